@@ -1,0 +1,21 @@
+---
+namespace: gpufleet
+name: nvidia
+version: 0.1.0
+readme: README.md
+authors:
+  - gpufleet.nvidia maintainers
+description: Runs the NVIDIA GPU Operator's operands on Kubernetes, and tells first what a change will disturb
+license:
+  - GPL-3.0-or-later
+tags: [cloud, infrastructure, kubernetes, nvidia, gpu]
+dependencies: {}
+build_ignore:
+  - .*
+  - '*.tar.gz'
+  - build
+  - Makefile
+  - playbooks/collections
+  - pyproject.toml
+  - requirements-*.txt
+  - tests

@@ -1,0 +1,12 @@
+"""Runs service_account on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import SERVICE_ACCOUNT
+from ..modules.service_account import load_task
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+class ActionModule(ClusterAction):
+    options = SERVICE_ACCOUNT
+    load_task = staticmethod(load_task)

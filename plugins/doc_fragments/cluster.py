@@ -1,0 +1,103 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+"""Documentation that all cluster modules share."""
+
+from __future__ import annotations
+
+
+class ModuleDocFragment:
+    DOCUMENTATION = r"""
+requirements:
+  - python >= 3.11
+  - kubernetes >= 37
+  - pydantic >= 2.11
+  - PyYAML
+attributes:
+  check_mode:
+    description: Reports every write and its impact. Updates are tried as server-side dry runs, which need the right to patch.
+    support: full
+  diff_mode:
+    description: Shows each object before and after, without credentials.
+    support: full
+notes:
+  - On a local connection the module runs inside the controller's own Python and prints progress while it waits.
+    On any other host it runs as an ordinary module, without progress.
+  - Each connection option can be given as a variable, named C(K8S_AUTH_) and the option or its alias in capitals.
+options:
+  wait:
+    description: Wait until everything is ready, and fail if it is not within O(wait_timeout).
+    type: bool
+    default: false
+  wait_timeout:
+    description: Seconds to wait. A driver that is compiled on the node can take twenty minutes.
+    type: int
+    default: 1800
+  kubeconfig:
+    description:
+      - The path of a kubeconfig, or its content as a mapping.
+      - Without it, E(KUBECONFIG) is used, then the credentials of the pod that this runs in, then C(~/.kube/config).
+    type: raw
+  context:
+    description: The kubeconfig's context to use.
+    type: str
+  host:
+    description: The API server's URL.
+    type: str
+  api_key:
+    description: A bearer token.
+    type: str
+  username:
+    description: The user for basic authentication.
+    type: str
+  password:
+    description: The password for basic authentication.
+    type: str
+  validate_certs:
+    description: Whether to verify the API server's certificate.
+    type: bool
+    aliases: [verify_ssl]
+  ca_cert:
+    description: The file of the authority that signed the API server's certificate.
+    type: path
+    aliases: [ssl_ca_cert]
+  client_cert:
+    description: The file of a client certificate.
+    type: path
+    aliases: [cert_file]
+  client_key:
+    description: The file of that certificate's key.
+    type: path
+    aliases: [key_file]
+  proxy:
+    description: The URL of an HTTP proxy.
+    type: str
+  no_proxy:
+    description: Hosts to reach without the proxy, separated by commas.
+    type: str
+  proxy_headers:
+    description: Headers for the proxy.
+    type: dict
+    suboptions:
+      proxy_basic_auth:
+        description: C(user:password), sent as C(Proxy-Authorization).
+        type: str
+      basic_auth:
+        description: C(user:password), sent as C(Authorization).
+        type: str
+      user_agent:
+        description: The user agent to name.
+        type: str
+  persist_config:
+    description: Write refreshed tokens back to the kubeconfig.
+    type: bool
+  impersonate_user:
+    description: The user to act as.
+    type: str
+  impersonate_groups:
+    description: The groups to act as.
+    type: list
+    elements: str
+  api_timeout:
+    description: Seconds for which one request is retried after a 429, a 5xx or a lost connection.
+    type: int
+    default: 30
+"""

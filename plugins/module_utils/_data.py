@@ -1,0 +1,86 @@
+"""Helpers for plain JSON data."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+Json = dict[str, Any]
+Path = tuple[str, ...]
+
+
+def dig(value: Any, *path: str) -> Any:
+    """The value at `path`, or None where the path ends early."""
+    for key in path:
+        if not isinstance(value, Mapping):
+            return None
+        value = value.get(key)
+    return value
+
+
+def merged(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
+    """`base` after a JSON merge patch: maps merge, None removes, anything else replaces."""
+    result = dict(base)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, Mapping):
+            old = result.get(key)
+            result[key] = merged(old if isinstance(old, Mapping) else {}, value)
+        else:
+            result[key] = value
+    return result
+
+
+def merge_patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
+    """The smallest JSON merge patch that turns `before` into `after`."""
+    patch: Json = {key: None for key in before if key not in after}
+    for key, value in after.items():
+        old = before.get(key)
+        if value != old:
+            both_maps = isinstance(value, Mapping) and isinstance(old, Mapping)
+            patch[key] = merge_patch(before[key], value) if both_maps else value
+    return patch
+
+
+def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
+    """Where two values differ. Items of a list that all have a `name` are matched by it."""
+    if before == after:
+        return
+    old, new = _keyed(before), _keyed(after)
+    if old is None or new is None or old == new:
+        yield path
+        return
+    for key in {**old, **new}:
+        yield from changed_paths(old.get(key), new.get(key), (*path, key))
+
+
+def _keyed(value: Any) -> Mapping[str, Any] | None:
+    if value is None or isinstance(value, Mapping):
+        return value or {}
+    if isinstance(value, list) and all(isinstance(item, Mapping) and "name" in item for item in value):
+        return {item["name"]: item for item in value}
+    return None
+
+
+def compact(**fields: Any) -> Json:
+    """The fields that hold something. The API server drops empty ones, so they would never compare equal."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def checksum(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def some(names: Sequence[str], limit: int = 3) -> str:
+    """`a, b, c and 7 more`: a list that stays one line on a large fleet."""
+    shown = ", ".join(names[:limit])
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+
+
+def counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"

@@ -1,0 +1,27 @@
+"""Failures that can be explained to a user. Anything else is a bug and keeps its traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+class FleetError(Exception):
+    """Its text is the task's `msg`: the subject, the finding and the way forward."""
+
+
+class SpecError(FleetError):
+    """Everything that is wrong with one input."""
+
+    def __init__(self, source: str, problems: Sequence[str]) -> None:
+        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
+        lines = "".join(f"\n- {problem}" for problem in problems)
+        super().__init__(f"{source} has {count}. Nothing was changed.{lines}")
+        self.problems = list(problems)
+
+
+class ApiError(FleetError):
+    """The API server refused a request, or could not be reached (`status` 0)."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status

@@ -1,0 +1,64 @@
+"""Takes a plan's steps, in parallel wherever one does not need another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from .._data import dig
+from .._errors import ApiError
+from .._objects import Key, Manifest
+from .._plan.snapshot import Snapshot
+from .._plan.steps import Step
+from .client import CONFLICT, INVALID, NOT_FOUND, PARALLEL_REQUESTS, Client
+from .snapshot import fetch
+from .writes import write
+
+
+@dataclass
+class Applied:
+    done: list[Step] = field(default_factory=list)
+    # The cluster had moved on from the snapshot. Observing and planning again settles these.
+    stale: dict[Key, str] = field(default_factory=dict)
+    failed: dict[Key, str] = field(default_factory=dict)
+    # Set when the server stopped answering, which makes every further step pointless.
+    outage: ApiError | None = None
+
+
+def take_steps(client: Client, snapshot: Snapshot, steps: Sequence[Step]) -> Applied:
+    applied, written = Applied(), dict[Key, Manifest]()
+
+    def take(step: Step) -> None:
+        if applied.outage:
+            return
+        try:
+            if step.trusts:
+                _confirm(client, step.trusts, written.get(step.trusts) or snapshot.get(step.trusts))
+            written[step.key] = write(client, step)
+            applied.done.append(step)
+        except ApiError as error:
+            if not error.status:
+                applied.outage = error
+            (applied.stale if _is_stale(error) else applied.failed)[step.key] = str(error)
+
+    waiting = {step.key: step for step in steps}
+    planned = set(waiting)
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        while due := [step for step in waiting.values() if all(k in written for k in step.needs if k in planned)]:
+            list(pool.map(take, due))
+            for step in due:
+                del waiting[step.key]
+    order = {step.key: index for index, step in enumerate(steps)}
+    applied.done.sort(key=lambda step: order[step.key])
+    return applied
+
+
+def _confirm(client: Client, key: Key, judged: Manifest | None) -> None:
+    if dig(fetch(client, key), "metadata", "resourceVersion") != dig(judged, "metadata", "resourceVersion"):
+        raise ApiError(f"{key} changed after it was read.", CONFLICT)
+
+
+def _is_stale(error: ApiError) -> bool:
+    # A patch whose uid does not match is reported as an attempt to change it.
+    return error.status in (CONFLICT, NOT_FOUND) or (error.status == INVALID and "metadata.uid" in str(error))

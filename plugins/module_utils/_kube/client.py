@@ -1,0 +1,159 @@
+"""Plain JSON over the `kubernetes` package's transport, with retries and errors that say what to do."""
+
+from __future__ import annotations
+
+import json
+import random
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+from kubernetes.client import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from .._data import Json, compact
+from .._errors import ApiError
+from .._objects import FIELD_MANAGER, Key, Kind
+from .._run import Progress
+
+PARALLEL_REQUESTS = 8
+NOT_FOUND, CONFLICT, GONE, INVALID = 404, 409, 410, 422
+JSON = "application/json"
+
+_RETRIED = (429, 500, 502, 503, 504)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
+
+
+def group_path(api_version: str) -> str:
+    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+
+
+def _path(key: Key, subresource: str) -> str:
+    parts = ["namespaces", key.namespace] if key.namespace else []
+    parts += [part for part in (key.kind.plural, key.name, subresource) if part]
+    return "/".join([group_path(key.kind.api_version), *(quote(part, safe="") for part in parts)])
+
+
+class Client:
+    def __init__(
+        self, configuration: Configuration, headers: Sequence[tuple[str, str]], timeout: float, progress: Progress
+    ) -> None:
+        configuration.connection_pool_maxsize = PARALLEL_REQUESTS
+        self._configuration = configuration
+        self._pool = RESTClientObject(configuration).pool_manager
+        self._headers = [*headers, ("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip")]
+        self._timeout = timeout
+        self._progress = progress
+        self._refreshing = threading.Lock()
+        if not configuration.verify_ssl:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def call(
+        self,
+        verb: str,
+        key: Key,
+        body: Json | None = None,
+        *,
+        params: Mapping[str, object] | None = None,
+        subresource: str = "",
+        content_type: str = JSON,
+        accept: str = JSON,
+    ) -> Json:
+        """`verb` is RBAC's. A list's key has no name."""
+        address = key._replace(name="") if verb == "create" else key
+        url = f"{_path(address, subresource)}?{urlencode(compact(**(params or {})))}"
+        status, reply = self._exchange(_METHODS[verb], url, body, {"Content-Type": content_type, "Accept": accept})
+        if status >= 300:
+            raise ApiError(self._explain(status, reply, verb, key, subresource), status)
+        return reply
+
+    def find_kind(self, api_version: str, name: str) -> Kind | None:
+        status, reply = self._exchange("GET", group_path(api_version), None, {"Accept": JSON})
+        if status >= 300 and status != NOT_FOUND:
+            raise ApiError(self._explain(status, reply, "get", Key(Kind("", "API", ""), "", api_version), ""), status)
+        served = (one for one in reply.get("resources", []) if one["kind"] == name and "/" not in one["name"])
+        return next((Kind(api_version, name, one["name"], one["namespaced"]) for one in served), None)
+
+    def _exchange(self, method: str, url: str, body: Json | None, headers: Mapping[str, str]) -> tuple[int, Json]:
+        """Repeating a write is safe: each is an apply, or carries a precondition, or is a create."""
+        deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
+        while True:
+            status, asked = 0, 0.0
+            try:
+                response = self._send(method, url, body, headers, max(deadline - time.monotonic(), 1))
+            except urllib3.exceptions.HTTPError as error:
+                trouble = self._transport_trouble(error)
+            else:
+                status = response.status
+                if status not in _RETRIED:
+                    return status, self._decode(response)
+                trouble = f"it answered {status}: {self._decode(response).get('message') or response.reason}"
+                retry_after = response.headers.get("Retry-After", "")
+                asked = float(retry_after) if retry_after.isdecimal() else 0.0
+            delay = max(asked, pause * random.uniform(1, 1.25))
+            if time.monotonic() + delay > deadline:
+                raise ApiError(
+                    f"{self._server} did not serve {method} {url.partition('?')[0]} within {self._timeout:g} s "
+                    f"(api_timeout): {trouble}.",
+                    status,
+                )
+            if delay >= 1:
+                self._progress(f"{self._server} is being tried again: {trouble}.")
+            time.sleep(delay)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _send(self, method: str, url: str, body: Json | None, headers: Mapping[str, str], timeout: float) -> Any:
+        sent = urllib3.HTTPHeaderDict([*self._headers, *headers.items()])
+        with self._refreshing:
+            host = self._configuration.host
+            login = self._configuration.get_api_key_with_prefix("BearerToken")
+            # A kubeconfig's refresh hook also puts back its own server, over the `host` option.
+            self._configuration.host = host
+        if login:
+            if not login.strip().isprintable() or not login.isascii():
+                raise ApiError("The token holds a line break or another character that no token has.")
+            sent["Authorization"] = login.strip()
+        # An apply is parsed as YAML, which reads JSON's surrogate pairs as errors.
+        data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
+        return self._pool.request(method, host + url, body=data, headers=sent, timeout=timeout, retries=False)
+
+    @property
+    def _server(self) -> str:
+        return f"The API server at {self._configuration.host.rpartition('@')[2]}"
+
+    def _transport_trouble(self, error: urllib3.exceptions.HTTPError) -> str:
+        text = str(error)
+        if "CERTIFICATE_VERIFY_FAILED" in text or "WRONG_VERSION_NUMBER" in text or "PEM" in text:
+            raise ApiError(f"{self._server} cannot be trusted or spoken to: {text}. Check host and ca_cert.") from error
+        if isinstance(error, urllib3.exceptions.LocationValueError):
+            raise ApiError("host is not a URL such as https://cluster.example.com:6443.") from None
+        if isinstance(error, urllib3.exceptions.NewConnectionError):
+            return f"no connection ({getattr(error.__cause__, 'strerror', None) or 'unreachable'})"
+        return "no answer" if isinstance(error, urllib3.exceptions.TimeoutError) else "the connection was dropped"
+
+    def _decode(self, response: Any) -> Json:
+        try:
+            reply = json.loads(response.data)
+        except ValueError:
+            reply = None
+        if isinstance(reply, dict):
+            return reply
+        if response.status < 300:
+            raise ApiError(f"{self._server} does not answer as Kubernetes does. Check host and proxy.")
+        return {}
+
+    def _explain(self, status: int, reply: Json, verb: str, key: Key, subresource: str) -> str:
+        said = str(reply.get("message") or f"status {status}").rstrip(".")
+        if status == 401:
+            return f"{self._server} does not accept the credentials. They may have expired."
+        if status == 403 and " cannot " in said and "User " in said:
+            return f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again."
+        subject = str(key) if key.name else key.kind.plural
+        return f"{subject}: the API server refused to {verb} {f'its {subresource}' if subresource else 'it'}: {said}."

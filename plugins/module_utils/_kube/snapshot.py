@@ -1,0 +1,116 @@
+"""Reads a snapshot from the API server: one paged list for each question, asked once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from .._data import Json
+from .._errors import ApiError
+from .._objects import OPERAND_LABEL, Key, Manifest, key_of, name_of
+from .._plan.snapshot import Query
+from .client import GONE, JSON, NOT_FOUND, PARALLEL_REQUESTS, Client
+from .writes import server_side_apply
+
+PAGE_SIZE = 500
+_LIST_ATTEMPTS = 3
+# A table has the metadata, and in its cells the little of a node's status that a plan needs.
+_TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
+
+_Objects = dict[tuple[str, str], Manifest]
+
+
+class LiveSnapshot:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._lists: dict[Query, _Objects | None] = {}
+        self._singles: dict[Key, Manifest | None] = {}
+
+    def expect(self, questions: Iterable[Query | Key]) -> None:
+        unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
+        if unread:
+            with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+                list(pool.map(self._read, unread))
+
+    def serves(self, query: Query) -> bool:
+        self._read(query)
+        return self._lists[query] is not None
+
+    def get(self, key: Key) -> Manifest | None:
+        self._read(key)
+        return self._singles[key]
+
+    def preview(self, desired: Manifest) -> Manifest:
+        return server_side_apply(self._client, key_of(desired), desired, dry_run=True)
+
+    def _is_read(self, question: Query | Key) -> bool:
+        if isinstance(question, Query):
+            return question in self._lists
+        if question in self._singles:
+            return True
+        for query, objects in tuple(self._lists.items()):
+            if query.kind == question.kind and not query.brief:
+                found = (objects or {}).get((question.namespace, question.name))
+                if found or objects is None or query == Query(question.kind, question.namespace):
+                    self._singles[question] = found
+                    return True
+        return False
+
+    def _read(self, question: Query | Key) -> None:
+        if self._is_read(question):
+            return
+        if isinstance(question, Query):
+            self._lists[question] = self._list(question)
+        else:
+            self._singles[question] = fetch(self._client, question)
+
+    def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> _Objects | None:
+        objects: _Objects = {}
+        params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
+        while True:
+            try:
+                key = Key(query.kind, query.namespace, "")
+                page = self._client.call("list", key, params=params, accept=_TABLE if query.brief else JSON)
+            except ApiError as error:
+                if error.status == NOT_FOUND:
+                    return None
+                # The version that the first page came from has been compacted away.
+                if error.status == GONE and attempts > 1:
+                    return self._list(query, attempts - 1)
+                raise
+            for item in _brief_nodes(page) if query.brief else page.get("items") or []:
+                item.update(apiVersion=query.kind.api_version, kind=query.kind.name)
+                metadata = item["metadata"]
+                if query.kind.name in ("Node", "Pod") or OPERAND_LABEL not in metadata.get("labels", ()):
+                    metadata.pop("managedFields", None)
+                if query.keep is None or query.keep(item):
+                    objects[metadata.get("namespace", ""), name_of(item)] = item
+            if not (token := page["metadata"].get("continue")):
+                return objects
+            params["continue"] = token
+
+    # Last, because from here on the name hides the built-in type.
+    def list(self, query: Query) -> list[Manifest]:
+        self._read(query)
+        return [*(self._lists[query] or {}).values()]
+
+
+def fetch(client: Client, key: Key) -> Manifest | None:
+    try:
+        return client.call("get", key)
+    except ApiError as error:
+        if error.status == NOT_FOUND:
+            return None
+        raise
+
+
+def _brief_nodes(table: Json) -> Iterable[Manifest]:
+    columns = [column["name"] for column in table["columnDefinitions"]]
+    state, runtime = columns.index("Status"), columns.index("Container-Runtime")
+    for row in table.get("rows") or []:
+        ready = {"Ready": "True", "NotReady": "False"}.get(row["cells"][state].partition(",")[0], "Unknown")
+        status = {
+            "conditions": [{"type": "Ready", "status": ready}],
+            "nodeInfo": {"containerRuntimeVersion": row["cells"][runtime]},
+        }
+        yield {"metadata": row["object"]["metadata"], "status": status}

@@ -1,0 +1,31 @@
+"""Each step as the one request that it stands for."""
+
+from __future__ import annotations
+
+from .._objects import FIELD_MANAGER, Key, Manifest
+from .._plan.steps import Step
+from .client import Client
+
+_MANAGER = {"fieldManager": FIELD_MANAGER}
+
+
+def server_side_apply(client: Client, key: Key, body: Manifest, *, dry_run: bool = False) -> Manifest:
+    params = {**_MANAGER, "force": "true", "dryRun": dry_run and "All"}
+    return client.call("patch", key, body, params=params, content_type="application/apply-patch+yaml")
+
+
+def write(client: Client, step: Step) -> Manifest:
+    if step.verb == "apply":
+        return server_side_apply(client, step.key, step.body)
+    if step.verb == "create":
+        return client.call("create", step.key, step.body, params=_MANAGER)
+    if step.verb == "delete":
+        return client.call("delete", step.key, step.body)
+    return client.call(
+        "patch",
+        step.key,
+        step.body,
+        params=_MANAGER,
+        subresource="status" if step.verb == "status" else "",
+        content_type="application/merge-patch+json",
+    )

@@ -1,0 +1,179 @@
+"""Kubernetes objects as plain data: their kinds, their identity and who owns them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ._data import Json, compact, dig, merged
+
+Manifest = Json
+
+FIELD_MANAGER = "gpufleet"
+PREFIX = "gpufleet.nvidia/"
+OPERAND_LABEL = PREFIX + "operand"
+_NOT_STORED_YET = "00000000-0000-0000-0000-000000000000"
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+CLUSTER_POLICY = Kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
+CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
+CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs")
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+EVENT = Kind("v1", "Event", "events")
+JOB = Kind("batch/v1", "Job", "jobs")
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+NODE = Kind("v1", "Node", "nodes", namespaced=False)
+NODE_FEATURE_RULE = Kind("nfd.k8s-sigs.io/v1alpha1", "NodeFeatureRule", "nodefeaturerules", namespaced=False)
+POD = Kind("v1", "Pod", "pods")
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
+ROLE = Kind(_RBAC, "Role", "roles")
+ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
+RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+SERVICE = Kind("v1", "Service", "services")
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+SERVICE_MONITOR = Kind("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors")
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
+
+KINDS = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)}
+WORKLOADS = (DAEMON_SET, DEPLOYMENT)
+BINDINGS = (ROLE_BINDING, CLUSTER_ROLE_BINDING)
+
+
+class Key(NamedTuple):
+    kind: Kind
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        where = f"{self.namespace}/" if self.namespace else ""
+        return f"{self.kind.name} {where}{self.name}"
+
+
+def key_of(obj: Manifest) -> Key:
+    return Key(kind_of(obj), obj["metadata"].get("namespace", ""), name_of(obj))
+
+
+def kind_of(obj: Manifest) -> Kind:
+    return KINDS[obj["kind"]]
+
+
+def name_of(obj: Manifest) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def labels_of(obj: Manifest | None) -> dict[str, str]:
+    return dig(obj, "metadata", "labels") or {}
+
+
+def annotations_of(obj: Manifest | None) -> dict[str, str]:
+    return dig(obj, "metadata", "annotations") or {}
+
+
+def operand_of(obj: Manifest) -> str:
+    return labels_of(obj).get(OPERAND_LABEL, "")
+
+
+def owners_of(obj: Manifest) -> list[Json]:
+    return dig(obj, "metadata", "ownerReferences") or []
+
+
+def controller_of(obj: Manifest) -> Json:
+    return next((owner for owner in owners_of(obj) if owner.get("controller")), {})
+
+
+def is_terminating(obj: Manifest) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def condition_of(obj: Manifest | None, condition_type: str) -> Json:
+    return next((c for c in dig(obj, "status", "conditions") or [] if c["type"] == condition_type), {})
+
+
+def has_finished(obj: Manifest) -> bool:
+    """True for a pod or a Job that will run nothing more."""
+    ended = any(condition_of(obj, end).get("status") == "True" for end in ("Complete", "Failed"))
+    return ended or dig(obj, "status", "phase") in ("Succeeded", "Failed")
+
+
+def matches(selector: dict[str, str], labels: dict[str, str]) -> bool:
+    return selector.items() <= labels.items()
+
+
+def with_metadata(obj: Manifest, **patch: object) -> Manifest:
+    """A copy after a merge patch of its metadata. What that leaves empty goes, as it would on the server."""
+    return {**obj, "metadata": compact(**merged(obj["metadata"], patch))}
+
+
+def pod_spec_of(obj: Manifest) -> Json:
+    """The pod spec of a pod, or of the template of anything that makes pods."""
+    spec: Json = dig(obj, "spec", "jobTemplate", "spec") or obj["spec"]
+    return dig(spec, "template", "spec") or spec
+
+
+def containers_of(pod_spec: Json) -> list[Json]:
+    return [*pod_spec.get("initContainers", []), *pod_spec["containers"]]
+
+
+def manifest(
+    kind: Kind,
+    name: str,
+    namespace: str = "",
+    *,
+    labels: dict[str, str] | None = None,
+    annotations: dict[str, str] | None = None,
+    **content: object,
+) -> Manifest:
+    metadata = compact(name=name, namespace=kind.namespaced and namespace, labels=labels, annotations=annotations)
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **compact(**content)}
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The object that ours live and die with."""
+
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+    @classmethod
+    def of(cls, obj: Manifest) -> Owner:
+        return cls(obj["apiVersion"], obj["kind"], name_of(obj), obj["metadata"].get("uid", _NOT_STORED_YET))
+
+    @property
+    def reference(self) -> Json:
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.kind,
+            "name": self.name,
+            "uid": self.uid,
+            "controller": True,
+        }
+
+    def controls(self, obj: Manifest) -> bool:
+        return controller_of(obj).get("uid") == self.uid
+
+    def owns(self, obj: Manifest) -> bool:
+        """Ours takes both marks: a label can be copied, and others attach objects to the same owner."""
+        return self.controls(obj) and bool(operand_of(obj))
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"

@@ -1,0 +1,11 @@
+"""The ConfigMaps that the spec itself defines. Several operands may read one, so none of them owns it."""
+
+from __future__ import annotations
+
+from .._spec.cluster_policy import ClusterPolicySpec
+from .operand import Facts, Operand
+from .resources import config_map
+
+
+def config_maps(spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    return Operand("config-maps", [config_map(name, facts, data) for name, data in spec.defined_config_maps.items()])

@@ -1,0 +1,114 @@
+"""The DCGM exporter, which serves GPU metrics to Prometheus."""
+
+from __future__ import annotations
+
+import posixpath
+
+from .._data import checksum, compact
+from .._objects import Manifest
+from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.operands import METRICS_FILE, ServiceMonitor
+from . import dcgm
+from .containers import CREATE, FROM_HOST, NODE_NAME, Container, Env, Mount, config_files, env_of, host, true_if
+from .daemon_set import daemon_set, deploy_label, runtime_class
+from .operand import Account, Facts, Operand
+from .resources import READ, RUN_PRIVILEGED, SCRAPE, container_port, rights, rule, service, service_monitors
+from .validator import await_toolkit
+
+_NAME = "nvidia-dcgm-exporter"
+_PORT = 9400
+_PORT_NAME = "gpu-metrics"
+_CUSTOM_METRICS = f"/etc/dcgm-exporter/{METRICS_FILE}"
+_POD_LABELS = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_LABELS"
+_POD_UID = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_UID"
+_ENGINE = "DCGM_REMOTE_HOSTENGINE_INFO"
+
+
+def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    section = spec.dcgm_exporter
+    env = _env(spec)
+    reads_pods = any(str(env[name]).lower() == "true" for name in (_POD_LABELS, _POD_UID))
+    # With this variable the exporter fetches its metric list from the API, once, as namespace:name.
+    namespace, _, fetched = str(env.get("DCGM_EXPORTER_CONFIGMAP_DATA", "")).partition(":")
+    if namespace == facts.namespace:
+        env = {**env, "GPUFLEET_METRICS_CHECKSUM": checksum(facts.config_maps.get(fetched))}
+    healthy = {"httpGet": {"path": "/health", "port": _PORT}, "initialDelaySeconds": 45}
+    main = Container(
+        _NAME,
+        section,
+        args=section.args,
+        env=env,
+        mounts=_mounts(spec, facts),
+        resources=section.resources,
+        more={
+            "ports": container_port("metrics", _PORT),
+            "livenessProbe": {**healthy, "periodSeconds": 5},
+            "readinessProbe": healthy,
+        },
+    )
+    return Operand(
+        "dcgm-exporter",
+        [
+            *rights(_NAME, facts, local=[RUN_PRIVILEGED, rule("", "configmaps", "get list")]),
+            *rights(f"{_NAME}-read-pods", facts, cluster=[rule("", "pods", READ)] if reads_pods else []),
+            service(_NAME, facts, _PORT_NAME, _PORT, SCRAPE, **section.service.dump()),
+            *_monitors(section.service_monitor, facts),
+            daemon_set(
+                _NAME,
+                spec,
+                facts,
+                nodes=deploy_label("dcgm-exporter"),
+                annotations=section.annotations,
+                init=[await_toolkit(spec, host("/run/nvidia", propagation=FROM_HOST))],
+                containers=[main],
+                # localhost means an engine that runs on the host.
+                host_network=section.host_network or str(env[_ENGINE]).startswith("localhost"),
+                hostPID=section.host_pid or None,
+                runtimeClassName=runtime_class(spec, facts),
+                automountServiceAccountToken=reads_pods or bool(fetched),
+            ),
+        ],
+        [Account.chosen("dcgmExporter", section.service_account, _NAME)],
+        enabled=section.enabled,
+    )
+
+
+def _env(spec: ClusterPolicySpec) -> Env:
+    section = spec.dcgm_exporter
+    jobs = section.hpc_job_mapping
+    return {
+        "DCGM_EXPORTER_LISTEN": f":{_PORT}",
+        "DCGM_EXPORTER_KUBERNETES": "true",
+        "DCGM_EXPORTER_COLLECTORS": (
+            _CUSTOM_METRICS if section.config.name else "/etc/dcgm-exporter/dcp-metrics-included.csv"
+        ),
+        "NODE_NAME": NODE_NAME,
+        _ENGINE: dcgm.ADDRESS if spec.dcgm.enabled else None,
+        _POD_LABELS: true_if(section.enable_pod_labels),
+        _POD_UID: true_if(section.enable_pod_uid),
+        "DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX": ",".join(section.pod_label_allowlist_regex) or None,
+        "DCGM_HPC_JOB_MAPPING_DIR": jobs.directory if jobs.enabled else None,
+        **env_of(section.env),
+    }
+
+
+def _mounts(spec: ClusterPolicySpec, facts: Facts) -> list[Mount]:
+    section = spec.dcgm_exporter
+    pod_resources = posixpath.join(spec.host_paths.kubelet_root_dir, "pod-resources")
+    mounts = [host(pod_resources, "/var/lib/kubelet/pod-resources", read_only=True)]
+    if section.hpc_job_mapping.enabled:
+        mounts.append(host(section.hpc_job_mapping.directory, kind=CREATE, read_only=True))
+    if name := section.config.name:
+        mounts += config_files(name, facts.config_maps.get(name, {}), {METRICS_FILE: _CUSTOM_METRICS})
+    return mounts
+
+
+def _monitors(monitor: ServiceMonitor, facts: Facts) -> list[Manifest]:
+    endpoint = compact(
+        port=_PORT_NAME,
+        interval=monitor.interval,
+        scrapeTimeout=monitor.scrape_timeout,
+        honorLabels=monitor.honor_labels,
+        relabelings=[relabeling.dump() for relabeling in monitor.relabelings],
+    )
+    return service_monitors(_NAME, facts, "app", endpoint, monitor.additional_labels) if monitor.enabled else []

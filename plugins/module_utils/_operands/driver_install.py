@@ -1,0 +1,34 @@
+"""What a driver pod installs. Only a difference in this is worth a node's GPU jobs."""
+
+from __future__ import annotations
+
+from .._data import Json
+from .containers import CONFIG_CHECKSUM
+
+CONTAINER = "nvidia-driver-ctr"
+DIGEST = "DRIVER_CONFIG_DIGEST"
+
+# These say how the installer reaches its packages, not which ones it installs.
+_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
+
+
+def installed_by(pod_spec: Json) -> Json:
+    """Equal for two pod specs exactly when they put the same driver on a node."""
+    secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
+    containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] == CONTAINER}
+    return {**containers, "secrets": secrets}
+
+
+def _installer(container: Json) -> Json:
+    env = {
+        variable["name"]: variable["value"]
+        for variable in container.get("env", [])
+        if variable.get("value") and _shapes_the_install(variable["name"])
+    }
+    return {"image": container["image"], "args": container.get("args"), "env": env, "envFrom": container.get("envFrom")}
+
+
+def _shapes_the_install(variable: str) -> bool:
+    if variable.startswith("GPUFLEET_"):
+        return variable == CONFIG_CHECKSUM
+    return variable != DIGEST and variable.upper() not in _NETWORK

@@ -1,0 +1,63 @@
+"""The MIG layouts that a node can ask for by name, in mig-parted's format."""
+
+from __future__ import annotations
+
+from .._data import Json
+
+# By a profile's name, how many of its instances fill a GPU. Each gives the layout `all-<profile>`.
+_FILLING = {
+    7: "1g.5gb 1g.12gb 1g.18gb 1g.23gb 1g.34gb",
+    4: "1g.6gb 1g.20gb 1g.24gb 1g.24gb+gfx 1g.24gb-me 1g.36gb 1g.45gb 1g.47gb 1g.67gb 1g.70gb",
+    3: "2g.10gb 2g.20gb 2g.24gb 2g.35gb 2g.36gb 2g.45gb 2g.47gb 2g.67gb 2g.70gb",
+    2: """2g.12gb 2g.48gb 2g.48gb+gfx 2g.48gb-me
+        3g.20gb 3g.40gb 3g.47gb 3g.48gb 3g.71gb 3g.72gb 3g.90gb 3g.93gb 3g.95gb 3g.135gb 3g.139gb""",
+    1: """1g.5gb+me 1g.6gb+me 1g.10gb+me 1g.12gb+me 1g.18gb+me 1g.23gb+me 1g.24gb+me 1g.34gb+me 1g.35gb+me
+        1g.24gb+me.all 2g.12gb+me 2g.48gb+me.all
+        4g.20gb 4g.24gb 4g.40gb 4g.47gb 4g.48gb 4g.71gb 4g.72gb 4g.90gb 4g.93gb 4g.95gb 4g.96gb 4g.96gb+gfx
+        4g.135gb 4g.139gb
+        7g.40gb 7g.80gb 7g.94gb 7g.96gb 7g.141gb 7g.144gb 7g.180gb 7g.186gb 7g.189gb 7g.269gb 7g.278gb""",
+}
+
+# PCI device ids.
+_40_GB = "20B0 20B1 20F1 20F6"  # A100, A800
+_80_GB = "2330 2331 2322 20B2 20B5 20F3 20F5 2324"  # H100, H800, A100, A800
+_H200 = "2335"
+_GB300 = "31C2"
+
+# Profiles whose name means different shares on different GPUs.
+_FILLING_BY_GPU = {"1g.10gb": {_80_GB: 7, _40_GB: 4}, "1g.35gb": {_H200: 4, _GB300: 7}}
+
+# `all-balanced` is two instances of the first profile and one of each other.
+_BALANCED = {
+    "2941": "1g.23gb 2g.47gb 3g.93gb",  # GB200
+    "2BB5": "1g.24gb 2g.48gb",  # RTX PRO 6000
+    "2901": "1g.23gb 2g.45gb 3g.90gb",  # B200
+    "2348": "1g.18gb 2g.36gb 3g.72gb",  # GH200 144 GB
+    f"{_H200} 233B": "1g.18gb 2g.35gb 3g.71gb",  # and H200 NVL
+    "2321 233A": "1g.12gb 2g.24gb 3g.47gb",  # H100 NVL, H800 NVL
+    _80_GB: "1g.10gb 2g.20gb 3g.40gb",
+    _40_GB: "1g.5gb 2g.10gb 3g.20gb",
+    "20B7": "1g.6gb 2g.12gb",  # A30
+    "2342 233D 20B6 2329": "1g.12gb 2g.24gb 3g.48gb",  # GH200, H100, PG506 and H20 with 96 GB
+    "3182": "1g.34gb 2g.67gb 3g.135gb",  # B300
+    _GB300: "1g.35gb 2g.70gb 3g.139gb",
+}
+
+
+def default_layouts() -> Json:
+    layouts: Json = {"all-disabled": [{"devices": "all", "mig-enabled": False}], "all-enabled": [_entry({})]}
+    for count, profiles in _FILLING.items():
+        # The name is a label's value, which cannot hold a plus.
+        layouts |= {f"all-{profile.replace('+', '.')}": [_entry({profile: count})] for profile in profiles.split()}
+    for profile, counts in _FILLING_BY_GPU.items():
+        layouts[f"all-{profile}"] = [_entry({profile: count}, gpus) for gpus, count in counts.items()]
+    layouts["all-balanced"] = [
+        _entry({profile: 1 if index else 2 for index, profile in enumerate(profiles.split())}, gpus)
+        for gpus, profiles in _BALANCED.items()
+    ]
+    return {"version": "v1", "mig-configs": layouts}
+
+
+def _entry(instances: dict[str, int], gpus: str = "") -> Json:
+    only = {"device-filter": [f"0x{device}10DE" for device in gpus.split()]} if gpus else {}
+    return {**only, "devices": "all", "mig-enabled": True, "mig-devices": instances}

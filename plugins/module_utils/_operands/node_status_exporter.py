@@ -1,0 +1,54 @@
+"""The node-status exporter, which serves each node's validation results to Prometheus."""
+
+from __future__ import annotations
+
+from .._spec.cluster_policy import ClusterPolicySpec
+from .containers import AS_ROOT, FROM_HOST, NODE_NAME, POD_NAMESPACE, PRIVILEGED, Container, env_of, host
+from .daemon_set import daemon_set, deploy_label, host_root
+from .operand import Account, Facts, Operand
+from .resources import READ, READ_NODES, RUN_PRIVILEGED, SCRAPE, container_port, rights, rule, service, service_monitors
+
+_NAME = "nvidia-node-status-exporter"
+_PORT = 8000
+_PORT_NAME = "node-status"
+
+
+def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    section = spec.node_status_exporter
+    main = Container(
+        _NAME,
+        section,
+        command=["nvidia-validator"],
+        args=section.args,
+        env={
+            "COMPONENT": "metrics",
+            "METRICS_PORT": str(_PORT),
+            "NVIDIA_VISIBLE_DEVICES": "void",
+            "NODE_NAME": NODE_NAME,
+            "OPERATOR_NAMESPACE": POD_NAMESPACE,
+            **env_of(section.env),
+        },
+        mounts=[host_root(spec), host("/run/nvidia", kind="Directory", propagation=FROM_HOST)],
+        resources=section.resources,
+        security=PRIVILEGED | AS_ROOT,
+        more={"ports": container_port(_PORT_NAME, _PORT)},
+    )
+    local = [RUN_PRIVILEGED, rule("", "pods", "get list"), rule("apps", "daemonsets", READ)]
+    return Operand(
+        "node-status-exporter",
+        [
+            *rights(_NAME, facts, local=local, cluster=[READ_NODES]),
+            service(_NAME, facts, _PORT_NAME, _PORT, SCRAPE),
+            *service_monitors(_NAME, facts, "node-status", {"port": _PORT_NAME}),
+            daemon_set(
+                _NAME,
+                spec,
+                facts,
+                nodes=deploy_label("node-status-exporter"),
+                containers=[main],
+                host_network=section.host_network,
+            ),
+        ],
+        [Account.chosen("nodeStatusExporter", section.service_account, _NAME)],
+        enabled=section.enabled,
+    )

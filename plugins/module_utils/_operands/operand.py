@@ -1,0 +1,77 @@
+"""What a builder is given, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from .._objects import Manifest
+from .._spec.component import ServiceAccount
+
+Files = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class DriverPool:
+    """The nodes that need the same driver image."""
+
+    daemon_set: str
+    os_tag: str
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What builders need to know of the cluster."""
+
+    namespace: str
+    runtime: str = "containerd"
+    # By name, as they will be once this run is over.
+    config_maps: Mapping[str, Files] = field(default_factory=dict)
+    driver_pools: Sequence[DriverPool] = ()
+    needs_nfd: bool = False
+    has_service_monitors: bool = False
+
+
+@dataclass(frozen=True)
+class Account:
+    """A ServiceAccount that an operand wants. `option` is where the user chooses it."""
+
+    name: str
+    default_name: str
+    option: str
+    create: bool = True
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    is_fixed: bool = False
+
+    @classmethod
+    def fixed(cls, name: str) -> Account:
+        """One whose name the user cannot choose."""
+        return cls(name, name, "", is_fixed=True)
+
+    @classmethod
+    def chosen(cls, section: str, choice: ServiceAccount, default_name: str) -> Account:
+        option = f"{section}.serviceAccount."
+        return cls(choice.name or default_name, default_name, option, choice.create is not False, choice.annotations)
+
+
+class Layer(IntEnum):
+    """A layer's pods need the layers below it, to stop as well as to start. Teardown goes from the top."""
+
+    DRIVER = 0
+    RUNTIME = 1
+    CLIENT = 2
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Objects that are deployed, judged and removed together."""
+
+    name: str
+    objects: Sequence[Manifest]
+    # The operand's pods run as the first. A disabled operand still lists them, so that a user's is handed back.
+    accounts: Sequence[Account] = ()
+    enabled: bool = True
+    layer: Layer = Layer.CLIENT
+    # Why its workloads have to stay as they are, if they do.
+    blocked: str = ""

@@ -1,0 +1,16 @@
+"""The RuntimeClasses for the handlers that the toolkit adds to the container runtime."""
+
+from __future__ import annotations
+
+from .._objects import RUNTIME_CLASS, manifest
+from .._spec.cluster_policy import ClusterPolicySpec
+from .operand import Facts, Layer, Operand
+
+
+def runtime_classes(spec: ClusterPolicySpec, _facts: Facts) -> Operand:
+    handlers = dict.fromkeys(
+        [spec.operator.runtime_class, *(["nvidia-cdi", "nvidia-legacy"] if spec.cdi.enabled else [])]
+    )
+    return Operand(
+        "runtime-classes", [manifest(RUNTIME_CLASS, name, handler=name) for name in handlers], layer=Layer.RUNTIME
+    )

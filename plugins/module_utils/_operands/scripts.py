@@ -1,0 +1,87 @@
+"""The shell scripts in the operands' pods. They are constants: settings reach them only as arguments and variables.
+
+Operands on one node signal each other with files in /run/nvidia/validations.
+"""
+
+from __future__ import annotations
+
+VALIDATIONS = "/run/nvidia/validations"
+
+
+def _await(marker: str) -> str:
+    return f"""\
+while [ ! -f {VALIDATIONS}/{marker} ]; do
+  echo "Waiting for the validator to write {marker}"
+  sleep 5
+done
+"""
+
+
+# driver-ready assigns the variables that say where the driver is.
+_LOAD_DRIVER_FACTS = f"""\
+{_await("driver-ready")}\
+cat {VALIDATIONS}/driver-ready
+set -a
+# shellcheck source=/dev/null
+. {VALIDATIONS}/driver-ready
+set +a
+"""
+
+AWAIT_TOOLKIT = _await("toolkit-ready")
+
+START_TOOLKIT = f"""\
+{_LOAD_DRIVER_FACTS}\
+# Restarting containerd at once can put this container into a crash loop.
+sleep 5
+exec "$@"
+"""
+
+START_DEVICE_PLUGIN = f"""\
+{_LOAD_DRIVER_FACTS}\
+if grep -q '^gdrdrv ' /proc/modules; then
+  export GDRCOPY_ENABLED="${{GDRCOPY_ENABLED:-true}}"
+fi
+if grep -q '^nvidia_fs ' /proc/modules; then
+  export GDS_ENABLED="${{GDS_ENABLED:-true}}" MOFED_ENABLED="${{MOFED_ENABLED:-true}}"
+fi
+exec "$@"
+"""
+
+START_MIG_MANAGER = f"""\
+{_LOAD_DRIVER_FACTS}\
+export WITH_SHUTDOWN_HOST_GPU_CLIENTS="${{IS_HOST_DRIVER:-false}}"
+exec "$@"
+"""
+
+HOLD_VALIDATOR = """\
+echo "This node passed every validation"
+while true; do sleep 86400; done
+"""
+
+STOP_VALIDATOR = f"rm -f {VALIDATIONS}/*-ready\n"
+
+STOP_DRIVER = f"rm -f {VALIDATIONS}/.driver-ctr-ready {VALIDATIONS}/.driver-daemons-status\n"
+
+START_DRIVER = f"""\
+# A crash skips preStop, and a stale NotReady would block an image that never writes the file.
+{STOP_DRIVER}\
+exec "$@"
+"""
+
+PROBE_DRIVER = f"""\
+set -eu
+fail() {{ echo "$1"; exit 1; }}
+mkdir -p {VALIDATIONS}
+cd {VALIDATIONS}
+[ -e /sys/module/nvidia/refcnt ] || fail "The nvidia kernel module is not loaded"
+if [ -e .driver-daemons-status ]; then
+  daemons="$(cat .driver-daemons-status)"
+  [ "$daemons" = Ready ] || fail "The driver's daemons say: $daemons"
+fi
+nvidia-smi || fail "nvidia-smi failed"
+printf '%s: %s\\n' \\
+  GDRCOPY_ENABLED "${{GDRCOPY_ENABLED:-false}}" \\
+  GDS_ENABLED "${{GDS_ENABLED:-false}}" \\
+  GPU_DIRECT_RDMA_ENABLED "${{GPU_DIRECT_RDMA_ENABLED:-false}}" >.driver-ctr-ready.new
+mv .driver-ctr-ready.new .driver-ctr-ready
+"""

@@ -1,0 +1,96 @@
+"""The modules' argument specs. This file needs no third-party package, so a missing one can be reported properly."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+_Options = dict[str, dict[str, Any]]
+
+CONNECTION: _Options = {
+    "kubeconfig": {"type": "raw", "no_log": True},
+    "context": {"type": "str"},
+    "host": {"type": "str"},
+    "api_key": {"type": "str", "no_log": True},
+    "username": {"type": "str"},
+    "password": {"type": "str", "no_log": True},
+    "validate_certs": {"type": "bool", "aliases": ["verify_ssl"]},
+    "ca_cert": {"type": "path", "aliases": ["ssl_ca_cert"]},
+    "client_cert": {"type": "path", "aliases": ["cert_file"]},
+    "client_key": {"type": "path", "aliases": ["key_file"], "no_log": False},
+    "proxy": {"type": "str"},
+    "no_proxy": {"type": "str"},
+    "proxy_headers": {
+        "type": "dict",
+        "options": {
+            "proxy_basic_auth": {"type": "str", "no_log": True},
+            "basic_auth": {"type": "str", "no_log": True},
+            "user_agent": {"type": "str"},
+        },
+    },
+    "persist_config": {"type": "bool"},
+    "impersonate_user": {"type": "str"},
+    "impersonate_groups": {"type": "list", "elements": "str"},
+    "api_timeout": {"type": "int", "default": 30},
+}
+
+_WAITING: _Options = {"wait": {"type": "bool", "default": False}, "wait_timeout": {"type": "int", "default": 1800}}
+
+CLUSTER_POLICY: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_WAITING,
+        "name": {"type": "str"},
+        "namespace": {"type": "str"},
+        "spec": {"type": "dict"},
+        "src": {"type": "path"},
+        "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled"]},
+        "strict": {"type": "bool", "default": True},
+        "force": {"type": "bool", "default": False},
+    },
+    "mutually_exclusive": [("spec", "src")],
+}
+
+SERVICE_ACCOUNT: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_WAITING,
+        "name": {"type": "raw"},
+        "namespace": {"type": "str", "required": True},
+        "create": {"type": "bool", "default": True},
+        "annotations": {"type": "dict"},
+        "owner": {
+            "type": "dict",
+            "options": {
+                "api_version": {"type": "str", "aliases": ["apiVersion"]},
+                "kind": {"type": "str", "required": True},
+                "name": {"type": "str", "required": True},
+            },
+        },
+        "component": {"type": "str", "default": "workload"},
+        "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
+    },
+}
+
+
+def connection_settings(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The connection options, with those left out taken from K8S_AUTH_* under their name or an alias."""
+    settings = {name: params.get(name) for name in CONNECTION}
+    for name, option in CONNECTION.items():
+        if settings[name] in (None, ""):
+            settings[name] = _from_environment(name, option)
+    return settings
+
+
+def _from_environment(name: str, option: Mapping[str, Any]) -> Any:
+    if "options" in option:
+        parts = {key: _from_environment(f"{name}_{key}", part) for key, part in option["options"].items()}
+        return parts if any(parts.values()) else None
+    values = (os.environ.get(f"K8S_AUTH_{spelling.upper()}") for spelling in (name, *option.get("aliases", ())))
+    value = next(filter(None, values), None)
+    if value and option["type"] == "bool":
+        return value.lower() not in ("0", "false", "no", "off")
+    if value and option["type"] == "path":
+        return os.path.expanduser(value)
+    return [item for item in value.split(",") if item] if value and option["type"] == "list" else value

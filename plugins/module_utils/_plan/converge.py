@@ -1,0 +1,168 @@
+"""Plans any list of operands: their accounts, their objects and rollouts, and the pruning of what is left over."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from .._objects import (
+    BINDINGS,
+    CLUSTER_ROLE,
+    CONFIG_MAP,
+    CRD,
+    KINDS,
+    ROLE,
+    RUNTIME_CLASS,
+    SERVICE_ACCOUNT,
+    WORKLOADS,
+    Key,
+    Manifest,
+    is_terminating,
+    key_of,
+    kind_of,
+    operand_of,
+    pod_spec_of,
+)
+from .._operands.operand import Operand
+from .accounts import Claim, Decision, decide
+from .identity import Identity
+from .objects import apply, ensure, marked, unmarked
+from .rollout import roll_out
+from .scope import OPERAND_KINDS, Scope
+from .steps import Plan, delete, edit
+from .usage import Fate, Usage, User, once_unused, references
+from .workloads import replaces_pods
+
+_RIGHTS = (ROLE, CLUSTER_ROLE, *BINDINGS)
+
+
+def claims_of(operands: Sequence[Operand]) -> list[Claim]:
+    return [Claim(operand.name, account, operand.enabled) for operand in operands for account in operand.accounts]
+
+
+def converge(scope: Scope, operands: Sequence[Operand]) -> Plan:
+    return _Convergence(scope, operands).plan
+
+
+class _Convergence:
+    def __init__(self, scope: Scope, operands: Sequence[Operand]) -> None:
+        self.scope = scope
+        self.plan = Plan()
+        self.enabled = {operand.name: operand for operand in operands if operand.enabled}
+        self.desired = {key_of(obj): obj for operand in self.enabled.values() for obj in operand.objects}
+        scope.snapshot.expect(key for key in self.desired if self._is_served(key))
+        blocked = {name for name, operand in self.enabled.items() if operand.blocked}
+        self.retired = [
+            key_of(live)
+            for live in scope.workloads
+            if key_of(live) not in self.desired and operand_of(live) not in blocked
+        ]
+        rolling = [key for key, obj in self.desired.items() if key.kind in WORKLOADS and replaces_pods(obj)]
+        self.usage = Usage(scope, self.retired, rolling)
+        self.accounts: Decision = decide(
+            claims_of(operands), scope.by_name(SERVICE_ACCOUNT), self.usage.of, scope.owner, scope.namespace
+        )
+        self.plan += self.accounts.plan
+        for operand in self.enabled.values():
+            self._deploy(operand)
+        for live in scope.ours:
+            if key_of(live) not in self.desired and kind_of(live) != SERVICE_ACCOUNT and not is_terminating(live):
+                self.plan += self._prune(live)
+
+    def _is_served(self, key: Key) -> bool:
+        return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))
+
+    def _deploy(self, operand: Operand) -> None:
+        if operand.blocked:
+            self.plan.waits.append(f"{operand.name}: {operand.blocked}")
+        identity = None
+        if operand.accounts:
+            account = operand.accounts[0]
+            identity = Identity(account, self.scope.namespace, self.accounts.verdicts[operand.name, account.name])
+        for obj in operand.objects:
+            desired, key = marked(obj, operand.name, self.scope.owner), key_of(obj)
+            if key.kind == CRD:
+                # Deleting a CRD deletes others' data, so it has no owner. One that exists may be a fuller one.
+                if self.scope.snapshot.get(key) is None:
+                    self.plan += apply(self.scope.snapshot, obj, f"part of {operand.name}")
+            elif not self._is_served(key):
+                self.plan += self._await_kind(desired)
+            elif identity and key.kind in BINDINGS:
+                self.plan += _trusting(identity, self._bind(operand, identity, desired))
+            elif identity and key.kind in WORKLOADS:
+                self.plan += _trusting(identity, self._run(operand, identity, desired))
+            else:
+                self.plan += ensure(self.scope, desired)
+
+    def _await_kind(self, desired: Manifest) -> Plan:
+        key = key_of(desired)
+        crd = Key(CRD, "", f"{key.kind.plural}.{key.kind.group}")
+        if crd in self.desired:
+            step = ensure(self.scope, desired).postpone()
+            return Plan(later=step.later, settling=[f"{operand_of(desired)}: waiting for {crd} to be served."])
+        return Plan(waits=[f"{operand_of(desired)}: {key} needs {crd}, which the cluster lacks. Install it."])
+
+    def _bind(self, operand: Operand, identity: Identity, binding: Manifest) -> Plan:
+        live = self.scope.snapshot.get(key_of(binding))
+        bound = identity.bind(binding, live, partial(self._keeps_rights, operand.name))
+        role = Key(KINDS[binding["roleRef"]["kind"]], key_of(binding).namespace, binding["roleRef"]["name"])
+        return ensure(self.scope, bound, (role, identity.key)) if bound else Plan()
+
+    def _keeps_rights(self, operand: str, account: Key) -> bool:
+        is_ours = self.accounts.lingering.get(account.name) == operand
+        users = [user for user in self.usage.of(account) if is_ours or user.operand == operand]
+        if users and all(user.fate == Fate.STOPPING for user in users):
+            self.plan.settling.append(f"{operand}: waiting for the last pods of {account} to stop.")
+        return bool(users)
+
+    def _run(self, operand: Operand, identity: Identity, workload: Manifest) -> Plan:
+        key = key_of(workload)
+        if operand.blocked or not identity.verdict.is_usable:
+            return Plan(held=[key])
+        if missing := self._missing_config(workload):
+            return Plan(held=[key], waits=[f"{operand.name}: {problem}" for problem in missing])
+        desired = identity.run_as(workload, self.scope.snapshot.get(key))
+        rights = (key_of(obj) for obj in operand.objects if kind_of(obj) in _RIGHTS)
+        return roll_out(self.scope, desired, (*references(desired), *rights))
+
+    def _missing_config(self, workload: Manifest) -> list[str]:
+        """Rolling out without these would trade working pods for ones that cannot start."""
+        problems = []
+        for volume in pod_spec_of(workload).get("volumes", []):
+            if source := volume.get("configMap"):
+                key = Key(CONFIG_MAP, self.scope.namespace, source["name"])
+                config = self.desired.get(key) or self.scope.snapshot.get(key)
+                if config is None:
+                    problems.append(f"{key} does not exist. Create it, or stop naming it in the spec.")
+                    continue
+                keys = {*config.get("data", {}), *config.get("binaryData", {})}
+                absent = [item["key"] for item in source.get("items", []) if item["key"] not in keys]
+                problems += [f"{key} has no key {name}. Add it." for name in absent]
+        return problems
+
+    def _prune(self, live: Manifest) -> Plan:
+        key, operand = key_of(live), operand_of(live)
+        step = delete(live, f"{operand} no longer needs it" if operand in self.enabled else f"{operand} is disabled")
+        users: list[User] = []
+        if key.kind in WORKLOADS:
+            return Plan([step] if key in self.retired else [])
+        if any(key in references(obj) for obj in self.desired.values() if kind_of(obj) in WORKLOADS):
+            why = "handed over, because the spec still names it but no longer defines it"
+            return Plan([edit(live, unmarked(live, self.scope.owner), why)])
+        if key.kind in (CONFIG_MAP, RUNTIME_CLASS):
+            users = self.usage.of(key)
+        elif key.kind in _RIGHTS and operand not in self.enabled:
+            accounts = [name for name, holder in self.accounts.lingering.items() if holder == operand]
+            users = self.usage.in_operand(operand)
+            users += [
+                one for name in accounts for one in self.usage.of(Key(SERVICE_ACCOUNT, self.scope.namespace, name))
+            ]
+        return once_unused(step, list(dict.fromkeys(users)))
+
+
+def _trusting(identity: Identity, plan: Plan) -> Plan:
+    """An account that changes between our read and our write is judged again before anything uses it."""
+    if identity.verdict.is_usable:
+        plan.steps = [replace(step, trusts=identity.key) if step.verb == "apply" else step for step in plan.steps]
+    return plan

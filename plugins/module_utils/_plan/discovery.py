@@ -1,0 +1,77 @@
+"""Whether to deploy Node Feature Discovery, whether it has seen every node, and what it leaves behind."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+
+from .._data import dig, some
+from .._objects import Manifest, annotations_of, condition_of, name_of, operand_of, with_metadata
+from .._operands.nfd import NFD, WORKER
+from .._spec.cluster_policy import ClusterPolicySpec
+from .node_labels import NFD_PREFIX, has_nfd_labels
+from .scope import Scope
+from .snapshot import NODES, WHOLE_NODES
+from .steps import Plan
+from .taints import describe_taint, untolerated
+from .workloads import Workload, node_of
+
+# How long after its pods are ready NFD may take to label a node.
+_LABELLING_TIME = timedelta(seconds=30)
+_RECORDS = "nfd.node.kubernetes.io/"
+
+
+def runs_our_nfd(scope: Scope) -> bool:
+    return any(operand_of(obj) == NFD for obj in scope.ours)
+
+
+def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
+    if spec.nfd.enabled is not None:
+        return spec.nfd.enabled
+    return runs_our_nfd(scope) or not any(has_nfd_labels(node) for node in scope.snapshot.list(NODES))
+
+
+def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
+    """Until NFD has labelled a node, it may be a GPU node that has none of its operands."""
+    unseen = {name_of(node) for node in scope.snapshot.list(NODES) if not has_nfd_labels(node)}
+    worker = next((live for live in scope.workloads_of(NFD) if name_of(live) == WORKER), None)
+    if not unseen or worker is None:
+        return Plan()
+    plan = Plan(warnings=_out_of_reach(scope, spec, unseen))
+    if late := sorted(unseen & {node_of(pod) for pod in Workload(scope, worker).pods}):
+        conditions = [condition_of(pod, "Ready") for pod in scope.pods if operand_of(pod) == NFD]
+        if all(_held_for(condition, scope.now) > _LABELLING_TIME for condition in conditions):
+            plan.warnings.append(f"NFD runs on {some(late)} but has put no label there. Read the log of its master.")
+        else:
+            plan.waits.append(f"nfd: waiting for it to label {some(late)}.")
+    return plan
+
+
+def _held_for(condition: dict[str, str], now: datetime) -> timedelta:
+    since = condition.get("lastTransitionTime")
+    return now - datetime.fromisoformat(since) if since and condition["status"] == "True" else timedelta()
+
+
+def _out_of_reach(scope: Scope, spec: ClusterPolicySpec, unseen: set[str]) -> list[str]:
+    operands, worker = ([one.dump() for one in part.tolerations] for part in (spec.daemonsets, spec.nfd.worker))
+    if all(toleration in worker for toleration in operands):
+        return []
+    shut_out = {
+        name_of(node): taints[0]
+        for node in scope.snapshot.list(WHOLE_NODES)
+        if name_of(node) in unseen and not untolerated(node, operands) and (taints := untolerated(node, worker))
+    }
+    return [
+        f"NFD cannot reach {some(sorted(shut_out))}, so GPUs there are never found. Its worker needs to tolerate "
+        f"{describe_taint(taint)} too: see nfd.worker.tolerations, in values node-feature-discovery.worker.tolerations."
+        for taint in list(shut_out.values())[:1]
+    ]
+
+
+def without_nfd_labels(node: Manifest) -> Manifest:
+    """Left behind, they would make the next install believe that an NFD is running."""
+    record = dig(node, "metadata", "annotations", _RECORDS + "feature-labels")
+    if record is None:
+        return node
+    labels = [name if "/" in name else NFD_PREFIX + name for name in record.split(",")]
+    records = [key for key in annotations_of(node) if key.startswith(_RECORDS)]
+    return with_metadata(node, labels=dict.fromkeys(labels), annotations=dict.fromkeys(records))

@@ -1,0 +1,61 @@
+"""Gives an operand's bindings and pods the account that was judged fit for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._data import Json, checksum, merged
+from .._objects import PREFIX, SERVICE_ACCOUNT, Key, Manifest, annotations_of, pod_spec_of, with_metadata
+from .._operands.operand import Account
+from .accounts import Verdict
+
+# The accounts that we put into a binding, which tells them from subjects that others added.
+_OUR_SUBJECTS = PREFIX + "subjects"
+_CHECKSUM = "GPUFLEET_IDENTITY_CHECKSUM"
+
+
+@dataclass(frozen=True)
+class Identity:
+    account: Account
+    namespace: str
+    verdict: Verdict
+
+    @property
+    def key(self) -> Key:
+        return Key(SERVICE_ACCOUNT, self.namespace, self.account.name)
+
+    def bind(self, binding: Manifest, live: Manifest | None, in_use: Callable[[Key], bool]) -> Manifest | None:
+        """`binding` with this account, earlier ones that are still in use, and others' subjects. None for no binding."""
+        subjects: list[Json] = (live or {}).get("subjects", [])
+        recorded = annotations_of(live).get(_OUR_SUBJECTS, self.account.default_name).split(",")
+        earlier = [name for name in recorded if self._subject(name) in subjects]
+        foreign = [subject for subject in subjects if subject not in map(self._subject, earlier)]
+        wanted = [self.account.name] if self.verdict.is_usable else []
+        ours = [name for name in earlier if name in wanted or in_use(self.key._replace(name=name))]
+        ours += [name for name in wanted if self._subject(name) not in subjects]
+        if live is None and not ours:
+            return None
+        kept = foreign + [self._subject(name) for name in ours]
+        in_order = [one for one in subjects if one in kept] + [one for one in kept if one not in subjects]
+        return with_metadata(merged(binding, {"subjects": in_order}), annotations={_OUR_SUBJECTS: ",".join(ours)})
+
+    def run_as(self, workload: Manifest, live: Manifest | None) -> Manifest:
+        """Cloud identity is injected into a pod when it is made, so the account's annotations join the pod spec."""
+        main, *others = pod_spec_of(workload)["containers"]
+        if value := self._checksum(live):
+            main = {**main, "env": [*main.get("env", []), {"name": _CHECKSUM, "value": value}]}
+        pod = {"serviceAccountName": self.account.name, "containers": [main, *others]}
+        return merged(workload, {"spec": {"template": {"spec": pod}}})
+
+    def _checksum(self, live: Manifest | None) -> str:
+        if self.verdict.is_ours:
+            return checksum(dict(self.account.annotations)) if self.account.annotations else ""
+        # An account that was handed over keeps its annotations, so its pods have no reason to restart.
+        if live and pod_spec_of(live).get("serviceAccountName") == self.account.name:
+            variables = (variable for one in pod_spec_of(live)["containers"] for variable in one.get("env", []))
+            return next((variable["value"] for variable in variables if variable["name"] == _CHECKSUM), "")
+        return ""
+
+    def _subject(self, name: str) -> Json:
+        return {"kind": SERVICE_ACCOUNT.name, "name": name, "namespace": self.namespace}

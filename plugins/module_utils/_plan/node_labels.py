@@ -1,0 +1,109 @@
+"""The labels that draw operands to GPU nodes, as a function of one node."""
+
+from __future__ import annotations
+
+import re
+
+from .._objects import PREFIX, Manifest, annotations_of, labels_of, with_metadata
+from .._operands.daemon_set import DEPLOY_LABEL
+from .._operands.driver import OS_LABEL
+from .._operands.driver_os import os_tag
+from .._spec.cluster_policy import ClusterPolicySpec
+
+NFD_PREFIX = "feature.node.kubernetes.io/"
+GPU_PRESENT = "nvidia.com/gpu.present"
+DRIVER_LABEL = DEPLOY_LABEL + "driver"
+
+_NVIDIA = "nvidia.com/"
+_OPERANDS = "driver container-toolkit device-plugin gpu-feature-discovery dcgm dcgm-exporter node-status-exporter"
+_EVERY_GPU_NODE = [DEPLOY_LABEL + name for name in f"{_OPERANDS} operator-validator client".split()]
+_MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
+_MIG_CONFIG = "nvidia.com/mig.config"
+_GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
+_PCI_VENDOR = re.compile(r"feature\.node\.kubernetes\.io/pci-(?:0[23]\w\w_)?(?!0[23])(\w{4})\.present")
+# Tells NVIDIA's driver manager to leave evicting to the upgrade.
+_AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
+# The nvidia.com/ labels that we filled in, which tells them from a user's.
+_OUR_LABELS = PREFIX + "labels"
+
+
+def has_nfd_labels(node: Manifest) -> bool:
+    return any(key.startswith(NFD_PREFIX) for key in labels_of(node))
+
+
+def is_gpu_node(node: Manifest) -> bool:
+    return labels_of(node).get(GPU_PRESENT) == "true"
+
+
+def is_paused(value: str) -> bool:
+    return "paused-for-" in value
+
+
+def reported_os(node: Manifest) -> str:
+    os_id, version = (labels_of(node).get(f"{NFD_PREFIX}system-os_release.{name}") for name in ("ID", "VERSION_ID"))
+    return os_tag(os_id, version) if os_id and version else ""
+
+
+def labelled(node: Manifest, spec: ClusterPolicySpec) -> Manifest:
+    """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`."""
+    labels = labels_of(node)
+    has_gpu = _has_gpu(labels)
+    if not has_gpu and not is_gpu_node(node):
+        return node
+    changes: dict[str, str | None] = {GPU_PRESENT: "true" if has_gpu else "false"}
+    is_served = has_gpu and labels.get(DEPLOY_LABEL + "operands") != "false"
+    if is_served:
+        changes |= {key: "true" for key in _EVERY_GPU_NODE if not labels.get(key)}
+        changes[OS_LABEL] = labels.get(OS_LABEL) or reported_os(node) or None
+        if _is_mig_capable(labels):
+            default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
+            wanted = {_MIG_MANAGER: "true", _MIG_CONFIG: default_layout or None}
+            changes |= {key: value for key, value in wanted.items() if key not in labels}
+    else:
+        changes |= {key: None for key in (*_EVERY_GPU_NODE, _MIG_MANAGER) if labels.get(key) in ("true", "")}
+        changes[OS_LABEL] = None
+    filled = {key for key, value in changes.items() if value and value != labels.get(key) and key != OS_LABEL}
+    ours = (_recorded(node) | filled) - {key for key, value in changes.items() if value is None}
+    upgrades = is_served and spec.driver.enabled and spec.driver.upgrade_policy.auto_upgrade
+    record = ",".join(sorted(key.removeprefix(_NVIDIA) for key in ours))
+    annotations = {_OUR_LABELS: record or None, _AUTO_UPGRADE: "true" if upgrades else None}
+    return with_metadata(node, labels=changes, annotations=annotations)
+
+
+def unlabelled(node: Manifest) -> Manifest:
+    """`node` without what we set. A label that a user has since given another value is theirs."""
+    if _OUR_LABELS not in annotations_of(node) and OS_LABEL not in labels_of(node):
+        return node
+    gone = [key for key in _recorded(node) if not _is_users_choice(key, labels_of(node).get(key, ""))]
+    return with_metadata(
+        node, labels=dict.fromkeys([*gone, OS_LABEL]), annotations=dict.fromkeys([_OUR_LABELS, _AUTO_UPGRADE])
+    )
+
+
+def _recorded(node: Manifest) -> set[str]:
+    return {_NVIDIA + name for name in annotations_of(node).get(_OUR_LABELS, "").split(",") if name}
+
+
+def _is_users_choice(key: str, value: str) -> bool:
+    # NVIDIA's driver manager and MIG manager write the pauses and `pre-installed`.
+    theirs_or_ours = value in ("true", "", "pre-installed", "all-disabled") or value.startswith("paused-for-")
+    return key != GPU_PRESENT and not theirs_or_ours
+
+
+def _has_gpu(labels: dict[str, str]) -> bool:
+    """NFD's labels come and go with its pods. Only a report of other vendors' devices shows that a GPU is gone."""
+    found = [labels[key] for key in _GPU_FOUND if key in labels]
+    if found:
+        return "true" in found
+    if labels.get(GPU_PRESENT) != "true":
+        return False
+    vendors = {match[1] for key in labels if (match := _PCI_VENDOR.fullmatch(key))}
+    return not vendors or "10de" in vendors
+
+
+def _is_mig_capable(labels: dict[str, str]) -> bool:
+    if labels.get("nvidia.com/vgpu.host-driver-version"):
+        return False
+    if "nvidia.com/mig.capable" in labels:
+        return labels["nvidia.com/mig.capable"] == "true"
+    return any(model in labels.get("nvidia.com/gpu.product", "").lower() for model in ("h100", "a100", "a30"))

@@ -1,0 +1,91 @@
+"""Brings one object to its desired state, unless it is somebody else's."""
+
+from __future__ import annotations
+
+from .._data import merged
+from .._errors import ApiError
+from .._objects import (
+    OPERAND_LABEL,
+    WORKLOADS,
+    Key,
+    Manifest,
+    Owner,
+    controller_of,
+    is_terminating,
+    key_of,
+    kind_of,
+    labels_of,
+    operand_of,
+    owners_of,
+    with_metadata,
+)
+from .compare import describe_change, essence, is_applied, provides
+from .scope import Scope
+from .snapshot import Snapshot
+from .steps import Plan, Step, preconditions
+
+_INVALID = 422
+
+
+def marked(obj: Manifest, operand: str, owner: Owner) -> Manifest:
+    """`obj` with the marks of ownership. Pods get the label too, which finds them after their workload is gone."""
+    label = {OPERAND_LABEL: operand}
+    if kind_of(obj) in WORKLOADS:
+        obj = merged(obj, {"spec": {"template": {"metadata": {"labels": label}}}})
+    others = [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
+    return with_metadata(obj, labels=label, ownerReferences=[*others, owner.reference])
+
+
+def unmarked(obj: Manifest, owner: Owner) -> Manifest:
+    others = [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
+    return with_metadata(obj, labels={OPERAND_LABEL: None}, ownerReferences=others or None)
+
+
+def is_orphan_of(obj: Manifest, operand: str) -> bool:
+    """A backup restores our objects with their labels but without their owner."""
+    return operand_of(obj) == operand and not owners_of(obj)
+
+
+def is_going(obj: Manifest, owner: Owner) -> bool:
+    """Being deleted, or about to be, because it belonged to an earlier resource of the owner's name."""
+    controller = controller_of(obj)
+    namesake = (controller.get("kind"), controller.get("name")) == (owner.kind, owner.name)
+    return is_terminating(obj) or (namesake and not owner.controls(obj))
+
+
+def holder_of(obj: Manifest) -> str:
+    if owners := owners_of(obj):
+        return f"{owners[0]['kind']} {owners[0]['name']}"
+    return labels_of(obj).get("app.kubernetes.io/managed-by", "someone else")
+
+
+def ensure(scope: Scope, desired: Manifest, needs: tuple[Key, ...] = ()) -> Plan:
+    """`desired` is marked. A foreign object is never written: it is used if it does the job, and refused if not."""
+    key, operand = key_of(desired), operand_of(desired)
+    live = scope.snapshot.get(key)
+    if live and is_going(live, scope.owner):
+        return Plan(held=[key], settling=[f"{operand}: waiting for the old {key} to be deleted."])
+    if live is None or scope.owner.controls(live) or is_orphan_of(live, operand):
+        return apply(scope.snapshot, desired, f"part of {operand}", needs)
+    if key.kind not in WORKLOADS and provides(live, merged(desired, {"metadata": None})):
+        return Plan()
+    refusal = f"{operand}: {key} belongs to {holder_of(live)} and differs from what is needed, so it was left alone."
+    return Plan(held=[key], errors=[f"{refusal} Delete it, or make the spec use another."])
+
+
+def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key, ...] = ()) -> Plan:
+    key = key_of(desired)
+    live = snapshot.get(key)
+    if live is None:
+        return Plan([Step("apply", key, desired, why_new, None, desired, needs)])
+    if is_applied(desired, live):
+        return Plan()
+    try:
+        after = snapshot.preview(desired)
+    except ApiError as error:
+        refusal = [str(error)]
+        return Plan(held=[key], vetoes=refusal) if error.status == _INVALID else Plan(held=[key], errors=refusal)
+    if essence(after) == essence(live):
+        return Plan()
+    body = with_metadata(desired, **preconditions(live))
+    return Plan([Step("apply", key, body, describe_change(live, after), live, after, needs)])

@@ -1,0 +1,108 @@
+"""Ready means that every node has every operand that it should. The nodes are counted here, not by the DaemonSet."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from .._data import some
+from .._objects import WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, matches, name_of, pod_spec_of
+from .._operands.daemon_set import DEPLOY_LABEL
+from .._operands.operand import Layer, Operand
+from .diagnosis import KNOCK_ON_EFFECTS, absence, is_ready, pod_trouble
+from .node_labels import is_paused
+from .scope import Scope
+from .workloads import Template, Workload, is_observed, node_of, replaces_pods
+
+# Up to this many nodes are read one by one to explain their missing pods.
+_FEW = 3
+
+
+def unready(scope: Scope, operands: Sequence[Operand], nodes: Sequence[Manifest], held: Collection[Key]) -> list[str]:
+    """One line for each workload and cause. Held workloads have been explained already."""
+    lines: list[str] = []
+    explained: set[str] = set()
+    for operand in operands:
+        for desired in operand.objects if operand.enabled else ():
+            live = scope.snapshot.get(key_of(desired)) if kind_of(desired) in WORKLOADS else None
+            if live and key_of(live) not in held:
+                lines += _report(operand, Workload(scope, live), nodes, explained)
+    return lines
+
+
+def _report(operand: Operand, workload: Workload, nodes: Sequence[Manifest], explained: set[str]) -> list[str]:
+    """`explained` gathers the nodes that have a line. That the next operand there waits for this one is no news."""
+    selector = pod_spec_of(workload.live).get("nodeSelector", {})
+    switches = [key for key in selector if key.startswith(DEPLOY_LABEL)]
+    troubles: dict[str, str] = {}
+    targets = None
+    if switches:
+        targets = [name_of(node) for node in nodes if matches(selector, labels_of(node))]
+        rest = {key: value for key, value in selector.items() if key not in switches}
+        troubles = {
+            name_of(node): f"its label {key} is {value}. NVIDIA's driver or MIG manager lifts that when it is done."
+            for node in nodes
+            for key in switches
+            if is_paused(value := labels_of(node).get(key, "")) and matches(rest, labels_of(node))
+        }
+    wanted = len(targets) if targets is not None else _own_count(workload)
+    total = wanted + len(troubles)
+    # A driver pod from an older template is fine as long as it installs the same; that is judged elsewhere.
+    may_lag = operand.layer == Layer.DRIVER
+    lacking = 0
+    if not _status_is_ready(workload, wanted, may_lag=may_lag):
+        found, lacking = _inspect(workload, nodes, targets, wanted, may_lag=may_lag)
+        troubles |= found
+    by_cause = defaultdict(list)
+    for name, cause in sorted(troubles.items()):
+        if name not in explained or cause not in KNOCK_ON_EFFECTS:
+            by_cause[cause].append(name)
+    explained.update(troubles)
+    title = f"{_title(operand, workload)} {max(total - len(troubles) - lacking, 0)}/{total}"
+    lines = [f"{title}, waiting for {some(names)}: {cause}" for cause, names in by_cause.items()]
+    if not lines and (lacking or not is_observed(workload.live)):
+        lines.append(f"{title}: {absence(workload.scope, workload.live, None)}")
+    return lines
+
+
+def _title(operand: Operand, workload: Workload) -> str:
+    """The operand's name, with what tells this workload from its others."""
+    first = next(name_of(obj) for obj in operand.objects if kind_of(obj) in WORKLOADS)
+    name = name_of(workload.live)
+    part = labels_of(workload.live).get("role") if not name.startswith("nvidia-") else None
+    if part is None and name != first:
+        part = name.removeprefix(first.removesuffix("-daemonset")).removeprefix("-daemonset").strip("-")
+    return f"{operand.name} ({part})" if part else operand.name
+
+
+def _own_count(workload: Workload) -> int:
+    if workload.is_daemon_set:
+        return int(workload.live["status"]["desiredNumberScheduled"])
+    return int(workload.live["spec"]["replicas"])
+
+
+def _status_is_ready(workload: Workload, wanted: int, *, may_lag: bool) -> bool:
+    counts = (workload.count("desiredNumberScheduled", "replicas"), workload.count("numberReady", "readyReplicas"))
+    return is_observed(workload.live) and counts == (wanted, wanted) and (may_lag or not workload.outdated)
+
+
+def _inspect(
+    workload: Workload, nodes: Sequence[Manifest], targets: list[str] | None, wanted: int, *, may_lag: bool
+) -> tuple[dict[str, str], int]:
+    """The trouble on each node, and how many pods are missing from no node in particular."""
+    scope, by_name = workload.scope, {name_of(node): node for node in nodes}
+    spec = Template.of(workload.live).spec
+    troubles = {}
+    pods = workload.all_pods if workload.is_daemon_set else workload.pods
+    for pod in pods:
+        place = node_of(pod) or name_of(pod)
+        if not is_ready(pod):
+            troubles[place] = pod_trouble(scope, pod, by_name.get(place))
+        elif not may_lag and workload.spec_of(pod) != spec:
+            way = "it is due to be replaced." if replaces_pods(workload.live) else "delete it, as OnDelete asks."
+            troubles[place] = f"its pod is from an older template; {way}"
+    if targets is None:
+        return troubles, max(wanted - len(pods), 0)
+    bare = set(targets) - {node_of(pod) for pod in pods}
+    troubles |= {name: absence(scope, workload.live, by_name[name], one_of_many=len(bare) > _FEW) for name in bare}
+    return {name: troubles[name] for name in targets if name in troubles}, 0

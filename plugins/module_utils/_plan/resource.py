@@ -1,0 +1,66 @@
+"""Stores a custom resource, with the CRD and the namespace that it needs."""
+
+from __future__ import annotations
+
+from .._data import changed_paths, dig, some
+from .._errors import FleetError
+from .._objects import (
+    NAMESPACE,
+    PREFIX,
+    Key,
+    Manifest,
+    annotations_of,
+    condition_of,
+    is_terminating,
+    key_of,
+    manifest,
+    with_metadata,
+)
+from .objects import apply
+from .snapshot import Snapshot
+from .steps import Plan, create, edit
+
+DEFAULT_NAMESPACE = "gpu-operator"
+FINALIZER = PREFIX + "teardown"
+# The status names the namespace too, but a run can be cut short before it writes one.
+_NAMESPACE = PREFIX + "namespace"
+
+
+def namespace_for(stored: Manifest | None, requested: str) -> str:
+    current = dig(stored, "status", "namespace") or annotations_of(stored).get(_NAMESPACE)
+    if stored and current and requested and requested != current:
+        raise FleetError(
+            f"{key_of(stored)} runs its operands in the namespace {current}. Moving them to {requested} would restart "
+            "every driver, so it is not done in place. Nothing was changed. Leave namespace out; or uninstall "
+            f"(state: absent), then install in {requested}."
+        )
+    return current or requested or DEFAULT_NAMESPACE
+
+
+def managed(resource: Manifest, namespace: str) -> Manifest:
+    finalizers = list(dict.fromkeys([*resource["metadata"].get("finalizers", []), FINALIZER]))
+    return with_metadata(resource, finalizers=finalizers, annotations={_NAMESPACE: namespace})
+
+
+def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Manifest, namespace: str) -> Plan:
+    """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file."""
+    plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
+    home = snapshot.get(Key(NAMESPACE, "", namespace))
+    if home is None:
+        plan.steps.append(create(manifest(NAMESPACE, namespace), "the operands run in it"))
+    elif is_terminating(home):
+        raise FleetError(f"The namespace {namespace} is being deleted. Nothing was changed. Run again once it is gone.")
+    if stored is None:
+        step = create(wanted, "it holds the spec")
+    elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):
+        fields = [".".join(path) for path in changed_paths(stored.get("spec"), wanted["spec"])]
+        step = edit(stored, wanted, f"{some(fields)} changed" if fields else "it is managed from now on")
+    else:
+        return plan
+    if plan.steps or plan.held:
+        plan.later.append(step)
+    elif condition_of(snapshot.get(key_of(crd)), "Established").get("status") != "True":
+        plan += Plan(later=[step], settling=[f"Waiting for {key_of(crd)} to be served."])
+    else:
+        plan.steps.append(step)
+    return plan

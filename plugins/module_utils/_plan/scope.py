@@ -1,0 +1,85 @@
+"""One custom resource's share of a snapshot."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from .._objects import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    CONFIG_MAP,
+    DAEMON_SET,
+    DEPLOYMENT,
+    NODE_FEATURE_RULE,
+    OPERAND_LABEL,
+    POD,
+    ROLE,
+    ROLE_BINDING,
+    RUNTIME_CLASS,
+    SERVICE,
+    SERVICE_ACCOUNT,
+    SERVICE_MONITOR,
+    WORKLOADS,
+    Kind,
+    Manifest,
+    Owner,
+    has_finished,
+    kind_of,
+    name_of,
+    operand_of,
+)
+from .snapshot import Query, Snapshot
+
+# The kinds that operands consist of. What is ours is looked for, and pruned, in these.
+OPERAND_KINDS = (
+    DAEMON_SET,
+    DEPLOYMENT,
+    SERVICE,
+    SERVICE_MONITOR,
+    CONFIG_MAP,
+    ROLE_BINDING,
+    CLUSTER_ROLE_BINDING,
+    ROLE,
+    CLUSTER_ROLE,
+    SERVICE_ACCOUNT,
+    RUNTIME_CLASS,
+    NODE_FEATURE_RULE,
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    snapshot: Snapshot
+    owner: Owner
+    namespace: str
+    now: datetime
+    manages: tuple[Kind, ...] = OPERAND_KINDS
+
+    def query(self, kind: Kind) -> Query:
+        if kind.namespaced:
+            return Query(kind, self.namespace)
+        # A cluster has hundreds of roles, but only a few RuntimeClasses, and often those that we want.
+        return Query(kind, labels="" if kind == RUNTIME_CLASS else OPERAND_LABEL)
+
+    def live(self, kind: Kind) -> list[Manifest]:
+        return self.snapshot.list(self.query(kind))
+
+    def by_name(self, kind: Kind) -> dict[str, Manifest]:
+        return {name_of(obj): obj for obj in self.live(kind)}
+
+    @cached_property
+    def ours(self) -> list[Manifest]:
+        return [obj for kind in self.manages for obj in self.live(kind) if self.owner.owns(obj)]
+
+    @cached_property
+    def workloads(self) -> list[Manifest]:
+        return [obj for obj in self.ours if kind_of(obj) in WORKLOADS]
+
+    def workloads_of(self, operand: str) -> list[Manifest]:
+        return [workload for workload in self.workloads if operand_of(workload) == operand]
+
+    @cached_property
+    def pods(self) -> list[Manifest]:
+        return [pod for pod in self.live(POD) if not has_finished(pod)]

@@ -1,0 +1,55 @@
+"""Plans the account of a user's own workload, by the rules that the operands' accounts follow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from .._errors import FleetError
+from .._objects import SERVICE_ACCOUNT, Key, Owner, is_terminating, operand_of
+from .._operands.operand import Account
+from .accounts import Claim, decide
+from .scope import Scope
+from .snapshot import Snapshot
+from .steps import Plan
+from .usage import Usage
+
+# Keeps these accounts apart from the operands', even under the same owner.
+_LABEL_PREFIX = "user."
+_NOBODY = Owner("", "", "", "no owner")
+
+
+@dataclass(frozen=True)
+class AccountRequest:
+    account: Account
+    namespace: str
+    owner: Key | None
+    component: str
+    present: bool
+
+
+def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+    live_owner = snapshot.get(request.owner) if request.owner else None
+    if request.owner and request.present and request.account.create and (not live_owner or is_terminating(live_owner)):
+        state = "is being deleted" if live_owner else "does not exist"
+        raise FleetError(f"The owner, {request.owner}, {state}. Nothing was changed. Create it first.")
+    owner = Owner.of(live_owner) if live_owner else _NOBODY
+    scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
+    label = _LABEL_PREFIX + request.component
+    # An account under another label is another task's to rename or delete.
+    accounts = {
+        name: account
+        for name, account in scope.by_name(SERVICE_ACCOUNT).items()
+        if name == request.account.name or operand_of(account) == label
+    }
+    claim = Claim(label, request.account, request.present)
+    plan = decide([claim], accounts, Usage(scope).of, owner, request.namespace).plan
+    plan.held += [
+        s.key for s in plan.steps + plan.later if s.action == "delete" and operand_of(s.before or {}) != label
+    ]
+    plan.drop_blocked(failures)
+    if not request.present:
+        # Whatever still uses the account keeps the job unfinished.
+        plan.waits, plan.warnings = plan.waits + plan.warnings, []
+    return plan

@@ -1,0 +1,44 @@
+"""The cluster as a plan sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from .._objects import NODE, Key, Kind, Manifest
+
+
+class Query(NamedTuple):
+    kind: Kind
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    # Applied to each page, so that a large list never sits in memory whole.
+    keep: Callable[[Manifest], bool] | None = None
+    # For nodes: only metadata, readiness and the container runtime. Whole nodes are ten times the size.
+    brief: bool = False
+
+
+NODES = Query(NODE, brief=True)
+WHOLE_NODES = Query(NODE)
+
+
+class Snapshot(Protocol):
+    """One question always gets one answer, so a plan is a function of its snapshot.
+
+    An answer is read when it is first asked for. That is how a converged run does without pods.
+    """
+
+    def expect(self, questions: Iterable[Query | Key]) -> None:
+        """Say what will be asked, so that it can be read in parallel."""
+
+    def list(self, query: Query) -> list[Manifest]:
+        """Empty if the cluster does not have the kind."""
+
+    def serves(self, query: Query) -> bool:
+        """Whether the cluster has the kind."""
+
+    def get(self, key: Key) -> Manifest | None: ...
+
+    def preview(self, desired: Manifest) -> Manifest:
+        """The object as an apply would leave it. Raises ApiError if the server would refuse."""

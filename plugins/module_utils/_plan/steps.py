@@ -1,0 +1,115 @@
+"""Steps and plans. Applying, check mode, the diff and the impact all read the same steps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Literal, Self
+
+from .._data import Json, merge_patch, merged
+from .._objects import Key, Manifest, key_of
+
+Verb = Literal["create", "apply", "patch", "delete", "status"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One write. `before` is None for a new object and `after` for a deleted one."""
+
+    verb: Verb
+    key: Key
+    body: Json
+    why: str
+    before: Manifest | None
+    after: Manifest | None
+    # It runs after the steps on these objects, and only if they succeed.
+    needs: tuple[Key, ...] = ()
+    # It runs only if this object is still as the plan saw it.
+    trusts: Key | None = None
+    restarts: int = 0
+
+    @property
+    def action(self) -> str:
+        return "delete" if self.after is None else "create" if self.before is None else "update"
+
+
+def preconditions(live: Manifest) -> Json:
+    """Controllers rewrite an object's status all the time, so only its identity is held to what was read."""
+    names = ("uid",) if "status" in live else ("uid", "resourceVersion")
+    return {name: live["metadata"][name] for name in names}
+
+
+def create(obj: Manifest, why: str) -> Step:
+    """Unlike an apply, this fails if the object has appeared since it was read."""
+    return Step("create", key_of(obj), obj, why, None, obj)
+
+
+def edit(live: Manifest, after: Manifest, why: str, *, busy: bool = False) -> Step:
+    """A patch that holds only for the version that was read or, for a `busy` object, for any version of it."""
+    names = ("uid",) if busy else ("uid", "resourceVersion")
+    patch = merge_patch(live, after)
+    # A map that became empty is absent from `after`. Removing it whole would take along what others add meanwhile.
+    for part in ("labels", "annotations"):
+        if patch.get("metadata", {}).get(part, {}) is None:
+            patch["metadata"][part] = dict.fromkeys(live["metadata"][part])
+    patch["metadata"] = {**patch.get("metadata", {}), **{name: live["metadata"][name] for name in names}}
+    return Step("patch", key_of(live), patch, why, live, after)
+
+
+def delete(live: Manifest, why: str) -> Step:
+    options = {"propagationPolicy": "Background", "preconditions": preconditions(live)}
+    return Step("delete", key_of(live), options, why, live, None)
+
+
+def set_status(live: Manifest, status: Json) -> Step:
+    patch = {"metadata": {"uid": live["metadata"]["uid"]}, "status": status}
+    return Step("status", key_of(live), patch, "", live, merged(live, patch))
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    # Steps that a later pass will take. Check mode shows them.
+    later: list[Step] = field(default_factory=list)
+    # Objects that cannot be as they should. Steps that need them are dropped.
+    held: list[Key] = field(default_factory=list)
+    # Why it is not ready: until pods start or someone acts, or only until Kubernetes catches up with a write.
+    waits: list[str] = field(default_factory=list)
+    settling: list[str] = field(default_factory=list)
+    # These fail the run once all else is done.
+    errors: list[str] = field(default_factory=list)
+    # Errors for which a new spec is refused before it is stored.
+    vetoes: list[str] = field(default_factory=list)
+    # About how things stand, which a later pass may outdate; and about the input, which none does.
+    warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    # Nodes whose driver differs from the wanted one, and the pods that replacing it would end.
+    upgrades: list[str] = field(default_factory=list)
+    evictions: list[str] = field(default_factory=list)
+
+    def __iadd__(self, other: Plan) -> Self:
+        for part in fields(self):
+            getattr(self, part.name).extend(getattr(other, part.name))
+        return self
+
+    def postpone(self) -> Plan:
+        """Leave every step to a later pass."""
+        self.steps, self.later = [], self.steps + self.later
+        return self
+
+    def drop_blocked(self, failures: Mapping[Key, str]) -> None:
+        """Drop the steps on objects that failed or are held, and those that depend on them."""
+        self.errors += [message for message in failures.values() if message not in self.errors]
+        blocked = {*failures, *self.held}
+        while more := {s.key for s in self.steps + self.later if not blocked.isdisjoint(s.needs)} - blocked:
+            blocked |= more
+        self.steps = [step for step in self.steps if step.key not in blocked]
+        self.later = [step for step in self.later if step.key not in blocked]
+
+    @property
+    def failures(self) -> list[str]:
+        return list(dict.fromkeys(self.vetoes + self.errors))
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(dict.fromkeys(self.failures + self.waits + self.settling))

@@ -1,0 +1,114 @@
+"""Finds the pods and templates that still use an object, so that nothing is taken from under them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from .._data import some
+from .._objects import (
+    CONFIG_MAP,
+    CRON_JOB,
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    REPLICA_SET,
+    RUNTIME_CLASS,
+    SERVICE_ACCOUNT,
+    STATEFUL_SET,
+    Key,
+    Manifest,
+    has_finished,
+    is_terminating,
+    key_of,
+    labels_of,
+    matches,
+    operand_of,
+    pod_spec_of,
+)
+from .scope import Scope
+from .steps import Plan, Step
+from .workloads import is_observed
+
+_POD_MAKERS = (DAEMON_SET, DEPLOYMENT, STATEFUL_SET, REPLICA_SET, JOB, CRON_JOB)
+
+
+class Fate(IntEnum):
+    """When a user will let go."""
+
+    STOPPING = 0
+    ROLLING = 1
+    STAYING = 2
+
+
+class User(NamedTuple):
+    key: Key
+    operand: str
+    fate: Fate
+
+
+def references(obj: Manifest) -> set[Key]:
+    """What a pod or a template cannot run without."""
+    spec, namespace = pod_spec_of(obj), obj["metadata"]["namespace"]
+    names = [volume["configMap"]["name"] for volume in spec.get("volumes", []) if "configMap" in volume]
+    keys = {Key(CONFIG_MAP, namespace, name) for name in names}
+    keys.add(Key(SERVICE_ACCOUNT, namespace, spec.get("serviceAccountName", "default")))
+    if "runtimeClassName" in spec:
+        keys.add(Key(RUNTIME_CLASS, "", spec["runtimeClassName"]))
+    return keys
+
+
+@dataclass(frozen=True)
+class Usage:
+    scope: Scope
+    # Our workloads that this plan deletes, and those whose pods follow their template.
+    retired: Collection[Key] = ()
+    rolling: Collection[Key] = ()
+
+    def of(self, key: Key) -> list[User]:
+        # A controller that has not seen its new template may still make a pod from the old one.
+        unsure = [workload for workload in self.scope.workloads if not is_observed(workload)]
+        return self._find(lambda obj: key in references(obj)) + [
+            User(key_of(workload), operand_of(workload), Fate.STOPPING) for workload in unsure
+        ]
+
+    def in_operand(self, operand: str) -> list[User]:
+        return self._find(lambda obj: operand_of(obj) == operand)
+
+    def _find(self, uses: Callable[[Manifest], bool]) -> list[User]:
+        found = [obj for obj in (*self.scope.workloads, *self.scope.pods) if uses(obj)]
+        if all(self._fate(obj) < Fate.STAYING for obj in found):
+            self.scope.snapshot.expect(self.scope.query(kind) for kind in _POD_MAKERS)
+            makers = (obj for kind in _POD_MAKERS for obj in self.scope.live(kind) if _can_make_pods(obj))
+            found += [obj for obj in makers if uses(obj) and obj not in found]
+        return [User(key_of(obj), operand_of(obj), self._fate(obj)) for obj in found]
+
+    def _fate(self, obj: Manifest) -> Fate:
+        if is_terminating(obj):
+            return Fate.STOPPING
+        if not operand_of(obj):
+            return Fate.STAYING
+        for workload in self.scope.workloads:
+            if matches(workload["spec"]["selector"]["matchLabels"], labels_of(obj)):
+                key = key_of(workload)
+                return Fate.STOPPING if key in self.retired else Fate.ROLLING if key in self.rolling else Fate.STAYING
+        return Fate.STOPPING
+
+
+def _can_make_pods(obj: Manifest) -> bool:
+    is_history = obj["kind"] == REPLICA_SET.name and not obj["spec"].get("replicas")
+    return not is_history and not has_finished(obj)
+
+
+def once_unused(step: Step, users: Sequence[User]) -> Plan:
+    """Take `step` when the last user has let go."""
+    if not users:
+        return Plan([step])
+    fate = max(user.fate for user in users)
+    names = some([str(user.key) for user in users if user.fate == fate])
+    if fate == Fate.STAYING:
+        return Plan(warnings=[f"{step.key} is no longer wanted, but stays while it is used by {names}."])
+    operand = operand_of(step.before or {})
+    return Plan(later=[step], settling=[f"{operand}: waiting for {names} to stop."] if fate == Fate.STOPPING else [])

@@ -1,0 +1,121 @@
+"""Turns an outcome into a task's result: changes, impact, a summary for people, and the diff."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import yaml
+
+from ._data import Json, checksum, counted, merged, some
+from ._objects import CRD, NODE, POD, WORKLOADS, Key, Kind, Manifest
+from ._plan.compare import essence
+from ._plan.steps import Step
+from ._reconcile import Outcome
+from ._run import Run
+from ._secrets import masked_pair
+
+# Up to this many workloads are named in one line of the summary. `changes` always lists each.
+_NAMED = 2
+
+
+def as_result(outcome: Outcome, run: Run) -> Json:
+    steps, plan = _one_for_each_object(outcome.steps), outcome.last
+    reasons = plan.reasons or ([outcome.failure] if outcome.failure else [])
+    if run.check_mode and steps:
+        reasons = [f"{counted(len(steps), 'change')} would be made first.", *reasons]
+    impact = {
+        "restarts": {step.key.name: step.restarts for step in steps if step.restarts},
+        "upgrades": plan.upgrades,
+        "evictions": plan.evictions,
+    }
+    result = {
+        "changed": bool(steps),
+        "ready": not reasons,
+        "reasons": reasons,
+        "changes": [_change(step) for step in steps],
+        "impact": impact,
+        "summary": _summary(steps, impact, run.check_mode) + ([] if run.check_mode and steps else reasons),
+        "warnings": outcome.warnings,
+    }
+    if run.diff and steps:
+        result["diff"] = [_diff(step, set(run.secrets)) for step in steps]
+    if outcome.failure:
+        result |= {"failed": True, "msg": outcome.failure}
+    return result
+
+
+def _one_for_each_object(steps: list[Step]) -> list[Step]:
+    """A rollout or a rename writes an object more than once. Users see where it began and where it ended."""
+    net: dict[Key, Step] = {}
+    for step in steps:
+        first = net.setdefault(step.key, step)
+        # Dropping a deleted resource's finalizer is part of the deletion.
+        after = None if first.after is None and step.action == "update" else step.after
+        why = step.why if step.action == "delete" else first.why
+        net[step.key] = replace(first, after=after, why=why, restarts=max(first.restarts, step.restarts))
+    return list(net.values())
+
+
+def _change(step: Step) -> Json:
+    key = step.key
+    return {"action": step.action, "kind": key.kind.name, "namespace": key.namespace, "name": key.name, "why": step.why}
+
+
+def _summary(steps: list[Step], impact: Json, check_mode: bool) -> list[str]:
+    groups: dict[tuple[str, Kind, str], list[Step]] = defaultdict(list)
+    for step in steps:
+        # Why an object comes or goes is mostly plain; why one changes is what the reader wants to know.
+        groups[step.action, step.key.kind, step.why if step.action == "update" else ""].append(step)
+    lines = []
+    for (action, kind, why), group in groups.items():
+        names = [step.key.name for step in group]
+        # A workload that goes takes pods with it, so it is always named.
+        is_named = len(group) == 1 or (kind in WORKLOADS and (action == "delete" or len(group) <= _NAMED))
+        subject = f"{kind.name} {', '.join(names)}" if is_named else counted(len(group), kind.name)
+        lines.append(f"{action} {subject}" + (f": {why}" if why else ""))
+    verb = "would restart" if check_mode else "restarts"
+    lines += [f"{verb} {counted(count, 'pod')} of {name}" for name, count in impact["restarts"].items()]
+    if impact["upgrades"]:
+        evicted = some(impact["evictions"], 10) or "no pod"
+        lines.append(f"calls for a driver upgrade on {some(impact['upgrades'], 10)}, which would evict {evicted}")
+    elif not impact["restarts"] and any(step.action == "update" and step.key.kind in WORKLOADS for step in steps):
+        lines.append(f"{verb} no pod")
+    return lines or ["nothing to change"]
+
+
+def _diff(step: Step, secrets: set[str]) -> Json:
+    before, after = masked_pair(_shown(step.before), _shown(step.after), secrets)
+    return {
+        "before": _text(before),
+        "after": _text(after),
+        "before_header": str(step.key),
+        "after_header": str(step.key),
+    }
+
+
+def _shown(obj: Manifest | None) -> Manifest | None:
+    if obj is None:
+        return None
+    if obj["kind"] in (NODE.name, POD.name):
+        return {"metadata": essence(obj)["metadata"]}
+    if obj["kind"] == CRD.name:
+        # The schema runs to thousands of lines.
+        versions = [merged(one, {"schema": f"checksum {checksum(one['schema'])}"}) for one in obj["spec"]["versions"]]
+        return merged(essence(obj), {"spec": {"versions": versions}})
+    return essence(obj)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(
+    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+)
+
+
+def _text(obj: Manifest | None) -> str:
+    return "" if obj is None else yaml.dump(obj, Dumper=_Dumper, allow_unicode=True, width=1000)

@@ -1,0 +1,112 @@
+"""Node Feature Discovery: the chart's `nfd` and `node-feature-discovery` values, in one section."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field
+
+from .base import Section
+from .component import Named, ServiceAccount
+from .pods import EnvVar, PodSecurityContext, Probe, Resources, Toleration
+from .scalars import Annotations, Count, Duration, Labels, Name, PullPolicy, Repository, Tag, Text, Verbatim, one_of
+
+_CONTROL_PLANE = Toleration.model_construct(
+    key="node-role.kubernetes.io/control-plane", operator="Equal", effect="NoSchedule"
+)
+GPU_TOLERATION = Toleration.model_construct(key="nvidia.com/gpu", operator="Exists", effect="NoSchedule")
+
+
+def _resources(cpu: str, memory: str, memory_limit: str) -> Resources:
+    return Resources.model_construct(requests={"cpu": cpu, "memory": memory}, limits={"memory": memory_limit})
+
+
+class NfdImage(Section):
+    repository: Repository = "registry.k8s.io/nfd/node-feature-discovery"
+    tag: Tag = "v0.19.0"
+    pull_policy: PullPolicy = "IfNotPresent"
+
+
+class NfdEnvVar(EnvVar):
+    value_from: Verbatim = {}
+
+
+class NfdPart(Section):
+    enable: bool = True
+    labels: Labels = {}
+    annotations: Annotations = {}
+    extra_args: list[Text] = []
+    extra_envs: list[NfdEnvVar] = []
+    port: Annotated[int, Field(ge=1, le=65535)] = 8080
+    resources: Resources = Resources.model_construct()
+    liveness_probe: Probe = Probe.model_construct(initial_delay_seconds=10)
+    readiness_probe: Probe = Probe.model_construct(initial_delay_seconds=5, failure_threshold=10)
+    node_selector: Labels = {}
+    tolerations: list[Toleration] = []
+    affinity: Verbatim = {}
+    host_network: bool = False
+    dns_policy: Annotated[Text, one_of("ClusterFirst", "ClusterFirstWithHostNet", "Default")] = (
+        "ClusterFirstWithHostNet"
+    )
+    pod_security_context: PodSecurityContext | None = None
+    security_context: Verbatim = {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+        "runAsNonRoot": True,
+    }
+
+
+class NfdMaster(NfdPart):
+    """Turns what the workers find into node labels."""
+
+    replica_count: Count = 1
+    config: Verbatim = {"extraLabelNs": ["nvidia.com"]}
+    resources: Resources = _resources("100m", "128Mi", "4Gi")
+    startup_probe: Probe = Probe.model_construct(failure_threshold=30)
+    liveness_probe: Probe = Probe.model_construct()
+    readiness_probe: Probe = Probe.model_construct(failure_threshold=10)
+    tolerations: list[Toleration] = [_CONTROL_PLANE]
+    extra_label_ns: list[Text] = []
+    deny_label_ns: list[Text] = []
+    enable_taints: bool = False
+    resync_period: Duration = ""
+
+
+class NfdWorker(NfdPart):
+    """Inspects each node. A node that it cannot reach is never found to have a GPU."""
+
+    config: Verbatim = {
+        "sources": {
+            "pci": {"deviceClassWhitelist": ["02", "0200", "0207", "0300", "0302"], "deviceLabelFields": ["vendor"]}
+        }
+    }
+    resources: Resources = _resources("5m", "64Mi", "512Mi")
+    tolerations: list[Toleration] = [_CONTROL_PLANE, GPU_TOLERATION]
+    priority_class_name: Name = ""
+    mount_usr_src: bool = False
+    update_strategy: Verbatim = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
+
+
+class NfdCollector(NfdPart):
+    """Removes the records of nodes that are gone."""
+
+    replica_count: Count = 1
+    interval: Duration = "1h"
+    resources: Resources = _resources("10m", "128Mi", "1Gi")
+    readiness_probe: Probe = Probe.model_construct(initial_delay_seconds=5)
+
+
+class Nfd(Section):
+    """Node Feature Discovery. With enabled unset, it is deployed when no node has NFD's labels, and then stays."""
+
+    enabled: bool | None = None
+    nodefeaturerules: bool = False
+    image: NfdImage = NfdImage.model_construct()
+    image_pull_secrets: list[Named] = []
+    feature_gates: dict[Text, bool] = {}
+    priority_class_name: Name = "system-node-critical"
+    service_account: ServiceAccount = ServiceAccount.model_construct()
+    master: NfdMaster = NfdMaster.model_construct()
+    worker: NfdWorker = NfdWorker.model_construct()
+    gc: NfdCollector = NfdCollector.model_construct()

@@ -1,0 +1,66 @@
+"""Warnings for settings that are accepted but do nothing, so that none is ignored silently."""
+
+from __future__ import annotations
+
+from .._data import changed_paths
+from .cluster_policy import DEFAULTS, ClusterPolicySpec
+
+RETIRED = {
+    "cdi.default": "cdi.enabled decides alone",
+    "dcgm.hostPort": "the exporter reaches DCGM through its Service",
+    "driver.useOpenKernelModules": "use driver.kernelModuleType",
+    "kataManager": "the GPU Operator does not deploy it either",
+    "operator.defaultRuntime": "the runtime is read from the nodes",
+    "operator.initContainer": "init containers use the validator's image",
+    "psp": "Kubernetes has no PodSecurityPolicy any more",
+}
+
+_SANDBOX = "no operand for virtual machines or Kata is deployed"
+_NO_OPERATOR_POD = "there is no operator pod"
+NOT_BUILT = {
+    "ccManager": _SANDBOX,
+    "cdi.nriPluginEnabled": "the toolkit configures the container runtime instead",
+    "driver.rdma": "nvidia-peermem is not loaded",
+    "driver.upgradePolicy.drain": "no node is drained",
+    "driver.upgradePolicy.maxParallelUpgrades": "no driver pod is restarted",
+    "driver.upgradePolicy.maxUnavailable": "no driver pod is restarted",
+    "driver.upgradePolicy.podDeletion": "no pod is evicted",
+    "driver.upgradePolicy.waitForCompletion": "no pod is evicted",
+    "driver.useNvidiaDriverCRD": "the driver is neither installed nor changed",
+    "driver.usePrecompiled": "the driver is neither installed nor changed",
+    "gdrcopy": "gdrdrv is not installed",
+    "gds": "nvidia-fs is not installed",
+    "kataSandboxDevicePlugin": _SANDBOX,
+    "operator.annotations": _NO_OPERATOR_POD,
+    "operator.labels": _NO_OPERATOR_POD,
+    "operator.metrics": _NO_OPERATOR_POD,
+    "operator.use_ocp_driver_toolkit": "OpenShift gets no special handling",
+    "psa": "label the namespace pod-security.kubernetes.io/enforce=privileged yourself",
+    "sandboxDevicePlugin": _SANDBOX,
+    "sandboxWorkloads": _SANDBOX,
+    "validator.vfioPCI": _SANDBOX,
+    "validator.vgpuDevices": _SANDBOX,
+    "validator.vgpuManager": _SANDBOX,
+    "vfioManager": _SANDBOX,
+    "vgpuDeviceManager": _SANDBOX,
+    "vgpuManager": _SANDBOX,
+}
+
+
+def notices(spec: ClusterPolicySpec) -> list[str]:
+    """One warning for each such setting that differs from its default."""
+    chosen = [".".join(path) + "." for path in changed_paths(DEFAULTS.dump(), spec.dump())]
+    found = [
+        f"{path} {verdict} and has no effect: {advice}."
+        for table, verdict in ((RETIRED, "is retired"), (NOT_BUILT, "is not built yet"))
+        for path, advice in table.items()
+        if any(setting.startswith(f"{path}.") for setting in chosen)
+    ]
+    for path, config in spec.inline_configs.items():
+        if config.files and not config.create:
+            found.append(f"{path}.data has no effect without {path}.create: true.")
+        if config.create and not config.files:
+            found.append(f"{path}.create has no effect without {path}.data.")
+    if spec.device_plugin.config.default and not spec.device_plugin.config.name:
+        found.append("devicePlugin.config.default has no effect without devicePlugin.config.name.")
+    return found

@@ -1,0 +1,147 @@
+"""Turns raw input into a typed spec, or into every reason why it is not one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from .._data import Json
+from .._errors import SpecError
+from .base import Section
+from .crd import schema_of
+
+SectionT = TypeVar("SectionT", bound=Section)
+Location = tuple[int | str, ...]
+
+_UNKNOWN = ("extra_forbidden", "invalid_key")
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a mapping",
+    "dict_type": "must be a mapping",
+    "list_type": "must be a list",
+    "string_type": "must be text",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+    "int_type": "must be a whole number",
+    "int_parsing": "must be a whole number",
+    "int_from_float": "must be a whole number",
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """A spec as it was given, before any check."""
+
+    source: str
+    data: Json
+    name: str = ""
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # What the user's file calls a path of the spec, so that messages use the user's words.
+    spellings: Mapping[str, str] = field(default_factory=dict)
+
+    def spelled(self, location: Location) -> str:
+        path = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]"
+        ).removeprefix(".")
+        for ours, theirs in self.spellings.items():
+            if f"{path}.".startswith((f"{ours}.", f"{ours}[")):
+                return theirs + path.removeprefix(ours)
+        return path
+
+
+def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tuple[SectionT, list[str]]:
+    """The typed spec and its warnings. Without `strict`, unknown fields are dropped with a warning."""
+    data, problems, warnings = given.data, list(given.problems), list(given.warnings)
+    spec, errors = _validate(section, data)
+    unknown = [error for error in errors if error["type"] in _UNKNOWN]
+    if unknown:
+        messages = [_unknown_field(section, given, error["loc"]) for error in unknown]
+        if strict:
+            problems += messages
+        else:
+            warnings += [f"{message} It is ignored." for message in messages]
+        # A section's own checks run only once its fields are sound, so look again.
+        spec, errors = _validate(section, _without(data, [error["loc"] for error in unknown]))
+    problems += [f"{given.spelled(error['loc']) or 'spec'}: {_finding(error)}." for error in errors]
+    if problems or spec is None:
+        raise SpecError(given.source, problems)
+    return spec, warnings
+
+
+def salvage(section: type[SectionT], data: Json) -> SectionT:
+    """What is sound in a stored spec: a mistake in it must not stand in the way of an uninstall."""
+    while True:
+        spec, errors = _validate(section, data)
+        if spec is not None:
+            return spec
+        location = errors[0]["loc"]
+        data = _without(data, [location[:-1] if errors[0]["type"] == "missing" else location])
+
+
+def check_options(**options: tuple[Any, Any]) -> Json:
+    """Check module options, each given as (value, type), by the rules of the spec's fields."""
+    checked, problems = {}, []
+    for option, (value, field_type) in options.items():
+        try:
+            checked[option] = value if value in (None, "") else TypeAdapter(field_type).validate_python(value)
+        except ValidationError as error:
+            problems += [f"{option}: {_finding(detail)}." for detail in error.errors()]
+    if problems:
+        raise SpecError("The task", problems)
+    return checked
+
+
+def _validate(section: type[SectionT], data: Json) -> tuple[SectionT | None, list[ErrorDetails]]:
+    try:
+        return section.model_validate(data), []
+    except ValidationError as error:
+        return None, error.errors(include_input=False, include_url=False)
+
+
+def _finding(error: ErrorDetails) -> str:
+    words = _PLAIN_WORDS.get(error["type"], error["msg"])
+    return words.removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _without(data: Json, locations: list[Location]) -> Json:
+    result = copy.deepcopy(data)
+    for location in locations:
+        *parents, last = (part for part in location if part != "[key]")
+        holder: Any = result
+        for part in parents:
+            holder = holder[part]
+        # pydantic reports a key that is not text by its printed form.
+        del holder[last if isinstance(holder, list) or last in holder else next(k for k in holder if str(k) == last)]
+    return result
+
+
+def _unknown_field(section: type[Section], given: Input, location: Location) -> str:
+    name, parents = str(location[-1]), tuple(part for part in location[:-1] if isinstance(part, str))
+    paths = list(_paths(schema_of(section)))
+    siblings = {given.spelled(path).rpartition(".")[2].lower(): path[-1] for path in paths if path[:-1] == parents}
+    if not parents:
+        siblings |= {theirs.lower(): theirs for theirs in given.spellings.values() if "." not in theirs}
+    elsewhere = sorted((path for path in paths if path[-1] == name), key=lambda p: (p[:1] != parents[:1], len(p)))
+    close = get_close_matches(name.lower(), siblings, 1, 0.8)
+    if not close and not elsewhere:
+        close = get_close_matches(name.lower(), siblings, 1, 0.6)
+    if close:
+        hint = f"Did you mean {given.spelled((*location[:-1], siblings[close[0]]))}?"
+    elif elsewhere:
+        hint = f"Did you mean {given.spelled(elsewhere[0])}?"
+    else:
+        hint = f"Valid here: {', '.join(sorted(set(siblings.values())))}."
+    return f"{given.spelled((*location[:-1], name))}: unknown field. {hint}"
+
+
+def _paths(schema: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for name, child in schema.get("items", schema).get("properties", {}).items():
+        yield (*path, name)
+        yield from _paths(child, (*path, name))

@@ -1,0 +1,61 @@
+"""The sections for virtual machines and Kata. They are stored and checked; no operand reads them."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from .base import Section
+from .component import Component, Helper, Named, Switch
+from .driver import DRIVER_MANAGER
+from .scalars import Labels, Text
+
+
+class SandboxWorkloads(Switch):
+    default_workload: Literal["container", "vm-passthrough", "vm-vgpu"] = "container"
+    mode: Literal["kubevirt", "kata"] = "kubevirt"
+
+
+class VfioManager(Component):
+    driver_manager: Helper = DRIVER_MANAGER
+
+
+class VgpuManager(VfioManager):
+    kernel_module_config: Named = Named.model_construct()
+
+
+class VgpuConfig(Named):
+    default: Text = "default"
+
+
+class VgpuDeviceManager(Component):
+    config: VgpuConfig = VgpuConfig.model_construct()
+
+
+# Ansible's YAML reads a bare `on` or `off` as a boolean.
+_ON_OR_OFF = BeforeValidator(lambda value: ("on" if value else "off") if isinstance(value, bool) else value)
+
+
+class CcManager(Component):
+    default_mode: Annotated[Literal["on", "off", "devtools"], _ON_OR_OFF] = "on"
+
+
+class KataArtifacts(Section):
+    url: Text
+    pull_secret: Text = ""
+
+
+class KataRuntimeClass(Section):
+    name: Text
+    artifacts: KataArtifacts
+    node_selector: Labels = {}
+
+
+class KataConfig(Section):
+    artifacts_dir: Text = ""
+    runtime_classes: list[KataRuntimeClass] = []
+
+
+class KataManager(Component):
+    config: KataConfig = KataConfig.model_construct()

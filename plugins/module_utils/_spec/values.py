@@ -1,0 +1,109 @@
+"""Maps the values of the GPU Operator's chart to a ClusterPolicy spec. Most of them already are one."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from .._data import Json, dig, some
+from .nfd import Nfd
+from .parse import Input
+
+_NFD = "node-feature-discovery"
+_NFD_ACCOUNT = f"{_NFD}.master.serviceAccount"
+
+# The spec's path for each value that has another name there.
+_MOVED = {
+    "driver.upgradePolicy.gpuPodDeletion": "driver.upgradePolicy.podDeletion",
+    "driver.nvidiaDriverCRD.enabled": "driver.useNvidiaDriverCRD",
+    _NFD_ACCOUNT: "nfd.serviceAccount",
+    **{f"{_NFD}.{field.alias}": f"nfd.{field.alias}" for field in Nfd.model_fields.values()},
+}
+
+
+def _under(section: str, names: str) -> list[str]:
+    return [f"{section}.{name}" for name in names.split()]
+
+
+_NFD_PART_EXTRAS = "hostUsers initContainers networkPolicy podDisruptionBudget rbac revisionHistoryLimit"
+# Values that have no place in the spec, by the reason.
+_WITHOUT_EFFECT = {
+    "they configure NVIDIA's operator pod or Helm, and neither is used": [
+        *_under("operator", "repository image version imagePullPolicy imagePullSecrets env resources logging"),
+        *_under("operator", "priorityClassName nodeSelector tolerations affinity cleanupCRD upgradeCRD defaultGPUMode"),
+        "nameOverride",
+        "fullnameOverride",
+        "global",
+    ],
+    "not built yet": [
+        "platform.openshift",
+        "draDriver",
+        *_under("driver.nvidiaDriverCRD", "deployDefaultCR driverType nodeSelector"),
+        *_under(_NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"),
+        *_under(_NFD, "topologyUpdater prometheus"),
+        *_under(f"{_NFD}.master", f"{_NFD_PART_EXTRAS} deploymentAnnotations instance nfdApiParallelism"),
+        *_under(f"{_NFD}.worker", f"{_NFD_PART_EXTRAS} daemonsetAnnotations ownerRefs"),
+        *_under(f"{_NFD}.gc", f"{_NFD_PART_EXTRAS} deploymentAnnotations"),
+    ],
+}
+
+
+def from_values(values: Json, source: str) -> Input:
+    data = _unshared(values)
+    problems, warnings = [], []
+    # The heading that `helm get values` prints reads as a key.
+    for heading in ("USER-SUPPLIED VALUES", "COMPUTED VALUES"):
+        data.pop(heading, None)
+    for path, wanted in (("clusterPolicy.deployCR", True), ("gpuCluster.deployCR", False)):
+        if _take(data, path) not in (None, wanted):
+            problems.append(f"{path}: must be {json.dumps(wanted)}, because only a ClusterPolicy can be deployed.")
+    for reason, paths in _WITHOUT_EFFECT.items():
+        if given := [path for path in paths if _take(data, path)]:
+            warnings.append(f"These values have no effect ({reason}): {some(given, 20)}.")
+    shared_account = dig(data, *_NFD_ACCOUNT.split("."), "name") or _NFD
+    for path in _under(_NFD, "worker.serviceAccount gc.serviceAccount"):
+        account = _take(data, path)
+        if (dig(account, "name") or shared_account) != shared_account or dig(account, "annotations"):
+            warnings.append(f"{path} has no effect: all parts of NFD use {_NFD_ACCOUNT}.")
+    spellings = {f"nfd.{name}": f"nfd.{name}" for name in ("enabled", "nodefeaturerules")}
+    for theirs, ours in _MOVED.items():
+        value = _take(data, theirs)
+        if value is not None and _put(data, ours, value):
+            spellings[ours] = theirs
+        elif value is not None:
+            problems.append(f"{theirs}: it means the same as {ours}, which is set too. Keep one.")
+    # What is left of the subchart's values is unknown; under `nfd` it is reported with the nearest name.
+    if isinstance(data.get(_NFD), dict):
+        for name, value in data.pop(_NFD).items():
+            if _put(data, f"nfd.{name}", value):
+                spellings[f"nfd.{name}"] = f"{_NFD}.{name}"
+    return Input(source, data, problems=problems, warnings=warnings, spellings=spellings)
+
+
+def _unshared(value: Any) -> Any:
+    """A copy in which each use of a YAML alias is a mapping of its own, so that taking from one spares the others."""
+    return {key: _unshared(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
+def _take(data: Json, path: str) -> Any:
+    """Remove the value at `path` and return it. Mappings that this leaves empty go too."""
+    key, _, rest = path.partition(".")
+    if not rest:
+        return data.pop(key, None)
+    if not isinstance(data.get(key), dict):
+        return None
+    value = _take(data[key], rest)
+    if not data[key]:
+        del data[key]
+    return value
+
+
+def _put(data: Json, path: str, value: Any) -> bool:
+    *parents, last = path.split(".")
+    for key in parents:
+        if data.get(key) is None:
+            data[key] = {}
+        data = data[key]
+        if not isinstance(data, dict):
+            return False
+    return data.setdefault(last, value) is value

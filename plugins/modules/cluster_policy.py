@@ -1,0 +1,147 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: cluster_policy
+short_description: Store a ClusterPolicy and run its operands
+version_added: 0.1.0
+author: gpufleet.nvidia maintainers
+description:
+  - Installs the ClusterPolicy CRD, stores the resource, labels the GPU nodes and reconciles the GPU Operator's operands.
+  - It never evicts a pod and never restarts a driver. Labels and annotations restart nothing.
+  - A run that is cut short is finished by the next.
+extends_documentation_fragment:
+  - gpufleet.nvidia.cluster
+options:
+  name:
+    description:
+      - The ClusterPolicy's name. If left out, it is the one in O(src), or else V(cluster-policy).
+      - With O(state=reconciled) and no name, every stored ClusterPolicy is covered, and the oldest is in force.
+    type: str
+  namespace:
+    description:
+      - Where the operands run. If left out, it is the stored one, or else V(gpu-operator).
+      - It is created if need be, never deleted, and cannot be changed without an uninstall.
+    type: str
+  spec:
+    description:
+      - The ClusterPolicy's spec, in its own camelCase, laid over the chart's defaults. It replaces the stored spec.
+      - Quote versions such as V("580.10"); a decimal number is refused.
+      - With neither this nor O(src), the stored spec is used, or the defaults if none is stored.
+    type: dict
+  src:
+    description:
+      - A YAML or JSON file on the controller that holds a ClusterPolicy or the values of the GPU Operator's chart.
+      - It is looked for as M(ansible.builtin.copy) does, then in the working directory. It may be vaulted, and is
+        never templated.
+    type: path
+  state:
+    description:
+      - V(present) stores the spec and reconciles it.
+      - V(absent) removes the operands, the resource and our node labels, and keeps the CRDs and the namespace.
+      - V(reconciled) acts on whatever is stored, and finishes a deletion that C(kubectl) began.
+    type: str
+    choices: [present, absent, reconciled]
+    default: present
+  strict:
+    description: Refuse unknown fields. With V(false) they give a warning and are left out.
+    type: bool
+    default: true
+  force:
+    description:
+      - Remove the driver even while GPU pods run, which ends their jobs.
+      - An uninstall also stops waiting for pods that have outlived their grace period on a dead node.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Install from the chart's values and wait for working GPU nodes
+  gpufleet.nvidia.cluster_policy:
+    src: values.yaml
+    wait: true
+
+- name: Use the hosts' own driver and share each GPU four ways
+  gpufleet.nvidia.cluster_policy:
+    spec:
+      driver:
+        enabled: false
+      devicePlugin:
+        config:
+          name: time-slicing
+          create: true
+          default: any
+          data:
+            any: |
+              version: v1
+              sharing:
+                timeSlicing:
+                  resources: [{name: nvidia.com/gpu, replicas: 4}]
+
+- name: Uninstall
+  gpufleet.nvidia.cluster_policy:
+    state: absent
+    wait: true
+"""
+
+RETURN = r"""
+ready:
+  description: Whether every GPU node has every operand that it should. With O(state=absent), whether all is gone.
+  type: bool
+  returned: unless the input is refused
+reasons:
+  description: Why it is not ready, each with the object or node, the cause and the next step.
+  type: list
+  elements: str
+  returned: unless the input is refused
+  sample: ["driver 2/3, waiting for gpu-1: ImagePullBackOff. Check the image and its pull secrets."]
+changes:
+  description: Each object that was written, or would be. The resource's own status does not count.
+  type: list
+  elements: dict
+  returned: unless the input is refused
+  sample: [{action: update, kind: DaemonSet, namespace: gpu-operator, name: nvidia-dcgm-exporter, why: image changed}]
+impact:
+  description: What the changes disturb.
+  type: dict
+  returned: unless the input is refused
+  contains:
+    restarts:
+      description: How many pods restart, by the name of their DaemonSet or Deployment.
+      type: dict
+      sample: {nvidia-dcgm-exporter: 3}
+    upgrades:
+      description: The nodes whose driver is not the wanted one. This module leaves their drivers running.
+      type: list
+      elements: str
+    evictions:
+      description: The GPU pods that upgrading those nodes would evict, as C(namespace/name).
+      type: list
+      elements: str
+summary:
+  description: The changes and their impact, in a few lines for people. The wording may change.
+  type: list
+  elements: str
+  returned: unless the input is refused
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._entry import Task, run_as_module
+from ..module_utils._options import CLUSTER_POLICY
+
+
+def load_task() -> Task:
+    from ..module_utils._tasks.cluster_policy import run
+
+    return run
+
+
+def main() -> None:
+    run_as_module(AnsibleModule(**CLUSTER_POLICY, supports_check_mode=True), load_task)
+
+
+if __name__ == "__main__":
+    main()

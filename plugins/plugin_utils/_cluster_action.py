@@ -1,0 +1,94 @@
+"""Runs a cluster module inside the controller's process, which saves a Python start-up and allows live progress."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.errors import UnsupportedError
+from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
+from ansible.utils.vars import transform_to_native_types
+
+from ..module_utils._data import Json
+from ..module_utils._entry import Task, perform
+from ..module_utils._errors import FleetError
+from ..module_utils._run import Run
+from ..module_utils._secrets import texts_in
+
+# Shorter vaulted values, such as "1", would blank out half of a diff.
+_SHORTEST_SECRET = 4
+
+
+class ClusterAction(ActionBase):
+    options: ClassVar[Json]
+    load_task: ClassVar[Callable[[], Task]]
+
+    def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
+        super().run(tmp, task_vars)
+        try:
+            if self._connection.transport.rpartition(".")[2] == "local":
+                return self._run_here()
+            return self._execute_module(module_args=self.remote_arguments(dict(self._task.args)), task_vars=task_vars)
+        except FleetError as error:
+            return {"failed": True, "msg": str(error)}
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def local_params(self, params: Json) -> Json:
+        return params
+
+    def remote_arguments(self, arguments: Json) -> Json:
+        return arguments
+
+    def _run_here(self) -> Json:
+        arguments: Any = transform_to_native_types(self._task.args, redact=False)
+        validation = ArgumentSpecValidator(**self.options).validate(arguments)
+        if validation.error_messages:
+            unknown = f"Unsupported parameters for ({self._task.action}) module: "
+            raise FleetError(unknown * isinstance(validation.errors[0], UnsupportedError) + validation.errors.msg)
+        params = self.local_params(validation.validated_parameters)
+        run = Run(bool(self._task.check_mode), bool(self._task.diff), self._show, _vaulted(self._task.args))
+        environment: Json = {}
+        self._compute_environment_string(environment)
+        with _environment(environment):
+            result = perform(self._load, params, run)
+        for warning in result.pop("warnings", []):
+            if not self._task.no_log:
+                Display().warning(warning)
+        return result
+
+    @classmethod
+    def _load(cls) -> Task:
+        # The imports make many objects and no garbage. Looking for some would add a fifth to their time.
+        gc.disable()
+        try:
+            return cls.load_task()
+        finally:
+            gc.freeze()
+            gc.enable()
+
+    def _show(self, line: str) -> None:
+        if not self._task.no_log:
+            Display().display(line)
+
+
+def _vaulted(arguments: Mapping[str, Any]) -> set[str]:
+    plain, redacted = (set(texts_in(transform_to_native_types(arguments, redact=flag))) for flag in (False, True))
+    return {text for text in plain - redacted if len(text) >= _SHORTEST_SECRET}
+
+
+@contextmanager
+def _environment(variables: Mapping[str, Any]) -> Iterator[None]:
+    """The task's `environment`, for credential helpers too. It is undone, or it would reach the next loop item."""
+    saved = dict(os.environ)
+    os.environ.update({str(name): str(value) for name, value in variables.items()})
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(saved)

@@ -1,0 +1,44 @@
+---
+argument_specs:
+  main:
+    short_description: Install, update or remove the GPU Operator's operands
+    description:
+      - Runs M(gpufleet.nvidia.cluster_policy), waits until the GPU nodes are ready and prints a summary.
+      - The module's result is left in C(operands_result).
+      - Credentials come from E(KUBECONFIG), the C(K8S_AUTH_*) variables, or C(module_defaults) for the group
+        C(group/gpufleet.nvidia.cluster).
+    author: gpufleet.nvidia maintainers
+    options:
+      operands_src:
+        description: A file that holds the chart's values or a ClusterPolicy. With no file and no spec, the stored spec is used.
+        type: str
+      operands_spec:
+        description: A ClusterPolicy's spec, instead of O(operands_src).
+        type: raw
+      operands_name:
+        description: The ClusterPolicy's name. If left out, it is the one in the file, or else V(cluster-policy).
+        type: str
+      operands_namespace:
+        description: Where the operands run. If left out, it is the stored one, or else V(gpu-operator).
+        type: str
+      operands_state:
+        description: V(absent) uninstalls. V(reconciled) acts on whatever is stored.
+        type: str
+        choices: [present, absent, reconciled]
+        default: present
+      operands_strict:
+        description: Refuse unknown fields. With V(false) they give a warning.
+        type: bool
+        default: true
+      operands_force:
+        description: Remove the driver even while GPU pods run.
+        type: bool
+        default: false
+      operands_wait:
+        description: Wait until every GPU node has its operands.
+        type: bool
+        default: true
+      operands_wait_timeout:
+        description: Seconds to wait.
+        type: int
+        default: 1800

@@ -1,0 +1,128 @@
+"""Runs the modules' own code against the lab without starting Ansible, and looks at what they leave."""
+
+import threading
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+
+from plugins.module_utils import _options
+from plugins.module_utils._entry import perform
+from plugins.module_utils._kube import apply
+from plugins.module_utils._run import Run
+from plugins.modules import cluster_policy, service_account
+
+from ..lab.api import eventually
+
+OPERAND = "gpufleet.nvidia/operand"
+DRIVER = "nvidia-driver-daemonset"
+PLUGIN = "nvidia-device-plugin-daemonset"
+EXPORTER = "nvidia-dcgm-exporter"
+OWNED_KINDS = (
+    *("DaemonSet", "Deployment", "Service", "ServiceMonitor", "ConfigMap", "ServiceAccount", "Role", "RoleBinding"),
+    *("ClusterRole", "ClusterRoleBinding", "RuntimeClass", "NodeFeatureRule"),
+)
+# Leaves the validator and the exporter, for tests that are about something else than the operands.
+FEW_OPERANDS = {
+    **{section: {"enabled": False} for section in ("driver", "toolkit", "devicePlugin", "gfd", "migManager", "nfd")},
+    "cdi": {"enabled": False},
+}
+
+
+class Module:
+    def __init__(self, module, options, lab):
+        self.module, self.options, self.lab = module, options, lab
+        self.progress = []
+
+    def attempt(self, *, check=False, diff=False, **params):
+        params = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90, **params}
+        validation = ArgumentSpecValidator(**self.options).validate(params)
+        assert not validation.error_messages
+        return perform(self.module.load_task, validation.validated_parameters, Run(check, diff, self.progress.append))
+
+    def __call__(self, **params):
+        result = self.attempt(**params)
+        assert not result.get("failed"), result["msg"]
+        return result
+
+    def refusal(self, **params):
+        result = self.attempt(**params)
+        assert result.get("failed"), result
+        return result["msg"]
+
+    def until(self, text, **params):
+        """The first result with `text` in a reason. Pods take a moment to reach the state that a test planted."""
+        return eventually(lambda: (r := self(**params)) and any(text in one for one in r["reasons"]) and r, repr(text))
+
+
+def modules(lab):
+    return Module(cluster_policy, _options.CLUSTER_POLICY, lab), Module(service_account, _options.SERVICE_ACCOUNT, lab)
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def before_each_write(hook):
+    """Calls `hook(step)` ahead of each write, one at a time. The write itself is real."""
+    real, turn = apply.write, threading.Lock()
+
+    def write(client, step):
+        with turn:
+            hook(step)
+            return real(client, step)
+
+    with patch.object(apply, "write", write):
+        yield
+
+
+def cut_short(run, writes):
+    """Stops `run()` dead after so many writes. False if it needed no more than that."""
+    left = [writes]
+
+    def count(_step):
+        left[0] -= 1
+        if left[0] < 0:
+            raise Killed
+
+    try:
+        with before_each_write(count):
+            run()
+    except Killed:
+        return True
+    return False
+
+
+def ours(api):
+    return {(kind, name) for kind in OWNED_KINDS for name in api.names(kind, labels=OPERAND)}
+
+
+def changed(result, kind=None):
+    return {(c["action"], c["kind"], c["name"]) for c in result["changes"] if kind in (None, c["kind"])}
+
+
+def pod_spec(api, name, kind="DaemonSet"):
+    return api.get(kind, name)["spec"]["template"]["spec"]
+
+
+def env_of(api, name):
+    return {variable["name"]: variable.get("value") for variable in pod_spec(api, name)["containers"][0]["env"]}
+
+
+def node_labels(api, name):
+    return api.get("Node", name)["metadata"]["labels"]
+
+
+def replaced(before, after):
+    """The workloads of the pods that are gone, each with how many."""
+    names = [name.rpartition("-")[0] for name in before.keys() - after.keys()]
+    return {name: names.count(name) for name in names}
+
+
+def may(api, account, verb, resource, namespace="gpu-operator"):
+    request = {
+        "user": f"system:serviceaccount:gpu-operator:{account}",
+        "resourceAttributes": {"verb": verb, "resource": resource, "namespace": namespace},
+    }
+    return api.create("SubjectAccessReview", "", spec=request)["status"]["allowed"]

@@ -1,0 +1,196 @@
+"""An API server that is busy, broken, gone or unwilling; and credentials in all their forms."""
+
+import base64
+import json
+import random
+import socket
+import tempfile
+from collections import Counter
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from plugins.module_utils._kube import client, snapshot
+
+from ..lab.api import eventually
+from ..lab.proxy import DROP, DROP_REPLY, faulty_proxy
+from .support import EXPORTER, FEW_OPERANDS, before_each_write, ours
+
+
+def test_install_and_uninstall_get_through_every_kind_of_fault(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    faults = [(429, {"Retry-After": "0"}), (500, {}), (502, {}), (503, {}), (504, {}), DROP, DROP_REPLY]
+    chance, planted = random.Random(1), Counter()
+
+    def fault(method, _path):
+        if chance.random() < (0.1 if method == "GET" else 0.4):
+            planted[index := chance.randrange(len(faults))] += 1
+            return faults[index]
+        return None
+
+    with faulty_proxy(lab, fault) as host:
+        assert policy(spec={}, host=host, wait=True, api_timeout=120)["ready"]
+        assert not policy(spec={})["changed"]
+        assert policy(state="absent", host=host, api_timeout=120)["ready"]
+
+    assert len(planted) == len(faults)
+    assert ours(api) == set()
+
+
+def test_pauses_grow_and_retry_after_is_honoured(lab, policy, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(client, "time", Mock(monotonic=client.time.monotonic, sleep=pauses.append))
+    answers = [(503, {}), (503, {}), (503, {}), (429, {"Retry-After": "7"})]
+
+    with faulty_proxy(lab, lambda _, path: answers.pop(0) if "/nodes" in path and answers else None) as host:
+        policy(state="reconciled", host=host)
+
+    assert 0 < pauses[0] < pauses[1] < pauses[2] < pauses[3] == 7
+    assert "it answered 429" in policy.progress[0]
+
+
+def test_retries_end_at_the_timeout(lab, policy):
+    with faulty_proxy(lab, lambda *_: (503, {})) as host:
+        assert "within 1 s (api_timeout): it answered 503: planted" in policy.refusal(host=host, api_timeout=1)
+
+
+def test_server_that_is_gone_is_named(policy):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        host = f"https://127.0.0.1:{unused.getsockname()[1]}"
+        message = policy.refusal(host=host, api_timeout=1)
+    assert host in message
+    assert "no connection (Connection refused)" in message
+
+
+def test_expired_list_starts_again(lab, policy, monkeypatch):
+    monkeypatch.setattr(snapshot, "PAGE_SIZE", 2)
+    lab.add_gpu_nodes(5)
+    answers = [None, (410, {})]
+
+    def fault(_method, path):
+        return answers.pop(0) if "/nodes" in path and "continue=" in path and answers else None
+
+    with faulty_proxy(lab, fault) as host:
+        result = policy(spec=FEW_OPERANDS, host=host, check=True)
+
+    assert answers == []
+    assert [change["name"] for change in result["changes"] if change["kind"] == "Node"] == [
+        f"gpu-{i}" for i in range(5)
+    ]
+
+
+def grant(api, rules):
+    api.create("ClusterRole", "limited", metadata={"labels": {"lab": "yes"}}, rules=rules)
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "limited"}
+    subjects = [{"kind": "User", "name": "limited"}]
+    api.create("ClusterRoleBinding", "limited", metadata={"labels": {"lab": "yes"}}, roleRef=role, subjects=subjects)
+
+
+def test_403_names_the_missing_permission(lab, policy):
+    message = policy.refusal(kubeconfig=str(lab.plane.kubeconfig("limited")))
+    assert 'User "limited" cannot list resource "clusterpolicies" in API group "nvidia.com"' in message
+
+
+def test_forbidden_step_fails_the_run_after_the_rest_is_done(lab, api, policy):
+    groups = ["apps", "nvidia.com", "node.k8s.io", "rbac.authorization.k8s.io", "apiextensions.k8s.io"]
+    grant(
+        api,
+        [
+            {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]},
+            {"apiGroups": groups, "resources": ["*"], "verbs": ["*"]},
+            {"apiGroups": [""], "resources": ["namespaces", "serviceaccounts"], "verbs": ["*"]},
+        ],
+    )
+    limited = {"kubeconfig": str(lab.plane.kubeconfig("limited")), "spec": FEW_OPERANDS}
+    eventually(lambda: not policy.attempt(**limited, check=True).get("failed"))
+
+    result = policy.attempt(**limited)
+
+    assert (result["failed"], result["changed"]) == (True, True)
+    assert 'cannot patch resource "services"' in result["msg"]
+    assert EXPORTER in api.names("DaemonSet")
+    assert "services" in api.get("ClusterPolicy", "cluster-policy")["status"]["conditions"][1]["message"]
+
+
+def test_value_that_changes_between_read_and_write_is_not_overwritten(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    label = "nvidia.com/gpu.deploy.dcgm"
+
+    with before_each_write(lambda step: step.key.kind.name == "Node" and api.label("gpu-0", {label: "false"})):
+        policy(spec=FEW_OPERANDS)
+
+    labels = api.get("Node", "gpu-0")["metadata"]["labels"]
+    assert (labels[label], labels["nvidia.com/gpu.present"]) == ("false", "true")
+
+
+def test_endless_fight_over_an_object_ends_with_its_name(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    turns = iter(range(100))
+
+    with before_each_write(
+        lambda step: step.key.kind.name == "Node" and api.label("gpu-0", {"turn": str(next(turns))})
+    ):
+        message = policy.refusal(spec=FEW_OPERANDS)
+
+    assert message.startswith("Node gpu-0")
+    assert "look for another writer" in message
+
+
+class TestCredentials:
+    def test_awx_variables(self, lab, policy, monkeypatch):
+        monkeypatch.setenv("K8S_AUTH_HOST", lab.plane.host + "/")
+        monkeypatch.setenv("K8S_AUTH_API_KEY", lab.plane.tokens["gpufleet"] + "\n")
+        monkeypatch.setenv("K8S_AUTH_VERIFY_SSL", "True")
+        assert "cannot be trusted" in policy.refusal(kubeconfig=None, state="reconciled")
+
+        monkeypatch.setenv("K8S_AUTH_SSL_CA_CERT", str(lab.plane.ca_file))
+        assert policy(kubeconfig=None, state="reconciled")["ready"]
+
+    def test_inline_kubeconfig_leaves_no_key_file_behind(self, lab, policy, monkeypatch, tmp_path):
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+        config = json.loads(Path(lab.kubeconfig).read_text())
+        authority = base64.b64encode(lab.plane.ca_file.read_bytes()).decode()
+        config["clusters"][0]["cluster"] = {"server": lab.plane.host, "certificate-authority-data": authority}
+
+        for _ in range(2):
+            assert policy(kubeconfig=config, state="reconciled")["ready"]
+
+        assert list(tmp_path.iterdir()) == []
+
+    def test_impersonation(self, policy):
+        assert 'User "nobody" cannot' in policy.refusal(impersonate_user="nobody")
+        assert policy(state="reconciled", impersonate_user="nobody", impersonate_groups=["a", "system:masters"])[
+            "ready"
+        ]
+
+    @pytest.mark.parametrize("token", ["s3cr3t-token", "s3cr3t\nline"])
+    def test_bad_token_is_not_repeated(self, policy, token):
+        message = policy.refusal(api_key=token)
+        assert "s3cr3t" not in message
+        assert "credentials" in message or "token" in message
+
+    @pytest.mark.parametrize("content", ["users: [{token: s3cr3t", "just s3cr3t text", "", "clusters: []"])
+    def test_broken_kubeconfig_is_named_and_not_quoted(self, policy, tmp_path, content):
+        (tmp_path / "config").write_text(content)
+        message = policy.refusal(kubeconfig=str(tmp_path / "config"))
+        assert str(tmp_path / "config") in message
+        assert "s3cr3t" not in message
+
+
+def test_secrets_in_the_spec_reach_no_result_and_secrets_are_never_read(lab, policy):
+    def spec(secret):
+        env = [
+            {"name": "API_TOKEN", "value": secret},
+            {"name": "HTTPS_PROXY", "value": f"http://me:{secret}@proxy:3128"},
+        ]
+        return {"driver": {"env": env, "secretEnv": "driver-env"}}
+
+    lab.add_gpu_nodes(1)
+    with lab.audit() as requests:
+        results = [policy(spec=spec(secret), diff=True) for secret in ("s3cr3t-1", "s3cr3t-2")]
+
+    assert "s3cr3t" not in json.dumps(results)
+    assert "******** (new)" in results[1]["diff"][0]["after"]
+    assert not [event for event in requests if "/secrets" in event["requestURI"]]

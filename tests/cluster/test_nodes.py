@@ -1,0 +1,116 @@
+"""Node labels, and readiness as the nodes see it."""
+
+from ..lab.api import eventually
+from ..lab.machines import NFD, add_node, change_machine
+from .support import DRIVER, EXPORTER, PLUGIN, node_labels, pod_spec
+
+DEPLOY = "nvidia.com/gpu.deploy."
+
+
+def test_opt_out_stays_and_the_node_counts_as_ready_without_that_operand(lab, api, policy):
+    add_node(api, "gpu-0", labels={DEPLOY + "dcgm-exporter": "false", DEPLOY + "driver": "pre-installed"})
+
+    policy(spec={}, wait=True)
+
+    assert node_labels(api, "gpu-0")[DEPLOY + "dcgm-exporter"] == "false"
+    assert (lab.pods(EXPORTER), lab.pods(DRIVER), len(lab.pods(PLUGIN))) == ({}, {}, 1)
+
+
+def test_paused_value_stays_and_is_the_reason(installed, api, policy):
+    api.label("gpu-1", {DEPLOY + "dcgm-exporter": "paused-for-mig-change"})
+
+    result = policy()
+
+    assert not result["changed"]
+    assert result["reasons"][0].startswith(
+        f"dcgm-exporter 1/2, waiting for gpu-1: its label {DEPLOY}dcgm-exporter is paused"
+    )
+
+
+def test_tainted_node_is_not_ready_though_every_daemon_set_is(installed, api, policy):
+    add_node(api, "spot-0", taints=[{"key": "spot", "value": "yes", "effect": "NoSchedule"}])
+
+    result = policy.until("driver 2/3, waiting for spot-0: the taint spot=yes:NoSchedule")
+
+    assert not result["ready"]
+    assert policy(spec={"daemonsets": {"tolerations": [{"key": "spot", "operator": "Exists"}]}}, wait=True)["ready"]
+
+
+def test_affinity_added_by_hand_does_not_make_it_ready(installed, api, policy):
+    term = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["gpu-1"]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    api.patch("DaemonSet", EXPORTER, {"spec": {"template": {"spec": {"affinity": affinity}}}})
+
+    assert not policy.until("waiting for gpu-1: a node affinity")["ready"]
+
+
+def test_wait_shows_progress_and_its_timeout_names_node_cause_and_next_step(lab, api, policy):
+    lab.add_gpu_nodes(3)
+    change_machine(api, "gpu-1", unpullable="nvidia/driver")
+    line = (
+        "driver 2/3, waiting for gpu-1: ImagePullBackOff. Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04"
+    )
+    eventually(lambda: len(reasons := policy(spec={})["reasons"]) == 1 and reasons[0].startswith(line))
+    policy.progress.clear()
+
+    message = policy.refusal(wait=True, wait_timeout=3)
+
+    assert message.startswith(f"Not ready after 3 s (wait_timeout).\n{line}")
+    assert [shown.startswith(line) for shown in policy.progress] == [True]
+    status = api.get("ClusterPolicy", "cluster-policy")["status"]
+    assert (status["state"], status["conditions"][1]["reason"]) == ("notReady", "OperandNotReady")
+    assert status["conditions"][1]["message"].startswith(line)
+
+
+def test_pod_that_cannot_be_created_is_explained(lab, policy):
+    lab.add_gpu_nodes(1)
+    result = policy.until("FailedCreate", spec={"daemonsets": {"priorityClassName": "unheard-of"}})
+    assert "no PriorityClass with name unheard-of" in result["reasons"][0]
+
+
+def test_node_that_is_down_is_named_once(installed, api, policy):
+    api.patch("Node", "gpu-1/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+
+    reasons = policy.until("driver 1/2, waiting for gpu-1: the node is NotReady")["reasons"]
+
+    assert len(reasons) == 1
+
+
+def test_losing_nfds_labels_disturbs_nothing(installed, lab, api, policy):
+    before = lab.pods()
+    api.label("gpu-0", {key: None for key in node_labels(api, "gpu-0") if key.startswith(NFD)})
+
+    result = policy()
+
+    assert (result["changed"], result["ready"], lab.pods()) == (False, True, before)
+    assert not any(key.startswith(NFD) for key in pod_spec(api, DRIVER)["nodeSelector"])
+
+
+def test_gpu_node_of_an_unknown_system_is_not_ready(installed, api, policy):
+    add_node(api, "new-0", discovered=False, labels={NFD + "pci-10de.present": "true"})
+    assert not policy.until("NFD has not reported the operating system of new-0")["ready"]
+
+
+def test_withdrawing_a_node_waits_for_its_gpu_jobs(installed, lab, api, policy):
+    lab.start_job("trainer-0", "gpu-0")
+    api.label("gpu-0", {DEPLOY + "operands": "false"})
+
+    held = policy()
+    assert not held["changed"]
+    assert "team-a/trainer-0" in held["reasons"][0]
+
+    api.delete_all("Pod", "team-a")
+    policy(wait=True)
+    assert [key for key in node_labels(api, "gpu-0") if key.startswith(DEPLOY)] == [DEPLOY + "operands"]
+
+
+def test_new_operating_system_keeps_the_running_driver_until_the_user_acts(installed, lab, api, policy):
+    before = lab.pods(DRIVER)
+    api.label("gpu-0", {NFD + "system-os_release.VERSION_ID": "26.04"})
+
+    result = policy()
+
+    assert (result["changed"], result["impact"]["upgrades"], lab.pods(DRIVER)) == (False, ["gpu-0"], before)
+    api.label("gpu-0", {"gpufleet.nvidia/driver-os": None})
+    policy(wait=True)
+    assert len(lab.pods(f"{DRIVER}-ubuntu26.04")) == 1

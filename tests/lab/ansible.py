@@ -1,0 +1,47 @@
+"""Runs Ansible's commands as a user would, with nothing of the caller's own configuration."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CHECKOUT = ROOT / "playbooks" / "collections"
+
+
+def environment(collections=CHECKOUT, **variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ANSIBLE_", "K8S_AUTH_", "KUBE"))}
+    return inherited | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "LC_ALL": "C.UTF-8",
+        "ANSIBLE_COLLECTIONS_PATH": str(collections),
+        "ANSIBLE_LOCALHOST_WARNING": "false",
+        "ANSIBLE_INVENTORY_UNPARSED_WARNING": "false",
+        **{name: str(value) for name, value in variables.items()},
+    }
+
+
+def run(*command, cwd=ROOT, **variables):
+    """The finished process, with both of its streams in `stdout`."""
+    return subprocess.run(
+        [str(word) for word in command],
+        cwd=cwd,
+        env=environment(**variables),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+
+def install(directory):
+    """Build the collection and install it under `directory`. Returns the collections path."""
+    path = directory / "collections"
+    built = run("ansible-galaxy", "collection", "build", "--output-path", directory, collections=path)
+    assert built.returncode == 0, built.stdout
+    installed = run(
+        "ansible-galaxy", "collection", "install", *directory.glob("*.tar.gz"), "-p", path, collections=path
+    )
+    assert installed.returncode == 0, installed.stdout
+    return path

@@ -1,0 +1,114 @@
+"""The lab's own Kubernetes client. It shares no code with the product's, so it can judge it."""
+
+import json
+import time
+from urllib.parse import urlencode
+
+import urllib3
+
+NAMESPACE = "gpu-operator"
+
+_GROUPS = {
+    "api/v1": "ConfigMap Event *Namespace *Node Pod Secret Service ServiceAccount",
+    "apis/apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet",
+    "apis/batch/v1": "Job CronJob",
+    "apis/rbac.authorization.k8s.io/v1": "*ClusterRole *ClusterRoleBinding Role RoleBinding",
+    "apis/authorization.k8s.io/v1": "*SubjectAccessReview",
+    "apis/apiextensions.k8s.io/v1": "*CustomResourceDefinition",
+    "apis/node.k8s.io/v1": "*RuntimeClass",
+    "apis/policy/v1": "PodDisruptionBudget",
+    "apis/coordination.k8s.io/v1": "Lease",
+    "apis/resource.k8s.io/v1": "ResourceClaim",
+    "apis/nvidia.com/v1": "*ClusterPolicy",
+    "apis/monitoring.coreos.com/v1": "ServiceMonitor",
+    "apis/nfd.k8s-sigs.io/v1alpha1": "*NodeFeatureRule",
+}
+# A star marks a kind that has no namespace.
+_KINDS = {kind.lstrip("*"): (group, kind[0] != "*") for group, kinds in _GROUPS.items() for kind in kinds.split()}
+
+
+class Refused(Exception):
+    def __init__(self, status, message):
+        super().__init__(f"{status}: {message}")
+        self.status = status
+
+
+def eventually(condition, what="the condition", timeout=60):
+    """The first true value of `condition()`. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting for {what}")
+        time.sleep(0.03)
+    return value
+
+
+def _type(kind):
+    return {"apiVersion": _KINDS[kind][0].partition("/")[2], "kind": kind}
+
+
+class Api:
+    def __init__(self, host, token, ca_file):
+        self.host = host
+        self.headers = {"Authorization": f"Bearer {token}"}
+        self.pool = urllib3.PoolManager(ca_certs=str(ca_file), maxsize=8, retries=False, timeout=60)
+
+    def request(self, method, path, body=None, content_type="application/json"):
+        data = None if body is None else json.dumps(body)
+        headers = {**self.headers, "Content-Type": content_type}
+        response = self.pool.request(method, self.host + path, body=data, headers=headers)
+        reply = json.loads(response.data) if response.data.startswith(b"{") else {"message": response.data}
+        if response.status >= 300:
+            raise Refused(response.status, reply.get("message"))
+        return reply
+
+    def path(self, kind, name="", namespace=NAMESPACE):
+        group, namespaced = _KINDS[kind]
+        plural = kind.lower().replace("policy", "policie") + ("es" if kind.endswith("s") else "s")
+        where = f"namespaces/{namespace}/" if namespaced and namespace else ""
+        return f"/{group}/{where}{plural}/{name}".rstrip("/")
+
+    def _unless_missing(self, method, path, body=None):
+        try:
+            return self.request(method, path, body)
+        except Refused as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def get(self, kind, name, namespace=NAMESPACE):
+        return self._unless_missing("GET", self.path(kind, name, namespace))
+
+    def list(self, kind, namespace=NAMESPACE, labels=""):
+        reply = self._unless_missing("GET", f"{self.path(kind, '', namespace)}?{urlencode({'labelSelector': labels})}")
+        return [{**item, **_type(kind)} for item in (reply or {}).get("items", [])]
+
+    def names(self, kind, namespace=NAMESPACE, labels=""):
+        return {item["metadata"]["name"] for item in self.list(kind, namespace, labels)}
+
+    def create(self, kind, name, namespace=NAMESPACE, metadata=None, **content):
+        body = {**_type(kind), "metadata": {"name": name, **(metadata or {})}, **content}
+        return self.request("POST", self.path(kind, "", namespace), body)
+
+    def patch(self, kind, name, patch, namespace=NAMESPACE, strategic=False):
+        content_type = f"application/{'strategic-' if strategic else ''}merge-patch+json"
+        return self.request("PATCH", self.path(kind, name, namespace), patch, content_type)
+
+    def label(self, node, labels):
+        return self.patch("Node", node, {"metadata": {"labels": labels}})
+
+    def delete(self, kind, name, namespace=NAMESPACE, **options):
+        return self._unless_missing("DELETE", self.path(kind, name, namespace), options or None)
+
+    def delete_all(self, kind, namespace=NAMESPACE, labels=""):
+        path = f"{self.path(kind, '', namespace)}?{urlencode({'labelSelector': labels})}"
+        self._unless_missing("DELETE", path, {"gracePeriodSeconds": 0})
+
+    def watch(self, kind, version):
+        """Events in all namespaces, for as long as the server keeps the stream open."""
+        url = f"{self.host}{self.path(kind, '', '')}?watch=true&resourceVersion={version}"
+        response = self.pool.request("GET", url, headers=self.headers, preload_content=False, timeout=None)
+        rest = b""
+        for chunk in response.read_chunked():
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from map(json.loads, lines)

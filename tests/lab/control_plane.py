@@ -1,0 +1,120 @@
+"""Real etcd, API server, controller manager and scheduler, on loopback and without root."""
+
+import json
+import secrets
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import urllib3
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from .api import Api, Refused, eventually
+from .binaries import binary
+
+# The product acts as `gpufleet`, or as `limited` with the rights that a test grants. Only these two are audited.
+_USERS = {"lab": "system:masters", "gpufleet": "system:masters", "limited": "limited"}
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    # A request is logged before it is served, so the log is complete once a client has its answer.
+    "omitStages": ["ResponseStarted", "ResponseComplete"],
+    "rules": [{"level": "Metadata", "users": ["gpufleet", "limited"]}, {"level": "None"}],
+}
+# Makes a server die with the process that started it, even after kill -9. Option 1 is PR_SET_PDEATHSIG.
+_TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+
+
+def _free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+class ControlPlane:
+    def __init__(self, directory):
+        self.directory = directory
+        self.tokens = {user: secrets.token_hex(16) for user in _USERS}
+        self.ca_file = directory / "certs" / "apiserver.crt"
+        self.audit_log = directory / "audit.log"
+        self._etcd_port, self._peer_port, self.port = _free_ports(3)
+        self.host = f"https://127.0.0.1:{self.port}"
+        self._processes = {}
+
+    def start(self):
+        self._write_configuration()
+        etcd, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
+        self._spawn(
+            "etcd",
+            f"--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}",
+        )
+        self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers={etcd} --bind-address=127.0.0.1 --secure-port={self.port} --cert-dir=certs",
+            "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16",
+            "--token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged",
+            "--service-account-issuer=lab --service-account-key-file=sa.key --service-account-signing-key-file=sa.key",
+            "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=0",
+        )
+        eventually(self._is_ready, "the API server", timeout=180)
+        shared = (
+            "--kubeconfig=lab.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000"
+        )
+        # Simulated nodes send no heartbeats.
+        self._spawn("kube-controller-manager", shared, "--node-monitor-grace-period=240h --node-monitor-period=1s")
+        self._spawn("kube-scheduler", shared)
+        api = self.api()
+        eventually(lambda: self._check_alive() or api.get("ServiceAccount", "default", "default"), "controllers", 180)
+
+    def stop(self):
+        for process in reversed(self._processes.values()):
+            process.kill()
+            process.wait()
+
+    def api(self, user="lab"):
+        return Api(self.host, self.tokens[user], self.ca_file)
+
+    def kubeconfig(self, user="gpufleet"):
+        return self.directory / f"{user}.kubeconfig"
+
+    def _spawn(self, name, *flags):
+        command = [sys.executable, "-c", _TIED_TO_PARENT, binary(name), *" ".join(flags).split()]
+        with open(self.directory / f"{name}.log", "wb") as log:
+            self._processes[name] = subprocess.Popen(
+                command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+
+    def _check_alive(self):
+        for name, process in self._processes.items():
+            if process.poll() is not None:
+                raise RuntimeError(f"{name} ended:\n{(self.directory / f'{name}.log').read_text()[-2000:]}")
+
+    def _is_ready(self):
+        self._check_alive()
+        try:
+            return self.ca_file.exists() and self.api().request("GET", "/readyz")
+        except (Refused, urllib3.exceptions.HTTPError):
+            return False
+
+    def _write_configuration(self):
+        key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        )
+        (self.directory / "sa.key").write_bytes(key)
+        (self.directory / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
+        rows = (f"{self.tokens[user]},{user},{user},{group}\n" for user, group in _USERS.items())
+        (self.directory / "tokens.csv").write_text("".join(rows))
+        for user, token in self.tokens.items():
+            config = {
+                "apiVersion": "v1",
+                "kind": "Config",
+                "clusters": [
+                    {"name": "lab", "cluster": {"server": self.host, "certificate-authority": str(self.ca_file)}}
+                ],
+                "users": [{"name": user, "user": {"token": token}}],
+                "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": user}}],
+                "current-context": "lab",
+            }
+            self.kubeconfig(user).write_text(json.dumps(config))

@@ -1,0 +1,149 @@
+"""The kubelets of all simulated nodes, and what NVIDIA's and NFD's containers would do on them.
+
+No container runs. A pod turns ready only after the operand that it waits for, and takes a moment to stop.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import urllib3
+
+from .api import Refused
+from .machines import NFD, Machine
+
+_LOST = (Refused, urllib3.exceptions.HTTPError, OSError)
+_DRIVER, _TOOLKIT, _PLUGIN = "nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin"
+_NFD_RECORD = "nfd.node.kubernetes.io/feature-labels"
+
+
+def _is_ready(pod):
+    conditions = pod["status"].get("conditions", [])
+    is_up = any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+    return is_up and "deletionTimestamp" not in pod["metadata"]
+
+
+def _container_names(specs):
+    return {container["name"] for spec in specs for container in spec["containers"]}
+
+
+class Kubelets:
+    def __init__(self, api):
+        self._api = api
+        self._seen = {"Pod": {}, "Node": {}, "DaemonSet": {}}
+        self._reported = {}
+        self._since = {}
+        self._news = threading.Event()
+        self._stopped = threading.Event()
+
+    def start(self):
+        for kind in self._seen:
+            threading.Thread(target=self._follow, args=(kind,), daemon=True).start()
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def stop(self):
+        self._stopped.set()
+
+    def _follow(self, kind):
+        while not self._stopped.wait(0.05):
+            with suppress(*_LOST):
+                listed = self._api.request("GET", self._api.path(kind, "", ""))
+                self._seen[kind] = objects = {item["metadata"]["uid"]: item for item in listed["items"]}
+                for event in self._api.watch(kind, listed["metadata"]["resourceVersion"]):
+                    if event["type"] == "ERROR":
+                        break
+                    uid = event["object"]["metadata"]["uid"]
+                    objects[uid] = event["object"]
+                    if event["type"] == "DELETED":
+                        del objects[uid]
+                    self._news.set()
+
+    def _work(self):
+        while not self._stopped.wait(0.01):
+            self._news.wait(0.05)
+            self._news.clear()
+            pods = defaultdict(list)
+            for pod in list(self._seen["Pod"].values()):
+                pods[pod["spec"].get("nodeName")].append(pod)
+            deployed = _container_names(ds["spec"]["template"]["spec"] for ds in list(self._seen["DaemonSet"].values()))
+            everywhere = _container_names(pod["spec"] for group in pods.values() for pod in group if _is_ready(pod))
+            for node in list(self._seen["Node"].values()):
+                name = node["metadata"]["name"]
+                if name in pods and all(
+                    c["status"] == "True" for c in node["status"]["conditions"] if c["type"] == "Ready"
+                ):
+                    self._tend(node, pods[name], deployed, has_nfd_master="master" in everywhere)
+
+    def _tend(self, node, pods, deployed, has_nfd_master):
+        machine = Machine.of(node)
+        up = _container_names(pod["spec"] for pod in pods if _is_ready(pod))
+        # Where no DaemonSet brings the driver or the toolkit, the host has its own.
+        up |= {_DRIVER, _TOOLKIT} - deployed
+        if node["metadata"]["labels"].get("nvidia.com/gpu.deploy.driver", "true") != "true":
+            up.add(_DRIVER)
+        passed = {"driver-validation": _DRIVER in up, "toolkit-validation": {_DRIVER, _TOOLKIT} <= up}
+        passed["plugin-validation"] = _PLUGIN in up
+        with suppress(*_LOST):
+            self._publish(node, machine, up, has_nfd_master)
+        for pod in pods:
+            with suppress(*_LOST):
+                if "deletionTimestamp" in pod["metadata"]:
+                    self._finish(pod, machine)
+                elif pod["status"].get("phase") not in ("Succeeded", "Failed"):
+                    self._run(pod, machine, passed)
+
+    def _has_lasted(self, pod, phase, seconds):
+        return time.monotonic() - self._since.setdefault((pod["metadata"]["uid"], phase), time.monotonic()) >= seconds
+
+    def _finish(self, pod, machine):
+        metadata = pod["metadata"]
+        if self._has_lasted(pod, "stopping", machine.stop_seconds):
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+            self._api.delete("Pod", metadata["name"], metadata["namespace"], **options)
+
+    def _run(self, pod, machine, passed):
+        metadata = pod["metadata"]
+        if _is_ready(pod):
+            return
+        statuses, blocked = {"initContainerStatuses": [], "containerStatuses": []}, False
+        for group, is_init in (("initContainers", True), ("containers", False)):
+            for container in pod["spec"].get(group, []):
+                state, ready = {"running": {}}, False
+                if blocked:
+                    state = {"waiting": {"reason": "PodInitializing"}}
+                elif machine.unpullable in container["image"]:
+                    state = {"waiting": {"reason": "ImagePullBackOff"}}
+                elif machine.crashing in container["image"]:
+                    state = {"waiting": {"reason": "CrashLoopBackOff"}}
+                elif not is_init:
+                    ready = self._has_lasted(pod, "starting", machine.start_seconds)
+                elif passed.get(container["name"], True):
+                    state, ready = {"terminated": {"exitCode": 0, "reason": "Completed"}}, True
+                blocked = blocked or (is_init and not ready)
+                identity = {"name": container["name"], "image": container["image"], "imageID": ""}
+                statuses[f"{group[:-1]}Statuses"].append(
+                    {**identity, "restartCount": 0, "ready": ready, "state": state}
+                )
+        if self._reported.get(metadata["uid"]) == statuses:
+            return
+        is_up = all(status["ready"] for status in statuses["containerStatuses"])
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        ready = {"type": "Ready", "status": str(is_up), "lastTransitionTime": now}
+        status = {**statuses, "phase": "Pending" if blocked else "Running", "conditions": [ready]}
+        patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
+        self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
+        self._reported[metadata["uid"]] = statuses
+
+    def _publish(self, node, machine, up, has_nfd_master):
+        """What NFD, GPU feature discovery and the device plugin say about the node."""
+        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+        if "worker" in up and has_nfd_master:
+            labels = machine.nfd_labels | (machine.gfd_labels if "gpu-feature-discovery" in up else {})
+            if not labels.items() <= node["metadata"]["labels"].items():
+                record = {_NFD_RECORD: ",".join(sorted(key.removeprefix(NFD) for key in labels))}
+                self._api.patch("Node", name, {"metadata": {"uid": uid, "labels": labels, "annotations": record}})
+        if _PLUGIN in up and "nvidia.com/gpu" not in node["status"]["allocatable"]:
+            gpus = {"nvidia.com/gpu": str(machine.gpus)}
+            self._api.patch("Node", f"{name}/status", {"status": {"capacity": gpus, "allocatable": gpus}})

@@ -1,0 +1,102 @@
+"""A control plane with simulated nodes, and a record of what the product asked of it."""
+
+import json
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from .api import NAMESPACE, eventually
+from .control_plane import ControlPlane
+from .kubelet import Kubelets
+from .machines import add_node
+
+JOBS = "team-a"
+_OURS = "gpufleet.nvidia/operand"
+
+
+class Requests(list):
+    """Audit events."""
+
+    @property
+    def writes(self):
+        changing = (event for event in self if event["verb"] not in ("get", "list", "watch"))
+        return [event for event in changing if "dryRun=All" not in event["requestURI"]]
+
+    def written(self, resource):
+        # A create names its object in the body, which is not logged.
+        return [e["objectRef"].get("name") for e in self.writes if e["objectRef"]["resource"] == resource]
+
+
+class Lab:
+    def __init__(self, plane):
+        self.plane = plane
+        self.api = plane.api()
+        self.kubeconfig = str(plane.kubeconfig())
+
+    def add_gpu_nodes(self, count, **options):
+        for index in range(count):
+            add_node(self.api, f"gpu-{index}", **options)
+
+    def add_namespace(self, name):
+        if not self.api.get("Namespace", name):
+            self.api.create("Namespace", name)
+        eventually(lambda: self.api.get("ServiceAccount", "default", name), "the default account")
+
+    def start_job(self, name, node, metadata=None, **spec):
+        """A user's pod, with one GPU unless `spec` says otherwise."""
+        self.add_namespace(JOBS)
+        main = {"name": "main", "image": "trainer", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+        return self.api.create("Pod", name, JOBS, metadata, spec={"nodeName": node, "containers": [main], **spec})
+
+    def pods(self, app=""):
+        """The UID of each operand pod that is not stopping, by its name."""
+        pods = (pod["metadata"] for pod in self.api.list("Pod", labels=app and f"app={app}"))
+        return {pod["name"]: pod["uid"] for pod in pods if "deletionTimestamp" not in pod}
+
+    @contextmanager
+    def audit(self):
+        requests = Requests()
+        self.plane.audit_log.touch()
+        with open(self.plane.audit_log) as log:
+            log.seek(0, 2)
+            try:
+                yield requests
+            finally:
+                requests.extend(map(json.loads, log))
+
+    def reset(self):
+        """Back to an empty cluster, which is much quicker than a new one. The ClusterPolicy CRD stays."""
+        api = self.api
+        for name in api.names("ClusterPolicy"):
+            api.patch("ClusterPolicy", name, {"metadata": {"finalizers": None}})
+            api.delete("ClusterPolicy", name)
+        for kind in ("ClusterRole", "ClusterRoleBinding"):
+            api.delete_all(kind, labels=_OURS)
+            api.delete_all(kind, labels="lab")
+        for kind in ("RuntimeClass", "NodeFeatureRule", "Node"):
+            api.delete_all(kind)
+        namespaces = [name for name in (NAMESPACE, JOBS) if api.get("Namespace", name)]
+        kinds = "DaemonSet Deployment ReplicaSet CronJob Job ControllerRevision Service ServiceMonitor ConfigMap Role"
+        for namespace in namespaces:
+            for kind in f"{kinds} RoleBinding PodDisruptionBudget Lease ResourceClaim Event Pod ServiceAccount".split():
+                api.delete_all(kind, namespace)
+        # A controller that has not yet seen its workload go can still make a pod.
+        eventually(lambda: not [api.delete_all("Pod", name) for name in namespaces if api.list("Pod", name)], "no pods")
+
+
+@contextmanager
+def running_lab():
+    directory = Path(tempfile.mkdtemp(prefix="gpufleet-lab-"))
+    plane = ControlPlane(directory)
+    kubelets = None
+    try:
+        plane.start()
+        kubelets = Kubelets(plane.api())
+        kubelets.start()
+        yield Lab(plane)
+    finally:
+        if kubelets:
+            kubelets.stop()
+        plane.stop()
+        shutil.rmtree(directory)

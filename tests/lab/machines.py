@@ -1,0 +1,78 @@
+"""Simulated machines. What a machine is made of is kept in an annotation, so that any client can change it."""
+
+import json
+from dataclasses import asdict, dataclass
+
+NFD = "feature.node.kubernetes.io/"
+_ANNOTATION = "lab.gpufleet.nvidia/machine"
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: int = 8
+    product: str = "NVIDIA-L40S"
+    mig_capable: bool = False
+    os_id: str = "ubuntu"
+    os_version: str = "24.04"
+    kernel: str = "6.8.0-45-generic"
+    runtime: str = "containerd://2.1.4"
+    # An image whose name holds this text cannot be pulled, or crashes.
+    unpullable: str = "unpullable"
+    crashing: str = "crashing"
+    start_seconds: float = 0.0
+    stop_seconds: float = 0.02
+
+    @classmethod
+    def of(cls, node):
+        return cls(**json.loads(node["metadata"].get("annotations", {}).get(_ANNOTATION, "{}")))
+
+    @property
+    def annotations(self):
+        return {_ANNOTATION: json.dumps(asdict(self))}
+
+    @property
+    def nfd_labels(self):
+        labels = {
+            "kernel-version.full": self.kernel,
+            "system-os_release.ID": self.os_id,
+            "system-os_release.VERSION_ID": self.os_version,
+            "pci-8086.present": "true",
+            **({"pci-10de.present": "true"} if self.gpus else {}),
+        }
+        return {NFD + key: value for key, value in labels.items()}
+
+    @property
+    def gfd_labels(self):
+        return {
+            "nvidia.com/gpu.product": self.product,
+            "nvidia.com/gpu.count": str(self.gpus),
+            "nvidia.com/mig.capable": str(self.mig_capable).lower(),
+        }
+
+
+def add_node(api, name, *, discovered=True, labels=None, taints=(), **parts):
+    """With `discovered`, the node already has the labels of an NFD that somebody else runs."""
+    machine = Machine(**parts)
+    own = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+    api.create(
+        "Node",
+        name,
+        metadata={
+            "labels": own | (machine.nfd_labels if discovered else {}) | (labels or {}),
+            "annotations": machine.annotations,
+        },
+        status={
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+            "nodeInfo": {"containerRuntimeVersion": machine.runtime, "kernelVersion": machine.kernel},
+        },
+    )
+    # Admission taints a new node as not ready, and its controller would take a second to notice that it is.
+    api.patch("Node", name, {"spec": {"taints": list(taints)}})
+
+
+def change_machine(api, name, **parts):
+    machine = Machine(**asdict(Machine.of(api.get("Node", name))) | parts)
+    api.patch("Node", name, {"metadata": {"annotations": machine.annotations}})

@@ -1,0 +1,50 @@
+"""A loopback proxy in front of the lab's API server, which spoils the requests that a test picks."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# The connection is closed before the request reaches the server, or after the server has acted on it.
+DROP, DROP_REPLY = "drop", "drop reply"
+
+
+@contextmanager
+def faulty_proxy(lab, fault):
+    """Yields its URL. `fault(method, path)` returns None, one of the drops, or a status and headers."""
+    upstream, turn = lab.plane.api("gpufleet"), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with turn:
+                planted = fault(self.command, self.path)
+            if isinstance(planted, tuple):
+                self.answer(planted[0], json.dumps({"message": "planted"}).encode(), planted[1])
+            elif planted != DROP:
+                headers = {name: self.headers[name] for name in ("Accept", "Content-Type", "Authorization")}
+                reply = upstream.pool.request(self.command, upstream.host + self.path, body=body, headers=headers)
+                if planted != DROP_REPLY:
+                    self.answer(reply.status, reply.data, {})
+
+        do_GET = do_POST = do_PATCH = do_DELETE = relay
+
+        def answer(self, status, body, headers):
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
