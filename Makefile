@@ -16,7 +16,7 @@ lab-stop: .venv/.lab
 
 test: .venv/.dev
 	$(PY) -m tests.lab.binaries
-	$(PY) -m pytest -n 3 --dist worksteal $(ARGS)
+	$(PY) -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(PY) -m ruff check .
@@ -28,7 +28,7 @@ format: .venv/.dev
 	$(PY) -m ruff check --fix-only .
 	$(PY) -m ruff format .
 
-bench: .venv/.lab
+bench: .venv/.bench
 	@$(PY) -m tests.bench
 
 build: .venv/.lab
@@ -44,4 +44,8 @@ build: .venv/.lab
 
 .venv/.dev: requirements-dev.txt .venv/.lab
 	$(PY) -m pip install -qq -r $<
+	@touch $@
+
+.venv/.bench: requirements-bench.txt .venv/.lab
+	$(PY) -m pip install -qq --no-deps --no-compile --upgrade --target .venv/peers -r $<
 	@touch $@

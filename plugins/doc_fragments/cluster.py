@@ -13,7 +13,7 @@ requirements:
   - PyYAML
 attributes:
   check_mode:
-    description: Reports every write and its impact. Updates are tried as server-side dry runs, which need the right to patch.
+    description: Reports every write and its impact. Its server-side dry runs need the right to patch.
     support: full
   diff_mode:
     description: Shows each object before and after, without credentials.

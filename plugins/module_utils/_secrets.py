@@ -51,10 +51,16 @@ def scrubbed(value: Any, secrets: set[str]) -> Any:
 def masked_pair(before: Any, after: Any, secrets: set[str]) -> tuple[Any, Any]:
     """Two versions of an object without their secrets. A hidden value that differs is marked as new."""
     known = set(texts_in(before))
+    # Where a variable now holds a secret, its old value was one too.
+    holders = {one.get("name") for one in _parts(after) if isinstance(one, dict) and str(one.get("value")) in secrets}
+
+    def holds_secret(variable: dict[str, Any]) -> bool:
+        name = variable.get("name")
+        return isinstance(name, str) and (name in holders or bool(_SECRET_NAME.search(name)))
 
     def mask(value: Any, is_new: bool, *, is_secret: bool = False) -> Any:
         if isinstance(value, dict):
-            return {key: mask(item, is_new, is_secret=_holds_secret(value, key)) for key, item in value.items()}
+            return {k: mask(item, is_new, is_secret=k == "value" and holds_secret(value)) for k, item in value.items()}
         if isinstance(value, list):
             return [mask(item, is_new) for item in value]
         if not isinstance(value, str):
@@ -65,14 +71,12 @@ def masked_pair(before: Any, after: Any, secrets: set[str]) -> tuple[Any, Any]:
     return mask(before, False), mask(after, before is not None)
 
 
-def _holds_secret(holder: dict[str, Any], key: str) -> bool:
-    name = holder.get("name")
-    return key == "value" and isinstance(name, str) and bool(_SECRET_NAME.search(name))
-
-
 def texts_in(value: Any) -> Iterator[str]:
+    return (part for part in _parts(value) if isinstance(part, str))
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif isinstance(value, str):
-        yield value
+            yield from _parts(item)

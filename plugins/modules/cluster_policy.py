@@ -9,7 +9,7 @@ short_description: Store a ClusterPolicy and run its operands
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Installs the ClusterPolicy CRD, stores the resource, labels the GPU nodes and reconciles the GPU Operator's operands.
+  - Installs the ClusterPolicy CRD, stores the resource, labels the GPU nodes and reconciles the operands.
   - It never evicts a pod and never restarts a driver. Labels and annotations restart nothing.
   - A run that is cut short is finished by the next.
 extends_documentation_fragment:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.errors import UnsupportedError
+from ansible.parsing.vault import VaultHelper
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 from ansible.utils.vars import transform_to_native_types
@@ -18,7 +19,7 @@ from ..module_utils._data import Json
 from ..module_utils._entry import Task, perform
 from ..module_utils._errors import FleetError
 from ..module_utils._run import Run
-from ..module_utils._secrets import texts_in
+from ..module_utils._secrets import scrubbed, texts_in
 
 # Shorter vaulted values, such as "1", would blank out half of a diff.
 _SHORTEST_SECRET = 4
@@ -33,7 +34,9 @@ class ClusterAction(ActionBase):
         try:
             if self._connection.transport.rpartition(".")[2] == "local":
                 return self._run_here()
-            return self._execute_module(module_args=self.remote_arguments(dict(self._task.args)), task_vars=task_vars)
+            arguments = self.remote_arguments(dict(self._task.args))
+            result = self._execute_module(module_args=arguments, task_vars=task_vars)
+            return dict(scrubbed(result, _vaulted(self._task.args)))
         except FleetError as error:
             return {"failed": True, "msg": str(error)}
         finally:
@@ -78,8 +81,9 @@ class ClusterAction(ActionBase):
 
 
 def _vaulted(arguments: Mapping[str, Any]) -> set[str]:
-    plain, redacted = (set(texts_in(transform_to_native_types(arguments, redact=flag))) for flag in (False, True))
-    return {text for text in plain - redacted if len(text) >= _SHORTEST_SECRET}
+    """Arguments arrive decrypted, but remember their ciphertext."""
+    texts = (text for text in texts_in(arguments) if VaultHelper.get_ciphertext(text, with_tags=False))
+    return {str(text) for text in texts if len(text) >= _SHORTEST_SECRET}
 
 
 @contextmanager

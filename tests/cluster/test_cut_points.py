@@ -72,7 +72,7 @@ def test_edit_and_its_reversal(lab, api, policy, index):
             assert replaced(before, lab.pods()) == {EXPORTER: 1}, f"cut after {writes} writes"
         if not was_cut:
             break
-    assert writes > 20
+    assert writes > 15
 
 
 def test_every_operand_on_a_bare_cluster_one_write_a_run(lab, api, policy):

@@ -64,7 +64,8 @@ def test_wait_shows_progress_and_its_timeout_names_node_cause_and_next_step(lab,
 
 def test_pod_that_cannot_be_created_is_explained(lab, policy):
     lab.add_gpu_nodes(1)
-    result = policy.until("FailedCreate", spec={"daemonsets": {"priorityClassName": "unheard-of"}})
+    spec = {"daemonsets": {"priorityClassName": "unheard-of"}}
+    result = policy.until("driver 0/1, waiting for gpu-0: FailedCreate", spec=spec)
     assert "no PriorityClass with name unheard-of" in result["reasons"][0]
 
 

@@ -9,7 +9,10 @@ PLAIN = [{"name": "main", "image": "trainer"}]
 
 
 def metadata(api, node):
-    return {part: api.get("Node", node)["metadata"][part] for part in ("labels", "annotations")}
+    """Its labels and annotations, but for those that Kubernetes adds by itself."""
+    stored = api.get("Node", node)["metadata"]
+    pairs = (stored["labels"] | stored["annotations"]).items()
+    return {key: value for key, value in pairs if not key.startswith("node.alpha.")}
 
 
 @pytest.mark.parametrize("discovered", [True, False], ids=["their NFD", "our NFD"])

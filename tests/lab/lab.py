@@ -49,6 +49,13 @@ class Lab:
         main = {"name": "main", "image": "trainer", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
         return self.api.create("Pod", name, JOBS, metadata, spec={"nodeName": node, "containers": [main], **spec})
 
+    def add_deployment(self, name, namespace=JOBS, replicas=1, **pod):
+        self.add_namespace(namespace)
+        labels = {"app": name}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": name}], **pod}}
+        spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+        return self.api.create("Deployment", name, namespace, spec=spec)
+
     def pods(self, app=""):
         """The UID of each operand pod that is not stopping, by its name."""
         pods = (pod["metadata"] for pod in self.api.list("Pod", labels=app and f"app={app}"))

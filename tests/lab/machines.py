@@ -54,6 +54,7 @@ def add_node(api, name, *, discovered=True, labels=None, taints=(), **parts):
     """With `discovered`, the node already has the labels of an NFD that somebody else runs."""
     machine = Machine(**parts)
     own = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    own |= {"beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64"}
     room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
     api.create(
         "Node",

@@ -178,7 +178,7 @@ def _installer(section: Driver, facts: Facts, pool: DriverPool) -> Container:
 
 
 def _probe(timing: Probe | None, command: list[str]) -> Json | None:
-    return timing and {"exec": {"command": command}, **compact(**timing.dump())}
+    return {"exec": {"command": command}, **compact(**timing.dump())} if timing else None
 
 
 def _configuration(section: Driver, facts: Facts, os_id: str) -> list[Mount]:

@@ -27,7 +27,7 @@ def with_config_manager(
     *,
     host_pid: bool = False,
 ) -> dict[str, Any]:
-    """Arguments for `daemon_set`. With a configuration, a manager picks the node's and signals `process` on a change."""
+    """Arguments for `daemon_set`. A manager picks the node's configuration, and signals `process` on a change."""
     config = spec.device_plugin.config
     pod = {"init": init, "containers": [main], "hostPID": host_pid or None}
     if not config.name:

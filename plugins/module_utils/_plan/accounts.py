@@ -96,7 +96,7 @@ def decide(
             verdicts[claim.operand, name] = verdict
         if claim.enabled or verdict is Verdict.RELEASE:
             outcome = _carry_out(verdict, claim, accounts.get(name), owner, Key(SERVICE_ACCOUNT, namespace, name))
-            accounts |= {name: step.after for step in outcome.steps if step.after}
+            accounts |= {step.key.name: step.after for step in outcome.steps if step.after}
             plan += outcome
     wanted = {name for (_, name), verdict in verdicts.items() if verdict.is_usable}
     for name, account in accounts.items():

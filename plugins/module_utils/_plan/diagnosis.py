@@ -24,17 +24,15 @@ _AWAITED = {
     "toolkit-validation": "it waits for the toolkit.",
     "plugin-validation": "it waits for the device plugin.",
 }
-_NODE_DOWN = "the node is NotReady. Bring it back, or remove it from the cluster."
-KNOCK_ON_EFFECTS = (*_AWAITED.values(), _NODE_DOWN)
+NODE_DOWN = "the node is NotReady. Bring it back, or remove it from the cluster."
+KNOCK_ON_EFFECTS = (*_AWAITED.values(), NODE_DOWN)
 
 
 def is_ready(pod: Manifest) -> bool:
     return condition_of(pod, "Ready").get("status") == "True" and not is_terminating(pod)
 
 
-def pod_trouble(scope: Scope, pod: Manifest, node: Manifest | None) -> str:
-    if node and _is_down(node):
-        return _NODE_DOWN
+def pod_trouble(scope: Scope, pod: Manifest) -> str:
     if is_terminating(pod):
         return "its old pod is stopping."
     scheduling = condition_of(pod, "PodScheduled")
@@ -66,8 +64,6 @@ def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_m
     """Why `workload` has no pod on `node`, or too few."""
     if not is_observed(workload):
         return "its pod is about to be made."
-    if node and _is_down(node):
-        return _NODE_DOWN
     spec = pod_spec_of(workload)
     if node:
         if one_of_many:
@@ -83,7 +79,7 @@ def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_m
     return failure or _last_warning(scope, workload) or "its pod is about to be made."
 
 
-def _is_down(node: Manifest) -> bool:
+def is_down(node: Manifest) -> bool:
     return condition_of(node, "Ready").get("status") == "False"
 
 

@@ -26,7 +26,7 @@ class Identity:
         return Key(SERVICE_ACCOUNT, self.namespace, self.account.name)
 
     def bind(self, binding: Manifest, live: Manifest | None, in_use: Callable[[Key], bool]) -> Manifest | None:
-        """`binding` with this account, earlier ones that are still in use, and others' subjects. None for no binding."""
+        """`binding` with this account, earlier ones still in use, and others' subjects. None if it is not needed."""
         subjects: list[Json] = (live or {}).get("subjects", [])
         recorded = annotations_of(live).get(_OUR_SUBJECTS, self.account.default_name).split(",")
         earlier = [name for name in recorded if self._subject(name) in subjects]

@@ -9,7 +9,7 @@ from .._data import some
 from .._objects import WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, matches, name_of, pod_spec_of
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.operand import Layer, Operand
-from .diagnosis import KNOCK_ON_EFFECTS, absence, is_ready, pod_trouble
+from .diagnosis import KNOCK_ON_EFFECTS, NODE_DOWN, absence, is_down, is_ready, pod_trouble
 from .node_labels import is_paused
 from .scope import Scope
 from .workloads import Template, Workload, is_observed, node_of, replaces_pods
@@ -53,6 +53,9 @@ def _report(operand: Operand, workload: Workload, nodes: Sequence[Manifest], exp
     if not _status_is_ready(workload, wanted, may_lag=may_lag):
         found, lacking = _inspect(workload, nodes, targets, wanted, may_lag=may_lag)
         troubles |= found
+    # Its pods count as ready until the node controller gets round to them.
+    down = {name_of(node) for node in nodes if is_down(node)}
+    troubles |= dict.fromkeys(down.intersection([*(targets or ()), *troubles]), NODE_DOWN)
     by_cause = defaultdict(list)
     for name, cause in sorted(troubles.items()):
         if name not in explained or cause not in KNOCK_ON_EFFECTS:
@@ -97,7 +100,7 @@ def _inspect(
     for pod in pods:
         place = node_of(pod) or name_of(pod)
         if not is_ready(pod):
-            troubles[place] = pod_trouble(scope, pod, by_name.get(place))
+            troubles[place] = pod_trouble(scope, pod)
         elif not may_lag and workload.spec_of(pod) != spec:
             way = "it is due to be replaced." if replaces_pods(workload.live) else "delete it, as OnDelete asks."
             troubles[place] = f"its pod is from an older template; {way}"

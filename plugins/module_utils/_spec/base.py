@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
@@ -33,6 +33,10 @@ class Section(BaseModel):
             elif isinstance(value, dict):
                 given[field.alias] = merged(default if isinstance(default, dict) else {}, _without_nulls(value))
         return given
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        """A section never changes. pydantic would copy each default, with all below it, for every use."""
+        return self
 
     def beneath(self, given: Json) -> Json:
         """`given`, with what it leaves out taken from this section."""

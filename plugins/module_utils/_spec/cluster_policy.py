@@ -131,3 +131,4 @@ class ClusterPolicySpec(Section):
 
 
 DEFAULTS = ClusterPolicySpec.model_construct()
+DEFAULT_DATA = DEFAULTS.dump()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._data import changed_paths
-from .cluster_policy import DEFAULTS, ClusterPolicySpec
+from .cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 
 RETIRED = {
     "cdi.default": "cdi.enabled decides alone",
@@ -49,7 +49,7 @@ NOT_BUILT = {
 
 def notices(spec: ClusterPolicySpec) -> list[str]:
     """One warning for each such setting that differs from its default."""
-    chosen = [".".join(path) + "." for path in changed_paths(DEFAULTS.dump(), spec.dump())]
+    chosen = [".".join(path) + "." for path in changed_paths(DEFAULT_DATA, spec.dump())]
     found = [
         f"{path} {verdict} and has no effect: {advice}."
         for table, verdict in ((RETIRED, "is retired"), (NOT_BUILT, "is not built yet"))

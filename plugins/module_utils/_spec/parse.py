@@ -127,11 +127,11 @@ def _unknown_field(section: type[Section], given: Input, location: Location) -> 
     paths = list(_paths(schema_of(section)))
     siblings = {given.spelled(path).rpartition(".")[2].lower(): path[-1] for path in paths if path[:-1] == parents}
     if not parents:
-        siblings |= {theirs.lower(): theirs for theirs in given.spellings.values() if "." not in theirs}
+        sections = (theirs.partition(".")[0] for theirs in given.spellings.values())
+        siblings |= {section.lower(): section for section in sections}
     elsewhere = sorted((path for path in paths if path[-1] == name), key=lambda p: (p[:1] != parents[:1], len(p)))
-    close = get_close_matches(name.lower(), siblings, 1, 0.8)
-    if not close and not elsewhere:
-        close = get_close_matches(name.lower(), siblings, 1, 0.6)
+    # A name that is right somewhere else was more likely misplaced than misspelled.
+    close = get_close_matches(name.lower(), siblings, 1, 0.9 if elsewhere else 0.6)
     if close:
         hint = f"Did you mean {given.spelled((*location[:-1], siblings[close[0]]))}?"
     elif elsewhere:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._data import Json, dig, merged
 from .base import is_set
-from .cluster_policy import DEFAULTS
+from .cluster_policy import DEFAULT_DATA
 from .component import IMAGE_FIELDS, is_whole_reference
 
 _PINNED = (("driver",), ("driver", "manager"), ("gds",), ("gdrcopy",))
@@ -15,15 +15,14 @@ def with_pins(given: Json, stored: Json) -> tuple[Json, list[str]]:
 
     The warnings name each kept value that is not this release's default.
     """
-    defaults, warnings = DEFAULTS.dump(), []
+    warnings = []
     for path in _PINNED:
-        chosen, kept, default = (_image_fields(dig(spec, *path)) for spec in (given, stored, defaults))
+        chosen, kept, default = (_image_fields(dig(spec, *path)) for spec in (given, stored, DEFAULT_DATA))
         if is_whole_reference(chosen.get("image")):
             continue
+        pins = default | kept
         if is_whole_reference(kept.get("image")):
             pins = default if chosen else kept
-        else:
-            pins = default | kept
         patch: Json = {name: value for name, value in pins.items() if name not in chosen}
         warnings += [
             f"{'.'.join(path)}.{name} is not set, so the stored {value} is kept. The default is {default[name]}."

@@ -6,7 +6,6 @@ import json
 from typing import Any
 
 from .._data import Json, dig, some
-from .nfd import Nfd
 from .parse import Input
 
 _NFD = "node-feature-discovery"
@@ -17,7 +16,10 @@ _MOVED = {
     "driver.upgradePolicy.gpuPodDeletion": "driver.upgradePolicy.podDeletion",
     "driver.nvidiaDriverCRD.enabled": "driver.useNvidiaDriverCRD",
     _NFD_ACCOUNT: "nfd.serviceAccount",
-    **{f"{_NFD}.{field.alias}": f"nfd.{field.alias}" for field in Nfd.model_fields.values()},
+    **{
+        f"{_NFD}.{name}": f"nfd.{name}"
+        for name in ("image", "imagePullSecrets", "featureGates", "priorityClassName", "master", "worker", "gc")
+    },
 }
 
 
@@ -65,10 +67,10 @@ def from_values(values: Json, source: str) -> Input:
         account = _take(data, path)
         if (dig(account, "name") or shared_account) != shared_account or dig(account, "annotations"):
             warnings.append(f"{path} has no effect: all parts of NFD use {_NFD_ACCOUNT}.")
-    spellings = {f"nfd.{name}": f"nfd.{name}" for name in ("enabled", "nodefeaturerules")}
+    spellings = {}
     for theirs, ours in _MOVED.items():
         value = _take(data, theirs)
-        if value is not None and _put(data, ours, value):
+        if dig(data, *ours.split(".")) is None and (value is None or _put(data, ours, value)):
             spellings[ours] = theirs
         elif value is not None:
             problems.append(f"{theirs}: it means the same as {ours}, which is set too. Keep one.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from typing import Any
 
 import yaml
@@ -16,6 +17,7 @@ MAX_DEPTH = 100
 MAX_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
+_ESCAPE = re.compile(r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.")
 _BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -52,7 +54,7 @@ def read_documents(path: str, label: str) -> list[Any]:
         raise FleetError(f"{label} cannot be read: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise FleetError(f"{label} is larger than {MAX_BYTES // 1_000_000} MB.")
-    text = _json_without_tabs(_decode(raw, label))
+    text = _json_as_yaml(_decode(raw, label))
     try:
         _check_shape(text)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
@@ -72,9 +74,11 @@ def _decode(raw: bytes, label: str) -> str:
         raise FleetError(f"{label}, line {line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from error
 
 
-def _json_without_tabs(text: str) -> str:
-    """JSON may be indented with tabs, which YAML refuses. Inside its strings a tab is always escaped."""
-    return text.replace("\t", " ") if text.lstrip().startswith("{") else text
+def _json_as_yaml(text: str) -> str:
+    """YAML refuses two things that JSON allows: tabs as indentation, and a character escaped as a surrogate pair."""
+    if not text.lstrip().startswith("{"):
+        return text
+    return _ESCAPE.sub(lambda m: json.loads(f'"{m[0]}"') if m[1] else m[0], text.replace("\t", " "))
 
 
 class _Collection:

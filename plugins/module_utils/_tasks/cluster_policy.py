@@ -33,7 +33,7 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
 
 def _request(params: Mapping[str, Any]) -> tuple[Request, list[str]]:
     """Every mistake in the input shows here, before the cluster is even contacted."""
-    given, warnings = None, []
+    given = None
     if params["src"]:
         # The action plugin passes a decrypted or transferred copy, and keeps the user's name for it.
         given = read_source(params["src"], params.get("src_label") or params["src"])
@@ -48,8 +48,8 @@ def _request(params: Mapping[str, Any]) -> tuple[Request, list[str]]:
         _, warnings = parse(ClusterPolicySpec, given, strict=request.strict)
         return replace(request, spec=given.data), warnings
     if given and request.state == "reconciled":
-        warnings = [f"{given.source} is not stored: state: reconciled acts on the spec that is stored already."]
-    return request, warnings
+        return request, [f"{given.source} is not stored: state: reconciled acts on the spec that is stored already."]
+    return request, []
 
 
 class _Planner:

@@ -1,0 +1,217 @@
+"""Random histories of two operands' accounts, with users and other writers in the way and runs cut short."""
+
+from contextlib import suppress
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from plugins.module_utils._data import merged
+
+from ..lab.api import eventually
+from .support import FEW_OPERANDS, OPERAND, Killed, before_each_write, modules
+
+# Each section's operand, whose objects are called nvidia-<operand>.
+SECTIONS = {"dcgmExporter": "dcgm-exporter", "dcgm": "dcgm"}
+NAMES = ["nvidia-dcgm-exporter", "nvidia-dcgm", "a", "b"]
+POLICY = "cluster-policy"
+
+sections = st.sampled_from(list(SECTIONS))
+names = st.sampled_from(NAMES)
+cuts = st.sampled_from([None, None, 1, 2, 3, 5, 8])
+ways = st.sampled_from(["module", "module", "kubectl", "kubectl, then delete"])
+
+
+class Accounts(RuleBasedStateMachine):
+    def __init__(self, lab):
+        super().__init__()
+        lab.reset()
+        lab.add_namespace("gpu-operator")
+        self.lab, self.api, self.policy = lab, lab.api, modules(lab)[0]
+        self.spec = merged(FEW_OPERANDS, {"dcgm": {"enabled": True}, "dcgmExporter": {"enabled": True}})
+        # Each user's account, as the user left it.
+        self.users = {}
+
+    @initialize(nodes=st.sampled_from([1, 2, 0]))
+    def install(self, nodes):
+        self.lab.add_gpu_nodes(nodes)
+        self.policy(spec=self.spec, wait=True)
+
+    @rule(section=sections, name=names, create=st.booleans(), way=ways, cut=cuts, race=st.booleans())
+    def choose(self, section, name, create, way, cut, race):
+        self.edit({section: {"serviceAccount": {"name": name, "create": create}}}, way, cut, race)
+
+    @rule(section=sections, enabled=st.booleans(), way=ways, cut=cuts, race=st.booleans())
+    def hand_off(self, section, enabled, way, cut, race):
+        account = {"name": self.choice(self.spec, section)[0], "create": False}
+        self.edit({section: {"serviceAccount": account, "enabled": enabled}}, way, cut, race)
+
+    @rule(section=sections, name=names, enabled=st.booleans(), pod_labels=st.booleans(), cut=cuts, race=st.booleans())
+    def rename_and_switch(self, section, name, enabled, pod_labels, cut, race):
+        patch = {section: {"enabled": enabled, "serviceAccount": {"name": name, "create": True}}}
+        self.edit(merged(patch, {"dcgmExporter": {"enablePodLabels": pod_labels}}), "module", cut, race)
+
+    @rule(name=names)
+    def user_makes_an_account(self, name):
+        if not self.api.get("ServiceAccount", name):
+            self.users[name] = self.api.create("ServiceAccount", name)
+
+    @precondition(lambda self: self.users)
+    @rule()
+    def user_deletes_unused_accounts(self):
+        used = {
+            pod_spec["serviceAccountName"] for pod_spec in self.templates() + [p["spec"] for p in self.api.list("Pod")]
+        }
+        for name in self.users.keys() - used:
+            self.api.delete("ServiceAccount", name)
+            del self.users[name]
+
+    @rule(cut=cuts, race=st.booleans())
+    def uninstall(self, cut, race):
+        self.run(cut, race, state="absent")
+
+    @rule()
+    def rest(self):
+        eventually(self.is_at_rest, "the accounts to come to rest")
+
+    def teardown(self):
+        self.rest()
+        self.run(None, False, state="absent")
+        assert self.api.names("ServiceAccount") - {"default"} == self.users.keys()
+        self.check()
+
+    def edit(self, patch, way, cut, race):
+        self.spec = merged(self.spec, patch)
+        if self.is_deleted():
+            self.run(None, False, state="reconciled")
+        if way == "module" or not self.stored():
+            self.run(cut, race, spec=self.spec)
+            return
+        self.api.patch("ClusterPolicy", POLICY, {"spec": patch})
+        if way == "kubectl, then delete":
+            self.api.delete("ClusterPolicy", POLICY)
+        self.run(cut, race, state="reconciled")
+
+    def run(self, cut, race, **params):
+        writes, raced = [], set()
+
+        def before(step):
+            self.check()
+            if len(writes) == cut:
+                raise Killed
+            writes.append(step)
+            name = step.key.name
+            if step.key.kind.name != "ServiceAccount" or name not in NAMES:
+                return
+            if step.verb == "delete":
+                assert name not in self.handed_over(), "an account that the spec calls the user's is being deleted"
+            if race and not raced and step.verb in ("create", "delete"):
+                raced.add(name)
+                self.take(name)
+
+        with suppress(Killed), before_each_write(before):
+            result = self.policy.attempt(**params)
+            assert "belongs to" in result.get("msg", "belongs to"), result["msg"]
+
+    def take(self, name):
+        """A user makes the account theirs, just ahead of our write."""
+        if self.api.get("ServiceAccount", name):
+            self.users[name] = self.api.patch(
+                "ServiceAccount", name, {"metadata": {"labels": None, "ownerReferences": None}}
+            )
+        else:
+            self.users[name] = self.api.create("ServiceAccount", name)
+
+    @invariant()
+    def check(self):
+        pods = [pod for pod in self.api.list("Pod") if pod["metadata"]["labels"][OPERAND] in SECTIONS.values()]
+        accounts = {account["metadata"]["name"]: account for account in self.api.list("ServiceAccount")}
+        for name in accounts.keys() & set(NAMES):
+            if "labels" not in accounts[name]["metadata"]:
+                self.users.setdefault(name, accounts[name])
+        for name, left in self.users.items():
+            assert accounts.get(name, {}).get("metadata") == left["metadata"], (
+                f"the user's {name} was written or deleted"
+            )
+            assert "ownerReferences" not in left["metadata"]
+        for pod in pods:
+            name, role = pod["spec"]["serviceAccountName"], f"nvidia-{pod['metadata']['labels'][OPERAND]}"
+            assert name in accounts, "a pod is without its account"
+            assert self.api.get("Role", role), "a pod is without its role"
+            assert name in self.subjects(self.api.get("RoleBinding", role)), "a pod is without its rights"
+
+    def is_at_rest(self):
+        result = self.policy.attempt(state="reconciled")
+        self.check()
+        if result["changed"] or any("waiting for" in reason for reason in result["reasons"]):
+            return False
+        spec = (self.stored() or {}).get("spec")
+        enabled = [section for section in SECTIONS if spec and spec[section]["enabled"]]
+        needed = {self.choice(spec, section)[0] for section in enabled}
+        needed |= {template["serviceAccountName"] for template in self.templates()}
+        mine = self.api.names("ServiceAccount", labels=f"{OPERAND} in ({','.join(SECTIONS.values())})")
+        assert mine <= needed, "an account of ours is left over"
+        assert not self.handed_over(), "an account was not released"
+        for section in enabled:
+            role = f"nvidia-{SECTIONS[section]}"
+            if workload := self.api.get("DaemonSet", role):
+                account = workload["spec"]["template"]["spec"]["serviceAccountName"]
+                assert self.subjects(self.api.get("RoleBinding", role)) - mine <= {account}, "a stranger has rights"
+        return True
+
+    def handed_over(self):
+        """The accounts that are still ours, though the stored spec calls them the user's."""
+        spec = (self.stored() or {}).get("spec", {})
+        return {
+            name
+            for section, operand in SECTIONS.items()
+            for name, create in [self.choice(spec, section)]
+            if not create and name in self.api.names("ServiceAccount", labels=f"{OPERAND}={operand}")
+        }
+
+    def choice(self, spec, section):
+        account = spec.get(section, {}).get("serviceAccount", {})
+        return account.get("name", f"nvidia-{SECTIONS[section]}"), account.get("create", True)
+
+    def subjects(self, binding):
+        return {subject["name"] for subject in (binding or {}).get("subjects", [])}
+
+    def templates(self):
+        return [workload["spec"]["template"]["spec"] for workload in self.api.list("DaemonSet")]
+
+    def stored(self):
+        return self.api.get("ClusterPolicy", POLICY)
+
+    def is_deleted(self):
+        return "deletionTimestamp" in (self.stored() or {}).get("metadata", {})
+
+
+def await_collector(lab):
+    """The garbage collector learns of a new CRD only every half minute."""
+    modules(lab)[0](spec=FEW_OPERANDS)
+    lab.api.patch("ClusterPolicy", POLICY, {"metadata": {"finalizers": None}})
+    lab.api.delete("ClusterPolicy", POLICY)
+    eventually(lambda: not lab.api.names("ServiceAccount", labels=OPERAND), "the garbage collector", timeout=120)
+
+
+@pytest.mark.parametrize("history", [1, 2, 3])
+def test_no_history_harms_a_users_account_or_a_pod(lab, history):
+    await_collector(lab)
+    limits = settings(
+        max_examples=4,
+        stateful_step_count=12,
+        deadline=None,
+        database=None,
+        # A real cluster does not replay a history exactly, so a failure is reported as found.
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(history)(lambda: Accounts(lab)), settings=limits)

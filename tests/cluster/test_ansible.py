@@ -1,0 +1,203 @@
+"""The collection as users run it: built, installed elsewhere and driven by ansible-playbook."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+
+from plugins.module_utils import _options
+
+from ..lab import ansible
+from ..lab.machines import change_machine
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, env_of, ours, pod_spec
+
+POLICY = "gpufleet.nvidia.cluster_policy"
+# Runs commands on this machine, but is not the local connection, so modules are shipped as over SSH.
+STAND_IN = '''
+from ansible.plugins.connection.local import DOCUMENTATION, Connection as Local
+class Connection(Local):
+    transport = "stand_in"
+DOCUMENTATION = """
+name: stand_in
+short_description: stand-in
+extends_documentation_fragment: [connection_pipelining]
+options:
+  become_success_timeout: {type: int, default: 10, description: x}
+  become_strip_preamble: {type: bool, default: true, description: x}
+"""
+'''
+
+
+@pytest.fixture(scope="session")
+def collections(tmp_path_factory):
+    return ansible.install(tmp_path_factory.mktemp("installed"))
+
+
+@pytest.fixture
+def playbook(lab, collections, tmp_path):
+    def playbook(*arguments, fails=False, **variables):
+        variables = {"KUBECONFIG": lab.kubeconfig, "collections": collections, **variables}
+        done = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
+        assert bool(done.returncode) == fails, done.stdout
+        assert "Traceback" not in done.stdout
+        return done.stdout
+
+    return playbook
+
+
+@pytest.fixture
+def play(playbook, tmp_path):
+    def play(tasks, *arguments, keywords=None, **options):
+        (tmp_path / "play.yml").write_text(
+            json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks, **(keywords or {})}])
+        )
+        return playbook("play.yml", *arguments, **options)
+
+    return play
+
+
+def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
+    lab.add_gpu_nodes(2, discovered=False)
+    change_machine(api, "gpu-1", start_seconds=1.5)
+    # Named like our own playbook, which must not be taken for it.
+    values = tmp_path / "cluster.yml"
+    values.write_text("driver: {version: 580.10}\ngfd: {env: [{name: A, value: '{{ text }}'}]}\npsp: {enabled: true}\n")
+    cluster = ("gpufleet.nvidia.cluster", "-e", "operands_src=cluster.yml")
+
+    installed = playbook(*cluster)
+    assert "waiting for gpu-1" in installed
+    assert "[WARNING]: psp is retired" in installed
+    assert pod_spec(api, DRIVER)["containers"][0]["image"].endswith(":580.10-ubuntu24.04")
+    assert env_of(api, "gpu-feature-discovery")["A"] == "{{ text }}"
+    assert "changed=0" in playbook(*cluster)
+
+    values.write_text(values.read_text() + "dcgmExporter: {version: 4.7.0}\n")
+    with lab.audit() as requests:
+        preview = playbook(*cluster, "--check", "--diff")
+    assert requests.writes == []
+    assert "+        image: nvcr.io/nvidia/k8s/dcgm-exporter:4.7.0" in preview
+    assert f"would restart 2 pods of {EXPORTER}" in preview
+
+    lab.start_job("trainer-0", "gpu-0")
+    assert "team-a/trainer-0" in playbook("gpufleet.nvidia.uninstall", fails=True)
+    playbook("gpufleet.nvidia.uninstall", "-e", "operands_force=true")
+    assert ours(api) == set()
+
+
+def test_runs_from_the_checkout(playbook):
+    path = ansible.ROOT / "playbooks" / "cluster.yml"
+    assert "create ClusterPolicy cluster-policy" in playbook(path, "--check", collections="/nonexistent")
+
+
+def test_runs_when_installed_from_git(playbook, tmp_path):
+    clone, path = tmp_path / "repository", tmp_path / "from-git"
+    shutil.copytree(ansible.ROOT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
+    author = ("-c", "user.name=lab", "-c", "user.email=lab@example.com", "-c", "commit.gpgsign=false")
+    for command in (("init",), ("add", "."), (*author, "commit", "-m", "all")):
+        assert ansible.run("git", *command, cwd=clone).returncode == 0
+
+    done = ansible.run("ansible-galaxy", "collection", "install", f"git+file://{clone}", "-p", path, collections=path)
+
+    assert done.returncode == 0, done.stdout
+    assert "create ClusterPolicy cluster-policy" in playbook("gpufleet.nvidia.cluster", "--check", collections=path)
+
+
+def test_mistakes_fail_with_a_message(play):
+    attempts = [{"spec": {"driver": {"version": 580.10}}}, {"src": "absent.yaml"}, {"spce": {}}]
+
+    printed = play([{POLICY: arguments, "ignore_errors": True} for arguments in attempts])
+
+    assert "ignored=3" in printed
+    assert "driver.version: YAML read this as a decimal number" in printed
+    assert "there is no file absent.yaml" in printed
+    assert f"Unsupported parameters for ({POLICY}) module: spce" in printed
+
+
+def test_missing_package_is_named(play, tmp_path):
+    (tmp_path / "pydantic.py").write_text("raise ModuleNotFoundError(name='pydantic')")
+    assert "The Python package pydantic is missing" in play([{POLICY: {}}], fails=True, PYTHONPATH=tmp_path)
+
+
+def test_credentials_come_from_defaults_and_environment_and_reach_no_other_item(lab, play):
+    token = lab.plane.tokens["gpufleet"]
+    task = {
+        POLICY: {"state": "reconciled"},
+        "environment": "{{ item }}",
+        "loop": [{"K8S_AUTH_API_KEY": "{{ lookup('env', 'TOKEN') }}"}, {}],
+        "loop_control": {"label": "item"},
+        "register": "runs",
+        "ignore_errors": True,
+    }
+    check = {"assert": {"that": ["runs.results[0].ready", "runs.results[1] is failed"]}}
+    defaults = {"group/gpufleet.nvidia.cluster": {"host": lab.plane.host, "ca_cert": str(lab.plane.ca_file)}}
+
+    printed = play([task, check], keywords={"module_defaults": defaults}, KUBECONFIG="/nonexistent", TOKEN=token)
+
+    assert "ignored=1" in printed
+
+
+def test_vaulted_values_and_tokens_reach_no_output(lab, api, play, tmp_path):
+    (tmp_path / "password").write_text("open sesame")
+    vault = ("--vault-password-file", tmp_path / "password")
+    (tmp_path / "vars.yml").write_text(
+        ansible.run("ansible-vault", "encrypt_string", *vault, "--name=licence", "s3cr3t", "--output=-").stdout
+    )
+    earlier = {**FEW_OPERANDS, "dcgmExporter": {"env": [{"name": "A", "value": "s3cr3t-before"}]}}
+    (tmp_path / "values.yaml").write_text(json.dumps(earlier))
+    ansible.run("ansible-vault", "encrypt", *vault, tmp_path / "values.yaml")
+    spec = {**FEW_OPERANDS, "dcgmExporter": {"env": [{"name": "A", "value": "{{ licence }}"}]}}
+    tasks = [
+        {POLICY: {"src": "values.yaml"}, "diff": False},
+        {POLICY: {"spec": spec, "api_key": "{{ lookup('env', 'TOKEN') }}"}},
+    ]
+    token = lab.plane.tokens["gpufleet"]
+
+    printed = play(tasks, "-vvv", "--diff", "-e", "@vars.yml", *vault, TOKEN=token)
+
+    assert env_of(api, EXPORTER)["A"] == "s3cr3t"
+    assert "s3cr3t" not in printed
+    assert token not in printed
+
+
+def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, play, tmp_path):
+    (tmp_path / "connection_plugins").mkdir()
+    (tmp_path / "connection_plugins" / "stand_in.py").write_text(STAND_IN)
+    (tmp_path / "values.yaml").write_text(json.dumps({**FEW_OPERANDS, "psp": {}, "dcgmExporter": {"version": "1.10"}}))
+    (tmp_path / "config").write_text(lab.plane.kubeconfig().read_text())
+    kubeconfig = "{{ lookup('file', 'config') | from_json }}"
+    owner = {"kind": "DaemonSet", "name": EXPORTER}
+    tasks = [
+        {POLICY: {"src": "values.yaml", "kubeconfig": kubeconfig}, "register": "result"},
+        {"assert": {"that": ["'cluster-policy' in result.changes | map(attribute='name')"]}},
+        {"gpufleet.nvidia.service_account": {"name": 123, "namespace": "gpu-operator", "owner": owner}},
+    ]
+    variables = {"ansible_connection": "stand_in", "ansible_python_interpreter": "{{ ansible_playbook_python }}"}
+
+    printed = play(tasks, "-vvv", "--diff", keywords={"vars": variables})
+
+    assert pod_spec(api, EXPORTER)["containers"][0]["image"].endswith(":1.10")
+    assert api.get("ServiceAccount", "123")
+    assert "AnsiballZ_cluster_policy" in printed
+    assert "psp is retired" in printed
+    assert lab.plane.tokens["gpufleet"] not in printed
+
+
+@pytest.mark.parametrize(
+    ("module", "options"),
+    [(POLICY, _options.CLUSTER_POLICY), ("gpufleet.nvidia.service_account", _options.SERVICE_ACCOUNT)],
+)
+def test_documentation_matches_the_options_and_its_examples_run(lab, api, collections, play, module, options):
+    printed = ansible.run("ansible-doc", "--json", module, collections=collections).stdout
+    page = json.loads(printed[printed.index("{") :])[module]
+
+    def traits(specs):
+        wanted = ("type", "default", "choices", "aliases", "required")
+        return {name: {key: spec[key] for key in wanted if key in spec} for name, spec in specs.items()}
+
+    assert traits(page["doc"]["options"]) == traits(options["argument_spec"])
+    lab.add_gpu_nodes(1)
+    lab.add_deployment("trainer")
+    examples = yaml.safe_load(page["examples"])
+    printed = play([{"copy": {"dest": "values.yaml", "content": "{}"}}, *examples])
+    assert f"changed={len(examples) + 1}" in printed
