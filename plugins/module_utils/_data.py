@@ -14,7 +14,7 @@ Path = tuple[str, ...]
 def dig(value: Any, *path: str) -> Any:
     """The value at `path`, or None where the path ends early."""
     for key in path:
-        if not isinstance(value, Mapping):
+        if not isinstance(value, dict):
             return None
         value = value.get(key)
     return value
@@ -26,9 +26,9 @@ def merged(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)
-        elif isinstance(value, Mapping):
+        elif isinstance(value, dict):
             old = result.get(key)
-            result[key] = merged(old if isinstance(old, Mapping) else {}, value)
+            result[key] = merged(old if isinstance(old, dict) else {}, value)
         else:
             result[key] = value
     return result
@@ -40,7 +40,7 @@ def merge_patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
     for key, value in after.items():
         old = before.get(key)
         if value != old:
-            both_maps = isinstance(value, Mapping) and isinstance(old, Mapping)
+            both_maps = isinstance(value, dict) and isinstance(old, dict)
             patch[key] = merge_patch(before[key], value) if both_maps else value
     return patch
 
@@ -58,9 +58,9 @@ def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
 
 
 def _keyed(value: Any) -> Mapping[str, Any] | None:
-    if value is None or isinstance(value, Mapping):
+    if value is None or isinstance(value, dict):
         return value or {}
-    if isinstance(value, list) and all(isinstance(item, Mapping) and "name" in item for item in value):
+    if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
         return {item["name"]: item for item in value}
     return None
 

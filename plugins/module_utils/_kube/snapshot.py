@@ -9,11 +9,13 @@ from .._data import Json
 from .._errors import ApiError
 from .._objects import OPERAND_LABEL, Key, Manifest, key_of, name_of
 from .._plan.snapshot import Query
-from .client import GONE, JSON, NOT_FOUND, PARALLEL_REQUESTS, Client
+from .client import GONE, JSON, NOT_FOUND, Client
 from .writes import server_side_apply
 
 PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
+# Each further connection costs a TLS handshake, which is more work than a list.
+_PARALLEL_READS = 4
 # A table has the metadata, and in its cells the little of a node's status that a plan needs.
 _TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
 
@@ -29,7 +31,7 @@ class LiveSnapshot:
     def expect(self, questions: Iterable[Query | Key]) -> None:
         unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
         if unread:
-            with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            with ThreadPoolExecutor(_PARALLEL_READS) as pool:
                 list(pool.map(self._read, unread))
 
     def serves(self, query: Query) -> bool:

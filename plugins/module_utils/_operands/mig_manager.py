@@ -37,7 +37,7 @@ _HOST_SERVICES = "nvsm nvsm-mqtt nvsm-core nvsm-api-gateway nvsm-notifier nv_pee
 def _shipped() -> dict[str, Files]:
     services = [f"{name}.service" for name in _HOST_SERVICES.split()]
     return {
-        _LAYOUTS: {"config.yaml": as_yaml(default_layouts())},
+        _LAYOUTS: {"config.yaml": default_layouts()},
         _CLIENTS: {"clients.yaml": as_yaml({"version": "v1", "systemd-services": services})},
     }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 from .._data import Json
 
 # By a profile's name, how many of its instances fill a GPU. Each gives the layout `all-<profile>`.
@@ -44,7 +46,8 @@ _BALANCED = {
 }
 
 
-def default_layouts() -> Json:
+def default_layouts() -> str:
+    """One layout a line. YAML's own writer would take a tenth of a run's time over this."""
     layouts: Json = {"all-disabled": [{"devices": "all", "mig-enabled": False}], "all-enabled": [_entry({})]}
     for count, profiles in _FILLING.items():
         # The name is a label's value, which cannot hold a plus.
@@ -55,7 +58,8 @@ def default_layouts() -> Json:
         _entry({profile: 1 if index else 2 for index, profile in enumerate(profiles.split())}, gpus)
         for gpus, profiles in _BALANCED.items()
     ]
-    return {"version": "v1", "mig-configs": layouts}
+    lines = "".join(f"  {name}: {json.dumps(layout)}\n" for name, layout in layouts.items())
+    return f"version: v1\nmig-configs:\n{lines}"
 
 
 def _entry(instances: dict[str, int], gpus: str = "") -> Json:

@@ -57,20 +57,21 @@ def _same(desired: Any, live: Any, managed: Json) -> bool:
 
 
 def _same_items(desired: list[Any], live: list[Any], managed: Json) -> bool:
-    places = []
-    for name, below in managed.items():
-        key = json.loads(name[2:]) if name.startswith("k:") else None
-        ours, theirs = _position(key, desired), _position(key, live)
-        if ours is None or theirs is None or not _same(desired[ours], live[theirs], below):
-            return False
-        places.append((ours, theirs))
-    # Order matters to init containers, and to variables that refer to each other.
-    order = [theirs for _, theirs in sorted(places)]
-    return order == sorted(order)
+    """Each name in `managed` is `k:` and the JSON of the fields that identify an item."""
+    if not all(name.startswith("k:") for name in managed):
+        return False
+    keys = json.loads(f"[{','.join(name[2:] for name in managed)}]")
+    fields = list(keys[0])
 
+    def identity(item: Json) -> tuple[Any, ...]:
+        return tuple(map(item.get, fields))
 
-def _position(key: Json | None, items: list[Any]) -> int | None:
-    return next((index for index, item in enumerate(items) if key and key.items() <= item.items()), None)
+    below = dict(zip(map(identity, keys), managed.values(), strict=True))
+    # In their live order, which matters to init containers and to variables that refer to each other.
+    ours = [item for item in live if identity(item) in below]
+    return len(ours) == len(desired) and all(
+        _same(wanted, item, below[identity(item)]) for wanted, item in zip(desired, ours, strict=True)
+    )
 
 
 def provides(live: Any, desired: Any) -> bool:
