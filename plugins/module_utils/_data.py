@@ -20,6 +20,18 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
+def parts_of(value: Any) -> Iterator[Any]:
+    """The value, and every value inside it."""
+    yield value
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from parts_of(item)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    return (part for part in parts_of(value) if isinstance(part, str))
+
+
 def merged(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
     """`base` after a JSON merge patch: maps merge, None removes, anything else replaces."""
     result = dict(base)

@@ -70,7 +70,7 @@ class _Loop:
             if writes:
                 last_write, pause = now, _FIRST_PAUSE
                 continue
-            waits = wait and plan.reasons and not plan.failures and now < started + timeout
+            waits = wait and (plan.waits or plan.settling) and not plan.failures and now < started + timeout
             settles = plan.settling and now < last_write + min(SETTLE_SECONDS, timeout)
             if not (waits or settles):
                 break
@@ -81,7 +81,10 @@ class _Loop:
         if failures := list(dict.fromkeys([*plan.failures, *self.failures.values()])):
             outcome.failure = "\n".join(failures)
         elif wait and plan.reasons and not self.options.check_mode:
-            outcome.failure = "\n".join([f"Not ready after {timeout:g} s (wait_timeout).", *plan.reasons])
+            verdict = (
+                f" after {timeout:g} s (wait_timeout)" if plan.waits or plan.settling else ", and waiting will not help"
+            )
+            outcome.failure = "\n".join([f"Not ready{verdict}.", *plan.reasons])
 
     def _take(self, snapshot: Snapshot, steps: list[Step]) -> None:
         applied = take_steps(self.client, snapshot, steps)

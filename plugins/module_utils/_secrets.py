@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ._data import Path, parts_of, texts_in
 from ._options import connection_settings
 
 HIDDEN = "********"
 
 _SECRET_NAME = re.compile(r"(?i)token|passw|secret(?!s$)|credential|[-_]key$|apikey")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+_BARE_LOGIN = re.compile(r"^[^/\s]+@")
 _KUBECONFIG_SECRET = re.compile(r"token|password|secret|key-data")
 
 
@@ -52,31 +54,21 @@ def masked_pair(before: Any, after: Any, secrets: set[str]) -> tuple[Any, Any]:
     """Two versions of an object without their secrets. A hidden value that differs is marked as new."""
     known = set(texts_in(before))
     # Where a variable now holds a secret, its old value was one too.
-    holders = {one.get("name") for one in _parts(after) if isinstance(one, dict) and str(one.get("value")) in secrets}
+    holders = {one.get("name") for one in parts_of(after) if isinstance(one, dict) and str(one.get("value")) in secrets}
 
-    def holds_secret(variable: dict[str, Any]) -> bool:
-        name = variable.get("name")
-        return isinstance(name, str) and (name in holders or bool(_SECRET_NAME.search(name)))
-
-    def mask(value: Any, is_new: bool, *, is_secret: bool = False) -> Any:
+    def mask(value: Any, path: Path, label: str, is_new: bool) -> Any:
+        """`label` is what a user called the value: a variable's name, or a ConfigMap's key."""
         if isinstance(value, dict):
-            return {k: mask(item, is_new, is_secret=k == "value" and holds_secret(value)) for k, item in value.items()}
+            is_files = path[-1:] == ("data",) or path[-2:-1] == ("configMaps",)
+            labels = {key: key for key in value} if is_files else {"value": str(value.get("name", ""))}
+            return {key: mask(item, (*path, key), labels.get(key, ""), is_new) for key, item in value.items()}
         if isinstance(value, list):
-            return [mask(item, is_new) for item in value]
+            return [mask(item, path, "", is_new) for item in value]
         if not isinstance(value, str):
             return value
-        shown = HIDDEN if is_secret else scrubbed(value, secrets)
+        shown = HIDDEN if label in holders or _SECRET_NAME.search(label) else scrubbed(value, secrets)
+        if label.lower().endswith("_proxy"):
+            shown = _BARE_LOGIN.sub(f"{HIDDEN}@", shown)
         return f"{shown} (new)" if is_new and shown != value and value not in known else shown
 
-    return mask(before, False), mask(after, before is not None)
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    return (part for part in _parts(value) if isinstance(part, str))
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _parts(item)
+    return mask(before, (), "", False), mask(after, (), "", before is not None)

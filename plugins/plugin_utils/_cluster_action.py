@@ -15,11 +15,11 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 from ansible.utils.vars import transform_to_native_types
 
-from ..module_utils._data import Json
+from ..module_utils._data import Json, texts_in
 from ..module_utils._entry import Task, perform
 from ..module_utils._errors import FleetError
 from ..module_utils._run import Run
-from ..module_utils._secrets import scrubbed, texts_in
+from ..module_utils._secrets import scrubbed
 
 # Shorter vaulted values, such as "1", would blank out half of a diff.
 _SHORTEST_SECRET = 4

@@ -68,6 +68,17 @@ def test_users_account_is_awaited_then_used_and_never_written(running, lab, api,
     assert api.get("ServiceAccount", "metrics") == theirs
 
 
+def test_pods_that_await_an_account_keep_all_their_rights_and_the_preview_agrees(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=exporter({"enablePodLabels": True}), wait=True)
+    before, spec = ours(api), exporter(name="metrics", create=False)
+
+    policy(spec=spec)
+
+    assert ours(api) == before
+    assert not policy(spec=spec, check=True)["changed"]
+
+
 @pytest.mark.parametrize("name", ["taken", "nvidia-operator-validator"])
 def test_taken_name_is_refused_and_nothing_is_bound_to_it(running, api, policy, name):
     api.create("ServiceAccount", "taken")

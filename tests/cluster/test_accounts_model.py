@@ -9,7 +9,6 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
-    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -24,10 +23,17 @@ SECTIONS = {"dcgmExporter": "dcgm-exporter", "dcgm": "dcgm"}
 NAMES = ["nvidia-dcgm-exporter", "nvidia-dcgm", "a", "b"]
 POLICY = "cluster-policy"
 
-sections = st.sampled_from(list(SECTIONS))
-names = st.sampled_from(NAMES)
-cuts = st.sampled_from([None, None, 1, 2, 3, 5, 8])
-ways = st.sampled_from(["module", "module", "kubectl", "kubectl, then delete"])
+# Hypothesis favours the start of each list, so the eventful choices come first.
+cuts = st.sampled_from([None, 3, None, 1, 2, 5, 8])
+edits = st.fixed_dictionaries(
+    {
+        "section": st.sampled_from(list(SECTIONS)),
+        "account": st.sampled_from(["hand over", "a", "b", "as it is", *NAMES[:2], "user's a", "user's b"]),
+        "enabled": st.sampled_from([True, False, True]),
+        "pod_labels": st.booleans(),
+        "way": st.sampled_from(["kubectl, then delete", "module", "module", "module", "kubectl"]),
+    }
+)
 
 
 class Accounts(RuleBasedStateMachine):
@@ -42,29 +48,29 @@ class Accounts(RuleBasedStateMachine):
 
     @initialize(nodes=st.sampled_from([1, 2, 0]))
     def install(self, nodes):
-        self.lab.add_gpu_nodes(nodes)
+        self.lab.add_gpu_nodes(nodes, stop_seconds=0.2)
         self.policy(spec=self.spec, wait=True)
 
-    @rule(section=sections, name=names, create=st.booleans(), way=ways, cut=cuts, race=st.booleans())
-    def choose(self, section, name, create, way, cut, race):
-        self.edit({section: {"serviceAccount": {"name": name, "create": create}}}, way, cut, race)
+    @rule(choice=edits, cut=cuts, race=st.booleans())
+    def change(self, choice, cut, race):
+        section, account = choice["section"], choice["account"]
+        name, create = self.choice(self.spec, section)
+        if account == "hand over":
+            create = False
+        elif account != "as it is":
+            name, create = account.removeprefix("user's "), not account.startswith("user's ")
+        patch = {section: {"enabled": choice["enabled"], "serviceAccount": {"name": name, "create": create}}}
+        self.edit(merged(patch, {"dcgmExporter": {"enablePodLabels": choice["pod_labels"]}}), choice["way"], cut, race)
 
-    @rule(section=sections, enabled=st.booleans(), way=ways, cut=cuts, race=st.booleans())
-    def hand_off(self, section, enabled, way, cut, race):
-        account = {"name": self.choice(self.spec, section)[0], "create": False}
-        self.edit({section: {"serviceAccount": account, "enabled": enabled}}, way, cut, race)
+    @rule(section=st.sampled_from(list(SECTIONS)), cut=cuts)
+    def switch(self, section, cut):
+        self.edit({section: {"enabled": not self.spec[section]["enabled"]}}, "module", cut, race=False)
 
-    @rule(section=sections, name=names, enabled=st.booleans(), pod_labels=st.booleans(), cut=cuts, race=st.booleans())
-    def rename_and_switch(self, section, name, enabled, pod_labels, cut, race):
-        patch = {section: {"enabled": enabled, "serviceAccount": {"name": name, "create": True}}}
-        self.edit(merged(patch, {"dcgmExporter": {"enablePodLabels": pod_labels}}), "module", cut, race)
-
-    @rule(name=names)
+    @rule(name=st.sampled_from(NAMES))
     def user_makes_an_account(self, name):
         if not self.api.get("ServiceAccount", name):
             self.users[name] = self.api.create("ServiceAccount", name)
 
-    @precondition(lambda self: self.users)
     @rule()
     def user_deletes_unused_accounts(self):
         used = {
@@ -89,12 +95,14 @@ class Accounts(RuleBasedStateMachine):
         self.check()
 
     def edit(self, patch, way, cut, race):
-        self.spec = merged(self.spec, patch)
+        earlier, self.spec = self.spec, merged(self.spec, patch)
         if self.is_deleted():
             self.run(None, False, state="reconciled")
-        if way == "module" or not self.stored():
+        if way == "module":
             self.run(cut, race, spec=self.spec)
             return
+        if not self.stored():
+            self.run(None, False, spec=earlier)
         self.api.patch("ClusterPolicy", POLICY, {"spec": patch})
         if way == "kubectl, then delete":
             self.api.delete("ClusterPolicy", POLICY)
@@ -156,6 +164,7 @@ class Accounts(RuleBasedStateMachine):
         spec = (self.stored() or {}).get("spec")
         enabled = [section for section in SECTIONS if spec and spec[section]["enabled"]]
         needed = {self.choice(spec, section)[0] for section in enabled}
+        needed |= {name for section in SECTIONS for name, create in [self.choice(spec or {}, section)] if not create}
         needed |= {template["serviceAccountName"] for template in self.templates()}
         mine = self.api.names("ServiceAccount", labels=f"{OPERAND} in ({','.join(SECTIONS.values())})")
         assert mine <= needed, "an account of ours is left over"
@@ -206,8 +215,8 @@ def await_collector(lab):
 def test_no_history_harms_a_users_account_or_a_pod(lab, history):
     await_collector(lab)
     limits = settings(
-        max_examples=4,
-        stateful_step_count=12,
+        max_examples=6,
+        stateful_step_count=10,
         deadline=None,
         database=None,
         # A real cluster does not replay a history exactly, so a failure is reported as found.

@@ -216,7 +216,9 @@ class TestDriver:
         result = policy(spec=spec)
 
         assert (result["impact"], result["ready"], lab.pods()) == (impact, False, before)
-        assert "the wanted driver is not yet on gpu-0, gpu-1" in result["reasons"][0]
+        assert "the wanted driver is not yet on gpu-0, gpu-1" in result["reasons"][-1]
+        eventually(lambda: policy(spec=spec)["reasons"] == result["reasons"][-1:])
+        assert policy.refusal(spec=spec, wait=True).startswith("Not ready, and waiting will not help.")
         api.delete_all("Pod", labels=f"app={DRIVER}")
         assert policy(spec=spec, wait=True)["impact"]["upgrades"] == []
 
@@ -248,6 +250,7 @@ def test_on_delete_strategy_leaves_pods_to_the_user(installed, lab, api, policy)
     policy.until("delete it, as OnDelete asks", spec=spec)
     assert lab.pods() == before
 
-    assert policy(spec={**spec, "daemonsets": {}}, check=True)["impact"]["restarts"] == {EXPORTER: 2}
+    for rolling in ({}, {"labels": {"team": "a"}}):
+        assert policy(spec={**spec, "daemonsets": rolling}, check=True)["impact"]["restarts"] == {EXPORTER: 2}
     api.delete_all("Pod", labels=f"app={EXPORTER}")
     assert eventually(lambda: policy(spec=spec)["ready"])

@@ -115,3 +115,25 @@ def test_new_operating_system_keeps_the_running_driver_until_the_user_acts(insta
     api.label("gpu-0", {"gpufleet.nvidia/driver-os": None})
     policy(wait=True)
     assert len(lab.pods(f"{DRIVER}-ubuntu26.04")) == 1
+
+
+def test_node_on_which_nfd_finds_no_gpu_any_more_keeps_its_operands(installed, api, policy):
+    api.label("gpu-0", {NFD + "pci-10de.present": None})
+
+    result = policy()
+
+    assert not result["changed"]
+    assert result["warnings"][0].startswith("NFD reports no GPU on gpu-0")
+
+
+def test_dead_node_without_a_gpu_holds_up_neither_readiness_nor_a_relabelling(lab, api, policy):
+    lab.add_gpu_nodes(1, discovered=False)
+    add_node(api, "cpu-0", discovered=False, gpus=0)
+    policy(spec={}, wait=True)
+    api.patch("Node", "cpu-0/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+    (worker,) = (pod for pod in api.list("Pod", labels="role=worker") if pod["spec"]["nodeName"] == "cpu-0")
+    api.delete("Pod", worker["metadata"]["name"])
+
+    assert policy(spec={"nfd": {"worker": {"labels": {"team": "a"}}}}, wait=True)["ready"]
+
+    assert api.list("DaemonSet", labels="role=worker")[0]["spec"]["updateStrategy"]["type"] == "RollingUpdate"

@@ -117,7 +117,8 @@ def test_dropping_a_toleration_that_keeps_the_driver_needs_force(lab, api, polic
     policy(spec={"daemonsets": {"tolerations": spot}}, wait=True)
     lab.start_job("trainer-0", "gpu-0", tolerations=spot)
 
-    assert "dropping a toleration" in policy.refusal(spec={})
+    assert "the new tolerations or node selector would take the driver" in policy.refusal(spec={})
+    assert policy(spec={}, force=True, check=True)["warnings"] == ["This change removes the driver from gpu-0."]
 
 
 def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_them(installed, lab, api, policy):
@@ -152,7 +153,12 @@ def test_node_labels_go_even_after_the_resource_was_forced_out(installed, api, p
     assert not [key for key in node_labels(api, "gpu-0") if "nvidia" in key]
 
 
-def test_orphaned_operands_keep_their_nodes_labels_and_are_adopted_again(installed, lab, api, policy):
+def test_orphaned_operands_keep_their_nodes_labels_and_are_adopted_again(lab, api, policy):
+    # The first system has the plain DaemonSet name, though it is no longer the most common.
+    add_node(api, "old-0", os_version="22.04", discovered=False)
+    policy(spec={}, wait=True)
+    lab.add_gpu_nodes(2, discovered=False)
+    policy(spec={}, wait=True)
     before = lab.pods()
     api.delete("ClusterPolicy", "cluster-policy", propagationPolicy="Orphan")
     eventually(
@@ -163,4 +169,4 @@ def test_orphaned_operands_keep_their_nodes_labels_and_are_adopted_again(install
     policy(spec={}, wait=True)
 
     assert lab.pods() == before
-    assert api.get("DaemonSet", DRIVER)["metadata"]["ownerReferences"][0]["kind"] == "ClusterPolicy"
+    assert all("ownerReferences" in one["metadata"] for one in api.list("DaemonSet") + api.list("Deployment"))

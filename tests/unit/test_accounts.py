@@ -84,7 +84,7 @@ def test_siblings_account_is_refused(live):
 
     assert decision.verdicts["exporter", "nvidia-gfd"] is Verdict.REFUSE
     assert decision.verdicts["gfd", "nvidia-gfd"].is_ours
-    assert "belongs to the operand gfd" in decision.plan.errors[0]
+    assert "belongs to gfd" in decision.plan.errors[0]
 
 
 @pytest.mark.parametrize("enabled", [True, False])
@@ -119,9 +119,14 @@ def test_old_account_stays_while_it_is_used(fate, enabled):
     assert len(decision.plan.warnings if fate is Fate.STAYING else decision.plan.later) == 1
 
 
-def test_account_that_a_sibling_borrows_outlives_its_operand():
-    claims = [claim(DEFAULT, enabled=False), claim(DEFAULT, create=False, operand="gfd", default="nvidia-gfd")]
+@pytest.mark.parametrize("enabled", [True, False])
+def test_account_that_a_sibling_borrows_outlives_its_operand(enabled):
+    claims = [claim(DEFAULT, enabled=False), claim(DEFAULT, False, enabled, operand="gfd", default="nvidia-gfd")]
     assert writes(decided(claims, [ours(DEFAULT)])) == []
+
+
+def test_account_under_another_label_is_not_ours_to_prune():
+    assert writes(decided([claim(CUSTOM)], [ours(CUSTOM), account("job", "user.workload", [OWNER.reference])])) == []
 
 
 def test_disabled_operand_makes_nothing_and_refuses_nothing():

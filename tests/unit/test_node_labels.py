@@ -58,8 +58,7 @@ def test_mig_manager_goes_to_capable_nodes(labels, capable):
         ({}, True),
         ({f"{NFD}pci-0302.present": "true"}, True),
         ({f"{NFD}pci-0302_10de_2330.present": "true"}, True),
-        ({f"{NFD}pci-8086.present": "true"}, False),
-        ({f"{NFD}pci-0300_1a03.present": "true"}, False),
+        ({f"{NFD}pci-15b3.present": "true"}, True),
         ({f"{NFD}pci-10de.present": "false"}, False),
     ],
 )

@@ -65,7 +65,9 @@ def test_text_keeps_what_was_typed(read, typed):
         ("# nothing\n", "is empty"),
         ("- a\n", "not a list"),
         ("driver: {}\ngfd: {}\ndriver: {}\n", "line 3: the key 'driver' is repeated"),
-        ("driver:\n\tversion: s3cr3t\n", "line 2"),
+        ("driver:\n\tversion: s3cr3t\n", "line 2: found character that cannot start any token. Indent with spaces"),
+        ("driver:\n  version:\xa01\n  enabled: true\n", "no-break space"),
+        ("```yaml\ndriver: {}\n```\n", "Markdown fence"),
         ("a: !!python/object:os.system x\n", "line 1"),
         ("a: \x01\n", "control character"),
         ("a: 1\nb: caf\xe9\n".encode("latin-1"), "line 2: not UTF-8"),
@@ -107,7 +109,7 @@ def test_bad_file_is_refused_with_its_name_and_the_cause(read, content, words):
 
 def test_chart_values_are_mapped_and_none_is_dropped_silently(read):
     spec, warnings = read("""
-        driver: {upgradePolicy: {gpuPodDeletion: {force: true}}, nvidiaDriverCRD: {enabled: false}}
+        driver: {upgradePolicy: {gpuPodDeletion: {force: true}}, certConfig: {name: extra}}
         operator: {runtimeClass: gpu, upgradeCRD: true}
         dcgmExporter: {config: {name: metrics, create: true, data: "a, gauge, b"}}
         node-feature-discovery:
@@ -116,6 +118,7 @@ def test_chart_values_are_mapped_and_none_is_dropped_silently(read):
         extraObjects:
           - {kind: ConfigMap, metadata: {name: extra}, data: {a: b}}
           - {kind: Secret, metadata: {name: pull}, stringData: {a: s3cr3t}}
+          - {kind: ConfigMap, metadata: {name: dashboard, namespace: monitoring}}
     """)
 
     assert spec.driver.upgrade_policy.pod_deletion.force
@@ -123,12 +126,14 @@ def test_chart_values_are_mapped_and_none_is_dropped_silently(read):
     assert spec.nfd.worker.config.keys() == {"core", "sources"}
     assert spec.defined_config_maps == {"extra": {"a": "b"}, "metrics": {"dcgm-metrics.csv": "a, gauge, b\n"}}
     assert ["operator.upgradeCRD" in warnings[0], warnings[1].startswith("Secret pull in")] == [True, True]
+    assert warnings[2].startswith("ConfigMap dashboard in values.yaml is not applied")
     assert "s3cr3t" not in str(spec.dump()) + str(warnings)
 
 
 def test_resource_brings_its_name_and_the_config_maps_beside_it(source):
-    given = source(f"kind: ConfigMap\nmetadata: {{name: a}}\ndata: {{b: c}}\n---\n{POLICY}")
-    assert (given.name, given.data) == ("mine", {"mig": {"strategy": "mixed"}, "configMaps": {"a": {"b": "c"}}})
+    policy = POLICY.replace("mig: {strategy: mixed}", "migManager: {config: {name: a}}")
+    given = source(f"kind: ConfigMap\nmetadata: {{name: a}}\ndata: {{b: c}}\n---\n{policy}")
+    assert (given.name, given.data["configMaps"]) == ("mine", {"a": {"b": "c"}})
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,7 @@ def test_all_problems_come_at_once_with_their_paths():
         ({"devicePlugin": {"config": {"create": True, "name": "a", "default": "b", "data": {"a": "x"}}}}, "only has a"),
         ({"dcgmExporter": {"serviceAccount": {"create": False}}}, "needs the name of an existing"),
         ({"dcgmExporter": {"serviceAccount": {"name": "Not_Valid"}}}, "not a Kubernetes name"),
+        ({"daemonsets": {"labels": {"pod-template-hash": "a"}}}, "Kubernetes sets this label"),
         ({"driver": {"version": "${VERSION}"}}, "not an image tag"),
         ({"driver": {"image": "x/driver:1", "version": "2"}}, "whole reference"),
         ({"toolkit": {"installDir": "/opt/../etc"}}, "absolute path"),
@@ -170,6 +171,12 @@ def test_settings_without_effect_warn_and_defaults_do_not():
 )
 def test_driver_image_that_is_left_out_is_kept(chosen, stored, reference):
     assert spec(with_pins({"driver": chosen}, {"driver": stored})[0]).driver.reference == reference
+
+
+def test_mistake_beside_an_account_does_not_hide_whose_it_is():
+    account = {"name": "mine", "create": False, "annotations": {"not a key": "x"}}
+    kept = salvage(ClusterPolicySpec, {"gfd": {"image": "a/b:1", "version": "2", "serviceAccount": account}})
+    assert kept.gfd.service_account.dump() == {"name": "mine", "create": False}
 
 
 _SCALARS = st.sampled_from(

@@ -99,8 +99,15 @@ def decide(
             accounts |= {step.key.name: step.after for step in outcome.steps if step.after}
             plan += outcome
     wanted = {name for (_, name), verdict in verdicts.items() if verdict.is_usable}
+    wanted |= {claim.account.name for claim in claims if not claim.account.create}
+    operands = {claim.operand for claim in claims}
     for name, account in accounts.items():
-        if owner.owns(account) and name not in wanted and not is_terminating(account):
+        if (
+            owner.controls(account)
+            and operand_of(account) in operands
+            and name not in wanted
+            and not is_terminating(account)
+        ):
             step = delete(account, f"{operand_of(account)} no longer uses it")
             if still := users(step.key):
                 lingering[name] = operand_of(account)
@@ -139,7 +146,7 @@ def _annotated(live: Manifest, account: Account) -> Manifest:
 
 
 def _refusal(claim: Claim, live: Manifest, owner: Owner, key: Key) -> str:
-    holder = f"the operand {operand_of(live)}" if owner.owns(live) else holder_of(live)
+    holder = operand_of(live) if owner.owns(live) else holder_of(live)
     option = claim.account.option
     way = f"To use it as it is, set {option}create to false; or choose another {option}name."
     if claim.account.is_fixed:

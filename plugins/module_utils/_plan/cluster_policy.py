@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
@@ -36,9 +36,11 @@ from .._spec.parse import Input, parse, salvage
 from .._spec.pins import with_pins
 from .converge import converge
 from .discovery import await_discovery, runs_our_nfd, without_nfd_labels
-from .drivers import Drivers
+from .driver_guard import DriverGuard
+from .driver_pools import survey
 from .facts import gather_facts
 from .node_labels import has_nfd_labels, is_gpu_node, unlabelled
+from .nodes import label_nodes
 from .objects import marked
 from .readiness import unready
 from .resource import managed, namespace_for, store
@@ -76,7 +78,8 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
     elif stored or request.state == "present":
         plan = _Pass(request, snapshot, now, failures, stored or manifest(CLUSTER_POLICY, name)).plan()
     else:
-        plan = clean_nodes(snapshot, unlabelled) if request.state == "absent" else Plan()
+        missing = Plan(warnings=[f"No ClusterPolicy {name} is stored."] if request.name else [])
+        plan = clean_nodes(snapshot, unlabelled) if request.state == "absent" else missing
     if request.state == "reconciled" and not request.name:
         plan.steps += [step for younger in policies[1:] for step in report_ignored(younger)]
     plan.drop_blocked(failures)
@@ -144,17 +147,16 @@ class _Pass:
         plan = store(scope.snapshot, cluster_policy_crd(), self.stored, wanted, scope.namespace)
         plan.notices += (unknown if request.spec is None else []) + warnings + notices(spec)
 
-        drivers = Drivers(scope, spec, request.force)
-        work, nodes = drivers.label_nodes()
+        guard = DriverGuard(scope, spec.operator.runtime_class, request.force)
+        work, nodes = label_nodes(guard, spec)
         operands = operands_of(spec, gather_facts(scope, spec, nodes))
-        for index, operand in enumerate(operands):
-            if operand.name == DRIVER:
-                objection, operands[index] = drivers.protect(operand)
-                work += objection
-        work += converge(scope, operands)
+        work += _converge_guarded(guard, operands, nodes)
         work.warnings += _overruled_labels(spec, operands, scope.owner)
         work.drop_blocked(self.failures)
-        work += drivers.survey(work, nodes)
+        if spec.driver.enabled:
+            work += survey(guard, work, nodes)
+        if work.steps and not any(map(has_nfd_labels, nodes)):
+            work.warnings.append("NFD has labelled no node yet, so GPU nodes' labels and their driver are not shown.")
 
         if plan.steps or plan.later or plan.held:
             if work.vetoes and request.spec is not None:
@@ -172,8 +174,9 @@ class _Pass:
         scope = self.scope
         spec = salvage(ClusterPolicySpec, self.resource.get("spec") or {})
         operands = operands_of(spec, gather_facts(scope, spec, scope.snapshot.list(NODES)))
-        drivers = Drivers(scope, spec, self.request.force)
-        if objection := drivers.objection(drivers.nodes_with_driver(), "Uninstalling"):
+        guard = DriverGuard(scope, spec.operator.runtime_class, self.request.force)
+        served = guard.nodes_of(filter(scope.owner.owns, scope.workloads_of(DRIVER)))
+        if objection := guard.objection(served, "Uninstalling"):
             if not is_terminating(self.resource):
                 raise FleetError(f"{objection} Nothing was changed.")
             plan = hand_back(scope, operands)
@@ -192,6 +195,21 @@ class _Pass:
             plan.warnings.append(when_ready[1])
         plan.steps += report(self.resource, plan, self.scope.namespace, self.scope.now, when_ready)
         return plan
+
+
+def _converge_guarded(guard: DriverGuard, operands: Sequence[Operand], nodes: Sequence[Manifest]) -> Plan:
+    """If the spec would remove a driver that jobs are using, the driver is held as it is."""
+    plan = converge(guard.scope, operands)
+    losses = guard.losses(plan, nodes)
+    is_enabled = any(operand.name == DRIVER and operand.enabled for operand in operands)
+    deed = "the new tolerations or node selector" if is_enabled else "driver.enabled: false"
+    if objection := guard.objection(losses, deed):
+        held = [replace(one, enabled=True, blocked=objection) if one.name == DRIVER else one for one in operands]
+        plan = converge(guard.scope, held)
+        plan.vetoes.append(f"{DRIVER}: {objection}")
+    elif losses:
+        plan.notices.append(f"This change removes the driver from {some(sorted(losses))}.")
+    return plan
 
 
 def _overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:

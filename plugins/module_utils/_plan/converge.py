@@ -25,7 +25,7 @@ from .._objects import (
     pod_spec_of,
 )
 from .._operands.operand import Operand
-from .accounts import Claim, Decision, decide
+from .accounts import Claim, decide
 from .identity import Identity
 from .objects import apply, ensure, marked, unmarked
 from .rollout import roll_out
@@ -52,17 +52,25 @@ class _Convergence:
         self.enabled = {operand.name: operand for operand in operands if operand.enabled}
         self.desired = {key_of(obj): obj for operand in self.enabled.values() for obj in operand.objects}
         scope.snapshot.expect(key for key in self.desired if self._is_served(key))
+        decide_accounts = partial(decide, claims_of(operands), scope.by_name(SERVICE_ACCOUNT))
+        # Verdicts do not depend on who uses an account, but which pods will roll depends on the verdicts.
+        verdicts = decide_accounts(lambda _: [], scope.owner, scope.namespace).verdicts
+        self.identities = {
+            name: Identity(operand.accounts[0], scope.namespace, verdicts[name, operand.accounts[0].name])
+            for name, operand in self.enabled.items()
+            if operand.accounts
+        }
+        for operand in self.enabled.values():
+            self.plan += self._obstacles(operand)
         blocked = {name for name, operand in self.enabled.items() if operand.blocked}
         self.retired = [
             key_of(live)
             for live in scope.workloads
-            if key_of(live) not in self.desired and operand_of(live) not in blocked
+            if scope.owner.owns(live) and key_of(live) not in self.desired and operand_of(live) not in blocked
         ]
-        rolling = [key for key, obj in self.desired.items() if key.kind in WORKLOADS and replaces_pods(obj)]
-        self.usage = Usage(scope, self.retired, rolling)
-        self.accounts: Decision = decide(
-            claims_of(operands), scope.by_name(SERVICE_ACCOUNT), self.usage.of, scope.owner, scope.namespace
-        )
+        rolling = {key for key, obj in self.desired.items() if key.kind in WORKLOADS and replaces_pods(obj)}
+        self.usage = Usage(scope, self.retired, rolling.difference(self.plan.held))
+        self.accounts = decide_accounts(self.usage.of, scope.owner, scope.namespace)
         self.plan += self.accounts.plan
         for operand in self.enabled.values():
             self._deploy(operand)
@@ -73,13 +81,18 @@ class _Convergence:
     def _is_served(self, key: Key) -> bool:
         return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))
 
+    def _obstacles(self, operand: Operand) -> Plan:
+        """Holds the workloads that have to stay as they are."""
+        plan = Plan(stalls=[f"{operand.name}: {operand.blocked}"] if operand.blocked else [])
+        for workload in (obj for obj in operand.objects if kind_of(obj) in WORKLOADS):
+            missing = self._missing_config(workload)
+            plan.waits += [f"{operand.name}: {problem}" for problem in missing]
+            if missing or operand.blocked or not self.identities[operand.name].verdict.is_usable:
+                plan.held.append(key_of(workload))
+        return plan
+
     def _deploy(self, operand: Operand) -> None:
-        if operand.blocked:
-            self.plan.waits.append(f"{operand.name}: {operand.blocked}")
-        identity = None
-        if operand.accounts:
-            account = operand.accounts[0]
-            identity = Identity(account, self.scope.namespace, self.accounts.verdicts[operand.name, account.name])
+        identity = self.identities.get(operand.name)
         for obj in operand.objects:
             desired, key = marked(obj, operand.name, self.scope.owner), key_of(obj)
             if key.kind == CRD:
@@ -118,10 +131,8 @@ class _Convergence:
 
     def _run(self, operand: Operand, identity: Identity, workload: Manifest) -> Plan:
         key = key_of(workload)
-        if operand.blocked or not identity.verdict.is_usable:
-            return Plan(held=[key])
-        if missing := self._missing_config(workload):
-            return Plan(held=[key], waits=[f"{operand.name}: {problem}" for problem in missing])
+        if key in self.plan.held:
+            return Plan()
         desired = identity.run_as(workload, self.scope.snapshot.get(key))
         rights = (key_of(obj) for obj in operand.objects if kind_of(obj) in _RIGHTS)
         return roll_out(self.scope, desired, (*references(desired), *rights))
@@ -152,9 +163,10 @@ class _Convergence:
             return Plan([edit(live, unmarked(live, self.scope.owner), why)])
         if key.kind in (CONFIG_MAP, RUNTIME_CLASS):
             users = self.usage.of(key)
-        elif key.kind in _RIGHTS and operand not in self.enabled:
+        elif key.kind in _RIGHTS:
             accounts = [name for name, holder in self.accounts.lingering.items() if holder == operand]
-            users = self.usage.in_operand(operand)
+            changing = {step.key for step in self.plan.steps if step.key.kind in WORKLOADS}
+            users = self.usage.lagging(operand, {*changing, *self.plan.held, *self.retired})
             users += [
                 one for name in accounts for one in self.usage.of(Key(SERVICE_ACCOUNT, self.scope.namespace, name))
             ]

@@ -27,7 +27,11 @@ def runs_our_nfd(scope: Scope) -> bool:
 def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
     if spec.nfd.enabled is not None:
         return spec.nfd.enabled
-    return runs_our_nfd(scope) or not any(has_nfd_labels(node) for node in scope.snapshot.list(NODES))
+    return (
+        bool(scope.workloads_of(NFD))
+        or runs_our_nfd(scope)
+        or not any(has_nfd_labels(node) for node in scope.snapshot.list(NODES))
+    )
 
 
 def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:

@@ -9,7 +9,7 @@ from .._objects import CONFIG_MAP, SERVICE_MONITOR, Manifest
 from .._operands.operand import Facts
 from .._spec.cluster_policy import ClusterPolicySpec
 from .discovery import needs_nfd
-from .drivers import driver_pools
+from .driver_pools import driver_pools
 from .node_labels import is_gpu_node
 from .scope import Scope
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from .._objects import PREFIX, Manifest, annotations_of, labels_of, with_metadata
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.driver import OS_LABEL
@@ -12,7 +10,7 @@ from .._spec.cluster_policy import ClusterPolicySpec
 
 NFD_PREFIX = "feature.node.kubernetes.io/"
 GPU_PRESENT = "nvidia.com/gpu.present"
-DRIVER_LABEL = DEPLOY_LABEL + "driver"
+ALL_OPERANDS = DEPLOY_LABEL + "operands"
 
 _NVIDIA = "nvidia.com/"
 _OPERANDS = "driver container-toolkit device-plugin gpu-feature-discovery dcgm dcgm-exporter node-status-exporter"
@@ -20,7 +18,6 @@ _EVERY_GPU_NODE = [DEPLOY_LABEL + name for name in f"{_OPERANDS} operator-valida
 _MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
 _MIG_CONFIG = "nvidia.com/mig.config"
 _GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
-_PCI_VENDOR = re.compile(r"feature\.node\.kubernetes\.io/pci-(?:0[23]\w\w_)?(?!0[23])(\w{4})\.present")
 # Tells NVIDIA's driver manager to leave evicting to the upgrade.
 _AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
 # The nvidia.com/ labels that we filled in, which tells them from a user's.
@@ -33,6 +30,16 @@ def has_nfd_labels(node: Manifest) -> bool:
 
 def is_gpu_node(node: Manifest) -> bool:
     return labels_of(node).get(GPU_PRESENT) == "true"
+
+
+def wants_driver(node: Manifest) -> bool:
+    return labels_of(node).get(DEPLOY_LABEL + "driver") == "true"
+
+
+def has_lost_its_gpu(node: Manifest) -> bool:
+    """NFD reports the node's PCI devices, and none is NVIDIA's."""
+    devices = [key for key in labels_of(node) if key.startswith(f"{NFD_PREFIX}pci-")]
+    return bool(devices) and not any("10de" in key for key in devices)
 
 
 def is_paused(value: str) -> bool:
@@ -51,7 +58,7 @@ def labelled(node: Manifest, spec: ClusterPolicySpec) -> Manifest:
     if not has_gpu and not is_gpu_node(node):
         return node
     changes: dict[str, str | None] = {GPU_PRESENT: "true" if has_gpu else "false"}
-    is_served = has_gpu and labels.get(DEPLOY_LABEL + "operands") != "false"
+    is_served = has_gpu and labels.get(ALL_OPERANDS) != "false"
     if is_served:
         changes |= {key: "true" for key in _EVERY_GPU_NODE if not labels.get(key)}
         changes[OS_LABEL] = labels.get(OS_LABEL) or reported_os(node) or None
@@ -91,14 +98,9 @@ def _is_users_choice(key: str, value: str) -> bool:
 
 
 def _has_gpu(labels: dict[str, str]) -> bool:
-    """NFD's labels come and go with its pods. Only a report of other vendors' devices shows that a GPU is gone."""
+    """NFD's labels come and go with its pods and its configuration, so their absence proves nothing."""
     found = [labels[key] for key in _GPU_FOUND if key in labels]
-    if found:
-        return "true" in found
-    if labels.get(GPU_PRESENT) != "true":
-        return False
-    vendors = {match[1] for key in labels if (match := _PCI_VENDOR.fullmatch(key))}
-    return not vendors or "10de" in vendors
+    return "true" in found if found else labels.get(GPU_PRESENT) == "true"
 
 
 def _is_mig_capable(labels: dict[str, str]) -> bool:

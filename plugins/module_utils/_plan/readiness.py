@@ -10,7 +10,7 @@ from .._objects import WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, mat
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.operand import Layer, Operand
 from .diagnosis import KNOCK_ON_EFFECTS, NODE_DOWN, absence, is_down, is_ready, pod_trouble
-from .node_labels import is_paused
+from .node_labels import has_nfd_labels, is_gpu_node, is_paused
 from .scope import Scope
 from .workloads import Template, Workload, is_observed, node_of, replaces_pods
 
@@ -56,6 +56,10 @@ def _report(operand: Operand, workload: Workload, nodes: Sequence[Manifest], exp
     # Its pods count as ready until the node controller gets round to them.
     down = {name_of(node) for node in nodes if is_down(node)}
     troubles |= dict.fromkeys(down.intersection([*(targets or ()), *troubles]), NODE_DOWN)
+    # NFD's worker runs everywhere, but a dead node that it found no GPU on costs the fleet nothing.
+    for node in nodes:
+        if name_of(node) in down and has_nfd_labels(node) and not is_gpu_node(node):
+            troubles.pop(name_of(node), None)
     by_cause = defaultdict(list)
     for name, cause in sorted(troubles.items()):
         if name not in explained or cause not in KNOCK_ON_EFFECTS:

@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._data import merged
-from .._objects import Key, Manifest, annotations_of, key_of, labels_of, operand_of, with_metadata
+from .._objects import Key, Manifest, annotations_of, is_terminating, key_of, labels_of, operand_of, with_metadata
 from .objects import ensure
 from .scope import Scope
 from .steps import Plan, Step, edit
@@ -40,7 +40,7 @@ def _change_template(workload: Workload, step: Step, target: Manifest) -> Plan:
     if rolls and relabels:
         parked = {"updateStrategy": {"type": "OnDelete"}} if workload.is_daemon_set else {"paused": True}
         step = replace(step, body=merged(step.body, {"spec": parked}))
-    if rolls and template.spec != Template.of(workload.live).spec:
+    if rolls and (template.spec != Template.of(workload.live).spec or not replaces_pods(workload.live)):
         step = replace(step, restarts=_behind(workload, template))
     return Plan([step], later=relabels)
 
@@ -58,7 +58,9 @@ def _catch_up(workload: Workload, plan: Plan, target: Manifest) -> Plan:
         return Plan(plan.steps + relabels)
     behind = _behind(workload, template)
     resume = [replace(step, restarts=behind) for step in plan.steps]
-    if relabels or workload.outdated > behind:
+    # A DaemonSet also counts a pod that is stopping, and on a dead node that never ends.
+    stopping = [pod for pod in workload.all_pods if workload.is_daemon_set and is_terminating(pod)]
+    if relabels or workload.outdated > behind + sum(workload.template_of(pod) != template for pod in stopping):
         return Plan(relabels, later=resume, settling=waiting)
     return Plan(resume)
 

@@ -29,6 +29,7 @@ from .._objects import (
     kind_of,
     name_of,
     operand_of,
+    owners_of,
 )
 from .snapshot import Query, Snapshot
 
@@ -71,11 +72,18 @@ class Scope:
 
     @cached_property
     def ours(self) -> list[Manifest]:
-        return [obj for kind in self.manages for obj in self.live(kind) if self.owner.owns(obj)]
+        return [obj for obj in self.ours_and_orphans if self.owner.owns(obj)]
+
+    @cached_property
+    def ours_and_orphans(self) -> list[Manifest]:
+        """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
+        everything = (obj for kind in self.manages for obj in self.live(kind))
+        return [obj for obj in everything if operand_of(obj) and (self.owner.controls(obj) or not owners_of(obj))]
 
     @cached_property
     def workloads(self) -> list[Manifest]:
-        return [obj for obj in self.ours if kind_of(obj) in WORKLOADS]
+        """Orphans included: their pods run just the same."""
+        return [obj for obj in self.ours_and_orphans if kind_of(obj) in WORKLOADS]
 
     def workloads_of(self, operand: str) -> list[Manifest]:
         return [workload for workload in self.workloads if operand_of(workload) == operand]

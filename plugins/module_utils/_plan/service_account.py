@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from .._errors import FleetError
-from .._objects import SERVICE_ACCOUNT, Key, Owner, is_terminating, operand_of
+from .._objects import SERVICE_ACCOUNT, Key, Owner, is_terminating
 from .._operands.operand import Account
 from .accounts import Claim, decide
 from .scope import Scope
@@ -36,18 +36,8 @@ def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, fai
         raise FleetError(f"The owner, {request.owner}, {state}. Nothing was changed. Create it first.")
     owner = Owner.of(live_owner) if live_owner else _NOBODY
     scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
-    label = _LABEL_PREFIX + request.component
-    # An account under another label is another task's to rename or delete.
-    accounts = {
-        name: account
-        for name, account in scope.by_name(SERVICE_ACCOUNT).items()
-        if name == request.account.name or operand_of(account) == label
-    }
-    claim = Claim(label, request.account, request.present)
-    plan = decide([claim], accounts, Usage(scope).of, owner, request.namespace).plan
-    plan.held += [
-        s.key for s in plan.steps + plan.later if s.action == "delete" and operand_of(s.before or {}) != label
-    ]
+    claim = Claim(_LABEL_PREFIX + request.component, request.account, request.present)
+    plan = decide([claim], scope.by_name(SERVICE_ACCOUNT), Usage(scope).of, owner, request.namespace).plan
     plan.drop_blocked(failures)
     if not request.present:
         # Whatever still uses the account keeps the job unfinished.

@@ -76,6 +76,8 @@ class Plan:
     # Why it is not ready: until pods start or someone acts, or only until Kubernetes catches up with a write.
     waits: list[str] = field(default_factory=list)
     settling: list[str] = field(default_factory=list)
+    # Why it is not ready, where only a person can help. A wait ends when nothing else is left.
+    stalls: list[str] = field(default_factory=list)
     # These fail the run once all else is done.
     errors: list[str] = field(default_factory=list)
     # Errors for which a new spec is refused before it is stored.
@@ -112,4 +114,4 @@ class Plan:
 
     @property
     def reasons(self) -> list[str]:
-        return list(dict.fromkeys(self.failures + self.waits + self.settling))
+        return list(dict.fromkeys(self.failures + self.waits + self.settling + self.stalls))

@@ -61,9 +61,9 @@ def _stages(
         # Deleted first, so that any later run knows to finish the job instead of rebuilding.
         yield Plan([delete(resource, _WHY)])
     layers = {operand.name: operand.layer for operand in operands}
-    orphaned = {operand_of(live) for live in scope.live(DAEMON_SET) if not owners_of(live)}
+    orphaned = {operand_of(live) for live in scope.workloads if not owners_of(live)}
+    names = {operand_of(obj) for obj in (*scope.workloads, *scope.pods)} - orphaned - {""}
     for layer in sorted(Layer, reverse=True):
-        names = {operand_of(obj) for obj in (*scope.workloads, *scope.pods)} - orphaned - {""}
         yield _stop(scope, {name for name in names if layers.get(name, Layer.CLIENT) == layer}, force=force)
     yield clean_nodes(scope.snapshot, clean)
     kept = {step.key for step in released.steps}

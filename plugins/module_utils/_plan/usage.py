@@ -30,7 +30,7 @@ from .._objects import (
 )
 from .scope import Scope
 from .steps import Plan, Step
-from .workloads import is_observed
+from .workloads import Workload, is_observed
 
 _POD_MAKERS = (DAEMON_SET, DEPLOYMENT, STATEFUL_SET, REPLICA_SET, JOB, CRON_JOB)
 
@@ -74,8 +74,18 @@ class Usage:
             User(key_of(workload), operand_of(workload), Fate.STOPPING) for workload in unsure
         ]
 
-    def in_operand(self, operand: str) -> list[User]:
-        return self._find(lambda obj: operand_of(obj) == operand)
+    def lagging(self, operand: str, changing: Collection[Key]) -> list[User]:
+        """What the operand still runs from an earlier spec. Workloads in `changing` have yet to get the present one."""
+        current = set()
+        for live in self.scope.workloads_of(operand):
+            if key_of(live) not in changing and is_observed(live):
+                workload, spec = Workload(self.scope, live), pod_spec_of(live)
+                current |= {key_of(pod) for pod in workload.all_pods if workload.spec_of(pod) == spec}
+                current |= {
+                    key_of(one) for name, one in workload.revisions.items() if workload.templates[name].spec == spec
+                }
+                current.add(key_of(live))
+        return self._find(lambda obj: operand_of(obj) == operand and key_of(obj) not in current)
 
     def _find(self, uses: Callable[[Manifest], bool]) -> list[User]:
         found = [obj for obj in (*self.scope.workloads, *self.scope.pods) if uses(obj)]

@@ -96,7 +96,10 @@ class Workload:
         """Those that are not stopping."""
         return [pod for pod in self.all_pods if not is_terminating(pod)]
 
+    def template_of(self, pod: Manifest) -> Template | None:
+        return self.templates.get(labels_of(pod).get(self.hash_label, ""))
+
     def spec_of(self, pod: Manifest) -> Json:
         """The pod spec that `pod` was made from. Its own has been added to by the scheduler and by webhooks."""
-        template = self.templates.get(labels_of(pod).get(self.hash_label, ""))
+        template = self.template_of(pod)
         return template.spec if template else dict(pod["spec"])

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from .._data import Json
+from .._data import Json, dig
 from .._errors import SpecError
 from .base import Section
 from .crd import schema_of
@@ -19,6 +19,7 @@ from .crd import schema_of
 SectionT = TypeVar("SectionT", bound=Section)
 Location = tuple[int | str, ...]
 
+_ACCOUNT = "serviceAccount"
 _UNKNOWN = ("extra_forbidden", "invalid_key")
 _PLAIN_WORDS = {
     "missing": "is required",
@@ -76,13 +77,15 @@ def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tupl
 
 
 def salvage(section: type[SectionT], data: Json) -> SectionT:
-    """What is sound in a stored spec: a mistake in it must not stand in the way of an uninstall."""
+    """What is sound in a stored spec: a mistake must not block an uninstall, nor hide that an account is the user's."""
     while True:
         spec, errors = _validate(section, data)
         if spec is not None:
             return spec
-        location = errors[0]["loc"]
-        data = _without(data, [location[:-1] if errors[0]["type"] == "missing" else location])
+        location = errors[0]["loc"][:-1] if errors[0]["type"] == "missing" else errors[0]["loc"]
+        faulty = dig(data, *map(str, location))
+        others = faulty.keys() - {_ACCOUNT} if isinstance(faulty, dict) and _ACCOUNT in faulty else None
+        data = _without(data, [(*location, key) for key in others] if others else [location])
 
 
 def check_options(**options: tuple[Any, Any]) -> Json:

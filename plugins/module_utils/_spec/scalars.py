@@ -77,6 +77,12 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, date) else value
 
 
+def _not_the_controllers(key: str) -> str:
+    if key in ("controller-revision-hash", "pod-template-generation", "pod-template-hash"):
+        raise ValueError("Kubernetes sets this label itself")
+    return key
+
+
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
@@ -100,7 +106,7 @@ Tag = Annotated[Text, matching(r"(?a)sha256:[0-9a-f]{64}|\w[-\w.]{0,127}(@sha256
 Count = Annotated[int, Field(ge=0)]
 Quantity = Annotated[str, PlainValidator(_quantity), _INT_OR_STRING]
 IntOrPercent = Annotated[int | str, PlainValidator(int_or_percent), _INT_OR_STRING]
-Labels = dict[LabelKey, LabelValue]
+Labels = dict[Annotated[LabelKey, AfterValidator(_not_the_controllers)], LabelValue]
 Annotations = dict[LabelKey, Text]
 Files = dict[FileName, Text]
 # Handed on as it is; the API server or the operand judges it.

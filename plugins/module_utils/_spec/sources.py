@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from .._data import Json, dig
+from .._data import Json, dig, texts_in
 from .._errors import FleetError
 from .._objects import CLUSTER_POLICY, CONFIG_MAP
 from .parse import Input
@@ -61,14 +61,19 @@ def _from_resource(resource: Json, label: str) -> Input:
 
 
 def _with_objects(given: Input, objects: list[Any]) -> Input:
+    """A ConfigMap that the spec names belongs in the operands' namespace. Where any other belongs is not known."""
+    # A name stands alone or, in the exporter's variable, after a namespace.
+    named = {text.rpartition(":")[2] for text in texts_in(given.data)}
     config_maps, warnings = {}, list(given.warnings)
     for obj in objects:
         name = dig(obj, "metadata", "name")
-        if dig(obj, "kind") == CONFIG_MAP.name and isinstance(name, str) and "binaryData" not in obj:
+        what = f"{obj.get('kind')} {name}" if isinstance(obj, dict) else "A template under extraObjects"
+        if dig(obj, "kind") == CONFIG_MAP.name and isinstance(name, str) and name in named and "binaryData" not in obj:
             config_maps[name] = obj.get("data") or {}
+            if dig(obj, "metadata", "labels") or dig(obj, "metadata", "annotations"):
+                warnings.append(f"{what} in {given.source} is made without its labels and annotations.")
         else:
-            what = f"{obj.get('kind')} {name}" if isinstance(obj, dict) else "A template in extraObjects"
-            warnings.append(f"{what} in {given.source} is not applied: only ConfigMaps of text are.")
+            warnings.append(f"{what} in {given.source} is not applied: only text ConfigMaps that the spec names are.")
     own = given.data.get("configMaps") or {}
     data = {**given.data, "configMaps": config_maps | own} if config_maps and isinstance(own, dict) else given.data
     return replace(given, data=data, warnings=warnings)

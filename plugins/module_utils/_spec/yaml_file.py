@@ -18,6 +18,13 @@ MAX_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
 _ESCAPE = re.compile(r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.")
+# Causes of a syntax error that the parser's own words do not reveal.
+_UNSEEN = (
+    (r"^ *\t", "Indent with spaces, not tabs."),
+    ("\N{NO-BREAK SPACE}", "There is a no-break space here or on the line before."),
+    ("^```", "Remove the Markdown fence."),
+    (r"^\s*//", "Comments start with #."),
+)
 _BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -59,8 +66,10 @@ def read_documents(path: str, label: str) -> list[Any]:
         _check_shape(text)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise FleetError(f"{label}{line}: {error.problem}.") from error
+        number = error.problem_mark.line if error.problem_mark else 0
+        nearby = "\n".join(text.splitlines()[max(number - 1, 0) : number + 1])
+        hints = "".join(f" {hint}" for pattern, hint in _UNSEEN if re.search(pattern, nearby, re.MULTILINE))
+        raise FleetError(f"{label}, line {number + 1}: {error.problem}.{hints}") from error
     except yaml.YAMLError as error:
         raise FleetError(f"{label} holds a control character, so it is not YAML.") from error
 
