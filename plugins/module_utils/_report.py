@@ -16,33 +16,41 @@ from ._reconcile import Outcome
 from ._run import Run
 from ._secrets import masked_pair
 
-# Up to this many workloads are named in one line of the summary. `changes` always lists each.
-_NAMED = 2
+# Up to this many objects are named in one line of the summary. `changes` always lists each.
+_NAMED = {"create": 1, "update": 2, "delete": 3}
 
 
 def as_result(outcome: Outcome, run: Run) -> Json:
     steps, plan = _one_for_each_object(outcome.steps), outcome.last
+    is_preview = run.check_mode and bool(steps)
     reasons = plan.reasons or ([outcome.failure] if outcome.failure else [])
-    if run.check_mode and steps:
+    if is_preview:
         reasons = [f"{counted(len(steps), 'change')} would be made first.", *reasons]
     impact = {
         "restarts": {step.key.name: step.restarts for step in steps if step.restarts},
         "upgrades": plan.upgrades,
         "evictions": plan.evictions,
     }
+    summary = _summary(steps, impact, run.check_mode)
+    obstacles = [f"would not be ready: {line}" for line in plan.waits + plan.stalls] if is_preview else reasons
     result = {
         "changed": bool(steps),
         "ready": not reasons,
         "reasons": reasons,
         "changes": [_change(step) for step in steps],
         "impact": impact,
-        "summary": _summary(steps, impact, run.check_mode) + ([] if run.check_mode and steps else reasons),
+        "summary": summary + obstacles,
         "warnings": outcome.warnings,
     }
     if run.diff and steps:
         result["diff"] = [_diff(step, set(run.secrets)) for step in steps]
     if outcome.failure:
-        result |= {"failed": True, "msg": outcome.failure}
+        # Ansible shows nothing of a failed task but its message.
+        rest = [
+            f"These changes {'would be' if run.check_mode else 'were'} made all the same:",
+            *(f"- {line}" for line in summary),
+        ]
+        result |= {"failed": True, "msg": "\n".join([outcome.failure, *(rest if steps else [])])}
     return result
 
 
@@ -51,10 +59,8 @@ def _one_for_each_object(steps: list[Step]) -> list[Step]:
     net: dict[Key, Step] = {}
     for step in steps:
         first = net.setdefault(step.key, step)
-        # Dropping a deleted resource's finalizer is part of the deletion.
-        after = None if first.after is None and step.action == "update" else step.after
         why = step.why if step.action == "delete" else first.why
-        net[step.key] = replace(first, after=after, why=why, restarts=max(first.restarts, step.restarts))
+        net[step.key] = replace(first, after=step.after, why=why, restarts=max(first.restarts, step.restarts))
     return list(net.values())
 
 
@@ -71,8 +77,9 @@ def _summary(steps: list[Step], impact: Json, check_mode: bool) -> list[str]:
     lines = []
     for (action, kind, why), group in groups.items():
         names = [step.key.name for step in group]
-        # A workload that goes takes pods with it, so it is always named.
-        is_named = len(group) == 1 or (kind in WORKLOADS and (action == "delete" or len(group) <= _NAMED))
+        # Names matter most for what is deleted, and a workload takes pods with it.
+        limit = len(group) if action == "delete" and kind in WORKLOADS else _NAMED[action]
+        is_named = len(group) <= limit
         subject = f"{kind.name} {', '.join(names)}" if is_named else counted(len(group), kind.name)
         lines.append(f"{action} {subject}" + (f": {why}" if why else ""))
     verb = "would restart" if check_mode else "restarts"

@@ -93,7 +93,7 @@ changes:
   type: list
   elements: dict
   returned: unless the input is refused
-  sample: [{action: create, kind: ServiceAccount, namespace: team-a, name: trainer, why: user.workload needs it}]
+  sample: [{action: create, kind: ServiceAccount, namespace: team-a, name: trainer, why: part of workload}]
 impact:
   description: As for M(gpufleet.nvidia.cluster_policy), and always empty, because your workload is never restarted.
   type: dict

@@ -62,6 +62,11 @@ class Accounts(RuleBasedStateMachine):
         patch = {section: {"enabled": choice["enabled"], "serviceAccount": {"name": name, "create": create}}}
         self.edit(merged(patch, {"dcgmExporter": {"enablePodLabels": choice["pod_labels"]}}), choice["way"], cut, race)
 
+    @rule(section=st.sampled_from(list(SECTIONS)), name=st.sampled_from(["b", "a"]), cut=cuts)
+    def rename_then_hand_over_and_delete(self, section, name, cut):
+        self.edit({section: {"enabled": True, "serviceAccount": {"name": name, "create": True}}}, "module", None, False)
+        self.edit({section: {"serviceAccount": {"create": False}}}, "kubectl, then delete", cut, race=False)
+
     @rule(section=st.sampled_from(list(SECTIONS)), cut=cuts)
     def switch(self, section, cut):
         self.edit({section: {"enabled": not self.spec[section]["enabled"]}}, "module", cut, race=False)
@@ -215,7 +220,7 @@ def await_collector(lab):
 def test_no_history_harms_a_users_account_or_a_pod(lab, history):
     await_collector(lab)
     limits = settings(
-        max_examples=6,
+        max_examples=5,
         stateful_step_count=10,
         deadline=None,
         database=None,

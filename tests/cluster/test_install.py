@@ -213,3 +213,10 @@ class TestNfd:
         result = policy(spec={"daemonsets": {"tolerations": [{"key": "spot", "operator": "Exists"}]}}, wait=True)
 
         assert "NFD cannot reach spot-0" in result["warnings"][0]
+
+    def test_no_gpu_is_not_claimed_of_nodes_that_it_could_not_inspect(self, lab, policy):
+        lab.add_gpu_nodes(2, discovered=False, taints=[{"key": "sku", "effect": "NoSchedule"}])
+        add_node(lab.api, "cpu-0", discovered=False, gpus=0)
+
+        assert "NFD has yet to inspect cpu-0, gpu-0, gpu-1" in policy(spec={}, check=True)["warnings"][0]
+        assert "NFD cannot reach gpu-0, gpu-1" in policy(spec={}, wait=True)["warnings"][0]

@@ -62,11 +62,23 @@ def test_wait_shows_progress_and_its_timeout_names_node_cause_and_next_step(lab,
     assert status["conditions"][1]["message"].startswith(line)
 
 
-def test_pod_that_cannot_be_created_is_explained(lab, policy):
+def test_pod_that_cannot_be_created_is_explained(lab, api, policy):
     lab.add_gpu_nodes(1)
-    spec = {"daemonsets": {"priorityClassName": "unheard-of"}}
-    result = policy.until("driver 0/1, waiting for gpu-0: FailedCreate", spec=spec)
-    assert "no PriorityClass with name unheard-of" in result["reasons"][0]
+    lab.add_namespace("gpu-operator")
+    api.create("ResourceQuota", "none", spec={"hard": {"pods": "0"}})
+    eventually(lambda: api.get("ResourceQuota", "none")["status"].get("hard"))
+
+    result = policy.until("driver 0/1, waiting for gpu-0: FailedCreate", spec={})
+
+    assert "quota: none" in result["reasons"][0]
+
+
+def test_taint_that_comes_later_gives_a_warning_before_a_rollout_costs_the_pod(installed, api, policy):
+    api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "sku", "value": "gpu", "effect": "NoSchedule"}]}})
+
+    (warning,) = policy(spec={"gfd": {"version": "v9"}}, check=True)["warnings"]
+
+    assert "on gpu-1 will not come back, because of the taint sku=gpu:NoSchedule" in warning
 
 
 def test_node_that_is_down_is_named_once(installed, api, policy):

@@ -79,6 +79,40 @@ def test_edit_that_the_server_would_refuse_is_not_stored(lab, api, policy):
     assert requests.writes == []
 
 
+def test_first_spec_that_the_server_would_refuse_is_not_stored_either(api, policy):
+    context = {"sysctls": [{"name": "NOT A SYSCTL", "value": "1"}]}
+
+    assert "sysctls[0].name" in policy.refusal(spec={"daemonsets": {"podSecurityContext": context}})
+
+    assert (api.list("ClusterPolicy"), api.list("DaemonSet")) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("spec", "obstacle"),
+    [
+        ({"daemonsets": {"priorityClassName": "nope"}}, "PriorityClass nope does not exist"),
+        ({"gfd": {"serviceAccount": {"name": "nope", "create": False}}}, "gpu-operator/nope does not exist"),
+    ],
+)
+def test_preview_names_what_is_missing_and_pods_stay(installed, lab, policy, spec, obstacle):
+    before = lab.pods()
+
+    summary = policy(spec=spec, check=True)["summary"]
+    policy(spec=spec)
+
+    assert summary[1].startswith("would not be ready: ")
+    assert obstacle in summary[1]
+    assert lab.pods() == before
+
+
+def test_failure_says_what_is_done_all_the_same(installed, api, policy):
+    api.create("ServiceAccount", "taken")
+    spec = {"dcgmExporter": {"serviceAccount": {"name": "taken"}}, "gfd": {"version": "v9"}}
+
+    assert "- would restart 2 pods of gpu-feature-discovery" in policy.refusal(spec=spec, check=True)
+    assert "These changes were made all the same:\n- update ClusterPolicy" in policy.refusal(spec=spec)
+
+
 def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy):
     lab.add_namespace("gpu-operator")
     labels = {"app": "theirs"}

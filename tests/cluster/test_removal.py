@@ -67,7 +67,9 @@ def test_removing_the_driver_under_a_gpu_job_needs_force(installed, lab, api, po
     assert "force: true" in message
     assert requests.writes == []
     assert policy.refusal(**removal, check=True) == message
-    policy(**removal, force=True, wait=True)
+    toll = ["This removes the driver from gpu-0, gpu-1, and with it the GPUs of team-a/trainer-0."]
+    assert policy(**removal, force=True, check=True)["warnings"] == toll
+    assert policy(**removal, force=True, wait=True)["warnings"] == toll
     assert api.get("DaemonSet", DRIVER) is None
 
 
@@ -118,7 +120,9 @@ def test_dropping_a_toleration_that_keeps_the_driver_needs_force(lab, api, polic
     lab.start_job("trainer-0", "gpu-0", tolerations=spot)
 
     assert "the new tolerations or node selector would take the driver" in policy.refusal(spec={})
-    assert policy(spec={}, force=True, check=True)["warnings"] == ["This change removes the driver from gpu-0."]
+    assert policy(spec={}, force=True, check=True)["warnings"] == [
+        "This removes the driver from gpu-0, and with it the GPUs of team-a/trainer-0."
+    ]
 
 
 def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_them(installed, lab, api, policy):

@@ -9,7 +9,7 @@ import urllib3
 NAMESPACE = "gpu-operator"
 
 _GROUPS = {
-    "api/v1": "ConfigMap Event *Namespace *Node Pod Secret Service ServiceAccount",
+    "api/v1": "ConfigMap Event *Namespace *Node Pod ResourceQuota Secret Service ServiceAccount",
     "apis/apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet",
     "apis/batch/v1": "Job CronJob",
     "apis/rbac.authorization.k8s.io/v1": "*ClusterRole *ClusterRoleBinding Role RoleBinding",

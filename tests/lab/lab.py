@@ -12,6 +12,8 @@ from .kubelet import Kubelets
 from .machines import add_node
 
 JOBS = "team-a"
+_NAMESPACED = """DaemonSet Deployment ReplicaSet CronJob Job ControllerRevision Service ServiceMonitor ConfigMap Role
+    RoleBinding PodDisruptionBudget Lease ResourceQuota ResourceClaim Event Pod ServiceAccount"""
 _OURS = "gpufleet.nvidia/operand"
 
 
@@ -84,9 +86,8 @@ class Lab:
         for kind in ("RuntimeClass", "NodeFeatureRule", "Node"):
             api.delete_all(kind)
         namespaces = [name for name in (NAMESPACE, JOBS) if api.get("Namespace", name)]
-        kinds = "DaemonSet Deployment ReplicaSet CronJob Job ControllerRevision Service ServiceMonitor ConfigMap Role"
         for namespace in namespaces:
-            for kind in f"{kinds} RoleBinding PodDisruptionBudget Lease ResourceClaim Event Pod ServiceAccount".split():
+            for kind in _NAMESPACED.split():
                 api.delete_all(kind, namespace)
         # A controller that has not yet seen its workload go can still make a pod.
         eventually(lambda: not [api.delete_all("Pod", name) for name in namespaces if api.list("Pod", name)], "no pods")

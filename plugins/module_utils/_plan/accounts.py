@@ -29,6 +29,8 @@ from .usage import User, once_unused
 
 # The keys of the annotations that we set, which tells them from those that others added.
 _OUR_ANNOTATIONS = PREFIX + "annotations"
+# Starts the label on the account of a user's workload, which keeps it apart from the operands' under any owner.
+USERS_OWN = "user."
 
 
 class Claim(NamedTuple):
@@ -61,6 +63,10 @@ class Decision(NamedTuple):
     verdicts: dict[tuple[str, str], Verdict]
     # Accounts of ours that are no longer wanted but still used, with their operand.
     lingering: dict[str, str]
+
+
+def title_of(operand: str) -> str:
+    return operand.removeprefix(USERS_OWN)
 
 
 def judge(claim: Claim, live: Manifest | None, owner: Owner) -> Verdict:
@@ -108,7 +114,7 @@ def decide(
             and name not in wanted
             and not is_terminating(account)
         ):
-            step = delete(account, f"{operand_of(account)} no longer uses it")
+            step = delete(account, f"{title_of(operand_of(account))} no longer uses it")
             if still := users(step.key):
                 lingering[name] = operand_of(account)
             plan += once_unused(step, still)
@@ -116,12 +122,12 @@ def decide(
 
 
 def _carry_out(verdict: Verdict, claim: Claim, live: Manifest | None, owner: Owner, key: Key) -> Plan:
-    operand, account = claim.operand, claim.account
+    operand, account = title_of(claim.operand), claim.account
     plan = Plan()
     if account.annotations and claim.enabled and verdict.is_usable and not verdict.is_ours:
         plan.warnings.append(f"{account.option}annotations has no effect: {key} is not ours to write.")
     if live is None and verdict is Verdict.CREATE:
-        new = marked(manifest(SERVICE_ACCOUNT, key.name, key.namespace), operand, owner)
+        new = marked(manifest(SERVICE_ACCOUNT, key.name, key.namespace), claim.operand, owner)
         plan.steps.append(create(_annotated(new, account), f"part of {operand}"))
     elif live is None:
         plan.waits.append(f"{operand}: {key} does not exist. Create it, or set {account.option}create to true.")
@@ -133,7 +139,9 @@ def _carry_out(verdict: Verdict, claim: Claim, live: Manifest | None, owner: Own
         released = with_metadata(unmarked(live, owner), annotations={_OUR_ANNOTATIONS: None})
         plan.steps.append(edit(live, released, f"handed over, because {account.option}create is false"))
     elif verdict is Verdict.ADOPT:
-        plan.steps.append(edit(live, _annotated(marked(live, operand, owner), account), "ours, but without its owner"))
+        plan.steps.append(
+            edit(live, _annotated(marked(live, claim.operand, owner), account), "ours, but without its owner")
+        )
     elif verdict is Verdict.KEEP and (annotated := _annotated(live, account)) != with_metadata(live):
         plan.steps.append(edit(live, annotated, "annotations changed"))
     return plan
@@ -146,9 +154,9 @@ def _annotated(live: Manifest, account: Account) -> Manifest:
 
 
 def _refusal(claim: Claim, live: Manifest, owner: Owner, key: Key) -> str:
-    holder = operand_of(live) if owner.owns(live) else holder_of(live)
+    holder = title_of(operand_of(live)) if owner.owns(live) else holder_of(live)
     option = claim.account.option
     way = f"To use it as it is, set {option}create to false; or choose another {option}name."
     if claim.account.is_fixed:
         way = "NVIDIA's images need that name, so remove the account or its owner reference."
-    return f"{claim.operand}: {key} belongs to {holder}, so nothing was bound to it. {way}"
+    return f"{title_of(claim.operand)}: {key} belongs to {holder}, so nothing was bound to it. {way}"

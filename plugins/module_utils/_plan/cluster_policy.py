@@ -35,14 +35,14 @@ from .._spec.notices import notices
 from .._spec.parse import Input, parse, salvage
 from .._spec.pins import with_pins
 from .converge import converge
-from .discovery import await_discovery, runs_our_nfd, without_nfd_labels
+from .discovery import await_discovery, runs_our_nfd, unseen_by_preview, without_nfd_labels
 from .driver_guard import DriverGuard
 from .driver_pools import survey
 from .facts import gather_facts
 from .node_labels import has_nfd_labels, is_gpu_node, unlabelled
 from .nodes import label_nodes
 from .objects import marked
-from .readiness import unready
+from .readiness import stranded, unready
 from .resource import managed, namespace_for, store
 from .scope import OPERAND_KINDS, Scope
 from .snapshot import NODES, Query, Snapshot
@@ -90,11 +90,11 @@ def _beside_another(request: Request, name: str, stored: Manifest | None, oldest
     fact = f"ClusterPolicy {oldest} is the one in force, and a cluster can have only one."
     if request.state == "present":
         raise FleetError(
-            f"{fact} Nothing was changed. To change it, set name to {oldest}; to replace it with {name}, uninstall it "
-            "first (state: absent)."
+            f"{fact} Nothing was changed. To change it, set name to {oldest} (operands_name). To replace it with "
+            f"{name}, uninstall it first."
         )
     if stored is None:
-        return Plan(warnings=[f"There is no ClusterPolicy {name}. {fact} To act on that, set name to {oldest}."])
+        return Plan(warnings=[f"There is no ClusterPolicy {name}. {fact} To act on that, set name (operands_name)."])
     if request.state == "absent":
         return Plan([] if is_terminating(stored) else [delete(stored, "uninstalled")])
     return Plan(report_ignored(stored), waits=[f"ClusterPolicy {name} is ignored. {fact} Delete {name}."])
@@ -155,8 +155,7 @@ class _Pass:
         work.drop_blocked(self.failures)
         if spec.driver.enabled:
             work += survey(guard, work, nodes)
-        if work.steps and not any(map(has_nfd_labels, nodes)):
-            work.warnings.append("NFD has labelled no node yet, so GPU nodes' labels and their driver are not shown.")
+        work.warnings += unseen_by_preview(work, nodes) + stranded(scope, work)
 
         if plan.steps or plan.later or plan.held:
             if work.vetoes and request.spec is not None:
@@ -184,12 +183,14 @@ class _Pass:
             return self._reported(plan)
         clean = (lambda node: without_nfd_labels(unlabelled(node))) if runs_our_nfd(scope) else unlabelled
         plan = tear_down(scope, self.resource, operands, clean, force=self.request.force)
+        if self.request.force and guard.jobs_on(served):
+            plan.notices += guard.toll(served)
         return plan if plan.steps else self._reported(plan)
 
     def _reported(self, plan: Plan, nodes: Sequence[Manifest] = ()) -> Plan:
         when_ready = RECONCILED
         if not plan.reasons and not any(map(is_gpu_node, nodes)):
-            when_ready = ("NoGPUNodes", "No node has an NVIDIA GPU, so no operand runs.")
+            when_ready = ("NoGPUNodes", "No NVIDIA GPU was found on any node, so no operand runs.")
             if not any(map(has_nfd_labels, nodes)):
                 when_ready = ("NFDLabelsMissing", "No node has NFD's labels, so no GPU can be found.")
             plan.warnings.append(when_ready[1])
@@ -207,8 +208,8 @@ def _converge_guarded(guard: DriverGuard, operands: Sequence[Operand], nodes: Se
         held = [replace(one, enabled=True, blocked=objection) if one.name == DRIVER else one for one in operands]
         plan = converge(guard.scope, held)
         plan.vetoes.append(f"{DRIVER}: {objection}")
-    elif losses:
-        plan.notices.append(f"This change removes the driver from {some(sorted(losses))}.")
+    else:
+        plan.notices += guard.toll(losses)
     return plan
 
 

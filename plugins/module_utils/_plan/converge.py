@@ -12,6 +12,7 @@ from .._objects import (
     CONFIG_MAP,
     CRD,
     KINDS,
+    PRIORITY_CLASS,
     ROLE,
     RUNTIME_CLASS,
     SERVICE_ACCOUNT,
@@ -32,9 +33,9 @@ from .rollout import roll_out
 from .scope import OPERAND_KINDS, Scope
 from .steps import Plan, delete, edit
 from .usage import Fate, Usage, User, once_unused, references
-from .workloads import replaces_pods
 
 _RIGHTS = (ROLE, CLUSTER_ROLE, *BINDINGS)
+_ALWAYS_THERE = ("", "system-node-critical", "system-cluster-critical")
 
 
 def claims_of(operands: Sequence[Operand]) -> list[Claim]:
@@ -68,8 +69,8 @@ class _Convergence:
             for live in scope.workloads
             if scope.owner.owns(live) and key_of(live) not in self.desired and operand_of(live) not in blocked
         ]
-        rolling = {key for key, obj in self.desired.items() if key.kind in WORKLOADS and replaces_pods(obj)}
-        self.usage = Usage(scope, self.retired, rolling.difference(self.plan.held))
+        free = {key: obj for key, obj in self.desired.items() if key.kind in WORKLOADS and key not in self.plan.held}
+        self.usage = Usage(scope, self.retired, free)
         self.accounts = decide_accounts(self.usage.of, scope.owner, scope.namespace)
         self.plan += self.accounts.plan
         for operand in self.enabled.values():
@@ -85,7 +86,7 @@ class _Convergence:
         """Holds the workloads that have to stay as they are."""
         plan = Plan(stalls=[f"{operand.name}: {operand.blocked}"] if operand.blocked else [])
         for workload in (obj for obj in operand.objects if kind_of(obj) in WORKLOADS):
-            missing = self._missing_config(workload)
+            missing = self._missing_parts(workload)
             plan.waits += [f"{operand.name}: {problem}" for problem in missing]
             if missing or operand.blocked or not self.identities[operand.name].verdict.is_usable:
                 plan.held.append(key_of(workload))
@@ -137,9 +138,12 @@ class _Convergence:
         rights = (key_of(obj) for obj in operand.objects if kind_of(obj) in _RIGHTS)
         return roll_out(self.scope, desired, (*references(desired), *rights))
 
-    def _missing_config(self, workload: Manifest) -> list[str]:
+    def _missing_parts(self, workload: Manifest) -> list[str]:
         """Rolling out without these would trade working pods for ones that cannot start."""
         problems = []
+        priority = Key(PRIORITY_CLASS, "", pod_spec_of(workload).get("priorityClassName", ""))
+        if priority.name not in _ALWAYS_THERE and self.scope.snapshot.get(priority) is None:
+            problems.append(f"{priority} does not exist. Create it, or stop naming it in the spec.")
         for volume in pod_spec_of(workload).get("volumes", []):
             if source := volume.get("configMap"):
                 key = Key(CONFIG_MAP, self.scope.namespace, source["name"])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from .._data import dig, some
 from .._objects import Manifest, annotations_of, condition_of, name_of, operand_of, with_metadata
 from .._operands.nfd import NFD, WORKER
 from .._spec.cluster_policy import ClusterPolicySpec
-from .node_labels import NFD_PREFIX, has_nfd_labels
+from .node_labels import NFD_PREFIX, has_nfd_labels, is_gpu_node
 from .scope import Scope
 from .snapshot import NODES, WHOLE_NODES
 from .steps import Plan
@@ -50,6 +51,15 @@ def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
     return plan
 
 
+def unseen_by_preview(plan: Plan, nodes: Sequence[Manifest]) -> list[str]:
+    unseen = [name_of(node) for node in nodes if not has_nfd_labels(node)]
+    if unseen and any(step.key.name == WORKER for step in plan.steps):
+        return [
+            f"NFD has yet to inspect {some(unseen)}, so the labels and the driver of a GPU node there are not shown."
+        ]
+    return []
+
+
 def _held_for(condition: dict[str, str], now: datetime) -> timedelta:
     since = condition.get("lastTransitionTime")
     return now - datetime.fromisoformat(since) if since and condition["status"] == "True" else timedelta()
@@ -57,16 +67,19 @@ def _held_for(condition: dict[str, str], now: datetime) -> timedelta:
 
 def _out_of_reach(scope: Scope, spec: ClusterPolicySpec, unseen: set[str]) -> list[str]:
     operands, worker = ([one.dump() for one in part.tolerations] for part in (spec.daemonsets, spec.nfd.worker))
-    if all(toleration in worker for toleration in operands):
+    # Once GPUs have been found, a taint that keeps the operands out too most likely marks nodes without any.
+    found_gpus = any(map(is_gpu_node, scope.snapshot.list(NODES)))
+    if found_gpus and all(toleration in worker for toleration in operands):
         return []
     shut_out = {
         name_of(node): taints[0]
         for node in scope.snapshot.list(WHOLE_NODES)
-        if name_of(node) in unseen and not untolerated(node, operands) and (taints := untolerated(node, worker))
+        if name_of(node) in unseen and (taints := untolerated(node, worker))
+        if not (found_gpus and untolerated(node, operands))
     }
     return [
         f"NFD cannot reach {some(sorted(shut_out))}, so GPUs there are never found. Its worker needs to tolerate "
-        f"{describe_taint(taint)} too: see nfd.worker.tolerations, in values node-feature-discovery.worker.tolerations."
+        f"{describe_taint(taint)}: see nfd.worker.tolerations, in values node-feature-discovery.worker.tolerations."
         for taint in list(shut_out.values())[:1]
     ]
 

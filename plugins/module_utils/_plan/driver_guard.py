@@ -30,9 +30,14 @@ class DriverGuard:
         jobs = [] if self.force else self.jobs_on(nodes)
         if not jobs:
             return ""
-        return (
-            f"{deed} would take the driver from under {some(jobs, 10)}. Stop those GPU pods first, or set force: true."
-        )
+        way = "Stop those GPU pods first, or set force: true (operands_force)."
+        return f"{deed} would take the driver from under {some(jobs, 10)}. {way}"
+
+    def toll(self, nodes: Collection[str]) -> list[str]:
+        """A warning of what it costs to take the driver from `nodes`."""
+        jobs = self.jobs_on(nodes)
+        victims = f", and with it the GPUs of {some(jobs, 10)}" if jobs else ""
+        return [f"This removes the driver from {some(sorted(nodes))}{victims}."] if nodes else []
 
     def nodes_of(self, daemon_sets: Iterable[Manifest] | None = None) -> set[str]:
         """Where these driver DaemonSets, or all of them, have a pod."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._data import merged
 from .._errors import ApiError
 from .._objects import (
+    NAMESPACE,
     OPERAND_LABEL,
     WORKLOADS,
     Key,
@@ -76,15 +77,17 @@ def ensure(scope: Scope, desired: Manifest, needs: tuple[Key, ...] = ()) -> Plan
 def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key, ...] = ()) -> Plan:
     key = key_of(desired)
     live = snapshot.get(key)
-    if live is None:
-        return Plan([Step("apply", key, desired, why_new, None, desired, needs)])
-    if is_applied(desired, live):
+    if live and is_applied(desired, live):
         return Plan()
+    # Users' settings end up in workloads, so the server judges a new one too before the spec is stored.
+    can_try = live or (key.kind in WORKLOADS and snapshot.get(Key(NAMESPACE, "", key.namespace)))
     try:
-        after = snapshot.preview(desired)
+        after = snapshot.preview(desired) if can_try else desired
     except ApiError as error:
         refusal = [str(error)]
         return Plan(held=[key], vetoes=refusal) if error.status == _INVALID else Plan(held=[key], errors=refusal)
+    if live is None:
+        return Plan([Step("apply", key, desired, why_new, None, desired, needs)])
     if essence(after) == essence(live):
         return Plan()
     body = with_metadata(desired, **preconditions(live))

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from .._data import some
-from .._objects import WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, matches, name_of, pod_spec_of
+from .._data import dig, some
+from .._objects import DAEMON_SET, WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, matches, name_of, pod_spec_of
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.operand import Layer, Operand
 from .diagnosis import KNOCK_ON_EFFECTS, NODE_DOWN, absence, is_down, is_ready, pod_trouble
 from .node_labels import has_nfd_labels, is_gpu_node, is_paused
 from .scope import Scope
+from .snapshot import WHOLE_NODES
+from .steps import Plan
+from .taints import describe_taint, untolerated
 from .workloads import Template, Workload, is_observed, node_of, replaces_pods
 
 # Up to this many nodes are read one by one to explain their missing pods.
@@ -28,6 +31,27 @@ def unready(scope: Scope, operands: Sequence[Operand], nodes: Sequence[Manifest]
             if live and key_of(live) not in held:
                 lines += _report(operand, Workload(scope, live), nodes, explained)
     return lines
+
+
+def stranded(scope: Scope, plan: Plan) -> list[str]:
+    """A taint that came later leaves a node its pods, but a rollout takes them and none comes back."""
+    rolling = {step.key: step.after for step in plan.steps if step.restarts and step.key.kind == DAEMON_SET}
+    # The controller counts such pods only when something else wakes it, so a rollout is checked in any case.
+    suspects = [
+        live for live in scope.workloads if key_of(live) in rolling or dig(live, "status", "numberMisscheduled")
+    ]
+    nodes = {name_of(node): node for node in scope.snapshot.list(WHOLE_NODES)} if suspects else {}
+    taints = {}
+    for live in suspects:
+        tolerations = pod_spec_of(rolling.get(key_of(live)) or live).get("tolerations", [])
+        for name in map(node_of, Workload(scope, live).pods):
+            if found := untolerated(nodes.get(name), tolerations):
+                taints[name] = describe_taint(found[0])
+    return [
+        f"An operand's pod that stops or is rolled on {some(sorted(taints))} will not come back, because of the taint "
+        f"{taint}. Add it to daemonsets.tolerations."
+        for taint in list(taints.values())[:1]
+    ]
 
 
 def _report(operand: Operand, workload: Workload, nodes: Sequence[Manifest], explained: set[str]) -> list[str]:

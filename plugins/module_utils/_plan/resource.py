@@ -31,7 +31,7 @@ def namespace_for(stored: Manifest | None, requested: str) -> str:
     if stored and current and requested and requested != current:
         raise FleetError(
             f"{key_of(stored)} runs its operands in the namespace {current}. Moving them to {requested} would restart "
-            "every driver, so it is not done in place. Nothing was changed. Leave namespace out; or uninstall "
+            "every driver, so it is not done in place. Nothing was changed. Leave the namespace out; or uninstall "
             f"(state: absent), then install in {requested}."
         )
     return current or requested or DEFAULT_NAMESPACE

@@ -40,7 +40,7 @@ def _change_template(workload: Workload, step: Step, target: Manifest) -> Plan:
     if rolls and relabels:
         parked = {"updateStrategy": {"type": "OnDelete"}} if workload.is_daemon_set else {"paused": True}
         step = replace(step, body=merged(step.body, {"spec": parked}))
-    if rolls and (template.spec != Template.of(workload.live).spec or not replaces_pods(workload.live)):
+    if rolls:
         step = replace(step, restarts=_behind(workload, template))
     return Plan([step], later=relabels)
 

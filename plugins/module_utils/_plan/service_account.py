@@ -9,14 +9,12 @@ from datetime import datetime
 from .._errors import FleetError
 from .._objects import SERVICE_ACCOUNT, Key, Owner, is_terminating
 from .._operands.operand import Account
-from .accounts import Claim, decide
+from .accounts import USERS_OWN, Claim, decide
 from .scope import Scope
 from .snapshot import Snapshot
 from .steps import Plan
 from .usage import Usage
 
-# Keeps these accounts apart from the operands', even under the same owner.
-_LABEL_PREFIX = "user."
 _NOBODY = Owner("", "", "", "no owner")
 
 
@@ -36,7 +34,7 @@ def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, fai
         raise FleetError(f"The owner, {request.owner}, {state}. Nothing was changed. Create it first.")
     owner = Owner.of(live_owner) if live_owner else _NOBODY
     scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
-    claim = Claim(_LABEL_PREFIX + request.component, request.account, request.present)
+    claim = Claim(USERS_OWN + request.component, request.account, request.present)
     plan = decide([claim], scope.by_name(SERVICE_ACCOUNT), Usage(scope).of, owner, request.namespace).plan
     plan.drop_blocked(failures)
     if not request.present:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from .._data import some
@@ -72,7 +73,7 @@ def _stages(
     finalizers = resource["metadata"].get("finalizers", [])
     if FINALIZER in finalizers:
         others = [name for name in finalizers if name != FINALIZER]
-        yield Plan([edit(resource, with_metadata(resource, finalizers=others), _WHY)])
+        yield Plan([replace(edit(resource, with_metadata(resource, finalizers=others), _WHY), after=None)])
     yield Plan(settling=[f"{key_of(resource)} is held by the finalizer {name}." for name in finalizers])
 
 
@@ -84,7 +85,7 @@ def _stop(scope: Scope, operands: set[str], *, force: bool) -> Plan:
         overdue = [pod for pod in pods if _is_overdue(pod, scope.now)]
         if len(pods) > len(overdue) or (pods and not force):
             nodes = some(sorted({node_of(pod) or name_of(pod) for pod in pods}))
-            advice = " If a node is down for good, set force: true." if overdue else ""
+            advice = " If a node is down for good, set force: true (operands_force)." if overdue else ""
             plan.settling.append(f"{operand}: waiting for its pods to stop on {nodes}.{advice}")
     return plan
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ from .._objects import (
 )
 from .scope import Scope
 from .steps import Plan, Step
-from .workloads import Workload, is_observed
+from .workloads import Workload, is_observed, replaces_pods
 
 _POD_MAKERS = (DAEMON_SET, DEPLOYMENT, STATEFUL_SET, REPLICA_SET, JOB, CRON_JOB)
 
@@ -63,9 +63,9 @@ def references(obj: Manifest) -> set[Key]:
 @dataclass(frozen=True)
 class Usage:
     scope: Scope
-    # Our workloads that this plan deletes, and those whose pods follow their template.
+    # Our workloads that this plan deletes, and what it makes of those that it is free to change.
     retired: Collection[Key] = ()
-    rolling: Collection[Key] = ()
+    desired: Mapping[Key, Manifest] = field(default_factory=dict)
 
     def of(self, key: Key) -> list[User]:
         # A controller that has not seen its new template may still make a pod from the old one.
@@ -88,12 +88,9 @@ class Usage:
         return self._find(lambda obj: operand_of(obj) == operand and key_of(obj) not in current)
 
     def _find(self, uses: Callable[[Manifest], bool]) -> list[User]:
-        found = [obj for obj in (*self.scope.workloads, *self.scope.pods) if uses(obj)]
-        if all(self._fate(obj) < Fate.STAYING for obj in found):
-            self.scope.snapshot.expect(self.scope.query(kind) for kind in _POD_MAKERS)
-            makers = (obj for kind in _POD_MAKERS for obj in self.scope.live(kind) if _can_make_pods(obj))
-            found += [obj for obj in makers if uses(obj) and obj not in found]
-        return [User(key_of(obj), operand_of(obj), self._fate(obj)) for obj in found]
+        self.scope.snapshot.expect(self.scope.query(kind) for kind in _POD_MAKERS)
+        makers = [obj for kind in _POD_MAKERS for obj in self.scope.live(kind) if _can_make_pods(obj)]
+        return [User(key_of(obj), operand_of(obj), self._fate(obj)) for obj in makers + self.scope.pods if uses(obj)]
 
     def _fate(self, obj: Manifest) -> Fate:
         if is_terminating(obj):
@@ -102,8 +99,10 @@ class Usage:
             return Fate.STAYING
         for workload in self.scope.workloads:
             if matches(workload["spec"]["selector"]["matchLabels"], labels_of(obj)):
-                key = key_of(workload)
-                return Fate.STOPPING if key in self.retired else Fate.ROLLING if key in self.rolling else Fate.STAYING
+                if key_of(workload) in self.retired:
+                    return Fate.STOPPING
+                target = self.desired.get(key_of(workload))
+                return Fate.ROLLING if target and (obj is workload or replaces_pods(target)) else Fate.STAYING
         return Fate.STOPPING
 
 

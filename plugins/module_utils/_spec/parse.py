@@ -20,6 +20,7 @@ SectionT = TypeVar("SectionT", bound=Section)
 Location = tuple[int | str, ...]
 
 _ACCOUNT = "serviceAccount"
+_FEW_SECTIONS = 2
 _UNKNOWN = ("extra_forbidden", "invalid_key")
 _PLAIN_WORDS = {
     "missing": "is required",
@@ -133,6 +134,9 @@ def _unknown_field(section: type[Section], given: Input, location: Location) -> 
         sections = (theirs.partition(".")[0] for theirs in given.spellings.values())
         siblings |= {section.lower(): section for section in sections}
     elsewhere = sorted((path for path in paths if path[-1] == name), key=lambda p: (p[:1] != parents[:1], len(p)))
+    # A name that many sections have points to none of them.
+    if len({path[0] for path in elsewhere}) > _FEW_SECTIONS and elsewhere[0][:1] != parents[:1]:
+        elsewhere = []
     # A name that is right somewhere else was more likely misplaced than misspelled.
     close = get_close_matches(name.lower(), siblings, 1, 0.9 if elsewhere else 0.6)
     if close:

@@ -7,13 +7,13 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from .base import Section
-from .scalars import Count, LabelKey, LabelValue, Quantity, Text, matching, one_of
+from .scalars import Count, LabelKey, LabelValue, Quantity, Text, amount, matching, one_of
 
 AtLeastOne = Annotated[int, Field(ge=1)]
 
 
 class EnvVar(Section):
-    name: Annotated[Text, matching(r"[ -<>-~]+", "a variable name")]
+    name: Annotated[Text, amount, matching(r"[ -<>-~]+", "a variable name")]
     value: Text = ""
 
 
@@ -22,6 +22,15 @@ class Resources(Section):
 
     limits: dict[LabelKey, Quantity] = {}
     requests: dict[LabelKey, Quantity] = {}
+
+    @model_validator(mode="after")
+    def _asks_within_its_limits(self) -> Self:
+        for name in sorted(self.requests.keys() & self.limits.keys()):
+            if amount(self.requests[name]) > amount(self.limits[name]):
+                raise ValueError(
+                    f"requests.{name} ({self.requests[name]}) is above limits.{name} ({self.limits[name]})"
+                )
+        return self
 
 
 class Toleration(Section):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
@@ -51,10 +52,23 @@ def one_of(*choices: str) -> AfterValidator:
     return matching("|".join(choices), "one of " + ", ".join(choices))
 
 
+_QUANTITY = re.compile(r"(?a)\+?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2}$)?)([KMGTPE]i|[numkMGTPE])?")
+_UNITS = {
+    **{unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", None, *"kMGTPE"], -3)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
+}
+
+
+def amount(quantity: str) -> Decimal:
+    parts = _QUANTITY.fullmatch(quantity)
+    if not parts:
+        raise ValueError(f"{quantity!r} is not a quantity such as 500m or 1Gi")
+    return Decimal(parts[1]) * _UNITS[parts[2]]
+
+
 def _quantity(value: Any) -> str:
     text = repr(float(value)) if isinstance(value, float) else str(as_text(value))
-    if not re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?\d+)?", text):
-        raise ValueError(f"{text!r} is not a quantity such as 500m or 1Gi")
+    amount(text)
     return text
 
 

@@ -28,7 +28,10 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
     with connect(params, options.progress) as client:
         outcome = reconcile(client, _Planner(request), options, wait=params["wait"], timeout=params["wait_timeout"])
     outcome.warnings[:0] = warnings
-    return as_result(outcome, options)
+    result = as_result(outcome, options)
+    if request.state == "present" and request.spec is None:
+        result["summary"].insert(0, "no spec or file was given, so the stored spec is used, or else the defaults")
+    return result
 
 
 def _request(params: Mapping[str, Any]) -> tuple[Request, list[str]]:
