@@ -9,7 +9,7 @@ from ..lab.machines import add_node
 from ..shared import contract_differences, shared
 from .support import OWNED_KINDS
 
-VARIANTS = ["defaults", "host-driver", "monitoring", "time-slicing", "no-cdi", "mig", "tuned", "k3s"]
+VARIANTS = ["defaults", "host-driver", "monitoring", "time-slicing", "no-cdi", "mig", "tuned", "rdma", "k3s"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -49,6 +49,7 @@ def test_default_mig_layouts():
         ({"kernelModuleType": "open"}, True),
         ({"env": [{"name": "MAX_THREADS", "value": "1"}]}, True),
         ({"secretEnv": "other"}, True),
+        ({"rdma": {"enabled": True}}, True),
         ({"licensingConfig": {"secretName": "licence"}}, True),
         ({"kernelModuleConfig": {"name": "params"}}, True),
         ({"env": [{"name": "https_proxy", "value": "http://proxy"}]}, False),
@@ -60,6 +61,20 @@ def test_default_mig_layouts():
 def test_driver_digest_changes_exactly_when_the_install_does(driver, changes):
     before, after = (env(pod({"driver": one}, DRIVER)["containers"][0]) for one in ({}, driver))
     assert (before["DRIVER_CONFIG_DIGEST"] != after["DRIVER_CONFIG_DIGEST"]) == changes
+
+
+def test_sidecars_image_is_part_of_the_install():
+    digests = {
+        env(pod({"gds": {"enabled": True, "version": v}}, DRIVER)["containers"][0])["DRIVER_CONFIG_DIGEST"]
+        for v in "12"
+    }
+    assert len(digests) == 2
+
+
+def test_hosts_network_driver_is_built_against():
+    spec = pod({"driver": {"rdma": {"enabled": True, "useHostMofed": True}}}, DRIVER)
+    assert "/usr/src" in host_paths(spec)
+    assert [env(container)["USE_HOST_MOFED"] for container in containers_of(spec)] == ["true"] * 3
 
 
 def test_driver_gets_the_places_of_its_system():
@@ -114,6 +129,7 @@ class TestScripts:
             scripts.VALIDATIONS: self.markers,
             "/sys/module/nvidia": self.root,
             "/proc/modules": self.root / "modules",
+            "/run/nvidia/driver/usr/src": self.root / "sources",
         }
         for old, new in moves.items():
             command = [word.replace(old, str(new)) for word in command]
@@ -174,6 +190,16 @@ class TestScripts:
         assert self.start("nvidia-mig-manager")[-1] == "true"
         (self.markers / "driver-ready").write_text("IS_HOST_DRIVER=false\n")
         assert self.start("nvidia-mig-manager")[-1] == "false"
+
+    def test_sidecar_waits_for_the_driver_and_is_ready_once_its_module_is_loaded(self):
+        self.program("sleep", f"mkdir {self.root}/sources")
+        self.program("nvidia-gds-driver", f'echo "$@"; echo "nvidia_fs 1 0" >>{self.root}/modules')
+        sidecar = pod({"gds": {"enabled": True}}, DRIVER)["containers"][1]
+        probe = sidecar["startupProbe"]["exec"]["command"]
+
+        assert self.run(probe).returncode == 1
+        assert self.run(sidecar["command"] + sidecar["args"]).stdout == "Waiting for the driver\ninstall\n"
+        assert self.run(probe).returncode == 0
 
     def test_operands_wait_for_the_toolkit(self):
         waited = self.run(pod({}, "nvidia-dcgm-exporter")["initContainers"][0]["command"])

@@ -151,10 +151,10 @@ def test_scalars_become_text_where_text_is_wanted():
 def test_settings_without_effect_warn_and_defaults_do_not():
     assert notices(spec({})) == notices(spec(DEFAULT_DATA)) == []
     assert notices(
-        spec({"psp": {"enabled": False}, "gds": {"enabled": True}, "migManager": {"config": {"create": True}}})
+        spec({"psp": {"enabled": False}, "psa": {"enabled": True}, "migManager": {"config": {"create": True}}})
     ) == [
         "psp is retired and has no effect: Kubernetes has no PodSecurityPolicy any more.",
-        "gds is not built yet and has no effect: nvidia-fs is not installed.",
+        f"psa is not built yet and has no effect: {NOT_BUILT['psa']}.",
         "migManager.config.create has no effect without migManager.config.data.",
     ]
     assert {f".{path}" for path in RETIRED | NOT_BUILT} <= dict(fields(schema_of(ClusterPolicySpec))).keys()

@@ -43,6 +43,10 @@ def env_of(variables: Iterable[EnvVar]) -> dict[str, str]:
     return {variable.name: variable.value for variable in variables}
 
 
+def secret_env(name: str) -> list[Json]:
+    return [{"secretRef": {"name": name}}] if name else []
+
+
 def shell(script: str, *program: str) -> list[str]:
     """A command that runs `script`. The program and the container's args arrive as "$@" and are never parsed."""
     return ["sh", "-c", script, "sh", *program]

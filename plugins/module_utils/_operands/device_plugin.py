@@ -8,8 +8,9 @@ from dataclasses import replace
 from .._objects import Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from . import scripts
-from .containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell
+from .containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
 from .daemon_set import daemon_set, deploy_label, host_root, runtime_class
+from .gpu_direct import module_env
 from .operand import Account, Facts, Operand
 from .plugin_config import mig_env, with_config_manager
 from .resources import READ_NODES, RUN_PRIVILEGED, rights
@@ -65,6 +66,8 @@ def _plugin(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
             "NVIDIA_DRIVER_CAPABILITIES": "all",
             "MPS_ROOT": section.mps.root,
             **(_WITH_CDI if spec.cdi.enabled else {"DEVICE_LIST_STRATEGY": "envvar"}),
+            **module_env(spec),
+            "MOFED_ENABLED": true_if(spec.gds.enabled),
             **cdi_env(spec),
             **mig_env(spec),
             **env_of(section.env),

@@ -7,7 +7,6 @@ from dataclasses import replace
 from .._data import Json, checksum, compact
 from .._objects import PREFIX, Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.component import is_whole_reference
 from .._spec.driver import Driver
 from .._spec.pods import Probe
 from . import scripts
@@ -20,17 +19,18 @@ from .containers import (
     PRIVILEGED,
     SELINUX_S0,
     Container,
-    Mount,
-    config_files,
     env_of,
     field_ref,
     host,
+    secret_env,
     shell,
     true_if,
 )
 from .daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
+from .driver_files import module_parameters, package_sources, vgpu_guest_files
 from .driver_install import CONTAINER, DIGEST, installed_by
-from .driver_os import FAMILIES, os_id_of, subscription_mounts
+from .driver_os import FAMILIES, image_for, os_id_of, subscription_mounts
+from .gpu_direct import MELLANOX, module_env, rdma_env, sidecars
 from .operand import Account, DriverPool, Facts, Layer, Operand
 from .resources import READ, RUN_PRIVILEGED, rights, rule
 
@@ -53,7 +53,6 @@ _ONE_DRIVER_A_NODE = {
     }
 }
 _RUN_NVIDIA = host("/run/nvidia", kind=CREATE, propagation=BOTH_WAYS)
-_MELLANOX = host("/run/mellanox/drivers", kind=CREATE, propagation=FROM_HOST)
 _CLUSTER_RIGHTS = [
     rule("config.openshift.io", "clusterversions", "get list"),
     rule("", "nodes", f"{READ} patch update"),
@@ -92,7 +91,7 @@ def _obstacle(section: Driver, facts: Facts) -> str:
 
 def _daemon_set(spec: ClusterPolicySpec, facts: Facts, pool: DriverPool) -> Manifest:
     def build(digest: str) -> Manifest:
-        containers = (_manager(spec), _installer(spec.driver, facts, pool))
+        containers = (_manager(spec), _installer(spec, facts, pool))
         manager, installer = (replace(one, env={**one.env, DIGEST: digest}) for one in containers)
         return daemon_set(
             pool.daemon_set,
@@ -103,7 +102,7 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, pool: DriverPool) -> Mani
             annotations={"kubectl.kubernetes.io/default-container": CONTAINER},
             strategy=ON_DELETE,
             init=[manager],
-            containers=[installer],
+            containers=[installer, *sidecars(spec, facts, pool.os_tag)],
             host_network=spec.driver.host_network,
             hostPID=True,
             affinity=_ONE_DRIVER_A_NODE,
@@ -129,18 +128,21 @@ def _manager(spec: ClusterPolicySpec) -> Container:
             "DRAIN_POD_SELECTOR_LABEL": "",
             "DRAIN_TIMEOUT_SECONDS": "0s",
             "DRAIN_DELETE_EMPTYDIR_DATA": "false",
+            **rdma_env(spec),
             **env_of(spec.driver.manager.env),
         },
-        mounts=[_RUN_NVIDIA, host_root(spec), host("/sys", kind="Directory"), _MELLANOX],
+        mounts=[_RUN_NVIDIA, host_root(spec), host("/sys", kind="Directory"), MELLANOX],
         resources=spec.driver.resources,
     )
 
 
-def _installer(section: Driver, facts: Facts, pool: DriverPool) -> Container:
-    is_exact = is_whole_reference(section.image) or "sha256:" in section.version
+def _installer(spec: ClusterPolicySpec, facts: Facts, pool: DriverPool) -> Container:
+    section, os_id = spec.driver, os_id_of(pool.os_tag)
+    network_sources = "/run/mellanox/drivers/usr/src"
+    on_host = "/usr/src" if section.rdma.enabled and section.rdma.use_host_mofed else network_sources
     return Container(
         CONTAINER,
-        section if is_exact else section.model_copy(update={"version": f"{section.version}-{pool.os_tag}"}),
+        image_for(section, pool.os_tag),
         command=shell(scripts.START_DRIVER, _NAME),
         args=section.args or ["init"],
         env={
@@ -148,6 +150,8 @@ def _installer(section: Driver, facts: Facts, pool: DriverPool) -> Container:
             "NODE_IP": field_ref("status.hostIP"),
             "KERNEL_MODULE_TYPE": section.kernel_module_type,
             "OPEN_KERNEL_MODULES_ENABLED": true_if(section.kernel_module_type == "open"),
+            **rdma_env(spec),
+            **module_env(spec),
             **env_of(section.env),
         },
         mounts=[
@@ -157,18 +161,20 @@ def _installer(section: Driver, facts: Facts, pool: DriverPool) -> Container:
             host("/var/log"),
             host("/dev/log"),
             host("/etc/os-release", "/host-etc/os-release", read_only=True),
-            _MELLANOX,
-            host("/run/mellanox/drivers/usr/src", kind=CREATE, propagation=FROM_HOST),
+            MELLANOX,
+            host(on_host, network_sources, kind=CREATE, propagation=FROM_HOST),
             host("/sys/devices/system", kind="Directory"),
             host("/sys/module/firmware_class/parameters/path"),
             host("/run/nvidia/driver/lib/firmware", "/lib/firmware", kind=CREATE),
-            *_configuration(section, facts, os_id_of(pool.os_tag)),
-            *_licence(section, facts),
+            *subscription_mounts(os_id, facts.runtime, has_own_repositories=bool(section.repo_config.config_map_name)),
+            *module_parameters(section, facts),
+            *package_sources(section, facts, os_id),
+            *vgpu_guest_files(section, facts),
         ],
         resources=section.resources,
         security=PRIVILEGED | SELINUX_S0,
         more={
-            "envFrom": section.secret_env and [{"secretRef": {"name": section.secret_env}}],
+            "envFrom": secret_env(section.secret_env),
             "startupProbe": _probe(section.startup_probe, shell(scripts.PROBE_DRIVER)),
             "livenessProbe": _probe(section.liveness_probe, ["nvidia-smi"]),
             "readinessProbe": _probe(section.readiness_probe, ["nvidia-smi"]),
@@ -179,33 +185,3 @@ def _installer(section: Driver, facts: Facts, pool: DriverPool) -> Container:
 
 def _probe(timing: Probe | None, command: list[str]) -> Json | None:
     return {"exec": {"command": command}, **compact(**timing.dump())} if timing else None
-
-
-def _configuration(section: Driver, facts: Facts, os_id: str) -> list[Mount]:
-    repositories = section.repo_config.config_map_name
-    directories = [(section.kernel_module_config.name, "/drivers")]
-    if family := FAMILIES.get(os_id):
-        directories += [(repositories, family.repositories), (section.cert_config.name, family.certificates)]
-    mounts = subscription_mounts(os_id, facts.runtime, has_own_repositories=bool(repositories))
-    for name, directory in directories:
-        if name:
-            content = facts.config_maps.get(name, {})
-            # Naming a key keeps a missing ConfigMap in the pod, where the plan finds and reports it.
-            keys = sorted(content) if name in facts.config_maps else [name]
-            mounts += config_files(name, content, {key: f"{directory}/{key}" for key in keys})
-    if name := section.virtual_topology.config:
-        file = "nvidia-topologyd.conf"
-        mounts += config_files(name, facts.config_maps.get(name, {}), {file: f"/etc/nvidia/{file}"})
-    return mounts
-
-
-def _licence(section: Driver, facts: Facts) -> list[Mount]:
-    licensing, token = section.licensing_config, "client_configuration_token.tok"
-    paths = {"gridd.conf": "/drivers/gridd.conf"}
-    if licensing.nls_enabled:
-        paths[token] = f"/drivers/ClientConfigToken/{token}"
-    if name := licensing.secret_name:
-        source = {"secret": {"secretName": name, "items": [{"key": key, "path": key} for key in paths]}}
-        return [Mount(at, name, source, read_only=True, sub_path=key) for key, at in paths.items()]
-    name = licensing.config_map_name
-    return config_files(name, facts.config_maps.get(name, {}), paths) if name else []

@@ -6,6 +6,8 @@ from .._data import Json
 from .containers import CONFIG_CHECKSUM
 
 CONTAINER = "nvidia-driver-ctr"
+PEERMEM, GDS, GDRCOPY = "nvidia-peermem-ctr", "nvidia-fs-ctr", "nvidia-gdrcopy-ctr"
+_INSTALLERS = (CONTAINER, PEERMEM, GDS, GDRCOPY)
 DIGEST = "DRIVER_CONFIG_DIGEST"
 
 # These say how the installer reaches its packages, not which ones it installs.
@@ -15,7 +17,7 @@ _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SE
 def installed_by(pod_spec: Json) -> Json:
     """Equal for two pod specs exactly when they put the same driver on a node."""
     secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
-    containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] == CONTAINER}
+    containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] in _INSTALLERS}
     return {**containers, "secrets": secrets}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from .._spec.component import Image, is_whole_reference
 from .containers import Mount, host
 
 
@@ -26,6 +27,12 @@ FAMILIES = {
 def os_tag(os_id: str, version: str) -> str:
     """The suffix of the driver image's tag."""
     return os_id + (version.partition(".")[0] if os_id in ("ol", "rhel", "rocky") else version)
+
+
+def image_for(image: Image, tag: str) -> Image:
+    """The build for one system, unless the user named an exact image."""
+    is_exact = is_whole_reference(image.image) or "sha256:" in image.version
+    return image if is_exact else image.model_copy(update={"version": f"{image.version}-{tag}"})
 
 
 def os_id_of(tag: str) -> str:

@@ -85,3 +85,14 @@ printf '%s: %s\\n' \\
   GPU_DIRECT_RDMA_ENABLED "${{GPU_DIRECT_RDMA_ENABLED:-false}}" >.driver-ctr-ready.new
 mv .driver-ctr-ready.new .driver-ctr-ready
 """
+
+# A further module is built against the driver's sources, and links to the loaded driver.
+AFTER_DRIVER = """\
+until [ -d /run/nvidia/driver/usr/src ] && grep -q '^nvidia ' /proc/modules; do
+  echo "Waiting for the driver"
+  sleep 10
+done
+exec "$@"
+"""
+
+PROBE_MODULE = 'grep -q "^$1 " /proc/modules\n'

@@ -20,7 +20,6 @@ _NO_OPERATOR_POD = "there is no operator pod"
 NOT_BUILT = {
     "ccManager": _SANDBOX,
     "cdi.nriPluginEnabled": "the toolkit configures the container runtime instead",
-    "driver.rdma": "nvidia-peermem is not loaded",
     "driver.upgradePolicy.drain": "no node is drained",
     "driver.upgradePolicy.maxParallelUpgrades": "no driver pod is restarted",
     "driver.upgradePolicy.maxUnavailable": "no driver pod is restarted",
@@ -28,8 +27,6 @@ NOT_BUILT = {
     "driver.upgradePolicy.waitForCompletion": "no pod is evicted",
     "driver.useNvidiaDriverCRD": "the driver is neither installed nor changed",
     "driver.usePrecompiled": "the driver is neither installed nor changed",
-    "gdrcopy": "gdrdrv is not installed",
-    "gds": "nvidia-fs is not installed",
     "kataSandboxDevicePlugin": _SANDBOX,
     "operator.annotations": _NO_OPERATOR_POD,
     "operator.labels": _NO_OPERATOR_POD,
