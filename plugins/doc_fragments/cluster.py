@@ -9,7 +9,7 @@ class ModuleDocFragment:
 requirements:
   - python >= 3.11
   - kubernetes >= 37
-  - pydantic >= 2.11
+  - pydantic >= 2.14
   - PyYAML
 attributes:
   check_mode:

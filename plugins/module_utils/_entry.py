@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,26 +16,37 @@ from ._secrets import HIDDEN, credentials_in, scrubbed
 
 Task = Callable[[Mapping[str, Any], Run], Json]
 
-MISSING_PACKAGE = (
-    "The Python package {name} is missing from {python}. Install the collection's meta/requirements.txt there: "
-    "{python} -m pip install 'kubernetes>=37' 'pydantic>=2.11' PyYAML"
-)
+# Older ones import, and then misread the spec or drop the credentials.
+_OLDEST = {"kubernetes": (37, 0), "pydantic": (2, 14)}
 
 
 def perform(load: Callable[[], Task], params: Mapping[str, Any], run: Run) -> Json:
     """The task's result. `load` imports the task, which is where a missing package shows."""
     secrets = {*run.secrets, *credentials_in(params)}
     try:
-        task = load()
-    except ImportError as error:
-        return {"failed": True, "msg": MISSING_PACKAGE.format(name=error.name, python=sys.executable)}
-    try:
-        result = task(
+        result = _checked(load)(
             params, Run(run.check_mode, run.diff, lambda line: run.progress(scrubbed(line, secrets)), secrets)
         )
     except FleetError as error:
         result = {"failed": True, "changed": False, "msg": str(error)}
     return dict(scrubbed(result, secrets))
+
+
+def _checked(load: Callable[[], Task]) -> Task:
+    try:
+        task = load()
+    except ImportError as error:
+        raise _package_error(str(error.name), "missing or too old") from error
+    for name, oldest in _OLDEST.items():
+        version = sys.modules[name].__version__
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
+            raise _package_error(name, f"too old ({version})")
+    return task
+
+
+def _package_error(name: str, state: str) -> FleetError:
+    wanted = " ".join(f"'{package}>={major}.{minor}'" for package, (major, minor) in _OLDEST.items())
+    return FleetError(f"The Python package {name} is {state}. Run: {sys.executable} -m pip install {wanted}")
 
 
 def run_as_module(module: AnsibleModule, load: Callable[[], Task]) -> None:

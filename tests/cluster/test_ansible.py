@@ -140,9 +140,8 @@ def test_credentials_come_from_defaults_and_environment_and_reach_no_other_item(
 def test_vaulted_values_and_tokens_reach_no_output(lab, api, play, tmp_path):
     (tmp_path / "password").write_text("open sesame")
     vault = ("--vault-password-file", tmp_path / "password")
-    (tmp_path / "vars.yml").write_text(
-        ansible.run("ansible-vault", "encrypt_string", *vault, "--name=licence", "s3cr3t", "--output=-").stdout
-    )
+    encrypted = ansible.run("ansible-vault", "encrypt_string", *vault, "--name=licence", "s3cr3t").stdout
+    (tmp_path / "vars.yml").write_text(encrypted[encrypted.index("licence:") :])
     earlier = {**FEW_OPERANDS, "dcgmExporter": {"env": [{"name": "A", "value": "s3cr3t-before"}]}}
     (tmp_path / "values.yaml").write_text(json.dumps(earlier))
     ansible.run("ansible-vault", "encrypt", *vault, tmp_path / "values.yaml")

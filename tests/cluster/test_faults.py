@@ -138,6 +138,11 @@ def test_endless_fight_over_an_object_ends_with_its_name(lab, api, policy):
     assert "look for another writer" in message
 
 
+def test_package_that_is_too_old_is_named(policy, monkeypatch):
+    monkeypatch.setattr("kubernetes.__version__", "31.0.0")
+    assert policy.refusal().startswith("The Python package kubernetes is too old (31.0.0). Run: ")
+
+
 class TestCredentials:
     def test_awx_variables(self, lab, policy, monkeypatch):
         monkeypatch.setenv("K8S_AUTH_HOST", lab.plane.host + "/")

@@ -183,7 +183,10 @@ class TestNfd:
         assert not policy(spec={})["changed"]
         assert len(api.names("Deployment")) == 2
 
-    def test_is_left_out_beside_another(self, installed, api):
+    def test_is_left_out_beside_another(self, installed, api, policy):
+        result = policy(spec={"nfd": {"worker": {"hostNetwork": True}}})
+
+        assert result["warnings"][0].startswith("NFD's settings (worker) have no effect")
         assert not [name for _, name in ours(api) if "node-feature-discovery" in name]
 
     def test_goes_when_switched_off_and_the_driver_stays(self, lab, api, policy):

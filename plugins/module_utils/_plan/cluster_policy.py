@@ -35,7 +35,7 @@ from .._spec.notices import notices
 from .._spec.parse import Input, parse, salvage
 from .._spec.pins import with_pins
 from .converge import converge
-from .discovery import await_discovery, runs_our_nfd, unseen_by_preview, without_nfd_labels
+from .discovery import await_discovery, runs_our_nfd, unseen_by_preview, unused_settings, without_nfd_labels
 from .driver_guard import DriverGuard
 from .driver_pools import survey
 from .facts import gather_facts
@@ -155,7 +155,7 @@ class _Pass:
         work.drop_blocked(self.failures)
         if spec.driver.enabled:
             work += survey(guard, work, nodes)
-        work.warnings += unseen_by_preview(work, nodes) + stranded(scope, work)
+        work.warnings += unseen_by_preview(work, nodes) + unused_settings(scope, spec) + stranded(scope, work)
 
         if plan.steps or plan.later or plan.held:
             if work.vetoes and request.spec is not None:

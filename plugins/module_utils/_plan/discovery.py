@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from .._data import dig, some
+from .._data import changed_paths, dig, some
 from .._objects import Manifest, annotations_of, condition_of, name_of, operand_of, with_metadata
 from .._operands.nfd import NFD, WORKER
-from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .node_labels import NFD_PREFIX, has_nfd_labels, is_gpu_node
 from .scope import Scope
 from .snapshot import NODES, WHOLE_NODES
@@ -33,6 +33,17 @@ def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
         or runs_our_nfd(scope)
         or not any(has_nfd_labels(node) for node in scope.snapshot.list(NODES))
     )
+
+
+def unused_settings(scope: Scope, spec: ClusterPolicySpec) -> list[str]:
+    """Switching NFD off says that they are not wanted. Finding another one does not."""
+    chosen = sorted({path[0] for path in changed_paths(DEFAULT_DATA["nfd"], spec.nfd.dump())} - {"nodefeaturerules"})
+    if not chosen or spec.nfd.enabled is not None or needs_nfd(scope, spec):
+        return []
+    return [
+        f"NFD's settings ({some(chosen)}) have no effect: the nodes carry the labels of another NFD, so ours is not "
+        "deployed. To deploy it all the same, set nfd.enabled: true."
+    ]
 
 
 def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
