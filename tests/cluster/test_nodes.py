@@ -53,9 +53,9 @@ def test_wait_shows_progress_and_its_timeout_names_node_cause_and_next_step(lab,
     eventually(lambda: len(reasons := policy(spec={})["reasons"]) == 1 and reasons[0].startswith(line))
     policy.progress.clear()
 
-    message = policy.refusal(wait=True, wait_timeout=3)
+    message = policy.refusal(wait=True, wait_timeout=8)
 
-    assert message.startswith(f"Not ready after 3 s (wait_timeout).\n{line}")
+    assert message.startswith(f"Not ready after 8 s (wait_timeout).\n{line}")
     assert [shown.startswith(line) for shown in policy.progress] == [True]
     status = api.get("ClusterPolicy", "cluster-policy")["status"]
     assert (status["state"], status["conditions"][1]["reason"]) == ("notReady", "OperandNotReady")

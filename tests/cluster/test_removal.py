@@ -120,9 +120,9 @@ def test_dropping_a_toleration_that_keeps_the_driver_needs_force(lab, api, polic
     lab.start_job("trainer-0", "gpu-0", tolerations=spot)
 
     assert "the new tolerations or node selector would take the driver" in policy.refusal(spec={})
-    assert policy(spec={}, force=True, check=True)["warnings"] == [
-        "This removes the driver from gpu-0, and with it the GPUs of team-a/trainer-0."
-    ]
+    toll, stranded = policy(spec={}, force=True, check=True)["warnings"]
+    assert toll == "This removes the driver from gpu-0, and with it the GPUs of team-a/trainer-0."
+    assert "because of the taint spot:NoExecute" in stranded
 
 
 def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_them(installed, lab, api, policy):
