@@ -132,7 +132,8 @@ class Kubelets:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         ready = {"type": "Ready", "status": str(is_up), "lastTransitionTime": now}
         status = {**statuses, "phase": "Pending" if blocked else "Running", "conditions": [ready]}
-        patch = {"metadata": {"uid": metadata["uid"]}, "status": status}
+        # From a stale copy, this would bring a pod that has finished back to life.
+        patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
         self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
         self._reported[metadata["uid"]] = statuses
 
