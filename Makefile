@@ -29,7 +29,7 @@ format: .venv/.dev
 	$(PY) -m ruff format .
 
 bench: .venv/.bench
-	@$(PY) -m tests.bench
+	@$(PY) -m tests.bench $(ARGS)
 
 build: .venv/.lab
 	$(PY) -m ansible galaxy collection build --force --output-path build

@@ -3,4 +3,7 @@ requires_ansible: ">=2.19.0"
 action_groups:
   cluster:
     - cluster_policy
+    - driver_upgrade
+    - gpu_node
+    - nvidia_driver
     - service_account

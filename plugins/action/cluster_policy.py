@@ -1,53 +1,12 @@
-"""Runs cluster_policy on the controller, where its `src` is."""
+"""Runs cluster_policy on the controller."""
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-
-from ansible.errors import AnsibleError
-
-from ..module_utils._data import Json
-from ..module_utils._errors import FleetError
-from ..module_utils._options import CLUSTER_POLICY
+from ..module_utils._options import RESOURCE
 from ..modules.cluster_policy import load_task
-from ..plugin_utils._cluster_action import ClusterAction
-
-_OWN_CONTENT = [Path(__file__).resolve().parents[2] / name for name in ("playbooks", "roles")]
+from ..plugin_utils._resource_action import ResourceAction
 
 
-class ActionModule(ClusterAction):
-    options = CLUSTER_POLICY
+class ActionModule(ResourceAction):
+    options = RESOURCE
     load_task = staticmethod(load_task)
-
-    def local_params(self, params: Json) -> Json:
-        return {**params, "src": self._readable(params["src"]), "src_label": params["src"]} if params["src"] else params
-
-    def remote_arguments(self, arguments: Json) -> Json:
-        if not arguments.get("src"):
-            return arguments
-        source = self._readable(str(arguments["src"]))
-        directory = self._connection._shell.tmpdir or self._make_tmp_path()
-        copy = self._connection._shell.join_path(directory, os.path.basename(arguments["src"]))
-        self._transfer_file(source, copy)
-        self._fixup_perms2((directory, copy), execute=False)
-        return {**arguments, "src": copy}
-
-    def _readable(self, src: str) -> str:
-        """The path of the file, or of a decrypted copy. It is looked for as `copy` does, then where the user is."""
-        src = os.path.expanduser(src)
-        # Our own playbooks are called cluster.yml and the like, and so may a user's values be.
-        searched = [
-            Path(base, folder, src)
-            for base in self._task.get_search_path()
-            if not any(Path(base).resolve().is_relative_to(own) for own in _OWN_CONTENT)
-            for folder in ("files", "")
-        ]
-        places = list(dict.fromkeys([*searched, Path(src).absolute()]))
-        found = next((place for place in places if place.is_file()), None)
-        if found is None:
-            raise FleetError(f"src: there is no file {src}. Looked for {', '.join(map(str, places))}.")
-        try:
-            return str(self._loader.get_real_file(str(found)))
-        except AnsibleError as error:
-            raise FleetError(f"{src} cannot be read: {error.message}") from error

@@ -46,6 +46,11 @@ def merged(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
     return result
 
 
+def nested(path: Path, value: Json) -> Json:
+    """`value`, at `path` in otherwise empty maps."""
+    return {path[0]: nested(path[1:], value)} if path else value
+
+
 def merge_patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
     """The smallest JSON merge patch that turns `before` into `after`."""
     patch: Json = {key: None for key in before if key not in after}

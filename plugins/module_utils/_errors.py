@@ -25,3 +25,7 @@ class ApiError(FleetError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+
+class AccessDenied(ApiError):
+    """The credentials are wrong, or lack a permission."""

@@ -35,12 +35,16 @@ CONNECTION: _Options = {
     "api_timeout": {"type": "int", "default": 30},
 }
 
-_WAITING: _Options = {"wait": {"type": "bool", "default": False}, "wait_timeout": {"type": "int", "default": 1800}}
 
-CLUSTER_POLICY: dict[str, Any] = {
+def _waiting(*, by_default: bool = False, seconds: int = 1800) -> _Options:
+    return {"wait": {"type": "bool", "default": by_default}, "wait_timeout": {"type": "int", "default": seconds}}
+
+
+# For cluster_policy and nvidia_driver.
+RESOURCE: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_WAITING,
+        **_waiting(),
         "name": {"type": "str"},
         "namespace": {"type": "str"},
         "spec": {"type": "dict"},
@@ -52,10 +56,32 @@ CLUSTER_POLICY: dict[str, Any] = {
     "mutually_exclusive": [("spec", "src")],
 }
 
+DRIVER_UPGRADE: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_waiting(by_default=True, seconds=86400),
+        "node_selector": {"type": "raw"},
+        "only_auto": {"type": "bool", "default": False},
+        "canary": {"type": "list", "elements": "str", "default": []},
+        "order": {"type": "list", "elements": "str", "default": []},
+        "topology_key": {"type": "str", "no_log": False},
+        "rollback": {"type": "bool", "default": False},
+    },
+}
+
+GPU_NODE: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_waiting(by_default=True),
+        "name": {"type": "str", "required": True},
+        "state": {"type": "str", "required": True, "choices": ["drained", "serving"]},
+    },
+}
+
 SERVICE_ACCOUNT: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_WAITING,
+        **_waiting(),
         "name": {"type": "raw"},
         "namespace": {"type": "str", "required": True},
         "create": {"type": "bool", "default": True},

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ._data import Json, checksum, counted, merged, some
+from ._data import Json, checksum, counted, dig, merged, some
 from ._objects import CRD, NODE, POD, WORKLOADS, Key, Kind, Manifest
 from ._plan.compare import essence
 from ._plan.steps import Step
@@ -20,7 +20,8 @@ from ._secrets import masked_pair
 _NAMED = {"create": 1, "update": 2, "delete": 3}
 
 
-def as_result(outcome: Outcome, run: Run) -> Json:
+def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> Json:
+    """`summary` replaces the one that lists the objects."""
     steps, plan = _one_for_each_object(outcome.steps), outcome.last
     is_preview = run.check_mode and bool(steps)
     reasons = plan.reasons or ([outcome.failure] if outcome.failure else [])
@@ -31,14 +32,19 @@ def as_result(outcome: Outcome, run: Run) -> Json:
         "upgrades": plan.upgrades,
         "evictions": plan.evictions,
     }
-    summary = _summary(steps, impact, run.check_mode)
-    obstacles = [f"would not be ready: {line}" for line in plan.waits + plan.stalls] if is_preview else reasons
+    if summary is None:
+        summary = _summary(steps, impact, run.check_mode)
+    elif not summary:
+        summary = _summary(steps, impact | {"upgrades": []}, run.check_mode)
+    foreseen = [f"would not be ready: {line}" for line in plan.waits + plan.stalls if line not in plan.blockers]
+    obstacles = foreseen + [f"would be held up on {line}" for line in plan.blockers] if is_preview else reasons
     result = {
         "changed": bool(steps),
         "ready": not reasons,
         "reasons": reasons,
         "changes": [_change(step) for step in steps],
         "impact": impact,
+        "blockers": plan.blockers,
         "summary": summary + obstacles,
         "warnings": outcome.warnings,
     }
@@ -106,7 +112,8 @@ def _shown(obj: Manifest | None) -> Manifest | None:
     if obj is None:
         return None
     if obj["kind"] in (NODE.name, POD.name):
-        return {"metadata": essence(obj)["metadata"]}
+        cordon = {"spec": {"unschedulable": True}} if dig(obj, "spec", "unschedulable") else {}
+        return {"metadata": essence(obj)["metadata"], **cordon}
     if obj["kind"] == CRD.name:
         # The schema runs to thousands of lines.
         versions = [merged(one, {"schema": f"checksum {checksum(one['schema'])}"}) for one in obj["spec"]["versions"]]

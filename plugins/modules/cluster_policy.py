@@ -9,8 +9,10 @@ short_description: Store a ClusterPolicy and run its operands
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Installs the ClusterPolicy CRD, stores the resource, labels the GPU nodes and reconciles the operands.
-  - It never evicts a pod and never restarts a driver. Labels and annotations restart nothing.
+  - Installs the ClusterPolicy CRD, stores the resource, labels the GPU nodes and reconciles the operands,
+    those of the stored NVIDIADrivers included.
+  - It never evicts a pod, and leaves restarting a driver to M(gpufleet.nvidia.driver_upgrade).
+  - Labels and annotations restart nothing.
   - A run that is cut short is finished by the next.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
@@ -34,13 +36,15 @@ options:
   src:
     description:
       - A YAML or JSON file on the controller that holds a ClusterPolicy or the values of the GPU Operator's chart.
+      - NVIDIADrivers in it, or the chart's default one, are stored too, and deleted once the file no longer has them.
       - It is looked for as M(ansible.builtin.copy) does, then in the working directory. It may be vaulted, and is
         never templated.
     type: path
   state:
     description:
       - V(present) stores the spec and reconciles it.
-      - V(absent) removes the operands, the resource and our node labels, and keeps the CRDs and the namespace.
+      - V(absent) removes the operands, the resource, all NVIDIADrivers and our node labels. It keeps the CRDs and
+        the namespace.
       - V(reconciled) acts on whatever is stored, and finishes a deletion that C(kubectl) began.
     type: str
     choices: [present, absent, reconciled]
@@ -117,9 +121,14 @@ impact:
       type: list
       elements: str
     evictions:
-      description: The GPU pods that upgrading those nodes would evict, as C(namespace/name).
+      description: The pods that upgrading those nodes has to evict, as C(namespace/name).
       type: list
       elements: str
+blockers:
+  description: What would hold up those upgrades, each with the node, the pod and the way forward.
+  type: list
+  elements: str
+  returned: unless the input is refused
 summary:
   description: The changes and their impact, in a few lines for people. The wording may change.
   type: list
@@ -130,17 +139,17 @@ summary:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import CLUSTER_POLICY
+from ..module_utils._options import RESOURCE
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.cluster_policy import run
+    from ..module_utils._tasks.resource import run_cluster_policy
 
-    return run
+    return run_cluster_policy
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**CLUSTER_POLICY, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**RESOURCE, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

@@ -1,85 +1,36 @@
-"""`make bench`: what a run with nothing to do costs, beside kubernetes.core applying the same objects."""
+"""`make bench`, or `make bench ARGS=upgrade` for one part."""
 
-import json
 import os
 import platform
-import resource
-import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from ..cluster.support import OPERAND, OWNED_KINDS
 from ..lab import ansible
 from ..lab.lab import running_lab
+from . import idle, upgrade
 
-ROUNDS = 9
-MAX_REQUESTS, MAX_CPU_SHARE = 25, 0.6
-_PEERS = ansible.ROOT / ".venv" / "peers"
-_THEIRS = "kubernetes.core, one list"
-
-
-def _cpu_seconds():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def _as_defined(obj):
-    """With the server's defaults in it, which is the kindest case for change detection."""
-    metadata = {key: obj["metadata"][key] for key in ("name", "namespace", "labels") if key in obj["metadata"]}
-    return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
-
-
-def _write_play(path, *tasks):
-    path.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
-    return path
+PARTS = {"idle": idle.measure, "upgrade": upgrade.measure}
 
 
 def main():
     # Users' runs find Python's bytecode cached.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    print(f"{os.cpu_count()} {platform.machine()} cores")
+    missed = []
     with running_lab() as lab, tempfile.TemporaryDirectory() as name:
-        directory = Path(name)
-        collections = f"{ansible.install(directory)}:{_PEERS}"
-        (directory / "values.yaml").write_text("{}")
-        lab.add_gpu_nodes(3)
+        collections = f"{ansible.install(Path(name))}:{ansible.ROOT / '.venv' / 'peers'}"
 
-        def measure(*arguments):
-            start = _cpu_seconds()
-            with lab.audit() as requests:
-                done = ansible.run(
-                    "ansible-playbook", *arguments, cwd=name, collections=collections, KUBECONFIG=lab.kubeconfig
-                )
+        def playbook(*arguments):
+            done = ansible.run(
+                "ansible-playbook", *arguments, cwd=name, collections=collections, KUBECONFIG=lab.kubeconfig
+            )
             if done.returncode:
                 sys.exit(done.stdout)
-            return _cpu_seconds() - start, len(requests), len(requests.writes)
 
-        shipped = ("gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml")
-        measure(*shipped)
-        objects = [_as_defined(obj) for kind in OWNED_KINDS for obj in lab.api.list(kind, labels=OPERAND)]
-        (directory / "objects.json").write_text(json.dumps(objects))
-        theirs = {
-            "kubernetes.core.k8s": {"definition": "{{ lookup('file', 'objects.json') | from_json }}", "apply": True}
-        }
-        ours = {"gpufleet.nvidia.cluster_policy": {"src": "values.yaml"}}
-        cases = {
-            "cluster_policy, one task": (_write_play(directory / "ours.yml", ours),),
-            "the cluster playbook": shipped,
-            _THEIRS: (_write_play(directory / "theirs.yml", theirs),),
-            "a task that does nothing": (_write_play(directory / "empty.yml", {"debug": {}}),),
-        }
-        # The cases take turns, so that a busy moment falls on all alike. The first round fills the caches.
-        rounds = [{case: measure(*arguments) for case, arguments in cases.items()} for _ in range(ROUNDS + 1)][1:]
-
-    print(f"{len(objects)} objects, 3 nodes; medians of {ROUNDS} runs; {os.cpu_count()} {platform.machine()} cores\n")
-    print("| Run | CPU | Share | Requests | Writes |\n|---|---|---|---|---|")
-    missed = []
-    for case in cases:
-        cpu, requests, writes = map(statistics.median, zip(*(one[case] for one in rounds), strict=True))
-        share = statistics.median(one[case][0] / one[_THEIRS][0] for one in rounds)
-        print(f"| {case} | {cpu:.2f} s | {share:.2f} | {requests} | {writes} |")
-        if case != _THEIRS and (share > MAX_CPU_SHARE or requests > MAX_REQUESTS or writes):
-            missed.append(case)
+        for part in sys.argv[1:] or PARTS:
+            lab.reset()
+            missed += PARTS[part](lab, playbook, Path(name))
     return f"Over the limits: {', '.join(missed)}" if missed else 0
 
 

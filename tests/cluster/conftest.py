@@ -1,7 +1,7 @@
 import pytest
 
 from ..lab.lab import running_lab
-from .support import modules
+from .support import Module
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +23,17 @@ def api(lab):
 
 @pytest.fixture
 def policy(lab):
-    return modules(lab)[0]
+    return Module("cluster_policy", lab)
+
+
+@pytest.fixture
+def pool(lab):
+    return Module("nvidia_driver", lab)
+
+
+@pytest.fixture
+def upgrade(lab):
+    return Module("driver_upgrade", lab)
 
 
 @pytest.fixture

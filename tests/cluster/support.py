@@ -10,7 +10,7 @@ from plugins.module_utils import _options
 from plugins.module_utils._entry import perform
 from plugins.module_utils._kube import apply
 from plugins.module_utils._run import Run
-from plugins.modules import cluster_policy, service_account
+from plugins.modules import cluster_policy, driver_upgrade, gpu_node, nvidia_driver, service_account
 
 from ..lab.api import eventually
 
@@ -27,11 +27,13 @@ FEW_OPERANDS = {
     **{section: {"enabled": False} for section in ("driver", "toolkit", "devicePlugin", "gfd", "migManager", "nfd")},
     "cdi": {"enabled": False},
 }
+# Leaves the driver, the device plugin and the validator.
+SLIM = {section: {"enabled": False} for section in ("toolkit", "gfd", "migManager", "nfd", "dcgmExporter")}
 
 
 class Module:
-    def __init__(self, module, options, lab):
-        self.module, self.options, self.lab = module, options, lab
+    def __init__(self, name, lab):
+        (self.module, self.options), self.lab = MODULES[name], lab
         self.progress = []
 
     def attempt(self, *, check=False, diff=False, **params):
@@ -55,8 +57,13 @@ class Module:
         return eventually(lambda: (r := self(**params)) and any(text in one for one in r["reasons"]) and r, repr(text))
 
 
-def modules(lab):
-    return Module(cluster_policy, _options.CLUSTER_POLICY, lab), Module(service_account, _options.SERVICE_ACCOUNT, lab)
+MODULES = {
+    "cluster_policy": (cluster_policy, _options.RESOURCE),
+    "nvidia_driver": (nvidia_driver, _options.RESOURCE),
+    "driver_upgrade": (driver_upgrade, _options.DRIVER_UPGRADE),
+    "gpu_node": (gpu_node, _options.GPU_NODE),
+    "service_account": (service_account, _options.SERVICE_ACCOUNT),
+}
 
 
 class Killed(BaseException):
@@ -112,6 +119,16 @@ def env_of(api, name):
 
 def node_labels(api, name):
     return api.get("Node", name)["metadata"]["labels"]
+
+
+def cordoned(api):
+    return {node["metadata"]["name"] for node in api.list("Node") if node["spec"].get("unschedulable")}
+
+
+def drivers(api):
+    """The tag of each node's driver image."""
+    pods = api.list("Pod", labels="app.kubernetes.io/component=nvidia-driver")
+    return {pod["spec"].get("nodeName"): pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in pods}
 
 
 def replaced(before, after):

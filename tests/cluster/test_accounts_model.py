@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 from plugins.module_utils._data import merged
 
 from ..lab.api import eventually
-from .support import FEW_OPERANDS, OPERAND, Killed, before_each_write, modules
+from .support import FEW_OPERANDS, OPERAND, Killed, Module, before_each_write
 
 # Each section's operand, whose objects are called nvidia-<operand>.
 SECTIONS = {"dcgmExporter": "dcgm-exporter", "dcgm": "dcgm"}
@@ -41,7 +41,7 @@ class Accounts(RuleBasedStateMachine):
         super().__init__()
         lab.reset()
         lab.add_namespace("gpu-operator")
-        self.lab, self.api, self.policy = lab, lab.api, modules(lab)[0]
+        self.lab, self.api, self.policy = lab, lab.api, Module("cluster_policy", lab)
         self.spec = merged(FEW_OPERANDS, {"dcgm": {"enabled": True}, "dcgmExporter": {"enabled": True}})
         # Each user's account, as the user left it.
         self.users = {}
@@ -210,7 +210,7 @@ class Accounts(RuleBasedStateMachine):
 
 def await_collector(lab):
     """The garbage collector learns of a new CRD only every half minute."""
-    modules(lab)[0](spec=FEW_OPERANDS)
+    Module("cluster_policy", lab)(spec=FEW_OPERANDS)
     lab.api.patch("ClusterPolicy", POLICY, {"metadata": {"finalizers": None}})
     lab.api.delete("ClusterPolicy", POLICY)
     eventually(lambda: not lab.api.names("ServiceAccount", labels=OPERAND), "the garbage collector", timeout=120)

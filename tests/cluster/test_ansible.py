@@ -6,11 +6,9 @@ import shutil
 import pytest
 import yaml
 
-from plugins.module_utils import _options
-
 from ..lab import ansible
 from ..lab.machines import change_machine
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, env_of, ours, pod_spec
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, MODULES, SLIM, cordoned, drivers, env_of, ours, pod_spec
 
 POLICY = "gpufleet.nvidia.cluster_policy"
 # Runs commands on this machine, but is not the local connection, so modules are shipped as over SSH.
@@ -83,6 +81,26 @@ def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
     assert "team-a/trainer-0" in playbook("gpufleet.nvidia.uninstall", fails=True)
     playbook("gpufleet.nvidia.uninstall", "-e", "operands_force=true")
     assert ours(api) == set()
+
+
+def test_role_upgrades_only_with_auto_upgrade_and_the_playbook_rolls_back(lab, api, policy, playbook, tmp_path):
+    lab.add_gpu_nodes(2)
+    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    trainer = lab.add_trainer("trainer", "gpu-0")
+
+    def run(name, version, *arguments, auto=False, **options):
+        driver = {"version": version, "upgradePolicy": {"autoUpgrade": auto}}
+        (tmp_path / "values.yaml").write_text(json.dumps({**SLIM, "driver": driver}))
+        return playbook(f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *arguments, **options)
+
+    assert f"which would evict {trainer}" in run("upgrade", "2", "--check")
+    assert "the wanted driver is not yet on gpu-0, gpu-1" in run("cluster", "2", fails=True)
+    assert "upgraded 2 nodes" in run("cluster", "2", auto=True)
+    printed = run("upgrade", "crashing", "-e", "upgrade_rollback=true upgrade_canary=gpu-1", fails=True)
+
+    assert "gpu-1: its driver has failed: CrashLoopBackOff" in printed
+    assert "Rolled back ClusterPolicy cluster-policy to version 2" in printed
+    assert (set(drivers(api).values()), cordoned(api)) == ({"2-ubuntu24.04"}, set())
 
 
 def test_runs_from_the_checkout(playbook):
@@ -182,11 +200,9 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
     assert lab.plane.tokens["gpufleet"] not in printed
 
 
-@pytest.mark.parametrize(
-    ("module", "options"),
-    [(POLICY, _options.CLUSTER_POLICY), ("gpufleet.nvidia.service_account", _options.SERVICE_ACCOUNT)],
-)
-def test_documentation_matches_the_options_and_its_examples_run(lab, api, collections, play, module, options):
+@pytest.mark.parametrize("name", MODULES)
+def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, collections, play, name):
+    module, options = f"gpufleet.nvidia.{name}", MODULES[name][1]
     printed = ansible.run("ansible-doc", "--json", module, collections=collections).stdout
     page = json.loads(printed[printed.index("{") :])[module]
 
@@ -197,6 +213,8 @@ def test_documentation_matches_the_options_and_its_examples_run(lab, api, collec
     assert traits(page["doc"]["options"]) == traits(options["argument_spec"])
     lab.add_gpu_nodes(1)
     lab.add_deployment("trainer")
+    if name in ("driver_upgrade", "gpu_node"):
+        policy(spec=SLIM, wait=True)
     examples = yaml.safe_load(page["examples"])
     printed = play([{"copy": {"dest": "values.yaml", "content": "{}"}}, *examples])
     assert f"changed={len(examples) + 1}" in printed

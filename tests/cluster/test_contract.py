@@ -10,6 +10,7 @@ from ..shared import contract_differences, shared
 from .support import OWNED_KINDS
 
 VARIANTS = ["defaults", "host-driver", "monitoring", "time-slicing", "no-cdi", "mig", "tuned", "rdma", "k3s"]
+VARIANTS += ["precompiled", "driver-pools"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

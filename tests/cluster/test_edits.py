@@ -216,8 +216,9 @@ class TestDriver:
         result = policy(spec=spec)
 
         assert (result["impact"], result["ready"], lab.pods()) == (impact, False, before)
-        assert "the wanted driver is not yet on gpu-0, gpu-1" in result["reasons"][-1]
-        eventually(lambda: policy(spec=spec)["reasons"] == result["reasons"][-1:])
+        assert "the wanted driver is not yet on gpu-0, gpu-1" in result["reasons"][-2]
+        assert result["reasons"][-1].startswith("gpu-0: team-a/trainer-0 has no controller")
+        eventually(lambda: policy(spec=spec)["reasons"] == result["reasons"][-2:])
         assert policy.refusal(spec=spec, wait=True).startswith("Not ready, and waiting will not help.")
         api.delete_all("Pod", labels=f"app={DRIVER}")
         assert policy(spec=spec, wait=True)["impact"]["upgrades"] == []

@@ -117,15 +117,15 @@ def test_withdrawing_a_node_waits_for_its_gpu_jobs(installed, lab, api, policy):
     assert [key for key in node_labels(api, "gpu-0") if key.startswith(DEPLOY)] == [DEPLOY + "operands"]
 
 
-def test_new_operating_system_keeps_the_running_driver_until_the_user_acts(installed, lab, api, policy):
+def test_new_operating_system_keeps_the_running_driver_until_its_upgrade(installed, lab, api, policy, upgrade):
     before = lab.pods(DRIVER)
     api.label("gpu-0", {NFD + "system-os_release.VERSION_ID": "26.04"})
 
     result = policy()
 
-    assert (result["changed"], result["impact"]["upgrades"], lab.pods(DRIVER)) == (False, ["gpu-0"], before)
-    api.label("gpu-0", {"gpufleet.nvidia/driver-os": None})
-    policy(wait=True)
+    assert (result["impact"]["upgrades"], lab.pods(DRIVER)) == (["gpu-0"], before)
+    upgrade()
+    assert policy(wait=True)["ready"]
     assert len(lab.pods(f"{DRIVER}-ubuntu26.04")) == 1
 
 

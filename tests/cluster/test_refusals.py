@@ -125,10 +125,3 @@ def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy):
     with lab.audit() as requests:
         assert "managed by NVIDIA's GPU Operator" in policy.refusal(spec={})
     assert requests.writes == []
-
-
-def test_driver_setting_that_is_not_built_leaves_the_driver_alone(installed, lab, policy):
-    result = policy(spec={"driver": {"usePrecompiled": True, "version": "580"}})
-
-    assert changed(result) == {("update", "ClusterPolicy", "cluster-policy")}
-    assert "driver.usePrecompiled is not built yet" in result["reasons"][0]

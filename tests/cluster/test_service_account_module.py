@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from ..lab.api import eventually
-from .support import changed, modules
+from .support import Module, changed
 
 OWNER = {"api_version": "apps/v1", "kind": "Deployment", "name": "trainer"}
 
@@ -11,7 +11,7 @@ OWNER = {"api_version": "apps/v1", "kind": "Deployment", "name": "trainer"}
 @pytest.fixture
 def account(lab):
     lab.add_deployment("trainer", replicas=0)
-    module = modules(lab)[1]
+    module = Module("service_account", lab)
     module.attempt = partial(module.attempt, namespace="team-a", owner=OWNER)
     return module
 

@@ -20,6 +20,7 @@ _GROUPS = {
     "apis/coordination.k8s.io/v1": "Lease",
     "apis/resource.k8s.io/v1": "ResourceClaim",
     "apis/nvidia.com/v1": "*ClusterPolicy",
+    "apis/nvidia.com/v1alpha1": "*NVIDIADriver",
     "apis/monitoring.coreos.com/v1": "ServiceMonitor",
     "apis/nfd.k8s-sigs.io/v1alpha1": "*NodeFeatureRule",
 }

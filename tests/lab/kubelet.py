@@ -6,12 +6,12 @@ No container runs. A pod turns ready only after the operand that it waits for, a
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 import urllib3
 
-from .api import Refused
+from .api import Refused, eventually
 from .machines import NFD, Machine
 
 _LOST = (Refused, urllib3.exceptions.HTTPError, OSError)
@@ -25,6 +25,10 @@ def _is_ready(pod):
     return is_up and "deletionTimestamp" not in pod["metadata"]
 
 
+def _version(obj):
+    return int(obj["metadata"]["resourceVersion"])
+
+
 def _container_names(specs):
     return {container["name"] for spec in specs for container in spec["containers"]}
 
@@ -33,6 +37,8 @@ class Kubelets:
     def __init__(self, api):
         self._api = api
         self._seen = {"Pod": {}, "Node": {}, "DaemonSet": {}}
+        self._versions = dict.fromkeys(self._seen, 0)
+        self._events = None
         self._reported = {}
         self._since = {}
         self._news = threading.Event()
@@ -46,11 +52,28 @@ class Kubelets:
     def stop(self):
         self._stopped.set()
 
+    @contextmanager
+    def recording(self):
+        """Gives the objects as they are now, and a list that gathers the events from now on."""
+        self._catch_up()
+        self._events = events = []
+        try:
+            yield {kind: dict(objects) for kind, objects in self._seen.items()}, events
+            self._catch_up()
+        finally:
+            self._events = None
+
+    def _catch_up(self):
+        for kind in ("Node", "Pod"):
+            newest = max((_version(item) for item in self._api.list(kind, "")), default=0)
+            eventually(lambda kind=kind, newest=newest: self._versions[kind] >= newest, f"the watch on {kind}s")
+
     def _follow(self, kind):
         while not self._stopped.wait(0.05):
             with suppress(*_LOST):
                 listed = self._api.request("GET", self._api.path(kind, "", ""))
                 self._seen[kind] = objects = {item["metadata"]["uid"]: item for item in listed["items"]}
+                self._versions[kind] = _version(listed)
                 for event in self._api.watch(kind, listed["metadata"]["resourceVersion"]):
                     if event["type"] == "ERROR":
                         break
@@ -58,6 +81,9 @@ class Kubelets:
                     objects[uid] = event["object"]
                     if event["type"] == "DELETED":
                         del objects[uid]
+                    if (events := self._events) is not None:
+                        events.append(event)
+                    self._versions[kind] = _version(event["object"])
                     self._news.set()
 
     def _work(self):
@@ -95,7 +121,8 @@ class Kubelets:
                     self._run(pod, machine, passed)
 
     def _has_lasted(self, pod, phase, seconds):
-        return time.monotonic() - self._since.setdefault((pod["metadata"]["uid"], phase), time.monotonic()) >= seconds
+        now = time.monotonic()
+        return now - self._since.setdefault((pod["metadata"]["uid"], phase), now) >= seconds
 
     def _finish(self, pod, machine):
         metadata = pod["metadata"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .api import NAMESPACE, eventually
 from .control_plane import ControlPlane
+from .history import History
 from .kubelet import Kubelets
 from .machines import add_node
 
@@ -31,8 +32,8 @@ class Requests(list):
 
 
 class Lab:
-    def __init__(self, plane):
-        self.plane = plane
+    def __init__(self, plane, kubelets):
+        self.plane, self._kubelets = plane, kubelets
         self.api = plane.api()
         self.kubeconfig = str(plane.kubeconfig())
 
@@ -58,6 +59,19 @@ class Lab:
         spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
         return self.api.create("Deployment", name, namespace, spec=spec)
 
+    def add_trainer(self, name, node, **pod):
+        """A Deployment with one GPU pod. An evicted pod comes back only on the same node, once that is uncordoned."""
+        main = {"name": "main", "image": name, "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+        self.add_deployment(name, **{"containers": [main], "nodeSelector": {"kubernetes.io/hostname": node}, **pod})
+        eventually(lambda: self.api.get("Deployment", name, JOBS)["status"].get("readyReplicas"), f"{name} to start")
+        return f"{JOBS}/{self.api.names('Pod', JOBS, f'app={name}').pop()}"
+
+    def protect(self, app, **spec):
+        """A PodDisruptionBudget that, unless `spec` says otherwise, allows no disruption."""
+        spec = {"selector": {"matchLabels": {"app": app}}, "minAvailable": 1, **spec}
+        self.api.create("PodDisruptionBudget", app, JOBS, spec=spec)
+        eventually(lambda: self.api.get("PodDisruptionBudget", app, JOBS)["status"].get("observedGeneration"))
+
     def pods(self, app=""):
         """The UID of each operand pod that is not stopping, by its name."""
         pods = (pod["metadata"] for pod in self.api.list("Pod", labels=app and f"app={app}"))
@@ -74,12 +88,21 @@ class Lab:
             finally:
                 requests.extend(map(json.loads, log))
 
+    @contextmanager
+    def history(self):
+        """Filled in when the block ends."""
+        history = History()
+        with self._kubelets.recording() as (before, events):
+            yield history
+        history.replay(before, events)
+
     def reset(self):
-        """Back to an empty cluster, which is much quicker than a new one. The ClusterPolicy CRD stays."""
+        """Back to an empty cluster, which is much quicker than a new one. The CRDs stay."""
         api = self.api
-        for name in api.names("ClusterPolicy"):
-            api.patch("ClusterPolicy", name, {"metadata": {"finalizers": None}})
-            api.delete("ClusterPolicy", name)
+        for kind in ("ClusterPolicy", "NVIDIADriver"):
+            for name in api.names(kind):
+                api.patch(kind, name, {"metadata": {"finalizers": None}})
+                api.delete(kind, name)
         for kind in ("ClusterRole", "ClusterRoleBinding"):
             api.delete_all(kind, labels=_OURS)
             api.delete_all(kind, labels="lab")
@@ -102,7 +125,7 @@ def running_lab():
         plane.start()
         kubelets = Kubelets(plane.api())
         kubelets.start()
-        yield Lab(plane)
+        yield Lab(plane, kubelets)
     finally:
         if kubelets:
             kubelets.stop()

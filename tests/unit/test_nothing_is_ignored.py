@@ -1,13 +1,18 @@
 """Every field of the spec changes what is deployed or labelled, or gives a warning."""
 
+import pytest
+
 from plugins.module_utils._data import merged
 from plugins.module_utils._errors import SpecError
 from plugins.module_utils._operands.cluster_policy import operands_of
-from plugins.module_utils._operands.operand import DriverPool, Facts
+from plugins.module_utils._operands.nvidia_driver import pool_driver
+from plugins.module_utils._operands.operand import DriverSet, Facts
+from plugins.module_utils._operands.placement import POLICY_POOL, Placement
 from plugins.module_utils._plan.node_labels import labelled
-from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, DEFAULTS, ClusterPolicySpec
 from plugins.module_utils._spec.crd import schema_of
-from plugins.module_utils._spec.notices import notices
+from plugins.module_utils._spec.notices import notices, pool_notices
+from plugins.module_utils._spec.nvidia_driver import NvidiaDriverSpec, as_pool
 from plugins.module_utils._spec.parse import Input, parse
 
 ON = {"enabled": True}
@@ -48,21 +53,39 @@ def samples(schema, path=()):
     yield path, schema.get("enum") or by_type.get(schema.get("type"), TEXTS)
 
 
-def effect(patch):
-    try:
-        spec, _ = parse(ClusterPolicySpec, Input("spec", merged(EVERYTHING, patch)))
-    except SpecError:
-        return None
-    pools = [DriverPool("driver", "ubuntu24.04")]
-    facts = Facts("ns", "containerd", spec.defined_config_maps, pools, spec.nfd.enabled is not False, True)
+def policy_effect(patch):
+    spec, _ = parse(ClusterPolicySpec, Input("spec", merged(EVERYTHING, patch)))
+    sets = [DriverSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
+    facts = Facts("ns", "containerd", spec.defined_config_maps, sets, spec.nfd.enabled is not False, True)
     return operands_of(spec, facts), labelled({"metadata": {"labels": LABELS}}, spec), notices(spec)
 
 
-def test_every_field_has_an_effect_or_a_warning():
-    fields = dict(samples(schema_of(ClusterPolicySpec)))
-    unchanged = (effect({}), None)
+def pool_effect(patch):
+    own, _ = parse(NvidiaDriverSpec, Input("spec", merged(as_pool(merged(DEFAULT_DATA, EVERYTHING)), patch)))
+    facts = Facts("ns", driver_sets=[DriverSet("driver", Placement("a", "ubuntu24.04"))])
+    return pool_driver("a", own.driver_type, own.laid_over(DEFAULTS), facts), pool_notices(own)
 
-    ignored = [".".join(path) for path, patches in fields.items() if all(effect(one) in unchanged for one in patches)]
 
-    assert len(fields) > 500
+@pytest.mark.parametrize(
+    ("section", "effect", "least", "planned"),
+    [
+        (ClusterPolicySpec, policy_effect, 500, ("driver.upgradePolicy.", "driver.usePrecompiled")),
+        (NvidiaDriverSpec, pool_effect, 80, ("upgradePolicy.", "usePrecompiled", "default", "nodeSelector")),
+    ],
+    ids=["ClusterPolicy", "NVIDIADriver"],
+)
+def test_every_field_has_an_effect_or_a_warning(section, effect, least, planned):
+    """The `planned` fields place nodes and steer upgrades, which the cluster tests show."""
+    fields = {".".join(path): patches for path, patches in samples(schema_of(section))}
+    unchanged = effect({})
+
+    def matters(patch):
+        try:
+            return effect(patch) != unchanged
+        except SpecError:
+            return False
+
+    ignored = [path for path, patches in fields.items() if not (path.startswith(planned) or any(map(matters, patches)))]
+
+    assert len(fields) > least
     assert ignored == []

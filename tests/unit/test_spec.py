@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from plugins.module_utils._errors import SpecError
 from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from plugins.module_utils._spec.crd import cluster_policy_crd, schema_of
+from plugins.module_utils._spec.crd import cluster_policy_crd, nvidia_driver_crd, schema_of
 from plugins.module_utils._spec.notices import NOT_BUILT, RETIRED, notices
 from plugins.module_utils._spec.parse import Input, parse, salvage
-from plugins.module_utils._spec.pins import with_pins
+from plugins.module_utils._spec.pins import POLICY_IMAGES, with_pins
 from plugins.module_utils._spec.sources import read_source
 
 from ..shared import shared
@@ -40,11 +40,14 @@ def crd_fields(crd):
     return dict(fields(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]))
 
 
-def test_every_field_of_nvidias_crd_is_in_ours_with_its_type_and_choices():
-    theirs = crd_fields(yaml.safe_load(shared("upstream/nvidia.com_clusterpolicies.yaml").read_text()))
-    ours = crd_fields(cluster_policy_crd())
+@pytest.mark.parametrize("crd", [cluster_policy_crd(), nvidia_driver_crd()], ids=["ClusterPolicy", "NVIDIADriver"])
+def test_every_field_of_nvidias_crd_is_in_ours_with_its_type_and_choices(crd):
+    recorded = yaml.safe_load(shared(f"upstream/nvidia.com_{crd['spec']['names']['plural']}.yaml").read_text())
+    # Whatever is below nodeAffinity is stored as it is.
+    theirs = {path: one for path, one in crd_fields(recorded).items() if not path.startswith(".spec.nodeAffinity.")}
+    ours = crd_fields(crd)
 
-    assert len(theirs) > 500
+    assert len(theirs) > 150
     assert {path: ours.get(path, [None])[0] for path in theirs} == {path: kind for path, (kind, _) in theirs.items()}
     assert [path for path in theirs if ours[path][1] and not set() < theirs[path][1] <= ours[path][1]] == []
 
@@ -173,7 +176,10 @@ def test_settings_without_effect_warn_and_defaults_do_not():
     ],
 )
 def test_driver_image_that_is_left_out_is_kept(chosen, stored, reference):
-    assert spec(with_pins({"driver": chosen}, {"driver": stored})[0]).driver.reference == reference
+    assert (
+        spec(with_pins({"driver": chosen}, {"driver": stored}, DEFAULT_DATA, POLICY_IMAGES)[0]).driver.reference
+        == reference
+    )
 
 
 def test_mistake_beside_an_account_does_not_hide_whose_it_is():

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from .._data import dig
-from .._errors import ApiError
+from .._errors import AccessDenied, ApiError
 from .._objects import Key, Manifest
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Step
@@ -22,6 +22,8 @@ class Applied:
     # The cluster had moved on from the snapshot. Observing and planning again settles these.
     stale: dict[Key, str] = field(default_factory=dict)
     failed: dict[Key, str] = field(default_factory=dict)
+    # Evictions that were refused for now.
+    deferred: dict[Key, str] = field(default_factory=dict)
     # Set when the server stopped answering, which makes every further step pointless.
     outage: ApiError | None = None
 
@@ -40,7 +42,9 @@ def take_steps(client: Client, snapshot: Snapshot, steps: Sequence[Step]) -> App
         except ApiError as error:
             if not error.status:
                 applied.outage = error
-            (applied.stale if _is_stale(error) else applied.failed)[step.key] = str(error)
+            may_pass = step.verb == "evict" and not isinstance(error, AccessDenied)
+            refused = applied.deferred if may_pass else applied.failed
+            (applied.stale if _is_stale(error) else refused)[step.key] = str(error)
 
     waiting = {step.key: step for step in steps}
     planned = set(waiting)

@@ -6,7 +6,8 @@ import json
 import random
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -15,7 +16,7 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
 from .._data import Json, compact
-from .._errors import ApiError
+from .._errors import AccessDenied, ApiError
 from .._objects import FIELD_MANAGER, Key, Kind
 from .._run import Progress
 
@@ -25,6 +26,8 @@ JSON = "application/json"
 
 _RETRIED = (429, 500, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+# A watch that has been quiet for this long may be on a dead connection.
+_SILENCE_SECONDS = 120
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -36,6 +39,35 @@ def _path(key: Key, subresource: str) -> str:
     parts = ["namespaces", key.namespace] if key.namespace else []
     parts += [part for part in (key.kind.plural, key.name, subresource) if part]
     return "/".join([group_path(key.kind.api_version), *(quote(part, safe="") for part in parts)])
+
+
+def _denies_access(status: int, reply: Json) -> bool:
+    """A quota or an admission webhook answers 403 too."""
+    said = str(reply.get("message"))
+    return status == 401 or (status == 403 and " cannot " in said and "User " in said)
+
+
+class Stream:
+    """An open watch. One thread reads it, and any other may close it."""
+
+    def __init__(self, response: Any) -> None:
+        self._response = response
+
+    def events(self) -> Iterator[Json]:
+        rest = b""
+        try:
+            for chunk in self._response.stream(decode_content=True):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from map(json.loads, filter(None, lines))
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            raise ApiError("A watch was cut off.") from error
+        finally:
+            self._response.close()
+
+    def close(self) -> None:
+        # It may have ended already.
+        with suppress(ValueError, RuntimeError, OSError):
+            self._response.shutdown()
 
 
 class Client:
@@ -65,14 +97,29 @@ class Client:
         subresource: str = "",
         content_type: str = JSON,
         accept: str = JSON,
+        retries: bool = True,
     ) -> Json:
         """`verb` is RBAC's. A list's key has no name."""
-        address = key._replace(name="") if verb == "create" else key
+        address = key._replace(name="") if verb == "create" and not subresource else key
         url = f"{_path(address, subresource)}?{urlencode(compact(**(params or {})))}"
-        status, reply = self._exchange(_METHODS[verb], url, body, {"Content-Type": content_type, "Accept": accept})
+        headers = {"Content-Type": content_type, "Accept": accept}
+        status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else ())
         if status >= 300:
-            raise ApiError(self._explain(status, reply, verb, key, subresource), status)
+            error = AccessDenied if _denies_access(status, reply) else ApiError
+            raise error(self._explain(status, reply, verb, key, subresource), status)
         return reply
+
+    def watch(self, key: Key, version: str, selectors: Mapping[str, str]) -> Stream:
+        """What happens to a list after `version`. It is not retried: a watch only shortens a wait."""
+        url = f"{_path(key, '')}?{urlencode(compact(watch='true', resourceVersion=version, **selectors))}"
+        timeout = urllib3.Timeout(connect=self._timeout, read=_SILENCE_SECONDS)
+        try:
+            response = self._send("GET", url, None, {"Accept": JSON}, timeout, is_stream=True)
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(f"{self._server} cannot be watched: {self._transport_trouble(error)}.") from error
+        if response.status >= 300:
+            raise ApiError(self._explain(response.status, self._decode(response), "watch", key, ""), response.status)
+        return Stream(response)
 
     def find_kind(self, api_version: str, name: str) -> Kind | None:
         status, reply = self._exchange("GET", group_path(api_version), None, {"Accept": JSON})
@@ -81,7 +128,9 @@ class Client:
         served = (one for one in reply.get("resources", []) if one["kind"] == name and "/" not in one["name"])
         return next((Kind(api_version, name, one["name"], one["namespaced"]) for one in served), None)
 
-    def _exchange(self, method: str, url: str, body: Json | None, headers: Mapping[str, str]) -> tuple[int, Json]:
+    def _exchange(
+        self, method: str, url: str, body: Json | None, headers: Mapping[str, str], retried: Sequence[int] = _RETRIED
+    ) -> tuple[int, Json]:
         """Repeating a write is safe: each is an apply, or carries a precondition, or is a create."""
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
         while True:
@@ -92,7 +141,7 @@ class Client:
                 trouble = self._transport_trouble(error)
             else:
                 status = response.status
-                if status not in _RETRIED:
+                if status not in retried:
                     return status, self._decode(response)
                 trouble = f"it answered {status}: {self._decode(response).get('message') or response.reason}"
                 retry_after = response.headers.get("Retry-After", "")
@@ -109,7 +158,16 @@ class Client:
             time.sleep(delay)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def _send(self, method: str, url: str, body: Json | None, headers: Mapping[str, str], timeout: float) -> Any:
+    def _send(
+        self,
+        method: str,
+        url: str,
+        body: Json | None,
+        headers: Mapping[str, str],
+        timeout: float | urllib3.Timeout,
+        *,
+        is_stream: bool = False,
+    ) -> Any:
         sent = urllib3.HTTPHeaderDict([*self._headers, *headers.items()])
         with self._refreshing:
             host = self._configuration.host
@@ -122,7 +180,9 @@ class Client:
             sent["Authorization"] = login.strip()
         # An apply is parsed as YAML, which reads JSON's surrogate pairs as errors.
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
-        return self._pool.request(method, host + url, body=data, headers=sent, timeout=timeout, retries=False)
+        return self._pool.request(
+            method, host + url, body=data, headers=sent, timeout=timeout, retries=False, preload_content=not is_stream
+        )
 
     @property
     def _server(self) -> str:
@@ -153,7 +213,7 @@ class Client:
         said = str(reply.get("message") or f"status {status}").rstrip(".")
         if status == 401:
             return f"{self._server} does not accept the credentials. They may have expired."
-        if status == 403 and " cannot " in said and "User " in said:
+        if _denies_access(status, reply):
             return f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again."
         subject = str(key) if key.name else key.kind.plural
         return f"{subject}: the API server refused to {verb} {f'its {subresource}' if subresource else 'it'}: {said}."

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from .._data import Json
+from .._data import Json, compact
 from .._errors import ApiError
 from .._objects import OPERAND_LABEL, Key, Manifest, key_of, name_of
 from .._plan.snapshot import Query
@@ -19,14 +20,22 @@ _PARALLEL_READS = 4
 # A table has the metadata, and in its cells the little of a node's status that a plan needs.
 _TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
 
-_Objects = dict[tuple[str, str], Manifest]
+
+class Listing(NamedTuple):
+    # By namespace and name.
+    objects: dict[tuple[str, str], Manifest]
+    version: str
 
 
 class LiveSnapshot:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._lists: dict[Query, _Objects | None] = {}
+        self._lists: dict[Query, Listing | None] = {}
         self._singles: dict[Key, Manifest | None] = {}
+
+    @property
+    def listings(self) -> dict[Query, Listing]:
+        return {query: listing for query, listing in self._lists.items() if listing}
 
     def expect(self, questions: Iterable[Query | Key]) -> None:
         unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
@@ -50,10 +59,10 @@ class LiveSnapshot:
             return question in self._lists
         if question in self._singles:
             return True
-        for query, objects in tuple(self._lists.items()):
+        for query, listing in tuple(self._lists.items()):
             if query.kind == question.kind and not query.brief:
-                found = (objects or {}).get((question.namespace, question.name))
-                if found or objects is None or query == Query(question.kind, question.namespace):
+                found = listing.objects.get((question.namespace, question.name)) if listing else None
+                if found or listing is None or query == Query(question.kind, question.namespace):
                     self._singles[question] = found
                     return True
         return False
@@ -66,8 +75,8 @@ class LiveSnapshot:
         else:
             self._singles[question] = fetch(self._client, question)
 
-    def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> _Objects | None:
-        objects: _Objects = {}
+    def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
+        objects = {}
         params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
         while True:
             try:
@@ -85,16 +94,19 @@ class LiveSnapshot:
                 metadata = item["metadata"]
                 if query.kind.name in ("Node", "Pod") or OPERAND_LABEL not in metadata.get("labels", ()):
                     metadata.pop("managedFields", None)
+                if query.kind.name == "Node":
+                    item["status"].pop("images", None)
                 if query.keep is None or query.keep(item):
                     objects[metadata.get("namespace", ""), name_of(item)] = item
             if not (token := page["metadata"].get("continue")):
-                return objects
+                return Listing(objects, page["metadata"]["resourceVersion"])
             params["continue"] = token
 
     # Last, because from here on the name hides the built-in type.
     def list(self, query: Query) -> list[Manifest]:
         self._read(query)
-        return [*(self._lists[query] or {}).values()]
+        listing = self._lists[query]
+        return [*listing.objects.values()] if listing else []
 
 
 def fetch(client: Client, key: Key) -> Manifest | None:
@@ -110,9 +122,11 @@ def _brief_nodes(table: Json) -> Iterable[Manifest]:
     columns = [column["name"] for column in table["columnDefinitions"]]
     state, runtime = columns.index("Status"), columns.index("Container-Runtime")
     for row in table.get("rows") or []:
-        ready = {"Ready": "True", "NotReady": "False"}.get(row["cells"][state].partition(",")[0], "Unknown")
+        words = row["cells"][state].split(",")
+        ready = {"Ready": "True", "NotReady": "False"}.get(words[0])
         status = {
-            "conditions": [{"type": "Ready", "status": ready}],
+            "conditions": [{"type": "Ready", "status": ready}] if ready else [],
             "nodeInfo": {"containerRuntimeVersion": row["cells"][runtime]},
         }
-        yield {"metadata": row["object"]["metadata"], "status": status}
+        spec = compact(unschedulable="SchedulingDisabled" in words)
+        yield {"metadata": row["object"]["metadata"], "spec": spec, "status": status}

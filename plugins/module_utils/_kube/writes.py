@@ -21,6 +21,9 @@ def write(client: Client, step: Step) -> Manifest:
         return client.call("create", step.key, step.body, params=_MANAGER)
     if step.verb == "delete":
         return client.call("delete", step.key, step.body)
+    if step.verb == "evict":
+        # A budget's refusal is a 429, and only a change in the cluster ends it.
+        return client.call("create", step.key, step.body, subresource="eviction", retries=False)
     return client.call(
         "patch",
         step.key,

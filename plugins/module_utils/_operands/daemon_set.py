@@ -14,6 +14,7 @@ from .containers import FROM_HOST, Container, Mount, host, pod_parts
 from .operand import Facts
 
 DEPLOY_LABEL = "nvidia.com/gpu.deploy."
+GPU_PRESENT = "nvidia.com/gpu.present"
 ON_DELETE: Json = {"type": "OnDelete"}
 _HOST_ROOT = "/host"
 

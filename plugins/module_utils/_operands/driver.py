@@ -1,11 +1,11 @@
-"""The driver: one DaemonSet for each operating system among the GPU nodes."""
+"""The driver: one DaemonSet for each operating system among the GPU nodes, and for each kernel if precompiled."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from .._data import Json, checksum, compact
-from .._objects import PREFIX, Manifest
+from .._objects import DAEMON_SET, Key, Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.driver import Driver
 from .._spec.pods import Probe
@@ -26,32 +26,20 @@ from .containers import (
     shell,
     true_if,
 )
-from .daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
+from .daemon_set import GPU_PRESENT, ON_DELETE, daemon_set, deploy_label, host_root
 from .driver_files import module_parameters, package_sources, vgpu_guest_files
 from .driver_install import CONTAINER, DIGEST, installed_by
-from .driver_os import FAMILIES, image_for, os_id_of, subscription_mounts
-from .gpu_direct import MELLANOX, module_env, rdma_env, sidecars
-from .operand import Account, DriverPool, Facts, Layer, Operand
+from .driver_os import FAMILIES, image_for, os_id_of, precompiled_mounts, subscription_mounts
+from .gpu_direct import MELLANOX, module_env, rdma_env, runtime_env, sidecars
+from .operand import Account, DriverSet, Facts, Layer, Operand
+from .placement import DAEMON_SET_NAME, POLICY_POOL, Placement, as_name
 from .resources import READ, RUN_PRIVILEGED, rights, rule
 
 DRIVER = "driver"
-DAEMON_SET_NAME = "nvidia-driver-daemonset"
-# We write this label and keep it. A pod that selected on NFD's labels would be deleted whenever they flicker.
-OS_LABEL = PREFIX + "driver-os"
 
 _NAME = "nvidia-driver"
 # NVIDIA's validator finds the driver by this label.
 _COMPONENT = "app.kubernetes.io/component"
-_ONE_DRIVER_A_NODE = {
-    "podAntiAffinity": {
-        "requiredDuringSchedulingIgnoredDuringExecution": [
-            {
-                "labelSelector": {"matchExpressions": [{"key": _COMPONENT, "operator": "In", "values": [_NAME]}]},
-                "topologyKey": "kubernetes.io/hostname",
-            }
-        ]
-    }
-}
 _RUN_NVIDIA = host("/run/nvidia", kind=CREATE, propagation=BOTH_WAYS)
 _CLUSTER_RIGHTS = [
     rule("config.openshift.io", "clusterversions", "get list"),
@@ -64,51 +52,79 @@ _CLUSTER_RIGHTS = [
 
 
 def driver(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section = spec.driver
+    """The ClusterPolicy's own. Once pools take over, it lasts until its last node has moved."""
+    kept = kept_sets(facts)
     return Operand(
         DRIVER,
-        [
-            *rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=_CLUSTER_RIGHTS),
-            *(_daemon_set(spec, facts, pool) for pool in facts.driver_pools),
-        ],
-        [Account.chosen("driver", section.service_account, _NAME)],
-        enabled=section.enabled,
+        [*driver_rights(_NAME, facts), *daemon_sets(spec, facts)],
+        [Account.chosen("driver", spec.driver.service_account, _NAME)],
+        enabled=spec.has_own_driver or (spec.driver.use_nvidia_driver_crd and bool(kept)),
         layer=Layer.DRIVER,
-        blocked=_obstacle(section, facts),
+        blocked=obstacle(spec.driver, facts),
+        kept=kept,
     )
 
 
-def _obstacle(section: Driver, facts: Facts) -> str:
+def driver_rights(name: str, facts: Facts) -> list[Manifest]:
+    return rights(name, facts, local=[RUN_PRIVILEGED], cluster=_CLUSTER_RIGHTS)
+
+
+def daemon_sets(spec: ClusterPolicySpec, facts: Facts) -> list[Manifest]:
+    return [_daemon_set(spec, facts, one) for one in facts.driver_sets if not one.is_kept]
+
+
+def kept_sets(facts: Facts) -> list[Key]:
+    return [Key(DAEMON_SET, facts.namespace, one.name) for one in facts.driver_sets if one.is_kept]
+
+
+def obstacle(section: Driver, facts: Facts) -> str:
     """Going ahead without these settings would install a driver that the user did not ask for."""
-    if section.use_precompiled or section.use_nvidia_driver_crd:
-        option = "usePrecompiled" if section.use_precompiled else "useNvidiaDriverCRD"
-        return f"driver.{option} is not built yet, so the driver is left as it is. Unset it, or disable the driver."
-    unknown = [pool.os_tag for pool in facts.driver_pools if os_id_of(pool.os_tag) not in FAMILIES]
+    compiling = [one.placement.os_tag for one in facts.driver_sets if not (one.is_kept or one.placement.kernel)]
+    unknown = [system for system in compiling if os_id_of(system) not in FAMILIES]
     if unknown and (section.repo_config.config_map_name or section.cert_config.name):
         return f"where repository and certificate files go on {unknown[0]} is unknown. Unset repoConfig and certConfig."
     return ""
 
 
-def _daemon_set(spec: ClusterPolicySpec, facts: Facts, pool: DriverPool) -> Manifest:
+def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Manifest:
+    placement, is_pool = which.placement, which.placement.pool != POLICY_POOL
+    nodes = {**deploy_label(DRIVER), **placement.labels}
+    labels = {_COMPONENT: _NAME, "nvidia.com/precompiled": str(bool(placement.kernel)).lower()}
+    if is_pool:
+        nodes[GPU_PRESENT] = "true"
+        labels["nvidia.com/node.os-version"] = placement.os_tag
+        if placement.kernel:
+            labels["nvidia.com/precompiled.kernel-version"] = as_name(placement.kernel)
+
     def build(digest: str) -> Manifest:
-        containers = (_manager(spec), _installer(spec, facts, pool))
+        containers = (_manager(spec), _installer(spec, facts, placement))
         manager, installer = (replace(one, env={**one.env, DIGEST: digest}) for one in containers)
         return daemon_set(
-            pool.daemon_set,
+            which.name,
             spec,
             facts,
-            nodes={**deploy_label(DRIVER), OS_LABEL: pool.os_tag},
-            labels={_COMPONENT: _NAME, "nvidia.com/precompiled": "false"},
+            nodes=nodes,
+            selector={"app": DAEMON_SET_NAME} if placement.kernel and not is_pool else None,
+            labels=labels,
             annotations={"kubectl.kubernetes.io/default-container": CONTAINER},
             strategy=ON_DELETE,
             init=[manager],
-            containers=[installer, *sidecars(spec, facts, pool.os_tag)],
+            containers=[installer, *sidecars(spec, facts, placement)],
             host_network=spec.driver.host_network,
             hostPID=True,
-            affinity=_ONE_DRIVER_A_NODE,
+            affinity=_alone_among([_NAME, "nvidia-vgpu-manager"] if is_pool else [_NAME]),
         )
 
     return build(checksum(installed_by(build("")["spec"]["template"]["spec"])))
+
+
+def _alone_among(components: list[str]) -> Json:
+    """A node's next driver waits until the last one's pod is gone."""
+    term = {
+        "labelSelector": {"matchExpressions": [{"key": _COMPONENT, "operator": "In", "values": components}]},
+        "topologyKey": "kubernetes.io/hostname",
+    }
+    return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 def _manager(spec: ClusterPolicySpec) -> Container:
@@ -136,16 +152,21 @@ def _manager(spec: ClusterPolicySpec) -> Container:
     )
 
 
-def _installer(spec: ClusterPolicySpec, facts: Facts, pool: DriverPool) -> Container:
-    section, os_id = spec.driver, os_id_of(pool.os_tag)
+def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> Container:
+    section, os_id = spec.driver, os_id_of(placement.os_tag)
+    for_the_build = [
+        *subscription_mounts(os_id, facts.runtime, has_own_repositories=bool(section.repo_config.config_map_name)),
+        *package_sources(section, facts, os_id),
+    ]
     network_sources = "/run/mellanox/drivers/usr/src"
     on_host = "/usr/src" if section.rdma.enabled and section.rdma.use_host_mofed else network_sources
     return Container(
         CONTAINER,
-        image_for(section, pool.os_tag),
+        image_for(section, placement.build),
         command=shell(scripts.START_DRIVER, _NAME),
         args=section.args or ["init"],
         env={
+            **runtime_env(placement),
             "NODE_NAME": NODE_NAME,
             "NODE_IP": field_ref("status.hostIP"),
             "KERNEL_MODULE_TYPE": section.kernel_module_type,
@@ -166,9 +187,8 @@ def _installer(spec: ClusterPolicySpec, facts: Facts, pool: DriverPool) -> Conta
             host("/sys/devices/system", kind="Directory"),
             host("/sys/module/firmware_class/parameters/path"),
             host("/run/nvidia/driver/lib/firmware", "/lib/firmware", kind=CREATE),
-            *subscription_mounts(os_id, facts.runtime, has_own_repositories=bool(section.repo_config.config_map_name)),
             *module_parameters(section, facts),
-            *package_sources(section, facts, os_id),
+            *(precompiled_mounts(os_id) if placement.kernel else for_the_build),
             *vgpu_guest_files(section, facts),
         ],
         resources=section.resources,

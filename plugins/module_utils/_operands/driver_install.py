@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from .._data import Json
 from .containers import CONFIG_CHECKSUM
+from .placement import Placement
 
 CONTAINER = "nvidia-driver-ctr"
 PEERMEM, GDS, GDRCOPY = "nvidia-peermem-ctr", "nvidia-fs-ctr", "nvidia-gdrcopy-ctr"
@@ -19,6 +22,22 @@ def installed_by(pod_spec: Json) -> Json:
     secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
     containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] in _INSTALLERS}
     return {**containers, "secrets": secrets}
+
+
+def settings_of(pod_spec: Json) -> dict[str, str | bool]:
+    """The fields of a driver's spec that can be read back from a pod made from it."""
+    placement = Placement.of(pod_spec.get("nodeSelector", {}))
+    installer = installed_by(pod_spec).get(CONTAINER)
+    parts = installer and re.fullmatch(r"(.+)/([^/:@]+)[:@]([^/]+)", installer["image"])
+    if not (placement and installer and parts):
+        return {}
+    return {
+        "repository": parts[1],
+        "image": parts[2],
+        "version": parts[3].removesuffix(f"-{placement.build}"),
+        "kernelModuleType": installer["env"].get("KERNEL_MODULE_TYPE", "auto"),
+        "usePrecompiled": bool(placement.kernel),
+    }
 
 
 def _installer(container: Json) -> Json:

@@ -29,14 +29,21 @@ def os_tag(os_id: str, version: str) -> str:
     return os_id + (version.partition(".")[0] if os_id in ("ol", "rhel", "rocky") else version)
 
 
-def image_for(image: Image, tag: str) -> Image:
-    """The build for one system, unless the user named an exact image."""
-    is_exact = is_whole_reference(image.image) or "sha256:" in image.version
-    return image if is_exact else image.model_copy(update={"version": f"{image.version}-{tag}"})
+def image_for(image: Image, build: str) -> Image:
+    """The build for one system or kernel, unless the user named an exact one."""
+    if "sha256:" in image.reference or image.reference.endswith(f"-{build}"):
+        return image
+    part = "image" if is_whole_reference(image.image) else "version"
+    return image.model_copy(update={part: f"{getattr(image, part)}-{build}"})
 
 
 def os_id_of(tag: str) -> str:
     return re.split(r"\d", tag, maxsplit=1)[0]
+
+
+def precompiled_mounts(os_id: str) -> list[Mount]:
+    modules = host("/lib/modules", "/run/host/lib/modules", kind="Directory", read_only=True)
+    return [modules] if FAMILIES.get(os_id) is _SUSE else []
 
 
 def subscription_mounts(os_id: str, runtime: str, *, has_own_repositories: bool) -> list[Mount]:

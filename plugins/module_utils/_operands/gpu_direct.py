@@ -24,6 +24,7 @@ from .driver_files import module_parameters, package_sources
 from .driver_install import GDRCOPY, GDS, PEERMEM
 from .driver_os import image_for, os_id_of
 from .operand import Facts
+from .placement import POLICY_POOL, Placement
 
 MELLANOX = host("/run/mellanox/drivers", kind=CREATE, propagation=FROM_HOST)
 _LOGS = [host("/var/log"), host("/dev/log", read_only=True)]
@@ -42,7 +43,14 @@ def module_env(spec: ClusterPolicySpec) -> Env:
     return {"GDS_ENABLED": true_if(spec.gds.enabled), "GDRCOPY_ENABLED": true_if(spec.gdrcopy.enabled)}
 
 
-def sidecars(spec: ClusterPolicySpec, facts: Facts, os_tag: str) -> list[Container]:
+def runtime_env(placement: Placement) -> Env:
+    """Keeps NVIDIA's runtime from wanting a driver for its own container. The GPU Operator sets it in pools."""
+    return {"NVIDIA_VISIBLE_DEVICES": None if placement.pool == POLICY_POOL else "void"}
+
+
+def sidecars(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> list[Container]:
+    os_tag = placement.os_tag
+
     def builder(name: str, section: Sidecar, program: str, module: str) -> Container:
         return Container(
             name,
@@ -63,7 +71,7 @@ def sidecars(spec: ClusterPolicySpec, facts: Facts, os_tag: str) -> list[Contain
             },
         )
 
-    containers = [_peermem(spec, facts, os_tag)] if spec.driver.rdma.enabled else []
+    containers = [_peermem(spec, facts, placement)] if spec.driver.rdma.enabled else []
     if spec.gds.enabled:
         containers.append(builder(GDS, spec.gds, "nvidia-gds-driver", "nvidia_fs"))
     if spec.gdrcopy.enabled:
@@ -71,16 +79,16 @@ def sidecars(spec: ClusterPolicySpec, facts: Facts, os_tag: str) -> list[Contain
     return containers
 
 
-def _peermem(spec: ClusterPolicySpec, facts: Facts, os_tag: str) -> Container:
+def _peermem(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> Container:
     """Reinstalling the network driver unloads nvidia-peermem. One failed probe restarts this, which loads it again."""
     loaded: Json = {"exec": {"command": ["sh", "-c", "nvidia-driver probe_nvidia_peermem"]}}
     vigilant = {"initialDelaySeconds": 30, "periodSeconds": 30, "timeoutSeconds": 10, "failureThreshold": 1}
     return Container(
         PEERMEM,
-        image_for(spec.driver, os_tag),
+        image_for(spec.driver, placement.build),
         command=["nvidia-driver"],
         args=["reload_nvidia_peermem"],
-        env={"USE_HOST_MOFED": true_if(spec.driver.rdma.use_host_mofed)},
+        env={**runtime_env(placement), "USE_HOST_MOFED": true_if(spec.driver.rdma.use_host_mofed)},
         mounts=[
             host("/run/nvidia", kind=CREATE, propagation=BOTH_WAYS),
             MELLANOX,

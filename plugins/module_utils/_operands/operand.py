@@ -6,18 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from .._objects import Manifest
+from .._objects import Key, Manifest, name_of
 from .._spec.component import ServiceAccount
+from .placement import Placement
 
 Files = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class DriverPool:
-    """The nodes that need the same driver image."""
+class DriverSet:
+    """The DaemonSet of the nodes that need the same driver image."""
 
-    daemon_set: str
-    os_tag: str
+    name: str
+    placement: Placement
+    # The spec no longer describes it, but nodes still run it.
+    is_kept: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Facts:
     runtime: str = "containerd"
     # By name, as they will be once this run is over.
     config_maps: Mapping[str, Files] = field(default_factory=dict)
-    driver_pools: Sequence[DriverPool] = ()
+    driver_sets: Sequence[DriverSet] = ()
     needs_nfd: bool = False
     has_service_monitors: bool = False
 
@@ -51,7 +54,7 @@ class Account:
 
     @classmethod
     def chosen(cls, section: str, choice: ServiceAccount, default_name: str) -> Account:
-        option = f"{section}.serviceAccount."
+        option = f"{section}.serviceAccount.".removeprefix(".")
         return cls(choice.name or default_name, default_name, option, choice.create is not False, choice.annotations)
 
 
@@ -69,9 +72,16 @@ class Operand:
 
     name: str
     objects: Sequence[Manifest]
-    # The operand's pods run as the first. A disabled operand still lists them, so that a user's is handed back.
+    # A disabled operand still lists them, so that a user's is handed back.
     accounts: Sequence[Account] = ()
     enabled: bool = True
     layer: Layer = Layer.CLIENT
     # Why its workloads have to stay as they are, if they do.
     blocked: str = ""
+    # Workloads that are no longer wanted, but stay as they are for now.
+    kept: Sequence[Key] = ()
+    # By the name of a workload or a binding, where its account is not the first.
+    runs_as: Mapping[str, Account] = field(default_factory=dict)
+
+    def account_of(self, obj: Manifest) -> Account:
+        return self.runs_as.get(name_of(obj), self.accounts[0])

@@ -30,6 +30,7 @@ from .operand import Account, Facts, Operand
 from .resources import READ, READ_NODES, RUN_PRIVILEGED, rights, rule
 
 # NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as this account.
+VALIDATOR = "validator"
 _NAME = "nvidia-operator-validator"
 _MARKERS = host(scripts.VALIDATIONS, kind=CREATE, propagation=BOTH_WAYS)
 _WRITE = f"create {READ} update patch delete"
@@ -68,7 +69,7 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     account = Account.chosen("validator", section.service_account, _NAME)
     for_test_pods = [] if account.name == _NAME else [Account.fixed(_NAME)]
     return Operand(
-        "validator",
+        VALIDATOR,
         [
             *rights(
                 _NAME,

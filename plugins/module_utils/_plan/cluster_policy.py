@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import Literal
 
 from .._data import Json, some
-from .._errors import FleetError, SpecError
+from .._errors import FleetError
 from .._objects import (
     CLUSTER_POLICY,
     DAEMON_SET,
     NAMESPACE,
+    PREFIX,
     WORKLOADS,
     Key,
     Manifest,
@@ -24,52 +24,42 @@ from .._objects import (
     manifest,
     name_of,
     operand_of,
+    with_metadata,
 )
 from .._operands.cluster_policy import operands_of
-from .._operands.driver import DRIVER
 from .._operands.nfd import NFD
 from .._operands.operand import Operand
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.crd import cluster_policy_crd
-from .._spec.notices import notices
-from .._spec.parse import Input, parse, salvage
-from .._spec.pins import with_pins
-from .converge import converge
-from .discovery import await_discovery, runs_our_nfd, unseen_by_preview, unused_settings, without_nfd_labels
+from .discovery import await_discovery, unseen_by_preview, unused_settings
 from .driver_guard import DriverGuard
-from .driver_pools import survey
-from .facts import gather_facts
+from .facts import policy_facts
+from .fleet import Fleet
 from .node_labels import has_nfd_labels, is_gpu_node, unlabelled
 from .nodes import label_nodes
 from .objects import marked
+from .pool_work import PoolWork, store_pools
+from .pools import DEFAULT_NAME, POLICIES, POOLS, Pool, policies_by_age, read_policy, read_pools
 from .readiness import stranded, unready
-from .resource import managed, namespace_for, store
-from .scope import OPERAND_KINDS, Scope
-from .snapshot import NODES, Query, Snapshot
+from .resource import Request, after_storing, store
+from .scope import OPERAND_KINDS
+from .snapshot import NODES, Snapshot
 from .status import RECONCILED, report, report_ignored
 from .steps import Plan, delete
-from .teardown import clean_nodes, hand_back, tear_down
+from .teardown import clean_nodes, in_stages
+from .uninstall import uninstall
+from .upgrade.outlook import Outlook
+from .upgrade.record import abandon_upgrades
 from .workloads import Template
 
-DEFAULT_NAME = "cluster-policy"
-_POLICIES = Query(CLUSTER_POLICY)
-
-
-@dataclass(frozen=True)
-class Request:
-    state: Literal["present", "absent", "reconciled"] = "present"
-    name: str = ""
-    namespace: str = ""
-    # Known to be valid. None means the stored spec.
-    spec: Json | None = None
-    strict: bool = True
-    force: bool = False
+# On a pool that came with the policy's file. It goes when the file no longer holds it.
+_FROM_FILE = PREFIX + "stored-with-policy"
 
 
 def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
     """`failures` are the objects whose steps have failed in this run."""
-    snapshot.expect([_POLICIES, NODES, key_of(cluster_policy_crd())])
-    policies = sorted(snapshot.list(_POLICIES), key=lambda one: (one["metadata"]["creationTimestamp"], name_of(one)))
+    snapshot.expect([POLICIES, POOLS, NODES, key_of(cluster_policy_crd())])
+    policies = policies_by_age(snapshot)
     oldest = name_of(policies[0]) if policies else ""
     name = request.name or (request.state == "reconciled" and oldest) or DEFAULT_NAME
     stored = next((policy for policy in policies if name_of(policy) == name), None)
@@ -77,9 +67,10 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
         plan = _beside_another(request, name, stored, oldest)
     elif stored or request.state == "present":
         plan = _Pass(request, snapshot, now, failures, stored or manifest(CLUSTER_POLICY, name)).plan()
+    elif request.state == "absent":
+        plan = in_stages([abandon_upgrades(snapshot.list(NODES)), clean_nodes(snapshot, unlabelled)])
     else:
-        missing = Plan(warnings=[f"No ClusterPolicy {name} is stored."] if request.name else [])
-        plan = clean_nodes(snapshot, unlabelled) if request.state == "absent" else missing
+        plan = Plan(warnings=[f"No ClusterPolicy {name} is stored."] if request.name else [])
     if request.state == "reconciled" and not request.name:
         plan.steps += [step for younger in policies[1:] for step in report_ignored(younger)]
     plan.drop_blocked(failures)
@@ -105,23 +96,23 @@ class _Pass:
         self, request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str], resource: Manifest
     ) -> None:
         self.request, self.failures, self.resource = request, failures, resource
-        self.stored = resource if "uid" in resource["metadata"] else None
-        namespace = namespace_for(self.stored, request.namespace)
-        self.scope = Scope(snapshot, Owner.of(resource), namespace, now)
-        snapshot.expect([Key(NAMESPACE, "", namespace), *map(self.scope.query, OPERAND_KINDS)])
+        self.policy = read_policy(snapshot, now, resource, request.namespace, request.spec, strict=request.strict)
+        self.scope = self.policy.scope
+        snapshot.expect([Key(NAMESPACE, "", self.scope.namespace), *map(self.scope.query, OPERAND_KINDS)])
 
     def plan(self) -> Plan:
         self._refuse_beside_gpu_operator()
-        if self.request.state == "absent":
-            return self._uninstall()
-        if not is_terminating(self.resource):
-            return self._install()
-        if self.request.state == "reconciled":
-            return self._uninstall()
-        raise FleetError(
-            f"{self.scope.owner} is being deleted, which cannot be undone. Nothing was changed. Finish that with "
-            "state: absent or the uninstall playbook, then install again."
-        )
+        if self.request.state == "absent" or (self.policy.is_leaving and self.request.state == "reconciled"):
+            policy = replace(self.policy, is_leaving=True)
+            guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
+            plan = uninstall(guard, self.resource, is_asked_for=self.request.state == "absent")
+            return plan if plan.steps else self._reported(plan)
+        if self.policy.is_leaving:
+            raise FleetError(
+                f"{self.scope.owner} is being deleted, which cannot be undone. Nothing was changed. Finish that with "
+                "state: absent or the uninstall playbook, then install again."
+            )
+        return self._reported(Plan(errors=[self.policy.problem])) if self.policy.problem else self._install()
 
     def _refuse_beside_gpu_operator(self) -> None:
         for live in self.scope.live(DAEMON_SET):
@@ -131,61 +122,49 @@ class _Pass:
                     "Nothing was changed. Uninstall the GPU Operator first."
                 )
 
-    def _install(self) -> Plan:
-        request, scope = self.request, self.scope
-        kept = self.resource.get("spec") or {}
-        given, warnings = with_pins(kept if request.spec is None else request.spec, kept)
-        try:
-            spec, unknown = parse(ClusterPolicySpec, Input(f"The stored {scope.owner}", given), strict=request.strict)
-        except SpecError as error:
-            if request.spec is not None:
-                raise
-            return self._reported(Plan(errors=[str(error)]))
-        # A resource that someone else wrote keeps its form; one of ours shows every setting, as Helm's does.
-        stored_spec = given if self.stored and request.spec is None else spec.dump()
-        wanted = managed({**self.resource, "spec": stored_spec}, scope.namespace)
-        plan = store(scope.snapshot, cluster_policy_crd(), self.stored, wanted, scope.namespace)
-        plan.notices += (unknown if request.spec is None else []) + warnings + notices(spec)
+    def _pools(self) -> list[Pool]:
+        in_file = self.request.pools
+        if in_file is None:
+            return read_pools(self.policy, {})
+        earlier = [name_of(one) for one in self.scope.snapshot.list(POOLS) if _FROM_FILE in annotations_of(one)]
+        given: dict[str, Json | None] = {**dict.fromkeys(earlier), **in_file}
+        return [
+            replace(pool, resource=with_metadata(pool.resource, annotations={_FROM_FILE: "true"}))
+            if pool.name in in_file
+            else pool
+            for pool in read_pools(self.policy, given, strict=self.request.strict)
+        ]
 
-        guard = DriverGuard(scope, spec.operator.runtime_class, request.force)
-        work, nodes = label_nodes(guard, spec)
-        operands = operands_of(spec, gather_facts(scope, spec, nodes))
-        work += _converge_guarded(guard, operands, nodes)
+    def _install(self) -> Plan:
+        policy, scope, spec = self.policy, self.scope, self.policy.spec
+        fleet = Fleet(policy, self._pools())
+        plan = store(scope.snapshot, cluster_policy_crd(), policy.stored, policy.resource, scope.namespace)
+        plan += store_pools(fleet)
+        plan.notices += policy.notices
+
+        guard = DriverGuard(fleet, force=self.request.force)
+        work, nodes = label_nodes(guard)
+        operands = operands_of(spec, policy_facts(fleet, nodes))
+        work += guard.converge(policy, operands, nodes, spec.defined_config_maps)
         work.warnings += _overruled_labels(spec, operands, scope.owner)
+        pools = PoolWork(guard, nodes, spec.defined_config_maps, self.failures)
+        for pool in fleet.pools:
+            work += pools.plans[pool.name]
+            work.warnings += [pools.idleness(pool)] if fleet.why_idle(pool) and not pool.is_leaving else []
         work.drop_blocked(self.failures)
-        if spec.driver.enabled:
-            work += survey(guard, work, nodes)
+        outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()])
+        work += outlook.of(*fleet.by_name)
         work.warnings += unseen_by_preview(work, nodes) + unused_settings(scope, spec) + stranded(scope, work)
 
-        if plan.steps or plan.later or plan.held:
-            if work.vetoes and request.spec is not None:
-                raise FleetError("\n".join([*work.vetoes, "Nothing was changed."]))
-            plan += work.postpone()
+        if not after_storing(plan, work, is_new=self.request.spec is not None):
             return plan
-        plan += work
-        if plan.steps:
-            return plan
-        plan.waits[:0] = unready(scope, operands, nodes, plan.held)
+        verdicts = Plan()
+        for pool in fleet.pools:
+            verdicts += pools.verdict(pool, outlook)
+        plan.steps += verdicts.steps
+        plan.waits[:0] = verdicts.waits + unready(scope, operands, outlook.undisturbed, plan.held)
         plan += await_discovery(scope, spec)
         return self._reported(plan, nodes)
-
-    def _uninstall(self) -> Plan:
-        scope = self.scope
-        spec = salvage(ClusterPolicySpec, self.resource.get("spec") or {})
-        operands = operands_of(spec, gather_facts(scope, spec, scope.snapshot.list(NODES)))
-        guard = DriverGuard(scope, spec.operator.runtime_class, self.request.force)
-        served = guard.nodes_of(filter(scope.owner.owns, scope.workloads_of(DRIVER)))
-        if objection := guard.objection(served, "Uninstalling"):
-            if not is_terminating(self.resource):
-                raise FleetError(f"{objection} Nothing was changed.")
-            plan = hand_back(scope, operands)
-            (plan.errors if self.request.state == "absent" else plan.waits).append(objection)
-            return self._reported(plan)
-        clean = (lambda node: without_nfd_labels(unlabelled(node))) if runs_our_nfd(scope) else unlabelled
-        plan = tear_down(scope, self.resource, operands, clean, force=self.request.force)
-        if self.request.force and guard.jobs_on(served):
-            plan.notices += guard.toll(served)
-        return plan if plan.steps else self._reported(plan)
 
     def _reported(self, plan: Plan, nodes: Sequence[Manifest] = ()) -> Plan:
         when_ready = RECONCILED
@@ -194,23 +173,8 @@ class _Pass:
             if not any(map(has_nfd_labels, nodes)):
                 when_ready = ("NFDLabelsMissing", "No node has NFD's labels, so no GPU can be found.")
             plan.warnings.append(when_ready[1])
-        plan.steps += report(self.resource, plan, self.scope.namespace, self.scope.now, when_ready)
+        plan.steps += report(self.resource, plan, self.scope, when_ready)
         return plan
-
-
-def _converge_guarded(guard: DriverGuard, operands: Sequence[Operand], nodes: Sequence[Manifest]) -> Plan:
-    """If the spec would remove a driver that jobs are using, the driver is held as it is."""
-    plan = converge(guard.scope, operands)
-    losses = guard.losses(plan, nodes)
-    is_enabled = any(operand.name == DRIVER and operand.enabled for operand in operands)
-    deed = "the new tolerations or node selector" if is_enabled else "driver.enabled: false"
-    if objection := guard.objection(losses, deed):
-        held = [replace(one, enabled=True, blocked=objection) if one.name == DRIVER else one for one in operands]
-        plan = converge(guard.scope, held)
-        plan.vetoes.append(f"{DRIVER}: {objection}")
-    else:
-        plan.notices += guard.toll(losses)
-    return plan
 
 
 def _overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -25,7 +25,7 @@ from .._objects import (
     operand_of,
     pod_spec_of,
 )
-from .._operands.operand import Operand
+from .._operands.operand import Files, Operand
 from .accounts import Claim, decide
 from .identity import Identity
 from .objects import apply, ensure, marked, unmarked
@@ -42,32 +42,29 @@ def claims_of(operands: Sequence[Operand]) -> list[Claim]:
     return [Claim(operand.name, account, operand.enabled) for operand in operands for account in operand.accounts]
 
 
-def converge(scope: Scope, operands: Sequence[Operand]) -> Plan:
-    return _Convergence(scope, operands).plan
+def converge(scope: Scope, operands: Sequence[Operand], coming: Mapping[str, Files]) -> Plan:
+    """`coming` are the ConfigMaps that the same run writes, by name."""
+    return _Convergence(scope, operands, coming).plan
 
 
 class _Convergence:
-    def __init__(self, scope: Scope, operands: Sequence[Operand]) -> None:
-        self.scope = scope
+    def __init__(self, scope: Scope, operands: Sequence[Operand], coming: Mapping[str, Files]) -> None:
+        self.scope, self.coming = scope, coming
         self.plan = Plan()
         self.enabled = {operand.name: operand for operand in operands if operand.enabled}
         self.desired = {key_of(obj): obj for operand in self.enabled.values() for obj in operand.objects}
         scope.snapshot.expect(key for key in self.desired if self._is_served(key))
         decide_accounts = partial(decide, claims_of(operands), scope.by_name(SERVICE_ACCOUNT))
         # Verdicts do not depend on who uses an account, but which pods will roll depends on the verdicts.
-        verdicts = decide_accounts(lambda _: [], scope.owner, scope.namespace).verdicts
-        self.identities = {
-            name: Identity(operand.accounts[0], scope.namespace, verdicts[name, operand.accounts[0].name])
-            for name, operand in self.enabled.items()
-            if operand.accounts
-        }
+        self.verdicts = decide_accounts(lambda _: [], scope.owner, scope.namespace).verdicts
         for operand in self.enabled.values():
             self.plan += self._obstacles(operand)
         blocked = {name for name, operand in self.enabled.items() if operand.blocked}
+        wanted = {*self.desired, *(key for operand in self.enabled.values() for key in operand.kept)}
         self.retired = [
             key_of(live)
             for live in scope.workloads
-            if scope.owner.owns(live) and key_of(live) not in self.desired and operand_of(live) not in blocked
+            if scope.owner.owns(live) and key_of(live) not in wanted and operand_of(live) not in blocked
         ]
         free = {key: obj for key, obj in self.desired.items() if key.kind in WORKLOADS and key not in self.plan.held}
         self.usage = Usage(scope, self.retired, free)
@@ -82,19 +79,23 @@ class _Convergence:
     def _is_served(self, key: Key) -> bool:
         return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))
 
+    def _identity(self, operand: Operand, obj: Manifest) -> Identity:
+        account = operand.account_of(obj)
+        return Identity(account, self.scope.namespace, self.verdicts[operand.name, account.name])
+
     def _obstacles(self, operand: Operand) -> Plan:
         """Holds the workloads that have to stay as they are."""
         plan = Plan(stalls=[f"{operand.name}: {operand.blocked}"] if operand.blocked else [])
         for workload in (obj for obj in operand.objects if kind_of(obj) in WORKLOADS):
             missing = self._missing_parts(workload)
             plan.waits += [f"{operand.name}: {problem}" for problem in missing]
-            if missing or operand.blocked or not self.identities[operand.name].verdict.is_usable:
+            if missing or operand.blocked or not self._identity(operand, workload).verdict.is_usable:
                 plan.held.append(key_of(workload))
         return plan
 
     def _deploy(self, operand: Operand) -> None:
-        identity = self.identities.get(operand.name)
         for obj in operand.objects:
+            identity = self._identity(operand, obj) if operand.accounts else None
             desired, key = marked(obj, operand.name, self.scope.owner), key_of(obj)
             if key.kind == CRD:
                 # Deleting a CRD deletes others' data, so it has no owner. One that exists may be a fuller one.
@@ -147,7 +148,10 @@ class _Convergence:
         for volume in pod_spec_of(workload).get("volumes", []):
             if source := volume.get("configMap"):
                 key = Key(CONFIG_MAP, self.scope.namespace, source["name"])
-                config = self.desired.get(key) or self.scope.snapshot.get(key)
+                is_coming = key.name in self.coming
+                config = self.desired.get(key) or (
+                    {"data": self.coming[key.name]} if is_coming else self.scope.snapshot.get(key)
+                )
                 if config is None:
                     problems.append(f"{key} does not exist. Create it, or stop naming it in the spec.")
                     continue

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from .._data import Json, dig
-from .._objects import EVENT, NODE, Key, Manifest, condition_of, is_terminating, name_of, pod_spec_of
+from .._objects import EVENT, NODE, Key, Manifest, condition_of, is_terminating, name_of, operand_of, pod_spec_of
+from .._operands.nvidia_driver import is_pool_operand
 from .scope import Scope
 from .snapshot import WHOLE_NODES, Query
 from .taints import describe_taint, untolerated
@@ -18,6 +21,16 @@ _ADVICE = {
     "Error": "Read the log of its container {name}.",
     "OOMKilled": "Raise the memory limit of its container {name}.",
 }
+_FAILURES = (
+    "ErrImagePull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CrashLoopBackOff",
+    "CreateContainerConfigError",
+)
+# A driver that fails late in its build is running most of the time.
+_MOST_RESTARTS = 2
 _STARTING = ("ContainerCreating", "PodInitializing")
 _AWAITED = {
     "driver-validation": "it waits for the driver.",
@@ -32,17 +45,34 @@ def is_ready(pod: Manifest) -> bool:
     return condition_of(pod, "Ready").get("status") == "True" and not is_terminating(pod)
 
 
+def is_overdue(pod: Manifest, now: datetime) -> bool:
+    """Still there after its grace period."""
+    return is_terminating(pod) and datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) < now
+
+
+def has_failed(pod: Manifest) -> bool:
+    """Whether a container has tried to start and could not."""
+    return not is_terminating(pod) and any(
+        dig(status, "state", "waiting", "reason") in _FAILURES or status.get("restartCount", 0) > _MOST_RESTARTS
+        for status in _unready_containers(pod)
+    )
+
+
+def _unready_containers(pod: Manifest) -> list[Json]:
+    statuses = [
+        one for group in ("initContainerStatuses", "containerStatuses") for one in dig(pod, "status", group) or []
+    ]
+    return [one for one in statuses if not one.get("ready") and dig(one, "state", "terminated", "exitCode") != 0]
+
+
 def pod_trouble(scope: Scope, pod: Manifest) -> str:
     if is_terminating(pod):
         return "its old pod is stopping."
     scheduling = condition_of(pod, "PodScheduled")
     if scheduling.get("status") == "False":
         return f"Unschedulable. {scheduling.get('message', '')}".strip()
-    for group in ("initContainerStatuses", "containerStatuses"):
-        for status in dig(pod, "status", group) or []:
-            if not status.get("ready") and dig(status, "state", "terminated", "exitCode") != 0:
-                return _container_trouble(scope, pod, status)
-    return "its pod is starting."
+    unready = _unready_containers(pod)
+    return _container_trouble(scope, pod, unready[0]) if unready else "its pod is starting."
 
 
 def _container_trouble(scope: Scope, pod: Manifest, status: Json) -> str:
@@ -70,7 +100,7 @@ def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_m
             scope.snapshot.expect([WHOLE_NODES])
         whole = scope.snapshot.get(Key(NODE, "", name_of(node)))
         if taints := untolerated(whole, spec.get("tolerations", [])):
-            return f"the taint {describe_taint(taints[0])} keeps its pod away. Add it to daemonsets.tolerations."
+            return taint_advice(taints[0], operand_of(workload))
         if dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
             return (
                 f"a node affinity was added to DaemonSet {name_of(workload)} by hand and may exclude it. Remove that."
@@ -79,8 +109,13 @@ def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_m
     return failure or _last_warning(scope, workload) or "its pod is about to be made."
 
 
+def taint_advice(taint: Json, operand: str) -> str:
+    option = "the NVIDIADriver's tolerations" if is_pool_operand(operand) else "daemonsets.tolerations"
+    return f"the taint {describe_taint(taint)} keeps its pod away. Add it to {option}."
+
+
 def is_down(node: Manifest) -> bool:
-    return condition_of(node, "Ready").get("status") == "False"
+    return condition_of(node, "Ready").get("status") in ("False", "Unknown")
 
 
 def _last_warning(scope: Scope, obj: Manifest) -> str:

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from .._data import some
 from .._objects import Manifest, key_of, labels_of, matches, name_of, pod_spec_of
-from .._operands.driver import DRIVER
-from .gpu_pods import gpu_pods, pod_names
-from .scope import Scope
+from .._operands.operand import Files, Operand
+from .converge import converge
+from .fleet import Fleet
+from .gpu_pods import GpuPods, pod_names
+from .pools import Pool
 from .snapshot import WHOLE_NODES
 from .steps import Plan
 from .taints import untolerated
 from .workloads import Workload, node_of
 
 
-@dataclass(frozen=True)
 class DriverGuard:
-    scope: Scope
-    runtime_class: str
-    force: bool
+    def __init__(self, fleet: Fleet, *, force: bool) -> None:
+        self.fleet, self.force = fleet, force
+        self._gpu_pods = GpuPods(fleet.scope, fleet.policy.spec.operator.runtime_class)
 
     def jobs_on(self, nodes: Collection[str]) -> list[str]:
-        return pod_names(gpu_pods(self.scope, nodes, self.runtime_class))
+        return pod_names(self._gpu_pods.on(nodes))
 
     def objection(self, nodes: Collection[str], deed: str) -> str:
         """Why the driver must stay on `nodes`; empty if it may go."""
@@ -39,35 +40,47 @@ class DriverGuard:
         victims = f", and with it the GPUs of {some(jobs, 10)}" if jobs else ""
         return [f"This removes the driver from {some(sorted(nodes))}{victims}."] if nodes else []
 
-    def nodes_of(self, daemon_sets: Iterable[Manifest] | None = None) -> set[str]:
-        """Where these driver DaemonSets, or all of them, have a pod."""
-        chosen = self.scope.workloads_of(DRIVER) if daemon_sets is None else daemon_sets
-        return {node_of(pod) for live in chosen for pod in Workload(self.scope, live).pods}
+    def converge(
+        self, pool: Pool, operands: Sequence[Operand], nodes: Sequence[Manifest], coming: Mapping[str, Files]
+    ) -> Plan:
+        """If the spec would remove a driver that jobs are using, the driver is held as it is."""
+        plan = converge(pool.scope, operands, coming)
+        losses = self._losses(pool, plan, nodes)
+        is_enabled = any(operand.name == pool.operand and operand.enabled for operand in operands)
+        deed = "the new tolerations or node selector" if is_enabled else "driver.enabled: false"
+        if objection := self.objection(losses, deed):
+            held = [replace(o, enabled=True, blocked=objection) if o.name == pool.operand else o for o in operands]
+            plan = converge(pool.scope, held, coming)
+            plan.vetoes.append(f"{pool.operand}: {objection}")
+        else:
+            plan.notices += self.toll(losses)
+        return plan
 
-    def losses(self, plan: Plan, nodes: Sequence[Manifest]) -> set[str]:
+    def _losses(self, pool: Pool, plan: Plan, nodes: Sequence[Manifest]) -> set[str]:
         """The nodes whose driver pod Kubernetes would delete after `plan`, which it does even under OnDelete."""
         targets = {step.key: step.after for step in plan.steps + plan.later}
         lost = set()
-        for live in self.scope.workloads_of(DRIVER):
-            target = targets.get(key_of(live), live)
-            if target is None:
-                lost |= self.nodes_of([live])
-            elif excluded := self._excluded(live, target, nodes):
-                lost |= self.nodes_of([live]) & excluded
+        for live in pool.scope.workloads_of(pool.operand):
+            if excluded := self._excluded(live, targets.get(key_of(live), live), nodes):
+                lost |= excluded & {node_of(pod) for pod in Workload(pool.scope, live).pods}
         return lost
 
-    def _excluded(self, live: Manifest, target: Manifest, nodes: Sequence[Manifest]) -> set[str]:
-        before, after = pod_spec_of(live), pod_spec_of(target)
-        excluded = set()
-        if (selector := after.get("nodeSelector", {})) != before.get("nodeSelector"):
-            excluded |= {name_of(node) for node in nodes if not matches(selector, labels_of(node))}
+    def _excluded(self, live: Manifest, target: Manifest | None, nodes: Sequence[Manifest]) -> set[str]:
+        if target is live:
+            return set()
+        before = pod_spec_of(live)
+        served = [node for node in nodes if matches(before.get("nodeSelector", {}), labels_of(node))]
+        if target is None:
+            return set(map(name_of, served))
+        after = pod_spec_of(target)
+        excluded = {name_of(node) for node in served if not matches(after.get("nodeSelector", {}), labels_of(node))}
         kept = after.get("tolerations", [])
         if any(
             one not in kept and one.get("effect", "NoExecute") == "NoExecute" for one in before.get("tolerations", [])
         ):
             excluded |= {
                 name_of(node)
-                for node in self.scope.snapshot.list(WHOLE_NODES)
+                for node in self.fleet.scope.snapshot.list(WHOLE_NODES)
                 if any(taint["effect"] == "NoExecute" for taint in untolerated(node, kept))
             }
         return excluded

@@ -2,33 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from .._data import dig
 from .._objects import CONFIG_MAP, SERVICE_MONITOR, Manifest
-from .._operands.operand import Facts
-from .._spec.cluster_policy import ClusterPolicySpec
+from .._operands.driver import driver
+from .._operands.nvidia_driver import pool_driver
+from .._operands.operand import Facts, Files, Operand
 from .discovery import needs_nfd
-from .driver_pools import driver_pools
+from .fleet import Fleet
 from .node_labels import is_gpu_node
-from .scope import Scope
+from .pools import Pool
 
 # By how a kubelet reports them, in order of precedence on a mixed fleet.
 _RUNTIMES = {"containerd": "containerd", "cri-o": "crio", "docker": "docker"}
 
 
-def gather_facts(scope: Scope, spec: ClusterPolicySpec, nodes: Sequence[Manifest]) -> Facts:
-    live = {
-        name: {**config.get("binaryData", {}), **config.get("data", {})}
-        for name, config in scope.by_name(CONFIG_MAP).items()
-    }
-    return Facts(
-        namespace=scope.namespace,
-        runtime=_runtime([node for node in nodes if is_gpu_node(node)] or nodes),
-        config_maps=live | spec.defined_config_maps,
-        driver_pools=driver_pools(scope, nodes),
+def policy_facts(fleet: Fleet, nodes: Sequence[Manifest]) -> Facts:
+    scope, spec = fleet.scope, fleet.policy.spec
+    return replace(
+        _driver_facts(fleet, fleet.policy, nodes, spec.defined_config_maps),
         needs_nfd=needs_nfd(scope, spec),
         has_service_monitors=scope.snapshot.serves(scope.query(SERVICE_MONITOR)),
+    )
+
+
+def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Operand:
+    """`coming` are the ConfigMaps that the same plan writes."""
+    facts = _driver_facts(fleet, pool, nodes, coming)
+    return pool_driver(pool.name, pool.own.driver_type, pool.spec, facts) if pool.own else driver(pool.spec, facts)
+
+
+def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Facts:
+    live = {
+        name: {**config.get("binaryData", {}), **config.get("data", {})}
+        for name, config in fleet.scope.by_name(CONFIG_MAP).items()
+    }
+    return Facts(
+        namespace=fleet.scope.namespace,
+        runtime=_runtime([node for node in nodes if is_gpu_node(node)] or nodes),
+        config_maps={**live, **coming},
+        driver_sets=fleet.sets_of(pool, nodes),
     )
 
 

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cached_property
 
 from .._data import dig
-from .._objects import POD, Kind, Manifest, containers_of, name_of, operand_of
+from .._objects import POD, Kind, Manifest, containers_of, name_of, operand_of, uid_of
 from .scope import Scope
 from .snapshot import Query
 
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
+_NO_DEVICES = ("void", "none", "")
 _DRA_DRIVER = "gpu.nvidia.com"
 _CLAIM_KINDS = [Kind(f"resource.k8s.io/{v}", "ResourceClaim", "resourceclaims") for v in ("v1", "v1beta2", "v1beta1")]
+
+
+class Use(Enum):
+    NONE = auto()
+    # By a resource or a DRA claim.
+    ASKED = auto()
+    # Through NVIDIA's runtime or the host's devices, which Kubernetes knows nothing of.
+    HIDDEN = auto()
 
 
 def _requests_gpu(pod: Manifest) -> bool:
@@ -23,40 +36,69 @@ def _requests_gpu(pod: Manifest) -> bool:
     )
 
 
+def _reaches_gpu(pod: Manifest, *, has_runtime: bool) -> bool:
+    """Under NVIDIA's runtime, most images switch all GPUs on unless the pod says otherwise."""
+    choices = (
+        next((one.get("value", "all") for one in c.get("env", []) if one["name"] == "NVIDIA_VISIBLE_DEVICES"), None)
+        for c in containers_of(pod["spec"])
+    )
+    paths = (dig(volume, "hostPath", "path") or "" for volume in pod["spec"].get("volumes", []))
+    return any(has_runtime if choice is None else choice not in _NO_DEVICES for choice in choices) or any(
+        path.startswith("/dev/nvidia") for path in paths
+    )
+
+
 def _may_use_gpu(pod: Manifest) -> bool:
-    return _requests_gpu(pod) or "resourceClaims" in pod["spec"] or "runtimeClassName" in pod["spec"]
+    spec = pod["spec"]
+    return _requests_gpu(pod) or "resourceClaims" in spec or _reaches_gpu(pod, has_runtime="runtimeClassName" in spec)
 
 
-_CANDIDATES = Query(POD, fields="spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed", keep=_may_use_gpu)
+_CANDIDATES = Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_gpu)
 
 
-def gpu_pods(scope: Scope, nodes: Collection[str], runtime_class: str) -> list[Manifest]:
-    """By resource, by DRA claim, or by NVIDIA's runtime, which gives a pod GPUs that it never asked for."""
-    pods = [
-        pod
-        for pod in (scope.snapshot.list(_CANDIDATES) if nodes else [])
-        if pod["spec"]["nodeName"] in nodes and not operand_of(pod) and not scope.owner.controls(pod)
-    ]
-    claimants = _claimants(scope) if any("resourceClaims" in pod["spec"] for pod in pods) else set()
-    runtimes = (runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
-    return [
-        pod
-        for pod in pods
-        if _requests_gpu(pod) or pod["metadata"]["uid"] in claimants or pod["spec"].get("runtimeClassName") in runtimes
-    ]
+class GpuPods:
+    """`scope` is the ClusterPolicy's. Its own pods do not count: NVIDIA's driver manager stops those."""
+
+    def __init__(self, scope: Scope, runtime_class: str) -> None:
+        self._scope = scope
+        self._runtimes = (runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
+
+    def on(self, nodes: Iterable[str]) -> list[Manifest]:
+        return [pod for node in nodes for pod in self._candidates.get(node, []) if self.use_of(pod) != Use.NONE]
+
+    def is_ours(self, pod: Manifest) -> bool:
+        is_operand = bool(operand_of(pod)) and pod["metadata"]["namespace"] == self._scope.namespace
+        return is_operand or self._scope.owner.controls(pod)
+
+    def use_of(self, pod: Manifest) -> Use:
+        if _requests_gpu(pod) or ("resourceClaims" in pod["spec"] and uid_of(pod) in self._claimants):
+            return Use.ASKED
+        has_runtime = pod["spec"].get("runtimeClassName") in self._runtimes
+        return Use.HIDDEN if _reaches_gpu(pod, has_runtime=has_runtime) else Use.NONE
+
+    @cached_property
+    def _candidates(self) -> dict[str, list[Manifest]]:
+        found = defaultdict(list)
+        for pod in self._scope.snapshot.list(_CANDIDATES):
+            if not self.is_ours(pod):
+                found[pod["spec"]["nodeName"]].append(pod)
+        return found
+
+    @cached_property
+    def _claimants(self) -> set[str]:
+        snapshot, queries = self._scope.snapshot, (Query(kind) for kind in _CLAIM_KINDS)
+        return {
+            consumer["uid"]
+            for claim in next((snapshot.list(query) for query in queries if snapshot.serves(query)), [])
+            for device in dig(claim, "status", "allocation", "devices", "results") or []
+            if device["driver"] == _DRA_DRIVER and not device.get("adminAccess")
+            for consumer in claim["status"].get("reservedFor", [])
+        }
 
 
-def pod_names(pods: list[Manifest]) -> list[str]:
-    return sorted(f"{pod['metadata']['namespace']}/{name_of(pod)}" for pod in pods)
+def pod_name(pod: Manifest) -> str:
+    return f"{pod['metadata']['namespace']}/{name_of(pod)}"
 
 
-def _claimants(scope: Scope) -> set[str]:
-    queries = (Query(kind) for kind in _CLAIM_KINDS)
-    claims = next((scope.snapshot.list(query) for query in queries if scope.snapshot.serves(query)), [])
-    return {
-        consumer["uid"]
-        for claim in claims
-        for device in dig(claim, "status", "allocation", "devices", "results") or []
-        if device["driver"] == _DRA_DRIVER and not device.get("adminAccess")
-        for consumer in claim["status"].get("reservedFor", [])
-    }
+def pod_names(pods: Iterable[Manifest]) -> list[str]:
+    return sorted(map(pod_name, pods))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from .._objects import PREFIX, Manifest, annotations_of, labels_of, with_metadata
-from .._operands.daemon_set import DEPLOY_LABEL
-from .._operands.driver import OS_LABEL
+from .._operands.daemon_set import DEPLOY_LABEL, GPU_PRESENT
 from .._operands.driver_os import os_tag
+from .._operands.placement import Placement, placement_patch
 from .._spec.cluster_policy import ClusterPolicySpec
+from .upgrade.record import STATE, is_under_way
 
 NFD_PREFIX = "feature.node.kubernetes.io/"
-GPU_PRESENT = "nvidia.com/gpu.present"
 ALL_OPERANDS = DEPLOY_LABEL + "operands"
 
 _NVIDIA = "nvidia.com/"
@@ -18,8 +18,13 @@ _EVERY_GPU_NODE = [DEPLOY_LABEL + name for name in f"{_OPERANDS} operator-valida
 _MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
 _MIG_CONFIG = "nvidia.com/mig.config"
 _GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
+_GFD_PRODUCT = "nvidia.com/gpu.product"
+_GFD_FACTS = (
+    "cuda. mig.capable gpu.product gpu.family gpu.machine gpu.memory gpu.count gpu.clique gpu.compute. gpu.mode"
+)
+_GFD_LABELS = tuple(_NVIDIA + name for name in _GFD_FACTS.split())
 # Tells NVIDIA's driver manager to leave evicting to the upgrade.
-_AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
+AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
 # The nvidia.com/ labels that we filled in, which tells them from a user's.
 _OUR_LABELS = PREFIX + "labels"
 
@@ -30,6 +35,17 @@ def has_nfd_labels(node: Manifest) -> bool:
 
 def is_gpu_node(node: Manifest) -> bool:
     return labels_of(node).get(GPU_PRESENT) == "true"
+
+
+def is_served(node: Manifest) -> bool:
+    return is_gpu_node(node) and labels_of(node).get(ALL_OPERANDS) != "false"
+
+
+def is_undiscovered(node: Manifest, key: str) -> bool:
+    """Whether the label is one of NFD's or GFD's, and the node has none of theirs at the moment."""
+    if key.startswith(NFD_PREFIX):
+        return not has_nfd_labels(node)
+    return key.startswith(_GFD_LABELS) and _GFD_PRODUCT not in labels_of(node)
 
 
 def wants_driver(node: Manifest) -> bool:
@@ -51,6 +67,10 @@ def reported_os(node: Manifest) -> str:
     return os_tag(os_id, version) if os_id and version else ""
 
 
+def reported_kernel(node: Manifest) -> str:
+    return labels_of(node).get(f"{NFD_PREFIX}kernel-version.full", "")
+
+
 def labelled(node: Manifest, spec: ClusterPolicySpec) -> Manifest:
     """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`."""
     labels = labels_of(node)
@@ -58,33 +78,27 @@ def labelled(node: Manifest, spec: ClusterPolicySpec) -> Manifest:
     if not has_gpu and not is_gpu_node(node):
         return node
     changes: dict[str, str | None] = {GPU_PRESENT: "true" if has_gpu else "false"}
-    is_served = has_gpu and labels.get(ALL_OPERANDS) != "false"
-    if is_served:
+    if has_gpu and labels.get(ALL_OPERANDS) != "false":
         changes |= {key: "true" for key in _EVERY_GPU_NODE if not labels.get(key)}
-        changes[OS_LABEL] = labels.get(OS_LABEL) or reported_os(node) or None
         if _is_mig_capable(labels):
             default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
             wanted = {_MIG_MANAGER: "true", _MIG_CONFIG: default_layout or None}
             changes |= {key: value for key, value in wanted.items() if key not in labels}
     else:
         changes |= {key: None for key in (*_EVERY_GPU_NODE, _MIG_MANAGER) if labels.get(key) in ("true", "")}
-        changes[OS_LABEL] = None
-    filled = {key for key, value in changes.items() if value and value != labels.get(key) and key != OS_LABEL}
+    filled = {key for key, value in changes.items() if value and value != labels.get(key)}
     ours = (_recorded(node) | filled) - {key for key, value in changes.items() if value is None}
-    upgrades = is_served and spec.driver.enabled and spec.driver.upgrade_policy.auto_upgrade
     record = ",".join(sorted(key.removeprefix(_NVIDIA) for key in ours))
-    annotations = {_OUR_LABELS: record or None, _AUTO_UPGRADE: "true" if upgrades else None}
-    return with_metadata(node, labels=changes, annotations=annotations)
+    return with_metadata(node, labels=changes, annotations={_OUR_LABELS: record or None})
 
 
 def unlabelled(node: Manifest) -> Manifest:
     """`node` without what we set. A label that a user has since given another value is theirs."""
-    if _OUR_LABELS not in annotations_of(node) and OS_LABEL not in labels_of(node):
+    if _OUR_LABELS not in annotations_of(node) and Placement.of(labels_of(node)) is None:
         return node
     gone = [key for key in _recorded(node) if not _is_users_choice(key, labels_of(node).get(key, ""))]
-    return with_metadata(
-        node, labels=dict.fromkeys([*gone, OS_LABEL]), annotations=dict.fromkeys([_OUR_LABELS, _AUTO_UPGRADE])
-    )
+    labels = dict.fromkeys([*gone, *placement_patch(None), *([] if is_under_way(node) else [STATE])])
+    return with_metadata(node, labels=labels, annotations=dict.fromkeys([_OUR_LABELS, AUTO_UPGRADE]))
 
 
 def _recorded(node: Manifest) -> set[str]:
@@ -108,4 +122,4 @@ def _is_mig_capable(labels: dict[str, str]) -> bool:
         return False
     if "nvidia.com/mig.capable" in labels:
         return labels["nvidia.com/mig.capable"] == "true"
-    return any(model in labels.get("nvidia.com/gpu.product", "").lower() for model in ("h100", "a100", "a30"))
+    return any(model in labels.get(_GFD_PRODUCT, "").lower() for model in ("h100", "a100", "a30"))

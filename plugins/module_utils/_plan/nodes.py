@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 
 from .._data import some
-from .._objects import Manifest, labels_of, name_of, with_metadata
-from .._operands.driver import OS_LABEL
-from .._spec.cluster_policy import ClusterPolicySpec
+from .._objects import Manifest, name_of, with_metadata
+from .._operands.placement import placement_patch
 from .compare import describe_change
 from .driver_guard import DriverGuard
-from .node_labels import ALL_OPERANDS, has_lost_its_gpu, labelled, reported_os, wants_driver
+from .fleet import Fleet, placement_of
+from .node_labels import ALL_OPERANDS, AUTO_UPGRADE, has_lost_its_gpu, is_served, labelled, wants_driver
 from .snapshot import NODES
 from .steps import Plan, edit
 
 
-def label_nodes(guard: DriverGuard, spec: ClusterPolicySpec) -> tuple[Plan, list[Manifest]]:
-    """The plan, and all nodes as it leaves them."""
-    plan, nodes, with_driver = Plan(), [], cache(guard.nodes_of)
+def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
+    """The plan, and all nodes as it leaves them. A node that runs a driver changes its placement only in an upgrade."""
+    fleet = guard.fleet
+    plan, nodes, with_driver = Plan(), [], cache(fleet.nodes_running)
     losses: set[str] = set()
-    for node in guard.scope.snapshot.list(NODES):
-        name, after = name_of(node), labelled(node, spec)
-        system, now_runs = labels_of(after).get(OS_LABEL), reported_os(node)
-        if system and now_runs and system != now_runs and name not in with_driver():
-            after = with_metadata(after, labels={OS_LABEL: now_runs})
-        withdrawn = OS_LABEL in labels_of(node) and OS_LABEL not in labels_of(after)
+    for node in fleet.scope.snapshot.list(NODES):
+        name, after = name_of(node), labelled(node, fleet.policy.spec)
+        current, wanted = placement_of(node), fleet.wanted(after) if is_served(after) else None
+        withdrawn = (current or wants_driver(node)) and not is_served(after)
+        if wanted != current and (withdrawn or current is None or name not in with_driver()):
+            after = with_metadata(after, labels=placement_patch(wanted))
+        if is_served(after) or withdrawn:
+            after = with_metadata(after, annotations={AUTO_UPGRADE: "true" if _is_automatic(fleet, after) else None})
         if withdrawn and (
             objection := guard.objection(with_driver() & {name}, f"withdrawing the operands from {name}")
         ):
@@ -40,4 +44,33 @@ def label_nodes(guard: DriverGuard, spec: ClusterPolicySpec) -> tuple[Plan, list
             f"NFD reports no GPU on {some(doubtful)}, but its operands stay. If the GPUs are really gone, label the "
             f"node {ALL_OPERANDS}=false."
         )
+    plan += _unplaced(fleet, nodes)
     return plan, nodes
+
+
+def _is_automatic(fleet: Fleet, node: Manifest) -> bool:
+    placement = (fleet.wanted(node) or placement_of(node)) if is_served(node) else None
+    pool = fleet.by_name.get(placement.pool) if placement else None
+    return bool(pool and pool.spec.driver.upgrade_policy.auto_upgrade)
+
+
+def _unplaced(fleet: Fleet, nodes: Sequence[Manifest]) -> Plan:
+    plan, spec = Plan(), fleet.policy.spec
+    unknown, unselected = [], []
+    for node in (one for one in nodes if wants_driver(one) and is_served(one)):
+        takers = fleet.claimants(node) if spec.driver.use_nvidia_driver_crd else [fleet.policy] * spec.driver.enabled
+        if spec.driver.use_nvidia_driver_crd and not takers:
+            unselected.append(name_of(node))
+        elif len(takers) == 1 and not takers[0].problem and fleet.wanted(node) is None:
+            unknown.append(name_of(node))
+    if unknown:
+        plan.waits.append(
+            f"driver: NFD has not reported the operating system of {some(unknown)}, or its kernel, so no image can be "
+            "chosen. Check its worker."
+        )
+    if unselected:
+        plan.warnings.append(
+            f"No NVIDIADriver selects {some(unselected)}. Unless the hosts have their own driver, store one with "
+            "nvidia_driver; one with default: true takes every node that is left."
+        )
+    return plan

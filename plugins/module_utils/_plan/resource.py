@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from .._data import changed_paths, dig, some
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from .._data import Json, changed_paths, dig, some
 from .._errors import FleetError
 from .._objects import (
     NAMESPACE,
@@ -24,6 +28,19 @@ DEFAULT_NAMESPACE = "gpu-operator"
 FINALIZER = PREFIX + "teardown"
 # The status names the namespace too, but a run can be cut short before it writes one.
 _NAMESPACE = PREFIX + "namespace"
+
+
+@dataclass(frozen=True)
+class Request:
+    state: Literal["present", "absent", "reconciled"] = "present"
+    name: str = ""
+    namespace: str = ""
+    # Known to be valid. None means the stored spec.
+    spec: Json | None = None
+    strict: bool = True
+    force: bool = False
+    # The specs of the NVIDIADrivers in a ClusterPolicy's file. None if no file was given.
+    pools: Mapping[str, Json] | None = None
 
 
 def namespace_for(stored: Manifest | None, requested: str) -> str:
@@ -64,3 +81,17 @@ def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Ma
     else:
         plan.steps.append(step)
     return plan
+
+
+def after_storing(plan: Plan, work: Plan, *, is_new: bool) -> bool:
+    """Adds `work` to a `plan` that stores resources, to follow it. True if nothing at all is left to write.
+
+    An `is_new` spec that the work vetoes is refused.
+    """
+    if plan.steps or plan.later or plan.held:
+        if work.vetoes and is_new:
+            raise FleetError("\n".join([*dict.fromkeys(work.vetoes), "Nothing was changed."]))
+        plan += work.postpone()
+        return False
+    plan += work
+    return not plan.steps

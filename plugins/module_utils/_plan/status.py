@@ -6,25 +6,35 @@ from datetime import datetime
 
 from .._data import Json
 from .._objects import Manifest, condition_of
+from .scope import Scope
 from .steps import Plan, Step, set_status
 
 _MAX_MESSAGE = 32768
+NOT_READY = "notReady"
 RECONCILED = ("Reconciled", "All operands are ready.")
 
 
 def report(
-    resource: Manifest, plan: Plan, namespace: str, now: datetime, when_ready: tuple[str, str] = RECONCILED
+    resource: Manifest,
+    plan: Plan,
+    scope: Scope,
+    when_ready: tuple[str, str] = RECONCILED,
+    otherwise: tuple[str, str] = (NOT_READY, "OperandNotReady"),
 ) -> list[Step]:
-    """A step if the stored status does not say what `plan` found. `when_ready` is a reason and its message."""
+    """A step if the stored status does not say what `plan` found.
+
+    `when_ready` is a reason and its message, and `otherwise` a state and a reason.
+    """
+    state, cause = otherwise
     if plan.reasons:
-        cause = "ReconcileFailed" if plan.failures else "OperandNotReady"
+        cause = "ReconcileFailed" if plan.failures and cause.endswith("NotReady") else cause
         conditions = [("Ready", "False", "Error", ""), ("Error", "True", cause, "\n".join(plan.reasons))]
     else:
         conditions = [("Ready", "True", *when_ready), ("Error", "False", "Ready", "")]
     status = {
-        "state": "notReady" if plan.reasons else "ready",
-        "namespace": namespace,
-        "conditions": [_condition(resource, now, *condition) for condition in conditions],
+        "state": state if plan.reasons else "ready",
+        "namespace": scope.namespace,
+        "conditions": [_condition(resource, scope.now, *condition) for condition in conditions],
     }
     return _write(resource, status)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from datetime import datetime
 from typing import Literal, Self
 
 from .._data import Json, merge_patch, merged
-from .._objects import Key, Manifest, key_of
+from .._objects import Key, Manifest, key_of, uid_of
 
-Verb = Literal["create", "apply", "patch", "delete", "status"]
+Verb = Literal["create", "apply", "patch", "delete", "evict", "status"]
+_BLOCKERS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Step:
     # It runs only if this object is still as the plan saw it.
     trusts: Key | None = None
     restarts: int = 0
+    # Its `why` is shown as progress once it is taken.
+    is_news: bool = False
 
     @property
     def action(self) -> str:
@@ -44,7 +48,7 @@ def create(obj: Manifest, why: str) -> Step:
     return Step("create", key_of(obj), obj, why, None, obj)
 
 
-def edit(live: Manifest, after: Manifest, why: str, *, busy: bool = False) -> Step:
+def edit(live: Manifest, after: Manifest, why: str, *, busy: bool = False, is_news: bool = False) -> Step:
     """A patch that holds only for the version that was read or, for a `busy` object, for any version of it."""
     names = ("uid",) if busy else ("uid", "resourceVersion")
     patch = merge_patch(live, after)
@@ -53,12 +57,24 @@ def edit(live: Manifest, after: Manifest, why: str, *, busy: bool = False) -> St
         if patch.get("metadata", {}).get(part, {}) is None:
             patch["metadata"][part] = dict.fromkeys(live["metadata"][part])
     patch["metadata"] = {**patch.get("metadata", {}), **{name: live["metadata"][name] for name in names}}
-    return Step("patch", key_of(live), patch, why, live, after)
+    return Step("patch", key_of(live), patch, why, live, after, is_news=is_news)
 
 
 def delete(live: Manifest, why: str) -> Step:
     options = {"propagationPolicy": "Background", "preconditions": preconditions(live)}
     return Step("delete", key_of(live), options, why, live, None)
+
+
+def evict(pod: Manifest, why: str) -> Step:
+    """A deletion that the pod's disruption budget may refuse for now."""
+    key = key_of(pod)
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": key.name, "namespace": key.namespace},
+        "deleteOptions": {"preconditions": {"uid": uid_of(pod)}},
+    }
+    return Step("evict", key, eviction, why, pod, None, is_news=True)
 
 
 def set_status(live: Manifest, status: Json) -> Step:
@@ -88,6 +104,10 @@ class Plan:
     # Nodes whose driver differs from the wanted one, and the pods that replacing it would end.
     upgrades: list[str] = field(default_factory=list)
     evictions: list[str] = field(default_factory=list)
+    # What can be seen to stand in the way of those.
+    blockers: list[str] = field(default_factory=list)
+    # When the plan would change even if the cluster does not.
+    deadlines: list[datetime] = field(default_factory=list)
 
     def __iadd__(self, other: Plan) -> Self:
         for part in fields(self):
@@ -114,4 +134,7 @@ class Plan:
 
     @property
     def reasons(self) -> list[str]:
-        return list(dict.fromkeys(self.failures + self.waits + self.settling + self.stalls))
+        blockers = self.blockers[:_BLOCKERS_SHOWN]
+        if more := len(self.blockers) - len(blockers):
+            blockers.append(f"{more} more are listed in the result's blockers.")
+        return list(dict.fromkeys(self.failures + self.waits + self.settling + self.stalls + blockers))

@@ -14,19 +14,23 @@ from .._objects import (
     DAEMON_SET,
     DEPLOYMENT,
     JOB,
+    POD,
     REPLICA_SET,
     RUNTIME_CLASS,
     SERVICE_ACCOUNT,
     STATEFUL_SET,
     Key,
     Manifest,
+    controller_of,
     has_finished,
     is_terminating,
     key_of,
+    kind_of,
     labels_of,
     matches,
     operand_of,
     pod_spec_of,
+    uid_of,
 )
 from .scope import Scope
 from .steps import Plan, Step
@@ -97,7 +101,9 @@ class Usage:
             return Fate.STOPPING
         if not operand_of(obj):
             return Fate.STAYING
-        for workload in self.scope.workloads:
+        # Precompiled drivers share one selector, so a pod's own DaemonSet is asked first.
+        maker = controller_of(obj).get("uid") if kind_of(obj) == POD else uid_of(obj)
+        for workload in sorted(self.scope.workloads, key=lambda one: uid_of(one) != maker):
             if matches(workload["spec"]["selector"]["matchLabels"], labels_of(obj)):
                 if key_of(workload) in self.retired:
                     return Fate.STOPPING

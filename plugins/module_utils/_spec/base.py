@@ -44,6 +44,10 @@ class Section(BaseModel):
         chosen = {key: value for key, value in _without_nulls(given).items() if value != "" or key not in preset}
         return merged({str(key): value for key, value in preset.items()}, chosen)
 
+    def contradictions(self) -> list[str]:
+        """What is wrong with a whole spec whose parts are sound, each with its path."""
+        return []
+
     def dump(self) -> Json:
         """The section as it is stored. Reading that back gives an equal section."""
         stored = {}

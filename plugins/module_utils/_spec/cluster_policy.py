@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 
 from .base import Section
 from .component import CLOUD_NATIVE, NVIDIA, Component, Image, Switch, shipped
-from .driver import Driver, Sidecar
+from .driver import Driver, Sidecar, precompiled_problems
 from .nfd import GPU_TOLERATION, Nfd
 from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager, ServiceMonitor, Toolkit, Validator
 from .pods import PodSecurityContext, Toleration
@@ -110,6 +110,13 @@ class ClusterPolicySpec(Section):
     kata_sandbox_device_plugin: Component = shipped(Component, f"{CLOUD_NATIVE}/nvidia-sandbox-device-plugin:v0.0.5")
     cc_manager: CcManager = shipped(CcManager, f"{CLOUD_NATIVE}/k8s-cc-manager:v0.4.3")
     kata_manager: KataManager = KataManager.model_construct(enabled=False)
+
+    def contradictions(self) -> list[str]:
+        return precompiled_problems("driver.", self.driver, self.gds, self.gdrcopy) if self.has_own_driver else []
+
+    @property
+    def has_own_driver(self) -> bool:
+        return self.driver.enabled and not self.driver.use_nvidia_driver_crd
 
     @property
     def inline_configs(self) -> dict[str, InlineConfig]:

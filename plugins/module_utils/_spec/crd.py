@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import WithJsonSchema
 
 from .._data import Json, compact
-from .._objects import CLUSTER_POLICY, CRD, Kind, Manifest, manifest
+from .._objects import CLUSTER_POLICY, CRD, NVIDIA_DRIVER, Kind, Manifest, manifest
 from .base import Section
 from .cluster_policy import ClusterPolicySpec
+from .nvidia_driver import NvidiaDriverSpec
 
 _TEXT = {"type": "string"}
 _STATUS = {
@@ -38,10 +39,8 @@ _STATUS = {
         },
     },
 }
-_COLUMNS = [
-    {"name": "Status", "type": "string", "jsonPath": ".status.state"},
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-]
+_STATE = {"name": "Status", "type": "string", "jsonPath": ".status.state"}
+_AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
 
 def definition(kind: Kind, schema: Json, *, short_names: tuple[str, ...] = (), **version: object) -> Manifest:
@@ -103,10 +102,20 @@ def _schema(annotation: Any, notes: Sequence[Any] = ()) -> Json:
 
 
 def cluster_policy_crd() -> Manifest:
+    return _resource_crd(CLUSTER_POLICY, ClusterPolicySpec, [_STATE, _AGE])
+
+
+def nvidia_driver_crd() -> Manifest:
+    default = {"name": "Default", "type": "boolean", "jsonPath": ".spec.default"}
+    return _resource_crd(NVIDIA_DRIVER, NvidiaDriverSpec, [_STATE, default, _AGE], ("nvd", "nvdriver", "nvdrivers"))
+
+
+def _resource_crd(kind: Kind, spec: type[Section], columns: list[Json], short_names: tuple[str, ...] = ()) -> Manifest:
     properties = {"apiVersion": _TEXT, "kind": _TEXT, "metadata": {"type": "object"}}
     return definition(
-        CLUSTER_POLICY,
-        {"type": "object", "properties": {**properties, "spec": schema_of(ClusterPolicySpec), "status": _STATUS}},
+        kind,
+        {"type": "object", "properties": {**properties, "spec": schema_of(spec), "status": _STATUS}},
+        short_names=short_names,
         subresources={"status": {}},
-        additionalPrinterColumns=_COLUMNS,
+        additionalPrinterColumns=columns,
     )

@@ -7,9 +7,9 @@ from typing import Literal
 from pydantic import Field
 
 from .base import Section
-from .component import CLOUD_NATIVE, Component, Helper, Named, shipped
+from .component import CLOUD_NATIVE, Helper, Named, Workload, shipped
 from .pods import Probe
-from .scalars import Count, IntOrPercent, Name, Text
+from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text
 
 DRIVER_MANAGER = shipped(Helper, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
 
@@ -22,11 +22,11 @@ class PodDeletion(Section):
 
 class Drain(PodDeletion):
     enable: bool = False
-    pod_selector: Text = ""
+    pod_selector: SelectorText = ""
 
 
 class WaitForCompletion(Section):
-    pod_selector: Text = ""
+    pod_selector: SelectorText = ""
     timeout_seconds: Count = 0
 
 
@@ -39,6 +39,7 @@ class UpgradePolicy(Section):
     wait_for_completion: WaitForCompletion = WaitForCompletion.model_construct()
     pod_deletion: PodDeletion = PodDeletion.model_construct()
     drain: Drain = Drain.model_construct()
+    topology_key: LabelKey = Field("", description="Nodes with the same value of this label go together, as one.")
 
 
 class Rdma(Section):
@@ -73,12 +74,11 @@ class Sidecar(Helper):
     args: list[Text] = []
 
 
-class Driver(Component):
-    """The driver container. Switch it off where the hosts have their own driver."""
+class DriverSettings(Workload):
+    """What a ClusterPolicy's driver and an NVIDIADriver spell alike."""
 
     kernel_module_type: Literal["auto", "open", "proprietary"] = "auto"
     use_precompiled: bool = False
-    use_nvidia_driver_crd: bool = Field(False, alias="useNvidiaDriverCRD")
     use_open_kernel_modules: bool | None = None
     manager: Helper = DRIVER_MANAGER
     startup_probe: Probe = Probe.model_construct(
@@ -88,9 +88,26 @@ class Driver(Component):
     readiness_probe: Probe | None = None
     rdma: Rdma = Rdma.model_construct()
     upgrade_policy: UpgradePolicy = UpgradePolicy.model_construct()
-    repo_config: RepoConfig = RepoConfig.model_construct()
     cert_config: Named = Named.model_construct()
     kernel_module_config: Named = Named.model_construct()
+    secret_env: Name = ""
+
+
+class Driver(DriverSettings):
+    """The driver container. Switch it off where the hosts have their own driver."""
+
+    enabled: bool = True
+    use_nvidia_driver_crd: bool = Field(False, alias="useNvidiaDriverCRD", description="Leave it to NVIDIADrivers.")
+    repo_config: RepoConfig = RepoConfig.model_construct()
     licensing_config: Licensing = Licensing.model_construct()
     virtual_topology: VirtualTopology = VirtualTopology.model_construct()
-    secret_env: Name = ""
+
+
+def precompiled_problems(prefix: str, driver: DriverSettings, gds: Sidecar, gdrcopy: Sidecar) -> list[str]:
+    clashes = {
+        "a digest, because each kernel has its own image": "sha256:" in driver.reference,
+        "gds.enabled, which builds against the driver's sources": gds.enabled,
+        "gdrcopy.enabled, which builds against the driver's sources": gdrcopy.enabled,
+    }
+    found = [what for what, is_there in clashes.items() if is_there and driver.use_precompiled]
+    return [f"{prefix}usePrecompiled: cannot be used with {what}." for what in found]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from .._data import changed_paths
 from .cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from .component import NVIDIA
+from .driver import DriverSettings
+from .nvidia_driver import NvidiaDriverSpec
 
 RETIRED = {
     "cdi.default": "cdi.enabled decides alone",
@@ -20,13 +23,6 @@ _NO_OPERATOR_POD = "there is no operator pod"
 NOT_BUILT = {
     "ccManager": _SANDBOX,
     "cdi.nriPluginEnabled": "the toolkit configures the container runtime instead",
-    "driver.upgradePolicy.drain": "no node is drained",
-    "driver.upgradePolicy.maxParallelUpgrades": "no driver pod is restarted",
-    "driver.upgradePolicy.maxUnavailable": "no driver pod is restarted",
-    "driver.upgradePolicy.podDeletion": "no pod is evicted",
-    "driver.upgradePolicy.waitForCompletion": "no pod is evicted",
-    "driver.useNvidiaDriverCRD": "the driver is neither installed nor changed",
-    "driver.usePrecompiled": "the driver is neither installed nor changed",
     "kataSandboxDevicePlugin": _SANDBOX,
     "operator.annotations": _NO_OPERATOR_POD,
     "operator.labels": _NO_OPERATOR_POD,
@@ -60,4 +56,20 @@ def notices(spec: ClusterPolicySpec) -> list[str]:
             found.append(f"{path}.create has no effect without {path}.data.")
     if spec.device_plugin.config.default and not spec.device_plugin.config.name:
         found.append("devicePlugin.config.default has no effect without devicePlugin.config.name.")
+    return found + (_unpublished("driver.", spec.driver) if spec.has_own_driver else [])
+
+
+def pool_notices(spec: NvidiaDriverSpec) -> list[str]:
+    found = _unpublished("", spec)
+    if spec.use_open_kernel_modules is not None:
+        found.append("useOpenKernelModules is retired and has no effect: use kernelModuleType.")
+    if spec.node_affinity:
+        found.append("nodeAffinity has no effect, as with the GPU Operator: use nodeSelector.")
     return found
+
+
+def _unpublished(prefix: str, driver: DriverSettings) -> list[str]:
+    if driver.use_precompiled and driver.repository == NVIDIA and "." in driver.version:
+        branch = driver.version.partition(".")[0]
+        return [f"{prefix}version is {driver.version}, but NVIDIA tags precompiled drivers by branch, as {branch}."]
+    return []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, TypeVar
@@ -47,6 +47,8 @@ class Input:
     warnings: list[str] = field(default_factory=list)
     # What the user's file calls a path of the spec, so that messages use the user's words.
     spellings: Mapping[str, str] = field(default_factory=dict)
+    # The NVIDIADrivers that stand beside a ClusterPolicy in its file.
+    pools: Sequence[Input] = ()
 
     def spelled(self, location: Location) -> str:
         path = "".join(
@@ -72,6 +74,7 @@ def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tupl
         # A section's own checks run only once its fields are sound, so look again.
         spec, errors = _validate(section, _without(data, [error["loc"] for error in unknown]))
     problems += [f"{given.spelled(error['loc']) or 'spec'}: {_finding(error)}." for error in errors]
+    problems += spec.contradictions() if spec else []
     if problems or spec is None:
         raise SpecError(given.source, problems)
     return spec, warnings

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from .._data import Json, dig, merged
+from collections.abc import Sequence
+
+from .._data import Json, Path, dig, merged, nested
 from .base import is_set
-from .cluster_policy import DEFAULT_DATA
 from .component import IMAGE_FIELDS, is_whole_reference
 
-_PINNED = (("driver",), ("driver", "manager"), ("gds",), ("gdrcopy",))
+POLICY_IMAGES = (("driver",), ("driver", "manager"), ("gds",), ("gdrcopy",))
+POOL_IMAGES = ((), ("manager",), ("gds",), ("gdrcopy",))
 
 
-def with_pins(given: Json, stored: Json) -> tuple[Json, list[str]]:
-    """`given`, with the image fields that it leaves out taken from `stored`, or else from the defaults.
+def with_pins(given: Json, stored: Json, defaults: Json, images: Sequence[Path]) -> tuple[Json, list[str]]:
+    """`given`, with the image fields that it leaves out taken from `stored`, or else from `defaults`.
 
     The warnings name each kept value that is not this release's default.
     """
     warnings = []
-    for path in _PINNED:
-        chosen, kept, default = (_image_fields(dig(spec, *path)) for spec in (given, stored, DEFAULT_DATA))
+    for path in images:
+        chosen, kept, default = (_image_fields(dig(spec, *path)) for spec in (given, stored, defaults))
         if is_whole_reference(chosen.get("image")):
             continue
         pins = default | kept
@@ -25,15 +27,18 @@ def with_pins(given: Json, stored: Json) -> tuple[Json, list[str]]:
             pins = default if chosen else kept
         patch: Json = {name: value for name, value in pins.items() if name not in chosen}
         warnings += [
-            f"{'.'.join(path)}.{name} is not set, so the stored {value} is kept. The default is {default[name]}."
+            f"{'.'.join((*path, name))} is not set, so the stored {value} is kept. The default is {default[name]}."
             for name, value in patch.items()
             if value != default[name]
         ]
-        for key in reversed(path):
-            patch = {key: patch}
-        given = merged(given, patch)
+        given = merged(given, nested(path, patch | chosen))
     return given, warnings
 
 
 def _image_fields(section: object) -> Json:
-    return {name: dig(section, name) for name in IMAGE_FIELDS if is_set(dig(section, name))}
+    fields = {name: dig(section, name) for name in IMAGE_FIELDS if is_set(dig(section, name))}
+    image = str(fields.get("image"))
+    # NVIDIA's CRD fills in the image nvcr.io/nvidia/driver, which holds its repository.
+    if "repository" not in fields and "/" in image and "." in image.partition("/")[0] and not is_whole_reference(image):
+        fields["repository"], _, fields["image"] = image.rpartition("/")
+    return fields

@@ -12,6 +12,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
+from .._selectors import Selector
+
 
 class TypedInt(int):
     """A number from a file, which remembers its digits: `0300` is not `192` where text is wanted."""
@@ -97,6 +99,11 @@ def _not_the_controllers(key: str) -> str:
     return key
 
 
+def _selector(text: str) -> str:
+    Selector.parse(text)
+    return text
+
+
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
@@ -117,6 +124,7 @@ Duration = Annotated[Text, matching(r"0|(\d+(y|w|d|h|ms|m|s))+", "a duration suc
 PullPolicy = Annotated[Text, one_of("Always", "IfNotPresent", "Never")]
 Repository = Annotated[Text, matching(r"(?a)\w[-\w.:/]*(?<!/)(?<!:)", "an image repository such as nvcr.io/nvidia")]
 Tag = Annotated[Text, matching(r"(?a)sha256:[0-9a-f]{64}|\w[-\w.]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag")]
+SelectorText = Annotated[Text, matching(r"(?s).*", "a label selector"), AfterValidator(_selector)]
 Count = Annotated[int, Field(ge=0)]
 Quantity = Annotated[str, PlainValidator(_quantity), _INT_OR_STRING]
 IntOrPercent = Annotated[int | str, PlainValidator(int_or_percent), _INT_OR_STRING]

@@ -1,4 +1,4 @@
-"""Finds the ClusterPolicy in a file: the resource itself or the chart's values, and the ConfigMaps beside it."""
+"""Finds the resources in a file: a ClusterPolicy or the chart's values, NVIDIADrivers, and ConfigMaps beside them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from .._data import Json, dig, texts_in
 from .._errors import FleetError
-from .._objects import CLUSTER_POLICY, CONFIG_MAP
+from .._objects import CLUSTER_POLICY, CONFIG_MAP, NVIDIA_DRIVER, Kind
 from .parse import Input
 from .scalars import as_text
 from .values import from_values
@@ -15,25 +15,63 @@ from .yaml_file import read_documents
 
 
 def read_source(path: str, label: str) -> Input:
+    """The file's ClusterPolicy, with its pools."""
+    main, others = _documents(path, label)
+    if main is None:
+        kinds = ", ".join(sorted({str(document["kind"]) for document in others}))
+        raise FleetError(
+            f"{label} holds only {kinds}. Give a ClusterPolicy, or the chart's values in a file of their own."
+            + " NVIDIADrivers alone are for the module nvidia_driver." * (NVIDIA_DRIVER.name in kinds)
+        )
+    return _with_objects(main, others)
+
+
+def read_pool(path: str, label: str, name: str) -> Input:
+    """The NVIDIADriver of that name, or the file's only one."""
+    main, others = _documents(path, label)
+    pools = _pools(label, main, others)
+    named = [pool for pool in pools if pool.name == name]
+    if len(named or pools) != 1:
+        held = f"the NVIDIADrivers {', '.join(pool.name for pool in pools)}. Set name to one of them"
+        raise FleetError(f"{label} holds {held if pools else 'no NVIDIADriver'}.")
+    chosen = (named or pools)[0]
+    beside = [
+        f"{obj.get('kind')} {dig(obj, 'metadata', 'name')} in {label} is not applied by nvidia_driver."
+        for obj in others
+        if isinstance(obj, dict) and obj.get("kind") != NVIDIA_DRIVER.name and main is None
+    ]
+    return replace(chosen, warnings=chosen.warnings + beside)
+
+
+def _documents(path: str, label: str) -> tuple[Input | None, list[Any]]:
     documents = [item for document in read_documents(path, label) for item in _items(document)]
+    if not documents:
+        # A truncated file would otherwise reset every setting.
+        raise FleetError(f"{label} is empty. For the defaults, write {{}} in it.")
     if not all(isinstance(document, dict) for document in documents):
         raise FleetError(f"{label} must hold a ClusterPolicy or chart values, not a list or plain text.")
     main = [document for document in documents if document.get("kind") in (None, CLUSTER_POLICY.name)]
     others = [document for document in documents if document not in main]
     if len(main) > 1:
         raise FleetError(f"{label} holds {len(main)} ClusterPolicies or sets of values. A cluster has one; keep one.")
-    if others and not main:
-        kinds = ", ".join(sorted({str(document["kind"]) for document in others}))
-        raise FleetError(
-            f"{label} holds only {kinds}. Give a ClusterPolicy, or the chart's values in a file of their own."
-        )
     if not main:
-        # A truncated file would otherwise reset every setting.
-        raise FleetError(f"{label} is empty. For the defaults, write {{}} in it.")
+        return None, others
     if "kind" in main[0]:
-        return _with_objects(_from_resource(main[0], label), others)
+        return _from_resource(main[0], CLUSTER_POLICY, label), others
     extra = main[0].pop("extraObjects", None) or []
-    return _with_objects(from_values(main[0], label), others + (extra if isinstance(extra, list) else [extra]))
+    return from_values(main[0], label), others + (extra if isinstance(extra, list) else [extra])
+
+
+def _pools(label: str, main: Input | None, objects: list[Any]) -> list[Input]:
+    listed = (_from_resource(obj, NVIDIA_DRIVER, label) for obj in objects if dig(obj, "kind") == NVIDIA_DRIVER.name)
+    pools = [
+        *(main.pools if main else ()),
+        *(replace(one, source=f"NVIDIADriver {one.name} in {label}") for one in listed),
+    ]
+    names = [pool.name for pool in pools]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise FleetError(f"{label} defines the NVIDIADriver {twice[0]} twice. Keep one.")
+    return pools
 
 
 def _items(document: Any) -> list[Any]:
@@ -41,19 +79,20 @@ def _items(document: Any) -> list[Any]:
     return list(document["items"]) if is_list else [document]
 
 
-def _from_resource(resource: Json, label: str) -> Input:
+def _from_resource(resource: Json, kind: Kind, label: str) -> Input:
     problems = [
         f"{key}: unknown field. Settings belong under spec."
         for key in resource
         if key not in ("apiVersion", "kind", "metadata", "spec", "status")
     ]
-    if resource.get("apiVersion") != CLUSTER_POLICY.api_version:
-        problems.append(f"apiVersion: must be {CLUSTER_POLICY.api_version}.")
+    if resource.get("apiVersion") != kind.api_version:
+        problems.append(f"apiVersion: must be {kind.api_version}.")
     spec = resource.get("spec") or {}
     if not isinstance(spec, dict):
         spec, problems = {}, [*problems, "spec: must be a mapping."]
+    for_pods = "spec.daemonsets" if kind == CLUSTER_POLICY else "spec"
     warnings = [
-        f"metadata.{key} in {label} is not stored. For the operands' pods, use spec.daemonsets.{key}."
+        f"metadata.{key} in {label} is not stored. For the operands' pods, use {for_pods}.{key}."
         for key in ("labels", "annotations")
         if dig(resource, "metadata", key)
     ]
@@ -62,8 +101,9 @@ def _from_resource(resource: Json, label: str) -> Input:
 
 def _with_objects(given: Input, objects: list[Any]) -> Input:
     """A ConfigMap that the spec names belongs in the operands' namespace. Where any other belongs is not known."""
+    pools = _pools(given.source, given, objects)
     # A name stands alone or, in the exporter's variable, after a namespace.
-    named = {text.rpartition(":")[2] for text in texts_in(given.data)}
+    named = {text.rpartition(":")[2] for text in texts_in([given.data, *(pool.data for pool in pools)])}
     config_maps, warnings = {}, list(given.warnings)
     for obj in objects:
         name = dig(obj, "metadata", "name")
@@ -72,8 +112,8 @@ def _with_objects(given: Input, objects: list[Any]) -> Input:
             config_maps[name] = obj.get("data") or {}
             if dig(obj, "metadata", "labels") or dig(obj, "metadata", "annotations"):
                 warnings.append(f"{what} in {given.source} is made without its labels and annotations.")
-        else:
+        elif dig(obj, "kind") != NVIDIA_DRIVER.name:
             warnings.append(f"{what} in {given.source} is not applied: only text ConfigMaps that the spec names are.")
     own = given.data.get("configMaps") or {}
     data = {**given.data, "configMaps": config_maps | own} if config_maps and isinstance(own, dict) else given.data
-    return replace(given, data=data, warnings=warnings)
+    return replace(given, data=data, warnings=warnings, pools=pools)

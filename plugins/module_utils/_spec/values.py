@@ -6,8 +6,10 @@ import json
 from typing import Any
 
 from .._data import Json, dig, some
+from .nvidia_driver import DEFAULT_POOL, as_pool
 from .parse import Input
 
+_POOLS = "driver.nvidiaDriverCRD"
 _NFD = "node-feature-discovery"
 _NFD_ACCOUNT = f"{_NFD}.master.serviceAccount"
 
@@ -37,10 +39,10 @@ _WITHOUT_EFFECT = {
         "fullnameOverride",
         "global",
     ],
+    "the chart does not use it either": ["driver.nvidiaDriverCRD.nodeSelector"],
     "not built yet": [
         "platform.openshift",
         "draDriver",
-        *_under("driver.nvidiaDriverCRD", "deployDefaultCR driverType nodeSelector"),
         *_under(_NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"),
         *_under(_NFD, "topologyUpdater prometheus"),
         *_under(f"{_NFD}.master", f"{_NFD_PART_EXTRAS} deploymentAnnotations instance nfdApiParallelism"),
@@ -67,6 +69,9 @@ def from_values(values: Json, source: str) -> Input:
         account = _take(data, path)
         if (dig(account, "name") or shared_account) != shared_account or dig(account, "annotations"):
             warnings.append(f"{path} has no effect: all parts of NFD use {_NFD_ACCOUNT}.")
+    deploys_pool, driver_type = (_take(data, path) for path in _under(_POOLS, "deployDefaultCR driverType"))
+    if deploys_pool not in (None, True, False):
+        problems.append(f"{_POOLS}.deployDefaultCR: must be true or false.")
     spellings = {}
     for theirs, ours in _MOVED.items():
         value = _take(data, theirs)
@@ -79,7 +84,15 @@ def from_values(values: Json, source: str) -> Input:
         for name, value in data.pop(_NFD).items():
             if _put(data, f"nfd.{name}", value):
                 spellings[f"nfd.{name}"] = f"{_NFD}.{name}"
-    return Input(source, data, problems=problems, warnings=warnings, spellings=spellings)
+    pools = [] if deploys_pool is False else _default_pool(data, driver_type, source)
+    return Input(source, data, problems=problems, warnings=warnings, spellings=spellings, pools=pools)
+
+
+def _default_pool(spec: Json, driver_type: Any, source: str) -> list[Input]:
+    if dig(spec, "driver", "useNvidiaDriverCRD") not in (True, "true") or spec["driver"].get("enabled") is False:
+        return []
+    data = {**as_pool(spec), "default": True, "driverType": driver_type}
+    return [Input(source, data, DEFAULT_POOL, spellings={"driverType": f"{_POOLS}.driverType"})]
 
 
 def _unshared(value: Any) -> Any:

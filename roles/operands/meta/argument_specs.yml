@@ -3,8 +3,9 @@ argument_specs:
   main:
     short_description: Install, update or remove the GPU Operator's operands
     description:
-      - Runs M(gpufleet.nvidia.cluster_policy), waits until the GPU nodes are ready and prints a summary.
-      - The module's result is left in C(operands_result).
+      - Runs M(gpufleet.nvidia.cluster_policy), upgrades the drivers that have C(autoUpgrade) on, and waits until the
+        GPU nodes are ready.
+      - The outcome is left in C(operands_result), in the form of that module's result.
       - Credentials come from E(KUBECONFIG), the C(K8S_AUTH_*) variables, or C(module_defaults) for the group
         C(group/gpufleet.nvidia.cluster).
     author: gpufleet.nvidia maintainers
@@ -35,10 +36,9 @@ argument_specs:
         type: bool
         default: false
       operands_wait:
-        description: Wait until every GPU node has its operands.
+        description: Wait until every GPU node has its operands. With V(false), an upgrade only takes the steps that are due.
         type: bool
         default: true
       operands_wait_timeout:
-        description: Seconds to wait.
-        type: int
-        default: 1800
+        description: Seconds to wait for the upgrade, and again for the rest. If left out, a day and half an hour.
+        type: raw

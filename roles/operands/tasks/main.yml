@@ -1,18 +1,8 @@
 ---
-# A survey's unanswered question arrives as an empty string, which counts as unset.
-- name: Reconcile the ClusterPolicy and its operands
-  gpufleet.nvidia.cluster_policy:
-    src: "{{ operands_src | default(omit, true) }}"
-    spec: "{{ omit if operands_spec | default('') in ['', none] else operands_spec }}"
-    name: "{{ operands_name | default(omit, true) }}"
-    namespace: "{{ operands_namespace | default(omit, true) }}"
-    state: "{{ operands_state }}"
-    strict: "{{ operands_strict }}"
-    force: "{{ operands_force }}"
-    wait: "{{ operands_wait }}"
-    wait_timeout: "{{ operands_wait_timeout }}"
-  register: operands_result
+- name: Apply the spec
+  ansible.builtin.import_tasks: apply.yml
 
-- name: Summarise
-  ansible.builtin.debug:
-    msg: "{{ operands_result.summary }}"
+# Included and not imported, since each skipped task costs a run with nothing to do a process.
+- name: Upgrade drivers and wait
+  ansible.builtin.include_tasks: finish.yml
+  when: not (operands_result.ready or ansible_check_mode or operands_state == 'absent')

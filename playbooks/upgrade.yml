@@ -1,0 +1,38 @@
+---
+# ansible-playbook gpufleet.nvidia.upgrade [-e operands_src=values.yaml] [-e upgrade_canary=gpu-0]
+#   [-e upgrade_rollback=true] [--check]
+- name: Upgrade the GPU drivers
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  tasks:
+    - name: Apply the spec
+      ansible.builtin.import_role:
+        name: gpufleet.nvidia.operands
+        tasks_from: apply
+      vars:
+        # Without a spec, this must not install the defaults.
+        operands_state: "{{ 'present' if operands_src | default('') or operands_spec | default('') else 'reconciled' }}"
+
+    # A preview of an edit that is not stored has just been shown, and is all that can be known.
+    - name: Upgrade
+      when: not (ansible_check_mode and operands_result.changed)
+      block:
+        - name: Move the nodes to the wanted driver
+          gpufleet.nvidia.driver_upgrade:
+            node_selector: "{{ upgrade_node_selector | default(omit, true) }}"
+            canary: "{{ upgrade_canary | default(omit, true) }}"
+            order: "{{ upgrade_order | default(omit, true) }}"
+            topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
+            rollback: "{{ upgrade_rollback | default(rollback) | default(omit, true) }}"
+            wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
+          register: upgrade_result
+
+        - name: Summarise the upgrade
+          ansible.builtin.debug:
+            msg: "{{ upgrade_result.summary }}"
+      always:
+        - name: Remove what the nodes have left behind, and store the status
+          gpufleet.nvidia.cluster_policy:
+            state: reconciled
+          when: not ansible_check_mode

@@ -1,0 +1,12 @@
+"""Runs driver_upgrade on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import DRIVER_UPGRADE
+from ..modules.driver_upgrade import load_task
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+class ActionModule(ClusterAction):
+    options = DRIVER_UPGRADE
+    load_task = staticmethod(load_task)

@@ -1,0 +1,12 @@
+"""Runs gpu_node on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import GPU_NODE
+from ..modules.gpu_node import load_task
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+class ActionModule(ClusterAction):
+    options = GPU_NODE
+    load_task = staticmethod(load_task)

@@ -1,0 +1,12 @@
+"""Runs nvidia_driver on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import RESOURCE
+from ..modules.nvidia_driver import load_task
+from ..plugin_utils._resource_action import ResourceAction
+
+
+class ActionModule(ResourceAction):
+    options = RESOURCE
+    load_task = staticmethod(load_task)

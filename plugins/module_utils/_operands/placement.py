@@ -1,0 +1,67 @@
+"""Which driver DaemonSet serves a node, as labels that we write and keep.
+
+Kubernetes deletes a pod whose node stops matching, even under OnDelete. A driver that selected on NFD's labels, or on
+a user's, would go whenever those change.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .._objects import PREFIX
+from .._spec.nvidia_driver import OWNER_LABEL
+
+# The pool of the ClusterPolicy's own driver. No resource can have this name.
+POLICY_POOL = "ClusterPolicy"
+DAEMON_SET_NAME = "nvidia-driver-daemonset"
+
+_POOL, _OS, _KERNEL = (f"{PREFIX}driver-{part}" for part in ("pool", "os", "kernel"))
+_ANY_KERNEL = "any"
+_SAFE_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+
+
+class Placement(NamedTuple):
+    pool: str
+    os_tag: str
+    # Only for a precompiled driver.
+    kernel: str = ""
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str]) -> Placement | None:
+        """From a node's labels or a pod's node selector."""
+        pool, os_tag, kernel = (labels.get(key, "") for key in (_POOL, _OS, _KERNEL))
+        return cls(pool, os_tag, "" if kernel == _ANY_KERNEL else kernel) if pool and os_tag and kernel else None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        owner = {} if self.pool == POLICY_POOL else {OWNER_LABEL: self.pool}
+        return {_POOL: self.pool, _OS: self.os_tag, _KERNEL: self.kernel or _ANY_KERNEL, **owner}
+
+    @property
+    def build(self) -> str:
+        """What the driver image's tag ends in."""
+        return f"{self.kernel}-{self.os_tag}" if self.kernel else self.os_tag
+
+
+def placement_patch(placement: Placement | None) -> dict[str, str | None]:
+    return {**dict.fromkeys((_POOL, _OS, _KERNEL, OWNER_LABEL)), **(placement.labels if placement else {})}
+
+
+def as_name(text: str) -> str:
+    """A kernel version or a system as part of an object's name."""
+    return re.sub(r"(x86_64|aarch64)(_64k)?", "", text).replace("_", ".").removesuffix(".").lower()
+
+
+def policy_set_name(placement: Placement) -> str:
+    return "-".join(as_name(part) for part in (DAEMON_SET_NAME, placement.kernel, placement.os_tag) if part)
+
+
+def pool_set_name(placement: Placement, driver_type: str, uid: str) -> str:
+    """The GPU Operator's name, which ends in a 32-bit FNV-1a hash with each digit turned into a letter."""
+    number = 0x811C9DC5
+    for byte in (f"{uid}-{placement.kernel}" if placement.kernel else uid).encode():
+        number = (number ^ byte) * 0x01000193 % 2**32
+    suffix = "-" + "".join(_SAFE_LETTERS[ord(digit) % len(_SAFE_LETTERS)] for digit in str(number))
+    return f"nvidia-{driver_type}-driver-{as_name(placement.os_tag)}"[: 63 - len(suffix)] + suffix

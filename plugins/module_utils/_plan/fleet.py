@@ -1,0 +1,145 @@
+"""All pools together: which driver each node should have, and which it runs."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from .._data import Json
+from .._objects import (
+    DAEMON_SET,
+    Manifest,
+    controller_of,
+    is_terminating,
+    labels_of,
+    name_of,
+    operand_of,
+    pod_spec_of,
+    uid_of,
+)
+from .._operands.driver import DRIVER
+from .._operands.nvidia_driver import is_pool_operand
+from .._operands.operand import DriverSet
+from .._operands.placement import DAEMON_SET_NAME, Placement, policy_set_name, pool_set_name
+from .node_labels import is_served, is_undiscovered, reported_kernel, reported_os
+from .pools import Pool
+from .workloads import Workload, node_of
+
+
+class DriverPod(NamedTuple):
+    pod: Manifest
+    # What it was made from.
+    spec: Json
+
+
+def placement_of(node: Manifest) -> Placement | None:
+    return Placement.of(labels_of(node))
+
+
+def placement_in(pod_spec: Json) -> Placement | None:
+    return Placement.of(pod_spec.get("nodeSelector", {}))
+
+
+def is_driver(obj: Manifest) -> bool:
+    return operand_of(obj) == DRIVER or is_pool_operand(operand_of(obj))
+
+
+class Fleet:
+    def __init__(self, policy: Pool, pools: Sequence[Pool]) -> None:
+        self.policy, self.pools, self.scope = policy, pools, policy.scope
+        self.by_name = {pool.name: pool for pool in (policy, *pools)}
+
+    def why_idle(self, pool: Pool) -> str:
+        """Why an NVIDIADriver gets no nodes; empty if it does."""
+        if self.policy.is_leaving:
+            return "there is no ClusterPolicy. Install one, with driver.useNvidiaDriverCRD: true."
+        if not self.policy.spec.driver.use_nvidia_driver_crd:
+            return f"{self.scope.owner} does not set driver.useNvidiaDriverCRD: true."
+        if pool.own and pool.own.driver_type == "vgpu-host-manager":
+            return "driverType vgpu-host-manager is not built yet."
+        return ""
+
+    def is_in_force(self, pool: Pool) -> bool:
+        is_chosen = not self.why_idle(pool) if pool.own else pool.spec.has_own_driver
+        return is_chosen and self.policy.is_steady and not pool.is_leaving
+
+    def claimants(self, node: Manifest) -> list[Pool]:
+        """The NVIDIADrivers that select the node, or else the default ones."""
+        labels, placement = labels_of(node), placement_of(node)
+        chosen: list[Pool] = []
+        defaults: list[Pool] = []
+        for pool in self.pools:
+            if pool.own and not pool.is_leaving and pool.own.driver_type != "vgpu-host-manager":
+                # A label that is missing only until discovery runs again takes no node out of its pool.
+                is_member = placement is not None and placement.pool == pool.name
+                selects = all(
+                    labels.get(key) == value or (is_member and is_undiscovered(node, key))
+                    for key, value in pool.own.node_selector.items()
+                )
+                if selects:
+                    (defaults if pool.own.default else chosen).append(pool)
+        return chosen or defaults
+
+    def wanted(self, node: Manifest) -> Placement | None:
+        """In any doubt, that is where the node is now."""
+        current = placement_of(node)
+        holder = self.by_name.get(current.pool) if current else None
+        if not is_served(node) or not self.policy.is_steady or (holder and holder.problem):
+            return current
+        takers = [pool for pool in (self.policy, *self.claimants(node)) if self.is_in_force(pool)]
+        if not takers:
+            # Only an edit of the pool takes its driver away. Disabling and deleting have guards of their own.
+            stays = (holder is self.policy or holder.is_leaving) if holder else current in self.daemon_sets
+            return current if stays else None
+        pool, is_precompiled = takers[0], takers[0].spec.driver.use_precompiled
+        system = reported_os(node) or (current.os_tag if current else "")
+        kernel = (reported_kernel(node) or (current.kernel if current else "")) if is_precompiled else ""
+        if len(takers) > 1 or pool.problem or not system or (is_precompiled and not kernel):
+            return current
+        return Placement(pool.name, system, kernel)
+
+    @cached_property
+    def daemon_sets(self) -> dict[Placement, Manifest]:
+        live = filter(is_driver, self.scope.live(DAEMON_SET))
+        return {placement: one for one in live if (placement := placement_in(pod_spec_of(one)))}
+
+    @cached_property
+    def driver_pods(self) -> dict[str, list[DriverPod]]:
+        """By node, with those that are stopping."""
+        makers = {uid_of(live): Workload(self.scope, live) for live in self.daemon_sets.values()}
+        found = defaultdict(list)
+        for pod in filter(is_driver, self.scope.pods if makers else []):
+            maker = makers.get(controller_of(pod).get("uid", ""))
+            found[node_of(pod)].append(DriverPod(pod, maker.spec_of(pod) if maker else pod["spec"]))
+        return dict(found)
+
+    def nodes_running(self, operands: Collection[str] | None = None) -> set[str]:
+        """Where these drivers, or any, have a pod that is not stopping."""
+        return {
+            name
+            for name, pods in self.driver_pods.items()
+            for one in pods
+            if not is_terminating(one.pod) and (operands is None or operand_of(one.pod) in operands)
+        }
+
+    def sets_of(self, pool: Pool, nodes: Sequence[Manifest]) -> list[DriverSet]:
+        """A DaemonSet that exists keeps its name, and lasts while a node is placed on it."""
+        names = {one: name_of(live) for one, live in self.daemon_sets.items() if one.pool == pool.name}
+
+        def is_described(placement: Placement) -> bool:
+            is_alike = placement.pool == pool.name and bool(placement.kernel) == pool.spec.driver.use_precompiled
+            return is_alike and self.is_in_force(pool)
+
+        sizes = Counter(one for one in map(self.wanted, nodes) if one and is_described(one))
+        # The policy's first system gets upstream's plain name and keeps it, even while it has no node.
+        wanted = {*sizes, *(one for one, name in names.items() if name == DAEMON_SET_NAME and is_described(one))}
+        for one in sorted(wanted - names.keys(), key=lambda one: (-sizes[one], one)):
+            if pool.own:
+                names[one] = pool_set_name(one, pool.own.driver_type, pool.scope.owner.uid)
+            else:
+                is_first = not one.kernel and DAEMON_SET_NAME not in names.values()
+                names[one] = DAEMON_SET_NAME if is_first else policy_set_name(one)
+        in_use = wanted | set(map(placement_of, nodes))
+        return [DriverSet(name, one, is_kept=one not in wanted) for one, name in names.items() if one in in_use]

@@ -1,0 +1,60 @@
+"""Plans one pass for the nvidia_driver module.
+
+A pool's selector moves nodes to and from the others, so all pools are brought up to date. Only the named one is judged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from .._errors import FleetError
+from .._objects import Key
+from .driver_guard import DriverGuard
+from .fleet import Fleet
+from .nodes import label_nodes
+from .pool_work import PoolWork, store_pools
+from .pools import POLICIES, POOLS, read_pools, stored_policy
+from .resource import Request, after_storing
+from .scope import OPERAND_KINDS
+from .snapshot import NODES, Snapshot
+from .steps import Plan
+from .upgrade.outlook import Outlook
+
+
+def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+    snapshot.expect([POLICIES, POOLS, NODES])
+    policy = stored_policy(snapshot, now, request.namespace)
+    snapshot.expect(map(policy.scope.query, OPERAND_KINDS))
+    is_absent = request.state == "absent"
+    given = {request.name: request.spec} if is_absent or request.spec is not None else {}
+    fleet = Fleet(policy, read_pools(policy, given, strict=request.strict))
+    subjects = [pool for pool in fleet.pools if request.name in ("", pool.name)]
+    if request.state == "present" and not subjects:
+        raise FleetError(f"No NVIDIADriver {request.name} is stored. Nothing was changed. Give its spec or src.")
+    if not fleet.pools and not is_absent and not request.name:
+        return Plan()
+
+    labelling, nodes = (
+        label_nodes(DriverGuard(fleet, force=False)) if policy.is_steady else (Plan(), snapshot.list(NODES))
+    )
+    pools = PoolWork(DriverGuard(fleet, force=request.force), nodes, {}, failures, [request.name] * is_absent)
+    outlook = Outlook(fleet, nodes, list(pools.operands.values()))
+    work = Plan(labelling.steps, warnings=labelling.warnings, notices=labelling.notices)
+    work.errors += [policy.problem] if policy.problem else []
+    for pool in fleet.pools:
+        own = pools.plans[pool.name]
+        work += own if pool in subjects else Plan(own.steps, own.later, own.held)
+    work += outlook.of(*(pool.name for pool in subjects))
+    work.stalls += [pools.idleness(pool) for pool in subjects if fleet.why_idle(pool) and not pool.is_leaving]
+    if request.name and not subjects and not is_absent:
+        work.warnings.append(f"No NVIDIADriver {request.name} is stored.")
+    work.drop_blocked(failures)
+
+    plan = store_pools(fleet)
+    if after_storing(plan, work, is_new=request.spec is not None):
+        for pool in fleet.pools:
+            verdict = pools.verdict(pool, outlook)
+            plan += verdict if pool in subjects else Plan(verdict.steps)
+    plan.drop_blocked(failures)
+    return plan

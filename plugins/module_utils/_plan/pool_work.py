@@ -1,0 +1,134 @@
+"""Plans the NVIDIADrivers: storing them, their DaemonSets, their removal and their status."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
+
+from .._data import some
+from .._errors import FleetError
+from .._objects import Key, Manifest, is_terminating, name_of
+from .._operands.operand import Files, Operand
+from .._spec.crd import nvidia_driver_crd
+from .driver_guard import DriverGuard
+from .facts import driver_of
+from .fleet import Fleet, placement_of
+from .node_labels import is_served
+from .objects import apply
+from .pools import Pool
+from .readiness import unready
+from .resource import store
+from .status import NOT_READY, RECONCILED, report
+from .steps import Plan
+from .teardown import first_stages, in_stages, last_stages, stop
+from .upgrade.outlook import Outlook
+
+
+def store_pools(fleet: Fleet) -> Plan:
+    plan, snapshot = Plan(), fleet.scope.snapshot
+    if fleet.policy.spec.driver.use_nvidia_driver_crd:
+        plan += apply(snapshot, nvidia_driver_crd(), "it defines NVIDIADriver")
+    for pool in fleet.pools:
+        if pool.is_steady:
+            plan += store(snapshot, nvidia_driver_crd(), pool.stored, pool.resource, pool.scope.namespace)
+    return plan
+
+
+def pool_teardown(pool: Pool, operand: Operand, *, force: bool) -> Iterator[Plan]:
+    resource = pool.stored or pool.resource
+    yield from first_stages(pool.scope, resource, [operand])
+    yield stop(pool.scope, lambda name: name == pool.operand, force=force)
+    yield from last_stages(pool.scope, resource, [operand])
+
+
+class PoolWork:
+    """One plan for each pool, so that the trouble of one holds up no other."""
+
+    def __init__(
+        self,
+        guard: DriverGuard,
+        nodes: Sequence[Manifest],
+        coming: Mapping[str, Files],
+        failures: Mapping[Key, str],
+        uninstalled: Collection[str] = (),
+    ) -> None:
+        """`uninstalled` names the pools that this very task was told to remove."""
+        self.guard, self.fleet, self.nodes = guard, guard.fleet, nodes
+        self.coming, self.uninstalled = coming, uninstalled
+        self.operands = {pool.name: driver_of(self.fleet, pool, nodes, coming) for pool in self.fleet.pools}
+        self.conflicts = self._conflicts() if self.fleet.pools else {}
+        self.plans = {pool.name: self._plan(pool) for pool in self.fleet.pools}
+        for plan in self.plans.values():
+            plan.drop_blocked(failures)
+
+    def verdict(self, pool: Pool, outlook: Outlook) -> Plan:
+        """For a pool with nothing left to write: what it waits for beyond its plan, and its status if that is new."""
+        work, found, idle = self.plans[pool.name], Plan(), self.fleet.why_idle(pool)
+        if pool.is_steady:
+            found.waits += unready(pool.scope, [self.operands[pool.name]], outlook.undisturbed, work.held)
+        whole = Plan(stalls=[self.idleness(pool)] if idle and not pool.is_leaving else [])
+        for part in (work, found, outlook.of(pool.name)):
+            whole += part
+        if pool.name in self.conflicts:
+            unready_as = (NOT_READY, "ConflictingNodeSelector")
+        else:
+            unready_as = ("disabled", "Reconciled") if idle else (NOT_READY, "DriverNotReady")
+        when_ready = RECONCILED if self.operands[pool.name].enabled else ("NoGPUNodes", "It has no GPU node.")
+        found.steps += report(pool.stored or pool.resource, whole, pool.scope, when_ready, unready_as)
+        return found
+
+    def idleness(self, pool: Pool) -> str:
+        return f"{pool.scope.owner} gets no node, because {self.fleet.why_idle(pool)}"
+
+    def _plan(self, pool: Pool) -> Plan:
+        if pool.is_leaving:
+            return self._remove(pool)
+        if pool.problem:
+            return Plan(errors=[pool.problem])
+        plan = self.guard.converge(pool, [self.operands[pool.name]], self.nodes, self.coming)
+        plan.vetoes += self.conflicts.get(pool.name, [])
+        plan.notices += pool.notices
+        if not pool.is_edited:
+            plan.errors, plan.vetoes = plan.vetoes + plan.errors, []
+        return plan
+
+    def _remove(self, pool: Pool) -> Plan:
+        """Nodes that another pool takes move through an upgrade, unless the pool is uninstalled with no job on it."""
+        operand, resource = self.operands[pool.name], pool.stored or pool.resource
+        guard = copy(self.guard)
+        guard.force = guard.force and not (is_terminating(resource) and pool.name not in self.uninstalled)
+        served = self.fleet.nodes_running([pool.operand])
+        moving = served & {name_of(node) for node in self.nodes if self.fleet.wanted(node) != placement_of(node)}
+        objection = guard.objection(served - moving, f"Deleting {pool.scope.owner}")
+        if objection and not is_terminating(resource):
+            raise FleetError(f"{objection} Nothing was changed.")
+        at_once = pool.name in self.uninstalled and (guard.force or not guard.jobs_on(served))
+        if not objection and (at_once or not moving):
+            plan = in_stages(pool_teardown(pool, operand, force=guard.force))
+            plan.notices += guard.toll(served) if guard.force and guard.jobs_on(served) else []
+            return plan
+        plan = in_stages(first_stages(pool.scope, resource, [operand]))
+        if objection:
+            (plan.errors if pool.name in self.uninstalled else plan.waits).append(objection)
+        return plan
+
+    def _conflicts(self) -> dict[str, list[str]]:
+        """By pool. A node that several pools select stays where it is."""
+        contested: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        defaults = tuple(
+            pool.name for pool in self.fleet.pools if pool.own and pool.own.default and not pool.is_leaving
+        )
+        if len(defaults) > 1:
+            contested[defaults] = []
+        for node in filter(is_served, self.nodes):
+            if len(rivals := self.fleet.claimants(node)) > 1:
+                contested[tuple(pool.name for pool in rivals)].append(name_of(node))
+        found = defaultdict(list)
+        for names, nodes in contested.items():
+            finding = f"select the same nodes: {some(nodes, 10)}. Narrow a nodeSelector, or relabel the nodes."
+            if names == defaults:
+                finding = f"are each the default{f' for {some(nodes, 10)}' if nodes else ''}. Only one can be."
+            for name in names:
+                found[name].append(f"The NVIDIADrivers {' and '.join(names)} {finding}")
+        return found

@@ -1,0 +1,152 @@
+"""The resources that say which driver nodes get: the ClusterPolicy and the NVIDIADrivers, each read as a pool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Generic, NamedTuple
+
+from .._data import Json, Path
+from .._errors import FleetError, SpecError
+from .._objects import CLUSTER_POLICY, NVIDIA_DRIVER, Manifest, Owner, is_terminating, manifest, name_of
+from .._operands.driver import DRIVER
+from .._operands.nvidia_driver import pool_operand_name
+from .._operands.placement import POLICY_POOL
+from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from .._spec.notices import notices, pool_notices
+from .._spec.nvidia_driver import IMMUTABLE, NvidiaDriverSpec, PoolName, as_pool
+from .._spec.parse import Input, SectionT, check_options, parse, salvage
+from .._spec.pins import POLICY_IMAGES, POOL_IMAGES, with_pins
+from .resource import managed, namespace_for
+from .scope import Scope
+from .snapshot import Query, Snapshot
+
+DEFAULT_NAME = "cluster-policy"
+POLICIES, POOLS = Query(CLUSTER_POLICY), Query(NVIDIA_DRIVER)
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    scope: Scope
+    stored: Manifest | None
+    # The resource as it is to be stored.
+    resource: Manifest
+    # For an NVIDIADriver, its `own` spec laid over the policy's.
+    spec: ClusterPolicySpec
+    own: NvidiaDriverSpec | None
+    notices: Sequence[str]
+    # What is wrong with the stored spec. The pool's nodes then stay as they are.
+    problem: str
+    # Deleted, or about to be.
+    is_leaving: bool
+
+    @property
+    def operand(self) -> str:
+        return pool_operand_name(self.name) if self.own else DRIVER
+
+    @property
+    def is_steady(self) -> bool:
+        return not (self.is_leaving or self.problem)
+
+    @property
+    def is_edited(self) -> bool:
+        return self.stored is None or self.stored.get("spec") != self.resource.get("spec")
+
+
+def policies_by_age(snapshot: Snapshot) -> list[Manifest]:
+    return sorted(snapshot.list(POLICIES), key=lambda one: (one["metadata"]["creationTimestamp"], name_of(one)))
+
+
+def read_policy(
+    snapshot: Snapshot, now: datetime, resource: Manifest, namespace: str, given: Json | None, *, strict: bool
+) -> Pool:
+    """`given` replaces the stored spec. A `resource` without a UID is not stored."""
+    stored = resource if "uid" in resource["metadata"] else None
+    scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now)
+    read = _read(ClusterPolicySpec, resource, given, resource.get("spec") or {}, DEFAULT_DATA, POLICY_IMAGES, strict)
+    wanted = managed({**resource, "spec": read.data}, scope.namespace)
+    said = read.notices + notices(read.spec)
+    return Pool(POLICY_POOL, scope, stored, wanted, read.spec, None, said, read.problem, is_terminating(resource))
+
+
+def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Pool:
+    """The one in force. Where there is none, one with the defaults that is leaving."""
+    oldest = next(iter(policies_by_age(snapshot)), None)
+    policy = read_policy(snapshot, now, oldest or manifest(CLUSTER_POLICY, DEFAULT_NAME), namespace, None, strict=False)
+    return policy if oldest else replace(policy, is_leaving=True)
+
+
+def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
+    """The stored NVIDIADrivers, after what is `given`: a new spec, or None for one that is to go."""
+    stored = {name_of(resource): resource for resource in policy.scope.snapshot.list(POOLS)}
+    names = {*stored, *(name for name, spec in given.items() if spec is not None)}
+    pools = (_read_pool(policy, name, stored.get(name), given.get(name), strict) for name in sorted(names))
+    return [replace(pool, is_leaving=True) if given.get(pool.name, {}) is None else pool for pool in pools]
+
+
+def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | None, strict: bool) -> Pool:
+    resource = stored or manifest(NVIDIA_DRIVER, name)
+    scope = replace(policy.scope, owner=Owner.of(resource))
+    # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
+    kept = (stored.get("spec") or {}) if stored else as_pool(policy.resource["spec"])
+    read = _read(NvidiaDriverSpec, resource, given, kept, as_pool(DEFAULT_DATA), POOL_IMAGES, strict)
+    if stored and given is not None:
+        _refuse_the_impossible(stored, read.data)
+    problem = read.problem
+    try:
+        check_options(name=(name, PoolName))
+    except SpecError as error:
+        problem = f"{scope.owner}: its {error.problems[0]}"
+    wanted = managed({**resource, "spec": read.data}, scope.namespace)
+    said = [f"{scope.owner}: {notice}" for notice in read.notices + pool_notices(read.spec)]
+    spec = read.spec.laid_over(policy.spec)
+    return Pool(name, scope, stored, wanted, spec, read.spec, said, problem, is_terminating(resource))
+
+
+def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
+    owner = Owner.of(stored)
+    if is_terminating(stored):
+        raise FleetError(
+            f"{owner} is being deleted, which cannot be undone. Nothing was changed. Finish that with state: absent, "
+            "or store the spec under another name."
+        )
+    for field, unset in IMMUTABLE.items():
+        before, after = (stored.get("spec") or {}).get(field, unset), spec.get(field, unset)
+        if before != after:
+            raise FleetError(
+                f"{owner}: {field} cannot change from {str(before).lower()} to {str(after).lower()}. Nothing was "
+                "changed. Make a new NVIDIADriver with that setting, and move the nodes to it by their labels."
+            )
+
+
+class _Reading(NamedTuple, Generic[SectionT]):
+    spec: SectionT
+    data: Json
+    notices: list[str]
+    problem: str = ""
+
+
+def _read(
+    section: type[SectionT],
+    resource: Manifest,
+    given: Json | None,
+    kept: Json,
+    defaults: Json,
+    images: Sequence[Path],
+    strict: bool,
+) -> _Reading[SectionT]:
+    stored = resource.get("spec") or {}
+    data, warnings = with_pins(stored if given is None else given, kept, defaults, images)
+    title = f"The stored {Owner.of(resource)}" if given is None else str(Owner.of(resource))
+    try:
+        spec, unknown = parse(section, Input(title, data), strict=strict)
+    except SpecError as error:
+        if given is not None:
+            raise
+        return _Reading(salvage(section, data), stored, [], str(error))
+    if given is None and "uid" in resource["metadata"]:
+        # A resource that someone else wrote keeps its form; one of ours shows every setting, as Helm's does.
+        return _Reading(spec, data, unknown + warnings)
+    return _Reading(spec, spec.dump(), warnings)

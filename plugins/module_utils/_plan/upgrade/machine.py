@@ -1,0 +1,221 @@
+"""The next step for one node that holds a slot. It follows from the node and its pods, so any run can take it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from ..._data import some
+from ..._objects import Manifest, annotations_of, is_terminating, labels_of, uid_of, with_metadata
+from ..._operands.placement import POLICY_POOL, placement_patch
+from ..._selectors import Selector
+from ..diagnosis import has_failed, is_down, is_overdue, is_ready
+from ..gpu_pods import pod_names
+from ..steps import Plan, delete, edit, evict
+from .clearing import Clearance, clearance_of
+from .record import REQUESTED, SKIP, Purpose, State, cordoned, entered, is_cordoned, paused, released, resumed
+from .site import Site
+from .surroundings import is_switch
+
+# The GPU Operator's limit.
+VALIDATION_SECONDS = 600
+# A kubelet tries a failed pull or start again after ten seconds. A run that waits sees that through.
+SECOND_CHANCE_SECONDS = 15
+_NODE_DOWN = "the node is NotReady."
+_BEFORE_RESTART = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICT, State.DRAIN)
+
+
+def started(site: Site, now: datetime, purpose: Purpose, domain: str) -> Manifest:
+    state = State.WAIT_FOR_JOBS if site.policy.wait_for_completion.pod_selector else State.EVICT
+    return entered(
+        cordoned(site.node), state, int(now.timestamp()), purpose=purpose.value, domain=domain, previous=site.settings
+    )
+
+
+def failure_of(site: Site) -> str:
+    """What is wrong on a node that has failed."""
+    what, pods = ("validator", site.validators) if site.record.failed == State.VALIDATE else ("driver", site.running)
+    unready = [pod for pod in pods if not is_ready(pod)]
+    trouble = site.surroundings.trouble(unready[0]) if unready else "it has no pod." * (not pods)
+    return f"{site.name}: its {what} has failed: {_NODE_DOWN if is_down(site.node) else trouble}".strip()
+
+
+def advice_on_failure(site: Site) -> str:
+    if back := site.way_back:
+        prefix, place = ("driver.", "") if site.pool == POLICY_POOL else ("", f" in NVIDIADriver {site.pool}")
+        settings = " and ".join(
+            f"{prefix}{name} to {str(value).lower() if isinstance(value, bool) else value}"
+            for name, value in back.items()
+        )
+        way = f"set {settings}{place} and run again, or run the upgrade playbook with upgrade_rollback=true"
+    elif site.record.purpose == Purpose.UPGRADE:
+        way = "undo the last change to the driver's settings or pools, and run again"
+    else:
+        way = "repair the host, and run again"
+    return f"The way back: {way}. To go on without this node, label it {SKIP}=true."
+
+
+class Machine:
+    """`halt` says why the pool's nodes must keep the driver that they have."""
+
+    def __init__(self, site: Site, now: datetime, halt: str = "") -> None:
+        self.site, self.record, self.halt = site, site.record, halt
+        self.moment, self.now = now, int(now.timestamp())
+
+    def advance(self) -> Plan:
+        site, record = self.site, self.record
+        if not record.since:
+            return self.enter(site.state or State.CORDON, "its upgrade is taken up")
+        if record.purpose == Purpose.MAINTENANCE:
+            return self._empty() or self._quiet()
+        doomed = [pod for pod in site.running if uid_of(pod) in record.doomed]
+        if record.purpose == Purpose.UPGRADE and (doomed or site.needs_upgrade or site.is_moving):
+            return (None if doomed else self._hold()) or self._empty() or self._replace()
+        if site.state in _BEFORE_RESTART and not record.doomed:
+            return self._write(released(site.node, State.DONE), "back in service, as it needs no upgrade any more")
+        return self._await_driver() or self._await_validation() or self._release()
+
+    def enter(self, state: State, news: str, node: Manifest | None = None, **changes: Any) -> Plan:
+        return self._write(entered(node or self.site.node, state, self.now, **changes), news)
+
+    def _write(self, after: Manifest, news: str) -> Plan:
+        return Plan([edit(self.site.node, after, news, is_news=True)])
+
+    def _wait(self, line: str, limit: int = 0) -> Plan:
+        return Plan(waits=[f"{self.site.name}: {line}"], deadlines=self._deadline(limit))
+
+    def _deadline(self, limit: int) -> list[datetime]:
+        return (
+            [datetime.fromtimestamp(self.record.since + limit + 1, UTC)] if limit and not self._is_past(limit) else []
+        )
+
+    def _is_past(self, limit: int) -> bool:
+        """A limit of 0 is none. `since` was rounded down."""
+        return bool(limit) and self.now > self.record.since + limit
+
+    def _hold(self) -> Plan | None:
+        site = self.site
+        is_untouched = not self.record.doomed and not self.record.failed
+        if site.is_skipped and is_untouched:
+            return self._write(released(site.node, State.REQUIRED), f"back in service, as it is labelled {SKIP}")
+        reason = site.lag or site.obstacle or (self.halt if is_untouched else "")
+        return Plan(stalls=[f"{site.name}: {reason}"]) if reason else None
+
+    def _empty(self) -> Plan | None:
+        """None once the node is cordoned and no GPU pod is left."""
+        site, policy = self.site, self.site.policy
+        if not is_cordoned(site.node):
+            return self._write(cordoned(site.node), "cordoned")
+        if site.state in (State.CORDON, State.WAIT_FOR_JOBS):
+            return self._await_jobs()
+        is_draining = policy.drain.enable and site.state in (State.DRAIN, State.FAILED)
+        clearance = clearance_of(site, draining=is_draining)
+        if clearance.is_done:
+            return None
+        if site.state not in (State.EVICT, State.DRAIN, State.FAILED):
+            return self.enter(State.EVICT, "a GPU pod has come back")
+        return self._evict(clearance, (policy.drain if is_draining else policy.pod_deletion).timeout_seconds)
+
+    def _await_jobs(self) -> Plan:
+        site, rule = self.site, self.site.policy.wait_for_completion
+        selector = Selector.parse(rule.pod_selector)
+        tenants = site.surroundings.tenants(site.name) if rule.pod_selector else []
+        jobs = pod_names(one.pod for one in tenants if selector.selects(labels_of(one.pod)))
+        if jobs and site.state == State.CORDON:
+            return self.enter(State.WAIT_FOR_JOBS, "its jobs may finish first")
+        if jobs and not self._is_past(rule.timeout_seconds):
+            return self._wait(f"waiting for {some(jobs)} to finish (waitForCompletion).", rule.timeout_seconds)
+        return self.enter(State.EVICT, "waitForCompletion has run out" if jobs else "no job is left to wait for")
+
+    def _evict(self, clearance: Clearance, limit: int) -> Plan:
+        site = self.site
+        is_late = site.state == State.FAILED or self._is_past(limit)
+        stuck = [pod for pod in clearance.leaving if is_overdue(pod, self.moment) or not is_terminating(pod)]
+        falls_back = clearance.refusals or (clearance.protections and is_late)
+        if site.state == State.EVICT and site.policy.drain.enable and falls_back:
+            return self.enter(State.DRAIN, "its GPU pods cannot all be evicted, so it is drained")
+        if site.state != State.FAILED and is_late and (clearance.blockers or stuck) and not clearance.evictions:
+            return self.enter(State.FAILED, f"still not empty after {limit} s; it keeps its driver")
+        if clearance.switches:
+            return self._write(paused(site.node, clearance.switches), f"paused {some(sorted(clearance.switches))}")
+        plan = Plan([evict(pod, f"evicted from {site.name}") for pod in clearance.evictions])
+        lines = list(clearance.blockers)
+        if going := pod_names(clearance.leaving + clearance.evictions):
+            lines.append(f"{site.name}: waiting for {some(going)} to stop.")
+        is_hopeless = is_late and len(stuck) == len(clearance.leaving)
+        (plan.stalls if is_hopeless else plan.waits).extend(lines)
+        plan.deadlines += self._deadline(limit)
+        return plan
+
+    def _quiet(self) -> Plan:
+        """No driver manager runs for a host's driver, so the operands that hold the GPUs open are stopped here."""
+        site = self.site
+        if switches := [key for key, value in labels_of(site.node).items() if is_switch(key) and value == "true"]:
+            return self._write(paused(site.node, switches), "its operands are paused")
+        if site.clients:
+            return self._wait(f"waiting for {some(pod_names(site.clients))} to stop.")
+        return Plan() if site.state == State.MAINTENANCE else self.enter(State.MAINTENANCE, "drained")
+
+    def _replace(self) -> Plan:
+        site = self.site
+        is_noted = site.state == State.RESTART and set(map(uid_of, site.running)) <= set(self.record.doomed)
+        if not is_noted or REQUESTED in annotations_of(site.node):
+            doomed = [uid_of(pod) for pod in (*site.running, *site.validators)]
+            node = with_metadata(site.node, annotations={REQUESTED: None})
+            return self.enter(State.RESTART, "no GPU pod is left", node, doomed=doomed)
+        if site.is_moving:
+            where = (
+                f"moved to {site.wanted.build} in pool {site.wanted.pool}" if site.wanted else "taken out of its pool"
+            )
+            return self._write(with_metadata(site.node, labels=placement_patch(site.wanted)), where)
+        return Plan([replace(delete(pod, f"replaced on {site.name}"), is_news=True) for pod in site.running])
+
+    def _await_driver(self) -> Plan | None:
+        site = self.site
+        pods = [one.pod for one in site.drivers]
+        if is_down(site.node):
+            trouble = _NODE_DOWN
+        elif unready := [pod for pod in pods if not is_ready(pod)]:
+            pod = min(unready, key=lambda one: not is_terminating(one))
+            trouble = site.surroundings.trouble(pod)
+            return self._await(State.RESTART, "driver", trouble, site.patience, is_lost=has_failed(pod))
+        elif site.expects_driver and not pods:
+            trouble = site.obstacle or "its pod is about to be made."
+        else:
+            return None
+        return self._await(State.RESTART, "driver", trouble, site.patience)
+
+    def _await_validation(self) -> Plan | None:
+        site = self.site
+        if self.record.paused:
+            return self._write(resumed(site.node), "its operands may start again")
+        # A node that has left all pools has no driver to validate.
+        if not site.expects_validator or (self.record.doomed and not site.expects_driver):
+            return None
+        # NVIDIA's driver manager restarts the validator, but not when it finds the same driver loaded.
+        if stale := [pod for pod in site.validators if uid_of(pod) in self.record.doomed and not is_terminating(pod)]:
+            return Plan([delete(pod, f"it validated the old driver on {site.name}") for pod in stale])
+        if any(map(is_ready, site.validators)):
+            return None
+        trouble = site.surroundings.trouble(site.validators[0]) if site.validators else "its pod is about to be made."
+        return self._await(State.VALIDATE, "validator", trouble, VALIDATION_SECONDS)
+
+    def _await(self, state: State, what: str, trouble: str, limit: int, *, is_lost: bool = False) -> Plan:
+        site = self.site
+        if site.state == State.FAILED and self.record.failed == state:
+            lines = [f"{failure_of(site)} {advice_on_failure(site)}"]
+            second_chance = self._deadline(SECOND_CHANCE_SECONDS)
+            return Plan(waits=lines, deadlines=second_chance) if second_chance else Plan(stalls=lines)
+        if site.state != state:
+            return self.enter(state, "its driver is ready" if state == State.VALIDATE else "its driver is not ready")
+        if is_lost or self._is_past(limit):
+            late = "" if is_lost else f", as it is not ready after {limit} s"
+            return self.enter(State.FAILED, f"its {what} has failed{late}", failed=state.value)
+        return self._wait(f"waiting for the {what}: {trouble}", limit)
+
+    def _release(self) -> Plan:
+        after = released(self.site.node, State.DONE)
+        return self._write(
+            after, "done, and left cordoned as it was found" if is_cordoned(after) else "back in service"
+        )

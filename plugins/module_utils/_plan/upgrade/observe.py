@@ -1,0 +1,141 @@
+"""Reads the sites from a snapshot."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from ..._data import Json
+from ..._objects import (
+    DAEMON_SET,
+    Manifest,
+    annotations_of,
+    is_terminating,
+    key_of,
+    kind_of,
+    labels_of,
+    name_of,
+    operand_of,
+    pod_spec_of,
+)
+from ..._operands.daemon_set import DEPLOY_LABEL
+from ..._operands.driver_install import installed_by, settings_of
+from ..._operands.operand import Layer, Operand
+from ..._operands.placement import Placement
+from ..._operands.validator import VALIDATOR
+from ..._spec.pods import Probe
+from ..diagnosis import taint_advice
+from ..fleet import Fleet, placement_in, placement_of
+from ..node_labels import is_gpu_node, is_paused, wants_driver
+from ..snapshot import WHOLE_NODES
+from ..taints import untolerated
+from ..workloads import Workload, is_observed, node_of
+from .record import REQUESTED, is_under_way
+from .site import Driver, Site
+from .surroundings import ClusterSurroundings, is_switch
+
+# Beyond what the startup probe allows, for stopping the old driver and pulling the new image.
+_SPARE_SECONDS = 600
+
+
+class Observer:
+    """`operands` hold the wanted driver DaemonSets."""
+
+    def __init__(self, fleet: Fleet, operands: Sequence[Operand]) -> None:
+        self.fleet, self.scope = fleet, fleet.scope
+        self.surroundings = ClusterSurroundings(fleet)
+        self.desired = {
+            placement: obj
+            for operand in operands
+            for obj in (operand.objects if operand.enabled and operand.layer == Layer.DRIVER else ())
+            if kind_of(obj) == DAEMON_SET and (placement := placement_in(pod_spec_of(obj)))
+            if fleet.by_name[placement.pool].is_steady
+        }
+        self.installs = {placement: installed_by(pod_spec_of(obj)) for placement, obj in self.desired.items()}
+
+    def is_at_rest(self, nodes: Sequence[Manifest]) -> bool:
+        """Whether it is plain, without reading a pod, that no node has anything to do."""
+        busy = (
+            is_under_way(node) or REQUESTED in annotations_of(node) or self.fleet.wanted(node) != placement_of(node)
+            for node in nodes
+        )
+        return not any(busy) and all(
+            self._is_wanted(pod_spec_of(live), placement)
+            and is_observed(live)
+            and not Workload(self.scope, live).outdated
+            for placement, live in self.fleet.daemon_sets.items()
+        )
+
+    def sites(self, nodes: Sequence[Manifest], also: str = "") -> list[Site]:
+        return [self._site(one) for one in nodes if is_gpu_node(one) or is_under_way(one) or name_of(one) == also]
+
+    def _site(self, node: Manifest) -> Site:
+        name, wanted = name_of(node), self.fleet.wanted(node)
+        places = [one for one in (wanted, placement_of(node)) if one and one.pool in self.fleet.by_name]
+        pool = self.fleet.by_name[places[0].pool] if places else self.fleet.policy
+        pods = self.fleet.driver_pods.get(name, [])
+        running = next((one.spec for one in pods if not is_terminating(one.pod)), None)
+        desired = self.desired.get(wanted) if wanted and wants_driver(node) else None
+        validation = labels_of(node).get(DEPLOY_LABEL + "operator-validator", "")
+        drivers = [Driver(one.pod, self._is_wanted(one.spec, wanted)) for one in pods]
+        is_due = not all(one.is_wanted for one in drivers) or is_under_way(node) or REQUESTED in annotations_of(node)
+        return Site(
+            node,
+            pool.name,
+            pool.spec.driver.upgrade_policy,
+            wanted,
+            self.surroundings,
+            drivers,
+            validators=[pod for pod in self._clients[name] if operand_of(pod) == VALIDATOR],
+            clients=self._clients[name],
+            expects_driver=wants_driver(node) and (desired is not None or wanted in self.fleet.daemon_sets),
+            expects_validator=self._has_validator and (validation == "true" or is_paused(validation)),
+            patience=_patience(pool.spec.driver.startup_probe),
+            lag=self._lag(wanted, desired) if wanted and desired and is_due else "",
+            obstacle=self._obstacle(name, desired, pool.operand) if desired and is_due else "",
+            settings=_settings(running) if running and is_due else {},
+            wanted_settings=_settings(pod_spec_of(desired)) if desired and is_due else {},
+        )
+
+    def _is_wanted(self, pod_spec: Json, wanted: Placement | None) -> bool:
+        """A DaemonSet that the spec no longer describes has nothing to upgrade to."""
+        if wanted is None or placement_in(pod_spec) != wanted:
+            return False
+        return wanted not in self.installs or installed_by(pod_spec) == self.installs[wanted]
+
+    def _lag(self, wanted: Placement, desired: Manifest) -> str:
+        live = self.fleet.daemon_sets.get(wanted)
+        if live and self._is_wanted(pod_spec_of(live), wanted):
+            return ""
+        return f"{key_of(desired)} does not have the stored spec yet. cluster_policy applies it, or says why not."
+
+    def _obstacle(self, name: str, desired: Manifest, operand: str) -> str:
+        taints = untolerated(self._whole_nodes.get(name), pod_spec_of(desired).get("tolerations", []))
+        return f"no new driver would start, because {taint_advice(taints[0], operand)}" if taints else ""
+
+    @cached_property
+    def _whole_nodes(self) -> dict[str, Manifest]:
+        return {name_of(node): node for node in self.scope.snapshot.list(WHOLE_NODES)}
+
+    @cached_property
+    def _has_validator(self) -> bool:
+        return bool(self.scope.workloads_of(VALIDATOR))
+
+    @cached_property
+    def _clients(self) -> dict[str, list[Manifest]]:
+        found = defaultdict(list)
+        for pod in self.scope.pods:
+            if operand_of(pod) and any(map(is_switch, pod["spec"].get("nodeSelector", {}))):
+                found[node_of(pod)].append(pod)
+        return found
+
+
+def _settings(pod_spec: Json) -> Json:
+    placement, settings = placement_in(pod_spec), settings_of(pod_spec)
+    return {"pool": placement.pool, **settings} if placement and settings else {}
+
+
+def _patience(probe: Probe) -> int:
+    probing = (probe.period_seconds or 10) * (probe.failure_threshold or 3)
+    return (probe.initial_delay_seconds or 0) + probing + _SPARE_SECONDS

@@ -1,0 +1,81 @@
+"""What upgrades are left to do, for the modules that only report them and for previews."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..._data import some
+from ..._objects import Manifest, name_of
+from ..._operands.operand import Operand
+from ..._operands.placement import POLICY_POOL
+from ..diagnosis import is_ready
+from ..fleet import Fleet, placement_of
+from ..gpu_pods import pod_names
+from ..steps import Plan
+from .clearing import foresee
+from .machine import advice_on_failure, failure_of
+from .observe import Observer
+from .record import SKIP, Purpose, State, is_under_way
+from .site import Site
+
+_RUN = "the upgrade playbook, or driver_upgrade"
+
+
+def toll_of(sites: Sequence[Site]) -> Plan:
+    """The nodes, the pods that they would lose, and what would be in the way."""
+    plan = Plan(upgrades=sorted(site.name for site in sites))
+    for site in sorted(sites, key=lambda one: one.name):
+        if site.needs_upgrade or site.record.purpose == Purpose.MAINTENANCE or not site.is_under_way:
+            clearance = foresee(site)
+            plan.evictions += pod_names(clearance.due)
+            plan.blockers += clearance.blockers + [f"{site.name}: {site.obstacle}"] * bool(site.obstacle)
+    plan.evictions.sort()
+    return plan
+
+
+class Outlook:
+    def __init__(self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand]) -> None:
+        self._fleet = fleet
+        observer = Observer(fleet, operands)
+        sites = [] if observer.is_at_rest(nodes) else observer.sites(nodes)
+        self._sites = [site for site in sites if site.needs_upgrade or site.is_under_way]
+        # That the operands of the other nodes are down needs no further explanation.
+        self.undisturbed = [node for node in nodes if not is_under_way(node)]
+
+    def of(self, *pools: str) -> Plan:
+        """For the nodes that are in one of these pools, or are going to it."""
+        sites = [site for site in self._sites if not set(pools).isdisjoint(_pools_of(site))]
+        plan = toll_of([site for site in sites if site.needs_upgrade or site.record.purpose == Purpose.UPGRADE])
+        is_moving = any(site.is_under_way and not site.record.failed for site in self._sites)
+        is_halted = any(site.halts_its_pool for site in self._sites)
+        groups: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
+        for site in sites:
+            line, is_wait = _standing(site, is_expected=is_moving or not is_halted)
+            groups[self._fleet.by_name[site.pool].operand, line, is_wait].append(name_of(site.node))
+        for (title, line, is_wait), names in groups.items():
+            (plan.waits if is_wait else plan.stalls).append(f"{title}: {line.replace('NODES', some(sorted(names)), 1)}")
+        return plan
+
+
+def _pools_of(site: Site) -> list[str]:
+    current = placement_of(site.node)
+    return [site.pool, current.pool if current else POLICY_POOL, site.record.previous.get("pool", site.pool)]
+
+
+def _standing(site: Site, *, is_expected: bool) -> tuple[str, bool]:
+    """A line about NODES, and whether waiting may help. `is_expected` says that a run may yet start queued nodes."""
+    if site.record.purpose == Purpose.MAINTENANCE:
+        return "NODES is drained for maintenance, until gpu_node sets it to serving.", True
+    is_broken = not all(map(is_ready, (*site.running, *site.validators)))
+    if site.state == State.FAILED and site.record.failed and is_broken and not site.needs_upgrade:
+        return f"{failure_of(site)} {advice_on_failure(site)}", False
+    if site.is_under_way:
+        is_wait = site.state != State.FAILED
+        return f"NODES is in mid-upgrade ({site.state}). If nothing is upgrading it, finish with {_RUN}.", is_wait
+    if site.is_skipped:
+        return f"the wanted driver is not yet on NODES, which is labelled {SKIP}. Remove the label.", False
+    way = f"autoUpgrade is off, so run {_RUN}"
+    if site.policy.auto_upgrade:
+        way = "The cluster and upgrade playbooks see to that, as does driver_upgrade"
+    return f"the wanted driver is not yet on NODES. {way}.", is_expected and site.state == State.REQUIRED

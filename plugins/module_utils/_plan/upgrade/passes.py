@@ -1,0 +1,118 @@
+"""One pass of driver_upgrade or gpu_node, from the snapshot to the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from difflib import get_close_matches
+
+from ..._data import some
+from ..._errors import FleetError
+from ..._objects import CONFIG_MAP, DAEMON_SET, POD, Manifest, labels_of, with_metadata
+from ..facts import driver_of
+from ..fleet import Fleet
+from ..pools import POLICIES, POOLS, read_pools, stored_policy
+from ..snapshot import WHOLE_NODES, Snapshot
+from ..steps import Plan, Step, delete, edit, evict
+from .clearing import foresee
+from .machine import Machine
+from .observe import Observer
+from .outlook import toll_of
+from .record import SKIP, STATE, Purpose, State, abandon_upgrades, is_cordoned, resumed
+from .schedule import Consent, plan_upgrade
+from .site import Site
+from .slots import Slots, lease_key
+
+# Where gpu_node keeps its Lease in a cluster without a ClusterPolicy.
+_SPARE_NAMESPACE = "kube-system"
+
+
+@dataclass(frozen=True)
+class View:
+    fleet: Fleet
+    nodes: Sequence[Manifest]
+    sites: Sequence[Site]
+    slots: Slots
+
+    @classmethod
+    def read(cls, snapshot: Snapshot, now: datetime, topology_key: str = "", also: str = "") -> View:
+        """The order matters. The Lease comes before the nodes, and a cordon before the pods that it keeps away."""
+        snapshot.expect([POLICIES, POOLS])
+        policy = stored_policy(snapshot, now)
+        fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
+        key = lease_key(scope.namespace if policy.stored else _SPARE_NAMESPACE)
+        lease = snapshot.get(key)
+        nodes = snapshot.list(WHOLE_NODES)
+        snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP, POD))
+        operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
+        sites = Observer(fleet, operands).sites(nodes, also)
+        return cls(fleet, nodes, sites, Slots(sites, key, lease, scope.owner if policy.stored else None, topology_key))
+
+    def require(self, option: str, names: Sequence[str]) -> None:
+        known = [site.name for site in self.sites]
+        if unknown := [name for name in names if name not in known]:
+            hint = "".join(f" Did you mean {name}?" for name in get_close_matches(unknown[0], known, 1))
+            raise FleetError(f"{option}: there is no GPU node {some(unknown)}.{hint} Nothing was changed.")
+
+
+def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: bool) -> Plan:
+    policy = view.fleet.policy
+    if policy.is_leaving:
+        plan = abandon_upgrades(view.nodes)
+        plan.warnings.append("No ClusterPolicy is in force, so there is no driver to upgrade to.")
+        return plan
+    plan = plan_upgrade(view.sites, view.slots, consent, now)
+    # Not errors, which would end the wait for the other pools.
+    plan.stalls += [pool.problem for pool in view.fleet.by_name.values() if pool.problem]
+    if consent.selector.requirements and not any(consent.selector.selects(labels_of(node)) for node in view.nodes):
+        plan.warnings.append("node_selector matches no node.")
+    if is_preview:
+        due = set(plan.upgrades)
+        for site in (one for one in view.sites if one.name in due):
+            done = with_metadata(site.node, labels={STATE: State.DONE.value})
+            plan.later += [edit(site.node, done, "its driver is upgraded"), *_evictions(site)]
+            plan.later += [delete(pod, f"replaced on {site.name}") for pod in site.running if site.needs_upgrade]
+    return plan
+
+
+def drain_pass(view: View, site: Site, now: datetime, *, is_preview: bool) -> Plan:
+    machine, record = Machine(site, now), site.record
+    if site.is_under_way and record.purpose == Purpose.MAINTENANCE:
+        plan = machine.advance()
+    elif site.is_under_way and (record.purpose == Purpose.RETURN or site.state == State.FAILED):
+        plan = machine.enter(State.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, failed="")
+    elif site.is_under_way:
+        plan = _in_mid_upgrade(site)
+    elif site.is_skipped:
+        return Plan(stalls=[f"{site.name}: it is labelled {SKIP}. Remove the label."])
+    elif objection := view.slots.objection(site):
+        plan = Plan(waits=[f"{site.name}: waiting for a slot: {objection}"])
+    else:
+        view.slots.take(site)
+        plan = Plan(view.slots.steps(now, Purpose.MAINTENANCE))
+    plan += replace(toll_of([replace(site, obstacle="")]), upgrades=[])
+    plan.later += _evictions(site) if is_preview else []
+    return plan
+
+
+def return_pass(site: Site, now: datetime) -> Plan:
+    if not site.is_under_way:
+        is_held = is_cordoned(site.node)
+        return Plan(warnings=[f"{site.name} stays cordoned, because that was not our doing."] if is_held else [])
+    machine = Machine(site, now)
+    if site.record.purpose == Purpose.MAINTENANCE:
+        return machine.enter(
+            State.VALIDATE, "its operands may start again", resumed(site.node), purpose=Purpose.RETURN.value, doomed=[]
+        )
+    return machine.advance() if site.record.purpose == Purpose.RETURN else _in_mid_upgrade(site)
+
+
+def _in_mid_upgrade(site: Site) -> Plan:
+    line = f"{site.name}: it is in mid-upgrade ({site.state}). If nothing is upgrading it, run driver_upgrade."
+    return Plan(stalls=[line]) if site.state == State.FAILED else Plan(waits=[line])
+
+
+def _evictions(site: Site) -> list[Step]:
+    clearance = foresee(site)
+    return [] if clearance.refusals else [evict(pod, f"evicted from {site.name}") for pod in clearance.due]

@@ -1,0 +1,145 @@
+"""A node's progress through an upgrade, kept on the node under the GPU Operator's names."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, fields, replace
+from enum import StrEnum
+from typing import Any
+
+from ..._data import Json, compact, dig, merged, some
+from ..._objects import PREFIX, Manifest, annotations_of, labels_of, name_of, with_metadata
+from ..steps import Plan, edit
+
+_NAME = "nvidia.com/gpu-driver-upgrade"
+STATE, SKIP, SKIP_DRAIN, REQUESTED = (f"{_NAME}{end}" for end in ("-state", ".skip", "-drain.skip", "-requested"))
+PAUSED = "paused-for-driver-upgrade"
+_WAS_CORDONED = f"{_NAME}.node-initial-state.unschedulable"
+_RECORD = PREFIX + "upgrade"
+
+
+class State(StrEnum):
+    REQUIRED = "upgrade-required"
+    CORDON = "cordon-required"
+    WAIT_FOR_JOBS = "wait-for-jobs-required"
+    EVICT = "pod-deletion-required"
+    DRAIN = "drain-required"
+    MAINTENANCE = "node-maintenance-required"
+    RESTART = "pod-restart-required"
+    VALIDATE = "validation-required"
+    UNCORDON = "uncordon-required"
+    FAILED = "upgrade-failed"
+    DONE = "upgrade-done"
+
+
+class Purpose(StrEnum):
+    UPGRADE = "upgrade"
+    # From gpu_node's `drained` to its `serving`, and from there until the node has validated.
+    MAINTENANCE = "maintenance"
+    RETURN = "return"
+
+
+_UNDER_WAY = frozenset(State) - {State.REQUIRED, State.DONE}
+_CLOCKS: dict[str, str] = {
+    State.WAIT_FOR_JOBS: f"{_NAME}-wait-for-pod-completion-start-time",
+    State.VALIDATE: f"{_NAME}-validation-start-time",
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the state label cannot say."""
+
+    purpose: str = Purpose.UPGRADE.value
+    # When the state was entered, in Unix seconds.
+    since: int = 0
+    # The UIDs of the pods to replace. A node is never given back while one of them runs, so even a run that has
+    # fallen behind may delete them.
+    doomed: list[str] = field(default_factory=list)
+    # The state in which the new driver failed. It stays until the node has validated.
+    failed: str = ""
+    # The deploy labels that we paused.
+    paused: list[str] = field(default_factory=list)
+    # The topology domain, whose label goes while GPU feature discovery is stopped.
+    domain: str = ""
+    # The pool and the settings of the driver that the node had.
+    previous: Json = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, node: Manifest) -> Record:
+        """A part that was damaged by hand reads as unset."""
+        notes, blank = annotations_of(node), cls()
+        try:
+            stored = json.loads(notes.get(_RECORD, "{}"))
+        except ValueError:
+            stored = None
+        parts = {part.name: dig(stored, part.name) for part in fields(cls)}
+        if (clock := notes.get(_CLOCKS.get(labels_of(node).get(STATE, ""), ""), "")).isdecimal():
+            parts["since"] = int(clock)
+        return cls(**{name: value for name, value in parts.items() if type(value) is type(getattr(blank, name))})
+
+
+def state_of(node: Manifest) -> State | None:
+    """A node that we cordoned stays ours even if its label is reset, as users of the GPU Operator are used to doing."""
+    label = labels_of(node).get(STATE)
+    state = next((one for one in State if one == label), None)
+    return State.CORDON if _RECORD in annotations_of(node) and state not in _UNDER_WAY else state
+
+
+def is_under_way(node: Manifest) -> bool:
+    return state_of(node) in _UNDER_WAY
+
+
+def is_cordoned(node: Manifest) -> bool:
+    return bool(dig(node, "spec", "unschedulable"))
+
+
+def cordoned(node: Manifest) -> Manifest:
+    """A cordon that is there already is noted as somebody else's."""
+    noted = with_metadata(node, annotations={_WAS_CORDONED: "true" if is_cordoned(node) else None})
+    return merged(noted, {"spec": {"unschedulable": True}})
+
+
+def entered(node: Manifest, state: State, now: int, **changes: Any) -> Manifest:
+    clocks = {key: str(now) if timed == state else None for timed, key in _CLOCKS.items()}
+    return with_metadata(_amended(node, since=now, **changes), labels={STATE: state.value}, annotations=clocks)
+
+
+def paused(node: Manifest, switches: Iterable[str]) -> Manifest:
+    """The DaemonSets that select on these labels take their pods off the node."""
+    labels = dict.fromkeys(switches, PAUSED)
+    return with_metadata(_amended(node, paused=sorted({*Record.of(node).paused, *labels})), labels=labels)
+
+
+def resumed(node: Manifest) -> Manifest:
+    ours = [key for key in Record.of(node).paused if labels_of(node).get(key) == PAUSED]
+    return with_metadata(_amended(node, paused=[]), labels=dict.fromkeys(ours, "true"))
+
+
+def released(node: Manifest, state: State | None) -> Manifest:
+    """`node` with all that we did to it undone."""
+    if is_cordoned(node) and annotations_of(node).get(_WAS_CORDONED) != "true":
+        node = merged(node, {"spec": {"unschedulable": None}})
+    gone = dict.fromkeys([_RECORD, _WAS_CORDONED, *_CLOCKS.values()])
+    return with_metadata(resumed(node), labels={STATE: state and state.value}, annotations=gone)
+
+
+def abandon_upgrades(nodes: Iterable[Manifest]) -> Plan:
+    """For a policy that is going. A node whose host is being worked on is not ours to put back into service."""
+    plan, in_repair = Plan(), []
+    for node in nodes:
+        if not is_under_way(node):
+            continue
+        if Record.of(node).purpose == Purpose.MAINTENANCE:
+            in_repair.append(name_of(node))
+        else:
+            plan.steps.append(edit(node, released(node, None), "its upgrade is given up", is_news=True))
+    if in_repair:
+        plan.warnings.append(f"{some(in_repair)} stays drained for maintenance until gpu_node sets it to serving.")
+    return plan
+
+
+def _amended(node: Manifest, **changes: Any) -> Manifest:
+    record = compact(**asdict(replace(Record.of(node), **changes)))
+    return with_metadata(node, annotations={_RECORD: json.dumps(record, separators=(",", ":"))})

@@ -1,0 +1,116 @@
+"""A GPU node as the upgrade sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from ..._data import Json
+from ..._objects import Manifest, annotations_of, is_terminating, labels_of, name_of
+from ..._operands.placement import Placement
+from ..._spec.driver import UpgradePolicy
+from ..gpu_pods import Use
+from .record import REQUESTED, SKIP, Record, State, is_under_way, state_of
+
+
+class Tenant(NamedTuple):
+    """A pod that is not ours."""
+
+    pod: Manifest
+    use: Use
+    # Why disruption budgets forbid its eviction just now.
+    protection: str = ""
+    # The deploy labels by which its DaemonSet selects nodes.
+    switches: tuple[str, ...] = ()
+
+
+class Surroundings(Protocol):
+    """What is costly to read, and needed of few nodes."""
+
+    def gpu_users(self, node: str) -> Sequence[Tenant]: ...
+
+    def tenants(self, node: str) -> Sequence[Tenant]: ...
+
+    def trouble(self, pod: Manifest) -> str:
+        """Why one of our pods is not ready."""
+
+
+class Driver(NamedTuple):
+    pod: Manifest
+    is_wanted: bool
+
+
+@dataclass(frozen=True)
+class Site:
+    node: Manifest
+    # The pool whose policy and budget apply: the one that the node is going to, or else the one that it leaves.
+    pool: str
+    policy: UpgradePolicy
+    wanted: Placement | None
+    surroundings: Surroundings
+    # Stopping pods included.
+    drivers: Sequence[Driver] = ()
+    validators: Sequence[Manifest] = ()
+    # The pods of all operands that a deploy label can stop, but for the driver.
+    clients: Sequence[Manifest] = ()
+    expects_driver: bool = True
+    expects_validator: bool = True
+    # How long the driver may take to start, in seconds.
+    patience: int = 1800
+    # Why the wanted driver would not start here: its DaemonSet is behind the spec, or something keeps it away.
+    lag: str = ""
+    obstacle: str = ""
+    # The pool and the settings of the running driver, and of the wanted one.
+    settings: Json = field(default_factory=dict)
+    wanted_settings: Json = field(default_factory=dict)
+
+    @cached_property
+    def name(self) -> str:
+        return name_of(self.node)
+
+    @cached_property
+    def state(self) -> State | None:
+        return state_of(self.node)
+
+    @cached_property
+    def record(self) -> Record:
+        return Record.of(self.node)
+
+    @cached_property
+    def is_under_way(self) -> bool:
+        return is_under_way(self.node)
+
+    @property
+    def running(self) -> list[Manifest]:
+        return [one.pod for one in self.drivers if not is_terminating(one.pod)]
+
+    @property
+    def is_requested(self) -> bool:
+        return annotations_of(self.node).get(REQUESTED) == "true" and bool(self.running)
+
+    @property
+    def needs_upgrade(self) -> bool:
+        return self.is_requested or any(not one.is_wanted and not is_terminating(one.pod) for one in self.drivers)
+
+    @property
+    def is_moving(self) -> bool:
+        return Placement.of(labels_of(self.node)) != self.wanted
+
+    @property
+    def is_skipped(self) -> bool:
+        return labels_of(self.node).get(SKIP) == "true"
+
+    @property
+    def halts_its_pool(self) -> bool:
+        """The skip label is how a node that will never recover is set aside."""
+        return bool(self.record.failed) and not self.is_skipped
+
+    @property
+    def way_back(self) -> Json:
+        """The settings that would give the node its previous driver again. Empty if that takes more."""
+        previous = self.record.previous
+        if previous.get("pool") != self.wanted_settings.get("pool"):
+            return {}
+        return {name: value for name, value in previous.items() if self.wanted_settings.get(name) != value}

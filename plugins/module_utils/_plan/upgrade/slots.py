@@ -1,0 +1,110 @@
+"""The budget, and the Lease under which all runs share it.
+
+A run first writes the nodes that it will start into the Lease, each with the version that it read, and then starts
+them on condition of that version. Both writes fail if someone else was faster. So a slot is in use exactly while its
+node is under way, or is in the Lease and unchanged. Nobody holds the Lease, and a killed run leaves nothing to expire.
+It must be read before the nodes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from ..._data import some
+from ..._objects import LEASE, PREFIX, Key, Manifest, Owner, annotations_of, labels_of, manifest, with_metadata
+from ..diagnosis import is_down
+from ..steps import Step, create, edit
+from .machine import started
+from .record import Purpose, is_cordoned
+from .site import Site
+
+_GRANTS = PREFIX + "slots"
+
+
+def lease_key(namespace: str) -> Key:
+    return Key(LEASE, namespace, "gpufleet-driver-upgrade")
+
+
+class Slots:
+    """Each pool has its own budget. With a topology label, it counts domains instead of nodes."""
+
+    def __init__(
+        self, sites: Sequence[Site], key: Key, lease: Manifest | None, owner: Owner | None, topology_key: str = ""
+    ) -> None:
+        self._key, self._lease, self._owner, self._topology_key = key, lease, owner, topology_key
+        grants = annotations_of(lease).get(_GRANTS, "").split()
+        self.promised = [site for site in sites if _grant(site) in grants and not site.is_under_way]
+        self._taken: list[Site] = []
+        self._units: dict[str, set[str]] = defaultdict(set)
+        # By pool and unit, what to call the node that accounts for it.
+        self._busy: dict[str, dict[str, str]] = defaultdict(dict)
+        self._unavailable: dict[str, dict[str, str]] = defaultdict(dict)
+        for site in sites:
+            self._units[site.pool].add(self.unit_of(site))
+            if site.is_under_way and (site.halts_its_pool or not site.record.failed):
+                is_in_repair = site.record.purpose == Purpose.MAINTENANCE
+                self._occupy(site, "drained for maintenance" if is_in_repair else str(site.state))
+            elif is_cordoned(site.node) or is_down(site.node):
+                state = "cordoned" if is_cordoned(site.node) else "NotReady"
+                self._unavailable[site.pool].setdefault(self.unit_of(site), f"{site.name} ({state})")
+        for site in self.promised:
+            self._occupy(site, "about to start")
+
+    def unit_of(self, site: Site) -> str:
+        return self._domain_of(site) or site.name
+
+    def objection(self, site: Site) -> str:
+        """Why the node cannot have a slot now."""
+        policy, unit = site.policy, self.unit_of(site)
+        busy, unavailable = self._busy[site.pool], self._unavailable[site.pool]
+        if unit not in busy and 0 < policy.max_parallel_upgrades <= len(busy):
+            return f"maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {some(sorted(busy.values()))}."
+        limit = policy.max_unavailable
+        if isinstance(limit, str):
+            limit = math.ceil(int(limit.removesuffix("%")) * len(self._units[site.pool]) / 100)
+        if unit not in unavailable and len(unavailable) >= limit:
+            share = f" ({limit} of {len(self._units[site.pool])})" if limit != policy.max_unavailable else ""
+            users = f", used by {some(sorted(unavailable.values()))}." if unavailable else ". Raise it."
+            return f"maxUnavailable is {policy.max_unavailable}{share}{users}"
+        return ""
+
+    def take(self, site: Site) -> None:
+        self._taken.append(site)
+        self._occupy(site, "about to start")
+
+    def steps(self, now: datetime, purpose: Purpose) -> list[Step]:
+        """The writes that start the nodes whose slots were taken."""
+        news = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
+        starts = [
+            edit(site.node, started(site, now, purpose, self._domain_of(site)), news, is_news=True)
+            for site in self._taken
+        ]
+        promised = set(map(_grant, self.promised))
+        grants = promised | set(map(_grant, self._taken))
+        if grants == promised:
+            return starts
+        return [self._write(sorted(grants)), *(replace(start, needs=(self._key,)) for start in starts)]
+
+    def _write(self, grants: Sequence[str]) -> Step:
+        notes, why = {_GRANTS: " ".join(grants)}, "it keeps all runs within one budget"
+        if self._lease:
+            return edit(self._lease, with_metadata(self._lease, annotations=notes), why)
+        lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=notes)
+        return create(with_metadata(lease, ownerReferences=self._owner and [self._owner.reference]), why)
+
+    def _domain_of(self, site: Site) -> str:
+        key = self._topology_key or site.policy.topology_key
+        value = labels_of(site.node).get(key)
+        return key and (site.record.domain or (f"{key}={value}" if value else ""))
+
+    def _occupy(self, site: Site, state: str) -> None:
+        for table in (self._busy, self._unavailable):
+            table[site.pool].setdefault(self.unit_of(site), f"{site.name} ({state})")
+
+
+def _grant(site: Site) -> str:
+    return f"{site.name}@{site.node['metadata']['resourceVersion']}"

@@ -1,0 +1,91 @@
+"""Reads the users' pods on a node, with the budgets that protect them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from ..._data import dig, texts_in
+from ..._objects import (
+    DAEMON_SET,
+    POD,
+    POD_DISRUPTION_BUDGET,
+    Key,
+    Manifest,
+    controller_of,
+    key_of,
+    labels_of,
+    pod_spec_of,
+)
+from ..._operands.daemon_set import DEPLOY_LABEL
+from ..._operands.driver import DRIVER
+from ..._selectors import Selector
+from ..diagnosis import is_ready, pod_trouble
+from ..fleet import Fleet
+from ..gpu_pods import UNFINISHED, GpuPods
+from ..node_labels import ALL_OPERANDS
+from ..snapshot import Query
+from .site import Tenant
+
+
+def is_switch(label: str) -> bool:
+    """Pausing it takes GPU clients off a node."""
+    return label.startswith(DEPLOY_LABEL) and label not in (ALL_OPERANDS, DEPLOY_LABEL + DRIVER)
+
+
+class ClusterSurroundings:
+    def __init__(self, fleet: Fleet) -> None:
+        self._scope, self._snapshot = fleet.scope, fleet.scope.snapshot
+        self._gpu_pods = GpuPods(fleet.scope, fleet.policy.spec.operator.runtime_class)
+
+    def gpu_users(self, node: str) -> list[Tenant]:
+        return [self._tenant(pod)._replace(switches=self._switches(pod)) for pod in self._gpu_pods.on([node])]
+
+    def tenants(self, node: str) -> list[Tenant]:
+        pods = self._snapshot.list(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
+        return [self._tenant(pod) for pod in pods if not self._gpu_pods.is_ours(pod)]
+
+    def trouble(self, pod: Manifest) -> str:
+        return pod_trouble(self._scope, pod)
+
+    def _tenant(self, pod: Manifest) -> Tenant:
+        return Tenant(pod, self._gpu_pods.use_of(pod), self._protection(pod))
+
+    def _switches(self, pod: Manifest) -> tuple[str, ...]:
+        """From the DaemonSet, since its pods carry a node affinity of their own instead of the template's."""
+        owner = controller_of(pod)
+        if owner.get("kind") != DAEMON_SET.name:
+            return ()
+        live = self._snapshot.get(Key(DAEMON_SET, pod["metadata"]["namespace"], owner["name"]))
+        spec = pod_spec_of(live or pod)
+        required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+        return tuple(filter(is_switch, [*spec.get("nodeSelector", {}), *texts_in(required)]))
+
+    @cached_property
+    def _budgets(self) -> dict[str, list[tuple[Manifest, Selector]]]:
+        found = defaultdict(list)
+        for budget in self._snapshot.list(Query(POD_DISRUPTION_BUDGET)):
+            # An empty selector covers every pod, and a missing one none.
+            if (selector := budget["spec"].get("selector")) is not None:
+                found[budget["metadata"]["namespace"]].append((budget, Selector.of(selector)))
+        return found
+
+    def _protection(self, pod: Manifest) -> str:
+        """The eviction API's own reasoning, which lets a preview name the budget."""
+        if dig(pod, "status", "phase") == "Pending":
+            return ""
+        budgets = [
+            one for one, selector in self._budgets[pod["metadata"]["namespace"]] if selector.selects(labels_of(pod))
+        ]
+        names = " and ".join(str(key_of(budget)) for budget in budgets)
+        if len(budgets) != 1:
+            return names and f"is covered by {names}, and Kubernetes evicts no pod that has several. Keep one."
+        status = budgets[0].get("status", {})
+        healthy, needed = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
+        is_expendable = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
+        if status.get("disruptionsAllowed", 0) > 0 or (is_expendable and not is_ready(pod)):
+            return ""
+        return (
+            f"is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed). "
+            "Add a replica, or relax the budget."
+        )

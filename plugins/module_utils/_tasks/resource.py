@@ -1,0 +1,104 @@
+"""The cluster_policy and nvidia_driver modules, from their options to their results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from .._data import Json
+from .._errors import FleetError, SpecError
+from .._kube.connection import connect
+from .._objects import CLUSTER_POLICY, NVIDIA_DRIVER, Key
+from .._plan.cluster_policy import plan_policy
+from .._plan.nvidia_driver import plan_pools
+from .._plan.pools import DEFAULT_NAME
+from .._plan.resource import Request
+from .._plan.snapshot import Snapshot
+from .._plan.steps import Plan
+from .._reconcile import reconcile
+from .._report import as_result
+from .._run import Run
+from .._spec.base import Section
+from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.nvidia_driver import NvidiaDriverSpec, PoolName
+from .._spec.parse import Input, check_options, parse
+from .._spec.scalars import Count, Name, ShortName
+from .._spec.sources import read_pool, read_source
+
+ResourcePlanner = Callable[[Request, Snapshot, datetime, Mapping[Key, str]], Plan]
+
+
+def run_cluster_policy(params: Mapping[str, Any], options: Run) -> Json:
+    given = _given(params, read_source)
+    request, warnings = _request(params, given, ClusterPolicySpec, Name)
+    if given and params["src"] and request.spec is not None:
+        for pool in given.pools:
+            if not pool.name:
+                raise SpecError(given.source, ["metadata.name: an NVIDIADriver needs one."])
+            check_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
+            warnings += parse(NvidiaDriverSpec, pool, strict=request.strict)[1]
+        request = replace(request, pools={pool.name: pool.data for pool in given.pools})
+    planner = StoringOnce(plan_policy, request, Key(CLUSTER_POLICY, "", request.name or DEFAULT_NAME))
+    result = _run(planner, warnings, params, options)
+    if request.state == "present" and request.spec is None:
+        result["summary"].insert(0, "no spec or file was given, so the stored spec is used, or else the defaults")
+    return result
+
+
+def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
+    given = _given(params, lambda path, label: read_pool(path, label, params["name"] or ""))
+    request, warnings = _request(params, given, NvidiaDriverSpec, PoolName)
+    if not request.name and request.state != "reconciled":
+        raise FleetError("name is required, unless src holds it or state is reconciled. Nothing was changed.")
+    return _run(StoringOnce(plan_pools, request, Key(NVIDIA_DRIVER, "", request.name)), warnings, params, options)
+
+
+def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: Run) -> Json:
+    with connect(params, options.progress) as client:
+        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
+    outcome.warnings[:0] = warnings
+    return as_result(outcome, options)
+
+
+def _given(params: Mapping[str, Any], read: Callable[[str, str], Input]) -> Input | None:
+    if params["src"]:
+        # The action plugin passes a decrypted or transferred copy, and keeps the user's name for it.
+        return read(params["src"], params.get("src_label") or params["src"])
+    return None if params["spec"] is None else Input("spec", params["spec"])
+
+
+def _request(
+    params: Mapping[str, Any], given: Input | None, section: type[Section], name_type: Any
+) -> tuple[Request, list[str]]:
+    """Every mistake in the input shows here, before the cluster is even contacted."""
+    name = params["name"] or (given.name if given else "")
+    check_options(
+        name=(name, name_type), namespace=(params["namespace"], ShortName), wait_timeout=(params["wait_timeout"], Count)
+    )
+    request = Request(params["state"], name, params["namespace"] or "", None, params["strict"], params["force"])
+    if given and request.state == "present":
+        _, warnings = parse(section, given, strict=request.strict)
+        return replace(request, spec=given.data), warnings
+    if given and request.state == "reconciled":
+        return request, [f"{given.source} is not stored: state: reconciled acts on the spec that is stored already."]
+    return request, []
+
+
+class StoringOnce:
+    """Insisting on a spec through a long wait would fight with whoever edits it next."""
+
+    def __init__(self, planner: ResourcePlanner, request: Request, key: Key) -> None:
+        self.planner, self.request, self.key = planner, request, key
+        self.is_stored = False
+
+    def __call__(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+        if self.is_stored and snapshot.get(self.key) is None:
+            raise FleetError(f"{self.key} was deleted while this task was running.")
+        plan = self.planner(self.request, snapshot, now, failures)
+        if self.request.state == "present":
+            pending = [*(step.key for step in plan.steps + plan.later if step.verb != "status"), *failures, *plan.held]
+            if not any(key.kind in (CLUSTER_POLICY, NVIDIA_DRIVER) for key in pending):
+                self.is_stored, self.request = True, replace(self.request, spec=None, pools=None)
+        return plan

@@ -1,0 +1,18 @@
+---
+# A survey's unanswered question arrives as an empty string, which counts as unset.
+- name: Reconcile the ClusterPolicy and its operands
+  gpufleet.nvidia.cluster_policy:
+    src: "{{ operands_src | default(omit, true) }}"
+    spec: "{{ omit if operands_spec | default('') in ['', none] else operands_spec }}"
+    name: "{{ operands_name | default(omit, true) }}"
+    namespace: "{{ operands_namespace | default(omit, true) }}"
+    state: "{{ operands_state }}"
+    strict: "{{ operands_strict }}"
+    force: "{{ operands_force }}"
+    wait: "{{ operands_wait | bool and operands_state == 'absent' }}"
+    wait_timeout: "{{ __operands_timeout }}"
+  register: operands_result
+
+- name: Summarise
+  ansible.builtin.debug:
+    msg: "{{ operands_result.summary | reject('in', __operands_passing_reasons) }}"

@@ -1,0 +1,34 @@
+---
+- name: Upgrade the drivers that have autoUpgrade on
+  gpufleet.nvidia.driver_upgrade:
+    only_auto: true
+    wait: "{{ operands_wait }}"
+    wait_timeout: "{{ __operands_timeout }}"
+  when: operands_result.impact.upgrades | length > 0
+  register: operands_upgrade
+
+- name: Wait until the GPU nodes are ready
+  gpufleet.nvidia.cluster_policy:
+    state: reconciled
+    strict: "{{ operands_strict }}"
+    force: "{{ operands_force }}"
+    wait: "{{ operands_wait }}"
+    wait_timeout: "{{ __operands_timeout }}"
+  register: __operands_last
+
+- name: Put the results together
+  ansible.builtin.set_fact:
+    operands_result: "{{ operands_result | combine(__operands_outcome) }}"
+  vars:
+    __operands_outcome:
+      ready: "{{ __operands_last.ready }}"
+      reasons: "{{ __operands_last.reasons }}"
+      changed: "{{ operands_result.changed or operands_upgrade.changed or __operands_last.changed }}"
+      changes: "{{ operands_result.changes + operands_upgrade.changes | default([]) + __operands_last.changes }}"
+
+- name: Summarise the rest
+  ansible.builtin.debug:
+    msg: >-
+      {{ (operands_upgrade.summary if operands_upgrade.changed else [])
+         + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
+         + (['ready'] if __operands_last.ready else []) }}

@@ -1,0 +1,197 @@
+"""NVIDIADrivers: who gets which nodes, and how nodes pass from one to another."""
+
+import json
+
+import pytest
+
+from ..lab.api import Refused
+from ..lab.machines import NFD, add_node
+from .support import DRIVER, SLIM, changed, cordoned, drivers, node_labels, ours
+
+POOLED = {**SLIM, "driver": {"useNvidiaDriverCRD": True}}
+ROOMY = {"upgradePolicy": {"maxParallelUpgrades": 0, "maxUnavailable": "100%"}}
+A = {"version": "1", "nodeSelector": {"team": "a"}, **ROOMY}
+DEFAULT = {"version": "2", "default": True, **ROOMY}
+OWNER = "nvidia.com/gpu-operator.driver.owner"
+
+
+def status(api, name):
+    stored = api.get("NVIDIADriver", name)["status"]
+    return stored["state"], stored["conditions"][stored["state"] != "ready"]["reason"]
+
+
+def driver_sets(api):
+    return sorted(name.rpartition("-")[0] for name in api.names("DaemonSet") if name.startswith("nvidia-gpu-driver"))
+
+
+@pytest.fixture
+def pooled(lab, api, policy, pool):
+    """Pool a has gpu-0 and old-0, which run different systems. gpu-1 is in no pool."""
+    add_node(api, "gpu-0", labels={"team": "a", "size": "big"})
+    add_node(api, "old-0", labels={"team": "a"}, os_version="22.04")
+    add_node(api, "gpu-1")
+    assert "No NVIDIADriver selects gpu-0, gpu-1, old-0" in policy(spec=POOLED)["warnings"][0]
+    pool(name="a", spec=A, wait=True)
+
+
+def test_versions_follow_the_selectors_and_metadata_restarts_nothing(pooled, lab, api, policy, pool):
+    pool(name="default", spec=DEFAULT, wait=True)
+
+    assert drivers(api) == {"gpu-0": "1-ubuntu24.04", "old-0": "1-ubuntu22.04", "gpu-1": "2-ubuntu24.04"}
+    assert (node_labels(api, "gpu-1")[OWNER], status(api, "a")) == ("default", ("ready", "Reconciled"))
+    assert policy(wait=True)["ready"]
+    with lab.audit() as requests:
+        pool(state="reconciled")
+        pool(name="a", spec=A)
+    assert requests.writes == []
+
+    before = lab.pods()
+    result = pool(name="a", spec={**A, "labels": {"cost": "7"}, "annotations": {"note": "x"}}, wait=True)
+    assert (lab.pods(), result["impact"]["upgrades"], len(api.list("Pod", labels="cost=7"))) == (before, [], 2)
+
+    policy(state="absent")
+    assert (ours(api), api.list("NVIDIADriver"), api.list("Pod")) == (set(), [], [])
+    assert not [key for key in node_labels(api, "gpu-0") if "nvidia" in key]
+
+
+def test_overlap_is_refused_and_other_pools_carry_on(pooled, lab, api, pool):
+    big = {"version": "3", "nodeSelector": {"size": "big"}}
+    conflict = "The NVIDIADrivers a and big select the same nodes: gpu-0."
+
+    with lab.audit() as requests:
+        assert conflict in pool.refusal(name="big", spec=big)
+    assert requests.writes == []
+
+    api.create("NVIDIADriver", "big", spec=big)
+    assert pool(name="default", spec=DEFAULT, wait=True)["ready"]
+    assert conflict in pool.refusal(state="reconciled")
+    assert status(api, "a") == status(api, "big") == ("notReady", "ConflictingNodeSelector")
+    assert drivers(api)["gpu-0"] == "1-ubuntu24.04"
+    assert "are each the default" in pool.refusal(name="second", spec=DEFAULT)
+
+    pool(name="big", state="absent")
+    assert pool(state="reconciled", wait=True)["ready"]
+
+
+def test_narrower_selector_and_a_new_pool_go_through_the_upgrade(pooled, lab, api, policy, pool, upgrade):
+    pool(name="default", spec=DEFAULT, wait=True)
+    policy(wait=True)
+    trainer = lab.add_trainer("trainer", "old-0")
+    narrow = {**A, "nodeSelector": {"size": "big"}}
+
+    with lab.history() as history:
+        preview, result = pool(name="a", spec=narrow, check=True), pool(name="a", spec=narrow)
+        assert drivers(api)["old-0"] == "1-ubuntu22.04"
+        upgrade()
+        pool(name="a", wait=True)
+
+    assert preview["impact"] == result["impact"] == {"restarts": {}, "upgrades": ["old-0"], "evictions": [trainer]}
+    assert changed(preview) == changed(result)
+    assert (history.restarts, history.victims, drivers(api)["old-0"]) == (["old-0"], [], "2-ubuntu22.04")
+    assert driver_sets(api) == ["nvidia-gpu-driver-ubuntu22.04", *["nvidia-gpu-driver-ubuntu24.04"] * 2]
+    assert api.get("ServiceAccount", "nvidia-gpu-driver-a-ubuntu22.04") is None
+
+
+def test_node_that_leaves_every_pool_loses_its_driver_after_its_jobs(pooled, lab, api, pool, upgrade):
+    api.label("old-0", {"team": None})
+    lab.start_job("bare", "old-0")
+
+    assert not pool(name="a")["changed"]
+    assert not upgrade(wait=False)["ready"]
+    assert "old-0" in drivers(api)
+    api.delete_all("Pod", "team-a")
+    upgrade()
+    pool(name="a", wait=True)
+
+    assert (list(drivers(api)), cordoned(api), driver_sets(api)) == (
+        ["gpu-0"],
+        set(),
+        ["nvidia-gpu-driver-ubuntu24.04"],
+    )
+
+
+def test_labels_that_discovery_has_lost_take_no_node_out_of_its_pool(lab, api, policy, pool):
+    selector = {"nvidia.com/gpu.product": "H200", NFD + "pci-10de.present": "true"}
+    add_node(api, "gpu-0", labels=selector)
+    policy(spec=POOLED)
+    pool(name="a", spec={"nodeSelector": selector}, wait=True)
+
+    api.label("gpu-0", {key: None for key in node_labels(api, "gpu-0") if key.startswith(NFD) or key in selector})
+
+    assert (pool(name="a")["changed"], pool(name="a")["ready"]) == (False, True)
+
+
+def test_move_from_the_policys_driver_and_back(lab, api, policy, upgrade, tmp_path):
+    lab.add_gpu_nodes(1)
+    values = tmp_path / "values.yaml"
+
+    def apply(*, pooled, **options):
+        values.write_text(json.dumps({**SLIM, "driver": {"nvidiaDriverCRD": {"enabled": pooled}}}))
+        return policy(src=str(values), **options)
+
+    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    trainer = lab.add_trainer("trainer", "gpu-0")
+    with lab.history() as history:
+        assert policy(spec=POOLED)["impact"]["upgrades"] == []
+        assert apply(pooled=True, check=True)["impact"]["evictions"] == [trainer]
+        apply(pooled=True)
+        assert len(lab.pods(DRIVER)) == 1
+        upgrade()
+        policy(wait=True)
+        assert (drivers(api), api.get("DaemonSet", DRIVER)) == ({"gpu-0": "1-ubuntu24.04"}, None)
+        assert not apply(pooled=True)["changed"]
+
+        assert apply(pooled=False)["impact"]["upgrades"] == ["gpu-0"]
+        upgrade()
+        policy(wait=True)
+
+    assert (history.restarts, history.victims) == (["gpu-0", "gpu-0"], [])
+    assert (api.list("NVIDIADriver"), driver_sets(api), len(lab.pods(DRIVER))) == ([], [], 1)
+
+
+def test_deleting_a_pool_never_takes_a_driver_from_under_a_job(pooled, lab, api, pool, upgrade):
+    lab.start_job("bare", "gpu-0")
+    assert "would take the driver from under team-a/bare" in pool.refusal(name="a", state="absent")
+
+    pool(name="default", spec=DEFAULT)
+    assert pool(name="a", state="absent")["impact"]["upgrades"] == ["gpu-0", "old-0"]
+    assert "is being deleted" in pool.refusal(name="a", spec=A)
+    assert drivers(api)["gpu-0"] == "1-ubuntu24.04"
+
+    api.delete_all("Pod", "team-a")
+    upgrade()
+    pool(state="reconciled", wait=True)
+    assert api.names("NVIDIADriver") == {"default"}
+    assert pool(name="default", state="absent")["ready"]
+    assert (drivers(api), OWNER in node_labels(api, "gpu-0")) == ({}, False)
+
+
+def test_what_cannot_change_is_refused_by_the_module_and_the_crd(lab, api, pool):
+    result = pool(name="a", spec={"version": "1"})
+
+    assert "there is no ClusterPolicy" in result["reasons"][0]
+    assert status(api, "a")[0] == "disabled"
+    for edit in ({"usePrecompiled": True}, {"driverType": "vgpu"}):
+        assert f"{next(iter(edit))} cannot change" in pool.refusal(name="a", spec=edit)
+        with pytest.raises(Refused, match="cannot change"):
+            api.patch("NVIDIADriver", "a", {"spec": edit})
+    api.create("NVIDIADriver", "bare", spec={})
+    with pytest.raises(Refused, match="cannot change"):
+        api.patch("NVIDIADriver", "bare", {"spec": {"usePrecompiled": True}})
+    with pytest.raises(Refused, match="has no nodeSelector"):
+        api.create("NVIDIADriver", "b", spec={"default": True, "nodeSelector": {"a": "b"}})
+    assert "name is required" in pool.refusal(spec={})
+    assert "No NVIDIADriver b is stored" in pool.refusal(name="b")
+
+
+def test_pool_runs_as_a_users_account_on_every_system(pooled, api, pool):
+    api.create("ServiceAccount", "mine")
+    mine = {**A, "serviceAccount": {"name": "mine", "create": False}}
+
+    assert pool(name="a", spec=mine, wait=True)["impact"]["upgrades"] == []
+
+    sets = [one for one in api.list("DaemonSet") if one["metadata"]["name"].startswith("nvidia-gpu-driver")]
+    assert [one["spec"]["template"]["spec"]["serviceAccountName"] for one in sets] == ["mine", "mine"]
+    assert api.get("ServiceAccount", "nvidia-gpu-driver-a-ubuntu22.04")
+    pool(name="a", state="absent")
+    assert [name for name in api.names("ServiceAccount") if name == "mine" or "driver" in name] == ["mine"]

@@ -1,0 +1,237 @@
+"""Random fleets, faults, kills and edits, against the promises of the upgrade."""
+
+from random import Random
+
+import pytest
+
+from plugins.module_utils._plan.upgrade.passes import View, drain_pass, return_pass
+from plugins.module_utils._plan.upgrade.schedule import Consent, plan_upgrade
+from plugins.module_utils._spec.driver import UpgradePolicy
+
+from .upgrade_world import CLIQUE, STATE, Pool, World
+
+
+def policy(**fields):
+    return UpgradePolicy.model_validate(fields)
+
+
+def upgrading(consent=None):
+    return lambda sites, slots, now: plan_upgrade(sites, slots, consent or Consent(), now)
+
+
+def maintaining(name, state):
+    def planner(sites, slots, now):
+        site = next(site for site in sites if site.name == name)
+        view = View(None, [], sites, slots)
+        return drain_pass(view, site, now, is_preview=False) if state == "drained" else return_pass(site, now)
+
+    return planner
+
+
+def one_pass(world, planner, random=None):
+    """Yields after each read and each write. Writes that need no other go in any order."""
+    sites, slots = yield from world.reading()
+    steps, refused = planner(sites, slots, world.now).steps, set()
+    yield
+    assert len({step.key for step in steps}) == len(steps), "one object has two steps"
+    for step in sorted(steps, key=lambda one: (bool(one.needs), random.random() if random else 0)):
+        if refused.intersection(step.needs) or not world.write(step):
+            refused.add(step.key)
+        world.check_budget()
+        yield
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.random = random = Random(seed)
+        self.world = World({name: Pool(self._policy()) for name in "ab"[: random.randint(1, 2)]})
+        for index in range(random.randint(1, 7)):
+            labels = {CLIQUE: f"clique-{random.randint(0, 2)}"} if random.random() < 0.8 else {}
+            self.world.add_node(f"n{index}", random.choice(list(self.world.pools)), labels=labels)
+        self.runs = [iter(())] * 3
+        self.by_admin = set()
+
+    def _policy(self):
+        choose = self.random.choice
+        return policy(
+            maxParallelUpgrades=choose([0, 1, 1, 2, 3]),
+            maxUnavailable=choose([1, 2, "25%", "50%", "100%"]),
+            topologyKey=choose(["", "", CLIQUE]),
+            waitForCompletion=choose([{}, {}, {"podSelector": "role=job", "timeoutSeconds": 20}]),
+            podDeletion={"timeoutSeconds": choose([0, 5, 300]), "force": choose([True, False])},
+            drain={"enable": choose([True, False]), "force": choose([True, False]), "timeoutSeconds": 5},
+        )
+
+    def turn(self):
+        weights = {self.run: 70, self.tend: 20, self.job: 5, self.edit: 1, self.kill: 1, self.fault: 1}
+        (action,) = self.random.choices(list(weights), list(weights.values()))
+        action(self.random.choice(list(self.world.nodes)))
+
+    def run(self, name):
+        # The last run is slow, so that it acts on what it read long ago.
+        (index,) = self.random.choices(range(3), (10, 10, 1))
+        if next(self.runs[index], "ended") == "ended":
+            order = self.random.sample(list(self.world.nodes), self.random.randint(0, len(self.world.nodes)))
+            planners = [upgrading(Consent(order=order)), maintaining(name, "drained"), maintaining(name, "serving")]
+            self.runs[index] = one_pass(self.world, self.random.choices(planners, (12, 1, 4))[0], self.random)
+
+    def kill(self, _name):
+        self.runs[self.random.randrange(3)] = iter(())
+
+    def tend(self, name):
+        self.world.tend(name)
+
+    def job(self, name):
+        jobs = self.world.on(name, "job")
+        if jobs and self.random.random() < 0.4:
+            self.world.stop(self.random.choice(jobs))
+        elif not self.world.is_cordoned(name):
+            self.world.add_pod(name, "job", self.random.choice([(), (), (), ("bare",), ("protected",)]))
+
+    def edit(self, name):
+        pool = self.world.pools[self.world.labels(name)["pool"]]
+        pool.version = self.random.choice(["1", "2", "3", "bad"])
+        pool.kernel = self.random.choice([pool.kernel] * 3 + ["", "6.8"])
+        self.world.bad_versions = {"bad"}
+
+    def fault(self, name):
+        world = self.world
+        if self.random.random() < 0.5:
+            is_ready = self.random.random() < 0.6
+            world.set_ready(name, is_ready)
+            world.once_down |= set() if is_ready else {name, world.labels(name).get(CLIQUE)}
+        elif not world.is_under_way(name):
+            self.by_admin ^= {name}
+            world.patch(name, {"spec": {"unschedulable": name in self.by_admin or None}})
+            world.once_down |= {name, world.labels(name).get(CLIQUE)}
+
+    def calm(self):
+        """Every fault ends. The administrator's cordons stay, so the budget has to leave room beside them."""
+        world = self.world
+        for pool in world.pools.values():
+            pool.version = "2" if pool.version == "bad" else pool.version
+            pool.policy = pool.policy.model_copy(update={"max_unavailable": "100%"}) if self.by_admin else pool.policy
+        for name in world.nodes:
+            world.set_ready(name, True)
+            for job in world.on(name, "job"):
+                job.traits = ()
+
+
+def settle(world, rounds=250):
+    for _ in range(rounds):
+        before = repr((world.nodes, world.pods))
+        waits = [name for name in world.nodes if world.is_under_way(name)]
+        for planner in (upgrading(), *(maintaining(name, "serving") for name in waits)):
+            list(one_pass(world, planner))
+        for name in world.nodes:
+            world.tend(name)
+        if not waits and before == repr((world.nodes, world.pods)):
+            return
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_budget_holds_no_driver_restarts_under_a_job_and_the_fleet_converges(seed):
+    chaos = Chaos(seed)
+    world = chaos.world
+
+    for _ in range(2500):
+        chaos.turn()
+    chaos.calm()
+    settle(world)
+
+    for name in world.nodes:
+        assert [(pod.traits, pod.phase) for pod in world.on(name, "driver")] == [(world.wanted(name), "ready")]
+        assert world.labels(name).get(STATE) in (None, "upgrade-done")
+        assert not world.nodes[name]["metadata"].get("annotations")
+    assert set(filter(world.is_cordoned, world.nodes)) == chaos.by_admin
+
+
+def plan_for(world):
+    """The plan once the nodes are marked."""
+    plans = []
+    for _ in range(2):
+        list(one_pass(world, lambda *read: plans.append(upgrading()(*read)) or plans[-1]))
+    return plans[-1]
+
+
+@pytest.mark.parametrize("how", ["cordoned", "NotReady"])
+def test_node_that_somebody_else_took_out_uses_up_the_budget(how):
+    world = World({"a": Pool(policy(maxUnavailable=1), version="2")})
+    world.add_node("a", cordoned=how == "cordoned")
+    world.add_node("b")
+    world.set_ready("a", how == "cordoned")
+    world.on("a", "driver")[0].traits = world.wanted("a")
+
+    plan = plan_for(world)
+
+    assert (plan.steps, plan.waits) == ([], [f"b: waiting for a slot: maxUnavailable is 1, used by a ({how})."])
+
+
+def test_idle_nodes_go_first_and_blocked_ones_last():
+    world = World({"a": Pool(policy(), version="2")})
+    for name, jobs in {"blocked": [("protected",)], "busy": [()], "idle": []}.items():
+        world.add_node(name)
+        for traits in jobs:
+            world.add_pod(name, "job", traits, "ready")
+
+    settle(world, rounds=40)
+
+    assert world.restarts == ["idle", "busy"]
+
+
+def test_failure_spares_the_jobs_of_a_node_that_had_already_started():
+    rules = policy(
+        maxParallelUpgrades=2, maxUnavailable=2, waitForCompletion={"podSelector": "role=job", "timeoutSeconds": 30}
+    )
+    world = World({"a": Pool(rules, version="bad")}, bad_versions={"bad"})
+    world.add_node("busy")
+    world.add_node("idle")
+    world.add_pod("busy", "job", (), "ready")
+
+    settle(world, rounds=40)
+    assert (world.restarts, len(world.on("busy", "job")), world.is_cordoned("busy")) == (["idle"], 1, True)
+
+    world.pools["a"].version = "1"
+    settle(world)
+    assert (world.restarts, len(world.on("busy", "job")), world.is_cordoned("busy")) == (["idle", "idle"], 1, False)
+
+
+def test_skip_label_sets_a_failed_node_aside_and_gives_a_blocked_one_back():
+    world = World({"a": Pool(policy(maxParallelUpgrades=2, maxUnavailable=3), version="bad")}, bad_versions={"bad"})
+    for name in ("blocked", "broken"):
+        world.add_node(name)
+    world.add_pod("blocked", "job", ("bare",), "ready")
+    settle(world, rounds=15)
+    world.add_node("next")
+    settle(world, rounds=5)
+    assert not world.is_cordoned("next")
+
+    for name in ("blocked", "broken"):
+        world.patch(name, {"metadata": {"labels": {"nvidia.com/gpu-driver-upgrade.skip": "true"}}})
+    settle(world, rounds=15)
+
+    assert (world.restarts, world.is_cordoned("blocked")) == (["broken", "next"], False)
+
+
+def test_state_label_that_was_reset_by_hand_leaves_no_cordon_behind():
+    world = World({"a": Pool(policy(), version="2")})
+    world.add_node("a")
+    settle(world, rounds=2)
+    assert world.is_cordoned("a")
+
+    world.patch(
+        "a", {"metadata": {"labels": {STATE: "upgrade-required"}, "annotations": {"gpufleet.nvidia/upgrade": "?"}}}
+    )
+    settle(world)
+
+    assert (world.restarts, world.is_cordoned("a")) == (["a"], False)
+
+
+def test_requested_upgrade_runs_once():
+    world = World({"a": Pool(policy())})
+    world.add_node("a")
+    world.patch("a", {"metadata": {"annotations": {"nvidia.com/gpu-driver-upgrade-requested": "true"}}})
+
+    settle(world)
+
+    assert (world.restarts, world.labels("a")[STATE]) == (["a"], "upgrade-done")
