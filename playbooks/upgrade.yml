@@ -14,9 +14,7 @@
         # Without a spec, this must not install the defaults.
         operands_state: "{{ 'present' if operands_src | default('') or operands_spec | default('') else 'reconciled' }}"
 
-    # A preview of an edit that is not stored has just been shown, and is all that can be known.
     - name: Upgrade
-      when: not (ansible_check_mode and operands_result.changed)
       block:
         - name: Move the nodes to the wanted driver
           gpufleet.nvidia.driver_upgrade:
@@ -30,7 +28,11 @@
 
         - name: Summarise the upgrade
           ansible.builtin.debug:
-            msg: "{{ upgrade_result.summary }}"
+            msg: "{{ __upgrade_unstored if ansible_check_mode and operands_result.changed else upgrade_result.summary }}"
+          vars:
+            __upgrade_unstored: >-
+              The edit is not stored, so its preview is the summary above.
+              That covers every node, whatever upgrade_node_selector says.
       always:
         - name: Remove what the nodes have left behind, and store the status
           gpufleet.nvidia.cluster_policy:

@@ -36,7 +36,9 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
         summary = _summary(steps, impact, run.check_mode)
     elif not summary:
         summary = _summary(steps, impact | {"upgrades": []}, run.check_mode)
-    foreseen = [f"would not be ready: {line}" for line in plan.waits + plan.stalls if line not in plan.blockers]
+    foreseen = [
+        f"would not be ready: {line}" for line in plan.waits + plan.hopes + plan.stalls if line not in plan.blockers
+    ]
     obstacles = foreseen + [f"would be held up on {line}" for line in plan.blockers] if is_preview else reasons
     result = {
         "changed": bool(steps),

@@ -54,7 +54,7 @@ def test_versions_follow_the_selectors_and_metadata_restarts_nothing(pooled, lab
     assert not [key for key in node_labels(api, "gpu-0") if "nvidia" in key]
 
 
-def test_overlap_is_refused_and_other_pools_carry_on(pooled, lab, api, pool):
+def test_overlap_is_refused_and_other_pools_carry_on(pooled, lab, api, policy, pool):
     big = {"version": "3", "nodeSelector": {"size": "big"}}
     conflict = "The NVIDIADrivers a and big select the same nodes: gpu-0."
 
@@ -65,6 +65,7 @@ def test_overlap_is_refused_and_other_pools_carry_on(pooled, lab, api, pool):
     api.create("NVIDIADriver", "big", spec=big)
     assert pool(name="default", spec=DEFAULT, wait=True)["ready"]
     assert conflict in pool.refusal(state="reconciled")
+    assert conflict in "".join(policy()["reasons"])
     assert status(api, "a") == status(api, "big") == ("notReady", "ConflictingNodeSelector")
     assert drivers(api)["gpu-0"] == "1-ubuntu24.04"
     assert "are each the default" in pool.refusal(name="second", spec=DEFAULT)

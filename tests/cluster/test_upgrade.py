@@ -1,16 +1,23 @@
 """driver_upgrade and gpu_node, with the real eviction API, scheduler and disruption controller."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from plugins.module_utils import _reconcile
+from plugins.module_utils import _waiting
+from plugins.module_utils._kube.connection import connect
+from plugins.module_utils._objects import annotations_of, with_metadata
+from plugins.module_utils._plan.steps import Plan, edit
 from plugins.module_utils._plan.upgrade import machine
+from plugins.module_utils._plan.upgrade.slots import lease_key
+from plugins.module_utils._reconcile import reconcile
+from plugins.module_utils._run import Run
 
 from ..lab.api import eventually
 from ..lab.history import STATE
 from ..lab.machines import add_node, change_machine
-from .support import DRIVER, SLIM, Module, cordoned, cut_short, drivers, node_labels, pod_spec
+from .support import DRIVER, SLIM, Module, before_each_write, cordoned, cut_short, drivers, node_labels, pod_spec
 
 OLD, NEW = "580.1", "595.2"
 PLAIN = [{"name": "main", "image": "x"}]
@@ -28,7 +35,7 @@ def everywhere(version, nodes):
 @pytest.fixture(autouse=True)
 def _no_second_chances(monkeypatch):
     monkeypatch.setattr(machine, "SECOND_CHANCE_SECONDS", 0)
-    monkeypatch.setattr(_reconcile, "STALL_SECONDS", 0)
+    monkeypatch.setattr(_waiting, "STALL_SECONDS", 0)
 
 
 @pytest.fixture
@@ -119,6 +126,64 @@ def test_waiting_asks_nothing_until_the_budget_gives_way(fleet, lab, api, policy
         assert run.result()["ready"]
 
     assert requests == []
+
+
+def test_pod_that_comes_back_is_evicted_only_once(fleet, lab, api, policy, upgrade):
+    fleet(1)
+    trainer = lab.add_trainer("trainer", "gpu-0", tolerations=[{"operator": "Exists"}])
+    change_machine(api, "gpu-0", stop_seconds=1)
+    assert f"{trainer} tolerates a cordon" in policy(spec=spec(NEW))["warnings"][0]
+
+    with lab.history() as history, lab.audit() as requests:
+        upgrade.until("has come back in spite of the cordon", wait=False)
+
+    assert (requests.written("pods"), history.restarts) == ([trainer.partition("/")[2]], [])
+
+
+def test_eviction_that_the_server_refuses_is_explained_and_tried_again(fleet, lab, api, policy, upgrade):
+    fleet(1)
+    trainer = lab.add_trainer("trainer", "gpu-0")
+    policy(spec=spec(NEW))
+    refusals = []
+
+    def refuse_once(step):
+        if step.verb == "evict" and not refusals:
+            refusals.append(lab.protect("trainer"))
+
+    with before_each_write(refuse_once):
+        result = upgrade(wait=False)
+
+    assert f"Pod {trainer}: the API server refused to create its eviction: Cannot evict pod" in result["reasons"][1]
+    api.delete("PodDisruptionBudget", "trainer", "team-a")
+    assert upgrade()["impact"]["evictions"] == [trainer]
+
+
+def test_lease_may_be_written_in_every_pass(lab):
+    lab.add_namespace("gpu-operator")
+    key = lease_key("gpu-operator")
+    lab.api.create("Lease", key.name)
+
+    def planner(snapshot, _now, _failures):
+        lease = snapshot.get(key)
+        written = len(annotations_of(lease))
+        return Plan([edit(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15))
+
+    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, print) as client:
+        outcome = reconcile(client, planner, Run(), wait=False, timeout=60)
+
+    assert (outcome.failure, len(outcome.steps)) == ("", 15)
+
+
+def test_without_wait_nodes_are_started_once(lab, api, policy, upgrade):
+    lab.add_gpu_nodes(2, stop_seconds=0)
+    policy(spec=spec(OLD), wait=True)
+    policy(spec=spec(NEW))
+
+    # With time between the writes, a node is done before the run ever has to wait.
+    with lab.history() as history, before_each_write(lambda step: time.sleep(0.2)):
+        assert not upgrade(wait=False)["ready"]
+
+    assert history.cordons == ["gpu-0"]
 
 
 def test_hidden_users_are_named_and_cleared_only_if_selected(fleet, lab, api, policy, upgrade):

@@ -1,11 +1,14 @@
 """Random fleets, faults, kills and edits, against the promises of the upgrade."""
 
+from dataclasses import replace
 from random import Random
 
 import pytest
 
+from plugins.module_utils._plan.upgrade.failure import ways_back
 from plugins.module_utils._plan.upgrade.passes import View, drain_pass, return_pass
-from plugins.module_utils._plan.upgrade.schedule import Consent, plan_upgrade
+from plugins.module_utils._plan.upgrade.queue import Consent
+from plugins.module_utils._plan.upgrade.schedule import plan_upgrade
 from plugins.module_utils._spec.driver import UpgradePolicy
 
 from .upgrade_world import CLIQUE, STATE, Pool, World
@@ -146,12 +149,13 @@ def test_budget_holds_no_driver_restarts_under_a_job_and_the_fleet_converges(see
     assert set(filter(world.is_cordoned, world.nodes)) == chaos.by_admin
 
 
-def plan_for(world):
-    """The plan once the nodes are marked."""
-    plans = []
-    for _ in range(2):
-        list(one_pass(world, lambda *read: plans.append(upgrading()(*read)) or plans[-1]))
-    return plans[-1]
+def read(world):
+    reading = world.reading()
+    while True:
+        try:
+            next(reading)
+        except StopIteration as end:
+            return end.value
 
 
 @pytest.mark.parametrize("how", ["cordoned", "NotReady"])
@@ -162,9 +166,10 @@ def test_node_that_somebody_else_took_out_uses_up_the_budget(how):
     world.set_ready("a", how == "cordoned")
     world.on("a", "driver")[0].traits = world.wanted("a")
 
-    plan = plan_for(world)
+    list(one_pass(world, upgrading()))
+    plan = upgrading()(*read(world), world.now)
 
-    assert (plan.steps, plan.waits) == ([], [f"b: waiting for a slot: maxUnavailable is 1, used by a ({how})."])
+    assert (plan.steps, plan.hopes) == ([], [f"b: waiting for a slot: maxUnavailable is 1, used by a ({how})."])
 
 
 def test_idle_nodes_go_first_and_blocked_ones_last():
@@ -235,3 +240,63 @@ def test_requested_upgrade_runs_once():
     settle(world)
 
     assert (world.restarts, world.labels("a")[STATE]) == (["a"], "upgrade-done")
+
+
+def test_first_preview_already_says_that_nothing_could_start():
+    world = World({"a": Pool(policy(maxUnavailable=0), version="2")})
+    world.add_node("a")
+
+    plan = upgrading()(*read(world), world.now)
+
+    assert plan.stalls == ["a: waiting for a slot: maxUnavailable is 0. Raise it."]
+
+
+def test_drivers_own_manager_is_kept_from_lifting_the_cordon():
+    world = World({"a": Pool(policy(autoUpgrade=False, podDeletion={"timeoutSeconds": 10**12}), version="2")})
+    world.add_node("a")
+    world.add_pod("a", "job", ("protected",), "ready")
+
+    settle(world, rounds=4)
+
+    assert world.nodes["a"]["metadata"]["annotations"]["nvidia.com/gpu-driver-upgrade-enabled"] == "true"
+
+
+def test_failed_node_that_is_drained_for_inspection_still_halts_its_pool():
+    world = World({"a": Pool(policy(maxParallelUpgrades=2, maxUnavailable=2), version="bad")}, bad_versions={"bad"})
+    world.add_node("broken")
+    settle(world, rounds=10)
+    world.add_node("next")
+
+    for _ in range(5):
+        for planner in (maintaining("broken", "drained"), upgrading()):
+            list(one_pass(world, planner))
+
+    assert (world.labels("broken")[STATE], world.is_cordoned("next")) == ("node-maintenance-required", False)
+
+
+def test_restarts_from_earlier_reboots_do_not_fail_a_returning_node():
+    world = World({"a": Pool(policy())})
+    world.add_node("a")
+    for state in ("drained",) * 3 + ("serving",):
+        list(one_pass(world, maintaining("a", state)))
+    (driver,) = world.on("a", "driver")
+    driver.phase, driver.restarts = "starting", 3
+
+    for _ in range(3):
+        list(one_pass(world, maintaining("a", "serving")))
+
+    assert world.labels("a")[STATE] == "pod-restart-required"
+
+
+def test_rollback_goes_to_what_most_nodes_ran():
+    world = World({"a": Pool(policy(), version="bad")}, bad_versions={"bad"})
+    for name in ("behind", "usual-0", "usual-1"):
+        world.add_node(name)
+    settle(world, rounds=10)
+    sites = [
+        replace(site, settings={"pool": "a", "version": "2"}, wanted_settings={"pool": "a", "version": "bad"})
+        for site in read(world)[0]
+    ]
+    sites[0].record.previous.update(pool="a", version="1")
+
+    assert ways_back(sites) == {"a": {"version": "2"}}

@@ -28,6 +28,7 @@ class Pod:
     # For a driver: its version and placement. For a job: "bare", "protected" or nothing.
     traits: tuple = ()
     phase: str = "starting"
+    restarts: int = 0
 
     def manifest(self):
         metadata = {"name": self.uid, "namespace": "ns", "uid": self.uid, "labels": {"role": self.role}}
@@ -38,7 +39,7 @@ class Pod:
         waiting = {"waiting": {"reason": "CrashLoopBackOff"}} if self.phase == "failing" else {}
         status = {
             "conditions": [{"type": "Ready", "status": str(self.phase == "ready")}],
-            "containerStatuses": [{"ready": self.phase == "ready", "state": waiting}],
+            "containerStatuses": [{"ready": self.phase == "ready", "state": waiting, "restartCount": self.restarts}],
         }
         return {"kind": "Pod", "metadata": metadata, "spec": {}, "status": status}
 

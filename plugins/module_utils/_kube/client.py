@@ -41,12 +41,6 @@ def _path(key: Key, subresource: str) -> str:
     return "/".join([group_path(key.kind.api_version), *(quote(part, safe="") for part in parts)])
 
 
-def _denies_access(status: int, reply: Json) -> bool:
-    """A quota or an admission webhook answers 403 too."""
-    said = str(reply.get("message"))
-    return status == 401 or (status == 403 and " cannot " in said and "User " in said)
-
-
 class Stream:
     """An open watch. One thread reads it, and any other may close it."""
 
@@ -105,8 +99,7 @@ class Client:
         headers = {"Content-Type": content_type, "Accept": accept}
         status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else ())
         if status >= 300:
-            error = AccessDenied if _denies_access(status, reply) else ApiError
-            raise error(self._explain(status, reply, verb, key, subresource), status)
+            raise self._refusal(status, reply, verb, key, subresource)
         return reply
 
     def watch(self, key: Key, version: str, selectors: Mapping[str, str]) -> Stream:
@@ -118,13 +111,13 @@ class Client:
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(f"{self._server} cannot be watched: {self._transport_trouble(error)}.") from error
         if response.status >= 300:
-            raise ApiError(self._explain(response.status, self._decode(response), "watch", key, ""), response.status)
+            raise self._refusal(response.status, self._decode(response), "watch", key)
         return Stream(response)
 
     def find_kind(self, api_version: str, name: str) -> Kind | None:
         status, reply = self._exchange("GET", group_path(api_version), None, {"Accept": JSON})
         if status >= 300 and status != NOT_FOUND:
-            raise ApiError(self._explain(status, reply, "get", Key(Kind("", "API", ""), "", api_version), ""), status)
+            raise self._refusal(status, reply, "get", Key(Kind("", "API", ""), "", api_version))
         served = (one for one in reply.get("resources", []) if one["kind"] == name and "/" not in one["name"])
         return next((Kind(api_version, name, one["name"], one["namespaced"]) for one in served), None)
 
@@ -209,11 +202,14 @@ class Client:
             raise ApiError(f"{self._server} does not answer as Kubernetes does. Check host and proxy.")
         return {}
 
-    def _explain(self, status: int, reply: Json, verb: str, key: Key, subresource: str) -> str:
+    def _refusal(self, status: int, reply: Json, verb: str, key: Key, subresource: str = "") -> ApiError:
         said = str(reply.get("message") or f"status {status}").rstrip(".")
         if status == 401:
-            return f"{self._server} does not accept the credentials. They may have expired."
-        if _denies_access(status, reply):
-            return f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again."
-        subject = str(key) if key.name else key.kind.plural
-        return f"{subject}: the API server refused to {verb} {f'its {subresource}' if subresource else 'it'}: {said}."
+            return AccessDenied(f"{self._server} does not accept the credentials. They may have expired.", status)
+        # A quota or an admission webhook answers 403 too.
+        if status == 403 and " cannot " in said and "User " in said:
+            return AccessDenied(
+                f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again.", status
+            )
+        subject, part = str(key) if key.name else key.kind.plural, f"its {subresource}" if subresource else "it"
+        return ApiError(f"{subject}: the API server refused to {verb} {part}: {said}.", status)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._data import Json, checksum, compact, dig
-from .._errors import ApiError
+from .._errors import AccessDenied, ApiError
 from .._objects import NODE, Key, Manifest, condition_of, uid_of
 from .._plan.snapshot import Query
 from .client import Client, Stream
@@ -22,21 +22,24 @@ class Watcher:
         self._client = client
         self._news = threading.Event()
         self._watches: dict[Query, _Watch] = {}
-        # False once a watch was refused, as it is without the right to watch.
-        self.is_complete = True
+        self._is_denied = False
 
-    def follow(self, listings: Mapping[Query, Listing]) -> None:
+    def follow(self, listings: Mapping[Query, Listing]) -> bool:
+        """Whether all of them are being watched."""
         for query, watch in list(self._watches.items()):
             if query not in listings or watch.has_ended:
                 self._watches.pop(query).close()
         for query in listings.keys() - self._watches.keys():
+            if self._is_denied:
+                return False
             selectors = {"labelSelector": query.labels, "fieldSelector": query.fields}
             try:
                 stream = self._client.watch(Key(query.kind, query.namespace, ""), listings[query].version, selectors)
-            except ApiError:
-                self.is_complete = False
-                return
+            except ApiError as error:
+                self._is_denied = isinstance(error, AccessDenied)
+                return False
             self._watches[query] = _Watch(query, listings[query], stream, self._news)
+        return True
 
     def forget(self) -> None:
         """Call this before reading, so that whatever comes after the read still counts."""

@@ -149,7 +149,9 @@ class _Pass:
         work.warnings += _overruled_labels(spec, operands, scope.owner)
         pools = PoolWork(guard, nodes, spec.defined_config_maps, self.failures)
         for pool in fleet.pools:
-            work += pools.plans[pool.name]
+            own = pools.plans[pool.name]
+            # Failing for one pool would keep a playbook from upgrading the others.
+            work += replace(own, errors=[], stalls=own.errors + own.stalls)
             work.warnings += [pools.idleness(pool)] if fleet.why_idle(pool) and not pool.is_leaving else []
         work.drop_blocked(self.failures)
         outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()])

@@ -50,10 +50,11 @@ def is_overdue(pod: Manifest, now: datetime) -> bool:
     return is_terminating(pod) and datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) < now
 
 
-def has_failed(pod: Manifest) -> bool:
+def has_failed(pod: Manifest, *, counts_restarts: bool) -> bool:
     """Whether a container has tried to start and could not."""
     return not is_terminating(pod) and any(
-        dig(status, "state", "waiting", "reason") in _FAILURES or status.get("restartCount", 0) > _MOST_RESTARTS
+        dig(status, "state", "waiting", "reason") in _FAILURES
+        or (counts_restarts and status.get("restartCount", 0) > _MOST_RESTARTS)
         for status in _unready_containers(pod)
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
@@ -11,6 +10,7 @@ from .._data import dig
 from .._objects import POD, Kind, Manifest, containers_of, name_of, operand_of, uid_of
 from .scope import Scope
 from .snapshot import Query
+from .workloads import by_node
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
@@ -78,11 +78,7 @@ class GpuPods:
 
     @cached_property
     def _candidates(self) -> dict[str, list[Manifest]]:
-        found = defaultdict(list)
-        for pod in self._scope.snapshot.list(_CANDIDATES):
-            if not self.is_ours(pod):
-                found[pod["spec"]["nodeName"]].append(pod)
-        return found
+        return by_node(pod for pod in self._scope.snapshot.list(_CANDIDATES) if not self.is_ours(pod))
 
     @cached_property
     def _claimants(self) -> set[str]:

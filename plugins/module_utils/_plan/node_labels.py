@@ -7,7 +7,7 @@ from .._operands.daemon_set import DEPLOY_LABEL, GPU_PRESENT
 from .._operands.driver_os import os_tag
 from .._operands.placement import Placement, placement_patch
 from .._spec.cluster_policy import ClusterPolicySpec
-from .upgrade.record import STATE, is_under_way
+from .upgrade.record import AUTO_UPGRADE, STATE, is_under_way
 
 NFD_PREFIX = "feature.node.kubernetes.io/"
 ALL_OPERANDS = DEPLOY_LABEL + "operands"
@@ -23,8 +23,6 @@ _GFD_FACTS = (
     "cuda. mig.capable gpu.product gpu.family gpu.machine gpu.memory gpu.count gpu.clique gpu.compute. gpu.mode"
 )
 _GFD_LABELS = tuple(_NVIDIA + name for name in _GFD_FACTS.split())
-# Tells NVIDIA's driver manager to leave evicting to the upgrade.
-AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
 # The nvidia.com/ labels that we filled in, which tells them from a user's.
 _OUR_LABELS = PREFIX + "labels"
 

@@ -11,9 +11,10 @@ from .._operands.placement import placement_patch
 from .compare import describe_change
 from .driver_guard import DriverGuard
 from .fleet import Fleet, placement_of
-from .node_labels import ALL_OPERANDS, AUTO_UPGRADE, has_lost_its_gpu, is_served, labelled, wants_driver
+from .node_labels import ALL_OPERANDS, has_lost_its_gpu, is_served, labelled, wants_driver
 from .snapshot import NODES
 from .steps import Plan, edit
+from .upgrade.record import AUTO_UPGRADE, is_under_way
 
 
 def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
@@ -27,7 +28,7 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
         withdrawn = (current or wants_driver(node)) and not is_served(after)
         if wanted != current and (withdrawn or current is None or name not in with_driver()):
             after = with_metadata(after, labels=placement_patch(wanted))
-        if is_served(after) or withdrawn:
+        if (is_served(after) or withdrawn) and not is_under_way(node):
             after = with_metadata(after, annotations={AUTO_UPGRADE: "true" if _is_automatic(fleet, after) else None})
         if withdrawn and (
             objection := guard.objection(with_driver() & {name}, f"withdrawing the operands from {name}")

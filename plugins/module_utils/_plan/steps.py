@@ -92,6 +92,8 @@ class Plan:
     # Why it is not ready: until pods start or someone acts, or only until Kubernetes catches up with a write.
     waits: list[str] = field(default_factory=list)
     settling: list[str] = field(default_factory=list)
+    # Waits for what may never happen, such as the return of a node. They are given up sooner.
+    hopes: list[str] = field(default_factory=list)
     # Why it is not ready, where only a person can help. A wait ends when nothing else is left.
     stalls: list[str] = field(default_factory=list)
     # These fail the run once all else is done.
@@ -137,4 +139,4 @@ class Plan:
         blockers = self.blockers[:_BLOCKERS_SHOWN]
         if more := len(self.blockers) - len(blockers):
             blockers.append(f"{more} more are listed in the result's blockers.")
-        return list(dict.fromkeys(self.failures + self.waits + self.settling + self.stalls + blockers))
+        return list(dict.fromkeys(self.failures + self.waits + self.settling + self.hopes + self.stalls + blockers))

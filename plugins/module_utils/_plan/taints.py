@@ -27,6 +27,11 @@ def untolerated(node: Manifest | None, tolerations: Sequence[Json]) -> list[Json
     ]
 
 
+def tolerates_cordon(pod: Manifest) -> bool:
+    cordon = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+    return any(_tolerates(toleration, cordon) for toleration in pod["spec"].get("tolerations", []))
+
+
 def describe_taint(taint: Json) -> str:
     value = f"={taint['value']}" if taint.get("value") else ""
     return f"{taint['key']}{value}:{taint['effect']}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,6 +37,13 @@ def node_of(pod: Manifest) -> str:
         field["values"][0] for term in required.get("nodeSelectorTerms", []) for field in term.get("matchFields", [])
     )
     return str(pod["spec"].get("nodeName") or next(pinned, ""))
+
+
+def by_node(pods: Iterable[Manifest]) -> defaultdict[str, list[Manifest]]:
+    found = defaultdict(list)
+    for pod in pods:
+        found[node_of(pod)].append(pod)
+    return found
 
 
 @dataclass(frozen=True)

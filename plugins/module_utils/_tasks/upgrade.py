@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -17,10 +18,10 @@ from .._plan.nvidia_driver import plan_pools
 from .._plan.resource import Request
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Plan, Step
-from .._plan.upgrade.machine import failure_of
+from .._plan.upgrade.failure import failure_of, ways_back
 from .._plan.upgrade.passes import View, drain_pass, return_pass, upgrade_pass
-from .._plan.upgrade.record import Purpose, Record, is_under_way
-from .._plan.upgrade.schedule import Consent
+from .._plan.upgrade.queue import Consent
+from .._plan.upgrade.record import Purpose, Record, State, state_of
 from .._reconcile import Outcome, Planner, reconcile
 from .._report import as_result
 from .._run import Run
@@ -43,11 +44,11 @@ def run_driver_upgrade(params: Mapping[str, Any], options: Run) -> Json:
         Selector.parse(checked["node_selector"]) if is_text else Selector.of({"matchLabels": checked["node_selector"]})
     )
     consent = Consent(selector, params["only_auto"], checked["canary"], checked["order"])
-    planner = _UpgradePlanner(consent, params["topology_key"] or "", options.check_mode)
+    planner = _UpgradePlanner(consent, params, options)
     with connect(params, options.progress) as client:
         outcome = _follow(client, planner, params, options)
-        if params["rollback"] and outcome.failure and not options.check_mode:
-            outcome = _roll_back(client, planner, outcome, params, options)
+        if params["rollback"] and outcome.failure and planner.view and not options.check_mode:
+            outcome = _roll_back(client, planner.view, consent, outcome, params, options)
     return _result(outcome, options)
 
 
@@ -72,16 +73,25 @@ def run_gpu_node(params: Mapping[str, Any], options: Run) -> Json:
 
 
 class _UpgradePlanner:
-    def __init__(self, consent: Consent, topology_key: str, is_preview: bool) -> None:
-        self.consent, self.topology_key, self.is_preview = consent, topology_key, is_preview
+    """On a large fleet every pass has a step, so a run ends in time only if it stops starting nodes."""
+
+    def __init__(self, consent: Consent, params: Mapping[str, Any], run: Run) -> None:
+        self.consent, self.params, self.run = consent, params, run
+        self.end = time.monotonic() + params["wait_timeout"]
         self.view: View | None = None
 
     def __call__(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
-        is_first, self.view = self.view is None, View.read(snapshot, now, self.topology_key)
-        if is_first:
-            self.view.require("canary", self.consent.canary)
-            self.view.require("order", self.consent.order)
-        plan = upgrade_pass(self.view, self.consent, now, is_preview=self.is_preview)
+        earlier, view = self.view, View.read(snapshot, now, self.params["topology_key"] or "")
+        self.view = view
+        if earlier is None:
+            view.require("canary", self.consent.canary)
+            view.require("order", self.consent.order)
+        else:
+            granted = {site.name for site in earlier.slots.taken}
+            has_started = any(site.name in granted and site.is_under_way for site in view.sites)
+            if time.monotonic() > self.end if self.params["wait"] else has_started:
+                self.consent = self.consent._replace(is_closed=True)
+        plan = upgrade_pass(view, self.consent, now, is_preview=self.run.check_mode)
         plan.drop_blocked(failures)
         return plan
 
@@ -91,13 +101,12 @@ def _follow(client: Client, planner: Planner, params: Mapping[str, Any], options
 
 
 def _roll_back(
-    client: Client, planner: _UpgradePlanner, failed: Outcome, params: Mapping[str, Any], run: Run
+    client: Client, view: View, consent: Consent, failed: Outcome, params: Mapping[str, Any], run: Run
 ) -> Outcome:
     """Sets each pool with a failed node back, and upgrades to that. The task still fails: it did not do its job."""
-    view = planner.view
-    broken = [site for site in view.sites if site.halts_its_pool] if view else []
-    ways = {site.pool: site.way_back for site in broken if site.way_back}
-    if view is None or not ways:
+    broken = [site for site in view.sites if site.halts_its_pool]
+    ways = ways_back(view.sites)
+    if not ways:
         failed.failure += "\nIt was not rolled back: no earlier image is known to go back to." * bool(broken)
         return failed
     steps, news = list(failed.steps), []
@@ -115,6 +124,9 @@ def _roll_back(
             return Outcome(
                 steps, failed.last, failed.warnings, f"{failed.failure}\nThe rollback failed too: {stored.failure}"
             )
+    # A rollback must cost no job on a node that the failed upgrade never reached.
+    untouched = {site.name for site in view.sites if site.needs_upgrade or site.pool not in ways}
+    planner = _UpgradePlanner(Consent(consent.selector, consent.only_auto, spared=untouched), params, run)
     outcome = _follow(client, planner, params, run)
     ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
     failure = "\n".join([*causes, f"Rolled back {' and '.join(news)}. {ending}"])
@@ -152,4 +164,4 @@ def _subjects(steps: Sequence[Step], verb: str) -> list[Manifest]:
 
 def _ends_an_upgrade(step: Step) -> bool:
     record = Record.of(step.before or {})
-    return record.purpose == Purpose.UPGRADE and bool(record.doomed) and not is_under_way(step.after or {})
+    return record.purpose == Purpose.UPGRADE and bool(record.doomed) and state_of(step.after or {}) == State.DONE

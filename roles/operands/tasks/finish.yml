@@ -4,7 +4,6 @@
     only_auto: true
     wait: "{{ operands_wait }}"
     wait_timeout: "{{ __operands_timeout }}"
-  when: operands_result.impact.upgrades | length > 0
   register: operands_upgrade
 
 - name: Wait until the GPU nodes are ready
@@ -24,7 +23,7 @@
       ready: "{{ __operands_last.ready }}"
       reasons: "{{ __operands_last.reasons }}"
       changed: "{{ operands_result.changed or operands_upgrade.changed or __operands_last.changed }}"
-      changes: "{{ operands_result.changes + operands_upgrade.changes | default([]) + __operands_last.changes }}"
+      changes: "{{ operands_result.changes + operands_upgrade.changes + __operands_last.changes }}"
 
 - name: Summarise the rest
   ansible.builtin.debug:

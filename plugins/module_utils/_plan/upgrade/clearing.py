@@ -51,11 +51,14 @@ def clearance_of(site: Site, *, draining: bool) -> Clearance:
             found.switches.update(switches)
         elif refusal := _refusal(site, tenant, draining=draining):
             found.refusals.append(f"{subject} {refusal}")
-            found.due += [pod] if tenant.use == Use.ASKED and not _is_bound_to_node(pod) else []
+            if tenant.use == Use.ASKED and not _is_bound_to_node(pod):
+                found.due.append(pod)
+        elif tenant.protection:
+            found.protections.append(f"{subject} {tenant.protection}")
+            found.due.append(pod)
         else:
             found.due.append(pod)
-            found.protections += [f"{subject} {tenant.protection}"] if tenant.protection else []
-            free += [] if tenant.protection else [pod]
+            free.append(pod)
     if draining and found.due:
         others = (one for one in site.surroundings.tenants(site.name) if one.use == Use.NONE and not one.protection)
         drained = [one.pod for one in others if not is_terminating(one.pod) and not _refusal(site, one, draining=True)]
@@ -83,6 +86,8 @@ def _refusal(site: Site, tenant: Tenant, *, draining: bool) -> str:
             f"uses a GPU, and DaemonSet {owner['name']} would put it back. Give that the node selector "
             f'{DEPLOY_LABEL}client: "true", which is paused for an upgrade.'
         )
+    if site.record.has_come_back(pod):
+        return "has come back in spite of the cordon. Take away its toleration or its nodeName, or scale it down."
     rules: dict[str, PodDeletion] = {"podDeletion": site.policy.pod_deletion} if tenant.use == Use.ASKED else {}
     if (
         draining

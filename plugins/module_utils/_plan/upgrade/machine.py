@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from ..._data import some
 from ..._objects import Manifest, annotations_of, is_terminating, labels_of, uid_of, with_metadata
-from ..._operands.placement import POLICY_POOL, placement_patch
+from ..._operands.placement import placement_patch
 from ..._selectors import Selector
-from ..diagnosis import has_failed, is_down, is_overdue, is_ready
+from ..diagnosis import is_down, is_overdue, is_ready
 from ..gpu_pods import pod_names
 from ..steps import Plan, delete, edit, evict
 from .clearing import Clearance, clearance_of
-from .record import REQUESTED, SKIP, Purpose, State, cordoned, entered, is_cordoned, paused, released, resumed
+from .failure import NOT_READY, advice_on_failure, failure_of
+from .record import (
+    REQUESTED,
+    SKIP,
+    Purpose,
+    State,
+    cordoned,
+    entered,
+    is_cordoned,
+    noting_evictions,
+    paused,
+    released,
+    restraining_the_manager,
+    resumed,
+)
 from .site import Site
 from .surroundings import is_switch
 
@@ -22,38 +36,14 @@ from .surroundings import is_switch
 VALIDATION_SECONDS = 600
 # A kubelet tries a failed pull or start again after ten seconds. A run that waits sees that through.
 SECOND_CHANCE_SECONDS = 15
-_NODE_DOWN = "the node is NotReady."
+_A_DAY = 86400
 _BEFORE_RESTART = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICT, State.DRAIN)
 
 
 def started(site: Site, now: datetime, purpose: Purpose, domain: str) -> Manifest:
     state = State.WAIT_FOR_JOBS if site.policy.wait_for_completion.pod_selector else State.EVICT
-    return entered(
-        cordoned(site.node), state, int(now.timestamp()), purpose=purpose.value, domain=domain, previous=site.settings
-    )
-
-
-def failure_of(site: Site) -> str:
-    """What is wrong on a node that has failed."""
-    what, pods = ("validator", site.validators) if site.record.failed == State.VALIDATE else ("driver", site.running)
-    unready = [pod for pod in pods if not is_ready(pod)]
-    trouble = site.surroundings.trouble(unready[0]) if unready else "it has no pod." * (not pods)
-    return f"{site.name}: its {what} has failed: {_NODE_DOWN if is_down(site.node) else trouble}".strip()
-
-
-def advice_on_failure(site: Site) -> str:
-    if back := site.way_back:
-        prefix, place = ("driver.", "") if site.pool == POLICY_POOL else ("", f" in NVIDIADriver {site.pool}")
-        settings = " and ".join(
-            f"{prefix}{name} to {str(value).lower() if isinstance(value, bool) else value}"
-            for name, value in back.items()
-        )
-        way = f"set {settings}{place} and run again, or run the upgrade playbook with upgrade_rollback=true"
-    elif site.record.purpose == Purpose.UPGRADE:
-        way = "undo the last change to the driver's settings or pools, and run again"
-    else:
-        way = "repair the host, and run again"
-    return f"The way back: {way}. To go on without this node, label it {SKIP}=true."
+    node = restraining_the_manager(cordoned(site.node))
+    return entered(node, state, int(now.timestamp()), purpose=purpose.value, domain=domain, previous=site.settings)
 
 
 class Machine:
@@ -86,9 +76,8 @@ class Machine:
         return Plan(waits=[f"{self.site.name}: {line}"], deadlines=self._deadline(limit))
 
     def _deadline(self, limit: int) -> list[datetime]:
-        return (
-            [datetime.fromtimestamp(self.record.since + limit + 1, UTC)] if limit and not self._is_past(limit) else []
-        )
+        left = self.record.since + limit + 1 - self.moment.timestamp()
+        return [self.moment + timedelta(seconds=min(left, _A_DAY))] if limit and not self._is_past(limit) else []
 
     def _is_past(self, limit: int) -> bool:
         """A limit of 0 is none. `since` was rounded down."""
@@ -139,6 +128,8 @@ class Machine:
             return self.enter(State.FAILED, f"still not empty after {limit} s; it keeps its driver")
         if clearance.switches:
             return self._write(paused(site.node, clearance.switches), f"paused {some(sorted(clearance.switches))}")
+        if not all(map(self.record.is_to_evict, clearance.evictions)):
+            return Plan([edit(site.node, noting_evictions(site.node, clearance.due), "its GPU pods are to go")])
         plan = Plan([evict(pod, f"evicted from {site.name}") for pod in clearance.evictions])
         lines = list(clearance.blockers)
         if going := pod_names(clearance.leaving + clearance.evictions):
@@ -175,11 +166,11 @@ class Machine:
         site = self.site
         pods = [one.pod for one in site.drivers]
         if is_down(site.node):
-            trouble = _NODE_DOWN
+            trouble = NOT_READY
         elif unready := [pod for pod in pods if not is_ready(pod)]:
             pod = min(unready, key=lambda one: not is_terminating(one))
             trouble = site.surroundings.trouble(pod)
-            return self._await(State.RESTART, "driver", trouble, site.patience, is_lost=has_failed(pod))
+            return self._await(State.RESTART, "driver", trouble, site.patience, is_lost=site.has_broken_driver)
         elif site.expects_driver and not pods:
             trouble = site.obstacle or "its pod is about to be made."
         else:
@@ -193,7 +184,7 @@ class Machine:
         # A node that has left all pools has no driver to validate.
         if not site.expects_validator or (self.record.doomed and not site.expects_driver):
             return None
-        # NVIDIA's driver manager restarts the validator, but not when it finds the same driver loaded.
+        # NVIDIA's driver manager restarts the validator, but not when it finds no driver loaded.
         if stale := [pod for pod in site.validators if uid_of(pod) in self.record.doomed and not is_terminating(pod)]:
             return Plan([delete(pod, f"it validated the old driver on {site.name}") for pod in stale])
         if any(map(is_ready, site.validators)):

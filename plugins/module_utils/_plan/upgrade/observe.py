@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -30,7 +29,7 @@ from ..fleet import Fleet, placement_in, placement_of
 from ..node_labels import is_gpu_node, is_paused, wants_driver
 from ..snapshot import WHOLE_NODES
 from ..taints import untolerated
-from ..workloads import Workload, is_observed, node_of
+from ..workloads import Workload, by_node, is_observed
 from .record import REQUESTED, is_under_way
 from .site import Driver, Site
 from .surroundings import ClusterSurroundings, is_switch
@@ -124,11 +123,8 @@ class Observer:
 
     @cached_property
     def _clients(self) -> dict[str, list[Manifest]]:
-        found = defaultdict(list)
-        for pod in self.scope.pods:
-            if operand_of(pod) and any(map(is_switch, pod["spec"].get("nodeSelector", {}))):
-                found[node_of(pod)].append(pod)
-        return found
+        operands = filter(operand_of, self.scope.pods)
+        return by_node(pod for pod in operands if any(map(is_switch, pod["spec"].get("nodeSelector", {}))))
 
 
 def _settings(pod_spec: Json) -> Json:

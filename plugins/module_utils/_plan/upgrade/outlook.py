@@ -13,8 +13,9 @@ from ..diagnosis import is_ready
 from ..fleet import Fleet, placement_of
 from ..gpu_pods import pod_names
 from ..steps import Plan
+from ..taints import tolerates_cordon
 from .clearing import foresee
-from .machine import advice_on_failure, failure_of
+from .failure import advice_on_failure, failure_of
 from .observe import Observer
 from .record import SKIP, Purpose, State, is_under_way
 from .site import Site
@@ -24,13 +25,18 @@ _RUN = "the upgrade playbook, or driver_upgrade"
 
 def toll_of(sites: Sequence[Site]) -> Plan:
     """The nodes, the pods that they would lose, and what would be in the way."""
-    plan = Plan(upgrades=sorted(site.name for site in sites))
+    plan, tolerant = Plan(upgrades=sorted(site.name for site in sites)), list[Manifest]()
     for site in sorted(sites, key=lambda one: one.name):
         if site.needs_upgrade or site.record.purpose == Purpose.MAINTENANCE or not site.is_under_way:
             clearance = foresee(site)
+            tolerant += filter(tolerates_cordon, clearance.due)
             plan.evictions += pod_names(clearance.due)
             plan.blockers += clearance.blockers + [f"{site.name}: {site.obstacle}"] * bool(site.obstacle)
     plan.evictions.sort()
+    if tolerant:
+        plan.warnings.append(
+            f"{some(pod_names(tolerant))} tolerates a cordon. If it comes back after its eviction, it blocks its node."
+        )
     return plan
 
 

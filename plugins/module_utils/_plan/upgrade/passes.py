@@ -19,8 +19,9 @@ from .clearing import foresee
 from .machine import Machine
 from .observe import Observer
 from .outlook import toll_of
+from .queue import Consent
 from .record import SKIP, STATE, Purpose, State, abandon_upgrades, is_cordoned, resumed
-from .schedule import Consent, plan_upgrade
+from .schedule import plan_upgrade
 from .site import Site
 from .slots import Slots, lease_key
 
@@ -81,13 +82,13 @@ def drain_pass(view: View, site: Site, now: datetime, *, is_preview: bool) -> Pl
     if site.is_under_way and record.purpose == Purpose.MAINTENANCE:
         plan = machine.advance()
     elif site.is_under_way and (record.purpose == Purpose.RETURN or site.state == State.FAILED):
-        plan = machine.enter(State.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, failed="")
+        plan = machine.enter(State.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value)
     elif site.is_under_way:
         plan = _in_mid_upgrade(site)
     elif site.is_skipped:
         return Plan(stalls=[f"{site.name}: it is labelled {SKIP}. Remove the label."])
     elif objection := view.slots.objection(site):
-        plan = Plan(waits=[f"{site.name}: waiting for a slot: {objection}"])
+        plan = view.slots.awaiting(site, f"{site.name}: {objection}")
     else:
         view.slots.take(site)
         plan = Plan(view.slots.steps(now, Purpose.MAINTENANCE))

@@ -9,11 +9,14 @@ from enum import StrEnum
 from typing import Any
 
 from ..._data import Json, compact, dig, merged, some
-from ..._objects import PREFIX, Manifest, annotations_of, labels_of, name_of, with_metadata
+from ..._objects import PREFIX, Manifest, annotations_of, controller_of, labels_of, name_of, uid_of, with_metadata
 from ..steps import Plan, edit
 
 _NAME = "nvidia.com/gpu-driver-upgrade"
 STATE, SKIP, SKIP_DRAIN, REQUESTED = (f"{_NAME}{end}" for end in ("-state", ".skip", "-drain.skip", "-requested"))
+# Without this, NVIDIA's driver manager evicts by itself, and uncordons the node before the new driver is built.
+AUTO_UPGRADE = f"{_NAME}-enabled"
+_MARK_LENGTH = 13
 PAUSED = "paused-for-driver-upgrade"
 _WAS_CORDONED = f"{_NAME}.node-initial-state.unschedulable"
 _RECORD = PREFIX + "upgrade"
@@ -54,11 +57,15 @@ class Record:
     purpose: str = Purpose.UPGRADE.value
     # When the state was entered, in Unix seconds.
     since: int = 0
-    # The UIDs of the pods to replace. A node is never given back while one of them runs, so even a run that has
-    # fallen behind may delete them.
+    # The UIDs of the pods to replace. Short of an uninstall, a node is not given back while one of them runs, so
+    # even a run that has fallen behind may delete them.
     doomed: list[str] = field(default_factory=list)
     # The state in which the new driver failed. It stays until the node has validated.
     failed: str = ""
+    # The pods to evict and their controllers, by the start of their UIDs. That tells a pod that has come back.
+    evicted: list[str] = field(default_factory=list)
+    # Whether it was we who set AUTO_UPGRADE.
+    restrains_manager: bool = False
     # The deploy labels that we paused.
     paused: list[str] = field(default_factory=list)
     # The topology domain, whose label goes while GPU feature discovery is stopped.
@@ -78,6 +85,16 @@ class Record:
         if (clock := notes.get(_CLOCKS.get(labels_of(node).get(STATE, ""), ""), "")).isdecimal():
             parts["since"] = int(clock)
         return cls(**{name: value for name, value in parts.items() if type(value) is type(getattr(blank, name))})
+
+    def is_to_evict(self, pod: Manifest) -> bool:
+        return _marks(pod)[0] in self.evicted
+
+    def has_come_back(self, pod: Manifest) -> bool:
+        return not self.is_to_evict(pod) and any(mark in self.evicted for mark in _marks(pod)[1:])
+
+
+def _marks(pod: Manifest) -> list[str]:
+    return [uid[:_MARK_LENGTH] for uid in (uid_of(pod), controller_of(pod).get("uid")) if uid]
 
 
 def state_of(node: Manifest) -> State | None:
@@ -101,6 +118,16 @@ def cordoned(node: Manifest) -> Manifest:
     return merged(noted, {"spec": {"unschedulable": True}})
 
 
+def restraining_the_manager(node: Manifest) -> Manifest:
+    if annotations_of(node).get(AUTO_UPGRADE) == "true":
+        return node
+    return with_metadata(_amended(node, restrains_manager=True), annotations={AUTO_UPGRADE: "true"})
+
+
+def noting_evictions(node: Manifest, pods: Iterable[Manifest]) -> Manifest:
+    return _amended(node, evicted=sorted({*Record.of(node).evicted, *(mark for pod in pods for mark in _marks(pod))}))
+
+
 def entered(node: Manifest, state: State, now: int, **changes: Any) -> Manifest:
     clocks = {key: str(now) if timed == state else None for timed, key in _CLOCKS.items()}
     return with_metadata(_amended(node, since=now, **changes), labels={STATE: state.value}, annotations=clocks)
@@ -121,7 +148,9 @@ def released(node: Manifest, state: State | None) -> Manifest:
     """`node` with all that we did to it undone."""
     if is_cordoned(node) and annotations_of(node).get(_WAS_CORDONED) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
-    gone = dict.fromkeys([_RECORD, _WAS_CORDONED, *_CLOCKS.values()])
+    gone = dict.fromkeys(
+        [_RECORD, _WAS_CORDONED, *_CLOCKS.values(), *[AUTO_UPGRADE] * Record.of(node).restrains_manager]
+    )
     return with_metadata(resumed(node), labels={STATE: state and state.value}, annotations=gone)
 
 

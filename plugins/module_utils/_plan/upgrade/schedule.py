@@ -6,32 +6,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
 
 from ..._data import counted, some
-from ..._objects import NODE, labels_of, with_metadata
-from ..._selectors import Selector
-from ..diagnosis import NODE_DOWN, is_down, is_ready
+from ..._objects import NODE, with_metadata
 from ..steps import Plan, edit
-from .clearing import foresee
 from .machine import Machine
 from .outlook import toll_of
-from .record import SKIP, STATE, Purpose, State, is_cordoned, is_under_way
+from .queue import Consent, admit
+from .record import SKIP, STATE, Purpose, State, is_under_way
 from .site import Site
 from .slots import Slots
-
-
-class Consent(NamedTuple):
-    """Which nodes a run may start, and in what order. It finishes those that are under way in any case."""
-
-    selector: Selector = Selector()
-    only_auto: bool = False
-    canary: Sequence[str] = ()
-    order: Sequence[str] = ()
-
-    def covers(self, site: Site) -> bool:
-        is_selected = site.name in self.canary or self.selector.selects(labels_of(site.node))
-        return is_selected and (site.policy.auto_upgrade or not self.only_auto)
 
 
 def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: datetime) -> Plan:
@@ -63,9 +47,9 @@ def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: dat
     queue = [site for site in queue if not site.is_skipped]
     plan += toll_of([*(site for site in moving if site.record.purpose == Purpose.UPGRADE), *queue])
     _count_down(plan)
+    plan += admit(sites, queue, slots, consent, halts)
     # A mark changes the node's version, so its slot has to wait for the next pass.
-    if not marks:
-        plan += _start(sites, queue, slots, consent, halts, {site.pool for site in moving})
+    if all(site.state == State.REQUIRED for site in slots.taken):
         plan.steps += slots.steps(now, Purpose.UPGRADE)
     return plan
 
@@ -84,48 +68,3 @@ def _halts(sites: Sequence[Site]) -> dict[str, str]:
         if site.halts_its_pool:
             failed[site.pool].append(site.name)
     return {pool: f"held back until {some(names)} has recovered." for pool, names in failed.items()}
-
-
-def _start(
-    sites: Sequence[Site],
-    queue: Sequence[Site],
-    slots: Slots,
-    consent: Consent,
-    halts: dict[str, str],
-    active: set[str],
-) -> Plan:
-    """Takes the slots, and explains each node that gets none. `active` are the pools with a node that we advance."""
-    untried = [site.name for site in sites if site.name in consent.canary and (site.needs_upgrade or site.is_under_way)]
-    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*consent.canary, *consent.order]))}
-    promised = {site.name for site in slots.promised}
-    units: dict[tuple[str, str], list[Site]] = defaultdict(list)
-    for site in sorted(queue, key=lambda one: (ranks.get(one.name, len(ranks)), one.name not in promised, _cost(one))):
-        units[site.pool, slots.unit_of(site)].append(site)
-    waiting: dict[tuple[str, bool], list[str]] = defaultdict(list)
-    ahead = ""
-    for members in units.values():
-        has_canary = any(site.name in untried for site in members)
-        turn = f"waiting for the canary {some(untried)}." if untried and not has_canary else ahead
-        for site in members:
-            reason = (NODE_DOWN if is_down(site.node) else site.lag or site.obstacle) or halts.get(site.pool) or turn
-            if reason:
-                waiting[reason, False].append(site.name)
-            elif objection := slots.objection(site):
-                # A slot that one of our own nodes holds is worth waiting for only as long as that node is.
-                waiting[f"waiting for a slot: {objection}", site.pool not in active].append(site.name)
-            else:
-                slots.take(site)
-                continue
-            if site.name in consent.order and not ahead:
-                ahead = f"waiting for {site.name}, which comes first in the order."
-    plan = Plan()
-    for (reason, is_wait), names in waiting.items():
-        (plan.waits if is_wait else plan.stalls).append(f"{some(sorted(names))}: {reason}")
-    return plan
-
-
-def _cost(site: Site) -> tuple[object, ...]:
-    """Broken nodes first and blocked ones last. Idle ones early: a bad driver then shows before any job is lost."""
-    clearance = foresee(site)
-    works = all(map(is_ready, site.running))
-    return bool(clearance.blockers), works, not is_cordoned(site.node), bool(clearance.due), site.name

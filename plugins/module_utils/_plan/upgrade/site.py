@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from ..._data import Json
-from ..._objects import Manifest, annotations_of, is_terminating, labels_of, name_of
+from ..._objects import Manifest, annotations_of, is_terminating, labels_of, name_of, uid_of
 from ..._operands.placement import Placement
 from ..._spec.driver import UpgradePolicy
+from ..diagnosis import has_failed
 from ..gpu_pods import Use
 from .record import REQUESTED, SKIP, Record, State, is_under_way, state_of
 
@@ -103,14 +104,23 @@ class Site:
         return labels_of(self.node).get(SKIP) == "true"
 
     @property
-    def halts_its_pool(self) -> bool:
-        """The skip label is how a node that will never recover is set aside."""
-        return bool(self.record.failed) and not self.is_skipped
+    def is_set_aside(self) -> bool:
+        """The skip label is how a failed node that will never recover gives up its slot."""
+        return bool(self.record.failed) and self.is_skipped
 
     @property
-    def way_back(self) -> Json:
-        """The settings that would give the node its previous driver again. Empty if that takes more."""
-        previous = self.record.previous
+    def has_broken_driver(self) -> bool:
+        """Restarts count only for a pod that this upgrade made. An older one has had one for each reboot."""
+        doomed = self.record.doomed
+        return any(has_failed(pod, counts_restarts=bool(doomed)) for pod in self.running if uid_of(pod) not in doomed)
+
+    @property
+    def halts_its_pool(self) -> bool:
+        has_failed_here = self.record.failed or (self.record.doomed and self.has_broken_driver)
+        return bool(has_failed_here) and not self.is_skipped
+
+    def way_back(self, previous: Json) -> Json:
+        """The edit that would give the node the image of a `previous` driver. Empty if that was in another pool."""
         if previous.get("pool") != self.wanted_settings.get("pool"):
             return {}
         return {name: value for name, value in previous.items() if self.wanted_settings.get(name) != value}

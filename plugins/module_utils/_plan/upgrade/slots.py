@@ -17,12 +17,13 @@ from datetime import datetime
 from ..._data import some
 from ..._objects import LEASE, PREFIX, Key, Manifest, Owner, annotations_of, labels_of, manifest, with_metadata
 from ..diagnosis import is_down
-from ..steps import Step, create, edit
+from ..steps import Plan, Step, create, edit
 from .machine import started
 from .record import Purpose, is_cordoned
 from .site import Site
 
 _GRANTS = PREFIX + "slots"
+_NO_SLOT = "waiting for a slot: "
 
 
 def lease_key(namespace: str) -> Key:
@@ -38,14 +39,18 @@ class Slots:
         self._key, self._lease, self._owner, self._topology_key = key, lease, owner, topology_key
         grants = annotations_of(lease).get(_GRANTS, "").split()
         self.promised = [site for site in sites if _grant(site) in grants and not site.is_under_way]
-        self._taken: list[Site] = []
+        self.taken: list[Site] = []
         self._units: dict[str, set[str]] = defaultdict(set)
         # By pool and unit, what to call the node that accounts for it.
         self._busy: dict[str, dict[str, str]] = defaultdict(dict)
         self._unavailable: dict[str, dict[str, str]] = defaultdict(dict)
+        # As in the GPU Operator, a pool with drivers consists of the nodes that run one.
+        with_drivers = {site.pool for site in sites if site.expects_driver}
         for site in sites:
+            if site.pool in with_drivers and not (site.expects_driver or site.drivers or site.is_under_way):
+                continue
             self._units[site.pool].add(self.unit_of(site))
-            if site.is_under_way and (site.halts_its_pool or not site.record.failed):
+            if site.is_under_way and not site.is_set_aside:
                 is_in_repair = site.record.purpose == Purpose.MAINTENANCE
                 self._occupy(site, "drained for maintenance" if is_in_repair else str(site.state))
             elif is_cordoned(site.node) or is_down(site.node):
@@ -62,18 +67,25 @@ class Slots:
         policy, unit = site.policy, self.unit_of(site)
         busy, unavailable = self._busy[site.pool], self._unavailable[site.pool]
         if unit not in busy and 0 < policy.max_parallel_upgrades <= len(busy):
-            return f"maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {some(sorted(busy.values()))}."
+            users = some(sorted(busy.values()))
+            return f"{_NO_SLOT}maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {users}."
         limit = policy.max_unavailable
         if isinstance(limit, str):
             limit = math.ceil(int(limit.removesuffix("%")) * len(self._units[site.pool]) / 100)
         if unit not in unavailable and len(unavailable) >= limit:
             share = f" ({limit} of {len(self._units[site.pool])})" if limit != policy.max_unavailable else ""
             users = f", used by {some(sorted(unavailable.values()))}." if unavailable else ". Raise it."
-            return f"maxUnavailable is {policy.max_unavailable}{share}{users}"
+            return f"{_NO_SLOT}maxUnavailable is {policy.max_unavailable}{share}{users}"
         return ""
 
+    def awaiting(self, site: Site, line: str) -> Plan:
+        """`line` as the kind of wait that an objection to the node is."""
+        if self._busy[site.pool]:
+            return Plan(waits=[line])
+        return Plan(hopes=[line]) if self._unavailable[site.pool] else Plan(stalls=[line])
+
     def take(self, site: Site) -> None:
-        self._taken.append(site)
+        self.taken.append(site)
         self._occupy(site, "about to start")
 
     def steps(self, now: datetime, purpose: Purpose) -> list[Step]:
@@ -81,10 +93,10 @@ class Slots:
         news = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
         starts = [
             edit(site.node, started(site, now, purpose, self._domain_of(site)), news, is_news=True)
-            for site in self._taken
+            for site in self.taken
         ]
         promised = set(map(_grant, self.promised))
-        grants = promised | set(map(_grant, self._taken))
+        grants = promised | set(map(_grant, self.taken))
         if grants == promised:
             return starts
         return [self._write(sorted(grants)), *(replace(start, needs=(self._key,)) for start in starts)]

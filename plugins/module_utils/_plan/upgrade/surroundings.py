@@ -25,7 +25,11 @@ from ..fleet import Fleet
 from ..gpu_pods import UNFINISHED, GpuPods
 from ..node_labels import ALL_OPERANDS
 from ..snapshot import Query
+from ..workloads import by_node
 from .site import Tenant
+
+# For more nodes than this, one list of all pods is cheaper than one for each.
+_FEW_NODES = 20
 
 
 def is_switch(label: str) -> bool:
@@ -37,12 +41,17 @@ class ClusterSurroundings:
     def __init__(self, fleet: Fleet) -> None:
         self._scope, self._snapshot = fleet.scope, fleet.scope.snapshot
         self._gpu_pods = GpuPods(fleet.scope, fleet.policy.spec.operator.runtime_class)
+        self._visited: set[str] = set()
 
     def gpu_users(self, node: str) -> list[Tenant]:
         return [self._tenant(pod)._replace(switches=self._switches(pod)) for pod in self._gpu_pods.on([node])]
 
     def tenants(self, node: str) -> list[Tenant]:
-        pods = self._snapshot.list(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
+        self._visited.add(node)
+        if len(self._visited) > _FEW_NODES:
+            pods = self._all_pods[node]
+        else:
+            pods = self._snapshot.list(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
         return [self._tenant(pod) for pod in pods if not self._gpu_pods.is_ours(pod)]
 
     def trouble(self, pod: Manifest) -> str:
@@ -60,6 +69,10 @@ class ClusterSurroundings:
         spec = pod_spec_of(live or pod)
         required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         return tuple(filter(is_switch, [*spec.get("nodeSelector", {}), *texts_in(required)]))
+
+    @cached_property
+    def _all_pods(self) -> dict[str, list[Manifest]]:
+        return by_node(self._snapshot.list(Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}")))
 
     @cached_property
     def _budgets(self) -> dict[str, list[tuple[Manifest, Selector]]]:

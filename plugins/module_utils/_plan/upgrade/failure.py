@@ -1,0 +1,47 @@
+"""What is wrong on a node whose new driver has failed, and the way back."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from ..._data import Json
+from ..._operands.placement import POLICY_POOL
+from ..diagnosis import is_down, is_ready
+from .record import SKIP, Purpose, State
+from .site import Site
+
+NOT_READY = "the node is NotReady."
+
+
+def failure_of(site: Site) -> str:
+    what, pods = ("validator", site.validators) if site.record.failed == State.VALIDATE else ("driver", site.running)
+    unready = [pod for pod in pods if not is_ready(pod)]
+    trouble = site.surroundings.trouble(unready[0]) if unready else "it has no pod." * (not pods)
+    return f"{site.name}: its {what} has failed: {NOT_READY if is_down(site.node) else trouble}".strip()
+
+
+def advice_on_failure(site: Site) -> str:
+    if back := site.way_back(site.record.previous):
+        prefix, place = ("driver.", "") if site.pool == POLICY_POOL else ("", f" in NVIDIADriver {site.pool}")
+        settings = " and ".join(
+            f"{prefix}{name} to {str(value).lower() if isinstance(value, bool) else value}"
+            for name, value in back.items()
+        )
+        way = f"set {settings}{place} and run again, or run the upgrade playbook with upgrade_rollback=true"
+    elif site.record.purpose == Purpose.UPGRADE:
+        way = "undo the last change to the driver's settings or pools, and run again"
+    else:
+        way = "repair the host, and run again"
+    return f"The way back: {way}. To go on without this node, label it {SKIP}=true."
+
+
+def ways_back(sites: Sequence[Site]) -> dict[str, Json]:
+    """For each pool with a failed node, the edit that restores what most of its nodes ran."""
+    ways = {}
+    for pool, failed in {site.pool: site for site in sites if site.halts_its_pool}.items():
+        earlier = (site.record.previous or site.settings for site in sites if site.pool == pool)
+        edits = Counter(tuple(edit.items()) for edit in map(failed.way_back, earlier) if edit)
+        if failed.way_back(failed.record.previous):
+            ways[pool] = dict(edits.most_common(1)[0][0])
+    return ways
