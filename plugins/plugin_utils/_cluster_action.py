@@ -23,6 +23,8 @@ from ..module_utils._secrets import scrubbed
 
 # Shorter vaulted values, such as "1", would blank out half of a diff.
 _SHORTEST_SECRET = 4
+# Looking for them reads every installed package's metadata, and one that logs would see the whole spec.
+_NO_PYDANTIC_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
 
 
 class ClusterAction(ActionBase):
@@ -58,7 +60,7 @@ class ClusterAction(ActionBase):
         run = Run(bool(self._task.check_mode), bool(self._task.diff), self._show, _vaulted(self._task.args))
         environment: Json = {}
         self._compute_environment_string(environment)
-        with _environment(environment):
+        with _environment(_NO_PYDANTIC_PLUGINS | environment):
             result = perform(self._load, params, run)
         for warning in result.pop("warnings", []):
             if not self._task.no_log:

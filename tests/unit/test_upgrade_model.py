@@ -300,3 +300,17 @@ def test_rollback_goes_to_what_most_nodes_ran():
     sites[0].record.previous.update(pool="a", version="1")
 
     assert ways_back(sites) == {"a": {"version": "2"}}
+
+
+def test_run_that_fell_behind_deletes_no_driver_under_a_new_job():
+    world = World({"a": Pool(policy(), version="2")})
+    world.add_node("a")
+    for _ in range(3):
+        list(one_pass(world, upgrading()))
+    (late_deletion,) = upgrading()(*read(world), world.now).steps
+
+    world.pools["a"].version = "1"
+    settle(world)
+    world.add_pod("a", "job")
+
+    assert (late_deletion.verb, world.write(late_deletion)) == ("delete", False)
