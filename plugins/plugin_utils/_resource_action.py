@@ -10,6 +10,7 @@ from ansible.errors import AnsibleError
 from ..module_utils._data import Json
 from ..module_utils._errors import FleetError
 from ._cluster_action import ClusterAction
+from ._transfer import send_file
 
 _OWN_CONTENT = [Path(__file__).resolve().parents[2] / name for name in ("playbooks", "roles")]
 
@@ -22,11 +23,7 @@ class ResourceAction(ClusterAction):
         if not arguments.get("src"):
             return arguments
         source = self._readable(str(arguments["src"]))
-        directory = self._connection._shell.tmpdir or self._make_tmp_path()
-        copy = self._connection._shell.join_path(directory, os.path.basename(arguments["src"]))
-        self._transfer_file(source, copy)
-        self._fixup_perms2((directory, copy), execute=False)
-        return {**arguments, "src": copy}
+        return {**arguments, "src": send_file(self, source, os.path.basename(arguments["src"]))}
 
     def _readable(self, src: str) -> str:
         """The path of the file, or of a decrypted copy. It is looked for as `copy` does, then where the user is."""

@@ -27,11 +27,6 @@ options:
 '''
 
 
-@pytest.fixture(scope="session")
-def collections(tmp_path_factory):
-    return ansible.install(tmp_path_factory.mktemp("installed"))
-
-
 @pytest.fixture
 def playbook(lab, collections, tmp_path):
     def playbook(*arguments, fails=False, **variables):
@@ -202,15 +197,9 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
 
 @pytest.mark.parametrize("name", MODULES)
 def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, collections, play, name):
-    module, options = f"gpufleet.nvidia.{name}", MODULES[name][1]
-    printed = ansible.run("ansible-doc", "--json", module, collections=collections).stdout
-    page = json.loads(printed[printed.index("{") :])[module]
+    page = ansible.documentation(f"gpufleet.nvidia.{name}", collections)
 
-    def traits(specs):
-        wanted = ("type", "default", "choices", "aliases", "required")
-        return {name: {key: spec[key] for key in wanted if key in spec} for name, spec in specs.items()}
-
-    assert traits(page["doc"]["options"]) == traits(options["argument_spec"])
+    assert ansible.traits(page["doc"]["options"]) == ansible.traits(MODULES[name][1]["argument_spec"])
     lab.add_gpu_nodes(1)
     lab.add_deployment("trainer")
     if name in ("driver_upgrade", "gpu_node"):

@@ -1,5 +1,6 @@
 """Runs Ansible's commands as a user would, with nothing of the caller's own configuration."""
 
+import json
 import os
 import subprocess
 import sys
@@ -45,3 +46,14 @@ def install(directory):
     )
     assert installed.returncode == 0, installed.stdout
     return path
+
+
+def documentation(module, collections):
+    printed = run("ansible-doc", "--json", module, collections=collections).stdout
+    return json.loads(printed[printed.index("{") :])[module]
+
+
+def traits(options):
+    """What a module's documentation and its argument spec both say."""
+    wanted = ("type", "default", "choices", "aliases", "required")
+    return {name: {key: spec[key] for key in wanted if key in spec} for name, spec in options.items()}

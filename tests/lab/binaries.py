@@ -1,4 +1,4 @@
-"""Installs the lab's pinned Kubernetes and etcd from conda-forge into the user's cache, once."""
+"""Installs the lab's pinned programs from conda-forge into the user's cache, once."""
 
 import asyncio
 import fcntl
@@ -8,39 +8,44 @@ import subprocess
 import sys
 from pathlib import Path
 
-PACKAGES = ("kubernetes-server ==1.34.3", "kubernetes-client ==1.34.3", "etcd ==3.4.16")
+KUBERNETES = ("kubernetes-server ==1.34.3", "kubernetes-client ==1.34.3", "etcd ==3.4.16")
+# The oldest that a host may have.
+OLDEST_PYTHON = ("python ==3.9.23",)
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpufleet"
-PREFIX = CACHE / "-".join(spec.partition("==")[2] for spec in PACKAGES)
-_COMPLETE = PREFIX / ".complete"
 
 
-def binary(name):
-    if not _COMPLETE.exists():
+def _prefix(packages):
+    return CACHE / "-".join(spec.partition("==")[2] for spec in packages)
+
+
+def binary(name, packages=KUBERNETES):
+    if not (_prefix(packages) / ".complete").exists():
         # The installer's threads do not survive a fork, and the lab forks.
-        subprocess.run([sys.executable, __file__], check=True)
-    return str(PREFIX / "bin" / name)
+        subprocess.run([sys.executable, __file__, *packages], check=True)
+    return str(_prefix(packages) / "bin" / name)
 
 
-async def _download():
+async def _download(packages):
     import rattler
 
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, PREFIX, cache_dir=CACHE / "packages", show_progress=False)
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, _prefix(packages), cache_dir=CACHE / "packages", show_progress=False)
 
 
-def install():
+def install(packages):
     if platform.system() != "Linux":
         sys.exit("The lab runs on Linux only, because Kubernetes' control plane does.")
     CACHE.mkdir(parents=True, exist_ok=True)
+    complete = _prefix(packages) / ".complete"
     with open(CACHE / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not _COMPLETE.exists():
-            print(f"Installing {', '.join(PACKAGES)} into {PREFIX}", flush=True)
-            asyncio.run(_download())
-            _COMPLETE.touch()
+        if not complete.exists():
+            print(f"Installing {', '.join(packages)} into {_prefix(packages)}", flush=True)
+            asyncio.run(_download(packages))
+            complete.touch()
 
 
 if __name__ == "__main__":
-    install()
+    install(sys.argv[1:] or KUBERNETES)
     # The installer's threads can crash the interpreter while it shuts down.
     os._exit(0)

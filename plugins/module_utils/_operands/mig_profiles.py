@@ -46,8 +46,7 @@ _BALANCED = {
 }
 
 
-def default_layouts() -> str:
-    """One layout a line. YAML's own writer would take a tenth of a run's time over this."""
+def named_layouts() -> Json:
     layouts: Json = {"all-disabled": [{"devices": "all", "mig-enabled": False}], "all-enabled": [_entry({})]}
     for count, profiles in _FILLING.items():
         # The name is a label's value, which cannot hold a plus.
@@ -58,7 +57,12 @@ def default_layouts() -> str:
         _entry({profile: 1 if index else 2 for index, profile in enumerate(profiles.split())}, gpus)
         for gpus, profiles in _BALANCED.items()
     ]
-    lines = "".join(f"  {name}: {json.dumps(layout)}\n" for name, layout in layouts.items())
+    return layouts
+
+
+def default_layouts() -> str:
+    """One layout a line. YAML's own writer would take a tenth of a run's time over this."""
+    lines = "".join(f"  {name}: {json.dumps(layout)}\n" for name, layout in named_layouts().items())
     return f"version: v1\nmig-configs:\n{lines}"
 
 

@@ -1,0 +1,9 @@
+"""Runs gpu_facts on the host, with the controller's binding to NVML."""
+
+from __future__ import annotations
+
+from ..plugin_utils._nvml_action import NvmlAction
+
+
+class ActionModule(NvmlAction):
+    pass

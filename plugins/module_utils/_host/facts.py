@@ -1,0 +1,68 @@
+"""`ansible_facts.nvidia`: the hardware, the driver and NVML's view, and in words what is wrong with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from .base import Json
+from .gpus import survey_nvml
+from .pci import survey_pci
+from .versions import Command, driver_versions
+
+_OTHER_DRIVERS = ("nouveau", "nova_core", "NovaCore")
+
+
+def gather(root: Path, binding: str, run: Command, timeout: float) -> Json:
+    # NVML comes first, because starting it can load the kernel module.
+    facts = {**survey_nvml(binding, timeout), **survey_pci(root, timeout), "driver": driver_versions(root, run)}
+    facts["has_gpu"] = bool(facts["pci"]["gpus"] or facts["gpus"])
+    if facts["has_gpu"]:
+        facts["problems"] += [*_driver_problems(facts), *(line for gpu in facts["gpus"] for line in _gpu_problems(gpu))]
+    return facts
+
+
+def _driver_problems(facts: Json) -> Iterator[str]:
+    driver, nvml, on_bus = facts["driver"], facts["nvml"], facts["pci"]["gpus"]
+    for other in _OTHER_DRIVERS:
+        if taken := [gpu["address"] for gpu in on_bus if gpu["driver"] == other]:
+            yield f"{other} holds {', '.join(taken)}. Blacklist it, and reboot."
+    if driver["mismatch"] or nvml["state"] == "mismatch":
+        names = {"loaded": "the loaded module", "on_disk": "the module on disk", "library": "the library"}
+        versions = ", ".join(f"{what} is {driver[key] or 'unknown'}" for key, what in names.items())
+        is_installed_whole = driver["on_disk"] and driver["library"] in (None, driver["on_disk"])
+        way = "Reload the module, or reboot." if is_installed_whole else "Install one version of the whole driver."
+        yield f"The driver's parts differ: {versions}. {way}"
+    elif nvml["state"] == "no_library" and driver["loaded"]:
+        yield "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
+    elif nvml["state"] == "no_library":
+        yield "No driver is installed."
+    elif nvml["state"] == "no_driver":
+        way = "Read dmesg for the cause." if driver["on_disk"] else "None is built for the running kernel."
+        yield f"The kernel module is not loaded. {way}"
+    elif nvml["state"] != "ok":
+        yield f"NVML does not work: {nvml['error']}. Read dmesg for the cause."
+    addresses = [gpu["pci_address"] for gpu in facts["gpus"]]
+    if nvml["state"] == "ok" and len(on_bus) > len(addresses):
+        unseen = [gpu["address"] for gpu in on_bus if gpu["address"] not in addresses]
+        yield f"NVML sees {len(addresses)} of {len(on_bus)} GPUs. Read what dmesg says of {', '.join(unseen)}."
+
+
+def _gpu_problems(gpu: Json) -> Iterator[str]:
+    subject = f"GPU {gpu['index']}" + (f" ({gpu['pci_address']})" if gpu["pci_address"] else "")
+    rows, fabric = gpu["remapped_rows"] or {}, gpu["fabric"] or {}
+    if gpu["state"] != "ok":
+        causes = ", ".join(gpu["errors"].values())
+        yield f"{subject} cannot be used: {causes}. Look for its Xid in dmesg; it may take a reset or a reboot."
+    if rows.get("failed"):
+        yield f"{subject} has run out of spare memory rows. Have it replaced."
+    elif rows.get("pending"):
+        yield f"{subject} has memory rows waiting to be remapped. Reset it."
+    if gpu["recovery_action"] not in (None, "none"):
+        yield f"{subject} asks for a recovery action: {gpu['recovery_action']}."
+    if fabric and not fabric["ready"]:
+        state = fabric["error"] or fabric["state"].replace("_", " ")
+        finding = f"has not joined the NVLink fabric ({state}), so CUDA fails with error 802"
+        yield f"{subject} {finding}. Check Fabric Manager."
+    elif fabric.get("health") not in (None, "healthy"):
+        yield f"{subject} reports its fabric as {fabric['health'].replace('_', ' ')}. Read Fabric Manager's log."

@@ -1,0 +1,71 @@
+"""The file by which a driver says that its daemons are up, in the format of NVIDIA's driver container."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from .base import HostError
+
+READY = "Ready"
+# What the file holds in each state.
+CONTENT = {"ready": READY, "not_ready": "NotReady", "absent": None}
+_LONGEST, _PAUSE = 256, 0.2
+
+
+def read(path: Path) -> str | None:
+    """As the driver's startup probe reads it, without the line ends. None if there is no file."""
+    try:
+        if path.exists() and not path.is_file():
+            raise HostError(f"{path} is not a regular file. Remove it, or give another path.")
+        with path.open(errors="replace", newline="") as file:
+            return file.read(_LONGEST).rstrip("\n")
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise HostError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def refuse_a_containers(path: Path) -> None:
+    """A driver container mounts its root beside the file's directory."""
+    root = path.parent.parent / "driver"
+    if os.path.ismount(root):
+        raise HostError(f"{path} belongs to the driver container that is mounted at {root}. Nothing was changed.")
+
+
+def write(path: Path, content: str | None) -> None:
+    """A reader sees the old content or the new, and never an empty file."""
+    try:
+        if content is None:
+            path.unlink(missing_ok=True)
+            return
+        for directory in (one for one in reversed(path.parents) if not one.exists()):
+            directory.mkdir(exist_ok=True)
+            directory.chmod(0o755)
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpufleet-") as scratch:
+            draft = Path(scratch, path.name)
+            draft.write_text(f"{content}\n")
+            draft.chmod(0o644)
+            draft.replace(path)
+    except OSError as error:
+        advice = " Use become." if isinstance(error, PermissionError) else ""
+        raise HostError(f"{path} cannot be written: {error.strerror}. Nothing was changed.{advice}") from error
+
+
+def passes(content: str | None) -> bool:
+    """Drivers that write no such file must still work."""
+    return content in (None, READY)
+
+
+def await_ready(path: Path, timeout: float) -> str | None:
+    end = time.monotonic() + timeout
+    while not passes(content := read(path)):
+        if time.monotonic() >= end:
+            raise HostError(
+                f"{path} still says {content!r} after {timeout:g} s, so the driver's daemons are not up. "
+                "Read the log of Fabric Manager, or of the driver container."
+            )
+        time.sleep(_PAUSE)
+    return content

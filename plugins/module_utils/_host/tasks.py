@@ -1,0 +1,90 @@
+"""The host modules, from their options to their results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ansible.module_utils.basic import AnsibleModule
+
+from . import sentinel
+from .base import HostError, Json
+from .facts import gather
+from .mig import Gpu, Mig
+from .mig_config import parse
+
+
+def run_on_host(module: AnsibleModule, task: Callable[[AnsibleModule], Json]) -> None:
+    try:
+        if module.params["timeout"] < 0:
+            raise HostError("timeout must not be negative. Nothing was changed.")
+        result = task(module)
+    except HostError as error:
+        result = {"failed": True, "changed": False, "msg": str(error)}
+    if result.pop("failed", False):
+        module.fail_json(**result)
+    module.exit_json(**result)
+
+
+def gpu_facts(module: AnsibleModule) -> Json:
+    def run(command: list[str]) -> str:
+        program = module.get_bin_path(command[0])
+        status, output, _ = module.run_command([program, *command[1:]]) if program else (1, "", "")
+        return "" if status else str(output)
+
+    facts = gather(Path("/"), module.params["nvml_binding"], run, module.params["timeout"])
+    return {"changed": False, "ansible_facts": {"nvidia": facts}}
+
+
+def set_sentinel(module: AnsibleModule) -> Json:
+    path, state = Path(module.params["path"]), module.params["state"]
+    if not path.is_absolute():
+        raise HostError(f"path must be absolute, and {module.params['path']!r} is not. Nothing was changed.")
+    before = after = sentinel.read(path)
+    if state != "checked":
+        after = sentinel.CONTENT[state]
+        if after != before:
+            sentinel.refuse_a_containers(path)
+        if after != before and not module.check_mode:
+            sentinel.write(path, after)
+    elif not module.check_mode:
+        before = after = sentinel.await_ready(path, module.params["timeout"])
+    elif not sentinel.passes(before):
+        module.warn(f"{path} says {before!r}. A real run would wait for {sentinel.READY}.")
+    diff = {name: "" if content is None else f"{content}\n" for name, content in (("before", before), ("after", after))}
+    return {"changed": after != before, "content": after, "ready": sentinel.passes(after), "diff": diff}
+
+
+def set_mig(module: AnsibleModule) -> Json:
+    mig = Mig(module.params["nvml_binding"], parse(module.params["config"]), module.params["timeout"])
+    before, failure = mig.read(), {}
+    mig.refuse(before, force=module.params["force"])
+    if module.check_mode:
+        after = [_as_wanted(gpu) for gpu in before]
+    else:
+        try:
+            mig.apply(before)
+        except HostError as error:
+            failure = {"failed": True, "msg": str(error)}
+        after = mig.read()
+    stopped = [process for gpu in before if gpu.differs for process in gpu.processes]
+    return {
+        "changed": _described(before) != _described(after) or bool(stopped),
+        "gpus": [{"index": gpu.number, **gpu.layout._asdict(), "pending": gpu.pending} for gpu in after],
+        "stopped": stopped,
+        "reboot_required": not failure and any(gpu.differs for gpu in after),
+        "diff": {"before": _described(before), "after": _described(after)},
+        **failure,
+    }
+
+
+def _as_wanted(gpu: Gpu) -> Gpu:
+    return gpu._replace(layout=gpu.wanted, pending=gpu.wanted.enabled) if gpu.wanted and gpu.needs_work else gpu
+
+
+def _described(gpus: Sequence[Gpu]) -> str:
+    def pending(gpu: Gpu) -> str:
+        is_settled = gpu.pending in (None, gpu.layout.enabled)
+        return "" if is_settled else f", {'on' if gpu.pending else 'off'} after a reset"
+
+    return "".join(f"GPU {gpu.number}: {gpu.layout}{pending(gpu)}\n" for gpu in gpus)

@@ -1,0 +1,99 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_facts
+short_description: Gather facts about a host's NVIDIA GPUs, with or without a driver
+version_added: 0.1.0
+author: gpufleet.nvidia maintainers
+description:
+  - Sets C(ansible_facts.nvidia) from the PCI bus, the installed driver and NVML.
+  - A missing or mismatched driver, a lost GPU and a call that hangs are facts, and never fail the task.
+  - Without root, MIG instances are unknown and the switches of an HGX B200 or B300 are not found.
+extends_documentation_fragment:
+  - gpufleet.nvidia.nvml
+attributes:
+  check_mode:
+    description: It only reads. As root, NVML itself may load the kernel module, as it does for C(nvidia-smi).
+    support: full
+  diff_mode:
+    description: There is nothing to compare.
+    support: none
+"""
+
+EXAMPLES = r"""
+- name: Look at the GPUs
+  gpufleet.nvidia.gpu_facts:
+
+- name: Stop if anything is wrong with them
+  ansible.builtin.assert:
+    that: ansible_facts.nvidia.problems == []
+    fail_msg: "{{ ansible_facts.nvidia.problems }}"
+"""
+
+RETURN = r"""
+ansible_facts:
+  description: The facts, under C(nvidia). A value that the GPU or the driver does not have is null.
+  type: dict
+  returned: always
+  contains:
+    nvidia:
+      description: The host's NVIDIA hardware and driver.
+      type: dict
+      contains:
+        has_gpu:
+          description: Whether the PCI bus or NVML shows a GPU that is this host's to use.
+          type: bool
+        problems:
+          description: What is wrong, each with the next step.
+          type: list
+          elements: str
+        pci:
+          description:
+            - The lists C(gpus), C(nvswitches), C(nvlink_bridges) and C(passed_through).
+            - Each device has its C(address), C(device_id) and the kernel C(driver) that holds it.
+          type: dict
+        needs:
+          description: What the hardware needs. C(kernel_modules) is V(open), V(proprietary) or V(any).
+          type: dict
+          sample: {kernel_modules: any, last_branch: null, fabric_manager: true, nvlsm: false, imex: false}
+        driver:
+          description: The versions of the loaded module, the module on disk and the library, and whether they differ.
+          type: dict
+          sample:
+            loaded: 580.105.08
+            loaded_modules: open
+            on_disk: 595.91.07
+            on_disk_modules: open
+            library: 595.91.07
+            mismatch: true
+        nvml:
+          description: C(state) is V(ok), V(no_library), V(no_driver), V(mismatch), V(unresponsive) or V(error).
+          type: dict
+          sample: {state: ok, error: null, driver_version: 580.105.08, version: 13.580.105.08, cuda_version: "13.0"}
+        gpus:
+          description:
+            - Each GPU that NVML knows. Its C(state) is V(ok), V(lost), V(unresponsive) or V(error), and C(errors)
+              has NVML's words for each part that could not be read.
+            - It has C(index), C(pci_address), C(uuid), C(name), C(serial), C(vbios), C(architecture),
+              C(compute_capability), C(persistence_mode), C(memory), C(ecc), C(remapped_rows), C(mig), C(nvlink),
+              C(fabric), C(recovery_action) and C(processes).
+          type: list
+          elements: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._host.tasks import gpu_facts, run_on_host
+
+OPTIONS = {"timeout": {"type": "int", "default": 60}, "nvml_binding": {"type": "path"}}
+
+
+def main() -> None:
+    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), gpu_facts)
+
+
+if __name__ == "__main__":
+    main()

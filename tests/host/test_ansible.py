@@ -1,0 +1,70 @@
+"""The host modules as users run them, on a Python 3.9 that has nothing installed."""
+
+import json
+
+import pytest
+import yaml
+
+from plugins.modules import gpu_facts, mig, sentinel
+
+from ..lab import ansible
+from ..lab.binaries import OLDEST_PYTHON, binary
+from ..lab.hardware import Hardware
+
+MODULES = {"gpu_facts": gpu_facts, "mig": mig, "sentinel": sentinel}
+
+
+@pytest.fixture
+def play(collections, tmp_path):
+    def play(tasks, *arguments, environment=None):
+        variables = {"ansible_python_interpreter": binary("python3.9", OLDEST_PYTHON)}
+        content = {"hosts": "localhost", "gather_facts": False, "vars": variables, "environment": environment or {}}
+        (tmp_path / "play.yml").write_text(json.dumps([{**content, "tasks": tasks}]))
+        done = ansible.run(
+            "ansible-playbook",
+            "play.yml",
+            *arguments,
+            cwd=tmp_path,
+            collections=collections,
+            ANSIBLE_REMOTE_TMP=tmp_path / "tmp",
+        )
+        assert done.returncode == 0, done.stdout
+        assert "Traceback" not in done.stdout
+        assert not list((tmp_path / "tmp").glob("*"))
+        return done.stdout
+
+    return play
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_documentation_matches_the_options(collections, name):
+    documented = ansible.documentation(f"gpufleet.nvidia.{name}", collections)["doc"]["options"]
+    assert ansible.traits(documented) == ansible.traits(MODULES[name].OPTIONS)
+
+
+def test_examples_run_and_the_facts_show_what_they_did(play, libraries, tmp_path):
+    hardware = Hardware(tmp_path)
+    hardware.add_gpus(2)
+    path = str(tmp_path / "run" / "status")
+    tasks = [
+        *yaml.safe_load(mig.EXAMPLES),
+        {"gpufleet.nvidia.mig": {"config": "all-1g.11gb"}, "ignore_errors": True},
+        {"gpufleet.nvidia.sentinel": {"path": path, "state": "ready"}},
+        {"gpufleet.nvidia.sentinel": yaml.safe_load(sentinel.EXAMPLES)[0]["gpufleet.nvidia.sentinel"] | {"path": path}},
+        *yaml.safe_load(gpu_facts.EXAMPLES),
+        {"assert": {"that": "ansible_facts.nvidia.gpus | map(attribute='mig.instances') == [{'3g.40gb': 2}, {}]"}},
+    ]
+
+    printed = play(
+        tasks, "--diff", environment={"LD_LIBRARY_PATH": str(libraries["new"]), "LAB_NVML": str(hardware.state)}
+    )
+
+    assert "+GPU 1: 7 x 1g.10gb" in printed
+    assert "there is no layout all-1g.11gb. Did you mean" in printed
+    assert "changed=3" in printed
+
+
+def test_library_that_cannot_be_loaded_is_a_fact_in_check_mode_too(play, tmp_path):
+    (tmp_path / "libnvidia-ml.so.1").write_text("not a library")
+    tasks = [{"gpufleet.nvidia.gpu_facts": {}}, {"assert": {"that": "ansible_facts.nvidia.nvml.state == 'no_library'"}}]
+    assert "ok=2" in play(tasks, "--check", environment={"LD_LIBRARY_PATH": str(tmp_path)})
