@@ -202,6 +202,21 @@ class TestScripts:
         assert self.run(sidecar["command"] + sidecar["args"]).stdout == "Waiting for the driver\ninstall\n"
         assert self.run(probe).returncode == 0
 
+    @pytest.mark.parametrize(
+        ("sentinel", "waits"), [(None, False), ("Ready\n", False), ("NotReady\n", True), ("", True)]
+    )
+    def test_validation_starts_only_once_the_drivers_daemons_are_up(self, sentinel, waits):
+        status = self.markers / ".driver-daemons-status"
+        if sentinel is not None:
+            status.write_text(sentinel)
+        self.program("sleep", f"echo Ready >{status}")
+
+        gate = self.run(
+            pod({"driver": {"enabled": False}}, "nvidia-operator-validator")["initContainers"][0]["command"]
+        )
+
+        assert (gate.returncode, "Waiting for the driver's daemons" in gate.stdout) == (0, waits)
+
     def test_operands_wait_for_the_toolkit(self):
         waited = self.run(pod({}, "nvidia-dcgm-exporter")["initContainers"][0]["command"])
         assert (waited.returncode, waited.stdout) == (0, "Waiting for the validator to write toolkit-ready\n")

@@ -29,6 +29,14 @@ set +a
 
 AWAIT_TOOLKIT = _await("toolkit-ready")
 
+# A driver that writes no status passes.
+AWAIT_DAEMONS = f"""\
+while daemons="$(cat {VALIDATIONS}/.driver-daemons-status 2>/dev/null)" && [ "$daemons" != Ready ]; do
+  echo "Waiting for the driver's daemons, which say: $daemons"
+  sleep 5
+done
+"""
+
 START_TOOLKIT = f"""\
 {_LOAD_DRIVER_FACTS}\
 # Restarting containerd at once can put this container into a crash loop.

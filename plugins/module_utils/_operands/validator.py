@@ -29,8 +29,9 @@ from .daemon_set import daemon_set, deploy_label, host_root, runtime_class
 from .operand import Account, Facts, Operand
 from .resources import READ, READ_NODES, RUN_PRIVILEGED, rights, rule
 
-# NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as this account.
 VALIDATOR = "validator"
+DAEMONS_GATE = "gpufleet-await-daemons"
+# NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as this account.
 _NAME = "nvidia-operator-validator"
 _MARKERS = host(scripts.VALIDATIONS, kind=CREATE, propagation=BOTH_WAYS)
 _WRITE = f"create {READ} update patch delete"
@@ -48,6 +49,7 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         "VALIDATOR_RUNTIME_CLASS": runtime_class(spec, facts),
     }
     stages = [
+        _await_daemons(spec),
         validate_driver(spec),
         _stage(spec, "toolkit", section.toolkit, {"WITH_WAIT": "false", "NVIDIA_VISIBLE_DEVICES": "all"}),
         _stage(spec, "cuda", section.cuda, runs_test_pod),
@@ -90,6 +92,19 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             ),
         ],
         [account, *for_test_pods],
+    )
+
+
+def _await_daemons(spec: ClusterPolicySpec) -> Container:
+    """NVIDIA's binary trusts a host's nvidia-smi, which works before Fabric Manager does."""
+    return Container(
+        DAEMONS_GATE,
+        spec.validator,
+        command=shell(scripts.AWAIT_DAEMONS),
+        env={"NVIDIA_VISIBLE_DEVICES": "void"},
+        mounts=[_MARKERS],
+        resources=spec.validator.resources,
+        security=PRIVILEGED | AS_ROOT,
     )
 
 

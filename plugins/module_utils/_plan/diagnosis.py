@@ -7,6 +7,7 @@ from datetime import datetime
 from .._data import Json, dig
 from .._objects import EVENT, NODE, Key, Manifest, condition_of, is_terminating, name_of, operand_of, pod_spec_of
 from .._operands.nvidia_driver import is_pool_operand
+from .._operands.validator import DAEMONS_GATE
 from .scope import Scope
 from .snapshot import WHOLE_NODES, Query
 from .taints import describe_taint, untolerated
@@ -33,12 +34,14 @@ _FAILURES = (
 _MOST_RESTARTS = 2
 _STARTING = ("ContainerCreating", "PodInitializing")
 _AWAITED = {
+    DAEMONS_GATE: "it waits for the driver's daemons, such as Fabric Manager, to say Ready in .driver-daemons-status.",
     "driver-validation": "it waits for the driver.",
     "toolkit-validation": "it waits for the toolkit.",
     "plugin-validation": "it waits for the device plugin.",
 }
 NODE_DOWN = "the node is NotReady. Bring it back, or remove it from the cluster."
-KNOCK_ON_EFFECTS = (*_AWAITED.values(), NODE_DOWN)
+# Where a host has the driver, nothing but the gate tells of its daemons.
+KNOCK_ON_EFFECTS = (*(cause for name, cause in _AWAITED.items() if name != DAEMONS_GATE), NODE_DOWN)
 
 
 def is_ready(pod: Manifest) -> bool:
