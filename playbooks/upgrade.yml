@@ -6,6 +6,27 @@
   connection: local
   gather_facts: false
   tasks:
+    # What is left of `team in (a,b)` selects every node that has a team.
+    - name: Refuse a value that -e has cut off at a space
+      ansible.builtin.fail:
+        msg: >-
+          Part of an -e option was lost: {{ _raw_params }}. Nothing was changed.
+          Quote a value with spaces twice, as in -e "upgrade_node_selector='team in (a,b)'".
+      when: _raw_params is defined
+
+    - name: Check the options before anything is stored
+      gpufleet.nvidia.driver_upgrade: &options
+        node_selector: "{{ upgrade_node_selector | default(omit, true) }}"
+        canary: "{{ upgrade_canary | default(omit, true) }}"
+        order: "{{ upgrade_order | default(omit, true) }}"
+        topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
+        rollback: "{{ upgrade_rollback | default(rollback) | default(omit, true) }}"
+        wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
+      check_mode: true
+      diff: false
+      changed_when: false
+      when: not ansible_check_mode
+
     - name: Apply the spec
       ansible.builtin.import_role:
         name: gpufleet.nvidia.operands
@@ -17,13 +38,7 @@
     - name: Upgrade
       block:
         - name: Move the nodes to the wanted driver
-          gpufleet.nvidia.driver_upgrade:
-            node_selector: "{{ upgrade_node_selector | default(omit, true) }}"
-            canary: "{{ upgrade_canary | default(omit, true) }}"
-            order: "{{ upgrade_order | default(omit, true) }}"
-            topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
-            rollback: "{{ upgrade_rollback | default(rollback) | default(omit, true) }}"
-            wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
+          gpufleet.nvidia.driver_upgrade: *options
           register: upgrade_result
 
         - name: Summarise the upgrade

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
@@ -24,9 +25,8 @@ def perform(load: Callable[[], Task], params: Mapping[str, Any], run: Run) -> Js
     """The task's result. `load` imports the task, which is where a missing package shows."""
     secrets = {*run.secrets, *credentials_in(params)}
     try:
-        result = _checked(load)(
-            params, Run(run.check_mode, run.diff, lambda line: run.progress(scrubbed(line, secrets)), secrets)
-        )
+        discreet = replace(run, progress=lambda line: run.progress(scrubbed(line, secrets)), secrets=secrets)
+        result = _checked(load)(params, discreet)
     except FleetError as error:
         result = {"failed": True, "changed": False, "msg": str(error)}
     return dict(scrubbed(result, secrets))

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ._data import Json, compact, dig, merged
+from ._data import Json, checksum, compact, dig, merged
 
 Manifest = Json
 
 FIELD_MANAGER = "gpufleet"
 PREFIX = "gpufleet.nvidia/"
 OPERAND_LABEL = PREFIX + "operand"
-_NOT_STORED_YET = "00000000-0000-0000-0000-000000000000"
 
 
 class Kind(NamedTuple):
@@ -164,7 +163,9 @@ class Owner:
 
     @classmethod
     def of(cls, obj: Manifest) -> Owner:
-        return cls(obj["apiVersion"], obj["kind"], name_of(obj), obj["metadata"].get("uid", _NOT_STORED_YET))
+        # In a preview, one that is not stored yet still has to differ from the others.
+        uid = obj["metadata"].get("uid") or f"00000000-0000-0000-0000-{checksum([obj['kind'], name_of(obj)])[:12]}"
+        return cls(obj["apiVersion"], obj["kind"], name_of(obj), uid)
 
     @property
     def reference(self) -> Json:

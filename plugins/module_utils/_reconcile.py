@@ -73,6 +73,8 @@ class _Loop:
             if self.options.check_mode:
                 outcome.steps = [step for step in plan.steps if step.verb != "status"] + plan.later
                 break
+            if self.options.is_abandoned():
+                raise FleetError("Ansible has gone, so the task was stopped. The next run finishes it.")
             if self._take(snapshot, plan):
                 waiter.after_writing()
             elif not waiter.rest(snapshot, plan):
@@ -85,7 +87,9 @@ class _Loop:
         done = [step for step in applied.done if step.verb != "status"]
         self.outcome.steps += done
         for step in (one for one in done if one.is_news):
-            self.options.progress(f"{'/'.join(filter(None, (step.key.namespace, step.key.name)))}: {step.why}")
+            self.options.progress(
+                f"{'/'.join(filter(None, (step.key.namespace, step.key.name)))}: {step.why}{step.remark}"
+            )
         if applied.outage:
             raise applied.outage
         self.failures |= applied.failed

@@ -15,3 +15,5 @@ class Run:
     progress: Progress = lambda _line: None
     # Values that must reach no output.
     secrets: Set[str] = frozenset()
+    # Whether the ansible-playbook that asked for the task has gone. Its worker outlives a SIGKILL and a SIGHUP.
+    is_abandoned: Callable[[], bool] = lambda: False

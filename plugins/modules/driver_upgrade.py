@@ -26,7 +26,7 @@ options:
     type: bool
     default: false
   canary:
-    description: Nodes that must have validated before any other starts.
+    description: Nodes that must have validated before any other starts. They need not match O(node_selector).
     type: list
     elements: str
     default: []
@@ -120,9 +120,9 @@ from ..module_utils._options import DRIVER_UPGRADE
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.upgrade import run_driver_upgrade
+    from ..module_utils._tasks.driver_upgrade import run
 
-    return run_driver_upgrade
+    return run
 
 
 def main() -> None:

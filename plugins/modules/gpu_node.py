@@ -82,9 +82,9 @@ from ..module_utils._options import GPU_NODE
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.upgrade import run_gpu_node
+    from ..module_utils._tasks.gpu_node import run
 
-    return run_gpu_node
+    return run
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -57,7 +58,7 @@ class ClusterAction(ActionBase):
             unknown = f"Unsupported parameters for ({self._task.action}) module: "
             raise FleetError(unknown * isinstance(validation.errors[0], UnsupportedError) + validation.errors.msg)
         params = self.local_params(validation.validated_parameters)
-        run = Run(bool(self._task.check_mode), bool(self._task.diff), self._show, _vaulted(self._task.args))
+        run = Run(bool(self._task.check_mode), bool(self._task.diff), self._show, _vaulted(self._task.args), _is_orphan)
         environment: Json = {}
         self._compute_environment_string(environment)
         with _environment(_NO_PYDANTIC_PLUGINS | environment):
@@ -80,6 +81,11 @@ class ClusterAction(ActionBase):
     def _show(self, line: str) -> None:
         if not self._task.no_log:
             Display().display(line)
+
+
+def _is_orphan() -> bool:
+    parent = multiprocessing.parent_process()
+    return parent is not None and parent.pid != os.getppid()
 
 
 def _vaulted(arguments: Mapping[str, Any]) -> set[str]:

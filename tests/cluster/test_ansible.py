@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
 from ..lab import ansible
+from ..lab.api import eventually
 from ..lab.machines import change_machine
 from .support import DRIVER, EXPORTER, FEW_OPERANDS, MODULES, SLIM, cordoned, drivers, env_of, ours, pod_spec
 
@@ -90,12 +93,55 @@ def test_role_upgrades_only_with_auto_upgrade_and_the_playbook_rolls_back(lab, a
 
     assert f"which would evict {trainer}" in run("upgrade", "2", "--check")
     assert "the wanted driver is not yet on gpu-0, gpu-1" in run("cluster", "2", fails=True)
-    assert "upgraded 2 nodes" in run("cluster", "2", auto=True)
+    assert "replaced the driver on 2 nodes" in run("cluster", "2", auto=True)
     printed = run("upgrade", "crashing", "-e", "upgrade_rollback=true upgrade_canary=gpu-1", fails=True)
 
     assert "gpu-1: its driver has failed: CrashLoopBackOff" in printed
     assert "Rolled back ClusterPolicy cluster-policy to version 2" in printed
     assert (set(drivers(api).values()), cordoned(api)) == ({"2-ubuntu24.04"}, set())
+
+
+@pytest.mark.parametrize(
+    ("name", "variables", "message"),
+    [
+        ("upgrade", "upgrade_node_selector=team in (a,b)", "Part of an -e option was lost: in (a,b)"),
+        ("upgrade", "upgrade_canary=gpu-9", "there is no GPU node gpu-9"),
+        ("cluster", "upgrade_canary=gpu-0", "upgrade_canary would be ignored here"),
+    ],
+)
+def test_limit_that_would_not_hold_is_refused_before_the_spec_is_stored(lab, playbook, name, variables, message):
+    with lab.audit() as requests:
+        printed = playbook(
+            f"gpufleet.nvidia.{name}", "-e", '{"operands_spec": {"mig": {}}}', "-e", variables, fails=True
+        )
+    assert (message in printed, requests.writes) == (True, [])
+
+
+def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collections):
+    lab.add_gpu_nodes(1)
+    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    lab.start_job("bare", "gpu-0")
+    policy(spec={**SLIM, "driver": {"version": "2"}})
+    env = ansible.environment(collections, KUBECONFIG=lab.kubeconfig)
+
+    with subprocess.Popen(
+        ["ansible-playbook", "gpufleet.nvidia.upgrade"], env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    ) as run:
+        eventually(lambda: cordoned(api))
+        workers = [Path("/proc", pid) for pid in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()]
+        run.kill()
+    api.delete_all("Pod", "team-a")
+
+    assert workers
+    eventually(lambda: not any(map(_is_running, workers)), "the worker to end")
+    assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
+
+
+def _is_running(process):
+    try:
+        return bool((process / "cmdline").read_text())
+    except OSError:
+        return False
 
 
 def test_runs_from_the_checkout(playbook):

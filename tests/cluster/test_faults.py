@@ -15,7 +15,7 @@ from plugins.module_utils._kube import client, snapshot
 
 from ..lab.api import eventually
 from ..lab.proxy import DROP, DROP_REPLY, faulty_proxy
-from .support import EXPORTER, FEW_OPERANDS, before_each_write, ours
+from .support import EXPORTER, FEW_OPERANDS, SLIM, before_each_write, ours
 
 
 def test_install_and_uninstall_get_through_every_kind_of_fault(lab, api, policy):
@@ -112,6 +112,18 @@ def test_forbidden_step_fails_the_run_after_the_rest_is_done(lab, api, policy):
     assert 'cannot patch resource "services"' in result["msg"]
     assert EXPORTER in api.names("DaemonSet")
     assert "services" in api.get("ClusterPolicy", "cluster-policy")["status"]["conditions"][1]["message"]
+
+
+def test_upgrade_gets_by_without_the_right_to_watch(lab, api, policy, upgrade):
+    grant(api, [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "create", "patch", "delete"]}])
+    lab.add_gpu_nodes(1, start_seconds=0.5)
+    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    policy(spec={**SLIM, "driver": {"version": "2"}})
+
+    with lab.audit() as requests:
+        assert upgrade(kubeconfig=str(lab.plane.kubeconfig("limited")))["impact"]["upgrades"] == ["gpu-0"]
+
+    assert [event["verb"] for event in requests].count("watch") == 1
 
 
 def test_value_that_changes_between_read_and_write_is_not_overwritten(lab, api, policy):

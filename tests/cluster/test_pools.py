@@ -6,7 +6,7 @@ import pytest
 
 from ..lab.api import Refused
 from ..lab.machines import NFD, add_node
-from .support import DRIVER, SLIM, changed, cordoned, drivers, node_labels, ours
+from .support import DRIVER, SLIM, changed, cordoned, cut_short, drivers, node_labels, ours
 
 POOLED = {**SLIM, "driver": {"useNvidiaDriverCRD": True}}
 ROOMY = {"upgradePolicy": {"maxParallelUpgrades": 0, "maxUnavailable": "100%"}}
@@ -148,6 +148,50 @@ def test_move_from_the_policys_driver_and_back(lab, api, policy, upgrade, tmp_pa
 
     assert (history.restarts, history.victims) == (["gpu-0", "gpu-0"], [])
     assert (api.list("NVIDIADriver"), driver_sets(api), len(lab.pods(DRIVER))) == ([], [], 1)
+
+
+def test_preview_shows_each_new_pool_and_what_it_leaves_unsaid(lab, api, policy, tmp_path):
+    add_node(api, "gpu-0", labels={"team": "a"})
+    add_node(api, "gpu-1")
+    values = {**SLIM, "driver": {"nvidiaDriverCRD": {"enabled": True}, "upgradePolicy": {"autoUpgrade": False}}}
+    pools = [
+        {"apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": {"name": name}, "spec": spec}
+        for name, spec in (("a", A), ("b", {"nodeSelector": {"team": "b"}, "upgradePolicy": {"autoUpgrade": False}}))
+    ]
+    (tmp_path / "values.yaml").write_text("\n---\n".join(map(json.dumps, [values, *pools])))
+
+    preview = policy(src=str(tmp_path / "values.yaml"), check=True)
+
+    assert len([name for _, _, name in changed(preview, "DaemonSet") if "gpu-driver" in name]) == 2
+    assert preview["warnings"] == [
+        "NVIDIADriver a: upgradePolicy.autoUpgrade is not set, so it is on. "
+        "The ClusterPolicy's false does not reach pools.",
+        "NVIDIADriver b: version is not set, so it is the ClusterPolicy's 595.91.07.",
+        "The nodeSelector of NVIDIADriver b matches no node.",
+    ]
+
+
+def test_pool_whose_nodes_are_all_tainted_keeps_its_daemon_set_and_says_why(lab, api, policy, pool):
+    add_node(api, "gpu-0", labels={"team": "a"}, taints=[{"key": "spot", "effect": "NoSchedule"}])
+    policy(spec=POOLED)
+    pool.until(
+        "the taint spot:NoSchedule keeps its pod away. Add it to the NVIDIADriver's tolerations", name="a", spec=A
+    )
+
+    assert not any(pool(name="a", spec=A)["changed"] for _ in range(3))
+    assert pool(name="a", spec={**A, "tolerations": [{"key": "spot", "operator": "Exists"}]}, wait=True)["ready"]
+
+
+def test_pool_comes_and_goes_at_one_write_a_run(lab, api, policy, pool):
+    add_node(api, "gpu-0", labels={"team": "a"})
+    policy(spec=POOLED)
+    before = ours(api), node_labels(api, "gpu-0")
+
+    assert any(not cut_short(lambda: pool(name="a", spec=A, wait=True), 1) for _ in range(100))
+    assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
+    assert any(not cut_short(lambda: pool(name="a", state="absent", wait=True), 1) for _ in range(100))
+
+    assert (ours(api), node_labels(api, "gpu-0")) == before
 
 
 def test_deleting_a_pool_never_takes_a_driver_from_under_a_job(pooled, lab, api, pool, upgrade):

@@ -245,8 +245,12 @@ def test_rollback_recovers_the_failed_node_first(fleet, lab, api, policy, upgrad
     policy(spec=spec(NEW))
 
     with lab.history() as history:
+        assert "Left cordoned, for the next run to finish: gpu-1." in upgrade.refusal()
+        preview = upgrade(rollback=True, check=True)
         message = upgrade.refusal(rollback=True)
 
+    assert preview["summary"][0] == f"would roll back ClusterPolicy cluster-policy to version {OLD}"
+    assert preview["impact"] == {"restarts": {DRIVER: 2}, "upgrades": ["gpu-0", "gpu-1"], "evictions": []}
     assert "gpu-1: its driver has failed: CrashLoopBackOff" in message
     assert f"Rolled back ClusterPolicy cluster-policy to version {OLD}" in message
     assert history.restarts == ["gpu-0", "gpu-1", "gpu-1", "gpu-0"]
@@ -260,6 +264,8 @@ def test_consent_selector_skip_and_order(fleet, lab, api, policy, upgrade):
     policy(spec=spec(NEW, autoUpgrade=False))
 
     assert not upgrade(only_auto=True)["changed"]
+    assert "No GPU node has the topology label typo" in upgrade(topology_key="typo", check=True)["warnings"][-1]
+    assert "rollback needs wait" in upgrade.refusal(rollback=True, wait=False)
     assert "Did you mean gpu-" in upgrade.refusal(order=["gpu-9"])
     assert "node_selector: 'a b' is not a label selector" in upgrade.refusal(node_selector="a b")
     with lab.history() as history:
@@ -372,6 +378,20 @@ def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(fleet, lab, 
     assert STATE not in node_labels(api, "gpu-0")
 
 
+def test_run_whose_policy_is_deleted_under_it_fails(fleet, lab, api, policy, upgrade):
+    fleet(1)
+    lab.start_job("bare", "gpu-0")
+    policy(spec=spec(NEW))
+
+    with ThreadPoolExecutor() as threads:
+        run = threads.submit(upgrade.refusal)
+        eventually(lambda: cordoned(api))
+        api.delete("ClusterPolicy", "cluster-policy")
+        assert run.result().startswith("The ClusterPolicy was deleted")
+
+    assert cordoned(api) == set()
+
+
 def test_maintenance_takes_a_slot_and_gives_everything_back(fleet, lab, api, policy, upgrade, node):
     fleet(2)
     trainer = lab.add_trainer("trainer", "gpu-0")
@@ -392,7 +412,8 @@ def test_maintenance_takes_a_slot_and_gives_everything_back(fleet, lab, api, pol
     assert (node_labels(api, "gpu-0"), cordoned(api)) == (labels | {STATE: "upgrade-done"}, set())
     assert lab.pods(DRIVER) == driver
     assert not node(name="gpu-0", state="serving")["changed"]
-    assert "there is no GPU node gpu-7" in node.refusal(name="gpu-7", state="drained")
+    add_node(api, "cpu-0", gpus=0)
+    assert "there is no GPU node cpu-0" in node.refusal(name="cpu-0", state="drained")
 
 
 def test_maintenance_needs_no_policy(lab, api, node):

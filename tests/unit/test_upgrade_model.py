@@ -242,6 +242,13 @@ def test_requested_upgrade_runs_once():
     assert (world.restarts, world.labels("a")[STATE]) == (["a"], "upgrade-done")
 
 
+def test_preview_warns_that_an_eviction_can_end_a_job():
+    world = World({"a": Pool(policy(), version="2")})
+    world.add_node("a")
+    world.add_pod("a", "job")
+    assert "counts against its backoffLimit" in upgrading()(*read(world), world.now).warnings[0]
+
+
 def test_first_preview_already_says_that_nothing_could_start():
     world = World({"a": Pool(policy(maxUnavailable=0), version="2")})
     world.add_node("a")

@@ -39,6 +39,10 @@ class Placement(NamedTuple):
         owner = {} if self.pool == POLICY_POOL else {OWNER_LABEL: self.pool}
         return {_POOL: self.pool, _OS: self.os_tag, _KERNEL: self.kernel or _ANY_KERNEL, **owner}
 
+    def __str__(self) -> str:
+        owner = "the ClusterPolicy" if self.pool == POLICY_POOL else f"the pool {self.pool}"
+        return f"the driver of {owner} for {self.build}"
+
     @property
     def build(self) -> str:
         """What the driver image's tag ends in."""

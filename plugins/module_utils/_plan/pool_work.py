@@ -89,6 +89,8 @@ class PoolWork:
         plan = self.guard.converge(pool, [self.operands[pool.name]], self.nodes, self.coming)
         plan.vetoes += self.conflicts.get(pool.name, [])
         plan.notices += pool.notices
+        if pool.own and pool.own.node_selector and not any(pool in self.fleet.claimants(one) for one in self.nodes):
+            plan.warnings.append(f"The nodeSelector of {pool.scope.owner} matches no node.")
         if not pool.is_edited:
             plan.errors, plan.vetoes = plan.vetoes + plan.errors, []
         return plan

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Generic, NamedTuple
 
-from .._data import Json, Path
+from .._data import Json, Path, dig
 from .._errors import FleetError, SpecError
 from .._objects import CLUSTER_POLICY, NVIDIA_DRIVER, Manifest, Owner, is_terminating, manifest, name_of
 from .._operands.driver import DRIVER
 from .._operands.nvidia_driver import pool_operand_name
 from .._operands.placement import POLICY_POOL
 from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from .._spec.component import is_whole_reference
 from .._spec.notices import notices, pool_notices
 from .._spec.nvidia_driver import IMMUTABLE, NvidiaDriverSpec, PoolName, as_pool
 from .._spec.parse import Input, SectionT, check_options, parse, salvage
@@ -26,7 +27,7 @@ DEFAULT_NAME = "cluster-policy"
 POLICIES, POOLS = Query(CLUSTER_POLICY), Query(NVIDIA_DRIVER)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pool:
     name: str
     scope: Scope
@@ -100,7 +101,15 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
     except SpecError as error:
         problem = f"{scope.owner}: its {error.problems[0]}"
     wanted = managed({**resource, "spec": read.data}, scope.namespace)
-    said = [f"{scope.owner}: {notice}" for notice in read.notices + pool_notices(read.spec)]
+    found = [*(read.notices if stored else []), *pool_notices(read.spec)]
+    if not stored and not (dig(given, "version") or is_whole_reference(dig(given, "image"))):
+        found += [f"version is not set, so it is the ClusterPolicy's {read.spec.version}."] * (not read.spec.default)
+    is_manual = not policy.spec.driver.upgrade_policy.auto_upgrade
+    if is_manual and given is not None and dig(given, "upgradePolicy", "autoUpgrade") is None:
+        found.append(
+            "upgradePolicy.autoUpgrade is not set, so it is on. The ClusterPolicy's false does not reach pools."
+        )
+    said = [f"{scope.owner}: {notice}" for notice in found]
     spec = read.spec.laid_over(policy.spec)
     return Pool(name, scope, stored, wanted, spec, read.spec, said, problem, is_terminating(resource))
 

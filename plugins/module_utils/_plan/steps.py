@@ -31,6 +31,8 @@ class Step:
     restarts: int = 0
     # Its `why` is shown as progress once it is taken.
     is_news: bool = False
+    # Added to that line, and to no result.
+    remark: str = ""
 
     @property
     def action(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..._data import Json
 from ..._operands.placement import POLICY_POOL
 from ..diagnosis import is_down, is_ready
+from ..gpu_pods import pod_name
 from .record import SKIP, Purpose, State
 from .site import Site
 
@@ -17,23 +18,29 @@ NOT_READY = "the node is NotReady."
 def failure_of(site: Site) -> str:
     what, pods = ("validator", site.validators) if site.record.failed == State.VALIDATE else ("driver", site.running)
     unready = [pod for pod in pods if not is_ready(pod)]
-    trouble = site.surroundings.trouble(unready[0]) if unready else "it has no pod." * (not pods)
+    trouble = (
+        f"{site.surroundings.trouble(unready[0])} Its pod is {pod_name(unready[0])}."
+        if unready
+        else "it has no pod." * (not pods)
+    )
     return f"{site.name}: its {what} has failed: {NOT_READY if is_down(site.node) else trouble}".strip()
 
 
 def advice_on_failure(site: Site) -> str:
     if back := site.way_back(site.record.previous):
         prefix, place = ("driver.", "") if site.pool == POLICY_POOL else ("", f" in NVIDIADriver {site.pool}")
-        settings = " and ".join(
-            f"{prefix}{name} to {str(value).lower() if isinstance(value, bool) else value}"
-            for name, value in back.items()
-        )
-        way = f"set {settings}{place} and run again, or run the upgrade playbook with upgrade_rollback=true"
+        settings = spelled_out(back, prefix + "{} to {}")
+        way = f"set {settings}{place} and run again, which is what upgrade_rollback=true does"
     elif site.record.purpose == Purpose.UPGRADE:
         way = "undo the last change to the driver's settings or pools, and run again"
     else:
         way = "repair the host, and run again"
     return f"The way back: {way}. To go on without this node, label it {SKIP}=true."
+
+
+def spelled_out(edit: Json, form: str) -> str:
+    values = {name: str(value).lower() if isinstance(value, bool) else value for name, value in edit.items()}
+    return " and ".join(form.format(name, value) for name, value in values.items())
 
 
 def ways_back(sites: Sequence[Site]) -> dict[str, Json]:

@@ -156,9 +156,7 @@ class Machine:
             node = with_metadata(site.node, annotations={REQUESTED: None})
             return self.enter(State.RESTART, "no GPU pod is left", node, doomed=doomed)
         if site.is_moving:
-            where = (
-                f"moved to {site.wanted.build} in pool {site.wanted.pool}" if site.wanted else "taken out of its pool"
-            )
+            where = f"moved to {site.wanted}" if site.wanted else "taken out of its pool"
             return self._write(with_metadata(site.node, labels=placement_patch(site.wanted)), where)
         return Plan([replace(delete(pod, f"replaced on {site.name}"), is_news=True) for pod in site.running])
 
@@ -206,7 +204,7 @@ class Machine:
         return self._wait(f"waiting for the {what}: {trouble}", limit)
 
     def _release(self) -> Plan:
-        after = released(self.site.node, State.DONE)
+        after = released(self.site.node, State.REQUIRED if self.site.needs_upgrade else State.DONE)
         return self._write(
             after, "done, and left cordoned as it was found" if is_cordoned(after) else "back in service"
         )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..._data import some
-from ..._objects import Manifest, name_of
+from ..._objects import JOB, Manifest, controller_of, name_of
 from ..._operands.operand import Operand
 from ..._operands.placement import POLICY_POOL
 from ..diagnosis import is_ready
@@ -17,7 +17,7 @@ from ..taints import tolerates_cordon
 from .clearing import foresee
 from .failure import advice_on_failure, failure_of
 from .observe import Observer
-from .record import SKIP, Purpose, State, is_under_way
+from .record import SKIP, Purpose, State, is_cordoned, is_under_way
 from .site import Site
 
 _RUN = "the upgrade playbook, or driver_upgrade"
@@ -25,17 +25,21 @@ _RUN = "the upgrade playbook, or driver_upgrade"
 
 def toll_of(sites: Sequence[Site]) -> Plan:
     """The nodes, the pods that they would lose, and what would be in the way."""
-    plan, tolerant = Plan(upgrades=sorted(site.name for site in sites)), list[Manifest]()
+    plan, due = Plan(upgrades=sorted(site.name for site in sites)), list[Manifest]()
     for site in sorted(sites, key=lambda one: one.name):
         if site.needs_upgrade or site.record.purpose == Purpose.MAINTENANCE or not site.is_under_way:
             clearance = foresee(site)
-            tolerant += filter(tolerates_cordon, clearance.due)
-            plan.evictions += pod_names(clearance.due)
+            due += clearance.due
             plan.blockers += clearance.blockers + [f"{site.name}: {site.obstacle}"] * bool(site.obstacle)
-    plan.evictions.sort()
-    if tolerant:
+    plan.evictions += pod_names(due)
+    if tolerant := pod_names(filter(tolerates_cordon, due)):
         plan.warnings.append(
-            f"{some(pod_names(tolerant))} tolerates a cordon. If it comes back after its eviction, it blocks its node."
+            f"{some(tolerant)} tolerates a cordon. If it comes back after its eviction, it blocks its node."
+        )
+    if batch := pod_names(pod for pod in due if controller_of(pod).get("kind") == JOB.name):
+        plan.warnings.append(
+            f"{some(batch)} belongs to a Job. Unless its podFailurePolicy says otherwise, an eviction counts against "
+            "its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish first."
         )
     return plan
 
@@ -72,7 +76,7 @@ def _pools_of(site: Site) -> list[str]:
 def _standing(site: Site, *, is_expected: bool) -> tuple[str, bool]:
     """A line about NODES, and whether waiting may help. `is_expected` says that a run may yet start queued nodes."""
     if site.record.purpose == Purpose.MAINTENANCE:
-        return "NODES is drained for maintenance, until gpu_node sets it to serving.", True
+        return "NODES is drained for maintenance, until gpu_node sets it to serving.", False
     is_broken = not all(map(is_ready, (*site.running, *site.validators)))
     if site.state == State.FAILED and site.record.failed and is_broken and not site.needs_upgrade:
         return f"{failure_of(site)} {advice_on_failure(site)}", False
@@ -81,7 +85,9 @@ def _standing(site: Site, *, is_expected: bool) -> tuple[str, bool]:
         return f"NODES is in mid-upgrade ({site.state}). If nothing is upgrading it, finish with {_RUN}.", is_wait
     if site.is_skipped:
         return f"the wanted driver is not yet on NODES, which is labelled {SKIP}. Remove the label.", False
+    if site.policy.max_unavailable in (0, "0%") and not is_cordoned(site.node):
+        return "the wanted driver is not yet on NODES, and no node can start while maxUnavailable is 0.", False
     way = f"autoUpgrade is off, so run {_RUN}"
     if site.policy.auto_upgrade:
-        way = "The cluster and upgrade playbooks see to that, as does driver_upgrade"
+        way = "That takes driver_upgrade, which the cluster and upgrade playbooks run next"
     return f"the wanted driver is not yet on NODES. {way}.", is_expected and site.state == State.REQUIRED

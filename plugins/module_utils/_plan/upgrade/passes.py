@@ -38,7 +38,10 @@ class View:
 
     @classmethod
     def read(cls, snapshot: Snapshot, now: datetime, topology_key: str = "", also: str = "") -> View:
-        """The order matters. The Lease comes before the nodes, and a cordon before the pods that it keeps away."""
+        """The order matters. The Lease comes before the nodes, and a cordon before the pods that it keeps away.
+
+        Without a policy no node is known to have a GPU, so the one named by `also` is taken to.
+        """
         snapshot.expect([POLICIES, POOLS])
         policy = stored_policy(snapshot, now)
         fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
@@ -47,7 +50,7 @@ class View:
         nodes = snapshot.list(WHOLE_NODES)
         snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP, POD))
         operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
-        sites = Observer(fleet, operands).sites(nodes, also)
+        sites = Observer(fleet, operands).sites(nodes, "" if policy.stored else also)
         return cls(fleet, nodes, sites, Slots(sites, key, lease, scope.owner if policy.stored else None, topology_key))
 
     def require(self, option: str, names: Sequence[str]) -> None:
@@ -66,15 +69,37 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.
     plan.stalls += [pool.problem for pool in view.fleet.by_name.values() if pool.problem]
-    if consent.selector.requirements and not any(consent.selector.selects(labels_of(node)) for node in view.nodes):
-        plan.warnings.append("node_selector matches no node.")
+    plan.warnings += _without_effect(view, consent)
     if is_preview:
         due = set(plan.upgrades)
-        for site in (one for one in view.sites if one.name in due):
-            done = with_metadata(site.node, labels={STATE: State.DONE.value})
-            plan.later += [edit(site.node, done, "its driver is upgraded"), *_evictions(site)]
-            plan.later += [delete(pod, f"replaced on {site.name}") for pod in site.running if site.needs_upgrade]
+        plan.later += preview_of([site for site in view.sites if site.name in due]).later
     return plan
+
+
+def preview_of(sites: Sequence[Site]) -> Plan:
+    """What upgrading these nodes comes to, as steps for later."""
+    plan = toll_of(sites)
+    for site in sites:
+        done = with_metadata(site.node, labels={STATE: State.DONE.value})
+        plan.later += [edit(site.node, done, "its driver is replaced"), *_evictions(site)]
+        if site.needs_upgrade or site.record.failed or not site.is_under_way:
+            plan.later += [delete(pod, f"replaced on {site.name}") for pod in site.running]
+    return plan
+
+
+def _without_effect(view: View, consent: Consent) -> list[str]:
+    found, labels = [], [labels_of(site.node) for site in view.sites]
+    if consent.selector.requirements and not any(map(consent.selector.selects, labels)):
+        found.append("node_selector matches no GPU node.")
+    keys = {view.slots.topology_key_of(site) for site in view.sites if site.needs_upgrade and not site.is_under_way}
+    found += [
+        f"No GPU node has the topology label {key}, so each goes by itself."
+        for key in sorted(keys - {""})
+        if not any(key in one for one in labels)
+    ]
+    if contested := [site.name for site in view.sites if len(view.fleet.claimants(site.node)) > 1]:
+        found.append(f"Several NVIDIADrivers select {some(contested, 10)}, so no pool's driver can be moved there.")
+    return found
 
 
 def drain_pass(view: View, site: Site, now: datetime, *, is_preview: bool) -> Plan:

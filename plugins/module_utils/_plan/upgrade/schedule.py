@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from ..._data import counted, some
+from ..._data import some
 from ..._objects import NODE, with_metadata
 from ..steps import Plan, edit
 from .machine import Machine
@@ -59,7 +59,7 @@ def _count_down(plan: Plan) -> None:
     for index, step in enumerate(plan.steps):
         if step.is_news and step.key.kind == NODE and step.after and not is_under_way(step.after):
             left.discard(step.key.name)
-            plan.steps[index] = replace(step, why=f"{step.why} ({counted(len(left), 'node')} left)")
+            plan.steps[index] = replace(step, remark=f" ({len(left)} more in this run)")
 
 
 def _halts(sites: Sequence[Site]) -> dict[str, str]:

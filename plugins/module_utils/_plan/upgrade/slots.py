@@ -59,6 +59,9 @@ class Slots:
         for site in self.promised:
             self._occupy(site, "about to start")
 
+    def topology_key_of(self, site: Site) -> str:
+        return self._topology_key or site.policy.topology_key
+
     def unit_of(self, site: Site) -> str:
         return self._domain_of(site) or site.name
 
@@ -109,7 +112,7 @@ class Slots:
         return create(with_metadata(lease, ownerReferences=self._owner and [self._owner.reference]), why)
 
     def _domain_of(self, site: Site) -> str:
-        key = self._topology_key or site.policy.topology_key
+        key = self.topology_key_of(site)
         value = labels_of(site.node).get(key)
         return key and (site.record.domain or (f"{key}={value}" if value else ""))
 

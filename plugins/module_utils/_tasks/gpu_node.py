@@ -1,0 +1,40 @@
+"""The gpu_node module, from its options to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from .._data import Json
+from .._kube.connection import connect
+from .._objects import Key
+from .._plan.snapshot import Snapshot
+from .._plan.steps import Plan
+from .._plan.upgrade.passes import View, drain_pass, return_pass
+from .._reconcile import reconcile
+from .._run import Run
+from .._spec.parse import check_options
+from .._spec.scalars import Count
+from .upgrade_result import upgrade_result
+
+
+def run(params: Mapping[str, Any], options: Run) -> Json:
+    name, state = params["name"], params["state"]
+    check_options(wait_timeout=(params["wait_timeout"], Count))
+
+    def planner(snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+        view = View.read(snapshot, now, also=name)
+        view.require("name", [name])
+        site = next(site for site in view.sites if site.name == name)
+        plan = (
+            drain_pass(view, site, now, is_preview=options.check_mode) if state == "drained" else return_pass(site, now)
+        )
+        plan.drop_blocked(failures)
+        return plan
+
+    with connect(params, options.progress) as client:
+        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)
+    is_reached = not outcome.failure and (options.check_mode or not outcome.last.reasons)
+    verb = "would be" if options.check_mode and outcome.steps else "is"
+    return upgrade_result(outcome, options, [f"{name} {verb} {state}"] if is_reached else [])
