@@ -35,6 +35,11 @@
         # Without a spec, this must not install the defaults.
         operands_state: "{{ 'present' if operands_src | default('') or operands_spec | default('') else 'reconciled' }}"
 
+    - name: Say what that calls for
+      ansible.builtin.import_role:
+        name: gpufleet.nvidia.operands
+        tasks_from: summary
+
     - name: Upgrade
       block:
         - name: Move the nodes to the wanted driver

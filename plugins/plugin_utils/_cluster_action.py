@@ -21,6 +21,7 @@ from ..module_utils._entry import Task, perform
 from ..module_utils._errors import FleetError
 from ..module_utils._run import Run
 from ..module_utils._secrets import scrubbed
+from ._bytecode import cached_bytecode
 
 # Shorter vaulted values, such as "1", would blank out half of a diff.
 _SHORTEST_SECRET = 4
@@ -73,7 +74,8 @@ class ClusterAction(ActionBase):
         # The imports make many objects and no garbage. Looking for some would add a fifth to their time.
         gc.disable()
         try:
-            return cls.load_task()
+            with cached_bytecode():
+                return cls.load_task()
         finally:
             gc.freeze()
             gc.enable()

@@ -23,7 +23,12 @@ def main():
 
         def playbook(*arguments):
             done = ansible.run(
-                "ansible-playbook", *arguments, cwd=name, collections=collections, KUBECONFIG=lab.kubeconfig
+                "ansible-playbook",
+                *arguments,
+                cwd=name,
+                collections=collections,
+                KUBECONFIG=lab.kubeconfig,
+                XDG_CACHE_HOME=name,
             )
             if done.returncode:
                 sys.exit(done.stdout)

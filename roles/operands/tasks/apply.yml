@@ -12,7 +12,3 @@
     wait: "{{ operands_wait | bool and operands_state == 'absent' }}"
     wait_timeout: "{{ __operands_timeout }}"
   register: operands_result
-
-- name: Summarise
-  ansible.builtin.debug:
-    msg: "{{ operands_result.summary | reject('in', __operands_passing_reasons) }}"

@@ -1,33 +1,39 @@
 ---
-- name: Upgrade the drivers that have autoUpgrade on
-  gpufleet.nvidia.driver_upgrade:
-    only_auto: true
-    wait: "{{ operands_wait }}"
-    wait_timeout: "{{ __operands_timeout }}"
-  register: operands_upgrade
+- name: Say what was done
+  ansible.builtin.import_tasks: summary.yml
 
-- name: Wait until the GPU nodes are ready
-  gpufleet.nvidia.cluster_policy:
-    state: reconciled
-    strict: "{{ operands_strict }}"
-    force: "{{ operands_force }}"
-    wait: "{{ operands_wait }}"
-    wait_timeout: "{{ __operands_timeout }}"
-  register: __operands_last
+- name: Upgrade drivers and wait
+  when: not (operands_result.ready or ansible_check_mode or operands_state == 'absent')
+  block:
+    - name: Upgrade the drivers that have autoUpgrade on
+      gpufleet.nvidia.driver_upgrade:
+        only_auto: true
+        wait: "{{ operands_wait }}"
+        wait_timeout: "{{ __operands_timeout }}"
+      register: operands_upgrade
 
-- name: Put the results together
-  ansible.builtin.set_fact:
-    operands_result: "{{ operands_result | combine(__operands_outcome) }}"
-  vars:
-    __operands_outcome:
-      ready: "{{ __operands_last.ready }}"
-      reasons: "{{ __operands_last.reasons }}"
-      changed: "{{ operands_result.changed or operands_upgrade.changed or __operands_last.changed }}"
-      changes: "{{ operands_result.changes + operands_upgrade.changes + __operands_last.changes }}"
+    - name: Wait until the GPU nodes are ready
+      gpufleet.nvidia.cluster_policy:
+        state: reconciled
+        strict: "{{ operands_strict }}"
+        force: "{{ operands_force }}"
+        wait: "{{ operands_wait }}"
+        wait_timeout: "{{ __operands_timeout }}"
+      register: __operands_last
 
-- name: Summarise the rest
-  ansible.builtin.debug:
-    msg: >-
-      {{ (operands_upgrade.summary if operands_upgrade.changed else [])
-         + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
-         + (['ready'] if __operands_last.ready else []) }}
+    - name: Put the results together
+      ansible.builtin.set_fact:
+        operands_result: "{{ operands_result | combine(__operands_outcome) }}"
+      vars:
+        __operands_outcome:
+          ready: "{{ __operands_last.ready }}"
+          reasons: "{{ __operands_last.reasons }}"
+          changed: "{{ operands_result.changed or operands_upgrade.changed or __operands_last.changed }}"
+          changes: "{{ operands_result.changes + operands_upgrade.changes + __operands_last.changes }}"
+
+    - name: Summarise the rest
+      ansible.builtin.debug:
+        msg: >-
+          {{ (operands_upgrade.summary if operands_upgrade.changed else [])
+             + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
+             + (['ready'] if __operands_last.ready else []) }}
