@@ -21,6 +21,14 @@
         wait_timeout: "{{ __operands_timeout }}"
       register: __operands_last
 
+    - name: Summarise the rest
+      ansible.builtin.debug:
+        msg: >-
+          {{ (operands_upgrade.summary if operands_upgrade.changed else [])
+             + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
+             + (['ready'] if __operands_last.ready else []) }}
+
+    # Last, because it changes the condition of this block.
     - name: Put the results together
       ansible.builtin.set_fact:
         operands_result: "{{ operands_result | combine(__operands_outcome) }}"
@@ -30,10 +38,3 @@
           reasons: "{{ __operands_last.reasons }}"
           changed: "{{ operands_result.changed or operands_upgrade.changed or __operands_last.changed }}"
           changes: "{{ operands_result.changes + operands_upgrade.changes + __operands_last.changes }}"
-
-    - name: Summarise the rest
-      ansible.builtin.debug:
-        msg: >-
-          {{ (operands_upgrade.summary if operands_upgrade.changed else [])
-             + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
-             + (['ready'] if __operands_last.ready else []) }}
