@@ -113,7 +113,7 @@ def test_failure_says_what_is_done_all_the_same(installed, api, policy):
     assert "These changes were made all the same:\n- update ClusterPolicy" in policy.refusal(spec=spec)
 
 
-def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy):
+def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy, pool, upgrade):
     lab.add_namespace("gpu-operator")
     labels = {"app": "theirs"}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
@@ -123,5 +123,6 @@ def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy):
     )
 
     with lab.audit() as requests:
-        assert "managed by NVIDIA's GPU Operator" in policy.refusal(spec={})
+        for message in (policy.refusal(spec={}), pool.refusal(name="a", spec={}), upgrade.refusal()):
+            assert "managed by NVIDIA's GPU Operator" in message
     assert requests.writes == []

@@ -10,7 +10,6 @@ from .._data import Json, some
 from .._errors import FleetError
 from .._objects import (
     CLUSTER_POLICY,
-    DAEMON_SET,
     NAMESPACE,
     PREFIX,
     WORKLOADS,
@@ -23,7 +22,6 @@ from .._objects import (
     kind_of,
     manifest,
     name_of,
-    operand_of,
     with_metadata,
 )
 from .._operands.cluster_policy import operands_of
@@ -39,7 +37,16 @@ from .node_labels import has_nfd_labels, is_gpu_node, unlabelled
 from .nodes import label_nodes
 from .objects import marked
 from .pool_work import PoolWork, store_pools
-from .pools import DEFAULT_NAME, POLICIES, POOLS, Pool, policies_by_age, read_policy, read_pools
+from .pools import (
+    DEFAULT_NAME,
+    POLICIES,
+    POOLS,
+    Pool,
+    policies_by_age,
+    read_policy,
+    read_pools,
+    refuse_beside_gpu_operator,
+)
 from .readiness import stranded, unready
 from .resource import Request, after_storing, store
 from .scope import OPERAND_KINDS
@@ -101,7 +108,7 @@ class _Pass:
         snapshot.expect([Key(NAMESPACE, "", self.scope.namespace), *map(self.scope.query, OPERAND_KINDS)])
 
     def plan(self) -> Plan:
-        self._refuse_beside_gpu_operator()
+        refuse_beside_gpu_operator(self.scope)
         if self.request.state == "absent" or (self.policy.is_leaving and self.request.state == "reconciled"):
             policy = replace(self.policy, is_leaving=True)
             guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
@@ -113,14 +120,6 @@ class _Pass:
                 "state: absent or the uninstall playbook, then install again."
             )
         return self._reported(Plan(errors=[self.policy.problem])) if self.policy.problem else self._install()
-
-    def _refuse_beside_gpu_operator(self) -> None:
-        for live in self.scope.live(DAEMON_SET):
-            if "nvidia.com/last-applied-hash" in annotations_of(live) and not operand_of(live):
-                raise FleetError(
-                    f"{key_of(live)} is managed by NVIDIA's GPU Operator, and taking over from it is not built yet. "
-                    "Nothing was changed. Uninstall the GPU Operator first."
-                )
 
     def _pools(self) -> list[Pool]:
         in_file = self.request.pools

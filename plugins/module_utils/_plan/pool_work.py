@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from copy import copy
 
 from .._data import some
 from .._errors import FleetError
@@ -98,8 +97,9 @@ class PoolWork:
     def _remove(self, pool: Pool) -> Plan:
         """Nodes that another pool takes move through an upgrade, unless the pool is uninstalled with no job on it."""
         operand, resource = self.operands[pool.name], pool.stored or pool.resource
-        guard = copy(self.guard)
-        guard.force = guard.force and not (is_terminating(resource) and pool.name not in self.uninstalled)
+        # `force` is for what this task removes, and not for a deletion that somebody else began.
+        is_our_doing = pool.name in self.uninstalled or not is_terminating(resource)
+        guard = DriverGuard(self.fleet, force=self.guard.force and is_our_doing)
         served = self.fleet.nodes_running([pool.operand])
         moving = served & {name_of(node) for node in self.nodes if self.fleet.wanted(node) != placement_of(node)}
         objection = guard.objection(served - moving, f"Deleting {pool.scope.owner}")

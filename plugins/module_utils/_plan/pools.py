@@ -9,7 +9,19 @@ from typing import Generic, NamedTuple
 
 from .._data import Json, Path, dig
 from .._errors import FleetError, SpecError
-from .._objects import CLUSTER_POLICY, NVIDIA_DRIVER, Manifest, Owner, is_terminating, manifest, name_of
+from .._objects import (
+    CLUSTER_POLICY,
+    DAEMON_SET,
+    NVIDIA_DRIVER,
+    Manifest,
+    Owner,
+    annotations_of,
+    is_terminating,
+    key_of,
+    manifest,
+    name_of,
+    operand_of,
+)
 from .._operands.driver import DRIVER
 from .._operands.nvidia_driver import pool_operand_name
 from .._operands.placement import POLICY_POOL
@@ -77,6 +89,15 @@ def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Poo
     oldest = next(iter(policies_by_age(snapshot)), None)
     policy = read_policy(snapshot, now, oldest or manifest(CLUSTER_POLICY, DEFAULT_NAME), namespace, None, strict=False)
     return policy if oldest else replace(policy, is_leaving=True)
+
+
+def refuse_beside_gpu_operator(scope: Scope) -> None:
+    for live in scope.live(DAEMON_SET):
+        if "nvidia.com/last-applied-hash" in annotations_of(live) and not operand_of(live):
+            raise FleetError(
+                f"{key_of(live)} is managed by NVIDIA's GPU Operator, and taking over from it is not built yet. "
+                "Nothing was changed. Uninstall the GPU Operator first."
+            )
 
 
 def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:

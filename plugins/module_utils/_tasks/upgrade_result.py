@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from .._data import Json, counted, some
@@ -31,7 +32,7 @@ def upgrade_result(outcome: Outcome, run: Run, lead: Sequence[str] = ()) -> Json
     result = as_result(outcome, run, summary)
     replaced = [controller_of(pod).get("name") for pod in _subjects(steps, "delete") if is_driver(pod)]
     result["impact"] = {
-        "restarts": {name: replaced.count(name) for name in replaced if name},
+        "restarts": dict(Counter(filter(None, replaced))),
         "upgrades": sorted({*done, *plan.upgrades}),
         "evictions": sorted({*evicted, *plan.evictions}),
     }
