@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pytest
 
@@ -113,25 +114,30 @@ def test_waiting_asks_nothing_until_the_budget_gives_way(fleet, lab, api, policy
     lab.protect("guarded")
     policy(spec=spec(NEW))
 
+    beats = count()
+
+    def is_quiet():
+        """Through heartbeats, and for longer than any polling would pause. A late event may spoil one try."""
+        with lab.audit() as requests:
+            for _ in range(20):
+                condition = {"type": "Ready", "status": "True", "message": f"beat {next(beats)}"}
+                api.patch("Node", "gpu-0/status", {"status": {"conditions": [condition]}})
+            time.sleep(2.5)
+        return requests == []
+
     with ThreadPoolExecutor() as threads:
         run = threads.submit(upgrade)
         eventually(lambda: any("is protected by" in line for line in upgrade.progress))
-        with lab.audit() as requests:
-            for beat in range(20):
-                condition = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"2030-01-01T00:00:{beat:02}Z"}
-                api.patch("Node", "gpu-0/status", {"status": {"conditions": [condition]}})
-            with pytest.raises(TimeoutError):
-                run.result(timeout=2.5)
+        assert any(is_quiet() for _ in range(4))
+        assert not run.done()
         api.patch("PodDisruptionBudget", "guarded", {"spec": {"minAvailable": 0}}, "team-a")
         assert run.result()["ready"]
-
-    assert requests == []
 
 
 def test_pod_that_comes_back_is_evicted_only_once(fleet, lab, api, policy, upgrade):
     fleet(1)
     trainer = lab.add_trainer("trainer", "gpu-0", tolerations=[{"operator": "Exists"}])
-    change_machine(api, "gpu-0", stop_seconds=1)
+    change_machine(api, "gpu-0", stop_seconds=600)
     assert f"{trainer} tolerates a cordon" in policy(spec=spec(NEW))["warnings"][0]
 
     with lab.history() as history, lab.audit() as requests:

@@ -54,8 +54,8 @@ def admit(
             if reason and site.name in consent.order and not ahead:
                 ahead = f"waiting for {site.name}, which comes first in the order."
     plan = Plan(stalls=[_line(group, reason) for reason, group in hindered.items()])
-    # That nodes stand behind one that is just starting is no news, least of all in a preview.
     advanced = {site.pool for site in sites if site.is_under_way and site.record.purpose != Purpose.MAINTENANCE}
+    # That nodes stand behind one that is just starting is no news, least of all in a preview.
     for reason, group in () if slots.taken else in_line.items():
         first = group[0]
         if consent.is_closed:
