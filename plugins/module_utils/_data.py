@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -89,6 +90,11 @@ def compact(**fields: Any) -> Json:
 
 def checksum(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and minor number."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def some(names: Sequence[str], limit: int = 3) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from importlib import metadata
 
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._data import Json
+from ..module_utils._data import Json, release_of
 from ..module_utils._errors import FleetError
 from ._transfer import send_file
 
@@ -40,7 +39,7 @@ def _binding() -> str:
     except metadata.PackageNotFoundError:
         state = "missing"
     else:
-        if tuple(map(int, re.findall(r"\d+", package.version)[:2])) >= _OLDEST:
+        if release_of(package.version) >= _OLDEST:
             return str(package.locate_file("pynvml.py"))
         state = f"too old ({package.version})"
     wanted = f"'{_PACKAGE}>={_OLDEST[0]}.{_OLDEST[1]}'"

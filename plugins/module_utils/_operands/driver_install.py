@@ -6,7 +6,7 @@ import re
 
 from .._data import Json
 from .containers import CONFIG_CHECKSUM
-from .placement import Placement
+from .placement import placement_in
 
 CONTAINER = "nvidia-driver-ctr"
 PEERMEM, GDS, GDRCOPY = "nvidia-peermem-ctr", "nvidia-fs-ctr", "nvidia-gdrcopy-ctr"
@@ -26,7 +26,7 @@ def installed_by(pod_spec: Json) -> Json:
 
 def settings_of(pod_spec: Json) -> dict[str, str | bool]:
     """The fields of a driver's spec that can be read back from a pod made from it."""
-    placement = Placement.of(pod_spec.get("nodeSelector", {}))
+    placement = placement_in(pod_spec)
     installer = installed_by(pod_spec).get(CONTAINER)
     parts = installer and re.fullmatch(r"(.+)/([^/:@]+)[:@]([^/]+)", installer["image"])
     if not (placement and installer and parts):

@@ -10,7 +10,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .._objects import PREFIX
+from .._data import Json
+from .._objects import PREFIX, Manifest, labels_of
 from .._spec.nvidia_driver import OWNER_LABEL
 
 # The pool of the ClusterPolicy's own driver. No resource can have this name.
@@ -47,6 +48,14 @@ class Placement(NamedTuple):
     def build(self) -> str:
         """What the driver image's tag ends in."""
         return f"{self.kernel}-{self.os_tag}" if self.kernel else self.os_tag
+
+
+def placement_of(node: Manifest) -> Placement | None:
+    return Placement.of(labels_of(node))
+
+
+def placement_in(pod_spec: Json) -> Placement | None:
+    return Placement.of(pod_spec.get("nodeSelector", {}))
 
 
 def placement_patch(placement: Placement | None) -> dict[str, str | None]:

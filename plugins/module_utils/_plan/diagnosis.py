@@ -5,7 +5,18 @@ from __future__ import annotations
 from datetime import datetime
 
 from .._data import Json, dig
-from .._objects import EVENT, NODE, Key, Manifest, condition_of, is_terminating, name_of, operand_of, pod_spec_of
+from .._objects import (
+    EVENT,
+    NODE,
+    Key,
+    Manifest,
+    condition_of,
+    is_terminating,
+    name_of,
+    operand_of,
+    pod_spec_of,
+    uid_of,
+)
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.validator import DAEMONS_GATE
 from .scope import Scope
@@ -124,6 +135,6 @@ def is_down(node: Manifest) -> bool:
 
 def _last_warning(scope: Scope, obj: Manifest) -> str:
     warnings = scope.snapshot.list(Query(EVENT, scope.namespace, fields="type=Warning"))
-    own = [event for event in warnings if event["involvedObject"].get("uid") == obj["metadata"]["uid"]]
+    own = [event for event in warnings if event["involvedObject"].get("uid") == uid_of(obj)]
     last = max(own, key=lambda event: event.get("lastTimestamp") or "", default=None)
     return f"{last['reason']}. {last.get('message', '')}" if last else ""

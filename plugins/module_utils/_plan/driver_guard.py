@@ -40,6 +40,10 @@ class DriverGuard:
         victims = f", and with it the GPUs of {some(jobs, 10)}" if jobs else ""
         return [f"This removes the driver from {some(sorted(nodes))}{victims}."] if nodes else []
 
+    def forced_toll(self, nodes: Collection[str]) -> list[str]:
+        """For an uninstall, where the loss of the driver is news only if it ends jobs."""
+        return self.toll(nodes) if self.force and self.jobs_on(nodes) else []
+
     def converge(
         self, pool: Pool, operands: Sequence[Operand], nodes: Sequence[Manifest], coming: Mapping[str, Files]
     ) -> Plan:

@@ -22,7 +22,7 @@ from .._objects import (
 from .._operands.driver import DRIVER
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.operand import DriverSet
-from .._operands.placement import DAEMON_SET_NAME, Placement, policy_set_name, pool_set_name
+from .._operands.placement import DAEMON_SET_NAME, Placement, placement_in, placement_of, policy_set_name, pool_set_name
 from .node_labels import is_served, is_undiscovered, reported_kernel, reported_os
 from .pools import Pool
 from .workloads import Workload, node_of
@@ -32,14 +32,6 @@ class DriverPod(NamedTuple):
     pod: Manifest
     # What it was made from.
     spec: Json
-
-
-def placement_of(node: Manifest) -> Placement | None:
-    return Placement.of(labels_of(node))
-
-
-def placement_in(pod_spec: Json) -> Placement | None:
-    return Placement.of(pod_spec.get("nodeSelector", {}))
 
 
 def is_driver(obj: Manifest) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._objects import PREFIX, Manifest, annotations_of, labels_of, with_metadata
 from .._operands.daemon_set import DEPLOY_LABEL, GPU_PRESENT
 from .._operands.driver_os import os_tag
-from .._operands.placement import Placement, placement_patch
+from .._operands.placement import placement_of, placement_patch
 from .._spec.cluster_policy import ClusterPolicySpec
 from .upgrade.record import AUTO_UPGRADE, STATE, is_under_way
 
@@ -92,7 +92,7 @@ def labelled(node: Manifest, spec: ClusterPolicySpec) -> Manifest:
 
 def unlabelled(node: Manifest) -> Manifest:
     """`node` without what we set. A label that a user has since given another value is theirs."""
-    if _OUR_LABELS not in annotations_of(node) and Placement.of(labels_of(node)) is None:
+    if _OUR_LABELS not in annotations_of(node) and placement_of(node) is None:
         return node
     gone = [key for key in _recorded(node) if not _is_users_choice(key, labels_of(node).get(key, ""))]
     labels = dict.fromkeys([*gone, *placement_patch(None), *([] if is_under_way(node) else [STATE])])

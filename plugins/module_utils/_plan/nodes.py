@@ -7,10 +7,10 @@ from functools import cache
 
 from .._data import some
 from .._objects import Manifest, name_of, with_metadata
-from .._operands.placement import placement_patch
+from .._operands.placement import placement_of, placement_patch
 from .compare import describe_change
 from .driver_guard import DriverGuard
-from .fleet import Fleet, placement_of
+from .fleet import Fleet
 from .node_labels import ALL_OPERANDS, has_lost_its_gpu, is_served, labelled, wants_driver
 from .snapshot import NODES
 from .steps import Plan, edit

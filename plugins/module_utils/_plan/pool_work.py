@@ -9,10 +9,11 @@ from .._data import some
 from .._errors import FleetError
 from .._objects import Key, Manifest, is_terminating, name_of
 from .._operands.operand import Files, Operand
+from .._operands.placement import placement_of
 from .._spec.crd import nvidia_driver_crd
 from .driver_guard import DriverGuard
 from .facts import driver_of
-from .fleet import Fleet, placement_of
+from .fleet import Fleet
 from .node_labels import is_served
 from .objects import apply
 from .pools import Pool
@@ -108,7 +109,7 @@ class PoolWork:
         at_once = pool.name in self.uninstalled and (guard.force or not guard.jobs_on(served))
         if not objection and (at_once or not moving):
             plan = in_stages(pool_teardown(pool, operand, force=guard.force))
-            plan.notices += guard.toll(served) if guard.force and guard.jobs_on(served) else []
+            plan.notices += guard.forced_toll(served)
             return plan
         plan = in_stages(first_stages(pool.scope, resource, [operand]))
         if objection:

@@ -9,7 +9,7 @@ from .._data import dig, some
 from .._objects import DAEMON_SET, WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, matches, name_of, pod_spec_of
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.operand import Layer, Operand
-from .._operands.placement import Placement
+from .._operands.placement import placement_in
 from .diagnosis import KNOCK_ON_EFFECTS, NODE_DOWN, absence, is_down, is_ready, pod_trouble
 from .node_labels import has_nfd_labels, is_gpu_node, is_paused
 from .scope import Scope
@@ -102,7 +102,7 @@ def _title(operand: Operand, workload: Workload) -> str:
     first = next(name_of(obj) for obj in operand.objects if kind_of(obj) in WORKLOADS)
     name = name_of(workload.live)
     part = labels_of(workload.live).get("role") if not name.startswith("nvidia-") else None
-    if placement := Placement.of(pod_spec_of(workload.live).get("nodeSelector", {})):
+    if placement := placement_in(pod_spec_of(workload.live)):
         part = placement.build if name != first else None
     elif part is None and name != first:
         part = name.removeprefix(first.removesuffix("-daemonset")).removeprefix("-daemonset").strip("-")

@@ -80,7 +80,7 @@ def evict(pod: Manifest, why: str) -> Step:
 
 
 def set_status(live: Manifest, status: Json) -> Step:
-    patch = {"metadata": {"uid": live["metadata"]["uid"]}, "status": status}
+    patch = {"metadata": {"uid": uid_of(live)}, "status": status}
     return Step("status", key_of(live), patch, "", live, merged(live, patch))
 
 

@@ -40,8 +40,7 @@ def uninstall(guard: DriverGuard, resource: Manifest, *, is_asked_for: bool) -> 
         (plan.errors if is_asked_for else plan.waits).append(objection)
         return plan
     plan = in_stages(_stages(guard, resource, operands, nodes))
-    if guard.force and guard.jobs_on(served):
-        plan.notices += guard.toll(served)
+    plan.notices += guard.forced_toll(served)
     return plan
 
 

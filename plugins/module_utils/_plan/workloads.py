@@ -17,6 +17,7 @@ from .._objects import (
     is_terminating,
     kind_of,
     labels_of,
+    uid_of,
 )
 from .scope import Scope
 
@@ -86,7 +87,7 @@ class Workload:
     @cached_property
     def revisions(self) -> dict[str, Manifest]:
         """By the hash that their pods carry."""
-        uid = self.live["metadata"]["uid"]
+        uid = uid_of(self.live)
         revisions = self.scope.live(CONTROLLER_REVISION if self.is_daemon_set else REPLICA_SET)
         return {labels_of(one)[self.hash_label]: one for one in revisions if controller_of(one).get("uid") == uid}
 
@@ -97,7 +98,7 @@ class Workload:
     @cached_property
     def all_pods(self) -> list[Manifest]:
         parents = [self.live] if self.is_daemon_set else self.revisions.values()
-        uids = {parent["metadata"]["uid"] for parent in parents}
+        uids = set(map(uid_of, parents))
         return [pod for pod in self.scope.pods if controller_of(pod).get("uid") in uids]
 
     @cached_property

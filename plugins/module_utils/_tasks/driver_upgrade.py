@@ -18,9 +18,10 @@ from .._plan.resource import Request
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Plan
 from .._plan.upgrade.failure import failure_of, spelled_out, ways_back
-from .._plan.upgrade.passes import View, preview_of, upgrade_pass
+from .._plan.upgrade.outlook import toll_of
+from .._plan.upgrade.passes import View, foreseen_steps, upgrade_pass
 from .._plan.upgrade.queue import Consent
-from .._plan.upgrade.record import SKIP, Purpose, is_cordoned
+from .._plan.upgrade.record import SKIP, is_cordoned
 from .._reconcile import Outcome, reconcile
 from .._run import Run
 from .._selectors import Selector
@@ -65,7 +66,7 @@ def _consent(params: Mapping[str, Any]) -> Consent:
 
 
 def _left_cordoned(view: View) -> str:
-    sites = [site for site in view.sites if site.is_under_way and site.record.purpose != Purpose.MAINTENANCE]
+    sites = [site for site in view.sites if site.is_advancing]
     names = [site.name for site in sites if is_cordoned(site.node)]
     way = f" To have one back with its old driver instead, label it {SKIP}=true first."
     is_untouched = any(site.needs_upgrade and not site.record.doomed for site in sites)
@@ -124,8 +125,9 @@ class _Rollback:
 
     def preview(self) -> Outcome:
         covered = [site for site in self.view.sites if site.halts_its_pool or self.upgrade.consent.covers(site)]
-        plan = preview_of([site for site in covered if site.running and (site.halts_its_pool or not site.is_skipped)])
-        return Outcome(plan.later, plan, plan.warnings)
+        sites = [site for site in covered if site.running and (site.halts_its_pool or not site.is_skipped)]
+        toll = toll_of(sites)
+        return Outcome(foreseen_steps(sites), toll, toll.warnings)
 
     def carry_out(self, failed: Outcome) -> Outcome:
         upgrade, steps = self.upgrade, list(failed.steps)

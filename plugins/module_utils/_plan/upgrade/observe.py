@@ -21,11 +21,11 @@ from ..._objects import (
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.driver_install import installed_by, settings_of
 from ..._operands.operand import Layer, Operand
-from ..._operands.placement import Placement
+from ..._operands.placement import Placement, placement_in, placement_of
 from ..._operands.validator import VALIDATOR
 from ..._spec.pods import Probe
 from ..diagnosis import taint_advice
-from ..fleet import Fleet, placement_in, placement_of
+from ..fleet import Fleet
 from ..node_labels import is_gpu_node, is_paused, wants_driver
 from ..snapshot import WHOLE_NODES
 from ..taints import untolerated

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from ..._data import some
 from ..._objects import JOB, Manifest, controller_of, name_of
 from ..._operands.operand import Operand
-from ..._operands.placement import POLICY_POOL
+from ..._operands.placement import POLICY_POOL, placement_of
 from ..diagnosis import is_ready
-from ..fleet import Fleet, placement_of
+from ..fleet import Fleet
 from ..gpu_pods import pod_names
 from ..steps import Plan
 from ..taints import tolerates_cordon

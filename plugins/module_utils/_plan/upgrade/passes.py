@@ -73,19 +73,19 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
     plan.warnings += _without_effect(view, consent)
     if is_preview:
         due = set(plan.upgrades)
-        plan.later += preview_of([site for site in view.sites if site.name in due]).later
+        plan.later += foreseen_steps([site for site in view.sites if site.name in due])
     return plan
 
 
-def preview_of(sites: Sequence[Site]) -> Plan:
-    """What upgrading these nodes comes to, as steps for later."""
-    plan = toll_of(sites)
+def foreseen_steps(sites: Sequence[Site]) -> list[Step]:
+    """What upgrading these nodes comes to."""
+    steps = []
     for site in sites:
         done = with_metadata(site.node, labels={STATE: State.DONE.value})
-        plan.later += [edit(site.node, done, "its driver is replaced"), *_evictions(site)]
+        steps += [edit(site.node, done, "its driver is replaced"), *_evictions(site)]
         if site.needs_upgrade or site.record.failed or not site.is_under_way:
-            plan.later += [delete(pod, f"replaced on {site.name}") for pod in site.running]
-    return plan
+            steps += [delete(pod, f"replaced on {site.name}") for pod in site.running]
+    return steps
 
 
 def _without_effect(view: View, consent: Consent) -> list[str]:

@@ -12,7 +12,7 @@ from ..._selectors import Selector
 from ..diagnosis import NODE_DOWN, is_down, is_ready
 from ..steps import Plan
 from .clearing import foresee
-from .record import Purpose, is_cordoned
+from .record import is_cordoned
 from .site import Site
 from .slots import Slots
 
@@ -54,7 +54,7 @@ def admit(
             if reason and site.name in consent.order and not ahead:
                 ahead = f"waiting for {site.name}, which comes first in the order."
     plan = Plan(stalls=[_line(group, reason) for reason, group in hindered.items()])
-    advanced = {site.pool for site in sites if site.is_under_way and site.record.purpose != Purpose.MAINTENANCE}
+    advanced = {site.pool for site in sites if site.is_advancing}
     # That nodes stand behind one that is just starting is no news, least of all in a preview.
     for reason, group in () if slots.taken else in_line.items():
         first = group[0]

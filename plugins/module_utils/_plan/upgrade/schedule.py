@@ -20,7 +20,7 @@ from .slots import Slots
 
 def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: datetime) -> Plan:
     plan, halts = Plan(), _halts(sites)
-    moving = [site for site in sites if site.is_under_way and site.record.purpose != Purpose.MAINTENANCE]
+    moving = [site for site in sites if site.is_advancing]
     for site in moving:
         machine = Machine(site, now, halts.get(site.pool, ""))
         if site.record.purpose == Purpose.RETURN and site.record.failed and site.needs_upgrade and consent.covers(site):

@@ -9,11 +9,11 @@ from typing import NamedTuple, Protocol
 
 from ..._data import Json
 from ..._objects import Manifest, annotations_of, is_terminating, labels_of, name_of, uid_of
-from ..._operands.placement import Placement
+from ..._operands.placement import Placement, placement_of
 from ..._spec.driver import UpgradePolicy
 from ..diagnosis import has_failed
 from ..gpu_pods import Use
-from .record import REQUESTED, SKIP, Record, State, is_under_way, state_of
+from .record import REQUESTED, SKIP, Purpose, Record, State, is_under_way, state_of
 
 
 class Tenant(NamedTuple):
@@ -84,6 +84,11 @@ class Site:
         return is_under_way(self.node)
 
     @property
+    def is_advancing(self) -> bool:
+        """Any upgrade run takes it further. A node that is drained for maintenance waits for gpu_node instead."""
+        return self.is_under_way and self.record.purpose != Purpose.MAINTENANCE
+
+    @property
     def running(self) -> list[Manifest]:
         return [one.pod for one in self.drivers if not is_terminating(one.pod)]
 
@@ -97,7 +102,7 @@ class Site:
 
     @property
     def is_moving(self) -> bool:
-        return Placement.of(labels_of(self.node)) != self.wanted
+        return placement_of(self.node) != self.wanted
 
     @property
     def is_skipped(self) -> bool:
