@@ -37,6 +37,11 @@ def upgrade(lab):
 
 
 @pytest.fixture
+def node(lab):
+    return Module("gpu_node", lab)
+
+
+@pytest.fixture
 def installed(lab, policy):
     """Two GPU nodes, with the default operands ready."""
     lab.add_gpu_nodes(2)

@@ -12,6 +12,12 @@ from unittest.mock import Mock
 import pytest
 
 from plugins.module_utils._kube import client, snapshot
+from plugins.module_utils._kube.connection import connect
+from plugins.module_utils._objects import annotations_of, with_metadata
+from plugins.module_utils._plan.steps import Plan, edit
+from plugins.module_utils._plan.upgrade.slots import lease_key
+from plugins.module_utils._reconcile import reconcile
+from plugins.module_utils._run import Run
 
 from ..lab.api import eventually
 from ..lab.proxy import DROP, DROP_REPLY, faulty_proxy
@@ -135,6 +141,22 @@ def test_value_that_changes_between_read_and_write_is_not_overwritten(lab, api, 
 
     labels = api.get("Node", "gpu-0")["metadata"]["labels"]
     assert (labels[label], labels["nvidia.com/gpu.present"]) == ("false", "true")
+
+
+def test_lease_may_be_written_in_every_pass(lab):
+    lab.add_namespace("gpu-operator")
+    key = lease_key("gpu-operator")
+    lab.api.create("Lease", key.name)
+
+    def planner(snapshot, _now, _failures):
+        lease = snapshot.get(key)
+        written = len(annotations_of(lease))
+        return Plan([edit(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15))
+
+    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, print) as client:
+        outcome = reconcile(client, planner, Run(), wait=False, timeout=60)
+
+    assert (outcome.failure, len(outcome.steps)) == ("", 15)
 
 
 def test_endless_fight_over_an_object_ends_with_its_name(lab, api, policy):

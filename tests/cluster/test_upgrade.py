@@ -1,4 +1,4 @@
-"""driver_upgrade and gpu_node, with the real eviction API, scheduler and disruption controller."""
+"""driver_upgrade, with the real eviction API, scheduler and disruption controller."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -7,18 +7,12 @@ from itertools import count
 import pytest
 
 from plugins.module_utils import _waiting
-from plugins.module_utils._kube.connection import connect
-from plugins.module_utils._objects import annotations_of, with_metadata
-from plugins.module_utils._plan.steps import Plan, edit
 from plugins.module_utils._plan.upgrade import machine
-from plugins.module_utils._plan.upgrade.slots import lease_key
-from plugins.module_utils._reconcile import reconcile
-from plugins.module_utils._run import Run
 
 from ..lab.api import eventually
 from ..lab.history import STATE
 from ..lab.machines import add_node, change_machine
-from .support import DRIVER, SLIM, Module, before_each_write, cordoned, cut_short, drivers, node_labels, pod_spec
+from .support import DRIVER, SLIM, before_each_write, cordoned, cut_short, drivers, node_labels, pod_spec
 
 OLD, NEW = "580.1", "595.2"
 PLAIN = [{"name": "main", "image": "x"}]
@@ -46,11 +40,6 @@ def fleet(lab, policy):
         policy(spec=spec(OLD, **rules), wait=True)
 
     return fleet
-
-
-@pytest.fixture
-def node(lab):
-    return Module("gpu_node", lab)
 
 
 def test_preview_then_upgrade_within_the_budget(fleet, lab, api, policy, upgrade):
@@ -162,22 +151,6 @@ def test_eviction_that_the_server_refuses_is_explained_and_tried_again(fleet, la
     assert f"Pod {trainer}: the API server refused to create its eviction: Cannot evict pod" in result["reasons"][1]
     api.delete("PodDisruptionBudget", "trainer", "team-a")
     assert upgrade()["impact"]["evictions"] == [trainer]
-
-
-def test_lease_may_be_written_in_every_pass(lab):
-    lab.add_namespace("gpu-operator")
-    key = lease_key("gpu-operator")
-    lab.api.create("Lease", key.name)
-
-    def planner(snapshot, _now, _failures):
-        lease = snapshot.get(key)
-        written = len(annotations_of(lease))
-        return Plan([edit(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15))
-
-    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, print) as client:
-        outcome = reconcile(client, planner, Run(), wait=False, timeout=60)
-
-    assert (outcome.failure, len(outcome.steps)) == ("", 15)
 
 
 def test_without_wait_nodes_are_started_once(lab, api, policy, upgrade):
@@ -395,38 +368,6 @@ def test_run_whose_policy_is_deleted_under_it_fails(fleet, lab, api, policy, upg
         api.delete("ClusterPolicy", "cluster-policy")
         assert run.result().startswith("The ClusterPolicy was deleted")
 
-    assert cordoned(api) == set()
-
-
-def test_maintenance_takes_a_slot_and_gives_everything_back(fleet, lab, api, policy, upgrade, node):
-    fleet(2)
-    trainer = lab.add_trainer("trainer", "gpu-0")
-    api.label("gpu-0", {"nvidia.com/gpu.deploy.dcgm": "false"})
-    labels, driver = node_labels(api, "gpu-0"), lab.pods(DRIVER)
-
-    assert node(name="gpu-0", state="drained", check=True)["impact"]["evictions"] == [trainer]
-    assert node(name="gpu-0", state="drained")["impact"]["evictions"] == [trainer]
-
-    left = [pod["metadata"]["labels"]["app"] for pod in api.list("Pod", "") if pod["spec"].get("nodeName") == "gpu-0"]
-    assert (left, cordoned(api)) == ([DRIVER], {"gpu-0"})
-    assert not node(name="gpu-0", state="drained")["changed"]
-    assert policy()["reasons"] == ["driver: gpu-0 is drained for maintenance, until gpu_node sets it to serving."]
-    assert "used by gpu-0 (drained for maintenance)" in node(name="gpu-1", state="drained", wait=False)["reasons"][0]
-    assert not upgrade()["changed"]
-
-    assert node(name="gpu-0", state="serving")["ready"]
-    assert (node_labels(api, "gpu-0"), cordoned(api)) == (labels | {STATE: "upgrade-done"}, set())
-    assert lab.pods(DRIVER) == driver
-    assert not node(name="gpu-0", state="serving")["changed"]
-    add_node(api, "cpu-0", gpus=0)
-    assert "there is no GPU node cpu-0" in node.refusal(name="cpu-0", state="drained")
-
-
-def test_maintenance_needs_no_policy(lab, api, node):
-    lab.add_gpu_nodes(2)
-    node(name="gpu-0", state="drained")
-    assert not node(name="gpu-1", state="drained", wait=False)["ready"]
-    node(name="gpu-0", state="serving")
     assert cordoned(api) == set()
 
 
