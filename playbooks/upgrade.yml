@@ -1,10 +1,23 @@
 ---
 # ansible-playbook gpufleet.nvidia.upgrade [-e operands_src=values.yaml] [-e upgrade_canary=gpu-0]
 #   [-e upgrade_rollback=true] [--check]
-- name: Upgrade the GPU drivers
+# For drivers on the hosts themselves: -i hosts -e driver_version=595
+- name: Check the hosts that are given a driver
+  hosts: "{{ hosts_pattern | default('all', true) }}"
+  become: true
+  gather_facts: false
+  any_errors_fatal: true
+  vars_files: vars/upgrade.yml
+  tasks:
+    - name: Check the host
+      ansible.builtin.include_tasks: tasks/upgrade_preflight.yml
+      when: driver_version | default('', true) | string | length > 0 or driver_state | default('') == 'latest'
+
+- name: Check the options
   hosts: localhost
   connection: local
   gather_facts: false
+  vars_files: vars/upgrade.yml
   tasks:
     # What is left of `team in (a,b)` selects every node that has a team.
     - name: Refuse a value that -e has cut off at a space
@@ -17,15 +30,41 @@
     - name: Check the options before anything is stored
       gpufleet.nvidia.driver_upgrade: &options
         node_selector: "{{ upgrade_node_selector | default(omit, true) }}"
-        canary: "{{ upgrade_canary | default(omit, true) }}"
-        order: "{{ upgrade_order | default(omit, true) }}"
+        canary: "{{ __upgrade_canary | reject('in', __upgrade_hosts) }}"
+        order: "{{ __upgrade_order | reject('in', __upgrade_hosts) }}"
         topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
         rollback: "{{ upgrade_rollback | default(rollback) | default(omit, true) }}"
         wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
       check_mode: true
       diff: false
       changed_when: false
-      when: not ansible_check_mode
+      when: __upgrade_has_cluster and not ansible_check_mode
+
+- name: Upgrade the drivers on the hosts
+  # Hosts that an earlier run left unfinished may hold the slots, so they come first.
+  hosts: >-
+    {{ (groups.gpufleet_unfinished | default([])) + (groups.gpufleet_due | default([])) or '!all' }}
+  become: true
+  gather_facts: false
+  serial: "{{ upgrade_serial | default(1, true) }}"
+  max_fail_percentage: 0
+  vars_files: vars/upgrade.yml
+  tasks:
+    - name: Upgrade as many at a time as the budget allows
+      ansible.builtin.include_tasks: tasks/upgrade_round.yml
+      loop: "{{ ansible_play_batch }}"
+      loop_control:
+        loop_var: __upgrade_first
+
+- name: Upgrade the driver pods
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  vars_files: vars/upgrade.yml
+  tasks:
+    - name: End here without a cluster
+      ansible.builtin.meta: end_play
+      when: not __upgrade_has_cluster
 
     - name: Apply the spec
       ansible.builtin.import_role:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._nvml_action import NvmlAction
+from ..plugin_utils._host_action import HostAction
 
 
-class ActionModule(NvmlAction):
+class ActionModule(HostAction):
     pass

@@ -49,6 +49,10 @@ ready:
   description: Whether the node is in the state that was asked for.
   type: bool
   returned: unless the input is refused
+has_slot:
+  description: Whether the node holds a slot of the budget for its maintenance, though it may not be empty yet.
+  type: bool
+  returned: unless the input is refused
 reasons:
   description: What it waits for.
   type: list

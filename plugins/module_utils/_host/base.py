@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,3 +19,14 @@ def read_text(path: Path) -> str | None:
         return path.read_text(errors="replace").strip()
     except OSError:
         return None
+
+
+def last_lines(lines: Iterable[str], most: int = 8) -> str:
+    """Another program's words, to follow a colon."""
+    distinct = dict.fromkeys(line.strip()[:300] for line in lines if line.strip())
+    return "".join(f"\n  {line}" for line in list(distinct)[-most:])
+
+
+def listed(things: Iterable[object], most: int = 8) -> str:
+    names = [str(thing) for thing in things]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -10,7 +10,8 @@ from .gpus import survey_nvml
 from .pci import survey_pci
 from .versions import Command, driver_versions
 
-_OTHER_DRIVERS = ("nouveau", "nova_core", "NovaCore")
+# By the name on the PCI bus, the module of each driver that may have taken a GPU first.
+OTHER_DRIVERS = {"nouveau": "nouveau", "nova_core": "nova_core", "NovaCore": "nova_core"}
 
 
 def gather(root: Path, binding: str, run: Command, timeout: float) -> Json:
@@ -18,13 +19,13 @@ def gather(root: Path, binding: str, run: Command, timeout: float) -> Json:
     facts = {**survey_nvml(binding, timeout), **survey_pci(root, timeout), "driver": driver_versions(root, run)}
     facts["has_gpu"] = bool(facts["pci"]["gpus"] or facts["gpus"])
     if facts["has_gpu"]:
-        facts["problems"] += [*_driver_problems(facts), *(line for gpu in facts["gpus"] for line in _gpu_problems(gpu))]
+        facts["problems"] += [*driver_problems(facts), *(line for gpu in facts["gpus"] for line in _gpu_problems(gpu))]
     return facts
 
 
-def _driver_problems(facts: Json) -> Iterator[str]:
+def driver_problems(facts: Json) -> Iterator[str]:
     driver, nvml, on_bus = facts["driver"], facts["nvml"], facts["pci"]["gpus"]
-    for other in _OTHER_DRIVERS:
+    for other in OTHER_DRIVERS:
         if taken := [gpu["address"] for gpu in on_bus if gpu["driver"] == other]:
             yield f"{other} holds {', '.join(taken)}. Blacklist it, and reboot."
     if driver["mismatch"] or nvml["state"] == "mismatch":
@@ -48,20 +49,31 @@ def _driver_problems(facts: Json) -> Iterator[str]:
         yield f"NVML sees {len(addresses)} of {len(on_bus)} GPUs. Read what dmesg says of {', '.join(unseen)}."
 
 
+def unusable(gpu: Json) -> str:
+    causes, advice = ", ".join(gpu["errors"].values()), "Look for its Xid in dmesg; it may take a reset or a reboot."
+    return "" if gpu["state"] == "ok" else f"{_subject(gpu)} cannot be used: {causes}. {advice}"
+
+
+def fabric_problem(gpu: Json) -> str:
+    fabric = gpu["fabric"]
+    return str(fabric["error"] or fabric["state"].replace("_", " ")) if fabric and not fabric["ready"] else ""
+
+
+def _subject(gpu: Json) -> str:
+    return f"GPU {gpu['index']}" + (f" ({gpu['pci_address']})" if gpu["pci_address"] else "")
+
+
 def _gpu_problems(gpu: Json) -> Iterator[str]:
-    subject = f"GPU {gpu['index']}" + (f" ({gpu['pci_address']})" if gpu["pci_address"] else "")
-    rows, fabric = gpu["remapped_rows"] or {}, gpu["fabric"] or {}
-    if gpu["state"] != "ok":
-        causes = ", ".join(gpu["errors"].values())
-        yield f"{subject} cannot be used: {causes}. Look for its Xid in dmesg; it may take a reset or a reboot."
+    subject, rows, fabric = _subject(gpu), gpu["remapped_rows"] or {}, gpu["fabric"] or {}
+    if line := unusable(gpu):
+        yield line
     if rows.get("failed"):
         yield f"{subject} has run out of spare memory rows. Have it replaced."
     elif rows.get("pending"):
         yield f"{subject} has memory rows waiting to be remapped. Reset it."
     if gpu["recovery_action"] not in (None, "none"):
         yield f"{subject} asks for a recovery action: {gpu['recovery_action']}."
-    if fabric and not fabric["ready"]:
-        state = fabric["error"] or fabric["state"].replace("_", " ")
+    if state := fabric_problem(gpu):
         finding = f"has not joined the NVLink fabric ({state}), so CUDA fails with error 802"
         yield f"{subject} {finding}. Check Fabric Manager."
     elif fabric.get("health") not in (None, "healthy"):

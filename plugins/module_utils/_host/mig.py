@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import signal
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,8 +11,8 @@ from .instances import IRREGULAR, Instances
 from .isolation import Announce, isolated
 from .mig_config import Entry, Layout, layout_for
 from .nvml import Code, Nvml, NvmlError, session
+from .users import stop_processes
 
-_GRACE_SECONDS, _PAUSE = 20, 0.1
 _ADVICE: dict[int, str] = {
     Code.NO_PERMISSION: " Use become.",
     Code.IN_USE: " Stop whatever has the GPU open, such as nvidia-dcgm, dcgm-exporter or nvsm, and run again.",
@@ -75,7 +71,8 @@ class Mig:
             raise HostError("\n".join([*problems, "Nothing was changed."]))
 
     def apply(self, gpus: Sequence[Gpu]) -> None:
-        self._stop_processes(gpus)
+        doomed = {process["pid"] for gpu in gpus if gpu.differs for process in gpu.processes}
+        stop_processes(doomed, lambda: {process["pid"] for gpu in self.read() for process in gpu.processes})
         for gpu in gpus:
             if gpu.wanted is not None and gpu.needs_work:
                 try:
@@ -106,18 +103,6 @@ class Mig:
         if wanted.enabled and gpu.differs:
             self._with_nvml(set_instances)
 
-    def _stop_processes(self, gpus: Sequence[Gpu]) -> None:
-        """Only those that were named. One that has come since makes the change fail instead."""
-        doomed = {process["pid"] for gpu in gpus if gpu.differs for process in gpu.processes}
-        for blow in (signal.SIGTERM, signal.SIGKILL):
-            for pid in doomed:
-                with suppress(ProcessLookupError):
-                    _kill(pid, blow)
-            end = time.monotonic() + _GRACE_SECONDS
-            while doomed and time.monotonic() < end:
-                time.sleep(_PAUSE)
-                doomed &= {process["pid"] for gpu in self.read() for process in gpu.processes}
-
     def _read(self, nvml: Nvml) -> Iterator[Json]:
         for index in range(nvml("DeviceGetCount")):
             handle = nvml("DeviceGetHandleByIndex", index)
@@ -133,15 +118,6 @@ class Mig:
                 raise HostError(f"{error}.{_ADVICE.get(error.code, '')}") from error
 
         return list(isolated(in_session, self.timeout))
-
-
-def _kill(pid: int, blow: int) -> None:
-    try:
-        # A pid of 0, as NVML gives for a process that it cannot see, would be this task's own group.
-        if pid > 1:
-            os.kill(pid, blow)
-    except PermissionError as error:
-        raise HostError(f"Process {pid} may not be stopped. Use become.") from error
 
 
 def _inspect(nvml: Nvml, index: int, handle: Any, wanted: Layout | None) -> Gpu:

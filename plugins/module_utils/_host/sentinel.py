@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import time
 from pathlib import Path
 
 from .base import HostError
+from .files import File
 
+PATH = Path("/run/nvidia/validations/.driver-daemons-status")
 READY = "Ready"
 # What the file holds in each state.
 CONTENT = {"ready": READY, "not_ready": "NotReady", "absent": None}
@@ -28,30 +29,19 @@ def read(path: Path) -> str | None:
         raise HostError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def refuse_a_containers(path: Path) -> None:
+def is_a_containers(path: Path) -> bool:
     """A driver container mounts its root beside the file's directory."""
-    root = path.parent.parent / "driver"
-    if os.path.ismount(root):
+    return os.path.ismount(path.parent.parent / "driver")
+
+
+def refuse_a_containers(path: Path) -> None:
+    if is_a_containers(path):
+        root = path.parent.parent / "driver"
         raise HostError(f"{path} belongs to the driver container that is mounted at {root}. Nothing was changed.")
 
 
 def write(path: Path, content: str | None) -> None:
-    """A reader sees the old content or the new, and never an empty file."""
-    try:
-        if content is None:
-            path.unlink(missing_ok=True)
-            return
-        for directory in (one for one in reversed(path.parents) if not one.exists()):
-            directory.mkdir(exist_ok=True)
-            directory.chmod(0o755)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".gpufleet-") as scratch:
-            draft = Path(scratch, path.name)
-            draft.write_text(f"{content}\n")
-            draft.chmod(0o644)
-            draft.replace(path)
-    except OSError as error:
-        advice = " Use become." if isinstance(error, PermissionError) else ""
-        raise HostError(f"{path} cannot be written: {error.strerror}. Nothing was changed.{advice}") from error
+    File(path, None if content is None else f"{content}\n").write()
 
 
 def passes(content: str | None) -> bool:

@@ -9,6 +9,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from . import sentinel
 from .base import HostError, Json
+from .commands import output_of
 from .facts import gather
 from .mig import Gpu, Mig
 from .mig_config import parse
@@ -16,7 +17,7 @@ from .mig_config import parse
 
 def run_on_host(module: AnsibleModule, task: Callable[[AnsibleModule], Json]) -> None:
     try:
-        if module.params["timeout"] < 0:
+        if module.params.get("timeout", 0) < 0:
             raise HostError("timeout must not be negative. Nothing was changed.")
         result = task(module)
     except HostError as error:
@@ -27,12 +28,7 @@ def run_on_host(module: AnsibleModule, task: Callable[[AnsibleModule], Json]) ->
 
 
 def gpu_facts(module: AnsibleModule) -> Json:
-    def run(command: list[str]) -> str:
-        program = module.get_bin_path(command[0])
-        status, output, _ = module.run_command([program, *command[1:]]) if program else (1, "", "")
-        return "" if status else str(output)
-
-    facts = gather(Path("/"), module.params["nvml_binding"], run, module.params["timeout"])
+    facts = gather(Path("/"), module.params["nvml_binding"], output_of, module.params["timeout"])
     return {"changed": False, "ansible_facts": {"nvidia": facts}}
 
 

@@ -12,6 +12,7 @@ from .._objects import Key
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Plan
 from .._plan.upgrade.passes import View, drain_pass, return_pass
+from .._plan.upgrade.record import Purpose
 from .._reconcile import reconcile
 from .._run import Run
 from .._spec.parse import check_options
@@ -22,11 +23,13 @@ from .upgrade_result import upgrade_result
 def run(params: Mapping[str, Any], options: Run) -> Json:
     name, state = params["name"], params["state"]
     check_options(wait_timeout=(params["wait_timeout"], Count))
+    seen = {"has_slot": False}
 
     def planner(snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
         view = View.read(snapshot, now, also=name)
         view.require("name", [name])
         site = next(site for site in view.sites if site.name == name)
+        seen["has_slot"] = site.is_under_way and site.record.purpose == Purpose.MAINTENANCE
         plan = (
             drain_pass(view, site, now, is_preview=options.check_mode) if state == "drained" else return_pass(site, now)
         )
@@ -37,4 +40,4 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)
     is_reached = not outcome.failure and (options.check_mode or not outcome.last.reasons)
     verb = "would be" if options.check_mode and outcome.steps else "is"
-    return upgrade_result(outcome, options, [f"{name} {verb} {state}"] if is_reached else [])
+    return upgrade_result(outcome, options, [f"{name} {verb} {state}"] if is_reached else []) | seen

@@ -1,0 +1,14 @@
+---
+# ansible-playbook -i hosts gpufleet.nvidia.hosts [-e driver_version=580] [--check --diff]
+- name: Make CUDA work on the GPU hosts
+  hosts: "{{ hosts_pattern | default('all', true) }}"
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Install
+      ansible.builtin.include_tasks: tasks/hosts_present.yml
+      when: driver_state | default('') != 'absent'
+
+    - name: Remove
+      ansible.builtin.include_tasks: tasks/hosts_absent.yml
+      when: driver_state | default('') == 'absent'

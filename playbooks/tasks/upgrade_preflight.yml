@@ -1,0 +1,73 @@
+---
+- name: Refuse what would not be kept for hosts
+  ansible.builtin.fail:
+    msg: >-
+      upgrade_node_selector and upgrade_topology_key are for driver pods, and driver_state=absent is for
+      gpufleet.nvidia.hosts. Choose hosts with --limit or hosts_pattern. Nothing was changed.
+  when: >-
+    (upgrade_node_selector | default('', true) or upgrade_topology_key | default('', true)) | length > 0
+    or driver_state | default('') == 'absent'
+
+- name: Refuse a canary that is not among the hosts
+  ansible.builtin.fail:
+    msg: "There is no host {{ __upgrade_strangers | join(', ') }} in this run. Nothing was changed."
+  vars:
+    __upgrade_strangers: "{{ (__upgrade_canary + __upgrade_order) | reject('in', ansible_play_hosts_all) }}"
+  when: __upgrade_strangers | length > 0
+
+- name: Check all that could stand in the way
+  ansible.builtin.include_role:
+    name: gpufleet.nvidia.driver
+    tasks_from: preflight
+
+- name: Look for an upgrade that was not finished
+  ansible.builtin.slurp:
+    src: "{{ __upgrade_note_path }}"
+  register: __upgrade_found
+  failed_when: false
+
+- name: Keep the plan
+  ansible.builtin.set_fact:
+    __upgrade_plan: "{{ driver_result }}"
+    __upgrade_is_node: "{{ driver_result.has_gpu and upgrade_drain | default(driver_result.has_kubelet) | bool }}"
+
+- name: See what a drain would do
+  gpufleet.nvidia.gpu_node:
+    name: "{{ __upgrade_node }}"
+    state: drained
+  delegate_to: localhost
+  become: false
+  check_mode: true
+  diff: false
+  changed_when: false
+  register: __upgrade_drain
+  when: __upgrade_drains
+
+- name: Remember what to go back to
+  ansible.builtin.set_fact:
+    __upgrade_note: "{{ __upgrade_found.content | b64decode | from_json if __upgrade_is_unfinished else __upgrade_now }}"
+  vars:
+    __upgrade_now:
+      format: 1
+      previous: "{{ __upgrade_plan.previous | default('') }}"
+      was_drained: "{{ __upgrade_drain.has_slot | default(false) }}"
+
+- name: Say what is to come
+  ansible.builtin.debug:
+    msg: >-
+      {{ ['would finish the upgrade that an earlier run began'] * __upgrade_is_unfinished
+         + __upgrade_drain.summary | default([]) + __upgrade_plan.summary + __upgrade_caveat }}
+  vars:
+    __upgrade_caveat: "{{ ['That does not count for what the drain stops.'] * (__upgrade_drains and __upgrade_plan.needs_consent) }}"
+
+- name: Line the hosts up
+  ansible.builtin.add_host:
+    name: "{{ item }}"
+    groups: >-
+      {{ ['gpufleet_checked'] + ['gpufleet_nodes'] * hostvars[item].__upgrade_is_node
+         + ([] if ansible_check_mode
+            else ['gpufleet_unfinished'] if 'content' in hostvars[item].__upgrade_found
+            else ['gpufleet_due'] * hostvars[item].__upgrade_plan.pending) }}
+  loop: "{{ (__upgrade_canary + __upgrade_order + ansible_play_hosts) | unique }}"
+  when: "'__upgrade_plan' in hostvars[item]"
+  changed_when: false

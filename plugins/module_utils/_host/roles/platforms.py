@@ -1,0 +1,61 @@
+"""The operating system, and where NVIDIA keeps its packages for it."""
+
+from __future__ import annotations
+
+import platform
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ..base import HostError, read_text
+from ..packages.apt import Apt
+from ..packages.base import Manager
+from ..packages.dnf import Dnf
+from ..packages.zypper import Zypper
+
+NVIDIA_REPOSITORIES = "developer.download.nvidia.com/compute/cuda/repos"
+# By an ID or ID_LIKE of os-release, NVIDIA's name for the family.
+_FAMILIES = {"ubuntu": "ubuntu", "debian": "debian", "amzn": "amzn", "rhel": "rhel", "sles": "sles", "suse": "sles"}
+_MANAGERS: dict[str, type[Manager]] = {"ubuntu": Apt, "debian": Apt, "amzn": Dnf, "rhel": Dnf, "sles": Zypper}
+# The supported systems, each with the key that signs its repository.
+KEYS = {
+    **dict.fromkeys(("ubuntu2204", "ubuntu2404", "debian12"), "3bf863cc.pub"),
+    "debian13": "8793F200.pub",
+    **dict.fromkeys(("rhel9", "amzn2023", "sles15"), "D42D0685.pub"),
+    "rhel10": "CDF6BA43.pub",
+}
+_ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "sbsa"}
+
+
+class Platform(NamedTuple):
+    title: str
+    family: str
+    release: str
+    machine: str
+    kernel: str
+
+    @classmethod
+    def read(cls, root: Path = Path("/")) -> Platform:
+        text = read_text(root / "etc/os-release") or ""
+        fields = {key: value.strip("\"' \r") for key, value in re.findall(r"(?m)^(\w+)=(.*)$", text)}
+        ids = f"{fields.get('ID', '')} {fields.get('ID_LIKE', '')}".split()
+        title = f"{fields.get('NAME', 'This system')} {fields.get('VERSION_ID', '')}".strip()
+        family = next((_FAMILIES[one] for one in ids if one in _FAMILIES), "")
+        if not family:
+            raise HostError(f"{title} is not supported: it is none of {', '.join(KEYS)}. Nothing was changed.")
+        parts = fields.get("VERSION_ID", "").split(".")
+        kernel = read_text(root / "proc/sys/kernel/osrelease") or platform.release()
+        return cls(title, family, "".join(parts) if family == "ubuntu" else parts[0], platform.machine(), kernel)
+
+    def manager(self, scratch: Path) -> Manager:
+        return _MANAGERS[self.family](scratch)
+
+    @property
+    def key_name(self) -> str | None:
+        return KEYS.get(self.family + self.release)
+
+    @property
+    def nvidia_repository(self) -> str | None:
+        if not self.key_name or self.machine not in _ARCHITECTURES:
+            return None
+        return f"https://{NVIDIA_REPOSITORIES}/{self.family}{self.release}/{_ARCHITECTURES[self.machine]}"

@@ -1,0 +1,62 @@
+"""The sentinel role. Only its unit writes the file, so that what the file says stays true."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from .. import readiness, sentinel, systemd
+from ..base import Json
+from ..systemd import SENTINEL
+from . import services
+from .plan import Host, Plan, Step
+from .settings import Settings
+
+
+def plan(settings: Settings, host: Host) -> Plan:
+    state, timeout = settings.choice("state", "present", "absent"), settings.seconds("timeout")
+    if state == "absent":
+        is_ours = services.is_installed(SENTINEL) and not sentinel.is_a_containers(sentinel.PATH)
+        return Plan(services.uninstalling(SENTINEL, host, *[sentinel.PATH] * is_ours))
+    sentinel.refuse_a_containers(sentinel.PATH)
+    steps = services.installing_agent(host) + services.installing(SENTINEL, _unit(), host)
+    if steps or services.AGENT_CHANGED or not systemd.unit(SENTINEL).is_active:
+        steps.append(services.AGENT_CHANGED.settled_by(services.starting(SENTINEL)))
+    if not settings.flag("wait"):
+        return Plan(steps)
+    if host.is_preview and readiness.of_host(host.facts):
+        return Plan([*steps, Step("wait until CUDA works, and the sentinel says Ready", list)])
+    return Plan(steps, partial(_verify, host, 0 if host.is_preview else timeout))
+
+
+def _unit() -> str:
+    withdraw = services.agent_command("withdraw")
+    return f"""\
+[Unit]
+Description=Says in {sentinel.PATH} whether CUDA works
+{services.BEFORE_WORKLOADS}
+StartLimitIntervalSec=0
+
+[Service]
+ExecStartPre={withdraw}
+ExecStart={services.agent_command("watch")}
+ExecStopPost={withdraw}
+Restart=always
+RestartSec=2
+"""
+
+
+def _verify(host: Host, timeout: int) -> str:
+    facts: Json = {}
+
+    def look() -> list[readiness.Problem]:
+        facts.update(host.look())
+        if problems := readiness.of_host(facts):
+            return problems
+        content = sentinel.read(sentinel.PATH)
+        late = readiness.Problem(f"{sentinel.PATH} says {content!r}. Read journalctl -u {SENTINEL}.", is_final=False)
+        return [] if content == sentinel.READY else [late]
+
+    readiness.await_none(look, timeout)
+    count = len(facts["gpus"])
+    driver = f"driver {facts['driver']['loaded']} and CUDA {facts['nvml']['cuda_version']}"
+    return f"Ready: CUDA works on {count} GPU{'s' * (count != 1)}, with {driver}."

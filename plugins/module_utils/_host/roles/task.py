@@ -1,0 +1,67 @@
+"""The roles' module, from its options to its result."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .. import systemd
+from ..base import HostError, Json, read_text
+from . import container_toolkit, driver, fabric_manager, mig, sentinel
+from .plan import Host, Plan, carry_out
+from .settings import Settings
+
+PLANNERS: dict[str, Callable[[Settings, Host], Plan]] = {
+    "driver": driver.plan,
+    "fabric_manager": fabric_manager.plan,
+    "sentinel": sentinel.plan,
+    "container_toolkit": container_toolkit.plan,
+    "mig": mig.plan,
+}
+
+
+def run_role(module: AnsibleModule) -> Json:
+    settings = Settings(module.params["role"], module.params["settings"])
+    module.no_log_values.update(_passwords(module.params["settings"]))
+    if os.geteuid():
+        raise HostError(f"The role {settings.role} needs root, even in check mode. Use become.")
+    # Package managers fetch as another user, and must be able to read what they are given.
+    os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="gpufleet-") as name:
+        scratch = Path(name)
+        scratch.chmod(0o755)
+        with zipfile.ZipFile(module.params["bundle"]) as bundle:
+            bundle.extractall(scratch / "sent")
+        host = Host(scratch / "sent", scratch, module.check_mode)
+        plan = PLANNERS[settings.role](settings, host) if host.facts["has_gpu"] else Plan(notes=["It has no GPU."])
+        result = carry_out(plan, host, settings.name("allow_disruption"), has_consent=settings.flag("allow_disruption"))
+    if result.get("failed"):
+        return result
+    for warning in plan.warnings:
+        module.warn(warning)
+    identity = _identity() if host.facts["has_gpu"] else {}
+    return {"reboot_required": False, "disrupts": False, **result, **identity, "has_gpu": host.facts["has_gpu"]}
+
+
+def _identity() -> Json:
+    is_node = any(unit.is_running or unit.is_enabled for unit in systemd.units(*systemd.KUBELETS))
+    return {
+        "boot_id": read_text(Path("/proc/sys/kernel/random/boot_id")),
+        # As a kubelet names its node.
+        "hostname": socket.gethostname().lower(),
+        "has_kubelet": is_node,
+    }
+
+
+def _passwords(values: Json) -> set[str]:
+    """Of a mirror. A token often stands alone, in the place of the user."""
+    found = {secret for value in values.values() for secret in re.findall(r"://(?:[^/@:]*:)?([^/]+)@", str(value))}
+    return found | set(map(unquote, found))

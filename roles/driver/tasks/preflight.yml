@@ -1,0 +1,9 @@
+---
+- name: Check the host, and work out what its driver needs
+  gpufleet.nvidia._host_role:
+    role: driver
+    settings: "{{ __driver_settings }}"
+  check_mode: true
+  diff: "{{ ansible_diff_mode and ansible_check_mode }}"
+  changed_when: ansible_check_mode and driver_result.pending | default(false)
+  register: driver_result

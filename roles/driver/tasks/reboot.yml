@@ -1,0 +1,15 @@
+---
+# The mig role uses this too.
+- name: Say that a reboot is pending
+  ansible.builtin.fail:
+    msg: >-
+      {{ __driver_reboot.after.summary | last }}
+      {% if __driver_reboot.after.is_controller %}This host runs the playbook, so the reboot is pending: reboot it yourself,
+      {% else %}The reboot is pending: set {{ __driver_reboot.consent }}=true or reboot the host yourself,
+      {% endif %}and run again.
+  when: __driver_reboot.after.is_controller or not lookup('ansible.builtin.vars', __driver_reboot.consent) | bool
+
+- name: Reboot
+  ansible.builtin.reboot:
+    # A large GPU server takes many minutes to test its memory.
+    reboot_timeout: 1800

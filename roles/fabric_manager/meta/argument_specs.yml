@@ -1,0 +1,34 @@
+---
+argument_specs:
+  main:
+    short_description: Bring up the NVLink fabric
+    description:
+      - >-
+        Starts Fabric Manager on a host with NVSwitches, and is done when every GPU has joined the fabric. The role
+        C(driver) installs it.
+      - It needs root, and passes over a host without a GPU. The outcome is left in C(fabric_manager_result).
+    author: gpufleet.nvidia maintainers
+    options:
+      fabric_manager_config:
+        description: Settings for C(fabricmanager.cfg). The others stay as they are. A change restarts Fabric Manager.
+        type: dict
+      fabric_manager_imex:
+        description: >-
+          For GB200 and GB300. V(auto) is V(host) with O(fabric_manager_imex_nodes), and V(masked) on a Kubernetes node that
+          lists no peers, since ComputeDomains run their own.
+        type: str
+        choices: [auto, host, masked, unmanaged]
+        default: auto
+      fabric_manager_imex_nodes:
+        description: The addresses of all hosts in the NVLink domain, in the same order on each.
+        type: list
+        elements: str
+      fabric_manager_timeout:
+        description: Seconds to wait for the fabric.
+        type: int
+        default: 600
+      fabric_manager_allow_disruption:
+        description: >-
+          Consent to start or restart Fabric Manager or IMEX under running GPU work. If left out, it is
+          C(hosts_allow_disruption), or else V(false).
+        type: bool

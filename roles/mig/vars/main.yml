@@ -1,0 +1,5 @@
+---
+__mig_settings:
+  config: "{{ mig_config }}"
+  state: "{{ mig_state }}"
+  allow_disruption: "{{ mig_allow_disruption }}"
