@@ -3,7 +3,7 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
 
-.PHONY: demo lab lab-stop test lint format bench build
+.PHONY: demo lab lab-stop test test-dkms lint format bench build
 
 demo: .venv/.lab
 	@$(PY) -m tests.lab.demo
@@ -16,7 +16,11 @@ lab-stop: .venv/.lab
 
 test: .venv/.dev
 	$(PY) -m tests.lab.binaries
+	$(PY) -m tests.lab.hosts prepare
 	$(PY) -m pytest -n 2 --dist worksteal $(ARGS)
+
+test-dkms: .venv/.dev
+	SCENARIOS=debian $(PY) -m pytest tests/host/test_scenarios.py
 
 lint: .venv/.dev
 	$(PY) -m ruff check .

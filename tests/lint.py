@@ -7,6 +7,7 @@ from pathlib import Path
 from plugins.module_utils._operands import scripts
 
 from .lab.ansible import install, run
+from .lab.hosts.packages import PROGRAMS
 
 
 def _write_scripts(directory):
@@ -16,6 +17,10 @@ def _write_scripts(directory):
     return sorted(directory.glob("*.sh"))
 
 
+def _stand_ins():
+    return sorted(path for path in PROGRAMS.iterdir() if path.read_text().startswith("#!/bin/sh"))
+
+
 def main():
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
@@ -23,7 +28,7 @@ def main():
         installed = collections / "ansible_collections" / "gpufleet" / "nvidia"
         checks = [
             ("lint-imports", "--no-cache"),
-            ("shellcheck", "--shell=sh", *_write_scripts(directory)),
+            ("shellcheck", "--shell=sh", *_write_scripts(directory), *_stand_ins()),
             ("ansible-lint", "--strict"),
             (
                 "antsibull-docs",

@@ -10,7 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, IN_USE = 19, NO_ROOM = 23, WRONG_VERSION = 25 };
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, TOO_SMALL = 7, NOT_LOADED = 9, MISMATCH = 18 };
+enum { IN_USE = 19, NO_ROOM = 23, WRONG_VERSION = 25 };
 enum { SYSTEM = -1, SLOTS = 8 };
 
 /* A handle is 1 + 16 * GPU + slot, where an instance's slot is the first of the memory slices that it takes. */
@@ -20,7 +21,7 @@ typedef uintptr_t Handle;
 
 static const char *path(int gpu, const char *name, int suffix) {
     static char text[4096];
-    int length = snprintf(text, sizeof text, "%s/", getenv("LAB_NVML"));
+    int length = snprintf(text, sizeof text, "%s/", getenv("LAB_NVML") ?: "/var/lib/lab/nvml");
     if (gpu != SYSTEM) length += snprintf(text + length, sizeof text - length, "gpu%d/", gpu);
     snprintf(text + length, sizeof text - length, suffix < 0 ? "%s" : "%s.%d", name, suffix);
     return text;
@@ -65,7 +66,23 @@ static int fault(int gpu, const char *function) {
 #define TEXT(function, name) \
     int function(Handle d, char *buffer, unsigned size) { ENTER(GPU(d)); return text(GPU(d), name, buffer, size); }
 
-int nvmlInitWithFlags(unsigned flags) { ENTER(SYSTEM); return OK; }
+/* As a package's library, it has a VERSION, and works only with the loaded module of the same. */
+static int meets_the_module(void) {
+#ifdef VERSION
+    char loaded[32] = "";
+    if (text(SYSTEM, "driver_version", loaded, sizeof loaded)) return NOT_LOADED;
+    if (strcmp(loaded, VERSION)) return MISMATCH;
+#endif
+    return OK;
+}
+
+/* The same file serves as libcuda.so.1. */
+int cuInit(unsigned flags) {
+    if (meets_the_module()) return 803;
+    return number(SYSTEM, "cuda_error", number(SYSTEM, "needs_fabric", 0) ? 802 : OK);
+}
+
+int nvmlInitWithFlags(unsigned flags) { ENTER(SYSTEM); return meets_the_module(); }
 int nvmlShutdown(void) { ENTER(SYSTEM); return OK; }
 const char *nvmlErrorString(int code) { return code == IN_USE ? "In use by another client" : "Some error"; }
 int nvmlSystemGetDriverVersion(char *buffer, unsigned size) { return text(SYSTEM, "driver_version", buffer, size); }

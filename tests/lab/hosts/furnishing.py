@@ -1,0 +1,96 @@
+"""What a test host has on its disk before it first boots."""
+
+import shutil
+
+from ..hardware import H100, NVSWITCH, Hardware
+from .packages import PROGRAMS
+from .repositories import URL
+from .roots import call
+from .systems import SYSTEMS
+
+USER = "admin"
+_JOINING = {"fabric_state": 2}
+# For each kind of machine: its GPUs' PCI id, their state in NVML, and its NVSwitches' id.
+_MACHINES = {
+    "pcie": (0x2331, {}, None),
+    "hgx": (H100, _JOINING, NVSWITCH),
+    "hgx-a100": (0x20B2, {"architecture": 7}, 0x1AF1),
+    "hgx-b200": (0x2901, _JOINING, None),
+    "gb200": (0x2941, {"fabric_state": 3}, None),
+}
+_BOOT_UNIT = """\
+[Unit]
+DefaultDependencies=no
+Before=sysinit.target
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/local/sbin/hardware
+"""
+
+
+def furnish(root, platform, public_key):
+    """`platform` is an entry of a molecule scenario's list."""
+    system = SYSTEMS[platform["system"]]
+    files = {
+        "etc/os-release": system.os_release,
+        "etc/hostname": f"{platform['name']}\n",
+        "etc/hosts": f"127.0.0.1 localhost {platform['name']}\n",
+        "etc/sudoers.d/lab": f"{USER} ALL=(ALL) NOPASSWD: ALL\n",
+        f"home/{USER}/.ssh/authorized_keys": public_key,
+        "etc/systemd/system/lab.service": _BOOT_UNIT,
+        "etc/systemd/system.conf.d/lab.conf": "[Manager]\nDefaultTimeoutStopSec=5\n",
+        "var/lib/lab/osrelease": f"{system.kernel}\n",
+        "var/lib/lab/initramfs": "",
+    }
+    call("useradd", "--prefix", root, "--no-log-init", "--create-home", "--password=*", USER)
+    if platform.get("keeps_debians_packages"):
+        (headers,) = (root / "var/cache/apt/archives").glob("linux-headers-[0-9]*-amd64_*")
+        files["var/lib/lab/osrelease"] = headers.name.removeprefix("linux-headers-").partition("_")[0] + "\n"
+    else:
+        files |= _with_the_labs_packages(root, platform["system"])
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).unlink(missing_ok=True)
+        (root / name).write_text(text)
+    for name in ("hardware", "modprobe", "rmmod", "modinfo", "mokutil", "update-initramfs"):
+        shutil.copy(PROGRAMS / name, root / "usr/local/sbin")
+    units = root / "etc/systemd/system"
+    (units / "sysinit.target.wants/lab.service").symlink_to("../lab.service")
+    for name in ("apt-daily.timer", "apt-daily-upgrade.timer", "unattended-upgrades.service"):
+        (units / name).symlink_to("/dev/null")
+    for name in () if platform.get("runtime") else ("containerd.service",):
+        (units / name).symlink_to("/dev/null")
+    _add_hardware(root / "var/lib/lab", platform.get("machine", "hgx"))
+
+
+def _with_the_labs_packages(root, name):
+    entry = f"[system]\nname=system\nbaseurl={URL}/system/{name}\nenabled=1\ngpgcheck=0\n"
+    rpm = {"etc/rpm/macros": "%_dbpath /var/lib/rpm\n"}
+    for path in (root / "var/lib/apt/lists").glob("*_*"):
+        path.unlink()
+    return {
+        "apt": {"etc/apt/sources.list": f"deb [signed-by=/srv/lab/key.asc] {URL}/system/{name} /\n"},
+        "dnf": {
+            **rpm,
+            "etc/yum.repos.d/system.repo": entry,
+            "etc/dnf/vars/releasever": "9\n",
+            "etc/dnf/plugins/local.conf": "[main]\nenabled=false\n",
+        },
+        "zypper": {**rpm, "etc/zypp/repos.d/system.repo": f"{entry}autorefresh=1\n"},
+    }[SYSTEMS[name].manager]
+
+
+def _add_hardware(directory, machine):
+    hardware = Hardware(directory)
+    hardware.add_device("0000:00:01.0", 0x1237, vendor=0x8086, kind=0x060000)
+    if machine == "none":
+        return
+    device, state, switch = _MACHINES[machine]
+    hardware.add_gpus(2, device, **state)
+    if switch:
+        hardware.add_device("0000:05:00.0", switch, kind=0x068000)
+    if machine == "hgx-b200":
+        hardware.add_device("0000:05:00.0", 0x1021, vendor=0x15B3, kind=0x020700, vpd="SMDL=SW_MNG")
+    if machine.startswith("hgx"):
+        (directory / "has_switches").touch()

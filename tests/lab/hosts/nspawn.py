@@ -1,0 +1,114 @@
+"""A test host: systemd-nspawn on a throw-away overlay, in a network namespace that has only a loopback device."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ..api import eventually
+from . import roots
+from .furnishing import USER, furnish
+from .repositories import repositories
+from .roots import call
+from .systems import SYSTEMS
+
+RUNNING = roots.HOME / "running"
+_REBOOT = 133
+
+
+class Host:
+    def __init__(self, name):
+        self.name, self.label, self.directory = name, f"gpufleet-{name}", RUNNING / name
+        self.root, self.network = self.directory / "root", Path("/run/netns", self.label)
+
+    @property
+    def connection(self):
+        """As variables of an inventory."""
+        options = (
+            "StrictHostKeyChecking=no",
+            "UserKnownHostsFile=/dev/null",
+            "LogLevel=ERROR",
+            f"ProxyCommand='nsenter --net={self.network} nc 127.0.0.1 22'",
+            # nc does not pass on that a reboot has ended the connection. It notices when it next has to write.
+            "ServerAliveInterval=1",
+            "ServerAliveCountMax=30",
+        )
+        return {
+            "ansible_connection": "ssh",
+            "ansible_user": USER,
+            "ansible_python_interpreter": "/usr/bin/python3",
+            "ansible_ssh_private_key_file": str(self.directory / "key"),
+            "ansible_ssh_common_args": " ".join(f"-o {option}" for option in options),
+        }
+
+    def start(self, platform):
+        self.stop()
+        system = SYSTEMS[platform["system"]]
+        layers = [roots.layer(name) for name in [system.manager] * system.is_rpm + platform.get("layers", [])]
+        for part in ("upper", "work", "root"):
+            (self.directory / part).mkdir(0o755, parents=True)
+        lower = ":".join(map(str, [*layers, roots.base()]))
+        options = f"lowerdir={lower},upperdir={self.directory}/upper,workdir={self.directory}/work"
+        call("mount", "-t", "overlay", "overlay", "-o", options, self.root)
+        call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.directory / "key")
+        furnish(self.root, platform, (self.directory / "key.pub").read_text())
+        call("ip", "netns", "add", self.label)
+        call("ip", "-n", self.label, "link", "set", "lo", "up")
+        with open(self.directory / "console.log", "wb") as log:
+            command = [sys.executable, "-m", __package__, "run", self.name, str(repositories())]
+            subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        self.await_boot()
+
+    def await_boot(self):
+        def answers():
+            probe = ("nsenter", f"--net={self.network}", "nc", "-z", "127.0.0.1", "22")
+            return subprocess.run(probe, check=False).returncode == 0
+
+        eventually(answers, f"sshd on {self.name}; see {self.directory}/console.log", 90)
+
+    def run(self, packages):
+        """Until it is powered off. The machine may have no systemd to make the control groups."""
+        for group in self._groups():
+            group.mkdir(exist_ok=True)
+            (group / "cgroup.procs").write_text(str(os.getpid()))
+        command = [
+            *("systemd-nspawn", "--boot", f"--directory={self.root}", f"--machine={self.label}", "--register=no"),
+            *("--keep-unit", f"--network-namespace-path={self.network}", "--resolv-conf=off", "--link-journal=no"),
+            *("--console=read-only", f"--bind-ro={packages}:/srv/lab", "--system-call-filter=bpf @keyring"),
+        ]
+        status = _REBOOT
+        while status == _REBOOT:
+            status = subprocess.call(command, env={"PATH": os.defpath, "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"})
+
+    def stop(self):
+        """Pulls the plug, since the disk is thrown away."""
+
+        def is_empty():
+            lists = [path for group in self._groups() for path in group.glob("**/cgroup.procs")]
+            pids = set()
+            for path in lists:
+                with suppress(OSError):
+                    pids |= set(map(int, path.read_text().split())) - {0}
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            return not pids
+
+        eventually(is_empty, f"{self.name} to stop")
+        for group in filter(Path.exists, self._groups()):
+            for directory, _, _ in os.walk(group, topdown=False):
+                os.rmdir(directory)
+        if self.network.exists():
+            call("ip", "netns", "delete", self.label)
+        if os.path.ismount(self.root):
+            call("umount", "--lazy", self.root)
+        for leftover in (self.directory, Path("/run/systemd/nspawn/propagate", self.label)):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    def _groups(self):
+        top = Path("/sys/fs/cgroup")
+        hierarchies = [top] if (top / "cgroup.controllers").exists() else [top / "systemd", top / "unified"]
+        return [hierarchy / self.label for hierarchy in hierarchies if hierarchy.exists()]

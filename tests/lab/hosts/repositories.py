@@ -1,0 +1,126 @@
+"""Signed repositories of the lab's packages. Every test host sees them under /srv/lab."""
+
+import platform
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from . import packages
+from .roots import cached, call
+from .systems import SYSTEMS
+
+URL = "file:///srv/lab"
+
+
+def _unpack(package, directory):
+    for name, content in package.files.items():
+        path = directory / name.lstrip("/")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.read_bytes() if isinstance(content, Path) else content.encode())
+        path.chmod(0o755 if "bin/" in name else 0o644)
+
+
+def _needs(package, form):
+    return ", ".join(need if isinstance(need, str) else form.format(*need) for need in package.needs)
+
+
+def _deb(package, work, target):
+    _unpack(package, work)
+    (work / "DEBIAN").mkdir(0o755)
+    fields = {
+        "Package": package.name,
+        "Version": package.version,
+        "Architecture": "all",
+        "Maintainer": "lab",
+        "Description": "A stand-in",
+        "Depends": _needs(package, "{} (= {})"),
+        **dict.fromkeys(("Provides", "Conflicts", "Replaces"), ", ".join(package.conflicts)),
+    }
+    (work / "DEBIAN/control").write_text("".join(f"{key}: {value}\n" for key, value in fields.items() if value))
+    for name in ("postinst", "postrm") if package.script else ():
+        (work / "DEBIAN" / name).write_text(f"#!/bin/sh\n{package.script}\n")
+        (work / "DEBIAN" / name).chmod(0o755)
+    call("dpkg-deb", "--build", "-Znone", "--root-owner-group", work, target)
+
+
+def _rpm(package, work, target):
+    _unpack(package, work / "files")
+    version, _, release = package.version.partition("-")
+    fields = {
+        "Name": package.name,
+        "Version": version,
+        "Release": release,
+        "Summary": "A stand-in",
+        "License": "none",
+        "BuildArch": "noarch",
+        "AutoReqProv": "no",
+        "Requires": _needs(package, "{} = {}"),
+        **dict.fromkeys(("Provides", "Conflicts"), ", ".join(package.conflicts)),
+    }
+    lines = [f"{key}: {value}" for key, value in fields.items() if value]
+    lines += ["%description", "%install", f"cp -a {work}/files/. %{{buildroot}}" if package.files else ""]
+    # In Lua, since the database of a host starts empty and so knows of no shell.
+    script = f"os.execute([[export PATH=/usr/sbin:/usr/bin; {package.script}]])"
+    lines += [line for name in ("posttrans", "postun") for line in (f"%{name} -p <lua>", script) if package.script]
+    (work / "spec").write_text("\n".join([*lines, "%files", *package.files, ""]))
+    macros = {"_topdir": work, "_rpmdir": target, "_dbpath": work, "__os_install_post": "%{nil}"}
+    macros |= {"_binaries_in_noarch_packages_terminate_build": 0, "_build_id_links": "none"}
+    call("rpmbuild", "-bb", *(f"--define={key} {value}" for key, value in macros.items()), work / "spec")
+
+
+class _Publisher:
+    def __init__(self, work):
+        self.work, self.gpg = work, ("gpg", "--homedir", work, "--batch", "--passphrase=")
+        call(*self.gpg, "--quick-generate-key", "lab", "rsa2048", "sign", "never")
+        self.key = call(*self.gpg, "--armor", "--export")
+
+    def publish(self, target, contents, *, is_rpm):
+        def build(package):
+            work = Path(tempfile.mkdtemp(dir=self.work))
+            work.chmod(0o755)
+            (_rpm if is_rpm else _deb)(package, work, target)
+
+        target.mkdir(parents=True)
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(build, contents))
+        if is_rpm:
+            macros = (
+                f"--define=_gpg_path {self.work}",
+                "--define=_gpg_name lab",
+                f"--define=__gpg {shutil.which('gpg')}",
+            )
+            call("rpmsign", *macros, "--addsign", *target.glob("*/*.rpm"))
+            call("createrepo_c", "--no-database", target)
+            call(*self.gpg, "--armor", "--detach-sign", target / "repodata/repomd.xml")
+        else:
+            (target / "Packages").write_text(call("apt-ftparchive", "packages", ".", cwd=target))
+            release = call("apt-ftparchive", "-oAPT::FTPArchive::Release::Origin=lab", "release", ".", cwd=target)
+            (target / "InRelease").write_text(call(*self.gpg, "--clearsign", input=release))
+
+
+def _build(directory):
+    machine, debians = platform.machine(), call("dpkg", "--print-architecture").strip()
+    with tempfile.TemporaryDirectory() as name:
+        publisher = _Publisher(Path(name))
+        try:
+            for key, system in SYSTEMS.items():
+                publisher.publish(directory / "nvidia" / key, packages.nvidias(key, Path(name)), is_rpm=system.is_rpm)
+                publisher.publish(directory / "system" / key, packages.distributions(key), is_rpm=system.is_rpm)
+                (directory / "nvidia" / key / system.key).write_text(publisher.key)
+            publisher.publish(directory / "toolkit/stable/deb" / debians, packages.toolkit(), is_rpm=False)
+            publisher.publish(directory / "toolkit/stable/rpm" / machine, packages.toolkit(), is_rpm=True)
+            publisher.publish(directory / "epel/9/Everything" / machine, [packages.dkms()], is_rpm=True)
+        finally:
+            call("gpgconf", "--homedir", name, "--kill", "all")
+    for path in ("key.asc", "toolkit/gpgkey", "epel/RPM-GPG-KEY-EPEL-9"):
+        (directory / path).write_text(publisher.key)
+    call("chmod", "-R", "a+rX", directory)
+
+
+def repositories():
+    here = Path(__file__)
+    sources = [here, *map(here.with_name, ("packages.py", "systems.py")), here.parents[1] / "nvml.c"]
+    return cached(
+        "repositories", "".join(path.read_text() for path in sources + sorted(packages.PROGRAMS.iterdir())), _build
+    )

@@ -1,0 +1,25 @@
+---
+# What all scenarios share. From tests: molecule --base-config molecule/base.yml test --scenario-name lifecycle
+prerun: false
+driver:
+  name: default
+provisioner:
+  name: ansible
+  config_options:
+    defaults:
+      callback_result_format: yaml
+      display_skipped_hosts: false
+    ssh_connection:
+      pipelining: true
+  playbooks:
+    create: ../create.yml
+    converge: ../converge.yml
+    destroy: ../destroy.yml
+verifier:
+  name: testinfra
+  options:
+    # Each test goes on from where the one before it has left the hosts.
+    exitfirst: true
+    durations: "20"
+scenario:
+  test_sequence: [create, converge, verify, destroy]

@@ -1,0 +1,13 @@
+import pytest
+
+
+@pytest.fixture
+def role(tmp_path):
+    """A playbook that runs one role alone."""
+
+    def playbook(name):
+        path = tmp_path / f"{name}.yml"
+        path.write_text(f"- {{hosts: all, become: true, gather_facts: false, roles: [gpufleet.nvidia.{name}]}}\n")
+        return path
+
+    return playbook

@@ -1,0 +1,3 @@
+---
+- name: Make CUDA work
+  ansible.builtin.import_playbook: gpufleet.nvidia.hosts

@@ -1,0 +1,74 @@
+"""What can be in the driver's way. It leaves `pcie` with a working driver."""
+
+import pytest
+
+from ....lab.hosts.packages import NEW, USUAL
+from ....lab.hosts.repositories import URL
+from ....lab.hosts.systems import SYSTEMS
+from ...support import LAB, Machine, play, refusal
+
+
+@pytest.fixture
+def pcie():
+    return Machine("pcie")
+
+
+def test_foreign_drivers_and_missing_headers_are_refused(role):
+    runfile, container, old = map(Machine, ("a100", "b200", "gb200"))
+    runfile.run("ln -s /bin/true /usr/bin/nvidia-uninstall")
+    container.run("mkdir -p /run/nvidia/driver; mount -t tmpfs tmpfs /run/nvidia/driver")
+    old.write(f"{LAB}/osrelease", "6.1.0-9-cloud\n")
+    played = refusal(role("driver"), "--limit=a100,b200,gb200")
+    runfile.run("rm /usr/bin/nvidia-uninstall")
+    container.run("umount /run/nvidia/driver")
+    old.write(f"{LAB}/osrelease", f"{SYSTEMS['debian'].kernel}\n")
+    for cause in ("came from a runfile", "A driver container runs here", "running kernel, 6.1.0-9-cloud, are not on"):
+        assert cause in played
+    assert not played.changed
+
+
+def test_a_mirrors_password_reaches_no_output(role):
+    played = refusal(role("driver"), "--limit=pcie", "-vvv", driver_repository="http://me:s3cr%40t@127.0.0.1:9/cuda")
+    assert "key cannot be fetched" in played
+    # Ansible itself repeats the command line.
+    assert "s3cr" not in played.partition("PLAY [")[2]
+
+
+def test_nouveau_in_use_takes_a_reboot_and_consent_to_it(pcie, role):
+    pcie.run(f"echo 1 >{LAB}/nouveau")
+    pcie.reboot()
+    # As NVIDIA's keyring package leaves it. A second entry, with another key, would break apt.
+    pcie.write("/etc/apt/sources.list.d/cuda.list", f"deb [signed-by=/srv/lab/key.asc] {URL}/nvidia/debian/ /\n")
+    boot = pcie.boot
+    assert "nouveau holds the GPUs and is in use" in refusal(role("driver"), "--limit=pcie")
+    assert (pcie.boot, pcie.driver_packages) == (boot, {})
+
+    play(role("driver"), "--limit=pcie", driver_allow_reboot=True, driver_kernel_modules="proprietary")
+    assert (pcie.boot != boot, pcie.loaded) == (True, USUAL)
+    assert "nvidia-kernel-dkms" in pcie.packages
+    assert "nvidia-fabricmanager" not in pcie.packages
+    assert not pcie.has("/etc/apt/sources.list.d/gpufleet-nvidia-driver.list")
+
+
+def test_a_job_is_killed_only_with_consent(pcie, role):
+    pid, wish = pcie.start_job(), {"driver_kernel_modules": "open", "driver_module_options": {"NVreg_Answer": 42}}
+    assert f"kills sleep (pid {pid})" in refusal(role("driver"), "--limit=pcie", **wish)
+    pcie.await_sentinel("Ready")
+    assert pcie.has_job
+
+    play(role("driver"), "--limit=pcie", driver_allow_disruption=True, **wish)
+    assert not pcie.has_job
+    assert "Answer: 42" in pcie.run("cat /proc/driver/nvidia/params")
+    assert "Open Kernel Module" in pcie.run("cat /proc/driver/nvidia/version")
+
+
+def test_the_controller_is_never_rebooted(pcie, role):
+    # Beneath the host's own boot id lies that of the machine on which Ansible runs.
+    pcie.run(f"umount /proc/sys/kernel/random/boot_id; touch {LAB}/stuck")
+    played = refusal(role("driver"), "--limit=pcie", driver_version=595, driver_allow_reboot=True)
+    assert "This host runs the playbook, so the reboot is pending" in played
+    assert (pcie.loaded, pcie.sentinel) == (USUAL, "NotReady\n")
+
+    pcie.reboot()
+    pcie.await_sentinel("Ready")
+    assert pcie.loaded == NEW

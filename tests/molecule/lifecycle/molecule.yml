@@ -1,0 +1,9 @@
+---
+# An HGX's driver from installation to removal, with each package manager.
+platforms:
+  - {name: apt, system: ubuntu}
+  - {name: dnf, system: rocky}
+  - {name: zypper, system: sles}
+  - {name: no-gpu, system: debian, machine: none}
+scenario:
+  test_sequence: [create, verify bare, converge, idempotence, verify installed, destroy]
