@@ -75,7 +75,7 @@ class _Publisher:
         call(*self.gpg, "--quick-generate-key", "lab", "rsa2048", "sign", "never")
         self.key = call(*self.gpg, "--armor", "--export")
 
-    def publish(self, target, contents, *, is_rpm):
+    def publish(self, target, contents, *, is_rpm, signs_packages=True):
         def build(package):
             work = Path(tempfile.mkdtemp(dir=self.work))
             work.chmod(0o755)
@@ -90,7 +90,8 @@ class _Publisher:
                 "--define=_gpg_name lab",
                 f"--define=__gpg {shutil.which('gpg')}",
             )
-            call("rpmsign", *macros, "--addsign", *target.glob("*/*.rpm"))
+            if signs_packages:
+                call("rpmsign", *macros, "--addsign", *target.glob("*/*.rpm"))
             call("createrepo_c", "--no-database", target)
             call(*self.gpg, "--armor", "--detach-sign", target / "repodata/repomd.xml")
         else:
@@ -109,7 +110,9 @@ def _build(directory):
                 publisher.publish(directory / "system" / key, packages.distributions(key), is_rpm=system.is_rpm)
                 (directory / "nvidia" / key / system.key).write_text(publisher.key)
             publisher.publish(directory / "toolkit/stable/deb" / debians, packages.toolkit(), is_rpm=False)
-            publisher.publish(directory / "toolkit/stable/rpm" / machine, packages.toolkit(), is_rpm=True)
+            publisher.publish(
+                directory / "toolkit/stable/rpm" / machine, packages.toolkit(), is_rpm=True, signs_packages=False
+            )
             publisher.publish(directory / "epel/9/Everything" / machine, [packages.dkms()], is_rpm=True)
         finally:
             call("gpgconf", "--homedir", name, "--kill", "all")

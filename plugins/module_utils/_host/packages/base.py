@@ -62,6 +62,8 @@ class Repository(NamedTuple):
     key: bytes
     # If given, no other package is taken from it.
     only: str = ""
+    # False where the key vouches only for the list of packages.
+    signs_packages: bool = True
 
 
 @dataclass(frozen=True)

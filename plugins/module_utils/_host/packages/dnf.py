@@ -22,13 +22,15 @@ class Dnf(Manager):
     def _entry(self, repository: Repository, key: Path) -> str:
         only = f"includepkgs={repository.only}\n" if repository.only else ""
         name, url = repository.name, repository.url
-        return f"[{name}]\nname={name}\nbaseurl={url}\nenabled=1\ngpgcheck=1\ngpgkey=file://{key}\n{only}"
+        check = "gpgcheck=1" if repository.signs_packages else "gpgcheck=0\nrepo_gpgcheck=1"
+        return f"[{name}]\nname={name}\nbaseurl={url}\nenabled=1\n{check}\ngpgkey=file://{key}\n{only}"
 
     def _refresh(self, unlocked: Collection[str]) -> None:
         plugins, locks = self._copy(_PLUGINS, "plugins"), self.scratch / "versionlock.list"
         File(locks, _without(unlocked)).write()
         File(plugins / "versionlock.conf", f"[main]\nenabled=1\nlocklist={locks}\n").write()
-        done = self._call("makecache", "--refresh")
+        # The key for a signed list goes into dnf's cache, and no further.
+        done = self._call("--assumeyes", "makecache", "--refresh")
         self.complaint = done.complaint if done.status or "Error" in done.err else ""
 
     def offers(self, names: Collection[str]) -> list[Package]:

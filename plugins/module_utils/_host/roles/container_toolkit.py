@@ -80,7 +80,8 @@ def _choose(manager: Manager, installed: list[Package], version: str, mirror: st
         manager.open([], ())
         if found := _whole_set(manager.offers(_PACKAGES), version or kept):
             return _missing(found, installed)
-    manager.open(repositories.to_add(manager, _REPOSITORY, url, f"{site}/gpgkey"), ())
+    added = repositories.to_add(manager, _REPOSITORY, url, f"{site}/gpgkey")
+    manager.open([one._replace(signs_packages=False) for one in added], ())
     offers = [offer for offer in manager.offers(_PACKAGES) if offer.place == place_of(url)]
     if found := _whole_set(offers, version or kept):
         return _missing(found, installed)

@@ -1,0 +1,146 @@
+"""Which packages a host gets, on the systems and branches that no scenario has too."""
+
+import pytest
+
+from plugins.module_utils._host.base import HostError
+from plugins.module_utils._host.packages.base import Package
+from plugins.module_utils._host.roles import catalogue
+from plugins.module_utils._host.roles.platforms import Platform
+from plugins.module_utils._host.roles.selection import Request, Selection
+
+PCIE = {"kernel_modules": "any", "last_branch": None, "fabric_manager": False, "nvlsm": False, "imex": False}
+HGX, V100 = PCIE | {"fabric_manager": True}, PCIE | {"kernel_modules": "proprietary", "last_branch": 580}
+RPMS = "kmod-nvidia-open-dkms kmod-nvidia-latest-dkms nvidia-driver-cuda"
+
+
+def at(version, names):
+    return [Package(name, f"3:{version}-1") for name in names.split()]
+
+
+def selection(family="rhel", needs=PCIE, installed=(), **request):
+    version = installed[0].upstream if installed else None
+    driver = {"library": version, "on_disk": version, "on_disk_modules": version and "open"}
+    platform = Platform("Test", family, "9", "x86_64", "5.14")
+    return Selection(Request(**request), platform, {"needs": needs, "driver": driver}, installed)
+
+
+def chosen(offers, **situation):
+    choice = selection(**situation).choose(offers, lambda offer: not offer.place)
+    return choice.version, " ".join(package.name for package in choice.transaction.install)
+
+
+@pytest.mark.parametrize(
+    ("os_release", "directory", "key"),
+    [
+        ('ID=ubuntu\nID_LIKE=debian\nVERSION_ID="22.04"', "ubuntu2204", "3bf863cc"),
+        ('ID=ubuntu\r\nVERSION_ID="24.04"\r', "ubuntu2404", "3bf863cc"),
+        ('ID=debian\nVERSION_ID="12"', "debian12", "3bf863cc"),
+        ('ID=debian\nVERSION_ID="13"', "debian13", "8793F200"),
+        ('ID="rhel"\nID_LIKE="fedora"\nVERSION_ID="9.6"', "rhel9", "D42D0685"),
+        ('ID="rocky"\nID_LIKE="rhel centos fedora"\nVERSION_ID="10.0"', "rhel10", "CDF6BA43"),
+        ('ID="amzn"\nID_LIKE="fedora"\nVERSION_ID="2023"', "amzn2023", "D42D0685"),
+        ('ID="sles"\nID_LIKE="suse"\nVERSION_ID="15.6"', "sles15", "D42D0685"),
+    ],
+)
+def test_each_system_has_its_repository(tmp_path, os_release, directory, key):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/os-release").write_text(os_release)
+    platform = Platform.read(tmp_path)
+    assert platform.key_name == f"{key}.pub"
+    assert platform._replace(machine="x86_64").nvidia_repository.endswith(f"/repos/{directory}/x86_64")
+    assert platform._replace(machine="aarch64").nvidia_repository.endswith(f"/repos/{directory}/sbsa")
+
+
+@pytest.mark.parametrize(
+    ("family", "source", "version", "names"),
+    [
+        ("ubuntu", "nvidia", "570.1.2", "nvidia-dkms-570-open libnvidia-compute-570 nvidia-fabricmanager-570"),
+        ("ubuntu", "nvidia", "580.1.2", "nvidia-dkms-580-open libnvidia-compute-580 nvidia-fabricmanager"),
+        (
+            "ubuntu",
+            "distribution",
+            "580.1.2",
+            "nvidia-headless-580-server-open nvidia-utils-580-server nvidia-fabricmanager-580",
+        ),
+        ("debian", "nvidia", "595.1.2", "nvidia-kernel-open-dkms nvidia-driver-cuda nvidia-fabricmanager"),
+        ("amzn", "nvidia", "550.120", "kmod-nvidia-latest-dkms nvidia-driver-cuda nvidia-fabric-manager"),
+        ("sles", "nvidia", "595.1.2", "nvidia-open-driver-G07 nvidia-compute-utils-G07 nvidia-fabricmanager"),
+    ],
+)
+def test_names_follow_the_system_and_the_branch(family, source, version, names):
+    names += " libnvidia-nscq"
+    assert chosen(at(version, names), family=family, needs=HGX, source=source, version=version[:3]) == (version, names)
+
+
+def test_from_620_the_libraries_have_the_drivers_version():
+    offers = at("620.70.06", f"{RPMS} libnvidia-fmdrv libnvidia-nscq") + at("2.0.0", "nvidia-fabricmanager-direct")
+    assert "libnvidia-fmdrv nvidia-fabricmanager-direct" in chosen(offers, needs=HGX, version="620")[1]
+
+
+def test_a_fabric_manager_of_another_version_is_refused_with_both_named():
+    offers = at("530.41.03", f"{RPMS} libnvidia-nscq") + at("530.30.02", "nvidia-fabric-manager")
+    with pytest.raises(HostError, match=r"nvidia-fabric-manager is not on offer at 530.41.03, only at 530.30.02"):
+        chosen(offers, needs=HGX, version="530")
+
+
+def test_a_branch_means_its_newest_whole_set_from_one_source():
+    whole = f"{RPMS} nvidia-fabricmanager libnvidia-nscq"
+    elsewhere = [one._replace(place="other") for one in at("580.126.09", whole)]
+    offers = at("580.95.05", whole) + at("580.105.08", whole) + at("580.126.09", RPMS) + elsewhere + at("590.1", whole)
+    assert chosen(offers, needs=HGX)[0] == "580.105.08"
+
+
+def test_an_installed_driver_stays_unless_it_is_ruled_out():
+    installed = at("590.48.01", "kmod-nvidia-open-dkms nvidia-driver-cuda")
+    offers = [offer for version in ("580.1", "590.48.01", "590.99", "595.1") for offer in at(version, RPMS)]
+    assert selection(installed=installed).is_settled
+    assert selection(installed=installed, version="590").is_settled
+    assert chosen(offers, installed=installed, is_latest=True)[0] == "590.99"
+    assert chosen(offers[:3], installed=installed, is_latest=True) == ("590.48.01", "")
+    assert chosen(offers, installed=installed, version="580")[0] == "580.1"
+
+
+def test_a_stray_fabric_manager_is_put_right_without_touching_the_driver():
+    installed = at("580.1", "kmod-nvidia-open-dkms nvidia-driver-cuda libnvidia-nscq") + at(
+        "580.2", "nvidia-fabricmanager"
+    )
+    offers = [offer for version in ("580.1", "580.2") for offer in at(version, f"{RPMS} nvidia-fabricmanager")]
+    assert chosen(offers, needs=HGX, installed=installed) == ("580.1", "nvidia-fabricmanager")
+
+
+def test_the_other_parts_of_a_driver_move_with_it():
+    installed = at("580.1", "nvidia-dkms-580-open libnvidia-compute-580 libnvidia-gl-580 libnvidia-gone-580")
+    installed.append(Package("nvidia-container-toolkit", "1.20.0-1"))
+    offers = at("595.1", "nvidia-dkms-open libnvidia-compute libnvidia-gl")
+    change = selection("ubuntu", installed=installed, version="595").choose(offers, bool).transaction
+    assert (change.install, change.remove) == (offers, sorted(package.name for package in installed[:4]))
+
+
+def test_the_hardware_decides_the_modules():
+    assert chosen(at("580.1", RPMS), needs=V100)[1].startswith("kmod-nvidia-latest-dkms")
+    assert "Set driver_version to 580" in selection(needs=V100, version="590").objections()[0]
+    blackwell = selection(needs=PCIE | {"kernel_modules": "open"}, flavour="proprietary")
+    assert "only with the open" in blackwell.objections()[0]
+
+
+@pytest.mark.parametrize(
+    ("family", "kernel", "name", "fitting", "other"),
+    [
+        ("rhel", "5.14.0-570.1.1.el9_6.x86_64", "kernel-devel", "0:5.14.0-570.1.1.el9_6", "0:5.14.0-570.12.1.el9_6"),
+        (
+            "amzn",
+            "6.12.40-63.114.amzn2023.x86_64",
+            "kernel6.12-devel",
+            "1:6.12.40-63.114.amzn2023",
+            "1:6.12.4-63.amzn2023",
+        ),
+        ("sles", "6.4.0-150600.23.4-default", "kernel-default-devel", "6.4.0-150600.23.4.2", "6.4.0-150600.23.47.1"),
+    ],
+)
+def test_headers_are_the_running_kernels(family, kernel, name, fitting, other):
+    platform = Platform("Test", family, "", "x86_64", kernel)
+    assert name in catalogue.header_names(platform)
+    assert [catalogue.is_for_the_running_kernel(platform, Package(name, one)) for one in (fitting, other)] == [
+        True,
+        False,
+    ]
