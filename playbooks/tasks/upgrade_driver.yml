@@ -10,16 +10,3 @@
 - name: See that CUDA works
   ansible.builtin.include_role:
     name: gpufleet.nvidia.sentinel
-
-- name: Return the node to service
-  gpufleet.nvidia.gpu_node:
-    name: "{{ __upgrade_node }}"
-    state: serving
-  delegate_to: localhost
-  become: false
-  when: __upgrade_drains and not __upgrade_note.was_drained
-
-- name: Remove the note
-  ansible.builtin.file:
-    path: "{{ __upgrade_note_path }}"
-    state: absent

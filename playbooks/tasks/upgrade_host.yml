@@ -8,35 +8,49 @@
         wait_timeout: "{{ upgrade_wait_timeout | default(86400, true) }}"
       delegate_to: localhost
       become: false
+      register: __upgrade_drained
       when: __upgrade_drains
 
     - name: Install the driver that was checked
       ansible.builtin.import_tasks: upgrade_driver.yml
       vars:
         __driver_instead: "{{ __upgrade_plan.version }}"
+
+    - name: Put the host back to work
+      ansible.builtin.import_tasks: upgrade_return.yml
   rescue:
     - name: Keep the cause
       ansible.builtin.set_fact:
         __upgrade_failure: &cause "{{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
 
-    - name: Go back to the earlier driver
+    - name: Leave the host working if that can be done
       block:
-        - name: See whether it is still there
-          ansible.builtin.include_role:
-            name: gpufleet.nvidia.driver
-            tasks_from: preflight
-          vars: &earlier
-            __driver_instead: "{{ __upgrade_note.previous }}"
+        - name: See which driver it has
+          gpufleet.nvidia.gpu_facts:
 
-        - name: Say how the host is
+        - name: Choose the way
           ansible.builtin.set_fact:
             __upgrade_way: >-
-              {{ 'stuck' if not __upgrade_note.previous else 'kept' if not driver_result.disrupts
+              {{ ('stuck' if __upgrade_is_unfinished else 'untouched') if __upgrade_drained is failed
+                 else 'stuck' if not __upgrade_note.previous
+                 else 'kept' if __upgrade_has.loaded == __upgrade_note.previous and not __upgrade_has.mismatch
                  else 'back' if upgrade_rollback | default(rollback) | default(false, true) | bool else 'stuck' }}
+          vars:
+            __upgrade_has: "{{ ansible_facts.nvidia.driver }}"
 
-        - name: Install it again, or check it
+        - name: Install the earlier driver again
           ansible.builtin.include_tasks: upgrade_driver.yml
-          vars: *earlier
+          vars:
+            __driver_instead: "{{ __upgrade_note.previous }}"
+          when: __upgrade_way == 'back'
+
+        - name: See that CUDA still works
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.sentinel
+          when: __upgrade_way == 'kept'
+
+        - name: Put the host back to work after all
+          ansible.builtin.include_tasks: upgrade_return.yml
           when: __upgrade_way != 'stuck'
 
         - name: Add that to the cause

@@ -45,12 +45,13 @@
 
 - name: Remember what to go back to
   ansible.builtin.set_fact:
-    __upgrade_note: "{{ __upgrade_found.content | b64decode | from_json if __upgrade_is_unfinished else __upgrade_now }}"
-  vars:
-    __upgrade_now:
+    __upgrade_note:
       format: 1
-      previous: "{{ __upgrade_plan.previous | default('') }}"
-      was_drained: "{{ __upgrade_drain.has_slot | default(false) }}"
+      # A host that works has been mended since an earlier run left its note.
+      previous: "{{ (__upgrade_plan if __upgrade_plan.was_ready | default(true) else __upgrade_earlier).previous | default('') }}"
+      was_drained: "{{ __upgrade_drain.has_slot | default(false) and __upgrade_earlier.was_drained | default(true) }}"
+  vars:
+    __upgrade_earlier: "{{ __upgrade_found.content | b64decode | from_json if __upgrade_is_unfinished else __upgrade_plan }}"
 
 - name: Say what is to come
   ansible.builtin.debug:

@@ -13,6 +13,7 @@ __upgrade_is_unfinished: "{{ 'content' in __upgrade_found }}"
 __upgrade_node: "{{ upgrade_node_name | default(__upgrade_plan.hostname, true) }}"
 __upgrade_drains: "{{ __upgrade_is_node and (__upgrade_plan.disrupts or __upgrade_is_unfinished) }}"
 __upgrade_endings:
+  untouched: The host was not touched, and is in service.
   kept: The host still has driver {{ __upgrade_note.previous }}, and is in service.
   back: Rolled back to driver {{ __upgrade_note.previous }}, with which the host is in service again.
   stuck: >-

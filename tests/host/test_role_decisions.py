@@ -19,13 +19,23 @@ def outcome(plan, *, is_preview=False, has_consent=False):
 
 def test_no_step_is_taken_if_a_later_one_lacks_consent():
     done = []
-    steps = [Step("write", lambda: done.append(1)), Step("restart", lambda: done.append(2), Harm("ends", ["a job"]))]
+    steps = [
+        Step("write", lambda: done.append(1)),
+        Step("restart", lambda: done.append(2), Harm("ends", lambda: ["a job"])),
+    ]
     with pytest.raises(HostError, match=r"(?s)That ends a job.*x_allow_disruption=true"):
         outcome(Plan(steps))
     assert outcome(Plan(steps), is_preview=True)["summary"][:2] == ["would write", "would restart, which ends a job"]
     assert not done
     assert outcome(Plan(steps), has_consent=True)["changed"]
     assert done == [1, 2]
+
+
+def test_a_job_that_starts_during_the_download_is_not_disturbed():
+    jobs = []
+    steps = [Step("download", lambda: jobs.append("a job")), Step("restart", jobs.clear, Harm("ends", lambda: jobs))]
+    assert "It could not restart. By now, that ends a job." in outcome(Plan(steps))["msg"]
+    assert jobs
 
 
 def test_a_failed_step_is_recovered_from_and_says_how_far_it_got():
@@ -76,8 +86,14 @@ def test_users_are_found_by_their_open_files_and_nvidias_daemons_are_none(tmp_pa
 def test_a_reload_cuts_off_only_those_whose_gpus_systemd_does_not_know():
     allowed = {"hook": ["/dev/char/1:3 rwm"], "cdi": ["/dev/char/1:3 rwm", "/dev/char/195:0 rw"], "plain": []}
     users = [User(1, "", unit, True) for unit in allowed]
-    found = cut_off_by_a_reload(users, lambda unit, key: allowed[unit] if key == "DeviceAllow" else ["auto"])
-    assert [user.unit for user in found] == ["hook"]
+
+    def cut_off(*, has_links):
+        def property_of(unit, key):
+            return allowed[unit] if key == "DeviceAllow" else ["auto"]
+
+        return [user.unit for user in cut_off_by_a_reload(users, property_of, lambda path: has_links)]
+
+    assert (cut_off(has_links=True), cut_off(has_links=False)) == (["hook"], ["hook", "cdi"])
 
 
 def test_only_the_last_start_of_fabric_manager_counts(tmp_path):

@@ -58,6 +58,22 @@ def test_an_old_containerd_is_told_the_users_settings_again_and_they_stay_privat
         assert (file.diff, file.path.stat().st_mode & 0o777) == (None, 0o600)
 
 
+def test_runcs_own_path_is_not_copied_in_any_spelling(main):
+    main.write_text(f'version = 2\n[plugins."{OLD}".containerd.runtimes.runc.options]\nbinaryName = "/bin/runc"\n')
+    settle(lambda: runtime_config.containerd(main, (1, 7), Wish()))
+    assert ours(main)["plugins"][OLD]["containerd"]["runtimes"]["nvidia"]["options"] == {"BinaryName": PROGRAM}
+
+
+def test_the_toolkit_learns_where_crio_keeps_crun(main):
+    main.write_text('[crio.runtime.runtimes.crun]\nruntime_path = "/usr/libexec/crio/crun"\n')
+    toolkit = main.with_name("toolkit.toml")
+    toolkit.write_text('# theirs\n[nvidia-container-runtime]\nruntimes = ["runc"]\n')
+    settle(lambda: runtime_config.toolkit_for_crio(main, Wish(), toolkit))
+    assert (
+        toolkit.read_text() == '# theirs\n[nvidia-container-runtime]\nruntimes = ["runc", "/usr/libexec/crio/crun"]\n'
+    )
+
+
 def test_a_runtime_that_the_user_defined_is_left_alone(main):
     main.write_text(f'version = 2\n[plugins."{OLD}".containerd.runtimes.nvidia]\nruntime_type = "mine"\n')
     assert runtime_config.containerd(main, (1, 7), Wish()) == []

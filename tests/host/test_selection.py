@@ -116,6 +116,21 @@ def test_the_other_parts_of_a_driver_move_with_it():
     assert (change.install, change.remove) == (offers, sorted(package.name for package in installed[:4]))
 
 
+def test_what_only_looks_like_a_driver_is_none():
+    bystanders = at("510.47.03", "libxnvctrl0 nvidia-settings nvidia-modprobe")
+    facts = {"needs": PCIE, "driver": dict.fromkeys(("library", "on_disk", "on_disk_modules"))}
+    bare = Selection(Request(), Platform("Test", "rhel", "9", "x86_64", ""), facts, bystanders)
+    choice = bare.choose(at("580.1", RPMS), bool)
+    assert (choice.version, choice.transaction.remove) == ("580.1", [])
+    others = ("linux-image-6.8.0-1-nvidia", "libnvme1", "libnvinfer10", "nvidia-container-toolkit")
+    assert not any(map(catalogue.is_nvidias, others))
+
+
+def test_precompiled_modules_are_refused():
+    installed = at("580.1", "libnvidia-compute-580-server") + at("6.8.0", "linux-modules-nvidia-580-server-generic")
+    assert "precompiled modules" in selection("ubuntu", installed=installed).objections()[0]
+
+
 def test_the_hardware_decides_the_modules():
     assert chosen(at("580.1", RPMS), needs=V100)[1].startswith("kmod-nvidia-latest-dkms")
     assert "Set driver_version to 580" in selection(needs=V100, version="590").objections()[0]

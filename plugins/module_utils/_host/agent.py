@@ -27,8 +27,14 @@ _WATCHED = (systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX, systemd.
 def watch() -> None:
     """Asks NVML only while something is wrong, or after a change. An open handle would block a MIG change."""
     seen, said, due, pause = None, None, 0.0, _PULSE_SECONDS
+    active: set[str] = set()
     while True:
-        pulse = _pulse()
+        units = systemd.units(*_WATCHED)
+        pulse, were_active, active = _pulse(units), active, {unit.name for unit in units if unit.is_active}
+        # NVML can take minutes to say what a daemon's end has done.
+        if were_active - active:
+            withdraw()
+            pulse = _pulse(units)
         if pulse != seen:
             seen, due, pause = pulse, 0.0, _PULSE_SECONDS
         if time.monotonic() >= due:
@@ -55,13 +61,13 @@ def restore_mig() -> None:
         raise HostError(f"GPU {', '.join(late)} takes its MIG mode only after a reset. Reboot once more.")
 
 
-def _pulse() -> object:
+def _pulse(units: list[systemd.Unit]) -> object:
     """Cheap to read, and different after whatever can break CUDA from the host's side."""
     libraries = Path("/etc/ld.so.cache")
     return (
         [read_text(Path("/sys/module", name, "version")) for name in ("nvidia", "nvidia_uvm")],
         libraries.exists() and libraries.stat().st_mtime,
-        systemd.units(*_WATCHED),
+        units,
         sentinel.read(sentinel.PATH),
     )
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from .base import HostError, Json
 
+HEADER = "# Written by gpufleet.nvidia. Changes here are overwritten.\n"
+
 
 def content_of(path: Path) -> bytes | None:
     try:

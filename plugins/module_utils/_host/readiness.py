@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from . import fabric_log, systemd
-from .base import HostError, Json, last_lines
+from .base import HostError, Json, last_lines, read_text
 from .facts import driver_problems, fabric_problem, unusable
 from .isolation import Announce, NoAnswer, isolated
 
-_NO_DEVICE = 100
+IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
 _CUDA_ERRORS = {
-    _NO_DEVICE: "it sees no GPU",
+    100: "it sees no GPU",
     802: "the NVLink fabric is not ready",
     803: "its library does not match the loaded driver",
 }
@@ -37,7 +38,7 @@ def of_driver(facts: Json) -> list[Problem]:
 
 def of_fabric(facts: Json) -> list[Problem]:
     imex = systemd.unit(systemd.IMEX)
-    found = _of_unit(imex) if facts["needs"]["imex"] and imex.is_enabled else []
+    found = _of_unit(imex) if facts["needs"]["imex"] and imex.is_enabled and imex_has_peers() else []
     gpus = [gpu for gpu in facts["gpus"] if fabric_problem(gpu)] if not _is_partitioned(facts) else []
     has_failed = any(gpu["fabric"]["error"] for gpu in gpus)
     finding = _not_joined(gpus) if gpus else ""
@@ -80,6 +81,18 @@ def await_none(look: Callable[[], list[Problem]], timeout: float) -> None:
         pause = min(pause * 1.5, _LONGEST_PAUSE)
 
 
+def imex_has_peers() -> bool:
+    return bool(re.search(r"(?m)^\s*[^#\s]", read_text(IMEX_NODES) or ""))
+
+
+def cuda_awaits(facts: Json) -> str:
+    """What somebody else has to provide before CUDA has a device. The host itself can be ready without it."""
+    if _is_partitioned(facts):
+        return "an active fabric partition"
+    modes = [gpu["mig"] or {} for gpu in facts["gpus"]]
+    return "a MIG instance" if modes and all(one.get("enabled") and one["instances"] == {} for one in modes) else ""
+
+
 def _is_partitioned(facts: Json) -> bool:
     """In the modes for virtual machines, a GPU joins the fabric only when its partition is activated."""
     return bool(facts["needs"]["fabric_manager"]) and fabric_log.settings().get("FABRIC_MODE", "0") != "0"
@@ -109,7 +122,7 @@ def _of_cuda(facts: Json) -> list[Problem]:
         except OSError:
             yield {"code": None}
 
-    if _is_partitioned(facts):
+    if cuda_awaits(facts):
         return []
     try:
         (answer,) = isolated(start, _CUDA_SECONDS)
@@ -118,8 +131,7 @@ def _of_cuda(facts: Json) -> list[Problem]:
     code = answer["code"]
     if code is None:
         return [Problem("libcuda.so.1 cannot be loaded. Install the driver's CUDA library.")]
-    # With MIG on and no instances there is no device, until a MIG manager makes them.
-    if code == 0 or (code == _NO_DEVICE and any((gpu["mig"] or {}).get("enabled") for gpu in facts["gpus"])):
+    if code == 0:
         return []
     return [
         Problem(f"CUDA fails with error {code}: {_CUDA_ERRORS.get(code, 'read dmesg for the cause')}.", code != 802)

@@ -31,18 +31,30 @@ class User(NamedTuple):
         return f"{self.name} (pid {self.pid})"
 
 
-def gpu_users(facts: Json, proc: Path = Path("/proc")) -> list[User]:
-    """Apart from NVIDIA's own daemons. Where NVML cannot tell which of them compute, all are taken to."""
-    jobs = {process["pid"] for gpu in facts["gpus"] for process in gpu["processes"] or ()}
-    is_known = facts["nvml"]["state"] == "ok" and all(gpu["processes"] is not None for gpu in facts["gpus"])
-    found = []
-    for pid in sorted(jobs | _holders(proc)):
-        groups = re.findall(r"[^/\n]+\.(?:service|scope)\b", read_text(proc / str(pid) / "cgroup") or "")
-        unit = groups[-1] if groups else ""
-        if unit not in (*systemd.DAEMONS, systemd.SENTINEL):
-            name = read_text(proc / str(pid) / "comm") or "a process"
-            found.append(User(pid, name, unit, pid in jobs or not is_known))
-    return found
+def gpu_users(facts: Json | None, proc: Path = Path("/proc")) -> list[User]:
+    """Apart from NVIDIA's own daemons. Where the facts cannot tell which of them compute, all are taken to."""
+    lists = [gpu["processes"] for gpu in facts["gpus"]] if facts and facts["nvml"]["state"] == "ok" else [None]
+    jobs = {process["pid"] for processes in lists for process in processes or ()}
+    users = (_user(proc, pid, is_job=pid in jobs or None in lists) for pid in sorted(jobs | _holders(proc)))
+    return [user for user in users if user.unit not in (*systemd.DAEMONS, systemd.SENTINEL)]
+
+
+def idle_containers(users: Iterable[User], proc: Path = Path("/proc")) -> list[User]:
+    """A process of each further container that was given GPUs, as a notebook is between its cells."""
+    known, hosts = {user.unit for user in users}, os.stat("/dev").st_dev
+    idle = []
+    for process in proc.glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "root/dev/nvidiactl").exists() and (process / "root/dev").stat().st_dev != hosts:
+                user = _user(proc, int(process.name), is_job=False)
+                idle += [user] * (user.unit not in known)
+                known.add(user.unit)
+    return idle
+
+
+def _user(proc: Path, pid: int, *, is_job: bool) -> User:
+    groups = re.findall(r"[^/\n]+\.(?:service|scope)\b", read_text(proc / str(pid) / "cgroup") or "")
+    return User(pid, read_text(proc / str(pid) / "comm") or "a process", groups[-1] if groups else "", is_job)
 
 
 def _holders(proc: Path) -> set[int]:
@@ -62,14 +74,18 @@ def _target(link: Path) -> str:
 
 
 def cut_off_by_a_reload(
-    users: Iterable[User], property_of: Callable[[str, str], Sequence[str]] = systemd.property_of
+    users: Iterable[User],
+    property_of: Callable[[str, str], Sequence[str]] = systemd.property_of,
+    exists: Callable[[str], bool] = os.path.exists,
 ) -> list[User]:
     """A reload applies each unit's device list again. NVIDIA's legacy hook grants GPUs without entering them there."""
 
     def is_unlisted(unit: str) -> bool:
         allowed = [entry for entry in property_of(unit, "DeviceAllow") if entry]
         is_confined = bool(allowed) or list(property_of(unit, "DevicePolicy")) in (["strict"], ["closed"])
-        return is_confined and not any(map(_ALLOWS_GPUS.match, allowed))
+        entries = [found[1] for found in map(_ALLOWS_GPUS.match, allowed) if found]
+        # systemd passes over an entry whose link in /dev/char is missing.
+        return is_confined and not any(not entry.startswith("/") or exists(entry) for entry in entries)
 
     users = list(users)
     unlisted = {unit for unit in {user.unit for user in users} if unit and is_unlisted(unit)}

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from . import roots
-from .nspawn import Host
+from .nspawn import OLD_PYTHON, Host
 from .repositories import URL, repositories
 
 
@@ -30,7 +30,11 @@ def up(listed):
         list(pool.map(lambda platform: Host(platform["name"]).start(platform), platforms))
     mirrors = {"driver_epel_repository": f"{URL}/epel", "container_toolkit_repository": f"{URL}/toolkit"}
     hosts = {
-        one["name"]: {**Host(one["name"]).connection, "driver_repository": f"{URL}/nvidia/{one['system']}"}
+        one["name"]: {
+            **Host(one["name"]).connection,
+            "driver_repository": f"{URL}/nvidia/{one['system']}",
+            "ansible_python_interpreter": f"{OLD_PYTHON if one.get('oldest_python') else '/usr'}/bin/python3",
+        }
         for one in platforms
     }
     print(json.dumps({"all": {"hosts": hosts, "vars": mirrors}}))
@@ -41,8 +45,8 @@ def down(listed):
         Host(platform["name"]).stop()
 
 
-def run(name, packages):
-    Host(name).run(packages)
+def run(name, *shared):
+    Host(name).run(shared)
 
 
 if __name__ == "__main__":

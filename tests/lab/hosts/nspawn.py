@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..api import eventually
+from ..binaries import OLDEST_PYTHON, binary
 from . import roots
 from .furnishing import USER, furnish
 from .repositories import repositories
@@ -16,6 +17,7 @@ from .roots import call
 from .systems import SYSTEMS
 
 RUNNING = roots.HOME / "running"
+OLD_PYTHON = "/opt/python"
 _REBOOT = 133
 
 
@@ -39,7 +41,6 @@ class Host:
         return {
             "ansible_connection": "ssh",
             "ansible_user": USER,
-            "ansible_python_interpreter": "/usr/bin/python3",
             "ansible_ssh_private_key_file": str(self.directory / "key"),
             "ansible_ssh_common_args": " ".join(f"-o {option}" for option in options),
         }
@@ -57,8 +58,11 @@ class Host:
         furnish(self.root, platform, (self.directory / "key.pub").read_text())
         call("ip", "netns", "add", self.label)
         call("ip", "-n", self.label, "link", "set", "lo", "up")
+        shared = [f"{repositories()}:/srv/lab"]
+        if platform.get("oldest_python"):
+            shared.append(f"{Path(binary('python', OLDEST_PYTHON)).parents[1]}:{OLD_PYTHON}")
         with open(self.directory / "console.log", "wb") as log:
-            command = [sys.executable, "-m", __package__, "run", self.name, str(repositories())]
+            command = [sys.executable, "-m", __package__, "run", self.name, *shared]
             subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
         self.await_boot()
 
@@ -69,7 +73,7 @@ class Host:
 
         eventually(answers, f"sshd on {self.name}; see {self.directory}/console.log", 90)
 
-    def run(self, packages):
+    def run(self, shared):
         """Until it is powered off. The machine may have no systemd to make the control groups."""
         for group in self._groups():
             group.mkdir(exist_ok=True)
@@ -77,7 +81,7 @@ class Host:
         command = [
             *("systemd-nspawn", "--boot", f"--directory={self.root}", f"--machine={self.label}", "--register=no"),
             *("--keep-unit", f"--network-namespace-path={self.network}", "--resolv-conf=off", "--link-journal=no"),
-            *("--console=read-only", f"--bind-ro={packages}:/srv/lab", "--system-call-filter=bpf @keyring"),
+            *("--console=read-only", "--system-call-filter=bpf @keyring", *(f"--bind-ro={one}" for one in shared)),
         ]
         status = _REBOOT
         while status == _REBOOT:

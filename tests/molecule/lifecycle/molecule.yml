@@ -2,7 +2,7 @@
 # An HGX's driver from installation to removal, with each package manager.
 platforms:
   - {name: apt, system: ubuntu}
-  - {name: dnf, system: rocky}
+  - {name: dnf, system: rocky, oldest_python: true}
   - {name: zypper, system: sles}
   - {name: no-gpu, system: debian, machine: none}
 scenario:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..base import HostError
 from ..commands import Done, attempt, run
-from ..files import File
-from .base import HEADER, Manager, Package, Repository, Stage, Transaction, place_of
+from ..files import HEADER, File
+from .base import Manager, Package, Repository, Stage, Transaction, place_of
 
 # apt takes the first pin that matches, so this one sorts before NVIDIA's own.
 _PIN = Path("/etc/apt/preferences.d/00-gpufleet-driver.pref")
@@ -57,6 +57,9 @@ class Apt(Manager):
 
     def transact(self, transaction: Transaction, stage: Stage, prefer: Package | None = None) -> list[str]:
         _pin(prefer)._replace(path=self.scratch / "preferences" / _PIN.name).write()
+        if stage == Stage.APPLY and prefer:
+            # An installation ends a package's hold. Should the run die then, the old pin would pull some of them back.
+            _pin(prefer).write()
         if stage == Stage.APPLY and not all(package.is_whole for package in self.installed()):
             # apt refuses to work after an interruption. What stays broken is about to be replaced.
             attempt("dpkg", "--force-confold", "--configure", "--pending", env=_UNATTENDED)

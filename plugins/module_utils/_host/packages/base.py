@@ -15,9 +15,7 @@ from urllib.parse import unquote
 
 from ..base import read_text
 from ..commands import run
-from ..files import File
-
-HEADER = "# Written by gpufleet.nvidia. Changes here are overwritten.\n"
+from ..files import HEADER, File
 
 
 def upstream(version: str) -> str:
@@ -84,7 +82,7 @@ class Stage(Enum):
 class Manager(ABC):
     """It works on a copy of the host's settings in `scratch`, with further repositories and without our lock.
 
-    So a preview writes nothing, and a run that is killed never leaves the driver unlocked.
+    So a preview writes nothing, and the lock is never lifted.
     """
 
     is_rpm = True

@@ -31,13 +31,24 @@ def branch_of(version: str) -> int:
 
 
 def is_nvidias(name: str) -> bool:
-    return bool(re.search(r"nvidia|^libnv|^libcuda|^cuda-drivers|^libxnvctrl|^nvlsm$", name))
+    """Kernels for NVIDIA's machines have the word in their names too, and other programs need libxnvctrl."""
+    is_named = re.search(r"nvidia|^libnv(cuvid|optix|sdm)|^libcuda|^cuda-drivers|^nvlsm$", name)
+    return is_precompiled(name) or bool(is_named and not name.startswith("linux-") and "container" not in name)
+
+
+def is_precompiled(name: str) -> bool:
+    return bool(re.match(r"(linux-(modules|objects|signatures)|kmod)-nvidia-\d{3}\b|nvidia-.*-signed-.*kmp", name))
 
 
 def is_part_of_a_driver(package: Package) -> bool:
-    """The toolkit, DCGM and CUDA have small version numbers."""
+    """DCGM and CUDA have small version numbers. A distribution's nvidia-settings works with any driver."""
     has_driver_version = re.fullmatch(r"[3-9]\d\d(\.\d+){0,2}", package.upstream)
-    return is_nvidias(package.name) and bool(has_driver_version or is_apart(package.name))
+    is_tied = is_nvidias(package.name) and package.name != "nvidia-settings"
+    return is_tied and bool(has_driver_version or is_apart(package.name))
+
+
+def is_open(name: str) -> bool:
+    return bool(re.search(r"-open\b", name))
 
 
 def is_apart(name: str) -> bool:
@@ -47,7 +58,7 @@ def is_apart(name: str) -> bool:
 
 def driver_needs(platform: Platform, source: str, branch: int, flavour: str) -> list[Need]:
     """For computing alone, and built by DKMS. The kernel modules come first."""
-    is_open, tail = flavour == OPEN, "-open" if flavour == OPEN else ""
+    tail = "-open" if flavour == OPEN else ""
     # The driver depends on these loosely, so left alone they would come in their newest version.
     persistenced, modprobe = (Need((name,), is_optional=True) for name in ("nvidia-persistenced", "nvidia-modprobe"))
     if (platform.family, source) == ("ubuntu", DISTRIBUTION):
@@ -70,7 +81,7 @@ def driver_needs(platform: Platform, source: str, branch: int, flavour: str) -> 
         kinds = [f"nvidia{tail}-driver-{series}{form}" for series in ("G07", "G06") for form in ("", "-kmp-default")]
         tools = Need(("nvidia-compute-utils-G07", "nvidia-compute-utils-G06", "nvidia-computeG05"))
         return [Need((*kinds, f"nvidia{tail}-gfxG05-kmp-default")), tools, persistenced, modprobe]
-    kernel = Need(("kmod-nvidia-open-dkms" if is_open else "kmod-nvidia-latest-dkms",))
+    kernel = Need(("kmod-nvidia-open-dkms" if tail else "kmod-nvidia-latest-dkms",))
     return [kernel, Need(("nvidia-driver-cuda",)), persistenced, modprobe]
 
 
@@ -110,7 +121,7 @@ def successors(name: str, old: int, new: int) -> Need:
 
 def decides_the_flavour(name: str) -> bool:
     return bool(
-        re.search(r"dkms|kmod-nvidia|kmp|kernel-source|open|headless|^cuda-drivers|^nvidia-driver-(\d|G0)", name)
+        re.search(r"dkms|kmod-nvidia|kmp|kernel-source|-open\b|headless|^cuda-drivers|^nvidia-driver-(\d|G0)", name)
     )
 
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
-from .. import systemd
-from ..base import HostError, listed, read_text
+from ..base import HostError, listed
 from ..packages.base import Manager, Package, Transaction, in_order, native_architecture, place_of
-from . import repositories, services
+from . import cdi, repositories
 from .plan import Host, Plan, Step
 from .platforms import Platform
 from .runtime_config import Wish
@@ -23,23 +21,6 @@ _PACKAGES = (
     "libnvidia-container1",
 )
 _REPOSITORY, _NVIDIAS = "gpufleet-nvidia-container-toolkit", "https://nvidia.github.io/libnvidia-container"
-_SPEC, _OLDER_SPEC = Path("/var/run/cdi/nvidia.yaml"), Path("/etc/cdi/nvidia.yaml")
-# NVIDIA's own unit misses a change of MIG layout, and the driver's removal.
-_UNIT = f"""\
-[Unit]
-Description=Writes the GPUs' CDI spec and their links in /dev/char
-ConditionPathExists=/sys/module/nvidia
-After=systemd-modules-load.service {systemd.PERSISTENCED} {systemd.FABRIC_MANAGER} {systemd.MIG}
-Before=docker.service
-{services.BEFORE_WORKLOADS}
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart=-nvidia-modprobe --unified-memory --create-nvidia-device-file=0
-ExecStart=nvidia-ctk system create-dev-char-symlinks --create-all
-ExecStart=nvidia-ctk cdi generate --output={_SPEC}
-"""
 
 
 def plan(settings: Settings, host: Host) -> Plan:
@@ -60,9 +41,15 @@ def plan(settings: Settings, host: Host) -> Plan:
     except HostError as error:
         raise HostError(f"{error}\nNothing was changed.") from error
     result = Plan(repositories.storing(manager) + download + change)
-    result.steps += _cdi(host, result, is_changed=bool(change)) + steps
-    names = listed(runtime.unit.name.removesuffix(".service") for runtime in runtimes)
-    result.verify = lambda: f"Containers get GPUs through {names}." if names else "This host has no container runtime."
+    result.steps += cdi.installing(host, result, is_changed=bool(change)) + steps
+
+    def verify() -> str:
+        result.warnings += cdi.missing_links()
+        found = find_runtimes(chosen, wish, is_new=False) if result.steps else runtimes
+        names = listed(runtime.unit.name.removesuffix(".service") for runtime in found)
+        return f"Containers get GPUs through {names}." if names else "This host has no container runtime."
+
+    result.verify = verify
     return result
 
 
@@ -105,21 +92,9 @@ def _missing(wanted: list[Package], installed: list[Package]) -> Transaction:
     return Transaction(wanted if any((package.name, package.upstream) not in there for package in wanted) else ())
 
 
-def _cdi(host: Host, result: Plan, *, is_changed: bool) -> list[Step]:
-    steps, driver = services.installing(systemd.CDI, _UNIT, host), host.facts["driver"]["library"]
-    if not (driver and host.facts["driver"]["loaded"]) and not host.is_preview:
-        result.warnings.append("No driver is loaded, so the CDI spec is written at the next boot or run.")
-        return steps
-    if driver and driver not in (read_text(_OLDER_SPEC) or driver):
-        result.warnings.append(f"{_OLDER_SPEC} was made for another driver. Remove it.")
-    is_current = driver and driver in (read_text(_SPEC) or "") and systemd.unit(systemd.CDI).is_active
-    return steps + ([] if is_current and not (steps or is_changed) else [services.starting(systemd.CDI)])
-
-
 def _removing(manager: Manager, installed: list[Package], host: Host) -> list[Step]:
     if installed:
         manager.open([], ())
     transaction = Transaction(remove=[package.name for package in installed])
     _, change = repositories.transacting(manager, transaction, host.by_a_reload)
-    spec = [_SPEC] * services.is_installed(systemd.CDI)
-    return services.uninstalling(systemd.CDI, host, *spec) + change + repositories.forgetting(manager, _REPOSITORY)
+    return cdi.uninstalling(host) + change + repositories.forgetting(manager, _REPOSITORY)

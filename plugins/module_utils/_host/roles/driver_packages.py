@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ..base import HostError
@@ -39,7 +40,7 @@ class DriverPackages:
             more = [self._any(name, offers) for name in manager.lock_tools()]
             if choice.replaces_modules or lacks_module:
                 more += self._headers(offers) if lacks_headers else []
-                more += self._for_later_kernels(offers)
+                more += self._for_later_kernels(offers) + self._kernel_match(offers)
                 self._provide_dkms(offers)
         except HostError as error:
             raise repositories.with_complaint(manager, str(error)) from error
@@ -61,6 +62,12 @@ class DriverPackages:
             return []
         text = f"lock the driver's packages at {version}" if version else "lift the lock on the driver's packages"
         return [Step(text, lambda: self.manager.lock(*state(self.manager.installed())))]
+
+    def lock_what_is_there(self) -> None:
+        """After a failure, when it is not known how far the package manager got."""
+        versions = Counter(one.upstream for one in self.manager.installed() if catalogue.is_part_of_a_driver(one))
+        for step in self.locking(next((version for version, _ in versions.most_common(1)), ""), is_due=True):
+            step.do()
 
     def _lockable(self, installed: Sequence[Package]) -> set[str]:
         """The driver's parts, and those of earlier drivers. A user's lock on the toolkit, say, is none of ours."""
@@ -96,9 +103,12 @@ class DriverPackages:
                 f"The headers of the running kernel, {self.platform.kernel}, are not on offer as {names[0]}. "
                 "Mirrors drop old ones: upgrade the kernel and reboot, or install them by hand."
             )
-        # DKMS asks for this one, whose newest version would bring a new kernel along.
-        matched = [one for one in offers if one.name == "kernel-devel-matched" and one.version == fitting[0].version]
-        return fitting[:1] + matched[:1]
+        return fitting[:1]
+
+    def _kernel_match(self, offers: Sequence[Package]) -> list[Package]:
+        """DKMS asks for this one, whose newest version would bring a new kernel along."""
+        matches = [] if find("dkms") else [one for one in offers if one.name == "kernel-devel-matched"]
+        return [one for one in matches if catalogue.is_for_the_running_kernel(self.platform, one)][:1]
 
     def _header_followers(self) -> list[str]:
         """Without the metapackage for its headers, the next kernel would boot without a driver."""

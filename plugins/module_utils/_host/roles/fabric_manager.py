@@ -8,16 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from .. import fabric_log, readiness, systemd
-from ..base import HostError, read_text
+from ..base import HostError
 from ..commands import attempt
-from ..files import File, content_of
-from ..packages.base import HEADER
+from ..files import HEADER, File, content_of
 from ..systemd import FABRIC_MANAGER, IMEX
 from . import kernel, services
 from .plan import Due, Harm, Host, Plan, Step, writing
 from .settings import Settings
 
-_IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
 NVLSM_AT_BOOT = Path("/etc/modules-load.d/gpufleet-nvlsm.conf")
 # NVLSM reaches the switches of an HGX B200 through these.
 _NVLSM_MODULES = ("mlx5_ib", "ib_umad")
@@ -35,7 +33,7 @@ def plan(settings: Settings, host: Host) -> Plan:
         return Plan(notes=["This host needs neither Fabric Manager nor IMEX."])
     if problems := readiness.of_driver(facts) or _mismatch(facts["driver"]["loaded"]):
         if host.is_preview:
-            return Plan([Step("start the fabric's daemons once the driver works, and wait for the fabric", list)])
+            return Plan([Step.foreseen("start the fabric's daemons once the driver works, and wait for the fabric")])
         raise HostError("\n".join([*(problem.text for problem in problems), "Nothing was changed."]))
     result = Plan()
     result.steps += _fabric_manager(config, host) if needs["fabric_manager"] else []
@@ -72,7 +70,7 @@ def _mismatch(driver: str) -> list[readiness.Problem]:
 def _fabric_manager(config: Mapping[str, str], host: Host) -> list[Step]:
     unit, due = systemd.unit(FABRIC_MANAGER), Due("fabric-manager")
     if not unit.exists and host.is_preview:
-        return [Step("start Fabric Manager once it is installed, and wait for the fabric", list)]
+        return [Step.foreseen("start Fabric Manager once it is installed, and wait for the fabric")]
     if not unit.exists or unit.is_masked:
         way = f"Run systemctl unmask {unit.name}." if unit.is_masked else "The driver role installs the matching one."
         raise HostError(f"This host has NVSwitches, and {unit.name} is {unit.load_state}. {way} Nothing was changed.")
@@ -91,7 +89,7 @@ def _fabric_manager(config: Mapping[str, str], host: Host) -> list[Step]:
 def _imex(mode: str, peers: list[str], host: Host, result: Plan) -> list[Step]:
     unit, due = systemd.unit(IMEX), Due("imex")
     if mode == "auto":
-        is_by_hand = bool(re.search(r"(?m)^\s*[^#\s]", read_text(_IMEX_NODES) or "")) and not unit.is_masked
+        is_by_hand = readiness.imex_has_peers() and not unit.is_masked
         has_kubelet = any(kubelet.exists for kubelet in systemd.units(*systemd.KUBELETS))
         mode = "host" if peers else "masked" if has_kubelet and not is_by_hand else "unmanaged"
         if mode == "unmanaged" and not (is_by_hand or unit.is_masked):
@@ -109,7 +107,7 @@ def _imex(mode: str, peers: list[str], host: Host, result: Plan) -> list[Step]:
         return []
     if not unit.exists and not host.is_preview:
         raise HostError(f"{IMEX} is not installed. The driver role installs the matching one. Nothing was changed.")
-    steps = writing([File(_IMEX_NODES, "".join(f"{peer}\n" for peer in peers))], due)
+    steps = writing([File(readiness.IMEX_NODES, "".join(f"{peer}\n" for peer in peers))], due)
     if unit.is_masked:
         steps += [Step(f"unmask {IMEX}", partial(systemd.systemctl, "unmask", IMEX)), services.reloading(host)]
     return steps + _serving(unit, due, host, is_changed=bool(steps))
@@ -130,6 +128,6 @@ def _serving(unit: systemd.Unit, due: Due, host: Host, *, is_changed: bool) -> l
     return steps
 
 
-def _to_jobs(unit: systemd.Unit, host: Host) -> Harm:
+def _to_jobs(unit: systemd.Unit, host: Host) -> Harm | None:
     """A start counts too: on an A100, Fabric Manager trains the links again."""
-    return host.to_jobs("can end the GPU work of") if unit.is_running or unit.name == FABRIC_MANAGER else Harm("", ())
+    return host.to_jobs if unit.is_running or unit.name == FABRIC_MANAGER else None

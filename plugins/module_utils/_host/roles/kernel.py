@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..base import HostError, Json, read_text
-from ..commands import attempt, find, run
+from ..commands import attempt, find, output_of, run
 from ..facts import OTHER_DRIVERS
-from ..files import File
-from ..packages.base import HEADER
+from ..files import HEADER, File
+from ..versions import driver_versions
 
 OPTIONS = Path("/etc/modprobe.d/gpufleet-nvidia.conf")
 AT_BOOT = Path("/etc/modules-load.d/gpufleet-nvidia.conf")
@@ -51,6 +51,19 @@ def options_take_a_reload(wanted: Mapping[str, str]) -> bool:
     live = dict(re.findall(r'(?m)^(\w+): "?(.*?)"?$', read_text(Path("/proc/driver/nvidia/params")) or ""))
     changed = {name for name in {*stored, *wanted} if stored.get(name) != wanted.get(name)}
     return any(name not in wanted or live.get(name.removeprefix("NVreg_")) != wanted[name] for name in changed)
+
+
+def build(kernel: str, version: str) -> None:
+    """A package can install well and build nothing."""
+
+    def is_built() -> bool:
+        return bool(driver_versions(Path("/"), output_of)["on_disk"] == version)
+
+    if not is_built():
+        done = attempt("dkms", "autoinstall", "--kernelver", kernel)
+        if not is_built():
+            where = "Read make.log under /var/lib/dkms."
+            raise HostError(f"There is no module of driver {version} for it. {where} dkms says:{done.complaint}")
 
 
 def rebuild_initramfs() -> None:

@@ -19,11 +19,11 @@ def plan(settings: Settings, host: Host) -> Plan:
     if settings.choice("state", "present", "absent") == "absent":
         return Plan(services.uninstalling(systemd.MIG, host, agent.MIG_LAYOUT))
     config = settings.raw("config")
-    mig, result = Mig(host.binding, parse(config), agent.NVML_SECONDS), Plan(results={"reboot_required": False})
+    mig, result = Mig(host.binding, parse(config), agent.NVML_SECONDS), Plan()
     stored = File(agent.MIG_LAYOUT, json.dumps({"format": agent.MIG_FORMAT, "config": config}, indent=2) + "\n")
     keeping = services.installing_agent(host) + writing([stored]) + services.installing(systemd.MIG, _unit(), host)
     if host.is_preview and readiness.of_driver(host.facts):
-        return Plan([Step("apply the MIG layout once the driver works", list), *keeping], results=result.results)
+        return Plan([Step.foreseen("apply the MIG layout once the driver works"), *keeping])
     gpus = mig.read()
     mig.refuse(gpus, force=True)
     due = [gpu for gpu in gpus if gpu.needs_work]
@@ -32,8 +32,7 @@ def plan(settings: Settings, host: Host) -> Plan:
     units = [unit for unit in systemd.units(*names) if unit.is_running] if due else []
     result.steps += services.pausing(units) + ([_applying(mig, gpus, result)] if due else []) + keeping
     if not systemd.unit(systemd.MIG).is_active:
-        step = services.starting(systemd.MIG)
-        result.steps.append(step._replace(do=lambda: result.results["reboot_required"] or step.do()))
+        result.steps.append(result.unless_rebooting(services.starting(systemd.MIG)))
     result.steps += services.resuming(units, result)
     result.recover, result.verify = partial(services.resume, result), partial(_layouts, mig, result)
     return result
@@ -42,16 +41,16 @@ def plan(settings: Settings, host: Host) -> Plan:
 def _applying(mig: Mig, gpus: list[Gpu], result: Plan) -> Step:
     def apply() -> None:
         mig.apply(gpus)
-        result.results["reboot_required"] = any(gpu.differs for gpu in mig.read())
+        result.needs_reboot = any(gpu.differs for gpu in mig.read())
 
     processes = {one["pid"]: one["name"] or "a process" for gpu in gpus if gpu.differs for one in gpu.processes}
-    harm = Harm("kills", [f"{name} (pid {pid})" for pid, name in processes.items()])
+    harm = Harm("kills", lambda: [f"{name} (pid {pid})" for pid, name in processes.items()])
     return Step("give " + _grouped({gpu.number: str(gpu.wanted) for gpu in gpus if gpu.needs_work}, ""), apply, harm)
 
 
 def _layouts(mig: Mig, result: Plan) -> str:
     gpus = mig.read()
-    if result.results["reboot_required"]:
+    if result.needs_reboot:
         return f"GPU {listed(gpu.number for gpu in gpus if gpu.differs)} takes its new mode only after a reboot."
     if wrong := [gpu.number for gpu in gpus if gpu.differs]:
         raise HostError(f"GPU {listed(wrong)} has lost its layout again. Does a MIG manager run on this host?")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,16 +13,17 @@ from ..base import HostError, Json, listed
 from ..commands import output_of
 from ..facts import gather
 from ..files import File
-from ..users import User, cut_off_by_a_reload, gpu_users
+from ..users import User, cut_off_by_a_reload, gpu_users, idle_containers
 
 
 class Harm(NamedTuple):
     # As in "this <effect> <victims>".
     effect: str
-    victims: Sequence[object]
+    # Asked again just before the step, since a job can start during a download.
+    victims: Callable[[], Sequence[object]]
 
     def __str__(self) -> str:
-        return f"{self.effect} {listed(self.victims)}"
+        return f"{self.effect} {listed(self.victims())}"
 
 
 class Step(NamedTuple):
@@ -31,6 +32,15 @@ class Step(NamedTuple):
     do: Callable[[], object]
     harm: Harm | None = None
     diff: Json | None = None
+
+    @classmethod
+    def foreseen(cls, text: str) -> Step:
+        """For a preview alone, of work that cannot be planned before an earlier role has done its own."""
+        return cls(text, lambda: None)
+
+    @property
+    def hurts(self) -> bool:
+        return bool(self.harm and self.harm.victims())
 
 
 @dataclass
@@ -42,8 +52,13 @@ class Plan:
     recover: Callable[[], object] | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Set by a step that cannot take effect otherwise.
+    needs_reboot: bool = False
     # Further keys of the result.
     results: Json = field(default_factory=dict)
+
+    def unless_rebooting(self, step: Step) -> Step:
+        return step._replace(do=lambda: self.needs_reboot or step.do())
 
 
 @dataclass
@@ -66,25 +81,37 @@ class Host:
         return self.look()
 
     @cached_property
+    def _first_users(self) -> dict[int, User]:
+        return {user.pid: user for user in gpu_users(self.facts)}
+
     def users(self) -> list[User]:
-        return gpu_users(self.facts)
+        """As they are now. Asking NVML again could load the module, so each newcomer counts as a job."""
+        first = self._first_users
+        staying = {pid: user for pid, user in first.items() if Path("/proc", str(pid)).exists() or not pid}
+        return list(({user.pid: user for user in gpu_users(None)} | staying).values())
 
-    def to_jobs(self, effect: str) -> Harm:
-        return Harm(effect, [user for user in self.users if user.is_job])
+    def jobs(self) -> list[User]:
+        return [user for user in self.users() if user.is_job]
 
-    @cached_property
+    @property
+    def to_jobs(self) -> Harm:
+        return Harm("can end the GPU work of", self.jobs)
+
+    @property
     def by_a_reload(self) -> Harm:
-        return Harm("reloads systemd, which takes the GPUs from the container of", cut_off_by_a_reload(self.users))
+        effect = "reloads systemd, which takes the GPUs from the container of"
+        return Harm(effect, lambda: cut_off_by_a_reload([*self.users(), *idle_containers(self.users())]))
 
 
 class Due(NamedTuple):
-    """Work that a run has made necessary. It outlasts a killed run, and a reboot does it anyway."""
+    """Work that a run has made necessary. It outlasts a killed run."""
 
     name: str
+    is_done_by_a_reboot: bool = True
 
     @property
     def _path(self) -> Path:
-        return Path("/run/gpufleet", self.name)
+        return Path("/run/gpufleet" if self.is_done_by_a_reboot else "/var/lib/gpufleet", self.name)
 
     def __bool__(self) -> bool:
         return self._path.exists()
@@ -99,26 +126,25 @@ class Due(NamedTuple):
     def clear(self) -> None:
         File(self._path, None).write()
 
+    def caused_by(self, step: Step) -> Step:
+        return step._replace(do=lambda: (self.add(), step.do()))
+
     def settled_by(self, step: Step) -> Step:
         return step._replace(do=lambda: (step.do(), self.clear()))
 
 
 def writing(files: Iterable[File], making_due: Due | None = None) -> list[Step]:
-    def write(file: File) -> None:
-        if making_due is not None:
-            making_due.add()
-        file.write()
-
-    return [
-        Step(f"{'remove' if file.content is None else 'write'} {file.path}", partial(write, file), diff=file.diff)
+    steps = [
+        Step(f"{'remove' if file.content is None else 'write'} {file.path}", file.write, diff=file.diff)
         for file in files
         if file.differs
     ]
+    return steps if making_due is None else list(map(making_due.caused_by, steps))
 
 
 def carry_out(plan: Plan, host: Host, consent: str, *, has_consent: bool) -> Json:
     """`consent` is the name of the variable that gives it."""
-    harmful = [step for step in plan.steps if step.harm and step.harm.victims]
+    harmful = [step for step in plan.steps if step.hurts]
     needs_consent = bool(harmful) and not has_consent
     way = f"Let them finish or drain the host, or set {consent}=true."
     if needs_consent and not host.is_preview:
@@ -131,6 +157,8 @@ def carry_out(plan: Plan, host: Host, consent: str, *, has_consent: bool) -> Jso
     done = 0
     try:
         for step in () if host.is_preview else plan.steps:
+            if not has_consent and step.hurts:
+                raise HostError(f"By now, that {step.harm}. {way}")
             step.do()
             done += 1
         verdict = [plan.verify()] if plan.verify and done == len(lines) else []
@@ -144,6 +172,7 @@ def carry_out(plan: Plan, host: Host, consent: str, *, has_consent: bool) -> Jso
         progress = [f"Done before that: {'; '.join(lines[:done])}."] if done else []
         message = "\n".join([failure, *plan.warnings, *progress])
         return {**result, "changed": bool(done), "failed": True, "msg": message}
+    plan.results["reboot_required"] = plan.needs_reboot
     lead = "would " if host.is_preview else "did "
     return {
         **result,

@@ -44,7 +44,7 @@ def transacting(
         return [], []
     stage: Callable[[Stage], list[str]] = partial(manager.transact, transaction, prefer=prefer)
     gone = sorted({*transaction.remove, *stage(Stage.TRY)})
-    if others := [name for name in gone if not is_nvidias(name)]:
+    if others := [name for name in gone if not is_nvidias(name) and name not in transaction.remove]:
         raise HostError(f"The package manager would also remove {listed(others)}. Remove or upgrade that first.")
     parts = [f"install {listed(transaction.install, 20)}"] * bool(transaction.install)
     parts += [f"remove {listed(gone, 20)}"] * bool(gone)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..base import HostError, Json, read_text
-from ..files import File, content_of
-from ..packages.base import HEADER
+from ..files import HEADER, File, content_of
 
 NAME, PROGRAM = "nvidia", "/usr/bin/nvidia-container-runtime"
 _CRI = {2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
+_TOOLKIT, _CRIO_FILE = Path("/etc/nvidia-container-runtime/config.toml"), "99-nvidia-gpufleet.conf"
 _RUNC = {"runtime_type": "io.containerd.runc.v2"}
 
 
@@ -113,12 +113,11 @@ def _for_containerd(table: Json, release: tuple[int, ...], wish: Wish) -> Json:
     added: Json = {}
     if NAME not in runtimes:
         # It takes the options of runc, above all the cgroup driver.
-        model = copy.deepcopy(
-            runtimes.get(
-                default if runtimes.get(default, {}).get("runtime_type") == _RUNC["runtime_type"] else "runc", {}
-            )
-        )
-        added["runtimes"] = {NAME: _merged({**_RUNC, **model}, {"options": {"BinaryName": PROGRAM}})}
+        is_runc = runtimes.get(default, {}).get("runtime_type") == _RUNC["runtime_type"]
+        model = runtimes.get(default if is_runc else "runc", {})
+        # containerd reads these keys in any case.
+        options = {key: value for key, value in model.get("options", {}).items() if key.lower() != "binaryname"}
+        added["runtimes"] = {NAME: {**_RUNC, **model, "options": {**options, "BinaryName": PROGRAM}}}
         # Naming one runtime drops the built-in list.
         if "runtime_type" not in runtimes.get("runc", {}):
             added["runtimes"]["runc"] = dict(_RUNC)
@@ -130,19 +129,37 @@ def _for_containerd(table: Json, release: tuple[int, ...], wish: Wish) -> Json:
 
 
 def crio(main: Path, wish: Wish) -> list[File]:
-    ours = Path(f"{main}.d", "99-nvidia-gpufleet.conf")
+    ours = Path(f"{main}.d", _CRIO_FILE)
     if not wish.is_present:
         return _without_ours(ours)
-    table: Json = {}
-    for path in (main, *sorted(one for one in ours.parent.glob("*") if one.is_file() and one != ours)):
-        table = _merged(table, _toml(path).unwrap().get("crio", {}).get("runtime", {}))
-    runtimes, default = table.get("runtimes", {}), table.get("default_runtime", "crun")
+    runtimes, default = _crio_runtimes(main)
     added: Json = {"default_runtime": NAME} if wish.is_default and default != NAME else {}
     if NAME not in runtimes:
         # It takes the path of conmon, among others, from the runtime that it wraps.
         model = runtimes.get(default) or runtimes.get("runc", {})
         added["runtimes"] = {NAME: {**model, "runtime_path": PROGRAM, "runtime_type": "oci"}}
     return [_private(ours, HEADER + _dumped({"crio": {"runtime": added}}))] if added else _without_ours(ours)
+
+
+def toolkit_for_crio(main: Path, wish: Wish, path: Path = _TOOLKIT) -> list[File]:
+    """NVIDIA's runtime looks for runc and crun on the path, and CRI-O's packages keep theirs elsewhere."""
+    runtimes, default = _crio_runtimes(main)
+    program = (runtimes.get(default) or runtimes.get("runc", {})).get("runtime_path", PROGRAM)
+    document = _toml(path)
+    section = document.setdefault("nvidia-container-runtime", {})
+    known = list(section.get("runtimes", ["runc", "crun"]))
+    if not wish.is_present or program in (PROGRAM, *known):
+        return []
+    section["runtimes"] = [*known, program]
+    return [File(path, _dumped(document))]
+
+
+def _crio_runtimes(main: Path) -> tuple[Json, str]:
+    """And the name of the default, as the user's files have them."""
+    table: Json = {}
+    for path in (main, *sorted(one for one in Path(f"{main}.d").glob("*") if one.is_file() and one.name != _CRIO_FILE)):
+        table = _merged(table, _toml(path).unwrap().get("crio", {}).get("runtime", {}))
+    return table.get("runtimes", {}), table.get("default_runtime", "crun")
 
 
 def docker(path: Path, release: tuple[int, ...], wish: Wish) -> list[File]:

@@ -13,6 +13,7 @@ from .. import systemd
 from ..base import HostError, last_lines, listed
 from ..commands import attempt
 from ..files import File
+from ..readiness import Problem
 from . import runtime_config
 from .plan import Due, Harm, Host, Step
 from .runtime_config import Wish
@@ -25,16 +26,17 @@ UNITS = {
     "rke2": ("rke2-server.service", "rke2-agent.service"),
 }
 _SECONDS, _PAUSE = 20, 0.5
-# How a trouble ends that waiting does not mend.
-_FOR_GOOD = "has failed."
+_SILENT = Problem("it does not answer.", is_final=False)
 
 
 @dataclass(frozen=True)
 class Runtime:
     unit: systemd.Unit
     files: Sequence[File]
-    # Empty while it works. A unit can be active while the part that serves pods has failed.
-    trouble: Callable[[], str] = str
+    # A unit can be active while the part that serves pods has failed.
+    trouble: Callable[[], Problem | None] = lambda: None
+    # The toolkit's own settings. They come with its packages, so they are read only when the step is taken.
+    toolkit_files: Callable[[], Sequence[File]] = tuple
     # Whether it has to restart even if no file changes.
     is_behind: bool = False
     # The containers that its restart stops.
@@ -66,7 +68,7 @@ def configuring(runtime: Runtime, host: Host, timeout: int) -> list[Step]:
     ]
     parts += [f"restart {unit.name}"] * restarts
     diff = next(filter(None, (file.diff for file in files)), None)
-    harm = Harm("can end", [*host.to_jobs("").victims, *runtime.casualties] if restarts else ())
+    harm = Harm("can end", lambda: [*host.jobs(), *runtime.casualties]) if restarts else None
 
     def configure() -> None:
         before = [File.as_it_is(file.path) for file in files]
@@ -83,23 +85,28 @@ def configuring(runtime: Runtime, host: Host, timeout: int) -> list[Step]:
             raise HostError(f"{unit.name} did not come back: {failure}\nIts old configuration {outcome}")
         due.clear()
 
-    return [Step(", and ".join(parts), configure, harm, diff)] if parts else []
+    def point_the_toolkit() -> None:
+        for file in runtime.toolkit_files():
+            file.write()
+
+    steps = [Step(f"tell the toolkit what {unit.name} starts containers with", point_the_toolkit)]
+    return steps * bool(runtime.toolkit_files()) + [Step(", and ".join(parts), configure, harm, diff)] * bool(parts)
 
 
 def _restart(runtime: Runtime, timeout: int, *, checks: bool) -> str:
     name, end = runtime.unit.name, time.monotonic() + timeout
     attempt("systemctl", "reset-failed", name)
     has_started = not attempt("systemctl", "restart", name, timeout=timeout or None).status
-    trouble = "it does not start."
-    while has_started and (trouble := runtime.trouble() if checks else "") and time.monotonic() < end:
-        if trouble.endswith(_FOR_GOOD):
+    trouble: Problem | None = Problem("it does not start.")
+    while has_started and (trouble := runtime.trouble() if checks else None):
+        if trouble.is_final or time.monotonic() >= end:
             break
         time.sleep(_PAUSE)
     if not trouble:
         return ""
     # At lower levels a runtime prints its whole configuration, passwords included.
     lines = [line for line in systemd.journal(systemd.unit(name)) if not re.search(r'level"?[=:]"?(info|debug)', line)]
-    return f"{trouble} Its log says:{last_lines(lines)}"
+    return f"{trouble.text} Its log says:{last_lines(lines)}"
 
 
 def _release(program: str) -> tuple[int, ...]:
@@ -119,16 +126,19 @@ def _containerd(unit: systemd.Unit, wish: Wish) -> Runtime | None:
     if not runtime_config.containerd_serves_cri(main):
         return None
 
-    def trouble() -> str:
+    def trouble() -> Problem | None:
         done = attempt("ctr", "--timeout=10s", "plugins", "list", timeout=_SECONDS)
         is_broken = re.search(r"(?m)^io\.containerd\.(grpc\.v1 +cri|cri\.v1 +\S+) .* error *$", done.out)
-        return "it does not answer." if done.status else f"its CRI plugin {_FOR_GOOD}" if is_broken else ""
+        return _SILENT if done.status else Problem("its CRI plugin has failed.") if is_broken else None
 
     return Runtime(unit, runtime_config.containerd(main, _release(program), wish), trouble)
 
 
 def _crio(unit: systemd.Unit, wish: Wish) -> Runtime:
-    return Runtime(unit, runtime_config.crio(_option(unit, "--config|-c", "/etc/crio/crio.conf")[1], wish))
+    main = _option(unit, "--config|-c", "/etc/crio/crio.conf")[1]
+    return Runtime(
+        unit, runtime_config.crio(main, wish), toolkit_files=partial(runtime_config.toolkit_for_crio, main, wish)
+    )
 
 
 def _docker(unit: systemd.Unit, wish: Wish) -> Runtime:
@@ -138,8 +148,8 @@ def _docker(unit: systemd.Unit, wish: Wish) -> Runtime:
     def ask(*arguments: str) -> str:
         return attempt("docker", "--host=unix:///var/run/docker.sock", *arguments, timeout=_SECONDS).out.strip()
 
-    def trouble() -> str:
-        return "" if ask("version", "--format={{.Server.Version}}") else "it does not answer."
+    def trouble() -> Problem | None:
+        return None if ask("version", "--format={{.Server.Version}}") else _SILENT
 
     # Asking a Docker that is not running would start it, through its socket.
     stops_containers = files and unit.is_active and ask("info", "--format={{.LiveRestoreEnabled}}") != "true"
@@ -151,6 +161,11 @@ def _rancher(name: str, is_new: bool, unit: systemd.Unit, wish: Wish) -> Runtime
     generated = Path("/var/lib/rancher", name, "agent/etc/containerd/config.toml")
     has_runtime = runtime_config.names_the_runtime(generated)
     is_behind = wish.is_present and (is_new if has_runtime is None else not has_runtime)
+    program = Path(runtime_config.PROGRAM)
+    has_seen_it = unit.is_active and program.exists() and program.stat().st_ctime < time.time() - unit.age
+    if is_behind and has_seen_it and not is_new:
+        way = "If a template stands beside that file, add the runtime there."
+        raise HostError(f"{unit.name} started after the toolkit came, and {generated} has no runtime nvidia. {way}")
     return Runtime(unit, runtime_config.rancher(Path("/etc/rancher", name), wish), is_behind=is_behind)
 
 

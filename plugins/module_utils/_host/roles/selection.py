@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,12 +46,17 @@ class Selection:
         return [package for package in self.installed if catalogue.is_part_of_a_driver(package)]
 
     @cached_property
+    def precompiled(self) -> list[str]:
+        return sorted(package.name for package in self.installed if catalogue.is_precompiled(package.name))
+
+    @cached_property
     def current(self) -> str:
-        versions = Counter(
-            one.upstream for one in self.parts if "." in one.upstream and not catalogue.is_apart(one.name)
-        )
+        """A helper such as nvidia-modprobe, left by itself, is no driver."""
         library = self.facts["driver"]["library"]
-        return str(library if library in versions else next((one for one, _ in versions.most_common(1)), ""))
+        modules = [
+            one.upstream for one in self.parts if "." in one.upstream and catalogue.decides_the_flavour(one.name)
+        ]
+        return str(library if any(one.upstream == library for one in self.parts) else next(iter(modules), ""))
 
     @cached_property
     def branch(self) -> int:
@@ -61,7 +65,7 @@ class Selection:
 
     @cached_property
     def current_flavour(self) -> str:
-        by_name = OPEN if any("open" in package.name for package in self.parts) else PROPRIETARY
+        by_name = OPEN if any(catalogue.is_open(package.name) for package in self.parts) else PROPRIETARY
         has_modules = any(catalogue.decides_the_flavour(package.name) for package in self.parts)
         return str(self.facts["driver"]["on_disk_modules"] or (by_name if has_modules else ""))
 
@@ -89,6 +93,12 @@ class Selection:
     def objections(self) -> list[str]:
         needed, last = self.facts["needs"]["kernel_modules"], self.facts["needs"]["last_branch"]
         found = []
+        if self.precompiled:
+            # Under a lock, they would stay behind while the kernel moves on.
+            way = "Remove that driver first, with driver_state=absent."
+            found.append(
+                f"The driver here has precompiled modules, {self.precompiled[0]}, which cannot be locked. {way}"
+            )
         if needed not in ("any", self.flavour):
             found.append(f"These GPUs work only with the {needed} kernel modules. Unset driver_kernel_modules.")
         if last and self.branch > last:

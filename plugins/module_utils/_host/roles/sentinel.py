@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from .. import readiness, sentinel, systemd
-from ..base import Json
+from ..base import HostError, Json
 from ..systemd import SENTINEL
-from . import services
+from . import cdi, services
 from .plan import Host, Plan, Step
 from .settings import Settings
 
@@ -24,7 +24,7 @@ def plan(settings: Settings, host: Host) -> Plan:
     if not settings.flag("wait"):
         return Plan(steps)
     if host.is_preview and readiness.of_host(host.facts):
-        return Plan([*steps, Step("wait until CUDA works, and the sentinel says Ready", list)])
+        return Plan([*steps, Step.foreseen("wait until CUDA works, and the sentinel says Ready")])
     return Plan(steps, partial(_verify, host, 0 if host.is_preview else timeout))
 
 
@@ -57,6 +57,11 @@ def _verify(host: Host, timeout: int) -> str:
         return [] if content == sentinel.READY else [late]
 
     readiness.await_none(look, timeout)
+    if not (cdi.is_for(facts["driver"]["loaded"], cdi.SPEC) or readiness.cuda_awaits(facts)):
+        way = "The container_toolkit role writes it again."
+        raise HostError(f"{cdi.SPEC} was made for another driver, so containers would not start. {way}")
     count = len(facts["gpus"])
     driver = f"driver {facts['driver']['loaded']} and CUDA {facts['nvml']['cuda_version']}"
+    if lack := readiness.cuda_awaits(facts):
+        return f"Ready, with {driver}. CUDA was not tried, since it has no device without {lack}."
     return f"Ready: CUDA works on {count} GPU{'s' * (count != 1)}, with {driver}."

@@ -12,8 +12,7 @@ from pathlib import Path
 from .. import agent, systemd
 from ..base import HostError, last_lines, listed
 from ..commands import run
-from ..files import File
-from ..packages.base import HEADER
+from ..files import HEADER, File
 from .plan import Due, Host, Plan, Step, writing
 
 UNIT_DIRECTORY = Path("/etc/systemd/system")
@@ -55,7 +54,7 @@ def reloading(host: Host) -> Step:
 
 def reloading_if_harmless(host: Host) -> list[Step]:
     """For a change that matters only from the next boot on."""
-    return [] if host.by_a_reload.victims else [reloading(host)]
+    return [] if host.by_a_reload.victims() else [reloading(host)]
 
 
 def reload() -> None:

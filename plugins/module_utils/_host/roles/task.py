@@ -48,7 +48,7 @@ def run_role(module: AnsibleModule) -> Json:
     for warning in plan.warnings:
         module.warn(warning)
     identity = _identity() if host.facts["has_gpu"] else {}
-    return {"reboot_required": False, "disrupts": False, **result, **identity, "has_gpu": host.facts["has_gpu"]}
+    return {"disrupts": False, **result, **identity, "has_gpu": host.facts["has_gpu"]}
 
 
 def _identity() -> Json:

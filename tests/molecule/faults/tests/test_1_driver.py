@@ -2,7 +2,7 @@
 
 import pytest
 
-from ....lab.hosts.packages import NEW, USUAL
+from ....lab.hosts.packages import NEW, OLD, USUAL
 from ....lab.hosts.repositories import URL
 from ....lab.hosts.systems import SYSTEMS
 from ...support import LAB, Machine, play, refusal
@@ -62,12 +62,23 @@ def test_a_job_is_killed_only_with_consent(pcie, role):
     assert "Open Kernel Module" in pcie.run("cat /proc/driver/nvidia/version")
 
 
+def test_a_run_that_is_killed_in_mid_installation_is_finished_by_the_next(pcie, role):
+    pcie.run(f"touch {LAB}/kills_the_run")
+    refusal(role("driver"), "--limit=pcie", driver_version=OLD)
+    assert (pcie.loaded, pcie.sentinel) == ("", "NotReady\n")
+
+    play(role("driver"), "--limit=pcie", driver_version=OLD)
+    pcie.await_sentinel("Ready")
+    assert set(pcie.driver_packages.values()) == {pcie.loaded} == {OLD}
+    assert set(pcie.run("apt-mark showhold").split()) == set(pcie.driver_packages)
+
+
 def test_the_controller_is_never_rebooted(pcie, role):
     # Beneath the host's own boot id lies that of the machine on which Ansible runs.
     pcie.run(f"umount /proc/sys/kernel/random/boot_id; touch {LAB}/stuck")
     played = refusal(role("driver"), "--limit=pcie", driver_version=595, driver_allow_reboot=True)
     assert "This host runs the playbook, so the reboot is pending" in played
-    assert (pcie.loaded, pcie.sentinel) == (USUAL, "NotReady\n")
+    assert (pcie.loaded, pcie.sentinel) == (OLD, "NotReady\n")
 
     pcie.reboot()
     pcie.await_sentinel("Ready")

@@ -2,7 +2,7 @@ import pytest
 
 from ....cluster.support import FEW_OPERANDS, Module, cordoned
 from ....lab.hosts.packages import NEW, OLD, USUAL
-from ....lab.lab import running_lab
+from ....lab.lab import JOBS, running_lab
 from ....lab.machines import add_node
 from ...support import LAB, SENTINEL, Machine, play, refusal
 
@@ -33,6 +33,17 @@ def test_an_hgx_has_one_version_throughout(machines):
     idle = Machine("no-gpu")
     assert not [name for name in idle.files[0] if "gpufleet" in name]
     assert not idle.has(SENTINEL)
+
+
+def test_a_node_that_cannot_be_drained_is_given_back_untouched(machines, cluster):
+    cluster.start_job("loner", "apt")
+    consent = {"upgrade_rollback": True, "hosts_allow_disruption": True, "upgrade_drain": True}
+    wish = {"driver_version": OLD, "driver_module_options": {"NVreg_Answer": 1}, "upgrade_wait_timeout": 1}
+    start = machines[0].start_of("nvidia-fabricmanager")
+    played = refusal("upgrade", "--limit=apt", kubeconfig=cluster.kubeconfig, **consent, **wish)
+    cluster.api.delete("Pod", "loner", JOBS, gracePeriodSeconds=0)
+    assert "loner has no controller" in played
+    assert (machines[0].start_of("nvidia-fabricmanager"), cordoned(cluster.api)) == (start, set())
 
 
 def test_an_upgrade_stops_at_its_first_failure_and_rolls_back(machines, cluster):
