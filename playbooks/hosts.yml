@@ -5,10 +5,18 @@
   become: true
   gather_facts: false
   tasks:
+    - name: Check the variables
+      gpufleet.nvidia._host_role:
+        only_read: [hosts, driver, fabric_manager, mig, container_toolkit, sentinel]
+      register: __hosts_options
+      tags: always
+
     - name: Install
       ansible.builtin.include_tasks: tasks/hosts_present.yml
       when: driver_state | default('') != 'absent'
+      tags: always
 
     - name: Remove
       ansible.builtin.include_tasks: tasks/hosts_absent.yml
       when: driver_state | default('') == 'absent'
+      tags: always

@@ -13,6 +13,15 @@
       ansible.builtin.include_tasks: tasks/upgrade_preflight.yml
       when: driver_version | default('', true) | string | length > 0 or driver_state | default('') == 'latest'
 
+    - name: Refuse a limit that would leave out the driver pods without a word
+      ansible.builtin.fail:
+        msg: >-
+          Driver pods and the spec are handled on localhost, which --limit leaves out. Add it, or set driver_version to
+          upgrade the hosts alone. Nothing was changed.
+      when:
+        - "'localhost' not in ansible_limit | default('localhost')"
+        - __upgrade_has_spec or __upgrade_hosts | length == 0
+
 - name: Check the options
   hosts: localhost
   connection: local
@@ -26,6 +35,13 @@
           Part of an -e option was lost: {{ _raw_params }}. Nothing was changed.
           Quote a value with spaces twice, as in -e "upgrade_node_selector='team in (a,b)'".
       when: _raw_params is defined
+
+    - name: Refuse a version that no host gets
+      ansible.builtin.fail:
+        msg: >-
+          driver_version or hosts_pattern is set, and no host is both chosen and given a driver_version.
+          For driver pods, set driver.version in the spec. Nothing was changed.
+      when: __upgrade_hosts | length == 0 and (driver_version | default('', true) ~ hosts_pattern | default('', true)) | length > 0
 
     - name: Check the options before anything is stored
       gpufleet.nvidia.driver_upgrade: &options
@@ -46,7 +62,7 @@
     {{ (groups.gpufleet_unfinished | default([])) + (groups.gpufleet_due | default([])) or '!all' }}
   become: true
   gather_facts: false
-  serial: "{{ upgrade_serial | default(1, true) }}"
+  serial: "{{ hostvars[groups.gpufleet_checked[0]].__upgrade_options.serial | default(1) }}"
   max_fail_percentage: 0
   vars_files: vars/upgrade.yml
   tasks:

@@ -1,13 +1,28 @@
 ---
 # The driver goes first, since it is the one that refuses while the GPUs are in use.
-- name: Remove the driver and all that was built on it
-  ansible.builtin.include_role:
-    name: gpufleet.nvidia.{{ __hosts_role }}
+- name: Remove the driver
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.driver
+  tags: driver
+
+- name: Remove the container toolkit
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.container_toolkit
   vars:
     container_toolkit_state: absent
+  when: __hosts_options.container_toolkit
+  tags: container_toolkit
+
+- name: Stop restoring the MIG layout
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.mig
+  vars:
     mig_state: absent
+  tags: mig
+
+- name: Remove the sentinel
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.sentinel
+  vars:
     sentinel_state: absent
-  loop: [driver, container_toolkit, mig, sentinel]
-  loop_control:
-    loop_var: __hosts_role
-  when: __hosts_role != 'container_toolkit' or hosts_container_toolkit | default(true) | bool
+  tags: sentinel

@@ -1,25 +1,36 @@
 ---
 - name: Install the driver
-  ansible.builtin.include_role:
+  ansible.builtin.import_role:
     name: gpufleet.nvidia.driver
+  tags: driver
 
 - name: Bring up the rest
-  when: driver_result.has_gpu
+  when: driver_result.has_gpu | default(true)
   block:
     - name: Bring up the fabric
-      ansible.builtin.include_role:
+      ansible.builtin.import_role:
         name: gpufleet.nvidia.fabric_manager
+      tags: fabric_manager
 
     - name: Apply the MIG layout
-      ansible.builtin.include_role:
+      ansible.builtin.import_role:
         name: gpufleet.nvidia.mig
-      when: mig_config | default('') | length > 0 or mig_state | default('') == 'absent'
+      when: mig_config | default('', true) | length > 0 or mig_state == 'absent'
+      tags: mig
 
     - name: Give containers the GPUs
-      ansible.builtin.include_role:
+      ansible.builtin.import_role:
         name: gpufleet.nvidia.container_toolkit
-      when: hosts_container_toolkit | default(true) | bool
+      when: __hosts_options.container_toolkit
+      tags: container_toolkit
 
     - name: See that CUDA works
-      ansible.builtin.include_role:
+      ansible.builtin.import_role:
         name: gpufleet.nvidia.sentinel
+      tags: sentinel
+
+- name: Say that an upgrade is unfinished
+  ansible.builtin.debug:
+    msg: An upgrade of this host was not finished, so its node may still be drained. Run gpufleet.nvidia.upgrade.
+  when: driver_result.is_in_upgrade | default(false)
+  tags: always

@@ -5,7 +5,7 @@
       gpufleet.nvidia.gpu_node:
         name: "{{ __upgrade_node }}"
         state: drained
-        wait_timeout: "{{ upgrade_wait_timeout | default(86400, true) }}"
+        wait_timeout: "{{ __upgrade_options.wait_timeout }}"
       delegate_to: localhost
       become: false
       register: __upgrade_drained
@@ -34,7 +34,7 @@
               {{ ('stuck' if __upgrade_is_unfinished else 'untouched') if __upgrade_drained is failed
                  else 'stuck' if not __upgrade_note.previous
                  else 'kept' if __upgrade_has.loaded == __upgrade_note.previous and not __upgrade_has.mismatch
-                 else 'back' if upgrade_rollback | default(rollback) | default(false, true) | bool else 'stuck' }}
+                 else 'back' if __upgrade_options.rollback or rollback | default(false, true) | bool else 'stuck' }}
           vars:
             __upgrade_has: "{{ ansible_facts.nvidia.driver }}"
 

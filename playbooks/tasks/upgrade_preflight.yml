@@ -1,4 +1,9 @@
 ---
+- name: Check the variables
+  gpufleet.nvidia._host_role:
+    only_read: [upgrade, hosts, driver, fabric_manager, sentinel]
+  register: __upgrade_options
+
 - name: Refuse what would not be kept for hosts
   ansible.builtin.fail:
     msg: >-
@@ -29,9 +34,10 @@
 - name: Keep the plan
   ansible.builtin.set_fact:
     __upgrade_plan: "{{ driver_result }}"
-    __upgrade_is_node: "{{ driver_result.has_gpu and upgrade_drain | default(driver_result.has_kubelet) | bool }}"
+    __upgrade_is_node: >-
+      {{ driver_result.has_gpu and (driver_result.has_kubelet if __upgrade_options.drain is none else __upgrade_options.drain) }}
 
-- name: See what a drain would do
+- name: See what it takes to drain the node that upgrade_node_name names
   gpufleet.nvidia.gpu_node:
     name: "{{ __upgrade_node }}"
     state: drained
@@ -53,13 +59,21 @@
   vars:
     __upgrade_earlier: "{{ __upgrade_found.content | b64decode | from_json if __upgrade_is_unfinished else __upgrade_plan }}"
 
+- name: Refuse now what no drain will make possible
+  ansible.builtin.fail:
+    msg: "{{ __upgrade_plan.summary | select('match', 'Not without consent') | join('\n') }} Nothing was changed."
+  when: __upgrade_plan.needs_consent and not __upgrade_drains and not ansible_check_mode
+
 - name: Say what is to come
   ansible.builtin.debug:
     msg: >-
       {{ ['would finish the upgrade that an earlier run began'] * __upgrade_is_unfinished
-         + __upgrade_drain.summary | default([]) + __upgrade_plan.summary + __upgrade_caveat }}
+         + __upgrade_drain.summary | default([]) + __upgrade_plan.summary
+         + ['Consent is needed only for what the drain does not stop.'] * (__upgrade_drains and __upgrade_plan.needs_consent)
+         + ['Its sentinel does not say Ready. Run gpufleet.nvidia.hosts to see why.'] * __upgrade_is_passed_over }}
   vars:
-    __upgrade_caveat: "{{ ['That does not count for what the drain stops.'] * (__upgrade_drains and __upgrade_plan.needs_consent) }}"
+    __upgrade_is_passed_over: >-
+      {{ not (__upgrade_plan.pending or __upgrade_is_unfinished or __upgrade_plan.was_ready | default(true)) }}
 
 - name: Line the hosts up
   ansible.builtin.add_host:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..module_utils._data import Json
-from ..module_utils._host.base import read_text
+from ..module_utils._errors import FleetError
+from ..module_utils._host.base import HostError, read_text
 from ..plugin_utils._host_action import HostAction
 from ..plugin_utils._payload import bundle
 from ..plugin_utils._transfer import send_file
@@ -14,6 +16,8 @@ from ..plugin_utils._transfer import send_file
 
 class ActionModule(HostAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
+        if prefixes := self._task.args.get("only_read"):
+            return self._read(prefixes, task_vars or {})
         result = super().run(tmp, task_vars)
         if "boot_id" in result:
             # Also true over ssh, and from a container on that machine.
@@ -21,13 +25,31 @@ class ActionModule(HostAction):
         return result
 
     def arguments(self, given: Json) -> Json:
-        settings = dict(given["settings"])
-        if settings.get("config") and given["role"] == "mig":
-            # The table takes longer to import than the other roles take to run.
-            from ..plugin_utils._mig_layouts import spelled_out
-
-            settings["config"] = spelled_out(settings["config"], "mig_config")
         with tempfile.NamedTemporaryFile() as file:
             file.write(bundle(with_toml=given["role"] == "container_toolkit"))
             file.flush()
+            settings = _with_the_layout(given["role"], given["settings"])
             return {**given, "settings": settings, "bundle": send_file(self, file.name, "bundle.zip")}
+
+    def _read(self, prefixes: Sequence[str], task_vars: Json) -> Json:
+        """Refuses a bad variable without contacting the host. It returns those of the first prefix."""
+        from ..module_utils._host.roles.settings import Settings
+        from ..module_utils._host.roles.variables import KINDS
+
+        read = []
+        try:
+            for prefix in prefixes:
+                given = {key: self._templar.template(task_vars.get(f"{prefix}_{key}")) for key in KINDS[prefix]._fields}
+                read.append(KINDS[prefix].read(Settings(prefix, _with_the_layout(prefix, given))))
+        except (HostError, FleetError) as error:
+            return {"failed": True, "msg": str(error)}
+        return {"changed": False, **read[0]._asdict()}
+
+
+def _with_the_layout(role: str, settings: Json) -> Json:
+    if role != "mig" or not settings["config"]:
+        return settings
+    # Its table takes longer to import than the other roles take to run.
+    from ..plugin_utils._mig_layouts import spelled_out
+
+    return {**settings, "config": spelled_out(settings["config"], "mig_config")}

@@ -10,6 +10,7 @@ version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Plans and does the work of one role. Use the roles instead, since this module may change in any release.
+  - With C(only_read), a list of prefixes, its action plugin only checks the variables that have them.
 attributes:
   check_mode:
     description: Lists the steps.

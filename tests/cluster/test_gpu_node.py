@@ -31,6 +31,12 @@ def test_maintenance_takes_a_slot_and_gives_everything_back(lab, api, policy, up
 def test_maintenance_needs_no_policy(lab, api, node):
     lab.add_gpu_nodes(2)
     node(name="gpu-0", state="drained")
-    assert not node(name="gpu-1", state="drained", wait=False)["ready"]
+    waiting = node(name="gpu-1", state="drained", wait=False)
+    assert (waiting["ready"], waiting["has_slot"], node(name="gpu-0", state="drained")["has_slot"]) == (
+        False,
+        False,
+        True,
+    )
+    assert node(name="gpu-1", state="drained", check=True)["summary"][0] == "gpu-1 would be drained"
     node(name="gpu-0", state="serving")
     assert cordoned(api) == set()

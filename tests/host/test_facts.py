@@ -101,7 +101,7 @@ def test_hardware_says_what_it_needs_without_a_driver(hardware, facts, devices, 
         imex,
     )
     assert (found["needs"]["fabric_manager"], found["nvml"]["state"]) == (False, "no_library")
-    assert found["problems"] == ["No driver is installed."]
+    assert found["problems"] == ["No driver is installed. The driver role installs one."]
 
 
 def test_b200s_switches_are_told_from_network_cards(hardware, facts):

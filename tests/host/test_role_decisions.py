@@ -60,7 +60,7 @@ def test_a_failed_step_is_recovered_from_and_says_how_far_it_got():
             "must be a mapping to words",
         ),
         (lambda one: one.assignments("x", r"\w+", "words"), {"A B": 1}, "plain names"),
-        (lambda one: one.seconds("x"), -1, "number of seconds"),
+        (lambda one: one.seconds("x", unset=1), -1, "number of seconds"),
     ],
 )
 def test_a_value_that_would_not_stay_text_is_refused_by_name(read, value, cause):

@@ -37,7 +37,7 @@ def driver_problems(facts: Json) -> Iterator[str]:
     elif nvml["state"] == "no_library" and driver["loaded"]:
         yield "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
     elif nvml["state"] == "no_library":
-        yield "No driver is installed."
+        yield "No driver is installed. The driver role installs one."
     elif nvml["state"] == "no_driver":
         way = "Read dmesg for the cause." if driver["on_disk"] else "None is built for the running kernel."
         yield f"The kernel module is not loaded. {way}"

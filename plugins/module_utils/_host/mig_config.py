@@ -28,15 +28,15 @@ class Entry(NamedTuple):
     models: Sequence[int] | None
 
 
-def parse(config: Any) -> list[Entry]:
+def parse(config: Any, option: str = "config") -> list[Entry]:
     if not isinstance(config, list) or not config:
         raise HostError(
-            "config must be a layout's name, such as all-1g.10gb, or a list of entries. Nothing was changed."
+            f"{option} must be a layout's name, such as all-1g.10gb, or a list of entries. Nothing was changed."
         )
     problems: list[str] = []
-    entries = [_entry(item, f"config[{index}]", problems) for index, item in enumerate(config)]
+    entries = [_entry(item, f"{option}[{index}]", problems) for index, item in enumerate(config)]
     if problems:
-        raise HostError("\n- ".join(["config is not valid. Nothing was changed.", *problems]))
+        raise HostError("\n- ".join([f"{option} is not valid. Nothing was changed.", *problems]))
     return [entry for entry in entries if entry]
 
 

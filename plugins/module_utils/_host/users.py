@@ -28,7 +28,8 @@ class User(NamedTuple):
     is_job: bool
 
     def __str__(self) -> str:
-        return f"{self.name} (pid {self.pid})"
+        # A container's scope is named by a long id.
+        return f"{self.name} (pid {self.pid}{f', {self.unit}' * self.unit.endswith('.service')})"
 
 
 def gpu_users(facts: Json | None, proc: Path = Path("/proc")) -> list[User]:

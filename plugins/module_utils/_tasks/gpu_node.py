@@ -39,5 +39,5 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
     with connect(params, options.progress) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)
     is_reached = not outcome.failure and (options.check_mode or not outcome.last.reasons)
-    verb = "would be" if options.check_mode and outcome.steps else "is"
+    verb = "would be" if options.check_mode and (outcome.steps or outcome.last.reasons) else "is"
     return upgrade_result(outcome, options, [f"{name} {verb} {state}"] if is_reached else []) | seen

@@ -1,4 +1,5 @@
 ---
+# The role checks the values itself. Their types here would refuse an empty one.
 argument_specs:
   main:
     short_description: Install, change or remove NVIDIA's driver
@@ -7,13 +8,14 @@ argument_specs:
         Checks all that could stand in the way, installs the driver with the Fabric Manager, NSCQ and IMEX that the hardware
         needs, locks them at one version, and loads the modules.
       - It needs root, and passes over a host without a GPU. The outcome is left in C(driver_result).
+      - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
     options:
       driver_state:
         description: >-
           V(present) keeps an installed driver that fits O(driver_version). V(latest) takes the newest on its branch.
         type: str
-        choices: [present, latest, absent]
+        choices: [present, latest, absent, ""]
         default: present
       driver_version:
         description: >-
@@ -25,12 +27,12 @@ argument_specs:
           V(auto) takes what the GPUs need. If either works, it keeps what is installed, or takes V(open) from branch 560
           on.
         type: str
-        choices: [auto, open, proprietary]
+        choices: [auto, open, proprietary, ""]
         default: auto
       driver_source:
         description: Whose packages. V(auto) stays with the source of an installed driver, and is otherwise V(nvidia).
         type: str
-        choices: [auto, nvidia, distribution]
+        choices: [auto, nvidia, distribution, ""]
         default: auto
       driver_repository:
         description: The URL of a mirror of NVIDIA's repository for this system and architecture. It may hold a password.
@@ -43,19 +45,19 @@ argument_specs:
         type: str
         default: https://dl.fedoraproject.org/pub/epel
       driver_module_options:
-        description: Options of the module C(nvidia), by name. A change reloads it.
-        type: dict
+        description: A mapping of options for the module C(nvidia). A change reloads it. If left out, the earlier ones stay.
+        type: raw
       driver_persistence_mode:
         description: Run nvidia-persistenced with persistence mode on. With V(false), it is left as it is.
-        type: bool
+        type: raw
         default: true
       driver_allow_disruption:
         description: >-
           Consent to kill the processes that hold the GPUs when the driver changes. If left out, it is
           C(hosts_allow_disruption), or else V(false).
-        type: bool
+        type: raw
       driver_allow_reboot:
         description: >-
           Consent to a reboot, where the old module or nouveau cannot be unloaded. If left out, it is C(hosts_allow_reboot),
           or else V(false).
-        type: bool
+        type: raw

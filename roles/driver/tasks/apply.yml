@@ -5,7 +5,6 @@
     settings: &sentinel
       state: "{{ 'absent' if driver_state == 'absent' else 'present' }}"
       wait: false
-      timeout: 0
       allow_disruption: "{{ driver_allow_disruption }}"
   when:
     - driver_result.disrupts and not driver_result.needs_consent

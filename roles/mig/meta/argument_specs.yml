@@ -1,4 +1,5 @@
 ---
+# The role checks the values itself. Their types here would refuse an empty one.
 argument_specs:
   main:
     short_description: Apply a MIG layout, and keep it across reboots
@@ -7,6 +8,7 @@ argument_specs:
         Does what M(gpufleet.nvidia.mig) does, with the GPUs' monitors out of the way, and installs a unit that restores the
         layout at boot.
       - It needs root, and passes over a host without a GPU. The outcome is left in C(mig_result).
+      - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
     options:
       mig_config:
@@ -16,14 +18,14 @@ argument_specs:
       mig_state:
         description: V(absent) stops restoring the layout, and leaves the GPUs as they are.
         type: str
-        choices: [present, absent]
+        choices: [present, absent, ""]
         default: present
       mig_allow_disruption:
         description: >-
           Consent to kill the processes on a GPU whose layout changes. If left out, it is C(hosts_allow_disruption), or else
           V(false).
-        type: bool
+        type: raw
       mig_allow_reboot:
         description: >-
           Consent to a reboot, where a new mode takes one. If left out, it is C(hosts_allow_reboot), or else V(false).
-        type: bool
+        type: raw

@@ -2,4 +2,5 @@
 __mig_settings:
   config: "{{ mig_config }}"
   state: "{{ mig_state }}"
+  allow_reboot: "{{ mig_allow_reboot }}"
   allow_disruption: "{{ mig_allow_disruption }}"

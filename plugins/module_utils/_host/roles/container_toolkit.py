@@ -10,9 +10,9 @@ from . import cdi, repositories
 from .plan import Host, Plan, Step
 from .platforms import Platform
 from .runtime_config import Wish
-from .runtimes import UNITS, configuring, find_runtimes
+from .runtimes import configuring, find_runtimes
 from .selection import newest
-from .settings import Settings
+from .variables import ContainerToolkit
 
 _PACKAGES = (
     "nvidia-container-toolkit",
@@ -23,20 +23,17 @@ _PACKAGES = (
 _REPOSITORY, _NVIDIAS = "gpufleet-nvidia-container-toolkit", "https://nvidia.github.io/libnvidia-container"
 
 
-def plan(settings: Settings, host: Host) -> Plan:
+def plan(wishes: ContainerToolkit, host: Host) -> Plan:
     sys.path.append(str(host.sent))
-    state = settings.choice("state", "present", "latest", "absent")
-    version = settings.text("version", r"\d+\.\d+\.\d+(-\d+)?", "a version, as 1.20.0").partition("-")[0]
-    chosen, timeout = settings.texts("runtimes", "|".join(UNITS), ", ".join(UNITS)), settings.seconds("timeout")
-    wish, mirror = Wish(state != "absent", settings.flag("set_as_default")), settings.url("repository")
+    wish, chosen = Wish(wishes.state != "absent", wishes.set_as_default), wishes.runtimes
     manager = Platform.read().manager(host.scratch)
     installed = [package for package in manager.installed() if package.name in _PACKAGES]
     try:
         runtimes = find_runtimes(chosen, wish, is_new=not installed)
-        steps = [step for runtime in runtimes for step in configuring(runtime, host, timeout)]
+        steps = [step for runtime in runtimes for step in configuring(runtime, host, wishes.timeout)]
         if not wish.is_present:
             return Plan(steps + _removing(manager, installed, host))
-        transaction = _choose(manager, installed, version, mirror, is_latest=state == "latest")
+        transaction = _choose(manager, installed, wishes.version, wishes.repository, is_latest=wishes.state == "latest")
         download, change = repositories.transacting(manager, transaction, host.by_a_reload)
     except HostError as error:
         raise HostError(f"{error}\nNothing was changed.") from error

@@ -13,14 +13,13 @@ from ..commands import find
 from ..files import File
 from ..packages.base import Transaction
 from . import kernel, persistence, repositories, services
-from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY
 from .driver_packages import EPEL, REPOSITORY, DriverPackages
 from .fabric_manager import NVLSM_AT_BOOT
 from .plan import Due, Host, Plan, Step, writing
 from .platforms import Platform
-from .selection import AUTO, Choice, Request, Selection
-from .settings import Settings
+from .selection import Choice, Request, Selection
 from .swap import AROUND_THE_DRIVER, OLD_MODULE, Swap, units_among
+from .variables import Driver
 
 # The upgrade playbook keeps it.
 _UPGRADE_NOTE = Path("/var/lib/gpufleet-upgrade.json")
@@ -29,35 +28,30 @@ _INITRAMFS = Due("initramfs", is_done_by_a_reboot=False)
 _REBUILD = _INITRAMFS.settled_by(Step("rebuild the initramfs", kernel.rebuild_initramfs))
 
 
-def plan(settings: Settings, host: Host) -> Plan:
-    driver = _Driver(settings, host)
+def plan(wishes: Driver, host: Host) -> Plan:
+    driver = _Planner(wishes, host)
     try:
-        return driver.removal() if driver.is_leaving else driver.installation()
+        return driver.removal() if wishes.state == "absent" else driver.installation()
     except HostError as error:
         raise HostError(f"{error}\nNothing was changed.") from error
 
 
-class _Driver:
-    def __init__(self, settings: Settings, host: Host) -> None:
-        state = settings.choice("state", "present", "latest", "absent")
-        request = Request(
-            settings.text("version", r"[1-9]\d\d(\.\d+){0,2}", "a branch, as 580, or a version, as 580.105.08"),
-            state == "latest",
-            settings.choice("kernel_modules", AUTO, OPEN, PROPRIETARY),
-            settings.choice("source", AUTO, NVIDIA, DISTRIBUTION),
-        )
-        self.options = settings.assignments("module_options", r"[\w=;:,./+-]+", "values without spaces or quotes")
-        self.may_reboot, self.persists = settings.flag("allow_reboot"), settings.flag("persistence_mode")
-        self.host, self.facts, self.is_leaving = host, host.facts, state == "absent"
+class _Planner:
+    def __init__(self, wishes: Driver, host: Host) -> None:
+        request = Request(wishes.version, wishes.state == "latest", wishes.kernel_modules, wishes.source)
+        self.options = kernel.stored_options() if wishes.module_options is None else wishes.module_options
+        self.wishes, self.host, self.facts = wishes, host, host.facts
         self.platform = Platform.read()
         self.manager = self.platform.manager(host.scratch)
         self.selection = Selection(request, self.platform, self.facts, self.manager.installed())
-        self.packages = DriverPackages(self.selection, self.manager, settings)
+        self.packages = DriverPackages(self.selection, self.manager, wishes)
         self.plan = Plan(recover=self._recover)
         self.plan.results.update(
-            previous=self.selection.current, was_ready=sentinel.read(sentinel.PATH) == sentinel.READY
+            previous=self.selection.current,
+            was_ready=sentinel.read(sentinel.PATH) == sentinel.READY,
+            is_in_upgrade=_UPGRADE_NOTE.exists(),
         )
-        self.swap = Swap(host, self.plan, may_reboot=self.may_reboot, may_disrupt=settings.flag("allow_disruption"))
+        self.swap = Swap(host, self.plan, may_reboot=wishes.allow_reboot, may_disrupt=wishes.allow_disruption)
 
     def installation(self) -> Plan:
         _refuse([*self._foreign_drivers(), *self.selection.objections()])
@@ -80,7 +74,9 @@ class _Driver:
             plan.steps.append(Step(f"see that the modules are built for {self.platform.kernel}", build))
         plan.steps += [_REBUILD] * bool(files or choice.replaces_modules or _INITRAMFS)
         starting = [self.swap.loading(choice.version)] * (reloads or not all(map(kernel.is_loaded, kernel.MODULES)))
-        starting += persistence.steps(self.host, is_wanted=self.persists, is_unknown=choice.replaces_modules)
+        starting += persistence.steps(
+            self.host, is_wanted=self.wishes.persistence_mode, is_unknown=choice.replaces_modules
+        )
         plan.steps += map(plan.unless_rebooting, starting + services.resuming(units, plan))
         plan.notes += [f"passed over a newer driver. {choice.note}"] * bool(choice.note)
         plan.results.update(version=choice.version, disrupts=reloads or bool(units))
@@ -128,7 +124,7 @@ class _Driver:
         if stuck := [name for name in kernel.rivals(self.facts) if kernel.is_in_use(name)]:
             finding = f"{listed(stuck)} holds the GPUs and is in use, so the driver can start only after a reboot."
             self.plan.notes += [finding] * self.host.is_preview
-            problems += [] if self.may_reboot else [f"{finding} Set driver_allow_reboot=true."]
+            problems += [] if self.wishes.allow_reboot else [f"{finding} Set driver_allow_reboot=true."]
         return choice, problems
 
     def _making_way(self, transaction: Transaction, *, reloads: bool) -> tuple[list[systemd.Unit], list[Step]]:

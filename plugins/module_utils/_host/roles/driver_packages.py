@@ -13,15 +13,15 @@ from .catalogue import NVIDIA
 from .plan import Step
 from .platforms import KEYS, NVIDIA_REPOSITORIES
 from .selection import Choice, Selection, newest
-from .settings import Settings
+from .variables import Driver
 
 REPOSITORY, EPEL = "gpufleet-nvidia-driver", "gpufleet-epel-dkms"
 
 
 class DriverPackages:
-    def __init__(self, selection: Selection, manager: Manager, settings: Settings) -> None:
+    def __init__(self, selection: Selection, manager: Manager, wishes: Driver) -> None:
         self.selection, self.manager, self.platform = selection, manager, selection.platform
-        self._mirror, self._key, self._epel = map(settings.url, ("repository", "repository_key", "epel_repository"))
+        self._mirror, self._key, self._epel = wishes.repository, wishes.repository_key, wishes.epel_repository
         self.url = (self._mirror or self.platform.nvidia_repository) if selection.source == NVIDIA else None
 
     def choose(self) -> Choice:

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from .. import fabric_log, readiness, systemd
-from ..base import HostError
+from ..base import HostError, listed
 from ..commands import attempt
 from ..files import HEADER, File, content_of
 from ..systemd import FABRIC_MANAGER, IMEX
 from . import kernel, services
 from .plan import Due, Harm, Host, Plan, Step, writing
-from .settings import Settings
+from .variables import FabricManager
 
 NVLSM_AT_BOOT = Path("/etc/modules-load.d/gpufleet-nvlsm.conf")
 # NVLSM reaches the switches of an HGX B200 through these.
@@ -22,13 +22,10 @@ _NVLSM_MODULES = ("mlx5_ib", "ib_umad")
 _AFTER_THE_DRIVER = f"[Unit]\nAfter=systemd-modules-load.service {systemd.PERSISTENCED}\n"
 
 
-def plan(settings: Settings, host: Host) -> Plan:
-    config = settings.assignments("config", r"[^\x00-\x1f\x7f]*", "values of one line")
-    peers = settings.texts("imex_nodes", r"[0-9A-Za-z][0-9A-Za-z.:_-]*|::[0-9A-Fa-f:]+", "addresses or host names")
-    imex, timeout = settings.choice("imex", "auto", "host", "masked", "unmanaged"), settings.seconds("timeout")
+def plan(wishes: FabricManager, host: Host) -> Plan:
     facts, needs = host.facts, host.facts["needs"]
-    if imex == "host" and needs["imex"] and not peers:
-        raise settings.refusal("imex", f"is host, which takes {settings.name('imex_nodes')}")
+    if wishes.imex == "host" and needs["imex"] and not wishes.imex_nodes:
+        raise HostError("fabric_manager_imex is host, which takes fabric_manager_imex_nodes. Nothing was changed.")
     if not (needs["fabric_manager"] or needs["imex"]):
         return Plan(notes=["This host needs neither Fabric Manager nor IMEX."])
     if problems := readiness.of_driver(facts) or _mismatch(facts["driver"]["loaded"]):
@@ -36,11 +33,11 @@ def plan(settings: Settings, host: Host) -> Plan:
             return Plan([Step.foreseen("start the fabric's daemons once the driver works, and wait for the fabric")])
         raise HostError("\n".join([*(problem.text for problem in problems), "Nothing was changed."]))
     result = Plan()
-    result.steps += _fabric_manager(config, host) if needs["fabric_manager"] else []
-    result.steps += _imex(imex, peers, host, result) if needs["imex"] else []
+    result.steps += _fabric_manager(wishes.config, host, result) if needs["fabric_manager"] else []
+    result.steps += _imex(wishes.imex, wishes.imex_nodes, host, result) if needs["imex"] else []
 
     def verify() -> str:
-        readiness.await_none(lambda: readiness.of_fabric(host.look()), 0 if host.is_preview else timeout)
+        readiness.await_none(lambda: readiness.of_fabric(host.look()), 0 if host.is_preview else wishes.timeout)
         return "The NVLink fabric is up."
 
     result.verify = verify
@@ -67,7 +64,7 @@ def _mismatch(driver: str) -> list[readiness.Problem]:
     return [readiness.Problem(f"Fabric Manager is {found[0]}, and the driver {driver}. The driver role matches them.")]
 
 
-def _fabric_manager(config: Mapping[str, str], host: Host) -> list[Step]:
+def _fabric_manager(config: Mapping[str, str], host: Host, result: Plan) -> list[Step]:
     unit, due = systemd.unit(FABRIC_MANAGER), Due("fabric-manager")
     if not unit.exists and host.is_preview:
         return [Step.foreseen("start Fabric Manager once it is installed, and wait for the fabric")]
@@ -82,6 +79,8 @@ def _fabric_manager(config: Mapping[str, str], host: Host) -> list[Step]:
             Step(f"load {name}", partial(kernel.load, name)) for name in _NVLSM_MODULES if not kernel.is_loaded(name)
         ]
     text = (content_of(fabric_log.CONFIG) or b"").decode(errors="surrogateescape")
+    if unknown := sorted(set(config) - set(fabric_log.settings_in(text))):
+        result.warnings.append(f"{fabric_log.CONFIG} had no {listed(unknown)}. Check the spelling.")
     edits = writing([File(fabric_log.CONFIG, edited(text, config))] if config else [], due)
     return steps + edits + _serving(unit, due, host, is_changed=bool(edits))
 
@@ -115,7 +114,7 @@ def _imex(mode: str, peers: list[str], host: Host, result: Plan) -> list[Step]:
 
 def _serving(unit: systemd.Unit, due: Due, host: Host, *, is_changed: bool) -> list[Step]:
     """Starting it can take minutes. The wait is the check's, which knows what to say."""
-    steps = [] if unit.is_enabled else [Step(f"enable {unit.name}", partial(systemd.systemctl, "enable", unit.name))]
+    steps = [] if unit.is_enabled else [services.enabling(unit.name, host)]
     if is_changed or due or not unit.is_running:
 
         def start() -> None:

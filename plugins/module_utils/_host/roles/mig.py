@@ -10,16 +10,15 @@ from ..base import HostError, listed
 from ..files import File
 from ..mig import Gpu, Mig
 from ..mig_config import parse
-from . import services
+from . import services, variables
 from .plan import Harm, Host, Plan, Step, writing
-from .settings import Settings
 
 
-def plan(settings: Settings, host: Host) -> Plan:
-    if settings.choice("state", "present", "absent") == "absent":
+def plan(wishes: variables.Mig, host: Host) -> Plan:
+    if wishes.state == "absent":
         return Plan(services.uninstalling(systemd.MIG, host, agent.MIG_LAYOUT))
-    config = settings.raw("config")
-    mig, result = Mig(host.binding, parse(config), agent.NVML_SECONDS), Plan()
+    config = wishes.config
+    mig, result = Mig(host.binding, parse(config, "mig_config"), agent.NVML_SECONDS), Plan()
     stored = File(agent.MIG_LAYOUT, json.dumps({"format": agent.MIG_FORMAT, "config": config}, indent=2) + "\n")
     keeping = services.installing_agent(host) + writing([stored]) + services.installing(systemd.MIG, _unit(), host)
     if host.is_preview and readiness.of_driver(host.facts):
@@ -45,7 +44,8 @@ def _applying(mig: Mig, gpus: list[Gpu], result: Plan) -> Step:
 
     processes = {one["pid"]: one["name"] or "a process" for gpu in gpus if gpu.differs for one in gpu.processes}
     harm = Harm("kills", lambda: [f"{name} (pid {pid})" for pid, name in processes.items()])
-    return Step("give " + _grouped({gpu.number: str(gpu.wanted) for gpu in gpus if gpu.needs_work}, ""), apply, harm)
+    layouts = _grouped({gpu.number: str(gpu.wanted) for gpu in gpus if gpu.needs_work})
+    return Step(f"change the layout of {layouts}", apply, harm)
 
 
 def _layouts(mig: Mig, result: Plan) -> str:
@@ -54,12 +54,12 @@ def _layouts(mig: Mig, result: Plan) -> str:
         return f"GPU {listed(gpu.number for gpu in gpus if gpu.differs)} takes its new mode only after a reboot."
     if wrong := [gpu.number for gpu in gpus if gpu.differs]:
         raise HostError(f"GPU {listed(wrong)} has lost its layout again. Does a MIG manager run on this host?")
-    return _grouped({gpu.number: str(gpu.layout) for gpu in gpus}, ":") + "."
+    return _grouped({gpu.number: str(gpu.layout) for gpu in gpus}) + "."
 
 
-def _grouped(layouts: dict[int, str], mark: str) -> str:
+def _grouped(layouts: dict[int, str]) -> str:
     return "; ".join(
-        f"GPU {listed(number for number, one in layouts.items() if one == layout)}{mark} {layout}"
+        f"GPU {listed(number for number, one in layouts.items() if one == layout)}: {layout}"
         for layout in dict.fromkeys(layouts.values())
     )
 

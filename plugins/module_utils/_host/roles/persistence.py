@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 
 from .. import systemd
 from ..commands import attempt
@@ -33,10 +32,7 @@ def _steps(host: Host) -> list[Step]:
     is_changed = bool(found or _CHANGED)
     found += [services.reloading(host)] if is_changed else []
     if not unit.is_enabled and not (services.AT_BOOT / PERSISTENCED).is_symlink():
-        # Ubuntu's unit has no [Install] section.
-        found.append(
-            Step(f"enable {PERSISTENCED}", partial(systemd.systemctl, "add-wants", "multi-user.target", PERSISTENCED))
-        )
+        found.append(services.enabling(PERSISTENCED, host))
     if is_changed or not unit.is_active:
         found.append(_CHANGED.settled_by(services.starting(PERSISTENCED)))
     return found

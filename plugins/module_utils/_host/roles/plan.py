@@ -150,7 +150,7 @@ def carry_out(plan: Plan, host: Host, consent: str, *, has_consent: bool) -> Jso
     if needs_consent and not host.is_preview:
         findings = "\n".join(f"It has to {step.text}. That {step.harm}." for step in harmful)
         raise HostError(f"{findings}\nNothing was changed. {way}")
-    plan.notes += [f"A real run would refuse to disturb those. {way}"] * needs_consent
+    plan.notes += [f"Not without consent: it {step.harm}. {way}" for step in harmful if needs_consent]
     plan.results.update(needs_consent=needs_consent, pending=host.is_preview and bool(plan.steps))
     lines = [step.text + (f", which {step.harm}" if step in harmful else "") for step in plan.steps]
     result = {"changed": bool(lines), "diff": [step.diff for step in plan.steps if step.diff]}

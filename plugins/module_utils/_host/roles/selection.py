@@ -139,7 +139,7 @@ class Selection:
                 transaction = self._transaction(version, [one for one in found.values() if one], ours)
                 return Choice(version, transaction, self._is_new(version), first_gap)
             first_gap = first_gap or f"Driver {version} cannot be installed whole. {' '.join(gaps)}"
-        others = f"only {listed(offered)}" if offered else "nor is any other"
+        others = f"which come only as {listed(offered)}" if offered else "nor is any other"
         subject = f"No driver of branch {self.branch} is on offer as {' or '.join(modules.names[:2])}"
         raise HostError(first_gap or f"{subject}, {others}.")
 

@@ -9,23 +9,23 @@ from ..base import HostError, Json
 from ..systemd import SENTINEL
 from . import cdi, services
 from .plan import Host, Plan, Step
-from .settings import Settings
+from .variables import Sentinel
 
 
-def plan(settings: Settings, host: Host) -> Plan:
-    state, timeout = settings.choice("state", "present", "absent"), settings.seconds("timeout")
-    if state == "absent":
+def plan(wishes: Sentinel, host: Host) -> Plan:
+    if wishes.state == "absent":
         is_ours = services.is_installed(SENTINEL) and not sentinel.is_a_containers(sentinel.PATH)
         return Plan(services.uninstalling(SENTINEL, host, *[sentinel.PATH] * is_ours))
     sentinel.refuse_a_containers(sentinel.PATH)
     steps = services.installing_agent(host) + services.installing(SENTINEL, _unit(), host)
     if steps or services.AGENT_CHANGED or not systemd.unit(SENTINEL).is_active:
         steps.append(services.AGENT_CHANGED.settled_by(services.starting(SENTINEL)))
-    if not settings.flag("wait"):
+    if not wishes.wait:
         return Plan(steps)
-    if host.is_preview and readiness.of_host(host.facts):
-        return Plan([*steps, Step.foreseen("wait until CUDA works, and the sentinel says Ready")])
-    return Plan(steps, partial(_verify, host, 0 if host.is_preview else timeout))
+    if host.is_preview and (problems := readiness.of_host(host.facts)):
+        wait = Step.foreseen("wait until CUDA works, and the sentinel says Ready")
+        return Plan([*steps, wait], notes=[f"As it is now: {problem.text}" for problem in problems])
+    return Plan(steps, partial(_verify, host, 0 if host.is_preview else wishes.timeout))
 
 
 def _unit() -> str:
@@ -51,6 +51,9 @@ def _verify(host: Host, timeout: int) -> str:
     def look() -> list[readiness.Problem]:
         facts.update(host.look())
         if problems := readiness.of_host(facts):
+            # While all seems well, the unit does not look at the GPUs.
+            if not host.is_preview and sentinel.read(sentinel.PATH) == sentinel.READY:
+                systemd.start(SENTINEL, afresh=True)
             return problems
         content = sentinel.read(sentinel.PATH)
         late = readiness.Problem(f"{sentinel.PATH} says {content!r}. Read journalctl -u {SENTINEL}.", is_final=False)

@@ -61,6 +61,17 @@ def reload() -> None:
     run("systemctl", "daemon-reload")
 
 
+def enabling(name: str, host: Host) -> Step:
+    def enable() -> None:
+        # Unlike `enable`, this also takes a unit without an [Install] section, as Ubuntu's persistenced is.
+        systemd.systemctl("add-wants", "multi-user.target", name)
+        # Otherwise systemctl would urge the administrator to reload, perhaps at a worse time.
+        for step in reloading_if_harmless(host):
+            step.do()
+
+    return Step(f"enable {name}", enable)
+
+
 def drop_in(unit: str, text: str | None) -> File:
     return File(UNIT_DIRECTORY / f"{unit}.d" / "gpufleet.conf", text and HEADER + text)
 
@@ -83,7 +94,7 @@ def installing(name: str, sections: str, host: Host) -> list[Step]:
     steps = writing([File(UNIT_DIRECTORY / name, text)], due if unit.exists else None)
     if (steps and unit.exists) or due:
         steps.append(due.settled_by(reloading(host)))
-    return steps + ([] if unit.is_enabled else [Step(f"enable {name}", partial(systemd.systemctl, "enable", name))])
+    return steps + ([] if unit.is_enabled else [enabling(name, host)])
 
 
 def uninstalling(name: str, host: Host, *files: Path) -> list[Step]:

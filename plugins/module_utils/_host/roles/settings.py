@@ -12,6 +12,7 @@ from ..base import HostError, Json
 
 T = TypeVar("T")
 _URL = r"(https?|ftp|file):/[^\s\"'\\#$]+"
+_LOGIN = re.compile(r"(?<=://).*@", re.DOTALL)
 
 
 class Settings:
@@ -24,17 +25,17 @@ class Settings:
         return f"{self.role}_{key}"
 
     def raw(self, key: str) -> Any:
-        value = self._values[key]
+        value = self._values.get(key)
         return None if value == "" else value
 
     def refusal(self, key: str, finding: str) -> HostError:
         return HostError(f"{self.name(key)} {finding}. Nothing was changed.")
 
-    def flag(self, key: str) -> bool:
-        return self._as(key, validation.check_type_bool, "true or false", False)
+    def flag(self, key: str, *, unset: bool = False) -> bool:
+        return self._as(key, validation.check_type_bool, "true or false", unset)
 
-    def seconds(self, key: str) -> int:
-        return int(self.text(key, r"\d{1,6}", "a number of seconds") or 0)
+    def seconds(self, key: str, *, unset: int) -> int:
+        return int(self.text(key, r"\d{1,6}", "a number of seconds") or unset)
 
     def choice(self, key: str, *choices: str) -> str:
         return self.text(key, "|".join(choices), f"one of {', '.join(choices)}") or choices[0]
@@ -45,7 +46,8 @@ class Settings:
     def text(self, key: str, form: str, meaning: str) -> str:
         value = self.raw(key)
         if isinstance(value, float):
-            raise self.refusal(key, f"was read as the number {value}, which may have lost a zero. Put it in quotes")
+            way = "Put it in quotes, and in an INI inventory in both kinds, as \"'550.120'\""
+            raise self.refusal(key, f"was read as the number {value}, which may have lost a zero. {way}")
         return "" if value is None else self._matching(key, value, form, meaning)
 
     def texts(self, key: str, form: str, meaning: str) -> list[str]:
@@ -70,5 +72,5 @@ class Settings:
     def _matching(self, key: str, value: Any, form: str, meaning: str) -> str:
         text = str(value).strip()
         if not isinstance(value, (str, int)) or not re.fullmatch(form, text, re.ASCII):
-            raise self.refusal(key, f"must be {meaning}, and {text[:100]!r} does not fit")
+            raise self.refusal(key, f"must be {meaning}, and {_LOGIN.sub('', text)[:100]!r} does not fit")
         return text

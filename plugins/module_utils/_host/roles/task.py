@@ -9,6 +9,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from ansible.module_utils.basic import AnsibleModule
@@ -18,8 +19,9 @@ from ..base import HostError, Json, read_text
 from . import container_toolkit, driver, fabric_manager, mig, sentinel
 from .plan import Host, Plan, carry_out
 from .settings import Settings
+from .variables import KINDS
 
-PLANNERS: dict[str, Callable[[Settings, Host], Plan]] = {
+PLANNERS: dict[str, Callable[[Any, Host], Plan]] = {
     "driver": driver.plan,
     "fabric_manager": fabric_manager.plan,
     "sentinel": sentinel.plan,
@@ -31,6 +33,7 @@ PLANNERS: dict[str, Callable[[Settings, Host], Plan]] = {
 def run_role(module: AnsibleModule) -> Json:
     settings = Settings(module.params["role"], module.params["settings"])
     module.no_log_values.update(_passwords(module.params["settings"]))
+    wishes = KINDS[settings.role].read(settings)
     if os.geteuid():
         raise HostError(f"The role {settings.role} needs root, even in check mode. Use become.")
     # Package managers fetch as another user, and must be able to read what they are given.
@@ -41,8 +44,8 @@ def run_role(module: AnsibleModule) -> Json:
         with zipfile.ZipFile(module.params["bundle"]) as bundle:
             bundle.extractall(scratch / "sent")
         host = Host(scratch / "sent", scratch, module.check_mode)
-        plan = PLANNERS[settings.role](settings, host) if host.facts["has_gpu"] else Plan(notes=["It has no GPU."])
-        result = carry_out(plan, host, settings.name("allow_disruption"), has_consent=settings.flag("allow_disruption"))
+        plan = PLANNERS[settings.role](wishes, host) if host.facts["has_gpu"] else Plan(notes=["It has no GPU."])
+        result = carry_out(plan, host, settings.name("allow_disruption"), has_consent=wishes.allow_disruption)
     if result.get("failed"):
         return result
     for warning in plan.warnings:

@@ -52,7 +52,7 @@ def test_nouveau_in_use_takes_a_reboot_and_consent_to_it(pcie, role):
 
 def test_a_job_is_killed_only_with_consent(pcie, role):
     pid, wish = pcie.start_job(), {"driver_kernel_modules": "open", "driver_module_options": {"NVreg_Answer": 42}}
-    assert f"kills sleep (pid {pid})" in refusal(role("driver"), "--limit=pcie", **wish)
+    assert f"kills sleep (pid {pid}, job.service)" in refusal(role("driver"), "--limit=pcie", **wish)
     pcie.await_sentinel("Ready")
     assert pcie.has_job
 
@@ -70,6 +70,7 @@ def test_a_run_that_is_killed_in_mid_installation_is_finished_by_the_next(pcie, 
     play(role("driver"), "--limit=pcie", driver_version=OLD)
     pcie.await_sentinel("Ready")
     assert set(pcie.driver_packages.values()) == {pcie.loaded} == {OLD}
+    assert "Answer: 42" in pcie.run("cat /proc/driver/nvidia/params")
     assert set(pcie.run("apt-mark showhold").split()) == set(pcie.driver_packages)
 
 

@@ -57,13 +57,17 @@ def test_the_sentinel_follows_the_truth_by_itself(h100):
 def test_cuda_has_the_last_word(h100, role):
     h100.write(f"{LAB}/nvml/cuda_error", "802")
     assert "CUDA fails with error 802" in refusal(role("sentinel"), "--limit=h100", sentinel_timeout=0)
+    assert h100.sentinel == "NotReady\n"
     h100.run(f"rm {LAB}/nvml/cuda_error")
 
 
 def test_fabric_manager_restarts_under_a_job_only_with_consent(h100, role):
     pid, start, wish = h100.start_job(), h100.start_of(MANAGER), {"fabric_manager_config": {"LOG_LEVEL": 2}}
-    assert f"can end the GPU work of sleep (pid {pid})" in refusal(role("fabric_manager"), "--limit=h100", **wish)
-    assert h100.start_of(MANAGER) == start
+    assert f"can end the GPU work of sleep (pid {pid}, job.service)" in refusal(
+        role("fabric_manager"), "--limit=h100", **wish
+    )
+    assert "Not without consent: it kills sleep" in refusal("upgrade", "--limit=h100,a100", driver_version=NEW)
+    assert (h100.start_of(MANAGER), Machine("a100").loaded) == (start, USUAL)
 
     play(
         role("fabric_manager"), "--limit=h100,gb200", hosts_allow_disruption=True, fabric_manager_imex="masked", **wish
@@ -81,7 +85,7 @@ def test_without_kubernetes_a_failed_upgrade_stops_and_the_next_run_finishes_it(
     h100.write(f"{LAB}/fabric_error", "no links")
     played = refusal("upgrade", **hosts)
     assert "no links" in played
-    assert f"Mend the cause and run again, or go back with driver_version={USUAL}." in played
+    assert f"Mend the cause and run this playbook again, or run it with driver_version={USUAL}." in played
     assert (h100.sentinel, a100.loaded, a100.sentinel) == ("NotReady\n", USUAL, "Ready\n")
 
     h100.run(f"rm {LAB}/fabric_error")

@@ -35,8 +35,8 @@ def pcie():
 def test_no_runtime_restarts_under_a_job_and_no_reload_cuts_one_off(pcie, role):
     pid, start = pcie.start_job("DeviceAllow=/dev/null rw"), pcie.start_of("containerd")
     played = refusal(role("container_toolkit"), "--limit=pcie")
-    assert f"restart containerd.service. That can end sleep (pid {pid})" in played
-    assert f"takes the GPUs from the container of sleep (pid {pid})" in played
+    assert f"restart containerd.service. That can end sleep (pid {pid}, job.service)" in played
+    assert f"takes the GPUs from the container of sleep (pid {pid}, job.service)" in played
     assert (pcie.start_of("containerd"), pcie.run(f"cat {CONFIG}")) == (start, USERS_CONFIG.strip())
     pcie.run("systemctl stop job")
 
