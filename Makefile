@@ -14,10 +14,11 @@ lab: .venv/.lab
 lab-stop: .venv/.lab
 	@$(PY) -m tests.lab stop
 
+# Tests wait for a part of their time, so two cores carry three workers.
 test: .venv/.dev
 	$(PY) -m tests.lab.binaries
 	$(PY) -m tests.lab.hosts prepare
-	$(PY) -m pytest -n 2 --dist worksteal $(ARGS)
+	$(PY) -m pytest -n 3 --dist worksteal $(ARGS)
 
 test-dkms: .venv/.dev
 	SCENARIOS=debian $(PY) -m pytest tests/host/test_scenarios.py

@@ -62,7 +62,7 @@
     {{ (groups.gpufleet_unfinished | default([])) + (groups.gpufleet_due | default([])) or '!all' }}
   become: true
   gather_facts: false
-  serial: "{{ hostvars[groups.gpufleet_checked[0]].__upgrade_options.serial | default(1) }}"
+  serial: "{{ hostvars[__upgrade_hosts[0]].__upgrade_options.serial if __upgrade_hosts | default([]) else 1 }}"
   max_fail_percentage: 0
   vars_files: vars/upgrade.yml
   tasks:

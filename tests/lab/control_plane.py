@@ -1,6 +1,7 @@
 """Real etcd, API server, controller manager and scheduler, on loopback and without root."""
 
 import json
+import os
 import secrets
 import socket
 import subprocess
@@ -23,6 +24,8 @@ _AUDIT_POLICY = {
     "omitStages": ["ResponseStarted", "ResponseComplete"],
     "rules": [{"level": "Metadata", "users": ["gpufleet", "limited"]}, {"level": "None"}],
 }
+# Collecting garbage less often saves the servers a tenth of their time.
+_THRIFT = {"GOGC": "300"}
 # Makes a server die with the process that started it, even after kill -9. Option 1 is PR_SET_PDEATHSIG.
 _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
 
@@ -83,7 +86,13 @@ class ControlPlane:
         command = [sys.executable, "-c", _TIED_TO_PARENT, binary(name), *" ".join(flags).split()]
         with open(self.directory / f"{name}.log", "wb") as log:
             self._processes[name] = subprocess.Popen(
-                command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                command,
+                env=os.environ | _THRIFT,
+                cwd=self.directory,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
 
     def _check_alive(self):
