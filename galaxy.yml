@@ -5,7 +5,7 @@ version: 0.1.0
 readme: README.md
 authors:
   - gpufleet.nvidia maintainers
-description: Runs the NVIDIA GPU Operator's operands on Kubernetes, and tells first what a change will disturb
+description: Installs NVIDIA's drivers, runs the GPU Operator's operands on Kubernetes, and tells first what a change will disturb
 license:
   - GPL-3.0-or-later
 tags: [cloud, infrastructure, kubernetes, nvidia, gpu]

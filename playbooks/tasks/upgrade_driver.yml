@@ -1,4 +1,15 @@
 ---
+# A rollback needs this too: the operands may have started again before the validator failed.
+- name: Drain the node
+  gpufleet.nvidia.gpu_node:
+    name: "{{ __upgrade_node }}"
+    state: drained
+    wait_timeout: "{{ __upgrade_options.wait_timeout }}"
+  delegate_to: localhost
+  become: false
+  register: __upgrade_drained
+  when: __upgrade_drains
+
 - name: Change the driver
   ansible.builtin.include_role:
     name: gpufleet.nvidia.driver

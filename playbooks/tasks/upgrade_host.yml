@@ -1,16 +1,6 @@
 ---
 - name: Upgrade
   block:
-    - name: Drain the node
-      gpufleet.nvidia.gpu_node:
-        name: "{{ __upgrade_node }}"
-        state: drained
-        wait_timeout: "{{ __upgrade_options.wait_timeout }}"
-      delegate_to: localhost
-      become: false
-      register: __upgrade_drained
-      when: __upgrade_drains
-
     - name: Install the driver that was checked
       ansible.builtin.import_tasks: upgrade_driver.yml
       vars:
