@@ -3,7 +3,7 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
 
-.PHONY: demo lab lab-stop test test-dkms lint format bench build
+.PHONY: demo lab lab-stop test test-thorough test-dkms lint format bench build
 
 demo: .venv/.lab
 	@$(PY) -m tests.lab.demo
@@ -14,11 +14,14 @@ lab: .venv/.lab
 lab-stop: .venv/.lab
 	@$(PY) -m tests.lab stop
 
-# Tests wait for a part of their time, so two cores carry three workers.
 test: .venv/.dev
 	$(PY) -m tests.lab.binaries
 	$(PY) -m tests.lab.hosts prepare
-	$(PY) -m pytest -n 3 --dist worksteal $(ARGS)
+	$(PY) -m pytest -n 2 --dist worksteal -m "not thorough" $(ARGS)
+
+test-thorough: .venv/.dev
+	$(PY) -m tests.lab.binaries
+	$(PY) -m pytest -n 2 --dist worksteal -m thorough $(ARGS)
 
 test-dkms: .venv/.dev
 	SCENARIOS=debian $(PY) -m pytest tests/host/test_scenarios.py

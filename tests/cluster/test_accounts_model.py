@@ -16,6 +16,7 @@ from hypothesis.stateful import (
 from plugins.module_utils._data import merged
 
 from ..lab.api import eventually
+from ..sampling import sampled
 from .support import FEW_OPERANDS, OPERAND, Killed, Module, before_each_write
 
 # Each section's operand, whose objects are called nvidia-<operand>.
@@ -216,7 +217,7 @@ def await_collector(lab):
     eventually(lambda: not lab.api.names("ServiceAccount", labels=OPERAND), "the garbage collector", timeout=120)
 
 
-@pytest.mark.parametrize("history", [1, 2, 3])
+@pytest.mark.parametrize("history", sampled([1, 2, 3]))
 def test_no_history_harms_a_users_account_or_a_pod(lab, history):
     await_collector(lab)
     limits = settings(

@@ -6,9 +6,10 @@ from itertools import count
 import pytest
 
 from ..lab.api import eventually
+from ..sampling import sampled
 from .support import EXPORTER, FEW_OPERANDS, OWNED_KINDS, cut_short, ours, replaced
 
-# Between them the slices cover every cut point. They only let the work spread over test workers.
+# Between them the slices cover every cut point.
 SLICES = 3
 SMALL = {**FEW_OPERANDS, "driver": {}, "nfd": {}}
 EDITED = {
@@ -34,7 +35,7 @@ def cut_points(index):
     return count(index + 1, SLICES)
 
 
-@pytest.mark.parametrize("index", range(SLICES))
+@pytest.mark.parametrize("index", sampled(range(SLICES)))
 def test_install_and_uninstall(lab, api, policy, index):
     lab.add_gpu_nodes(1, discovered=False)
     install, uninstall = partial(policy, spec=SMALL, wait=True), partial(policy, state="absent", wait=True)
@@ -55,7 +56,7 @@ def test_install_and_uninstall(lab, api, policy, index):
     assert writes > len(complete)
 
 
-@pytest.mark.parametrize("index", range(SLICES))
+@pytest.mark.parametrize("index", sampled(range(SLICES)))
 def test_edit_and_its_reversal(lab, api, policy, index):
     lab.add_gpu_nodes(1, discovered=False)
     edits = [partial(policy, spec=spec, wait=True) for spec in (EDITED, SMALL)]

@@ -51,7 +51,7 @@ def test_an_upgrade_stops_at_its_first_failure_and_rolls_back(machines, cluster)
     canary.write(f"{LAB}/unloadable", f"{NEW}\n")
     options = {"upgrade_canary": "dnf", "upgrade_serial": 3, "upgrade_drain": True, "upgrade_rollback": True}
     with cluster.history() as history:
-        played = refusal("upgrade", kubeconfig=cluster.kubeconfig, driver_version=595, **options)
+        played = refusal("upgrade", "--limit=apt,dnf", kubeconfig=cluster.kubeconfig, driver_version=595, **options)
     canary.run(f"rm {LAB}/unloadable")
     assert "could not insert" in played
     assert f"Rolled back to driver {USUAL}" in played
@@ -73,7 +73,7 @@ def test_an_upgrade_keeps_to_the_budget_and_reboots_only_where_it_must(machines,
 
 
 def test_a_downgrade_holds_against_the_systems_own_upgrades(machines):
-    play("hosts", driver_version=OLD)
+    play("hosts", "--tags=driver,sentinel", driver_version=OLD)
     origins = 'Unattended-Upgrade::Origins-Pattern { "origin=lab"; };'
     machines[0].write("/etc/apt/apt.conf.d/99lab", origins)
     commands = [
