@@ -40,7 +40,7 @@ def install(packages):
     with open(CACHE / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not complete.exists():
-            print(f"Installing {', '.join(packages)} into {_prefix(packages)}", flush=True)
+            print(f"Installing {', '.join(packages)} into {_prefix(packages)}", file=sys.stderr)
             asyncio.run(_download(packages))
             complete.touch()
 

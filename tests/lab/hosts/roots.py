@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def install_tools():
     with _locked("tools"):
         states = subprocess.run(["dpkg-query", "-Wf=${db:Status-Status} ", *_TOOLS.split()], capture_output=True)
         if states.returncode or set(states.stdout.split()) != {b"installed"}:
-            print("Installing the test hosts' tools with apt-get", flush=True)
+            print("Installing the test hosts' tools with apt-get", file=sys.stderr)
             call("apt-get", "update")
             call(*_INSTALL.split(), *_TOOLS.split(), env=os.environ | _UNATTENDED)
 
