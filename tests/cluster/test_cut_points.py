@@ -10,7 +10,7 @@ from ..sampling import sampled
 from .support import EXPORTER, FEW_OPERANDS, OWNED_KINDS, cut_short, ours, replaced
 
 # Between them the slices cover every cut point.
-SLICES = 3
+SLICES = 6
 SMALL = {**FEW_OPERANDS, "driver": {}, "nfd": {}}
 EDITED = {
     **SMALL,
