@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from plugins.module_utils._host import fabric_log
 from plugins.module_utils._host.base import HostError
+from plugins.module_utils._host.roles import persistence, swap
 from plugins.module_utils._host.roles.fabric_manager import edited
 from plugins.module_utils._host.roles.plan import Harm, Host, Plan, Step, carry_out
 from plugins.module_utils._host.roles.settings import Settings
@@ -14,7 +16,7 @@ from plugins.module_utils._host.users import User, cut_off_by_a_reload, gpu_user
 
 
 def outcome(plan, *, is_preview=False, has_consent=False):
-    return carry_out(plan, Host(Path(), Path(), is_preview), "x_allow_disruption", has_consent=has_consent)
+    return carry_out(plan, Host(Path(), Path(), is_preview, "" if has_consent else "x_allow_disruption"))
 
 
 def test_no_step_is_taken_if_a_later_one_lacks_consent():
@@ -36,6 +38,23 @@ def test_a_job_that_starts_during_the_download_is_not_disturbed():
     steps = [Step("download", lambda: jobs.append("a job")), Step("restart", jobs.clear, Harm("ends", lambda: jobs))]
     assert "It could not restart. By now, that ends a job." in outcome(Plan(steps))["msg"]
     assert jobs
+
+
+def test_steps_that_are_planned_late_need_consent_too(monkeypatch):
+    jobs, host = ["a job"], Host(Path(), Path(), False, "x_allow_disruption")
+    monkeypatch.setattr(persistence, "_steps", lambda _: [Step("reload", jobs.clear, Harm("ends", lambda: jobs))])
+    result = carry_out(Plan(persistence.steps(host, is_wanted=True, is_unknown=True)), host)
+    assert ("By now, that ends a job." in result["msg"], jobs) == (True, ["a job"])
+
+
+@pytest.mark.parametrize("has_consent", [False, True])
+def test_a_job_that_starts_just_before_the_gpus_are_freed_is_killed_only_with_consent(monkeypatch, has_consent):
+    job, killed = User(7, "python", "a.scope", is_job=True), []
+    monkeypatch.setattr(swap, "stop_users", killed.extend)
+    host = SimpleNamespace(users=lambda: [job], facts={})
+    monkeypatch.setattr(swap.kernel, "rivals", lambda _: [])
+    swap.Swap(host, Plan(), may_reboot=False, may_disrupt=has_consent).unloading([])[0].do()
+    assert killed == [job] * has_consent
 
 
 def test_a_failed_step_is_recovered_from_and_says_how_far_it_got():

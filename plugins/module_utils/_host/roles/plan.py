@@ -67,6 +67,17 @@ class Host:
     sent: Path
     scratch: Path
     is_preview: bool
+    # The variable that would give consent to harm. Empty if it is given.
+    lacking_consent: str = ""
+
+    @property
+    def way_to_consent(self) -> str:
+        return f"Let them finish or drain the host, or set {self.lacking_consent}=true."
+
+    def take(self, step: Step) -> None:
+        if self.lacking_consent and step.hurts:
+            raise HostError(f"By now, that {step.harm}. {self.way_to_consent}")
+        step.do()
 
     @property
     def binding(self) -> str:
@@ -99,8 +110,11 @@ class Host:
 
     @property
     def by_a_reload(self) -> Harm:
-        effect = "reloads systemd, which takes the GPUs from the container of"
-        return Harm(effect, lambda: cut_off_by_a_reload([*self.users(), *idle_containers(self.users())]))
+        def victims() -> list[User]:
+            users = self.users()
+            return cut_off_by_a_reload([*users, *idle_containers(users)])
+
+        return Harm("reloads systemd, which takes the GPUs from the container of", victims)
 
 
 class Due(NamedTuple):
@@ -142,11 +156,10 @@ def writing(files: Iterable[File], making_due: Due | None = None) -> list[Step]:
     return steps if making_due is None else list(map(making_due.caused_by, steps))
 
 
-def carry_out(plan: Plan, host: Host, consent: str, *, has_consent: bool) -> Json:
-    """`consent` is the name of the variable that gives it."""
+def carry_out(plan: Plan, host: Host) -> Json:
     harmful = [step for step in plan.steps if step.hurts]
-    needs_consent = bool(harmful) and not has_consent
-    way = f"Let them finish or drain the host, or set {consent}=true."
+    needs_consent = bool(harmful and host.lacking_consent)
+    way = host.way_to_consent
     if needs_consent and not host.is_preview:
         findings = "\n".join(f"It has to {step.text}. That {step.harm}." for step in harmful)
         raise HostError(f"{findings}\nNothing was changed. {way}")
@@ -157,9 +170,7 @@ def carry_out(plan: Plan, host: Host, consent: str, *, has_consent: bool) -> Jso
     done = 0
     try:
         for step in () if host.is_preview else plan.steps:
-            if not has_consent and step.hurts:
-                raise HostError(f"By now, that {step.harm}. {way}")
-            step.do()
+            host.take(step)
             done += 1
         verdict = [plan.verify()] if plan.verify and done == len(lines) else []
     except HostError as error:

@@ -37,7 +37,7 @@ class Swap:
     def unloading(self, units: Sequence[systemd.Unit]) -> list[Step]:
         """Jobs go first, so that they can save their work while the fabric is still up."""
         modules = [name for name in (*kernel.rivals(self.host.facts), "nvidia") if kernel.is_loaded(name)]
-        freeing = Step("free the GPUs", lambda: stop_users(self.host.users()), Harm("kills", self.host.users))
+        freeing = Step("free the GPUs", self._free, Harm("kills", self.host.users))
         steps = [freeing] * bool(modules or freeing.hurts) + services.pausing(units)
         return steps + [Step(f"unload {listed(modules)}", partial(self._unload, modules))] * bool(modules)
 
@@ -60,6 +60,11 @@ class Swap:
         """For a driver that is not to come back."""
         services.PAUSED.clear()
         _DEPENDANTS.clear()
+
+    def _free(self) -> None:
+        # Without consent, whoever has opened a GPU since the check is spared, and makes the unloading fail.
+        if self.may_disrupt:
+            stop_users(self.host.users())
 
     def _unload(self, modules: list[str]) -> None:
         _DEPENDANTS.add(*reversed(list(kernel.with_dependants("nvidia"))))

@@ -43,9 +43,10 @@ def run_role(module: AnsibleModule) -> Json:
         scratch.chmod(0o755)
         with zipfile.ZipFile(module.params["bundle"]) as bundle:
             bundle.extractall(scratch / "sent")
-        host = Host(scratch / "sent", scratch, module.check_mode)
+        lacking_consent = "" if wishes.allow_disruption else settings.name("allow_disruption")
+        host = Host(scratch / "sent", scratch, module.check_mode, lacking_consent)
         plan = PLANNERS[settings.role](wishes, host) if host.facts["has_gpu"] else Plan(notes=["It has no GPU."])
-        result = carry_out(plan, host, settings.name("allow_disruption"), has_consent=wishes.allow_disruption)
+        result = carry_out(plan, host)
     if result.get("failed"):
         return result
     for warning in plan.warnings:
