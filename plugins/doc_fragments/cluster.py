@@ -19,18 +19,8 @@ attributes:
     description: Shows each object before and after, without credentials.
     support: full
 notes:
-  - On a local connection the module runs inside the controller's own Python and prints progress while it waits.
-    On any other host it runs as an ordinary module, without progress.
   - Each connection option can be given as a variable, named C(K8S_AUTH_) and the option or its alias in capitals.
 options:
-  wait:
-    description: Wait until everything is ready, and fail if it is not within O(wait_timeout).
-    type: bool
-    default: false
-  wait_timeout:
-    description: Seconds to wait. A driver that is compiled on the node can take twenty minutes.
-    type: int
-    default: 1800
   kubeconfig:
     description:
       - The path of a kubeconfig, or its content as a mapping.
@@ -100,4 +90,19 @@ options:
     description: Seconds for which one request is retried after a 429, a 5xx or a lost connection.
     type: int
     default: 30
+"""
+
+    WAITING = r"""
+notes:
+  - On a local connection the module runs inside the controller's own Python and prints progress while it waits.
+    On any other host it runs as an ordinary module, without progress.
+options:
+  wait:
+    description: Wait until everything is ready, and fail if it is not within O(wait_timeout).
+    type: bool
+    default: false
+  wait_timeout:
+    description: Seconds to wait. A driver that is compiled on the node can take twenty minutes.
+    type: int
+    default: 1800
 """

@@ -45,6 +45,7 @@ def _checked(load: Callable[[], Task]) -> Task:
 
 def _package_error(name: str, state: str) -> FleetError:
     wanted = " ".join(f"'{package}>={major}.{minor}'" for package, (major, minor) in _OLDEST.items())
+    wanted += " prometheus-client" * name.startswith("prometheus_client")
     return FleetError(f"The Python package {name} is {state}. Run: {sys.executable} -m pip install {wanted}")
 
 

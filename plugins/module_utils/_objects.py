@@ -12,6 +12,8 @@ Manifest = Json
 FIELD_MANAGER = "gpufleet"
 PREFIX = "gpufleet.nvidia/"
 OPERAND_LABEL = PREFIX + "operand"
+# Kubernetes keeps the Events of an object without a namespace there.
+EVENTS_NAMESPACE = "default"
 
 
 class Kind(NamedTuple):
@@ -84,6 +86,11 @@ def name_of(obj: Manifest) -> str:
 
 def uid_of(obj: Manifest) -> str:
     return str(obj["metadata"]["uid"])
+
+
+def version_of(obj: Manifest | None) -> int:
+    """Among the objects of one kind, a later write has a higher one. 0 for no object."""
+    return int(obj["metadata"]["resourceVersion"]) if obj else 0
 
 
 def labels_of(obj: Manifest | None) -> dict[str, str]:

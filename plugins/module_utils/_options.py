@@ -6,6 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
+from ansible.module_utils.errors import UnsupportedError
+
+from ._errors import FleetError
+
 _Options = dict[str, dict[str, Any]]
 
 CONNECTION: _Options = {
@@ -98,6 +103,46 @@ SERVICE_ACCOUNT: dict[str, Any] = {
         "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
     },
 }
+
+# By name, the modules that replay can run.
+REPLAYED = {
+    "cluster_policy": RESOURCE,
+    "nvidia_driver": RESOURCE,
+    "driver_upgrade": DRIVER_UPGRADE,
+    "gpu_node": GPU_NODE,
+    "service_account": SERVICE_ACCOUNT,
+}
+
+REPLAY: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        "modules": {"type": "list", "elements": "dict", "required": True},
+        "duration": {"type": "int", "default": 0},
+        "listen_address": {"type": "str", "default": "127.0.0.1"},
+        "listen_port": {"type": "int", "default": 8080},
+        "lease_name": {"type": "str", "default": "gpufleet-operator"},
+        "lease_namespace": {"type": "str", "default": "kube-system"},
+        "lease_duration": {"type": "int", "default": 30},
+    },
+}
+
+OPERATOR: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_waiting(),
+        "deployment": {"type": "dict"},
+        "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
+    },
+}
+
+
+def validated(options: Mapping[str, Any], arguments: Mapping[str, Any], module: str) -> dict[str, Any]:
+    """The arguments as Ansible would hand them to the module."""
+    validation = ArgumentSpecValidator(**options).validate(arguments)
+    if validation.error_messages:
+        unknown = f"Unsupported parameters for ({module}) module: "
+        raise FleetError(unknown * isinstance(validation.errors[0], UnsupportedError) + validation.errors.msg)
+    return dict(validation.validated_parameters)
 
 
 def connection_settings(params: Mapping[str, Any]) -> dict[str, Any]:

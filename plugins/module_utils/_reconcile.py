@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from ._errors import FleetError
 from ._kube.apply import take_steps
 from ._kube.client import Client
+from ._kube.connection import Connected
 from ._kube.snapshot import LiveSnapshot
 from ._kube.watch import Watcher
 from ._objects import LEASE, Key
@@ -36,6 +37,15 @@ class Outcome:
     last: Plan = field(default_factory=Plan)
     warnings: list[str] = field(default_factory=list)
     failure: str = ""
+    # What that plan was made from.
+    snapshot: LiveSnapshot | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replayed(Connected):
+    """A run within a loop, which does the waiting and writes the status. It gets each outcome, even of a crash."""
+
+    outcomes: list[Outcome] = field(default_factory=list)
 
 
 def reconcile(
@@ -43,6 +53,9 @@ def reconcile(
 ) -> Outcome:
     """With `watches`, a wait ends at the next event or deadline. Without, the cluster is asked every few seconds."""
     outcome, watcher = Outcome(), Watcher(client) if watches else None
+    if isinstance(run, Replayed):
+        run.outcomes.append(outcome)
+        timeout = 0
     waiter = Waiter(watcher, run.progress, wait=wait, timeout=timeout)
     try:
         _Loop(client, planner, run, outcome).run(waiter)
@@ -67,14 +80,12 @@ class _Loop:
         outcome = self.outcome
         while True:
             waiter.before_reading()
-            snapshot = LiveSnapshot(self.client)
+            snapshot = outcome.snapshot = LiveSnapshot(self.client)
             plan = outcome.last = self.planner(snapshot, datetime.now(UTC), self.failures)
             outcome.warnings += plan.notices
             if self.options.check_mode:
                 outcome.steps = [step for step in plan.steps if step.verb != "status"] + plan.later
                 break
-            if self.options.is_abandoned():
-                raise FleetError("Ansible has gone, so the task was stopped. The next run finishes it.")
             if self._take(snapshot, plan):
                 waiter.after_writing()
             elif not waiter.rest(snapshot, plan):
@@ -83,7 +94,9 @@ class _Loop:
 
     def _take(self, snapshot: Snapshot, plan: Plan) -> bool:
         """Whether the cluster has to be read again at once."""
-        applied = take_steps(self.client, snapshot, plan.steps)
+        leaves_status = isinstance(self.options, Replayed)
+        steps = [step for step in plan.steps if not (leaves_status and step.verb == "status")]
+        applied = take_steps(self.client, snapshot, steps)
         done = [step for step in applied.done if step.verb != "status"]
         self.outcome.steps += done
         for step in (one for one in done if one.is_news):

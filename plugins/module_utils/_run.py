@@ -15,5 +15,5 @@ class Run:
     progress: Progress = lambda _line: None
     # Values that must reach no output.
     secrets: Set[str] = frozenset()
-    # Whether the ansible-playbook that asked for the task has gone. Its worker outlives a SIGKILL and a SIGHUP.
-    is_abandoned: Callable[[], bool] = lambda: False
+    # Why no further request may be sent, or else empty. It is asked before each one, retries included.
+    objection: Callable[[], str] = lambda: ""

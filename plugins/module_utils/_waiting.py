@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from datetime import UTC, datetime
 
+from ._errors import AccessDenied, ApiError
 from ._kube.snapshot import LiveSnapshot
 from ._kube.watch import Watcher
 from ._plan.steps import Plan
@@ -19,8 +20,8 @@ HOPE_SECONDS = 1800
 FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 # A shorter wait is not shown.
 _NOTICEABLE_SECONDS = 1
-# For what no watch covers: single objects, and kinds that the cluster does not have yet.
-_RESYNC_SECONDS = 60
+# For what changes with time alone, and is no deadline.
+RESYNC_SECONDS = 60
 
 
 class Waiter:
@@ -33,6 +34,7 @@ class Waiter:
         self._pause = FIRST_PAUSE
         self._stalled_at: float | None = None
         self._shown: list[str] = []
+        self._is_denied = False
 
     def before_reading(self) -> None:
         self._pass_began = time.monotonic()
@@ -54,9 +56,9 @@ class Waiter:
         # A large cluster is not asked again for twice as long as it took to answer.
         earliest = now + 2 * (now - self._pass_began)
         noticeable = self._last_write + _NOTICEABLE_SECONDS
-        if self._watcher and self._watcher.follow(snapshot.listings):
+        if self._watcher and self._follow(self._watcher, snapshot):
             due = [now + (deadline - datetime.now(UTC)).total_seconds() for deadline in plan.deadlines]
-            latest = min(until, now + _RESYNC_SECONDS, *due)
+            latest = min(until, now + RESYNC_SECONDS, *due)
             if now >= noticeable or not self._watcher.wait(min(noticeable, latest) - time.monotonic()):
                 self._show(reasons)
                 self._watcher.wait(latest - time.monotonic())
@@ -75,6 +77,17 @@ class Waiter:
             if plan.hopes
             else "Not ready, and waiting will not help."
         )
+
+    def _follow(self, watcher: Watcher, snapshot: LiveSnapshot) -> bool:
+        """A watch only shortens a wait, so a run does without."""
+        if self._is_denied:
+            return False
+        try:
+            watcher.follow([snapshot])
+        except ApiError as error:
+            self._is_denied = isinstance(error, AccessDenied)
+            return False
+        return True
 
     def _patience(self, plan: Plan, now: float) -> float:
         """Until when the plan is worth waiting for."""

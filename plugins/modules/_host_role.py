@@ -22,7 +22,7 @@ options:
   role:
     description: Whose work to do.
     type: str
-    choices: [driver, fabric_manager, sentinel, container_toolkit, mig]
+    choices: [driver, fabric_manager, sentinel, container_toolkit, mig, operator]
     required: true
   settings:
     description: The role's variables, without their prefix.

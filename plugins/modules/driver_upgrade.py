@@ -17,6 +17,7 @@ description:
     runs at the same time share one budget.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.waiting
 options:
   node_selector:
     description: Start only these nodes. A mapping of labels, or a selector as C(kubectl -l) takes it.

@@ -16,6 +16,7 @@ description:
     pod or template in the namespace uses it.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.waiting
 options:
   name:
     description: The account's name. If left out, it is the owner's. Required with O(create=false).

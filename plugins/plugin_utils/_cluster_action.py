@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-from ansible.module_utils.errors import UnsupportedError
 from ansible.parsing.vault import VaultHelper
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
@@ -19,6 +17,7 @@ from ansible.utils.vars import transform_to_native_types
 from ..module_utils._data import Json, texts_in
 from ..module_utils._entry import Task, perform
 from ..module_utils._errors import FleetError
+from ..module_utils._options import validated
 from ..module_utils._run import Run
 from ..module_utils._secrets import scrubbed
 from ._bytecode import cached_bytecode
@@ -52,14 +51,17 @@ class ClusterAction(ActionBase):
     def remote_arguments(self, arguments: Json) -> Json:
         return arguments
 
+    def objection(self) -> str:
+        """A worker outlives a SIGKILL or a SIGHUP of its ansible-playbook."""
+        parent = multiprocessing.parent_process()
+        is_orphan = parent is not None and parent.pid != os.getppid()
+        return "Ansible has gone, so the task was stopped. The next run finishes it." * is_orphan
+
     def _run_here(self) -> Json:
         arguments: Any = transform_to_native_types(self._task.args, redact=False)
-        validation = ArgumentSpecValidator(**self.options).validate(arguments)
-        if validation.error_messages:
-            unknown = f"Unsupported parameters for ({self._task.action}) module: "
-            raise FleetError(unknown * isinstance(validation.errors[0], UnsupportedError) + validation.errors.msg)
-        params = self.local_params(validation.validated_parameters)
-        run = Run(bool(self._task.check_mode), bool(self._task.diff), self._show, _vaulted(self._task.args), _is_orphan)
+        params = self.local_params(validated(self.options, arguments, self._task.action))
+        modes = bool(self._task.check_mode), bool(self._task.diff)
+        run = Run(*modes, self._show, _vaulted(self._task.args), self.objection)
         environment: Json = {}
         self._compute_environment_string(environment)
         with _environment(_NO_PYDANTIC_PLUGINS | environment):
@@ -83,11 +85,6 @@ class ClusterAction(ActionBase):
     def _show(self, line: str) -> None:
         if not self._task.no_log:
             Display().display(line)
-
-
-def _is_orphan() -> bool:
-    parent = multiprocessing.parent_process()
-    return parent is not None and parent.pid != os.getppid()
 
 
 def _vaulted(arguments: Mapping[str, Any]) -> set[str]:

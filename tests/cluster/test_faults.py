@@ -153,7 +153,7 @@ def test_lease_may_be_written_in_every_pass(lab):
         written = len(annotations_of(lease))
         return Plan([edit(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15))
 
-    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, print) as client:
+    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, Run()) as client:
         outcome = reconcile(client, planner, Run(), wait=False, timeout=60)
 
     assert (outcome.failure, len(outcome.steps)) == ("", 15)

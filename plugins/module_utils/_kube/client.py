@@ -6,7 +6,7 @@ import json
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -16,18 +16,18 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
 from .._data import Json, compact
-from .._errors import AccessDenied, ApiError
+from .._errors import AccessDenied, ApiError, FleetError
 from .._objects import FIELD_MANAGER, Key, Kind
-from .._run import Progress
+from .._run import Run
 
 PARALLEL_REQUESTS = 8
-NOT_FOUND, CONFLICT, GONE, INVALID = 404, 409, 410, 422
+UNAUTHORIZED, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 404, 409, 410, 422
 JSON = "application/json"
 
 _RETRIED = (429, 500, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
-# A watch that has been quiet for this long may be on a dead connection.
-_SILENCE_SECONDS = 120
+# The server is asked to end a watch after the first, so one that is quiet for the second is on a dead connection.
+WATCH_SECONDS, _SILENCE_SECONDS = 100, 120
 _METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
 
@@ -66,20 +66,31 @@ class Stream:
 
 class Client:
     def __init__(
-        self, configuration: Configuration, headers: Sequence[tuple[str, str]], timeout: float, progress: Progress
+        self, configure: Callable[[], Configuration], headers: Sequence[tuple[str, str]], timeout: float, run: Run
     ) -> None:
-        configuration.connection_pool_maxsize = PARALLEL_REQUESTS
-        self._configuration = configuration
-        self._pool = RESTClientObject(configuration).pool_manager
+        self._configure = configure
+        self._adopt(configure())
         self._headers = [*headers, ("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip")]
         self._timeout = timeout
-        self._progress = progress
+        self._run = run
         self._refreshing = threading.Lock()
-        if not configuration.verify_ssl:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
     def close(self) -> None:
         self._pool.clear()
+
+    def _adopt(self, configuration: Configuration) -> None:
+        configuration.connection_pool_maxsize = PARALLEL_REQUESTS
+        self._configuration, self._pool = configuration, RESTClientObject(configuration).pool_manager
+        if not configuration.verify_ssl:
+            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+
+    def _read_credentials_again(self, refused: Configuration) -> None:
+        """A token, a certificate or the cluster's CA may have been rotated in their files."""
+        with self._refreshing, suppress(FleetError):
+            # After a `kubectl config use-context`, the same file describes another cluster.
+            if self._configuration is refused and (fresh := self._configure()).host == refused.host:
+                self._pool.clear()
+                self._adopt(fresh)
 
     def call(
         self,
@@ -102,12 +113,13 @@ class Client:
             raise self._refusal(status, reply, verb, key, subresource)
         return reply
 
-    def watch(self, key: Key, version: str, selectors: Mapping[str, str]) -> Stream:
-        """What happens to a list after `version`. It is not retried: a watch only shortens a wait."""
-        url = f"{_path(key, '')}?{urlencode(compact(watch='true', resourceVersion=version, **selectors))}"
+    def watch(self, key: Key, version: int, selectors: Mapping[str, str]) -> Stream:
+        """What happens to a list after `version`. It is not retried: whoever watches can list again."""
+        params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
+        url = f"{_path(key, '')}?{urlencode(compact(**params, resourceVersion=version, **selectors))}"
         timeout = urllib3.Timeout(connect=self._timeout, read=_SILENCE_SECONDS)
         try:
-            response = self._send("GET", url, None, {"Accept": JSON}, timeout, is_stream=True)
+            response = self._request("GET", url, None, {"Accept": JSON}, timeout, is_stream=True)
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(f"{self._server} cannot be watched: {self._transport_trouble(error)}.") from error
         if response.status >= 300:
@@ -128,8 +140,10 @@ class Client:
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
         while True:
             status, asked = 0, 0.0
+            if objection := self._run.objection():
+                raise ApiError(objection)
             try:
-                response = self._send(method, url, body, headers, max(deadline - time.monotonic(), 1))
+                response = self._request(method, url, body, headers, max(deadline - time.monotonic(), 1))
             except urllib3.exceptions.HTTPError as error:
                 trouble = self._transport_trouble(error)
             else:
@@ -147,9 +161,19 @@ class Client:
                     status,
                 )
             if delay >= 1:
-                self._progress(f"{self._server} is being tried again: {trouble}.")
+                self._run.progress(f"{self._server} is being tried again: {trouble}.")
             time.sleep(delay)
             pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _request(self, *request: Any, is_stream: bool = False) -> Any:
+        used = self._configuration
+        with suppress(urllib3.exceptions.SSLError):
+            response = self._send(*request, is_stream=is_stream)
+            if response.status != UNAUTHORIZED:
+                return response
+            response.drain_conn()
+        self._read_credentials_again(used)
+        return self._send(*request, is_stream=is_stream)
 
     def _send(
         self,
@@ -204,7 +228,7 @@ class Client:
 
     def _refusal(self, status: int, reply: Json, verb: str, key: Key, subresource: str = "") -> ApiError:
         said = str(reply.get("message") or f"status {status}").rstrip(".")
-        if status == 401:
+        if status == UNAUTHORIZED:
             return AccessDenied(f"{self._server} does not accept the credentials. They may have expired.", status)
         # A quota or an admission webhook answers 403 too.
         if status == 403 and " cannot " in said and "User " in said:

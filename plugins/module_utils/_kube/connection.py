@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -15,7 +17,7 @@ from kubernetes.client import Configuration
 
 from .._errors import FleetError
 from .._options import CONNECTION, connection_settings
-from .._run import Progress
+from .._run import Run
 from .client import Client
 
 # The client library's name for each option that it takes as it is.
@@ -29,12 +31,22 @@ _PASSED_ON = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Connected(Run):
+    """A run on a connection that outlasts it. A new one takes TLS handshakes, and perhaps a credential helper."""
+
+    client: Client
+
+
 @contextmanager
-def connect(params: Mapping[str, Any], progress: Progress) -> Iterator[Client]:
+def connect(params: Mapping[str, Any], run: Run) -> Iterator[Client]:
+    if isinstance(run, Connected):
+        yield run.client
+        return
     settings = connection_settings(params)
     # The library writes a kubeconfig's keys to files and removes them at exit, which a forked worker never reaches.
     with TemporaryDirectory(prefix="gpufleet-") as key_files:
-        client = Client(_configure(settings, key_files), _headers(settings), settings["api_timeout"], progress)
+        client = Client(partial(_configure, settings, key_files), _headers(settings), settings["api_timeout"], run)
         try:
             yield client
         finally:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from .._data import Json, compact
 from .._errors import ApiError
-from .._objects import OPERAND_LABEL, Key, Manifest, key_of, name_of
+from .._objects import OPERAND_LABEL, Key, Manifest, key_of, name_of, version_of
 from .._plan.snapshot import Query
 from .client import GONE, JSON, NOT_FOUND, Client
 from .writes import server_side_apply
@@ -24,7 +24,7 @@ _TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
 class Listing(NamedTuple):
     # By namespace and name.
     objects: dict[tuple[str, str], Manifest]
-    version: str
+    version: int
 
 
 class LiveSnapshot:
@@ -32,10 +32,17 @@ class LiveSnapshot:
         self._client = client
         self._lists: dict[Query, Listing | None] = {}
         self._singles: dict[Key, Manifest | None] = {}
+        self._fetched: list[Key] = []
 
     @property
-    def listings(self) -> dict[Query, Listing]:
-        return {query: listing for query, listing in self._lists.items() if listing}
+    def listings(self) -> Mapping[Query, Listing | None]:
+        """None for a kind that the cluster does not have."""
+        return self._lists
+
+    @property
+    def fetched(self) -> dict[Key, Manifest | None]:
+        """The objects that were read one by one."""
+        return {key: self._singles[key] for key in self._fetched}
 
     def expect(self, questions: Iterable[Query | Key]) -> None:
         unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
@@ -74,6 +81,7 @@ class LiveSnapshot:
             self._lists[question] = self._list(question)
         else:
             self._singles[question] = fetch(self._client, question)
+            self._fetched.append(question)
 
     def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
         objects = {}
@@ -99,7 +107,7 @@ class LiveSnapshot:
                 if query.keep is None or query.keep(item):
                     objects[metadata.get("namespace", ""), name_of(item)] = item
             if not (token := page["metadata"].get("continue")):
-                return Listing(objects, page["metadata"]["resourceVersion"])
+                return Listing(objects, version_of(page))
             params["continue"] = token
 
     # Last, because from here on the name hides the built-in type.

@@ -52,7 +52,7 @@ from .resource import Request, after_storing, store
 from .scope import OPERAND_KINDS
 from .snapshot import NODES, Snapshot
 from .status import RECONCILED, report, report_ignored
-from .steps import Plan, delete
+from .steps import Figure, Plan, delete
 from .teardown import clean_nodes, in_stages
 from .uninstall import uninstall
 from .upgrade.outlook import Outlook
@@ -81,6 +81,12 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
     if request.state == "reconciled" and not request.name:
         plan.steps += [step for younger in policies[1:] for step in report_ignored(younger)]
     plan.drop_blocked(failures)
+    nodes = snapshot.list(NODES)
+    plan.figures += [
+        (Figure.POLICIES, len(policies)),
+        (Figure.GPU_NODES, sum(map(is_gpu_node, nodes))),
+        (Figure.HAS_NFD_LABELS, int(any(map(has_nfd_labels, nodes)))),
+    ]
     return plan
 
 

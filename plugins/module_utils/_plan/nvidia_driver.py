@@ -23,6 +23,8 @@ from .upgrade.outlook import Outlook
 
 
 def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+    if not request.name and not snapshot.list(POOLS):
+        return Plan()
     snapshot.expect([POLICIES, POOLS, NODES])
     policy = stored_policy(snapshot, now, request.namespace)
     snapshot.expect(map(policy.scope.query, OPERAND_KINDS))
@@ -33,8 +35,6 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
     subjects = [pool for pool in fleet.pools if request.name in ("", pool.name)]
     if request.state == "present" and not subjects:
         raise FleetError(f"No NVIDIADriver {request.name} is stored. Nothing was changed. Give its spec or src.")
-    if not fleet.pools and not is_absent and not request.name:
-        return Plan()
 
     labelling, nodes = (
         label_nodes(DriverGuard(fleet, force=False)) if policy.is_steady else (Plan(), snapshot.list(NODES))

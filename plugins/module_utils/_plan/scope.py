@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -26,7 +27,6 @@ from .._objects import (
     Manifest,
     Owner,
     has_finished,
-    kind_of,
     name_of,
     operand_of,
     owners_of,
@@ -77,13 +77,16 @@ class Scope:
     @cached_property
     def ours_and_orphans(self) -> list[Manifest]:
         """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
-        everything = (obj for kind in self.manages for obj in self.live(kind))
-        return [obj for obj in everything if operand_of(obj) and (self.owner.controls(obj) or not owners_of(obj))]
+        return self._marked(self.manages)
 
     @cached_property
     def workloads(self) -> list[Manifest]:
         """Orphans included: their pods run just the same."""
-        return [obj for obj in self.ours_and_orphans if kind_of(obj) in WORKLOADS]
+        return self._marked([kind for kind in self.manages if kind in WORKLOADS])
+
+    def _marked(self, kinds: Sequence[Kind]) -> list[Manifest]:
+        everything = (obj for kind in kinds for obj in self.live(kind))
+        return [obj for obj in everything if operand_of(obj) and (self.owner.controls(obj) or not owners_of(obj))]
 
     def workloads_of(self, operand: str) -> list[Manifest]:
         return [workload for workload in self.workloads if operand_of(workload) == operand]

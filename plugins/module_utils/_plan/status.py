@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from .._data import Json
+from .._data import Json, dig
 from .._objects import Manifest, condition_of
+from .resource import FINALIZER
 from .scope import Scope
 from .steps import Plan, Step, set_status
 
@@ -37,6 +39,36 @@ def report(
         "conditions": [_condition(resource, scope.now, *condition) for condition in conditions],
     }
     return _write(resource, status)
+
+
+def report_failure(resource: Manifest, planned: Step | None, failures: Sequence[str], now: datetime) -> list[Step]:
+    """For failures that no plan knew of. They go before what a `planned` status says.
+
+    A status that another operator keeps is left to it.
+    """
+    if resource.get("status") and FINALIZER not in resource["metadata"].get("finalizers", []):
+        return []
+    message = "\n".join([*failures, _complaint(planned.after if planned else None)]).strip()
+    conditions = [("Ready", "False", "Error", ""), ("Error", "True", "ReconcileFailed", message)]
+    return _write(resource, {"state": NOT_READY, "conditions": [_condition(resource, now, *one) for one in conditions]})
+
+
+def says(resources: Iterable[Manifest], failure: str) -> bool:
+    """Whether their statuses, taken together, hold each line of it."""
+    said = "\n".join(map(_complaint, resources))
+    return all(line in said for line in failure.splitlines())
+
+
+def only_rewords(step: Step) -> bool:
+    def gist(resource: Manifest | None) -> list[object]:
+        conditions = dig(resource, "status", "conditions") or []
+        return [dig(resource, "status", "state"), *({**one, "message": ""} for one in conditions)]
+
+    return gist(step.before) == gist(step.after)
+
+
+def _complaint(resource: Manifest | None) -> str:
+    return str(condition_of(resource, "Error").get("message", ""))
 
 
 def report_ignored(resource: Manifest) -> list[Step]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from enum import StrEnum
 from typing import Literal, Self
 
 from .._data import Json, merge_patch, merged
@@ -12,6 +13,20 @@ from .._objects import Key, Manifest, key_of, uid_of
 
 Verb = Literal["create", "apply", "patch", "delete", "evict", "status"]
 _BLOCKERS_SHOWN = 20
+
+
+class Figure(StrEnum):
+    """What a plan has counted on its way. Most are the GPU Operator's metrics."""
+
+    POLICIES = "policies"
+    GPU_NODES = "gpu_nodes_total"
+    HAS_NFD_LABELS = "reconciliation_has_nfd_labels"
+    AUTO_UPGRADE = "driver_auto_upgrade_enabled"
+    UPGRADES_PENDING = "nodes_upgrades_pending"
+    UPGRADES_IN_PROGRESS = "nodes_upgrades_in_progress"
+    UPGRADES_FAILED = "nodes_upgrades_failed"
+    UPGRADES_DONE = "nodes_upgrades_done"
+    UPGRADES_AVAILABLE = "nodes_upgrades_available"
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,7 @@ class Plan:
     blockers: list[str] = field(default_factory=list)
     # When the plan would change even if the cluster does not.
     deadlines: list[datetime] = field(default_factory=list)
+    figures: list[tuple[Figure, int]] = field(default_factory=list)
 
     def __iadd__(self, other: Plan) -> Self:
         for part in fields(self):

@@ -19,14 +19,14 @@ RETIRED = {
 }
 
 _SANDBOX = "no operand for virtual machines or Kata is deployed"
-_NO_OPERATOR_POD = "there is no operator pod"
+_OPERATOR_POD = "the operator's pod is described by the variables of the operator role"
 NOT_BUILT = {
     "ccManager": _SANDBOX,
     "cdi.nriPluginEnabled": "the toolkit configures the container runtime instead",
     "kataSandboxDevicePlugin": _SANDBOX,
-    "operator.annotations": _NO_OPERATOR_POD,
-    "operator.labels": _NO_OPERATOR_POD,
-    "operator.metrics": _NO_OPERATOR_POD,
+    "operator.annotations": _OPERATOR_POD,
+    "operator.labels": _OPERATOR_POD,
+    "operator.metrics": _OPERATOR_POD,
     "operator.use_ocp_driver_toolkit": "OpenShift gets no special handling",
     "psa": "label the namespace pod-security.kubernetes.io/enforce=privileged yourself",
     "sandboxDevicePlugin": _SANDBOX,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from datetime import date
 from decimal import Decimal
+from ipaddress import ip_address
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
@@ -111,6 +112,14 @@ _INT_OR_STRING = WithJsonSchema(
     {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
 )
 
+
+def _address(text: str) -> str:
+    try:
+        return str(ip_address(text))
+    except ValueError:
+        raise ValueError("must be an IP address, such as 127.0.0.1, or :: for all of them") from None
+
+
 Text = Annotated[str, BeforeValidator(as_text)]
 Name = Annotated[Text, matching(_DNS_NAME, "a Kubernetes name (lower-case letters, digits, '-' and '.')", 253)]
 ShortName = Annotated[Text, matching(_DNS_LABEL, "a DNS label (lower-case letters, digits and '-')", 63)]
@@ -126,6 +135,9 @@ Repository = Annotated[Text, matching(r"(?a)\w[-\w.:/]*(?<!/)(?<!:)", "an image 
 Tag = Annotated[Text, matching(r"(?a)sha256:[0-9a-f]{64}|\w[-\w.]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag")]
 SelectorText = Annotated[Text, matching(r"(?s).*", "a label selector"), AfterValidator(_selector)]
 Count = Annotated[int, Field(ge=0)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Address = Annotated[Text, AfterValidator(_address)]
+LeaseSeconds = Annotated[int, Field(ge=3, le=3600)]
 Quantity = Annotated[str, PlainValidator(_quantity), _INT_OR_STRING]
 IntOrPercent = Annotated[int | str, PlainValidator(int_or_percent), _INT_OR_STRING]
 Labels = dict[Annotated[LabelKey, AfterValidator(_not_the_controllers)], LabelValue]

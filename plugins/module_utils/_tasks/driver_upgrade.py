@@ -33,7 +33,7 @@ from .upgrade_result import upgrade_result
 
 def run(params: Mapping[str, Any], options: Run) -> Json:
     consent, lead = _consent(params), list[str]()
-    with connect(params, options.progress) as client:
+    with connect(params, options) as client:
         upgrade = _Upgrade(client, consent, params, options)
         outcome = upgrade.follow()
         if params["rollback"] and upgrade.view and (outcome.failure or options.check_mode):
@@ -94,7 +94,8 @@ class _Upgrade:
         elif self._is_over(earlier, view):
             self.consent = self.consent._replace(is_closed=True)
         self.view = view
-        plan = upgrade_pass(view, self.consent, now, is_preview=self.options.check_mode)
+        plan = Plan(figures=view.figures())
+        plan += upgrade_pass(view, self.consent, now, is_preview=self.options.check_mode)
         if self._had_policy and view.fleet.policy.is_leaving:
             plan.errors.append("The ClusterPolicy was deleted, so the upgrade was given up and its nodes uncordoned.")
         plan.drop_blocked(failures)

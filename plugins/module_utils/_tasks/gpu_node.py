@@ -36,7 +36,7 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
         plan.drop_blocked(failures)
         return plan
 
-    with connect(params, options.progress) as client:
+    with connect(params, options) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)
     is_reached = not outcome.failure and (options.check_mode or not outcome.last.reasons)
     verb = "would be" if options.check_mode and (outcome.steps or outcome.last.reasons) else "is"

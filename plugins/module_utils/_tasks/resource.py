@@ -56,7 +56,7 @@ def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
 
 
 def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: Run) -> Json:
-    with connect(params, options.progress) as client:
+    with connect(params, options) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
     outcome.warnings[:0] = warnings
     return as_result(outcome, options)

@@ -40,7 +40,7 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
     default_name = owner["name"] if owner else ""
     name = name or check_options(**{"owner.name, as the account's name": (default_name, Name)}).popitem()[1]
     account = Account(name, default_name, "", params["create"], checked["annotations"] or {})
-    with connect(params, options.progress) as client:
+    with connect(params, options) as client:
         owner_key = _owner_key(client, owner, params["namespace"]) if owner else None
         request = AccountRequest(
             account, params["namespace"], owner_key, params["component"], params["state"] == "present"

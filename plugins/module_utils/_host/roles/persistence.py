@@ -20,7 +20,7 @@ def steps(host: Host, *, is_wanted: bool, is_unknown: bool) -> list[Step]:
     if not is_wanted:
         return []
     if is_unknown:
-        return [Step("keep persistence mode on", lambda: [host.take(step) for step in _steps(host)])]
+        return [Step("keep persistence mode on", lambda: list(map(host.take, _steps(host))))]
     return _steps(host)
 
 

@@ -16,7 +16,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from .. import systemd
 from ..base import HostError, Json, read_text
-from . import container_toolkit, driver, fabric_manager, mig, sentinel
+from . import container_toolkit, driver, fabric_manager, mig, operator, sentinel
 from .plan import Host, Plan, carry_out
 from .settings import Settings
 from .variables import KINDS
@@ -27,6 +27,7 @@ PLANNERS: dict[str, Callable[[Any, Host], Plan]] = {
     "sentinel": sentinel.plan,
     "container_toolkit": container_toolkit.plan,
     "mig": mig.plan,
+    "operator": operator.plan,
 }
 
 
@@ -45,7 +46,8 @@ def run_role(module: AnsibleModule) -> Json:
             bundle.extractall(scratch / "sent")
         lacking_consent = "" if wishes.allow_disruption else settings.name("allow_disruption")
         host = Host(scratch / "sent", scratch, module.check_mode, lacking_consent)
-        plan = PLANNERS[settings.role](wishes, host) if host.facts["has_gpu"] else Plan(notes=["It has no GPU."])
+        has_work = host.facts["has_gpu"] or settings.role == "operator"
+        plan = PLANNERS[settings.role](wishes, host) if has_work else Plan(notes=["It has no GPU."])
         result = carry_out(plan, host)
     if result.get("failed"):
         return result

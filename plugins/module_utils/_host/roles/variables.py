@@ -112,6 +112,35 @@ class Mig(NamedTuple):
         return cls(state, config, given.flag("allow_reboot"), given.flag("allow_disruption"))
 
 
+class Operator(NamedTuple):
+    state: str
+    user: str
+    python: str
+    collections_path: str
+    kubeconfig: str
+    context: str
+    environment: dict[str, str]
+    # For the role as the unit runs it, which checks them closely.
+    loop: dict[str, str]
+    allow_disruption: bool
+
+    @classmethod
+    def read(cls, given: Settings) -> Operator:
+        line, word = r"[^\x00-\x1f\x7f]*", r"[\w.:-]+"
+        passed_on = ("namespace", "listen_address", "listen_port", "lease_namespace", "lease_duration")
+        return cls(
+            given.choice("state", "present", "absent"),
+            given.text("user", r"\w[\w.@-]*", "a user's name"),
+            given.text("python", r"/[\w./+-]+", "an absolute path without spaces"),
+            given.text("collections_path", f"/{line}", "an absolute path"),
+            given.text("kubeconfig", f"/{line}", "an absolute path"),
+            given.text("context", line, "the name of a context"),
+            given.assignments("environment", line, "values of one line"),
+            {given.name(key): text for key in passed_on if (text := given.text(key, word, "one word or number"))},
+            given.flag("allow_disruption"),
+        )
+
+
 class Hosts(NamedTuple):
     container_toolkit: bool
     allow_reboot: bool
@@ -147,6 +176,7 @@ KINDS: dict[str, Any] = {
     "sentinel": Sentinel,
     "container_toolkit": ContainerToolkit,
     "mig": Mig,
+    "operator": Operator,
     "hosts": Hosts,
     "upgrade": Upgrade,
 }

@@ -89,5 +89,5 @@ def _standing(site: Site, *, is_expected: bool) -> tuple[str, bool]:
         return "the wanted driver is not yet on NODES, and no node can start while maxUnavailable is 0.", False
     way = f"autoUpgrade is off, so run {_RUN}"
     if site.policy.auto_upgrade:
-        way = "That takes driver_upgrade, which the cluster and upgrade playbooks run next"
+        way = "That takes driver_upgrade, which the cluster, upgrade and operator playbooks run next"
     return f"the wanted driver is not yet on NODES. {way}.", is_expected and site.state == State.REQUIRED

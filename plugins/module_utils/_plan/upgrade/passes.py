@@ -14,7 +14,7 @@ from ..facts import driver_of
 from ..fleet import Fleet
 from ..pools import POLICIES, POOLS, read_pools, refuse_beside_gpu_operator, stored_policy
 from ..snapshot import WHOLE_NODES, Snapshot
-from ..steps import Plan, Step, delete, edit, evict
+from ..steps import Figure, Plan, Step, delete, edit, evict
 from .clearing import foresee
 from .machine import Machine
 from .observe import Observer
@@ -54,6 +54,20 @@ class View:
         sites = Observer(fleet, operands).sites(nodes, "" if policy.stored else also)
         return cls(fleet, nodes, sites, Slots(sites, key, lease, scope.owner if policy.stored else None, topology_key))
 
+    def figures(self) -> list[tuple[Figure, int]]:
+        """Ask before any slot is taken."""
+        pools = [pool for pool in self.fleet.by_name.values() if self.fleet.is_in_force(pool)]
+        resting = [site for site in self.sites if not site.is_under_way]
+        members = {site.pool: site for site in self.sites if site.expects_driver}
+        return [
+            (Figure.AUTO_UPGRADE, int(any(pool.spec.driver.upgrade_policy.auto_upgrade for pool in pools))),
+            (Figure.UPGRADES_PENDING, sum(site.needs_upgrade for site in resting)),
+            (Figure.UPGRADES_IN_PROGRESS, len(self.sites) - len(resting)),
+            (Figure.UPGRADES_FAILED, sum(site.state == State.FAILED for site in self.sites)),
+            (Figure.UPGRADES_DONE, sum(bool(site.running) and not site.needs_upgrade for site in resting)),
+            (Figure.UPGRADES_AVAILABLE, sum(map(self.slots.free_in_pool_of, members.values()))),
+        ]
+
     def require(self, option: str, names: Sequence[str]) -> None:
         known = [site.name for site in self.sites]
         if unknown := [name for name in names if name not in known]:
@@ -65,7 +79,8 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
     policy = view.fleet.policy
     if policy.is_leaving:
         plan = abandon_upgrades(view.nodes)
-        plan.warnings.append("No ClusterPolicy is in force, so there is no driver to upgrade to.")
+        if not consent.only_auto:
+            plan.warnings.append("No ClusterPolicy is in force, so there is no driver to upgrade to.")
         return plan
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.

@@ -72,14 +72,17 @@ class Slots:
         if unit not in busy and 0 < policy.max_parallel_upgrades <= len(busy):
             users = some(sorted(busy.values()))
             return f"{_NO_SLOT}maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {users}."
-        limit = policy.max_unavailable
-        if isinstance(limit, str):
-            limit = math.ceil(int(limit.removesuffix("%")) * len(self._units[site.pool]) / 100)
+        limit = self._most_unavailable(site)
         if unit not in unavailable and len(unavailable) >= limit:
             share = f" ({limit} of {len(self._units[site.pool])})" if limit != policy.max_unavailable else ""
             users = f", used by {some(sorted(unavailable.values()))}." if unavailable else ". Raise it."
             return f"{_NO_SLOT}maxUnavailable is {policy.max_unavailable}{share}{users}"
         return ""
+
+    def free_in_pool_of(self, site: Site) -> int:
+        parallel = site.policy.max_parallel_upgrades or len(self._units[site.pool])
+        spare = self._most_unavailable(site) - len(self._unavailable[site.pool])
+        return max(min(parallel - len(self._busy[site.pool]), spare), 0)
 
     def awaiting(self, site: Site, line: str) -> Plan:
         """`line` as the kind of wait that an objection to the node is."""
@@ -103,6 +106,12 @@ class Slots:
         if grants == promised:
             return starts
         return [self._write(sorted(grants)), *(replace(start, needs=(self._key,)) for start in starts)]
+
+    def _most_unavailable(self, site: Site) -> int:
+        limit = site.policy.max_unavailable
+        if isinstance(limit, str):
+            return math.ceil(int(limit.removesuffix("%")) * len(self._units[site.pool]) / 100)
+        return limit
 
     def _write(self, grants: Sequence[str]) -> Step:
         notes, why = {_GRANTS: " ".join(grants)}, "it keeps all runs within one budget"

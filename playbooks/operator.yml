@@ -1,0 +1,37 @@
+---
+# ansible-playbook gpufleet.nvidia.operator [-e operator_mode=systemd|deployment] [-e operands_src=values.yaml] [--check]
+# For a unit on other hosts: -i hosts -e operator_mode=systemd -e operator_hosts=bastions
+- name: Store the spec, if one is given
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  module_defaults:
+    group/gpufleet.nvidia.cluster:
+      kubeconfig: "{{ omit if operator_hosts | default('', true) else operator_kubeconfig | default(omit, true) }}"
+      context: "{{ operator_context | default(omit, true) }}"
+  tasks:
+    - name: Refuse hosts that this mode would not use
+      ansible.builtin.fail:
+        msg: operator_hosts is for operator_mode=systemd, and has to match a host of the inventory. Nothing was changed.
+      when:
+        - operator_hosts | default('', true) | length > 0
+        - operator_mode | default('') != 'systemd' or query('inventory_hostnames', operator_hosts) | length == 0
+
+    - name: Put the operands where the operator is
+      ansible.builtin.set_fact:
+        operands_namespace: "{{ operator_namespace }}"
+      when: operator_namespace | default('', true) | length > 0
+
+    - name: Apply the spec
+      ansible.builtin.include_role:
+        name: gpufleet.nvidia.operands
+      vars:
+        operands_wait: false
+      when: operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none]
+
+- name: Keep the GPU operands converged
+  hosts: "{{ operator_hosts | default('localhost', true) }}"
+  connection: "{{ omit if operator_hosts | default('', true) else 'local' }}"
+  gather_facts: false
+  roles:
+    - role: gpufleet.nvidia.operator

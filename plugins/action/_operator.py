@@ -1,0 +1,12 @@
+"""Runs the operator role's own module on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import OPERATOR
+from ..modules._operator import load_task
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+class ActionModule(ClusterAction):
+    options = OPERATOR
+    load_task = staticmethod(load_task)

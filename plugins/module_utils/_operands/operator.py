@@ -1,0 +1,110 @@
+"""The operator's own Deployment, with its account, its rights and the Service for its metrics."""
+
+from __future__ import annotations
+
+import json
+
+from .._data import Json, merged
+from .._objects import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    DEPLOYMENT,
+    EVENTS_NAMESPACE,
+    ROLE,
+    ROLE_BINDING,
+    SERVICE_ACCOUNT,
+    Manifest,
+    manifest,
+    with_metadata,
+)
+from .._spec.operator import OperatorPod
+from .operand import Facts
+from .operator_rights import cluster_rules, event_rules, lease_rules, namespace_rules
+from .resources import SCRAPE, container_port, service
+
+NAME = "gpufleet-operator"
+# Not the operands' label: no ClusterPolicy owns these, and they outlive an uninstall.
+MARKS = {"app": NAME, "app.kubernetes.io/managed-by": "gpufleet"}
+RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+_PORT = "metrics"
+# A drain that evicted the operator would wait for it to come up somewhere else.
+_SPARED = {"nvidia.com/gpu-driver-upgrade-drain.skip": "true"}
+_TOLERATED = ("node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
+
+
+def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
+    objects = [
+        manifest(SERVICE_ACCOUNT, NAME, namespace),
+        *_grant(NAME, "", cluster_rules(), namespace),
+        *_grant(NAME, namespace, namespace_rules(), namespace),
+        *_grant(f"{NAME}-lease", pod.lease_namespace, lease_rules(NAME), namespace),
+        *_grant(f"{NAME}-events", EVENTS_NAMESPACE, event_rules(), namespace),
+        service(NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE),
+        _deployment(pod, namespace),
+    ]
+    return [with_metadata(obj, labels=MARKS) for obj in objects]
+
+
+def _grant(name: str, where: str, rules: list[Json], home: str) -> list[Manifest]:
+    role, binding = (ROLE, ROLE_BINDING) if where else (CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+    reference = {"apiGroup": role.group, "kind": role.name, "name": name}
+    subject = {"kind": SERVICE_ACCOUNT.name, "name": NAME, "namespace": home}
+    return [
+        manifest(role, name, where, rules=rules),
+        manifest(binding, name, where, roleRef=reference, subjects=[subject]),
+    ]
+
+
+def _deployment(pod: OperatorPod, namespace: str) -> Manifest:
+    apart = {"labelSelector": {"matchLabels": {"app": NAME}}, "topologyKey": "kubernetes.io/hostname"}
+    spec = {
+        "serviceAccountName": NAME,
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in _TOLERATED],
+        "affinity": {
+            "podAntiAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": apart}]
+            }
+        },
+        "containers": [_container(pod, namespace)],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+    template = merged({"metadata": {"labels": _SPARED}, "spec": spec}, pod.pod_template)
+    content = {
+        "replicas": pod.replicas,
+        "selector": {"matchLabels": {"app": NAME}},
+        "template": merged(template, {"metadata": {"labels": MARKS}}),
+    }
+    return manifest(DEPLOYMENT, NAME, namespace, spec=content)
+
+
+def _container(pod: OperatorPod, namespace: str) -> Json:
+    variables = {
+        "operator_namespace": namespace,
+        "operator_listen_address": pod.listen_address,
+        "operator_listen_port": pod.listen_port,
+        "operator_lease_namespace": pod.lease_namespace,
+        "operator_lease_duration": pod.lease_duration,
+    }
+    probe = {"httpGet": {"path": "/healthz", "port": _PORT}, "timeoutSeconds": 5}
+    # Where NVIDIA's runtime is the default one, no pod is without GPUs unless it says so.
+    environment = {"NVIDIA_VISIBLE_DEVICES": "void", **pod.environment}
+    return {
+        "name": "operator",
+        "image": pod.image,
+        "args": ["--extra-vars", json.dumps(variables)],
+        # The kubelet would expand $(NAME).
+        "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in environment.items()],
+        "ports": container_port(_PORT, pod.listen_port),
+        "resources": pod.resources,
+        "startupProbe": {**probe, "periodSeconds": 2, "failureThreshold": 60},
+        "readinessProbe": probe,
+        "livenessProbe": probe,
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }

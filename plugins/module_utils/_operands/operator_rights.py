@@ -1,0 +1,79 @@
+"""What the operator's ServiceAccount may do: what the replayed modules ask for, and what the operands are granted."""
+
+from __future__ import annotations
+
+from .._data import Json
+from .._objects import CLUSTER_POLICY, CLUSTER_ROLE, CRD, NVIDIA_DRIVER, ROLE, Kind, kind_of, name_of
+from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from .cluster_policy import operands_of
+from .operand import Facts
+from .resources import READ, rule
+
+_MANAGE = f"{READ} create patch delete"
+_RBAC, _LEASES = "rbac.authorization.k8s.io", "coordination.k8s.io"
+_OPERAND_OBJECTS = [
+    obj
+    for one in operands_of(ClusterPolicySpec.model_validate(DEFAULT_DATA), Facts("", needs_nfd=True))
+    for obj in one.objects
+]
+
+
+def _granted(kind: Kind) -> list[Json]:
+    """Kubernetes lets nobody grant a right that they lack. The other way, `escalate`, would amount to all rights."""
+    return [one for obj in _OPERAND_OBJECTS if kind_of(obj) == kind for one in obj["rules"]]
+
+
+def _distinct(rules: list[Json]) -> list[Json]:
+    return list({str(one): one for one in rules}.values())
+
+
+def cluster_rules() -> list[Json]:
+    crds = [f"{kind.plural}.{kind.group}" for kind in (CLUSTER_POLICY, NVIDIA_DRIVER)]
+    crds += [name_of(obj) for obj in _OPERAND_OBJECTS if kind_of(obj) == CRD]
+    own = [
+        rule("nvidia.com", "clusterpolicies", f"{READ} patch"),
+        # The pools go with their ClusterPolicy.
+        rule("nvidia.com", "nvidiadrivers", f"{READ} patch delete"),
+        rule("nvidia.com", "clusterpolicies/status nvidiadrivers/status", "patch"),
+        rule(CRD.group, CRD.plural, READ),
+        rule(CRD.group, CRD.plural, "create patch", " ".join(crds)),
+        rule(_RBAC, "clusterroles clusterrolebindings", _MANAGE),
+        rule("node.k8s.io", "runtimeclasses", _MANAGE),
+        rule("nfd.k8s-sigs.io", "nodefeaturerules", _MANAGE),
+        rule("", "nodes", f"{READ} patch"),
+        rule("", "namespaces", READ),
+        rule("scheduling.k8s.io", "priorityclasses", READ),
+        # For upgrades: who uses a GPU, what protects them, and their eviction.
+        rule("", "pods", "list watch"),
+        rule("", "pods/eviction", "create"),
+        rule("apps", "daemonsets", READ),
+        rule("policy", "poddisruptionbudgets", "list watch"),
+        rule("resource.k8s.io", "resourceclaims", "list watch"),
+    ]
+    return _distinct(own + _granted(CLUSTER_ROLE))
+
+
+def namespace_rules() -> list[Json]:
+    """In the operands' namespace."""
+    own = [
+        rule("apps", "daemonsets deployments", _MANAGE),
+        rule("", "configmaps serviceaccounts services", _MANAGE),
+        rule(_RBAC, "roles rolebindings", _MANAGE),
+        rule("monitoring.coreos.com", "servicemonitors", _MANAGE),
+        rule(_LEASES, "leases", _MANAGE),
+        rule("", "pods", "patch delete"),
+        # What explains a wait, and who else uses an account.
+        rule("", "events", "list watch"),
+        rule("apps", "controllerrevisions replicasets statefulsets", "list watch"),
+        rule("batch", "cronjobs jobs", "list watch"),
+    ]
+    return _distinct(own + _granted(ROLE))
+
+
+def lease_rules(name: str) -> list[Json]:
+    # A create cannot be limited by name.
+    return [rule(_LEASES, "leases", "create"), rule(_LEASES, "leases", "get patch", name)]
+
+
+def event_rules() -> list[Json]:
+    return [rule("", "events", "create")]

@@ -1,0 +1,108 @@
+"""Plans what the operator role puts into the cluster before its loop runs: the CRDs, and perhaps its Deployment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from .._data import dig
+from .._objects import (
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    DEPLOYMENT,
+    LEASE,
+    NAMESPACE,
+    POD,
+    ROLE,
+    ROLE_BINDING,
+    SERVICE,
+    SERVICE_ACCOUNT,
+    Key,
+    Kind,
+    Manifest,
+    has_finished,
+    is_terminating,
+    key_of,
+    kind_of,
+    labels_of,
+    manifest,
+    matches,
+)
+from .._operands.operand import Operand
+from .._operands.operator import MARKS, NAME, operator_objects
+from .._spec.crd import cluster_policy_crd, nvidia_driver_crd
+from .._spec.operator import OperatorPod
+from .objects import apply, holder_of
+from .pools import stored_policy
+from .readiness import unready
+from .snapshot import Query, Snapshot
+from .steps import Plan, create, delete
+from .teardown import in_stages
+
+_KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
+_WHY = "part of the operator"
+
+
+def plan_crds(snapshot: Snapshot, _now: datetime, failures: Mapping[Key, str]) -> Plan:
+    """So that resources can be applied with kubectl. A CRD that exists is for the modules to update."""
+    plan = Plan()
+    for crd in (cluster_policy_crd(), nvidia_driver_crd()):
+        if snapshot.get(key_of(crd)) is None:
+            plan += apply(snapshot, crd, f"it defines {crd['spec']['names']['kind']}")
+    plan.drop_blocked(failures)
+    return plan
+
+
+def plan_deployment(
+    pod: OperatorPod, namespace: str, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]
+) -> Plan:
+    """It runs beside the operands, since it has its rights only there."""
+    scope = stored_policy(snapshot, now, namespace).scope
+    home, objects = Key(NAMESPACE, "", scope.namespace), operator_objects(pod, scope.namespace)
+    plan = plan_crds(snapshot, now, failures)
+    if snapshot.get(home) is None:
+        plan.steps.append(create(manifest(NAMESPACE, home.name), "the operator and the operands run in it"))
+    wanted = [key_of(obj) for obj in objects]
+    for key, obj in zip(wanted, objects, strict=True):
+        if (live := snapshot.get(key)) and not matches(MARKS, labels_of(live)):
+            plan += Plan(held=[key], errors=[f"{key} belongs to {holder_of(live)}, so it was left alone. Delete it."])
+        else:
+            # A binding's role comes just before it, and the Deployment last.
+            plan += apply(snapshot, obj, _WHY, (home, *wanted[: wanted.index(key)]))
+    if plan.failures:
+        plan.postpone()
+    plan.drop_blocked(failures)
+    if not (plan.steps or plan.failures):
+        plan += _removal(snapshot, wanted)
+        plan.waits += unready(scope, [Operand("operator", objects)], [], ())
+    return plan
+
+
+def plan_removal(lease_namespace: str, snapshot: Snapshot, _now: datetime, failures: Mapping[Key, str]) -> Plan:
+    plan = _removal(snapshot, [])
+    lease = None if plan.steps or plan.settling else snapshot.get(Key(LEASE, lease_namespace, NAME))
+    if lease and not dig(lease, "spec", "holderIdentity"):
+        plan.steps.append(delete(lease, "nobody holds it"))
+    plan.drop_blocked(failures)
+    return plan
+
+
+def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
+    """Of what is not `wanted`. The pods stop first, since they need their rights to free the Lease."""
+    snapshot.expect(map(_ours, _KINDS))
+    live = (obj for kind in _KINDS for obj in snapshot.list(_ours(kind)))
+    surplus = [obj for obj in live if key_of(obj) not in wanted and not is_terminating(obj)]
+    homes = {key.namespace for key in wanted if key.kind == DEPLOYMENT}
+    pods = [pod for pod in snapshot.list(_ours(POD)) if key_of(pod).namespace not in homes and not has_finished(pod)]
+
+    def deleting(objects: Sequence[Manifest]) -> Plan:
+        return Plan([delete(obj, "the operator no longer needs it") for obj in objects])
+
+    stopping = deleting([obj for obj in surplus if kind_of(obj) == DEPLOYMENT])
+    stopping = replace(stopping, settling=[f"operator: waiting for {key_of(pod)} to stop." for pod in pods])
+    return in_stages([stopping, deleting([obj for obj in surplus if kind_of(obj) != DEPLOYMENT])])
+
+
+def _ours(kind: Kind) -> Query:
+    return Query(kind, labels=",".join(f"{key}={value}" for key, value in MARKS.items()))

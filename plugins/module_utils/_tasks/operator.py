@@ -1,0 +1,68 @@
+"""The operator role's own module, from its options to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from .._data import Json, dig
+from .._errors import FleetError
+from .._kube.connection import connect
+from .._operands.operator import RESOURCES
+from .._options import REPLAY
+from .._plan.operator import plan_crds, plan_deployment, plan_removal
+from .._reconcile import Planner, reconcile
+from .._report import as_result
+from .._run import Run
+from .._spec.operator import OperatorPod
+from .._spec.parse import check_options
+from .._spec.pods import Resources
+from .._spec.scalars import Address, Count, LeaseSeconds, Port, ShortName, Text, matching
+
+_VARIABLES = {
+    "namespace": ShortName,
+    "image": Annotated[Text, matching(r"(?a)\w[-\w.:/@]*", "an image such as registry.example.com/gpufleet:1")],
+    "replicas": Count,
+    "resources": Resources,
+    "environment": dict[Annotated[Text, matching(r"(?a)[A-Za-z_]\w*", "a variable's name")], Text],
+    "pod_template": Json,
+    "listen_address": Address,
+    "listen_port": Annotated[Port, Field(ge=1)],
+    "lease_namespace": ShortName,
+    "lease_duration": LeaseSeconds,
+}
+_DEFAULTS = {name: option.get("default") for name, option in REPLAY["argument_spec"].items()}
+# A pod's probes come from outside it.
+_DEFAULTS |= {"listen_address": "::", "replicas": 1, "resources": RESOURCES, "environment": {}, "pod_template": {}}
+
+
+def run(params: Mapping[str, Any], options: Run) -> Json:
+    planner = plan_crds if params["deployment"] is None else _planner(params["deployment"], params["state"])
+    with connect(params, options) as client:
+        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
+    return as_result(outcome, options)
+
+
+def _planner(given: Json, state: str) -> Planner:
+    checked = check_options(
+        **{f"operator_{name}": (given.get(name, _DEFAULTS.get(name)), form) for name, form in _VARIABLES.items()}
+    )
+    values = {name: checked[f"operator_{name}"] for name in _VARIABLES}
+    if state == "absent":
+        return partial(plan_removal, values["lease_namespace"])
+    if not values["image"]:
+        raise FleetError(
+            "operator_image is not set. Build the collection's image/Containerfile, push it, and name it there. "
+            "Nothing was changed."
+        )
+    if dig(values["pod_template"], "spec", "containers") is not None:
+        raise FleetError(
+            "operator_pod_template cannot hold containers, since a list is replaced whole. Set operator_image, "
+            "operator_resources or operator_environment. Nothing was changed."
+        )
+    namespace, resources = values.pop("namespace"), values.pop("resources").dump()
+    pod = OperatorPod(resources={part: one for part, one in resources.items() if one}, **values)
+    return partial(plan_deployment, pod, namespace or "")

@@ -1,0 +1,3 @@
+---
+operator_mode: foreground
+operator_state: present

@@ -1,0 +1,7 @@
+---
+- name: Have the operator's unit {{ operator_state }}
+  gpufleet.nvidia._host_role:
+    role: operator
+    settings: "{{ (__operator_inherited if ansible_connection.endswith('local') else {}) | combine(__operator_given) }}"
+  become: true
+  register: operator_result
