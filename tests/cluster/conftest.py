@@ -1,6 +1,10 @@
+import json
+
 import pytest
 
+from ..lab import ansible
 from ..lab.lab import running_lab
+from .operators import Operators
 from .support import Module
 
 
@@ -46,3 +50,33 @@ def installed(lab, policy):
     """Two GPU nodes, with the default operands ready."""
     lab.add_gpu_nodes(2)
     policy(spec={}, wait=True)
+
+
+@pytest.fixture
+def playbook(lab, collections, tmp_path):
+    def playbook(*arguments, fails=False, **variables):
+        variables = {"KUBECONFIG": lab.kubeconfig, "collections": collections, **variables}
+        done = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
+        assert bool(done.returncode) == fails, done.stdout
+        assert "Traceback" not in done.stdout
+        return done.stdout
+
+    return playbook
+
+
+@pytest.fixture
+def play(playbook, tmp_path):
+    def play(tasks, *arguments, keywords=None, **options):
+        (tmp_path / "play.yml").write_text(
+            json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks, **(keywords or {})}])
+        )
+        return playbook("play.yml", *arguments, **options)
+
+    return play
+
+
+@pytest.fixture
+def operator(lab, tmp_path):
+    """Starts a loop with the token of the Deployment's account. All are stopped when the test ends."""
+    with Operators(lab, tmp_path) as operators:
+        yield operators

@@ -10,7 +10,7 @@ from plugins.module_utils import _options
 from plugins.module_utils._entry import perform
 from plugins.module_utils._kube import apply
 from plugins.module_utils._run import Run
-from plugins.modules import cluster_policy, driver_upgrade, gpu_node, nvidia_driver, service_account
+from plugins.modules import _operator, cluster_policy, driver_upgrade, gpu_node, nvidia_driver, service_account
 
 from ..lab.api import eventually
 
@@ -63,6 +63,7 @@ MODULES = {
     "driver_upgrade": (driver_upgrade, _options.DRIVER_UPGRADE),
     "gpu_node": (gpu_node, _options.GPU_NODE),
     "service_account": (service_account, _options.SERVICE_ACCOUNT),
+    "_operator": (_operator, _options.OPERATOR),
 }
 
 

@@ -3,15 +3,16 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
+from plugins.module_utils import _options
+
 from ..lab import ansible
 from ..lab.api import eventually
 from ..lab.machines import change_machine
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, MODULES, SLIM, cordoned, drivers, env_of, ours, pod_spec
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec
 
 POLICY = "gpufleet.nvidia.cluster_policy"
 # Runs commands on this machine, but is not the local connection, so modules are shipped as over SSH.
@@ -28,29 +29,6 @@ options:
   become_strip_preamble: {type: bool, default: true, description: x}
 """
 '''
-
-
-@pytest.fixture
-def playbook(lab, collections, tmp_path):
-    def playbook(*arguments, fails=False, **variables):
-        variables = {"KUBECONFIG": lab.kubeconfig, "collections": collections, **variables}
-        done = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
-        assert bool(done.returncode) == fails, done.stdout
-        assert "Traceback" not in done.stdout
-        return done.stdout
-
-    return playbook
-
-
-@pytest.fixture
-def play(playbook, tmp_path):
-    def play(tasks, *arguments, keywords=None, **options):
-        (tmp_path / "play.yml").write_text(
-            json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks, **(keywords or {})}])
-        )
-        return playbook("play.yml", *arguments, **options)
-
-    return play
 
 
 def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
@@ -128,20 +106,13 @@ def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collect
         ["ansible-playbook", "gpufleet.nvidia.upgrade"], env=env, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
     ) as run:
         eventually(lambda: cordoned(api))
-        workers = [Path("/proc", pid) for pid in Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()]
+        workers = ansible.workers_of(run)
         run.kill()
     api.delete_all("Pod", "team-a")
 
     assert workers
-    eventually(lambda: not any(map(_is_running, workers)), "the worker to end")
+    eventually(lambda: not any(map(ansible.is_running, workers)), "the worker to end")
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
-
-
-def _is_running(process):
-    try:
-        return bool((process / "cmdline").read_text())
-    except OSError:
-        return False
 
 
 def test_runs_from_the_checkout(playbook):
@@ -241,11 +212,11 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
     assert lab.plane.tokens["gpufleet"] not in printed
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize("name", _options.REPLAYED)
 def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, collections, play, name):
     page = ansible.documentation(f"gpufleet.nvidia.{name}", collections)
 
-    assert ansible.traits(page["doc"]["options"]) == ansible.traits(MODULES[name][1]["argument_spec"])
+    assert ansible.traits(page["doc"]["options"]) == ansible.traits(_options.REPLAYED[name]["argument_spec"])
     lab.add_gpu_nodes(1)
     lab.add_deployment("trainer")
     if name in ("driver_upgrade", "gpu_node"):

@@ -57,3 +57,22 @@ def traits(options):
     """What a module's documentation and its argument spec both say."""
     wanted = ("type", "default", "choices", "aliases", "required")
     return {name: {key: spec[key] for key in wanted if key in spec} for name, spec in options.items()}
+
+
+def start(*command, log, **variables):
+    """The running process. Both of its streams go to the file `log`."""
+    with open(log, "w") as file:
+        words, env = [str(word) for word in command], environment(**variables)
+        return subprocess.Popen(words, cwd=log.parent, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+
+
+def workers_of(process):
+    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+
+
+def is_running(pid):
+    """A zombie is not."""
+    try:
+        return bool(Path(f"/proc/{pid}/cmdline").read_text())
+    except OSError:
+        return False

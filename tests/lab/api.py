@@ -15,6 +15,7 @@ _GROUPS = {
     "apis/rbac.authorization.k8s.io/v1": "*ClusterRole *ClusterRoleBinding Role RoleBinding",
     "apis/authorization.k8s.io/v1": "*SubjectAccessReview",
     "apis/apiextensions.k8s.io/v1": "*CustomResourceDefinition",
+    "apis/scheduling.k8s.io/v1": "*PriorityClass",
     "apis/node.k8s.io/v1": "*RuntimeClass",
     "apis/policy/v1": "PodDisruptionBudget",
     "apis/coordination.k8s.io/v1": "Lease",

@@ -6,7 +6,7 @@ import secrets
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import urllib3
 from cryptography.hazmat.primitives import serialization
@@ -15,14 +15,16 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from .api import Api, Refused, eventually
 from .binaries import binary
 
-# The product acts as `gpufleet`, or as `limited` with the rights that a test grants. Only these two are audited.
+# The product acts as `gpufleet`, as `limited` with the rights that a test grants, or as the operator's account. Only
+# these are audited.
+OPERATOR = "system:serviceaccount:gpu-operator:gpufleet-operator"
 _USERS = {"lab": "system:masters", "gpufleet": "system:masters", "limited": "limited"}
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     # A request is logged before it is served, so the log is complete once a client has its answer.
     "omitStages": ["ResponseStarted", "ResponseComplete"],
-    "rules": [{"level": "Metadata", "users": ["gpufleet", "limited"]}, {"level": "None"}],
+    "rules": [{"level": "Metadata", "users": ["gpufleet", "limited", OPERATOR]}, {"level": "None"}],
 }
 # Collecting garbage less often saves the servers a tenth of their time.
 _THRIFT = {"GOGC": "300"}
@@ -30,7 +32,7 @@ _THRIFT = {"GOGC": "300"}
 _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
 
 
-def _free_ports(count):
+def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
@@ -41,9 +43,9 @@ class ControlPlane:
         self.tokens = {user: secrets.token_hex(16) for user in _USERS}
         self.ca_file = directory / "certs" / "apiserver.crt"
         self.audit_log = directory / "audit.log"
-        self._etcd_port, self._peer_port, self.port = _free_ports(3)
+        self._etcd_port, self._peer_port, self.port = free_ports(3)
         self.host = f"https://127.0.0.1:{self.port}"
-        self._processes = {}
+        self._processes, self._flags = {}, {}
 
     def start(self):
         self._write_configuration()
@@ -66,7 +68,12 @@ class ControlPlane:
             "--kubeconfig=lab.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000"
         )
         # Simulated nodes send no heartbeats.
-        self._spawn("kube-controller-manager", shared, "--node-monitor-grace-period=240h --node-monitor-period=1s")
+        self._spawn(
+            "kube-controller-manager",
+            shared,
+            "--node-monitor-grace-period=240h --node-monitor-period=1s",
+            f"--root-ca-file={self.ca_file}",
+        )
         self._spawn("kube-scheduler", shared)
         api = self.api()
         eventually(lambda: self._check_alive() or api.get("ServiceAccount", "default", "default"), "controllers", 180)
@@ -76,6 +83,16 @@ class ControlPlane:
             process.kill()
             process.wait()
 
+    @contextmanager
+    def outage(self):
+        """The API server is killed, and started again when the block ends."""
+        server = self._processes["kube-apiserver"]
+        server.kill()
+        server.wait()
+        yield
+        self._spawn("kube-apiserver", *self._flags["kube-apiserver"])
+        eventually(self._is_ready, "the API server", timeout=180)
+
     def api(self, user="lab"):
         return Api(self.host, self.tokens[user], self.ca_file)
 
@@ -83,6 +100,7 @@ class ControlPlane:
         return self.directory / f"{user}.kubeconfig"
 
     def _spawn(self, name, *flags):
+        self._flags[name] = flags
         command = [sys.executable, "-c", _TIED_TO_PARENT, binary(name), *" ".join(flags).split()]
         with open(self.directory / f"{name}.log", "wb") as log:
             self._processes[name] = subprocess.Popen(

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 
 NFD = "feature.node.kubernetes.io/"
 _ANNOTATION = "lab.gpufleet.nvidia/machine"
@@ -72,6 +73,14 @@ def add_node(api, name, *, discovered=True, labels=None, taints=(), **parts):
     )
     # Admission taints a new node as not ready, and its controller would take a second to notice that it is.
     api.patch("Node", name, {"spec": {"taints": list(taints)}})
+
+
+def heartbeat(api, name):
+    """What a kubelet reports every few minutes when nothing has changed."""
+    now = datetime.now(UTC)
+    ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{now:%Y-%m-%dT%H:%M:%SZ}"}
+    images = [{"names": [f"pulled:{now:%f}"], "sizeBytes": 1}]
+    api.patch("Node", f"{name}/status", {"status": {"conditions": [ready], "images": images}}, strategic=True)
 
 
 def change_machine(api, name, **parts):

@@ -21,6 +21,8 @@ from .._objects import FIELD_MANAGER, Key, Kind
 from .._run import Run
 
 PARALLEL_REQUESTS = 8
+# Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.
+_KEPT_CONNECTIONS = 200
 UNAUTHORIZED, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 404, 409, 410, 422
 JSON = "application/json"
 
@@ -79,7 +81,7 @@ class Client:
         self._pool.clear()
 
     def _adopt(self, configuration: Configuration) -> None:
-        configuration.connection_pool_maxsize = PARALLEL_REQUESTS
+        configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
         self._configuration, self._pool = configuration, RESTClientObject(configuration).pool_manager
         if not configuration.verify_ssl:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)

@@ -22,8 +22,8 @@ from .publishing import Publisher
 _TICK = 0.25
 # A burst has ended after the first without an event, and counts as ended after the second.
 _CALM, _LONGEST_BURST = 0.03, 0.5
-# Passes may follow each other for the first. After that each earns a rest of its own length, up to the second, so that a
-# cluster that never calms down takes half a core and no more.
+# Passes may follow each other for the first. After that each earns a rest of its own length, up to the second, so that
+# a cluster that never calms down takes half a core and no more.
 _SPRINT, _LONGEST_REST = 5, 10
 _FIRST_BACKOFF = 1.0
 _POLLING_SECONDS = 10

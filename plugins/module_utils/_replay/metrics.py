@@ -41,7 +41,8 @@ class Metrics(Collector):
         figures = {str(name): value for name, value in done.figures.items() if name in _GAUGES}
         status = _FAILED if done.failures else _NO_POLICY if done.lacks_policy else int(not done.reasons)
         success = time.time() if status == _READY else self._gauges.get(_LAST_SUCCESS, 0)
-        self._gauges = self._gauges | figures | {_STATUS: status, _LAST_SUCCESS: success}
+        # A pass that failed may not have got round to counting.
+        self._gauges = (self._gauges if done.failures else {}) | figures | {_STATUS: status, _LAST_SUCCESS: success}
         self.passes += 1
         self._unready_passes += bool(done.reasons)
 

@@ -14,14 +14,15 @@ from .._kube.connection import connect
 from .._objects import Key, key_of
 from .._plan.cluster_policy import plan_policy
 from .._plan.nvidia_driver import plan_pools
+from .._plan.pools import POLICIES
 from .._plan.resource import Request
-from .._plan.snapshot import Snapshot
+from .._plan.snapshot import NODES, Snapshot
 from .._plan.steps import Plan
 from .._plan.upgrade.failure import failure_of, spelled_out, ways_back
 from .._plan.upgrade.outlook import toll_of
 from .._plan.upgrade.passes import View, foreseen_steps, upgrade_pass
 from .._plan.upgrade.queue import Consent
-from .._plan.upgrade.record import SKIP, is_cordoned
+from .._plan.upgrade.record import SKIP, abandon_upgrades, is_cordoned
 from .._reconcile import Outcome, reconcile
 from .._run import Run
 from .._selectors import Selector
@@ -86,6 +87,11 @@ class _Upgrade:
         return reconcile(self.client, self._plan, self.options, wait=wait, timeout=timeout, watches=True)
 
     def _plan(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+        if self.consent.only_auto and not (self.view or snapshot.list(POLICIES)):
+            # Nothing says which namespace to read, and an operator's rights hold in one only.
+            plan = abandon_upgrades(snapshot.list(NODES))
+            plan.drop_blocked(failures)
+            return plan
         earlier, view = self.view, View.read(snapshot, now, self.params["topology_key"] or "")
         if earlier is None:
             view.require("canary", self.consent.canary)

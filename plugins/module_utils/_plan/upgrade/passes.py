@@ -79,8 +79,7 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
     policy = view.fleet.policy
     if policy.is_leaving:
         plan = abandon_upgrades(view.nodes)
-        if not consent.only_auto:
-            plan.warnings.append("No ClusterPolicy is in force, so there is no driver to upgrade to.")
+        plan.warnings.append("No ClusterPolicy is in force, so there is no driver to upgrade to.")
         return plan
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.

@@ -1,0 +1,125 @@
+"""The operator's loop in a thread, with the modules that its role lists and the rights of its Deployment."""
+
+import json
+import threading
+from contextlib import AbstractContextManager
+
+import urllib3
+import yaml
+
+from plugins.module_utils import _options
+from plugins.module_utils._entry import perform
+from plugins.module_utils._run import Run
+from plugins.modules import replay
+
+from ..lab.ansible import ROOT
+from ..lab.api import eventually
+from ..lab.control_plane import free_ports
+from .support import Module
+
+NAME = "gpufleet-operator"
+
+
+def roles_modules():
+    tasks = yaml.safe_load((ROOT / "roles/operator/tasks/foreground.yml").read_text())
+    (entries,) = (task["gpufleet.nvidia.replay"]["modules"] for task in tasks if "gpufleet.nvidia.replay" in task)
+    return [
+        {name: {key: value for key, value in options.items() if "{{" not in str(value)}}
+        for entry in entries
+        for name, options in entry.items()
+    ]
+
+
+def call_replay(run, **params):
+    return perform(replay.load_task, _options.validated(_options.REPLAY, params, "replay"), run)
+
+
+def fetch(port, path):
+    return urllib3.request("GET", f"http://127.0.0.1:{port}{path}", retries=False)
+
+
+def metrics_at(port):
+    rows = (line.split() for line in fetch(port, "/metrics").data.decode().splitlines() if line[0] != "#")
+    return {name.removeprefix("gpu_operator_"): float(value) for name, value in rows}
+
+
+def holder(api):
+    return (api.get("Lease", NAME, "kube-system") or {"spec": {}})["spec"].get("holderIdentity")
+
+
+def state_of(api, kind="ClusterPolicy", name="cluster-policy"):
+    """Of the spec as it is now, with the reasons if there are any."""
+    resource = api.get(kind, name)
+    conditions = resource.get("status", {}).get("conditions", [])
+    if not conditions or conditions[0]["observedGeneration"] != resource["metadata"]["generation"]:
+        return ""
+    return f"{resource['status']['state']} {conditions[1]['message']}".strip()
+
+
+def await_ready(api, *resource):
+    eventually(lambda: state_of(api, *resource) == "ready", "the status to say ready")
+
+
+class Operator:
+    def __init__(self, **params):
+        self.lines, self.result, self._stop = [], None, ""
+        self.port = params.setdefault("listen_port", free_ports(1)[0])
+
+        def serve():
+            self.result = call_replay(Run(progress=self._hear, objection=lambda: self._stop), **params)
+
+        self._thread = threading.Thread(target=serve, daemon=True)
+        self._thread.start()
+
+    def _hear(self, line):
+        print(line)
+        self.lines.append(line.partition(" ")[2])
+
+    def said(self, text):
+        return [line for line in self.lines if text in line]
+
+    def await_line(self, text, times=1):
+        return eventually(lambda: self.said(text)[times - 1 :], f"the line {text!r}")[0]
+
+    @property
+    def metrics(self):
+        return metrics_at(self.port)
+
+    @property
+    def passes(self):
+        return self.metrics["reconciliation_total"]
+
+    def stop(self):
+        self._stop = "The test is over."
+        self._thread.join(60)
+        return self.result
+
+
+class Operators(AbstractContextManager):
+    def __init__(self, lab, directory, namespace="gpu-operator"):
+        self._lab, self._namespace, self._started = lab, namespace, []
+        lab.api.delete("Lease", NAME, "kube-system")
+        Module("_operator", lab)(deployment={"image": "none", "replicas": 0, "namespace": namespace})
+        self.token_file, self.kubeconfig = directory / "token", directory / "operator.kubeconfig"
+        self.issue_token()
+        config = json.loads(lab.plane.kubeconfig().read_text())
+        config["users"][0]["user"] = {"tokenFile": str(self.token_file)}
+        self.kubeconfig.write_text(json.dumps(config))
+
+    def issue_token(self, **spec):
+        path = self._lab.api.path("ServiceAccount", f"{NAME}/token", self._namespace)
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
+        token = self._lab.api.request("POST", path, request)["status"]["token"]
+        self.token_file.write_text(token)
+        return token
+
+    def __call__(self, **params):
+        self._started.append(Operator(**{"kubeconfig": str(self.kubeconfig), "modules": roles_modules(), **params}))
+        return self._started[-1]
+
+    def __exit__(self, *_):
+        results = [one.stop() for one in self._started]
+        self._lab.api.delete("Lease", NAME, "kube-system")
+        Module("_operator", self._lab)(deployment={}, state="absent")
+        assert all(results)
+        assert not [line for one in self._started for line in one.said("Permission is missing")]

@@ -1,0 +1,258 @@
+"""What the loop does, and what it leaves alone. It has only the rights of the operator's ServiceAccount."""
+
+import time
+
+import pytest
+
+from plugins.module_utils import _waiting
+from plugins.module_utils._replay import journal, loop
+from plugins.module_utils._run import Run
+from plugins.module_utils._tasks import replay
+
+from ..lab.api import eventually
+from ..lab.machines import add_node, heartbeat
+from .operators import NAME, Operators, await_ready, call_replay, holder, roles_modules, state_of
+from .support import EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, cordoned, drivers, node_labels, ours, pod_spec
+
+
+@pytest.fixture(autouse=True)
+def _only_events_and_deadlines_wake_it(monkeypatch):
+    monkeypatch.setattr(_waiting, "RESYNC_SECONDS", 600)
+    monkeypatch.setattr(journal, "LASTING_SECONDS", 600)
+
+
+def edit(api, spec, kind="ClusterPolicy", name="cluster-policy"):
+    api.patch(kind, name, {"spec": spec})
+
+
+def image_of(api, name):
+    return pod_spec(api, name)["containers"][0]["image"]
+
+
+def settled(running, seconds=1.0):
+    """The number of passes, once that has stood still."""
+    while True:
+        before = running.passes
+        time.sleep(seconds)
+        if running.passes == before:
+            return before
+
+
+def events(api, reason):
+    uid = api.get("ClusterPolicy", "cluster-policy")["metadata"]["uid"]
+    about = (one for one in api.list("Event", "default") if one["involvedObject"].get("uid") == uid)
+    return [one["message"] for one in about if one["reason"] == reason]
+
+
+def test_a_cluster_is_run_with_kubectl_alone(lab, api, operator):
+    lab.add_gpu_nodes(1, discovered=False)
+    running = operator()
+    running.await_line("idle, until a ClusterPolicy is stored")
+    assert running.metrics["reconciliation_status"] == -1
+
+    api.create("ClusterPolicy", "cluster-policy", spec={"nfd": {"nodefeaturerules": True}})
+    await_ready(api)
+    assert list(drivers(api)) == ["gpu-0"]
+
+    edit(api, {"devicePlugin": {"version": "v9"}, "daemonsets": {"labels": {"team": "a"}}})
+    eventually(lambda: image_of(api, PLUGIN).endswith(":v9"))
+    add_node(api, "gpu-1", discovered=False)
+    eventually(lambda: "gpu-1" in drivers(api))
+    await_ready(api)
+
+    patch = {"spec": {"template": {"spec": {"containers": [{"name": EXPORTER, "image": "by-hand"}]}}}}
+    api.patch("DaemonSet", EXPORTER, patch, strategic=True)
+    running.await_line(f"update DaemonSet gpu-operator/{EXPORTER}: image changed")
+    for kind in ("ServiceAccount", "ClusterRoleBinding"):
+        api.delete(kind, "nvidia-device-plugin")
+        eventually(lambda kind=kind: api.get(kind, "nvidia-device-plugin"), f"the {kind} to come back")
+    edit(api, {"gfd": {"enabled": False}})
+    running.await_line("delete ServiceAccount gpu-operator/nvidia-gpu-feature-discovery")
+    assert any(f"{EXPORTER}: image changed" in message for message in events(api, "Changed"))
+    assert running.metrics.items() >= {"gpu_nodes_total": 2, "reconciliation_has_nfd_labels": 1}.items()
+
+    api.delete("ClusterPolicy", "cluster-policy")
+    running.await_line("idle, until", times=2)
+    assert (api.names("ClusterPolicy"), ours(api)) == (set(), set())
+    assert "nvidia.com/gpu.present" not in node_labels(api, "gpu-0")
+    assert running.said("failed") == []
+    assert running.stop()["changed"]
+    assert holder(api) is None
+
+
+def test_what_a_spec_refers_to_is_noticed_when_it_appears(lab, api, policy, operator):
+    lab.add_gpu_nodes(1)
+    exporter = {"serviceAccount": {"name": "metrics", "create": False}, "config": {"name": "counters"}}
+    api.delete("PriorityClass", "gpus")
+    policy(spec={**FEW_OPERANDS, "dcgmExporter": exporter, "daemonsets": {"priorityClassName": "gpus"}})
+    operator()
+
+    for kind, name, content in [
+        ("ServiceAccount", "metrics", {}),
+        ("ConfigMap", "counters", {"data": {"dcgm-metrics.csv": "a"}}),
+        ("PriorityClass", "gpus", {"value": 7}),
+    ]:
+        eventually(lambda kind=kind: kind in state_of(api), f"the status to miss the {kind}")
+        api.create(kind, name, **content)
+    await_ready(api)
+
+    before = lab.pods(EXPORTER)
+    api.patch("ConfigMap", "counters", {"data": {"dcgm-metrics.csv": "b"}})
+    eventually(lambda: lab.pods(EXPORTER) not in ({}, before), "the exporter to restart with its new counters")
+
+
+def test_it_rests_while_nothing_matters_and_takes_a_burst_in_few_passes(lab, api, policy, pool, operator):
+    lab.add_gpu_nodes(2)
+    api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})
+    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    pool(name="default", spec={"version": "1", "default": True}, wait=True)
+    running = operator(lease_duration=6)
+    await_ready(api)
+    passes, lines = settled(running), list(running.lines)
+
+    with lab.audit() as requests:
+        for index in range(4):
+            heartbeat(api, f"gpu-{index % 2}")
+            lab.start_job(f"job-{index}", "gpu-0")
+        assert settled(running) == passes
+    assert {(event["verb"], event["objectRef"]["name"]) for event in requests} == {("patch", NAME)}
+
+    with lab.audit() as requests:
+        api.patch("DaemonSet", f"{PLUGIN}/status", {"status": {"collisionCount": 1}})
+        assert settled(running) == passes + 1
+    assert {event["objectRef"]["resource"] for event in requests.writes} == {"leases"}
+    assert running.lines == lines
+
+    api.delete("Role", "nvidia-device-plugin")
+    running.await_line("create Role")
+    assert settled(running) == passes + 2
+
+    for index in range(30):
+        api.label("gpu-0", {"turn": str(index)})
+    assert passes + 2 < settled(running) < passes + 12
+
+
+def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, policy, operator, monkeypatch):
+    lab.add_gpu_nodes(2)
+    rules = {"autoUpgrade": False, "waitForCompletion": {"podSelector": "app=trainer", "timeoutSeconds": 2}}
+    policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
+    lab.add_trainer("trainer", "gpu-0")
+    lab.start_job("bare", "gpu-1")
+    monkeypatch.setattr(journal, "LASTING_SECONDS", 1)
+    running = operator()
+
+    edit(api, {"driver": {"version": "2"}})
+    running.await_line("autoUpgrade is off")
+    wanted = {"driver_auto_upgrade_enabled": 0, "nodes_upgrades_pending": 2, "nodes_upgrades_available": 1}
+    eventually(lambda: running.metrics.items() >= {"reconciliation_status": 0, **wanted}.items())
+    assert cordoned(api) == set()
+
+    monkeypatch.setattr(journal, "LASTING_SECONDS", 600)
+    edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
+    running.await_line("evict Pod team-a/trainer")
+    eventually(lambda: cordoned(api) == {"gpu-1"})
+    wanted = {"nodes_upgrades_done": 1, "nodes_upgrades_in_progress": 1, "nodes_upgrades_available": 0}
+    eventually(lambda: running.metrics.items() >= wanted.items())
+    assert any("team-a/bare has no controller" in message for message in events(api, "NotReady"))
+
+    api.delete("Pod", "bare", "team-a")
+    await_ready(api)
+    assert (set(drivers(api).values()), cordoned(api)) == ({"2-ubuntu24.04"}, set())
+
+
+def test_a_bad_resource_is_reported_once_and_holds_up_nothing_else(lab, api, policy, operator, monkeypatch):
+    monkeypatch.setattr(loop, "_FIRST_BACKOFF", 0.1)
+    lab.add_gpu_nodes(1)
+    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    running = operator()
+    api.create("NVIDIADriver", "good", spec={"version": "1", "default": True})
+    api.create("NVIDIADriver", "bad", spec={"version": "not a tag", "nodeSelector": {"a": "b"}})
+
+    await_ready(api, "NVIDIADriver", "good")
+    assert "is not an image tag" in state_of(api, "NVIDIADriver", "bad")
+    passes = running.passes
+    with lab.audit() as requests:
+        api.delete("Role", "nvidia-device-plugin")
+        eventually(lambda: api.get("Role", "nvidia-device-plugin"))
+    assert requests.written("nvidiadrivers") == []
+    assert running.metrics["reconciliation_status"] == -2
+    assert (len(running.said("failed: ")), len(events(api, "ReconcileFailed"))) == (1, 1)
+
+    api.delete("NVIDIADriver", "bad")
+    await_ready(api)
+    eventually(lambda: events(api, "Ready"))
+    assert running.passes > passes
+
+
+def test_a_crash_is_reported_and_tried_again_ever_more_slowly(lab, api, policy, operator, monkeypatch):
+    policy(spec=FEW_OPERANDS)
+    times, real = [], replay._TASKS["driver_upgrade"]
+
+    def faulty(params, run):
+        times.append(time.monotonic())
+        return real(params, run) if len(times) > 4 else {}["s3cr3t"]
+
+    monkeypatch.setitem(replay._TASKS, "driver_upgrade", faulty)
+    monkeypatch.setattr(loop, "_FIRST_BACKOFF", 0.2)
+    with lab.audit() as requests:
+        running = operator()
+        eventually(lambda: "notReady driver_upgrade has a bug: KeyError at test_operator.py" in state_of(api))
+        await_ready(api)
+
+    assert times[4] - times[3] >= 0.2 * 8 * 0.8
+    assert len(requests.written("clusterpolicies")) == 2
+    assert (len(running.said("has a bug")), running.said("s3cr3t")) == (1, [])
+
+
+def test_it_resyncs_while_anything_is_not_ready(lab, api, policy, operator, monkeypatch):
+    monkeypatch.setattr(_waiting, "RESYNC_SECONDS", 0.2)
+    policy(spec={**FEW_OPERANDS, "dcgmExporter": {"serviceAccount": {"name": "metrics", "create": False}}})
+    running = operator()
+    running.await_line("leading")
+    with lab.audit() as requests:
+        eventually(lambda: running.passes > 4)
+    assert {event["objectRef"]["resource"] for event in requests.writes} <= {"leases"}
+
+
+def test_its_rights_suffice_in_another_namespace(lab, api, tmp_path):
+    modules = roles_modules()
+    for options in (one for entry in modules[:2] for one in entry.values()):
+        options["namespace"] = "accelerators"
+    with Operators(lab, tmp_path, "accelerators") as operator:
+        running = operator(modules=modules)
+        running.await_line("idle, until")
+        api.create("ClusterPolicy", "cluster-policy", spec=FEW_OPERANDS)
+        await_ready(api)
+        assert api.get("DaemonSet", EXPORTER, "accelerators")
+        api.delete("ClusterPolicy", "cluster-policy")
+        running.await_line("idle, until", times=2)
+
+
+def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
+    policy(spec=FEW_OPERANDS)
+    edit(api, {"dcgmExporter": {"version": "9"}})
+    with lab.audit() as requests:
+        result = call_replay(Run(check_mode=True, diff=True), kubeconfig=lab.kubeconfig, modules=roles_modules())
+    assert f"cluster_policy: update DaemonSet {EXPORTER}: image changed" in result["summary"]
+    assert (result["changed"], len(result["diff"]), requests.writes) == (True, 1, [])
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"modules": []}, "modules must not be empty"),
+        ({"modules": [{"command": "ls"}]}, "modules[0]: command cannot be replayed"),
+        ({"modules": [{"name": "x", "cluster_policy": {}}]}, "an entry is one module's name"),
+        ({"modules": [{"cluster_policy": "state=reconciled"}]}, "must be a mapping"),
+        ({"modules": [{"cluster_policy": None}, {"driver_upgrade": {}}]}, "modules[1]: driver_upgrade would wait"),
+        ({"modules": [{"cluster_policy": {"stat": "x"}}]}, "Unsupported parameters for (cluster_policy) module: stat"),
+        ({"modules": [{"cluster_policy": {"api_key": "s3cr3t"}}]}, "so set api_key on that"),
+        ({"listen_address": "everywhere"}, "listen_address: must be an IP address"),
+        ({"listen_port": 70000}, "listen_port: "),
+        ({"lease_duration": 1}, "lease_duration: "),
+        ({"duration": -1}, "duration: "),
+    ],
+)
+def test_bad_input_is_refused_before_the_cluster_is_contacted(params, message):
+    result = call_replay(Run(), **{"kubeconfig": "/nonexistent", "modules": roles_modules(), **params})
+    assert (message in result["msg"], "s3cr3t" in result["msg"]) == (True, False), result["msg"]

@@ -1,0 +1,103 @@
+"""The operator playbook as users run it, and the Deployment that it installs."""
+
+import json
+
+import pytest
+import yaml
+
+from plugins.module_utils import _options
+
+from ..lab import ansible
+from .operators import NAME, holder
+from .support import EXPORTER, FEW_OPERANDS, Module, may
+
+OPERATOR = "gpufleet.nvidia.operator"
+_KINDS = ("Deployment", "Service", "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+
+
+@pytest.fixture
+def deploy(lab):
+    module = Module("_operator", lab)
+    yield module
+    module(deployment={}, state="absent")
+
+
+def installed(api):
+    return [obj["metadata"].get("namespace") for kind in _KINDS for obj in api.list(kind, "", f"app={NAME}")]
+
+
+def test_a_job_with_a_surveys_answers_stores_the_spec_and_ends_in_time(api, playbook):
+    answers = {"operator_duration": "2", "operator_listen_port": "0", "operator_namespace": "", "operator_context": ""}
+    printed = playbook(OPERATOR, "-e", json.dumps({**answers, "operands_spec": FEW_OPERANDS}))
+    assert (" leading, as " in printed, "stopped after" in printed, "/metrics" in printed) == (True, True, False)
+    assert (bool(api.get("DaemonSet", EXPORTER)), holder(api)) == (True, None)
+
+
+def test_the_deployment_is_previewed_installed_and_removed(lab, api, deploy, playbook):
+    lab.add_gpu_nodes(1)
+    mode = (OPERATOR, "-e", "operator_mode=deployment operator_image=registry.example.com/operator:1")
+    with lab.audit() as requests:
+        assert f"create Deployment {NAME}" in playbook(*mode, "--check")
+    assert requests.writes == []
+
+    assert "changed=1" in playbook(*mode)
+    assert api.get("Deployment", NAME)["status"]["readyReplicas"] == 1
+    assert not deploy(deployment={"image": "registry.example.com/operator:1"})["changed"]
+    for verb, resource, namespace in [
+        ("get", "secrets", "gpu-operator"),
+        ("create", "configmaps", "default"),
+        ("delete", "pods", "default"),
+        ("delete", "nodes", ""),
+        ("escalate", "clusterroles", ""),
+    ]:
+        assert not may(api, NAME, verb, resource, namespace)
+
+    deploy(deployment={"image": "x", "lease_namespace": "default"})
+    assert "kube-system" not in installed(api)
+    playbook(OPERATOR, "-e", "operator_mode=deployment operator_state=absent")
+    assert (installed(api), api.list("Pod")) == ([], [])
+
+
+def test_the_pod_takes_a_users_settings_as_text_and_explains_a_wait(lab, api, deploy):
+    lab.add_gpu_nodes(1)
+    template = {"metadata": {"labels": {"app": "mine", "team": "a"}}, "spec": {"nodeSelector": {"a": "b"}}}
+    given = {"image": "x", "environment": {"A": "$(HOME) {{ x }}"}, "pod_template": template, "replicas": "2"}
+    reasons = deploy.until("Unschedulable", deployment=given)["reasons"]
+
+    stored = api.get("Deployment", NAME)["spec"]["template"]
+    assert reasons[0].startswith("operator 0/2, waiting for")
+    assert stored["metadata"]["labels"].items() >= {"app": NAME, "team": "a"}.items()
+    assert {"name": "A", "value": "$$(HOME) {{ x }}"} in stored["spec"]["containers"][0]["env"]
+
+
+def test_what_is_not_ours_or_makes_no_sense_is_refused_with_nothing_changed(lab, api, policy, deploy):
+    policy(spec=FEW_OPERANDS)
+    api.create("Service", NAME, spec={"ports": [{"port": 1}]})
+    for given, message in [
+        ({}, "operator_image is not set"),
+        ({"image": "x"}, f"Service gpu-operator/{NAME} belongs to someone else"),
+        ({"image": "x", "namespace": "other"}, "runs its operands in the namespace gpu-operator"),
+        ({"image": "x", "listen_port": 0}, "operator_listen_port: "),
+        ({"image": "x", "resources": {"limit": {}}}, "operator_resources: "),
+        ({"image": "x", "pod_template": {"spec": {"containers": []}}}, "cannot hold containers"),
+    ]:
+        assert message in deploy.refusal(deployment=given)
+    assert installed(api) == []
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ("operator_state=absent", "needs the operator_mode to remove"),
+        ("operator_mode=deployment operator_duration=60", "operator_duration is for operator_mode=foreground"),
+        ("operator_mode=systemd operator_hosts=nobody", "has to match a host"),
+    ],
+)
+def test_variables_that_would_be_ignored_are_refused(playbook, variables, message):
+    assert message in playbook(OPERATOR, "-e", variables, fails=True)
+
+
+def test_replays_documentation_matches_its_options_and_its_example_runs(collections, play, tmp_path):
+    page = ansible.documentation("gpufleet.nvidia.replay", collections)
+    assert ansible.traits(page["doc"]["options"]) == ansible.traits(_options.REPLAY["argument_spec"])
+    assert "idle, until a ClusterPolicy is stored" in play(yaml.safe_load(page["examples"]))

@@ -1,0 +1,108 @@
+"""No change is lost between a read and the watch that follows it, whatever becomes of the stream."""
+
+from contextlib import closing
+
+import pytest
+
+from plugins.module_utils._kube import client as transport
+from plugins.module_utils._kube.connection import connect
+from plugins.module_utils._kube.snapshot import LiveSnapshot
+from plugins.module_utils._kube.watch import Watcher
+from plugins.module_utils._objects import CONFIG_MAP, Key, Kind
+from plugins.module_utils._plan.snapshot import Query
+from plugins.module_utils._run import Run
+
+from ..lab.api import NAMESPACE, eventually
+
+MAPS, MAP = Query(CONFIG_MAP, NAMESPACE, labels="watched"), Key(CONFIG_MAP, NAMESPACE, "a")
+QUIET = 0.3
+
+
+@pytest.fixture
+def client(lab):
+    lab.add_namespace(NAMESPACE)
+    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, Run()) as client:
+        yield client
+
+
+@pytest.fixture
+def watcher(client):
+    with closing(Watcher(client)) as watcher:
+        yield watcher
+
+
+def read(client, question):
+    snapshot = LiveSnapshot(client)
+    snapshot.expect([question])
+    return snapshot
+
+
+def create(api):
+    api.create("ConfigMap", "a", metadata={"labels": {"watched": ""}})
+
+
+def change(api):
+    api.patch("ConfigMap", "a", {"data": {"x": "1"}})
+
+
+@pytest.mark.parametrize("question", [MAPS, MAP], ids=["list", "object"])
+def test_a_change_before_the_watch_began_is_news_and_one_before_the_read_is_not(api, client, watcher, question):
+    for write in (create, change, lambda api: api.delete("ConfigMap", "a")):
+        watcher.close()
+        snapshot = read(client, question)
+        write(api)
+        watcher.follow([snapshot])
+        assert watcher.wait(30)
+        watcher.forget()
+        watcher.follow([read(client, question)])
+        assert not watcher.wait(QUIET)
+
+
+def test_a_write_of_a_later_module_is_news_to_an_earlier_one(api, client, watcher):
+    earlier = read(client, MAPS)
+    create(api)
+    watcher.follow([earlier, read(client, MAPS)])
+    assert watcher.wait(30)
+
+
+def test_a_watch_whose_time_is_up_resumes_without_a_pass(lab, api, client, watcher, monkeypatch):
+    monkeypatch.setattr(transport, "WATCH_SECONDS", 1)
+    with lab.audit() as requests:
+        watcher.follow([read(client, MAPS)])
+        assert not watcher.wait(2.5)
+        create(api)
+        assert watcher.wait(30)
+    verbs = [event["verb"] for event in requests]
+    assert (verbs.count("list"), verbs.count("watch") > 1) == (1, True)
+
+
+@pytest.mark.parametrize("fault", ["410 Gone", "dropped"])
+def test_a_watch_that_is_lost_asks_for_a_pass_and_then_works_again(api, client, watcher, fault):
+    snapshot = read(client, MAPS)
+    if fault == "410 Gone":
+        # Older than the server's cache.
+        snapshot.listings[MAPS] = snapshot.listings[MAPS]._replace(version=1)
+    watcher.follow([snapshot])
+    if fault == "dropped":
+        watcher._watches[MAPS]._stream._response.shutdown()
+    assert watcher.wait(30)
+
+    watcher.forget()
+    watcher.follow([read(client, MAPS)])
+    assert not watcher.wait(QUIET)
+    create(api)
+    assert watcher.wait(30)
+
+
+def test_a_kind_that_the_cluster_lacks_is_noticed_when_it_comes(api, client, watcher):
+    things, name = Query(Kind("lab.example.com/v1", "Thing", "things")), "things.lab.example.com"
+    watcher.follow([read(client, things)])
+    assert not watcher.wait(QUIET)
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {"group": "lab.example.com", "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"}}
+    api.create("CustomResourceDefinition", name, spec={**spec, "versions": [version]})
+    try:
+        assert watcher.wait(30)
+    finally:
+        api.delete("CustomResourceDefinition", name)
+        eventually(lambda: not api.get("CustomResourceDefinition", name))
