@@ -12,6 +12,8 @@ Manifest = Json
 FIELD_MANAGER = "gpufleet"
 PREFIX = "gpufleet.nvidia/"
 OPERAND_LABEL = PREFIX + "operand"
+# On our CRDs, the release of the collection that wrote them.
+VERSION_ANNOTATION = PREFIX + "version"
 # Kubernetes keeps the Events of an object without a namespace there.
 EVENTS_NAMESPACE = "default"
 

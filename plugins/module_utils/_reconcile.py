@@ -18,6 +18,7 @@ from ._kube.watch import Watcher
 from ._objects import LEASE, Key
 from ._plan.snapshot import Snapshot
 from ._plan.steps import Plan, Step
+from ._repeats import Repeats
 from ._run import Run
 from ._waiting import FIRST_PAUSE, Waiter
 
@@ -46,6 +47,7 @@ class Replayed(Connected):
     """A run within a loop, which does the waiting and writes the status. It gets each outcome, even of a crash."""
 
     outcomes: list[Outcome] = field(default_factory=list)
+    repeats: Repeats = field(default_factory=Repeats)
 
 
 def reconcile(
@@ -94,11 +96,16 @@ class _Loop:
 
     def _take(self, snapshot: Snapshot, plan: Plan) -> bool:
         """Whether the cluster has to be read again at once."""
-        leaves_status = isinstance(self.options, Replayed)
-        steps = [step for step in plan.steps if not (leaves_status and step.verb == "status")]
+        loop = self.options if isinstance(self.options, Replayed) else None
+        steps = [step for step in plan.steps if not (loop and step.verb == "status")]
+        if loop and (objections := loop.repeats.objections(steps)):
+            self.failures |= objections
+            return True
         applied = take_steps(self.client, snapshot, steps)
         done = [step for step in applied.done if step.verb != "status"]
         self.outcome.steps += done
+        if loop:
+            loop.repeats.note(done)
         for step in (one for one in done if one.is_news):
             self.options.progress(
                 f"{'/'.join(filter(None, (step.key.namespace, step.key.name)))}: {step.why}{step.remark}"

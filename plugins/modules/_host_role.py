@@ -28,6 +28,10 @@ options:
     description: The role's variables, without their prefix.
     type: dict
     required: true
+  secrets:
+    description: Those of them that no log may show.
+    type: dict
+    default: {}
   bundle:
     description: The files that the action plugin has sent.
     type: path
@@ -56,6 +60,7 @@ from ..module_utils._host.tasks import run_on_host
 OPTIONS = {
     "role": {"type": "str", "required": True, "choices": list(PLANNERS)},
     "settings": {"type": "dict", "required": True},
+    "secrets": {"type": "dict", "default": {}, "no_log": True},
     "bundle": {"type": "path", "required": True},
 }
 

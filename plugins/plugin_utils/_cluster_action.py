@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import io
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -26,6 +28,10 @@ from ._bytecode import cached_bytecode
 _SHORTEST_SECRET = 4
 # Looking for them reads every installed package's metadata, and one that logs would see the whole spec.
 _NO_PYDANTIC_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
+
+# This runs in ansible-playbook itself, which prints our progress but never flushes it into a pipe or a journal.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(line_buffering=True)
 
 
 class ClusterAction(ActionBase):

@@ -3,12 +3,15 @@
 import time
 
 import pytest
+import yaml
 
-from plugins.module_utils import _waiting
+from plugins.module_utils import _repeats, _waiting
+from plugins.module_utils._objects import VERSION_ANNOTATION
 from plugins.module_utils._replay import journal, loop
 from plugins.module_utils._run import Run
 from plugins.module_utils._tasks import replay
 
+from ..lab.ansible import ROOT
 from ..lab.api import eventually
 from ..lab.machines import add_node, heartbeat
 from .operators import NAME, Operators, await_ready, call_replay, holder, roles_modules, state_of
@@ -56,6 +59,8 @@ def test_a_cluster_is_run_with_kubectl_alone(lab, api, operator):
 
     edit(api, {"devicePlugin": {"version": "v9"}, "daemonsets": {"labels": {"team": "a"}}})
     eventually(lambda: image_of(api, PLUGIN).endswith(":v9"))
+    edit(api, {"nfd": {"master": {"annotations": {"team": "a"}}}})
+    running.await_line("update ReplicaSet")
     add_node(api, "gpu-1", discovered=False)
     eventually(lambda: "gpu-1" in drivers(api))
     await_ready(api)
@@ -147,8 +152,9 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
     eventually(lambda: running.metrics.items() >= {"reconciliation_status": 0, **wanted}.items())
     assert cordoned(api) == set()
 
-    monkeypatch.setattr(journal, "LASTING_SECONDS", 600)
     edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
+    running.await_line("team-a/bare has no controller")
+    monkeypatch.setattr(journal, "LASTING_SECONDS", 600)
     running.await_line("evict Pod team-a/trainer")
     eventually(lambda: cordoned(api) == {"gpu-1"})
     wanted = {"nodes_upgrades_done": 1, "nodes_upgrades_in_progress": 1, "nodes_upgrades_available": 0}
@@ -214,7 +220,7 @@ def test_it_resyncs_while_anything_is_not_ready(lab, api, policy, operator, monk
     assert {event["objectRef"]["resource"] for event in requests.writes} <= {"leases"}
 
 
-def test_its_rights_suffice_in_another_namespace(lab, api, tmp_path):
+def test_its_rights_suffice_in_another_namespace(lab, api, policy, tmp_path):
     modules = roles_modules()
     for options in (one for entry in modules[:2] for one in entry.values()):
         options["namespace"] = "accelerators"
@@ -226,6 +232,10 @@ def test_its_rights_suffice_in_another_namespace(lab, api, tmp_path):
         assert api.get("DaemonSet", EXPORTER, "accelerators")
         api.delete("ClusterPolicy", "cluster-policy")
         running.await_line("idle, until", times=2)
+        running.stop()
+        policy(spec=FEW_OPERANDS)
+        assert api.get("DaemonSet", EXPORTER, "accelerators")
+        policy(state="absent", wait=True)
 
 
 def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
@@ -256,3 +266,59 @@ def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
 def test_bad_input_is_refused_before_the_cluster_is_contacted(params, message):
     result = call_replay(Run(), **{"kubeconfig": "/nonexistent", "modules": roles_modules(), **params})
     assert (message in result["msg"], "s3cr3t" in result["msg"]) == (True, False), result["msg"]
+
+
+def test_an_upgrade_that_nobody_starts_does_not_make_it_follow_the_pods(lab, api, policy, operator):
+    lab.add_gpu_nodes(1)
+    policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": {"autoUpgrade": False}}}, wait=True)
+    policy(spec={**SLIM, "driver": {"version": "2", "upgradePolicy": {"autoUpgrade": False}}})
+    running = operator()
+    running.await_line("leading")
+    passes = settled(running)
+    lab.start_job("bare", "gpu-0")
+    assert settled(running) == passes
+
+
+def test_limits_that_it_would_overrun_are_refused(lab, api, policy, upgrade, operator):
+    lab.add_gpu_nodes(1)
+    policy(spec=SLIM, wait=True)
+    running = operator()
+    running.await_line("ready")
+    assert "so canary would not hold" in upgrade.refusal(canary=["gpu-0"])
+    assert upgrade()["ready"]
+
+    edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": False}}})
+    assert upgrade(canary=["gpu-0"])["ready"]
+    edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
+    running.stop()
+    assert upgrade(canary=["gpu-0"])["ready"]
+
+
+def test_a_fight_with_another_writer_is_told_and_slowed(api, policy, operator, monkeypatch):
+    monkeypatch.setattr(_repeats, "FREE_WRITES", 2)
+    policy(spec=FEW_OPERANDS)
+    running = operator()
+    for _ in range(3):
+        eventually(lambda: api.get("Role", EXPORTER))
+        api.delete("Role", EXPORTER)
+    assert "Look for another writer" in running.await_line("does not stay as it is written")
+    assert api.get("Role", EXPORTER) is None
+
+    monkeypatch.setattr(_repeats, "PAUSE_SECONDS", 0)
+    eventually(lambda: api.get("Role", EXPORTER))
+
+
+def test_an_older_release_leaves_a_newer_ones_cluster_alone(lab, api, policy, operator):
+    policy(spec=FEW_OPERANDS)
+    released = yaml.safe_load((ROOT / "galaxy.yml").read_text())["version"]
+    crd = ("CustomResourceDefinition", "clusterpolicies.nvidia.com")
+    assert api.get(*crd)["metadata"]["annotations"] == {VERSION_ANNOTATION: released}
+    api.patch(*crd, {"metadata": {"annotations": {VERSION_ANNOTATION: "0.100.0"}}})
+    try:
+        api.delete("Role", EXPORTER)
+        operator().await_line("the cluster is run by 0.100.0")
+        assert "kubectl annotate crd" in policy.refusal(spec=FEW_OPERANDS)
+        assert api.get("Role", EXPORTER) is None
+    finally:
+        api.patch(*crd, {"metadata": {"annotations": {VERSION_ANNOTATION: None}}})
+    eventually(lambda: api.get("Role", EXPORTER))

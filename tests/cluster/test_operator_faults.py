@@ -137,6 +137,26 @@ def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, 
     assert "reconciliation_status" not in stuck.metrics
 
 
+def test_a_credential_helper_that_fails_is_quoted_once_and_one_that_hangs_fails_the_probe(
+    api, operator, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(health, "STUCK_SECONDS", 0)
+    config, hang = json.loads(operator.kubeconfig.read_text()), tmp_path / "hang"
+    script = 'while [ -e "$0" ]; do sleep 0.1; done; echo "login $$ has expired" >&2; exit 1'
+    helper = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script, str(hang)]}
+    config["users"][0]["user"] = {"exec": helper, "token": ""}
+    operator.kubeconfig.write_text(json.dumps(config))
+    running = operator(lease_duration=3, api_timeout=2)
+    running.await_line("failed: Nothing is written")
+    hang.touch()
+    try:
+        eventually(lambda: b"The election has been stuck" in fetch(running.port, "/healthz").data)
+    finally:
+        hang.unlink()
+    assert len(running.said("has expired")) == 1
+    running.lines.clear()
+
+
 def test_a_limited_run_that_never_reached_the_cluster_fails():
     (port,) = free_ports(1)
     params = {"host": f"127.0.0.1:{port}", "api_key": "token", "listen_port": 0, "lease_duration": 3, "duration": 1}

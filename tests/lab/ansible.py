@@ -8,10 +8,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKOUT = ROOT / "playbooks" / "collections"
+_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED")
 
 
 def environment(collections=CHECKOUT, **variables):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ANSIBLE_", "K8S_AUTH_", "KUBE"))}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_CALLERS_OWN)}
     return inherited | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "LC_ALL": "C.UTF-8",

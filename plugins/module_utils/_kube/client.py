@@ -23,7 +23,7 @@ from .._run import Run
 PARALLEL_REQUESTS = 8
 # Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.
 _KEPT_CONNECTIONS = 200
-UNAUTHORIZED, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 404, 409, 410, 422
+UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 403, 404, 409, 410, 422
 JSON = "application/json"
 
 _RETRIED = (429, 500, 502, 503, 504)
@@ -122,10 +122,10 @@ class Client:
         timeout = urllib3.Timeout(connect=self._timeout, read=_SILENCE_SECONDS)
         try:
             response = self._request("GET", url, None, {"Accept": JSON}, timeout, is_stream=True)
+            if response.status >= 300:
+                raise self._refusal(response.status, self._decode(response), "watch", key)
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(f"{self._server} cannot be watched: {self._transport_trouble(error)}.") from error
-        if response.status >= 300:
-            raise self._refusal(response.status, self._decode(response), "watch", key)
         return Stream(response)
 
     def find_kind(self, api_version: str, name: str) -> Kind | None:
@@ -142,8 +142,6 @@ class Client:
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
         while True:
             status, asked = 0, 0.0
-            if objection := self._run.objection():
-                raise ApiError(objection)
             try:
                 response = self._request(method, url, body, headers, max(deadline - time.monotonic(), 1))
             except urllib3.exceptions.HTTPError as error:
@@ -171,7 +169,9 @@ class Client:
         used = self._configuration
         with suppress(urllib3.exceptions.SSLError):
             response = self._send(*request, is_stream=is_stream)
-            if response.status != UNAUTHORIZED:
+            # A credential helper that failed has left no login, and a stranger is forbidden rather than unknown.
+            is_stranger = response.status == FORBIDDEN and not (used.api_key or used.cert_file)
+            if response.status != UNAUTHORIZED and not is_stranger:
                 return response
             response.drain_conn()
         self._read_credentials_again(used)
@@ -193,6 +193,9 @@ class Client:
             login = self._configuration.get_api_key_with_prefix("BearerToken")
             # A kubeconfig's refresh hook also puts back its own server, over the `host` option.
             self._configuration.host = host
+        # Not earlier, since a credential helper can take longer than a Lease lasts.
+        if not is_stream and (objection := self._run.objection()):
+            raise ApiError(objection)
         if login:
             if not login.strip().isprintable() or not login.isascii():
                 raise ApiError("The token holds a line break or another character that no token has.")
@@ -233,7 +236,7 @@ class Client:
         if status == UNAUTHORIZED:
             return AccessDenied(f"{self._server} does not accept the credentials. They may have expired.", status)
         # A quota or an admission webhook answers 403 too.
-        if status == 403 and " cannot " in said and "User " in said:
+        if status == FORBIDDEN and " cannot " in said and "User " in said:
             return AccessDenied(
                 f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again.", status
             )

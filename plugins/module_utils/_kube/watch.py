@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .._data import Json, checksum, compact, dig
-from .._errors import AccessDenied, ApiError
+from .._errors import AccessDenied
 from .._objects import CRD, NODE, Key, Manifest, condition_of, uid_of, version_of
 from .._plan.snapshot import Query
 from .client import Client, Stream
@@ -136,10 +136,10 @@ class _Watch:
         return self._client.watch(self._key, self._version, self._selectors)
 
     def _run(self) -> None:
-        with suppress(ApiError):
+        with suppress(Exception):
             while self._lasts() and not self.has_ended:
                 self._stream = self._open()
-        # 410 Gone, or a lost connection. The next pass lists afresh, and watches from there.
+        # 410 Gone, a lost connection or a failed login. The next pass lists afresh, and reports what is still wrong.
         with self._changed:
             self.has_ended = True
             self._changed.notify_all()

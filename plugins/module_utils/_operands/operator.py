@@ -25,6 +25,7 @@ from .resources import SCRAPE, container_port, service
 NAME = "gpufleet-operator"
 # Not the operands' label: no ClusterPolicy owns these, and they outlive an uninstall.
 MARKS = {"app": NAME, "app.kubernetes.io/managed-by": "gpufleet"}
+SELECTOR = ",".join(f"{key}={value}" for key, value in MARKS.items())
 RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _PORT = "metrics"
 # A drain that evicted the operator would wait for it to come up somewhere else.

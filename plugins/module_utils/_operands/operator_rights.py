@@ -62,6 +62,8 @@ def namespace_rules() -> list[Json]:
         rule("monitoring.coreos.com", "servicemonitors", _MANAGE),
         rule(_LEASES, "leases", _MANAGE),
         rule("", "pods", "patch delete"),
+        # To relabel a Deployment's pods without a restart.
+        rule("apps", "replicasets", "patch"),
         # What explains a wait, and who else uses an account.
         rule("", "events", "list watch"),
         rule("apps", "controllerrevisions replicasets statefulsets", "list watch"),

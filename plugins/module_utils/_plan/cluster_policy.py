@@ -48,7 +48,7 @@ from .pools import (
     refuse_beside_gpu_operator,
 )
 from .readiness import stranded, unready
-from .resource import Request, after_storing, store
+from .resource import Request, after_storing, operators_namespace, store
 from .scope import OPERAND_KINDS
 from .snapshot import NODES, Snapshot
 from .status import RECONCILED, report, report_ignored
@@ -73,6 +73,8 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
     if oldest not in ("", name):
         plan = _beside_another(request, name, stored, oldest)
     elif stored or request.state == "present":
+        if not (stored or request.namespace):
+            request = replace(request, namespace=operators_namespace(snapshot))
         plan = _Pass(request, snapshot, now, failures, stored or manifest(CLUSTER_POLICY, name)).plan()
     elif request.state == "absent":
         plan = in_stages([abandon_upgrades(snapshot.list(NODES)), clean_nodes(snapshot, unlabelled)])
@@ -159,7 +161,7 @@ class _Pass:
             work += replace(own, errors=[], stalls=own.errors + own.stalls)
             work.warnings += [pools.idleness(pool)] if fleet.why_idle(pool) and not pool.is_leaving else []
         work.drop_blocked(self.failures)
-        outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()])
+        outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()], foresees=self.request.foresees)
         work += outlook.of(*fleet.by_name)
         work.warnings += unseen_by_preview(work, nodes) + unused_settings(scope, spec) + stranded(scope, work)
 

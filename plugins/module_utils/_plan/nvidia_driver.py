@@ -40,7 +40,7 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
         label_nodes(DriverGuard(fleet, force=False)) if policy.is_steady else (Plan(), snapshot.list(NODES))
     )
     pools = PoolWork(DriverGuard(fleet, force=request.force), nodes, {}, failures, [request.name] * is_absent)
-    outlook = Outlook(fleet, nodes, list(pools.operands.values()))
+    outlook = Outlook(fleet, nodes, list(pools.operands.values()), foresees=request.foresees)
     work = Plan(labelling.steps, warnings=labelling.warnings, notices=labelling.notices)
     work.errors += [policy.problem] if policy.problem else []
     for pool in fleet.pools:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from .._data import dig
+from .._data import dig, some
+from .._errors import AccessDenied, FleetError
 from .._objects import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -30,18 +32,21 @@ from .._objects import (
     matches,
 )
 from .._operands.operand import Operand
-from .._operands.operator import MARKS, NAME, operator_objects
+from .._operands.operator import MARKS, NAME, SELECTOR, operator_objects
 from .._spec.crd import cluster_policy_crd, nvidia_driver_crd
 from .._spec.operator import OperatorPod
 from .objects import apply, holder_of
-from .pools import stored_policy
+from .pools import POLICIES, stored_policy
 from .readiness import unready
+from .resource import operators_namespace
 from .snapshot import Query, Snapshot
 from .steps import Plan, create, delete
 from .teardown import in_stages
+from .upgrade.passes import View
 
 _KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
 _WHY = "part of the operator"
+_CLOCK_SKEW_SECONDS = 120
 
 
 def plan_crds(snapshot: Snapshot, _now: datetime, failures: Mapping[Key, str]) -> Plan:
@@ -58,6 +63,7 @@ def plan_deployment(
     pod: OperatorPod, namespace: str, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]
 ) -> Plan:
     """It runs beside the operands, since it has its rights only there."""
+    namespace = namespace or ("" if snapshot.list(POLICIES) else operators_namespace(snapshot))
     scope = stored_policy(snapshot, now, namespace).scope
     home, objects = Key(NAMESPACE, "", scope.namespace), operator_objects(pod, scope.namespace)
     plan = plan_crds(snapshot, now, failures)
@@ -88,6 +94,28 @@ def plan_removal(lease_namespace: str, snapshot: Snapshot, _now: datetime, failu
     return plan
 
 
+def refuse_limits_beside_an_operator(view: View, limits: Sequence[str]) -> None:
+    """A running operator starts on every node that has autoUpgrade on, as soon as the spec is stored."""
+    scope = view.fleet.scope
+    if not (limits and any(site.expects_driver and site.policy.auto_upgrade for site in view.sites)):
+        return
+    with suppress(AccessDenied):
+        for lease in scope.snapshot.list(Query(LEASE, fields=f"metadata.name={NAME}")):
+            if holder := _live_holder(lease, scope.now):
+                raise FleetError(
+                    f"The operator ({holder}) upgrades every node while autoUpgrade is on, so {some(limits, 5)} would "
+                    "not hold. Nothing was changed. First store upgradePolicy.autoUpgrade: false, or stop the operator."
+                )
+
+
+def _live_holder(lease: Manifest, now: datetime) -> str:
+    spec = lease.get("spec", {})
+    if not (spec.get("holderIdentity") and spec.get("renewTime")):
+        return ""
+    age = (now - datetime.fromisoformat(spec["renewTime"])).total_seconds()
+    return str(spec["holderIdentity"]) if age < spec.get("leaseDurationSeconds", 0) + _CLOCK_SKEW_SECONDS else ""
+
+
 def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
     """Of what is not `wanted`. The pods stop first, since they need their rights to free the Lease."""
     snapshot.expect(map(_ours, _KINDS))
@@ -105,4 +133,4 @@ def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
 
 
 def _ours(kind: Kind) -> Query:
-    return Query(kind, labels=",".join(f"{key}={value}" for key, value in MARKS.items()))
+    return Query(kind, labels=SELECTOR)

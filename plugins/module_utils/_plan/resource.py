@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -9,8 +10,10 @@ from typing import Literal
 from .._data import Json, changed_paths, dig, some
 from .._errors import FleetError
 from .._objects import (
+    DEPLOYMENT,
     NAMESPACE,
     PREFIX,
+    VERSION_ANNOTATION,
     Key,
     Manifest,
     annotations_of,
@@ -18,10 +21,13 @@ from .._objects import (
     is_terminating,
     key_of,
     manifest,
+    name_of,
     with_metadata,
 )
+from .._operands.operator import SELECTOR as OPERATOR_SELECTOR
+from .._version import VERSION
 from .objects import apply
-from .snapshot import Snapshot
+from .snapshot import Query, Snapshot
 from .steps import Plan, create, edit
 
 DEFAULT_NAMESPACE = "gpu-operator"
@@ -41,6 +47,8 @@ class Request:
     force: bool = False
     # The specs of the NVIDIADrivers in a ClusterPolicy's file. None if no file was given.
     pools: Mapping[str, Json] | None = None
+    # Whether to name the pods that an upgrade not yet begun would end. That takes a list of all pods.
+    foresees: bool = True
 
 
 def namespace_for(stored: Manifest | None, requested: str) -> str:
@@ -54,6 +62,11 @@ def namespace_for(stored: Manifest | None, requested: str) -> str:
     return current or requested or DEFAULT_NAMESPACE
 
 
+def operators_namespace(snapshot: Snapshot) -> str:
+    """Where the operator's Deployment runs, if there is one. Its rights hold only there."""
+    return next((key_of(live).namespace for live in snapshot.list(Query(DEPLOYMENT, labels=OPERATOR_SELECTOR))), "")
+
+
 def managed(resource: Manifest, namespace: str) -> Manifest:
     finalizers = list(dict.fromkeys([*resource["metadata"].get("finalizers", []), FINALIZER]))
     return with_metadata(resource, finalizers=finalizers, annotations={_NAMESPACE: namespace})
@@ -61,6 +74,7 @@ def managed(resource: Manifest, namespace: str) -> Manifest:
 
 def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Manifest, namespace: str) -> Plan:
     """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file."""
+    _refuse_a_newer_releases(snapshot.get(key_of(crd)))
     plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
     home = snapshot.get(Key(NAMESPACE, "", namespace))
     if home is None:
@@ -81,6 +95,18 @@ def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Ma
     else:
         plan.steps.append(step)
     return plan
+
+
+def _refuse_a_newer_releases(crd: Manifest | None) -> None:
+    """Two releases would undo each other's writes, and restart the operands each time."""
+    stored = annotations_of(crd).get(VERSION_ANNOTATION, "")
+    theirs, ours = ([int(number) for number in re.findall(r"\d{1,9}", one)[:3]] for one in (stored, VERSION))
+    if crd and theirs > ours:
+        raise FleetError(
+            f"This is gpufleet.nvidia {VERSION}, and the cluster is run by {stored}. Nothing was changed. Upgrade the "
+            "collection, or the operator's image. To go back on purpose, first run: kubectl annotate crd "
+            f"{name_of(crd)} {VERSION_ANNOTATION}-"
+        )
 
 
 def after_storing(plan: Plan, work: Plan, *, is_new: bool) -> bool:

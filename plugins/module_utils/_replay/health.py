@@ -10,7 +10,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 from socketserver import TCPServer
-from typing import Any
+from typing import Any, Literal
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 
@@ -22,14 +22,15 @@ _EVERYWHERE = "::"
 class Pulse:
     def __init__(self, api_timeout: float) -> None:
         self._limit = STUCK_SECONDS + api_timeout
-        self.beat()
+        self._beats = dict.fromkeys(("loop", "election"), time.monotonic())
 
-    def beat(self) -> None:
-        self._last = time.monotonic()
+    def beat(self, part: Literal["loop", "election"]) -> None:
+        self._beats[part] = time.monotonic()
 
     @property
     def trouble(self) -> str:
-        return f"The loop has been stuck for over {self._limit:g} s." * (time.monotonic() - self._last > self._limit)
+        stuck = [part for part, last in self._beats.items() if time.monotonic() - last > self._limit]
+        return f"The {stuck[0]} has been stuck for over {self._limit:g} s." if stuck else ""
 
 
 def tell_systemd(message: str) -> None:

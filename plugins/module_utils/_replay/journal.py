@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import threading
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from .._objects import LEASE
 from .._plan.steps import Step
 from .._run import Progress
+from .._secrets import scrubbed
 from .passes import Pass
 
 # A shorter wait is part of any rollout, and no problem.
 LASTING_SECONDS = 10
 _REMEMBERED = 1000
+_REMINDER_SECONDS = 3600
 
 
 class News(NamedTuple):
@@ -26,6 +31,19 @@ class News(NamedTuple):
 
 def line_for(step: Step) -> str:
     return f"{'evict' if step.verb == 'evict' else step.action} {step.key}: {step.why}{step.remark}"
+
+
+class _Library(logging.Handler):
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        super().__init__(logging.ERROR)
+        self._tell = tell
+        self._quiet_until: dict[tuple[str, int], float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        place = record.pathname, record.lineno
+        if record.name != "ansible" and time.monotonic() >= self._quiet_until.get(place, 0):
+            self._quiet_until[place] = time.monotonic() + _REMINDER_SECONDS
+            self._tell(record.getMessage())
 
 
 class Journal:
@@ -52,6 +70,16 @@ class Journal:
             self._states[subject] = line
             if line:
                 self.say(line)
+
+    @contextmanager
+    def hearing_libraries(self, secrets: Set[str]) -> Iterator[None]:
+        """The client library logs why a credential helper failed. A worker's stderr would only hoard that."""
+        handler = _Library(lambda text: self.say(f"warning: {scrubbed(text, set(secrets))}"))
+        logging.getLogger().addHandler(handler)
+        try:
+            yield
+        finally:
+            logging.getLogger().removeHandler(handler)
 
     def changes(self, steps: Sequence[Step]) -> None:
         for step in steps:

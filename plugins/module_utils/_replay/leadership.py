@@ -13,6 +13,8 @@ from .journal import Journal
 from .passes import described_bug
 
 _TURNS_IN_A_LEASE = 10
+# Each turn also feeds the probe and systemd's watchdog.
+_LONGEST_PAUSE = 10
 
 
 class Leadership:
@@ -24,10 +26,10 @@ class Leadership:
     @contextmanager
     def standing(self, on_each_turn: Callable[[], None]) -> Iterator[None]:
         """The Lease is freed at the end."""
-        over = threading.Event()
+        over, pause = threading.Event(), min(self._election.seconds / _TURNS_IN_A_LEASE, _LONGEST_PAUSE)
 
         def turns() -> None:
-            while not over.wait(self._election.seconds / _TURNS_IN_A_LEASE):
+            while not over.wait(pause):
                 self._take_turn()
                 on_each_turn()
 
@@ -40,13 +42,15 @@ class Leadership:
             yield
         finally:
             over.set()
-            thread.join()
+            thread.join(self._election.seconds)
             # Failing that, it expires.
             with suppress(FleetError):
-                self._election.resign()
+                if not thread.is_alive():
+                    self._election.resign()
 
     def _take_turn(self) -> None:
         election = self._election
+        self._pulse.beat("election")
         if trouble := self._pulse.trouble:
             self._note(f"{trouble} It leaves {election.key} to a standby.", has_failed=True)
             return

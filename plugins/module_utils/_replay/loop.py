@@ -39,7 +39,7 @@ class Gate:
         self.has_objected = False
 
     def objection(self) -> str:
-        self.pulse.beat()
+        self.pulse.beat("loop")
         objection = self.ending() or ("" if self.election.is_leading else f"{self.election.key} is not held.")
         self.has_objected = self.has_objected or bool(objection)
         return objection

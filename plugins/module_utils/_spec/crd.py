@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import WithJsonSchema
 
 from .._data import Json, compact
-from .._objects import CLUSTER_POLICY, CRD, NVIDIA_DRIVER, Kind, Manifest, manifest
+from .._objects import CLUSTER_POLICY, CRD, NVIDIA_DRIVER, VERSION_ANNOTATION, Kind, Manifest, manifest, with_metadata
+from .._version import VERSION
 from .base import Section
 from .cluster_policy import ClusterPolicySpec
 from .nvidia_driver import NvidiaDriverSpec
@@ -112,10 +113,11 @@ def nvidia_driver_crd() -> Manifest:
 
 def _resource_crd(kind: Kind, spec: type[Section], columns: list[Json], short_names: tuple[str, ...] = ()) -> Manifest:
     properties = {"apiVersion": _TEXT, "kind": _TEXT, "metadata": {"type": "object"}}
-    return definition(
+    crd = definition(
         kind,
         {"type": "object", "properties": {**properties, "spec": schema_of(spec), "status": _STATUS}},
         short_names=short_names,
         subresources={"status": {}},
         additionalPrinterColumns=columns,
     )
+    return with_metadata(crd, annotations={VERSION_ANNOTATION: VERSION})

@@ -14,6 +14,7 @@ from .._kube.connection import connect
 from .._objects import Key, key_of
 from .._plan.cluster_policy import plan_policy
 from .._plan.nvidia_driver import plan_pools
+from .._plan.operator import refuse_limits_beside_an_operator
 from .._plan.pools import POLICIES
 from .._plan.resource import Request
 from .._plan.snapshot import NODES, Snapshot
@@ -23,13 +24,15 @@ from .._plan.upgrade.outlook import toll_of
 from .._plan.upgrade.passes import View, foreseen_steps, upgrade_pass
 from .._plan.upgrade.queue import Consent
 from .._plan.upgrade.record import SKIP, abandon_upgrades, is_cordoned
-from .._reconcile import Outcome, reconcile
+from .._reconcile import Outcome, Replayed, reconcile
 from .._run import Run
 from .._selectors import Selector
 from .._spec.parse import check_options
 from .._spec.scalars import Count, LabelKey, LabelValue, Name, SelectorText
 from .resource import StoringOnce
 from .upgrade_result import upgrade_result
+
+_LIMITS = ("node_selector", "canary", "order", "topology_key", "rollback")
 
 
 def run(params: Mapping[str, Any], options: Run) -> Json:
@@ -96,6 +99,8 @@ class _Upgrade:
         if earlier is None:
             view.require("canary", self.consent.canary)
             view.require("order", self.consent.order)
+            if not isinstance(self.options, Replayed):
+                refuse_limits_beside_an_operator(view, [name for name in _LIMITS if self.params[name]])
             self._had_policy = not view.fleet.policy.is_leaving
         elif self._is_over(earlier, view):
             self.consent = self.consent._replace(is_closed=True)

@@ -104,8 +104,9 @@ def _lead(modules: Sequence[Module], params: Mapping[str, Any], options: Run) ->
     key, seconds = Key(LEASE, params["lease_namespace"], params["lease_name"]), params["lease_duration"]
     journal, pulse = Journal(options.progress), Pulse(params["api_timeout"])
     with ExitStack() as stack:
+        stack.enter_context(journal.hearing_libraries(options.secrets))
         # A connection of its own, which gives up in time for a second try, and can still free the Lease at the end.
-        voter = stack.enter_context(connect({**params, "api_timeout": seconds / 6}, Run()))
+        voter = stack.enter_context(connect({**params, "api_timeout": min(seconds / 6, params["api_timeout"])}, Run()))
         election = Election(voter, key, f"{socket.gethostname()}_{secrets.token_hex(4)}", seconds)
         gate, metrics = Gate(election, pulse, ending), Metrics(lambda: election.is_leading)
         client = stack.enter_context(connect(params, Run(objection=gate.objection)))

@@ -17,7 +17,7 @@ from .._plan.pools import DEFAULT_NAME
 from .._plan.resource import Request
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Plan
-from .._reconcile import reconcile
+from .._reconcile import Replayed, reconcile
 from .._report import as_result
 from .._run import Run
 from .._spec.base import Section
@@ -56,6 +56,8 @@ def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
 
 
 def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: Run) -> Json:
+    # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
+    planner.request = replace(planner.request, foresees=not isinstance(options, Replayed))
     with connect(params, options) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
     outcome.warnings[:0] = warnings

@@ -17,7 +17,8 @@ def prepare():
     roots.install_tools()
     print(f"The test hosts' systems are kept in {roots.HOME}", flush=True)
     with ThreadPoolExecutor() as pool:
-        jobs = [pool.submit(repositories), *(pool.submit(roots.layer, name) for name in ("dnf", "zypper", "docker"))]
+        layers = ("dnf", "zypper", "docker", "ansible")
+        jobs = [pool.submit(repositories), *(pool.submit(roots.layer, name) for name in layers)]
     for job in jobs:
         job.result()
 

@@ -1,24 +1,19 @@
 """Makes a test host a node of the lab's control plane, with the real kubelet and containerd."""
 
 import ctypes
-import hashlib
-import io
 import json
 import shutil
 import socket
-import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ..binaries import binary
+from .images import BOX, stand_ins
 from .packages import PROGRAMS
 from .roots import call
 
-BOX = "localhost/box:1"
-# By tag, the behaviour of the stand-in driver image. See programs/nvidia-driver.
-DRIVERS = {"1": "silent", "2": "broken", "3": "good"}
-_ADDRESS = "192.0.2.1"
+ADDRESS = "192.0.2.1"
 # The host has no cgroup controllers, and its disk is an overlay already.
 _CONTAINERD = f"""\
 version = 2
@@ -51,7 +46,7 @@ _SYSCTLS = {"kernel/panic": 10, "kernel/panic_on_oops": 1, "vm/overcommit_memory
 
 def join(machine, plane):
     host = machine.lab
-    for command in ("link add eth0 type veth peer name eth1", f"addr add {_ADDRESS}/24 dev eth0", "link set eth0 up"):
+    for command in ("link add eth0 type veth peer name eth1", f"addr add {ADDRESS}/24 dev eth0", "link set eth0 up"):
         call("ip", "-n", host.label, *command.split())
     _relay(host.network, plane.port)
     kubeconfig = json.loads(plane.kubeconfig("lab").read_text())
@@ -63,14 +58,13 @@ def join(machine, plane):
         "etc/kubernetes/ca.crt": plane.ca_file.read_text(),
         "etc/kubernetes/kubeconfig": json.dumps(kubeconfig),
         "etc/kubernetes/kubelet": json.dumps(_KUBELET),
-        "etc/systemd/system/kubelet.service": f"{unit} --node-ip={_ADDRESS}\n",
+        "etc/systemd/system/kubelet.service": f"{unit} --node-ip={ADDRESS}\n",
     }
     programs = {"usr/local/bin/kubelet": binary("kubelet"), "usr/local/sbin/runc": PROGRAMS / "runc"}
     programs |= {f"usr/lib/cni/{name}": PROGRAMS / "cni" for name in ("lab", "loopback")}
     for name in (*files, *programs):
         (host.root / name).parent.mkdir(parents=True, exist_ok=True)
         (host.root / name).write_text(files[name]) if name in files else shutil.copy(programs[name], host.root / name)
-    (host.root / "root/images.tar").write_bytes(_images(host.root / "usr/bin/busybox"))
     private = (
         f"echo {value} >/run/{name.replace('/', '.')}; mount --bind /run/{name.replace('/', '.')} /proc/sys/{name}"
         for name, value in _SYSCTLS.items()
@@ -78,8 +72,14 @@ def join(machine, plane):
     machine.run(f"""{"; ".join(private)}
         ln -sf /dev/null /dev/kmsg; mkdir -p /sys/module/firmware_class/parameters
         touch /sys/module/firmware_class/parameters/path
-        systemctl restart containerd; ctr -n k8s.io images import --snapshotter native /root/images.tar
-        systemctl start kubelet""")
+        systemctl restart containerd""")
+    load(machine, stand_ins())
+    machine.run("systemctl start kubelet")
+
+
+def load(machine, images):
+    (machine.lab.root / "root/images.tar").write_bytes(images)
+    machine.run("ctr -n k8s.io images import --snapshotter native /root/images.tar; rm /root/images.tar")
 
 
 def _relay(network, port):
@@ -106,42 +106,3 @@ def _relay(network, port):
 
     with ThreadPoolExecutor(1) as pool:
         threading.Thread(target=serve, args=(pool.submit(listen).result(),), daemon=True).start()
-
-
-def _tar(files, links=()):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, data in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(data), 0o755
-            archive.addfile(entry, io.BytesIO(data))
-        for name in links:
-            entry = tarfile.TarInfo(f"bin/{name}")
-            entry.type, entry.linkname = tarfile.SYMTYPE, "busybox"
-            archive.addfile(entry)
-    return buffer.getvalue()
-
-
-def _images(busybox):
-    """One layer serves as the pause image, the jobs', the validator's and the drivers'."""
-    idle = {f"bin/{name}": b"#!/bin/sh\n" for name in ("driver-manager", "nvidia-validator", "nvidia-smi")}
-    files = {"bin/busybox": busybox.read_bytes(), "bin/nvidia-driver": (PROGRAMS / "nvidia-driver").read_bytes()}
-    layer = _tar(files | idle, ("sh", "sleep", "cat", "mkdir", "mv", "rm"))
-    kinds = {BOX: "", **{f"localhost/driver:{tag}-debian13": kind for tag, kind in DRIVERS.items()}}
-    configs = {
-        f"{kind or 'box'}.json": {
-            "architecture": call("dpkg", "--print-architecture").strip(),
-            "os": "linux",
-            "config": {
-                "Env": ["PATH=/bin", f"KIND={kind}"],
-                "Cmd": ["sh", "-c", "trap exit TERM; sleep 999999 & wait"],
-            },
-            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
-        }
-        for kind in kinds.values()
-    }
-    manifest = [
-        {"Config": path, "RepoTags": [tag], "Layers": ["layer"]} for path, tag in zip(configs, kinds, strict=True)
-    ]
-    documents = {name: json.dumps(one).encode() for name, one in {**configs, "manifest.json": manifest}.items()}
-    return _tar({"layer": layer, **documents})

@@ -9,6 +9,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..ansible import ROOT
 from ..binaries import CACHE
 
 HOME = CACHE / "hosts"
@@ -18,7 +19,11 @@ _SUITE = "trixie"
 _BASE = """systemd systemd-sysv dbus kmod openssh-server sudo procps python3 unattended-upgrades containerd runc
     busybox-static"""
 _INSTALL = "apt-get install --yes --no-install-recommends"
+PYTHON = "3.13"
+PIP_PACKAGES = f"usr/local/lib/python{PYTHON}/dist-packages"
 _LAYERS = {
+    # What pip would not compile for another Python. The generated models of `kubernetes` are never imported.
+    "ansible": f"python3 -m compileall -q -j 2 -x kubernetes/.*/models/ /{PIP_PACKAGES}",
     "dnf": f"{_INSTALL} dnf dnf-plugins-core rpm",
     "zypper": f"{_INSTALL} zypper rpm gpg gpg-agent",
     "docker": f"{_INSTALL} docker.io docker-cli",
@@ -80,7 +85,8 @@ def base():
 
 
 def layer(name):
-    lower = base()
+    lower, pins = base(), ROOT / "requirements-lab.txt"
+    wanted = [*(ROOT / "meta/requirements.txt").read_text().split(), "ansible-core"] * (name == "ansible")
 
     def build(directory):
         script = """mount -t overlay overlay -o "lowerdir=$0,upperdir=$1/files,workdir=$1/work" "$1/root" &&
@@ -88,10 +94,22 @@ def layer(name):
             chroot "$1/root" sh -c "$2" """
         for part in ("files", "work", "root"):
             (directory / part).mkdir(0o755)
+        if wanted:
+            options = (f"--python-version={PYTHON}", "--only-binary=:all:", "--no-compile", f"--constraint={pins}")
+            call(
+                sys.executable,
+                "-m",
+                "pip",
+                "install",
+                *options,
+                "--target",
+                directory / "files" / PIP_PACKAGES,
+                *wanted,
+            )
         command = ("unshare", "--mount", "--pid", "--fork", "sh", "-c", script, lower, directory, _LAYERS[name])
         call(*command, env=os.environ | _UNATTENDED)
 
-    return cached(name, lower.name + _LAYERS[name], build) / "files"
+    return cached(name, lower.name + _LAYERS[name] + (f"{wanted}{pins.read_text()}" if wanted else ""), build) / "files"
 
 
 @contextmanager

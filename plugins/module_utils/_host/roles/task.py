@@ -32,7 +32,7 @@ PLANNERS: dict[str, Callable[[Any, Host], Plan]] = {
 
 
 def run_role(module: AnsibleModule) -> Json:
-    settings = Settings(module.params["role"], module.params["settings"])
+    settings = Settings(module.params["role"], {**module.params["settings"], **module.params["secrets"]})
     module.no_log_values.update(_passwords(module.params["settings"]))
     wishes = KINDS[settings.role].read(settings)
     if os.geteuid():

@@ -45,8 +45,8 @@ def toll_of(sites: Sequence[Site]) -> Plan:
 
 
 class Outlook:
-    def __init__(self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand]) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand], *, foresees: bool) -> None:
+        self._fleet, self._foresees = fleet, foresees
         observer = Observer(fleet, operands)
         sites = [] if observer.is_at_rest(nodes) else observer.sites(nodes)
         self._sites = [site for site in sites if site.needs_upgrade or site.is_under_way]
@@ -56,7 +56,9 @@ class Outlook:
     def of(self, *pools: str) -> Plan:
         """For the nodes that are in one of these pools, or are going to it."""
         sites = [site for site in self._sites if not set(pools).isdisjoint(_pools_of(site))]
-        plan = toll_of([site for site in sites if site.needs_upgrade or site.record.purpose == Purpose.UPGRADE])
+        due = [site for site in sites if site.needs_upgrade or site.record.purpose == Purpose.UPGRADE]
+        plan = toll_of([site for site in due if self._foresees or site.is_under_way])
+        plan.upgrades = sorted(site.name for site in due)
         is_moving = any(site.is_under_way and not site.record.failed for site in self._sites)
         is_halted = any(site.halts_its_pool for site in self._sites)
         groups: dict[tuple[str, str, bool], list[str]] = defaultdict(list)

@@ -1,12 +1,8 @@
-import pytest
-
 from ....cluster.support import DRIVER, FEW_OPERANDS, cordoned
 from ....lab.api import eventually
-from ....lab.control_plane import ControlPlane
-from ....lab.hosts.node import BOX, join
+from ....lab.hosts.images import BOX
 from ....lab.hosts.packages import NEW
-from ....lab.lab import JOBS, Lab
-from ....lab.machines import Machine as Parts
+from ....lab.lab import JOBS
 from ...support import SENTINEL, Machine, play, refusal
 
 VALIDATOR = "nvidia-operator-validator"
@@ -19,22 +15,6 @@ def spec(version):
     # The validator's shell is its pod's first process, and so ignores SIGTERM.
     validator = {**_BOX, "args": ["trap exit TERM; sleep 999999 & wait"]}
     return {**FEW_OPERANDS, "dcgmExporter": {"enabled": False}, "driver": driver, "validator": validator}
-
-
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    plane = ControlPlane(tmp_path_factory.mktemp("plane"))
-    try:
-        plane.start()
-        lab = Lab(plane, None)
-        for name in ("on-host", "in-pod"):
-            join(Machine(name), plane)
-            eventually(lambda name=name: lab.api.get("Node", name), f"the node {name}")
-            lab.api.label(name, Parts(os_id="debian", os_version="13").nfd_labels)
-        lab.api.label("on-host", {"nvidia.com/gpu.deploy.driver": "false"})
-        yield lab
-    finally:
-        plane.stop()
 
 
 def pod_of(lab, app, node, namespace="gpu-operator"):

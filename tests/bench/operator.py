@@ -1,0 +1,155 @@
+"""How quickly the operator acts, what it writes, and what memory it takes. It has its ServiceAccount's token."""
+
+import re
+import statistics
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..cluster.operators import Operators, await_ready, metrics_at
+from ..cluster.support import EXPORTER, PLUGIN, pod_spec
+from ..lab import ansible
+from ..lab.api import eventually
+from ..lab.binaries import binary
+from ..lab.control_plane import free_ports
+from ..lab.machines import heartbeat
+
+NODES, ROUNDS, IDLE_SECONDS, PASSES = 3, 9, 130, 2000
+MAX_SECONDS, MAX_WRITES, MAX_MEGABYTES, MAX_GROWTH = 1, 10, 150, 0.1
+# Longer than a reworded status is held back.
+_QUIET_SECONDS = 11
+
+
+class Running:
+    def __init__(self, process, port, log):
+        self._process, self._port, self.log = process, port, log
+
+    @property
+    def passes(self):
+        return int(metrics_at(self._port)["reconciliation_total"])
+
+    def _of_each_process(self, name):
+        pids = (self._process.pid, *ansible.workers_of(self._process))
+        return [Path(f"/proc/{pid}/{name}").read_text() for pid in pids]
+
+    def megabytes(self, kind):
+        """`Pss` counts a page that the processes share once, and `Rss` once for each."""
+        rollups = self._of_each_process("smaps_rollup")
+        return sum(int(re.search(rf"(?m)^{kind}: +(\d+)", one)[1]) for one in rollups) * 1024 / 1e6
+
+    @property
+    def cpu_seconds(self):
+        return sum(int(ticks) for one in self._of_each_process("stat") for ticks in one.split()[13:15]) / 100
+
+    def await_quiet(self, seconds):
+        before = None
+        while before != (before := self.passes):
+            time.sleep(seconds)
+
+
+@contextmanager
+def _running(lab, playbook, directory):
+    lab.add_gpu_nodes(NODES, start_seconds=0.5)
+    playbook("gpufleet.nvidia.cluster")
+    (port,), log = free_ports(1), directory / "operator.log"
+    with Operators(lab, directory) as account:
+        process = playbook.start(
+            *("gpufleet.nvidia.operator", "-e", f"operator_listen_port={port}"), log=log, KUBECONFIG=account.kubeconfig
+        )
+        try:
+            eventually(lambda: "Z ready" in log.read_text(), "the operator")
+            yield Running(process, port, log)
+        finally:
+            workers = ansible.workers_of(process)
+            process.terminate()
+            process.wait()
+            eventually(lambda: not any(map(ansible.is_running, workers)), "the operator to end")
+
+
+def _writes(requests):
+    return [event for event in requests.writes if event["objectRef"]["resource"] != "leases"]
+
+
+def measure(lab, playbook, directory):
+    """Prints the figures, and returns what is over its limit."""
+    api = lab.api
+
+    def kubectl(*arguments):
+        command = (binary("kubectl"), "--kubeconfig", lab.kubeconfig, "--namespace=gpu-operator", *arguments)
+        subprocess.run(command, check=True, capture_output=True)
+
+    def image_of(name):
+        return pod_spec(api, name)["containers"][0]["image"]
+
+    def edit(turn):
+        patch = f'{{"spec": {{"devicePlugin": {{"version": "v{turn}"}}}}}}'
+        kubectl("patch", "clusterpolicy", "cluster-policy", "--type=merge", "--patch", patch)
+        return lambda: image_of(PLUGIN).endswith(f":v{turn}")
+
+    def spoil(_turn):
+        kubectl("set", "image", f"daemonset/{EXPORTER}", f"{EXPORTER}=by-hand")
+        return lambda: image_of(EXPORTER) != "by-hand"
+
+    def delete(_turn):
+        kubectl("delete", "serviceaccount", "nvidia-device-plugin", "--wait=false")
+        return lambda: api.get("ServiceAccount", "nvidia-device-plugin")
+
+    def cost(act, turn):
+        with lab.audit() as requests:
+            is_done, began = act(turn), time.monotonic()
+            eventually(is_done)
+            seconds = time.monotonic() - began
+            running.await_quiet(1.5)
+            await_ready(api)
+            running.await_quiet(_QUIET_SECONDS if turn == 0 else 1.5)
+        return seconds, len(_writes(requests))
+
+    cases = {
+        "An edit of the ClusterPolicy": edit,
+        "An image that was changed by hand": spoil,
+        "A deleted account": delete,
+    }
+    missed = []
+    with _running(lab, playbook, directory) as running:
+        print(f"\nThe operator, on {NODES} nodes; {ROUNDS} rounds\n")
+        print("| Cause | Acted on after, median | Slowest | Most writes until quiet |\n|---|---|---|---|")
+        for case, act in cases.items():
+            seconds, writes = zip(*(cost(act, turn) for turn in range(ROUNDS)), strict=True)
+            print(f"| {case} | {statistics.median(seconds):.2f} s | {max(seconds):.2f} s | {max(writes)} |")
+            missed += [case] * (statistics.median(seconds) > MAX_SECONDS or max(writes) > MAX_WRITES)
+        return missed + _idle(lab, running)
+
+
+def _idle(lab, running):
+    passes, printed, cpu = running.passes, len(running.log.read_text()), running.cpu_seconds
+    with lab.audit() as requests:
+        for second in range(IDLE_SECONDS):
+            heartbeat(lab.api, f"gpu-{second % NODES}")
+            time.sleep(1)
+    noise = running.passes - passes, len(_writes(requests)), len(running.log.read_text()) - printed
+    print(f"\nIdle for {IDLE_SECONDS} s, with a heartbeat each second\n")
+    print("| Passes | Writes but the Lease's | Printed | Share of a core | Memory |\n|---|---|---|---|---|")
+    share, memory = (running.cpu_seconds - cpu) / IDLE_SECONDS, running.megabytes("Pss")
+    print(f"| {noise[0]} | {noise[1]} | {noise[2]} bytes | {share:.3f} | {memory:.0f} MB |")
+    return ["the idle operator"] * (any(noise) or memory > MAX_MEGABYTES)
+
+
+def soak(lab, playbook, directory):
+    """Each turn has a pass repair something, or relabel all pods, or look at a node."""
+    api, rows = lab.api, []
+    turns = (
+        lambda _: api.delete("ServiceAccount", "nvidia-device-plugin"),
+        lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"labels": {"turn": f"{n}"}}}}),
+        *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 8,
+    )
+    with _running(lab, playbook, directory) as running:
+        print("\nThe operator's memory\n\n| Passes | PSS | Sum of RSS |\n|---|---|---|")
+        turn = 0
+        for goal in (20, *range(PASSES // 4, PASSES + 1, PASSES // 4)):
+            while (passes := running.passes) < goal:
+                turns[(turn := turn + 1) % len(turns)](turn)
+                eventually(lambda passes=passes: running.passes > passes, "a pass")
+            rows.append(running.megabytes("Pss"))
+            print(f"| {passes} | {rows[-1]:.0f} MB | {running.megabytes('Rss'):.0f} MB |", flush=True)
+    return ["the operator's memory"] * (max(rows) > MAX_MEGABYTES or rows[-1] > rows[0] * (1 + MAX_GROWTH))
