@@ -72,4 +72,5 @@ def test_a_deployment_takes_over_when_the_unit_is_removed(lab):
 
     # The Lease is deleted only if the pod has freed it.
     play("operator", kubeconfig=lab.kubeconfig, operator_mode="deployment", operator_state="absent")
-    assert (api.get("Lease", NAME, "kube-system"), api.list("Pod", labels=f"app={NAME}")) == (None, [])
+    assert api.get("Lease", NAME, "kube-system") is None
+    eventually(lambda: not api.list("Pod", labels=f"app={NAME}"), "the pod to go")
