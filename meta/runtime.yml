@@ -2,9 +2,12 @@
 requires_ansible: ">=2.19.0"
 action_groups:
   cluster:
+    - _operands
     - _operator
     - cluster_policy
+    - compute_domain
     - driver_upgrade
+    - gpu_cluster
     - gpu_node
     - nvidia_driver
     - replay

@@ -110,6 +110,6 @@
               That covers every node, whatever upgrade_node_selector says.
       always:
         - name: Remove what the nodes have left behind, and store the status
-          gpufleet.nvidia.cluster_policy:
+          gpufleet.nvidia._operands:
             state: reconciled
           when: not ansible_check_mode

@@ -28,19 +28,36 @@ class Kind(NamedTuple):
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
 
+    def at(self, api_version: str) -> Kind:
+        return self._replace(api_version=api_version)
+
 
 _RBAC = "rbac.authorization.k8s.io/v1"
 
+_ADMISSION, _DOMAINS = "admissionregistration.k8s.io/v1", "resource.nvidia.com/v1beta1"
+# Newest first. A cluster may have any of them, or none.
+DRA_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
+
+ADMISSION_POLICY = Kind(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False)
+ADMISSION_BINDING = Kind(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", namespaced=False
+)
+CLAIM = Kind(DRA_VERSIONS[0], "ResourceClaim", "resourceclaims")
+CLAIM_TEMPLATE = Kind(DRA_VERSIONS[0], "ResourceClaimTemplate", "resourceclaimtemplates")
 CLUSTER_POLICY = Kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+COMPUTE_DOMAIN = Kind(_DOMAINS, "ComputeDomain", "computedomains")
+COMPUTE_DOMAIN_CLIQUE = Kind(_DOMAINS, "ComputeDomainClique", "computedomaincliques")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
 CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs")
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+DEVICE_CLASS = Kind(DRA_VERSIONS[0], "DeviceClass", "deviceclasses", namespaced=False)
 EVENT = Kind("v1", "Event", "events")
+GPU_CLUSTER = Kind("nvidia.com/v1alpha1", "GPUCluster", "gpuclusters", namespaced=False)
 JOB = Kind("batch/v1", "Job", "jobs")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
@@ -54,6 +71,7 @@ REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
 ROLE = Kind(_RBAC, "Role", "roles")
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
 RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 SERVICE_MONITOR = Kind("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors")
@@ -79,7 +97,8 @@ def key_of(obj: Manifest) -> Key:
 
 
 def kind_of(obj: Manifest) -> Kind:
-    return KINDS[obj["kind"]]
+    kind = KINDS[obj["kind"]]
+    return kind.at(obj["apiVersion"]) if kind.api_version in DRA_VERSIONS else kind
 
 
 def name_of(obj: Manifest) -> str:
@@ -136,6 +155,14 @@ def matches(selector: dict[str, str], labels: dict[str, str]) -> bool:
 def with_metadata(obj: Manifest, **patch: object) -> Manifest:
     """A copy after a merge patch of its metadata. What that leaves empty goes, as it would on the server."""
     return {**obj, "metadata": compact(**merged(obj["metadata"], patch))}
+
+
+def finalizers_of(obj: Manifest) -> list[str]:
+    return dig(obj, "metadata", "finalizers") or []
+
+
+def without_finalizer(obj: Manifest, finalizer: str) -> Manifest:
+    return with_metadata(obj, finalizers=[name for name in finalizers_of(obj) if name != finalizer])
 
 
 def pod_spec_of(obj: Manifest) -> Json:

@@ -61,6 +61,17 @@ RESOURCE: dict[str, Any] = {
     "mutually_exclusive": [("spec", "src")],
 }
 
+GPU_CLUSTER: dict[str, Any] = {
+    **RESOURCE,
+    "argument_spec": {**RESOURCE["argument_spec"], "additional_namespaces": {"type": "list", "elements": "str"}},
+}
+
+COMPUTE_DOMAIN: dict[str, Any] = {
+    "argument_spec": {
+        name: rules for name, rules in RESOURCE["argument_spec"].items() if name not in ("src", "strict")
+    },
+}
+
 DRIVER_UPGRADE: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
@@ -107,6 +118,8 @@ SERVICE_ACCOUNT: dict[str, Any] = {
 # By name, the modules that replay can run.
 REPLAYED = {
     "cluster_policy": RESOURCE,
+    "gpu_cluster": GPU_CLUSTER,
+    "compute_domain": COMPUTE_DOMAIN,
     "nvidia_driver": RESOURCE,
     "driver_upgrade": DRIVER_UPGRADE,
     "gpu_node": GPU_NODE,

@@ -62,6 +62,19 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
     return result
 
 
+def with_leftovers(result: Json, outcome: Outcome, run: Run) -> Json:
+    """Adds what a removal has left, or would leave."""
+    removed = {step.key for step in outcome.steps if step.action == "delete"} if run.check_mode else set()
+    left = [(key, why) for key, why in outcome.last.left if key not in removed]
+    groups: dict[str, list[str]] = defaultdict(list)
+    for key, why in left:
+        groups[why].append(str(key))
+    lines = [f"{'would leave' if run.check_mode else 'left'} {some(keys)}: {why}" for why, keys in groups.items()]
+    entries = [{"kind": key.kind.name, "namespace": key.namespace, "name": key.name, "why": why} for key, why in left]
+    told = {"msg": "\n".join([result["msg"], *(f"- {line}" for line in lines)])} if result.get("failed") else {}
+    return result | told | {"left": entries, "summary": result["summary"] + lines}
+
+
 def _one_for_each_object(steps: list[Step]) -> list[Step]:
     """A rollout or a rename writes an object more than once. Users see where it began and where it ended."""
     net: dict[Key, Step] = {}

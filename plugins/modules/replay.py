@@ -11,7 +11,7 @@ author: gpufleet.nvidia maintainers
 description:
   - The loop of the role C(gpufleet.nvidia.operator). It runs the listed modules in turn, watches all that they have
     read, and runs them again when any of it changes. It prints a line for each change and each new problem.
-  - A failed pass is reported in the ClusterPolicy's status and in Events, and tried again. It does not end the task.
+  - A failed pass is reported in the resource's status and in Events, and tried again. It does not end the task.
   - Only the instance that holds a Lease writes. Others stand by.
   - It ends after O(duration), on SIGTERM or SIGINT, or when C(ansible-playbook) has gone, and then frees the Lease.
   - It runs on the controller, with the local connection, and needs the Python package C(prometheus-client) too.
@@ -22,8 +22,9 @@ options:
   modules:
     description:
       - Each entry is the name of a module with its options, as in a task.
-      - These are M(gpufleet.nvidia.cluster_policy), M(gpufleet.nvidia.nvidia_driver),
-        M(gpufleet.nvidia.driver_upgrade), M(gpufleet.nvidia.gpu_node) and M(gpufleet.nvidia.service_account).
+      - These are M(gpufleet.nvidia.cluster_policy), M(gpufleet.nvidia.gpu_cluster),
+        M(gpufleet.nvidia.compute_domain), M(gpufleet.nvidia.nvidia_driver), M(gpufleet.nvidia.driver_upgrade),
+        M(gpufleet.nvidia.gpu_node) and M(gpufleet.nvidia.service_account).
       - None may wait, and all use the connection of this task. C(module_defaults) do not reach them.
     type: list
     elements: dict

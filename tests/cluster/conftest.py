@@ -31,6 +31,16 @@ def policy(lab):
 
 
 @pytest.fixture
+def dra(lab):
+    return Module("gpu_cluster", lab)
+
+
+@pytest.fixture
+def domain(lab):
+    return Module("compute_domain", lab)
+
+
+@pytest.fixture
 def pool(lab):
     return Module("nvidia_driver", lab)
 

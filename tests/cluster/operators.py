@@ -107,9 +107,7 @@ class Operators(AbstractContextManager):
         self.kubeconfig.write_text(json.dumps(config))
 
     def issue_token(self, **spec):
-        path = self._lab.api.path("ServiceAccount", f"{NAME}/token", self._namespace)
-        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
-        token = self._lab.api.request("POST", path, request)["status"]["token"]
+        token = self._lab.api.token_of(NAME, self._namespace, **spec)
         self.token_file.write_text(token)
         return token
 

@@ -10,7 +10,16 @@ from plugins.module_utils import _options
 from plugins.module_utils._entry import perform
 from plugins.module_utils._kube import apply
 from plugins.module_utils._run import Run
-from plugins.modules import _operator, cluster_policy, driver_upgrade, gpu_node, nvidia_driver, service_account
+from plugins.modules import (
+    _operator,
+    cluster_policy,
+    compute_domain,
+    driver_upgrade,
+    gpu_cluster,
+    gpu_node,
+    nvidia_driver,
+    service_account,
+)
 
 from ..lab.api import eventually
 
@@ -21,6 +30,7 @@ EXPORTER = "nvidia-dcgm-exporter"
 OWNED_KINDS = (
     *("DaemonSet", "Deployment", "Service", "ServiceMonitor", "ConfigMap", "ServiceAccount", "Role", "RoleBinding"),
     *("ClusterRole", "ClusterRoleBinding", "RuntimeClass", "NodeFeatureRule"),
+    *("DeviceClass", "ResourceClaimTemplate", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
 )
 # Leaves the validator and the exporter, for tests that are about something else than the operands.
 FEW_OPERANDS = {
@@ -59,6 +69,8 @@ class Module:
 
 MODULES = {
     "cluster_policy": (cluster_policy, _options.RESOURCE),
+    "gpu_cluster": (gpu_cluster, _options.GPU_CLUSTER),
+    "compute_domain": (compute_domain, _options.COMPUTE_DOMAIN),
     "nvidia_driver": (nvidia_driver, _options.RESOURCE),
     "driver_upgrade": (driver_upgrade, _options.DRIVER_UPGRADE),
     "gpu_node": (gpu_node, _options.GPU_NODE),

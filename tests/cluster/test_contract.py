@@ -7,14 +7,15 @@ import yaml
 
 from ..lab.machines import add_node
 from ..shared import contract_differences, shared
-from .support import OWNED_KINDS
+from .support import OWNED_KINDS, Module
 
 VARIANTS = ["defaults", "host-driver", "monitoring", "time-slicing", "no-cdi", "mig", "tuned", "rdma", "k3s"]
-VARIANTS += ["precompiled", "driver-pools"]
+VARIANTS += ["precompiled", "driver-pools", "dra"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_variant_shows_no_difference(lab, api, policy, variant):
+def test_variant_shows_no_difference(lab, api, variant):
+    policy = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
     contract = json.loads(shared(f"contract/{variant}.json").read_text())
     for name, node in contract["nodes"].items():
         add_node(api, name, discovered=False, labels=node["given"])

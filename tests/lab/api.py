@@ -1,6 +1,8 @@
 """The lab's own Kubernetes client. It shares no code with the product's, so it can judge it."""
 
+import copy
 import json
+import re
 import time
 from urllib.parse import urlencode
 
@@ -19,9 +21,11 @@ _GROUPS = {
     "apis/node.k8s.io/v1": "*RuntimeClass",
     "apis/policy/v1": "PodDisruptionBudget",
     "apis/coordination.k8s.io/v1": "Lease",
-    "apis/resource.k8s.io/v1": "ResourceClaim",
+    "apis/resource.k8s.io/v1": "*DeviceClass ResourceClaim ResourceClaimTemplate *ResourceSlice",
+    "apis/resource.nvidia.com/v1beta1": "ComputeDomain",
+    "apis/admissionregistration.k8s.io/v1": "*ValidatingAdmissionPolicy *ValidatingAdmissionPolicyBinding",
     "apis/nvidia.com/v1": "*ClusterPolicy",
-    "apis/nvidia.com/v1alpha1": "*NVIDIADriver",
+    "apis/nvidia.com/v1alpha1": "*GPUCluster *NVIDIADriver",
     "apis/monitoring.coreos.com/v1": "ServiceMonitor",
     "apis/nfd.k8s-sigs.io/v1alpha1": "*NodeFeatureRule",
 }
@@ -55,6 +59,17 @@ class Api:
         self.headers = {"Authorization": f"Bearer {token}"}
         self.pool = urllib3.PoolManager(ca_certs=str(ca_file), maxsize=8, retries=False, timeout=60)
 
+    def as_account(self, namespace, name):
+        acting = copy.copy(self)
+        acting.headers = {**self.headers, "Impersonate-User": f"system:serviceaccount:{namespace}:{name}"}
+        return acting
+
+    def token_of(self, account, namespace=NAMESPACE, **spec):
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
+        return self.request("POST", self.path("ServiceAccount", f"{account}/token", namespace), request)["status"][
+            "token"
+        ]
+
     def request(self, method, path, body=None, content_type="application/json"):
         data = None if body is None else json.dumps(body)
         headers = {**self.headers, "Content-Type": content_type}
@@ -66,7 +81,7 @@ class Api:
 
     def path(self, kind, name="", namespace=NAMESPACE):
         group, namespaced = _KINDS[kind]
-        plural = kind.lower().replace("policy", "policie") + ("es" if kind.endswith("s") else "s")
+        plural = re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("s") else "s")
         where = f"namespaces/{namespace}/" if namespaced and namespace else ""
         return f"/{group}/{where}{plural}/{name}".rstrip("/")
 
@@ -95,6 +110,10 @@ class Api:
     def patch(self, kind, name, patch, namespace=NAMESPACE, strategic=False):
         content_type = f"application/{'strategic-' if strategic else ''}merge-patch+json"
         return self.request("PATCH", self.path(kind, name, namespace), patch, content_type)
+
+    def update(self, obj, part=""):
+        metadata = obj["metadata"]
+        return self.request("PUT", self.path(obj["kind"], f"{metadata['name']}/{part}", metadata.get("namespace")), obj)
 
     def label(self, node, labels):
         return self.patch("Node", node, {"metadata": {"labels": labels}})

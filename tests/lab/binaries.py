@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 KUBERNETES = ("kubernetes-server ==1.34.3", "kubernetes-client ==1.34.3", "etcd ==3.4.16")
+HELMS = [("kubernetes-helm ==3.19.0",), ("kubernetes-helm ==4.2.0",)]
 # The oldest that a host may have.
 OLDEST_PYTHON = ("python ==3.9.23",)
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpufleet"

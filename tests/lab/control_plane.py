@@ -61,6 +61,7 @@ class ControlPlane:
             "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16",
             "--token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged",
             "--service-account-issuer=lab --service-account-key-file=sa.key --service-account-signing-key-file=sa.key",
+            "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true",
             "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=0",
         )
         eventually(self._is_ready, "the API server", timeout=180)

@@ -7,7 +7,7 @@ STATE = "nvidia.com/gpu-driver-upgrade-state"
 
 def _holds_gpu(pod):
     limits = [container.get("resources", {}).get("limits", {}) for container in pod["spec"]["containers"]]
-    asks = any("nvidia.com/gpu" in one for one in limits) or "runtimeClassName" in pod["spec"]
+    asks = any("nvidia.com/gpu" in one for one in limits) or {"runtimeClassName", "resourceClaims"} & pod["spec"].keys()
     return asks and "gpufleet.nvidia/operand" not in pod["metadata"].get("labels", {})
 
 
@@ -19,6 +19,8 @@ class History:
     # The node of each driver pod that was stopped, and the GPU pods that were there at that moment.
     restarts: list = field(default_factory=list)
     victims: list = field(default_factory=list)
+    # In order, ("stops", name) when a pod is told to and ("gone", name) when it has. That is its first container's.
+    endings: list = field(default_factory=list)
 
     @property
     def most_at_once(self):
@@ -44,6 +46,11 @@ class History:
                     self.restarts.append(node)
                     there = (pod for pod in pods.values() if pod["spec"].get("nodeName") == node and _holds_gpu(pod))
                     self.victims += [pod["metadata"]["name"] for pod in there if pod["status"]["phase"] != "Succeeded"]
+                main = obj["spec"]["containers"][0]["name"]
+                self.endings += [("stops", main)] * (
+                    was_running and (is_gone or "deletionTimestamp" in obj["metadata"])
+                )
+                self.endings += [("gone", main)] * is_gone
                 pods[uid] = obj
                 if is_gone:
                     del pods[uid]

@@ -12,6 +12,8 @@ from datetime import UTC, datetime
 import urllib3
 
 from .api import Refused, eventually
+from .dra_controller import Controller
+from .dra_plugin import Plugins
 from .machines import NFD, Machine
 
 _LOST = (Refused, urllib3.exceptions.HTTPError, OSError)
@@ -35,7 +37,7 @@ def _container_names(specs):
 
 class Kubelets:
     def __init__(self, api):
-        self._api = api
+        self._api, self._plugins = api, Plugins(api)
         self._seen = {"Pod": {}, "Node": {}, "DaemonSet": {}}
         self._versions = dict.fromkeys(self._seen, 0)
         self._events = None
@@ -47,7 +49,8 @@ class Kubelets:
     def start(self):
         for kind in self._seen:
             threading.Thread(target=self._follow, args=(kind,), daemon=True).start()
-        threading.Thread(target=self._work, daemon=True).start()
+        for work in (self._work, self._control):
+            threading.Thread(target=work, daemon=True).start()
 
     def stop(self):
         self._stopped.set()
@@ -102,6 +105,16 @@ class Kubelets:
                 ):
                     self._tend(node, pods[name], deployed, has_nfd_master="master" in everywhere)
 
+    def _control(self):
+        while not self._stopped.wait(0.15):
+            pods = list(self._seen["Pod"].values())
+            for pod in pods:
+                if _is_ready(pod) and pod["spec"]["containers"][0].get("command", [])[:1] == [
+                    "compute-domain-controller"
+                ]:
+                    with suppress(*_LOST):
+                        Controller(self._api, pod).reconcile(pods)
+
     def _tend(self, node, pods, deployed, has_nfd_master):
         machine = Machine.of(node)
         up = _container_names(pod["spec"] for pod in pods if _is_ready(pod))
@@ -111,9 +124,11 @@ class Kubelets:
             up.add(_DRIVER)
         passed = {"driver-validation": _DRIVER in up, "toolkit-validation": {_DRIVER, _TOOLKIT} <= up}
         passed["plugin-validation"] = _PLUGIN in up
+        held = {pod["metadata"]["uid"] for pod in pods if "resourceClaims" in pod["spec"]}
         with suppress(*_LOST):
             self._publish(node, machine, up, has_nfd_master)
-        for pod in pods:
+            held = self._plugins.tend(node, machine, pods, up)
+        for pod in (one for one in pods if one["metadata"]["uid"] not in held):
             with suppress(*_LOST):
                 if "deletionTimestamp" in pod["metadata"]:
                     self._finish(pod, machine)

@@ -3,18 +3,19 @@
 import json
 import shutil
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .api import NAMESPACE, eventually
+from .api import NAMESPACE, Refused, eventually
 from .control_plane import ControlPlane
+from .dra_plugin import DOMAIN
 from .history import History
 from .kubelet import Kubelets
 from .machines import add_node
 
-JOBS = "team-a"
+JOBS, ELSEWHERE = "team-a", "nvidia-dra"
 _NAMESPACED = """DaemonSet Deployment ReplicaSet CronJob Job ControllerRevision Service ServiceMonitor ConfigMap Role
-    RoleBinding PodDisruptionBudget Lease ResourceQuota ResourceClaim Event Pod ServiceAccount"""
+    RoleBinding PodDisruptionBudget Lease ResourceQuota ResourceClaimTemplate ResourceClaim Secret Event Pod ServiceAccount"""
 _OURS = "gpufleet.nvidia/operand"
 
 
@@ -66,6 +67,12 @@ class Lab:
         eventually(lambda: self.api.get("Deployment", name, JOBS)["status"].get("readyReplicas"), f"{name} to start")
         return f"{JOBS}/{self.api.names('Pod', JOBS, f'app={name}').pop()}"
 
+    def add_member(self, name, node, template, **pod):
+        """As `add_trainer`, with a claim from a template of its namespace instead of a GPU limit."""
+        main = {"name": "main", "image": name, "resources": {"claims": [{"name": "claim"}]}}
+        claims = [{"name": "claim", "resourceClaimTemplateName": template}]
+        return self.add_trainer(name, node, containers=[main], resourceClaims=claims, **pod)
+
     def protect(self, app, **spec):
         """A PodDisruptionBudget that, unless `spec` says otherwise, allows no disruption."""
         spec = {"selector": {"matchLabels": {"app": app}}, "minAvailable": 1, **spec}
@@ -99,21 +106,36 @@ class Lab:
     def reset(self):
         """Back to an empty cluster, which is much quicker than a new one. The CRDs stay."""
         api = self.api
-        for kind in ("ClusterPolicy", "NVIDIADriver"):
-            for name in api.names(kind):
-                api.patch(kind, name, {"metadata": {"finalizers": None}})
-                api.delete(kind, name)
+        for kind in ("ClusterPolicy", "GPUCluster", "NVIDIADriver"):
+            self._end_at_once(kind)
+        if api.list("DeviceClass") or api.list("ComputeDomain", ""):
+            self._reset_dra()
         for kind in ("ClusterRole", "ClusterRoleBinding"):
             api.delete_all(kind, labels=_OURS)
             api.delete_all(kind, labels="lab")
         for kind in ("RuntimeClass", "NodeFeatureRule", "Node"):
             api.delete_all(kind)
-        namespaces = [name for name in (NAMESPACE, JOBS) if api.get("Namespace", name)]
+        namespaces = [name for name in (NAMESPACE, JOBS, ELSEWHERE) if api.get("Namespace", name)]
         for namespace in namespaces:
             for kind in _NAMESPACED.split():
                 api.delete_all(kind, namespace)
         # A controller that has not yet seen its workload go can still make a pod.
         eventually(lambda: not [api.delete_all("Pod", name) for name in namespaces if api.list("Pod", name)], "no pods")
+
+    def _end_at_once(self, kind, labels=""):
+        found = [one["metadata"] for one in self.api.list(kind, "", labels)]
+        for one in found:
+            with suppress(Refused):
+                self.api.patch(kind, one["name"], {"metadata": {"finalizers": None}}, one.get("namespace"))
+                self.api.delete(kind, one["name"], one.get("namespace"))
+        return found
+
+    def _reset_dra(self):
+        made = [("ComputeDomain",), ("DaemonSet", DOMAIN), ("ResourceClaimTemplate", DOMAIN)]
+        # The controller may be in the middle of making one.
+        eventually(lambda: not [one for one in made if self._end_at_once(*one)], "the domains to go")
+        for kind in ("DeviceClass", "ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy", "ResourceSlice"):
+            self.api.delete_all(kind)
 
 
 @contextmanager

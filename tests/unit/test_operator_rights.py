@@ -1,16 +1,20 @@
 """Kubernetes lets the operator grant only what it may do itself."""
 
+from dataclasses import replace
 from itertools import product
 
 from plugins.module_utils._data import merged
 from plugins.module_utils._operands.cluster_policy import operands_of
+from plugins.module_utils._operands.dra.daemon import daemon_role
+from plugins.module_utils._operands.gpu_cluster import dra_operands_of
 from plugins.module_utils._operands.operand import DriverSet, Facts
 from plugins.module_utils._operands.operator_rights import cluster_rules, namespace_rules
 from plugins.module_utils._operands.placement import POLICY_POOL, Placement
 from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._spec.gpu_cluster import GpuClusterSpec
 from plugins.module_utils._spec.parse import Input, parse
 
-from .test_nothing_is_ignored import EVERYTHING
+from .test_nothing_is_ignored import EVERYTHING, EVERYTHING_OF_DRA
 
 
 def rights(rules):
@@ -26,9 +30,11 @@ def test_it_holds_every_right_that_any_operand_is_granted():
     spec, _ = parse(ClusterPolicySpec, Input("spec", merged(EVERYTHING, {"dcgmExporter": exporter})))
     sets = [DriverSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
     facts = Facts("ns", "containerd", spec.defined_config_maps, sets, True, True)
-    objects = [obj for operand in operands_of(spec, facts) for obj in operand.objects]
+    dra, _ = parse(GpuClusterSpec, Input("spec", merged(EVERYTHING_OF_DRA, {"dcgmExporter": exporter})))
+    operands = operands_of(spec, facts) + dra_operands_of(dra, replace(facts, dra_version="resource.k8s.io/v1"))
+    objects = [daemon_role(), *(obj for operand in operands for obj in operand.objects)]
 
-    for kind, held in [("ClusterRole", cluster_rules()), ("Role", cluster_rules() + namespace_rules())]:
+    for kind, held in [("ClusterRole", cluster_rules("ns")), ("Role", cluster_rules("ns") + namespace_rules())]:
         granted = rights(rule for obj in objects if obj["kind"] == kind for rule in obj["rules"])
         assert len(granted) > 10
         assert granted - rights(held) == set()

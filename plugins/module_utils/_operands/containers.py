@@ -95,6 +95,8 @@ class Container:
     env: Env = field(default_factory=dict)
     mounts: Sequence[Mount] = ()
     resources: Resources | None = None
+    # The name of one of the pod's claims.
+    claim: str = ""
     security: Json = field(default_factory=PRIVILEGED.copy)
     # Further fields of the container, in the API's own words: ports, probes, lifecycle.
     more: Mapping[str, Any] = field(default_factory=dict)
@@ -114,7 +116,7 @@ def pod_parts(init: Sequence[Container], containers: Sequence[Container]) -> Jso
 
 
 def _render(container: Container, volumes: dict[str, Json]) -> Json:
-    env = dict(container.env)
+    env, resources = dict(container.env), container.resources.dump() if container.resources else {}
     if contents := [mount.content for mount in container.mounts if mount.content is not None]:
         env[CONFIG_CHECKSUM] = checksum(contents)
     return compact(
@@ -138,7 +140,7 @@ def _render(container: Container, volumes: dict[str, Json]) -> Json:
             )
             for mount in container.mounts
         ],
-        resources=container.resources and container.resources.dump(),
+        resources=resources | compact(claims=container.claim and [{"name": container.claim}]),
         securityContext=container.security,
         **container.more,
     )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._data import Json, compact
+from .._data import Json, compact, merged
 from .._objects import DAEMON_SET, Manifest, manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.scalars import int_or_percent
@@ -41,7 +41,7 @@ def daemon_set(
     containers: Sequence[Container],
     init: Sequence[Container] = (),
     host_network: bool = False,
-    selector: Mapping[str, str] | None = None,
+    selector: Mapping[str, str | None] | None = None,
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, str] | None = None,
     strategy: Json | None = None,
@@ -54,7 +54,7 @@ def daemon_set(
         init, containers = (
             [replace(one, env={"HOST_ROOT": root, **one.env}) for one in group] for group in (init, containers)
         )
-    match_labels = {"app": name, **(selector or {})}
+    match_labels = merged({"app": name}, selector or {})
     pod_labels = {**shared.labels, **(labels or {}), **match_labels}
     pod_spec = compact(
         nodeSelector=dict(nodes),
@@ -78,14 +78,14 @@ def daemon_set(
         annotations=shared.annotations,
         spec={
             "selector": {"matchLabels": match_labels},
-            "updateStrategy": strategy or _update_strategy(spec),
+            "updateStrategy": strategy or update_strategy(spec),
             "template": template,
         },
     )
 
 
-def _update_strategy(spec: ClusterPolicySpec) -> Json:
+def update_strategy(spec: ClusterPolicySpec, max_unavailable: str = "") -> Json:
     if spec.daemonsets.update_strategy == "OnDelete":
         return ON_DELETE
-    limit = int_or_percent(spec.daemonsets.rolling_update.max_unavailable)
+    limit = int_or_percent(max_unavailable or spec.daemonsets.rolling_update.max_unavailable)
     return {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": limit}}

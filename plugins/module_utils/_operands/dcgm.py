@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from .._spec.cluster_policy import ClusterPolicySpec
 from .containers import Container, env_of
-from .daemon_set import daemon_set, deploy_label, runtime_class
+from .daemon_set import daemon_set, deploy_label
+from .gpu_access import all_gpus, stack_suffix
 from .operand import Account, Facts, Operand
 from .resources import RUN_PRIVILEGED, container_port, rights, service
-from .validator import await_toolkit
 
 _NAME = "nvidia-dcgm"
 _PORT = 5555
-ADDRESS = f"{_NAME}:{_PORT}"
+
+
+def address(facts: Facts) -> str:
+    return f"{_NAME}{stack_suffix(facts)}:{_PORT}"
 
 
 def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section = spec.dcgm
+    section, name, gpus = spec.dcgm, _NAME + stack_suffix(facts), all_gpus(spec, facts, f"{_NAME}-admin")
     listening = {"tcpSocket": {"port": _PORT}, "initialDelaySeconds": 15}
     main = Container(
         f"{_NAME}-ctr",
@@ -23,25 +26,27 @@ def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         args=section.args,
         env=env_of(section.env),
         resources=section.resources,
+        claim=gpus.claim,
         more={"ports": container_port("dcgm", _PORT), "livenessProbe": listening, "readinessProbe": listening},
     )
     return Operand(
         "dcgm",
         [
-            *rights(_NAME, facts, local=[RUN_PRIVILEGED]),
+            *rights(name, facts, local=[RUN_PRIVILEGED, *gpus.rules]),
+            *gpus.objects,
             # An exporter must reach the engine on its own node.
-            service(_NAME, facts, "dcgm", _PORT, internalTrafficPolicy="Local"),
+            service(name, facts, "dcgm", _PORT, internalTrafficPolicy="Local"),
             daemon_set(
-                _NAME,
+                name,
                 spec,
                 facts,
-                nodes=deploy_label("dcgm"),
-                init=[await_toolkit(spec)],
+                nodes=deploy_label(name.removeprefix("nvidia-")),
+                init=gpus.init,
                 containers=[main],
                 host_network=section.host_network,
-                runtimeClassName=runtime_class(spec, facts),
+                **gpus.pod,
             ),
         ],
-        [Account.chosen("dcgm", section.service_account, _NAME)],
+        [Account.chosen("dcgm", section.service_account, name)],
         enabled=section.enabled,
     )

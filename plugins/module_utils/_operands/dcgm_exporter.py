@@ -5,15 +5,15 @@ from __future__ import annotations
 import posixpath
 
 from .._data import checksum, compact
-from .._objects import Manifest
+from .._objects import CLAIM, Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.operands import METRICS_FILE, ServiceMonitor
 from . import dcgm
 from .containers import CREATE, FROM_HOST, NODE_NAME, Container, Env, Mount, config_files, env_of, host, true_if
-from .daemon_set import daemon_set, deploy_label, runtime_class
+from .daemon_set import daemon_set, deploy_label
+from .gpu_access import all_gpus, stack_suffix
 from .operand import Account, Facts, Operand
 from .resources import READ, RUN_PRIVILEGED, SCRAPE, container_port, rights, rule, service, service_monitors
-from .validator import await_toolkit
 
 _NAME = "nvidia-dcgm-exporter"
 _PORT = 9400
@@ -21,25 +21,29 @@ _PORT_NAME = "gpu-metrics"
 _CUSTOM_METRICS = f"/etc/dcgm-exporter/{METRICS_FILE}"
 _POD_LABELS = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_LABELS"
 _POD_UID = "DCGM_EXPORTER_KUBERNETES_ENABLE_POD_UID"
+_DRA = "KUBERNETES_ENABLE_DRA"
 _ENGINE = "DCGM_REMOTE_HOSTENGINE_INFO"
 
 
 def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section = spec.dcgm_exporter
-    env = _env(spec)
-    reads_pods = any(str(env[name]).lower() == "true" for name in (_POD_LABELS, _POD_UID))
+    section, name, env = spec.dcgm_exporter, _NAME + stack_suffix(facts), _env(spec, facts)
+    gpus = all_gpus(spec, facts, f"{_NAME}-admin", host("/run/nvidia", propagation=FROM_HOST))
+    reads_pods = any(str(env[switch]).lower() == "true" for switch in (_POD_LABELS, _POD_UID, _DRA))
+    cluster = [rule("", "pods", READ)] if reads_pods else []
+    cluster += [rule(CLAIM.group, "resourceslices", READ)] if facts.dra_version else []
     # With this variable the exporter fetches its metric list from the API, once, as namespace:name.
     namespace, _, fetched = str(env.get("DCGM_EXPORTER_CONFIGMAP_DATA", "")).partition(":")
     if namespace == facts.namespace:
         env = {**env, "GPUFLEET_METRICS_CHECKSUM": checksum(facts.config_maps.get(fetched))}
     healthy = {"httpGet": {"path": "/health", "port": _PORT}, "initialDelaySeconds": 45}
     main = Container(
-        _NAME,
+        name,
         section,
         args=section.args,
         env=env,
         mounts=_mounts(spec, facts),
         resources=section.resources,
+        claim=gpus.claim,
         more={
             "ports": container_port("metrics", _PORT),
             "livenessProbe": {**healthy, "periodSeconds": 5},
@@ -49,31 +53,32 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "dcgm-exporter",
         [
-            *rights(_NAME, facts, local=[RUN_PRIVILEGED, rule("", "configmaps", "get list")]),
-            *rights(f"{_NAME}-read-pods", facts, cluster=[rule("", "pods", READ)] if reads_pods else []),
-            service(_NAME, facts, _PORT_NAME, _PORT, SCRAPE, **section.service.dump()),
-            *_monitors(section.service_monitor, facts),
+            *rights(name, facts, local=[RUN_PRIVILEGED, rule("", "configmaps", "get list"), *gpus.rules]),
+            *rights(f"{name}-read-pods", facts, cluster=cluster),
+            *gpus.objects,
+            service(name, facts, _PORT_NAME, _PORT, SCRAPE, **section.service.dump()),
+            *_monitors(name, section.service_monitor, facts),
             daemon_set(
-                _NAME,
+                name,
                 spec,
                 facts,
-                nodes=deploy_label("dcgm-exporter"),
+                nodes=deploy_label(name.removeprefix("nvidia-")),
                 annotations=section.annotations,
-                init=[await_toolkit(spec, host("/run/nvidia", propagation=FROM_HOST))],
+                init=gpus.init,
                 containers=[main],
                 # localhost means an engine that runs on the host.
                 host_network=section.host_network or str(env[_ENGINE]).startswith("localhost"),
                 hostPID=section.host_pid or None,
-                runtimeClassName=runtime_class(spec, facts),
                 automountServiceAccountToken=reads_pods or bool(fetched),
+                **gpus.pod,
             ),
         ],
-        [Account.chosen("dcgmExporter", section.service_account, _NAME)],
+        [Account.chosen("dcgmExporter", section.service_account, name)],
         enabled=section.enabled,
     )
 
 
-def _env(spec: ClusterPolicySpec) -> Env:
+def _env(spec: ClusterPolicySpec, facts: Facts) -> Env:
     section = spec.dcgm_exporter
     jobs = section.hpc_job_mapping
     return {
@@ -83,7 +88,8 @@ def _env(spec: ClusterPolicySpec) -> Env:
             _CUSTOM_METRICS if section.config.name else "/etc/dcgm-exporter/dcp-metrics-included.csv"
         ),
         "NODE_NAME": NODE_NAME,
-        _ENGINE: dcgm.ADDRESS if spec.dcgm.enabled else None,
+        _ENGINE: dcgm.address(facts) if spec.dcgm.enabled else None,
+        _DRA: true_if(facts.dra_version),
         _POD_LABELS: true_if(section.enable_pod_labels),
         _POD_UID: true_if(section.enable_pod_uid),
         "DCGM_EXPORTER_KUBERNETES_POD_LABEL_ALLOWLIST_REGEX": ",".join(section.pod_label_allowlist_regex) or None,
@@ -103,7 +109,7 @@ def _mounts(spec: ClusterPolicySpec, facts: Facts) -> list[Mount]:
     return mounts
 
 
-def _monitors(monitor: ServiceMonitor, facts: Facts) -> list[Manifest]:
+def _monitors(name: str, monitor: ServiceMonitor, facts: Facts) -> list[Manifest]:
     endpoint = compact(
         port=_PORT_NAME,
         interval=monitor.interval,
@@ -111,4 +117,4 @@ def _monitors(monitor: ServiceMonitor, facts: Facts) -> list[Manifest]:
         honorLabels=monitor.honor_labels,
         relabelings=[relabeling.dump() for relabeling in monitor.relabelings],
     )
-    return service_monitors(_NAME, facts, "app", endpoint, monitor.additional_labels) if monitor.enabled else []
+    return service_monitors(name, facts, "app", endpoint, monitor.additional_labels) if monitor.enabled else []

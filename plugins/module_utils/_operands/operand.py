@@ -34,6 +34,9 @@ class Facts:
     driver_sets: Sequence[DriverSet] = ()
     needs_nfd: bool = False
     has_service_monitors: bool = False
+    # For a GPUCluster: the API version of claims, and the other namespaces in which its controller finds daemons.
+    dra_version: str = ""
+    daemon_namespaces: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,8 @@ class Operand:
     kept: Sequence[Key] = ()
     # By the name of a workload or a binding, where its account is not the first.
     runs_as: Mapping[str, Account] = field(default_factory=dict)
+    # What has to be written before its workloads, beyond their rights and what their pods name.
+    needs: Sequence[Key] = ()
 
     def account_of(self, obj: Manifest) -> Account:
         return self.runs_as.get(name_of(obj), self.accounts[0])

@@ -36,7 +36,7 @@ _TOLERATED = ("node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
 def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
     objects = [
         manifest(SERVICE_ACCOUNT, NAME, namespace),
-        *_grant(NAME, "", cluster_rules(), namespace),
+        *_grant(NAME, "", cluster_rules(namespace), namespace),
         *_grant(NAME, namespace, namespace_rules(), namespace),
         *_grant(f"{NAME}-lease", pod.lease_namespace, lease_rules(NAME), namespace),
         *_grant(f"{NAME}-events", EVENTS_NAMESPACE, event_rules(), namespace),

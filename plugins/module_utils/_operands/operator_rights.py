@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .._data import Json
-from .._objects import CLUSTER_POLICY, CLUSTER_ROLE, CRD, NVIDIA_DRIVER, ROLE, Kind, kind_of, name_of
+from .._objects import (
+    ADMISSION_BINDING,
+    ADMISSION_POLICY,
+    CLUSTER_POLICY,
+    CLUSTER_ROLE,
+    CRD,
+    DRA_VERSIONS,
+    GPU_CLUSTER,
+    NVIDIA_DRIVER,
+    ROLE,
+    Kind,
+    kind_of,
+    name_of,
+)
 from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from .._spec.gpu_cluster import GpuClusterSpec
 from .cluster_policy import operands_of
+from .dra.controller import CONTROLLER_NAME, CONTROLLER_RULES
+from .dra.daemon import DAEMON_ACCOUNT, daemon_role
+from .gpu_cluster import dra_operands_of
 from .operand import Facts
 from .resources import READ, rule
 
 _MANAGE = f"{READ} create patch delete"
 _RBAC, _LEASES = "rbac.authorization.k8s.io", "coordination.k8s.io"
-_OPERAND_OBJECTS = [
-    obj
-    for one in operands_of(ClusterPolicySpec.model_validate(DEFAULT_DATA), Facts("", needs_nfd=True))
-    for obj in one.objects
+_FACTS = Facts("", needs_nfd=True)
+_OPERANDS = [
+    *operands_of(ClusterPolicySpec.model_validate(DEFAULT_DATA), _FACTS),
+    *dra_operands_of(
+        GpuClusterSpec.model_validate({"draDriver": {"featureGates": {"MPSSupport": True}}}),
+        replace(_FACTS, dra_version=DRA_VERSIONS[0]),
+    ),
 ]
+_OPERAND_OBJECTS = [*(obj for one in _OPERANDS for obj in one.objects), daemon_role()]
 
 
 def _granted(kind: Kind) -> list[Json]:
@@ -27,21 +50,22 @@ def _distinct(rules: list[Json]) -> list[Json]:
     return list({str(one): one for one in rules}.values())
 
 
-def cluster_rules() -> list[Json]:
-    crds = [f"{kind.plural}.{kind.group}" for kind in (CLUSTER_POLICY, NVIDIA_DRIVER)]
+def cluster_rules(namespace: str) -> list[Json]:
+    crds = [f"{kind.plural}.{kind.group}" for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER)]
     crds += [name_of(obj) for obj in _OPERAND_OBJECTS if kind_of(obj) == CRD]
     own = [
-        rule("nvidia.com", "clusterpolicies", f"{READ} patch"),
+        rule("nvidia.com", "clusterpolicies gpuclusters", f"{READ} patch"),
         # The pools go with their ClusterPolicy.
         rule("nvidia.com", "nvidiadrivers", f"{READ} patch delete"),
-        rule("nvidia.com", "clusterpolicies/status nvidiadrivers/status", "patch"),
+        rule("nvidia.com", "clusterpolicies/status gpuclusters/status nvidiadrivers/status", "patch"),
         rule(CRD.group, CRD.plural, READ),
-        rule(CRD.group, CRD.plural, "create patch", " ".join(crds)),
+        rule(CRD.group, CRD.plural, "create patch", " ".join(dict.fromkeys(crds))),
         rule(_RBAC, "clusterroles clusterrolebindings", _MANAGE),
         rule("node.k8s.io", "runtimeclasses", _MANAGE),
         rule("nfd.k8s-sigs.io", "nodefeaturerules", _MANAGE),
         rule("", "nodes", f"{READ} patch"),
         rule("", "namespaces", READ),
+        rule("", "namespaces", "patch", namespace),
         rule("scheduling.k8s.io", "priorityclasses", READ),
         # For upgrades: who uses a GPU, what protects them, and their eviction.
         rule("", "pods", "list watch"),
@@ -50,7 +74,20 @@ def cluster_rules() -> list[Json]:
         rule("policy", "poddisruptionbudgets", "list watch"),
         rule("resource.k8s.io", "resourceclaims", "list watch"),
     ]
-    return _distinct(own + _granted(CLUSTER_ROLE))
+    return _distinct(own + _dra_rules() + _granted(CLUSTER_ROLE))
+
+
+def _dra_rules() -> list[Json]:
+    return [
+        rule("resource.k8s.io", "deviceclasses resourceclaimtemplates", _MANAGE),
+        rule(ADMISSION_POLICY.group, f"{ADMISSION_POLICY.plural} {ADMISSION_BINDING.plural}", _MANAGE),
+        # Daemons and other installs of the DRA driver may be in any namespace, and the controller gets rights there.
+        rule("apps", "deployments", "list watch"),
+        rule("", "serviceaccounts", _MANAGE, DAEMON_ACCOUNT),
+        rule(_RBAC, "roles rolebindings", READ),
+        rule(_RBAC, "roles rolebindings", "create patch delete", CONTROLLER_NAME),
+        *CONTROLLER_RULES,
+    ]
 
 
 def namespace_rules() -> list[Json]:

@@ -61,6 +61,19 @@ export WITH_SHUTDOWN_HOST_GPU_CLIENTS="${{IS_HOST_DRIVER:-false}}"
 exec "$@"
 """
 
+# An init container has written driver-ready. With the masked parameter, NVML leaves the device nodes alone.
+START_DRA_PLUGIN = f"""\
+set -a
+# shellcheck source=/dev/null
+. {VALIDATIONS}/driver-ready
+set +a
+if [ "${{MASK_NVIDIA_DRIVER_PARAMS:-}}" = true ]; then
+  sed '/^ModifyDeviceFiles:/s/1$/0/' /proc/driver/nvidia/params >/root/masked-params
+  mount --bind /root/masked-params /proc/driver/nvidia/params
+fi
+exec "$@" -v "$LOG_VERBOSITY"
+"""
+
 HOLD_VALIDATOR = """\
 echo "This node passed every validation"
 while true; do sleep 86400; done

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from .._data import Json
 from .._spec.cluster_policy import DEFAULTS, ClusterPolicySpec
+from .._spec.component import Image
 from .._spec.operands import Stage
+from .._spec.pods import Resources
 from . import scripts
 from .containers import (
     AS_ROOT,
@@ -49,7 +51,7 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         "VALIDATOR_RUNTIME_CLASS": runtime_class(spec, facts),
     }
     stages = [
-        _await_daemons(spec),
+        await_daemons(section, section.resources),
         validate_driver(spec),
         _stage(spec, "toolkit", section.toolkit, {"WITH_WAIT": "false", "NVIDIA_VISIBLE_DEVICES": "all"}),
         _stage(spec, "cuda", section.cuda, runs_test_pod),
@@ -95,15 +97,15 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     )
 
 
-def _await_daemons(spec: ClusterPolicySpec) -> Container:
+def await_daemons(image: Image, resources: Resources) -> Container:
     """NVIDIA's binary trusts a host's nvidia-smi, which works before Fabric Manager does."""
     return Container(
         DAEMONS_GATE,
-        spec.validator,
+        image,
         command=shell(scripts.AWAIT_DAEMONS),
         env={"NVIDIA_VISIBLE_DEVICES": "void"},
         mounts=[_MARKERS],
-        resources=spec.validator.resources,
+        resources=resources,
         security=PRIVILEGED | AS_ROOT,
     )
 

@@ -137,7 +137,7 @@ class _Convergence:
             return Plan()
         desired = identity.run_as(workload, self.scope.snapshot.get(key))
         rights = (key_of(obj) for obj in operand.objects if kind_of(obj) in _RIGHTS)
-        return roll_out(self.scope, desired, (*references(desired), *rights))
+        return roll_out(self.scope, desired, (*references(desired), *rights, *operand.needs))
 
     def _missing_parts(self, workload: Manifest) -> list[str]:
         """Rolling out without these would trade working pods for ones that cannot start."""

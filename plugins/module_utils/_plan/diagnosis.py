@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from .._data import Json, dig
+from .._data import Json, dig, texts_in
 from .._objects import (
     EVENT,
     NODE,
@@ -17,6 +17,7 @@ from .._objects import (
     pod_spec_of,
     uid_of,
 )
+from .._operands.daemon_set import GPU_PRESENT
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.validator import DAEMONS_GATE
 from .scope import Scope
@@ -51,8 +52,9 @@ _AWAITED = {
     "plugin-validation": "it waits for the device plugin.",
 }
 NODE_DOWN = "the node is NotReady. Bring it back, or remove it from the cluster."
+_UNCLAIMED = "it waits for a GPU to claim. If that lasts, read the log of the node's DRA driver (container gpus)."
 # Where a host has the driver, nothing but the gate tells of its daemons.
-KNOCK_ON_EFFECTS = (*(cause for name, cause in _AWAITED.items() if name != DAEMONS_GATE), NODE_DOWN)
+KNOCK_ON_EFFECTS = (*(cause for name, cause in _AWAITED.items() if name != DAEMONS_GATE), _UNCLAIMED, NODE_DOWN)
 
 
 def is_ready(pod: Manifest) -> bool:
@@ -85,7 +87,9 @@ def pod_trouble(scope: Scope, pod: Manifest) -> str:
         return "its old pod is stopping."
     scheduling = condition_of(pod, "PodScheduled")
     if scheduling.get("status") == "False":
-        return f"Unschedulable. {scheduling.get('message', '')}".strip()
+        message = scheduling.get("message", "")
+        is_unclaimed = operand_of(pod) and "resourceClaims" in pod["spec"] and "claim" in message.lower()
+        return _UNCLAIMED if is_unclaimed else f"Unschedulable. {message}".strip()
     unready = _unready_containers(pod)
     return _container_trouble(scope, pod, unready[0]) if unready else "its pod is starting."
 
@@ -116,7 +120,9 @@ def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_m
         whole = scope.snapshot.get(Key(NODE, "", name_of(node)))
         if taints := untolerated(whole, spec.get("tolerations", [])):
             return taint_advice(taints[0], operand_of(workload))
-        if dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"):
+        affinity = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+        # The DRA operands have one of ours, which every GPU node meets.
+        if affinity and GPU_PRESENT not in texts_in(affinity):
             return (
                 f"a node affinity was added to DaemonSet {name_of(workload)} by hand and may exclude it. Remove that."
             )
@@ -134,7 +140,7 @@ def is_down(node: Manifest) -> bool:
 
 
 def _last_warning(scope: Scope, obj: Manifest) -> str:
-    warnings = scope.snapshot.list(Query(EVENT, scope.namespace, fields="type=Warning"))
+    warnings = scope.snapshot.list(Query(EVENT, obj["metadata"]["namespace"], fields="type=Warning"))
     own = [event for event in warnings if event["involvedObject"].get("uid") == uid_of(obj)]
     last = max(own, key=lambda event: event.get("lastTimestamp") or "", default=None)
     return f"{last['reason']}. {last.get('message', '')}" if last else ""

@@ -21,7 +21,7 @@ from .workloads import Workload, node_of
 class DriverGuard:
     def __init__(self, fleet: Fleet, *, force: bool) -> None:
         self.fleet, self.force = fleet, force
-        self._gpu_pods = GpuPods(fleet.scope, fleet.policy.spec.operator.runtime_class)
+        self._gpu_pods = GpuPods(fleet)
 
     def jobs_on(self, nodes: Collection[str]) -> list[str]:
         return pod_names(self._gpu_pods.on(nodes))

@@ -37,12 +37,12 @@ def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mappi
 def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Facts:
     live = {
         name: {**config.get("binaryData", {}), **config.get("data", {})}
-        for name, config in fleet.scope.by_name(CONFIG_MAP).items()
+        for name, config in pool.scope.by_name(CONFIG_MAP).items()
     }
     return Facts(
-        namespace=fleet.scope.namespace,
+        namespace=pool.scope.namespace,
         runtime=_runtime([node for node in nodes if is_gpu_node(node)] or nodes),
-        config_maps={**live, **coming},
+        config_maps={**live, **coming} if pool.scope.namespace == fleet.scope.namespace else live,
         driver_sets=fleet.sets_of(pool, nodes),
     )
 

@@ -42,11 +42,13 @@ class Fleet:
     def __init__(self, policy: Pool, pools: Sequence[Pool]) -> None:
         self.policy, self.pools, self.scope = policy, pools, policy.scope
         self.by_name = {pool.name: pool for pool in (policy, *pools)}
+        # By namespace. There are several only where pools have stayed behind after a move.
+        self.scopes = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
 
     def why_idle(self, pool: Pool) -> str:
         """Why an NVIDIADriver gets no nodes; empty if it does."""
         if self.policy.is_leaving:
-            return "there is no ClusterPolicy. Install one, with driver.useNvidiaDriverCRD: true."
+            return "there is no ClusterPolicy. Install one with driver.useNvidiaDriverCRD: true, or a GPUCluster."
         if not self.policy.spec.driver.use_nvidia_driver_crd:
             return f"{self.scope.owner} does not set driver.useNvidiaDriverCRD: true."
         if pool.own and pool.own.driver_type == "vgpu-host-manager":
@@ -94,15 +96,18 @@ class Fleet:
 
     @cached_property
     def daemon_sets(self) -> dict[Placement, Manifest]:
-        live = filter(is_driver, self.scope.live(DAEMON_SET))
+        live = (one for scope in self.scopes.values() for one in scope.live(DAEMON_SET) if is_driver(one))
         return {placement: one for one in live if (placement := placement_in(pod_spec_of(one)))}
+
+    def workload(self, live: Manifest) -> Workload:
+        return Workload(self.scopes[live["metadata"]["namespace"]], live)
 
     @cached_property
     def driver_pods(self) -> dict[str, list[DriverPod]]:
         """By node, with those that are stopping."""
-        makers = {uid_of(live): Workload(self.scope, live) for live in self.daemon_sets.values()}
+        makers = {uid_of(live): self.workload(live) for live in self.daemon_sets.values()}
         found = defaultdict(list)
-        for pod in filter(is_driver, self.scope.pods if makers else []):
+        for pod in (one for scope in self.scopes.values() if makers for one in scope.pods if is_driver(one)):
             maker = makers.get(controller_of(pod).get("uid", ""))
             found[node_of(pod)].append(DriverPod(pod, maker.spec_of(pod) if maker else pod["spec"]))
         return dict(found)

@@ -7,16 +7,16 @@ from enum import Enum, auto
 from functools import cached_property
 
 from .._data import dig
-from .._objects import POD, Kind, Manifest, containers_of, name_of, operand_of, uid_of
-from .scope import Scope
+from .._objects import CLAIM, POD, Manifest, containers_of, name_of, operand_of, uid_of
+from .._operands.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
+from .dra.api import list_newest
+from .fleet import Fleet
 from .snapshot import Query
 from .workloads import by_node
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
 _NO_DEVICES = ("void", "none", "")
-_DRA_DRIVER = "gpu.nvidia.com"
-_CLAIM_KINDS = [Kind(f"resource.k8s.io/{v}", "ResourceClaim", "resourceclaims") for v in ("v1", "v1beta2", "v1beta1")]
 
 
 class Use(Enum):
@@ -57,17 +57,17 @@ _CANDIDATES = Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_g
 
 
 class GpuPods:
-    """`scope` is the ClusterPolicy's. Its own pods do not count: NVIDIA's driver manager stops those."""
+    """The operands' pods do not count: NVIDIA's driver manager stops those."""
 
-    def __init__(self, scope: Scope, runtime_class: str) -> None:
-        self._scope = scope
-        self._runtimes = (runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
+    def __init__(self, fleet: Fleet) -> None:
+        self._scope, self._homes = fleet.scope, fleet.scopes.keys()
+        self._runtimes = (fleet.policy.spec.operator.runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
 
     def on(self, nodes: Iterable[str]) -> list[Manifest]:
         return [pod for node in nodes for pod in self._candidates.get(node, []) if self.use_of(pod) != Use.NONE]
 
     def is_ours(self, pod: Manifest) -> bool:
-        is_operand = bool(operand_of(pod)) and pod["metadata"]["namespace"] == self._scope.namespace
+        is_operand = bool(operand_of(pod)) and pod["metadata"]["namespace"] in self._homes
         return is_operand or self._scope.owner.controls(pod)
 
     def use_of(self, pod: Manifest) -> Use:
@@ -82,12 +82,11 @@ class GpuPods:
 
     @cached_property
     def _claimants(self) -> set[str]:
-        snapshot, queries = self._scope.snapshot, (Query(kind) for kind in _CLAIM_KINDS)
         return {
             consumer["uid"]
-            for claim in next((snapshot.list(query) for query in queries if snapshot.serves(query)), [])
+            for claim in list_newest(self._scope.snapshot, Query(CLAIM))
             for device in dig(claim, "status", "allocation", "devices", "results") or []
-            if device["driver"] == _DRA_DRIVER and not device.get("adminAccess")
+            if device["driver"] in (GPU_DRIVER, DOMAIN_DRIVER)
             for consumer in claim["status"].get("reservedFor", [])
         }
 

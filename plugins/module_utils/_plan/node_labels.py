@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from .._objects import PREFIX, Manifest, annotations_of, labels_of, with_metadata
 from .._operands.daemon_set import DEPLOY_LABEL, GPU_PRESENT
+from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from .._operands.dra.validator import DRA_VALIDATOR
 from .._operands.driver_os import os_tag
 from .._operands.placement import placement_of, placement_patch
 from .._spec.cluster_policy import ClusterPolicySpec
@@ -15,6 +17,9 @@ ALL_OPERANDS = DEPLOY_LABEL + "operands"
 _NVIDIA = "nvidia.com/"
 _OPERANDS = "driver container-toolkit device-plugin gpu-feature-discovery dcgm dcgm-exporter node-status-exporter"
 _EVERY_GPU_NODE = [DEPLOY_LABEL + name for name in f"{_OPERANDS} operator-validator client".split()]
+DRA_DRIVER = DEPLOY_LABEL + KUBELET_PLUGIN
+_DRA_OPERANDS = ("driver", KUBELET_PLUGIN, DRA_VALIDATOR, "dcgm-dra", "dcgm-exporter-dra", "client")
+_EVERY_DRA_NODE = [DEPLOY_LABEL + name for name in _DRA_OPERANDS]
 _MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
 _MIG_CONFIG = "nvidia.com/mig.config"
 _GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
@@ -69,21 +74,21 @@ def reported_kernel(node: Manifest) -> str:
     return labels_of(node).get(f"{NFD_PREFIX}kernel-version.full", "")
 
 
-def labelled(node: Manifest, spec: ClusterPolicySpec) -> Manifest:
-    """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`."""
-    labels = labels_of(node)
+def labelled(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Manifest:
+    """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`. So does `spared`."""
+    labels, switches = labels_of(node), _EVERY_DRA_NODE if is_dra else _EVERY_GPU_NODE
     has_gpu = _has_gpu(labels)
     if not has_gpu and not is_gpu_node(node):
         return node
     changes: dict[str, str | None] = {GPU_PRESENT: "true" if has_gpu else "false"}
     if has_gpu and labels.get(ALL_OPERANDS) != "false":
-        changes |= {key: "true" for key in _EVERY_GPU_NODE if not labels.get(key)}
-        if _is_mig_capable(labels):
+        changes |= {key: "true" for key in switches if not labels.get(key)}
+        if not is_dra and _is_mig_capable(labels):
             default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
             wanted = {_MIG_MANAGER: "true", _MIG_CONFIG: default_layout or None}
             changes |= {key: value for key, value in wanted.items() if key not in labels}
     else:
-        changes |= {key: None for key in (*_EVERY_GPU_NODE, _MIG_MANAGER) if labels.get(key) in ("true", "")}
+        changes |= {key: None for key in {*switches, _MIG_MANAGER} - {spared} if labels.get(key) in ("true", "")}
     filled = {key for key, value in changes.items() if value and value != labels.get(key)}
     ours = (_recorded(node) | filled) - {key for key, value in changes.items() if value is None}
     record = ",".join(sorted(key.removeprefix(_NVIDIA) for key in ours))

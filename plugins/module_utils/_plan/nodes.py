@@ -6,24 +6,32 @@ from collections.abc import Sequence
 from functools import cache
 
 from .._data import some
-from .._objects import Manifest, name_of, with_metadata
+from .._objects import Manifest, labels_of, name_of, operand_of, with_metadata
 from .._operands.placement import placement_of, placement_patch
 from .compare import describe_change
 from .driver_guard import DriverGuard
 from .fleet import Fleet
-from .node_labels import ALL_OPERANDS, has_lost_its_gpu, is_served, labelled, wants_driver
+from .gpu_pods import pod_names
+from .node_labels import ALL_OPERANDS, DRA_DRIVER, has_lost_its_gpu, is_served, labelled, wants_driver
 from .snapshot import NODES
 from .steps import Plan, edit
 from .upgrade.record import AUTO_UPGRADE, is_under_way
+from .workloads import by_node
 
 
 def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
     """The plan, and all nodes as it leaves them. A node that runs a driver changes its placement only in an upgrade."""
     fleet = guard.fleet
     plan, nodes, with_driver = Plan(), [], cache(fleet.nodes_running)
+    operands_with_claims = cache(lambda: by_node(filter(_is_operand_with_claim, fleet.scope.pods)))
     losses: set[str] = set()
     for node in fleet.scope.snapshot.list(NODES):
-        name, after = name_of(node), labelled(node, fleet.policy.spec)
+        name, after = name_of(node), labelled(node, fleet.policy.spec, is_dra=bool(fleet.policy.dra))
+        loses_plugin = DRA_DRIVER in labels_of(node).keys() - labels_of(after)
+        # A pod with a claim cannot stop without it.
+        if loses_plugin and (holders := guard.jobs_on([name]) or pod_names(operands_with_claims()[name])):
+            after = labelled(node, fleet.policy.spec, is_dra=True, spared=DRA_DRIVER)
+            plan.waits.append(f"dra-driver: it stays on {name} until {some(holders)} has stopped.")
         current, wanted = placement_of(node), fleet.wanted(after) if is_served(after) else None
         withdrawn = (current or wants_driver(node)) and not is_served(after)
         if wanted != current and (withdrawn or current is None or name not in with_driver()):
@@ -49,6 +57,10 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
     return plan, nodes
 
 
+def _is_operand_with_claim(pod: Manifest) -> bool:
+    return bool(operand_of(pod)) and "resourceClaims" in pod["spec"]
+
+
 def _is_automatic(fleet: Fleet, node: Manifest) -> bool:
     placement = (fleet.wanted(node) or placement_of(node)) if is_served(node) else None
     pool = fleet.by_name.get(placement.pool) if placement else None
@@ -69,7 +81,8 @@ def _unplaced(fleet: Fleet, nodes: Sequence[Manifest]) -> Plan:
             f"driver: NFD has not reported the operating system of {some(unknown)}, or its kernel, so no image can be "
             "chosen. Check its worker."
         )
-    if unselected:
+    # A GPUCluster without any pool is one for hosts that have their own driver.
+    if unselected and (fleet.pools or not fleet.policy.dra):
         plan.warnings.append(
             f"No NVIDIADriver selects {some(unselected)}. Unless the hosts have their own driver, store one with "
             "nvidia_driver; one with default: true takes every node that is left."

@@ -25,7 +25,7 @@ from .upgrade.outlook import Outlook
 def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
     if not request.name and not snapshot.list(POOLS):
         return Plan()
-    snapshot.expect([POLICIES, POOLS, NODES])
+    snapshot.expect([*POLICIES, POOLS, NODES])
     policy = stored_policy(snapshot, now, request.namespace)
     snapshot.expect(map(policy.scope.query, OPERAND_KINDS))
     refuse_beside_gpu_operator(policy.scope)

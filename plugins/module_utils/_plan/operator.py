@@ -33,10 +33,10 @@ from .._objects import (
 )
 from .._operands.operand import Operand
 from .._operands.operator import MARKS, NAME, SELECTOR, operator_objects
-from .._spec.crd import cluster_policy_crd, nvidia_driver_crd
+from .._spec.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
 from .._spec.operator import OperatorPod
 from .objects import apply, holder_of
-from .pools import POLICIES, stored_policy
+from .pools import policies_by_age, stored_policy
 from .readiness import unready
 from .resource import operators_namespace
 from .snapshot import Query, Snapshot
@@ -52,7 +52,7 @@ _CLOCK_SKEW_SECONDS = 120
 def plan_crds(snapshot: Snapshot, _now: datetime, failures: Mapping[Key, str]) -> Plan:
     """So that resources can be applied with kubectl. A CRD that exists is for the modules to update."""
     plan = Plan()
-    for crd in (cluster_policy_crd(), nvidia_driver_crd()):
+    for crd in (cluster_policy_crd(), gpu_cluster_crd(), nvidia_driver_crd()):
         if snapshot.get(key_of(crd)) is None:
             plan += apply(snapshot, crd, f"it defines {crd['spec']['names']['kind']}")
     plan.drop_blocked(failures)
@@ -63,7 +63,7 @@ def plan_deployment(
     pod: OperatorPod, namespace: str, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]
 ) -> Plan:
     """It runs beside the operands, since it has its rights only there."""
-    namespace = namespace or ("" if snapshot.list(POLICIES) else operators_namespace(snapshot))
+    namespace = namespace or ("" if policies_by_age(snapshot) else operators_namespace(snapshot))
     scope = stored_policy(snapshot, now, namespace).scope
     home, objects = Key(NAMESPACE, "", scope.namespace), operator_objects(pod, scope.namespace)
     plan = plan_crds(snapshot, now, failures)

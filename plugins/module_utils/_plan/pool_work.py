@@ -91,6 +91,11 @@ class PoolWork:
         plan.notices += pool.notices
         if pool.own and pool.own.node_selector and not any(pool in self.fleet.claimants(one) for one in self.nodes):
             plan.warnings.append(f"The nodeSelector of {pool.scope.owner} matches no node.")
+        if pool.scope.namespace != self.fleet.scope.namespace and self.fleet.policy.is_steady:
+            plan.warnings.append(
+                f"{pool.scope.owner} stays in the namespace {pool.scope.namespace}, since a move would restart its "
+                "drivers. A pool with a new name runs beside the other operands, and takes nodes through an upgrade."
+            )
         if not pool.is_edited:
             plan.errors, plan.vetoes = plan.vetoes + plan.errors, []
         return plan

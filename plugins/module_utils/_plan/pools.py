@@ -1,4 +1,7 @@
-"""The resources that say which driver nodes get: the ClusterPolicy and the NVIDIADrivers, each read as a pool."""
+"""The resources that say which driver nodes get: the policy and the NVIDIADrivers, each read as a pool.
+
+The policy is the ClusterPolicy or the GPUCluster that is in force.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,15 @@ from .._errors import FleetError, SpecError
 from .._objects import (
     CLUSTER_POLICY,
     DAEMON_SET,
+    GPU_CLUSTER,
     NVIDIA_DRIVER,
     Manifest,
     Owner,
     annotations_of,
+    finalizers_of,
     is_terminating,
     key_of,
+    kind_of,
     manifest,
     name_of,
     operand_of,
@@ -27,16 +33,18 @@ from .._operands.nvidia_driver import pool_operand_name
 from .._operands.placement import POLICY_POOL
 from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .._spec.component import is_whole_reference
+from .._spec.gpu_cluster import GpuClusterSpec
 from .._spec.notices import notices, pool_notices
 from .._spec.nvidia_driver import IMMUTABLE, NvidiaDriverSpec, PoolName, as_pool
 from .._spec.parse import Input, SectionT, check_options, parse, salvage
 from .._spec.pins import POLICY_IMAGES, POOL_IMAGES, with_pins
-from .resource import managed, namespace_for
+from .dra.api import widened
+from .resource import FINALIZER, managed, namespace_for, recorded_namespace
 from .scope import Scope
 from .snapshot import Query, Snapshot
 
 DEFAULT_NAME = "cluster-policy"
-POLICIES, POOLS = Query(CLUSTER_POLICY), Query(NVIDIA_DRIVER)
+POLICIES, POOLS = (Query(CLUSTER_POLICY), Query(GPU_CLUSTER)), Query(NVIDIA_DRIVER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,8 @@ class Pool:
     problem: str
     # Deleted, or about to be.
     is_leaving: bool
+    # A GPUCluster's own spec. `spec` then holds what it shares with a ClusterPolicy.
+    dra: GpuClusterSpec | None = None
 
     @property
     def operand(self) -> str:
@@ -69,7 +79,12 @@ class Pool:
 
 
 def policies_by_age(snapshot: Snapshot) -> list[Manifest]:
-    return sorted(snapshot.list(POLICIES), key=lambda one: (one["metadata"]["creationTimestamp"], name_of(one)))
+    """A timestamp has whole seconds, so of two that are as old, the one that we run already stays first."""
+    snapshot.expect(POLICIES)
+    return sorted(
+        (one for query in POLICIES for one in snapshot.list(query)),
+        key=lambda one: (one["metadata"]["creationTimestamp"], FINALIZER not in finalizers_of(one), name_of(one)),
+    )
 
 
 def read_policy(
@@ -78,10 +93,15 @@ def read_policy(
     """`given` replaces the stored spec. A `resource` without a UID is not stored."""
     stored = resource if "uid" in resource["metadata"] else None
     scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now)
-    read = _read(ClusterPolicySpec, resource, given, resource.get("spec") or {}, DEFAULT_DATA, POLICY_IMAGES, strict)
-    wanted = managed({**resource, "spec": read.data}, scope.namespace)
-    said = read.notices + notices(read.spec)
-    return Pool(POLICY_POOL, scope, stored, wanted, read.spec, None, said, read.problem, is_terminating(resource))
+    if kind_of(resource) == GPU_CLUSTER:
+        dra, data, said, problem = _read(GpuClusterSpec, resource, given, {}, {}, (), strict)
+        scope, spec = widened(scope), dra.as_policy()
+    else:
+        kept, dra = resource.get("spec") or {}, None
+        spec, data, said, problem = _read(ClusterPolicySpec, resource, given, kept, DEFAULT_DATA, POLICY_IMAGES, strict)
+    wanted = managed({**resource, "spec": data}, scope.namespace)
+    said += notices(spec)
+    return Pool(POLICY_POOL, scope, stored, wanted, spec, None, said, problem, is_terminating(resource), dra)
 
 
 def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Pool:
@@ -110,7 +130,7 @@ def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool =
 
 def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | None, strict: bool) -> Pool:
     resource = stored or manifest(NVIDIA_DRIVER, name)
-    scope = replace(policy.scope, owner=Owner.of(resource))
+    scope = Scope(policy.scope.snapshot, Owner.of(resource), _home_of(resource, policy), policy.scope.now)
     # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
     kept = (stored.get("spec") or {}) if stored else as_pool(policy.resource["spec"])
     read = _read(NvidiaDriverSpec, resource, given, kept, as_pool(DEFAULT_DATA), POOL_IMAGES, strict)
@@ -124,15 +144,27 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
     wanted = managed({**resource, "spec": read.data}, scope.namespace)
     found = [*(read.notices if stored else []), *pool_notices(read.spec)]
     if not stored and not (dig(given, "version") or is_whole_reference(dig(given, "image"))):
-        found += [f"version is not set, so it is the ClusterPolicy's {read.spec.version}."] * (not read.spec.default)
+        whose = "the default" if policy.dra else "the ClusterPolicy's"
+        found += [f"version is not set, so it is {whose} {read.spec.version}."] * (not read.spec.default)
     is_manual = not policy.spec.driver.upgrade_policy.auto_upgrade
     if is_manual and given is not None and dig(given, "upgradePolicy", "autoUpgrade") is None:
         found.append(
-            "upgradePolicy.autoUpgrade is not set, so it is on. The ClusterPolicy's false does not reach pools."
+            f"upgradePolicy.autoUpgrade is not set, so it is on. The {policy.scope.owner.kind}'s false does not "
+            "reach pools."
         )
     said = [f"{scope.owner}: {notice}" for notice in found]
     spec = read.spec.laid_over(policy.spec)
     return Pool(name, scope, stored, wanted, spec, read.spec, said, problem, is_terminating(resource))
+
+
+def _home_of(pool: Manifest, policy: Pool) -> str:
+    """A pool that has outlived a GPUCluster stays where it runs, since a move would restart its drivers."""
+    last, usual = recorded_namespace(pool), policy.scope.namespace
+    if last in ("", usual):
+        return usual
+    if policy.is_leaving or is_terminating(pool):
+        return last
+    return last if any(map(Owner.of(pool).controls, policy.scope.snapshot.list(Query(DAEMON_SET, last)))) else usual
 
 
 def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:

@@ -10,16 +10,21 @@ from typing import Literal
 from .._data import Json, changed_paths, dig, some
 from .._errors import FleetError
 from .._objects import (
+    CLUSTER_POLICY,
     DEPLOYMENT,
+    GPU_CLUSTER,
     NAMESPACE,
     PREFIX,
     VERSION_ANNOTATION,
     Key,
+    Kind,
     Manifest,
     annotations_of,
     condition_of,
+    finalizers_of,
     is_terminating,
     key_of,
+    labels_of,
     manifest,
     name_of,
     with_metadata,
@@ -34,6 +39,8 @@ DEFAULT_NAMESPACE = "gpu-operator"
 FINALIZER = PREFIX + "teardown"
 # The status names the namespace too, but a run can be cut short before it writes one.
 _NAMESPACE = PREFIX + "namespace"
+# Only where a namespace has this label may a claim reach GPUs that are in use. The annotation says that we set it.
+ADMIN_ACCESS, _SET_BY_US = "resource.kubernetes.io/admin-access", PREFIX + "admin-access"
 
 
 @dataclass(frozen=True)
@@ -49,14 +56,21 @@ class Request:
     pools: Mapping[str, Json] | None = None
     # Whether to name the pods that an upgrade not yet begun would end. That takes a list of all pods.
     foresees: bool = True
+    kind: Kind = CLUSTER_POLICY
+    # From a module's options. It is laid over `spec`, or else over the stored one.
+    overlay: Json | None = None
+
+
+def recorded_namespace(stored: Manifest | None) -> str:
+    return str(dig(stored, "status", "namespace") or annotations_of(stored).get(_NAMESPACE, ""))
 
 
 def namespace_for(stored: Manifest | None, requested: str) -> str:
-    current = dig(stored, "status", "namespace") or annotations_of(stored).get(_NAMESPACE)
+    current = recorded_namespace(stored)
     if stored and current and requested and requested != current:
         raise FleetError(
             f"{key_of(stored)} runs its operands in the namespace {current}. Moving them to {requested} would restart "
-            "every driver, so it is not done in place. Nothing was changed. Leave the namespace out; or uninstall "
+            "them all, so it is not done in place. Nothing was changed. Leave the namespace out; or uninstall "
             f"(state: absent), then install in {requested}."
         )
     return current or requested or DEFAULT_NAMESPACE
@@ -68,7 +82,7 @@ def operators_namespace(snapshot: Snapshot) -> str:
 
 
 def managed(resource: Manifest, namespace: str) -> Manifest:
-    finalizers = list(dict.fromkeys([*resource["metadata"].get("finalizers", []), FINALIZER]))
+    finalizers = list(dict.fromkeys([*finalizers_of(resource), FINALIZER]))
     return with_metadata(resource, finalizers=finalizers, annotations={_NAMESPACE: namespace})
 
 
@@ -77,10 +91,14 @@ def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Ma
     _refuse_a_newer_releases(snapshot.get(key_of(crd)))
     plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
     home = snapshot.get(Key(NAMESPACE, "", namespace))
+    has_claims = wanted["kind"] == GPU_CLUSTER.name
+    marks = {"labels": {ADMIN_ACCESS: "true"}, "annotations": {_SET_BY_US: "true"}} if has_claims else {}
     if home is None:
-        plan.steps.append(create(manifest(NAMESPACE, namespace), "the operands run in it"))
+        plan.steps.append(create(with_metadata(manifest(NAMESPACE, namespace), **marks), "the operands run in it"))
     elif is_terminating(home):
         raise FleetError(f"The namespace {namespace} is being deleted. Nothing was changed. Run again once it is gone.")
+    elif has_claims and labels_of(home).get(ADMIN_ACCESS) != "true":
+        plan.steps.append(edit(home, with_metadata(home, **marks), "the operands' claims need admin access"))
     if stored is None:
         step = create(wanted, "it holds the spec")
     elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):
@@ -95,6 +113,14 @@ def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Ma
     else:
         plan.steps.append(step)
     return plan
+
+
+def withdraw_admin_access(snapshot: Snapshot, namespace: str) -> Plan:
+    home = snapshot.get(Key(NAMESPACE, "", namespace))
+    if home is None or _SET_BY_US not in annotations_of(home):
+        return Plan()
+    after = with_metadata(home, labels={ADMIN_ACCESS: None}, annotations={_SET_BY_US: None})
+    return Plan([edit(home, after, "no operand needs admin access any more")])
 
 
 def _refuse_a_newer_releases(crd: Manifest | None) -> None:

@@ -27,6 +27,7 @@ from .._objects import (
     Manifest,
     Owner,
     has_finished,
+    key_of,
     name_of,
     operand_of,
     owners_of,
@@ -57,12 +58,18 @@ class Scope:
     namespace: str
     now: datetime
     manages: tuple[Kind, ...] = OPERAND_KINDS
+    # These find what it may have in other namespaces.
+    abroad: tuple[Query, ...] = ()
 
     def query(self, kind: Kind) -> Query:
         if kind.namespaced:
             return Query(kind, self.namespace)
         # A cluster has hundreds of roles, but only a few RuntimeClasses, and often those that we want.
         return Query(kind, labels="" if kind == RUNTIME_CLASS else OPERAND_LABEL)
+
+    @property
+    def queries(self) -> list[Query]:
+        return [*map(self.query, self.manages), *self.abroad]
 
     def live(self, kind: Kind) -> list[Manifest]:
         return self.snapshot.list(self.query(kind))
@@ -77,7 +84,9 @@ class Scope:
     @cached_property
     def ours_and_orphans(self) -> list[Manifest]:
         """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
-        return self._marked(self.manages)
+        found = (obj for query in self.abroad for obj in self.snapshot.list(query))
+        away = [obj for obj in found if key_of(obj).namespace != self.namespace and self.owner.owns(obj)]
+        return self._marked(self.manages) + away
 
     @cached_property
     def workloads(self) -> list[Manifest]:

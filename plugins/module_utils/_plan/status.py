@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from .._data import Json, dig
-from .._objects import Manifest, condition_of
+from .._objects import Manifest, condition_of, finalizers_of
 from .resource import FINALIZER
 from .scope import Scope
 from .steps import Plan, Step, set_status
@@ -46,7 +46,7 @@ def report_failure(resource: Manifest, planned: Step | None, failures: Sequence[
 
     A status that another operator keeps is left to it.
     """
-    if resource.get("status") and FINALIZER not in resource["metadata"].get("finalizers", []):
+    if resource.get("status") and FINALIZER not in finalizers_of(resource):
         return []
     message = "\n".join([*failures, _complaint(planned.after if planned else None)]).strip()
     conditions = [("Ready", "False", "Error", ""), ("Error", "True", "ReconcileFailed", message)]

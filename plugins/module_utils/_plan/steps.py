@@ -128,6 +128,8 @@ class Plan:
     # When the plan would change even if the cluster does not.
     deadlines: list[datetime] = field(default_factory=list)
     figures: list[tuple[Figure, int]] = field(default_factory=list)
+    # What a removal has not removed so far, and why.
+    left: list[tuple[Key, str]] = field(default_factory=list)
 
     def __iadd__(self, other: Plan) -> Self:
         for part in fields(self):

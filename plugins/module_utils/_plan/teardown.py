@@ -12,13 +12,14 @@ from .._objects import (
     SERVICE_ACCOUNT,
     WORKLOADS,
     Manifest,
+    finalizers_of,
     is_terminating,
     key_of,
     kind_of,
     name_of,
     operand_of,
     owners_of,
-    with_metadata,
+    without_finalizer,
 )
 from .._operands.operand import Operand
 from .accounts import decide
@@ -37,7 +38,7 @@ def in_stages(stages: Iterable[Plan]) -> Plan:
     """Only the first unfinished stage has steps."""
     plan, is_due = Plan(), True
     for stage in stages:
-        plan += stage if is_due else Plan(later=stage.steps, warnings=stage.warnings)
+        plan += stage if is_due else Plan(later=stage.steps + stage.later, warnings=stage.warnings, left=stage.left)
         is_due = is_due and not (stage.steps or stage.settling)
     return plan
 
@@ -52,7 +53,7 @@ def hand_back(scope: Scope, operands: Sequence[Operand]) -> Plan:
 def first_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
     yield hand_back(scope, operands)
     if not is_terminating(resource):
-        if FINALIZER not in resource["metadata"].get("finalizers", []):
+        if FINALIZER not in finalizers_of(resource):
             yield Plan([edit(resource, managed(resource, scope.namespace), WHY)])
         # Deleted first, so that any later run knows to finish the job instead of rebuilding.
         yield Plan([delete(resource, WHY)])
@@ -74,15 +75,23 @@ def stop(scope: Scope, chosen: Callable[[str], bool], *, force: bool) -> Plan:
     return plan
 
 
-def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
+def remains(scope: Scope, operands: Sequence[Operand]) -> list[Manifest]:
+    """What is left to delete once the pods have stopped."""
     kept = {step.key for step in hand_back(scope, operands).steps}
-    rest = [obj for obj in scope.ours if kind_of(obj) not in WORKLOADS and key_of(obj) not in kept]
-    yield Plan([delete(obj, WHY) for obj in rest if not is_terminating(obj)])
-    finalizers = resource["metadata"].get("finalizers", [])
-    if FINALIZER in finalizers:
-        others = [name for name in finalizers if name != FINALIZER]
-        yield Plan([replace(edit(resource, with_metadata(resource, finalizers=others), WHY), after=None)])
-    yield Plan(settling=[f"{key_of(resource)} is held by the finalizer {name}." for name in finalizers])
+    rest = (obj for obj in scope.ours if kind_of(obj) not in WORKLOADS and key_of(obj) not in kept)
+    return [obj for obj in rest if not is_terminating(obj)]
+
+
+def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
+    yield Plan([delete(obj, WHY) for obj in remains(scope, operands)])
+    yield release(resource, FINALIZER, WHY)
+
+
+def release(obj: Manifest, finalizer: str, why: str) -> Plan:
+    """Lets an object go that has been deleted, or is about to be."""
+    if finalizer in finalizers_of(obj):
+        return Plan([replace(edit(obj, without_finalizer(obj, finalizer), why), after=None)])
+    return Plan(settling=[f"{key_of(obj)} is held by the finalizer {name}." for name in finalizers_of(obj)])
 
 
 def clean_nodes(snapshot: Snapshot, clean: Callable[[Manifest], Manifest]) -> Plan:
@@ -92,5 +101,5 @@ def clean_nodes(snapshot: Snapshot, clean: Callable[[Manifest], Manifest]) -> Pl
     # `kubectl delete --cascade=orphan` leaves operands running, and these labels are what keeps their pods.
     labelled = snapshot.list(Query(DAEMON_SET, labels=OPERAND_LABEL)) if steps else []
     if orphans := [str(key_of(live)) for live in labelled if not owners_of(live)]:
-        return Plan(warnings=[f"The nodes keep their labels for {some(orphans)}, which the ClusterPolicy let go of."])
+        return Plan(warnings=[f"The nodes keep their labels for {some(orphans)}, whose owner let go of them."])
     return Plan(steps)

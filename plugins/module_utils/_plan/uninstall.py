@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .._errors import FleetError
-from .._objects import Manifest, is_terminating
+from .._objects import Key, Manifest, is_terminating
 from .._operands.cluster_policy import operands_of
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.operand import Layer, Operand
@@ -14,6 +14,8 @@ from .driver_guard import DriverGuard
 from .facts import driver_of, policy_facts
 from .node_labels import unlabelled
 from .pool_work import pool_teardown
+from .resource import Request
+from .scope import Scope
 from .snapshot import NODES
 from .steps import Plan, delete
 from .teardown import WHY, clean_nodes, first_stages, hand_back, in_stages, last_stages, stop
@@ -21,10 +23,14 @@ from .upgrade.record import abandon_upgrades
 from .upgrade.slots import lease_key
 
 
-def uninstall(guard: DriverGuard, resource: Manifest, *, is_asked_for: bool) -> Plan:
-    """Without `is_asked_for`, a deletion that someone else began waits for the GPU pods and does not fail."""
-    fleet, scope = guard.fleet, guard.fleet.scope
+def uninstall(guard: DriverGuard, request: Request, _failures: Mapping[Key, str]) -> Plan:
+    """Unless the `request` asks for it, a deletion that someone else began waits for the GPU pods and does not fail."""
+    fleet, scope, resource = guard.fleet, guard.fleet.scope, guard.fleet.policy.stored
     nodes = scope.snapshot.list(NODES)
+    if resource is None:
+        # Pools can outlive a GPUCluster, and the labels are what keeps their pods.
+        is_in_use = fleet.pools and fleet.daemon_sets
+        return in_stages([abandon_upgrades(nodes), Plan() if is_in_use else clean_nodes(scope.snapshot, unlabelled)])
     operands = operands_of(fleet.policy.spec, policy_facts(fleet, nodes))
     owned = [
         pool.operand
@@ -37,7 +43,7 @@ def uninstall(guard: DriverGuard, resource: Manifest, *, is_asked_for: bool) -> 
             raise FleetError(f"{objection} Nothing was changed.")
         plan = hand_back(scope, operands)
         plan += abandon_upgrades(nodes)
-        (plan.errors if is_asked_for else plan.waits).append(objection)
+        (plan.errors if request.state == "absent" else plan.waits).append(objection)
         return plan
     plan = in_stages(_stages(guard, resource, operands, nodes))
     plan.notices += guard.forced_toll(served)
@@ -63,6 +69,10 @@ def _stages(
     yield clean_nodes(
         scope.snapshot, lambda node: without_nfd_labels(unlabelled(node)) if has_nfd else unlabelled(node)
     )
-    if (lease := scope.snapshot.get(lease_key(scope.namespace))) and scope.owner.controls(lease):
-        yield Plan([delete(lease, WHY)])
+    yield drop_lease(scope)
     yield from last_stages(scope, resource, operands)
+
+
+def drop_lease(scope: Scope) -> Plan:
+    lease = scope.snapshot.get(lease_key(scope.namespace))
+    return Plan([delete(lease, WHY)] if lease and scope.owner.controls(lease) else [])

@@ -97,7 +97,7 @@ class Journal:
             self._was_troubled = self._was_troubled or bool(failures or lasting)
             return News(failures, lasting, has_recovered=False)
         if self._owes_ready or self._was_troubled:
-            self.say("idle, until a ClusterPolicy is stored" if done.lacks_policy else "ready")
+            self.say("idle, until a ClusterPolicy or a GPUCluster is stored" if done.lacks_policy else "ready")
         news = News([], [], self._was_troubled)
         self._told, self._owes_ready, self._was_troubled = dict.fromkeys(done.warnings), False, False
         return news

@@ -15,7 +15,7 @@ from .passes import Pass
 _READY, _NO_POLICY, _FAILED = 1, -1, -2
 _STATUS, _LAST_SUCCESS = "reconciliation_status", "reconciliation_last_success_ts_seconds"
 _GAUGES = {
-    _STATUS: "1 if all is ready, 0 if not, -1 without a ClusterPolicy, and -2 after a failed pass",
+    _STATUS: "1 if all is ready, 0 if not, -1 without a ClusterPolicy or GPUCluster, and -2 after a failed pass",
     _LAST_SUCCESS: "When a pass last found all ready, in Unix seconds",
     Figure.GPU_NODES: "Nodes with an NVIDIA GPU",
     Figure.HAS_NFD_LABELS: "1 if any node has the labels of Node Feature Discovery",

@@ -74,15 +74,15 @@ class Publisher:
 
 
 def _policy(done: Pass) -> Manifest | None:
-    readers = [snapshot for snapshot in done.snapshots if POLICIES in snapshot.listings]
+    readers = [snapshot for snapshot in done.snapshots if snapshot.listings.keys() >= set(POLICIES)]
     return next(iter(policies_by_age(readers[-1])), None) if readers else None
 
 
 def _status_steps(done: Pass) -> list[Step]:
-    """What the modules planned. A failure that no resource would tell of goes to the ClusterPolicy."""
+    """What the modules planned. A failure that no resource would tell of goes to the policy."""
     steps = {step.key: step for plan in done.plans for step in plan.steps if step.verb == "status"}
     if policy := _policy(done):
-        listings = (snapshot.listings.get(query) for snapshot in done.snapshots for query in (POLICIES, POOLS))
+        listings = (snapshot.listings.get(query) for snapshot in done.snapshots for query in (*POLICIES, POOLS))
         resources = {key_of(one): one for listing in listings if listing for one in listing.objects.values()}
         resources |= {key: step.after for key, step in steps.items() if step.after}
         untold = [one for one in done.failures if not says(resources.values(), one)]

@@ -15,16 +15,21 @@ from .pods import PodSecurityContext, Toleration
 from .sandbox import CcManager, KataManager, SandboxWorkloads, VfioManager, VgpuDeviceManager, VgpuManager
 from .scalars import Annotations, Files, HostPath, Labels, Name, ShortName, Text, int_or_percent
 
-_VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:v26.7.0"
+VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:v26.7.0"
 _PLUGIN_IMAGE = f"{NVIDIA}/k8s-device-plugin:v0.20.0"
 
 
-class HostPaths(Section):
+class NodeDirectories(Section):
+    """Where things are on the nodes."""
+
+    driver_install_dir: HostPath = "/run/nvidia/driver"
+    kubelet_root_dir: HostPath = "/var/lib/kubelet"
+
+
+class HostPaths(NodeDirectories):
     """Where things are on the nodes."""
 
     root_fs: HostPath = Field("/", alias="rootFS")
-    driver_install_dir: HostPath = "/run/nvidia/driver"
-    kubelet_root_dir: HostPath = "/var/lib/kubelet"
 
 
 def _lets_a_rollout_move(value: str) -> str:
@@ -94,13 +99,13 @@ class ClusterPolicySpec(Section):
     gds: Sidecar = shipped(Sidecar, f"{CLOUD_NATIVE}/nvidia-fs:2.29.4")
     gdrcopy: Sidecar = shipped(Sidecar, f"{CLOUD_NATIVE}/gdrdrv:v2.6")
     toolkit: Toolkit = shipped(Toolkit, f"{NVIDIA}/k8s/container-toolkit:v1.20.0")
-    validator: Validator = shipped(Validator, _VALIDATOR_IMAGE)
+    validator: Validator = shipped(Validator, VALIDATOR_IMAGE)
     device_plugin: DevicePlugin = shipped(DevicePlugin, _PLUGIN_IMAGE)
     gfd: Component = shipped(Component, _PLUGIN_IMAGE)
     dcgm: Dcgm = shipped(Dcgm, f"{CLOUD_NATIVE}/dcgm:4.6.0-1-ubuntu24.04", enabled=False)
     dcgm_exporter: DcgmExporter = shipped(DcgmExporter, f"{NVIDIA}/k8s/dcgm-exporter:4.6.0-4.8.3-distroless")
     mig_manager: MigManager = shipped(MigManager, f"{CLOUD_NATIVE}/k8s-mig-manager:v0.15.0")
-    node_status_exporter: Component = shipped(Component, _VALIDATOR_IMAGE, enabled=False)
+    node_status_exporter: Component = shipped(Component, VALIDATOR_IMAGE, enabled=False)
 
     sandbox_workloads: SandboxWorkloads = SandboxWorkloads.model_construct()
     vgpu_manager: VgpuManager = VgpuManager.model_construct(image="vgpu-manager", enabled=False)

@@ -10,13 +10,25 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import WithJsonSchema
 
 from .._data import Json, compact
-from .._objects import CLUSTER_POLICY, CRD, NVIDIA_DRIVER, VERSION_ANNOTATION, Kind, Manifest, manifest, with_metadata
+from .._objects import (
+    CLUSTER_POLICY,
+    CRD,
+    GPU_CLUSTER,
+    NVIDIA_DRIVER,
+    VERSION_ANNOTATION,
+    Kind,
+    Manifest,
+    manifest,
+    with_metadata,
+)
 from .._version import VERSION
 from .base import Section
 from .cluster_policy import ClusterPolicySpec
+from .gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
 from .nvidia_driver import NvidiaDriverSpec
 
 _TEXT = {"type": "string"}
+OBJECT_FIELDS = {"apiVersion": _TEXT, "kind": _TEXT, "metadata": {"type": "object"}}
 _STATUS = {
     "type": "object",
     "required": ["state"],
@@ -111,11 +123,18 @@ def nvidia_driver_crd() -> Manifest:
     return _resource_crd(NVIDIA_DRIVER, NvidiaDriverSpec, [_STATE, default, _AGE], ("nvd", "nvdriver", "nvdrivers"))
 
 
-def _resource_crd(kind: Kind, spec: type[Section], columns: list[Json], short_names: tuple[str, ...] = ()) -> Manifest:
-    properties = {"apiVersion": _TEXT, "kind": _TEXT, "metadata": {"type": "object"}}
+def gpu_cluster_crd() -> Manifest:
+    rule = {"rule": f"self.metadata.name == '{GPU_CLUSTER_NAME}'", "message": f"its name must be {GPU_CLUSTER_NAME}"}
+    return _resource_crd(GPU_CLUSTER, GpuClusterSpec, [_STATE, _AGE], ("gc",), [rule])
+
+
+def _resource_crd(
+    kind: Kind, spec: type[Section], columns: list[Json], short_names: tuple[str, ...] = (), rules: Sequence[Json] = ()
+) -> Manifest:
+    properties = {**OBJECT_FIELDS, "spec": schema_of(spec), "status": _STATUS}
     crd = definition(
         kind,
-        {"type": "object", "properties": {**properties, "spec": schema_of(spec), "status": _STATUS}},
+        compact(type="object", properties=properties, **{"x-kubernetes-validations": list(rules)}),
         short_names=short_names,
         subresources={"status": {}},
         additionalPrinterColumns=columns,

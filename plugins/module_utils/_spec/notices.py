@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._data import changed_paths
+from .._data import changed_paths, some
 from .cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .component import NVIDIA
 from .driver import DriverSettings
@@ -57,6 +57,14 @@ def notices(spec: ClusterPolicySpec) -> list[str]:
     if spec.device_plugin.config.default and not spec.device_plugin.config.name:
         found.append("devicePlugin.config.default has no effect without devicePlugin.config.name.")
     return found + (_unpublished("driver.", spec.driver) if spec.has_own_driver else [])
+
+
+def beside_gpu_cluster(rest: ClusterPolicySpec, *, has_pool: bool) -> list[str]:
+    """For the chart's values that a GPUCluster has no place for. The default pool takes those of the driver."""
+    switches = {("driver", "enabled"), ("driver", "useNvidiaDriverCRD")}
+    changed = (path for path in changed_paths(DEFAULT_DATA, rest.dump()) if path not in switches)
+    unused = [".".join(path[:2]) for path in changed if not (has_pool and path[0] in ("driver", "gds", "gdrcopy"))]
+    return [f"These values have no effect with a GPUCluster: {some(sorted(set(unused)), 20)}."] * bool(unused)
 
 
 def pool_notices(spec: NvidiaDriverSpec) -> list[str]:

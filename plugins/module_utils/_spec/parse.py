@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 
 from .._data import Json, dig
 from .._errors import SpecError
+from .._objects import Kind
 from .base import Section
 from .crd import schema_of
 
@@ -49,6 +50,10 @@ class Input:
     spellings: Mapping[str, str] = field(default_factory=dict)
     # The NVIDIADrivers that stand beside a ClusterPolicy in its file.
     pools: Sequence[Input] = ()
+    # What the file says it is.
+    kind: Kind | None = None
+    # For a GPUCluster, the chart's values that only a ClusterPolicy has a place for.
+    rest: Input | None = None
 
     def spelled(self, location: Location) -> str:
         path = "".join(

@@ -1,4 +1,4 @@
-"""Finds the resources in a file: a ClusterPolicy or the chart's values, NVIDIADrivers, and ConfigMaps beside them."""
+"""Finds the resources in a file: a ClusterPolicy, a GPUCluster or chart values, NVIDIADrivers, and ConfigMaps."""
 
 from __future__ import annotations
 
@@ -7,20 +7,22 @@ from typing import Any
 
 from .._data import Json, dig, texts_in
 from .._errors import FleetError
-from .._objects import CLUSTER_POLICY, CONFIG_MAP, NVIDIA_DRIVER, Kind
+from .._objects import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
 from .parse import Input
 from .scalars import as_text
 from .values import from_values
 from .yaml_file import read_documents
 
+_MAIN_KINDS = (None, CLUSTER_POLICY.name, GPU_CLUSTER.name)
+
 
 def read_source(path: str, label: str) -> Input:
-    """The file's ClusterPolicy, with its pools."""
+    """The file's ClusterPolicy or GPUCluster, with its pools."""
     main, others = _documents(path, label)
     if main is None:
         kinds = ", ".join(sorted({str(document["kind"]) for document in others}))
         raise FleetError(
-            f"{label} holds only {kinds}. Give a ClusterPolicy, or the chart's values in a file of their own."
+            f"{label} holds only {kinds}. Give a ClusterPolicy, a GPUCluster, or the chart's values by themselves."
             + " NVIDIADrivers alone are for the module nvidia_driver." * (NVIDIA_DRIVER.name in kinds)
         )
     return _with_objects(main, others)
@@ -49,15 +51,15 @@ def _documents(path: str, label: str) -> tuple[Input | None, list[Any]]:
         # A truncated file would otherwise reset every setting.
         raise FleetError(f"{label} is empty. For the defaults, write {{}} in it.")
     if not all(isinstance(document, dict) for document in documents):
-        raise FleetError(f"{label} must hold a ClusterPolicy or chart values, not a list or plain text.")
-    main = [document for document in documents if document.get("kind") in (None, CLUSTER_POLICY.name)]
+        raise FleetError(f"{label} must hold a ClusterPolicy, a GPUCluster or chart values, not a list or plain text.")
+    main = [document for document in documents if document.get("kind") in _MAIN_KINDS]
     others = [document for document in documents if document not in main]
     if len(main) > 1:
-        raise FleetError(f"{label} holds {len(main)} ClusterPolicies or sets of values. A cluster has one; keep one.")
+        raise FleetError(f"{label} holds {len(main)} ClusterPolicies, GPUClusters or sets of values. Keep one.")
     if not main:
         return None, others
     if "kind" in main[0]:
-        return _from_resource(main[0], CLUSTER_POLICY, label), others
+        return _from_resource(main[0], KINDS[main[0]["kind"] or CLUSTER_POLICY.name], label), others
     extra = main[0].pop("extraObjects", None) or []
     return from_values(main[0], label), others + (extra if isinstance(extra, list) else [extra])
 
@@ -90,13 +92,13 @@ def _from_resource(resource: Json, kind: Kind, label: str) -> Input:
     spec = resource.get("spec") or {}
     if not isinstance(spec, dict):
         spec, problems = {}, [*problems, "spec: must be a mapping."]
-    for_pods = "spec.daemonsets" if kind == CLUSTER_POLICY else "spec"
+    for_pods = "spec" if kind == NVIDIA_DRIVER else "spec.daemonsets"
     warnings = [
         f"metadata.{key} in {label} is not stored. For the operands' pods, use {for_pods}.{key}."
         for key in ("labels", "annotations")
         if dig(resource, "metadata", key)
     ]
-    return Input(label, spec, str(as_text(dig(resource, "metadata", "name") or "")), problems, warnings)
+    return Input(label, spec, str(as_text(dig(resource, "metadata", "name") or "")), problems, warnings, kind=kind)
 
 
 def _with_objects(given: Input, objects: list[Any]) -> Input:

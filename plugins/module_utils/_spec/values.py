@@ -1,11 +1,13 @@
-"""Maps the values of the GPU Operator's chart to a ClusterPolicy spec. Most of them already are one."""
+"""Maps the values of the GPU Operator's chart to the spec of a ClusterPolicy or of a GPUCluster."""
 
 from __future__ import annotations
 
-import json
+from dataclasses import replace
 from typing import Any
 
 from .._data import Json, dig, some
+from .._objects import CLUSTER_POLICY, GPU_CLUSTER
+from .gpu_cluster import GpuClusterSpec
 from .nvidia_driver import DEFAULT_POOL, as_pool
 from .parse import Input
 
@@ -42,7 +44,6 @@ _WITHOUT_EFFECT = {
     "the chart does not use it either": ["driver.nvidiaDriverCRD.nodeSelector"],
     "not built yet": [
         "platform.openshift",
-        "draDriver",
         *_under(_NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"),
         *_under(_NFD, "topologyUpdater prometheus"),
         *_under(f"{_NFD}.master", f"{_NFD_PART_EXTRAS} deploymentAnnotations instance nfdApiParallelism"),
@@ -50,6 +51,12 @@ _WITHOUT_EFFECT = {
         *_under(f"{_NFD}.gc", f"{_NFD_PART_EXTRAS} deploymentAnnotations"),
     ],
 }
+_CHOICES = [(None, None), (None, False), (True, None), (True, False), (None, True), (False, True)]
+_OF_GPU_CLUSTER = [
+    *("draDriver", "dcgm", "dcgmExporter", "daemonsets", "nfd", "configMaps"),
+    *_under("hostPaths", "driverInstallDir kubeletRootDir"),
+    *_under("validator", "repository image version imagePullPolicy imagePullSecrets resources serviceAccount"),
+]
 
 
 def from_values(values: Json, source: str) -> Input:
@@ -58,9 +65,11 @@ def from_values(values: Json, source: str) -> Input:
     # The heading that `helm get values` prints reads as a key.
     for heading in ("USER-SUPPLIED VALUES", "COMPUTED VALUES"):
         data.pop(heading, None)
-    for path, wanted in (("clusterPolicy.deployCR", True), ("gpuCluster.deployCR", False)):
-        if _take(data, path) not in (None, wanted):
-            problems.append(f"{path}: must be {json.dumps(wanted)}, because only a ClusterPolicy can be deployed.")
+    wants_policy, wants_dra = (_take(data, f"{name}.deployCR") for name in ("clusterPolicy", "gpuCluster"))
+    if (wants_policy, wants_dra) not in _CHOICES:
+        problems.append("clusterPolicy.deployCR and gpuCluster.deployCR: one must be true, and the other false.")
+    if wants_dra is not True and _differs(_take(data, "draDriver"), GpuClusterSpec.model_construct().dra_driver.dump()):
+        warnings.append("draDriver has no effect without gpuCluster.deployCR: true.")
     for reason, paths in _WITHOUT_EFFECT.items():
         if given := [path for path in paths if _take(data, path)]:
             warnings.append(f"These values have no effect ({reason}): {some(given, 20)}.")
@@ -85,7 +94,29 @@ def from_values(values: Json, source: str) -> Input:
             if _put(data, f"nfd.{name}", value):
                 spellings[f"nfd.{name}"] = f"{_NFD}.{name}"
     pools = [] if deploys_pool is False else _default_pool(data, driver_type, source)
-    return Input(source, data, problems=problems, warnings=warnings, spellings=spellings, pools=pools)
+    whole = Input(source, data, "", problems, warnings, spellings, pools, CLUSTER_POLICY)
+    return _for_gpu_cluster(whole) if wants_dra is True else whole
+
+
+def _for_gpu_cluster(given: Input) -> Input:
+    rest, data, problems = given.data, dict[str, Any](), list(given.problems)
+    has_driver = dig(rest, "driver", "enabled") not in (False, "false")
+    if has_driver and dig(rest, "driver", "useNvidiaDriverCRD") not in (True, "true"):
+        problems.append(f"{_POOLS}.enabled: must be true for a GPUCluster, unless driver.enabled is false.")
+    for path in _OF_GPU_CLUSTER:
+        if (value := _take(rest, path)) is not None:
+            _put(data, path, value)
+    if not has_driver and (policy := _take(rest, "driver.upgradePolicy")):
+        data["upgradePolicy"] = policy
+    spellings = {"upgradePolicy": "driver.upgradePolicy", **given.spellings}
+    others = Input(given.source, rest, spellings=given.spellings)
+    return replace(given, data=data, problems=problems, spellings=spellings, kind=GPU_CLUSTER, rest=others)
+
+
+def _differs(given: Any, default: Any) -> bool:
+    if isinstance(given, dict):
+        return any(_differs(value, dig(default, key)) for key, value in given.items())
+    return given not in (None, "", [], default)
 
 
 def _default_pool(spec: Json, driver_type: Any, source: str) -> list[Input]:

@@ -12,10 +12,10 @@ from .._errors import FleetError
 from .._kube.client import Client
 from .._kube.connection import connect
 from .._objects import Key, key_of
-from .._plan.cluster_policy import plan_policy
 from .._plan.nvidia_driver import plan_pools
 from .._plan.operator import refuse_limits_beside_an_operator
-from .._plan.pools import POLICIES
+from .._plan.policy import plan_policy
+from .._plan.pools import policies_by_age
 from .._plan.resource import Request
 from .._plan.snapshot import NODES, Snapshot
 from .._plan.steps import Plan
@@ -82,7 +82,7 @@ class _Upgrade:
         self.client, self.consent, self.params, self.options = client, consent, params, options
         # As the last pass saw it.
         self.view: View | None = None
-        self._end, self._had_policy = 0.0, False
+        self._end, self._policy_kind = 0.0, ""
 
     def follow(self) -> Outcome:
         wait, timeout = self.params["wait"], self.params["wait_timeout"]
@@ -90,7 +90,7 @@ class _Upgrade:
         return reconcile(self.client, self._plan, self.options, wait=wait, timeout=timeout, watches=True)
 
     def _plan(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
-        if self.consent.only_auto and not (self.view or snapshot.list(POLICIES)):
+        if self.consent.only_auto and not (self.view or policies_by_age(snapshot)):
             # Nothing says which namespace to read, and an operator's rights hold in one only.
             plan = abandon_upgrades(snapshot.list(NODES))
             plan.drop_blocked(failures)
@@ -101,14 +101,16 @@ class _Upgrade:
             view.require("order", self.consent.order)
             if not isinstance(self.options, Replayed):
                 refuse_limits_beside_an_operator(view, [name for name in _LIMITS if self.params[name]])
-            self._had_policy = not view.fleet.policy.is_leaving
+            self._policy_kind = "" if view.fleet.policy.is_leaving else view.fleet.scope.owner.kind
         elif self._is_over(earlier, view):
             self.consent = self.consent._replace(is_closed=True)
         self.view = view
         plan = Plan(figures=view.figures())
         plan += upgrade_pass(view, self.consent, now, is_preview=self.options.check_mode)
-        if self._had_policy and view.fleet.policy.is_leaving:
-            plan.errors.append("The ClusterPolicy was deleted, so the upgrade was given up and its nodes uncordoned.")
+        if self._policy_kind and view.fleet.policy.is_leaving:
+            plan.errors.append(
+                f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
+            )
         plan.drop_blocked(failures)
         return plan
 

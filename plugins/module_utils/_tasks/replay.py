@@ -25,12 +25,14 @@ from .._replay.passes import Module, Pass, run_pass
 from .._run import Run
 from .._spec.parse import check_options
 from .._spec.scalars import Address, Count, LeaseSeconds, Name, Port, ShortName
-from . import driver_upgrade, gpu_node, resource, service_account
+from . import compute_domain, driver_upgrade, gpu_node, resource, service_account
 
 _PREFIX = "gpufleet.nvidia."
 _CUT_SHORT = "It was stopped before its first pass had ended."
 _TASKS = {
     "cluster_policy": resource.run_cluster_policy,
+    "gpu_cluster": resource.run_gpu_cluster,
+    "compute_domain": compute_domain.run,
     "nvidia_driver": resource.run_nvidia_driver,
     "driver_upgrade": driver_upgrade.run,
     "gpu_node": gpu_node.run,

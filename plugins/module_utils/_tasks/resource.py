@@ -1,4 +1,4 @@
-"""The cluster_policy and nvidia_driver modules, from their options to their results."""
+"""The cluster_policy, gpu_cluster and nvidia_driver modules, from their options to their results."""
 
 from __future__ import annotations
 
@@ -7,21 +7,25 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from .._data import Json
+from .._data import Json, nested
 from .._errors import FleetError, SpecError
 from .._kube.connection import connect
-from .._objects import CLUSTER_POLICY, NVIDIA_DRIVER, Key
-from .._plan.cluster_policy import plan_policy
+from .._kube.snapshot import LiveSnapshot
+from .._objects import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind, kind_of
 from .._plan.nvidia_driver import plan_pools
-from .._plan.pools import DEFAULT_NAME
+from .._plan.policy import plan_policy
+from .._plan.pools import policies_by_age
 from .._plan.resource import Request
 from .._plan.snapshot import Snapshot
+from .._plan.stacks import STACKS
 from .._plan.steps import Plan
 from .._reconcile import Replayed, reconcile
-from .._report import as_result
+from .._report import as_result, with_leftovers
 from .._run import Run
 from .._spec.base import Section
 from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
+from .._spec.notices import beside_gpu_cluster
 from .._spec.nvidia_driver import NvidiaDriverSpec, PoolName
 from .._spec.parse import Input, check_options, parse
 from .._spec.scalars import Count, Name, ShortName
@@ -31,8 +35,34 @@ ResourcePlanner = Callable[[Request, Snapshot, datetime, Mapping[Key, str]], Pla
 
 
 def run_cluster_policy(params: Mapping[str, Any], options: Run) -> Json:
+    return _run_policy(CLUSTER_POLICY, _given(params, read_source), params, options)
+
+
+def run_gpu_cluster(params: Mapping[str, Any], options: Run) -> Json:
+    return _run_policy(GPU_CLUSTER, _given(params, read_source), params, options)
+
+
+def run_either(params: Mapping[str, Any], options: Run) -> Json:
+    """The kind that the input says it is, or else the stored one."""
     given = _given(params, read_source)
-    request, warnings = _request(params, given, ClusterPolicySpec, Name)
+    kind = given and (given.kind or ("draDriver" in given.data and GPU_CLUSTER))
+    if not kind:
+        with connect(params, options) as client:
+            stored = next(map(kind_of, policies_by_age(LiveSnapshot(client))), None)
+        # Only a GPUCluster's uninstall can have left something for a later one.
+        is_late = params["state"] == "absent" and params["name"] in (None, "", GPU_CLUSTER_NAME)
+        kind = stored or (GPU_CLUSTER if is_late else CLUSTER_POLICY)
+    return _run_policy(kind, given, params, options)
+
+
+def _run_policy(kind: Kind, given: Input | None, params: Mapping[str, Any], options: Run) -> Json:
+    if given and given.kind not in (None, kind):
+        raise FleetError(
+            f"{given.source} describes a {given.kind.name}, which is for {STACKS[given.kind].module}. Nothing was "
+            "changed. In the chart's values, gpuCluster.deployCR chooses."
+        )
+    request, warnings = _request(params, given, GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, Name)
+    request = replace(request, kind=kind)
     if given and params["src"] and request.spec is not None:
         for pool in given.pools:
             if not pool.name:
@@ -40,11 +70,30 @@ def run_cluster_policy(params: Mapping[str, Any], options: Run) -> Json:
             check_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
             warnings += parse(NvidiaDriverSpec, pool, strict=request.strict)[1]
         request = replace(request, pools={pool.name: pool.data for pool in given.pools})
-    planner = StoringOnce(plan_policy, request, Key(CLUSTER_POLICY, "", request.name or DEFAULT_NAME))
+        if given.rest:
+            rest, unknown = parse(ClusterPolicySpec, given.rest, strict=request.strict)
+            warnings += unknown + beside_gpu_cluster(rest, has_pool=bool(given.pools))
+    if kind == GPU_CLUSTER:
+        request = _for_gpu_cluster(request, params.get("additional_namespaces"), warnings)
+    planner = StoringOnce(plan_policy, request, Key(kind, "", request.name or STACKS[kind].default_name))
     result = _run(planner, warnings, params, options)
     if request.state == "present" and request.spec is None:
         result["summary"].insert(0, "no spec or file was given, so the stored spec is used, or else the defaults")
     return result
+
+
+def _for_gpu_cluster(request: Request, namespaces: list[str] | None, warnings: list[str]) -> Request:
+    if request.name not in ("", GPU_CLUSTER_NAME):
+        raise SpecError("The task", [f"name: a GPUCluster must be called {GPU_CLUSTER_NAME}."])
+    check_options(additional_namespaces=(namespaces, list[ShortName]))
+    if namespaces is None or request.state == "absent":
+        return request
+    if request.state == "reconciled":
+        warnings.append(
+            "additional_namespaces is not stored: state: reconciled acts on the spec that is stored already."
+        )
+        return request
+    return replace(request, overlay=nested(("draDriver", "computeDomains"), {"additionalNamespaces": namespaces}))
 
 
 def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
@@ -61,7 +110,8 @@ def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], o
     with connect(params, options) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
     outcome.warnings[:0] = warnings
-    return as_result(outcome, options)
+    result = as_result(outcome, options)
+    return with_leftovers(result, outcome, options) if planner.request.kind == GPU_CLUSTER else result
 
 
 def _given(params: Mapping[str, Any], read: Callable[[str, str], Input]) -> Input | None:
@@ -101,6 +151,6 @@ class StoringOnce:
         plan = self.planner(self.request, snapshot, now, failures)
         if self.request.state == "present":
             pending = [*(step.key for step in plan.steps + plan.later if step.verb != "status"), *failures, *plan.held]
-            if not any(key.kind in (CLUSTER_POLICY, NVIDIA_DRIVER) for key in pending):
-                self.is_stored, self.request = True, replace(self.request, spec=None, pools=None)
+            if not any(key.kind in (*STACKS, NVIDIA_DRIVER) for key in pending):
+                self.is_stored, self.request = True, replace(self.request, spec=None, pools=None, overlay=None)
         return plan

@@ -3,18 +3,19 @@ argument_specs:
   main:
     short_description: Install, update or remove the GPU Operator's operands
     description:
-      - Runs M(gpufleet.nvidia.cluster_policy), upgrades the drivers that have C(autoUpgrade) on, and waits until the
-        GPU nodes are ready.
+      - Runs M(gpufleet.nvidia.cluster_policy) or M(gpufleet.nvidia.gpu_cluster), upgrades the drivers that have
+        C(autoUpgrade) on, and waits until the GPU nodes are ready.
+      - The file says which of the two. Without one it is a GPUCluster if the spec has C(draDriver), or if one is stored.
       - The outcome is left in C(operands_result), in the form of that module's result.
       - Credentials come from E(KUBECONFIG), the C(K8S_AUTH_*) variables, or C(module_defaults) for the group
         C(group/gpufleet.nvidia.cluster).
     author: gpufleet.nvidia maintainers
     options:
       operands_src:
-        description: A file that holds the chart's values or a ClusterPolicy. With no file and no spec, the stored spec is used.
+        description: A file that holds the chart's values, a ClusterPolicy or a GPUCluster. With no spec either, the stored spec is used.
         type: str
       operands_spec:
-        description: A ClusterPolicy's spec, instead of O(operands_src).
+        description: The resource's spec, instead of O(operands_src).
         type: raw
       operands_name:
         description: The ClusterPolicy's name. If left out, it is the one in the file, or else V(cluster-policy).
@@ -32,7 +33,7 @@ argument_specs:
         type: bool
         default: true
       operands_force:
-        description: Remove the driver even while GPU pods run.
+        description: Remove the driver even while GPU pods run. Uninstalling a GPUCluster never does, and only stops waiting for dead nodes.
         type: bool
         default: false
       operands_wait:

@@ -1,7 +1,7 @@
 ---
 # A survey's unanswered question arrives as an empty string, which counts as unset.
-- name: Reconcile the ClusterPolicy and its operands
-  gpufleet.nvidia.cluster_policy:
+- name: Reconcile the ClusterPolicy or GPUCluster and its operands
+  gpufleet.nvidia._operands:
     src: "{{ operands_src | default(omit, true) }}"
     spec: "{{ omit if operands_spec | default('') in ['', none] else operands_spec }}"
     name: "{{ operands_name | default(omit, true) }}"

@@ -13,7 +13,7 @@
       register: operands_upgrade
 
     - name: Wait until the GPU nodes are ready
-      gpufleet.nvidia.cluster_policy:
+      gpufleet.nvidia._operands:
         state: reconciled
         strict: "{{ operands_strict }}"
         force: "{{ operands_force }}"

@@ -12,6 +12,12 @@
           state: reconciled
           namespace: "{{ __operator_given.namespace | default(omit) }}"
           strict: false
+      - gpufleet.nvidia.gpu_cluster:
+          state: reconciled
+          namespace: "{{ __operator_given.namespace | default(omit) }}"
+          strict: false
+      - gpufleet.nvidia.compute_domain:
+          state: reconciled
       - gpufleet.nvidia.nvidia_driver:
           state: reconciled
           namespace: "{{ __operator_given.namespace | default(omit) }}"

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..._data import some
 from ..._objects import Manifest, annotations_of, is_terminating, labels_of, uid_of, with_metadata
+from ..._operands.daemon_set import DEPLOY_LABEL
+from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.placement import placement_patch
 from ..._selectors import Selector
 from ..diagnosis import is_down, is_overdue, is_ready
@@ -142,10 +144,13 @@ class Machine:
     def _quiet(self) -> Plan:
         """No driver manager runs for a host's driver, so the operands that hold the GPUs open are stopped here."""
         site = self.site
-        if switches := [key for key, value in labels_of(site.node).items() if is_switch(key) and value == "true"]:
-            return self._write(paused(site.node, switches), "its operands are paused")
+        switches = [key for key, value in labels_of(site.node).items() if is_switch(key) and value == "true"]
+        # A pod with a claim cannot stop without the DRA driver.
+        holders = [pod for pod in site.clients if "resourceClaims" in pod["spec"]]
+        if due := [key for key in switches if not (holders and key == DEPLOY_LABEL + KUBELET_PLUGIN)]:
+            return self._write(paused(site.node, due), "its operands are paused")
         if site.clients:
-            return self._wait(f"waiting for {some(pod_names(site.clients))} to stop.")
+            return self._wait(f"waiting for {some(pod_names(holders or site.clients))} to stop.")
         return Plan() if site.state == State.MAINTENANCE else self.enter(State.MAINTENANCE, "drained")
 
     def _replace(self) -> Plan:

@@ -19,6 +19,7 @@ from ..._objects import (
     pod_spec_of,
 )
 from ..._operands.daemon_set import DEPLOY_LABEL
+from ..._operands.dra.validator import DRA_VALIDATOR
 from ..._operands.driver_install import installed_by, settings_of
 from ..._operands.operand import Layer, Operand
 from ..._operands.placement import Placement, placement_in, placement_of
@@ -29,7 +30,7 @@ from ..fleet import Fleet
 from ..node_labels import is_gpu_node, is_paused, wants_driver
 from ..snapshot import WHOLE_NODES
 from ..taints import untolerated
-from ..workloads import Workload, by_node, is_observed
+from ..workloads import by_node, is_observed
 from .record import REQUESTED, is_under_way
 from .site import Driver, Site
 from .surroundings import ClusterSurroundings, is_switch
@@ -62,7 +63,7 @@ class Observer:
         return not any(busy) and all(
             self._is_wanted(pod_spec_of(live), placement)
             and is_observed(live)
-            and not Workload(self.scope, live).outdated
+            and not self.fleet.workload(live).outdated
             for placement, live in self.fleet.daemon_sets.items()
         )
 
@@ -76,7 +77,9 @@ class Observer:
         pods = self.fleet.driver_pods.get(name, [])
         running = next((one.spec for one in pods if not is_terminating(one.pod)), None)
         desired = self.desired.get(wanted) if wanted and wants_driver(node) else None
-        validation = labels_of(node).get(DEPLOY_LABEL + "operator-validator", "")
+        validation = labels_of(node).get(
+            DEPLOY_LABEL + (DRA_VALIDATOR if self.fleet.policy.dra else "operator-validator"), ""
+        )
         drivers = [Driver(one.pod, self._is_wanted(one.spec, wanted)) for one in pods]
         is_due = not all(one.is_wanted for one in drivers) or is_under_way(node) or REQUESTED in annotations_of(node)
         return Site(
@@ -107,7 +110,8 @@ class Observer:
         live = self.fleet.daemon_sets.get(wanted)
         if live and self._is_wanted(pod_spec_of(live), wanted):
             return ""
-        return f"{key_of(desired)} does not have the stored spec yet. cluster_policy applies it, or says why not."
+        module = "gpu_cluster" if self.fleet.policy.dra else "cluster_policy"
+        return f"{key_of(desired)} does not have the stored spec yet. {module} applies it, or says why not."
 
     def _obstacle(self, name: str, desired: Manifest, operand: str) -> str:
         taints = untolerated(self._whole_nodes.get(name), pod_spec_of(desired).get("tolerations", []))

@@ -25,7 +25,7 @@ from .schedule import plan_upgrade
 from .site import Site
 from .slots import Slots, lease_key
 
-# Where gpu_node keeps its Lease in a cluster without a ClusterPolicy.
+# Where gpu_node keeps its Lease in a cluster without a policy.
 _SPARE_NAMESPACE = "kube-system"
 
 
@@ -42,7 +42,7 @@ class View:
 
         Without a policy no node is known to have a GPU, so the one named by `also` is taken to.
         """
-        snapshot.expect([POLICIES, POOLS])
+        snapshot.expect([*POLICIES, POOLS])
         policy = stored_policy(snapshot, now)
         fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
         key = lease_key(scope.namespace if policy.stored else _SPARE_NAMESPACE)
@@ -79,7 +79,7 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
     policy = view.fleet.policy
     if policy.is_leaving:
         plan = abandon_upgrades(view.nodes)
-        plan.warnings.append("No ClusterPolicy is in force, so there is no driver to upgrade to.")
+        plan.warnings.append("No ClusterPolicy or GPUCluster is in force, so there is no driver to upgrade to.")
         return plan
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.

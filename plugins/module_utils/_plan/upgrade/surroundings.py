@@ -18,6 +18,7 @@ from ..._objects import (
     pod_spec_of,
 )
 from ..._operands.daemon_set import DEPLOY_LABEL
+from ..._operands.dra.daemon import DOMAIN, is_daemon
 from ..._operands.driver import DRIVER
 from ..._selectors import Selector
 from ..diagnosis import is_ready, pod_trouble
@@ -40,7 +41,7 @@ def is_switch(label: str) -> bool:
 class ClusterSurroundings:
     def __init__(self, fleet: Fleet) -> None:
         self._scope, self._snapshot = fleet.scope, fleet.scope.snapshot
-        self._gpu_pods = GpuPods(fleet.scope, fleet.policy.spec.operator.runtime_class)
+        self._gpu_pods = GpuPods(fleet)
         self._visited: set[str] = set()
 
     def gpu_users(self, node: str) -> list[Tenant]:
@@ -65,6 +66,9 @@ class ClusterSurroundings:
         owner = controller_of(pod)
         if owner.get("kind") != DAEMON_SET.name:
             return ()
+        if is_daemon(pod):
+            # The DRA driver takes this label off the node with the domain's last job, so it is never ours to pause.
+            return (DOMAIN,)
         live = self._snapshot.get(Key(DAEMON_SET, pod["metadata"]["namespace"], owner["name"]))
         spec = pod_spec_of(live or pod)
         required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")

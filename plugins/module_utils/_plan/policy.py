@@ -1,4 +1,4 @@
-"""Plans one pass over a ClusterPolicy: which resource is meant, what it should hold, and what follows from that."""
+"""Plans one pass over a ClusterPolicy or a GPUCluster: which is meant, what it should hold, and what follows."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from .._data import Json, some
+from .._data import Json, merged, some
 from .._errors import FleetError
 from .._objects import (
-    CLUSTER_POLICY,
+    CRD,
     NAMESPACE,
     PREFIX,
     WORKLOADS,
@@ -24,21 +24,17 @@ from .._objects import (
     name_of,
     with_metadata,
 )
-from .._operands.cluster_policy import operands_of
 from .._operands.nfd import NFD
 from .._operands.operand import Operand
 from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.crd import cluster_policy_crd
 from .discovery import await_discovery, unseen_by_preview, unused_settings
 from .driver_guard import DriverGuard
-from .facts import policy_facts
 from .fleet import Fleet
-from .node_labels import has_nfd_labels, is_gpu_node, unlabelled
+from .node_labels import has_nfd_labels, is_gpu_node
 from .nodes import label_nodes
 from .objects import marked
 from .pool_work import PoolWork, store_pools
 from .pools import (
-    DEFAULT_NAME,
     POLICIES,
     POOLS,
     Pool,
@@ -49,14 +45,11 @@ from .pools import (
 )
 from .readiness import stranded, unready
 from .resource import Request, after_storing, operators_namespace, store
-from .scope import OPERAND_KINDS
 from .snapshot import NODES, Snapshot
+from .stacks import STACKS
 from .status import RECONCILED, report, report_ignored
 from .steps import Figure, Plan, delete
-from .teardown import clean_nodes, in_stages
-from .uninstall import uninstall
 from .upgrade.outlook import Outlook
-from .upgrade.record import abandon_upgrades
 from .workloads import Template
 
 # On a pool that came with the policy's file. It goes when the file no longer holds it.
@@ -65,23 +58,25 @@ _FROM_FILE = PREFIX + "stored-with-policy"
 
 def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
     """`failures` are the objects whose steps have failed in this run."""
-    snapshot.expect([POLICIES, POOLS, NODES, key_of(cluster_policy_crd())])
+    kind, stack = request.kind, STACKS[request.kind]
+    snapshot.expect([*POLICIES, POOLS, NODES, Key(CRD, "", f"{kind.plural}.{kind.group}")])
     policies = policies_by_age(snapshot)
-    oldest = name_of(policies[0]) if policies else ""
-    name = request.name or (request.state == "reconciled" and oldest) or DEFAULT_NAME
-    stored = next((policy for policy in policies if name_of(policy) == name), None)
-    if oldest not in ("", name):
-        plan = _beside_another(request, name, stored, oldest)
-    elif stored or request.state == "present":
-        if not (stored or request.namespace):
+    alike = [policy for policy in policies if kind_of(policy) == kind]
+    covers_all = request.state == "reconciled" and not request.name
+    name = request.name or (name_of(alike[0]) if covers_all and alike else stack.default_name)
+    stored = next((policy for policy in alike if name_of(policy) == name), None)
+    if covers_all and not stored:
+        plan = Plan()
+    elif policies and policies[0] is not stored:
+        plan = _beside_another(request, Key(kind, "", name), stored, key_of(policies[0]))
+    elif stored or request.state != "reconciled":
+        if not (stored or request.namespace or request.state == "absent"):
             request = replace(request, namespace=operators_namespace(snapshot))
-        plan = _Pass(request, snapshot, now, failures, stored or manifest(CLUSTER_POLICY, name)).plan()
-    elif request.state == "absent":
-        plan = in_stages([abandon_upgrades(snapshot.list(NODES)), clean_nodes(snapshot, unlabelled)])
+        plan = _Pass(request, snapshot, now, failures, stored or manifest(kind, name)).plan()
     else:
-        plan = Plan(warnings=[f"No ClusterPolicy {name} is stored."] if request.name else [])
-    if request.state == "reconciled" and not request.name:
-        plan.steps += [step for younger in policies[1:] for step in report_ignored(younger)]
+        plan = Plan(warnings=[f"No {kind.name} {name} is stored."])
+    if covers_all:
+        plan.steps += [step for younger in alike[1:] for step in report_ignored(younger)]
     plan.drop_blocked(failures)
     nodes = snapshot.list(NODES)
     plan.figures += [
@@ -92,18 +87,21 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
     return plan
 
 
-def _beside_another(request: Request, name: str, stored: Manifest | None, oldest: str) -> Plan:
-    fact = f"ClusterPolicy {oldest} is the one in force, and a cluster can have only one."
+def _beside_another(request: Request, meant: Key, stored: Manifest | None, oldest: Key) -> Plan:
+    if meant.kind == oldest.kind:
+        fact, way = "a cluster can have only one", f"set name to {oldest.name} (operands_name)"
+    else:
+        fact, way = f"a {meant.kind.name} cannot run beside it", f"use the module {STACKS[oldest.kind].module}"
+    fact = f"{oldest} is the one in force, and {fact}."
     if request.state == "present":
         raise FleetError(
-            f"{fact} Nothing was changed. To change it, set name to {oldest} (operands_name). To replace it with "
-            f"{name}, uninstall it first."
+            f"{fact} Nothing was changed. To change it, {way}. To replace it with {meant}, uninstall it first."
         )
     if stored is None:
-        return Plan(warnings=[f"There is no ClusterPolicy {name}. {fact} To act on that, set name (operands_name)."])
+        return Plan(warnings=[f"There is no {meant}. {fact} To act on that, {way}."])
     if request.state == "absent":
         return Plan([] if is_terminating(stored) else [delete(stored, "uninstalled")])
-    return Plan(report_ignored(stored), waits=[f"ClusterPolicy {name} is ignored. {fact} Delete {name}."])
+    return Plan(report_ignored(stored), waits=[f"{meant} is ignored. {fact} Delete {meant.name}."])
 
 
 class _Pass:
@@ -111,16 +109,19 @@ class _Pass:
         self, request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str], resource: Manifest
     ) -> None:
         self.request, self.failures, self.resource = request, failures, resource
-        self.policy = read_policy(snapshot, now, resource, request.namespace, request.spec, strict=request.strict)
-        self.scope = self.policy.scope
-        snapshot.expect([Key(NAMESPACE, "", self.scope.namespace), *map(self.scope.query, OPERAND_KINDS)])
+        spec = request.spec
+        if request.overlay:
+            spec = merged((resource.get("spec") or {}) if spec is None else spec, request.overlay)
+        self.policy = read_policy(snapshot, now, resource, request.namespace, spec, strict=request.strict)
+        self.scope, self.stack, self.is_new = self.policy.scope, STACKS[request.kind], spec is not None
 
     def plan(self) -> Plan:
+        if self.request.state == "absent" and not self.policy.stored:
+            return self._uninstall()
+        self.scope.snapshot.expect([Key(NAMESPACE, "", self.scope.namespace), *self.scope.queries])
         refuse_beside_gpu_operator(self.scope)
         if self.request.state == "absent" or (self.policy.is_leaving and self.request.state == "reconciled"):
-            policy = replace(self.policy, is_leaving=True)
-            guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
-            plan = uninstall(guard, self.resource, is_asked_for=self.request.state == "absent")
+            plan = self._uninstall()
             return plan if plan.steps else self._reported(plan)
         if self.policy.is_leaving:
             raise FleetError(
@@ -128,6 +129,11 @@ class _Pass:
                 "state: absent or the uninstall playbook, then install again."
             )
         return self._reported(Plan(errors=[self.policy.problem])) if self.policy.problem else self._install()
+
+    def _uninstall(self) -> Plan:
+        policy = replace(self.policy, is_leaving=True)
+        guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
+        return self.stack.uninstall(guard, self.request, self.failures)
 
     def _pools(self) -> list[Pool]:
         in_file = self.request.pools
@@ -145,13 +151,14 @@ class _Pass:
     def _install(self) -> Plan:
         policy, scope, spec = self.policy, self.scope, self.policy.spec
         fleet = Fleet(policy, self._pools())
-        plan = store(scope.snapshot, cluster_policy_crd(), policy.stored, policy.resource, scope.namespace)
+        plan = store(scope.snapshot, self.stack.crd(), policy.stored, policy.resource, scope.namespace)
         plan += store_pools(fleet)
         plan.notices += policy.notices
 
         guard = DriverGuard(fleet, force=self.request.force)
         work, nodes = label_nodes(guard)
-        operands = operands_of(spec, policy_facts(fleet, nodes))
+        operands, beside = self.stack.operands(fleet, nodes)
+        work += beside
         work += guard.converge(policy, operands, nodes, spec.defined_config_maps)
         work.warnings += _overruled_labels(spec, operands, scope.owner)
         pools = PoolWork(guard, nodes, spec.defined_config_maps, self.failures)
@@ -165,7 +172,7 @@ class _Pass:
         work += outlook.of(*fleet.by_name)
         work.warnings += unseen_by_preview(work, nodes) + unused_settings(scope, spec) + stranded(scope, work)
 
-        if not after_storing(plan, work, is_new=self.request.spec is not None):
+        if not after_storing(plan, work, is_new=self.is_new):
             return plan
         verdicts = Plan()
         for pool in fleet.pools:

@@ -1,0 +1,12 @@
+"""Runs compute_domain on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import COMPUTE_DOMAIN
+from ..modules.compute_domain import load_task
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+class ActionModule(ClusterAction):
+    options = COMPUTE_DOMAIN
+    load_task = staticmethod(load_task)

@@ -1,0 +1,12 @@
+"""Runs gpu_cluster on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import GPU_CLUSTER
+from ..modules.gpu_cluster import load_task
+from ..plugin_utils._resource_action import ResourceAction
+
+
+class ActionModule(ResourceAction):
+    options = GPU_CLUSTER
+    load_task = staticmethod(load_task)

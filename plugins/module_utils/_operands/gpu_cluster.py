@@ -1,0 +1,22 @@
+"""The operands of a GPUCluster, in the order in which a node comes up."""
+
+from __future__ import annotations
+
+from .._spec.gpu_cluster import GpuClusterSpec
+from .config_maps import config_maps
+from .dcgm import dcgm
+from .dcgm_exporter import dcgm_exporter
+from .dra.controller import controller
+from .dra.kubelet_plugin import kubelet_plugin
+from .dra.validator import dra_validator
+from .nfd import nfd, nfd_rules
+from .operand import Facts, Operand
+
+
+def dra_operands_of(spec: GpuClusterSpec, facts: Facts) -> list[Operand]:
+    policy = spec.as_policy()
+    return [
+        *(build(policy, facts) for build in (config_maps, nfd, nfd_rules)),
+        *(build(spec, facts) for build in (kubelet_plugin, controller, dra_validator)),
+        *(build(policy, facts) for build in (dcgm, dcgm_exporter)),
+    ]

@@ -1,0 +1,150 @@
+"""Plans one pass for the compute_domain module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from ..._data import Json, changed_paths, dig, some
+from ..._errors import AccessDenied, FleetError
+from ..._objects import (
+    CLAIM_TEMPLATE,
+    COMPUTE_DOMAIN,
+    Key,
+    Manifest,
+    finalizers_of,
+    is_terminating,
+    key_of,
+    manifest,
+    name_of,
+)
+from ..._spec.compute_domain import ComputeDomainSpec
+from ..pools import stored_policy
+from ..resource import FINALIZER
+from ..snapshot import Query, Snapshot
+from ..steps import Plan, create
+from ..teardown import in_stages
+from .api import list_newest
+from .domain_removal import await_daemons, remove_domain
+from .domain_status import template_name, unready_domain
+from .identity import plan_identity
+from .survey import Survey, domain_of, is_open
+
+
+@dataclass(frozen=True)
+class DomainRequest:
+    state: Literal["present", "absent", "reconciled"]
+    # Without a name, all domains in the namespace; without that either, all.
+    namespace: str
+    name: str
+    spec: ComputeDomainSpec | None = None
+    force: bool = False
+
+    @property
+    def key(self) -> Key:
+        return Key(COMPUTE_DOMAIN, self.namespace, self.name)
+
+    @property
+    def query(self) -> Query:
+        return Query(COMPUTE_DOMAIN, self.namespace)
+
+
+def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+    if not snapshot.serves(request.query):
+        if request.state == "present":
+            raise FleetError(
+                "This cluster has no ComputeDomains. Nothing was changed. Install the DRA driver first: with "
+                "gpu_cluster, and draDriver.computeDomains.enabled left on."
+            )
+        return Plan()
+    domains = [one for one in snapshot.list(request.query) if request.name in ("", name_of(one))]
+    survey, identity = _survey(request, snapshot, now)
+    work = Plan()
+    if request.state == "present":
+        work += _store(request, snapshot, domains[0] if domains else None)
+    elif request.name and not domains and request.state == "reconciled":
+        work.warnings.append(f"No {request.key} is stored.")
+    leaving = [one for one in domains if request.state == "absent" or is_terminating(one)]
+    for domain in domains:
+        if domain in leaving:
+            work += remove_domain(snapshot, survey, domain, is_asked_for=request.state == "absent", force=request.force)
+        elif request.name:
+            work += unready_domain(snapshot, survey, domain, now)
+    if survey and request.state == "absent":
+        work += await_daemons(survey, now)
+    # The account's owners have to be right before a daemon is told to stop.
+    plan = in_stages([identity, work])
+    if survey and leaving:
+        going = {one["metadata"]["uid"] for one in leaving}
+        afterwards = plan_identity(survey.without(lambda obj: domain_of(obj) in going))
+        plan.later += afterwards.steps if plan.steps else []
+    is_unused = survey and not survey.controllers and request.state == "absent"
+    plan.left = (identity.left if is_unused else []) + work.left
+    plan.drop_blocked(failures)
+    return plan
+
+
+def _survey(request: DomainRequest, snapshot: Snapshot, now: datetime) -> tuple[Survey | None, Plan]:
+    """A team that has rights only in its namespace can still have its own domains."""
+    try:
+        policy = stored_policy(snapshot, now)
+        is_ours = policy.dra and policy.stored and FINALIZER in finalizers_of(policy.stored)
+        survey = Survey.take(snapshot, policy if is_ours else None)
+    except AccessDenied as error:
+        if not request.name:
+            raise
+        return None, Plan(warnings=[f"The daemons and their account are not looked after by this task. {error}"])
+    return survey, plan_identity(survey)
+
+
+def _store(request: DomainRequest, snapshot: Snapshot, stored: Manifest | None) -> Plan:
+    key, wanted = request.key, request.spec and request.spec.dump()
+    if stored and is_terminating(stored):
+        raise FleetError(
+            f"{key} is being deleted. Nothing was changed. Finish that with state: absent, then run again."
+        )
+    if stored:
+        _refuse_a_change(stored, wanted or _with_defaults(stored))
+        return Plan()
+    if not wanted:
+        raise FleetError(f"No {key} is stored. Nothing was changed. Give its spec.")
+    domain = manifest(COMPUTE_DOMAIN, key.name, key.namespace, spec=wanted)
+    template = template_name(domain)
+    takers = [one for one in snapshot.list(request.query) if template_name(one) == template]
+    takers += [one for one in list_newest(snapshot, Query(CLAIM_TEMPLATE, key.namespace)) if name_of(one) == template]
+    if takers:
+        raise FleetError(
+            f"{key}: the template name {template} is taken by {key_of(takers[0])}. Nothing was changed. Choose "
+            "another channel.resourceClaimTemplate.name."
+        )
+    _require_namespace(snapshot, key.namespace)
+    return Plan([create(domain, "it holds the spec")])
+
+
+def _require_namespace(snapshot: Snapshot, namespace: str) -> None:
+    with suppress(AccessDenied):
+        if not is_open(snapshot, namespace):
+            raise FleetError(f"The namespace {namespace} does not exist, or is being deleted. Nothing was changed.")
+
+
+def _with_defaults(stored: Manifest) -> Json:
+    channel = {
+        "resourceClaimTemplate": {"name": template_name(stored)},
+        "allocationMode": dig(stored, "spec", "channel", "allocationMode") or "Single",
+    }
+    return {"numNodes": dig(stored, "spec", "numNodes") or 0, "channel": channel}
+
+
+def _refuse_a_change(stored: Manifest, wanted: Json) -> None:
+    have = _with_defaults(stored)
+    edits = [
+        f"{'.'.join(path)} from {dig(have, *path)} to {dig(wanted, *path)}" for path in changed_paths(have, wanted)
+    ]
+    if edits:
+        raise FleetError(
+            f"{key_of(stored)}: its spec is immutable, and this would change {some(edits)}. Nothing was changed. Make "
+            "a domain with another name, or remove this one (state: absent) once its jobs have ended."
+        )

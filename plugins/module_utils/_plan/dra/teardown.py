@@ -1,0 +1,182 @@
+"""Removes a GPUCluster as far as it can. It waits for no job and no daemon, and takes from them nothing they run on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from ..._data import some
+from ..._objects import (
+    CONFIG_MAP,
+    DRA_VERSIONS,
+    Key,
+    Manifest,
+    key_of,
+    kind_of,
+    operand_of,
+    owners_of,
+    pod_spec_of,
+    with_metadata,
+)
+from ..._operands.dra.controller import CONTROLLER
+from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.gpu_cluster import dra_operands_of
+from ..._operands.nfd import NFD
+from ..._operands.nvidia_driver import is_pool_operand
+from ..._operands.operand import Facts, Operand
+from ..diagnosis import is_overdue
+from ..discovery import runs_our_nfd, without_nfd_labels
+from ..driver_guard import DriverGuard
+from ..facts import driver_of
+from ..node_labels import unlabelled
+from ..pool_work import pool_teardown
+from ..pools import Pool
+from ..resource import FINALIZER, Request, withdraw_admin_access
+from ..scope import Scope
+from ..snapshot import NODES
+from ..steps import Plan, delete, edit
+from ..teardown import WHY, clean_nodes, first_stages, in_stages, release, remains, stop
+from ..uninstall import drop_lease
+from ..upgrade.record import abandon_upgrades
+from ..usage import references
+from .identity import plan_identity
+from .survey import Survey
+
+_NOT_REACHED = "it goes once the steps before it are done."
+
+
+def uninstall_dra(guard: DriverGuard, _request: Request, failures: Mapping[Key, str]) -> Plan:
+    teardown = _Teardown(guard, failures)
+    plan = in_stages(teardown.stages())
+    left = dict(teardown.left() + plan.left)
+    unlisted = {key: cause for key, cause in failures.items() if key not in left}
+    plan.left = [(key, failures.get(key, why)) for key, why in (left | unlisted).items()]
+    return plan
+
+
+class _Teardown:
+    def __init__(self, guard: DriverGuard, failures: Mapping[Key, str]) -> None:
+        self.guard, self.fleet, self.scope, self.failures = guard, guard.fleet, guard.fleet.scope, failures
+        self.nodes = self.scope.snapshot.list(NODES)
+        # By operand, why it cannot be removed in this run. For a pool in use, that is no failure.
+        self.stuck: dict[str, str] = {}
+        self.in_use: dict[str, str] = {}
+
+    def stages(self) -> Iterator[Plan]:
+        scope, policy = self.scope, self.fleet.policy
+        if not (policy.stored and policy.dra):
+            yield self._despite_failures(abandon_upgrades(self.nodes))
+            yield self._pools()
+            yield self._nodes(has_nfd=False)
+            yield self._despite_failures(plan_identity(Survey.take(scope.snapshot, None)))
+            return
+        operands = dra_operands_of(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
+        yield from first_stages(scope, policy.stored, operands)
+        yield self._despite_failures(abandon_upgrades(self.nodes))
+        yield from self._workloads()
+        yield self._pools()
+        yield self._nodes(has_nfd=runs_our_nfd(scope) and NFD not in self.stuck)
+        yield self._despite_failures(self._identity())
+        yield self._despite_failures(self._rest(operands))
+        # Kubernetes would otherwise remove what is left, in no order.
+        if not (self.stuck or self.failures):
+            yield release(policy.stored, FINALIZER, WHY)
+
+    def left(self) -> list[tuple[Key, str]]:
+        """Ask after the stages. What a pool in use consists of is not listed apart from it."""
+        found = []
+        for pool in (*self.fleet.pools, self.fleet.policy):
+            if pool.stored and pool.operand in self.in_use:
+                found.append((key_of(pool.stored), self.in_use[pool.operand]))
+            elif pool.stored:
+                found += [(key_of(obj), self.stuck.get(operand_of(obj), _NOT_REACHED)) for obj in pool.scope.ours]
+                found.append((key_of(pool.stored), self.stuck.get(pool.operand, "it goes last.")))
+        return found
+
+    def _despite_failures(self, stage: Plan) -> Plan:
+        stage.drop_blocked(self.failures)
+        return stage
+
+    def _attempt(self, scope: Scope, operand: str, part: Plan) -> Plan:
+        """A part that cannot go on is noted, and holds up no later stage."""
+        pods = [pod for pod in scope.pods if operand_of(pod) == operand]
+        if causes := [self.failures[step.key] for step in part.steps if step.key in self.failures]:
+            self.stuck[operand] = f"{operand} could not be removed: {causes[0]}"
+            return self._despite_failures(Plan(part.steps))
+        if part.settling and not part.steps and all(is_overdue(pod, scope.now) for pod in pods):
+            self.stuck[operand] = part.settling[0]
+            return Plan(waits=part.settling)
+        return part
+
+    def _workloads(self) -> Iterator[Plan]:
+        running = [obj for obj in (*self.scope.workloads, *self.scope.pods) if operand_of(obj)]
+        operands = {name for name in map(operand_of, running) if not is_pool_operand(name)}
+        holders = {operand_of(obj) for obj in running if "resourceClaims" in pod_spec_of(obj)}
+        yield self._stop(holders)
+        if self.stuck:
+            self.stuck[KUBELET_PLUGIN] = f"{some(sorted(self.stuck))} cannot stop without it."
+        else:
+            yield self._stop({KUBELET_PLUGIN})
+        yield self._stop(operands - holders - {KUBELET_PLUGIN})
+
+    def _stop(self, operands: Collection[str]) -> Plan:
+        stage = Plan()
+        for name in sorted(operands):
+            stage += self._attempt(self.scope, name, stop(self.scope, name.__eq__, force=self.guard.force))
+        return stage
+
+    def _pools(self) -> Plan:
+        stage, is_needed = Plan(), KUBELET_PLUGIN in self.stuck
+        for pool in self.fleet.pools:
+            if jobs := self.guard.jobs_on(self.fleet.nodes_running([pool.operand])):
+                why = f"its driver is used by {some(jobs)}. Uninstall again once those have ended."
+                self.in_use[pool.operand] = why
+                stage.warnings.append(f"{pool.scope.owner} stays, because {why}")
+            elif is_needed:
+                self.stuck[pool.operand] = f"{KUBELET_PLUGIN} still runs on it."
+            else:
+                steps = pool_teardown(pool, driver_of(self.fleet, pool, self.nodes, {}), force=self.guard.force)
+                stage += self._attempt(pool.scope, pool.operand, in_stages([self._orphans(pool, stage), *steps]))
+        return stage
+
+    def _orphans(self, pool: Pool, stage: Plan) -> Plan:
+        """The ConfigMaps that an earlier uninstall let go of for this pool, unless another still needs them."""
+        others = self._used_by([one.operand for one in self.fleet.pools if self._stays(one)])
+        keys = self._used_by([pool.operand]) - others - {step.key for step in stage.steps}
+        maps = (obj for obj in pool.scope.live(CONFIG_MAP) if key_of(obj) in keys)
+        return Plan([delete(obj, WHY) for obj in maps if operand_of(obj) and not owners_of(obj)])
+
+    def _stays(self, pool: Pool) -> bool:
+        return bool(self.guard.jobs_on(self.fleet.nodes_running([pool.operand])))
+
+    def _used_by(self, operands: Collection[str]) -> set[Key]:
+        workloads = (*self.scope.workloads, *self.fleet.daemon_sets.values())
+        return {key for live in workloads if operand_of(live) in operands for key in references(live)}
+
+    def _nodes(self, *, has_nfd: bool) -> Plan:
+        keeps_labels = self.stuck or self.in_use
+
+        def clean(node: Manifest) -> Manifest:
+            node = node if keeps_labels else unlabelled(node)
+            return without_nfd_labels(node) if has_nfd else node
+
+        stage = clean_nodes(self.scope.snapshot, clean)
+        # Its objects are how the next run knows whose the labels are.
+        return self._attempt(self.scope, NFD, stage) if has_nfd else self._despite_failures(stage)
+
+    def _identity(self) -> Plan:
+        """This stage is due only once our controller has stopped, unless that is stuck."""
+        survey = Survey.take(self.scope.snapshot, self.fleet.policy)
+        if CONTROLLER not in self.stuck and all(map(owners_of, self.scope.workloads_of(CONTROLLER))):
+            survey = survey.without(lambda obj: operand_of(obj) == CONTROLLER)
+        return plan_identity(survey)
+
+    def _rest(self, operands: Sequence[Operand]) -> Plan:
+        stage, needed, lent = drop_lease(self.scope), self._used_by(self.stuck), self._used_by(self.in_use)
+        for obj in remains(self.scope, operands):
+            if key_of(obj) in lent and kind_of(obj) == CONFIG_MAP:
+                stage.steps.append(edit(obj, with_metadata(obj, ownerReferences=None), "a driver still needs it"))
+            elif operand_of(obj) not in self.stuck and key_of(obj) not in needed:
+                stage.steps.append(delete(obj, WHY))
+        if KUBELET_PLUGIN not in self.stuck:
+            stage += withdraw_admin_access(self.scope.snapshot, self.scope.namespace)
+        return stage

@@ -1,0 +1,41 @@
+"""All that a pass does differently for a ClusterPolicy and for a GPUCluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from .._objects import CLUSTER_POLICY, GPU_CLUSTER, Key, Manifest
+from .._operands.cluster_policy import operands_of
+from .._operands.operand import Operand
+from .._spec.crd import cluster_policy_crd, gpu_cluster_crd
+from .._spec.gpu_cluster import GPU_CLUSTER_NAME
+from .dra.install import dra_operands
+from .dra.teardown import uninstall_dra
+from .driver_guard import DriverGuard
+from .facts import policy_facts
+from .fleet import Fleet
+from .pools import DEFAULT_NAME
+from .resource import Request
+from .steps import Plan
+from .uninstall import uninstall
+
+
+class Stack(NamedTuple):
+    module: str
+    default_name: str
+    crd: Callable[[], Manifest]
+    # Given the nodes, the operands and a plan for what is none.
+    operands: Callable[[Fleet, Sequence[Manifest]], tuple[list[Operand], Plan]]
+    # Where the policy is not stored, this removes what an earlier uninstall had to leave.
+    uninstall: Callable[[DriverGuard, Request, Mapping[Key, str]], Plan]
+
+
+def _policy_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:
+    return operands_of(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
+
+
+STACKS = {
+    CLUSTER_POLICY: Stack("cluster_policy", DEFAULT_NAME, cluster_policy_crd, _policy_operands, uninstall),
+    GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, dra_operands, uninstall_dra),
+}

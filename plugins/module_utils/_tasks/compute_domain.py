@@ -1,0 +1,44 @@
+"""The compute_domain module, from its options to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from .._data import Json
+from .._errors import FleetError
+from .._kube.connection import connect
+from .._objects import name_of
+from .._plan.dra.domain import DomainRequest, plan_domains
+from .._plan.dra.domain_status import members
+from .._reconcile import Outcome, reconcile
+from .._report import as_result, with_leftovers
+from .._run import Run
+from .._spec.compute_domain import ComputeDomainSpec
+from .._spec.parse import Input, check_options, parse
+from .._spec.scalars import Count, Name, ShortName
+
+
+def run(params: Mapping[str, Any], options: Run) -> Json:
+    state, name, namespace = params["state"], params["name"] or "", params["namespace"] or ""
+    check_options(name=(name, Name), namespace=(namespace, ShortName), wait_timeout=(params["wait_timeout"], Count))
+    if not name and state != "reconciled":
+        raise FleetError("name is required, unless state is reconciled. Nothing was changed.")
+    if name and not namespace:
+        raise FleetError("namespace is required: it is that of the domain's jobs. Nothing was changed.")
+    is_given = params["spec"] is not None
+    spec = parse(ComputeDomainSpec, Input("spec", params["spec"]))[0] if is_given and state == "present" else None
+    request = DomainRequest(state, namespace, name, spec, params["force"])
+    with connect(params, options) as client:
+        planner = partial(plan_domains, request)
+        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
+    if is_given and state == "reconciled":
+        outcome.warnings.append("spec is not stored: state: reconciled acts on the domains that are stored already.")
+    return with_leftovers(as_result(outcome, options), outcome, options) | {"nodes": _nodes(outcome, request)}
+
+
+def _nodes(outcome: Outcome, request: DomainRequest) -> list[Json]:
+    listing = outcome.snapshot.listings.get(request.query) if outcome.snapshot else None
+    domains = listing.objects.values() if listing else []
+    return [node for domain in domains if name_of(domain) == request.name for node in members(domain)]

@@ -1,0 +1,58 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _operands
+short_description: Private to the operands role
+version_added: 0.1.0
+author: gpufleet.nvidia maintainers
+description:
+  - Acts as M(gpufleet.nvidia.cluster_policy) or as M(gpufleet.nvidia.gpu_cluster), by its input or by what is stored.
+    Use the role instead, since this module may change in any release.
+extends_documentation_fragment:
+  - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.waiting
+options:
+  name: {description: As in those modules., type: str}
+  namespace: {description: As in those modules., type: str}
+  spec: {description: As in those modules., type: dict}
+  src: {description: As in those modules., type: path}
+  state: {description: As in those modules., type: str, choices: [present, absent, reconciled], default: present}
+  strict: {description: As in those modules., type: bool, default: true}
+  force: {description: As in those modules., type: bool, default: false}
+"""
+
+EXAMPLES = r"""
+- name: Run the GPU operands
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.operands
+"""
+
+RETURN = r"""
+summary:
+  description: What was done or would be.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._entry import Task, run_as_module
+from ..module_utils._options import RESOURCE
+
+
+def load_task() -> Task:
+    from ..module_utils._tasks.resource import run_either
+
+    return run_either
+
+
+def main() -> None:
+    run_as_module(AnsibleModule(**RESOURCE, supports_check_mode=True), load_task)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: compute_domain
+short_description: Manage a ComputeDomain and the identity of its daemons
+version_added: 0.1.0
+author: gpufleet.nvidia maintainers
+description:
+  - Creates or deletes the ComputeDomain in which the pods of a multi-node NVLink job share GPU memory.
+  - Each run also sees to it that the daemons' ServiceAccount and rights exist exactly while a daemon can need them.
+  - It works with M(gpufleet.nvidia.gpu_cluster) and with NVIDIA's DRA chart. It takes over the chart's account, which
+    C(helm uninstall) then leaves in place. Run it again after each C(helm upgrade).
+extends_documentation_fragment:
+  - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.waiting
+options:
+  name:
+    description:
+      - The domain's name.
+      - With O(state=reconciled) and no name, all domains are covered. Whether they are ready is then not judged.
+    type: str
+  namespace:
+    description: The namespace of the domain and of its jobs. It is required with O(name).
+    type: str
+  spec:
+    description:
+      - The domain's spec, which cannot change once it is stored.
+      - C(channel.resourceClaimTemplate.name) names the template that the jobs' pods claim, and is required.
+      - C(channel.allocationMode) is V(Single), the default, or V(All).
+      - C(numNodes) is how many nodes must have joined for it to be ready, by default V(0). A node joins only when a pod
+        of the job is placed on it, so with more, start the job before you wait.
+    type: dict
+  state:
+    description:
+      - V(present) creates the domain.
+      - V(absent) deletes it, unless pods hold its claims. Where no controller is left, it also removes what that made.
+      - V(reconciled) stores nothing new, and finishes a deletion that C(kubectl) began.
+    type: str
+    choices: [present, absent, reconciled]
+    default: present
+  force:
+    description: Delete the domain even while pods hold its claims, which ends their jobs.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Make a domain for a training job
+  gpufleet.nvidia.compute_domain:
+    name: training
+    namespace: team-a
+    spec:
+      channel:
+        resourceClaimTemplate:
+          name: training-channel
+    wait: true
+
+- name: Keep the daemons' account safe from the DRA driver's Helm release
+  gpufleet.nvidia.compute_domain:
+    state: reconciled
+
+- name: Remove the domain
+  gpufleet.nvidia.compute_domain:
+    name: training
+    namespace: team-a
+    state: absent
+    wait: true
+"""
+
+RETURN = r"""
+ready:
+  description: Whether its template exists and all its nodes are ready. With O(state=absent), whether it is gone.
+  type: bool
+  returned: unless the input is refused
+reasons:
+  description: Why it is not ready, each with the node or object, the cause and the next step.
+  type: list
+  elements: str
+  returned: unless the input is refused
+nodes:
+  description: The nodes that have joined the named domain, as the controller last reported them.
+  type: list
+  elements: dict
+  returned: unless the input is refused
+  sample: [{name: gpu-0, ready: true, clique: 0f1e2d3c.1, index: 0, address: 10.0.0.7}]
+changes:
+  description: Each object that was written, or would be.
+  type: list
+  elements: dict
+  returned: unless the input is refused
+left:
+  description: What a removal has left, or would leave, and why. CRDs and namespaces always stay, and are not listed.
+  type: list
+  elements: dict
+  returned: unless the input is refused
+  sample: [{kind: ClusterRole, namespace: "", name: compute-domain-daemon, why: daemons in gpu-operator need it.}]
+summary:
+  description: The changes, in a few lines for people. The wording may change.
+  type: list
+  elements: str
+  returned: unless the input is refused
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._entry import Task, run_as_module
+from ..module_utils._options import COMPUTE_DOMAIN
+
+
+def load_task() -> Task:
+    from ..module_utils._tasks.compute_domain import run
+
+    return run
+
+
+def main() -> None:
+    run_as_module(AnsibleModule(**COMPUTE_DOMAIN, supports_check_mode=True), load_task)
+
+
+if __name__ == "__main__":
+    main()
