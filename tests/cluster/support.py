@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from typing import NamedTuple
 from unittest.mock import patch
 
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
@@ -39,6 +40,35 @@ FEW_OPERANDS = {
 }
 # Leaves the driver, the device plugin and the validator.
 SLIM = {section: {"enabled": False} for section in ("toolkit", "gfd", "migManager", "nfd", "dcgmExporter")}
+
+
+class Stack(NamedTuple):
+    """For tests that hold for a ClusterPolicy and a GPUCluster alike."""
+
+    module: str
+    kind: str
+    name: str
+    # As FEW_OPERANDS.
+    few: dict
+    suffix: str
+    validator: str
+
+    @property
+    def exporter(self):
+        return EXPORTER + self.suffix
+
+
+STACKS = [
+    Stack("cluster_policy", "ClusterPolicy", "cluster-policy", FEW_OPERANDS, "", "nvidia-operator-validator"),
+    Stack(
+        "gpu_cluster",
+        "GPUCluster",
+        "gpu-cluster",
+        {"nfd": {"enabled": False}, "draDriver": {"computeDomains": {"enabled": False}}},
+        "-dra",
+        "nvidia-dra-validator",
+    ),
+]
 
 
 class Module:

@@ -17,12 +17,11 @@ from plugins.module_utils._data import merged
 
 from ..lab.api import eventually
 from ..sampling import sampled
-from .support import FEW_OPERANDS, OPERAND, Killed, Module, before_each_write
+from .support import OPERAND, STACKS, Killed, Module, before_each_write
 
-# Each section's operand, whose objects are called nvidia-<operand>.
+# Each section's operand, whose objects are called nvidia-<operand> and the stack's suffix.
 SECTIONS = {"dcgmExporter": "dcgm-exporter", "dcgm": "dcgm"}
-NAMES = ["nvidia-dcgm-exporter", "nvidia-dcgm", "a", "b"]
-POLICY = "cluster-policy"
+NAMES = ["nvidia-dcgm-exporter{}", "nvidia-dcgm{}", "a", "b"]
 
 # Hypothesis favours the start of each list, so the eventful choices come first.
 cuts = st.sampled_from([None, 3, None, 1, 2, 5, 8])
@@ -38,12 +37,13 @@ edits = st.fixed_dictionaries(
 
 
 class Accounts(RuleBasedStateMachine):
-    def __init__(self, lab):
+    def __init__(self, lab, stack):
         super().__init__()
         lab.reset()
         lab.add_namespace("gpu-operator")
-        self.lab, self.api, self.policy = lab, lab.api, Module("cluster_policy", lab)
-        self.spec = merged(FEW_OPERANDS, {"dcgm": {"enabled": True}, "dcgmExporter": {"enabled": True}})
+        self.lab, self.api, self.policy = lab, lab.api, Module(stack.module, lab)
+        self.stack, self.names = stack, {name.format(stack.suffix) for name in NAMES}
+        self.spec = merged(stack.few, {"dcgm": {"enabled": True}, "dcgmExporter": {"enabled": True}})
         # Each user's account, as the user left it.
         self.users = {}
 
@@ -54,7 +54,7 @@ class Accounts(RuleBasedStateMachine):
 
     @rule(choice=edits, cut=cuts, race=st.booleans())
     def change(self, choice, cut, race):
-        section, account = choice["section"], choice["account"]
+        section, account = choice["section"], choice["account"].format(self.stack.suffix)
         name, create = self.choice(self.spec, section)
         if account == "hand over":
             create = False
@@ -74,6 +74,7 @@ class Accounts(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(NAMES))
     def user_makes_an_account(self, name):
+        name = name.format(self.stack.suffix)
         if not self.api.get("ServiceAccount", name):
             self.users[name] = self.api.create("ServiceAccount", name)
 
@@ -109,9 +110,9 @@ class Accounts(RuleBasedStateMachine):
             return
         if not self.stored():
             self.run(None, False, spec=earlier)
-        self.api.patch("ClusterPolicy", POLICY, {"spec": patch})
+        self.api.patch(self.stack.kind, self.stack.name, {"spec": patch})
         if way == "kubectl, then delete":
-            self.api.delete("ClusterPolicy", POLICY)
+            self.api.delete(self.stack.kind, self.stack.name)
         self.run(cut, race, state="reconciled")
 
     def run(self, cut, race, **params):
@@ -123,7 +124,7 @@ class Accounts(RuleBasedStateMachine):
                 raise Killed
             writes.append(step)
             name = step.key.name
-            if step.key.kind.name != "ServiceAccount" or name not in NAMES:
+            if step.key.kind.name != "ServiceAccount" or name not in self.names:
                 return
             if step.verb == "delete":
                 assert name not in self.handed_over(), "an account that the spec calls the user's is being deleted"
@@ -148,7 +149,7 @@ class Accounts(RuleBasedStateMachine):
     def check(self):
         pods = [pod for pod in self.api.list("Pod") if pod["metadata"]["labels"][OPERAND] in SECTIONS.values()]
         accounts = {account["metadata"]["name"]: account for account in self.api.list("ServiceAccount")}
-        for name in accounts.keys() & set(NAMES):
+        for name in accounts.keys() & self.names:
             if "labels" not in accounts[name]["metadata"]:
                 self.users.setdefault(name, accounts[name])
         for name, left in self.users.items():
@@ -157,7 +158,7 @@ class Accounts(RuleBasedStateMachine):
             )
             assert "ownerReferences" not in left["metadata"]
         for pod in pods:
-            name, role = pod["spec"]["serviceAccountName"], f"nvidia-{pod['metadata']['labels'][OPERAND]}"
+            name, role = pod["spec"]["serviceAccountName"], self.default(pod["metadata"]["labels"][OPERAND])
             assert name in accounts, "a pod is without its account"
             assert self.api.get("Role", role), "a pod is without its role"
             assert name in self.subjects(self.api.get("RoleBinding", role)), "a pod is without its rights"
@@ -176,7 +177,7 @@ class Accounts(RuleBasedStateMachine):
         assert mine <= needed, "an account of ours is left over"
         assert not self.handed_over(), "an account was not released"
         for section in enabled:
-            role = f"nvidia-{SECTIONS[section]}"
+            role = self.default(SECTIONS[section])
             if workload := self.api.get("DaemonSet", role):
                 account = workload["spec"]["template"]["spec"]["serviceAccountName"]
                 assert self.subjects(self.api.get("RoleBinding", role)) - mine <= {account}, "a stranger has rights"
@@ -192,9 +193,12 @@ class Accounts(RuleBasedStateMachine):
             if not create and name in self.api.names("ServiceAccount", labels=f"{OPERAND}={operand}")
         }
 
+    def default(self, operand):
+        return f"nvidia-{operand}{self.stack.suffix}"
+
     def choice(self, spec, section):
         account = spec.get(section, {}).get("serviceAccount", {})
-        return account.get("name", f"nvidia-{SECTIONS[section]}"), account.get("create", True)
+        return account.get("name", self.default(SECTIONS[section])), account.get("create", True)
 
     def subjects(self, binding):
         return {subject["name"] for subject in (binding or {}).get("subjects", [])}
@@ -203,23 +207,24 @@ class Accounts(RuleBasedStateMachine):
         return [workload["spec"]["template"]["spec"] for workload in self.api.list("DaemonSet")]
 
     def stored(self):
-        return self.api.get("ClusterPolicy", POLICY)
+        return self.api.get(self.stack.kind, self.stack.name)
 
     def is_deleted(self):
         return "deletionTimestamp" in (self.stored() or {}).get("metadata", {})
 
 
-def await_collector(lab):
+def await_collector(lab, stack):
     """The garbage collector learns of a new CRD only every half minute."""
-    Module("cluster_policy", lab)(spec=FEW_OPERANDS)
-    lab.api.patch("ClusterPolicy", POLICY, {"metadata": {"finalizers": None}})
-    lab.api.delete("ClusterPolicy", POLICY)
+    Module(stack.module, lab)(spec=stack.few)
+    lab.api.patch(stack.kind, stack.name, {"metadata": {"finalizers": None}})
+    lab.api.delete(stack.kind, stack.name)
     eventually(lambda: not lab.api.names("ServiceAccount", labels=OPERAND), "the garbage collector", timeout=120)
 
 
+@pytest.mark.parametrize("stack", sampled(STACKS), ids=lambda stack: stack.kind)
 @pytest.mark.parametrize("history", sampled([1, 2, 3]))
-def test_no_history_harms_a_users_account_or_a_pod(lab, history):
-    await_collector(lab)
+def test_no_history_harms_a_users_account_or_a_pod(lab, stack, history):
+    await_collector(lab, stack)
     limits = settings(
         max_examples=5,
         stateful_step_count=10,
@@ -229,4 +234,4 @@ def test_no_history_harms_a_users_account_or_a_pod(lab, history):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(seed(history)(lambda: Accounts(lab)), settings=limits)
+    run_state_machine_as_test(seed(history)(lambda: Accounts(lab, stack)), settings=limits)

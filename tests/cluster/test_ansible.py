@@ -213,7 +213,7 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
 
 
 @pytest.mark.parametrize("name", _options.REPLAYED)
-def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, collections, play, name):
+def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, dra, collections, play, name):
     page = ansible.documentation(f"gpufleet.nvidia.{name}", collections)
 
     assert ansible.traits(page["doc"]["options"]) == ansible.traits(_options.REPLAYED[name]["argument_spec"])
@@ -221,6 +221,9 @@ def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy
     lab.add_deployment("trainer")
     if name in ("driver_upgrade", "gpu_node"):
         policy(spec=SLIM, wait=True)
+    if name == "compute_domain":
+        dra(spec={}, wait=True)
     examples = yaml.safe_load(page["examples"])
     printed = play([{"copy": {"dest": "values.yaml", "content": "{}"}}, *examples])
-    assert f"changed={len(examples) + 1}" in printed
+    writing = [task for task in examples if "reconciled" not in str(task)]
+    assert f"changed={len(writing) + 1}" in printed

@@ -27,7 +27,7 @@ def test_variant_shows_no_difference(lab, api, variant):
     assert result["warnings"] == []
     with lab.audit() as requests:
         policy(state="reconciled")
-    assert {event["verb"] for event in requests} == {"get", "list"}
+    assert [event["requestURI"] for event in requests if event["verb"] not in ("get", "list")] == []
 
 
 def test_the_charts_own_values_install(lab, policy):

@@ -71,7 +71,8 @@ class Api:
         ]
 
     def request(self, method, path, body=None, content_type="application/json"):
-        data = None if body is None else json.dumps(body)
+        # As Go writes it. The server compares a claim's opaque parameters byte for byte.
+        data = None if body is None else json.dumps(body, separators=(",", ":"))
         headers = {**self.headers, "Content-Type": content_type}
         response = self.pool.request(method, self.host + path, body=data, headers=headers)
         reply = json.loads(response.data) if response.data.startswith(b"{") else {"message": response.data}

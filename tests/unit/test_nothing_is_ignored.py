@@ -1,16 +1,21 @@
 """Every field of the spec changes what is deployed or labelled, or gives a warning."""
 
+from dataclasses import replace
+
 import pytest
 
 from plugins.module_utils._data import merged
 from plugins.module_utils._errors import SpecError
 from plugins.module_utils._operands.cluster_policy import operands_of
+from plugins.module_utils._operands.dra.controller import named_namespaces
+from plugins.module_utils._operands.gpu_cluster import dra_operands_of
 from plugins.module_utils._operands.nvidia_driver import pool_driver
 from plugins.module_utils._operands.operand import DriverSet, Facts
 from plugins.module_utils._operands.placement import POLICY_POOL, Placement
 from plugins.module_utils._plan.node_labels import labelled
 from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, DEFAULTS, ClusterPolicySpec
 from plugins.module_utils._spec.crd import schema_of
+from plugins.module_utils._spec.gpu_cluster import GpuClusterSpec
 from plugins.module_utils._spec.notices import notices, pool_notices
 from plugins.module_utils._spec.nvidia_driver import NvidiaDriverSpec, as_pool
 from plugins.module_utils._spec.parse import Input, parse
@@ -24,6 +29,7 @@ EVERYTHING = {
     "dcgmExporter": {"hpcJobMapping": ON, "config": {"name": "metrics", "create": True, "data": "1"}},
     "migManager": {"config": {"name": "mig", "create": True, "data": {"config.yaml": "1"}}},
 }
+EVERYTHING_OF_DRA = {section: EVERYTHING[section] for section in ("dcgm", "dcgmExporter")}
 TEXTS = ["x", "/x", "7", "7s", "Always", "Default", "Local", "NodePort", "Unconfined"]
 ITEMS = [
     {"name": "x"},
@@ -66,13 +72,22 @@ def pool_effect(patch):
     return pool_driver("a", own.driver_type, own.laid_over(DEFAULTS), facts), pool_notices(own)
 
 
+def dra_effect(patch):
+    spec, _ = parse(GpuClusterSpec, Input("spec", merged(EVERYTHING_OF_DRA, patch)))
+    shared = spec.as_policy()
+    facts = Facts("ns", "containerd", shared.defined_config_maps, (), spec.nfd.enabled is not False, True)
+    facts = replace(facts, dra_version="resource.k8s.io/v1", daemon_namespaces=named_namespaces(spec))
+    return dra_operands_of(spec, facts), notices(shared)
+
+
 @pytest.mark.parametrize(
     ("section", "effect", "least", "planned"),
     [
         (ClusterPolicySpec, policy_effect, 500, ("driver.upgradePolicy.", "driver.usePrecompiled")),
         (NvidiaDriverSpec, pool_effect, 80, ("upgradePolicy.", "usePrecompiled", "default", "nodeSelector")),
+        (GpuClusterSpec, dra_effect, 200, ("upgradePolicy.",)),
     ],
-    ids=["ClusterPolicy", "NVIDIADriver"],
+    ids=["ClusterPolicy", "NVIDIADriver", "GPUCluster"],
 )
 def test_every_field_has_an_effect_or_a_warning(section, effect, least, planned):
     """The `planned` fields place nodes and steer upgrades, which the cluster tests show."""

@@ -86,7 +86,7 @@ def test_text_keeps_what_was_typed(read, typed):
             id="bomb",
         ),
         ("a: &a [*a]\n", "contains itself"),
-        ("gpuCluster: {deployCR: true}\n", "gpuCluster.deployCR: must be false"),
+        ("gpuCluster: {deployCR: true}\n", "driver.nvidiaDriverCRD.enabled: must be true for a GPUCluster"),
         (POLICY + "driver: {}\n", "Settings belong under spec"),
         (
             "node-feature-discovery: {worker: {toleration: []}}\n",

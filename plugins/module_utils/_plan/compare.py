@@ -57,7 +57,9 @@ def _same(desired: Any, live: Any, managed: Json) -> bool:
 
 
 def _same_items(desired: list[Any], live: list[Any], managed: Json) -> bool:
-    """Each name in `managed` is `k:` and the JSON of the fields that identify an item."""
+    """Each name in `managed` is `k:` and the JSON of the fields that identify an item, or `v:` and a set's item."""
+    if all(name.startswith("v:") for name in managed):
+        return all(item in live and item in desired for item in (json.loads(name[2:]) for name in managed))
     if not all(name.startswith("k:") for name in managed):
         return False
     keys = json.loads(f"[{','.join(name[2:] for name in managed)}]")

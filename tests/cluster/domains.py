@@ -1,0 +1,88 @@
+"""ComputeDomains with jobs in them, and what their daemons can do."""
+
+import threading
+from contextlib import contextmanager
+
+from ..lab.api import NAMESPACE, Api, Refused, eventually
+from ..lab.dra_controller import DAEMON_ACCOUNT
+from ..lab.dra_plugin import DOMAIN
+from ..lab.lab import JOBS
+
+DAEMON_ROLE = "compute-domain-daemon"
+CONTROLLER, KUBELET_PLUGIN = "nvidia-dra-driver-controller", "nvidia-dra-driver-kubelet-plugin"
+IDENTITY = {("ServiceAccount", DAEMON_ACCOUNT), ("ClusterRole", DAEMON_ROLE), ("ClusterRoleBinding", DAEMON_ROLE)}
+# Leaves the DRA driver and the validator.
+SLIM = {"nfd": {"enabled": False}, "dcgmExporter": {"enabled": False}}
+
+
+def domain_spec(name, **more):
+    return {"channel": {"resourceClaimTemplate": {"name": f"{name}-channel"}}, **more}
+
+
+def start_training(lab, domain, name="training", nodes=("gpu-0",)):
+    """A domain with a running pod on each node. Returns its UID."""
+    lab.add_namespace(JOBS)
+    domain(name=name, namespace=JOBS, spec=domain_spec(name), wait=True)
+    for node in nodes:
+        lab.add_member(f"{name}-{node}", node, f"{name}-channel")
+    return lab.api.get("ComputeDomain", name, JOBS)["metadata"]["uid"]
+
+
+def end_jobs(api):
+    api.delete_all("Deployment", JOBS)
+    eventually(lambda: api.delete_all("Pod", JOBS) or not api.list("ResourceClaim", JOBS), "the claims to go")
+
+
+def busy_pods(api):
+    """The UIDs of the jobs' pods and of the daemons, but for those that are stopping."""
+    pods = (pod["metadata"] for pod in api.list("Pod", JOBS) + api.list("Pod", "", DOMAIN))
+    return {pod["uid"] for pod in pods if "deletionTimestamp" not in pod}
+
+
+def account(api, namespace=NAMESPACE):
+    return (api.get("ServiceAccount", DAEMON_ACCOUNT, namespace) or {}).get("metadata")
+
+
+def owners(api, namespace=NAMESPACE):
+    references = account(api, namespace).get("ownerReferences", [])
+    assert not [one for one in references if one.get("controller")]
+    return sorted(one["kind"] for one in references)
+
+
+def left(result):
+    return {(one["kind"], one["name"]) for one in result["left"]}
+
+
+@contextmanager
+def calling_as_daemon(lab, namespace=NAMESPACE):
+    """Uses a daemon's own token without a pause, and fails if any call is denied."""
+    pod = lab.api.list("Pod", namespace, DOMAIN)[0]["metadata"]
+    bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["name"], "uid": pod["uid"]}
+    # The server remembers a good token for ten seconds, so the last call is made with one that it has not seen.
+    first, last = (
+        Api(lab.api.host, lab.api.token_of(DAEMON_ACCOUNT, namespace, boundObjectRef=bound), lab.plane.ca_file)
+        for _ in range(2)
+    )
+    calls, denials, ended = [], [], threading.Event()
+
+    def call(api):
+        try:
+            api.request("GET", api.path("ComputeDomain", "", JOBS))
+            calls.append(api.patch("Pod", f"{pod['name']}?dryRun=All", {}, namespace)["kind"])
+        except Refused as error:
+            denials.append(str(error))
+
+    def keep_calling():
+        while not ended.is_set():
+            call(first)
+
+    thread = threading.Thread(target=keep_calling)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+    call(last)
+    assert denials == []
+    assert len(calls) > 5

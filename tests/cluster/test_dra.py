@@ -1,0 +1,254 @@
+"""The DRA stack: installing it, its drivers, and the roles that run it."""
+
+import json
+import re
+
+import pytest
+
+from plugins.module_utils._kube.snapshot import LiveSnapshot
+
+from ..lab.api import NAMESPACE, Api, Refused, eventually
+from ..lab.lab import ELSEWHERE, JOBS
+from ..lab.machines import change_machine
+from ..lab.proxy import faulty_proxy
+from .domains import CONTROLLER, IDENTITY, KUBELET_PLUGIN, SLIM, account, end_jobs, owners, start_training
+from .operators import await_ready, state_of
+from .support import FEW_OPERANDS, changed, drivers, node_labels, ours, pod_spec, replaced
+
+ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
+
+
+def without_versions(lab, *versions):
+    hidden = re.compile(f"/apis/resource.k8s.io/({'|'.join(versions)})/")
+    return faulty_proxy(lab, lambda _method, path: (404, {}) if hidden.match(path) else None)
+
+
+def through(lab, url):
+    return {"kubeconfig": None, "host": url, "api_key": lab.plane.tokens["gpufleet"]}
+
+
+def test_preview_install_and_uninstall_agree_and_leave_nothing(lab, api, dra):
+    lab.add_gpu_nodes(2)
+    bare, spec = node_labels(api, "gpu-0"), {"dcgm": {"enabled": True}}
+    with lab.audit() as requests:
+        preview = dra(spec=spec, check=True)
+    assert requests.writes == []
+
+    installed = dra(spec=spec, wait=True)
+
+    assert changed(preview) == changed(installed)
+    assert (installed["warnings"], installed["left"], owners(api)) == ([], [], ["GPUCluster"])
+    assert api.get("Namespace", NAMESPACE)["metadata"]["labels"][ADMIN_ACCESS] == "true"
+    assert state_of(api, "GPUCluster", "gpu-cluster") == "ready"
+    assert not dra(spec=spec)["changed"]
+    pods = lab.pods()
+    assert dra(spec={**spec, "daemonsets": {"labels": {"team": "a"}}}, wait=True)["changed"]
+    assert lab.pods() == pods
+
+    preview = dra(state="absent", check=True)
+    with lab.history() as history:
+        removed = dra(state="absent", wait=True)
+
+    assert changed(preview) == changed(removed)
+    assert (preview["left"], removed["left"], ours(api), node_labels(api, "gpu-0")) == ([], [], set(), bare)
+    assert ADMIN_ACCESS not in api.get("Namespace", NAMESPACE)["metadata"]["labels"]
+    order = [name if name in ("gpus", "compute-domain") else "holder" for _, name in history.endings]
+    assert order == sorted(order, key=["holder", "gpus", "compute-domain"].index)
+    assert api.get("CustomResourceDefinition", "computedomains.resource.nvidia.com")
+
+
+@pytest.mark.parametrize(("hidden", "used"), [(["v1"], "v1beta2"), (["v1", "v1beta2"], "v1beta1")])
+def test_newest_version_on_offer_is_used(lab, dra, hidden, used):
+    lab.add_gpu_nodes(1)
+    with without_versions(lab, *hidden) as url, lab.audit() as requests:
+        dra(spec=SLIM, wait=True, **through(lab, url))
+        assert not dra(spec=SLIM, **through(lab, url))["changed"]
+    assert {e["objectRef"]["apiVersion"] for e in requests.writes if "resource.k8s.io" in e["requestURI"]} == {used}
+
+
+def test_cluster_without_dra_is_told_so(lab, dra):
+    with without_versions(lab, "v1", "v1beta1", "v1beta2") as url, lab.audit() as requests:
+        assert "This cluster has no Dynamic Resource Allocation" in dra.refusal(spec={}, **through(lab, url))
+    assert requests.writes == []
+
+
+def test_no_claim_is_made_where_it_would_take_the_gpus(lab, api, dra, monkeypatch):
+    """A server with the feature gate off drops the field. The lab's has it on, so its answer is edited."""
+    real = LiveSnapshot.preview
+    monkeypatch.setattr(
+        LiveSnapshot, "preview", lambda *given: json.loads(json.dumps(real(*given)).replace("adminAccess", "x"))
+    )
+    lab.add_gpu_nodes(1)
+
+    assert "Switch on the feature gate DRAAdminAccess" in dra.refusal(spec={}, wait=True)
+
+    assert (api.names("DaemonSet"), api.names("ResourceClaimTemplate")) == ({KUBELET_PLUGIN}, set())
+
+
+def test_neither_runs_beside_the_other(lab, api, policy, dra):
+    dra(spec=SLIM)
+    assert "GPUCluster gpu-cluster is the one in force, and a ClusterPolicy cannot run" in policy.refusal(spec={})
+    assert not policy(state="absent")["changed"]
+    dra(state="absent")
+    policy(spec=FEW_OPERANDS)
+    before = ours(api)
+
+    assert "ClusterPolicy cluster-policy is the one in force, and a GPUCluster cannot run" in dra.refusal(spec={})
+    api.create("GPUCluster", "gpu-cluster", spec={})
+    assert "GPUCluster gpu-cluster is ignored" in dra(state="reconciled")["reasons"][0]
+    assert (ours(api), policy(state="reconciled")["changed"]) == (before, False)
+
+
+@pytest.mark.parametrize(
+    ("module", "params", "text", "message"),
+    [
+        ("dra", {"name": "mine"}, None, "name: a GPUCluster must be called gpu-cluster"),
+        ("dra", {"additional_namespaces": ["a,b"]}, None, "additional_namespaces: 'a,b' is not a DNS label"),
+        ("dra", {"spec": {"draDriver": {"featureGate": {}}}}, None, "Did you mean draDriver.featureGates?"),
+        ("dra", {}, "driver: {enabled: false}", "describes a ClusterPolicy, which is for cluster_policy"),
+        ("dra", {}, "{gpuCluster: {deployCR: true}, driver: {enabled: false}, gdf: {}}", "Did you mean gfd?"),
+        ("policy", {}, "{apiVersion: nvidia.com/v1alpha1, kind: GPUCluster}", "which is for gpu_cluster"),
+    ],
+)
+def test_mistake_is_named_before_any_request(request, lab, tmp_path, module, params, text, message):
+    if text:
+        (tmp_path / "file").write_text(text)
+        params = {"src": str(tmp_path / "file")}
+    with lab.audit() as requests:
+        assert message in request.getfixturevalue(module).refusal(**params)
+    assert requests == []
+
+
+def test_plugin_may_write_only_the_slices_of_its_own_node(lab, api, dra):
+    lab.add_gpu_nodes(2)
+    dra(spec=SLIM, wait=True)
+    pod = next(one for one in api.list("Pod", labels=f"app={KUBELET_PLUGIN}") if one["spec"]["nodeName"] == "gpu-0")
+    bound = {"apiVersion": "v1", "kind": "Pod", **{key: pod["metadata"][key] for key in ("name", "uid")}}
+    plugin = Api(api.host, api.token_of(pod["spec"]["serviceAccountName"], boundObjectRef=bound), lab.plane.ca_file)
+
+    def refusal(node):
+        spec = {"driver": "gpu.nvidia.com", "nodeName": node, "pool": {"name": "x", "resourceSliceCount": 1}}
+        try:
+            plugin.request(
+                "POST", plugin.path("ResourceSlice") + "?dryRun=All", {"metadata": {"name": "x"}, "spec": spec}
+            )
+        except Refused as error:
+            return str(error)
+        return ""
+
+    assert "may not write the ResourceSlices of another node" in eventually(lambda: refusal("gpu-1"))
+    assert refusal("gpu-0") == ""
+
+
+def test_wait_names_the_cause_and_not_what_follows_from_it(lab, dra):
+    lab.add_gpu_nodes(1, unpullable="dra-driver")
+    spec = {"draDriver": {"computeDomains": {"enabled": False}}}
+
+    def only_reason():
+        reasons = dra(spec=spec)["reasons"]
+        return len(reasons) == 1 and "ImagePullBackOff" in reasons[0] and reasons[0]
+
+    assert eventually(only_reason).startswith("dra-driver 0/1, waiting for gpu-0: ImagePullBackOff")
+
+
+def test_additional_namespaces_are_stored_and_get_rights_only_while_named(lab, api, dra):
+    lab.add_namespace(ELSEWHERE)
+    dra(spec=SLIM)
+
+    result = dra(additional_namespaces=[ELSEWHERE, "missing"])
+
+    env = {one["name"]: one.get("value") for one in pod_spec(api, CONTROLLER, "Deployment")["containers"][0]["env"]}
+    assert env["ADDITIONAL_NAMESPACES"] == ELSEWHERE
+    assert "The additional namespace missing does not exist" in result["warnings"][0]
+    assert api.get("RoleBinding", CONTROLLER, ELSEWHERE)["subjects"][0]["namespace"] == NAMESPACE
+    assert account(api, ELSEWHERE) is None
+    assert not dra(state="reconciled")["changed"]
+    lab.add_gpu_nodes(1)
+    dra(spec=SLIM, wait=True)
+    assert api.names("Role", ELSEWHERE) | api.names("RoleBinding", ELSEWHERE) == set()
+
+
+def test_upgrade_evicts_claim_holders_and_awaits_the_daemon_before_the_driver_goes(
+    lab, api, dra, domain, pool, upgrade
+):
+    lab.add_gpu_nodes(1)
+    dra(spec=SLIM)
+    pool(name="all", spec={"version": "1"})
+    dra(wait=True)
+    start_training(lab, domain)
+    change_machine(api, "gpu-0", stop_seconds=0.3)
+    job, plugins = api.names("Pod", JOBS).pop(), lab.pods(KUBELET_PLUGIN)
+
+    edit = pool(name="all", spec={"version": "2"})
+    with lab.history() as history:
+        upgrade()
+
+    assert (edit["impact"]["evictions"], edit["blockers"]) == ([f"{JOBS}/{job}"], [])
+    assert (history.restarts, history.victims, drivers(api)) == (["gpu-0"], [], {"gpu-0": "2-ubuntu24.04"})
+    before_driver = history.endings[: history.endings.index(("stops", "nvidia-driver-ctr"))]
+    assert [name for event, name in before_driver if event == "gone"] == ["main", "compute-domain-daemon"]
+    assert lab.pods(KUBELET_PLUGIN) == plugins
+
+
+@pytest.mark.parametrize("way", ["gpu_node", "label"])
+def test_plugin_is_the_last_to_leave_a_node(lab, api, dra, node, way):
+    lab.add_gpu_nodes(2, stop_seconds=0.3)
+    dra(spec={"draDriver": {"computeDomains": {"enabled": False}}}, wait=True)
+    before = lab.pods()
+
+    with lab.history() as history:
+        if way == "label":
+            api.label("gpu-0", {"nvidia.com/gpu.deploy.operands": "false"})
+            dra(wait=True)
+        else:
+            node(name="gpu-0", state="drained")
+        eventually(lambda: len(api.list("Pod")) == len(before) // 2)
+
+    assert history.endings[-2:] == [("stops", "gpus"), ("gone", "gpus")]
+    assert set(replaced(before, lab.pods()).values()) == {1}
+
+
+def test_playbooks_install_from_the_charts_values_and_uninstall_under_a_job(lab, api, domain, playbook, tmp_path):
+    lab.add_gpu_nodes(1, discovered=False)
+    values = {
+        "clusterPolicy": {"deployCR": False},
+        "gpuCluster": {"deployCR": True},
+        "driver": {"version": "1", "nvidiaDriverCRD": {"enabled": True}},
+        "toolkit": {"version": "2"},
+    }
+    (tmp_path / "values.yaml").write_text(json.dumps(values))
+
+    installed = playbook("gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml")
+
+    assert "These values have no effect with a GPUCluster: toolkit.version" in installed
+    assert (drivers(api), state_of(api, "GPUCluster", "gpu-cluster")) == ({"gpu-0": "1-ubuntu24.04"}, "ready")
+    start_training(lab, domain)
+    printed = playbook("gpufleet.nvidia.uninstall")
+    assert "left NVIDIADriver default: its driver is used by" in printed
+    assert "left ClusterRole compute-domain-daemon" in printed
+    end_jobs(api)
+    domain(name="training", namespace=JOBS, state="absent", wait_timeout=0)
+    api.delete_all("Pod", labels="resource.nvidia.com/computeDomain")
+    playbook("gpufleet.nvidia.uninstall")
+    assert (ours(api), api.names("NVIDIADriver")) == (set(), set())
+
+
+def test_operator_runs_it_with_its_own_rights(lab, api, dra, domain, operator):
+    lab.add_gpu_nodes(1)
+    loop = operator()
+    api.create("GPUCluster", "gpu-cluster", spec={"draDriver": {"computeDomains": {"additionalNamespaces": [JOBS]}}})
+    lab.add_namespace(JOBS)
+    await_ready(api, "GPUCluster", "gpu-cluster")
+    start_training(lab, domain)
+    eventually(lambda: owners(api) == ["DaemonSet", "GPUCluster", "Pod"], "the owners")
+
+    api.delete("GPUCluster", "gpu-cluster")
+    eventually(lambda: not api.get("GPUCluster", "gpu-cluster"), "the uninstall")
+
+    assert (owners(api), ours(api)) == (["DaemonSet", "Pod"], IDENTITY)
+    api.delete("ComputeDomain", "training", JOBS)
+    end_jobs(api)
+    eventually(lambda: not api.list("ComputeDomain", JOBS), "the domain to go")
+    api.delete_all("Pod")
+    eventually(lambda: not ours(api), "the identity to go")
+    assert loop.said("failed") == []
