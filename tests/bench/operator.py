@@ -136,10 +136,10 @@ def _idle(lab, running):
 
 
 def soak(lab, playbook, directory):
-    """Each turn has a pass repair something, or relabel all pods, or look at a node."""
+    """Each turn has a pass roll an operand, or relabel all pods, or look at a node."""
     api, rows = lab.api, []
     turns = (
-        lambda _: api.delete("ServiceAccount", "nvidia-device-plugin"),
+        lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"gfd": {"version": f"v{n}"}}}),
         lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"labels": {"turn": f"{n}"}}}}),
         *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 8,
     )
