@@ -1,7 +1,7 @@
 import pytest
 
 
-def sampled(cases):
-    """`make test` runs the first, and `make test-thorough` the others."""
-    first, *others = cases
-    return [first, *(pytest.param(case, marks=pytest.mark.thorough) for case in others)]
+def sampled(cases, count=1):
+    """`make test` runs the first `count`, and `make test-thorough` the others."""
+    cases = list(cases)
+    return [*cases[:count], *(pytest.param(case, marks=pytest.mark.thorough) for case in cases[count:])]

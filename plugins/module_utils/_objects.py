@@ -38,6 +38,7 @@ _ADMISSION, _DOMAINS = "admissionregistration.k8s.io/v1", "resource.nvidia.com/v
 # Newest first. A cluster may have any of them, or none.
 DRA_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
 
+APPLICATION = Kind("argoproj.io/v1alpha1", "Application", "applications")
 ADMISSION_POLICY = Kind(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False)
 ADMISSION_BINDING = Kind(
     _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", namespaced=False
@@ -47,6 +48,7 @@ CLAIM_TEMPLATE = Kind(DRA_VERSIONS[0], "ResourceClaimTemplate", "resourceclaimte
 CLUSTER_POLICY = Kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", namespaced=False)
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+CLUSTER_VERSION = Kind("config.openshift.io/v1", "ClusterVersion", "clusterversions", namespaced=False)
 COMPUTE_DOMAIN = Kind(_DOMAINS, "ComputeDomain", "computedomains")
 COMPUTE_DOMAIN_CLIQUE = Kind(_DOMAINS, "ComputeDomainClique", "computedomaincliques")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
@@ -58,6 +60,7 @@ DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 DEVICE_CLASS = Kind(DRA_VERSIONS[0], "DeviceClass", "deviceclasses", namespaced=False)
 EVENT = Kind("v1", "Event", "events")
 GPU_CLUSTER = Kind("nvidia.com/v1alpha1", "GPUCluster", "gpuclusters", namespaced=False)
+IMAGE_STREAM = Kind("image.openshift.io/v1", "ImageStream", "imagestreams")
 JOB = Kind("batch/v1", "Job", "jobs")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
@@ -67,10 +70,12 @@ NVIDIA_DRIVER = Kind("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", nam
 POD = Kind("v1", "Pod", "pods")
 POD_DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
+PROXY = Kind("config.openshift.io/v1", "Proxy", "proxies", namespaced=False)
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
 ROLE = Kind(_RBAC, "Role", "roles")
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
 RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
+SCC = Kind("security.openshift.io/v1", "SecurityContextConstraints", "securitycontextconstraints", namespaced=False)
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
@@ -79,7 +84,8 @@ STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
 
 KINDS = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)}
 WORKLOADS = (DAEMON_SET, DEPLOYMENT)
-BINDINGS = (ROLE_BINDING, CLUSTER_ROLE_BINDING)
+# What lists the accounts that it gives rights to.
+BINDINGS = (ROLE_BINDING, CLUSTER_ROLE_BINDING, SCC)
 
 
 class Key(NamedTuple):

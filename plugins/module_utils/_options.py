@@ -54,7 +54,8 @@ RESOURCE: dict[str, Any] = {
         "namespace": {"type": "str"},
         "spec": {"type": "dict"},
         "src": {"type": "path"},
-        "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled"]},
+        "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled", "released"]},
+        "takeover": {"type": "bool", "default": False},
         "strict": {"type": "bool", "default": True},
         "force": {"type": "bool", "default": False},
     },
@@ -68,7 +69,10 @@ GPU_CLUSTER: dict[str, Any] = {
 
 COMPUTE_DOMAIN: dict[str, Any] = {
     "argument_spec": {
-        name: rules for name, rules in RESOURCE["argument_spec"].items() if name not in ("src", "strict")
+        **CONNECTION,
+        **_waiting(),
+        **{name: RESOURCE["argument_spec"][name] for name in ("name", "namespace", "spec", "force")},
+        "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled"]},
     },
 }
 

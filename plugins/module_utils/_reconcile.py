@@ -18,6 +18,7 @@ from ._kube.watch import Watcher
 from ._objects import LEASE, Key
 from ._plan.snapshot import Snapshot
 from ._plan.steps import Plan, Step
+from ._plan.takeover.upstream import refuse_while_it_runs
 from ._repeats import Repeats
 from ._run import Run
 from ._waiting import FIRST_PAUSE, Waiter
@@ -51,16 +52,26 @@ class Replayed(Connected):
 
 
 def reconcile(
-    client: Client, planner: Planner, run: Run, *, wait: bool, timeout: float, watches: bool = False
+    client: Client,
+    planner: Planner,
+    run: Run,
+    *,
+    wait: bool,
+    timeout: float,
+    watches: bool = False,
+    beside_gpu_operator: bool = False,
 ) -> Outcome:
-    """With `watches`, a wait ends at the next event or deadline. Without, the cluster is asked every few seconds."""
+    """With `watches`, a wait ends at the next event or deadline. Without, the cluster is asked every few seconds.
+
+    Only with `beside_gpu_operator` is anything written while that runs.
+    """
     outcome, watcher = Outcome(), Watcher(client) if watches else None
     if isinstance(run, Replayed):
         run.outcomes.append(outcome)
         timeout = 0
     waiter = Waiter(watcher, run.progress, wait=wait, timeout=timeout)
     try:
-        _Loop(client, planner, run, outcome).run(waiter)
+        _Loop(client, planner, run, outcome, is_wary=not beside_gpu_operator).run(waiter)
         if not outcome.failure and wait and outcome.last.reasons and not run.check_mode:
             outcome.failure = "\n".join([waiter.verdict(outcome.last), *outcome.last.reasons])
     except FleetError as error:
@@ -73,7 +84,8 @@ def reconcile(
 
 
 class _Loop:
-    def __init__(self, client: Client, planner: Planner, run: Run, outcome: Outcome) -> None:
+    def __init__(self, client: Client, planner: Planner, run: Run, outcome: Outcome, *, is_wary: bool) -> None:
+        self.is_wary = is_wary
         self.client, self.planner, self.options, self.outcome = client, planner, run, outcome
         self.failures: dict[Key, str] = {}
         self.attempts: Counter[tuple[Key, str]] = Counter()
@@ -83,7 +95,12 @@ class _Loop:
         while True:
             waiter.before_reading()
             snapshot = outcome.snapshot = LiveSnapshot(self.client)
-            plan = outcome.last = self.planner(snapshot, datetime.now(UTC), self.failures)
+            plan = self.planner(snapshot, datetime.now(UTC), self.failures)
+            if self.is_wary and plan.steps:
+                refuse_while_it_runs(snapshot, datetime.now(UTC))
+                # Once for each run is enough, and costs a run that has nothing to write no request.
+                self.is_wary = False
+            outcome.last = plan
             outcome.warnings += plan.notices
             if self.options.check_mode:
                 outcome.steps = [step for step in plan.steps if step.verb != "status"] + plan.later

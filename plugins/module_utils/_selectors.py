@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ._data import Json
+from ._data import Json, dig
 
 _KEY, _VALUE = r"[\w./-]+", r"[\w.-]*"
 _PRESENCE = re.compile(rf"(?a)(!?)\s*({_KEY})")
@@ -56,3 +56,27 @@ def _requirement(text: str) -> Requirement:
     if found := _EQUALITY.fullmatch(text) or _SET.fullmatch(text):
         return Requirement(found[1], tuple(map(str.strip, found[3].split(","))), found[2] in ("!=", "notin"))
     raise ValueError(f"{text!r} is not a label selector such as app=trainer, tier!=web or team in (a,b)")
+
+
+def admits(affinity: Json | None, node: Json) -> bool:
+    """Whether a pod with this affinity may run on the node."""
+    required = dig(affinity, "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
+    terms = [
+        [
+            _meets(one, values)
+            for part, values in (("matchExpressions", labels), ("matchFields", fields))
+            for one in term.get(part, [])
+        ]
+        for term in (required["nodeSelectorTerms"] if required else [])
+    ]
+    return not required or any(term and all(term) for term in terms)
+
+
+def _meets(expression: Json, labels: Mapping[str, str]) -> bool:
+    if expression["operator"] not in ("Gt", "Lt"):
+        return Selector.of({"matchExpressions": [expression]}).selects(labels)
+    limit, value = int(expression["values"][0]), labels.get(expression["key"], "")
+    return bool(re.fullmatch(r"(?a)-?\d+", value)) and (
+        int(value) > limit if expression["operator"] == "Gt" else int(value) < limit
+    )

@@ -19,7 +19,8 @@ options:
   namespace: {description: As in those modules., type: str}
   spec: {description: As in those modules., type: dict}
   src: {description: As in those modules., type: path}
-  state: {description: As in those modules., type: str, choices: [present, absent, reconciled], default: present}
+  state: {description: As there., type: str, choices: [present, absent, reconciled, released], default: present}
+  takeover: {description: As in those modules., type: bool, default: false}
   strict: {description: As in those modules., type: bool, default: true}
   force: {description: As in those modules., type: bool, default: false}
 """

@@ -36,7 +36,8 @@ options:
     type: dict
   src:
     description:
-      - A YAML or JSON file on the controller that holds a ClusterPolicy or the values of the GPU Operator's chart.
+      - A YAML or JSON file on the controller that holds a ClusterPolicy or the values of the GPU Operator's chart,
+        which may be inside a Flux HelmRelease, an Argo CD Application or an RKE2 HelmChart.
       - NVIDIADrivers in it, or the chart's default one, are stored too, and deleted once the file no longer has them.
       - It is looked for as M(ansible.builtin.copy) does, then in the working directory. It may be vaulted, and is
         never templated.
@@ -47,9 +48,16 @@ options:
       - V(absent) removes the operands, the resource, all NVIDIADrivers and our node labels. It keeps the CRDs and
         the namespace.
       - V(reconciled) acts on whatever is stored, and finishes a deletion that C(kubectl) began.
+      - V(released) lets go, and leaves everything running for the GPU Operator to resume.
     type: str
-    choices: [present, absent, reconciled]
+    choices: [present, absent, reconciled, released]
     default: present
+  takeover:
+    description:
+      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
+      - Without this, nothing is written while it runs.
+    type: bool
+    default: false
   strict:
     description: Refuse unknown fields. With V(false) they give a warning and are left out.
     type: bool
@@ -58,6 +66,7 @@ options:
     description:
       - Remove the driver even while GPU pods run, which ends their jobs.
       - An uninstall also stops waiting for pods that have outlived their grace period on a dead node.
+      - A takeover goes ahead even if it leads to a driver upgrade, or retires an umbrella chart's release.
     type: bool
     default: false
 """

@@ -12,7 +12,7 @@ description:
   - Creates or deletes the ComputeDomain in which the pods of a multi-node NVLink job share GPU memory.
   - Each run also sees to it that the daemons' ServiceAccount and rights exist exactly while a daemon can need them.
   - It works with M(gpufleet.nvidia.gpu_cluster) and with NVIDIA's DRA chart. It takes over the chart's account, which
-    C(helm uninstall) then leaves in place. Run it again after each C(helm upgrade).
+    C(helm uninstall) then leaves in place. Run it again after each new revision of the release.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.waiting
@@ -81,7 +81,7 @@ reasons:
   elements: str
   returned: unless the input is refused
 nodes:
-  description: The nodes that have joined the named domain, as the controller last reported them.
+  description: The nodes that have joined the named domain, by the controller's last report and the daemons' pods.
   type: list
   elements: dict
   returned: unless the input is refused

@@ -47,9 +47,16 @@ options:
       - V(present) stores the spec and reconciles it.
       - V(absent) removes all that no job or daemon needs, and lists the rest in RV(left). A later run removes that.
       - V(reconciled) acts on whatever is stored, and finishes a deletion that C(kubectl) began.
+      - V(released) lets go, and leaves everything running for the GPU Operator to resume.
     type: str
-    choices: [present, absent, reconciled]
+    choices: [present, absent, reconciled, released]
     default: present
+  takeover:
+    description:
+      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
+      - Without this, nothing is written while it runs.
+    type: bool
+    default: false
   strict:
     description: Refuse unknown fields. With V(false) they give a warning and are left out.
     type: bool

@@ -45,9 +45,16 @@ options:
       - V(absent) removes the pool. While GPU pods run on it, that is refused, unless other pools take those nodes.
         Then the pool goes once they have been upgraded.
       - V(reconciled) acts on whatever is stored, and finishes a deletion.
+      - V(released) lets go of the pool, whose nodes then stay as they are until its spec is stored again.
     type: str
-    choices: [present, absent, reconciled]
+    choices: [present, absent, reconciled, released]
     default: present
+  takeover:
+    description:
+      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
+      - Without this, nothing is written while it runs.
+    type: bool
+    default: false
   strict:
     description: Refuse unknown fields. With V(false) they give a warning and are left out.
     type: bool

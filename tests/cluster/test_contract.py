@@ -10,7 +10,7 @@ from ..shared import contract_differences, shared
 from .support import OWNED_KINDS, Module
 
 VARIANTS = ["defaults", "host-driver", "monitoring", "time-slicing", "no-cdi", "mig", "tuned", "rdma", "k3s"]
-VARIANTS += ["precompiled", "driver-pools", "dra"]
+VARIANTS += ["precompiled", "driver-pools", "dra", "nri", "sandbox", "kata"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

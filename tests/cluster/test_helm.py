@@ -1,14 +1,13 @@
 """Real Helm, with a small chart that installs the DRA driver as NVIDIA's does."""
 
 import json
-import subprocess
 
 import pytest
-import yaml
 
 from ..lab.api import NAMESPACE, eventually
-from ..lab.binaries import HELMS, binary
+from ..lab.binaries import HELMS
 from ..lab.dra_controller import DAEMON_ACCOUNT
+from ..lab.helm import Helm
 from ..sampling import sampled
 from .domains import KUBELET_PLUGIN, SLIM, account, busy_pods, calling_as_daemon, owners, start_training
 
@@ -51,24 +50,12 @@ def chart_objects():
 
 @pytest.fixture(params=sampled([(HELMS[0], "secret"), (HELMS[1], "secret"), (HELMS[0], "configmap")]), ids=str)
 def helm(request, lab, dra, tmp_path):
-    packages, storage = request.param
-    (tmp_path / "chart/templates").mkdir(parents=True)
-    (tmp_path / "chart/Chart.yaml").write_text("{apiVersion: v2, name: dra, version: 1.0.0}")
-    (tmp_path / "chart/values.yaml").write_text(json.dumps({"tag": "1", "password": PASSWORD}))
-    (tmp_path / "chart/templates/all.yaml").write_text("\n---\n".join(map(yaml.safe_dump, chart_objects())))
-    settings = {"HOME": str(tmp_path), "KUBECONFIG": str(lab.plane.kubeconfig("lab")), "HELM_DRIVER": storage}
-
-    def helm(*arguments):
-        command = [binary("helm", packages), "--namespace", NAMESPACE, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
+    helm = Helm(lab, tmp_path, *request.param)
     lab.add_gpu_nodes(1)
     # For the CRDs, which NVIDIA's chart brings.
     dra(spec=SLIM)
     dra(state="absent", wait=True)
-    helm("install", "dra", "chart")
+    helm.install("dra", "dra", chart_objects(), {"tag": "1", "password": PASSWORD})
     return helm
 
 
@@ -85,7 +72,7 @@ def test_account_outlives_the_release_and_passes_to_a_gpu_cluster(helm, lab, api
     pods = busy_pods(api)
 
     with calling_as_daemon(lab):
-        helm("upgrade", "dra", "chart", "--set", "tag=2")
+        helm("upgrade", "dra", "chart", "--reuse-values", "--set", "tag=2")
         assert domain(state="reconciled")["changed"]
         blocked = dra(spec=SLIM)
         assert "is of another install of the DRA driver" in "".join(blocked["reasons"])

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 import time
+from contextlib import contextmanager
 from urllib.parse import urlencode
 
 import urllib3
@@ -24,6 +25,11 @@ _GROUPS = {
     "apis/resource.k8s.io/v1": "*DeviceClass ResourceClaim ResourceClaimTemplate *ResourceSlice",
     "apis/resource.nvidia.com/v1beta1": "ComputeDomain",
     "apis/admissionregistration.k8s.io/v1": "*ValidatingAdmissionPolicy *ValidatingAdmissionPolicyBinding",
+    "apis/config.openshift.io/v1": "*ClusterVersion *Proxy",
+    "apis/image.openshift.io/v1": "ImageStream",
+    "apis/security.openshift.io/v1": "*SecurityContextConstraints",
+    "apis/helm.toolkit.fluxcd.io/v2": "HelmRelease",
+    "apis/argoproj.io/v1alpha1": "Application",
     "apis/nvidia.com/v1": "*ClusterPolicy",
     "apis/nvidia.com/v1alpha1": "*GPUCluster *NVIDIADriver",
     "apis/monitoring.coreos.com/v1": "ServiceMonitor",
@@ -47,6 +53,10 @@ def eventually(condition, what="the condition", timeout=60):
             raise AssertionError(f"gave up waiting for {what}")
         time.sleep(0.03)
     return value
+
+
+def _plural(kind):
+    return re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("ss") else "" if kind.endswith("s") else "s")
 
 
 def _type(kind):
@@ -82,9 +92,8 @@ class Api:
 
     def path(self, kind, name="", namespace=NAMESPACE):
         group, namespaced = _KINDS[kind]
-        plural = re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("s") else "s")
         where = f"namespaces/{namespace}/" if namespaced and namespace else ""
-        return f"/{group}/{where}{plural}/{name}".rstrip("/")
+        return f"/{group}/{where}{_plural(kind)}/{name}".rstrip("/")
 
     def _unless_missing(self, method, path, body=None):
         try:
@@ -107,6 +116,34 @@ class Api:
     def create(self, kind, name, namespace=NAMESPACE, metadata=None, **content):
         body = {**_type(kind), "metadata": {"name": name, **(metadata or {})}, **content}
         return self.request("POST", self.path(kind, "", namespace), body)
+
+    def add(self, obj, manager):
+        path = self.path(obj["kind"], "", obj["metadata"].get("namespace", NAMESPACE))
+        return self.request("POST", f"{path}?fieldManager={manager}", {**_type(obj["kind"]), **obj})
+
+    @contextmanager
+    def stand_ins(self, *kinds):
+        """CRDs that take any content, for the kinds of a product that is not here."""
+        names = []
+        for kind in kinds:
+            group, version = _type(kind)["apiVersion"].split("/")
+            schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+            spec = {
+                "group": group,
+                "names": {"kind": kind, "plural": _plural(kind)},
+                "scope": "Namespaced" if _KINDS[kind][1] else "Cluster",
+                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            }
+            names.append(
+                self.create("CustomResourceDefinition", f"{_plural(kind)}.{group}", spec=spec)["metadata"]["name"]
+            )
+        eventually(lambda: all(self._unless_missing("GET", self.path(kind)) for kind in kinds), "the stand-in CRDs")
+        try:
+            yield
+        finally:
+            for name in names:
+                self.delete("CustomResourceDefinition", name)
+            eventually(lambda: not self.names("CustomResourceDefinition") & set(names), "the stand-in CRDs to go")
 
     def patch(self, kind, name, patch, namespace=NAMESPACE, strategic=False):
         content_type = f"application/{'strategic-' if strategic else ''}merge-patch+json"

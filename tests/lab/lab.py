@@ -15,7 +15,8 @@ from .machines import add_node
 
 JOBS, ELSEWHERE = "team-a", "nvidia-dra"
 _NAMESPACED = """DaemonSet Deployment ReplicaSet CronJob Job ControllerRevision Service ServiceMonitor ConfigMap Role
-    RoleBinding PodDisruptionBudget Lease ResourceQuota ResourceClaimTemplate ResourceClaim Secret Event Pod ServiceAccount"""
+    RoleBinding PodDisruptionBudget Lease ResourceQuota ResourceClaimTemplate ResourceClaim Secret Event
+    Pod ServiceAccount"""
 _OURS = "gpufleet.nvidia/operand"
 
 

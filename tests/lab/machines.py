@@ -17,6 +17,7 @@ class Machine:
     os_version: str = "24.04"
     kernel: str = "6.8.0-45-generic"
     runtime: str = "containerd://2.1.4"
+    kubelet: str = "v1.34.3"
     # An image whose name holds this text cannot be pulled, or crashes.
     unpullable: str = "unpullable"
     crashing: str = "crashing"
@@ -68,7 +69,11 @@ def add_node(api, name, *, discovered=True, labels=None, taints=(), **parts):
             "capacity": room,
             "allocatable": room,
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-            "nodeInfo": {"containerRuntimeVersion": machine.runtime, "kernelVersion": machine.kernel},
+            "nodeInfo": {
+                "containerRuntimeVersion": machine.runtime,
+                "kernelVersion": machine.kernel,
+                "kubeletVersion": machine.kubelet,
+            },
         },
     )
     # Admission taints a new node as not ready, and its controller would take a second to notice that it is.

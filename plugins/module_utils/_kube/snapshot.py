@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._data import Json, compact
 from .._errors import ApiError
-from .._objects import OPERAND_LABEL, Key, Manifest, key_of, name_of, version_of
+from .._objects import Key, Manifest, key_of, name_of, version_of
 from .._plan.snapshot import Query
 from .client import GONE, JSON, NOT_FOUND, Client
 from .writes import server_side_apply
@@ -100,7 +100,7 @@ class LiveSnapshot:
             for item in _brief_nodes(page) if query.brief else page.get("items") or []:
                 item.update(apiVersion=query.kind.api_version, kind=query.kind.name)
                 metadata = item["metadata"]
-                if query.kind.name in ("Node", "Pod") or OPERAND_LABEL not in metadata.get("labels", ()):
+                if query.kind.name in ("Node", "Pod") or not metadata.keys() & {"labels", "ownerReferences"}:
                     metadata.pop("managedFields", None)
                 if query.kind.name == "Node":
                     item["status"].pop("images", None)
@@ -128,13 +128,13 @@ def fetch(client: Client, key: Key) -> Manifest | None:
 
 def _brief_nodes(table: Json) -> Iterable[Manifest]:
     columns = [column["name"] for column in table["columnDefinitions"]]
-    state, runtime = columns.index("Status"), columns.index("Container-Runtime")
+    state, runtime, release = map(columns.index, ("Status", "Container-Runtime", "Version"))
     for row in table.get("rows") or []:
         words = row["cells"][state].split(",")
         ready = {"Ready": "True", "NotReady": "False"}.get(words[0])
         status = {
             "conditions": [{"type": "Ready", "status": ready}] if ready else [],
-            "nodeInfo": {"containerRuntimeVersion": row["cells"][runtime]},
+            "nodeInfo": {"containerRuntimeVersion": row["cells"][runtime], "kubeletVersion": row["cells"][release]},
         }
         spec = compact(unschedulable="SchedulingDisabled" in words)
         yield {"metadata": row["object"]["metadata"], "spec": spec, "status": status}

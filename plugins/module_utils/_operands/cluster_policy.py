@@ -12,13 +12,21 @@ from .gfd import gfd
 from .mig_manager import mig_manager
 from .nfd import nfd, nfd_rules
 from .node_status_exporter import node_status_exporter
+from .openshift import admitted, openshift
 from .operand import Facts, Operand
 from .runtime_classes import runtime_classes
+from .sandbox.cc_manager import cc_manager
+from .sandbox.device_plugins import kata_plugin, kubevirt_plugin
+from .sandbox.validator import sandbox_validator
+from .sandbox.vfio_manager import vfio_manager
+from .sandbox.vgpu_device_manager import vgpu_device_manager
+from .sandbox.vgpu_manager import vgpu_manager
 from .toolkit import toolkit
 from .validator import validator
 
 BUILDERS = (
     config_maps,
+    openshift,
     runtime_classes,
     nfd,
     nfd_rules,
@@ -32,8 +40,15 @@ BUILDERS = (
     dcgm_exporter,
     mig_manager,
     node_status_exporter,
+    vfio_manager,
+    vgpu_manager,
+    vgpu_device_manager,
+    cc_manager,
+    sandbox_validator,
+    kubevirt_plugin,
+    kata_plugin,
 )
 
 
 def operands_of(spec: ClusterPolicySpec, facts: Facts) -> list[Operand]:
-    return [build(spec, facts) for build in BUILDERS]
+    return [admitted(build(spec, facts), facts) for build in BUILDERS]

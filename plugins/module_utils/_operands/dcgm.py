@@ -18,7 +18,11 @@ def address(facts: Facts) -> str:
 
 
 def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section, name, gpus = spec.dcgm, _NAME + stack_suffix(facts), all_gpus(spec, facts, f"{_NAME}-admin")
+    section, name, gpus = (
+        spec.dcgm,
+        _NAME + stack_suffix(facts),
+        all_gpus(spec, facts, f"{_NAME}-admin", f"{_NAME}-ctr"),
+    )
     listening = {"tcpSocket": {"port": _PORT}, "initialDelaySeconds": 15}
     main = Container(
         f"{_NAME}-ctr",
@@ -40,6 +44,7 @@ def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 name,
                 spec,
                 facts,
+                section,
                 nodes=deploy_label(name.removeprefix("nvidia-")),
                 init=gpus.init,
                 containers=[main],

@@ -27,7 +27,7 @@ _ENGINE = "DCGM_REMOTE_HOSTENGINE_INFO"
 
 def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section, name, env = spec.dcgm_exporter, _NAME + stack_suffix(facts), _env(spec, facts)
-    gpus = all_gpus(spec, facts, f"{_NAME}-admin", host("/run/nvidia", propagation=FROM_HOST))
+    gpus = all_gpus(spec, facts, f"{_NAME}-admin", name, host("/run/nvidia", propagation=FROM_HOST))
     reads_pods = any(str(env[switch]).lower() == "true" for switch in (_POD_LABELS, _POD_UID, _DRA))
     cluster = [rule("", "pods", READ)] if reads_pods else []
     cluster += [rule(CLAIM.group, "resourceslices", READ)] if facts.dra_version else []
@@ -62,6 +62,7 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 name,
                 spec,
                 facts,
+                section,
                 nodes=deploy_label(name.removeprefix("nvidia-")),
                 annotations=section.annotations,
                 init=gpus.init,

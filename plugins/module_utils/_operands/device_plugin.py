@@ -9,7 +9,7 @@ from .._objects import Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from . import scripts
 from .containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
-from .daemon_set import daemon_set, deploy_label, host_root, runtime_class
+from .daemon_set import daemon_set, deploy_label, host_root
 from .gpu_direct import module_env
 from .operand import Account, Facts, Operand
 from .plugin_config import mig_env, with_config_manager
@@ -89,9 +89,10 @@ def _plugin(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
         f"{_NAME}-daemonset",
         spec,
         facts,
+        section,
         nodes=deploy_label("device-plugin"),
         host_network=section.host_network,
-        runtimeClassName=runtime_class(spec, facts),
+        gpus_for=main.name,
         **with_config_manager(spec, facts, init, main, _NAME),
     )
 
@@ -124,8 +125,9 @@ def _mps_daemon(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
         _MPS,
         spec,
         facts,
+        section,
         nodes={**deploy_label("device-plugin"), "nvidia.com/mps.capable": "true"},
         host_network=section.host_network,
-        runtimeClassName=runtime_class(spec, facts),
+        gpus_for=main.name,
         **with_config_manager(spec, facts, init, main, "/usr/bin/mps-control-daemon", host_pid=True),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._data import Json, checksum, compact
+from .._data import Json, checksum, compact, merged
 from .._objects import DAEMON_SET, Key, Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.driver import Driver
@@ -31,6 +31,7 @@ from .driver_files import module_parameters, package_sources, vgpu_guest_files
 from .driver_install import CONTAINER, DIGEST, installed_by
 from .driver_os import FAMILIES, image_for, os_id_of, precompiled_mounts, subscription_mounts
 from .gpu_direct import MELLANOX, module_env, rdma_env, runtime_env, sidecars
+from .openshift import driver_containers
 from .operand import Account, DriverSet, Facts, Layer, Operand
 from .placement import DAEMON_SET_NAME, POLICY_POOL, Placement, as_name
 from .resources import READ, RUN_PRIVILEGED, rights, rule
@@ -95,27 +96,40 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         labels["nvidia.com/node.os-version"] = placement.os_tag
         if placement.kernel:
             labels["nvidia.com/precompiled.kernel-version"] = as_name(placement.kernel)
+    containers = [_installer(spec, facts, placement), *sidecars(spec, facts, placement)]
+    if facts.openshift:
+        containers = driver_containers(spec, facts.openshift, placement, containers)
+    if placement.rhcos:
+        labels["openshift.driver-toolkit"] = "true"
 
     def build(digest: str) -> Manifest:
-        containers = (_manager(spec), _installer(spec, facts, placement))
-        manager, installer = (replace(one, env={**one.env, DIGEST: digest}) for one in containers)
+        manager, installer = (replace(one, env={**one.env, DIGEST: digest}) for one in (_manager(spec), containers[0]))
         return daemon_set(
             which.name,
             spec,
             facts,
+            _placed_by_us(spec.driver),
             nodes=nodes,
             selector={"app": DAEMON_SET_NAME} if placement.kernel and not is_pool else None,
             labels=labels,
             annotations={"kubectl.kubernetes.io/default-container": CONTAINER},
             strategy=ON_DELETE,
             init=[manager],
-            containers=[installer, *sidecars(spec, facts, placement)],
+            containers=[installer, *containers[1:]],
             host_network=spec.driver.host_network,
             hostPID=True,
             affinity=_alone_among([_NAME, "nvidia-vgpu-manager"] if is_pool else [_NAME]),
         )
 
-    return build(checksum(installed_by(build("")["spec"]["template"]["spec"])))
+    digest = checksum(installed_by(build("")["spec"]["template"]["spec"]))
+    return build(which.digests.get(digest, digest))
+
+
+def _placed_by_us(section: Driver) -> Driver:
+    """The plan turns the choice of nodes into labels of ours, which change only after a drain."""
+    return section.model_copy(
+        update={"node_selector": {}, "affinity": merged(section.affinity, {"nodeAffinity": None})}
+    )
 
 
 def _alone_among(components: list[str]) -> Json:

@@ -9,15 +9,15 @@ from .operand import Facts
 
 
 def module_parameters(section: Driver, facts: Facts) -> list[Mount]:
-    return _all_files(section.kernel_module_config.name, "/drivers", facts)
+    return all_files(section.kernel_module_config.name, "/drivers", facts)
 
 
 def package_sources(section: Driver, facts: Facts, os_id: str) -> list[Mount]:
     family = FAMILIES.get(os_id)
     if family is None:
         return []
-    repositories = _all_files(section.repo_config.config_map_name, family.repositories, facts)
-    return repositories + _all_files(section.cert_config.name, family.certificates, facts)
+    repositories = all_files(section.repo_config.config_map_name, family.repositories, facts)
+    return repositories + all_files(section.cert_config.name, family.certificates, facts)
 
 
 def vgpu_guest_files(section: Driver, facts: Facts) -> list[Mount]:
@@ -37,7 +37,7 @@ def _files(name: str, paths: dict[str, str], facts: Facts) -> list[Mount]:
     return config_files(name, facts.config_maps.get(name, {}), paths) if name else []
 
 
-def _all_files(name: str, directory: str, facts: Facts) -> list[Mount]:
+def all_files(name: str, directory: str, facts: Facts) -> list[Mount]:
     # Naming a key keeps a missing ConfigMap in the pod, where the plan finds and reports it.
     keys = sorted(facts.config_maps.get(name, [name]))
     return _files(name, {key: f"{directory}/{key}" for key in keys}, facts)

@@ -35,7 +35,7 @@ def settings_of(pod_spec: Json) -> dict[str, str | bool]:
         "repository": parts[1],
         "image": parts[2],
         "version": parts[3].removesuffix(f"-{placement.build}"),
-        "kernelModuleType": installer["env"].get("KERNEL_MODULE_TYPE", "auto"),
+        "kernelModuleType": installer["env"]["KERNEL_MODULE_TYPE"],
         "usePrecompiled": bool(placement.kernel),
     }
 
@@ -46,10 +46,13 @@ def _installer(container: Json) -> Json:
         for variable in container.get("env", [])
         if variable.get("value") and _shapes_the_install(variable["name"])
     }
+    # Older releases of the GPU Operator leave it out.
+    env.setdefault("KERNEL_MODULE_TYPE", "open" if env.get("OPEN_KERNEL_MODULES_ENABLED") == "true" else "auto")
     return {"image": container["image"], "args": container.get("args"), "env": env, "envFrom": container.get("envFrom")}
 
 
 def _shapes_the_install(variable: str) -> bool:
     if variable.startswith("GPUFLEET_"):
         return variable == CONFIG_CHECKSUM
-    return variable != DIGEST and variable.upper() not in _NETWORK
+    # The cluster's version moves on while a node still runs its old system.
+    return variable not in (DIGEST, "OPENSHIFT_VERSION") and variable.upper() not in _NETWORK

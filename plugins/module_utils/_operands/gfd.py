@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._spec.cluster_policy import ClusterPolicySpec
 from .containers import NODE_NAME, POD_NAME, POD_NAMESPACE, Container, env_of, host
-from .daemon_set import daemon_set, deploy_label, runtime_class
+from .daemon_set import daemon_set, deploy_label
 from .nfd import FEATURE_FILES, NFD_GROUP
 from .operand import Account, Facts, Operand
 from .plugin_config import mig_env, with_config_manager
@@ -43,10 +43,11 @@ def gfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 _NAME,
                 spec,
                 facts,
+                section,
                 nodes=deploy_label(_NAME),
                 selector={"app.kubernetes.io/part-of": "nvidia-gpu"},
                 host_network=section.host_network,
-                runtimeClassName=runtime_class(spec, facts),
+                gpus_for=_NAME,
                 **with_config_manager(spec, facts, [await_toolkit(spec)], main, _NAME),
             ),
         ],

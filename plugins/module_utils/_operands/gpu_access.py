@@ -9,7 +9,6 @@ from .._data import Json
 from .._objects import CLAIM_TEMPLATE, Manifest, manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from .containers import Container, Mount
-from .daemon_set import runtime_class
 from .operand import Facts
 from .resources import READ, rule
 from .validator import await_toolkit
@@ -18,7 +17,7 @@ GPU_DRIVER, DOMAIN_DRIVER = "gpu.nvidia.com", "compute-domain.nvidia.com"
 
 
 class GpuAccess(NamedTuple):
-    # Fields of the pod spec.
+    # Arguments for `daemon_set`.
     pod: Json
     init: Sequence[Container] = ()
     claim: str = ""
@@ -31,9 +30,11 @@ def stack_suffix(facts: Facts) -> str:
     return "-dra" if facts.dra_version else ""
 
 
-def all_gpus(spec: ClusterPolicySpec, facts: Facts, template: str, markers: Mount | None = None) -> GpuAccess:
+def all_gpus(
+    spec: ClusterPolicySpec, facts: Facts, template: str, container: str, markers: Mount | None = None
+) -> GpuAccess:
     if not facts.dra_version:
-        return GpuAccess({"runtimeClassName": runtime_class(spec, facts)}, [await_toolkit(spec, markers)])
+        return GpuAccess({"gpus_for": container}, [await_toolkit(spec, markers)])
     access = admin_claim(facts, template, "admin-gpus", allocationMode="All")
     return access._replace(rules=[rule(CLAIM_TEMPLATE.group, "resourceclaims", READ)])
 

@@ -10,13 +10,15 @@ from .dra.controller import controller
 from .dra.kubelet_plugin import kubelet_plugin
 from .dra.validator import dra_validator
 from .nfd import nfd, nfd_rules
+from .openshift import admitted, openshift
 from .operand import Facts, Operand
 
 
 def dra_operands_of(spec: GpuClusterSpec, facts: Facts) -> list[Operand]:
     policy = spec.as_policy()
-    return [
-        *(build(policy, facts) for build in (config_maps, nfd, nfd_rules)),
+    operands = [
+        *(build(policy, facts) for build in (config_maps, openshift, nfd, nfd_rules)),
         *(build(spec, facts) for build in (kubelet_plugin, controller, dra_validator)),
         *(build(policy, facts) for build in (dcgm, dcgm_exporter)),
     ]
+    return [admitted(operand, facts) for operand in operands]

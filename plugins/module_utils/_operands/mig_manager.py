@@ -19,7 +19,7 @@ from .containers import (
     host,
     shell,
 )
-from .daemon_set import daemon_set, deploy_label, host_root, runtime_class
+from .daemon_set import daemon_set, deploy_label, host_root
 from .mig_profiles import default_layouts
 from .operand import Account, Facts, Files, Operand
 from .resources import READ, RUN_PRIVILEGED, as_yaml, config_map, rights, rule
@@ -102,13 +102,14 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 _NAME,
                 spec,
                 facts,
+                section,
                 nodes=deploy_label("mig-manager"),
                 init=[await_toolkit(spec, replace(markers, propagation=FROM_HOST))],
                 containers=[main],
                 host_network=section.host_network,
                 hostPID=True,
                 hostIPC=True,
-                runtimeClassName=runtime_class(spec, facts),
+                gpus_for=_NAME,
             ),
         ],
         [Account.chosen("migManager", section.service_account, _NAME)],

@@ -25,9 +25,7 @@ NFD_GROUP = NODE_FEATURE_RULE.group
 _CONFIG_DIR = "/etc/kubernetes/node-feature-discovery"
 FEATURE_FILES = f"{_CONFIG_DIR}/features.d"
 
-_APP = "node-feature-discovery"
-_NAME = f"gpu-operator-{_APP}"
-WORKER = f"{_NAME}-worker"
+APP, INSTANCE = "node-feature-discovery", "app.kubernetes.io/instance"
 
 _MASTER_RIGHTS = [
     rule("", "namespaces", "list watch"),
@@ -51,7 +49,7 @@ def nfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         NFD,
         [*_definitions(), *(obj for part, build in parts if part.enable for obj in build(section, facts))],
-        [Account.chosen("nfd", section.service_account, _APP)],
+        [Account.chosen("nfd", section.service_account, APP)],
         enabled=facts.needs_nfd,
     )
 
@@ -82,6 +80,10 @@ def _definitions() -> list[Manifest]:
     ]
 
 
+def _name(facts: Facts) -> str:
+    return (facts.nfd_instance if APP in facts.nfd_instance else f"{facts.nfd_instance}-{APP}")[:63].removesuffix("-")
+
+
 def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     master = section.master
     config, mount = _configuration("master", master.config, facts)
@@ -97,7 +99,7 @@ def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     args = [*(f"-{name}={value}" for name, value in options.items()), *_feature_gates(section)]
     main = _container("master", section, master, args, [mount], startupProbe=_probe(master.startup_probe))
     return [
-        *rights(_NAME, facts, cluster=_MASTER_RIGHTS),
+        *rights(_name(facts), facts, cluster=_MASTER_RIGHTS),
         config,
         _workload(DEPLOYMENT, master, facts, main, section.priority_class_name, replicas=master.replica_count),
     ]
@@ -115,7 +117,7 @@ def _worker(section: Nfd, facts: Facts) -> list[Manifest]:
     main = _container("worker", section, worker, _feature_gates(section), mounts, env)
     priority = worker.priority_class_name or section.priority_class_name
     return [
-        *rights(WORKER, facts, local=_WORKER_RIGHTS),
+        *rights(f"{_name(facts)}-worker", facts, local=_WORKER_RIGHTS),
         config,
         _workload(DAEMON_SET, worker, facts, main, priority, updateStrategy=worker.update_strategy),
     ]
@@ -125,7 +127,7 @@ def _collector(section: Nfd, facts: Facts) -> list[Manifest]:
     gc = section.gc
     main = _container("gc", section, gc, [f"-gc-interval={gc.interval}"])
     return [
-        *rights(f"{_NAME}-gc", facts, cluster=_COLLECTOR_RIGHTS),
+        *rights(f"{_name(facts)}-gc", facts, cluster=_COLLECTOR_RIGHTS),
         _workload(DEPLOYMENT, gc, facts, main, section.priority_class_name, replicas=gc.replica_count),
     ]
 
@@ -135,7 +137,7 @@ def _feature_gates(section: Nfd) -> list[str]:
 
 
 def _configuration(role: str, settings: Json, facts: Facts) -> tuple[Manifest, Mount]:
-    name, files = f"{_NAME}-{role}-conf", {f"nfd-{role}.conf": as_yaml(settings)}
+    name, files = f"{_name(facts)}-{role}-conf", {f"nfd-{role}.conf": as_yaml(settings)}
     return config_map(name, facts, files), replace(config_dir(name, files, _CONFIG_DIR), read_only=True)
 
 
@@ -180,7 +182,7 @@ def _container(
 
 
 def _workload(kind: Kind, part: NfdPart, facts: Facts, main: Container, priority: str, **spec: Any) -> Manifest:
-    selector = {"app.kubernetes.io/name": _APP, "app.kubernetes.io/instance": "gpu-operator", "role": main.name}
+    selector = {"app.kubernetes.io/name": APP, INSTANCE: facts.nfd_instance, "role": main.name}
     labels = {**part.labels, **selector}
     pod = compact(
         priorityClassName=priority,
@@ -193,4 +195,4 @@ def _workload(kind: Kind, part: NfdPart, facts: Facts, main: Container, priority
     )
     template = {"metadata": compact(labels=labels, annotations=part.annotations), "spec": pod | pod_parts([], [main])}
     content = {"selector": {"matchLabels": selector}, "template": template, **spec}
-    return manifest(kind, f"{_NAME}-{main.name}", facts.namespace, labels=labels, spec=content)
+    return manifest(kind, f"{_name(facts)}-{main.name}", facts.namespace, labels=labels, spec=content)

@@ -44,6 +44,7 @@ def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 _NAME,
                 spec,
                 facts,
+                section,
                 nodes=deploy_label("node-status-exporter"),
                 containers=[main],
                 host_network=section.host_network,

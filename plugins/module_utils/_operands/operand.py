@@ -21,6 +21,18 @@ class DriverSet:
     placement: Placement
     # The spec no longer describes it, but nodes still run it.
     is_kept: bool = False
+    # Digests that stand for ours, since its nodes know their install by them.
+    digests: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OpenShift:
+    version: str
+    # The cluster's proxy as variables, and whether that has an authority of its own.
+    proxy: Mapping[str, str] = field(default_factory=dict)
+    has_trusted_ca: bool = False
+    # The driver toolkit's image by RHCOS version. None where the cluster has no toolkit.
+    toolkit_images: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -29,10 +41,17 @@ class Facts:
 
     namespace: str
     runtime: str = "containerd"
+    # k3s, rke2 or microk8s, where all GPU nodes run its own containerd.
+    distribution: str = ""
+    openshift: OpenShift | None = None
+    # The operating systems of the nodes that the vGPU manager is for.
+    vgpu_systems: Sequence[str] = ()
     # By name, as they will be once this run is over.
     config_maps: Mapping[str, Files] = field(default_factory=dict)
     driver_sets: Sequence[DriverSet] = ()
     needs_nfd: bool = False
+    # The Helm release that NFD's objects are named after.
+    nfd_instance: str = "gpu-operator"
     has_service_monitors: bool = False
     # For a GPUCluster: the API version of claims, and the other namespaces in which its controller finds daemons.
     dra_version: str = ""
@@ -87,6 +106,8 @@ class Operand:
     runs_as: Mapping[str, Account] = field(default_factory=dict)
     # What has to be written before its workloads, beyond their rights and what their pods name.
     needs: Sequence[Key] = ()
+    # Whether a restart of its pod takes the GPUs from the node's virtual machines.
+    holds_gpus: bool = False
 
     def account_of(self, obj: Manifest) -> Account:
         return self.runs_as.get(name_of(obj), self.accounts[0])

@@ -19,7 +19,7 @@ POLICY_POOL = "ClusterPolicy"
 DAEMON_SET_NAME = "nvidia-driver-daemonset"
 
 _POOL, _OS, _KERNEL = (f"{PREFIX}driver-{part}" for part in ("pool", "os", "kernel"))
-_ANY_KERNEL = "any"
+_ANY_KERNEL, _RHCOS = "any", "rhcos-"
 _SAFE_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 
 
@@ -28,21 +28,28 @@ class Placement(NamedTuple):
     os_tag: str
     # Only for a precompiled driver.
     kernel: str = ""
+    # Only for a driver that OpenShift's toolkit builds. It stands for a kernel, and shares that label.
+    rhcos: str = ""
 
     @classmethod
     def of(cls, labels: Mapping[str, str]) -> Placement | None:
         """From a node's labels or a pod's node selector."""
         pool, os_tag, kernel = (labels.get(key, "") for key in (_POOL, _OS, _KERNEL))
-        return cls(pool, os_tag, "" if kernel == _ANY_KERNEL else kernel) if pool and os_tag and kernel else None
+        if not (pool and os_tag and kernel):
+            return None
+        if kernel.startswith(_RHCOS):
+            return cls(pool, os_tag, rhcos=kernel.removeprefix(_RHCOS))
+        return cls(pool, os_tag, "" if kernel == _ANY_KERNEL else kernel)
 
     @property
     def labels(self) -> dict[str, str]:
         owner = {} if self.pool == POLICY_POOL else {OWNER_LABEL: self.pool}
-        return {_POOL: self.pool, _OS: self.os_tag, _KERNEL: self.kernel or _ANY_KERNEL, **owner}
+        kernel = self.kernel or (_RHCOS + self.rhcos if self.rhcos else _ANY_KERNEL)
+        return {_POOL: self.pool, _OS: self.os_tag, _KERNEL: kernel, **owner}
 
     def __str__(self) -> str:
         owner = "the ClusterPolicy" if self.pool == POLICY_POOL else f"the pool {self.pool}"
-        return f"the driver of {owner} for {self.build}"
+        return f"the driver of {owner} for {self.rhcos or self.build}"
 
     @property
     def build(self) -> str:
@@ -68,13 +75,14 @@ def as_name(text: str) -> str:
 
 
 def policy_set_name(placement: Placement) -> str:
-    return "-".join(as_name(part) for part in (DAEMON_SET_NAME, placement.kernel, placement.os_tag) if part)
+    parts = (placement.rhcos,) if placement.rhcos else (placement.kernel, placement.os_tag)
+    return "-".join(as_name(part) for part in (DAEMON_SET_NAME, *parts) if part)
 
 
 def pool_set_name(placement: Placement, driver_type: str, uid: str) -> str:
     """The GPU Operator's name, which ends in a 32-bit FNV-1a hash with each digit turned into a letter."""
     number = 0x811C9DC5
-    for byte in (f"{uid}-{placement.kernel}" if placement.kernel else uid).encode():
+    for byte in "-".join(filter(None, (uid, placement.kernel, placement.rhcos))).encode():
         number = (number ^ byte) * 0x01000193 % 2**32
     suffix = "-" + "".join(_SAFE_LETTERS[ord(digit) % len(_SAFE_LETTERS)] for digit in str(number))
     return f"nvidia-{driver_type}-driver-{as_name(placement.os_tag)}"[: 63 - len(suffix)] + suffix

@@ -11,6 +11,5 @@ def runtime_classes(spec: ClusterPolicySpec, _facts: Facts) -> Operand:
     handlers = dict.fromkeys(
         [spec.operator.runtime_class, *(["nvidia-cdi", "nvidia-legacy"] if spec.cdi.enabled else [])]
     )
-    return Operand(
-        "runtime-classes", [manifest(RUNTIME_CLASS, name, handler=name) for name in handlers], layer=Layer.RUNTIME
-    )
+    classes = [manifest(RUNTIME_CLASS, name, handler=name) for name in handlers]
+    return Operand("runtime-classes", classes, enabled=not spec.cdi.nri_plugin_enabled, layer=Layer.RUNTIME)

@@ -117,3 +117,38 @@ exec "$@"
 """
 
 PROBE_MODULE = 'grep -q "^$1 " /proc/modules\n'
+
+TOOLKIT_DIRECTORY = "/mnt/shared-nvidia-driver-toolkit"
+
+# The driver's container puts its sources and this program there.
+BUILD_IN_TOOLKIT = f"""\
+while [ ! -f {TOOLKIT_DIRECTORY}/dir_prepared ]; do
+  echo "Waiting for the driver's sources"
+  sleep 10
+done
+exec {TOOLKIT_DIRECTORY}/ocp_dtk_entrypoint dtk-build-driver
+"""
+
+# The arguments are a kind of workload, and the marker that a node of that kind needs.
+AWAIT_SANDBOX = f"""\
+{_await("workload-type")}\
+[ "$(cat {VALIDATIONS}/workload-type)" = "$1" ] || exit 0
+while [ ! -f "{VALIDATIONS}/$2" ]; do
+  echo "Waiting for the validator to write $2"
+  sleep 5
+done
+"""
+
+AWAIT_VGPU_MANAGER = f"""\
+until [ -f {VALIDATIONS}/vgpu-manager-ready ] || [ -f {VALIDATIONS}/host-vgpu-manager-ready ]; do
+  echo "Waiting for a vGPU manager, in a container or on the host"
+  sleep 5
+done
+"""
+
+STOP_SANDBOX_VALIDATOR = f"rm -f {VALIDATIONS}/*\n"
+
+BIND_VFIO = """\
+vfio-manage "$@" || exit
+while true; do sleep 86400; done
+"""

@@ -33,6 +33,8 @@ class _RuntimePaths(NamedTuple):
     config: str
     drop_in: str
     socket: str
+    # Where the configuration in force is read, if not from the runtime's own program.
+    source: str = ""
 
 
 _RUNTIMES = {
@@ -41,6 +43,22 @@ _RUNTIMES = {
     ),
     "crio": _RuntimePaths("/etc/crio/config.toml", "/etc/crio/crio.conf.d/99-nvidia.conf", ""),
     "docker": _RuntimePaths("/etc/docker/daemon.json", "", "/var/run/docker.sock"),
+}
+_RANCHER = "/var/lib/rancher/{}/agent/etc/containerd/config.toml"
+_MICROK8S = "/var/snap/microk8s/"
+# These bring their own containerd.
+_DISTRIBUTIONS = {
+    **{
+        name: _RUNTIMES["containerd"]._replace(
+            config=_RANCHER.format(name), socket="/run/k3s/containerd/containerd.sock"
+        )
+        for name in ("k3s", "rke2")
+    },
+    "microk8s": _RUNTIMES["containerd"]._replace(
+        config=f"{_MICROK8S}current/args/containerd-template.toml",
+        socket=f"{_MICROK8S}common/run/containerd.sock",
+        source=f"file={_MICROK8S}current/args/containerd.toml",
+    ),
 }
 _WITH_CDI = {
     "CDI_ENABLED": "true",
@@ -52,7 +70,9 @@ _WITH_CDI = {
 
 def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section, is_crio = spec.toolkit, facts.runtime == "crio"
-    runtime_env, runtime_mounts = _runtime_access(facts.runtime, env_of(section.env))
+    access = _nri_access if spec.cdi.nri_plugin_enabled else _runtime_access
+    runtime_env, runtime_mounts = access(facts, env_of(section.env))
+    has_class = facts.runtime == "containerd" and not spec.cdi.nri_plugin_enabled
     hooks = "/usr/share/containers/oci/hooks.d"
     main = Container(
         f"{_NAME}-ctr",
@@ -65,7 +85,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": "management.nvidia.com/gpu",
             "TOOLKIT_PID_FILE": "/run/nvidia/toolkit/toolkit.pid",
             "NRI_NAMESPACE": POD_NAMESPACE,
-            "CONTAINERD_RUNTIME_CLASS": spec.operator.runtime_class if facts.runtime == "containerd" else None,
+            "CONTAINERD_RUNTIME_CLASS": spec.operator.runtime_class if has_class else None,
             **(_WITH_CDI if spec.cdi.enabled else {"CRIO_CONFIG_MODE": "hook" if is_crio else None}),
             **env_of(section.env),
             **runtime_env,
@@ -76,7 +96,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             host(scripts.VALIDATIONS, kind=CREATE),
             host("/run/nvidia/toolkit", kind=CREATE),
             host(section.install_dir),
-            host(hooks if is_crio else "/run/containers/oci/hooks.d", hooks),
+            host(hooks if is_crio and not facts.openshift else "/run/containers/oci/hooks.d", hooks),
             CDI_SPECS,
             *runtime_mounts,
         ],
@@ -91,6 +111,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 f"{_NAME}-daemonset",
                 spec,
                 facts,
+                section,
                 nodes=deploy_label("container-toolkit"),
                 init=[validate_driver(spec, driver_dir_kind=CREATE)],
                 containers=[main],
@@ -114,9 +135,18 @@ def cdi_env(spec: ClusterPolicySpec) -> Env:
     return {"CDI_ENABLED": "true", "NVIDIA_CDI_HOOK_PATH": hook} if spec.cdi.enabled else {}
 
 
-def _runtime_access(runtime: str, chosen: dict[str, str]) -> tuple[Env, list[Mount]]:
+def _nri_access(facts: Facts, chosen: dict[str, str]) -> tuple[Env, list[Mount]]:
+    """The plugin leaves the runtime's configuration alone."""
+    directory, name = posixpath.split(chosen.get("NRI_SOCKET") or "/var/run/nri/nri.sock")
+    at = "/runtime/nri-sock-dir/"
+    env = {"RUNTIME": facts.runtime, "ENABLE_NRI_PLUGIN": "true", "NRI_SOCKET": at + name}
+    return env, [host(directory, at, kind=CREATE)]
+
+
+def _runtime_access(facts: Facts, chosen: dict[str, str]) -> tuple[Env, list[Mount]]:
     """Mount the runtime's files. Users give their paths on the host; the toolkit needs those in the container."""
-    usual, prefix = _RUNTIMES[runtime], runtime.upper()
+    runtime = facts.runtime
+    usual, prefix = _DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[runtime], runtime.upper()
     env, mounts = {"RUNTIME": runtime}, []
 
     def expose(path: str, at: str, kind: str, *variables: str) -> None:
@@ -131,7 +161,7 @@ def _runtime_access(runtime: str, chosen: dict[str, str]) -> tuple[Env, list[Mou
     if usual.socket:
         socket = chosen.get(f"{prefix}_SOCKET") or chosen.get("RUNTIME_SOCKET") or usual.socket
         expose(socket, "/runtime/sock-dir/", "", "RUNTIME_SOCKET", f"{prefix}_SOCKET")
-    if sources := chosen.get("RUNTIME_CONFIG_SOURCE"):
+    if sources := chosen.get("RUNTIME_CONFIG_SOURCE") or (config == usual.config and usual.source):
         env["RUNTIME_CONFIG_SOURCE"] = ",".join(
             f"file=/host/{source.removeprefix('file=').lstrip('/')}" if source.startswith("file=") else source
             for source in sources.split(",")

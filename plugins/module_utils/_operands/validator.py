@@ -35,7 +35,7 @@ VALIDATOR = "validator"
 DAEMONS_GATE = "gpufleet-await-daemons"
 # NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as this account.
 _NAME = "nvidia-operator-validator"
-_MARKERS = host(scripts.VALIDATIONS, kind=CREATE, propagation=BOTH_WAYS)
+MARKERS = host(scripts.VALIDATIONS, kind=CREATE, propagation=BOTH_WAYS)
 _WRITE = f"create {READ} update patch delete"
 
 
@@ -53,19 +53,19 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     stages = [
         await_daemons(section, section.resources),
         validate_driver(spec),
-        _stage(spec, "toolkit", section.toolkit, {"WITH_WAIT": "false", "NVIDIA_VISIBLE_DEVICES": "all"}),
-        _stage(spec, "cuda", section.cuda, runs_test_pod),
+        validation_stage(spec, "toolkit", section.toolkit, {"WITH_WAIT": "false", "NVIDIA_VISIBLE_DEVICES": "all"}),
+        validation_stage(spec, "cuda", section.cuda, runs_test_pod),
     ]
     if spec.device_plugin.enabled:
         env = {**runs_test_pod, "WITH_WORKLOAD": "false", "MIG_STRATEGY": spec.mig.strategy}
-        stages.append(_stage(spec, "plugin", section.plugin, env))
+        stages.append(validation_stage(spec, "plugin", section.plugin, env))
     main = Container(
         _NAME,
         section,
         command=["sh", "-c"],
         args=section.args or [scripts.HOLD_VALIDATOR],
         env=env_of(section.env),
-        mounts=[_MARKERS],
+        mounts=[MARKERS],
         resources=section.resources,
         security=PRIVILEGED | AS_ROOT,
         more={"lifecycle": {"preStop": {"exec": {"command": shell(scripts.STOP_VALIDATOR)}}}},
@@ -85,12 +85,13 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 _NAME,
                 spec,
                 facts,
+                section,
                 nodes=deploy_label("operator-validator"),
                 selector={"app.kubernetes.io/part-of": "gpu-operator"},
                 init=stages,
                 containers=[main],
                 host_network=section.host_network,
-                runtimeClassName=runtime_class(spec, facts),
+                gpus_for="toolkit-validation",
             ),
         ],
         [account, *for_test_pods],
@@ -104,7 +105,7 @@ def await_daemons(image: Image, resources: Resources) -> Container:
         image,
         command=shell(scripts.AWAIT_DAEMONS),
         env={"NVIDIA_VISIBLE_DEVICES": "void"},
-        mounts=[_MARKERS],
+        mounts=[MARKERS],
         resources=resources,
         security=PRIVILEGED | AS_ROOT,
     )
@@ -125,7 +126,7 @@ def validate_driver(spec: ClusterPolicySpec, *, driver_dir_kind: str = "") -> Co
         host(posixpath.join(spec.host_paths.root_fs, "dev/char"), "/host-dev-char"),
         host(driver_dir, kind=driver_dir_kind, propagation=FROM_HOST),
     ]
-    return _stage(spec, "driver", spec.validator.driver, env, mounts, SELINUX_S0)
+    return validation_stage(spec, "driver", spec.validator.driver, env, mounts, SELINUX_S0)
 
 
 def await_toolkit(spec: ClusterPolicySpec, markers: Mount | None = None) -> Container:
@@ -141,7 +142,7 @@ def await_toolkit(spec: ClusterPolicySpec, markers: Mount | None = None) -> Cont
     )
 
 
-def _stage(
+def validation_stage(
     spec: ClusterPolicySpec,
     component: str,
     stage: Stage,
@@ -155,7 +156,7 @@ def _stage(
         command=["sh", "-c"],
         args=["nvidia-validator"],
         env={"COMPONENT": component, **env, **env_of(stage.env)},
-        mounts=[*mounts, _MARKERS],
+        mounts=[*mounts, MARKERS],
         resources=spec.validator.resources,
         security=PRIVILEGED | AS_ROOT | (security or {}),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from .._data import Json, Path, changed_paths, compact, merged, some
+from .._data import Json, Path, changed_paths, merged, some
 from .._objects import FIELD_MANAGER, Manifest
 
 _BOOKKEEPING = {
@@ -39,7 +39,9 @@ def is_applied(desired: Manifest, live: Manifest) -> bool:
     for entry in live["metadata"].get("managedFields", []):
         if (entry["manager"], entry["operation"], entry.get("subresource")) == (FIELD_MANAGER, "Apply", None):
             identity = {"apiVersion": None, "kind": None, "metadata": {"name": None, "namespace": None}}
-            return _same(compact(**merged(desired, identity)), live, entry["fieldsV1"])
+            return _same(
+                {name: part for name, part in merged(desired, identity).items() if part != {}}, live, entry["fieldsV1"]
+            )
     return False
 
 

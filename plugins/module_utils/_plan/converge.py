@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from .._data import Json, compact, merged
 from .._objects import (
     BINDINGS,
     CLUSTER_ROLE,
@@ -31,6 +32,7 @@ from .identity import Identity
 from .objects import apply, ensure, marked, unmarked
 from .rollout import roll_out
 from .scope import OPERAND_KINDS, Scope
+from .snapshot import Snapshot
 from .steps import Plan, delete, edit
 from .usage import Fate, Usage, User, once_unused, references
 
@@ -98,9 +100,7 @@ class _Convergence:
             identity = self._identity(operand, obj) if operand.accounts else None
             desired, key = marked(obj, operand.name, self.scope.owner), key_of(obj)
             if key.kind == CRD:
-                # Deleting a CRD deletes others' data, so it has no owner. One that exists may be a fuller one.
-                if self.scope.snapshot.get(key) is None:
-                    self.plan += apply(self.scope.snapshot, obj, f"part of {operand.name}")
+                self.plan += _defined(self.scope.snapshot, obj, f"part of {operand.name}")
             elif not self._is_served(key):
                 self.plan += self._await_kind(desired)
             elif identity and key.kind in BINDINGS:
@@ -121,8 +121,9 @@ class _Convergence:
     def _bind(self, operand: Operand, identity: Identity, binding: Manifest) -> Plan:
         live = self.scope.snapshot.get(key_of(binding))
         bound = identity.bind(binding, live, partial(self._keeps_rights, operand.name))
-        role = Key(KINDS[binding["roleRef"]["kind"]], key_of(binding).namespace, binding["roleRef"]["name"])
-        return ensure(self.scope, bound, (role, identity.key)) if bound else Plan()
+        role = binding.get("roleRef")
+        roles = [Key(KINDS[role["kind"]], key_of(binding).namespace, role["name"])] if role else []
+        return ensure(self.scope, bound, (*roles, identity.key)) if bound else Plan()
 
     def _keeps_rights(self, operand: str, account: Key) -> bool:
         is_ours = self.accounts.lingering.get(account.name) == operand
@@ -149,9 +150,9 @@ class _Convergence:
             if source := volume.get("configMap"):
                 key = Key(CONFIG_MAP, self.scope.namespace, source["name"])
                 is_coming = key.name in self.coming
-                config = self.desired.get(key) or (
-                    {"data": self.coming[key.name]} if is_coming else self.scope.snapshot.get(key)
-                )
+                config = {"data": self.coming[key.name]} if is_coming else self.scope.snapshot.get(key)
+                # One that we make without data is filled by somebody else.
+                config = self.desired[key] if "data" in self.desired.get(key, ()) else config
                 if config is None:
                     problems.append(f"{key} does not exist. Create it, or stop naming it in the spec.")
                     continue
@@ -179,6 +180,37 @@ class _Convergence:
                 one for name in accounts for one in self.usage.of(Key(SERVICE_ACCOUNT, self.scope.namespace, name))
             ]
         return once_unused(step, list(dict.fromkeys(users)))
+
+
+def _defined(snapshot: Snapshot, crd: Manifest, why: str) -> Plan:
+    """Deleting a CRD deletes others' data, so it has no owner. One that exists only gains the fields that it lacks."""
+    live = snapshot.get(key_of(crd))
+    if live is None:
+        return apply(snapshot, crd, why)
+    (ours,) = crd["spec"]["versions"]
+    versions = [
+        {
+            **one,
+            "schema": merged(
+                one["schema"], {"openAPIV3Schema": _lacking(*(v["schema"]["openAPIV3Schema"] for v in (one, ours)))}
+            ),
+        }
+        if one["name"] == ours["name"]
+        else one
+        for one in live["spec"]["versions"]
+    ]
+    after = merged(live, {"spec": {"versions": versions}})
+    return Plan([edit(live, after, "it lacks fields of this release")] if after != live else [])
+
+
+def _lacking(schema: Json, fuller: Json) -> Json:
+    have = schema.get("properties", {})
+    fields = {
+        name: _lacking(have[name], one) if name in have else one for name, one in fuller.get("properties", {}).items()
+    }
+    return compact(
+        properties=compact(**fields), items="items" in schema and _lacking(schema["items"], fuller.get("items", {}))
+    )
 
 
 def _trusting(identity: Identity, plan: Plan) -> Plan:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from .._data import Json, dig, texts_in
+from .._data import Json, dig
 from .._objects import (
     EVENT,
     NODE,
@@ -17,9 +17,9 @@ from .._objects import (
     pod_spec_of,
     uid_of,
 )
-from .._operands.daemon_set import GPU_PRESENT
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.validator import DAEMONS_GATE
+from .._selectors import admits
 from .scope import Scope
 from .snapshot import WHOLE_NODES, Query
 from .taints import describe_taint, untolerated
@@ -120,12 +120,8 @@ def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_m
         whole = scope.snapshot.get(Key(NODE, "", name_of(node)))
         if taints := untolerated(whole, spec.get("tolerations", [])):
             return taint_advice(taints[0], operand_of(workload))
-        affinity = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-        # The DRA operands have one of ours, which every GPU node meets.
-        if affinity and GPU_PRESENT not in texts_in(affinity):
-            return (
-                f"a node affinity was added to DaemonSet {name_of(workload)} by hand and may exclude it. Remove that."
-            )
+        if not admits(spec.get("affinity"), node):
+            return f"a node affinity was added to DaemonSet {name_of(workload)} by hand and excludes it. Remove that."
     failure = condition_of(workload, "ReplicaFailure").get("message")
     return failure or _last_warning(scope, workload) or "its pod is about to be made."
 

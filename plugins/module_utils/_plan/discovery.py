@@ -6,8 +6,18 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from .._data import changed_paths, dig, some
-from .._objects import Manifest, annotations_of, condition_of, name_of, operand_of, with_metadata
-from .._operands.nfd import NFD, WORKER
+from .._objects import (
+    DAEMON_SET,
+    PREFIX,
+    Manifest,
+    annotations_of,
+    condition_of,
+    kind_of,
+    name_of,
+    operand_of,
+    with_metadata,
+)
+from .._operands.nfd import NFD
 from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .node_labels import NFD_PREFIX, has_nfd_labels, is_gpu_node
 from .scope import Scope
@@ -19,6 +29,7 @@ from .workloads import Workload, node_of
 # How long after its pods are ready NFD may take to label a node.
 _LABELLING_TIME = timedelta(seconds=30)
 _RECORDS = "nfd.node.kubernetes.io/"
+_OUTLIVED = PREFIX + "labels-of-our-nfd"
 
 
 def runs_our_nfd(scope: Scope) -> bool:
@@ -31,7 +42,7 @@ def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
     return (
         bool(scope.workloads_of(NFD))
         or runs_our_nfd(scope)
-        or not any(has_nfd_labels(node) for node in scope.snapshot.list(NODES))
+        or not any(has_nfd_labels(node) and not has_outlived_nfd(node) for node in scope.snapshot.list(NODES))
     )
 
 
@@ -49,7 +60,7 @@ def unused_settings(scope: Scope, spec: ClusterPolicySpec) -> list[str]:
 def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
     """Until NFD has labelled a node, it may be a GPU node that has none of its operands."""
     unseen = {name_of(node) for node in scope.snapshot.list(NODES) if not has_nfd_labels(node)}
-    worker = next((live for live in scope.workloads_of(NFD) if name_of(live) == WORKER), None)
+    worker = next((live for live in scope.workloads_of(NFD) if kind_of(live) == DAEMON_SET), None)
     if not unseen or worker is None:
         return Plan()
     plan = Plan(warnings=_out_of_reach(scope, spec, unseen))
@@ -64,7 +75,7 @@ def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
 
 def unseen_by_preview(plan: Plan, nodes: Sequence[Manifest]) -> list[str]:
     unseen = [name_of(node) for node in nodes if not has_nfd_labels(node)]
-    if unseen and any(step.key.name == WORKER for step in plan.steps):
+    if unseen and any(step.key.kind == DAEMON_SET and operand_of(step.after or {}) == NFD for step in plan.steps):
         return [
             f"NFD has yet to inspect {some(unseen)}, so the labels and the driver of a GPU node there are not shown."
         ]
@@ -95,11 +106,20 @@ def _out_of_reach(scope: Scope, spec: ClusterPolicySpec, unseen: set[str]) -> li
     ]
 
 
+def outliving_nfd(node: Manifest) -> Manifest:
+    """Notes that the labels which it keeps are no sign of somebody else's NFD."""
+    return with_metadata(node, annotations={_OUTLIVED: "true"}) if has_nfd_labels(node) else node
+
+
+def has_outlived_nfd(node: Manifest) -> bool:
+    return _OUTLIVED in annotations_of(node)
+
+
 def without_nfd_labels(node: Manifest) -> Manifest:
     """Left behind, they would make the next install believe that an NFD is running."""
     record = dig(node, "metadata", "annotations", _RECORDS + "feature-labels")
     if record is None:
         return node
     labels = [name if "/" in name else NFD_PREFIX + name for name in record.split(",")]
-    records = [key for key in annotations_of(node) if key.startswith(_RECORDS)]
+    records = [key for key in annotations_of(node) if key.startswith((_RECORDS, _OUTLIVED))]
     return with_metadata(node, labels=dict.fromkeys(labels), annotations=dict.fromkeys(records))

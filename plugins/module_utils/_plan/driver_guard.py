@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from .._data import some
 from .._objects import Manifest, key_of, labels_of, matches, name_of, pod_spec_of
@@ -11,11 +12,14 @@ from .._operands.operand import Files, Operand
 from .converge import converge
 from .fleet import Fleet
 from .gpu_pods import GpuPods, pod_names
+from .node_labels import GPU_HOLDERS
 from .pools import Pool
 from .snapshot import WHOLE_NODES
 from .steps import Plan
 from .taints import untolerated
 from .workloads import Workload, node_of
+
+_VM_DRIVERS = set(GPU_HOLDERS[1:])
 
 
 class DriverGuard:
@@ -25,6 +29,12 @@ class DriverGuard:
 
     def jobs_on(self, nodes: Collection[str]) -> list[str]:
         return pod_names(self._gpu_pods.on(nodes))
+
+    @cached_property
+    def nodes_with_vm_drivers(self) -> set[str]:
+        scope = self.fleet.scope
+        makers = (live for live in scope.workloads if _VM_DRIVERS & pod_spec_of(live).get("nodeSelector", {}).keys())
+        return {node_of(pod) for live in makers for pod in Workload(scope, live).pods}
 
     def objection(self, nodes: Collection[str], deed: str) -> str:
         """Why the driver must stay on `nodes`; empty if it may go."""
@@ -49,6 +59,8 @@ class DriverGuard:
     ) -> Plan:
         """If the spec would remove a driver that jobs are using, the driver is held as it is."""
         plan = converge(pool.scope, operands, coming)
+        if (spared := [self._sparing_vms(pool, one, plan) for one in operands]) != list(operands):
+            operands, plan = spared, converge(pool.scope, spared, coming)
         losses = self._losses(pool, plan, nodes)
         is_enabled = any(operand.name == pool.operand and operand.enabled for operand in operands)
         deed = "the new tolerations or node selector" if is_enabled else "driver.enabled: false"
@@ -59,6 +71,15 @@ class DriverGuard:
         else:
             plan.notices += self.toll(losses)
         return plan
+
+    def _sparing_vms(self, pool: Pool, operand: Operand, plan: Plan) -> Operand:
+        """These have no upgrade of their own, so they are not restarted or removed while machines run."""
+        steps = plan.steps + plan.later if operand.holds_gpus else []
+        ending = {step.key for step in steps if step.restarts or step.after is None}
+        doomed = (live for live in pool.scope.workloads_of(operand.name) if key_of(live) in ending)
+        nodes = {node_of(pod) for live in doomed for pod in Workload(pool.scope, live).pods}
+        objection = self.objection(nodes, "restarting or removing it")
+        return replace(operand, enabled=True, blocked=objection) if objection else operand
 
     def _losses(self, pool: Pool, plan: Plan, nodes: Sequence[Manifest]) -> set[str]:
         """The nodes whose driver pod Kubernetes would delete after `plan`, which it does even under OnDelete."""

@@ -7,9 +7,10 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from .._data import Json
+from .._data import Json, texts_in
 from .._objects import (
     DAEMON_SET,
+    OPERAND_LABEL,
     Manifest,
     controller_of,
     is_terminating,
@@ -18,12 +19,16 @@ from .._objects import (
     operand_of,
     pod_spec_of,
     uid_of,
+    with_metadata,
 )
 from .._operands.driver import DRIVER
+from .._operands.inherited import Inheritance
 from .._operands.nvidia_driver import is_pool_operand
-from .._operands.operand import DriverSet
+from .._operands.operand import DriverSet, OpenShift
 from .._operands.placement import DAEMON_SET_NAME, Placement, placement_in, placement_of, policy_set_name, pool_set_name
-from .node_labels import is_served, is_undiscovered, reported_kernel, reported_os
+from .._selectors import admits
+from .node_labels import is_served, is_undiscovered, reported_kernel, reported_os, reported_rhcos, workload_of
+from .openshift import read_openshift
 from .pools import Pool
 from .workloads import Workload, node_of
 
@@ -61,43 +66,72 @@ class Fleet:
 
     def claimants(self, node: Manifest) -> list[Pool]:
         """The NVIDIADrivers that select the node, or else the default ones."""
-        labels, placement = labels_of(node), placement_of(node)
         chosen: list[Pool] = []
         defaults: list[Pool] = []
         for pool in self.pools:
-            if pool.own and not pool.is_leaving and pool.own.driver_type != "vgpu-host-manager":
-                # A label that is missing only until discovery runs again takes no node out of its pool.
-                is_member = placement is not None and placement.pool == pool.name
-                selects = all(
-                    labels.get(key) == value or (is_member and is_undiscovered(node, key))
-                    for key, value in pool.own.node_selector.items()
-                )
-                if selects:
-                    (defaults if pool.own.default else chosen).append(pool)
+            is_candidate = pool.own and not pool.is_leaving and pool.own.driver_type != "vgpu-host-manager"
+            if pool.own and is_candidate and self.selects(pool, node):
+                (defaults if pool.own.default else chosen).append(pool)
         return chosen or defaults
+
+    def selects(self, pool: Pool, node: Manifest) -> bool:
+        """A label that is missing only until discovery runs again takes no node out of its pool."""
+        driver, labels, placement = pool.spec.driver, labels_of(node), placement_of(node)
+        is_member = placement is not None and placement.pool == pool.name
+
+        def is_excused(key: str) -> bool:
+            return is_member and is_undiscovered(node, key)
+
+        has_labels = all(labels.get(key) == value or is_excused(key) for key, value in driver.node_selector.items())
+        return has_labels and (admits(driver.affinity, node) or any(map(is_excused, texts_in(driver.affinity))))
+
+    def takers(self, node: Manifest) -> list[Pool]:
+        """The pools in force that would give the node their driver."""
+        candidates = [self.policy] * self.selects(self.policy, node) + self.claimants(node)
+        return [pool for pool in candidates if self.is_in_force(pool)]
+
+    def runs_containers(self, node: Manifest) -> bool:
+        """A node for virtual machines gets no driver of a pool."""
+        return is_served(node) and workload_of(node, self.policy.spec) == "container"
 
     def wanted(self, node: Manifest) -> Placement | None:
         """In any doubt, that is where the node is now."""
         current = placement_of(node)
         holder = self.by_name.get(current.pool) if current else None
-        if not is_served(node) or not self.policy.is_steady or (holder and holder.problem):
+        if not self.runs_containers(node) or not self.policy.is_steady or (holder and holder.problem):
             return current
-        takers = [pool for pool in (self.policy, *self.claimants(node)) if self.is_in_force(pool)]
+        takers = self.takers(node)
         if not takers:
             # Only an edit of the pool takes its driver away. Disabling and deleting have guards of their own.
-            stays = (holder is self.policy or holder.is_leaving) if holder else current in self.daemon_sets
+            is_disabled = holder is self.policy and not self.is_in_force(self.policy)
+            stays = (is_disabled or holder.is_leaving) if holder else current in self.daemon_sets
             return current if stays else None
         pool, is_precompiled = takers[0], takers[0].spec.driver.use_precompiled
         system = reported_os(node) or (current.os_tag if current else "")
         kernel = (reported_kernel(node) or (current.kernel if current else "")) if is_precompiled else ""
         if len(takers) > 1 or pool.problem or not system or (is_precompiled and not kernel):
             return current
-        return Placement(pool.name, system, kernel)
+        rhcos = (reported_rhcos(node) or (current.rhcos if current else "")) if self._builds_in_toolkit(pool) else ""
+        return Placement(pool.name, system, kernel, rhcos)
+
+    def _builds_in_toolkit(self, pool: Pool) -> bool:
+        is_wanted = (
+            self.policy.spec.operator.use_ocp_driver_toolkit is not False and not pool.spec.driver.use_precompiled
+        )
+        return bool(is_wanted and self.openshift and self.openshift.toolkit_images is not None)
+
+    @cached_property
+    def openshift(self) -> OpenShift | None:
+        return read_openshift(self.scope.snapshot)
 
     @cached_property
     def daemon_sets(self) -> dict[Placement, Manifest]:
         live = (one for scope in self.scopes.values() for one in scope.live(DAEMON_SET) if is_driver(one))
-        return {placement: one for one in live if (placement := placement_in(pod_spec_of(one)))}
+        return {
+            placement: one
+            for one in live
+            if (placement := placement_in(Inheritance.of(one).completed(pod_spec_of(one))))
+        }
 
     def workload(self, live: Manifest) -> Workload:
         return Workload(self.scopes[live["metadata"]["namespace"]], live)
@@ -106,10 +140,17 @@ class Fleet:
     def driver_pods(self) -> dict[str, list[DriverPod]]:
         """By node, with those that are stopping."""
         makers = {uid_of(live): self.workload(live) for live in self.daemon_sets.values()}
+        inheritances = {uid: Inheritance.of(maker.live) for uid, maker in makers.items()}
         found = defaultdict(list)
-        for pod in (one for scope in self.scopes.values() if makers for one in scope.pods if is_driver(one)):
-            maker = makers.get(controller_of(pod).get("uid", ""))
-            found[node_of(pod)].append(DriverPod(pod, maker.spec_of(pod) if maker else pod["spec"]))
+        for pod in (one for scope in self.scopes.values() if makers for one in scope.pods):
+            if (uid := controller_of(pod).get("uid", "")) in makers:
+                # One of the GPU Operator's may not have our label yet.
+                ours = (
+                    pod if operand_of(pod) else with_metadata(pod, labels={OPERAND_LABEL: operand_of(makers[uid].live)})
+                )
+                found[node_of(pod)].append(DriverPod(ours, inheritances[uid].completed(makers[uid].spec_of(pod))))
+            elif is_driver(pod):
+                found[node_of(pod)].append(DriverPod(pod, pod["spec"]))
         return dict(found)
 
     def nodes_running(self, operands: Collection[str] | None = None) -> set[str]:
@@ -127,6 +168,7 @@ class Fleet:
 
         def is_described(placement: Placement) -> bool:
             is_alike = placement.pool == pool.name and bool(placement.kernel) == pool.spec.driver.use_precompiled
+            is_alike = is_alike and (not placement.rhcos or self._builds_in_toolkit(pool))
             return is_alike and self.is_in_force(pool)
 
         sizes = Counter(one for one in map(self.wanted, nodes) if one and is_described(one))
@@ -136,7 +178,12 @@ class Fleet:
             if pool.own:
                 names[one] = pool_set_name(one, pool.own.driver_type, pool.scope.owner.uid)
             else:
-                is_first = not one.kernel and DAEMON_SET_NAME not in names.values()
+                is_first = not (one.kernel or one.rhcos) and DAEMON_SET_NAME not in names.values()
                 names[one] = DAEMON_SET_NAME if is_first else policy_set_name(one)
         in_use = wanted | set(map(placement_of, nodes))
-        return [DriverSet(name, one, is_kept=one not in wanted) for one, name in names.items() if one in in_use]
+        digests = {one: Inheritance.of(live).digests for one, live in self.daemon_sets.items()}
+        return [
+            DriverSet(name, one, one not in wanted, digests.get(one, {}))
+            for one, name in names.items()
+            if one in in_use
+        ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
@@ -15,7 +16,8 @@ from .snapshot import Query
 from .workloads import by_node
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_RESOURCES = ("nvidia.com/gpu", "nvidia.com/mig-")
+# The plugins for virtual machines name a resource after its GPU or vGPU type, in capitals. NVIDIA's NICs have none.
+_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
 _NO_DEVICES = ("void", "none", "")
 
 
@@ -29,7 +31,7 @@ class Use(Enum):
 
 def _requests_gpu(pod: Manifest) -> bool:
     return any(
-        name.startswith(_RESOURCES) and amount != "0"
+        _RESOURCE.match(name) and amount != "0"
         for container in containers_of(pod["spec"])
         for part in ("limits", "requests")
         for name, amount in (dig(container, "resources", part) or {}).items()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._data import Json, checksum, merged
-from .._objects import PREFIX, SERVICE_ACCOUNT, Key, Manifest, annotations_of, pod_spec_of, with_metadata
+from .._objects import PREFIX, SCC, SERVICE_ACCOUNT, Key, Manifest, annotations_of, kind_of, pod_spec_of, with_metadata
 from .._operands.operand import Account
 from .accounts import Verdict
 
@@ -27,18 +27,19 @@ class Identity:
 
     def bind(self, binding: Manifest, live: Manifest | None, in_use: Callable[[Key], bool]) -> Manifest | None:
         """`binding` with this account, earlier ones still in use, and others' subjects. None if it is not needed."""
-        subjects: list[Json] = (live or {}).get("subjects", [])
+        field, subject = ("users", self._user) if kind_of(binding) == SCC else ("subjects", self._subject)
+        subjects: list[Json | str] = (live or {}).get(field) or []
         recorded = annotations_of(live).get(_OUR_SUBJECTS, self.account.default_name).split(",")
-        earlier = [name for name in recorded if self._subject(name) in subjects]
-        foreign = [subject for subject in subjects if subject not in map(self._subject, earlier)]
+        earlier = [name for name in recorded if subject(name) in subjects]
+        foreign = [one for one in subjects if one not in map(subject, earlier)]
         wanted = [self.account.name] if self.verdict.is_usable else []
         ours = [name for name in earlier if name in wanted or in_use(self.key._replace(name=name))]
-        ours += [name for name in wanted if self._subject(name) not in subjects]
+        ours += [name for name in wanted if subject(name) not in subjects]
         if live is None and not ours:
             return None
-        kept = foreign + [self._subject(name) for name in ours]
+        kept = foreign + [subject(name) for name in ours]
         in_order = [one for one in subjects if one in kept] + [one for one in kept if one not in subjects]
-        return with_metadata(merged(binding, {"subjects": in_order}), annotations={_OUR_SUBJECTS: ",".join(ours)})
+        return with_metadata(merged(binding, {field: in_order}), annotations={_OUR_SUBJECTS: ",".join(ours)})
 
     def run_as(self, workload: Manifest, live: Manifest | None) -> Manifest:
         """Cloud identity is injected into a pod when it is made, so the account's annotations join the pod spec."""
@@ -57,5 +58,8 @@ class Identity:
             return next((variable["value"] for variable in variables if variable["name"] == _CHECKSUM), "")
         return ""
 
-    def _subject(self, name: str) -> Json:
+    def _user(self, name: str) -> Json | str:
+        return f"system:serviceaccount:{self.namespace}:{name}"
+
+    def _subject(self, name: str) -> Json | str:
         return {"kind": SERVICE_ACCOUNT.name, "name": name, "namespace": self.namespace}

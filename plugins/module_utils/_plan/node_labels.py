@@ -20,7 +20,20 @@ _EVERY_GPU_NODE = [DEPLOY_LABEL + name for name in f"{_OPERANDS} operator-valida
 DRA_DRIVER = DEPLOY_LABEL + KUBELET_PLUGIN
 _DRA_OPERANDS = ("driver", KUBELET_PLUGIN, DRA_VALIDATOR, "dcgm-dra", "dcgm-exporter-dra", "client")
 _EVERY_DRA_NODE = [DEPLOY_LABEL + name for name in _DRA_OPERANDS]
+_FOR_ANY_VM = "sandbox-validator cc-manager client"
+_VM_OPERANDS = {
+    ("vm-passthrough", "kubevirt"): f"{_FOR_ANY_VM} vfio-manager kata-manager sandbox-device-plugin",
+    ("vm-passthrough", "kata"): f"{_FOR_ANY_VM} vfio-manager kata-manager kata-sandbox-device-plugin",
+    **{
+        ("vm-vgpu", mode): f"{_FOR_ANY_VM} vgpu-manager vgpu-device-manager sandbox-device-plugin"
+        for mode in ("kubevirt", "kata")
+    },
+}
+_EVERY_VM_NODE = {key: [DEPLOY_LABEL + name for name in names.split()] for key, names in _VM_OPERANDS.items()}
+# With one of these labels goes what the node's jobs or machines have their GPUs from.
+GPU_HOLDERS = [DEPLOY_LABEL + name for name in ("driver", "vfio-manager", "vgpu-manager")]
 _MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
+_SWITCHES = {*_EVERY_GPU_NODE, *_EVERY_DRA_NODE, _MIG_MANAGER, *(key for row in _EVERY_VM_NODE.values() for key in row)}
 _MIG_CONFIG = "nvidia.com/mig.config"
 _GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
 _GFD_PRODUCT = "nvidia.com/gpu.product"
@@ -74,25 +87,40 @@ def reported_kernel(node: Manifest) -> str:
     return labels_of(node).get(f"{NFD_PREFIX}kernel-version.full", "")
 
 
+def reported_rhcos(node: Manifest) -> str:
+    return labels_of(node).get(f"{NFD_PREFIX}system-os_release.OSTREE_VERSION", "")
+
+
+def workload_of(node: Manifest, spec: ClusterPolicySpec) -> str:
+    sandbox, chosen = spec.sandbox_workloads, labels_of(node).get("nvidia.com/gpu.workload.config")
+    if not sandbox.enabled:
+        return "container"
+    return chosen if chosen in ("container", "vm-passthrough", "vm-vgpu") else sandbox.default_workload
+
+
 def labelled(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Manifest:
     """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`. So does `spared`."""
-    labels, switches = labels_of(node), _EVERY_DRA_NODE if is_dra else _EVERY_GPU_NODE
+    labels = labels_of(node)
     has_gpu = _has_gpu(labels)
     if not has_gpu and not is_gpu_node(node):
         return node
     changes: dict[str, str | None] = {GPU_PRESENT: "true" if has_gpu else "false"}
-    if has_gpu and labels.get(ALL_OPERANDS) != "false":
-        changes |= {key: "true" for key in switches if not labels.get(key)}
-        if not is_dra and _is_mig_capable(labels):
+    for_vms = _EVERY_VM_NODE.get((workload_of(node, spec), spec.sandbox_workloads.mode))
+    switches = _EVERY_DRA_NODE if is_dra else for_vms or _EVERY_GPU_NODE
+    if not has_gpu or labels.get(ALL_OPERANDS) == "false":
+        switches = []
+    kept = {*switches, spared}
+    changes |= {key: "true" for key in switches if not labels.get(key)}
+    if switches is _EVERY_GPU_NODE:
+        kept.add(_MIG_MANAGER)
+        if _is_mig_capable(labels):
             default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
             wanted = {_MIG_MANAGER: "true", _MIG_CONFIG: default_layout or None}
             changes |= {key: value for key, value in wanted.items() if key not in labels}
-    else:
-        changes |= {key: None for key in {*switches, _MIG_MANAGER} - {spared} if labels.get(key) in ("true", "")}
+    changes |= {key: None for key in _SWITCHES - kept if labels.get(key) in ("true", "")}
     filled = {key for key, value in changes.items() if value and value != labels.get(key)}
     ours = (_recorded(node) | filled) - {key for key, value in changes.items() if value is None}
-    record = ",".join(sorted(key.removeprefix(_NVIDIA) for key in ours))
-    return with_metadata(node, labels=changes, annotations={_OUR_LABELS: record or None})
+    return with_metadata(node, labels=changes, annotations=_record_of(ours))
 
 
 def unlabelled(node: Manifest) -> Manifest:
@@ -102,6 +130,16 @@ def unlabelled(node: Manifest) -> Manifest:
     gone = [key for key in _recorded(node) if not _is_users_choice(key, labels_of(node).get(key, ""))]
     labels = dict.fromkeys([*gone, *placement_patch(None), *([] if is_under_way(node) else [STATE])])
     return with_metadata(node, labels=labels, annotations=dict.fromkeys([_OUR_LABELS, AUTO_UPGRADE]))
+
+
+def inherited(node: Manifest) -> Manifest:
+    """`node` with the GPU Operator's labels noted as ours."""
+    theirs = {key for key in (GPU_PRESENT, *_SWITCHES) if labels_of(node).get(key) == "true"}
+    return with_metadata(node, annotations=_record_of(_recorded(node) | theirs)) if theirs else node
+
+
+def _record_of(keys: set[str]) -> dict[str, str | None]:
+    return {_OUR_LABELS: ",".join(sorted(key.removeprefix(_NVIDIA) for key in keys)) or None}
 
 
 def _recorded(node: Manifest) -> set[str]:

@@ -12,7 +12,7 @@ from .compare import describe_change
 from .driver_guard import DriverGuard
 from .fleet import Fleet
 from .gpu_pods import pod_names
-from .node_labels import ALL_OPERANDS, DRA_DRIVER, has_lost_its_gpu, is_served, labelled, wants_driver
+from .node_labels import ALL_OPERANDS, DRA_DRIVER, GPU_HOLDERS, has_lost_its_gpu, is_served, labelled, wants_driver
 from .snapshot import NODES
 from .steps import Plan, edit
 from .upgrade.record import AUTO_UPGRADE, is_under_way
@@ -30,22 +30,23 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
         loses_plugin = DRA_DRIVER in labels_of(node).keys() - labels_of(after)
         # A pod with a claim cannot stop without it.
         if loses_plugin and (holders := guard.jobs_on([name]) or pod_names(operands_with_claims()[name])):
-            after = labelled(node, fleet.policy.spec, is_dra=True, spared=DRA_DRIVER)
+            after = labelled(node, fleet.policy.spec, is_dra=bool(fleet.policy.dra), spared=DRA_DRIVER)
             plan.waits.append(f"dra-driver: it stays on {name} until {some(holders)} has stopped.")
-        current, wanted = placement_of(node), fleet.wanted(after) if is_served(after) else None
-        withdrawn = (current or wants_driver(node)) and not is_served(after)
+        current, wanted = placement_of(node), fleet.wanted(after) if fleet.runs_containers(after) else None
+        lost = [key for key in GPU_HOLDERS if labels_of(node).get(key) == "true" and key not in labels_of(after)]
+        withdrawn = lost or (current and not fleet.runs_containers(after))
         if wanted != current and (withdrawn or current is None or name not in with_driver()):
             after = with_metadata(after, labels=placement_patch(wanted))
         if (is_served(after) or withdrawn) and not is_under_way(node):
             after = with_metadata(after, annotations={AUTO_UPGRADE: "true" if _is_automatic(fleet, after) else None})
-        if withdrawn and (
-            objection := guard.objection(with_driver() & {name}, f"withdrawing the operands from {name}")
-        ):
+        # A driver on the host stays, whatever the labels say.
+        at_stake = {name} & (with_driver() | guard.nodes_with_vm_drivers) if withdrawn else set()
+        if at_stake and (objection := guard.objection(at_stake, f"withdrawing the operands from {name}")):
             plan.waits.append(f"driver: {objection}")
             after = node
         if after["metadata"] != node["metadata"]:
             plan.steps.append(edit(node, after, "its operands stop" if withdrawn else describe_change(node, after)))
-            losses |= with_driver() & {name} if withdrawn else set()
+            losses |= at_stake
         nodes.append(after)
     plan.notices += guard.toll(losses)
     if doubtful := [name_of(node) for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
@@ -62,7 +63,7 @@ def _is_operand_with_claim(pod: Manifest) -> bool:
 
 
 def _is_automatic(fleet: Fleet, node: Manifest) -> bool:
-    placement = (fleet.wanted(node) or placement_of(node)) if is_served(node) else None
+    placement = (fleet.wanted(node) or placement_of(node)) if fleet.runs_containers(node) else None
     pool = fleet.by_name.get(placement.pool) if placement else None
     return bool(pool and pool.spec.driver.upgrade_policy.auto_upgrade)
 
@@ -71,7 +72,7 @@ def _unplaced(fleet: Fleet, nodes: Sequence[Manifest]) -> Plan:
     plan, spec = Plan(), fleet.policy.spec
     unknown, unselected = [], []
     for node in (one for one in nodes if wants_driver(one) and is_served(one)):
-        takers = fleet.claimants(node) if spec.driver.use_nvidia_driver_crd else [fleet.policy] * spec.driver.enabled
+        takers = fleet.claimants(node) if spec.driver.use_nvidia_driver_crd else fleet.takers(node)
         if spec.driver.use_nvidia_driver_crd and not takers:
             unselected.append(name_of(node))
         elif len(takers) == 1 and not takers[0].problem and fleet.wanted(node) is None:

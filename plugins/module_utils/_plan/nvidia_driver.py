@@ -14,11 +14,13 @@ from .driver_guard import DriverGuard
 from .fleet import Fleet
 from .nodes import label_nodes
 from .pool_work import PoolWork, store_pools
-from .pools import POLICIES, POOLS, read_pools, refuse_beside_gpu_operator, stored_policy
+from .pools import POLICIES, POOLS, read_pools, stored_policy
 from .resource import Request, after_storing
 from .scope import OPERAND_KINDS
 from .snapshot import NODES, Snapshot
 from .steps import Plan
+from .takeover.handover import let_go
+from .takeover.upstream import refuse_what_is_its
 from .upgrade.outlook import Outlook
 
 
@@ -28,7 +30,9 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
     snapshot.expect([*POLICIES, POOLS, NODES])
     policy = stored_policy(snapshot, now, request.namespace)
     snapshot.expect(map(policy.scope.query, OPERAND_KINDS))
-    refuse_beside_gpu_operator(policy.scope)
+    if request.state == "released":
+        return let_go([pool for pool in read_pools(policy, {}) if pool.name == request.name])
+    refuse_what_is_its(policy.scope, policy.stored)
     is_absent = request.state == "absent"
     given = {request.name: request.spec} if is_absent or request.spec is not None else {}
     fleet = Fleet(policy, read_pools(policy, given, strict=request.strict))

@@ -35,6 +35,7 @@ from .._operands.operand import Operand
 from .._operands.operator import MARKS, NAME, SELECTOR, operator_objects
 from .._spec.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
 from .._spec.operator import OperatorPod
+from .leases import live_holder
 from .objects import apply, holder_of
 from .pools import policies_by_age, stored_policy
 from .readiness import unready
@@ -101,19 +102,11 @@ def refuse_limits_beside_an_operator(view: View, limits: Sequence[str]) -> None:
         return
     with suppress(AccessDenied):
         for lease in scope.snapshot.list(Query(LEASE, fields=f"metadata.name={NAME}")):
-            if holder := _live_holder(lease, scope.now):
+            if holder := live_holder(lease, scope.now, _CLOCK_SKEW_SECONDS):
                 raise FleetError(
                     f"The operator ({holder}) upgrades every node while autoUpgrade is on, so {some(limits, 5)} would "
                     "not hold. Nothing was changed. First store upgradePolicy.autoUpgrade: false, or stop the operator."
                 )
-
-
-def _live_holder(lease: Manifest, now: datetime) -> str:
-    spec = lease.get("spec", {})
-    if not (spec.get("holderIdentity") and spec.get("renewTime")):
-        return ""
-    age = (now - datetime.fromisoformat(spec["renewTime"])).total_seconds()
-    return str(spec["holderIdentity"]) if age < spec.get("leaseDurationSeconds", 0) + _CLOCK_SKEW_SECONDS else ""
 
 
 def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:

@@ -14,7 +14,6 @@ from .._spec.crd import nvidia_driver_crd
 from .driver_guard import DriverGuard
 from .facts import driver_of
 from .fleet import Fleet
-from .node_labels import is_served
 from .objects import apply
 from .pools import Pool
 from .readiness import unready
@@ -129,7 +128,7 @@ class PoolWork:
         )
         if len(defaults) > 1:
             contested[defaults] = []
-        for node in filter(is_served, self.nodes):
+        for node in filter(self.fleet.runs_containers, self.nodes):
             if len(rivals := self.fleet.claimants(node)) > 1:
                 contested[tuple(pool.name for pool in rivals)].append(name_of(node))
         found = defaultdict(list)

@@ -22,11 +22,9 @@ from .._objects import (
     annotations_of,
     finalizers_of,
     is_terminating,
-    key_of,
     kind_of,
     manifest,
     name_of,
-    operand_of,
 )
 from .._operands.driver import DRIVER
 from .._operands.nvidia_driver import pool_operand_name
@@ -39,9 +37,11 @@ from .._spec.nvidia_driver import IMMUTABLE, NvidiaDriverSpec, PoolName, as_pool
 from .._spec.parse import Input, SectionT, check_options, parse, salvage
 from .._spec.pins import POLICY_IMAGES, POOL_IMAGES, with_pins
 from .dra.api import widened
+from .openshift import operand_kinds
 from .resource import FINALIZER, managed, namespace_for, recorded_namespace
 from .scope import Scope
 from .snapshot import Query, Snapshot
+from .takeover.upstream import RELEASED
 
 DEFAULT_NAME = "cluster-policy"
 POLICIES, POOLS = (Query(CLUSTER_POLICY), Query(GPU_CLUSTER)), Query(NVIDIA_DRIVER)
@@ -92,7 +92,7 @@ def read_policy(
 ) -> Pool:
     """`given` replaces the stored spec. A `resource` without a UID is not stored."""
     stored = resource if "uid" in resource["metadata"] else None
-    scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now)
+    scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now, operand_kinds(snapshot))
     if kind_of(resource) == GPU_CLUSTER:
         dra, data, said, problem = _read(GpuClusterSpec, resource, given, {}, {}, (), strict)
         scope, spec = widened(scope), dra.as_policy()
@@ -111,15 +111,6 @@ def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Poo
     return policy if oldest else replace(policy, is_leaving=True)
 
 
-def refuse_beside_gpu_operator(scope: Scope) -> None:
-    for live in scope.live(DAEMON_SET):
-        if "nvidia.com/last-applied-hash" in annotations_of(live) and not operand_of(live):
-            raise FleetError(
-                f"{key_of(live)} is managed by NVIDIA's GPU Operator, and taking over from it is not built yet. "
-                "Nothing was changed. Uninstall the GPU Operator first."
-            )
-
-
 def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
     """The stored NVIDIADrivers, after what is `given`: a new spec, or None for one that is to go."""
     stored = {name_of(resource): resource for resource in policy.scope.snapshot.list(POOLS)}
@@ -130,7 +121,8 @@ def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool =
 
 def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | None, strict: bool) -> Pool:
     resource = stored or manifest(NVIDIA_DRIVER, name)
-    scope = Scope(policy.scope.snapshot, Owner.of(resource), _home_of(resource, policy), policy.scope.now)
+    snapshot = policy.scope.snapshot
+    scope = Scope(snapshot, Owner.of(resource), _home_of(resource, policy), policy.scope.now, operand_kinds(snapshot))
     # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
     kept = (stored.get("spec") or {}) if stored else as_pool(policy.resource["spec"])
     read = _read(NvidiaDriverSpec, resource, given, kept, as_pool(DEFAULT_DATA), POOL_IMAGES, strict)
@@ -141,6 +133,8 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
         check_options(name=(name, PoolName))
     except SpecError as error:
         problem = f"{scope.owner}: its {error.problems[0]}"
+    if RELEASED in annotations_of(resource) and given is None:
+        problem = f"{scope.owner} has been released, so its nodes stay as they are. Store its spec to run it again."
     wanted = managed({**resource, "spec": read.data}, scope.namespace)
     found = [*(read.notices if stored else []), *pool_notices(read.spec)]
     if not stored and not (dig(given, "version") or is_whole_reference(dig(given, "image"))):

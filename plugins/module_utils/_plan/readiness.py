@@ -10,6 +10,7 @@ from .._objects import DAEMON_SET, WORKLOADS, Key, Manifest, key_of, kind_of, la
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.operand import Layer, Operand
 from .._operands.placement import placement_in
+from .._selectors import admits
 from .diagnosis import KNOCK_ON_EFFECTS, NODE_DOWN, absence, is_down, is_ready, pod_trouble
 from .node_labels import has_nfd_labels, is_gpu_node, is_paused
 from .scope import Scope
@@ -30,8 +31,14 @@ def unready(scope: Scope, operands: Sequence[Operand], nodes: Sequence[Manifest]
         for desired in operand.objects if operand.enabled else ():
             live = scope.snapshot.get(key_of(desired)) if kind_of(desired) in WORKLOADS else None
             if live and key_of(live) not in held:
-                lines += _report(operand, Workload(scope, live), nodes, explained)
+                lines += _report(operand, Workload(scope, live), _eligible(desired, nodes), explained)
     return lines
+
+
+def _eligible(desired: Manifest, nodes: Sequence[Manifest]) -> list[Manifest]:
+    """An affinity that was added by hand excuses no node."""
+    affinity = pod_spec_of(desired).get("affinity")
+    return [node for node in nodes if admits(affinity, node)]
 
 
 def stranded(scope: Scope, plan: Plan) -> list[str]:

@@ -12,40 +12,36 @@ from .._errors import FleetError
 from .._objects import (
     CLUSTER_POLICY,
     DEPLOYMENT,
-    GPU_CLUSTER,
-    NAMESPACE,
     PREFIX,
     VERSION_ANNOTATION,
-    Key,
     Kind,
     Manifest,
     annotations_of,
     condition_of,
     finalizers_of,
-    is_terminating,
     key_of,
-    labels_of,
-    manifest,
     name_of,
     with_metadata,
 )
 from .._operands.operator import SELECTOR as OPERATOR_SELECTOR
 from .._version import VERSION
+from .namespace import provide_namespace
 from .objects import apply
 from .snapshot import Query, Snapshot
 from .steps import Plan, create, edit
+from .takeover.upstream import RELEASED
 
 DEFAULT_NAMESPACE = "gpu-operator"
 FINALIZER = PREFIX + "teardown"
+# Ours does its job, and nobody would remove it. The GPU Operator puts it back by itself.
+_THEIR_FINALIZER = "gpucluster.nvidia.com/dra-resourceclaim"
 # The status names the namespace too, but a run can be cut short before it writes one.
 _NAMESPACE = PREFIX + "namespace"
-# Only where a namespace has this label may a claim reach GPUs that are in use. The annotation says that we set it.
-ADMIN_ACCESS, _SET_BY_US = "resource.kubernetes.io/admin-access", PREFIX + "admin-access"
 
 
 @dataclass(frozen=True)
 class Request:
-    state: Literal["present", "absent", "reconciled"] = "present"
+    state: Literal["present", "absent", "reconciled", "released"] = "present"
     name: str = ""
     namespace: str = ""
     # Known to be valid. None means the stored spec.
@@ -59,6 +55,9 @@ class Request:
     kind: Kind = CLUSTER_POLICY
     # From a module's options. It is laid over `spec`, or else over the stored one.
     overlay: Json | None = None
+    # The file's, for a first install that names none.
+    usual_namespace: str = ""
+    takeover: bool = False
 
 
 def recorded_namespace(stored: Manifest | None) -> str:
@@ -82,23 +81,25 @@ def operators_namespace(snapshot: Snapshot) -> str:
 
 
 def managed(resource: Manifest, namespace: str) -> Manifest:
-    finalizers = list(dict.fromkeys([*finalizers_of(resource), FINALIZER]))
-    return with_metadata(resource, finalizers=finalizers, annotations={_NAMESPACE: namespace})
+    finalizers = [name for name in dict.fromkeys([*finalizers_of(resource), FINALIZER]) if name != _THEIR_FINALIZER]
+    return with_metadata(resource, finalizers=finalizers, annotations={_NAMESPACE: namespace, RELEASED: None})
 
 
-def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Manifest, namespace: str) -> Plan:
-    """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file."""
+def store(
+    snapshot: Snapshot,
+    crd: Manifest,
+    stored: Manifest | None,
+    wanted: Manifest,
+    namespace: str,
+    labels: Mapping[str, str] | None = None,
+) -> Plan:
+    """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file.
+
+    `labels` are the namespace's.
+    """
     _refuse_a_newer_releases(snapshot.get(key_of(crd)))
     plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
-    home = snapshot.get(Key(NAMESPACE, "", namespace))
-    has_claims = wanted["kind"] == GPU_CLUSTER.name
-    marks = {"labels": {ADMIN_ACCESS: "true"}, "annotations": {_SET_BY_US: "true"}} if has_claims else {}
-    if home is None:
-        plan.steps.append(create(with_metadata(manifest(NAMESPACE, namespace), **marks), "the operands run in it"))
-    elif is_terminating(home):
-        raise FleetError(f"The namespace {namespace} is being deleted. Nothing was changed. Run again once it is gone.")
-    elif has_claims and labels_of(home).get(ADMIN_ACCESS) != "true":
-        plan.steps.append(edit(home, with_metadata(home, **marks), "the operands' claims need admin access"))
+    plan += provide_namespace(snapshot, namespace, labels)
     if stored is None:
         step = create(wanted, "it holds the spec")
     elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):
@@ -113,14 +114,6 @@ def store(snapshot: Snapshot, crd: Manifest, stored: Manifest | None, wanted: Ma
     else:
         plan.steps.append(step)
     return plan
-
-
-def withdraw_admin_access(snapshot: Snapshot, namespace: str) -> Plan:
-    home = snapshot.get(Key(NAMESPACE, "", namespace))
-    if home is None or _SET_BY_US not in annotations_of(home):
-        return Plan()
-    after = with_metadata(home, labels={ADMIN_ACCESS: None}, annotations={_SET_BY_US: None})
-    return Plan([edit(home, after, "no operand needs admin access any more")])
 
 
 def _refuse_a_newer_releases(crd: Manifest | None) -> None:
@@ -140,7 +133,7 @@ def after_storing(plan: Plan, work: Plan, *, is_new: bool) -> bool:
 
     An `is_new` spec that the work vetoes is refused.
     """
-    if plan.steps or plan.later or plan.held:
+    if plan.steps or plan.later or plan.held or plan.settling:
         if work.vetoes and is_new:
             raise FleetError("\n".join([*dict.fromkeys(work.vetoes), "Nothing was changed."]))
         plan += work.postpone()

@@ -15,7 +15,7 @@ class Query(NamedTuple):
     fields: str = ""
     # Applied to each page, so that a large list never sits in memory whole.
     keep: Callable[[Manifest], bool] | None = None
-    # For nodes: only metadata, readiness, the cordon and the container runtime. Whole nodes are ten times the size.
+    # For nodes: only metadata, readiness, the cordon and two versions. Whole nodes are ten times the size.
     brief: bool = False
 
 

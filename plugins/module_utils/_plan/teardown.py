@@ -35,10 +35,10 @@ WHY = "uninstalled"
 
 
 def in_stages(stages: Iterable[Plan]) -> Plan:
-    """Only the first unfinished stage has steps."""
+    """Only the first unfinished stage has steps, and is waited for."""
     plan, is_due = Plan(), True
     for stage in stages:
-        plan += stage if is_due else Plan(later=stage.steps + stage.later, warnings=stage.warnings, left=stage.left)
+        plan += stage if is_due else replace(stage, waits=[], settling=[]).postpone()
         is_due = is_due and not (stage.steps or stage.settling)
     return plan
 

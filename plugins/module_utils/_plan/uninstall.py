@@ -12,6 +12,7 @@ from .._operands.operand import Layer, Operand
 from .discovery import runs_our_nfd, without_nfd_labels
 from .driver_guard import DriverGuard
 from .facts import driver_of, policy_facts
+from .namespace import restore_namespace
 from .node_labels import unlabelled
 from .pool_work import pool_teardown
 from .resource import Request
@@ -37,7 +38,7 @@ def uninstall(guard: DriverGuard, request: Request, _failures: Mapping[Key, str]
         for pool in fleet.by_name.values()
         if any(map(pool.scope.owner.owns, pool.scope.workloads_of(pool.operand)))
     ]
-    served = fleet.nodes_running(owned) if owned else set()
+    served = (fleet.nodes_running(owned) if owned else set()) | guard.nodes_with_vm_drivers
     if objection := guard.objection(served, "Uninstalling"):
         if not is_terminating(resource):
             raise FleetError(f"{objection} Nothing was changed.")
@@ -70,6 +71,7 @@ def _stages(
         scope.snapshot, lambda node: without_nfd_labels(unlabelled(node)) if has_nfd else unlabelled(node)
     )
     yield drop_lease(scope)
+    yield restore_namespace(scope.snapshot, scope.namespace)
     yield from last_stages(scope, resource, operands)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from .base import Section
-from .component import CLOUD_NATIVE, NVIDIA, Component, Image, Switch, shipped
+from .component import CLOUD_NATIVE, NVIDIA, Component, Image, Switch, is_whole_reference, shipped
 from .driver import Driver, Sidecar, precompiled_problems
 from .nfd import GPU_TOLERATION, Nfd
 from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager, ServiceMonitor, Toolkit, Validator
@@ -15,7 +15,8 @@ from .pods import PodSecurityContext, Toleration
 from .sandbox import CcManager, KataManager, SandboxWorkloads, VfioManager, VgpuDeviceManager, VgpuManager
 from .scalars import Annotations, Files, HostPath, Labels, Name, ShortName, Text, int_or_percent
 
-VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:v26.7.0"
+CHART_VERSION = "v26.7.0"
+VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:{CHART_VERSION}"
 _PLUGIN_IMAGE = f"{NVIDIA}/k8s-device-plugin:v0.20.0"
 
 
@@ -63,7 +64,7 @@ class Operator(Section):
     labels: Labels = {}
     annotations: Annotations = {}
     metrics: OperatorMetrics | None = None
-    use_ocp_driver_toolkit: bool = Field(False, alias="use_ocp_driver_toolkit")
+    use_ocp_driver_toolkit: bool | None = Field(None, alias="use_ocp_driver_toolkit")
     default_runtime: Text = ""
     init_container: Image | None = None
 
@@ -117,7 +118,17 @@ class ClusterPolicySpec(Section):
     kata_manager: KataManager = KataManager.model_construct(enabled=False)
 
     def contradictions(self) -> list[str]:
-        return precompiled_problems("driver.", self.driver, self.gds, self.gdrcopy) if self.has_own_driver else []
+        found = precompiled_problems("driver.", self.driver, self.gds, self.gdrcopy) if self.has_own_driver else []
+        if self.cdi.nri_plugin_enabled and not (self.cdi.enabled and self.toolkit.enabled):
+            found.append("cdi.nriPluginEnabled: it needs cdi.enabled and toolkit.enabled.")
+        vgpu = self.vgpu_manager
+        if (
+            self.sandbox_workloads.enabled
+            and vgpu.enabled
+            and not (is_whole_reference(vgpu.image) or (vgpu.repository and vgpu.version))
+        ):
+            found.append("vgpuManager: NVIDIA publishes no image of it, so give the repository and version of yours.")
+        return found
 
     @property
     def has_own_driver(self) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from .._data import Json
 from .base import Section
-from .pods import EnvVar, Resources
-from .scalars import Annotations, Name, PullPolicy, Repository, Tag, Text, matching
+from .pod_patch import checked_affinity, checked_patch
+from .pods import EnvVar, PodSecurityContext, Resources, Toleration
+from .scalars import Annotations, LabelKey, LabelValue, Name, PullPolicy, Repository, Tag, Text, Verbatim, matching
 
 NVIDIA = "nvcr.io/nvidia"
 CLOUD_NATIVE = f"{NVIDIA}/cloud-native"
@@ -72,7 +73,19 @@ class Helper(Image):
     env: list[EnvVar] = []
 
 
-class Workload(Helper):
+class PodSettings(Section):
+    """Where an operand's pods run, and how."""
+
+    node_selector: dict[LabelKey, LabelValue] = Field({}, description="Only nodes that also have these labels.")
+    tolerations: list[Toleration] = Field([], description="In addition to daemonsets.tolerations.")
+    affinity: Annotated[Verbatim, AfterValidator(checked_affinity)] = {}
+    priority_class_name: Name = ""
+    security_context: Verbatim = Field({}, description="Laid over that of the main container.")
+    pod_security_context: PodSecurityContext | None = None
+    pod_patch: Annotated[Verbatim, AfterValidator(checked_patch)] = Field({}, description="Laid over the pod, last.")
+
+
+class Workload(Helper, PodSettings):
     """An operand that runs pods."""
 
     args: list[Text] = []

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from .base import Section
 from .cluster_policy import DEFAULTS, VALIDATOR_IMAGE, ClusterPolicySpec, DaemonSets, HostPaths, NodeDirectories
-from .component import NVIDIA, Image, ServiceAccount, shipped
+from .component import NVIDIA, Image, PodSettings, ServiceAccount, Switch, shipped
 from .driver import UpgradePolicy
 from .nfd import Nfd
 from .operands import Dcgm, DcgmExporter
@@ -38,7 +38,7 @@ class Gpus(Section):
     kubelet_plugin: KubeletPlugin = KubeletPlugin.model_construct()
 
 
-class Controller(Part):
+class Controller(Part, PodSettings):
     service_account: ServiceAccount = _ACCOUNT
 
 
@@ -53,8 +53,8 @@ class ComputeDomains(Section):
     )
 
 
-class DraDriver(Image):
-    """NVIDIA's DRA driver. The account is that of the kubelet plugins."""
+class DraDriver(Image, PodSettings):
+    """NVIDIA's DRA driver. The account and the settings for pods are those of the kubelet plugins."""
 
     feature_gates: dict[_Gate, bool] = {}
     gpus: Gpus = Gpus.model_construct()
@@ -62,7 +62,7 @@ class DraDriver(Image):
     service_account: ServiceAccount = _ACCOUNT
 
 
-class DraValidator(Image):
+class DraValidator(Image, PodSettings):
     """Proves on each node that a claim yields a working GPU. Its image also checks the driver for the plugins."""
 
     resources: Resources = Resources.model_construct()
@@ -74,6 +74,7 @@ class GpuClusterSpec(Section):
 
     host_paths: NodeDirectories = NodeDirectories.model_construct()
     daemonsets: DaemonSets = DEFAULTS.daemonsets
+    psa: Switch = DEFAULTS.psa
     nfd: Nfd = DEFAULTS.nfd
     config_maps: dict[Name, Files] = Field({}, description="Further ConfigMaps to make, as name: data.")
     upgrade_policy: UpgradePolicy = Field(DEFAULTS.driver.upgrade_policy, description="For nodes that are in no pool.")
@@ -85,7 +86,9 @@ class GpuClusterSpec(Section):
 
     def as_policy(self) -> ClusterPolicySpec:
         """What it shares with a ClusterPolicy that leaves the driver to pools, so that one code serves both."""
-        shared = {name: getattr(self, name) for name in ("daemonsets", "nfd", "config_maps", "dcgm", "dcgm_exporter")}
+        shared = {
+            name: getattr(self, name) for name in ("daemonsets", "psa", "nfd", "config_maps", "dcgm", "dcgm_exporter")
+        }
         driver = DEFAULTS.driver.model_copy(
             update={"use_nvidia_driver_crd": True, "upgrade_policy": self.upgrade_policy}
         )

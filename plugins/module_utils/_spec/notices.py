@@ -18,26 +18,8 @@ RETIRED = {
     "psp": "Kubernetes has no PodSecurityPolicy any more",
 }
 
-_SANDBOX = "no operand for virtual machines or Kata is deployed"
 _OPERATOR_POD = "the operator's pod is described by the variables of the operator role"
-NOT_BUILT = {
-    "ccManager": _SANDBOX,
-    "cdi.nriPluginEnabled": "the toolkit configures the container runtime instead",
-    "kataSandboxDevicePlugin": _SANDBOX,
-    "operator.annotations": _OPERATOR_POD,
-    "operator.labels": _OPERATOR_POD,
-    "operator.metrics": _OPERATOR_POD,
-    "operator.use_ocp_driver_toolkit": "OpenShift gets no special handling",
-    "psa": "label the namespace pod-security.kubernetes.io/enforce=privileged yourself",
-    "sandboxDevicePlugin": _SANDBOX,
-    "sandboxWorkloads": _SANDBOX,
-    "validator.vfioPCI": _SANDBOX,
-    "validator.vgpuDevices": _SANDBOX,
-    "validator.vgpuManager": _SANDBOX,
-    "vfioManager": _SANDBOX,
-    "vgpuDeviceManager": _SANDBOX,
-    "vgpuManager": _SANDBOX,
-}
+NOT_USED = dict.fromkeys(("operator.annotations", "operator.labels", "operator.metrics"), _OPERATOR_POD)
 
 
 def notices(spec: ClusterPolicySpec) -> list[str]:
@@ -45,7 +27,7 @@ def notices(spec: ClusterPolicySpec) -> list[str]:
     chosen = [".".join(path) + "." for path in changed_paths(DEFAULT_DATA, spec.dump())]
     found = [
         f"{path} {verdict} and has no effect: {advice}."
-        for table, verdict in ((RETIRED, "is retired"), (NOT_BUILT, "is not built yet"))
+        for table, verdict in ((RETIRED, "is retired"), (NOT_USED, "is not used"))
         for path, advice in table.items()
         if any(setting.startswith(f"{path}.") for setting in chosen)
     ]

@@ -12,7 +12,7 @@ from .cluster_policy import DEFAULTS, ClusterPolicySpec, DaemonSets
 from .component import Named
 from .driver import Driver, DriverSettings, Licensing, RepoConfig, Sidecar, VirtualTopology, precompiled_problems
 from .nfd import GPU_TOLERATION
-from .pods import PodSecurityContext, Toleration
+from .pods import Toleration
 from .scalars import Annotations, LabelKey, Labels, LabelValue, Name, Verbatim
 
 DEFAULT_POOL = "default"
@@ -64,7 +64,6 @@ class NvidiaDriverSpec(DriverSettings):
     annotations: Annotations = {}
     tolerations: list[Toleration] = []
     priority_class_name: Name = DEFAULTS.daemonsets.priority_class_name
-    pod_security_context: PodSecurityContext | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -124,5 +123,9 @@ def as_pool(policy: Json) -> Json:
         "virtualTopologyConfig": compact(name=given("driver", "virtualTopology", "config")),
         "licensingConfig": {**licence, "name": given("driver", "licensingConfig", "configMapName")},
     }
-    others = {name: given("daemonsets", name) for name in pods} | {name: given(name) for name in ("gds", "gdrcopy")}
+    others = {name: given("driver", name) or given("daemonsets", name) for name in pods}
+    others |= {name: given(name) for name in ("gds", "gdrcopy")}
+    tolerations = [given(section, "tolerations") for section in ("daemonsets", "driver")]
+    if all(isinstance(one, list) for one in tolerations):
+        others["tolerations"] = tolerations[0] + tolerations[1]
     return merged({}, {str(name): value for name, value in shared.items()} | renamed | others)

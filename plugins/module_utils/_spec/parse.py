@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -16,11 +17,13 @@ from .._errors import SpecError
 from .._objects import Kind
 from .base import Section
 from .crd import schema_of
+from .yaml_file import Document, Places
 
 SectionT = TypeVar("SectionT", bound=Section)
 Location = tuple[int | str, ...]
 
 _ACCOUNT = "serviceAccount"
+PLACEHOLDER = re.compile(r"(?a)(?<!\$)\$\{([a-zA-Z_]\w{0,99})[^{}]{0,999}\}")
 _FEW_SECTIONS = 2
 _UNKNOWN = ("extra_forbidden", "invalid_key")
 _PLAIN_WORDS = {
@@ -54,15 +57,27 @@ class Input:
     kind: Kind | None = None
     # For a GPUCluster, the chart's values that only a ClusterPolicy has a place for.
     rest: Input | None = None
+    # For a file: where each value stands, where it would have the operands run, and whether its tool fills in ${...}.
+    places: Places | None = None
+    namespace: str = ""
+    is_substituted: bool = False
+    # The chart's extraObjects.
+    objects: Sequence[Document] = ()
+
+    def _in_file(self, location: Location) -> Location:
+        location = tuple(part for part in location if part != "[key]")
+        for ours, theirs in self.spellings.items():
+            if location[: len(prefix := tuple(ours.split(".")))] == prefix:
+                return (*theirs.split("."), *location[len(prefix) :])
+        return location
 
     def spelled(self, location: Location) -> str:
-        path = "".join(
-            f"[{part}]" if isinstance(part, int) else f".{part}" for part in location if part != "[key]"
-        ).removeprefix(".")
-        for ours, theirs in self.spellings.items():
-            if f"{path}.".startswith((f"{ours}.", f"{ours}[")):
-                return theirs + path.removeprefix(ours)
-        return path
+        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in self._in_file(location))
+        return "".join(parts).removeprefix(".")
+
+    def about(self, location: Location, finding: str) -> str:
+        line = self.places.at(*self._in_file(location)).line if self.places else 0
+        return f"{f'line {line}: ' * bool(line)}{self.spelled(location) or 'spec'}: {finding}"
 
 
 def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tuple[SectionT, list[str]]:
@@ -75,10 +90,19 @@ def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tupl
         if strict:
             problems += messages
         else:
-            warnings += [f"{message} It is ignored." for message in messages]
+            warnings += [f"{f'{given.source}, ' * bool(given.places)}{message} It is ignored." for message in messages]
         # A section's own checks run only once its fields are sound, so look again.
         spec, errors = _validate(section, _without(data, [error["loc"] for error in unknown]))
-    problems += [f"{given.spelled(error['loc']) or 'spec'}: {_finding(error)}." for error in errors]
+    findings = {error["loc"]: f"{_finding(error)}." for error in errors}
+    for location, name in _placeholders(data) if given.places else ():
+        # In free text it may be meant for the operand's own shell.
+        if given.is_substituted or location in findings:
+            findings[location] = f"${{{name}}} is a placeholder that nothing has filled in. Write the value itself."
+        else:
+            warnings.append(
+                f"{given.source}, {given.about(location, f'${{{name}}} is not filled in, and stays text.')}"
+            )
+    problems += [given.about(location, finding) for location, finding in findings.items()]
     problems += spec.contradictions() if spec else []
     if problems or spec is None:
         raise SpecError(given.source, problems)
@@ -117,6 +141,14 @@ def _validate(section: type[SectionT], data: Json) -> tuple[SectionT | None, lis
         return None, error.errors(include_input=False, include_url=False)
 
 
+def _placeholders(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
+    if isinstance(value, str) and (found := PLACEHOLDER.search(value)):
+        yield location, found[1]
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _placeholders(item, (*location, key))
+
+
 def _finding(error: ErrorDetails) -> str:
     words = _PLAIN_WORDS.get(error["type"], error["msg"])
     return words.removeprefix("Value error, ").replace("Input should", "must")
@@ -153,7 +185,7 @@ def _unknown_field(section: type[Section], given: Input, location: Location) -> 
         hint = f"Did you mean {given.spelled(elsewhere[0])}?"
     else:
         hint = f"Valid here: {', '.join(sorted(set(siblings.values())))}."
-    return f"{given.spelled((*location[:-1], name))}: unknown field. {hint}"
+    return given.about((*location[:-1], name), f"unknown field. {hint}")
 
 
 def _paths(schema: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""The sections for virtual machines and Kata. They are stored and checked; no operand reads them."""
+"""The sections for virtual machines and Kata."""
 
 from __future__ import annotations
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from .._data import Json, dig, texts_in
+from .._data import dig, texts_in
 from .._errors import FleetError
 from .._objects import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
 from .parse import Input
+from .releases import RELEASE_KINDS, SCAFFOLDING, from_release, installs_the_chart
 from .scalars import as_text
 from .values import from_values
-from .yaml_file import read_documents
+from .yaml_file import Document, read_documents
 
 _MAIN_KINDS = (None, CLUSTER_POLICY.name, GPU_CLUSTER.name)
 
@@ -20,9 +21,9 @@ def read_source(path: str, label: str) -> Input:
     """The file's ClusterPolicy or GPUCluster, with its pools."""
     main, others = _documents(path, label)
     if main is None:
-        kinds = ", ".join(sorted({str(document["kind"]) for document in others}))
+        kinds = ", ".join(sorted({str(_kind(document)) for document in others}))
         raise FleetError(
-            f"{label} holds only {kinds}. Give a ClusterPolicy, a GPUCluster, or the chart's values by themselves."
+            f"{label} holds only {kinds}. Give a ClusterPolicy, a GPUCluster, or the gpu-operator chart's values."
             + " NVIDIADrivers alone are for the module nvidia_driver." * (NVIDIA_DRIVER.name in kinds)
         )
     return _with_objects(main, others)
@@ -39,33 +40,48 @@ def read_pool(path: str, label: str, name: str) -> Input:
     chosen = (named or pools)[0]
     beside = [
         f"{obj.get('kind')} {dig(obj, 'metadata', 'name')} in {label} is not applied by nvidia_driver."
-        for obj in others
+        for obj, _ in others
         if isinstance(obj, dict) and obj.get("kind") != NVIDIA_DRIVER.name and main is None
     ]
     return replace(chosen, warnings=chosen.warnings + beside)
 
 
-def _documents(path: str, label: str) -> tuple[Input | None, list[Any]]:
+def _documents(path: str, label: str) -> tuple[Input | None, list[Document]]:
     documents = [item for document in read_documents(path, label) for item in _items(document)]
     if not documents:
         # A truncated file would otherwise reset every setting.
         raise FleetError(f"{label} is empty. For the defaults, write {{}} in it.")
-    if not all(isinstance(document, dict) for document in documents):
+    if not all(isinstance(document.data, dict) for document in documents):
         raise FleetError(f"{label} must hold a ClusterPolicy, a GPUCluster or chart values, not a list or plain text.")
-    main = [document for document in documents if document.get("kind") in _MAIN_KINDS]
-    others = [document for document in documents if document not in main]
+    main = [
+        one
+        for one in documents
+        if _kind(one) in _MAIN_KINDS or (_kind(one) in RELEASE_KINDS and installs_the_chart(one))
+    ]
+    others = [one for one in documents if one not in main]
     if len(main) > 1:
-        raise FleetError(f"{label} holds {len(main)} ClusterPolicies, GPUClusters or sets of values. Keep one.")
+        lines = " and ".join(str(one.places.line) for one in main[:2])
+        raise FleetError(
+            f"{label} holds {len(main)} ClusterPolicies, GPUClusters or sets of values, at lines {lines}. Keep one."
+        )
     if not main:
         return None, others
-    if "kind" in main[0]:
-        return _from_resource(main[0], KINDS[main[0]["kind"] or CLUSTER_POLICY.name], label), others
-    extra = main[0].pop("extraObjects", None) or []
-    return from_values(main[0], label), others + (extra if isinstance(extra, list) else [extra])
+    if _kind(main[0]) in RELEASE_KINDS:
+        given, used = from_release(main[0], label, others)
+        others = [one for one in others if one not in used and _kind(one) not in SCAFFOLDING]
+    elif "kind" in main[0].data:
+        given = _from_resource(main[0], KINDS[_kind(main[0]) or CLUSTER_POLICY.name], label)
+    else:
+        given = from_values(main[0], label)
+    return given, [*others, *given.objects]
 
 
-def _pools(label: str, main: Input | None, objects: list[Any]) -> list[Input]:
-    listed = (_from_resource(obj, NVIDIA_DRIVER, label) for obj in objects if dig(obj, "kind") == NVIDIA_DRIVER.name)
+def _kind(document: Document) -> Any:
+    return document.at("kind").data
+
+
+def _pools(label: str, main: Input | None, objects: list[Document]) -> list[Input]:
+    listed = (_from_resource(obj, NVIDIA_DRIVER, label) for obj in objects if _kind(obj) == NVIDIA_DRIVER.name)
     pools = [
         *(main.pools if main else ()),
         *(replace(one, source=f"NVIDIADriver {one.name} in {label}") for one in listed),
@@ -76,14 +92,15 @@ def _pools(label: str, main: Input | None, objects: list[Any]) -> list[Input]:
     return pools
 
 
-def _items(document: Any) -> list[Any]:
-    is_list = dig(document, "kind") == "List" and isinstance(document.get("items"), list)
-    return list(document["items"]) if is_list else [document]
+def _items(document: Document) -> list[Document]:
+    is_list = str(_kind(document)).endswith("List") and isinstance(document.at("items").data, list)
+    return document.at("items").items if is_list else [document]
 
 
-def _from_resource(resource: Json, kind: Kind, label: str) -> Input:
+def _from_resource(document: Document, kind: Kind, label: str) -> Input:
+    resource, places = document
     problems = [
-        f"{key}: unknown field. Settings belong under spec."
+        f"line {places.at(key).line}: {key}: unknown field. Settings belong under spec."
         for key in resource
         if key not in ("apiVersion", "kind", "metadata", "spec", "status")
     ]
@@ -98,16 +115,17 @@ def _from_resource(resource: Json, kind: Kind, label: str) -> Input:
         for key in ("labels", "annotations")
         if dig(resource, "metadata", key)
     ]
-    return Input(label, spec, str(as_text(dig(resource, "metadata", "name") or "")), problems, warnings, kind=kind)
+    name = str(as_text(dig(resource, "metadata", "name") or ""))
+    return Input(label, spec, name, problems, warnings, kind=kind, places=places.at("spec"))
 
 
-def _with_objects(given: Input, objects: list[Any]) -> Input:
+def _with_objects(given: Input, objects: list[Document]) -> Input:
     """A ConfigMap that the spec names belongs in the operands' namespace. Where any other belongs is not known."""
     pools = _pools(given.source, given, objects)
     # A name stands alone or, in the exporter's variable, after a namespace.
     named = {text.rpartition(":")[2] for text in texts_in([given.data, *(pool.data for pool in pools)])}
     config_maps, warnings = {}, list(given.warnings)
-    for obj in objects:
+    for obj, _ in objects:
         name = dig(obj, "metadata", "name")
         what = f"{obj.get('kind')} {name}" if isinstance(obj, dict) else "A template under extraObjects"
         if dig(obj, "kind") == CONFIG_MAP.name and isinstance(name, str) and name in named and "binaryData" not in obj:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
-from .._data import Json, dig, some
+from .._data import Json, dig, merged, some
 from .._objects import CLUSTER_POLICY, GPU_CLUSTER
+from .cluster_policy import ClusterPolicySpec
 from .gpu_cluster import GpuClusterSpec
 from .nvidia_driver import DEFAULT_POOL, as_pool
 from .parse import Input
+from .yaml_file import Document
 
 _POOLS = "driver.nvidiaDriverCRD"
 _NFD = "node-feature-discovery"
@@ -42,8 +45,8 @@ _WITHOUT_EFFECT = {
         "global",
     ],
     "the chart does not use it either": ["driver.nvidiaDriverCRD.nodeSelector"],
-    "not built yet": [
-        "platform.openshift",
+    "OpenShift is detected from the cluster": ["platform.openshift"],
+    "NFD is deployed without these parts": [
         *_under(_NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"),
         *_under(_NFD, "topologyUpdater prometheus"),
         *_under(f"{_NFD}.master", f"{_NFD_PART_EXTRAS} deploymentAnnotations instance nfdApiParallelism"),
@@ -53,15 +56,42 @@ _WITHOUT_EFFECT = {
 }
 _CHOICES = [(None, None), (None, False), (True, None), (True, False), (None, True), (False, True)]
 _OF_GPU_CLUSTER = [
-    *("draDriver", "dcgm", "dcgmExporter", "daemonsets", "nfd", "configMaps"),
+    *("draDriver", "dcgm", "dcgmExporter", "daemonsets", "psa", "nfd", "configMaps"),
     *_under("hostPaths", "driverInstallDir kubeletRootDir"),
     *_under("validator", "repository image version imagePullPolicy imagePullSecrets resources serviceAccount"),
+    *_under(
+        "validator", "nodeSelector tolerations affinity priorityClassName securityContext podSecurityContext podPatch"
+    ),
 ]
 
 
-def from_values(values: Json, source: str) -> Input:
-    data = _unshared(values)
-    problems, warnings = [], []
+def umbrella_key(values: Any) -> str:
+    """The key under which an umbrella chart's values hold ours, if they do."""
+    keys = (key for key, value in values.items() if isinstance(value, dict)) if isinstance(values, dict) else ()
+    return next((key for key in keys if re.fullmatch(r"(?i)(nvidia-?)?gpu-?operator", str(key))), "")
+
+
+def _ours(values: Document) -> tuple[Document, list[str]]:
+    key = umbrella_key(values.data)
+    if not key:
+        return values, []
+    sections = {field.alias for field in ClusterPolicySpec.model_fields.values()}
+    problems = [
+        f"line {values.at(name).places.line}: {name}: it stands beside {key}, where the chart would not see it."
+        for name in values.data
+        if name in sections
+    ]
+    own = values.at(key)
+    if own.data.get("enabled") is False:
+        problems.append(f"line {own.at('enabled').places.line}: {key}.enabled: the umbrella chart leaves it out.")
+    return Document(merged(own.data, {"enabled": None}), own.places), problems
+
+
+def from_values(document: Document, source: str) -> Input:
+    values, problems = _ours(document)
+    data, warnings = _unshared(values.data), []
+    extra = values.at("extraObjects")
+    data.pop("extraObjects", None)
     # The heading that `helm get values` prints reads as a key.
     for heading in ("USER-SUPPLIED VALUES", "COMPUTED VALUES"):
         data.pop(heading, None)
@@ -94,7 +124,12 @@ def from_values(values: Json, source: str) -> Input:
             if _put(data, f"nfd.{name}", value):
                 spellings[f"nfd.{name}"] = f"{_NFD}.{name}"
     pools = [] if deploys_pool is False else _default_pool(data, driver_type, source)
-    whole = Input(source, data, "", problems, warnings, spellings, pools, CLUSTER_POLICY)
+    # The chart passes on only a true, and the GPU Operator takes none as one.
+    if dig(data, "operator", "use_ocp_driver_toolkit") is False:
+        _take(data, "operator.use_ocp_driver_toolkit")
+    objects = extra.items or [extra] * bool(extra.data)
+    whole = Input(source, data, "", problems, warnings, spellings, pools, CLUSTER_POLICY, None, values.places)
+    whole = replace(whole, objects=objects)
     return _for_gpu_cluster(whole) if wants_dra is True else whole
 
 
@@ -109,7 +144,7 @@ def _for_gpu_cluster(given: Input) -> Input:
     if not has_driver and (policy := _take(rest, "driver.upgradePolicy")):
         data["upgradePolicy"] = policy
     spellings = {"upgradePolicy": "driver.upgradePolicy", **given.spellings}
-    others = Input(given.source, rest, spellings=given.spellings)
+    others = Input(given.source, rest, spellings=given.spellings, places=given.places)
     return replace(given, data=data, problems=problems, spellings=spellings, kind=GPU_CLUSTER, rest=others)
 
 

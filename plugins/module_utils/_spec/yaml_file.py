@@ -5,7 +5,8 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -26,6 +27,42 @@ _UNSEEN = (
     (r"^\s*//", "Comments start with #."),
 )
 _BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class Places:
+    """The line on which a value stands, and those of its parts by key or index."""
+
+    line: int = 0
+    parts: dict[int | str, Places] = field(default_factory=dict)
+
+    def at(self, *location: int | str) -> Places:
+        """A part that the file does not spell out stands where the nearest one above it does."""
+        places = self
+        for part in location:
+            places = places.parts.get(part) or Places(places.line)
+        return places
+
+    def overlaid(self, other: Places) -> Places:
+        parts = {key: self.at(key).overlaid(one) for key, one in other.parts.items()}
+        return Places(other.line or self.line, self.parts | parts)
+
+
+class Document(NamedTuple):
+    data: Any
+    places: Places
+
+    def at(self, *location: int | str) -> Document:
+        value = self.data
+        for part in location:
+            is_there = isinstance(value, list) and isinstance(part, int) and part < len(value)
+            value = value[part] if is_there else value.get(part) if isinstance(value, dict) else None
+        return Document(value, self.places.at(*location))
+
+    @property
+    def items(self) -> list[Document]:
+        """None of anything but a list."""
+        return [self.at(index) for index in range(len(self.data))] if isinstance(self.data, list) else []
 
 
 class _Loader(_BaseLoader):  # type: ignore[misc]
@@ -52,7 +89,7 @@ for _name in (_TAG + "timestamp", _TAG + "value", "!unsafe"):
     _Loader.add_constructor(_name, yaml.SafeLoader.construct_scalar)
 
 
-def read_documents(path: str, label: str) -> list[Any]:
+def read_documents(path: str, label: str) -> list[Document]:
     """The documents in the file that are not empty. Messages call the file `label` and never quote its lines."""
     try:
         with open(path, "rb") as file:
@@ -61,15 +98,20 @@ def read_documents(path: str, label: str) -> list[Any]:
         raise FleetError(f"{label} cannot be read: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise FleetError(f"{label} is larger than {MAX_BYTES // 1_000_000} MB.")
-    text = _json_as_yaml(_decode(raw, label))
+    return documents_in(_decode(raw, label), label)
+
+
+def documents_in(text: str, label: str, lines_before: int = 0) -> list[Document]:
+    text = _json_as_yaml(text)
     try:
-        _check_shape(text)
-        return [document for document in yaml.load_all(text, _Loader) if document is not None]
+        places = _survey(text, lines_before)
+        found = map(Document, yaml.load_all(text, _Loader), places)
+        return [document for document in found if document.data is not None]
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0
         nearby = "\n".join(text.splitlines()[max(number - 1, 0) : number + 1])
         hints = "".join(f" {hint}" for pattern, hint in _UNSEEN if re.search(pattern, nearby, re.MULTILINE))
-        raise FleetError(f"{label}, line {number + 1}: {error.problem}.{hints}") from error
+        raise FleetError(f"{label}, line {lines_before + number + 1}: {error.problem}.{hints}") from error
     except yaml.YAMLError as error:
         raise FleetError(f"{label} holds a control character, so it is not YAML.") from error
 
@@ -93,7 +135,8 @@ def _json_as_yaml(text: str) -> str:
 class _Collection:
     """A mapping or a list whose end has not been read yet."""
 
-    def __init__(self, event: yaml.CollectionStartEvent, values_before: int) -> None:
+    def __init__(self, event: yaml.CollectionStartEvent, values_before: int, places: Places) -> None:
+        self.places, self.of_value = places, Places()
         self.anchor = event.anchor
         self.is_mapping = isinstance(event, yaml.MappingStartEvent)
         self.values_before = values_before
@@ -102,13 +145,14 @@ class _Collection:
         self.keys: set[str] = set()
 
 
-def _check_shape(text: str) -> None:
-    """Judge the stream of events, before anything is built that could exhaust the stack or the memory."""
+def _survey(text: str, lines_before: int) -> list[Places]:
+    """Of each document. It judges the events before anything is built that could exhaust the stack or the memory."""
+    documents: list[Places] = []
     open_collections: list[_Collection] = []
     anchored: dict[str | None, tuple[int, int]] = {}
     values = 0
     for event in yaml.parse(text, _Loader):
-        size, height = 1, 0
+        size, height, places = 1, 0, Places(lines_before + getattr(event.start_mark, "line", 0) + 1)
         if isinstance(event, yaml.CollectionEndEvent):
             done = open_collections.pop()
             size, height = 0, done.height
@@ -116,13 +160,15 @@ def _check_shape(text: str) -> None:
         elif not isinstance(event, yaml.NodeEvent):
             continue
         elif open_collections:
-            _note_child(open_collections[-1], event)
+            places = _note_child(open_collections[-1], event, places)
+        else:
+            documents.append(places)
         if isinstance(event, yaml.AliasEvent):
             if any(event.anchor == collection.anchor for collection in open_collections):
                 raise _refusal(f"the alias *{event.anchor} contains itself", event)
             size, height = anchored.get(event.anchor, (1, 0))
         if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append(_Collection(event, values))
+            open_collections.append(_Collection(event, values, places))
         elif open_collections:
             open_collections[-1].height = max(open_collections[-1].height, height + 1)
         values += size
@@ -130,14 +176,22 @@ def _check_shape(text: str) -> None:
             raise _refusal(f"nested more than {MAX_DEPTH} levels deep", event)
         if values > MAX_VALUES:
             raise _refusal(f"more than {MAX_VALUES} values, with aliases written out", event)
+    return documents
 
 
-def _note_child(parent: _Collection, event: yaml.NodeEvent) -> None:
-    if parent.is_mapping and parent.children % 2 == 0 and isinstance(event, yaml.ScalarEvent):
+def _note_child(parent: _Collection, event: yaml.NodeEvent, places: Places) -> Places:
+    """A mapping's value stands where its key does."""
+    if not parent.is_mapping:
+        parent.places.parts[parent.children] = places
+    elif parent.children % 2:
+        places = parent.of_value
+    elif isinstance(event, yaml.ScalarEvent):
+        parent.places.parts[event.value] = parent.of_value = places
         if event.value in parent.keys and event.value != "<<":
             raise _refusal(f"the key {event.value!r} is repeated; merge the two", event)
         parent.keys.add(event.value)
     parent.children += 1
+    return places
 
 
 def _refusal(problem: str, event: Any) -> yaml.MarkedYAMLError:

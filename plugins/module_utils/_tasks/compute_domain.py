@@ -12,6 +12,7 @@ from .._kube.connection import connect
 from .._objects import name_of
 from .._plan.dra.domain import DomainRequest, plan_domains
 from .._plan.dra.domain_status import members
+from .._plan.dra.survey import DAEMON_PODS
 from .._reconcile import Outcome, reconcile
 from .._report import as_result, with_leftovers
 from .._run import Run
@@ -39,6 +40,8 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
 
 
 def _nodes(outcome: Outcome, request: DomainRequest) -> list[Json]:
-    listing = outcome.snapshot.listings.get(request.query) if outcome.snapshot else None
-    domains = listing.objects.values() if listing else []
-    return [node for domain in domains if name_of(domain) == request.name for node in members(domain)]
+    listings = outcome.snapshot.listings if outcome.snapshot else {}
+    domains, daemons = (
+        one.objects.values() if (one := listings.get(query)) else () for query in (request.query, DAEMON_PODS)
+    )
+    return [node for domain in domains if name_of(domain) == request.name for node in members(domain, daemons)]

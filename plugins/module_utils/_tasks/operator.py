@@ -42,7 +42,16 @@ _DEFAULTS |= {"listen_address": "::", "replicas": 1, "resources": RESOURCES, "en
 def run(params: Mapping[str, Any], options: Run) -> Json:
     planner = plan_crds if params["deployment"] is None else _planner(params["deployment"], params["state"])
     with connect(params, options) as client:
-        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
+        # Ours has to be removable once the GPU Operator is back.
+        is_removal = params["state"] == "absent"
+        outcome = reconcile(
+            client,
+            planner,
+            options,
+            wait=params["wait"],
+            timeout=params["wait_timeout"],
+            beside_gpu_operator=is_removal,
+        )
     return as_result(outcome, options)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from .._data import Json, nested
+from .._data import Json, compact, nested
 from .._errors import FleetError, SpecError
 from .._kube.connection import connect
 from .._kube.snapshot import LiveSnapshot
@@ -62,7 +62,7 @@ def _run_policy(kind: Kind, given: Input | None, params: Mapping[str, Any], opti
             "changed. In the chart's values, gpuCluster.deployCR chooses."
         )
     request, warnings = _request(params, given, GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, Name)
-    request = replace(request, kind=kind)
+    request = replace(request, kind=kind, usual_namespace=given.namespace if given else "")
     if given and params["src"] and request.spec is not None:
         for pool in given.pools:
             if not pool.name:
@@ -86,7 +86,7 @@ def _for_gpu_cluster(request: Request, namespaces: list[str] | None, warnings: l
     if request.name not in ("", GPU_CLUSTER_NAME):
         raise SpecError("The task", [f"name: a GPUCluster must be called {GPU_CLUSTER_NAME}."])
     check_options(additional_namespaces=(namespaces, list[ShortName]))
-    if namespaces is None or request.state == "absent":
+    if namespaces is None or request.state in ("absent", "released"):
         return request
     if request.state == "reconciled":
         warnings.append(
@@ -101,14 +101,33 @@ def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
     request, warnings = _request(params, given, NvidiaDriverSpec, PoolName)
     if not request.name and request.state != "reconciled":
         raise FleetError("name is required, unless src holds it or state is reconciled. Nothing was changed.")
-    return _run(StoringOnce(plan_pools, request, Key(NVIDIA_DRIVER, "", request.name)), warnings, params, options)
+    planner = StoringOnce(plan_pools, replace(request, takeover=False), Key(NVIDIA_DRIVER, "", request.name))
+    if not request.takeover:
+        return _run(planner, warnings, params, options)
+    # The GPU Operator cannot be stopped for one pool, so all is taken over as it is stored.
+    whole = run_either(
+        {**params, "name": None, "spec": None, "src": None, "state": "reconciled", "wait": False}, options
+    )
+    if whole.get("failed") or (options.check_mode and whole["changed"]):
+        return whole
+    own = _run(planner, warnings, params, options)
+    sums = {part: whole.get(part, []) + own.get(part, []) for part in ("changes", "summary", "warnings", "diff")}
+    return own | compact(**sums, changed=whole["changed"]) if whole["changed"] else own
 
 
 def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: Run) -> Json:
     # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
     planner.request = replace(planner.request, foresees=not isinstance(options, Replayed))
     with connect(params, options) as client:
-        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
+        is_handover = planner.request.takeover or planner.request.state == "released"
+        outcome = reconcile(
+            client,
+            planner,
+            options,
+            wait=params["wait"],
+            timeout=params["wait_timeout"],
+            beside_gpu_operator=is_handover,
+        )
     outcome.warnings[:0] = warnings
     result = as_result(outcome, options)
     return with_leftovers(result, outcome, options) if planner.request.kind == GPU_CLUSTER else result
@@ -130,6 +149,9 @@ def _request(
         name=(name, name_type), namespace=(params["namespace"], ShortName), wait_timeout=(params["wait_timeout"], Count)
     )
     request = Request(params["state"], name, params["namespace"] or "", None, params["strict"], params["force"])
+    if params["takeover"] and request.state not in ("present", "reconciled"):
+        raise FleetError(f"takeover does not go with state: {request.state}. Nothing was changed. Take over first.")
+    request = replace(request, takeover=params["takeover"])
     if given and request.state == "present":
         _, warnings = parse(section, given, strict=request.strict)
         return replace(request, spec=given.data), warnings

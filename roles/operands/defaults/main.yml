@@ -2,4 +2,5 @@
 operands_state: present
 operands_strict: true
 operands_force: false
+operands_takeover: false
 operands_wait: true

@@ -24,9 +24,9 @@ argument_specs:
         description: Where the operands run. If left out, it is the stored one, or else V(gpu-operator).
         type: str
       operands_state:
-        description: V(absent) uninstalls. V(reconciled) acts on whatever is stored.
+        description: V(absent) uninstalls. V(reconciled) acts on whatever is stored. V(released) hands it to the GPU Operator.
         type: str
-        choices: [present, absent, reconciled]
+        choices: [present, absent, reconciled, released]
         default: present
       operands_strict:
         description: Refuse unknown fields. With V(false) they give a warning.
@@ -34,6 +34,10 @@ argument_specs:
         default: true
       operands_force:
         description: Remove the driver even while GPU pods run. Uninstalling a GPUCluster never does, and only stops waiting for dead nodes.
+        type: bool
+        default: false
+      operands_takeover:
+        description: Stop NVIDIA's GPU Operator and adopt all that it runs.
         type: bool
         default: false
       operands_wait:

@@ -9,6 +9,7 @@
     state: "{{ operands_state }}"
     strict: "{{ operands_strict }}"
     force: "{{ operands_force }}"
+    takeover: "{{ operands_takeover }}"
     wait: "{{ operands_wait | bool and operands_state == 'absent' }}"
     wait_timeout: "{{ __operands_timeout }}"
   register: operands_result

@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: summary.yml
 
 - name: Upgrade drivers and wait
-  when: not (operands_result.ready or ansible_check_mode or operands_state == 'absent')
+  when: not (operands_result.ready or ansible_check_mode or operands_state in ['absent', 'released'])
   block:
     - name: Upgrade the drivers that have autoUpgrade on
       gpufleet.nvidia.driver_upgrade:

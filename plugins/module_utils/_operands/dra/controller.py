@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._data import Json, compact
+from ..._data import Json, compact, merged
 from ..._objects import CLAIM_TEMPLATE, DEPLOYMENT, Manifest, manifest
 from ..._spec.compute_domain import compute_domain_crds
 from ..._spec.gpu_cluster import GpuClusterSpec
 from ..containers import POD_NAME, Container, env_of, pod_parts
+from ..daemon_set import tuned
 from ..operand import Account, Facts, Operand
 from ..resources import READ, rights, rule
 from .common import COMPONENT, DOMAINS, PART_OF, common_env
@@ -74,7 +75,14 @@ def _deployment(spec: GpuClusterSpec, facts: Facts) -> Manifest:
         **pod_parts([], [_container(spec, facts)]),
     )
     template = {"metadata": compact(labels=labels, annotations=shared.annotations), "spec": pod}
-    content = {"replicas": 1, "selector": selector, "template": template}
+    content = {
+        "replicas": 1,
+        "selector": selector,
+        "template": merged(
+            tuned(template, spec.dra_driver.compute_domains.controller),
+            {"metadata": {"labels": selector["matchLabels"]}},
+        ),
+    }
     return manifest(
         DEPLOYMENT, CONTROLLER_NAME, facts.namespace, labels=labels, annotations=shared.annotations, spec=content
     )

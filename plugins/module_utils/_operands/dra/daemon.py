@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._objects import CLUSTER_ROLE, OPERAND_LABEL, Manifest, labels_of, manifest, pod_spec_of
+from ..._objects import CLUSTER_ROLE, OPERAND_LABEL, SCC, Manifest, labels_of, manifest, pod_spec_of
 from ..resources import READ, rule
 from .common import DOMAINS
 
@@ -19,6 +19,8 @@ def daemon_role() -> Manifest:
         rule(DOMAINS, "computedomains computedomains/status", f"{READ} update patch"),
         rule(DOMAINS, "computedomaincliques", f"{READ} create update patch"),
         rule("", "pods", f"{READ} patch"),
+        # Unlike a place in an operand's SCC, this outlives the GPUCluster.
+        rule(SCC.group, SCC.plural, "use", "anyuid"),
     ]
     return manifest(CLUSTER_ROLE, DAEMON, labels=DAEMON_MARK, rules=rules)
 

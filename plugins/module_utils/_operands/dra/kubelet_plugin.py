@@ -54,6 +54,7 @@ def kubelet_plugin(spec: GpuClusterSpec, facts: Facts) -> Operand:
         _NAME,
         policy,
         facts,
+        driver,
         nodes=deploy_label(KUBELET_PLUGIN),
         labels={**PART_OF, COMPONENT: _NAME},
         init=[await_daemons(spec.validator, driver.gpus.kubelet_plugin.resources), _validation(spec)],

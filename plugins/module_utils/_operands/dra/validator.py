@@ -28,6 +28,7 @@ def dra_validator(spec: GpuClusterSpec, facts: Facts) -> Operand:
         _NAME,
         policy,
         facts,
+        section,
         nodes=deploy_label(DRA_VALIDATOR),
         selector={"app": None, "app.kubernetes.io/name": _NAME},
         # NVIDIA's tools find a node's validator by this name.

@@ -13,23 +13,26 @@ from ..._errors import AccessDenied, FleetError
 from ..._objects import (
     CLAIM_TEMPLATE,
     COMPUTE_DOMAIN,
+    POD,
+    SERVICE_ACCOUNT,
     Key,
     Manifest,
     finalizers_of,
     is_terminating,
     key_of,
+    kind_of,
     manifest,
     name_of,
+    uid_of,
 )
 from ..._spec.compute_domain import ComputeDomainSpec
 from ..pools import stored_policy
 from ..resource import FINALIZER
 from ..snapshot import Query, Snapshot
 from ..steps import Plan, create
-from ..teardown import in_stages
 from .api import list_newest
-from .domain_removal import await_daemons, remove_domain
-from .domain_status import template_name, unready_domain
+from .domain_removal import await_daemons, release_stranded, remove_domain
+from .domain_status import template_name, templates_of, unready_domain
 from .identity import plan_identity
 from .survey import Survey, domain_of, is_open
 
@@ -61,8 +64,11 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, fail
             )
         return Plan()
     domains = [one for one in snapshot.list(request.query) if request.name in ("", name_of(one))]
+    for domain in domains if request.name else []:
+        # The controller makes this after the DaemonSet, so a survey that is taken later has that.
+        templates_of(snapshot, domain)
     survey, identity = _survey(request, snapshot, now)
-    work = Plan()
+    work, removals = Plan(), Plan()
     if request.state == "present":
         work += _store(request, snapshot, domains[0] if domains else None)
     elif request.name and not domains and request.state == "reconciled":
@@ -70,19 +76,26 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, fail
     leaving = [one for one in domains if request.state == "absent" or is_terminating(one)]
     for domain in domains:
         if domain in leaving:
-            work += remove_domain(snapshot, survey, domain, is_asked_for=request.state == "absent", force=request.force)
+            removals += remove_domain(
+                snapshot, survey, domain, is_asked_for=request.state == "absent", force=request.force
+            )
         elif request.name:
             work += unready_domain(snapshot, survey, domain, now)
-    if survey and request.state == "absent":
-        work += await_daemons(survey, now)
+    if survey:
+        removals += await_daemons(survey, now) if request.state == "absent" else release_stranded(survey)
     # The account's owners have to be right before a daemon is told to stop.
-    plan = in_stages([identity, work])
-    if survey and leaving:
-        going = {one["metadata"]["uid"] for one in leaving}
-        afterwards = plan_identity(survey.without(lambda obj: domain_of(obj) in going))
-        plan.later += afterwards.steps if plan.steps else []
+    is_owned = not any(step.key.kind == SERVICE_ACCOUNT for step in identity.steps)
+    plan = Plan()
+    for part in (identity, work, removals if is_owned else removals.postpone()):
+        plan += part
+    if survey and leaving and plan.steps:
+        going, can_stop = set(map(uid_of, leaving)), bool(survey.plugins)
+        identity = plan_identity(
+            survey.without(lambda obj: domain_of(obj) in going and (can_stop or kind_of(obj) != POD))
+        )
+        plan.later += identity.steps
     is_unused = survey and not survey.controllers and request.state == "absent"
-    plan.left = (identity.left if is_unused else []) + work.left
+    plan.left = (identity.left if is_unused else []) + removals.left
     plan.drop_blocked(failures)
     return plan
 

@@ -28,7 +28,7 @@ from ..steps import Plan, delete, edit
 from ..teardown import in_stages, release
 from ..workloads import node_of
 from .api import list_newest
-from .survey import Survey, domain_of
+from .survey import Survey, domain_of, is_open
 
 _WHY = "its ComputeDomain is deleted"
 _CHANNEL = "ComputeDomainChannelConfig"
@@ -66,6 +66,18 @@ def await_daemons(survey: Survey, now: datetime) -> Plan:
         settling=[f"Waiting for the daemons on {some(due)} to stop."] * bool(due),
         warnings=[f"The daemons on {some(late)} have not stopped. That takes the node's DRA driver."] * bool(late),
     )
+
+
+def release_stranded(survey: Survey) -> Plan:
+    """No controller looks into a namespace that is being deleted, and its finalizer would hold that for good."""
+    plan, snapshot = Plan(), survey.snapshot
+    for live in survey.daemon_sets:
+        if is_terminating(live) and not is_open(snapshot, namespace := key_of(live).namespace):
+            templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, namespace, f"{DOMAIN}={domain_of(live)}"))
+            # The DaemonSet is what the next run would find, so it goes last.
+            for obj in [one for one in templates if DOMAIN in finalizers_of(one)] or [live]:
+                plan += release(obj, DOMAIN, "its namespace is deleted")
+    return plan
 
 
 def _holders(snapshot: Snapshot, domain: Manifest) -> list[str]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from ..._data import Json, dig
-from ..._objects import CLAIM_TEMPLATE, Manifest, Owner, key_of, name_of, uid_of
+from ..._objects import CLAIM_TEMPLATE, Manifest, Owner, is_terminating, key_of, labels_of, name_of, uid_of
 from ..._operands.dra.daemon import DOMAIN
 from ..diagnosis import is_ready, pod_trouble
 from ..scope import Scope
@@ -23,30 +24,44 @@ def template_name(domain: Manifest) -> str:
     return str(dig(domain, "spec", "channel", "resourceClaimTemplate", "name"))
 
 
-def members(domain: Manifest) -> list[Json]:
-    """As the controller last reported them."""
-    return [
-        {
-            "name": node["name"],
+def templates_of(snapshot: Snapshot, domain: Manifest) -> list[Manifest]:
+    return list_newest(snapshot, Query(CLAIM_TEMPLATE, key_of(domain).namespace, f"{DOMAIN}={uid_of(domain)}"))
+
+
+def members(domain: Manifest, daemons: Iterable[Manifest]) -> list[Json]:
+    """A controller with several namespaces writes the status from each in turn, so the daemons' pods count too."""
+    pods = {node_of(pod): pod for pod in daemons if domain_of(pod) == uid_of(domain) and not is_terminating(pod)}
+    found = {
+        name: {
+            "ready": is_ready(pod),
+            "clique": labels_of(pod).get(f"{DOMAIN}.cliqueID", ""),
+            "index": None,
+            "address": dig(pod, "status", "podIP") or "",
+        }
+        for name, pod in pods.items()
+    }
+    for node in dig(domain, "status", "nodes") or []:
+        found[node["name"]] = {
             "ready": node.get("status") == "Ready",
             "clique": node.get("cliqueID", ""),
             "index": node.get("index", 0),
             "address": node.get("ipAddress", ""),
         }
-        for node in sorted(dig(domain, "status", "nodes") or [], key=lambda node: node["name"])
-    ]
+    return [{"name": name, **found[name]} for name in sorted(found)]
 
 
 def unready_domain(snapshot: Snapshot, survey: Survey | None, domain: Manifest, now: datetime) -> Plan:
-    title, nodes = str(key_of(domain)), members(domain)
+    title, nodes = str(key_of(domain)), members(domain, survey.daemon_pods if survey else [])
     if survey and not survey.is_controlled:
         line = (
             "no controller runs, so no node can join it and its status is stale. Install the DRA driver (gpu_cluster)."
         )
         return Plan(stalls=[f"{title}: {line}"])
-    templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, key_of(domain).namespace, f"{DOMAIN}={uid_of(domain)}"))
-    if template_name(domain) not in map(name_of, templates):
-        return Plan(waits=[f"{title}: waiting for the controller to make the template {template_name(domain)}."])
+    if template_name(domain) not in map(name_of, templates_of(snapshot, domain)):
+        lines = [f"{title}: waiting for the controller to make the template {template_name(domain)}."]
+        # Even a run that does not wait stays for that, to make the new DaemonSet an owner of the account.
+        is_due = survey and any(dig(one, "status", "readyReplicas") for one in survey.controllers)
+        return Plan(settling=lines) if is_due else Plan(waits=lines)
     troubles = {node["name"]: "its daemon is not ready." for node in nodes if not node["ready"]}
     for pod in survey.daemon_pods if survey else []:
         if domain_of(pod) == uid_of(domain) and not is_ready(pod):

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..._data import Json, some
+from ..._data import Json, counted, some
 from ..._objects import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
     DAEMON_SET,
-    POD,
     SERVICE_ACCOUNT,
     Key,
     Manifest,
@@ -43,11 +42,11 @@ def identity_in(namespace: str) -> tuple[Key, ...]:
 
 def plan_identity(survey: Survey) -> Plan:
     """The plan's `left` is the identity that stays."""
-    needed = set(map(namespace_of, [*_controllers(survey), *survey.daemons]))
+    needed = set(map(namespace_of, [*survey.controllers, *survey.daemons]))
     if survey.home and not survey.home.is_leaving:
         needed.add(survey.home.scope.namespace)
     in_use = [live for name, live in survey.accounts.items() if name in needed and not _is_anothers(survey, live)]
-    plan, safe = helm.protect(survey.snapshot, in_use)
+    plan, safe = helm.protect(survey.snapshot, in_use, is_installed=not all(map(operand_of, survey.controllers)))
     plan.warnings += survey.doubts
     for namespace in sorted(needed):
         plan += _account(survey, namespace, safe)
@@ -58,14 +57,6 @@ def plan_identity(survey: Survey) -> Plan:
     return plan
 
 
-def _controllers(survey: Survey) -> list[Manifest]:
-    """A pod of ours that a forced uninstall gave up on has lost its own rights."""
-    home = survey.home.scope.namespace if survey.home else ""
-    return [
-        one for one in survey.controllers if not (kind_of(one) == POD and operand_of(one) and namespace_of(one) != home)
-    ]
-
-
 def _is_anothers(survey: Survey, live: Manifest) -> bool:
     """Its controller would undo whatever we write."""
     return bool(controller_of(live)) and not (survey.home and survey.home.scope.owner.controls(live))
@@ -73,7 +64,7 @@ def _is_anothers(survey: Survey, live: Manifest) -> bool:
 
 def _owners(survey: Survey, namespace: str) -> list[Json]:
     """None beside somebody else's controller: no object's end would prove that it has started no further daemon."""
-    controllers = [one for one in _controllers(survey) if namespace_of(one) == namespace]
+    controllers = [one for one in survey.controllers if namespace_of(one) == namespace]
     home = survey.home if survey.home and survey.home.scope.namespace == namespace else None
     if not all(home and operand_of(one) and owners_of(one) for one in controllers):
         return []
@@ -104,13 +95,13 @@ def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
         marks = {"labels": DAEMON_MARK, "annotations": helm.KEEP if key in safe else {}}
         after = with_metadata(live, **marks, **({} if is_current else {"ownerReferences": owners}))
         if after != with_metadata(live):
-            why = "owners changed" if not is_current else "Helm is to keep it"
+            why = f"it now has {counted(len(owners), 'owner')}" if not is_current else "Helm is to keep it"
             plan.steps.append(edit(live, after, why if operand_of(live) else f"taken over, since {_WHY}"))
     return plan
 
 
 def _users(survey: Survey, namespace: str) -> str:
-    if controllers := [one for one in _controllers(survey) if namespace_of(one) == namespace]:
+    if controllers := [one for one in survey.controllers if namespace_of(one) == namespace]:
         return f"{key_of(controllers[0])} can still start daemons."
     daemons = [one for one in survey.daemons if namespace_of(one) == namespace]
     names = [str(key_of(one)) for one in daemons if kind_of(one) == DAEMON_SET] or [str(key_of(one)) for one in daemons]
@@ -131,8 +122,11 @@ def _rights(survey: Survey, namespaces: Collection[str]) -> Plan:
     why = f"daemons in {some(sorted(namespaces))} need it. A run after the last has gone removes it."
     for desired, needs in ((daemon_role(), ()), (binding, (_ROLE,))):
         key = key_of(desired)
-        if not _is_anothers(survey, live[key] or {}):
-            plan += apply(snapshot, desired, _WHY, needs)
+        stored = live[key] or {}
+        if not _is_anothers(survey, stored):
+            # The GPU Operator lets them go with the GPUCluster.
+            freed = [edit(stored, with_metadata(stored, ownerReferences=None), _WHY)] if controller_of(stored) else []
+            plan += Plan(freed) if freed else apply(snapshot, desired, _WHY, needs)
             plan.left.append((key, why))
     return plan
 

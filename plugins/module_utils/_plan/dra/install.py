@@ -15,7 +15,7 @@ from ..._operands.gpu_cluster import dra_operands_of
 from ..._operands.operand import Operand
 from ..facts import policy_facts
 from ..fleet import Fleet
-from ..resource import ADMIN_ACCESS
+from ..namespace import ADMIN_ACCESS
 from ..scope import Scope
 from ..steps import Plan
 from .api import dra_version

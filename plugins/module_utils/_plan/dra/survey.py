@@ -21,6 +21,7 @@ from ..._objects import (
     key_of,
     kind_of,
     labels_of,
+    operand_of,
     pod_spec_of,
 )
 from ..._operands.dra.controller import CONTROLLER_PROGRAM, named_namespaces
@@ -46,7 +47,7 @@ def _runs(program: str) -> Callable[[Manifest], bool]:
 _is_controller = _runs(CONTROLLER_PROGRAM)
 _ACCOUNTS = Query(SERVICE_ACCOUNT, fields=f"metadata.name={DAEMON_ACCOUNT}")
 _CONTROLLERS, _PLUGINS = Query(DEPLOYMENT, keep=_is_controller), Query(DAEMON_SET, keep=_runs(GPU_PROGRAM))
-_DAEMON_SETS, _DAEMON_PODS = (Query(kind, labels=DOMAIN, keep=is_daemon) for kind in (DAEMON_SET, POD))
+_DAEMON_SETS, DAEMON_PODS = (Query(kind, labels=DOMAIN, keep=is_daemon) for kind in (DAEMON_SET, POD))
 
 
 def namespace_of(obj: Manifest) -> str:
@@ -87,8 +88,10 @@ class Survey:
         running = {namespace_of(one) for one in controllers if one["spec"].get("replicas")}
         for namespace in sorted(accounts.keys() - running):
             pods = snapshot.list(Query(POD, namespace, keep=_is_controller))
-            controllers += [pod for pod in pods if not has_finished(pod)]
-        daemons = snapshot.list(_DAEMON_SETS) + [pod for pod in snapshot.list(_DAEMON_PODS) if not has_finished(pod)]
+            # One of ours that a forced uninstall gave up on has lost its rights.
+            is_home = home and home.scope.namespace == namespace
+            controllers += [pod for pod in pods if not has_finished(pod) and (is_home or not operand_of(pod))]
+        daemons = snapshot.list(_DAEMON_SETS) + [pod for pod in snapshot.list(DAEMON_PODS) if not has_finished(pod)]
         doubted = _doubted(snapshot, home, map(namespace_of, controllers + daemons))
         believed = ([one for one in found if namespace_of(one) not in doubted] for found in (controllers, daemons))
         return cls(snapshot, home, accounts, next(believed), next(believed), doubted)

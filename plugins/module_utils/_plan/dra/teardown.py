@@ -10,8 +10,11 @@ from ..._objects import (
     DRA_VERSIONS,
     Key,
     Manifest,
+    finalizers_of,
+    is_terminating,
     key_of,
     kind_of,
+    name_of,
     operand_of,
     owners_of,
     pod_spec_of,
@@ -24,13 +27,14 @@ from ..._operands.nfd import NFD
 from ..._operands.nvidia_driver import is_pool_operand
 from ..._operands.operand import Facts, Operand
 from ..diagnosis import is_overdue
-from ..discovery import runs_our_nfd, without_nfd_labels
+from ..discovery import has_outlived_nfd, outliving_nfd, runs_our_nfd, without_nfd_labels
 from ..driver_guard import DriverGuard
 from ..facts import driver_of
+from ..namespace import restore_namespace
 from ..node_labels import unlabelled
 from ..pool_work import pool_teardown
 from ..pools import Pool
-from ..resource import FINALIZER, Request, withdraw_admin_access
+from ..resource import FINALIZER, Request
 from ..scope import Scope
 from ..snapshot import NODES
 from ..steps import Plan, delete, edit
@@ -51,6 +55,11 @@ def uninstall_dra(guard: DriverGuard, _request: Request, failures: Mapping[Key, 
     unlisted = {key: cause for key, cause in failures.items() if key not in left}
     plan.left = [(key, failures.get(key, why)) for key, why in (left | unlisted).items()]
     return plan
+
+
+def _finalizers_on(obj: Manifest) -> list[str]:
+    names = finalizers_of(obj) if is_terminating(obj) else []
+    return [f"{key_of(obj)} is held by the finalizer {name}." for name in names]
 
 
 class _Teardown:
@@ -78,7 +87,9 @@ class _Teardown:
         yield self._despite_failures(self._identity())
         yield self._despite_failures(self._rest(operands))
         # Kubernetes would otherwise remove what is left, in no order.
-        if not (self.stuck or self.failures):
+        if held := [line for obj in scope.ours for line in _finalizers_on(obj)]:
+            yield Plan(waits=held)
+        elif not (self.stuck or self.failures):
             yield release(policy.stored, FINALIZER, WHY)
 
     def left(self) -> list[tuple[Key, str]]:
@@ -88,7 +99,10 @@ class _Teardown:
             if pool.stored and pool.operand in self.in_use:
                 found.append((key_of(pool.stored), self.in_use[pool.operand]))
             elif pool.stored:
-                found += [(key_of(obj), self.stuck.get(operand_of(obj), _NOT_REACHED)) for obj in pool.scope.ours]
+                found += [
+                    (key_of(obj), next(iter(_finalizers_on(obj)), self.stuck.get(operand_of(obj), _NOT_REACHED)))
+                    for obj in pool.scope.ours
+                ]
                 found.append((key_of(pool.stored), self.stuck.get(pool.operand, "it goes last.")))
         return found
 
@@ -102,6 +116,9 @@ class _Teardown:
         if causes := [self.failures[step.key] for step in part.steps if step.key in self.failures]:
             self.stuck[operand] = f"{operand} could not be removed: {causes[0]}"
             return self._despite_failures(Plan(part.steps))
+        if held := [line for obj in scope.workloads_of(operand) if not part.steps for line in _finalizers_on(obj)]:
+            self.stuck[operand] = held[0]
+            return Plan(waits=held)
         if part.settling and not part.steps and all(is_overdue(pod, scope.now) for pod in pods):
             self.stuck[operand] = part.settling[0]
             return Plan(waits=part.settling)
@@ -127,7 +144,7 @@ class _Teardown:
     def _pools(self) -> Plan:
         stage, is_needed = Plan(), KUBELET_PLUGIN in self.stuck
         for pool in self.fleet.pools:
-            if jobs := self.guard.jobs_on(self.fleet.nodes_running([pool.operand])):
+            if jobs := self._jobs_of(pool):
                 why = f"its driver is used by {some(jobs)}. Uninstall again once those have ended."
                 self.in_use[pool.operand] = why
                 stage.warnings.append(f"{pool.scope.owner} stays, because {why}")
@@ -140,26 +157,34 @@ class _Teardown:
 
     def _orphans(self, pool: Pool, stage: Plan) -> Plan:
         """The ConfigMaps that an earlier uninstall let go of for this pool, unless another still needs them."""
-        others = self._used_by([one.operand for one in self.fleet.pools if self._stays(one)])
+        others = self._used_by([one.operand for one in self.fleet.pools if self._jobs_of(one)])
         keys = self._used_by([pool.operand]) - others - {step.key for step in stage.steps}
         maps = (obj for obj in pool.scope.live(CONFIG_MAP) if key_of(obj) in keys)
         return Plan([delete(obj, WHY) for obj in maps if operand_of(obj) and not owners_of(obj)])
 
-    def _stays(self, pool: Pool) -> bool:
-        return bool(self.guard.jobs_on(self.fleet.nodes_running([pool.operand])))
+    def _jobs_of(self, pool: Pool) -> list[str]:
+        return self.guard.jobs_on(self.fleet.nodes_running([pool.operand]))
 
     def _used_by(self, operands: Collection[str]) -> set[Key]:
         workloads = (*self.scope.workloads, *self.fleet.daemon_sets.values())
         return {key for live in workloads if operand_of(live) in operands for key in references(live)}
 
     def _nodes(self, *, has_nfd: bool) -> Plan:
-        keeps_labels = self.stuck or self.in_use
+        """A node with a job keeps its labels, since DaemonSets that the job relies on may select on them."""
+        keeps_ours, busy = (
+            self.stuck or self.in_use,
+            {name for name in map(name_of, self.nodes) if self.guard.jobs_on([name])},
+        )
 
         def clean(node: Manifest) -> Manifest:
-            node = node if keeps_labels else unlabelled(node)
-            return without_nfd_labels(node) if has_nfd else node
+            if name_of(node) in busy:
+                return outliving_nfd(node) if has_nfd else node
+            node = node if keeps_ours else unlabelled(node)
+            return without_nfd_labels(node) if has_nfd or has_outlived_nfd(node) else node
 
         stage = clean_nodes(self.scope.snapshot, clean)
+        why = "it keeps our labels while jobs or daemons run on it. Uninstall again once those have ended."
+        stage.left += [(key_of(node), why) for node in self.nodes if name_of(node) in busy and unlabelled(node) != node]
         # Its objects are how the next run knows whose the labels are.
         return self._attempt(self.scope, NFD, stage) if has_nfd else self._despite_failures(stage)
 
@@ -177,6 +202,6 @@ class _Teardown:
                 stage.steps.append(edit(obj, with_metadata(obj, ownerReferences=None), "a driver still needs it"))
             elif operand_of(obj) not in self.stuck and key_of(obj) not in needed:
                 stage.steps.append(delete(obj, WHY))
-        if KUBELET_PLUGIN not in self.stuck:
-            stage += withdraw_admin_access(self.scope.snapshot, self.scope.namespace)
+        if not (self.stuck or (self.in_use and (self.fleet.openshift or self.fleet.policy.spec.psa.enabled))):
+            stage += restore_namespace(self.scope.snapshot, self.scope.namespace)
         return stage

@@ -24,6 +24,7 @@ from ..._operands.driver_install import installed_by, settings_of
 from ..._operands.operand import Layer, Operand
 from ..._operands.placement import Placement, placement_in, placement_of
 from ..._operands.validator import VALIDATOR
+from ..._selectors import admits
 from ..._spec.pods import Probe
 from ..diagnosis import taint_advice
 from ..fleet import Fleet
@@ -92,7 +93,7 @@ class Observer:
             validators=[pod for pod in self._clients[name] if operand_of(pod) == VALIDATOR],
             clients=self._clients[name],
             expects_driver=wants_driver(node) and (desired is not None or wanted in self.fleet.daemon_sets),
-            expects_validator=self._has_validator and (validation == "true" or is_paused(validation)),
+            expects_validator=self._has_validator(node) and (validation == "true" or is_paused(validation)),
             patience=_patience(pool.spec.driver.startup_probe),
             lag=self._lag(wanted, desired) if wanted and desired and is_due else "",
             obstacle=self._obstacle(name, desired, pool.operand) if desired and is_due else "",
@@ -121,9 +122,13 @@ class Observer:
     def _whole_nodes(self) -> dict[str, Manifest]:
         return {name_of(node): node for node in self.scope.snapshot.list(WHOLE_NODES)}
 
-    @cached_property
-    def _has_validator(self) -> bool:
-        return bool(self.scope.workloads_of(VALIDATOR))
+    def _has_validator(self, node: Manifest) -> bool:
+        """Whether its own settings let it run there, whatever the node's switches say."""
+        return any(
+            admits(pod.get("affinity"), node)
+            and all(is_switch(key) or labels_of(node).get(key) == value for key, value in pod["nodeSelector"].items())
+            for pod in map(pod_spec_of, self.scope.workloads_of(VALIDATOR))
+        )
 
     @cached_property
     def _clients(self) -> dict[str, list[Manifest]]:

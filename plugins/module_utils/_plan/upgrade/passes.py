@@ -12,9 +12,10 @@ from ..._errors import FleetError
 from ..._objects import CONFIG_MAP, DAEMON_SET, POD, Manifest, labels_of, with_metadata
 from ..facts import driver_of
 from ..fleet import Fleet
-from ..pools import POLICIES, POOLS, read_pools, refuse_beside_gpu_operator, stored_policy
+from ..pools import POLICIES, POOLS, read_pools, stored_policy
 from ..snapshot import WHOLE_NODES, Snapshot
 from ..steps import Figure, Plan, Step, delete, edit, evict
+from ..takeover.upstream import refuse_what_is_its
 from .clearing import foresee
 from .machine import Machine
 from .observe import Observer
@@ -49,7 +50,7 @@ class View:
         lease = snapshot.get(key)
         nodes = snapshot.list(WHOLE_NODES)
         snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP, POD))
-        refuse_beside_gpu_operator(scope)
+        refuse_what_is_its(scope, policy.stored)
         operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
         sites = Observer(fleet, operands).sites(nodes, "" if policy.stored else also)
         return cls(fleet, nodes, sites, Slots(sites, key, lease, scope.owner if policy.stored else None, topology_key))

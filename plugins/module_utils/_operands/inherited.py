@@ -1,0 +1,67 @@
+"""What a driver DaemonSet of the GPU Operator does not say of its pods, as it was noted at the takeover."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+
+from .._data import Json, checksum, dig
+from .._objects import PREFIX, Manifest, annotations_of
+from .containers import CONFIG_CHECKSUM
+from .driver_install import CONTAINER, DIGEST, GDRCOPY, GDS, installed_by
+from .placement import placement_in
+
+INHERITANCE = PREFIX + "inherited"
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    # Our labels on its nodes.
+    placement: dict[str, str] = field(default_factory=dict)
+    # By container: the checksum of the files that it mounted then, and the arguments that its script stands for.
+    checksums: dict[str, str] = field(default_factory=dict)
+    args: dict[str, list[str]] = field(default_factory=dict)
+    # Their digest by ours for the same install. NVIDIA's driver manager reinstalls when it sees another.
+    digests: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, daemon_set: Manifest) -> Inheritance:
+        """One that was damaged by hand reads as none."""
+        try:
+            parts = json.loads(annotations_of(daemon_set).get(INHERITANCE, "{}"))
+            return cls(**{name: dict(part) for name, part in parts.items()})
+        except (AttributeError, TypeError, ValueError):
+            return cls()
+
+    @classmethod
+    def between(cls, theirs: Json, ours: Json) -> Inheritance:
+        """From two pod specs for the same nodes, with the same ConfigMaps."""
+        placement, containers = placement_in(ours), {one["name"]: one for one in ours["containers"]}
+        checksums = {name: value for name, one in containers.items() if (value := _variable(one, CONFIG_CHECKSUM))}
+        args = {name: containers[name]["args"] for name in containers.keys() & {GDS, GDRCOPY}}
+        found = cls(placement.labels if placement else {}, checksums, args)
+        digest = next((_variable(one, DIGEST) for one in theirs["containers"] if one["name"] == CONTAINER), "")
+        if digest and installed_by(found.completed(theirs)) == installed_by(ours):
+            found.digests[checksum(installed_by(ours))] = digest
+        return found
+
+    @property
+    def annotation(self) -> dict[str, str]:
+        return {INHERITANCE: json.dumps(asdict(self), sort_keys=True)}
+
+    def completed(self, pod_spec: Json) -> Json:
+        """A pod spec of theirs, as one of ours would say the same. Ours stays as it is."""
+        if placement_in(pod_spec) or not self.placement:
+            return pod_spec
+
+        def complete(container: Json) -> Json:
+            name = container["name"]
+            env = [*container.get("env", []), {"name": CONFIG_CHECKSUM, "value": self.checksums.get(name, "")}]
+            return {**container, "env": env, "args": self.args.get(name, container.get("args"))}
+
+        selector = {**pod_spec.get("nodeSelector", {}), **self.placement}
+        return {**pod_spec, "nodeSelector": selector, "containers": list(map(complete, pod_spec["containers"]))}
+
+
+def _variable(container: Json, name: str) -> str:
+    return next((dig(one, "value") or "" for one in container.get("env", []) if one["name"] == name), "")

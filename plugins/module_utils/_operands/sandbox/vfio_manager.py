@@ -1,0 +1,54 @@
+"""The VFIO manager, which binds a node's GPUs to vfio-pci so that each can be passed to a virtual machine."""
+
+from __future__ import annotations
+
+from ..._spec.cluster_policy import ClusterPolicySpec
+from .. import scripts
+from ..containers import (
+    PRIVILEGED,
+    SELINUX_S0,
+    Container,
+    env_of,
+    host,
+    shell,
+)
+from ..daemon_set import daemon_set, deploy_label
+from ..operand import Account, Facts, Layer, Operand
+from ..resources import RUN_PRIVILEGED, rights
+from .common import MANAGER_RIGHTS, SYS, before_stopping, driver_manager, or_small
+
+_NAME = "nvidia-vfio-manager"
+
+
+def vfio_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    section = spec.vfio_manager
+    main = Container(
+        _NAME,
+        section,
+        command=shell(scripts.BIND_VFIO),
+        args=section.args or ["bind", "--all"],
+        env={"HOST_ROOT": "/host", **env_of(section.env)},
+        mounts=[host(spec.host_paths.root_fs, "/host"), host("/lib/modules", kind="Directory", read_only=True), SYS],
+        resources=or_small(section.resources),
+        security=PRIVILEGED | SELINUX_S0,
+        more=before_stopping("vfio-manage", "unbind", "--all"),
+    )
+    pods = daemon_set(
+        _NAME,
+        spec,
+        facts,
+        section,
+        nodes=deploy_label("vfio-manager"),
+        selector={"app": None, "name": _NAME},
+        init=[driver_manager(spec, section)],
+        containers=[main],
+        host_network=section.host_network,
+    )
+    return Operand(
+        "vfio-manager",
+        [*rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=MANAGER_RIGHTS), pods],
+        [Account.chosen("vfioManager", section.service_account, _NAME)],
+        enabled=spec.sandbox_workloads.enabled and section.enabled,
+        layer=Layer.RUNTIME,
+        holds_gpus=True,
+    )

@@ -1,0 +1,77 @@
+"""The vGPU manager: the driver of a node whose GPUs are split among virtual machines."""
+
+from __future__ import annotations
+
+from ..._spec.cluster_policy import ClusterPolicySpec
+from ..containers import (
+    CREATE,
+    PRIVILEGED,
+    SELINUX_S0,
+    Container,
+    env_of,
+    host,
+)
+from ..daemon_set import daemon_set, deploy_label
+from ..driver_files import all_files
+from ..driver_os import image_for
+from ..operand import Account, Facts, Layer, Operand
+from ..resources import RUN_PRIVILEGED, rights, rule
+from .common import MANAGER_RIGHTS, RUN_NVIDIA, driver_manager
+
+_NAME = "nvidia-vgpu-manager"
+
+
+def vgpu_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    section, systems = spec.vgpu_manager, facts.vgpu_systems
+    main = Container(
+        f"{_NAME}-ctr",
+        image_for(section, systems[0] if systems else "unknown"),
+        command=["nvidia-driver"],
+        args=section.args or ["init"],
+        env={"OPENSHIFT_VERSION": facts.openshift.version if facts.openshift else None, **env_of(section.env)},
+        mounts=[
+            RUN_NVIDIA,
+            host("/var/log", kind="Directory"),
+            host("/dev/log"),
+            host("/dev/vfio", kind="Directory"),
+            host("/etc/os-release", "/host-etc/os-release"),
+            host("/sys/fs/cgroup", kind="Directory"),
+            host("/sys/module/firmware_class/parameters/path"),
+            host("/run/nvidia/driver/lib/firmware", "/lib/firmware", kind=CREATE),
+            *all_files(section.kernel_module_config.name, "/drivers", facts),
+        ],
+        resources=section.resources,
+        security=PRIVILEGED | SELINUX_S0,
+    )
+    pods = daemon_set(
+        f"{_NAME}-daemonset",
+        spec,
+        facts,
+        section,
+        nodes=deploy_label("vgpu-manager"),
+        annotations={"kubectl.kubernetes.io/default-container": main.name},
+        init=[driver_manager(spec, section)],
+        containers=[main],
+        host_network=section.host_network,
+        hostPID=True,
+        hostIPC=True,
+    )
+    cluster = [*MANAGER_RIGHTS, rule("apps", "daemonsets", "get")]
+    return Operand(
+        "vgpu-manager",
+        [*rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=cluster), pods],
+        [Account.chosen("vgpuManager", section.service_account, _NAME)],
+        # Without a node, nothing says which system its image is for.
+        enabled=spec.sandbox_workloads.enabled and section.enabled and bool(systems),
+        layer=Layer.RUNTIME,
+        blocked=_obstacle(facts),
+        holds_gpus=True,
+    )
+
+
+def _obstacle(facts: Facts) -> str:
+    if "" in facts.vgpu_systems:
+        return "NFD has not reported the operating system of each vGPU node, so no image can be chosen."
+    if len(facts.vgpu_systems) > 1:
+        return f"its nodes run {' and '.join(facts.vgpu_systems)}, and its one image suits only one. Make them alike."
+    return ""

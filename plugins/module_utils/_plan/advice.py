@@ -1,0 +1,63 @@
+"""Warnings about a spec that only its operands or the nodes can give."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from .._data import some
+from .._objects import WORKLOADS, Manifest, Owner, containers_of, kind_of, labels_of, name_of, pod_spec_of
+from .._operands.nfd import NFD
+from .._operands.operand import Operand
+from .._spec.base import Section
+from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.component import PodSettings
+from .._spec.pod_patch import patched_containers
+from .fleet import Fleet
+from .objects import marked
+from .workloads import Template
+
+# By the type of kernel modules, the families and products that it cannot drive.
+_UNFIT = {"proprietary": ("blackwell", "rubin", "gh200"), "open": ("maxwell", "pascal", "volta")}
+
+
+def overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:
+    warnings = []
+    for key, value in spec.daemonsets.labels.items():
+        overruled = [
+            name_of(obj)
+            for operand in operands
+            for obj in operand.objects
+            if operand.enabled and operand.name != NFD and kind_of(obj) in WORKLOADS
+            if Template.of(marked(obj, operand.name, owner)).labels[key] != value
+        ]
+        if overruled:
+            warnings.append(f"daemonsets.labels: {key} is not set on {some(overruled)}, whose pods are found by it.")
+    return warnings
+
+
+def idle_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
+    workloads = (obj for operand in operands for obj in operand.objects if kind_of(obj) in WORKLOADS)
+    known = {one["name"] for obj in workloads for one in containers_of(pod_spec_of(obj))}
+    patches = {type(spec).model_fields[name].alias: one.pod_patch for name, one in spec if isinstance(one, PodSettings)}
+    return [
+        f"{section}.podPatch names the container {name}, which no pod has. To add one, give it an image."
+        for section, patch in patches.items()
+        for name in sorted(patched_containers(patch) - known)
+    ]
+
+
+def unfit_modules(fleet: Fleet, nodes: Sequence[Manifest]) -> list[str]:
+    """As far as GPU feature discovery has said what the GPUs are."""
+    if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.by_name.values()):
+        return []
+    unfit = defaultdict(list)
+    for node in nodes:
+        gpu = " ".join(labels_of(node).get(f"nvidia.com/gpu.{fact}", "") for fact in ("family", "product")).lower()
+        for kind in (pool.spec.driver.kernel_module_type for pool in fleet.takers(node)):
+            if any(word in gpu for word in _UNFIT.get(kind, ())):
+                unfit[kind].append(name_of(node))
+    return [
+        f"kernelModuleType is {kind}, and those modules cannot drive the GPUs of {some(names)}. Use auto."
+        for kind, names in unfit.items()
+    ]

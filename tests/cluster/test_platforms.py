@@ -1,0 +1,197 @@
+"""OpenShift against stand-in CRDs, the distributions with their own containerd, Pod Security and virtual machines."""
+
+import pytest
+
+from ..lab.api import NAMESPACE
+from ..lab.lab import JOBS
+from ..lab.machines import NFD, add_node
+from ..shared import shared
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, changed, drivers, env_of, node_labels, pod_spec
+
+SCC, RHCOS = "SecurityContextConstraints", "418.94.202501221327-0"
+TOOLKIT, VFIO = "nvidia-container-toolkit-daemonset", "nvidia-vfio-manager"
+
+
+@pytest.fixture
+def openshift(lab, api):
+    lab.add_namespace("openshift")
+    with api.stand_ins("ClusterVersion", "Proxy", "ImageStream", SCC):
+        history = [{"state": "Partial", "version": "4.19.1"}, {"state": "Completed", "version": "4.18.3"}]
+        api.create("ClusterVersion", "version", status={"history": history})
+        api.create(
+            "ImageStream",
+            "driver-toolkit",
+            "openshift",
+            spec={"tags": [{"name": RHCOS, "from": {"name": "toolkit@sha256:" + "a" * 64}}]},
+        )
+        api.create("Proxy", "cluster", spec={"httpsProxy": "http://proxy:3128", "trustedCA": {"name": "ca"}})
+        for name, version in (("gpu-0", RHCOS), ("gpu-1", "418.94.1-0")):
+            labels = {f"{NFD}system-os_release.OSTREE_VERSION": version}
+            add_node(api, name, os_id="rhcos", os_version="4.18", runtime="cri-o://1.31", labels=labels)
+        yield
+
+
+def test_openshift(openshift, lab, api, policy):
+    spec = {"dcgmExporter": {"serviceAccount": {"name": "metrics"}}}
+    assert "gpu-operator-trusted-ca has no key ca-bundle.crt" in "".join(policy(spec={})["reasons"])
+    api.patch("ConfigMap", "gpu-operator-trusted-ca", {"data": {"ca-bundle.crt": "injected"}})
+    api.patch(SCC, EXPORTER, {"users": [*api.get(SCC, EXPORTER)["users"], "somebody"]})
+
+    policy(spec=spec, wait=True)
+
+    assert api.get(SCC, EXPORTER)["users"] == ["somebody", "system:serviceaccount:gpu-operator:metrics"]
+    assert api.get(SCC, "nvidia-driver")["users"] == ["system:serviceaccount:gpu-operator:nvidia-driver"]
+    assert api.get("RoleBinding", "prometheus-k8s")["subjects"][0]["namespace"] == "openshift-monitoring"
+    assert api.get("Namespace", NAMESPACE)["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "privileged"
+    installer, toolkit = pod_spec(api, f"{DRIVER}-{RHCOS}")["containers"]
+    assert (installer["args"], toolkit["image"][:15]) == (["nv-ctr-run-with-dtk"], "toolkit@sha256:")
+    assert {"OPENSHIFT_VERSION": "4.18", "https_proxy": "http://proxy:3128"}.items() < env_of(
+        api, f"{DRIVER}-{RHCOS}"
+    ).items()
+    assert env_of(api, f"{DRIVER}-418.94.1-0")["RHCOS_IMAGE_MISSING"] == "true"
+    assert (set(drivers(api).values()), env_of(api, TOOLKIT)["RUNTIME"]) == ({"595.91.07-rhcos4.18"}, "crio")
+    with lab.audit() as requests:
+        policy(spec=spec)
+    assert {event["verb"] for event in requests} == {"get", "list"}
+
+    api.patch("ClusterVersion", "version", {"status": {"history": [{"state": "Completed", "version": "4.19.1"}]}})
+    assert policy(spec=spec)["impact"]["upgrades"] == []
+    assert policy(spec={"operator": {"use_ocp_driver_toolkit": False}}, check=True)["impact"]["upgrades"] == [
+        "gpu-0",
+        "gpu-1",
+    ]
+    policy(state="absent", wait=True)
+    assert (api.names(SCC), "pod-security" in str(api.get("Namespace", NAMESPACE)["metadata"]["labels"])) == (
+        set(),
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("node", "config", "socket"),
+    [
+        (
+            {"kubelet": "v1.33.1+k3s1", "runtime": "containerd://2.0.5-k3s1"},
+            "/var/lib/rancher/k3s/agent/etc/containerd",
+            "/run/k3s/containerd",
+        ),
+        (
+            {"kubelet": "v1.33.1+rke2r1", "runtime": "containerd://2.0.5-k3s1"},
+            "/var/lib/rancher/rke2/agent/etc/containerd",
+            "/run/k3s/containerd",
+        ),
+        (
+            {"labels": {"microk8s.io/cluster": "true"}},
+            "/var/snap/microk8s/current/args",
+            "/var/snap/microk8s/common/run",
+        ),
+        ({"kubelet": "v1.33.1+k3s1"}, "/etc/containerd", "/run/containerd"),
+        ({"kubelet": "v1.33.1+k3s1", "runtime": "docker://27.1"}, "/etc/docker", "/var/run"),
+    ],
+    ids=["k3s", "RKE2", "MicroK8s", "k3s with the host's containerd", "k3s with Docker"],
+)
+def test_runtime_is_found_where_the_distribution_keeps_it(api, policy, node, config, socket):
+    add_node(api, "gpu-0", **node)
+    spec = {**FEW_OPERANDS, "toolkit": {}}
+
+    def paths(**params):
+        (diff,) = (
+            one["after"]
+            for one in policy(check=True, diff=True, **params)["diff"]
+            if one["after_header"].endswith(TOOLKIT)
+        )
+        return diff
+
+    assert f"path: {config}\n" in (found := paths(spec=spec))
+    assert f"path: {socket}\n" in found
+    assert "path: /mine\n" in paths(spec={**spec, "toolkit": {"env": [{"name": "RUNTIME_CONFIG", "value": "/mine/x"}]}})
+
+
+def test_pod_security_labels_are_set_and_what_was_there_comes_back(lab, api, policy):
+    enforce = "pod-security.kubernetes.io/enforce"
+    lab.add_namespace(NAMESPACE)
+    api.patch("Namespace", NAMESPACE, {"metadata": {"labels": {enforce: "baseline"}}})
+    try:
+        policy(spec={**FEW_OPERANDS, "psa": {"enabled": True}})
+        assert api.get("Namespace", NAMESPACE)["metadata"]["labels"][enforce] == "privileged"
+        policy(spec=FEW_OPERANDS)
+        labels = api.get("Namespace", NAMESPACE)["metadata"]["labels"]
+        assert {key: value for key, value in labels.items() if "pod-security" in key} == {enforce: "baseline"}
+    finally:
+        api.patch("Namespace", NAMESPACE, {"metadata": {"labels": {enforce: None}}})
+
+
+def test_no_gpu_is_taken_from_a_job_or_a_virtual_machine(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    spec = {**SLIM, "sandboxWorkloads": {"enabled": True}}
+    policy(spec=spec, wait=True)
+    lab.start_job("trainer", "gpu-0")
+    api.label("gpu-0", {"nvidia.com/gpu.workload.config": "vm-passthrough"})
+
+    assert "would take the driver from under team-a/trainer" in policy(spec=spec)["reasons"][0]
+    api.delete_all("Pod", JOBS)
+    policy(spec=spec, wait=True)
+    assert (
+        len(lab.pods("nvidia-sandbox-device-plugin-daemonset")),
+        "gpufleet.nvidia/driver-pool" in node_labels(api, "gpu-0"),
+    ) == (1, False)
+
+    machine = {"name": "compute", "image": "vm", "resources": {"limits": {"nvidia.com/GA102GL_A10": "1"}}}
+    lab.start_job("vm", "gpu-0", containers=[machine])
+    newer = {**spec, "vfioManager": {"version": "v1"}}
+    held = policy(spec=newer)
+    assert (
+        "vfio-manager: restarting or removing it would take" in "".join(held["reasons"]),
+        changed(held, "DaemonSet"),
+    ) == (True, set())
+    assert "team-a/vm" in policy.refusal(state="absent")
+    api.label("gpu-0", {"nvidia.com/gpu.workload.config": "container"})
+    assert "withdrawing the operands from gpu-0 would take" in policy(spec=spec)["reasons"][0]
+    assert node_labels(api, "gpu-0")["nvidia.com/gpu.deploy.vfio-manager"] == "true"
+
+
+def test_operand_runs_only_where_and_how_its_own_settings_say(lab, api, policy, upgrade):
+    for name, team in (("gpu-0", "a"), ("gpu-1", "b")):
+        add_node(api, name, labels={"team": team})
+    in_a = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "team", "operator": "In", "values": ["a"]}]}]}
+    exporter = {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": in_a}},
+        "tolerations": [{"key": "mine", "operator": "Exists"}],
+        "priorityClassName": "system-cluster-critical",
+        "securityContext": {"runAsUser": 7},
+        "podPatch": {
+            "hostNetwork": True,
+            "containers": [{"name": EXPORTER, "env": [{"name": "A", "value": "b"}]}, {"name": "typo"}],
+        },
+    }
+    spec = {
+        **SLIM,
+        "dcgmExporter": exporter,
+        "validator": {"nodeSelector": {"team": "a"}},
+        "devicePlugin": {"enabled": False},
+    }
+
+    result = policy(spec=spec, wait=True)
+
+    (pod,) = (one["spec"] for one in api.list("Pod", labels=f"app={EXPORTER}"))
+    assert (pod["nodeName"], pod["hostNetwork"], pod["priorityClassName"]) == ("gpu-0", True, "system-cluster-critical")
+    assert (pod["containers"][0]["securityContext"]["runAsUser"], env_of(api, EXPORTER)["A"]) == (7, "b")
+    assert {"mine", "nvidia.com/gpu"} < {one["key"] for one in pod["tolerations"]}
+    assert result["warnings"] == [
+        "dcgmExporter.podPatch names the container typo, which no pod has. To add one, give it an image."
+    ]
+    assert not policy(spec=spec)["changed"]
+
+    # A driver leaves a node only through an upgrade.
+    trainer = lab.add_trainer("trainer", "gpu-1")
+    narrowed = policy(spec={**spec, "driver": {"nodeSelector": {"team": "a"}}})
+    assert (narrowed["impact"]["evictions"], len(drivers(api))) == ([trainer], 2)
+    with lab.history() as history:
+        upgrade()
+    assert (history.restarts, history.victims, list(drivers(api))) == (["gpu-1"], [], ["gpu-0"])
+
+
+def test_modules_that_cannot_drive_the_gpus_are_warned_of(lab, policy):
+    lab.add_gpu_nodes(1, labels={"nvidia.com/gpu.family": "blackwell"})
+    warnings = policy(src=str(shared("wild/aks-tainted-pool.yaml")), check=True)["warnings"]
+    assert "kernelModuleType is proprietary, and those modules cannot drive the GPUs of gpu-0. Use auto." in warnings

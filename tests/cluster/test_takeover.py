@@ -1,0 +1,203 @@
+"""Taking a cluster over from the GPU Operator while jobs run, and giving it back."""
+
+import json
+from functools import partial
+
+import pytest
+
+from ..lab.api import NAMESPACE, eventually
+from ..lab.lab import JOBS
+from ..sampling import sampled
+from ..shared import contract_differences, shared
+from .domains import owners
+from .support import (
+    DRIVER,
+    OWNED_KINDS,
+    PLUGIN,
+    Module,
+    changed,
+    cut_short,
+    drivers,
+    env_of,
+    node_labels,
+    pod_spec,
+    replaced,
+)
+from .upstream import NFD_WORKER, RELEASE, TAINT, run_gpu_operator
+
+VARIANTS = "driver-pools tuned rdma dra precompiled defaults host-driver monitoring time-slicing no-cdi mig k3s nri sandbox kata"
+
+
+@pytest.fixture
+def upstream(lab, tmp_path):
+    yield partial(run_gpu_operator, lab, tmp_path)
+    # What was never adopted lacks the label by which the lab clears a cluster.
+    for kind in ("ClusterRole", "ClusterRoleBinding"):
+        for name in lab.api.names(kind):
+            if name.startswith(("nvidia-", "compute-domain")):
+                lab.api.delete(kind, name)
+
+
+def uids(api):
+    kinds = (*OWNED_KINDS, "ClusterPolicy", "GPUCluster", "NVIDIADriver")
+    return {(kind, one["metadata"]["name"]): one["metadata"]["uid"] for kind in kinds for one in api.list(kind)}
+
+
+def driver_pods(api):
+    pods = api.list("Pod", labels="app.kubernetes.io/component=nvidia-driver") + api.list("Pod", JOBS)
+    return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+
+@pytest.mark.parametrize("variant", sampled(VARIANTS.split(), 4))
+def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, upstream, upgrade, variant):
+    module = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
+    helm = upstream(variant)
+    if variant not in ("sandbox", "kata"):
+        lab.start_job("trainer", "gpu-0")
+    before, pods, everything = uids(api), driver_pods(api), lab.pods()
+
+    with lab.audit() as requests:
+        preview = module(takeover=True, check=True, diff=True)
+    assert requests.writes == []
+    with lab.history() as history:
+        result = module(takeover=True, wait=True)
+        upgrade()
+
+    assert (history.restarts, history.cordons, driver_pods(api)) == ([], [], pods)
+    assert (preview["impact"]["upgrades"], result["impact"]["evictions"]) == ([], [])
+    assert before.items() <= uids(api).items()
+    rolled = {name: count for name, count in replaced(everything, lab.pods()).items() if name in api.names("DaemonSet")}
+    assert rolled.items() <= preview["impact"]["restarts"].items() == result["impact"]["restarts"].items()
+    assert changed(preview) >= {one for one in changed(result) if one[1] not in ("Node", "Pod")}
+    assert "s3cr3t" not in json.dumps(preview)
+    assert TAINT in pod_spec(api, NFD_WORKER)["tolerations"]
+    contract = json.loads(shared(f"contract/{variant}.json").read_text())
+    assert contract_differences(contract, [obj for kind in (*OWNED_KINDS, "Node") for obj in api.list(kind)]) == []
+    assert "entrypoint" not in json.dumps([one["spec"] for one in api.list("DaemonSet")])
+    assert variant != "dra" or owners(api) == ["GPUCluster"]
+
+    assert "not found" in helm("uninstall", RELEASE, fails=True)
+    assert api.names("Secret") == {f"sh.helm.release.v1.{RELEASE}.v1"}
+    again = module(takeover=True)
+    assert (again["changed"], again["ready"], module()["changed"]) == (False, True, False)
+
+
+def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
+    lab, api, upstream, policy, pool, node, upgrade
+):
+    upstream("defaults")
+    lab.add_namespace(JOBS)
+    account = Module("service_account", lab)
+    owner = {"kind": "Deployment", "name": "gpu-operator"}
+    flux = {"helm.toolkit.fluxcd.io/name": "gpus", "helm.toolkit.fluxcd.io/namespace": NAMESPACE}
+    olm = {"apiVersion": "v1", "kind": "ClusterServiceVersion", "name": "gpu-operator-certified", "uid": "1"}
+
+    with api.stand_ins("HelmRelease", "Application"), lab.audit() as requests:
+        for attempt in (
+            partial(policy.refusal, spec={}),
+            partial(policy.refusal, state="absent"),
+            partial(pool.refusal, name="a", spec={}),
+            partial(node.refusal, name="gpu-0", state="drained"),
+            partial(account.refusal, name="a", namespace=NAMESPACE, owner=owner),
+            upgrade.refusal,
+        ):
+            assert "takeover: true" in attempt()
+        assert "would lead to an upgrade" in policy.refusal(takeover=True, spec={"driver": {"version": "1"}})
+
+        api.create("HelmRelease", "gpus", spec={})
+        api.create("Application", RELEASE, spec={"syncPolicy": {"automated": {}}})
+        api.patch("Deployment", "gpu-operator", {"metadata": {"labels": flux, "ownerReferences": [olm]}})
+        refusal = policy.refusal(takeover=True)
+        for keeper in (
+            "HelmRelease gpu-operator/gpus",
+            f"Application gpu-operator/{RELEASE}",
+            "gpu-operator-certified",
+        ):
+            assert keeper in refusal
+        api.patch("HelmRelease", "gpus", {"spec": {"suspend": True}})
+        api.patch("Application", RELEASE, {"spec": {"syncPolicy": None}})
+        api.patch("Deployment", "gpu-operator", {"metadata": {"ownerReferences": None}})
+        assert ("update", "Deployment", "gpu-operator") in changed(policy(takeover=True, check=True))
+    assert requests.writes == []
+
+
+@pytest.mark.parametrize("stride", sampled([9, 1]))
+def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(lab, api, upstream, policy, stride):
+    upstream("tuned")
+    lab.start_job("trainer", "gpu-0")
+    pods, runs = driver_pods(api), 0
+
+    with lab.history() as history:
+        while cut_short(partial(policy, takeover=True, wait=True), stride):
+            runs += 1
+            if any("last-applied-hash" in json.dumps(one["metadata"]["annotations"]) for one in api.list("DaemonSet")):
+                assert "takeover: true" in policy.refusal()
+
+    assert runs * stride > 80
+    assert (history.restarts, driver_pods(api)) == ([], pods)
+    assert TAINT in pod_spec(api, NFD_WORKER)["tolerations"]
+    assert policy(state="reconciled")["impact"]["upgrades"] == []
+
+
+def test_driver_keeps_its_digest_until_the_install_changes_and_then_upgrades_as_usual(
+    lab, api, upstream, policy, upgrade
+):
+    def unpinned(resource):
+        for part in ("repository", "image", "version"):
+            resource["spec"]["driver"].pop(part)
+
+    upstream("defaults", unpinned)
+    api.patch(
+        "DaemonSet",
+        DRIVER,
+        {
+            "spec": {
+                "template": {
+                    "spec": {"containers": [{"name": "nvidia-driver-ctr", "image": "old/driver:570.1-ubuntu24.04"}]}
+                }
+            }
+        },
+        strategic=True,
+    )
+    api.patch(
+        "DaemonSet", f"{PLUGIN}?fieldManager=kubectl-patch", {"spec": {"template": {"spec": {"hostname": "by-hand"}}}}
+    )
+    api.delete_all("Pod", labels=f"app={DRIVER}")
+    eventually(lambda: set(drivers(api).values()) == {"570.1-ubuntu24.04"})
+    digest = env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"]
+
+    assert policy(takeover=True, wait=True)["impact"]["upgrades"] == []
+
+    assert (env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"], pod_spec(api, PLUGIN)["hostname"]) == (digest, "by-hand")
+    api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": "580.1"}}})
+    policy(state="reconciled")
+    upgrade()
+    assert set(drivers(api).values()) == {"580.1-ubuntu24.04"}
+    assert env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"] != digest
+    policy(state="absent", wait=True)
+    assert not [key for key in node_labels(api, "gpu-0") if "gpu.deploy" in key]
+
+
+def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(lab, api, upstream, policy, upgrade, playbook):
+    helm = upstream("driver-pools")
+    lab.start_job("trainer", "gpu-0")
+    pods = driver_pods(api)
+    playbook("gpufleet.nvidia.cluster", "-e", "operands_takeover=true")
+    running = lab.pods()
+
+    printed = playbook("gpufleet.nvidia.cluster", "-e", "operands_state=released")
+
+    assert "kubectl scale deployment gpu-operator" in printed
+    assert (lab.pods(), driver_pods(api)) == (running, pods)
+    assert not [
+        one for one in api.list("ClusterPolicy") + api.list("NVIDIADriver") if one["metadata"].get("finalizers")
+    ]
+    assert RELEASE in helm("list")
+    for attempt in (policy.refusal, partial(policy.refusal, state="reconciled"), upgrade.refusal):
+        assert "has been released" in attempt()
+    assert not policy(state="released")["changed"]
+
+    helm("upgrade", RELEASE, "chart", "--reuse-values")
+    policy(takeover=True, wait=True)
+    assert driver_pods(api) == pods
+    assert all(one["metadata"]["finalizers"] for one in api.list("NVIDIADriver"))

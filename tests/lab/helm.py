@@ -1,0 +1,37 @@
+"""Real Helm, with a chart that holds the given objects."""
+
+import json
+import subprocess
+
+import yaml
+
+from .api import NAMESPACE
+from .binaries import HELMS, binary
+
+
+class Helm:
+    def __init__(self, lab, directory, packages=HELMS[0], storage="secret"):
+        self._program, self._directory = binary("helm", packages), directory
+        self._settings = {
+            "HOME": str(directory),
+            "KUBECONFIG": str(lab.plane.kubeconfig("lab")),
+            "HELM_DRIVER": storage,
+        }
+
+    def __call__(self, *arguments, fails=False):
+        command = [self._program, "--namespace", NAMESPACE, *arguments]
+        done = subprocess.run(
+            command, cwd=self._directory, env=self._settings, capture_output=True, text=True, check=False
+        )
+        assert bool(done.returncode) == fails, done.stderr
+        return done.stdout + done.stderr
+
+    def install(self, release, chart, objects, values):
+        """The chart stays in the directory `chart`."""
+        (self._directory / "chart/templates").mkdir(parents=True)
+        (self._directory / "chart/Chart.yaml").write_text(
+            json.dumps({"apiVersion": "v2", "name": chart, "version": "1.0.0"})
+        )
+        (self._directory / "chart/templates/all.yaml").write_text("\n---\n".join(map(yaml.safe_dump, objects)))
+        (self._directory / "given.yaml").write_text(json.dumps(values))
+        self("install", release, "chart", "--values=given.yaml")
