@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import AbstractContextManager
 
 import urllib3
@@ -61,7 +62,8 @@ def await_ready(api, *resource):
 
 
 class Operator:
-    def __init__(self, **params):
+    def __init__(self, lab, **params):
+        self._lab = lab
         self.lines, self.result, self._stop = [], None, ""
         self.port = params.setdefault("listen_port", free_ports(1)[0])
 
@@ -89,6 +91,15 @@ class Operator:
     def passes(self):
         return self.metrics["reconciliation_total"]
 
+    def settled(self, seconds=1.0):
+        """The number of passes, once it has made one and has asked for nothing but its Lease for that long."""
+        while True:
+            before = self.passes
+            with self._lab.audit() as requests:
+                time.sleep(seconds)
+            if self.passes == before > 0 and {event["objectRef"]["resource"] for event in requests} <= {"leases"}:
+                return before
+
     def stop(self):
         self._stop = "The test is over."
         self._thread.join(60)
@@ -112,7 +123,9 @@ class Operators(AbstractContextManager):
         return token
 
     def __call__(self, **params):
-        self._started.append(Operator(**{"kubeconfig": str(self.kubeconfig), "modules": roles_modules(), **params}))
+        self._started.append(
+            Operator(self._lab, **{"kubeconfig": str(self.kubeconfig), "modules": roles_modules(), **params})
+        )
         return self._started[-1]
 
     def __exit__(self, *_):

@@ -252,3 +252,19 @@ def test_operator_runs_it_with_its_own_rights(lab, api, dra, domain, operator):
     api.delete_all("Pod")
     eventually(lambda: not ours(api), "the identity to go")
     assert loop.said("failed") == []
+
+
+def test_crd_of_an_older_chart_gains_the_fields_that_it_lacks(api, dra):
+    dra(spec=SLIM)
+    name = "computedomains.resource.nvidia.com"
+    versions = api.get("CustomResourceDefinition", name)["spec"]["versions"]
+    fields = versions[0]["schema"]["openAPIV3Schema"]["properties"]
+    whole = json.dumps(fields, sort_keys=True)
+    del fields["spec"]["properties"]["channel"]["properties"]["allocationMode"]
+    del fields["status"]["properties"]["nodes"]["items"]["properties"]["status"]
+    api.patch("CustomResourceDefinition", name, {"spec": {"versions": versions}})
+
+    assert changed(dra(spec=SLIM)) == {("update", "CustomResourceDefinition", name)}
+
+    (version,) = api.get("CustomResourceDefinition", name)["spec"]["versions"]
+    assert json.dumps(version["schema"]["openAPIV3Schema"]["properties"], sort_keys=True) == whole

@@ -26,8 +26,9 @@ from .domains import (
     owners,
     start_training,
 )
-from .support import before_each_write, cut_short, drivers, node_labels, ours, pod_spec
+from .support import before_each_write, changed, cut_short, drivers, node_labels, ours, pod_spec
 
+BUSY = {("Node", "gpu-0")}
 HOLDERS = {"nvidia-dra-validator", "nvidia-dcgm-exporter-dra"}
 
 
@@ -54,7 +55,9 @@ def test_daemons_keep_their_identity_through_uninstall_move_upgrade_and_downgrad
     with calling_as_daemon(lab):
         preview = dra(state="absent", check=True)
         removed = dra(state="absent", wait=True)
-        assert left(preview) == left(removed) == IDENTITY | {("NVIDIADriver", "all")}
+        assert (
+            left(preview) == left(removed) == IDENTITY | {("NVIDIADriver", "all"), ("Node", "gpu-0"), ("Node", "gpu-1")}
+        )
         assert (api.get("GPUCluster", "gpu-cluster"), owners(api)) == (None, ["DaemonSet", "Pod", "Pod"])
         assert not dra(state="absent", force=True)["changed"]
 
@@ -92,7 +95,7 @@ def test_kubernetes_removes_the_account_with_the_last_daemon_pod_and_a_later_run
     api.delete("DaemonSet", f"computedomain-daemon-{uid}")
     eventually(lambda: owners(api) == ["Pod"], "the garbage collector", timeout=120)
     # Without the plugin, the pod hangs. That holds up no uninstall.
-    assert left(dra(state="absent", wait=True)) == IDENTITY
+    assert left(dra(state="absent", wait=True)) == IDENTITY | BUSY
     api.delete_all("Pod")
 
     eventually(lambda: not account(api), "the garbage collector")
@@ -123,7 +126,7 @@ def test_daemon_that_the_controller_starts_as_it_stops_keeps_the_account(lab, ap
 @pytest.fixture
 def stack_with_job(lab, api, dra, domain):
     """Gives a function that installs again, with the same job running."""
-    lab.add_gpu_nodes(1)
+    lab.add_gpu_nodes(2)
     install = partial(dra, spec={}, wait=True)
     install()
     start_training(lab, domain)
@@ -157,13 +160,14 @@ def test_each_step_fails_in_turn(stack_with_job, lab, api, dra, are_first):
             assert {name for kind, name in there if kind == "ServiceAccount"} == accounts
         else:
             assert there <= {key}
-        assert left(dra(state="absent", wait=True)) == ours(api) == IDENTITY, key
+        assert left(dra(state="absent", wait=True)) - BUSY == ours(api) == IDENTITY, key
         assert (account(api)["uid"], busy_pods(api), owners(api)) == (uid, pods, ["DaemonSet", "Pod"])
         stack_with_job()
     assert len(keys) > 25
 
 
-@pytest.mark.parametrize("index", sampled(range(9)))
+@pytest.mark.thorough
+@pytest.mark.parametrize("index", range(9))
 def test_run_that_is_cut_short_is_finished_by_the_next(stack_with_job, api, dra, index):
     uid, pods, everything = account(api)["uid"], busy_pods(api), ours(api)
     uninstall = partial(dra, state="absent", wait=True)
@@ -230,3 +234,32 @@ def test_driver_that_stays_keeps_its_config_map_and_labels_until_its_jobs_end(la
     dra(state="absent", wait=True)
     assert (ours(api), drivers(api)) == (set(), {})
     assert not [key for key in node_labels(api, "gpu-0") if "nvidia" in key]
+
+
+def test_node_with_a_job_keeps_the_labels_of_our_nfd_and_the_next_install_knows_them(lab, api, dra, domain):
+    lab.add_gpu_nodes(2, discovered=False)
+    spec = {"dcgmExporter": {"enabled": False}}
+    dra(spec=spec, wait=True)
+    start_training(lab, domain)
+    labels = node_labels(api, "gpu-0")
+
+    assert ("Node", "gpu-0") in left(dra(state="absent", wait=True))
+
+    assert (
+        node_labels(api, "gpu-0"),
+        [key for key in node_labels(api, "gpu-1") if "nvidia" in key or "feature" in key],
+    ) == (labels, [])
+    assert ("create", "Deployment", "gpu-operator-node-feature-discovery-master") in changed(dra(spec=spec, check=True))
+
+
+def test_somebodys_finalizer_is_named_and_holds_up_only_what_depends_on_it(lab, api, dra):
+    lab.add_gpu_nodes(1)
+    dra(spec=SLIM, wait=True)
+    api.patch("DaemonSet", KUBELET_PLUGIN, {"metadata": {"finalizers": ["example.com/hold"]}})
+
+    result = dra(state="absent")
+
+    assert result["reasons"] == [f"DaemonSet gpu-operator/{KUBELET_PLUGIN} is held by the finalizer example.com/hold."]
+    assert (api.names("Deployment"), ("DaemonSet", KUBELET_PLUGIN) in left(result)) == (set(), True)
+    api.patch("DaemonSet", KUBELET_PLUGIN, {"metadata": {"finalizers": None}})
+    assert dra(state="absent", wait=True)["left"] == []

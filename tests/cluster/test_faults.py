@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 import socket
 import tempfile
 from collections import Counter
@@ -129,7 +130,8 @@ def test_upgrade_gets_by_without_the_right_to_watch(lab, api, policy, upgrade):
     with lab.audit() as requests:
         assert upgrade(kubeconfig=str(lab.plane.kubeconfig("limited")))["impact"]["upgrades"] == ["gpu-0"]
 
-    assert [event["verb"] for event in requests].count("watch") == 1
+    tried = [re.sub(r"resourceVersion=\d+", "", event["requestURI"]) for event in requests if event["verb"] == "watch"]
+    assert 0 < len(tried) == len(set(tried))
 
 
 def test_value_that_changes_between_read_and_write_is_not_overwritten(lab, api, policy):

@@ -32,15 +32,6 @@ def image_of(api, name):
     return pod_spec(api, name)["containers"][0]["image"]
 
 
-def settled(running, seconds=1.0):
-    """The number of passes, once that has stood still."""
-    while True:
-        before = running.passes
-        time.sleep(seconds)
-        if running.passes == before:
-            return before
-
-
 def events(api, reason):
     uid = api.get("ClusterPolicy", "cluster-policy")["metadata"]["uid"]
     about = (one for one in api.list("Event", "default") if one["involvedObject"].get("uid") == uid)
@@ -50,7 +41,7 @@ def events(api, reason):
 def test_a_cluster_is_run_with_kubectl_alone(lab, api, operator):
     lab.add_gpu_nodes(1, discovered=False)
     running = operator()
-    running.await_line("idle, until a ClusterPolicy is stored")
+    running.await_line("idle, until a ClusterPolicy or a GPUCluster is stored")
     assert running.metrics["reconciliation_status"] == -1
 
     api.create("ClusterPolicy", "cluster-policy", spec={"nfd": {"nodefeaturerules": True}})
@@ -113,28 +104,28 @@ def test_it_rests_while_nothing_matters_and_takes_a_burst_in_few_passes(lab, api
     pool(name="default", spec={"version": "1", "default": True}, wait=True)
     running = operator(lease_duration=6)
     await_ready(api)
-    passes, lines = settled(running), list(running.lines)
+    passes, lines = running.settled(), list(running.lines)
 
     with lab.audit() as requests:
         for index in range(4):
             heartbeat(api, f"gpu-{index % 2}")
             lab.start_job(f"job-{index}", "gpu-0")
-        assert settled(running) == passes
+        assert running.settled() == passes
     assert {(event["verb"], event["objectRef"]["name"]) for event in requests} == {("patch", NAME)}
 
     with lab.audit() as requests:
         api.patch("DaemonSet", f"{PLUGIN}/status", {"status": {"collisionCount": 1}})
-        assert settled(running) == passes + 1
+        assert running.settled() == passes + 1
     assert {event["objectRef"]["resource"] for event in requests.writes} == {"leases"}
     assert running.lines == lines
 
     api.delete("Role", "nvidia-device-plugin")
     running.await_line("create Role")
-    assert settled(running) == passes + 2
+    assert running.settled() == passes + 2
 
     for index in range(30):
         api.label("gpu-0", {"turn": str(index)})
-    assert passes + 2 < settled(running) < passes + 12
+    assert passes + 2 < running.settled() < passes + 12
 
 
 def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, policy, operator, monkeypatch):
@@ -274,9 +265,9 @@ def test_an_upgrade_that_nobody_starts_does_not_make_it_follow_the_pods(lab, api
     policy(spec={**SLIM, "driver": {"version": "2", "upgradePolicy": {"autoUpgrade": False}}})
     running = operator()
     running.await_line("leading")
-    passes = settled(running)
+    passes = running.settled()
     lab.start_job("bare", "gpu-0")
-    assert settled(running) == passes
+    assert running.settled() == passes
 
 
 def test_limits_that_it_would_overrun_are_refused(lab, api, policy, upgrade, operator):

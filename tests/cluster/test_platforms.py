@@ -168,7 +168,6 @@ def test_operand_runs_only_where_and_how_its_own_settings_say(lab, api, policy, 
         **SLIM,
         "dcgmExporter": exporter,
         "validator": {"nodeSelector": {"team": "a"}},
-        "devicePlugin": {"enabled": False},
     }
 
     result = policy(spec=spec, wait=True)

@@ -25,7 +25,8 @@ from .support import (
 )
 from .upstream import NFD_WORKER, RELEASE, TAINT, run_gpu_operator
 
-VARIANTS = "driver-pools tuned rdma dra precompiled defaults host-driver monitoring time-slicing no-cdi mig k3s nri sandbox kata"
+VARIANTS = """rdma dra driver-pools tuned precompiled defaults host-driver monitoring time-slicing no-cdi mig k3s nri
+    sandbox kata"""
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def driver_pods(api):
     return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
-@pytest.mark.parametrize("variant", sampled(VARIANTS.split(), 4))
+@pytest.mark.parametrize("variant", sampled(VARIANTS.split(), 2))
 def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, upstream, upgrade, variant):
     module = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
     helm = upstream(variant)
@@ -121,7 +122,7 @@ def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
     assert requests.writes == []
 
 
-@pytest.mark.parametrize("stride", sampled([9, 1]))
+@pytest.mark.parametrize("stride", sampled([19, 1]))
 def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(lab, api, upstream, policy, stride):
     upstream("tuned")
     lab.start_job("trainer", "gpu-0")

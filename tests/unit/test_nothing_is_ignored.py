@@ -24,12 +24,17 @@ ON = {"enabled": True}
 # Switches on what other fields depend on.
 EVERYTHING = {
     **dict.fromkeys(("dcgm", "nodeStatusExporter", "gds", "gdrcopy"), ON),
+    "sandboxWorkloads": ON,
+    # It has hundreds of entries to write out.
+    "vgpuDeviceManager": {"config": {"name": "vgpus"}},
+    "vgpuManager": {**ON, "repository": "mine", "version": "1"},
     "driver": {"rdma": ON, "licensingConfig": {"configMapName": "licence"}},
     "devicePlugin": {"config": {"name": "plugin", "create": True, "data": {"x": "1", "y": "2"}}},
     "dcgmExporter": {"hpcJobMapping": ON, "config": {"name": "metrics", "create": True, "data": "1"}},
     "migManager": {"config": {"name": "mig", "create": True, "data": {"config.yaml": "1"}}},
 }
 EVERYTHING_OF_DRA = {section: EVERYTHING[section] for section in ("dcgm", "dcgmExporter")}
+OF_THE_CLUSTER = ("psa.", "operator.use_ocp_driver_toolkit")
 TEXTS = ["x", "/x", "7", "7s", "Always", "Default", "Local", "NodePort", "Unconfined"]
 ITEMS = [
     {"name": "x"},
@@ -63,6 +68,7 @@ def policy_effect(patch):
     spec, _ = parse(ClusterPolicySpec, Input("spec", merged(EVERYTHING, patch)))
     sets = [DriverSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
     facts = Facts("ns", "containerd", spec.defined_config_maps, sets, spec.nfd.enabled is not False, True)
+    facts = replace(facts, vgpu_systems=["ubuntu24.04"])
     return operands_of(spec, facts), labelled({"metadata": {"labels": LABELS}}, spec), notices(spec)
 
 
@@ -83,14 +89,25 @@ def dra_effect(patch):
 @pytest.mark.parametrize(
     ("section", "effect", "least", "planned"),
     [
-        (ClusterPolicySpec, policy_effect, 500, ("driver.upgradePolicy.", "driver.usePrecompiled")),
+        (
+            ClusterPolicySpec,
+            policy_effect,
+            500,
+            (
+                "driver.upgradePolicy.",
+                "driver.usePrecompiled",
+                "driver.nodeSelector",
+                "kataSandboxDevicePlugin.enabled",
+                *OF_THE_CLUSTER,
+            ),
+        ),
         (NvidiaDriverSpec, pool_effect, 80, ("upgradePolicy.", "usePrecompiled", "default", "nodeSelector")),
-        (GpuClusterSpec, dra_effect, 200, ("upgradePolicy.",)),
+        (GpuClusterSpec, dra_effect, 200, ("upgradePolicy.", *OF_THE_CLUSTER)),
     ],
     ids=["ClusterPolicy", "NVIDIADriver", "GPUCluster"],
 )
 def test_every_field_has_an_effect_or_a_warning(section, effect, least, planned):
-    """The `planned` fields place nodes and steer upgrades, which the cluster tests show."""
+    """The `planned` fields place nodes, label the namespace and steer upgrades, which the cluster tests show."""
     fields = {".".join(path): patches for path, patches in samples(schema_of(section))}
     unchanged = effect({})
 
@@ -104,3 +121,8 @@ def test_every_field_has_an_effect_or_a_warning(section, effect, least, planned)
 
     assert len(fields) > least
     assert ignored == []
+
+
+def test_katas_plugin_can_be_switched_off():
+    kata = {"sandboxWorkloads": {"mode": "kata"}}
+    assert policy_effect(kata) != policy_effect({**kata, "kataSandboxDevicePlugin": {"enabled": False}})

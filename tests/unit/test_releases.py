@@ -1,6 +1,7 @@
 """The chart's values inside what installs it."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -171,12 +172,14 @@ def test_every_value_of_the_chart_has_a_place_or_is_warned_of(read):
         try:
             spec, warnings = read(json.dumps(value))
         except FleetError as error:
-            return "unknown field" not in str(error)
+            return not re.search(r"(?<!\.x): unknown field", str(error))
         return bool(warnings) or spec.dump() != read("{}")[0].dump()
 
     chart = leaves(yaml.safe_load(shared("upstream/gpu-operator-values.yaml").read_text()))
     others = {bool: lambda old: not old, int: lambda old: old + 1, list: lambda _: ["x"], dict: lambda _: {"x": "y"}}
-    ignored = [".".join(path) for path, old in chart if not attempt(path, others.get(type(old), lambda _: "x")(old))]
+    # A switch that does nothing needs no warning while it is off.
+    tries = ((path, [others.get(type(old), lambda _: "x")(old), *[True] * (old is True)]) for path, old in chart)
+    ignored = [".".join(path) for path, values in tries if not any(attempt(path, value) for value in values)]
 
     assert len(chart) > 200
     assert ignored == []

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from plugins.module_utils._errors import SpecError
 from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from plugins.module_utils._spec.crd import cluster_policy_crd, nvidia_driver_crd, schema_of
-from plugins.module_utils._spec.notices import NOT_BUILT, RETIRED, notices
+from plugins.module_utils._spec.notices import NOT_USED, RETIRED, notices
 from plugins.module_utils._spec.parse import Input, parse, salvage
 from plugins.module_utils._spec.pins import POLICY_IMAGES, with_pins
 from plugins.module_utils._spec.sources import read_source
@@ -102,7 +102,7 @@ def test_all_problems_come_at_once_with_their_paths():
         ({"daemonsets": {"labels": {"pod-template-hash": "a"}}}, "Kubernetes sets this label"),
         ({"gfd": {"resources": {"limits": {"cpu": "500m"}, "requests": {"cpu": 0.6}}}}, "requests.cpu (0.6) is above"),
         ({"gfd": {"resources": {"limits": {"memory": "1G"}, "requests": {"memory": "1Gi"}}}}, "is above"),
-        ({"validator": {"enabled": False}}, "validator.enabled: unknown field. Valid here: args, "),
+        ({"validator": {"enabled": False}}, "validator.enabled: unknown field. Valid here: affinity, args, "),
         ({"driver": {"version": "${VERSION}"}}, "not an image tag"),
         ({"driver": {"image": "x/driver:1", "version": "2"}}, "whole reference"),
         ({"toolkit": {"installDir": "/opt/../etc"}}, "absolute path"),
@@ -154,13 +154,15 @@ def test_scalars_become_text_where_text_is_wanted():
 def test_settings_without_effect_warn_and_defaults_do_not():
     assert notices(spec({})) == notices(spec(DEFAULT_DATA)) == []
     assert notices(
-        spec({"psp": {"enabled": False}, "psa": {"enabled": True}, "migManager": {"config": {"create": True}}})
+        spec(
+            {"psp": {"enabled": False}, "operator": {"labels": {"a": "b"}}, "migManager": {"config": {"create": True}}}
+        )
     ) == [
         "psp is retired and has no effect: Kubernetes has no PodSecurityPolicy any more.",
-        f"psa is not built yet and has no effect: {NOT_BUILT['psa']}.",
+        f"operator.labels is not used and has no effect: {NOT_USED['operator.labels']}.",
         "migManager.config.create has no effect without migManager.config.data.",
     ]
-    assert {f".{path}" for path in RETIRED | NOT_BUILT} <= dict(fields(schema_of(ClusterPolicySpec))).keys()
+    assert {f".{path}" for path in RETIRED | NOT_USED} <= dict(fields(schema_of(ClusterPolicySpec))).keys()
 
 
 @pytest.mark.parametrize(

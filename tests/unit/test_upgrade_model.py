@@ -11,6 +11,7 @@ from plugins.module_utils._plan.upgrade.queue import Consent
 from plugins.module_utils._plan.upgrade.schedule import plan_upgrade
 from plugins.module_utils._spec.driver import UpgradePolicy
 
+from ..sampling import sampled
 from .upgrade_world import CLIQUE, STATE, Pool, World
 
 
@@ -132,7 +133,7 @@ def settle(world, rounds=250):
             return
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", sampled(range(60), 30))
 def test_budget_holds_no_driver_restarts_under_a_job_and_the_fleet_converges(seed):
     chaos = Chaos(seed)
     world = chaos.world

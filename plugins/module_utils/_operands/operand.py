@@ -41,18 +41,18 @@ class Facts:
 
     namespace: str
     runtime: str = "containerd"
+    # By name, as they will be once this run is over.
+    config_maps: Mapping[str, Files] = field(default_factory=dict)
+    driver_sets: Sequence[DriverSet] = ()
+    needs_nfd: bool = False
+    has_service_monitors: bool = False
     # k3s, rke2 or microk8s, where all GPU nodes run its own containerd.
     distribution: str = ""
     openshift: OpenShift | None = None
     # The operating systems of the nodes that the vGPU manager is for.
     vgpu_systems: Sequence[str] = ()
-    # By name, as they will be once this run is over.
-    config_maps: Mapping[str, Files] = field(default_factory=dict)
-    driver_sets: Sequence[DriverSet] = ()
-    needs_nfd: bool = False
     # The Helm release that NFD's objects are named after.
     nfd_instance: str = "gpu-operator"
-    has_service_monitors: bool = False
     # For a GPUCluster: the API version of claims, and the other namespaces in which its controller finds daemons.
     dra_version: str = ""
     daemon_namespaces: Sequence[str] = ()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._data import Json, checksum, merged
-from .._objects import PREFIX, SCC, SERVICE_ACCOUNT, Key, Manifest, annotations_of, kind_of, pod_spec_of, with_metadata
+from .._objects import PREFIX, SCC, SERVICE_ACCOUNT, Key, Manifest, annotations_of, pod_spec_of, with_metadata
 from .._operands.operand import Account
 from .accounts import Verdict
 
@@ -27,7 +27,7 @@ class Identity:
 
     def bind(self, binding: Manifest, live: Manifest | None, in_use: Callable[[Key], bool]) -> Manifest | None:
         """`binding` with this account, earlier ones still in use, and others' subjects. None if it is not needed."""
-        field, subject = ("users", self._user) if kind_of(binding) == SCC else ("subjects", self._subject)
+        field, subject = ("users", self._user) if binding.get("kind") == SCC.name else ("subjects", self._subject)
         subjects: list[Json | str] = (live or {}).get(field) or []
         recorded = annotations_of(live).get(_OUR_SUBJECTS, self.account.default_name).split(",")
         earlier = [name for name in recorded if subject(name) in subjects]

@@ -106,7 +106,11 @@ def from_values(document: Document, source: str) -> Input:
     shared_account = dig(data, *_NFD_ACCOUNT.split("."), "name") or _NFD
     for path in _under(_NFD, "worker.serviceAccount gc.serviceAccount"):
         account = _take(data, path)
-        if (dig(account, "name") or shared_account) != shared_account or dig(account, "annotations"):
+        if (
+            (dig(account, "name") or shared_account) != shared_account
+            or dig(account, "annotations")
+            or dig(account, "create")
+        ):
             warnings.append(f"{path} has no effect: all parts of NFD use {_NFD_ACCOUNT}.")
     deploys_pool, driver_type = (_take(data, path) for path in _under(_POOLS, "deployDefaultCR driverType"))
     if deploys_pool not in (None, True, False):

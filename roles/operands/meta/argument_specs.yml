@@ -21,7 +21,7 @@ argument_specs:
         description: The ClusterPolicy's name. If left out, it is the one in the file, or else V(cluster-policy).
         type: str
       operands_namespace:
-        description: Where the operands run. If left out, it is the stored one, or else V(gpu-operator).
+        description: Where the operands run. If left out, it is the stored one, the file's, or else V(gpu-operator).
         type: str
       operands_state:
         description: V(absent) uninstalls. V(reconciled) acts on whatever is stored. V(released) hands it to the GPU Operator.

@@ -119,7 +119,8 @@ class Adoption:
         )
         if nodes and not found:
             raise FleetError(
-                f"NFD reports no operating system for the nodes of {key_of(live)}. Nothing was changed. Check its workers."
+                f"NFD reports no operating system for the nodes of {key_of(live)}. Nothing was changed. Check its "
+                "workers."
             )
         image = next(one["image"] for one in pod_spec_of(live)["containers"] if one["name"] == CONTAINER)
         placement = max(found, key=lambda one: (image.endswith(one.build), found[one], one), default=None)
