@@ -66,7 +66,7 @@ options:
     description:
       - Remove the driver even while GPU pods run, which ends their jobs.
       - An uninstall also stops waiting for pods that have outlived their grace period on a dead node.
-      - A takeover goes ahead even if it leads to a driver upgrade, or retires an umbrella chart's release.
+      - A takeover goes ahead even if it leads to a driver upgrade.
     type: bool
     default: false
 """

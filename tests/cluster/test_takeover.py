@@ -7,6 +7,7 @@ import pytest
 
 from ..lab.api import NAMESPACE, eventually
 from ..lab.lab import JOBS
+from ..lab.machines import NFD, change_machine
 from ..sampling import sampled
 from ..shared import contract_differences, shared
 from .domains import owners
@@ -140,21 +141,32 @@ def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(lab, api, 
     assert policy(state="reconciled")["impact"]["upgrades"] == []
 
 
-def test_driver_keeps_its_digest_until_the_install_changes_and_then_upgrades_as_usual(
+def test_older_install_by_hand_keeps_its_driver_and_its_meaning_until_the_spec_changes(
     lab, api, upstream, policy, upgrade
 ):
     def unpinned(resource):
         for part in ("repository", "image", "version"):
             resource["spec"]["driver"].pop(part)
+        del resource["spec"]["driver"]["upgradePolicy"], resource["spec"]["migManager"]["config"]
 
     upstream("defaults", unpinned)
+    for name in api.names("Node"):
+        change_machine(api, name, os_id="rhel", os_version="9.4")
+        api.label(
+            name,
+            {
+                f"{NFD}system-os_release.ID": "rhel",
+                f"{NFD}system-os_release.VERSION_ID": "9.4",
+                "nvidia.com/mig.capable": "true",
+            },
+        )
     api.patch(
         "DaemonSet",
         DRIVER,
         {
             "spec": {
                 "template": {
-                    "spec": {"containers": [{"name": "nvidia-driver-ctr", "image": "old/driver:570.1-ubuntu24.04"}]}
+                    "spec": {"containers": [{"name": "nvidia-driver-ctr", "image": "old/driver:570.1-rhel9.4"}]}
                 }
             }
         },
@@ -164,16 +176,19 @@ def test_driver_keeps_its_digest_until_the_install_changes_and_then_upgrades_as_
         "DaemonSet", f"{PLUGIN}?fieldManager=kubectl-patch", {"spec": {"template": {"spec": {"hostname": "by-hand"}}}}
     )
     api.delete_all("Pod", labels=f"app={DRIVER}")
-    eventually(lambda: set(drivers(api).values()) == {"570.1-ubuntu24.04"})
+    eventually(lambda: set(drivers(api).values()) == {"570.1-rhel9.4"})
     digest = env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"]
 
     assert policy(takeover=True, wait=True)["impact"]["upgrades"] == []
 
     assert (env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"], pod_spec(api, PLUGIN)["hostname"]) == (digest, "by-hand")
+    assert pod_spec(api, DRIVER)["containers"][0]["image"] == "old/driver:570.1-rhel9.4"
+    assert api.get("ClusterPolicy", "cluster-policy")["spec"]["driver"]["upgradePolicy"]["autoUpgrade"] is False
+    assert "nvidia.com/mig.config" not in node_labels(api, "gpu-0")
     api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": "580.1"}}})
     policy(state="reconciled")
     upgrade()
-    assert set(drivers(api).values()) == {"580.1-ubuntu24.04"}
+    assert set(drivers(api).values()) == {"580.1-rhel9"}
     assert env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"] != digest
     policy(state="absent", wait=True)
     assert not [key for key in node_labels(api, "gpu-0") if "gpu.deploy" in key]
@@ -202,3 +217,18 @@ def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(lab, ap
     policy(takeover=True, wait=True)
     assert driver_pods(api) == pods
     assert all(one["metadata"]["finalizers"] for one in api.list("NVIDIADriver"))
+
+
+def test_release_is_refused_under_a_drain_and_gives_back_the_labels_that_a_values_file_lacks(
+    lab, api, upstream, policy
+):
+    upstream("defaults")
+    labels = api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"]
+    policy(takeover=True, spec={})
+    api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"})
+    assert "gpu-0 is drained or in mid-upgrade" in policy.refusal(state="released")
+    api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "upgrade-done"})
+
+    policy(state="released")
+
+    assert api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"] == labels != {}

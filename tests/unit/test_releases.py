@@ -10,6 +10,8 @@ from plugins.module_utils._errors import FleetError
 from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
 from plugins.module_utils._spec.parse import parse
 from plugins.module_utils._spec.sources import read_source
+from plugins.module_utils._spec.values import from_values
+from plugins.module_utils._spec.yaml_file import Document, Places
 
 from ..shared import shared
 
@@ -55,6 +57,8 @@ FORMS = {
     "RKE2": rancher(
         f"  set: {{driver.version: '550.120'}}\n  valuesContent: |-\n{block(VALUES.replace('550', '1'), 4)}"
     ),
+    "RKE2 with a HelmChartConfig": rancher("  valuesContent: 'driver: {version: 1}'\n")
+    + f"---\nkind: HelmChartConfig\nmetadata: {{name: gpu-operator}}\nspec:\n  valuesContent: |\n{block(VALUES, 4)}",
     "a List": f"kind: List\nitems:\n- apiVersion: nvidia.com/v1\n  kind: ClusterPolicy\n  spec:\n{block(VALUES, 4)}",
 }
 
@@ -106,6 +110,10 @@ def test_parameters_are_read_as_helm_reads_them(read):
         (argo(parameters(**{"gfd.args[99999999]": "x"})), "line 7: the parameter's name is wrong"),
         (argo(parameters(**{"a." * 200 + "a": "x"})), "line 7: the parameter's name is wrong"),
         (argo("      valueFiles: [v.yaml]\n"), "line 7: valueFiles: those values are in other files"),
+        (argo("").replace("chart: gpu-operator", "path: gpu-operator"), "line 5: path: the values in that directory"),
+        (flux("").replace("gpu-operator}", "gpu-operator, valuesFiles: [a]}"), "line 4: valuesFiles: those values"),
+        ("a: !!bool [1]", "line 1: expected a scalar"),
+        ("gfd: {enabld: !!int x, a: !!float ''}", "line 1: gfd.enabld: unknown field"),
         (argo("      values: '&a [*a]'\n"), "contains itself"),
         (flux("  valuesFrom:\n  - {kind: Secret, name: v}\n"), "line 6: valuesFrom: values are held in the Secret v."),
         (flux("  values:\n    gfd:\n      args: ['${level}']\n"), "line 7: gfd.args[0]: ${level} is a placeholder"),
@@ -131,6 +139,14 @@ def test_placeholder_in_free_text_stays_text_unless_flux_would_fill_it(read):
         ["file.yaml, line 1: gfd.args[0]: ${HOME} is not filled in, and stays text."],
     )
     assert read(flux("  values: {gfd: {args: ['$${HOME}']}}\n"))[0].gfd.args == ["${HOME}"]
+
+
+def test_what_helm_prints_for_a_default_or_an_older_install(read):
+    assert read("USER-SUPPLIED VALUES:\nnull\n") == read("{}")
+    spec, (warning,) = read(
+        "global: {imagePullSecrets: [{name: a}]}\nnode-feature-discovery: {enableNodeFeatureApi: true}"
+    )
+    assert (spec.nfd.image_pull_secrets[0].name, "NFD has retired them" in warning) == ("a", True)
 
 
 def wild(name):
@@ -182,4 +198,10 @@ def test_every_value_of_the_chart_has_a_place_or_is_warned_of(read):
     ignored = [".".join(path) for path, values in tries if not any(attempt(path, value) for value in values)]
 
     assert len(chart) > 200
-    assert ignored == []
+    # These shape the default pool, which is no part of the spec.
+    assert ignored == [f"driver.nvidiaDriverCRD.{name}" for name in ("deployDefaultCR", "driverType")]
+    pools = (
+        from_values(Document({"driver": {"nvidiaDriverCRD": {"enabled": True, **choice}}}, Places()), "values").pools
+        for choice in ({"deployDefaultCR": False}, {"driverType": "vgpu"})
+    )
+    assert [[pool.data["driverType"] for pool in found] for found in pools] == [[], ["vgpu"]]

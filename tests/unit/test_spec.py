@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from plugins.module_utils._errors import SpecError
 from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from plugins.module_utils._spec.crd import cluster_policy_crd, nvidia_driver_crd, schema_of
+from plugins.module_utils._spec.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd, schema_of
 from plugins.module_utils._spec.notices import NOT_USED, RETIRED, notices
 from plugins.module_utils._spec.parse import Input, parse, salvage
 from plugins.module_utils._spec.pins import POLICY_IMAGES, with_pins
@@ -40,7 +40,11 @@ def crd_fields(crd):
     return dict(fields(crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]))
 
 
-@pytest.mark.parametrize("crd", [cluster_policy_crd(), nvidia_driver_crd()], ids=["ClusterPolicy", "NVIDIADriver"])
+@pytest.mark.parametrize(
+    "crd",
+    [cluster_policy_crd(), nvidia_driver_crd(), gpu_cluster_crd()],
+    ids=["ClusterPolicy", "NVIDIADriver", "GPUCluster"],
+)
 def test_every_field_of_nvidias_crd_is_in_ours_with_its_type_and_choices(crd):
     recorded = yaml.safe_load(shared(f"upstream/nvidia.com_{crd['spec']['names']['plural']}.yaml").read_text())
     # Whatever is below nodeAffinity is stored as it is.

@@ -97,6 +97,7 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         if placement.kernel:
             labels["nvidia.com/precompiled.kernel-version"] = as_name(placement.kernel)
     containers = [_installer(spec, facts, placement), *sidecars(spec, facts, placement)]
+    containers = [_aliased(one, which.aliases.get(one.image.reference)) for one in containers]
     if facts.openshift:
         containers = driver_containers(spec, facts.openshift, placement, containers)
     if placement.rhcos:
@@ -122,7 +123,11 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         )
 
     digest = checksum(installed_by(build("")["spec"]["template"]["spec"]))
-    return build(which.digests.get(digest, digest))
+    return build(which.aliases.get(digest, digest))
+
+
+def _aliased(container: Container, reference: str | None) -> Container:
+    return replace(container, image=container.image.model_copy(update={"image": reference})) if reference else container
 
 
 def _placed_by_us(section: Driver) -> Driver:

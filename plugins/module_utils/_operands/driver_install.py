@@ -34,7 +34,7 @@ def settings_of(pod_spec: Json) -> dict[str, str | bool]:
     return {
         "repository": parts[1],
         "image": parts[2],
-        "version": parts[3].removesuffix(f"-{placement.build}"),
+        "version": re.sub(rf"-{re.escape(placement.build)}(\.\d+)?$", "", parts[3]),
         "kernelModuleType": installer["env"]["KERNEL_MODULE_TYPE"],
         "usePrecompiled": bool(placement.kernel),
     }

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+import re
+from dataclasses import asdict, dataclass, field, replace
 
 from .._data import Json, checksum, dig
 from .._objects import PREFIX, Manifest, annotations_of
 from .containers import CONFIG_CHECKSUM
 from .driver_install import CONTAINER, DIGEST, GDRCOPY, GDS, installed_by
-from .placement import placement_in
+from .placement import Placement, placement_in
 
 INHERITANCE = PREFIX + "inherited"
 
@@ -23,6 +24,8 @@ class Inheritance:
     args: dict[str, list[str]] = field(default_factory=dict)
     # Their digest by ours for the same install. NVIDIA's driver manager reinstalls when it sees another.
     digests: dict[str, str] = field(default_factory=dict)
+    # Their image by ours. Older drivers for Red Hat's family are tagged by its minor version, and perhaps only so.
+    images: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, daemon_set: Manifest) -> Inheritance:
@@ -34,16 +37,25 @@ class Inheritance:
             return cls()
 
     @classmethod
-    def between(cls, theirs: Json, ours: Json) -> Inheritance:
+    def for_nodes(cls, placement: Placement, theirs: Json) -> Inheritance:
+        with_minor = re.compile(rf"(.+-{re.escape(placement.os_tag)})\.\d+")
+        found = (with_minor.fullmatch(one["image"]) for one in theirs["containers"])
+        return cls(placement.labels, images={one[1]: one[0] for one in found if one})
+
+    def knowing(self, theirs: Json, ours: Json) -> Inheritance:
         """From two pod specs for the same nodes, with the same ConfigMaps."""
-        placement, containers = placement_in(ours), {one["name"]: one for one in ours["containers"]}
+        containers = {one["name"]: one for one in ours["containers"]}
         checksums = {name: value for name, one in containers.items() if (value := _variable(one, CONFIG_CHECKSUM))}
         args = {name: containers[name]["args"] for name in containers.keys() & {GDS, GDRCOPY}}
-        found = cls(placement.labels if placement else {}, checksums, args)
+        found = replace(self, checksums=checksums, args=args, digests={})
         digest = next((_variable(one, DIGEST) for one in theirs["containers"] if one["name"] == CONTAINER), "")
         if digest and installed_by(found.completed(theirs)) == installed_by(ours):
             found.digests[checksum(installed_by(ours))] = digest
         return found
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        return self.digests | self.images
 
     @property
     def annotation(self) -> dict[str, str]:

@@ -80,10 +80,6 @@ def _definitions() -> list[Manifest]:
     ]
 
 
-def _name(facts: Facts) -> str:
-    return (facts.nfd_instance if APP in facts.nfd_instance else f"{facts.nfd_instance}-{APP}")[:63].removesuffix("-")
-
-
 def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     master = section.master
     config, mount = _configuration("master", master.config, facts)
@@ -99,7 +95,7 @@ def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     args = [*(f"-{name}={value}" for name, value in options.items()), *_feature_gates(section)]
     main = _container("master", section, master, args, [mount], startupProbe=_probe(master.startup_probe))
     return [
-        *rights(_name(facts), facts, cluster=_MASTER_RIGHTS),
+        *rights(facts.nfd_name, facts, cluster=_MASTER_RIGHTS),
         config,
         _workload(DEPLOYMENT, master, facts, main, section.priority_class_name, replicas=master.replica_count),
     ]
@@ -117,7 +113,7 @@ def _worker(section: Nfd, facts: Facts) -> list[Manifest]:
     main = _container("worker", section, worker, _feature_gates(section), mounts, env)
     priority = worker.priority_class_name or section.priority_class_name
     return [
-        *rights(f"{_name(facts)}-worker", facts, local=_WORKER_RIGHTS),
+        *rights(f"{facts.nfd_name}-worker", facts, local=_WORKER_RIGHTS),
         config,
         _workload(DAEMON_SET, worker, facts, main, priority, updateStrategy=worker.update_strategy),
     ]
@@ -127,7 +123,7 @@ def _collector(section: Nfd, facts: Facts) -> list[Manifest]:
     gc = section.gc
     main = _container("gc", section, gc, [f"-gc-interval={gc.interval}"])
     return [
-        *rights(f"{_name(facts)}-gc", facts, cluster=_COLLECTOR_RIGHTS),
+        *rights(f"{facts.nfd_name}-gc", facts, cluster=_COLLECTOR_RIGHTS),
         _workload(DEPLOYMENT, gc, facts, main, section.priority_class_name, replicas=gc.replica_count),
     ]
 
@@ -137,7 +133,7 @@ def _feature_gates(section: Nfd) -> list[str]:
 
 
 def _configuration(role: str, settings: Json, facts: Facts) -> tuple[Manifest, Mount]:
-    name, files = f"{_name(facts)}-{role}-conf", {f"nfd-{role}.conf": as_yaml(settings)}
+    name, files = f"{facts.nfd_name}-{role}-conf", {f"nfd-{role}.conf": as_yaml(settings)}
     return config_map(name, facts, files), replace(config_dir(name, files, _CONFIG_DIR), read_only=True)
 
 
@@ -195,4 +191,4 @@ def _workload(kind: Kind, part: NfdPart, facts: Facts, main: Container, priority
     )
     template = {"metadata": compact(labels=labels, annotations=part.annotations), "spec": pod | pod_parts([], [main])}
     content = {"selector": {"matchLabels": selector}, "template": template, **spec}
-    return manifest(kind, f"{_name(facts)}-{main.name}", facts.namespace, labels=labels, spec=content)
+    return manifest(kind, f"{facts.nfd_name}-{main.name}", facts.namespace, labels=labels, spec=content)

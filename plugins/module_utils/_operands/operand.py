@@ -21,8 +21,8 @@ class DriverSet:
     placement: Placement
     # The spec no longer describes it, but nodes still run it.
     is_kept: bool = False
-    # Digests that stand for ours, since its nodes know their install by them.
-    digests: Mapping[str, str] = field(default_factory=dict)
+    # The digests and images that stand for ours, since its nodes had them before a takeover.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,9 @@ class Facts:
     openshift: OpenShift | None = None
     # The operating systems of the nodes that the vGPU manager is for.
     vgpu_systems: Sequence[str] = ()
-    # The Helm release that NFD's objects are named after.
+    # The Helm release in NFD's selectors, and what the names of its objects start with.
     nfd_instance: str = "gpu-operator"
+    nfd_name: str = "gpu-operator-node-feature-discovery"
     # For a GPUCluster: the API version of claims, and the other namespaces in which its controller finds daemons.
     dra_version: str = ""
     daemon_namespaces: Sequence[str] = ()

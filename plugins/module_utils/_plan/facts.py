@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._data import dig
-from .._objects import CONFIG_MAP, SERVICE_MONITOR, Manifest, labels_of
+from .._objects import CONFIG_MAP, SERVICE_MONITOR, Manifest, labels_of, name_of
 from .._operands.driver import driver
 from .._operands.nfd import INSTANCE, NFD
 from .._operands.nvidia_driver import pool_driver
@@ -25,15 +25,16 @@ _VERSIONS = ("containerRuntimeVersion", "kubeletVersion")
 
 def policy_facts(fleet: Fleet, nodes: Sequence[Manifest]) -> Facts:
     scope, spec = fleet.scope, fleet.policy.spec
+    facts = _driver_facts(fleet, fleet.policy, nodes, spec.defined_config_maps)
+    # An NFD that was taken over keeps the names that its release gave it.
+    for live in scope.workloads_of(NFD)[:1]:
+        selector = live["spec"]["selector"]["matchLabels"]
+        facts = replace(facts, nfd_instance=selector[INSTANCE], nfd_name=name_of(live).rpartition("-")[0])
     return replace(
-        _driver_facts(fleet, fleet.policy, nodes, spec.defined_config_maps),
+        facts,
         distribution=_distribution([node for node in nodes if is_gpu_node(node)] or nodes),
         vgpu_systems=_vgpu_systems(spec, nodes),
         needs_nfd=needs_nfd(scope, spec),
-        nfd_instance=next(
-            (labels_of(live)[INSTANCE] for live in scope.workloads_of(NFD) if INSTANCE in labels_of(live)),
-            Facts.nfd_instance,
-        ),
         has_service_monitors=scope.snapshot.serves(scope.query(SERVICE_MONITOR)),
     )
 

@@ -181,9 +181,9 @@ class Fleet:
                 is_first = not (one.kernel or one.rhcos) and DAEMON_SET_NAME not in names.values()
                 names[one] = DAEMON_SET_NAME if is_first else policy_set_name(one)
         in_use = wanted | set(map(placement_of, nodes))
-        digests = {one: Inheritance.of(live).digests for one, live in self.daemon_sets.items()}
+        aliases = {one: Inheritance.of(live).aliases for one, live in self.daemon_sets.items()}
         return [
-            DriverSet(name, one, one not in wanted, digests.get(one, {}))
+            DriverSet(name, one, one not in wanted, aliases.get(one, {}))
             for one, name in names.items()
             if one in in_use
         ]

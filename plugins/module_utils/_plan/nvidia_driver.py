@@ -19,7 +19,7 @@ from .resource import Request, after_storing
 from .scope import OPERAND_KINDS
 from .snapshot import NODES, Snapshot
 from .steps import Plan
-from .takeover.handover import let_go
+from .takeover.release import let_go
 from .takeover.upstream import refuse_what_is_its
 from .upgrade.outlook import Outlook
 

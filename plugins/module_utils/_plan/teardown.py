@@ -39,7 +39,7 @@ def in_stages(stages: Iterable[Plan]) -> Plan:
     plan, is_due = Plan(), True
     for stage in stages:
         plan += stage if is_due else replace(stage, waits=[], settling=[]).postpone()
-        is_due = is_due and not (stage.steps or stage.settling)
+        is_due = is_due and not (stage.steps or stage.later or stage.settling)
     return plan
 
 

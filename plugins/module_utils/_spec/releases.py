@@ -67,9 +67,14 @@ class _Reader:
 
     def flux(self, release: Document) -> None:
         spec = release.at("spec")
-        for source in spec.at("valuesFrom").items:
+        sources = spec.at("valuesFrom").items
+        for source in (one for one in sources if not one.at("targetPath").data):
             self._values_from(source)
         self._merge(spec.at("values"))
+        # These win even over the inline values.
+        for source in (one for one in sources if one.at("targetPath").data):
+            self._values_from(source)
+        self._refuse_files(spec.at("chart", "spec"), "valuesFiles", "valuesFile")
         self.is_substituted = bool(PLACEHOLDER.search(str(self.values)))
         self.values = self.values if self.is_substituted else _unescaped(self.values)
         target = spec.at("targetNamespace")
@@ -85,9 +90,14 @@ class _Reader:
             self._refuse(release.at("spec"), f"{len(chosen)} of its sources could be the gpu-operator chart. Keep one.")
             return
         helm = chosen[0].at("helm")
-        for name in ("valueFiles", "fileParameters"):
-            if helm.at(name).data:
-                self._refuse(helm.at(name), f"{name}: those values are in other files. {_GET_VALUES}")
+        self._refuse_files(helm, "valueFiles", "fileParameters")
+        if (path := chosen[0].at("path")).data:
+            tell = (
+                self._warn
+                if any(helm.at(name).data for name in ("values", "valuesObject", "parameters"))
+                else self._refuse
+            )
+            tell(path, f"path: the values in that directory are not read. {_GET_VALUES}")
         if helm.at("valuesObject").data and helm.at("values").data:
             self._warn(helm.at("values"), "values has no effect beside valuesObject, as in Argo CD.")
         self._merge(helm.at("valuesObject" if helm.at("valuesObject").data else "values"))
@@ -100,6 +110,11 @@ class _Reader:
         spec = release.at("spec")
         self._merge(spec.at("values"))
         self._merge(spec.at("valuesContent"))
+        for config in (
+            one for one in self.beside if one.at("kind").data == "HelmChartConfig" and installs_the_chart(one)
+        ):
+            self._merge(config.at("spec", "valuesContent"))
+            self.used.append(config)
         for secret in spec.at("valuesSecrets").items:
             self._refuse(
                 secret, f"valuesSecrets: values are held in the Secret {secret.at('name').data}. {_GET_VALUES}"
@@ -144,6 +159,10 @@ class _Reader:
         pinned = re.match(r"v?(\d+\.\d+)\.\d+", str(version.data))
         if pinned and not CHART_VERSION.startswith(f"v{pinned[1]}."):
             self._warn(version, f"it pins the chart {pinned[0]}, but what it leaves out is as in {CHART_VERSION}.")
+
+    def _refuse_files(self, holder: Document, *names: str) -> None:
+        for name in (one for one in names if holder.at(one).data):
+            self._refuse(holder.at(name), f"{name}: those values are in other files. {_GET_VALUES}")
 
     def _refuse(self, where: Document, finding: str) -> None:
         self.problems.append(f"line {where.places.line}: {finding}")

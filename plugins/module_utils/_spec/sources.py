@@ -58,6 +58,8 @@ def _documents(path: str, label: str) -> tuple[Input | None, list[Document]]:
         for one in documents
         if _kind(one) in _MAIN_KINDS or (_kind(one) in RELEASE_KINDS and installs_the_chart(one))
     ]
+    if "HelmChart" in map(_kind, main):
+        main = [one for one in main if _kind(one) != "HelmChartConfig"]
     others = [one for one in documents if one not in main]
     if len(main) > 1:
         lines = " and ".join(str(one.places.line) for one in main[:2])

@@ -45,6 +45,16 @@ _WITHOUT_EFFECT = {
         "global",
     ],
     "the chart does not use it either": ["driver.nvidiaDriverCRD.nodeSelector"],
+    "NFD has retired them": [
+        *_under(_NFD, "enableNodeFeatureApi tls master.service master.crdController master.featureApi"),
+        *(
+            path
+            for part in ("master", "worker", "gc")
+            for path in _under(
+                f"{_NFD}.{part}", "healthPort metricsPort livenessProbe.grpc readinessProbe.grpc startupProbe.grpc"
+            )
+        ),
+    ],
     "OpenShift is detected from the cluster": ["platform.openshift"],
     "NFD is deployed without these parts": [
         *_under(_NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"),
@@ -100,6 +110,9 @@ def from_values(document: Document, source: str) -> Input:
         problems.append("clusterPolicy.deployCR and gpuCluster.deployCR: one must be true, and the other false.")
     if wants_dra is not True and _differs(_take(data, "draDriver"), GpuClusterSpec.model_construct().dra_driver.dump()):
         warnings.append("draDriver has no effect without gpuCluster.deployCR: true.")
+    secrets = _take(data, "global.imagePullSecrets")
+    if secrets and dig(data, _NFD, "imagePullSecrets") is None:
+        _put(data, f"{_NFD}.imagePullSecrets", secrets)
     for reason, paths in _WITHOUT_EFFECT.items():
         if given := [path for path in paths if _take(data, path)]:
             warnings.append(f"These values have no effect ({reason}): {some(given, 20)}.")

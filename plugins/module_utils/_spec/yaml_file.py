@@ -73,18 +73,23 @@ def _number(cls: type[TypedInt | TypedFloat], construct: Any) -> Any:
     def constructor(loader: _Loader, node: yaml.ScalarNode) -> Any:
         try:
             number = cls(construct(loader, node))
-        except (ValueError, OverflowError):
-            return node.value
+        except (ValueError, OverflowError, IndexError):
+            return loader.construct_scalar(node)
         number.text = node.value
         return number
 
     return constructor
 
 
+def _boolean(loader: _Loader, node: yaml.ScalarNode) -> Any:
+    text = loader.construct_scalar(node)
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
 _Loader.add_constructor(_TAG + "int", _number(TypedInt, yaml.SafeLoader.construct_yaml_int))
 _Loader.add_constructor(_TAG + "float", _number(TypedFloat, yaml.SafeLoader.construct_yaml_float))
 # `on` and `yes` stay text; a boolean field reads them as true.
-_Loader.add_constructor(_TAG + "bool", lambda _, n: {"true": True, "false": False}.get(n.value.lower(), n.value))
+_Loader.add_constructor(_TAG + "bool", _boolean)
 for _name in (_TAG + "timestamp", _TAG + "value", "!unsafe"):
     _Loader.add_constructor(_name, yaml.SafeLoader.construct_scalar)
 
@@ -102,7 +107,8 @@ def read_documents(path: str, label: str) -> list[Document]:
 
 
 def documents_in(text: str, label: str, lines_before: int = 0) -> list[Document]:
-    text = _json_as_yaml(text)
+    # That is how `helm get values` prints none.
+    text = _json_as_yaml(re.sub(r"\A(USER-SUPPLIED VALUES:\s+)null\s*\Z", r"\1", text))
     try:
         places = _survey(text, lines_before)
         found = map(Document, yaml.load_all(text, _Loader), places)

@@ -31,13 +31,14 @@ from ..._objects import (
 )
 from ..._operands.driver_install import CONTAINER
 from ..._operands.inherited import INHERITANCE, Inheritance
-from ..._operands.nfd import APP, NFD
+from ..._operands.nfd import APP, INSTANCE, NFD
 from ..._operands.operand import Operand
 from ..._operands.placement import Placement, placement_patch
 from ..facts import driver_of
 from ..fleet import Fleet
 from ..node_labels import inherited, reported_kernel, reported_os, reported_rhcos
 from ..pools import Pool
+from ..scope import Scope
 from ..snapshot import NODES, Snapshot
 from ..steps import Plan, edit
 from ..workloads import Workload, node_of
@@ -49,7 +50,18 @@ from .upstream import APPLIED_HASH, RELEASED
 Reader = Callable[[Snapshot], tuple[Fleet, Sequence[Operand]]]
 
 _WHY = "taken over"
+_NFD_ROLES = ("master", "worker", "gc")
 _OLD_MANAGERS = ("gpu-operator", "helm", "helm-controller", "argocd-controller", "argocd-application-controller")
+
+
+def nfd_workloads(scope: Scope) -> list[Manifest]:
+    """Whoever's they are, but only the parts that we deploy too."""
+    found = ((live, live["spec"]["selector"].get("matchLabels", {})) for kind in WORKLOADS for live in scope.live(kind))
+    return [
+        live
+        for live, labels in found
+        if labels.get("app.kubernetes.io/name") == APP and labels.get("role") in _NFD_ROLES and INSTANCE in labels
+    ]
 
 
 class Adoption:
@@ -126,7 +138,7 @@ class Adoption:
         placement = max(found, key=lambda one: (image.endswith(one.build), found[one], one), default=None)
         self._adopt(pool, pool.operand, live)
         if placement:
-            self._annotate(key_of(live), Inheritance(placement.labels))
+            self._annotate(key_of(live), Inheritance.for_nodes(placement, pod_spec_of(live)))
             for key in map(key_of, nodes):
                 self.objects[key] = with_metadata(self.objects[key], labels=placement_patch(placement))
 
@@ -136,22 +148,16 @@ class Adoption:
     def _complete_inheritance(self, driver: Operand) -> None:
         for desired in (obj for obj in driver.objects if kind_of(obj) == DAEMON_SET):
             if INHERITANCE in annotations_of(live := self.objects.get(key_of(desired))) and live:
-                self._annotate(key_of(live), Inheritance.between(pod_spec_of(live), pod_spec_of(desired)))
+                self._annotate(key_of(live), Inheritance.of(live).knowing(pod_spec_of(live), pod_spec_of(desired)))
 
     def _nfd(self, policy: Pool, *, is_wanted: bool) -> None:
-        workloads = (live for kind in WORKLOADS for live in policy.scope.live(kind) if self.upstream.has_made(live))
-        parts = [
-            live
-            for live in workloads
-            if labels_of(live).get("app.kubernetes.io/name") == APP and not operand_of(live)
-            if live["spec"]["selector"]["matchLabels"].get("role") in ("master", "worker", "gc")
-        ]
+        parts = [live for live in nfd_workloads(policy.scope) if self.upstream.has_made(live) and not operand_of(live)]
         if is_wanted and policy.spec.nfd.enabled is not False:
             for live in parts:
                 self._adopt(policy, NFD, live)
         elif parts and not is_wanted:
             self.warnings.append(
-                "NFD is left as it runs, since its settings are not known. Give the chart's values as src."
+                "NFD is left as it runs, since its settings are not known. Take over with the chart's values as src."
             )
 
     def _operand(self, pool: Pool, operand: Operand) -> None:

@@ -88,16 +88,18 @@ class Upstream:
                 )
         return plan
 
-    def retire(self, *, force: bool) -> Plan:
+    def retire(self) -> Plan:
         """The records stay, as the copy. Under another label Helm no longer finds them."""
-        records, chart = self._records(_HELM), dig(self.content, "chart", "metadata", "name")
-        if records and chart not in (None, "gpu-operator") and not force:
-            raise FleetError(
-                f"The GPU Operator is part of the Helm release {self.instance}, of the chart {chart}. Retiring that "
-                "takes all of it out of Helm's hands. Nothing was changed. To go ahead, set force: true "
-                "(operands_force)."
+        plan, chart = (
+            _relabelled(self._records(_HELM), _RETIRED, "the Helm release is retired"),
+            dig(self.content, "chart", "metadata", "name"),
+        )
+        if plan.steps and chart not in (None, "gpu-operator"):
+            plan.notices.append(
+                f"The Helm release {self.instance} is of the chart {chart}. Retiring it takes its other parts out of "
+                "Helm's hands too, though they go on running."
             )
-        return _relabelled(records, _RETIRED, "the Helm release is retired")
+        return plan
 
     def restore(self) -> Plan:
         return _relabelled(self._records(_RETIRED), _HELM, "the Helm release is restored")

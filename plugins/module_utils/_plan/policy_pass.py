@@ -1,0 +1,152 @@
+"""One pass over the policy in force: what it should hold, and what follows from that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from .._data import Json, merged
+from .._errors import FleetError
+from .._objects import (
+    NAMESPACE,
+    PREFIX,
+    Key,
+    Manifest,
+    annotations_of,
+    key_of,
+    name_of,
+    pod_spec_of,
+    with_metadata,
+)
+from .._operands.nfd import NFD
+from .._operands.placement import placement_in
+from .advice import idle_patches, overruled_labels, unfit_modules
+from .discovery import await_discovery, unseen_by_preview, unused_settings
+from .driver_guard import DriverGuard
+from .fleet import Fleet
+from .namespace import labels_for
+from .node_labels import has_nfd_labels, is_gpu_node
+from .nodes import label_nodes
+from .pool_work import PoolWork, store_pools
+from .pools import (
+    POOLS,
+    Pool,
+    read_policy,
+    read_pools,
+)
+from .readiness import stranded, unready
+from .resource import Request, after_storing, store
+from .snapshot import Snapshot
+from .stacks import STACKS
+from .status import RECONCILED, report
+from .steps import Plan
+from .takeover.upstream import refuse_what_is_its
+from .teardown import in_stages
+from .upgrade.outlook import Outlook
+
+# On a pool that came with the policy's file. It goes when the file no longer holds it.
+_FROM_FILE = PREFIX + "stored-with-policy"
+
+
+class Pass:
+    def __init__(
+        self, request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str], resource: Manifest
+    ) -> None:
+        self.request, self.failures, self.resource = request, failures, resource
+        spec = request.spec
+        if request.overlay:
+            spec = merged((resource.get("spec") or {}) if spec is None else spec, request.overlay)
+        self.policy = read_policy(snapshot, now, resource, request.namespace, spec, strict=request.strict)
+        self.scope, self.stack, self.is_new = self.policy.scope, STACKS[request.kind], spec is not None
+
+    def plan(self) -> Plan:
+        if self.request.state == "absent" and not self.policy.stored:
+            return self._uninstall()
+        self.scope.snapshot.expect([Key(NAMESPACE, "", self.scope.namespace), *self.scope.queries])
+        refuse_what_is_its(self.scope, self.policy.stored)
+        if self.request.state == "absent" or (self.policy.is_leaving and self.request.state == "reconciled"):
+            plan = self._uninstall()
+            return plan if plan.steps else self._reported(plan)
+        if self.policy.is_leaving:
+            raise FleetError(
+                f"{self.scope.owner} is being deleted, which cannot be undone. Nothing was changed. Finish that with "
+                "state: absent or the uninstall playbook, then install again."
+            )
+        return self._reported(Plan(errors=[self.policy.problem])) if self.policy.problem else self.install()
+
+    def _uninstall(self) -> Plan:
+        policy = replace(self.policy, is_leaving=True)
+        guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
+        return self.stack.uninstall(guard, self.request, self.failures)
+
+    def _pools(self) -> list[Pool]:
+        in_file = self.request.pools
+        if in_file is None:
+            return read_pools(self.policy, {})
+        earlier = [name_of(one) for one in self.scope.snapshot.list(POOLS) if _FROM_FILE in annotations_of(one)]
+        given: dict[str, Json | None] = {**dict.fromkeys(earlier), **in_file}
+        return [
+            replace(pool, resource=with_metadata(pool.resource, annotations={_FROM_FILE: "true"}))
+            if pool.name in in_file
+            else pool
+            for pool in read_pools(self.policy, given, strict=self.request.strict)
+        ]
+
+    def fleet(self) -> Fleet:
+        return Fleet(self.policy, self._pools())
+
+    def install(self, before: Sequence[Plan] = (), after: Sequence[Plan] = ()) -> Plan:
+        """Those stages come before and after the storing, and all of them before the operands."""
+        policy, scope, spec, fleet = self.policy, self.scope, self.policy.spec, self.fleet()
+        labels = labels_for(
+            scope.namespace,
+            has_claims=bool(policy.dra),
+            is_privileged=spec.psa.enabled,
+            is_openshift=bool(fleet.openshift),
+        )
+        plan = store(scope.snapshot, self.stack.crd(), policy.stored, policy.resource, scope.namespace, labels)
+        plan += store_pools(fleet)
+        plan = in_stages([*before, plan, *after])
+        plan.notices += policy.notices
+
+        guard = DriverGuard(fleet, force=self.request.force)
+        work, nodes = label_nodes(guard)
+        operands, beside = self.stack.operands(fleet, nodes)
+        work += beside
+        # The GPU Operator's drivers select on NFD's labels, which may blink while that rolls.
+        exposed = [key_of(live) for live in fleet.daemon_sets.values() if not placement_in(pod_spec_of(live))]
+        operands = [replace(one, needs=exposed) if one.name == NFD else one for one in operands]
+        work += guard.converge(policy, operands, nodes, spec.defined_config_maps)
+        work.warnings += overruled_labels(spec, operands, scope.owner) + idle_patches(policy.dra or spec, operands)
+        work.warnings += unfit_modules(fleet, nodes)
+        pools = PoolWork(guard, nodes, spec.defined_config_maps, self.failures)
+        for pool in fleet.pools:
+            own = pools.plans[pool.name]
+            # Failing for one pool would keep a playbook from upgrading the others.
+            work += replace(own, errors=[], stalls=own.errors + own.stalls)
+            work.warnings += [pools.idleness(pool)] if fleet.why_idle(pool) and not pool.is_leaving else []
+        work.drop_blocked(self.failures)
+        outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()], foresees=self.request.foresees)
+        work += outlook.of(*fleet.by_name)
+        work.warnings += unseen_by_preview(work, nodes) + unused_settings(scope, spec) + stranded(scope, work)
+
+        if not after_storing(plan, work, is_new=self.is_new):
+            return plan
+        verdicts = Plan()
+        for pool in fleet.pools:
+            verdicts += pools.verdict(pool, outlook)
+        plan.steps += verdicts.steps
+        plan.waits[:0] = verdicts.waits + unready(scope, operands, outlook.undisturbed, plan.held)
+        plan += await_discovery(scope, spec)
+        return self._reported(plan, nodes)
+
+    def _reported(self, plan: Plan, nodes: Sequence[Manifest] = ()) -> Plan:
+        when_ready = RECONCILED
+        if not plan.reasons and not any(map(is_gpu_node, nodes)):
+            when_ready = ("NoGPUNodes", "No NVIDIA GPU was found on any node, so no operand runs.")
+            if not any(map(has_nfd_labels, nodes)):
+                when_ready = ("NFDLabelsMissing", "No node has NFD's labels, so no GPU can be found.")
+            plan.warnings.append(when_ready[1])
+        plan.steps += report(self.resource, plan, self.scope, when_ready)
+        return plan

@@ -1,0 +1,78 @@
+"""Releases a cluster to the GPU Operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._data import Json, compact, merged, some
+from ..._errors import FleetError
+from ..._objects import (
+    annotations_of,
+    is_terminating,
+    key_of,
+    name_of,
+    with_metadata,
+    without_finalizer,
+)
+from ..._operands.placement import placement_in
+from ..fleet import Fleet
+from ..pools import Pool
+from ..resource import FINALIZER
+from ..snapshot import NODES
+from ..steps import Plan, edit
+from ..teardown import in_stages
+from ..upgrade.record import is_under_way
+from .retirement import Upstream
+from .upstream import RELEASED
+
+_CHARTS_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
+
+
+def let_go(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
+    """Everything keeps running, and keeps its owner. `spec` is laid over theirs."""
+    plan = Plan()
+    for pool in pools:
+        if pool.stored and is_terminating(pool.stored):
+            raise FleetError(
+                f"{pool.scope.owner} is being deleted, and would take its operands along at once. Nothing was changed."
+            )
+        if pool.stored and RELEASED not in annotations_of(pool.stored):
+            after = with_metadata(without_finalizer(pool.stored, FINALIZER), annotations={RELEASED: "true"})
+            plan.steps.append(edit(pool.stored, merged(after, compact(spec=spec)), "released"))
+    return plan
+
+
+def release_all(fleet: Fleet) -> Plan:
+    """The policy comes first, since no run of ours goes on once that is released."""
+    snapshot = fleet.scope.snapshot
+    upstream, policy = Upstream(snapshot, fleet.policy.stored), let_go([fleet.policy], _charts_labels(fleet))
+    if policy.steps and (busy := [name_of(node) for node in snapshot.list(NODES) if is_under_way(node)]):
+        raise FleetError(
+            f"{some(busy)} is drained or in mid-upgrade, and would stay so. Nothing was changed. First finish that, "
+            "with driver_upgrade or gpu_node."
+        )
+    plan = in_stages([policy, let_go(fleet.pools), upstream.restore()])
+    if not plan.steps:
+        return plan
+    if fleet.driver_pods:
+        ours = sorted(
+            name for name, pods in fleet.driver_pods.items() if any(placement_in(one.pod["spec"]) for one in pods)
+        )
+        which = f"those that we started, on {some(ours)}" if ours else "all, if the spec has changed since the takeover"
+        plan.notices.append(
+            f"The GPU Operator replaces each driver pod that differs from what it would make: {which}. To keep it "
+            "from that, switch upgradePolicy.autoUpgrade off before you start it."
+        )
+    plan.notices += [
+        f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"
+        for key in (key_of(one) for one in upstream.deployments if not one["spec"].get("replicas"))
+    ]
+    return plan
+
+
+def _charts_labels(fleet: Fleet) -> Json:
+    """The chart adds these to every pod, and a values file has none. Without them, the drivers would look outdated."""
+    own = (fleet.workload(live) for placement, live in fleet.daemon_sets.items() if placement.pool == fleet.policy.name)
+    templates = (workload.template_of(pod) for workload in own for pod in workload.pods)
+    labels = next((one.labels for one in templates if one and not placement_in(one.spec)), {})
+    return compact(daemonsets=compact(labels={key: labels[key] for key in _CHARTS_LABELS if key in labels}))
