@@ -36,7 +36,7 @@ class Requests(list):
 class Lab:
     def __init__(self, plane, kubelets):
         self.plane, self._kubelets = plane, kubelets
-        self.api = plane.api()
+        self.api, self._used = plane.api(), set()
         self.kubeconfig = str(plane.kubeconfig())
 
     def add_gpu_nodes(self, count, **options):
@@ -44,6 +44,7 @@ class Lab:
             add_node(self.api, f"gpu-{index}", **options)
 
     def add_namespace(self, name):
+        self._used.add(name)
         if not self.api.get("Namespace", name):
             self.api.create("Namespace", name)
         eventually(lambda: self.api.get("ServiceAccount", "default", name), "the default account")
@@ -111,12 +112,13 @@ class Lab:
             self._end_at_once(kind)
         if api.list("DeviceClass") or api.list("ComputeDomain", ""):
             self._reset_dra()
+            self._used.add(ELSEWHERE)
         for kind in ("ClusterRole", "ClusterRoleBinding"):
             api.delete_all(kind, labels=_OURS)
             api.delete_all(kind, labels="lab")
         for kind in ("RuntimeClass", "NodeFeatureRule", "Node"):
             api.delete_all(kind)
-        namespaces = [name for name in (NAMESPACE, JOBS, ELSEWHERE) if api.get("Namespace", name)]
+        namespaces, self._used = [name for name in {NAMESPACE, *self._used} if api.get("Namespace", name)], set()
         for namespace in namespaces:
             for kind in _NAMESPACED.split():
                 api.delete_all(kind, namespace)
