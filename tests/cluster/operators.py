@@ -93,6 +93,7 @@ class Operator:
 
     def settled(self, seconds=1.0):
         """The number of passes, once it has made one and has asked for nothing but its Lease for that long."""
+        self.await_line("serving /healthz")
         while True:
             before = self.passes
             with self._lab.audit() as requests:

@@ -4,6 +4,7 @@ import pytest
 
 from ..lab.api import Refused, eventually
 from ..lab.machines import change_machine
+from ..sampling import sampled
 from .support import (
     DRIVER,
     EXPORTER,
@@ -21,6 +22,7 @@ from .support import (
 ROLE = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/metrics"}
 
 ONLY_FOR_A_POLICY = pytest.mark.parametrize("stack", STACKS[:1], ids=["ClusterPolicy"])
+FOR_DRA_WHEN_THOROUGH = pytest.mark.parametrize("stack", sampled(STACKS), ids=lambda stack: stack.kind)
 
 
 def exporter(stack, more=None, **account):
@@ -112,6 +114,7 @@ def test_users_account_is_awaited_then_used_and_never_written(stack, running, la
     assert api.get("ServiceAccount", "metrics") == theirs
 
 
+@FOR_DRA_WHEN_THOROUGH
 def test_pods_that_await_an_account_keep_all_their_rights_and_the_preview_agrees(stack, lab, api, policy):
     lab.add_gpu_nodes(1)
     policy(spec=exporter(stack, {"enablePodLabels": True}), wait=True)
@@ -141,6 +144,7 @@ def test_crd_refuses_create_false_without_a_name(stack, running, api):
         api.patch(stack.kind, stack.name, {"spec": exporter(stack, create=False)})
 
 
+@FOR_DRA_WHEN_THOROUGH
 def test_what_others_added_to_ours_and_to_its_binding_stays(stack, running, api, policy):
     api.patch(
         "ServiceAccount", stack.exporter, {"metadata": {"annotations": ROLE}, "imagePullSecrets": [{"name": "pull"}]}
@@ -205,6 +209,7 @@ def test_old_account_and_its_rights_last_as_long_as_its_pods(stack, running, lab
     assert (api.get("ServiceAccount", stack.exporter), subjects(api, stack.exporter)) == (None, ["metrics"])
 
 
+@FOR_DRA_WHEN_THOROUGH
 def test_old_account_stays_for_a_users_template(stack, running, lab, api, policy):
     lab.add_deployment("theirs", "gpu-operator", replicas=0, serviceAccountName=stack.exporter)
 
@@ -216,6 +221,7 @@ def test_old_account_stays_for_a_users_template(stack, running, lab, api, policy
     assert ("delete", "ServiceAccount", stack.exporter) in changed(policy())
 
 
+@FOR_DRA_WHEN_THOROUGH
 @pytest.mark.parametrize("nodes", [0, 1])
 @pytest.mark.parametrize(
     "more", [{"enablePodLabels": True}, {}, {"enabled": False}], ids=["same", "part off", "disabled"]
@@ -239,6 +245,7 @@ def test_rename_completes(stack, lab, api, policy, nodes, more):
     assert api.names("ServiceAccount", labels=f"{OPERAND}=dcgm-exporter") == ({"second"} if bindings else set())
 
 
+@FOR_DRA_WHEN_THOROUGH
 def test_account_that_appears_before_our_create_is_judged_again(stack, running, api, policy):
     raced = []
 
@@ -256,6 +263,7 @@ def test_account_that_appears_before_our_create_is_judged_again(stack, running, 
     )
 
 
+@FOR_DRA_WHEN_THOROUGH
 def test_account_that_changes_after_our_read_is_judged_again(stack, running, api, policy):
     api.delete("Role", stack.exporter)
     api.delete("RoleBinding", stack.exporter)
@@ -270,6 +278,7 @@ def test_account_that_changes_after_our_read_is_judged_again(stack, running, api
     assert api.get("RoleBinding", stack.exporter) is None
 
 
+@FOR_DRA_WHEN_THOROUGH
 def test_account_that_a_user_takes_before_our_delete_survives(stack, running, api, policy):
     def take(step):
         if (step.verb, step.key.kind.name) == ("delete", "ServiceAccount"):

@@ -12,6 +12,7 @@ from plugins.module_utils import _options
 from ..lab import ansible
 from ..lab.api import eventually
 from ..lab.machines import change_machine
+from ..sampling import sampled
 from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec
 
 POLICY = "gpufleet.nvidia.cluster_policy"
@@ -212,7 +213,7 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
     assert lab.plane.tokens["gpufleet"] not in printed
 
 
-@pytest.mark.parametrize("name", _options.REPLAYED)
+@pytest.mark.parametrize("name", sampled(_options.REPLAYED, 3))
 def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, dra, collections, play, name):
     page = ansible.documentation(f"gpufleet.nvidia.{name}", collections)
 

@@ -35,8 +35,9 @@ def test_it_is_ready_once_its_nodes_are_and_says_what_it_waits_for(training, lab
     assert (
         changed(training(spec=spec, check=True))
         == changed(training(spec=spec))
-        == {("create", "ComputeDomain", "training")}
+        > {("create", "ComputeDomain", "training")}
     )
+    assert owners(api) == ["DaemonSet", "GPUCluster"]
 
     def until(text):
         return eventually(lambda: text in "".join((result := training(spec=spec))["reasons"]) and result, text)

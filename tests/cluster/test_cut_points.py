@@ -76,6 +76,7 @@ def test_edit_and_its_reversal(lab, api, policy, index):
     assert writes > 15
 
 
+@pytest.mark.thorough
 def test_every_operand_on_a_bare_cluster_one_write_a_run(lab, api, policy):
     """Each run is cut after its first write, so every state on the way is one that a new run has to take up."""
     for name in api.names("CustomResourceDefinition"):

@@ -100,7 +100,7 @@ def test_kubernetes_removes_the_account_with_the_last_daemon_pod_and_a_later_run
 
     eventually(lambda: not account(api), "the garbage collector")
     assert ours(api) == IDENTITY - {("ServiceAccount", DAEMON_ACCOUNT)}
-    assert dra(state="absent")["left"] == []
+    assert left(dra(state="absent")) == BUSY
     assert ours(api) == set()
 
 
@@ -136,8 +136,8 @@ def stack_with_job(lab, api, dra, domain):
 @pytest.mark.parametrize("are_first", sampled([True, False]), ids=["steps that others depend on", "the others"])
 def test_each_step_fails_in_turn(stack_with_job, lab, api, dra, are_first):
     keys = list(dict.fromkeys((one["kind"], one["name"]) for one in dra(state="absent", check=True)["changes"]))
-    chosen = [key for key in keys if key[0] in ("DaemonSet", "Deployment", "GPUCluster", "Node", "Namespace")]
-    chosen += [("ServiceAccount", DAEMON_ACCOUNT), ("DeviceClass", "gpu.nvidia.com")]
+    chosen = [("DaemonSet", "nvidia-dra-validator"), ("DaemonSet", KUBELET_PLUGIN), ("Deployment", CONTROLLER)]
+    chosen += [("ServiceAccount", DAEMON_ACCOUNT)]
     uid, pods, everything = account(api)["uid"], busy_pods(api), ours(api)
 
     for key in chosen if are_first else [key for key in keys if key not in chosen]:

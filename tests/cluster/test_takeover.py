@@ -50,7 +50,7 @@ def driver_pods(api):
     return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
-@pytest.mark.parametrize("variant", sampled(VARIANTS.split(), 2))
+@pytest.mark.parametrize("variant", sampled(VARIANTS.split()))
 def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, upstream, upgrade, variant):
     module = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
     helm = upstream(variant)

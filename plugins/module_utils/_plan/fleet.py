@@ -174,6 +174,12 @@ class Fleet:
         sizes = Counter(one for one in map(self.wanted, nodes) if one and is_described(one))
         # The policy's first system gets upstream's plain name and keeps it, even while it has no node.
         wanted = {*sizes, *(one for one, name in names.items() if name == DAEMON_SET_NAME and is_described(one))}
+        if not (wanted or names or pool.own):
+            # As with the GPU Operator, it is there even where every GPU node is for virtual machines.
+            systems = sorted(
+                {reported_os(node) for node in nodes if is_served(node) and not self.runs_containers(node)} - {""}
+            )
+            wanted = set(filter(is_described, (Placement(pool.name, system) for system in systems[:1])))
         for one in sorted(wanted - names.keys(), key=lambda one: (-sizes[one], one)):
             if pool.own:
                 names[one] = pool_set_name(one, pool.own.driver_type, pool.scope.owner.uid)

@@ -33,7 +33,7 @@ from ..steps import Plan, create
 from .api import list_newest
 from .domain_removal import await_daemons, release_stranded, remove_domain
 from .domain_status import template_name, templates_of, unready_domain
-from .identity import plan_identity
+from .identity import foreseen_owner, plan_identity
 from .survey import Survey, domain_of, is_open
 
 
@@ -71,6 +71,8 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, fail
     work, removals = Plan(), Plan()
     if request.state == "present":
         work += _store(request, snapshot, domains[0] if domains else None)
+        if work.steps and survey and survey.is_controlled:
+            work.later += foreseen_owner(survey)
     elif request.name and not domains and request.state == "reconciled":
         work.warnings.append(f"No {request.key} is stored.")
     leaving = [one for one in domains if request.state == "absent" or is_terminating(one)]

@@ -28,7 +28,7 @@ from ..._objects import (
 )
 from ..._operands.dra.daemon import DAEMON, DAEMON_ACCOUNT, DAEMON_MARK, daemon_role
 from ..objects import apply, holder_of
-from ..steps import Plan, delete, edit
+from ..steps import Plan, Step, delete, edit
 from . import helm
 from .survey import BINDING, Survey, is_open, namespace_of
 
@@ -55,6 +55,12 @@ def plan_identity(survey: Survey) -> Plan:
             plan += _removal(live)
     plan += _rights(survey, needed)
     return plan
+
+
+def foreseen_owner(survey: Survey) -> list[Step]:
+    """For a preview: the DaemonSet of a new domain will own the account too."""
+    live = survey.accounts.get(survey.home.scope.namespace) if survey.home else None
+    return [edit(live, live, "the new domain's DaemonSet becomes an owner")] if live else []
 
 
 def _is_anothers(survey: Survey, live: Manifest) -> bool:
