@@ -141,7 +141,7 @@ def soak(lab, playbook, directory):
     turns = (
         lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"gfd": {"version": f"v{n}"}}}),
         lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"labels": {"turn": f"{n}"}}}}),
-        *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 8,
+        *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 98,
     )
     with _running(lab, playbook, directory) as running:
         print("\nThe operator's memory\n\n| Passes | PSS | Sum of RSS |\n|---|---|---|")
