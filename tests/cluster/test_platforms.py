@@ -1,5 +1,7 @@
 """OpenShift against stand-in CRDs, the distributions with their own containerd, Pod Security and virtual machines."""
 
+import re
+
 import pytest
 
 from ..lab.api import NAMESPACE
@@ -194,3 +196,11 @@ def test_modules_that_cannot_drive_the_gpus_are_warned_of(lab, policy):
     lab.add_gpu_nodes(1, labels={"nvidia.com/gpu.family": "blackwell"})
     warnings = policy(src=str(shared("wild/aks-tainted-pool.yaml")), check=True)["warnings"]
     assert "kernelModuleType is proprietary, and those modules cannot drive the GPUs of gpu-0. Use auto." in warnings
+
+
+def test_openshifts_usual_policy_gets_no_sandbox_operand_and_is_told_the_limits(lab, policy):
+    lab.add_gpu_nodes(1)
+    preview = policy(src=str(shared("wild/openshift-clusterpolicy.yaml")), check=True)
+    assert any("on no real OpenShift" in warning for warning in preview["warnings"])
+    made = {name for _, _, name in changed(preview, "DaemonSet")}
+    assert (DRIVER in made, [name for name in made if re.search("sandbox|vfio|vgpu|cc-", name)]) == (True, [])

@@ -61,3 +61,12 @@ def unfit_modules(fleet: Fleet, nodes: Sequence[Manifest]) -> list[str]:
         f"kernelModuleType is {kind}, and those modules cannot drive the GPUs of {some(names)}. Use auto."
         for kind, names in unfit.items()
     ]
+
+
+def openshift_limits(fleet: Fleet) -> list[str]:
+    """Said when a spec is stored, and not in every run."""
+    is_meant = fleet.openshift or fleet.policy.spec.operator.use_ocp_driver_toolkit
+    return [
+        "On OpenShift there are no PrometheusRules, and the vGPU manager is not built in the driver toolkit. It has "
+        "been tested only against stand-ins, on no real OpenShift."
+    ] * bool(is_meant and fleet.policy.is_edited)

@@ -21,7 +21,7 @@ from .._objects import (
 )
 from .._operands.nfd import NFD
 from .._operands.placement import placement_in
-from .advice import idle_patches, overruled_labels, unfit_modules
+from .advice import idle_patches, openshift_limits, overruled_labels, unfit_modules
 from .discovery import await_discovery, unseen_by_preview, unused_settings
 from .driver_guard import DriverGuard
 from .fleet import Fleet
@@ -108,7 +108,7 @@ class Pass:
         plan = store(scope.snapshot, self.stack.crd(), policy.stored, policy.resource, scope.namespace, labels)
         plan += store_pools(fleet)
         plan = in_stages([*before, plan, *after])
-        plan.notices += policy.notices
+        plan.notices += [*policy.notices, *openshift_limits(fleet)]
 
         guard = DriverGuard(fleet, force=self.request.force)
         work, nodes = label_nodes(guard)
