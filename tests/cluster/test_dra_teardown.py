@@ -55,6 +55,9 @@ def test_daemons_keep_their_identity_through_uninstall_move_upgrade_and_downgrad
     with calling_as_daemon(lab):
         preview = dra(state="absent", check=True)
         removed = dra(state="absent", wait=True)
+        assert any(
+            "no new pod can prepare a claim" in one and "team-a/training-gpu-0" in one for one in preview["warnings"]
+        )
         assert (
             left(preview) == left(removed) == IDENTITY | {("NVIDIADriver", "all"), ("Node", "gpu-0"), ("Node", "gpu-1")}
         )

@@ -182,6 +182,11 @@ def test_operand_runs_only_where_and_how_its_own_settings_say(lab, api, policy, 
         "dcgmExporter.podPatch names the container typo, which no pod has. To add one, give it an image."
     ]
     assert not policy(spec=spec)["changed"]
+    refusal = policy.refusal(spec={**spec, "validator": {"podPatch": {"hostNetwrk": True}}})
+    assert ("hostNetwrk: field not declared in schema" in refusal, refusal.endswith("Nothing was changed.")) == (
+        True,
+        True,
+    )
 
     # A driver leaves a node only through an upgrade.
     trainer = lab.add_trainer("trainer", "gpu-1")

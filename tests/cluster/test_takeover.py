@@ -232,3 +232,16 @@ def test_release_is_refused_under_a_drain_and_gives_back_the_labels_that_a_value
     policy(state="released")
 
     assert api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"] == labels != {}
+
+
+def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    Module("_operator", lab)()
+    api.create("ClusterPolicy", "cluster-policy", spec={})
+    policy(state="reconciled")
+    spec = api.get("ClusterPolicy", "cluster-policy")["spec"]
+
+    assert "No GPU Operator is installed" in policy(state="released")["warnings"][0]
+    assert changed(policy(takeover=True)) == {("update", "ClusterPolicy", "cluster-policy")}
+
+    assert api.get("ClusterPolicy", "cluster-policy")["spec"] == spec

@@ -26,6 +26,7 @@ _KEPT_CONNECTIONS = 200
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 403, 404, 409, 410, 422
 JSON = "application/json"
 
+_MALFORMED = "failed to create typed patch object"
 _RETRIED = (429, 500, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 # The server is asked to end a watch after the first, so one that is quiet for the second is on a dead connection.
@@ -150,7 +151,11 @@ class Client:
                 status = response.status
                 if status not in retried:
                     return status, self._decode(response)
-                trouble = f"it answered {status}: {self._decode(response).get('message') or response.reason}"
+                said = str(self._decode(response).get("message") or response.reason)
+                # The server calls it its own error when an apply has a field that the kind lacks.
+                if said.startswith(_MALFORMED):
+                    return INVALID, {"message": said.rpartition("): ")[2]}
+                trouble = f"it answered {status}: {said}"
                 retry_after = response.headers.get("Retry-After", "")
                 asked = float(retry_after) if retry_after.isdecimal() else 0.0
             delay = max(asked, pause * random.uniform(1, 1.25))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 from .._data import Json
 from .._objects import (
@@ -17,10 +18,11 @@ from .._objects import (
     ROLE,
     SCC,
     Kind,
+    Manifest,
     kind_of,
     name_of,
 )
-from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from .._spec.cluster_policy import DEFAULTS
 from .._spec.gpu_cluster import GpuClusterSpec
 from .cluster_policy import operands_of
 from .dra.controller import CONTROLLER_NAME, CONTROLLER_RULES
@@ -31,20 +33,20 @@ from .resources import READ, rule
 
 _MANAGE = f"{READ} create patch delete"
 _RBAC, _LEASES = "rbac.authorization.k8s.io", "coordination.k8s.io"
-_FACTS = Facts("", needs_nfd=True)
-_OPERANDS = [
-    *operands_of(ClusterPolicySpec.model_validate(DEFAULT_DATA), _FACTS),
-    *dra_operands_of(
-        GpuClusterSpec.model_validate({"draDriver": {"featureGates": {"MPSSupport": True}}}),
-        replace(_FACTS, dra_version=DRA_VERSIONS[0]),
-    ),
-]
-_OPERAND_OBJECTS = [*(obj for one in _OPERANDS for obj in one.objects), daemon_role()]
+
+
+@cache
+def _operand_objects() -> list[Manifest]:
+    """Not at import, which every run would pay for."""
+    facts = Facts("", needs_nfd=True)
+    dra = GpuClusterSpec.model_validate({"draDriver": {"featureGates": {"MPSSupport": True}}})
+    operands = operands_of(DEFAULTS, facts) + dra_operands_of(dra, replace(facts, dra_version=DRA_VERSIONS[0]))
+    return [*(obj for one in operands for obj in one.objects), daemon_role()]
 
 
 def _granted(kind: Kind) -> list[Json]:
     """Kubernetes lets nobody grant a right that they lack. The other way, `escalate`, would amount to all rights."""
-    return [one for obj in _OPERAND_OBJECTS if kind_of(obj) == kind for one in obj["rules"]]
+    return [one for obj in _operand_objects() if kind_of(obj) == kind for one in obj["rules"]]
 
 
 def _distinct(rules: list[Json]) -> list[Json]:
@@ -53,7 +55,7 @@ def _distinct(rules: list[Json]) -> list[Json]:
 
 def cluster_rules(namespace: str) -> list[Json]:
     crds = [f"{kind.plural}.{kind.group}" for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER)]
-    crds += [name_of(obj) for obj in _OPERAND_OBJECTS if kind_of(obj) == CRD]
+    crds += [name_of(obj) for obj in _operand_objects() if kind_of(obj) == CRD]
     own = [
         rule("nvidia.com", "clusterpolicies gpuclusters", f"{READ} patch"),
         # The pools go with their ClusterPolicy.

@@ -81,6 +81,7 @@ class _Teardown:
         operands = dra_operands_of(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
         yield from first_stages(scope, policy.stored, operands)
         yield self._despite_failures(abandon_upgrades(self.nodes))
+        yield Plan(notices=self._toll())
         yield from self._workloads()
         yield self._pools()
         yield self._nodes(has_nfd=runs_our_nfd(scope) and NFD not in self.stuck)
@@ -105,6 +106,11 @@ class _Teardown:
                 ]
                 found.append((key_of(pool.stored), self.stuck.get(pool.operand, "it goes last.")))
         return found
+
+    def _toll(self) -> list[str]:
+        jobs = self.guard.jobs_on(list(map(name_of, self.nodes))) if self.scope.workloads_of(KUBELET_PLUGIN) else []
+        cost = "Until a DRA driver is back, no new pod can prepare a claim, and these cannot finish stopping"
+        return [f"Running pods go on. {cost}: {some(jobs, 10)}."] * bool(jobs)
 
     def _despite_failures(self, stage: Plan) -> Plan:
         stage.drop_blocked(self.failures)

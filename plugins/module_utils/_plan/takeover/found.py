@@ -74,8 +74,8 @@ def unsaid_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]]:
         if ours is None and (value := absent if theirs is None else theirs) != default:
             kept[path] = value
     said = [f"{path}: {json.dumps(value)}" for path, value in kept.items()]
-    notice = f"These stay as they are now. Put them into your file, or the next run resets them: {some(said, 10)}."
-    return reduce(merged, starmap(_at, kept.items()), {}), [notice] * bool(kept and given is not None)
+    notice = f"These stay as the GPU Operator has them, until a file that leaves them out is stored: {some(said, 10)}."
+    return reduce(merged, starmap(_at, kept.items()), {}), [notice] * bool(kept)
 
 
 def running_driver(adopted: Fleet, specs: Sequence[Json | None]) -> Json:

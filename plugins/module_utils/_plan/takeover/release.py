@@ -63,6 +63,7 @@ def release_all(fleet: Fleet) -> Plan:
             f"The GPU Operator replaces each driver pod that differs from what it would make: {which}. To keep it "
             "from that, switch upgradePolicy.autoUpgrade off before you start it."
         )
+    plan.notices += ["No GPU Operator is installed, so nothing manages the operands now."] * (not upstream.deployments)
     plan.notices += [
         f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"
         for key in (key_of(one) for one in upstream.deployments if not one["spec"].get("replicas"))

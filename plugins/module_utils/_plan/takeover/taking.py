@@ -45,7 +45,8 @@ def take_over(asked: Pass) -> Plan | None:
     scope.snapshot.expect(scope.queries)
     stopping, retiring = upstream.stop(scope.now), upstream.retire()
     spec = dig(stored, "spec") or {}
-    settings, notices = unsaid_settings(spec, request.spec) if stored and not policy.dra else ({}, [])
+    has_run = any(APPLIED_HASH in annotations_of(live) for live in scope.live(DAEMON_SET))
+    settings, notices = unsaid_settings(spec, request.spec) if has_run and not policy.dra else ({}, [])
     if request.spec is None and not (stored and FINALIZER in finalizers_of(stored)):
         of_chart, warnings = chart_settings(upstream, spec)
         settings, notices = merged(settings, of_chart), notices + warnings
