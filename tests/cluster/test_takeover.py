@@ -241,7 +241,7 @@ def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):
     policy(state="reconciled")
     spec = api.get("ClusterPolicy", "cluster-policy")["spec"]
 
-    assert "No GPU Operator is installed" in policy(state="released")["warnings"][0]
+    assert "No GPU Operator is installed" in policy(state="released")["warnings"][-1]
     assert changed(policy(takeover=True)) == {("update", "ClusterPolicy", "cluster-policy")}
 
     assert api.get("ClusterPolicy", "cluster-policy")["spec"] == spec
