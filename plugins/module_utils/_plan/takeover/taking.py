@@ -96,16 +96,16 @@ def _has_anything_to_take(upstream: Upstream, asked: Pass) -> bool:
 
 def _refuse_new_upgrades(fleet: Fleet, upgrades: Sequence[str], *, was_automatic: bool) -> None:
     """`fleet` is as it was found. A node whose driver was outdated already counts only if it would newly be drained."""
-    spared = set()
+    newly_upset = set()
     for pool in fleet.by_name.values():
         is_newly_drained = not pool.own and pool.spec.driver.upgrade_policy.auto_upgrade and not was_automatic
         for live in filter(pool.scope.owner.controls, pool.scope.live(DAEMON_SET)):
             workload = Workload(pool.scope, live)
             pods = filter(_is_driver, workload.pods if APPLIED_HASH in annotations_of(live) else [])
-            spared |= {
+            newly_upset |= {
                 node_of(pod) for pod in pods if is_newly_drained or workload.spec_of(pod) == Template.of(live).spec
             }
-    if nodes := sorted(spared.intersection(upgrades)):
+    if nodes := sorted(newly_upset.intersection(upgrades)):
         raise FleetError(
             f"The driver that runs on {some(nodes, 10)} is not the one that this spec gives their system, so the "
             "takeover would lead to an upgrade. Nothing was changed. If you gave a file, give the values that are in "
