@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from .._data import Json
 from .._spec.cluster_policy import DEFAULTS, ClusterPolicySpec
 from .._spec.component import Image
-from .._spec.operands import Stage
+from .._spec.operands import Stage, Validator
 from .._spec.pods import Resources
 from . import scripts
 from .containers import (
@@ -59,17 +59,7 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     if spec.device_plugin.enabled:
         env = {**runs_test_pod, "WITH_WORKLOAD": "false", "MIG_STRATEGY": spec.mig.strategy}
         stages.append(validation_stage(spec, "plugin", section.plugin, env))
-    main = Container(
-        _NAME,
-        section,
-        command=["sh", "-c"],
-        args=section.args or [scripts.HOLD_VALIDATOR],
-        env=env_of(section.env),
-        mounts=[MARKERS],
-        resources=section.resources,
-        security=PRIVILEGED | AS_ROOT,
-        more={"lifecycle": {"preStop": {"exec": {"command": shell(scripts.STOP_VALIDATOR)}}}},
-    )
+    main = holding(_NAME, section, scripts.STOP_VALIDATOR)
     account = Account.chosen("validator", section.service_account, _NAME)
     for_test_pods = [] if account.name == _NAME else [Account.fixed(_NAME)]
     return Operand(
@@ -95,6 +85,21 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             ),
         ],
         [account, *for_test_pods],
+    )
+
+
+def holding(name: str, section: Validator, on_stop: str) -> Container:
+    """Keeps a pod ready once its stages have passed."""
+    return Container(
+        name,
+        section,
+        command=["sh", "-c"],
+        args=section.args or [scripts.HOLD_VALIDATOR],
+        env=env_of(section.env),
+        mounts=[MARKERS],
+        resources=section.resources,
+        security=PRIVILEGED | AS_ROOT,
+        more={"lifecycle": {"preStop": {"exec": {"command": shell(on_stop)}}}},
     )
 
 

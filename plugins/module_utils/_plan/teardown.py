@@ -91,7 +91,11 @@ def release(obj: Manifest, finalizer: str, why: str) -> Plan:
     """Lets an object go that has been deleted, or is about to be."""
     if finalizer in finalizers_of(obj):
         return Plan([replace(edit(obj, without_finalizer(obj, finalizer), why), after=None)])
-    return Plan(settling=[f"{key_of(obj)} is held by the finalizer {name}." for name in finalizers_of(obj)])
+    return Plan(settling=held_by_finalizers(obj))
+
+
+def held_by_finalizers(obj: Manifest) -> list[str]:
+    return [f"{key_of(obj)} is held by the finalizer {name}." for name in finalizers_of(obj)]
 
 
 def clean_nodes(snapshot: Snapshot, clean: Callable[[Manifest], Manifest]) -> Plan:

@@ -6,22 +6,16 @@ from ..._spec.cluster_policy import ClusterPolicySpec
 from ..._spec.operands import Stage
 from .. import scripts
 from ..containers import (
-    AS_ROOT,
     FROM_HOST,
     NODE_NAME,
-    PRIVILEGED,
     SELINUX_S0,
-    Container,
     Env,
-    env_of,
     host,
-    shell,
 )
 from ..daemon_set import daemon_set, deploy_label, host_root
 from ..operand import Account, Facts, Operand
 from ..resources import RUN_PRIVILEGED, rights, rule
-from ..validator import MARKERS, validation_stage
-from .common import before_stopping
+from ..validator import holding, validation_stage
 
 _NAME = "nvidia-sandbox-validator"
 
@@ -38,17 +32,7 @@ def sandbox_validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         validation_stage(spec, "vgpu-manager", section.vgpu_manager, env, [host_root(spec), driver], SELINUX_S0),
         validation_stage(spec, "vgpu-devices", section.vgpu_devices, env),
     ]
-    main = Container(
-        _NAME,
-        section,
-        command=["sh", "-c"],
-        args=section.args or [scripts.HOLD_VALIDATOR],
-        env=env_of(section.env),
-        mounts=[MARKERS],
-        resources=section.resources,
-        security=PRIVILEGED | AS_ROOT,
-        more=before_stopping(*shell(scripts.STOP_SANDBOX_VALIDATOR)),
-    )
+    main = holding(_NAME, section, scripts.STOP_SANDBOX_VALIDATOR)
     pods = daemon_set(
         _NAME,
         spec,

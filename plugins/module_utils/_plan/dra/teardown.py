@@ -10,7 +10,6 @@ from ..._objects import (
     DRA_VERSIONS,
     Key,
     Manifest,
-    finalizers_of,
     is_terminating,
     key_of,
     kind_of,
@@ -38,7 +37,7 @@ from ..resource import FINALIZER, Request
 from ..scope import Scope
 from ..snapshot import NODES
 from ..steps import Plan, delete, edit
-from ..teardown import WHY, clean_nodes, first_stages, in_stages, release, remains, stop
+from ..teardown import WHY, clean_nodes, first_stages, held_by_finalizers, in_stages, release, remains, stop
 from ..uninstall import drop_lease
 from ..upgrade.record import abandon_upgrades
 from ..usage import references
@@ -58,8 +57,7 @@ def uninstall_dra(guard: DriverGuard, _request: Request, failures: Mapping[Key, 
 
 
 def _finalizers_on(obj: Manifest) -> list[str]:
-    names = finalizers_of(obj) if is_terminating(obj) else []
-    return [f"{key_of(obj)} is held by the finalizer {name}." for name in names]
+    return held_by_finalizers(obj) if is_terminating(obj) else []
 
 
 class _Teardown:
