@@ -33,10 +33,17 @@ class Running:
         pids = (self._process.pid, *ansible.workers_of(self._process))
         return [Path(f"/proc/{pid}/{name}").read_text() for pid in pids]
 
-    def megabytes(self, kind):
-        """`Pss` counts a page that the processes share once, and `Rss` once for each."""
-        rollups = self._of_each_process("smaps_rollup")
-        return sum(int(re.search(rf"(?m)^{kind}: +(\d+)", one)[1]) for one in rollups) * 1024 / 1e6
+    def _megabytes(self, file, kind):
+        return [int(re.search(rf"(?m)^{kind}:\s+(\d+)", one)[1]) * 1024 / 1e6 for one in self._of_each_process(file)]
+
+    @property
+    def megabytes(self):
+        """Each page counts once. Plain PSS would also divide a library's pages among other programs that use it."""
+        return sum(self._megabytes("smaps_rollup", "Pss_Anon")) + max(self._megabytes("status", "RssFile"))
+
+    @property
+    def sum_of_rss(self):
+        return sum(self._megabytes("status", "VmRSS"))
 
     @property
     def cpu_seconds(self):
@@ -130,7 +137,7 @@ def _idle(lab, running):
     noise = running.passes - passes, len(_writes(requests)), len(running.log.read_text()) - printed
     print(f"\nIdle for {IDLE_SECONDS} s, with a heartbeat each second\n")
     print("| Passes | Writes but the Lease's | Printed | Share of a core | Memory |\n|---|---|---|---|---|")
-    share, memory = (running.cpu_seconds - cpu) / IDLE_SECONDS, running.megabytes("Pss")
+    share, memory = (running.cpu_seconds - cpu) / IDLE_SECONDS, running.megabytes
     print(f"| {noise[0]} | {noise[1]} | {noise[2]} bytes | {share:.3f} | {memory:.0f} MB |")
     return ["the idle operator"] * (any(noise) or memory > MAX_MEGABYTES)
 
@@ -144,12 +151,12 @@ def soak(lab, playbook, directory):
         *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 98,
     )
     with _running(lab, playbook, directory) as running:
-        print("\nThe operator's memory\n\n| Passes | PSS | Sum of RSS |\n|---|---|---|")
+        print("\nThe operator's memory\n\n| Passes | Memory | Sum of RSS |\n|---|---|---|")
         turn = 0
         for goal in (20, *range(PASSES // 4, PASSES + 1, PASSES // 4)):
             while (passes := running.passes) < goal:
                 turns[(turn := turn + 1) % len(turns)](turn)
                 eventually(lambda passes=passes: running.passes > passes, "a pass")
-            rows.append(running.megabytes("Pss"))
-            print(f"| {passes} | {rows[-1]:.0f} MB | {running.megabytes('Rss'):.0f} MB |", flush=True)
+            rows.append(running.megabytes)
+            print(f"| {passes} | {rows[-1]:.0f} MB | {running.sum_of_rss:.0f} MB |", flush=True)
     return ["the operator's memory"] * (max(rows) > MAX_MEGABYTES or rows[-1] > rows[0] * (1 + MAX_GROWTH))
