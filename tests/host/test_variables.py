@@ -10,17 +10,26 @@ from plugins.module_utils._host.roles.variables import KINDS
 from ..lab import ansible
 
 
-@pytest.mark.parametrize("role", PLANNERS)
-def test_an_empty_value_is_the_roles_default_and_each_is_documented(role):
-    def load(name):
-        return yaml.safe_load((ansible.ROOT / "roles" / role / name).read_text())
+def load(role, name):
+    return yaml.safe_load((ansible.ROOT / "roles" / role / name).read_text())
 
-    kind, defaults = KINDS[role], load("defaults/main.yml")
+
+# The operator's variables serve three modes, of which only one is planned on a host.
+@pytest.mark.parametrize("role", sorted(PLANNERS.keys() - {"operator"}))
+def test_an_empty_value_is_the_roles_default_and_each_is_documented(role):
+    kind, defaults = KINDS[role], load(role, "defaults/main.yml")
     plain = {name.removeprefix(f"{role}_"): value for name, value in defaults.items() if "{{" not in str(value)}
     assert kind.read(Settings(role, dict.fromkeys(kind._fields, ""))) == kind.read(Settings(role, plain))
-    documented = load("meta/argument_specs.yml")["argument_specs"]["main"]["options"]
+    documented = load(role, "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
     assert set(documented) == set(defaults) == {f"{role}_{key}" for key in kind._fields}
-    assert set(load("vars/main.yml")[f"__{role}_settings"]) == set(kind._fields)
+    assert set(load(role, "vars/main.yml")[f"__{role}_settings"]) == set(kind._fields)
+
+
+def test_each_variable_of_the_operator_is_documented_and_those_of_its_unit_are_passed_on():
+    passed = set(load("operator", "vars/main.yml")["__operator_variables"])
+    documented = load("operator", "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
+    assert set(documented) == {f"operator_{key}" for key in (*passed, "mode", "wait")}
+    assert set(KINDS["operator"]._fields) <= passed
 
 
 @pytest.mark.parametrize(

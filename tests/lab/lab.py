@@ -122,6 +122,7 @@ class Lab:
         for namespace in namespaces:
             for kind in _NAMESPACED.split():
                 api.delete_all(kind, namespace)
+            api.patch("Namespace", namespace, {"metadata": {"labels": None, "annotations": None}})
         # A controller that has not yet seen its workload go can still make a pod.
         eventually(lambda: not [api.delete_all("Pod", name) for name in namespaces if api.list("Pod", name)], "no pods")
 
