@@ -29,7 +29,7 @@ def test_each_variable_of_the_operator_is_documented_and_those_of_its_unit_are_p
     passed = set(load("operator", "vars/main.yml")["__operator_variables"])
     documented = load("operator", "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
     assert set(documented) == {f"operator_{key}" for key in (*passed, "mode", "wait")}
-    assert set(KINDS["operator"]._fields) <= passed
+    assert set(KINDS["operator"]._fields) - passed == {"loop"}
 
 
 @pytest.mark.parametrize(
