@@ -37,13 +37,14 @@ class Running:
         return [int(re.search(rf"(?m)^{kind}:\s+(\d+)", one)[1]) * 1024 / 1e6 for one in self._of_each_process(file)]
 
     @property
-    def megabytes(self):
-        """Each page counts once. Plain PSS would also divide a library's pages among other programs that use it."""
-        return sum(self._megabytes("smaps_rollup", "Pss_Anon")) + max(self._megabytes("status", "RssFile"))
+    def allocated(self):
+        """A page that the processes share counts once."""
+        return sum(self._megabytes("smaps_rollup", "Pss_Anon"))
 
     @property
-    def sum_of_rss(self):
-        return sum(self._megabytes("status", "VmRSS"))
+    def megabytes(self):
+        """With the pages of Python and its libraries, which the kernel drops and shares as it likes."""
+        return self.allocated + max(self._megabytes("status", "RssFile"))
 
     @property
     def cpu_seconds(self):
@@ -151,12 +152,13 @@ def soak(lab, playbook, directory):
         *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 98,
     )
     with _running(lab, playbook, directory) as running:
-        print("\nThe operator's memory\n\n| Passes | Memory | Sum of RSS |\n|---|---|---|")
+        print("\nThe operator's memory\n\n| Passes | Allocated | With mapped files |\n|---|---|---|")
         turn = 0
         for goal in (20, *range(PASSES // 4, PASSES + 1, PASSES // 4)):
             while (passes := running.passes) < goal:
                 turns[(turn := turn + 1) % len(turns)](turn)
                 eventually(lambda passes=passes: running.passes > passes, "a pass")
-            rows.append(running.megabytes)
-            print(f"| {passes} | {rows[-1]:.0f} MB | {running.sum_of_rss:.0f} MB |", flush=True)
-    return ["the operator's memory"] * (max(rows) > MAX_MEGABYTES or rows[-1] > rows[0] * (1 + MAX_GROWTH))
+            rows.append((running.allocated, running.megabytes))
+            print(f"| {passes} | {rows[-1][0]:.1f} MB | {rows[-1][1]:.1f} MB |", flush=True)
+    allocated, whole = zip(*rows, strict=True)
+    return ["the operator's memory"] * (max(whole) > MAX_MEGABYTES or allocated[-1] > allocated[0] * (1 + MAX_GROWTH))
