@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 Json = dict[str, Any]
@@ -92,14 +93,13 @@ def checksum(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def release_of(version: str) -> tuple[int, ...]:
-    """The major and minor number."""
+def major_minor(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
-def some(names: Sequence[str], limit: int = 3) -> str:
+def some(names: Collection[str], limit: int = 3) -> str:
     """`a, b, c and 7 more`: a list that stays one line on a large fleet."""
-    shown = ", ".join(names[:limit])
+    shown = ", ".join(islice(names, limit))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ._data import Json, release_of
+from ._data import Json, major_minor
 from ._errors import FleetError
 from ._run import Run
 from ._secrets import HIDDEN, credentials_in, scrubbed
@@ -38,7 +38,7 @@ def _checked(load: Callable[[], Task]) -> Task:
         raise _package_error(str(error.name), "missing or too old") from error
     for name, oldest in _OLDEST.items():
         version = sys.modules[name].__version__
-        if release_of(version) < oldest:
+        if major_minor(version) < oldest:
             raise _package_error(name, f"too old ({version})")
     return task
 

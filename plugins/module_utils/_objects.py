@@ -10,6 +10,8 @@ from ._data import Json, checksum, compact, dig, merged
 Manifest = Json
 
 FIELD_MANAGER = "gpufleet"
+# Of the operator's Lease, and of its Deployment.
+OPERATOR_NAME = "gpufleet-operator"
 PREFIX = "gpufleet.nvidia/"
 OPERAND_LABEL = PREFIX + "operand"
 # On our CRDs, the release of the collection that wrote them.
@@ -27,6 +29,10 @@ class Kind(NamedTuple):
     @property
     def group(self) -> str:
         return self.api_version.rpartition("/")[0]
+
+    @property
+    def crd_name(self) -> str:
+        return f"{self.plural}.{self.group}"
 
     def at(self, api_version: str) -> Kind:
         return self._replace(api_version=api_version)
@@ -72,6 +78,7 @@ POD_DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionb
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
 PROXY = Kind("config.openshift.io/v1", "Proxy", "proxies", namespaced=False)
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
+RESOURCE_SLICE = Kind(DRA_VERSIONS[0], "ResourceSlice", "resourceslices", namespaced=False)
 ROLE = Kind(_RBAC, "Role", "roles")
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
 RUNTIME_CLASS = Kind("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False)
@@ -99,7 +106,7 @@ class Key(NamedTuple):
 
 
 def key_of(obj: Manifest) -> Key:
-    return Key(kind_of(obj), obj["metadata"].get("namespace", ""), name_of(obj))
+    return Key(kind_of(obj), namespace_of(obj), name_of(obj))
 
 
 def kind_of(obj: Manifest) -> Kind:
@@ -109,6 +116,10 @@ def kind_of(obj: Manifest) -> Kind:
 
 def name_of(obj: Manifest) -> str:
     return str(obj["metadata"]["name"])
+
+
+def namespace_of(obj: Manifest) -> str:
+    return str(obj["metadata"].get("namespace", ""))
 
 
 def uid_of(obj: Manifest) -> str:
@@ -121,11 +132,11 @@ def version_of(obj: Manifest | None) -> int:
 
 
 def labels_of(obj: Manifest | None) -> dict[str, str]:
-    return dig(obj, "metadata", "labels") or {}
+    return (obj and obj.get("metadata", {}).get("labels")) or {}
 
 
 def annotations_of(obj: Manifest | None) -> dict[str, str]:
-    return dig(obj, "metadata", "annotations") or {}
+    return (obj and obj.get("metadata", {}).get("annotations")) or {}
 
 
 def operand_of(obj: Manifest) -> str:
@@ -152,6 +163,11 @@ def has_finished(obj: Manifest) -> bool:
     """True for a pod or a Job that will run nothing more."""
     ended = any(condition_of(obj, end).get("status") == "True" for end in ("Complete", "Failed"))
     return ended or dig(obj, "status", "phase") in ("Succeeded", "Failed")
+
+
+def is_unready(container_status: Json) -> bool:
+    """An init container that has done its job is not."""
+    return not container_status.get("ready") and dig(container_status, "state", "terminated", "exitCode") != 0
 
 
 def matches(selector: dict[str, str], labels: dict[str, str]) -> bool:

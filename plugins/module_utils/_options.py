@@ -10,6 +10,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.errors import UnsupportedError
 
 from ._errors import FleetError
+from ._objects import OPERATOR_NAME
 
 _Options = dict[str, dict[str, Any]]
 
@@ -137,7 +138,7 @@ REPLAY: dict[str, Any] = {
         "duration": {"type": "int", "default": 0},
         "listen_address": {"type": "str", "default": "127.0.0.1"},
         "listen_port": {"type": "int", "default": 8080},
-        "lease_name": {"type": "str", "default": "gpufleet-operator"},
+        "lease_name": {"type": "str", "default": OPERATOR_NAME},
         "lease_namespace": {"type": "str", "default": "kube-system"},
         "lease_duration": {"type": "int", "default": 30},
     },

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -75,7 +76,7 @@ def reconcile(
         if not outcome.failure and wait and outcome.last.reasons and not run.check_mode:
             outcome.failure = "\n".join([waiter.verdict(outcome.last), *outcome.last.reasons])
     except FleetError as error:
-        outcome.failure = str(error).replace(" Nothing was changed.", "") if outcome.steps else str(error)
+        outcome.failure = re.sub(r"\sNothing was changed\.", "", str(error)) if outcome.steps else str(error)
     finally:
         if watcher:
             watcher.close()
@@ -96,6 +97,7 @@ class _Loop:
             waiter.before_reading()
             snapshot = outcome.snapshot = LiveSnapshot(self.client)
             plan = self.planner(snapshot, datetime.now(UTC), self.failures)
+            plan.drop_blocked(self.failures)
             if self.is_wary and plan.steps:
                 refuse_while_it_runs(snapshot, datetime.now(UTC))
                 # Once for each run is enough, and costs a run that has nothing to write no request.

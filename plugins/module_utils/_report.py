@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
-import yaml
-
-from ._data import Json, checksum, counted, dig, merged, some
-from ._objects import CRD, NODE, POD, WORKLOADS, Key, Kind, Manifest
-from ._plan.compare import essence
+from ._data import Json, counted, some
+from ._diff import diff_of
+from ._objects import CRD, WORKLOADS, Key, Kind
 from ._plan.steps import Step
 from ._reconcile import Outcome
 from ._run import Run
-from ._secrets import masked_pair
 
 # Up to this many objects are named in one line of the summary. `changes` always lists each.
 _NAMED = {"create": 1, "update": 2, "delete": 3}
@@ -36,9 +32,8 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
         summary = _summary(steps, impact, run.check_mode)
     elif not summary:
         summary = _summary(steps, impact | {"upgrades": []}, run.check_mode)
-    foreseen = [
-        f"would not be ready: {line}" for line in plan.waits + plan.hopes + plan.stalls if line not in plan.blockers
-    ]
+    blockers = set(plan.blockers)
+    foreseen = [f"would not be ready: {line}" for line in plan.waits + plan.hopes + plan.stalls if line not in blockers]
     obstacles = foreseen + [f"would be held up on {line}" for line in plan.blockers] if is_preview else reasons
     result = {
         "changed": bool(steps),
@@ -51,7 +46,7 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
         "warnings": outcome.warnings,
     }
     if run.diff and steps:
-        result["diff"] = [_diff(step, set(run.secrets)) for step in steps]
+        result["diff"] = [diff_of(step, set(run.secrets)) for step in steps]
     if outcome.failure:
         # Ansible shows nothing of a failed task but its message.
         rest = [
@@ -99,7 +94,7 @@ def _summary(steps: list[Step], impact: Json, check_mode: bool) -> list[str]:
     for (action, kind, why), group in groups.items():
         names = [step.key.name for step in group]
         # Names matter most for what is deleted, and a workload takes pods with it.
-        limit = len(group) if action == "delete" and kind in WORKLOADS else _NAMED[action]
+        limit = len(group) if kind == CRD or (action == "delete" and kind in WORKLOADS) else _NAMED[action]
         is_named = len(group) <= limit
         subject = f"{kind.name} {', '.join(names)}" if is_named else counted(len(group), kind.name)
         lines.append(f"{action} {subject}" + (f": {why}" if why else ""))
@@ -111,40 +106,3 @@ def _summary(steps: list[Step], impact: Json, check_mode: bool) -> list[str]:
     elif not impact["restarts"] and any(step.action == "update" and step.key.kind in WORKLOADS for step in steps):
         lines.append(f"{verb} no pod")
     return lines or ["nothing to change"]
-
-
-def _diff(step: Step, secrets: set[str]) -> Json:
-    before, after = masked_pair(_shown(step.before), _shown(step.after), secrets)
-    return {
-        "before": _text(before),
-        "after": _text(after),
-        "before_header": str(step.key),
-        "after_header": str(step.key),
-    }
-
-
-def _shown(obj: Manifest | None) -> Manifest | None:
-    if obj is None:
-        return None
-    if obj["kind"] in (NODE.name, POD.name):
-        cordon = {"spec": {"unschedulable": True}} if dig(obj, "spec", "unschedulable") else {}
-        return {"metadata": essence(obj)["metadata"], **cordon}
-    if obj["kind"] == CRD.name:
-        # The schema runs to thousands of lines.
-        versions = [merged(one, {"schema": f"checksum {checksum(one['schema'])}"}) for one in obj["spec"]["versions"]]
-        return merged(essence(obj), {"spec": {"versions": versions}})
-    return essence(obj)
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-)
-
-
-def _text(obj: Manifest | None) -> str:
-    return "" if obj is None else yaml.dump(obj, Dumper=_Dumper, allow_unicode=True, width=1000)

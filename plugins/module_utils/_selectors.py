@@ -61,6 +61,8 @@ def _requirement(text: str) -> Requirement:
 def admits(affinity: Json | None, node: Json) -> bool:
     """Whether a pod with this affinity may run on the node."""
     required = dig(affinity, "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    if not required:
+        return True
     labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
     terms = [
         [
@@ -68,9 +70,9 @@ def admits(affinity: Json | None, node: Json) -> bool:
             for part, values in (("matchExpressions", labels), ("matchFields", fields))
             for one in term.get(part, [])
         ]
-        for term in (required["nodeSelectorTerms"] if required else [])
+        for term in required["nodeSelectorTerms"]
     ]
-    return not required or any(term and all(term) for term in terms)
+    return any(term and all(term) for term in terms)
 
 
 def _meets(expression: Json, labels: Mapping[str, str]) -> bool:

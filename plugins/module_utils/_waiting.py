@@ -33,7 +33,7 @@ class Waiter:
         self._end = self._last_write + timeout
         self._pause = FIRST_PAUSE
         self._stalled_at: float | None = None
-        self._shown: list[str] = []
+        self._shown: set[str] = set()
         self._is_denied = False
 
     def before_reading(self) -> None:
@@ -101,4 +101,4 @@ class Waiter:
         for line in reasons:
             if line not in self._shown:
                 self._progress(line)
-        self._shown = reasons
+        self._shown = set(reasons)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
-from ..module_utils._data import release_of
+from ..module_utils._data import major_minor
 from ..module_utils._errors import FleetError
 
 _HOST_CODE = Path(__file__).parents[1] / "module_utils" / "_host"
@@ -49,7 +49,7 @@ def _installed(name: str, oldest: tuple[int, int], path: str) -> Path:
     except metadata.PackageNotFoundError:
         state = "missing"
     else:
-        if release_of(package.version) >= oldest:
+        if major_minor(package.version) >= oldest:
             return Path(str(package.locate_file(path)))
         state = f"too old ({package.version})"
     wanted = f"'{name}>={oldest[0]}.{oldest[1]}'"

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest.mock import patch
 
-from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
-
 from plugins.module_utils import _options
 from plugins.module_utils._entry import perform
 from plugins.module_utils._kube import apply
@@ -78,9 +76,8 @@ class Module:
 
     def attempt(self, *, check=False, diff=False, **params):
         params = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90, **params}
-        validation = ArgumentSpecValidator(**self.options).validate(params)
-        assert not validation.error_messages
-        return perform(self.module.load_task, validation.validated_parameters, Run(check, diff, self.progress.append))
+        params = _options.validated(self.options, params, self.module.__name__)
+        return perform(self.module.load_task, params, Run(check, diff, self.progress.append))
 
     def __call__(self, **params):
         result = self.attempt(**params)

@@ -95,7 +95,7 @@ class Api:
         where = f"namespaces/{namespace}/" if namespaced and namespace else ""
         return f"/{group}/{where}{_plural(kind)}/{name}".rstrip("/")
 
-    def _unless_missing(self, method, path, body=None):
+    def unless_missing(self, method, path, body=None):
         try:
             return self.request(method, path, body)
         except Refused as error:
@@ -104,10 +104,10 @@ class Api:
             return None
 
     def get(self, kind, name, namespace=NAMESPACE):
-        return self._unless_missing("GET", self.path(kind, name, namespace))
+        return self.unless_missing("GET", self.path(kind, name, namespace))
 
     def list(self, kind, namespace=NAMESPACE, labels=""):
-        reply = self._unless_missing("GET", f"{self.path(kind, '', namespace)}?{urlencode({'labelSelector': labels})}")
+        reply = self.unless_missing("GET", f"{self.path(kind, '', namespace)}?{urlencode({'labelSelector': labels})}")
         return [{**item, **_type(kind)} for item in (reply or {}).get("items", [])]
 
     def names(self, kind, namespace=NAMESPACE, labels=""):
@@ -137,7 +137,7 @@ class Api:
             names.append(
                 self.create("CustomResourceDefinition", f"{_plural(kind)}.{group}", spec=spec)["metadata"]["name"]
             )
-        eventually(lambda: all(self._unless_missing("GET", self.path(kind)) for kind in kinds), "the stand-in CRDs")
+        eventually(lambda: all(self.unless_missing("GET", self.path(kind)) for kind in kinds), "the stand-in CRDs")
         try:
             yield
         finally:
@@ -157,11 +157,11 @@ class Api:
         return self.patch("Node", node, {"metadata": {"labels": labels}})
 
     def delete(self, kind, name, namespace=NAMESPACE, **options):
-        return self._unless_missing("DELETE", self.path(kind, name, namespace), options or None)
+        return self.unless_missing("DELETE", self.path(kind, name, namespace), options or None)
 
     def delete_all(self, kind, namespace=NAMESPACE, labels=""):
         path = f"{self.path(kind, '', namespace)}?{urlencode({'labelSelector': labels})}"
-        self._unless_missing("DELETE", path, {"gracePeriodSeconds": 0})
+        self.unless_missing("DELETE", path, {"gracePeriodSeconds": 0})
 
     def watch(self, kind, version):
         """Events in all namespaces, for as long as the server keeps the stream open."""

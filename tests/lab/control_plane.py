@@ -45,11 +45,16 @@ class ControlPlane:
         self.audit_log = directory / "audit.log"
         self._etcd_port, self._peer_port, self.port = free_ports(3)
         self.host = f"https://127.0.0.1:{self.port}"
+        self.etcd = f"http://127.0.0.1:{self._etcd_port}"
         self._processes, self._flags = {}, {}
 
     def start(self):
+        self.start_server()
+        self._start_controllers()
+
+    def start_server(self):
         self._write_configuration()
-        etcd, peer = (f"http://127.0.0.1:{port}" for port in (self._etcd_port, self._peer_port))
+        etcd, peer = self.etcd, f"http://127.0.0.1:{self._peer_port}"
         self._spawn(
             "etcd",
             f"--data-dir=etcd --unsafe-no-fsync --listen-client-urls={etcd} --advertise-client-urls={etcd}",
@@ -65,6 +70,8 @@ class ControlPlane:
             "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=0",
         )
         eventually(self._is_ready, "the API server", timeout=180)
+
+    def _start_controllers(self):
         shared = (
             "--kubeconfig=lab.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000"
         )
@@ -79,17 +86,16 @@ class ControlPlane:
         api = self.api()
         eventually(lambda: self._check_alive() or api.get("ServiceAccount", "default", "default"), "controllers", 180)
 
-    def stop(self):
-        for process in reversed(self._processes.values()):
+    def stop(self, *names):
+        """These, or else all."""
+        for process in map(self._processes.pop, names or [*reversed(self._processes)]):
             process.kill()
             process.wait()
 
     @contextmanager
     def outage(self):
         """The API server is killed, and started again when the block ends."""
-        server = self._processes["kube-apiserver"]
-        server.kill()
-        server.wait()
+        self.stop("kube-apiserver")
         yield
         self._spawn("kube-apiserver", *self._flags["kube-apiserver"])
         eventually(self._is_ready, "the API server", timeout=180)

@@ -105,6 +105,11 @@ class Lab:
             yield history
         history.replay(before, events)
 
+    def freeze(self):
+        """From here on, only the API server runs."""
+        self._kubelets.stop()
+        self.plane.stop("kube-controller-manager", "kube-scheduler")
+
     def reset(self):
         """Back to an empty cluster, which is much quicker than a new one. The CRDs stay."""
         api = self.api

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from .._data import dig
-from .._errors import AccessDenied, ApiError
+from .._errors import CONFLICT, INVALID, NOT_FOUND, AccessDenied, ApiError
 from .._objects import Key, Manifest
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Step
-from .client import CONFLICT, INVALID, NOT_FOUND, PARALLEL_REQUESTS, Client
+from .client import PARALLEL_REQUESTS, Client
 from .snapshot import fetch
 from .writes import write
 
@@ -29,15 +29,16 @@ class Applied:
 
 
 def take_steps(client: Client, snapshot: Snapshot, steps: Sequence[Step]) -> Applied:
-    applied, written = Applied(), dict[Key, Manifest]()
+    # Only the versions, since the answers for a large fleet would fill the memory.
+    applied, written = Applied(), dict[Key, str]()
 
     def take(step: Step) -> None:
         if applied.outage:
             return
         try:
             if step.trusts:
-                _confirm(client, step.trusts, written.get(step.trusts) or snapshot.get(step.trusts))
-            written[step.key] = write(client, step)
+                _confirm(client, step.trusts, written.get(step.trusts) or _version(snapshot.get(step.trusts)))
+            written[step.key] = _version(write(client, step))
             applied.done.append(step)
         except ApiError as error:
             if not error.status:
@@ -58,8 +59,12 @@ def take_steps(client: Client, snapshot: Snapshot, steps: Sequence[Step]) -> App
     return applied
 
 
-def _confirm(client: Client, key: Key, judged: Manifest | None) -> None:
-    if dig(fetch(client, key), "metadata", "resourceVersion") != dig(judged, "metadata", "resourceVersion"):
+def _version(obj: Manifest | None) -> str:
+    return str(dig(obj, "metadata", "resourceVersion") or "")
+
+
+def _confirm(client: Client, key: Key, judged: str) -> None:
+    if _version(fetch(client, key)) != judged:
         raise ApiError(f"{key} changed after it was read.", CONFLICT)
 
 

@@ -16,14 +16,13 @@ from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
 from .._data import Json, compact
-from .._errors import AccessDenied, ApiError, FleetError
+from .._errors import FORBIDDEN, INVALID, NOT_FOUND, UNAUTHORIZED, AccessDenied, ApiError, FleetError
 from .._objects import FIELD_MANAGER, Key, Kind
 from .._run import Run
 
 PARALLEL_REQUESTS = 8
 # Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.
 _KEPT_CONNECTIONS = 200
-UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 403, 404, 409, 410, 422
 JSON = "application/json"
 
 _MALFORMED = "failed to create typed patch object"

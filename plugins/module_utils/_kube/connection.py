@@ -44,6 +44,8 @@ def connect(params: Mapping[str, Any], run: Run) -> Iterator[Client]:
         yield run.client
         return
     settings = connection_settings(params)
+    if settings["api_timeout"] <= 0:
+        raise FleetError("api_timeout must be above 0. Nothing was changed.")
     # The library writes a kubeconfig's keys to files and removes them at exit, which a forked worker never reaches.
     with TemporaryDirectory(prefix="gpufleet-") as key_files:
         client = Client(partial(_configure, settings, key_files), _headers(settings), settings["api_timeout"], run)

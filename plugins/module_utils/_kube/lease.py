@@ -6,14 +6,14 @@ import time
 from datetime import UTC, datetime
 
 from .._data import Json, dig
-from .._errors import ApiError
-from .._objects import FIELD_MANAGER, LEASE, Key, Manifest, manifest
-from .client import CONFLICT, NOT_FOUND, Client
+from .._errors import CONFLICT, NOT_FOUND, ApiError
+from .._objects import LEASE, Key, Manifest, manifest
+from .client import Client
 from .snapshot import fetch
+from .writes import create, patch
 
 # A leader stops writing after this share of the lease, which leaves the rest for requests that are on their way.
 _SAFE_SHARE = 2 / 3
-_MANAGER = {"fieldManager": FIELD_MANAGER}
 
 
 def _clocks() -> tuple[float, float]:
@@ -73,11 +73,10 @@ class Election:
         try:
             if self._lease:
                 version = {"resourceVersion": self._lease["metadata"]["resourceVersion"]}
-                patch, merge = {"metadata": version, "spec": spec}, "application/merge-patch+json"
-                self._observe(self._client.call("patch", self.key, patch, params=_MANAGER, content_type=merge))
+                self._observe(patch(self._client, self.key, {"metadata": version, "spec": spec}))
             else:
                 lease = manifest(LEASE, self.key.name, self.key.namespace, spec=spec)
-                self._observe(self._client.call("create", self.key, lease, params=_MANAGER))
+                self._observe(create(self._client, self.key, lease))
         except ApiError as error:
             if error.status == CONFLICT or (error.status == NOT_FOUND and self._lease):
                 return False

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from .._data import Json, compact
-from .._errors import ApiError
-from .._objects import Key, Manifest, key_of, name_of, version_of
+from .._errors import GONE, NOT_FOUND, ApiError
+from .._objects import Key, Manifest, key_of, name_of, namespace_of, version_of
 from .._plan.snapshot import Query
-from .client import GONE, JSON, NOT_FOUND, Client
+from .client import JSON, Client
+from .slim import Slimmer
 from .writes import server_side_apply
 
 PAGE_SIZE = 500
@@ -84,7 +85,7 @@ class LiveSnapshot:
             self._fetched.append(question)
 
     def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
-        objects = {}
+        objects, slimmed = {}, Slimmer(query.kind)
         params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
         while True:
             try:
@@ -99,13 +100,8 @@ class LiveSnapshot:
                 raise
             for item in _brief_nodes(page) if query.brief else page.get("items") or []:
                 item.update(apiVersion=query.kind.api_version, kind=query.kind.name)
-                metadata = item["metadata"]
-                if query.kind.name in ("Node", "Pod") or not metadata.keys() & {"labels", "ownerReferences"}:
-                    metadata.pop("managedFields", None)
-                if query.kind.name == "Node":
-                    item["status"].pop("images", None)
                 if query.keep is None or query.keep(item):
-                    objects[metadata.get("namespace", ""), name_of(item)] = item
+                    objects[namespace_of(item), name_of(item)] = slimmed(item)
             if not (token := page["metadata"].get("continue")):
                 return Listing(objects, version_of(page))
             params["continue"] = token

@@ -99,7 +99,7 @@ def _readings(snapshots: Sequence[LiveSnapshot]) -> dict[Query | Key, _Reading]:
                 readings.setdefault(query, _Reading(listing.version, listing.objects.values()))
     # The kinds that the cluster lacks come with their CRDs.
     lacking = (query.kind for one in snapshots for query, listing in one.listings.items() if listing is None)
-    return {Key(CRD, "", f"{kind.plural}.{kind.group}"): _Reading(0, []) for kind in lacking} | readings
+    return {Key(CRD, "", kind.crd_name): _Reading(0, []) for kind in lacking} | readings
 
 
 class _Watch:

@@ -14,21 +14,23 @@ def server_side_apply(client: Client, key: Key, body: Manifest, *, dry_run: bool
     return client.call("patch", key, body, params=params, content_type="application/apply-patch+yaml")
 
 
+def create(client: Client, key: Key, body: Manifest) -> Manifest:
+    return client.call("create", key, body, params=_MANAGER)
+
+
+def patch(client: Client, key: Key, body: Manifest, subresource: str = "") -> Manifest:
+    merge = "application/merge-patch+json"
+    return client.call("patch", key, body, params=_MANAGER, subresource=subresource, content_type=merge)
+
+
 def write(client: Client, step: Step) -> Manifest:
     if step.verb == "apply":
         return server_side_apply(client, step.key, step.body)
     if step.verb == "create":
-        return client.call("create", step.key, step.body, params=_MANAGER)
+        return create(client, step.key, step.body)
     if step.verb == "delete":
         return client.call("delete", step.key, step.body)
     if step.verb == "evict":
         # A budget's refusal is a 429, and only a change in the cluster ends it.
         return client.call("create", step.key, step.body, subresource="eviction", retries=False)
-    return client.call(
-        "patch",
-        step.key,
-        step.body,
-        params=_MANAGER,
-        subresource="status" if step.verb == "status" else "",
-        content_type="application/merge-patch+json",
-    )
+    return patch(client, step.key, step.body, "status" if step.verb == "status" else "")

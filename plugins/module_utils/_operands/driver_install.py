@@ -17,6 +17,10 @@ DIGEST = "DRIVER_CONFIG_DIGEST"
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 
 
+def has_installer(pod_spec: Json) -> bool:
+    return any(one["name"] == CONTAINER for one in pod_spec["containers"])
+
+
 def installed_by(pod_spec: Json) -> Json:
     """Equal for two pod specs exactly when they put the same driver on a node."""
     secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)

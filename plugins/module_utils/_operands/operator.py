@@ -10,6 +10,7 @@ from .._objects import (
     CLUSTER_ROLE_BINDING,
     DEPLOYMENT,
     EVENTS_NAMESPACE,
+    OPERATOR_NAME,
     ROLE,
     ROLE_BINDING,
     SERVICE_ACCOUNT,
@@ -22,7 +23,7 @@ from .operand import Facts
 from .operator_rights import cluster_rules, event_rules, lease_rules, namespace_rules
 from .resources import SCRAPE, container_port, service
 
-NAME = "gpufleet-operator"
+NAME = OPERATOR_NAME
 # Not the operands' label: no ClusterPolicy owns these, and they outlive an uninstall.
 MARKS = {"app": NAME, "app.kubernetes.io/managed-by": "gpufleet"}
 SELECTOR = ",".join(f"{key}={value}" for key, value in MARKS.items())

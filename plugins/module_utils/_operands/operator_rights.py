@@ -54,7 +54,7 @@ def _distinct(rules: list[Json]) -> list[Json]:
 
 
 def cluster_rules(namespace: str) -> list[Json]:
-    crds = [f"{kind.plural}.{kind.group}" for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER)]
+    crds = [kind.crd_name for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER)]
     crds += [name_of(obj) for obj in _operand_objects() if kind_of(obj) == CRD]
     own = [
         rule("nvidia.com", "clusterpolicies gpuclusters", f"{READ} patch"),

@@ -34,7 +34,7 @@ class Placement(NamedTuple):
     @classmethod
     def of(cls, labels: Mapping[str, str]) -> Placement | None:
         """From a node's labels or a pod's node selector."""
-        pool, os_tag, kernel = (labels.get(key, "") for key in (_POOL, _OS, _KERNEL))
+        pool, os_tag, kernel = labels.get(_POOL), labels.get(_OS), labels.get(_KERNEL)
         if not (pool and os_tag and kernel):
             return None
         if kernel.startswith(_RHCOS):

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from .._data import Json, compact, merged
 from .._objects import (
     BINDINGS,
     CLUSTER_ROLE,
@@ -28,11 +27,11 @@ from .._objects import (
 )
 from .._operands.operand import Files, Operand
 from .accounts import Claim, decide
+from .crds import define
 from .identity import Identity
-from .objects import apply, ensure, marked, unmarked
+from .objects import ensure, marked, unmarked
 from .rollout import roll_out
 from .scope import OPERAND_KINDS, Scope
-from .snapshot import Snapshot
 from .steps import Plan, delete, edit
 from .usage import Fate, Usage, User, once_unused, references
 
@@ -100,7 +99,7 @@ class _Convergence:
             identity = self._identity(operand, obj) if operand.accounts else None
             desired, key = marked(obj, operand.name, self.scope.owner), key_of(obj)
             if key.kind == CRD:
-                self.plan += _defined(self.scope.snapshot, obj, f"part of {operand.name}")
+                self.plan += define(self.scope.snapshot, obj, f"part of {operand.name}")
             elif not self._is_served(key):
                 self.plan += self._await_kind(desired)
             elif identity and key.kind in BINDINGS:
@@ -112,7 +111,7 @@ class _Convergence:
 
     def _await_kind(self, desired: Manifest) -> Plan:
         key = key_of(desired)
-        crd = Key(CRD, "", f"{key.kind.plural}.{key.kind.group}")
+        crd = Key(CRD, "", key.kind.crd_name)
         if crd in self.desired:
             step = ensure(self.scope, desired).postpone()
             return Plan(later=step.later, settling=[f"{operand_of(desired)}: waiting for {crd} to be served."])
@@ -180,37 +179,6 @@ class _Convergence:
                 one for name in accounts for one in self.usage.of(Key(SERVICE_ACCOUNT, self.scope.namespace, name))
             ]
         return once_unused(step, list(dict.fromkeys(users)))
-
-
-def _defined(snapshot: Snapshot, crd: Manifest, why: str) -> Plan:
-    """Deleting a CRD deletes others' data, so it has no owner. One that exists only gains the fields that it lacks."""
-    live = snapshot.get(key_of(crd))
-    if live is None:
-        return apply(snapshot, crd, why)
-    (ours,) = crd["spec"]["versions"]
-    versions = [
-        {
-            **one,
-            "schema": merged(
-                one["schema"], {"openAPIV3Schema": _lacking(*(v["schema"]["openAPIV3Schema"] for v in (one, ours)))}
-            ),
-        }
-        if one["name"] == ours["name"]
-        else one
-        for one in live["spec"]["versions"]
-    ]
-    after = merged(live, {"spec": {"versions": versions}})
-    return Plan([edit(live, after, "it lacks fields of this release")] if after != live else [])
-
-
-def _lacking(schema: Json, fuller: Json) -> Json:
-    have = schema.get("properties", {})
-    fields = {
-        name: _lacking(have[name], one) if name in have else one for name, one in fuller.get("properties", {}).items()
-    }
-    return compact(
-        properties=compact(**fields), items="items" in schema and _lacking(schema["items"], fuller.get("items", {}))
-    )
 
 
 def _trusting(identity: Identity, plan: Plan) -> Plan:

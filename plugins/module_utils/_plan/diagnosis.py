@@ -3,45 +3,50 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import NamedTuple
 
 from .._data import Json, dig
 from .._objects import (
-    EVENT,
     NODE,
     Key,
     Manifest,
     condition_of,
     is_terminating,
+    is_unready,
     name_of,
     operand_of,
     pod_spec_of,
-    uid_of,
 )
+from .._operands.nfd import NFD
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.validator import DAEMONS_GATE
 from .._selectors import admits
 from .scope import Scope
-from .snapshot import WHOLE_NODES, Query
+from .snapshot import WHOLE_NODES
 from .taints import describe_taint, untolerated
 from .workloads import is_observed
 
-_CHECK_IMAGE = "Check the image {image} and its pull secrets."
+
+class Trouble(NamedTuple):
+    cause: str
+    step: str = ""
+    # Kubernetes' word for a failure. A pod that only waits has none.
+    reason: str = ""
+    container: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.step}".strip()
+
+
+TAINTED = "Tainted"
+PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _ADVICE = {
-    "ErrImagePull": _CHECK_IMAGE,
-    "ImagePullBackOff": _CHECK_IMAGE,
-    "InvalidImageName": _CHECK_IMAGE,
+    **dict.fromkeys(PULL_FAILURES, "Check the image {image} and its pull secrets."),
     "CrashLoopBackOff": "Read the log of its container {name}.",
     "Error": "Read the log of its container {name}.",
     "OOMKilled": "Raise the memory limit of its container {name}.",
 }
-_FAILURES = (
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "ErrImageNeverPull",
-    "CrashLoopBackOff",
-    "CreateContainerConfigError",
-)
+_FAILURES = (*PULL_FAILURES, "CrashLoopBackOff", "CreateContainerConfigError")
 # A driver that fails late in its build is running most of the time.
 _MOST_RESTARTS = 2
 _STARTING = ("ContainerCreating", "PodInitializing")
@@ -51,10 +56,16 @@ _AWAITED = {
     "toolkit-validation": "it waits for the toolkit.",
     "plugin-validation": "it waits for the device plugin.",
 }
-NODE_DOWN = "the node is NotReady. Bring it back, or remove it from the cluster."
-_UNCLAIMED = "it waits for a GPU to claim. If that lasts, read the log of the node's DRA driver (container gpus)."
+NODE_DOWN = Trouble("the node is NotReady.", "Bring it back, or remove it from the cluster.")
+_UNCLAIMED = Trouble(
+    "it waits for a GPU to claim.", "If that lasts, read the log of the node's DRA driver (container gpus)."
+)
 # Where a host has the driver, nothing but the gate tells of its daemons.
-KNOCK_ON_EFFECTS = (*(cause for name, cause in _AWAITED.items() if name != DAEMONS_GATE), _UNCLAIMED, NODE_DOWN)
+KNOCK_ON_EFFECTS = (
+    *(cause for name, cause in _AWAITED.items() if name != DAEMONS_GATE),
+    str(_UNCLAIMED),
+    str(NODE_DOWN),
+)
 
 
 def is_ready(pod: Manifest) -> bool:
@@ -79,64 +90,70 @@ def _unready_containers(pod: Manifest) -> list[Json]:
     statuses = [
         one for group in ("initContainerStatuses", "containerStatuses") for one in dig(pod, "status", group) or []
     ]
-    return [one for one in statuses if not one.get("ready") and dig(one, "state", "terminated", "exitCode") != 0]
+    return list(filter(is_unready, statuses))
 
 
 def pod_trouble(scope: Scope, pod: Manifest) -> str:
+    return str(examine(scope, pod))
+
+
+def examine(scope: Scope, pod: Manifest) -> Trouble:
     if is_terminating(pod):
-        return "its old pod is stopping."
+        return Trouble("its old pod is stopping.")
     scheduling = condition_of(pod, "PodScheduled")
     if scheduling.get("status") == "False":
         message = scheduling.get("message", "")
         is_unclaimed = operand_of(pod) and "resourceClaims" in pod["spec"] and "claim" in message.lower()
-        return _UNCLAIMED if is_unclaimed else f"Unschedulable. {message}".strip()
+        return _UNCLAIMED if is_unclaimed else Trouble(f"Unschedulable. {message}".strip(), reason="Unschedulable")
     unready = _unready_containers(pod)
-    return _container_trouble(scope, pod, unready[0]) if unready else "its pod is starting."
+    return _container_trouble(scope, pod, unready[0]) if unready else Trouble("its pod is starting.")
 
 
-def _container_trouble(scope: Scope, pod: Manifest, status: Json) -> str:
+def _container_trouble(scope: Scope, pod: Manifest, status: Json) -> Trouble:
     state = dig(status, "state", "waiting") or dig(status, "state", "terminated") or {}
-    reason = state.get("reason")
+    reason, name = state.get("reason", ""), status["name"]
     if reason in _STARTING:
         # A volume that cannot be mounted shows only in an event.
-        return _last_warning(scope, pod) or "its pod is starting."
+        return Trouble(scope.last_warning(pod) or "its pod is starting.")
+    if reason in _ADVICE:
+        return Trouble(f"{reason}.", _ADVICE[reason].format_map(status), reason, name)
     if reason:
-        return (
-            f"{reason}. {_ADVICE[reason].format_map(status) if reason in _ADVICE else state.get('message', '')}".strip()
-        )
-    if status["name"] in _AWAITED:
-        return _AWAITED[status["name"]]
-    return f"its container {status['name']} is running, but not ready yet."
+        return Trouble(f"{reason}. {state.get('message', '')}".strip(), "", reason, name)
+    return Trouble(_AWAITED.get(name, f"its container {name} is running, but not ready yet."), container=name)
 
 
-def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_many: bool = False) -> str:
+def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_many: bool = False) -> Trouble:
     """Why `workload` has no pod on `node`, or too few."""
     if not is_observed(workload):
-        return "its pod is about to be made."
+        return Trouble("its pod is about to be made.")
     spec = pod_spec_of(workload)
     if node:
         if one_of_many:
             scope.snapshot.expect([WHOLE_NODES])
         whole = scope.snapshot.get(Key(NODE, "", name_of(node)))
         if taints := untolerated(whole, spec.get("tolerations", [])):
-            return taint_advice(taints[0], operand_of(workload))
+            return kept_away(taints[0], operand_of(workload))
         if not admits(spec.get("affinity"), node):
-            return f"a node affinity was added to DaemonSet {name_of(workload)} by hand and excludes it. Remove that."
-    failure = condition_of(workload, "ReplicaFailure").get("message")
-    return failure or _last_warning(scope, workload) or "its pod is about to be made."
+            cause = f"a node affinity was added to DaemonSet {name_of(workload)} by hand and excludes it."
+            return Trouble(cause, "Remove that.")
+    failure = condition_of(workload, "ReplicaFailure").get("message") or scope.last_warning(workload)
+    return Trouble(failure, reason="Refused") if failure else Trouble("its pod is about to be made.")
 
 
-def taint_advice(taint: Json, operand: str) -> str:
-    option = "the NVIDIADriver's tolerations" if is_pool_operand(operand) else "daemonsets.tolerations"
-    return f"the taint {describe_taint(taint)} keeps its pod away. Add it to {option}."
+def paused_by(label: str, value: str) -> Trouble:
+    return Trouble(f"its label {label} is {value}.", "NVIDIA's driver or MIG manager lifts that when it is done.")
+
+
+def kept_away(taint: Json, operand: str) -> Trouble:
+    cause = f"the taint {describe_taint(taint)} keeps its pod away."
+    return Trouble(cause, f"Add it to {tolerations_option(operand)}.", TAINTED)
+
+
+def tolerations_option(operand: str) -> str:
+    if operand == NFD:
+        return "nfd.worker.tolerations, in values node-feature-discovery.worker.tolerations"
+    return "the NVIDIADriver's tolerations" if is_pool_operand(operand) else "daemonsets.tolerations"
 
 
 def is_down(node: Manifest) -> bool:
     return condition_of(node, "Ready").get("status") in ("False", "Unknown")
-
-
-def _last_warning(scope: Scope, obj: Manifest) -> str:
-    warnings = scope.snapshot.list(Query(EVENT, obj["metadata"]["namespace"], fields="type=Warning"))
-    own = [event for event in warnings if event["involvedObject"].get("uid") == uid_of(obj)]
-    last = max(own, key=lambda event: event.get("lastTimestamp") or "", default=None)
-    return f"{last['reason']}. {last.get('message', '')}" if last else ""

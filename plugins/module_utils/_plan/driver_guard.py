@@ -12,14 +12,12 @@ from .._operands.operand import Files, Operand
 from .converge import converge
 from .fleet import Fleet
 from .gpu_pods import GpuPods, pod_names
-from .node_labels import GPU_HOLDERS
+from .node_labels import VM_DRIVERS
 from .pools import Pool
 from .snapshot import WHOLE_NODES
 from .steps import Plan
 from .taints import untolerated
 from .workloads import Workload, node_of
-
-_VM_DRIVERS = set(GPU_HOLDERS[1:])
 
 
 class DriverGuard:
@@ -33,7 +31,7 @@ class DriverGuard:
     @cached_property
     def nodes_with_vm_drivers(self) -> set[str]:
         scope = self.fleet.scope
-        makers = (live for live in scope.workloads if _VM_DRIVERS & pod_spec_of(live).get("nodeSelector", {}).keys())
+        makers = (live for live in scope.workloads if VM_DRIVERS & pod_spec_of(live).get("nodeSelector", {}).keys())
         return {node_of(pod) for live in makers for pod in Workload(scope, live).pods}
 
     def objection(self, nodes: Collection[str], deed: str) -> str:

@@ -11,11 +11,14 @@ from .._data import Json, texts_in
 from .._objects import (
     DAEMON_SET,
     OPERAND_LABEL,
+    POD,
     Manifest,
     controller_of,
+    has_finished,
     is_terminating,
     labels_of,
     name_of,
+    namespace_of,
     operand_of,
     pod_spec_of,
     uid_of,
@@ -30,6 +33,8 @@ from .._selectors import admits
 from .node_labels import is_served, is_undiscovered, reported_kernel, reported_os, reported_rhcos, workload_of
 from .openshift import read_openshift
 from .pools import Pool
+from .scope import Scope
+from .snapshot import Query
 from .workloads import Workload, node_of
 
 
@@ -43,12 +48,20 @@ def is_driver(obj: Manifest) -> bool:
     return operand_of(obj) == DRIVER or is_pool_operand(operand_of(obj))
 
 
+def _possible_drivers(scope: Scope) -> list[Manifest]:
+    others = sorted({operand_of(live) for live in scope.live(DAEMON_SET) if not is_driver(live)} - {""})
+    query = Query(POD, scope.namespace, f"{OPERAND_LABEL} notin ({','.join(others)})" if others else "")
+    return [pod for pod in scope.snapshot.list(query) if not has_finished(pod)]
+
+
 class Fleet:
     def __init__(self, policy: Pool, pools: Sequence[Pool]) -> None:
         self.policy, self.pools, self.scope = policy, pools, policy.scope
         self.by_name = {pool.name: pool for pool in (policy, *pools)}
         # By namespace. There are several only where pools have stayed behind after a move.
         self.scopes = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
+        # By the id of a node, which is kept so that the id stays its own.
+        self._wanted: dict[int, tuple[Manifest, Placement | None]] = {}
 
     def why_idle(self, pool: Pool) -> str:
         """Why an NVIDIADriver gets no nodes; empty if it does."""
@@ -57,12 +70,14 @@ class Fleet:
         if not self.policy.spec.driver.use_nvidia_driver_crd:
             return f"{self.scope.owner} does not set driver.useNvidiaDriverCRD: true."
         if pool.own and pool.own.driver_type == "vgpu-host-manager":
-            return "driverType vgpu-host-manager is not built yet."
+            return "driverType vgpu-host-manager is not supported."
         return ""
 
+    def is_chosen(self, pool: Pool) -> bool:
+        return (not self.why_idle(pool) if pool.own else pool.spec.has_own_driver) and not pool.is_leaving
+
     def is_in_force(self, pool: Pool) -> bool:
-        is_chosen = not self.why_idle(pool) if pool.own else pool.spec.has_own_driver
-        return is_chosen and self.policy.is_steady and not pool.is_leaving
+        return self.is_chosen(pool) and self.policy.is_steady
 
     def claimants(self, node: Manifest) -> list[Pool]:
         """The NVIDIADrivers that select the node, or else the default ones."""
@@ -96,6 +111,11 @@ class Fleet:
 
     def wanted(self, node: Manifest) -> Placement | None:
         """In any doubt, that is where the node is now."""
+        if id(node) not in self._wanted:
+            self._wanted[id(node)] = node, self._place(node)
+        return self._wanted[id(node)][1]
+
+    def _place(self, node: Manifest) -> Placement | None:
         current = placement_of(node)
         holder = self.by_name.get(current.pool) if current else None
         if not self.runs_containers(node) or not self.policy.is_steady or (holder and holder.problem):
@@ -134,7 +154,7 @@ class Fleet:
         }
 
     def workload(self, live: Manifest) -> Workload:
-        return Workload(self.scopes[live["metadata"]["namespace"]], live)
+        return Workload(self.scopes[namespace_of(live)], live)
 
     @cached_property
     def driver_pods(self) -> dict[str, list[DriverPod]]:
@@ -142,7 +162,7 @@ class Fleet:
         makers = {uid_of(live): self.workload(live) for live in self.daemon_sets.values()}
         inheritances = {uid: Inheritance.of(maker.live) for uid, maker in makers.items()}
         found = defaultdict(list)
-        for pod in (one for scope in self.scopes.values() if makers for one in scope.pods):
+        for pod in (one for scope in self.scopes.values() if makers for one in _possible_drivers(scope)):
             if (uid := controller_of(pod).get("uid", "")) in makers:
                 # One of the GPU Operator's may not have our label yet.
                 ours = (

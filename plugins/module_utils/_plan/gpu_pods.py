@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 
 from .._data import dig
-from .._objects import CLAIM, POD, Manifest, containers_of, name_of, operand_of, uid_of
+from .._objects import CLAIM, OPERAND_LABEL, POD, Manifest, containers_of, name_of, namespace_of, operand_of, uid_of
 from .._operands.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
 from .dra.api import list_newest
 from .fleet import Fleet
@@ -55,7 +55,7 @@ def _may_use_gpu(pod: Manifest) -> bool:
     return _requests_gpu(pod) or "resourceClaims" in spec or _reaches_gpu(pod, has_runtime="runtimeClassName" in spec)
 
 
-_CANDIDATES = Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_gpu)
+_CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_gpu)
 
 
 class GpuPods:
@@ -69,7 +69,7 @@ class GpuPods:
         return [pod for node in nodes for pod in self._candidates.get(node, []) if self.use_of(pod) != Use.NONE]
 
     def is_ours(self, pod: Manifest) -> bool:
-        is_operand = bool(operand_of(pod)) and pod["metadata"]["namespace"] in self._homes
+        is_operand = bool(operand_of(pod)) and namespace_of(pod) in self._homes
         return is_operand or self._scope.owner.controls(pod)
 
     def use_of(self, pod: Manifest) -> Use:
@@ -80,7 +80,11 @@ class GpuPods:
 
     @cached_property
     def _candidates(self) -> dict[str, list[Manifest]]:
-        return by_node(pod for pod in self._scope.snapshot.list(_CANDIDATES) if not self.is_ours(pod))
+        # The operands have most of a large fleet's pods. Elsewhere, anyone can have copied their label.
+        elsewhere = "".join(f",metadata.namespace!={home}" for home in sorted(self._homes))
+        queries = [_CANDIDATES, _CANDIDATES._replace(labels=OPERAND_LABEL, fields=_CANDIDATES.fields + elsewhere)]
+        self._scope.snapshot.expect(queries)
+        return by_node(pod for query in queries for pod in self._scope.snapshot.list(query) if not self.is_ours(pod))
 
     @cached_property
     def _claimants(self) -> set[str]:
@@ -94,7 +98,7 @@ class GpuPods:
 
 
 def pod_name(pod: Manifest) -> str:
-    return f"{pod['metadata']['namespace']}/{name_of(pod)}"
+    return f"{namespace_of(pod)}/{name_of(pod)}"
 
 
 def pod_names(pods: Iterable[Manifest]) -> list[str]:

@@ -30,13 +30,15 @@ _VM_OPERANDS = {
     },
 }
 _EVERY_VM_NODE = {key: [DEPLOY_LABEL + name for name in names.split()] for key, names in _VM_OPERANDS.items()}
+VM_DRIVERS = {DEPLOY_LABEL + name for name in ("vfio-manager", "vgpu-manager")}
 # With one of these labels goes what the node's jobs or machines have their GPUs from.
-GPU_HOLDERS = [DEPLOY_LABEL + name for name in ("driver", "vfio-manager", "vgpu-manager")]
+GPU_HOLDERS = {DEPLOY_LABEL + "driver", *VM_DRIVERS}
 _MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
 _SWITCHES = {*_EVERY_GPU_NODE, *_EVERY_DRA_NODE, _MIG_MANAGER, *(key for row in _EVERY_VM_NODE.values() for key in row)}
 _MIG_CONFIG = "nvidia.com/mig.config"
 _GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
-_GFD_PRODUCT = "nvidia.com/gpu.product"
+_OS_LABELS = [f"{NFD_PREFIX}system-os_release.{name}" for name in ("ID", "VERSION_ID")]
+GFD_PRODUCT = "nvidia.com/gpu.product"
 _GFD_FACTS = (
     "cuda. mig.capable gpu.product gpu.family gpu.machine gpu.memory gpu.count gpu.clique gpu.compute. gpu.mode"
 )
@@ -61,7 +63,7 @@ def is_undiscovered(node: Manifest, key: str) -> bool:
     """Whether the label is one of NFD's or GFD's, and the node has none of theirs at the moment."""
     if key.startswith(NFD_PREFIX):
         return not has_nfd_labels(node)
-    return key.startswith(_GFD_LABELS) and _GFD_PRODUCT not in labels_of(node)
+    return key.startswith(_GFD_LABELS) and GFD_PRODUCT not in labels_of(node)
 
 
 def wants_driver(node: Manifest) -> bool:
@@ -70,6 +72,8 @@ def wants_driver(node: Manifest) -> bool:
 
 def has_lost_its_gpu(node: Manifest) -> bool:
     """NFD reports the node's PCI devices, and none is NVIDIA's."""
+    if not labels_of(node).keys().isdisjoint(_GPU_FOUND):
+        return False
     devices = [key for key in labels_of(node) if key.startswith(f"{NFD_PREFIX}pci-")]
     return bool(devices) and not any("10de" in key for key in devices)
 
@@ -79,7 +83,7 @@ def is_paused(value: str) -> bool:
 
 
 def reported_os(node: Manifest) -> str:
-    os_id, version = (labels_of(node).get(f"{NFD_PREFIX}system-os_release.{name}") for name in ("ID", "VERSION_ID"))
+    os_id, version = map(labels_of(node).get, _OS_LABELS)
     return os_tag(os_id, version) if os_id and version else ""
 
 
@@ -111,15 +115,18 @@ def labelled(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool = False, s
         switches = []
     kept = {*switches, spared}
     changes |= {key: "true" for key in switches if not labels.get(key)}
-    if switches is _EVERY_GPU_NODE:
+    if switches and not (is_dra or for_vms):
         kept.add(_MIG_MANAGER)
         if _is_mig_capable(labels):
             default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
             wanted = {_MIG_MANAGER: "true", _MIG_CONFIG: default_layout or None}
             changes |= {key: value for key, value in wanted.items() if key not in labels}
     changes |= {key: None for key in _SWITCHES - kept if labels.get(key) in ("true", "")}
-    filled = {key for key, value in changes.items() if value and value != labels.get(key)}
-    ours = (_recorded(node) | filled) - {key for key, value in changes.items() if value is None}
+    changes = {key: value for key, value in changes.items() if value != labels.get(key)}
+    if not changes:
+        return node
+    filled = {key for key, value in changes.items() if value}
+    ours = (_recorded(node) | filled) - (changes.keys() - filled)
     return with_metadata(node, labels=changes, annotations=_record_of(ours))
 
 
@@ -163,4 +170,4 @@ def _is_mig_capable(labels: dict[str, str]) -> bool:
         return False
     if "nvidia.com/mig.capable" in labels:
         return labels["nvidia.com/mig.capable"] == "true"
-    return any(model in labels.get(_GFD_PRODUCT, "").lower() for model in ("h100", "a100", "a30"))
+    return any(model in labels.get(GFD_PRODUCT, "").lower() for model in ("h100", "a100", "a30"))

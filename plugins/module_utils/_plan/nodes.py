@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from .._data import some
-from .._objects import Manifest, labels_of, name_of, operand_of, with_metadata
+from .._objects import Manifest, annotations_of, labels_of, name_of, operand_of, with_metadata
 from .._operands.placement import placement_of, placement_patch
 from .compare import describe_change
 from .driver_guard import DriverGuard
@@ -38,9 +38,11 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
         if wanted != current and (withdrawn or current is None or name not in with_driver()):
             after = with_metadata(after, labels=placement_patch(wanted))
         if (is_served(after) or withdrawn) and not is_under_way(node):
-            after = with_metadata(after, annotations={AUTO_UPGRADE: "true" if _is_automatic(fleet, after) else None})
+            automatic = "true" if _is_automatic(fleet, after) else None
+            if annotations_of(after).get(AUTO_UPGRADE) != automatic:
+                after = with_metadata(after, annotations={AUTO_UPGRADE: automatic})
         # A driver on the host stays, whatever the labels say.
-        at_stake = {name} & (with_driver() | guard.nodes_with_vm_drivers) if withdrawn else set()
+        at_stake = {name} if withdrawn and (name in with_driver() or name in guard.nodes_with_vm_drivers) else set()
         if at_stake and (objection := guard.objection(at_stake, f"withdrawing the operands from {name}")):
             plan.waits.append(f"driver: {objection}")
             after = node
@@ -72,6 +74,8 @@ def _unplaced(fleet: Fleet, nodes: Sequence[Manifest]) -> Plan:
     plan, spec = Plan(), fleet.policy.spec
     unknown, unselected = [], []
     for node in (one for one in nodes if wants_driver(one) and is_served(one)):
+        if not spec.driver.use_nvidia_driver_crd and fleet.wanted(node):
+            continue
         takers = fleet.claimants(node) if spec.driver.use_nvidia_driver_crd else fleet.takers(node)
         if spec.driver.use_nvidia_driver_crd and not takers:
             unselected.append(name_of(node))

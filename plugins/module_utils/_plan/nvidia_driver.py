@@ -44,7 +44,7 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
         label_nodes(DriverGuard(fleet, force=False)) if policy.is_steady else (Plan(), snapshot.list(NODES))
     )
     pools = PoolWork(DriverGuard(fleet, force=request.force), nodes, {}, failures, [request.name] * is_absent)
-    outlook = Outlook(fleet, nodes, list(pools.operands.values()), foresees=request.foresees)
+    outlook = Outlook(fleet, nodes, list(pools.operands.values()), is_replayed=request.is_replayed)
     work = Plan(labelling.steps, warnings=labelling.warnings, notices=labelling.notices)
     work.errors += [policy.problem] if policy.problem else []
     for pool in fleet.pools:
@@ -61,5 +61,4 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
         for pool in fleet.pools:
             verdict = pools.verdict(pool, outlook)
             plan += verdict if pool in subjects else Plan(verdict.steps)
-    plan.drop_blocked(failures)
     return plan

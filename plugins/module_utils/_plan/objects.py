@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._data import merged
-from .._errors import ApiError
+from .._errors import INVALID, ApiError
 from .._objects import (
     NAMESPACE,
     OPERAND_LABEL,
@@ -24,8 +24,6 @@ from .compare import describe_change, essence, is_applied, provides
 from .scope import Scope
 from .snapshot import Snapshot
 from .steps import Plan, Step, preconditions
-
-_INVALID = 422
 
 
 def marked(obj: Manifest, operand: str, owner: Owner) -> Manifest:
@@ -85,7 +83,7 @@ def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key,
         after = snapshot.preview(desired) if can_try else desired
     except ApiError as error:
         refusal = [str(error)]
-        return Plan(held=[key], vetoes=refusal) if error.status == _INVALID else Plan(held=[key], errors=refusal)
+        return Plan(held=[key], vetoes=refusal) if error.status == INVALID else Plan(held=[key], errors=refusal)
     if live is None:
         return Plan([Step("apply", key, desired, why_new, None, desired, needs)])
     if essence(after) == essence(live):

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from .._data import dig, some
-from .._errors import AccessDenied, FleetError
+from .._data import dig
 from .._objects import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
@@ -33,9 +31,8 @@ from .._objects import (
 )
 from .._operands.operand import Operand
 from .._operands.operator import MARKS, NAME, SELECTOR, operator_objects
-from .._spec.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
 from .._spec.operator import OperatorPod
-from .leases import live_holder
+from .crds import plan_crds
 from .objects import apply, holder_of
 from .pools import policies_by_age, stored_policy
 from .readiness import unready
@@ -43,21 +40,9 @@ from .resource import operators_namespace
 from .snapshot import Query, Snapshot
 from .steps import Plan, create, delete
 from .teardown import in_stages
-from .upgrade.passes import View
 
 _KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
 _WHY = "part of the operator"
-_CLOCK_SKEW_SECONDS = 120
-
-
-def plan_crds(snapshot: Snapshot, _now: datetime, failures: Mapping[Key, str]) -> Plan:
-    """So that resources can be applied with kubectl. A CRD that exists is for the modules to update."""
-    plan = Plan()
-    for crd in (cluster_policy_crd(), gpu_cluster_crd(), nvidia_driver_crd()):
-        if snapshot.get(key_of(crd)) is None:
-            plan += apply(snapshot, crd, f"it defines {crd['spec']['names']['kind']}")
-    plan.drop_blocked(failures)
-    return plan
 
 
 def plan_deployment(
@@ -67,7 +52,7 @@ def plan_deployment(
     namespace = namespace or ("" if policies_by_age(snapshot) else operators_namespace(snapshot))
     scope = stored_policy(snapshot, now, namespace).scope
     home, objects = Key(NAMESPACE, "", scope.namespace), operator_objects(pod, scope.namespace)
-    plan = plan_crds(snapshot, now, failures)
+    plan = plan_crds(snapshot)
     if snapshot.get(home) is None:
         plan.steps.append(create(manifest(NAMESPACE, home.name), "the operator and the operands run in it"))
     wanted = [key_of(obj) for obj in objects]
@@ -86,27 +71,12 @@ def plan_deployment(
     return plan
 
 
-def plan_removal(lease_namespace: str, snapshot: Snapshot, _now: datetime, failures: Mapping[Key, str]) -> Plan:
+def plan_removal(lease_namespace: str, snapshot: Snapshot, *_: object) -> Plan:
     plan = _removal(snapshot, [])
     lease = None if plan.steps or plan.settling else snapshot.get(Key(LEASE, lease_namespace, NAME))
     if lease and not dig(lease, "spec", "holderIdentity"):
         plan.steps.append(delete(lease, "nobody holds it"))
-    plan.drop_blocked(failures)
     return plan
-
-
-def refuse_limits_beside_an_operator(view: View, limits: Sequence[str]) -> None:
-    """A running operator starts on every node that has autoUpgrade on, as soon as the spec is stored."""
-    scope = view.fleet.scope
-    if not (limits and any(site.expects_driver and site.policy.auto_upgrade for site in view.sites)):
-        return
-    with suppress(AccessDenied):
-        for lease in scope.snapshot.list(Query(LEASE, fields=f"metadata.name={NAME}")):
-            if holder := live_holder(lease, scope.now, _CLOCK_SKEW_SECONDS):
-                raise FleetError(
-                    f"The operator ({holder}) upgrades every node while autoUpgrade is on, so {some(limits, 5)} would "
-                    "not hold. Nothing was changed. First store upgradePolicy.autoUpgrade: false, or stop the operator."
-                )
 
 
 def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:

@@ -20,7 +20,7 @@ from .._objects import (
 from .fleet import Fleet
 from .node_labels import has_nfd_labels, is_gpu_node
 from .openshift import CLUSTER_VERSIONS
-from .policy_pass import Pass
+from .policy_pass import PolicyPass
 from .pools import (
     POLICIES,
     POOLS,
@@ -40,7 +40,7 @@ from .takeover.upstream import OPERATORS
 def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
     """`failures` are the objects whose steps have failed in this run."""
     kind, stack = request.kind, STACKS[request.kind]
-    snapshot.expect([*POLICIES, POOLS, NODES, CLUSTER_VERSIONS, Key(CRD, "", f"{kind.plural}.{kind.group}")])
+    snapshot.expect([*POLICIES, POOLS, NODES, CLUSTER_VERSIONS, Key(CRD, "", kind.crd_name)])
     policies = policies_by_age(snapshot)
     alike = [policy for policy in policies if kind_of(policy) == kind]
     covers_all = request.state == "reconciled" and not request.name
@@ -55,12 +55,11 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
             request = replace(request, namespace=next((key_of(one).namespace for one in snapshot.list(OPERATORS)), ""))
         if not (stored or request.namespace or request.state == "absent"):
             request = replace(request, namespace=request.usual_namespace or operators_namespace(snapshot))
-        plan = _planned(Pass(request, snapshot, now, failures, stored or manifest(kind, name)))
+        plan = _planned(PolicyPass(request, snapshot, now, failures, stored or manifest(kind, name)))
     else:
         plan = Plan(warnings=[f"No {kind.name} {name} is stored."])
     if covers_all:
         plan.steps += [step for younger in alike[1:] for step in report_ignored(younger)]
-    plan.drop_blocked(failures)
     nodes = snapshot.list(NODES)
     plan.figures += [
         (Figure.POLICIES, len(policies)),
@@ -70,7 +69,7 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
     return plan
 
 
-def _planned(one: Pass) -> Plan:
+def _planned(one: PolicyPass) -> Plan:
     if one.request.state == "released":
         return release_all(Fleet(one.policy, read_pools(one.policy, {})))
     return (one.request.takeover and take_over(one)) or one.plan()

@@ -49,7 +49,7 @@ from .upgrade.outlook import Outlook
 _FROM_FILE = PREFIX + "stored-with-policy"
 
 
-class Pass:
+class PolicyPass:
     def __init__(
         self, request: Request, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str], resource: Manifest
     ) -> None:
@@ -105,7 +105,15 @@ class Pass:
             is_privileged=spec.psa.enabled,
             is_openshift=bool(fleet.openshift),
         )
-        plan = store(scope.snapshot, self.stack.crd(), policy.stored, policy.resource, scope.namespace, labels)
+        plan = store(
+            scope.snapshot,
+            self.stack.crd(),
+            type(policy.dra or spec),
+            policy.stored,
+            policy.resource,
+            scope.namespace,
+            labels,
+        )
         plan += store_pools(fleet)
         plan = in_stages([*before, plan, *after])
         plan.notices += [*policy.notices, *openshift_limits(fleet)]
@@ -127,7 +135,7 @@ class Pass:
             work += replace(own, errors=[], stalls=own.errors + own.stalls)
             work.warnings += [pools.idleness(pool)] if fleet.why_idle(pool) and not pool.is_leaving else []
         work.drop_blocked(self.failures)
-        outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()], foresees=self.request.foresees)
+        outlook = Outlook(fleet, nodes, [*operands, *pools.operands.values()], is_replayed=self.request.is_replayed)
         work += outlook.of(*fleet.by_name)
         work.warnings += unseen_by_preview(work, nodes) + unused_settings(scope, spec) + stranded(scope, work)
 

@@ -11,6 +11,7 @@ from .._objects import Key, Manifest, is_terminating, name_of
 from .._operands.operand import Files, Operand
 from .._operands.placement import placement_of
 from .._spec.crd import nvidia_driver_crd
+from .._spec.nvidia_driver import NvidiaDriverSpec
 from .driver_guard import DriverGuard
 from .facts import driver_of
 from .fleet import Fleet
@@ -30,7 +31,9 @@ def store_pools(fleet: Fleet) -> Plan:
         plan += apply(snapshot, nvidia_driver_crd(), "it defines NVIDIADriver")
     for pool in fleet.pools:
         if pool.is_steady:
-            plan += store(snapshot, nvidia_driver_crd(), pool.stored, pool.resource, pool.scope.namespace)
+            plan += store(
+                snapshot, nvidia_driver_crd(), NvidiaDriverSpec, pool.stored, pool.resource, pool.scope.namespace
+            )
     return plan
 
 

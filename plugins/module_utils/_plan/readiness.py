@@ -3,15 +3,36 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from .._data import dig, some
-from .._objects import DAEMON_SET, WORKLOADS, Key, Manifest, key_of, kind_of, labels_of, matches, name_of, pod_spec_of
+from .._objects import (
+    DAEMON_SET,
+    WORKLOADS,
+    Key,
+    Manifest,
+    key_of,
+    kind_of,
+    labels_of,
+    matches,
+    name_of,
+    operand_of,
+    pod_spec_of,
+)
 from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.operand import Layer, Operand
 from .._operands.placement import placement_in
 from .._selectors import admits
-from .diagnosis import KNOCK_ON_EFFECTS, NODE_DOWN, absence, is_down, is_ready, pod_trouble
+from .diagnosis import (
+    KNOCK_ON_EFFECTS,
+    NODE_DOWN,
+    absence,
+    is_down,
+    is_ready,
+    paused_by,
+    pod_trouble,
+    tolerations_option,
+)
 from .node_labels import has_nfd_labels, is_gpu_node, is_paused
 from .scope import Scope
 from .snapshot import WHOLE_NODES
@@ -27,18 +48,19 @@ def unready(scope: Scope, operands: Sequence[Operand], nodes: Sequence[Manifest]
     """One line for each workload and cause. Held workloads have been explained already."""
     lines: list[str] = []
     explained: set[str] = set()
+    down = {name_of(node): node for node in nodes if is_down(node)}
     for operand in operands:
         for desired in operand.objects if operand.enabled else ():
             live = scope.snapshot.get(key_of(desired)) if kind_of(desired) in WORKLOADS else None
             if live and key_of(live) not in held:
-                lines += _report(operand, Workload(scope, live), _eligible(desired, nodes), explained)
+                lines += _report(operand, Workload(scope, live), _eligible(desired, nodes), down, explained)
     return lines
 
 
-def _eligible(desired: Manifest, nodes: Sequence[Manifest]) -> list[Manifest]:
+def _eligible(desired: Manifest, nodes: Sequence[Manifest]) -> Sequence[Manifest]:
     """An affinity that was added by hand excuses no node."""
     affinity = pod_spec_of(desired).get("affinity")
-    return [node for node in nodes if admits(affinity, node)]
+    return [node for node in nodes if admits(affinity, node)] if affinity else nodes
 
 
 def stranded(scope: Scope, plan: Plan) -> list[str]:
@@ -49,34 +71,37 @@ def stranded(scope: Scope, plan: Plan) -> list[str]:
         live for live in scope.workloads if key_of(live) in rolling or dig(live, "status", "numberMisscheduled")
     ]
     nodes = {name_of(node): node for node in scope.snapshot.list(WHOLE_NODES)} if suspects else {}
-    taints = {}
+    barred = defaultdict(set)
     for live in suspects:
         tolerations = pod_spec_of(rolling.get(key_of(live)) or live).get("tolerations", [])
         for name in map(node_of, Workload(scope, live).pods):
             if found := untolerated(nodes.get(name), tolerations):
-                taints[name] = describe_taint(found[0])
+                barred[describe_taint(found[0]), tolerations_option(operand_of(live))].add(name)
     return [
-        f"An operand's pod that stops or is rolled on {some(sorted(taints))} will not come back, because of the taint "
-        f"{taint}. Add it to daemonsets.tolerations."
-        for taint in list(taints.values())[:1]
+        f"An operand's pod that stops or is rolled on {some(sorted(names))} will not come back, because of the taint "
+        f"{taint}. Add it to {option}."
+        for (taint, option), names in barred.items()
     ]
 
 
-def _report(operand: Operand, workload: Workload, nodes: Sequence[Manifest], explained: set[str]) -> list[str]:
+def _report(
+    operand: Operand, workload: Workload, nodes: Sequence[Manifest], down: Mapping[str, Manifest], explained: set[str]
+) -> list[str]:
     """`explained` gathers the nodes that have a line. That the next operand there waits for this one is no news."""
     selector = pod_spec_of(workload.live).get("nodeSelector", {})
     switches = [key for key in selector if key.startswith(DEPLOY_LABEL)]
     troubles: dict[str, str] = {}
     targets = None
     if switches:
-        targets = [name_of(node) for node in nodes if matches(selector, labels_of(node))]
-        rest = {key: value for key, value in selector.items() if key not in switches}
-        troubles = {
-            name_of(node): f"its label {key} is {value}. NVIDIA's driver or MIG manager lifts that when it is done."
-            for node in nodes
-            for key in switches
-            if is_paused(value := labels_of(node).get(key, "")) and matches(rest, labels_of(node))
-        }
+        targets, rest = [], {key: value for key, value in selector.items() if key not in switches}
+        for node in nodes:
+            labels = labels_of(node)
+            if matches(selector, labels):
+                targets.append(name_of(node))
+            elif (key := next((one for one in switches if is_paused(labels.get(one, ""))), "")) and matches(
+                rest, labels
+            ):
+                troubles[name_of(node)] = str(paused_by(key, labels[key]))
     wanted = len(targets) if targets is not None else _own_count(workload)
     total = wanted + len(troubles)
     # A driver pod from an older template is fine as long as it installs the same; that is judged elsewhere.
@@ -86,12 +111,11 @@ def _report(operand: Operand, workload: Workload, nodes: Sequence[Manifest], exp
         found, lacking = _inspect(workload, nodes, targets, wanted, may_lag=may_lag)
         troubles |= found
     # Its pods count as ready until the node controller gets round to them.
-    down = {name_of(node) for node in nodes if is_down(node)}
-    troubles |= dict.fromkeys(down.intersection([*(targets or ()), *troubles]), NODE_DOWN)
+    troubles |= dict.fromkeys(down.keys() & [*(targets or ()), *troubles], str(NODE_DOWN))
     # NFD's worker runs everywhere, but a dead node that it found no GPU on costs the fleet nothing.
-    for node in nodes:
-        if name_of(node) in down and has_nfd_labels(node) and not is_gpu_node(node):
-            troubles.pop(name_of(node), None)
+    for name, node in down.items():
+        if has_nfd_labels(node) and not is_gpu_node(node):
+            troubles.pop(name, None)
     by_cause = defaultdict(list)
     for name, cause in sorted(troubles.items()):
         if name not in explained or cause not in KNOCK_ON_EFFECTS:
@@ -145,5 +169,5 @@ def _inspect(
     if targets is None:
         return troubles, max(wanted - len(pods), 0)
     bare = set(targets) - {node_of(pod) for pod in pods}
-    troubles |= {name: absence(scope, workload.live, by_name[name], one_of_many=len(bare) > _FEW) for name in bare}
+    troubles |= {name: str(absence(scope, workload.live, by_name[name], one_of_many=len(bare) > _FEW)) for name in bare}
     return {name: troubles[name] for name in targets if name in troubles}, 0

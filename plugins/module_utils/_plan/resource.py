@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -13,18 +12,18 @@ from .._objects import (
     CLUSTER_POLICY,
     DEPLOYMENT,
     PREFIX,
-    VERSION_ANNOTATION,
     Kind,
     Manifest,
     annotations_of,
     condition_of,
     finalizers_of,
     key_of,
-    name_of,
     with_metadata,
 )
 from .._operands.operator import SELECTOR as OPERATOR_SELECTOR
-from .._version import VERSION
+from .._spec.base import Section
+from .._spec.parse import salvage
+from .crds import refuse_a_newer_release
 from .namespace import provide_namespace
 from .objects import apply
 from .snapshot import Query, Snapshot
@@ -50,8 +49,8 @@ class Request:
     force: bool = False
     # The specs of the NVIDIADrivers in a ClusterPolicy's file. None if no file was given.
     pools: Mapping[str, Json] | None = None
-    # Whether to name the pods that an upgrade not yet begun would end. That takes a list of all pods.
-    foresees: bool = True
+    # Whether the operator's loop asks, which also runs the upgrades.
+    is_replayed: bool = False
     kind: Kind = CLUSTER_POLICY
     # From a module's options. It is laid over `spec`, or else over the stored one.
     overlay: Json | None = None
@@ -88,6 +87,7 @@ def managed(resource: Manifest, namespace: str) -> Manifest:
 def store(
     snapshot: Snapshot,
     crd: Manifest,
+    section: type[Section],
     stored: Manifest | None,
     wanted: Manifest,
     namespace: str,
@@ -97,14 +97,16 @@ def store(
 
     `labels` are the namespace's.
     """
-    _refuse_a_newer_releases(snapshot.get(key_of(crd)))
+    refuse_a_newer_release(snapshot.get(key_of(crd)))
     plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
     plan += provide_namespace(snapshot, namespace, labels)
     if stored is None:
         step = create(wanted, "it holds the spec")
     elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):
-        fields = [".".join(path) for path in changed_paths(stored.get("spec"), wanted["spec"])]
-        step = edit(stored, wanted, f"{some(fields)} changed" if fields else "it is managed from now on")
+        before, after = (salvage(section, one.get("spec") or {}).dump() for one in (stored, wanted))
+        fields = [".".join(path) for path in changed_paths(before, after)]
+        alike = "it is managed from now on" if wanted["spec"] == stored.get("spec") else "its spec is spelled out"
+        step = edit(stored, wanted, f"{some(fields)} changed" if fields else alike)
     else:
         return plan
     if plan.steps or plan.held:
@@ -114,18 +116,6 @@ def store(
     else:
         plan.steps.append(step)
     return plan
-
-
-def _refuse_a_newer_releases(crd: Manifest | None) -> None:
-    """Two releases would undo each other's writes, and restart the operands each time."""
-    stored = annotations_of(crd).get(VERSION_ANNOTATION, "")
-    theirs, ours = ([int(number) for number in re.findall(r"\d{1,9}", one)[:3]] for one in (stored, VERSION))
-    if crd and theirs > ours:
-        raise FleetError(
-            f"This is gpufleet.nvidia {VERSION}, and the cluster is run by {stored}. Nothing was changed. Upgrade the "
-            "collection, or the operator's image. To go back on purpose, first run: kubectl annotate crd "
-            f"{name_of(crd)} {VERSION_ANNOTATION}-"
-        )
 
 
 def after_storing(plan: Plan, work: Plan, *, is_new: bool) -> bool:

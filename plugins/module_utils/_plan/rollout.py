@@ -18,6 +18,8 @@ from .scope import Scope
 from .steps import Plan, Step, edit
 from .workloads import Template, Workload, is_observed, replaces_pods
 
+_RESUMED = dict.fromkeys(("updateStrategy changed", "paused changed"), "rolling updates are on again")
+
 
 def roll_out(scope: Scope, desired: Manifest, needs: tuple[Key, ...]) -> Plan:
     plan = ensure(scope, desired, needs)
@@ -57,7 +59,7 @@ def _catch_up(workload: Workload, plan: Plan, target: Manifest) -> Plan:
     if not resumes:
         return Plan(plan.steps + relabels)
     behind = _behind(workload, template)
-    resume = [replace(step, restarts=behind) for step in plan.steps]
+    resume = [replace(step, restarts=behind, why=_RESUMED.get(step.why, step.why)) for step in plan.steps]
     # A DaemonSet also counts a pod that is stopping, and on a dead node that never ends.
     stopping = [pod for pod in workload.all_pods if workload.is_daemon_set and is_terminating(pod)]
     if relabels or workload.outdated > behind + sum(workload.template_of(pod) != template for pod in stopping):

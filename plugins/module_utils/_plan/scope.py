@@ -13,6 +13,7 @@ from .._objects import (
     CONFIG_MAP,
     DAEMON_SET,
     DEPLOYMENT,
+    EVENT,
     NODE_FEATURE_RULE,
     OPERAND_LABEL,
     POD,
@@ -29,8 +30,10 @@ from .._objects import (
     has_finished,
     key_of,
     name_of,
+    namespace_of,
     operand_of,
     owners_of,
+    uid_of,
 )
 from .snapshot import Query, Snapshot
 
@@ -103,3 +106,18 @@ class Scope:
     @cached_property
     def pods(self) -> list[Manifest]:
         return [pod for pod in self.live(POD) if not has_finished(pod)]
+
+    def last_warning(self, obj: Manifest) -> str:
+        """What the latest warning among its Events says."""
+        namespace = namespace_of(obj)
+        if namespace not in self._warnings:
+            events = self.snapshot.list(Query(EVENT, namespace, fields="type=Warning"))
+            self._warnings[namespace] = {
+                event["involvedObject"].get("uid"): f"{event['reason']}. {event.get('message', '')}"
+                for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+            }
+        return self._warnings[namespace].get(uid_of(obj), "")
+
+    @cached_property
+    def _warnings(self) -> dict[str, dict[str, str]]:
+        return {}

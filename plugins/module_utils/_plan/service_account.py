@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -27,7 +26,7 @@ class AccountRequest:
     present: bool
 
 
-def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
     live_owner = snapshot.get(request.owner) if request.owner else None
     if request.owner and request.present and request.account.create and (not live_owner or is_terminating(live_owner)):
         state = "is being deleted" if live_owner else "does not exist"
@@ -36,7 +35,6 @@ def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, fai
     scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
     claim = Claim(USERS_OWN + request.component, request.account, request.present)
     plan = decide([claim], scope.by_name(SERVICE_ACCOUNT), Usage(scope).of, owner, request.namespace).plan
-    plan.drop_blocked(failures)
     if not request.present:
         # Whatever still uses the account keeps the job unfinished.
         plan.waits, plan.warnings = plan.waits + plan.warnings, []

@@ -30,7 +30,7 @@ def report(
     state, cause = otherwise
     if plan.reasons:
         cause = "ReconcileFailed" if plan.failures and cause.endswith("NotReady") else cause
-        conditions = [("Ready", "False", "Error", ""), ("Error", "True", cause, "\n".join(plan.reasons))]
+        conditions = _unready(cause, "\n".join(plan.reasons))
     else:
         conditions = [("Ready", "True", *when_ready), ("Error", "False", "Ready", "")]
     status = {
@@ -48,14 +48,18 @@ def report_failure(resource: Manifest, planned: Step | None, failures: Sequence[
     """
     if resource.get("status") and FINALIZER not in finalizers_of(resource):
         return []
-    message = "\n".join([*failures, _complaint(planned.after if planned else None)]).strip()
-    conditions = [("Ready", "False", "Error", ""), ("Error", "True", "ReconcileFailed", message)]
+    message = "\n".join([*failures, complaint_of(planned.after if planned else None)]).strip()
+    conditions = _unready("ReconcileFailed", message)
     return _write(resource, {"state": NOT_READY, "conditions": [_condition(resource, now, *one) for one in conditions]})
+
+
+def _unready(cause: str, message: str) -> list[tuple[str, str, str, str]]:
+    return [("Ready", "False", "Error", message.partition("\n")[0]), ("Error", "True", cause, message)]
 
 
 def says(resources: Iterable[Manifest], failure: str) -> bool:
     """Whether their statuses, taken together, hold each line of it."""
-    said = "\n".join(map(_complaint, resources))
+    said = "\n".join(map(complaint_of, resources))
     return all(line in said for line in failure.splitlines())
 
 
@@ -67,7 +71,7 @@ def only_rewords(step: Step) -> bool:
     return gist(step.before) == gist(step.after)
 
 
-def _complaint(resource: Manifest | None) -> str:
+def complaint_of(resource: Manifest | None) -> str:
     return str(condition_of(resource, "Error").get("message", ""))
 
 

@@ -143,7 +143,7 @@ class Plan:
 
     def drop_blocked(self, failures: Mapping[Key, str]) -> None:
         """Drop the steps on objects that failed or are held, and those that depend on them."""
-        self.errors += [message for message in failures.values() if message not in self.errors]
+        self.errors = list(dict.fromkeys([*self.errors, *failures.values()]))
         blocked = {*failures, *self.held}
         while more := {s.key for s in self.steps + self.later if not blocked.isdisjoint(s.needs)} - blocked:
             blocked |= more

@@ -84,10 +84,10 @@ def remains(scope: Scope, operands: Sequence[Operand]) -> list[Manifest]:
 
 def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
     yield Plan([delete(obj, WHY) for obj in remains(scope, operands)])
-    yield release(resource, FINALIZER, WHY)
+    yield drop_finalizer(resource, FINALIZER, WHY)
 
 
-def release(obj: Manifest, finalizer: str, why: str) -> Plan:
+def drop_finalizer(obj: Manifest, finalizer: str, why: str) -> Plan:
     """Lets an object go that has been deleted, or is about to be."""
     if finalizer in finalizers_of(obj):
         return Plan([replace(edit(obj, without_finalizer(obj, finalizer), why), after=None)])

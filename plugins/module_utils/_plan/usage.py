@@ -28,6 +28,7 @@ from .._objects import (
     kind_of,
     labels_of,
     matches,
+    namespace_of,
     operand_of,
     pod_spec_of,
     uid_of,
@@ -55,7 +56,7 @@ class User(NamedTuple):
 
 def references(obj: Manifest) -> set[Key]:
     """What a pod or a template cannot run without."""
-    spec, namespace = pod_spec_of(obj), obj["metadata"]["namespace"]
+    spec, namespace = pod_spec_of(obj), namespace_of(obj)
     names = [volume["configMap"]["name"] for volume in spec.get("volumes", []) if "configMap" in volume]
     keys = {Key(CONFIG_MAP, namespace, name) for name in names}
     keys.add(Key(SERVICE_ACCOUNT, namespace, spec.get("serviceAccountName", "default")))

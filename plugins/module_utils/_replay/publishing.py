@@ -8,11 +8,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from .._data import some
-from .._errors import ApiError
-from .._kube.client import CONFLICT, NOT_FOUND, Client
+from .._errors import CONFLICT, NOT_FOUND, ApiError
+from .._kube.client import Client
 from .._kube.watch import Watcher
 from .._kube.writes import write
-from .._objects import EVENT, EVENTS_NAMESPACE, LEASE, NODE, POD, Key, Manifest, key_of, manifest, name_of, uid_of
+from .._objects import (
+    EVENT,
+    EVENTS_NAMESPACE,
+    LEASE,
+    NODE,
+    OPERATOR_NAME,
+    POD,
+    Key,
+    Manifest,
+    key_of,
+    manifest,
+    name_of,
+    uid_of,
+)
 from .._plan.pools import POLICIES, POOLS, policies_by_age
 from .._plan.status import only_rewords, report_failure, says
 from .._plan.steps import Step, create
@@ -65,7 +78,7 @@ class Publisher:
             type=kind,
             reason=reason,
             message=scrubbed(message, self._secrets)[:_LONGEST_MESSAGE],
-            source={"component": "gpufleet-operator"},
+            source={"component": OPERATOR_NAME},
             reportingInstance=self._identity,
             firstTimestamp=now,
             lastTimestamp=now,

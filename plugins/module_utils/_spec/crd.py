@@ -65,7 +65,7 @@ def definition(kind: Kind, schema: Json, *, short_names: tuple[str, ...] = (), *
     served = {"name": kind.api_version.rpartition("/")[2], "served": True, "storage": True}
     return manifest(
         CRD,
-        f"{kind.plural}.{kind.group}",
+        kind.crd_name,
         spec={
             "group": kind.group,
             "names": names,

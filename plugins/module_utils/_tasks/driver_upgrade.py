@@ -11,9 +11,8 @@ from .._data import Json, merged, nested, some
 from .._errors import FleetError
 from .._kube.client import Client
 from .._kube.connection import connect
-from .._objects import Key, key_of
+from .._objects import key_of
 from .._plan.nvidia_driver import plan_pools
-from .._plan.operator import refuse_limits_beside_an_operator
 from .._plan.policy import plan_policy
 from .._plan.pools import policies_by_age
 from .._plan.resource import Request
@@ -21,7 +20,7 @@ from .._plan.snapshot import NODES, Snapshot
 from .._plan.steps import Plan
 from .._plan.upgrade.failure import failure_of, spelled_out, ways_back
 from .._plan.upgrade.outlook import toll_of
-from .._plan.upgrade.passes import View, foreseen_steps, upgrade_pass
+from .._plan.upgrade.passes import View, foreseen_steps, refuse_limits_beside_an_operator, upgrade_pass
 from .._plan.upgrade.queue import Consent
 from .._plan.upgrade.record import SKIP, abandon_upgrades, is_cordoned
 from .._reconcile import Outcome, Replayed, reconcile
@@ -89,12 +88,10 @@ class _Upgrade:
         self._end = time.monotonic() + timeout
         return reconcile(self.client, self._plan, self.options, wait=wait, timeout=timeout, watches=True)
 
-    def _plan(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+    def _plan(self, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
         if self.consent.only_auto and not (self.view or policies_by_age(snapshot)):
             # Nothing says which namespace to read, and an operator's rights hold in one only.
-            plan = abandon_upgrades(snapshot.list(NODES))
-            plan.drop_blocked(failures)
-            return plan
+            return abandon_upgrades(snapshot.list(NODES))
         earlier, view = self.view, View.read(snapshot, now, self.params["topology_key"] or "")
         if earlier is None:
             view.require("canary", self.consent.canary)
@@ -111,7 +108,6 @@ class _Upgrade:
             plan.errors.append(
                 f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
             )
-        plan.drop_blocked(failures)
         return plan
 
     def _is_over(self, earlier: View, view: View) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 
 from .._data import Json
 from .._kube.connection import connect
-from .._objects import Key
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Plan
 from .._plan.upgrade.passes import View, drain_pass, return_pass
@@ -25,16 +24,14 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
     check_options(wait_timeout=(params["wait_timeout"], Count))
     seen = {"has_slot": False}
 
-    def planner(snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+    def planner(snapshot: Snapshot, now: datetime, *_: object) -> Plan:
         view = View.read(snapshot, now, also=name)
         view.require("name", [name])
         site = next(site for site in view.sites if site.name == name)
         seen["has_slot"] = site.is_under_way and site.record.purpose == Purpose.MAINTENANCE
-        plan = (
+        return (
             drain_pass(view, site, now, is_preview=options.check_mode) if state == "drained" else return_pass(site, now)
         )
-        plan.drop_blocked(failures)
-        return plan
 
     with connect(params, options) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)

@@ -13,7 +13,8 @@ from .._errors import FleetError
 from .._kube.connection import connect
 from .._operands.operator import RESOURCES
 from .._options import REPLAY
-from .._plan.operator import plan_crds, plan_deployment, plan_removal
+from .._plan.crds import plan_crds
+from .._plan.operator import plan_deployment, plan_removal
 from .._reconcile import Planner, reconcile
 from .._report import as_result
 from .._run import Run

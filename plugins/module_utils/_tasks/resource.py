@@ -116,8 +116,7 @@ def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
 
 
 def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: Run) -> Json:
-    # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
-    planner.request = replace(planner.request, foresees=not isinstance(options, Replayed))
+    planner.request = replace(planner.request, is_replayed=isinstance(options, Replayed))
     with connect(params, options) as client:
         is_handover = planner.request.takeover or planner.request.state == "released"
         outcome = reconcile(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -55,7 +54,7 @@ class DomainRequest:
         return Query(COMPUTE_DOMAIN, self.namespace)
 
 
-def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
+def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
     if not snapshot.serves(request.query):
         if request.state == "present":
             raise FleetError(
@@ -98,7 +97,6 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, fail
         plan.later += identity.steps
     is_unused = survey and not survey.controllers and request.state == "absent"
     plan.left = (identity.left if is_unused else []) + removals.left
-    plan.drop_blocked(failures)
     return plan
 
 

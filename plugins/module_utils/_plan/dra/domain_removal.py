@@ -25,7 +25,7 @@ from ..._operands.dra.daemon import DOMAIN
 from ..diagnosis import is_overdue
 from ..snapshot import NODES, Query, Snapshot
 from ..steps import Plan, delete, edit
-from ..teardown import in_stages, release
+from ..teardown import drop_finalizer, in_stages
 from ..workloads import node_of
 from .api import list_newest
 from .survey import Survey, domain_of, is_open
@@ -76,7 +76,7 @@ def release_stranded(survey: Survey) -> Plan:
             templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, namespace, f"{DOMAIN}={domain_of(live)}"))
             # The DaemonSet is what the next run would find, so it goes last.
             for obj in [one for one in templates if DOMAIN in finalizers_of(one)] or [live]:
-                plan += release(obj, DOMAIN, "its namespace is deleted")
+                plan += drop_finalizer(obj, DOMAIN, "its namespace is deleted")
     return plan
 
 
@@ -113,6 +113,6 @@ def _finish(survey: Survey, domain: Manifest) -> Iterator[Plan]:
     yield Plan([edit(node, with_metadata(node, labels={DOMAIN: None}), _WHY) for node in nodes])
     releases = Plan()
     for obj in made:
-        releases += release(obj, DOMAIN, _WHY)
+        releases += drop_finalizer(obj, DOMAIN, _WHY)
     yield releases
-    yield release(domain, DOMAIN, "it is no longer wanted")
+    yield drop_finalizer(domain, DOMAIN, "it is no longer wanted")

@@ -22,6 +22,7 @@ from ..._objects import (
     key_of,
     kind_of,
     manifest,
+    namespace_of,
     operand_of,
     owners_of,
     with_metadata,
@@ -30,7 +31,7 @@ from ..._operands.dra.daemon import DAEMON, DAEMON_ACCOUNT, DAEMON_MARK, daemon_
 from ..objects import apply, holder_of
 from ..steps import Plan, Step, delete, edit
 from . import helm
-from .survey import BINDING, Survey, is_open, namespace_of
+from .survey import BINDING, Survey, is_open
 
 _ROLE = Key(CLUSTER_ROLE, "", DAEMON)
 _WHY, _UNNEEDED = "the daemons of ComputeDomains need it", "no daemon can need it any more"

@@ -8,7 +8,17 @@ from dataclasses import replace
 
 from ..._data import dig, parts_of, some
 from ..._errors import ApiError, FleetError
-from ..._objects import CLAIM_TEMPLATE, DRA_VERSIONS, NAMESPACE, Key, Manifest, key_of, labels_of, operand_of
+from ..._objects import (
+    CLAIM_TEMPLATE,
+    DRA_VERSIONS,
+    NAMESPACE,
+    Key,
+    Manifest,
+    key_of,
+    labels_of,
+    namespace_of,
+    operand_of,
+)
 from ..._operands.dra.controller import CONTROLLER, named_namespaces
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.gpu_cluster import dra_operands_of
@@ -20,7 +30,7 @@ from ..scope import Scope
 from ..steps import Plan
 from .api import dra_version
 from .identity import identity_in, plan_identity
-from .survey import Survey, is_open, namespace_of
+from .survey import Survey, is_open
 
 
 def dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:

@@ -18,9 +18,9 @@ from ..._objects import (
     containers_of,
     has_finished,
     is_terminating,
-    key_of,
     kind_of,
     labels_of,
+    namespace_of,
     operand_of,
     pod_spec_of,
 )
@@ -48,10 +48,6 @@ _is_controller = _runs(CONTROLLER_PROGRAM)
 _ACCOUNTS = Query(SERVICE_ACCOUNT, fields=f"metadata.name={DAEMON_ACCOUNT}")
 _CONTROLLERS, _PLUGINS = Query(DEPLOYMENT, keep=_is_controller), Query(DAEMON_SET, keep=_runs(GPU_PROGRAM))
 _DAEMON_SETS, DAEMON_PODS = (Query(kind, labels=DOMAIN, keep=is_daemon) for kind in (DAEMON_SET, POD))
-
-
-def namespace_of(obj: Manifest) -> str:
-    return key_of(obj).namespace
 
 
 def domain_of(obj: Manifest) -> str:

@@ -37,7 +37,7 @@ from ..resource import FINALIZER, Request
 from ..scope import Scope
 from ..snapshot import NODES
 from ..steps import Plan, delete, edit
-from ..teardown import WHY, clean_nodes, first_stages, held_by_finalizers, in_stages, release, remains, stop
+from ..teardown import WHY, clean_nodes, drop_finalizer, first_stages, held_by_finalizers, in_stages, remains, stop
 from ..uninstall import drop_lease
 from ..upgrade.record import abandon_upgrades
 from ..usage import references
@@ -89,7 +89,7 @@ class _Teardown:
         if held := [line for obj in scope.ours for line in _finalizers_on(obj)]:
             yield Plan(waits=held)
         elif not (self.stuck or self.failures):
-            yield release(policy.stored, FINALIZER, WHY)
+            yield drop_finalizer(policy.stored, FINALIZER, WHY)
 
     def left(self) -> list[tuple[Key, str]]:
         """Ask after the stages. What a pool in use consists of is not listed apart from it."""

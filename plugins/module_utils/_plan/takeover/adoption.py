@@ -29,7 +29,7 @@ from ..._objects import (
     pod_spec_of,
     with_metadata,
 )
-from ..._operands.driver_install import CONTAINER
+from ..._operands.driver_install import CONTAINER, has_installer
 from ..._operands.inherited import INHERITANCE, Inheritance
 from ..._operands.nfd import APP, INSTANCE, NFD
 from ..._operands.operand import Operand
@@ -44,7 +44,7 @@ from ..steps import Plan, edit
 from ..workloads import Workload, node_of
 from .amended import Amended
 from .retirement import Upstream
-from .upstream import APPLIED_HASH, RELEASED
+from .upstream import APPLIED_HASH, RELEASED, is_theirs
 
 # Reads the fleet from a snapshot, and gives the operands of its policy.
 Reader = Callable[[Snapshot], tuple[Fleet, Sequence[Operand]]]
@@ -85,7 +85,7 @@ class Adoption:
             for operand in [driver] if pool.own else operands:
                 self._operand(pool, operand)
         for live in fleet.scope.live(DAEMON_SET):
-            if APPLIED_HASH in annotations_of(live):
+            if is_theirs(live):
                 self.objects[key_of(live)] = with_metadata(live, annotations={APPLIED_HASH: None})
                 self.warnings.append(
                     f"{key_of(live)} is none of our operands. It goes on running, and nothing updates it."
@@ -112,8 +112,7 @@ class Adoption:
                 raise FleetError(
                     f"{pool.scope.owner} runs a vGPU host manager, which our pools cannot. Nothing was changed."
                 )
-            is_driver = any(one["name"] == CONTAINER for one in pod_spec_of(live)["containers"])
-            if is_driver and APPLIED_HASH in annotations_of(live):
+            if has_installer(pod_spec_of(live)) and is_theirs(live):
                 self._driver(pool, live)
 
     def _driver(self, pool: Pool, live: Manifest) -> None:
@@ -173,7 +172,7 @@ class Adoption:
 
     def _adopt(self, pool: Pool, operand: str, live: Manifest) -> None:
         owner = pool.scope.owner
-        if operand_of(live) and APPLIED_HASH not in annotations_of(live) and _with_our_fields(live) is None:
+        if operand_of(live) and not is_theirs(live) and _with_our_fields(live) is None:
             return
         self.objects[key_of(live)] = with_metadata(
             live,

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from ..._data import checksum
-from ..._errors import ApiError
+from ..._errors import INVALID, ApiError
 from ..._objects import OPERAND_LABEL, WORKLOADS, Key, Manifest, key_of, labels_of, with_metadata
 from ..._selectors import Selector
 from ..snapshot import Query, Snapshot
 
-_INVALID = 422
 _OF_THE_SERVER = ("name", "uid", "resourceVersion", "generation", "creationTimestamp")
 
 
@@ -37,7 +36,7 @@ class Amended:
         if live["spec"]["selector"] != desired["spec"]["selector"]:
             raise ApiError(
                 f"{key} has another selector than ours, and that cannot change. Upgrade the GPU Operator first.",
-                _INVALID,
+                INVALID,
             )
         fresh = self._real.preview(with_metadata(desired, name=f"gpufleet-{checksum(key.name)}"))
         identity = {name: live["metadata"].get(name) for name in _OF_THE_SERVER}

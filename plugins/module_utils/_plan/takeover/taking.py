@@ -10,16 +10,15 @@ from ..._errors import FleetError
 from ..._objects import (
     CONFIG_MAP,
     DAEMON_SET,
-    Manifest,
     annotations_of,
     finalizers_of,
     name_of,
     operand_of,
 )
-from ..._operands.driver_install import CONTAINER
+from ..._operands.driver_install import has_installer
 from ..._operands.operand import Operand
 from ..fleet import Fleet
-from ..policy_pass import Pass
+from ..policy_pass import PolicyPass
 from ..pools import POOLS
 from ..resource import FINALIZER
 from ..snapshot import NODES, Snapshot
@@ -28,10 +27,10 @@ from ..workloads import Template, Workload, node_of
 from .adoption import Adoption, nfd_workloads
 from .found import chart_settings, running_driver, unsaid_settings
 from .retirement import Upstream
-from .upstream import APPLIED_HASH, RELEASED
+from .upstream import RELEASED, is_theirs
 
 
-def take_over(asked: Pass) -> Plan | None:
+def take_over(asked: PolicyPass) -> Plan | None:
     """None once there is nothing left to take.
 
     All of it is planned before the first write, so whatever is refused leaves the GPU Operator running.
@@ -45,15 +44,15 @@ def take_over(asked: Pass) -> Plan | None:
     scope.snapshot.expect(scope.queries)
     stopping, retiring = upstream.stop(scope.now), upstream.retire()
     spec = dig(stored, "spec") or {}
-    has_run = any(APPLIED_HASH in annotations_of(live) for live in scope.live(DAEMON_SET))
+    has_run = any(map(is_theirs, scope.live(DAEMON_SET)))
     settings, notices = unsaid_settings(spec, request.spec) if has_run and not policy.dra else ({}, [])
     if request.spec is None and not (stored and FINALIZER in finalizers_of(stored)):
         of_chart, warnings = chart_settings(upstream, spec)
         settings, notices = merged(settings, of_chart), notices + warnings
     request = replace(request, overlay=merged(settings, request.overlay or {}))
 
-    def pass_on(snapshot: Snapshot) -> Pass:
-        return Pass(request, snapshot, scope.now, asked.failures, asked.resource)
+    def pass_on(snapshot: Snapshot) -> PolicyPass:
+        return PolicyPass(request, snapshot, scope.now, asked.failures, asked.resource)
 
     def read(snapshot: Snapshot) -> tuple[Fleet, Sequence[Operand]]:
         fleet = pass_on(snapshot).fleet()
@@ -77,20 +76,18 @@ def take_over(asked: Pass) -> Plan | None:
     return plan
 
 
-def _has_anything_to_take(upstream: Upstream, asked: Pass) -> bool:
+def _has_anything_to_take(upstream: Upstream, asked: PolicyPass) -> bool:
     policy, scope = asked.policy, asked.scope
     resources = [one for one in (policy.stored, *scope.snapshot.list(POOLS)) if one]
-    is_theirs = any(APPLIED_HASH in annotations_of(live) for live in scope.live(DAEMON_SET))
-    is_theirs |= any(RELEASED in annotations_of(one) for one in resources)
-    is_theirs |= bool(policy.stored and FINALIZER not in finalizers_of(policy.stored))
+    has_run = any(map(is_theirs, scope.live(DAEMON_SET)))
+    has_run |= any(RELEASED in annotations_of(one) for one in resources)
+    has_run |= bool(policy.stored and FINALIZER not in finalizers_of(policy.stored))
     # A file can describe parts of the chart that an earlier takeover knew nothing of.
     parts = [live for live in scope.live(CONFIG_MAP) if name_of(live) in policy.spec.defined_config_maps]
     if asked.request.spec is not None and policy.spec.nfd.enabled is not False:
         parts += nfd_workloads(scope)
     return (
-        is_theirs
-        or upstream.is_active(scope.now)
-        or any(upstream.has_made(one) and not operand_of(one) for one in parts)
+        has_run or upstream.is_active(scope.now) or any(upstream.has_made(one) and not operand_of(one) for one in parts)
     )
 
 
@@ -101,7 +98,7 @@ def _refuse_new_upgrades(fleet: Fleet, upgrades: Sequence[str], *, was_automatic
         is_newly_drained = not pool.own and pool.spec.driver.upgrade_policy.auto_upgrade and not was_automatic
         for live in filter(pool.scope.owner.controls, pool.scope.live(DAEMON_SET)):
             workload = Workload(pool.scope, live)
-            pods = filter(_is_driver, workload.pods if APPLIED_HASH in annotations_of(live) else [])
+            pods = [pod for pod in workload.pods if has_installer(pod["spec"])] if is_theirs(live) else []
             newly_upset |= {
                 node_of(pod) for pod in pods if is_newly_drained or workload.spec_of(pod) == Template.of(live).spec
             }
@@ -112,7 +109,3 @@ def _refuse_new_upgrades(fleet: Fleet, upgrades: Sequence[str], *, was_automatic
             "use, or none, and change them afterwards. To go ahead, set force: true (operands_force); with "
             "autoUpgrade off, no node is drained until you say so."
         )
-
-
-def _is_driver(pod: Manifest) -> bool:
-    return any(one["name"] == CONTAINER for one in pod["spec"]["containers"])

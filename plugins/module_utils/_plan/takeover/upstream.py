@@ -25,6 +25,10 @@ def lease_holder(lease: Manifest, now: datetime) -> str:
     return live_holder(lease, now, _CLOCK_SKEW_SECONDS)
 
 
+def is_theirs(daemon_set: Manifest) -> bool:
+    return APPLIED_HASH in annotations_of(daemon_set)
+
+
 def refuse_while_it_runs(snapshot: Snapshot, now: datetime) -> None:
     """Whoever may not see it cannot write what it manages either."""
     signs = []
@@ -40,5 +44,5 @@ def refuse_what_is_its(scope: Scope, resource: Manifest | None) -> None:
     if RELEASED in annotations_of(resource):
         raise FleetError(f"{scope.owner} has been released to NVIDIA's GPU Operator. {_WAY}")
     for live in scope.live(DAEMON_SET):
-        if APPLIED_HASH in annotations_of(live):
+        if is_theirs(live):
             raise FleetError(f"{key_of(live)} is managed by NVIDIA's GPU Operator. {_WAY}")

@@ -7,12 +7,10 @@ from collections.abc import Sequence
 
 from ..._data import Json
 from ..._operands.placement import POLICY_POOL
-from ..diagnosis import is_down, is_ready
+from ..diagnosis import NODE_DOWN, is_down, is_ready
 from ..gpu_pods import pod_name
 from .record import SKIP, Purpose, State
 from .site import Site
-
-NOT_READY = "the node is NotReady."
 
 
 def failure_of(site: Site) -> str:
@@ -23,7 +21,7 @@ def failure_of(site: Site) -> str:
         if unready
         else "it has no pod." * (not pods)
     )
-    return f"{site.name}: its {what} has failed: {NOT_READY if is_down(site.node) else trouble}".strip()
+    return f"{site.name}: its {what} has failed: {NODE_DOWN.cause if is_down(site.node) else trouble}".strip()
 
 
 def advice_on_failure(site: Site) -> str:

@@ -12,11 +12,11 @@ from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.placement import placement_patch
 from ..._selectors import Selector
-from ..diagnosis import is_down, is_overdue, is_ready
+from ..diagnosis import NODE_DOWN, is_down, is_overdue, is_ready
 from ..gpu_pods import pod_names
 from ..steps import Plan, delete, edit, evict
 from .clearing import Clearance, clearance_of
-from .failure import NOT_READY, advice_on_failure, failure_of
+from .failure import advice_on_failure, failure_of
 from .record import (
     REQUESTED,
     SKIP,
@@ -169,7 +169,7 @@ class Machine:
         site = self.site
         pods = [one.pod for one in site.drivers]
         if is_down(site.node):
-            trouble = NOT_READY
+            trouble = NODE_DOWN.cause
         elif unready := [pod for pod in pods if not is_ready(pod)]:
             pod = min(unready, key=lambda one: not is_terminating(one))
             trouble = site.surroundings.trouble(pod)

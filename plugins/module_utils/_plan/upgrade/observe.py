@@ -26,12 +26,12 @@ from ..._operands.placement import Placement, placement_in, placement_of
 from ..._operands.validator import VALIDATOR
 from ..._selectors import admits
 from ..._spec.pods import Probe
-from ..diagnosis import taint_advice
+from ..diagnosis import kept_away
 from ..fleet import Fleet
 from ..node_labels import is_gpu_node, is_paused, wants_driver
 from ..snapshot import WHOLE_NODES
 from ..taints import untolerated
-from ..workloads import by_node, is_observed
+from ..workloads import is_observed
 from .record import REQUESTED, is_under_way
 from .site import Driver, Site
 from .surroundings import ClusterSurroundings, is_switch
@@ -83,6 +83,7 @@ class Observer:
         )
         drivers = [Driver(one.pod, self._is_wanted(one.spec, wanted)) for one in pods]
         is_due = not all(one.is_wanted for one in drivers) or is_under_way(node) or REQUESTED in annotations_of(node)
+        clients = self.surroundings.clients(name) if is_under_way(node) else []
         return Site(
             node,
             pool.name,
@@ -90,8 +91,8 @@ class Observer:
             wanted,
             self.surroundings,
             drivers,
-            validators=[pod for pod in self._clients[name] if operand_of(pod) == VALIDATOR],
-            clients=self._clients[name],
+            validators=[pod for pod in clients if operand_of(pod) == VALIDATOR],
+            clients=clients,
             expects_driver=wants_driver(node) and (desired is not None or wanted in self.fleet.daemon_sets),
             expects_validator=self._has_validator(node) and (validation == "true" or is_paused(validation)),
             patience=_patience(pool.spec.driver.startup_probe),
@@ -116,7 +117,7 @@ class Observer:
 
     def _obstacle(self, name: str, desired: Manifest, operand: str) -> str:
         taints = untolerated(self._whole_nodes.get(name), pod_spec_of(desired).get("tolerations", []))
-        return f"no new driver would start, because {taint_advice(taints[0], operand)}" if taints else ""
+        return f"no new driver would start, because {kept_away(taints[0], operand)}" if taints else ""
 
     @cached_property
     def _whole_nodes(self) -> dict[str, Manifest]:
@@ -127,13 +128,12 @@ class Observer:
         return any(
             admits(pod.get("affinity"), node)
             and all(is_switch(key) or labels_of(node).get(key) == value for key, value in pod["nodeSelector"].items())
-            for pod in map(pod_spec_of, self.scope.workloads_of(VALIDATOR))
+            for pod in self._validators
         )
 
     @cached_property
-    def _clients(self) -> dict[str, list[Manifest]]:
-        operands = filter(operand_of, self.scope.pods)
-        return by_node(pod for pod in operands if any(map(is_switch, pod["spec"].get("nodeSelector", {}))))
+    def _validators(self) -> list[Json]:
+        return list(map(pod_spec_of, self.scope.workloads_of(VALIDATOR)))
 
 
 def _settings(pod_spec: Json) -> Json:

@@ -45,8 +45,10 @@ def toll_of(sites: Sequence[Site]) -> Plan:
 
 
 class Outlook:
-    def __init__(self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand], *, foresees: bool) -> None:
-        self._fleet, self._foresees = fleet, foresees
+    def __init__(
+        self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand], *, is_replayed: bool
+    ) -> None:
+        self._fleet, self._is_replayed = fleet, is_replayed
         observer = Observer(fleet, operands)
         sites = [] if observer.is_at_rest(nodes) else observer.sites(nodes)
         self._sites = [site for site in sites if site.needs_upgrade or site.is_under_way]
@@ -57,13 +59,14 @@ class Outlook:
         """For the nodes that are in one of these pools, or are going to it."""
         sites = [site for site in self._sites if not set(pools).isdisjoint(_pools_of(site))]
         due = [site for site in sites if site.needs_upgrade or site.record.purpose == Purpose.UPGRADE]
-        plan = toll_of([site for site in due if self._foresees or site.is_under_way])
+        # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
+        plan = toll_of([site for site in due if site.is_under_way or not self._is_replayed])
         plan.upgrades = sorted(site.name for site in due)
         is_moving = any(site.is_under_way and not site.record.failed for site in self._sites)
         is_halted = any(site.halts_its_pool for site in self._sites)
         groups: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
         for site in sites:
-            line, is_wait = _standing(site, is_expected=is_moving or not is_halted)
+            line, is_wait = _standing(site, is_expected=is_moving or not is_halted, is_replayed=self._is_replayed)
             groups[self._fleet.by_name[site.pool].operand, line, is_wait].append(name_of(site.node))
         for (title, line, is_wait), names in groups.items():
             (plan.waits if is_wait else plan.stalls).append(f"{title}: {line.replace('NODES', some(sorted(names)), 1)}")
@@ -75,7 +78,7 @@ def _pools_of(site: Site) -> list[str]:
     return [site.pool, current.pool if current else POLICY_POOL, site.record.previous.get("pool", site.pool)]
 
 
-def _standing(site: Site, *, is_expected: bool) -> tuple[str, bool]:
+def _standing(site: Site, *, is_expected: bool, is_replayed: bool) -> tuple[str, bool]:
     """A line about NODES, and whether waiting may help. `is_expected` says that a run may yet start queued nodes."""
     if site.record.purpose == Purpose.MAINTENANCE:
         return "NODES is drained for maintenance, until gpu_node sets it to serving.", False
@@ -83,13 +86,14 @@ def _standing(site: Site, *, is_expected: bool) -> tuple[str, bool]:
     if site.state == State.FAILED and site.record.failed and is_broken and not site.needs_upgrade:
         return f"{failure_of(site)} {advice_on_failure(site)}", False
     if site.is_under_way:
-        is_wait = site.state != State.FAILED
-        return f"NODES is in mid-upgrade ({site.state}). If nothing is upgrading it, finish with {_RUN}.", is_wait
+        way = "" if is_replayed else f" If nothing is upgrading it, finish with {_RUN}."
+        return f"NODES is in mid-upgrade ({site.state}).{way}", site.state != State.FAILED
     if site.is_skipped:
         return f"the wanted driver is not yet on NODES, which is labelled {SKIP}. Remove the label.", False
     if site.policy.max_unavailable in (0, "0%") and not is_cordoned(site.node):
         return "the wanted driver is not yet on NODES, and no node can start while maxUnavailable is 0.", False
     way = f"autoUpgrade is off, so run {_RUN}"
     if site.policy.auto_upgrade:
-        way = "That takes driver_upgrade, which the cluster, upgrade and operator playbooks run next"
+        others = "That takes driver_upgrade, which the cluster, upgrade and operator playbooks run next"
+        way = "It is waiting for its turn" if is_replayed else others
     return f"the wanted driver is not yet on NODES. {way}.", is_expected and site.state == State.REQUIRED

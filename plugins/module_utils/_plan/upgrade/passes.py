@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from difflib import get_close_matches
 
 from ..._data import some
-from ..._errors import FleetError
-from ..._objects import CONFIG_MAP, DAEMON_SET, POD, Manifest, labels_of, with_metadata
+from ..._errors import AccessDenied, FleetError
+from ..._objects import CONFIG_MAP, DAEMON_SET, LEASE, OPERATOR_NAME, Manifest, labels_of, with_metadata
 from ..facts import driver_of
 from ..fleet import Fleet
+from ..leases import live_holder
 from ..pools import POLICIES, POOLS, read_pools, stored_policy
-from ..snapshot import WHOLE_NODES, Snapshot
+from ..snapshot import WHOLE_NODES, Query, Snapshot
 from ..steps import Figure, Plan, Step, delete, edit, evict
 from ..takeover.upstream import refuse_what_is_its
 from .clearing import foresee
@@ -28,6 +30,7 @@ from .slots import Slots, lease_key
 
 # Where gpu_node keeps its Lease in a cluster without a policy.
 _SPARE_NAMESPACE = "kube-system"
+_CLOCK_SKEW_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class View:
         key = lease_key(scope.namespace if policy.stored else _SPARE_NAMESPACE)
         lease = snapshot.get(key)
         nodes = snapshot.list(WHOLE_NODES)
-        snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP, POD))
+        snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_what_is_its(scope, policy.stored)
         operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
         sites = Observer(fleet, operands).sites(nodes, "" if policy.stored else also)
@@ -57,7 +60,7 @@ class View:
 
     def figures(self) -> list[tuple[Figure, int]]:
         """Ask before any slot is taken."""
-        pools = [pool for pool in self.fleet.by_name.values() if self.fleet.is_in_force(pool)]
+        pools = [pool for pool in self.fleet.by_name.values() if self.fleet.is_chosen(pool)]
         resting = [site for site in self.sites if not site.is_under_way]
         members = {site.pool: site for site in self.sites if site.expects_driver}
         return [
@@ -70,10 +73,24 @@ class View:
         ]
 
     def require(self, option: str, names: Sequence[str]) -> None:
-        known = [site.name for site in self.sites]
+        known = {site.name for site in self.sites}
         if unknown := [name for name in names if name not in known]:
             hint = "".join(f" Did you mean {name}?" for name in get_close_matches(unknown[0], known, 1))
             raise FleetError(f"{option}: there is no GPU node {some(unknown)}.{hint} Nothing was changed.")
+
+
+def refuse_limits_beside_an_operator(view: View, limits: Sequence[str]) -> None:
+    """A running operator starts on every node that has autoUpgrade on, as soon as the spec is stored."""
+    scope = view.fleet.scope
+    if not (limits and any(site.expects_driver and site.policy.auto_upgrade for site in view.sites)):
+        return
+    with suppress(AccessDenied):
+        for lease in scope.snapshot.list(Query(LEASE, fields=f"metadata.name={OPERATOR_NAME}")):
+            if holder := live_holder(lease, scope.now, _CLOCK_SKEW_SECONDS):
+                raise FleetError(
+                    f"The operator ({holder}) upgrades every node while autoUpgrade is on, so {some(limits, 5)} would "
+                    "not hold. Nothing was changed. First store upgradePolicy.autoUpgrade: false, or stop the operator."
+                )
 
 
 def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: bool) -> Plan:

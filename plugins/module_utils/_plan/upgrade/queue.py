@@ -40,18 +40,18 @@ def admit(
     untried = [site.name for site in sites if site.name in consent.canary and (site.needs_upgrade or site.is_under_way)]
     hindered: dict[str, list[Site]] = defaultdict(list)
     in_line: dict[str, list[Site]] = defaultdict(list)
-    ahead = ""
+    ahead, ordered = "", set(consent.order)
     for members in _in_order(queue, slots, consent):
         has_canary = any(site.name in untried for site in members)
         turn = f"waiting for the canary {some(untried)}." if untried and not has_canary else ahead
         for site in members:
-            if reason := (NODE_DOWN if is_down(site.node) else site.lag or site.obstacle) or halts.get(site.pool):
+            if reason := (str(NODE_DOWN) if is_down(site.node) else site.lag or site.obstacle) or halts.get(site.pool):
                 hindered[reason].append(site)
             elif reason := turn or slots.objection(site) or ("left for the next run." if consent.is_closed else ""):
                 in_line[reason].append(site)
             else:
                 slots.take(site)
-            if reason and site.name in consent.order and not ahead:
+            if reason and site.name in ordered and not ahead:
                 ahead = f"waiting for {site.name}, which comes first in the order."
     plan = Plan(stalls=[_line(group, reason) for reason, group in hindered.items()])
     advanced = {site.pool for site in sites if site.is_advancing}

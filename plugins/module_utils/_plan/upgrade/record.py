@@ -43,6 +43,7 @@ class Purpose(StrEnum):
     RETURN = "return"
 
 
+_STATES = {state.value: state for state in State}
 _UNDER_WAY = frozenset(State) - {State.REQUIRED, State.DONE}
 _CLOCKS: dict[str, str] = {
     State.WAIT_FOR_JOBS: f"{_NAME}-wait-for-pod-completion-start-time",
@@ -100,7 +101,7 @@ def _marks(pod: Manifest) -> list[str]:
 def state_of(node: Manifest) -> State | None:
     """A node that we cordoned stays ours even if its label is reset, as users of the GPU Operator are used to doing."""
     label = labels_of(node).get(STATE)
-    state = next((one for one in State if one == label), None)
+    state = _STATES.get(label or "")
     return State.CORDON if _RECORD in annotations_of(node) and state not in _UNDER_WAY else state
 
 

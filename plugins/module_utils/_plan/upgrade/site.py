@@ -53,6 +53,7 @@ class Site:
     surroundings: Surroundings
     # Stopping pods included.
     drivers: Sequence[Driver] = ()
+    # These two are read only for a node that is under way.
     validators: Sequence[Manifest] = ()
     # The pods of all operands that a deploy label can stop, but for the driver.
     clients: Sequence[Manifest] = ()

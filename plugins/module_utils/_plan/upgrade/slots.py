@@ -37,7 +37,7 @@ class Slots:
         self, sites: Sequence[Site], key: Key, lease: Manifest | None, owner: Owner | None, topology_key: str = ""
     ) -> None:
         self._key, self._lease, self._owner, self._topology_key = key, lease, owner, topology_key
-        grants = annotations_of(lease).get(_GRANTS, "").split()
+        grants = set(annotations_of(lease).get(_GRANTS, "").split())
         self.promised = [site for site in sites if _grant(site) in grants and not site.is_under_way]
         self.taken: list[Site] = []
         self._units: dict[str, set[str]] = defaultdict(set)
@@ -70,12 +70,12 @@ class Slots:
         policy, unit = site.policy, self.unit_of(site)
         busy, unavailable = self._busy[site.pool], self._unavailable[site.pool]
         if unit not in busy and 0 < policy.max_parallel_upgrades <= len(busy):
-            users = some(sorted(busy.values()))
+            users = some(busy.values())
             return f"{_NO_SLOT}maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {users}."
         limit = self._most_unavailable(site)
         if unit not in unavailable and len(unavailable) >= limit:
             share = f" ({limit} of {len(self._units[site.pool])})" if limit != policy.max_unavailable else ""
-            users = f", used by {some(sorted(unavailable.values()))}." if unavailable else ". Raise it."
+            users = f", used by {some(unavailable.values())}." if unavailable else ". Raise it."
             return f"{_NO_SLOT}maxUnavailable is {policy.max_unavailable}{share}{users}"
         return ""
 

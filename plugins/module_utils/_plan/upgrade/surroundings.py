@@ -1,4 +1,4 @@
-"""Reads the users' pods on a node, with the budgets that protect them."""
+"""Reads the pods on a node, with the budgets that protect them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from ..._objects import (
     controller_of,
     key_of,
     labels_of,
+    namespace_of,
+    operand_of,
     pod_spec_of,
+    uid_of,
 )
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.dra.daemon import DOMAIN, is_daemon
@@ -26,7 +29,7 @@ from ..fleet import Fleet
 from ..gpu_pods import UNFINISHED, GpuPods
 from ..node_labels import ALL_OPERANDS
 from ..snapshot import Query
-from ..workloads import by_node
+from ..workloads import by_node, node_of
 from .site import Tenant
 
 # For more nodes than this, one list of all pods is cheaper than one for each.
@@ -43,17 +46,30 @@ class ClusterSurroundings:
         self._scope, self._snapshot = fleet.scope, fleet.scope.snapshot
         self._gpu_pods = GpuPods(fleet)
         self._visited: set[str] = set()
+        self._gpu_users: dict[str, list[Tenant]] = {}
 
     def gpu_users(self, node: str) -> list[Tenant]:
-        return [self._tenant(pod)._replace(switches=self._switches(pod)) for pod in self._gpu_pods.on([node])]
+        if node not in self._gpu_users:
+            pods = self._gpu_pods.on([node])
+            self._gpu_users[node] = [self._tenant(pod)._replace(switches=self._switches(pod)) for pod in pods]
+        return self._gpu_users[node]
 
     def tenants(self, node: str) -> list[Tenant]:
+        return [self._tenant(pod) for pod in self._pods_on(node) if not self._gpu_pods.is_ours(pod)]
+
+    def clients(self, node: str) -> list[Manifest]:
+        """The operands' pods that a deploy label can stop. Unbound ones are read first, or one could slip by."""
+        home = self._scope.namespace
+        unbound = self._snapshot.list(Query(POD, home, fields=f"spec.nodeName=,{UNFINISHED}"))
+        pods = {uid_of(pod): pod for pod in (*unbound, *self._pods_on(node)) if node_of(pod) == node}
+        ours = (pod for pod in pods.values() if namespace_of(pod) == home and operand_of(pod))
+        return [pod for pod in ours if any(map(is_switch, pod["spec"].get("nodeSelector", {})))]
+
+    def _pods_on(self, node: str) -> list[Manifest]:
         self._visited.add(node)
         if len(self._visited) > _FEW_NODES:
-            pods = self._all_pods[node]
-        else:
-            pods = self._snapshot.list(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
-        return [self._tenant(pod) for pod in pods if not self._gpu_pods.is_ours(pod)]
+            return self._all_pods[node]
+        return self._snapshot.list(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
 
     def trouble(self, pod: Manifest) -> str:
         return pod_trouble(self._scope, pod)
@@ -69,7 +85,7 @@ class ClusterSurroundings:
         if is_daemon(pod):
             # The DRA driver takes this label off the node with the domain's last job, so it is never ours to pause.
             return (DOMAIN,)
-        live = self._snapshot.get(Key(DAEMON_SET, pod["metadata"]["namespace"], owner["name"]))
+        live = self._snapshot.get(Key(DAEMON_SET, namespace_of(pod), owner["name"]))
         spec = pod_spec_of(live or pod)
         required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         return tuple(filter(is_switch, [*spec.get("nodeSelector", {}), *texts_in(required)]))
@@ -84,16 +100,14 @@ class ClusterSurroundings:
         for budget in self._snapshot.list(Query(POD_DISRUPTION_BUDGET)):
             # An empty selector covers every pod, and a missing one none.
             if (selector := budget["spec"].get("selector")) is not None:
-                found[budget["metadata"]["namespace"]].append((budget, Selector.of(selector)))
+                found[namespace_of(budget)].append((budget, Selector.of(selector)))
         return found
 
     def _protection(self, pod: Manifest) -> str:
         """The eviction API's own reasoning, which lets a preview name the budget."""
         if dig(pod, "status", "phase") == "Pending":
             return ""
-        budgets = [
-            one for one, selector in self._budgets[pod["metadata"]["namespace"]] if selector.selects(labels_of(pod))
-        ]
+        budgets = [one for one, selector in self._budgets[namespace_of(pod)] if selector.selects(labels_of(pod))]
         names = " and ".join(str(key_of(budget)) for budget in budgets)
         if len(budgets) != 1:
             return names and f"is covered by {names}, and Kubernetes evicts no pod that has several. Keep one."

@@ -1,0 +1,51 @@
+"""Keeps of each listed object only what plans read, and only once what the objects of a list have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._objects import NODE, POD, RESOURCE_SLICE, Kind, Manifest, controller_of, is_unready
+
+_POD_CONDITIONS = ("Ready", "PodScheduled")
+
+
+class Slimmer:
+    """For the objects of one list. No plan changes an object in place, so they may share their parts."""
+
+    def __init__(self, kind: Kind) -> None:
+        self._kind = kind
+        self._models: dict[str, Manifest] = {}
+
+    def __call__(self, obj: Manifest) -> Manifest:
+        metadata = obj["metadata"]
+        if self._kind in (NODE, POD) or not metadata.keys() & {"labels", "ownerReferences"}:
+            metadata.pop("managedFields", None)
+        if self._kind == NODE:
+            obj["status"].pop("images", None)
+        elif self._kind == POD:
+            _keep_only_troubles(obj["status"])
+            return self._like_the_first(controller_of(obj).get("uid", ""), obj)
+        elif self._kind.name == RESOURCE_SLICE.name:
+            return self._like_the_first("", obj)
+        return obj
+
+    def _like_the_first(self, family: str, obj: Manifest) -> Manifest:
+        return dict(_sharing(obj, self._models.setdefault(family, obj)))
+
+
+def _keep_only_troubles(status: Manifest) -> None:
+    status["conditions"] = [one for one in status.get("conditions", []) if one["type"] in _POD_CONDITIONS]
+    for group in ("initContainerStatuses", "containerStatuses"):
+        status[group] = list(filter(is_unready, status.get(group, [])))
+
+
+def _sharing(value: Any, model: Any) -> Any:
+    """`value`, with the model's own parts wherever the two are equal."""
+    if value == model:
+        return model
+    if isinstance(value, dict) and isinstance(model, dict):
+        for key in value.keys() & model.keys():
+            value[key] = _sharing(value[key], model[key])
+    elif isinstance(value, list) and isinstance(model, list):
+        value[: len(model)] = map(_sharing, value, model)
+    return value
