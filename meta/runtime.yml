@@ -7,6 +7,7 @@ action_groups:
     - cluster_policy
     - compute_domain
     - driver_upgrade
+    - fleet_info
     - gpu_cluster
     - gpu_node
     - nvidia_driver

@@ -6,11 +6,6 @@ from __future__ import annotations
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
-requirements:
-  - python >= 3.11
-  - kubernetes >= 37
-  - pydantic >= 2.14
-  - PyYAML
 attributes:
   check_mode:
     description: Reports every write and its impact. Its server-side dry runs need the right to patch.
@@ -18,8 +13,18 @@ attributes:
   diff_mode:
     description: Shows each object before and after, without credentials.
     support: full
+options: {}
+"""
+
+    CONNECTION = r"""
+requirements:
+  - python >= 3.11
+  - kubernetes >= 37
+  - pydantic >= 2.14
+  - PyYAML
 notes:
-  - Each connection option can be given as a variable, named C(K8S_AUTH_) and the option or its alias in capitals.
+  - Each connection option but O(api_timeout) can be given as a variable, named C(K8S_AUTH_) and the option or its
+    alias in capitals. If those name a server and the options name another, only the variables for a proxy count.
 options:
   kubeconfig:
     description:
@@ -102,7 +107,7 @@ options:
     type: bool
     default: false
   wait_timeout:
-    description: Seconds to wait. A driver that is compiled on the node can take twenty minutes.
+    description: Seconds to wait.
     type: int
     default: 1800
 """

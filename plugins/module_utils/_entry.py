@@ -37,8 +37,7 @@ def _checked(load: Callable[[], Task]) -> Task:
     except ImportError as error:
         raise _package_error(str(error.name), "missing or too old") from error
     for name, oldest in _OLDEST.items():
-        version = sys.modules[name].__version__
-        if major_minor(version) < oldest:
+        if name in sys.modules and major_minor(version := sys.modules[name].__version__) < oldest:
             raise _package_error(name, f"too old ({version})")
     return task
 
@@ -53,7 +52,8 @@ def run_as_module(module: AnsibleModule, load: Callable[[], Task]) -> None:
     params = dict(module.params)
     # Ansible would hide every word of an inline kubeconfig, "default" included, wherever it occurs in the result.
     module.no_log_values.intersection_update(credentials_in(params))
-    module.params["kubeconfig"] = params["kubeconfig"] and HIDDEN
+    if params.get("kubeconfig"):
+        module.params["kubeconfig"] = HIDDEN
     module.params.pop("spec", None)
     result = perform(load, params, Run(module.check_mode, module._diff))
     for warning in result.pop("warnings", []):

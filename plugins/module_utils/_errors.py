@@ -14,10 +14,10 @@ class FleetError(Exception):
 class SpecError(FleetError):
     """Everything that is wrong with one input."""
 
-    def __init__(self, source: str, problems: Sequence[str]) -> None:
+    def __init__(self, source: str, problems: Sequence[str], advice: str = "") -> None:
         count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
         lines = "".join(f"\n- {problem}" for problem in problems)
-        super().__init__(f"{source} has {count}. Nothing was changed.{lines}")
+        super().__init__(f"{source} has {count}. Nothing was changed.{lines}\n{advice}".rstrip())
         self.problems = list(problems)
 
 

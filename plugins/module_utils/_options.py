@@ -90,6 +90,22 @@ DRIVER_UPGRADE: dict[str, Any] = {
     },
 }
 
+AIRGAP_INFO: dict[str, Any] = {
+    "argument_spec": {
+        **{name: RESOURCE["argument_spec"][name] for name in ("spec", "src", "strict")},
+        "systems": {"type": "list", "elements": "str", "default": []},
+        "architecture": {"type": "str", "default": "x86_64", "choices": ["x86_64", "aarch64"]},
+        "driver_version": {"type": "raw"},
+        "driver_kernel_modules": {"type": "str", "default": "auto", "choices": ["auto", "open", "proprietary"]},
+        "driver_source": {"type": "str", "default": "auto", "choices": ["auto", "nvidia", "distribution"]},
+    },
+    "mutually_exclusive": [("spec", "src")],
+}
+
+INVENTORY: dict[str, Any] = {"argument_spec": {**CONNECTION, "node_selector": {"type": "raw"}}}
+
+FLEET_INFO: dict[str, Any] = {"argument_spec": {**INVENTORY["argument_spec"], "hosts": {"type": "dict"}}}
+
 GPU_NODE: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
@@ -164,11 +180,16 @@ def validated(options: Mapping[str, Any], arguments: Mapping[str, Any], module: 
 
 
 def connection_settings(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The connection options, with those left out taken from K8S_AUTH_* under their name or an alias."""
+    """The connection options, with those left out taken from K8S_AUTH_* under their name or an alias.
+
+    Variables that name a server describe that one. A task that names another gets neither it nor its login.
+    """
     settings = {name: params.get(name) for name in CONNECTION}
+    theirs, ours = (str(host or "").rstrip("/") for host in (os.environ.get("K8S_AUTH_HOST"), settings["host"]))
+    is_elsewhere = theirs and (ours != theirs if ours else settings["kubeconfig"] or settings["context"])
     for name, option in CONNECTION.items():
         if settings[name] in (None, ""):
-            settings[name] = _from_environment(name, option)
+            settings[name] = None if is_elsewhere and "proxy" not in name else _from_environment(name, option)
     return settings
 
 

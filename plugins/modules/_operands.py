@@ -13,6 +13,7 @@ description:
     Use the role instead, since this module may change in any release.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   name: {description: As in those modules., type: str}

@@ -15,6 +15,7 @@ description:
     C(helm uninstall) then leaves in place. Run it again after each new revision of the release.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   name:

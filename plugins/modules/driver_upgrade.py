@@ -17,6 +17,7 @@ description:
     runs at the same time share one budget.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   node_selector:

@@ -16,6 +16,7 @@ description:
   - It never evicts a pod, and a run that is cut short is finished by the next.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   name:

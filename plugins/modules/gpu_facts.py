@@ -14,6 +14,10 @@ description:
   - Without root, MIG instances are unknown and the switches of an HGX B200 or B300 are not found.
 extends_documentation_fragment:
   - gpufleet.nvidia.nvml
+options:
+  driver_root:
+    description: Where a driver container has its root, such as V(/run/nvidia/driver). Its NVML is asked if it has one.
+    type: path
 attributes:
   check_mode:
     description: It only reads. As root, NVML itself may load the kernel module, as it does for C(nvidia-smi).
@@ -46,6 +50,9 @@ ansible_facts:
         has_gpu:
           description: Whether the PCI bus or NVML shows a GPU that is this host's to use.
           type: bool
+        hostname:
+          description: The host's name, as a kubelet would call its node.
+          type: str
         problems:
           description: What is wrong, each with the next step.
           type: list
@@ -88,7 +95,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.tasks import gpu_facts, run_on_host
 
-OPTIONS = {"timeout": {"type": "int", "default": 60}, "nvml_binding": {"type": "path"}}
+OPTIONS = {"timeout": {"type": "int", "default": 60}, "nvml_binding": {"type": "path"}, "driver_root": {"type": "path"}}
 
 
 def main() -> None:

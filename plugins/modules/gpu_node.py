@@ -14,6 +14,7 @@ description:
   - A drained node keeps its slot until it is serving again. Its driver pod, if it has one, is left alone.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   name:

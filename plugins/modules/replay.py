@@ -18,6 +18,7 @@ description:
   - In check mode it previews one pass and returns. It then takes no Lease and opens no port.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
 options:
   modules:
     description:

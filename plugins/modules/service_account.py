@@ -16,6 +16,7 @@ description:
     pod or template in the namespace uses it.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
+  - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   name:

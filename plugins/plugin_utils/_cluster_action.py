@@ -37,9 +37,14 @@ if isinstance(sys.stdout, io.TextIOWrapper):
 class ClusterAction(ActionBase):
     options: ClassVar[Json]
     load_task: ClassVar[Callable[[], Task]]
+    _prefix = ""
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
+        variables = task_vars or {}
+        # Each host may stand for a cluster, and their lines come in any order.
+        if len(variables.get("ansible_play_hosts_all", ())) > 1:
+            self._prefix = f"[{variables['inventory_hostname']}] "
         try:
             if self._connection.transport.rpartition(".")[2] == "local":
                 return self._run_here()
@@ -74,7 +79,7 @@ class ClusterAction(ActionBase):
             result = perform(self._load, params, run)
         for warning in result.pop("warnings", []):
             if not self._task.no_log:
-                Display().warning(warning)
+                Display().warning(self._prefix + warning)
         return result
 
     @classmethod
@@ -90,7 +95,7 @@ class ClusterAction(ActionBase):
 
     def _show(self, line: str) -> None:
         if not self._task.no_log:
-            Display().display(line)
+            Display().display(self._prefix + line)
 
 
 def _vaulted(arguments: Mapping[str, Any]) -> set[str]:

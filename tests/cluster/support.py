@@ -11,9 +11,11 @@ from plugins.module_utils._kube import apply
 from plugins.module_utils._run import Run
 from plugins.modules import (
     _operator,
+    airgap_info,
     cluster_policy,
     compute_domain,
     driver_upgrade,
+    fleet_info,
     gpu_cluster,
     gpu_node,
     nvidia_driver,
@@ -75,7 +77,8 @@ class Module:
         self.progress = []
 
     def attempt(self, *, check=False, diff=False, **params):
-        params = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90, **params}
+        usual = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90}
+        params = {name: value for name, value in usual.items() if name in self.options["argument_spec"]} | params
         params = _options.validated(self.options, params, self.module.__name__)
         return perform(self.module.load_task, params, Run(check, diff, self.progress.append))
 
@@ -100,6 +103,8 @@ MODULES = {
     "compute_domain": (compute_domain, _options.COMPUTE_DOMAIN),
     "nvidia_driver": (nvidia_driver, _options.RESOURCE),
     "driver_upgrade": (driver_upgrade, _options.DRIVER_UPGRADE),
+    "airgap_info": (airgap_info, _options.AIRGAP_INFO),
+    "fleet_info": (fleet_info, _options.FLEET_INFO),
     "gpu_node": (gpu_node, _options.GPU_NODE),
     "service_account": (service_account, _options.SERVICE_ACCOUNT),
     "_operator": (_operator, _options.OPERATOR),

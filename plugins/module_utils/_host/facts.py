@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,11 +13,19 @@ from .versions import Command, driver_versions
 
 # By the name on the PCI bus, the module of each driver that may have taken a GPU first.
 OTHER_DRIVERS = {"nouveau": "nouveau", "nova_core": "nova_core", "NovaCore": "nova_core"}
+_LIBRARIES = ("usr/lib/*-linux-gnu/libnvidia-ml.so.1", "usr/lib64/libnvidia-ml.so.1")
 
 
-def gather(root: Path, binding: str, run: Command, timeout: float) -> Json:
+def hostname() -> str:
+    """As a kubelet names its node."""
+    return socket.gethostname().lower()
+
+
+def gather(root: Path, binding: str, run: Command, timeout: float, driver_root: str | None = None) -> Json:
+    libraries = [one for place in _LIBRARIES for one in Path(driver_root).glob(place)] if driver_root else []
     # NVML comes first, because starting it can load the kernel module.
-    facts = {**survey_nvml(binding, timeout), **survey_pci(root, timeout), "driver": driver_versions(root, run)}
+    facts = survey_nvml(binding, timeout, str(libraries[0]) if libraries else "")
+    facts.update(survey_pci(root, timeout), driver=driver_versions(root, run), hostname=hostname())
     facts["has_gpu"] = bool(facts["pci"]["gpus"] or facts["gpus"])
     if facts["has_gpu"]:
         facts["problems"] += [*driver_problems(facts), *(line for gpu in facts["gpus"] for line in _gpu_problems(gpu))]
@@ -24,29 +33,36 @@ def gather(root: Path, binding: str, run: Command, timeout: float) -> Json:
 
 
 def driver_problems(facts: Json) -> Iterator[str]:
-    driver, nvml, on_bus = facts["driver"], facts["nvml"], facts["pci"]["gpus"]
+    nvml, on_bus = facts["nvml"], facts["pci"]["gpus"]
     for other in OTHER_DRIVERS:
         if taken := [gpu["address"] for gpu in on_bus if gpu["driver"] == other]:
             yield f"{other} holds {', '.join(taken)}. Blacklist it, and reboot."
+    if line := nvml_problem(facts):
+        yield line
+    addresses = [gpu["pci_address"] for gpu in facts["gpus"]]
+    if nvml["state"] == "ok" and len(on_bus) > len(addresses):
+        unseen = [gpu["address"] for gpu in on_bus if gpu["address"] not in addresses]
+        yield f"NVML sees {len(addresses)} of {len(on_bus)} GPUs. Read what dmesg says of {', '.join(unseen)}."
+
+
+def nvml_problem(facts: Json) -> str:
+    driver, nvml = facts["driver"], facts["nvml"]
     if driver["mismatch"] or nvml["state"] == "mismatch":
         names = {"loaded": "the loaded module", "on_disk": "the module on disk", "library": "the library"}
         versions = ", ".join(f"{what} is {driver[key] or 'unknown'}" for key, what in names.items())
         is_installed_whole = driver["on_disk"] and driver["library"] in (None, driver["on_disk"])
         way = "Reload the module, or reboot." if is_installed_whole else "Install one version of the whole driver."
-        yield f"The driver's parts differ: {versions}. {way}"
-    elif nvml["state"] == "no_library" and driver["loaded"]:
-        yield "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
-    elif nvml["state"] == "no_library":
-        yield "No driver is installed. The driver role installs one."
-    elif nvml["state"] == "no_driver":
+        return f"The driver's parts differ: {versions}. {way}"
+    if nvml["state"] == "no_library" and driver["loaded"]:
+        return "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
+    if nvml["state"] == "no_library":
+        return "No driver is installed. The driver role installs one."
+    if nvml["state"] == "no_driver":
         way = "Read dmesg for the cause." if driver["on_disk"] else "None is built for the running kernel."
-        yield f"The kernel module is not loaded. {way}"
-    elif nvml["state"] != "ok":
-        yield f"NVML does not work: {nvml['error']}. Read dmesg for the cause."
-    addresses = [gpu["pci_address"] for gpu in facts["gpus"]]
-    if nvml["state"] == "ok" and len(on_bus) > len(addresses):
-        unseen = [gpu["address"] for gpu in on_bus if gpu["address"] not in addresses]
-        yield f"NVML sees {len(addresses)} of {len(on_bus)} GPUs. Read what dmesg says of {', '.join(unseen)}."
+        return f"The kernel module is not loaded. {way}"
+    if nvml["state"] != "ok":
+        return f"NVML does not work: {nvml['error']}. Read dmesg for the cause."
+    return ""
 
 
 def unusable(gpu: Json) -> str:

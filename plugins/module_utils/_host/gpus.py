@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,14 +26,14 @@ _FABRIC_HEALTH = {1: "healthy", 2: "unhealthy", 3: "limited_capacity"}
 _RECOVERY = "none gpu_reset node_reboot drain_p2p drain_and_reset recover_imex_domain bus_reset system_reboot"
 
 
-def survey_nvml(binding: str, timeout: float) -> Json:
+def survey_nvml(binding: str, timeout: float, library: str = "") -> Json:
     """`nvml` and `gpus`. After a GPU that hangs, a new process goes on with the next."""
     system: Json = {"state": "ok", **dict.fromkeys(("error", "driver_version", "version", "cuda_version"))}
     gpus: list[Json] = []
     while True:
         current = None
         try:
-            for news in isolated(partial(_survey, binding, len(gpus)), timeout):
+            for news in isolated(partial(_survey, binding, library, len(gpus)), timeout):
                 if "index" in news:
                     current = {**news, "state": "ok", **dict.fromkeys(_READERS), "errors": {}}
                     gpus.append(current)
@@ -49,7 +50,10 @@ def survey_nvml(binding: str, timeout: float) -> Json:
         return {"nvml": system, "gpus": gpus}
 
 
-def _survey(binding: str, first: int, announce: Announce) -> Iterator[Json]:
+def _survey(binding: str, library: str, first: int, announce: Announce) -> Iterator[Json]:
+    # The binding asks for the library by its name, and gets the one that is loaded already.
+    with suppress(OSError):
+        ctypes.CDLL(library or None)
     try:
         with session(binding, announce) as nvml:
             cuda = nvml.optional("SystemGetCudaDriverVersion")

@@ -28,7 +28,8 @@ def run_on_host(module: AnsibleModule, task: Callable[[AnsibleModule], Json]) ->
 
 
 def gpu_facts(module: AnsibleModule) -> Json:
-    facts = gather(Path("/"), module.params["nvml_binding"], output_of, module.params["timeout"])
+    params = module.params
+    facts = gather(Path("/"), params["nvml_binding"], output_of, params["timeout"], params["driver_root"])
     return {"changed": False, "ansible_facts": {"nvidia": facts}}
 
 

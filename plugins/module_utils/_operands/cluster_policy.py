@@ -10,6 +10,7 @@ from .device_plugin import device_plugin, mps_identity
 from .driver import driver
 from .gfd import gfd
 from .mig_manager import mig_manager
+from .mirror import mirrored
 from .nfd import nfd, nfd_rules
 from .node_status_exporter import node_status_exporter
 from .openshift import admitted, openshift
@@ -51,4 +52,9 @@ BUILDERS = (
 
 
 def operands_of(spec: ClusterPolicySpec, facts: Facts) -> list[Operand]:
-    return [admitted(build(spec, facts), facts) for build in BUILDERS]
+    return [finished(build(spec, facts), spec, facts) for build in BUILDERS]
+
+
+def finished(operand: Operand, spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    """What holds for every operand, whoever builds it."""
+    return mirrored(admitted(operand, facts), spec.image_mirror, facts)

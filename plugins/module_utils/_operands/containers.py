@@ -12,6 +12,7 @@ from .._spec.component import Image
 from .._spec.pods import EnvVar, Resources
 from .operand import Files
 
+COMPONENT = "app.kubernetes.io/component"
 CONFIG_CHECKSUM = "GPUFLEET_CONFIG_CHECKSUM"
 
 CREATE = "DirectoryOrCreate"
@@ -52,6 +53,10 @@ def shell(script: str, *program: str) -> list[str]:
     return ["sh", "-c", script, "sh", *program]
 
 
+def before_stopping(*command: str) -> Json:
+    return {"lifecycle": {"preStop": {"exec": {"command": list(command)}}}}
+
+
 @dataclass(frozen=True)
 class Mount:
     at: str
@@ -67,6 +72,10 @@ class Mount:
 def host(path: str, at: str = "", *, kind: str = "", read_only: bool = False, propagation: str = "") -> Mount:
     source = {"hostPath": compact(path=path, type=kind)}
     return Mount(at or path, path.strip("/") or "host-root", source, read_only, propagation)
+
+
+SYS = host("/sys", kind="Directory")
+RUN_NVIDIA = host("/run/nvidia", kind=CREATE, propagation=BOTH_WAYS)
 
 
 def scratch(at: str) -> Mount:

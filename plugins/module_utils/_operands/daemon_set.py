@@ -9,7 +9,7 @@ from typing import Any
 from .._data import Json, compact, dig, merged
 from .._objects import DAEMON_SET, Manifest, manifest
 from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.component import PodSettings
+from .._spec.component import PodSettings, Workload
 from .._spec.pod_patch import as_template, patched
 from .._spec.scalars import int_or_percent
 from .containers import FROM_HOST, Container, Mount, host, pod_parts
@@ -56,7 +56,7 @@ def daemon_set(
 
     The container `gpus_for` reaches all of its node's GPUs.
     """
-    shared = spec.daemonsets
+    shared, host_network = spec.daemonsets, host_network or (isinstance(section, Workload) and section.host_network)
     if gpus_for and spec.cdi.nri_plugin_enabled:
         annotations = {
             **(annotations or {}),

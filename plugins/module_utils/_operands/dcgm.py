@@ -48,7 +48,6 @@ def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 nodes=deploy_label(name.removeprefix("nvidia-")),
                 init=gpus.init,
                 containers=[main],
-                host_network=section.host_network,
                 **gpus.pod,
             ),
         ],

@@ -68,7 +68,7 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 init=gpus.init,
                 containers=[main],
                 # localhost means an engine that runs on the host.
-                host_network=section.host_network or str(env[_ENGINE]).startswith("localhost"),
+                host_network=str(env[_ENGINE]).startswith("localhost"),
                 hostPID=section.host_pid or None,
                 automountServiceAccountToken=reads_pods or bool(fetched),
                 **gpus.pod,

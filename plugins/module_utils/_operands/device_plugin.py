@@ -10,12 +10,12 @@ from .._spec.cluster_policy import ClusterPolicySpec
 from . import scripts
 from .containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
 from .daemon_set import daemon_set, deploy_label, host_root
+from .gates import await_toolkit
 from .gpu_direct import module_env
 from .operand import Account, Facts, Operand
 from .plugin_config import mig_env, with_config_manager
 from .resources import READ_NODES, RUN_PRIVILEGED, rights
 from .toolkit import CDI_SPECS, cdi_env, driver_root
-from .validator import await_toolkit
 
 _NAME = "nvidia-device-plugin"
 _MPS = f"{_NAME}-mps-control-daemon"
@@ -91,7 +91,6 @@ def _plugin(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
         facts,
         section,
         nodes=deploy_label("device-plugin"),
-        host_network=section.host_network,
         gpus_for=main.name,
         **with_config_manager(spec, facts, init, main, _NAME),
     )
@@ -127,7 +126,6 @@ def _mps_daemon(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
         facts,
         section,
         nodes={**deploy_label("device-plugin"), "nvidia.com/mps.capable": "true"},
-        host_network=section.host_network,
         gpus_for=main.name,
         **with_config_manager(spec, facts, init, main, "/usr/bin/mps-control-daemon", host_pid=True),
     )

@@ -11,14 +11,15 @@ from .._spec.driver import Driver
 from .._spec.pods import Probe
 from . import scripts
 from .containers import (
-    BOTH_WAYS,
+    COMPONENT,
     CREATE,
     FROM_HOST,
     NODE_NAME,
-    POD_NAMESPACE,
     PRIVILEGED,
+    RUN_NVIDIA,
     SELINUX_S0,
     Container,
+    before_stopping,
     env_of,
     field_ref,
     host,
@@ -26,24 +27,24 @@ from .containers import (
     shell,
     true_if,
 )
-from .daemon_set import GPU_PRESENT, ON_DELETE, daemon_set, deploy_label, host_root
+from .daemon_set import GPU_PRESENT, ON_DELETE, daemon_set, deploy_label
 from .driver_files import module_parameters, package_sources, vgpu_guest_files
 from .driver_install import CONTAINER, DIGEST, installed_by
+from .driver_manager import clearing_the_node
 from .driver_os import FAMILIES, image_for, os_id_of, precompiled_mounts, subscription_mounts
 from .gpu_direct import MELLANOX, module_env, rdma_env, runtime_env, sidecars
 from .openshift import driver_containers
 from .operand import Account, DriverSet, Facts, Layer, Operand
 from .placement import DAEMON_SET_NAME, POLICY_POOL, Placement, as_name
-from .resources import READ, RUN_PRIVILEGED, rights, rule
+from .resources import READ, READ_VERSION, RUN_PRIVILEGED, rights, rule
 
 DRIVER = "driver"
 
 _NAME = "nvidia-driver"
-# NVIDIA's validator finds the driver by this label.
-_COMPONENT = "app.kubernetes.io/component"
-_RUN_NVIDIA = host("/run/nvidia", kind=CREATE, propagation=BOTH_WAYS)
+# NVIDIA's validator finds the driver by this value of the label.
+NVIDIA_DRIVER_COMPONENT = _NAME
 _CLUSTER_RIGHTS = [
-    rule("config.openshift.io", "clusterversions", "get list"),
+    READ_VERSION,
     rule("", "nodes", f"{READ} patch update"),
     rule("", "pods", READ),
     rule("", "pods/eviction", "create"),
@@ -90,7 +91,7 @@ def obstacle(section: Driver, facts: Facts) -> str:
 def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Manifest:
     placement, is_pool = which.placement, which.placement.pool != POLICY_POOL
     nodes = {**deploy_label(DRIVER), **placement.labels}
-    labels = {_COMPONENT: _NAME, "nvidia.com/precompiled": str(bool(placement.kernel)).lower()}
+    labels = {COMPONENT: NVIDIA_DRIVER_COMPONENT, "nvidia.com/precompiled": str(bool(placement.kernel)).lower()}
     if is_pool:
         nodes[GPU_PRESENT] = "true"
         labels["nvidia.com/node.os-version"] = placement.os_tag
@@ -117,7 +118,6 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
             strategy=ON_DELETE,
             init=[manager],
             containers=[installer, *containers[1:]],
-            host_network=spec.driver.host_network,
             hostPID=True,
             affinity=_alone_among([_NAME, "nvidia-vgpu-manager"] if is_pool else [_NAME]),
         )
@@ -140,35 +140,23 @@ def _placed_by_us(section: Driver) -> Driver:
 def _alone_among(components: list[str]) -> Json:
     """A node's next driver waits until the last one's pod is gone."""
     term = {
-        "labelSelector": {"matchExpressions": [{"key": _COMPONENT, "operator": "In", "values": components}]},
+        "labelSelector": {"matchExpressions": [{"key": COMPONENT, "operator": "In", "values": components}]},
         "topologyKey": "kubernetes.io/hostname",
     }
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 def _manager(spec: ClusterPolicySpec) -> Container:
-    """Clears the node of an earlier driver."""
-    return Container(
-        "k8s-driver-manager",
-        spec.driver.manager,
-        command=["driver-manager"],
-        args=["uninstall_driver"],
-        env={
-            "NODE_NAME": NODE_NAME,
-            "OPERATOR_NAMESPACE": POD_NAMESPACE,
-            "NVIDIA_VISIBLE_DEVICES": "void",
-            "ENABLE_GPU_POD_EVICTION": "true",
-            "ENABLE_AUTO_DRAIN": "false",
-            "DRAIN_USE_FORCE": "false",
-            "DRAIN_POD_SELECTOR_LABEL": "",
-            "DRAIN_TIMEOUT_SECONDS": "0s",
-            "DRAIN_DELETE_EMPTYDIR_DATA": "false",
-            **rdma_env(spec),
-            **env_of(spec.driver.manager.env),
-        },
-        mounts=[_RUN_NVIDIA, host_root(spec), host("/sys", kind="Directory"), MELLANOX],
-        resources=spec.driver.resources,
-    )
+    settings = {
+        "ENABLE_GPU_POD_EVICTION": "true",
+        "ENABLE_AUTO_DRAIN": "false",
+        "DRAIN_USE_FORCE": "false",
+        "DRAIN_POD_SELECTOR_LABEL": "",
+        "DRAIN_TIMEOUT_SECONDS": "0s",
+        "DRAIN_DELETE_EMPTYDIR_DATA": "false",
+        **rdma_env(spec),
+    }
+    return replace(clearing_the_node(spec, spec.driver.manager, settings, MELLANOX), resources=spec.driver.resources)
 
 
 def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> Container:
@@ -195,7 +183,7 @@ def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> C
             **env_of(section.env),
         },
         mounts=[
-            _RUN_NVIDIA,
+            RUN_NVIDIA,
             host("/run/nvidia-fabricmanager", kind=CREATE),
             host("/run/nvidia-topologyd", kind=CREATE),
             host("/var/log"),
@@ -217,7 +205,7 @@ def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> C
             "startupProbe": _probe(section.startup_probe, shell(scripts.PROBE_DRIVER)),
             "livenessProbe": _probe(section.liveness_probe, ["nvidia-smi"]),
             "readinessProbe": _probe(section.readiness_probe, ["nvidia-smi"]),
-            "lifecycle": {"preStop": {"exec": {"command": shell(scripts.STOP_DRIVER)}}},
+            **before_stopping(*shell(scripts.STOP_DRIVER)),
         },
     )
 

@@ -10,8 +10,10 @@ from .placement import placement_in
 
 CONTAINER = "nvidia-driver-ctr"
 PEERMEM, GDS, GDRCOPY = "nvidia-peermem-ctr", "nvidia-fs-ctr", "nvidia-gdrcopy-ctr"
-_INSTALLERS = (CONTAINER, PEERMEM, GDS, GDRCOPY)
+INSTALLERS = (CONTAINER, PEERMEM, GDS, GDRCOPY)
 DIGEST = "DRIVER_CONFIG_DIGEST"
+# The image before it was pointed at a mirror, which changes nothing about the driver.
+ORIGINAL_IMAGE = "GPUFLEET_ORIGINAL_IMAGE"
 
 # These say how the installer reaches its packages, not which ones it installs.
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
@@ -24,7 +26,7 @@ def has_installer(pod_spec: Json) -> bool:
 def installed_by(pod_spec: Json) -> Json:
     """Equal for two pod specs exactly when they put the same driver on a node."""
     secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
-    containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] in _INSTALLERS}
+    containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] in INSTALLERS}
     return {**containers, "secrets": secrets}
 
 
@@ -52,7 +54,13 @@ def _installer(container: Json) -> Json:
     }
     # Older releases of the GPU Operator leave it out.
     env.setdefault("KERNEL_MODULE_TYPE", "open" if env.get("OPEN_KERNEL_MODULES_ENABLED") == "true" else "auto")
-    return {"image": container["image"], "args": container.get("args"), "env": env, "envFrom": container.get("envFrom")}
+    originals = (one.get("value") for one in container.get("env", []) if one["name"] == ORIGINAL_IMAGE)
+    return {
+        "image": next(originals, container["image"]),
+        "args": container.get("args"),
+        "env": env,
+        "envFrom": container.get("envFrom"),
+    }
 
 
 def _shapes_the_install(variable: str) -> bool:

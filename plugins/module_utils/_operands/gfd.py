@@ -5,11 +5,11 @@ from __future__ import annotations
 from .._spec.cluster_policy import ClusterPolicySpec
 from .containers import NODE_NAME, POD_NAME, POD_NAMESPACE, Container, env_of, host
 from .daemon_set import daemon_set, deploy_label
+from .gates import await_toolkit
 from .nfd import FEATURE_FILES, NFD_GROUP
 from .operand import Account, Facts, Operand
 from .plugin_config import mig_env, with_config_manager
 from .resources import READ, READ_NODES, RUN_PRIVILEGED, rights, rule
-from .validator import await_toolkit
 
 _NAME = "gpu-feature-discovery"
 _IDENTITY = f"nvidia-{_NAME}"
@@ -46,7 +46,6 @@ def gfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 section,
                 nodes=deploy_label(_NAME),
                 selector={"app.kubernetes.io/part-of": "nvidia-gpu"},
-                host_network=section.host_network,
                 gpus_for=_NAME,
                 **with_config_manager(spec, facts, [await_toolkit(spec)], main, _NAME),
             ),

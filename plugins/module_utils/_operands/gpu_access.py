@@ -9,9 +9,9 @@ from .._data import Json
 from .._objects import CLAIM_TEMPLATE, Manifest, manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from .containers import Container, Mount
+from .gates import await_toolkit
 from .operand import Facts
 from .resources import READ, rule
-from .validator import await_toolkit
 
 GPU_DRIVER, DOMAIN_DRIVER = "gpu.nvidia.com", "compute-domain.nvidia.com"
 

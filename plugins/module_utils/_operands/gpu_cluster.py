@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._spec.gpu_cluster import GpuClusterSpec
+from .cluster_policy import finished
 from .config_maps import config_maps
 from .dcgm import dcgm
 from .dcgm_exporter import dcgm_exporter
@@ -10,7 +11,7 @@ from .dra.controller import controller
 from .dra.kubelet_plugin import kubelet_plugin
 from .dra.validator import dra_validator
 from .nfd import nfd, nfd_rules
-from .openshift import admitted, openshift
+from .openshift import openshift
 from .operand import Facts, Operand
 
 
@@ -21,4 +22,4 @@ def dra_operands_of(spec: GpuClusterSpec, facts: Facts) -> list[Operand]:
         *(build(spec, facts) for build in (kubelet_plugin, controller, dra_validator)),
         *(build(policy, facts) for build in (dcgm, dcgm_exporter)),
     ]
-    return [admitted(operand, facts) for operand in operands]
+    return [finished(operand, policy, facts) for operand in operands]

@@ -7,10 +7,10 @@ from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.driver import Sidecar
 from . import scripts
 from .containers import (
-    BOTH_WAYS,
     CREATE,
     FROM_HOST,
     PRIVILEGED,
+    RUN_NVIDIA,
     SELINUX_S0,
     Container,
     Env,
@@ -90,7 +90,7 @@ def _peermem(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> Con
         args=["reload_nvidia_peermem"],
         env={**runtime_env(placement), "USE_HOST_MOFED": true_if(spec.driver.rdma.use_host_mofed)},
         mounts=[
-            host("/run/nvidia", kind=CREATE, propagation=BOTH_WAYS),
+            RUN_NVIDIA,
             MELLANOX,
             *_LOGS,
             *module_parameters(spec.driver, facts),

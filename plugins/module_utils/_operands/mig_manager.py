@@ -13,6 +13,7 @@ from .containers import (
     NODE_NAME,
     POD_NAME,
     POD_NAMESPACE,
+    SYS,
     Container,
     config_dir,
     env_of,
@@ -20,11 +21,11 @@ from .containers import (
     shell,
 )
 from .daemon_set import daemon_set, deploy_label, host_root
+from .gates import await_toolkit
 from .mig_profiles import default_layouts
 from .operand import Account, Facts, Files, Operand
 from .resources import READ, RUN_PRIVILEGED, as_yaml, config_map, rights, rule
 from .toolkit import CDI_SPECS, cdi_env, driver_root
-from .validator import await_toolkit
 
 _NAME = "nvidia-mig-manager"
 _LAYOUTS = "default-mig-parted-config"
@@ -77,7 +78,7 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             markers,
             host_root(spec, read_only=False),
             driver_root(spec),
-            host("/sys", kind="Directory"),
+            SYS,
             CDI_SPECS,
             config_dir(layouts, contents.get(layouts, {}), "/mig-parted-config", only=only),
             config_dir(clients, contents.get(clients, {}), "/gpu-clients"),
@@ -106,7 +107,6 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 nodes=deploy_label("mig-manager"),
                 init=[await_toolkit(spec, replace(markers, propagation=FROM_HOST))],
                 containers=[main],
-                host_network=section.host_network,
                 hostPID=True,
                 hostIPC=True,
                 gpus_for=_NAME,

@@ -47,7 +47,6 @@ def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 section,
                 nodes=deploy_label("node-status-exporter"),
                 containers=[main],
-                host_network=section.host_network,
             ),
         ],
         [Account.chosen("nodeStatusExporter", section.service_account, _NAME)],

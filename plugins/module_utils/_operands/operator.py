@@ -6,13 +6,9 @@ import json
 
 from .._data import Json, merged
 from .._objects import (
-    CLUSTER_ROLE,
-    CLUSTER_ROLE_BINDING,
     DEPLOYMENT,
     EVENTS_NAMESPACE,
     OPERATOR_NAME,
-    ROLE,
-    ROLE_BINDING,
     SERVICE_ACCOUNT,
     Manifest,
     manifest,
@@ -21,7 +17,7 @@ from .._objects import (
 from .._spec.operator import OperatorPod
 from .operand import Facts
 from .operator_rights import cluster_rules, event_rules, lease_rules, namespace_rules
-from .resources import SCRAPE, container_port, service
+from .resources import SCRAPE, container_port, granted, service
 
 NAME = OPERATOR_NAME
 # Not the operands' label: no ClusterPolicy owns these, and they outlive an uninstall.
@@ -35,26 +31,17 @@ _TOLERATED = ("node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
 
 
 def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
+    us = [{"kind": SERVICE_ACCOUNT.name, "name": NAME, "namespace": namespace}]
     objects = [
         manifest(SERVICE_ACCOUNT, NAME, namespace),
-        *_grant(NAME, "", cluster_rules(namespace), namespace),
-        *_grant(NAME, namespace, namespace_rules(), namespace),
-        *_grant(f"{NAME}-lease", pod.lease_namespace, lease_rules(NAME), namespace),
-        *_grant(f"{NAME}-events", EVENTS_NAMESPACE, event_rules(), namespace),
+        *granted(NAME, "", cluster_rules(namespace), us),
+        *granted(NAME, namespace, namespace_rules(), us),
+        *granted(f"{NAME}-lease", pod.lease_namespace, lease_rules(NAME), us),
+        *granted(f"{NAME}-events", EVENTS_NAMESPACE, event_rules(), us),
         service(NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE),
         _deployment(pod, namespace),
     ]
     return [with_metadata(obj, labels=MARKS) for obj in objects]
-
-
-def _grant(name: str, where: str, rules: list[Json], home: str) -> list[Manifest]:
-    role, binding = (ROLE, ROLE_BINDING) if where else (CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
-    reference = {"apiGroup": role.group, "kind": role.name, "name": name}
-    subject = {"kind": SERVICE_ACCOUNT.name, "name": NAME, "namespace": home}
-    return [
-        manifest(role, name, where, rules=rules),
-        manifest(binding, name, where, roleRef=reference, subjects=[subject]),
-    ]
 
 
 def _deployment(pod: OperatorPod, namespace: str) -> Manifest:

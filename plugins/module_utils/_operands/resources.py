@@ -30,19 +30,25 @@ def rule(group: str, resources: str, verbs: str, names: str = "") -> Json:
 
 
 READ_NODES = rule("", "nodes", READ)
+READ_VERSION = rule("config.openshift.io", "clusterversions", "get list")
 # OpenShift admits a privileged pod only with this. Elsewhere it grants nothing.
 RUN_PRIVILEGED = rule("security.openshift.io", "securitycontextconstraints", "use", "privileged")
 
 
 def rights(name: str, facts: Facts, *, local: Sequence[Json] = (), cluster: Sequence[Json] = ()) -> list[Manifest]:
     """Roles and their bindings. The plan fills in the subjects, once it has judged the operand's account."""
-    objects = []
-    for role, binding, rules in ((ROLE, ROLE_BINDING, local), (CLUSTER_ROLE, CLUSTER_ROLE_BINDING, cluster)):
-        if rules:
-            reference = {"apiGroup": role.group, "kind": role.name, "name": name}
-            objects.append(manifest(role, name, facts.namespace, rules=list(rules)))
-            objects.append(manifest(binding, name, facts.namespace, roleRef=reference))
-    return objects
+    places = ((facts.namespace, local), ("", cluster))
+    return [obj for namespace, rules in places if rules for obj in granted(name, namespace, rules)]
+
+
+def granted(name: str, namespace: str, rules: Sequence[Json], subjects: Sequence[Json] = ()) -> list[Manifest]:
+    """A role and its binding. Without a namespace, they hold for the whole cluster."""
+    role, binding = (ROLE, ROLE_BINDING) if namespace else (CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+    reference = {"apiGroup": role.group, "kind": role.name, "name": name}
+    return [
+        manifest(role, name, namespace, rules=list(rules)),
+        manifest(binding, name, namespace, roleRef=reference, subjects=list(subjects)),
+    ]
 
 
 def container_port(name: str, port: int) -> list[Json]:

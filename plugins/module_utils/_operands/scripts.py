@@ -29,6 +29,8 @@ set +a
 
 AWAIT_TOOLKIT = _await("toolkit-ready")
 
+DAEMONS_SAY = "The driver's daemons say:"
+
 # A driver that writes no status passes.
 AWAIT_DAEMONS = f"""\
 while daemons="$(cat {VALIDATIONS}/.driver-daemons-status 2>/dev/null)" && [ "$daemons" != Ready ]; do
@@ -97,7 +99,7 @@ cd {VALIDATIONS}
 [ -e /sys/module/nvidia/refcnt ] || fail "The nvidia kernel module is not loaded"
 if [ -e .driver-daemons-status ]; then
   daemons="$(cat .driver-daemons-status)"
-  [ "$daemons" = Ready ] || fail "The driver's daemons say: $daemons"
+  [ "$daemons" = Ready ] || fail "{DAEMONS_SAY} $daemons"
 fi
 nvidia-smi || fail "nvidia-smi failed"
 printf '%s: %s\\n' \\

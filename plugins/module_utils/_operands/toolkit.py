@@ -21,9 +21,9 @@ from .containers import (
     shell,
 )
 from .daemon_set import daemon_set, deploy_label, host_root
+from .gates import validate_driver
 from .operand import Account, Facts, Layer, Operand
 from .resources import RUN_PRIVILEGED, rights, rule
-from .validator import validate_driver
 
 _NAME = "nvidia-container-toolkit"
 CDI_SPECS = host("/var/run/cdi", kind=CREATE)
@@ -115,7 +115,6 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 nodes=deploy_label("container-toolkit"),
                 init=[validate_driver(spec, driver_dir_kind=CREATE)],
                 containers=[main],
-                host_network=section.host_network,
                 hostPID=True,
             ),
         ],

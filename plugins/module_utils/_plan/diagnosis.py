@@ -17,9 +17,9 @@ from .._objects import (
     operand_of,
     pod_spec_of,
 )
+from .._operands.gates import DAEMONS_GATE
 from .._operands.nfd import NFD
 from .._operands.nvidia_driver import is_pool_operand
-from .._operands.validator import DAEMONS_GATE
 from .._selectors import admits
 from .scope import Scope
 from .snapshot import WHOLE_NODES
@@ -57,13 +57,13 @@ _AWAITED = {
     "plugin-validation": "it waits for the device plugin.",
 }
 NODE_DOWN = Trouble("the node is NotReady.", "Bring it back, or remove it from the cluster.")
-_UNCLAIMED = Trouble(
+UNCLAIMED = Trouble(
     "it waits for a GPU to claim.", "If that lasts, read the log of the node's DRA driver (container gpus)."
 )
 # Where a host has the driver, nothing but the gate tells of its daemons.
 KNOCK_ON_EFFECTS = (
     *(cause for name, cause in _AWAITED.items() if name != DAEMONS_GATE),
-    str(_UNCLAIMED),
+    str(UNCLAIMED),
     str(NODE_DOWN),
 )
 
@@ -104,7 +104,7 @@ def examine(scope: Scope, pod: Manifest) -> Trouble:
     if scheduling.get("status") == "False":
         message = scheduling.get("message", "")
         is_unclaimed = operand_of(pod) and "resourceClaims" in pod["spec"] and "claim" in message.lower()
-        return _UNCLAIMED if is_unclaimed else Trouble(f"Unschedulable. {message}".strip(), reason="Unschedulable")
+        return UNCLAIMED if is_unclaimed else Trouble(f"Unschedulable. {message}".strip(), reason="Unschedulable")
     unready = _unready_containers(pod)
     return _container_trouble(scope, pod, unready[0]) if unready else Trouble("its pod is starting.")
 

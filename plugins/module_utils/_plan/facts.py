@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from .._data import dig
 from .._objects import CONFIG_MAP, SERVICE_MONITOR, Manifest, labels_of, name_of
+from .._operands.cluster_policy import finished
 from .._operands.driver import driver
 from .._operands.nfd import INSTANCE, NFD
 from .._operands.nvidia_driver import pool_driver
-from .._operands.openshift import admitted
 from .._operands.operand import Facts, Files, Operand
 from .._spec.cluster_policy import ClusterPolicySpec
 from .discovery import needs_nfd
@@ -43,7 +43,7 @@ def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mappi
     """`coming` are the ConfigMaps that the same plan writes."""
     facts = _driver_facts(fleet, pool, nodes, coming)
     own = pool_driver(pool.name, pool.own.driver_type, pool.spec, facts) if pool.own else driver(pool.spec, facts)
-    return admitted(own, facts)
+    return finished(own, pool.spec, facts)
 
 
 def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Facts:

@@ -17,7 +17,7 @@ from .workloads import by_node
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # The plugins for virtual machines name a resource after its GPU or vGPU type, in capitals. NVIDIA's NICs have none.
-_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
+GPU_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
 _NO_DEVICES = ("void", "none", "")
 
 
@@ -31,7 +31,7 @@ class Use(Enum):
 
 def _requests_gpu(pod: Manifest) -> bool:
     return any(
-        _RESOURCE.match(name) and amount != "0"
+        GPU_RESOURCE.match(name) and amount != "0"
         for container in containers_of(pod["spec"])
         for part in ("limits", "requests")
         for name, amount in (dig(container, "resources", part) or {}).items()

@@ -105,13 +105,13 @@ def workload_of(node: Manifest, spec: ClusterPolicySpec) -> str:
 def labelled(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Manifest:
     """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`. So does `spared`."""
     labels = labels_of(node)
-    has_gpu = _has_gpu(labels)
-    if not has_gpu and not is_gpu_node(node):
+    is_found = has_gpu(labels)
+    if not is_found and not is_gpu_node(node):
         return node
-    changes: dict[str, str | None] = {GPU_PRESENT: "true" if has_gpu else "false"}
+    changes: dict[str, str | None] = {GPU_PRESENT: "true" if is_found else "false"}
     for_vms = _EVERY_VM_NODE.get((workload_of(node, spec), spec.sandbox_workloads.mode))
     switches = _EVERY_DRA_NODE if is_dra else for_vms or _EVERY_GPU_NODE
-    if not has_gpu or labels.get(ALL_OPERANDS) == "false":
+    if not is_found or labels.get(ALL_OPERANDS) == "false":
         switches = []
     kept = {*switches, spared}
     changes |= {key: "true" for key in switches if not labels.get(key)}
@@ -159,7 +159,7 @@ def _is_users_choice(key: str, value: str) -> bool:
     return key != GPU_PRESENT and not theirs_or_ours
 
 
-def _has_gpu(labels: dict[str, str]) -> bool:
+def has_gpu(labels: dict[str, str]) -> bool:
     """NFD's labels come and go with its pods and its configuration, so their absence proves nothing."""
     found = [labels[key] for key in _GPU_FOUND if key in labels]
     return "true" in found if found else labels.get(GPU_PRESENT) == "true"

@@ -42,3 +42,22 @@ class Snapshot(Protocol):
 
     def preview(self, desired: Manifest) -> Manifest:
         """The object as an apply would leave it. Raises ApiError if the server would refuse."""
+
+
+class EmptyCluster:
+    """For reading a spec without any cluster."""
+
+    def expect(self, questions: Iterable[Query | Key]) -> None:
+        pass
+
+    def serves(self, query: Query) -> bool:
+        return False
+
+    def get(self, key: Key) -> Manifest | None:
+        return None
+
+    def preview(self, desired: Manifest) -> Manifest:
+        return desired
+
+    def list(self, query: Query) -> list[Manifest]:
+        return []

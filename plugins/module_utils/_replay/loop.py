@@ -12,6 +12,7 @@ from .._errors import ApiError
 from .._kube.lease import Election
 from .._kube.watch import Watcher
 from .._reconcile import Replayed
+from . import memory
 from .health import Pulse
 from .journal import Journal
 from .metrics import Metrics
@@ -72,11 +73,14 @@ class Loop:
             time.sleep(_TICK)
         elif now < self._rested:
             time.sleep(min(self._rested - now, _TICK))
-        elif now >= self._due:
+        elif now >= self._due or self._has_news(min(self._due - now, _TICK)):
             self._take_pass()
-        elif self._watcher.wait(min(self._due - now, _TICK)):
+            memory.give_back()
+
+    def _has_news(self, seconds: float) -> bool:
+        if has_news := self._watcher.wait(seconds):
             self._watcher.await_calm(_CALM, _LONGEST_BURST)
-            self._take_pass()
+        return has_news
 
     def _take_pass(self) -> None:
         began, self._gate.has_objected = time.monotonic(), False

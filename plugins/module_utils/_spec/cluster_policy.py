@@ -13,7 +13,7 @@ from .nfd import GPU_TOLERATION, Nfd
 from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager, ServiceMonitor, Toolkit, Validator
 from .pods import PodSecurityContext, Toleration
 from .sandbox import CcManager, KataManager, SandboxWorkloads, VfioManager, VgpuDeviceManager, VgpuManager
-from .scalars import Annotations, Files, HostPath, Labels, Name, ShortName, Text, int_or_percent
+from .scalars import Annotations, Files, HostPath, Labels, Mirror, Name, ShortName, Text, int_or_percent
 
 CHART_VERSION = "v26.7.0"
 VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:{CHART_VERSION}"
@@ -28,7 +28,7 @@ class NodeDirectories(Section):
 
 
 class HostPaths(NodeDirectories):
-    """Where things are on the nodes."""
+    """Where things are on the nodes, and where their root is."""
 
     root_fs: HostPath = Field("/", alias="rootFS")
 
@@ -95,6 +95,7 @@ class ClusterPolicySpec(Section):
     psp: Switch | None = None
     nfd: Nfd = Nfd.model_construct()
     config_maps: dict[Name, Files] = Field({}, description="Further ConfigMaps to make, as name: data.")
+    image_mirror: Mirror = ""
 
     driver: Driver = shipped(Driver, f"{NVIDIA}/driver:595.91.07")
     gds: Sidecar = shipped(Sidecar, f"{CLOUD_NATIVE}/nvidia-fs:2.29.4")

@@ -10,7 +10,19 @@ from .._data import Json
 from .base import Section
 from .pod_patch import checked_affinity, checked_patch
 from .pods import EnvVar, PodSecurityContext, Resources, Toleration
-from .scalars import Annotations, LabelKey, LabelValue, Name, PullPolicy, Repository, Tag, Text, Verbatim, matching
+from .scalars import (
+    AccountName,
+    Annotations,
+    ImageName,
+    LabelKey,
+    LabelValue,
+    Name,
+    PullPolicy,
+    Repository,
+    Tag,
+    Text,
+    Verbatim,
+)
 
 NVIDIA = "nvcr.io/nvidia"
 CLOUD_NATIVE = f"{NVIDIA}/cloud-native"
@@ -26,7 +38,7 @@ class ServiceAccount(Section):
         {"rule": "!has(self.create) || self.create || (has(self.name) && size(self.name) > 0)", "message": _NAME_NEEDED}
     ]
 
-    name: Name = ""
+    name: AccountName = ""
     create: bool | None = None
     annotations: Annotations = {}
 
@@ -45,7 +57,7 @@ class Image(Section):
     """An image, as repository/image:version or with the whole reference in image."""
 
     repository: Repository = ""
-    image: Annotated[Text, matching(r"(?a)\w[-\w.:/@]*", "an image name")] = ""
+    image: ImageName = ""
     version: Tag = ""
     image_pull_policy: PullPolicy = "IfNotPresent"
     image_pull_secrets: list[Name] = []

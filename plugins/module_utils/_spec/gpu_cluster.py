@@ -13,7 +13,7 @@ from .driver import UpgradePolicy
 from .nfd import Nfd
 from .operands import Dcgm, DcgmExporter
 from .pods import EnvVar, Resources
-from .scalars import Files, Name, Port, ShortName, Text, matching
+from .scalars import Files, FixedPort, Mirror, Name, ShortName, Text, matching
 
 GPU_CLUSTER_NAME = "gpu-cluster"
 _ACCOUNT = ServiceAccount.model_construct()
@@ -27,7 +27,7 @@ class Part(Section):
 
 class HealthCheck(Section):
     enabled: bool = True
-    port: Annotated[Port, Field(ge=1)] | None = None
+    port: FixedPort | None = None
 
 
 class KubeletPlugin(Part):
@@ -77,6 +77,7 @@ class GpuClusterSpec(Section):
     psa: Switch = DEFAULTS.psa
     nfd: Nfd = DEFAULTS.nfd
     config_maps: dict[Name, Files] = Field({}, description="Further ConfigMaps to make, as name: data.")
+    image_mirror: Mirror = ""
     upgrade_policy: UpgradePolicy = Field(DEFAULTS.driver.upgrade_policy, description="For nodes that are in no pool.")
 
     dra_driver: DraDriver = shipped(DraDriver, f"{NVIDIA}/dra-driver-nvidia-gpu:v0.5.0")
@@ -87,7 +88,8 @@ class GpuClusterSpec(Section):
     def as_policy(self) -> ClusterPolicySpec:
         """What it shares with a ClusterPolicy that leaves the driver to pools, so that one code serves both."""
         shared = {
-            name: getattr(self, name) for name in ("daemonsets", "psa", "nfd", "config_maps", "dcgm", "dcgm_exporter")
+            name: getattr(self, name)
+            for name in ("daemonsets", "psa", "nfd", "config_maps", "image_mirror", "dcgm", "dcgm_exporter")
         }
         driver = DEFAULTS.driver.model_copy(
             update={"use_nvidia_driver_crd": True, "upgrade_policy": self.upgrade_policy}

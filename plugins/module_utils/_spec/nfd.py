@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from pydantic import Field
-
 from .base import Section
 from .component import Named, ServiceAccount
 from .pods import EnvVar, PodSecurityContext, Probe, Resources, Toleration
-from .scalars import Annotations, Count, Duration, Labels, Name, PullPolicy, Repository, Tag, Text, Verbatim, one_of
+from .scalars import (
+    Annotations,
+    Count,
+    Duration,
+    FixedPort,
+    Labels,
+    Name,
+    PullPolicy,
+    Repository,
+    Tag,
+    Text,
+    Verbatim,
+    one_of,
+)
 
 _CONTROL_PLANE = Toleration.model_construct(
     key="node-role.kubernetes.io/control-plane", operator="Equal", effect="NoSchedule"
@@ -37,7 +48,7 @@ class NfdPart(Section):
     annotations: Annotations = {}
     extra_args: list[Text] = []
     extra_envs: list[NfdEnvVar] = []
-    port: Annotated[int, Field(ge=1, le=65535)] = 8080
+    port: FixedPort = 8080
     resources: Resources = Resources.model_construct()
     liveness_probe: Probe = Probe.model_construct(initial_delay_seconds=10)
     readiness_probe: Probe = Probe.model_construct(initial_delay_seconds=5, failure_threshold=10)

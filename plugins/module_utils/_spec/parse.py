@@ -15,8 +15,10 @@ from pydantic_core import ErrorDetails
 from .._data import Json, dig
 from .._errors import SpecError
 from .._objects import Kind
+from .._selectors import Selector
 from .base import Section
 from .crd import schema_of
+from .scalars import LabelKey, LabelValue, SelectorText
 from .yaml_file import Document, Places
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -80,14 +82,14 @@ class Input:
         return f"{f'line {line}: ' * bool(line)}{self.spelled(location) or 'spec'}: {finding}"
 
 
-def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tuple[SectionT, list[str]]:
-    """The typed spec and its warnings. Without `strict`, unknown fields are dropped with a warning."""
+def parse(section: type[SectionT], given: Input, *, strict: bool | None = None) -> tuple[SectionT, list[str]]:
+    """The typed spec and its warnings. `strict` is that option, if there is one; false drops unknown fields."""
     data, problems, warnings = given.data, list(given.problems), list(given.warnings)
     spec, errors = _validate(section, data)
     unknown = [error for error in errors if error["type"] in _UNKNOWN]
     if unknown:
         messages = [_unknown_field(section, given, error["loc"]) for error in unknown]
-        if strict:
+        if strict is not False:
             problems += messages
         else:
             warnings += [f"{f'{given.source}, ' * bool(given.places)}{message} It is ignored." for message in messages]
@@ -105,7 +107,8 @@ def parse(section: type[SectionT], given: Input, *, strict: bool = True) -> tupl
     problems += [given.about(location, finding) for location, finding in findings.items()]
     problems += spec.contradictions() if spec else []
     if problems or spec is None:
-        raise SpecError(given.source, problems)
+        way = "To ignore unknown fields, set strict: false (operands_strict)."
+        raise SpecError(given.source, problems, way if strict and unknown else "")
     return spec, warnings
 
 
@@ -132,6 +135,15 @@ def check_options(**options: tuple[Any, Any]) -> Json:
     if problems:
         raise SpecError("The task", problems)
     return checked
+
+
+def node_selector(given: Any) -> Selector:
+    """From the option of that name: a selector as kubectl takes it, or a mapping of labels."""
+    if isinstance(given, str):
+        return Selector.parse(check_options(node_selector=(given, SelectorText))["node_selector"])
+    return Selector.of(
+        {"matchLabels": check_options(node_selector=(given, dict[LabelKey, LabelValue]))["node_selector"]}
+    )
 
 
 def _validate(section: type[SectionT], data: Json) -> tuple[SectionT | None, list[ErrorDetails]]:

@@ -35,7 +35,10 @@ def checked_patch(patch: Json) -> Json:
     template = as_template(patch)
     if not all(isinstance(part, dict) for part in template.values()):
         raise ValueError("its metadata and its spec must be mappings")
-    if not all(isinstance(one, dict) for one in template.get("metadata", {}).values()):
+    if dig(patch, "spec", "template") and (others := sorted(patch["spec"].keys() - {"template"})):
+        raise ValueError(f"only the pod can be patched, and spec.{others[0]} is no part of it")
+    metadata = template.get("metadata", {})
+    if not all(key in ("labels", "annotations") and isinstance(one, dict) for key, one in metadata.items()):
         raise ValueError("its metadata can hold only labels and annotations")
     for name in _RESERVED.keys() & template.get("spec", {}).keys():
         raise ValueError(f"{name} cannot be patched. Use the operand's own {_RESERVED[name]}")

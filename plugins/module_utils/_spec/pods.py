@@ -13,7 +13,7 @@ AtLeastOne = Annotated[int, Field(ge=1)]
 
 
 class EnvVar(Section):
-    name: Annotated[Text, amount, matching(r"[ -<>-~]+", "a variable name")]
+    name: Annotated[Text, matching(r"[ -<>-~]+", "a variable name")]
     value: Text = ""
 
 

@@ -1,6 +1,6 @@
 """Field types. They check what Kubernetes would refuse later, so that every mistake shows before the first write.
 
-The checks stay out of the CRD, which must accept whatever NVIDIA's accepts.
+For the fields that NVIDIA's CRD has, the checks stay out of ours, which must accept whatever theirs accepts.
 """
 
 from __future__ import annotations
@@ -131,11 +131,21 @@ FileName = Annotated[Text, matching(r"(?a)[-\w.]+", "a ConfigMap key (letters, d
 HostPath = Annotated[Text, matching(r"(?!.*/\.\.(/|$))/.*", "an absolute path without '..'")]
 Duration = Annotated[Text, matching(r"0|(\d+(y|w|d|h|ms|m|s))+", "a duration such as 15s")]
 PullPolicy = Annotated[Text, one_of("Always", "IfNotPresent", "Never")]
+AccountName = Annotated[Name, WithJsonSchema({"type": "string", "maxLength": 253, "pattern": f"^({_DNS_NAME})?$"})]
 Repository = Annotated[Text, matching(r"(?a)\w[-\w.:/]*(?<!/)(?<!:)", "an image repository such as nvcr.io/nvidia")]
+Mirror = Annotated[
+    Text,
+    matching(
+        r"(?a)(localhost|[\w-]+(?=[.:]))[-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*", "a registry such as mirror.example.com/gpu"
+    ),
+    Field(description="A registry, with a path or without, that takes the place of every image's own."),
+]
+ImageName = Annotated[Text, matching(r"(?a)\w[-\w.:/@]*", "an image such as registry.example.com/name:1")]
 Tag = Annotated[Text, matching(r"(?a)sha256:[0-9a-f]{64}|\w[-\w.]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag")]
 SelectorText = Annotated[Text, matching(r"(?s).*", "a label selector"), AfterValidator(_selector)]
 Count = Annotated[int, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
+FixedPort = Annotated[int, Field(ge=1, le=65535)]
 Address = Annotated[Text, AfterValidator(_address)]
 LeaseSeconds = Annotated[int, Field(ge=3, le=3600)]
 Quantity = Annotated[str, PlainValidator(_quantity), _INT_OR_STRING]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,18 @@ from .values import from_values
 from .yaml_file import Document, read_documents
 
 _MAIN_KINDS = (None, CLUSTER_POLICY.name, GPU_CLUSTER.name)
+
+
+def given_input(params: Mapping[str, Any], read: Callable[[str, str], Input]) -> Input | None:
+    if params["src"]:
+        # The action plugin passes a decrypted or transferred copy, and keeps the user's name for it.
+        return read(params["src"], params.get("src_label") or params["src"])
+    return None if params["spec"] is None else Input("spec", params["spec"])
+
+
+def kind_in(given: Input) -> Kind | None:
+    """A bare spec shows its kind only by a section that a ClusterPolicy lacks."""
+    return given.kind or (GPU_CLUSTER if "draDriver" in given.data else None)
 
 
 def read_source(path: str, label: str) -> Input:

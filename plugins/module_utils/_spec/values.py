@@ -66,7 +66,7 @@ _WITHOUT_EFFECT = {
 }
 _CHOICES = [(None, None), (None, False), (True, None), (True, False), (None, True), (False, True)]
 _OF_GPU_CLUSTER = [
-    *("draDriver", "dcgm", "dcgmExporter", "daemonsets", "psa", "nfd", "configMaps"),
+    *("draDriver", "dcgm", "dcgmExporter", "daemonsets", "psa", "nfd", "configMaps", "imageMirror"),
     *_under("hostPaths", "driverInstallDir kubeletRootDir"),
     *_under("validator", "repository image version imagePullPolicy imagePullSecrets resources serviceAccount"),
     *_under(
@@ -145,8 +145,8 @@ def from_values(document: Document, source: str) -> Input:
     if dig(data, "operator", "use_ocp_driver_toolkit") is False:
         _take(data, "operator.use_ocp_driver_toolkit")
     objects = extra.items or [extra] * bool(extra.data)
-    whole = Input(source, data, "", problems, warnings, spellings, pools, CLUSTER_POLICY, None, values.places)
-    whole = replace(whole, objects=objects)
+    found = Input(source, data, problems=problems, warnings=warnings, spellings=spellings, places=values.places)
+    whole = replace(found, kind=CLUSTER_POLICY, pools=pools, objects=objects)
     return _for_gpu_cluster(whole) if wants_dra is True else whole
 
 

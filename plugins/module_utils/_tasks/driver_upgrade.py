@@ -25,9 +25,8 @@ from .._plan.upgrade.queue import Consent
 from .._plan.upgrade.record import SKIP, abandon_upgrades, is_cordoned
 from .._reconcile import Outcome, Replayed, reconcile
 from .._run import Run
-from .._selectors import Selector
-from .._spec.parse import check_options
-from .._spec.scalars import Count, LabelKey, LabelValue, Name, SelectorText
+from .._spec.parse import check_options, node_selector
+from .._spec.scalars import Count, LabelKey, Name
 from .resource import StoringOnce
 from .upgrade_result import upgrade_result
 
@@ -53,9 +52,8 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
 
 
 def _consent(params: Mapping[str, Any]) -> Consent:
-    is_text = isinstance(params["node_selector"], str)
+    selector = node_selector(params["node_selector"])
     checked = check_options(
-        node_selector=(params["node_selector"], SelectorText if is_text else dict[LabelKey, LabelValue]),
         topology_key=(params["topology_key"], LabelKey),
         canary=(params["canary"], list[Name]),
         order=(params["order"], list[Name]),
@@ -63,8 +61,6 @@ def _consent(params: Mapping[str, Any]) -> Consent:
     )
     if params["rollback"] and not params["wait"]:
         raise FleetError("rollback needs wait, since only a run that waits sees a driver fail. Nothing was changed.")
-    given = checked["node_selector"]
-    selector = Selector.parse(given) if is_text else Selector.of({"matchLabels": given})
     return Consent(selector, params["only_auto"], checked["canary"], checked["order"])
 
 

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import Field
-
 from .._data import Json, dig
 from .._errors import FleetError
 from .._kube.connection import connect
@@ -21,17 +19,17 @@ from .._run import Run
 from .._spec.operator import OperatorPod
 from .._spec.parse import check_options
 from .._spec.pods import Resources
-from .._spec.scalars import Address, Count, LeaseSeconds, Port, ShortName, Text, matching
+from .._spec.scalars import Address, Count, FixedPort, ImageName, LeaseSeconds, ShortName, Text, matching
 
 _VARIABLES = {
     "namespace": ShortName,
-    "image": Annotated[Text, matching(r"(?a)\w[-\w.:/@]*", "an image such as registry.example.com/gpufleet:1")],
+    "image": ImageName,
     "replicas": Count,
     "resources": Resources,
     "environment": dict[Annotated[Text, matching(r"(?a)[A-Za-z_]\w*", "a variable's name")], Text],
     "pod_template": Json,
     "listen_address": Address,
-    "listen_port": Annotated[Port, Field(ge=1)],
+    "listen_port": FixedPort,
     "lease_namespace": ShortName,
     "lease_duration": LeaseSeconds,
 }

@@ -20,6 +20,7 @@ from .._replay.health import Endpoints, Pulse
 from .._replay.journal import Journal
 from .._replay.leadership import Leadership
 from .._replay.loop import Gate, Loop
+from .._replay.memory import use_one_heap
 from .._replay.metrics import Metrics
 from .._replay.passes import Module, Pass, run_pass
 from .._run import Run
@@ -104,6 +105,7 @@ def _lead(modules: Sequence[Module], params: Mapping[str, Any], options: Run) ->
         return options.objection() or "Its time is up." * (time.monotonic() >= end)
 
     key, seconds = Key(LEASE, params["lease_namespace"], params["lease_name"]), params["lease_duration"]
+    use_one_heap()
     journal, pulse = Journal(options.progress), Pulse(params["api_timeout"])
     with ExitStack() as stack:
         stack.enter_context(journal.hearing_libraries(options.secrets))

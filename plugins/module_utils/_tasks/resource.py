@@ -29,23 +29,23 @@ from .._spec.notices import beside_gpu_cluster
 from .._spec.nvidia_driver import NvidiaDriverSpec, PoolName
 from .._spec.parse import Input, check_options, parse
 from .._spec.scalars import Count, Name, ShortName
-from .._spec.sources import read_pool, read_source
+from .._spec.sources import given_input, kind_in, read_pool, read_source
 
 ResourcePlanner = Callable[[Request, Snapshot, datetime, Mapping[Key, str]], Plan]
 
 
 def run_cluster_policy(params: Mapping[str, Any], options: Run) -> Json:
-    return _run_policy(CLUSTER_POLICY, _given(params, read_source), params, options)
+    return _run_policy(CLUSTER_POLICY, given_input(params, read_source), params, options)
 
 
 def run_gpu_cluster(params: Mapping[str, Any], options: Run) -> Json:
-    return _run_policy(GPU_CLUSTER, _given(params, read_source), params, options)
+    return _run_policy(GPU_CLUSTER, given_input(params, read_source), params, options)
 
 
 def run_either(params: Mapping[str, Any], options: Run) -> Json:
     """The kind that the input says it is, or else the stored one."""
-    given = _given(params, read_source)
-    kind = given and (given.kind or ("draDriver" in given.data and GPU_CLUSTER))
+    given = given_input(params, read_source)
+    kind = given and kind_in(given)
     if not kind:
         with connect(params, options) as client:
             stored = next(map(kind_of, policies_by_age(LiveSnapshot(client))), None)
@@ -97,7 +97,7 @@ def _for_gpu_cluster(request: Request, namespaces: list[str] | None, warnings: l
 
 
 def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
-    given = _given(params, lambda path, label: read_pool(path, label, params["name"] or ""))
+    given = given_input(params, lambda path, label: read_pool(path, label, params["name"] or ""))
     request, warnings = _request(params, given, NvidiaDriverSpec, PoolName)
     if not request.name and request.state != "reconciled":
         raise FleetError("name is required, unless src holds it or state is reconciled. Nothing was changed.")
@@ -130,13 +130,6 @@ def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], o
     outcome.warnings[:0] = warnings
     result = as_result(outcome, options)
     return with_leftovers(result, outcome, options) if planner.request.kind == GPU_CLUSTER else result
-
-
-def _given(params: Mapping[str, Any], read: Callable[[str, str], Input]) -> Input | None:
-    if params["src"]:
-        # The action plugin passes a decrypted or transferred copy, and keeps the user's name for it.
-        return read(params["src"], params.get("src_label") or params["src"])
-    return None if params["spec"] is None else Input("spec", params["spec"])
 
 
 def _request(

@@ -12,6 +12,7 @@ from ..commands import Done, attempt
 from ..files import File
 from .base import Manager, Package, Repository, Stage, Transaction, place_of, urls_by_id
 
+LOCK_TOOL = "python3-dnf-plugin-versionlock"
 _PLUGINS = Path("/etc/dnf/plugins")
 _FLAGS = {Stage.TRY: ["--assumeno"], Stage.DOWNLOAD: ["--assumeyes", "--downloadonly"], Stage.APPLY: ["--assumeyes"]}
 
@@ -60,7 +61,7 @@ class Dnf(Manager):
         return [name for table in tables for name in re.findall(r"(?m)^ (\S+)", table)]
 
     def lock_tools(self) -> Sequence[str]:
-        return () if (_PLUGINS / "versionlock.conf").exists() else ("python3-dnf-plugin-versionlock",)
+        return () if (_PLUGINS / "versionlock.conf").exists() else (LOCK_TOOL,)
 
     def locked_names(self) -> set[str]:
         return set(map(_name_in, _lines())) - {""}

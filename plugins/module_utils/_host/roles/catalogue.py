@@ -17,6 +17,13 @@ OPEN_BY_DEFAULT_FROM, OPEN_ONLY_FROM = 560, 615
 _IMEX_FROM, _NVSDM_FROM = 550, 570
 # From here on, the daemons have versions of their own, and their libraries have the driver's.
 _DIRECT_FROM = 620
+TOOLKIT = (
+    "nvidia-container-toolkit",
+    "nvidia-container-toolkit-base",
+    "libnvidia-container-tools",
+    "libnvidia-container1",
+)
+TOOLKIT_SITE = "https://nvidia.github.io/libnvidia-container"
 
 
 class Need(NamedTuple):

@@ -7,6 +7,7 @@ import sys
 from ..base import HostError, listed
 from ..packages.base import Manager, Package, Transaction, in_order, native_architecture, place_of
 from . import cdi, repositories
+from .catalogue import TOOLKIT, TOOLKIT_SITE
 from .plan import Host, Plan, Step
 from .platforms import Platform
 from .runtime_config import Wish
@@ -14,20 +15,14 @@ from .runtimes import configuring, find_runtimes
 from .selection import newest
 from .variables import ContainerToolkit
 
-_PACKAGES = (
-    "nvidia-container-toolkit",
-    "nvidia-container-toolkit-base",
-    "libnvidia-container-tools",
-    "libnvidia-container1",
-)
-_REPOSITORY, _NVIDIAS = "gpufleet-nvidia-container-toolkit", "https://nvidia.github.io/libnvidia-container"
+_REPOSITORY = "gpufleet-nvidia-container-toolkit"
 
 
 def plan(wishes: ContainerToolkit, host: Host) -> Plan:
     sys.path.append(str(host.sent))
     wish, chosen = Wish(wishes.state != "absent", wishes.set_as_default), wishes.runtimes
     manager = Platform.read().manager(host.scratch)
-    installed = [package for package in manager.installed() if package.name in _PACKAGES]
+    installed = [package for package in manager.installed() if package.name in TOOLKIT]
     try:
         runtimes = find_runtimes(chosen, wish, is_new=not installed)
         steps = [step for runtime in runtimes for step in configuring(runtime, host, wishes.timeout)]
@@ -52,9 +47,9 @@ def plan(wishes: ContainerToolkit, host: Host) -> Plan:
 
 def _choose(manager: Manager, installed: list[Package], version: str, mirror: str, *, is_latest: bool) -> Transaction:
     versions = {package.upstream for package in installed if package.is_whole}
-    is_whole = len(installed) == len(_PACKAGES) and len(versions) == 1 and all(one.is_whole for one in installed)
+    is_whole = len(installed) == len(TOOLKIT) and len(versions) == 1 and all(one.is_whole for one in installed)
     is_settled = is_whole and version in ("", *versions) and not (is_latest and not version)
-    site = mirror or _NVIDIAS
+    site = mirror or TOOLKIT_SITE
     url = f"{site}/stable/{'rpm' if manager.is_rpm else 'deb'}/{native_architecture(is_rpm=manager.is_rpm)}"
     if is_settled and not (mirror and repositories.has_moved(manager, _REPOSITORY, url)):
         return Transaction()
@@ -62,15 +57,15 @@ def _choose(manager: Manager, installed: list[Package], version: str, mirror: st
     # NVIDIA's driver repository has the toolkit too, as do some distributions.
     if not mirror:
         manager.open([], ())
-        if found := _whole_set(manager.offers(_PACKAGES), version or kept):
+        if found := _whole_set(manager.offers(TOOLKIT), version or kept):
             return _missing(found, installed)
     added = repositories.to_add(manager, _REPOSITORY, url, f"{site}/gpgkey")
     manager.open([one._replace(signs_packages=False) for one in added], ())
-    offers = [offer for offer in manager.offers(_PACKAGES) if offer.place == place_of(url)]
+    offers = [offer for offer in manager.offers(TOOLKIT) if offer.place == place_of(url)]
     if found := _whole_set(offers, version or kept):
         return _missing(found, installed)
     others = listed(sorted({offer.upstream for offer in offers}, key=in_order, reverse=True)) or "none"
-    subject = f"{_PACKAGES[0]} {version or kept}".strip()
+    subject = f"{TOOLKIT[0]} {version or kept}".strip()
     raise repositories.with_complaint(
         manager, f"{subject} is not on offer with all its packages. Versions there: {others}."
     )
@@ -78,7 +73,7 @@ def _choose(manager: Manager, installed: list[Package], version: str, mirror: st
 
 def _whole_set(offers: list[Package], version: str) -> list[Package]:
     for one in [version] if version else sorted({offer.upstream for offer in offers}, key=in_order, reverse=True):
-        found = [newest(offer for offer in offers if (offer.name, offer.upstream) == (name, one)) for name in _PACKAGES]
+        found = [newest(offer for offer in offers if (offer.name, offer.upstream) == (name, one)) for name in TOOLKIT]
         if all(found):
             return list(filter(None, found))
     return []

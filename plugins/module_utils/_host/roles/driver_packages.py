@@ -16,6 +16,7 @@ from .selection import Choice, Selection, newest
 from .variables import Driver
 
 REPOSITORY, EPEL = "gpufleet-nvidia-driver", "gpufleet-epel-dkms"
+_KERNEL_MATCH = "kernel-devel-matched"
 
 
 class DriverPackages:
@@ -34,6 +35,7 @@ class DriverPackages:
             return Choice(selection.current, Transaction())
         self.open(self._repository())
         tools = [*catalogue.header_names(self.platform), *self._header_followers(), *manager.lock_tools(), "dkms"]
+        tools += [_KERNEL_MATCH] * manager.is_rpm
         offers = manager.offers({*selection.names(), *tools})
         try:
             choice = selection.choose(offers, self._is_from_source)
@@ -107,19 +109,19 @@ class DriverPackages:
 
     def _kernel_match(self, offers: Sequence[Package]) -> list[Package]:
         """DKMS asks for this one, whose newest version would bring a new kernel along."""
-        matches = [] if find("dkms") else [one for one in offers if one.name == "kernel-devel-matched"]
+        matches = [] if find("dkms") else [one for one in offers if one.name == _KERNEL_MATCH]
         return [one for one in matches if catalogue.is_for_the_running_kernel(self.platform, one)][:1]
 
     def _header_followers(self) -> list[str]:
         """Without the metapackage for its headers, the next kernel would boot without a driver."""
         if self.manager.is_rpm:
-            return ["kernel-devel-matched"]
+            return []
         names = {package.name for package in self.selection.installed}
         images = [name for name in names if name.startswith("linux-image-") and name[len("linux-image-")].isalpha()]
         return sorted({name.replace("-image-", "-headers-") for name in images if "unsigned" not in name} - names)
 
     def _for_later_kernels(self, offers: Sequence[Package]) -> list[Package]:
-        names = () if self.manager.is_rpm else self._header_followers()
+        names = self._header_followers()
         return list(filter(None, (newest(one for one in offers if one.name == name) for name in names)))
 
     def _provide_dkms(self, offers: Sequence[Package]) -> None:

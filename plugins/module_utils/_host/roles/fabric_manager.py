@@ -72,7 +72,8 @@ def _fabric_manager(config: Mapping[str, str], host: Host, result: Plan) -> list
         way = f"Run systemctl unmask {unit.name}." if unit.is_masked else "The driver role installs the matching one."
         raise HostError(f"This host has NVSwitches, and {unit.name} is {unit.load_state}. {way} Nothing was changed.")
     steps = writing([services.drop_in(FABRIC_MANAGER, _AFTER_THE_DRIVER)])
-    steps += services.reloading_if_harmless(host) if steps else []
+    # Enabling it reloads too.
+    steps += services.reloading_if_harmless(host) if steps and unit.is_enabled else []
     if host.facts["needs"]["nvlsm"]:
         steps += writing([File(NVLSM_AT_BOOT, HEADER + "".join(f"{name}\n" for name in _NVLSM_MODULES))])
         steps += [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,12 +41,16 @@ class Platform(NamedTuple):
         fields = {key: value.strip("\"' \r") for key, value in re.findall(r"(?m)^(\w+)=(.*)$", text)}
         ids = f"{fields.get('ID', '')} {fields.get('ID_LIKE', '')}".split()
         title = f"{fields.get('NAME', 'This system')} {fields.get('VERSION_ID', '')}".strip()
+        kernel = read_text(root / "proc/sys/kernel/osrelease") or platform.release()
+        return cls.of(title, ids, fields.get("VERSION_ID", ""), platform.machine(), kernel)
+
+    @classmethod
+    def of(cls, title: str, ids: Sequence[str], version: str, machine: str, kernel: str) -> Platform:
         family = next((_FAMILIES[one] for one in ids if one in _FAMILIES), "")
         if not family:
             raise HostError(f"{title} is not supported: it is none of {', '.join(KEYS)}. Nothing was changed.")
-        parts = fields.get("VERSION_ID", "").split(".")
-        kernel = read_text(root / "proc/sys/kernel/osrelease") or platform.release()
-        return cls(title, family, "".join(parts) if family == "ubuntu" else parts[0], platform.machine(), kernel)
+        parts = version.split(".")
+        return cls(title, family, "".join(parts) if family == "ubuntu" else parts[0], machine, kernel)
 
     def manager(self, scratch: Path) -> Manager:
         return _MANAGERS[self.family](scratch)

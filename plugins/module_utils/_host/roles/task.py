@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import socket
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from .. import systemd
 from ..base import HostError, Json, read_text
+from ..facts import hostname
 from . import container_toolkit, driver, fabric_manager, mig, operator, sentinel
 from .plan import Host, Plan, carry_out
 from .settings import Settings
@@ -61,8 +61,7 @@ def _identity() -> Json:
     is_node = any(unit.is_running or unit.is_enabled for unit in systemd.units(*systemd.KUBELETS))
     return {
         "boot_id": read_text(Path("/proc/sys/kernel/random/boot_id")),
-        # As a kubelet names its node.
-        "hostname": socket.gethostname().lower(),
+        "hostname": hostname(),
         "has_kubelet": is_node,
     }
 

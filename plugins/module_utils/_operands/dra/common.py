@@ -8,7 +8,6 @@ from ..containers import POD_NAMESPACE, Env
 from ..operand import Facts
 
 PART_OF = {"app.kubernetes.io/name": "nvidia-dra-driver"}
-COMPONENT = "app.kubernetes.io/component"
 DOMAINS = "resource.nvidia.com"
 
 

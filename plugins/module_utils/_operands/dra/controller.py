@@ -8,11 +8,11 @@ from ..._data import Json, compact, merged
 from ..._objects import CLAIM_TEMPLATE, DEPLOYMENT, Manifest, manifest
 from ..._spec.compute_domain import compute_domain_crds
 from ..._spec.gpu_cluster import GpuClusterSpec
-from ..containers import POD_NAME, Container, env_of, pod_parts
+from ..containers import COMPONENT, POD_NAME, Container, env_of, pod_parts
 from ..daemon_set import tuned
 from ..operand import Account, Facts, Operand
 from ..resources import READ, rights, rule
-from .common import COMPONENT, DOMAINS, PART_OF, common_env
+from .common import DOMAINS, PART_OF, common_env
 
 CONTROLLER, CONTROLLER_NAME = "dra-controller", "nvidia-dra-driver-controller"
 CONTROLLER_PROGRAM = "compute-domain-controller"

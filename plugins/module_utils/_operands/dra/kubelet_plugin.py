@@ -12,6 +12,7 @@ from .. import scripts
 from ..containers import (
     AS_ROOT,
     BOTH_WAYS,
+    COMPONENT,
     CREATE,
     FROM_HOST,
     NODE_NAME,
@@ -24,11 +25,11 @@ from ..containers import (
     host,
 )
 from ..daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
+from ..gates import await_daemons
 from ..gpu_access import DOMAIN_DRIVER, GPU_DRIVER
 from ..operand import Account, Facts, Layer, Operand
 from ..resources import READ, RUN_PRIVILEGED, rights, rule
-from ..validator import await_daemons
-from .common import COMPONENT, DOMAINS, PART_OF, common_env, device_class
+from .common import DOMAINS, PART_OF, common_env, device_class
 
 KUBELET_PLUGIN = "dra-driver"
 GPU_PROGRAM = "gpu-kubelet-plugin"

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from ..._spec.gpu_cluster import GpuClusterSpec
 from .. import scripts
-from ..containers import Container
+from ..containers import COMPONENT, Container
 from ..daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
 from ..gpu_access import admin_claim
 from ..operand import Account, Facts, Operand
 from ..validator import VALIDATOR
-from .common import COMPONENT
 from .kubelet_plugin import on_nodes_with_any
 
 DRA_VALIDATOR = "dra-validator"

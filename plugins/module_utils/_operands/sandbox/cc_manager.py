@@ -9,14 +9,16 @@ from ..containers import (
     NODE_NAME,
     PRIVILEGED,
     SELINUX_S0,
+    SYS,
     Container,
+    before_stopping,
     env_of,
     host,
 )
 from ..daemon_set import daemon_set, deploy_label
 from ..operand import Account, Facts, Layer, Operand
 from ..resources import READ, RUN_PRIVILEGED, rights, rule
-from .common import SYS, before_stopping, or_small
+from .common import or_small
 
 _NAME = "nvidia-cc-manager"
 
@@ -46,7 +48,6 @@ def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         nodes=deploy_label("cc-manager"),
         selector={"app": None, "name": _NAME},
         containers=[main],
-        host_network=section.host_network,
     )
     local, cluster = [RUN_PRIVILEGED, rule("", "pods", READ)], [rule("", "nodes", f"{READ} patch")]
     return Operand(

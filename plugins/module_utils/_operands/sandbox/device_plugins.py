@@ -22,12 +22,11 @@ from ..containers import (
     shell,
 )
 from ..daemon_set import daemon_set, deploy_label
+from ..gates import MARKERS
 from ..nfd import NFD_GROUP
 from ..operand import Account, Facts, Operand
-from ..resources import READ, RUN_PRIVILEGED, rights, rule
+from ..resources import READ, READ_VERSION, RUN_PRIVILEGED, rights, rule
 from ..toolkit import CDI_SPECS
-from ..validator import MARKERS
-from .common import READ_VERSION
 
 _LOCAL = [
     RUN_PRIVILEGED,
@@ -92,7 +91,6 @@ def _plugin(
         nodes=deploy_label(operand),
         init=gates,
         containers=[main],
-        host_network=section.host_network,
     )
     return Operand(
         operand,

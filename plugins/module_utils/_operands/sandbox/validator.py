@@ -13,9 +13,10 @@ from ..containers import (
     host,
 )
 from ..daemon_set import daemon_set, deploy_label, host_root
+from ..gates import validation_stage
 from ..operand import Account, Facts, Operand
 from ..resources import RUN_PRIVILEGED, rights, rule
-from ..validator import holding, validation_stage
+from ..validator import holding
 
 _NAME = "nvidia-sandbox-validator"
 
@@ -42,7 +43,6 @@ def sandbox_validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         selector={"app.kubernetes.io/part-of": "gpu-operator"},
         init=stages,
         containers=[main],
-        host_network=section.host_network,
     )
     return Operand(
         "sandbox-validator",

@@ -7,7 +7,9 @@ from .. import scripts
 from ..containers import (
     PRIVILEGED,
     SELINUX_S0,
+    SYS,
     Container,
+    before_stopping,
     env_of,
     host,
     shell,
@@ -15,7 +17,7 @@ from ..containers import (
 from ..daemon_set import daemon_set, deploy_label
 from ..operand import Account, Facts, Layer, Operand
 from ..resources import RUN_PRIVILEGED, rights
-from .common import MANAGER_RIGHTS, SYS, before_stopping, driver_manager, or_small
+from .common import MANAGER_RIGHTS, driver_manager, or_small
 
 _NAME = "nvidia-vfio-manager"
 
@@ -42,7 +44,6 @@ def vfio_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         selector={"app": None, "name": _NAME},
         init=[driver_manager(spec, section)],
         containers=[main],
-        host_network=section.host_network,
     )
     return Operand(
         "vfio-manager",

@@ -9,17 +9,17 @@ from ..containers import (
     NODE_NAME,
     POD_NAMESPACE,
     PRIVILEGED,
+    SYS,
     Container,
     config_dir,
     env_of,
     shell,
 )
 from ..daemon_set import daemon_set, deploy_label, host_root
+from ..gates import MARKERS
 from ..operand import Account, Facts, Operand
-from ..resources import READ, RUN_PRIVILEGED, config_map, rights, rule
+from ..resources import READ, READ_VERSION, RUN_PRIVILEGED, config_map, rights, rule
 from ..toolkit import driver_root
-from ..validator import MARKERS
-from .common import READ_VERSION, SYS
 from .vgpu_types import default_configs
 
 _NAME, _SHIPPED = "nvidia-vgpu-device-manager", "default-vgpu-devices-config"
@@ -59,7 +59,6 @@ def vgpu_device_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         nodes=deploy_label("vgpu-device-manager"),
         init=[gate],
         containers=[main],
-        host_network=section.host_network,
     )
     local, cluster = [RUN_PRIVILEGED, rule("", "pods", READ)], [READ_VERSION, rule("", "nodes", f"{READ} update")]
     return Operand(

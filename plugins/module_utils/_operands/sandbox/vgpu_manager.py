@@ -6,6 +6,7 @@ from ..._spec.cluster_policy import ClusterPolicySpec
 from ..containers import (
     CREATE,
     PRIVILEGED,
+    RUN_NVIDIA,
     SELINUX_S0,
     Container,
     env_of,
@@ -16,7 +17,7 @@ from ..driver_files import all_files
 from ..driver_os import image_for
 from ..operand import Account, Facts, Layer, Operand
 from ..resources import RUN_PRIVILEGED, rights, rule
-from .common import MANAGER_RIGHTS, RUN_NVIDIA, driver_manager
+from .common import MANAGER_RIGHTS, driver_manager
 
 _NAME = "nvidia-vgpu-manager"
 
@@ -52,7 +53,6 @@ def vgpu_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         annotations={"kubectl.kubernetes.io/default-container": main.name},
         init=[driver_manager(spec, section)],
         containers=[main],
-        host_network=section.host_network,
         hostPID=True,
         hostIPC=True,
     )

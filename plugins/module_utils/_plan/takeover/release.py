@@ -63,6 +63,8 @@ def release_all(fleet: Fleet) -> Plan:
             f"The GPU Operator replaces each driver pod that differs from what it would make: {which}. To keep it "
             "from that, switch upgradePolicy.autoUpgrade off before you start it."
         )
+    if fleet.policy.spec.image_mirror:
+        plan.notices.append("The GPU Operator knows no imageMirror. Before you start it, set each repository instead.")
     plan.notices += ["No GPU Operator is installed, so nothing manages the operands now."] * (not upstream.deployments)
     plan.notices += [
         f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"

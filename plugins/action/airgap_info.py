@@ -1,0 +1,12 @@
+"""Runs airgap_info on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import AIRGAP_INFO
+from ..modules.airgap_info import load_task
+from ..plugin_utils._resource_action import ResourceAction
+
+
+class ActionModule(ResourceAction):
+    options = AIRGAP_INFO
+    load_task = staticmethod(load_task)

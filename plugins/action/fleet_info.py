@@ -1,0 +1,12 @@
+"""Runs fleet_info on the controller."""
+
+from __future__ import annotations
+
+from ..module_utils._options import FLEET_INFO
+from ..modules.fleet_info import load_task
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+class ActionModule(ClusterAction):
+    options = FLEET_INFO
+    load_task = staticmethod(load_task)

@@ -1,0 +1,123 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: nodes
+short_description: The GPU nodes of a Kubernetes cluster
+version_added: 0.1.0
+author: gpufleet.nvidia maintainers
+description:
+  - Reads a file whose name ends in C(.gpufleet.yml) or C(.gpufleet.yaml).
+  - Each node on which NFD has found a GPU becomes a host in the group C(gpu_nodes), under the node's name.
+  - Its further groups start with C(gpu_product_), C(gpu_driver_), C(gpu_pool_), C(gpu_clique_) and C(gpu_upgrade_).
+  - Its variable C(gpufleet_node) has C(labels), and what M(gpufleet.nvidia.fleet_info) says that a node is, from C(name)
+    and C(address) to C(cordoned). C(ansible_host) is its address, if it has one.
+  - It needs the right to list nodes. Without that for pods and ResourceSlices, it has only the nodes' labels to go by.
+  - A connection option may be a template, such as a lookup.
+extends_documentation_fragment:
+  - gpufleet.nvidia.cluster.connection
+  - ansible.builtin.constructed
+  - ansible.builtin.inventory_cache
+options:
+  plugin:
+    description: It marks the file as one for this plugin.
+    type: str
+    required: true
+    choices: [gpufleet.nvidia.nodes]
+  node_selector:
+    description: Only these nodes, as a selector for C(kubectl -l) or as a mapping of labels.
+    type: raw
+"""
+
+EXAMPLES = r"""
+# training.gpufleet.yml
+plugin: gpufleet.nvidia.nodes
+compose:
+  ansible_user: "'ubuntu'"
+keyed_groups:
+  - key: gpufleet_node.os
+    prefix: os
+groups:
+  in_service: gpufleet_node.ready and not gpufleet_node.cordoned
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleParserError
+from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
+from ansible.utils.vars import transform_to_native_types
+
+from ..module_utils._data import Json, checksum
+from ..module_utils._entry import Task, perform
+from ..module_utils._errors import FleetError
+from ..module_utils._options import INVENTORY, connection_settings, validated
+from ..module_utils._run import Run
+
+_GROUPS = {"product": "product", "driver": "driver", "pool": "pool", "clique": "clique", "upgrade_state": "upgrade"}
+_NODES = "gpu_nodes"
+
+
+def _load_task() -> Task:
+    from ..module_utils._tasks.inventory import run
+
+    return run
+
+
+class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
+    NAME = "gpufleet.nvidia.nodes"
+
+    def verify_file(self, path: str) -> bool:
+        return bool(super().verify_file(path)) and path.endswith((".gpufleet.yml", ".gpufleet.yaml"))
+
+    def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
+        super().parse(inventory, loader, path, cache)
+        try:
+            params = self._params(self._read_config_data(path))
+        except FleetError as error:
+            raise AnsibleParserError(str(error)) from None
+        is_cached, nodes = self.get_option("cache"), None
+        key = f"{self.get_cache_key(path)}_{_cluster_of(params)}"
+        if is_cached and cache:
+            nodes = self._cache.get(key)
+        if nodes is None:
+            result = perform(_load_task, params, Run())
+            if result.get("failed"):
+                raise AnsibleParserError(result["msg"])
+            nodes = result["nodes"]
+            if is_cached:
+                self._cache[key] = nodes
+        inventory.add_group(_NODES)
+        for node in nodes:
+            self._add(node)
+
+    def _params(self, config: Mapping[str, Any]) -> Json:
+        """A misspelt `context` would list another cluster."""
+        others = self.get_options().keys() - INVENTORY["argument_spec"].keys()
+        given = {name: self.templar.template(value) for name, value in config.items() if name not in others}
+        return validated(INVENTORY, transform_to_native_types(given, redact=False), self.NAME)
+
+    def _add(self, node: Json) -> None:
+        name, strict = self.inventory.add_host(node["name"], _NODES), self.get_option("strict")
+        variables = {"gpufleet_node": node, **({"ansible_host": node["address"]} if node["address"] else {})}
+        for variable, value in variables.items():
+            self.inventory.set_variable(name, variable, value)
+        for fact, word in _GROUPS.items():
+            if value := node[fact].removeprefix("upgrade-" if word == "upgrade" else ""):
+                self.inventory.add_host(name, self.inventory.add_group(re.sub(r"\W", "_", f"gpu_{word}_{value}")))
+        self._set_composite_vars(self.get_option("compose"), variables, name, strict)
+        self._add_host_to_composed_groups(self.get_option("groups"), variables, name, strict)
+        self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, name, strict)
+
+
+def _cluster_of(params: Json) -> str:
+    """One file can list several clusters, by the variables and the kubeconfig's current context."""
+    settings = connection_settings(params)
+    source = settings["kubeconfig"] or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    files = [Path(one).expanduser() for one in source.split(os.pathsep)] if isinstance(source, str) else []
+    contents = [one.read_text(errors="replace") for one in files if os.path.isfile(one) and os.access(one, os.R_OK)]
+    return checksum([settings["host"], settings["context"], str(source), contents, str(params["node_selector"])])

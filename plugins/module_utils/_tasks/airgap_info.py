@@ -1,0 +1,77 @@
+"""The airgap_info module, from its options to its result."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from .._airgap.images import driver_pools, images_of
+from .._airgap.packages import HostDriver, of_driver_container, of_hosts
+from .._airgap.systems import EXAMPLE, System
+from .._data import Json, counted
+from .._errors import FleetError
+from .._host.base import HostError
+from .._host.roles.selection import Request
+from .._host.roles.settings import Settings
+from .._host.roles.variables import Driver
+from .._objects import CLUSTER_POLICY, GPU_CLUSTER, manifest
+from .._plan.fleet import Fleet
+from .._plan.pools import DEFAULT_NAME, read_policy, read_pools
+from .._plan.snapshot import EmptyCluster
+from .._run import Run
+from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.gpu_cluster import GpuClusterSpec
+from .._spec.parse import Input, parse
+from .._spec.sources import given_input, kind_in, read_source
+
+
+def run(params: Mapping[str, Any], _options: Run) -> Json:
+    systems, on_hosts = list(dict.fromkeys(map(System.parse, params["systems"]))), _host_driver(params)
+    fleet, warnings = _fleet(given_input(params, read_source) or Input("spec", {}), strict=params["strict"])
+    images, packages = images_of(fleet, systems), list[Json]()
+    if on_hosts and not systems:
+        raise FleetError(f"The packages depend on the system, so list yours in systems (airgap_systems): {EXAMPLE}.")
+    compiles = any(not pool.spec.driver.use_precompiled for pool in driver_pools(fleet))
+    for system in systems:
+        found = of_driver_container(system) if compiles else []
+        warnings += [f"Which packages the driver's image for {system.tag} fetches is not known."] * (found is None)
+        packages += (found or []) + (of_hosts(system, on_hosts) if on_hosts else [])
+    if fleet.policy.spec.driver.use_nvidia_driver_crd and not (fleet.pools or on_hosts):
+        warnings.append("No driver is listed, since the spec leaves that to NVIDIADrivers. Put those into its file.")
+    summary = _summary(images, packages)
+    return {"changed": False, "images": images, "packages": packages, "summary": summary, "warnings": warnings}
+
+
+def _host_driver(params: Mapping[str, Any]) -> HostDriver | None:
+    try:
+        wishes = Driver.read(
+            Settings("driver", {key: params[f"driver_{key}"] for key in ("version", "kernel_modules", "source")})
+        )
+    except HostError as error:
+        raise FleetError(str(error)) from error
+    request = Request(wishes.version, False, wishes.kernel_modules, wishes.source)
+    return HostDriver(request, params["architecture"]) if wishes.version else None
+
+
+def _fleet(given: Input, *, strict: bool) -> tuple[Fleet, list[str]]:
+    """As a first install would read the spec."""
+    kind = kind_in(given) or CLUSTER_POLICY
+    _, warnings = parse(GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, given, strict=strict)
+    policy = read_policy(EmptyCluster(), datetime.now(UTC), manifest(kind, DEFAULT_NAME), "", given.data, strict=strict)
+    return Fleet(policy, read_pools(policy, {pool.name: pool.data for pool in given.pools}, strict=strict)), warnings
+
+
+def _summary(images: Sequence[Json], packages: Sequence[Json]) -> list[str]:
+    lines = [f"{counted(len(images), 'image')}:"]
+    lines += [f"  {' -> '.join(dict.fromkeys((one['source'], one['mirror'])))}" for one in images]
+    groups = defaultdict(list)
+    for one in packages:
+        notes = ", ".join(filter(None, (one["version"], "if on offer" * one["optional"])))
+        groups[one["system"], one["needed_by"], one["repository"]].append(
+            f"  {' or '.join(one['names'])}" + f" ({notes})" * bool(notes)
+        )
+    for (system, who, repository), names in groups.items():
+        lines += [f"Packages for {who} on {system}, from {repository}:", *names]
+    return lines
