@@ -19,7 +19,7 @@ test: .venv/.dev
 	$(PY) -m tests.lab.hosts prepare
 	$(PY) -m pytest -n 2 --dist worksteal -m "not thorough" $(ARGS)
 
-test-thorough: .venv/.dev
+test-thorough: .venv/.dev .venv/.bench
 	$(PY) -m tests.lab.binaries
 	$(PY) -m pytest -n 2 --dist worksteal -m thorough $(ARGS)
 

@@ -11,12 +11,21 @@
       register: __hosts_options
       tags: always
 
-    - name: Install
-      ansible.builtin.include_tasks: tasks/hosts_present.yml
-      when: driver_state | default('') != 'absent'
-      tags: always
+    - name: Install or remove
+      block:
+        - name: Install
+          ansible.builtin.include_tasks: tasks/hosts_present.yml
+          when: driver_state | default('') != 'absent'
+          tags: always
 
-    - name: Remove
-      ansible.builtin.include_tasks: tasks/hosts_absent.yml
-      when: driver_state | default('') == 'absent'
-      tags: always
+        - name: Remove
+          ansible.builtin.include_tasks: tasks/hosts_absent.yml
+          vars:
+            # It wins over the state of each further role, even one from -e.
+            __hosts_state: absent
+          when: driver_state | default('') == 'absent'
+          tags: always
+      always:
+        - name: Publish
+          ansible.builtin.import_tasks: tasks/publish_host.yml
+          tags: always

@@ -35,3 +35,10 @@
   gather_facts: false
   roles:
     - role: gpufleet.nvidia.operator
+  post_tasks:
+    - name: Publish the outcome
+      ansible.builtin.set_stats:
+        data:
+          gpufleet_operator: "{{ {inventory_hostname: __operator_outcome | items2dict} }}"
+      vars:
+        __operator_outcome: "{{ operator_result | dict2items | selectattr('key', 'in', ['changed', 'ready', 'reasons', 'summary']) }}"

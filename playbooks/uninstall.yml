@@ -4,6 +4,17 @@
   hosts: localhost
   connection: local
   gather_facts: false
-  roles:
-    - role: gpufleet.nvidia.operands
-      operands_state: absent
+  tasks:
+    - name: Remove
+      block:
+        - name: Run the role
+          ansible.builtin.import_role:
+            name: gpufleet.nvidia.operands
+          vars:
+            __operands_instead: absent
+      always:
+        - name: Publish
+          ansible.builtin.import_tasks: tasks/publish.yml
+          vars:
+            __publish_as: uninstall
+            __publish_results: "{{ [operands_result] | select('defined') }}"

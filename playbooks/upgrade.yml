@@ -49,7 +49,7 @@
         canary: "{{ __upgrade_canary | reject('in', __upgrade_hosts) }}"
         order: "{{ __upgrade_order | reject('in', __upgrade_hosts) }}"
         topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
-        rollback: "{{ upgrade_rollback | default(rollback) | default(omit, true) }}"
+        rollback: "{{ upgrade_rollback | default(rollback, true) | default(omit, true) }}"
         wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
       check_mode: true
       diff: false
@@ -82,34 +82,45 @@
       ansible.builtin.meta: end_play
       when: not __upgrade_has_cluster
 
-    - name: Apply the spec
-      ansible.builtin.import_role:
-        name: gpufleet.nvidia.operands
-        tasks_from: apply
-      vars:
-        # Without a spec, this must not install the defaults.
-        operands_state: "{{ 'present' if operands_src | default('') or operands_spec | default('') else 'reconciled' }}"
-
-    - name: Say what that calls for
-      ansible.builtin.import_role:
-        name: gpufleet.nvidia.operands
-        tasks_from: summary
-
-    - name: Upgrade
+    - name: Store and upgrade
       block:
-        - name: Move the nodes to the wanted driver
-          gpufleet.nvidia.driver_upgrade: *options
-          register: upgrade_result
-
-        - name: Summarise the upgrade
-          ansible.builtin.debug:
-            msg: "{{ __upgrade_unstored if ansible_check_mode and operands_result.changed else upgrade_result.summary }}"
+        - name: Apply the spec
+          ansible.builtin.import_role:
+            name: gpufleet.nvidia.operands
+            tasks_from: apply
           vars:
-            __upgrade_unstored: >-
-              The edit is not stored, so its preview is the summary above.
-              That covers every node, whatever upgrade_node_selector says.
+            # Without a spec, this must not install the defaults.
+            __operands_instead: "{{ 'present' if __upgrade_has_spec else 'reconciled' }}"
+
+        - name: Say what that calls for
+          ansible.builtin.import_role:
+            name: gpufleet.nvidia.operands
+            tasks_from: summary
+
+        - name: Upgrade
+          block:
+            - name: Move the nodes to the wanted driver
+              gpufleet.nvidia.driver_upgrade: *options
+              register: upgrade_result
+
+            - name: Summarise the upgrade
+              ansible.builtin.debug:
+                msg: "{{ __upgrade_unstored if ansible_check_mode and operands_result.changed else upgrade_result.summary }}"
+              vars:
+                __upgrade_unstored: >-
+                  The edit is not stored, so its preview is the summary above.
+                  That covers every node, whatever upgrade_node_selector says.
+          always:
+            - name: Remove what the nodes have left behind, and store the status
+              gpufleet.nvidia._operands:
+                state: reconciled
+              when: not ansible_check_mode
       always:
-        - name: Remove what the nodes have left behind, and store the status
-          gpufleet.nvidia._operands:
-            state: reconciled
-          when: not ansible_check_mode
+        - name: Publish
+          ansible.builtin.import_tasks: tasks/publish.yml
+          vars:
+            __publish_as: upgrade
+            # An edit that is not stored has its whole preview in the first.
+            __publish_results: >-
+              {{ ([operands_result] if ansible_check_mode and operands_result is changed else [operands_result, upgrade_result])
+                 | select('defined') }}

@@ -8,21 +8,15 @@
 - name: Remove the container toolkit
   ansible.builtin.import_role:
     name: gpufleet.nvidia.container_toolkit
-  vars:
-    container_toolkit_state: absent
   when: __hosts_options.container_toolkit
   tags: container_toolkit
 
 - name: Stop restoring the MIG layout
   ansible.builtin.import_role:
     name: gpufleet.nvidia.mig
-  vars:
-    mig_state: absent
   tags: mig
 
 - name: Remove the sentinel
   ansible.builtin.import_role:
     name: gpufleet.nvidia.sentinel
-  vars:
-    sentinel_state: absent
   tags: sentinel

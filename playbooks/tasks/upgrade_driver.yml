@@ -4,11 +4,12 @@
   gpufleet.nvidia.gpu_node:
     name: "{{ __upgrade_node }}"
     state: drained
+    holder: upgrade
     wait_timeout: "{{ __upgrade_options.wait_timeout }}"
   delegate_to: localhost
   become: false
-  register: __upgrade_drained
-  when: __upgrade_drains
+  register: __upgrade_drain_result
+  when: __upgrade_must_drain
 
 - name: Change the driver
   ansible.builtin.include_role:

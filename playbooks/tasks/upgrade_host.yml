@@ -21,7 +21,7 @@
         - name: Choose the way
           ansible.builtin.set_fact:
             __upgrade_way: >-
-              {{ ('stuck' if __upgrade_is_unfinished else 'untouched') if __upgrade_drained is failed
+              {{ ('stuck' if __upgrade_is_unfinished else 'untouched') if __upgrade_drain_result is failed
                  else 'stuck' if not __upgrade_note.previous
                  else 'kept' if __upgrade_has.loaded == __upgrade_note.previous and not __upgrade_has.mismatch
                  else 'back' if __upgrade_options.rollback or rollback | default(false, true) | bool else 'stuck' }}
@@ -55,6 +55,9 @@
               {{ __upgrade_endings.lost }}
           vars:
             __upgrade_cause: *cause
+
+- name: Publish
+  ansible.builtin.import_tasks: publish_host.yml
 
 - name: End this host's turn
   ansible.builtin.set_fact:

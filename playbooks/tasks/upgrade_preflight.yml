@@ -46,8 +46,8 @@
   check_mode: true
   diff: false
   changed_when: false
-  register: __upgrade_drain
-  when: __upgrade_drains
+  register: __upgrade_drain_preview
+  when: __upgrade_must_drain
 
 - name: Remember what to go back to
   ansible.builtin.set_fact:
@@ -55,25 +55,28 @@
       format: 1
       # A host that works has been mended since an earlier run left its note.
       previous: "{{ (__upgrade_plan if __upgrade_plan.was_ready | default(true) else __upgrade_earlier).previous | default('') }}"
-      was_drained: "{{ __upgrade_drain.has_slot | default(false) and __upgrade_earlier.was_drained | default(true) }}"
+    __upgrade_was_drained: "{{ __upgrade_drain_preview.has_slot | default(false) and __upgrade_drain_preview.holder != 'upgrade' }}"
   vars:
     __upgrade_earlier: "{{ __upgrade_found.content | b64decode | from_json if __upgrade_is_unfinished else __upgrade_plan }}"
 
 - name: Refuse now what no drain will make possible
   ansible.builtin.fail:
     msg: "{{ __upgrade_plan.summary | select('match', 'Not without consent') | join('\n') }} Nothing was changed."
-  when: __upgrade_plan.needs_consent and not __upgrade_drains and not ansible_check_mode
+  when: __upgrade_plan.needs_consent and not __upgrade_must_drain and not ansible_check_mode
 
 - name: Say what is to come
   ansible.builtin.debug:
     msg: >-
       {{ ['would finish the upgrade that an earlier run began'] * __upgrade_is_unfinished
-         + __upgrade_drain.summary | default([]) + __upgrade_plan.summary
-         + ['Consent is needed only for what the drain does not stop.'] * (__upgrade_drains and __upgrade_plan.needs_consent)
+         + __upgrade_drain_preview.summary | default([]) + __upgrade_plan.summary
+         + ['Consent is needed only for what the drain does not stop.'] * (__upgrade_must_drain and __upgrade_plan.needs_consent)
          + ['Its sentinel does not say Ready. Run gpufleet.nvidia.hosts to see why.'] * __upgrade_is_passed_over }}
   vars:
     __upgrade_is_passed_over: >-
       {{ not (__upgrade_plan.pending or __upgrade_is_unfinished or __upgrade_plan.was_ready | default(true)) }}
+
+- name: Publish what is to come
+  ansible.builtin.import_tasks: publish_host.yml
 
 - name: Line the hosts up
   ansible.builtin.add_host:

@@ -5,7 +5,7 @@
     state: serving
   delegate_to: localhost
   become: false
-  when: __upgrade_drains and not __upgrade_note.was_drained
+  when: __upgrade_must_drain and not __upgrade_was_drained
 
 - name: Remove the note
   ansible.builtin.file:

@@ -21,11 +21,12 @@
       gpufleet.nvidia.gpu_node: &ask
         name: "{{ __upgrade_node }}"
         state: drained
+        holder: upgrade
         wait: false
       delegate_to: localhost
       become: false
       register: __upgrade_lead
-      when: __upgrade_drains and inventory_hostname == __upgrade_first
+      when: __upgrade_must_drain and inventory_hostname == __upgrade_first
 
     - name: Ask for further slots
       gpufleet.nvidia.gpu_node: *ask
@@ -34,12 +35,12 @@
       throttle: 1
       register: __upgrade_slot
       when:
-        - __upgrade_drains and inventory_hostname != __upgrade_first
+        - __upgrade_must_drain and inventory_hostname != __upgrade_first
         - hostvars[__upgrade_first].__upgrade_lead.has_slot | default(true)
 
     - name: Upgrade the host
       ansible.builtin.include_tasks: upgrade_host.yml
-      when: not __upgrade_drains or inventory_hostname == __upgrade_first or __upgrade_slot.has_slot | default(false)
+      when: not __upgrade_must_drain or inventory_hostname == __upgrade_first or __upgrade_slot.has_slot | default(false)
 
     - name: Leave no note on a host that has to wait for the next round
       ansible.builtin.file:

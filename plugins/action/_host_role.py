@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import yaml
 
 from ..module_utils._data import Json
 from ..module_utils._errors import FleetError
@@ -13,11 +16,15 @@ from ..plugin_utils._host_action import HostAction
 from ..plugin_utils._payload import bundle
 from ..plugin_utils._transfer import send_file
 
+_CONSENTS = ("allow_disruption", "allow_reboot")
+_COLLECTIONS = ("config", "environment", "imex_nodes", "module_options", "runtimes")
+
 
 class ActionModule(HostAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         if prefixes := self._task.args.get("only_read"):
             return self._read(prefixes, task_vars or {})
+        self._variables = task_vars or {}
         result = super().run(tmp, task_vars)
         if "boot_id" in result:
             # Also true over ssh, and from a container on that machine.
@@ -28,8 +35,19 @@ class ActionModule(HostAction):
         with tempfile.NamedTemporaryFile() as file:
             file.write(bundle(with_toml=given["role"] == "container_toolkit"))
             file.flush()
-            settings = _with_the_layout(given["role"], given["settings"])
-            return {**given, "settings": settings, "bundle": send_file(self, file.name, "bundle.zip")}
+            settings = _as_meant(given["role"], self._with_consent(given["role"], given["settings"]))
+            secrets = _as_meant(given["role"], given.get("secrets", {}))
+            return {
+                **given,
+                "settings": settings,
+                "secrets": secrets,
+                "bundle": send_file(self, file.name, "bundle.zip"),
+            }
+
+    def _with_consent(self, role: str, settings: Json) -> Json:
+        """A role's own consent that was left empty falls back on that for all roles."""
+        empty = [key for key in _CONSENTS if role != "operator" and settings.get(key, False) in ("", None)]
+        return {**settings, **{key: self._templar.template(self._variables.get(f"hosts_{key}")) for key in empty}}
 
     def _read(self, prefixes: Sequence[str], task_vars: Json) -> Json:
         """Refuses a bad variable without contacting the host. It returns those of the first prefix."""
@@ -40,14 +58,24 @@ class ActionModule(HostAction):
         try:
             for prefix in prefixes:
                 given = {key: self._templar.template(task_vars.get(f"{prefix}_{key}")) for key in KINDS[prefix]._fields}
-                read.append(KINDS[prefix].read(Settings(prefix, _with_the_layout(prefix, given))))
+                read.append(KINDS[prefix].read(Settings(prefix, _as_meant(prefix, given))))
         except (HostError, FleetError) as error:
             return {"failed": True, "msg": str(error)}
         return {"changed": False, **read[0]._asdict()}
 
 
-def _with_the_layout(role: str, settings: Json) -> Json:
-    if role != "mig" or not settings["config"]:
+def _collection(text: str) -> object:
+    """From a survey's text area: YAML, or items on lines of their own. Hosts have no YAML reader."""
+    with suppress(yaml.YAMLError):
+        if isinstance(value := yaml.safe_load(str(text)), list | dict):
+            return value
+    return ",".join(filter(None, (line.strip(" ,\r") for line in text.split("\n"))))
+
+
+def _as_meant(role: str, given: Json) -> Json:
+    texts = {key: value for key, value in given.items() if key in _COLLECTIONS and isinstance(value, str)}
+    settings = {**given, **{key: _collection(text) for key, text in texts.items()}}
+    if role != "mig" or not settings.get("config"):
         return settings
     # Its table takes longer to import than the other roles take to run.
     from ..plugin_utils._mig_layouts import spelled_out

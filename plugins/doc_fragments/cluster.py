@@ -111,3 +111,17 @@ options:
     type: int
     default: 1800
 """
+
+    RESOURCE = r"""
+options:
+  takeover:
+    description:
+      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
+      - Without this, nothing is written while it runs.
+    type: bool
+    default: false
+  strict:
+    description: Refuse unknown fields. With V(false) they give a warning and are left out.
+    type: bool
+    default: true
+"""

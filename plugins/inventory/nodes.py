@@ -11,8 +11,8 @@ description:
   - Reads a file whose name ends in C(.gpufleet.yml) or C(.gpufleet.yaml).
   - Each node on which NFD has found a GPU becomes a host in the group C(gpu_nodes), under the node's name.
   - Its further groups start with C(gpu_product_), C(gpu_driver_), C(gpu_pool_), C(gpu_clique_) and C(gpu_upgrade_).
-  - Its variable C(gpufleet_node) has C(labels), and what M(gpufleet.nvidia.fleet_info) says that a node is, from C(name)
-    and C(address) to C(cordoned). C(ansible_host) is its address, if it has one.
+  - Its variable C(gpufleet_node) has C(labels), and what M(gpufleet.nvidia.fleet_info) says that a node is, from
+    C(name) and C(address) to C(cordoned). C(ansible_host) is its address, if it has one.
   - It needs the right to list nodes. Without that for pods and ResourceSlices, it has only the nodes' labels to go by.
   - A connection option may be a template, such as a lookup.
 extends_documentation_fragment:
@@ -93,7 +93,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
                 self._cache[key] = nodes
         inventory.add_group(_NODES)
         for node in nodes:
-            self._add(node)
+            self._add(inventory, node)
 
     def _params(self, config: Mapping[str, Any]) -> Json:
         """A misspelt `context` would list another cluster."""
@@ -101,14 +101,14 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         given = {name: self.templar.template(value) for name, value in config.items() if name not in others}
         return validated(INVENTORY, transform_to_native_types(given, redact=False), self.NAME)
 
-    def _add(self, node: Json) -> None:
-        name, strict = self.inventory.add_host(node["name"], _NODES), self.get_option("strict")
+    def _add(self, inventory: Any, node: Json) -> None:
+        name, strict = inventory.add_host(node["name"], _NODES), self.get_option("strict")
         variables = {"gpufleet_node": node, **({"ansible_host": node["address"]} if node["address"] else {})}
         for variable, value in variables.items():
-            self.inventory.set_variable(name, variable, value)
+            inventory.set_variable(name, variable, value)
         for fact, word in _GROUPS.items():
             if value := node[fact].removeprefix("upgrade-" if word == "upgrade" else ""):
-                self.inventory.add_host(name, self.inventory.add_group(re.sub(r"\W", "_", f"gpu_{word}_{value}")))
+                inventory.add_host(name, inventory.add_group(re.sub(r"\W", "_", f"gpu_{word}_{value}")))
         self._set_composite_vars(self.get_option("compose"), variables, name, strict)
         self._add_host_to_composed_groups(self.get_option("groups"), variables, name, strict)
         self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, name, strict)

@@ -112,6 +112,7 @@ GPU_NODE: dict[str, Any] = {
         **_waiting(by_default=True),
         "name": {"type": "str", "required": True},
         "state": {"type": "str", "required": True, "choices": ["drained", "serving"]},
+        "holder": {"type": "str", "default": ""},
     },
 }
 

@@ -15,14 +15,13 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.resource
 options:
   name: {description: As in those modules., type: str}
   namespace: {description: As in those modules., type: str}
   spec: {description: As in those modules., type: dict}
   src: {description: As in those modules., type: path}
   state: {description: As there., type: str, choices: [present, absent, reconciled, released], default: present}
-  takeover: {description: As in those modules., type: bool, default: false}
-  strict: {description: As in those modules., type: bool, default: true}
   force: {description: As in those modules., type: bool, default: false}
 """
 

@@ -18,6 +18,7 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.resource
 options:
   name:
     description:
@@ -26,7 +27,8 @@ options:
     type: str
   namespace:
     description:
-      - Where the operands run. If left out, it is the stored one, or else V(gpu-operator).
+      - Where the operands run. If left out, it is the stored one, that in O(src), that of the operator's
+        Deployment, or else V(gpu-operator).
       - It is created if need be, never deleted, and cannot be changed without an uninstall.
     type: str
   spec:
@@ -53,16 +55,6 @@ options:
     type: str
     choices: [present, absent, reconciled, released]
     default: present
-  takeover:
-    description:
-      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
-      - Without this, nothing is written while it runs.
-    type: bool
-    default: false
-  strict:
-    description: Refuse unknown fields. With V(false) they give a warning and are left out.
-    type: bool
-    default: true
   force:
     description:
       - Remove the driver even while GPU pods run, which ends their jobs.

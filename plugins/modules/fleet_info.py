@@ -29,7 +29,7 @@ options:
     description:
       - The fact C(nvidia) of M(gpufleet.nvidia.gpu_facts) for any of the hosts, each under the name or an address
         of its node. Under another key, a host is matched by its own name.
-      - This adds version skew, the fabric's state and lost GPUs.
+      - This adds version skew, the fabric's state and lost GPUs. A host with null is named in a warning.
     type: dict
 """
 

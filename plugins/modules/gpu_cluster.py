@@ -18,13 +18,15 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.resource
 options:
   name:
     description: The GPUCluster's name, which can only be V(gpu-cluster).
     type: str
   namespace:
     description:
-      - Where the operands run. If left out, it is the stored one, or else V(gpu-operator).
+      - Where the operands run. If left out, it is the stored one, that in O(src), that of the operator's
+        Deployment, or else V(gpu-operator).
       - To move, uninstall and install again. Running jobs and daemons are not disturbed.
     type: str
   spec:
@@ -52,21 +54,12 @@ options:
     type: str
     choices: [present, absent, reconciled, released]
     default: present
-  takeover:
-    description:
-      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
-      - Without this, nothing is written while it runs.
-    type: bool
-    default: false
-  strict:
-    description: Refuse unknown fields. With V(false) they give a warning and are left out.
-    type: bool
-    default: true
   force:
     description:
       - An uninstall stops waiting for pods that have outlived their grace period on a dead node. It still leaves the
         drivers that jobs use.
       - An edit may take the driver from under GPU pods, which ends their jobs.
+      - A takeover goes ahead even if it leads to a driver upgrade.
     type: bool
     default: false
 """

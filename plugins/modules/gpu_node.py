@@ -10,7 +10,7 @@ version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Empties and returns a node as M(gpufleet.nvidia.driver_upgrade) does, by the same C(upgradePolicy) and inside the
-    same budget. Without a ClusterPolicy, the defaults apply.
+    same budget. Without a ClusterPolicy or a GPUCluster, the defaults apply.
   - A drained node keeps its slot until it is serving again. Its driver pod, if it has one, is left alone.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
@@ -28,6 +28,11 @@ options:
     type: str
     choices: [drained, serving]
     required: true
+  holder:
+    description: One word for who drains it. It is kept on the node, so that a
+      later run can tell its own drain from another's.
+    type: str
+    default: ""
   wait:
     description: Go on until the node is in that state. With V(false), take the steps that are due and return.
     type: bool
@@ -54,6 +59,10 @@ ready:
 has_slot:
   description: Whether the node holds a slot of the budget for its maintenance, though it may not be empty yet.
   type: bool
+  returned: unless the input is refused
+holder:
+  description: The O(holder) of the drain that the node is in.
+  type: str
   returned: unless the input is refused
 reasons:
   description: What it waits for.

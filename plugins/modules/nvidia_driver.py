@@ -10,7 +10,7 @@ version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Installs the NVIDIADriver CRD, stores one pool and runs a driver DaemonSet for each system or kernel in it.
-  - Pools get nodes only under a ClusterPolicy with C(driver.useNvidiaDriverCRD=true).
+  - Pools get nodes only under a GPUCluster, or a ClusterPolicy with C(driver.useNvidiaDriverCRD=true).
   - It never evicts a pod and never restarts a driver. A node that runs another driver, or is in another pool, is
     listed in RV(impact.upgrades) and waits for M(gpufleet.nvidia.driver_upgrade).
   - A selector that overlaps another pool's is refused. The other stored pools are brought up to date too, but only
@@ -19,6 +19,7 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.resource
 options:
   name:
     description:
@@ -26,7 +27,8 @@ options:
       - With O(state=reconciled) and no name, every stored pool is covered.
     type: str
   namespace:
-    description: Where the drivers run. That is always the ClusterPolicy's namespace, and another is refused.
+    description: Where the drivers run. That is the namespace of the ClusterPolicy or GPUCluster,
+      and another is refused.
     type: str
   spec:
     description:
@@ -50,18 +52,10 @@ options:
     type: str
     choices: [present, absent, reconciled, released]
     default: present
-  takeover:
-    description:
-      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
-      - Without this, nothing is written while it runs.
-    type: bool
-    default: false
-  strict:
-    description: Refuse unknown fields. With V(false) they give a warning and are left out.
-    type: bool
-    default: true
   force:
-    description: Remove the driver even while GPU pods run, which ends their jobs.
+    description:
+      - Remove the driver even while GPU pods run, which ends their jobs.
+      - A takeover goes ahead even if it leads to a driver upgrade.
     type: bool
     default: false
 """

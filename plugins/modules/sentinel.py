@@ -58,10 +58,11 @@ ready:
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._host.sentinel import PATH
 from ..module_utils._host.tasks import run_on_host, set_sentinel
 
 OPTIONS = {
-    "path": {"type": "path", "default": "/run/nvidia/validations/.driver-daemons-status"},
+    "path": {"type": "path", "default": str(PATH)},
     "state": {"type": "str", "default": "checked", "choices": ["ready", "not_ready", "absent", "checked"]},
     "timeout": {"type": "int", "default": 300},
 }

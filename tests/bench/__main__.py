@@ -29,8 +29,6 @@ class Playbook:
 
 
 def main():
-    # Users' runs find Python's bytecode cached.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"{os.cpu_count()} {platform.machine()} cores")
     missed = []
     with running_lab() as lab, tempfile.TemporaryDirectory() as name:

@@ -4,11 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKOUT = ROOT / "playbooks" / "collections"
-_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED")
+_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 
 def environment(collections=CHECKOUT, **variables):
@@ -17,6 +18,12 @@ def environment(collections=CHECKOUT, **variables):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "LC_ALL": "C.UTF-8",
         "ANSIBLE_COLLECTIONS_PATH": str(collections),
+        # For the bytecode of an installed copy, which should go when that does.
+        **(
+            {"XDG_CACHE_HOME": str(collections.parent)}
+            if isinstance(collections, Path) and collections != CHECKOUT
+            else {}
+        ),
         "ANSIBLE_LOCALHOST_WARNING": "false",
         "ANSIBLE_INVENTORY_UNPARSED_WARNING": "false",
         **{name: str(value) for name, value in variables.items()},
@@ -49,9 +56,17 @@ def install(directory):
     return path
 
 
-def documentation(module, collections):
-    printed = run("ansible-doc", "--json", module, collections=collections).stdout
-    return json.loads(printed[printed.index("{") :])[module]
+@cache
+def pages(collections, kind="module"):
+    """By name, what ansible-doc has on each plugin or role of that kind."""
+    folder = ROOT / {"module": "plugins/modules", "role": "roles"}.get(kind, f"plugins/{kind}")
+    names = [f"gpufleet.nvidia.{path.stem}" for path in folder.iterdir() if not path.name.startswith("__")]
+    printed = run("ansible-doc", "--json", "--type", kind, *names, collections=collections).stdout
+    return json.JSONDecoder().raw_decode(printed, printed.index("{"))[0]
+
+
+def documentation(name, collections, kind="module"):
+    return pages(collections, kind)[name]
 
 
 def traits(options):

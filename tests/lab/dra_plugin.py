@@ -14,6 +14,15 @@ def _device(name, kind, **numbers):
     return {"name": name, "attributes": {"type": {"string": kind}, **{key: {"int": n} for key, n in numbers.items()}}}
 
 
+def _gpu(index, machine):
+    device, semantic = _device(f"gpu-{index}", "gpu"), ".".join(str(int(part)) for part in machine.driver.split("."))
+    device["attributes"] |= {
+        "productName": {"string": machine.product.replace("-", " ")},
+        "driverVersion": {"version": semantic},
+    }
+    return device
+
+
 class Plugins:
     def __init__(self, api):
         self._api = api
@@ -23,7 +32,7 @@ class Plugins:
     def tend(self, node, machine, pods, up):
         """The UIDs of the pods that their claims keep from starting or from stopping."""
         if "gpus" in up and node["metadata"]["uid"] not in self._served:
-            self._publish(node, GPU_DRIVER, [_device(f"gpu-{index}", "gpu") for index in range(machine.gpus)])
+            self._publish(node, GPU_DRIVER, [_gpu(index, machine) for index in range(machine.gpus)])
             self._publish(node, DOMAIN_DRIVER, [_device("channel-0", "channel", id=0), _device("daemon-0", "daemon")])
             self._served.add(node["metadata"]["uid"])
         if node["metadata"]["uid"] not in self._served:

@@ -155,10 +155,14 @@ class Kubelets:
                 state, ready = {"running": {}}, False
                 if blocked:
                     state = {"waiting": {"reason": "PodInitializing"}}
+                elif machine.unmounted:
+                    state = {"waiting": {"reason": "ContainerCreating"}}
                 elif machine.unpullable in container["image"]:
                     state = {"waiting": {"reason": "ImagePullBackOff"}}
-                elif machine.crashing in container["image"]:
+                elif machine.crashing in container["image"] or machine.crashing == container["name"]:
                     state = {"waiting": {"reason": "CrashLoopBackOff"}}
+                elif machine.stuck == container["name"]:
+                    pass
                 elif not is_init:
                     ready = self._has_lasted(pod, "starting", machine.start_seconds)
                 elif passed.get(container["name"], True):

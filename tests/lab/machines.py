@@ -18,9 +18,14 @@ class Machine:
     kernel: str = "6.8.0-45-generic"
     runtime: str = "containerd://2.1.4"
     kubelet: str = "v1.34.3"
-    # An image whose name holds this text cannot be pulled, or crashes.
+    driver: str = "580.105.08"
+    # An image whose name holds this text cannot be pulled, or crashes. So does a container of that name.
     unpullable: str = "unpullable"
     crashing: str = "crashing"
+    # A container of this name runs and never gets ready or done.
+    stuck: str = ""
+    # No container is ever created.
+    unmounted: bool = False
     start_seconds: float = 0.0
     stop_seconds: float = 0.02
 

@@ -35,7 +35,7 @@ EVERYTHING = {
 }
 EVERYTHING_OF_DRA = {section: EVERYTHING[section] for section in ("dcgm", "dcgmExporter")}
 OF_THE_CLUSTER = ("psa.", "operator.use_ocp_driver_toolkit")
-TEXTS = ["x", "/x", "7", "7s", "Always", "Default", "Local", "NodePort", "Unconfined"]
+TEXTS = ["x", "/x", "7", "7s", "Always", "Default", "Local", "NodePort", "Unconfined", "x.example"]
 ITEMS = [
     {"name": "x"},
     {"name": "x", "value": "y"},

@@ -1,4 +1,4 @@
-"""The packages that a driver container, or the roles for hosts, ask a package manager for. It adds their dependencies."""
+"""The packages that a driver container, or the roles for hosts, ask a package manager for."""
 
 from __future__ import annotations
 

@@ -66,8 +66,8 @@ def may_have_gpus(node: Manifest) -> bool:
 
 
 class Chain:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._stages = fleet, Stages(fleet)
+    def __init__(self, fleet: Fleet, stages: Stages) -> None:
+        self._fleet, self._stages = fleet, stages
 
     def follow(self, node: Manifest, facts: Json, site: Site | None) -> Finding | None:
         """`facts` describe the node. None if all is well with it."""

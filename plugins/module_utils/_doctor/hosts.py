@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from .._data import Json, dig
+from .._data import Json, dig, some
 from .._errors import FleetError
 from .._host.facts import nvml_problem
 from .._objects import Manifest, name_of
@@ -14,19 +14,24 @@ from .finding import Finding, Health, Link
 _ON_THE_HOST = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
 
 
-def hosts_by_node(hosts: Mapping[str, Json], nodes: Sequence[Manifest]) -> tuple[dict[str, Json], list[str]]:
-    """And the hosts with a GPU that are no node."""
+def hosts_by_node(hosts: Mapping[str, Json | None], nodes: Sequence[Manifest]) -> tuple[dict[str, Json], list[str]]:
+    """And warnings about the hosts that were not read, or are no node."""
     addresses = {one["address"]: name_of(node) for node in nodes for one in dig(node, "status", "addresses") or []}
     known = addresses | {name_of(node): name_of(node) for node in nodes}
     found, strangers = {}, []
     for name, facts in hosts.items():
+        if facts is None:
+            continue
         if not (isinstance(facts, dict) and facts.keys() >= {"has_gpu", "problems", "driver", "nvml", "pci", "gpus"}):
             raise FleetError(f"hosts: the value for {name} is not the fact nvidia of gpu_facts.")
         if node := known.get(name) or known.get(facts.get("hostname")):
             found[node] = facts
         elif facts["has_gpu"]:
             strangers.append(name)
-    return found, strangers
+    unread = [name for name, facts in hosts.items() if facts is None]
+    warnings = [f"The host {some(unread)} could not be read, so only the cluster's view is shown."] * bool(unread)
+    warnings += [f"The host {some(strangers)} has GPUs, and no node has its name or its address."] * bool(strangers)
+    return found, warnings
 
 
 def host_view(facts: Json, pod_version: str | None) -> Json:

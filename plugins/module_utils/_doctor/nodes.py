@@ -42,7 +42,7 @@ def _version_in(image: str) -> str:
 
 def published_devices(snapshot: Snapshot) -> dict[str, list[Json]]:
     """By node, the attributes of each device that NVIDIA's DRA driver offers."""
-    found = defaultdict(list)
+    found: dict[str, list[Json]] = defaultdict(list)
     for one in list_newest(snapshot, _SLICES):
         devices = one["spec"].get("devices") or []
         found[one["spec"].get("nodeName")] += [device.get("basic", device).get("attributes", {}) for device in devices]

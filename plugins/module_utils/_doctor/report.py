@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from .._data import Json, counted, some
-from .._objects import CONFIG_MAP, DAEMON_SET, POD, labels_of, name_of
+from .._objects import CONFIG_MAP, DAEMON_SET, labels_of, name_of
 from .._plan.facts import driver_of
 from .._plan.fleet import Fleet
 from .._plan.node_labels import is_gpu_node
@@ -21,6 +21,7 @@ from .chain import Chain, may_have_gpus
 from .finding import Finding, Health
 from .hosts import host_view, hosts_by_node, with_host
 from .nodes import describe, driver_versions, published_devices
+from .stages import Stages
 
 # Up to this many unhealthy nodes each have a line. The table never has more causes than that.
 _LINES = 20
@@ -28,12 +29,12 @@ _SERVING = (Health.HEALTHY, Health.DEGRADED)
 _URGENCY = list(Health)
 
 
-def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: Mapping[str, Json]) -> Json:
+def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: Mapping[str, Json | None]) -> Json:
     snapshot.expect([*POLICIES, POOLS, CLUSTER_VERSIONS, WHOLE_NODES])
     policy, everything = stored_policy(snapshot, now), snapshot.list(WHOLE_NODES)
     fleet = Fleet(policy, read_pools(policy, {}))
-    snapshot.expect(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP, POD)))
-    seen, strangers = hosts_by_node(hosts, everything)
+    snapshot.expect(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
+    seen, warnings = hosts_by_node(hosts, everything)
 
     def is_subject(node: Json) -> bool:
         host = seen.get(name_of(node))
@@ -42,8 +43,9 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
     chosen = sorted((one for one in everything if is_subject(one) and selector.selects(labels_of(one))), key=_natural)
     drivers = [driver_of(fleet, pool, everything, {}) for pool in fleet.by_name.values()]
     sites = {site.name: site for site in Observer(fleet, drivers).sites(chosen)}
-    versions = driver_versions(pod for scope in fleet.scopes.values() for pod in scope.pods)
-    devices, chain, nodes = published_devices(snapshot) if policy.dra else {}, Chain(fleet), []
+    stages = Stages(fleet, everything)
+    versions = driver_versions(stages.pods)
+    devices, chain, nodes = published_devices(snapshot) if policy.dra else {}, Chain(fleet, stages), []
     for node in chosen:
         name, site = name_of(node), sites.get(name_of(node))
         facts = describe(node, versions.get(name, ""), devices.get(name, ()))
@@ -51,8 +53,7 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
         finding = with_host(chain.follow(node, facts, site), host["problems"] if host else ())
         facts["driver"] = facts["driver"] or (host["driver"] if host else "")
         nodes.append(facts | _verdict(finding) | {"needs_upgrade": bool(site and site.needs_upgrade), "host": host})
-    warnings = [" ".join(pool.problem.split()) for pool in fleet.by_name.values() if pool.problem]
-    warnings += [f"{some(strangers)} has GPUs, and no node has its name or its address."] * bool(strangers)
+    warnings += [" ".join(pool.problem.split()) for pool in fleet.by_name.values() if pool.problem]
     warnings += ["node_selector matches no GPU node."] * bool(selector.requirements and not nodes)
     return _report(nodes, now) | {"warnings": warnings}
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from .._data import dig
 from .._objects import (
     DAEMON_SET,
     DRA_VERSIONS,
@@ -17,6 +18,7 @@ from .._objects import (
     labels_of,
     matches,
     name_of,
+    operand_of,
     pod_spec_of,
     uid_of,
 )
@@ -25,10 +27,10 @@ from .._operands.daemon_set import DEPLOY_LABEL
 from .._operands.gpu_cluster import dra_operands_of
 from .._operands.operand import Facts
 from .._plan.diagnosis import PULL_FAILURES, TAINTED, Trouble, absence, examine, is_ready
-from .._plan.fleet import Fleet
+from .._plan.fleet import Fleet, is_driver
 from .._plan.gpu_pods import pod_name
 from .._plan.status import complaint_of
-from .._plan.workloads import node_of
+from .._plan.workloads import is_observed, node_of
 from .._selectors import admits
 from .finding import Finding, Health, Link
 
@@ -83,16 +85,25 @@ def _look(trouble: Trouble, pod: Manifest | None) -> str:
 class Stages:
     """They are found by the labels that they select on, so those of NVIDIA's operator count too."""
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, nodes: Sequence[Manifest]) -> None:
         self._fleet = fleet
         self._live: dict[str, list[Manifest]] = defaultdict(list)
         self._pods: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
+        self._settled: set[str] = set()
         for scope in fleet.scopes.values():
             for live in scope.live(DAEMON_SET):
                 for switch in _switches(live):
                     self._live[switch].append(live)
-            for pod in scope.pods:
+            unsettled = {operand_of(live) for live in scope.live(DAEMON_SET) if not _is_settled(live, nodes)}
+            settled = set(map(operand_of, scope.live(DAEMON_SET))) - unsettled - {""}
+            self._settled |= settled
+            for pod in scope.pods_but(settled):
                 self._pods[controller_of(pod).get("uid", ""), node_of(pod)].append(pod)
+
+    @property
+    def pods(self) -> Iterator[Manifest]:
+        """Those of the drivers are among them."""
+        return (pod for pods in self._pods.values() for pod in pods)
 
     @cached_property
     def wanted(self) -> dict[str, str]:
@@ -118,6 +129,8 @@ class Stages:
         )
 
     def fault(self, live: Manifest, node: Manifest, link: Link, name: str) -> Fault | None:
+        if operand_of(live) in self._settled:
+            return None
         pods, scope = self._pods.get((uid_of(live), name_of(node))), self._fleet.scope
         if not pods:
             return Fault(link, name, absence(scope, live, node, one_of_many=True))
@@ -130,6 +143,13 @@ class Stages:
         lines = (line for resource in resources for line in complaint_of(resource).splitlines())
         said = next((line.partition(": ")[2] for line in lines if line.startswith((f"{name}:", f"{name}."))), "")
         return Fault(link, name, Trouble("its DaemonSet is missing.", said or RECONCILE, "Missing"))
+
+
+def _is_settled(daemon_set: Manifest, nodes: Sequence[Manifest]) -> bool:
+    """Whether its status shows a ready pod on each of its nodes. A driver's are read in any case, for their version."""
+    counts = {dig(daemon_set, "status", name) for name in ("desiredNumberScheduled", "numberReady")}
+    wanted = sum(_selects(daemon_set, node) for node in nodes)
+    return not is_driver(daemon_set) and is_observed(daemon_set) and counts == {wanted}
 
 
 def _switches(daemon_set: Manifest) -> list[str]:

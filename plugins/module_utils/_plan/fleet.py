@@ -11,10 +11,8 @@ from .._data import Json, texts_in
 from .._objects import (
     DAEMON_SET,
     OPERAND_LABEL,
-    POD,
     Manifest,
     controller_of,
-    has_finished,
     is_terminating,
     labels_of,
     name_of,
@@ -34,7 +32,6 @@ from .node_labels import is_served, is_undiscovered, reported_kernel, reported_o
 from .openshift import read_openshift
 from .pools import Pool
 from .scope import Scope
-from .snapshot import Query
 from .workloads import Workload, node_of
 
 
@@ -48,10 +45,8 @@ def is_driver(obj: Manifest) -> bool:
     return operand_of(obj) == DRIVER or is_pool_operand(operand_of(obj))
 
 
-def _possible_drivers(scope: Scope) -> list[Manifest]:
-    others = sorted({operand_of(live) for live in scope.live(DAEMON_SET) if not is_driver(live)} - {""})
-    query = Query(POD, scope.namespace, f"{OPERAND_LABEL} notin ({','.join(others)})" if others else "")
-    return [pod for pod in scope.snapshot.list(query) if not has_finished(pod)]
+def _other_operands(scope: Scope) -> set[str]:
+    return {operand_of(live) for live in scope.live(DAEMON_SET) if not is_driver(live)}
 
 
 class Fleet:
@@ -162,7 +157,7 @@ class Fleet:
         makers = {uid_of(live): self.workload(live) for live in self.daemon_sets.values()}
         inheritances = {uid: Inheritance.of(maker.live) for uid, maker in makers.items()}
         found = defaultdict(list)
-        for pod in (one for scope in self.scopes.values() if makers for one in _possible_drivers(scope)):
+        for pod in (one for scope in self.scopes.values() if makers for one in scope.pods_but(_other_operands(scope))):
             if (uid := controller_of(pod).get("uid", "")) in makers:
                 # One of the GPU Operator's may not have our label yet.
                 ours = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -105,7 +105,13 @@ class Scope:
 
     @cached_property
     def pods(self) -> list[Manifest]:
-        return [pod for pod in self.live(POD) if not has_finished(pod)]
+        return self.pods_but(set())
+
+    def pods_but(self, operands: Set[str]) -> list[Manifest]:
+        """On a large fleet, each operand that is left out saves reading thousands."""
+        names = ",".join(sorted(operands - {""}))
+        query = Query(POD, self.namespace, names and f"{OPERAND_LABEL} notin ({names})")
+        return [pod for pod in self.snapshot.list(query) if not has_finished(pod)]
 
     def last_warning(self, obj: Manifest) -> str:
         """What the latest warning among its Events says."""

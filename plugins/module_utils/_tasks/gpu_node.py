@@ -15,22 +15,25 @@ from .._plan.upgrade.record import Purpose
 from .._reconcile import reconcile
 from .._run import Run
 from .._spec.parse import check_options
-from .._spec.scalars import Count
+from .._spec.scalars import Count, LabelValue
 from .upgrade_result import upgrade_result
 
 
 def run(params: Mapping[str, Any], options: Run) -> Json:
     name, state = params["name"], params["state"]
-    check_options(wait_timeout=(params["wait_timeout"], Count))
-    seen = {"has_slot": False}
+    check_options(wait_timeout=(params["wait_timeout"], Count), holder=(params["holder"], LabelValue))
+    seen: Json = {"has_slot": False, "holder": ""}
 
     def planner(snapshot: Snapshot, now: datetime, *_: object) -> Plan:
         view = View.read(snapshot, now, also=name)
         view.require("name", [name])
         site = next(site for site in view.sites if site.name == name)
         seen["has_slot"] = site.is_under_way and site.record.purpose == Purpose.MAINTENANCE
+        seen["holder"] = site.record.holder
         return (
-            drain_pass(view, site, now, is_preview=options.check_mode) if state == "drained" else return_pass(site, now)
+            drain_pass(view, site, now, params["holder"], is_preview=options.check_mode)
+            if state == "drained"
+            else return_pass(site, now)
         )
 
     with connect(params, options) as client:

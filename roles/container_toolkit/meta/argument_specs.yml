@@ -7,9 +7,17 @@ argument_specs:
       - >-
         Installs the NVIDIA Container Toolkit, keeps a CDI spec and the links in C(/dev/char), and adds the runtime
         C(nvidia) to each container runtime.
-      - It needs root, and passes over a host without a GPU. The outcome is left in C(container_toolkit_result).
+      - It needs root, and passes over a host without a GPU.
+      - The outcome is left in C(container_toolkit_result), whose C(summary) lists the steps.
       - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
+    examples: |
+      - name: Give Docker's containers the GPUs
+        ansible.builtin.import_role:
+          name: gpufleet.nvidia.container_toolkit
+        become: true
+        vars:
+          container_toolkit_runtimes: [docker]
     options:
       container_toolkit_state:
         description: V(present) keeps an installed toolkit that fits O(container_toolkit_version).

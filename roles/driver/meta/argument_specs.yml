@@ -7,9 +7,17 @@ argument_specs:
       - >-
         Checks all that could stand in the way, installs the driver with the Fabric Manager, NSCQ and IMEX that the hardware
         needs, locks them at one version, and loads the modules.
-      - It needs root, and passes over a host without a GPU. The outcome is left in C(driver_result).
+      - It needs root, and passes over a host without a GPU.
+      - The outcome is left in C(driver_result), whose C(version) and C(previous) are the drivers after and before, and whose C(summary) lists the steps.
       - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
+    examples: |
+      - name: Install a driver of branch 580
+        ansible.builtin.import_role:
+          name: gpufleet.nvidia.driver
+        become: true
+        vars:
+          driver_version: "580"
     options:
       driver_state:
         description: >-

@@ -7,7 +7,10 @@
       {% if __driver_reboot.after.is_controller %}This host runs the playbook, so the reboot is pending: reboot it yourself,
       {% else %}The reboot is pending: set {{ __driver_reboot.consent }}=true or reboot the host yourself,
       {% endif %}and run again.
-  when: __driver_reboot.after.is_controller or not lookup('ansible.builtin.vars', __driver_reboot.consent) | default(false, true) | bool
+  vars:
+    __driver_own: "{{ lookup('ansible.builtin.vars', __driver_reboot.consent) }}"
+    __driver_consent: "{{ hosts_allow_reboot | default(false, true) if __driver_own in ['', none] else __driver_own }}"
+  when: __driver_reboot.after.is_controller or not __driver_consent | bool
 
 - name: Reboot
   ansible.builtin.reboot:

@@ -7,9 +7,17 @@ argument_specs:
       - >-
         Starts Fabric Manager on a host with NVSwitches, and is done when every GPU has joined the fabric. The role
         C(driver) installs it.
-      - It needs root, and passes over a host without a GPU. The outcome is left in C(fabric_manager_result).
+      - It needs root, and passes over a host without a GPU.
+      - The outcome is left in C(fabric_manager_result), whose C(summary) lists the steps.
       - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
+    examples: |
+      - name: Bring up the fabric, with a quieter log
+        ansible.builtin.import_role:
+          name: gpufleet.nvidia.fabric_manager
+        become: true
+        vars:
+          fabric_manager_config: {LOG_LEVEL: 3}
     options:
       fabric_manager_config:
         description: A mapping of settings for C(fabricmanager.cfg). The others stay as they are. A change restarts Fabric Manager.

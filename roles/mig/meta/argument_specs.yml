@@ -7,9 +7,17 @@ argument_specs:
       - >-
         Does what M(gpufleet.nvidia.mig) does, with the GPUs' monitors out of the way, and installs a unit that restores the
         layout at boot.
-      - It needs root, and passes over a host without a GPU. The outcome is left in C(mig_result).
+      - It needs root, and passes over a host without a GPU.
+      - The outcome is left in C(mig_result), whose C(summary) lists the steps.
       - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
+    examples: |
+      - name: Split each GPU into seven
+        ansible.builtin.import_role:
+          name: gpufleet.nvidia.mig
+        become: true
+        vars:
+          mig_config: all-1g.10gb
     options:
       mig_config:
         description: >-

@@ -3,28 +3,28 @@
   ansible.builtin.import_tasks: summary.yml
 
 - name: Upgrade drivers and wait
-  when: not (operands_result.ready or ansible_check_mode or operands_state in ['absent', 'released'])
+  when: not (operands_result.ready or ansible_check_mode or __operands_state in ['absent', 'released'])
   block:
     - name: Upgrade the drivers that have autoUpgrade on
       gpufleet.nvidia.driver_upgrade:
         only_auto: true
-        wait: "{{ operands_wait }}"
+        wait: "{{ __operands_wait }}"
         wait_timeout: "{{ __operands_timeout }}"
-      register: operands_upgrade
+      register: __operands_upgrade
 
     - name: Wait until the GPU nodes are ready
       gpufleet.nvidia._operands:
         state: reconciled
-        strict: "{{ operands_strict }}"
-        force: "{{ operands_force }}"
-        wait: "{{ operands_wait }}"
+        strict: "{{ __operands_strict }}"
+        force: "{{ operands_force | default(false, true) }}"
+        wait: "{{ __operands_wait }}"
         wait_timeout: "{{ __operands_timeout }}"
       register: __operands_last
 
     - name: Summarise the rest
       ansible.builtin.debug:
         msg: >-
-          {{ (operands_upgrade.summary if operands_upgrade.changed else [])
+          {{ (__operands_upgrade.summary if __operands_upgrade.changed else [])
              + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
              + (['ready'] if __operands_last.ready else []) }}
 
@@ -36,5 +36,5 @@
         __operands_outcome:
           ready: "{{ __operands_last.ready }}"
           reasons: "{{ __operands_last.reasons }}"
-          changed: "{{ operands_result.changed or operands_upgrade.changed or __operands_last.changed }}"
-          changes: "{{ operands_result.changes + operands_upgrade.changes + __operands_last.changes }}"
+          changed: "{{ operands_result.changed or __operands_upgrade.changed or __operands_last.changed }}"
+          changes: "{{ operands_result.changes + __operands_upgrade.changes + __operands_last.changes }}"

@@ -3,21 +3,29 @@ argument_specs:
   main:
     short_description: Keep a cluster's GPU operands converged until it is stopped
     description:
-      - Replays M(gpufleet.nvidia.cluster_policy), M(gpufleet.nvidia.nvidia_driver) and M(gpufleet.nvidia.driver_upgrade)
+      - Replays M(gpufleet.nvidia.cluster_policy), M(gpufleet.nvidia.gpu_cluster), M(gpufleet.nvidia.compute_domain),
+        M(gpufleet.nvidia.nvidia_driver) and M(gpufleet.nvidia.driver_upgrade)
         on the stored resources whenever the cluster changes. Drivers are upgraded only where C(autoUpgrade) is on.
       - It first installs the CRDs that are missing, so that resources can come from C(kubectl) or GitOps.
       - The outcome is left in C(operator_result). An empty variable counts as unset.
     author: gpufleet.nvidia maintainers
+    examples: |
+      - name: Keep the cluster converged for five seconds
+        ansible.builtin.import_role:
+          name: gpufleet.nvidia.operator
+        vars:
+          operator_duration: 5
+          operator_listen_port: 0
     options:
       operator_mode:
         description: V(foreground) runs the loop here and now. V(systemd) installs a unit on the host, and V(deployment) runs it in the cluster.
         type: str
-        choices: [foreground, systemd, deployment]
+        choices: [foreground, systemd, deployment, ""]
         default: foreground
       operator_state:
         description: V(absent) removes the unit or the Deployment. The operands keep running.
         type: str
-        choices: [present, absent]
+        choices: [present, absent, ""]
         default: present
       operator_duration:
         description: Seconds after which the loop ends in the foreground. If left out, it runs until it is stopped.

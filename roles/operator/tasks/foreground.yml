@@ -3,6 +3,7 @@
   gpufleet.nvidia._operator:
     kubeconfig: "{{ __operator_given.kubeconfig | default(omit) }}"
     context: "{{ __operator_given.context | default(omit) }}"
+  register: __operator_crds
 
 - name: Keep the cluster converged
   gpufleet.nvidia.replay:

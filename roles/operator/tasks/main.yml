@@ -2,14 +2,14 @@
 - name: Refuse what this mode cannot do
   ansible.builtin.fail:
     msg: >-
-      {{ 'operator_state=absent needs the operator_mode to remove: systemd or deployment.' if operator_mode == 'foreground'
+      {{ 'operator_state=absent needs the operator_mode to remove: systemd or deployment.' if __operator_mode == 'foreground'
          else 'operator_duration is for operator_mode=foreground. A unit or a Deployment runs until it is removed.' }}
       Nothing was changed.
-  when: operator_state == 'absent' if operator_mode == 'foreground' else __operator_given.duration | default(0) | string != '0'
+  when: __operator_state == 'absent' if __operator_mode == 'foreground' else __operator_given.duration | default(0) | string != '0'
 
 - name: Run the operator, or install it
-  ansible.builtin.include_tasks: "{{ operator_mode }}.yml"
+  ansible.builtin.include_tasks: "{{ __operator_mode }}.yml"
 
 - name: Summarise
   ansible.builtin.debug:
-    msg: "{{ operator_result.summary }}"
+    msg: "{{ (__operator_crds.summary if __operator_crds.changed | default(false) else []) + operator_result.summary }}"

@@ -1,5 +1,5 @@
 ---
-- name: Have the operator's unit {{ operator_state }}
+- name: Have the operator's unit {{ __operator_state }}
   gpufleet.nvidia._host_role:
     role: operator
     settings: "{{ (__operator_inherited if ansible_connection.endswith('local') else {}) | combine(__operator_given, {'environment': {}}) }}"

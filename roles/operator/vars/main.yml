@@ -1,6 +1,8 @@
 ---
+__operator_mode: "{{ operator_mode | default('foreground', true) }}"
+__operator_state: "{{ operator_state | default('present', true) }}"
 __operator_variables:
-  state: "{{ operator_state }}"
+  state: "{{ __operator_state }}"
   namespace: "{{ operator_namespace | default('') }}"
   duration: "{{ operator_duration | default('') }}"
   listen_address: "{{ operator_listen_address | default('') }}"

@@ -7,9 +7,17 @@ argument_specs:
       - >-
         Installs a unit that writes C(Ready) to C(.driver-daemons-status) only while the module, the daemons, the fabric and
         CUDA check out.
-      - It needs root, and passes over a host without a GPU. The outcome is left in C(sentinel_result).
+      - It needs root, and passes over a host without a GPU.
+      - The outcome is left in C(sentinel_result), whose C(summary) lists the steps.
       - An empty value, as a survey gives for a question without an answer, counts as left out.
     author: gpufleet.nvidia maintainers
+    examples: |
+      - name: Wait up to five minutes until CUDA works
+        ansible.builtin.import_role:
+          name: gpufleet.nvidia.sentinel
+        become: true
+        vars:
+          sentinel_timeout: 300
     options:
       sentinel_state:
         description: V(absent) removes the unit and the file.

@@ -1,6 +1,6 @@
 ---
 __sentinel_settings:
-  state: "{{ sentinel_state }}"
+  state: "{{ __hosts_state | default(sentinel_state) }}"
   wait: "{{ sentinel_wait }}"
   timeout: "{{ sentinel_timeout }}"
   allow_disruption: "{{ sentinel_allow_disruption }}"

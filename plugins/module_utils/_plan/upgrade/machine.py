@@ -42,10 +42,12 @@ _A_DAY = 86400
 _BEFORE_RESTART = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICT, State.DRAIN)
 
 
-def started(site: Site, now: datetime, purpose: Purpose, domain: str) -> Manifest:
+def started(site: Site, now: datetime, purpose: Purpose, domain: str, holder: str) -> Manifest:
     state = State.WAIT_FOR_JOBS if site.policy.wait_for_completion.pod_selector else State.EVICT
     node = restraining_the_manager(cordoned(site.node))
-    return entered(node, state, int(now.timestamp()), purpose=purpose.value, domain=domain, previous=site.settings)
+    return entered(
+        node, state, int(now.timestamp()), purpose=purpose.value, domain=domain, holder=holder, previous=site.settings
+    )
 
 
 class Machine:

@@ -135,12 +135,12 @@ def _without_effect(view: View, consent: Consent) -> list[str]:
     return found
 
 
-def drain_pass(view: View, site: Site, now: datetime, *, is_preview: bool) -> Plan:
+def drain_pass(view: View, site: Site, now: datetime, holder: str = "", *, is_preview: bool) -> Plan:
     machine, record = Machine(site, now), site.record
     if site.is_under_way and record.purpose == Purpose.MAINTENANCE:
         plan = machine.advance()
     elif site.is_under_way and (record.purpose == Purpose.RETURN or site.state == State.FAILED):
-        plan = machine.enter(State.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value)
+        plan = machine.enter(State.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, holder=holder)
     elif site.is_under_way:
         plan = _in_mid_upgrade(site)
     elif site.is_skipped:
@@ -149,7 +149,7 @@ def drain_pass(view: View, site: Site, now: datetime, *, is_preview: bool) -> Pl
         plan = view.slots.awaiting(site, f"{site.name}: {objection}")
     else:
         view.slots.take(site)
-        plan = Plan(view.slots.steps(now, Purpose.MAINTENANCE))
+        plan = Plan(view.slots.steps(now, Purpose.MAINTENANCE, holder))
     plan += replace(toll_of([replace(site, obstacle="")]), upgrades=[])
     plan.later += _evictions(site) if is_preview else []
     return plan

@@ -56,6 +56,8 @@ class Record:
     """What the state label cannot say."""
 
     purpose: str = Purpose.UPGRADE.value
+    # Who drained it for maintenance, in their own words.
+    holder: str = ""
     # When the state was entered, in Unix seconds.
     since: int = 0
     # The UIDs of the pods to replace. Short of an uninstall, a node is not given back while one of them runs, so

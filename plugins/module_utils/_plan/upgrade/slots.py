@@ -94,11 +94,11 @@ class Slots:
         self.taken.append(site)
         self._occupy(site, "about to start")
 
-    def steps(self, now: datetime, purpose: Purpose) -> list[Step]:
+    def steps(self, now: datetime, purpose: Purpose, holder: str = "") -> list[Step]:
         """The writes that start the nodes whose slots were taken."""
         news = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
         starts = [
-            edit(site.node, started(site, now, purpose, self._domain_of(site)), news, is_news=True)
+            edit(site.node, started(site, now, purpose, self._domain_of(site), holder), news, is_news=True)
             for site in self.taken
         ]
         promised = set(map(_grant, self.promised))

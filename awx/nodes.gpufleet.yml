@@ -1,0 +1,2 @@
+---
+plugin: gpufleet.nvidia.nodes

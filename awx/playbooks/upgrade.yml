@@ -1,0 +1,16 @@
+---
+# In the workflow, gpufleet_upgrade is what the preview has published.
+- name: Do only what was approved
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  tasks:
+    - name: Refuse a project that has changed since the preview
+      ansible.builtin.fail:
+        msg: >-
+          The preview was of revision {{ gpufleet_upgrade.revision }}, and the project is now at {{ awx_project_revision }}.
+          Nothing was changed. Launch the workflow again.
+      when: gpufleet_upgrade is defined and gpufleet_upgrade.revision != awx_project_revision | default('')
+
+- name: Run the collection's playbook
+  ansible.builtin.import_playbook: gpufleet.nvidia.upgrade

@@ -1,0 +1,112 @@
+---
+# A survey has no booleans, so those are choices of text. A question without an answer counts as unset.
+gpufleet_awx_questions:
+  operands_src:
+    question_name: The values file, from the project's root. Empty keeps the stored spec
+    type: text
+    default: values.yaml
+  operands_takeover: &flag
+    question_name: Take over from NVIDIA's GPU Operator?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
+  operands_force:
+    <<: *flag
+    question_name: Remove the driver even under running GPU jobs?
+  upgrade_node_selector:
+    question_name: Only the nodes with these labels, as for kubectl -l
+    type: text
+    default: ""
+  upgrade_canary:
+    question_name: Nodes that go first, separated by commas
+    type: text
+    default: ""
+  upgrade_rollback:
+    <<: *flag
+    question_name: Go back to the old driver if the new one fails?
+    default: "true"
+  doctor_node_selector:
+    question_name: Only the nodes with these labels, as for kubectl -l
+    type: text
+    default: ""
+  doctor_fail_if_broken:
+    <<: *flag
+    question_name: Fail if a node is broken or degraded?
+  driver_version:
+    question_name: The hosts' driver, as a branch or a version
+    type: text
+    default: ""
+  hosts_allow_disruption:
+    <<: *flag
+    question_name: May GPU jobs on the hosts be disturbed?
+  hosts_allow_reboot:
+    <<: *flag
+    question_name: May the hosts be rebooted?
+  operator_duration:
+    question_name: Seconds to run for
+    type: integer
+    default: 3600
+    min: 1
+    max: 604800
+  airgap_systems:
+    question_name: The nodes' systems, one on each line, as ubuntu24.04 or ubuntu24.04/6.8.0-45-generic
+    type: textarea
+    default: ubuntu24.04
+
+gpufleet_awx_upgrade_survey: [operands_src, upgrade_node_selector, upgrade_canary, upgrade_rollback]
+
+# Those with `on_hosts` get the nodes' inventory and the machine credential, if one is named.
+gpufleet_awx_templates:
+  - name: GPU doctor
+    playbook: doctor
+    on_hosts: true
+    survey: [doctor_node_selector, doctor_fail_if_broken]
+  - name: GPU operands
+    playbook: cluster
+    survey: [operands_src, operands_takeover]
+  - name: GPU upgrade preview
+    playbook: upgrade
+    job_type: check
+    survey: "{{ gpufleet_awx_upgrade_survey }}"
+  - name: GPU upgrade
+    playbook: upgrade
+    survey: "{{ gpufleet_awx_upgrade_survey }}"
+  - name: GPU hosts
+    playbook: hosts
+    on_hosts: true
+    survey: [driver_version, hosts_allow_disruption, hosts_allow_reboot]
+  - name: GPU operator
+    playbook: operator
+    survey: [operator_duration]
+  - name: GPU air-gap list
+    playbook: airgap
+    survey: [operands_src, airgap_systems, driver_version]
+  # It removes something only if Run is chosen at its launch.
+  - name: GPU uninstall
+    playbook: uninstall
+    job_type: check
+    survey: [operands_force]
+
+gpufleet_awx_workflow:
+  - identifier: preview
+    unified_job_template: &template
+      name: GPU upgrade preview
+      type: job_template
+      organization: {name: "{{ gpufleet_awx_organization }}"}
+    related:
+      success_nodes: [{identifier: approve}]
+  - identifier: approve
+    unified_job_template:
+      name: Upgrade the drivers as previewed?
+      description: The preview's artifact gpufleet_upgrade lists the nodes, the evictions and the blockers.
+      type: workflow_approval
+      # The jobs that a preview names are soon others.
+      timeout: 86400
+    related:
+      success_nodes: [{identifier: upgrade}]
+  - identifier: upgrade
+    unified_job_template: {<<: *template, name: GPU upgrade}
+    related:
+      success_nodes: [{identifier: doctor}]
+  - identifier: doctor
+    unified_job_template: {<<: *template, name: GPU doctor}

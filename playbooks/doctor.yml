@@ -1,0 +1,73 @@
+---
+# ansible-playbook gpufleet.nvidia.doctor [-i hosts] [-e doctor_html=fleet.html] [-e doctor_json=fleet.json]
+- name: Look at the hosts, if there is an inventory
+  hosts: "{{ hosts_pattern | default('all:!localhost', true) }}"
+  gather_facts: false
+  tasks:
+    - name: Refuse a limit that would leave out the report without a word
+      ansible.builtin.fail:
+        msg: The report is made on localhost, which --limit leaves out. Add it, or choose the hosts with hosts_pattern.
+      when: "'localhost' not in ansible_limit | default('localhost')"
+
+    - name: Read the GPUs
+      gpufleet.nvidia.gpu_facts:
+        driver_root: "{{ doctor_driver_root | default('/run/nvidia/driver', true) }}"
+      register: __doctor_seen
+      ignore_unreachable: true
+      failed_when: false
+
+- name: Say why nodes are not serving GPUs
+  hosts: localhost
+  connection: local
+  gather_facts: false
+  vars:
+    __doctor_asked: "{{ query('ansible.builtin.inventory_hostnames', hosts_pattern | default('all:!localhost', true)) }}"
+  tasks:
+    - name: Follow each node to its first broken link
+      gpufleet.nvidia.fleet_info:
+        node_selector: "{{ doctor_node_selector | default(omit, true) }}"
+        hosts: >-
+          {%- set found = {} -%}
+          {%- for host in __doctor_asked | map('extract', hostvars) if host.__doctor_seen is defined -%}
+          {%- set name = host.upgrade_node_name | default(host.inventory_hostname, true) -%}
+          {%- set _ = found.update({name: host.__doctor_seen.ansible_facts.nvidia | default(none)}) -%}
+          {%- endfor -%}
+          {{ found }}
+      register: doctor_result
+
+    - name: Report
+      ansible.builtin.debug:
+        msg: "{{ doctor_result.summary }}"
+
+    - name: Write the JSON
+      ansible.builtin.copy:
+        dest: "{{ doctor_json | expanduser | realpath }}"
+        content: "{{ doctor_result | dict2items | rejectattr('key', 'in', ['changed', 'failed']) | items2dict | to_json }}\n"
+        mode: "0644"
+      diff: false
+      when: doctor_json | default('', true) | length > 0
+
+    - name: Write the page
+      ansible.builtin.copy:
+        dest: "{{ doctor_html | expanduser | realpath }}"
+        content: "{{ doctor_result | gpufleet.nvidia.fleet_page }}"
+        mode: "0644"
+      diff: false
+      when: doctor_html | default('', true) | length > 0
+
+    - name: Publish the outcome
+      ansible.builtin.set_stats:
+        aggregate: false
+        data:
+          gpufleet_doctor:
+            healthy: "{{ doctor_result.healthy }}"
+            states: "{{ doctor_result.states }}"
+            versions: "{{ doctor_result.versions }}"
+            summary: "{{ doctor_result.summary }}"
+
+    - name: Fail, as doctor_fail_if_broken asks
+      ansible.builtin.fail:
+        msg: "Broken: {{ doctor_result.states.broken }}. Degraded: {{ doctor_result.states.degraded }}."
+      when:
+        - doctor_fail_if_broken | default(false, true) | bool
+        - doctor_result.states.broken + doctor_result.states.degraded > 0

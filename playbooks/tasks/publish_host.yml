@@ -1,0 +1,16 @@
+---
+- name: Publish the host's outcome
+  ansible.builtin.set_stats:
+    data:
+      gpufleet_hosts: "{{ {inventory_hostname: __publish_outcome} }}"
+  vars:
+    __publish_ran: >-
+      {{ [__upgrade_drain_preview if ansible_check_mode else {'skipped': true}, driver_result, fabric_manager_result, mig_result,
+          container_toolkit_result, sentinel_result] | select('defined') | reject('skipped') | list }}
+    __publish_failures: "{{ [__upgrade_failure] | select('defined') or __publish_ran | select('failed') | map(attribute='msg') }}"
+    __publish_outcome:
+      preview: "{{ ansible_check_mode }}"
+      failed: "{{ __publish_failures | length > 0 }}"
+      driver: "{{ driver_result.version | default('') }}"
+      reasons: "{{ __publish_failures }}"
+      summary: "{{ __publish_ran | map(attribute='summary', default=[]) | flatten }}"
