@@ -1,18 +1,16 @@
 """The collection as users run it: built, installed elsewhere and driven by ansible-playbook."""
 
 import json
+import re
 import shutil
 import subprocess
 
 import pytest
-import yaml
-
-from plugins.module_utils import _options
 
 from ..lab import ansible
 from ..lab.api import eventually
+from ..lab.control_plane import free_ports
 from ..lab.machines import change_machine
-from ..sampling import sampled
 from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec
 
 POLICY = "gpufleet.nvidia.cluster_policy"
@@ -213,18 +211,29 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
     assert lab.plane.tokens["gpufleet"] not in printed
 
 
-@pytest.mark.parametrize("name", sampled(_options.REPLAYED, 3))
-def test_documentation_matches_the_options_and_its_examples_run(lab, api, policy, dra, collections, play, name):
-    page = ansible.documentation(f"gpufleet.nvidia.{name}", collections)
+def test_clusters_of_one_play_share_no_login_and_fail_alone(lab, api, playbook, tmp_path):
+    """The variables describe the first, as an AWX credential would."""
+    token = lab.plane.tokens["gpufleet"]
+    hosts = {
+        "first": {"login": {}},
+        "second": {"login": {"kubeconfig": str(lab.plane.kubeconfig("limited"))}},
+        "down": {"login": {"host": f"https://127.0.0.1:{free_ports(1)[0]}", "api_key": "its own", "api_timeout": 4}},
+    }
+    content = {
+        "hosts": "all",
+        "connection": "local",
+        "gather_facts": False,
+        "module_defaults": {"group/gpufleet.nvidia.cluster": "{{ login }}"},
+        "roles": ["gpufleet.nvidia.operands"],
+        "vars": {"operands_spec": FEW_OPERANDS},
+    }
+    (tmp_path / "hosts.json").write_text(json.dumps({"all": {"hosts": hosts}}))
+    (tmp_path / "play.yml").write_text(json.dumps([content]))
+    ambient = {"K8S_AUTH_HOST": lab.plane.host, "K8S_AUTH_API_KEY": token, "K8S_AUTH_SSL_CA_CERT": lab.plane.ca_file}
 
-    assert ansible.traits(page["doc"]["options"]) == ansible.traits(_options.REPLAYED[name]["argument_spec"])
-    lab.add_gpu_nodes(1)
-    lab.add_deployment("trainer")
-    if name in ("driver_upgrade", "gpu_node"):
-        policy(spec=SLIM, wait=True)
-    if name == "compute_domain":
-        dra(spec={}, wait=True)
-    examples = yaml.safe_load(page["examples"])
-    printed = play([{"copy": {"dest": "values.yaml", "content": "{}"}}, *examples])
-    writing = [task for task in examples if "reconciled" not in str(task)]
-    assert f"changed={len(writing) + 1}" in printed
+    printed = playbook("-i", "hosts.json", "play.yml", fails=True, **ambient)
+
+    assert dict(re.findall(r"(?m)^(\w+) +: ok=.* failed=(\d)", printed)) == {"down": "1", "first": "0", "second": "1"}
+    assert 'User \\"limited\\" cannot list' in printed
+    assert "[down] The API server at" in printed
+    assert api.get("DaemonSet", EXPORTER)

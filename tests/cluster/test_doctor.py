@@ -135,7 +135,7 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
         "no-plugin": {"labels": {DEPLOY + "device-plugin": "false"}},
         "paused": {"labels": {DEPLOY + "device-plugin": "paused-for-mig-change"}},
         "tainted": {"taints": [{"key": "team", "value": "a", "effect": "NoSchedule"}]},
-        "no-image": {"unpullable": "k8s-device-plugin", "crashing": "/driver:"},
+        "no-image": {"unpullable": "container-toolkit"},
         "crashes": {"crashing": "/driver:"},
         "builds": {"stuck": "nvidia-driver-ctr"},
         "bare-host": {"labels": {DEPLOY + "driver": "false"}, "stuck": "driver-validation"},

@@ -1,6 +1,8 @@
 """The host modules as users run them, on a Python 3.9 that has nothing installed."""
 
 import json
+import os
+import shutil
 
 import pytest
 import yaml
@@ -68,3 +70,26 @@ def test_library_that_cannot_be_loaded_is_a_fact_in_check_mode_too(play, tmp_pat
     (tmp_path / "libnvidia-ml.so.1").write_text("not a library")
     tasks = [{"gpufleet.nvidia.gpu_facts": {}}, {"assert": {"that": "ansible_facts.nvidia.nvml.state == 'no_library'"}}]
     assert "ok=2" in play(tasks, "--check", environment={"LD_LIBRARY_PATH": str(tmp_path)})
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="The roles need root.")
+def test_the_roles_examples_are_accepted(play, collections):
+    """Only as a preview, since the host is this machine. The scenarios run the roles for real."""
+    names = ("driver", "fabric_manager", "mig", "container_toolkit", "sentinel")
+    pages = (ansible.documentation(f"gpufleet.nvidia.{name}", collections, "role") for name in names)
+    tasks = [task for page in pages for task in yaml.safe_load(page["entry_points"]["main"]["examples"])]
+
+    printed = play([task | {"become": False} for task in tasks], "--check")
+
+    assert all(f"gpufleet.nvidia.{name} : Summarise" in printed for name in names)
+
+
+def test_a_driver_containers_library_is_asked(play, libraries, tmp_path):
+    hardware = Hardware(tmp_path)
+    hardware.add_gpus(2)
+    shutil.copytree(libraries["new"], tmp_path / "driver" / "usr" / "lib64", symlinks=True)
+    tasks = [
+        {"gpufleet.nvidia.gpu_facts": {"driver_root": str(tmp_path / "driver")}},
+        {"assert": {"that": "ansible_facts.nvidia.gpus | map(attribute='state') == ['ok', 'ok']"}},
+    ]
+    assert "ok=2" in play(tasks, environment={"LAB_NVML": str(hardware.state)})

@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from plugins.action._host_role import _as_meant
 from plugins.module_utils._host.roles.settings import Settings
 from plugins.module_utils._host.roles.task import PLANNERS
 from plugins.module_utils._host.roles.variables import KINDS
@@ -48,3 +49,17 @@ def test_a_mistake_is_named_before_any_host_is_contacted(collections, playbook, 
     command = ("ansible-playbook", "-i", "gpu-0,", f"gpufleet.nvidia.{playbook}", *options.split())
     done = ansible.run(*command, collections=collections, ANSIBLE_SSH_EXECUTABLE="false", KUBECONFIG="/dev/null")
     assert (done.returncode, cause in done.stdout) == (2, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("role", "key", "typed", "meant"),
+    [
+        ("fabric_manager", "config", "LOG_LEVEL: 3\r\nFABRIC_MODE: 0\r\n", {"LOG_LEVEL": "3", "FABRIC_MODE": "0"}),
+        ("driver", "module_options", "A=1\nB=2\n", {"A": "1", "B": "2"}),
+        ("fabric_manager", "imex_nodes", "10.0.0.1\n\n10.0.0.2,\n", ["10.0.0.1", "10.0.0.2"]),
+        ("fabric_manager", "imex_nodes", "- a\n- b", ["a", "b"]),
+        ("container_toolkit", "runtimes", '["docker"]', ["docker"]),
+    ],
+)
+def test_a_surveys_text_area_is_read_as_it_was_meant(role, key, typed, meant):
+    assert getattr(KINDS[role].read(Settings(role, _as_meant(role, {key: typed}))), key) == meant

@@ -36,13 +36,22 @@ def faulty_proxy(lab, fault):
             self.end_headers()
             self.wfile.write(body)
 
+    with serving(Handler) as url:
+        yield url
+
+
+@contextmanager
+def serving(handler):
+    """Yields the URL."""
+
+    class Quiet(handler):
         def log_message(self, *_):
             pass
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 64
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with Server(("127.0.0.1", 0), Quiet) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

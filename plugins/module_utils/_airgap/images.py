@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from .._data import Json
 from .._errors import FleetError
-from .._objects import DRA_VERSIONS, WORKLOADS, containers_of, kind_of, pod_spec_of
-from .._operands.cluster_policy import operands_of
+from .._objects import WORKLOADS, containers_of, kind_of, pod_spec_of
 from .._operands.driver import driver
-from .._operands.gpu_cluster import dra_operands_of
+from .._operands.gpu_cluster import operands_anywhere
 from .._operands.mirror import on_mirror
 from .._operands.operand import DriverSet, Facts, Operand
 from .._operands.placement import Placement
@@ -46,8 +45,8 @@ def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Op
             f"A driver's image depends on the system, so list yours in systems (airgap_systems): {EXAMPLE}."
         )
     for tags in [[one.tag] for one in systems] or [[]]:
-        facts = Facts("", needs_nfd=spec.nfd.enabled is not False, vgpu_systems=tags, dra_version=DRA_VERSIONS[0])
-        yield from ((one.name, one) for one in (dra_operands_of(dra, facts) if dra else operands_of(spec, facts)))
+        facts = Facts("", needs_nfd=spec.nfd.enabled is not False, vgpu_systems=tags)
+        yield from ((one.name, one) for one in operands_anywhere(spec, dra, facts))
     for pool in driver_pools(fleet):
         is_precompiled = pool.spec.driver.use_precompiled
         if is_precompiled and (bare := [one for one in systems if not one.kernel]):

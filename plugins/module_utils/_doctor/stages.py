@@ -10,7 +10,6 @@ from typing import NamedTuple
 from .._data import dig
 from .._objects import (
     DAEMON_SET,
-    DRA_VERSIONS,
     Manifest,
     controller_of,
     is_terminating,
@@ -22,9 +21,8 @@ from .._objects import (
     pod_spec_of,
     uid_of,
 )
-from .._operands.cluster_policy import operands_of
 from .._operands.daemon_set import DEPLOY_LABEL
-from .._operands.gpu_cluster import dra_operands_of
+from .._operands.gpu_cluster import operands_anywhere
 from .._operands.operand import Facts
 from .._plan.diagnosis import PULL_FAILURES, TAINTED, Trouble, absence, examine, is_ready
 from .._plan.fleet import Fleet, is_driver
@@ -108,8 +106,8 @@ class Stages:
     @cached_property
     def wanted(self) -> dict[str, str]:
         """By its deploy label, the name of each operand that the spec asks for, but for the driver."""
-        policy, facts = self._fleet.policy, Facts(self._fleet.scope.namespace, dra_version=DRA_VERSIONS[0])
-        operands = dra_operands_of(policy.dra, facts) if policy.dra else operands_of(policy.spec, facts)
+        policy = self._fleet.policy
+        operands = operands_anywhere(policy.spec, policy.dra, Facts(policy.scope.namespace))
         return {
             switch: operand.name
             for operand in operands

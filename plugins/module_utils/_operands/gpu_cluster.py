@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from .._objects import DRA_VERSIONS
+from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.gpu_cluster import GpuClusterSpec
-from .cluster_policy import finished
+from .cluster_policy import finished, operands_of
 from .config_maps import config_maps
 from .dcgm import dcgm
 from .dcgm_exporter import dcgm_exporter
@@ -23,3 +27,8 @@ def dra_operands_of(spec: GpuClusterSpec, facts: Facts) -> list[Operand]:
         *(build(policy, facts) for build in (dcgm, dcgm_exporter)),
     ]
     return [finished(operand, policy, facts) for operand in operands]
+
+
+def operands_anywhere(spec: ClusterPolicySpec, dra: GpuClusterSpec | None, facts: Facts) -> list[Operand]:
+    """Those of either kind of policy, for a caller that deploys none and so needs no API version of the cluster."""
+    return dra_operands_of(dra, replace(facts, dra_version=DRA_VERSIONS[0])) if dra else operands_of(spec, facts)
