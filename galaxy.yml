@@ -14,6 +14,7 @@ build_ignore:
   - .*
   - '*.tar.gz'
   - build
+  - changelogs/.plugin-cache.yaml
   - Makefile
   - playbooks/collections
   - pyproject.toml

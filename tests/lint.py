@@ -6,8 +6,12 @@ from pathlib import Path
 
 from plugins.module_utils._operands import scripts
 
-from .lab.ansible import install, run
+from .lab.ansible import ROOT, install, run
 from .lab.hosts.packages import PROGRAMS
+
+# The other checks of ansible-test each fetch an environment of their own.
+_SANITY = """action-plugin-docs compile empty-init ignores line-endings no-assert no-get-exception no-illegal-filenames
+    no-smart-quotes replace-urlopen shebang shellcheck symlinks use-argspec-type-path use-compat-six"""
 
 
 def _write_scripts(directory):
@@ -26,6 +30,7 @@ def main():
         directory = Path(name)
         collections = install(directory)
         installed = collections / "ansible_collections" / "gpufleet" / "nvidia"
+        python = ".".join(map(str, sys.version_info[:2]))
         checks = [
             ("lint-imports", "--no-cache"),
             ("shellcheck", "--shell=sh", *_write_scripts(directory), *_stand_ins()),
@@ -37,10 +42,12 @@ def main():
                 "--validate-collection-refs=dependent",
                 installed,
             ),
+            ("antsibull-changelog", "lint-changelog-yaml", "--strict", "changelogs/changelog.yaml"),
+            ("ansible-test", "sanity", "--local", f"--python={python}", *(f"--test={one}" for one in _SANITY.split())),
         ]
         failed = False
         for command in checks:
-            done = run(*command, collections=collections)
+            done = run(*command, collections=collections, cwd=installed if command[0] == "ansible-test" else ROOT)
             print(f"{command[0]}: {'failed' if done.returncode else 'passed'}", flush=True)
             if done.returncode:
                 failed = True

@@ -8,27 +8,22 @@ from pathlib import Path
 
 from ..lab import ansible
 from ..lab.lab import running_lab
-from . import idle, operator, upgrade
+from . import clusters, idle, operator, scale, upgrade
+from .playbook import Playbook
 
-PARTS = {"idle": idle.measure, "upgrade": upgrade.measure, "operator": operator.measure}
-# Only on request, since it takes a quarter of an hour.
+PARTS = {
+    "idle": idle.measure,
+    "upgrade": upgrade.measure,
+    "operator": operator.measure,
+    "scale": scale.measure,
+    "clusters": clusters.measure,
+}
+# Only on request, since it takes a quarter of an hour or more.
 LONG_PARTS = {"soak": operator.soak}
 
 
-class Playbook:
-    def __init__(self, directory, **variables):
-        self._directory, self._variables = directory, variables
-
-    def __call__(self, *arguments):
-        done = ansible.run("ansible-playbook", *arguments, cwd=self._directory, **self._variables)
-        if done.returncode:
-            sys.exit(done.stdout)
-
-    def start(self, *arguments, log, **variables):
-        return ansible.start("ansible-playbook", *arguments, log=log, **self._variables | variables)
-
-
 def main():
+    sys.stdout.reconfigure(line_buffering=True)
     print(f"{os.cpu_count()} {platform.machine()} cores")
     missed = []
     with running_lab() as lab, tempfile.TemporaryDirectory() as name:

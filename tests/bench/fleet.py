@@ -1,11 +1,11 @@
 """A large fleet, as copies of one node and its pods. They go straight into etcd, since the API would take an hour."""
 
 import base64
-import json
 import re
 import secrets
 import uuid
 from itertools import islice
+from typing import NamedTuple
 
 import urllib3
 
@@ -13,8 +13,9 @@ from ..lab.api import eventually
 from ..lab.lab import JOBS
 from ..lab.machines import NFD, add_node
 
-MODEL = "gpu-0"
-_BATCH = 50
+MODEL = "gpu-0000"
+_BATCH, _CONTAINER_ID = 64, "f" * 64
+_COUNTS = "desiredNumberScheduled currentNumberScheduled updatedNumberScheduled numberReady numberAvailable"
 # About what NFD and GPU feature discovery put on a real server.
 _MORE_LABELS = {f"{NFD}cpu-cpuid.FEATURE{index}": "true" for index in range(60)}
 _MORE_LABELS |= {f"nvidia.com/gpu.fact-{index}": "value" for index in range(20)}
@@ -24,13 +25,24 @@ _IMAGES = [
 ]
 
 
-def _as_a_kubelet_reports(pod):
-    status, stamp = pod["status"], pod["metadata"]["creationTimestamp"]
-    kinds = ("PodReadyToStartContainers", "Initialized", "ContainersReady")
-    status["conditions"] += [{"type": kind, "status": "True", "lastTransitionTime": stamp} for kind in kinds]
-    for one in (*status.get("initContainerStatuses", []), *status["containerStatuses"]):
-        one.update(containerID="containerd://RANDOM", imageID=f"{one['image']}@sha256:{0:064}")
-    return pod
+class Model(NamedTuple):
+    """An object as etcd has it. That is protobuf, so each text in a copy has to keep its length."""
+
+    kind: str
+    metadata: dict
+    stored: bytes
+
+    def name_on(self, node):
+        return node if self.kind == "Node" else f"{self.metadata['name'][:-5]}x{node[-4:]}"
+
+    def copy_for(self, node):
+        names = {self.metadata["name"]: self.name_on(node), MODEL: node}
+        stored = re.sub(rb"(?<=kube-api-access-)\w{5}", secrets.token_hex(3)[:5].encode(), self.stored)
+        for old, new in (
+            names | {self.metadata["uid"]: str(uuid.uuid4()), _CONTAINER_ID: secrets.token_hex(32)}
+        ).items():
+            stored = stored.replace(old.encode(), new.encode())
+        return {"key": _key(self.kind, {**self.metadata, "name": self.name_on(node)}), "value": _encoded(stored)}
 
 
 class Fleet:
@@ -40,55 +52,80 @@ class Fleet:
         self.lab, self.size, api = lab, 1, lab.api
         self._pool = urllib3.PoolManager()
         add_node(api, MODEL, labels=_MORE_LABELS)
-        api.patch("Node", f"{MODEL}/status", {"status": {"images": _IMAGES}})
-        self._bare = json.dumps(api.get("Node", MODEL))
+        self._bare = self._model(api.patch("Node", f"{MODEL}/status", {"status": {"images": _IMAGES}}))
         install()
         for name in ("trainer", "inference"):
             lab.add_trainer(name, MODEL)
         lab.freeze()
-        self._node = json.dumps(api.get("Node", MODEL))
-        self._pods = [json.dumps(_as_a_kubelet_reports(pod)) for pod in (*api.list("Pod"), *api.list("Pod", JOBS))]
+        self._node = self._model(api.get("Node", MODEL))
+        pods = (*api.list("Pod"), *api.list("Pod", JOBS))
+        self._pods = [self._model(api.update(_as_a_kubelet_reports(pod), "status")) for pod in pods]
 
     @property
     def pods(self):
         return self.size * len(self._pods)
 
     def grow(self, size):
-        names = (f"gpu-{index}" for index in range(self.size, size))
-        self._store(_copy(model, name) for name in names for model in (self._node, *self._pods))
+        self._store([self._node, *self._pods], [f"gpu-{index:04}" for index in range(self.size, size)])
         self.size = size
-        for one in self.lab.api.list("DaemonSet"):
-            counts = {key: size for key, value in one["status"].items() if value == 1 and key != "observedGeneration"}
-            self.lab.api.patch("DaemonSet", f"{one['metadata']['name']}/status", {"status": counts})
+        self._set_status(lambda one: {key: size for key in _COUNTS.split() if one["status"].get(key)})
 
     def add_new_nodes(self, count):
         """They have only NFD's labels."""
-        self._store(_copy(self._bare, f"new-{index}") for index in range(count))
+        self._store([self._bare], [f"new-{index:04}" for index in range(count)])
 
-    def _store(self, objects):
-        while batch := list(islice(objects, _BATCH)):
-            puts = [{"requestPut": {"key": _encoded(_key(obj)), "value": _encoded(json.dumps(obj))}} for obj in batch]
-            reply = self._pool.request("POST", f"{self.lab.plane.etcd}/v3/kv/txn", json={"success": puts})
-            assert reply.status == 200, reply.data
-            last = batch[-1]
+    def break_the_model(self):
+        """Each operand has a pod that is not ready, so no DaemonSet's status spares a reader its pods."""
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        for pod in (one.metadata for one in self._pods if one.metadata["namespace"] != JOBS):
+            self.lab.api.patch("Pod", f"{pod['name']}/status", unready)
+        self._set_status(lambda one: {"numberReady": max(one["status"]["numberReady"] - 1, 0)})
+
+    def set_driver(self, version):
+        """As cluster_policy and the DaemonSet's controller would, and without reading the fleet."""
+        api = self.lab.api
+        api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": version}}})
+        main = {"name": "nvidia-driver-ctr", "image": f"nvcr.io/nvidia/driver:{version}-ubuntu24.04"}
+        patch = {"spec": {"template": {"spec": {"containers": [main]}}}}
+        api.patch("DaemonSet", "nvidia-driver-daemonset", patch, strategic=True)
+        self._set_status(lambda one: {"observedGeneration": one["metadata"]["generation"]})
+
+    def _set_status(self, status_of):
+        for one in self.lab.api.list("DaemonSet"):
+            self.lab.api.patch("DaemonSet", f"{one['metadata']['name']}/status", {"status": status_of(one)})
+
+    def _etcd(self, call, **request):
+        reply = self._pool.request("POST", f"{self.lab.plane.etcd}/v3/kv/{call}", json=request)
+        assert reply.status == 200, reply.data
+        return reply.json()
+
+    def _model(self, obj):
+        (found,) = self._etcd("range", key=_key(obj["kind"], obj["metadata"]))["kvs"]
+        return Model(obj["kind"], obj["metadata"], base64.b64decode(found["value"]))
+
+    def _store(self, models, nodes):
+        puts = ({"requestPut": model.copy_for(node)} for node in nodes for model in models)
+        while batch := list(islice(puts, _BATCH)):
+            self._etcd("txn", success=batch)
         # This is answered from the server's cache, which fills in the background.
-        path = self.lab.api.path(last["kind"], last["metadata"]["name"], last["metadata"].get("namespace"))
+        last = models[-1]
+        path = self.lab.api.path(last.kind, last.name_on(nodes[-1]), last.metadata.get("namespace"))
         eventually(lambda: self.lab.api.unless_missing("GET", f"{path}?resourceVersion=0"), "the copies", 900)
 
 
-def _copy(model, node):
-    text = model.replace(f'"{MODEL}"', f'"{node}"').replace("RANDOM", secrets.token_hex(32))
-    obj = json.loads(re.sub(r"(?<=kube-api-access-)\w{5}", secrets.token_hex(3)[:5], text))
-    metadata = obj["metadata"]
-    del metadata["resourceVersion"]
-    metadata.update(uid=str(uuid.uuid4()), name=metadata.get("generateName", "") + node)
-    return obj
+def _as_a_kubelet_reports(pod):
+    status, stamp = pod["status"], pod["metadata"]["creationTimestamp"]
+    kinds = ("PodReadyToStartContainers", "Initialized", "ContainersReady")
+    status["conditions"] += [{"type": kind, "status": "True", "lastTransitionTime": stamp} for kind in kinds]
+    for one in (*status.get("initContainerStatuses", []), *status["containerStatuses"]):
+        one.update(containerID=f"containerd://{_CONTAINER_ID}", imageID=f"{one['image']}@sha256:{0:064}")
+    return pod
 
 
-def _key(obj):
-    metadata = obj["metadata"]
-    return f"/registry/{'minions' if obj['kind'] == 'Node' else 'pods/' + metadata['namespace']}/{metadata['name']}"
+def _key(kind, metadata):
+    folder = "minions" if kind == "Node" else f"pods/{metadata['namespace']}"
+    return _encoded(f"/registry/{folder}/{metadata['name']}".encode())
 
 
-def _encoded(text):
-    return base64.b64encode(text.encode()).decode()
+def _encoded(data):
+    return base64.b64encode(data).decode()

@@ -1,7 +1,6 @@
 """What a run with nothing to do costs, beside kubernetes.core applying the same objects."""
 
 import json
-import resource
 import statistics
 
 from ..cluster.support import OPERAND, OWNED_KINDS
@@ -11,20 +10,10 @@ MAX_REQUESTS, MAX_CPU_SHARE = 25, 0.6
 _THEIRS = "kubernetes.core, one list"
 
 
-def _cpu_seconds():
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def _as_defined(obj):
     """With the server's defaults in it, which is the kindest case for change detection."""
     metadata = {key: obj["metadata"][key] for key in ("name", "namespace", "labels") if key in obj["metadata"]}
     return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
-
-
-def _write_play(path, *tasks):
-    path.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
-    return path
 
 
 def measure(lab, playbook, directory):
@@ -33,10 +22,9 @@ def measure(lab, playbook, directory):
     lab.add_gpu_nodes(3)
 
     def cost(*arguments):
-        start = _cpu_seconds()
         with lab.audit() as requests:
-            playbook(*arguments)
-        return _cpu_seconds() - start, len(requests), len(requests.writes)
+            cpu = playbook(*arguments).cpu
+        return cpu, len(requests), len(requests.writes)
 
     shipped = ("gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml")
     playbook(*shipped)
@@ -45,10 +33,10 @@ def measure(lab, playbook, directory):
     theirs = {"kubernetes.core.k8s": {"definition": "{{ lookup('file', 'objects.json') | from_json }}", "apply": True}}
     ours = {"gpufleet.nvidia.cluster_policy": {"src": "values.yaml"}}
     cases = {
-        "cluster_policy, one task": (_write_play(directory / "ours.yml", ours),),
+        "cluster_policy, one task": (playbook.of_tasks("ours", ours),),
         "the cluster playbook": shipped,
-        _THEIRS: (_write_play(directory / "theirs.yml", theirs),),
-        "a task that does nothing": (_write_play(directory / "empty.yml", {"debug": {}}),),
+        _THEIRS: (playbook.of_tasks("theirs", theirs),),
+        "a task that does nothing": (playbook.of_tasks("empty", {"debug": {}}),),
     }
     # The cases take turns, so that a busy moment falls on all alike. The first round fills the caches.
     rounds = [{case: cost(*arguments) for case, arguments in cases.items()} for _ in range(ROUNDS + 1)][1:]

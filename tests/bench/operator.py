@@ -1,6 +1,5 @@
 """How quickly the operator acts, what it writes, and what memory it takes. It has its ServiceAccount's token."""
 
-import re
 import statistics
 import subprocess
 import time
@@ -14,6 +13,7 @@ from ..lab.api import eventually
 from ..lab.binaries import binary
 from ..lab.control_plane import free_ports
 from ..lab.machines import heartbeat
+from .playbook import allocated_by, memory_of
 
 NODES, ROUNDS, IDLE_SECONDS, PASSES = 3, 9, 130, 2000
 MAX_SECONDS, MAX_WRITES, MAX_MEGABYTES, MAX_GROWTH = 1, 10, 150, 0.1
@@ -29,26 +29,20 @@ class Running:
     def passes(self):
         return int(metrics_at(self._port)["reconciliation_total"])
 
-    def _of_each_process(self, name):
-        pids = (self._process.pid, *ansible.workers_of(self._process))
-        return [Path(f"/proc/{pid}/{name}").read_text() for pid in pids]
-
-    def _megabytes(self, file, kind):
-        return [int(re.search(rf"(?m)^{kind}:\s+(\d+)", one)[1]) * 1024 / 1e6 for one in self._of_each_process(file)]
-
     @property
     def allocated(self):
-        """A page that the processes share counts once."""
-        return sum(self._megabytes("smaps_rollup", "Pss_Anon"))
+        return allocated_by(self._process)
 
     @property
     def megabytes(self):
-        """With the pages of Python and its libraries, which the kernel drops and shares as it likes."""
-        return self.allocated + max(self._megabytes("status", "RssFile"))
+        return memory_of(self._process)
 
     @property
     def cpu_seconds(self):
-        return sum(int(ticks) for one in self._of_each_process("stat") for ticks in one.split()[13:15]) / 100
+        stats = (
+            Path(f"/proc/{pid}/stat").read_text() for pid in (self._process.pid, *ansible.workers_of(self._process))
+        )
+        return sum(int(ticks) for one in stats for ticks in one.split()[13:15]) / 100
 
     def await_quiet(self, seconds):
         before = None

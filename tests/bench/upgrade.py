@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import time
 
 from ..cluster.support import drivers
 
@@ -16,9 +15,7 @@ def measure(lab, playbook, directory):
     def play(name, version):
         values = {"driver": {"version": version, "upgradePolicy": {"maxParallelUpgrades": AT_ONCE}}}
         (directory / "values.yaml").write_text(json.dumps(values))
-        start = time.monotonic()
-        playbook(f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml")
-        return time.monotonic() - start
+        return playbook(f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml").seconds
 
     lab.add_gpu_nodes(NODES, start_seconds=START_SECONDS)
     play("cluster", "600.0")

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 import subprocess
+from base64 import urlsafe_b64encode
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -11,6 +13,7 @@ from ..lab import ansible
 from ..lab.api import eventually
 from ..lab.control_plane import free_ports
 from ..lab.machines import change_machine
+from ..lab.proxy import serving
 from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec
 
 POLICY = "gpufleet.nvidia.cluster_policy"
@@ -237,3 +240,31 @@ def test_clusters_of_one_play_share_no_login_and_fail_alone(lab, api, playbook, 
     assert 'User \\"limited\\" cannot list' in printed
     assert "[down] The API server at" in printed
     assert api.get("DaemonSet", EXPORTER)
+
+
+def test_an_expired_oidc_token_is_refreshed(lab, play, tmp_path):
+    """The libraries for that are imported only when it comes to it."""
+
+    class Provider(BaseHTTPRequestHandler):
+        def reply(self):
+            tokens = {"access_token": "a", "refresh_token": "r", "id_token": lab.plane.tokens["gpufleet"]}
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"token_endpoint": f"{url}/token", **tokens}).encode())
+
+        do_GET = do_POST = reply
+
+    config, expired = json.loads(lab.plane.kubeconfig().read_text()), urlsafe_b64encode(b'{"exp": 100}').decode()
+    with serving(Provider) as url:
+        settings = {"idp-issuer-url": url, "client-id": "c", "client-secret": "s", "refresh-token": "r"}
+        config["users"][0]["user"] = {
+            "auth-provider": {"name": "oidc", "config": {**settings, "id-token": f"a.{expired}.b"}}
+        }
+        (tmp_path / "oidc").write_text(json.dumps(config))
+
+        printed = play(
+            [{"gpufleet.nvidia.fleet_info": {}}], KUBECONFIG=tmp_path / "oidc", OAUTHLIB_INSECURE_TRANSPORT=1
+        )
+
+    assert "ok=1" in printed

@@ -111,8 +111,9 @@ def test_ansible_builder_accepts_the_environment_and_finds_our_packages(collecti
     assert created.returncode == 0, created.stdout
     (collection,) = yaml.safe_load((tmp_path / definition).read_text())["dependencies"]["galaxy"]["collections"]
     assert (tmp_path / "context" / "_build" / collection["name"]).is_file()
-    for line in (ansible.ROOT / "meta" / "requirements.txt").read_text().split():
-        assert line in found.stdout
+    required = (ansible.ROOT / "meta" / "requirements.txt").read_text().split()
+    # ansible-builder counts on ansible-core for that one.
+    assert [line for line in required if line not in found.stdout] == ["PyYAML>=6"]
 
 
 @pytest.mark.thorough

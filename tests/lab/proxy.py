@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # The connection is closed before the request reaches the server, or after the server has acted on it.
@@ -10,8 +10,11 @@ DROP, DROP_REPLY = "drop", "drop reply"
 
 
 @contextmanager
-def faulty_proxy(lab, fault):
-    """Yields its URL. `fault(method, path)` returns None, one of the drops, or a status and headers."""
+def faulty_proxy(lab, fault, relaying=nullcontext):
+    """Yields its URL. `fault(method, path)` returns None, one of the drops, or a status and headers.
+
+    Each request that is passed on runs inside a `relaying()`.
+    """
     upstream, turn = lab.plane.api("gpufleet"), threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
@@ -23,7 +26,8 @@ def faulty_proxy(lab, fault):
                 self.answer(planted[0], json.dumps({"message": "planted"}).encode(), planted[1])
             elif planted != DROP:
                 headers = {name: self.headers[name] for name in ("Accept", "Content-Type", "Authorization")}
-                reply = upstream.pool.request(self.command, upstream.host + self.path, body=body, headers=headers)
+                with relaying():
+                    reply = upstream.pool.request(self.command, upstream.host + self.path, body=body, headers=headers)
                 if planted != DROP_REPLY:
                     self.answer(reply.status, reply.data, {})
 

@@ -12,13 +12,12 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import urllib3
-from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
 
 from .._data import Json, compact
 from .._errors import FORBIDDEN, INVALID, NOT_FOUND, UNAUTHORIZED, AccessDenied, ApiError, FleetError
 from .._objects import FIELD_MANAGER, Key, Kind
 from .._run import Run
+from .library import Configuration, RESTClientObject
 
 PARALLEL_REQUESTS = 8
 # Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.

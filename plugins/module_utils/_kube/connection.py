@@ -12,13 +12,12 @@ from typing import Any
 
 import urllib3
 import yaml
-from kubernetes import config
-from kubernetes.client import Configuration
 
 from .._errors import FleetError
 from .._options import CONNECTION, connection_settings
 from .._run import Run
 from .client import Client
+from .library import Configuration, config
 
 # The client library's name for each option that it takes as it is.
 _PASSED_ON = {

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._objects import NODE, POD, RESOURCE_SLICE, Kind, Manifest, controller_of, is_unready
+from .._objects import NODE, POD, RESOURCE_SLICE, Manifest, controller_of, is_unready
+from .._plan.snapshot import Query
 
 _POD_CONDITIONS = ("Ready", "PodScheduled")
 
@@ -12,8 +13,8 @@ _POD_CONDITIONS = ("Ready", "PodScheduled")
 class Slimmer:
     """For the objects of one list. No plan changes an object in place, so they may share their parts."""
 
-    def __init__(self, kind: Kind) -> None:
-        self._kind = kind
+    def __init__(self, query: Query) -> None:
+        self._kind, self._is_brief = query.kind, query.brief
         self._models: dict[str, Manifest] = {}
 
     def __call__(self, obj: Manifest) -> Manifest:
@@ -22,12 +23,11 @@ class Slimmer:
             metadata.pop("managedFields", None)
         if self._kind == NODE:
             obj["status"].pop("images", None)
-        elif self._kind == POD:
+            return obj if self._is_brief else self._like_the_first("", obj)
+        if self._kind == POD:
             _keep_only_troubles(obj["status"])
             return self._like_the_first(controller_of(obj).get("uid", ""), obj)
-        elif self._kind.name == RESOURCE_SLICE.name:
-            return self._like_the_first("", obj)
-        return obj
+        return self._like_the_first("", obj) if self._kind.name == RESOURCE_SLICE.name else obj
 
     def _like_the_first(self, family: str, obj: Manifest) -> Manifest:
         return dict(_sharing(obj, self._models.setdefault(family, obj)))

@@ -85,7 +85,7 @@ class LiveSnapshot:
             self._fetched.append(question)
 
     def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
-        objects, slimmed = {}, Slimmer(query.kind)
+        objects, slimmed = {}, Slimmer(query)
         params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
         while True:
             try:

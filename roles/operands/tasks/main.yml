@@ -2,7 +2,10 @@
 - name: Apply the spec
   ansible.builtin.import_tasks: apply.yml
 
-# Included and not imported, since even a skipped task costs a run with nothing to do a process.
-- name: Go on, unless nothing changed and all is ready
+# Any other task would cost a run with nothing to do a process, even if it is skipped.
+- name: End here if nothing changed and all is ready
+  ansible.builtin.meta: end_role
+  when: operands_result.ready and not operands_result.changed
+
+- name: Go on
   ansible.builtin.include_tasks: finish.yml
-  when: operands_result.changed or not operands_result.ready

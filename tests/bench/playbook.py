@@ -1,0 +1,63 @@
+"""Runs playbooks, and says what that has cost."""
+
+import json
+import os
+import re
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ..lab import ansible
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu: float
+    megabytes: float
+    printed: str
+
+
+def _megabytes(process, file, kind):
+    texts = (Path(f"/proc/{pid}/{file}").read_text() for pid in (process.pid, *ansible.workers_of(process)))
+    return [int(found[1]) * 1024 / 1e6 for text in texts if (found := re.search(rf"(?m)^{kind}:\s+(\d+)", text))]
+
+
+def allocated_by(process):
+    """In MB, with its workers. A page that they share counts once."""
+    return sum(_megabytes(process, "smaps_rollup", "Pss_Anon"))
+
+
+def memory_of(process):
+    """With the pages of Python and its libraries, which the kernel drops and shares as it likes."""
+    return allocated_by(process) + max(_megabytes(process, "status", "RssFile"), default=0)
+
+
+class Playbook:
+    def __init__(self, directory, **variables):
+        self.directory, self._variables = directory, variables
+
+    def on(self, lab):
+        return Playbook(self.directory, **self._variables | {"KUBECONFIG": lab.kubeconfig})
+
+    def of_tasks(self, name, *tasks):
+        path = self.directory / f"{name}.yml"
+        path.write_text(json.dumps([{"hosts": "localhost", "gather_facts": False, "tasks": tasks}]))
+        return path
+
+    def start(self, *arguments, log, **variables):
+        return ansible.start("ansible-playbook", *arguments, log=log, **self._variables | variables)
+
+    def __call__(self, *arguments, fails=False, weighs=False):
+        """With `weighs`, the memory is looked at ten times a second. No peak of one process is missed."""
+        log, began, peak = self.directory / "playbook.log", time.monotonic(), 0
+        process = self.start(*arguments, log=log)
+        while not (ended := os.wait4(process.pid, os.WNOHANG if weighs else 0))[0]:
+            with suppress(OSError):
+                peak = max(peak, memory_of(process), *_megabytes(process, "status", "VmHWM"))
+            time.sleep(0.1)
+        _, process.returncode, usage = ended
+        if bool(process.returncode) != fails:
+            sys.exit(log.read_text())
+        return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, peak, log.read_text())
