@@ -1,4 +1,4 @@
-"""`make demo`: the shipped playbooks against a lab, from an install to a driver upgrade."""
+"""`make demo`: the shipped playbooks against a lab, from an install to a driver upgrade and the doctor."""
 
 import signal
 import subprocess
@@ -62,6 +62,9 @@ def main():
         print(
             f"Drivers restarted on {', '.join(history.restarts)}. Most nodes cordoned at once: {history.most_at_once}."
         )
+        add_node(lab.api, "gpu-3", taints=[{"key": "team", "value": "vision", "effect": "NoSchedule"}])
+        play("7. Add a node with a taint, and do not wait for it", "-e", "operands_wait=false")
+        play("8. Ask the doctor", name="doctor")
     print("The lab is stopped.")
 
 

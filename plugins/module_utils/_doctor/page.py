@@ -32,7 +32,7 @@ h3 { font-size: 1rem; margin: 1rem 0 .4rem; } small { font-weight: normal; opaci
   line-height: 14px; text-align: center; }
 .scroll { overflow-x: auto; } table { border-collapse: collapse; width: 100%; }
 th, td { text-align: left; vertical-align: top; padding: .45rem .6rem; border-bottom: 1px solid var(--line); }
-td { overflow-wrap: break-word; } td:nth-child(3) { min-width: 7rem; } td small { display: block; }
+td { overflow-wrap: break-word; } td:nth-child(3) { min-width: 10rem; } td small { display: block; }
 tr:target { background: #fc03; } summary { cursor: pointer; }
 """ + "".join(f".{state} {{ --state: {colour}; }}\n" for state, (colour, _) in _LOOKS.items())
 

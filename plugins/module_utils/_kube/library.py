@@ -1,4 +1,4 @@
-"""The `kubernetes` package, without the imports that only an OIDC login needs. They are a tenth of a short task's work."""
+"""The `kubernetes` package. What only an OIDC login needs is imported when it comes to one."""
 
 from __future__ import annotations
 
