@@ -11,7 +11,7 @@
           {{ __cluster_limits | join(', ') }} would be ignored here, and every node upgraded. Nothing was changed.
           Run gpufleet.nvidia.upgrade instead.
       vars:
-        __cluster_names: "{{ query('ansible.builtin.varnames', '^upgrade_(node_selector|canary|order|topology_key|rollback)$') }}"
+        __cluster_names: "{{ query('ansible.builtin.varnames', '^(upgrade_(node_selector|canary|order|topology_key|rollback)|rollback)$') }}"
         __cluster_limits: >-
           {{ __cluster_names and __cluster_names | zip(query('ansible.builtin.vars', *__cluster_names))
              | rejectattr('1', 'in', ['', none, false, 'false', []]) | map('first') | list }}
