@@ -25,6 +25,16 @@
             __hosts_state: absent
           when: driver_state | default('') == 'absent'
           tags: always
+      rescue:
+        - name: Keep the cause
+          ansible.builtin.set_fact:
+            __hosts_failure: "{{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
+          tags: always
+
+        - name: Stop here
+          ansible.builtin.fail:
+            msg: "See above: {{ ansible_failed_task.name }}"
+          tags: always
       always:
         - name: Publish
           ansible.builtin.import_tasks: tasks/publish_host.yml

@@ -122,5 +122,5 @@
             __publish_as: upgrade
             # An edit that is not stored has its whole preview in the first.
             __publish_results: >-
-              {{ ([operands_result] if ansible_check_mode and operands_result is changed else [operands_result, upgrade_result])
-                 | select('defined') }}
+              {{ ([operands_result] if ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed
+                  else [operands_result, upgrade_result]) | select('defined') }}

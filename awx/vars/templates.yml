@@ -2,7 +2,7 @@
 # A survey has no booleans, so those are choices of text. A question without an answer counts as unset.
 gpufleet_awx_questions:
   operands_src:
-    question_name: The values file, from the project's root. Empty keeps the stored spec
+    question_name: The values file, from the project's root
     type: text
     default: values.yaml
   operands_takeover: &flag

@@ -64,3 +64,13 @@ def test_a_mirror_comes_and_goes_without_a_driver_upgrade(lab, api, policy, upgr
     assert upgrade()["impact"]["upgrades"] == ["gpu-0"]
     assert policy(spec={**SLIM, "driver": {"version": "2"}}, wait=True)["impact"]["upgrades"] == []
     assert drivers(api) == {"gpu-0": "2-ubuntu24.04"}
+
+
+def test_a_mirror_mends_a_driver_that_cannot_be_pulled_and_restarts_no_other(lab, api, policy, upgrade):
+    add_node(api, "connected")
+    add_node(api, "cut-off", unpullable="nvcr.io")
+    policy.until("ImagePullBackOff", spec=SLIM)
+    policy(spec={**SLIM, "imageMirror": MIRROR})
+
+    assert upgrade()["impact"]["upgrades"] == ["cut-off"]
+    assert policy(wait=True)["ready"]

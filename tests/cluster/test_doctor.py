@@ -48,9 +48,9 @@ def pod_on(api, node, app):
     return eventually(find, f"{app} on {node}")
 
 
-def warn(api, pod, message):
+def warn(api, pod, message, reason="Failed"):
     about = {"kind": "Pod", "namespace": NAMESPACE, **{key: pod["metadata"][key] for key in ("name", "uid")}}
-    api.create("Event", pod["metadata"]["name"], involvedObject=about, type="Warning", reason="Failed", message=message)
+    api.create("Event", pod["metadata"]["name"], involvedObject=about, type="Warning", reason=reason, message=message)
 
 
 def allocate(api, node, count):
@@ -99,6 +99,9 @@ ON_THE_WAY_UP = {
     "probed": ("starting", "sentinel", "have not said Ready"),
     "toolkit": ("broken", "toolkit", "toolkit: CrashLoopBackOff"),
     "bare-runtime": ("broken", "toolkit", "the host's runtime gives containers no GPU"),
+    "no-handler": ("broken", "toolkit", "the host's runtime gives containers no GPU"),
+    "left-paused": ("broken", "driver", "driver: CrashLoopBackOff"),
+    "given-up": ("broken", "upgrade", "its upgrade has failed"),
     "invalid": ("broken", "validator", "validator: CrashLoopBackOff"),
     "empty": ("broken", "allocatable", "the node offers no GPU"),
     "xid": ("degraded", "allocatable", "GPUs are allocatable"),
@@ -143,6 +146,9 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
         "probed": {"stuck": "nvidia-driver-ctr"},
         "toolkit": {"crashing": "container-toolkit"},
         "bare-runtime": {"labels": {DEPLOY + "container-toolkit": "false"}, "stuck": "toolkit-validation"},
+        "no-handler": {"labels": {DEPLOY + "container-toolkit": "false"}, "uncreated": "RuntimeClass"},
+        "left-paused": {"labels": {DEPLOY + "device-plugin": "paused-for-driver-upgrade"}, "crashing": "manager"},
+        "given-up": {"labels": {"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"}},
         "invalid": {"crashing": "cuda-validation"},
         "mig": {"labels": {"nvidia.com/mig.config.state": "failed"}},
         "unmetered": {"crashing": "dcgm-exporter"},
@@ -155,6 +161,8 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     api.patch("Node", "cordoned", {"spec": {"unschedulable": True}})
     api.label("gone", {f"{NFD}pci-10de.present": None})
     warn(api, pod_on(api, "probed", DRIVER), "Startup probe failed: The driver's daemons say: NotReady")
+    for app in (PLUGIN, "nvidia-operator-validator"):
+        warn(api, pod_on(api, "no-handler", app), 'no runtime for "nvidia" is configured', "FailedCreatePodSandBox")
     allocate(api, "empty", 0)
     allocate(api, "xid", 7)
     hosts = {
@@ -175,7 +183,7 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     assert (result["changed"], result["healthy"], result["versions"]) == (False, False, {"595.91.07": 1})
     assert "cpu" not in {node["name"] for node in result["nodes"]}
     assert [line.split()[2] for line in result["warnings"]] == ["asleep", "elsewhere"]
-    assert result["summary"][:2] == ["Serving: 6 of 27 nodes.", "Healthy: 1 on driver 595.91.07."]
+    assert result["summary"][:2] == ["Serving: 6 of 30 nodes.", "Healthy: 1 on driver 595.91.07."]
     assert len(result["summary"]) == 24
     assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (xid)")["nodes"]] == ["xid"]
 
@@ -248,7 +256,7 @@ class Page(HTMLParser):
 
 
 def test_the_playbook_groups_causes_and_writes_text_as_text(lab, api, policy, doctor, playbook, tmp_path):
-    add_node(api, "gpu-0", unmounted=True)
+    add_node(api, "gpu-0", uncreated="all")
     add_node(api, "gpu-1")
     policy(spec=SPEC)
     for index in range(2, 23):

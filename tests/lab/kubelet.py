@@ -155,7 +155,7 @@ class Kubelets:
                 state, ready = {"running": {}}, False
                 if blocked:
                     state = {"waiting": {"reason": "PodInitializing"}}
-                elif machine.unmounted:
+                elif machine.uncreated == "all" or (machine.uncreated and "runtimeClassName" in pod["spec"]):
                     state = {"waiting": {"reason": "ContainerCreating"}}
                 elif machine.unpullable in container["image"]:
                     state = {"waiting": {"reason": "ImagePullBackOff"}}

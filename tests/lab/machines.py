@@ -24,8 +24,8 @@ class Machine:
     crashing: str = "crashing"
     # A container of this name runs and never gets ready or done.
     stuck: str = ""
-    # No container is ever created.
-    unmounted: bool = False
+    # No container is ever created: of `all` pods, or of those with a `RuntimeClass`.
+    uncreated: str = ""
     start_seconds: float = 0.0
     stop_seconds: float = 0.02
 

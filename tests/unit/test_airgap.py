@@ -7,8 +7,13 @@ from plugins.module_utils._errors import FleetError
 from plugins.module_utils._host.packages.base import Package
 from plugins.module_utils._host.roles.platforms import Platform
 from plugins.module_utils._host.roles.selection import Request, Selection
+from plugins.module_utils._operands.cluster_policy import operands_of
+from plugins.module_utils._operands.driver_install import install_alike
 from plugins.module_utils._operands.mirror import on_mirror
+from plugins.module_utils._operands.operand import DriverSet, Facts
+from plugins.module_utils._operands.placement import POLICY_POOL, Placement
 from plugins.module_utils._run import Run
+from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
 from plugins.module_utils._tasks.airgap_info import run
 
 
@@ -74,3 +79,17 @@ def test_only_a_driver_that_is_compiled_on_the_node_needs_packages():
 def test_bad_input_is_refused(params, message):
     with pytest.raises(FleetError, match=message):
         listed(**params)
+
+
+def test_a_driver_is_the_same_by_its_original_or_by_the_name_that_is_pulled():
+    def pod(**spec):
+        facts = Facts("ns", driver_sets=[DriverSet("driver", Placement(POLICY_POOL, "rhel9"))])
+        operand = next(
+            one for one in operands_of(ClusterPolicySpec.model_validate(spec), facts) if one.name == "driver"
+        )
+        return operand.objects[-1]["spec"]["template"]["spec"]
+
+    mirrored = pod(imageMirror="m.example/gpu")
+    assert install_alike(mirrored, pod())
+    assert install_alike(mirrored, pod(driver={"repository": "m.example/gpu/nvidia"}))
+    assert not install_alike(mirrored, pod(imageMirror="m.example/gpu", driver={"version": "1"}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from .._data import Json, some
@@ -33,6 +34,9 @@ from .stages import RECONCILE, Fault, Stages, link_of
 
 _DRIVER_SWITCH = DEPLOY_LABEL + DRIVER
 _CHAIN = list(Link)
+# In containerd's words, and in CRI-O's.
+_NO_RUNTIME = r"no runtime for|failed to find runtime handler"
+_MANAGERS = (DRIVER, "mig-manager")
 # By the container that waits, the link that it waits for.
 _AWAITED = {
     "driver-validation": Link.DRIVER,
@@ -75,7 +79,7 @@ class Chain:
             return self._undiscovered(node)
         faults = self._faults(node)
         essential = [one for one in faults if one.link != Link.OPERANDS]
-        found = self._before_the_pods(node) or self._among(essential, node) or self._unadvertised(node, facts)
+        found = self._before_the_pods(node, faults) or self._among(essential, node) or self._unadvertised(node, facts)
         if site and site.is_under_way:
             return _in_an_upgrade(site, found)
         if found and found.health == Health.BROKEN and found.link != Link.NODE and has_lost_its_gpu(node):
@@ -104,7 +108,7 @@ class Chain:
             Health.UNKNOWN, Link.DISCOVERY, cause, f"{step} Without GPUs, label it {GPU_PRESENT}=false.", pod
         )
 
-    def _before_the_pods(self, node: Manifest) -> Finding | None:
+    def _before_the_pods(self, node: Manifest, faults: Sequence[Fault]) -> Finding | None:
         policy, labels = self._fleet.policy, labels_of(node)
         if is_down(node):
             return Finding.of(Health.BROKEN, Link.NODE, NODE_DOWN)
@@ -119,7 +123,9 @@ class Chain:
             return Finding(Health.BROKEN, Link.LABELS, f"it lacks the label {some(lacking, 1)}.", RECONCILE)
         for key in switches:
             if is_paused(labels.get(key, "")):
-                return Finding.of(Health.STARTING, Link.LABELS, paused_by(key, labels[key]))
+                # The manager that would lift the pause is among the few pods that still run.
+                failed = (one.as_finding() for one in faults if one.trouble.reason and one.name in _MANAGERS)
+                return next(failed, Finding.of(Health.STARTING, Link.LABELS, paused_by(key, labels[key])))
         return self._without_a_driver(node) if wants_driver(node) else None
 
     def _without_a_driver(self, node: Manifest) -> Finding | None:
@@ -190,6 +196,9 @@ class Chain:
 
 
 def _awaited_by(fault: Fault) -> Link | None:
+    # A kubelet starts no container of a pod whose RuntimeClass has no handler yet.
+    if fault.trouble.cause.startswith("FailedCreatePodSandBox") and re.search(_NO_RUNTIME, fault.trouble.cause):
+        return Link.TOOLKIT
     if fault.trouble == UNCLAIMED:
         return Link.ALLOCATABLE
     return None if fault.trouble.reason else _AWAITED.get(fault.trouble.container)
@@ -218,5 +227,7 @@ def _in_an_upgrade(site: Site, found: Finding | None) -> Finding:
         return Finding(Health.BROKEN, Link.UPGRADE, f"it cannot be emptied: {cause}.", step)
     if site.record.failed:
         return Finding(Health.BROKEN, Link.UPGRADE, "its new driver was not ready in time.", advice_on_failure(site))
+    if has_failed:
+        return Finding(Health.BROKEN, Link.UPGRADE, "its upgrade has failed.", "Run the upgrade playbook again.")
     step = "Wait. If nothing is upgrading it, run the upgrade playbook."
     return Finding(Health.UPGRADING, Link.UPGRADE, f"it is in mid-upgrade ({site.state}).", step)

@@ -35,7 +35,7 @@ def hosts_by_node(hosts: Mapping[str, Json | None], nodes: Sequence[Manifest]) -
 
 
 def host_view(facts: Json, pod_version: str | None) -> Json:
-    """`pod_version` is None where the node has no driver pod."""
+    """`pod_version` is None where the host is meant to have a driver of its own."""
     problems, loaded = facts["problems"], facts["driver"]["loaded"]
     # That a driver pod has not loaded its module yet is for the pod to explain.
     if pod_version is not None and facts["nvml"]["state"] in ("no_library", "no_driver"):

@@ -11,7 +11,7 @@ from .._data import Json, counted, some
 from .._objects import CONFIG_MAP, DAEMON_SET, labels_of, name_of
 from .._plan.facts import driver_of
 from .._plan.fleet import Fleet
-from .._plan.node_labels import is_gpu_node
+from .._plan.node_labels import is_gpu_node, workload_of
 from .._plan.openshift import CLUSTER_VERSIONS
 from .._plan.pools import POLICIES, POOLS, read_pools, stored_policy
 from .._plan.snapshot import WHOLE_NODES, Snapshot
@@ -49,7 +49,8 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
     for node in chosen:
         name, site = name_of(node), sites.get(name_of(node))
         facts = describe(node, versions.get(name, ""), devices.get(name, ()))
-        host = host_view(seen[name], versions.get(name)) if name in seen else None
+        is_for_vms = workload_of(node, policy.spec) != "container"
+        host = host_view(seen[name], versions.get(name, "" if is_for_vms else None)) if name in seen else None
         finding = with_host(chain.follow(node, facts, site), host["problems"] if host else ())
         facts["driver"] = facts["driver"] or (host["driver"] if host else "")
         nodes.append(facts | _verdict(finding) | {"needs_upgrade": bool(site and site.needs_upgrade), "host": host})

@@ -23,10 +23,16 @@ def has_installer(pod_spec: Json) -> bool:
     return any(one["name"] == CONTAINER for one in pod_spec["containers"])
 
 
-def installed_by(pod_spec: Json) -> Json:
-    """Equal for two pod specs exactly when they put the same driver on a node."""
+def install_alike(one: Json, other: Json) -> bool:
+    """An image is the same if the two came from one original, or if they are pulled by one name."""
+    return any(installed_by(one, as_pulled=way) == installed_by(other, as_pulled=way) for way in (False, True))
+
+
+def installed_by(pod_spec: Json, *, as_pulled: bool = False) -> Json:
     secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
-    containers = {one["name"]: _installer(one) for one in pod_spec["containers"] if one["name"] in INSTALLERS}
+    containers = {
+        one["name"]: _installer(one, as_pulled) for one in pod_spec["containers"] if one["name"] in INSTALLERS
+    }
     return {**containers, "secrets": secrets}
 
 
@@ -46,7 +52,7 @@ def settings_of(pod_spec: Json) -> dict[str, str | bool]:
     }
 
 
-def _installer(container: Json) -> Json:
+def _installer(container: Json, as_pulled: bool) -> Json:
     env = {
         variable["name"]: variable["value"]
         for variable in container.get("env", [])
@@ -54,7 +60,9 @@ def _installer(container: Json) -> Json:
     }
     # Older releases of the GPU Operator leave it out.
     env.setdefault("KERNEL_MODULE_TYPE", "open" if env.get("OPEN_KERNEL_MODULES_ENABLED") == "true" else "auto")
-    originals = (one.get("value") for one in container.get("env", []) if one["name"] == ORIGINAL_IMAGE)
+    originals = (
+        one.get("value") for one in container.get("env", []) if one["name"] == ORIGINAL_IMAGE and not as_pulled
+    )
     return {
         "image": next(originals, container["image"]),
         "args": container.get("args"),

@@ -86,6 +86,10 @@ def has_failed(pod: Manifest, *, counts_restarts: bool) -> bool:
     )
 
 
+def cannot_pull(pod: Manifest) -> bool:
+    return any(dig(status, "state", "waiting", "reason") in PULL_FAILURES for status in _unready_containers(pod))
+
+
 def _unready_containers(pod: Manifest) -> list[Json]:
     statuses = [
         one for group in ("initContainerStatuses", "containerStatuses") for one in dig(pod, "status", group) or []

@@ -10,6 +10,7 @@ from ..._objects import (
     DAEMON_SET,
     Manifest,
     annotations_of,
+    containers_of,
     is_terminating,
     key_of,
     kind_of,
@@ -20,14 +21,14 @@ from ..._objects import (
 )
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.dra.validator import DRA_VALIDATOR
-from ..._operands.driver_install import installed_by, settings_of
+from ..._operands.driver_install import install_alike, settings_of
 from ..._operands.operand import Layer, Operand
 from ..._operands.placement import Placement, placement_in, placement_of
 from ..._operands.validator import VALIDATOR
 from ..._selectors import admits
 from ..._spec.pods import Probe
-from ..diagnosis import kept_away
-from ..fleet import Fleet
+from ..diagnosis import cannot_pull, kept_away
+from ..fleet import DriverPod, Fleet
 from ..node_labels import is_gpu_node, is_paused, wants_driver
 from ..snapshot import WHOLE_NODES
 from ..taints import untolerated
@@ -53,7 +54,8 @@ class Observer:
             if kind_of(obj) == DAEMON_SET and (placement := placement_in(pod_spec_of(obj)))
             if fleet.by_name[placement.pool].is_steady
         }
-        self.installs = {placement: installed_by(pod_spec_of(obj)) for placement, obj in self.desired.items()}
+        # By the id of a pod spec, which is kept so that the id stays its own. Thousands of pods share one.
+        self._verdicts: dict[int, tuple[Json, bool]] = {}
 
     def is_at_rest(self, nodes: Sequence[Manifest]) -> bool:
         """Whether it is plain, without reading a pod, that no node has anything to do."""
@@ -81,7 +83,9 @@ class Observer:
         validation = labels_of(node).get(
             DEPLOY_LABEL + (DRA_VALIDATOR if self.fleet.policy.dra else "operator-validator"), ""
         )
-        drivers = [Driver(one.pod, self._is_wanted(one.spec, wanted)) for one in pods]
+        drivers = [
+            Driver(one.pod, self._is_wanted(one.spec, wanted) and not self._is_stranded(one, wanted)) for one in pods
+        ]
         is_due = not all(one.is_wanted for one in drivers) or is_under_way(node) or REQUESTED in annotations_of(node)
         clients = self.surroundings.clients(name) if is_under_way(node) else []
         return Site(
@@ -106,7 +110,15 @@ class Observer:
         """A DaemonSet that the spec no longer describes has nothing to upgrade to."""
         if wanted is None or placement_in(pod_spec) != wanted:
             return False
-        return wanted not in self.installs or installed_by(pod_spec) == self.installs[wanted]
+        if id(pod_spec) not in self._verdicts:
+            is_alike = wanted not in self.desired or install_alike(pod_spec, pod_spec_of(self.desired[wanted]))
+            self._verdicts[id(pod_spec)] = pod_spec, is_alike
+        return self._verdicts[id(pod_spec)][1]
+
+    def _is_stranded(self, driver: DriverPod, wanted: Placement | None) -> bool:
+        """It cannot pull an image, and the next pod would ask for another, as after a change of the mirror."""
+        live = self.fleet.daemon_sets.get(wanted) if wanted and cannot_pull(driver.pod) else None
+        return live is not None and _images(driver.spec) != _images(pod_spec_of(live))
 
     def _lag(self, wanted: Placement, desired: Manifest) -> str:
         live = self.fleet.daemon_sets.get(wanted)
@@ -134,6 +146,10 @@ class Observer:
     @cached_property
     def _validators(self) -> list[Json]:
         return list(map(pod_spec_of, self.scope.workloads_of(VALIDATOR)))
+
+
+def _images(pod_spec: Json) -> set[str]:
+    return {one["image"] for one in containers_of(pod_spec)}
 
 
 def _settings(pod_spec: Json) -> Json:
