@@ -1,8 +1,13 @@
+import shutil
+
 import pytest
 
 from .lab import ansible
+from .lab.binaries import CACHE
 
 
 @pytest.fixture(scope="session")
 def collections(tmp_path_factory):
-    return ansible.install(tmp_path_factory.mktemp("installed"))
+    path = ansible.install(tmp_path_factory.mktemp("installed"))
+    yield path
+    shutil.rmtree(CACHE / "bytecode" / path.parent.relative_to(path.anchor), ignore_errors=True)

@@ -18,12 +18,6 @@ def environment(collections=CHECKOUT, **variables):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "LC_ALL": "C.UTF-8",
         "ANSIBLE_COLLECTIONS_PATH": str(collections),
-        # For the bytecode of an installed copy, which should go when that does.
-        **(
-            {"XDG_CACHE_HOME": str(collections.parent)}
-            if isinstance(collections, Path) and collections != CHECKOUT
-            else {}
-        ),
         "ANSIBLE_LOCALHOST_WARNING": "false",
         "ANSIBLE_INVENTORY_UNPARSED_WARNING": "false",
         **{name: str(value) for name, value in variables.items()},
