@@ -5,23 +5,20 @@
   connection: local
   gather_facts: false
   tasks:
-    - name: Refuse the limits of the upgrade playbook, which this one would not keep
-      ansible.builtin.fail:
-        msg: >-
-          {{ __cluster_limits | join(', ') }} would be ignored here, and every node upgraded. Nothing was changed.
-          Run gpufleet.nvidia.upgrade instead.
-      vars:
-        __cluster_names: "{{ query('ansible.builtin.varnames', '^(upgrade_(node_selector|canary|order|topology_key|rollback)|rollback)$') }}"
-        __cluster_limits: >-
-          {{ __cluster_names and __cluster_names | zip(query('ansible.builtin.vars', *__cluster_names))
-             | rejectattr('1', 'in', ['', none, false, 'false', []]) | map('first') | list }}
-      when: __cluster_limits | length > 0
-
     - name: Converge
       block:
         - name: Run the role
           ansible.builtin.import_role:
             name: gpufleet.nvidia.operands
+            # Its module checks the same.
+            rolespec_validate: false
+          vars:
+            __operands_published_as: gpufleet_cluster
+            __operands_unkept: [upgrade_node_selector, upgrade_canary, upgrade_order, upgrade_topology_key, upgrade_rollback, rollback]
+
+        - name: End here if the first task has said it all
+          ansible.builtin.meta: end_play
+          when: operands_result.ready and not operands_result.changed
       always:
         - name: Publish
           ansible.builtin.import_tasks: tasks/publish.yml

@@ -12,6 +12,9 @@ Manifest = Json
 FIELD_MANAGER = "gpufleet"
 # Of the operator's Lease, and of its Deployment.
 OPERATOR_NAME = "gpufleet-operator"
+# Not the operands' label: no ClusterPolicy owns the operator's objects, and they outlive an uninstall.
+OPERATOR_MARKS = {"app": OPERATOR_NAME, "app.kubernetes.io/managed-by": "gpufleet"}
+OPERATOR_SELECTOR = ",".join(f"{key}={value}" for key, value in OPERATOR_MARKS.items())
 PREFIX = "gpufleet.nvidia/"
 OPERAND_LABEL = PREFIX + "operand"
 # On our CRDs, the release of the collection that wrote them.

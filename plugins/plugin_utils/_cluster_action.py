@@ -75,7 +75,7 @@ class ClusterAction(ActionBase):
         run = Run(*modes, self._show, _vaulted(self._task.args), self.objection)
         environment: Json = {}
         self._compute_environment_string(environment)
-        with _environment(_NO_PYDANTIC_PLUGINS | environment):
+        with _environment(_NO_PYDANTIC_PLUGINS | environment), cached_bytecode():
             result = perform(self._load, params, run)
         for warning in result.pop("warnings", []):
             if not self._task.no_log:
@@ -87,8 +87,7 @@ class ClusterAction(ActionBase):
         # The imports make many objects and no garbage. Looking for some would add a fifth to their time.
         gc.disable()
         try:
-            with cached_bytecode():
-                return cls.load_task()
+            return cls.load_task()
         finally:
             gc.freeze()
             gc.enable()

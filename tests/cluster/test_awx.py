@@ -63,6 +63,8 @@ def test_every_template_runs_and_publishes_its_outcome(lab, api, launch, tmp_pat
 
     installed = launch("GPU operands", upgrade_rollback="false")["gpufleet_cluster"]
     assert [installed[key] for key in ("changed", "ready", "failed", "reasons")] == [True, True, False, []]
+    again = launch("GPU operands")["gpufleet_cluster"]
+    assert (again.keys(), again["changed"], again["summary"]) == (installed.keys(), False, ["nothing to change"])
 
     trainer = lab.add_trainer("trainer", "gpu-0")
     write_values("2")

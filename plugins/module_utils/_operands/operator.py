@@ -8,6 +8,7 @@ from .._data import Json, merged
 from .._objects import (
     DEPLOYMENT,
     EVENTS_NAMESPACE,
+    OPERATOR_MARKS,
     OPERATOR_NAME,
     SERVICE_ACCOUNT,
     Manifest,
@@ -19,10 +20,6 @@ from .operand import Facts
 from .operator_rights import cluster_rules, event_rules, lease_rules, namespace_rules
 from .resources import SCRAPE, container_port, granted, service
 
-NAME = OPERATOR_NAME
-# Not the operands' label: no ClusterPolicy owns these, and they outlive an uninstall.
-MARKS = {"app": NAME, "app.kubernetes.io/managed-by": "gpufleet"}
-SELECTOR = ",".join(f"{key}={value}" for key, value in MARKS.items())
 RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _PORT = "metrics"
 # A drain that evicted the operator would wait for it to come up somewhere else.
@@ -31,23 +28,23 @@ _TOLERATED = ("node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
 
 
 def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
-    us = [{"kind": SERVICE_ACCOUNT.name, "name": NAME, "namespace": namespace}]
+    us = [{"kind": SERVICE_ACCOUNT.name, "name": OPERATOR_NAME, "namespace": namespace}]
     objects = [
-        manifest(SERVICE_ACCOUNT, NAME, namespace),
-        *granted(NAME, "", cluster_rules(namespace), us),
-        *granted(NAME, namespace, namespace_rules(), us),
-        *granted(f"{NAME}-lease", pod.lease_namespace, lease_rules(NAME), us),
-        *granted(f"{NAME}-events", EVENTS_NAMESPACE, event_rules(), us),
-        service(NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE),
+        manifest(SERVICE_ACCOUNT, OPERATOR_NAME, namespace),
+        *granted(OPERATOR_NAME, "", cluster_rules(namespace), us),
+        *granted(OPERATOR_NAME, namespace, namespace_rules(), us),
+        *granted(f"{OPERATOR_NAME}-lease", pod.lease_namespace, lease_rules(OPERATOR_NAME), us),
+        *granted(f"{OPERATOR_NAME}-events", EVENTS_NAMESPACE, event_rules(), us),
+        service(OPERATOR_NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE),
         _deployment(pod, namespace),
     ]
-    return [with_metadata(obj, labels=MARKS) for obj in objects]
+    return [with_metadata(obj, labels=OPERATOR_MARKS) for obj in objects]
 
 
 def _deployment(pod: OperatorPod, namespace: str) -> Manifest:
-    apart = {"labelSelector": {"matchLabels": {"app": NAME}}, "topologyKey": "kubernetes.io/hostname"}
+    apart = {"labelSelector": {"matchLabels": {"app": OPERATOR_NAME}}, "topologyKey": "kubernetes.io/hostname"}
     spec = {
-        "serviceAccountName": NAME,
+        "serviceAccountName": OPERATOR_NAME,
         "priorityClassName": "system-cluster-critical",
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in _TOLERATED],
@@ -62,10 +59,10 @@ def _deployment(pod: OperatorPod, namespace: str) -> Manifest:
     template = merged({"metadata": {"labels": _SPARED}, "spec": spec}, pod.pod_template)
     content = {
         "replicas": pod.replicas,
-        "selector": {"matchLabels": {"app": NAME}},
-        "template": merged(template, {"metadata": {"labels": MARKS}}),
+        "selector": {"matchLabels": {"app": OPERATOR_NAME}},
+        "template": merged(template, {"metadata": {"labels": OPERATOR_MARKS}}),
     }
-    return manifest(DEPLOYMENT, NAME, namespace, spec=content)
+    return manifest(DEPLOYMENT, OPERATOR_NAME, namespace, spec=content)
 
 
 def _container(pod: OperatorPod, namespace: str) -> Json:
@@ -83,7 +80,7 @@ def _container(pod: OperatorPod, namespace: str) -> Json:
         "name": "operator",
         "image": pod.image,
         "args": ["--extra-vars", json.dumps(variables)],
-        # The kubelet would expand $(NAME).
+        # The kubelet would expand $(OPERATOR_NAME).
         "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in environment.items()],
         "ports": container_port(_PORT, pod.listen_port),
         "resources": pod.resources,

@@ -13,6 +13,9 @@ from .._objects import (
     DEPLOYMENT,
     LEASE,
     NAMESPACE,
+    OPERATOR_MARKS,
+    OPERATOR_NAME,
+    OPERATOR_SELECTOR,
     POD,
     ROLE,
     ROLE_BINDING,
@@ -30,7 +33,7 @@ from .._objects import (
     matches,
 )
 from .._operands.operand import Operand
-from .._operands.operator import MARKS, NAME, SELECTOR, operator_objects
+from .._operands.operator import operator_objects
 from .._spec.operator import OperatorPod
 from .crds import plan_crds
 from .objects import apply, holder_of
@@ -57,7 +60,7 @@ def plan_deployment(
         plan.steps.append(create(manifest(NAMESPACE, home.name), "the operator and the operands run in it"))
     wanted = [key_of(obj) for obj in objects]
     for key, obj in zip(wanted, objects, strict=True):
-        if (live := snapshot.get(key)) and not matches(MARKS, labels_of(live)):
+        if (live := snapshot.get(key)) and not matches(OPERATOR_MARKS, labels_of(live)):
             plan += Plan(held=[key], errors=[f"{key} belongs to {holder_of(live)}, so it was left alone. Delete it."])
         else:
             # A binding's role comes just before it, and the Deployment last.
@@ -73,7 +76,7 @@ def plan_deployment(
 
 def plan_removal(lease_namespace: str, snapshot: Snapshot, *_: object) -> Plan:
     plan = _removal(snapshot, [])
-    lease = None if plan.steps or plan.settling else snapshot.get(Key(LEASE, lease_namespace, NAME))
+    lease = None if plan.steps or plan.settling else snapshot.get(Key(LEASE, lease_namespace, OPERATOR_NAME))
     if lease and not dig(lease, "spec", "holderIdentity"):
         plan.steps.append(delete(lease, "nobody holds it"))
     return plan
@@ -96,4 +99,4 @@ def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
 
 
 def _ours(kind: Kind) -> Query:
-    return Query(kind, labels=SELECTOR)
+    return Query(kind, labels=OPERATOR_SELECTOR)

@@ -32,8 +32,6 @@ from .snapshot import NODES, Snapshot
 from .stacks import STACKS
 from .status import report_ignored
 from .steps import Figure, Plan, delete
-from .takeover.release import release_all
-from .takeover.taking import take_over
 from .takeover.upstream import OPERATORS
 
 
@@ -70,9 +68,15 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
 
 
 def _planned(one: PolicyPass) -> Plan:
+    if not (one.request.takeover or one.request.state == "released"):
+        return one.plan()
+    # Every task is a new process, and few have a use for these.
+    from .takeover.release import release_all
+    from .takeover.taking import take_over
+
     if one.request.state == "released":
         return release_all(Fleet(one.policy, read_pools(one.policy, {})))
-    return (one.request.takeover and take_over(one)) or one.plan()
+    return take_over(one) or one.plan()
 
 
 def _beside_another(request: Request, meant: Key, stored: Manifest | None, oldest: Key) -> Plan:

@@ -11,6 +11,7 @@ from .._errors import FleetError
 from .._objects import (
     CLUSTER_POLICY,
     DEPLOYMENT,
+    OPERATOR_SELECTOR,
     PREFIX,
     Kind,
     Manifest,
@@ -20,7 +21,6 @@ from .._objects import (
     key_of,
     with_metadata,
 )
-from .._operands.operator import SELECTOR as OPERATOR_SELECTOR
 from .._spec.base import Section
 from .._spec.parse import salvage
 from .crds import refuse_a_newer_release

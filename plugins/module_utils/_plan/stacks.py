@@ -10,8 +10,6 @@ from .._operands.cluster_policy import operands_of
 from .._operands.operand import Operand
 from .._spec.crd import cluster_policy_crd, gpu_cluster_crd
 from .._spec.gpu_cluster import GPU_CLUSTER_NAME
-from .dra.install import dra_operands
-from .dra.teardown import uninstall_dra
 from .driver_guard import DriverGuard
 from .facts import policy_facts
 from .fleet import Fleet
@@ -35,7 +33,20 @@ def _policy_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Oper
     return operands_of(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
 
 
+# Every task is a new process, and a ClusterPolicy has no use for what these two import.
+def _dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:
+    from .dra.install import dra_operands
+
+    return dra_operands(fleet, nodes)
+
+
+def _uninstall_dra(guard: DriverGuard, request: Request, failures: Mapping[Key, str]) -> Plan:
+    from .dra.teardown import uninstall_dra
+
+    return uninstall_dra(guard, request, failures)
+
+
 STACKS = {
     CLUSTER_POLICY: Stack("cluster_policy", DEFAULT_NAME, cluster_policy_crd, _policy_operands, uninstall),
-    GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, dra_operands, uninstall_dra),
+    GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, _dra_operands, _uninstall_dra),
 }
