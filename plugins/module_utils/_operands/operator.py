@@ -6,10 +6,12 @@ import json
 
 from .._data import Json, merged
 from .._objects import (
+    CLUSTER_ROLE,
     DEPLOYMENT,
     EVENTS_NAMESPACE,
     OPERATOR_MARKS,
     OPERATOR_NAME,
+    ROLE,
     SERVICE_ACCOUNT,
     Manifest,
     manifest,
@@ -31,10 +33,10 @@ def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
     us = [{"kind": SERVICE_ACCOUNT.name, "name": OPERATOR_NAME, "namespace": namespace}]
     objects = [
         manifest(SERVICE_ACCOUNT, OPERATOR_NAME, namespace),
-        *granted(OPERATOR_NAME, "", cluster_rules(namespace), us),
-        *granted(OPERATOR_NAME, namespace, namespace_rules(), us),
-        *granted(f"{OPERATOR_NAME}-lease", pod.lease_namespace, lease_rules(OPERATOR_NAME), us),
-        *granted(f"{OPERATOR_NAME}-events", EVENTS_NAMESPACE, event_rules(), us),
+        *granted(CLUSTER_ROLE, OPERATOR_NAME, "", cluster_rules(namespace), us),
+        *granted(ROLE, OPERATOR_NAME, namespace, namespace_rules(), us),
+        *granted(ROLE, f"{OPERATOR_NAME}-lease", pod.lease_namespace, lease_rules(OPERATOR_NAME), us),
+        *granted(ROLE, f"{OPERATOR_NAME}-events", EVENTS_NAMESPACE, event_rules(), us),
         service(OPERATOR_NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE),
         _deployment(pod, namespace),
     ]
@@ -80,7 +82,7 @@ def _container(pod: OperatorPod, namespace: str) -> Json:
         "name": "operator",
         "image": pod.image,
         "args": ["--extra-vars", json.dumps(variables)],
-        # The kubelet would expand $(OPERATOR_NAME).
+        # The kubelet would expand $(NAME).
         "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in environment.items()],
         "ports": container_port(_PORT, pod.listen_port),
         "resources": pod.resources,

@@ -16,6 +16,7 @@ from .._objects import (
     ROLE_BINDING,
     SERVICE,
     SERVICE_MONITOR,
+    Kind,
     Manifest,
     manifest,
 )
@@ -37,13 +38,14 @@ RUN_PRIVILEGED = rule("security.openshift.io", "securitycontextconstraints", "us
 
 def rights(name: str, facts: Facts, *, local: Sequence[Json] = (), cluster: Sequence[Json] = ()) -> list[Manifest]:
     """Roles and their bindings. The plan fills in the subjects, once it has judged the operand's account."""
-    places = ((facts.namespace, local), ("", cluster))
-    return [obj for namespace, rules in places if rules for obj in granted(name, namespace, rules)]
+    roles = ((ROLE, local), (CLUSTER_ROLE, cluster))
+    return [obj for role, rules in roles if rules for obj in granted(role, name, facts.namespace, rules)]
 
 
-def granted(name: str, namespace: str, rules: Sequence[Json], subjects: Sequence[Json] = ()) -> list[Manifest]:
-    """A role and its binding. Without a namespace, they hold for the whole cluster."""
-    role, binding = (ROLE, ROLE_BINDING) if namespace else (CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
+def granted(
+    role: Kind, name: str, namespace: str, rules: Sequence[Json], subjects: Sequence[Json] = ()
+) -> list[Manifest]:
+    binding = ROLE_BINDING if role == ROLE else CLUSTER_ROLE_BINDING
     reference = {"apiGroup": role.group, "kind": role.name, "name": name}
     return [
         manifest(role, name, namespace, rules=list(rules)),
