@@ -29,7 +29,7 @@
         dest: "{{ airgap_images | expanduser | realpath }}"
         content: |
           {% for image in airgap_result.images %}
-          {{ image.source }} {{ image.mirror }}
+          {{ [image.source, image.mirror] | unique | join(' ') }}
           {% endfor %}
         mode: "0644"
       when: airgap_images | default('', true) | length > 0

@@ -4,9 +4,11 @@
   hosts: "{{ hosts_pattern | default('all:!localhost', true) }}"
   gather_facts: false
   tasks:
-    - name: Refuse a limit that would leave out the report without a word
+    - name: Check that --limit leaves localhost in
       ansible.builtin.fail:
-        msg: The report is made on localhost, which --limit leaves out. Add it, or choose the hosts with hosts_pattern.
+        msg: >-
+          The report is made on localhost, so write --limit {{ ansible_limit }},localhost. That chooses the hosts to read,
+          and doctor_node_selector the nodes to report.
       when: "'localhost' not in ansible_limit | default('localhost')"
 
     - name: Read the GPUs
@@ -39,10 +41,20 @@
       ansible.builtin.debug:
         msg: "{{ doctor_result.summary }}"
 
+    - name: Publish the outcome
+      ansible.builtin.set_stats:
+        aggregate: false
+        data:
+          gpufleet_doctor:
+            healthy: "{{ doctor_result.healthy }}"
+            states: "{{ doctor_result.states }}"
+            versions: "{{ doctor_result.versions }}"
+            summary: "{{ doctor_result.summary }}"
+
     - name: Write the JSON
       ansible.builtin.copy:
         dest: "{{ doctor_json | expanduser | realpath }}"
-        content: "{{ doctor_result | dict2items | rejectattr('key', 'in', ['changed', 'failed']) | items2dict | to_json }}\n"
+        content: "{{ doctor_result | dict2items | rejectattr('key', 'in', ['changed', 'failed', 'warnings']) | items2dict | to_json }}\n"
         mode: "0644"
       diff: false
       when: doctor_json | default('', true) | length > 0
@@ -55,19 +67,9 @@
       diff: false
       when: doctor_html | default('', true) | length > 0
 
-    - name: Publish the outcome
-      ansible.builtin.set_stats:
-        aggregate: false
-        data:
-          gpufleet_doctor:
-            healthy: "{{ doctor_result.healthy }}"
-            states: "{{ doctor_result.states }}"
-            versions: "{{ doctor_result.versions }}"
-            summary: "{{ doctor_result.summary }}"
-
     - name: Fail, as doctor_fail_if_broken asks
       ansible.builtin.fail:
-        msg: "Broken: {{ doctor_result.states.broken }}. Degraded: {{ doctor_result.states.degraded }}."
+        msg: "Broken: {{ doctor_result.states.broken }}. Degraded: {{ doctor_result.states.degraded }}. {{ doctor_result.summary[0] }}"
       when:
         - doctor_fail_if_broken | default(false, true) | bool
-        - doctor_result.states.broken + doctor_result.states.degraded > 0
+        - doctor_result.states.broken + doctor_result.states.degraded > 0 or doctor_result.nodes | length == 0

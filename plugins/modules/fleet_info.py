@@ -70,6 +70,11 @@ causes:
   type: list
   elements: dict
   returned: success
+notes:
+  description: Its warnings, such as of hosts that were not read.
+  type: list
+  elements: str
+  returned: success
 summary:
   description: A table for people. The wording may change.
   type: list

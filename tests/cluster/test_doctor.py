@@ -182,7 +182,8 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     assert {event["verb"] for event in requests} <= {"get", "list"}
     assert (result["changed"], result["healthy"], result["versions"]) == (False, False, {"595.91.07": 1})
     assert "cpu" not in {node["name"] for node in result["nodes"]}
-    assert [line.split()[2] for line in result["warnings"]] == ["asleep", "elsewhere"]
+    assert [line.split()[2] for line in result["warnings"]] == ["asleep.", "elsewhere."]
+    assert result["warnings"][0] in Page(page_of(result)).text
     assert result["summary"][:2] == ["Serving: 6 of 30 nodes.", "Healthy: 1 on driver 595.91.07."]
     assert len(result["summary"]) == 24
     assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (xid)")["nodes"]] == ["xid"]

@@ -72,7 +72,7 @@ def test_only_a_driver_that_is_compiled_on_the_node_needs_packages():
             "imageMirror: 'https://m.example' is not",
         ),
         ({"systems": ["rhel9"], "spec": {"imageMirror": "mirror/gpu"}}, "is not a registry"),
-        ({"systems": ["arch1"], "driver_version": "580"}, "arch1 is not supported"),
+        ({"systems": ["ubuntu2404"]}, "such as ubuntu24.04"),
         ({"systems": ["rhel9"], "driver_version": 550.12}, "may have lost a zero"),
     ],
 )
@@ -93,3 +93,9 @@ def test_a_driver_is_the_same_by_its_original_or_by_the_name_that_is_pulled():
     assert install_alike(mirrored, pod())
     assert install_alike(mirrored, pod(driver={"repository": "m.example/gpu/nvidia"}))
     assert not install_alike(mirrored, pod(imageMirror="m.example/gpu", driver={"version": "1"}))
+
+
+def test_a_system_that_the_roles_lack_still_has_its_images():
+    result = listed(systems=["gardenlinux0"], driver_version="580")
+    assert "nvcr.io/nvidia/driver:595.91.07-gardenlinux0" in [one["source"] for one in result["images"]]
+    assert "The roles for hosts do not support gardenlinux0" in result["warnings"][-1]

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._data import Json
-from .._errors import FleetError
 from .._host.base import HostError
 from .._host.packages.dnf import LOCK_TOOL
 from .._host.roles import catalogue
@@ -15,7 +14,7 @@ from .._host.roles.platforms import Platform
 from .._host.roles.selection import Request, Selection
 from .systems import System
 
-_SYSTEMS_OWN, _ANY_KERNEL = "the system's own repositories", "KERNEL"
+_SYSTEMS_OWN, ANY_KERNEL = "the system's own repositories", "KERNEL"
 _RED_HATS = ("rhel", "rocky", "almalinux", "centos", "ol")
 # By who needs them, the fact `needs` of that hardware. Each adds to the one before.
 _HARDWARE = {
@@ -32,7 +31,7 @@ class HostDriver(NamedTuple):
 
 def of_driver_container(system: System) -> list[Json] | None:
     """As the script nvidia-driver in NVIDIA's images has it. None for a system whose script is not known."""
-    kernel = system.kernel or _ANY_KERNEL
+    kernel = system.kernel or ANY_KERNEL
     if system.os_id == "ubuntu":
         names = [f"linux-{part}-{kernel}" for part in ("headers", "image", "modules")]
     elif system.os_id in _RED_HATS:
@@ -43,8 +42,11 @@ def of_driver_container(system: System) -> list[Json] | None:
     return _entries(system, "driver pods", _SYSTEMS_OWN, (Need((name,), False) for name in names))
 
 
-def of_hosts(system: System, wanted: HostDriver) -> list[Json]:
+def of_hosts(system: System, wanted: HostDriver) -> list[Json] | None:
+    """None for a system that the roles do not support."""
     platform = _platform(system, wanted.architecture)
+    if platform is None:
+        return None
     facts = {
         "needs": {"kernel_modules": "any", "last_branch": None},
         "driver": {"library": None, "on_disk_modules": None},
@@ -56,24 +58,25 @@ def of_hosts(system: System, wanted: HostDriver) -> list[Json]:
     for who, hardware in _HARDWARE.items():
         further = [need for need in catalogue.companion_needs(hardware, choice.branch) if need not in needs]
         found, needs = found + _entries(system, who, place, further, version), needs + further
-    is_apt, headers = platform.family in ("ubuntu", "debian"), catalogue.header_names(platform)
-    tools = [
-        headers if system.kernel else headers[:1],
-        ("dkms",),
-        *[(LOCK_TOOL,)] * (platform.family in ("rhel", "amzn")),
-    ]
+    is_apt, is_red_hats = platform.family in ("ubuntu", "debian"), platform.family == "rhel"
+    # Only Amazon Linux has further names that are not for a special kernel.
+    headers = catalogue.header_names(platform)[: 2 if platform.family == "amzn" and system.kernel else 1]
+    found += _entries(system, "hosts", _SYSTEMS_OWN, [Need(headers, not is_apt)], system.kernel)
+    found += _entries(
+        system, "hosts", _SYSTEMS_OWN, [Need((LOCK_TOOL,), False)] * (platform.family in ("rhel", "amzn"))
+    )
+    found += _entries(system, "hosts", "EPEL" if is_red_hats else _SYSTEMS_OWN, [Need(("dkms",), False)])
     toolkit = f"{catalogue.TOOLKIT_SITE}/stable/{'deb' if is_apt else 'rpm'}"
-    found += _entries(system, "hosts", _SYSTEMS_OWN, (Need(names, False) for names in tools))
     return found + _entries(system, "hosts", toolkit, (Need((name,), False) for name in catalogue.TOOLKIT))
 
 
-def _platform(system: System, architecture: str) -> Platform:
-    kernel = system.kernel or _ANY_KERNEL + "-default" * (system.os_id == "sles")
+def _platform(system: System, architecture: str) -> Platform | None:
+    kernel = system.kernel or ANY_KERNEL + "-default" * (system.os_id == "sles")
+    ids = ["rhel" if system.os_id in _RED_HATS else system.os_id]
     try:
-        ids = ["rhel" if system.os_id in _RED_HATS else system.os_id]
         return Platform.of(system.tag, ids, system.version, architecture, kernel)
-    except HostError as error:
-        raise FleetError(str(error)) from error
+    except HostError:
+        return None
 
 
 def _entries(system: System, who: str, repository: str, needs: Iterable[Need], version: str = "") -> list[Json]:

@@ -20,6 +20,8 @@ class System(NamedTuple):
     def parse(cls, text: str) -> System:
         if not (found := re.fullmatch(r"(?a)([a-z][a-z-]*)(\d[\d.]*)(?:/(\d[\w.+-]*))?", text.strip())):
             raise FleetError(f"systems: {text[:80]!r} is not a system such as {EXAMPLE}.")
+        if found[1] == "ubuntu" and not re.fullmatch(r"\d\d\.\d\d", found[2]):
+            raise FleetError(f"systems: {found[0][:80]!r} is not spelled as in an image's tag, such as ubuntu24.04.")
         return cls(*found.groups(""))
 
     @property

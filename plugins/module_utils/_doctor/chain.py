@@ -44,6 +44,7 @@ _AWAITED = {
     "toolkit-validation": Link.TOOLKIT,
     "plugin-validation": Link.ALLOCATABLE,
 }
+_NO_POLICY = Trouble("no ClusterPolicy or GPUCluster is stored.", "Install one with the cluster playbook.")
 _OF_THE_HOST = {
     Link.DRIVER: Trouble(
         "it gets no driver pod, and the host has no working driver.",
@@ -97,6 +98,8 @@ class Chain:
         cause, pod = "NFD has not labelled it.", ""
         if is_down(node):
             cause, step = f"{cause} Also, {NODE_DOWN.cause}", NODE_DOWN.step
+        elif not self._fleet.policy.stored:
+            cause, step = f"{cause} Also, {_NO_POLICY.cause}", _NO_POLICY.step
         elif worker is None:
             step = "Have the cluster's NFD cover it, or deploy ours with nfd.enabled: true."
         elif fault := self._stages.fault(worker, node, Link.DISCOVERY, "Its worker"):
@@ -113,8 +116,7 @@ class Chain:
         if is_down(node):
             return Finding.of(Health.BROKEN, Link.NODE, NODE_DOWN)
         if not policy.stored:
-            cause = "no ClusterPolicy or GPUCluster is stored."
-            return Finding(Health.BROKEN, Link.LABELS, cause, "Install one with the cluster playbook.")
+            return Finding.of(Health.BROKEN, Link.LABELS, _NO_POLICY)
         if labels.get(ALL_OPERANDS) == "false":
             return Finding(Health.OFF, Link.LABELS, f"it is labelled {ALL_OPERANDS}=false.", "Remove the label.")
         due = labels_of(labelled(node, policy.spec, is_dra=bool(policy.dra)))

@@ -29,8 +29,10 @@ def hosts_by_node(hosts: Mapping[str, Json | None], nodes: Sequence[Manifest]) -
         elif facts["has_gpu"]:
             strangers.append(name)
     unread = [name for name, facts in hosts.items() if facts is None]
-    warnings = [f"The host {some(unread)} could not be read, so only the cluster's view is shown."] * bool(unread)
-    warnings += [f"The host {some(strangers)} has GPUs, and no node has its name or its address."] * bool(strangers)
+    warnings = [f"Not read: {some(unread)}. For those hosts, only the cluster's view is shown."] * bool(unread)
+    warnings += [
+        f"Not matched: {some(strangers)}. Those hosts have GPUs, and no node has their name or address."
+    ] * bool(strangers)
     return found, warnings
 
 

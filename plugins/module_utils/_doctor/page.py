@@ -59,6 +59,7 @@ def page_of(report: Json) -> str:
     body = (
         _element("h1", title),
         _element("small", f"gpufleet.nvidia doctor, {report['time']}"),
+        *(_element("p", note) for note in report.get("notes", ())),
         _element("div", "", *legend, class_="map"),
         *_map(nodes, rows),
         *((_element("h2", "Causes"), _table(causes)) if causes else ()),

@@ -56,7 +56,8 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
         nodes.append(facts | _verdict(finding) | {"needs_upgrade": bool(site and site.needs_upgrade), "host": host})
     warnings += [" ".join(pool.problem.split()) for pool in fleet.by_name.values() if pool.problem]
     warnings += ["node_selector matches no GPU node."] * bool(selector.requirements and not nodes)
-    return _report(nodes, now) | {"warnings": warnings}
+    # Ansible takes the warnings out of a result, and a page that is passed on needs them too.
+    return _report(nodes, now) | {"warnings": warnings, "notes": list(warnings)}
 
 
 def _natural(node: Json) -> list[str | int]:

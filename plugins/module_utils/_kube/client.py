@@ -23,6 +23,7 @@ PARALLEL_REQUESTS = 8
 # Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.
 _KEPT_CONNECTIONS = 200
 JSON = "application/json"
+Loads = Callable[[bytes], Any]
 
 _MALFORMED = "failed to create typed patch object"
 _RETRIED = (429, 500, 502, 503, 504)
@@ -104,12 +105,13 @@ class Client:
         content_type: str = JSON,
         accept: str = JSON,
         retries: bool = True,
+        loads: Loads = json.loads,
     ) -> Json:
         """`verb` is RBAC's. A list's key has no name."""
         address = key._replace(name="") if verb == "create" and not subresource else key
         url = f"{_path(address, subresource)}?{urlencode(compact(**(params or {})))}"
         headers = {"Content-Type": content_type, "Accept": accept}
-        status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else ())
+        status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else (), loads)
         if status >= 300:
             raise self._refusal(status, reply, verb, key, subresource)
         return reply
@@ -135,7 +137,13 @@ class Client:
         return next((Kind(api_version, name, one["name"], one["namespaced"]) for one in served), None)
 
     def _exchange(
-        self, method: str, url: str, body: Json | None, headers: Mapping[str, str], retried: Sequence[int] = _RETRIED
+        self,
+        method: str,
+        url: str,
+        body: Json | None,
+        headers: Mapping[str, str],
+        retried: Sequence[int] = _RETRIED,
+        loads: Loads = json.loads,
     ) -> tuple[int, Json]:
         """Repeating a write is safe: each is an apply, or carries a precondition, or is a create."""
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
@@ -148,7 +156,7 @@ class Client:
             else:
                 status = response.status
                 if status not in retried:
-                    return status, self._decode(response)
+                    return status, self._decode(response, loads)
                 said = str(self._decode(response).get("message") or response.reason)
                 # The server calls it its own error when an apply has a field that the kind lacks.
                 if said.startswith(_MALFORMED):
@@ -223,9 +231,9 @@ class Client:
             return f"no connection ({getattr(error.__cause__, 'strerror', None) or 'unreachable'})"
         return "no answer" if isinstance(error, urllib3.exceptions.TimeoutError) else "the connection was dropped"
 
-    def _decode(self, response: Any) -> Json:
+    def _decode(self, response: Any, loads: Loads = json.loads) -> Json:
         try:
-            reply = json.loads(response.data)
+            reply = loads(response.data)
         except ValueError:
             reply = None
         if isinstance(reply, dict):

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import json
+import re
+from contextlib import suppress
 from typing import Any
 
 from .._objects import NODE, POD, RESOURCE_SLICE, Manifest, controller_of, is_unready
 from .._plan.snapshot import Query
 
 _POD_CONDITIONS = ("Ready", "PodScheduled")
+# It holds no list, and inside a text the quotes would be escaped.
+_MANAGED_FIELDS = re.compile(rb',"managedFields":\[[^\]]*+(?<=\})\](?=\})')
 
 
 class Slimmer:
@@ -16,6 +21,14 @@ class Slimmer:
     def __init__(self, query: Query) -> None:
         self._kind, self._is_brief = query.kind, query.brief
         self._models: dict[str, Manifest] = {}
+
+    def loads(self, page: bytes) -> Any:
+        """The record of who wrote a node or a pod is most of the work of decoding it, and is dropped in any case."""
+        if self._kind in (NODE, POD):
+            # A bracket in a name can mislead the pattern.
+            with suppress(ValueError):
+                return json.loads(_MANAGED_FIELDS.sub(b"", page))
+        return json.loads(page)
 
     def __call__(self, obj: Manifest) -> Manifest:
         metadata = obj["metadata"]

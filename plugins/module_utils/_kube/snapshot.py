@@ -90,7 +90,8 @@ class LiveSnapshot:
         while True:
             try:
                 key = Key(query.kind, query.namespace, "")
-                page = self._client.call("list", key, params=params, accept=_TABLE if query.brief else JSON)
+                accept = _TABLE if query.brief else JSON
+                page = self._client.call("list", key, params=params, accept=accept, loads=slimmed.loads)
             except ApiError as error:
                 if error.status == NOT_FOUND:
                     return None

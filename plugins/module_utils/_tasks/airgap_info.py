@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .._airgap.images import driver_pools, images_of
-from .._airgap.packages import HostDriver, of_driver_container, of_hosts
+from .._airgap.packages import ANY_KERNEL, HostDriver, of_driver_container, of_hosts
 from .._airgap.systems import EXAMPLE, System
 from .._data import Json, counted
 from .._errors import FleetError
@@ -37,7 +37,11 @@ def run(params: Mapping[str, Any], _options: Run) -> Json:
     for system in systems:
         found = of_driver_container(system) if compiles else []
         warnings += [f"Which packages the driver's image for {system.tag} fetches is not known."] * (found is None)
-        packages += (found or []) + (of_hosts(system, on_hosts) if on_hosts else [])
+        for_hosts = of_hosts(system, on_hosts) if on_hosts else []
+        warnings += [f"The roles for hosts do not support {system.tag}, so none of theirs is listed."] * (
+            for_hosts is None
+        )
+        packages += (found or []) + (for_hosts or [])
     if fleet.policy.spec.driver.use_nvidia_driver_crd and not (fleet.pools or on_hosts):
         warnings.append("No driver is listed, since the spec leaves that to NVIDIADrivers. Put those into its file.")
     summary = _summary(images, packages)
@@ -74,4 +78,8 @@ def _summary(images: Sequence[Json], packages: Sequence[Json]) -> list[str]:
         )
     for (system, who, repository), names in groups.items():
         lines += [f"Packages for {who} on {system}, from {repository}:", *names]
+    if any(ANY_KERNEL in name for one in packages for name in one["names"]):
+        lines.append(
+            f"{ANY_KERNEL} stands for a node's kernel. To have it filled in, write it after the system and a slash."
+        )
     return lines

@@ -1,0 +1,28 @@
+"""A listed pod loses its bookkeeping and nothing else, however it shares its parts."""
+
+import json
+
+import pytest
+
+from plugins.module_utils._kube.slim import Slimmer
+from plugins.module_utils._objects import POD
+from plugins.module_utils._plan.snapshot import Query
+
+
+def pod(name, *mounts, note=""):
+    spec = {"nodeName": name, "containers": [{"env": [{"name": "A"}], "volumeMounts": list(mounts)}]}
+    status = {"conditions": [], "initContainerStatuses": [], "containerStatuses": [{"name": "a", "ready": False}]}
+    return {"metadata": {"name": name, "annotations": {"note": note}}, "spec": spec, "status": status}
+
+
+@pytest.mark.parametrize("text", ["plain", "a]b", "}]}", ',"managedFields":[{}]}'])
+def test_pods_come_out_as_they_were(text):
+    pods = [pod("a", "x", "y", note=text), pod("b", "x"), pod("c", "x", "z", "y")]
+    managed = [{"manager": text, "fieldsV1": {f'k:{{"name":"{text}"}}': {}}}]
+    items = [{**one, "metadata": {**one["metadata"], "managedFields": managed}} for one in pods]
+    slimmed = Slimmer(Query(POD))
+
+    listed = list(map(slimmed, slimmed.loads(json.dumps({"items": items}, separators=(",", ":")).encode())["items"]))
+
+    assert listed == pods
+    assert listed[1]["spec"]["containers"][0]["env"] is listed[0]["spec"]["containers"][0]["env"]
