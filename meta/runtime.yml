@@ -1,5 +1,5 @@
 ---
-requires_ansible: ">=2.19.0"
+requires_ansible: ">=2.19.0,<2.23"
 action_groups:
   cluster:
     - _operands

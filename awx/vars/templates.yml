@@ -5,14 +5,16 @@ gpufleet_awx_questions:
     question_name: The values file, from the project's root
     type: text
     default: values.yaml
-  operands_takeover: &flag
+  operands_takeover:
     question_name: Take over from NVIDIA's GPU Operator?
     type: multiplechoice
     choices: ["false", "true"]
     default: "false"
   operands_force:
-    <<: *flag
     question_name: Remove the driver even under running GPU jobs?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
   upgrade_node_selector:
     question_name: Only the nodes with these labels, as for kubectl -l
     type: text
@@ -22,26 +24,33 @@ gpufleet_awx_questions:
     type: text
     default: ""
   upgrade_rollback:
-    <<: *flag
     question_name: Go back to the old driver if the new one fails?
+    type: multiplechoice
+    choices: ["false", "true"]
     default: "true"
   doctor_node_selector:
     question_name: Only the nodes with these labels, as for kubectl -l
     type: text
     default: ""
   doctor_fail_if_broken:
-    <<: *flag
     question_name: Fail if a node is broken or degraded?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
   driver_version:
     question_name: The hosts' driver, as a branch or a version
     type: text
     default: ""
   hosts_allow_disruption:
-    <<: *flag
     question_name: May GPU jobs on the hosts be disturbed?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
   hosts_allow_reboot:
-    <<: *flag
     question_name: May the hosts be rebooted?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
   operator_duration:
     question_name: Seconds to run for
     type: integer
@@ -89,10 +98,7 @@ gpufleet_awx_templates:
 
 gpufleet_awx_workflow:
   - identifier: preview
-    unified_job_template: &template
-      name: GPU upgrade preview
-      type: job_template
-      organization: {name: "{{ gpufleet_awx_organization }}"}
+    unified_job_template: {name: GPU upgrade preview, type: job_template, organization: &owner {name: "{{ gpufleet_awx_organization }}"}}
     related:
       success_nodes: [{identifier: approve}]
   - identifier: approve
@@ -105,8 +111,8 @@ gpufleet_awx_workflow:
     related:
       success_nodes: [{identifier: upgrade}]
   - identifier: upgrade
-    unified_job_template: {<<: *template, name: GPU upgrade}
+    unified_job_template: {name: GPU upgrade, type: job_template, organization: *owner}
     related:
       success_nodes: [{identifier: doctor}]
   - identifier: doctor
-    unified_job_template: {<<: *template, name: GPU doctor}
+    unified_job_template: {name: GPU doctor, type: job_template, organization: *owner}

@@ -12,7 +12,7 @@ from ..modules._operands import load_task
 from ..plugin_utils._outcome import outcome
 from ..plugin_utils._resource_action import ResourceAction
 
-_UNSET = ("", None, False, "false", [])
+_UNSET: tuple[object, ...] = ("", None, False, "false", [])
 
 
 class ActionModule(ResourceAction):
