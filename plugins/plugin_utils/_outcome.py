@@ -10,7 +10,7 @@ from ..module_utils._data import Json
 def outcome(results: Iterable[Json], is_preview: bool, revision: str) -> Json:
     """The last task that ran says how things stand. If none did, the playbook has failed before them."""
     ran = [result for result in results if not result.get("skipped")]
-    last = ran[-1] if ran else {"failed": True}
+    last: Json = ran[-1] if ran else {"failed": True}
     impacts = [result["impact"] for result in ran if "impact" in result]
     waited_for = set() if is_preview else set(_joined(ran[:-1], "reasons"))
     done = [line for line in _joined([one for one in ran if one.get("changed")], "summary") if line not in waited_for]

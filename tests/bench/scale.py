@@ -9,7 +9,7 @@ from ..lab.lab import running_lab
 from ..lab.proxy import faulty_proxy
 from .fleet import Fleet
 
-SMALL, LARGE, NEW_NODES, ROUNDS = 500, 5000, 1000, 5
+SMALL, LARGE, NEW_NODES, ROUNDS = 500, 5000, 1000, 9
 MAX_REQUESTS, MAX_CPU_RATIO, MAX_IDLE_MEGABYTES, MAX_MEGABYTES = 40, 2, 250, 500
 # One write in so many is answered with 429.
 _THROTTLED = 20
