@@ -9,8 +9,10 @@ import pytest
 from plugins.module_utils._host import fabric_log
 from plugins.module_utils._host.base import HostError
 from plugins.module_utils._host.roles import persistence, swap
+from plugins.module_utils._host.roles.execution import carry_out
 from plugins.module_utils._host.roles.fabric_manager import edited
-from plugins.module_utils._host.roles.plan import Harm, Host, Plan, Step, carry_out
+from plugins.module_utils._host.roles.host import Host
+from plugins.module_utils._host.roles.plan import Harm, Plan, Step
 from plugins.module_utils._host.roles.settings import Settings
 from plugins.module_utils._host.users import User, cut_off_by_a_reload, gpu_users
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from .. import systemd
 from ..base import read_text
 from . import services
-from .plan import Host, Plan, Step
+from .host import Host
+from .plan import Plan, Step
 
 SPEC, _OLDER_SPEC = Path("/var/run/cdi/nvidia.yaml"), Path("/etc/cdi/nvidia.yaml")
 # NVIDIA's own unit misses a change of MIG layout, and the driver's removal.

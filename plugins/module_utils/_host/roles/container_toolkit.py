@@ -8,7 +8,8 @@ from ..base import HostError, listed
 from ..packages.base import Manager, Package, Transaction, in_order, native_architecture, place_of
 from . import cdi, repositories
 from .catalogue import TOOLKIT, TOOLKIT_SITE
-from .plan import Host, Plan, Step
+from .host import Host
+from .plan import Plan, Step
 from .platforms import Platform
 from .runtime_config import Wish
 from .runtimes import configuring, find_runtimes

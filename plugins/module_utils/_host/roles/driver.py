@@ -15,7 +15,8 @@ from ..packages.base import Transaction
 from . import kernel, persistence, repositories, services
 from .driver_packages import EPEL, REPOSITORY, DriverPackages
 from .fabric_manager import NVLSM_AT_BOOT
-from .plan import Due, Host, Plan, Step, writing
+from .host import Host
+from .plan import Due, Plan, Step, writing
 from .platforms import Platform
 from .selection import Choice, Request, Selection
 from .swap import AROUND_THE_DRIVER, OLD_MODULE, Swap, units_among

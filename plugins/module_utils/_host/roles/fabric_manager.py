@@ -13,7 +13,8 @@ from ..commands import attempt
 from ..files import HEADER, File, content_of
 from ..systemd import FABRIC_MANAGER, IMEX
 from . import kernel, services
-from .plan import Due, Harm, Host, Plan, Step, writing
+from .host import Host
+from .plan import Due, Harm, Plan, Step, writing
 from .variables import FabricManager
 
 NVLSM_AT_BOOT = Path("/etc/modules-load.d/gpufleet-nvlsm.conf")

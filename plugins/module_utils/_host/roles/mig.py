@@ -11,7 +11,8 @@ from ..files import File
 from ..mig import Gpu, Mig
 from ..mig_config import parse
 from . import services, variables
-from .plan import Harm, Host, Plan, Step, writing
+from .host import Host
+from .plan import Harm, Plan, Step, writing
 
 
 def plan(wishes: variables.Mig, host: Host) -> Plan:

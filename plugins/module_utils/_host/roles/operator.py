@@ -16,7 +16,8 @@ from ..base import HostError
 from ..commands import attempt
 from ..files import HEADER, File
 from . import services
-from .plan import Due, Host, Plan, writing
+from .host import Host
+from .plan import Due, Plan, writing
 from .variables import Operator
 
 UNIT = "gpufleet-operator.service"

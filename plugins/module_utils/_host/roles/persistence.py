@@ -9,7 +9,8 @@ from ..commands import attempt
 from ..files import File
 from ..systemd import PERSISTENCED
 from . import services
-from .plan import Due, Host, Step, writing
+from .host import Host
+from .plan import Due, Step, writing
 
 _OFF = " --no-persistence-mode"
 _CHANGED = Due("persistenced")

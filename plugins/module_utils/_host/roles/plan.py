@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ..agent import NVML_SECONDS
-from ..base import HostError, Json, listed
-from ..commands import output_of
-from ..facts import gather
+from ..base import Json, listed
 from ..files import File
-from ..users import User, cut_off_by_a_reload, gpu_users, idle_containers
 
 
 class Harm(NamedTuple):
@@ -61,62 +56,6 @@ class Plan:
         return step._replace(do=lambda: self.needs_reboot or step.do())
 
 
-@dataclass
-class Host:
-    # Where the files are that the controller has sent, and a directory that goes when the task ends.
-    sent: Path
-    scratch: Path
-    is_preview: bool
-    # The variable that would give consent to harm. Empty if it is given.
-    lacking_consent: str = ""
-
-    @property
-    def way_to_consent(self) -> str:
-        return f"Let them finish or drain the host, or set {self.lacking_consent}=true."
-
-    def take(self, step: Step) -> None:
-        if self.lacking_consent and step.hurts:
-            raise HostError(f"By now, that {step.harm}. {self.way_to_consent}")
-        step.do()
-
-    @property
-    def binding(self) -> str:
-        return str(self.sent / "pynvml.py")
-
-    def look(self) -> Json:
-        return gather(Path("/"), self.binding, output_of, NVML_SECONDS)
-
-    @cached_property
-    def facts(self) -> Json:
-        """From before any step."""
-        return self.look()
-
-    @cached_property
-    def _first_users(self) -> dict[int, User]:
-        return {user.pid: user for user in gpu_users(self.facts)}
-
-    def users(self) -> list[User]:
-        """As they are now. Asking NVML again could load the module, so each newcomer counts as a job."""
-        first = self._first_users
-        staying = {pid: user for pid, user in first.items() if Path("/proc", str(pid)).exists() or not pid}
-        return list(({user.pid: user for user in gpu_users(None)} | staying).values())
-
-    def jobs(self) -> list[User]:
-        return [user for user in self.users() if user.is_job]
-
-    @property
-    def to_jobs(self) -> Harm:
-        return Harm("can end the GPU work of", self.jobs)
-
-    @property
-    def by_a_reload(self) -> Harm:
-        def victims() -> list[User]:
-            users = self.users()
-            return cut_off_by_a_reload([*users, *idle_containers(users)])
-
-        return Harm("reloads systemd, which takes the GPUs from the container of", victims)
-
-
 class Due(NamedTuple):
     """Work that a run has made necessary. It outlasts a killed run."""
 
@@ -154,39 +93,3 @@ def writing(files: Iterable[File], making_due: Due | None = None) -> list[Step]:
         if file.differs
     ]
     return steps if making_due is None else list(map(making_due.caused_by, steps))
-
-
-def carry_out(plan: Plan, host: Host) -> Json:
-    harmful = [step for step in plan.steps if step.hurts]
-    needs_consent = bool(harmful and host.lacking_consent)
-    way = host.way_to_consent
-    if needs_consent and not host.is_preview:
-        findings = "\n".join(f"It has to {step.text}. That {step.harm}." for step in harmful)
-        raise HostError(f"{findings}\nNothing was changed. {way}")
-    plan.notes += [f"Not without consent: it {step.harm}. {way}" for step in harmful if needs_consent]
-    plan.results.update(needs_consent=needs_consent, pending=host.is_preview and bool(plan.steps))
-    lines = [step.text + (f", which {step.harm}" if step in harmful else "") for step in plan.steps]
-    result = {"changed": bool(lines), "diff": [step.diff for step in plan.steps if step.diff]}
-    done = 0
-    try:
-        for step in () if host.is_preview else plan.steps:
-            host.take(step)
-            done += 1
-        verdict = [plan.verify()] if plan.verify and done == len(lines) else []
-    except HostError as error:
-        failure = str(error) if done == len(lines) else f"It could not {plan.steps[done].text}. {error}"
-        if plan.recover and done < len(lines):
-            try:
-                plan.recover()
-            except HostError as second:
-                plan.warnings.append(str(second))
-        progress = [f"Done before that: {'; '.join(lines[:done])}."] if done else []
-        message = "\n".join([failure, *plan.warnings, *progress])
-        return {**result, "changed": bool(done), "failed": True, "msg": message}
-    plan.results["reboot_required"] = plan.needs_reboot
-    lead = "would " if host.is_preview else "did "
-    return {
-        **result,
-        **plan.results,
-        "summary": [*(lead + line for line in lines), *plan.notes, *filter(None, verdict)],
-    }

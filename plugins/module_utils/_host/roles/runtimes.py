@@ -15,7 +15,8 @@ from ..commands import attempt
 from ..files import File
 from ..readiness import Problem
 from . import runtime_config
-from .plan import Due, Harm, Host, Step
+from .host import Host
+from .plan import Due, Harm, Step
 from .runtime_config import Wish
 
 UNITS = {

@@ -8,7 +8,8 @@ from .. import readiness, sentinel, systemd
 from ..base import HostError, Json
 from ..systemd import SENTINEL
 from . import cdi, services
-from .plan import Host, Plan, Step
+from .host import Host
+from .plan import Plan, Step
 from .variables import Sentinel
 
 

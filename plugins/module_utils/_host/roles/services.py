@@ -13,7 +13,8 @@ from .. import agent, systemd
 from ..base import HostError, last_lines, listed
 from ..commands import run
 from ..files import HEADER, File
-from .plan import Due, Host, Plan, Step, writing
+from .host import Host
+from .plan import Due, Plan, Step, writing
 
 UNIT_DIRECTORY = Path("/etc/systemd/system")
 AT_BOOT = UNIT_DIRECTORY / "multi-user.target.wants"

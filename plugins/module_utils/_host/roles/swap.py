@@ -13,7 +13,8 @@ from ..commands import attempt, output_of
 from ..users import stop_users
 from ..versions import driver_versions
 from . import kernel, services
-from .plan import Due, Harm, Host, Plan, Step
+from .host import Host
+from .plan import Due, Harm, Plan, Step
 
 # Its path unit would load the old module again in mid-installation, and misses what changes while it is stopped.
 _REFRESH = "nvidia-cdi-refresh"

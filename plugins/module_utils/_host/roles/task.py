@@ -17,7 +17,9 @@ from .. import systemd
 from ..base import HostError, Json, read_text
 from ..facts import hostname
 from . import container_toolkit, driver, fabric_manager, mig, operator, sentinel
-from .plan import Host, Plan, carry_out
+from .execution import carry_out
+from .host import Host
+from .plan import Plan
 from .settings import Settings
 from .variables import KINDS
 

@@ -1,0 +1,58 @@
+"""The way back from an upgrade that has failed."""
+
+from __future__ import annotations
+
+from .._data import merged, nested
+from .._objects import key_of
+from .._plan.nvidia_driver import plan_pools
+from .._plan.policy import plan_policy
+from .._plan.resource import Request
+from .._plan.upgrade.failure import failure_of, spelled_out, ways_back
+from .._plan.upgrade.outlook import toll_of
+from .._plan.upgrade.passes import View, foreseen_steps
+from .._plan.upgrade.queue import Consent
+from .._reconcile import Outcome, reconcile
+from .resource import StoringOnce
+from .upgrade_run import Upgrade
+
+
+class Rollback:
+    """Sets each pool with a failed node back, and upgrades to that. The task still fails: it did not do its job."""
+
+    def __init__(self, failed: Upgrade, view: View) -> None:
+        self.view, self.ways = view, ways_back(view.sites)
+        self.causes = [failure_of(site) for site in view.sites if site.halts_its_pool]
+        pools = view.fleet.by_name
+        self.description = " and ".join(
+            f"{pools[name].scope.owner} to {spelled_out(edit, '{} {}')}" for name, edit in self.ways.items()
+        )
+        # A rollback must cost no job on a node that the failed upgrade never reached.
+        untouched = {site.name for site in view.sites if site.needs_upgrade or site.pool not in self.ways}
+        consent = Consent(failed.consent.selector, failed.consent.only_auto, spared=untouched)
+        self.upgrade = Upgrade(failed.client, consent, failed.params, failed.options)
+
+    def preview(self) -> Outcome:
+        covered = [site for site in self.view.sites if site.halts_its_pool or self.upgrade.consent.covers(site)]
+        sites = [site for site in covered if site.running and (site.halts_its_pool or not site.is_skipped)]
+        toll = toll_of(sites)
+        return Outcome(foreseen_steps(sites), toll, toll.warnings)
+
+    def carry_out(self, failed: Outcome) -> Outcome:
+        upgrade, steps = self.upgrade, list(failed.steps)
+        upgrade.options.progress(f"Rolling back {self.description}")
+        for name, edit in self.ways.items():
+            pool = self.view.fleet.by_name[name]
+            spec = merged(pool.resource["spec"], nested(() if pool.own else ("driver",), edit))
+            request = Request(name=pool.scope.owner.name, spec=spec)
+            storing = StoringOnce(plan_pools if pool.own else plan_policy, request, key_of(pool.resource))
+            stored = reconcile(
+                upgrade.client, storing, upgrade.options, wait=False, timeout=upgrade.params["wait_timeout"]
+            )
+            steps += stored.steps
+            if stored.failure:
+                failure = f"{failed.failure}\nThe rollback failed too: {stored.failure}"
+                return Outcome(steps, failed.last, failed.warnings, failure)
+        outcome = upgrade.follow()
+        ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
+        failure = "\n".join([*self.causes, f"Rolled back {self.description}. {ending}"])
+        return Outcome(steps + outcome.steps, outcome.last, failed.warnings + outcome.warnings, failure)

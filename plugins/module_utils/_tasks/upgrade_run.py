@@ -1,0 +1,62 @@
+"""Takes an upgrade's passes until it is finished, has failed or is out of time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from .._kube.client import Client
+from .._plan.pools import policies_by_age
+from .._plan.snapshot import NODES, Snapshot
+from .._plan.steps import Plan
+from .._plan.upgrade.passes import View, refuse_limits_beside_an_operator, upgrade_pass
+from .._plan.upgrade.queue import Consent
+from .._plan.upgrade.record import abandon_upgrades
+from .._reconcile import Outcome, Replayed, reconcile
+from .._run import Run
+
+_LIMITS = ("node_selector", "canary", "order", "topology_key", "rollback")
+
+
+class Upgrade:
+    def __init__(self, client: Client, consent: Consent, params: Mapping[str, Any], options: Run) -> None:
+        self.client, self.consent, self.params, self.options = client, consent, params, options
+        # As the last pass saw it.
+        self.view: View | None = None
+        self._end, self._policy_kind = 0.0, ""
+
+    def follow(self) -> Outcome:
+        wait, timeout = self.params["wait"], self.params["wait_timeout"]
+        self._end = time.monotonic() + timeout
+        return reconcile(self.client, self._plan, self.options, wait=wait, timeout=timeout, watches=True)
+
+    def _plan(self, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
+        if self.consent.only_auto and not (self.view or policies_by_age(snapshot)):
+            # Nothing says which namespace to read, and an operator's rights hold in one only.
+            return abandon_upgrades(snapshot.list(NODES))
+        earlier, view = self.view, View.read(snapshot, now, self.params["topology_key"] or "")
+        if earlier is None:
+            view.require("canary", self.consent.canary)
+            view.require("order", self.consent.order)
+            if not isinstance(self.options, Replayed):
+                refuse_limits_beside_an_operator(view, [name for name in _LIMITS if self.params[name]])
+            self._policy_kind = "" if view.fleet.policy.is_leaving else view.fleet.scope.owner.kind
+        elif self._is_over(earlier, view):
+            self.consent = self.consent._replace(is_closed=True)
+        self.view = view
+        plan = Plan(figures=view.figures())
+        plan += upgrade_pass(view, self.consent, now, is_preview=self.options.check_mode)
+        if self._policy_kind and view.fleet.policy.is_leaving:
+            plan.errors.append(
+                f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
+            )
+        return plan
+
+    def _is_over(self, earlier: View, view: View) -> bool:
+        """On a large fleet every pass has a step, so a run ends in time only if it stops starting nodes."""
+        if self.params["wait"]:
+            return time.monotonic() > self._end
+        granted = {site.name for site in earlier.slots.taken}
+        return any(site.name in granted and site.is_under_way for site in view.sites)
