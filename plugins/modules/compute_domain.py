@@ -92,6 +92,15 @@ changes:
   type: list
   elements: dict
   returned: unless the input is refused
+impact:
+  description: As for M(gpufleet.nvidia.cluster_policy), and always empty.
+  type: dict
+  returned: unless the input is refused
+blockers:
+  description: As for M(gpufleet.nvidia.cluster_policy), and always empty.
+  type: list
+  elements: str
+  returned: unless the input is refused
 left:
   description: What a removal has left, or would leave, and why. CRDs and namespaces always stay, and are not listed.
   type: list

@@ -60,10 +60,11 @@ gpus:
   returned: unless it is refused
   sample: [{index: 0, enabled: true, pending: true, instances: {3g.40gb: 2}}]
 stopped:
-  description: The processes that O(force) killed, or would kill.
+  description: The processes that O(force) killed, or would kill. C(memory) is in bytes.
   type: list
   elements: dict
   returned: unless it is refused
+  sample: [{pid: 4242, name: python3, memory: 1073741824}]
 reboot_required:
   description: Whether a GPU takes its new mode only after a reset. Reboot, then run again to make its instances.
   type: bool

@@ -100,6 +100,11 @@ impact:
   description: As for M(gpufleet.nvidia.cluster_policy), and always empty, because your workload is never restarted.
   type: dict
   returned: unless the input is refused
+blockers:
+  description: As for M(gpufleet.nvidia.cluster_policy), and always empty.
+  type: list
+  elements: str
+  returned: unless the input is refused
 summary:
   description: The changes in a few lines for people. The wording may change.
   type: list

@@ -2,8 +2,11 @@
 
 import threading
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 from unittest.mock import patch
+
+import yaml
 
 from plugins.module_utils import _options
 from plugins.module_utils._entry import perform
@@ -71,16 +74,26 @@ STACKS = [
 ]
 
 
+_ANSIBLES_OWN = {"changed", "failed", "msg", "diff", "warnings"}
+
+
+@cache
+def _documented_results(module):
+    return set(yaml.safe_load(module.RETURN))
+
+
 class Module:
     def __init__(self, name, lab):
-        (self.module, self.options), self.lab = MODULES[name], lab
+        (self.module, self.options), self.name, self.lab = MODULES[name], name, lab
         self.progress = []
 
     def attempt(self, *, check=False, diff=False, **params):
         usual = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90}
         params = {name: value for name, value in usual.items() if name in self.options["argument_spec"]} | params
         params = _options.validated(self.options, params, self.module.__name__)
-        return perform(self.module.load_task, params, Run(check, diff, self.progress.append))
+        result = perform(self.module.load_task, params, Run(check, diff, self.progress.append))
+        assert self.name.startswith("_") or not result.keys() - _ANSIBLES_OWN - _documented_results(self.module)
+        return result
 
     def __call__(self, **params):
         result = self.attempt(**params)
