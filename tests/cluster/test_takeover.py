@@ -123,6 +123,19 @@ def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
     assert requests.writes == []
 
 
+def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstream):
+    upstream("defaults")
+    doctor = Module("fleet_info", lab)
+    eventually(lambda: doctor()["healthy"], "healthy nodes")
+    assert list(doctor()["versions"]) == ["595.91.07"]
+
+    change_machine(api, "gpu-0", crashing="container-toolkit")
+    for pod in api.list("Pod", labels="app=nvidia-container-toolkit-daemonset"):
+        api.delete("Pod", pod["metadata"]["name"])
+
+    eventually(lambda: "toolkit: CrashLoopBackOff" in doctor()["nodes"][0]["cause"], "the cause")
+
+
 @pytest.mark.parametrize("stride", sampled([19, 1]))
 def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(lab, api, upstream, policy, stride):
     upstream("tuned")

@@ -69,9 +69,9 @@ def test_fabric_manager_restarts_under_a_job_only_with_consent(h100, role):
     assert "Not without consent: it kills sleep" in refusal("upgrade", "--limit=h100,a100", driver_version=NEW)
     assert (h100.start_of(MANAGER), Machine("a100").loaded) == (start, USUAL)
 
-    play(
-        role("fabric_manager"), "--limit=h100,gb200", hosts_allow_disruption=True, fabric_manager_imex="masked", **wish
-    )
+    # An empty answer for the role leaves the general consent in force.
+    consent = {"hosts_allow_disruption": True, "fabric_manager_allow_disruption": ""}
+    play(role("fabric_manager"), "--limit=h100,gb200", fabric_manager_imex="masked", **consent, **wish)
     assert h100.start_of(MANAGER) != start
     assert (
         h100.run("cat /usr/share/nvidia/nvswitch/fabricmanager.cfg") == "# How much to log\nLOG_LEVEL=2\nFABRIC_MODE=0"

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from ....cluster.support import FEW_OPERANDS, Module, cordoned
@@ -72,6 +74,15 @@ def test_an_upgrade_keeps_to_the_budget_and_reboots_only_where_it_must(machines,
         assert_working(machine, NEW)
 
 
+def test_an_old_note_does_not_end_an_administrators_drain(machines, cluster):
+    node, note = Module("gpu_node", cluster), "/var/lib/gpufleet-upgrade.json"
+    machines[1].write(note, json.dumps({"format": 1, "previous": USUAL}))
+    node(name="dnf", state="drained")
+    play("upgrade", "--limit=dnf", kubeconfig=cluster.kubeconfig, driver_version=595, upgrade_drain=True)
+    assert (cordoned(cluster.api), machines[1].has(note)) == ({"dnf"}, False)
+    node(name="dnf", state="serving")
+
+
 def test_a_downgrade_holds_against_the_systems_own_upgrades(machines):
     play("hosts", "--tags=driver,sentinel", driver_version=OLD)
     origins = 'Unattended-Upgrade::Origins-Pattern { "origin=lab"; };'
@@ -90,7 +101,8 @@ def test_a_downgrade_holds_against_the_systems_own_upgrades(machines):
 
 
 def test_removal_leaves_nothing_of_ours(machines):
-    play("hosts", driver_state="absent")
+    # A survey sends an answer to each of its questions.
+    play("hosts", driver_state="absent", sentinel_state="present", container_toolkit_state="")
     for machine in machines:
         files, packages = machine.files
         # apt drops a removed repository's lists at its next update, and the lab's RPMs do not own their directories.
