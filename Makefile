@@ -3,7 +3,7 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
 
-.PHONY: demo lab lab-stop test test-thorough test-dkms lint format bench build
+.PHONY: demo lab lab-stop test-parts test test-thorough test-dkms lint format bench build
 
 demo: .venv/.lab
 	@$(PY) -m tests.lab.demo
@@ -14,10 +14,13 @@ lab: .venv/.lab
 lab-stop: .venv/.lab
 	@$(PY) -m tests.lab stop
 
-test: .venv/.dev
+test-parts: .venv/.dev
 	$(PY) -m tests.lab.binaries
 	$(PY) -m tests.lab.hosts prepare
-	$(PY) -m pytest -n 2 --dist worksteal -m "not thorough" $(ARGS)
+
+# Tests wait for a part of their time, so two cores carry three workers.
+test: test-parts
+	$(PY) -m pytest -n 3 --dist worksteal -m "not thorough" $(ARGS)
 
 test-thorough: .venv/.dev .venv/.bench
 	$(PY) -m tests.lab.binaries
