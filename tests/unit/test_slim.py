@@ -1,10 +1,14 @@
 """A listed pod loses its bookkeeping and nothing else, however it shares its parts."""
 
+import gc
 import json
+from unittest.mock import Mock
 
 import pytest
 
+from plugins.module_utils._errors import ApiError
 from plugins.module_utils._kube.slim import Slimmer
+from plugins.module_utils._kube.snapshot import LiveSnapshot
 from plugins.module_utils._objects import POD
 from plugins.module_utils._plan.snapshot import Query
 
@@ -15,7 +19,7 @@ def pod(name, *mounts, note=""):
     return {"metadata": {"name": name, "annotations": {"note": note}}, "spec": spec, "status": status}
 
 
-@pytest.mark.parametrize("text", ["plain", "a]b", "}]}", ',"managedFields":[{}]}'])
+@pytest.mark.parametrize("text", ["plain", "a]b", "}]}", ',"managedFields":[{}]}', "é 😀", "\ud800"])
 def test_pods_come_out_as_they_were(text):
     pods = [pod("a", "x", "y", note=text), pod("b", "x"), pod("c", "x", "z", "y")]
     managed = [{"manager": text, "fieldsV1": {f'k:{{"name":"{text}"}}': {}}}]
@@ -26,3 +30,12 @@ def test_pods_come_out_as_they_were(text):
 
     assert listed == pods
     assert listed[1]["spec"]["containers"][0]["env"] is listed[0]["spec"]["containers"][0]["env"]
+
+
+def test_garbage_is_collected_again_after_a_list_that_failed():
+    client = Mock(**{"call.side_effect": ApiError("No answer.")})
+
+    with pytest.raises(ApiError):
+        LiveSnapshot(client).list(Query(POD))
+
+    assert gc.isenabled()

@@ -7,6 +7,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from pydantic_core import from_json
+
 from .._objects import NODE, POD, RESOURCE_SLICE, Manifest, controller_of, is_unready
 from .._plan.snapshot import Query
 
@@ -25,9 +27,9 @@ class Slimmer:
     def loads(self, page: bytes) -> Any:
         """The record of who wrote a node or a pod is most of the work of decoding it, and is dropped in any case."""
         if self._kind in (NODE, POD):
-            # A bracket in a name can mislead the pattern.
+            # A bracket in a name can mislead the pattern. This parser makes a short text once, however often it occurs.
             with suppress(ValueError):
-                return json.loads(_MANAGED_FIELDS.sub(b"", page))
+                return from_json(_MANAGED_FIELDS.sub(b"", page), cache_strings=True)
         return json.loads(page)
 
     def __call__(self, obj: Manifest) -> Manifest:

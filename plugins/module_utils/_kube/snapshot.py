@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import gc
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from .._data import Json, compact
@@ -79,7 +81,8 @@ class LiveSnapshot:
         if self._is_read(question):
             return
         if isinstance(question, Query):
-            self._lists[question] = self._list(question)
+            with _collector_paused():
+                self._lists[question] = self._list(question)
         else:
             self._singles[question] = fetch(self._client, question)
             self._fetched.append(question)
@@ -112,6 +115,16 @@ class LiveSnapshot:
         self._read(query)
         listing = self._lists[query]
         return [*listing.objects.values()] if listing else []
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """JSON has no cycles. Looking for some among the objects of a large list takes longer than decoding them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def fetch(client: Client, key: Key) -> Manifest | None:
