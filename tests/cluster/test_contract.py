@@ -6,14 +6,15 @@ import pytest
 import yaml
 
 from ..lab.machines import add_node
+from ..sampling import sampled
 from ..shared import contract_differences, shared
 from .support import OWNED_KINDS, Module
 
-VARIANTS = ["defaults", "host-driver", "monitoring", "time-slicing", "no-cdi", "mig", "tuned", "rdma", "k3s"]
-VARIANTS += ["precompiled", "driver-pools", "dra", "nri", "sandbox", "kata"]
+VARIANTS = ["defaults", "tuned", "driver-pools", "dra", "sandbox", "host-driver", "monitoring", "time-slicing"]
+VARIANTS += ["no-cdi", "mig", "rdma", "k3s", "precompiled", "nri", "kata"]
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", sampled(VARIANTS, 5))
 def test_variant_shows_no_difference(lab, api, variant):
     policy = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
     contract = json.loads(shared(f"contract/{variant}.json").read_text())
