@@ -24,7 +24,9 @@ _GROUPS = {
     "apis/coordination.k8s.io/v1": "Lease",
     "apis/resource.k8s.io/v1": "*DeviceClass ResourceClaim ResourceClaimTemplate *ResourceSlice",
     "apis/resource.nvidia.com/v1beta1": "ComputeDomain",
-    "apis/admissionregistration.k8s.io/v1": "*ValidatingAdmissionPolicy *ValidatingAdmissionPolicyBinding",
+    "apis/admissionregistration.k8s.io/v1": (
+        "*MutatingWebhookConfiguration *ValidatingAdmissionPolicy *ValidatingAdmissionPolicyBinding"
+    ),
     "apis/config.openshift.io/v1": "*ClusterVersion *Proxy",
     "apis/image.openshift.io/v1": "ImageStream",
     "apis/security.openshift.io/v1": "*SecurityContextConstraints",
@@ -116,6 +118,15 @@ class Api:
     def create(self, kind, name, namespace=NAMESPACE, metadata=None, **content):
         body = {**_type(kind), "metadata": {"name": name, **(metadata or {})}, **content}
         return self.request("POST", self.path(kind, "", namespace), body)
+
+    def try_pod(self, namespace="default", **container):
+        """The pod as admission would store it, or else the refusal."""
+        spec = {"containers": [{"name": "main", "image": "trial", **container}]}
+        pod = {**_type("Pod"), "metadata": {"name": "trial"}, "spec": spec}
+        try:
+            return self.request("POST", f"{self.path('Pod', '', namespace)}?dryRun=All", pod)
+        except Refused as refusal:
+            return refusal
 
     def add(self, obj, manager):
         path = self.path(obj["kind"], "", obj["metadata"].get("namespace", NAMESPACE))

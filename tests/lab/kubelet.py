@@ -14,6 +14,8 @@ import urllib3
 from .api import Refused, eventually
 from .dra_controller import Controller
 from .dra_plugin import Plugins
+from .driver_manager import CONTAINER as MANAGER
+from .driver_manager import DriverManager, Kernel, env_of
 from .machines import NFD, Machine
 
 _LOST = (Refused, urllib3.exceptions.HTTPError, OSError)
@@ -21,7 +23,7 @@ _DRIVER, _TOOLKIT, _PLUGIN = "nvidia-driver-ctr", "nvidia-container-toolkit-ctr"
 _NFD_RECORD = "nfd.node.kubernetes.io/feature-labels"
 
 
-def _is_ready(pod):
+def is_ready(pod):
     conditions = pod["status"].get("conditions", [])
     is_up = any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
     return is_up and "deletionTimestamp" not in pod["metadata"]
@@ -43,6 +45,8 @@ class Kubelets:
         self._events = None
         self._reported = {}
         self._since = {}
+        # By the UID of a node or of a driver pod, and the node's boot.
+        self._kernels, self._managers = defaultdict(Kernel), {}
         self._news = threading.Event()
         self._stopped = threading.Event()
 
@@ -97,7 +101,7 @@ class Kubelets:
             for pod in list(self._seen["Pod"].values()):
                 pods[pod["spec"].get("nodeName")].append(pod)
             deployed = _container_names(ds["spec"]["template"]["spec"] for ds in list(self._seen["DaemonSet"].values()))
-            everywhere = _container_names(pod["spec"] for group in pods.values() for pod in group if _is_ready(pod))
+            everywhere = _container_names(pod["spec"] for group in pods.values() for pod in group if is_ready(pod))
             for node in list(self._seen["Node"].values()):
                 name = node["metadata"]["name"]
                 if name in pods and all(
@@ -109,7 +113,7 @@ class Kubelets:
         while not self._stopped.wait(0.15):
             pods = list(self._seen["Pod"].values())
             for pod in pods:
-                if _is_ready(pod) and pod["spec"]["containers"][0].get("command", [])[:1] == [
+                if is_ready(pod) and pod["spec"]["containers"][0].get("command", [])[:1] == [
                     "compute-domain-controller"
                 ]:
                     with suppress(*_LOST):
@@ -117,7 +121,12 @@ class Kubelets:
 
     def _tend(self, node, pods, deployed, has_nfd_master):
         machine = Machine.of(node)
-        up = _container_names(pod["spec"] for pod in pods if _is_ready(pod))
+        if machine.boots != int(node["status"]["nodeInfo"]["bootID"] or 0):
+            with suppress(*_LOST):
+                self._boot(node, machine, pods)
+            return
+        kernel = self._kernels[node["metadata"]["uid"], machine.boots]
+        up = _container_names(pod["spec"] for pod in pods if is_ready(pod))
         # Where no DaemonSet brings the driver or the toolkit, the host has its own.
         up |= {_DRIVER, _TOOLKIT} - deployed
         if node["metadata"]["labels"].get("nvidia.com/gpu.deploy.driver", "true") != "true":
@@ -133,7 +142,26 @@ class Kubelets:
                 if "deletionTimestamp" in pod["metadata"]:
                     self._finish(pod, machine)
                 elif pod["status"].get("phase") not in ("Succeeded", "Failed"):
-                    self._run(pod, machine, passed)
+                    self._run(pod, machine, passed, kernel)
+
+    def _boot(self, node, machine, pods):
+        for pod in filter(is_ready, pods):
+            metadata = pod["metadata"]
+            down = {"conditions": [{"type": "Ready", "status": "False"}]}
+            self._api.patch("Pod", f"{metadata['name']}/status", {"status": down}, metadata["namespace"])
+            self._reported.pop(metadata["uid"], None)
+            self._since.pop((metadata["uid"], "starting"), None)
+        booted = {"status": {"nodeInfo": {"bootID": str(machine.boots)}}}
+        self._api.patch("Node", f"{node['metadata']['name']}/status", booted)
+
+    def _manager_of(self, pod, machine, kernel):
+        def pods_on_node():
+            return [one for one in list(self._seen["Pod"].values()) if one["spec"].get("nodeName") == node]
+
+        key, node = (pod["metadata"]["uid"], machine.boots), pod["spec"]["nodeName"]
+        if key not in self._managers:
+            self._managers[key] = DriverManager(self._api, pod, kernel, pods_on_node)
+        return self._managers[key]
 
     def _has_lasted(self, pod, phase, seconds):
         now = time.monotonic()
@@ -145,14 +173,14 @@ class Kubelets:
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             self._api.delete("Pod", metadata["name"], metadata["namespace"], **options)
 
-    def _run(self, pod, machine, passed):
+    def _run(self, pod, machine, passed, kernel):
         metadata = pod["metadata"]
-        if _is_ready(pod):
+        if is_ready(pod):
             return
         statuses, blocked = {"initContainerStatuses": [], "containerStatuses": []}, False
         for group, is_init in (("initContainers", True), ("containers", False)):
             for container in pod["spec"].get(group, []):
-                state, ready = {"running": {}}, False
+                state, ready, history = {"running": {}}, False, {"restartCount": 0}
                 if blocked:
                     state = {"waiting": {"reason": "PodInitializing"}}
                 elif machine.uncreated == "all" or (machine.uncreated and "runtimeClassName" in pod["spec"]):
@@ -163,15 +191,21 @@ class Kubelets:
                     state = {"waiting": {"reason": "CrashLoopBackOff"}}
                 elif machine.stuck == container["name"]:
                     pass
+                elif container["name"] == MANAGER:
+                    manager = self._manager_of(pod, machine, kernel)
+                    state, ready = manager.state(machine), manager.is_done
+                    if manager.failures:
+                        failure = {"terminated": {"exitCode": 1, "reason": "Error"}}
+                        history = {"restartCount": manager.failures, "lastState": failure}
                 elif not is_init:
                     ready = self._has_lasted(pod, "starting", machine.start_seconds)
+                    if ready and container["name"] == _DRIVER:
+                        kernel.is_module_loaded, kernel.digest = True, env_of(container).get("DRIVER_CONFIG_DIGEST")
                 elif passed.get(container["name"], True):
                     state, ready = {"terminated": {"exitCode": 0, "reason": "Completed"}}, True
                 blocked = blocked or (is_init and not ready)
                 identity = {"name": container["name"], "image": container["image"], "imageID": ""}
-                statuses[f"{group[:-1]}Statuses"].append(
-                    {**identity, "restartCount": 0, "ready": ready, "state": state}
-                )
+                statuses[f"{group[:-1]}Statuses"].append({**identity, **history, "ready": ready, "state": state})
         if self._reported.get(metadata["uid"]) == statuses:
             return
         is_up = all(status["ready"] for status in statuses["containerStatuses"])

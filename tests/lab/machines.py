@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
+from .api import eventually
+
 NFD = "feature.node.kubernetes.io/"
 _ANNOTATION = "lab.gpufleet.nvidia/machine"
 
@@ -26,6 +28,9 @@ class Machine:
     stuck: str = ""
     # No container is ever created: of `all` pods, or of those with a `RuntimeClass`.
     uncreated: str = ""
+    # Whether nvidia-smi works on the host itself.
+    has_host_driver: bool = False
+    boots: int = 0
     start_seconds: float = 0.0
     stop_seconds: float = 0.02
 
@@ -96,3 +101,10 @@ def heartbeat(api, name):
 def change_machine(api, name, **parts):
     machine = Machine(**asdict(Machine.of(api.get("Node", name))) | parts)
     api.patch("Node", name, {"metadata": {"annotations": machine.annotations}})
+
+
+def reboot(api, name):
+    """The kernel forgets its modules, and every pod of the node starts again from its first init container."""
+    boots = Machine.of(api.get("Node", name)).boots + 1
+    change_machine(api, name, boots=boots)
+    eventually(lambda: api.get("Node", name)["status"]["nodeInfo"]["bootID"] == str(boots), f"{name} to boot")

@@ -45,7 +45,7 @@ def faulty_proxy(lab, fault, relaying=nullcontext):
 
 
 @contextmanager
-def serving(handler):
+def serving(handler, tls_context=None):
     """Yields the URL."""
 
     class Quiet(handler):
@@ -56,8 +56,10 @@ def serving(handler):
         request_queue_size = 64
 
     with Server(("127.0.0.1", 0), Quiet) as server:
+        if tls_context:
+            server.socket = tls_context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls_context else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
