@@ -1,7 +1,7 @@
 ---
 # Needs the collection awx.awx, and CONTROLLER_HOST with CONTROLLER_OAUTH_TOKEN.
 # ansible-playbook awx/configure.yml -e gpufleet_awx_project=gpu-config -e gpufleet_awx_cluster_credential=training
-#   -e gpufleet_awx_image=registry.example.com/gpufleet-ee:0.1.0 [-e gpufleet_awx_machine_credential=gpu-hosts]
+#   -e gpufleet_awx_image=registry.example.com/gpufleet-ee:0.2.0 [-e gpufleet_awx_machine_credential=gpu-hosts]
 - name: Put the job templates and the upgrade's workflow into AWX
   hosts: localhost
   connection: local

@@ -1,6 +1,6 @@
 ---
 # ansible-galaxy collection build --output-path build
-# ansible-builder build --file awx/execution-environment.yml --context build/context --tag registry.example.com/gpufleet-ee:0.1.0
+# ansible-builder build --file awx/execution-environment.yml --context build/context --tag registry.example.com/gpufleet-ee:0.2.0
 version: 3
 images:
   base_image:
@@ -16,7 +16,7 @@ dependencies:
   # It brings its Python packages, by meta/execution-environment.yml.
   galaxy:
     collections:
-      - name: built/gpufleet-nvidia-0.1.0.tar.gz
+      - name: built/gpufleet-nvidia-0.2.0.tar.gz
         type: file
   system:
     - openssh-clients [platform:rpm]

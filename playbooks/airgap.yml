@@ -6,6 +6,10 @@
   connection: local
   gather_facts: false
   tasks:
+    - name: Check the extra variables
+      gpufleet.nvidia._check_variables:
+        playbook: airgap
+
     - name: List the images and packages
       gpufleet.nvidia.airgap_info:
         src: "{{ operands_src | default(omit, true) }}"

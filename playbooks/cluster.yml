@@ -14,7 +14,7 @@
             rolespec_validate: false
           vars:
             __operands_published_as: gpufleet_cluster
-            __operands_unkept: [upgrade_node_selector, upgrade_canary, upgrade_order, upgrade_topology_key, upgrade_rollback, rollback]
+            __operands_unkept: [upgrade_node_selector, upgrade_canary, upgrade_order, upgrade_topology_key, upgrade_rollback]
 
         - name: End here if the first task has said it all
           ansible.builtin.meta: end_play

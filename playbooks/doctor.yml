@@ -25,8 +25,14 @@
   vars:
     __doctor_asked: "{{ query('ansible.builtin.inventory_hostnames', hosts_pattern | default('all:!localhost', true)) }}"
   tasks:
+    - name: Check the extra variables
+      gpufleet.nvidia._check_variables:
+        playbook: doctor
+
     - name: Follow each node to its first broken link
       gpufleet.nvidia.fleet_info:
+        kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+        context: "{{ operands_context | default(omit, true) }}"
         node_selector: "{{ doctor_node_selector | default(omit, true) }}"
         hosts: >-
           {%- set found = {} -%}

@@ -5,6 +5,12 @@
   become: true
   gather_facts: false
   tasks:
+    - name: Check the extra variables
+      gpufleet.nvidia._check_variables:
+        playbook: hosts
+      run_once: true  # noqa: run-once[task]
+      tags: always
+
     - name: Check the variables
       gpufleet.nvidia._host_role:
         only_read: [hosts, driver, fabric_manager, mig, container_toolkit, sentinel]
@@ -24,6 +30,16 @@
             # It wins over the state of each further role, even one from -e.
             __hosts_state: absent
           when: driver_state | default('') == 'absent'
+          tags: always
+
+        - name: Fail a preview that the real run would refuse
+          ansible.builtin.fail:
+            msg: "The real run would be refused. {{ __hosts_refusals | join('\n') }}"
+          vars:
+            __hosts_refusals: >-
+              {{ [driver_result, fabric_manager_result, mig_result, container_toolkit_result, sentinel_result] | select('defined')
+                 | map(attribute='summary', default=[]) | flatten | select('match', 'Not without consent') | unique }}
+          when: ansible_check_mode and __hosts_refusals | length > 0
           tags: always
       rescue:
         - name: Keep the cause

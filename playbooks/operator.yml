@@ -10,6 +10,10 @@
       kubeconfig: "{{ omit if operator_hosts | default('', true) else operator_kubeconfig | default(omit, true) }}"
       context: "{{ operator_context | default(omit, true) }}"
   tasks:
+    - name: Check the extra variables
+      gpufleet.nvidia._check_variables:
+        playbook: operator
+
     - name: Refuse hosts that this mode would not use
       ansible.builtin.fail:
         msg: operator_hosts is for operator_mode=systemd, and has to match a host of the inventory. Nothing was changed.
@@ -33,6 +37,12 @@
   hosts: "{{ operator_hosts | default('localhost', true) }}"
   connection: "{{ omit if operator_hosts | default('', true) else 'local' }}"
   gather_facts: false
+  pre_tasks:
+    - name: Check the extra variables here
+      gpufleet.nvidia._check_variables:
+        playbook: operator
+      # The first play has done that, unless --limit leaves it out.
+      when: "'localhost' not in ansible_limit | default('localhost')"
   roles:
     - role: gpufleet.nvidia.operator
   post_tasks:

@@ -5,6 +5,10 @@
   connection: local
   gather_facts: false
   tasks:
+    - name: Check the extra variables
+      gpufleet.nvidia._check_variables:
+        playbook: uninstall
+
     - name: Remove
       block:
         - name: Run the role

@@ -9,6 +9,11 @@
   any_errors_fatal: true
   vars_files: vars/upgrade.yml
   tasks:
+    - name: Check the extra variables before any host
+      gpufleet.nvidia._check_variables:
+        playbook: upgrade
+      run_once: true  # noqa: run-once[task]
+
     - name: Check the host
       ansible.builtin.include_tasks: tasks/upgrade_preflight.yml
       when: driver_version | default('', true) | string | length > 0 or driver_state | default('') == 'latest'
@@ -28,13 +33,9 @@
   gather_facts: false
   vars_files: vars/upgrade.yml
   tasks:
-    # What is left of `team in (a,b)` selects every node that has a team.
-    - name: Refuse a value that -e has cut off at a space
-      ansible.builtin.fail:
-        msg: >-
-          Part of an -e option was lost: {{ _raw_params }}. Nothing was changed.
-          Quote a value with spaces twice, as in -e "upgrade_node_selector='team in (a,b)'".
-      when: _raw_params is defined
+    - name: Check the extra variables
+      gpufleet.nvidia._check_variables:
+        playbook: upgrade
 
     - name: Refuse a version that no host gets
       ansible.builtin.fail:
@@ -45,11 +46,13 @@
 
     - name: Check the options before anything is stored
       gpufleet.nvidia.driver_upgrade: &options
+        kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+        context: "{{ operands_context | default(omit, true) }}"
         node_selector: "{{ upgrade_node_selector | default(omit, true) }}"
         canary: "{{ __upgrade_canary | reject('in', __upgrade_hosts) }}"
         order: "{{ __upgrade_order | reject('in', __upgrade_hosts) }}"
         topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
-        rollback: "{{ upgrade_rollback | default(rollback, true) | default(omit, true) }}"
+        rollback: "{{ upgrade_rollback | default(omit, true) }}"
         wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
       check_mode: true
       diff: false
@@ -113,8 +116,32 @@
           always:
             - name: Remove what the nodes have left behind, and store the status
               gpufleet.nvidia._operands:
+                kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+                context: "{{ operands_context | default(omit, true) }}"
                 state: reconciled
+                # A rollback stores another spec on purpose.
+                stored_specs: "{{ omit if upgrade_result is failed else operands_result.stored_specs }}"
+              register: __upgrade_last
               when: not ansible_check_mode
+
+        - name: Note the nodes that the real run would refuse
+          ansible.builtin.set_fact:
+            __upgrade_last:
+              failed: true
+              msg: "The real run would be refused.\n{{ __upgrade_refused.items() | map('join', ': ') | batch(20) | first | join('\n') }}"
+          vars:
+            __upgrade_preview: "{{ operands_result if operands_result is changed else upgrade_result }}"
+            __upgrade_refused: "{{ __upgrade_preview.refusals | default({}) }}"
+            # The preview of an edit covers the nodes outside the selector too.
+            __upgrade_may_spare: >-
+              {{ operands_result is changed and upgrade_node_selector | default('', true) | length > 0
+                 and __upgrade_refused | length < __upgrade_preview.impact.upgrades | length }}
+          when: ansible_check_mode and __upgrade_refused | length > 0 and not __upgrade_may_spare
+
+        - name: Fail a preview that the real run would refuse
+          ansible.builtin.fail:
+            msg: "{{ __upgrade_last.msg }}"
+          when: __upgrade_last is failed
       always:
         - name: Publish
           ansible.builtin.import_tasks: tasks/publish.yml
@@ -123,4 +150,14 @@
             # An edit that is not stored has its whole preview in the first.
             __publish_results: >-
               {{ ([operands_result] if ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed
-                  else [operands_result, upgrade_result]) | select('defined') }}
+                  else [operands_result, upgrade_result]) | select('defined')
+                 + [__upgrade_last] | select('defined') | select('failed') }}
+
+- name: Fail a preview that a host would refuse
+  hosts: "{{ groups.gpufleet_checked | default('!all') if ansible_check_mode else '!all' }}"
+  gather_facts: false
+  tasks:
+    - name: Say what the real run would refuse
+      ansible.builtin.fail:
+        msg: "The real run would be refused. {{ __upgrade_failure }}"
+      when: __upgrade_failure is defined

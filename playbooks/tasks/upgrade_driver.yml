@@ -2,6 +2,8 @@
 # A rollback needs this too: the operands may have started again before the validator failed.
 - name: Drain the node
   gpufleet.nvidia.gpu_node:
+    kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+    context: "{{ operands_context | default(omit, true) }}"
     name: "{{ __upgrade_node }}"
     state: drained
     holder: upgrade

@@ -24,7 +24,7 @@
               {{ ('stuck' if __upgrade_is_unfinished else 'untouched') if __upgrade_drain_result is failed
                  else 'stuck' if not __upgrade_note.previous
                  else 'kept' if __upgrade_has.loaded == __upgrade_note.previous and not __upgrade_has.mismatch
-                 else 'back' if __upgrade_options.rollback or rollback | default(false, true) | bool else 'stuck' }}
+                 else 'back' if __upgrade_options.rollback else 'stuck' }}
           vars:
             __upgrade_has: "{{ ansible_facts.nvidia.driver }}"
 

@@ -39,6 +39,8 @@
 
 - name: See what it takes to drain the node that upgrade_node_name names
   gpufleet.nvidia.gpu_node:
+    kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+    context: "{{ operands_context | default(omit, true) }}"
     name: "{{ __upgrade_node }}"
     state: drained
   delegate_to: localhost
@@ -59,10 +61,20 @@
   vars:
     __upgrade_earlier: "{{ __upgrade_found.content | b64decode | from_json if __upgrade_is_unfinished else __upgrade_plan }}"
 
-- name: Refuse now what no drain will make possible
+# A preview goes on, and fails at its end.
+- name: Note what no drain will make possible
+  ansible.builtin.set_fact:
+    __upgrade_failure: "{{ __upgrade_refusals | join('\n') }} Nothing was changed."
+  vars:
+    __upgrade_refusals: >-
+      {{ (__upgrade_drain_preview.refusals | default({})).items() | map('join', ': ') if __upgrade_must_drain
+         else __upgrade_plan.summary | select('match', 'Not without consent') }}
+  when: __upgrade_refusals | length > 0
+
+- name: Refuse it now
   ansible.builtin.fail:
-    msg: "{{ __upgrade_plan.summary | select('match', 'Not without consent') | join('\n') }} Nothing was changed."
-  when: __upgrade_plan.needs_consent and not __upgrade_must_drain and not ansible_check_mode
+    msg: "{{ __upgrade_failure }}"
+  when: __upgrade_failure is defined and not ansible_check_mode
 
 - name: Say what is to come
   ansible.builtin.debug:

@@ -1,6 +1,8 @@
 ---
 - name: Return the node to service
   gpufleet.nvidia.gpu_node:
+    kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+    context: "{{ operands_context | default(omit, true) }}"
     name: "{{ __upgrade_node }}"
     state: serving
   delegate_to: localhost

@@ -19,6 +19,8 @@
 
     - name: Ask for a slot
       gpufleet.nvidia.gpu_node: &ask
+        kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+        context: "{{ operands_context | default(omit, true) }}"
         name: "{{ __upgrade_node }}"
         state: drained
         holder: upgrade

@@ -6,9 +6,12 @@ variables, this one also refuses what that would not keep, and publishes its own
 
 from __future__ import annotations
 
+from ansible.utils.vars import load_extra_vars
+
 from ..module_utils._data import Json
-from ..module_utils._options import RESOURCE
+from ..module_utils._options import OPERANDS
 from ..modules._operands import load_task
+from ..plugin_utils._extra_vars import refusal_of
 from ..plugin_utils._outcome import outcome
 from ..plugin_utils._resource_action import ResourceAction
 
@@ -16,11 +19,14 @@ _UNSET: tuple[object, ...] = ("", None, False, "false", [])
 
 
 class ActionModule(ResourceAction):
-    options = RESOURCE
+    options = OPERANDS
     load_task = staticmethod(load_task)
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         variables = task_vars or {}
+        is_playbook = "__operands_published_as" in variables
+        if refusal := is_playbook and refusal_of(load_extra_vars(self._loader), "cluster"):
+            return {"failed": True, "changed": False, "msg": refusal}
         names = (name for name in variables.get("__operands_unkept", ()) if name in variables)
         if limits := [name for name in names if self._templar.template(variables[name]) not in _UNSET]:
             finding = f"{', '.join(limits)} would be ignored here, and every node upgraded. Nothing was changed."

@@ -22,6 +22,8 @@ requirements:
   - kubernetes >= 37
   - pydantic >= 2.14
   - PyYAML
+  - urllib3 >= 2.3
+  - PySocks, for a SOCKS proxy
 notes:
   - Each connection option but O(api_timeout) can be given as a variable, named C(K8S_AUTH_) and the option or its
     alias in capitals. If those name a server and the options name another, only the variables for a proxy count.
@@ -63,7 +65,7 @@ options:
     type: path
     aliases: [key_file]
   proxy:
-    description: The URL of an HTTP proxy.
+    description: The URL of an HTTP or SOCKS5 proxy.
     type: str
   no_proxy:
     description: Hosts to reach without the proxy, separated by commas.
@@ -85,7 +87,7 @@ options:
     description: Write refreshed tokens back to the kubeconfig.
     type: bool
   impersonate_user:
-    description: The user to act as.
+    description: The user to act as, instead of the one in the kubeconfig's C(as).
     type: str
   impersonate_groups:
     description: The groups to act as.
@@ -120,6 +122,10 @@ options:
       - Without this, nothing is written while it runs.
     type: bool
     default: false
+  vaulted:
+    description: Set by the action plugin, to hand over what came from a vault. Do not set it yourself.
+    type: dict
+    version_added: 0.2.0
   strict:
     description: Refuse unknown fields. With V(false) they give a warning and are left out.
     type: bool

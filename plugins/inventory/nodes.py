@@ -44,7 +44,7 @@ groups:
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -89,11 +89,17 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             if result.get("failed"):
                 raise AnsibleParserError(result["msg"])
             nodes = result["nodes"]
+            for warning in result.get("warnings", []):
+                self.display.warning(warning)
             if is_cached:
                 self._cache[key] = nodes
         inventory.add_group(_NODES)
+        groups = _group_names(title for node in nodes for title in _group_titles(node))
+        for title, name in groups.items():
+            if name != _cleaned(title):
+                self.display.warning(f"The group for {title} is {name}, because another value has {_cleaned(title)}.")
         for node in nodes:
-            self._add(inventory, node)
+            self._add(inventory, node, groups)
 
     def _params(self, config: Mapping[str, Any]) -> Json:
         """A misspelt `context` would list another cluster."""
@@ -101,17 +107,34 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         given = {name: self.templar.template(value) for name, value in config.items() if name not in others}
         return validated(INVENTORY, transform_to_native_types(given, redact=False), self.NAME)
 
-    def _add(self, inventory: Any, node: Json) -> None:
+    def _add(self, inventory: Any, node: Json, groups: Mapping[str, str]) -> None:
         name, strict = inventory.add_host(node["name"], _NODES), self.get_option("strict")
         variables = {"gpufleet_node": node, **({"ansible_host": node["address"]} if node["address"] else {})}
         for variable, value in variables.items():
             inventory.set_variable(name, variable, value)
-        for fact, word in _GROUPS.items():
-            if value := node[fact].removeprefix("upgrade-" if word == "upgrade" else ""):
-                inventory.add_host(name, inventory.add_group(re.sub(r"\W", "_", f"gpu_{word}_{value}")))
+        for title in _group_titles(node):
+            inventory.add_host(name, inventory.add_group(groups[title]))
         self._set_composite_vars(self.get_option("compose"), variables, name, strict)
         self._add_host_to_composed_groups(self.get_option("groups"), variables, name, strict)
         self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, name, strict)
+
+
+def _group_titles(node: Json) -> list[str]:
+    values = {word: node[fact].removeprefix("upgrade-" if word == "upgrade" else "") for fact, word in _GROUPS.items()}
+    return [f"gpu_{word}_{value}" for word, value in values.items() if value]
+
+
+def _cleaned(title: str) -> str:
+    return re.sub(r"\W", "_", title)
+
+
+def _group_names(titles: Iterable[str]) -> dict[str, str]:
+    """The pools a-b and a.b must not share a group. The first keeps the plain name, and the others get a checksum."""
+    names: dict[str, str] = {}
+    for title in sorted(set(titles), key=lambda title: (title != _cleaned(title), title)):
+        name = _cleaned(title)
+        names[title] = f"{name}_{checksum(title)[:8]}" if name in names.values() else name
+    return names
 
 
 def _cluster_of(params: Json) -> str:

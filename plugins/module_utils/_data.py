@@ -68,7 +68,7 @@ def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
     """Where two values differ. Items of a list that all have a `name` are matched by it."""
     if before == after:
         return
-    old, new = _keyed(before), _keyed(after)
+    old, new = keyed(before), keyed(after)
     if old is None or new is None or old == new:
         yield path
         return
@@ -76,7 +76,7 @@ def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
         yield from changed_paths(old.get(key), new.get(key), (*path, key))
 
 
-def _keyed(value: Any) -> Mapping[str, Any] | None:
+def keyed(value: Any) -> Mapping[str, Any] | None:
     if value is None or isinstance(value, dict):
         return value or {}
     if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):

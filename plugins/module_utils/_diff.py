@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from typing import Any
 
 import yaml
 
 from ._data import Json, checksum, dig, merged
-from ._objects import CRD, NODE, POD, Manifest
+from ._objects import CRD, NODE, POD, VAULT_MARKS, Manifest, with_metadata
 from ._plan.compare import essence
 from ._plan.steps import Step
 from ._secrets import masked_pair
 
 
-def diff_of(step: Step, secrets: set[str]) -> Json:
+def diff_of(step: Step, secrets: Set[str]) -> Json:
     before, after = masked_pair(_shown(step.before), _shown(step.after), secrets)
     return {
         "before": _text(before),
@@ -33,7 +34,8 @@ def _shown(obj: Manifest | None) -> Manifest | None:
         # The schema runs to thousands of lines.
         versions = [merged(one, {"schema": f"checksum {checksum(one['schema'])}"}) for one in obj["spec"]["versions"]]
         return merged(essence(obj), {"spec": {"versions": versions}})
-    return essence(obj)
+    # A short secret could be guessed from its checksum.
+    return with_metadata(essence(obj), annotations={VAULT_MARKS: None})
 
 
 class _Dumper(yaml.SafeDumper):

@@ -9,33 +9,57 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ._data import Json, major_minor
-from ._errors import FleetError
-from ._run import Run
-from ._secrets import HIDDEN, credentials_in, scrubbed
+from ._credentials import credentials_in
+from ._data import Json, dig, major_minor
+from ._errors import FleetError, missing_package
+from ._run import Cluster, Run
+from ._secrets import HIDDEN, scrubbed
 
 Task = Callable[[Mapping[str, Any], Run], Json]
 
 # Older ones import, and then misread the spec or drop the credentials.
-_OLDEST = {"kubernetes": (37, 0), "pydantic": (2, 14)}
+_OLDEST = {"kubernetes": (37, 0), "pydantic": (2, 14), "urllib3": (2, 3)}
 
 
 def perform(load: Callable[[], Task], params: Mapping[str, Any], run: Run) -> Json:
     """The task's result. `load` imports the task, which is where a missing package shows."""
-    secrets = {*run.secrets, *credentials_in(params)}
+    secrets, clusters = {*run.secrets, *credentials_in(params)}, list[Cluster]()
+
+    def show(line: str) -> None:
+        run.progress(scrubbed(line, secrets))
+
+    def announce(cluster: Cluster) -> None:
+        if cluster not in clusters:
+            clusters.append(cluster)
+            show(str(cluster))
+
     try:
-        discreet = replace(run, progress=lambda line: run.progress(scrubbed(line, secrets)), secrets=secrets)
-        result = _checked(load)(params, discreet)
+        task = _checked(load)
+        # This needs pydantic too.
+        from ._vault import confidential
+
+        secrets |= confidential(run.vaulted)
+        result = task(params, replace(run, progress=show, secrets=secrets, on_connect=announce))
     except FleetError as error:
         result = {"failed": True, "changed": False, "msg": str(error)}
-    return dict(scrubbed(result, secrets))
+    except ImportError as error:
+        result = {"failed": True, "changed": False, "msg": str(_package_error(str(error.name), "missing or too old"))}
+    return dict(scrubbed(_naming(clusters[0], result) if clusters else result, secrets))
+
+
+def _naming(cluster: Cluster, result: Json) -> Json:
+    named = {**result, "cluster": {"context": cluster.context, "server": cluster.server}}
+    if cluster.is_verified:
+        return named
+    warning = (
+        f"The identity of {cluster.server} is not verified by TLS, so whoever is in between can read the credentials. "
+        "Give the cluster's CA as ca_cert, in the kubeconfig or in AWX's credential."
+    )
+    return {**named, "warnings": [warning, *result.get("warnings", [])]}
 
 
 def _checked(load: Callable[[], Task]) -> Task:
-    try:
-        task = load()
-    except ImportError as error:
-        raise _package_error(str(error.name), "missing or too old") from error
+    task = load()
     for name, oldest in _OLDEST.items():
         if name in sys.modules and major_minor(version := sys.modules[name].__version__) < oldest:
             raise _package_error(name, f"too old ({version})")
@@ -44,8 +68,7 @@ def _checked(load: Callable[[], Task]) -> Task:
 
 def _package_error(name: str, state: str) -> FleetError:
     wanted = " ".join(f"'{package}>={major}.{minor}'" for package, (major, minor) in _OLDEST.items())
-    wanted += " prometheus-client" * name.startswith("prometheus_client")
-    return FleetError(f"The Python package {name} is {state}. Run: {sys.executable} -m pip install {wanted}")
+    return missing_package(name, state, f"{wanted} prometheus-client" if name.startswith("prometheus") else wanted)
 
 
 def run_as_module(module: AnsibleModule, load: Callable[[], Task]) -> None:
@@ -54,8 +77,10 @@ def run_as_module(module: AnsibleModule, load: Callable[[], Task]) -> None:
     module.no_log_values.intersection_update(credentials_in(params))
     if params.get("kubeconfig"):
         module.params["kubeconfig"] = HIDDEN
-    module.params.pop("spec", None)
-    result = perform(load, params, Run(module.check_mode, module._diff))
+    for name in ("spec", "vaulted"):
+        module.params.pop(name, None)
+    vaulted = frozenset(dig(params, "vaulted", "values") or ())
+    result = perform(load, params, Run(module.check_mode, module._diff, vaulted=vaulted))
     for warning in result.pop("warnings", []):
         module.warn(warning)
     if result.pop("failed", False):

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 403, 404, 409, 410, 422
+
+
+MOST_LISTED = 20
+
+
+def first_of(lines: Sequence[str]) -> list[str]:
+    """The first lines of a list that may be as long as the input."""
+    rest = len(lines) - MOST_LISTED
+    return [*lines[:MOST_LISTED], f"{rest} more are not listed."] if rest > 0 else list(lines)
 
 
 class FleetError(Exception):
@@ -16,7 +26,8 @@ class SpecError(FleetError):
 
     def __init__(self, source: str, problems: Sequence[str], advice: str = "") -> None:
         count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
-        lines = "".join(f"\n- {problem}" for problem in problems)
+        self.shown = first_of(problems)
+        lines = "".join(f"\n- {problem}" for problem in self.shown)
         super().__init__(f"{source} has {count}. Nothing was changed.{lines}\n{advice}".rstrip())
         self.problems = list(problems)
 
@@ -24,10 +35,16 @@ class SpecError(FleetError):
 class ApiError(FleetError):
     """The API server refused a request, or could not be reached (`status` 0)."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, cause: str = "") -> None:
         super().__init__(message)
         self.status = status
+        # The server's own words, where it gave any.
+        self.cause = cause or message.rstrip(".")
 
 
 class AccessDenied(ApiError):
     """The credentials are wrong, or lack a permission."""
+
+
+def missing_package(name: str, state: str, requirements: str) -> FleetError:
+    return FleetError(f"The Python package {name} is {state}. Run: {sys.executable} -m pip install {requirements}")

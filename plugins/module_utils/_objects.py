@@ -19,6 +19,8 @@ PREFIX = "gpufleet.nvidia/"
 OPERAND_LABEL = PREFIX + "operand"
 # On our CRDs, the release of the collection that wrote them.
 VERSION_ANNOTATION = PREFIX + "version"
+# On a custom resource, the checksums of its values that came from a vault.
+VAULT_MARKS = PREFIX + "vaulted"
 # Kubernetes keeps the Events of an object without a namespace there.
 EVENTS_NAMESPACE = "default"
 
@@ -147,11 +149,24 @@ def operand_of(obj: Manifest) -> str:
 
 
 def owners_of(obj: Manifest) -> list[Json]:
-    return dig(obj, "metadata", "ownerReferences") or []
+    """The owner references, without the anchor."""
+    anchor = anchor_of(obj)
+    return [owner for owner in dig(obj, "metadata", "ownerReferences") or [] if owner is not anchor]
+
+
+def anchor_of(obj: Manifest) -> Json | None:
+    """Our objects have the operands' namespace as a second owner, their anchor.
+
+    The garbage collector keeps an object that has a living owner. So no way of deleting a ClusterPolicy takes a driver
+    from under its jobs, and only our teardown removes it.
+    """
+    references = dig(obj, "metadata", "ownerReferences") or []
+    anchors = (owner for owner in references if owner["kind"] == NAMESPACE.name and not owner.get("controller"))
+    return next(anchors, None) if operand_of(obj) else None
 
 
 def controller_of(obj: Manifest) -> Json:
-    return next((owner for owner in owners_of(obj) if owner.get("controller")), {})
+    return next((owner for owner in dig(obj, "metadata", "ownerReferences") or [] if owner.get("controller")), {})
 
 
 def is_terminating(obj: Manifest) -> bool:
@@ -200,6 +215,11 @@ def containers_of(pod_spec: Json) -> list[Json]:
     return [*pod_spec.get("initContainers", []), *pod_spec["containers"]]
 
 
+def variables_of(container: Json) -> dict[str, str]:
+    """The environment variables that have a literal value."""
+    return {variable["name"]: variable["value"] for variable in container.get("env", []) if variable.get("value")}
+
+
 def manifest(
     kind: Kind,
     name: str,
@@ -221,6 +241,8 @@ class Owner:
     kind: str
     name: str
     uid: str
+    # The second owner of what it owns, if any.
+    anchor: Owner | None = None
 
     @classmethod
     def of(cls, obj: Manifest) -> Owner:
@@ -237,6 +259,15 @@ class Owner:
             "uid": self.uid,
             "controller": True,
         }
+
+    @property
+    def plain_reference(self) -> Json:
+        """A reference to an owner that is not the controller."""
+        return {name: value for name, value in self.reference.items() if name != "controller"}
+
+    @property
+    def references(self) -> list[Json]:
+        return [self.reference, self.anchor.plain_reference] if self.anchor else [self.reference]
 
     def controls(self, obj: Manifest) -> bool:
         return controller_of(obj).get("uid") == self.uid

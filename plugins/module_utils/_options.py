@@ -10,6 +10,7 @@ from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 from ansible.module_utils.errors import UnsupportedError
 
 from ._errors import FleetError
+from ._limits import refuse_oversized
 from ._objects import OPERATOR_NAME
 
 _Options = dict[str, dict[str, Any]]
@@ -55,12 +56,18 @@ RESOURCE: dict[str, Any] = {
         "namespace": {"type": "str"},
         "spec": {"type": "dict"},
         "src": {"type": "path"},
+        "vaulted": {"type": "dict", "no_log": True},
         "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled", "released"]},
         "takeover": {"type": "bool", "default": False},
         "strict": {"type": "bool", "default": True},
         "force": {"type": "bool", "default": False},
     },
     "mutually_exclusive": [("spec", "src")],
+}
+
+OPERANDS: dict[str, Any] = {
+    **RESOURCE,
+    "argument_spec": {**RESOURCE["argument_spec"], "stored_specs": {"type": "dict"}},
 }
 
 GPU_CLUSTER: dict[str, Any] = {
@@ -92,7 +99,7 @@ DRIVER_UPGRADE: dict[str, Any] = {
 
 AIRGAP_INFO: dict[str, Any] = {
     "argument_spec": {
-        **{name: RESOURCE["argument_spec"][name] for name in ("spec", "src", "strict")},
+        **{name: RESOURCE["argument_spec"][name] for name in ("spec", "src", "strict", "vaulted")},
         "systems": {"type": "list", "elements": "str", "default": []},
         "architecture": {"type": "str", "default": "x86_64", "choices": ["x86_64", "aarch64"]},
         "driver_version": {"type": "raw"},
@@ -173,6 +180,7 @@ OPERATOR: dict[str, Any] = {
 
 def validated(options: Mapping[str, Any], arguments: Mapping[str, Any], module: str) -> dict[str, Any]:
     """The arguments as Ansible would hand them to the module."""
+    refuse_oversized(arguments.get("spec"), "spec")
     validation = ArgumentSpecValidator(**options).validate(arguments)
     if validation.error_messages:
         unknown = f"Unsupported parameters for ({module}) module: "

@@ -10,19 +10,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from ._errors import FleetError
+from ._errors import AccessDenied, FleetError
 from ._kube.apply import take_steps
 from ._kube.client import Client
 from ._kube.connection import Connected
-from ._kube.snapshot import LiveSnapshot
+from ._kube.snapshot import LiveSnapshot, fetch
 from ._kube.watch import Watcher
-from ._objects import LEASE, Key
+from ._objects import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, VAULT_MARKS, Key, annotations_of
+from ._plan.crds import refuse_a_newer_release
+from ._plan.pools import POLICIES, POOLS
 from ._plan.snapshot import Snapshot
 from ._plan.steps import Plan, Step
 from ._plan.takeover.upstream import refuse_while_it_runs
 from ._repeats import Repeats
 from ._run import Run
-from ._waiting import FIRST_PAUSE, Waiter
+from ._vault import earlier_values, marked_values
+from ._waiting import FIRST_PAUSE, RESYNC_SECONDS, Waiter
 
 Planner = Callable[[Snapshot, datetime, Mapping[Key, str]], Plan]
 
@@ -90,28 +93,56 @@ class _Loop:
         self.client, self.planner, self.options, self.outcome = client, planner, run, outcome
         self.failures: dict[Key, str] = {}
         self.attempts: Counter[tuple[Key, str]] = Counter()
+        self.version_check_due = 0.0
 
     def run(self, waiter: Waiter) -> None:
         outcome = self.outcome
         while True:
             waiter.before_reading()
             snapshot = outcome.snapshot = LiveSnapshot(self.client)
-            plan = self.planner(snapshot, datetime.now(UTC), self.failures)
+            plan = self._plan(snapshot)
             plan.drop_blocked(self.failures)
             if self.is_wary and plan.steps:
                 refuse_while_it_runs(snapshot, datetime.now(UTC))
                 # Once for each run is enough, and costs a run that has nothing to write no request.
                 self.is_wary = False
+            if plan.steps or (plan.later and self.options.check_mode):
+                self._check_version()
             outcome.last = plan
             outcome.warnings += plan.notices
             if self.options.check_mode:
-                outcome.steps = [step for step in plan.steps if step.verb != "status"] + plan.later
+                outcome.steps = [step for step in plan.steps + plan.later if step.is_change]
                 break
             if self._take(snapshot, plan):
                 waiter.after_writing()
             elif not waiter.rest(snapshot, plan):
                 break
         outcome.failure = "\n".join(dict.fromkeys([*plan.failures, *self.failures.values()]))
+
+    def _plan(self, snapshot: LiveSnapshot) -> Plan:
+        """It also learns which values are marked as secret, before any message or diff can show them."""
+        steps = []
+        try:
+            plan = self.planner(snapshot, datetime.now(UTC), self.failures)
+            steps = plan.steps + plan.later
+            return plan
+        finally:
+            listings = filter(None, map(snapshot.listings.get, (*POLICIES, POOLS)))
+            resources = [resource for listing in listings for resource in listing.objects.values()]
+            resources += [step.after for step in steps if step.after and VAULT_MARKS in annotations_of(step.after)]
+            self.options.secrets.update(*map(marked_values, resources))
+            self.options.secrets.update(earlier_values((step.before for step in steps if step.before), resources))
+
+    def _check_version(self) -> None:
+        """A newer release may arrive during a long run, so this is repeated."""
+        if time.monotonic() < self.version_check_due:
+            return
+        try:
+            for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER):
+                refuse_a_newer_release(fetch(self.client, Key(CRD, "", kind.crd_name), metadata_only=True))
+        except AccessDenied as error:
+            self.outcome.warnings.append(f"It is not known whether a newer release runs this cluster: {error.cause}.")
+        self.version_check_due = time.monotonic() + RESYNC_SECONDS
 
     def _take(self, snapshot: Snapshot, plan: Plan) -> bool:
         """Whether the cluster has to be read again at once."""
@@ -122,7 +153,7 @@ class _Loop:
             return True
         applied = take_steps(self.client, snapshot, steps)
         done = [step for step in applied.done if step.verb != "status"]
-        self.outcome.steps += done
+        self.outcome.steps += [step for step in done if step.is_change]
         if loop:
             loop.repeats.note(done)
         for step in (one for one in done if one.is_news):

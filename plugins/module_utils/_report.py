@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
-from ._data import Json, counted, some
+from ._data import Json, compact, counted, some
 from ._diff import diff_of
 from ._objects import CRD, WORKLOADS, Key, Kind
-from ._plan.steps import Step
+from ._plan.steps import Plan, Step
 from ._reconcile import Outcome
 from ._run import Run
 
 # Up to this many objects are named in one line of the summary. `changes` always lists each.
 _NAMED = {"create": 1, "update": 2, "delete": 3}
+_PODS_NAMED = 200
 
 
 def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> Json:
@@ -23,15 +25,19 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
     reasons = plan.reasons or ([outcome.failure] if outcome.failure else [])
     if is_preview:
         reasons = [f"{counted(len(steps), 'change')} would be made first.", *reasons]
+    restarts = Counter({step.key.name: step.restarts for step in steps if step.restarts})
+    restarts += Counter(step.rolls for step in steps if step.rolls)
     impact = {
-        "restarts": {step.key.name: step.restarts for step in steps if step.restarts},
+        "restarts": dict(restarts),
         "upgrades": plan.upgrades,
         "evictions": plan.evictions,
     }
     if summary is None:
-        summary = _summary(steps, impact, run.check_mode)
+        summary = _summary(steps, impact, run.check_mode, _upgrade_outlook(plan))
+        if run.check_mode:
+            impact["restarts"] = dict(restarts + Counter(plan.upgrade_restarts))
     elif not summary:
-        summary = _summary(steps, impact | {"upgrades": []}, run.check_mode)
+        summary = _summary(steps, impact, run.check_mode, [])
     blockers = set(plan.blockers)
     foreseen = [f"would not be ready: {line}" for line in plan.waits + plan.hopes + plan.stalls if line not in blockers]
     obstacles = foreseen + [f"would be held up on {line}" for line in plan.blockers] if is_preview else reasons
@@ -45,8 +51,9 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
         "summary": summary + obstacles,
         "warnings": outcome.warnings,
     }
+    result |= compact(waits_for=plan.awaited, refusals=dict(plan.refusals))
     if run.diff and steps:
-        result["diff"] = [diff_of(step, set(run.secrets)) for step in steps]
+        result["diff"] = [diff_of(step, run.secrets) for step in steps]
     if outcome.failure:
         # Ansible shows nothing of a failed task but its message.
         rest = [
@@ -85,7 +92,26 @@ def _change(step: Step) -> Json:
     return {"action": step.action, "kind": key.kind.name, "namespace": key.namespace, "name": key.name, "why": step.why}
 
 
-def _summary(steps: list[Step], impact: Json, check_mode: bool) -> list[str]:
+def toll_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
+    """What emptying the plan's nodes would do to their pods."""
+    evicted = [pod for pod in plan.evictions if pod not in plan.awaited]
+    lines = [f"would evict {some(evicted, _PODS_NAMED) or 'no pod'}"]
+    if plan.awaited:
+        may_evict = any(pod in plan.evictions for pod in plan.awaited)
+        ending = ", and evict what is left when waitForCompletion runs out" if may_evict else " (waitForCompletion)"
+        lines.append(f"would wait for {some(plan.awaited, _PODS_NAMED)}{ending}")
+    return lines + [f"would restart {counted(count, 'pod')} of {name}" for name, count in restarts.items()]
+
+
+def _upgrade_outlook(plan: Plan) -> list[str]:
+    if not plan.upgrades:
+        return []
+    evictions, *rest = toll_lines(plan, Counter(plan.upgrade_restarts))
+    first = f"calls for a driver upgrade on {some(plan.upgrades, 10)}, which {evictions}"
+    return [first, *(f"that upgrade {line}" for line in rest)]
+
+
+def _summary(steps: list[Step], impact: Json, check_mode: bool, outlook: list[str]) -> list[str]:
     groups: dict[tuple[str, Kind, str], list[Step]] = defaultdict(list)
     for step in steps:
         # Why an object comes or goes is mostly plain; why one changes is what the reader wants to know.
@@ -100,9 +126,8 @@ def _summary(steps: list[Step], impact: Json, check_mode: bool) -> list[str]:
         lines.append(f"{action} {subject}" + (f": {why}" if why else ""))
     verb = "would restart" if check_mode else "restarts"
     lines += [f"{verb} {counted(count, 'pod')} of {name}" for name, count in impact["restarts"].items()]
-    if impact["upgrades"]:
-        evicted = some(impact["evictions"], 10) or "no pod"
-        lines.append(f"calls for a driver upgrade on {some(impact['upgrades'], 10)}, which would evict {evicted}")
+    if outlook:
+        lines += outlook
     elif not impact["restarts"] and any(step.action == "update" and step.key.kind in WORKLOADS for step in steps):
         lines.append(f"{verb} no pod")
     return lines or ["nothing to change"]

@@ -3,9 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Progress = Callable[[str], None]
+
+
+class Cluster(NamedTuple):
+    # Empty where no kubeconfig is used.
+    context: str
+    server: str
+    is_verified: bool
+
+    def __str__(self) -> str:
+        context = f"context {self.context}" if self.context else "no context"
+        return f"Cluster: {context}, server {self.server}" + ("" if self.is_verified else " (not verified by TLS)")
 
 
 @dataclass(frozen=True)
@@ -13,7 +25,10 @@ class Run:
     check_mode: bool = False
     diff: bool = False
     progress: Progress = lambda _line: None
-    # Values that must reach no output.
-    secrets: Set[str] = frozenset()
+    # Values that must reach no output. A task adds those that it learns of.
+    secrets: set[str] = field(default_factory=set)
     # Why no further request may be sent, or else empty. It is asked before each one, retries included.
     objection: Callable[[], str] = lambda: ""
+    on_connect: Callable[[Cluster], None] = lambda _cluster: None
+    # The values among the task's arguments that came from a vault.
+    vaulted: Set[str] = frozenset()

@@ -2,59 +2,62 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Set
+from functools import lru_cache
 from typing import Any
 
-from ._data import Path, parts_of, texts_in
-from ._options import connection_settings
+from ._data import Path, parts_of
 
 HIDDEN = "********"
 
 _SECRET_NAME = re.compile(r"(?i)token|passw|secret(?!s$)|credential|[-_]key$|apikey")
-_URL_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
-_BARE_LOGIN = re.compile(r"^[^/\s]+@")
-_KUBECONFIG_SECRET = re.compile(r"token|password|secret|key-data")
+# People leave a slash in a password as it is.
+_URL_LOGIN = re.compile(r"(?<=://)(?:[^/\s:]*+:\S{0,999}|[^/\s]{1,9999})@")
+_BARE_LOGIN = re.compile(r"^(?!\w+://)\S+@")
+# Inside a longer text, a shorter value such as 1 is not hidden, and one below the second length only as a whole word.
+SHORTEST_SECRET, _DISTINCTIVE = 4, 8
 
 
-def credentials_in(params: Mapping[str, Any]) -> set[str]:
-    """The secret values among the connection options and their variables."""
-    settings = connection_settings(params)
-    headers = settings["proxy_headers"] or {}
-    found = [settings["api_key"], settings["password"], headers.get("proxy_basic_auth"), headers.get("basic_auth")]
-    found += _kubeconfig_secrets(settings["kubeconfig"])
-    return {value.strip() for value in found if isinstance(value, str) and value.strip()}
-
-
-def _kubeconfig_secrets(value: Any, key: str = "") -> Iterator[Any]:
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _kubeconfig_secrets(item, str(name))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _kubeconfig_secrets(item, key)
-    elif _KUBECONFIG_SECRET.search(key):
-        yield value
-
-
-def scrubbed(value: Any, secrets: set[str]) -> Any:
+def scrubbed(value: Any, secrets: Set[str]) -> Any:
     """`value` without the given secrets or any URL's login."""
+    return _scrubbed(value, _pattern(frozenset(secrets)))
+
+
+def is_secret(text: str, secrets: Set[str]) -> bool:
+    """Whether the text is one of the secrets, or holds one."""
+    return text in secrets or bool(_pattern(frozenset(secrets)).search(text))
+
+
+def _scrubbed(value: Any, pattern: re.Pattern[str]) -> Any:
     if isinstance(value, dict):
-        return {key: scrubbed(item, secrets) for key, item in value.items()}
+        return {key: _scrubbed(item, pattern) for key, item in value.items()}
     if isinstance(value, list):
-        return [scrubbed(item, secrets) for item in value]
-    if not isinstance(value, str):
-        return value
-    for secret in sorted(secrets, key=len, reverse=True):
-        value = value.replace(secret, HIDDEN)
-    return _URL_LOGIN.sub(f"{HIDDEN}@", value)
+        return [_scrubbed(item, pattern) for item in value]
+    return _URL_LOGIN.sub(f"{HIDDEN}@", pattern.sub(HIDDEN, value)) if isinstance(value, str) else value
 
 
-def masked_pair(before: Any, after: Any, secrets: set[str]) -> tuple[Any, Any]:
+@lru_cache(maxsize=4)
+def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
+    """It matches each secret as it is, as Python and Go quote it, and line by line."""
+    forms = set()
+    for secret in secrets:
+        lines = [line for line in map(str.strip, secret.splitlines()) if len(line) >= _DISTINCTIVE]
+        forms |= {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], *lines}
+        if len(secret) < SHORTEST_SECRET:
+            forms.add(repr(secret))
+    longest_first = sorted((form for form in forms if len(form) >= SHORTEST_SECRET), key=len, reverse=True)
+    choices = [
+        re.escape(form) if len(form) >= _DISTINCTIVE else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
+        for form in longest_first
+    ]
+    return re.compile("|".join(choices) or "(?!)")
+
+
+def masked_pair(before: Any, after: Any, secrets: Set[str]) -> tuple[Any, Any]:
     """Two versions of an object without their secrets. A hidden value that differs is marked as new."""
-    known = set(texts_in(before))
-    # Where a variable now holds a secret, its old value was one too.
-    holders = {one.get("name") for one in parts_of(after) if isinstance(one, dict) and str(one.get("value")) in secrets}
+    known, pattern = set(map(str, filter(_is_scalar, parts_of(before)))), _pattern(frozenset(secrets))
 
     def mask(value: Any, path: Path, label: str, is_new: bool) -> Any:
         """`label` is what a user called the value: a variable's name, or a ConfigMap's key."""
@@ -64,11 +67,19 @@ def masked_pair(before: Any, after: Any, secrets: set[str]) -> tuple[Any, Any]:
             return {key: mask(item, (*path, key), labels.get(key, ""), is_new) for key, item in value.items()}
         if isinstance(value, list):
             return [mask(item, path, "", is_new) for item in value]
-        if not isinstance(value, str):
+        if not _is_scalar(value):
             return value
-        shown = HIDDEN if label in holders or _SECRET_NAME.search(label) else scrubbed(value, secrets)
+        text = str(value)
+        is_hidden = text in secrets and (isinstance(value, str) or len(text) >= SHORTEST_SECRET)
+        shown = HIDDEN if is_hidden or _SECRET_NAME.search(label) else _scrubbed(text, pattern)
         if label.lower().endswith("_proxy"):
             shown = _BARE_LOGIN.sub(f"{HIDDEN}@", shown)
-        return f"{shown} (new)" if is_new and shown != value and value not in known else shown
+        if shown == text:
+            return value
+        return f"{shown} (new)" if is_new and text not in known else shown
 
     return mask(before, (), "", False), mask(after, (), "", before is not None)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str | int | float) and not isinstance(value, bool)

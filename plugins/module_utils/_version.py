@@ -1,3 +1,3 @@
 """The collection's version, which galaxy.yml repeats."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -23,6 +23,7 @@ options:
   src: {description: As in those modules., type: path}
   state: {description: As there., type: str, choices: [present, absent, reconciled, released], default: present}
   force: {description: As in those modules., type: bool, default: false}
+  stored_specs: {description: What an earlier task returned. It fails if one of those specs was replaced., type: dict}
 """
 
 EXAMPLES = r"""
@@ -42,7 +43,7 @@ summary:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import RESOURCE
+from ..module_utils._options import OPERANDS
 
 
 def load_task() -> Task:
@@ -52,7 +53,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**RESOURCE, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**OPERANDS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

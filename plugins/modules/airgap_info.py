@@ -29,6 +29,10 @@ options:
   src:
     description: A file as M(gpufleet.nvidia.cluster_policy) reads it. Its NVIDIADrivers count too.
     type: path
+  vaulted:
+    description: Set by the action plugin, to hand over what came from a vault. Do not set it yourself.
+    type: dict
+    version_added: 0.2.0
   strict:
     description: Refuse unknown fields. With V(false) they give a warning.
     type: bool

@@ -132,6 +132,22 @@ blockers:
   type: list
   elements: str
   returned: unless the input is refused
+waits_for:
+  description: The pods that C(upgradePolicy.waitForCompletion) lets finish first, as C(namespace/name).
+  type: list
+  elements: str
+  returned: if there are any
+  version_added: 0.2.0
+refusals:
+  description: By node, why no upgrade would start there as things stand.
+  type: dict
+  returned: if there are any
+  version_added: 0.2.0
+cluster:
+  description: The C(context) and the C(server) that the task used. The context is empty without a kubeconfig.
+  type: dict
+  returned: unless the input is refused
+  version_added: 0.2.0
 summary:
   description: The changes and their impact, in a few lines for people. The wording may change.
   type: list

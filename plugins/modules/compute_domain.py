@@ -107,6 +107,11 @@ left:
   elements: dict
   returned: unless the input is refused
   sample: [{kind: ClusterRole, namespace: "", name: compute-domain-daemon, why: daemons in gpu-operator need it.}]
+cluster:
+  description: The C(context) and the C(server) that the task used. The context is empty without a kubeconfig.
+  type: dict
+  returned: unless the input is refused
+  version_added: 0.2.0
 summary:
   description: The changes, in a few lines for people. The wording may change.
   type: list

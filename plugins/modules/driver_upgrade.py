@@ -93,7 +93,7 @@ impact:
   returned: unless the input is refused
   contains:
     restarts:
-      description: How many driver pods were deleted, or would be, by the name of their DaemonSet.
+      description: How many pods of the driver and the operands restart, by the name of their DaemonSet.
       type: dict
     upgrades:
       description: The nodes.
@@ -108,6 +108,22 @@ blockers:
   type: list
   elements: str
   returned: unless the input is refused
+waits_for:
+  description: The pods that C(upgradePolicy.waitForCompletion) lets finish first, as C(namespace/name).
+  type: list
+  elements: str
+  returned: if there are any
+  version_added: 0.2.0
+refusals:
+  description: By node, why no upgrade would start there as things stand.
+  type: dict
+  returned: if there are any
+  version_added: 0.2.0
+cluster:
+  description: The C(context) and the C(server) that the task used. The context is empty without a kubeconfig.
+  type: dict
+  returned: unless the input is refused
+  version_added: 0.2.0
 summary:
   description: The outcome, in a few lines for people. The wording may change.
   type: list

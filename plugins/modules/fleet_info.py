@@ -75,6 +75,11 @@ notes:
   type: list
   elements: str
   returned: success
+cluster:
+  description: The C(context) and the C(server) that the task used. The context is empty without a kubeconfig.
+  type: dict
+  returned: unless the input is refused
+  version_added: 0.2.0
 summary:
   description: A table for people. The wording may change.
   type: list

@@ -105,6 +105,11 @@ blockers:
   type: list
   elements: str
   returned: unless the input is refused
+cluster:
+  description: The C(context) and the C(server) that the task used. The context is empty without a kubeconfig.
+  type: dict
+  returned: unless the input is refused
+  version_added: 0.2.0
 summary:
   description: The changes in a few lines for people. The wording may change.
   type: list

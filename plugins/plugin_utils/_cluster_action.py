@@ -11,21 +11,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from ansible.parsing.vault import VaultHelper
-from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 from ansible.utils.vars import transform_to_native_types
 
-from ..module_utils._data import Json, texts_in
+from ..module_utils._data import Json
 from ..module_utils._entry import Task, perform
 from ..module_utils._errors import FleetError
+from ..module_utils._limits import refuse_oversized
 from ..module_utils._options import validated
-from ..module_utils._run import Run
+from ..module_utils._run import Cluster, Run
 from ..module_utils._secrets import scrubbed
 from ._bytecode import cached_bytecode
+from ._vault_action import VaultAwareAction
 
-# Shorter vaulted values, such as "1", would blank out half of a diff.
-_SHORTEST_SECRET = 4
 # Looking for them reads every installed package's metadata, and one that logs would see the whole spec.
 _NO_PYDANTIC_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
 
@@ -34,7 +32,7 @@ if isinstance(sys.stdout, io.TextIOWrapper):
     sys.stdout.reconfigure(line_buffering=True)
 
 
-class ClusterAction(ActionBase):
+class ClusterAction(VaultAwareAction):
     options: ClassVar[Json]
     load_task: ClassVar[Callable[[], Task]]
     _prefix = ""
@@ -45,14 +43,15 @@ class ClusterAction(ActionBase):
         # Each host may stand for a cluster, and their lines come in any order.
         if len(variables.get("ansible_play_hosts_all", ())) > 1:
             self._prefix = f"[{variables['inventory_hostname']}] "
+        vaulted: set[str] = set()
         try:
-            if self._connection.transport.rpartition(".")[2] == "local":
-                return self._run_here()
-            arguments = self.remote_arguments(dict(self._task.args))
-            result = self._execute_module(module_args=arguments, task_vars=task_vars)
-            return dict(scrubbed(result, _vaulted(self._task.args)))
+            refuse_oversized(self._task.args.get("spec"), "spec")
+            self._task.args = {**self._task.args, **self._chosen_cluster(variables)}
+            vaulted = self.vaulted_values(variables)
+            is_local = self._connection.transport.rpartition(".")[2] == "local"
+            return self._run_here(vaulted) if is_local else self._run_there(vaulted, variables)
         except FleetError as error:
-            return {"failed": True, "msg": str(error)}
+            return {"failed": True, "msg": scrubbed(str(error), vaulted)}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
@@ -68,11 +67,30 @@ class ClusterAction(ActionBase):
         is_orphan = parent is not None and parent.pid != os.getppid()
         return "Ansible has gone, so the task was stopped. The next run finishes it." * is_orphan
 
-    def _run_here(self) -> Json:
+    def _chosen_cluster(self, task_vars: Json) -> Json:
+        """Our roles pass their choice as a variable. An option set to `omit` would cancel a user's module_defaults."""
+        choice = self._templar.template(task_vars.get("__cluster_choice", {}))
+        return {option: choice[option] for option in ("kubeconfig", "context") if choice.get(option)}
+
+    def _run_there(self, vaulted: set[str], task_vars: Json) -> Json:
+        arguments = self.remote_arguments(dict(self._task.args))
+        # A module that takes a spec hides these by itself, in its diff too.
+        takes_spec = "vaulted" in self.options["argument_spec"]
+        if vaulted and takes_spec:
+            arguments["vaulted"] = {**arguments.get("vaulted", {}), "values": sorted(vaulted)}
+        self.sends_secrets = bool(vaulted or arguments.get("vaulted"))
+        result = dict(self._execute_module(module_args=arguments, task_vars=task_vars))
+        if self.sends_secrets:
+            result.pop("invocation", None)
+        if cluster := result.get("cluster"):
+            self._show(str(Cluster(**cluster, is_verified=True)))
+        return dict(scrubbed(result, set() if takes_spec else vaulted))
+
+    def _run_here(self, vaulted: set[str]) -> Json:
         arguments: Any = transform_to_native_types(self._task.args, redact=False)
         params = self.local_params(validated(self.options, arguments, self._task.action))
         modes = bool(self._task.check_mode), bool(self._task.diff)
-        run = Run(*modes, self._show, _vaulted(self._task.args), self.objection)
+        run = Run(*modes, self._show, objection=self.objection, vaulted=vaulted)
         environment: Json = {}
         self._compute_environment_string(environment)
         with _environment(_NO_PYDANTIC_PLUGINS | environment), cached_bytecode():
@@ -95,12 +113,6 @@ class ClusterAction(ActionBase):
     def _show(self, line: str) -> None:
         if not self._task.no_log:
             Display().display(self._prefix + line)
-
-
-def _vaulted(arguments: Mapping[str, Any]) -> set[str]:
-    """Arguments arrive decrypted, but remember their ciphertext."""
-    texts = (text for text in texts_in(arguments) if VaultHelper.get_ciphertext(text, with_tags=False))
-    return {str(text) for text in texts if len(text) >= _SHORTEST_SECRET}
 
 
 @contextmanager

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from ansible.plugins.action import ActionBase
-
 from ..module_utils._data import Json
 from ..module_utils._errors import FleetError
+from ..module_utils._secrets import scrubbed
 from ._payload import binding
 from ._transfer import send_file
+from ._vault_action import VaultAwareAction
 
 
-class HostAction(ActionBase):
+class HostAction(VaultAwareAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
+        vaulted = self.vaulted_values(task_vars or {})
+        self.sends_secrets = bool(vaulted)
         try:
             arguments = self.arguments(dict(self._task.args))
-            return dict(self._execute_module(module_args=arguments, task_vars=task_vars))
+            result = dict(self._execute_module(module_args=arguments, task_vars=task_vars))
         except FleetError as error:
-            return {"failed": True, "msg": str(error)}
+            result = {"failed": True, "msg": str(error)}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
+        # The other parts are data that the roles act on, such as the driver's version.
+        printed = result.keys() & {"msg", "summary", "diff", "invocation"}
+        return result | {part: scrubbed(result[part], vaulted) for part in printed}
 
     def arguments(self, given: Json) -> Json:
         return {**given, "nvml_binding": given.get("nvml_binding") or send_file(self, str(binding()), "pynvml.py")}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from pathlib import Path
 
 from ansible.errors import AnsibleError
+from ansible.parsing.vault import is_encrypted_file
 
 from ..module_utils._data import Json
 from ..module_utils._errors import FleetError
+from ..module_utils._limits import MAX_BYTES
 from ._cluster_action import ClusterAction
 from ._transfer import send_file
 
@@ -17,16 +20,36 @@ _OWN_CONTENT = [Path(__file__).resolve().parents[2] / name for name in ("playboo
 
 class ResourceAction(ClusterAction):
     def local_params(self, params: Json) -> Json:
-        return {**params, "src": self._readable(params["src"]), "src_label": params["src"]} if params["src"] else params
+        if not params["src"]:
+            return params
+        path = self._find(params["src"])
+        return {**params, "src": str(path), "src_label": params["src"], **self._decrypted(path, params["src"])}
 
     def remote_arguments(self, arguments: Json) -> Json:
         if not arguments.get("src"):
             return arguments
-        source = self._readable(str(arguments["src"]))
-        return {**arguments, "src": send_file(self, source, os.path.basename(arguments["src"]))}
+        src = str(arguments["src"])
+        path = self._find(src)
+        return {**arguments, **(self._decrypted(path, src) or {"src": send_file(self, str(path), path.name)})}
 
-    def _readable(self, src: str) -> str:
-        """The path of the file, or of a decrypted copy. It is looked for as `copy` does, then where the user is."""
+    def _decrypted(self, path: Path, label: str) -> Json:
+        """The option that holds a vaulted file's content. It stays in memory, so a kill leaves no copy behind."""
+        try:
+            with open(path, "rb") as file:
+                if not is_encrypted_file(file, count=64):
+                    return {}
+                # A vault is a little over four times the size of its content.
+                content = file.read(5 * MAX_BYTES)
+                if file.read(1):
+                    raise FleetError(f"{label} is larger than {MAX_BYTES // 1_000_000} MB.")
+            return {"vaulted": {"src": base64.b64encode(self._loader._vault.decrypt(content)).decode()}}
+        except OSError as error:
+            raise FleetError(f"{label} cannot be read: {error.strerror}.") from error
+        except AnsibleError as error:
+            raise FleetError(f"{label} cannot be read: {error.message}") from error
+
+    def _find(self, src: str) -> Path:
+        """The file is looked for as `copy` does, then where the user is."""
         src = os.path.expanduser(src)
         # Our own playbooks are called cluster.yml and the like, and so may a user's values be.
         searched = [
@@ -39,7 +62,4 @@ class ResourceAction(ClusterAction):
         found = next((place for place in places if place.is_file()), None)
         if found is None:
             raise FleetError(f"src: there is no file {src}. Looked for {', '.join(map(str, places))}.")
-        try:
-            return str(self._loader.get_real_file(str(found)))
-        except AnsibleError as error:
-            raise FleetError(f"{src} cannot be read: {error.message}") from error
+        return found

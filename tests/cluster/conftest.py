@@ -90,3 +90,29 @@ def operator(lab, tmp_path):
     """Starts a loop with the token of the Deployment's account. All are stopped when the test ends."""
     with Operators(lab, tmp_path) as operators:
         yield operators
+
+
+# Runs commands on this machine, but is not the local connection, so modules are shipped as over SSH.
+_STAND_IN = '''
+from ansible.plugins.connection.local import DOCUMENTATION, Connection as Local
+
+class Connection(Local):
+    transport = "stand_in"
+
+DOCUMENTATION = """
+name: stand_in
+short_description: stand-in
+extends_documentation_fragment: [connection_pipelining]
+options:
+  become_success_timeout: {type: int, default: 10, description: x}
+  become_strip_preamble: {type: bool, default: true, description: x}
+"""
+'''
+
+
+@pytest.fixture
+def delegated(tmp_path):
+    """The keywords of a play whose tasks run as modules on another host."""
+    (tmp_path / "connection_plugins").mkdir()
+    (tmp_path / "connection_plugins" / "stand_in.py").write_text(_STAND_IN)
+    return {"vars": {"ansible_connection": "stand_in", "ansible_python_interpreter": "{{ ansible_playbook_python }}"}}

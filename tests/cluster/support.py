@@ -13,6 +13,7 @@ from plugins.module_utils._entry import perform
 from plugins.module_utils._kube import apply
 from plugins.module_utils._run import Run
 from plugins.modules import (
+    _operands,
     _operator,
     airgap_info,
     cluster_policy,
@@ -120,6 +121,7 @@ MODULES = {
     "fleet_info": (fleet_info, _options.FLEET_INFO),
     "gpu_node": (gpu_node, _options.GPU_NODE),
     "service_account": (service_account, _options.SERVICE_ACCOUNT),
+    "_operands": (_operands, _options.OPERANDS),
     "_operator": (_operator, _options.OPERATOR),
 }
 
@@ -176,7 +178,8 @@ def env_of(api, name):
 
 
 def node_labels(api, name):
-    return api.get("Node", name)["metadata"]["labels"]
+    """Without the empty ones, which NVIDIA's driver manager writes for labels that are absent."""
+    return {key: value for key, value in api.get("Node", name)["metadata"]["labels"].items() if value}
 
 
 def cordoned(api):
@@ -201,3 +204,30 @@ def may(api, account, verb, resource, namespace="gpu-operator"):
         "resourceAttributes": {"verb": verb, "resource": resource, "namespace": namespace},
     }
     return api.create("SubjectAccessReview", "", spec=request)["status"]["allowed"]
+
+
+def pods_by_node(api, app):
+    """The UID of the pod on each node, without pods that are stopping."""
+    pods = (pod for pod in api.list("Pod", labels=f"app={app}") if "deletionTimestamp" not in pod["metadata"])
+    return {pod["spec"].get("nodeName"): pod["metadata"]["uid"] for pod in pods}
+
+
+def jobs(api):
+    """The users' pods that are on a node and not stopping."""
+    pods = (pod for pod in api.list("Pod", "team-a") if "deletionTimestamp" not in pod["metadata"])
+    return {f"team-a/{pod['metadata']['name']}" for pod in pods if pod["spec"].get("nodeName")}
+
+
+def with_driver(version, **settings):
+    """A slim spec whose upgrades are limited only by maxParallelUpgrades."""
+    return {**SLIM, "driver": {"version": version, "upgradePolicy": {"maxUnavailable": "100%"}, **settings}}
+
+
+def await_garbage_collector(api, kind):
+    def references():
+        objects = (obj for owned in OWNED_KINDS for obj in api.list(owned, labels=OPERAND))
+        return {owner["kind"] for obj in objects for owner in obj["metadata"].get("ownerReferences", [])}
+
+    # It can take the garbage collector half a minute to learn of a new CRD.
+    eventually(lambda: kind not in references(), "the references to go", timeout=120)
+    eventually(lambda: all("foregroundDeletion" not in obj["metadata"]["finalizers"] for obj in api.list(kind)))

@@ -17,7 +17,7 @@ from plugins.module_utils._data import merged
 
 from ..lab.api import eventually
 from ..sampling import sampled
-from .support import OPERAND, STACKS, Killed, Module, before_each_write
+from .support import OPERAND, STACKS, Killed, Module, await_garbage_collector, before_each_write
 
 # Each section's operand, whose objects are called nvidia-<operand> and the stack's suffix.
 SECTIONS = {"dcgmExporter": "dcgm-exporter", "dcgm": "dcgm"}
@@ -218,7 +218,7 @@ def await_collector(lab, stack):
     Module(stack.module, lab)(spec=stack.few)
     lab.api.patch(stack.kind, stack.name, {"metadata": {"finalizers": None}})
     lab.api.delete(stack.kind, stack.name)
-    eventually(lambda: not lab.api.names("ServiceAccount", labels=OPERAND), "the garbage collector", timeout=120)
+    await_garbage_collector(lab.api, stack.kind)
 
 
 @pytest.mark.parametrize("stack", sampled(STACKS), ids=lambda stack: stack.kind)

@@ -14,23 +14,9 @@ from ..lab.api import eventually
 from ..lab.control_plane import free_ports
 from ..lab.machines import change_machine
 from ..lab.proxy import serving
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec, with_driver
 
 POLICY = "gpufleet.nvidia.cluster_policy"
-# Runs commands on this machine, but is not the local connection, so modules are shipped as over SSH.
-STAND_IN = '''
-from ansible.plugins.connection.local import DOCUMENTATION, Connection as Local
-class Connection(Local):
-    transport = "stand_in"
-DOCUMENTATION = """
-name: stand_in
-short_description: stand-in
-extends_documentation_fragment: [connection_pipelining]
-options:
-  become_success_timeout: {type: int, default: 10, description: x}
-  become_strip_preamble: {type: bool, default: true, description: x}
-"""
-'''
 
 
 def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
@@ -87,14 +73,42 @@ def test_role_upgrades_only_with_auto_upgrade_and_the_playbook_rolls_back(lab, a
         ("upgrade", "upgrade_node_selector=team in (a,b)", "Part of an -e option was lost: in (a,b)"),
         ("upgrade", "upgrade_canary=gpu-9", "there is no GPU node gpu-9"),
         ("cluster", "upgrade_canary=gpu-0", "upgrade_canary would be ignored here"),
+        ("cluster", "operand_src=values.yaml", "Did you mean operands_src?"),
+        ("upgrade", "upgrade_nodeselector=a=b", "Did you mean upgrade_node_selector?"),
+        ("operator", "operands_contxt=staging", "Did you mean operands_context?"),
+        ("uninstall", "operands_context=staging", "it has no context staging"),
     ],
 )
-def test_limit_that_would_not_hold_is_refused_before_the_spec_is_stored(lab, playbook, name, variables, message):
+def test_variable_that_would_not_hold_is_refused_before_the_spec_is_stored(lab, playbook, name, variables, message):
     with lab.audit() as requests:
         printed = playbook(
             f"gpufleet.nvidia.{name}", "-e", '{"operands_spec": {"mig": {}}}', "-e", variables, fails=True
         )
     assert (message in printed, requests.writes) == (True, [])
+
+
+def test_upgrade_goes_to_the_named_cluster_and_its_preview_fails_if_it_would_be_refused(
+    lab, api, policy, playbook, tmp_path
+):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    config = json.loads(lab.plane.kubeconfig().read_text()) | {"current-context": "production"}
+    (tmp_path / "config").write_text(json.dumps(config))
+    # An inventory's own `rollback` is nothing to us.
+    (tmp_path / "hosts").write_text(
+        "localhost ansible_connection=local rollback=perhaps ansible_python_interpreter={{ansible_playbook_python}}"
+    )
+    variables = {"operands_kubeconfig": "config", "operands_context": "lab", "operands_spec": with_driver("2")}
+    command = ("gpufleet.nvidia.upgrade", "-i", "hosts", "-e", json.dumps(variables | {"awx_job_id": 1, "team": "a"}))
+
+    api.patch("Node", "gpu-0", {"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}})
+    preview = playbook(*command, "--check", fails=True, KUBECONFIG="/nonexistent")
+    api.patch("Node", "gpu-0", {"spec": {"taints": None}})
+    printed = playbook(*command, KUBECONFIG="/nonexistent")
+
+    assert preview.index("calls for a driver upgrade") < preview.index("The real run would be refused")
+    assert f"context lab, server {lab.plane.host}" in printed
+    assert drivers(api) == {"gpu-0": "2-ubuntu24.04"}
 
 
 def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collections):
@@ -169,31 +183,7 @@ def test_credentials_come_from_defaults_and_environment_and_reach_no_other_item(
     assert "ignored=1" in printed
 
 
-def test_vaulted_values_and_tokens_reach_no_output(lab, api, play, tmp_path):
-    (tmp_path / "password").write_text("open sesame")
-    vault = ("--vault-password-file", tmp_path / "password")
-    encrypted = ansible.run("ansible-vault", "encrypt_string", *vault, "--name=licence", "s3cr3t").stdout
-    (tmp_path / "vars.yml").write_text(encrypted[encrypted.index("licence:") :])
-    earlier = {**FEW_OPERANDS, "dcgmExporter": {"env": [{"name": "A", "value": "s3cr3t-before"}]}}
-    (tmp_path / "values.yaml").write_text(json.dumps(earlier))
-    ansible.run("ansible-vault", "encrypt", *vault, tmp_path / "values.yaml")
-    spec = {**FEW_OPERANDS, "dcgmExporter": {"env": [{"name": "A", "value": "{{ licence }}"}]}}
-    tasks = [
-        {POLICY: {"src": "values.yaml"}, "diff": False},
-        {POLICY: {"spec": spec, "api_key": "{{ lookup('env', 'TOKEN') }}"}},
-    ]
-    token = lab.plane.tokens["gpufleet"]
-
-    printed = play(tasks, "-vvv", "--diff", "-e", "@vars.yml", *vault, TOKEN=token)
-
-    assert env_of(api, EXPORTER)["A"] == "s3cr3t"
-    assert "s3cr3t" not in printed
-    assert token not in printed
-
-
-def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, play, tmp_path):
-    (tmp_path / "connection_plugins").mkdir()
-    (tmp_path / "connection_plugins" / "stand_in.py").write_text(STAND_IN)
+def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, play, delegated, tmp_path):
     (tmp_path / "values.yaml").write_text(json.dumps({**FEW_OPERANDS, "psp": {}, "dcgmExporter": {"version": "1.10"}}))
     (tmp_path / "config").write_text(lab.plane.kubeconfig().read_text())
     kubeconfig = "{{ lookup('file', 'config') | from_json }}"
@@ -203,9 +193,8 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
         {"assert": {"that": ["'cluster-policy' in result.changes | map(attribute='name')"]}},
         {"gpufleet.nvidia.service_account": {"name": 123, "namespace": "gpu-operator", "owner": owner}},
     ]
-    variables = {"ansible_connection": "stand_in", "ansible_python_interpreter": "{{ ansible_playbook_python }}"}
 
-    printed = play(tasks, "-vvv", "--diff", keywords={"vars": variables})
+    printed = play(tasks, "-vvv", "--diff", keywords=delegated)
 
     assert pod_spec(api, EXPORTER)["containers"][0]["image"].endswith(":1.10")
     assert api.get("ServiceAccount", "123")

@@ -171,7 +171,7 @@ def test_team_with_rights_only_in_its_namespace_has_its_own_domains(training, la
 
     created = eventually(lambda: (result := as_team(spec=domain_spec("training"))).get("ready") and result)
 
-    assert "are not looked after by this task. Permission is missing" in created["warnings"][0]
+    assert "are not looked after by this task. Permission is missing" in created["warnings"][-1]
     assert as_team(state="absent")["ready"]
     assert api.names("ComputeDomain", JOBS) == set()
 

@@ -25,7 +25,8 @@ def test_variant_shows_no_difference(lab, api, variant):
 
     objects = [obj for kind in (*OWNED_KINDS, "Node") for obj in api.list(kind)]
     assert contract_differences(contract, objects) == []
-    assert result["warnings"] == []
+    # The recorded specs have the ServiceMonitor on, and the lab has no Prometheus.
+    assert [warning for warning in result["warnings"] if "serviceMonitor" not in warning] == []
     with lab.audit() as requests:
         policy(state="reconciled")
     assert [event["requestURI"] for event in requests if event["verb"] not in ("get", "list")] == []

@@ -187,7 +187,8 @@ def test_upgrade_evicts_claim_holders_and_awaits_the_daemon_before_the_driver_go
     assert (history.restarts, history.victims, drivers(api)) == (["gpu-0"], [], {"gpu-0": "2-ubuntu24.04"})
     before_driver = history.endings[: history.endings.index(("stops", "nvidia-driver-ctr"))]
     assert [name for event, name in before_driver if event == "gone"] == ["main", "compute-domain-daemon"]
-    assert lab.pods(KUBELET_PLUGIN) == plugins
+    # NVIDIA's driver manager restarts the plugin, once the pods with claims are gone.
+    assert not lab.pods(KUBELET_PLUGIN).keys() & plugins
 
 
 @pytest.mark.parametrize("way", ["gpu_node", "label"])

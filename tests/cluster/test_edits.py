@@ -212,7 +212,8 @@ class TestDriver:
         before, spec = lab.pods(), {"driver": {"version": "600.10"}}
         impact = {"restarts": {}, "upgrades": ["gpu-0", "gpu-1"], "evictions": ["team-a/trainer-0"]}
 
-        assert policy(spec=spec, check=True)["impact"] == impact
+        preview = policy(spec=spec, check=True)["impact"]
+        assert (preview["restarts"][DRIVER], preview | {"restarts": {}}) == (2, impact)
         result = policy(spec=spec)
 
         assert (result["impact"], result["ready"], lab.pods()) == (impact, False, before)
@@ -220,6 +221,7 @@ class TestDriver:
         assert result["reasons"][-1].startswith("gpu-0: team-a/trainer-0 has no controller")
         eventually(lambda: policy(spec=spec)["reasons"] == result["reasons"][-2:])
         assert policy.refusal(spec=spec, wait=True).startswith("Not ready, and waiting will not help.")
+        api.delete_all("Pod", "team-a")
         api.delete_all("Pod", labels=f"app={DRIVER}")
         assert policy(spec=spec, wait=True)["impact"]["upgrades"] == []
 

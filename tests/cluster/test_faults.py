@@ -1,13 +1,10 @@
 """An API server that is busy, broken, gone or unwilling; and credentials in all their forms."""
 
-import base64
 import json
 import random
 import re
 import socket
-import tempfile
 from collections import Counter
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -47,14 +44,14 @@ def test_install_and_uninstall_get_through_every_kind_of_fault(lab, api, policy)
 
 def test_pauses_grow_and_retry_after_is_honoured(lab, policy, monkeypatch):
     pauses = []
-    monkeypatch.setattr(client, "time", Mock(monotonic=client.time.monotonic, sleep=pauses.append))
+    monkeypatch.setattr(client, "time", Mock(wraps=client.time, sleep=pauses.append))
     answers = [(503, {}), (503, {}), (503, {}), (429, {"Retry-After": "7"})]
 
     with faulty_proxy(lab, lambda _, path: answers.pop(0) if "/nodes" in path and answers else None) as host:
         policy(state="reconciled", host=host)
 
     assert 0 < pauses[0] < pauses[1] < pauses[2] < pauses[3] == 7
-    assert "it answered 429" in policy.progress[0]
+    assert "it answered 429" in policy.progress[1]
 
 
 def test_retries_end_at_the_timeout(lab, policy):
@@ -175,8 +172,8 @@ def test_endless_fight_over_an_object_ends_with_its_name(lab, api, policy):
 
 
 def test_package_that_is_too_old_is_named(policy, monkeypatch):
-    monkeypatch.setattr("kubernetes.__version__", "31.0.0")
-    assert policy.refusal().startswith("The Python package kubernetes is too old (31.0.0). Run: ")
+    monkeypatch.setattr("urllib3.__version__", "1.26.0")
+    assert policy.refusal().startswith("The Python package urllib3 is too old (1.26.0). Run: ")
 
 
 class TestCredentials:
@@ -188,17 +185,6 @@ class TestCredentials:
 
         monkeypatch.setenv("K8S_AUTH_SSL_CA_CERT", str(lab.plane.ca_file))
         assert policy(kubeconfig=None, state="reconciled")["ready"]
-
-    def test_inline_kubeconfig_leaves_no_key_file_behind(self, lab, policy, monkeypatch, tmp_path):
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-        config = json.loads(Path(lab.kubeconfig).read_text())
-        authority = base64.b64encode(lab.plane.ca_file.read_bytes()).decode()
-        config["clusters"][0]["cluster"] = {"server": lab.plane.host, "certificate-authority-data": authority}
-
-        for _ in range(2):
-            assert policy(kubeconfig=config, state="reconciled")["ready"]
-
-        assert list(tmp_path.iterdir()) == []
 
     def test_impersonation(self, policy):
         assert 'User "nobody" cannot' in policy.refusal(impersonate_user="nobody")

@@ -1,8 +1,10 @@
 """Node labels, and readiness as the nodes see it."""
 
+import pytest
+
 from ..lab.api import eventually
 from ..lab.machines import NFD, add_node, change_machine
-from .support import DRIVER, EXPORTER, PLUGIN, node_labels, pod_spec
+from .support import DRIVER, EXPORTER, PLUGIN, SLIM, drivers, node_labels, pod_spec
 
 DEPLOY = "nvidia.com/gpu.deploy."
 
@@ -56,7 +58,7 @@ def test_wait_shows_progress_and_its_timeout_names_node_cause_and_next_step(lab,
     message = policy.refusal(wait=True, wait_timeout=8)
 
     assert message.startswith(f"Not ready after 8 s (wait_timeout).\n{line}")
-    assert [shown.startswith(line) for shown in policy.progress] == [True]
+    assert [shown.startswith(line) for shown in policy.progress[1:]] == [True]
     status = api.get("ClusterPolicy", "cluster-policy")["status"]
     assert (status["state"], status["conditions"][1]["reason"]) == ("notReady", "OperandNotReady")
     assert status["conditions"][1]["message"].startswith(line)
@@ -149,3 +151,39 @@ def test_dead_node_without_a_gpu_holds_up_neither_readiness_nor_a_relabelling(la
     assert policy(spec={"nfd": {"worker": {"labels": {"team": "a"}}}}, wait=True)["ready"]
 
     assert api.list("DaemonSet", labels="role=worker")[0]["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+
+
+@pytest.mark.parametrize(
+    "others", [[], ["containerd://2.1.4-k3s1"], ["containerd://2.1.4"]], ids=["alone", "alike", "mixed"]
+)
+def test_runtime_that_is_briefly_unknown_changes_nothing(lab, api, policy, others):
+    for index, runtime in enumerate([*others, "containerd://2.1.4-k3s1"]):
+        add_node(api, f"gpu-{index}", runtime=runtime, kubelet="v1.34.3+rke2r1")
+    policy(spec={**SLIM, "toolkit": {"enabled": True}}, wait=True)
+
+    api.patch("Node", "gpu-0/status", {"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://Unknown"}}})
+
+    assert not policy()["changed"]
+
+
+def test_labels_of_another_nfd_that_vanish_everywhere_do_not_bring_ours(installed, api, policy):
+    for node in ("gpu-0", "gpu-1"):
+        api.label(node, {key: None for key in node_labels(api, node) if key.startswith("feature.node")})
+
+    result = policy()
+
+    assert (result["changed"], "nfd.enabled" in result["warnings"][0]) == (False, True)
+
+
+def test_kernels_that_differ_only_in_their_architecture_get_a_daemon_set_each(lab, api, policy):
+    precompiled = {**SLIM, "driver": {"version": "580", "usePrecompiled": True}}
+    add_node(api, "intel", os_id="rhel", os_version="9.4", kernel="5.14.0-427.el9_4.x86_64")
+    policy(spec=precompiled, wait=True)
+    first = api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")
+    add_node(api, "arm", os_id="rhel", os_version="9.4", kernel="5.14.0-427.el9_4.aarch64")
+
+    policy(wait=True)
+
+    assert first < api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")
+    assert drivers(api) == {"intel": "580-5.14.0-427.el9_4.x86_64-rhel9", "arm": "580-5.14.0-427.el9_4.aarch64-rhel9"}
+    assert not policy()["changed"]

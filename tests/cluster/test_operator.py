@@ -163,10 +163,10 @@ def test_a_bad_resource_is_reported_once_and_holds_up_nothing_else(lab, api, pol
     policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
     running = operator()
     api.create("NVIDIADriver", "good", spec={"version": "1", "default": True})
-    api.create("NVIDIADriver", "bad", spec={"version": "not a tag", "nodeSelector": {"a": "b"}})
+    api.create("NVIDIADriver", "bad", spec={"tolerations": [{"effect": "NoSchedule"}], "nodeSelector": {"a": "b"}})
 
     await_ready(api, "NVIDIADriver", "good")
-    assert "is not an image tag" in state_of(api, "NVIDIADriver", "bad")
+    assert "tolerations[0]" in state_of(api, "NVIDIADriver", "bad")
     passes = running.passes
     with lab.audit() as requests:
         api.delete("Role", "nvidia-device-plugin")

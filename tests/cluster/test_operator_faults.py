@@ -85,7 +85,7 @@ def test_a_second_instance_stands_by_and_takes_over(lab, api, policy, operator):
     assert holder(api) in second.await_line("standing by")
     assert "Address already in use" in second.await_line("warning: /healthz and /metrics are not served")
     assert repairs(api)
-    assert (len(second.lines), first.metrics["gpufleet_operator_leader"]) == (2, 1)
+    assert (len(second.lines), first.metrics["gpufleet_operator_leader"]) == (3, 1)
 
     assert first.stop()["ready"]
     assert second.await_line("leading").endswith(holder(api))

@@ -101,3 +101,13 @@ def test_replays_documentation_matches_its_options_and_its_example_runs(collecti
     page = ansible.documentation("gpufleet.nvidia.replay", collections)
     assert ansible.traits(page["doc"]["options"]) == ansible.traits(_options.REPLAY["argument_spec"])
     assert "idle, until a ClusterPolicy or a GPUCluster is stored" in play(yaml.safe_load(page["examples"]))
+
+
+def test_role_goes_to_the_cluster_of_module_defaults_or_of_operands_kubeconfig(lab, play):
+    role = {"import_role": {"name": "gpufleet.nvidia.operator"}}
+    by_defaults = {"module_defaults": {"group/gpufleet.nvidia.cluster": {"kubeconfig": lab.kubeconfig}}}
+    by_variable = {"vars": {"operands_kubeconfig": lab.kubeconfig}}
+
+    printed = play([role | by_defaults, role | by_variable], "--check", KUBECONFIG="/nonexistent")
+
+    assert printed.count(f"server {lab.plane.host}") == 4

@@ -83,10 +83,11 @@ def test_narrower_selector_and_a_new_pool_go_through_the_upgrade(pooled, lab, ap
     with lab.history() as history:
         preview, result = pool(name="a", spec=narrow, check=True), pool(name="a", spec=narrow)
         assert drivers(api)["old-0"] == "1-ubuntu22.04"
-        upgrade()
+        upgraded = upgrade()
         pool(name="a", wait=True)
 
-    assert preview["impact"] == result["impact"] == {"restarts": {}, "upgrades": ["old-0"], "evictions": [trainer]}
+    assert result["impact"] == {"restarts": {}, "upgrades": ["old-0"], "evictions": [trainer]}
+    assert preview["impact"] == result["impact"] | {"restarts": upgraded["impact"]["restarts"]}
     assert changed(preview) == changed(result)
     assert (history.restarts, history.victims, drivers(api)["old-0"]) == (["old-0"], [], "2-ubuntu22.04")
     assert driver_sets(api) == ["nvidia-gpu-driver-ubuntu22.04", *["nvidia-gpu-driver-ubuntu24.04"] * 2]

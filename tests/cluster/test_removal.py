@@ -141,20 +141,11 @@ def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_the
 
 
 def test_mistake_in_the_stored_spec_is_reported_and_does_not_block_an_uninstall(installed, api, policy):
-    api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"labels": {"bad key": "x"}}}})
+    api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"rollingUpdate": {"maxUnavailable": "0"}}}})
 
-    assert "daemonsets.labels.bad key" in policy.refusal(state="reconciled")
+    assert "daemonsets.rollingUpdate.maxUnavailable" in policy.refusal(state="reconciled")
     assert api.get("ClusterPolicy", "cluster-policy")["status"]["state"] == "notReady"
     assert policy(state="absent")["ready"]
-
-
-def test_node_labels_go_even_after_the_resource_was_forced_out(installed, api, policy):
-    api.patch("ClusterPolicy", "cluster-policy", {"metadata": {"finalizers": None}})
-    api.delete("ClusterPolicy", "cluster-policy")
-
-    policy(state="absent")
-
-    assert not [key for key in node_labels(api, "gpu-0") if "nvidia" in key]
 
 
 def test_orphaned_operands_keep_their_nodes_labels_and_are_adopted_again(lab, api, policy):

@@ -255,6 +255,7 @@ def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):
     spec = api.get("ClusterPolicy", "cluster-policy")["spec"]
 
     assert "No GPU Operator is installed" in policy(state="released")["warnings"][-1]
-    assert changed(policy(takeover=True)) == {("update", "ClusterPolicy", "cluster-policy")}
+    changes = policy(takeover=True)["changes"]
 
+    assert [change["kind"] for change in changes if change["why"] != "owner changed"] == ["ClusterPolicy"]
     assert api.get("ClusterPolicy", "cluster-policy")["spec"] == spec

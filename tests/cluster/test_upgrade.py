@@ -12,7 +12,18 @@ from plugins.module_utils._plan.upgrade import machine
 from ..lab.api import eventually
 from ..lab.history import STATE
 from ..lab.machines import add_node, change_machine
-from .support import DRIVER, SLIM, before_each_write, cordoned, cut_short, drivers, node_labels, pod_spec
+from .support import (
+    DRIVER,
+    PLUGIN,
+    SLIM,
+    before_each_write,
+    cordoned,
+    cut_short,
+    drivers,
+    node_labels,
+    pod_spec,
+    replaced,
+)
 
 OLD, NEW = "580.1", "595.2"
 PLAIN = [{"name": "main", "image": "x"}]
@@ -21,6 +32,10 @@ CLIENT = "nvidia.com/gpu.deploy.client"
 
 def spec(version, **rules):
     return {**SLIM, "driver": {"version": version, "upgradePolicy": {"maxUnavailable": "100%", **rules}}}
+
+
+def restarts(nodes):
+    return dict.fromkeys([DRIVER, PLUGIN, "nvidia-operator-validator"], nodes)
 
 
 def everywhere(version, nodes):
@@ -48,12 +63,10 @@ def test_preview_then_upgrade_within_the_budget(fleet, lab, api, policy, upgrade
     web = lab.start_job("web", "gpu-1", containers=PLAIN)
     api.patch("Node", "gpu-3", {"spec": {"unschedulable": True}})
     validators = lab.pods("nvidia-operator-validator")
-    impact = {"upgrades": ["gpu-0", "gpu-1", "gpu-2", "gpu-3"], "evictions": [trainer]}
+    impact = {"restarts": restarts(4), "upgrades": ["gpu-0", "gpu-1", "gpu-2", "gpu-3"], "evictions": [trainer]}
+    before = lab.pods()
 
-    assert policy(spec=spec(NEW, maxUnavailable=2, maxParallelUpgrades=0), check=True)["impact"] == {
-        "restarts": {},
-        **impact,
-    }
+    assert policy(spec=spec(NEW, maxUnavailable=2, maxParallelUpgrades=0), check=True)["impact"] == impact
     assert not policy(spec=spec(NEW, maxUnavailable=2, maxParallelUpgrades=0))["ready"]
     with lab.audit() as requests:
         preview = upgrade(check=True)
@@ -61,7 +74,8 @@ def test_preview_then_upgrade_within_the_budget(fleet, lab, api, policy, upgrade
     with lab.history() as history, lab.audit() as requests:
         result = upgrade()
 
-    assert preview["impact"] == result["impact"] == {"restarts": {DRIVER: 4}, **impact}
+    assert preview["impact"] == result["impact"] == impact
+    assert replaced(before, lab.pods()) == impact["restarts"]
     assert drivers(api) == everywhere(NEW, 4)
     assert (history.most_at_once, history.victims, history.cordons) == (2, [], ["gpu-0", "gpu-2", "gpu-1"])
     assert [e["objectRef"]["name"] for e in requests.writes if e["objectRef"].get("subresource") == "eviction"] == [
@@ -229,7 +243,7 @@ def test_rollback_recovers_the_failed_node_first(fleet, lab, api, policy, upgrad
         message = upgrade.refusal(rollback=True)
 
     assert preview["summary"][0] == f"would roll back ClusterPolicy cluster-policy to version {OLD}"
-    assert preview["impact"] == {"restarts": {DRIVER: 2}, "upgrades": ["gpu-0", "gpu-1"], "evictions": []}
+    assert preview["impact"] == {"restarts": restarts(2), "upgrades": ["gpu-0", "gpu-1"], "evictions": []}
     assert "gpu-1: its driver has failed: CrashLoopBackOff" in message
     assert f"Rolled back ClusterPolicy cluster-policy to version {OLD}" in message
     assert history.restarts == ["gpu-0", "gpu-1", "gpu-1", "gpu-0"]

@@ -10,6 +10,8 @@ from plugins.module_utils._secrets import masked_pair
     [
         lambda secret: {"env": [{"name": "NGC_API_KEY", "value": secret}]},
         lambda secret: {"env": [{"name": "MIRROR", "value": f"https://me:{secret}@mirror/a"}]},
+        lambda secret: {"args": [f"--proxy=http://me:a/{secret}@proxy:3128"]},
+        lambda secret: {"env": [{"name": "https_proxy", "value": f"me:a/{secret}@proxy:3128"}]},
         lambda secret: {"env": [{"name": "https_proxy", "value": f"me:{secret}@proxy:3128"}]},
         lambda secret: {"data": {"client_configuration_token.tok": secret}},
         lambda secret: {"spec": {"configMaps": {"licence": {"client_configuration_token.tok": secret}}}},

@@ -193,5 +193,8 @@ class _Pods:
 
     tenants = gpu_users
 
+    def dependents(self, node):
+        return []
+
     def trouble(self, pod):
         return "it is not ready."

@@ -15,6 +15,7 @@ from .._operands.placement import placement_of
 from .._operands.scripts import DAEMONS_SAY
 from .._plan.diagnosis import NODE_DOWN, UNCLAIMED, Trouble, is_down, paused_by
 from .._plan.fleet import Fleet
+from .._plan.gpu_pods import pod_name
 from .._plan.node_labels import (
     ALL_OPERANDS,
     has_gpu,
@@ -26,7 +27,7 @@ from .._plan.node_labels import (
     wants_driver,
 )
 from .._plan.upgrade.clearing import foresee
-from .._plan.upgrade.failure import advice_on_failure
+from .._plan.upgrade.failure import advice_on_failure, module_in_use
 from .._plan.upgrade.record import Purpose, State, is_cordoned
 from .._plan.upgrade.site import Site
 from .finding import Finding, Health, Link
@@ -83,6 +84,9 @@ class Chain:
         found = self._before_the_pods(node, faults) or self._among(essential, node) or self._unadvertised(node, facts)
         if site and site.is_under_way:
             return _in_an_upgrade(site, found)
+        if site and site.jobs_holding_module and not is_down(node):
+            step = "Stop those pods, or run the upgrade playbook, which drains the node."
+            return Finding(Health.BROKEN, Link.DRIVER, module_in_use(site), step, pod_name(site.running[0]))
         if found and found.health == Health.BROKEN and found.link != Link.NODE and has_lost_its_gpu(node):
             step = f"Look for it with lspci and in dmesg. If it was removed, label the node {ALL_OPERANDS}=false."
             return Finding(Health.BROKEN, Link.DISCOVERY, "NFD no longer finds an NVIDIA device on it.", step)
@@ -182,7 +186,7 @@ class Chain:
         if facts["allocatable"]:
             return None
         labels = labels_of(node)
-        plugins = [key for key in self._stages.wanted if link_of(key) == Link.ALLOCATABLE and key in labels]
+        plugins = [key for key in self._stages.wanted if link_of(key) == Link.ALLOCATABLE and labels.get(key)]
         if off := [key for key in plugins if labels[key] != "true"]:
             cause = f"its label {off[0]} is {labels[off[0]]}, so no plugin offers its GPUs."
             return Finding(Health.OFF, Link.LABELS, cause, "Remove the label.")

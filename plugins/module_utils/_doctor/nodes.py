@@ -15,7 +15,7 @@ from .._operands.gpu_access import GPU_DRIVER
 from .._operands.placement import POLICY_POOL, placement_of
 from .._plan.diagnosis import is_down
 from .._plan.dra.api import list_newest
-from .._plan.gpu_pods import GPU_RESOURCE
+from .._plan.gpu_resources import NVIDIAS_OWN
 from .._plan.node_labels import GFD_PRODUCT, reported_kernel, reported_os
 from .._plan.snapshot import Query, Snapshot
 from .._plan.upgrade.record import is_cordoned, state_of
@@ -74,7 +74,7 @@ def describe(node: Manifest, pod_version: str, devices: Sequence[Json]) -> Json:
 
 def _count(node: Manifest, part: str) -> int:
     amounts = (dig(node, "status", part) or {}).items()
-    return sum(_number(amount) for name, amount in amounts if GPU_RESOURCE.match(name))
+    return sum(_number(amount) for name, amount in amounts if NVIDIAS_OWN.match(name))
 
 
 def _number(quantity: str) -> int:

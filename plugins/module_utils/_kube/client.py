@@ -1,4 +1,4 @@
-"""Plain JSON over the `kubernetes` package's transport, with retries and errors that say what to do."""
+"""Plain JSON over HTTP, with retries and errors that say what to do."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -17,12 +17,12 @@ from .._data import Json, compact
 from .._errors import FORBIDDEN, INVALID, NOT_FOUND, UNAUTHORIZED, AccessDenied, ApiError, FleetError
 from .._objects import FIELD_MANAGER, Key, Kind
 from .._run import Run
-from .library import Configuration, RESTClientObject
+from .auth import Credential
+from .transport import Endpoint, open_pool
 
 PARALLEL_REQUESTS = 8
-# Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.
-_KEPT_CONNECTIONS = 200
 JSON = "application/json"
+_USUAL_HEADERS = (("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip"))
 Loads = Callable[[bytes], Any]
 
 _MALFORMED = "failed to create typed patch object"
@@ -66,33 +66,45 @@ class Stream:
             self._response.shutdown()
 
 
+class _Session(NamedTuple):
+    credential: Credential
+    pool: urllib3.PoolManager
+
+
 class Client:
-    def __init__(
-        self, configure: Callable[[], Configuration], headers: Sequence[tuple[str, str]], timeout: float, run: Run
-    ) -> None:
-        self._configure = configure
-        self._adopt(configure())
-        self._headers = [*headers, ("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip")]
+    def __init__(self, endpoint: Endpoint, read_again: Callable[[], Endpoint], timeout: float, run: Run) -> None:
+        self._endpoint, self._read_again = endpoint, read_again
         self._timeout = timeout
         self._run = run
+        self._session: _Session | None = None
         self._refreshing = threading.Lock()
 
     def close(self) -> None:
-        self._pool.clear()
+        if self._session:
+            self._session.pool.clear()
 
-    def _adopt(self, configuration: Configuration) -> None:
-        configuration.connection_pool_maxsize = _KEPT_CONNECTIONS
-        self._configuration, self._pool = configuration, RESTClientObject(configuration).pool_manager
-        if not configuration.verify_ssl:
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    def _current_session(self) -> _Session:
+        """It logs in at the first request, and again when the credential has expired."""
+        with self._refreshing:
+            old = self._session
+            if old and time.time() < old.credential.expires:
+                return old
+            try:
+                credential = self._endpoint.login()
+                is_same_certificate = old and old.credential.certificate == credential.certificate
+                pool = old.pool if old and is_same_certificate else open_pool(self._endpoint, credential)
+            except FleetError as error:
+                raise ApiError(str(error)) from error
+            self._session = _Session(credential, pool)
+            return self._session
 
-    def _read_credentials_again(self, refused: Configuration) -> None:
+    def _read_credentials_again(self, refused: _Session) -> None:
         """A token, a certificate or the cluster's CA may have been rotated in their files."""
         with self._refreshing, suppress(FleetError):
-            # After a `kubectl config use-context`, the same file describes another cluster.
-            if self._configuration is refused and (fresh := self._configure()).host == refused.host:
-                self._pool.clear()
-                self._adopt(fresh)
+            # The same context may have been given another server since.
+            if self._session is refused and (fresh := self._read_again()).host == self._endpoint.host:
+                self._endpoint, self._session = fresh, None
+                refused.pool.clear()
 
     def call(
         self,
@@ -177,19 +189,18 @@ class Client:
             pause = min(pause * 2, _LONGEST_PAUSE)
 
     def _request(self, *request: Any, is_stream: bool = False) -> Any:
-        used = self._configuration
+        session = self._current_session()
         with suppress(urllib3.exceptions.SSLError):
-            response = self._send(*request, is_stream=is_stream)
-            # A credential helper that failed has left no login, and a stranger is forbidden rather than unknown.
-            is_stranger = response.status == FORBIDDEN and not (used.api_key or used.cert_file)
-            if response.status != UNAUTHORIZED and not is_stranger:
+            response = self._send(session, *request, is_stream=is_stream)
+            if response.status != UNAUTHORIZED:
                 return response
             response.drain_conn()
-        self._read_credentials_again(used)
-        return self._send(*request, is_stream=is_stream)
+        self._read_credentials_again(session)
+        return self._send(self._current_session(), *request, is_stream=is_stream)
 
     def _send(
         self,
+        session: _Session,
         method: str,
         url: str,
         body: Json | None,
@@ -198,12 +209,8 @@ class Client:
         *,
         is_stream: bool = False,
     ) -> Any:
-        sent = urllib3.HTTPHeaderDict([*self._headers, *headers.items()])
-        with self._refreshing:
-            host = self._configuration.host
-            login = self._configuration.get_api_key_with_prefix("BearerToken")
-            # A kubeconfig's refresh hook also puts back its own server, over the `host` option.
-            self._configuration.host = host
+        sent = urllib3.HTTPHeaderDict([*self._endpoint.headers, *_USUAL_HEADERS, *headers.items()])
+        host, login = self._endpoint.host, session.credential.authorization
         # Not earlier, since a credential helper can take longer than a Lease lasts.
         if not is_stream and (objection := self._run.objection()):
             raise ApiError(objection)
@@ -213,13 +220,13 @@ class Client:
             sent["Authorization"] = login.strip()
         # An apply is parsed as YAML, which reads JSON's surrogate pairs as errors.
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
-        return self._pool.request(
+        return session.pool.request(
             method, host + url, body=data, headers=sent, timeout=timeout, retries=False, preload_content=not is_stream
         )
 
     @property
     def _server(self) -> str:
-        return f"The API server at {self._configuration.host.rpartition('@')[2]}"
+        return f"The API server at {self._endpoint.server}"
 
     def _transport_trouble(self, error: urllib3.exceptions.HTTPError) -> str:
         text = str(error)
@@ -227,6 +234,10 @@ class Client:
             raise ApiError(f"{self._server} cannot be trusted or spoken to: {text}. Check host and ca_cert.") from error
         if isinstance(error, urllib3.exceptions.LocationValueError):
             raise ApiError("host is not a URL such as https://cluster.example.com:6443.") from None
+        if isinstance(error, urllib3.exceptions.ProxyError):
+            return f"its proxy failed ({error.original_error})"
+        if self._endpoint.proxy and isinstance(error, urllib3.exceptions.NewConnectionError):
+            return f"no connection through its proxy ({text.rpartition(': ')[2]})"
         if isinstance(error, urllib3.exceptions.NewConnectionError):
             return f"no connection ({getattr(error.__cause__, 'strerror', None) or 'unreachable'})"
         return "no answer" if isinstance(error, urllib3.exceptions.TimeoutError) else "the connection was dropped"
@@ -249,7 +260,7 @@ class Client:
         # A quota or an admission webhook answers 403 too.
         if status == FORBIDDEN and " cannot " in said and "User " in said:
             return AccessDenied(
-                f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again.", status
+                f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again.", status, said
             )
         subject, part = str(key) if key.name else key.kind.plural, f"its {subresource}" if subresource else "it"
-        return ApiError(f"{subject}: the API server refused to {verb} {part}: {said}.", status)
+        return ApiError(f"{subject}: the API server refused to {verb} {part}: {said}.", status, said)

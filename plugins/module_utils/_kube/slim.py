@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from .._objects import NODE, POD, RESOURCE_SLICE, Manifest, controller_of, is_unready
+from .._objects import CONFIG_MAP, NODE, POD, RESOURCE_SLICE, Manifest, controller_of, is_unready
 from .._plan.snapshot import Query
 
 _POD_CONDITIONS = ("Ready", "PodScheduled")
@@ -34,7 +34,8 @@ class Slimmer:
 
     def __call__(self, obj: Manifest) -> Manifest:
         metadata = obj["metadata"]
-        if self._kind in (NODE, POD) or not metadata.keys() & {"labels", "ownerReferences"}:
+        may_be_ours = bool(metadata.keys() & {"labels", "ownerReferences"})
+        if self._kind in (NODE, POD) or not (may_be_ours or self._kind == CONFIG_MAP):
             metadata.pop("managedFields", None)
         if self._kind == NODE:
             obj["status"].pop("images", None)

@@ -22,6 +22,7 @@ _LIST_ATTEMPTS = 3
 _PARALLEL_READS = 4
 # A table has the metadata, and in its cells the little of a node's status that a plan needs.
 _TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
+_METADATA = f"{JSON};as=PartialObjectMetadata;v=v1;g=meta.k8s.io"
 
 
 class Listing(NamedTuple):
@@ -63,6 +64,9 @@ class LiveSnapshot:
 
     def preview(self, desired: Manifest) -> Manifest:
         return server_side_apply(self._client, key_of(desired), desired, dry_run=True)
+
+    def dry_run_create(self, obj: Manifest) -> None:
+        self._client.call("create", key_of(obj), obj, params={"dryRun": "All"}, retries=False)
 
     def _is_read(self, question: Query | Key) -> bool:
         if isinstance(question, Query):
@@ -127,9 +131,9 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-def fetch(client: Client, key: Key) -> Manifest | None:
+def fetch(client: Client, key: Key, *, metadata_only: bool = False) -> Manifest | None:
     try:
-        return client.call("get", key)
+        return client.call("get", key, accept=_METADATA if metadata_only else JSON)
     except ApiError as error:
         if error.status == NOT_FOUND:
             return None

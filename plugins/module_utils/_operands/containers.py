@@ -109,6 +109,12 @@ class Container:
     security: Json = field(default_factory=PRIVILEGED.copy)
     # Further fields of the container, in the API's own words: ports, probes, lifecycle.
     more: Mapping[str, Any] = field(default_factory=dict)
+    # By the checksum of its files, the value to write instead.
+    checksum_aliases: Mapping[str, str] = field(default_factory=dict)
+
+
+def files_checksum(contents: Sequence[Files]) -> str:
+    return checksum(list(contents)) if contents else ""
 
 
 def pod_parts(init: Sequence[Container], containers: Sequence[Container]) -> Json:
@@ -126,8 +132,9 @@ def pod_parts(init: Sequence[Container], containers: Sequence[Container]) -> Jso
 
 def _render(container: Container, volumes: dict[str, Json]) -> Json:
     env, resources = dict(container.env), container.resources.dump() if container.resources else {}
-    if contents := [mount.content for mount in container.mounts if mount.content is not None]:
-        env[CONFIG_CHECKSUM] = checksum(contents)
+    files = files_checksum([mount.content for mount in container.mounts if mount.content is not None])
+    if value := container.checksum_aliases.get(files, files):
+        env[CONFIG_CHECKSUM] = value
     return compact(
         name=container.name,
         image=container.image.reference,

@@ -9,7 +9,7 @@ from .._objects import Manifest
 from .._spec.cluster_policy import ClusterPolicySpec
 from . import scripts
 from .containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
-from .daemon_set import daemon_set, deploy_label, host_root
+from .daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
 from .gates import await_toolkit
 from .gpu_direct import module_env
 from .operand import Account, Facts, Operand
@@ -18,7 +18,7 @@ from .resources import READ_NODES, RUN_PRIVILEGED, rights
 from .toolkit import CDI_SPECS, cdi_env, driver_root
 
 _NAME = "nvidia-device-plugin"
-_MPS = f"{_NAME}-mps-control-daemon"
+MPS_DAEMON = f"{_NAME}-mps-control-daemon"
 _WITH_CDI = {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri", "CDI_ANNOTATION_PREFIX": "cdi.k8s.io/"}
 
 
@@ -32,6 +32,8 @@ def device_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         ],
         [Account.chosen("devicePlugin", spec.device_plugin.service_account, _NAME)],
         enabled=spec.device_plugin.enabled,
+        # Its clients die when it stops.
+        idle_only=[MPS_DAEMON],
     )
 
 
@@ -39,8 +41,8 @@ def mps_identity(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     """The MPS daemon runs as the plugin, but the GPU Operator makes this account too, and policies may name it."""
     return Operand(
         "mps-identity",
-        rights(_MPS, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
-        [Account.fixed(_MPS)],
+        rights(MPS_DAEMON, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
+        [Account.fixed(MPS_DAEMON)],
         enabled=spec.device_plugin.enabled,
     )
 
@@ -121,11 +123,12 @@ def _mps_daemon(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
     )
     init = [await_toolkit(spec), mount_shm]
     return daemon_set(
-        _MPS,
+        MPS_DAEMON,
         spec,
         facts,
         section,
         nodes={**deploy_label("device-plugin"), "nvidia.com/mps.capable": "true"},
+        strategy=ON_DELETE,
         gpus_for=main.name,
         **with_config_manager(spec, facts, init, main, "/usr/bin/mps-control-daemon", host_pid=True),
     )

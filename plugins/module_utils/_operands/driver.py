@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 from .._data import Json, checksum, compact, merged
-from .._objects import DAEMON_SET, Key, Manifest
+from .._objects import DAEMON_SET, PREFIX, Key, Manifest, with_metadata
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.driver import Driver
 from .._spec.pods import Probe
@@ -28,17 +29,19 @@ from .containers import (
     true_if,
 )
 from .daemon_set import GPU_PRESENT, ON_DELETE, daemon_set, deploy_label
-from .driver_files import module_parameters, package_sources, vgpu_guest_files
+from .driver_files import is_package_source, module_parameters, package_sources, vgpu_guest_files
 from .driver_install import CONTAINER, DIGEST, installed_by
 from .driver_manager import clearing_the_node
 from .driver_os import FAMILIES, image_for, os_id_of, precompiled_mounts, subscription_mounts
 from .gpu_direct import MELLANOX, module_env, rdma_env, runtime_env, sidecars
 from .openshift import driver_containers
 from .operand import Account, DriverSet, Facts, Layer, Operand
-from .placement import DAEMON_SET_NAME, POLICY_POOL, Placement, as_name
+from .placement import DAEMON_SET_NAME, POLICY_POOL, Placement, kernel_label
 from .resources import READ, READ_VERSION, RUN_PRIVILEGED, rights, rule
 
 DRIVER = "driver"
+# On a DaemonSet with certificate or repository files. One without it was written by release 0.1.0.
+CHECKSUM_ALIASES = PREFIX + "checksum-aliases"
 
 _NAME = "nvidia-driver"
 # NVIDIA's validator finds the driver by this value of the label.
@@ -96,9 +99,13 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         nodes[GPU_PRESENT] = "true"
         labels["nvidia.com/node.os-version"] = placement.os_tag
         if placement.kernel:
-            labels["nvidia.com/precompiled.kernel-version"] = as_name(placement.kernel)
+            kernels = [other.placement.kernel for other in facts.driver_sets]
+            labels["nvidia.com/precompiled.kernel-version"] = kernel_label(placement.kernel, kernels)
     containers = [_installer(spec, facts, placement), *sidecars(spec, facts, placement)]
     containers = [_aliased(one, which.aliases.get(one.image.reference)) for one in containers]
+    containers = [
+        replace(container, checksum_aliases=which.checksum_aliases.get(container.name, {})) for container in containers
+    ]
     if facts.openshift:
         containers = driver_containers(spec, facts.openshift, placement, containers)
     if placement.rhcos:
@@ -123,7 +130,11 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         )
 
     digest = checksum(installed_by(build("")["spec"]["template"]["spec"]))
-    return build(which.aliases.get(digest, digest))
+    finished = build(which.aliases.get(digest, digest))
+    if which.checksum_aliases or any(is_package_source(mount.at) for mount in containers[0].mounts):
+        note = json.dumps(which.checksum_aliases, sort_keys=True)
+        return with_metadata(finished, annotations={CHECKSUM_ALIASES: note})
+    return finished
 
 
 def _aliased(container: Container, reference: str | None) -> Container:

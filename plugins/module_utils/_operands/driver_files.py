@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import posixpath
+from dataclasses import replace
+
 from .._spec.driver import Driver
 from .containers import Mount, config_files
 from .driver_os import FAMILIES
@@ -13,11 +16,17 @@ def module_parameters(section: Driver, facts: Facts) -> list[Mount]:
 
 
 def package_sources(section: Driver, facts: Facts, os_id: str) -> list[Mount]:
+    """These only serve downloads, so a change of their content waits for the pod's next restart."""
     family = FAMILIES.get(os_id)
     if family is None:
         return []
     repositories = all_files(section.repo_config.config_map_name, family.repositories, facts)
-    return repositories + all_files(section.cert_config.name, family.certificates, facts)
+    certificates = all_files(section.cert_config.name, family.certificates, facts)
+    return [replace(mount, content=None) for mount in repositories + certificates]
+
+
+def is_package_source(mount_path: str) -> bool:
+    return any(posixpath.dirname(mount_path) in family for family in FAMILIES.values())
 
 
 def vgpu_guest_files(section: Driver, facts: Facts) -> list[Mount]:

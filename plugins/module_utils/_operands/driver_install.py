@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from .._data import Json
+from .._objects import containers_of, variables_of
 from .containers import CONFIG_CHECKSUM
 from .placement import placement_in
 
@@ -17,15 +18,70 @@ ORIGINAL_IMAGE = "GPUFLEET_ORIGINAL_IMAGE"
 
 # These say how the installer reaches its packages, not which ones it installs.
 _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
+# So do these, but release 0.1.0 made them part of the digest, which has to stay the same for its pods.
+_MORE_NETWORK = ("FTP_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
 
 def has_installer(pod_spec: Json) -> bool:
     return any(one["name"] == CONTAINER for one in pod_spec["containers"])
 
 
-def install_alike(one: Json, other: Json) -> bool:
+def install_alike(running: Json, wanted: Json) -> bool:
     """An image is the same if the two came from one original, or if they are pulled by one name."""
-    return any(installed_by(one, as_pulled=way) == installed_by(other, as_pulled=way) for way in (False, True))
+    return _is_admitted_form(running, wanted) or any(
+        _comparable(running, as_pulled=way) == _comparable(wanted, as_pulled=way) for way in (False, True)
+    )
+
+
+def download_settings(pod_spec: Json) -> Json:
+    """How a driver pod gets its images and packages."""
+    containers = containers_of(pod_spec)
+    return {
+        "images": {container["image"] for container in containers},
+        "pull secrets": {secret["name"] for secret in pod_spec.get("imagePullSecrets", [])},
+        "files": [volume["configMap"] for volume in pod_spec.get("volumes", []) if "configMap" in volume],
+        "variables": {
+            (name, value)
+            for container in containers
+            for name, value in variables_of(container).items()
+            if name.upper() in (*_NETWORK, *_MORE_NETWORK)
+        },
+    }
+
+
+def _comparable(pod_spec: Json, *, as_pulled: bool = False) -> Json:
+    installed = installed_by(pod_spec, as_pulled=as_pulled)
+    for name in installed.keys() & INSTALLERS:
+        variables = installed[name]["env"].items()
+        installed[name]["env"] = {key: value for key, value in variables if key.upper() not in _MORE_NETWORK}
+    return installed
+
+
+def _is_admitted_form(running: Json, wanted: Json) -> bool:
+    """Admission may move images to a mirror, pin them to a digest and add variables.
+
+    The digest says what we asked for. The rest is compared too, to notice an edit by hand.
+    """
+    if not _digest_of(wanted) or _digest_of(running) != _digest_of(wanted):
+        return False
+    actual, asked = _comparable(running), _comparable(wanted)
+    return actual.keys() == asked.keys() and all(
+        _version_of(actual[name]["image"]) == _version_of(asked[name]["image"])
+        and (actual[name]["args"], actual[name]["envFrom"]) == (asked[name]["args"], asked[name]["envFrom"])
+        and actual[name]["env"].items() >= asked[name]["env"].items()
+        for name in asked.keys() & INSTALLERS
+    )
+
+
+def _digest_of(pod_spec: Json) -> str:
+    installers = (container for container in pod_spec["containers"] if container["name"] == CONTAINER)
+    return variables_of(next(installers, {})).get(DIGEST, "")
+
+
+def _version_of(image: str) -> str:
+    """The tag of an image, or its digest if it has no tag."""
+    name, _, digest = image.rpartition("/")[2].partition("@")
+    return name.partition(":")[2] or digest
 
 
 def installed_by(pod_spec: Json, *, as_pulled: bool = False) -> Json:

@@ -6,8 +6,8 @@ import json
 import re
 from dataclasses import asdict, dataclass, field, replace
 
-from .._data import Json, checksum, dig
-from .._objects import PREFIX, Manifest, annotations_of
+from .._data import Json, checksum
+from .._objects import PREFIX, Manifest, annotations_of, variables_of
 from .containers import CONFIG_CHECKSUM
 from .driver_install import CONTAINER, DIGEST, GDRCOPY, GDS, installed_by
 from .placement import Placement, placement_in
@@ -76,4 +76,4 @@ class Inheritance:
 
 
 def _variable(container: Json, name: str) -> str:
-    return next((dig(one, "value") or "" for one in container.get("env", []) if one["name"] == name), "")
+    return variables_of(container).get(name, "")

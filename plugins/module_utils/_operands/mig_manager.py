@@ -20,7 +20,7 @@ from .containers import (
     host,
     shell,
 )
-from .daemon_set import daemon_set, deploy_label, host_root
+from .daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
 from .gates import await_toolkit
 from .mig_profiles import default_layouts
 from .operand import Account, Facts, Files, Operand
@@ -109,9 +109,12 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 containers=[main],
                 hostPID=True,
                 hostIPC=True,
+                strategy=ON_DELETE,
                 gpus_for=_NAME,
             ),
         ],
         [Account.chosen("migManager", section.service_account, _NAME)],
         enabled=section.enabled,
+        # It applies the node's layout when it starts, and evicts nothing first.
+        idle_only=[_NAME],
     )

@@ -23,6 +23,8 @@ class DriverSet:
     is_kept: bool = False
     # The digests and images that stand for ours, since its nodes had them before a takeover.
     aliases: Mapping[str, str] = field(default_factory=dict)
+    # By container, the checksums that stand for ours, since release 0.1.0 wrote them for the same files.
+    checksum_aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Operand:
     needs: Sequence[Key] = ()
     # Whether a restart of its pod takes the GPUs from the node's virtual machines.
     holds_gpus: bool = False
+    # The DaemonSets whose restart harms a node's GPU jobs. They are OnDelete, and a run replaces pods on idle nodes.
+    idle_only: Sequence[str] = ()
 
     def account_of(self, obj: Manifest) -> Account:
         return self.runs_as.get(name_of(obj), self.accounts[0])

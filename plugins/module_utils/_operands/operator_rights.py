@@ -106,7 +106,8 @@ def namespace_rules() -> list[Json]:
         rule(_RBAC, "roles rolebindings", _MANAGE),
         rule("monitoring.coreos.com", "servicemonitors", _MANAGE),
         rule(_LEASES, "leases", _MANAGE),
-        rule("", "pods", "patch delete"),
+        # A new driver pod is created only as a dry run.
+        rule("", "pods", "create patch delete"),
         # To relabel a Deployment's pods without a restart.
         rule("apps", "replicasets", "patch"),
         # What explains a wait, and who else uses an account.

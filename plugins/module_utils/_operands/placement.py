@@ -7,12 +7,13 @@ a user's, would go whenever those change.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from .._data import Json
+from .._data import Json, checksum
 from .._objects import PREFIX, Manifest, labels_of
 from .._spec.nvidia_driver import OWNER_LABEL
+from .._spec.scalars import DNS_NAME
 
 # The pool of the ClusterPolicy's own driver. No resource can have this name.
 POLICY_POOL = "ClusterPolicy"
@@ -86,3 +87,17 @@ def pool_set_name(placement: Placement, driver_type: str, uid: str) -> str:
         number = (number ^ byte) * 0x01000193 % 2**32
     suffix = "-" + "".join(_SAFE_LETTERS[ord(digit) % len(_SAFE_LETTERS)] for digit in str(number))
     return f"nvidia-{driver_type}-driver-{as_name(placement.os_tag)}"[: 63 - len(suffix)] + suffix
+
+
+def distinct_name(name: str, placement: Placement, taken: Collection[str]) -> str:
+    """Cleaning drops the architecture and the case, so two placements can come to one name, or to an invalid one."""
+    if name not in taken and re.fullmatch(DNS_NAME, name):
+        return name
+    return f"{re.sub(r'[^a-z0-9]+', '-', name)[:54].rstrip('-')}-{checksum(placement)[:8]}"
+
+
+def kernel_label(kernel: str, others: Collection[str]) -> str:
+    """The GPU Operator's label value, unless that is invalid or stands for one of the other kernels."""
+    cleaned = as_name(kernel)
+    is_taken = cleaned in others or any(other > kernel and as_name(other) == cleaned for other in others)
+    return kernel if is_taken or not (cleaned[:1].isalnum() and cleaned[-1:].isalnum()) else cleaned

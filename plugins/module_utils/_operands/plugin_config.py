@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import yaml
+
+from .._data import dig
 from .._spec.cluster_policy import ClusterPolicySpec
 from .containers import NODE_NAME, PRIVILEGED, Container, Env, config_dir, scratch
-from .operand import Facts
+from .operand import Facts, Files
 
 _CONFIG_FILE = "/config/config.yaml"
 _CHOICES = "/available-configs"
+_CONFIG_LABEL = "nvidia.com/device-plugin.config"
 
 
 def mig_env(spec: ClusterPolicySpec) -> Env:
     strategy = spec.mig.strategy
     return {"MIG_STRATEGY": strategy, "NVIDIA_MIG_MONITOR_DEVICES": None if strategy == "none" else "all"}
+
+
+def shares_by_mps(spec: ClusterPolicySpec, config_maps: Mapping[str, Files], node_labels: Mapping[str, str]) -> bool:
+    """Whether the configuration that the node would get has MPS on."""
+    config = spec.device_plugin.config
+    text = config_maps.get(config.name, {}).get(node_labels.get(_CONFIG_LABEL) or config.default, "")
+    try:
+        return bool(dig(yaml.safe_load(text), "sharing", "mps", "resources"))
+    except yaml.YAMLError:
+        return False
 
 
 def with_config_manager(
@@ -39,7 +54,7 @@ def with_config_manager(
             "ONESHOT": "false" if stays else "true",
             "KUBECONFIG": "",
             "NODE_NAME": NODE_NAME,
-            "NODE_LABEL": "nvidia.com/device-plugin.config",
+            "NODE_LABEL": _CONFIG_LABEL,
             "CONFIG_FILE_SRCDIR": _CHOICES,
             "CONFIG_FILE_DST": _CONFIG_FILE,
             "DEFAULT_CONFIG": config.default,

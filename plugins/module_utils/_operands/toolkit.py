@@ -47,7 +47,7 @@ _RUNTIMES = {
 _RANCHER = "/var/lib/rancher/{}/agent/etc/containerd/config.toml"
 _MICROK8S = "/var/snap/microk8s/"
 # These bring their own containerd.
-_DISTRIBUTIONS = {
+DISTRIBUTIONS = {
     **{
         name: _RUNTIMES["containerd"]._replace(
             config=_RANCHER.format(name), socket="/run/k3s/containerd/containerd.sock"
@@ -145,7 +145,7 @@ def _nri_access(facts: Facts, chosen: dict[str, str]) -> tuple[Env, list[Mount]]
 def _runtime_access(facts: Facts, chosen: dict[str, str]) -> tuple[Env, list[Mount]]:
     """Mount the runtime's files. Users give their paths on the host; the toolkit needs those in the container."""
     runtime = facts.runtime
-    usual, prefix = _DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[runtime], runtime.upper()
+    usual, prefix = DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[runtime], runtime.upper()
     env, mounts = {"RUNTIME": runtime}, []
 
     def expose(path: str, at: str, kind: str, *variables: str) -> None:

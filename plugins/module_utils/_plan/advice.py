@@ -5,12 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from .._data import some
-from .._objects import WORKLOADS, Manifest, Owner, containers_of, kind_of, labels_of, name_of, pod_spec_of
+from .._data import Json, dig, some
+from .._objects import (
+    SERVICE_MONITOR,
+    WORKLOADS,
+    Manifest,
+    Owner,
+    containers_of,
+    kind_of,
+    labels_of,
+    name_of,
+    pod_spec_of,
+)
 from .._operands.nfd import NFD
 from .._operands.operand import Operand
 from .._spec.base import Section
-from .._spec.cluster_policy import ClusterPolicySpec
+from .._spec.cluster_policy import DEFAULTS, ClusterPolicySpec
 from .._spec.component import PodSettings
 from .._spec.pod_patch import patched_containers
 from .fleet import Fleet
@@ -70,3 +80,17 @@ def openshift_limits(fleet: Fleet) -> list[str]:
         "On OpenShift there are no PrometheusRules, and the vGPU manager is not built in the driver toolkit. It has "
         "been tested only against stand-ins, on no real OpenShift."
     ] * bool(is_meant and fleet.policy.is_edited)
+
+
+def unserved_monitor(fleet: Fleet, given: Json | None) -> list[str]:
+    """The monitor is on by default, so only a user who has set it is told. `given` is the run's own spec."""
+    exporter, scope = fleet.policy.spec.dcgm_exporter, fleet.scope
+    is_chosen = exporter.service_monitor.dump() != DEFAULTS.dcgm_exporter.service_monitor.dump()
+    is_chosen = is_chosen or bool(dig(given, "dcgmExporter", "serviceMonitor"))
+    is_wanted = is_chosen and exporter.enabled and exporter.service_monitor.enabled
+    if not is_wanted or scope.snapshot.serves(scope.query(SERVICE_MONITOR)):
+        return []
+    return [
+        f"dcgmExporter.serviceMonitor has no effect: the cluster lacks the CRD {SERVICE_MONITOR.crd_name}. Install "
+        "the Prometheus Operator, then run again."
+    ]

@@ -12,6 +12,7 @@ from .._objects import (
     CONFIG_MAP,
     CRD,
     KINDS,
+    NAMESPACE,
     PRIORITY_CLASS,
     ROLE,
     RUNTIME_CLASS,
@@ -19,11 +20,16 @@ from .._objects import (
     WORKLOADS,
     Key,
     Manifest,
+    Owner,
+    anchor_of,
     is_terminating,
     key_of,
     kind_of,
+    manifest,
     operand_of,
+    owners_of,
     pod_spec_of,
+    with_metadata,
 )
 from .._operands.operand import Files, Operand
 from .accounts import Claim, decide
@@ -52,6 +58,8 @@ class _Convergence:
     def __init__(self, scope: Scope, operands: Sequence[Operand], coming: Mapping[str, Files]) -> None:
         self.scope, self.coming = scope, coming
         self.plan = Plan()
+        namespace = scope.snapshot.get(Key(NAMESPACE, "", scope.namespace)) or manifest(NAMESPACE, scope.namespace)
+        self.owner = replace(scope.owner, anchor=Owner.of(namespace))
         self.enabled = {operand.name: operand for operand in operands if operand.enabled}
         self.desired = {key_of(obj): obj for operand in self.enabled.values() for obj in operand.objects}
         scope.snapshot.expect(key for key in self.desired if self._is_served(key))
@@ -69,13 +77,23 @@ class _Convergence:
         ]
         free = {key: obj for key, obj in self.desired.items() if key.kind in WORKLOADS and key not in self.plan.held}
         self.usage = Usage(scope, self.retired, free)
-        self.accounts = decide_accounts(self.usage.of, scope.owner, scope.namespace)
+        self.accounts = decide_accounts(self.usage.of, self.owner, scope.namespace)
         self.plan += self.accounts.plan
         for operand in self.enabled.values():
             self._deploy(operand)
         for live in scope.ours:
             if key_of(live) not in self.desired and kind_of(live) != SERVICE_ACCOUNT and not is_terminating(live):
                 self.plan += self._prune(live)
+        self._anchor_the_rest()
+
+    def _anchor_the_rest(self) -> None:
+        """Accounts and kept workloads are not applied, and those from release 0.1.0 or a takeover have no anchor."""
+        written = {step.key for step in self.plan.steps + self.plan.later}
+        for live in self.scope.ours:
+            if not (anchor_of(live) or is_terminating(live) or key_of(live) in written):
+                others = [owner for owner in owners_of(live) if owner["uid"] != self.owner.uid]
+                anchored = with_metadata(live, ownerReferences=[*others, *self.owner.references])
+                self.plan.steps.append(replace(edit(live, anchored, "owner changed"), is_bookkeeping=True))
 
     def _is_served(self, key: Key) -> bool:
         return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))
@@ -97,7 +115,7 @@ class _Convergence:
     def _deploy(self, operand: Operand) -> None:
         for obj in operand.objects:
             identity = self._identity(operand, obj) if operand.accounts else None
-            desired, key = marked(obj, operand.name, self.scope.owner), key_of(obj)
+            desired, key = marked(obj, operand.name, self.owner), key_of(obj)
             if key.kind == CRD:
                 self.plan += define(self.scope.snapshot, obj, f"part of {operand.name}")
             elif not self._is_served(key):

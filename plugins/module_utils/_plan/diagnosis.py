@@ -17,6 +17,7 @@ from .._objects import (
     operand_of,
     pod_spec_of,
 )
+from .._operands.driver_manager import MANAGER
 from .._operands.gates import DAEMONS_GATE
 from .._operands.nfd import NFD
 from .._operands.nvidia_driver import is_pool_operand
@@ -86,8 +87,13 @@ def has_failed(pod: Manifest, *, counts_restarts: bool) -> bool:
     )
 
 
-def cannot_pull(pod: Manifest) -> bool:
-    return any(dig(status, "state", "waiting", "reason") in PULL_FAILURES for status in _unready_containers(pod))
+def has_failing_manager(pod: Manifest) -> bool:
+    """Whether NVIDIA's driver manager fails again and again. Each try can take minutes, in which it is running."""
+    for status in _unready_containers(pod):
+        if status.get("name") == MANAGER and not is_terminating(pod):
+            has_failed_twice = status.get("restartCount", 0) > 1 and dig(status, "lastState", "terminated", "exitCode")
+            return bool(has_failed_twice) or dig(status, "state", "waiting", "reason") == "CrashLoopBackOff"
+    return False
 
 
 def _unready_containers(pod: Manifest) -> list[Json]:

@@ -19,7 +19,7 @@ from .._objects import (
 )
 from .._operands.nfd import NFD
 from .._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from .node_labels import NFD_PREFIX, has_nfd_labels, is_gpu_node
+from .node_labels import NFD_PREFIX, has_nfd_labels, is_gpu_node, was_found_by_nfd
 from .scope import Scope
 from .snapshot import NODES, WHOLE_NODES
 from .steps import Plan
@@ -39,11 +39,22 @@ def runs_our_nfd(scope: Scope) -> bool:
 def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
     if spec.nfd.enabled is not None:
         return spec.nfd.enabled
-    return (
-        bool(scope.workloads_of(NFD))
-        or runs_our_nfd(scope)
-        or not any(has_nfd_labels(node) and not has_outlived_nfd(node) for node in scope.snapshot.list(NODES))
-    )
+    if scope.workloads_of(NFD) or runs_our_nfd(scope):
+        return True
+    nodes = [node for node in scope.snapshot.list(NODES) if not has_outlived_nfd(node)]
+    return not any(map(has_nfd_labels, nodes)) and not _has_lost_anothers_labels(scope, nodes)
+
+
+def _has_lost_anothers_labels(scope: Scope, nodes: Sequence[Manifest]) -> bool:
+    """The operands run on GPU nodes that another NFD found. Its labels come and go with its pods."""
+    return bool(scope.workloads) and any(map(was_found_by_nfd, nodes)) and not any(map(has_nfd_labels, nodes))
+
+
+def missing_labels(scope: Scope, spec: ClusterPolicySpec) -> list[str]:
+    is_lost = spec.nfd.enabled is None and _has_lost_anothers_labels(scope, scope.snapshot.list(NODES))
+    if not is_lost or needs_nfd(scope, spec):
+        return []
+    return ["No node has NFD's labels any more, so no new GPU is found. If that NFD is gone, set nfd.enabled: true."]
 
 
 def unused_settings(scope: Scope, spec: ClusterPolicySpec) -> list[str]:

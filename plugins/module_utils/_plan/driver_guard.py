@@ -6,10 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from .._data import some
+from .._data import dig, some
 from .._objects import Manifest, key_of, labels_of, matches, name_of, pod_spec_of
+from .._operands.device_plugin import MPS_DAEMON
 from .._operands.operand import Files, Operand
+from .._operands.plugin_config import shares_by_mps
 from .converge import converge
+from .facts import config_files_in
 from .fleet import Fleet
 from .gpu_pods import GpuPods, pod_names
 from .node_labels import VM_DRIVERS
@@ -34,13 +37,20 @@ class DriverGuard:
         makers = (live for live in scope.workloads if VM_DRIVERS & pod_spec_of(live).get("nodeSelector", {}).keys())
         return {node_of(pod) for live in makers for pod in Workload(scope, live).pods}
 
-    def objection(self, nodes: Collection[str], deed: str) -> str:
-        """Why the driver must stay on `nodes`; empty if it may go."""
+    @cached_property
+    def nodes_with_mps(self) -> set[str]:
+        scope = self.fleet.scope
+        daemons = (live for live in scope.workloads if name_of(live) == MPS_DAEMON)
+        running = (live for live in daemons if dig(live, "status", "currentNumberScheduled"))
+        return {node_of(pod) for live in running for pod in Workload(scope, live).pods}
+
+    def objection(self, nodes: Collection[str], deed: str, what: str = "the driver") -> str:
+        """Why `what` must stay on `nodes`; empty if it may go."""
         jobs = [] if self.force else self.jobs_on(nodes)
         if not jobs:
             return ""
         way = "Stop those GPU pods first, or set force: true (operands_force)."
-        return f"{deed} would take the driver from under {some(jobs, 10)}. {way}"
+        return f"{deed} would take {what} from under {some(jobs, 10)}. {way}"
 
     def toll(self, nodes: Collection[str]) -> list[str]:
         """A warning of what it costs to take the driver from `nodes`."""
@@ -57,7 +67,8 @@ class DriverGuard:
     ) -> Plan:
         """If the spec would remove a driver that jobs are using, the driver is held as it is."""
         plan = converge(pool.scope, operands, coming)
-        if (spared := [self._sparing_vms(pool, one, plan) for one in operands]) != list(operands):
+        spared = [self._sparing_mps(pool, self._sparing_vms(pool, one, plan), plan, nodes, coming) for one in operands]
+        if spared != list(operands):
             operands, plan = spared, converge(pool.scope, spared, coming)
         losses = self._losses(pool, plan, nodes)
         is_enabled = any(operand.name == pool.operand and operand.enabled for operand in operands)
@@ -77,6 +88,24 @@ class DriverGuard:
         doomed = (live for live in pool.scope.workloads_of(operand.name) if key_of(live) in ending)
         nodes = {node_of(pod) for live in doomed for pod in Workload(pool.scope, live).pods}
         objection = self.objection(nodes, "restarting or removing it")
+        return replace(operand, enabled=True, blocked=objection) if objection else operand
+
+    def _sparing_mps(
+        self, pool: Pool, operand: Operand, plan: Plan, nodes: Sequence[Manifest], coming: Mapping[str, Files]
+    ) -> Operand:
+        """Kubernetes removes the MPS daemon from a node, even under OnDelete, once GFD no longer reports MPS there."""
+        changing = {step.key for step in plan.steps + plan.later if step.restarts or step.after is None}
+        workloads = pool.scope.workloads_of(operand.name) if operand.name in ("device-plugin", "gfd") else []
+        if changing.isdisjoint(map(key_of, workloads)):
+            return operand
+        config_maps = {**config_files_in(pool.scope), **coming}
+        losing = {
+            name_of(node)
+            for node in nodes
+            if name_of(node) in self.nodes_with_mps
+            and not (operand.enabled and shares_by_mps(pool.spec, config_maps, labels_of(node)))
+        }
+        objection = self.objection(losing, "this change", "the MPS daemon")
         return replace(operand, enabled=True, blocked=objection) if objection else operand
 
     def _losses(self, pool: Pool, plan: Plan, nodes: Sequence[Manifest]) -> set[str]:

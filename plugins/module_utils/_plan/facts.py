@@ -6,17 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._data import dig
-from .._objects import CONFIG_MAP, SERVICE_MONITOR, Manifest, labels_of, name_of
+from .._objects import CONFIG_MAP, DAEMON_SET, SERVICE_MONITOR, Manifest, kind_of, labels_of, name_of, pod_spec_of
 from .._operands.cluster_policy import finished
 from .._operands.driver import driver
 from .._operands.nfd import INSTANCE, NFD
 from .._operands.nvidia_driver import pool_driver
 from .._operands.operand import Facts, Files, Operand
+from .._operands.toolkit import DISTRIBUTIONS, toolkit
 from .._spec.cluster_policy import ClusterPolicySpec
 from .discovery import needs_nfd
 from .fleet import Fleet
 from .node_labels import is_gpu_node, is_served, reported_os, workload_of
 from .pools import Pool
+from .scope import Scope
 
 # By how a kubelet reports them, in order of precedence on a mixed fleet.
 _RUNTIMES = {"containerd": "containerd", "cri-o": "crio", "docker": "docker"}
@@ -30,9 +32,13 @@ def policy_facts(fleet: Fleet, nodes: Sequence[Manifest]) -> Facts:
     for live in scope.workloads_of(NFD)[:1]:
         selector = live["spec"]["selector"]["matchLabels"]
         facts = replace(facts, nfd_instance=selector[INSTANCE], nfd_name=name_of(live).rpartition("-")[0])
+    gpu_nodes = [node for node in nodes if is_gpu_node(node)] or nodes
+    reporting = [node for node in gpu_nodes if _reports_runtime(node)]
+    facts = replace(facts, distribution=_distribution(reporting))
+    if len(reporting) < len(gpu_nodes):
+        facts = _as_deployed(scope, spec, facts)
     return replace(
         facts,
-        distribution=_distribution([node for node in nodes if is_gpu_node(node)] or nodes),
         vgpu_systems=_vgpu_systems(spec, nodes),
         needs_nfd=needs_nfd(scope, spec),
         has_service_monitors=scope.snapshot.serves(scope.query(SERVICE_MONITOR)),
@@ -47,10 +53,7 @@ def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mappi
 
 
 def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Facts:
-    live = {
-        name: {**config.get("binaryData", {}), **config.get("data", {})}
-        for name, config in pool.scope.by_name(CONFIG_MAP).items()
-    }
+    live = config_files_in(pool.scope)
     return Facts(
         namespace=pool.scope.namespace,
         runtime="crio" if fleet.openshift else _runtime([node for node in nodes if is_gpu_node(node)] or nodes),
@@ -58,6 +61,35 @@ def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: M
         config_maps={**live, **coming} if pool.scope.namespace == fleet.scope.namespace else live,
         driver_sets=fleet.sets_of(pool, nodes),
     )
+
+
+def config_files_in(scope: Scope) -> dict[str, Files]:
+    return {
+        name: {**config.get("binaryData", {}), **config.get("data", {})}
+        for name, config in scope.by_name(CONFIG_MAP).items()
+    }
+
+
+def _reports_runtime(node: Manifest) -> bool:
+    """A kubelet whose runtime is down reports containerd://Unknown."""
+    version = (dig(node, "status", "nodeInfo", "containerRuntimeVersion") or "").partition("://")[2]
+    return version not in ("", "Unknown")
+
+
+def _as_deployed(scope: Scope, spec: ClusterPolicySpec, facts: Facts) -> Facts:
+    """While a node does not report its runtime, the facts that the live toolkit was built from stay in force."""
+    candidates = [facts, *(replace(facts, runtime=runtime, distribution="") for runtime in _RUNTIMES.values())]
+    candidates += [replace(facts, runtime="containerd", distribution=name) for name in DISTRIBUTIONS]
+    for live in scope.workloads_of("toolkit"):
+        for candidate in candidates:
+            built = next(obj for obj in toolkit(spec, candidate).objects if kind_of(obj) == DAEMON_SET)
+            if _host_paths(built) == _host_paths(live):
+                return candidate
+    return facts
+
+
+def _host_paths(daemon_set: Manifest) -> set[str]:
+    return {volume["hostPath"]["path"] for volume in pod_spec_of(daemon_set)["volumes"] if "hostPath" in volume}
 
 
 def _runtime(nodes: Sequence[Manifest]) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._data import Json, texts_in
 from .._objects import (
+    CONFIG_MAP,
     DAEMON_SET,
     OPERAND_LABEL,
     Manifest,
@@ -26,8 +27,17 @@ from .._operands.driver import DRIVER
 from .._operands.inherited import Inheritance
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.operand import DriverSet, OpenShift
-from .._operands.placement import DAEMON_SET_NAME, Placement, placement_in, placement_of, policy_set_name, pool_set_name
+from .._operands.placement import (
+    DAEMON_SET_NAME,
+    Placement,
+    distinct_name,
+    placement_in,
+    placement_of,
+    policy_set_name,
+    pool_set_name,
+)
 from .._selectors import admits
+from .checksum_aliases import checksum_aliases
 from .node_labels import is_served, is_undiscovered, reported_kernel, reported_os, reported_rhcos, workload_of
 from .openshift import read_openshift
 from .pools import Pool
@@ -109,6 +119,11 @@ class Fleet:
         if id(node) not in self._wanted:
             self._wanted[id(node)] = node, self._place(node)
         return self._wanted[id(node)][1]
+
+    def pool_of(self, node: Manifest) -> Pool:
+        """The pool whose upgradePolicy applies: the one that the node is going to, or else the one that it leaves."""
+        names = (placement.pool for placement in (self.wanted(node), placement_of(node)) if placement)
+        return next((self.by_name[name] for name in names if name in self.by_name), self.policy)
 
     def _place(self, node: Manifest) -> Placement | None:
         current = placement_of(node)
@@ -197,14 +212,17 @@ class Fleet:
             wanted = set(filter(is_described, (Placement(pool.name, system) for system in systems[:1])))
         for one in sorted(wanted - names.keys(), key=lambda one: (-sizes[one], one)):
             if pool.own:
-                names[one] = pool_set_name(one, pool.own.driver_type, pool.scope.owner.uid)
+                name = pool_set_name(one, pool.own.driver_type, pool.scope.owner.uid)
             else:
                 is_first = not (one.kernel or one.rhcos) and DAEMON_SET_NAME not in names.values()
-                names[one] = DAEMON_SET_NAME if is_first else policy_set_name(one)
+                name = DAEMON_SET_NAME if is_first else policy_set_name(one)
+            names[one] = distinct_name(name, one, {*names.values(), *map(name_of, self.daemon_sets.values())})
         in_use = wanted | set(map(placement_of, nodes))
-        aliases = {one: Inheritance.of(live).aliases for one, live in self.daemon_sets.items()}
-        return [
-            DriverSet(name, one, one not in wanted, aliases.get(one, {}))
-            for one, name in names.items()
-            if one in in_use
-        ]
+        return [self._driver_set(name, one, is_kept=one not in wanted) for one, name in names.items() if one in in_use]
+
+    def _driver_set(self, name: str, placement: Placement, *, is_kept: bool) -> DriverSet:
+        live = self.daemon_sets.get(placement)
+        if live is None:
+            return DriverSet(name, placement, is_kept)
+        config_maps = self.scopes[namespace_of(live)].by_name(CONFIG_MAP)
+        return DriverSet(name, placement, is_kept, Inheritance.of(live).aliases, checksum_aliases(live, config_maps))

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
 
 from .._data import dig
 from .._objects import CLAIM, OPERAND_LABEL, POD, Manifest, containers_of, name_of, namespace_of, operand_of, uid_of
-from .._operands.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
+from .._spec.driver import GpuResources
 from .dra.api import list_newest
 from .fleet import Fleet
-from .snapshot import Query
-from .workloads import by_node
+from .gpu_resources import DRA_DRIVERS, GpuResourceRule, extended_resources
+from .pools import Pool
+from .snapshot import NODES, Query
+from .workloads import by_node, node_of
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-# The plugins for virtual machines name a resource after its GPU or vGPU type, in capitals. NVIDIA's NICs have none.
-GPU_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
 _NO_DEVICES = ("void", "none", "")
 
 
@@ -29,13 +28,9 @@ class Use(Enum):
     HIDDEN = auto()
 
 
-def _requests_gpu(pod: Manifest) -> bool:
-    return any(
-        GPU_RESOURCE.match(name) and amount != "0"
-        for container in containers_of(pod["spec"])
-        for part in ("limits", "requests")
-        for name, amount in (dig(container, "resources", part) or {}).items()
-    )
+def _has_claims(pod: Manifest) -> bool:
+    """The scheduler makes a claim for a pod that asks for a DeviceClass as an extended resource."""
+    return "resourceClaims" in pod["spec"] or bool(dig(pod, "status", "extendedResourceClaimStatus"))
 
 
 def _reaches_gpu(pod: Manifest, *, has_runtime: bool) -> bool:
@@ -51,8 +46,8 @@ def _reaches_gpu(pod: Manifest, *, has_runtime: bool) -> bool:
 
 
 def _may_use_gpu(pod: Manifest) -> bool:
-    spec = pod["spec"]
-    return _requests_gpu(pod) or "resourceClaims" in spec or _reaches_gpu(pod, has_runtime="runtimeClassName" in spec)
+    has_runtime = "runtimeClassName" in pod["spec"]
+    return bool(extended_resources(pod)) or _has_claims(pod) or _reaches_gpu(pod, has_runtime=has_runtime)
 
 
 _CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_gpu)
@@ -62,7 +57,8 @@ class GpuPods:
     """The operands' pods do not count: NVIDIA's driver manager stops those."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._scope, self._homes = fleet.scope, fleet.scopes.keys()
+        self._fleet, self._scope, self._homes = fleet, fleet.scope, fleet.scopes.keys()
+        self._rule = GpuResourceRule(fleet.scope.snapshot)
         self._runtimes = (fleet.policy.spec.operator.runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
 
     def on(self, nodes: Iterable[str]) -> list[Manifest]:
@@ -73,10 +69,25 @@ class GpuPods:
         return is_operand or self._scope.owner.controls(pod)
 
     def use_of(self, pod: Manifest) -> Use:
-        if _requests_gpu(pod) or ("resourceClaims" in pod["spec"] and uid_of(pod) in self._claimants):
+        overrides = self._overrides_on(node_of(pod))
+        requests_gpu = any(self._rule.is_gpu(resource, overrides) for resource in sorted(extended_resources(pod)))
+        if requests_gpu or (_has_claims(pod) and uid_of(pod) in self._claimants):
             return Use.ASKED
         has_runtime = pod["spec"].get("runtimeClassName") in self._runtimes
         return Use.HIDDEN if _reaches_gpu(pod, has_runtime=has_runtime) else Use.NONE
+
+    def _overrides_on(self, node: str) -> GpuResources:
+        pool = self._pools_by_node.get(node, self._fleet.policy)
+        return pool.spec.driver.upgrade_policy.gpu_resources
+
+    @cached_property
+    def _pools_by_node(self) -> dict[str, Pool]:
+        """Empty where all pools agree on `gpuResources`, which saves reading the nodes."""
+        fleet = self._fleet
+        usual = fleet.policy.spec.driver.upgrade_policy.gpu_resources.dump()
+        if all(pool.spec.driver.upgrade_policy.gpu_resources.dump() == usual for pool in fleet.pools):
+            return {}
+        return {name_of(node): fleet.pool_of(node) for node in self._scope.snapshot.list(NODES)}
 
     @cached_property
     def _candidates(self) -> dict[str, list[Manifest]]:
@@ -92,7 +103,7 @@ class GpuPods:
             consumer["uid"]
             for claim in list_newest(self._scope.snapshot, Query(CLAIM))
             for device in dig(claim, "status", "allocation", "devices", "results") or []
-            if device["driver"] in (GPU_DRIVER, DOMAIN_DRIVER)
+            if device["driver"] in DRA_DRIVERS
             for consumer in claim["status"].get("reservedFor", [])
         }
 

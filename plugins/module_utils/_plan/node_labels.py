@@ -55,6 +55,10 @@ def is_gpu_node(node: Manifest) -> bool:
     return labels_of(node).get(GPU_PRESENT) == "true"
 
 
+def was_found_by_nfd(node: Manifest) -> bool:
+    return is_gpu_node(node) and GPU_PRESENT in _recorded(node)
+
+
 def is_served(node: Manifest) -> bool:
     return is_gpu_node(node) and labels_of(node).get(ALL_OPERANDS) != "false"
 
@@ -119,9 +123,12 @@ def labelled(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool = False, s
         kept.add(_MIG_MANAGER)
         if _is_mig_capable(labels):
             default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
-            wanted = {_MIG_MANAGER: "true", _MIG_CONFIG: default_layout or None}
-            changes |= {key: value for key, value in wanted.items() if key not in labels}
-    changes |= {key: None for key in _SWITCHES - kept if labels.get(key) in ("true", "")}
+            if not labels.get(_MIG_MANAGER):
+                changes[_MIG_MANAGER] = "true"
+            if default_layout and _MIG_CONFIG not in labels:
+                changes[_MIG_CONFIG] = default_layout
+    # An empty label stays. It means the same as none, and NVIDIA's driver manager would write it again.
+    changes |= {key: None for key in _SWITCHES - kept if labels.get(key) == "true"}
     changes = {key: value for key, value in changes.items() if value != labels.get(key)}
     if not changes:
         return node
@@ -135,6 +142,7 @@ def unlabelled(node: Manifest) -> Manifest:
     if _OUR_LABELS not in annotations_of(node) and placement_of(node) is None:
         return node
     gone = [key for key in _recorded(node) if not _is_users_choice(key, labels_of(node).get(key, ""))]
+    gone += [key for key, value in labels_of(node).items() if key.startswith(DEPLOY_LABEL) and not value]
     labels = dict.fromkeys([*gone, *placement_patch(None), *([] if is_under_way(node) else [STATE])])
     return with_metadata(node, labels=labels, annotations=dict.fromkeys([_OUR_LABELS, AUTO_UPGRADE]))
 

@@ -15,7 +15,7 @@ from .gpu_pods import pod_names
 from .node_labels import ALL_OPERANDS, DRA_DRIVER, GPU_HOLDERS, has_lost_its_gpu, is_served, labelled, wants_driver
 from .snapshot import NODES
 from .steps import Plan, edit
-from .upgrade.record import AUTO_UPGRADE, is_under_way
+from .upgrade.record import AUTO_UPGRADE, is_under_way, without_our_pause
 from .workloads import by_node
 
 
@@ -26,11 +26,12 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
     operands_with_claims = cache(lambda: by_node(filter(_is_operand_with_claim, fleet.scope.pods)))
     losses: set[str] = set()
     for node in fleet.scope.snapshot.list(NODES):
-        name, after = name_of(node), labelled(node, fleet.policy.spec, is_dra=bool(fleet.policy.dra))
+        name, resumed = name_of(node), node if is_under_way(node) else without_our_pause(node)
+        after = labelled(resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra))
         loses_plugin = DRA_DRIVER in labels_of(node).keys() - labels_of(after)
         # A pod with a claim cannot stop without it.
         if loses_plugin and (holders := guard.jobs_on([name]) or pod_names(operands_with_claims()[name])):
-            after = labelled(node, fleet.policy.spec, is_dra=bool(fleet.policy.dra), spared=DRA_DRIVER)
+            after = labelled(resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra), spared=DRA_DRIVER)
             plan.waits.append(f"dra-driver: it stays on {name} until {some(holders)} has stopped.")
         current, wanted = placement_of(node), fleet.wanted(after) if fleet.runs_containers(after) else None
         lost = [key for key in GPU_HOLDERS if labels_of(node).get(key) == "true" and key not in labels_of(after)]

@@ -6,12 +6,14 @@ A pool's selector moves nodes to and from the others, so all pools are brought u
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from .._errors import FleetError
-from .._objects import Key
+from .._objects import Key, is_terminating
 from .driver_guard import DriverGuard
 from .fleet import Fleet
+from .leftovers import with_owners_restored
 from .nodes import label_nodes
 from .pool_work import PoolWork, store_pools
 from .pools import POLICIES, POOLS, read_pools, stored_policy
@@ -19,8 +21,9 @@ from .resource import Request, after_storing
 from .scope import OPERAND_KINDS
 from .snapshot import NODES, Snapshot
 from .steps import Plan
-from .takeover.release import let_go
+from .takeover.release import let_go, unanchor
 from .takeover.upstream import refuse_what_is_its
+from .teardown import in_stages
 from .upgrade.outlook import Outlook
 
 
@@ -30,12 +33,24 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
     snapshot.expect([*POLICIES, POOLS, NODES])
     policy = stored_policy(snapshot, now, request.namespace)
     snapshot.expect(map(policy.scope.query, OPERAND_KINDS))
+    if any(map(is_terminating, snapshot.list(POOLS))):
+        snapshot = with_owners_restored(Fleet(policy, read_pools(policy, {})))
+        policy = stored_policy(snapshot, now, request.namespace)
     if request.state == "released":
-        return let_go([pool for pool in read_pools(policy, {}) if pool.name == request.name])
+        released = [pool for pool in read_pools(policy, {}) if pool.name == request.name]
+        return in_stages([let_go(released), unanchor(released)])
     refuse_what_is_its(policy.scope, policy.stored)
     is_absent = request.state == "absent"
     given = {request.name: request.spec} if is_absent or request.spec is not None else {}
-    fleet = Fleet(policy, read_pools(policy, given, strict=request.strict))
+    fleet = Fleet(
+        policy,
+        [
+            replace(pool, resource=request.marked(pool.resource, pool.stored))
+            if pool.name == request.name and request.spec is not None
+            else pool
+            for pool in read_pools(policy, given, strict=request.strict)
+        ],
+    )
     subjects = [pool for pool in fleet.pools if request.name in ("", pool.name)]
     if request.state == "present" and not subjects:
         raise FleetError(f"No NVIDIADriver {request.name} is stored. Nothing was changed. Give its spec or src.")
@@ -46,7 +61,7 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
     pools = PoolWork(DriverGuard(fleet, force=request.force), nodes, {}, failures, [request.name] * is_absent)
     outlook = Outlook(fleet, nodes, list(pools.operands.values()), is_replayed=request.is_replayed)
     work = Plan(labelling.steps, warnings=labelling.warnings, notices=labelling.notices)
-    work.errors += [policy.problem] if policy.problem else []
+    work.errors += [policy.complaint] if policy.complaint else []
     for pool in fleet.pools:
         own = pools.plans[pool.name]
         work += own if pool in subjects else Plan(own.steps, own.later, own.held)

@@ -32,7 +32,7 @@ def marked(obj: Manifest, operand: str, owner: Owner) -> Manifest:
     if kind_of(obj) in WORKLOADS:
         obj = merged(obj, {"spec": {"template": {"metadata": {"labels": label}}}})
     others = [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
-    return with_metadata(obj, labels=label, ownerReferences=[*others, owner.reference])
+    return with_metadata(obj, labels=label, ownerReferences=[*others, *owner.references])
 
 
 def unmarked(obj: Manifest, owner: Owner) -> Manifest:

@@ -18,6 +18,7 @@ from .._objects import (
     name_of,
 )
 from .fleet import Fleet
+from .leftovers import with_owners_restored
 from .node_labels import has_nfd_labels, is_gpu_node
 from .openshift import CLUSTER_VERSIONS
 from .policy_pass import PolicyPass
@@ -25,6 +26,7 @@ from .pools import (
     POLICIES,
     POOLS,
     policies_by_age,
+    read_policy,
     read_pools,
 )
 from .resource import Request, operators_namespace, recorded_namespace
@@ -53,7 +55,11 @@ def plan_policy(request: Request, snapshot: Snapshot, now: datetime, failures: M
             request = replace(request, namespace=next((key_of(one).namespace for one in snapshot.list(OPERATORS)), ""))
         if not (stored or request.namespace or request.state == "absent"):
             request = replace(request, namespace=request.usual_namespace or operators_namespace(snapshot))
-        plan = _planned(PolicyPass(request, snapshot, now, failures, stored or manifest(kind, name)))
+        resource = stored or manifest(kind, name)
+        if any(map(is_terminating, (resource, *snapshot.list(POOLS)))):
+            policy = read_policy(snapshot, now, resource, request.namespace, None, strict=False)
+            snapshot = with_owners_restored(Fleet(policy, read_pools(policy, {})))
+        plan = _planned(PolicyPass(request, snapshot, now, failures, resource))
     else:
         plan = Plan(warnings=[f"No {kind.name} {name} is stored."])
     if covers_all:

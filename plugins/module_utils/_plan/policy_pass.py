@@ -21,14 +21,16 @@ from .._objects import (
 )
 from .._operands.nfd import NFD
 from .._operands.placement import placement_in
-from .advice import idle_patches, openshift_limits, overruled_labels, unfit_modules
-from .discovery import await_discovery, unseen_by_preview, unused_settings
+from .advice import idle_patches, openshift_limits, overruled_labels, unfit_modules, unserved_monitor
+from .discovery import await_discovery, missing_labels, unseen_by_preview, unused_settings
 from .driver_guard import DriverGuard
 from .fleet import Fleet
+from .idle_rollout import roll_idle_nodes, rolls_on_idle_nodes
+from .leftovers import remove_leftovers
 from .namespace import labels_for
 from .node_labels import has_nfd_labels, is_gpu_node
 from .nodes import label_nodes
-from .pool_work import PoolWork, store_pools
+from .pool_work import PoolWork, recording, store_pools
 from .pools import (
     POOLS,
     Pool,
@@ -58,6 +60,8 @@ class PolicyPass:
         if request.overlay:
             spec = merged((resource.get("spec") or {}) if spec is None else spec, request.overlay)
         self.policy = read_policy(snapshot, now, resource, request.namespace, spec, strict=request.strict)
+        if request.spec is not None:
+            self.policy = replace(self.policy, resource=request.marked(self.policy.resource, self.policy.stored))
         self.scope, self.stack, self.is_new = self.policy.scope, STACKS[request.kind], spec is not None
 
     def plan(self) -> Plan:
@@ -78,7 +82,9 @@ class PolicyPass:
     def _uninstall(self) -> Plan:
         policy = replace(self.policy, is_leaving=True)
         guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
-        return self.stack.uninstall(guard, self.request, self.failures)
+        leftovers = Plan() if policy.stored else remove_leftovers(guard)
+        rest = self.stack.uninstall(guard, self.request, self.failures)
+        return in_stages([leftovers, rest]) if leftovers.steps or leftovers.later or leftovers.settling else rest
 
     def _pools(self) -> list[Pool]:
         in_file = self.request.pools
@@ -87,7 +93,12 @@ class PolicyPass:
         earlier = [name_of(one) for one in self.scope.snapshot.list(POOLS) if _FROM_FILE in annotations_of(one)]
         given: dict[str, Json | None] = {**dict.fromkeys(earlier), **in_file}
         return [
-            replace(pool, resource=with_metadata(pool.resource, annotations={_FROM_FILE: "true"}))
+            replace(
+                pool,
+                resource=with_metadata(
+                    self.request.marked(pool.resource, pool.stored), annotations={_FROM_FILE: "true"}
+                ),
+            )
             if pool.name in in_file
             else pool
             for pool in read_pools(self.policy, given, strict=self.request.strict)
@@ -116,7 +127,7 @@ class PolicyPass:
         )
         plan += store_pools(fleet)
         plan = in_stages([*before, plan, *after])
-        plan.notices += [*policy.notices, *openshift_limits(fleet)]
+        plan.notices += [*policy.notices, *openshift_limits(fleet), *unserved_monitor(fleet, self.request.spec)]
 
         guard = DriverGuard(fleet, force=self.request.force)
         work, nodes = label_nodes(guard)
@@ -126,6 +137,10 @@ class PolicyPass:
         exposed = [key_of(live) for live in fleet.daemon_sets.values() if not placement_in(pod_spec_of(live))]
         operands = [replace(one, needs=exposed) if one.name == NFD else one for one in operands]
         work += guard.converge(policy, operands, nodes, spec.defined_config_maps)
+        work += recording(policy)
+        idle_only = rolls_on_idle_nodes(guard, operands)
+        work += roll_idle_nodes(guard, idle_only, work)
+        work.warnings += missing_labels(scope, spec)
         work.warnings += overruled_labels(spec, operands, scope.owner) + idle_patches(policy.dra or spec, operands)
         work.warnings += unfit_modules(fleet, nodes)
         pools = PoolWork(guard, nodes, spec.defined_config_maps, self.failures)
@@ -145,7 +160,7 @@ class PolicyPass:
         for pool in fleet.pools:
             verdicts += pools.verdict(pool, outlook)
         plan.steps += verdicts.steps
-        plan.waits[:0] = verdicts.waits + unready(scope, operands, outlook.undisturbed, plan.held)
+        plan.waits[:0] = verdicts.waits + unready(scope, operands, outlook.undisturbed, plan.held, idle_only)
         plan += await_discovery(scope, spec)
         return self._reported(plan, nodes)
 

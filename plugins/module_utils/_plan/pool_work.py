@@ -19,6 +19,7 @@ from .objects import apply
 from .pools import Pool
 from .readiness import unready
 from .resource import store
+from .spec_record import record_spec
 from .status import NOT_READY, RECONCILED, report
 from .steps import Plan
 from .teardown import first_stages, in_stages, last_stages, stop
@@ -35,6 +36,11 @@ def store_pools(fleet: Fleet) -> Plan:
                 snapshot, nvidia_driver_crd(), NvidiaDriverSpec, pool.stored, pool.resource, pool.scope.namespace
             )
     return plan
+
+
+def recording(pool: Pool) -> Plan:
+    """Keeps a valid spec for the day that an invalid one is stored, and reports an invalid one."""
+    return Plan(errors=[pool.mistake]) if pool.mistake else record_spec(pool.scope, pool.resource["spec"])
 
 
 def pool_teardown(pool: Pool, operand: Operand, *, force: bool) -> Iterator[Plan]:
@@ -91,6 +97,7 @@ class PoolWork:
         plan = self.guard.converge(pool, [self.operands[pool.name]], self.nodes, self.coming)
         plan.vetoes += self.conflicts.get(pool.name, [])
         plan.notices += pool.notices
+        plan += recording(pool)
         if pool.own and pool.own.node_selector and not any(pool in self.fleet.claimants(one) for one in self.nodes):
             plan.warnings.append(f"The nodeSelector of {pool.scope.owner} matches no node.")
         if pool.scope.namespace != self.fleet.scope.namespace and self.fleet.policy.is_steady:

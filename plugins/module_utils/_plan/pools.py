@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Generic, NamedTuple
 
 from .._data import Json, Path, dig
-from .._errors import FleetError, SpecError
+from .._errors import FleetError, SpecError, first_of
 from .._objects import (
     CLUSTER_POLICY,
     DAEMON_SET,
@@ -41,6 +41,7 @@ from .openshift import operand_kinds
 from .resource import FINALIZER, managed, namespace_for, recorded_namespace
 from .scope import Scope
 from .snapshot import Query, Snapshot
+from .spec_record import last_valid_spec
 from .takeover.upstream import RELEASED
 
 DEFAULT_NAME = "cluster-policy"
@@ -64,6 +65,12 @@ class Pool:
     is_leaving: bool
     # A GPUCluster's own spec. `spec` then holds what it shares with a ClusterPolicy.
     dra: GpuClusterSpec | None = None
+    # What is wrong with a stored spec in whose place the last valid one is served.
+    mistake: str = ""
+
+    @property
+    def complaint(self) -> str:
+        return self.problem or self.mistake
 
     @property
     def operand(self) -> str:
@@ -94,14 +101,15 @@ def read_policy(
     stored = resource if "uid" in resource["metadata"] else None
     scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now, operand_kinds(snapshot))
     if kind_of(resource) == GPU_CLUSTER:
-        dra, data, said, problem = _read(GpuClusterSpec, resource, given, {}, {}, (), strict)
+        dra, data, said, problem, mistake = _read(GpuClusterSpec, scope, resource, given, {}, {}, (), strict)
         scope, spec = widened(scope), dra.as_policy()
     else:
         kept, dra = resource.get("spec") or {}, None
-        spec, data, said, problem = _read(ClusterPolicySpec, resource, given, kept, DEFAULT_DATA, POLICY_IMAGES, strict)
+        reading = _read(ClusterPolicySpec, scope, resource, given, kept, DEFAULT_DATA, POLICY_IMAGES, strict)
+        spec, data, said, problem, mistake = reading
     wanted = managed({**resource, "spec": data}, scope.namespace)
     said += notices(spec)
-    return Pool(POLICY_POOL, scope, stored, wanted, spec, None, said, problem, is_terminating(resource), dra)
+    return Pool(POLICY_POOL, scope, stored, wanted, spec, None, said, problem, is_terminating(resource), dra, mistake)
 
 
 def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Pool:
@@ -125,7 +133,7 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
     scope = Scope(snapshot, Owner.of(resource), _home_of(resource, policy), policy.scope.now, operand_kinds(snapshot))
     # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
     kept = (stored.get("spec") or {}) if stored else as_pool(policy.resource["spec"])
-    read = _read(NvidiaDriverSpec, resource, given, kept, as_pool(DEFAULT_DATA), POOL_IMAGES, strict)
+    read = _read(NvidiaDriverSpec, scope, resource, given, kept, as_pool(DEFAULT_DATA), POOL_IMAGES, strict)
     if stored and given is not None:
         _refuse_the_impossible(stored, read.data)
     problem = read.problem
@@ -148,7 +156,9 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
         )
     said = [f"{scope.owner}: {notice}" for notice in found]
     spec = read.spec.laid_over(policy.spec)
-    return Pool(name, scope, stored, wanted, spec, read.spec, said, problem, is_terminating(resource))
+    return Pool(
+        name, scope, stored, wanted, spec, read.spec, said, problem, is_terminating(resource), mistake=read.mistake
+    )
 
 
 def _home_of(pool: Manifest, policy: Pool) -> str:
@@ -182,10 +192,12 @@ class _Reading(NamedTuple, Generic[SectionT]):
     data: Json
     notices: list[str]
     problem: str = ""
+    mistake: str = ""
 
 
 def _read(
     section: type[SectionT],
+    scope: Scope,
     resource: Manifest,
     given: Json | None,
     kept: Json,
@@ -201,8 +213,12 @@ def _read(
     except SpecError as error:
         if given is not None:
             raise
+        if not is_terminating(resource) and (earlier := last_valid_spec(scope)) is not None:
+            found = "".join(f"\n- {problem}" for problem in error.shown)
+            mistake = f"{title} is not valid, so its last valid spec stays in force. Correct this:{found}"
+            return _Reading(salvage(section, earlier), stored, [], mistake=mistake)
         return _Reading(salvage(section, data), stored, [], str(error))
     if given is None and "uid" in resource["metadata"]:
         # A resource that someone else wrote keeps its form; one of ours shows every setting, as Helm's does.
-        return _Reading(spec, data, unknown + warnings)
+        return _Reading(spec, data, first_of(unknown) + warnings)
     return _Reading(spec, spec.dump(), warnings)

@@ -44,7 +44,13 @@ from .workloads import Template, Workload, is_observed, node_of, replaces_pods
 _FEW = 3
 
 
-def unready(scope: Scope, operands: Sequence[Operand], nodes: Sequence[Manifest], held: Collection[Key]) -> list[str]:
+def unready(
+    scope: Scope,
+    operands: Sequence[Operand],
+    nodes: Sequence[Manifest],
+    held: Collection[Key],
+    idle_only: Collection[Key] = (),
+) -> list[str]:
     """One line for each workload and cause. Held workloads have been explained already."""
     lines: list[str] = []
     explained: set[str] = set()
@@ -53,7 +59,10 @@ def unready(scope: Scope, operands: Sequence[Operand], nodes: Sequence[Manifest]
         for desired in operand.objects if operand.enabled else ():
             live = scope.snapshot.get(key_of(desired)) if kind_of(desired) in WORKLOADS else None
             if live and key_of(live) not in held:
-                lines += _report(operand, Workload(scope, live), _eligible(desired, nodes), down, explained)
+                # Whether such a pod from an older template has to be replaced is judged elsewhere.
+                may_lag = operand.layer == Layer.DRIVER or key_of(live) in idle_only
+                eligible = _eligible(desired, nodes)
+                lines += _report(operand, Workload(scope, live), eligible, down, explained, may_lag=may_lag)
     return lines
 
 
@@ -85,7 +94,13 @@ def stranded(scope: Scope, plan: Plan) -> list[str]:
 
 
 def _report(
-    operand: Operand, workload: Workload, nodes: Sequence[Manifest], down: Mapping[str, Manifest], explained: set[str]
+    operand: Operand,
+    workload: Workload,
+    nodes: Sequence[Manifest],
+    down: Mapping[str, Manifest],
+    explained: set[str],
+    *,
+    may_lag: bool,
 ) -> list[str]:
     """`explained` gathers the nodes that have a line. That the next operand there waits for this one is no news."""
     selector = pod_spec_of(workload.live).get("nodeSelector", {})
@@ -104,8 +119,6 @@ def _report(
                 troubles[name_of(node)] = str(paused_by(key, labels[key]))
     wanted = len(targets) if targets is not None else _own_count(workload)
     total = wanted + len(troubles)
-    # A driver pod from an older template is fine as long as it installs the same; that is judged elsewhere.
-    may_lag = operand.layer == Layer.DRIVER
     lacking = 0
     if not _status_is_ready(workload, wanted, may_lag=may_lag):
         found, lacking = _inspect(workload, nodes, targets, wanted, may_lag=may_lag)

@@ -23,6 +23,7 @@ from .._objects import (
 )
 from .._spec.base import Section
 from .._spec.parse import salvage
+from .._vault import with_marks
 from .crds import refuse_a_newer_release
 from .namespace import provide_namespace
 from .objects import apply
@@ -57,6 +58,13 @@ class Request:
     # The file's, for a first install that names none.
     usual_namespace: str = ""
     takeover: bool = False
+    # The values of the given specs that came from a vault, and whether all did.
+    vaulted: frozenset[str] = frozenset()
+    is_all_vaulted: bool = False
+
+    def marked(self, resource: Manifest, stored: Manifest | None) -> Manifest:
+        """Return a resource whose spec this request gives, with its secret values marked."""
+        return with_marks(resource, stored, self.vaulted, is_whole=self.is_all_vaulted)
 
 
 def recorded_namespace(stored: Manifest | None) -> str:

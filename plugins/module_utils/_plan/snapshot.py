@@ -43,6 +43,9 @@ class Snapshot(Protocol):
     def preview(self, desired: Manifest) -> Manifest:
         """The object as an apply would leave it. Raises ApiError if the server would refuse."""
 
+    def dry_run_create(self, obj: Manifest) -> None:
+        """Raises ApiError if the server would refuse to create the object."""
+
 
 class EmptyCluster:
     """For reading a spec without any cluster."""
@@ -58,6 +61,9 @@ class EmptyCluster:
 
     def preview(self, desired: Manifest) -> Manifest:
         return desired
+
+    def dry_run_create(self, obj: Manifest) -> None:
+        pass
 
     def list(self, query: Query) -> list[Manifest]:
         return []

@@ -44,10 +44,21 @@ class Step:
     # It runs only if this object is still as the plan saw it.
     trusts: Key | None = None
     restarts: int = 0
+    # For the deletion of an outdated pod: the name of its DaemonSet.
+    rolls: str = ""
+    # For a step that replaces a node's driver: the DaemonSets whose pods restart there.
+    restarted: tuple[str, ...] = ()
     # Its `why` is shown as progress once it is taken.
     is_news: bool = False
     # Added to that line, and to no result.
     remark: str = ""
+    # It only keeps a record of ours.
+    is_bookkeeping: bool = False
+
+    @property
+    def is_change(self) -> bool:
+        """Whether results and diffs show it."""
+        return self.verb != "status" and not self.is_bookkeeping
 
     @property
     def action(self) -> str:
@@ -123,8 +134,14 @@ class Plan:
     # Nodes whose driver differs from the wanted one, and the pods that replacing it would end.
     upgrades: list[str] = field(default_factory=list)
     evictions: list[str] = field(default_factory=list)
-    # What can be seen to stand in the way of those.
+    # For each pod that those upgrades restart, the name of its DaemonSet.
+    upgrade_restarts: list[str] = field(default_factory=list)
+    # The pods that waitForCompletion lets finish first.
+    awaited: list[str] = field(default_factory=list)
+    # What can be seen to stand in the way of the upgrades.
     blockers: list[str] = field(default_factory=list)
+    # The nodes that no run would start as things stand, each with the reason.
+    refusals: list[tuple[str, str]] = field(default_factory=list)
     # When the plan would change even if the cluster does not.
     deadlines: list[datetime] = field(default_factory=list)
     figures: list[tuple[Figure, int]] = field(default_factory=list)
@@ -147,7 +164,8 @@ class Plan:
         blocked = {*failures, *self.held}
         while more := {s.key for s in self.steps + self.later if not blocked.isdisjoint(s.needs)} - blocked:
             blocked |= more
-        self.steps = [step for step in self.steps if step.key not in blocked]
+        # A workload that is held still gets its anchor.
+        self.steps = [step for step in self.steps if step.key not in (failures if step.is_bookkeeping else blocked)]
         self.later = [step for step in self.later if step.key not in blocked]
 
     @property

@@ -28,6 +28,7 @@ from .diagnosis import is_overdue
 from .resource import FINALIZER, managed
 from .scope import Scope
 from .snapshot import NODES, Query, Snapshot
+from .spec_record import drop_record
 from .steps import Plan, delete, edit
 from .workloads import node_of
 
@@ -83,7 +84,7 @@ def remains(scope: Scope, operands: Sequence[Operand]) -> list[Manifest]:
 
 
 def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
-    yield Plan([delete(obj, WHY) for obj in remains(scope, operands)])
+    yield Plan([delete(obj, WHY) for obj in remains(scope, operands)] + drop_record(scope).steps)
     yield drop_finalizer(resource, FINALIZER, WHY)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from .._errors import FleetError
-from .._objects import Key, Manifest, is_terminating
+from .._objects import Key, Manifest, is_terminating, operand_of
 from .._operands.cluster_policy import operands_of
 from .._operands.nvidia_driver import is_pool_operand
 from .._operands.operand import Layer, Operand
@@ -38,8 +38,10 @@ def uninstall(guard: DriverGuard, request: Request, _failures: Mapping[Key, str]
         for pool in fleet.by_name.values()
         if any(map(pool.scope.owner.owns, pool.scope.workloads_of(pool.operand)))
     ]
+    owned += [operand_of(live) for live in scope.ours if is_pool_operand(operand_of(live))]
     served = (fleet.nodes_running(owned) if owned else set()) | guard.nodes_with_vm_drivers
-    if objection := guard.objection(served, "Uninstalling"):
+    objection = guard.objection(served, "Uninstalling")
+    if objection := objection or guard.objection(guard.nodes_with_mps, "Uninstalling", "the MPS daemon"):
         if not is_terminating(resource):
             raise FleetError(f"{objection} Nothing was changed.")
         plan = hand_back(scope, operands)
@@ -66,6 +68,8 @@ def _stages(
         yield stop(scope, is_in_layer, force=guard.force)
     for pool in fleet.pools:
         yield from pool_teardown(pool, driver_of(fleet, pool, nodes, {}), force=guard.force)
+    # These are of pools whose finalizer was removed by hand.
+    yield stop(scope, set(filter(is_pool_operand, map(operand_of, scope.ours))).__contains__, force=guard.force)
     has_nfd = runs_our_nfd(scope)
     yield clean_nodes(
         scope.snapshot, lambda node: without_nfd_labels(unlabelled(node)) if has_nfd else unlabelled(node)

@@ -40,7 +40,7 @@ _LONGEST_MESSAGE = 1024
 
 class Publisher:
     def __init__(self, client: Client, watcher: Watcher, identity: str, secrets: Set[str]) -> None:
-        self._client, self._watcher, self._identity, self._secrets = client, watcher, identity, set(secrets)
+        self._client, self._watcher, self._identity, self._secrets = client, watcher, identity, secrets
         self._written: dict[Key, float] = {}
         # When a status that was held back may be written.
         self.deadlines: list[float] = []

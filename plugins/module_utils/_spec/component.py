@@ -11,7 +11,6 @@ from .base import Section
 from .pod_patch import checked_affinity, checked_patch
 from .pods import EnvVar, PodSecurityContext, Resources, Toleration
 from .scalars import (
-    AccountName,
     Annotations,
     ImageName,
     LabelKey,
@@ -38,7 +37,7 @@ class ServiceAccount(Section):
         {"rule": "!has(self.create) || self.create || (has(self.name) && size(self.name) > 0)", "message": _NAME_NEEDED}
     ]
 
-    name: AccountName = ""
+    name: Name = ""
     create: bool | None = None
     annotations: Annotations = {}
 

@@ -7,7 +7,8 @@ from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import WithJsonSchema
+from pydantic import AfterValidator, WithJsonSchema
+from pydantic.fields import FieldInfo
 
 from .._data import Json, compact
 from .._objects import (
@@ -26,8 +27,11 @@ from .base import Section
 from .cluster_policy import ClusterPolicySpec
 from .gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
 from .nvidia_driver import NvidiaDriverSpec
+from .scalars import Pattern
 
 _TEXT = {"type": "string"}
+_BOUNDS = {"ge": "minimum", "le": "maximum"}
+_MOST_KEYS = 1000
 OBJECT_FIELDS = {"apiVersion": _TEXT, "kind": _TEXT, "metadata": {"type": "object"}}
 _STATUS = {
     "type": "object",
@@ -102,16 +106,49 @@ def _schema(annotation: Any, notes: Sequence[Any] = ()) -> Json:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Annotated, Union, UnionType):
         # The only unions without a schema of their own are `X | None`.
-        return _schema(arguments[0], arguments[1:])
+        return _schema(arguments[0], [*arguments[1:], *notes])
     if origin is Literal:
         return {**_TEXT, "enum": list(arguments)}
     if origin is list:
-        return {"type": "array", "items": _schema(arguments[0])}
+        return {"type": "array", "items": _without_key_checks(_schema(arguments[0]))}
     if origin is dict:
-        return {"type": "object", "additionalProperties": _schema(arguments[1])}
+        return {"type": "object", "additionalProperties": _schema(arguments[1])} | _key_checks(arguments[0])
     if issubclass(annotation, Section):
         return schema_of(annotation)
-    return {"type": {str: "string", int: "integer", bool: "boolean"}[annotation]}
+    return {"type": {str: "string", int: "integer", bool: "boolean"}[annotation]} | _checks(notes)
+
+
+def _checks(notes: Sequence[Any]) -> Json:
+    """An empty text means unset, so every pattern allows it."""
+    checks: Json = {}
+    for note in notes:
+        if isinstance(note, FieldInfo):
+            checks |= _checks(note.metadata)
+        elif isinstance(note, AfterValidator) and isinstance(note.func, Pattern):
+            checks |= {"pattern": f"^({note.func.for_crd})?$", "maxLength": note.func.max_length}
+        else:
+            checks |= {name: getattr(note, bound) for bound, name in _BOUNDS.items() if hasattr(note, bound)}
+    return checks
+
+
+def _key_checks(key_type: Any) -> Json:
+    """A schema has no pattern for keys, so a CEL rule checks them. Its cost is accepted only for a bounded map."""
+    validators = (note.func for note in get_args(key_type) if isinstance(note, AfterValidator))
+    check = next((func for func in validators if isinstance(func, Pattern)), None)
+    if check is None:
+        return {}
+    rule = {
+        "rule": f"self.all(key, key.matches(r'^({check.for_crd})$'))",
+        "message": f"each key must be {check.expected}",
+    }
+    return {"maxProperties": _MOST_KEYS, "x-kubernetes-validations": [rule]}
+
+
+def _without_key_checks(schema: Json) -> Json:
+    """In a list of any length, the API server finds such a rule too costly."""
+    dropped = ("maxProperties", "x-kubernetes-validations") if "maxProperties" in schema else ()
+    kept = {name: part for name, part in schema.items() if name not in dropped}
+    return {name: _without_key_checks(part) if isinstance(part, dict) else part for name, part in kept.items()}
 
 
 def cluster_policy_crd() -> Manifest:

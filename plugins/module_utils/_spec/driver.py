@@ -30,6 +30,13 @@ class WaitForCompletion(Section):
     timeout_seconds: Count = 0
 
 
+class GpuResources(Section):
+    """Resource names that do, or do not, mean a GPU, where the rule by name and DeviceClass is wrong."""
+
+    include: list[LabelKey] = []
+    exclude: list[LabelKey] = []
+
+
 class UpgradePolicy(Section):
     """How nodes move to a new driver."""
 
@@ -40,6 +47,7 @@ class UpgradePolicy(Section):
     pod_deletion: PodDeletion = PodDeletion.model_construct()
     drain: Drain = Drain.model_construct()
     topology_key: LabelKey = Field("", description="Nodes with the same value of this label go together, as one.")
+    gpu_resources: GpuResources = GpuResources.model_construct()
 
 
 class Rdma(Section):

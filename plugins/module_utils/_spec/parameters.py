@@ -6,8 +6,9 @@ import re
 from typing import Any
 
 from .._data import Json
+from .._limits import MAX_DEPTH
 from .parse import Location
-from .yaml_file import MAX_DEPTH, Places
+from .yaml_file import Places
 
 _PART = re.compile(r"((?:[^.\[\\]|\\.)+)((?:\[\d{1,3}\])*)(?:\.(?!$)|$)")
 _WORDS = {"true": True, "false": False, "null": None}

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from .._data import Json, dig
-from .._errors import SpecError
+from .._errors import MOST_LISTED, SpecError
 from .._objects import Kind
 from .._selectors import Selector
 from .base import Section
@@ -27,6 +27,7 @@ Location = tuple[int | str, ...]
 _ACCOUNT = "serviceAccount"
 PLACEHOLDER = re.compile(r"(?a)(?<!\$)\$\{([a-zA-Z_]\w{0,99})[^{}]{0,999}\}")
 _FEW_SECTIONS = 2
+_LONGEST_KEY = 320
 _UNKNOWN = ("extra_forbidden", "invalid_key")
 _PLAIN_WORDS = {
     "missing": "is required",
@@ -65,6 +66,12 @@ class Input:
     is_substituted: bool = False
     # The chart's extraObjects.
     objects: Sequence[Document] = ()
+    # Whether the whole file came from a vault.
+    is_vaulted: bool = False
+
+    @property
+    def contents(self) -> list[Json]:
+        return [self.data, *(pool.data for pool in self.pools), *([self.rest.data] if self.rest else [])]
 
     def _in_file(self, location: Location) -> Location:
         location = tuple(part for part in location if part != "[key]")
@@ -74,7 +81,9 @@ class Input:
         return location
 
     def spelled(self, location: Location) -> str:
-        parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in self._in_file(location))
+        parts = (
+            f"[{part}]" if isinstance(part, int) else f".{part[:_LONGEST_KEY]}" for part in self._in_file(location)
+        )
         return "".join(parts).removeprefix(".")
 
     def about(self, location: Location, finding: str) -> str:
@@ -88,7 +97,9 @@ def parse(section: type[SectionT], given: Input, *, strict: bool | None = None) 
     spec, errors = _validate(section, data)
     unknown = [error for error in errors if error["type"] in _UNKNOWN]
     if unknown:
-        messages = [_unknown_field(section, given, error["loc"]) for error in unknown]
+        # Finding a hint is slow, and only the first mistakes are listed.
+        messages = [_unknown_field(section, given, error["loc"]) for error in unknown[:MOST_LISTED]]
+        messages += [given.about(error["loc"], "unknown field.") for error in unknown[MOST_LISTED:]]
         if strict is not False:
             problems += messages
         else:
@@ -190,7 +201,7 @@ def _unknown_field(section: type[Section], given: Input, location: Location) -> 
     if len({path[0] for path in elsewhere}) > _FEW_SECTIONS and elsewhere[0][:1] != parents[:1]:
         elsewhere = []
     # A name that is right somewhere else was more likely misplaced than misspelled.
-    close = get_close_matches(name.lower(), siblings, 1, 0.9 if elsewhere else 0.6)
+    close = get_close_matches(name[:_LONGEST_KEY].lower(), siblings, 1, 0.9 if elsewhere else 0.6)
     if close:
         hint = f"Did you mean {given.spelled((*location[:-1], siblings[close[0]]))}?"
     elif elsewhere:

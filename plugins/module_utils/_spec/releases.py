@@ -8,6 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from .._data import Json, dig, merged
+from .._errors import FleetError
+from .._limits import MAX_BYTES
 from .._objects import CONFIG_MAP
 from .cluster_policy import CHART_VERSION
 from .parameters import location_of, set_at, typed
@@ -20,6 +22,7 @@ RELEASE_KINDS = ("HelmRelease", "Application", "HelmChart", "HelmChartConfig")
 # What stands beside a release only to serve it.
 SCAFFOLDING = ("Namespace", "HelmRepository", "OCIRepository", "GitRepository", "AppProject")
 _CHART = re.compile(r"(?i)gpu-?operator")
+_MOST_REFERENCES = 20
 _GET_VALUES = "Give the output of `helm get values` instead, or put those values into this file."
 
 
@@ -64,6 +67,7 @@ class _Reader:
         self.problems: list[str] = []
         self.warnings: list[str] = []
         self.used: list[Document] = []
+        self.referenced_bytes = 0
 
     def flux(self, release: Document) -> None:
         spec = release.at("spec")
@@ -132,6 +136,11 @@ class _Reader:
             self._refuse(source, f"valuesFrom: values are held in the {kind} {name}. {_GET_VALUES}")
             return
         self.used.append(holder)
+        # One ConfigMap can be named many times.
+        self.referenced_bytes += len(text.data)
+        if self.referenced_bytes > MAX_BYTES or len(self.used) > _MOST_REFERENCES:
+            limits = f"{_MOST_REFERENCES} entries and {MAX_BYTES // 1_000_000} MB"
+            raise FleetError(f"{self.label}, line {source.places.line}: valuesFrom is limited to {limits}.")
         if target:
             self._set(text, target, typed(text.data))
         else:

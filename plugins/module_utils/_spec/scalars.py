@@ -1,11 +1,13 @@
 """Field types. They check what Kubernetes would refuse later, so that every mistake shows before the first write.
 
-For the fields that NVIDIA's CRD has, the checks stay out of ours, which must accept whatever theirs accepts.
+The CRDs repeat the patterns and the ranges, so that kubectl is refused too.
 """
 
 from __future__ import annotations
 
+import math
 import re
+from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from ipaddress import ip_address
@@ -14,6 +16,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from .._selectors import Selector
+
+_LONGEST_QUOTE = 320
 
 
 class TypedInt(int):
@@ -40,15 +44,30 @@ def as_text(value: Any) -> Any:
     return value
 
 
-def matching(pattern: str, expected: str, max_length: int = 4096) -> AfterValidator:
-    def check(value: str) -> str:
-        if len(value) > max_length:
-            raise ValueError(f"is {len(value)} characters long; the limit is {max_length}")
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"{value!r} is not {expected}")
+def _quoted(text: str) -> str:
+    """A long text is not cut, since a part of a secret would not be recognised and hidden."""
+    return repr(text) if len(text) <= _LONGEST_QUOTE else f"this text of {len(text)} characters"
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A check of a text. The CRD makes it too, with `for_crd`, since Go's patterns cannot look around."""
+
+    pattern: str
+    expected: str
+    max_length: int
+    for_crd: str
+
+    def __call__(self, value: str) -> str:
+        if len(value) > self.max_length:
+            raise ValueError(f"is {len(value)} characters long; the limit is {self.max_length}")
+        if not re.fullmatch(self.pattern, value):
+            raise ValueError(f"{_quoted(value)} is not {self.expected}")
         return value
 
-    return AfterValidator(check)
+
+def matching(pattern: str, expected: str, max_length: int = 4096, for_crd: str = "") -> AfterValidator:
+    return AfterValidator(Pattern(pattern, expected, max_length, for_crd or pattern.removeprefix("(?a)")))
 
 
 def one_of(*choices: str) -> AfterValidator:
@@ -56,6 +75,7 @@ def one_of(*choices: str) -> AfterValidator:
 
 
 _QUANTITY = re.compile(r"(?a)\+?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2}$)?)([KMGTPE]i|[numkMGTPE])?")
+_INT_OR_PERCENT = r"\d{1,9}|(100|\d{1,2})%"
 _UNITS = {
     **{unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", None, *"kMGTPE"], -3)},
     **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
@@ -65,7 +85,7 @@ _UNITS = {
 def amount(quantity: str) -> Decimal:
     parts = _QUANTITY.fullmatch(quantity)
     if not parts:
-        raise ValueError(f"{quantity!r} is not a quantity such as 500m or 1Gi")
+        raise ValueError(f"{_quoted(quantity)} is not a quantity such as 500m or 1Gi")
     return Decimal(parts[1]) * _UNITS[parts[2]]
 
 
@@ -77,9 +97,14 @@ def _quantity(value: Any) -> str:
 
 def int_or_percent(value: Any) -> int | str:
     text = str(as_text(value))
-    if not re.fullmatch(r"\d{1,9}|(100|\d{1,2})%", text):
-        raise ValueError(f"{text!r} is not a whole number or a percentage up to 100%")
+    if not re.fullmatch(_INT_OR_PERCENT, text):
+        raise ValueError(f"{_quoted(text)} is not a whole number or a percentage up to 100%")
     return text if text.endswith("%") else int(text)
+
+
+def scaled(limit: int | str, total: int) -> int:
+    """A count, or a percentage of `total` that is rounded up."""
+    return math.ceil(int(limit.removesuffix("%")) * total / 100) if isinstance(limit, str) else limit
 
 
 def _plain(value: Any) -> Any:
@@ -106,11 +131,9 @@ def _selector(text: str) -> str:
 
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
+DNS_NAME = rf"{_DNS_LABEL}(\.{_DNS_LABEL})*"
 _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-_INT_OR_STRING = WithJsonSchema(
-    {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
-)
+_INT_OR_STRING = {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
 
 
 def _address(text: str) -> str:
@@ -121,22 +144,23 @@ def _address(text: str) -> str:
 
 
 Text = Annotated[str, BeforeValidator(as_text)]
-Name = Annotated[Text, matching(_DNS_NAME, "a Kubernetes name (lower-case letters, digits, '-' and '.')", 253)]
+Name = Annotated[Text, matching(DNS_NAME, "a Kubernetes name (lower-case letters, digits, '-' and '.')", 253)]
 ShortName = Annotated[Text, matching(_DNS_LABEL, "a DNS label (lower-case letters, digits and '-')", 63)]
-LabelKey = Annotated[Text, matching(rf"(?a)({_DNS_NAME}/)?{_LABEL_PART}", "a valid key, such as example.com/team", 317)]
+LabelKey = Annotated[Text, matching(rf"(?a)({DNS_NAME}/)?{_LABEL_PART}", "a valid key, such as example.com/team", 317)]
 LabelValue = Annotated[
     Text, matching(rf"(?a)({_LABEL_PART})?", "a label value (letters, digits, '-', '_' and '.')", 63)
 ]
 FileName = Annotated[Text, matching(r"(?a)[-\w.]+", "a ConfigMap key (letters, digits, '-', '_' and '.')", 253)]
-HostPath = Annotated[Text, matching(r"(?!.*/\.\.(/|$))/.*", "an absolute path without '..'")]
+HostPath = Annotated[Text, matching(r"(?!.*/\.\.(/|$))/.*", "an absolute path without '..'", for_crd="/.*")]
 Duration = Annotated[Text, matching(r"0|(\d+(y|w|d|h|ms|m|s))+", "a duration such as 15s")]
 PullPolicy = Annotated[Text, one_of("Always", "IfNotPresent", "Never")]
-AccountName = Annotated[Name, WithJsonSchema({"type": "string", "maxLength": 253, "pattern": f"^({_DNS_NAME})?$"})]
-Repository = Annotated[Text, matching(r"(?a)\w[-\w.:/]*(?<!/)(?<!:)", "an image repository such as nvcr.io/nvidia")]
+Repository = Annotated[Text, matching(r"(?a)\w([-\w.:/]*[-\w.])?", "an image repository such as nvcr.io/nvidia")]
 Mirror = Annotated[
     Text,
     matching(
-        r"(?a)(localhost|[\w-]+(?=[.:]))[-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*", "a registry such as mirror.example.com/gpu"
+        r"(?a)(localhost|[\w-]+(?=[.:]))[-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*",
+        "a registry such as mirror.example.com/gpu",
+        for_crd=r"[\w-][-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*",
     ),
     Field(description="A registry, with a path or without, that takes the place of every image's own."),
 ]
@@ -148,8 +172,16 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 FixedPort = Annotated[int, Field(ge=1, le=65535)]
 Address = Annotated[Text, AfterValidator(_address)]
 LeaseSeconds = Annotated[int, Field(ge=3, le=3600)]
-Quantity = Annotated[str, PlainValidator(_quantity), _INT_OR_STRING]
-IntOrPercent = Annotated[int | str, PlainValidator(int_or_percent), _INT_OR_STRING]
+Quantity = Annotated[
+    str,
+    PlainValidator(_quantity),
+    WithJsonSchema({**_INT_OR_STRING, "pattern": r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?$"}),
+]
+IntOrPercent = Annotated[
+    int | str,
+    PlainValidator(int_or_percent),
+    WithJsonSchema({**_INT_OR_STRING, "minimum": 0, "pattern": f"^({_INT_OR_PERCENT})?$"}),
+]
 Labels = dict[Annotated[LabelKey, AfterValidator(_not_the_controllers)], LabelValue]
 Annotations = dict[LabelKey, Text]
 Files = dict[FileName, Text]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from .._data import dig, texts_in
 from .._errors import FleetError
+from .._limits import refuse_oversized
 from .._objects import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
 from .parse import Input
 from .releases import RELEASE_KINDS, SCAFFOLDING, from_release, installs_the_chart
@@ -18,11 +21,19 @@ from .yaml_file import Document, read_documents
 _MAIN_KINDS = (None, CLUSTER_POLICY.name, GPU_CLUSTER.name)
 
 
-def given_input(params: Mapping[str, Any], read: Callable[[str, str], Input]) -> Input | None:
-    if params["src"]:
-        # The action plugin passes a decrypted or transferred copy, and keeps the user's name for it.
-        return read(params["src"], params.get("src_label") or params["src"])
-    return None if params["spec"] is None else Input("spec", params["spec"])
+def given_input(params: Mapping[str, Any], read: Callable[[str | bytes, str], Input]) -> Input | None:
+    if not params["src"]:
+        refuse_oversized(params["spec"], "spec")
+        return None if params["spec"] is None else Input("spec", params["spec"])
+    # The action plugin passes the path that it found or a decrypted file's content, and keeps the user's name for it.
+    label, decrypted = params.get("src_label") or params["src"], dig(params.get("vaulted"), "src")
+    try:
+        given = read(params["src"] if decrypted is None else base64.b64decode(decrypted), label)
+    except FleetError as error:
+        # A password that starts with ! is read as a tag, and the parser quotes that.
+        raise FleetError(str(error) if decrypted is None else re.sub(r" '(!|tag:).*'", "", str(error))) from None
+    refuse_oversized(given.contents, label)
+    return replace(given, is_vaulted=decrypted is not None)
 
 
 def kind_in(given: Input) -> Kind | None:
@@ -30,7 +41,7 @@ def kind_in(given: Input) -> Kind | None:
     return given.kind or (GPU_CLUSTER if "draDriver" in given.data else None)
 
 
-def read_source(path: str, label: str) -> Input:
+def read_source(path: str | bytes, label: str) -> Input:
     """The file's ClusterPolicy or GPUCluster, with its pools."""
     main, others = _documents(path, label)
     if main is None:
@@ -42,7 +53,7 @@ def read_source(path: str, label: str) -> Input:
     return _with_objects(main, others)
 
 
-def read_pool(path: str, label: str, name: str) -> Input:
+def read_pool(path: str | bytes, label: str, name: str) -> Input:
     """The NVIDIADriver of that name, or the file's only one."""
     main, others = _documents(path, label)
     pools = _pools(label, main, others)
@@ -59,7 +70,7 @@ def read_pool(path: str, label: str, name: str) -> Input:
     return replace(chosen, warnings=chosen.warnings + beside)
 
 
-def _documents(path: str, label: str) -> tuple[Input | None, list[Document]]:
+def _documents(path: str | bytes, label: str) -> tuple[Input | None, list[Document]]:
     documents = [item for document in read_documents(path, label) for item in _items(document)]
     if not documents:
         # A truncated file would otherwise reset every setting.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import io
 import json
+import operator
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,11 +13,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from .._errors import FleetError
+from .._limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_BYTES, TOO_MANY_VALUES
 from .scalars import TypedFloat, TypedInt
-
-MAX_BYTES = 5_000_000
-MAX_DEPTH = 100
-MAX_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
 _ESCAPE = re.compile(r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.")
@@ -94,10 +93,10 @@ for _name in (_TAG + "timestamp", _TAG + "value", "!unsafe"):
     _Loader.add_constructor(_name, yaml.SafeLoader.construct_scalar)
 
 
-def read_documents(path: str, label: str) -> list[Document]:
-    """The documents in the file that are not empty. Messages call the file `label` and never quote its lines."""
+def read_documents(source: str | bytes, label: str) -> list[Document]:
+    """The documents that are not empty, from a path or a file's content. Messages never quote its lines."""
     try:
-        with open(path, "rb") as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise FleetError(f"{label} cannot be read: {error.strerror}.") from error
@@ -138,14 +137,19 @@ def _json_as_yaml(text: str) -> str:
     return _ESCAPE.sub(lambda m: json.loads(f'"{m[0]}"') if m[1] else m[0], text.replace("\t", " "))
 
 
+class _Size(NamedTuple):
+    values: int = 0
+    text_bytes: int = 0
+
+
 class _Collection:
     """A mapping or a list whose end has not been read yet."""
 
-    def __init__(self, event: yaml.CollectionStartEvent, values_before: int, places: Places) -> None:
+    def __init__(self, event: yaml.CollectionStartEvent, before: _Size, places: Places) -> None:
         self.places, self.of_value = places, Places()
         self.anchor = event.anchor
         self.is_mapping = isinstance(event, yaml.MappingStartEvent)
-        self.values_before = values_before
+        self.before = before
         self.children = 0
         self.height = 1
         self.keys: set[str] = set()
@@ -155,33 +159,39 @@ def _survey(text: str, lines_before: int) -> list[Places]:
     """Of each document. It judges the events before anything is built that could exhaust the stack or the memory."""
     documents: list[Places] = []
     open_collections: list[_Collection] = []
-    anchored: dict[str | None, tuple[int, int]] = {}
-    values = 0
+    # By anchor, the size and the height of what it stands for.
+    anchored: dict[str | None, tuple[_Size, int]] = {}
+    total = _Size()
     for event in yaml.parse(text, _Loader):
-        size, height, places = 1, 0, Places(lines_before + getattr(event.start_mark, "line", 0) + 1)
+        size, height, places = _Size(1), 0, Places(lines_before + getattr(event.start_mark, "line", 0) + 1)
         if isinstance(event, yaml.CollectionEndEvent):
             done = open_collections.pop()
-            size, height = 0, done.height
-            anchored[done.anchor] = (values - done.values_before, height)
+            size, height = _Size(), done.height
+            anchored[done.anchor] = (_Size(*map(operator.sub, total, done.before)), height)
         elif not isinstance(event, yaml.NodeEvent):
             continue
         elif open_collections:
             places = _note_child(open_collections[-1], event, places)
         else:
             documents.append(places)
+        if isinstance(event, yaml.ScalarEvent):
+            size = _Size(1, len(event.value.encode(errors="replace")))
+            anchored[event.anchor] = (size, 0)
         if isinstance(event, yaml.AliasEvent):
             if any(event.anchor == collection.anchor for collection in open_collections):
-                raise _refusal(f"the alias *{event.anchor} contains itself", event)
-            size, height = anchored.get(event.anchor, (1, 0))
+                raise _refusal("an alias contains itself", event)
+            size, height = anchored.get(event.anchor, (size, 0))
         if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append(_Collection(event, values, places))
+            open_collections.append(_Collection(event, total, places))
         elif open_collections:
             open_collections[-1].height = max(open_collections[-1].height, height + 1)
-        values += size
+        total = _Size(*map(operator.add, total, size))
         if len(open_collections) + height > MAX_DEPTH:
-            raise _refusal(f"nested more than {MAX_DEPTH} levels deep", event)
-        if values > MAX_VALUES:
-            raise _refusal(f"more than {MAX_VALUES} values, with aliases written out", event)
+            raise _refusal(TOO_DEEP, event)
+        if total.values > MAX_VALUES:
+            raise _refusal(TOO_MANY_VALUES, event)
+        if total.text_bytes > MAX_BYTES:
+            raise _refusal(TOO_MANY_BYTES, event)
     return documents
 
 
@@ -194,7 +204,7 @@ def _note_child(parent: _Collection, event: yaml.NodeEvent, places: Places) -> P
     elif isinstance(event, yaml.ScalarEvent):
         parent.places.parts[event.value] = parent.of_value = places
         if event.value in parent.keys and event.value != "<<":
-            raise _refusal(f"the key {event.value!r} is repeated; merge the two", event)
+            raise _refusal(f"the key {event.value[:100]!r} is repeated; merge the two", event)
         parent.keys.add(event.value)
     parent.children += 1
     return places

@@ -11,7 +11,7 @@ from .._airgap.images import driver_pools, images_of
 from .._airgap.packages import ANY_KERNEL, HostDriver, of_driver_container, of_hosts
 from .._airgap.systems import EXAMPLE, System
 from .._data import Json, counted
-from .._errors import FleetError
+from .._errors import FleetError, first_of
 from .._host.base import HostError
 from .._host.roles.selection import Request
 from .._host.roles.settings import Settings
@@ -21,15 +21,25 @@ from .._plan.fleet import Fleet
 from .._plan.pools import DEFAULT_NAME, read_policy, read_pools
 from .._plan.snapshot import EmptyCluster
 from .._run import Run
+from .._secrets import scrubbed
 from .._spec.cluster_policy import ClusterPolicySpec
 from .._spec.gpu_cluster import GpuClusterSpec
 from .._spec.parse import Input, parse
 from .._spec.sources import given_input, kind_in, read_source
+from .._vault import confidential, values_of
 
 
-def run(params: Mapping[str, Any], _options: Run) -> Json:
+def run(params: Mapping[str, Any], options: Run) -> Json:
     systems, on_hosts = list(dict.fromkeys(map(System.parse, params["systems"]))), _host_driver(params)
-    fleet, warnings = _fleet(given_input(params, read_source) or Input("spec", {}), strict=params["strict"])
+    given = given_input(params, read_source) or Input("spec", {})
+    # The images are what was asked for, so a vaulted file's values are hidden only in errors and warnings.
+    secrets = confidential(values_of(given.contents)) if given.is_vaulted else set()
+    try:
+        fleet, warnings = _fleet(given, strict=params["strict"])
+    except FleetError:
+        options.secrets.update(secrets)
+        raise
+    warnings = scrubbed(first_of(warnings), secrets)
     images, packages = images_of(fleet, systems), list[Json]()
     if on_hosts and not systems:
         raise FleetError(f"The packages depend on the system, so list yours in systems (airgap_systems): {EXAMPLE}.")

@@ -24,7 +24,7 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
     with connect(params, options) as client:
         upgrade = Upgrade(client, consent, params, options)
         outcome = upgrade.follow()
-        if params["rollback"] and upgrade.view and (outcome.failure or options.check_mode):
+        if params["rollback"] and upgrade.view and not upgrade.retargeted and (outcome.failure or options.check_mode):
             rollback = Rollback(upgrade, upgrade.view)
             if rollback.ways and options.check_mode:
                 outcome, lead = rollback.preview(), [f"would roll back {rollback.description}"]

@@ -10,7 +10,7 @@ from .._data import Json
 from .._kube.connection import connect
 from .._plan.snapshot import Snapshot
 from .._plan.steps import Plan
-from .._plan.upgrade.passes import View, drain_pass, return_pass
+from .._plan.upgrade.passes import View, drain_pass, return_pass, warn_if_unable_to_return
 from .._plan.upgrade.record import Purpose
 from .._reconcile import reconcile
 from .._run import Run
@@ -30,11 +30,12 @@ def run(params: Mapping[str, Any], options: Run) -> Json:
         site = next(site for site in view.sites if site.name == name)
         seen["has_slot"] = site.is_under_way and site.record.purpose == Purpose.MAINTENANCE
         seen["holder"] = site.record.holder
-        return (
-            drain_pass(view, site, now, params["holder"], is_preview=options.check_mode)
-            if state == "drained"
-            else return_pass(site, now)
-        )
+        if state == "serving":
+            return return_pass(site, now)
+        plan = drain_pass(view, site, now, params["holder"], is_preview=options.check_mode)
+        if plan.steps and not site.is_under_way:
+            plan.notices += warn_if_unable_to_return(view, site)
+        return plan
 
     with connect(params, options) as client:
         outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)

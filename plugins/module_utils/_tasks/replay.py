@@ -113,7 +113,7 @@ def _lead(modules: Sequence[Module], params: Mapping[str, Any], options: Run) ->
         voter = stack.enter_context(connect({**params, "api_timeout": min(seconds / 6, params["api_timeout"])}, Run()))
         election = Election(voter, key, f"{socket.gethostname()}_{secrets.token_hex(4)}", seconds)
         gate, metrics = Gate(election, pulse, ending), Metrics(lambda: election.is_leading)
-        client = stack.enter_context(connect(params, Run(objection=gate.objection)))
+        client = stack.enter_context(connect(params, Run(objection=gate.objection, on_connect=options.on_connect)))
         loop = Loop(modules, Replayed(secrets=options.secrets, client=client), gate, journal, metrics)
         endpoints = Endpoints(params["listen_address"], params["listen_port"], pulse, metrics.registry)
         stack.enter_context(closing(endpoints))

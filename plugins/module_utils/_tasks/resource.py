@@ -7,14 +7,14 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from .._data import Json, compact, nested
-from .._errors import FleetError, SpecError
+from .._data import Json, checksum, compact, dig, nested
+from .._errors import FleetError, SpecError, first_of
 from .._kube.connection import connect
 from .._kube.snapshot import LiveSnapshot
-from .._objects import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind, kind_of
+from .._objects import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind, key_of, kind_of
 from .._plan.nvidia_driver import plan_pools
 from .._plan.policy import plan_policy
-from .._plan.pools import policies_by_age
+from .._plan.pools import POLICIES, POOLS, policies_by_age
 from .._plan.resource import Request
 from .._plan.snapshot import Snapshot
 from .._plan.stacks import STACKS
@@ -30,6 +30,7 @@ from .._spec.nvidia_driver import NvidiaDriverSpec, PoolName
 from .._spec.parse import Input, check_options, parse
 from .._spec.scalars import Count, Name, ShortName
 from .._spec.sources import given_input, kind_in, read_pool, read_source
+from .._vault import confidential, values_of
 
 ResourcePlanner = Callable[[Request, Snapshot, datetime, Mapping[Key, str]], Plan]
 
@@ -61,7 +62,9 @@ def _run_policy(kind: Kind, given: Input | None, params: Mapping[str, Any], opti
             f"{given.source} describes a {given.kind.name}, which is for {STACKS[given.kind].module}. Nothing was "
             "changed. In the chart's values, gpuCluster.deployCR chooses."
         )
-    request, warnings = _request(params, given, GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, Name)
+    request, warnings = _request(
+        params, options, given, GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, Name
+    )
     request = replace(request, kind=kind, usual_namespace=given.namespace if given else "")
     if given and params["src"] and request.spec is not None:
         for pool in given.pools:
@@ -98,7 +101,7 @@ def _for_gpu_cluster(request: Request, namespaces: list[str] | None, warnings: l
 
 def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
     given = given_input(params, lambda path, label: read_pool(path, label, params["name"] or ""))
-    request, warnings = _request(params, given, NvidiaDriverSpec, PoolName)
+    request, warnings = _request(params, options, given, NvidiaDriverSpec, PoolName)
     if not request.name and request.state != "reconciled":
         raise FleetError("name is required, unless src holds it or state is reconciled. Nothing was changed.")
     planner = StoringOnce(plan_pools, replace(request, takeover=False), Key(NVIDIA_DRIVER, "", request.name))
@@ -117,6 +120,7 @@ def run_nvidia_driver(params: Mapping[str, Any], options: Run) -> Json:
 
 def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: Run) -> Json:
     planner.request = replace(planner.request, is_replayed=isinstance(options, Replayed))
+    planner.stored_specs = params.get("stored_specs") or {}
     with connect(params, options) as client:
         is_handover = planner.request.takeover or planner.request.state == "released"
         outcome = reconcile(
@@ -127,15 +131,21 @@ def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], o
             timeout=params["wait_timeout"],
             beside_gpu_operator=is_handover,
         )
-    outcome.warnings[:0] = warnings
+    outcome.warnings[:0] = first_of(warnings)
     result = as_result(outcome, options)
+    # The operands role hands these from task to task.
+    if "stored_specs" in params:
+        result["stored_specs"] = planner.stored_specs
     return with_leftovers(result, outcome, options) if planner.request.kind == GPU_CLUSTER else result
 
 
 def _request(
-    params: Mapping[str, Any], given: Input | None, section: type[Section], name_type: Any
+    params: Mapping[str, Any], options: Run, given: Input | None, section: type[Section], name_type: Any
 ) -> tuple[Request, list[str]]:
     """Every mistake in the input shows here, before the cluster is even contacted."""
+    is_all_vaulted = bool(given and given.is_vaulted)
+    vaulted = confidential(values_of(given.contents) if given and is_all_vaulted else options.vaulted)
+    options.secrets.update(vaulted)
     name = params["name"] or (given.name if given else "")
     check_options(
         name=(name, name_type), namespace=(params["namespace"], ShortName), wait_timeout=(params["wait_timeout"], Count)
@@ -143,7 +153,7 @@ def _request(
     request = Request(params["state"], name, params["namespace"] or "", None, params["strict"], params["force"])
     if params["takeover"] and request.state not in ("present", "reconciled"):
         raise FleetError(f"takeover does not go with state: {request.state}. Nothing was changed. Take over first.")
-    request = replace(request, takeover=params["takeover"])
+    request = replace(request, takeover=params["takeover"], vaulted=frozenset(vaulted), is_all_vaulted=is_all_vaulted)
     if given and request.state == "present":
         _, warnings = parse(section, given, strict=request.strict)
         return replace(request, spec=given.data), warnings
@@ -153,18 +163,35 @@ def _request(
 
 
 class StoringOnce:
-    """Insisting on a spec through a long wait would fight with whoever edits it next."""
+    """Insisting on a spec through a long wait would fight with whoever edits it next, so the task fails instead."""
 
     def __init__(self, planner: ResourcePlanner, request: Request, key: Key) -> None:
         self.planner, self.request, self.key = planner, request, key
         self.is_stored = False
+        # By resource, the checksum of the spec that this run was given and has stored.
+        self.stored_specs: dict[str, str] = {}
 
     def __call__(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
         if self.is_stored and snapshot.get(self.key) is None:
             raise FleetError(f"{self.key} was deleted while this task was running.")
-        plan = self.planner(self.request, snapshot, now, failures)
-        if self.request.state == "present":
+        self._refuse_a_replaced_spec(snapshot)
+        plan, request = self.planner(self.request, snapshot, now, failures), self.request
+        if request.state == "present" and not self.is_stored:
             pending = [*(step.key for step in plan.steps + plan.later if step.verb != "status"), *failures, *plan.held]
             if not any(key.kind in (*STACKS, NVIDIA_DRIVER) for key in pending):
-                self.is_stored, self.request = True, replace(self.request, spec=None, pools=None, overlay=None)
+                given = [self.key] if request.spec is not None or request.overlay else []
+                given += [Key(NVIDIA_DRIVER, "", name) for name in request.pools or ()]
+                self.stored_specs = {str(key): checksum(dig(snapshot.get(key), "spec")) for key in given}
+                self.is_stored, self.request = True, replace(request, spec=None, pools=None, overlay=None)
         return plan
+
+    def _refuse_a_replaced_spec(self, snapshot: Snapshot) -> None:
+        if not self.stored_specs:
+            return
+        live = {str(key_of(resource)): resource for query in (*POLICIES, POOLS) for resource in snapshot.list(query)}
+        for name, expected in self.stored_specs.items():
+            if checksum(dig(live.get(name), "spec")) != expected:
+                raise FleetError(
+                    f"Somebody replaced the spec of {name} while this run was under way, so the cluster does not "
+                    "have the one that you gave. Theirs was left as it is. --check --diff shows what differs."
+                )

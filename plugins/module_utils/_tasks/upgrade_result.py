@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from .._data import Json, counted, some
-from .._objects import NODE, POD, Manifest, controller_of
-from .._plan.fleet import is_driver
+from .._objects import NODE, POD, Manifest
 from .._plan.gpu_pods import pod_names
 from .._plan.steps import Step
 from .._plan.upgrade.record import Purpose, Record, State, state_of
 from .._reconcile import Outcome
-from .._report import as_result
+from .._report import as_result, toll_lines
 from .._run import Run
 
 
@@ -21,18 +20,20 @@ def upgrade_result(outcome: Outcome, run: Run, lead: Sequence[str] = ()) -> Json
     plan, steps = outcome.last, outcome.steps
     evicted = pod_names(_subjects(steps, "evict"))
     done = sorted({step.key.name for step in steps if step.key.kind == NODE and _ends_an_upgrade(step)})
+    replacements = {step.key: step.restarted for step in steps if step.restarted}
+    restarts = Counter(name for names in replacements.values() for name in names)
     summary = list(lead)
     if run.check_mode:
         summary += [f"would replace the driver on {some(plan.upgrades, 10)}"] * bool(plan.upgrades)
-        summary += [f"would evict {', '.join(plan.evictions) or 'no pod'}"] * bool(plan.upgrades or plan.evictions)
+        if plan.upgrades or plan.evictions or plan.awaited:
+            summary += toll_lines(plan, restarts)
     else:
         summary += [f"replaced the driver on {counted(len(done), 'node')}: {some(done, 10)}"] * bool(done)
         summary += [f"evicted {counted(len(evicted), 'pod')}: {some(evicted, 10)}"] * bool(evicted)
         summary += [f"still to be upgraded: {some(plan.upgrades, 10)}"] * bool(plan.upgrades)
     result = as_result(outcome, run, summary)
-    replaced = [controller_of(pod).get("name") for pod in _subjects(steps, "delete") if is_driver(pod)]
     result["impact"] = {
-        "restarts": dict(Counter(filter(None, replaced))),
+        "restarts": dict(restarts),
         "upgrades": sorted({*done, *plan.upgrades}),
         "evictions": sorted({*evicted, *plan.evictions}),
     }

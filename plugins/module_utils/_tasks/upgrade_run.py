@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from .._data import some
 from .._kube.client import Client
 from .._plan.pools import policies_by_age
 from .._plan.snapshot import NODES, Snapshot
@@ -26,6 +27,8 @@ class Upgrade:
         # As the last pass saw it.
         self.view: View | None = None
         self._end, self._policy_kind = 0.0, ""
+        # The resources that somebody gave another driver during the run.
+        self.retargeted: list[str] = []
 
     def follow(self) -> Outcome:
         wait, timeout = self.params["wait"], self.params["wait_timeout"]
@@ -45,9 +48,19 @@ class Upgrade:
             self._policy_kind = "" if view.fleet.policy.is_leaving else view.fleet.scope.owner.kind
         elif self._is_over(earlier, view):
             self.consent = self.consent._replace(is_closed=True)
+        if earlier and not self.retargeted and not view.fleet.policy.is_leaving:
+            self.retargeted = view.pools_retargeted_since(earlier)
+        if self.retargeted:
+            self.consent = self.consent._replace(spared={site.name for site in view.sites if not site.is_under_way})
         self.view = view
         plan = Plan(figures=view.figures())
         plan += upgrade_pass(view, self.consent, now, is_preview=self.options.check_mode)
+        if self.retargeted:
+            # An error would end the wait for the nodes that are under way.
+            (plan.stalls if any(site.is_advancing for site in view.sites) else plan.errors).append(
+                f"Somebody replaced the driver in {some(self.retargeted)} while this run was under way, so no "
+                "further node was started. To upgrade to theirs, run again."
+            )
         if self._policy_kind and view.fleet.policy.is_leaving:
             plan.errors.append(
                 f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."

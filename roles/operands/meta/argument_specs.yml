@@ -7,7 +7,7 @@ argument_specs:
         C(autoUpgrade) on, and waits until the GPU nodes are ready.
       - The file says which of the two. Without one it is a GPUCluster if the spec has C(draDriver), or if one is stored.
       - The outcome is left in C(operands_result), in the form of that module's result.
-      - Credentials come from E(KUBECONFIG), the C(K8S_AUTH_*) variables, or C(module_defaults) for the group
+      - Credentials come from O(operands_kubeconfig), E(KUBECONFIG), the C(K8S_AUTH_*) variables, or C(module_defaults) for the group
         C(group/gpufleet.nvidia.cluster).
       - A variable that is empty counts as left out.
     author: gpufleet.nvidia maintainers
@@ -25,6 +25,12 @@ argument_specs:
       operands_spec:
         description: The resource's spec, or its YAML text, instead of O(operands_src).
         type: raw
+      operands_context:
+        description: The kubeconfig's context. If left out, it is the current one.
+        type: str
+      operands_kubeconfig:
+        description: The path of the kubeconfig.
+        type: str
       operands_name:
         description: The ClusterPolicy's name. If left out, it is the one in the file, or else V(cluster-policy).
         type: str

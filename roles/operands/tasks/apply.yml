@@ -13,4 +13,6 @@
     takeover: "{{ operands_takeover | default(false, true) }}"
     wait: "{{ __operands_wait | bool and __operands_state == 'absent' }}"
     wait_timeout: "{{ __operands_timeout }}"
+  vars:
+    __cluster_choice: "{{ __operands_cluster }}"
   register: operands_result

@@ -4,6 +4,8 @@
 
 - name: Upgrade drivers and wait
   when: not (operands_result.ready or ansible_check_mode or __operands_state in ['absent', 'released'])
+  vars:
+    __cluster_choice: "{{ __operands_cluster }}"
   block:
     - name: Upgrade the drivers that have autoUpgrade on
       gpufleet.nvidia.driver_upgrade:
@@ -15,6 +17,7 @@
     - name: Wait until the GPU nodes are ready
       gpufleet.nvidia._operands:
         state: reconciled
+        stored_specs: "{{ operands_result.stored_specs }}"
         strict: "{{ __operands_strict }}"
         force: "{{ operands_force | default(false, true) }}"
         wait: "{{ __operands_wait }}"

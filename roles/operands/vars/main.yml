@@ -2,6 +2,9 @@
 # A survey's unanswered question arrives as an empty string, which counts as unset. A playbook's own state has to win
 # over -e operands_state.
 __operands_state: "{{ __operands_instead | default(operands_state, true) | default('present', true) }}"
+__operands_cluster:
+  kubeconfig: "{{ operands_kubeconfig | default('') }}"
+  context: "{{ operands_context | default('') }}"
 __operands_strict: "{{ operands_strict in ['', none] or operands_strict }}"
 __operands_wait: "{{ operands_wait in ['', none] or operands_wait }}"
 # Left out, each module's own limit applies: a whole upgrade takes much longer than a rollout.

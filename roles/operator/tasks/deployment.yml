@@ -5,8 +5,6 @@
     deployment: "{{ __operator_given | combine(dict(__operator_texts | zip(__operator_texts | map('extract', __operator_given) | map('from_yaml')))) }}"
     wait: "{{ operator_wait | default(true) in ['', none] or operator_wait | default(true) | bool }}"
     wait_timeout: 600
-    kubeconfig: "{{ __operator_given.kubeconfig | default(omit) }}"
-    context: "{{ __operator_given.context | default(omit) }}"
   vars:
     # The mappings that came from a survey's text area.
     __operator_texts: >-

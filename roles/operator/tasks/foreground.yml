@@ -1,8 +1,6 @@
 ---
 - name: Install the CRDs that are missing
   gpufleet.nvidia._operator:
-    kubeconfig: "{{ __operator_given.kubeconfig | default(omit) }}"
-    context: "{{ __operator_given.context | default(omit) }}"
   register: __operator_crds
 
 - name: Keep the cluster converged
@@ -31,6 +29,4 @@
     listen_port: "{{ __operator_given.listen_port | default(omit) }}"
     lease_namespace: "{{ __operator_given.lease_namespace | default(omit) }}"
     lease_duration: "{{ __operator_given.lease_duration | default(omit) }}"
-    kubeconfig: "{{ __operator_given.kubeconfig | default(omit) }}"
-    context: "{{ __operator_given.context | default(omit) }}"
   register: operator_result

@@ -9,6 +9,8 @@
 
 - name: Run the operator, or install it
   ansible.builtin.include_tasks: "{{ __operator_mode }}.yml"
+  vars:
+    __cluster_choice: "{{ __operator_given }}"
 
 - name: Summarise
   ansible.builtin.debug:

@@ -17,9 +17,13 @@ __operator_variables:
   user: "{{ operator_user | default('') }}"
   python: "{{ operator_python | default('') }}"
   collections_path: "{{ operator_collections_path | default('') }}"
-  kubeconfig: "{{ operator_kubeconfig | default('') }}"
-  context: "{{ operator_context | default('') }}"
+  kubeconfig: "{{ operator_kubeconfig | default(__operator_shared_kubeconfig, true) }}"
+  context: "{{ operator_context | default(operands_context, true) | default('') }}"
   allow_disruption: "{{ operator_allow_disruption | default('') }}"
+# operands_kubeconfig is a file on the controller, which a unit on another host cannot read.
+__operator_shared_kubeconfig: >-
+  {{ operands_kubeconfig | expanduser | realpath
+     if operands_kubeconfig | default('', true) and (__operator_mode != 'systemd' or ansible_connection.endswith('local')) else '' }}
 # A survey's unanswered question arrives as an empty string, which counts as unset.
 __operator_given: "{{ __operator_variables | dict2items | rejectattr('value', 'in', ['', none]) | items2dict }}"
 # A unit on the controller itself goes on with what this run has.

@@ -34,13 +34,15 @@ _QUIET = {
 }
 # Only the kind of an error is printed, since its text can quote the kubeconfig.
 _PROBE = """
-import sys
+import os, sys
 try:
-    import ansible.release, kubernetes.config, prometheus_client, pydantic
+    import ansible.release, kubernetes, prometheus_client, pydantic, yaml
 except ImportError as error:
     sys.exit("it lacks the Python package " + error.name)
 try:
-    print(sys.argv[2] or kubernetes.config.list_kube_config_contexts(sys.argv[1])[1]["name"])
+    # As in kubectl, the first file that has a current context decides.
+    files = (yaml.safe_load(open(path, "rb")) or {} for path in sys.argv[1].split(":") if os.path.exists(path))
+    print(sys.argv[2] or next(filter(None, (file.get("current-context") for file in files))))
 except Exception as error:
     sys.exit("it finds no current context in " + sys.argv[1] + " (" + type(error).__name__ + ")")
 """

@@ -70,5 +70,9 @@ def _identity() -> Json:
 
 def _passwords(values: Json) -> set[str]:
     """Of a mirror. A token often stands alone, in the place of the user."""
-    found = {secret for value in values.values() for secret in re.findall(r"://(?:[^/@:]*:)?([^/]+)@", str(value))}
+    found = {
+        secret
+        for value in values.values()
+        for secret in re.findall(r"://(?:[^/@:]*:(?=\S+@)|(?=[^/]+@))(\S+)@", str(value))
+    }
     return found | set(map(unquote, found))

@@ -66,4 +66,5 @@ def vgpu_device_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         [*rights(_NAME, facts, local=local, cluster=cluster), *[config_map(name, facts, files)] * is_shipped, pods],
         [Account.chosen("vgpuDeviceManager", section.service_account, _NAME)],
         enabled=is_enabled,
+        holds_gpus=True,
     )

@@ -77,7 +77,7 @@ def _owners(survey: Survey, namespace: str) -> list[Json]:
         return []
     owners = [home.scope.owner] if home and (controllers or not home.is_leaving) else []
     owners += [Owner.of(one) for one in survey.daemons if namespace_of(one) == namespace]
-    return [{name: value for name, value in one.reference.items() if name != "controller"} for one in owners]
+    return [owner.plain_reference for owner in owners]
 
 
 def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:

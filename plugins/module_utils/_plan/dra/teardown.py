@@ -36,6 +36,7 @@ from ..pools import Pool
 from ..resource import FINALIZER, Request
 from ..scope import Scope
 from ..snapshot import NODES
+from ..spec_record import drop_record
 from ..steps import Plan, delete, edit
 from ..teardown import WHY, clean_nodes, drop_finalizer, first_stages, held_by_finalizers, in_stages, remains, stop
 from ..uninstall import drop_lease
@@ -201,6 +202,7 @@ class _Teardown:
 
     def _rest(self, operands: Sequence[Operand]) -> Plan:
         stage, needed, lent = drop_lease(self.scope), self._used_by(self.stuck), self._used_by(self.in_use)
+        stage += drop_record(self.scope)
         for obj in remains(self.scope, operands):
             if key_of(obj) in lent and kind_of(obj) == CONFIG_MAP:
                 stage.steps.append(edit(obj, with_metadata(obj, ownerReferences=None), "a driver still needs it"))

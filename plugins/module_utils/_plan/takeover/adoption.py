@@ -34,6 +34,7 @@ from ..._operands.inherited import INHERITANCE, Inheritance
 from ..._operands.nfd import APP, INSTANCE, NFD
 from ..._operands.operand import Operand
 from ..._operands.placement import Placement, placement_patch
+from ..amended import Amended
 from ..facts import driver_of
 from ..fleet import Fleet
 from ..node_labels import inherited, reported_kernel, reported_os, reported_rhcos
@@ -42,7 +43,6 @@ from ..scope import Scope
 from ..snapshot import NODES, Snapshot
 from ..steps import Plan, edit
 from ..workloads import Workload, node_of
-from .amended import Amended
 from .retirement import Upstream
 from .upstream import APPLIED_HASH, RELEASED, is_theirs
 

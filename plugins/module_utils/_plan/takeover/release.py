@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..._data import Json, compact, merged, some
 from ..._errors import FleetError
 from ..._objects import (
+    anchor_of,
     annotations_of,
     is_terminating,
     key_of,
     name_of,
+    owners_of,
     with_metadata,
     without_finalizer,
 )
@@ -19,6 +22,7 @@ from ..fleet import Fleet
 from ..pools import Pool
 from ..resource import FINALIZER
 from ..snapshot import NODES
+from ..spec_record import drop_record
 from ..steps import Plan, edit
 from ..teardown import in_stages
 from ..upgrade.record import is_under_way
@@ -42,6 +46,17 @@ def let_go(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
     return plan
 
 
+def unanchor(pools: Sequence[Pool]) -> Plan:
+    """The GPU Operator leaves it to the garbage collector to remove what a deleted resource owned."""
+    plan = Plan()
+    for pool in pools:
+        for live in filter(anchor_of, pool.scope.ours):
+            step = edit(live, with_metadata(live, ownerReferences=owners_of(live)), "released", busy="status" in live)
+            plan.steps.append(replace(step, is_bookkeeping=True))
+        plan += drop_record(pool.scope)
+    return plan
+
+
 def release_all(fleet: Fleet) -> Plan:
     """The policy comes first, since no run of ours goes on once that is released."""
     snapshot = fleet.scope.snapshot
@@ -51,7 +66,7 @@ def release_all(fleet: Fleet) -> Plan:
             f"{some(busy)} is drained or in mid-upgrade, and would stay so. Nothing was changed. First finish that, "
             "with driver_upgrade or gpu_node."
         )
-    plan = in_stages([policy, let_go(fleet.pools), upstream.restore()])
+    plan = in_stages([policy, let_go(fleet.pools), unanchor([*fleet.by_name.values()]), upstream.restore()])
     if not plan.steps:
         return plan
     if fleet.driver_pods:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from ..._data import some
 from ..._objects import DAEMON_SET, NODE, Manifest, controller_of, is_terminating, labels_of
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._selectors import Selector
 from ..._spec.driver import PodDeletion
 from ..diagnosis import is_ready
-from ..gpu_pods import Use, pod_name
+from ..gpu_pods import Use, pod_name, pod_names
 from .record import SKIP_DRAIN
-from .site import Site, Tenant
+from .site import Budget, Site, Tenant
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Clearance:
     # One line for each pod that the policy does not let us evict, and for each that a disruption budget protects.
     refusals: list[str] = field(default_factory=list)
     protections: list[str] = field(default_factory=list)
+    # One line for each budget that allows some of the node's pods to go now, but not all.
+    exceeded_budgets: list[str] = field(default_factory=list)
 
     @property
     def blockers(self) -> list[str]:
@@ -36,15 +41,19 @@ class Clearance:
 
 
 def foresee(site: Site) -> Clearance:
-    plain = clearance_of(site, draining=False)
-    return clearance_of(site, draining=True) if plain.blockers and site.policy.drain.enable else plain
+    """Without a timeout, the pods that waitForCompletion selects have finished before anything is evicted."""
+    finished = [] if site.policy.wait_for_completion.timeout_seconds else pod_names(site.awaited_pods)
+    plain = clearance_of(site, draining=False, without=finished)
+    return clearance_of(site, draining=True, without=finished) if plain.blockers and site.policy.drain.enable else plain
 
 
-def clearance_of(site: Site, *, draining: bool) -> Clearance:
-    found, free = Clearance(), []
+def clearance_of(site: Site, *, draining: bool, without: Collection[str] = ()) -> Clearance:
+    found, free = Clearance(), list[Tenant]()
     for tenant in site.surroundings.gpu_users(site.name):
         pod, subject = tenant.pod, f"{site.name}: {pod_name(tenant.pod)}"
         switches = [key for key in tenant.switches if labels_of(site.node).get(key) == "true"]
+        if pod_name(pod) in without:
+            continue
         if is_terminating(pod) or (tenant.switches and not switches):
             found.leaving.append(pod)
         elif switches:
@@ -58,18 +67,47 @@ def clearance_of(site: Site, *, draining: bool) -> Clearance:
             found.due.append(pod)
         else:
             found.due.append(pod)
-            free.append(pod)
+            free.append(tenant)
     if draining and found.due:
-        others = (one for one in site.surroundings.tenants(site.name) if one.use == Use.NONE and not one.protection)
-        drained = [one.pod for one in others if not is_terminating(one.pod) and not _refusal(site, one, draining=True)]
-        found.due, free = found.due + drained, free + drained
-    # No job is ended for a node that stays blocked. One that is not ready may be what keeps a budget exhausted.
+        drained = [
+            tenant
+            for tenant in site.surroundings.tenants(site.name)
+            if tenant.use == Use.NONE and not tenant.protection and pod_name(tenant.pod) not in without
+            if not is_terminating(tenant.pod) and not _refusal(site, tenant, draining=True)
+        ]
+        found.due += [tenant.pod for tenant in drained]
+        free += drained
+    found.exceeded_budgets = [
+        f"{site.name}: {some(pod_names(pods))} are under {budget.name}, which allows {budget.allowed} of them to go "
+        "now. The rest can follow only as replacements become ready, and the node's other jobs stay until then. "
+        "Make room for the replacements, or relax the budget."
+        for budget, pods in _ready_by_budget(free).items()
+        if len(pods) > budget.allowed
+    ]
     if not found.refusals:
-        found.evictions = [pod for pod in free if not (found.protections and is_ready(pod))]
+        found.evictions = _next_evictions(free, is_blocked=bool(found.protections))
     # Jobs need the DaemonSets, such as a DRA plugin, to stop cleanly.
     if found.due or found.blockers or any(not _is_bound_to_node(pod) for pod in found.leaving):
         found.switches.clear()
     return found
+
+
+def _ready_by_budget(tenants: Sequence[Tenant]) -> dict[Budget, list[Manifest]]:
+    pods = defaultdict(list)
+    for tenant in tenants:
+        if tenant.budget and is_ready(tenant.pod):
+            pods[tenant.budget].append(tenant.pod)
+    return pods
+
+
+def _next_evictions(free: Sequence[Tenant], *, is_blocked: bool) -> list[Manifest]:
+    """Pods under a budget go first, so that no other job is ended for a node that then stays blocked."""
+    # A pod that is not ready may be what keeps its budget exhausted.
+    unready = [tenant.pod for tenant in free if tenant.budget and not is_ready(tenant.pod)]
+    if is_blocked:
+        return unready
+    allowed = [pod for budget, pods in _ready_by_budget(free).items() for pod in pods[: budget.allowed]]
+    return unready + allowed or [tenant.pod for tenant in free]
 
 
 def _is_bound_to_node(pod: Manifest) -> bool:

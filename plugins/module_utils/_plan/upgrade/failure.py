@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from ..._data import Json
+from ..._data import Json, some
 from ..._operands.placement import POLICY_POOL
 from ..diagnosis import NODE_DOWN, is_down, is_ready
 from ..gpu_pods import pod_name
@@ -22,6 +22,11 @@ def failure_of(site: Site) -> str:
         else "it has no pod." * (not pods)
     )
     return f"{site.name}: its {what} has failed: {NODE_DOWN.cause if is_down(site.node) else trouble}".strip()
+
+
+def module_in_use(site: Site) -> str:
+    jobs = some(site.jobs_holding_module, 10)
+    return f"NVIDIA's driver manager keeps failing. It cannot unload the old driver while that is used by {jobs}."
 
 
 def advice_on_failure(site: Site) -> str:

@@ -11,13 +11,13 @@ from ..._objects import Manifest, annotations_of, is_terminating, labels_of, uid
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.placement import placement_patch
-from ..._selectors import Selector
 from ..diagnosis import NODE_DOWN, is_down, is_overdue, is_ready
 from ..gpu_pods import pod_names
 from ..steps import Plan, delete, edit, evict
 from .clearing import Clearance, clearance_of
 from .failure import advice_on_failure, failure_of
 from .record import (
+    BEFORE_RESTART,
     REQUESTED,
     SKIP,
     Purpose,
@@ -25,11 +25,13 @@ from .record import (
     cordoned,
     entered,
     is_cordoned,
+    kept_drained,
     noting_evictions,
     paused,
     released,
     restraining_the_manager,
     resumed,
+    without_our_pause,
 )
 from .site import Site
 from .surroundings import is_switch
@@ -39,7 +41,6 @@ VALIDATION_SECONDS = 600
 # A kubelet tries a failed pull or start again after ten seconds. A run that waits sees that through.
 SECOND_CHANCE_SECONDS = 15
 _A_DAY = 86400
-_BEFORE_RESTART = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICT, State.DRAIN)
 
 
 def started(site: Site, now: datetime, purpose: Purpose, domain: str, holder: str) -> Manifest:
@@ -65,8 +66,10 @@ class Machine:
             return self._empty() or self._quiet()
         doomed = [pod for pod in site.running if uid_of(pod) in record.doomed]
         if record.purpose == Purpose.UPGRADE and (doomed or site.needs_upgrade or site.is_moving):
+            if (record.doomed or record.failed) and not is_cordoned(site.node):
+                return self._cordon_again()
             return (None if doomed else self._hold()) or self._empty() or self._replace()
-        if site.state in _BEFORE_RESTART and not record.doomed:
+        if site.state in BEFORE_RESTART and not record.doomed and all(map(is_ready, site.running)):
             return self._write(released(site.node, State.DONE), "back in service, as it needs no upgrade any more")
         return self._await_driver() or self._await_validation() or self._release()
 
@@ -75,6 +78,9 @@ class Machine:
 
     def _write(self, after: Manifest, news: str) -> Plan:
         return Plan([edit(self.site.node, after, news, is_news=True)])
+
+    def _cordon_again(self) -> Plan:
+        return self._write(cordoned(self.site.node), "cordoned again, because it has no validated driver yet")
 
     def _wait(self, line: str, limit: int = 0) -> Plan:
         return Plan(waits=[f"{self.site.name}: {line}"], deadlines=self._deadline(limit))
@@ -112,9 +118,7 @@ class Machine:
 
     def _await_jobs(self) -> Plan:
         site, rule = self.site, self.site.policy.wait_for_completion
-        selector = Selector.parse(rule.pod_selector)
-        tenants = site.surroundings.tenants(site.name) if rule.pod_selector else []
-        jobs = pod_names(one.pod for one in tenants if selector.selects(labels_of(one.pod)))
+        jobs = pod_names(site.awaited_pods)
         if jobs and site.state == State.CORDON:
             return self.enter(State.WAIT_FOR_JOBS, "its jobs may finish first")
         if jobs and not self._is_past(rule.timeout_seconds):
@@ -151,6 +155,8 @@ class Machine:
         holders = [pod for pod in site.clients if "resourceClaims" in pod["spec"]]
         if due := [key for key in switches if not (holders and key == DEPLOY_LABEL + KUBELET_PLUGIN)]:
             return self._write(paused(site.node, due), "its operands are paused")
+        if (drained := kept_drained(site.node)) != site.node:
+            return self._write(drained, "its operands are paused")
         if site.clients:
             return self._wait(f"waiting for {some(pod_names(holders or site.clients))} to stop.")
         return Plan() if site.state == State.MAINTENANCE else self.enter(State.MAINTENANCE, "drained")
@@ -164,8 +170,10 @@ class Machine:
             return self.enter(State.RESTART, "no GPU pod is left", node, doomed=doomed)
         if site.is_moving:
             where = f"moved to {site.wanted}" if site.wanted else "taken out of its pool"
-            return self._write(with_metadata(site.node, labels=placement_patch(site.wanted)), where)
-        return Plan([replace(delete(pod, f"replaced on {site.name}"), is_news=True) for pod in site.running])
+            move = edit(site.node, with_metadata(site.node, labels=placement_patch(site.wanted)), where, is_news=True)
+            return Plan([replace(move, restarted=site.restarted)])
+        deletions = [delete(pod, f"replaced on {site.name}") for pod in site.running]
+        return Plan([replace(step, is_news=True, restarted=site.restarted) for step in deletions])
 
     def _await_driver(self) -> Plan | None:
         site = self.site
@@ -184,7 +192,7 @@ class Machine:
 
     def _await_validation(self) -> Plan | None:
         site = self.site
-        if self.record.paused:
+        if self.record.paused or without_our_pause(site.node) != site.node:
             return self._write(resumed(site.node), "its operands may start again")
         # A node that has left all pools has no driver to validate.
         if not site.expects_validator or (self.record.doomed and not site.expects_driver):
@@ -199,6 +207,8 @@ class Machine:
 
     def _await(self, state: State, what: str, trouble: str, limit: int, *, is_lost: bool = False) -> Plan:
         site = self.site
+        if not is_cordoned(site.node):
+            return self._cordon_again()
         if site.state == State.FAILED and self.record.failed == state:
             lines = [f"{failure_of(site)} {advice_on_failure(site)}"]
             second_chance = self._deadline(SECOND_CHANCE_SECONDS)

@@ -5,34 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from ..._data import Json
+from ..._data import Json, dig
 from ..._objects import (
+    CONFIG_MAP,
     DAEMON_SET,
     Manifest,
     annotations_of,
-    containers_of,
     is_terminating,
     key_of,
     kind_of,
     labels_of,
     name_of,
+    namespace_of,
     operand_of,
     pod_spec_of,
 )
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.dra.validator import DRA_VALIDATOR
-from ..._operands.driver_install import install_alike, settings_of
+from ..._operands.driver_install import download_settings, install_alike, settings_of
 from ..._operands.operand import Layer, Operand
 from ..._operands.placement import Placement, placement_in, placement_of
 from ..._operands.validator import VALIDATOR
 from ..._selectors import admits
 from ..._spec.pods import Probe
-from ..diagnosis import cannot_pull, kept_away
+from ..diagnosis import has_failed, has_failing_manager, is_ready, kept_away
 from ..fleet import DriverPod, Fleet
 from ..node_labels import is_gpu_node, is_paused, wants_driver
 from ..snapshot import WHOLE_NODES
 from ..taints import untolerated
 from ..workloads import is_observed
+from .admission import PodAdmission
 from .record import REQUESTED, is_under_way
 from .site import Driver, Site
 from .surroundings import ClusterSurroundings, is_switch
@@ -42,10 +44,10 @@ _SPARE_SECONDS = 600
 
 
 class Observer:
-    """`operands` hold the wanted driver DaemonSets."""
+    """`operands` hold the wanted driver DaemonSets. Without `admission`, no new pod is tried."""
 
-    def __init__(self, fleet: Fleet, operands: Sequence[Operand]) -> None:
-        self.fleet, self.scope = fleet, fleet.scope
+    def __init__(self, fleet: Fleet, operands: Sequence[Operand], admission: PodAdmission | None = None) -> None:
+        self.fleet, self.scope, self._admission = fleet, fleet.scope, admission
         self.surroundings = ClusterSurroundings(fleet)
         self.desired = {
             placement: obj
@@ -67,6 +69,7 @@ class Observer:
             self._is_wanted(pod_spec_of(live), placement)
             and is_observed(live)
             and not self.fleet.workload(live).outdated
+            and not dig(live, "status", "numberUnavailable")
             for placement, live in self.fleet.daemon_sets.items()
         )
 
@@ -75,8 +78,7 @@ class Observer:
 
     def _site(self, node: Manifest) -> Site:
         name, wanted = name_of(node), self.fleet.wanted(node)
-        places = [one for one in (wanted, placement_of(node)) if one and one.pool in self.fleet.by_name]
-        pool = self.fleet.by_name[places[0].pool] if places else self.fleet.policy
+        pool = self.fleet.pool_of(node)
         pods = self.fleet.driver_pods.get(name, [])
         running = next((one.spec for one in pods if not is_terminating(one.pod)), None)
         desired = self.desired.get(wanted) if wanted and wants_driver(node) else None
@@ -87,6 +89,14 @@ class Observer:
             Driver(one.pod, self._is_wanted(one.spec, wanted) and not self._is_stranded(one, wanted)) for one in pods
         ]
         is_due = not all(one.is_wanted for one in drivers) or is_under_way(node) or REQUESTED in annotations_of(node)
+        is_due = is_due or any(has_failing_manager(driver.pod) for driver in drivers)
+        obstacle = ""
+        if wanted and desired and is_due:
+            # The next pod is made from the live template, which admission may have changed.
+            daemon_set = self.fleet.daemon_sets.get(wanted, desired)
+            obstacle = self._taint_in_the_way(name, desired, pool.operand)
+            obstacle = obstacle or self._denial_reason(node, daemon_set, running)
+            desired = desired if self._lag(wanted, desired) else daemon_set
         clients = self.surroundings.clients(name) if is_under_way(node) else []
         return Site(
             node,
@@ -101,10 +111,16 @@ class Observer:
             expects_validator=self._has_validator(node) and (validation == "true" or is_paused(validation)),
             patience=_patience(pool.spec.driver.startup_probe),
             lag=self._lag(wanted, desired) if wanted and desired and is_due else "",
-            obstacle=self._obstacle(name, desired, pool.operand) if desired and is_due else "",
+            obstacle=obstacle,
             settings=_settings(running) if running and is_due else {},
             wanted_settings=_settings(pod_spec_of(desired)) if desired and is_due else {},
         )
+
+    def _denial_reason(self, node: Manifest, driver: Manifest, running: Json | None) -> str:
+        if self._admission is None or running is None:
+            return ""
+        reason = self._admission.denial_reason(driver, name_of(node), running)
+        return reason or self._admission.first_denial(self.surroundings.dependents(node), name_of(node))
 
     def _is_wanted(self, pod_spec: Json, wanted: Placement | None) -> bool:
         """A DaemonSet that the spec no longer describes has nothing to upgrade to."""
@@ -116,18 +132,31 @@ class Observer:
         return self._verdicts[id(pod_spec)][1]
 
     def _is_stranded(self, driver: DriverPod, wanted: Placement | None) -> bool:
-        """It cannot pull an image, and the next pod would ask for another, as after a change of the mirror."""
-        live = self.fleet.daemon_sets.get(wanted) if wanted and cannot_pull(driver.pod) else None
-        return live is not None and _images(driver.spec) != _images(pod_spec_of(live))
+        """The pod cannot start, and the next one would download in another way, as after a change of the mirror."""
+        live = self.fleet.daemon_sets.get(wanted) if wanted and not is_ready(driver.pod) else None
+        if live is None or download_settings(driver.spec) == download_settings(pod_spec_of(live)):
+            return False
+        return has_failed(driver.pod, counts_restarts=True) or self._lacks_a_file(driver)
+
+    def _lacks_a_file(self, driver: DriverPod) -> bool:
+        """A kubelet starts no pod whose volume names a key that has been removed."""
+        config_maps = self.fleet.scopes[namespace_of(driver.pod)].by_name(CONFIG_MAP)
+        return any(
+            all(dig(config_maps.get(source["name"]), part, item["key"]) is None for part in ("data", "binaryData"))
+            for source in download_settings(driver.spec)["files"]
+            for item in source.get("items", [])
+        )
 
     def _lag(self, wanted: Placement, desired: Manifest) -> str:
-        live = self.fleet.daemon_sets.get(wanted)
+        pool, live = self.fleet.by_name[wanted.pool], self.fleet.daemon_sets.get(wanted)
+        if pool.mistake:
+            return f"the stored spec of {pool.scope.owner} is not valid. Correct it first."
         if live and self._is_wanted(pod_spec_of(live), wanted):
             return ""
         module = "gpu_cluster" if self.fleet.policy.dra else "cluster_policy"
         return f"{key_of(desired)} does not have the stored spec yet. {module} applies it, or says why not."
 
-    def _obstacle(self, name: str, desired: Manifest, operand: str) -> str:
+    def _taint_in_the_way(self, name: str, desired: Manifest, operand: str) -> str:
         taints = untolerated(self._whole_nodes.get(name), pod_spec_of(desired).get("tolerations", []))
         return f"no new driver would start, because {kept_away(taints[0], operand)}" if taints else ""
 
@@ -146,10 +175,6 @@ class Observer:
     @cached_property
     def _validators(self) -> list[Json]:
         return list(map(pod_spec_of, self.scope.workloads_of(VALIDATOR)))
-
-
-def _images(pod_spec: Json) -> set[str]:
-    return {one["image"] for one in containers_of(pod_spec)}
 
 
 def _settings(pod_spec: Json) -> Json:

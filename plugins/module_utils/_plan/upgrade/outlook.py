@@ -6,16 +6,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..._data import some
-from ..._objects import JOB, Manifest, controller_of, name_of
+from ..._objects import DAEMON_SET, JOB, Manifest, controller_of, key_of, kind_of, name_of
 from ..._operands.operand import Operand
 from ..._operands.placement import POLICY_POOL, placement_of
-from ..diagnosis import is_ready
+from ..diagnosis import NODE_DOWN, is_down, is_ready
 from ..fleet import Fleet
 from ..gpu_pods import pod_names
 from ..steps import Plan
 from ..taints import tolerates_cordon
+from .admission import PodAdmission
 from .clearing import foresee
-from .failure import advice_on_failure, failure_of
+from .failure import advice_on_failure, failure_of, module_in_use
 from .observe import Observer
 from .record import SKIP, Purpose, State, is_cordoned, is_under_way
 from .site import Site
@@ -30,7 +31,13 @@ def toll_of(sites: Sequence[Site]) -> Plan:
         if site.needs_upgrade or site.record.purpose == Purpose.MAINTENANCE or not site.is_under_way:
             clearance = foresee(site)
             due += clearance.due
-            plan.blockers += clearance.blockers + [f"{site.name}: {site.obstacle}"] * bool(site.obstacle)
+            plan.awaited += pod_names(site.awaited_pods)
+            plan.upgrade_restarts += site.restarted
+            plan.blockers += clearance.blockers + clearance.exceeded_budgets
+            if site.obstacle:
+                plan.blockers.append(f"{site.name}: {site.obstacle}")
+            if reason := _refusal(site):
+                plan.refusals.append((site.name, reason))
     plan.evictions += pod_names(due)
     if tolerant := pod_names(filter(tolerates_cordon, due)):
         plan.warnings.append(
@@ -44,12 +51,30 @@ def toll_of(sites: Sequence[Site]) -> Plan:
     return plan
 
 
+def _refusal(site: Site) -> str:
+    """Why no run would start the node, however long it waited."""
+    if site.is_skipped:
+        return ""
+    if is_down(site.node):
+        return str(NODE_DOWN)
+    if _has_no_budget(site) and not site.is_under_way:
+        return site.obstacle or "no node can start while maxUnavailable is 0. Raise it."
+    return site.obstacle
+
+
+def _has_no_budget(site: Site) -> bool:
+    return site.policy.max_unavailable in (0, "0%") and not is_cordoned(site.node)
+
+
 class Outlook:
     def __init__(
         self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand], *, is_replayed: bool
     ) -> None:
         self._fleet, self._is_replayed = fleet, is_replayed
-        observer = Observer(fleet, operands)
+        pending = {key_of(obj): obj for operand in operands for obj in operand.objects if kind_of(obj) == DAEMON_SET}
+        self._admission = PodAdmission(fleet, pending)
+        # The operator's own driver_upgrade tries the pods.
+        observer = Observer(fleet, operands, None if is_replayed else self._admission)
         sites = [] if observer.is_at_rest(nodes) else observer.sites(nodes)
         self._sites = [site for site in sites if site.needs_upgrade or site.is_under_way]
         # That the operands of the other nodes are down needs no further explanation.
@@ -62,6 +87,7 @@ class Outlook:
         # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
         plan = toll_of([site for site in due if site.is_under_way or not self._is_replayed])
         plan.upgrades = sorted(site.name for site in due)
+        plan.warnings += self._admission.warnings if due else []
         is_moving = any(site.is_under_way and not site.record.failed for site in self._sites)
         is_halted = any(site.halts_its_pool for site in self._sites)
         groups: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
@@ -90,10 +116,13 @@ def _standing(site: Site, *, is_expected: bool, is_replayed: bool) -> tuple[str,
         return f"NODES is in mid-upgrade ({site.state}).{way}", site.state != State.FAILED
     if site.is_skipped:
         return f"the wanted driver is not yet on NODES, which is labelled {SKIP}. Remove the label.", False
-    if site.policy.max_unavailable in (0, "0%") and not is_cordoned(site.node):
+    if _has_no_budget(site):
         return "the wanted driver is not yet on NODES, and no node can start while maxUnavailable is 0.", False
     way = f"autoUpgrade is off, so run {_RUN}"
     if site.policy.auto_upgrade:
         others = "That takes driver_upgrade, which the cluster, upgrade and operator playbooks run next"
         way = "It is waiting for its turn" if is_replayed else others
-    return f"the wanted driver is not yet on NODES. {way}.", is_expected and site.state == State.REQUIRED
+    finding = "the wanted driver is not yet on NODES."
+    if site.jobs_holding_module:
+        finding = f"on NODES, {module_in_use(site)} An upgrade drains the node."
+    return f"{finding} {way}.", is_expected and site.state == State.REQUIRED

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from difflib import get_close_matches
 
 from ..._data import some
 from ..._errors import AccessDenied, FleetError
-from ..._objects import CONFIG_MAP, DAEMON_SET, LEASE, OPERATOR_NAME, Manifest, labels_of, with_metadata
+from ..._objects import CONFIG_MAP, DAEMON_SET, LEASE, OPERATOR_NAME, Manifest, labels_of, pod_spec_of, with_metadata
+from ..._operands.driver_install import install_alike
+from ..._operands.placement import Placement
 from ..facts import driver_of
 from ..fleet import Fleet
 from ..leases import live_holder
@@ -18,12 +20,13 @@ from ..pools import POLICIES, POOLS, read_pools, stored_policy
 from ..snapshot import WHOLE_NODES, Query, Snapshot
 from ..steps import Figure, Plan, Step, delete, edit, evict
 from ..takeover.upstream import refuse_what_is_its
+from .admission import PodAdmission
 from .clearing import foresee
 from .machine import Machine
 from .observe import Observer
 from .outlook import toll_of
 from .queue import Consent
-from .record import SKIP, STATE, Purpose, State, abandon_upgrades, is_cordoned, resumed
+from .record import SKIP, STATE, Purpose, State, abandon_upgrades, is_cordoned
 from .schedule import plan_upgrade
 from .site import Site
 from .slots import Slots, lease_key
@@ -39,6 +42,10 @@ class View:
     nodes: Sequence[Manifest]
     sites: Sequence[Site]
     slots: Slots
+    # One for each new pod that could not be tried.
+    warnings: Sequence[str] = ()
+    # The wanted driver DaemonSets.
+    targets: Mapping[Placement, Manifest] = field(default_factory=dict)
 
     @classmethod
     def read(cls, snapshot: Snapshot, now: datetime, topology_key: str = "", also: str = "") -> View:
@@ -55,8 +62,25 @@ class View:
         snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_what_is_its(scope, policy.stored)
         operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
-        sites = Observer(fleet, operands).sites(nodes, "" if policy.stored else also)
-        return cls(fleet, nodes, sites, Slots(sites, key, lease, scope.owner if policy.stored else None, topology_key))
+        admission = PodAdmission(fleet)
+        # A run that is about one node's maintenance replaces no driver.
+        observer = Observer(fleet, operands, None if also else admission)
+        sites = observer.sites(nodes, "" if policy.stored else also)
+        slots = Slots(sites, key, lease, scope.owner if policy.stored else None, topology_key)
+        return cls(fleet, nodes, sites, slots, admission.warnings, observer.desired)
+
+    def pools_retargeted_since(self, earlier: View) -> list[str]:
+        """The resources whose wanted driver is another than it was."""
+        pools = {
+            placement.pool
+            for placement in self.targets.keys() & earlier.targets.keys()
+            if not install_alike(pod_spec_of(earlier.targets[placement]), pod_spec_of(self.targets[placement]))
+        }
+        for name in self.fleet.by_name.keys() & earlier.fleet.by_name.keys():
+            before, after = (view.fleet.by_name[name].spec.driver for view in (earlier, self))
+            if before.use_precompiled != after.use_precompiled:
+                pools.add(name)
+        return [str(self.fleet.by_name[name].scope.owner) for name in sorted(pools)]
 
     def figures(self) -> list[tuple[Figure, int]]:
         """Ask before any slot is taken."""
@@ -101,8 +125,9 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
         return plan
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.
-    plan.stalls += [pool.problem for pool in view.fleet.by_name.values() if pool.problem]
+    plan.stalls += [pool.complaint for pool in view.fleet.by_name.values() if pool.complaint]
     plan.warnings += _without_effect(view, consent)
+    plan.notices += view.warnings if plan.upgrades else []
     if is_preview:
         due = set(plan.upgrades)
         plan.later += foreseen_steps([site for site in view.sites if site.name in due])
@@ -116,7 +141,8 @@ def foreseen_steps(sites: Sequence[Site]) -> list[Step]:
         done = with_metadata(site.node, labels={STATE: State.DONE.value})
         steps += [edit(site.node, done, "its driver is replaced"), *_evictions(site)]
         if site.needs_upgrade or site.record.failed or not site.is_under_way:
-            steps += [delete(pod, f"replaced on {site.name}") for pod in site.running]
+            deletions = [delete(pod, f"replaced on {site.name}") for pod in site.running]
+            steps += [replace(step, restarted=site.restarted) for step in deletions]
     return steps
 
 
@@ -144,15 +170,24 @@ def drain_pass(view: View, site: Site, now: datetime, holder: str = "", *, is_pr
     elif site.is_under_way:
         plan = _in_mid_upgrade(site)
     elif site.is_skipped:
-        return Plan(stalls=[f"{site.name}: it is labelled {SKIP}. Remove the label."])
+        reason = f"it is labelled {SKIP}. Remove the label."
+        return Plan(stalls=[f"{site.name}: {reason}"], refusals=[(site.name, reason)])
     elif objection := view.slots.objection(site):
         plan = view.slots.awaiting(site, f"{site.name}: {objection}")
+        if plan.stalls:
+            plan.refusals.append((site.name, objection))
     else:
         view.slots.take(site)
         plan = Plan(view.slots.steps(now, Purpose.MAINTENANCE, holder))
-    plan += replace(toll_of([replace(site, obstacle="")]), upgrades=[])
+    plan += replace(toll_of([replace(site, obstacle="")]), upgrades=[], upgrade_restarts=[], refusals=[])
     plan.later += _evictions(site) if is_preview else []
     return plan
+
+
+def warn_if_unable_to_return(view: View, site: Site) -> list[str]:
+    """A drain stops the operands, and admission may refuse their next pods. The host may need its repair anyway."""
+    reason = PodAdmission(view.fleet).first_denial(site.surroundings.dependents(site.node), site.name)
+    return [f"{site.name} cannot return to service as things stand, because {reason}"] if reason else []
 
 
 def return_pass(site: Site, now: datetime) -> Plan:
@@ -161,9 +196,7 @@ def return_pass(site: Site, now: datetime) -> Plan:
         return Plan(warnings=[f"{site.name} stays cordoned, because that was not our doing."] if is_held else [])
     machine = Machine(site, now)
     if site.record.purpose == Purpose.MAINTENANCE:
-        return machine.enter(
-            State.VALIDATE, "its operands may start again", resumed(site.node), purpose=Purpose.RETURN.value, doomed=[]
-        )
+        return machine.enter(State.VALIDATE, "its maintenance is over", purpose=Purpose.RETURN.value, doomed=[])
     return machine.advance() if site.record.purpose == Purpose.RETURN else _in_mid_upgrade(site)
 
 

@@ -17,7 +17,8 @@ STATE, SKIP, SKIP_DRAIN, REQUESTED = (f"{_NAME}{end}" for end in ("-state", ".sk
 # Without this, NVIDIA's driver manager evicts by itself, and uncordons the node before the new driver is built.
 AUTO_UPGRADE = f"{_NAME}-enabled"
 _MARK_LENGTH = 13
-PAUSED = "paused-for-driver-upgrade"
+# NVIDIA's driver manager lifts its own pause at each start of a driver pod, whoever wrote it. It keeps any other value.
+_OUR_PAUSE, _MANAGERS_PAUSE = "paused-for-gpufleet", "paused-for-driver-upgrade"
 _WAS_CORDONED = f"{_NAME}.node-initial-state.unschedulable"
 _RECORD = PREFIX + "upgrade"
 
@@ -44,6 +45,7 @@ class Purpose(StrEnum):
 
 
 _STATES = {state.value: state for state in State}
+BEFORE_RESTART = (State.CORDON, State.WAIT_FOR_JOBS, State.EVICT, State.DRAIN)
 _UNDER_WAY = frozenset(State) - {State.REQUIRED, State.DONE}
 _CLOCKS: dict[str, str] = {
     State.WAIT_FOR_JOBS: f"{_NAME}-wait-for-pod-completion-start-time",
@@ -138,22 +140,41 @@ def entered(node: Manifest, state: State, now: int, **changes: Any) -> Manifest:
 
 def paused(node: Manifest, switches: Iterable[str]) -> Manifest:
     """The DaemonSets that select on these labels take their pods off the node."""
-    labels = dict.fromkeys(switches, PAUSED)
+    labels = dict.fromkeys(switches, _OUR_PAUSE)
     return with_metadata(_amended(node, paused=sorted({*Record.of(node).paused, *labels})), labels=labels)
 
 
 def resumed(node: Manifest) -> Manifest:
-    ours = [key for key in Record.of(node).paused if labels_of(node).get(key) == PAUSED]
-    return with_metadata(_amended(node, paused=[]), labels=dict.fromkeys(ours, "true"))
+    labels = dict.fromkeys(_paused_in_format_1(node), "true")
+    return with_metadata(_amended(without_our_pause(node), paused=[]), labels=labels)
+
+
+def without_our_pause(node: Manifest) -> Manifest:
+    """NVIDIA's driver manager ends by writing back the labels that it read, so a pause can outlive its record."""
+    ours = [key for key, value in labels_of(node).items() if value == _OUR_PAUSE]
+    return with_metadata(node, labels=dict.fromkeys(ours, "true")) if ours else node
+
+
+def kept_drained(node: Manifest) -> Manifest:
+    """Return a drained node with its cordon and its pauses, if somebody has lifted them."""
+    lifted = [key for key in Record.of(node).paused if labels_of(node).get(key) == "true"]
+    if keys := lifted + _paused_in_format_1(node):
+        node = paused(node, keys)
+    return node if is_cordoned(node) else cordoned(node)
+
+
+def _paused_in_format_1(node: Manifest) -> list[str]:
+    """Release 0.1.0 paused labels with the driver manager's own value."""
+    return [key for key in Record.of(node).paused if labels_of(node).get(key) == _MANAGERS_PAUSE]
 
 
 def released(node: Manifest, state: State | None) -> Manifest:
     """`node` with all that we did to it undone."""
     if is_cordoned(node) and annotations_of(node).get(_WAS_CORDONED) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
-    gone = dict.fromkeys(
-        [_RECORD, _WAS_CORDONED, *_CLOCKS.values(), *[AUTO_UPGRADE] * Record.of(node).restrains_manager]
-    )
+    gone = dict.fromkeys([_RECORD, _WAS_CORDONED, *_CLOCKS.values()])
+    if Record.of(node).restrains_manager:
+        gone[AUTO_UPGRADE] = None
     return with_metadata(resumed(node), labels={STATE: state and state.value}, annotations=gone)
 
 

@@ -13,7 +13,7 @@ from ..steps import Plan, edit
 from .machine import Machine
 from .outlook import toll_of
 from .queue import Consent, admit
-from .record import SKIP, STATE, Purpose, State, is_under_way
+from .record import SKIP, STATE, Purpose, State, is_under_way, kept_drained
 from .site import Site
 from .slots import Slots
 
@@ -27,6 +27,10 @@ def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: dat
             plan += machine.enter(State.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
         else:
             plan += machine.advance()
+    for site in sites:
+        is_drained = site.state == State.MAINTENANCE and not site.is_advancing
+        if is_drained and (drained := kept_drained(site.node)) != site.node:
+            plan.steps.append(edit(site.node, drained, "kept drained for maintenance", is_news=True))
     due = [site for site in sites if site.needs_upgrade and consent.covers(site)]
     queue = [site for site in due if not site.is_under_way]
     marks = [(site, State.REQUIRED, "it needs a driver upgrade") for site in queue if site.state != State.REQUIRED]
@@ -46,6 +50,9 @@ def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: dat
         )
     queue = [site for site in queue if not site.is_skipped]
     plan += toll_of([*(site for site in moving if site.record.purpose == Purpose.UPGRADE), *queue])
+    # A failed node that is due itself may recover in this run, and then holds nothing back.
+    lasting = _halts([site for site in sites if not site.needs_upgrade])
+    plan.refusals += [(site.name, lasting[site.pool]) for site in queue if site.pool in lasting]
     _count_down(plan)
     plan += admit(sites, queue, slots, consent, halts)
     # A mark changes the node's version, so its slot has to wait for the next pass.

@@ -8,12 +8,20 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from ..._data import Json
-from ..._objects import Manifest, annotations_of, is_terminating, labels_of, name_of, uid_of
+from ..._objects import Manifest, annotations_of, controller_of, is_terminating, labels_of, name_of, uid_of
 from ..._operands.placement import Placement, placement_of
+from ..._selectors import Selector
 from ..._spec.driver import UpgradePolicy
-from ..diagnosis import has_failed
-from ..gpu_pods import Use
-from .record import REQUESTED, SKIP, Purpose, Record, State, is_under_way, state_of
+from ..diagnosis import has_failed, has_failing_manager
+from ..gpu_pods import Use, pod_names
+from .record import BEFORE_RESTART, REQUESTED, SKIP, Purpose, Record, State, is_under_way, state_of
+
+
+class Budget(NamedTuple):
+    """A PodDisruptionBudget, with the number of disruptions that it allows now."""
+
+    name: str
+    allowed: int
 
 
 class Tenant(NamedTuple):
@@ -25,6 +33,7 @@ class Tenant(NamedTuple):
     protection: str = ""
     # The deploy labels by which its DaemonSet selects nodes.
     switches: tuple[str, ...] = ()
+    budget: Budget | None = None
 
 
 class Surroundings(Protocol):
@@ -33,6 +42,9 @@ class Surroundings(Protocol):
     def gpu_users(self, node: str) -> Sequence[Tenant]: ...
 
     def tenants(self, node: str) -> Sequence[Tenant]: ...
+
+    def dependents(self, node: Manifest) -> Sequence[Manifest]:
+        """The operands' DaemonSets that NVIDIA's driver manager takes off the node while it replaces a driver."""
 
     def trouble(self, pod: Manifest) -> str:
         """Why one of our pods is not ready."""
@@ -99,7 +111,35 @@ class Site:
 
     @property
     def needs_upgrade(self) -> bool:
-        return self.is_requested or any(not one.is_wanted and not is_terminating(one.pod) for one in self.drivers)
+        if self.is_requested or any(not one.is_wanted and not is_terminating(one.pod) for one in self.drivers):
+            return True
+        # Once the jobs are gone, a new pod saves waiting for the kubelet's backoff.
+        is_being_drained = self.state in BEFORE_RESTART and self.record.purpose == Purpose.UPGRADE
+        return bool(self.jobs_holding_module) or (is_being_drained and any(map(has_failing_manager, self.running)))
+
+    @cached_property
+    def jobs_holding_module(self) -> list[str]:
+        """The GPU pods on a node whose driver manager keeps failing. It cannot unload a module that is in use."""
+        if not any(map(has_failing_manager, self.running)):
+            return []
+        return pod_names(tenant.pod for tenant in self.surroundings.gpu_users(self.name))
+
+    @property
+    def awaited_pods(self) -> list[Manifest]:
+        """The pods that waitForCompletion selects, unless the node is past that wait."""
+        text = self.policy.wait_for_completion.pod_selector
+        if not text or (self.is_under_way and self.state not in (State.CORDON, State.WAIT_FOR_JOBS)):
+            return []
+        selector = Selector.parse(text)
+        return [
+            tenant.pod for tenant in self.surroundings.tenants(self.name) if selector.selects(labels_of(tenant.pod))
+        ]
+
+    @property
+    def restarted(self) -> tuple[str, ...]:
+        """The DaemonSets whose pods restart here when the driver is replaced."""
+        drivers = tuple(filter(None, (controller_of(pod).get("name") for pod in self.running)))
+        return (*drivers, *map(name_of, self.surroundings.dependents(self.node))) if drivers else ()
 
     @property
     def is_moving(self) -> bool:

@@ -8,7 +8,6 @@ It must be read before the nodes.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from datetime import datetime
 
 from ..._data import some
 from ..._objects import LEASE, PREFIX, Key, Manifest, Owner, annotations_of, labels_of, manifest, with_metadata
+from ..._spec.scalars import scaled
 from ..diagnosis import is_down
 from ..steps import Plan, Step, create, edit
 from .machine import started
@@ -108,10 +108,7 @@ class Slots:
         return [self._write(sorted(grants)), *(replace(start, needs=(self._key,)) for start in starts)]
 
     def _most_unavailable(self, site: Site) -> int:
-        limit = site.policy.max_unavailable
-        if isinstance(limit, str):
-            return math.ceil(int(limit.removesuffix("%")) * len(self._units[site.pool]) / 100)
-        return limit
+        return scaled(site.policy.max_unavailable, len(self._units[site.pool]))
 
     def _write(self, grants: Sequence[str]) -> Step:
         notes, why = {_GRANTS: " ".join(grants)}, "it keeps all runs within one budget"

@@ -15,6 +15,7 @@ from ..._objects import (
     controller_of,
     key_of,
     labels_of,
+    matches,
     namespace_of,
     operand_of,
     pod_spec_of,
@@ -23,14 +24,15 @@ from ..._objects import (
 from ..._operands.daemon_set import DEPLOY_LABEL
 from ..._operands.dra.daemon import DOMAIN, is_daemon
 from ..._operands.driver import DRIVER
-from ..._selectors import Selector
+from ..._operands.driver_manager import PAUSED_LABELS
+from ..._selectors import Selector, admits
 from ..diagnosis import is_ready, pod_trouble
 from ..fleet import Fleet
 from ..gpu_pods import UNFINISHED, GpuPods
-from ..node_labels import ALL_OPERANDS
+from ..node_labels import ALL_OPERANDS, is_paused
 from ..snapshot import Query
 from ..workloads import by_node, node_of
-from .site import Tenant
+from .site import Budget, Tenant
 
 # For more nodes than this, one list of all pods is cheaper than one for each.
 _FEW_NODES = 20
@@ -65,6 +67,19 @@ class ClusterSurroundings:
         ours = (pod for pod in pods.values() if namespace_of(pod) == home and operand_of(pod))
         return [pod for pod in ours if any(map(is_switch, pod["spec"].get("nodeSelector", {})))]
 
+    def dependents(self, node: Manifest) -> list[Manifest]:
+        labels = {key: "true" if is_paused(value) else value for key, value in labels_of(node).items()}
+        return [
+            live
+            for live in self._pausable
+            if matches(pod_spec_of(live)["nodeSelector"], labels) and admits(pod_spec_of(live).get("affinity"), node)
+        ]
+
+    @cached_property
+    def _pausable(self) -> list[Manifest]:
+        operands = filter(operand_of, self._scope.live(DAEMON_SET))
+        return [live for live in operands if PAUSED_LABELS & pod_spec_of(live).get("nodeSelector", {}).keys()]
+
     def _pods_on(self, node: str) -> list[Manifest]:
         self._visited.add(node)
         if len(self._visited) > _FEW_NODES:
@@ -75,7 +90,9 @@ class ClusterSurroundings:
         return pod_trouble(self._scope, pod)
 
     def _tenant(self, pod: Manifest) -> Tenant:
-        return Tenant(pod, self._gpu_pods.use_of(pod), self._protection(pod))
+        budgets = self._budgets_of(pod)
+        limits = (Budget(str(key_of(budget)), dig(budget, "status", "disruptionsAllowed") or 0) for budget in budgets)
+        return Tenant(pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=next(limits, None))
 
     def _switches(self, pod: Manifest) -> tuple[str, ...]:
         """From the DaemonSet, since its pods carry a node affinity of their own instead of the template's."""
@@ -103,20 +120,24 @@ class ClusterSurroundings:
                 found[namespace_of(budget)].append((budget, Selector.of(selector)))
         return found
 
-    def _protection(self, pod: Manifest) -> str:
-        """The eviction API's own reasoning, which lets a preview name the budget."""
+    def _budgets_of(self, pod: Manifest) -> list[Manifest]:
+        """The eviction API applies none to a pod that has not started."""
         if dig(pod, "status", "phase") == "Pending":
-            return ""
-        budgets = [one for one, selector in self._budgets[namespace_of(pod)] if selector.selects(labels_of(pod))]
-        names = " and ".join(str(key_of(budget)) for budget in budgets)
-        if len(budgets) != 1:
-            return names and f"is covered by {names}, and Kubernetes evicts no pod that has several. Keep one."
-        status = budgets[0].get("status", {})
-        healthy, needed = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
-        is_expendable = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
-        if status.get("disruptionsAllowed", 0) > 0 or (is_expendable and not is_ready(pod)):
-            return ""
-        return (
-            f"is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed). "
-            "Add a replica, or relax the budget."
-        )
+            return []
+        return [budget for budget, selector in self._budgets[namespace_of(pod)] if selector.selects(labels_of(pod))]
+
+
+def _protection(pod: Manifest, budgets: list[Manifest]) -> str:
+    """The eviction API's own reasoning, which lets a preview name the budget."""
+    names = " and ".join(str(key_of(budget)) for budget in budgets)
+    if len(budgets) != 1:
+        return names and f"is covered by {names}, and Kubernetes evicts no pod that has several. Keep one."
+    status = budgets[0].get("status", {})
+    healthy, needed = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
+    is_expendable = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
+    if status.get("disruptionsAllowed", 0) > 0 or (is_expendable and not is_ready(pod)):
+        return ""
+    return (
+        f"is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed). "
+        "Add a replica, or relax the budget."
+    )

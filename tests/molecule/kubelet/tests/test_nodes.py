@@ -59,6 +59,8 @@ def test_a_host_is_drained_for_its_upgrade(lab):
     trainer = lab.add_trainer("trainer", "on-host", containers=[main], volumes=volumes, runtimeClassName="nvidia")
     wish = {"kubeconfig": lab.kubeconfig, "hosts_pattern": "on-host", "driver_version": NEW}
     assert "It has to free the GPUs" in refusal("hosts", **wish)
+    assert "The real run would be refused" in refusal("hosts", "--check", **wish)
+    assert "The real run would be refused" in refusal("upgrade", "--check", upgrade_drain=False, **wish)
     assert f"would evict {trainer}" in play("upgrade", "--check", **wish)
 
     play("upgrade", **wish)

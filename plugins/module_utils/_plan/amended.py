@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from ..._data import checksum
-from ..._errors import INVALID, ApiError
-from ..._objects import OPERAND_LABEL, WORKLOADS, Key, Manifest, key_of, labels_of, with_metadata
-from ..._selectors import Selector
-from ..snapshot import Query, Snapshot
+from .._data import checksum
+from .._errors import INVALID, ApiError
+from .._objects import OPERAND_LABEL, WORKLOADS, Key, Manifest, key_of, labels_of, with_metadata
+from .._selectors import Selector
+from .snapshot import Query, Snapshot
 
 _OF_THE_SERVER = ("name", "uid", "resourceVersion", "generation", "creationTimestamp")
 
@@ -26,6 +26,9 @@ class Amended:
 
     def get(self, key: Key) -> Manifest | None:
         return self._objects.get(key) or self._real.get(key)
+
+    def dry_run_create(self, obj: Manifest) -> None:
+        self._real.dry_run_create(obj)
 
     def preview(self, desired: Manifest) -> Manifest:
         """The fields of the old manager would blur a workload's dry run, so it is tried as a new one."""

@@ -1,0 +1,29 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+DOCUMENTATION = r"""
+module: _check_variables
+short_description: Private to the playbooks
+version_added: 0.2.0
+author: gpufleet.nvidia maintainers
+description:
+  - Refuses an unknown extra variable that has one of the collection's prefixes, or nearly matches a known one.
+  - It is an action plugin only, and may change in any release.
+attributes:
+  check_mode:
+    description: It changes nothing.
+    support: full
+options:
+  playbook:
+    description: The name of the playbook that is running.
+    type: str
+    required: true
+"""
+
+EXAMPLES = r"""
+- name: Run a playbook that checks its variables
+  ansible.builtin.import_playbook: gpufleet.nvidia.doctor
+"""
+
+RETURN = r"""
+"""

@@ -1,0 +1,98 @@
+"""The modules beside the stand-in for NVIDIA's k8s-driver-manager."""
+
+import json
+
+from ..lab.api import eventually
+from ..lab.machines import change_machine, reboot
+from .support import DRIVER, PLUGIN, Module, cordoned, drivers, jobs, node_labels, pods_by_node, with_driver
+
+DEPLOY = "nvidia.com/gpu.deploy."
+
+
+def empty_labels(api, node):
+    return {key for key, value in api.get("Node", node)["metadata"]["labels"].items() if not value}
+
+
+def test_empty_labels_mean_absent_and_go_with_an_uninstall(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    lab.start_job("trainer", "gpu-0")
+
+    result = policy()
+
+    assert DEPLOY + "dra-driver" in empty_labels(api, "gpu-0")
+    assert (result["ready"], result["changed"]) == (True, False)
+    policy(state="absent", force=True)
+    assert [key for key in api.get("Node", "gpu-0")["metadata"]["labels"] if key.startswith(DEPLOY)] == []
+
+
+def test_drained_node_stays_drained_through_a_reboot(lab, api, policy, node):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    labels = node_labels(api, "gpu-0")
+    node(name="gpu-0", state="drained")
+    paused = node_labels(api, "gpu-0")
+
+    reboot(api, "gpu-0")
+    eventually(lambda: api.list("Pod", labels=f"app={DRIVER}")[0]["status"]["conditions"][0]["status"] == "True")
+
+    assert (node_labels(api, "gpu-0"), cordoned(api), pods_by_node(api, PLUGIN)) == (paused, {"gpu-0"}, {})
+    assert node(name="gpu-0", state="serving")["ready"]
+    assert node_labels(api, "gpu-0").items() >= labels.items()
+
+
+def test_node_that_release_0_1_0_drained_gets_our_pause_and_returns(lab, api, policy, upgrade, node):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    node(name="gpu-0", state="drained")
+    paused = node_labels(api, "gpu-0")
+    record = json.loads(api.get("Node", "gpu-0")["metadata"]["annotations"]["gpufleet.nvidia/upgrade"])
+    api.label("gpu-0", dict.fromkeys(record["paused"], "paused-for-driver-upgrade"))
+
+    upgrade(only_auto=True)
+
+    assert node_labels(api, "gpu-0") == paused
+    assert node(name="gpu-0", state="serving")["ready"]
+
+
+def test_node_without_a_working_driver_is_cordoned_again(lab, api, policy, upgrade):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    change_machine(api, "gpu-0", stuck="nvidia-driver-ctr")
+    policy(spec=with_driver("2"))
+    eventually(lambda: upgrade(wait=False) and drivers(api) == {"gpu-0": "2-ubuntu24.04"})
+
+    api.patch("Node", "gpu-0", {"spec": {"unschedulable": None}})
+    upgrade(wait=False)
+
+    assert cordoned(api) == {"gpu-0"}
+    change_machine(api, "gpu-0", stuck="")
+    assert (upgrade()["ready"], cordoned(api)) == (True, set())
+
+
+def test_job_that_keeps_the_manager_failing_is_named_and_its_node_is_drained(lab, api, policy, upgrade):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    trainer = lab.add_trainer("trainer", "gpu-0")
+    policy(spec=with_driver("2"))
+    api.delete_all("Pod", labels=f"app={DRIVER}")
+
+    eventually(lambda: drivers(api) == {"gpu-0": "2-ubuntu24.04"})
+    stuck = policy.until(trainer)
+    (diagnosis,) = Module("fleet_info", lab)()["nodes"]
+
+    assert (stuck["impact"]["upgrades"], stuck["impact"]["evictions"], jobs(api)) == (["gpu-0"], [trainer], {trainer})
+    assert (diagnosis["state"], diagnosis["link"], trainer in diagnosis["cause"]) == ("broken", "driver", True)
+    assert upgrade()["impact"]["evictions"] == [trainer]
+    assert policy(wait=True)["ready"]
+
+
+def test_same_driver_restarts_under_a_job_without_an_upgrade(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    trainer = lab.add_trainer("trainer", "gpu-0")
+
+    api.delete_all("Pod", labels=f"app={DRIVER}")
+    result = policy(wait=True)
+
+    assert (result["impact"]["upgrades"], jobs(api), cordoned(api)) == ([], {trainer}, set())
