@@ -8,11 +8,12 @@ from pathlib import Path
 
 from ..lab import ansible
 from ..lab.lab import running_lab
-from . import clusters, idle, operator, scale, upgrade
+from . import clusters, idle, operator, oversized, scale, upgrade
 from .playbook import Playbook
 
 PARTS = {
     "idle": idle.measure,
+    "input": oversized.measure,
     "upgrade": upgrade.measure,
     "operator": operator.measure,
     "scale": scale.measure,

@@ -1,4 +1,7 @@
-"""`make demo`: the shipped playbooks against a lab, from an install to a driver upgrade and the doctor."""
+"""`make demo`: the shipped playbooks against a lab with GPU jobs, beside the stand-in for NVIDIA's driver manager.
+
+It fails unless the fleet ends ready, and every job that was interrupted had been named by a preview.
+"""
 
 import signal
 import subprocess
@@ -7,8 +10,10 @@ import tempfile
 from pathlib import Path
 
 from .ansible import environment
+from .api import eventually
+from .kubelet import is_ready
 from .lab import JOBS, running_lab
-from .machines import add_node
+from .machines import add_node, reboot
 
 _VALUES = """\
 driver:
@@ -19,52 +24,131 @@ daemonsets:
 devicePlugin:
   version: {plugin}
 """
+_MAINTENANCE = """\
+- hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Set gpu-1 to {state}
+      gpufleet.nvidia.gpu_node: {{name: gpu-1, state: {state}}}
+      register: result
+    - name: Summarise
+      ansible.builtin.debug: {{var: result.summary}}
+"""
 
 
 def _heading(text):
     print(f"\n{'=' * 100}\n{text}\n{'=' * 100}", flush=True)
 
 
+class Demo:
+    def __init__(self, lab, directory):
+        self.lab, self.directory = lab, Path(directory)
+        self.env = environment(KUBECONFIG=lab.kubeconfig, ANSIBLE_CALLBACK_RESULT_FORMAT="yaml")
+        # What the previews have printed, and the jobs that have lost their pod.
+        self.previews, self.interrupted = "", set()
+
+    def write_values(self, **values):
+        (self.directory / "values.yaml").write_text(_VALUES.format(**values))
+
+    def play(self, title, name="cluster", *flags):
+        return self._run(title, f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *flags)
+
+    def maintain(self, title, state, *flags):
+        (self.directory / f"{state}.yml").write_text(_MAINTENANCE.format(state=state))
+        self._run(title, f"{state}.yml", *flags)
+
+    def _run(self, title, *arguments):
+        """Returns the number of writes."""
+        command, jobs = ["ansible-playbook", *arguments], self._jobs()
+        _heading(f"{title}\n$ {' '.join(command)}")
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+        with (
+            self.lab.audit() as requests,
+            subprocess.Popen(command, cwd=self.directory, env=self.env, **streams) as run,
+        ):
+            for line in run.stdout:
+                print(line, end="", flush=True)
+                self.previews += line if "--check" in command else ""
+        _require(run.returncode == 0, "The playbook has failed.")
+        print(f"The API server saw {len(requests)} requests, {len(requests.writes)} of them writes.")
+        lost = jobs - self._jobs()
+        _require(all(job in self.previews for job in lost), f"No preview named all of {sorted(lost)}.")
+        self.interrupted |= lost
+        return len(requests.writes)
+
+    def _jobs(self):
+        pods = (pod for pod in self.lab.api.list("Pod", JOBS) if "deletionTimestamp" not in pod["metadata"])
+        return {f"{JOBS}/{pod['metadata']['name']}" for pod in pods if pod["spec"].get("nodeName")}
+
+    def await_jobs(self):
+        eventually(lambda: all(job["status"].get("readyReplicas") for job in self.lab.api.list("Deployment", JOBS)))
+
+    def operands_on(self, node):
+        pods = self.lab.api.list("Pod")
+        return {pod["spec"]["containers"][0]["name"]: pod for pod in pods if pod["spec"].get("nodeName") == node}
+
+
+def _require(condition, finding):
+    if not condition:
+        sys.exit(f"The demo has failed. {finding}")
+
+
+def _install_and_edit(demo):
+    demo.write_values(driver="580.105.08", team="research", plugin="v0.19.0")
+    demo.play("1. Install")
+    for name, node in (("trainer", "gpu-0"), ("inference", "gpu-1")):
+        demo.lab.add_trainer(name, node)
+    _require(demo.play("2. Start two GPU jobs, and run again") == 0, "The second run has changed something.")
+
+    demo.write_values(driver="580.105.08", team="platform", plugin="v0.20.0")
+    demo.play("3. Preview an edit: a new device plugin, and a new label on every pod", "cluster", "--check", "--diff")
+    before = demo.lab.pods()
+    demo.play("4. Apply it")
+    replaced = sorted(before.keys() - demo.lab.pods().keys())
+    print(f"{len(replaced)} of {len(before)} pods were replaced: {', '.join(replaced)}.")
+
+
+def _upgrade(demo):
+    demo.lab.protect("inference")
+    demo.write_values(driver="595.91.07", team="platform", plugin="v0.20.0")
+    demo.play("5. Preview a driver upgrade, while a budget protects one job", "upgrade", "--check")
+    demo.lab.api.patch("PodDisruptionBudget", "inference", {"spec": {"minAvailable": 0}}, JOBS)
+    with demo.lab.history() as history:
+        demo.play("6. Relax that budget, and upgrade", "upgrade", "-e", "upgrade_canary=gpu-2")
+    print(f"Drivers restarted on {', '.join(history.restarts)}. Most nodes cordoned at once: {history.most_at_once}.")
+    _require(not history.victims, f"A driver was stopped under {history.victims}.")
+    demo.await_jobs()
+
+
+def _reboot(demo):
+    demo.maintain("7. Preview the drain of gpu-1", "drained", "--check")
+    demo.maintain("8. Drain it", "drained")
+    before = demo.operands_on("gpu-1").keys()
+    _heading("9. Reboot it. NVIDIA's driver manager runs again")
+    reboot(demo.lab.api, "gpu-1")
+    eventually(lambda: is_ready(demo.operands_on("gpu-1")["nvidia-driver-ctr"]), "the driver to start again")
+    is_cordoned = demo.lab.api.get("Node", "gpu-1")["spec"].get("unschedulable")
+    _require(is_cordoned and demo.operands_on("gpu-1").keys() == before, "The reboot has undone the drain.")
+    print("Its driver is back. It is still cordoned, and its operands are still paused.")
+    demo.maintain("10. Return it to service", "serving")
+    demo.await_jobs()
+
+
 def main():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    _heading("Starting a real Kubernetes control plane. Its kubelets and GPUs are simulated.")
+    _heading("Starting a real Kubernetes control plane. Its kubelets, its GPUs and NVIDIA's programs are simulated.")
     with running_lab() as lab, tempfile.TemporaryDirectory() as directory:
         lab.add_gpu_nodes(3, discovered=False, start_seconds=1.5, stop_seconds=0.3)
         add_node(lab.api, "cpu-0", discovered=False, gpus=0)
-        values = Path(directory, "values.yaml")
-        env = environment(KUBECONFIG=lab.kubeconfig, ANSIBLE_CALLBACK_RESULT_FORMAT="yaml")
-
-        def play(title, *flags, name="cluster"):
-            command = ["ansible-playbook", f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *flags]
-            _heading(f"{title}\n$ {' '.join(command)}")
-            with lab.audit() as requests:
-                subprocess.run(command, cwd=directory, env=env, stdin=subprocess.DEVNULL, check=True)
-            print(f"The API server saw {len(requests)} requests, {len(requests.writes)} of them writes.")
-
-        values.write_text(_VALUES.format(driver="580.105.08", team="research", plugin="v0.19.0"))
-        play("1. Install")
-        play("2. Run again")
-        values.write_text(_VALUES.format(driver="580.105.08", team="platform", plugin="v0.20.0"))
-        play("3. Preview an edit: a new device plugin, and a new label on every pod", "--check", "--diff")
-        before = lab.pods()
-        play("4. Apply it")
-        replaced = sorted(before.keys() - lab.pods().keys())
-        print(f"{len(replaced)} of {len(before)} pods were replaced: {', '.join(replaced)}.")
-
-        for name, node in (("trainer", "gpu-0"), ("inference", "gpu-1")):
-            lab.add_trainer(name, node)
-        lab.protect("inference")
-        values.write_text(_VALUES.format(driver="595.91.07", team="platform", plugin="v0.20.0"))
-        play("5. Preview a driver upgrade, with two GPU jobs running", "--check", name="upgrade")
-        lab.api.patch("PodDisruptionBudget", "inference", {"spec": {"minAvailable": 0}}, JOBS)
-        with lab.history() as history:
-            play("6. Relax that budget, and upgrade", "-e", "upgrade_canary=gpu-2", name="upgrade")
-        print(
-            f"Drivers restarted on {', '.join(history.restarts)}. Most nodes cordoned at once: {history.most_at_once}."
-        )
-        add_node(lab.api, "gpu-3", taints=[{"key": "team", "value": "vision", "effect": "NoSchedule"}])
-        play("7. Add a node with a taint, and do not wait for it", "-e", "operands_wait=false")
-        play("8. Ask the doctor", name="doctor")
+        demo = Demo(lab, directory)
+        _install_and_edit(demo)
+        _upgrade(demo)
+        _reboot(demo)
+        demo.play("11. Run once more, and wait until all is ready")
+        demo.play("12. Ask the doctor", "doctor", "-e", "doctor_fail_if_broken=true")
+        state = lab.api.get("ClusterPolicy", "cluster-policy")["status"]["state"]
+        _require(state == "ready", f"The ClusterPolicy is {state}.")
+        print(f"The fleet is ready. Interrupted, each as a preview had said: {', '.join(sorted(demo.interrupted))}.")
     print("The lab is stopped.")
 
 
