@@ -13,9 +13,7 @@
     - name: List the images and packages
       gpufleet.nvidia.airgap_info:
         src: "{{ operands_src | default(omit, true) }}"
-        spec: >-
-          {{ omit if operands_spec | default('') in ['', none]
-             else operands_spec | from_yaml if operands_spec is string else operands_spec }}
+        spec: "{{ omit if operands_spec | default('') in ['', none] else operands_spec }}"
         strict: "{{ omit if operands_strict | default('') in ['', none] else operands_strict }}"
         systems: "{{ [airgap_systems | default([], true)] | flatten | join(',') | regex_findall('[^,\\s]+') }}"
         architecture: "{{ airgap_architecture | default(omit, true) }}"

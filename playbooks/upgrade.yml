@@ -124,24 +124,11 @@
               register: __upgrade_last
               when: not ansible_check_mode
 
-        - name: Note the nodes that the real run would refuse
-          ansible.builtin.set_fact:
-            __upgrade_last:
-              failed: true
-              msg: "The real run would be refused.\n{{ __upgrade_refused.items() | map('join', ': ') | batch(20) | first | join('\n') }}"
-          vars:
-            __upgrade_preview: "{{ operands_result if operands_result is changed else upgrade_result }}"
-            __upgrade_refused: "{{ __upgrade_preview.refusals | default({}) }}"
-            # The preview of an edit covers the nodes outside the selector too.
-            __upgrade_may_spare: >-
-              {{ operands_result is changed and upgrade_node_selector | default('', true) | length > 0
-                 and __upgrade_refused | length < __upgrade_preview.impact.upgrades | length }}
-          when: ansible_check_mode and __upgrade_refused | length > 0 and not __upgrade_may_spare
-
         - name: Fail a preview that the real run would refuse
-          ansible.builtin.fail:
-            msg: "{{ __upgrade_last.msg }}"
-          when: __upgrade_last is failed
+          ansible.builtin.include_tasks: tasks/upgrade_refusal.yml
+          vars:
+            __upgrade_refusals: "{{ (operands_result if operands_result is changed else upgrade_result).refusals | default({}) }}"
+          when: ansible_check_mode and __upgrade_refusals | length > 0
       always:
         - name: Publish
           ansible.builtin.import_tasks: tasks/publish.yml
@@ -151,7 +138,7 @@
             __publish_results: >-
               {{ ([operands_result] if ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed
                   else [operands_result, upgrade_result]) | select('defined')
-                 + [__upgrade_last] | select('defined') | select('failed') }}
+                 + [__upgrade_last, __upgrade_refusal] | select('defined') | select('failed') }}
 
 - name: Fail a preview that a host would refuse
   hosts: "{{ groups.gpufleet_checked | default('!all') if ansible_check_mode else '!all' }}"

@@ -8,6 +8,7 @@ breaking_changes:
   - >-
     Deleting a ClusterPolicy, a GPUCluster or an NVIDIADriver with its finalizer removed by hand leaves the operands running.
     Run the ``uninstall`` playbook to remove them.
+  - A task on the cluster that is delegated to another host and has vaulted values needs a connection with pipelining. Otherwise, run it on localhost.
   - Install ``meta/requirements.txt`` again, and rebuild the operator's image. It now has ``PySocks`` and needs ``urllib3`` 2.3.
 minor_changes:
   - >-

@@ -215,6 +215,10 @@ def containers_of(pod_spec: Json) -> list[Json]:
     return [*pod_spec.get("initContainers", []), *pod_spec["containers"]]
 
 
+def files_of(config_map: Manifest) -> dict[str, str]:
+    return {**config_map.get("binaryData", {}), **config_map.get("data", {})}
+
+
 def variables_of(container: Json) -> dict[str, str]:
     """The environment variables that have a literal value."""
     return {variable["name"]: variable["value"] for variable in container.get("env", []) if variable.get("value")}

@@ -33,7 +33,7 @@ def as_result(outcome: Outcome, run: Run, summary: list[str] | None = None) -> J
         "evictions": plan.evictions,
     }
     if summary is None:
-        summary = _summary(steps, impact, run.check_mode, _upgrade_outlook(plan))
+        summary = _summary(steps, impact, run.check_mode, _pending_upgrade_lines(plan))
         if run.check_mode:
             impact["restarts"] = dict(restarts + Counter(plan.upgrade_restarts))
     elif not summary:
@@ -92,7 +92,7 @@ def _change(step: Step) -> Json:
     return {"action": step.action, "kind": key.kind.name, "namespace": key.namespace, "name": key.name, "why": step.why}
 
 
-def toll_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
+def impact_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
     """What emptying the plan's nodes would do to their pods."""
     evicted = [pod for pod in plan.evictions if pod not in plan.awaited]
     lines = [f"would evict {some(evicted, _PODS_NAMED) or 'no pod'}"]
@@ -103,10 +103,10 @@ def toll_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
     return lines + [f"would restart {counted(count, 'pod')} of {name}" for name, count in restarts.items()]
 
 
-def _upgrade_outlook(plan: Plan) -> list[str]:
+def _pending_upgrade_lines(plan: Plan) -> list[str]:
     if not plan.upgrades:
         return []
-    evictions, *rest = toll_lines(plan, Counter(plan.upgrade_restarts))
+    evictions, *rest = impact_lines(plan, Counter(plan.upgrade_restarts))
     first = f"calls for a driver upgrade on {some(plan.upgrades, 10)}, which {evictions}"
     return [first, *(f"that upgrade {line}" for line in rest)]
 

@@ -16,7 +16,7 @@ _SECRET_NAME = re.compile(r"(?i)token|passw|secret(?!s$)|credential|[-_]key$|api
 # People leave a slash in a password as it is.
 _URL_LOGIN = re.compile(r"(?<=://)(?:[^/\s:]*+:\S{0,999}|[^/\s]{1,9999})@")
 _BARE_LOGIN = re.compile(r"^(?!\w+://)\S+@")
-# Inside a longer text, a shorter value such as 1 is not hidden, and one below the second length only as a whole word.
+# Inside a longer text, a secret of under 4 characters is not hidden, and one of under 8 only as a whole word.
 SHORTEST_SECRET, _DISTINCTIVE = 4, 8
 
 

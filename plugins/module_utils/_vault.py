@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Set
 from functools import cache
 from typing import Any
 
-from ._data import checksum, keyed, parts_of, texts_in
+from ._data import checksum, dig, keyed, parts_of, texts_in
 from ._objects import VAULT_MARKS, Manifest, annotations_of, with_metadata
 from ._secrets import is_secret
 from ._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
@@ -58,13 +58,22 @@ def earlier_values(objects: Iterable[Manifest], resources: Iterable[Manifest]) -
     return {text for text in texts if _mark(text) in marks}
 
 
-def with_marks(resource: Manifest, stored: Manifest | None, vaulted: Set[str], *, is_whole: bool) -> Manifest:
-    """Return a resource with a new spec, marked. A value loses its mark once it is given in plain text."""
-    before, after = (stored or {}).get("spec"), resource["spec"]
-    secret = {value for value in values_of(after) if is_secret(value, vaulted)}
-    secret |= set(values_of(before)) - set(values_of(after)) if is_whole else set(_replaced(before, after, secret))
-    plain = {_mark(value) for value in values_of(after) if value not in secret}
-    marks = set(annotations_of(stored).get(VAULT_MARKS, "").split()) - plain - {_EVERYTHING}
+def with_marks(resource: Manifest, stored: Manifest | None, vaulted: Set[str], *, is_all_vaulted: bool) -> Manifest:
+    """Return a resource with a new spec, marked. A value loses its mark once it is given in plain text.
+
+    The marks of replaced values stay until the next edit, since a workload that is held still has those values.
+    """
+    before, after = dig(stored, "spec"), resource["spec"]
+    values = set(values_of(after))
+    secret = {value for value in values if is_secret(value, vaulted)}
+    marks = set(annotations_of(stored).get(VAULT_MARKS, "").split()) - {_EVERYTHING}
+    if before != after:
+        marks &= set(map(_mark, values_of(before)))
+    marks -= set(map(_mark, values - secret))
+    if is_all_vaulted:
+        secret |= set(values_of(before)) - values
+    else:
+        secret |= set(_replaced(before, after, secret))
     marks |= set(map(_mark, confidential(secret)))
     note = _EVERYTHING if len(marks) > _MOST_MARKS else " ".join(sorted(marks))
     return with_metadata(resource, annotations={VAULT_MARKS: note or None})

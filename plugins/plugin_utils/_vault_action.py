@@ -3,61 +3,94 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
+import yaml
 from ansible._internal._datatag._tags import Origin
 from ansible.errors import AnsibleError
-from ansible.parsing.vault import EncryptedString, VaultHelper, is_encrypted_file
+from ansible.parsing.vault import EncryptedString, VaultHelper, VaultLib, is_encrypted_file
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._data import Json
 from ..module_utils._errors import FleetError
+from ..module_utils._limits import refuse_oversized
 from ..module_utils._secrets import SHORTEST_SECRET
 
 # These hold other hosts' variables, or the same ones again.
 _NOT_SEARCHED = ("hostvars", "vars", "groups", "ansible_facts")
 
 
+# What was decrypted while the present task's arguments were templated.
+_decrypted: list[str] = []
+
+
 class VaultAwareAction(ActionBase):
     # Set it before a module is sent to a host.
     sends_secrets = False
 
+    @classmethod
+    @contextmanager
+    def get_finalize_task_args_context(cls) -> Iterator[None]:
+        """The file lookup decrypts a vault and leaves no tag on its result, so each decryption is noted."""
+        decrypt = VaultLib.decrypt
+
+        def noting(*arguments: Any, **options: Any) -> bytes:
+            content: bytes = decrypt(*arguments, **options)
+            _decrypted.append(content.decode(errors="replace"))
+            return content
+
+        _decrypted.clear()
+        VaultLib.decrypt = noting  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            VaultLib.decrypt = decrypt  # type: ignore[method-assign]
+
     def vaulted_values(self, task_vars: Json, given: Json | None = None) -> set[str]:
-        """A template drops the tags of its parts, so each vaulted variable is also looked for in the arguments."""
+        """A template drops the tags of its parts, so the content of each vault is also looked for in the arguments."""
         if not self._loader._vault.secrets:
             return set()
         arguments = list(_scalars(given or self._task.args))
-        texts = [str(value) for value in arguments]
+        texts = {str(value) for value in arguments}
+        contents = list(_decrypted)
         variables = _scalars({name: value for name, value in task_vars.items() if name not in _NOT_SEARCHED})
-        found = {str(value) for value in arguments if _is_vaulted(value)}
         for variable in filter(_is_vaulted, variables):
             # A variable that is not used may belong to a vault whose password was not given.
             with suppress(AnsibleError):
-                secret = str(variable)
-                is_long = len(secret) >= SHORTEST_SECRET
-                if secret in texts or (is_long and any(secret.strip() in text for text in texts)):
-                    found.add(secret if secret in texts else secret.strip())
-        return found
+                contents.append(str(variable))
+        return {str(value) for value in arguments if _is_vaulted(value)} | {
+            part
+            for content in contents
+            for part in _parts(content)
+            if part in texts or (len(part) >= SHORTEST_SECRET and any(part in text for text in texts))
+        }
+
+    @property
+    def can_pipeline(self) -> bool:
+        become = self._connection.become
+        return bool(self._connection.has_pipelining and (not become or become.pipelining))
 
     def _is_pipelining_enabled(self, module_style: str, wrap_async: bool = False) -> bool:
         """Without pipelining, a module's arguments are written to a file, which a kill would leave behind."""
-        if not self.sends_secrets:
-            return super()._is_pipelining_enabled(module_style, wrap_async)
-        become = self._connection.become
-        if not self._connection.has_pipelining or (become and not become.pipelining):
-            raise FleetError(
-                "This connection or become method has no pipelining, so values from a vault would be written to the "
-                "host's disk. Nothing was changed. Use one that has, such as ssh with sudo."
-            )
-        return True
+        return (self.sends_secrets and self.can_pipeline) or super()._is_pipelining_enabled(module_style, wrap_async)
 
     def _update_module_args(self, module_name: str, module_args: Json, *more: Any, **options: Any) -> None:
         super()._update_module_args(module_name, module_args, *more, **options)
         # A module writes its arguments to the host's syslog otherwise.
         if self.sends_secrets:
             module_args["_ansible_no_log"] = True
+
+
+def _parts(content: str) -> set[str]:
+    """A vault's content, and the values in it if it is YAML, as `from_yaml` would give them."""
+    parts = {content, content.strip()}
+    with suppress(yaml.YAMLError, FleetError, ValueError, RecursionError):
+        data = yaml.safe_load(content)
+        refuse_oversized(data, "A vault")
+        parts |= set(map(str, _scalars(data)))
+    return parts
 
 
 def _scalars(value: Any) -> Iterator[Any]:

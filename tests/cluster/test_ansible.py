@@ -17,6 +17,7 @@ from ..lab.proxy import serving
 from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec, with_driver
 
 POLICY = "gpufleet.nvidia.cluster_policy"
+ALIASES = "a0: &a0 x\n" + "".join(f"a{level + 1}: &a{level + 1} [{f'*a{level},' * 10}]\n" for level in range(9))
 
 
 def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
@@ -76,6 +77,7 @@ def test_role_upgrades_only_with_auto_upgrade_and_the_playbook_rolls_back(lab, a
         ("cluster", "operand_src=values.yaml", "Did you mean operands_src?"),
         ("upgrade", "upgrade_nodeselector=a=b", "Did you mean upgrade_node_selector?"),
         ("operator", "operands_contxt=staging", "Did you mean operands_context?"),
+        ("cluster", json.dumps({"operands_spec": ALIASES}), "with aliases written out"),
         ("uninstall", "operands_context=staging", "it has no context staging"),
     ],
 )
@@ -90,7 +92,7 @@ def test_variable_that_would_not_hold_is_refused_before_the_spec_is_stored(lab, 
 def test_upgrade_goes_to_the_named_cluster_and_its_preview_fails_if_it_would_be_refused(
     lab, api, policy, playbook, tmp_path
 ):
-    lab.add_gpu_nodes(1)
+    lab.add_gpu_nodes(2)
     policy(spec=with_driver("1"), wait=True)
     config = json.loads(lab.plane.kubeconfig().read_text()) | {"current-context": "production"}
     (tmp_path / "config").write_text(json.dumps(config))
@@ -102,13 +104,14 @@ def test_upgrade_goes_to_the_named_cluster_and_its_preview_fails_if_it_would_be_
     command = ("gpufleet.nvidia.upgrade", "-i", "hosts", "-e", json.dumps(variables | {"awx_job_id": 1, "team": "a"}))
 
     api.patch("Node", "gpu-0", {"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}})
-    preview = playbook(*command, "--check", fails=True, KUBECONFIG="/nonexistent")
-    api.patch("Node", "gpu-0", {"spec": {"taints": None}})
-    printed = playbook(*command, KUBECONFIG="/nonexistent")
+    tainted, other = (("-e", f"upgrade_node_selector=kubernetes.io/hostname={name}") for name in ("gpu-0", "gpu-1"))
+    preview = playbook(*command, *tainted, "--check", fails=True, KUBECONFIG="/nonexistent")
+    playbook(*command, *other, "--check", KUBECONFIG="/nonexistent")
+    printed = playbook(*command, *other, KUBECONFIG="/nonexistent")
 
     assert preview.index("calls for a driver upgrade") < preview.index("The real run would be refused")
     assert f"context lab, server {lab.plane.host}" in printed
-    assert drivers(api) == {"gpu-0": "2-ubuntu24.04"}
+    assert drivers(api) == {"gpu-0": "1-ubuntu24.04", "gpu-1": "2-ubuntu24.04"}
 
 
 def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collections):

@@ -1,6 +1,7 @@
 """The modules beside the stand-in for NVIDIA's k8s-driver-manager."""
 
 import json
+import time
 
 from ..lab.api import eventually
 from ..lab.machines import change_machine, reboot
@@ -96,3 +97,16 @@ def test_same_driver_restarts_under_a_job_without_an_upgrade(lab, api, policy):
     result = policy(wait=True)
 
     assert (result["impact"]["upgrades"], jobs(api), cordoned(api)) == ([], {trainer}, set())
+
+
+def test_manager_that_fails_after_a_reboot_costs_no_job(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    # The times of creation have whole seconds.
+    time.sleep(1.1)
+    lab.add_trainer("trainer", "gpu-0")
+    change_machine(api, "gpu-0", crashing="k8s-driver-manager")
+
+    reboot(api, "gpu-0")
+
+    assert policy.until("CrashLoopBackOff")["impact"]["upgrades"] == []

@@ -221,6 +221,7 @@ def test_failed_driver_stops_the_rest_and_setting_it_back_recovers(fleet, lab, a
         message = upgrade.refusal(canary=["gpu-1"])
         assert "gpu-0, gpu-2: held back until gpu-1 has recovered." in upgrade.refusal()
         stored = policy()
+        assert stored["refusals"].keys() == upgrade(check=True)["refusals"].keys() == {"gpu-0", "gpu-2"}
         policy(spec=spec(OLD, maxParallelUpgrades=2))
         upgrade()
 

@@ -67,12 +67,19 @@ def test_vaulted_variables_are_hidden_also_inside_a_template(lab, api, play, enc
     (tmp_path / "inline.yml").write_text(f"licence: !vault |\n  {inline}")
     (tmp_path / "whole.yml").write_text(encrypted("account: {word: s3cr3t-file}"))
     env = {"A": "{{ licence }}", "B": "x-{{ licence }}", "C": "{{ account.word }}-y", "D": "in-plain-text"}
+    (tmp_path / "looked-up").write_text(encrypted("s3cr3t-lookup\n"))
+    (tmp_path / "text.yml").write_text(encrypted("word: s3cr3t-text"))
+    env |= {"E": "{{ lookup('file', 'looked-up') }}", "F": "{{ (lookup('file', 'text.yml') | from_yaml).word }}"}
     spec = {**FEW_OPERANDS, "dcgmExporter": {"env": [{"name": name, "value": value} for name, value in env.items()]}}
     token = lab.plane.tokens["gpufleet"]
     task = {POLICY: {"spec": spec, "api_key": "{{ lookup('env', 'TOKEN') }}"}}
 
-    printed = play([task], "-vvv", "--diff", "-e", "@inline.yml", "-e", "@whole.yml", *VAULT, TOKEN=token)
+    as_text = {POLICY: {"spec": "{{ lookup('file', 'spec.yml') }}"}, "ignore_errors": True}
+    (tmp_path / "spec.yml").write_text(encrypted("driver: {repository: s3cr3t value}"))
 
+    printed = play([task, as_text], "-vvv", "--diff", "-e", "@inline.yml", "-e", "@whole.yml", *VAULT, TOKEN=token)
+
+    assert "is not an image repository" in printed
     assert env_of(api, EXPORTER)["C"] == "s3cr3t-file-y"
     assert ("s3cr3t" in printed, token in printed, "in-plain-text" in printed) == (False, False, True)
 

@@ -4,9 +4,9 @@ from plugins.module_utils._plan.gpu_resources import names_a_gpu
 
 GPUS = """nvidia.com/gpu nvidia.com/gpu.shared nvidia.com/mig-1g.5gb nvidia.com/pgpu nvidia.com/GA102GL_A10
     nvidia.com/a100 nvidia.com/gpumem volcano.sh/vgpu-number aliyun.com/gpu-mem tencent.com/vcuda-core
-    koordinator.sh/gpu-core deviceclass.resource.kubernetes.io/gpu.nvidia.com"""
+    nvidia.com/gpu-ib example.net/gpu koordinator.sh/gpu-core deviceclass.resource.kubernetes.io/gpu.nvidia.com"""
 OTHERS = """rdma/hca_shared_devices_a nvidia.com/mlnx_sriov_rdma nvidia.com/hostdev nvidia.com/roce_gdr
-    nvidia.com/gpu_rdma_vf vpc.amazonaws.com/efa example.com/gpudirect amd.com/gpu gpu.intel.com/i915
+    example.com/gpu_rdma_vf vpc.amazonaws.com/efa example.com/gpudirect amd.com/gpu gpu.intel.com/i915
     devices.kubevirt.io/kvm"""
 
 

@@ -23,11 +23,11 @@ KERNELS = st.lists(PARTS, max_size=4).map(lambda parts: "5.14" + "".join(parts))
 @settings(derandomize=True, deadline=None)
 @given(st.lists(KERNELS, unique=True, max_size=6))
 def test_each_kernel_has_its_own_daemon_set_and_label(kernels):
-    names = []
+    names, labels = [], set()
     for kernel in kernels:
         placement = Placement(POLICY_POOL, "rhel9", kernel)
         names.append(distinct_name(policy_set_name(placement), placement, names))
-    labels = {kernel_label(kernel, kernels) for kernel in kernels}
+        labels.add(kernel_label(kernel, labels))
 
     assert len(set(names)) == len(labels) == len(kernels)
     assert all(re.fullmatch(DNS_NAME, name) for name in names)

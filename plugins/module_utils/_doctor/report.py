@@ -54,7 +54,7 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
         finding = with_host(chain.follow(node, facts, site), host["problems"] if host else ())
         facts["driver"] = facts["driver"] or (host["driver"] if host else "")
         nodes.append(facts | _verdict(finding) | {"needs_upgrade": bool(site and site.needs_upgrade), "host": host})
-    warnings += [" ".join(pool.complaint.split()) for pool in fleet.by_name.values() if pool.complaint]
+    warnings += [" ".join(pool.spec_error.split()) for pool in fleet.by_name.values() if pool.spec_error]
     warnings += ["node_selector matches no GPU node."] * bool(selector.requirements and not nodes)
     # Ansible takes the warnings out of a result, and a page that is passed on needs them too.
     return _report(nodes, now) | {"warnings": warnings, "notes": list(warnings)}

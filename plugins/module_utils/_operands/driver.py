@@ -36,7 +36,7 @@ from .driver_os import FAMILIES, image_for, os_id_of, precompiled_mounts, subscr
 from .gpu_direct import MELLANOX, module_env, rdma_env, runtime_env, sidecars
 from .openshift import driver_containers
 from .operand import Account, DriverSet, Facts, Layer, Operand
-from .placement import DAEMON_SET_NAME, POLICY_POOL, Placement, kernel_label
+from .placement import DAEMON_SET_NAME, KERNEL_LABEL, POLICY_POOL, Placement, kernel_label
 from .resources import READ, READ_VERSION, RUN_PRIVILEGED, rights, rule
 
 DRIVER = "driver"
@@ -99,8 +99,7 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         nodes[GPU_PRESENT] = "true"
         labels["nvidia.com/node.os-version"] = placement.os_tag
         if placement.kernel:
-            kernels = [other.placement.kernel for other in facts.driver_sets]
-            labels["nvidia.com/precompiled.kernel-version"] = kernel_label(placement.kernel, kernels)
+            labels[KERNEL_LABEL] = _kernel_labels(facts)[placement.kernel]
     containers = [_installer(spec, facts, placement), *sidecars(spec, facts, placement)]
     containers = [_aliased(one, which.aliases.get(one.image.reference)) for one in containers]
     containers = [
@@ -135,6 +134,14 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverSet) -> Mani
         note = json.dumps(which.checksum_aliases, sort_keys=True)
         return with_metadata(finished, annotations={CHECKSUM_ALIASES: note})
     return finished
+
+
+def _kernel_labels(facts: Facts) -> dict[str, str]:
+    """By kernel. A DaemonSet that exists keeps its value."""
+    values = {live.placement.kernel: live.kernel_label for live in facts.driver_sets if live.kernel_label}
+    for kernel in sorted({driver_set.placement.kernel for driver_set in facts.driver_sets} - {"", *values}):
+        values[kernel] = kernel_label(kernel, values.values())
+    return values
 
 
 def _aliased(container: Container, reference: str | None) -> Container:

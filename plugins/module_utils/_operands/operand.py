@@ -25,6 +25,8 @@ class DriverSet:
     aliases: Mapping[str, str] = field(default_factory=dict)
     # By container, the checksums that stand for ours, since release 0.1.0 wrote them for the same files.
     checksum_aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # What its live pod template calls a precompiled driver's kernel.
+    kernel_label: str = ""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from .._spec.scalars import DNS_NAME
 # The pool of the ClusterPolicy's own driver. No resource can have this name.
 POLICY_POOL = "ClusterPolicy"
 DAEMON_SET_NAME = "nvidia-driver-daemonset"
+KERNEL_LABEL = "nvidia.com/precompiled.kernel-version"
 
 _POOL, _OS, _KERNEL = (f"{PREFIX}driver-{part}" for part in ("pool", "os", "kernel"))
 _ANY_KERNEL, _RHCOS = "any", "rhcos-"
@@ -96,8 +97,9 @@ def distinct_name(name: str, placement: Placement, taken: Collection[str]) -> st
     return f"{re.sub(r'[^a-z0-9]+', '-', name)[:54].rstrip('-')}-{checksum(placement)[:8]}"
 
 
-def kernel_label(kernel: str, others: Collection[str]) -> str:
-    """The GPU Operator's label value, unless that is invalid or stands for one of the other kernels."""
+def kernel_label(kernel: str, taken: Collection[str]) -> str:
+    """The GPU Operator's label value, unless that is invalid or stands for another kernel already."""
     cleaned = as_name(kernel)
-    is_taken = cleaned in others or any(other > kernel and as_name(other) == cleaned for other in others)
-    return kernel if is_taken or not (cleaned[:1].isalnum() and cleaned[-1:].isalnum()) else cleaned
+    if cleaned not in taken and cleaned[:1].isalnum() and cleaned[-1:].isalnum():
+        return cleaned
+    return f"{kernel[:54]}-{checksum(kernel)[:8]}"

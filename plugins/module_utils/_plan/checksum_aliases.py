@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .._data import Json, dig
-from .._objects import FIELD_MANAGER, Manifest, annotations_of, pod_spec_of, variables_of
+from .._objects import FIELD_MANAGER, Manifest, annotations_of, files_of, pod_spec_of, variables_of
 from .._operands.containers import CONFIG_CHECKSUM, files_checksum
 from .._operands.driver import CHECKSUM_ALIASES
 from .._operands.driver_files import is_package_source
@@ -39,7 +39,7 @@ def checksum_aliases(daemon_set: Manifest, config_maps: Mapping[str, Manifest]) 
             continue
         # The checksum cannot say which of the files has changed since, but the times of the writes can.
         is_unchanged = written == files_checksum([file.content for file in files]) or all(
-            _last_write(file.config_map) <= _last_write(daemon_set, FIELD_MANAGER, "Apply") for file in installed
+            _last_write(file.config_map) <= _our_last_apply(daemon_set) for file in installed
         )
         if is_unchanged:
             aliases[container["name"]] = {files_checksum([file.content for file in installed]): written}
@@ -53,13 +53,16 @@ def _mounted_files(container: Json, pod_spec: Json, config_maps: Mapping[str, Ma
         if (source := sources.get(mount["name"])) and "subPath" in mount:
             config_map = config_maps.get(source["name"], {})
             keys = {item["key"] for item in source.get("items", [])}
-            data = {**config_map.get("binaryData", {}), **config_map.get("data", {})}
+            data = files_of(config_map)
             files.append(_MountedFile(mount["mountPath"], config_map, {key: data[key] for key in keys & data.keys()}))
     return files
 
 
-def _last_write(obj: Manifest, *writer: str) -> str:
-    """The time of the last write, by any manager or by the given manager and operation."""
+def _last_write(obj: Manifest) -> str:
+    return str(max((entry.get("time", "") for entry in dig(obj, "metadata", "managedFields") or []), default=""))
+
+
+def _our_last_apply(obj: Manifest) -> str:
     entries = dig(obj, "metadata", "managedFields") or []
-    times = (entry.get("time", "") for entry in entries if writer in ((), (entry["manager"], entry["operation"])))
-    return str(max(times, default=""))
+    ours = (entry for entry in entries if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply"))
+    return str(dig(next(ours, None), "time") or "")

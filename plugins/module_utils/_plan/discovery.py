@@ -42,16 +42,16 @@ def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
     if scope.workloads_of(NFD) or runs_our_nfd(scope):
         return True
     nodes = [node for node in scope.snapshot.list(NODES) if not has_outlived_nfd(node)]
-    return not any(map(has_nfd_labels, nodes)) and not _has_lost_anothers_labels(scope, nodes)
+    return not any(map(has_nfd_labels, nodes)) and not _external_nfd_labels_vanished(scope, nodes)
 
 
-def _has_lost_anothers_labels(scope: Scope, nodes: Sequence[Manifest]) -> bool:
-    """The operands run on GPU nodes that another NFD found. Its labels come and go with its pods."""
+def _external_nfd_labels_vanished(scope: Scope, nodes: Sequence[Manifest]) -> bool:
+    """Whether another NFD found our GPU nodes and now labels none. Its labels come and go with its pods."""
     return bool(scope.workloads) and any(map(was_found_by_nfd, nodes)) and not any(map(has_nfd_labels, nodes))
 
 
 def missing_labels(scope: Scope, spec: ClusterPolicySpec) -> list[str]:
-    is_lost = spec.nfd.enabled is None and _has_lost_anothers_labels(scope, scope.snapshot.list(NODES))
+    is_lost = spec.nfd.enabled is None and _external_nfd_labels_vanished(scope, scope.snapshot.list(NODES))
     if not is_lost or needs_nfd(scope, spec):
         return []
     return ["No node has NFD's labels any more, so no new GPU is found. If that NFD is gone, set nfd.enabled: true."]

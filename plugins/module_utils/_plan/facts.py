@@ -6,7 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._data import dig
-from .._objects import CONFIG_MAP, DAEMON_SET, SERVICE_MONITOR, Manifest, kind_of, labels_of, name_of, pod_spec_of
+from .._objects import (
+    CONFIG_MAP,
+    DAEMON_SET,
+    SERVICE_MONITOR,
+    Manifest,
+    files_of,
+    kind_of,
+    labels_of,
+    name_of,
+    pod_spec_of,
+)
 from .._operands.cluster_policy import finished
 from .._operands.driver import driver
 from .._operands.nfd import INSTANCE, NFD
@@ -64,10 +74,7 @@ def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: M
 
 
 def config_files_in(scope: Scope) -> dict[str, Files]:
-    return {
-        name: {**config.get("binaryData", {}), **config.get("data", {})}
-        for name, config in scope.by_name(CONFIG_MAP).items()
-    }
+    return {name: files_of(config) for name, config in scope.by_name(CONFIG_MAP).items()}
 
 
 def _reports_runtime(node: Manifest) -> bool:
@@ -83,7 +90,7 @@ def _as_deployed(scope: Scope, spec: ClusterPolicySpec, facts: Facts) -> Facts:
     for live in scope.workloads_of("toolkit"):
         for candidate in candidates:
             built = next(obj for obj in toolkit(spec, candidate).objects if kind_of(obj) == DAEMON_SET)
-            if _host_paths(built) == _host_paths(live):
+            if _host_paths(built) <= _host_paths(live):
                 return candidate
     return facts
 

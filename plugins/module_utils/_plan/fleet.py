@@ -29,6 +29,7 @@ from .._operands.nvidia_driver import is_pool_operand
 from .._operands.operand import DriverSet, OpenShift
 from .._operands.placement import (
     DAEMON_SET_NAME,
+    KERNEL_LABEL,
     Placement,
     distinct_name,
     placement_in,
@@ -225,4 +226,7 @@ class Fleet:
         if live is None:
             return DriverSet(name, placement, is_kept)
         config_maps = self.scopes[namespace_of(live)].by_name(CONFIG_MAP)
-        return DriverSet(name, placement, is_kept, Inheritance.of(live).aliases, checksum_aliases(live, config_maps))
+        aliases, checksums = Inheritance.of(live).aliases, checksum_aliases(live, config_maps)
+        return DriverSet(
+            name, placement, is_kept, aliases, checksums, labels_of(live["spec"]["template"]).get(KERNEL_LABEL, "")
+        )

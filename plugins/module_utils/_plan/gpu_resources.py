@@ -35,10 +35,13 @@ def extended_resources(pod: Manifest) -> set[str]:
 
 
 def names_a_gpu(resource: str) -> bool:
-    words = set(re.split(r"[^a-z]+", resource.lower()))
-    if words & (_OTHER_DEVICES | _OTHER_VENDORS):
+    if NVIDIAS_OWN.match(resource):
+        return True
+    # The end of a domain such as example.net says nothing about the device.
+    name = resource.lower().replace(".net/", "/")
+    if not (_OTHER_DEVICES | _OTHER_VENDORS).isdisjoint(re.split(r"[^a-z]+", name)):
         return False
-    return bool(NVIDIAS_OWN.match(resource) or _PRODUCT.match(resource) or _GPU_WORD.search(resource.lower()))
+    return bool(_PRODUCT.match(name) or _GPU_WORD.search(name))
 
 
 class GpuResourceRule:

@@ -47,7 +47,7 @@ _OPERAND_DAEMON_SETS = Query(DAEMON_SET, labels=OPERAND_LABEL)
 
 
 def with_owners_restored(fleet: Fleet) -> Snapshot:
-    """The snapshot in which each resource that is being deleted has its objects, unless it was to let go of them."""
+    """Return a snapshot with the controller references that a foreground deletion removed. Orphans stay unowned."""
     pools = {pool.operand: pool for pool in fleet.pools}
     amended: dict[Key, Manifest] = {}
     for pool in fleet.by_name.values():

@@ -61,7 +61,7 @@ def plan_pools(request: Request, snapshot: Snapshot, now: datetime, failures: Ma
     pools = PoolWork(DriverGuard(fleet, force=request.force), nodes, {}, failures, [request.name] * is_absent)
     outlook = Outlook(fleet, nodes, list(pools.operands.values()), is_replayed=request.is_replayed)
     work = Plan(labelling.steps, warnings=labelling.warnings, notices=labelling.notices)
-    work.errors += [policy.complaint] if policy.complaint else []
+    work.errors += [policy.spec_error] if policy.spec_error else []
     for pool in fleet.pools:
         own = pools.plans[pool.name]
         work += own if pool in subjects else Plan(own.steps, own.later, own.held)

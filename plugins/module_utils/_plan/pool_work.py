@@ -40,7 +40,9 @@ def store_pools(fleet: Fleet) -> Plan:
 
 def recording(pool: Pool) -> Plan:
     """Keeps a valid spec for the day that an invalid one is stored, and reports an invalid one."""
-    return Plan(errors=[pool.mistake]) if pool.mistake else record_spec(pool.scope, pool.resource["spec"])
+    return (
+        Plan(errors=[pool.fallback_reason]) if pool.fallback_reason else record_spec(pool.scope, pool.resource["spec"])
+    )
 
 
 def pool_teardown(pool: Pool, operand: Operand, *, force: bool) -> Iterator[Plan]:

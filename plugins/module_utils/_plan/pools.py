@@ -65,12 +65,12 @@ class Pool:
     is_leaving: bool
     # A GPUCluster's own spec. `spec` then holds what it shares with a ClusterPolicy.
     dra: GpuClusterSpec | None = None
-    # What is wrong with a stored spec in whose place the last valid one is served.
-    mistake: str = ""
+    # Why the last valid spec is served in place of the stored one. Unlike a `problem`, this holds up no new node.
+    fallback_reason: str = ""
 
     @property
-    def complaint(self) -> str:
-        return self.problem or self.mistake
+    def spec_error(self) -> str:
+        return self.problem or self.fallback_reason
 
     @property
     def operand(self) -> str:
@@ -101,15 +101,17 @@ def read_policy(
     stored = resource if "uid" in resource["metadata"] else None
     scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now, operand_kinds(snapshot))
     if kind_of(resource) == GPU_CLUSTER:
-        dra, data, said, problem, mistake = _read(GpuClusterSpec, scope, resource, given, {}, {}, (), strict)
+        dra, data, said, problem, fallback_reason = _read(GpuClusterSpec, scope, resource, given, {}, {}, (), strict)
         scope, spec = widened(scope), dra.as_policy()
     else:
         kept, dra = resource.get("spec") or {}, None
         reading = _read(ClusterPolicySpec, scope, resource, given, kept, DEFAULT_DATA, POLICY_IMAGES, strict)
-        spec, data, said, problem, mistake = reading
+        spec, data, said, problem, fallback_reason = reading
     wanted = managed({**resource, "spec": data}, scope.namespace)
     said += notices(spec)
-    return Pool(POLICY_POOL, scope, stored, wanted, spec, None, said, problem, is_terminating(resource), dra, mistake)
+    return Pool(
+        POLICY_POOL, scope, stored, wanted, spec, None, said, problem, is_terminating(resource), dra, fallback_reason
+    )
 
 
 def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Pool:
@@ -157,7 +159,16 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
     said = [f"{scope.owner}: {notice}" for notice in found]
     spec = read.spec.laid_over(policy.spec)
     return Pool(
-        name, scope, stored, wanted, spec, read.spec, said, problem, is_terminating(resource), mistake=read.mistake
+        name,
+        scope,
+        stored,
+        wanted,
+        spec,
+        read.spec,
+        said,
+        problem,
+        is_terminating(resource),
+        fallback_reason=read.fallback_reason,
     )
 
 
@@ -192,7 +203,7 @@ class _Reading(NamedTuple, Generic[SectionT]):
     data: Json
     notices: list[str]
     problem: str = ""
-    mistake: str = ""
+    fallback_reason: str = ""
 
 
 def _read(
@@ -215,8 +226,8 @@ def _read(
             raise
         if not is_terminating(resource) and (earlier := last_valid_spec(scope)) is not None:
             found = "".join(f"\n- {problem}" for problem in error.shown)
-            mistake = f"{title} is not valid, so its last valid spec stays in force. Correct this:{found}"
-            return _Reading(salvage(section, earlier), stored, [], mistake=mistake)
+            fallback_reason = f"{title} is not valid, so its last valid spec stays in force. Correct this:{found}"
+            return _Reading(salvage(section, earlier), stored, [], fallback_reason=fallback_reason)
         return _Reading(salvage(section, data), stored, [], str(error))
     if given is None and "uid" in resource["metadata"]:
         # A resource that someone else wrote keeps its form; one of ours shows every setting, as Helm's does.

@@ -64,7 +64,7 @@ class Request:
 
     def marked(self, resource: Manifest, stored: Manifest | None) -> Manifest:
         """Return a resource whose spec this request gives, with its secret values marked."""
-        return with_marks(resource, stored, self.vaulted, is_whole=self.is_all_vaulted)
+        return with_marks(resource, stored, self.vaulted, is_all_vaulted=self.is_all_vaulted)
 
 
 def recorded_namespace(stored: Manifest | None) -> str:

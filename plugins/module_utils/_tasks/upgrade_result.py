@@ -11,7 +11,7 @@ from .._plan.gpu_pods import pod_names
 from .._plan.steps import Step
 from .._plan.upgrade.record import Purpose, Record, State, state_of
 from .._reconcile import Outcome
-from .._report import as_result, toll_lines
+from .._report import as_result, impact_lines
 from .._run import Run
 
 
@@ -26,7 +26,7 @@ def upgrade_result(outcome: Outcome, run: Run, lead: Sequence[str] = ()) -> Json
     if run.check_mode:
         summary += [f"would replace the driver on {some(plan.upgrades, 10)}"] * bool(plan.upgrades)
         if plan.upgrades or plan.evictions or plan.awaited:
-            summary += toll_lines(plan, restarts)
+            summary += impact_lines(plan, restarts)
     else:
         summary += [f"replaced the driver on {counted(len(done), 'node')}: {some(done, 10)}"] * bool(done)
         summary += [f"evicted {counted(len(evicted), 'pod')}: {some(evicted, 10)}"] * bool(evicted)

@@ -2,9 +2,7 @@
 - name: Reconcile the ClusterPolicy or GPUCluster and its operands
   gpufleet.nvidia._operands:
     src: "{{ operands_src | default(omit, true) }}"
-    spec: >-
-      {{ omit if operands_spec | default('') in ['', none]
-         else operands_spec | from_yaml if operands_spec is string else operands_spec }}
+    spec: "{{ omit if operands_spec | default('') in ['', none] else operands_spec }}"
     name: "{{ operands_name | default(omit, true) }}"
     namespace: "{{ operands_namespace | default(omit, true) }}"
     state: "{{ __operands_state }}"

@@ -39,8 +39,8 @@ def take_over(asked: PolicyPass) -> Plan | None:
     upstream = Upstream(scope.snapshot, stored)
     if not _has_anything_to_take(upstream, asked):
         return None
-    if policy.is_leaving or policy.complaint:
-        raise FleetError(policy.complaint or f"{scope.owner} is being deleted, so it is too late to take it over.")
+    if policy.is_leaving or policy.spec_error:
+        raise FleetError(policy.spec_error or f"{scope.owner} is being deleted, so it is too late to take it over.")
     scope.snapshot.expect(scope.queries)
     stopping, retiring = upstream.stop(scope.now), upstream.retire()
     spec = dig(stored, "spec") or {}

@@ -29,7 +29,7 @@ class PodAdmission:
         self.warnings: list[str] = []
 
     def denial_reason(self, daemon_set: Manifest, node: str, old_spec: Json | None = None) -> str:
-        """Why admission would refuse the DaemonSet's next pod. That replaces a pod made from `old_spec`."""
+        """Why admission would refuse the DaemonSet's next pod. `old_spec` is that of the pod that it replaces."""
         key = key_of(daemon_set)
         if key not in self._denials:
             self._denials[key] = self._try(daemon_set, node, old_spec or pod_spec_of(daemon_set))

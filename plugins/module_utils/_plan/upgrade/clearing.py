@@ -107,7 +107,9 @@ def _next_evictions(free: Sequence[Tenant], *, is_blocked: bool) -> list[Manifes
     if is_blocked:
         return unready
     allowed = [pod for budget, pods in _ready_by_budget(free).items() for pod in pods[: budget.allowed]]
-    return unready + allowed or [tenant.pod for tenant in free]
+    if budgeted := unready + allowed:
+        return budgeted
+    return [tenant.pod for tenant in free]
 
 
 def _is_bound_to_node(pod: Manifest) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ..._data import Json, some
@@ -55,3 +55,17 @@ def ways_back(sites: Sequence[Site]) -> dict[str, Json]:
         if failed.way_back(failed.record.previous):
             ways[pool] = dict(edits.most_common(1)[0][0])
     return ways
+
+
+def halted_pools(sites: Sequence[Site]) -> dict[str, str]:
+    failed = defaultdict(list)
+    for site in sites:
+        if site.halts_its_pool:
+            failed[site.pool].append(site.name)
+    return {pool: f"held back until {some(names)} has recovered." for pool, names in failed.items()}
+
+
+def held_back(queue: Sequence[Site], sites: Sequence[Site]) -> list[tuple[str, str]]:
+    """The queued nodes that a failure keeps from starting. A failed node that is due itself may yet recover."""
+    halts = halted_pools([site for site in sites if not site.needs_upgrade])
+    return [(site.name, halts[site.pool]) for site in queue if site.pool in halts]

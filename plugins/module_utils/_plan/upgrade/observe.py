@@ -11,6 +11,7 @@ from ..._objects import (
     DAEMON_SET,
     Manifest,
     annotations_of,
+    files_of,
     is_terminating,
     key_of,
     kind_of,
@@ -142,14 +143,14 @@ class Observer:
         """A kubelet starts no pod whose volume names a key that has been removed."""
         config_maps = self.fleet.scopes[namespace_of(driver.pod)].by_name(CONFIG_MAP)
         return any(
-            all(dig(config_maps.get(source["name"]), part, item["key"]) is None for part in ("data", "binaryData"))
+            item["key"] not in files_of(config_maps.get(source["name"], {}))
             for source in download_settings(driver.spec)["files"]
             for item in source.get("items", [])
         )
 
     def _lag(self, wanted: Placement, desired: Manifest) -> str:
         pool, live = self.fleet.by_name[wanted.pool], self.fleet.daemon_sets.get(wanted)
-        if pool.mistake:
+        if pool.fallback_reason:
             return f"the stored spec of {pool.scope.owner} is not valid. Correct it first."
         if live and self._is_wanted(pod_spec_of(live), wanted):
             return ""

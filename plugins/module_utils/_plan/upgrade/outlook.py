@@ -16,7 +16,7 @@ from ..steps import Plan
 from ..taints import tolerates_cordon
 from .admission import PodAdmission
 from .clearing import foresee
-from .failure import advice_on_failure, failure_of, module_in_use
+from .failure import advice_on_failure, failure_of, held_back, module_in_use
 from .observe import Observer
 from .record import SKIP, Purpose, State, is_cordoned, is_under_way
 from .site import Site
@@ -87,6 +87,7 @@ class Outlook:
         # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
         plan = toll_of([site for site in due if site.is_under_way or not self._is_replayed])
         plan.upgrades = sorted(site.name for site in due)
+        plan.refusals += held_back([site for site in due if not (site.is_under_way or site.is_skipped)], self._sites)
         plan.warnings += self._admission.warnings if due else []
         is_moving = any(site.is_under_way and not site.record.failed for site in self._sites)
         is_halted = any(site.halts_its_pool for site in self._sites)

@@ -125,7 +125,7 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
         return plan
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.
-    plan.stalls += [pool.complaint for pool in view.fleet.by_name.values() if pool.complaint]
+    plan.stalls += [pool.spec_error for pool in view.fleet.by_name.values() if pool.spec_error]
     plan.warnings += _without_effect(view, consent)
     plan.notices += view.warnings if plan.upgrades else []
     if is_preview:

@@ -145,7 +145,7 @@ def paused(node: Manifest, switches: Iterable[str]) -> Manifest:
 
 
 def resumed(node: Manifest) -> Manifest:
-    labels = dict.fromkeys(_paused_in_format_1(node), "true")
+    labels = dict.fromkeys(_paused_by_release_0_1(node), "true")
     return with_metadata(_amended(without_our_pause(node), paused=[]), labels=labels)
 
 
@@ -158,12 +158,12 @@ def without_our_pause(node: Manifest) -> Manifest:
 def kept_drained(node: Manifest) -> Manifest:
     """Return a drained node with its cordon and its pauses, if somebody has lifted them."""
     lifted = [key for key in Record.of(node).paused if labels_of(node).get(key) == "true"]
-    if keys := lifted + _paused_in_format_1(node):
+    if keys := lifted + _paused_by_release_0_1(node):
         node = paused(node, keys)
     return node if is_cordoned(node) else cordoned(node)
 
 
-def _paused_in_format_1(node: Manifest) -> list[str]:
+def _paused_by_release_0_1(node: Manifest) -> list[str]:
     """Release 0.1.0 paused labels with the driver manager's own value."""
     return [key for key in Record.of(node).paused if labels_of(node).get(key) == _MANAGERS_PAUSE]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -10,6 +9,7 @@ from datetime import datetime
 from ..._data import some
 from ..._objects import NODE, with_metadata
 from ..steps import Plan, edit
+from .failure import halted_pools, held_back
 from .machine import Machine
 from .outlook import toll_of
 from .queue import Consent, admit
@@ -19,7 +19,7 @@ from .slots import Slots
 
 
 def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: datetime) -> Plan:
-    plan, halts = Plan(), _halts(sites)
+    plan, halts = Plan(), halted_pools(sites)
     moving = [site for site in sites if site.is_advancing]
     for site in moving:
         machine = Machine(site, now, halts.get(site.pool, ""))
@@ -50,9 +50,7 @@ def plan_upgrade(sites: Sequence[Site], slots: Slots, consent: Consent, now: dat
         )
     queue = [site for site in queue if not site.is_skipped]
     plan += toll_of([*(site for site in moving if site.record.purpose == Purpose.UPGRADE), *queue])
-    # A failed node that is due itself may recover in this run, and then holds nothing back.
-    lasting = _halts([site for site in sites if not site.needs_upgrade])
-    plan.refusals += [(site.name, lasting[site.pool]) for site in queue if site.pool in lasting]
+    plan.refusals += held_back(queue, sites)
     _count_down(plan)
     plan += admit(sites, queue, slots, consent, halts)
     # A mark changes the node's version, so its slot has to wait for the next pass.
@@ -67,11 +65,3 @@ def _count_down(plan: Plan) -> None:
         if step.is_news and step.key.kind == NODE and step.after and not is_under_way(step.after):
             left.discard(step.key.name)
             plan.steps[index] = replace(step, remark=f" ({len(left)} more in this run)")
-
-
-def _halts(sites: Sequence[Site]) -> dict[str, str]:
-    failed = defaultdict(list)
-    for site in sites:
-        if site.halts_its_pool:
-            failed[site.pool].append(site.name)
-    return {pool: f"held back until {some(names)} has recovered." for pool, names in failed.items()}

@@ -120,9 +120,10 @@ class Site:
     @cached_property
     def jobs_holding_module(self) -> list[str]:
         """The GPU pods on a node whose driver manager keeps failing. It cannot unload a module that is in use."""
-        if not any(map(has_failing_manager, self.running)):
-            return []
-        return pod_names(tenant.pod for tenant in self.surroundings.gpu_users(self.name))
+        failing = [pod["metadata"]["creationTimestamp"] for pod in self.running if has_failing_manager(pod)]
+        jobs = [tenant.pod for tenant in self.surroundings.gpu_users(self.name)] if failing else []
+        # Where the driver pod is older than all of them, as after a reboot, no job can hold an earlier module.
+        return pod_names(jobs) if any(job["metadata"]["creationTimestamp"] <= failing[0] for job in jobs) else []
 
     @property
     def awaited_pods(self) -> list[Manifest]:
