@@ -36,6 +36,7 @@
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
         playbook: upgrade
+        has_hosts: "{{ __upgrade_hosts | length > 0 }}"
 
     - name: Refuse a version that no host gets
       ansible.builtin.fail:

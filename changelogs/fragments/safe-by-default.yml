@@ -3,7 +3,8 @@ breaking_changes:
   - The ``upgrade`` playbook no longer reads a variable named ``rollback``, and refuses it as an extra variable. Rename it to ``upgrade_rollback``.
   - >-
     The playbooks refuse an unknown extra variable that has one of the collection's prefixes, such as ``driver_`` or ``upgrade_``,
-    or that nearly matches a known one. Rename such a variable, or move it to the inventory.
+    or that nearly matches a known one. Rename such a variable, or move it to the inventory. They also refuse the ``upgrade_*``
+    limits that they would ignore. Leave those out.
   - A preview of the ``hosts`` or ``upgrade`` playbook fails at its end if the real run would be refused. Give it the same consent as the real run.
   - >-
     Deleting a ClusterPolicy, a GPUCluster or an NVIDIADriver with its finalizer removed by hand leaves the operands running.
@@ -29,7 +30,7 @@ security_fixes:
 bugfixes:
   - A foreground deletion of a ClusterPolicy or an NVIDIADriver no longer takes the drivers from under jobs.
   - A change to the files of ``driver.certConfig`` or ``driver.repoConfig`` no longer calls for a driver upgrade.
-  - A node is not cordoned if admission would refuse the new pod of its driver or of an operand.
+  - A node is not cordoned if admission would refuse the new pod of its driver or of an operand. Nor is an operand rolled to such a pod.
   - Pods under a PodDisruptionBudget are evicted before a node's other jobs, and a preview names a budget that they exceed.
   - Pods that get a GPU through DRA's extended resources or through another device plugin are found and evicted.
   - The MIG manager and the MPS daemon restart only on nodes without GPU jobs, and the vGPU device manager not under virtual machines.

@@ -14,5 +14,6 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
-        refusal = refusal_of(load_extra_vars(self._loader), self._task.args["playbook"])
+        playbook, has_hosts = self._task.args["playbook"], self._task.args.get("has_hosts", True)
+        refusal = refusal_of(load_extra_vars(self._loader), playbook, has_hosts=has_hosts)
         return {"changed": False, "failed": True, "msg": refusal} if refusal else {"changed": False}

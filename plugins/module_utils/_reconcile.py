@@ -6,9 +6,10 @@ import random
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 
 from ._errors import AccessDenied, FleetError
 from ._kube.apply import take_steps
@@ -19,9 +20,10 @@ from ._kube.watch import Watcher
 from ._objects import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, VAULT_MARKS, Key, annotations_of
 from ._plan.crds import refuse_a_newer_release
 from ._plan.pools import POLICIES, POOLS
-from ._plan.snapshot import Snapshot
+from ._plan.snapshot import NODES, WHOLE_NODES, Snapshot
 from ._plan.steps import Plan, Step
 from ._plan.takeover.upstream import refuse_while_it_runs
+from ._plan.upgrade.record import Record
 from ._repeats import Repeats
 from ._run import Run
 from ._vault import earlier_values, marked_values
@@ -127,11 +129,7 @@ class _Loop:
             steps = plan.steps + plan.later
             return plan
         finally:
-            listings = filter(None, map(snapshot.listings.get, (*POLICIES, POOLS)))
-            resources = [resource for listing in listings for resource in listing.objects.values()]
-            resources += [step.after for step in steps if step.after and VAULT_MARKS in annotations_of(step.after)]
-            self.options.secrets.update(*map(marked_values, resources))
-            self.options.secrets.update(earlier_values((step.before for step in steps if step.before), resources))
+            self.options.secrets.update(_vaulted_values_in(snapshot, steps))
 
     def _check_version(self) -> None:
         """A newer release may arrive during a long run, so this is repeated."""
@@ -177,3 +175,15 @@ class _Loop:
             plan.stalls += applied.deferred.values()
             plan.deadlines.append(datetime.now(UTC) + _EVICTION_RETRY)
         return any(step.verb != "status" and step.key not in applied.deferred for step in plan.steps)
+
+
+def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:
+    """A workload that is held and a node's record of its previous driver have values of an earlier spec."""
+    objects = [obj for step in steps for obj in (step.before, step.after) if obj]
+    resources = [
+        *snapshot.already_listed(*POLICIES, POOLS),
+        *(obj for obj in objects if VAULT_MARKS in annotations_of(obj)),
+    ]
+    contents = ([obj.get("spec"), obj.get("data")] for obj in objects)
+    records = (Record.of(node).previous for node in [*snapshot.already_listed(NODES, WHOLE_NODES), *objects])
+    return earlier_values(chain(contents, records), resources).union(*map(marked_values, resources))

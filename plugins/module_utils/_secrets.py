@@ -41,10 +41,10 @@ def _scrubbed(value: Any, pattern: re.Pattern[str]) -> Any:
 @lru_cache(maxsize=4)
 def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
     """It matches each secret as it is, as Python and Go quote it, and line by line."""
-    forms = set()
+    forms, lines = set(), set[str]()
     for secret in secrets:
-        lines = [line for line in map(str.strip, secret.splitlines()) if len(line) >= _DISTINCTIVE]
-        forms |= {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1], *lines}
+        lines |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= _DISTINCTIVE}
+        forms |= {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]}
         if len(secret) < SHORTEST_SECRET:
             forms.add(repr(secret))
     longest_first = sorted((form for form in forms if len(form) >= SHORTEST_SECRET), key=len, reverse=True)
@@ -52,6 +52,8 @@ def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
         re.escape(form) if len(form) >= _DISTINCTIVE else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
         for form in longest_first
     ]
+    # The line `version: v1` is not in `version: v1.20.0`.
+    choices += [rf"{re.escape(line)}(?!\.?\w)" for line in sorted(lines - forms, key=len, reverse=True)]
     return re.compile("|".join(choices) or "(?!)")
 
 

@@ -51,10 +51,10 @@ def marked_values(resource: Manifest) -> set[str]:
     return confidential(value for value in values if _EVERYTHING in marks or _mark(value) in marks)
 
 
-def earlier_values(objects: Iterable[Manifest], resources: Iterable[Manifest]) -> set[str]:
-    """The marked values that objects still hold from an earlier spec, as a DaemonSet does that is held."""
+def earlier_values(holders: Iterable[Any], resources: Iterable[Manifest]) -> set[str]:
+    """The marked values that `holders` still have from an earlier spec. They are read only if there are marks."""
     marks = {mark for resource in resources for mark in annotations_of(resource).get(VAULT_MARKS, "").split()}
-    texts = (text for obj in objects for text in values_of([obj.get("spec"), obj.get("data")])) if marks else ()
+    texts = (text for holder in holders for text in values_of(holder)) if marks else ()
     return {text for text in texts if _mark(text) in marks}
 
 

@@ -18,6 +18,10 @@ options:
     description: The name of the playbook that is running.
     type: str
     required: true
+  has_hosts:
+    description: Whether the run changes the driver of any host.
+    type: bool
+    default: true
 """
 
 EXAMPLES = r"""

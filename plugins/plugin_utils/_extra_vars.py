@@ -23,6 +23,15 @@ _OF_PLAYBOOKS = {
     "hosts_": "pattern container_toolkit allow_reboot allow_disruption",
     "operator_": "hosts",
 }
+# These narrow an upgrade. The cluster playbook refuses them itself, from an inventory too.
+_UPGRADE_LIMITS = (
+    "upgrade_node_selector",
+    "upgrade_canary",
+    "upgrade_order",
+    "upgrade_topology_key",
+    "upgrade_rollback",
+)
+_FOR_HOSTS = ("upgrade_node_name", "upgrade_drain")
 # At this similarity a name is taken for a typing mistake: about one letter in ten.
 _NEAR = 0.9
 
@@ -36,9 +45,16 @@ def known_variables() -> frozenset[str]:
     return frozenset(names)
 
 
-def refusal_of(extra_vars: Mapping[str, Any], playbook: str) -> str:
+def refusal_of(extra_vars: Mapping[str, Any], playbook: str, *, has_hosts: bool = True) -> str:
     """A message with one line for each mistake. It is empty if there is none."""
     mistakes = [line for name in sorted(map(str, extra_vars)) if (line := _mistake(name, extra_vars, playbook))]
+    given = {name for name, value in extra_vars.items() if value not in ("", None, [])}
+    if playbook in ("operator", "uninstall"):
+        limits = (name for name in _UPGRADE_LIMITS if name in given and extra_vars[name] not in (False, "false"))
+        mistakes += [f"{name} would be ignored here, and every node affected. It is for upgrade." for name in limits]
+    if not has_hosts:
+        finding = "is for drivers on hosts, and no host is given a driver_version. For pods, use upgrade_node_selector."
+        mistakes += [f"{name} {finding}" for name in _FOR_HOSTS if name in given]
     return "\n".join([*mistakes, "Nothing was changed."]) if mistakes else ""
 
 
@@ -54,13 +70,17 @@ def _mistake(name: str, extra_vars: Mapping[str, Any], playbook: str) -> str:
         return "" if extra_vars.get(meant) else f"{name} is read only by the operator playbook. Use {meant}."
     if name in known_variables():
         return ""
-    prefix = next(filter(name.lower().replace("-", "_").startswith, _PREFIXES), "")
+    spelled = name.lower().replace("-", "_").replace("operand_", "operands_", 1)
+    prefix = next(filter(spelled.startswith, _PREFIXES), "")
+    siblings = sorted(known for known in known_variables() if prefix and known.startswith(prefix))
     by_letters = {_letters(known): known for known in known_variables()}
-    close = get_close_matches(_letters(name), by_letters, 1, 0.75 if prefix else _NEAR)
+    close = [by_letters[match] for match in get_close_matches(_letters(name), by_letters, 1, _NEAR)]
+    # The prefix that they share would make any two of these look alike.
+    endings = [known.removeprefix(prefix) for known in siblings]
+    close += [prefix + ending for ending in get_close_matches(spelled.removeprefix(prefix), endings, 1, 0.7)]
     if close:
-        return f"The extra variable {name} is unknown. Did you mean {by_letters[close[0]]}?"
+        return f"The extra variable {name} is unknown. Did you mean {close[0]}?"
     if prefix:
-        siblings = sorted(known for known in known_variables() if known.startswith(prefix))
         return f"The extra variable {name} is unknown. Ours with that prefix are {', '.join(siblings)}."
     return ""
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import base64
 import os
 from pathlib import Path
+from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.parsing.vault import is_encrypted_file
 
 from ..module_utils._data import Json
 from ..module_utils._errors import FleetError
-from ..module_utils._limits import MAX_BYTES
+from ..module_utils._limits import MAX_BYTES, refuse_oversized
 from ._cluster_action import ClusterAction
 from ._transfer import send_file
 
@@ -19,6 +20,16 @@ _OWN_CONTENT = [Path(__file__).resolve().parents[2] / name for name in ("playboo
 
 
 class ResourceAction(ClusterAction):
+    @classmethod
+    def finalize_task_arg(cls, name: str, value: Any, templar: Any, context: Any) -> Any:
+        """Templating writes every alias out, so the limits are checked before it."""
+        if name == "spec":
+            try:
+                refuse_oversized([value, templar.available_variables.get("operands_spec")], "spec")
+            except FleetError as error:
+                raise AnsibleError(str(error)) from None
+        return super().finalize_task_arg(name, value, templar, context)
+
     def local_params(self, params: Json) -> Json:
         if not params["src"]:
             return params

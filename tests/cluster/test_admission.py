@@ -46,6 +46,16 @@ def test_pod_security_blocks_the_node_before_it_is_cordoned(trainer, lab, api, p
     assert (upgrade()["ready"], drivers(api)) == (True, NEW)
 
 
+def test_operand_is_not_rolled_to_a_pod_that_admission_refuses(trainer, lab, api, policy):
+    enforce_baseline(api)
+    pods, edit = lab.pods(), {**with_driver("1"), "devicePlugin": {"version": "v9"}}
+
+    preview, result = policy(spec=edit, check=True), policy(spec=edit)
+
+    assert preview["impact"]["restarts"] == result["impact"]["restarts"] == {}
+    assert ("PodSecurity" in preview["reasons"][-1], result["ready"], lab.pods()) == (True, False, pods)
+
+
 def test_quota_that_only_the_old_pod_fills_is_a_warning(trainer, lab, api, policy, upgrade):
     limit_pods(api, len(lab.pods()))
     policy(spec=with_driver("2"))

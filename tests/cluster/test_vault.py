@@ -1,9 +1,13 @@
 """No value that came from a vault reaches any output or any disk."""
 
 import json
+from base64 import b64encode
 
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
+
+from plugins.module_utils import _waiting
+from plugins.module_utils._plan.upgrade import machine
 
 from ..lab import ansible
 from ..lab.api import eventually
@@ -100,3 +104,18 @@ def test_kill_leaves_no_decrypted_copy(lab, api, collections, encrypted, tmp_pat
     eventually(lambda: not any(map(ansible.is_running, workers)), "the worker to end")
 
     assert files_with("s3cr3t", tmp_path) == []
+
+
+def test_previous_driver_stays_hidden_through_a_failed_upgrade(lab, policy, upgrade, monkeypatch):
+    monkeypatch.setattr(machine, "SECOND_CHANCE_SECONDS", 0)
+    monkeypatch.setattr(_waiting, "STALL_SECONDS", 0)
+    lab.add_gpu_nodes(1)
+    for repository in ("s3cr3t.example.com/old", "s3cr3t.example.com/crashing"):
+        content = b64encode(json.dumps({**SLIM, "driver": {"repository": repository}}).encode()).decode()
+        policy(src="values.yaml", vaulted={"src": content}, wait=repository.endswith("old"))
+
+    results = [upgrade.attempt(diff=True), policy(diff=True), upgrade.attempt(diff=True, rollback=True)]
+
+    assert drivers(lab.api).keys() == {"gpu-0"}
+    assert ("The way back" in results[0]["msg"], "Rolled back" in results[2]["msg"]) == (True, True)
+    assert "s3cr3t" not in json.dumps([results, upgrade.progress, policy(state="absent", check=True, diff=True)])

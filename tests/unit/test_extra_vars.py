@@ -17,6 +17,7 @@ from ..lab.ansible import ROOT
         ("upgarde_canary", "upgrade_canary"),
         ("host_pattern", "hosts_pattern"),
         ("upgrade_everything", "upgrade_order"),
+        ("operand_ctx", "operands_context"),
         ("rollback", "upgrade_rollback"),
         ("operator_context", "operands_context"),
     ],
@@ -25,10 +26,22 @@ def test_mistake_is_refused_with_the_right_name(name, meant):
     assert meant in refusal_of({name: "x"}, "upgrade")
 
 
+def test_limit_that_a_playbook_would_ignore_is_refused():
+    assert [bool(refusal_of({"upgrade_canary": "a"}, name)) for name in ("operator", "uninstall", "doctor")] == [
+        True,
+        True,
+        False,
+    ]
+    assert [bool(refusal_of({"upgrade_drain": False}, "upgrade", has_hosts=has)) for has in (False, True)] == [
+        True,
+        False,
+    ]
+
+
 def test_our_own_and_unrelated_variables_pass():
     unrelated = """awx_job_id tower_user_name ansible_user gpufleet_upgrade env version context cuda_version my_config
         nvidia_driver_version operation_mode"""
-    assert refusal_of(dict.fromkeys([*unrelated.split(), *known_variables()], "x"), "operator") == ""
+    assert refusal_of(dict.fromkeys([*unrelated.split(), *known_variables()], ""), "operator") == ""
 
 
 def test_every_variable_that_the_docs_or_awx_pass_is_known():
@@ -41,7 +54,7 @@ def test_every_variable_that_the_docs_or_awx_pass_is_known():
     read = {name for names in defaulted for name in names if not name.endswith("_result")}
 
     assert len(passed) > 20
-    assert refusal_of(dict.fromkeys(passed | read, "x"), "operator") == ""
+    assert refusal_of(dict.fromkeys(passed | read, ""), "operator") == ""
 
 
 def test_every_playbook_checks_its_variables():

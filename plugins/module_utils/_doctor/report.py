@@ -55,6 +55,8 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
         facts["driver"] = facts["driver"] or (host["driver"] if host else "")
         nodes.append(facts | _verdict(finding) | {"needs_upgrade": bool(site and site.needs_upgrade), "host": host})
     warnings += [" ".join(pool.spec_error.split()) for pool in fleet.by_name.values() if pool.spec_error]
+    leaving = (pool.scope.owner for pool in fleet.by_name.values() if pool.stored and pool.is_leaving)
+    warnings += [f"{owner} is being deleted. Its drivers go once their GPU jobs have ended." for owner in leaving]
     warnings += ["node_selector matches no GPU node."] * bool(selector.requirements and not nodes)
     # Ansible takes the warnings out of a result, and a page that is passed on needs them too.
     return _report(nodes, now) | {"warnings": warnings, "notes": list(warnings)}

@@ -18,7 +18,7 @@ from .._data import Json
 from .._errors import FleetError
 
 DEFAULT_PATH = "~/.kube/config"
-_WAY = "Set kubeconfig, or host and api_key, or their K8S_AUTH_* variables."
+_WAY = "Set kubeconfig and context (operands_kubeconfig, operands_context), or host and api_key, or K8S_AUTH_*."
 
 
 class File(NamedTuple):

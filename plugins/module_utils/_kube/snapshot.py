@@ -48,6 +48,10 @@ class LiveSnapshot:
         """The objects that were read one by one."""
         return {key: self._singles[key] for key in self._fetched}
 
+    def already_listed(self, *queries: Query) -> list[Manifest]:
+        """The objects of those queries that a plan has read. It sends no request."""
+        return [obj for listing in map(self._lists.get, queries) if listing for obj in listing.objects.values()]
+
     def expect(self, questions: Iterable[Query | Key]) -> None:
         unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
         if unread:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from .._data import dig, some
-from .._objects import Manifest, key_of, labels_of, matches, name_of, pod_spec_of
+from .._objects import DAEMON_SET, Manifest, key_of, labels_of, matches, name_of, pod_spec_of
 from .._operands.device_plugin import MPS_DAEMON
 from .._operands.operand import Files, Operand
 from .._operands.plugin_config import shares_by_mps
@@ -20,6 +20,7 @@ from .pools import Pool
 from .snapshot import WHOLE_NODES
 from .steps import Plan
 from .taints import untolerated
+from .upgrade.admission import PodAdmission
 from .workloads import Workload, node_of
 
 
@@ -68,6 +69,7 @@ class DriverGuard:
         """If the spec would remove a driver that jobs are using, the driver is held as it is."""
         plan = converge(pool.scope, operands, coming)
         spared = [self._sparing_mps(pool, self._sparing_vms(pool, one, plan), plan, nodes, coming) for one in operands]
+        spared = [self._unless_refused(pool, operand, plan) for operand in spared]
         if spared != list(operands):
             operands, plan = spared, converge(pool.scope, spared, coming)
         losses = self._losses(pool, plan, nodes)
@@ -107,6 +109,19 @@ class DriverGuard:
         }
         objection = self.objection(losing, "this change", "the MPS daemon")
         return replace(operand, enabled=True, blocked=objection) if objection else operand
+
+    def _unless_refused(self, pool: Pool, operand: Operand, plan: Plan) -> Operand:
+        """A rollout deletes a working pod before it learns that admission refuses the next one."""
+        targets = {step.key: step for step in plan.steps + plan.later if step.key.kind == DAEMON_SET}
+        for live in pool.scope.workloads_of(operand.name) if targets and not operand.blocked else ():
+            step = targets.get(key_of(live))
+            if not (step and step.after):
+                continue
+            rolls_later = name_of(live) in operand.idle_only and pod_spec_of(step.after) != pod_spec_of(live)
+            for pod in Workload(pool.scope, live).pods[:1] if step.restarts or rolls_later else ():
+                if reason := PodAdmission(self.fleet, {step.key: step.after}).denial_reason(live, node_of(pod)):
+                    return replace(operand, blocked=reason)
+        return operand
 
     def _losses(self, pool: Pool, plan: Plan, nodes: Sequence[Manifest]) -> set[str]:
         """The nodes whose driver pod Kubernetes would delete after `plan`, which it does even under OnDelete."""

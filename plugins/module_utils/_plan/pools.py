@@ -225,8 +225,8 @@ def _read(
         if given is not None:
             raise
         if not is_terminating(resource) and (earlier := last_valid_spec(scope)) is not None:
-            found = "".join(f"\n- {problem}" for problem in error.shown)
-            fallback_reason = f"{title} is not valid, so its last valid spec stays in force. Correct this:{found}"
+            found = "\n".join(error.shown)
+            fallback_reason = f"{title} is not valid, so its last valid spec stays in force. Correct this: {found}"
             return _Reading(salvage(section, earlier), stored, [], fallback_reason=fallback_reason)
         return _Reading(salvage(section, data), stored, [], str(error))
     if given is None and "uid" in resource["metadata"]:

@@ -22,6 +22,7 @@ _ESCAPE = re.compile(r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.")
 _UNSEEN = (
     (r"^ *\t", "Indent with spaces, not tabs."),
     ("\N{NO-BREAK SPACE}", "There is a no-break space here or on the line before."),
+    ("!vault", "Encrypt the whole file, or pass the value in spec."),
     ("^```", "Remove the Markdown fence."),
     (r"^\s*//", "Comments start with #."),
 )

@@ -12,7 +12,6 @@ from .._plan.upgrade.outlook import toll_of
 from .._plan.upgrade.passes import View, foreseen_steps
 from .._plan.upgrade.queue import Consent
 from .._reconcile import Outcome, reconcile
-from .._vault import marked_values
 from .resource import StoringOnce
 from .upgrade_run import Upgrade
 
@@ -44,7 +43,7 @@ class Rollback:
         for name, edit in self.ways.items():
             pool = self.view.fleet.by_name[name]
             spec = merged(pool.resource["spec"], nested(() if pool.own else ("driver",), edit))
-            request = Request(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(marked_values(pool.resource)))
+            request = Request(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(upgrade.options.secrets))
             storing = StoringOnce(plan_pools if pool.own else plan_policy, request, key_of(pool.resource))
             stored = reconcile(
                 upgrade.client, storing, upgrade.options, wait=False, timeout=upgrade.params["wait_timeout"]

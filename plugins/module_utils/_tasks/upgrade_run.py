@@ -57,9 +57,10 @@ class Upgrade:
         plan += upgrade_pass(view, self.consent, now, is_preview=self.options.check_mode)
         if self.retargeted:
             # An error would end the wait for the nodes that are under way.
-            (plan.stalls if any(site.is_advancing for site in view.sites) else plan.errors).append(
+            (plan.stalls if any(site.is_advancing for site in view.sites) else plan.errors).insert(
+                0,
                 f"Somebody replaced the driver in {some(self.retargeted)} while this run was under way, so no "
-                "further node was started. To upgrade to theirs, run again."
+                "further node was started. To upgrade to theirs, run again.",
             )
         if self._policy_kind and view.fleet.policy.is_leaving:
             plan.errors.append(

@@ -16,6 +16,7 @@ from ..fleet import Fleet
 _QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+?)\.?$")
 _UNDECIDED = ("does not support dry run", "status unknown for quota")
 _POD_SECURITY = "violates PodSecurity"
+_NO_RUNTIME_CLASS = re.compile(r"RuntimeClass .* not found")
 _TOO_MANY_REQUESTS, _SERVER_ERROR = 429, 500
 
 
@@ -46,8 +47,9 @@ class PodAdmission:
             if not error.status:
                 raise
             cause = error.cause.rpartition(" is forbidden: ")[2]
-            if _POD_SECURITY in cause and self._pending is not None and self._fleet.policy.spec.psa.enabled:
-                # The same run labels the namespace first.
+            will_be_relabelled = _POD_SECURITY in cause and self._fleet.policy.spec.psa.enabled
+            # The same run labels the namespace first, and creates the RuntimeClass that the pod names.
+            if self._pending is not None and (will_be_relabelled or _NO_RUNTIME_CLASS.search(cause)):
                 return ""
             if not _is_undecided(error, old_spec):
                 way = "Set psa.enabled: true" if _POD_SECURITY in cause else "Have admission accept it"
@@ -56,9 +58,11 @@ class PodAdmission:
         return ""
 
     def _pod(self, daemon_set: Manifest, node: str, old_spec: Json) -> Manifest:
-        """The pod as its controller would create it. It keeps the old account, since a new one is not there yet."""
+        """The pod as its controller would create it. Before a run's writes, only the old account exists."""
         template = (self._pending or {}).get(key_of(daemon_set), daemon_set)["spec"]["template"]
-        spec = {**compact(serviceAccountName=old_spec.get("serviceAccountName")), **template["spec"]}
+        spec = dict(template["spec"])
+        if self._pending is not None:
+            spec |= compact(serviceAccountName=old_spec.get("serviceAccountName"))
         pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         on_node = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}}
         spec["affinity"] = {**spec.get("affinity", {}), **on_node}

@@ -121,7 +121,10 @@ def upgrade_pass(view: View, consent: Consent, now: datetime, *, is_preview: boo
     policy = view.fleet.policy
     if policy.is_leaving:
         plan = abandon_upgrades(view.nodes)
-        plan.warnings.append("No ClusterPolicy or GPUCluster is in force, so there is no driver to upgrade to.")
+        cause = (
+            f"{policy.scope.owner} is being deleted" if policy.stored else "No ClusterPolicy or GPUCluster is in force"
+        )
+        plan.warnings.append(f"{cause}, so there is no driver to upgrade to.")
         return plan
     plan = plan_upgrade(view.sites, view.slots, consent, now)
     # Not errors, which would end the wait for the other pools.
