@@ -12,7 +12,7 @@ from plugins.module_utils._doctor.page import page_of
 from ..lab import ansible
 from ..lab.api import NAMESPACE, eventually
 from ..lab.machines import NFD, add_node, change_machine
-from .support import DRIVER, PLUGIN, Module
+from .support import DRIVER, PLUGIN, Module, with_driver
 
 DEPLOY = "nvidia.com/gpu.deploy."
 MANUAL = (ansible.ROOT / "docs" / "doctor.md").read_text()
@@ -120,11 +120,23 @@ NO_POLICY = {"gpu-0": ("broken", "labels", "no ClusterPolicy or GPUCluster is st
 RIVALS = {"gpu-0": ("broken", "labels", "select it")}
 DELETED = {"gpu-0": ("broken", "allocatable", "its DaemonSet is missing")}
 EXCLUDED = {"gpu-0": ("broken", "allocatable", "no plugin is meant to run on it")}
+MODULE_IN_USE = {"gpu-0": ("broken", "driver", "NVIDIA's driver manager keeps failing")}
 
 
 def test_the_table_has_exactly_the_causes_that_are_planted():
-    groups = (ON_THE_WAY_UP, IN_AN_UPGRADE, NO_POLICY, RIVALS, DELETED, EXCLUDED)
+    groups = (ON_THE_WAY_UP, IN_AN_UPGRADE, NO_POLICY, RIVALS, DELETED, EXCLUDED, MODULE_IN_USE)
     assert sorted(TABLE) == sorted({(link, words) for group in groups for _, link, words in group.values()})
+
+
+def test_job_that_holds_the_old_module_is_the_cause(lab, api, policy, doctor):
+    lab.add_gpu_nodes(1)
+    policy(spec=with_driver("1"), wait=True)
+    lab.add_trainer("trainer", "gpu-0")
+    policy(spec=with_driver("2"))
+
+    api.delete_all("Pod", labels=f"app={DRIVER}")
+
+    await_findings(doctor, MODULE_IN_USE)
 
 
 def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor):
