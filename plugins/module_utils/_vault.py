@@ -46,14 +46,14 @@ def values_of(data: Any) -> Iterator[str]:
 
 def marked_values(resource: Manifest) -> set[str]:
     """The values of the resource's spec that an earlier run marked."""
-    marks = set(annotations_of(resource).get(VAULT_MARKS, "").split())
+    marks = _marks_on(resource)
     values = values_of(resource.get("spec")) if marks else ()
     return confidential(value for value in values if _EVERYTHING in marks or _mark(value) in marks)
 
 
 def earlier_values(holders: Iterable[Any], resources: Iterable[Manifest]) -> set[str]:
     """The marked values that `holders` still have from an earlier spec. They are read only if there are marks."""
-    marks = {mark for resource in resources for mark in annotations_of(resource).get(VAULT_MARKS, "").split()}
+    marks = {mark for resource in resources for mark in _marks_on(resource)}
     texts = (text for holder in holders for text in values_of(holder)) if marks else ()
     return {text for text in texts if _mark(text) in marks}
 
@@ -66,7 +66,7 @@ def with_marks(resource: Manifest, stored: Manifest | None, vaulted: Set[str], *
     before, after = dig(stored, "spec"), resource["spec"]
     values = set(values_of(after))
     secret = {value for value in values if is_secret(value, vaulted)}
-    marks = set(annotations_of(stored).get(VAULT_MARKS, "").split()) - {_EVERYTHING}
+    marks = _marks_on(stored) - {_EVERYTHING}
     if before != after:
         marks &= set(map(_mark, values_of(before)))
     marks -= set(map(_mark, values - secret))
@@ -87,6 +87,10 @@ def _replaced(before: Any, after: Any, secret: Set[str]) -> Iterator[str]:
             yield from _replaced(old[key], new[key], secret)
     elif not secret.isdisjoint(values_of(after)):
         yield from set(values_of(before)) - set(values_of(after))
+
+
+def _marks_on(resource: Manifest | None) -> set[str]:
+    return set(annotations_of(resource).get(VAULT_MARKS, "").split())
 
 
 def _mark(value: str) -> str:

@@ -27,15 +27,13 @@ from .._objects import (
     kind_of,
     manifest,
     operand_of,
-    owners_of,
     pod_spec_of,
-    with_metadata,
 )
 from .._operands.operand import Files, Operand
 from .accounts import Claim, decide
 from .crds import define
 from .identity import Identity
-from .objects import ensure, marked, unmarked
+from .objects import anchored, ensure, marked, unmarked
 from .rollout import roll_out
 from .scope import OPERAND_KINDS, Scope
 from .steps import Plan, delete, edit
@@ -91,9 +89,8 @@ class _Convergence:
         written = {step.key for step in self.plan.steps + self.plan.later}
         for live in self.scope.ours:
             if not (anchor_of(live) or is_terminating(live) or key_of(live) in written):
-                others = [owner for owner in owners_of(live) if owner["uid"] != self.owner.uid]
-                anchored = with_metadata(live, ownerReferences=[*others, *self.owner.references])
-                self.plan.steps.append(replace(edit(live, anchored, "owner changed"), is_bookkeeping=True))
+                step = edit(live, anchored(live, self.owner), "owner changed")
+                self.plan.steps.append(replace(step, is_bookkeeping=True))
 
     def _is_served(self, key: Key) -> bool:
         return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
 from .._data import dig, some
-from .._objects import DAEMON_SET, Manifest, key_of, labels_of, matches, name_of, pod_spec_of
+from .._objects import DAEMON_SET, Key, Manifest, key_of, labels_of, matches, name_of, pod_spec_of
 from .._operands.device_plugin import MPS_DAEMON
 from .._operands.operand import Files, Operand
 from .._operands.plugin_config import shares_by_mps
@@ -18,7 +18,7 @@ from .gpu_pods import GpuPods, pod_names
 from .node_labels import VM_DRIVERS
 from .pools import Pool
 from .snapshot import WHOLE_NODES
-from .steps import Plan
+from .steps import Plan, Step
 from .taints import untolerated
 from .upgrade.admission import PodAdmission
 from .workloads import Workload, node_of
@@ -68,8 +68,12 @@ class DriverGuard:
     ) -> Plan:
         """If the spec would remove a driver that jobs are using, the driver is held as it is."""
         plan = converge(pool.scope, operands, coming)
-        spared = [self._sparing_mps(pool, self._sparing_vms(pool, one, plan), plan, nodes, coming) for one in operands]
-        spared = [self._unless_refused(pool, operand, plan) for operand in spared]
+        steps = plan.steps + plan.later
+        interrupted = {step.key for step in steps if step.restarts or step.after is None}
+        daemon_set_steps = {step.key: step for step in steps if step.key.kind == DAEMON_SET}
+        spared = [self._sparing_vms(pool, operand, interrupted) for operand in operands]
+        spared = [self._sparing_mps(pool, operand, interrupted, nodes, coming) for operand in spared]
+        spared = [self._unless_refused(pool, operand, daemon_set_steps) for operand in spared]
         if spared != list(operands):
             operands, plan = spared, converge(pool.scope, spared, coming)
         losses = self._losses(pool, plan, nodes)
@@ -83,22 +87,25 @@ class DriverGuard:
             plan.notices += self.toll(losses)
         return plan
 
-    def _sparing_vms(self, pool: Pool, operand: Operand, plan: Plan) -> Operand:
+    def _sparing_vms(self, pool: Pool, operand: Operand, interrupted: Set[Key]) -> Operand:
         """These have no upgrade of their own, so they are not restarted or removed while machines run."""
-        steps = plan.steps + plan.later if operand.holds_gpus else []
-        ending = {step.key for step in steps if step.restarts or step.after is None}
-        doomed = (live for live in pool.scope.workloads_of(operand.name) if key_of(live) in ending)
-        nodes = {node_of(pod) for live in doomed for pod in Workload(pool.scope, live).pods}
+        workloads = pool.scope.workloads_of(operand.name) if operand.holds_gpus else []
+        affected = (live for live in workloads if key_of(live) in interrupted)
+        nodes = {node_of(pod) for live in affected for pod in Workload(pool.scope, live).pods}
         objection = self.objection(nodes, "restarting or removing it")
         return replace(operand, enabled=True, blocked=objection) if objection else operand
 
     def _sparing_mps(
-        self, pool: Pool, operand: Operand, plan: Plan, nodes: Sequence[Manifest], coming: Mapping[str, Files]
+        self,
+        pool: Pool,
+        operand: Operand,
+        interrupted: Set[Key],
+        nodes: Sequence[Manifest],
+        coming: Mapping[str, Files],
     ) -> Operand:
         """Kubernetes removes the MPS daemon from a node, even under OnDelete, once GFD no longer reports MPS there."""
-        changing = {step.key for step in plan.steps + plan.later if step.restarts or step.after is None}
         workloads = pool.scope.workloads_of(operand.name) if operand.name in ("device-plugin", "gfd") else []
-        if changing.isdisjoint(map(key_of, workloads)):
+        if interrupted.isdisjoint(map(key_of, workloads)):
             return operand
         config_maps = {**config_files_in(pool.scope), **coming}
         losing = {
@@ -110,11 +117,10 @@ class DriverGuard:
         objection = self.objection(losing, "this change", "the MPS daemon")
         return replace(operand, enabled=True, blocked=objection) if objection else operand
 
-    def _unless_refused(self, pool: Pool, operand: Operand, plan: Plan) -> Operand:
+    def _unless_refused(self, pool: Pool, operand: Operand, steps: Mapping[Key, Step]) -> Operand:
         """A rollout deletes a working pod before it learns that admission refuses the next one."""
-        targets = {step.key: step for step in plan.steps + plan.later if step.key.kind == DAEMON_SET}
-        for live in pool.scope.workloads_of(operand.name) if targets and not operand.blocked else ():
-            step = targets.get(key_of(live))
+        for live in pool.scope.workloads_of(operand.name) if steps and not operand.blocked else ():
+            step = steps.get(key_of(live))
             if not (step and step.after):
                 continue
             rolls_later = name_of(live) in operand.idle_only and pod_spec_of(step.after) != pod_spec_of(live)

@@ -31,13 +31,19 @@ def marked(obj: Manifest, operand: str, owner: Owner) -> Manifest:
     label = {OPERAND_LABEL: operand}
     if kind_of(obj) in WORKLOADS:
         obj = merged(obj, {"spec": {"template": {"metadata": {"labels": label}}}})
-    others = [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
-    return with_metadata(obj, labels=label, ownerReferences=[*others, *owner.references])
+    return with_metadata(anchored(obj, owner), labels=label)
+
+
+def anchored(obj: Manifest, owner: Owner) -> Manifest:
+    return with_metadata(obj, ownerReferences=[*_other_owners(obj, owner), *owner.references])
 
 
 def unmarked(obj: Manifest, owner: Owner) -> Manifest:
-    others = [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
-    return with_metadata(obj, labels={OPERAND_LABEL: None}, ownerReferences=others or None)
+    return with_metadata(obj, labels={OPERAND_LABEL: None}, ownerReferences=_other_owners(obj, owner) or None)
+
+
+def _other_owners(obj: Manifest, owner: Owner) -> list[Manifest]:
+    return [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
 
 
 def is_orphan_of(obj: Manifest, operand: str) -> bool:

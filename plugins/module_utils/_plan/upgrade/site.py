@@ -111,7 +111,7 @@ class Site:
 
     @property
     def needs_upgrade(self) -> bool:
-        if self.is_requested or any(not one.is_wanted and not is_terminating(one.pod) for one in self.drivers):
+        if self.is_requested or any(not driver.is_wanted and not is_terminating(driver.pod) for driver in self.drivers):
             return True
         # Once the jobs are gone, a new pod saves waiting for the kubelet's backoff.
         is_being_drained = self.state in BEFORE_RESTART and self.record.purpose == Purpose.UPGRADE
