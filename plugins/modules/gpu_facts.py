@@ -57,6 +57,39 @@ ansible_facts:
           description: What is wrong, each with the next step.
           type: list
           elements: str
+        conditions:
+          description: The same problems as data, in the same order.
+          type: list
+          elements: dict
+          version_added: 0.2.0
+          contains:
+            subject:
+              description: What has the problem, such as V(GPU 3). It is empty for a problem of the whole host.
+              type: str
+            reason:
+              description: The kind of problem. Test this value, because the wording of a message may change.
+              type: str
+              choices:
+                - ConflictingDriver
+                - NvmlUnavailable
+                - GpuMissing
+                - GpuUnusable
+                - RowRemapFailed
+                - RowRemapPending
+                - RecoveryActionRequired
+                - FabricNotReady
+                - FabricUnhealthy
+                - NvswitchDetectionFailed
+                - IncompatibleGpus
+            message:
+              description: The cause, as a sentence that names the subject.
+              type: str
+            remediation:
+              description: The next step. It is empty if none is known.
+              type: str
+            retryable:
+              description: Whether the problem can go away by itself, so that waiting can help.
+              type: bool
         pci:
           description:
             - The lists C(gpus), C(nvswitches), C(nvlink_bridges) and C(passed_through).

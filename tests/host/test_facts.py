@@ -3,10 +3,13 @@
 import os
 
 import pytest
+import yaml
 
+from plugins.module_utils._host.conditions import Reason
 from plugins.module_utils._host.facts import gather
 from plugins.module_utils._host.isolation import NoAnswer, isolated
 from plugins.module_utils._host.nvml import pci_address
+from plugins.modules import gpu_facts
 
 from ..lab.hardware import DRIVER, NVSWITCH
 from .conftest import BINDING
@@ -191,7 +194,7 @@ def test_one_gpus_trouble_is_a_fact_and_hides_no_other_gpu(hardware, facts, file
 @pytest.mark.parametrize(
     ("code", "state", "problem"),
     [
-        (9, "no_driver", "None is built for the running kernel"),
+        (9, "no_driver", "running kernel"),
         (999, "error", "Unknown Error"),
         (HANG, "unresponsive", "nvmlInit did not return"),
     ],
@@ -219,10 +222,33 @@ def test_older_driver_and_simpler_gpu_lack_things_and_that_is_no_fault(hardware,
     assert [gpu[name] for name in ("serial", "mig", "recovery_action", "ecc", "nvlink")] == [None] * 5
 
 
+def test_problems_are_the_text_of_the_conditions(hardware, facts):
+    hardware.add_gpus(2)
+    hardware.set(0, recovery_action=2)
+    hardware.set(1, fabric_state=2)
+
+    result = facts()
+
+    recovery, fabric = result["conditions"]
+    assert list(recovery) == ["subject", "reason", "message", "remediation", "retryable"]
+    assert (recovery["subject"], recovery["reason"], recovery["retryable"]) == (
+        "GPU 0",
+        "RecoveryActionRequired",
+        False,
+    )
+    assert (fabric["subject"], fabric["reason"], fabric["retryable"]) == ("GPU 1", "FabricNotReady", True)
+    assert result["problems"] == [recovery["message"], f"{fabric['message']} {fabric['remediation']}"]
+
+
+def test_every_reason_is_documented():
+    documented = yaml.safe_load(gpu_facts.RETURN)["ansible_facts"]["contains"]["nvidia"]["contains"]["conditions"]
+    assert documented["contains"]["reason"]["choices"] == [reason.value for reason in Reason]
+
+
 def test_gpu_that_nvml_does_not_see_is_named(hardware, facts):
     hardware.add_gpus(1)
     hardware.add_device("0000:ff:00.0", 0x2330)
-    assert facts()["problems"] == ["NVML sees 1 of 2 GPUs. Read what dmesg says of 0000:ff:00.0."]
+    assert facts()["problems"] == ["NVML sees 1 of 2 GPUs. Search dmesg for 0000:ff:00.0."]
 
 
 def test_wide_pci_domain_keeps_its_digits():

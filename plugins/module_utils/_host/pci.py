@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .base import Json, read_text
+from .conditions import Condition, Reason
 from .isolation import Announce, NoAnswer, isolated
 
 _NVIDIA, _MELLANOX, _CONNECTX_7 = 0x10DE, 0x15B3, 0x1021
@@ -35,8 +36,8 @@ class Device(NamedTuple):
         return {"address": self.address, "device_id": f"{self.id:04x}", "driver": self.driver}
 
 
-def survey_pci(root: Path, timeout: float) -> Json:
-    """`pci`, `needs` and `problems`."""
+def survey_pci(root: Path, timeout: float) -> tuple[Json, list[Condition]]:
+    """Return the facts `pci` and `needs`, and the problems that the PCI bus shows."""
     bus = root / "sys/bus/pci/devices"
     devices = [device for device in map(_read, sorted(bus.glob("*"))) if device and not device.is_virtual]
     ours = [device for device in devices if device.vendor == _NVIDIA]
@@ -55,7 +56,7 @@ def survey_pci(root: Path, timeout: float) -> Json:
         "passed_through": [device for device in passed if device.kind in (*_GPU_CLASSES, _BRIDGE_CLASS)],
     }
     pci = {name: [device.facts for device in group] for name, group in found.items()}
-    return {"pci": pci, "needs": needs, "problems": problems + clashes}
+    return {"pci": pci, "needs": needs}, problems + clashes
 
 
 def _read(path: Path) -> Device | None:
@@ -68,7 +69,7 @@ def _read(path: Path) -> Device | None:
     return Device(path.name, vendor, device, kind >> 8, driver, (path / "physfn").is_symlink())
 
 
-def _bridges(bus: Path, suspects: list[Device], timeout: float) -> tuple[list[Device], list[str]]:
+def _bridges(bus: Path, suspects: list[Device], timeout: float) -> tuple[list[Device], list[Condition]]:
     """They look like any ConnectX-7, but for their product data. Reading that asks the device itself."""
     found, unread = [], []
     try:
@@ -77,9 +78,12 @@ def _bridges(bus: Path, suspects: list[Device], timeout: float) -> tuple[list[De
             found += [device] if answer["is_bridge"] else []
             unread += [device.address] if answer["is_bridge"] is None else []
     except NoAnswer as error:
-        return found, [f"{error}, so NVSwitches may have been missed."]
-    advice = f"The product data of {', '.join(unread)} cannot be read, so NVSwitches may have been missed. Run as root."
-    return found, [advice] if unread and not found else []
+        return found, [Condition(Reason.NVSWITCH_DETECTION_FAILED, f"{error}, so NVSwitches may have been missed.")]
+    if found or not unread:
+        return found, []
+    addresses = ", ".join(unread)
+    message = f"The product data of {addresses} cannot be read, so NVSwitches may have been missed."
+    return [], [Condition(Reason.NVSWITCH_DETECTION_FAILED, message, "Run as root.", subject=addresses)]
 
 
 def _product_data(bus: Path, devices: list[Device], announce: Announce) -> Iterator[Json]:
@@ -91,11 +95,10 @@ def _product_data(bus: Path, devices: list[Device], announce: Announce) -> Itera
             yield {"index": index, "is_bridge": None if isinstance(error, PermissionError) else False}
 
 
-def _needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[Json, list[str]]:
+def _needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[Json, list[Condition]]:
     oldest = min(ids, default=_TURING)
     needs_open = any(device >= _BLACKWELL or device in _GRACE_HOPPER for device in ids)
     needs_proprietary = oldest < _TURING
-    clash = "Some GPUs work only with the open kernel modules, and others only with the proprietary ones."
     needs = {
         "kernel_modules": "open" if needs_open else "proprietary" if needs_proprietary else "any",
         "last_branch": 470 if oldest < _MAXWELL else 580 if needs_proprietary else None,
@@ -103,4 +106,7 @@ def _needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[Js
         "nvlsm": has_bridges,
         "imex": any(device in _RACK_SCALE for device in ids),
     }
-    return needs, [f"{clash} No driver serves them all."] if needs_open and needs_proprietary else []
+    if needs_open and needs_proprietary:
+        message = "Some GPUs work only with the open kernel modules, and others only with the proprietary ones."
+        return needs, [Condition(Reason.INCOMPATIBLE_GPUS, message, "Move one kind of GPU to another host.")]
+    return needs, []

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from . import fabric_log, systemd
 from .base import HostError, Json, last_lines, read_text
-from .facts import driver_problems, fabric_problem, unusable
+from .facts import driver_conditions, fabric_problem, unusable_condition
 from .isolation import Announce, NoAnswer, isolated
 
 IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
@@ -30,7 +30,8 @@ class Problem(NamedTuple):
 
 
 def of_driver(facts: Json) -> list[Problem]:
-    lines = [*driver_problems(facts), *filter(None, map(unusable, facts["gpus"]))]
+    conditions = [*driver_conditions(facts), *filter(None, map(unusable_condition, facts["gpus"]))]
+    lines = [condition.text for condition in conditions]
     if not lines and not Path("/sys/module/nvidia_uvm").exists():
         lines.append("The module nvidia_uvm, which CUDA needs, is not loaded. The driver role loads it.")
     return [Problem(line) for line in lines]

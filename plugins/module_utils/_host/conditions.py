@@ -1,0 +1,50 @@
+"""This module describes a problem of a host as data, so that no caller has to parse a message."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import NamedTuple
+
+from .base import Json
+
+
+class Reason(Enum):
+    """A reason names the kind of problem. gpu_facts returns and documents these values."""
+
+    CONFLICTING_DRIVER = "ConflictingDriver"
+    NVML_UNAVAILABLE = "NvmlUnavailable"
+    GPU_MISSING = "GpuMissing"
+    GPU_UNUSABLE = "GpuUnusable"
+    ROW_REMAP_FAILED = "RowRemapFailed"
+    ROW_REMAP_PENDING = "RowRemapPending"
+    RECOVERY_ACTION_REQUIRED = "RecoveryActionRequired"
+    FABRIC_NOT_READY = "FabricNotReady"
+    FABRIC_UNHEALTHY = "FabricUnhealthy"
+    NVSWITCH_DETECTION_FAILED = "NvswitchDetectionFailed"
+    INCOMPATIBLE_GPUS = "IncompatibleGpus"
+
+
+class Condition(NamedTuple):
+    """A condition is one problem, with its cause and the next step."""
+
+    reason: Reason
+    # The message is a whole sentence that names the subject itself.
+    message: str
+    remediation: str = ""
+    # The subject is empty for a problem of the whole host.
+    subject: str = ""
+    # A retryable problem can go away by itself, so waiting can help.
+    retryable: bool = False
+
+    @property
+    def text(self) -> str:
+        return f"{self.message} {self.remediation}" if self.remediation else self.message
+
+    def as_fact(self) -> Json:
+        return {
+            "subject": self.subject,
+            "reason": self.reason.value,
+            "message": self.message,
+            "remediation": self.remediation,
+            "retryable": self.retryable,
+        }
