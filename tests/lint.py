@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from plugins.module_utils._operands import scripts
+from plugins.module_utils._operands.base import scripts
 
 from .lab.ansible import ROOT, install, run
 from .lab.hosts.packages import PROGRAMS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
-from ..module_utils._data import Json
+from ..module_utils._common.data import Json
 from ..plugin_utils._extra_vars import refusal_of
 
 

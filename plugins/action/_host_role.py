@@ -9,10 +9,10 @@ from pathlib import Path
 
 import yaml
 
-from ..module_utils._data import Json
-from ..module_utils._errors import FleetError
+from ..module_utils._common.data import Json
+from ..module_utils._common.errors import FleetError
+from ..module_utils._common.secrets import redact
 from ..module_utils._host.base import HostError, read_text
-from ..module_utils._secrets import scrubbed
 from ..plugin_utils._host_action import HostAction
 from ..plugin_utils._payload import bundle
 from ..plugin_utils._transfer import send_file
@@ -61,7 +61,7 @@ class ActionModule(HostAction):
                 given = {key: self._templar.template(task_vars.get(f"{prefix}_{key}")) for key in KINDS[prefix]._fields}
                 read.append(KINDS[prefix].read(Settings(prefix, _as_meant(prefix, given))))
         except (HostError, FleetError) as error:
-            return {"failed": True, "msg": scrubbed(str(error), self.vaulted_values(task_vars, given))}
+            return {"failed": True, "msg": redact(str(error), self.vaulted_values(task_vars, given))}
         return {"changed": False, **read[0]._asdict()}
 
 

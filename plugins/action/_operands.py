@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from ansible.utils.vars import load_extra_vars
 
-from ..module_utils._data import Json
-from ..module_utils._options import OPERANDS
+from ..module_utils._ansible.argument_specs import OPERANDS
+from ..module_utils._common.data import Json
 from ..modules._operands import load_task
 from ..plugin_utils._extra_vars import refusal_of
 from ..plugin_utils._outcome import outcome

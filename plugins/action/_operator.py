@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import OPERATOR
+from ..module_utils._ansible.argument_specs import OPERATOR
 from ..modules._operator import load_task
 from ..plugin_utils._cluster_action import ClusterAction
 

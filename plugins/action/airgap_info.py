@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import AIRGAP_INFO
+from ..module_utils._ansible.argument_specs import AIRGAP_INFO
 from ..modules.airgap_info import load_task
 from ..plugin_utils._resource_action import ResourceAction
 

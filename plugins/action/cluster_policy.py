@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import RESOURCE
+from ..module_utils._ansible.argument_specs import RESOURCE
 from ..modules.cluster_policy import load_task
 from ..plugin_utils._resource_action import ResourceAction
 

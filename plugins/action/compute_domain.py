@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import COMPUTE_DOMAIN
+from ..module_utils._ansible.argument_specs import COMPUTE_DOMAIN
 from ..modules.compute_domain import load_task
 from ..plugin_utils._cluster_action import ClusterAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import DRIVER_UPGRADE
+from ..module_utils._ansible.argument_specs import DRIVER_UPGRADE
 from ..modules.driver_upgrade import load_task
 from ..plugin_utils._cluster_action import ClusterAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import FLEET_INFO
+from ..module_utils._ansible.argument_specs import FLEET_INFO
 from ..modules.fleet_info import load_task
 from ..plugin_utils._cluster_action import ClusterAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import GPU_CLUSTER
+from ..module_utils._ansible.argument_specs import GPU_CLUSTER
 from ..modules.gpu_cluster import load_task
 from ..plugin_utils._resource_action import ResourceAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import GPU_NODE
+from ..module_utils._ansible.argument_specs import GPU_NODE
 from ..modules.gpu_node import load_task
 from ..plugin_utils._cluster_action import ClusterAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._data import Json
+from ..module_utils._common.data import Json
 from ..plugin_utils._host_action import HostAction
 from ..plugin_utils._mig_layouts import spelled_out
 

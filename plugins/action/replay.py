@@ -7,9 +7,9 @@ import signal
 import threading
 from typing import Any
 
-from ..module_utils._data import Json
-from ..module_utils._errors import FleetError
-from ..module_utils._options import REPLAY
+from ..module_utils._ansible.argument_specs import REPLAY
+from ..module_utils._common.data import Json
+from ..module_utils._common.errors import FleetError
 from ..modules.replay import load_task
 from ..plugin_utils._resource_action import ResourceAction
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..module_utils._options import SERVICE_ACCOUNT
+from ..module_utils._ansible.argument_specs import SERVICE_ACCOUNT
 from ..modules.service_account import load_task
 from ..plugin_utils._cluster_action import ClusterAction
 

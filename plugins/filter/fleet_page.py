@@ -40,7 +40,7 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._doctor.page import page_of
+from ..module_utils._health.doctor.page import page_of
 
 
 def fleet_page(report: Any) -> str:

@@ -52,20 +52,21 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 from ansible.utils.vars import transform_to_native_types
 
-from ..module_utils._data import Json, checksum
-from ..module_utils._entry import Task, perform
-from ..module_utils._errors import FleetError
-from ..module_utils._options import INVENTORY, connection_settings, validated
-from ..module_utils._run import Run
+from ..module_utils._ansible.argument_specs import INVENTORY, validate_arguments
+from ..module_utils._ansible.entry import Task, run_task
+from ..module_utils._common.context import TaskContext
+from ..module_utils._common.data import Json, checksum
+from ..module_utils._common.errors import FleetError
+from ..module_utils._k8s.options import connection_settings
 
 _GROUPS = {"product": "product", "driver": "driver", "pool": "pool", "clique": "clique", "upgrade_state": "upgrade"}
 _NODES = "gpu_nodes"
 
 
 def _load_task() -> Task:
-    from ..module_utils._tasks.inventory import run
+    from ..module_utils._health.tasks import run_inventory
 
-    return run
+    return run_inventory
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
@@ -85,7 +86,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         if is_cached and cache:
             nodes = self._cache.get(key)
         if nodes is None:
-            result = perform(_load_task, params, Run())
+            result = run_task(_load_task, params, TaskContext())
             if result.get("failed"):
                 raise AnsibleParserError(result["msg"])
             nodes = result["nodes"]
@@ -105,7 +106,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         """A misspelt `context` would list another cluster."""
         others = self.get_options().keys() - INVENTORY["argument_spec"].keys()
         given = {name: self.templar.template(value) for name, value in config.items() if name not in others}
-        return validated(INVENTORY, transform_to_native_types(given, redact=False), self.NAME)
+        return validate_arguments(INVENTORY, transform_to_native_types(given, redact=False), self.NAME)
 
     def _add(self, inventory: Any, node: Json, groups: Mapping[str, str]) -> None:
         name, strict = inventory.add_host(node["name"], _NODES), self.get_option("strict")

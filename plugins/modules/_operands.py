@@ -42,12 +42,12 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import OPERANDS
+from ..module_utils._ansible.argument_specs import OPERANDS
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.resource import run_either
+    from ..module_utils._controllers.policy.tasks import run_either
 
     return run_either
 

@@ -42,14 +42,14 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import OPERATOR
+from ..module_utils._ansible.argument_specs import OPERATOR
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.operator import run
+    from ..module_utils._manager.deployment.tasks import run_operator
 
-    return run
+    return run_operator
 
 
 def main() -> None:

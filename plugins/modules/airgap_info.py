@@ -106,14 +106,14 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import AIRGAP_INFO
+from ..module_utils._ansible.argument_specs import AIRGAP_INFO
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.airgap_info import run
+    from ..module_utils._airgap.tasks import run_airgap_info
 
-    return run
+    return run_airgap_info
 
 
 def main() -> None:

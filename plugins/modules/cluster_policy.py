@@ -157,12 +157,12 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import RESOURCE
+from ..module_utils._ansible.argument_specs import RESOURCE
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.resource import run_cluster_policy
+    from ..module_utils._controllers.policy.tasks import run_cluster_policy
 
     return run_cluster_policy
 

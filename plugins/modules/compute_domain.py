@@ -121,14 +121,14 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import COMPUTE_DOMAIN
+from ..module_utils._ansible.argument_specs import COMPUTE_DOMAIN
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.compute_domain import run
+    from ..module_utils._controllers.dra.tasks import run_compute_domain
 
-    return run
+    return run_compute_domain
 
 
 def main() -> None:

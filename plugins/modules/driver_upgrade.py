@@ -133,12 +133,12 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import DRIVER_UPGRADE
+from ..module_utils._ansible.argument_specs import DRIVER_UPGRADE
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.driver_upgrade import run
+    from ..module_utils._rollout.tasks.driver_upgrade import run
 
     return run
 

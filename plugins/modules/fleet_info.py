@@ -126,14 +126,14 @@ nodes:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import FLEET_INFO
+from ..module_utils._ansible.argument_specs import FLEET_INFO
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.fleet_info import run
+    from ..module_utils._health.tasks import run_fleet_info
 
-    return run
+    return run_fleet_info
 
 
 def main() -> None:

@@ -148,12 +148,12 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import GPU_CLUSTER
+from ..module_utils._ansible.argument_specs import GPU_CLUSTER
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.resource import run_gpu_cluster
+    from ..module_utils._controllers.policy.tasks import run_gpu_cluster
 
     return run_gpu_cluster
 

@@ -108,12 +108,12 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import GPU_NODE
+from ..module_utils._ansible.argument_specs import GPU_NODE
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.gpu_node import run
+    from ..module_utils._rollout.tasks.gpu_node import run
 
     return run
 

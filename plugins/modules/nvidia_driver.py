@@ -146,12 +146,12 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import RESOURCE
+from ..module_utils._ansible.argument_specs import RESOURCE
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.resource import run_nvidia_driver
+    from ..module_utils._controllers.policy.tasks import run_nvidia_driver
 
     return run_nvidia_driver
 

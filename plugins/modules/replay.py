@@ -102,14 +102,14 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import REPLAY
+from ..module_utils._ansible.argument_specs import REPLAY
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.replay import run
+    from ..module_utils._manager.tasks import run_replay
 
-    return run
+    return run_replay
 
 
 def main() -> None:

@@ -119,14 +119,14 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._entry import Task, run_as_module
-from ..module_utils._options import SERVICE_ACCOUNT
+from ..module_utils._ansible.argument_specs import SERVICE_ACCOUNT
+from ..module_utils._ansible.entry import Task, run_as_module
 
 
 def load_task() -> Task:
-    from ..module_utils._tasks.service_account import run
+    from ..module_utils._controllers.workloads.tasks import run_service_account
 
-    return run
+    return run_service_account
 
 
 def main() -> None:

@@ -15,13 +15,13 @@ import yaml
 from ansible.utils.display import Display
 from ansible.utils.vars import transform_to_native_types
 
-from ..module_utils._data import Json
-from ..module_utils._entry import Task, perform
-from ..module_utils._errors import FleetError
-from ..module_utils._limits import refuse_oversized
-from ..module_utils._options import validated
-from ..module_utils._run import Cluster, Run
-from ..module_utils._secrets import scrubbed
+from ..module_utils._ansible.argument_specs import validate_arguments
+from ..module_utils._ansible.entry import Task, run_task
+from ..module_utils._common.context import ClusterInfo, TaskContext
+from ..module_utils._common.data import Json
+from ..module_utils._common.errors import FleetError
+from ..module_utils._common.limits import refuse_oversized
+from ..module_utils._common.secrets import redact
 from ._bytecode import cached_bytecode
 from ._vault_action import VaultAwareAction
 
@@ -54,7 +54,7 @@ class ClusterAction(VaultAwareAction):
             is_local = self._connection.transport.rpartition(".")[2] == "local"
             return self._run_here(vaulted) if is_local else self._run_there(vaulted, variables)
         except FleetError as error:
-            return {"failed": True, "msg": scrubbed(str(error), vaulted)}
+            return {"failed": True, "msg": redact(str(error), vaulted)}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
@@ -91,18 +91,18 @@ class ClusterAction(VaultAwareAction):
         if self.sends_secrets:
             result.pop("invocation", None)
         if cluster := result.get("cluster"):
-            self._show(str(Cluster(**cluster, is_verified=True)))
-        return dict(scrubbed(result, set() if takes_spec else vaulted))
+            self._show(str(ClusterInfo(**cluster, is_verified=True)))
+        return dict(redact(result, set() if takes_spec else vaulted))
 
     def _run_here(self, vaulted: set[str]) -> Json:
         arguments: Any = transform_to_native_types(self._task.args, redact=False)
-        params = self.local_params(validated(self.options, arguments, self._task.action))
+        params = self.local_params(validate_arguments(self.options, arguments, self._task.action))
         modes = bool(self._task.check_mode), bool(self._task.diff)
-        run = Run(*modes, self._show, objection=self.objection, vaulted=vaulted)
+        run = TaskContext(*modes, self._show, objection=self.objection, vaulted=vaulted)
         environment: Json = {}
         self._compute_environment_string(environment)
         with _environment(_NO_PYDANTIC_PLUGINS | environment), cached_bytecode():
-            result = perform(self._load, params, run)
+            result = run_task(self._load, params, run)
         for warning in result.pop("warnings", []):
             if not self._task.no_log:
                 Display().warning(self._prefix + warning)
@@ -127,7 +127,7 @@ def _from_yaml(text: str) -> Any:
     """The from_yaml filter would have Ansible write every alias out before any limit is checked."""
     # The task itself names a package that is missing.
     with suppress(ImportError):
-        from ..module_utils._spec.yaml_file import documents_in
+        from ..module_utils._values.yaml_file import documents_in
 
         documents_in(str(text), "spec")
     try:

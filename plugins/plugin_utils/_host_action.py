@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..module_utils._data import Json
-from ..module_utils._errors import FleetError
-from ..module_utils._secrets import scrubbed
+from ..module_utils._common.data import Json
+from ..module_utils._common.errors import FleetError
+from ..module_utils._common.secrets import redact
 from ._payload import binding
 from ._transfer import send_file
 from ._vault_action import VaultAwareAction
@@ -24,7 +24,7 @@ class HostAction(VaultAwareAction):
             self._remove_tmp_path(self._connection._shell.tmpdir)
         # The other parts are data that the roles act on, such as the driver's version.
         printed = result.keys() & {"msg", "summary", "diff", "invocation"}
-        return result | {part: scrubbed(result[part], vaulted) for part in printed}
+        return result | {part: redact(result[part], vaulted) for part in printed}
 
     def arguments(self, given: Json) -> Json:
         return {**given, "nvml_binding": given.get("nvml_binding") or send_file(self, str(binding()), "pynvml.py")}

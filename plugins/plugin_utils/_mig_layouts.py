@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from difflib import get_close_matches
 
-from ..module_utils._errors import FleetError
+from ..module_utils._common.errors import FleetError
 from ..module_utils._operands.mig_profiles import named_layouts
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..module_utils._data import Json
+from ..module_utils._common.data import Json
 
 
 def outcome(results: Iterable[Json], is_preview: bool, revision: str) -> Json:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
-from ..module_utils._data import major_minor
-from ..module_utils._errors import FleetError
+from ..module_utils._common.data import major_minor
+from ..module_utils._common.errors import FleetError
 
 _HOST_CODE = Path(__file__).parents[1] / "module_utils" / "_host"
 

@@ -10,9 +10,9 @@ from typing import Any
 from ansible.errors import AnsibleError
 from ansible.parsing.vault import is_encrypted_file
 
-from ..module_utils._data import Json
-from ..module_utils._errors import FleetError
-from ..module_utils._limits import MAX_BYTES, refuse_oversized
+from ..module_utils._common.data import Json
+from ..module_utils._common.errors import FleetError
+from ..module_utils._common.limits import MAX_BYTES, refuse_oversized
 from ._cluster_action import ClusterAction
 from ._transfer import send_file
 

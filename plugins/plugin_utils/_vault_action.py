@@ -13,10 +13,10 @@ from ansible.errors import AnsibleError
 from ansible.parsing.vault import EncryptedString, VaultHelper, VaultLib, is_encrypted_file
 from ansible.plugins.action import ActionBase
 
-from ..module_utils._data import Json
-from ..module_utils._errors import FleetError
-from ..module_utils._limits import refuse_oversized
-from ..module_utils._secrets import SHORTEST_SECRET
+from ..module_utils._common.data import Json
+from ..module_utils._common.errors import FleetError
+from ..module_utils._common.limits import refuse_oversized
+from ..module_utils._common.secrets import SHORTEST_SECRET
 
 # These hold other hosts' variables, or the same ones again.
 _NOT_SEARCHED = ("hostvars", "vars", "groups", "ansible_facts")

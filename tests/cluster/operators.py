@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 import urllib3
 import yaml
 
-from plugins.module_utils import _options
-from plugins.module_utils._entry import perform
-from plugins.module_utils._run import Run
+from plugins.module_utils._ansible import argument_specs
+from plugins.module_utils._ansible.entry import run_task
+from plugins.module_utils._common.context import TaskContext
 from plugins.modules import replay
 
 from ..lab.ansible import ROOT
@@ -32,7 +32,7 @@ def roles_modules():
 
 
 def call_replay(run, **params):
-    return perform(replay.load_task, _options.validated(_options.REPLAY, params, "replay"), run)
+    return run_task(replay.load_task, argument_specs.validate_arguments(argument_specs.REPLAY, params, "replay"), run)
 
 
 def fetch(port, path):
@@ -68,7 +68,7 @@ class Operator:
         self.port = params.setdefault("listen_port", free_ports(1)[0])
 
         def serve():
-            self.result = call_replay(Run(progress=self._hear, objection=lambda: self._stop), **params)
+            self.result = call_replay(TaskContext(progress=self._hear, objection=lambda: self._stop), **params)
 
         self._thread = threading.Thread(target=serve, daemon=True)
         self._thread.start()

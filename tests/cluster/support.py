@@ -8,10 +8,10 @@ from unittest.mock import patch
 
 import yaml
 
-from plugins.module_utils import _options
-from plugins.module_utils._entry import perform
-from plugins.module_utils._kube import apply
-from plugins.module_utils._run import Run
+from plugins.module_utils._ansible import argument_specs
+from plugins.module_utils._ansible.entry import run_task
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._engine import apply
 from plugins.modules import (
     _operands,
     _operator,
@@ -91,8 +91,8 @@ class Module:
     def attempt(self, *, check=False, diff=False, **params):
         usual = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90}
         params = {name: value for name, value in usual.items() if name in self.options["argument_spec"]} | params
-        params = _options.validated(self.options, params, self.module.__name__)
-        result = perform(self.module.load_task, params, Run(check, diff, self.progress.append))
+        params = argument_specs.validate_arguments(self.options, params, self.module.__name__)
+        result = run_task(self.module.load_task, params, TaskContext(check, diff, self.progress.append))
         assert self.name.startswith("_") or not result.keys() - _ANSIBLES_OWN - _documented_results(self.module)
         return result
 
@@ -112,17 +112,17 @@ class Module:
 
 
 MODULES = {
-    "cluster_policy": (cluster_policy, _options.RESOURCE),
-    "gpu_cluster": (gpu_cluster, _options.GPU_CLUSTER),
-    "compute_domain": (compute_domain, _options.COMPUTE_DOMAIN),
-    "nvidia_driver": (nvidia_driver, _options.RESOURCE),
-    "driver_upgrade": (driver_upgrade, _options.DRIVER_UPGRADE),
-    "airgap_info": (airgap_info, _options.AIRGAP_INFO),
-    "fleet_info": (fleet_info, _options.FLEET_INFO),
-    "gpu_node": (gpu_node, _options.GPU_NODE),
-    "service_account": (service_account, _options.SERVICE_ACCOUNT),
-    "_operands": (_operands, _options.OPERANDS),
-    "_operator": (_operator, _options.OPERATOR),
+    "cluster_policy": (cluster_policy, argument_specs.RESOURCE),
+    "gpu_cluster": (gpu_cluster, argument_specs.GPU_CLUSTER),
+    "compute_domain": (compute_domain, argument_specs.COMPUTE_DOMAIN),
+    "nvidia_driver": (nvidia_driver, argument_specs.RESOURCE),
+    "driver_upgrade": (driver_upgrade, argument_specs.DRIVER_UPGRADE),
+    "airgap_info": (airgap_info, argument_specs.AIRGAP_INFO),
+    "fleet_info": (fleet_info, argument_specs.FLEET_INFO),
+    "gpu_node": (gpu_node, argument_specs.GPU_NODE),
+    "service_account": (service_account, argument_specs.SERVICE_ACCOUNT),
+    "_operands": (_operands, argument_specs.OPERANDS),
+    "_operator": (_operator, argument_specs.OPERATOR),
 }
 
 

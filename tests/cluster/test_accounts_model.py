@@ -13,7 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from plugins.module_utils._data import merged
+from plugins.module_utils._common.data import merged
 
 from ..lab.api import eventually
 from ..sampling import sampled

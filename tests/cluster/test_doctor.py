@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pytest
 import yaml
 
-from plugins.module_utils._doctor.page import page_of
+from plugins.module_utils._health.doctor.page import page_of
 
 from ..lab import ansible
 from ..lab.api import NAMESPACE, eventually

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from plugins.module_utils._kube.snapshot import LiveSnapshot
+from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
 
 from ..lab.api import NAMESPACE, Api, Refused, eventually
 from ..lab.lab import ELSEWHERE, JOBS

@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from plugins.module_utils._errors import ApiError
+from plugins.module_utils._common.errors import ApiError
 
 from ..lab.api import NAMESPACE, eventually
 from ..lab.dra_controller import DAEMON_ACCOUNT

@@ -6,7 +6,8 @@ from unittest.mock import patch
 
 import pytest
 
-from plugins.module_utils._operands import driver, driver_files
+from plugins.module_utils._operands.driver import daemon_set as driver
+from plugins.module_utils._operands.driver import files as driver_files
 
 from ..lab.api import eventually
 from ..lab.machines import change_machine

@@ -9,13 +9,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from plugins.module_utils._kube import client, snapshot
-from plugins.module_utils._kube.connection import connect
-from plugins.module_utils._objects import annotations_of, with_metadata
-from plugins.module_utils._plan.steps import Plan, edit
-from plugins.module_utils._plan.upgrade.slots import lease_key
-from plugins.module_utils._reconcile import reconcile
-from plugins.module_utils._run import Run
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._engine.plan import Plan, patch_step
+from plugins.module_utils._engine.reconcile import reconcile
+from plugins.module_utils._k8s import client, live_snapshot
+from plugins.module_utils._k8s.connection import connect
+from plugins.module_utils._k8s.objects import annotations_of, with_metadata
+from plugins.module_utils._rollout.budget import lease_key
 
 from ..lab.api import eventually
 from ..lab.proxy import DROP, DROP_REPLY, faulty_proxy
@@ -69,7 +69,7 @@ def test_server_that_is_gone_is_named(policy):
 
 
 def test_expired_list_starts_again(lab, policy, monkeypatch):
-    monkeypatch.setattr(snapshot, "PAGE_SIZE", 2)
+    monkeypatch.setattr(live_snapshot, "PAGE_SIZE", 2)
     lab.add_gpu_nodes(5)
     answers = [None, (410, {})]
 
@@ -148,12 +148,14 @@ def test_lease_may_be_written_in_every_pass(lab):
     lab.api.create("Lease", key.name)
 
     def planner(snapshot, _now, _failures):
-        lease = snapshot.get(key)
+        lease = live_snapshot.get(key)
         written = len(annotations_of(lease))
-        return Plan([edit(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15))
+        return Plan(
+            [patch_step(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15)
+        )
 
-    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, Run()) as client:
-        outcome = reconcile(client, planner, Run(), wait=False, timeout=60)
+    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, TaskContext()) as client:
+        outcome = reconcile(client, planner, TaskContext(), wait=False, timeout=60)
 
     assert (outcome.failure, len(outcome.steps)) == ("", 15)
 

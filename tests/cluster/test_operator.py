@@ -5,11 +5,11 @@ import time
 import pytest
 import yaml
 
-from plugins.module_utils import _repeats, _waiting
-from plugins.module_utils._objects import VERSION_ANNOTATION
-from plugins.module_utils._replay import journal, loop
-from plugins.module_utils._run import Run
-from plugins.module_utils._tasks import replay
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._engine import rate_limiter, waiter
+from plugins.module_utils._k8s.objects import VERSION_ANNOTATION
+from plugins.module_utils._manager import logger, loop
+from plugins.module_utils._manager import tasks as replay
 
 from ..lab.ansible import ROOT
 from ..lab.api import eventually
@@ -20,8 +20,8 @@ from .support import EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, cordoned, drivers, no
 
 @pytest.fixture(autouse=True)
 def _only_events_and_deadlines_wake_it(monkeypatch):
-    monkeypatch.setattr(_waiting, "RESYNC_SECONDS", 600)
-    monkeypatch.setattr(journal, "LASTING_SECONDS", 600)
+    monkeypatch.setattr(waiter, "RESYNC_SECONDS", 600)
+    monkeypatch.setattr(logger, "LASTING_SECONDS", 600)
 
 
 def edit(api, spec, kind="ClusterPolicy", name="cluster-policy"):
@@ -134,7 +134,7 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
     policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
     lab.add_trainer("trainer", "gpu-0")
     lab.start_job("bare", "gpu-1")
-    monkeypatch.setattr(journal, "LASTING_SECONDS", 1)
+    monkeypatch.setattr(logger, "LASTING_SECONDS", 1)
     running = operator()
 
     edit(api, {"driver": {"version": "2"}})
@@ -145,7 +145,7 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
 
     edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
     running.await_line("team-a/bare has no controller")
-    monkeypatch.setattr(journal, "LASTING_SECONDS", 600)
+    monkeypatch.setattr(logger, "LASTING_SECONDS", 600)
     running.await_line("evict Pod team-a/trainer")
     eventually(lambda: cordoned(api) == {"gpu-1"})
     wanted = {"nodes_upgrades_done": 1, "nodes_upgrades_in_progress": 1, "nodes_upgrades_available": 0}
@@ -202,7 +202,7 @@ def test_a_crash_is_reported_and_tried_again_ever_more_slowly(lab, api, policy, 
 
 
 def test_it_resyncs_while_anything_is_not_ready(lab, api, policy, operator, monkeypatch):
-    monkeypatch.setattr(_waiting, "RESYNC_SECONDS", 0.2)
+    monkeypatch.setattr(waiter, "RESYNC_SECONDS", 0.2)
     policy(spec={**FEW_OPERANDS, "dcgmExporter": {"serviceAccount": {"name": "metrics", "create": False}}})
     running = operator()
     running.await_line("leading")
@@ -233,7 +233,9 @@ def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
     policy(spec=FEW_OPERANDS)
     edit(api, {"dcgmExporter": {"version": "9"}})
     with lab.audit() as requests:
-        result = call_replay(Run(check_mode=True, diff=True), kubeconfig=lab.kubeconfig, modules=roles_modules())
+        result = call_replay(
+            TaskContext(check_mode=True, diff=True), kubeconfig=lab.kubeconfig, modules=roles_modules()
+        )
     assert f"cluster_policy: update DaemonSet {EXPORTER}: image changed" in result["summary"]
     assert (result["changed"], len(result["diff"]), requests.writes) == (True, 1, [])
 
@@ -255,7 +257,7 @@ def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
     ],
 )
 def test_bad_input_is_refused_before_the_cluster_is_contacted(params, message):
-    result = call_replay(Run(), **{"kubeconfig": "/nonexistent", "modules": roles_modules(), **params})
+    result = call_replay(TaskContext(), **{"kubeconfig": "/nonexistent", "modules": roles_modules(), **params})
     assert (message in result["msg"], "s3cr3t" in result["msg"]) == (True, False), result["msg"]
 
 
@@ -286,7 +288,7 @@ def test_limits_that_it_would_overrun_are_refused(lab, api, policy, upgrade, ope
 
 
 def test_a_fight_with_another_writer_is_told_and_slowed(api, policy, operator, monkeypatch):
-    monkeypatch.setattr(_repeats, "FREE_WRITES", 2)
+    monkeypatch.setattr(rate_limiter, "FREE_WRITES", 2)
     policy(spec=FEW_OPERANDS)
     running = operator()
     for _ in range(3):
@@ -295,7 +297,7 @@ def test_a_fight_with_another_writer_is_told_and_slowed(api, policy, operator, m
     assert "Look for another writer" in running.await_line("does not stay as it is written")
     assert api.get("Role", EXPORTER) is None
 
-    monkeypatch.setattr(_repeats, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(rate_limiter, "PAUSE_SECONDS", 0)
     eventually(lambda: api.get("Role", EXPORTER))
 
 

@@ -8,9 +8,9 @@ import threading
 
 import pytest
 
-from plugins.module_utils._replay import health
-from plugins.module_utils._run import Run
-from plugins.module_utils._tasks import replay
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._manager import probes
+from plugins.module_utils._manager import tasks as replay
 
 from ..lab import ansible
 from ..lab.api import Api, Refused, eventually
@@ -120,7 +120,7 @@ def test_a_leader_that_has_lost_its_lease_stops_in_mid_pass(lab, api, policy, op
 def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, monkeypatch):
     policy(spec=FEW_OPERANDS)
     freed, entered = threading.Event(), threading.Event()
-    monkeypatch.setattr(health, "STUCK_SECONDS", 0)
+    monkeypatch.setattr(probes, "STUCK_SECONDS", 0)
     monkeypatch.setitem(replay._TASKS, "gpu_node", lambda *_: (entered.set(), freed.wait(), {})[2])
     hanging = [{"gpu_node": {"name": "x", "state": "serving", "wait": False}}]
     stuck = operator(lease_duration=3, api_timeout=1, modules=hanging)
@@ -140,7 +140,7 @@ def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, 
 def test_a_credential_helper_that_fails_is_quoted_once_and_one_that_hangs_fails_the_probe(
     api, operator, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(health, "STUCK_SECONDS", 0)
+    monkeypatch.setattr(probes, "STUCK_SECONDS", 0)
     config, hang = json.loads(operator.kubeconfig.read_text()), tmp_path / "hang"
     script = 'while [ -e "$0" ]; do sleep 0.1; done; echo "login $$ has expired" >&2; exit 1'
     helper = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script, str(hang)]}
@@ -160,7 +160,7 @@ def test_a_credential_helper_that_fails_is_quoted_once_and_one_that_hangs_fails_
 def test_a_limited_run_that_never_reached_the_cluster_fails():
     (port,) = free_ports(1)
     params = {"host": f"127.0.0.1:{port}", "api_key": "token", "listen_port": 0, "lease_duration": 3, "duration": 1}
-    result = call_replay(Run(), modules=roles_modules(), **params)
+    result = call_replay(TaskContext(), modules=roles_modules(), **params)
     assert (result["failed"], "no connection" in result["msg"]) == (True, True)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from plugins.module_utils import _options
+from plugins.module_utils._ansible import argument_specs
 
 from ..lab import ansible
 from .operators import NAME, holder
@@ -99,7 +99,7 @@ def test_variables_that_would_be_ignored_are_refused(playbook, variables, messag
 
 def test_replays_documentation_matches_its_options_and_its_example_runs(collections, play, tmp_path):
     page = ansible.documentation("gpufleet.nvidia.replay", collections)
-    assert ansible.traits(page["doc"]["options"]) == ansible.traits(_options.REPLAY["argument_spec"])
+    assert ansible.traits(page["doc"]["options"]) == ansible.traits(argument_specs.REPLAY["argument_spec"])
     assert "idle, until a ClusterPolicy or a GPUCluster is stored" in play(yaml.safe_load(page["examples"]))
 
 

@@ -6,8 +6,8 @@ from itertools import count
 
 import pytest
 
-from plugins.module_utils import _waiting
-from plugins.module_utils._plan.upgrade import machine
+from plugins.module_utils._engine import waiter
+from plugins.module_utils._rollout import state_machine
 
 from ..lab.api import eventually
 from ..lab.history import STATE
@@ -44,8 +44,8 @@ def everywhere(version, nodes):
 
 @pytest.fixture(autouse=True)
 def _no_second_chances(monkeypatch):
-    monkeypatch.setattr(machine, "SECOND_CHANCE_SECONDS", 0)
-    monkeypatch.setattr(_waiting, "STALL_SECONDS", 0)
+    monkeypatch.setattr(state_machine, "SECOND_CHANCE_SECONDS", 0)
+    monkeypatch.setattr(waiter, "STALL_SECONDS", 0)
 
 
 @pytest.fixture

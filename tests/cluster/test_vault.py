@@ -6,8 +6,8 @@ from base64 import b64encode
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
 
-from plugins.module_utils import _waiting
-from plugins.module_utils._plan.upgrade import machine
+from plugins.module_utils._engine import waiter
+from plugins.module_utils._rollout import state_machine
 
 from ..lab import ansible
 from ..lab.api import eventually
@@ -107,8 +107,8 @@ def test_kill_leaves_no_decrypted_copy(lab, api, collections, encrypted, tmp_pat
 
 
 def test_previous_driver_stays_hidden_through_a_failed_upgrade(lab, policy, upgrade, monkeypatch):
-    monkeypatch.setattr(machine, "SECOND_CHANCE_SECONDS", 0)
-    monkeypatch.setattr(_waiting, "STALL_SECONDS", 0)
+    monkeypatch.setattr(state_machine, "SECOND_CHANCE_SECONDS", 0)
+    monkeypatch.setattr(waiter, "STALL_SECONDS", 0)
     lab.add_gpu_nodes(1)
     for repository in ("s3cr3t.example.com/old", "s3cr3t.example.com/crashing"):
         content = b64encode(json.dumps({**SLIM, "driver": {"repository": repository}}).encode()).decode()

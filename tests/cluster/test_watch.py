@@ -4,13 +4,13 @@ from contextlib import closing
 
 import pytest
 
-from plugins.module_utils._kube import client as transport
-from plugins.module_utils._kube.connection import connect
-from plugins.module_utils._kube.snapshot import LiveSnapshot
-from plugins.module_utils._kube.watch import Watcher
-from plugins.module_utils._objects import CONFIG_MAP, Key, Kind
-from plugins.module_utils._plan.snapshot import Query
-from plugins.module_utils._run import Run
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._k8s import client as transport
+from plugins.module_utils._k8s.connection import connect
+from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
+from plugins.module_utils._k8s.objects import CONFIG_MAP, Key, Kind
+from plugins.module_utils._k8s.snapshot import Query
+from plugins.module_utils._k8s.watch import Watcher
 
 from ..lab.api import NAMESPACE, eventually
 
@@ -21,7 +21,7 @@ QUIET = 0.3
 @pytest.fixture
 def client(lab):
     lab.add_namespace(NAMESPACE)
-    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, Run()) as client:
+    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, TaskContext()) as client:
         yield client
 
 

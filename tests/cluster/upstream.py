@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import yaml
 
-from plugins.module_utils._operands.placement import Placement, pool_set_name
+from plugins.module_utils._operands.base.placement import Placement, pool_set_name
 
 from ..lab.api import NAMESPACE, eventually
 from ..lab.helm import Helm

@@ -2,11 +2,11 @@
 
 import pytest
 
-from plugins.module_utils._objects import OPERAND_LABEL, POD, SERVICE_ACCOUNT, Key, Owner, manifest
-from plugins.module_utils._operands.operand import Account
-from plugins.module_utils._plan.accounts import Claim, Verdict, decide
-from plugins.module_utils._plan.identity import Identity
-from plugins.module_utils._plan.usage import Fate, User
+from plugins.module_utils._controllers.workloads.bindings import Identity
+from plugins.module_utils._controllers.workloads.service_accounts import Claim, Verdict, decide
+from plugins.module_utils._controllers.workloads.usage import Fate, User
+from plugins.module_utils._k8s.objects import OPERAND_LABEL, POD, SERVICE_ACCOUNT, Key, Owner, manifest
+from plugins.module_utils._operands.base.operand import WantedServiceAccount
 
 OWNER = Owner("nvidia.com/v1", "ClusterPolicy", "cluster-policy", "owner-uid")
 OTHER = Owner("apps/v1", "Deployment", "theirs", "other-uid")
@@ -25,7 +25,9 @@ def ours(name, **more):
 
 
 def claim(name, create=True, enabled=True, operand="exporter", default=DEFAULT, **annotations):
-    return Claim(operand, Account(name, default, "dcgmExporter.serviceAccount.", create, annotations), enabled)
+    return Claim(
+        operand, WantedServiceAccount(name, default, "dcgmExporter.serviceAccount.", create, annotations), enabled
+    )
 
 
 def decided(claims, live, users=()):

@@ -2,23 +2,25 @@
 
 import pytest
 
-from plugins.module_utils import _options
-from plugins.module_utils._errors import FleetError
+from plugins.module_utils._airgap.tasks import run_airgap_info
+from plugins.module_utils._ansible import argument_specs
+from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._common.errors import FleetError
 from plugins.module_utils._host.packages.base import Package
 from plugins.module_utils._host.roles.platforms import Platform
 from plugins.module_utils._host.roles.selection import Request, Selection
+from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
+from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
 from plugins.module_utils._operands.cluster_policy import operands_of
-from plugins.module_utils._operands.driver_install import install_alike
+from plugins.module_utils._operands.driver.install import install_alike
 from plugins.module_utils._operands.mirror import on_mirror
-from plugins.module_utils._operands.operand import DriverSet, Facts
-from plugins.module_utils._operands.placement import POLICY_POOL, Placement
-from plugins.module_utils._run import Run
-from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
-from plugins.module_utils._tasks.airgap_info import run
 
 
 def listed(**params):
-    return run(_options.validated(_options.AIRGAP_INFO, params, "airgap_info"), Run())
+    return run_airgap_info(
+        argument_specs.validate_arguments(argument_specs.AIRGAP_INFO, params, "airgap_info"), TaskContext()
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +85,7 @@ def test_bad_input_is_refused(params, message):
 
 def test_a_driver_is_the_same_by_its_original_or_by_the_name_that_is_pulled():
     def pod(**spec):
-        facts = Facts("ns", driver_sets=[DriverSet("driver", Placement(POLICY_POOL, "rhel9"))])
+        facts = Facts("ns", driver_sets=[DriverDaemonSet("driver", Placement(POLICY_POOL, "rhel9"))])
         operand = next(
             one for one in operands_of(ClusterPolicySpec.model_validate(spec), facts) if one.name == "driver"
         )

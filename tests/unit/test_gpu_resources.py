@@ -1,6 +1,6 @@
 import pytest
 
-from plugins.module_utils._plan.gpu_resources import names_a_gpu
+from plugins.module_utils._fleet.gpu_resources import names_a_gpu
 
 GPUS = """nvidia.com/gpu nvidia.com/gpu.shared nvidia.com/mig-1g.5gb nvidia.com/pgpu nvidia.com/GA102GL_A10
     nvidia.com/a100 nvidia.com/gpumem volcano.sh/vgpu-number aliyun.com/gpu-mem tencent.com/vcuda-core

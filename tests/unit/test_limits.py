@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from plugins.module_utils._errors import FleetError, SpecError
-from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
-from plugins.module_utils._spec.parse import parse
-from plugins.module_utils._spec.sources import given_input, read_source
+from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._common.errors import FleetError, SpecError
+from plugins.module_utils._values.parse import parse
+from plugins.module_utils._values.sources import given_input, read_source
 
 TEXT = "x" * 200_000
 

@@ -6,15 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plugins.inventory.nodes import _group_names
-from plugins.module_utils._operands.nvidia_driver import pool_operand_name
-from plugins.module_utils._operands.placement import (
+from plugins.module_utils._api.scalars import DNS_NAME
+from plugins.module_utils._operands.base.placement import (
     POLICY_POOL,
     Placement,
     distinct_name,
     kernel_label,
     policy_set_name,
 )
-from plugins.module_utils._spec.scalars import DNS_NAME
+from plugins.module_utils._operands.driver.pools import pool_operand_name
 
 PARTS = st.sampled_from([".", "-", "_", "el9", "EL9", "x86_64", "aarch64", "aarch64_64k", "rt"])
 KERNELS = st.lists(PARTS, max_size=4).map(lambda parts: "5.14" + "".join(parts)).filter(lambda text: text[-1].isalnum())

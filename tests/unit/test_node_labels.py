@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plugins.module_utils._objects import labels_of, with_metadata
-from plugins.module_utils._plan.node_labels import labelled, unlabelled
-from plugins.module_utils._spec.cluster_policy import DEFAULTS
+from plugins.module_utils._api.cluster_policy import DEFAULTS
+from plugins.module_utils._controllers.common.nodes import without_our_labels
+from plugins.module_utils._fleet.node_labels import with_deploy_labels
+from plugins.module_utils._k8s.objects import labels_of, with_metadata
 
 NFD, DEPLOY = "feature.node.kubernetes.io/", "nvidia.com/gpu.deploy."
 GPU = {
@@ -19,8 +20,8 @@ def node(labels):
 
 
 def after(labels, then=None):
-    first = labelled(node(labels), DEFAULTS)
-    return labels_of(labelled(with_metadata(first, labels=then or {}), DEFAULTS))
+    first = with_deploy_labels(node(labels), DEFAULTS)
+    return labels_of(with_deploy_labels(with_metadata(first, labels=then or {}), DEFAULTS))
 
 
 @pytest.mark.parametrize("device", ["10de", "0302_10de", "0300_10de"])
@@ -70,8 +71,10 @@ def test_only_evidence_that_the_gpu_is_gone_removes_the_driver(report, keeps_dri
 def test_uninstall_keeps_what_a_user_has_changed_since():
     chosen = {DEPLOY + "dcgm": "false", "nvidia.com/mig.config": "all-balanced"}
     start = GPU | {"nvidia.com/mig.capable": "true"}
-    edited = with_metadata(labelled(node(start), DEFAULTS), labels=chosen | {DEPLOY + "driver": "pre-installed"})
-    assert unlabelled(edited) == node(start | chosen)
+    edited = with_metadata(
+        with_deploy_labels(node(start), DEFAULTS), labels=chosen | {DEPLOY + "driver": "pre-installed"}
+    )
+    assert without_our_labels(edited) == node(start | chosen)
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -84,6 +87,6 @@ def test_uninstall_keeps_what_a_user_has_changed_since():
     )
 )
 def test_labelling_is_done_in_one_write_and_undone_exactly(labels):
-    once = labelled(node(GPU | labels), DEFAULTS)
-    assert labelled(once, DEFAULTS) == once
-    assert unlabelled(once) == node(GPU | labels)
+    once = with_deploy_labels(node(GPU | labels), DEFAULTS)
+    assert with_deploy_labels(once, DEFAULTS) == once
+    assert without_our_labels(once) == node(GPU | labels)

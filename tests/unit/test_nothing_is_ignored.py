@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from plugins.module_utils._data import merged
-from plugins.module_utils._errors import SpecError
+from plugins.module_utils._api.cluster_policy import DEFAULT_DATA, DEFAULTS, ClusterPolicySpec
+from plugins.module_utils._api.crd import schema_of
+from plugins.module_utils._api.gpu_cluster import GpuClusterSpec
+from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, as_pool
+from plugins.module_utils._api.warnings import policy_warnings, pool_warnings
+from plugins.module_utils._common.data import merged
+from plugins.module_utils._common.errors import SpecError
+from plugins.module_utils._fleet.node_labels import with_deploy_labels
+from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
+from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
 from plugins.module_utils._operands.cluster_policy import operands_of
 from plugins.module_utils._operands.dra.controller import named_namespaces
+from plugins.module_utils._operands.driver.pools import pool_driver
 from plugins.module_utils._operands.gpu_cluster import dra_operands_of
-from plugins.module_utils._operands.nvidia_driver import pool_driver
-from plugins.module_utils._operands.operand import DriverSet, Facts
-from plugins.module_utils._operands.placement import POLICY_POOL, Placement
-from plugins.module_utils._plan.node_labels import labelled
-from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, DEFAULTS, ClusterPolicySpec
-from plugins.module_utils._spec.crd import schema_of
-from plugins.module_utils._spec.gpu_cluster import GpuClusterSpec
-from plugins.module_utils._spec.notices import notices, pool_notices
-from plugins.module_utils._spec.nvidia_driver import NvidiaDriverSpec, as_pool
-from plugins.module_utils._spec.parse import Input, parse
+from plugins.module_utils._values.parse import SpecInput, parse
 
 ON = {"enabled": True}
 # Switches on what other fields depend on.
@@ -65,25 +65,25 @@ def samples(schema, path=()):
 
 
 def policy_effect(patch):
-    spec, _ = parse(ClusterPolicySpec, Input("spec", merged(EVERYTHING, patch)))
-    sets = [DriverSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
+    spec, _ = parse(ClusterPolicySpec, SpecInput("spec", merged(EVERYTHING, patch)))
+    sets = [DriverDaemonSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
     facts = Facts("ns", "containerd", spec.defined_config_maps, sets, spec.nfd.enabled is not False, True)
     facts = replace(facts, vgpu_systems=["ubuntu24.04"])
-    return operands_of(spec, facts), labelled({"metadata": {"labels": LABELS}}, spec), notices(spec)
+    return operands_of(spec, facts), with_deploy_labels({"metadata": {"labels": LABELS}}, spec), policy_warnings(spec)
 
 
 def pool_effect(patch):
-    own, _ = parse(NvidiaDriverSpec, Input("spec", merged(as_pool(merged(DEFAULT_DATA, EVERYTHING)), patch)))
-    facts = Facts("ns", driver_sets=[DriverSet("driver", Placement("a", "ubuntu24.04"))])
-    return pool_driver("a", own.driver_type, own.laid_over(DEFAULTS), facts), pool_notices(own)
+    own, _ = parse(NvidiaDriverSpec, SpecInput("spec", merged(as_pool(merged(DEFAULT_DATA, EVERYTHING)), patch)))
+    facts = Facts("ns", driver_sets=[DriverDaemonSet("driver", Placement("a", "ubuntu24.04"))])
+    return pool_driver("a", own.driver_type, own.laid_over(DEFAULTS), facts), pool_warnings(own)
 
 
 def dra_effect(patch):
-    spec, _ = parse(GpuClusterSpec, Input("spec", merged(EVERYTHING_OF_DRA, patch)))
+    spec, _ = parse(GpuClusterSpec, SpecInput("spec", merged(EVERYTHING_OF_DRA, patch)))
     shared = spec.as_policy()
     facts = Facts("ns", "containerd", shared.defined_config_maps, (), spec.nfd.enabled is not False, True)
     facts = replace(facts, dra_version="resource.k8s.io/v1", daemon_namespaces=named_namespaces(spec))
-    return dra_operands_of(spec, facts), notices(shared)
+    return dra_operands_of(spec, facts), policy_warnings(shared)
 
 
 @pytest.mark.parametrize(

@@ -5,28 +5,30 @@ import json
 import pytest
 import yaml
 
-from plugins.module_utils._errors import FleetError, SpecError
-from plugins.module_utils._objects import pod_spec_of
-from plugins.module_utils._operands.driver_install import settings_of
-from plugins.module_utils._operands.nvidia_driver import pool_driver, pool_operand_name
-from plugins.module_utils._operands.operand import DriverSet, Facts
-from plugins.module_utils._operands.placement import Placement, pool_set_name
-from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, DEFAULTS
-from plugins.module_utils._spec.notices import pool_notices
-from plugins.module_utils._spec.nvidia_driver import NvidiaDriverSpec, as_pool
-from plugins.module_utils._spec.parse import Input, parse
-from plugins.module_utils._spec.pins import POOL_IMAGES, with_pins
-from plugins.module_utils._spec.sources import read_pool, read_source
+from plugins.module_utils._api.cluster_policy import DEFAULT_DATA, DEFAULTS
+from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, as_pool
+from plugins.module_utils._api.pins import POOL_IMAGES, with_pins
+from plugins.module_utils._api.warnings import pool_warnings
+from plugins.module_utils._common.errors import FleetError, SpecError
+from plugins.module_utils._k8s.objects import pod_spec_of
+from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
+from plugins.module_utils._operands.base.placement import Placement, pool_set_name
+from plugins.module_utils._operands.driver.install import settings_of
+from plugins.module_utils._operands.driver.pools import pool_driver, pool_operand_name
+from plugins.module_utils._values.parse import SpecInput, parse
+from plugins.module_utils._values.sources import read_pool, read_source
 
 DIGEST = "sha256:" + "a" * 64
 
 
 def spec(data):
-    return parse(NvidiaDriverSpec, Input("spec", with_pins(data, {}, as_pool(DEFAULT_DATA), POOL_IMAGES)[0]))[0]
+    return parse(NvidiaDriverSpec, SpecInput("spec", with_pins(data, {}, as_pool(DEFAULT_DATA), POOL_IMAGES)[0]))[0]
 
 
 def pod(data, os_tag="ubuntu24.04", kernel=""):
-    facts = Facts("ns", config_maps={"c": {"f": ""}}, driver_sets=[DriverSet("d", Placement("a", os_tag, kernel))])
+    facts = Facts(
+        "ns", config_maps={"c": {"f": ""}}, driver_sets=[DriverDaemonSet("d", Placement("a", os_tag, kernel))]
+    )
     return pod_spec_of(pool_driver("a", "gpu", spec(data).laid_over(DEFAULTS), facts).objects[-1])
 
 
@@ -117,7 +119,7 @@ def test_precompiled_driver_starts_sooner_and_fetches_nothing():
     assert mounts(built) - mounts(pod({})) == {"/run/host/lib/modules"}
     assert built["containers"][0]["startupProbe"]["initialDelaySeconds"] == 5
     assert built["containers"][0]["startupProbe"]["failureThreshold"] == 120
-    assert "by branch, as 580" in pool_notices(spec({**data, "version": "580.1"}))[0]
+    assert "by branch, as 580" in pool_warnings(spec({**data, "version": "580.1"}))[0]
 
 
 def test_charts_default_pool_is_the_one_that_helm_renders(file):

@@ -3,18 +3,18 @@ import subprocess
 import pytest
 import yaml
 
-from plugins.module_utils._objects import containers_of, pod_spec_of
-from plugins.module_utils._operands import scripts
+from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._k8s.objects import containers_of, pod_spec_of
+from plugins.module_utils._operands.base import scripts
+from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
+from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
 from plugins.module_utils._operands.cluster_policy import operands_of
-from plugins.module_utils._operands.operand import DriverSet, Facts
-from plugins.module_utils._operands.placement import POLICY_POOL, Placement
-from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
 
 DRIVER, TOOLKIT = "nvidia-driver-daemonset", "nvidia-container-toolkit-daemonset"
 
 
 def built(data, os_tag="ubuntu24.04", **facts):
-    facts = Facts("ns", driver_sets=[DriverSet(DRIVER, Placement(POLICY_POOL, os_tag))], needs_nfd=True, **facts)
+    facts = Facts("ns", driver_sets=[DriverDaemonSet(DRIVER, Placement(POLICY_POOL, os_tag))], needs_nfd=True, **facts)
     operands = operands_of(ClusterPolicySpec.model_validate(data), facts)
     return {(obj["kind"], obj["metadata"]["name"]): obj for operand in operands for obj in operand.objects}
 

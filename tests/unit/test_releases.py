@@ -6,12 +6,12 @@ import re
 import pytest
 import yaml
 
-from plugins.module_utils._errors import FleetError
-from plugins.module_utils._spec.cluster_policy import ClusterPolicySpec
-from plugins.module_utils._spec.parse import parse
-from plugins.module_utils._spec.sources import read_source
-from plugins.module_utils._spec.values import from_values
-from plugins.module_utils._spec.yaml_file import Document, Places
+from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._common.errors import FleetError
+from plugins.module_utils._values.chart import from_values
+from plugins.module_utils._values.parse import parse
+from plugins.module_utils._values.sources import read_source
+from plugins.module_utils._values.yaml_file import Document, SourceMap
 
 from ..shared import shared
 
@@ -201,7 +201,7 @@ def test_every_value_of_the_chart_has_a_place_or_is_warned_of(read):
     # These shape the default pool, which is no part of the spec.
     assert ignored == [f"driver.nvidiaDriverCRD.{name}" for name in ("deployDefaultCR", "driverType")]
     pools = (
-        from_values(Document({"driver": {"nvidiaDriverCRD": {"enabled": True, **choice}}}, Places()), "values").pools
+        from_values(Document({"driver": {"nvidiaDriverCRD": {"enabled": True, **choice}}}, SourceMap()), "values").pools
         for choice in ({"deployDefaultCR": False}, {"driverType": "vgpu"})
     )
     assert [[pool.data["driverType"] for pool in found] for found in pools] == [[], ["vgpu"]]

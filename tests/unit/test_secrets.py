@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from plugins.module_utils._secrets import masked_pair
+from plugins.module_utils._common.secrets import redact_pair
 
 
 @pytest.mark.parametrize(
@@ -18,8 +18,8 @@ from plugins.module_utils._secrets import masked_pair
     ],
 )
 def test_secret_is_hidden_and_its_change_still_shows(holder):
-    before, after = masked_pair(holder("s3cr3t-1"), holder("s3cr3t-2"), set())
-    same = masked_pair(holder("s3cr3t-1"), holder("s3cr3t-1"), set())
+    before, after = redact_pair(holder("s3cr3t-1"), holder("s3cr3t-2"), set())
+    same = redact_pair(holder("s3cr3t-1"), holder("s3cr3t-1"), set())
 
     assert "s3cr3t" not in json.dumps([before, after])
     assert before != after
@@ -28,4 +28,4 @@ def test_secret_is_hidden_and_its_change_still_shows(holder):
 
 def test_names_of_secrets_and_image_digests_are_shown():
     obj = {"secretName": "licence", "image": "a/b:1@sha256:0", "env": [{"name": "IMAGE_PULL_SECRETS", "value": "pull"}]}
-    assert masked_pair(None, obj, set()) == (None, obj)
+    assert redact_pair(None, obj, set()) == (None, obj)

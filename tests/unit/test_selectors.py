@@ -1,6 +1,6 @@
 import pytest
 
-from plugins.module_utils._selectors import Selector
+from plugins.module_utils._k8s.selectors import Selector
 
 LABELS = {"app": "trainer", "example.com/team": "a", "empty": ""}
 

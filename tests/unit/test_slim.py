@@ -6,11 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from plugins.module_utils._errors import ApiError
-from plugins.module_utils._kube.slim import Slimmer
-from plugins.module_utils._kube.snapshot import LiveSnapshot
-from plugins.module_utils._objects import POD
-from plugins.module_utils._plan.snapshot import Query
+from plugins.module_utils._common.errors import ApiError
+from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
+from plugins.module_utils._k8s.objects import POD
+from plugins.module_utils._k8s.snapshot import Query
+from plugins.module_utils._k8s.trim import Trimmer
 
 
 def pod(name, *mounts, note=""):
@@ -24,7 +24,7 @@ def test_pods_come_out_as_they_were(text):
     pods = [pod("a", "x", "y", note=text), pod("b", "x"), pod("c", "x", "z", "y")]
     managed = [{"manager": text, "fieldsV1": {f'k:{{"name":"{text}"}}': {}}}]
     items = [{**one, "metadata": {**one["metadata"], "managedFields": managed}} for one in pods]
-    slimmed = Slimmer(Query(POD))
+    slimmed = Trimmer(Query(POD))
 
     listed = list(map(slimmed, slimmed.loads(json.dumps({"items": items}, separators=(",", ":")).encode())["items"]))
 

@@ -3,13 +3,13 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plugins.module_utils._errors import SpecError
-from plugins.module_utils._spec.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from plugins.module_utils._spec.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd, schema_of
-from plugins.module_utils._spec.notices import NOT_USED, RETIRED, notices
-from plugins.module_utils._spec.parse import Input, parse, salvage
-from plugins.module_utils._spec.pins import POLICY_IMAGES, with_pins
-from plugins.module_utils._spec.sources import read_source
+from plugins.module_utils._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
+from plugins.module_utils._api.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd, schema_of
+from plugins.module_utils._api.pins import POLICY_IMAGES, with_pins
+from plugins.module_utils._api.warnings import NOT_USED, RETIRED, policy_warnings
+from plugins.module_utils._common.errors import SpecError
+from plugins.module_utils._values.parse import SpecInput, parse, parse_leniently
+from plugins.module_utils._values.sources import read_source
 
 from ..shared import shared
 
@@ -17,7 +17,7 @@ DIGEST = "sha256:" + "a" * 64
 
 
 def spec(data):
-    return parse(ClusterPolicySpec, Input("spec", data))[0]
+    return parse(ClusterPolicySpec, SpecInput("spec", data))[0]
 
 
 def problems(data):
@@ -156,8 +156,8 @@ def test_scalars_become_text_where_text_is_wanted():
 
 
 def test_settings_without_effect_warn_and_defaults_do_not():
-    assert notices(spec({})) == notices(spec(DEFAULT_DATA)) == []
-    assert notices(
+    assert policy_warnings(spec({})) == policy_warnings(spec(DEFAULT_DATA)) == []
+    assert policy_warnings(
         spec(
             {"psp": {"enabled": False}, "operator": {"labels": {"a": "b"}}, "migManager": {"config": {"create": True}}}
         )
@@ -190,7 +190,7 @@ def test_driver_image_that_is_left_out_is_kept(chosen, stored, reference):
 
 def test_mistake_beside_an_account_does_not_hide_whose_it_is():
     account = {"name": "mine", "create": False, "annotations": {"not a key": "x"}}
-    kept = salvage(ClusterPolicySpec, {"gfd": {"image": "a/b:1", "version": "2", "serviceAccount": account}})
+    kept = parse_leniently(ClusterPolicySpec, {"gfd": {"image": "a/b:1", "version": "2", "serviceAccount": account}})
     assert kept.gfd.service_account.dump() == {"name": "mine", "create": False}
 
 
@@ -220,7 +220,7 @@ def _roughly(schema):
 @given(_roughly(schema_of(ClusterPolicySpec)).filter(lambda data: isinstance(data, dict)))
 def test_any_input_is_explained_or_stored_so_that_it_reads_back_the_same(data):
     try:
-        parsed, _ = parse(ClusterPolicySpec, Input("spec", data), strict=False)
+        parsed, _ = parse(ClusterPolicySpec, SpecInput("spec", data), strict=False)
     except SpecError:
-        parsed = salvage(ClusterPolicySpec, data)
+        parsed = parse_leniently(ClusterPolicySpec, data)
     assert spec(parsed.dump()).dump() == parsed.dump()

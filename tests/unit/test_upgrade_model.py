@@ -5,11 +5,11 @@ from random import Random
 
 import pytest
 
-from plugins.module_utils._plan.upgrade.failure import ways_back
-from plugins.module_utils._plan.upgrade.passes import View, drain_pass, return_pass
-from plugins.module_utils._plan.upgrade.queue import Consent
-from plugins.module_utils._plan.upgrade.schedule import plan_upgrade
-from plugins.module_utils._spec.driver import UpgradePolicy
+from plugins.module_utils._api.driver import UpgradePolicy
+from plugins.module_utils._rollout.failure import rollback_patches
+from plugins.module_utils._rollout.planner import FleetState, drain_pass, return_pass
+from plugins.module_utils._rollout.queue import RolloutOptions
+from plugins.module_utils._rollout.schedule import plan_upgrade
 
 from ..sampling import sampled
 from .upgrade_world import CLIQUE, STATE, Pool, World
@@ -20,13 +20,13 @@ def policy(**fields):
 
 
 def upgrading(consent=None):
-    return lambda sites, slots, now: plan_upgrade(sites, slots, consent or Consent(), now)
+    return lambda sites, slots, now: plan_upgrade(sites, slots, consent or RolloutOptions(), now)
 
 
 def maintaining(name, state):
     def planner(sites, slots, now):
         site = next(site for site in sites if site.name == name)
-        view = View(None, [], sites, slots)
+        view = FleetState(None, [], sites, slots)
         return drain_pass(view, site, now, is_preview=False) if state == "drained" else return_pass(site, now)
 
     return planner
@@ -76,7 +76,11 @@ class Chaos:
         (index,) = self.random.choices(range(3), (10, 10, 1))
         if next(self.runs[index], "ended") == "ended":
             order = self.random.sample(list(self.world.nodes), self.random.randint(0, len(self.world.nodes)))
-            planners = [upgrading(Consent(order=order)), maintaining(name, "drained"), maintaining(name, "serving")]
+            planners = [
+                upgrading(RolloutOptions(order=order)),
+                maintaining(name, "drained"),
+                maintaining(name, "serving"),
+            ]
             self.runs[index] = one_pass(self.world, self.random.choices(planners, (12, 1, 4))[0], self.random)
 
     def kill(self, _name):
@@ -307,7 +311,7 @@ def test_rollback_goes_to_what_most_nodes_ran():
     ]
     sites[0].record.previous.update(pool="a", version="1")
 
-    assert ways_back(sites) == {"a": {"version": "2"}}
+    assert rollback_patches(sites) == {"a": {"version": "2"}}
 
 
 def test_run_that_fell_behind_deletes_no_driver_under_a_new_job():

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from plugins.module_utils._data import merged
-from plugins.module_utils._operands.placement import Placement
-from plugins.module_utils._plan.gpu_pods import Use
-from plugins.module_utils._plan.upgrade.site import Driver, Site, Tenant
-from plugins.module_utils._plan.upgrade.slots import Slots, lease_key
-from plugins.module_utils._spec.driver import UpgradePolicy
+from plugins.module_utils._api.driver import UpgradePolicy
+from plugins.module_utils._common.data import merged
+from plugins.module_utils._fleet.gpu_pods import GpuUse
+from plugins.module_utils._operands.base.placement import Placement
+from plugins.module_utils._rollout.budget import DisruptionBudget, lease_key
+from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, WorkloadPod
 
 STATE, CLIQUE = "nvidia.com/gpu-driver-upgrade-state", "clique"
 LEASE = lease_key("ns")
@@ -170,7 +170,7 @@ class World:
         yield
         pods = _Pods(deepcopy(list(self.pods.values())))
         sites = [pods.site(node, pools[node["metadata"]["labels"]["pool"]]) for node in nodes.values()]
-        return sites, Slots(sites, LEASE, lease, None)
+        return sites, DisruptionBudget(sites, LEASE, lease, None)
 
 
 class _Pods:
@@ -185,11 +185,13 @@ class _Pods:
         wanted = Placement(pool_name, "os", pool.kernel)
         drivers = [Driver(pod.manifest(), pod.traits == (pool.version, wanted)) for pod in self._on(name, "driver")]
         validators = [pod.manifest() for pod in self._on(name, "validator")]
-        return Site(node, pool_name, pool.policy, wanted, self, drivers, validators)
+        return NodeUpgradeState(node, pool_name, pool.policy, wanted, self, drivers, validators)
 
     def gpu_users(self, node):
         jobs = self._on(node, "job")
-        return [Tenant(pod.manifest(), Use.ASKED, "is protected." * ("protected" in pod.traits)) for pod in jobs]
+        return [
+            WorkloadPod(pod.manifest(), GpuUse.ASKED, "is protected." * ("protected" in pod.traits)) for pod in jobs
+        ]
 
     tenants = gpu_users
 

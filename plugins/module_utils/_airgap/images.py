@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from .._data import Json
-from .._errors import FleetError
-from .._objects import WORKLOADS, containers_of, kind_of, pod_spec_of
-from .._operands.driver import driver
+from .._common.data import Json
+from .._common.errors import FleetError
+from .._fleet.fleet import Fleet
+from .._fleet.pools import Pool
+from .._k8s.objects import WORKLOADS, containers_of, kind_of, pod_spec_of
+from .._operands.base.operand import DriverDaemonSet, Facts, Operand
+from .._operands.base.placement import Placement
+from .._operands.driver.daemon_set import driver
 from .._operands.gpu_cluster import operands_anywhere
 from .._operands.mirror import on_mirror
-from .._operands.operand import DriverSet, Facts, Operand
-from .._operands.placement import Placement
-from .._plan.fleet import Fleet
-from .._plan.pools import Pool
 from .systems import EXAMPLE, System
 
 _NO_MIRROR = {"image_mirror": ""}
@@ -51,5 +51,7 @@ def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Op
         is_precompiled = pool.spec.driver.use_precompiled
         if is_precompiled and (bare := [one for one in systems if not one.kernel]):
             raise FleetError(f"{pool.scope.owner} is precompiled, so {bare[0]} needs its kernel, as in {EXAMPLE}.")
-        sets = [DriverSet("driver", Placement(pool.name, one.tag, one.kernel * is_precompiled)) for one in systems]
+        sets = [
+            DriverDaemonSet("driver", Placement(pool.name, one.tag, one.kernel * is_precompiled)) for one in systems
+        ]
         yield pool.operand, driver(pool.spec, Facts("", driver_sets=sets))

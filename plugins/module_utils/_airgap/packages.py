@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._data import Json
+from .._common.data import Json
 from .._host.base import HostError
 from .._host.packages.dnf import LOCK_TOOL
 from .._host.roles import catalogue

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .._errors import FleetError
-from .._operands.driver_os import os_tag
+from .._common.errors import FleetError
+from .._operands.driver.operating_systems import os_tag
 
 EXAMPLE = "ubuntu24.04, or ubuntu24.04/6.8.0-45-generic with its kernel"
 

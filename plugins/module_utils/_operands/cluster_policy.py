@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from .._spec.cluster_policy import ClusterPolicySpec
+from .._api.cluster_policy import ClusterPolicySpec
+from .base.operand import Facts, Operand
 from .config_maps import config_maps
 from .dcgm import dcgm
 from .dcgm_exporter import dcgm_exporter
 from .device_plugin import device_plugin, mps_identity
-from .driver import driver
+from .driver.daemon_set import driver
+from .driver.openshift import admitted, openshift
 from .gfd import gfd
 from .mig_manager import mig_manager
 from .mirror import mirrored
 from .nfd import nfd, nfd_rules
 from .node_status_exporter import node_status_exporter
-from .openshift import admitted, openshift
-from .operand import Facts, Operand
 from .runtime_classes import runtime_classes
 from .sandbox.cc_manager import cc_manager
 from .sandbox.device_plugins import kata_plugin, kubevirt_plugin

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from .operand import Facts, Operand
-from .resources import config_map
+from .._api.cluster_policy import ClusterPolicySpec
+from .base.operand import Facts, Operand
+from .base.resources import config_map
 
 
 def config_maps(spec: ClusterPolicySpec, facts: Facts) -> Operand:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from .containers import Container, env_of
-from .daemon_set import daemon_set, deploy_label
-from .gpu_access import all_gpus, stack_suffix
-from .operand import Account, Facts, Operand
-from .resources import RUN_PRIVILEGED, container_port, rights, service
+from .._api.cluster_policy import ClusterPolicySpec
+from .base.containers import Container, env_of
+from .base.daemon_set import daemon_set, deploy_label
+from .base.gpu_access import all_gpus, stack_suffix
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import RUN_PRIVILEGED, container_port, rbac_objects, service
 
 _NAME = "nvidia-dcgm"
 _PORT = 5555
@@ -36,7 +36,7 @@ def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "dcgm",
         [
-            *rights(name, facts, local=[RUN_PRIVILEGED, *gpus.rules]),
+            *rbac_objects(name, facts, local=[RUN_PRIVILEGED, *gpus.rules]),
             *gpus.objects,
             # An exporter must reach the engine on its own node.
             service(name, facts, "dcgm", _PORT, internalTrafficPolicy="Local"),
@@ -51,6 +51,6 @@ def dcgm(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 **gpus.pod,
             ),
         ],
-        [Account.chosen("dcgm", section.service_account, name)],
+        [WantedServiceAccount.chosen("dcgm", section.service_account, name)],
         enabled=section.enabled,
     )

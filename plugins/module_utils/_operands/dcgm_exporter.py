@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import posixpath
 
-from .._data import checksum, compact
-from .._objects import CLAIM, Manifest
-from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.operands import METRICS_FILE, ServiceMonitor
+from .._api.cluster_policy import ClusterPolicySpec
+from .._api.operands import METRICS_FILE, ServiceMonitor
+from .._common.data import checksum, compact
+from .._k8s.objects import CLAIM, Manifest
 from . import dcgm
-from .containers import CREATE, FROM_HOST, NODE_NAME, Container, Env, Mount, config_files, env_of, host, true_if
-from .daemon_set import daemon_set, deploy_label
-from .gpu_access import all_gpus, stack_suffix
-from .operand import Account, Facts, Operand
-from .resources import READ, RUN_PRIVILEGED, SCRAPE, container_port, rights, rule, service, service_monitors
+from .base.containers import CREATE, FROM_HOST, NODE_NAME, Container, Env, Mount, config_files, env_of, host, true_if
+from .base.daemon_set import daemon_set, deploy_label
+from .base.gpu_access import all_gpus, stack_suffix
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import READ, RUN_PRIVILEGED, SCRAPE, container_port, rbac_objects, rule, service, service_monitors
 
 _NAME = "nvidia-dcgm-exporter"
 _PORT = 9400
@@ -53,8 +53,8 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "dcgm-exporter",
         [
-            *rights(name, facts, local=[RUN_PRIVILEGED, rule("", "configmaps", "get list"), *gpus.rules]),
-            *rights(f"{name}-read-pods", facts, cluster=cluster),
+            *rbac_objects(name, facts, local=[RUN_PRIVILEGED, rule("", "configmaps", "get list"), *gpus.rules]),
+            *rbac_objects(f"{name}-read-pods", facts, cluster=cluster),
             *gpus.objects,
             service(name, facts, _PORT_NAME, _PORT, SCRAPE, **section.service.dump()),
             *_monitors(name, section.service_monitor, facts),
@@ -74,7 +74,7 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 **gpus.pod,
             ),
         ],
-        [Account.chosen("dcgmExporter", section.service_account, name)],
+        [WantedServiceAccount.chosen("dcgmExporter", section.service_account, name)],
         enabled=section.enabled,
     )
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import posixpath
 from dataclasses import replace
 
-from .._objects import Manifest
-from .._spec.cluster_policy import ClusterPolicySpec
-from . import scripts
-from .containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
-from .daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
-from .gates import await_toolkit
-from .gpu_direct import module_env
-from .operand import Account, Facts, Operand
+from .._api.cluster_policy import ClusterPolicySpec
+from .._k8s.objects import Manifest
+from .base import scripts
+from .base.containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
+from .base.daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
+from .base.init_containers import await_toolkit
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import READ_NODES, RUN_PRIVILEGED, rbac_objects
+from .driver.gpu_direct import module_env
 from .plugin_config import mig_env, with_config_manager
-from .resources import READ_NODES, RUN_PRIVILEGED, rights
 from .toolkit import CDI_SPECS, cdi_env, driver_root
 
 _NAME = "nvidia-device-plugin"
@@ -26,11 +26,11 @@ def device_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "device-plugin",
         [
-            *rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
+            *rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
             _plugin(spec, facts),
             _mps_daemon(spec, facts),
         ],
-        [Account.chosen("devicePlugin", spec.device_plugin.service_account, _NAME)],
+        [WantedServiceAccount.chosen("devicePlugin", spec.device_plugin.service_account, _NAME)],
         enabled=spec.device_plugin.enabled,
         # Its clients die when it stops.
         idle_only=[MPS_DAEMON],
@@ -41,8 +41,8 @@ def mps_identity(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     """The MPS daemon runs as the plugin, but the GPU Operator makes this account too, and policies may name it."""
     return Operand(
         "mps-identity",
-        rights(MPS_DAEMON, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
-        [Account.fixed(MPS_DAEMON)],
+        rbac_objects(MPS_DAEMON, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
+        [WantedServiceAccount.fixed(MPS_DAEMON)],
         enabled=spec.device_plugin.enabled,
     )
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from .containers import NODE_NAME, POD_NAME, POD_NAMESPACE, Container, env_of, host
-from .daemon_set import daemon_set, deploy_label
-from .gates import await_toolkit
+from .._api.cluster_policy import ClusterPolicySpec
+from .base.containers import NODE_NAME, POD_NAME, POD_NAMESPACE, Container, env_of, host
+from .base.daemon_set import daemon_set, deploy_label
+from .base.init_containers import await_toolkit
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import READ, READ_NODES, RUN_PRIVILEGED, rbac_objects, rule
 from .nfd import FEATURE_FILES, NFD_GROUP
-from .operand import Account, Facts, Operand
 from .plugin_config import mig_env, with_config_manager
-from .resources import READ, READ_NODES, RUN_PRIVILEGED, rights, rule
 
 _NAME = "gpu-feature-discovery"
 _IDENTITY = f"nvidia-{_NAME}"
@@ -38,7 +38,7 @@ def gfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "gfd",
         [
-            *rights(_IDENTITY, facts, local=publish, cluster=[READ_NODES]),
+            *rbac_objects(_IDENTITY, facts, local=publish, cluster=[READ_NODES]),
             daemon_set(
                 _NAME,
                 spec,
@@ -50,6 +50,6 @@ def gfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 **with_config_manager(spec, facts, [await_toolkit(spec)], main, _NAME),
             ),
         ],
-        [Account.chosen("gfd", section.service_account, _IDENTITY)],
+        [WantedServiceAccount.chosen("gfd", section.service_account, _IDENTITY)],
         enabled=section.enabled,
     )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._objects import DRA_VERSIONS
-from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.gpu_cluster import GpuClusterSpec
+from .._api.cluster_policy import ClusterPolicySpec
+from .._api.gpu_cluster import GpuClusterSpec
+from .._k8s.objects import DRA_VERSIONS
+from .base.operand import Facts, Operand
 from .cluster_policy import finished, operands_of
 from .config_maps import config_maps
 from .dcgm import dcgm
@@ -14,9 +15,8 @@ from .dcgm_exporter import dcgm_exporter
 from .dra.controller import controller
 from .dra.kubelet_plugin import kubelet_plugin
 from .dra.validator import dra_validator
+from .driver.openshift import openshift
 from .nfd import nfd, nfd_rules
-from .openshift import openshift
-from .operand import Facts, Operand
 
 
 def dra_operands_of(spec: GpuClusterSpec, facts: Facts) -> list[Operand]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from . import scripts
-from .containers import (
+from .._api.cluster_policy import ClusterPolicySpec
+from .base import scripts
+from .base.containers import (
     CREATE,
     FROM_HOST,
     NODE_NAME,
@@ -20,11 +20,11 @@ from .containers import (
     host,
     shell,
 )
-from .daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
-from .gates import await_toolkit
+from .base.daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
+from .base.init_containers import await_toolkit
+from .base.operand import Facts, Files, Operand, WantedServiceAccount
+from .base.resources import READ, RUN_PRIVILEGED, as_yaml, config_map, rbac_objects, rule
 from .mig_profiles import default_layouts
-from .operand import Account, Facts, Files, Operand
-from .resources import READ, RUN_PRIVILEGED, as_yaml, config_map, rights, rule
 from .toolkit import CDI_SPECS, cdi_env, driver_root
 
 _NAME = "nvidia-mig-manager"
@@ -88,7 +88,7 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "mig-manager",
         [
-            *rights(
+            *rbac_objects(
                 _NAME,
                 facts,
                 local=[
@@ -113,7 +113,7 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 gpus_for=_NAME,
             ),
         ],
-        [Account.chosen("migManager", section.service_account, _NAME)],
+        [WantedServiceAccount.chosen("migManager", section.service_account, _NAME)],
         enabled=section.enabled,
         # It applies the node's layout when it starts, and evicts nothing first.
         idle_only=[_NAME],

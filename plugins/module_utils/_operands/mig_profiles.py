@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from .._data import Json
+from .._common.data import Json
 
 # By a profile's name, how many of its instances fill a GPU. Each gives the layout `all-<profile>`.
 _FILLING = {

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .._data import Json, merged
-from .._objects import WORKLOADS, Manifest, containers_of, kind_of, pod_spec_of
-from .driver_install import INSTALLERS, ORIGINAL_IMAGE
-from .operand import Facts, Operand
+from .._common.data import Json, merged
+from .._k8s.objects import WORKLOADS, Manifest, containers_of, kind_of, pod_spec_of
+from .base.operand import Facts, Operand
+from .driver.install import INSTALLERS, ORIGINAL_IMAGE
 
 
 def on_mirror(image: str, mirror: str) -> str:

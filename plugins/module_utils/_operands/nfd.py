@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .._data import Json, compact
-from .._objects import DAEMON_SET, DEPLOYMENT, NODE_FEATURE_RULE, Kind, Manifest, manifest
-from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.component import Image
-from .._spec.crd import definition
-from .._spec.nfd import Nfd, NfdPart
-from .._spec.pods import Probe
-from .containers import NODE_NAME, POD_NAME, Container, Env, Mount, config_dir, field_ref, host, pod_parts
-from .operand import Account, Facts, Operand
-from .resources import READ, as_yaml, config_map, container_port, rights, rule
+from .._api.cluster_policy import ClusterPolicySpec
+from .._api.component import Image
+from .._api.crd import definition
+from .._api.nfd import Nfd, NfdPart
+from .._api.pods import Probe
+from .._common.data import Json, compact
+from .._k8s.objects import DAEMON_SET, DEPLOYMENT, NODE_FEATURE_RULE, Kind, Manifest, manifest
+from .base.containers import NODE_NAME, POD_NAME, Container, Env, Mount, config_dir, field_ref, host, pod_parts
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import READ, as_yaml, config_map, container_port, rbac_objects, rule
 
 NFD = "nfd"
 NFD_GROUP = NODE_FEATURE_RULE.group
@@ -49,7 +49,7 @@ def nfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         NFD,
         [*_definitions(), *(obj for part, build in parts if part.enable for obj in build(section, facts))],
-        [Account.chosen("nfd", section.service_account, APP)],
+        [WantedServiceAccount.chosen("nfd", section.service_account, APP)],
         enabled=facts.needs_nfd,
     )
 
@@ -95,7 +95,7 @@ def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     args = [*(f"-{name}={value}" for name, value in options.items()), *_feature_gates(section)]
     main = _container("master", section, master, args, [mount], startupProbe=_probe(master.startup_probe))
     return [
-        *rights(facts.nfd_name, facts, cluster=_MASTER_RIGHTS),
+        *rbac_objects(facts.nfd_name, facts, cluster=_MASTER_RIGHTS),
         config,
         _workload(DEPLOYMENT, master, facts, main, section.priority_class_name, replicas=master.replica_count),
     ]
@@ -113,7 +113,7 @@ def _worker(section: Nfd, facts: Facts) -> list[Manifest]:
     main = _container("worker", section, worker, _feature_gates(section), mounts, env)
     priority = worker.priority_class_name or section.priority_class_name
     return [
-        *rights(f"{facts.nfd_name}-worker", facts, local=_WORKER_RIGHTS),
+        *rbac_objects(f"{facts.nfd_name}-worker", facts, local=_WORKER_RIGHTS),
         config,
         _workload(DAEMON_SET, worker, facts, main, priority, updateStrategy=worker.update_strategy),
     ]
@@ -123,7 +123,7 @@ def _collector(section: Nfd, facts: Facts) -> list[Manifest]:
     gc = section.gc
     main = _container("gc", section, gc, [f"-gc-interval={gc.interval}"])
     return [
-        *rights(f"{facts.nfd_name}-gc", facts, cluster=_COLLECTOR_RIGHTS),
+        *rbac_objects(f"{facts.nfd_name}-gc", facts, cluster=_COLLECTOR_RIGHTS),
         _workload(DEPLOYMENT, gc, facts, main, section.priority_class_name, replicas=gc.replica_count),
     ]
 

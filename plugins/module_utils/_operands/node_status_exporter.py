@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from .containers import AS_ROOT, FROM_HOST, NODE_NAME, POD_NAMESPACE, PRIVILEGED, Container, env_of, host
-from .daemon_set import daemon_set, deploy_label, host_root
-from .operand import Account, Facts, Operand
-from .resources import READ, READ_NODES, RUN_PRIVILEGED, SCRAPE, container_port, rights, rule, service, service_monitors
+from .._api.cluster_policy import ClusterPolicySpec
+from .base.containers import AS_ROOT, FROM_HOST, NODE_NAME, POD_NAMESPACE, PRIVILEGED, Container, env_of, host
+from .base.daemon_set import daemon_set, deploy_label, host_root
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import (
+    READ,
+    READ_NODES,
+    RUN_PRIVILEGED,
+    SCRAPE,
+    container_port,
+    rbac_objects,
+    rule,
+    service,
+    service_monitors,
+)
 
 _NAME = "nvidia-node-status-exporter"
 _PORT = 8000
@@ -37,7 +47,7 @@ def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "node-status-exporter",
         [
-            *rights(_NAME, facts, local=local, cluster=[READ_NODES]),
+            *rbac_objects(_NAME, facts, local=local, cluster=[READ_NODES]),
             service(_NAME, facts, _PORT_NAME, _PORT, SCRAPE),
             *service_monitors(_NAME, facts, "node-status", {"port": _PORT_NAME}),
             daemon_set(
@@ -49,6 +59,6 @@ def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 containers=[main],
             ),
         ],
-        [Account.chosen("nodeStatusExporter", section.service_account, _NAME)],
+        [WantedServiceAccount.chosen("nodeStatusExporter", section.service_account, _NAME)],
         enabled=section.enabled,
     )

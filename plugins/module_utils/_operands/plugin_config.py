@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from .._data import dig
-from .._spec.cluster_policy import ClusterPolicySpec
-from .containers import NODE_NAME, PRIVILEGED, Container, Env, config_dir, scratch
-from .operand import Facts, Files
+from .._api.cluster_policy import ClusterPolicySpec
+from .._common.data import dig
+from .base.containers import NODE_NAME, PRIVILEGED, Container, Env, config_dir, scratch
+from .base.operand import Facts, Files
 
 _CONFIG_FILE = "/config/config.yaml"
 _CHOICES = "/available-configs"

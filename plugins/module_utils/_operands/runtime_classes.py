@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .._objects import RUNTIME_CLASS, manifest
-from .._spec.cluster_policy import ClusterPolicySpec
-from .operand import Facts, Layer, Operand
+from .._api.cluster_policy import ClusterPolicySpec
+from .._k8s.objects import RUNTIME_CLASS, manifest
+from .base.operand import Facts, Layer, Operand
 
 
 def runtime_classes(spec: ClusterPolicySpec, _facts: Facts) -> Operand:

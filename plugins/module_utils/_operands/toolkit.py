@@ -5,9 +5,9 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from . import scripts
-from .containers import (
+from .._api.cluster_policy import ClusterPolicySpec
+from .base import scripts
+from .base.containers import (
     CREATE,
     FROM_HOST,
     POD_NAMESPACE,
@@ -20,10 +20,10 @@ from .containers import (
     host,
     shell,
 )
-from .daemon_set import daemon_set, deploy_label, host_root
-from .gates import validate_driver
-from .operand import Account, Facts, Layer, Operand
-from .resources import RUN_PRIVILEGED, rights, rule
+from .base.daemon_set import daemon_set, deploy_label, host_root
+from .base.init_containers import validate_driver
+from .base.operand import Facts, Layer, Operand, WantedServiceAccount
+from .base.resources import RUN_PRIVILEGED, rbac_objects, rule
 
 _NAME = "nvidia-container-toolkit"
 CDI_SPECS = host("/var/run/cdi", kind=CREATE)
@@ -106,7 +106,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "toolkit",
         [
-            *rights(_NAME, facts, local=[RUN_PRIVILEGED, rule("apps", "daemonsets", "list")]),
+            *rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED, rule("apps", "daemonsets", "list")]),
             daemon_set(
                 f"{_NAME}-daemonset",
                 spec,
@@ -118,7 +118,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 hostPID=True,
             ),
         ],
-        [Account.chosen("toolkit", section.service_account, _NAME)],
+        [WantedServiceAccount.chosen("toolkit", section.service_account, _NAME)],
         enabled=section.enabled,
         layer=Layer.RUNTIME,
     )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .._spec.cluster_policy import ClusterPolicySpec
-from .._spec.operands import Validator
-from . import scripts
-from .containers import (
+from .._api.cluster_policy import ClusterPolicySpec
+from .._api.operands import Validator
+from .base import scripts
+from .base.containers import (
     AS_ROOT,
     NODE_NAME,
     POD_NAMESPACE,
@@ -16,10 +16,10 @@ from .containers import (
     env_of,
     shell,
 )
-from .daemon_set import daemon_set, deploy_label, runtime_class
-from .gates import MARKERS, await_daemons, validate_driver, validation_stage
-from .operand import Account, Facts, Operand
-from .resources import READ, READ_NODES, RUN_PRIVILEGED, rights, rule
+from .base.daemon_set import daemon_set, deploy_label, runtime_class
+from .base.init_containers import MARKERS, await_daemons, validate_driver, validation_stage
+from .base.operand import Facts, Operand, WantedServiceAccount
+from .base.resources import READ, READ_NODES, RUN_PRIVILEGED, rbac_objects, rule
 
 VALIDATOR = "validator"
 # NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as this account.
@@ -48,12 +48,12 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         env = {**runs_test_pod, "WITH_WORKLOAD": "false", "MIG_STRATEGY": spec.mig.strategy}
         stages.append(validation_stage(spec, "plugin", section.plugin, env))
     main = holding(_NAME, section, scripts.STOP_VALIDATOR)
-    account = Account.chosen("validator", section.service_account, _NAME)
-    for_test_pods = [] if account.name == _NAME else [Account.fixed(_NAME)]
+    account = WantedServiceAccount.chosen("validator", section.service_account, _NAME)
+    for_test_pods = [] if account.name == _NAME else [WantedServiceAccount.fixed(_NAME)]
     return Operand(
         VALIDATOR,
         [
-            *rights(
+            *rbac_objects(
                 _NAME,
                 facts,
                 local=[RUN_PRIVILEGED, rule("", "pods", _WRITE), rule("apps", "daemonsets", READ)],

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..._objects import DEVICE_CLASS, Manifest, manifest
-from ..._spec.gpu_cluster import DraDriver
-from ..containers import POD_NAMESPACE, Env
-from ..operand import Facts
+from ..._api.gpu_cluster import DraDriver
+from ..._k8s.objects import DEVICE_CLASS, Manifest, manifest
+from ..base.containers import POD_NAMESPACE, Env
+from ..base.operand import Facts
 
 PART_OF = {"app.kubernetes.io/name": "nvidia-dra-driver"}
 DOMAINS = "resource.nvidia.com"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._data import Json, compact, merged
-from ..._objects import CLAIM_TEMPLATE, DEPLOYMENT, Manifest, manifest
-from ..._spec.compute_domain import compute_domain_crds
-from ..._spec.gpu_cluster import GpuClusterSpec
-from ..containers import COMPONENT, POD_NAME, Container, env_of, pod_parts
-from ..daemon_set import tuned
-from ..operand import Account, Facts, Operand
-from ..resources import READ, rights, rule
+from ..._api.compute_domain import compute_domain_crds
+from ..._api.gpu_cluster import GpuClusterSpec
+from ..._common.data import Json, compact, merged
+from ..._k8s.objects import CLAIM_TEMPLATE, DEPLOYMENT, Manifest, manifest
+from ..base.containers import COMPONENT, POD_NAME, Container, env_of, pod_parts
+from ..base.daemon_set import tuned
+from ..base.operand import Facts, Operand, WantedServiceAccount
+from ..base.resources import READ, rbac_objects, rule
 from .common import DOMAINS, PART_OF, common_env
 
 CONTROLLER, CONTROLLER_NAME = "dra-controller", "nvidia-dra-driver-controller"
@@ -51,11 +51,15 @@ def controller(spec: GpuClusterSpec, facts: Facts) -> Operand:
         CONTROLLER,
         [
             *compute_domain_crds(),
-            *rights(CONTROLLER_NAME, facts, local=CONTROLLER_RULES, cluster=_CLUSTER_RULES),
-            *(obj for there in elsewhere for obj in rights(CONTROLLER_NAME, there, local=CONTROLLER_RULES)),
+            *rbac_objects(CONTROLLER_NAME, facts, local=CONTROLLER_RULES, cluster=_CLUSTER_RULES),
+            *(obj for there in elsewhere for obj in rbac_objects(CONTROLLER_NAME, there, local=CONTROLLER_RULES)),
             _deployment(spec, facts),
         ],
-        [Account.chosen("draDriver.computeDomains.controller", domains.controller.service_account, CONTROLLER_NAME)],
+        [
+            WantedServiceAccount.chosen(
+                "draDriver.computeDomains.controller", domains.controller.service_account, CONTROLLER_NAME
+            )
+        ],
         enabled=domains.enabled,
     )
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..._objects import CLUSTER_ROLE, OPERAND_LABEL, SCC, Manifest, labels_of, manifest, pod_spec_of
-from ..resources import READ, rule
+from ..._k8s.objects import CLUSTER_ROLE, OPERAND_LABEL, SCC, Manifest, labels_of, manifest, pod_spec_of
+from ..base.resources import READ, rule
 from .common import DOMAINS
 
 # The label that holds a domain's UID, and the finalizer on all that is made for it.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Sequence
 
-from ..._data import Json
-from ..._objects import ADMISSION_BINDING, ADMISSION_POLICY, CLAIM, DRA_VERSIONS, Manifest, manifest
-from ..._spec.gpu_cluster import GpuClusterSpec, KubeletPlugin
-from .. import scripts
-from ..containers import (
+from ..._api.gpu_cluster import GpuClusterSpec, KubeletPlugin
+from ..._common.data import Json
+from ..._k8s.objects import ADMISSION_BINDING, ADMISSION_POLICY, CLAIM, DRA_VERSIONS, Manifest, manifest
+from ..base import scripts
+from ..base.containers import (
     AS_ROOT,
     BOTH_WAYS,
     COMPONENT,
@@ -24,11 +24,11 @@ from ..containers import (
     env_of,
     host,
 )
-from ..daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
-from ..gates import await_daemons
-from ..gpu_access import DOMAIN_DRIVER, GPU_DRIVER
-from ..operand import Account, Facts, Layer, Operand
-from ..resources import READ, RUN_PRIVILEGED, rights, rule
+from ..base.daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
+from ..base.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
+from ..base.init_containers import await_daemons
+from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
+from ..base.resources import READ, RUN_PRIVILEGED, rbac_objects, rule
 from .common import DOMAINS, PART_OF, common_env, device_class
 
 KUBELET_PLUGIN = "dra-driver"
@@ -50,7 +50,7 @@ _FOR_PASSTHROUGH = (
 
 def kubelet_plugin(spec: GpuClusterSpec, facts: Facts) -> Operand:
     policy, driver = spec.as_policy(), spec.dra_driver
-    account = Account.chosen("draDriver", driver.service_account, _ACCOUNT)
+    account = WantedServiceAccount.chosen("draDriver", driver.service_account, _ACCOUNT)
     plugins = daemon_set(
         _NAME,
         policy,
@@ -179,9 +179,11 @@ def _rights(spec: GpuClusterSpec, facts: Facts) -> list[Manifest]:
     cliques = [rule(DOMAINS, "computedomaincliques", "get")] if driver.compute_domains.enabled else []
     mps = rule("apps", "deployments", f"{READ} create update patch delete")
     return [
-        *rights(_ACCOUNT, facts, local=cliques, cluster=cluster),
-        *rights(f"{_ACCOUNT}-driver-validation", facts, local=[RUN_PRIVILEGED, rule("apps", "daemonsets", "list")]),
-        *rights(f"{_ACCOUNT}-mps", facts, local=[mps] if driver.feature_gates.get("MPSSupport") else []),
+        *rbac_objects(_ACCOUNT, facts, local=cliques, cluster=cluster),
+        *rbac_objects(
+            f"{_ACCOUNT}-driver-validation", facts, local=[RUN_PRIVILEGED, rule("apps", "daemonsets", "list")]
+        ),
+        *rbac_objects(f"{_ACCOUNT}-mps", facts, local=[mps] if driver.feature_gates.get("MPSSupport") else []),
     ]
 
 
@@ -195,7 +197,7 @@ def _device_classes(spec: GpuClusterSpec, facts: Facts) -> list[Manifest]:
     return for_gpus + for_domains * spec.dra_driver.compute_domains.enabled
 
 
-def _own_slices_only(account: Account, facts: Facts) -> list[Manifest]:
+def _own_slices_only(account: WantedServiceAccount, facts: Facts) -> list[Manifest]:
     """RBAC cannot keep one node's plugin from the ResourceSlices of another."""
     user = f"system:serviceaccount:{facts.namespace}:{account.name}"
     writes = {

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._spec.gpu_cluster import GpuClusterSpec
-from .. import scripts
-from ..containers import COMPONENT, Container
-from ..daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
-from ..gpu_access import admin_claim
-from ..operand import Account, Facts, Operand
+from ..._api.gpu_cluster import GpuClusterSpec
+from ..base import scripts
+from ..base.containers import COMPONENT, Container
+from ..base.daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
+from ..base.gpu_access import admin_claim
+from ..base.operand import Facts, Operand, WantedServiceAccount
 from ..validator import VALIDATOR
 from .kubelet_plugin import on_nodes_with_any
 
@@ -38,4 +38,6 @@ def dra_validator(spec: GpuClusterSpec, facts: Facts) -> Operand:
         affinity=on_nodes_with_any({GPU_PRESENT: "true"}),
         **gpu.pod,
     )
-    return Operand(VALIDATOR, [*gpu.objects, pods], [Account.chosen("validator", section.service_account, _NAME)])
+    return Operand(
+        VALIDATOR, [*gpu.objects, pods], [WantedServiceAccount.chosen("validator", section.service_account, _NAME)]
+    )

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from .. import scripts
-from ..containers import (
-    CREATE,
-    NODE_NAME,
-    PRIVILEGED,
-    SELINUX_S0,
-    SYS,
-    Container,
-    before_stopping,
-    env_of,
-    host,
-)
-from ..daemon_set import daemon_set, deploy_label
-from ..operand import Account, Facts, Layer, Operand
-from ..resources import READ, RUN_PRIVILEGED, rights, rule
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..base import scripts
+from ..base.containers import CREATE, NODE_NAME, PRIVILEGED, SELINUX_S0, SYS, Container, before_stopping, env_of, host
+from ..base.daemon_set import daemon_set, deploy_label
+from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
+from ..base.resources import READ, RUN_PRIVILEGED, rbac_objects, rule
 from .common import or_small
 
 _NAME = "nvidia-cc-manager"
@@ -52,8 +42,8 @@ def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     local, cluster = [RUN_PRIVILEGED, rule("", "pods", READ)], [rule("", "nodes", f"{READ} patch")]
     return Operand(
         "cc-manager",
-        [*rights(_NAME, facts, local=local, cluster=cluster), pods],
-        [Account.chosen("ccManager", section.service_account, _NAME)],
+        [*rbac_objects(_NAME, facts, local=local, cluster=cluster), pods],
+        [WantedServiceAccount.chosen("ccManager", section.service_account, _NAME)],
         enabled=sandbox.enabled and section.enabled and sandbox.mode == "kata",
         layer=Layer.RUNTIME,
         # A change of mode resets the GPUs.

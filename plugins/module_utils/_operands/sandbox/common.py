@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from ..._spec.pods import Resources
-from ..._spec.sandbox import VfioManager
-from ..containers import Container
-from ..driver_manager import clearing_the_node
-from ..resources import READ, READ_VERSION, rule
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..._api.pods import Resources
+from ..._api.sandbox import VfioManager
+from ..base.containers import Container
+from ..base.resources import READ, READ_VERSION, rule
+from ..driver.manager import clearing_the_node
 
 MANAGER_RIGHTS = [
     READ_VERSION,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from ..._spec.component import Component
-from .. import scripts
-from ..containers import (
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..._api.component import Component
+from ..base import scripts
+from ..base.containers import (
     AS_ROOT,
     FROM_HOST,
     NODE_NAME,
@@ -21,11 +21,11 @@ from ..containers import (
     host,
     shell,
 )
-from ..daemon_set import daemon_set, deploy_label
-from ..gates import MARKERS
+from ..base.daemon_set import daemon_set, deploy_label
+from ..base.init_containers import MARKERS
+from ..base.operand import Facts, Operand, WantedServiceAccount
+from ..base.resources import READ, READ_VERSION, RUN_PRIVILEGED, rbac_objects, rule
 from ..nfd import NFD_GROUP
-from ..operand import Account, Facts, Operand
-from ..resources import READ, READ_VERSION, RUN_PRIVILEGED, rights, rule
 from ..toolkit import CDI_SPECS
 
 _LOCAL = [
@@ -94,7 +94,7 @@ def _plugin(
     )
     return Operand(
         operand,
-        [*rights(name, facts, local=_LOCAL, cluster=_CLUSTER), pods],
-        [Account.chosen(option, section.service_account, name)],
+        [*rbac_objects(name, facts, local=_LOCAL, cluster=_CLUSTER), pods],
+        [WantedServiceAccount.chosen(option, section.service_account, name)],
         enabled=sandbox.enabled and section.enabled and sandbox.mode == mode,
     )

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from ..._spec.operands import Stage
-from .. import scripts
-from ..containers import (
-    FROM_HOST,
-    NODE_NAME,
-    SELINUX_S0,
-    Env,
-    host,
-)
-from ..daemon_set import daemon_set, deploy_label, host_root
-from ..gates import validation_stage
-from ..operand import Account, Facts, Operand
-from ..resources import RUN_PRIVILEGED, rights, rule
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..._api.operands import Stage
+from ..base import scripts
+from ..base.containers import FROM_HOST, NODE_NAME, SELINUX_S0, Env, host
+from ..base.daemon_set import daemon_set, deploy_label, host_root
+from ..base.init_containers import validation_stage
+from ..base.operand import Facts, Operand, WantedServiceAccount
+from ..base.resources import RUN_PRIVILEGED, rbac_objects, rule
 from ..validator import holding
 
 _NAME = "nvidia-sandbox-validator"
@@ -46,7 +40,7 @@ def sandbox_validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     )
     return Operand(
         "sandbox-validator",
-        [*rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=[rule("", "nodes", "get")]), pods],
-        [Account.fixed(_NAME)],
+        [*rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED], cluster=[rule("", "nodes", "get")]), pods],
+        [WantedServiceAccount.fixed(_NAME)],
         enabled=spec.sandbox_workloads.enabled,
     )

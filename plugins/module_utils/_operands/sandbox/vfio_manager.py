@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from .. import scripts
-from ..containers import (
-    PRIVILEGED,
-    SELINUX_S0,
-    SYS,
-    Container,
-    before_stopping,
-    env_of,
-    host,
-    shell,
-)
-from ..daemon_set import daemon_set, deploy_label
-from ..operand import Account, Facts, Layer, Operand
-from ..resources import RUN_PRIVILEGED, rights
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..base import scripts
+from ..base.containers import PRIVILEGED, SELINUX_S0, SYS, Container, before_stopping, env_of, host, shell
+from ..base.daemon_set import daemon_set, deploy_label
+from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
+from ..base.resources import RUN_PRIVILEGED, rbac_objects
 from .common import MANAGER_RIGHTS, driver_manager, or_small
 
 _NAME = "nvidia-vfio-manager"
@@ -47,8 +38,8 @@ def vfio_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     )
     return Operand(
         "vfio-manager",
-        [*rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=MANAGER_RIGHTS), pods],
-        [Account.chosen("vfioManager", section.service_account, _NAME)],
+        [*rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED], cluster=MANAGER_RIGHTS), pods],
+        [WantedServiceAccount.chosen("vfioManager", section.service_account, _NAME)],
         enabled=spec.sandbox_workloads.enabled and section.enabled,
         layer=Layer.RUNTIME,
         holds_gpus=True,

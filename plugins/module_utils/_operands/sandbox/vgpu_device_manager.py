@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from .. import scripts
-from ..containers import (
-    AS_ROOT,
-    NODE_NAME,
-    POD_NAMESPACE,
-    PRIVILEGED,
-    SYS,
-    Container,
-    config_dir,
-    env_of,
-    shell,
-)
-from ..daemon_set import daemon_set, deploy_label, host_root
-from ..gates import MARKERS
-from ..operand import Account, Facts, Operand
-from ..resources import READ, READ_VERSION, RUN_PRIVILEGED, config_map, rights, rule
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..base import scripts
+from ..base.containers import AS_ROOT, NODE_NAME, POD_NAMESPACE, PRIVILEGED, SYS, Container, config_dir, env_of, shell
+from ..base.daemon_set import daemon_set, deploy_label, host_root
+from ..base.init_containers import MARKERS
+from ..base.operand import Facts, Operand, WantedServiceAccount
+from ..base.resources import READ, READ_VERSION, RUN_PRIVILEGED, config_map, rbac_objects, rule
 from ..toolkit import driver_root
 from .vgpu_types import default_configs
 
@@ -63,8 +53,12 @@ def vgpu_device_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     local, cluster = [RUN_PRIVILEGED, rule("", "pods", READ)], [READ_VERSION, rule("", "nodes", f"{READ} update")]
     return Operand(
         "vgpu-device-manager",
-        [*rights(_NAME, facts, local=local, cluster=cluster), *[config_map(name, facts, files)] * is_shipped, pods],
-        [Account.chosen("vgpuDeviceManager", section.service_account, _NAME)],
+        [
+            *rbac_objects(_NAME, facts, local=local, cluster=cluster),
+            *[config_map(name, facts, files)] * is_shipped,
+            pods,
+        ],
+        [WantedServiceAccount.chosen("vgpuDeviceManager", section.service_account, _NAME)],
         enabled=is_enabled,
         holds_gpus=True,
     )

@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from ..._spec.cluster_policy import ClusterPolicySpec
-from ..containers import (
-    CREATE,
-    PRIVILEGED,
-    RUN_NVIDIA,
-    SELINUX_S0,
-    Container,
-    env_of,
-    host,
-)
-from ..daemon_set import daemon_set, deploy_label
-from ..driver_files import all_files
-from ..driver_os import image_for
-from ..operand import Account, Facts, Layer, Operand
-from ..resources import RUN_PRIVILEGED, rights, rule
+from ..._api.cluster_policy import ClusterPolicySpec
+from ..base.containers import CREATE, PRIVILEGED, RUN_NVIDIA, SELINUX_S0, Container, env_of, host
+from ..base.daemon_set import daemon_set, deploy_label
+from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
+from ..base.resources import RUN_PRIVILEGED, rbac_objects, rule
+from ..driver.files import all_files
+from ..driver.operating_systems import image_for
 from .common import MANAGER_RIGHTS, driver_manager
 
 _NAME = "nvidia-vgpu-manager"
@@ -59,8 +51,8 @@ def vgpu_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     cluster = [*MANAGER_RIGHTS, rule("apps", "daemonsets", "get")]
     return Operand(
         "vgpu-manager",
-        [*rights(_NAME, facts, local=[RUN_PRIVILEGED], cluster=cluster), pods],
-        [Account.chosen("vgpuManager", section.service_account, _NAME)],
+        [*rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED], cluster=cluster), pods],
+        [WantedServiceAccount.chosen("vgpuManager", section.service_account, _NAME)],
         # Without a node, nothing says which system its image is for.
         enabled=spec.sandbox_workloads.enabled and section.enabled and bool(systems),
         layer=Layer.RUNTIME,

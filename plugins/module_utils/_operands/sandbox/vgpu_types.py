@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from ..resources import as_yaml
+from ..base.resources import as_yaml
 
 # By boards. `4C/Q:6` says that six fit of the type 4C, or of 4Q. A size such as 1-10 is on one MIG slice.
 _TYPES = {

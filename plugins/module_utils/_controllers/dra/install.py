@@ -1,0 +1,100 @@
+"""The operands of a GPUCluster as this cluster can run them, and the daemons' identity beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ..._common.data import dig, parts_of
+from ..._common.errors import ApiError, FleetError
+from ..._common.text import truncate_list
+from ..._engine.plan import Plan
+from ..._fleet.facts import policy_facts
+from ..._fleet.fleet import Fleet
+from ..._fleet.scope import Scope, dra_version
+from ..._k8s.objects import (
+    CLAIM_TEMPLATE,
+    DRA_VERSIONS,
+    NAMESPACE,
+    Key,
+    Manifest,
+    key_of,
+    labels_of,
+    namespace_of,
+    operand_of,
+)
+from ..._operands.base.operand import Operand
+from ..._operands.dra.controller import CONTROLLER, named_namespaces
+from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.gpu_cluster import dra_operands_of
+from ..common.namespace import ADMIN_ACCESS
+from .daemon_account import identity_in, plan_identity
+from .survey import Survey, is_open
+
+
+def dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:
+    scope, spec = fleet.scope, fleet.policy.dra
+    snapshot, version = scope.snapshot, dra_version(scope.snapshot)
+    if not (version and spec):
+        raise FleetError(
+            f"This cluster has no Dynamic Resource Allocation: it serves none of {', '.join(DRA_VERSIONS)}. Nothing "
+            "was changed. Kubernetes 1.34 has it by default, and 1.32 and 1.33 once it is switched on. Without it, "
+            "use a ClusterPolicy."
+        )
+    survey = Survey.take(snapshot, fleet.policy)
+    plan = replace(plan_identity(survey), left=[])
+    named = set(named_namespaces(spec)) - {scope.namespace}
+    holding = set(map(namespace_of, survey.daemon_sets)) - {scope.namespace}
+    # The controller would never start if it could not read one of them.
+    others = sorted(name for name in named | holding if is_open(snapshot, name))
+    if missing := sorted(named.difference(others)):
+        plan.warnings.append(
+            f"The additional namespace {truncate_list(missing)} does not exist, so it is left out for now."
+        )
+    facts = replace(policy_facts(fleet, nodes), dra_version=version, daemon_namespaces=others)
+    rivals = [
+        one
+        for one in (*survey.plugins, *survey.controllers)
+        if not operand_of(one) or namespace_of(one) != scope.namespace
+    ]
+    operands = []
+    for operand in dra_operands_of(spec, facts):
+        fit = replace(operand, needs=identity_in(scope.namespace)) if operand.name == CONTROLLER else operand
+        is_rivalled = rivals and operand.name in (KUBELET_PLUGIN, CONTROLLER)
+        operands.append(_behind(rivals[0], fit, scope) if is_rivalled else _with_safe_claims(fit, scope))
+    return operands, plan
+
+
+def _behind(rival: Manifest, operand: Operand, scope: Scope) -> Operand:
+    """Two plugins would fight over one socket. The rival's DeviceClasses are no fault while it is there."""
+    free = [obj for obj in operand.objects if not _is_helms(scope.snapshot.get(key_of(obj)))]
+    advice = "Uninstall that (helm uninstall), which running ComputeDomains outlive, and run again."
+    return replace(operand, objects=free, blocked=f"{key_of(rival)} is of another install of the DRA driver. {advice}")
+
+
+def _is_helms(live: Manifest | None) -> bool:
+    return labels_of(live).get("app.kubernetes.io/managed-by") == "Helm" and not operand_of(live or {})
+
+
+def _with_safe_claims(operand: Operand, scope: Scope) -> Operand:
+    """A server without admin access drops that field, and the exporter's claim would then take every GPU."""
+    templates = [obj for obj in operand.objects if obj["kind"] == CLAIM_TEMPLATE.name]
+    if not operand.enabled or all(_keeps_admin_access(one, scope) for one in templates):
+        return replace(operand, needs=[*operand.needs, *map(key_of, templates)])
+    return replace(
+        operand,
+        objects=[obj for obj in operand.objects if obj not in templates],
+        blocked="the API server drops adminAccess from its claim, which would then take GPUs from jobs. Switch on the "
+        "feature gate DRAAdminAccess.",
+    )
+
+
+def _keeps_admin_access(template: Manifest, scope: Scope) -> bool:
+    """True while that cannot be told. The pass that would create the template can."""
+    stored = scope.snapshot.get(key_of(template))
+    if not stored and ADMIN_ACCESS in labels_of(scope.snapshot.get(Key(NAMESPACE, "", scope.namespace))):
+        # The write itself reports a refusal.
+        with suppress(ApiError):
+            stored = scope.snapshot.preview(template)
+    return not stored or any(dig(part, "adminAccess") for part in parts_of(stored["spec"]))

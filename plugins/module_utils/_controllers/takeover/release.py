@@ -1,0 +1,106 @@
+"""Releases a cluster to the GPU Operator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..._common.data import Json, compact, merged
+from ..._common.errors import FleetError
+from ..._common.text import truncate_list
+from ..._engine.plan import Plan, in_stages, patch_step
+from ..._fleet.fleet import Fleet
+from ..._fleet.pools import Pool
+from ..._fleet.resources import FINALIZER, RELEASED
+from ..._fleet.spec_record import drop_record
+from ..._k8s.objects import (
+    anchor_of,
+    annotations_of,
+    is_terminating,
+    key_of,
+    name_of,
+    owners_of,
+    with_metadata,
+    without_finalizer,
+)
+from ..._k8s.snapshot import NODES
+from ..._operands.base.placement import placement_in
+from ..._rollout.record import is_in_progress
+from .gpu_operator import GpuOperatorInstall
+
+_CHARTS_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
+
+
+def release_resources(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
+    """Everything keeps running, and keeps its owner. `spec` is laid over theirs."""
+    plan = Plan()
+    for pool in pools:
+        if pool.stored and is_terminating(pool.stored):
+            raise FleetError(
+                f"{pool.scope.owner} is being deleted, and would take its operands along at once. Nothing was changed."
+            )
+        if pool.stored and RELEASED not in annotations_of(pool.stored):
+            after = with_metadata(without_finalizer(pool.stored, FINALIZER), annotations={RELEASED: "true"})
+            plan.steps.append(patch_step(pool.stored, merged(after, compact(spec=spec)), "released"))
+    return plan
+
+
+def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
+    """The GPU Operator leaves it to the garbage collector to remove what a deleted resource owned."""
+    plan = Plan()
+    for pool in pools:
+        for live in filter(anchor_of, pool.scope.ours):
+            step = patch_step(
+                live, with_metadata(live, ownerReferences=owners_of(live)), "released", busy="status" in live
+            )
+            plan.steps.append(replace(step, is_bookkeeping=True))
+        plan += drop_record(pool.scope)
+    return plan
+
+
+def release_all(fleet: Fleet) -> Plan:
+    """The policy comes first, since no run of ours goes on once that is released."""
+    snapshot = fleet.scope.snapshot
+    upstream, policy = (
+        GpuOperatorInstall(snapshot, fleet.policy.stored),
+        release_resources([fleet.policy], _charts_labels(fleet)),
+    )
+    if policy.steps and (busy := [name_of(node) for node in snapshot.list(NODES) if is_in_progress(node)]):
+        raise FleetError(
+            f"{truncate_list(busy)} is drained or in mid-upgrade, and would stay so. Nothing was changed. First finish that, "
+            "with driver_upgrade or gpu_node."
+        )
+    plan = in_stages(
+        [policy, release_resources(fleet.pools), remove_namespace_owner([*fleet.by_name.values()]), upstream.restore()]
+    )
+    if not plan.steps:
+        return plan
+    if fleet.driver_pods:
+        ours = sorted(
+            name for name, pods in fleet.driver_pods.items() if any(placement_in(one.pod["spec"]) for one in pods)
+        )
+        which = (
+            f"those that we started, on {truncate_list(ours)}"
+            if ours
+            else "all, if the spec has changed since the takeover"
+        )
+        plan.notices.append(
+            f"The GPU Operator replaces each driver pod that differs from what it would make: {which}. To keep it "
+            "from that, switch upgradePolicy.autoUpgrade off before you start it."
+        )
+    if fleet.policy.spec.image_mirror:
+        plan.notices.append("The GPU Operator knows no imageMirror. Before you start it, set each repository instead.")
+    plan.notices += ["No GPU Operator is installed, so nothing manages the operands now."] * (not upstream.deployments)
+    plan.notices += [
+        f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"
+        for key in (key_of(one) for one in upstream.deployments if not one["spec"].get("replicas"))
+    ]
+    return plan
+
+
+def _charts_labels(fleet: Fleet) -> Json:
+    """The chart adds these to every pod, and a values file has none. Without them, the drivers would look outdated."""
+    own = (fleet.workload(live) for placement, live in fleet.daemon_sets.items() if placement.pool == fleet.policy.name)
+    templates = (workload.template_of(pod) for workload in own for pod in workload.pods)
+    labels = next((one.labels for one in templates if one and not placement_in(one.spec)), {})
+    return compact(daemonsets=compact(labels={key: labels[key] for key in _CHARTS_LABELS if key in labels}))

@@ -1,0 +1,205 @@
+"""Plans any list of operands: their accounts, their objects and rollouts, and the pruning of what is left over."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..._engine.plan import Plan, delete_step, patch_step
+from ..._fleet.scope import OPERAND_KINDS, Scope
+from ..._k8s.objects import (
+    BINDINGS,
+    CLUSTER_ROLE,
+    CONFIG_MAP,
+    CRD,
+    KINDS,
+    NAMESPACE,
+    PRIORITY_CLASS,
+    ROLE,
+    RUNTIME_CLASS,
+    SERVICE_ACCOUNT,
+    WORKLOADS,
+    Key,
+    Manifest,
+    Owner,
+    anchor_of,
+    is_terminating,
+    key_of,
+    kind_of,
+    manifest,
+    operand_of,
+    pod_spec_of,
+)
+from ..._operands.base.operand import Files, Operand
+from .apply import anchored, ensure, mark_as_owned, unmark_as_owned
+from .bindings import Identity
+from .crds import ensure_crd
+from .rolling_update import roll_out
+from .service_accounts import Claim, decide
+from .usage import Fate, Usage, User, once_unused, references
+
+_RIGHTS = (ROLE, CLUSTER_ROLE, *BINDINGS)
+_ALWAYS_THERE = ("", "system-node-critical", "system-cluster-critical")
+
+
+def claims_of(operands: Sequence[Operand]) -> list[Claim]:
+    return [Claim(operand.name, account, operand.enabled) for operand in operands for account in operand.accounts]
+
+
+def reconcile_operands(scope: Scope, operands: Sequence[Operand], coming: Mapping[str, Files]) -> Plan:
+    """`coming` are the ConfigMaps that the same run writes, by name."""
+    return _Convergence(scope, operands, coming).plan
+
+
+class _Convergence:
+    def __init__(self, scope: Scope, operands: Sequence[Operand], coming: Mapping[str, Files]) -> None:
+        self.scope, self.coming = scope, coming
+        self.plan = Plan()
+        namespace = scope.snapshot.get(Key(NAMESPACE, "", scope.namespace)) or manifest(NAMESPACE, scope.namespace)
+        self.owner = replace(scope.owner, anchor=Owner.of(namespace))
+        self.enabled = {operand.name: operand for operand in operands if operand.enabled}
+        self.desired = {key_of(obj): obj for operand in self.enabled.values() for obj in operand.objects}
+        scope.snapshot.expect(key for key in self.desired if self._is_served(key))
+        decide_accounts = partial(decide, claims_of(operands), scope.by_name(SERVICE_ACCOUNT))
+        # Verdicts do not depend on who uses an account, but which pods will roll depends on the verdicts.
+        self.verdicts = decide_accounts(lambda _: [], scope.owner, scope.namespace).verdicts
+        for operand in self.enabled.values():
+            self.plan += self._obstacles(operand)
+        blocked = {name for name, operand in self.enabled.items() if operand.blocked}
+        wanted = {*self.desired, *(key for operand in self.enabled.values() for key in operand.kept)}
+        self.retired = [
+            key_of(live)
+            for live in scope.workloads
+            if scope.owner.owns(live) and key_of(live) not in wanted and operand_of(live) not in blocked
+        ]
+        free = {key: obj for key, obj in self.desired.items() if key.kind in WORKLOADS and key not in self.plan.held}
+        self.usage = Usage(scope, self.retired, free)
+        self.accounts = decide_accounts(self.usage.of, self.owner, scope.namespace)
+        self.plan += self.accounts.plan
+        for operand in self.enabled.values():
+            self._deploy(operand)
+        for live in scope.ours:
+            if key_of(live) not in self.desired and kind_of(live) != SERVICE_ACCOUNT and not is_terminating(live):
+                self.plan += self._prune(live)
+        self._anchor_the_rest()
+
+    def _anchor_the_rest(self) -> None:
+        """Accounts and kept workloads are not applied, and those from release 0.1.0 or a takeover have no anchor."""
+        written = {step.key for step in self.plan.steps + self.plan.later}
+        for live in self.scope.ours:
+            if not (anchor_of(live) or is_terminating(live) or key_of(live) in written):
+                step = patch_step(live, anchored(live, self.owner), "owner changed")
+                self.plan.steps.append(replace(step, is_bookkeeping=True))
+
+    def _is_served(self, key: Key) -> bool:
+        return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))
+
+    def _identity(self, operand: Operand, obj: Manifest) -> Identity:
+        account = operand.account_of(obj)
+        return Identity(account, self.scope.namespace, self.verdicts[operand.name, account.name])
+
+    def _obstacles(self, operand: Operand) -> Plan:
+        """Holds the workloads that have to stay as they are."""
+        plan = Plan(stalls=[f"{operand.name}: {operand.blocked}"] if operand.blocked else [])
+        for workload in (obj for obj in operand.objects if kind_of(obj) in WORKLOADS):
+            missing = self._missing_parts(workload)
+            plan.waits += [f"{operand.name}: {problem}" for problem in missing]
+            if missing or operand.blocked or not self._identity(operand, workload).verdict.is_usable:
+                plan.held.append(key_of(workload))
+        return plan
+
+    def _deploy(self, operand: Operand) -> None:
+        for obj in operand.objects:
+            identity = self._identity(operand, obj) if operand.accounts else None
+            desired, key = mark_as_owned(obj, operand.name, self.owner), key_of(obj)
+            if key.kind == CRD:
+                self.plan += ensure_crd(self.scope.snapshot, obj, f"part of {operand.name}")
+            elif not self._is_served(key):
+                self.plan += self._await_kind(desired)
+            elif identity and key.kind in BINDINGS:
+                self.plan += _trusting(identity, self._bind(operand, identity, desired))
+            elif identity and key.kind in WORKLOADS:
+                self.plan += _trusting(identity, self._run(operand, identity, desired))
+            else:
+                self.plan += ensure(self.scope, desired)
+
+    def _await_kind(self, desired: Manifest) -> Plan:
+        key = key_of(desired)
+        crd = Key(CRD, "", key.kind.crd_name)
+        if crd in self.desired:
+            step = ensure(self.scope, desired).postpone()
+            return Plan(later=step.later, settling=[f"{operand_of(desired)}: waiting for {crd} to be served."])
+        return Plan(waits=[f"{operand_of(desired)}: {key} needs {crd}, which the cluster lacks. Install it."])
+
+    def _bind(self, operand: Operand, identity: Identity, binding: Manifest) -> Plan:
+        live = self.scope.snapshot.get(key_of(binding))
+        bound = identity.bind(binding, live, partial(self._keeps_rights, operand.name))
+        role = binding.get("roleRef")
+        roles = [Key(KINDS[role["kind"]], key_of(binding).namespace, role["name"])] if role else []
+        return ensure(self.scope, bound, (*roles, identity.key)) if bound else Plan()
+
+    def _keeps_rights(self, operand: str, account: Key) -> bool:
+        is_ours = self.accounts.lingering.get(account.name) == operand
+        users = [user for user in self.usage.of(account) if is_ours or user.operand == operand]
+        if users and all(user.fate == Fate.STOPPING for user in users):
+            self.plan.settling.append(f"{operand}: waiting for the last pods of {account} to stop.")
+        return bool(users)
+
+    def _run(self, operand: Operand, identity: Identity, workload: Manifest) -> Plan:
+        key = key_of(workload)
+        if key in self.plan.held:
+            return Plan()
+        desired = identity.run_as(workload, self.scope.snapshot.get(key))
+        rights = (key_of(obj) for obj in operand.objects if kind_of(obj) in _RIGHTS)
+        return roll_out(self.scope, desired, (*references(desired), *rights, *operand.needs))
+
+    def _missing_parts(self, workload: Manifest) -> list[str]:
+        """Rolling out without these would trade working pods for ones that cannot start."""
+        problems = []
+        priority = Key(PRIORITY_CLASS, "", pod_spec_of(workload).get("priorityClassName", ""))
+        if priority.name not in _ALWAYS_THERE and self.scope.snapshot.get(priority) is None:
+            problems.append(f"{priority} does not exist. Create it, or stop naming it in the spec.")
+        for volume in pod_spec_of(workload).get("volumes", []):
+            if source := volume.get("configMap"):
+                key = Key(CONFIG_MAP, self.scope.namespace, source["name"])
+                is_coming = key.name in self.coming
+                config = {"data": self.coming[key.name]} if is_coming else self.scope.snapshot.get(key)
+                # One that we make without data is filled by somebody else.
+                config = self.desired[key] if "data" in self.desired.get(key, ()) else config
+                if config is None:
+                    problems.append(f"{key} does not exist. Create it, or stop naming it in the spec.")
+                    continue
+                keys = {*config.get("data", {}), *config.get("binaryData", {})}
+                absent = [item["key"] for item in source.get("items", []) if item["key"] not in keys]
+                problems += [f"{key} has no key {name}. Add it." for name in absent]
+        return problems
+
+    def _prune(self, live: Manifest) -> Plan:
+        key, operand = key_of(live), operand_of(live)
+        step = delete_step(
+            live, f"{operand} no longer needs it" if operand in self.enabled else f"{operand} is disabled"
+        )
+        users: list[User] = []
+        if key.kind in WORKLOADS:
+            return Plan([step] if key in self.retired else [])
+        if any(key in references(obj) for obj in self.desired.values() if kind_of(obj) in WORKLOADS):
+            why = "handed over, because the spec still names it but no longer defines it"
+            return Plan([patch_step(live, unmark_as_owned(live, self.scope.owner), why)])
+        if key.kind in (CONFIG_MAP, RUNTIME_CLASS):
+            users = self.usage.of(key)
+        elif key.kind in _RIGHTS:
+            accounts = [name for name, holder in self.accounts.lingering.items() if holder == operand]
+            changing = {step.key for step in self.plan.steps if step.key.kind in WORKLOADS}
+            users = self.usage.lagging(operand, {*changing, *self.plan.held, *self.retired})
+            users += [
+                one for name in accounts for one in self.usage.of(Key(SERVICE_ACCOUNT, self.scope.namespace, name))
+            ]
+        return once_unused(step, list(dict.fromkeys(users)))
+
+
+def _trusting(identity: Identity, plan: Plan) -> Plan:
+    """An account that changes between our read and our write is judged again before anything uses it."""
+    if identity.verdict.is_usable:
+        plan.steps = [replace(step, trusts=identity.key) if step.verb == "apply" else step for step in plan.steps]
+    return plan

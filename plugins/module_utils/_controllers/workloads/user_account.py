@@ -1,0 +1,41 @@
+"""Plans the account of a user's own workload, by the rules that the operands' accounts follow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ..._common.errors import FleetError
+from ..._engine.plan import Plan
+from ..._fleet.scope import Scope
+from ..._k8s.objects import SERVICE_ACCOUNT, Key, Owner, is_terminating
+from ..._k8s.snapshot import Snapshot
+from ..._operands.base.operand import WantedServiceAccount
+from .service_accounts import USERS_OWN, Claim, decide
+from .usage import Usage
+
+_NOBODY = Owner("", "", "", "no owner")
+
+
+@dataclass(frozen=True)
+class AccountRequest:
+    account: WantedServiceAccount
+    namespace: str
+    owner: Key | None
+    component: str
+    present: bool
+
+
+def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
+    live_owner = snapshot.get(request.owner) if request.owner else None
+    if request.owner and request.present and request.account.create and (not live_owner or is_terminating(live_owner)):
+        state = "is being deleted" if live_owner else "does not exist"
+        raise FleetError(f"The owner, {request.owner}, {state}. Nothing was changed. Create it first.")
+    owner = Owner.of(live_owner) if live_owner else _NOBODY
+    scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
+    claim = Claim(USERS_OWN + request.component, request.account, request.present)
+    plan = decide([claim], scope.by_name(SERVICE_ACCOUNT), Usage(scope).of, owner, request.namespace).plan
+    if not request.present:
+        # Whatever still uses the account keeps the job unfinished.
+        plan.waits, plan.warnings = plan.waits + plan.warnings, []
+    return plan

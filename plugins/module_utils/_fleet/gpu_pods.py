@@ -1,0 +1,115 @@
+"""Finds the users' pods that would lose their GPUs with the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cached_property
+
+from .._api.driver import GpuResources
+from .._common.data import dig
+from .._k8s.objects import CLAIM, OPERAND_LABEL, POD, Manifest, containers_of, name_of, namespace_of, operand_of, uid_of
+from .._k8s.snapshot import NODES, Query, list_newest
+from .fleet import Fleet
+from .gpu_resources import DRA_DRIVERS, GpuResourceRule, extended_resources
+from .pools import Pool
+from .workloads import by_node, node_of
+
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_NO_DEVICES = ("void", "none", "")
+
+
+class GpuUse(Enum):
+    NONE = auto()
+    # By a resource or a DRA claim.
+    ASKED = auto()
+    # Through NVIDIA's runtime or the host's devices, which Kubernetes knows nothing of.
+    HIDDEN = auto()
+
+
+def _has_claims(pod: Manifest) -> bool:
+    """The scheduler makes a claim for a pod that asks for a DeviceClass as an extended resource."""
+    return "resourceClaims" in pod["spec"] or bool(dig(pod, "status", "extendedResourceClaimStatus"))
+
+
+def _reaches_gpu(pod: Manifest, *, has_runtime: bool) -> bool:
+    """Under NVIDIA's runtime, most images switch all GPUs on unless the pod says otherwise."""
+    choices = (
+        next((one.get("value", "all") for one in c.get("env", []) if one["name"] == "NVIDIA_VISIBLE_DEVICES"), None)
+        for c in containers_of(pod["spec"])
+    )
+    paths = (dig(volume, "hostPath", "path") or "" for volume in pod["spec"].get("volumes", []))
+    return any(has_runtime if choice is None else choice not in _NO_DEVICES for choice in choices) or any(
+        path.startswith("/dev/nvidia") for path in paths
+    )
+
+
+def _may_use_gpu(pod: Manifest) -> bool:
+    has_runtime = "runtimeClassName" in pod["spec"]
+    return bool(extended_resources(pod)) or _has_claims(pod) or _reaches_gpu(pod, has_runtime=has_runtime)
+
+
+_CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_gpu)
+
+
+class GpuPods:
+    """The operands' pods do not count: NVIDIA's driver manager stops those."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._scope, self._homes = fleet, fleet.scope, fleet.scopes.keys()
+        self._rule = GpuResourceRule(fleet.scope.snapshot)
+        self._runtimes = (fleet.policy.spec.operator.runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
+
+    def on(self, nodes: Iterable[str]) -> list[Manifest]:
+        return [pod for node in nodes for pod in self._candidates.get(node, []) if self.use_of(pod) != GpuUse.NONE]
+
+    def is_ours(self, pod: Manifest) -> bool:
+        is_operand = bool(operand_of(pod)) and namespace_of(pod) in self._homes
+        return is_operand or self._scope.owner.controls(pod)
+
+    def use_of(self, pod: Manifest) -> GpuUse:
+        overrides = self._overrides_on(node_of(pod))
+        requests_gpu = any(self._rule.is_gpu(resource, overrides) for resource in sorted(extended_resources(pod)))
+        if requests_gpu or (_has_claims(pod) and uid_of(pod) in self._claimants):
+            return GpuUse.ASKED
+        has_runtime = pod["spec"].get("runtimeClassName") in self._runtimes
+        return GpuUse.HIDDEN if _reaches_gpu(pod, has_runtime=has_runtime) else GpuUse.NONE
+
+    def _overrides_on(self, node: str) -> GpuResources:
+        pool = self._pools_by_node.get(node, self._fleet.policy)
+        return pool.spec.driver.upgrade_policy.gpu_resources
+
+    @cached_property
+    def _pools_by_node(self) -> dict[str, Pool]:
+        """Empty where all pools agree on `gpuResources`, which saves reading the nodes."""
+        fleet = self._fleet
+        usual = fleet.policy.spec.driver.upgrade_policy.gpu_resources.dump()
+        if all(pool.spec.driver.upgrade_policy.gpu_resources.dump() == usual for pool in fleet.pools):
+            return {}
+        return {name_of(node): fleet.pool_of(node) for node in self._scope.snapshot.list(NODES)}
+
+    @cached_property
+    def _candidates(self) -> dict[str, list[Manifest]]:
+        # The operands have most of a large fleet's pods. Elsewhere, anyone can have copied their label.
+        elsewhere = "".join(f",metadata.namespace!={home}" for home in sorted(self._homes))
+        queries = [_CANDIDATES, _CANDIDATES._replace(labels=OPERAND_LABEL, fields=_CANDIDATES.fields + elsewhere)]
+        self._scope.snapshot.expect(queries)
+        return by_node(pod for query in queries for pod in self._scope.snapshot.list(query) if not self.is_ours(pod))
+
+    @cached_property
+    def _claimants(self) -> set[str]:
+        return {
+            consumer["uid"]
+            for claim in list_newest(self._scope.snapshot, Query(CLAIM))
+            for device in dig(claim, "status", "allocation", "devices", "results") or []
+            if device["driver"] in DRA_DRIVERS
+            for consumer in claim["status"].get("reservedFor", [])
+        }
+
+
+def pod_name(pod: Manifest) -> str:
+    return f"{namespace_of(pod)}/{name_of(pod)}"
+
+
+def pod_names(pods: Iterable[Manifest]) -> list[str]:
+    return sorted(map(pod_name, pods))

@@ -1,0 +1,64 @@
+"""Decides whether an extended resource is one of NVIDIA's GPUs, whichever plugin hands it out."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from .._api.driver import GpuResources
+from .._common.data import dig, texts_in
+from .._k8s.objects import DEVICE_CLASS, Manifest, containers_of, name_of
+from .._k8s.snapshot import Query, Snapshot, list_newest
+from .._operands.base.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
+
+DRA_DRIVERS = (GPU_DRIVER, DOMAIN_DRIVER)
+# The plugins for virtual machines name a resource after its GPU or vGPU type, in capitals. NVIDIA's NICs have none.
+NVIDIA_GPU_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
+# The device plugin can rename a resource, and people name it after the product.
+_PRODUCT = re.compile(r"nvidia\.com/(g?[abh]|[lptv])\d+|nvidia\.com/(tesla|rtx)")
+_GPU_WORD = re.compile(r"gpu(?!direct)|cuda")
+_OTHER_DEVICES = {"rdma", "sriov", "roce", "ib", "infiniband", "hca", "mlnx", "nic", "net", "network", "efa"}
+_OTHER_VENDORS = {"amd", "intel"}
+# Kubernetes offers every DeviceClass under this prefix.
+_IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"
+
+
+def extended_resources(pod: Manifest) -> set[str]:
+    return {
+        name
+        for container in containers_of(pod["spec"])
+        for part in ("limits", "requests")
+        for name, amount in (dig(container, "resources", part) or {}).items()
+        if "/" in name and amount != "0"
+    }
+
+
+def names_a_gpu(resource: str) -> bool:
+    if NVIDIA_GPU_RESOURCE.match(resource):
+        return True
+    # The end of a domain such as example.net says nothing about the device.
+    name = resource.lower().replace(".net/", "/")
+    if not (_OTHER_DEVICES | _OTHER_VENDORS).isdisjoint(re.split(r"[^a-z]+", name)):
+        return False
+    return bool(_PRODUCT.match(name) or _GPU_WORD.search(name))
+
+
+class GpuResourceRule:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def is_gpu(self, resource: str, overrides: GpuResources) -> bool:
+        if resource in overrides.exclude:
+            return False
+        return resource in overrides.include or names_a_gpu(resource) or resource in self._of_device_classes
+
+    @cached_property
+    def _of_device_classes(self) -> set[str]:
+        """The resource names of the DeviceClasses that select devices of NVIDIA's DRA drivers."""
+        names = set()
+        for device_class in list_newest(self._snapshot, Query(DEVICE_CLASS)):
+            expressions = texts_in(dig(device_class, "spec", "selectors"))
+            if any(driver in expression for expression in expressions for driver in DRA_DRIVERS):
+                names.add(_IMPLICIT_PREFIX + name_of(device_class))
+                names.add(dig(device_class, "spec", "extendedResourceName") or "")
+        return names

@@ -1,0 +1,47 @@
+"""The fleet_info module, from its options to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from .._common.context import TaskContext
+from .._common.data import Json
+from .._common.errors import AccessDenied
+from .._fleet.gpu_pods import UNFINISHED
+from .._fleet.node_labels import has_gpu
+from .._k8s.connection import connect
+from .._k8s.live_snapshot import LiveSnapshot
+from .._k8s.objects import POD, labels_of, name_of
+from .._k8s.snapshot import FULL_NODES, Query
+from .._values.parse import node_selector
+from .doctor.report import examine_fleet
+from .nodes import DRIVER_PODS, describe, driver_versions, published_devices
+
+
+def run_fleet_info(params: Mapping[str, Any], options: TaskContext) -> Json:
+    selector = node_selector(params["node_selector"])
+    with connect(params, options) as client:
+        return examine_fleet(LiveSnapshot(client), datetime.now(UTC), selector, params["hosts"] or {})
+
+
+def run_inventory(params: Mapping[str, Any], options: TaskContext) -> Json:
+    selector, versions, devices = node_selector(params["node_selector"]), {}, {}
+    with connect(params, options) as client:
+        snapshot = LiveSnapshot(client)
+        nodes = [
+            one for one in snapshot.list(FULL_NODES) if has_gpu(labels_of(one)) and selector.selects(labels_of(one))
+        ]
+        with suppress(AccessDenied):
+            versions = driver_versions(snapshot.list(Query(POD, labels=DRIVER_PODS, fields=UNFINISHED)))
+        with suppress(AccessDenied):
+            devices = published_devices(snapshot)
+    return {
+        "nodes": [
+            describe(node, versions.get(name_of(node), ""), devices.get(name_of(node), ()))
+            | {"labels": labels_of(node)}
+            for node in nodes
+        ]
+    }

@@ -1,0 +1,132 @@
+"""Gets the credential of a kubeconfig's user: a token, a certificate, or what an exec plugin or a provider gives."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+import os
+import subprocess
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import urllib3
+
+from .._common.data import Json, compact
+from .._common.errors import FleetError
+from .kubeconfig import Entry, read_file
+
+# A token in a file is rotated, and kubectl reads it again as often.
+_REREAD_SECONDS = 60
+_PLUGIN_SECONDS = 120
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+@dataclass(frozen=True)
+class Credential:
+    authorization: str = field(default="", repr=False)
+    certificate: bytes = b""
+    key: bytes = field(default=b"", repr=False)
+    # In Unix seconds.
+    expires: float = math.inf
+
+
+def credential_of(user: Entry, cluster: Entry, *, persist: bool) -> Credential:
+    """As in kubectl, an exec plugin runs only for a user who has no other credential."""
+    fields, expires = user.fields, math.inf
+    certificate, key = user.content("client-certificate"), user.content("client-key")
+    if fields.get("tokenFile"):
+        token = read_file(user.path(fields["tokenFile"]), "The token file").decode(errors="replace")
+        authorization, expires = f"Bearer {token.strip()}", time.time() + _REREAD_SECONDS
+    elif fields.get("token"):
+        authorization = f"Bearer {str(fields['token']).strip()}"
+    elif fields.get("password"):
+        authorization = urllib3.make_headers(basic_auth=f"{fields.get('username')}:{fields['password']}")[
+            "authorization"
+        ]
+    elif fields.get("auth-provider"):
+        authorization, expires = _from_provider(user, persist=persist), time.time() + _REREAD_SECONDS
+    elif fields.get("exec") and not certificate:
+        return _from_plugin(user, cluster)
+    else:
+        authorization = ""
+    return Credential(authorization, certificate, key, expires)
+
+
+def _from_provider(user: Entry, *, persist: bool) -> str:
+    """The `kubernetes` package refreshes an OIDC token, and puts the new one into the user's entry."""
+    from kubernetes.client import Configuration
+    from kubernetes.config.kube_config import KubeConfigLoader
+
+    provider = user.fields["auth-provider"]
+    config = {
+        "users": [{"name": "user", "user": {"auth-provider": provider}}],
+        "clusters": [{"name": "cluster", "cluster": {}}],
+        "contexts": [{"name": "context", "context": {"cluster": "cluster", "user": "user"}}],
+    }
+    configuration, title = Configuration(), f"The kubeconfig's auth-provider {provider.get('name')}"
+    try:
+        save = user.file.save if persist and user.file else None
+        KubeConfigLoader(config, "context", config_persister=save).load_and_set(configuration)
+    except Exception as error:  # noqa: BLE001
+        # Several libraries raise these, and their texts can hold a token.
+        raise FleetError(f"{title} gave no token ({type(error).__name__}). Log in again.") from None
+    if not configuration.api_key:
+        raise FleetError(f"{title} gave no token. Log in again, or use an exec plugin.")
+    return str(configuration.api_key["BearerToken"])
+
+
+def _from_plugin(user: Entry, cluster: Entry) -> Credential:
+    plugin = user.fields["exec"]
+    title = f"The kubeconfig's exec plugin {plugin.get('command')}"
+    if plugin.get("interactiveMode") == "Always":
+        raise FleetError(f"{title} needs a terminal (interactiveMode: Always), and a task has none.")
+    try:
+        done = _run_plugin(plugin, user, cluster)
+    except OSError as error:
+        hint = " ".join(str(plugin.get("installHint") or "Install it, or put it on PATH.").split())
+        raise FleetError(f"{title} cannot be run: {error.strerror}. {hint}") from error
+    except subprocess.TimeoutExpired:
+        raise FleetError(f"{title} gave no answer within {_PLUGIN_SECONDS} s. Log in with kubectl first.") from None
+    if done.returncode:
+        said = " ".join(done.stderr.split())[-500:]
+        raise FleetError(f"{title} failed with exit code {done.returncode}. {said}".strip())
+    try:
+        return _read_status(json.loads(done.stdout)["status"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise FleetError(f"{title} printed no ExecCredential with a token, or a certificate and its key.") from None
+
+
+def _run_plugin(plugin: Json, user: Entry, cluster: Entry) -> subprocess.CompletedProcess[str]:
+    command = str(plugin.get("command"))
+    spec = {"interactive": False, **compact(cluster=plugin.get("provideClusterInfo") and _cluster_info(cluster))}
+    request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
+    variables = {str(variable["name"]): str(variable["value"]) for variable in plugin.get("env") or []}
+    return subprocess.run(
+        [user.path(command).absolute() if os.sep in command else command, *map(str, plugin.get("args") or [])],
+        env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(request)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_PLUGIN_SECONDS,
+        check=False,
+    )
+
+
+def _cluster_info(cluster: Entry) -> Json:
+    names = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
+    info = {name: cluster.fields.get(name) for name in names}
+    info["certificate-authority-data"] = base64.b64encode(cluster.content("certificate-authority")).decode()
+    extensions = {item["name"]: item["extension"] for item in cluster.fields.get("extensions") or []}
+    return compact(**info, config=extensions.get(_EXEC_EXTENSION))
+
+
+def _read_status(status: Json) -> Credential:
+    token, expiry = status.get("token"), status.get("expirationTimestamp")
+    certificate, key = (status.get(name, "").encode() for name in ("clientCertificateData", "clientKeyData"))
+    if not (token or (certificate and key)):
+        raise ValueError
+    expires = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
+    return Credential(f"Bearer {token}" if token else "", certificate, key, expires)
