@@ -1,14 +1,14 @@
 ---
-# Needs the collection awx.awx, and CONTROLLER_HOST with CONTROLLER_OAUTH_TOKEN.
+# This playbook needs the collection awx.awx, and the environment variables CONTROLLER_HOST and CONTROLLER_OAUTH_TOKEN.
 # ansible-playbook awx/configure.yml -e gpufleet_awx_project=gpu-config -e gpufleet_awx_cluster_credential=training
 #   -e gpufleet_awx_image=registry.example.com/gpufleet-ee:0.2.0 [-e gpufleet_awx_machine_credential=gpu-hosts]
-- name: Put the job templates and the upgrade's workflow into AWX
+- name: Create the job templates and the upgrade workflow in AWX
   hosts: localhost
   connection: local
   gather_facts: false
   vars:
     gpufleet_awx_organization: Default
-    # Where this directory is in the project.
+    # This is the path of this directory in the AWX project.
     gpufleet_awx_directory: awx
     gpufleet_awx_machine_credential: ""
     __survey:
@@ -16,13 +16,13 @@
       description: ""
       spec: >-
         {%- set questions = [] -%}
-        {%- for name in __variables -%}
+        {%- for name in __survey_variables -%}
         {%- set _ = questions.append({'variable': name, 'required': false} | combine(gpufleet_awx_questions[name])) -%}
         {%- endfor -%}
         {{ questions }}
   vars_files: vars/templates.yml
   tasks:
-    - name: Require what has no default
+    - name: Check that the required variables are set
       ansible.builtin.fail:
         msg: Set gpufleet_awx_project, gpufleet_awx_cluster_credential and gpufleet_awx_image. Nothing was changed.
       when: "[gpufleet_awx_project, gpufleet_awx_cluster_credential, gpufleet_awx_image] | select('undefined') | length > 0"
@@ -33,13 +33,13 @@
         organization: "{{ gpufleet_awx_organization }}"
         image: "{{ gpufleet_awx_image }}"
 
-    - name: Make an empty inventory for the cluster, and one for its nodes
+    - name: Create an empty inventory for the cluster, and one for its nodes
       awx.awx.inventory:
         name: "{{ item }}"
         organization: "{{ gpufleet_awx_organization }}"
       loop: [GPU cluster, GPU nodes]
 
-    - name: Fill the second from the cluster
+    - name: Add the cluster as the source of the node inventory
       awx.awx.inventory_source:
         name: GPU nodes
         inventory: GPU nodes
@@ -53,7 +53,7 @@
         overwrite_vars: true
         update_on_launch: true
 
-    - name: Make the job templates
+    - name: Create the job templates
       awx.awx.job_template:
         name: "{{ item.name }}"
         organization: "{{ gpufleet_awx_organization }}"
@@ -70,13 +70,13 @@
         survey_enabled: true
         survey_spec: "{{ __survey }}"
       vars:
-        __variables: "{{ item.survey }}"
+        __survey_variables: "{{ item.survey }}"
         __on_hosts: "{{ item.on_hosts | default(false) and gpufleet_awx_machine_credential | length > 0 }}"
       loop: "{{ gpufleet_awx_templates }}"
       loop_control:
         label: "{{ item.name }}"
 
-    - name: Make the workflow
+    - name: Create the upgrade workflow
       awx.awx.workflow_job_template:
         name: GPU upgrade with approval
         organization: "{{ gpufleet_awx_organization }}"
@@ -84,4 +84,4 @@
         survey_spec: "{{ __survey }}"
         workflow_nodes: "{{ gpufleet_awx_workflow }}"
       vars:
-        __variables: "{{ gpufleet_awx_upgrade_survey }}"
+        __survey_variables: "{{ gpufleet_awx_upgrade_survey }}"

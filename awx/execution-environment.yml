@@ -13,7 +13,7 @@ dependencies:
     package_pip: ansible-core>=2.19,<2.20
   ansible_runner:
     package_pip: ansible-runner
-  # It brings its Python packages, by meta/execution-environment.yml.
+  # The collection lists its own Python packages in meta/execution-environment.yml.
   galaxy:
     collections:
       - name: built/gpufleet-nvidia-0.2.0.tar.gz

@@ -1,7 +1,7 @@
 ---
 # ansible-playbook gpufleet.nvidia.airgap -e operands_src=values.yaml -e airgap_systems=ubuntu24.04
 #   [-e driver_version=580] [-e airgap_images=images.txt]
-- name: List what a site without the internet needs
+- name: List the images and packages that an air-gapped site needs
   hosts: localhost
   connection: local
   gather_facts: false
@@ -22,7 +22,7 @@
         driver_source: "{{ driver_source | default(omit, true) }}"
       register: airgap_result
 
-    - name: Report
+    - name: Print the summary
       ansible.builtin.debug:
         msg: "{{ airgap_result.summary }}"
 

@@ -5,9 +5,9 @@
   connection: local
   gather_facts: false
   tasks:
-    - name: Converge
+    - name: Reconcile the operands and publish the outcome
       block:
-        - name: Run the role
+        - name: Run the operands role
           ansible.builtin.import_role:
             name: gpufleet.nvidia.operands
             # Its module checks the same.
@@ -20,8 +20,8 @@
           ansible.builtin.meta: end_play
           when: operands_result.ready and not operands_result.changed
       always:
-        - name: Publish
+        - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
-            __publish_as: cluster
-            __publish_results: "{{ [operands_result, __operands_upgrade, __operands_last] | select('defined') }}"
+            __publish_name: cluster
+            __publish_results: "{{ [operands_result, __operands_upgrade, __operands_final_reconcile] | select('defined') }}"

@@ -1,49 +1,49 @@
 ---
 # ansible-playbook gpufleet.nvidia.doctor [-i hosts] [-e doctor_html=fleet.html] [-e doctor_json=fleet.json]
-- name: Look at the hosts, if there is an inventory
+- name: Gather GPU facts from the inventory's hosts
   hosts: "{{ hosts_pattern | default('all:!localhost', true) }}"
   gather_facts: false
   tasks:
-    - name: Check that --limit leaves localhost in
+    - name: Refuse a --limit that excludes localhost
       ansible.builtin.fail:
         msg: >-
-          The report is made on localhost, so write --limit {{ ansible_limit }},localhost. That chooses the hosts to read,
-          and doctor_node_selector the nodes to report.
+          The report is made on localhost, so write --limit {{ ansible_limit }},localhost. --limit chooses the hosts to read,
+          and doctor_node_selector chooses the nodes to report.
       when: "'localhost' not in ansible_limit | default('localhost')"
 
-    - name: Read the GPUs
+    - name: Gather the GPU facts
       gpufleet.nvidia.gpu_facts:
         driver_root: "{{ doctor_driver_root | default('/run/nvidia/driver', true) }}"
-      register: __doctor_seen
+      register: __doctor_facts
       ignore_unreachable: true
       failed_when: false
 
-- name: Say why nodes are not serving GPUs
+- name: Diagnose the GPU nodes
   hosts: localhost
   connection: local
   gather_facts: false
   vars:
-    __doctor_asked: "{{ query('ansible.builtin.inventory_hostnames', hosts_pattern | default('all:!localhost', true)) }}"
+    __doctor_hosts: "{{ query('ansible.builtin.inventory_hostnames', hosts_pattern | default('all:!localhost', true)) }}"
   tasks:
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
         playbook: doctor
 
-    - name: Follow each node to its first broken link
+    - name: Find the first failing check of each node
       gpufleet.nvidia.fleet_info:
         kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
         context: "{{ operands_context | default(omit, true) }}"
         node_selector: "{{ doctor_node_selector | default(omit, true) }}"
         hosts: >-
-          {%- set found = {} -%}
-          {%- for host in __doctor_asked | map('extract', hostvars) if host.__doctor_seen is defined -%}
+          {%- set facts_by_node = {} -%}
+          {%- for host in __doctor_hosts | map('extract', hostvars) if host.__doctor_facts is defined -%}
           {%- set name = host.upgrade_node_name | default(host.inventory_hostname, true) -%}
-          {%- set _ = found.update({name: host.__doctor_seen.ansible_facts.nvidia | default(none)}) -%}
+          {%- set _ = facts_by_node.update({name: host.__doctor_facts.ansible_facts.nvidia | default(none)}) -%}
           {%- endfor -%}
-          {{ found }}
+          {{ facts_by_node }}
       register: doctor_result
 
-    - name: Report
+    - name: Print the summary
       ansible.builtin.debug:
         msg: "{{ doctor_result.summary }}"
 
@@ -57,7 +57,7 @@
             versions: "{{ doctor_result.versions }}"
             summary: "{{ doctor_result.summary }}"
 
-    - name: Write the JSON
+    - name: Write the JSON report
       ansible.builtin.copy:
         dest: "{{ doctor_json | expanduser | realpath }}"
         content: "{{ doctor_result | dict2items | rejectattr('key', 'in', ['changed', 'failed', 'warnings']) | items2dict | to_json }}\n"
@@ -65,7 +65,7 @@
       diff: false
       when: doctor_json | default('', true) | length > 0
 
-    - name: Write the page
+    - name: Write the HTML report
       ansible.builtin.copy:
         dest: "{{ doctor_html | expanduser | realpath }}"
         content: "{{ doctor_result | gpufleet.nvidia.fleet_page }}"
@@ -73,7 +73,7 @@
       diff: false
       when: doctor_html | default('', true) | length > 0
 
-    - name: Fail, as doctor_fail_if_broken asks
+    - name: Fail if a node is unhealthy and doctor_fail_if_broken is set
       ansible.builtin.fail:
         msg: "Broken: {{ doctor_result.states.broken }}. Degraded: {{ doctor_result.states.degraded }}. {{ doctor_result.summary[0] }}"
       when:

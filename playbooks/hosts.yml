@@ -1,6 +1,6 @@
 ---
 # ansible-playbook -i hosts gpufleet.nvidia.hosts [-e driver_version=580] [--check --diff]
-- name: Make CUDA work on the GPU hosts
+- name: Install or remove the GPU software on the hosts
   hosts: "{{ hosts_pattern | default('all', true) }}"
   become: true
   gather_facts: false
@@ -11,28 +11,28 @@
       run_once: true  # noqa: run-once[task]
       tags: always
 
-    - name: Check the variables
+    - name: Validate the variables
       gpufleet.nvidia._host_role:
         only_read: [hosts, driver, fabric_manager, mig, container_toolkit, sentinel]
       register: __hosts_options
       tags: always
 
-    - name: Install or remove
+    - name: Run the host roles and publish the outcome
       block:
-        - name: Install
+        - name: Install the GPU software
           ansible.builtin.include_tasks: tasks/hosts_present.yml
           when: driver_state | default('') != 'absent'
           tags: always
 
-        - name: Remove
+        - name: Remove the GPU software
           ansible.builtin.include_tasks: tasks/hosts_absent.yml
           vars:
-            # It wins over the state of each further role, even one from -e.
-            __hosts_state: absent
+            # This overrides the other roles' state variables, even those from -e.
+            __hosts_state_override: absent
           when: driver_state | default('') == 'absent'
           tags: always
 
-        - name: Fail a preview that the real run would refuse
+        - name: Fail the preview if the real run would be refused
           ansible.builtin.fail:
             msg: "The real run would be refused. {{ __hosts_refusals | join('\n') }}"
           vars:
@@ -42,16 +42,16 @@
           when: ansible_check_mode and __hosts_refusals | length > 0
           tags: always
       rescue:
-        - name: Keep the cause
+        - name: Record the error
           ansible.builtin.set_fact:
             __hosts_failure: "{{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
           tags: always
 
-        - name: Stop here
+        - name: Fail the host
           ansible.builtin.fail:
-            msg: "See above: {{ ansible_failed_task.name }}"
+            msg: "The task '{{ ansible_failed_task.name }}' failed. Its error is printed above."
           tags: always
       always:
-        - name: Publish
+        - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish_host.yml
           tags: always

@@ -1,6 +1,6 @@
 ---
 # ansible-playbook gpufleet.nvidia.operator [-e operator_mode=systemd|deployment] [-e operands_src=values.yaml] [--check]
-# For a unit on other hosts: -i hosts -e operator_mode=systemd -e operator_hosts=bastions
+# To install a systemd unit on other hosts, add: -i hosts -e operator_mode=systemd -e operator_hosts=bastions
 - name: Store the spec, if one is given
   hosts: localhost
   connection: local
@@ -14,14 +14,14 @@
       gpufleet.nvidia._check_variables:
         playbook: operator
 
-    - name: Refuse hosts that this mode would not use
+    - name: Refuse an operator_hosts that would be ignored
       ansible.builtin.fail:
         msg: operator_hosts is for operator_mode=systemd, and has to match a host of the inventory. Nothing was changed.
       when:
         - operator_hosts | default('', true) | length > 0
         - operator_mode | default('') != 'systemd' or query('inventory_hostnames', operator_hosts) | length == 0
 
-    - name: Put the operands where the operator is
+    - name: Use the operator's namespace for the operands
       ansible.builtin.set_fact:
         operands_namespace: "{{ operator_namespace }}"
       when: operator_namespace | default('', true) | length > 0
@@ -33,15 +33,15 @@
         operands_wait: false
       when: operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none]
 
-- name: Keep the GPU operands converged
+- name: Run or install the operator
   hosts: "{{ operator_hosts | default('localhost', true) }}"
   connection: "{{ omit if operator_hosts | default('', true) else 'local' }}"
   gather_facts: false
   pre_tasks:
-    - name: Check the extra variables here
+    - name: Check the extra variables if the first play was skipped
       gpufleet.nvidia._check_variables:
         playbook: operator
-      # The first play has done that, unless --limit leaves it out.
+      # The first play checks them, unless --limit excludes localhost.
       when: "'localhost' not in ansible_limit | default('localhost')"
   roles:
     - role: gpufleet.nvidia.operator

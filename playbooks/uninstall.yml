@@ -9,16 +9,16 @@
       gpufleet.nvidia._check_variables:
         playbook: uninstall
 
-    - name: Remove
+    - name: Remove the operands and publish the outcome
       block:
-        - name: Run the role
+        - name: Run the operands role
           ansible.builtin.import_role:
             name: gpufleet.nvidia.operands
           vars:
-            __operands_instead: absent
+            __operands_state_override: absent
       always:
-        - name: Publish
+        - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
-            __publish_as: uninstall
+            __publish_name: uninstall
             __publish_results: "{{ [operands_result] | select('defined') }}"

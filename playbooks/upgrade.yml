@@ -1,24 +1,24 @@
 ---
 # ansible-playbook gpufleet.nvidia.upgrade [-e operands_src=values.yaml] [-e upgrade_canary=gpu-0]
 #   [-e upgrade_rollback=true] [--check]
-# For drivers on the hosts themselves: -i hosts -e driver_version=595
-- name: Check the hosts that are given a driver
+# To upgrade drivers that are installed on the hosts, add: -i hosts -e driver_version=595
+- name: Run the preflight checks on the hosts that have a driver version
   hosts: "{{ hosts_pattern | default('all', true) }}"
   become: true
   gather_facts: false
   any_errors_fatal: true
   vars_files: vars/upgrade.yml
   tasks:
-    - name: Check the extra variables before any host
+    - name: Check the extra variables before any host is contacted
       gpufleet.nvidia._check_variables:
         playbook: upgrade
       run_once: true  # noqa: run-once[task]
 
-    - name: Check the host
+    - name: Run the preflight checks
       ansible.builtin.include_tasks: tasks/upgrade_preflight.yml
       when: driver_version | default('', true) | string | length > 0 or driver_state | default('') == 'latest'
 
-    - name: Refuse a limit that would leave out the driver pods without a word
+    - name: Refuse a --limit that would silently skip the driver pods
       ansible.builtin.fail:
         msg: >-
           Driver pods and the spec are handled on localhost, which --limit leaves out. Add it, or set driver_version to
@@ -27,7 +27,7 @@
         - "'localhost' not in ansible_limit | default('localhost')"
         - __upgrade_has_spec or __upgrade_hosts | length == 0
 
-- name: Check the options
+- name: Validate the upgrade options
   hosts: localhost
   connection: local
   gather_facts: false
@@ -38,14 +38,14 @@
         playbook: upgrade
         has_hosts: "{{ __upgrade_hosts | length > 0 }}"
 
-    - name: Refuse a version that no host gets
+    - name: Refuse a driver version that applies to no host
       ansible.builtin.fail:
         msg: >-
           driver_version or hosts_pattern is set, and no host is both chosen and given a driver_version.
           For driver pods, set driver.version in the spec. Nothing was changed.
       when: __upgrade_hosts | length == 0 and (driver_version | default('', true) ~ hosts_pattern | default('', true)) | length > 0
 
-    - name: Check the options before anything is stored
+    - name: Validate the options before the spec is stored
       gpufleet.nvidia.driver_upgrade: &options
         kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
         context: "{{ operands_context | default(omit, true) }}"
@@ -61,20 +61,20 @@
       when: __upgrade_has_cluster and not ansible_check_mode
 
 - name: Upgrade the drivers on the hosts
-  # Hosts that an earlier run left unfinished may hold the slots, so they come first.
+  # Hosts that an earlier run left unfinished may still use up the disruption budget, so they go first.
   hosts: >-
-    {{ (groups.gpufleet_unfinished | default([])) + (groups.gpufleet_due | default([])) or '!all' }}
+    {{ (groups.gpufleet_unfinished | default([])) + (groups.gpufleet_pending | default([])) or '!all' }}
   become: true
   gather_facts: false
   serial: "{{ hostvars[__upgrade_hosts[0]].__upgrade_options.serial if __upgrade_hosts | default([]) else 1 }}"
   max_fail_percentage: 0
   vars_files: vars/upgrade.yml
   tasks:
-    - name: Upgrade as many at a time as the budget allows
-      ansible.builtin.include_tasks: tasks/upgrade_round.yml
+    - name: Upgrade the hosts in batches that fit the disruption budget
+      ansible.builtin.include_tasks: tasks/upgrade_batch.yml
       loop: "{{ ansible_play_batch }}"
       loop_control:
-        loop_var: __upgrade_first
+        loop_var: __upgrade_lead_host
 
 - name: Upgrade the driver pods
   hosts: localhost
@@ -82,70 +82,71 @@
   gather_facts: false
   vars_files: vars/upgrade.yml
   tasks:
-    - name: End here without a cluster
+    - name: End the play if there is no cluster to upgrade
       ansible.builtin.meta: end_play
       when: not __upgrade_has_cluster
 
-    - name: Store and upgrade
+    - name: Store the spec, upgrade and publish the outcome
       block:
         - name: Apply the spec
           ansible.builtin.import_role:
             name: gpufleet.nvidia.operands
             tasks_from: apply
           vars:
-            # Without a spec, this must not install the defaults.
-            __operands_instead: "{{ 'present' if __upgrade_has_spec else 'reconciled' }}"
+            # If no spec is given, the role must not install the default one.
+            __operands_state_override: "{{ 'present' if __upgrade_has_spec else 'reconciled' }}"
 
-        - name: Say what that calls for
+        - name: Print what the spec changes
           ansible.builtin.import_role:
             name: gpufleet.nvidia.operands
             tasks_from: summary
 
-        - name: Upgrade
+        - name: Upgrade the drivers, then reconcile
           block:
-            - name: Move the nodes to the wanted driver
+            - name: Upgrade the nodes to the desired driver
               gpufleet.nvidia.driver_upgrade: *options
               register: upgrade_result
 
-            - name: Summarise the upgrade
+            - name: Print the summary of the upgrade
               ansible.builtin.debug:
-                msg: "{{ __upgrade_unstored if ansible_check_mode and operands_result.changed else upgrade_result.summary }}"
+                msg: "{{ __upgrade_preview_notice if ansible_check_mode and operands_result.changed else upgrade_result.summary }}"
               vars:
-                __upgrade_unstored: >-
-                  The edit is not stored, so its preview is the summary above.
-                  That covers every node, whatever upgrade_node_selector says.
+                __upgrade_preview_notice: >-
+                  Check mode does not store the changed spec, so the summary above is the preview of the upgrade.
+                  It covers every node, regardless of upgrade_node_selector.
           always:
-            - name: Remove what the nodes have left behind, and store the status
+            - name: Prune unused objects and update the status
               gpufleet.nvidia._operands:
                 kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
                 context: "{{ operands_context | default(omit, true) }}"
                 state: reconciled
                 # A rollback stores another spec on purpose.
                 stored_specs: "{{ omit if upgrade_result is failed else operands_result.stored_specs }}"
-              register: __upgrade_last
+              register: __upgrade_final_reconcile
               when: not ansible_check_mode
 
-        - name: Fail a preview that the real run would refuse
-          ansible.builtin.include_tasks: tasks/upgrade_refusal.yml
+        - name: Fail the preview if the real run would be refused
+          ansible.builtin.include_tasks: tasks/upgrade_fail_preview.yml
           vars:
             __upgrade_refusals: "{{ (operands_result if operands_result is changed else upgrade_result).refusals | default({}) }}"
           when: ansible_check_mode and __upgrade_refusals | length > 0
       always:
-        - name: Publish
+        - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
-            __publish_as: upgrade
-            # An edit that is not stored has its whole preview in the first.
+            __publish_name: upgrade
+            # Check mode does not store a changed spec, so operands_result then holds the whole preview.
+            __upgrade_previews_new_spec: >-
+              {{ ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed }}
             __publish_results: >-
-              {{ ([operands_result] if ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed
-                  else [operands_result, upgrade_result]) | select('defined')
-                 + [__upgrade_last, __upgrade_refusal] | select('defined') | select('failed') }}
+              {{ ([operands_result] if __upgrade_previews_new_spec else [operands_result, upgrade_result]) | select('defined')
+                 + [__upgrade_final_reconcile, __upgrade_preview_failure] | select('defined') | select('failed') }}
 
-- name: Fail a preview that a host would refuse
+- name: Fail the preview if a host would refuse the upgrade
   hosts: "{{ groups.gpufleet_checked | default('!all') if ansible_check_mode else '!all' }}"
   gather_facts: false
   tasks:
-    - name: Say what the real run would refuse
+    - name: Report why the real run would be refused
       ansible.builtin.fail:
         msg: "The real run would be refused. {{ __upgrade_failure }}"
       when: __upgrade_failure is defined

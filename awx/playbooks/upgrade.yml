@@ -1,6 +1,6 @@
 ---
-# In the workflow, gpufleet_upgrade is what the preview has published.
-- name: Do only what was approved
+# In the workflow, gpufleet_upgrade holds the outcome that the preview job published.
+- name: Check that the project is still at the approved revision
   hosts: localhost
   connection: local
   gather_facts: false

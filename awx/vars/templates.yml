@@ -1,5 +1,6 @@
 ---
-# A survey has no booleans, so those are choices of text. A question without an answer counts as unset.
+# A survey has no booleans, so yes-or-no questions offer the strings "false" and "true".
+# A question without an answer counts as unset.
 gpufleet_awx_questions:
   operands_src:
     question_name: The values file, from the project's root
@@ -20,11 +21,11 @@ gpufleet_awx_questions:
     type: text
     default: ""
   upgrade_canary:
-    question_name: Nodes that go first, separated by commas
+    question_name: Canary nodes to upgrade first, separated by commas
     type: text
     default: ""
   upgrade_rollback:
-    question_name: Go back to the old driver if the new one fails?
+    question_name: Roll back to the previous driver if the new one fails?
     type: multiplechoice
     choices: ["false", "true"]
     default: "true"
@@ -42,7 +43,7 @@ gpufleet_awx_questions:
     type: text
     default: ""
   hosts_allow_disruption:
-    question_name: May GPU jobs on the hosts be disturbed?
+    question_name: May GPU jobs on the hosts be interrupted?
     type: multiplechoice
     choices: ["false", "true"]
     default: "false"
@@ -58,13 +59,13 @@ gpufleet_awx_questions:
     min: 1
     max: 604800
   airgap_systems:
-    question_name: The nodes' systems, one on each line, as ubuntu24.04 or ubuntu24.04/6.8.0-45-generic
+    question_name: The nodes' operating systems, one on each line, as ubuntu24.04 or ubuntu24.04/6.8.0-45-generic
     type: textarea
     default: ubuntu24.04
 
 gpufleet_awx_upgrade_survey: [operands_src, upgrade_node_selector, upgrade_canary, upgrade_rollback]
 
-# Those with `on_hosts` get the nodes' inventory and the machine credential, if one is named.
+# Templates with `on_hosts` get the nodes' inventory and the machine credential, if one is named.
 gpufleet_awx_templates:
   - name: GPU doctor
     playbook: doctor
@@ -90,7 +91,7 @@ gpufleet_awx_templates:
   - name: GPU air-gap list
     playbook: airgap
     survey: [operands_src, airgap_systems, driver_version]
-  # It removes something only if Run is chosen at its launch.
+  # This template only previews, unless the job type Run is chosen at launch.
   - name: GPU uninstall
     playbook: uninstall
     job_type: check
@@ -98,7 +99,7 @@ gpufleet_awx_templates:
 
 gpufleet_awx_workflow:
   - identifier: preview
-    unified_job_template: {name: GPU upgrade preview, type: job_template, organization: &owner {name: "{{ gpufleet_awx_organization }}"}}
+    unified_job_template: {name: GPU upgrade preview, type: job_template, organization: &organization {name: "{{ gpufleet_awx_organization }}"}}
     related:
       success_nodes: [{identifier: approve}]
   - identifier: approve
@@ -106,13 +107,13 @@ gpufleet_awx_workflow:
       name: Upgrade the drivers as previewed?
       description: The preview's artifact gpufleet_upgrade lists the nodes, the evictions and the blockers.
       type: workflow_approval
-      # The jobs that a preview names are soon others.
+      # The approval expires after a day, because the jobs that the preview lists change over time.
       timeout: 86400
     related:
       success_nodes: [{identifier: upgrade}]
   - identifier: upgrade
-    unified_job_template: {name: GPU upgrade, type: job_template, organization: *owner}
+    unified_job_template: {name: GPU upgrade, type: job_template, organization: *organization}
     related:
       success_nodes: [{identifier: doctor}]
   - identifier: doctor
-    unified_job_template: {name: GPU doctor, type: job_template, organization: *owner}
+    unified_job_template: {name: GPU doctor, type: job_template, organization: *organization}

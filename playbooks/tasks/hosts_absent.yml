@@ -1,5 +1,5 @@
 ---
-# The driver goes first, since it is the one that refuses while the GPUs are in use.
+# The driver is removed first, because only its role refuses to run while the GPUs are in use.
 - name: Remove the driver
   ansible.builtin.import_role:
     name: gpufleet.nvidia.driver

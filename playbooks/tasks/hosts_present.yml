@@ -4,10 +4,10 @@
     name: gpufleet.nvidia.driver
   tags: driver
 
-- name: Bring up the rest
+- name: Configure a host that has a GPU
   when: driver_result.has_gpu | default(true)
   block:
-    - name: Bring up the fabric
+    - name: Start the NVLink fabric
       ansible.builtin.import_role:
         name: gpufleet.nvidia.fabric_manager
       tags: fabric_manager
@@ -18,18 +18,18 @@
       when: mig_config | default('', true) | length > 0 or mig_state == 'absent'
       tags: mig
 
-    - name: Give containers the GPUs
+    - name: Configure the NVIDIA Container Toolkit
       ansible.builtin.import_role:
         name: gpufleet.nvidia.container_toolkit
       when: __hosts_options.container_toolkit
       tags: container_toolkit
 
-    - name: See that CUDA works
+    - name: Verify that CUDA works
       ansible.builtin.import_role:
         name: gpufleet.nvidia.sentinel
       tags: sentinel
 
-- name: Say that an upgrade is unfinished
+- name: Warn about an unfinished upgrade
   ansible.builtin.debug:
     msg: An upgrade of this host was not finished, so its node may still be drained. Run gpufleet.nvidia.upgrade.
   when: driver_result.is_in_upgrade | default(false)

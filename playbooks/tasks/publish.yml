@@ -1,9 +1,9 @@
 ---
-# AWX shows this as the job's artifacts, and hands it to the later jobs of a workflow as a variable. So its name must
-# be that of no variable of ours.
+# AWX shows the outcome as the job's artifacts, and passes it to the later jobs of a workflow as an extra variable.
+# Its name must therefore differ from every variable of the collection.
 - name: Publish the outcome
   ansible.builtin.set_stats:
     aggregate: false
-    data: "{{ {'gpufleet_' ~ __publish_as: __publish_outcome} }}"
+    data: "{{ {'gpufleet_' ~ __publish_name: __publish_outcome} }}"
   vars:
     __publish_outcome: "{{ __publish_results | gpufleet.nvidia._outcome(ansible_check_mode, awx_project_revision | default('')) }}"

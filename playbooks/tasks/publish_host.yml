@@ -4,7 +4,7 @@
     data:
       gpufleet_hosts: "{{ {inventory_hostname: __publish_outcome} }}"
   vars:
-    __publish_ran: >-
+    __publish_role_results: >-
       {{ [__upgrade_drain_preview if ansible_check_mode else {'skipped': true}, driver_result, fabric_manager_result, mig_result,
           container_toolkit_result, sentinel_result] | select('defined') | reject('skipped') | list }}
     __publish_failures: "{{ [__upgrade_failure, __hosts_failure] | select('defined') | list }}"
@@ -13,4 +13,4 @@
       failed: "{{ __publish_failures | length > 0 }}"
       driver: "{{ driver_result.version | default('') }}"
       reasons: "{{ __publish_failures }}"
-      summary: "{{ __publish_ran | map(attribute='summary', default=[]) | flatten }}"
+      summary: "{{ __publish_role_results | map(attribute='summary', default=[]) | flatten }}"

@@ -1,5 +1,5 @@
 ---
-# A rollback needs this too: the operands may have started again before the validator failed.
+# A rollback drains the node again, because the operands may have restarted before the validator failed.
 - name: Drain the node
   gpufleet.nvidia.gpu_node:
     kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
@@ -13,14 +13,14 @@
   register: __upgrade_drain_result
   when: __upgrade_must_drain
 
-- name: Change the driver
+- name: Install the driver
   ansible.builtin.include_role:
     name: gpufleet.nvidia.driver
 
-- name: Bring up the fabric
+- name: Start the NVLink fabric
   ansible.builtin.include_role:
     name: gpufleet.nvidia.fabric_manager
 
-- name: See that CUDA works
+- name: Verify that CUDA works
   ansible.builtin.include_role:
     name: gpufleet.nvidia.sentinel

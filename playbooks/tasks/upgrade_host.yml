@@ -1,64 +1,66 @@
 ---
-- name: Upgrade
+- name: Upgrade the host, and recover it after a failure
   block:
-    - name: Install the driver that was checked
+    - name: Install the driver version that the preflight chose
       ansible.builtin.import_tasks: upgrade_driver.yml
       vars:
-        __driver_instead: "{{ __upgrade_plan.version }}"
+        __driver_version_override: "{{ __upgrade_plan.version }}"
 
-    - name: Put the host back to work
-      ansible.builtin.import_tasks: upgrade_return.yml
+    - name: Return the host to service
+      ansible.builtin.import_tasks: upgrade_return_to_service.yml
   rescue:
-    - name: Keep the cause
+    - name: Record the error
       ansible.builtin.set_fact:
-        __upgrade_failure: &cause "{{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
+        __upgrade_failure: &error "{{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
 
-    - name: Leave the host working if that can be done
+    - name: Recover the host if possible
       block:
-        - name: See which driver it has
+        - name: Read the loaded driver version
           gpufleet.nvidia.gpu_facts:
 
-        - name: Choose the way
+        - name: Choose the recovery action
           ansible.builtin.set_fact:
-            __upgrade_way: >-
-              {{ ('stuck' if __upgrade_is_unfinished else 'untouched') if __upgrade_drain_result is failed
-                 else 'stuck' if not __upgrade_note.previous
-                 else 'kept' if __upgrade_has.loaded == __upgrade_note.previous and not __upgrade_has.mismatch
-                 else 'back' if __upgrade_options.rollback else 'stuck' }}
+            __upgrade_recovery: >-
+              {%- if __upgrade_drain_result is failed and not __upgrade_is_unfinished -%} untouched
+              {%- elif __upgrade_drain_result is failed or not __upgrade_marker.previous -%} manual
+              {%- elif __upgrade_current_driver.loaded == __upgrade_marker.previous and not __upgrade_current_driver.mismatch -%} keep_driver
+              {%- elif __upgrade_options.rollback -%} roll_back
+              {%- else -%} manual
+              {%- endif -%}
           vars:
-            __upgrade_has: "{{ ansible_facts.nvidia.driver }}"
+            __upgrade_current_driver: "{{ ansible_facts.nvidia.driver }}"
 
-        - name: Install the earlier driver again
+        - name: Roll back to the previous driver
           ansible.builtin.include_tasks: upgrade_driver.yml
           vars:
-            __driver_instead: "{{ __upgrade_note.previous }}"
-          when: __upgrade_way == 'back'
+            __driver_version_override: "{{ __upgrade_marker.previous }}"
+          when: __upgrade_recovery == 'roll_back'
 
-        - name: See that CUDA still works
+        - name: Verify that CUDA still works
           ansible.builtin.include_role:
             name: gpufleet.nvidia.sentinel
-          when: __upgrade_way == 'kept'
+          when: __upgrade_recovery == 'keep_driver'
 
-        - name: Put the host back to work after all
-          ansible.builtin.include_tasks: upgrade_return.yml
-          when: __upgrade_way != 'stuck'
+        - name: Return the recovered host to service
+          ansible.builtin.include_tasks: upgrade_return_to_service.yml
+          when: __upgrade_recovery != 'manual'
 
-        - name: Add that to the cause
+        - name: Add the result of the recovery to the error
           ansible.builtin.set_fact:
-            __upgrade_failure: "{{ __upgrade_failure }}\n{{ __upgrade_endings[__upgrade_way] }}"
+            __upgrade_failure: "{{ __upgrade_failure }}\n{{ __upgrade_recovery_messages[__upgrade_recovery] }}"
       rescue:
-        - name: Add why that failed too
+        - name: Add the failure of the recovery to the error
           ansible.builtin.set_fact:
             __upgrade_failure: |-
               {{ __upgrade_failure }}
-              Going back to driver {{ __upgrade_note.previous }} failed too: {{ __upgrade_cause }}
-              {{ __upgrade_endings.lost }}
+              Restoring service with driver {{ __upgrade_marker.previous }} failed too: {{ __upgrade_recovery_failure }}
+              {{ __upgrade_recovery_messages.recovery_failed }}
           vars:
-            __upgrade_cause: *cause
+            __upgrade_recovery_failure: *error
 
-- name: Publish
+- name: Publish the outcome
   ansible.builtin.import_tasks: publish_host.yml
 
-- name: End this host's turn
+- name: Mark the host as done
   ansible.builtin.set_fact:
     __upgrade_is_done: true

@@ -81,7 +81,7 @@ def test_the_roles_examples_are_accepted(play, collections):
 
     printed = play([task | {"become": False} for task in tasks], "--check")
 
-    assert all(f"gpufleet.nvidia.{name} : Summarise" in printed for name in names)
+    assert all(f"gpufleet.nvidia.{name} : Print the summary" in printed for name in names)
 
 
 def test_a_driver_containers_library_is_asked(play, libraries, tmp_path):

@@ -1,15 +1,15 @@
 ---
-# The role checks the values itself. Their types here would refuse an empty one.
+# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
 argument_specs:
   main:
-    short_description: Give containers the GPUs
+    short_description: Install the NVIDIA Container Toolkit and configure the container runtimes
     description:
       - >-
-        Installs the NVIDIA Container Toolkit, keeps a CDI spec and the links in C(/dev/char), and adds the runtime
+        Installs the NVIDIA Container Toolkit, maintains a CDI spec and the links in C(/dev/char), and adds the runtime
         C(nvidia) to each container runtime.
-      - It needs root, and passes over a host without a GPU.
-      - The outcome is left in C(container_toolkit_result), whose C(summary) lists the steps.
-      - An empty value, as a survey gives for a question without an answer, counts as left out.
+      - The role needs root, and skips a host that has no GPU.
+      - The result is registered as C(container_toolkit_result), whose C(summary) lists the steps.
+      - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
       - name: Give Docker's containers the GPUs
@@ -20,29 +20,33 @@ argument_specs:
           container_toolkit_runtimes: [docker]
     options:
       container_toolkit_state:
-        description: V(present) keeps an installed toolkit that fits O(container_toolkit_version).
+        description: V(present) keeps an installed toolkit that matches O(container_toolkit_version).
         type: str
         choices: [present, latest, absent, ""]
         default: present
       container_toolkit_version:
-        description: A version, as V(1.20.0).
+        description: The toolkit's version, such as V(1.20.0).
         type: raw
       container_toolkit_runtimes:
-        description: Any of V(containerd), V(crio), V(docker), V(k3s) and V(rke2). If left out, all that the host has.
+        description: >-
+          The runtimes to configure, out of V(containerd), V(crio), V(docker), V(k3s) and V(rke2). By default, the role
+          configures all that the host has.
         type: raw
       container_toolkit_set_as_default:
         description: Make C(nvidia) the default runtime.
         type: raw
         default: false
       container_toolkit_repository:
-        description: The URL of a mirror of the toolkit's site, which holds C(gpgkey) and C(stable). It may hold a password.
+        description: >-
+          The URL of a mirror of the toolkit's repository, which holds C(gpgkey) and C(stable). The URL may include a
+          password.
         type: str
       container_toolkit_timeout:
-        description: Seconds that a runtime has to come back, before its old configuration is restored.
+        description: Seconds to wait for a restarted runtime before its previous configuration is restored.
         type: raw
         default: 120
       container_toolkit_allow_disruption:
         description: >-
-          Consent to restart a container runtime under running GPU work, or Docker under any container that this would stop.
-          If left out, it is C(hosts_allow_disruption), or else V(false).
+          Allow restarting a container runtime while GPU workloads run, or restarting Docker if that would stop any
+          container. It defaults to C(hosts_allow_disruption), or else V(false).
         type: raw

@@ -1,6 +1,6 @@
 ---
 __container_toolkit_settings:
-  state: "{{ __hosts_state | default(container_toolkit_state) }}"
+  state: "{{ __hosts_state_override | default(container_toolkit_state) }}"
   version: "{{ container_toolkit_version }}"
   runtimes: "{{ container_toolkit_runtimes }}"
   set_as_default: "{{ container_toolkit_set_as_default }}"

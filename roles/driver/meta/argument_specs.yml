@@ -1,15 +1,17 @@
 ---
-# The role checks the values itself. Their types here would refuse an empty one.
+# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
 argument_specs:
   main:
     short_description: Install, change or remove NVIDIA's driver
     description:
       - >-
-        Checks all that could stand in the way, installs the driver with the Fabric Manager, NSCQ and IMEX that the hardware
+        Runs preflight checks, installs the driver with the Fabric Manager, NSCQ and IMEX that the hardware
         needs, locks them at one version, and loads the modules.
-      - It needs root, and passes over a host without a GPU.
-      - The outcome is left in C(driver_result), whose C(version) and C(previous) are the drivers after and before, and whose C(summary) lists the steps.
-      - An empty value, as a survey gives for a question without an answer, counts as left out.
+      - The role needs root, and skips a host that has no GPU.
+      - >-
+        The result is registered as C(driver_result). Its C(previous) and C(version) are the driver versions before and after
+        the run, and its C(summary) lists the steps.
+      - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
       - name: Install a driver of branch 580
@@ -21,51 +23,61 @@ argument_specs:
     options:
       driver_state:
         description: >-
-          V(present) keeps an installed driver that fits O(driver_version). V(latest) takes the newest on its branch.
+          V(present) keeps an installed driver that matches O(driver_version). V(latest) installs the newest version of
+          its branch.
         type: str
         choices: [present, latest, absent, ""]
         default: present
       driver_version:
         description: >-
-          A branch, as V(580), or a version, as V(580.105.08). If left out, an installed driver stays, and a bare host gets
-          branch 580.
+          A branch, such as V(580), or a version, such as V(580.105.08). By default, an installed driver is kept, and a
+          host without one gets branch 580.
         type: raw
       driver_kernel_modules:
         description: >-
-          V(auto) takes what the GPUs need. If either works, it keeps what is installed, or takes V(open) from branch 560
-          on.
+          V(auto) chooses the kernel modules that the GPUs need. If both kinds work, it keeps the installed kind, or
+          chooses V(open) for branch 560 and later.
         type: str
         choices: [auto, open, proprietary, ""]
         default: auto
       driver_source:
-        description: Whose packages. V(auto) stays with the source of an installed driver, and is otherwise V(nvidia).
+        description: >-
+          Where the packages come from. V(auto) keeps the source of an installed driver, and otherwise means V(nvidia).
         type: str
         choices: [auto, nvidia, distribution, ""]
         default: auto
       driver_repository:
-        description: The URL of a mirror of NVIDIA's repository for this system and architecture. It may hold a password.
+        description: >-
+          The URL of a mirror of NVIDIA's repository for this operating system and architecture. The URL may include a
+          password.
         type: str
       driver_repository_key:
-        description: The URL of the repository's key. If left out, it is in the repository, under NVIDIA's name for it.
+        description: >-
+          The URL of the repository's signing key. By default, the key is read from the repository, under NVIDIA's file
+          name.
         type: str
       driver_epel_repository:
-        description: Where Red Hat's family gets DKMS from, unless it has it on offer. No other package is taken from there.
+        description: >-
+          The repository that provides DKMS on the Red Hat family, if no configured repository does. No other package is
+          installed from it.
         type: str
         default: https://dl.fedoraproject.org/pub/epel
       driver_module_options:
-        description: A mapping of options for the module C(nvidia). A change reloads it. If left out, the earlier ones stay.
+        description: >-
+          A mapping of options for the kernel module C(nvidia). A change reloads the module. By default, the current
+          options are kept.
         type: raw
       driver_persistence_mode:
-        description: Run nvidia-persistenced with persistence mode on. With V(false), it is left as it is.
+        description: Run nvidia-persistenced with persistence mode on. With V(false), the service is left unchanged.
         type: raw
         default: true
       driver_allow_disruption:
         description: >-
-          Consent to kill the processes that hold the GPUs when the driver changes. If left out, it is
+          Allow killing the processes that use the GPUs when the driver changes. It defaults to
           C(hosts_allow_disruption), or else V(false).
         type: raw
       driver_allow_reboot:
         description: >-
-          Consent to a reboot, where the old module or nouveau cannot be unloaded. If left out, it is C(hosts_allow_reboot),
+          Allow a reboot if the old kernel module or nouveau cannot be unloaded. It defaults to C(hosts_allow_reboot),
           or else V(false).
         type: raw

@@ -1,5 +1,5 @@
 ---
-- name: Have the sentinel say NotReady while the driver changes
+- name: Install the sentinel, which reports NotReady while the driver changes
   gpufleet.nvidia._host_role:
     role: sentinel
     settings: &sentinel
@@ -16,29 +16,29 @@
     settings: "{{ __driver_settings | combine({'version': driver_result.version}) }}"
   register: driver_result
 
-- name: Remove the sentinel, which would hold up a driver container
+- name: Remove the sentinel, which would block a driver container
   gpufleet.nvidia._host_role:
     role: sentinel
     settings: *sentinel
   when: driver_state == 'absent'
 
-- name: Reboot to be rid of the old module
+- name: Reboot to unload the old kernel module
   when: driver_result.reboot_required
   block:
     - name: Reboot
       ansible.builtin.import_tasks: reboot.yml
       vars:
         __driver_reboot:
-          after: "{{ driver_result }}"
-          consent: driver_allow_reboot
+          result: "{{ driver_result }}"
+          consent_variable: driver_allow_reboot
 
     - name: Check the driver after the reboot
       gpufleet.nvidia._host_role: *driver
-      register: __driver_rebooted
-      failed_when: __driver_rebooted is failed or __driver_rebooted.reboot_required
+      register: __driver_after_reboot
+      failed_when: __driver_after_reboot is failed or __driver_after_reboot.reboot_required
 
-    - name: Keep both outcomes
+    - name: Merge the results from before and after the reboot
       ansible.builtin.set_fact:
-        driver_result: "{{ driver_result | combine({'reboot_required': false, 'summary': __driver_story}) }}"
+        driver_result: "{{ driver_result | combine({'reboot_required': false, 'summary': __driver_summary}) }}"
       vars:
-        __driver_story: "{{ driver_result.summary + ['did reboot'] + __driver_rebooted.summary }}"
+        __driver_summary: "{{ driver_result.summary + ['did reboot'] + __driver_after_reboot.summary }}"

@@ -1,5 +1,5 @@
 ---
-- name: Check the host, and work out what its driver needs
+- name: Check the host and plan the driver changes
   gpufleet.nvidia._host_role:
     role: driver
     settings: "{{ __driver_settings }}"

@@ -1,8 +1,8 @@
 ---
 __driver_settings:
   state: "{{ driver_state }}"
-  # A rollback has to win over -e driver_version.
-  version: "{{ __driver_instead | default(driver_version, true) }}"
+  # The version of a rollback must override -e driver_version.
+  version: "{{ __driver_version_override | default(driver_version, true) }}"
   kernel_modules: "{{ driver_kernel_modules }}"
   source: "{{ driver_source }}"
   repository: "{{ driver_repository }}"

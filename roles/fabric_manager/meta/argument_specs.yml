@@ -1,18 +1,18 @@
 ---
-# The role checks the values itself. Their types here would refuse an empty one.
+# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
 argument_specs:
   main:
-    short_description: Bring up the NVLink fabric
+    short_description: Start the NVLink fabric
     description:
       - >-
-        Starts Fabric Manager on a host with NVSwitches, and is done when every GPU has joined the fabric. The role
-        C(driver) installs it.
-      - It needs root, and passes over a host without a GPU.
-      - The outcome is left in C(fabric_manager_result), whose C(summary) lists the steps.
-      - An empty value, as a survey gives for a question without an answer, counts as left out.
+        Starts Fabric Manager on a host with NVSwitches, and waits until every GPU has joined the fabric. The role
+        C(driver) installs Fabric Manager.
+      - The role needs root, and skips a host that has no GPU.
+      - The result is registered as C(fabric_manager_result), whose C(summary) lists the steps.
+      - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
-      - name: Bring up the fabric, with a quieter log
+      - name: Start the NVLink fabric with a lower log level
         ansible.builtin.import_role:
           name: gpufleet.nvidia.fabric_manager
         become: true
@@ -20,12 +20,14 @@ argument_specs:
           fabric_manager_config: {LOG_LEVEL: 3}
     options:
       fabric_manager_config:
-        description: A mapping of settings for C(fabricmanager.cfg). The others stay as they are. A change restarts Fabric Manager.
+        description: >-
+          A mapping of settings for C(fabricmanager.cfg). Other settings are left unchanged. A change restarts Fabric
+          Manager.
         type: raw
       fabric_manager_imex:
         description: >-
-          For GB200 and GB300. V(auto) is V(host) with O(fabric_manager_imex_nodes), and V(masked) on a Kubernetes node that
-          lists no peers, since ComputeDomains run their own.
+          How IMEX runs on GB200 and GB300. V(auto) means V(host) if O(fabric_manager_imex_nodes) is set. On a
+          Kubernetes node that lists no peers it means V(masked), because ComputeDomains run their own IMEX daemons.
         type: str
         choices: [auto, host, masked, unmanaged, ""]
         default: auto
@@ -38,6 +40,6 @@ argument_specs:
         default: 600
       fabric_manager_allow_disruption:
         description: >-
-          Consent to start or restart Fabric Manager or IMEX under running GPU work. If left out, it is
+          Allow starting or restarting Fabric Manager or IMEX while GPU workloads run. It defaults to
           C(hosts_allow_disruption), or else V(false).
         type: raw

@@ -1,15 +1,15 @@
 ---
-# The role checks the values itself. Their types here would refuse an empty one.
+# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
 argument_specs:
   main:
     short_description: Apply a MIG layout, and keep it across reboots
     description:
       - >-
-        Does what M(gpufleet.nvidia.mig) does, with the GPUs' monitors out of the way, and installs a unit that restores the
-        layout at boot.
-      - It needs root, and passes over a host without a GPU.
-      - The outcome is left in C(mig_result), whose C(summary) lists the steps.
-      - An empty value, as a survey gives for a question without an answer, counts as left out.
+        Applies the layout as M(gpufleet.nvidia.mig) does, while the services that monitor the GPUs are stopped. It also
+        installs a systemd unit that restores the layout at boot.
+      - The role needs root, and skips a host that has no GPU.
+      - The result is registered as C(mig_result), whose C(summary) lists the steps.
+      - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
       - name: Split each GPU into seven
@@ -21,19 +21,20 @@ argument_specs:
     options:
       mig_config:
         description: >-
-          A layout's name, as V(all-1g.10gb), or entries in mig-parted's format. Needed unless O(mig_state=absent).
+          The name of a layout, such as V(all-1g.10gb), or a list of entries in mig-parted's format. It is required
+          unless O(mig_state=absent).
         type: raw
       mig_state:
-        description: V(absent) stops restoring the layout, and leaves the GPUs as they are.
+        description: V(absent) stops restoring the layout at boot, and leaves the GPUs unchanged.
         type: str
         choices: [present, absent, ""]
         default: present
       mig_allow_disruption:
         description: >-
-          Consent to kill the processes on a GPU whose layout changes. If left out, it is C(hosts_allow_disruption), or else
+          Allow killing the processes on a GPU whose layout changes. It defaults to C(hosts_allow_disruption), or else
           V(false).
         type: raw
       mig_allow_reboot:
         description: >-
-          Consent to a reboot, where a new mode takes one. If left out, it is C(hosts_allow_reboot), or else V(false).
+          Allow a reboot if a change of the MIG mode needs one. It defaults to C(hosts_allow_reboot), or else V(false).
         type: raw

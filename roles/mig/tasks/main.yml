@@ -5,10 +5,10 @@
     settings: "{{ __mig_settings }}"
   register: mig_result
 
-- name: Reboot for the new mode
+- name: Reboot to apply the new MIG mode
   ansible.builtin.include_tasks: reboot.yml
   when: mig_result.reboot_required
 
-- name: Summarise
+- name: Print the summary
   ansible.builtin.debug:
     msg: "{{ mig_result.summary }}"

@@ -5,16 +5,16 @@
     tasks_from: reboot
   vars:
     __driver_reboot:
-      after: "{{ mig_result }}"
-      consent: mig_allow_reboot
+      result: "{{ mig_result }}"
+      consent_variable: mig_allow_reboot
 
 - name: Check the layout after the reboot
   gpufleet.nvidia._host_role:
     role: mig
     settings: "{{ __mig_settings }}"
-  register: __mig_rebooted
-  failed_when: __mig_rebooted is failed or __mig_rebooted.reboot_required
+  register: __mig_after_reboot
+  failed_when: __mig_after_reboot is failed or __mig_after_reboot.reboot_required
 
-- name: Keep both outcomes
+- name: Merge the results from before and after the reboot
   ansible.builtin.set_fact:
-    mig_result: "{{ __mig_rebooted | combine({'changed': true, 'summary': mig_result.summary + ['did reboot'] + __mig_rebooted.summary}) }}"
+    mig_result: "{{ __mig_after_reboot | combine({'changed': true, 'summary': mig_result.summary + ['did reboot'] + __mig_after_reboot.summary}) }}"

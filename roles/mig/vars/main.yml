@@ -1,6 +1,6 @@
 ---
 __mig_settings:
   config: "{{ mig_config }}"
-  state: "{{ __hosts_state | default(mig_state) }}"
+  state: "{{ __hosts_state_override | default(mig_state) }}"
   allow_reboot: "{{ mig_allow_reboot }}"
   allow_disruption: "{{ mig_allow_disruption }}"

@@ -5,11 +5,12 @@ argument_specs:
     description:
       - Runs M(gpufleet.nvidia.cluster_policy) or M(gpufleet.nvidia.gpu_cluster), upgrades the drivers that have
         C(autoUpgrade) on, and waits until the GPU nodes are ready.
-      - The file says which of the two. Without one it is a GPUCluster if the spec has C(draDriver), or if one is stored.
-      - The outcome is left in C(operands_result), in the form of that module's result.
+      - The file decides which module runs. Without a file, the role manages a GPUCluster if the spec has C(draDriver) or if a
+        GPUCluster is stored.
+      - The result is registered as C(operands_result), in the form of that module's result.
       - Credentials come from O(operands_kubeconfig), E(KUBECONFIG), the C(K8S_AUTH_*) variables, or C(module_defaults) for the group
         C(group/gpufleet.nvidia.cluster).
-      - A variable that is empty counts as left out.
+      - An empty variable counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
       - name: Run the operands on hosts that have their own driver
@@ -20,46 +21,56 @@ argument_specs:
             driver: {enabled: false}
     options:
       operands_src:
-        description: A file that holds the chart's values, a ClusterPolicy or a GPUCluster. With no spec either, the stored spec is used.
+        description: >-
+          A file that holds the chart's values, a ClusterPolicy or a GPUCluster. If O(operands_spec) is unset too, the
+          stored spec is used.
         type: str
       operands_spec:
         description: The resource's spec, or its YAML text, instead of O(operands_src).
         type: raw
       operands_context:
-        description: The kubeconfig's context. If left out, it is the current one.
+        description: The kubeconfig's context. It defaults to the current context.
         type: str
       operands_kubeconfig:
         description: The path of the kubeconfig.
         type: str
       operands_name:
-        description: The ClusterPolicy's name. If left out, it is the one in the file, or else V(cluster-policy).
+        description: The ClusterPolicy's name. It defaults to the name in the file, or else V(cluster-policy).
         type: str
       operands_namespace:
-        description: Where the operands run. If left out, it is the stored one, the file's, or else V(gpu-operator).
+        description: >-
+          The operands' namespace. It defaults to the stored namespace, then to the file's, and then to V(gpu-operator).
         type: str
       operands_state:
-        description: V(absent) uninstalls. V(reconciled) acts on whatever is stored. V(released) hands it to the GPU Operator.
+        description: >-
+          V(absent) uninstalls the operands. V(reconciled) reconciles the stored resource. V(released) hands the
+          operands over to the GPU Operator.
         type: str
         choices: [present, absent, reconciled, released, ""]
         default: present
       operands_strict:
-        description: Refuse unknown fields. With V(false) they give a warning.
+        description: Reject unknown fields. With V(false), they only cause a warning.
         type: raw
         default: true
       operands_force:
-        description:
-          - Remove the driver even while GPU pods run, and take over even if that leads to a driver upgrade.
-          - Uninstalling a GPUCluster never does the first, and only stops waiting for dead nodes.
+        description: >-
+          Remove the driver even while GPU pods run, and take over even if that leads to a driver upgrade. For the
+          uninstall of a GPUCluster, it only stops the wait for dead nodes, and never removes the driver while GPU pods
+          run.
         type: raw
         default: false
       operands_takeover:
-        description: Stop NVIDIA's GPU Operator and adopt all that it runs.
+        description: Stop NVIDIA's GPU Operator and adopt its operands.
         type: raw
         default: false
       operands_wait:
-        description: Wait until every GPU node has its operands. With V(false), an upgrade only takes the steps that are due.
+        description: >-
+          Wait until the operands are ready on every GPU node. With V(false), an upgrade only takes the steps that need
+          no waiting.
         type: raw
         default: true
       operands_wait_timeout:
-        description: Seconds to wait for the upgrade, and again for the rest. If left out, a day for the first and half an hour for the second.
+        description: >-
+          Seconds to wait for the driver upgrade, and again for the operands. It defaults to a day for the upgrade and
+          half an hour for the operands.
         type: raw

@@ -2,10 +2,10 @@
 - name: Apply the spec
   ansible.builtin.import_tasks: apply.yml
 
-# Any other task would cost a run with nothing to do a process, even if it is skipped.
-- name: End here if nothing changed and all is ready
+# Ansible forks a worker even for a skipped task, so ending early keeps a run with nothing to do cheap.
+- name: End the role if nothing changed and the cluster is ready
   ansible.builtin.meta: end_role
   when: operands_result is failed or (operands_result.ready and not operands_result.changed)
 
-- name: Go on
-  ansible.builtin.include_tasks: finish.yml
+- name: Upgrade drivers and wait
+  ansible.builtin.include_tasks: upgrade_and_wait.yml

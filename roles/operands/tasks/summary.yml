@@ -1,4 +1,4 @@
 ---
-- name: Summarise
+- name: Print the summary
   ansible.builtin.debug:
-    msg: "{{ operands_result.summary | reject('in', __operands_passing_reasons) }}"
+    msg: "{{ operands_result.summary | reject('in', __operands_transient_reasons) }}"

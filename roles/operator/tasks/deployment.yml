@@ -1,13 +1,14 @@
 ---
-- name: Have the operator's Deployment {{ __operator_state }}
+- name: Ensure that the operator's Deployment is {{ __operator_state }}
   gpufleet.nvidia._operator:
     state: "{{ __operator_state }}"
-    deployment: "{{ __operator_given | combine(dict(__operator_texts | zip(__operator_texts | map('extract', __operator_given) | map('from_yaml')))) }}"
+    deployment: "{{ __operator_settings | combine(dict(__operator_yaml_keys | zip(__operator_yaml_values))) }}"
     wait: "{{ operator_wait | default(true) in ['', none] or operator_wait | default(true) | bool }}"
     wait_timeout: 600
   vars:
-    # The mappings that came from a survey's text area.
-    __operator_texts: >-
-      {{ __operator_given | dict2items | selectattr('key', 'in', ['environment', 'resources', 'pod_template'])
+    # A survey's text area gives these mappings as YAML text.
+    __operator_yaml_keys: >-
+      {{ __operator_settings | dict2items | selectattr('key', 'in', ['environment', 'resources', 'pod_template'])
          | selectattr('value', 'string') | map(attribute='key') | list }}
+    __operator_yaml_values: "{{ __operator_yaml_keys | map('extract', __operator_settings) | map('from_yaml') }}"
   register: operator_result

@@ -1,9 +1,11 @@
 ---
-- name: Have the operator's unit {{ __operator_state }}
+- name: Ensure that the operator's systemd unit is {{ __operator_state }}
   gpufleet.nvidia._host_role:
     role: operator
-    settings: "{{ (__operator_inherited if ansible_connection.endswith('local') else {}) | combine(__operator_given, {'environment': {}}) }}"
+    settings: >-
+      {{ (__operator_controller_settings if ansible_connection.endswith('local') else {})
+         | combine(__operator_settings, {'environment': {}}) }}
     secrets:
-      environment: "{{ __operator_given.environment | default({}) }}"
+      environment: "{{ __operator_settings.environment | default({}) }}"
   become: true
   register: operator_result

@@ -25,9 +25,9 @@ __operator_shared_kubeconfig: >-
   {{ operands_kubeconfig | expanduser | realpath
      if operands_kubeconfig | default('', true) and (__operator_mode != 'systemd' or ansible_connection.endswith('local')) else '' }}
 # A survey's unanswered question arrives as an empty string, which counts as unset.
-__operator_given: "{{ __operator_variables | dict2items | rejectattr('value', 'in', ['', none]) | items2dict }}"
-# A unit on the controller itself goes on with what this run has.
-__operator_inherited:
+__operator_settings: "{{ __operator_variables | dict2items | rejectattr('value', 'in', ['', none]) | items2dict }}"
+# A unit on the controller inherits this run's Python, collection and kubeconfig.
+__operator_controller_settings:
   python: "{{ ansible_playbook_python }}"
   collections_path: "{{ role_path | regex_replace('/ansible_collections/gpufleet/nvidia/roles/operator$', '') }}"
   kubeconfig: "{{ lookup('env', 'K8S_AUTH_KUBECONFIG') or lookup('env', 'KUBECONFIG') }}"

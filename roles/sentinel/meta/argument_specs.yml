@@ -1,15 +1,15 @@
 ---
-# The role checks the values itself. Their types here would refuse an empty one.
+# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
 argument_specs:
   main:
-    short_description: Say whether CUDA works, and keep that true
+    short_description: Report whether CUDA works on the host
     description:
       - >-
-        Installs a unit that writes C(Ready) to C(.driver-daemons-status) only while the module, the daemons, the fabric and
-        CUDA check out.
-      - It needs root, and passes over a host without a GPU.
-      - The outcome is left in C(sentinel_result), whose C(summary) lists the steps.
-      - An empty value, as a survey gives for a question without an answer, counts as left out.
+        Installs a systemd unit that writes C(Ready) to C(.driver-daemons-status) only while the module, the daemons, the fabric and
+        CUDA pass their checks.
+      - The role needs root, and skips a host that has no GPU.
+      - The result is registered as C(sentinel_result), whose C(summary) lists the steps.
+      - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
       - name: Wait up to five minutes until CUDA works
@@ -20,12 +20,12 @@ argument_specs:
           sentinel_timeout: 300
     options:
       sentinel_state:
-        description: V(absent) removes the unit and the file.
+        description: V(absent) removes the unit and the status file.
         type: str
         choices: [present, absent, ""]
         default: present
       sentinel_wait:
-        description: Fail, with the cause, unless CUDA comes to work.
+        description: Wait until CUDA works, and fail with the cause if it does not.
         type: raw
         default: true
       sentinel_timeout:
@@ -34,6 +34,6 @@ argument_specs:
         default: 600
       sentinel_allow_disruption:
         description: >-
-          Consent to reload systemd where that takes GPUs from containers. If left out, it is C(hosts_allow_disruption), or
-          else V(false).
+          Allow reloading systemd even if running containers would lose access to their GPUs. It defaults to
+          C(hosts_allow_disruption), or else V(false).
         type: raw

@@ -85,7 +85,7 @@ def test_without_kubernetes_a_failed_upgrade_stops_and_the_next_run_finishes_it(
     h100.write(f"{LAB}/fabric_error", "no links")
     played = refusal("upgrade", **hosts)
     assert "no links" in played
-    assert f"Mend the cause and run this playbook again, or run it with driver_version={USUAL}." in played
+    assert f"Fix the error above, then run this playbook again, or run it with driver_version={USUAL}." in played
     assert (h100.sentinel, a100.loaded, a100.sentinel) == ("NotReady\n", USUAL, "Ready\n")
 
     h100.run(f"rm {LAB}/fabric_error")

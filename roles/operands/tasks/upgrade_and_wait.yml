@@ -1,5 +1,5 @@
 ---
-- name: Say what was done
+- name: Print the summary of the reconcile
   ansible.builtin.import_tasks: summary.yml
 
 - name: Upgrade drivers and wait
@@ -22,22 +22,22 @@
         force: "{{ operands_force | default(false, true) }}"
         wait: "{{ __operands_wait }}"
         wait_timeout: "{{ __operands_timeout }}"
-      register: __operands_last
+      register: __operands_final_reconcile
 
-    - name: Summarise the rest
+    - name: Print the summary of the upgrade and the wait
       ansible.builtin.debug:
         msg: >-
           {{ (__operands_upgrade.summary if __operands_upgrade.changed else [])
-             + (__operands_last.summary if __operands_last.changed else __operands_last.reasons)
-             + (['ready'] if __operands_last.ready else []) }}
+             + (__operands_final_reconcile.summary if __operands_final_reconcile.changed else __operands_final_reconcile.reasons)
+             + (['ready'] if __operands_final_reconcile.ready else []) }}
 
-    # Last, because it changes the condition of this block.
-    - name: Put the results together
+    # This task must come last, because it changes the condition of this block.
+    - name: Merge the results into operands_result
       ansible.builtin.set_fact:
         operands_result: "{{ operands_result | combine(__operands_outcome) }}"
       vars:
         __operands_outcome:
-          ready: "{{ __operands_last.ready }}"
-          reasons: "{{ __operands_last.reasons }}"
-          changed: "{{ operands_result.changed or __operands_upgrade.changed or __operands_last.changed }}"
-          changes: "{{ operands_result.changes + __operands_upgrade.changes + __operands_last.changes }}"
+          ready: "{{ __operands_final_reconcile.ready }}"
+          reasons: "{{ __operands_final_reconcile.reasons }}"
+          changed: "{{ operands_result.changed or __operands_upgrade.changed or __operands_final_reconcile.changed }}"
+          changes: "{{ operands_result.changes + __operands_upgrade.changes + __operands_final_reconcile.changes }}"

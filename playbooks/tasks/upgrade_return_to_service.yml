@@ -9,7 +9,7 @@
   become: false
   when: __upgrade_must_drain and not __upgrade_was_drained
 
-- name: Remove the note
+- name: Remove the marker file
   ansible.builtin.file:
-    path: "{{ __upgrade_note_path }}"
+    path: "{{ __upgrade_marker_path }}"
     state: absent
