@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import multiprocessing
 import os
@@ -22,7 +21,6 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._common.secrets import redact
-from ._bytecode import cached_bytecode
 from ._vault_action import VaultAwareAction
 
 # Looking for them reads every installed package's metadata, and one that logs would see the whole spec.
@@ -101,22 +99,12 @@ class ClusterAction(VaultAwareAction):
         run = TaskContext(*modes, self._show, objection=self.objection, vaulted=vaulted)
         environment: Json = {}
         self._compute_environment_string(environment)
-        with _environment(_NO_PYDANTIC_PLUGINS | environment), cached_bytecode():
-            result = run_task(self._load, params, run)
+        with _environment(_NO_PYDANTIC_PLUGINS | environment):
+            result = run_task(type(self).load_task, params, run)
         for warning in result.pop("warnings", []):
             if not self._task.no_log:
                 Display().warning(self._prefix + warning)
         return result
-
-    @classmethod
-    def _load(cls) -> Task:
-        # The imports make many objects and no garbage. Looking for some would add a fifth to their time.
-        gc.disable()
-        try:
-            return cls.load_task()
-        finally:
-            gc.freeze()
-            gc.enable()
 
     def _show(self, line: str) -> None:
         if not self._task.no_log:

@@ -29,7 +29,7 @@ def main():
     missed = []
     with running_lab() as lab, tempfile.TemporaryDirectory() as name:
         collections = f"{ansible.install(Path(name))}:{ansible.ROOT / '.venv' / 'peers'}"
-        playbook = Playbook(Path(name), collections=collections, KUBECONFIG=lab.kubeconfig, XDG_CACHE_HOME=name)
+        playbook = Playbook(Path(name), collections=collections, KUBECONFIG=lab.kubeconfig)
         for part in sys.argv[1:] or PARTS:
             lab.reset()
             missed += (PARTS | LONG_PARTS)[part](lab, playbook, Path(name))
