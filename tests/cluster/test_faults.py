@@ -14,7 +14,6 @@ from plugins.module_utils._engine.plan import Plan, patch_step
 from plugins.module_utils._engine.reconcile import reconcile
 from plugins.module_utils._k8s import client, live_snapshot
 from plugins.module_utils._k8s.connection import connect
-from plugins.module_utils._k8s.objects import annotations_of, with_metadata
 from plugins.module_utils._rollout.budget import lease_key
 
 from ..lab.api import eventually
@@ -149,10 +148,8 @@ def test_lease_may_be_written_in_every_pass(lab):
 
     def planner(snapshot, _now, _failures):
         lease = live_snapshot.get(key)
-        written = len(annotations_of(lease))
-        return Plan(
-            [patch_step(lease, with_metadata(lease, annotations={f"n{written}": ""}), "slots")] * (written < 15)
-        )
+        written = len(lease.annotations)
+        return Plan([patch_step(lease, lease.with_metadata(annotations={f"n{written}": ""}), "slots")] * (written < 15))
 
     with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, TaskContext()) as client:
         outcome = reconcile(client, planner, TaskContext(), wait=False, timeout=60)

@@ -7,7 +7,7 @@ import yaml
 
 from plugins.module_utils._common.context import TaskContext
 from plugins.module_utils._engine import rate_limiter, waiter
-from plugins.module_utils._k8s.objects import VERSION_ANNOTATION
+from plugins.module_utils._k8s.names import VERSION_ANNOTATION
 from plugins.module_utils._manager import logger, loop
 from plugins.module_utils._manager import tasks as replay
 

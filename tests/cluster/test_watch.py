@@ -7,8 +7,8 @@ import pytest
 from plugins.module_utils._common.context import TaskContext
 from plugins.module_utils._k8s import client as transport
 from plugins.module_utils._k8s.connection import connect
+from plugins.module_utils._k8s.kinds import CONFIG_MAP, Key, Kind
 from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
-from plugins.module_utils._k8s.objects import CONFIG_MAP, Key, Kind
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.watch import Watcher
 

@@ -5,7 +5,10 @@ import pytest
 from plugins.module_utils._controllers.workloads.bindings import Identity
 from plugins.module_utils._controllers.workloads.service_accounts import Claim, Verdict, decide
 from plugins.module_utils._controllers.workloads.usage import Fate, User
-from plugins.module_utils._k8s.objects import OPERAND_LABEL, POD, SERVICE_ACCOUNT, Key, Owner, manifest
+from plugins.module_utils._k8s.kinds import POD, SERVICE_ACCOUNT, Key
+from plugins.module_utils._k8s.names import OPERAND_LABEL
+from plugins.module_utils._k8s.objects import Manifest, Owner
+from plugins.module_utils._k8s.views import manifest
 from plugins.module_utils._operands.base.operand import WantedServiceAccount
 
 OWNER = Owner("nvidia.com/v1", "ClusterPolicy", "cluster-policy", "owner-uid")
@@ -158,7 +161,7 @@ class TestBinding:
 
     def bound(self, name, live, verdict=Verdict.KEEP, in_use=()):
         identity = Identity(claim(name).account, "ns", verdict)
-        return identity.bind({"metadata": {"name": "binding"}}, live, lambda key: key.name in in_use)
+        return identity.bind(Manifest(metadata={"name": "binding"}), live, lambda key: key.name in in_use)
 
     def names(self, binding):
         return [subject["name"] for subject in binding["subjects"]]

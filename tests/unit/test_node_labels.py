@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from plugins.module_utils._api.cluster_policy import DEFAULTS
 from plugins.module_utils._controllers.common.nodes import without_our_labels
 from plugins.module_utils._fleet.node_labels import with_deploy_labels
-from plugins.module_utils._k8s.objects import labels_of, with_metadata
+from plugins.module_utils._k8s.views import Node
 
 NFD, DEPLOY = "feature.node.kubernetes.io/", "nvidia.com/gpu.deploy."
 GPU = {
@@ -16,12 +16,12 @@ GPU = {
 
 
 def node(labels):
-    return {"kind": "Node", "metadata": {"name": "n", "labels": labels}}
+    return Node(kind="Node", metadata={"name": "n", "labels": labels})
 
 
 def after(labels, then=None):
     first = with_deploy_labels(node(labels), DEFAULTS)
-    return labels_of(with_deploy_labels(with_metadata(first, labels=then or {}), DEFAULTS))
+    return with_deploy_labels(first.with_metadata(labels=then or {}), DEFAULTS).labels
 
 
 @pytest.mark.parametrize("device", ["10de", "0302_10de", "0300_10de"])
@@ -71,8 +71,8 @@ def test_only_evidence_that_the_gpu_is_gone_removes_the_driver(report, keeps_dri
 def test_uninstall_keeps_what_a_user_has_changed_since():
     chosen = {DEPLOY + "dcgm": "false", "nvidia.com/mig.config": "all-balanced"}
     start = GPU | {"nvidia.com/mig.capable": "true"}
-    edited = with_metadata(
-        with_deploy_labels(node(start), DEFAULTS), labels=chosen | {DEPLOY + "driver": "pre-installed"}
+    edited = with_deploy_labels(node(start), DEFAULTS).with_metadata(
+        labels=chosen | {DEPLOY + "driver": "pre-installed"}
     )
     assert without_our_labels(edited) == node(start | chosen)
 

@@ -12,6 +12,7 @@ from plugins.module_utils._api.warnings import policy_warnings, pool_warnings
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._common.errors import SpecError
 from plugins.module_utils._fleet.node_labels import with_deploy_labels
+from plugins.module_utils._k8s.views import Node
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
 from plugins.module_utils._operands.cluster_policy import operands_of
@@ -69,7 +70,7 @@ def policy_effect(patch):
     sets = [DriverDaemonSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
     facts = Facts("ns", "containerd", spec.defined_config_maps, sets, spec.nfd.enabled is not False, True)
     facts = replace(facts, vgpu_systems=["ubuntu24.04"])
-    return operands_of(spec, facts), with_deploy_labels({"metadata": {"labels": LABELS}}, spec), policy_warnings(spec)
+    return operands_of(spec, facts), with_deploy_labels(Node(metadata={"labels": LABELS}), spec), policy_warnings(spec)
 
 
 def pool_effect(patch):

@@ -10,7 +10,6 @@ from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, as_pool
 from plugins.module_utils._api.pins import POOL_IMAGES, with_pins
 from plugins.module_utils._api.warnings import pool_warnings
 from plugins.module_utils._common.errors import FleetError, SpecError
-from plugins.module_utils._k8s.objects import pod_spec_of
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import Placement, pool_set_name
 from plugins.module_utils._operands.driver.install import settings_of
@@ -29,7 +28,7 @@ def pod(data, os_tag="ubuntu24.04", kernel=""):
     facts = Facts(
         "ns", config_maps={"c": {"f": ""}}, driver_sets=[DriverDaemonSet("d", Placement("a", os_tag, kernel))]
     )
-    return pod_spec_of(pool_driver("a", "gpu", spec(data).laid_over(DEFAULTS), facts).objects[-1])
+    return pool_driver("a", "gpu", spec(data).laid_over(DEFAULTS), facts).objects[-1].pod_spec
 
 
 def mounts(pod_spec):

@@ -4,7 +4,6 @@ import pytest
 import yaml
 
 from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
-from plugins.module_utils._k8s.objects import containers_of, pod_spec_of
 from plugins.module_utils._operands.base import scripts
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
@@ -20,7 +19,7 @@ def built(data, os_tag="ubuntu24.04", **facts):
 
 
 def pod(data, name, **facts):
-    return pod_spec_of(built(data, **facts)["DaemonSet", name])
+    return built(data, **facts)["DaemonSet", name].pod_spec
 
 
 def env(container):
@@ -75,7 +74,7 @@ def test_sidecars_image_is_part_of_the_install():
 def test_hosts_network_driver_is_built_against():
     spec = pod({"driver": {"rdma": {"enabled": True, "useHostMofed": True}}}, DRIVER)
     assert "/usr/src" in host_paths(spec)
-    assert [env(container)["USE_HOST_MOFED"] for container in containers_of(spec)] == ["true"] * 3
+    assert [env(container)["USE_HOST_MOFED"] for container in spec.all_containers] == ["true"] * 3
 
 
 def test_driver_gets_the_places_of_its_system():
@@ -101,10 +100,10 @@ def test_pull_secrets_of_init_containers_reach_the_pod():
 
 def test_every_mount_has_its_volume_even_when_paths_look_alike():
     objects = built({"toolkit": {"installDir": "/run/nvidia-toolkit"}, "devicePlugin": {"config": {"name": "config"}}})
-    for spec in (pod_spec_of(obj) for (kind, _), obj in objects.items() if kind == "DaemonSet"):
-        mounted = {mount["name"] for container in containers_of(spec) for mount in container.get("volumeMounts", [])}
+    for spec in (obj.pod_spec for (kind, _), obj in objects.items() if kind == "DaemonSet"):
+        mounted = {mount["name"] for container in spec.all_containers for mount in container.get("volumeMounts", [])}
         assert sorted(mounted) == sorted(volume["name"] for volume in spec["volumes"])
-    assert {"/run/nvidia-toolkit", "/run/nvidia/toolkit"} <= host_paths(pod_spec_of(objects["DaemonSet", TOOLKIT]))
+    assert {"/run/nvidia-toolkit", "/run/nvidia/toolkit"} <= host_paths(objects["DaemonSet", TOOLKIT].pod_spec)
 
 
 class TestScripts:

@@ -12,6 +12,8 @@ from itertools import count
 from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._fleet.gpu_pods import GpuUse
+from plugins.module_utils._k8s.objects import Manifest
+from plugins.module_utils._k8s.views import Node, view_of
 from plugins.module_utils._operands.base.placement import Placement
 from plugins.module_utils._rollout.budget import DisruptionBudget, lease_key
 from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, WorkloadPod
@@ -41,7 +43,7 @@ class Pod:
             "conditions": [{"type": "Ready", "status": str(self.phase == "ready")}],
             "containerStatuses": [{"ready": self.phase == "ready", "state": waiting, "restartCount": self.restarts}],
         }
-        return {"kind": "Pod", "metadata": metadata, "spec": {}, "status": status}
+        return view_of({"kind": "Pod", "metadata": metadata, "spec": {}, "status": status})
 
 
 @dataclass
@@ -66,7 +68,7 @@ class World:
 
     def add_node(self, name, pool="a", *, cordoned=False, labels=None):
         labels = {"pool": pool, **Placement(pool, "os").labels, **(labels or {})}
-        self.nodes[name] = {"kind": "Node", "metadata": {"name": name, "uid": name, "labels": labels}, "spec": {}}
+        self.nodes[name] = Node(kind="Node", metadata={"name": name, "uid": name, "labels": labels}, spec={})
         self.patch(name, {"spec": {"unschedulable": cordoned or None}})
         self.set_ready(name, True)
         self.add_pod(name, "driver", ("1", Placement(pool, "os")), "ready")
@@ -141,7 +143,7 @@ class World:
         if (live and live["metadata"]["resourceVersion"]) != step.body["metadata"].get("resourceVersion"):
             return False
         if step.key == LEASE:
-            self.lease = self._bumped(merged(live or {"metadata": {"uid": "lease"}}, step.body))
+            self.lease = self._bumped(merged(live or Manifest(metadata={"uid": "lease"}), step.body))
         else:
             self.patch(step.key.name, step.body)
         return True

@@ -9,7 +9,7 @@ from .._common.data import Json
 from .._common.errors import FleetError
 from .._fleet.fleet import Fleet
 from .._fleet.pools import Pool
-from .._k8s.objects import WORKLOADS, containers_of, kind_of, pod_spec_of
+from .._k8s.views import Workload
 from .._operands.base.operand import DriverDaemonSet, Facts, Operand
 from .._operands.base.placement import Placement
 from .._operands.driver.daemon_set import driver
@@ -28,7 +28,7 @@ def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Json]:
     users = defaultdict(set)
     for name, operand in _operands(fleet, systems):
         for obj in operand.objects if operand.enabled else ():
-            for container in containers_of(pod_spec_of(obj)) if kind_of(obj) in WORKLOADS else ():
+            for container in obj.pod_spec.all_containers if isinstance(obj, Workload) else ():
                 users[container["image"]].add(name)
     mirror = fleet.policy.spec.image_mirror
     return [

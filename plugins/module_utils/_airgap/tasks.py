@@ -21,8 +21,9 @@ from .._host.base import HostError
 from .._host.roles.selection import Request
 from .._host.roles.settings import Settings
 from .._host.roles.variables import Driver
-from .._k8s.objects import CLUSTER_POLICY, GPU_CLUSTER, manifest
+from .._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
 from .._k8s.snapshot import EmptySnapshot
+from .._k8s.views import manifest
 from .._values.parse import SpecInput, parse
 from .._values.sources import given_input, kind_in, read_source
 from .images import driver_pools, images_of

@@ -10,7 +10,7 @@ from ansible.module_utils.errors import UnsupportedError
 
 from .._common.errors import FleetError
 from .._common.limits import refuse_oversized
-from .._k8s.objects import OPERATOR_NAME
+from .._k8s.names import OPERATOR_NAME
 from .._k8s.options import CONNECTION, OptionSpecs
 
 

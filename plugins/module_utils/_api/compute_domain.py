@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import ClassVar, Literal
 
 from .._common.data import Json, merged
-from .._k8s.objects import COMPUTE_DOMAIN, COMPUTE_DOMAIN_CLIQUE, Manifest
+from .._k8s.kinds import COMPUTE_DOMAIN, COMPUTE_DOMAIN_CLIQUE
+from .._k8s.objects import Manifest
 from .base import Section
 from .crd import OBJECT_FIELDS, definition, schema_of
 from .scalars import Count, Name

@@ -12,17 +12,10 @@ from pydantic.fields import FieldInfo
 
 from .._common.data import Json, compact
 from .._common.version import VERSION
-from .._k8s.objects import (
-    CLUSTER_POLICY,
-    CRD,
-    GPU_CLUSTER,
-    NVIDIA_DRIVER,
-    VERSION_ANNOTATION,
-    Kind,
-    Manifest,
-    manifest,
-    with_metadata,
-)
+from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, NVIDIA_DRIVER, Kind
+from .._k8s.names import VERSION_ANNOTATION
+from .._k8s.objects import Manifest
+from .._k8s.views import manifest
 from .base import Section
 from .cluster_policy import ClusterPolicySpec
 from .gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
@@ -176,4 +169,4 @@ def _resource_crd(
         subresources={"status": {}},
         additionalPrinterColumns=columns,
     )
-    return with_metadata(crd, annotations={VERSION_ANNOTATION: VERSION})
+    return crd.with_metadata(annotations={VERSION_ANNOTATION: VERSION})

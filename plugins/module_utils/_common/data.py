@@ -6,9 +6,10 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+JsonT = TypeVar("JsonT", bound=Json)
 Path = tuple[str, ...]
 
 
@@ -33,9 +34,9 @@ def texts_in(value: Any) -> Iterator[str]:
     return (part for part in parts_of(value) if isinstance(part, str))
 
 
-def merged(base: Mapping[str, Any], patch: Mapping[str, Any]) -> Json:
-    """`base` after a JSON merge patch: maps merge, None removes, anything else replaces."""
-    result = dict(base)
+def merged(base: JsonT, patch: Mapping[str, Any]) -> JsonT:
+    """Return a copy of `base`, of the same type, after a JSON merge patch: maps merge and None removes a key."""
+    result = type(base)(base)
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from .._common.data import dig
 from .._common.errors import CONFLICT, INVALID, NOT_FOUND, AccessDenied, ApiError
 from .._k8s.client import PARALLEL_REQUESTS, Client
+from .._k8s.kinds import Key
 from .._k8s.live_snapshot import fetch
-from .._k8s.objects import Key, Manifest
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import Snapshot
-from .._k8s.writes import create, patch, server_side_apply
+from .._k8s.writes import create, delete, evict, patch, server_side_apply
 from .plan import Step
 
 
@@ -22,10 +23,9 @@ def write(client: Client, step: Step) -> Manifest:
     if step.verb == "create":
         return create(client, step.key, step.body)
     if step.verb == "delete":
-        return client.call("delete", step.key, step.body)
+        return delete(client, step.key, step.body)
     if step.verb == "evict":
-        # A budget's refusal is a 429, and only a change in the cluster ends it.
-        return client.call("create", step.key, step.body, subresource="eviction", retries=False)
+        return evict(client, step.key, step.body)
     return patch(client, step.key, step.body, "status" if step.verb == "status" else "")
 
 

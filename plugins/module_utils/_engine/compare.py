@@ -7,7 +7,8 @@ from typing import Any
 
 from .._common.data import Json, Path, changed_paths, merged
 from .._common.text import truncate_list
-from .._k8s.objects import FIELD_MANAGER, Manifest
+from .._k8s.names import FIELD_MANAGER
+from .._k8s.objects import Manifest
 
 _BOOKKEEPING = {
     "status": None,

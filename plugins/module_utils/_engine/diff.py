@@ -9,7 +9,9 @@ import yaml
 
 from .._common.data import Json, checksum, dig, merged
 from .._common.secrets import redact_pair
-from .._k8s.objects import CRD, NODE, POD, VAULT_MARKS, Manifest, with_metadata
+from .._k8s.kinds import CRD, NODE, POD
+from .._k8s.names import VAULT_MARKS
+from .._k8s.objects import Manifest
 from .compare import without_server_fields
 from .plan import Step
 
@@ -24,7 +26,7 @@ def diff_of(step: Step, secrets: Set[str]) -> Json:
     }
 
 
-def _shown(obj: Manifest | None) -> Manifest | None:
+def _shown(obj: Manifest | None) -> Json | None:
     if obj is None:
         return None
     if obj["kind"] in (NODE.name, POD.name):
@@ -35,7 +37,7 @@ def _shown(obj: Manifest | None) -> Manifest | None:
         versions = [merged(one, {"schema": f"checksum {checksum(one['schema'])}"}) for one in obj["spec"]["versions"]]
         return merged(without_server_fields(obj), {"spec": {"versions": versions}})
     # A short secret could be guessed from its checksum.
-    return with_metadata(without_server_fields(obj), annotations={VAULT_MARKS: None})
+    return without_server_fields(obj).with_metadata(annotations={VAULT_MARKS: None})
 
 
 class _Dumper(yaml.SafeDumper):
@@ -43,10 +45,11 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
+_Dumper.add_multi_representer(dict, yaml.SafeDumper.represent_dict)
 _Dumper.add_representer(
     str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
 )
 
 
-def _text(obj: Manifest | None) -> str:
+def _text(obj: Json | None) -> str:
     return "" if obj is None else yaml.dump(obj, Dumper=_Dumper, allow_unicode=True, width=1000)

@@ -8,15 +8,9 @@ from datetime import datetime
 
 from .._common.errors import AccessDenied, FleetError
 from .._common.version import VERSION
-from .._k8s.objects import (
-    DEPLOYMENT,
-    LEASE,
-    VERSION_ANNOTATION,
-    Manifest,
-    annotations_of,
-    key_of,
-    name_of,
-)
+from .._k8s.kinds import DEPLOYMENT, LEASE
+from .._k8s.names import VERSION_ANNOTATION
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot
 
 # Helm and OLM give it the same name.
@@ -30,13 +24,13 @@ _CLOCK_SKEW_SECONDS = 15
 
 def refuse_newer_release(crd: Manifest | None) -> None:
     """Two releases would undo each other's writes, and restart the operands each time."""
-    stored = annotations_of(crd).get(VERSION_ANNOTATION, "")
+    stored = crd.annotations.get(VERSION_ANNOTATION, "") if crd else ""
     theirs, ours = ([int(number) for number in re.findall(r"\d{1,9}", one)[:3]] for one in (stored, VERSION))
     if crd and theirs > ours:
         raise FleetError(
             f"This is gpufleet.nvidia {VERSION}, and the cluster is run by {stored}. Nothing was changed. Upgrade the "
             "collection, or the operator's image. To go back on purpose, first run: kubectl annotate crd "
-            f"{name_of(crd)} {VERSION_ANNOTATION}-"
+            f"{crd.name} {VERSION_ANNOTATION}-"
         )
 
 
@@ -57,14 +51,10 @@ def refuse_while_gpu_operator_runs(snapshot: Snapshot, now: datetime) -> None:
     signs = []
     with suppress(AccessDenied):
         signs += [
-            f"{key_of(one)} has replicas"
-            for one in snapshot.list(GPU_OPERATOR_DEPLOYMENTS)
-            if one["spec"].get("replicas")
+            f"{one.key} has replicas" for one in snapshot.list(GPU_OPERATOR_DEPLOYMENTS) if one["spec"].get("replicas")
         ]
         signs += [
-            f"{key_of(one)} is held"
-            for one in snapshot.list(GPU_OPERATOR_LEASES)
-            if gpu_operator_lease_holder(one, now)
+            f"{one.key} is held" for one in snapshot.list(GPU_OPERATOR_LEASES) if gpu_operator_lease_holder(one, now)
         ]
     if signs:
         raise FleetError(f"NVIDIA's GPU Operator is running ({signs[0]}), and would undo our writes. {TAKEOVER_HINT}")

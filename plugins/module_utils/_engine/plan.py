@@ -9,12 +9,9 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from .._common.data import Json, merge_patch, merged
-from .._k8s.objects import (
-    Key,
-    Manifest,
-    key_of,
-    uid_of,
-)
+from .._k8s.kinds import Key
+from .._k8s.objects import Manifest
+from .._k8s.views import Pod
 
 Verb = Literal["create", "apply", "patch", "delete", "evict", "status"]
 _BLOCKERS_SHOWN = 20
@@ -78,7 +75,7 @@ def preconditions(live: Manifest) -> Json:
 
 def create_step(obj: Manifest, why: str) -> Step:
     """Unlike an apply, this fails if the object has appeared since it was read."""
-    return Step("create", key_of(obj), obj, why, None, obj)
+    return Step("create", obj.key, obj, why, None, obj)
 
 
 def patch_step(live: Manifest, after: Manifest, why: str, *, busy: bool = False, is_news: bool = False) -> Step:
@@ -90,29 +87,29 @@ def patch_step(live: Manifest, after: Manifest, why: str, *, busy: bool = False,
         if patch.get("metadata", {}).get(part, {}) is None:
             patch["metadata"][part] = dict.fromkeys(live["metadata"][part])
     patch["metadata"] = {**patch.get("metadata", {}), **{name: live["metadata"][name] for name in names}}
-    return Step("patch", key_of(live), patch, why, live, after, is_news=is_news)
+    return Step("patch", live.key, patch, why, live, after, is_news=is_news)
 
 
 def delete_step(live: Manifest, why: str) -> Step:
     options = {"propagationPolicy": "Background", "preconditions": preconditions(live)}
-    return Step("delete", key_of(live), options, why, live, None)
+    return Step("delete", live.key, options, why, live, None)
 
 
-def evict_step(pod: Manifest, why: str) -> Step:
+def evict_step(pod: Pod, why: str) -> Step:
     """A deletion that the pod's disruption budget may refuse for now."""
-    key = key_of(pod)
+    key = pod.key
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": key.name, "namespace": key.namespace},
-        "deleteOptions": {"preconditions": {"uid": uid_of(pod)}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
     return Step("evict", key, eviction, why, pod, None, is_news=True)
 
 
 def status_step(live: Manifest, status: Json) -> Step:
-    patch = {"metadata": {"uid": uid_of(live)}, "status": status}
-    return Step("status", key_of(live), patch, "", live, merged(live, patch))
+    patch = {"metadata": {"uid": live.uid}, "status": status}
+    return Step("status", live.key, patch, "", live, merged(live, patch))
 
 
 @dataclass

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._common.data import checksum, merged
-from .._k8s.objects import LEASE, Key
+from .._k8s.kinds import LEASE, Key
 from .plan import Step
 
 # After that many equal writes, an object gets one in each pause, until it has needed none for the quiet time.

@@ -15,11 +15,11 @@ from .._common.context import TaskContext
 from .._common.errors import AccessDenied, FleetError
 from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
+from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key
 from .._k8s.live_snapshot import LiveSnapshot, fetch
-from .._k8s.objects import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, VAULT_MARKS, Key, annotations_of
+from .._k8s.names import UPGRADE_RECORD, VAULT_MARKS
 from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, Snapshot
 from .._k8s.watch import Watcher
-from .._rollout.record import UpgradeRecord
 from .apply import apply_steps
 from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
 from .plan import Plan, Step
@@ -180,8 +180,9 @@ def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str
     objects = [obj for step in steps for obj in (step.before, step.after) if obj]
     resources = [
         *snapshot.already_listed(*POLICIES, POOLS),
-        *(obj for obj in objects if VAULT_MARKS in annotations_of(obj)),
+        *(obj for obj in objects if VAULT_MARKS in obj.annotations),
     ]
     contents = ([obj.get("spec"), obj.get("data")] for obj in objects)
-    records = (UpgradeRecord.of(node).previous for node in [*snapshot.already_listed(NODES, FULL_NODES), *objects])
+    nodes = [*snapshot.already_listed(NODES, FULL_NODES), *objects]
+    records = (node.json_annotation(UPGRADE_RECORD).get("previous") for node in nodes)
     return earlier_values(chain(contents, records), resources).union(*map(marked_values, resources))

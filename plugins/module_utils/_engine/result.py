@@ -9,7 +9,7 @@ from dataclasses import replace
 from .._common.context import TaskContext
 from .._common.data import Json, compact
 from .._common.text import pluralize, truncate_list
-from .._k8s.objects import CRD, WORKLOADS, Key, Kind
+from .._k8s.kinds import CRD, WORKLOADS, Key, Kind
 from .diff import diff_of
 from .plan import Plan, Step
 from .reconcile import Outcome

@@ -15,7 +15,8 @@ from .._api.crd import schema_of
 from .._api.scalars import TypedFloat, TypedInt
 from .._common.data import checksum, dig, keyed, parts_of, texts_in
 from .._common.secrets import is_secret
-from .._k8s.objects import VAULT_MARKS, Manifest, annotations_of, with_metadata
+from .._k8s.names import VAULT_MARKS
+from .._k8s.objects import Manifest
 
 # An annotation's size is limited. With more marks than this, one mark stands for every value.
 _MOST_MARKS, _EVERYTHING = 2000, "*"
@@ -78,7 +79,7 @@ def mark_vaulted_values(
         secret |= set(_replaced(before, after, secret))
     marks |= set(map(_mark, without_public_values(secret)))
     note = _EVERYTHING if len(marks) > _MOST_MARKS else " ".join(sorted(marks))
-    return with_metadata(resource, annotations={VAULT_MARKS: note or None})
+    return resource.with_metadata(annotations={VAULT_MARKS: note or None})
 
 
 def _replaced(before: Any, after: Any, secret: Set[str]) -> Iterator[str]:
@@ -92,7 +93,7 @@ def _replaced(before: Any, after: Any, secret: Set[str]) -> Iterator[str]:
 
 
 def _marks_on(resource: Manifest | None) -> set[str]:
-    return set(annotations_of(resource).get(VAULT_MARKS, "").split())
+    return set(resource.annotations.get(VAULT_MARKS, "").split()) if resource else set()
 
 
 def _mark(value: str) -> str:

@@ -12,7 +12,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .._common.data import Json, dig
-from .._k8s.objects import FIELD_MANAGER, Manifest, annotations_of, files_of, pod_spec_of, variables_of
+from .._k8s.names import FIELD_MANAGER
+from .._k8s.objects import Manifest, files_of
+from .._k8s.pod_spec import PodSpec
+from .._k8s.views import DaemonSet
 from .._operands.base.containers import CONFIG_CHECKSUM, files_checksum
 from .._operands.base.operand import Files
 from .._operands.driver.daemon_set import CHECKSUM_ALIASES
@@ -25,14 +28,14 @@ class _MountedFile(NamedTuple):
     content: Files
 
 
-def checksum_aliases(daemon_set: Manifest, config_maps: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
+def checksum_aliases(daemon_set: DaemonSet, config_maps: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
     """By container and by today's checksum of its files, the checksum that the release wrote."""
     with suppress(KeyError, AttributeError, TypeError, ValueError):
-        noted = json.loads(annotations_of(daemon_set)[CHECKSUM_ALIASES])
+        noted = json.loads(daemon_set.annotations[CHECKSUM_ALIASES])
         return {container: dict(aliases) for container, aliases in noted.items()}
-    aliases, pod_spec = {}, pod_spec_of(daemon_set)
+    aliases, pod_spec = {}, daemon_set.pod_spec
     for container in pod_spec["containers"]:
-        written = variables_of(container).get(CONFIG_CHECKSUM)
+        written = container.env_values.get(CONFIG_CHECKSUM)
         files = _mounted_files(container, pod_spec, config_maps)
         installed = [file for file in files if not is_package_source(file.path)]
         if not written or len(installed) == len(files):
@@ -46,12 +49,12 @@ def checksum_aliases(daemon_set: Manifest, config_maps: Mapping[str, Manifest]) 
     return aliases
 
 
-def _mounted_files(container: Json, pod_spec: Json, config_maps: Mapping[str, Manifest]) -> list[_MountedFile]:
+def _mounted_files(container: Json, pod_spec: PodSpec, config_maps: Mapping[str, Manifest]) -> list[_MountedFile]:
     sources = {volume["name"]: volume.get("configMap") for volume in pod_spec.get("volumes", [])}
     files = []
     for mount in container.get("volumeMounts", []):
         if (source := sources.get(mount["name"])) and "subPath" in mount:
-            config_map = config_maps.get(source["name"], {})
+            config_map = config_maps.get(source["name"], Manifest())
             keys = {item["key"] for item in source.get("items", [])}
             data = files_of(config_map)
             files.append(_MountedFile(mount["mountPath"], config_map, {key: data[key] for key in keys & data.keys()}))

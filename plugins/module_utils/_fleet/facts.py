@@ -7,17 +7,9 @@ from dataclasses import replace
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._common.data import dig
-from .._k8s.objects import (
-    CONFIG_MAP,
-    DAEMON_SET,
-    SERVICE_MONITOR,
-    Manifest,
-    files_of,
-    kind_of,
-    labels_of,
-    name_of,
-    pod_spec_of,
-)
+from .._k8s.kinds import CONFIG_MAP, SERVICE_MONITOR
+from .._k8s.objects import Manifest, files_of
+from .._k8s.views import DaemonSet, Node
 from .._operands.base.operand import Facts, Files, Operand
 from .._operands.cluster_policy import finished
 from .._operands.driver.daemon_set import driver
@@ -35,13 +27,13 @@ _RUNTIMES = {"containerd": "containerd", "cri-o": "crio", "docker": "docker"}
 _VERSIONS = ("containerRuntimeVersion", "kubeletVersion")
 
 
-def policy_facts(fleet: Fleet, nodes: Sequence[Manifest]) -> Facts:
+def policy_facts(fleet: Fleet, nodes: Sequence[Node]) -> Facts:
     scope, spec = fleet.scope, fleet.policy.spec
     facts = _driver_facts(fleet, fleet.policy, nodes, spec.defined_config_maps)
     # An NFD that was taken over keeps the names that its release gave it.
     for live in scope.workloads_of(NFD)[:1]:
         selector = live["spec"]["selector"]["matchLabels"]
-        facts = replace(facts, nfd_instance=selector[INSTANCE], nfd_name=name_of(live).rpartition("-")[0])
+        facts = replace(facts, nfd_instance=selector[INSTANCE], nfd_name=live.name.rpartition("-")[0])
     gpu_nodes = [node for node in nodes if is_gpu_node(node)] or nodes
     reporting = [node for node in gpu_nodes if _reports_runtime(node)]
     facts = replace(facts, distribution=_distribution(reporting))
@@ -55,14 +47,14 @@ def policy_facts(fleet: Fleet, nodes: Sequence[Manifest]) -> Facts:
     )
 
 
-def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Operand:
+def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Operand:
     """`coming` are the ConfigMaps that the same plan writes."""
     facts = _driver_facts(fleet, pool, nodes, coming)
     own = pool_driver(pool.name, pool.own.driver_type, pool.spec, facts) if pool.own else driver(pool.spec, facts)
     return finished(own, pool.spec, facts)
 
 
-def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Manifest], coming: Mapping[str, Files]) -> Facts:
+def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Facts:
     live = config_files_in(pool.scope)
     return Facts(
         namespace=pool.scope.namespace,
@@ -77,7 +69,7 @@ def config_files_in(scope: Scope) -> dict[str, Files]:
     return {name: files_of(config) for name, config in scope.by_name(CONFIG_MAP).items()}
 
 
-def _reports_runtime(node: Manifest) -> bool:
+def _reports_runtime(node: Node) -> bool:
     """A kubelet whose runtime is down reports containerd://Unknown."""
     version = (dig(node, "status", "nodeInfo", "containerRuntimeVersion") or "").partition("://")[2]
     return version not in ("", "Unknown")
@@ -89,27 +81,27 @@ def _as_deployed(scope: Scope, spec: ClusterPolicySpec, facts: Facts) -> Facts:
     candidates += [replace(facts, runtime="containerd", distribution=name) for name in DISTRIBUTIONS]
     for live in scope.workloads_of("toolkit"):
         for candidate in candidates:
-            built = next(obj for obj in toolkit(spec, candidate).objects if kind_of(obj) == DAEMON_SET)
+            built = next(obj for obj in toolkit(spec, candidate).objects if isinstance(obj, DaemonSet))
             if _host_paths(built) <= _host_paths(live):
                 return candidate
     return facts
 
 
 def _host_paths(daemon_set: Manifest) -> set[str]:
-    return {volume["hostPath"]["path"] for volume in pod_spec_of(daemon_set)["volumes"] if "hostPath" in volume}
+    return {volume["hostPath"]["path"] for volume in daemon_set.pod_spec["volumes"] if "hostPath" in volume}
 
 
-def _runtime(nodes: Sequence[Manifest]) -> str:
+def _runtime(nodes: Sequence[Node]) -> str:
     reported = {(dig(node, "status", "nodeInfo", "containerRuntimeVersion") or "").partition(":")[0] for node in nodes}
     return next((runtime for name, runtime in _RUNTIMES.items() if name in reported), "containerd")
 
 
-def _distribution(nodes: Sequence[Manifest]) -> str:
-    def of(node: Manifest) -> str:
+def _distribution(nodes: Sequence[Node]) -> str:
+    def of(node: Node) -> str:
         runtime, release = (dig(node, "status", "nodeInfo", name) or "" for name in _VERSIONS)
         if not runtime.startswith("containerd:"):
             return ""
-        if "microk8s.io/cluster" in labels_of(node):
+        if "microk8s.io/cluster" in node.labels:
             return "microk8s"
         # Either can be given another containerd, and calls its own k3s.
         return next((name for name in ("k3s", "rke2") if f"+{name}" in release and "k3s" in runtime), "")
@@ -118,7 +110,7 @@ def _distribution(nodes: Sequence[Manifest]) -> str:
     return found.pop() if len(found) == 1 else ""
 
 
-def _vgpu_systems(spec: ClusterPolicySpec, nodes: Sequence[Manifest]) -> list[str]:
+def _vgpu_systems(spec: ClusterPolicySpec, nodes: Sequence[Node]) -> list[str]:
     if not (spec.sandbox_workloads.enabled and spec.vgpu_manager.enabled):
         return []
     return sorted({reported_os(node) for node in nodes if runs_operands(node) and workload_of(node, spec) == "vm-vgpu"})

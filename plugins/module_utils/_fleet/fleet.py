@@ -7,23 +7,13 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from .._common.data import Json, texts_in
-from .._k8s.objects import (
-    CONFIG_MAP,
-    DAEMON_SET,
-    OPERAND_LABEL,
-    Manifest,
-    controller_of,
-    is_terminating,
-    labels_of,
-    name_of,
-    namespace_of,
-    operand_of,
-    pod_spec_of,
-    uid_of,
-    with_metadata,
-)
+from .._common.data import texts_in
+from .._k8s.kinds import CONFIG_MAP
+from .._k8s.names import OPERAND_LABEL
+from .._k8s.objects import Manifest
+from .._k8s.pod_spec import PodSpec
 from .._k8s.selectors import matches_affinity
+from .._k8s.views import DaemonSet, Node, Pod, Workload
 from .._operands.base.operand import DriverDaemonSet, OpenShift
 from .._operands.base.placement import (
     DAEMON_SET_NAME,
@@ -43,21 +33,21 @@ from .node_labels import is_undiscovered, reported_kernel, reported_os, reported
 from .openshift import read_openshift
 from .pools import Pool
 from .scope import Scope
-from .workloads import LiveWorkload, node_of
+from .workloads import LiveWorkload
 
 
 class DriverPod(NamedTuple):
-    pod: Manifest
+    pod: Pod
     # What it was made from.
-    spec: Json
+    spec: PodSpec
 
 
 def is_driver(obj: Manifest) -> bool:
-    return operand_of(obj) == DRIVER or is_pool_operand(operand_of(obj))
+    return obj.operand == DRIVER or is_pool_operand(obj.operand)
 
 
 def _other_operands(scope: Scope) -> set[str]:
-    return {operand_of(live) for live in scope.live(DAEMON_SET) if not is_driver(live)}
+    return {live.operand for live in scope.daemon_sets if not is_driver(live)}
 
 
 class Fleet:
@@ -67,7 +57,7 @@ class Fleet:
         # By namespace. There are several only where pools have stayed behind after a move.
         self.scopes = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
         # By the id of a node, which is kept so that the id stays its own.
-        self._wanted: dict[int, tuple[Manifest, Placement | None]] = {}
+        self._wanted: dict[int, tuple[Node, Placement | None]] = {}
 
     def why_idle(self, pool: Pool) -> str:
         """Why an NVIDIADriver gets no nodes; empty if it does."""
@@ -85,7 +75,7 @@ class Fleet:
     def is_in_force(self, pool: Pool) -> bool:
         return self.is_chosen(pool) and self.policy.is_steady
 
-    def claimants(self, node: Manifest) -> list[Pool]:
+    def claimants(self, node: Node) -> list[Pool]:
         """The NVIDIADrivers that select the node, or else the default ones."""
         chosen: list[Pool] = []
         defaults: list[Pool] = []
@@ -95,9 +85,9 @@ class Fleet:
                 (defaults if pool.own.default else chosen).append(pool)
         return chosen or defaults
 
-    def selects(self, pool: Pool, node: Manifest) -> bool:
+    def selects(self, pool: Pool, node: Node) -> bool:
         """A label that is missing only until discovery runs again takes no node out of its pool."""
-        driver, labels, placement = pool.spec.driver, labels_of(node), placement_of(node)
+        driver, labels, placement = pool.spec.driver, node.labels, placement_of(node)
         is_member = placement is not None and placement.pool == pool.name
 
         def is_excused(key: str) -> bool:
@@ -108,27 +98,27 @@ class Fleet:
             matches_affinity(driver.affinity, node) or any(map(is_excused, texts_in(driver.affinity)))
         )
 
-    def takers(self, node: Manifest) -> list[Pool]:
+    def takers(self, node: Node) -> list[Pool]:
         """The pools in force that would give the node their driver."""
         candidates = [self.policy] * self.selects(self.policy, node) + self.claimants(node)
         return [pool for pool in candidates if self.is_in_force(pool)]
 
-    def runs_containers(self, node: Manifest) -> bool:
+    def runs_containers(self, node: Node) -> bool:
         """A node for virtual machines gets no driver of a pool."""
         return runs_operands(node) and workload_of(node, self.policy.spec) == "container"
 
-    def wanted(self, node: Manifest) -> Placement | None:
+    def wanted(self, node: Node) -> Placement | None:
         """In any doubt, that is where the node is now."""
         if id(node) not in self._wanted:
             self._wanted[id(node)] = node, self._place(node)
         return self._wanted[id(node)][1]
 
-    def pool_of(self, node: Manifest) -> Pool:
+    def pool_of(self, node: Node) -> Pool:
         """The pool whose upgradePolicy applies: the one that the node is going to, or else the one that it leaves."""
         names = (placement.pool for placement in (self.wanted(node), placement_of(node)) if placement)
         return next((self.by_name[name] for name in names if name in self.by_name), self.policy)
 
-    def _place(self, node: Manifest) -> Placement | None:
+    def _place(self, node: Node) -> Placement | None:
         current = placement_of(node)
         holder = self.by_name.get(current.pool) if current else None
         if not self.runs_containers(node) or not self.policy.is_steady or (holder and holder.problem):
@@ -158,32 +148,30 @@ class Fleet:
         return read_openshift(self.scope.snapshot)
 
     @cached_property
-    def daemon_sets(self) -> dict[Placement, Manifest]:
-        live = (one for scope in self.scopes.values() for one in scope.live(DAEMON_SET) if is_driver(one))
+    def daemon_sets(self) -> dict[Placement, DaemonSet]:
+        live = (one for scope in self.scopes.values() for one in scope.daemon_sets if is_driver(one))
         return {
             placement: one
             for one in live
-            if (placement := placement_in(AdoptedDriverConfig.of(one).completed(pod_spec_of(one))))
+            if (placement := placement_in(AdoptedDriverConfig.of(one).completed(one.pod_spec)))
         }
 
-    def workload(self, live: Manifest) -> LiveWorkload:
-        return LiveWorkload(self.scopes[namespace_of(live)], live)
+    def workload(self, live: Workload) -> LiveWorkload:
+        return LiveWorkload(self.scopes[live.namespace], live)
 
     @cached_property
     def driver_pods(self) -> dict[str, list[DriverPod]]:
         """By node, with those that are stopping."""
-        makers = {uid_of(live): self.workload(live) for live in self.daemon_sets.values()}
+        makers = {live.uid: self.workload(live) for live in self.daemon_sets.values()}
         inheritances = {uid: AdoptedDriverConfig.of(maker.live) for uid, maker in makers.items()}
         found = defaultdict(list)
         for pod in (one for scope in self.scopes.values() if makers for one in scope.pods_but(_other_operands(scope))):
-            if (uid := controller_of(pod).get("uid", "")) in makers:
+            if (uid := pod.controller.uid) in makers:
                 # One of the GPU Operator's may not have our label yet.
-                ours = (
-                    pod if operand_of(pod) else with_metadata(pod, labels={OPERAND_LABEL: operand_of(makers[uid].live)})
-                )
-                found[node_of(pod)].append(DriverPod(ours, inheritances[uid].completed(makers[uid].spec_of(pod))))
+                ours = pod if pod.operand else pod.with_metadata(labels={OPERAND_LABEL: makers[uid].live.operand})
+                found[pod.node_name].append(DriverPod(ours, inheritances[uid].completed(makers[uid].spec_of(pod))))
             elif is_driver(pod):
-                found[node_of(pod)].append(DriverPod(pod, pod["spec"]))
+                found[pod.node_name].append(DriverPod(pod, pod.pod_spec))
         return dict(found)
 
     def nodes_running(self, operands: Collection[str] | None = None) -> set[str]:
@@ -192,12 +180,12 @@ class Fleet:
             name
             for name, pods in self.driver_pods.items()
             for one in pods
-            if not is_terminating(one.pod) and (operands is None or operand_of(one.pod) in operands)
+            if not one.pod.is_terminating and (operands is None or one.pod.operand in operands)
         }
 
-    def sets_of(self, pool: Pool, nodes: Sequence[Manifest]) -> list[DriverDaemonSet]:
+    def sets_of(self, pool: Pool, nodes: Sequence[Node]) -> list[DriverDaemonSet]:
         """A DaemonSet that exists keeps its name, and lasts while a node is placed on it."""
-        names = {one: name_of(live) for one, live in self.daemon_sets.items() if one.pool == pool.name}
+        names = {one: live.name for one, live in self.daemon_sets.items() if one.pool == pool.name}
 
         def is_described(placement: Placement) -> bool:
             is_alike = placement.pool == pool.name and bool(placement.kernel) == pool.spec.driver.use_precompiled
@@ -219,7 +207,9 @@ class Fleet:
             else:
                 is_first = not (one.kernel or one.rhcos) and DAEMON_SET_NAME not in names.values()
                 name = DAEMON_SET_NAME if is_first else policy_set_name(one)
-            names[one] = distinct_name(name, one, {*names.values(), *map(name_of, self.daemon_sets.values())})
+            names[one] = distinct_name(
+                name, one, {*names.values(), *(daemon_set.name for daemon_set in self.daemon_sets.values())}
+            )
         in_use = wanted | set(map(placement_of, nodes))
         return [self._driver_set(name, one, is_kept=one not in wanted) for one, name in names.items() if one in in_use]
 
@@ -227,8 +217,6 @@ class Fleet:
         live = self.daemon_sets.get(placement)
         if live is None:
             return DriverDaemonSet(name, placement, is_kept)
-        config_maps = self.scopes[namespace_of(live)].by_name(CONFIG_MAP)
+        config_maps = self.scopes[live.namespace].by_name(CONFIG_MAP)
         aliases, checksums = AdoptedDriverConfig.of(live).aliases, checksum_aliases(live, config_maps)
-        return DriverDaemonSet(
-            name, placement, is_kept, aliases, checksums, labels_of(live["spec"]["template"]).get(KERNEL_LABEL, "")
-        )
+        return DriverDaemonSet(name, placement, is_kept, aliases, checksums, live.template.labels.get(KERNEL_LABEL, ""))

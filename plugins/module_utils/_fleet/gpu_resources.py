@@ -7,8 +7,9 @@ from functools import cached_property
 
 from .._api.driver import GpuResources
 from .._common.data import dig, texts_in
-from .._k8s.objects import DEVICE_CLASS, Manifest, containers_of, name_of
+from .._k8s.kinds import DEVICE_CLASS
 from .._k8s.snapshot import Query, Snapshot, list_newest
+from .._k8s.views import Pod
 from .._operands.base.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
 
 DRA_DRIVERS = (GPU_DRIVER, DOMAIN_DRIVER)
@@ -23,10 +24,10 @@ _OTHER_VENDORS = {"amd", "intel"}
 _IMPLICIT_PREFIX = "deviceclass.resource.kubernetes.io/"
 
 
-def extended_resources(pod: Manifest) -> set[str]:
+def extended_resources(pod: Pod) -> set[str]:
     return {
         name
-        for container in containers_of(pod["spec"])
+        for container in pod.pod_spec.all_containers
         for part in ("limits", "requests")
         for name, amount in (dig(container, "resources", part) or {}).items()
         if "/" in name and amount != "0"
@@ -59,6 +60,6 @@ class GpuResourceRule:
         for device_class in list_newest(self._snapshot, Query(DEVICE_CLASS)):
             expressions = texts_in(dig(device_class, "spec", "selectors"))
             if any(driver in expression for expression in expressions for driver in DRA_DRIVERS):
-                names.add(_IMPLICIT_PREFIX + name_of(device_class))
+                names.add(_IMPLICIT_PREFIX + device_class.name)
                 names.add(dig(device_class, "spec", "extendedResourceName") or "")
         return names

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._api.cluster_policy import ClusterPolicySpec
-from .._k8s.objects import PREFIX, Manifest, annotations_of, labels_of, with_metadata
+from .._k8s.names import PREFIX
+from .._k8s.views import Node
 from .._operands.base.daemon_set import DEPLOY_LABEL, GPU_PRESENT
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .._operands.dra.validator import DRA_VALIDATOR
@@ -45,38 +46,38 @@ _GFD_LABELS = tuple(_NVIDIA + name for name in _GFD_FACTS.split())
 OUR_LABELS_ANNOTATION = PREFIX + "labels"
 
 
-def has_nfd_labels(node: Manifest) -> bool:
-    return any(key.startswith(NFD_PREFIX) for key in labels_of(node))
+def has_nfd_labels(node: Node) -> bool:
+    return any(key.startswith(NFD_PREFIX) for key in node.labels)
 
 
-def is_gpu_node(node: Manifest) -> bool:
-    return labels_of(node).get(GPU_PRESENT) == "true"
+def is_gpu_node(node: Node) -> bool:
+    return node.labels.get(GPU_PRESENT) == "true"
 
 
-def was_found_by_nfd(node: Manifest) -> bool:
+def was_found_by_nfd(node: Node) -> bool:
     return is_gpu_node(node) and GPU_PRESENT in labels_set_by_us(node)
 
 
-def runs_operands(node: Manifest) -> bool:
-    return is_gpu_node(node) and labels_of(node).get(ALL_OPERANDS) != "false"
+def runs_operands(node: Node) -> bool:
+    return is_gpu_node(node) and node.labels.get(ALL_OPERANDS) != "false"
 
 
-def is_undiscovered(node: Manifest, key: str) -> bool:
+def is_undiscovered(node: Node, key: str) -> bool:
     """Whether the label is one of NFD's or GFD's, and the node has none of theirs at the moment."""
     if key.startswith(NFD_PREFIX):
         return not has_nfd_labels(node)
-    return key.startswith(_GFD_LABELS) and GFD_PRODUCT not in labels_of(node)
+    return key.startswith(_GFD_LABELS) and GFD_PRODUCT not in node.labels
 
 
-def wants_driver(node: Manifest) -> bool:
-    return labels_of(node).get(DEPLOY_LABEL + "driver") == "true"
+def wants_driver(node: Node) -> bool:
+    return node.labels.get(DEPLOY_LABEL + "driver") == "true"
 
 
-def has_lost_its_gpu(node: Manifest) -> bool:
+def has_lost_its_gpu(node: Node) -> bool:
     """NFD reports the node's PCI devices, and none is NVIDIA's."""
-    if not labels_of(node).keys().isdisjoint(_GPU_FOUND):
+    if not node.labels.keys().isdisjoint(_GPU_FOUND):
         return False
-    devices = [key for key in labels_of(node) if key.startswith(f"{NFD_PREFIX}pci-")]
+    devices = [key for key in node.labels if key.startswith(f"{NFD_PREFIX}pci-")]
     return bool(devices) and not any("10de" in key for key in devices)
 
 
@@ -84,29 +85,29 @@ def is_paused(value: str) -> bool:
     return "paused-for-" in value
 
 
-def reported_os(node: Manifest) -> str:
-    os_id, version = map(labels_of(node).get, _OS_LABELS)
+def reported_os(node: Node) -> str:
+    os_id, version = map(node.labels.get, _OS_LABELS)
     return os_tag(os_id, version) if os_id and version else ""
 
 
-def reported_kernel(node: Manifest) -> str:
-    return labels_of(node).get(f"{NFD_PREFIX}kernel-version.full", "")
+def reported_kernel(node: Node) -> str:
+    return node.labels.get(f"{NFD_PREFIX}kernel-version.full", "")
 
 
-def reported_rhcos(node: Manifest) -> str:
-    return labels_of(node).get(f"{NFD_PREFIX}system-os_release.OSTREE_VERSION", "")
+def reported_rhcos(node: Node) -> str:
+    return node.labels.get(f"{NFD_PREFIX}system-os_release.OSTREE_VERSION", "")
 
 
-def workload_of(node: Manifest, spec: ClusterPolicySpec) -> str:
-    sandbox, chosen = spec.sandbox_workloads, labels_of(node).get("nvidia.com/gpu.workload.config")
+def workload_of(node: Node, spec: ClusterPolicySpec) -> str:
+    sandbox, chosen = spec.sandbox_workloads, node.labels.get("nvidia.com/gpu.workload.config")
     if not sandbox.enabled:
         return "container"
     return chosen if chosen in ("container", "vm-passthrough", "vm-vgpu") else sandbox.default_workload
 
 
-def with_deploy_labels(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Manifest:
+def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Node:
     """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`. So does `spared`."""
-    labels = labels_of(node)
+    labels = node.labels
     is_found = has_gpu(labels)
     if not is_found and not is_gpu_node(node):
         return node
@@ -132,21 +133,21 @@ def with_deploy_labels(node: Manifest, spec: ClusterPolicySpec, *, is_dra: bool 
         return node
     filled = {key for key, value in changes.items() if value}
     ours = (labels_set_by_us(node) | filled) - (changes.keys() - filled)
-    return with_metadata(node, labels=changes, annotations=_record_of(ours))
+    return node.with_metadata(labels=changes, annotations=_record_of(ours))
 
 
-def adopt_labels(node: Manifest) -> Manifest:
+def adopt_labels(node: Node) -> Node:
     """`node` with the GPU Operator's labels noted as ours."""
-    theirs = {key for key in (GPU_PRESENT, *_SWITCHES) if labels_of(node).get(key) == "true"}
-    return with_metadata(node, annotations=_record_of(labels_set_by_us(node) | theirs)) if theirs else node
+    theirs = {key for key in (GPU_PRESENT, *_SWITCHES) if node.labels.get(key) == "true"}
+    return node.with_metadata(annotations=_record_of(labels_set_by_us(node) | theirs)) if theirs else node
 
 
 def _record_of(keys: set[str]) -> dict[str, str | None]:
     return {OUR_LABELS_ANNOTATION: ",".join(sorted(key.removeprefix(_NVIDIA) for key in keys)) or None}
 
 
-def labels_set_by_us(node: Manifest) -> set[str]:
-    return {_NVIDIA + name for name in annotations_of(node).get(OUR_LABELS_ANNOTATION, "").split(",") if name}
+def labels_set_by_us(node: Node) -> set[str]:
+    return {_NVIDIA + name for name in node.annotations.get(OUR_LABELS_ANNOTATION, "").split(",") if name}
 
 
 def has_gpu(labels: dict[str, str]) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._common.data import dig
-from .._k8s.objects import CLUSTER_VERSION, IMAGE_STREAM, PROXY, SCC, Kind, Manifest, name_of
+from .._k8s.kinds import CLUSTER_VERSION, IMAGE_STREAM, PROXY, SCC, Kind
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot
 from .._operands.base.operand import OpenShift
 from .scope import OPERAND_KINDS
@@ -15,7 +16,7 @@ _VARIABLES = {"HTTPS_PROXY": "httpsProxy", "HTTP_PROXY": "httpProxy", "NO_PROXY"
 
 
 def _version(snapshot: Snapshot) -> Manifest | None:
-    return next((one for one in snapshot.list(CLUSTER_VERSIONS) if name_of(one) == "version"), None)
+    return next((one for one in snapshot.list(CLUSTER_VERSIONS) if one.name == "version"), None)
 
 
 def operand_kinds(snapshot: Snapshot) -> tuple[Kind, ...]:
@@ -26,7 +27,7 @@ def read_openshift(snapshot: Snapshot) -> OpenShift | None:
     version = _version(snapshot)
     if version is None:
         return None
-    snapshot.expect([_PROXIES, _TOOLKITS])
+    snapshot.prefetch([_PROXIES, _TOOLKITS])
     history = dig(version, "status", "history") or []
     release = next((one["version"] for one in history if one.get("state") == "Completed"), "")
     proxy, toolkit = (next(iter(snapshot.list(query)), None) for query in (_PROXIES, _TOOLKITS))

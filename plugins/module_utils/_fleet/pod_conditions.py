@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import NamedTuple
 
 from .._common.data import Json, dig
-from .._k8s.objects import (
-    NODE,
-    Key,
-    Manifest,
-    condition_of,
-    is_terminating,
-    is_unready,
-    name_of,
-    operand_of,
-    pod_spec_of,
-)
 from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
-from .._k8s.taints import describe_taint, untolerated
+from .._k8s.views import ContainerStatus, Node, Pod, Taint, Workload
 from .._operands.base.init_containers import DAEMONS_GATE
 from .._operands.driver.manager import MANAGER
 from .._operands.driver.pools import is_pool_operand
 from .._operands.nfd import NFD
 from .scope import Scope
-from .workloads import is_observed
 
 
 class Trouble(NamedTuple):
@@ -69,57 +56,45 @@ KNOCK_ON_EFFECTS = (
 )
 
 
-def is_ready(pod: Manifest) -> bool:
-    return condition_of(pod, "Ready").get("status") == "True" and not is_terminating(pod)
-
-
-def is_overdue(pod: Manifest, now: datetime) -> bool:
-    """Still there after its grace period."""
-    return is_terminating(pod) and datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) < now
-
-
-def has_failed(pod: Manifest, *, counts_restarts: bool) -> bool:
+def has_failed(pod: Pod, *, counts_restarts: bool) -> bool:
     """Whether a container has tried to start and could not."""
-    return not is_terminating(pod) and any(
+    return not pod.is_terminating and any(
         dig(status, "state", "waiting", "reason") in _FAILURES
         or (counts_restarts and status.get("restartCount", 0) > _MOST_RESTARTS)
         for status in _unready_containers(pod)
     )
 
 
-def has_failing_manager(pod: Manifest) -> bool:
+def has_failing_manager(pod: Pod) -> bool:
     """Whether NVIDIA's driver manager fails again and again. Each try can take minutes, in which it is running."""
     for status in _unready_containers(pod):
-        if status.get("name") == MANAGER and not is_terminating(pod):
+        if status.get("name") == MANAGER and not pod.is_terminating:
             has_failed_twice = status.get("restartCount", 0) > 1 and dig(status, "lastState", "terminated", "exitCode")
             return bool(has_failed_twice) or dig(status, "state", "waiting", "reason") == "CrashLoopBackOff"
     return False
 
 
-def _unready_containers(pod: Manifest) -> list[Json]:
-    statuses = [
-        one for group in ("initContainerStatuses", "containerStatuses") for one in dig(pod, "status", group) or []
-    ]
-    return list(filter(is_unready, statuses))
+def _unready_containers(pod: Pod) -> list[ContainerStatus]:
+    return pod.unready_containers
 
 
-def pod_trouble(scope: Scope, pod: Manifest) -> str:
+def pod_trouble(scope: Scope, pod: Pod) -> str:
     return str(examine(scope, pod))
 
 
-def examine(scope: Scope, pod: Manifest) -> Trouble:
-    if is_terminating(pod):
+def examine(scope: Scope, pod: Pod) -> Trouble:
+    if pod.is_terminating:
         return Trouble("its old pod is stopping.")
-    scheduling = condition_of(pod, "PodScheduled")
+    scheduling = pod.condition("PodScheduled")
     if scheduling.get("status") == "False":
         message = scheduling.get("message", "")
-        is_unclaimed = operand_of(pod) and "resourceClaims" in pod["spec"] and "claim" in message.lower()
+        is_unclaimed = pod.operand and pod.pod_spec.has_resource_claims and "claim" in message.lower()
         return UNCLAIMED if is_unclaimed else Trouble(f"Unschedulable. {message}".strip(), reason="Unschedulable")
     unready = _unready_containers(pod)
     return _container_trouble(scope, pod, unready[0]) if unready else Trouble("its pod is starting.")
 
 
-def _container_trouble(scope: Scope, pod: Manifest, status: Json) -> Trouble:
+def _container_trouble(scope: Scope, pod: Pod, status: Json) -> Trouble:
     state = dig(status, "state", "waiting") or dig(status, "state", "terminated") or {}
     reason, name = state.get("reason", ""), status["name"]
     if reason in _STARTING:
@@ -132,21 +107,21 @@ def _container_trouble(scope: Scope, pod: Manifest, status: Json) -> Trouble:
     return Trouble(_AWAITED.get(name, f"its container {name} is running, but not ready yet."), container=name)
 
 
-def absence(scope: Scope, workload: Manifest, node: Manifest | None, *, one_of_many: bool = False) -> Trouble:
+def absence(scope: Scope, workload: Workload, node: Node | None, *, one_of_many: bool = False) -> Trouble:
     """Why `workload` has no pod on `node`, or too few."""
-    if not is_observed(workload):
+    if not workload.is_observed:
         return Trouble("its pod is about to be made.")
-    spec = pod_spec_of(workload)
+    spec = workload.pod_spec
     if node:
         if one_of_many:
-            scope.snapshot.expect([FULL_NODES])
-        whole = scope.snapshot.get(Key(NODE, "", name_of(node)))
-        if taints := untolerated(whole, spec.get("tolerations", [])):
-            return kept_away(taints[0], operand_of(workload))
+            scope.snapshot.prefetch([FULL_NODES])
+        whole = scope.snapshot.node(node.name) or node
+        if taints := whole.untolerated_taints(spec.get("tolerations", [])):
+            return kept_away(taints[0], workload.operand)
         if not matches_affinity(spec.get("affinity"), node):
-            cause = f"a node affinity was added to DaemonSet {name_of(workload)} by hand and excludes it."
+            cause = f"a node affinity was added to DaemonSet {workload.name} by hand and excludes it."
             return Trouble(cause, "Remove that.")
-    failure = condition_of(workload, "ReplicaFailure").get("message") or scope.last_warning(workload)
+    failure = workload.condition("ReplicaFailure").get("message") or scope.last_warning(workload)
     return Trouble(failure, reason="Refused") if failure else Trouble("its pod is about to be made.")
 
 
@@ -154,8 +129,8 @@ def paused_by(label: str, value: str) -> Trouble:
     return Trouble(f"its label {label} is {value}.", "NVIDIA's driver or MIG manager lifts that when it is done.")
 
 
-def kept_away(taint: Json, operand: str) -> Trouble:
-    cause = f"the taint {describe_taint(taint)} keeps its pod away."
+def kept_away(taint: Taint, operand: str) -> Trouble:
+    cause = f"the taint {taint!s} keeps its pod away."
     return Trouble(cause, f"Add it to {tolerations_option(operand)}.", TAINTED)
 
 
@@ -163,7 +138,3 @@ def tolerations_option(operand: str) -> str:
     if operand == NFD:
         return "nfd.worker.tolerations, in values node-feature-discovery.worker.tolerations"
     return "the NVIDIADriver's tolerations" if is_pool_operand(operand) else "daemonsets.tolerations"
-
-
-def is_down(node: Manifest) -> bool:
-    return condition_of(node, "Ready").get("status") in ("False", "Unknown")

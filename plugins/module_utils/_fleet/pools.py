@@ -19,21 +19,10 @@ from .._api.warnings import policy_warnings, pool_warnings
 from .._common.data import Json, Path, dig
 from .._common.errors import FleetError, SpecError
 from .._common.text import truncate_lines
-from .._k8s.objects import (
-    CLUSTER_POLICY,
-    DAEMON_SET,
-    GPU_CLUSTER,
-    NVIDIA_DRIVER,
-    Manifest,
-    Owner,
-    annotations_of,
-    finalizers_of,
-    is_terminating,
-    kind_of,
-    manifest,
-    name_of,
-)
+from .._k8s.kinds import CLUSTER_POLICY, DAEMON_SET, GPU_CLUSTER, NVIDIA_DRIVER
+from .._k8s.objects import Manifest, Owner
 from .._k8s.snapshot import POLICIES, POOLS, Query, Snapshot
+from .._k8s.views import manifest
 from .._operands.base.placement import POLICY_POOL
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.pools import pool_operand_name
@@ -85,10 +74,10 @@ class Pool:
 
 def policies_by_age(snapshot: Snapshot) -> list[Manifest]:
     """A timestamp has whole seconds, so of two that are as old, the one that we run already stays first."""
-    snapshot.expect(POLICIES)
+    snapshot.prefetch(POLICIES)
     return sorted(
         (one for query in POLICIES for one in snapshot.list(query)),
-        key=lambda one: (one["metadata"]["creationTimestamp"], FINALIZER not in finalizers_of(one), name_of(one)),
+        key=lambda one: (one["metadata"]["creationTimestamp"], FINALIZER not in one.finalizers, one.name),
     )
 
 
@@ -98,17 +87,17 @@ def read_policy(
     """`given` replaces the stored spec. A `resource` without a UID is not stored."""
     stored = resource if "uid" in resource["metadata"] else None
     scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now, operand_kinds(snapshot))
-    if kind_of(resource) == GPU_CLUSTER:
+    if resource.kind == GPU_CLUSTER:
         dra, data, said, problem, fallback_reason = _read(GpuClusterSpec, scope, resource, given, {}, {}, (), strict)
         scope, spec = gpu_cluster_scope(scope), dra.as_policy()
     else:
         kept, dra = resource.get("spec") or {}, None
         reading = _read(ClusterPolicySpec, scope, resource, given, kept, DEFAULT_DATA, POLICY_IMAGES, strict)
         spec, data, said, problem, fallback_reason = reading
-    wanted = mark_as_managed({**resource, "spec": data}, scope.namespace)
+    wanted = mark_as_managed(Manifest(resource, spec=data), scope.namespace)
     said += policy_warnings(spec)
     return Pool(
-        POLICY_POOL, scope, stored, wanted, spec, None, said, problem, is_terminating(resource), dra, fallback_reason
+        POLICY_POOL, scope, stored, wanted, spec, None, said, problem, resource.is_terminating, dra, fallback_reason
     )
 
 
@@ -121,7 +110,7 @@ def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Poo
 
 def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
     """The stored NVIDIADrivers, after what is `given`: a new spec, or None for one that is to go."""
-    stored = {name_of(resource): resource for resource in policy.scope.snapshot.list(POOLS)}
+    stored = {resource.name: resource for resource in policy.scope.snapshot.list(POOLS)}
     names = {*stored, *(name for name, spec in given.items() if spec is not None)}
     pools = (_read_pool(policy, name, stored.get(name), given.get(name), strict) for name in sorted(names))
     return [replace(pool, is_leaving=True) if given.get(pool.name, {}) is None else pool for pool in pools]
@@ -141,9 +130,9 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
         check_options(name=(name, PoolName))
     except SpecError as error:
         problem = f"{scope.owner}: its {error.problems[0]}"
-    if RELEASED in annotations_of(resource) and given is None:
+    if RELEASED in resource.annotations and given is None:
         problem = f"{scope.owner} has been released, so its nodes stay as they are. Store its spec to run it again."
-    wanted = mark_as_managed({**resource, "spec": read.data}, scope.namespace)
+    wanted = mark_as_managed(Manifest(resource, spec=read.data), scope.namespace)
     found = [*(read.notices if stored else []), *pool_warnings(read.spec)]
     if not stored and not (dig(given, "version") or is_whole_reference(dig(given, "image"))):
         whose = "the default" if policy.dra else "the ClusterPolicy's"
@@ -165,7 +154,7 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
         read.spec,
         said,
         problem,
-        is_terminating(resource),
+        resource.is_terminating,
         fallback_reason=read.fallback_reason,
     )
 
@@ -175,14 +164,16 @@ def _home_of(pool: Manifest, policy: Pool) -> str:
     last, usual = recorded_namespace(pool), policy.scope.namespace
     if last in ("", usual):
         return usual
-    if policy.is_leaving or is_terminating(pool):
+    if policy.is_leaving or pool.is_terminating:
         return last
-    return last if any(map(Owner.of(pool).controls, policy.scope.snapshot.list(Query(DAEMON_SET, last)))) else usual
+    return (
+        last if any(map(Owner.of(pool).controls, policy.scope.snapshot.daemon_sets(Query(DAEMON_SET, last)))) else usual
+    )
 
 
 def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
     owner = Owner.of(stored)
-    if is_terminating(stored):
+    if stored.is_terminating:
         raise FleetError(
             f"{owner} is being deleted, which cannot be undone. Nothing was changed. Finish that with state: absent, "
             "or store the spec under another name."
@@ -222,7 +213,7 @@ def _read(
     except SpecError as error:
         if given is not None:
             raise
-        if not is_terminating(resource) and (earlier := last_valid_spec(scope)) is not None:
+        if not resource.is_terminating and (earlier := last_valid_spec(scope)) is not None:
             found = "\n".join(error.shown)
             fallback_reason = f"{title} is not valid, so its last valid spec stays in force. Correct this: {found}"
             return _Reading(parse_leniently(section, earlier), stored, [], fallback_reason=fallback_reason)

@@ -7,17 +7,9 @@ from .._common.errors import FleetError
 from .._engine.guards import (
     TAKEOVER_HINT,
 )
-from .._k8s.objects import (
-    DAEMON_SET,
-    DEPLOYMENT,
-    OPERATOR_SELECTOR,
-    PREFIX,
-    Manifest,
-    annotations_of,
-    finalizers_of,
-    key_of,
-    with_metadata,
-)
+from .._k8s.kinds import DEPLOYMENT
+from .._k8s.names import OPERATOR_SELECTOR, PREFIX
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot
 from .scope import Scope
 
@@ -34,27 +26,29 @@ _NAMESPACE = PREFIX + "namespace"
 
 
 def is_managed_by_gpu_operator(daemon_set: Manifest) -> bool:
-    return APPLIED_HASH in annotations_of(daemon_set)
+    return APPLIED_HASH in daemon_set.annotations
 
 
 def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None:
     """For a GPU Operator that is stopped, or yet to come back."""
-    if RELEASED in annotations_of(resource):
+    if resource and RELEASED in resource.annotations:
         raise FleetError(f"{scope.owner} has been released to NVIDIA's GPU Operator. {TAKEOVER_HINT}")
-    for live in scope.live(DAEMON_SET):
+    for live in scope.daemon_sets:
         if is_managed_by_gpu_operator(live):
-            raise FleetError(f"{key_of(live)} is managed by NVIDIA's GPU Operator. {TAKEOVER_HINT}")
+            raise FleetError(f"{live.key} is managed by NVIDIA's GPU Operator. {TAKEOVER_HINT}")
 
 
 def recorded_namespace(stored: Manifest | None) -> str:
-    return str(dig(stored, "status", "namespace") or annotations_of(stored).get(_NAMESPACE, ""))
+    if stored is None:
+        return ""
+    return str(dig(stored, "status", "namespace") or stored.annotations.get(_NAMESPACE, ""))
 
 
 def namespace_for(stored: Manifest | None, requested: str) -> str:
     current = recorded_namespace(stored)
     if stored and current and requested and requested != current:
         raise FleetError(
-            f"{key_of(stored)} runs its operands in the namespace {current}. Moving them to {requested} would restart "
+            f"{stored.key} runs its operands in the namespace {current}. Moving them to {requested} would restart "
             "them all, so it is not done in place. Nothing was changed. Leave the namespace out; or uninstall "
             f"(state: absent), then install in {requested}."
         )
@@ -63,9 +57,9 @@ def namespace_for(stored: Manifest | None, requested: str) -> str:
 
 def operators_namespace(snapshot: Snapshot) -> str:
     """Where the operator's Deployment runs, if there is one. Its rights hold only there."""
-    return next((key_of(live).namespace for live in snapshot.list(Query(DEPLOYMENT, labels=OPERATOR_SELECTOR))), "")
+    return next((live.key.namespace for live in snapshot.list(Query(DEPLOYMENT, labels=OPERATOR_SELECTOR))), "")
 
 
 def mark_as_managed(resource: Manifest, namespace: str) -> Manifest:
-    finalizers = [name for name in dict.fromkeys([*finalizers_of(resource), FINALIZER]) if name != _THEIR_FINALIZER]
-    return with_metadata(resource, finalizers=finalizers, annotations={_NAMESPACE: namespace, RELEASED: None})
+    finalizers = [name for name in dict.fromkeys([*resource.finalizers, FINALIZER]) if name != _THEIR_FINALIZER]
+    return resource.with_metadata(finalizers=finalizers, annotations={_NAMESPACE: namespace, RELEASED: None})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
-from .._k8s.objects import (
+from .._k8s.kinds import (
     ADMISSION_BINDING,
     ADMISSION_POLICY,
     CLAIM_TEMPLATE,
@@ -19,7 +19,6 @@ from .._k8s.objects import (
     DEVICE_CLASS,
     EVENT,
     NODE_FEATURE_RULE,
-    OPERAND_LABEL,
     POD,
     ROLE,
     ROLE_BINDING,
@@ -29,17 +28,11 @@ from .._k8s.objects import (
     SERVICE_MONITOR,
     WORKLOADS,
     Kind,
-    Manifest,
-    Owner,
-    has_finished,
-    key_of,
-    name_of,
-    namespace_of,
-    operand_of,
-    owners_of,
-    uid_of,
 )
-from .._k8s.snapshot import Query, Snapshot, _newest
+from .._k8s.names import OPERAND_LABEL
+from .._k8s.objects import Manifest, Owner
+from .._k8s.snapshot import Query, Snapshot, newest_dra_query
+from .._k8s.views import DaemonSet, Pod, Workload
 from .._operands.dra.controller import CONTROLLER
 
 # The kinds that operands consist of. What is ours is looked for, and pruned, in these.
@@ -61,7 +54,7 @@ OPERAND_KINDS = (
 
 def dra_version(snapshot: Snapshot) -> str:
     """Empty if the cluster has none."""
-    served = _newest(snapshot, Query(DEVICE_CLASS, labels=OPERAND_LABEL))
+    served = newest_dra_query(snapshot, Query(DEVICE_CLASS, labels=OPERAND_LABEL))
     return served.kind.api_version if served else ""
 
 
@@ -97,8 +90,13 @@ class Scope:
     def live(self, kind: Kind) -> list[Manifest]:
         return self.snapshot.list(self.query(kind))
 
+    @cached_property
+    def daemon_sets(self) -> list[DaemonSet]:
+        """Return all DaemonSets in the namespace, whoever owns them."""
+        return self.snapshot.daemon_sets(self.query(DAEMON_SET))
+
     def by_name(self, kind: Kind) -> dict[str, Manifest]:
-        return {name_of(obj): obj for obj in self.live(kind)}
+        return {obj.name: obj for obj in self.live(kind)}
 
     @cached_property
     def ours(self) -> list[Manifest]:
@@ -108,41 +106,42 @@ class Scope:
     def ours_and_orphans(self) -> list[Manifest]:
         """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
         found = (obj for query in self.abroad for obj in self.snapshot.list(query))
-        away = [obj for obj in found if key_of(obj).namespace != self.namespace and self.owner.owns(obj)]
+        away = [obj for obj in found if obj.key.namespace != self.namespace and self.owner.owns(obj)]
         return self._marked(self.manages) + away
 
     @cached_property
-    def workloads(self) -> list[Manifest]:
+    def workloads(self) -> list[Workload]:
         """Orphans included: their pods run just the same."""
-        return self._marked([kind for kind in self.manages if kind in WORKLOADS])
+        marked = self._marked([kind for kind in self.manages if kind in WORKLOADS])
+        return [obj for obj in marked if isinstance(obj, Workload)]
 
     def _marked(self, kinds: Sequence[Kind]) -> list[Manifest]:
         everything = (obj for kind in kinds for obj in self.live(kind))
-        return [obj for obj in everything if operand_of(obj) and (self.owner.controls(obj) or not owners_of(obj))]
+        return [obj for obj in everything if obj.operand and (self.owner.controls(obj) or not obj.owners)]
 
-    def workloads_of(self, operand: str) -> list[Manifest]:
-        return [workload for workload in self.workloads if operand_of(workload) == operand]
+    def workloads_of(self, operand: str) -> list[Workload]:
+        return [workload for workload in self.workloads if workload.operand == operand]
 
     @cached_property
-    def pods(self) -> list[Manifest]:
+    def pods(self) -> list[Pod]:
         return self.pods_but(set())
 
-    def pods_but(self, operands: Set[str]) -> list[Manifest]:
+    def pods_but(self, operands: Set[str]) -> list[Pod]:
         """On a large fleet, each operand that is left out saves reading thousands."""
         names = ",".join(sorted(operands - {""}))
         query = Query(POD, self.namespace, names and f"{OPERAND_LABEL} notin ({names})")
-        return [pod for pod in self.snapshot.list(query) if not has_finished(pod)]
+        return [pod for pod in self.snapshot.pods(query) if not pod.has_finished]
 
     def last_warning(self, obj: Manifest) -> str:
         """What the latest warning among its Events says."""
-        namespace = namespace_of(obj)
+        namespace = obj.namespace
         if namespace not in self._warnings:
             events = self.snapshot.list(Query(EVENT, namespace, fields="type=Warning"))
             self._warnings[namespace] = {
                 event["involvedObject"].get("uid"): f"{event['reason']}. {event.get('message', '')}"
                 for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
             }
-        return self._warnings[namespace].get(uid_of(obj), "")
+        return self._warnings[namespace].get(obj.uid, "")
 
     @cached_property
     def _warnings(self) -> dict[str, dict[str, str]]:

@@ -10,28 +10,27 @@ from .._api.nvidia_driver import OWNER_LABEL
 from .._common.data import Json, dig
 from .._fleet.gpu_resources import NVIDIA_GPU_RESOURCE
 from .._fleet.node_labels import GFD_PRODUCT, reported_kernel, reported_os
-from .._fleet.pod_conditions import is_down
-from .._fleet.workloads import node_of
-from .._k8s.objects import RESOURCE_SLICE, Manifest, is_terminating, labels_of, name_of
+from .._k8s.kinds import RESOURCE_SLICE
 from .._k8s.snapshot import Query, Snapshot, list_newest
+from .._k8s.views import Node, Pod
 from .._operands.base.containers import COMPONENT
 from .._operands.base.gpu_access import GPU_DRIVER
 from .._operands.base.placement import POLICY_POOL, placement_of
 from .._operands.driver.daemon_set import NVIDIA_DRIVER_COMPONENT
 from .._operands.driver.install import CONTAINER
-from .._rollout.record import is_cordoned, state_of
+from .._rollout.record import state_of
 
 DRIVER_PODS = f"{COMPONENT}={NVIDIA_DRIVER_COMPONENT}"
 _SLICES = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRIVER}")
 
 
-def driver_versions(pods: Iterable[Manifest]) -> dict[str, str]:
+def driver_versions(pods: Iterable[Pod]) -> dict[str, str]:
     """By node, as the tag of its driver pod's image has it. Empty for an image that is named by its digest."""
     return {
-        node_of(pod): _version_in(container["image"])
+        pod.node_name: _version_in(container["image"])
         for pod in pods
-        for container in pod["spec"]["containers"]
-        if container["name"] == CONTAINER and not is_terminating(pod)
+        for container in pod.pod_spec["containers"]
+        if container["name"] == CONTAINER and not pod.is_terminating
     }
 
 
@@ -48,13 +47,13 @@ def published_devices(snapshot: Snapshot) -> dict[str, list[Json]]:
     return found
 
 
-def describe(node: Manifest, pod_version: str, devices: Sequence[Json]) -> Json:
-    labels, placement, state = labels_of(node), placement_of(node), state_of(node)
+def describe(node: Node, pod_version: str, devices: Sequence[Json]) -> Json:
+    labels, placement, state = node.labels, placement_of(node), state_of(node)
     first = devices[0] if devices else {}
     addresses = {one["type"]: one["address"] for one in reversed(dig(node, "status", "addresses") or [])}
     is_policys = placement is not None and placement.pool == POLICY_POOL
     return {
-        "name": name_of(node),
+        "name": node.name,
         "address": addresses.get("InternalIP") or addresses.get("ExternalIP") or "",
         # As GPU feature discovery spells it.
         "product": labels.get(GFD_PRODUCT) or (dig(first, "productName", "string") or "").replace(" ", "-"),
@@ -66,12 +65,12 @@ def describe(node: Manifest, pod_version: str, devices: Sequence[Json]) -> Json:
         "upgrade_state": state.value if state else "",
         "os": reported_os(node),
         "kernel": reported_kernel(node) or dig(node, "status", "nodeInfo", "kernelVersion") or "",
-        "ready": not is_down(node),
-        "cordoned": is_cordoned(node),
+        "ready": not node.is_not_ready,
+        "cordoned": node.is_cordoned,
     }
 
 
-def _count(node: Manifest, part: str) -> int:
+def _count(node: Node, part: str) -> int:
     amounts = (dig(node, "status", part) or {}).items()
     return sum(_number(amount) for name, amount in amounts if NVIDIA_GPU_RESOURCE.match(name))
 

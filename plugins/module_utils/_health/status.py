@@ -9,7 +9,7 @@ from .._common.data import Json, dig
 from .._engine.plan import Plan, Step, status_step
 from .._fleet.resources import FINALIZER
 from .._fleet.scope import Scope
-from .._k8s.objects import Manifest, condition_of, finalizers_of
+from .._k8s.objects import Manifest
 
 _MAX_MESSAGE = 32768
 NOT_READY = "notReady"
@@ -48,7 +48,7 @@ def failure_status_steps(
 
     A status that another operator keeps is left to it.
     """
-    if resource.get("status") and FINALIZER not in finalizers_of(resource):
+    if resource.get("status") and FINALIZER not in resource.finalizers:
         return []
     message = "\n".join([*failures, complaint_of(planned.after if planned else None)]).strip()
     conditions = _unready("ReconcileFailed", message)
@@ -74,7 +74,7 @@ def only_rewords(step: Step) -> bool:
 
 
 def complaint_of(resource: Manifest | None) -> str:
-    return str(condition_of(resource, "Error").get("message", ""))
+    return resource.condition("Error").message if resource else ""
 
 
 def ignored_status_steps(resource: Manifest) -> list[Step]:
@@ -87,7 +87,7 @@ def _write(resource: Manifest, status: Json) -> list[Step]:
 
 
 def _condition(resource: Manifest, now: datetime, kind: str, status: str, reason: str, message: str) -> Json:
-    stored = condition_of(resource, kind)
+    stored = resource.condition(kind)
     since = stored["lastTransitionTime"] if stored.get("status") == status else now.strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "type": kind,

@@ -13,8 +13,8 @@ from .._common.errors import AccessDenied
 from .._fleet.gpu_pods import UNFINISHED
 from .._fleet.node_labels import has_gpu
 from .._k8s.connection import connect
+from .._k8s.kinds import POD
 from .._k8s.live_snapshot import LiveSnapshot
-from .._k8s.objects import POD, labels_of, name_of
 from .._k8s.snapshot import FULL_NODES, Query
 from .._values.parse import node_selector
 from .doctor.report import examine_fleet
@@ -31,17 +31,14 @@ def run_inventory(params: Mapping[str, Any], options: TaskContext) -> Json:
     selector, versions, devices = node_selector(params["node_selector"]), {}, {}
     with connect(params, options) as client:
         snapshot = LiveSnapshot(client)
-        nodes = [
-            one for one in snapshot.list(FULL_NODES) if has_gpu(labels_of(one)) and selector.selects(labels_of(one))
-        ]
+        nodes = [one for one in snapshot.nodes(FULL_NODES) if has_gpu(one.labels) and selector.selects(one.labels)]
         with suppress(AccessDenied):
-            versions = driver_versions(snapshot.list(Query(POD, labels=DRIVER_PODS, fields=UNFINISHED)))
+            versions = driver_versions(snapshot.pods(Query(POD, labels=DRIVER_PODS, fields=UNFINISHED)))
         with suppress(AccessDenied):
             devices = published_devices(snapshot)
     return {
         "nodes": [
-            describe(node, versions.get(name_of(node), ""), devices.get(name_of(node), ()))
-            | {"labels": labels_of(node)}
+            describe(node, versions.get(node.name, ""), devices.get(node.name, ())) | {"labels": node.labels}
             for node in nodes
         ]
     }

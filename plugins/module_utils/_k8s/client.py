@@ -17,13 +17,13 @@ from .._common.context import TaskContext
 from .._common.data import Json, compact
 from .._common.errors import FORBIDDEN, INVALID, NOT_FOUND, UNAUTHORIZED, AccessDenied, ApiError, FleetError
 from .auth import Credential
-from .objects import FIELD_MANAGER, Key, Kind
+from .kinds import Key, Kind
+from .names import FIELD_MANAGER
 from .transport import Endpoint, open_pool
 
 PARALLEL_REQUESTS = 8
 JSON = "application/json"
 _USUAL_HEADERS = (("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip"))
-Loads = Callable[[bytes], Any]
 
 _MALFORMED = "failed to create typed patch object"
 _RETRIED = (429, 500, 502, 503, 504)
@@ -119,13 +119,12 @@ class Client:
         content_type: str = JSON,
         accept: str = JSON,
         retries: bool = True,
-        loads: Loads = json.loads,
     ) -> Json:
         """`verb` is RBAC's. A list's key has no name."""
         address = key._replace(name="") if verb == "create" and not subresource else key
         url = f"{_path(address, subresource)}?{urlencode(compact(**(params or {})))}"
         headers = {"Content-Type": content_type, "Accept": accept}
-        status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else (), loads)
+        status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else ())
         if status >= 300:
             raise self._refusal(status, reply, verb, key, subresource)
         return reply
@@ -157,7 +156,6 @@ class Client:
         body: Json | None,
         headers: Mapping[str, str],
         retried: Sequence[int] = _RETRIED,
-        loads: Loads = json.loads,
     ) -> tuple[int, Json]:
         """Repeating a write is safe: each is an apply, or carries a precondition, or is a create."""
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
@@ -170,7 +168,7 @@ class Client:
             else:
                 status = response.status
                 if status not in retried:
-                    return status, self._decode(response, loads)
+                    return status, self._decode(response)
                 said = str(self._decode(response).get("message") or response.reason)
                 # The server calls it its own error when an apply has a field that the kind lacks.
                 if said.startswith(_MALFORMED):
@@ -244,9 +242,9 @@ class Client:
             return f"no connection ({getattr(error.__cause__, 'strerror', None) or 'unreachable'})"
         return "no answer" if isinstance(error, urllib3.exceptions.TimeoutError) else "the connection was dropped"
 
-    def _decode(self, response: Any, loads: Loads = json.loads) -> Json:
+    def _decode(self, response: Any) -> Json:
         try:
-            reply = loads(response.data)
+            reply = json.loads(response.data)
         except ValueError:
             reply = None
         if isinstance(reply, dict):

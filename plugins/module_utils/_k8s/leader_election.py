@@ -8,8 +8,10 @@ from datetime import UTC, datetime
 from .._common.data import Json, dig
 from .._common.errors import CONFLICT, NOT_FOUND, ApiError
 from .client import Client
+from .kinds import LEASE, Key
 from .live_snapshot import fetch
-from .objects import LEASE, Key, Manifest, manifest
+from .objects import Manifest
+from .views import manifest
 from .writes import create, patch
 
 # A leader stops writing after this share of the lease, which leaves the rest for requests that are on their way.

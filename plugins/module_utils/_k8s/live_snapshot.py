@@ -11,9 +11,11 @@ from typing import NamedTuple
 from .._common.data import Json, compact
 from .._common.errors import GONE, NOT_FOUND, ApiError
 from .client import JSON, Client
-from .objects import Key, Manifest, key_of, name_of, namespace_of, version_of
-from .snapshot import Query
+from .kinds import Key
+from .objects import Manifest
+from .snapshot import Query, Snapshot
 from .trim import Trimmer
+from .views import view_of
 from .writes import server_side_apply
 
 PAGE_SIZE = 500
@@ -31,7 +33,7 @@ class Listing(NamedTuple):
     version: int
 
 
-class LiveSnapshot:
+class LiveSnapshot(Snapshot):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._lists: dict[Query, Listing | None] = {}
@@ -52,7 +54,7 @@ class LiveSnapshot:
         """The objects of those queries that a plan has read. It sends no request."""
         return [obj for listing in map(self._lists.get, queries) if listing for obj in listing.objects.values()]
 
-    def expect(self, questions: Iterable[Query | Key]) -> None:
+    def prefetch(self, questions: Iterable[Query | Key]) -> None:
         unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
         if unread:
             with ThreadPoolExecutor(_PARALLEL_READS) as pool:
@@ -66,11 +68,11 @@ class LiveSnapshot:
         self._read(key)
         return self._singles[key]
 
-    def preview(self, desired: Manifest) -> Manifest:
-        return server_side_apply(self._client, key_of(desired), desired, dry_run=True)
+    def dry_run_apply(self, desired: Manifest) -> Manifest:
+        return server_side_apply(self._client, desired.key, desired, dry_run=True)
 
     def dry_run_create(self, obj: Manifest) -> None:
-        self._client.call("create", key_of(obj), obj, params={"dryRun": "All"}, retries=False)
+        self._client.call("create", obj.key, obj, params={"dryRun": "All"}, retries=False)
 
     def _is_read(self, question: Query | Key) -> bool:
         if isinstance(question, Query):
@@ -78,7 +80,7 @@ class LiveSnapshot:
         if question in self._singles:
             return True
         for query, listing in tuple(self._lists.items()):
-            if query.kind == question.kind and not query.brief:
+            if query.kind == question.kind and not query.metadata_only:
                 found = listing.objects.get((question.namespace, question.name)) if listing else None
                 if found or listing is None or query == Query(question.kind, question.namespace):
                     self._singles[question] = found
@@ -96,13 +98,13 @@ class LiveSnapshot:
             self._fetched.append(question)
 
     def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
-        objects, slimmed = {}, Trimmer(query)
+        objects, trimmer = {}, Trimmer(query)
         params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
         while True:
             try:
                 key = Key(query.kind, query.namespace, "")
-                accept = _TABLE if query.brief else JSON
-                page = self._client.call("list", key, params=params, accept=accept, loads=slimmed.loads)
+                accept = _TABLE if query.metadata_only else JSON
+                page = self._client.call("list", key, params=params, accept=accept)
             except ApiError as error:
                 if error.status == NOT_FOUND:
                     return None
@@ -110,12 +112,12 @@ class LiveSnapshot:
                 if error.status == GONE and attempts > 1:
                     return self._list(query, attempts - 1)
                 raise
-            for item in _brief_nodes(page) if query.brief else page.get("items") or []:
-                item.update(apiVersion=query.kind.api_version, kind=query.kind.name)
-                if query.keep is None or query.keep(item):
-                    objects[namespace_of(item), name_of(item)] = slimmed(item)
+            for item in _brief_nodes(page) if query.metadata_only else page.get("items") or []:
+                obj = view_of({**item, "apiVersion": query.kind.api_version, "kind": query.kind.name})
+                if query.keep is None or query.keep(obj):
+                    objects[obj.namespace, obj.name] = trimmer.trim(obj)
             if not (token := page["metadata"].get("continue")):
-                return Listing(objects, version_of(page))
+                return Listing(objects, Manifest(page).resource_version)
             params["continue"] = token
 
     # Last, because from here on the name hides the built-in type.
@@ -137,14 +139,14 @@ def _collector_paused() -> Iterator[None]:
 
 def fetch(client: Client, key: Key, *, metadata_only: bool = False) -> Manifest | None:
     try:
-        return client.call("get", key, accept=_METADATA if metadata_only else JSON)
+        return view_of(client.call("get", key, accept=_METADATA if metadata_only else JSON))
     except ApiError as error:
         if error.status == NOT_FOUND:
             return None
         raise
 
 
-def _brief_nodes(table: Json) -> Iterable[Manifest]:
+def _brief_nodes(table: Json) -> Iterable[Json]:
     columns = [column["name"] for column in table["columnDefinitions"]]
     state, runtime, release = map(columns.index, ("Status", "Container-Runtime", "Version"))
     for row in table.get("rows") or []:

@@ -82,3 +82,7 @@ def _meets(expression: Json, labels: Mapping[str, str]) -> bool:
     return bool(re.fullmatch(r"(?a)-?\d+", value)) and (
         int(value) > limit if expression["operator"] == "Gt" else int(value) < limit
     )
+
+
+def matches_labels(selector: dict[str, str], labels: dict[str, str]) -> bool:
+    return selector.items() <= labels.items()

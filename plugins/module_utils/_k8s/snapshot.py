@@ -1,20 +1,15 @@
-"""The cluster as a plan sees it."""
+"""This module defines Snapshot, through which planners read the cluster."""
 
 from __future__ import annotations
 
+import builtins
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from .objects import (
-    CLUSTER_POLICY,
-    DRA_VERSIONS,
-    GPU_CLUSTER,
-    NODE,
-    NVIDIA_DRIVER,
-    Key,
-    Kind,
-    Manifest,
-)
+from .kinds import CLUSTER_POLICY, DRA_VERSIONS, GPU_CLUSTER, NODE, NVIDIA_DRIVER, Key, Kind
+from .objects import Manifest
+from .views import DaemonSet, Deployment, Node, Pod
 
 
 class Query(NamedTuple):
@@ -22,46 +17,74 @@ class Query(NamedTuple):
     namespace: str = ""
     labels: str = ""
     fields: str = ""
-    # Applied to each page, so that a large list never sits in memory whole.
-    keep: Callable[[Manifest], bool] | None = None
-    # For nodes: only metadata, readiness, the cordon and two versions. Whole nodes are ten times the size.
-    brief: bool = False
+    # This filter gets each object's view, page by page, so that a large list is never in memory whole.
+    keep: Callable[[Any], bool] | None = None
+    # A node then has only its metadata, readiness, cordon and two versions, which is a tenth of its size.
+    metadata_only: bool = False
 
 
-NODES = Query(NODE, brief=True)
+NODES = Query(NODE, metadata_only=True)
 FULL_NODES = Query(NODE)
 POLICIES = (Query(CLUSTER_POLICY), Query(GPU_CLUSTER))
 POOLS = Query(NVIDIA_DRIVER)
 
 
-class Snapshot(Protocol):
-    """One question always gets one answer, so a plan is a function of its snapshot.
+class Snapshot(ABC):
+    """A snapshot always gives the same answer to the same query, so a plan is a function of its snapshot.
 
-    An answer is read when it is first asked for. That is how a converged run does without pods.
+    A query is sent when it is first needed. That is why a run with nothing to do never reads pods.
     """
 
-    def expect(self, questions: Iterable[Query | Key]) -> None:
-        """Say what will be asked, so that it can be read in parallel."""
+    @abstractmethod
+    def prefetch(self, queries: Iterable[Query | Key]) -> None:
+        """Read these in parallel, ahead of their use."""
 
-    def list(self, query: Query) -> list[Manifest]:
-        """Empty if the cluster does not have the kind."""
-
+    @abstractmethod
     def serves(self, query: Query) -> bool:
-        """Whether the cluster has the kind."""
+        """Return whether the cluster has the query's kind."""
 
+    @abstractmethod
     def get(self, key: Key) -> Manifest | None: ...
 
-    def preview(self, desired: Manifest) -> Manifest:
-        """The object as an apply would leave it. Raises ApiError if the server would refuse."""
+    @abstractmethod
+    def list(self, query: Query) -> builtins.list[Manifest]:
+        """Return the matching objects. There are none if the cluster does not have the kind."""
 
+    @abstractmethod
+    def dry_run_apply(self, desired: Manifest) -> Manifest:
+        """Return the object as an apply would leave it. Raise ApiError if the server would refuse."""
+
+    @abstractmethod
     def dry_run_create(self, obj: Manifest) -> None:
-        """Raises ApiError if the server would refuse to create the object."""
+        """Raise ApiError if the server would refuse to create the object."""
+
+    def nodes(self, query: Query = NODES) -> builtins.list[Node]:
+        return [obj for obj in self.list(query) if isinstance(obj, Node)]
+
+    def node(self, name: str) -> Node | None:
+        """Return one node with all its fields."""
+        node = self.get(Key(NODE, "", name))
+        return node if isinstance(node, Node) else None
+
+    def pods(self, query: Query) -> builtins.list[Pod]:
+        return [obj for obj in self.list(query) if isinstance(obj, Pod)]
+
+    def daemon_sets(self, query: Query) -> builtins.list[DaemonSet]:
+        return [obj for obj in self.list(query) if isinstance(obj, DaemonSet)]
+
+    def deployments(self, query: Query) -> builtins.list[Deployment]:
+        return [obj for obj in self.list(query) if isinstance(obj, Deployment)]
+
+    def labels_of(self, key: Key) -> dict[str, str]:
+        """Return an object's labels. An object that does not exist has none."""
+        obj = self.get(key)
+        return obj.labels if obj else {}
 
 
-class EmptySnapshot:
-    """For reading a spec without any cluster."""
+class EmptySnapshot(Snapshot):
+    """This snapshot of an empty cluster lets a spec be read without any connection."""
 
-    def expect(self, questions: Iterable[Query | Key]) -> None:
+    def prefetch(self, queries: Iterable[Query | Key]) -> None:
         pass
 
     def serves(self, query: Query) -> bool:
@@ -70,21 +93,22 @@ class EmptySnapshot:
     def get(self, key: Key) -> Manifest | None:
         return None
 
-    def preview(self, desired: Manifest) -> Manifest:
+    def list(self, query: Query) -> builtins.list[Manifest]:
+        return []
+
+    def dry_run_apply(self, desired: Manifest) -> Manifest:
         return desired
 
     def dry_run_create(self, obj: Manifest) -> None:
         pass
 
-    def list(self, query: Query) -> list[Manifest]:
-        return []
 
-
-def _newest(snapshot: Snapshot, query: Query) -> Query | None:
+def newest_dra_query(snapshot: Snapshot, query: Query) -> Query | None:
+    """Return the query in the newest version of the DRA API that the cluster serves."""
     versions = (query._replace(kind=query.kind.at(version)) for version in DRA_VERSIONS)
     return next(filter(snapshot.serves, versions), None)
 
 
 def list_newest(snapshot: Snapshot, query: Query) -> list[Manifest]:
-    served = _newest(snapshot, query)
+    served = newest_dra_query(snapshot, query)
     return snapshot.list(served) if served else []

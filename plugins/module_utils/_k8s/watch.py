@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 from .._common.data import Json, checksum, compact, dig
 from .._common.errors import AccessDenied
 from .client import Client, Stream
+from .kinds import CRD, Key
 from .live_snapshot import LiveSnapshot
-from .objects import CRD, NODE, Key, Manifest, condition_of, uid_of, version_of
+from .objects import Manifest
 from .snapshot import Query
+from .views import Node, view_of
 
 # A watch that keeps ending at once must not make a run spin.
 _SHORTEST_LIFE = 1.0
@@ -65,7 +67,7 @@ class Watcher:
 
     def disregard(self, written: Manifest) -> None:
         """For a write that no read follows."""
-        self._own.add((uid_of(written), version_of(written)))
+        self._own.add((written.uid, written.resource_version))
 
     def wait(self, seconds: float) -> bool:
         """Whether there is news by then."""
@@ -93,7 +95,7 @@ def _readings(snapshots: Sequence[LiveSnapshot]) -> dict[Query | Key, _Reading]:
     readings: dict[Query | Key, _Reading] = {}
     for snapshot in snapshots:
         for key, obj in snapshot.fetched.items():
-            readings.setdefault(key, _Reading(version_of(obj), [obj] if obj else []))
+            readings.setdefault(key, _Reading(obj.resource_version if obj else 0, [obj] if obj else []))
         for query, listing in snapshot.listings.items():
             if listing:
                 readings.setdefault(query, _Reading(listing.version, listing.objects.values()))
@@ -114,7 +116,7 @@ class _Watch:
             self._query = question
         self._key = Key(question.kind, question.namespace, "")
         self._selectors: Mapping[str, str] = {"labelSelector": self._query.labels, "fieldSelector": self._query.fields}
-        self._nodes = {uid_of(node): self._substance(node) for node in reading.objects if question.kind == NODE}
+        self._nodes = {node.uid: self._substance(node) for node in reading.objects if isinstance(node, Node)}
         self._version = self._catch_up() if isinstance(question, Key) else reading.version
         self._stream = self._open()
         threading.Thread(target=self._run, daemon=True).start()
@@ -126,11 +128,12 @@ class _Watch:
     def _catch_up(self) -> int:
         """A single object's own version is too old to watch from, and a missing one has none."""
         page = self._client.call("list", self._key, params=self._selectors, retries=False)
+        version = Manifest(page).resource_version
         for obj in page["items"]:
             self._note({"type": "MODIFIED", "object": obj})
         if self.read and not page["items"]:
-            self.events.append(("", version_of(page)))
-        return version_of(page)
+            self.events.append(("", version))
+        return version
 
     def _open(self) -> Stream:
         return self._client.watch(self._key, self._version, self._selectors)
@@ -151,7 +154,7 @@ class _Watch:
             for event in self._stream.events():
                 if event["type"] == "ERROR" or self.has_ended:
                     return False
-                self._version = version_of(event["object"])
+                self._version = Manifest(event["object"]).resource_version
                 if event["type"] != "BOOKMARK":
                     self._note(event)
             return True
@@ -159,24 +162,25 @@ class _Watch:
             time.sleep(max(began + _SHORTEST_LIFE - time.monotonic(), 0))
 
     def _note(self, event: Json) -> None:
-        if self._matters(event):
+        # The items of a list, unlike those of a watch, do not name their kind.
+        obj = view_of({**event["object"], "kind": self._query.kind.name})
+        if self._matters(obj, is_deleted=event["type"] == "DELETED"):
             with self._changed:
-                self.events.append((uid_of(event["object"]), version_of(event["object"])))
+                self.events.append((obj.uid, obj.resource_version))
                 self._changed.notify_all()
 
-    def _matters(self, event: Json) -> bool:
-        obj: Manifest = event["object"]
-        if self._query.kind != NODE:
+    def _matters(self, obj: Manifest, *, is_deleted: bool) -> bool:
+        if not isinstance(obj, Node):
             return self._query.keep is None or self._query.keep(obj)
-        before = self._nodes.pop(uid_of(obj), None)
-        if event["type"] != "DELETED":
-            self._nodes[uid_of(obj)] = self._substance(obj)
-        return before != self._nodes.get(uid_of(obj))
+        before = self._nodes.pop(obj.uid, None)
+        if not is_deleted:
+            self._nodes[obj.uid] = self._substance(obj)
+        return before != self._nodes.get(obj.uid)
 
-    def _substance(self, node: Manifest) -> str:
+    def _substance(self, node: Node) -> str:
         """Equal across a heartbeat. It has only what the list had, which for a brief one is little."""
         parts: dict[str, Any] = {name: dig(node, "metadata", name) for name in ("labels", "annotations")}
-        spec = dig(node, "spec", "unschedulable") if self._query.brief else node.get("spec")
-        ready = condition_of(node, "Ready").get("status")
+        spec = dig(node, "spec", "unschedulable") if self._query.metadata_only else node.get("spec")
+        ready = node.condition("Ready").get("status")
         runtime = dig(node, "status", "nodeInfo", "containerRuntimeVersion")
         return checksum(compact(**parts, spec=spec, ready=ready and [ready == "True"], runtime=runtime))

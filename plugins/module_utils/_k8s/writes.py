@@ -1,22 +1,35 @@
-"""Each step as the one request that it stands for."""
+"""This module sends the requests that write an object, under our field manager."""
 
 from __future__ import annotations
 
+from .._common.data import Json
 from .client import Client
-from .objects import FIELD_MANAGER, Key, Manifest
+from .kinds import Key
+from .names import FIELD_MANAGER
+from .objects import Manifest
+from .views import view_of
 
 _MANAGER = {"fieldManager": FIELD_MANAGER}
 
 
-def server_side_apply(client: Client, key: Key, body: Manifest, *, dry_run: bool = False) -> Manifest:
-    params = {**_MANAGER, "force": "true", "dryRun": dry_run and "All"}
-    return client.call("patch", key, body, params=params, content_type="application/apply-patch+yaml")
+def server_side_apply(client: Client, key: Key, body: Json, *, dry_run: bool = False) -> Manifest:
+    params = {**_MANAGER, "force": "true", "dryRun": "All" if dry_run else ""}
+    return view_of(client.call("patch", key, body, params=params, content_type="application/apply-patch+yaml"))
 
 
-def create(client: Client, key: Key, body: Manifest) -> Manifest:
-    return client.call("create", key, body, params=_MANAGER)
+def create(client: Client, key: Key, body: Json) -> Manifest:
+    return view_of(client.call("create", key, body, params=_MANAGER))
 
 
-def patch(client: Client, key: Key, body: Manifest, subresource: str = "") -> Manifest:
+def patch(client: Client, key: Key, body: Json, subresource: str = "") -> Manifest:
     merge = "application/merge-patch+json"
-    return client.call("patch", key, body, params=_MANAGER, subresource=subresource, content_type=merge)
+    return view_of(client.call("patch", key, body, params=_MANAGER, subresource=subresource, content_type=merge))
+
+
+def delete(client: Client, key: Key, options: Json) -> Manifest:
+    return view_of(client.call("delete", key, options))
+
+
+def evict(client: Client, key: Key, eviction: Json) -> Manifest:
+    # A PodDisruptionBudget refuses with a 429, and only a change in the cluster ends that, so it is not retried.
+    return view_of(client.call("create", key, eviction, subresource="eviction", retries=False))

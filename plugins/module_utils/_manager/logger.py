@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .._common.context import ProgressCallback
 from .._common.secrets import redact
 from .._engine.plan import Step
-from .._k8s.objects import LEASE
+from .._k8s.kinds import LEASE
 from .reconciliation import Pass
 
 # A shorter wait is part of any rollout, and no problem.

@@ -15,21 +15,11 @@ from .._engine.plan import Step, create_step
 from .._fleet.pools import policies_by_age
 from .._health.status import failure_status_steps, only_rewords, says
 from .._k8s.client import Client
-from .._k8s.objects import (
-    EVENT,
-    EVENTS_NAMESPACE,
-    LEASE,
-    NODE,
-    OPERATOR_NAME,
-    POD,
-    Key,
-    Manifest,
-    key_of,
-    manifest,
-    name_of,
-    uid_of,
-)
+from .._k8s.kinds import EVENT, LEASE, NODE, POD, Key
+from .._k8s.names import EVENTS_NAMESPACE, OPERATOR_NAME
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import POLICIES, POOLS
+from .._k8s.views import manifest
 from .._k8s.watch import Watcher
 from .logger import News, line_for
 from .reconciliation import Pass
@@ -70,12 +60,12 @@ class Publisher:
 
     def _event(self, about: Manifest, kind: str, reason: str, message: str) -> Manifest:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        subject = {"apiVersion": about["apiVersion"], "kind": about["kind"], "name": name_of(about)}
+        subject = {"apiVersion": about["apiVersion"], "kind": about["kind"], "name": about.name}
         return manifest(
             EVENT,
             f"gpufleet.{time.time_ns():x}",
             EVENTS_NAMESPACE,
-            involvedObject={**subject, "uid": uid_of(about)},
+            involvedObject={**subject, "uid": about.uid},
             type=kind,
             reason=reason,
             message=redact(message, self._secrets)[:_LONGEST_MESSAGE],
@@ -97,11 +87,11 @@ def _status_steps(done: Pass) -> list[Step]:
     steps = {step.key: step for plan in done.plans for step in plan.steps if step.verb == "status"}
     if policy := _policy(done):
         listings = (snapshot.listings.get(query) for snapshot in done.snapshots for query in (*POLICIES, POOLS))
-        resources = {key_of(one): one for listing in listings if listing for one in listing.objects.values()}
+        resources = {one.key: one for listing in listings if listing for one in listing.objects.values()}
         resources |= {key: step.after for key, step in steps.items() if step.after}
         untold = [one for one in done.failures if not says(resources.values(), one)]
         if untold:
-            planned = steps.pop(key_of(policy), None)
+            planned = steps.pop(policy.key, None)
             steps |= {step.key: step for step in failure_status_steps(policy, planned, untold, datetime.now(UTC))}
     return list(steps.values())
 

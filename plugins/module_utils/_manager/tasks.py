@@ -20,8 +20,8 @@ from .._controllers.policy import tasks as resource
 from .._controllers.workloads import tasks as service_account
 from .._engine.reconcile import OperatorContext
 from .._k8s.connection import connect
+from .._k8s.kinds import LEASE, Key
 from .._k8s.leader_election import LeaderElector
-from .._k8s.objects import LEASE, Key
 from .._k8s.options import CONNECTION
 from .._rollout.tasks import driver_upgrade, gpu_node
 from .._values.parse import check_options

@@ -7,7 +7,8 @@ import posixpath
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.operands import METRICS_FILE, ServiceMonitor
 from .._common.data import checksum, compact
-from .._k8s.objects import CLAIM, Manifest
+from .._k8s.kinds import CLAIM
+from .._k8s.objects import Manifest
 from . import dcgm
 from .base.containers import CREATE, FROM_HOST, NODE_NAME, Container, Env, Mount, config_files, env_of, host, true_if
 from .base.daemon_set import daemon_set, deploy_label

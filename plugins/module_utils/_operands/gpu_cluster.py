@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.gpu_cluster import GpuClusterSpec
-from .._k8s.objects import DRA_VERSIONS
+from .._k8s.kinds import DRA_VERSIONS
 from .base.operand import Facts, Operand
 from .cluster_policy import finished, operands_of
 from .config_maps import config_maps

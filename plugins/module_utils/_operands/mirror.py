@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._common.data import Json, merged
-from .._k8s.objects import WORKLOADS, Manifest, containers_of, kind_of, pod_spec_of
+from .._k8s.objects import Manifest
+from .._k8s.views import Workload
 from .base.operand import Facts, Operand
 from .driver.install import INSTALLERS, ORIGINAL_IMAGE
 
@@ -26,15 +27,15 @@ def mirrored(operand: Operand, mirror: str, facts: Facts) -> Operand:
     spared = set((facts.openshift.toolkit_images or {}).values() if facts.openshift else ())
 
     def workload(obj: Manifest) -> Manifest:
-        spec = pod_spec_of(obj)
-        images = {one["image"]: on_mirror(one["image"], mirror) for one in containers_of(spec)}
+        spec = obj.pod_spec
+        images = {one["image"]: on_mirror(one["image"], mirror) for one in spec.all_containers}
         moved = {old: new for old, new in images.items() if new != old and old not in spared}
         groups = {
             key: [_moved(one, moved) for one in spec[key]] for key in ("initContainers", "containers") if key in spec
         }
         return merged(obj, {"spec": {"template": {"spec": groups}}})
 
-    return replace(operand, objects=[workload(obj) if kind_of(obj) in WORKLOADS else obj for obj in operand.objects])
+    return replace(operand, objects=[workload(obj) if isinstance(obj, Workload) else obj for obj in operand.objects])
 
 
 def _moved(container: Json, images: dict[str, str]) -> Json:

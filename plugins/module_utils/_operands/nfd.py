@@ -15,7 +15,9 @@ from .._api.crd import definition
 from .._api.nfd import Nfd, NfdPart
 from .._api.pods import Probe
 from .._common.data import Json, compact
-from .._k8s.objects import DAEMON_SET, DEPLOYMENT, NODE_FEATURE_RULE, Kind, Manifest, manifest
+from .._k8s.kinds import DAEMON_SET, DEPLOYMENT, NODE_FEATURE_RULE, Kind
+from .._k8s.objects import Manifest
+from .._k8s.views import manifest
 from .base.containers import NODE_NAME, POD_NAME, Container, Env, Mount, config_dir, field_ref, host, pod_parts
 from .base.operand import Facts, Operand, WantedServiceAccount
 from .base.resources import READ, as_yaml, config_map, container_port, rbac_objects, rule

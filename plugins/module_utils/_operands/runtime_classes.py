@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._api.cluster_policy import ClusterPolicySpec
-from .._k8s.objects import RUNTIME_CLASS, manifest
+from .._k8s.kinds import RUNTIME_CLASS
+from .._k8s.views import manifest
 from .base.operand import Facts, Layer, Operand
 
 

@@ -10,18 +10,10 @@ from .._api.scalars import amount
 from .._common.data import Json, compact, dig
 from .._common.errors import AccessDenied, ApiError
 from .._fleet.fleet import Fleet
-from .._k8s.objects import (
-    POD,
-    Key,
-    Manifest,
-    Owner,
-    key_of,
-    manifest,
-    name_of,
-    namespace_of,
-    pod_spec_of,
-    with_metadata,
-)
+from .._k8s.kinds import POD, Key
+from .._k8s.objects import Manifest, Owner
+from .._k8s.pod_spec import PodSpec
+from .._k8s.views import Workload, manifest
 
 # These are the API server's own words. It gives no reason that a program could read.
 _QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+?)\.?$")
@@ -40,18 +32,18 @@ class PodAdmission:
         # One for each dry run that gave no answer.
         self.warnings: list[str] = []
 
-    def denial_reason(self, daemon_set: Manifest, node: str, old_spec: Json | None = None) -> str:
+    def denial_reason(self, daemon_set: Workload, node: str, old_spec: PodSpec | None = None) -> str:
         """Why admission would refuse the DaemonSet's next pod. `old_spec` is that of the pod that it replaces."""
-        key = key_of(daemon_set)
+        key = daemon_set.key
         if key not in self._denials:
-            self._denials[key] = self._try(daemon_set, node, old_spec or pod_spec_of(daemon_set))
+            self._denials[key] = self._try(daemon_set, node, old_spec or daemon_set.pod_spec)
         return self._denials[key]
 
-    def first_denial(self, daemon_sets: Iterable[Manifest], node: str) -> str:
+    def first_denial(self, daemon_sets: Iterable[Workload], node: str) -> str:
         return next(filter(None, (self.denial_reason(daemon_set, node) for daemon_set in daemon_sets)), "")
 
-    def _try(self, daemon_set: Manifest, node: str, old_spec: Json) -> str:
-        name = name_of(daemon_set)
+    def _try(self, daemon_set: Workload, node: str, old_spec: PodSpec) -> str:
+        name = daemon_set.name
         try:
             self._fleet.scope.snapshot.dry_run_create(self._pod(daemon_set, node, old_spec))
         except ApiError as error:
@@ -68,20 +60,20 @@ class PodAdmission:
             self.warnings.append(f"It is not known whether admission accepts the new pod of {name}: {cause}.")
         return ""
 
-    def _pod(self, daemon_set: Manifest, node: str, old_spec: Json) -> Manifest:
+    def _pod(self, daemon_set: Workload, node: str, old_spec: PodSpec) -> Manifest:
         """The pod as its controller would create it. Before a run's writes, only the old account exists."""
-        template = (self._pending or {}).get(key_of(daemon_set), daemon_set)["spec"]["template"]
+        template = (self._pending or {}).get(daemon_set.key, daemon_set)["spec"]["template"]
         spec = dict(template["spec"])
         if self._pending is not None:
             spec |= compact(serviceAccountName=old_spec.get("serviceAccountName"))
         pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         on_node = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}}
         spec["affinity"] = {**spec.get("affinity", {}), **on_node}
-        pod = manifest(POD, f"{name_of(daemon_set)}-trial", namespace_of(daemon_set), spec=spec)
-        return with_metadata(pod, **template["metadata"], ownerReferences=[Owner.of(daemon_set).reference])
+        pod = manifest(POD, f"{daemon_set.name}-trial", daemon_set.namespace, spec=spec)
+        return pod.with_metadata(**template["metadata"], ownerReferences=[Owner.of(daemon_set).reference])
 
 
-def _is_undecided(error: ApiError, old_spec: Json) -> bool:
+def _is_undecided(error: ApiError, old_spec: PodSpec) -> bool:
     """Whether we may not or cannot make the dry run, or it failed only because the old pod still exists."""
     if isinstance(error, AccessDenied) or error.status == _TOO_MANY_REQUESTS or error.status >= _SERVER_ERROR:
         return True
@@ -94,7 +86,7 @@ def _is_undecided(error: ApiError, old_spec: Json) -> bool:
     return any(words in error.cause for words in _UNDECIDED)
 
 
-def _quota_usage(pod_spec: Json, resource: str) -> Decimal:
+def _quota_usage(pod_spec: PodSpec, resource: str) -> Decimal:
     if resource in ("pods", "count/pods"):
         return Decimal(1)
     parts = ("limits",) if resource.startswith("limits.") else ("requests", "limits")

@@ -16,10 +16,12 @@ from datetime import datetime
 from .._api.scalars import scaled
 from .._common.text import truncate_list
 from .._engine.plan import Plan, Step, create_step, patch_step
-from .._fleet.pod_conditions import is_down
-from .._k8s.objects import LEASE, PREFIX, Key, Manifest, Owner, annotations_of, labels_of, manifest, with_metadata
+from .._k8s.kinds import LEASE, Key
+from .._k8s.names import PREFIX
+from .._k8s.objects import Manifest, Owner
+from .._k8s.views import manifest
 from .node_state import NodeUpgradeState
-from .record import Purpose, is_cordoned
+from .record import Purpose
 from .state_machine import started
 
 _GRANTS = PREFIX + "slots"
@@ -42,7 +44,7 @@ class DisruptionBudget:
         topology_key: str = "",
     ) -> None:
         self._key, self._lease, self._owner, self._topology_key = key, lease, owner, topology_key
-        grants = set(annotations_of(lease).get(_GRANTS, "").split())
+        grants = set(lease.annotations.get(_GRANTS, "").split()) if lease else set()
         self.promised = [site for site in sites if _grant(site) in grants and not site.is_under_way]
         self.taken: list[NodeUpgradeState] = []
         self._units: dict[str, set[str]] = defaultdict(set)
@@ -58,8 +60,8 @@ class DisruptionBudget:
             if site.is_under_way and not site.is_set_aside:
                 is_in_repair = site.record.purpose == Purpose.MAINTENANCE
                 self._occupy(site, "drained for maintenance" if is_in_repair else str(site.state))
-            elif is_cordoned(site.node) or is_down(site.node):
-                state = "cordoned" if is_cordoned(site.node) else "NotReady"
+            elif site.node.is_cordoned or site.node.is_not_ready:
+                state = "cordoned" if site.node.is_cordoned else "NotReady"
                 self._unavailable[site.pool].setdefault(self.unit_of(site), f"{site.name} ({state})")
         for site in self.promised:
             self._occupy(site, "about to start")
@@ -118,13 +120,13 @@ class DisruptionBudget:
     def _write(self, grants: Sequence[str]) -> Step:
         notes, why = {_GRANTS: " ".join(grants)}, "it keeps all runs within one budget"
         if self._lease:
-            return patch_step(self._lease, with_metadata(self._lease, annotations=notes), why)
+            return patch_step(self._lease, self._lease.with_metadata(annotations=notes), why)
         lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=notes)
-        return create_step(with_metadata(lease, ownerReferences=self._owner and [self._owner.reference]), why)
+        return create_step(lease.with_metadata(ownerReferences=self._owner and [self._owner.reference]), why)
 
     def _domain_of(self, site: NodeUpgradeState) -> str:
         key = self.topology_key_of(site)
-        value = labels_of(site.node).get(key)
+        value = site.node.labels.get(key)
         return key and (site.record.domain or (f"{key}={value}" if value else ""))
 
     def _occupy(self, site: NodeUpgradeState, state: str) -> None:

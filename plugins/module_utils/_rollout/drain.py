@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from .._api.driver import PodDeletion
 from .._common.text import truncate_list
-from .._fleet.gpu_pods import GpuUse, pod_name, pod_names
-from .._fleet.pod_conditions import is_ready
-from .._k8s.objects import DAEMON_SET, NODE, Manifest, controller_of, is_terminating, labels_of
+from .._fleet.gpu_pods import GpuUse, pod_names
+from .._k8s.kinds import DAEMON_SET, NODE
 from .._k8s.selectors import Selector
+from .._k8s.views import Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL
 from .node_state import NodeUpgradeState, PodDisruptionBudget, WorkloadPod
 from .record import SKIP_DRAIN
@@ -20,11 +20,11 @@ from .record import SKIP_DRAIN
 @dataclass
 class DrainPlan:
     # The pods that have to be evicted, and those of them that can be now.
-    due: list[Manifest] = field(default_factory=list)
-    evictions: list[Manifest] = field(default_factory=list)
+    due: list[Pod] = field(default_factory=list)
+    evictions: list[Pod] = field(default_factory=list)
     # The deploy labels to pause now, and the pods that are on their way out.
     switches: set[str] = field(default_factory=set)
-    leaving: list[Manifest] = field(default_factory=list)
+    leaving: list[Pod] = field(default_factory=list)
     # One line for each pod that the policy does not let us evict, and for each that a disruption budget protects.
     refusals: list[str] = field(default_factory=list)
     protections: list[str] = field(default_factory=list)
@@ -52,11 +52,11 @@ def plan_drain(site: NodeUpgradeState) -> DrainPlan:
 def plan_evictions(site: NodeUpgradeState, *, draining: bool, without: Collection[str] = ()) -> DrainPlan:
     found, free = DrainPlan(), list[WorkloadPod]()
     for tenant in site.surroundings.gpu_users(site.name):
-        pod, subject = tenant.pod, f"{site.name}: {pod_name(tenant.pod)}"
-        switches = [key for key in tenant.switches if labels_of(site.node).get(key) == "true"]
-        if pod_name(pod) in without:
+        pod, subject = tenant.pod, f"{site.name}: {tenant.pod.qualified_name}"
+        switches = [key for key in tenant.switches if site.node.labels.get(key) == "true"]
+        if pod.qualified_name in without:
             continue
-        if is_terminating(pod) or (tenant.switches and not switches):
+        if pod.is_terminating or (tenant.switches and not switches):
             found.leaving.append(pod)
         elif switches:
             found.switches.update(switches)
@@ -74,8 +74,8 @@ def plan_evictions(site: NodeUpgradeState, *, draining: bool, without: Collectio
         drained = [
             tenant
             for tenant in site.surroundings.tenants(site.name)
-            if tenant.use == GpuUse.NONE and not tenant.protection and pod_name(tenant.pod) not in without
-            if not is_terminating(tenant.pod) and not _refusal(site, tenant, draining=True)
+            if tenant.use == GpuUse.NONE and not tenant.protection and tenant.pod.qualified_name not in without
+            if not tenant.pod.is_terminating and not _refusal(site, tenant, draining=True)
         ]
         found.due += [tenant.pod for tenant in drained]
         free += drained
@@ -94,18 +94,18 @@ def plan_evictions(site: NodeUpgradeState, *, draining: bool, without: Collectio
     return found
 
 
-def _ready_by_budget(tenants: Sequence[WorkloadPod]) -> dict[PodDisruptionBudget, list[Manifest]]:
+def _ready_by_budget(tenants: Sequence[WorkloadPod]) -> dict[PodDisruptionBudget, list[Pod]]:
     pods = defaultdict(list)
     for tenant in tenants:
-        if tenant.budget and is_ready(tenant.pod):
+        if tenant.budget and tenant.pod.is_ready:
             pods[tenant.budget].append(tenant.pod)
     return pods
 
 
-def _next_evictions(free: Sequence[WorkloadPod], *, is_blocked: bool) -> list[Manifest]:
+def _next_evictions(free: Sequence[WorkloadPod], *, is_blocked: bool) -> list[Pod]:
     """Pods under a budget go first, so that no other job is ended for a node that then stays blocked."""
     # A pod that is not ready may be what keeps its budget exhausted.
-    unready = [tenant.pod for tenant in free if tenant.budget and not is_ready(tenant.pod)]
+    unready = [tenant.pod for tenant in free if tenant.budget and not tenant.pod.is_ready]
     if is_blocked:
         return unready
     allowed = [pod for budget, pods in _ready_by_budget(free).items() for pod in pods[: budget.allowed]]
@@ -114,14 +114,14 @@ def _next_evictions(free: Sequence[WorkloadPod], *, is_blocked: bool) -> list[Ma
     return [tenant.pod for tenant in free]
 
 
-def _is_bound_to_node(pod: Manifest) -> bool:
-    return controller_of(pod).get("kind") in (DAEMON_SET.name, NODE.name)
+def _is_bound_to_node(pod: Pod) -> bool:
+    return pod.controller.kind in (DAEMON_SET.name, NODE.name)
 
 
 def _refusal(site: NodeUpgradeState, tenant: WorkloadPod, *, draining: bool) -> str:
     pod, drain = tenant.pod, site.policy.drain
     if _is_bound_to_node(pod):
-        owner = controller_of(pod)
+        owner = pod.controller
         if owner["kind"] == NODE.name:
             return "is a static pod that uses a GPU. Remove its manifest from the host."
         return (
@@ -131,11 +131,7 @@ def _refusal(site: NodeUpgradeState, tenant: WorkloadPod, *, draining: bool) -> 
     if site.record.has_come_back(pod):
         return "has come back in spite of the cordon. Take away its toleration or its nodeName, or scale it down."
     rules: dict[str, PodDeletion] = {"podDeletion": site.policy.pod_deletion} if tenant.use == GpuUse.ASKED else {}
-    if (
-        draining
-        and labels_of(pod).get(SKIP_DRAIN) != "true"
-        and Selector.parse(drain.pod_selector).selects(labels_of(pod))
-    ):
+    if draining and pod.labels.get(SKIP_DRAIN) != "true" and Selector.parse(drain.pod_selector).selects(pod.labels):
         rules["drain"] = drain
     if not rules:
         return (
@@ -146,9 +142,9 @@ def _refusal(site: NodeUpgradeState, tenant: WorkloadPod, *, draining: bool) -> 
     return objections[0] if all(objections) else ""
 
 
-def _objection(pod: Manifest, option: str, rule: PodDeletion) -> str:
-    if not controller_of(pod) and not rule.force:
+def _objection(pod: Pod, option: str, rule: PodDeletion) -> str:
+    if not pod.controller and not rule.force:
         return f"has no controller to start it again. Let it finish, delete it, or set {option}.force."
-    if any("emptyDir" in volume for volume in pod["spec"].get("volumes", [])) and not rule.delete_empty_dir:
+    if any("emptyDir" in volume for volume in pod.pod_spec.get("volumes", [])) and not rule.delete_empty_dir:
         return f"would lose the data in its emptyDir. Let it finish, delete it, or set {option}.deleteEmptyDir."
     return ""

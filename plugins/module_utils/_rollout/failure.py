@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from .._common.data import Json
 from .._common.text import truncate_list
-from .._fleet.gpu_pods import pod_name
-from .._fleet.pod_conditions import NODE_DOWN, is_down, is_ready
+from .._fleet.pod_conditions import NODE_DOWN
 from .._operands.base.placement import POLICY_POOL
 from .node_state import NodeUpgradeState
 from .record import SKIP_LABEL, Purpose, UpgradeState
@@ -18,13 +17,13 @@ def failure_of(site: NodeUpgradeState) -> str:
     what, pods = (
         ("validator", site.validators) if site.record.failed == UpgradeState.VALIDATE else ("driver", site.running)
     )
-    unready = [pod for pod in pods if not is_ready(pod)]
+    unready = [pod for pod in pods if not pod.is_ready]
     trouble = (
-        f"{site.surroundings.trouble(unready[0])} Its pod is {pod_name(unready[0])}."
+        f"{site.surroundings.trouble(unready[0])} Its pod is {unready[0].qualified_name}."
         if unready
         else "it has no pod." * (not pods)
     )
-    return f"{site.name}: its {what} has failed: {NODE_DOWN.cause if is_down(site.node) else trouble}".strip()
+    return f"{site.name}: its {what} has failed: {NODE_DOWN.cause if site.node.is_not_ready else trouble}".strip()
 
 
 def module_in_use(site: NodeUpgradeState) -> str:

@@ -11,8 +11,8 @@ from .._api.driver import UpgradePolicy
 from .._common.data import Json
 from .._fleet.gpu_pods import GpuUse, pod_names
 from .._fleet.pod_conditions import has_failed, has_failing_manager
-from .._k8s.objects import Manifest, annotations_of, controller_of, is_terminating, labels_of, name_of, uid_of
 from .._k8s.selectors import Selector
+from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.placement import Placement, placement_of
 from .record import (
     BEFORE_RESTART,
@@ -36,7 +36,7 @@ class PodDisruptionBudget(NamedTuple):
 class WorkloadPod(NamedTuple):
     """A pod that is not ours."""
 
-    pod: Manifest
+    pod: Pod
     use: GpuUse
     # Why disruption budgets forbid its eviction just now.
     protection: str = ""
@@ -52,21 +52,21 @@ class PodLister(Protocol):
 
     def tenants(self, node: str) -> Sequence[WorkloadPod]: ...
 
-    def dependents(self, node: Manifest) -> Sequence[Manifest]:
+    def dependents(self, node: Node) -> Sequence[DaemonSet]:
         """The operands' DaemonSets that NVIDIA's driver manager takes off the node while it replaces a driver."""
 
-    def trouble(self, pod: Manifest) -> str:
+    def trouble(self, pod: Pod) -> str:
         """Why one of our pods is not ready."""
 
 
 class Driver(NamedTuple):
-    pod: Manifest
+    pod: Pod
     is_wanted: bool
 
 
 @dataclass(frozen=True)
 class NodeUpgradeState:
-    node: Manifest
+    node: Node
     # The pool whose policy and budget apply: the one that the node is going to, or else the one that it leaves.
     pool: str
     policy: UpgradePolicy
@@ -75,9 +75,9 @@ class NodeUpgradeState:
     # Stopping pods included.
     drivers: Sequence[Driver] = ()
     # These two are read only for a node that is under way.
-    validators: Sequence[Manifest] = ()
+    validators: Sequence[Pod] = ()
     # The pods of all operands that a deploy label can stop, but for the driver.
-    clients: Sequence[Manifest] = ()
+    clients: Sequence[Pod] = ()
     expects_driver: bool = True
     expects_validator: bool = True
     # How long the driver may take to start, in seconds.
@@ -91,7 +91,7 @@ class NodeUpgradeState:
 
     @cached_property
     def name(self) -> str:
-        return name_of(self.node)
+        return self.node.name
 
     @cached_property
     def state(self) -> UpgradeState | None:
@@ -111,16 +111,16 @@ class NodeUpgradeState:
         return self.is_under_way and self.record.purpose != Purpose.MAINTENANCE
 
     @property
-    def running(self) -> list[Manifest]:
-        return [one.pod for one in self.drivers if not is_terminating(one.pod)]
+    def running(self) -> list[Pod]:
+        return [one.pod for one in self.drivers if not one.pod.is_terminating]
 
     @property
     def is_requested(self) -> bool:
-        return annotations_of(self.node).get(REQUESTED) == "true" and bool(self.running)
+        return self.node.annotations.get(REQUESTED) == "true" and bool(self.running)
 
     @property
     def needs_upgrade(self) -> bool:
-        if self.is_requested or any(not driver.is_wanted and not is_terminating(driver.pod) for driver in self.drivers):
+        if self.is_requested or any(not driver.is_wanted and not driver.pod.is_terminating for driver in self.drivers):
             return True
         # Once the jobs are gone, a new pod saves waiting for the kubelet's backoff.
         is_being_drained = self.state in BEFORE_RESTART and self.record.purpose == Purpose.UPGRADE
@@ -135,21 +135,19 @@ class NodeUpgradeState:
         return pod_names(jobs) if any(job["metadata"]["creationTimestamp"] <= failing[0] for job in jobs) else []
 
     @property
-    def awaited_pods(self) -> list[Manifest]:
+    def awaited_pods(self) -> list[Pod]:
         """The pods that waitForCompletion selects, unless the node is past that wait."""
         text = self.policy.wait_for_completion.pod_selector
         if not text or (self.is_under_way and self.state not in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS)):
             return []
         selector = Selector.parse(text)
-        return [
-            tenant.pod for tenant in self.surroundings.tenants(self.name) if selector.selects(labels_of(tenant.pod))
-        ]
+        return [tenant.pod for tenant in self.surroundings.tenants(self.name) if selector.selects(tenant.pod.labels)]
 
     @property
     def restarted(self) -> tuple[str, ...]:
         """The DaemonSets whose pods restart here when the driver is replaced."""
-        drivers = tuple(filter(None, (controller_of(pod).get("name") for pod in self.running)))
-        return (*drivers, *map(name_of, self.surroundings.dependents(self.node))) if drivers else ()
+        drivers = tuple(filter(None, (pod.controller.name for pod in self.running)))
+        return (*drivers, *(node.name for node in self.surroundings.dependents(self.node))) if drivers else ()
 
     @property
     def is_moving(self) -> bool:
@@ -157,7 +155,7 @@ class NodeUpgradeState:
 
     @property
     def is_skipped(self) -> bool:
-        return labels_of(self.node).get(SKIP_LABEL) == "true"
+        return self.node.labels.get(SKIP_LABEL) == "true"
 
     @property
     def is_set_aside(self) -> bool:
@@ -168,7 +166,7 @@ class NodeUpgradeState:
     def has_broken_driver(self) -> bool:
         """Restarts count only for a pod that this upgrade made. An older one has had one for each reboot."""
         doomed = self.record.doomed
-        return any(has_failed(pod, counts_restarts=bool(doomed)) for pod in self.running if uid_of(pod) not in doomed)
+        return any(has_failed(pod, counts_restarts=bool(doomed)) for pod in self.running if pod.uid not in doomed)
 
     @property
     def halts_its_pool(self) -> bool:

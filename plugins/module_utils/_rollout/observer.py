@@ -9,26 +9,13 @@ from .._api.pods import Probe
 from .._common.data import Json, dig
 from .._fleet.fleet import DriverPod, Fleet
 from .._fleet.node_labels import is_gpu_node, is_paused, wants_driver
-from .._fleet.pod_conditions import has_failed, has_failing_manager, is_ready, kept_away
-from .._fleet.workloads import is_observed
-from .._k8s.objects import (
-    CONFIG_MAP,
-    DAEMON_SET,
-    Manifest,
-    annotations_of,
-    files_of,
-    is_terminating,
-    key_of,
-    kind_of,
-    labels_of,
-    name_of,
-    namespace_of,
-    operand_of,
-    pod_spec_of,
-)
+from .._fleet.pod_conditions import has_failed, has_failing_manager, kept_away
+from .._k8s.kinds import CONFIG_MAP
+from .._k8s.objects import files_of
+from .._k8s.pod_spec import PodSpec
 from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
-from .._k8s.taints import untolerated
+from .._k8s.views import DaemonSet, Node
 from .._operands.base.daemon_set import DEPLOY_LABEL
 from .._operands.base.operand import Layer, Operand
 from .._operands.base.placement import Placement, placement_in, placement_of
@@ -54,42 +41,42 @@ class Observer:
             placement: obj
             for operand in operands
             for obj in (operand.objects if operand.enabled and operand.layer == Layer.DRIVER else ())
-            if kind_of(obj) == DAEMON_SET and (placement := placement_in(pod_spec_of(obj)))
+            if isinstance(obj, DaemonSet) and (placement := placement_in(obj.pod_spec))
             if fleet.by_name[placement.pool].is_steady
         }
         # By the id of a pod spec, which is kept so that the id stays its own. Thousands of pods share one.
         self._verdicts: dict[int, tuple[Json, bool]] = {}
 
-    def is_at_rest(self, nodes: Sequence[Manifest]) -> bool:
+    def is_at_rest(self, nodes: Sequence[Node]) -> bool:
         """Whether it is plain, without reading a pod, that no node has anything to do."""
         busy = (
-            is_in_progress(node) or REQUESTED in annotations_of(node) or self.fleet.wanted(node) != placement_of(node)
+            is_in_progress(node) or REQUESTED in node.annotations or self.fleet.wanted(node) != placement_of(node)
             for node in nodes
         )
         return not any(busy) and all(
-            self._is_wanted(pod_spec_of(live), placement)
-            and is_observed(live)
-            and not self.fleet.workload(live).outdated
+            self._is_wanted(live.pod_spec, placement)
+            and live.is_observed
+            and not live.outdated_count
             and not dig(live, "status", "numberUnavailable")
             for placement, live in self.fleet.daemon_sets.items()
         )
 
-    def sites(self, nodes: Sequence[Manifest], also: str = "") -> list[NodeUpgradeState]:
-        return [self._site(one) for one in nodes if is_gpu_node(one) or is_in_progress(one) or name_of(one) == also]
+    def sites(self, nodes: Sequence[Node], also: str = "") -> list[NodeUpgradeState]:
+        return [self._site(one) for one in nodes if is_gpu_node(one) or is_in_progress(one) or one.name == also]
 
-    def _site(self, node: Manifest) -> NodeUpgradeState:
-        name, wanted = name_of(node), self.fleet.wanted(node)
+    def _site(self, node: Node) -> NodeUpgradeState:
+        name, wanted = node.name, self.fleet.wanted(node)
         pool = self.fleet.pool_of(node)
         pods = self.fleet.driver_pods.get(name, [])
-        running = next((one.spec for one in pods if not is_terminating(one.pod)), None)
+        running = next((one.spec for one in pods if not one.pod.is_terminating), None)
         desired = self.desired.get(wanted) if wanted and wants_driver(node) else None
-        validation = labels_of(node).get(
+        validation = node.labels.get(
             DEPLOY_LABEL + (DRA_VALIDATOR if self.fleet.policy.dra else "operator-validator"), ""
         )
         drivers = [
             Driver(one.pod, self._is_wanted(one.spec, wanted) and not self._is_stranded(one, wanted)) for one in pods
         ]
-        is_due = not all(one.is_wanted for one in drivers) or is_in_progress(node) or REQUESTED in annotations_of(node)
+        is_due = not all(one.is_wanted for one in drivers) or is_in_progress(node) or REQUESTED in node.annotations
         is_due = is_due or any(has_failing_manager(driver.pod) for driver in drivers)
         obstacle = ""
         if wanted and desired and is_due:
@@ -106,7 +93,7 @@ class Observer:
             wanted,
             self.surroundings,
             drivers,
-            validators=[pod for pod in clients if operand_of(pod) == VALIDATOR],
+            validators=[pod for pod in clients if pod.operand == VALIDATOR],
             clients=clients,
             expects_driver=wants_driver(node) and (desired is not None or wanted in self.fleet.daemon_sets),
             expects_validator=self._has_validator(node) and (validation == "true" or is_paused(validation)),
@@ -114,74 +101,74 @@ class Observer:
             lag=self._lag(wanted, desired) if wanted and desired and is_due else "",
             obstacle=obstacle,
             settings=_settings(running) if running and is_due else {},
-            wanted_settings=_settings(pod_spec_of(desired)) if desired and is_due else {},
+            wanted_settings=_settings(desired.pod_spec) if desired and is_due else {},
         )
 
-    def _denial_reason(self, node: Manifest, driver: Manifest, running: Json | None) -> str:
+    def _denial_reason(self, node: Node, driver: DaemonSet, running: PodSpec | None) -> str:
         if self._admission is None or running is None:
             return ""
-        reason = self._admission.denial_reason(driver, name_of(node), running)
-        return reason or self._admission.first_denial(self.surroundings.dependents(node), name_of(node))
+        reason = self._admission.denial_reason(driver, node.name, running)
+        return reason or self._admission.first_denial(self.surroundings.dependents(node), node.name)
 
-    def _is_wanted(self, pod_spec: Json, wanted: Placement | None) -> bool:
+    def _is_wanted(self, pod_spec: PodSpec, wanted: Placement | None) -> bool:
         """A DaemonSet that the spec no longer describes has nothing to upgrade to."""
         if wanted is None or placement_in(pod_spec) != wanted:
             return False
         if id(pod_spec) not in self._verdicts:
-            is_alike = wanted not in self.desired or install_alike(pod_spec, pod_spec_of(self.desired[wanted]))
+            is_alike = wanted not in self.desired or install_alike(pod_spec, self.desired[wanted].pod_spec)
             self._verdicts[id(pod_spec)] = pod_spec, is_alike
         return self._verdicts[id(pod_spec)][1]
 
     def _is_stranded(self, driver: DriverPod, wanted: Placement | None) -> bool:
         """The pod cannot start, and the next one would download in another way, as after a change of the mirror."""
-        live = self.fleet.daemon_sets.get(wanted) if wanted and not is_ready(driver.pod) else None
-        if live is None or download_settings(driver.spec) == download_settings(pod_spec_of(live)):
+        live = self.fleet.daemon_sets.get(wanted) if wanted and not driver.pod.is_ready else None
+        if live is None or download_settings(driver.spec) == download_settings(live.pod_spec):
             return False
         return has_failed(driver.pod, counts_restarts=True) or self._lacks_a_file(driver)
 
     def _lacks_a_file(self, driver: DriverPod) -> bool:
         """A kubelet starts no pod whose volume names a key that has been removed."""
-        config_maps = self.fleet.scopes[namespace_of(driver.pod)].by_name(CONFIG_MAP)
+        config_maps = self.fleet.scopes[driver.pod.namespace].by_name(CONFIG_MAP)
         return any(
             item["key"] not in files_of(config_maps.get(source["name"], {}))
             for source in download_settings(driver.spec)["files"]
             for item in source.get("items", [])
         )
 
-    def _lag(self, wanted: Placement, desired: Manifest) -> str:
+    def _lag(self, wanted: Placement, desired: DaemonSet) -> str:
         pool, live = self.fleet.by_name[wanted.pool], self.fleet.daemon_sets.get(wanted)
         if pool.fallback_reason:
             return f"the stored spec of {pool.scope.owner} is not valid. Correct it first."
-        if live and self._is_wanted(pod_spec_of(live), wanted):
+        if live and self._is_wanted(live.pod_spec, wanted):
             return ""
         module = "gpu_cluster" if self.fleet.policy.dra else "cluster_policy"
-        return f"{key_of(desired)} does not have the stored spec yet. {module} applies it, or says why not."
+        return f"{desired.key} does not have the stored spec yet. {module} applies it, or says why not."
 
-    def _taint_in_the_way(self, name: str, desired: Manifest, operand: str) -> str:
-        taints = untolerated(self._whole_nodes.get(name), pod_spec_of(desired).get("tolerations", []))
+    def _taint_in_the_way(self, name: str, desired: DaemonSet, operand: str) -> str:
+        node = self._whole_nodes.get(name)
+        taints = node.untolerated_taints(desired.pod_spec.tolerations) if node else []
         return f"no new driver would start, because {kept_away(taints[0], operand)}" if taints else ""
 
     @cached_property
-    def _whole_nodes(self) -> dict[str, Manifest]:
-        return {name_of(node): node for node in self.scope.snapshot.list(FULL_NODES)}
+    def _whole_nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self.scope.snapshot.nodes(FULL_NODES)}
 
-    def _has_validator(self, node: Manifest) -> bool:
+    def _has_validator(self, node: Node) -> bool:
         """Whether its own settings let it run there, whatever the node's switches say."""
         return any(
             matches_affinity(pod.get("affinity"), node)
             and all(
-                is_pausable_label(key) or labels_of(node).get(key) == value
-                for key, value in pod["nodeSelector"].items()
+                is_pausable_label(key) or node.labels.get(key) == value for key, value in pod["nodeSelector"].items()
             )
             for pod in self._validators
         )
 
     @cached_property
     def _validators(self) -> list[Json]:
-        return list(map(pod_spec_of, self.scope.workloads_of(VALIDATOR)))
+        return [workload.pod_spec for workload in self.scope.workloads_of(VALIDATOR)]
 
 
-def _settings(pod_spec: Json) -> Json:
+def _settings(pod_spec: PodSpec) -> Json:
     placement, settings = placement_in(pod_spec), settings_of(pod_spec)
     return {"pool": placement.pool, **settings} if placement and settings else {}
 

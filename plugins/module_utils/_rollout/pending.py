@@ -9,9 +9,9 @@ from .._common.text import truncate_list
 from .._engine.plan import Plan
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import pod_names
-from .._fleet.pod_conditions import NODE_DOWN, is_down, is_ready
-from .._k8s.objects import DAEMON_SET, JOB, Manifest, controller_of, key_of, kind_of, name_of
-from .._k8s.taints import tolerates_cordon
+from .._fleet.pod_conditions import NODE_DOWN
+from .._k8s.kinds import JOB
+from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.operand import Operand
 from .._operands.base.placement import POLICY_POOL, placement_of
 from .admission import PodAdmission
@@ -19,14 +19,14 @@ from .drain import plan_drain
 from .failure import failure_of, halted_nodes, module_in_use, recovery_advice
 from .node_state import NodeUpgradeState
 from .observer import Observer
-from .record import SKIP_LABEL, Purpose, UpgradeState, is_cordoned, is_in_progress
+from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
 
 _RUN = "the upgrade playbook, or driver_upgrade"
 
 
 def impact_of(sites: Sequence[NodeUpgradeState]) -> Plan:
     """The nodes, the pods that they would lose, and what would be in the way."""
-    plan, due = Plan(upgrades=sorted(site.name for site in sites)), list[Manifest]()
+    plan, due = Plan(upgrades=sorted(site.name for site in sites)), list[Pod]()
     for site in sorted(sites, key=lambda one: one.name):
         if site.needs_upgrade or site.record.purpose == Purpose.MAINTENANCE or not site.is_under_way:
             clearance = plan_drain(site)
@@ -39,11 +39,11 @@ def impact_of(sites: Sequence[NodeUpgradeState]) -> Plan:
             if reason := _refusal(site):
                 plan.refusals.append((site.name, reason))
     plan.evictions += pod_names(due)
-    if tolerant := pod_names(filter(tolerates_cordon, due)):
+    if tolerant := pod_names(obj for obj in due if obj.tolerates_cordon):
         plan.warnings.append(
             f"{truncate_list(tolerant)} tolerates a cordon. If it comes back after its eviction, it blocks its node."
         )
-    if batch := pod_names(pod for pod in due if controller_of(pod).get("kind") == JOB.name):
+    if batch := pod_names(pod for pod in due if pod.controller.kind == JOB.name):
         plan.warnings.append(
             f"{truncate_list(batch)} belongs to a Job. Unless its podFailurePolicy says otherwise, an eviction counts against "
             "its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish first."
@@ -55,7 +55,7 @@ def _refusal(site: NodeUpgradeState) -> str:
     """Why no run would start the node, however long it waited."""
     if site.is_skipped:
         return ""
-    if is_down(site.node):
+    if site.node.is_not_ready:
         return str(NODE_DOWN)
     if _has_no_budget(site) and not site.is_under_way:
         return site.obstacle or "no node can start while maxUnavailable is 0. Raise it."
@@ -63,15 +63,13 @@ def _refusal(site: NodeUpgradeState) -> str:
 
 
 def _has_no_budget(site: NodeUpgradeState) -> bool:
-    return site.policy.max_unavailable in (0, "0%") and not is_cordoned(site.node)
+    return site.policy.max_unavailable in (0, "0%") and not site.node.is_cordoned
 
 
 class PendingUpgrades:
-    def __init__(
-        self, fleet: Fleet, nodes: Sequence[Manifest], operands: Sequence[Operand], *, is_replayed: bool
-    ) -> None:
+    def __init__(self, fleet: Fleet, nodes: Sequence[Node], operands: Sequence[Operand], *, is_replayed: bool) -> None:
         self._fleet, self._is_replayed = fleet, is_replayed
-        pending = {key_of(obj): obj for operand in operands for obj in operand.objects if kind_of(obj) == DAEMON_SET}
+        pending = {obj.key: obj for operand in operands for obj in operand.objects if isinstance(obj, DaemonSet)}
         self._admission = PodAdmission(fleet, pending)
         # The operator's own driver_upgrade tries the pods.
         observer = Observer(fleet, operands, None if is_replayed else self._admission)
@@ -94,7 +92,7 @@ class PendingUpgrades:
         groups: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
         for site in sites:
             line, is_wait = _standing(site, is_expected=is_moving or not is_halted, is_replayed=self._is_replayed)
-            groups[self._fleet.by_name[site.pool].operand, line, is_wait].append(name_of(site.node))
+            groups[self._fleet.by_name[site.pool].operand, line, is_wait].append(site.node.name)
         for (title, line, is_wait), names in groups.items():
             (plan.waits if is_wait else plan.stalls).append(
                 f"{title}: {line.replace('NODES', truncate_list(sorted(names)), 1)}"
@@ -111,7 +109,7 @@ def _standing(site: NodeUpgradeState, *, is_expected: bool, is_replayed: bool) -
     """A line about NODES, and whether waiting may help. `is_expected` says that a run may yet start queued nodes."""
     if site.record.purpose == Purpose.MAINTENANCE:
         return "NODES is drained for maintenance, until gpu_node sets it to serving.", False
-    is_broken = not all(map(is_ready, (*site.running, *site.validators)))
+    is_broken = not all(pod.is_ready for pod in (*site.running, *site.validators))
     if site.state == UpgradeState.FAILED and site.record.failed and is_broken and not site.needs_upgrade:
         return f"{failure_of(site)} {recovery_advice(site)}", False
     if site.is_under_way:

@@ -16,8 +16,11 @@ from .._fleet.facts import driver_of
 from .._fleet.fleet import Fleet
 from .._fleet.pools import read_pools, stored_policy
 from .._fleet.resources import refuse_gpu_operator_objects
-from .._k8s.objects import CONFIG_MAP, DAEMON_SET, LEASE, OPERATOR_NAME, Manifest, labels_of, pod_spec_of, with_metadata
+from .._k8s.kinds import CONFIG_MAP, DAEMON_SET, LEASE
+from .._k8s.names import OPERATOR_NAME
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Query, Snapshot
+from .._k8s.views import Node
 from .._operands.base.placement import Placement
 from .._operands.driver.install import install_alike
 from .admission import PodAdmission
@@ -27,7 +30,7 @@ from .node_state import NodeUpgradeState
 from .observer import Observer
 from .pending import impact_of
 from .queue import RolloutOptions
-from .record import SKIP_LABEL, STATE_LABEL, Purpose, UpgradeState, abandon_upgrades, is_cordoned
+from .record import SKIP_LABEL, STATE_LABEL, Purpose, UpgradeState, abandon_upgrades
 from .schedule import plan_upgrade
 from .state_machine import NodeStateMachine
 
@@ -39,7 +42,7 @@ _CLOCK_SKEW_SECONDS = 120
 @dataclass(frozen=True)
 class FleetState:
     fleet: Fleet
-    nodes: Sequence[Manifest]
+    nodes: Sequence[Node]
     sites: Sequence[NodeUpgradeState]
     slots: DisruptionBudget
     # One for each new pod that could not be tried.
@@ -53,13 +56,13 @@ class FleetState:
 
         Without a policy no node is known to have a GPU, so the one named by `also` is taken to.
         """
-        snapshot.expect([*POLICIES, POOLS])
+        snapshot.prefetch([*POLICIES, POOLS])
         policy = stored_policy(snapshot, now)
         fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
         key = lease_key(scope.namespace if policy.stored else _SPARE_NAMESPACE)
         lease = snapshot.get(key)
-        nodes = snapshot.list(FULL_NODES)
-        snapshot.expect(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
+        nodes = snapshot.nodes(FULL_NODES)
+        snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_gpu_operator_objects(scope, policy.stored)
         operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
         admission = PodAdmission(fleet)
@@ -74,7 +77,7 @@ class FleetState:
         pools = {
             placement.pool
             for placement in self.targets.keys() & earlier.targets.keys()
-            if not install_alike(pod_spec_of(earlier.targets[placement]), pod_spec_of(self.targets[placement]))
+            if not install_alike(earlier.targets[placement].pod_spec, self.targets[placement].pod_spec)
         }
         for name in self.fleet.by_name.keys() & earlier.fleet.by_name.keys():
             before, after = (view.fleet.by_name[name].spec.driver for view in (earlier, self))
@@ -141,7 +144,7 @@ def foreseen_steps(sites: Sequence[NodeUpgradeState]) -> list[Step]:
     """What upgrading these nodes comes to."""
     steps = []
     for site in sites:
-        done = with_metadata(site.node, labels={STATE_LABEL: UpgradeState.DONE.value})
+        done = site.node.with_metadata(labels={STATE_LABEL: UpgradeState.DONE.value})
         steps += [patch_step(site.node, done, "its driver is replaced"), *_evictions(site)]
         if site.needs_upgrade or site.record.failed or not site.is_under_way:
             deletions = [delete_step(pod, f"replaced on {site.name}") for pod in site.running]
@@ -150,7 +153,7 @@ def foreseen_steps(sites: Sequence[NodeUpgradeState]) -> list[Step]:
 
 
 def _without_effect(view: FleetState, consent: RolloutOptions) -> list[str]:
-    found, labels = [], [labels_of(site.node) for site in view.sites]
+    found, labels = [], [site.node.labels for site in view.sites]
     if consent.selector.requirements and not any(map(consent.selector.selects, labels)):
         found.append("node_selector matches no GPU node.")
     keys = {view.slots.topology_key_of(site) for site in view.sites if site.needs_upgrade and not site.is_under_way}
@@ -199,7 +202,7 @@ def warn_if_unable_to_return(view: FleetState, site: NodeUpgradeState) -> list[s
 
 def return_pass(site: NodeUpgradeState, now: datetime) -> Plan:
     if not site.is_under_way:
-        is_held = is_cordoned(site.node)
+        is_held = site.node.is_cordoned
         return Plan(warnings=[f"{site.name} stays cordoned, because that was not our doing."] if is_held else [])
     machine = NodeStateMachine(site, now)
     if site.record.purpose == Purpose.MAINTENANCE:

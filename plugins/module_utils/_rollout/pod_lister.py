@@ -9,25 +9,13 @@ from .._common.data import dig, texts_in
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import UNFINISHED, GpuPods
 from .._fleet.node_labels import ALL_OPERANDS, is_paused
-from .._fleet.pod_conditions import is_ready, pod_trouble
-from .._fleet.workloads import by_node, node_of
-from .._k8s.objects import (
-    DAEMON_SET,
-    POD,
-    POD_DISRUPTION_BUDGET,
-    Key,
-    Manifest,
-    controller_of,
-    key_of,
-    labels_of,
-    matches_labels,
-    namespace_of,
-    operand_of,
-    pod_spec_of,
-    uid_of,
-)
-from .._k8s.selectors import Selector, matches_affinity
+from .._fleet.pod_conditions import pod_trouble
+from .._fleet.workloads import by_node
+from .._k8s.kinds import DAEMON_SET, POD, POD_DISRUPTION_BUDGET, Key
+from .._k8s.objects import Manifest
+from .._k8s.selectors import Selector, matches_affinity, matches_labels
 from .._k8s.snapshot import Query
+from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL
 from .._operands.dra.daemon import DOMAIN, is_daemon
 from .._operands.driver.daemon_set import DRIVER
@@ -59,61 +47,59 @@ class SnapshotPodLister:
     def tenants(self, node: str) -> list[WorkloadPod]:
         return [self._tenant(pod) for pod in self._pods_on(node) if not self._gpu_pods.is_ours(pod)]
 
-    def clients(self, node: str) -> list[Manifest]:
+    def clients(self, node: str) -> list[Pod]:
         """The operands' pods that a deploy label can stop. Unbound ones are read first, or one could slip by."""
         home = self._scope.namespace
-        unbound = self._snapshot.list(Query(POD, home, fields=f"spec.nodeName=,{UNFINISHED}"))
-        pods = {uid_of(pod): pod for pod in (*unbound, *self._pods_on(node)) if node_of(pod) == node}
-        ours = (pod for pod in pods.values() if namespace_of(pod) == home and operand_of(pod))
-        return [pod for pod in ours if any(map(is_pausable_label, pod["spec"].get("nodeSelector", {})))]
+        unbound = self._snapshot.pods(Query(POD, home, fields=f"spec.nodeName=,{UNFINISHED}"))
+        pods = {pod.uid: pod for pod in (*unbound, *self._pods_on(node)) if pod.node_name == node}
+        ours = (pod for pod in pods.values() if pod.namespace == home and pod.operand)
+        return [pod for pod in ours if any(map(is_pausable_label, pod.pod_spec.get("nodeSelector", {})))]
 
-    def dependents(self, node: Manifest) -> list[Manifest]:
-        labels = {key: "true" if is_paused(value) else value for key, value in labels_of(node).items()}
+    def dependents(self, node: Node) -> list[DaemonSet]:
+        labels = {key: "true" if is_paused(value) else value for key, value in node.labels.items()}
         return [
             live
             for live in self._pausable
-            if matches_labels(pod_spec_of(live)["nodeSelector"], labels)
-            and matches_affinity(pod_spec_of(live).get("affinity"), node)
+            if matches_labels(live.pod_spec.node_selector, labels) and matches_affinity(live.pod_spec.affinity, node)
         ]
 
     @cached_property
-    def _pausable(self) -> list[Manifest]:
-        operands = filter(operand_of, self._scope.live(DAEMON_SET))
-        return [live for live in operands if PAUSED_LABELS & pod_spec_of(live).get("nodeSelector", {}).keys()]
+    def _pausable(self) -> list[DaemonSet]:
+        operands = (daemon_set for daemon_set in self._scope.daemon_sets if daemon_set.operand)
+        return [live for live in operands if PAUSED_LABELS & live.pod_spec.node_selector.keys()]
 
-    def _pods_on(self, node: str) -> list[Manifest]:
+    def _pods_on(self, node: str) -> list[Pod]:
         self._visited.add(node)
         if len(self._visited) > _FEW_NODES:
             return self._all_pods[node]
-        return self._snapshot.list(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
+        return self._snapshot.pods(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
 
-    def trouble(self, pod: Manifest) -> str:
+    def trouble(self, pod: Pod) -> str:
         return pod_trouble(self._scope, pod)
 
-    def _tenant(self, pod: Manifest) -> WorkloadPod:
+    def _tenant(self, pod: Pod) -> WorkloadPod:
         budgets = self._budgets_of(pod)
         limits = (
-            PodDisruptionBudget(str(key_of(budget)), dig(budget, "status", "disruptionsAllowed") or 0)
-            for budget in budgets
+            PodDisruptionBudget(str(budget.key), dig(budget, "status", "disruptionsAllowed") or 0) for budget in budgets
         )
         return WorkloadPod(pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=next(limits, None))
 
-    def _switches(self, pod: Manifest) -> tuple[str, ...]:
+    def _switches(self, pod: Pod) -> tuple[str, ...]:
         """From the DaemonSet, since its pods carry a node affinity of their own instead of the template's."""
-        owner = controller_of(pod)
+        owner = pod.controller
         if owner.get("kind") != DAEMON_SET.name:
             return ()
         if is_daemon(pod):
             # The DRA driver takes this label off the node with the domain's last job, so it is never ours to pause.
             return (DOMAIN,)
-        live = self._snapshot.get(Key(DAEMON_SET, namespace_of(pod), owner["name"]))
-        spec = pod_spec_of(live or pod)
+        live = self._snapshot.get(Key(DAEMON_SET, pod.namespace, owner["name"]))
+        spec = (live or pod).pod_spec
         required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
         return tuple(filter(is_pausable_label, [*spec.get("nodeSelector", {}), *texts_in(required)]))
 
     @cached_property
-    def _all_pods(self) -> dict[str, list[Manifest]]:
-        return by_node(self._snapshot.list(Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}")))
+    def _all_pods(self) -> dict[str, list[Pod]]:
+        return by_node(self._snapshot.pods(Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}")))
 
     @cached_property
     def _budgets(self) -> dict[str, list[tuple[Manifest, Selector]]]:
@@ -121,25 +107,25 @@ class SnapshotPodLister:
         for budget in self._snapshot.list(Query(POD_DISRUPTION_BUDGET)):
             # An empty selector covers every pod, and a missing one none.
             if (selector := budget["spec"].get("selector")) is not None:
-                found[namespace_of(budget)].append((budget, Selector.of(selector)))
+                found[budget.namespace].append((budget, Selector.of(selector)))
         return found
 
-    def _budgets_of(self, pod: Manifest) -> list[Manifest]:
+    def _budgets_of(self, pod: Pod) -> list[Manifest]:
         """The eviction API applies none to a pod that has not started."""
         if dig(pod, "status", "phase") == "Pending":
             return []
-        return [budget for budget, selector in self._budgets[namespace_of(pod)] if selector.selects(labels_of(pod))]
+        return [budget for budget, selector in self._budgets[pod.namespace] if selector.selects(pod.labels)]
 
 
-def _protection(pod: Manifest, budgets: list[Manifest]) -> str:
+def _protection(pod: Pod, budgets: list[Manifest]) -> str:
     """The eviction API's own reasoning, which lets a preview name the budget."""
-    names = " and ".join(str(key_of(budget)) for budget in budgets)
+    names = " and ".join(str(budget.key) for budget in budgets)
     if len(budgets) != 1:
         return names and f"is covered by {names}, and Kubernetes evicts no pod that has several. Keep one."
     status = budgets[0].get("status", {})
     healthy, needed = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
     is_expendable = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
-    if status.get("disruptionsAllowed", 0) > 0 or (is_expendable and not is_ready(pod)):
+    if status.get("disruptionsAllowed", 0) > 0 or (is_expendable and not pod.is_ready):
         return ""
     return (
         f"is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed). "

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from .._common.text import truncate_list
 from .._engine.plan import Plan
-from .._fleet.pod_conditions import NODE_DOWN, is_down, is_ready
-from .._k8s.objects import labels_of
+from .._fleet.pod_conditions import NODE_DOWN
 from .._k8s.selectors import Selector
 from .budget import DisruptionBudget
 from .drain import plan_drain
 from .node_state import NodeUpgradeState
-from .record import is_cordoned
 
 
 class RolloutOptions(NamedTuple):
@@ -29,7 +27,7 @@ class RolloutOptions(NamedTuple):
     is_closed: bool = False
 
     def covers(self, site: NodeUpgradeState) -> bool:
-        is_selected = site.name in self.canary or self.selector.selects(labels_of(site.node))
+        is_selected = site.name in self.canary or self.selector.selects(site.node.labels)
         return is_selected and site.name not in self.spared and (site.policy.auto_upgrade or not self.only_auto)
 
 
@@ -49,7 +47,9 @@ def admit(
         has_canary = any(site.name in untried for site in members)
         turn = f"waiting for the canary {truncate_list(untried)}." if untried and not has_canary else ahead
         for site in members:
-            if reason := (str(NODE_DOWN) if is_down(site.node) else site.lag or site.obstacle) or halts.get(site.pool):
+            if reason := (str(NODE_DOWN) if site.node.is_not_ready else site.lag or site.obstacle) or halts.get(
+                site.pool
+            ):
                 hindered[reason].append(site)
             elif reason := turn or slots.objection(site) or ("left for the next run." if consent.is_closed else ""):
                 in_line[reason].append(site)
@@ -91,5 +91,5 @@ def _in_order(
 def _cost(site: NodeUpgradeState) -> tuple[object, ...]:
     """Broken nodes first and blocked ones last. Idle ones early: a bad driver then shows before any job is lost."""
     clearance = plan_drain(site)
-    works = all(map(is_ready, site.running))
-    return bool(clearance.blockers), works, not is_cordoned(site.node), bool(clearance.due), site.name
+    works = all(pod.is_ready for pod in site.running)
+    return bool(clearance.blockers), works, not site.node.is_cordoned, bool(clearance.due), site.name

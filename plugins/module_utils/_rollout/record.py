@@ -11,7 +11,8 @@ from typing import Any
 from .._common.data import Json, compact, dig, merged
 from .._common.text import truncate_list
 from .._engine.plan import Plan, patch_step
-from .._k8s.objects import PREFIX, Manifest, annotations_of, controller_of, labels_of, name_of, uid_of, with_metadata
+from .._k8s.names import PREFIX
+from .._k8s.views import Node, Pod
 
 _NAME = "nvidia.com/gpu-driver-upgrade"
 STATE_LABEL, SKIP_LABEL, SKIP_DRAIN, REQUESTED = (
@@ -82,115 +83,111 @@ class UpgradeRecord:
     previous: Json = field(default_factory=dict)
 
     @classmethod
-    def of(cls, node: Manifest) -> UpgradeRecord:
+    def of(cls, node: Node) -> UpgradeRecord:
         """A part that was damaged by hand reads as unset."""
-        notes, blank = annotations_of(node), cls()
+        notes, blank = node.annotations, cls()
         try:
             stored = json.loads(notes.get(_RECORD, "{}"))
         except ValueError:
             stored = None
         parts = {part.name: dig(stored, part.name) for part in fields(cls)}
-        if (clock := notes.get(_CLOCKS.get(labels_of(node).get(STATE_LABEL, ""), ""), "")).isdecimal():
+        if (clock := notes.get(_CLOCKS.get(node.labels.get(STATE_LABEL, ""), ""), "")).isdecimal():
             parts["since"] = int(clock)
         return cls(**{name: value for name, value in parts.items() if type(value) is type(getattr(blank, name))})
 
-    def is_to_evict(self, pod: Manifest) -> bool:
+    def is_to_evict(self, pod: Pod) -> bool:
         return _marks(pod)[0] in self.evicted
 
-    def has_come_back(self, pod: Manifest) -> bool:
+    def has_come_back(self, pod: Pod) -> bool:
         return not self.is_to_evict(pod) and any(mark in self.evicted for mark in _marks(pod)[1:])
 
 
-def _marks(pod: Manifest) -> list[str]:
-    return [uid[:_MARK_LENGTH] for uid in (uid_of(pod), controller_of(pod).get("uid")) if uid]
+def _marks(pod: Pod) -> list[str]:
+    return [uid[:_MARK_LENGTH] for uid in (pod.uid, pod.controller.uid) if uid]
 
 
-def state_of(node: Manifest) -> UpgradeState | None:
+def state_of(node: Node) -> UpgradeState | None:
     """A node that we cordoned stays ours even if its label is reset, as users of the GPU Operator are used to doing."""
-    label = labels_of(node).get(STATE_LABEL)
+    label = node.labels.get(STATE_LABEL)
     state = _STATES.get(label or "")
-    return UpgradeState.CORDON if _RECORD in annotations_of(node) and state not in _UNDER_WAY else state
+    return UpgradeState.CORDON if _RECORD in node.annotations and state not in _UNDER_WAY else state
 
 
-def is_in_progress(node: Manifest) -> bool:
+def is_in_progress(node: Node) -> bool:
     return state_of(node) in _UNDER_WAY
 
 
-def is_cordoned(node: Manifest) -> bool:
-    return bool(dig(node, "spec", "unschedulable"))
-
-
-def cordoned(node: Manifest) -> Manifest:
+def cordoned(node: Node) -> Node:
     """A cordon that is there already is noted as somebody else's."""
-    noted = with_metadata(node, annotations={_WAS_CORDONED: "true" if is_cordoned(node) else None})
+    noted = node.with_metadata(annotations={_WAS_CORDONED: "true" if node.is_cordoned else None})
     return merged(noted, {"spec": {"unschedulable": True}})
 
 
-def restraining_the_manager(node: Manifest) -> Manifest:
-    if annotations_of(node).get(AUTO_UPGRADE) == "true":
+def restraining_the_manager(node: Node) -> Node:
+    if node.annotations.get(AUTO_UPGRADE) == "true":
         return node
-    return with_metadata(_amended(node, restrains_manager=True), annotations={AUTO_UPGRADE: "true"})
+    return _amended(node, restrains_manager=True).with_metadata(annotations={AUTO_UPGRADE: "true"})
 
 
-def noting_evictions(node: Manifest, pods: Iterable[Manifest]) -> Manifest:
+def noting_evictions(node: Node, pods: Iterable[Pod]) -> Node:
     return _amended(
         node, evicted=sorted({*UpgradeRecord.of(node).evicted, *(mark for pod in pods for mark in _marks(pod))})
     )
 
 
-def entered(node: Manifest, state: UpgradeState, now: int, **changes: Any) -> Manifest:
+def entered(node: Node, state: UpgradeState, now: int, **changes: Any) -> Node:
     clocks = {key: str(now) if timed == state else None for timed, key in _CLOCKS.items()}
-    return with_metadata(_amended(node, since=now, **changes), labels={STATE_LABEL: state.value}, annotations=clocks)
+    return _amended(node, since=now, **changes).with_metadata(labels={STATE_LABEL: state.value}, annotations=clocks)
 
 
-def paused(node: Manifest, switches: Iterable[str]) -> Manifest:
+def paused(node: Node, switches: Iterable[str]) -> Node:
     """The DaemonSets that select on these labels take their pods off the node."""
     labels = dict.fromkeys(switches, _OUR_PAUSE)
-    return with_metadata(_amended(node, paused=sorted({*UpgradeRecord.of(node).paused, *labels})), labels=labels)
+    return _amended(node, paused=sorted({*UpgradeRecord.of(node).paused, *labels})).with_metadata(labels=labels)
 
 
-def resumed(node: Manifest) -> Manifest:
+def resumed(node: Node) -> Node:
     labels = dict.fromkeys(_paused_by_release_0_1(node), "true")
-    return with_metadata(_amended(without_our_pause(node), paused=[]), labels=labels)
+    return _amended(without_our_pause(node), paused=[]).with_metadata(labels=labels)
 
 
-def without_our_pause(node: Manifest) -> Manifest:
+def without_our_pause(node: Node) -> Node:
     """NVIDIA's driver manager ends by writing back the labels that it read, so a pause can outlive its record."""
-    ours = [key for key, value in labels_of(node).items() if value == _OUR_PAUSE]
-    return with_metadata(node, labels=dict.fromkeys(ours, "true")) if ours else node
+    ours = [key for key, value in node.labels.items() if value == _OUR_PAUSE]
+    return node.with_metadata(labels=dict.fromkeys(ours, "true")) if ours else node
 
 
-def kept_drained(node: Manifest) -> Manifest:
+def kept_drained(node: Node) -> Node:
     """Return a drained node with its cordon and its pauses, if somebody has lifted them."""
-    lifted = [key for key in UpgradeRecord.of(node).paused if labels_of(node).get(key) == "true"]
+    lifted = [key for key in UpgradeRecord.of(node).paused if node.labels.get(key) == "true"]
     if keys := lifted + _paused_by_release_0_1(node):
         node = paused(node, keys)
-    return node if is_cordoned(node) else cordoned(node)
+    return node if node.is_cordoned else cordoned(node)
 
 
-def _paused_by_release_0_1(node: Manifest) -> list[str]:
+def _paused_by_release_0_1(node: Node) -> list[str]:
     """Release 0.1.0 paused labels with the driver manager's own value."""
-    return [key for key in UpgradeRecord.of(node).paused if labels_of(node).get(key) == _MANAGERS_PAUSE]
+    return [key for key in UpgradeRecord.of(node).paused if node.labels.get(key) == _MANAGERS_PAUSE]
 
 
-def released(node: Manifest, state: UpgradeState | None) -> Manifest:
+def released(node: Node, state: UpgradeState | None) -> Node:
     """`node` with all that we did to it undone."""
-    if is_cordoned(node) and annotations_of(node).get(_WAS_CORDONED) != "true":
+    if node.is_cordoned and node.annotations.get(_WAS_CORDONED) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
     gone = dict.fromkeys([_RECORD, _WAS_CORDONED, *_CLOCKS.values()])
     if UpgradeRecord.of(node).restrains_manager:
         gone[AUTO_UPGRADE] = None
-    return with_metadata(resumed(node), labels={STATE_LABEL: state and state.value}, annotations=gone)
+    return resumed(node).with_metadata(labels={STATE_LABEL: state and state.value}, annotations=gone)
 
 
-def abandon_upgrades(nodes: Iterable[Manifest]) -> Plan:
+def abandon_upgrades(nodes: Iterable[Node]) -> Plan:
     """For a policy that is going. A node whose host is being worked on is not ours to put back into service."""
     plan, in_repair = Plan(), []
     for node in nodes:
         if not is_in_progress(node):
             continue
         if UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE:
-            in_repair.append(name_of(node))
+            in_repair.append(node.name)
         else:
             plan.steps.append(patch_step(node, released(node, None), "its upgrade is given up", is_news=True))
     if in_repair:
@@ -200,6 +197,6 @@ def abandon_upgrades(nodes: Iterable[Manifest]) -> Plan:
     return plan
 
 
-def _amended(node: Manifest, **changes: Any) -> Manifest:
+def _amended(node: Node, **changes: Any) -> Node:
     record = compact(**asdict(replace(UpgradeRecord.of(node), **changes)))
-    return with_metadata(node, annotations={_RECORD: json.dumps(record, separators=(",", ":"))})
+    return node.with_metadata(annotations={_RECORD: json.dumps(record, separators=(",", ":"))})

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from .._common.text import truncate_list
 from .._engine.plan import Plan, patch_step
-from .._k8s.objects import NODE, with_metadata
+from .._k8s.views import Node
 from .budget import DisruptionBudget
 from .failure import halted_nodes, halted_pools
 from .node_state import NodeUpgradeState
@@ -46,7 +46,7 @@ def plan_upgrade(
         if site.state == UpgradeState.REQUIRED and not site.needs_upgrade
     ]
     plan.steps += [
-        patch_step(site.node, with_metadata(site.node, labels={STATE_LABEL: state.value}), why)
+        patch_step(site.node, site.node.with_metadata(labels={STATE_LABEL: state.value}), why)
         for site, state, why in marks
     ]
     if skipped := [site.name for site in queue if site.is_skipped]:
@@ -69,6 +69,6 @@ def plan_upgrade(
 def _count_down(plan: Plan) -> None:
     left = set(plan.upgrades)
     for index, step in enumerate(plan.steps):
-        if step.is_news and step.key.kind == NODE and step.after and not is_in_progress(step.after):
+        if step.is_news and isinstance(step.after, Node) and not is_in_progress(step.after):
             left.discard(step.key.name)
             plan.steps[index] = replace(step, remark=f" ({len(left)} more in this run)")

@@ -9,8 +9,9 @@ from typing import Any
 from .._common.text import truncate_list
 from .._engine.plan import Plan, delete_step, evict_step, patch_step
 from .._fleet.gpu_pods import pod_names
-from .._fleet.pod_conditions import NODE_DOWN, is_down, is_overdue, is_ready
-from .._k8s.objects import Manifest, annotations_of, is_terminating, labels_of, uid_of, with_metadata
+from .._fleet.pod_conditions import NODE_DOWN
+from .._k8s.objects import Manifest
+from .._k8s.views import Node
 from .._operands.base.daemon_set import DEPLOY_LABEL
 from .._operands.base.placement import placement_patch
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
@@ -26,7 +27,6 @@ from .record import (
     UpgradeState,
     cordoned,
     entered,
-    is_cordoned,
     kept_drained,
     noting_evictions,
     paused,
@@ -64,18 +64,18 @@ class NodeStateMachine:
             return self.enter(site.state or UpgradeState.CORDON, "its upgrade is taken up")
         if record.purpose == Purpose.MAINTENANCE:
             return self._empty() or self._quiet()
-        doomed = [pod for pod in site.running if uid_of(pod) in record.doomed]
+        doomed = [pod for pod in site.running if pod.uid in record.doomed]
         if record.purpose == Purpose.UPGRADE and (doomed or site.needs_upgrade or site.is_moving):
-            if (record.doomed or record.failed) and not is_cordoned(site.node):
+            if (record.doomed or record.failed) and not site.node.is_cordoned:
                 return self._cordon_again()
             return (None if doomed else self._hold()) or self._empty() or self._replace()
-        if site.state in BEFORE_RESTART and not record.doomed and all(map(is_ready, site.running)):
+        if site.state in BEFORE_RESTART and not record.doomed and all(pod.is_ready for pod in site.running):
             return self._write(
                 released(site.node, UpgradeState.DONE), "back in service, as it needs no upgrade any more"
             )
         return self._await_driver() or self._await_validation() or self._release()
 
-    def enter(self, state: UpgradeState, news: str, node: Manifest | None = None, **changes: Any) -> Plan:
+    def enter(self, state: UpgradeState, news: str, node: Node | None = None, **changes: Any) -> Plan:
         return self._write(entered(node or self.site.node, state, self.now, **changes), news)
 
     def _write(self, after: Manifest, news: str) -> Plan:
@@ -108,7 +108,7 @@ class NodeStateMachine:
     def _empty(self) -> Plan | None:
         """None once the node is cordoned and no GPU pod is left."""
         site, policy = self.site, self.site.policy
-        if not is_cordoned(site.node):
+        if not site.node.is_cordoned:
             return self._write(cordoned(site.node), "cordoned")
         if site.state in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS):
             return self._await_jobs()
@@ -132,7 +132,7 @@ class NodeStateMachine:
     def _evict(self, clearance: DrainPlan, limit: int) -> Plan:
         site = self.site
         is_late = site.state == UpgradeState.FAILED or self._is_past(limit)
-        stuck = [pod for pod in clearance.leaving if is_overdue(pod, self.moment) or not is_terminating(pod)]
+        stuck = [pod for pod in clearance.leaving if pod.is_overdue(self.moment) or not pod.is_terminating]
         falls_back = clearance.refusals or (clearance.protections and is_late)
         if site.state == UpgradeState.EVICT and site.policy.drain.enable and falls_back:
             return self.enter(UpgradeState.DRAIN, "its GPU pods cannot all be evicted, so it is drained")
@@ -156,9 +156,9 @@ class NodeStateMachine:
     def _quiet(self) -> Plan:
         """No driver manager runs for a host's driver, so the operands that hold the GPUs open are stopped here."""
         site = self.site
-        switches = [key for key, value in labels_of(site.node).items() if is_pausable_label(key) and value == "true"]
+        switches = [key for key, value in site.node.labels.items() if is_pausable_label(key) and value == "true"]
         # A pod with a claim cannot stop without the DRA driver.
-        holders = [pod for pod in site.clients if "resourceClaims" in pod["spec"]]
+        holders = [pod for pod in site.clients if pod.pod_spec.has_resource_claims]
         if due := [key for key in switches if not (holders and key == DEPLOY_LABEL + KUBELET_PLUGIN)]:
             return self._write(paused(site.node, due), "its operands are paused")
         if (drained := kept_drained(site.node)) != site.node:
@@ -169,15 +169,15 @@ class NodeStateMachine:
 
     def _replace(self) -> Plan:
         site = self.site
-        is_noted = site.state == UpgradeState.RESTART and set(map(uid_of, site.running)) <= set(self.record.doomed)
-        if not is_noted or REQUESTED in annotations_of(site.node):
-            doomed = [uid_of(pod) for pod in (*site.running, *site.validators)]
-            node = with_metadata(site.node, annotations={REQUESTED: None})
+        is_noted = site.state == UpgradeState.RESTART and {obj.uid for obj in site.running} <= set(self.record.doomed)
+        if not is_noted or REQUESTED in site.node.annotations:
+            doomed = [pod.uid for pod in (*site.running, *site.validators)]
+            node = site.node.with_metadata(annotations={REQUESTED: None})
             return self.enter(UpgradeState.RESTART, "no GPU pod is left", node, doomed=doomed)
         if site.is_moving:
             where = f"moved to {site.wanted}" if site.wanted else "taken out of its pool"
             move = patch_step(
-                site.node, with_metadata(site.node, labels=placement_patch(site.wanted)), where, is_news=True
+                site.node, site.node.with_metadata(labels=placement_patch(site.wanted)), where, is_news=True
             )
             return Plan([replace(move, restarted=site.restarted)])
         deletions = [delete_step(pod, f"replaced on {site.name}") for pod in site.running]
@@ -186,10 +186,10 @@ class NodeStateMachine:
     def _await_driver(self) -> Plan | None:
         site = self.site
         pods = [one.pod for one in site.drivers]
-        if is_down(site.node):
+        if site.node.is_not_ready:
             trouble = NODE_DOWN.cause
-        elif unready := [pod for pod in pods if not is_ready(pod)]:
-            pod = min(unready, key=lambda one: not is_terminating(one))
+        elif unready := [pod for pod in pods if not pod.is_ready]:
+            pod = min(unready, key=lambda one: not one.is_terminating)
             trouble = site.surroundings.trouble(pod)
             return self._await(UpgradeState.RESTART, "driver", trouble, site.patience, is_lost=site.has_broken_driver)
         elif site.expects_driver and not pods:
@@ -206,16 +206,16 @@ class NodeStateMachine:
         if not site.expects_validator or (self.record.doomed and not site.expects_driver):
             return None
         # NVIDIA's driver manager restarts the validator, but not when it finds no driver loaded.
-        if stale := [pod for pod in site.validators if uid_of(pod) in self.record.doomed and not is_terminating(pod)]:
+        if stale := [pod for pod in site.validators if pod.uid in self.record.doomed and not pod.is_terminating]:
             return Plan([delete_step(pod, f"it validated the old driver on {site.name}") for pod in stale])
-        if any(map(is_ready, site.validators)):
+        if any(pod.is_ready for pod in site.validators):
             return None
         trouble = site.surroundings.trouble(site.validators[0]) if site.validators else "its pod is about to be made."
         return self._await(UpgradeState.VALIDATE, "validator", trouble, VALIDATION_SECONDS)
 
     def _await(self, state: UpgradeState, what: str, trouble: str, limit: int, *, is_lost: bool = False) -> Plan:
         site = self.site
-        if not is_cordoned(site.node):
+        if not site.node.is_cordoned:
             return self._cordon_again()
         if site.state == UpgradeState.FAILED and self.record.failed == state:
             lines = [f"{failure_of(site)} {recovery_advice(site)}"]
@@ -232,6 +232,4 @@ class NodeStateMachine:
 
     def _release(self) -> Plan:
         after = released(self.site.node, UpgradeState.REQUIRED if self.site.needs_upgrade else UpgradeState.DONE)
-        return self._write(
-            after, "done, and left cordoned as it was found" if is_cordoned(after) else "back in service"
-        )
+        return self._write(after, "done, and left cordoned as it was found" if after.is_cordoned else "back in service")

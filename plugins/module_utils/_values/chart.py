@@ -11,7 +11,7 @@ from .._api.gpu_cluster import GpuClusterSpec
 from .._api.nvidia_driver import DEFAULT_POOL, as_pool
 from .._common.data import Json, dig, merged
 from .._common.text import truncate_list
-from .._k8s.objects import CLUSTER_POLICY, GPU_CLUSTER
+from .._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
 from .parse import SpecInput
 from .yaml_file import Document
 

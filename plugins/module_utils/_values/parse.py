@@ -18,7 +18,7 @@ from .._api.scalars import LabelKey, LabelValue, SelectorText
 from .._common.data import Json, dig
 from .._common.errors import SpecError
 from .._common.text import MAX_LISTED
-from .._k8s.objects import Kind
+from .._k8s.kinds import Kind
 from .._k8s.selectors import Selector
 from .yaml_file import Document, SourceMap
 

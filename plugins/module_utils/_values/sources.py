@@ -12,7 +12,7 @@ from .._api.scalars import as_text
 from .._common.data import dig, texts_in
 from .._common.errors import FleetError
 from .._common.limits import refuse_oversized
-from .._k8s.objects import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
+from .._k8s.kinds import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
 from .chart import from_values
 from .parse import SpecInput
 from .wrappers import RELEASE_KINDS, SCAFFOLDING, from_release, installs_the_chart

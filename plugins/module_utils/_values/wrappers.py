@@ -12,7 +12,7 @@ from .._api.scalars import as_text
 from .._common.data import Json, dig, merged
 from .._common.errors import FleetError
 from .._common.limits import MAX_BYTES
-from .._k8s.objects import CONFIG_MAP
+from .._k8s.kinds import CONFIG_MAP
 from .chart import from_values, umbrella_key
 from .helm_set import location_of, set_at, typed
 from .parse import PLACEHOLDER, SpecInput

@@ -14,10 +14,12 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_pods import GpuPods, pod_names
 from ..._fleet.node_labels import VM_DRIVERS
 from ..._fleet.pools import Pool
-from ..._fleet.workloads import LiveWorkload, node_of
-from ..._k8s.objects import DAEMON_SET, Key, Manifest, key_of, labels_of, matches_labels, name_of, pod_spec_of
+from ..._fleet.workloads import LiveWorkload
+from ..._k8s.kinds import DAEMON_SET, Key
+from ..._k8s.objects import Manifest
+from ..._k8s.selectors import matches_labels
 from ..._k8s.snapshot import FULL_NODES
-from ..._k8s.taints import untolerated
+from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
 from ..._operands.device_plugin import MPS_DAEMON
 from ..._operands.plugin_config import shares_by_mps
@@ -36,15 +38,15 @@ class DriverGuard:
     @cached_property
     def nodes_with_vm_drivers(self) -> set[str]:
         scope = self.fleet.scope
-        makers = (live for live in scope.workloads if VM_DRIVERS & pod_spec_of(live).get("nodeSelector", {}).keys())
-        return {node_of(pod) for live in makers for pod in LiveWorkload(scope, live).pods}
+        makers = (live for live in scope.workloads if VM_DRIVERS & live.pod_spec.node_selector.keys())
+        return {pod.node_name for live in makers for pod in LiveWorkload(scope, live).pods}
 
     @cached_property
     def nodes_with_mps(self) -> set[str]:
         scope = self.fleet.scope
-        daemons = (live for live in scope.workloads if name_of(live) == MPS_DAEMON)
+        daemons = (live for live in scope.workloads if live.name == MPS_DAEMON)
         running = (live for live in daemons if dig(live, "status", "currentNumberScheduled"))
-        return {node_of(pod) for live in running for pod in LiveWorkload(scope, live).pods}
+        return {pod.node_name for live in running for pod in LiveWorkload(scope, live).pods}
 
     def objection(self, nodes: Collection[str], deed: str, what: str = "the driver") -> str:
         """Why `what` must stay on `nodes`; empty if it may go."""
@@ -65,7 +67,7 @@ class DriverGuard:
         return self.toll(nodes) if self.force and self.jobs_on(nodes) else []
 
     def converge(
-        self, pool: Pool, operands: Sequence[Operand], nodes: Sequence[Manifest], coming: Mapping[str, Files]
+        self, pool: Pool, operands: Sequence[Operand], nodes: Sequence[Node], coming: Mapping[str, Files]
     ) -> Plan:
         """If the spec would remove a driver that jobs are using, the driver is held as it is."""
         plan = reconcile_operands(pool.scope, operands, coming)
@@ -91,8 +93,8 @@ class DriverGuard:
     def _sparing_vms(self, pool: Pool, operand: Operand, interrupted: Set[Key]) -> Operand:
         """These have no upgrade of their own, so they are not restarted or removed while machines run."""
         workloads = pool.scope.workloads_of(operand.name) if operand.holds_gpus else []
-        affected = (live for live in workloads if key_of(live) in interrupted)
-        nodes = {node_of(pod) for live in affected for pod in LiveWorkload(pool.scope, live).pods}
+        affected = (live for live in workloads if live.key in interrupted)
+        nodes = {pod.node_name for live in affected for pod in LiveWorkload(pool.scope, live).pods}
         objection = self.objection(nodes, "restarting or removing it")
         return replace(operand, enabled=True, blocked=objection) if objection else operand
 
@@ -101,19 +103,19 @@ class DriverGuard:
         pool: Pool,
         operand: Operand,
         interrupted: Set[Key],
-        nodes: Sequence[Manifest],
+        nodes: Sequence[Node],
         coming: Mapping[str, Files],
     ) -> Operand:
         """Kubernetes removes the MPS daemon from a node, even under OnDelete, once GFD no longer reports MPS there."""
         workloads = pool.scope.workloads_of(operand.name) if operand.name in ("device-plugin", "gfd") else []
-        if interrupted.isdisjoint(map(key_of, workloads)):
+        if interrupted.isdisjoint(workload.key for workload in workloads):
             return operand
         config_maps = {**config_files_in(pool.scope), **coming}
         losing = {
-            name_of(node)
+            node.name
             for node in nodes
-            if name_of(node) in self.nodes_with_mps
-            and not (operand.enabled and shares_by_mps(pool.spec, config_maps, labels_of(node)))
+            if node.name in self.nodes_with_mps
+            and not (operand.enabled and shares_by_mps(pool.spec, config_maps, node.labels))
         }
         objection = self.objection(losing, "this change", "the MPS daemon")
         return replace(operand, enabled=True, blocked=objection) if objection else operand
@@ -121,42 +123,40 @@ class DriverGuard:
     def _unless_refused(self, pool: Pool, operand: Operand, steps: Mapping[Key, Step]) -> Operand:
         """A rollout deletes a working pod before it learns that admission refuses the next one."""
         for live in pool.scope.workloads_of(operand.name) if steps and not operand.blocked else ():
-            step = steps.get(key_of(live))
+            step = steps.get(live.key)
             if not (step and step.after):
                 continue
-            rolls_later = name_of(live) in operand.idle_only and pod_spec_of(step.after) != pod_spec_of(live)
+            rolls_later = live.name in operand.idle_only and step.after.pod_spec != live.pod_spec
             for pod in LiveWorkload(pool.scope, live).pods[:1] if step.restarts or rolls_later else ():
-                if reason := PodAdmission(self.fleet, {step.key: step.after}).denial_reason(live, node_of(pod)):
+                if reason := PodAdmission(self.fleet, {step.key: step.after}).denial_reason(live, pod.node_name):
                     return replace(operand, blocked=reason)
         return operand
 
-    def _losses(self, pool: Pool, plan: Plan, nodes: Sequence[Manifest]) -> set[str]:
+    def _losses(self, pool: Pool, plan: Plan, nodes: Sequence[Node]) -> set[str]:
         """The nodes whose driver pod Kubernetes would delete after `plan`, which it does even under OnDelete."""
         targets = {step.key: step.after for step in plan.steps + plan.later}
         lost = set()
         for live in pool.scope.workloads_of(pool.operand):
-            if excluded := self._excluded(live, targets.get(key_of(live), live), nodes):
-                lost |= excluded & {node_of(pod) for pod in LiveWorkload(pool.scope, live).pods}
+            if excluded := self._excluded(live, targets.get(live.key, live), nodes):
+                lost |= excluded & {pod.node_name for pod in LiveWorkload(pool.scope, live).pods}
         return lost
 
-    def _excluded(self, live: Manifest, target: Manifest | None, nodes: Sequence[Manifest]) -> set[str]:
+    def _excluded(self, live: Manifest, target: Manifest | None, nodes: Sequence[Node]) -> set[str]:
         if target is live:
             return set()
-        before = pod_spec_of(live)
-        served = [node for node in nodes if matches_labels(before.get("nodeSelector", {}), labels_of(node))]
+        before = live.pod_spec
+        served = [node for node in nodes if matches_labels(before.get("nodeSelector", {}), node.labels)]
         if target is None:
-            return set(map(name_of, served))
-        after = pod_spec_of(target)
-        excluded = {
-            name_of(node) for node in served if not matches_labels(after.get("nodeSelector", {}), labels_of(node))
-        }
+            return {obj.name for obj in served}
+        after = target.pod_spec
+        excluded = {node.name for node in served if not matches_labels(after.get("nodeSelector", {}), node.labels)}
         kept = after.get("tolerations", [])
         if any(
             one not in kept and one.get("effect", "NoExecute") == "NoExecute" for one in before.get("tolerations", [])
         ):
             excluded |= {
-                name_of(node)
-                for node in self.fleet.scope.snapshot.list(FULL_NODES)
-                if any(taint["effect"] == "NoExecute" for taint in untolerated(node, kept))
+                node.name
+                for node in self.fleet.scope.snapshot.nodes(FULL_NODES)
+                if any(taint.effect == "NoExecute" for taint in node.untolerated_taints(kept))
             }
         return excluded

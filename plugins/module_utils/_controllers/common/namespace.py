@@ -7,18 +7,11 @@ from collections.abc import Mapping
 
 from ..._common.errors import FleetError
 from ..._engine.plan import Plan, create_step, patch_step
-from ..._k8s.objects import (
-    NAMESPACE,
-    PREFIX,
-    Key,
-    Manifest,
-    annotations_of,
-    is_terminating,
-    labels_of,
-    manifest,
-    with_metadata,
-)
+from ..._k8s.kinds import NAMESPACE, Key
+from ..._k8s.names import PREFIX
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
+from ..._k8s.views import manifest
 
 # Only where a namespace has this may a claim reach GPUs that are in use.
 ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
@@ -42,7 +35,7 @@ def provide_namespace(snapshot: Snapshot, name: str, labels: Mapping[str, str] |
     live = snapshot.get(Key(NAMESPACE, "", name))
     if live is None:
         return Plan([create_step(_labelled(manifest(NAMESPACE, name), labels or {}), "the operands run in it")])
-    if is_terminating(live):
+    if live.is_terminating:
         raise FleetError(f"The namespace {name} is being deleted. Nothing was changed. Run again once it is gone.")
     return Plan() if labels is None else _relabel(live, labels)
 
@@ -54,13 +47,13 @@ def restore_namespace(snapshot: Snapshot, name: str) -> Plan:
 
 def _relabel(live: Manifest, wanted: Mapping[str, str]) -> Plan:
     after = _labelled(live, wanted)
-    return Plan([patch_step(live, after, "the operands' labels changed")] if after != with_metadata(live) else [])
+    return Plan([patch_step(live, after, "the operands' labels changed")] if after != live.with_metadata() else [])
 
 
 def _labelled(namespace: Manifest, wanted: Mapping[str, str]) -> Manifest:
-    labels = labels_of(namespace)
+    labels = namespace.labels
     try:
-        before = dict(json.loads(annotations_of(namespace).get(_BEFORE, "{}")))
+        before = dict(json.loads(namespace.annotations.get(_BEFORE, "{}")))
     except (TypeError, ValueError):
         before = {}
     # Monitoring that somebody switched off stays off.
@@ -72,4 +65,4 @@ def _labelled(namespace: Manifest, wanted: Mapping[str, str]) -> Manifest:
     restored = {key: value for key, value in before.items() if key not in wanted}
     record = {key: labels.get(key) for key in changes} | {key: value for key, value in before.items() if key in wanted}
     note = json.dumps(record, sort_keys=True) if record else None
-    return with_metadata(namespace, labels=restored | changes, annotations={_BEFORE: note})
+    return namespace.with_metadata(labels=restored | changes, annotations={_BEFORE: note})

@@ -22,22 +22,21 @@ from ..._fleet.node_labels import (
     with_deploy_labels,
 )
 from ..._fleet.workloads import by_node
-from ..._k8s.objects import Manifest, annotations_of, labels_of, name_of, operand_of, with_metadata
-from ..._k8s.snapshot import NODES
+from ..._k8s.views import Node, Pod
 from ..._operands.base.daemon_set import DEPLOY_LABEL, GPU_PRESENT
 from ..._operands.base.placement import placement_of, placement_patch
 from ..._rollout.record import AUTO_UPGRADE, STATE_LABEL, is_in_progress, without_our_pause
 from .driver_guard import DriverGuard
 
 
-def without_our_labels(node: Manifest) -> Manifest:
+def without_our_labels(node: Node) -> Node:
     """`node` without what we set. A label that a user has since given another value is theirs."""
-    if OUR_LABELS_ANNOTATION not in annotations_of(node) and placement_of(node) is None:
+    if OUR_LABELS_ANNOTATION not in node.annotations and placement_of(node) is None:
         return node
-    gone = [key for key in labels_set_by_us(node) if not _is_users_choice(key, labels_of(node).get(key, ""))]
-    gone += [key for key, value in labels_of(node).items() if key.startswith(DEPLOY_LABEL) and not value]
+    gone = [key for key in labels_set_by_us(node) if not _is_users_choice(key, node.labels.get(key, ""))]
+    gone += [key for key, value in node.labels.items() if key.startswith(DEPLOY_LABEL) and not value]
     labels = dict.fromkeys([*gone, *placement_patch(None), *([] if is_in_progress(node) else [STATE_LABEL])])
-    return with_metadata(node, labels=labels, annotations=dict.fromkeys([OUR_LABELS_ANNOTATION, AUTO_UPGRADE]))
+    return node.with_metadata(labels=labels, annotations=dict.fromkeys([OUR_LABELS_ANNOTATION, AUTO_UPGRADE]))
 
 
 def _is_users_choice(key: str, value: str) -> bool:
@@ -46,29 +45,29 @@ def _is_users_choice(key: str, value: str) -> bool:
     return key != GPU_PRESENT and not theirs_or_ours
 
 
-def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
+def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Node]]:
     """The plan, and all nodes as it leaves them. A node that runs a driver changes its placement only in an upgrade."""
     fleet = guard.fleet
     plan, nodes, with_driver = Plan(), [], cache(fleet.nodes_running)
     operands_with_claims = cache(lambda: by_node(filter(_is_operand_with_claim, fleet.scope.pods)))
     losses: set[str] = set()
-    for node in fleet.scope.snapshot.list(NODES):
-        name, resumed = name_of(node), node if is_in_progress(node) else without_our_pause(node)
+    for node in fleet.scope.snapshot.nodes():
+        name, resumed = node.name, node if is_in_progress(node) else without_our_pause(node)
         after = with_deploy_labels(resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra))
-        loses_plugin = DRA_DRIVER in labels_of(node).keys() - labels_of(after)
+        loses_plugin = DRA_DRIVER in node.labels.keys() - after.labels
         # A pod with a claim cannot stop without it.
         if loses_plugin and (holders := guard.jobs_on([name]) or pod_names(operands_with_claims()[name])):
             after = with_deploy_labels(resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra), spared=DRA_DRIVER)
             plan.waits.append(f"dra-driver: it stays on {name} until {truncate_list(holders)} has stopped.")
         current, wanted = placement_of(node), fleet.wanted(after) if fleet.runs_containers(after) else None
-        lost = [key for key in GPU_HOLDERS if labels_of(node).get(key) == "true" and key not in labels_of(after)]
+        lost = [key for key in GPU_HOLDERS if node.labels.get(key) == "true" and key not in after.labels]
         withdrawn = lost or (current and not fleet.runs_containers(after))
         if wanted != current and (withdrawn or current is None or name not in with_driver()):
-            after = with_metadata(after, labels=placement_patch(wanted))
+            after = after.with_metadata(labels=placement_patch(wanted))
         if (runs_operands(after) or withdrawn) and not is_in_progress(node):
             automatic = "true" if _is_automatic(fleet, after) else None
-            if annotations_of(after).get(AUTO_UPGRADE) != automatic:
-                after = with_metadata(after, annotations={AUTO_UPGRADE: automatic})
+            if after.annotations.get(AUTO_UPGRADE) != automatic:
+                after = after.with_metadata(annotations={AUTO_UPGRADE: automatic})
         # A driver on the host stays, whatever the labels say.
         at_stake = {name} if withdrawn and (name in with_driver() or name in guard.nodes_with_vm_drivers) else set()
         if at_stake and (objection := guard.objection(at_stake, f"withdrawing the operands from {name}")):
@@ -81,7 +80,7 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
             losses |= at_stake
         nodes.append(after)
     plan.notices += guard.toll(losses)
-    if doubtful := [name_of(node) for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
+    if doubtful := [node.name for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
         plan.warnings.append(
             f"NFD reports no GPU on {truncate_list(doubtful)}, but its operands stay. If the GPUs are really gone, label the "
             f"node {ALL_OPERANDS}=false."
@@ -90,17 +89,17 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Manifest]]:
     return plan, nodes
 
 
-def _is_operand_with_claim(pod: Manifest) -> bool:
-    return bool(operand_of(pod)) and "resourceClaims" in pod["spec"]
+def _is_operand_with_claim(pod: Pod) -> bool:
+    return bool(pod.operand) and pod.pod_spec.has_resource_claims
 
 
-def _is_automatic(fleet: Fleet, node: Manifest) -> bool:
+def _is_automatic(fleet: Fleet, node: Node) -> bool:
     placement = (fleet.wanted(node) or placement_of(node)) if fleet.runs_containers(node) else None
     pool = fleet.by_name.get(placement.pool) if placement else None
     return bool(pool and pool.spec.driver.upgrade_policy.auto_upgrade)
 
 
-def _unplaced(fleet: Fleet, nodes: Sequence[Manifest]) -> Plan:
+def _unplaced(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
     plan, spec = Plan(), fleet.policy.spec
     unknown, unselected = [], []
     for node in (one for one in nodes if wants_driver(one) and runs_operands(one)):
@@ -108,9 +107,9 @@ def _unplaced(fleet: Fleet, nodes: Sequence[Manifest]) -> Plan:
             continue
         takers = fleet.claimants(node) if spec.driver.use_nvidia_driver_crd else fleet.takers(node)
         if spec.driver.use_nvidia_driver_crd and not takers:
-            unselected.append(name_of(node))
+            unselected.append(node.name)
         elif len(takers) == 1 and not takers[0].problem and fleet.wanted(node) is None:
-            unknown.append(name_of(node))
+            unknown.append(node.name)
     if unknown:
         plan.waits.append(
             f"driver: NFD has not reported the operating system of {truncate_list(unknown)}, or its kernel, so no image can be "

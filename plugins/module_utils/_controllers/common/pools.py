@@ -16,7 +16,8 @@ from ..._fleet.pools import Pool
 from ..._fleet.spec_record import record_spec
 from ..._health.readiness import readiness_conditions
 from ..._health.status import NOT_READY, RECONCILED, status_steps
-from ..._k8s.objects import Key, Manifest, is_terminating, name_of
+from ..._k8s.kinds import Key
+from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
 from ..._operands.base.placement import placement_of
 from ..._rollout.pending import PendingUpgrades
@@ -58,7 +59,7 @@ class PoolPlans:
     def __init__(
         self,
         guard: DriverGuard,
-        nodes: Sequence[Manifest],
+        nodes: Sequence[Node],
         coming: Mapping[str, Files],
         failures: Mapping[Key, str],
         uninstalled: Collection[str] = (),
@@ -115,12 +116,12 @@ class PoolPlans:
         """Nodes that another pool takes move through an upgrade, unless the pool is uninstalled with no job on it."""
         operand, resource = self.operands[pool.name], pool.stored or pool.resource
         # `force` is for what this task removes, and not for a deletion that somebody else began.
-        is_our_doing = pool.name in self.uninstalled or not is_terminating(resource)
+        is_our_doing = pool.name in self.uninstalled or not resource.is_terminating
         guard = DriverGuard(self.fleet, force=self.guard.force and is_our_doing)
         served = self.fleet.nodes_running([pool.operand])
-        moving = served & {name_of(node) for node in self.nodes if self.fleet.wanted(node) != placement_of(node)}
+        moving = served & {node.name for node in self.nodes if self.fleet.wanted(node) != placement_of(node)}
         objection = guard.objection(served - moving, f"Deleting {pool.scope.owner}")
-        if objection and not is_terminating(resource):
+        if objection and not resource.is_terminating:
             raise FleetError(f"{objection} Nothing was changed.")
         at_once = pool.name in self.uninstalled and (guard.force or not guard.jobs_on(served))
         if not objection and (at_once or not moving):
@@ -142,7 +143,7 @@ class PoolPlans:
             contested[defaults] = []
         for node in filter(self.fleet.runs_containers, self.nodes):
             if len(rivals := self.fleet.claimants(node)) > 1:
-                contested[tuple(pool.name for pool in rivals)].append(name_of(node))
+                contested[tuple(pool.name for pool in rivals)].append(node.name)
         found = defaultdict(list)
         for names, nodes in contested.items():
             finding = f"select the same nodes: {truncate_list(nodes, 10)}. Narrow a nodeSelector, or relabel the nodes."

@@ -13,13 +13,8 @@ from ..._common.text import truncate_list
 from ..._engine.guards import refuse_newer_release
 from ..._engine.plan import Plan, create_step, patch_step
 from ..._engine.vault import mark_vaulted_values
-from ..._k8s.objects import (
-    CLUSTER_POLICY,
-    Kind,
-    Manifest,
-    condition_of,
-    key_of,
-)
+from ..._k8s.kinds import CLUSTER_POLICY, Kind
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
 from ..._values.parse import parse_leniently
 from ..workloads.apply import apply
@@ -67,7 +62,7 @@ def store_resource(
 
     `labels` are the namespace's.
     """
-    refuse_newer_release(snapshot.get(key_of(crd)))
+    refuse_newer_release(snapshot.get(crd.key))
     plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
     plan += provide_namespace(snapshot, namespace, labels)
     if stored is None:
@@ -81,8 +76,8 @@ def store_resource(
         return plan
     if plan.steps or plan.held:
         plan.later.append(step)
-    elif condition_of(snapshot.get(key_of(crd)), "Established").get("status") != "True":
-        plan += Plan(later=[step], settling=[f"Waiting for {key_of(crd)} to be served."])
+    elif not _is_established(snapshot.get(crd.key)):
+        plan += Plan(later=[step], settling=[f"Waiting for {crd.key} to be served."])
     else:
         plan.steps.append(step)
     return plan
@@ -100,3 +95,7 @@ def after_storing(plan: Plan, work: Plan, *, is_new: bool) -> bool:
         return False
     plan += work
     return not plan.steps
+
+
+def _is_established(crd: Manifest | None) -> bool:
+    return crd is not None and crd.condition("Established").is_true

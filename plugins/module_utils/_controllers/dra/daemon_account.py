@@ -8,27 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from ..._common.data import Json
+from ..._common.data import Json, dig
 from ..._common.text import pluralize, truncate_list
 from ..._engine.plan import Plan, Step, delete_step, patch_step
-from ..._k8s.objects import (
-    CLUSTER_ROLE,
-    CLUSTER_ROLE_BINDING,
-    DAEMON_SET,
-    SERVICE_ACCOUNT,
-    Key,
-    Manifest,
-    Owner,
-    controller_of,
-    is_terminating,
-    key_of,
-    kind_of,
-    manifest,
-    namespace_of,
-    operand_of,
-    owners_of,
-    with_metadata,
-)
+from ..._k8s.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, SERVICE_ACCOUNT, Key
+from ..._k8s.objects import Manifest, Owner
+from ..._k8s.views import DaemonSet, manifest
 from ..._operands.dra.daemon import DAEMON, DAEMON_ACCOUNT, DAEMON_MARK, daemon_role
 from ..workloads.apply import apply, describe_owner
 from . import helm
@@ -44,11 +29,11 @@ def identity_in(namespace: str) -> tuple[Key, ...]:
 
 def plan_identity(survey: Survey) -> Plan:
     """The plan's `left` is the identity that stays."""
-    needed = set(map(namespace_of, [*survey.controllers, *survey.daemons]))
+    needed = {obj.namespace for obj in [*survey.controllers, *survey.daemons]}
     if survey.home and not survey.home.is_leaving:
         needed.add(survey.home.scope.namespace)
     in_use = [live for name, live in survey.accounts.items() if name in needed and not _is_anothers(survey, live)]
-    plan, safe = helm.protect(survey.snapshot, in_use, is_installed=not all(map(operand_of, survey.controllers)))
+    plan, safe = helm.protect(survey.snapshot, in_use, is_installed=not all(obj.operand for obj in survey.controllers))
     plan.warnings += survey.doubts
     for namespace in sorted(needed):
         plan += _account(survey, namespace, safe)
@@ -67,17 +52,17 @@ def foreseen_owner(survey: Survey) -> list[Step]:
 
 def _is_anothers(survey: Survey, live: Manifest) -> bool:
     """Its controller would undo whatever we write."""
-    return bool(controller_of(live)) and not (survey.home and survey.home.scope.owner.controls(live))
+    return bool(live.controller) and not (survey.home and survey.home.scope.owner.controls(live))
 
 
 def _owners(survey: Survey, namespace: str) -> list[Json]:
     """None beside somebody else's controller: no object's end would prove that it has started no further daemon."""
-    controllers = [one for one in survey.controllers if namespace_of(one) == namespace]
+    controllers = [one for one in survey.controllers if one.namespace == namespace]
     home = survey.home if survey.home and survey.home.scope.namespace == namespace else None
-    if not all(home and operand_of(one) and owners_of(one) for one in controllers):
+    if not all(home and one.operand and one.owners for one in controllers):
         return []
     owners = [home.scope.owner] if home and (controllers or not home.is_leaving) else []
-    owners += [Owner.of(one) for one in survey.daemons if namespace_of(one) == namespace]
+    owners += [Owner.of(one) for one in survey.daemons if one.namespace == namespace]
     return [owner.plain_reference for owner in owners]
 
 
@@ -86,33 +71,31 @@ def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
     owners = _owners(survey, namespace)
     plan = Plan(left=[(key, _users(survey, namespace))])
     if live is None:
-        new = with_metadata(manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_MARK), ownerReferences=owners)
+        new = manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_MARK).with_metadata(ownerReferences=owners)
         is_home = survey.home and survey.home.scope.namespace == namespace
         if not (is_home or is_open(survey.snapshot, namespace)):
             return Plan()
         # An apply, since RBAC can limit that to one name.
         plan += apply(survey.snapshot, new, _WHY)
-    elif is_terminating(live):
+    elif live.is_terminating:
         plan += Plan(held=[key], waits=[f"{key} is being deleted. It is made again once its finalizers have let go."])
     elif _is_anothers(survey, live):
         plan.warnings.append(f"{key} belongs to {describe_owner(live)} and goes with it, even while daemons run.")
     else:
-        is_current = {one["uid"] for one in owners} == {one["uid"] for one in owners_of(live)} and not controller_of(
-            live
-        )
+        is_current = {one["uid"] for one in owners} == {one["uid"] for one in live.owners} and not live.controller
         marks = {"labels": DAEMON_MARK, "annotations": helm.KEEP if key in safe else {}}
-        after = with_metadata(live, **marks, **({} if is_current else {"ownerReferences": owners}))
-        if after != with_metadata(live):
+        after = live.with_metadata(**marks, **({} if is_current else {"ownerReferences": owners}))
+        if after != live.with_metadata():
             why = f"it now has {pluralize(len(owners), 'owner')}" if not is_current else "Helm is to keep it"
-            plan.steps.append(patch_step(live, after, why if operand_of(live) else f"taken over, since {_WHY}"))
+            plan.steps.append(patch_step(live, after, why if live.operand else f"taken over, since {_WHY}"))
     return plan
 
 
 def _users(survey: Survey, namespace: str) -> str:
-    if controllers := [one for one in survey.controllers if namespace_of(one) == namespace]:
-        return f"{key_of(controllers[0])} can still start daemons."
-    daemons = [one for one in survey.daemons if namespace_of(one) == namespace]
-    names = [str(key_of(one)) for one in daemons if kind_of(one) == DAEMON_SET] or [str(key_of(one)) for one in daemons]
+    if controllers := [one for one in survey.controllers if one.namespace == namespace]:
+        return f"{controllers[0].key} can still start daemons."
+    daemons = [one for one in survey.daemons if one.namespace == namespace]
+    names = [str(one.key) for one in daemons if isinstance(one, DaemonSet)] or [str(one.key) for one in daemons]
     return (
         f"it is used by {truncate_list(names, 2)}. Kubernetes removes it with the last daemon." if names else f"{_WHY}."
     )
@@ -125,25 +108,23 @@ def _rights(survey: Survey, namespaces: Collection[str]) -> Plan:
         for obj in filter(None, live.values()):
             plan += _removal(obj)
         return plan
-    others = [one for one in (live[BINDING] or {}).get("subjects", []) if one["name"] != DAEMON_ACCOUNT]
+    others = [one for one in dig(live[BINDING], "subjects") or [] if one["name"] != DAEMON_ACCOUNT]
     ours = [{"kind": SERVICE_ACCOUNT.name, "name": DAEMON_ACCOUNT, "namespace": name} for name in sorted(namespaces)]
     role = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.name, "name": DAEMON}
     binding = manifest(CLUSTER_ROLE_BINDING, DAEMON, labels=DAEMON_MARK, roleRef=role, subjects=ours + others)
     why = f"daemons in {truncate_list(sorted(namespaces))} need it. A run after the last has gone removes it."
     for desired, needs in ((daemon_role(), ()), (binding, (_ROLE,))):
-        key = key_of(desired)
-        stored = live[key] or {}
+        key = desired.key
+        stored = live[key] or desired
         if not _is_anothers(survey, stored):
             # The GPU Operator lets them go with the GPUCluster.
-            freed = (
-                [patch_step(stored, with_metadata(stored, ownerReferences=None), _WHY)] if controller_of(stored) else []
-            )
+            freed = [patch_step(stored, stored.with_metadata(ownerReferences=None), _WHY)] if stored.controller else []
             plan += Plan(freed) if freed else apply(snapshot, desired, _WHY, needs)
             plan.left.append((key, why))
     return plan
 
 
 def _removal(live: Manifest) -> Plan:
-    if operand_of(live) != DAEMON or is_terminating(live):
+    if live.operand != DAEMON or live.is_terminating:
         return Plan()
-    return Plan([delete_step(live, _UNNEEDED)], left=[(key_of(live), "it has yet to be deleted.")])
+    return Plan([delete_step(live, _UNNEEDED)], left=[(live.key, "it has yet to be deleted.")])

@@ -14,22 +14,10 @@ from ..._common.text import truncate_list
 from ..._engine.plan import Plan, create_step
 from ..._fleet.pools import stored_policy
 from ..._fleet.resources import FINALIZER
-from ..._k8s.objects import (
-    CLAIM_TEMPLATE,
-    COMPUTE_DOMAIN,
-    POD,
-    SERVICE_ACCOUNT,
-    Key,
-    Manifest,
-    finalizers_of,
-    is_terminating,
-    key_of,
-    kind_of,
-    manifest,
-    name_of,
-    uid_of,
-)
+from ..._k8s.kinds import CLAIM_TEMPLATE, COMPUTE_DOMAIN, POD, SERVICE_ACCOUNT, Key
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot, list_newest
+from ..._k8s.views import manifest
 from .daemon_account import foreseen_owner, plan_identity
 from .domain_removal import await_daemons, release_stranded, remove_domain
 from .domain_status import template_name, templates_of, unready_domain
@@ -62,7 +50,7 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, *_: 
                 "gpu_cluster, and draDriver.computeDomains.enabled left on."
             )
         return Plan()
-    domains = [one for one in snapshot.list(request.query) if request.name in ("", name_of(one))]
+    domains = [one for one in snapshot.list(request.query) if request.name in ("", one.name)]
     for domain in domains if request.name else []:
         # The controller makes this after the DaemonSet, so a survey that is taken later has that.
         templates_of(snapshot, domain)
@@ -74,7 +62,7 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, *_: 
             work.later += foreseen_owner(survey)
     elif request.name and not domains and request.state == "reconciled":
         work.warnings.append(f"No {request.key} is stored.")
-    leaving = [one for one in domains if request.state == "absent" or is_terminating(one)]
+    leaving = [one for one in domains if request.state == "absent" or one.is_terminating]
     for domain in domains:
         if domain in leaving:
             removals += remove_domain(
@@ -90,10 +78,8 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, *_: 
     for part in (identity, work, removals if is_owned else removals.postpone()):
         plan += part
     if survey and leaving and plan.steps:
-        going, can_stop = set(map(uid_of, leaving)), bool(survey.plugins)
-        identity = plan_identity(
-            survey.without(lambda obj: domain_of(obj) in going and (can_stop or kind_of(obj) != POD))
-        )
+        going, can_stop = {obj.uid for obj in leaving}, bool(survey.plugins)
+        identity = plan_identity(survey.without(lambda obj: domain_of(obj) in going and (can_stop or obj.kind != POD)))
         plan.later += identity.steps
     is_unused = survey and not survey.controllers and request.state == "absent"
     plan.left = (identity.left if is_unused else []) + removals.left
@@ -104,7 +90,7 @@ def _survey(request: DomainRequest, snapshot: Snapshot, now: datetime) -> tuple[
     """A team that has rights only in its namespace can still have its own domains."""
     try:
         policy = stored_policy(snapshot, now)
-        is_ours = policy.dra and policy.stored and FINALIZER in finalizers_of(policy.stored)
+        is_ours = policy.dra and policy.stored and FINALIZER in policy.stored.finalizers
         survey = Survey.take(snapshot, policy if is_ours else None)
     except AccessDenied as error:
         if not request.name:
@@ -115,7 +101,7 @@ def _survey(request: DomainRequest, snapshot: Snapshot, now: datetime) -> tuple[
 
 def _store(request: DomainRequest, snapshot: Snapshot, stored: Manifest | None) -> Plan:
     key, wanted = request.key, request.spec and request.spec.dump()
-    if stored and is_terminating(stored):
+    if stored and stored.is_terminating:
         raise FleetError(
             f"{key} is being deleted. Nothing was changed. Finish that with state: absent, then run again."
         )
@@ -127,10 +113,10 @@ def _store(request: DomainRequest, snapshot: Snapshot, stored: Manifest | None) 
     domain = manifest(COMPUTE_DOMAIN, key.name, key.namespace, spec=wanted)
     template = template_name(domain)
     takers = [one for one in snapshot.list(request.query) if template_name(one) == template]
-    takers += [one for one in list_newest(snapshot, Query(CLAIM_TEMPLATE, key.namespace)) if name_of(one) == template]
+    takers += [one for one in list_newest(snapshot, Query(CLAIM_TEMPLATE, key.namespace)) if one.name == template]
     if takers:
         raise FleetError(
-            f"{key}: the template name {template} is taken by {key_of(takers[0])}. Nothing was changed. Choose "
+            f"{key}: the template name {template} is taken by {takers[0].key}. Nothing was changed. Choose "
             "another channel.resourceClaimTemplate.name."
         )
     _require_namespace(snapshot, key.namespace)
@@ -158,6 +144,6 @@ def _refuse_a_change(stored: Manifest, wanted: Json) -> None:
     ]
     if edits:
         raise FleetError(
-            f"{key_of(stored)}: its spec is immutable, and this would change {truncate_list(edits)}. Nothing was changed. Make "
+            f"{stored.key}: its spec is immutable, and this would change {truncate_list(edits)}. Nothing was changed. Make "
             "a domain with another name, or remove this one (state: absent) once its jobs have ended."
         )

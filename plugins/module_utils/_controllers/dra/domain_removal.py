@@ -10,22 +10,10 @@ from ..._common.data import dig
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.plan import Plan, delete_step, in_stages, patch_step
-from ..._fleet.pod_conditions import is_overdue
-from ..._fleet.workloads import node_of
-from ..._k8s.objects import (
-    CLAIM,
-    CLAIM_TEMPLATE,
-    POD,
-    Manifest,
-    controller_of,
-    finalizers_of,
-    is_terminating,
-    key_of,
-    name_of,
-    uid_of,
-    with_metadata,
-)
+from ..._k8s.kinds import CLAIM, CLAIM_TEMPLATE, POD
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import NODES, Query, Snapshot, list_newest
+from ..._k8s.views import Node
 from ..._operands.dra.daemon import DOMAIN
 from ..common.teardown import drop_finalizer
 from .survey import Survey, domain_of, is_open
@@ -37,15 +25,15 @@ _CHANNEL = "ComputeDomainChannelConfig"
 def remove_domain(
     snapshot: Snapshot, survey: Survey | None, domain: Manifest, *, is_asked_for: bool, force: bool
 ) -> Plan:
-    key, holders = key_of(domain), _holders(snapshot, domain)
+    key, holders = domain.key, _holders(snapshot, domain)
     is_ours_to_finish = survey is not None and not survey.is_controlled
-    if holders and not force and (is_ours_to_finish or not is_terminating(domain)):
+    if holders and not force and (is_ours_to_finish or not domain.is_terminating):
         objection = f"{key} is used by {truncate_list(holders, 10)}. Stop those pods first, or set force: true."
-        if not is_terminating(domain):
+        if not domain.is_terminating:
             raise FleetError(f"{objection} Nothing was changed.")
         plan = Plan(errors=[objection]) if is_asked_for else Plan(waits=[objection])
         return replace(plan, left=[(key, objection)])
-    stages = [Plan([] if is_terminating(domain) else [delete_step(domain, "it is no longer wanted")])]
+    stages = [Plan([] if domain.is_terminating else [delete_step(domain, "it is no longer wanted")])]
     if survey and is_ours_to_finish:
         stages += _finish(survey, domain)
     else:
@@ -60,8 +48,8 @@ def await_daemons(survey: Survey, now: datetime) -> Plan:
     """Those of a domain that is gone, for their grace period. They cannot stop without the kubelet plugin."""
     wanted = set(map(domain_of, survey.daemon_sets))
     stopping = [pod for pod in survey.daemon_pods if domain_of(pod) not in wanted]
-    late = sorted(node_of(pod) for pod in stopping if is_overdue(pod, now))
-    due = sorted(node_of(pod) for pod in stopping if not is_overdue(pod, now))
+    late = sorted(pod.node_name for pod in stopping if pod.is_overdue(now))
+    due = sorted(pod.node_name for pod in stopping if not pod.is_overdue(now))
     return Plan(
         settling=[f"Waiting for the daemons on {truncate_list(due)} to stop."] * bool(due),
         warnings=[f"The daemons on {truncate_list(late)} have not stopped. That takes the node's DRA driver."]
@@ -73,45 +61,45 @@ def release_stranded(survey: Survey) -> Plan:
     """No controller looks into a namespace that is being deleted, and its finalizer would hold that for good."""
     plan, snapshot = Plan(), survey.snapshot
     for live in survey.daemon_sets:
-        if is_terminating(live) and not is_open(snapshot, namespace := key_of(live).namespace):
+        if live.is_terminating and not is_open(snapshot, namespace := live.key.namespace):
             templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, namespace, f"{DOMAIN}={domain_of(live)}"))
             # The DaemonSet is what the next run would find, so it goes last.
-            for obj in [one for one in templates if DOMAIN in finalizers_of(one)] or [live]:
+            for obj in [one for one in templates if DOMAIN in one.finalizers] or [live]:
                 plan += drop_finalizer(obj, DOMAIN, "its namespace is deleted")
     return plan
 
 
 def _holders(snapshot: Snapshot, domain: Manifest) -> list[str]:
     """The pods whose claims are for the domain's channel, placed or not."""
-    namespace, found = key_of(domain).namespace, set[str]()
+    namespace, found = domain.key.namespace, set[str]()
     for claim in list_newest(snapshot, Query(CLAIM, namespace)):
         settings = (dig(one, "opaque", "parameters") for one in dig(claim, "spec", "devices", "config") or [])
-        if (uid_of(domain), _CHANNEL) in ((dig(one, "domainID"), dig(one, "kind")) for one in settings):
+        if (domain.uid, _CHANNEL) in ((dig(one, "domainID"), dig(one, "kind")) for one in settings):
             found |= {one["name"] for one in dig(claim, "status", "reservedFor") or []}
-            if controller_of(claim).get("kind") == POD.name and not is_terminating(claim):
-                found.add(controller_of(claim)["name"])
+            if claim.controller.kind == POD.name and not claim.is_terminating:
+                found.add(claim.controller.name)
     return [f"{namespace}/{name}" for name in sorted(found)]
 
 
-def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Manifest]:
-    return snapshot.list(NODES._replace(labels=f"{DOMAIN}={uid_of(domain)}"))
+def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Node]:
+    return snapshot.nodes(NODES._replace(labels=f"{DOMAIN}={domain.uid}"))
 
 
 def _awaited(survey: Survey | None, domain: Manifest) -> str:
-    line = f"{key_of(domain)} is held by the finalizer {truncate_list(finalizers_of(domain))}"
-    nodes = [name_of(node) for node in _nodes_of(survey.snapshot, domain)] if survey else []
+    line = f"{domain.key} is held by the finalizer {truncate_list(domain.finalizers)}"
+    nodes = [node.name for node in _nodes_of(survey.snapshot, domain)] if survey else []
     line += f", and {truncate_list(nodes)} still has its label" * bool(nodes)
-    controller = key_of(survey.controllers[0]) if survey else "the ComputeDomain controller"
+    controller = survey.controllers[0].key if survey else "the ComputeDomain controller"
     return f"{line}. If that lasts, read the log of {controller}."
 
 
 def _finish(survey: Survey, domain: Manifest) -> Iterator[Plan]:
-    snapshot, uid = survey.snapshot, uid_of(domain)
+    snapshot, uid = survey.snapshot, domain.uid
     templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, labels=f"{DOMAIN}={uid}"))
     made: Sequence[Manifest] = [*templates, *(one for one in survey.daemon_sets if domain_of(one) == uid)]
-    yield Plan([delete_step(obj, _WHY) for obj in made if not is_terminating(obj)])
+    yield Plan([delete_step(obj, _WHY) for obj in made if not obj.is_terminating])
     nodes = _nodes_of(snapshot, domain)
-    yield Plan([patch_step(node, with_metadata(node, labels={DOMAIN: None}), _WHY) for node in nodes])
+    yield Plan([patch_step(node, node.with_metadata(labels={DOMAIN: None}), _WHY) for node in nodes])
     releases = Plan()
     for obj in made:
         releases += drop_finalizer(obj, DOMAIN, _WHY)

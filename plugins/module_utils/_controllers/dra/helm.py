@@ -12,10 +12,11 @@ from collections.abc import Collection, Iterable
 
 import yaml
 
-from ..._common.data import dig
+from ..._common.data import dig, merged
 from ..._common.errors import AccessDenied
 from ..._engine.plan import Plan, Step, patch_step
-from ..._k8s.objects import SERVICE_ACCOUNT, Key, Manifest, annotations_of, key_of, with_metadata
+from ..._k8s.kinds import SERVICE_ACCOUNT, Key
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
 from ..workloads.helm import Release, hide_release_content, is_current, packed, records_of, release_of, unpacked
 
@@ -35,16 +36,16 @@ def protect(snapshot: Snapshot, accounts: Iterable[Manifest], *, is_installed: b
     plan, safe = Plan(), set[Key]()
     for release, made in releases.items():
         try:
-            steps = _amendments(snapshot, release, set(map(key_of, made)))
+            steps = _amendments(snapshot, release, {obj.key for obj in made})
         except (AccessDenied, ValueError) as error:
             cause = str(error) if isinstance(error, AccessDenied) else "Its record cannot be read."
-            exposed = [key_of(one) for one in made if is_installed or not KEEP.items() <= annotations_of(one).items()]
+            exposed = [one.key for one in made if is_installed or not KEEP.items() <= one.annotations.items()]
             plan.warnings += [
                 f"Uninstalling the Helm release {release.name} may still delete {one}. {cause}" for one in exposed
             ]
         else:
             plan.steps += steps
-            safe |= set() if steps else set(map(key_of, made))
+            safe |= set() if steps else {obj.key for obj in made}
     return plan, safe
 
 
@@ -54,7 +55,7 @@ def _amendments(snapshot: Snapshot, release: Release, accounts: Collection[Key])
         content = unpacked(record)
         text = "".join(_kept(part, release.namespace, accounts) for part in _SEPARATOR.split(content["manifest"]))
         if text != content["manifest"]:
-            after = {**record, "data": {**record["data"], "release": packed({**content, "manifest": text}, record)}}
+            after = merged(record, {"data": {"release": packed({**content, "manifest": text}, record)}})
             step = patch_step(record, after, "Helm is to keep the account of the ComputeDomains' daemons")
             steps.append(hide_release_content(step, keeps=sorted(map(str, accounts))))
     return steps
@@ -69,6 +70,9 @@ def _kept(document: str, namespace: str, accounts: Collection[Key]) -> str:
     except yaml.YAMLError as error:
         raise ValueError from error
     key = Key(SERVICE_ACCOUNT, dig(obj, "metadata", "namespace") or namespace, dig(obj, "metadata", "name"))
-    if dig(obj, "kind") != SERVICE_ACCOUNT.name or key not in accounts or KEEP.items() <= annotations_of(obj).items():
+    if dig(obj, "kind") != SERVICE_ACCOUNT.name or key not in accounts:
         return document
-    return yaml.safe_dump(with_metadata(obj, annotations=KEEP), sort_keys=False)
+    account = Manifest(obj)
+    if KEEP.items() <= account.annotations.items():
+        return document
+    return yaml.safe_dump(dict(account.with_metadata(annotations=KEEP)), sort_keys=False)

@@ -13,17 +13,9 @@ from ..._engine.plan import Plan
 from ..._fleet.facts import policy_facts
 from ..._fleet.fleet import Fleet
 from ..._fleet.scope import Scope, dra_version
-from ..._k8s.objects import (
-    CLAIM_TEMPLATE,
-    DRA_VERSIONS,
-    NAMESPACE,
-    Key,
-    Manifest,
-    key_of,
-    labels_of,
-    namespace_of,
-    operand_of,
-)
+from ..._k8s.kinds import CLAIM_TEMPLATE, DRA_VERSIONS, NAMESPACE, Key
+from ..._k8s.objects import Manifest
+from ..._k8s.views import Node
 from ..._operands.base.operand import Operand
 from ..._operands.dra.controller import CONTROLLER, named_namespaces
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
@@ -33,7 +25,7 @@ from .daemon_account import identity_in, plan_identity
 from .survey import Survey, is_open
 
 
-def dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:
+def dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
     scope, spec = fleet.scope, fleet.policy.dra
     snapshot, version = scope.snapshot, dra_version(scope.snapshot)
     if not (version and spec):
@@ -45,7 +37,7 @@ def dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand]
     survey = Survey.take(snapshot, fleet.policy)
     plan = replace(plan_identity(survey), left=[])
     named = set(named_namespaces(spec)) - {scope.namespace}
-    holding = set(map(namespace_of, survey.daemon_sets)) - {scope.namespace}
+    holding = {daemon_set.namespace for daemon_set in survey.daemon_sets} - {scope.namespace}
     # The controller would never start if it could not read one of them.
     others = sorted(name for name in named | holding if is_open(snapshot, name))
     if missing := sorted(named.difference(others)):
@@ -54,9 +46,7 @@ def dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand]
         )
     facts = replace(policy_facts(fleet, nodes), dra_version=version, daemon_namespaces=others)
     rivals = [
-        one
-        for one in (*survey.plugins, *survey.controllers)
-        if not operand_of(one) or namespace_of(one) != scope.namespace
+        one for one in (*survey.plugins, *survey.controllers) if not one.operand or one.namespace != scope.namespace
     ]
     operands = []
     for operand in dra_operands_of(spec, facts):
@@ -68,20 +58,20 @@ def dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand]
 
 def _behind(rival: Manifest, operand: Operand, scope: Scope) -> Operand:
     """Two plugins would fight over one socket. The rival's DeviceClasses are no fault while it is there."""
-    free = [obj for obj in operand.objects if not _is_helms(scope.snapshot.get(key_of(obj)))]
+    free = [obj for obj in operand.objects if not _is_helms(scope.snapshot.get(obj.key))]
     advice = "Uninstall that (helm uninstall), which running ComputeDomains outlive, and run again."
-    return replace(operand, objects=free, blocked=f"{key_of(rival)} is of another install of the DRA driver. {advice}")
+    return replace(operand, objects=free, blocked=f"{rival.key} is of another install of the DRA driver. {advice}")
 
 
 def _is_helms(live: Manifest | None) -> bool:
-    return labels_of(live).get("app.kubernetes.io/managed-by") == "Helm" and not operand_of(live or {})
+    return live is not None and live.labels.get("app.kubernetes.io/managed-by") == "Helm" and not live.operand
 
 
 def _with_safe_claims(operand: Operand, scope: Scope) -> Operand:
     """A server without admin access drops that field, and the exporter's claim would then take every GPU."""
     templates = [obj for obj in operand.objects if obj["kind"] == CLAIM_TEMPLATE.name]
     if not operand.enabled or all(_keeps_admin_access(one, scope) for one in templates):
-        return replace(operand, needs=[*operand.needs, *map(key_of, templates)])
+        return replace(operand, needs=[*operand.needs, *(obj.key for obj in templates)])
     return replace(
         operand,
         objects=[obj for obj in operand.objects if obj not in templates],
@@ -92,9 +82,9 @@ def _with_safe_claims(operand: Operand, scope: Scope) -> Operand:
 
 def _keeps_admin_access(template: Manifest, scope: Scope) -> bool:
     """True while that cannot be told. The pass that would create the template can."""
-    stored = scope.snapshot.get(key_of(template))
-    if not stored and ADMIN_ACCESS in labels_of(scope.snapshot.get(Key(NAMESPACE, "", scope.namespace))):
+    stored = scope.snapshot.get(template.key)
+    if not stored and ADMIN_ACCESS in scope.snapshot.labels_of(Key(NAMESPACE, "", scope.namespace)):
         # The write itself reports a refusal.
         with suppress(ApiError):
-            stored = scope.snapshot.preview(template)
+            stored = scope.snapshot.dry_run_apply(template)
     return not stored or any(dig(part, "adminAccess") for part in parts_of(stored["spec"]))

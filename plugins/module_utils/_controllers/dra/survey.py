@@ -5,28 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..._common.data import texts_in
+from ..._common.data import dig, texts_in
 from ..._common.text import truncate_list
 from ..._fleet.pools import Pool
-from ..._k8s.objects import (
-    CLUSTER_ROLE_BINDING,
-    DAEMON_SET,
-    DEPLOYMENT,
-    NAMESPACE,
-    POD,
-    SERVICE_ACCOUNT,
-    Key,
-    Manifest,
-    containers_of,
-    has_finished,
-    is_terminating,
-    kind_of,
-    labels_of,
-    namespace_of,
-    operand_of,
-    pod_spec_of,
-)
+from ..._k8s.kinds import CLUSTER_ROLE_BINDING, DAEMON_SET, DEPLOYMENT, NAMESPACE, POD, SERVICE_ACCOUNT, Key
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
+from ..._k8s.views import DaemonSet, Pod
 from ..._operands.dra.controller import CONTROLLER_PROGRAM, named_namespaces
 from ..._operands.dra.daemon import DAEMON, DAEMON_ACCOUNT, DOMAIN, is_daemon
 from ..._operands.dra.kubelet_plugin import GPU_PROGRAM
@@ -39,7 +24,7 @@ def _runs(program: str) -> Callable[[Manifest], bool]:
     """The chart's names and labels can be overridden, but its commands cannot."""
 
     def runs(obj: Manifest) -> bool:
-        lines = texts_in([[one.get("command"), one.get("args")] for one in containers_of(pod_spec_of(obj))])
+        lines = texts_in([[one.get("command"), one.get("args")] for one in obj.pod_spec.all_containers])
         return any(word.rpartition("/")[2] == program for line in lines for word in line.split())
 
     return runs
@@ -53,13 +38,13 @@ _DAEMON_SETS, DAEMON_PODS = (Query(kind, labels=DOMAIN, keep=is_daemon) for kind
 
 def domain_of(obj: Manifest) -> str:
     """The UID of the ComputeDomain that an object was made for, or that a node is in."""
-    return labels_of(obj).get(DOMAIN, "")
+    return obj.labels.get(DOMAIN, "")
 
 
 def is_open(snapshot: Snapshot, namespace: str) -> bool:
     """Whether anything can be created in it."""
     live = snapshot.get(Key(NAMESPACE, "", namespace))
-    return live is not None and not is_terminating(live)
+    return live is not None and not live.is_terminating
 
 
 @dataclass(frozen=True)
@@ -79,18 +64,18 @@ class Survey:
     @classmethod
     def take(cls, snapshot: Snapshot, home: Pool | None) -> Survey:
         """The daemons are read last, so a controller that is seen to be gone has started none that is missed."""
-        snapshot.expect([_ACCOUNTS, _CONTROLLERS, BINDING])
-        accounts = {namespace_of(one): one for one in snapshot.list(_ACCOUNTS)}
+        snapshot.prefetch([_ACCOUNTS, _CONTROLLERS, BINDING])
+        accounts = {one.namespace: one for one in snapshot.list(_ACCOUNTS)}
         controllers = snapshot.list(_CONTROLLERS)
-        running = {namespace_of(one) for one in controllers if one["spec"].get("replicas")}
+        running = {one.namespace for one in controllers if one["spec"].get("replicas")}
         for namespace in sorted(accounts.keys() - running):
-            pods = snapshot.list(Query(POD, namespace, keep=_is_controller))
+            pods = snapshot.pods(Query(POD, namespace, keep=_is_controller))
             # One of ours that a forced uninstall gave up on has lost its rights.
             is_home = home and home.scope.namespace == namespace
-            controllers += [pod for pod in pods if not has_finished(pod) and (is_home or not operand_of(pod))]
-        daemons = snapshot.list(_DAEMON_SETS) + [pod for pod in snapshot.list(DAEMON_PODS) if not has_finished(pod)]
-        doubted = _doubted(snapshot, home, map(namespace_of, controllers + daemons))
-        believed = ([one for one in found if namespace_of(one) not in doubted] for found in (controllers, daemons))
+            controllers += [pod for pod in pods if not pod.has_finished and (is_home or not pod.operand)]
+        daemons = snapshot.list(_DAEMON_SETS) + [pod for pod in snapshot.list(DAEMON_PODS) if not pod.has_finished]
+        doubted = _doubted(snapshot, home, (obj.namespace for obj in controllers + daemons))
+        believed = ([one for one in found if one.namespace not in doubted] for found in (controllers, daemons))
         return cls(snapshot, home, accounts, next(believed), next(believed), doubted)
 
     def without(self, is_gone: Callable[[Manifest], bool]) -> Survey:
@@ -102,21 +87,21 @@ class Survey:
 
     @property
     def is_controlled(self) -> bool:
-        return any(kind_of(one) == POD or one["spec"].get("replicas") for one in self.controllers)
+        return any(one.kind == POD or one["spec"].get("replicas") for one in self.controllers)
 
     @property
     def daemon_sets(self) -> list[Manifest]:
-        return [one for one in self.daemons if kind_of(one) == DAEMON_SET]
+        return [one for one in self.daemons if isinstance(one, DaemonSet)]
 
     @property
-    def daemon_pods(self) -> list[Manifest]:
-        return [one for one in self.daemons if kind_of(one) == POD]
+    def daemon_pods(self) -> list[Pod]:
+        return [one for one in self.daemons if isinstance(one, Pod)]
 
     @property
     def plugins(self) -> list[Manifest]:
         found = self.snapshot.list(_PLUGINS)
-        doubted = _doubted(self.snapshot, self.home, map(namespace_of, found))
-        return [one for one in found if namespace_of(one) not in doubted]
+        doubted = _doubted(self.snapshot, self.home, (obj.namespace for obj in found))
+        return [one for one in found if one.namespace not in doubted]
 
     @property
     def doubts(self) -> list[str]:
@@ -128,7 +113,7 @@ class Survey:
 
 
 def bound_namespaces(snapshot: Snapshot) -> set[str]:
-    subjects = (snapshot.get(BINDING) or {}).get("subjects", [])
+    subjects = dig(snapshot.get(BINDING), "subjects") or []
     return {one.get("namespace", "") for one in subjects if one["name"] == DAEMON_ACCOUNT}
 
 
@@ -138,6 +123,6 @@ def _doubted(snapshot: Snapshot, home: Pool | None, namespaces: Iterable[str]) -
     if home and home.dra:
         vouched |= {home.scope.namespace, *named_namespaces(home.dra)}
     levels = {
-        name: labels_of(snapshot.get(Key(NAMESPACE, "", name))).get(_POD_SECURITY) for name in set(namespaces) - vouched
+        name: snapshot.labels_of(Key(NAMESPACE, "", name)).get(_POD_SECURITY) for name in set(namespaces) - vouched
     }
     return {name for name, level in levels.items() if level in ("baseline", "restricted")}

@@ -14,7 +14,7 @@ from ..._common.errors import FleetError
 from ..._engine.reconcile import Outcome, reconcile
 from ..._engine.result import as_result, with_leftovers
 from ..._k8s.connection import connect
-from ..._k8s.objects import name_of
+from ..._k8s.views import Pod
 from ..._values.parse import SpecInput, check_options, parse
 from .domain import DomainRequest, plan_domains
 from .domain_status import members
@@ -44,4 +44,9 @@ def _nodes(outcome: Outcome, request: DomainRequest) -> list[Json]:
     domains, daemons = (
         one.objects.values() if (one := listings.get(query)) else () for query in (request.query, DAEMON_PODS)
     )
-    return [node for domain in domains if name_of(domain) == request.name for node in members(domain, daemons)]
+    return [
+        node
+        for domain in domains
+        if domain.name == request.name
+        for node in members(domain, [pod for pod in daemons if isinstance(pod, Pod)])
+    ]

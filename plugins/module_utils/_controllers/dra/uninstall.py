@@ -8,26 +8,13 @@ from ..._common.text import truncate_list
 from ..._engine.plan import Plan, delete_step, in_stages, patch_step
 from ..._fleet.facts import driver_of
 from ..._fleet.nfd import has_leftover_nfd_labels, mark_nfd_labels_as_leftover, runs_our_nfd, without_nfd_labels
-from ..._fleet.pod_conditions import is_overdue
 from ..._fleet.pools import Pool
 from ..._fleet.resources import FINALIZER
 from ..._fleet.scope import Scope
 from ..._fleet.spec_record import drop_record
-from ..._k8s.objects import (
-    CONFIG_MAP,
-    DRA_VERSIONS,
-    Key,
-    Manifest,
-    is_terminating,
-    key_of,
-    kind_of,
-    name_of,
-    operand_of,
-    owners_of,
-    pod_spec_of,
-    with_metadata,
-)
-from ..._k8s.snapshot import NODES
+from ..._k8s.kinds import CONFIG_MAP, DRA_VERSIONS, Key
+from ..._k8s.objects import Manifest
+from ..._k8s.views import Node
 from ..._operands.base.operand import Facts, Operand
 from ..._operands.dra.controller import CONTROLLER
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
@@ -67,13 +54,13 @@ def uninstall_dra(guard: DriverGuard, _request: ResourceRequest, failures: Mappi
 
 
 def _finalizers_on(obj: Manifest) -> list[str]:
-    return held_by_finalizers(obj) if is_terminating(obj) else []
+    return held_by_finalizers(obj) if obj.is_terminating else []
 
 
 class _Teardown:
     def __init__(self, guard: DriverGuard, failures: Mapping[Key, str]) -> None:
         self.guard, self.fleet, self.scope, self.failures = guard, guard.fleet, guard.fleet.scope, failures
-        self.nodes = self.scope.snapshot.list(NODES)
+        self.nodes = self.scope.snapshot.nodes()
         # By operand, why it cannot be removed in this run. For a pool in use, that is no failure.
         self.stuck: dict[str, str] = {}
         self.in_use: dict[str, str] = {}
@@ -106,17 +93,17 @@ class _Teardown:
         found = []
         for pool in (*self.fleet.pools, self.fleet.policy):
             if pool.stored and pool.operand in self.in_use:
-                found.append((key_of(pool.stored), self.in_use[pool.operand]))
+                found.append((pool.stored.key, self.in_use[pool.operand]))
             elif pool.stored:
                 found += [
-                    (key_of(obj), next(iter(_finalizers_on(obj)), self.stuck.get(operand_of(obj), _NOT_REACHED)))
+                    (obj.key, next(iter(_finalizers_on(obj)), self.stuck.get(obj.operand, _NOT_REACHED)))
                     for obj in pool.scope.ours
                 ]
-                found.append((key_of(pool.stored), self.stuck.get(pool.operand, "it goes last.")))
+                found.append((pool.stored.key, self.stuck.get(pool.operand, "it goes last.")))
         return found
 
     def _toll(self) -> list[str]:
-        jobs = self.guard.jobs_on(list(map(name_of, self.nodes))) if self.scope.workloads_of(KUBELET_PLUGIN) else []
+        jobs = self.guard.jobs_on([node.name for node in self.nodes]) if self.scope.workloads_of(KUBELET_PLUGIN) else []
         cost = "Until a DRA driver is back, no new pod can prepare a claim, and these cannot finish stopping"
         return [f"Running pods go on. {cost}: {truncate_list(jobs, 10)}."] * bool(jobs)
 
@@ -126,22 +113,22 @@ class _Teardown:
 
     def _attempt(self, scope: Scope, operand: str, part: Plan) -> Plan:
         """A part that cannot go on is noted, and holds up no later stage."""
-        pods = [pod for pod in scope.pods if operand_of(pod) == operand]
+        pods = [pod for pod in scope.pods if pod.operand == operand]
         if causes := [self.failures[step.key] for step in part.steps if step.key in self.failures]:
             self.stuck[operand] = f"{operand} could not be removed: {causes[0]}"
             return self._despite_failures(Plan(part.steps))
         if held := [line for obj in scope.workloads_of(operand) if not part.steps for line in _finalizers_on(obj)]:
             self.stuck[operand] = held[0]
             return Plan(waits=held)
-        if part.settling and not part.steps and all(is_overdue(pod, scope.now) for pod in pods):
+        if part.settling and not part.steps and all(pod.is_overdue(scope.now) for pod in pods):
             self.stuck[operand] = part.settling[0]
             return Plan(waits=part.settling)
         return part
 
     def _workloads(self) -> Iterator[Plan]:
-        running = [obj for obj in (*self.scope.workloads, *self.scope.pods) if operand_of(obj)]
-        operands = {name for name in map(operand_of, running) if not is_pool_operand(name)}
-        holders = {operand_of(obj) for obj in running if "resourceClaims" in pod_spec_of(obj)}
+        running = [obj for obj in (*self.scope.workloads, *self.scope.pods) if obj.operand]
+        operands = {name for name in (obj.operand for obj in running) if not is_pool_operand(name)}
+        holders = {obj.operand for obj in running if obj.pod_spec.has_resource_claims}
         yield self._stop(holders)
         if self.stuck:
             self.stuck[KUBELET_PLUGIN] = f"{truncate_list(sorted(self.stuck))} cannot stop without it."
@@ -173,51 +160,49 @@ class _Teardown:
         """The ConfigMaps that an earlier uninstall let go of for this pool, unless another still needs them."""
         others = self._used_by([one.operand for one in self.fleet.pools if self._jobs_of(one)])
         keys = self._used_by([pool.operand]) - others - {step.key for step in stage.steps}
-        maps = (obj for obj in pool.scope.live(CONFIG_MAP) if key_of(obj) in keys)
-        return Plan([delete_step(obj, UNINSTALLED) for obj in maps if operand_of(obj) and not owners_of(obj)])
+        maps = (obj for obj in pool.scope.live(CONFIG_MAP) if obj.key in keys)
+        return Plan([delete_step(obj, UNINSTALLED) for obj in maps if obj.operand and not obj.owners])
 
     def _jobs_of(self, pool: Pool) -> list[str]:
         return self.guard.jobs_on(self.fleet.nodes_running([pool.operand]))
 
     def _used_by(self, operands: Collection[str]) -> set[Key]:
         workloads = (*self.scope.workloads, *self.fleet.daemon_sets.values())
-        return {key for live in workloads if operand_of(live) in operands for key in references(live)}
+        return {key for live in workloads if live.operand in operands for key in references(live)}
 
     def _nodes(self, *, has_nfd: bool) -> Plan:
         """A node with a job keeps its labels, since DaemonSets that the job relies on may select on them."""
         keeps_ours, busy = (
             self.stuck or self.in_use,
-            {name for name in map(name_of, self.nodes) if self.guard.jobs_on([name])},
+            {name for name in (node.name for node in self.nodes) if self.guard.jobs_on([name])},
         )
 
-        def clean(node: Manifest) -> Manifest:
-            if name_of(node) in busy:
+        def clean(node: Node) -> Node:
+            if node.name in busy:
                 return mark_nfd_labels_as_leftover(node) if has_nfd else node
             node = node if keeps_ours else without_our_labels(node)
             return without_nfd_labels(node) if has_nfd or has_leftover_nfd_labels(node) else node
 
         stage = clean_nodes(self.scope.snapshot, clean)
         why = "it keeps our labels while jobs or daemons run on it. Uninstall again once those have ended."
-        stage.left += [
-            (key_of(node), why) for node in self.nodes if name_of(node) in busy and without_our_labels(node) != node
-        ]
+        stage.left += [(node.key, why) for node in self.nodes if node.name in busy and without_our_labels(node) != node]
         # Its objects are how the next run knows whose the labels are.
         return self._attempt(self.scope, NFD, stage) if has_nfd else self._despite_failures(stage)
 
     def _identity(self) -> Plan:
         """This stage is due only once our controller has stopped, unless that is stuck."""
         survey = Survey.take(self.scope.snapshot, self.fleet.policy)
-        if CONTROLLER not in self.stuck and all(map(owners_of, self.scope.workloads_of(CONTROLLER))):
-            survey = survey.without(lambda obj: operand_of(obj) == CONTROLLER)
+        if CONTROLLER not in self.stuck and all(workload.owners for workload in self.scope.workloads_of(CONTROLLER)):
+            survey = survey.without(lambda obj: obj.operand == CONTROLLER)
         return plan_identity(survey)
 
     def _rest(self, operands: Sequence[Operand]) -> Plan:
         stage, needed, lent = drop_lease(self.scope), self._used_by(self.stuck), self._used_by(self.in_use)
         stage += drop_record(self.scope)
         for obj in remaining_objects(self.scope, operands):
-            if key_of(obj) in lent and kind_of(obj) == CONFIG_MAP:
-                stage.steps.append(patch_step(obj, with_metadata(obj, ownerReferences=None), "a driver still needs it"))
-            elif operand_of(obj) not in self.stuck and key_of(obj) not in needed:
+            if obj.key in lent and obj.kind == CONFIG_MAP:
+                stage.steps.append(patch_step(obj, obj.with_metadata(ownerReferences=None), "a driver still needs it"))
+            elif obj.operand not in self.stuck and obj.key not in needed:
                 stage.steps.append(delete_step(obj, UNINSTALLED))
         if not (self.stuck or (self.in_use and (self.fleet.openshift or self.fleet.policy.spec.psa.enabled))):
             stage += restore_namespace(self.scope.snapshot, self.scope.namespace)

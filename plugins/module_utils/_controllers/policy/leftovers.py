@@ -15,23 +15,9 @@ from ..._fleet.nfd import runs_our_nfd, without_nfd_labels
 from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope, gpu_cluster_scope
 from ..._fleet.spec_record import has_orphaned_policy_record, has_orphaned_record
-from ..._k8s.objects import (
-    DAEMON_SET,
-    OPERAND_LABEL,
-    RUNTIME_CLASS,
-    WORKLOADS,
-    Key,
-    Manifest,
-    Owner,
-    anchor_of,
-    controller_of,
-    finalizers_of,
-    is_terminating,
-    key_of,
-    kind_of,
-    operand_of,
-    with_metadata,
-)
+from ..._k8s.kinds import DAEMON_SET, RUNTIME_CLASS, WORKLOADS, Key
+from ..._k8s.names import OPERAND_LABEL
+from ..._k8s.objects import Manifest, Owner
 from ..._k8s.overlay import OverlaySnapshot
 from ..._k8s.snapshot import Query, Snapshot
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
@@ -50,24 +36,24 @@ def with_owners_restored(fleet: Fleet) -> Snapshot:
     pools = {pool.operand: pool for pool in fleet.pools}
     amended: dict[Key, Manifest] = {}
     for pool in fleet.by_name.values():
-        if not (pool.stored and is_terminating(pool.stored)):
+        if not (pool.stored and pool.stored.is_terminating):
             continue
-        if "orphan" in finalizers_of(pool.stored):
+        if "orphan" in pool.stored.finalizers:
             # The garbage collector is not through yet.
-            amended |= {key_of(obj): with_metadata(obj, ownerReferences=None) for obj in pool.scope.ours}
+            amended |= {obj.key: obj.with_metadata(ownerReferences=None) for obj in pool.scope.ours}
         elif not has_orphaned_record(pool.scope):
-            own = (obj for obj in _unowned(pool.scope) if pools.get(operand_of(obj), fleet.policy) is pool)
-            amended |= {key_of(obj): _owned(obj, pool.scope.owner) for obj in own}
+            own = (obj for obj in _unowned(pool.scope) if pools.get(obj.operand, fleet.policy) is pool)
+            amended |= {obj.key: _owned(obj, pool.scope.owner) for obj in own}
     return OverlaySnapshot(fleet.scope.snapshot, amended) if amended else fleet.scope.snapshot
 
 
 def _unowned(scope: Scope) -> list[Manifest]:
     objects = (obj for query in scope.queries for obj in scope.snapshot.list(query))
-    return [obj for obj in objects if anchor_of(obj) and not controller_of(obj)]
+    return [obj for obj in objects if obj.namespace_owner and not obj.controller]
 
 
 def _owned(obj: Manifest, owner: Owner) -> Manifest:
-    return with_metadata(obj, ownerReferences=[owner.reference, anchor_of(obj)])
+    return obj.with_metadata(ownerReferences=[owner.reference, obj.namespace_owner])
 
 
 def remove_leftovers(guard: DriverGuard) -> Plan:
@@ -76,21 +62,21 @@ def remove_leftovers(guard: DriverGuard) -> Plan:
     stored = {pool.operand for pool in pools}
 
     def is_left_over(obj: Manifest) -> bool:
-        return bool(anchor_of(obj)) and operand_of(obj) not in stored
+        return bool(obj.namespace_owner) and obj.operand not in stored
 
     daemon_sets = filter(is_left_over, policy.scope.snapshot.list(_OPERAND_DAEMON_SETS))
-    namespace = next((key_of(live).namespace for live in daemon_sets), policy.scope.namespace)
+    namespace = next((live.key.namespace for live in daemon_sets), policy.scope.namespace)
     scope = gpu_cluster_scope(replace(policy.scope, namespace=namespace))
     scope = replace(scope, manages=(*scope.manages, RUNTIME_CLASS))
     if has_orphaned_policy_record(scope):
         return Plan()
     found = (obj for query in scope.queries for obj in scope.snapshot.list(query))
-    amended = {key_of(obj): _owned(obj, scope.owner) for obj in found if is_left_over(obj)}
+    amended = {obj.key: _owned(obj, scope.owner) for obj in found if is_left_over(obj)}
     if not amended:
         return Plan()
     scope = replace(scope, snapshot=OverlaySnapshot(scope.snapshot, amended))
     guard = DriverGuard(Fleet(replace(policy, scope=scope), pools), force=guard.force)
-    served = guard.fleet.nodes_running(set(map(operand_of, amended.values()))) | guard.nodes_with_vm_drivers
+    served = guard.fleet.nodes_running({obj.operand for obj in amended.values()}) | guard.nodes_with_vm_drivers
     if objection := guard.objection(served, "Uninstalling"):
         raise FleetError(f"{objection} Nothing was changed.")
     plan = in_stages(_stages(scope, pools, force=guard.force))
@@ -99,7 +85,7 @@ def remove_leftovers(guard: DriverGuard) -> Plan:
 
 
 def _stages(scope: Scope, pools: Sequence[Pool], *, force: bool) -> Iterator[Plan]:
-    operands = set(map(operand_of, (*scope.ours, *scope.pods))) - {pool.operand for pool in pools}
+    operands = {pod.operand for pod in (*scope.ours, *scope.pods)} - {pool.operand for pool in pools}
     drivers = {name for name in operands if name == DRIVER or is_pool_operand(name)}
     for layer in (operands - drivers - set(_BENEATH_CLIENTS), _BENEATH_CLIENTS, drivers):
         yield stop_operands(scope, layer.__contains__, force=force)
@@ -108,9 +94,5 @@ def _stages(scope: Scope, pools: Sequence[Pool], *, force: bool) -> Iterator[Pla
     if not pools:
         yield restore_namespace(scope.snapshot, scope.namespace)
     yield Plan(
-        [
-            delete_step(obj, UNINSTALLED)
-            for obj in scope.ours
-            if kind_of(obj) not in WORKLOADS and not is_terminating(obj)
-        ]
+        [delete_step(obj, UNINSTALLED) for obj in scope.ours if obj.kind not in WORKLOADS and not obj.is_terminating]
     )

@@ -15,7 +15,7 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.pools import read_pools, stored_policy
 from ..._fleet.resources import refuse_gpu_operator_objects
 from ..._fleet.scope import OPERAND_KINDS
-from ..._k8s.objects import Key, is_terminating
+from ..._k8s.kinds import Key
 from ..._k8s.snapshot import NODES, POLICIES, POOLS, Snapshot
 from ..._rollout.pending import PendingUpgrades
 from ..common.driver_guard import DriverGuard
@@ -29,10 +29,10 @@ from .leftovers import with_owners_restored
 def plan_pools(request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
     if not request.name and not snapshot.list(POOLS):
         return Plan()
-    snapshot.expect([*POLICIES, POOLS, NODES])
+    snapshot.prefetch([*POLICIES, POOLS, NODES])
     policy = stored_policy(snapshot, now, request.namespace)
-    snapshot.expect(map(policy.scope.query, OPERAND_KINDS))
-    if any(map(is_terminating, snapshot.list(POOLS))):
+    snapshot.prefetch(map(policy.scope.query, OPERAND_KINDS))
+    if any(obj.is_terminating for obj in snapshot.list(POOLS)):
         snapshot = with_owners_restored(Fleet(policy, read_pools(policy, {})))
         policy = stored_policy(snapshot, now, request.namespace)
     if request.state == "released":
@@ -54,9 +54,7 @@ def plan_pools(request: ResourceRequest, snapshot: Snapshot, now: datetime, fail
     if request.state == "present" and not subjects:
         raise FleetError(f"No NVIDIADriver {request.name} is stored. Nothing was changed. Give its spec or src.")
 
-    labelling, nodes = (
-        label_nodes(DriverGuard(fleet, force=False)) if policy.is_steady else (Plan(), snapshot.list(NODES))
-    )
+    labelling, nodes = label_nodes(DriverGuard(fleet, force=False)) if policy.is_steady else (Plan(), snapshot.nodes())
     pools = PoolPlans(DriverGuard(fleet, force=request.force), nodes, {}, failures, [request.name] * is_absent)
     outlook = PendingUpgrades(fleet, nodes, list(pools.operands.values()), is_replayed=request.is_replayed)
     work = Plan(labelling.steps, warnings=labelling.warnings, notices=labelling.notices)

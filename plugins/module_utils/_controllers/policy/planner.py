@@ -15,8 +15,10 @@ from ..._fleet.openshift import CLUSTER_VERSIONS
 from ..._fleet.pools import policies_by_age, read_policy, read_pools
 from ..._fleet.resources import operators_namespace, recorded_namespace
 from ..._health.status import ignored_status_steps
-from ..._k8s.objects import CRD, Key, Manifest, is_terminating, key_of, kind_of, manifest, name_of
+from ..._k8s.kinds import CRD, Key
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import NODES, POLICIES, POOLS, Snapshot
+from ..._k8s.views import manifest
 from ..common.store import ResourceRequest
 from .leftovers import with_owners_restored
 from .reconciler import PolicyReconciler
@@ -26,25 +28,25 @@ from .stacks import STACKS
 def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
     """`failures` are the objects whose steps have failed in this run."""
     kind, stack = request.kind, STACKS[request.kind]
-    snapshot.expect([*POLICIES, POOLS, NODES, CLUSTER_VERSIONS, Key(CRD, "", kind.crd_name)])
+    snapshot.prefetch([*POLICIES, POOLS, NODES, CLUSTER_VERSIONS, Key(CRD, "", kind.crd_name)])
     policies = policies_by_age(snapshot)
-    alike = [policy for policy in policies if kind_of(policy) == kind]
+    alike = [policy for policy in policies if policy.kind == kind]
     covers_all = request.state == "reconciled" and not request.name
-    name = request.name or (name_of(alike[0]) if covers_all and alike else stack.default_name)
-    stored = next((policy for policy in alike if name_of(policy) == name), None)
+    name = request.name or (alike[0].name if covers_all and alike else stack.default_name)
+    stored = next((policy for policy in alike if policy.name == name), None)
     if covers_all and not stored:
         plan = Plan()
     elif policies and policies[0] is not stored:
-        plan = _beside_another(request, Key(kind, "", name), stored, key_of(policies[0]))
+        plan = _beside_another(request, Key(kind, "", name), stored, policies[0].key)
     elif stored or request.state in ("present", "absent"):
         if request.takeover and not (request.namespace or recorded_namespace(stored)):
             request = replace(
-                request, namespace=next((key_of(one).namespace for one in snapshot.list(GPU_OPERATOR_DEPLOYMENTS)), "")
+                request, namespace=next((one.key.namespace for one in snapshot.list(GPU_OPERATOR_DEPLOYMENTS)), "")
             )
         if not (stored or request.namespace or request.state == "absent"):
             request = replace(request, namespace=request.usual_namespace or operators_namespace(snapshot))
         resource = stored or manifest(kind, name)
-        if any(map(is_terminating, (resource, *snapshot.list(POOLS)))):
+        if any(obj.is_terminating for obj in (resource, *snapshot.list(POOLS))):
             policy = read_policy(snapshot, now, resource, request.namespace, None, strict=False)
             snapshot = with_owners_restored(Fleet(policy, read_pools(policy, {})))
         plan = _planned(PolicyReconciler(request, snapshot, now, failures, resource))
@@ -52,7 +54,7 @@ def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, fai
         plan = Plan(warnings=[f"No {kind.name} {name} is stored."])
     if covers_all:
         plan.steps += [step for younger in alike[1:] for step in ignored_status_steps(younger)]
-    nodes = snapshot.list(NODES)
+    nodes = snapshot.nodes()
     plan.figures += [
         (Metric.POLICIES, len(policies)),
         (Metric.GPU_NODES, sum(map(is_gpu_node, nodes))),
@@ -86,5 +88,5 @@ def _beside_another(request: ResourceRequest, meant: Key, stored: Manifest | Non
     if stored is None or request.state == "released":
         return Plan(warnings=[f"There is no {meant}{' in force' * bool(stored)}. {fact} To act on that, {way}."])
     if request.state == "absent":
-        return Plan([] if is_terminating(stored) else [delete_step(stored, "uninstalled")])
+        return Plan([] if stored.is_terminating else [delete_step(stored, "uninstalled")])
     return Plan(ignored_status_steps(stored), waits=[f"{meant} is ignored. {fact} Delete {meant.name}."])

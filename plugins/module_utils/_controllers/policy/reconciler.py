@@ -21,18 +21,11 @@ from ..._fleet.pools import Pool, read_policy, read_pools
 from ..._fleet.resources import refuse_gpu_operator_objects
 from ..._health.readiness import readiness_conditions, warn_of_untolerated_taints
 from ..._health.status import RECONCILED, status_steps
-from ..._k8s.objects import (
-    NAMESPACE,
-    PREFIX,
-    Key,
-    Manifest,
-    annotations_of,
-    key_of,
-    name_of,
-    pod_spec_of,
-    with_metadata,
-)
+from ..._k8s.kinds import NAMESPACE, Key
+from ..._k8s.names import PREFIX
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import POOLS, Snapshot
+from ..._k8s.views import Node
 from ..._operands.base.placement import placement_in
 from ..._operands.nfd import NFD
 from ..._rollout.pending import PendingUpgrades
@@ -71,7 +64,7 @@ class PolicyReconciler:
     def plan(self) -> Plan:
         if self.request.state == "absent" and not self.policy.stored:
             return self._uninstall()
-        self.scope.snapshot.expect([Key(NAMESPACE, "", self.scope.namespace), *self.scope.queries])
+        self.scope.snapshot.prefetch([Key(NAMESPACE, "", self.scope.namespace), *self.scope.queries])
         refuse_gpu_operator_objects(self.scope, self.policy.stored)
         if self.request.state == "absent" or (self.policy.is_leaving and self.request.state == "reconciled"):
             plan = self._uninstall()
@@ -94,13 +87,13 @@ class PolicyReconciler:
         in_file = self.request.pools
         if in_file is None:
             return read_pools(self.policy, {})
-        earlier = [name_of(one) for one in self.scope.snapshot.list(POOLS) if _FROM_FILE in annotations_of(one)]
+        earlier = [one.name for one in self.scope.snapshot.list(POOLS) if _FROM_FILE in one.annotations]
         given: dict[str, Json | None] = {**dict.fromkeys(earlier), **in_file}
         return [
             replace(
                 pool,
-                resource=with_metadata(
-                    self.request.marked(pool.resource, pool.stored), annotations={_FROM_FILE: "true"}
+                resource=self.request.marked(pool.resource, pool.stored).with_metadata(
+                    annotations={_FROM_FILE: "true"}
                 ),
             )
             if pool.name in in_file
@@ -138,7 +131,7 @@ class PolicyReconciler:
         operands, beside = self.stack.operands(fleet, nodes)
         work += beside
         # The GPU Operator's drivers select on NFD's labels, which may blink while that rolls.
-        exposed = [key_of(live) for live in fleet.daemon_sets.values() if not placement_in(pod_spec_of(live))]
+        exposed = [live.key for live in fleet.daemon_sets.values() if not placement_in(live.pod_spec)]
         operands = [replace(one, needs=exposed) if one.name == NFD else one for one in operands]
         work += guard.converge(policy, operands, nodes, spec.defined_config_maps)
         work += recording(policy)
@@ -176,7 +169,7 @@ class PolicyReconciler:
         plan += await_discovery(scope, spec)
         return self._reported(plan, nodes)
 
-    def _reported(self, plan: Plan, nodes: Sequence[Manifest] = ()) -> Plan:
+    def _reported(self, plan: Plan, nodes: Sequence[Node] = ()) -> Plan:
         when_ready = RECONCILED
         if not plan.reasons and not any(map(is_gpu_node, nodes)):
             when_ready = ("NoGPUNodes", "No NVIDIA GPU was found on any node, so no operand runs.")

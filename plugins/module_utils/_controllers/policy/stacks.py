@@ -11,7 +11,9 @@ from ..._engine.plan import Plan
 from ..._fleet.facts import policy_facts
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import DEFAULT_NAME
-from ..._k8s.objects import CLUSTER_POLICY, GPU_CLUSTER, Key, Manifest
+from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, Key
+from ..._k8s.objects import Manifest
+from ..._k8s.views import Node
 from ..._operands.base.operand import Operand
 from ..._operands.cluster_policy import operands_of
 from ..common.driver_guard import DriverGuard
@@ -24,17 +26,17 @@ class Stack(NamedTuple):
     default_name: str
     crd: Callable[[], Manifest]
     # Given the nodes, the operands and a plan for what is none.
-    operands: Callable[[Fleet, Sequence[Manifest]], tuple[list[Operand], Plan]]
+    operands: Callable[[Fleet, Sequence[Node]], tuple[list[Operand], Plan]]
     # Where the policy is not stored, this removes what an earlier uninstall had to leave.
     uninstall: Callable[[DriverGuard, ResourceRequest, Mapping[Key, str]], Plan]
 
 
-def _policy_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:
+def _policy_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
     return operands_of(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
 
 
 # Every task is a new process, and a ClusterPolicy has no use for what these two import.
-def _dra_operands(fleet: Fleet, nodes: Sequence[Manifest]) -> tuple[list[Operand], Plan]:
+def _dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
     from ..dra.install import dra_operands
 
     return dra_operands(fleet, nodes)

@@ -23,8 +23,8 @@ from ..._engine.result import as_result, with_leftovers
 from ..._engine.vault import values_of, without_public_values
 from ..._fleet.pools import policies_by_age
 from ..._k8s.connection import connect
+from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind
 from ..._k8s.live_snapshot import LiveSnapshot
-from ..._k8s.objects import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind, key_of, kind_of
 from ..._k8s.snapshot import POLICIES, POOLS, Snapshot
 from ..._values.parse import SpecInput, check_options, parse
 from ..._values.sources import given_input, kind_in, read_pool, read_source
@@ -50,7 +50,7 @@ def run_either(params: Mapping[str, Any], options: TaskContext) -> Json:
     kind = given and kind_in(given)
     if not kind:
         with connect(params, options) as client:
-            stored = next(map(kind_of, policies_by_age(LiveSnapshot(client))), None)
+            stored = next((obj.kind for obj in policies_by_age(LiveSnapshot(client))), None)
         # Only a GPUCluster's uninstall can have left something for a later one.
         is_late = params["state"] == "absent" and params["name"] in (None, "", GPU_CLUSTER_NAME)
         kind = stored or (GPU_CLUSTER if is_late else CLUSTER_POLICY)
@@ -189,7 +189,7 @@ class StoringOnce:
     def _refuse_a_replaced_spec(self, snapshot: Snapshot) -> None:
         if not self.stored_specs:
             return
-        live = {str(key_of(resource)): resource for query in (*POLICIES, POOLS) for resource in snapshot.list(query)}
+        live = {str(resource.key): resource for query in (*POLICIES, POOLS) for resource in snapshot.list(query)}
         for name, expected in self.stored_specs.items():
             if checksum(dig(live.get(name), "spec")) != expected:
                 raise FleetError(

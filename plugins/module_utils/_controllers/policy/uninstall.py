@@ -8,8 +8,9 @@ from ..._common.errors import FleetError
 from ..._engine.plan import Plan, in_stages
 from ..._fleet.facts import driver_of, policy_facts
 from ..._fleet.nfd import runs_our_nfd, without_nfd_labels
-from ..._k8s.objects import Key, Manifest, is_terminating, operand_of
-from ..._k8s.snapshot import NODES
+from ..._k8s.kinds import Key
+from ..._k8s.objects import Manifest
+from ..._k8s.views import Node
 from ..._operands.base.operand import Layer, Operand
 from ..._operands.cluster_policy import operands_of
 from ..._operands.driver.pools import is_pool_operand
@@ -32,7 +33,7 @@ from ..common.teardown import (
 def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Mapping[Key, str]) -> Plan:
     """Unless the `request` asks for it, a deletion that someone else began waits for the GPU pods and does not fail."""
     fleet, scope, resource = guard.fleet, guard.fleet.scope, guard.fleet.policy.stored
-    nodes = scope.snapshot.list(NODES)
+    nodes = scope.snapshot.nodes()
     if resource is None:
         # Pools can outlive a GPUCluster, and the labels are what keeps their pods.
         is_in_use = fleet.pools and fleet.daemon_sets
@@ -45,11 +46,11 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Mapping[K
         for pool in fleet.by_name.values()
         if any(map(pool.scope.owner.owns, pool.scope.workloads_of(pool.operand)))
     ]
-    owned += [operand_of(live) for live in scope.ours if is_pool_operand(operand_of(live))]
+    owned += [live.operand for live in scope.ours if is_pool_operand(live.operand)]
     served = (fleet.nodes_running(owned) if owned else set()) | guard.nodes_with_vm_drivers
     objection = guard.objection(served, "Uninstalling")
     if objection := objection or guard.objection(guard.nodes_with_mps, "Uninstalling", "the MPS daemon"):
-        if not is_terminating(resource):
+        if not resource.is_terminating:
             raise FleetError(f"{objection} Nothing was changed.")
         plan = release_service_accounts(scope, operands)
         plan += abandon_upgrades(nodes)
@@ -61,7 +62,7 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Mapping[K
 
 
 def _stages(
-    guard: DriverGuard, resource: Manifest, operands: Sequence[Operand], nodes: Sequence[Manifest]
+    guard: DriverGuard, resource: Manifest, operands: Sequence[Operand], nodes: Sequence[Node]
 ) -> Iterator[Plan]:
     fleet, scope = guard.fleet, guard.fleet.scope
     yield from first_stages(scope, resource, operands)
@@ -77,7 +78,7 @@ def _stages(
         yield from pool_teardown(pool, driver_of(fleet, pool, nodes, {}), force=guard.force)
     # These are of pools whose finalizer was removed by hand.
     yield stop_operands(
-        scope, set(filter(is_pool_operand, map(operand_of, scope.ours))).__contains__, force=guard.force
+        scope, set(filter(is_pool_operand, (obj.operand for obj in scope.ours))).__contains__, force=guard.force
     )
     has_nfd = runs_our_nfd(scope)
     yield clean_nodes(

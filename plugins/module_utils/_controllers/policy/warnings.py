@@ -12,18 +12,9 @@ from ..._api.pod_patch import patched_containers
 from ..._common.data import Json, dig
 from ..._common.text import truncate_list
 from ..._fleet.fleet import Fleet
-from ..._fleet.workloads import PodTemplate
-from ..._k8s.objects import (
-    SERVICE_MONITOR,
-    WORKLOADS,
-    Manifest,
-    Owner,
-    containers_of,
-    kind_of,
-    labels_of,
-    name_of,
-    pod_spec_of,
-)
+from ..._k8s.kinds import SERVICE_MONITOR
+from ..._k8s.objects import Owner
+from ..._k8s.views import Node, PodTemplate, Workload
 from ..._operands.base.operand import Operand
 from ..._operands.nfd import NFD
 from ..workloads.apply import mark_as_owned
@@ -36,10 +27,10 @@ def overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner
     warnings = []
     for key, value in spec.daemonsets.labels.items():
         overruled = [
-            name_of(obj)
+            obj.name
             for operand in operands
             for obj in operand.objects
-            if operand.enabled and operand.name != NFD and kind_of(obj) in WORKLOADS
+            if operand.enabled and operand.name != NFD and isinstance(obj, Workload)
             if PodTemplate.of(mark_as_owned(obj, operand.name, owner)).labels[key] != value
         ]
         if overruled:
@@ -50,8 +41,8 @@ def overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner
 
 
 def idle_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
-    workloads = (obj for operand in operands for obj in operand.objects if kind_of(obj) in WORKLOADS)
-    known = {one["name"] for obj in workloads for one in containers_of(pod_spec_of(obj))}
+    workloads = (obj for operand in operands for obj in operand.objects if isinstance(obj, Workload))
+    known = {one["name"] for obj in workloads for one in obj.pod_spec.all_containers}
     patches = {type(spec).model_fields[name].alias: one.pod_patch for name, one in spec if isinstance(one, PodSettings)}
     return [
         f"{section}.podPatch names the container {name}, which no pod has. To add one, give it an image."
@@ -60,16 +51,16 @@ def idle_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
     ]
 
 
-def unfit_modules(fleet: Fleet, nodes: Sequence[Manifest]) -> list[str]:
+def unfit_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
     """As far as GPU feature discovery has said what the GPUs are."""
     if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.by_name.values()):
         return []
     unfit = defaultdict(list)
     for node in nodes:
-        gpu = " ".join(labels_of(node).get(f"nvidia.com/gpu.{fact}", "") for fact in ("family", "product")).lower()
+        gpu = " ".join(node.labels.get(f"nvidia.com/gpu.{fact}", "") for fact in ("family", "product")).lower()
         for kind in (pool.spec.driver.kernel_module_type for pool in fleet.takers(node)):
             if any(word in gpu for word in _UNFIT.get(kind, ())):
-                unfit[kind].append(name_of(node))
+                unfit[kind].append(node.name)
     return [
         f"kernelModuleType is {kind}, and those modules cannot drive the GPUs of {truncate_list(names)}. Use auto."
         for kind, names in unfit.items()

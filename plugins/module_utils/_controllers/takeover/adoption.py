@@ -15,30 +15,13 @@ from ..._fleet.node_labels import adopt_labels, reported_kernel, reported_os, re
 from ..._fleet.pools import Pool
 from ..._fleet.resources import APPLIED_HASH, RELEASED, is_managed_by_gpu_operator
 from ..._fleet.scope import Scope
-from ..._fleet.workloads import LiveWorkload, node_of
-from ..._k8s.objects import (
-    CRD,
-    DAEMON_SET,
-    FIELD_MANAGER,
-    NODE,
-    OPERAND_LABEL,
-    SERVICE_ACCOUNT,
-    WORKLOADS,
-    Key,
-    Manifest,
-    annotations_of,
-    controller_of,
-    key_of,
-    kind_of,
-    labels_of,
-    name_of,
-    operand_of,
-    owners_of,
-    pod_spec_of,
-    with_metadata,
-)
+from ..._fleet.workloads import LiveWorkload
+from ..._k8s.kinds import CRD, DAEMON_SET, NODE, SERVICE_ACCOUNT, WORKLOADS, Key
+from ..._k8s.names import FIELD_MANAGER, OPERAND_LABEL
+from ..._k8s.objects import Manifest
 from ..._k8s.overlay import OverlaySnapshot
-from ..._k8s.snapshot import NODES, Snapshot
+from ..._k8s.snapshot import Snapshot
+from ..._k8s.views import DaemonSet
 from ..._operands.base.operand import Operand
 from ..._operands.base.placement import Placement, placement_patch
 from ..._operands.driver.adopted import ADOPTED_CONFIG, AdoptedDriverConfig
@@ -72,24 +55,22 @@ class Adoption:
         self.objects: dict[Key, Manifest] = {}
         self.snapshot = OverlaySnapshot(self.real, self.objects)
         self.warnings: list[str] = []
-        self._nodes = {name_of(node): node for node in self.real.list(NODES)}
+        self._nodes = {node.name: node for node in self.real.nodes()}
         for node in self._nodes.values():
-            self.objects[key_of(node)] = adopt_labels(node)
+            self.objects[node.key] = adopt_labels(node)
         for pool in fleet.by_name.values():
             self._resource(pool)
         self._nfd(fleet.policy, is_wanted=with_nfd)
         fleet, operands = read(self.snapshot)
         for pool in fleet.by_name.values():
-            driver = driver_of(fleet, pool, self.snapshot.list(NODES), {})
+            driver = driver_of(fleet, pool, self.snapshot.nodes(), {})
             self._complete_inheritance(driver)
             for operand in [driver] if pool.own else operands:
                 self._operand(pool, operand)
-        for live in fleet.scope.live(DAEMON_SET):
+        for live in fleet.scope.daemon_sets:
             if is_managed_by_gpu_operator(live):
-                self.objects[key_of(live)] = with_metadata(live, annotations={APPLIED_HASH: None})
-                self.warnings.append(
-                    f"{key_of(live)} is none of our operands. It goes on running, and nothing updates it."
-                )
+                self.objects[live.key] = live.with_metadata(annotations={APPLIED_HASH: None})
+                self.warnings.append(f"{live.key} is none of our operands. It goes on running, and nothing updates it.")
 
     def stages(self) -> Iterator[Plan]:
         """The nodes come first, because a driver's new template selects on their labels.
@@ -99,28 +80,28 @@ class Adoption:
         steps = []
         for key, after in self.objects.items():
             before = self._nodes[key.name] if key.kind == NODE else self.real.get(key)
-            if before and with_metadata(before) != with_metadata(after):
+            if before and before.with_metadata() != after.with_metadata():
                 steps.append(patch_step(before, after, _WHY, busy=key.kind in WORKLOADS))
         yield Plan([step for step in steps if step.key.kind != DAEMON_SET], notices=self.warnings)
         yield Plan([step for step in steps if step.key.kind == DAEMON_SET])
 
     def _resource(self, pool: Pool) -> None:
         if pool.own and pool.stored:
-            self.objects[key_of(pool.stored)] = with_metadata(pool.stored, annotations={RELEASED: None})
-        for live in filter(pool.scope.owner.controls, pool.scope.live(DAEMON_SET)):
+            self.objects[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED: None})
+        for live in filter(pool.scope.owner.controls, pool.scope.daemon_sets):
             if pool.own and pool.own.driver_type == "vgpu-host-manager":
                 raise FleetError(
                     f"{pool.scope.owner} runs a vGPU host manager, which our pools cannot. Nothing was changed."
                 )
-            if has_installer(pod_spec_of(live)) and is_managed_by_gpu_operator(live):
+            if has_installer(live.pod_spec) and is_managed_by_gpu_operator(live):
                 self._driver(pool, live)
 
-    def _driver(self, pool: Pool, live: Manifest) -> None:
+    def _driver(self, pool: Pool, live: DaemonSet) -> None:
         """All nodes of one DaemonSet get one placement. Any other would cost them their pods."""
         pods = LiveWorkload(pool.scope, live).pods
-        nodes = [self._nodes[node_of(pod)] for pod in pods if node_of(pod) in self._nodes]
-        is_precompiled = labels_of(live["spec"]["template"]).get("nvidia.com/precompiled") == "true"
-        has_toolkit = any(one["name"] == "openshift-driver-toolkit-ctr" for one in pod_spec_of(live)["containers"])
+        nodes = [self._nodes[pod.node_name] for pod in pods if pod.node_name in self._nodes]
+        is_precompiled = live.template.labels.get("nvidia.com/precompiled") == "true"
+        has_toolkit = any(one["name"] == "openshift-driver-toolkit-ctr" for one in live.pod_spec.containers)
         found = Counter(
             Placement(
                 pool.name, reported_os(node), reported_kernel(node) * is_precompiled, reported_rhcos(node) * has_toolkit
@@ -130,29 +111,26 @@ class Adoption:
         )
         if nodes and not found:
             raise FleetError(
-                f"NFD reports no operating system for the nodes of {key_of(live)}. Nothing was changed. Check its "
-                "workers."
+                f"NFD reports no operating system for the nodes of {live.key}. Nothing was changed. Check its workers."
             )
-        image = next(one["image"] for one in pod_spec_of(live)["containers"] if one["name"] == CONTAINER)
+        image = next(one["image"] for one in live.pod_spec.containers if one["name"] == CONTAINER)
         placement = max(found, key=lambda one: (image.endswith(one.build), found[one], one), default=None)
         self._adopt(pool, pool.operand, live)
         if placement:
-            self._annotate(key_of(live), AdoptedDriverConfig.for_nodes(placement, pod_spec_of(live)))
-            for key in map(key_of, nodes):
-                self.objects[key] = with_metadata(self.objects[key], labels=placement_patch(placement))
+            self._annotate(live.key, AdoptedDriverConfig.for_nodes(placement, live.pod_spec))
+            for key in (node.key for node in nodes):
+                self.objects[key] = self.objects[key].with_metadata(labels=placement_patch(placement))
 
     def _annotate(self, key: Key, inheritance: AdoptedDriverConfig) -> None:
-        self.objects[key] = with_metadata(self.objects[key], annotations=inheritance.annotation)
+        self.objects[key] = self.objects[key].with_metadata(annotations=inheritance.annotation)
 
     def _complete_inheritance(self, driver: Operand) -> None:
-        for desired in (obj for obj in driver.objects if kind_of(obj) == DAEMON_SET):
-            if ADOPTED_CONFIG in annotations_of(live := self.objects.get(key_of(desired))) and live:
-                self._annotate(
-                    key_of(live), AdoptedDriverConfig.of(live).knowing(pod_spec_of(live), pod_spec_of(desired))
-                )
+        for desired in (obj for obj in driver.objects if isinstance(obj, DaemonSet)):
+            if (live := self.objects.get(desired.key)) and ADOPTED_CONFIG in live.annotations:
+                self._annotate(live.key, AdoptedDriverConfig.of(live).knowing(live.pod_spec, desired.pod_spec))
 
     def _nfd(self, policy: Pool, *, is_wanted: bool) -> None:
-        parts = [live for live in nfd_workloads(policy.scope) if self.upstream.has_made(live) and not operand_of(live)]
+        parts = [live for live in nfd_workloads(policy.scope) if self.upstream.has_made(live) and not live.operand]
         if is_wanted and policy.spec.nfd.enabled is not False:
             for live in parts:
                 self._adopt(policy, NFD, live)
@@ -162,25 +140,24 @@ class Adoption:
             )
 
     def _operand(self, pool: Pool, operand: Operand) -> None:
-        keys = [key_of(obj) for obj in operand.objects if kind_of(obj) != CRD] + list(operand.kept)
+        keys = [obj.key for obj in operand.objects if obj.kind != CRD] + list(operand.kept)
         keys += [Key(SERVICE_ACCOUNT, pool.scope.namespace, one.name) for one in operand.accounts if one.create]
-        self.real.expect(keys)
+        self.real.prefetch(keys)
         for live in filter(None, map(self.real.get, keys)):
             is_theirs = pool.scope.owner.controls(live) or (
-                operand.enabled and not controller_of(live) and self.upstream.has_made(live)
+                operand.enabled and not live.controller and self.upstream.has_made(live)
             )
-            if is_theirs and key_of(live) not in self.objects:
+            if is_theirs and live.key not in self.objects:
                 self._adopt(pool, operand.name, live)
 
     def _adopt(self, pool: Pool, operand: str, live: Manifest) -> None:
         owner = pool.scope.owner
-        if operand_of(live) and not is_managed_by_gpu_operator(live) and _with_our_fields(live) is None:
+        if live.operand and not is_managed_by_gpu_operator(live) and _with_our_fields(live) is None:
             return
-        self.objects[key_of(live)] = with_metadata(
-            live,
+        self.objects[live.key] = live.with_metadata(
             labels={OPERAND_LABEL: operand},
             annotations={APPLIED_HASH: None},
-            ownerReferences=owners_of(live) if owner.controls(live) else [*owners_of(live), owner.reference],
+            ownerReferences=live.owners if owner.controls(live) else [*live.owners, owner.reference],
             managedFields=_with_our_fields(live) or dig(live, "metadata", "managedFields"),
         )
 
@@ -200,7 +177,7 @@ def _with_our_fields(live: Manifest) -> list[Json] | None:
 
     whole = [entry for entry in entries if "subresource" not in entry]
     old = list(filter(is_old, whole))
-    if not old or kind_of(live) == SERVICE_ACCOUNT:
+    if not old or live.kind == SERVICE_ACCOUNT:
         return None
     old += [entry for entry in whole if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply")]
     fields: Json = reduce(merged, (entry["fieldsV1"] for entry in old))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..._common.data import dig
-from ..._k8s.objects import APPLICATION, Key, Kind, Manifest, annotations_of, key_of, labels_of, name_of, owners_of
+from ..._k8s.kinds import APPLICATION, Key, Kind
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
 
 _FLUX = {
@@ -21,7 +22,7 @@ def gitops_owners(snapshot: Snapshot, deployment: Manifest) -> list[str]:
 
 def _flux(snapshot: Snapshot, managed: Manifest) -> Iterator[str]:
     for tool, (kind, versions) in _FLUX.items():
-        namespace, name = (labels_of(managed).get(f"{tool}.toolkit.fluxcd.io/{part}") for part in ("namespace", "name"))
+        namespace, name = (managed.labels.get(f"{tool}.toolkit.fluxcd.io/{part}") for part in ("namespace", "name"))
         kinds = (Kind(f"{tool}.toolkit.fluxcd.io/{version}", kind, f"{kind.lower()}s") for version in versions.split())
         found = (snapshot.get(Key(one, namespace, name)) for one in kinds if namespace and name)
         if (keeper := next(filter(None, found), None)) and not dig(keeper, "spec", "suspend"):
@@ -32,25 +33,25 @@ def _flux(snapshot: Snapshot, managed: Manifest) -> Iterator[str]:
 
 
 def _argo(snapshot: Snapshot, deployment: Manifest) -> Iterator[str]:
-    labels, key = labels_of(deployment), key_of(deployment)
-    tracker = annotations_of(deployment).get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
+    labels, key = deployment.labels, deployment.key
+    tracker = deployment.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
     tracker = (tracker or labels.get("argocd.argoproj.io/instance", "")).rpartition("_")[2]
 
     def manages(application: Manifest) -> bool:
         resources = dig(application, "status", "resources") or []
         listed = ((one.get("kind"), one.get("namespace"), one.get("name")) for one in resources)
         # Before version 3 it marked its objects with Helm's own label.
-        is_named = name_of(application) == (tracker or labels.get("app.kubernetes.io/instance"))
+        is_named = application.name == (tracker or labels.get("app.kubernetes.io/instance"))
         return is_named or (key.kind.name, key.namespace, key.name) in listed
 
     applications = [one for one in snapshot.list(Query(APPLICATION)) if manages(one)]
     for application in applications:
         automated = dig(application, "spec", "syncPolicy", "automated")
-        is_skipped = annotations_of(application).get("argocd.argoproj.io/skip-reconcile") == "true"
+        is_skipped = application.annotations.get("argocd.argoproj.io/skip-reconcile") == "true"
         if automated is not None and automated.get("enabled") is not False and not is_skipped:
             yield (
-                f"Argo CD manages it, through {key_of(application)}. Switch off its automated sync: argocd app set "
-                f"{name_of(application)} --sync-policy none"
+                f"Argo CD manages it, through {application.key}. Switch off its automated sync: argocd app set "
+                f"{application.name} --sync-policy none"
             )
     if tracker and not applications:
         yield (
@@ -60,9 +61,9 @@ def _argo(snapshot: Snapshot, deployment: Manifest) -> Iterator[str]:
 
 
 def _olm(deployment: Manifest) -> Iterator[str]:
-    for owner in owners_of(deployment):
+    for owner in deployment.owners:
         if owner["kind"] == "ClusterServiceVersion":
             yield (
-                f"OLM manages it, through ClusterServiceVersion {key_of(deployment).namespace}/{owner['name']}. Delete "
+                f"OLM manages it, through ClusterServiceVersion {deployment.key.namespace}/{owner['name']}. Delete "
                 "its Subscription and then that, which stops the operator and leaves the operands running."
             )

@@ -11,7 +11,8 @@ from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.guards import GPU_OPERATOR_DEPLOYMENTS, GPU_OPERATOR_LEASES, gpu_operator_lease_holder
 from ..._engine.plan import Plan, delete_step, patch_step
-from ..._k8s.objects import POD, Manifest, has_finished, key_of, labels_of, name_of, with_metadata
+from ..._k8s.kinds import POD
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
 from ..workloads.helm import Release, hide_release_content, is_current, records_of, release_of, unpacked
 from .gitops import gitops_owners
@@ -23,24 +24,25 @@ class GpuOperatorInstall:
     """The GPU Operator's install, as far as it is still there."""
 
     def __init__(self, snapshot: Snapshot, resource: Manifest | None) -> None:
-        snapshot.expect([GPU_OPERATOR_DEPLOYMENTS, GPU_OPERATOR_LEASES])
-        self.snapshot, self.deployments = snapshot, snapshot.list(GPU_OPERATOR_DEPLOYMENTS)
-        self.release = next(filter(None, map(release_of, self.deployments or [resource or {}])), None)
+        snapshot.prefetch([GPU_OPERATOR_DEPLOYMENTS, GPU_OPERATOR_LEASES])
+        self.snapshot, self.deployments = snapshot, snapshot.deployments(GPU_OPERATOR_DEPLOYMENTS)
+        installed: Sequence[Manifest] = self.deployments or ([resource] if resource else [])
+        self.release = next(filter(None, map(release_of, installed)), None)
         # What the chart calls the release, also where Argo CD only rendered it.
         self.instance = self.release.name if self.release else ""
         for one in self.deployments:
-            self.instance = self.instance or labels_of(one).get("app.kubernetes.io/instance", "")
+            self.instance = self.instance or one.labels.get("app.kubernetes.io/instance", "")
 
     def has_made(self, obj: Manifest) -> bool:
         if made_by := release_of(obj):
             return made_by == self.release
-        return bool(self.instance) and labels_of(obj).get("app.kubernetes.io/instance") == self.instance
+        return bool(self.instance) and obj.labels.get("app.kubernetes.io/instance") == self.instance
 
     def _records(self, owner: str) -> list[Manifest]:
         """Flux keeps them beside its HelmRelease."""
         if not self.release:
             return []
-        others = (labels_of(one).get("helm.toolkit.fluxcd.io/namespace") for one in self.deployments)
+        others = (one.labels.get("helm.toolkit.fluxcd.io/namespace") for one in self.deployments)
         places = [self.release, *(Release(name, self.release.name) for name in others if name)]
         return next(filter(None, (records_of(self.snapshot, place, owner) for place in places)), [])
 
@@ -48,13 +50,11 @@ class GpuOperatorInstall:
     def content(self) -> Json:
         """Of the release's last revision. Empty where Helm did not install it."""
         records = filter(is_current, self._records(_HELM) or self._records(_RETIRED))
-        last = max(records, key=lambda one: labels_of(one).get("version", "").zfill(9), default=None)
+        last = max(records, key=lambda one: one.labels.get("version", "").zfill(9), default=None)
         try:
             return unpacked(last) if last else {}
         except ValueError:
-            raise FleetError(
-                f"{last and key_of(last)} cannot be read as a Helm release. Nothing was changed."
-            ) from None
+            raise FleetError(f"{last and last.key} cannot be read as a Helm release. Nothing was changed.") from None
 
     def is_active(self, now: datetime) -> bool:
         """Whether it runs, or Helm could still remove it."""
@@ -69,19 +69,19 @@ class GpuOperatorInstall:
         plan = Plan()
         for live in self.deployments:
             if keepers := gitops_owners(self.snapshot, live):
-                raise FleetError("\n".join([f"{key_of(live)} would be started again. Nothing was changed.", *keepers]))
+                raise FleetError("\n".join([f"{live.key} would be started again. Nothing was changed.", *keepers]))
             if live["spec"].get("replicas"):
                 plan.steps.append(
                     patch_step(live, merged(live, {"spec": {"replicas": 0}}), "the GPU Operator is stopped", busy=True)
                 )
             selector = ",".join(f"{key}={value}" for key, value in live["spec"]["selector"]["matchLabels"].items())
-            pods = self.snapshot.list(Query(POD, key_of(live).namespace, selector))
-            if running := [name_of(pod) for pod in pods if not has_finished(pod)]:
+            pods = self.snapshot.pods(Query(POD, live.key.namespace, selector))
+            if running := [pod.name for pod in pods if not pod.has_finished]:
                 plan.settling.append(f"Waiting for the GPU Operator's pod {truncate_list(running)} to stop.")
-        homes = {key_of(live).namespace for live in self.deployments}
+        homes = {live.key.namespace for live in self.deployments}
         for lease in (one for one in self.snapshot.list(GPU_OPERATOR_LEASES) if gpu_operator_lease_holder(one, now)):
-            if key_of(lease).namespace not in homes:
-                plan.settling.append(f"{key_of(lease)} is held by a GPU Operator that has no Deployment. Stop that.")
+            if lease.key.namespace not in homes:
+                plan.settling.append(f"{lease.key} is held by a GPU Operator that has no Deployment. Stop that.")
             else:
                 # It does not free it, and the tasks that follow would take it for running.
                 (plan.later if plan.steps or plan.settling else plan.steps).append(
@@ -108,5 +108,5 @@ class GpuOperatorInstall:
 
 def _relabelled(records: Sequence[Manifest], owner: str, why: str) -> Plan:
     return Plan(
-        [hide_release_content(patch_step(one, with_metadata(one, labels={"owner": owner}), why)) for one in records]
+        [hide_release_content(patch_step(one, one.with_metadata(labels={"owner": owner}), why)) for one in records]
     )

@@ -11,9 +11,10 @@ from ..._common.text import truncate_list
 from ..._engine.plan import Plan
 from ..._fleet.fleet import Fleet
 from ..._fleet.resources import FINALIZER, RELEASED, is_managed_by_gpu_operator
-from ..._fleet.workloads import LiveWorkload, PodTemplate, node_of
-from ..._k8s.objects import CONFIG_MAP, DAEMON_SET, annotations_of, finalizers_of, name_of, operand_of
-from ..._k8s.snapshot import NODES, POOLS, Snapshot
+from ..._fleet.workloads import LiveWorkload
+from ..._k8s.kinds import CONFIG_MAP
+from ..._k8s.snapshot import POOLS, Snapshot
+from ..._k8s.views import PodTemplate
 from ..._operands.base.operand import Operand
 from ..._operands.driver.install import has_installer
 from ..policy.reconciler import PolicyReconciler
@@ -33,12 +34,12 @@ def take_over(asked: PolicyReconciler) -> Plan | None:
         return None
     if policy.is_leaving or policy.spec_error:
         raise FleetError(policy.spec_error or f"{scope.owner} is being deleted, so it is too late to take it over.")
-    scope.snapshot.expect(scope.queries)
+    scope.snapshot.prefetch(scope.queries)
     stopping, retiring = upstream.stop(scope.now), upstream.retire()
     spec = dig(stored, "spec") or {}
-    has_run = any(map(is_managed_by_gpu_operator, scope.live(DAEMON_SET)))
+    has_run = any(map(is_managed_by_gpu_operator, scope.daemon_sets))
     settings, notices = unsaid_settings(spec, request.spec) if has_run and not policy.dra else ({}, [])
-    if request.spec is None and not (stored and FINALIZER in finalizers_of(stored)):
+    if request.spec is None and not (stored and FINALIZER in stored.finalizers):
         of_chart, warnings = chart_settings(upstream, spec)
         settings, notices = merged(settings, of_chart), notices + warnings
     request = replace(request, overlay=merged(settings, request.overlay or {}))
@@ -48,7 +49,7 @@ def take_over(asked: PolicyReconciler) -> Plan | None:
 
     def read(snapshot: Snapshot) -> tuple[Fleet, Sequence[Operand]]:
         fleet = pass_on(snapshot).fleet()
-        return fleet, asked.stack.operands(fleet, snapshot.list(NODES))[0]
+        return fleet, asked.stack.operands(fleet, snapshot.nodes())[0]
 
     found = pass_on(scope.snapshot).fleet()
     knows_nfd = bool(request.spec is not None or upstream.content or "nfd" in found.policy.resource["spec"])
@@ -71,16 +72,14 @@ def take_over(asked: PolicyReconciler) -> Plan | None:
 def _has_anything_to_take(upstream: GpuOperatorInstall, asked: PolicyReconciler) -> bool:
     policy, scope = asked.policy, asked.scope
     resources = [one for one in (policy.stored, *scope.snapshot.list(POOLS)) if one]
-    has_run = any(map(is_managed_by_gpu_operator, scope.live(DAEMON_SET)))
-    has_run |= any(RELEASED in annotations_of(one) for one in resources)
-    has_run |= bool(policy.stored and FINALIZER not in finalizers_of(policy.stored))
+    has_run = any(map(is_managed_by_gpu_operator, scope.daemon_sets))
+    has_run |= any(RELEASED in one.annotations for one in resources)
+    has_run |= bool(policy.stored and FINALIZER not in policy.stored.finalizers)
     # A file can describe parts of the chart that an earlier takeover knew nothing of.
-    parts = [live for live in scope.live(CONFIG_MAP) if name_of(live) in policy.spec.defined_config_maps]
+    parts = [live for live in scope.live(CONFIG_MAP) if live.name in policy.spec.defined_config_maps]
     if asked.request.spec is not None and policy.spec.nfd.enabled is not False:
         parts += nfd_workloads(scope)
-    return (
-        has_run or upstream.is_active(scope.now) or any(upstream.has_made(one) and not operand_of(one) for one in parts)
-    )
+    return has_run or upstream.is_active(scope.now) or any(upstream.has_made(one) and not one.operand for one in parts)
 
 
 def _refuse_new_upgrades(fleet: Fleet, upgrades: Sequence[str], *, was_automatic: bool) -> None:
@@ -88,13 +87,15 @@ def _refuse_new_upgrades(fleet: Fleet, upgrades: Sequence[str], *, was_automatic
     newly_upset = set()
     for pool in fleet.by_name.values():
         is_newly_drained = not pool.own and pool.spec.driver.upgrade_policy.auto_upgrade and not was_automatic
-        for live in filter(pool.scope.owner.controls, pool.scope.live(DAEMON_SET)):
+        for live in filter(pool.scope.owner.controls, pool.scope.daemon_sets):
             workload = LiveWorkload(pool.scope, live)
             pods = (
-                [pod for pod in workload.pods if has_installer(pod["spec"])] if is_managed_by_gpu_operator(live) else []
+                [pod for pod in workload.pods if has_installer(pod.pod_spec)]
+                if is_managed_by_gpu_operator(live)
+                else []
             )
             newly_upset |= {
-                node_of(pod) for pod in pods if is_newly_drained or workload.spec_of(pod) == PodTemplate.of(live).spec
+                pod.node_name for pod in pods if is_newly_drained or workload.spec_of(pod) == PodTemplate.of(live).spec
             }
     if nodes := sorted(newly_upset.intersection(upgrades)):
         raise FleetError(

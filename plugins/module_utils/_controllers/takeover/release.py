@@ -13,17 +13,6 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._fleet.resources import FINALIZER, RELEASED
 from ..._fleet.spec_record import drop_record
-from ..._k8s.objects import (
-    anchor_of,
-    annotations_of,
-    is_terminating,
-    key_of,
-    name_of,
-    owners_of,
-    with_metadata,
-    without_finalizer,
-)
-from ..._k8s.snapshot import NODES
 from ..._operands.base.placement import placement_in
 from ..._rollout.record import is_in_progress
 from .gpu_operator import GpuOperatorInstall
@@ -35,12 +24,12 @@ def release_resources(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
     """Everything keeps running, and keeps its owner. `spec` is laid over theirs."""
     plan = Plan()
     for pool in pools:
-        if pool.stored and is_terminating(pool.stored):
+        if pool.stored and pool.stored.is_terminating:
             raise FleetError(
                 f"{pool.scope.owner} is being deleted, and would take its operands along at once. Nothing was changed."
             )
-        if pool.stored and RELEASED not in annotations_of(pool.stored):
-            after = with_metadata(without_finalizer(pool.stored, FINALIZER), annotations={RELEASED: "true"})
+        if pool.stored and RELEASED not in pool.stored.annotations:
+            after = pool.stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED: "true"})
             plan.steps.append(patch_step(pool.stored, merged(after, compact(spec=spec)), "released"))
     return plan
 
@@ -49,10 +38,8 @@ def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
     """The GPU Operator leaves it to the garbage collector to remove what a deleted resource owned."""
     plan = Plan()
     for pool in pools:
-        for live in filter(anchor_of, pool.scope.ours):
-            step = patch_step(
-                live, with_metadata(live, ownerReferences=owners_of(live)), "released", busy="status" in live
-            )
+        for live in (obj for obj in pool.scope.ours if obj.namespace_owner):
+            step = patch_step(live, live.with_metadata(ownerReferences=live.owners), "released", busy="status" in live)
             plan.steps.append(replace(step, is_bookkeeping=True))
         plan += drop_record(pool.scope)
     return plan
@@ -65,7 +52,7 @@ def release_all(fleet: Fleet) -> Plan:
         GpuOperatorInstall(snapshot, fleet.policy.stored),
         release_resources([fleet.policy], _charts_labels(fleet)),
     )
-    if policy.steps and (busy := [name_of(node) for node in snapshot.list(NODES) if is_in_progress(node)]):
+    if policy.steps and (busy := [node.name for node in snapshot.nodes() if is_in_progress(node)]):
         raise FleetError(
             f"{truncate_list(busy)} is drained or in mid-upgrade, and would stay so. Nothing was changed. First finish that, "
             "with driver_upgrade or gpu_node."
@@ -77,7 +64,7 @@ def release_all(fleet: Fleet) -> Plan:
         return plan
     if fleet.driver_pods:
         ours = sorted(
-            name for name, pods in fleet.driver_pods.items() if any(placement_in(one.pod["spec"]) for one in pods)
+            name for name, pods in fleet.driver_pods.items() if any(placement_in(one.pod.pod_spec) for one in pods)
         )
         which = (
             f"those that we started, on {truncate_list(ours)}"
@@ -93,7 +80,7 @@ def release_all(fleet: Fleet) -> Plan:
     plan.notices += ["No GPU Operator is installed, so nothing manages the operands now."] * (not upstream.deployments)
     plan.notices += [
         f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"
-        for key in (key_of(one) for one in upstream.deployments if not one["spec"].get("replicas"))
+        for key in (one.key for one in upstream.deployments if not one["spec"].get("replicas"))
     ]
     return plan
 

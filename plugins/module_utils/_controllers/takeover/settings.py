@@ -12,7 +12,6 @@ from ..._api.component import IMAGE_FIELDS, is_whole_reference
 from ..._common.data import Json, compact, dig, merged, nested
 from ..._common.text import truncate_list
 from ..._fleet.fleet import Fleet
-from ..._k8s.objects import pod_spec_of
 from ..._operands.driver.adopted import AdoptedDriverConfig
 from ..._operands.driver.install import settings_of
 from ..._values.chart import from_values, umbrella_key
@@ -84,5 +83,5 @@ def running_driver(adopted: Fleet, specs: Sequence[Json | None]) -> Json:
     if any(dig(spec, "driver", "version") or is_whole_reference(dig(spec, "driver", "image")) for spec in specs):
         return {}
     own = (live for placement, live in adopted.daemon_sets.items() if placement.pool == adopted.policy.name)
-    settings = next((settings_of(AdoptedDriverConfig.of(live).completed(pod_spec_of(live))) for live in own), {})
+    settings = next((settings_of(AdoptedDriverConfig.of(live).completed(live.pod_spec)) for live in own), {})
     return compact(driver={name: settings[name] for name in IMAGE_FIELDS if name in settings})

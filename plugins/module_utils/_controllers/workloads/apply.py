@@ -7,66 +7,54 @@ from ..._common.errors import INVALID, ApiError
 from ..._engine.compare import contains, describe_change, is_applied, without_server_fields
 from ..._engine.plan import Plan, Step, preconditions
 from ..._fleet.scope import Scope
-from ..._k8s.objects import (
-    NAMESPACE,
-    OPERAND_LABEL,
-    WORKLOADS,
-    Key,
-    Manifest,
-    Owner,
-    controller_of,
-    is_terminating,
-    key_of,
-    kind_of,
-    labels_of,
-    operand_of,
-    owners_of,
-    with_metadata,
-)
+from ..._k8s.kinds import NAMESPACE, WORKLOADS, Key
+from ..._k8s.names import OPERAND_LABEL
+from ..._k8s.objects import Manifest, Owner, OwnerReference
 from ..._k8s.snapshot import Snapshot
+from ..._k8s.views import Workload
 
 
 def mark_as_owned(obj: Manifest, operand: str, owner: Owner) -> Manifest:
     """`obj` with the marks of ownership. Pods get the label too, which finds them after their workload is gone."""
     label = {OPERAND_LABEL: operand}
-    if kind_of(obj) in WORKLOADS:
+    if isinstance(obj, Workload):
         obj = merged(obj, {"spec": {"template": {"metadata": {"labels": label}}}})
-    return with_metadata(anchored(obj, owner), labels=label)
+    return anchored(obj, owner).with_metadata(labels=label)
 
 
 def anchored(obj: Manifest, owner: Owner) -> Manifest:
-    return with_metadata(obj, ownerReferences=[*_other_owners(obj, owner), *owner.references])
+    return obj.with_metadata(ownerReferences=[*_other_owners(obj, owner), *owner.references])
 
 
 def unmark_as_owned(obj: Manifest, owner: Owner) -> Manifest:
-    return with_metadata(obj, labels={OPERAND_LABEL: None}, ownerReferences=_other_owners(obj, owner) or None)
+    return obj.with_metadata(labels={OPERAND_LABEL: None}, ownerReferences=_other_owners(obj, owner) or None)
 
 
-def _other_owners(obj: Manifest, owner: Owner) -> list[Manifest]:
-    return [reference for reference in owners_of(obj) if reference["uid"] != owner.uid]
+def _other_owners(obj: Manifest, owner: Owner) -> list[OwnerReference]:
+    return [reference for reference in obj.owners if reference["uid"] != owner.uid]
 
 
 def is_orphan_of(obj: Manifest, operand: str) -> bool:
     """A backup restores our objects with their labels but without their owner."""
-    return operand_of(obj) == operand and not owners_of(obj)
+    return obj.operand == operand and not obj.owners
 
 
 def is_going(obj: Manifest, owner: Owner) -> bool:
     """Being deleted, or about to be, because it belonged to an earlier resource of the owner's name."""
-    controller = controller_of(obj)
+    controller = obj.controller
     namesake = (controller.get("kind"), controller.get("name")) == (owner.kind, owner.name)
-    return is_terminating(obj) or (namesake and not owner.controls(obj))
+    return obj.is_terminating or (namesake and not owner.controls(obj))
 
 
 def describe_owner(obj: Manifest) -> str:
-    if owners := owners_of(obj):
+    if owners := obj.owners:
         return f"{owners[0]['kind']} {owners[0]['name']}"
-    return labels_of(obj).get("app.kubernetes.io/managed-by", "someone else")
+    return obj.labels.get("app.kubernetes.io/managed-by", "someone else")
 
 
 def ensure(scope: Scope, desired: Manifest, needs: tuple[Key, ...] = ()) -> Plan:
     """`desired` is marked. A foreign object is never written: it is used if it does the job, and refused if not."""
-    key, operand = key_of(desired), operand_of(desired)
+    key, operand = desired.key, desired.operand
     live = scope.snapshot.get(key)
     if live and is_going(live, scope.owner):
         return Plan(held=[key], settling=[f"{operand}: waiting for the old {key} to be deleted."])
@@ -81,14 +69,14 @@ def ensure(scope: Scope, desired: Manifest, needs: tuple[Key, ...] = ()) -> Plan
 
 
 def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key, ...] = ()) -> Plan:
-    key = key_of(desired)
+    key = desired.key
     live = snapshot.get(key)
     if live and is_applied(desired, live):
         return Plan()
     # Users' settings end up in workloads, so the server judges a new one too before the spec is stored.
     can_try = live or (key.kind in WORKLOADS and snapshot.get(Key(NAMESPACE, "", key.namespace)))
     try:
-        after = snapshot.preview(desired) if can_try else desired
+        after = snapshot.dry_run_apply(desired) if can_try else desired
     except ApiError as error:
         refusal = [str(error)]
         return Plan(held=[key], vetoes=refusal) if error.status == INVALID else Plan(held=[key], errors=refusal)
@@ -96,5 +84,5 @@ def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key,
         return Plan([Step("apply", key, desired, why_new, None, desired, needs)])
     if without_server_fields(after) == without_server_fields(live):
         return Plan()
-    body = with_metadata(desired, **preconditions(live))
+    body = desired.with_metadata(**preconditions(live))
     return Plan([Step("apply", key, body, describe_change(live, after), live, after, needs)])

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..._common.data import Json, checksum, merged
-from ..._k8s.objects import PREFIX, SCC, SERVICE_ACCOUNT, Key, Manifest, annotations_of, pod_spec_of, with_metadata
+from ..._common.data import Json, checksum, dig, merged
+from ..._k8s.kinds import SCC, SERVICE_ACCOUNT, Key
+from ..._k8s.names import PREFIX
+from ..._k8s.objects import Manifest
+from ..._k8s.pod_spec import ContainerSpec
+from ..._k8s.views import Workload
 from ..._operands.base.operand import WantedServiceAccount
 from .service_accounts import Verdict
 
@@ -28,8 +32,9 @@ class Identity:
     def bind(self, binding: Manifest, live: Manifest | None, in_use: Callable[[Key], bool]) -> Manifest | None:
         """`binding` with this account, earlier ones still in use, and others' subjects. None if it is not needed."""
         field, subject = ("users", self._user) if binding.get("kind") == SCC.name else ("subjects", self._subject)
-        subjects: list[Json | str] = (live or {}).get(field) or []
-        recorded = annotations_of(live).get(_OUR_SUBJECTS, self.account.default_name).split(",")
+        subjects: list[Json | str] = dig(live, field) or []
+        annotations = live.annotations if live else {}
+        recorded = annotations.get(_OUR_SUBJECTS, self.account.default_name).split(",")
         earlier = [name for name in recorded if subject(name) in subjects]
         foreign = [one for one in subjects if one not in map(subject, earlier)]
         wanted = [self.account.name] if self.verdict.is_usable else []
@@ -39,13 +44,13 @@ class Identity:
             return None
         kept = foreign + [subject(name) for name in ours]
         in_order = [one for one in subjects if one in kept] + [one for one in kept if one not in subjects]
-        return with_metadata(merged(binding, {field: in_order}), annotations={_OUR_SUBJECTS: ",".join(ours)})
+        return merged(binding, {field: in_order}).with_metadata(annotations={_OUR_SUBJECTS: ",".join(ours)})
 
-    def run_as(self, workload: Manifest, live: Manifest | None) -> Manifest:
+    def run_as(self, workload: Workload, live: Manifest | None) -> Manifest:
         """Cloud identity is injected into a pod when it is made, so the account's annotations join the pod spec."""
-        main, *others = pod_spec_of(workload)["containers"]
+        main, *others = workload.pod_spec.containers
         if value := self._checksum(live):
-            main = {**main, "env": [*main.get("env", []), {"name": _CHECKSUM, "value": value}]}
+            main = ContainerSpec(main, env=[*main.env, {"name": _CHECKSUM, "value": value}])
         pod = {"serviceAccountName": self.account.name, "containers": [main, *others]}
         return merged(workload, {"spec": {"template": {"spec": pod}}})
 
@@ -53,8 +58,8 @@ class Identity:
         if self.verdict.is_ours:
             return checksum(dict(self.account.annotations)) if self.account.annotations else ""
         # An account that was handed over keeps its annotations, so its pods have no reason to restart.
-        if live and pod_spec_of(live).get("serviceAccountName") == self.account.name:
-            variables = (variable for one in pod_spec_of(live)["containers"] for variable in one.get("env", []))
+        if live and live.pod_spec.get("serviceAccountName") == self.account.name:
+            variables = (variable for one in live.pod_spec.containers for variable in one.get("env", []))
             return next((variable["value"] for variable in variables if variable["name"] == _CHECKSUM), "")
         return ""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._api.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
 from ..._common.data import Json, compact, merged
 from ..._engine.plan import Plan, patch_step
-from ..._k8s.objects import Manifest, key_of
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
 from .apply import apply
 
@@ -14,14 +14,14 @@ def plan_crds(snapshot: Snapshot, *_: object) -> Plan:
     """So that resources can be applied with kubectl. A CRD that exists is for the modules to update."""
     plan = Plan()
     for crd in (cluster_policy_crd(), gpu_cluster_crd(), nvidia_driver_crd()):
-        if snapshot.get(key_of(crd)) is None:
+        if snapshot.get(crd.key) is None:
             plan += apply(snapshot, crd, f"it defines {crd['spec']['names']['kind']}")
     return plan
 
 
 def ensure_crd(snapshot: Snapshot, crd: Manifest, why: str) -> Plan:
     """Deleting a CRD deletes others' data, so it has no owner. One that exists only gains the fields that it lacks."""
-    live = snapshot.get(key_of(crd))
+    live = snapshot.get(crd.key)
     if live is None:
         return apply(snapshot, crd, why)
     (ours,) = crd["spec"]["versions"]

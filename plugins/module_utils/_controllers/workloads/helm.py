@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from ..._common.data import Json, dig
 from ..._engine.plan import Step
-from ..._k8s.objects import CONFIG_MAP, SECRET, Manifest, annotations_of, kind_of, labels_of
+from ..._k8s.kinds import CONFIG_MAP, SECRET
+from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
 
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
@@ -24,9 +25,9 @@ class Release(NamedTuple):
     name: str
 
 
-def release_of(obj: Manifest | None) -> Release | None:
+def release_of(obj: Manifest) -> Release | None:
     """The one that made the object."""
-    release = Release(*(annotations_of(obj).get(f"meta.helm.sh/release-{part}", "") for part in Release._fields))
+    release = Release(*(obj.annotations.get(f"meta.helm.sh/release-{part}", "") for part in Release._fields))
     return release if all(map(_NAME.fullmatch, release)) else None
 
 
@@ -37,13 +38,13 @@ def records_of(snapshot: Snapshot, release: Release, owner: str = "helm") -> lis
 
 
 def is_current(record: Manifest) -> bool:
-    return labels_of(record).get("status") not in ("superseded", "uninstalled")
+    return record.labels.get("status") not in ("superseded", "uninstalled")
 
 
 def unpacked(record: Manifest) -> Json:
     """Helm encodes gzipped JSON in base64, and a Secret does so once more. Raises ValueError."""
     data = base64.b64decode(dig(record, "data", "release") or "")
-    data = base64.b64decode(data) if kind_of(record) == SECRET else data
+    data = base64.b64decode(data) if record.kind == SECRET else data
     try:
         content = json.loads(zlib.decompressobj(wbits=31).decompress(data, _LARGEST_RECORD))
     except zlib.error as error:
@@ -55,7 +56,7 @@ def unpacked(record: Manifest) -> Json:
 
 def packed(content: Json, record: Manifest) -> str:
     data = base64.b64encode(gzip.compress(json.dumps(content).encode(), mtime=0))
-    return (base64.b64encode(data) if kind_of(record) == SECRET else data).decode()
+    return (base64.b64encode(data) if record.kind == SECRET else data).decode()
 
 
 def hide_release_content(step: Step, **gist: object) -> Step:
@@ -63,4 +64,4 @@ def hide_release_content(step: Step, **gist: object) -> Step:
     before, after = (
         {part: dig(one, part) for part in ("apiVersion", "kind", "metadata")} for one in (step.before, step.after)
     )
-    return replace(step, before=before, after=after | gist)
+    return replace(step, before=Manifest(before), after=Manifest(after | gist))

@@ -8,7 +8,7 @@ from functools import partial
 
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._fleet.scope import OPERAND_KINDS, Scope
-from ..._k8s.objects import (
+from ..._k8s.kinds import (
     BINDINGS,
     CLUSTER_ROLE,
     CONFIG_MAP,
@@ -21,16 +21,9 @@ from ..._k8s.objects import (
     SERVICE_ACCOUNT,
     WORKLOADS,
     Key,
-    Manifest,
-    Owner,
-    anchor_of,
-    is_terminating,
-    key_of,
-    kind_of,
-    manifest,
-    operand_of,
-    pod_spec_of,
 )
+from ..._k8s.objects import Manifest, Owner
+from ..._k8s.views import Workload, manifest
 from ..._operands.base.operand import Files, Operand
 from .apply import anchored, ensure, mark_as_owned, unmark_as_owned
 from .bindings import Identity
@@ -57,10 +50,10 @@ class _Convergence:
         self.scope, self.coming = scope, coming
         self.plan = Plan()
         namespace = scope.snapshot.get(Key(NAMESPACE, "", scope.namespace)) or manifest(NAMESPACE, scope.namespace)
-        self.owner = replace(scope.owner, anchor=Owner.of(namespace))
+        self.owner = replace(scope.owner, namespace_owner=Owner.of(namespace))
         self.enabled = {operand.name: operand for operand in operands if operand.enabled}
-        self.desired = {key_of(obj): obj for operand in self.enabled.values() for obj in operand.objects}
-        scope.snapshot.expect(key for key in self.desired if self._is_served(key))
+        self.desired = {obj.key: obj for operand in self.enabled.values() for obj in operand.objects}
+        scope.snapshot.prefetch(key for key in self.desired if self._is_served(key))
         decide_accounts = partial(decide, claims_of(operands), scope.by_name(SERVICE_ACCOUNT))
         # Verdicts do not depend on who uses an account, but which pods will roll depends on the verdicts.
         self.verdicts = decide_accounts(lambda _: [], scope.owner, scope.namespace).verdicts
@@ -69,18 +62,20 @@ class _Convergence:
         blocked = {name for name, operand in self.enabled.items() if operand.blocked}
         wanted = {*self.desired, *(key for operand in self.enabled.values() for key in operand.kept)}
         self.retired = [
-            key_of(live)
+            live.key
             for live in scope.workloads
-            if scope.owner.owns(live) and key_of(live) not in wanted and operand_of(live) not in blocked
+            if scope.owner.owns(live) and live.key not in wanted and live.operand not in blocked
         ]
-        free = {key: obj for key, obj in self.desired.items() if key.kind in WORKLOADS and key not in self.plan.held}
+        free = {
+            key: obj for key, obj in self.desired.items() if isinstance(obj, Workload) and key not in self.plan.held
+        }
         self.usage = Usage(scope, self.retired, free)
         self.accounts = decide_accounts(self.usage.of, self.owner, scope.namespace)
         self.plan += self.accounts.plan
         for operand in self.enabled.values():
             self._deploy(operand)
         for live in scope.ours:
-            if key_of(live) not in self.desired and kind_of(live) != SERVICE_ACCOUNT and not is_terminating(live):
+            if live.key not in self.desired and live.kind != SERVICE_ACCOUNT and not live.is_terminating:
                 self.plan += self._prune(live)
         self._anchor_the_rest()
 
@@ -88,7 +83,7 @@ class _Convergence:
         """Accounts and kept workloads are not applied, and those from release 0.1.0 or a takeover have no anchor."""
         written = {step.key for step in self.plan.steps + self.plan.later}
         for live in self.scope.ours:
-            if not (anchor_of(live) or is_terminating(live) or key_of(live) in written):
+            if not (live.namespace_owner or live.is_terminating or live.key in written):
                 step = patch_step(live, anchored(live, self.owner), "owner changed")
                 self.plan.steps.append(replace(step, is_bookkeeping=True))
 
@@ -102,41 +97,41 @@ class _Convergence:
     def _obstacles(self, operand: Operand) -> Plan:
         """Holds the workloads that have to stay as they are."""
         plan = Plan(stalls=[f"{operand.name}: {operand.blocked}"] if operand.blocked else [])
-        for workload in (obj for obj in operand.objects if kind_of(obj) in WORKLOADS):
+        for workload in (obj for obj in operand.objects if isinstance(obj, Workload)):
             missing = self._missing_parts(workload)
             plan.waits += [f"{operand.name}: {problem}" for problem in missing]
             if missing or operand.blocked or not self._identity(operand, workload).verdict.is_usable:
-                plan.held.append(key_of(workload))
+                plan.held.append(workload.key)
         return plan
 
     def _deploy(self, operand: Operand) -> None:
         for obj in operand.objects:
             identity = self._identity(operand, obj) if operand.accounts else None
-            desired, key = mark_as_owned(obj, operand.name, self.owner), key_of(obj)
+            desired, key = mark_as_owned(obj, operand.name, self.owner), obj.key
             if key.kind == CRD:
                 self.plan += ensure_crd(self.scope.snapshot, obj, f"part of {operand.name}")
             elif not self._is_served(key):
                 self.plan += self._await_kind(desired)
             elif identity and key.kind in BINDINGS:
                 self.plan += _trusting(identity, self._bind(operand, identity, desired))
-            elif identity and key.kind in WORKLOADS:
+            elif identity and isinstance(desired, Workload):
                 self.plan += _trusting(identity, self._run(operand, identity, desired))
             else:
                 self.plan += ensure(self.scope, desired)
 
     def _await_kind(self, desired: Manifest) -> Plan:
-        key = key_of(desired)
+        key = desired.key
         crd = Key(CRD, "", key.kind.crd_name)
         if crd in self.desired:
             step = ensure(self.scope, desired).postpone()
-            return Plan(later=step.later, settling=[f"{operand_of(desired)}: waiting for {crd} to be served."])
-        return Plan(waits=[f"{operand_of(desired)}: {key} needs {crd}, which the cluster lacks. Install it."])
+            return Plan(later=step.later, settling=[f"{desired.operand}: waiting for {crd} to be served."])
+        return Plan(waits=[f"{desired.operand}: {key} needs {crd}, which the cluster lacks. Install it."])
 
     def _bind(self, operand: Operand, identity: Identity, binding: Manifest) -> Plan:
-        live = self.scope.snapshot.get(key_of(binding))
+        live = self.scope.snapshot.get(binding.key)
         bound = identity.bind(binding, live, partial(self._keeps_rights, operand.name))
         role = binding.get("roleRef")
-        roles = [Key(KINDS[role["kind"]], key_of(binding).namespace, role["name"])] if role else []
+        roles = [Key(KINDS[role["kind"]], binding.key.namespace, role["name"])] if role else []
         return ensure(self.scope, bound, (*roles, identity.key)) if bound else Plan()
 
     def _keeps_rights(self, operand: str, account: Key) -> bool:
@@ -146,21 +141,21 @@ class _Convergence:
             self.plan.settling.append(f"{operand}: waiting for the last pods of {account} to stop.")
         return bool(users)
 
-    def _run(self, operand: Operand, identity: Identity, workload: Manifest) -> Plan:
-        key = key_of(workload)
+    def _run(self, operand: Operand, identity: Identity, workload: Workload) -> Plan:
+        key = workload.key
         if key in self.plan.held:
             return Plan()
         desired = identity.run_as(workload, self.scope.snapshot.get(key))
-        rights = (key_of(obj) for obj in operand.objects if kind_of(obj) in _RIGHTS)
+        rights = (obj.key for obj in operand.objects if obj.kind in _RIGHTS)
         return roll_out(self.scope, desired, (*references(desired), *rights, *operand.needs))
 
-    def _missing_parts(self, workload: Manifest) -> list[str]:
+    def _missing_parts(self, workload: Workload) -> list[str]:
         """Rolling out without these would trade working pods for ones that cannot start."""
         problems = []
-        priority = Key(PRIORITY_CLASS, "", pod_spec_of(workload).get("priorityClassName", ""))
+        priority = Key(PRIORITY_CLASS, "", workload.pod_spec.get("priorityClassName", ""))
         if priority.name not in _ALWAYS_THERE and self.scope.snapshot.get(priority) is None:
             problems.append(f"{priority} does not exist. Create it, or stop naming it in the spec.")
-        for volume in pod_spec_of(workload).get("volumes", []):
+        for volume in workload.pod_spec.get("volumes", []):
             if source := volume.get("configMap"):
                 key = Key(CONFIG_MAP, self.scope.namespace, source["name"])
                 is_coming = key.name in self.coming
@@ -176,14 +171,14 @@ class _Convergence:
         return problems
 
     def _prune(self, live: Manifest) -> Plan:
-        key, operand = key_of(live), operand_of(live)
+        key, operand = live.key, live.operand
         step = delete_step(
             live, f"{operand} no longer needs it" if operand in self.enabled else f"{operand} is disabled"
         )
         users: list[User] = []
         if key.kind in WORKLOADS:
             return Plan([step] if key in self.retired else [])
-        if any(key in references(obj) for obj in self.desired.values() if kind_of(obj) in WORKLOADS):
+        if any(key in references(obj) for obj in self.desired.values() if isinstance(obj, Workload)):
             why = "handed over, because the spec still names it but no longer defines it"
             return Plan([patch_step(live, unmark_as_owned(live, self.scope.owner), why)])
         if key.kind in (CONFIG_MAP, RUNTIME_CLASS):

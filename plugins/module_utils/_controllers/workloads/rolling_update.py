@@ -14,8 +14,10 @@ from dataclasses import replace
 from ..._common.data import merged
 from ..._engine.plan import Plan, Step, patch_step
 from ..._fleet.scope import Scope
-from ..._fleet.workloads import LiveWorkload, PodTemplate, is_observed, replaces_pods
-from ..._k8s.objects import Key, Manifest, annotations_of, is_terminating, key_of, labels_of, operand_of, with_metadata
+from ..._fleet.workloads import LiveWorkload
+from ..._k8s.kinds import Key
+from ..._k8s.objects import Manifest
+from ..._k8s.views import PodTemplate, Workload
 from .apply import ensure
 
 _RESUMED = dict.fromkeys(("updateStrategy changed", "paused changed"), "rolling updates are on again")
@@ -23,21 +25,21 @@ _RESUMED = dict.fromkeys(("updateStrategy changed", "paused changed"), "rolling 
 
 def roll_out(scope: Scope, desired: Manifest, needs: tuple[Key, ...]) -> Plan:
     plan = ensure(scope, desired, needs)
-    live = scope.snapshot.get(key_of(desired))
-    if live is None or plan.held:
+    live = scope.snapshot.get(desired.key)
+    if not isinstance(live, Workload) or plan.held:
         return plan
     workload = LiveWorkload(scope, live)
     step = plan.steps[0] if plan.steps else None
-    target = (step and step.after) or live
+    target = step.after if step and isinstance(step.after, Workload) else live
     if step and PodTemplate.of(target) != PodTemplate.of(live):
         return _change_template(workload, step, target)
-    if not replaces_pods(live) and (replaces_pods(target) or workload.outdated or not is_observed(live)):
+    if not live.replaces_pods and (target.replaces_pods or workload.live.outdated_count or not live.is_observed):
         return _catch_up(workload, plan, target)
     return plan
 
 
-def _change_template(workload: LiveWorkload, step: Step, target: Manifest) -> Plan:
-    template, rolls = PodTemplate.of(target), replaces_pods(target)
+def _change_template(workload: LiveWorkload, step: Step, target: Workload) -> Plan:
+    template, rolls = PodTemplate.of(target), target.replaces_pods
     relabels = [replace(one, needs=(step.key,)) for one in _relabel(workload, template, only_current=rolls)]
     if rolls and relabels:
         parked = {"updateStrategy": {"type": "OnDelete"}} if workload.is_daemon_set else {"paused": True}
@@ -47,22 +49,24 @@ def _change_template(workload: LiveWorkload, step: Step, target: Manifest) -> Pl
     return Plan([step], later=relabels)
 
 
-def _catch_up(workload: LiveWorkload, plan: Plan, target: Manifest) -> Plan:
-    template, resumes = PodTemplate.of(target), replaces_pods(target)
+def _catch_up(workload: LiveWorkload, plan: Plan, target: Workload) -> Plan:
+    template, resumes = PodTemplate.of(target), target.replaces_pods
     if not workload.pods and not resumes:
         return plan
-    waiting = [f"{operand_of(target)}: waiting for Kubernetes to take in the new template of {key_of(target)}."]
+    waiting = [f"{target.operand}: waiting for Kubernetes to take in the new template of {target.key}."]
     relabels = _relabel(workload, template, only_current=resumes)
     has_revision = not workload.is_daemon_set or template in workload.templates.values()
-    if not (is_observed(workload.live) and has_revision):
+    if not (workload.live.is_observed and has_revision):
         return Plan(later=plan.steps + relabels, settling=waiting)
     if not resumes:
         return Plan(plan.steps + relabels)
     behind = _behind(workload, template)
     resume = [replace(step, restarts=behind, why=_RESUMED.get(step.why, step.why)) for step in plan.steps]
     # A DaemonSet also counts a pod that is stopping, and on a dead node that never ends.
-    stopping = [pod for pod in workload.all_pods if workload.is_daemon_set and is_terminating(pod)]
-    if relabels or workload.outdated > behind + sum(workload.template_of(pod) != template for pod in stopping):
+    stopping = [pod for pod in workload.all_pods if workload.is_daemon_set and pod.is_terminating]
+    if relabels or workload.live.outdated_count > behind + sum(
+        workload.template_of(pod) != template for pod in stopping
+    ):
         return Plan(relabels, later=resume, settling=waiting)
     return Plan(resume)
 
@@ -78,10 +82,9 @@ def _relabel(workload: LiveWorkload, template: PodTemplate, *, only_current: boo
     old_annotations = {item for one in history for item in one.annotations.items()}
 
     def relabelled(obj: Manifest, extra: dict[str, str]) -> Manifest:
-        return with_metadata(
-            obj,
-            labels={key: None for key, _ in old_labels & labels_of(obj).items()} | template.labels | extra,
-            annotations={key: None for key, _ in old_annotations & annotations_of(obj).items()} | template.annotations,
+        return obj.with_metadata(
+            labels={key: None for key, _ in old_labels & obj.labels.items()} | template.labels | extra,
+            annotations={key: None for key, _ in old_annotations & obj.annotations.items()} | template.annotations,
         )
 
     # A DaemonSet knows its current pods by their hash. A Deployment knows its current ReplicaSet by the template.
@@ -92,7 +95,7 @@ def _relabel(workload: LiveWorkload, template: PodTemplate, *, only_current: boo
     for pod in workload.pods:
         is_current = workload.spec_of(pod) == template.spec
         after = relabelled(pod, current if is_current else {})
-        if (is_current or not only_current) and after != with_metadata(pod):
+        if (is_current or not only_current) and after != pod.with_metadata():
             steps.append(patch_step(pod, after, why, busy=True))
     pods = tuple(step.key for step in steps)
     for name, one in workload.templates.items():
@@ -103,6 +106,7 @@ def _relabel(workload: LiveWorkload, template: PodTemplate, *, only_current: boo
             and one.spec == template.spec
             and one != template
         ):
-            after = {**revision, "spec": {**revision["spec"], "template": relabelled(revision["spec"]["template"], {})}}
+            patched = dict(relabelled(Manifest(revision["spec"]["template"]), {}))
+            after = Manifest(revision, spec={**revision["spec"], "template": patched})
             steps.append(replace(patch_step(revision, after, why, busy=True), needs=pods))
     return steps

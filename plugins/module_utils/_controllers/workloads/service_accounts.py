@@ -10,19 +10,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..._engine.plan import Plan, create_step, delete_step, patch_step
-from ..._k8s.objects import (
-    PREFIX,
-    SERVICE_ACCOUNT,
-    Key,
-    Manifest,
-    Owner,
-    annotations_of,
-    is_terminating,
-    manifest,
-    operand_of,
-    owners_of,
-    with_metadata,
-)
+from ..._k8s.kinds import SERVICE_ACCOUNT, Key
+from ..._k8s.names import PREFIX
+from ..._k8s.objects import Manifest, Owner
+from ..._k8s.views import manifest
 from ..._operands.base.operand import WantedServiceAccount
 from .apply import describe_owner, is_going, is_orphan_of, mark_as_owned, unmark_as_owned
 from .usage import User, once_unused
@@ -75,11 +66,11 @@ def judge(claim: Claim, live: Manifest | None, owner: Owner) -> Verdict:
         return Verdict.CREATE if account.create else Verdict.AWAIT
     if is_going(live, owner):
         return Verdict.AWAIT
-    if owner.controls(live) and operand_of(live) == claim.operand:
+    if owner.controls(live) and live.operand == claim.operand:
         return Verdict.KEEP if account.create else Verdict.RELEASE
     if not account.create:
         return Verdict.USE
-    if account.name == account.default_name and not owners_of(live):
+    if account.name == account.default_name and not live.owners:
         return Verdict.ADOPT if is_orphan_of(live, claim.operand) else Verdict.USE
     return Verdict.REFUSE
 
@@ -110,13 +101,13 @@ def decide(
     for name, account in accounts.items():
         if (
             owner.controls(account)
-            and operand_of(account) in operands
+            and account.operand in operands
             and name not in wanted
-            and not is_terminating(account)
+            and not account.is_terminating
         ):
-            step = delete_step(account, f"{title_of(operand_of(account))} no longer uses it")
+            step = delete_step(account, f"{title_of(account.operand)} no longer uses it")
             if still := users(step.key):
-                lingering[name] = operand_of(account)
+                lingering[name] = account.operand
             plan += once_unused(step, still)
     return Decision(plan, verdicts, lingering)
 
@@ -136,7 +127,7 @@ def _carry_out(verdict: Verdict, claim: Claim, live: Manifest | None, owner: Own
     elif verdict is Verdict.REFUSE:
         plan.errors.append(_refusal(claim, live, owner, key))
     elif verdict is Verdict.RELEASE:
-        released = with_metadata(unmark_as_owned(live, owner), annotations={_OUR_ANNOTATIONS: None})
+        released = unmark_as_owned(live, owner).with_metadata(annotations={_OUR_ANNOTATIONS: None})
         plan.steps.append(patch_step(live, released, f"handed over, because {account.option}create is false"))
     elif verdict is Verdict.ADOPT:
         plan.steps.append(
@@ -144,19 +135,19 @@ def _carry_out(verdict: Verdict, claim: Claim, live: Manifest | None, owner: Own
                 live, _annotated(mark_as_owned(live, claim.operand, owner), account), "ours, but without its owner"
             )
         )
-    elif verdict is Verdict.KEEP and (annotated := _annotated(live, account)) != with_metadata(live):
+    elif verdict is Verdict.KEEP and (annotated := _annotated(live, account)) != live.with_metadata():
         plan.steps.append(patch_step(live, annotated, "annotations changed"))
     return plan
 
 
 def _annotated(live: Manifest, account: WantedServiceAccount) -> Manifest:
-    earlier = dict.fromkeys(annotations_of(live).get(_OUR_ANNOTATIONS, "").split(","))
+    earlier = dict.fromkeys(live.annotations.get(_OUR_ANNOTATIONS, "").split(","))
     record = {_OUR_ANNOTATIONS: ",".join(sorted(account.annotations)) or None}
-    return with_metadata(live, annotations={**earlier, **account.annotations, **record})
+    return live.with_metadata(annotations={**earlier, **account.annotations, **record})
 
 
 def _refusal(claim: Claim, live: Manifest, owner: Owner, key: Key) -> str:
-    holder = title_of(operand_of(live)) if owner.owns(live) else describe_owner(live)
+    holder = title_of(live.operand) if owner.owns(live) else describe_owner(live)
     option = claim.account.option
     way = f"To use it as it is, set {option}create to false; or choose another {option}name."
     if claim.account.is_fixed:

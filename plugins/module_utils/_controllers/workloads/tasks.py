@@ -16,7 +16,7 @@ from ..._engine.reconcile import reconcile
 from ..._engine.result import as_result
 from ..._k8s.client import Client
 from ..._k8s.connection import connect
-from ..._k8s.objects import KINDS, Key
+from ..._k8s.kinds import KINDS, Key
 from ..._operands.base.operand import WantedServiceAccount
 from ..._values.parse import check_options
 from .user_account import AccountRequest, plan_account

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..._common.text import truncate_list
 from ..._engine.plan import Plan, Step
 from ..._fleet.scope import Scope
-from ..._fleet.workloads import LiveWorkload, is_observed, replaces_pods
-from ..._k8s.objects import (
+from ..._fleet.workloads import LiveWorkload
+from ..._k8s.kinds import (
     CONFIG_MAP,
     CRON_JOB,
     DAEMON_SET,
@@ -23,19 +23,10 @@ from ..._k8s.objects import (
     SERVICE_ACCOUNT,
     STATEFUL_SET,
     Key,
-    Manifest,
-    controller_of,
-    has_finished,
-    is_terminating,
-    key_of,
-    kind_of,
-    labels_of,
-    matches_labels,
-    namespace_of,
-    operand_of,
-    pod_spec_of,
-    uid_of,
 )
+from ..._k8s.objects import Manifest
+from ..._k8s.selectors import matches_labels
+from ..._k8s.views import Workload
 
 _POD_MAKERS = (DAEMON_SET, DEPLOYMENT, STATEFUL_SET, REPLICA_SET, JOB, CRON_JOB)
 
@@ -56,7 +47,7 @@ class User(NamedTuple):
 
 def references(obj: Manifest) -> set[Key]:
     """What a pod or a template cannot run without."""
-    spec, namespace = pod_spec_of(obj), namespace_of(obj)
+    spec, namespace = obj.pod_spec, obj.namespace
     names = [volume["configMap"]["name"] for volume in spec.get("volumes", []) if "configMap" in volume]
     keys = {Key(CONFIG_MAP, namespace, name) for name in names}
     keys.add(Key(SERVICE_ACCOUNT, namespace, spec.get("serviceAccountName", "default")))
@@ -70,52 +61,52 @@ class Usage:
     scope: Scope
     # Our workloads that this plan deletes, and what it makes of those that it is free to change.
     retired: Collection[Key] = ()
-    desired: Mapping[Key, Manifest] = field(default_factory=dict)
+    desired: Mapping[Key, Workload] = field(default_factory=dict)
 
     def of(self, key: Key) -> list[User]:
         # A controller that has not seen its new template may still make a pod from the old one.
-        unsure = [workload for workload in self.scope.workloads if not is_observed(workload)]
+        unsure = [workload for workload in self.scope.workloads if not workload.is_observed]
         return self._find(lambda obj: key in references(obj)) + [
-            User(key_of(workload), operand_of(workload), Fate.STOPPING) for workload in unsure
+            User(workload.key, workload.operand, Fate.STOPPING) for workload in unsure
         ]
 
     def lagging(self, operand: str, changing: Collection[Key]) -> list[User]:
         """What the operand still runs from an earlier spec. Workloads in `changing` have yet to get the present one."""
         current = set()
         for live in self.scope.workloads_of(operand):
-            if key_of(live) not in changing and is_observed(live):
-                workload, spec = LiveWorkload(self.scope, live), pod_spec_of(live)
-                current |= {key_of(pod) for pod in workload.all_pods if workload.spec_of(pod) == spec}
+            if live.key not in changing and live.is_observed:
+                workload, spec = LiveWorkload(self.scope, live), live.pod_spec
+                current |= {pod.key for pod in workload.all_pods if workload.spec_of(pod) == spec}
                 current |= {
-                    key_of(one) for name, one in workload.revisions.items() if workload.templates[name].spec == spec
+                    one.key for name, one in workload.revisions.items() if workload.templates[name].spec == spec
                 }
-                current.add(key_of(live))
-        return self._find(lambda obj: operand_of(obj) == operand and key_of(obj) not in current)
+                current.add(live.key)
+        return self._find(lambda obj: obj.operand == operand and obj.key not in current)
 
     def _find(self, uses: Callable[[Manifest], bool]) -> list[User]:
-        self.scope.snapshot.expect(self.scope.query(kind) for kind in _POD_MAKERS)
+        self.scope.snapshot.prefetch(self.scope.query(kind) for kind in _POD_MAKERS)
         makers = [obj for kind in _POD_MAKERS for obj in self.scope.live(kind) if _can_make_pods(obj)]
-        return [User(key_of(obj), operand_of(obj), self._fate(obj)) for obj in makers + self.scope.pods if uses(obj)]
+        return [User(obj.key, obj.operand, self._fate(obj)) for obj in makers + self.scope.pods if uses(obj)]
 
     def _fate(self, obj: Manifest) -> Fate:
-        if is_terminating(obj):
+        if obj.is_terminating:
             return Fate.STOPPING
-        if not operand_of(obj):
+        if not obj.operand:
             return Fate.STAYING
         # Precompiled drivers share one selector, so a pod's own DaemonSet is asked first.
-        maker = controller_of(obj).get("uid") if kind_of(obj) == POD else uid_of(obj)
-        for workload in sorted(self.scope.workloads, key=lambda one: uid_of(one) != maker):
-            if matches_labels(workload["spec"]["selector"]["matchLabels"], labels_of(obj)):
-                if key_of(workload) in self.retired:
+        maker = obj.controller.uid if obj.kind == POD else obj.uid
+        for workload in sorted(self.scope.workloads, key=lambda one: one.uid != maker):
+            if matches_labels(workload["spec"]["selector"]["matchLabels"], obj.labels):
+                if workload.key in self.retired:
                     return Fate.STOPPING
-                target = self.desired.get(key_of(workload))
-                return Fate.ROLLING if target and (obj is workload or replaces_pods(target)) else Fate.STAYING
+                target = self.desired.get(workload.key)
+                return Fate.ROLLING if target and (obj is workload or target.replaces_pods) else Fate.STAYING
         return Fate.STOPPING
 
 
 def _can_make_pods(obj: Manifest) -> bool:
     is_history = obj["kind"] == REPLICA_SET.name and not obj["spec"].get("replicas")
-    return not is_history and not has_finished(obj)
+    return not is_history and not obj.has_finished
 
 
 def once_unused(step: Step, users: Sequence[User]) -> Plan:
@@ -126,5 +117,5 @@ def once_unused(step: Step, users: Sequence[User]) -> Plan:
     names = truncate_list([str(user.key) for user in users if user.fate == fate])
     if fate == Fate.STAYING:
         return Plan(warnings=[f"{step.key} is no longer wanted, but stays while it is used by {names}."])
-    operand = operand_of(step.before or {})
+    operand = step.before.operand if step.before else ""
     return Plan(later=[step], settling=[f"{operand}: waiting for {names} to stop."] if fate == Fate.STOPPING else [])

@@ -8,7 +8,8 @@ from datetime import datetime
 from ..._common.errors import FleetError
 from ..._engine.plan import Plan
 from ..._fleet.scope import Scope
-from ..._k8s.objects import SERVICE_ACCOUNT, Key, Owner, is_terminating
+from ..._k8s.kinds import SERVICE_ACCOUNT, Key
+from ..._k8s.objects import Owner
 from ..._k8s.snapshot import Snapshot
 from ..._operands.base.operand import WantedServiceAccount
 from .service_accounts import USERS_OWN, Claim, decide
@@ -28,7 +29,7 @@ class AccountRequest:
 
 def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
     live_owner = snapshot.get(request.owner) if request.owner else None
-    if request.owner and request.present and request.account.create and (not live_owner or is_terminating(live_owner)):
+    if request.owner and request.present and request.account.create and (not live_owner or live_owner.is_terminating):
         state = "is being deleted" if live_owner else "does not exist"
         raise FleetError(f"The owner, {request.owner}, {state}. Nothing was changed. Create it first.")
     owner = Owner.of(live_owner) if live_owner else _NOBODY

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from ..._common.data import Json
 from ..._common.text import truncate_list
 from ..._fleet.fleet import Fleet
-from ..._fleet.gpu_pods import pod_name
 from ..._fleet.node_labels import (
     ALL_OPERANDS,
     has_gpu,
@@ -19,8 +18,8 @@ from ..._fleet.node_labels import (
     wants_driver,
     with_deploy_labels,
 )
-from ..._fleet.pod_conditions import NODE_DOWN, UNCLAIMED, Trouble, is_down, paused_by
-from ..._k8s.objects import DAEMON_SET, Manifest, kind_of, labels_of, name_of
+from ..._fleet.pod_conditions import NODE_DOWN, UNCLAIMED, Trouble, paused_by
+from ..._k8s.views import DaemonSet, Node
 from ..._operands.base.daemon_set import DEPLOY_LABEL, GPU_PRESENT
 from ..._operands.base.init_containers import DAEMONS_GATE
 from ..._operands.base.placement import placement_of
@@ -30,7 +29,7 @@ from ..._operands.nfd import NFD
 from ..._rollout.drain import plan_drain
 from ..._rollout.failure import module_in_use, recovery_advice
 from ..._rollout.node_state import NodeUpgradeState
-from ..._rollout.record import Purpose, UpgradeState, is_cordoned
+from ..._rollout.record import Purpose, UpgradeState
 from .operands import RECONCILE, Fault, Stages, link_of
 from .states import Finding, Health, Link
 
@@ -63,9 +62,9 @@ _OF_THE_HOST = {
 }
 
 
-def may_have_gpus(node: Manifest) -> bool:
+def may_have_gpus(node: Node) -> bool:
     """Until NFD has labelled it, any Linux worker may."""
-    labels = labels_of(node)
+    labels = node.labels
     if has_gpu(labels) or is_gpu_node(node):
         return True
     is_worker = "node-role.kubernetes.io/control-plane" not in labels and labels.get("kubernetes.io/os") != "windows"
@@ -76,32 +75,32 @@ class Chain:
     def __init__(self, fleet: Fleet, stages: Stages) -> None:
         self._fleet, self._stages = fleet, stages
 
-    def follow(self, node: Manifest, facts: Json, site: NodeUpgradeState | None) -> Finding | None:
+    def follow(self, node: Node, facts: Json, site: NodeUpgradeState | None) -> Finding | None:
         """`facts` describe the node. None if all is well with it."""
-        if not (has_gpu(labels_of(node)) or is_gpu_node(node)):
+        if not (has_gpu(node.labels) or is_gpu_node(node)):
             return self._undiscovered(node)
         faults = self._faults(node)
         essential = [one for one in faults if one.link != Link.OPERANDS]
         found = self._before_the_pods(node, faults) or self._among(essential, node) or self._unadvertised(node, facts)
         if site and site.is_under_way:
             return _in_an_upgrade(site, found)
-        if site and site.jobs_holding_module and not is_down(node):
+        if site and site.jobs_holding_module and not node.is_not_ready:
             step = "Stop those pods, or run the upgrade playbook, which drains the node."
-            return Finding(Health.BROKEN, Link.DRIVER, module_in_use(site), step, pod_name(site.running[0]))
+            return Finding(Health.BROKEN, Link.DRIVER, module_in_use(site), step, site.running[0].qualified_name)
         if found and found.health == Health.BROKEN and found.link != Link.NODE and has_lost_its_gpu(node):
             step = f"Look for it with lspci and in dmesg. If it was removed, label the node {ALL_OPERANDS}=false."
             return Finding(Health.BROKEN, Link.DISCOVERY, "NFD no longer finds an NVIDIA device on it.", step)
-        if not found and is_cordoned(node):
+        if not found and node.is_cordoned:
             return Finding(Health.OFF, Link.NODE, "somebody has cordoned it.", "When they are done, uncordon it.")
         return found or _degraded(node, facts, faults)
 
-    def _undiscovered(self, node: Manifest) -> Finding:
+    def _undiscovered(self, node: Node) -> Finding:
         if has_nfd_labels(node):
             step = "Have its worker report PCI vendors for the classes 0300 and 0302."
             return Finding(Health.BROKEN, Link.DISCOVERY, "the host has GPUs, and NFD reports none.", step)
-        worker = next((one for one in self._fleet.scope.workloads_of(NFD) if kind_of(one) == DAEMON_SET), None)
+        worker = next((one for one in self._fleet.scope.workloads_of(NFD) if isinstance(one, DaemonSet)), None)
         cause, pod = "NFD has not labelled it.", ""
-        if is_down(node):
+        if node.is_not_ready:
             cause, step = f"{cause} Also, {NODE_DOWN.cause}", NODE_DOWN.step
         elif not self._fleet.policy.stored:
             cause, step = f"{cause} Also, {_NO_POLICY.cause}", _NO_POLICY.step
@@ -116,15 +115,15 @@ class Chain:
             Health.UNKNOWN, Link.DISCOVERY, cause, f"{step} Without GPUs, label it {GPU_PRESENT}=false.", pod
         )
 
-    def _before_the_pods(self, node: Manifest, faults: Sequence[Fault]) -> Finding | None:
-        policy, labels = self._fleet.policy, labels_of(node)
-        if is_down(node):
+    def _before_the_pods(self, node: Node, faults: Sequence[Fault]) -> Finding | None:
+        policy, labels = self._fleet.policy, node.labels
+        if node.is_not_ready:
             return Finding.of(Health.BROKEN, Link.NODE, NODE_DOWN)
         if not policy.stored:
             return Finding.of(Health.BROKEN, Link.LABELS, _NO_POLICY)
         if labels.get(ALL_OPERANDS) == "false":
             return Finding(Health.OFF, Link.LABELS, f"it is labelled {ALL_OPERANDS}=false.", "Remove the label.")
-        due = labels_of(with_deploy_labels(node, policy.spec, is_dra=bool(policy.dra)))
+        due = with_deploy_labels(node, policy.spec, is_dra=bool(policy.dra)).labels
         switches = [key for key in (_DRIVER_SWITCH, *self._stages.wanted) if link_of(key) != Link.OPERANDS]
         if lacking := [key for key in (GPU_PRESENT, *switches) if due.get(key) and not labels.get(key)]:
             return Finding(Health.BROKEN, Link.LABELS, f"it lacks the label {truncate_list(lacking, 1)}.", RECONCILE)
@@ -135,7 +134,7 @@ class Chain:
                 return next(failed, Finding.of(Health.STARTING, Link.LABELS, paused_by(key, labels[key])))
         return self._without_a_driver(node) if wants_driver(node) else None
 
-    def _without_a_driver(self, node: Manifest) -> Finding | None:
+    def _without_a_driver(self, node: Node) -> Finding | None:
         fleet = self._fleet
         if self._stages.selecting(_DRIVER_SWITCH, node) or not (takers := fleet.takers(node)):
             return None
@@ -151,16 +150,16 @@ class Chain:
             return Finding(Health.BROKEN, Link.LABELS, "it lacks the labels of its driver's pool.", RECONCILE)
         return self._stages.missing(Link.DRIVER, DRIVER).as_finding()
 
-    def _faults(self, node: Manifest) -> list[Fault]:
+    def _faults(self, node: Node) -> list[Fault]:
         stages, faults = self._stages, list[Fault]()
         for switch, name in {_DRIVER_SWITCH: DRIVER, **stages.wanted}.items():
-            if labels_of(node).get(switch) == "true":
+            if node.labels.get(switch) == "true":
                 faults += stages.faults(node, switch, name)
                 if switch != _DRIVER_SWITCH and not stages.has_daemon_set(switch):
                     faults.append(stages.missing(link_of(switch), name))
         return sorted(faults, key=lambda one: _CHAIN.index(one.link))
 
-    def _among(self, faults: Sequence[Fault], node: Manifest) -> Finding | None:
+    def _among(self, faults: Sequence[Fault], node: Node) -> Finding | None:
         """A pod that waits for another is no cause. Where none is to come, it waits for the host."""
         own = [self._judged(one) for one in faults if not _awaited_by(one)]
         for fault in faults:
@@ -179,14 +178,14 @@ class Chain:
             return Finding.of(Health.STARTING, Link.SENTINEL, _OF_THE_HOST[Link.SENTINEL])._replace(pod=finding.pod)
         return finding
 
-    def _is_deployed(self, link: Link | None, node: Manifest) -> bool:
+    def _is_deployed(self, link: Link | None, node: Node) -> bool:
         switches = (key for key in (_DRIVER_SWITCH, *self._stages.wanted) if link_of(key) == link)
         return any(self._stages.selecting(switch, node) for switch in switches)
 
-    def _unadvertised(self, node: Manifest, facts: Json) -> Finding | None:
+    def _unadvertised(self, node: Node, facts: Json) -> Finding | None:
         if facts["allocatable"]:
             return None
-        labels = labels_of(node)
+        labels = node.labels
         plugins = [key for key in self._stages.wanted if link_of(key) == Link.ALLOCATABLE and labels.get(key)]
         if off := [key for key in plugins if labels[key] != "true"]:
             cause = f"its label {off[0]} is {labels[off[0]]}, so no plugin offers its GPUs."
@@ -211,12 +210,12 @@ def _awaited_by(fault: Fault) -> Link | None:
     return None if fault.trouble.reason else _AWAITED.get(fault.trouble.container)
 
 
-def _degraded(node: Manifest, facts: Json, faults: Sequence[Fault]) -> Finding | None:
+def _degraded(node: Node, facts: Json, faults: Sequence[Fault]) -> Finding | None:
     if facts["allocatable"] < facts["gpus"]:
         cause = f"only {facts['allocatable']} of its {facts['gpus']} GPUs are allocatable."
         return Finding(Health.DEGRADED, Link.ALLOCATABLE, cause, "Look for an Xid in the plugin's log and in dmesg.")
-    if labels_of(node).get("nvidia.com/mig.config.state") == "failed":
-        cause = f"its MIG layout {labels_of(node).get('nvidia.com/mig.config')} could not be applied."
+    if node.labels.get("nvidia.com/mig.config.state") == "failed":
+        cause = f"its MIG layout {node.labels.get('nvidia.com/mig.config')} could not be applied."
         return Finding(Health.DEGRADED, Link.ALLOCATABLE, cause, "Read the log of its MIG manager.")
     return faults[0].as_finding(faults[0].link)._replace(health=Health.DEGRADED) if faults else None
 
@@ -230,7 +229,7 @@ def _in_an_upgrade(site: NodeUpgradeState, found: Finding | None) -> Finding:
     if site.record.purpose == Purpose.MAINTENANCE and site.state == UpgradeState.MAINTENANCE:
         return Finding(Health.OFF, Link.UPGRADE, "it is drained for maintenance.", "Set it to serving with gpu_node.")
     if blockers := plan_drain(site).blockers if not site.record.doomed else []:
-        cause, _, step = blockers[0].removeprefix(f"{name_of(site.node)}: ").partition(". ")
+        cause, _, step = blockers[0].removeprefix(f"{site.node.name}: ").partition(". ")
         return Finding(Health.BROKEN, Link.UPGRADE, f"it cannot be emptied: {cause}.", step)
     if site.record.failed:
         return Finding(Health.BROKEN, Link.UPGRADE, "its new driver was not ready in time.", recovery_advice(site))

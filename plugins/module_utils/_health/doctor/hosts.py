@@ -8,17 +8,17 @@ from ..._common.data import Json, dig
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._host.facts import nvml_problem
-from ..._k8s.objects import Manifest, name_of
+from ..._k8s.views import Node
 from .states import Finding, Health, Link
 
 # A fault of the host can be behind these.
 _ON_THE_HOST = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
 
 
-def hosts_by_node(hosts: Mapping[str, Json | None], nodes: Sequence[Manifest]) -> tuple[dict[str, Json], list[str]]:
+def hosts_by_node(hosts: Mapping[str, Json | None], nodes: Sequence[Node]) -> tuple[dict[str, Json], list[str]]:
     """And warnings about the hosts that were not read, or are no node."""
-    addresses = {one["address"]: name_of(node) for node in nodes for one in dig(node, "status", "addresses") or []}
-    known = addresses | {name_of(node): name_of(node) for node in nodes}
+    addresses = {one["address"]: node.name for node in nodes for one in dig(node, "status", "addresses") or []}
+    known = addresses | {node.name: node.name for node in nodes}
     found, strangers = {}, []
     for name, facts in hosts.items():
         if facts is None:

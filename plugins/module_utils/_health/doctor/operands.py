@@ -9,23 +9,9 @@ from typing import NamedTuple
 
 from ..._common.data import dig
 from ..._fleet.fleet import Fleet, is_driver
-from ..._fleet.gpu_pods import pod_name
-from ..._fleet.pod_conditions import PULL_FAILURES, TAINTED, Trouble, absence, examine, is_ready
-from ..._fleet.workloads import is_observed, node_of
-from ..._k8s.objects import (
-    DAEMON_SET,
-    Manifest,
-    controller_of,
-    is_terminating,
-    kind_of,
-    labels_of,
-    matches_labels,
-    name_of,
-    operand_of,
-    pod_spec_of,
-    uid_of,
-)
-from ..._k8s.selectors import matches_affinity
+from ..._fleet.pod_conditions import PULL_FAILURES, TAINTED, Trouble, absence, examine
+from ..._k8s.selectors import matches_affinity, matches_labels
+from ..._k8s.views import DaemonSet, Node, Pod, Workload
 from ..._operands.base.daemon_set import DEPLOY_LABEL
 from ..._operands.base.operand import Facts
 from ..._operands.gpu_cluster import operands_anywhere
@@ -54,7 +40,7 @@ class Fault(NamedTuple):
     link: Link
     name: str
     trouble: Trouble
-    pod: Manifest | None = None
+    pod: Pod | None = None
 
     def as_finding(self, link: Link | None = None) -> Finding:
         trouble = self.trouble
@@ -70,11 +56,11 @@ class Fault(NamedTuple):
             link or by_reason or self.link,
             f"{self.name}: {trouble.cause}",
             trouble.step or step,
-            pod_name(self.pod) if self.pod else "",
+            self.pod.qualified_name if self.pod else "",
         )
 
 
-def _look(trouble: Trouble, pod: Manifest | None) -> str:
+def _look(trouble: Trouble, pod: Pod | None) -> str:
     if trouble.container:
         return f"read the log of its container {trouble.container}"
     return f"describe its {'pod' if pod else 'DaemonSet'}"
@@ -83,23 +69,23 @@ def _look(trouble: Trouble, pod: Manifest | None) -> str:
 class Stages:
     """They are found by the labels that they select on, so those of NVIDIA's operator count too."""
 
-    def __init__(self, fleet: Fleet, nodes: Sequence[Manifest]) -> None:
+    def __init__(self, fleet: Fleet, nodes: Sequence[Node]) -> None:
         self._fleet = fleet
-        self._live: dict[str, list[Manifest]] = defaultdict(list)
-        self._pods: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
+        self._live: dict[str, list[DaemonSet]] = defaultdict(list)
+        self._pods: dict[tuple[str, str], list[Pod]] = defaultdict(list)
         self._settled: set[str] = set()
         for scope in fleet.scopes.values():
-            for live in scope.live(DAEMON_SET):
+            for live in scope.daemon_sets:
                 for switch in _switches(live):
                     self._live[switch].append(live)
-            unsettled = {operand_of(live) for live in scope.live(DAEMON_SET) if not _is_settled(live, nodes)}
-            settled = set(map(operand_of, scope.live(DAEMON_SET))) - unsettled - {""}
+            unsettled = {live.operand for live in scope.daemon_sets if not _is_settled(live, nodes)}
+            settled = {daemon_set.operand for daemon_set in scope.daemon_sets} - unsettled - {""}
             self._settled |= settled
             for pod in scope.pods_but(settled):
-                self._pods[controller_of(pod).get("uid", ""), node_of(pod)].append(pod)
+                self._pods[pod.controller.uid, pod.node_name].append(pod)
 
     @property
-    def pods(self) -> Iterator[Manifest]:
+    def pods(self) -> Iterator[Pod]:
         """Those of the drivers are among them."""
         return (pod for pods in self._pods.values() for pod in pods)
 
@@ -112,28 +98,28 @@ class Stages:
             switch: operand.name
             for operand in operands
             for obj in (operand.objects if operand.enabled else ())
-            for switch in (_switches(obj) if kind_of(obj) == DAEMON_SET else ())
+            for switch in (_switches(obj) if isinstance(obj, DaemonSet) else ())
         }
 
-    def selecting(self, switch: str, node: Manifest) -> list[Manifest]:
+    def selecting(self, switch: str, node: Node) -> list[DaemonSet]:
         return [live for live in self._live[switch] if _selects(live, node)]
 
     def has_daemon_set(self, switch: str) -> bool:
         return bool(self._live[switch])
 
-    def faults(self, node: Manifest, switch: str, name: str) -> Iterator[Fault]:
+    def faults(self, node: Node, switch: str, name: str) -> Iterator[Fault]:
         return (
             fault for live in self.selecting(switch, node) if (fault := self.fault(live, node, link_of(switch), name))
         )
 
-    def fault(self, live: Manifest, node: Manifest, link: Link, name: str) -> Fault | None:
-        if operand_of(live) in self._settled:
+    def fault(self, live: Workload, node: Node, link: Link, name: str) -> Fault | None:
+        if live.operand in self._settled:
             return None
-        pods, scope = self._pods.get((uid_of(live), name_of(node))), self._fleet.scope
+        pods, scope = self._pods.get((live.uid, node.name)), self._fleet.scope
         if not pods:
             return Fault(link, name, absence(scope, live, node, one_of_many=True))
-        pod = min(pods, key=is_terminating)
-        return None if is_ready(pod) else Fault(link, name, examine(scope, pod), pod)
+        pod = min(pods, key=lambda pod: pod.is_terminating)
+        return None if pod.is_ready else Fault(link, name, examine(scope, pod), pod)
 
     def missing(self, link: Link, name: str) -> Fault:
         """The stored status says why a run has held a DaemonSet back."""
@@ -143,19 +129,17 @@ class Stages:
         return Fault(link, name, Trouble("its DaemonSet is missing.", said or RECONCILE, "Missing"))
 
 
-def _is_settled(daemon_set: Manifest, nodes: Sequence[Manifest]) -> bool:
+def _is_settled(daemon_set: DaemonSet, nodes: Sequence[Node]) -> bool:
     """Whether its status shows a ready pod on each of its nodes. A driver's are read in any case, for their version."""
     counts = {dig(daemon_set, "status", name) for name in ("desiredNumberScheduled", "numberReady")}
     wanted = sum(_selects(daemon_set, node) for node in nodes)
-    return not is_driver(daemon_set) and is_observed(daemon_set) and counts == {wanted}
+    return not is_driver(daemon_set) and daemon_set.is_observed and counts == {wanted}
 
 
-def _switches(daemon_set: Manifest) -> list[str]:
-    return [key for key in pod_spec_of(daemon_set).get("nodeSelector", {}) if key.startswith(DEPLOY_LABEL)]
+def _switches(daemon_set: DaemonSet) -> list[str]:
+    return [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL)]
 
 
-def _selects(daemon_set: Manifest, node: Manifest) -> bool:
-    spec = pod_spec_of(daemon_set)
-    return matches_labels(spec.get("nodeSelector", {}), labels_of(node)) and matches_affinity(
-        spec.get("affinity"), node
-    )
+def _selects(daemon_set: DaemonSet, node: Node) -> bool:
+    spec = daemon_set.pod_spec
+    return matches_labels(spec.get("nodeSelector", {}), node.labels) and matches_affinity(spec.get("affinity"), node)

@@ -14,9 +14,10 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import is_gpu_node, workload_of
 from ..._fleet.openshift import CLUSTER_VERSIONS
 from ..._fleet.pools import read_pools, stored_policy
-from ..._k8s.objects import CONFIG_MAP, DAEMON_SET, labels_of, name_of
+from ..._k8s.kinds import CONFIG_MAP, DAEMON_SET
 from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
+from ..._k8s.views import Node
 from ..._rollout.observer import Observer
 from ..nodes import describe, driver_versions, published_devices
 from .checks import Chain, may_have_gpus
@@ -31,24 +32,24 @@ _URGENCY = list(Health)
 
 
 def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: Mapping[str, Json | None]) -> Json:
-    snapshot.expect([*POLICIES, POOLS, CLUSTER_VERSIONS, FULL_NODES])
-    policy, everything = stored_policy(snapshot, now), snapshot.list(FULL_NODES)
+    snapshot.prefetch([*POLICIES, POOLS, CLUSTER_VERSIONS, FULL_NODES])
+    policy, everything = stored_policy(snapshot, now), snapshot.nodes(FULL_NODES)
     fleet = Fleet(policy, read_pools(policy, {}))
-    snapshot.expect(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
+    snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
     seen, warnings = hosts_by_node(hosts, everything)
 
-    def is_subject(node: Json) -> bool:
-        host = seen.get(name_of(node))
+    def is_subject(node: Node) -> bool:
+        host = seen.get(node.name)
         return bool(host["has_gpu"] or is_gpu_node(node)) if host else may_have_gpus(node)
 
-    chosen = sorted((one for one in everything if is_subject(one) and selector.selects(labels_of(one))), key=_natural)
+    chosen = sorted((one for one in everything if is_subject(one) and selector.selects(one.labels)), key=_natural)
     drivers = [driver_of(fleet, pool, everything, {}) for pool in fleet.by_name.values()]
     sites = {site.name: site for site in Observer(fleet, drivers).sites(chosen)}
     stages = Stages(fleet, everything)
     versions = driver_versions(stages.pods)
     devices, chain, nodes = published_devices(snapshot) if policy.dra else {}, Chain(fleet, stages), []
     for node in chosen:
-        name, site = name_of(node), sites.get(name_of(node))
+        name, site = node.name, sites.get(node.name)
         facts = describe(node, versions.get(name, ""), devices.get(name, ()))
         is_for_vms = workload_of(node, policy.spec) != "container"
         host = host_view(seen[name], versions.get(name, "" if is_for_vms else None)) if name in seen else None
@@ -63,9 +64,9 @@ def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: 
     return _report(nodes, now) | {"warnings": warnings, "notes": list(warnings)}
 
 
-def _natural(node: Json) -> list[str | int]:
+def _natural(node: Node) -> list[str | int]:
     """gpu-2 comes before gpu-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name_of(node)))]
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", node.name))]
 
 
 def _verdict(finding: Finding | None) -> Json:

@@ -5,18 +5,10 @@ from __future__ import annotations
 import json
 
 from ..._common.data import Json, merged
-from ..._k8s.objects import (
-    CLUSTER_ROLE,
-    DEPLOYMENT,
-    EVENTS_NAMESPACE,
-    OPERATOR_LABELS,
-    OPERATOR_NAME,
-    ROLE,
-    SERVICE_ACCOUNT,
-    Manifest,
-    manifest,
-    with_metadata,
-)
+from ..._k8s.kinds import CLUSTER_ROLE, DEPLOYMENT, ROLE, SERVICE_ACCOUNT
+from ..._k8s.names import EVENTS_NAMESPACE, OPERATOR_LABELS, OPERATOR_NAME
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from ..._operands.base.operand import Facts
 from ..._operands.base.resources import SCRAPE, container_port, granted, service
 from .rbac import cluster_rules, event_rules, lease_rules, namespace_rules
@@ -40,7 +32,7 @@ def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
         service(OPERATOR_NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE),
         _deployment(pod, namespace),
     ]
-    return [with_metadata(obj, labels=OPERATOR_LABELS) for obj in objects]
+    return [obj.with_metadata(labels=OPERATOR_LABELS) for obj in objects]
 
 
 def _deployment(pod: OperatorPod, namespace: str) -> Manifest:

@@ -13,15 +13,12 @@ from ..._engine.plan import Plan, create_step, delete_step, in_stages
 from ..._fleet.pools import policies_by_age, stored_policy
 from ..._fleet.resources import operators_namespace
 from ..._health.readiness import readiness_conditions
-from ..._k8s.objects import (
+from ..._k8s.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
     DEPLOYMENT,
     LEASE,
     NAMESPACE,
-    OPERATOR_LABELS,
-    OPERATOR_NAME,
-    OPERATOR_SELECTOR,
     POD,
     ROLE,
     ROLE_BINDING,
@@ -29,16 +26,12 @@ from ..._k8s.objects import (
     SERVICE_ACCOUNT,
     Key,
     Kind,
-    Manifest,
-    has_finished,
-    is_terminating,
-    key_of,
-    kind_of,
-    labels_of,
-    manifest,
-    matches_labels,
 )
+from ..._k8s.names import OPERATOR_LABELS, OPERATOR_NAME, OPERATOR_SELECTOR
+from ..._k8s.objects import Manifest
+from ..._k8s.selectors import matches_labels
 from ..._k8s.snapshot import Query, Snapshot
+from ..._k8s.views import manifest
 from ..._operands.base.operand import Operand
 from .objects import operator_objects
 from .settings import OperatorPod
@@ -57,9 +50,9 @@ def plan_deployment(
     plan = plan_crds(snapshot)
     if snapshot.get(home) is None:
         plan.steps.append(create_step(manifest(NAMESPACE, home.name), "the operator and the operands run in it"))
-    wanted = [key_of(obj) for obj in objects]
+    wanted = [obj.key for obj in objects]
     for key, obj in zip(wanted, objects, strict=True):
-        if (live := snapshot.get(key)) and not matches_labels(OPERATOR_LABELS, labels_of(live)):
+        if (live := snapshot.get(key)) and not matches_labels(OPERATOR_LABELS, live.labels):
             plan += Plan(
                 held=[key], errors=[f"{key} belongs to {describe_owner(live)}, so it was left alone. Delete it."]
             )
@@ -85,18 +78,18 @@ def plan_removal(lease_namespace: str, snapshot: Snapshot, *_: object) -> Plan:
 
 def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
     """Of what is not `wanted`. The pods stop first, since they need their rights to free the Lease."""
-    snapshot.expect(map(_ours, _KINDS))
+    snapshot.prefetch(map(_ours, _KINDS))
     live = (obj for kind in _KINDS for obj in snapshot.list(_ours(kind)))
-    surplus = [obj for obj in live if key_of(obj) not in wanted and not is_terminating(obj)]
+    surplus = [obj for obj in live if obj.key not in wanted and not obj.is_terminating]
     homes = {key.namespace for key in wanted if key.kind == DEPLOYMENT}
-    pods = [pod for pod in snapshot.list(_ours(POD)) if key_of(pod).namespace not in homes and not has_finished(pod)]
+    pods = [pod for pod in snapshot.list(_ours(POD)) if pod.key.namespace not in homes and not pod.has_finished]
 
     def deleting(objects: Sequence[Manifest]) -> Plan:
         return Plan([delete_step(obj, "the operator no longer needs it") for obj in objects])
 
-    stopping = deleting([obj for obj in surplus if kind_of(obj) == DEPLOYMENT])
-    stopping = replace(stopping, settling=[f"operator: waiting for {key_of(pod)} to stop." for pod in pods])
-    return in_stages([stopping, deleting([obj for obj in surplus if kind_of(obj) != DEPLOYMENT])])
+    stopping = deleting([obj for obj in surplus if obj.kind == DEPLOYMENT])
+    stopping = replace(stopping, settling=[f"operator: waiting for {pod.key} to stop." for pod in pods])
+    return in_stages([stopping, deleting([obj for obj in surplus if obj.kind != DEPLOYMENT])])
 
 
 def _ours(kind: Kind) -> Query:

@@ -8,7 +8,7 @@ from functools import cache
 from ..._api.cluster_policy import DEFAULTS
 from ..._api.gpu_cluster import GpuClusterSpec
 from ..._common.data import Json
-from ..._k8s.objects import (
+from ..._k8s.kinds import (
     ADMISSION_BINDING,
     ADMISSION_POLICY,
     CLUSTER_POLICY,
@@ -20,10 +20,8 @@ from ..._k8s.objects import (
     ROLE,
     SCC,
     Kind,
-    Manifest,
-    kind_of,
-    name_of,
 )
+from ..._k8s.objects import Manifest
 from ..._operands.base.operand import Facts
 from ..._operands.base.resources import READ, rule
 from ..._operands.cluster_policy import operands_of
@@ -46,7 +44,7 @@ def _operand_objects() -> list[Manifest]:
 
 def _granted(kind: Kind) -> list[Json]:
     """Kubernetes lets nobody grant a right that they lack. The other way, `escalate`, would amount to all rights."""
-    return [one for obj in _operand_objects() if kind_of(obj) == kind for one in obj["rules"]]
+    return [one for obj in _operand_objects() if obj.kind == kind for one in obj["rules"]]
 
 
 def _distinct(rules: list[Json]) -> list[Json]:
@@ -55,7 +53,7 @@ def _distinct(rules: list[Json]) -> list[Json]:
 
 def cluster_rules(namespace: str) -> list[Json]:
     crds = [kind.crd_name for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER)]
-    crds += [name_of(obj) for obj in _operand_objects() if kind_of(obj) == CRD]
+    crds += [obj.name for obj in _operand_objects() if obj.kind == CRD]
     own = [
         rule("nvidia.com", "clusterpolicies gpuclusters", f"{READ} patch"),
         # The pools go with their ClusterPolicy.

@@ -11,7 +11,9 @@ from ..._api.component import PodSettings, Workload
 from ..._api.pod_patch import as_template, patched
 from ..._api.scalars import int_or_percent
 from ..._common.data import Json, compact, dig, merged
-from ..._k8s.objects import DAEMON_SET, Manifest, manifest
+from ..._k8s.kinds import DAEMON_SET
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from .containers import FROM_HOST, Container, Mount, host, pod_parts
 from .operand import Facts
 

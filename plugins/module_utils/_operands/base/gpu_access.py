@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._common.data import Json
-from ..._k8s.objects import CLAIM_TEMPLATE, Manifest, manifest
+from ..._k8s.kinds import CLAIM_TEMPLATE
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from .containers import Container, Mount
 from .init_containers import await_toolkit
 from .operand import Facts

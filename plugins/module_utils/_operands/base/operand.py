@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ..._api.component import ServiceAccount
-from ..._k8s.objects import Key, Manifest, name_of
+from ..._k8s.kinds import Key
+from ..._k8s.objects import Manifest
 from .placement import Placement
 
 Files = Mapping[str, str]
@@ -117,4 +118,4 @@ class Operand:
     idle_only: Sequence[str] = ()
 
     def account_of(self, obj: Manifest) -> WantedServiceAccount:
-        return self.runs_as.get(name_of(obj), self.accounts[0])
+        return self.runs_as.get(obj.name, self.accounts[0])

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from ..._api.nvidia_driver import OWNER_LABEL
 from ..._api.scalars import DNS_NAME
-from ..._common.data import Json, checksum
-from ..._k8s.objects import PREFIX, Manifest, labels_of
+from ..._common.data import checksum
+from ..._k8s.names import PREFIX
+from ..._k8s.pod_spec import PodSpec
+from ..._k8s.views import Node
 
 # The pool of the ClusterPolicy's own driver. No resource can have this name.
 POLICY_POOL = "ClusterPolicy"
@@ -59,11 +61,11 @@ class Placement(NamedTuple):
         return f"{self.kernel}-{self.os_tag}" if self.kernel else self.os_tag
 
 
-def placement_of(node: Manifest) -> Placement | None:
-    return Placement.of(labels_of(node))
+def placement_of(node: Node) -> Placement | None:
+    return Placement.of(node.labels)
 
 
-def placement_in(pod_spec: Json) -> Placement | None:
+def placement_in(pod_spec: PodSpec) -> Placement | None:
     return Placement.of(pod_spec.get("nodeSelector", {}))
 
 

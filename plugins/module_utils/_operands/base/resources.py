@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ..._common.data import Json, compact
-from ..._k8s.objects import (
+from ..._k8s.kinds import (
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
     CONFIG_MAP,
@@ -17,9 +17,9 @@ from ..._k8s.objects import (
     SERVICE,
     SERVICE_MONITOR,
     Kind,
-    Manifest,
-    manifest,
 )
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from .operand import Facts, Files
 
 READ = "get list watch"

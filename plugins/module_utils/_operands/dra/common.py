@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ..._api.gpu_cluster import DraDriver
-from ..._k8s.objects import DEVICE_CLASS, Manifest, manifest
+from ..._k8s.kinds import DEVICE_CLASS
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from ..base.containers import POD_NAMESPACE, Env
 from ..base.operand import Facts
 

@@ -7,7 +7,9 @@ from dataclasses import replace
 from ..._api.compute_domain import compute_domain_crds
 from ..._api.gpu_cluster import GpuClusterSpec
 from ..._common.data import Json, compact, merged
-from ..._k8s.objects import CLAIM_TEMPLATE, DEPLOYMENT, Manifest, manifest
+from ..._k8s.kinds import CLAIM_TEMPLATE, DEPLOYMENT
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from ..base.containers import COMPONENT, POD_NAME, Container, env_of, pod_parts
 from ..base.daemon_set import tuned
 from ..base.operand import Facts, Operand, WantedServiceAccount

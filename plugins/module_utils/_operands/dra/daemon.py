@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from ..._k8s.objects import CLUSTER_ROLE, OPERAND_LABEL, SCC, Manifest, labels_of, manifest, pod_spec_of
+from ..._k8s.kinds import CLUSTER_ROLE, SCC
+from ..._k8s.names import OPERAND_LABEL
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from ..base.resources import READ, rule
 from .common import DOMAINS
 
@@ -27,4 +30,4 @@ def daemon_role() -> Manifest:
 
 def is_daemon(obj: Manifest) -> bool:
     """For a DaemonSet or a pod."""
-    return DOMAIN in labels_of(obj) and pod_spec_of(obj).get("serviceAccountName") == DAEMON_ACCOUNT
+    return DOMAIN in obj.labels and obj.pod_spec.get("serviceAccountName") == DAEMON_ACCOUNT

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from ..._api.gpu_cluster import GpuClusterSpec, KubeletPlugin
 from ..._common.data import Json
-from ..._k8s.objects import ADMISSION_BINDING, ADMISSION_POLICY, CLAIM, DRA_VERSIONS, Manifest, manifest
+from ..._k8s.kinds import ADMISSION_BINDING, ADMISSION_POLICY, CLAIM, DRA_VERSIONS
+from ..._k8s.objects import Manifest
+from ..._k8s.views import manifest
 from ..base import scripts
 from ..base.containers import (
     AS_ROOT,

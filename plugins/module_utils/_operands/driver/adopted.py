@@ -7,7 +7,9 @@ import re
 from dataclasses import asdict, dataclass, field, replace
 
 from ..._common.data import Json, checksum
-from ..._k8s.objects import PREFIX, Manifest, annotations_of, variables_of
+from ..._k8s.names import PREFIX
+from ..._k8s.objects import Manifest
+from ..._k8s.pod_spec import ContainerSpec, PodSpec
 from ..base.containers import CONFIG_CHECKSUM
 from ..base.placement import Placement, placement_in
 from .install import CONTAINER, DIGEST, GDRCOPY, GDS, installed_by
@@ -31,18 +33,18 @@ class AdoptedDriverConfig:
     def of(cls, daemon_set: Manifest) -> AdoptedDriverConfig:
         """One that was damaged by hand reads as none."""
         try:
-            parts = json.loads(annotations_of(daemon_set).get(ADOPTED_CONFIG, "{}"))
+            parts = json.loads(daemon_set.annotations.get(ADOPTED_CONFIG, "{}"))
             return cls(**{name: dict(part) for name, part in parts.items()})
         except (AttributeError, TypeError, ValueError):
             return cls()
 
     @classmethod
-    def for_nodes(cls, placement: Placement, theirs: Json) -> AdoptedDriverConfig:
+    def for_nodes(cls, placement: Placement, theirs: PodSpec) -> AdoptedDriverConfig:
         with_minor = re.compile(rf"(.+-{re.escape(placement.os_tag)})\.\d+")
         found = (with_minor.fullmatch(one["image"]) for one in theirs["containers"])
         return cls(placement.labels, images={one[1]: one[0] for one in found if one})
 
-    def knowing(self, theirs: Json, ours: Json) -> AdoptedDriverConfig:
+    def knowing(self, theirs: PodSpec, ours: PodSpec) -> AdoptedDriverConfig:
         """From two pod specs for the same nodes, with the same ConfigMaps."""
         containers = {one["name"]: one for one in ours["containers"]}
         checksums = {name: value for name, one in containers.items() if (value := _variable(one, CONFIG_CHECKSUM))}
@@ -61,7 +63,7 @@ class AdoptedDriverConfig:
     def annotation(self) -> dict[str, str]:
         return {ADOPTED_CONFIG: json.dumps(asdict(self), sort_keys=True)}
 
-    def completed(self, pod_spec: Json) -> Json:
+    def completed(self, pod_spec: PodSpec) -> PodSpec:
         """A pod spec of theirs, as one of ours would say the same. Ours stays as it is."""
         if placement_in(pod_spec) or not self.placement:
             return pod_spec
@@ -72,8 +74,10 @@ class AdoptedDriverConfig:
             return {**container, "env": env, "args": self.args.get(name, container.get("args"))}
 
         selector = {**pod_spec.get("nodeSelector", {}), **self.placement}
-        return {**pod_spec, "nodeSelector": selector, "containers": list(map(complete, pod_spec["containers"]))}
+        return PodSpec(
+            {**pod_spec, "nodeSelector": selector, "containers": list(map(complete, pod_spec["containers"]))}
+        )
 
 
 def _variable(container: Json, name: str) -> str:
-    return variables_of(container).get(name, "")
+    return ContainerSpec(container).env_values.get(name, "")

@@ -9,7 +9,9 @@ from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.driver import Driver
 from ..._api.pods import Probe
 from ..._common.data import Json, checksum, compact, merged
-from ..._k8s.objects import DAEMON_SET, PREFIX, Key, Manifest, with_metadata
+from ..._k8s.kinds import DAEMON_SET, Key
+from ..._k8s.names import PREFIX
+from ..._k8s.objects import Manifest
 from ..base import scripts
 from ..base.containers import (
     COMPONENT,
@@ -132,7 +134,7 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverDaemonSet) -
     finished = build(which.aliases.get(digest, digest))
     if which.checksum_aliases or any(is_package_source(mount.at) for mount in containers[0].mounts):
         note = json.dumps(which.checksum_aliases, sort_keys=True)
-        return with_metadata(finished, annotations={CHECKSUM_ALIASES: note})
+        return finished.with_metadata(annotations={CHECKSUM_ALIASES: note})
     return finished
 
 

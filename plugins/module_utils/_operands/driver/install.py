@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..._common.data import Json
-from ..._k8s.objects import containers_of, variables_of
+from ..._k8s.pod_spec import ContainerSpec, PodSpec
 from ..base.containers import CONFIG_CHECKSUM
 from ..base.placement import placement_in
 
@@ -22,20 +22,20 @@ _NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SE
 _MORE_NETWORK = ("FTP_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
 
-def has_installer(pod_spec: Json) -> bool:
+def has_installer(pod_spec: PodSpec) -> bool:
     return any(one["name"] == CONTAINER for one in pod_spec["containers"])
 
 
-def install_alike(running: Json, wanted: Json) -> bool:
+def install_alike(running: PodSpec, wanted: PodSpec) -> bool:
     """An image is the same if the two came from one original, or if they are pulled by one name."""
     return _is_admitted_form(running, wanted) or any(
         _comparable(running, as_pulled=way) == _comparable(wanted, as_pulled=way) for way in (False, True)
     )
 
 
-def download_settings(pod_spec: Json) -> Json:
+def download_settings(pod_spec: PodSpec) -> Json:
     """How a driver pod gets its images and packages."""
-    containers = containers_of(pod_spec)
+    containers = pod_spec.all_containers
     return {
         "images": {container["image"] for container in containers},
         "pull secrets": {secret["name"] for secret in pod_spec.get("imagePullSecrets", [])},
@@ -43,13 +43,13 @@ def download_settings(pod_spec: Json) -> Json:
         "variables": {
             (name, value)
             for container in containers
-            for name, value in variables_of(container).items()
+            for name, value in container.env_values.items()
             if name.upper() in (*_NETWORK, *_MORE_NETWORK)
         },
     }
 
 
-def _comparable(pod_spec: Json, *, as_pulled: bool = False) -> Json:
+def _comparable(pod_spec: PodSpec, *, as_pulled: bool = False) -> Json:
     installed = installed_by(pod_spec, as_pulled=as_pulled)
     for name in installed.keys() & INSTALLERS:
         variables = installed[name]["env"].items()
@@ -57,7 +57,7 @@ def _comparable(pod_spec: Json, *, as_pulled: bool = False) -> Json:
     return installed
 
 
-def _is_admitted_form(running: Json, wanted: Json) -> bool:
+def _is_admitted_form(running: PodSpec, wanted: PodSpec) -> bool:
     """Admission may move images to a mirror, pin them to a digest and add variables.
 
     The digest says what we asked for. The rest is compared too, to notice an edit by hand.
@@ -73,9 +73,9 @@ def _is_admitted_form(running: Json, wanted: Json) -> bool:
     )
 
 
-def _digest_of(pod_spec: Json) -> str:
+def _digest_of(pod_spec: PodSpec) -> str:
     installers = (container for container in pod_spec["containers"] if container["name"] == CONTAINER)
-    return variables_of(next(installers, {})).get(DIGEST, "")
+    return ContainerSpec(next(installers, {})).env_values.get(DIGEST, "")
 
 
 def _version_of(image: str) -> str:
@@ -84,7 +84,7 @@ def _version_of(image: str) -> str:
     return name.partition(":")[2] or digest
 
 
-def installed_by(pod_spec: Json, *, as_pulled: bool = False) -> Json:
+def installed_by(pod_spec: PodSpec, *, as_pulled: bool = False) -> Json:
     secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
     containers = {
         one["name"]: _installer(one, as_pulled) for one in pod_spec["containers"] if one["name"] in INSTALLERS
@@ -92,7 +92,7 @@ def installed_by(pod_spec: Json, *, as_pulled: bool = False) -> Json:
     return {**containers, "secrets": secrets}
 
 
-def settings_of(pod_spec: Json) -> dict[str, str | bool]:
+def settings_of(pod_spec: PodSpec) -> dict[str, str | bool]:
     """The fields of a driver's spec that can be read back from a pod made from it."""
     placement = placement_in(pod_spec)
     installer = installed_by(pod_spec).get(CONTAINER)

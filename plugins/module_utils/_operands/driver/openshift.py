@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.component import Image
-from ..._k8s.objects import CONFIG_MAP, DAEMON_SET, SCC, SERVICE_ACCOUNT, Manifest, kind_of, manifest
+from ..._k8s.kinds import CONFIG_MAP, SCC, SERVICE_ACCOUNT
+from ..._k8s.objects import Manifest
+from ..._k8s.views import DaemonSet, manifest
 from ..base import scripts
 from ..base.containers import PRIVILEGED, SELINUX_S0, Container, Mount, scratch, shell
 from ..base.operand import Facts, OpenShift, Operand
@@ -25,7 +27,7 @@ _FOR_THE_BUILD = ("/var/log", "/run/mellanox/drivers/usr/src", "/host-etc/os-rel
 def openshift(_spec: ClusterPolicySpec, facts: Facts) -> Operand:
     role, binding = rbac_objects(_PROMETHEUS, facts, local=[rule("", "services endpoints pods", READ)])
     subject = {"kind": SERVICE_ACCOUNT.name, "name": _PROMETHEUS, "namespace": "openshift-monitoring"}
-    objects = [role, {**binding, "subjects": [subject]}]
+    objects = [role, Manifest(binding, subjects=[subject])]
     if facts.openshift and facts.openshift.has_trusted_ca:
         # The label has OpenShift fill it.
         labels = {"config.openshift.io/inject-trusted-cabundle": "true"}
@@ -37,7 +39,7 @@ def admitted(operand: Operand, facts: Facts) -> Operand:
     """With an SCC for each account that runs on nodes. The plan fills in its users, as it does a binding's subjects."""
     if not facts.openshift:
         return operand
-    used = (operand.account_of(obj) for obj in operand.objects if kind_of(obj) == DAEMON_SET)
+    used = (operand.account_of(obj) for obj in operand.objects if isinstance(obj, DaemonSet))
     accounts = {account.default_name: account for account in used}
     constraints = [_constraints(name) for name in accounts]
     return replace(operand, objects=[*constraints, *operand.objects], runs_as={**accounts, **operand.runs_as})
@@ -45,13 +47,15 @@ def admitted(operand: Operand, facts: Facts) -> Operand:
 
 def _constraints(name: str) -> Manifest:
     allowed = "HostDirVolumePlugin HostIPC HostNetwork HostPID HostPorts PrivilegeEscalation PrivilegedContainer"
-    return {
-        **manifest(SCC, name),
-        **{f"allow{what}": True for what in allowed.split()},
-        **{what: ["*"] for what in ("allowedCapabilities", "allowedUnsafeSysctls", "seccompProfiles", "volumes")},
-        **{what: {"type": "RunAsAny"} for what in ("fsGroup", "runAsUser", "seLinuxContext", "supplementalGroups")},
-        "readOnlyRootFilesystem": False,
-    }
+    return Manifest(
+        {
+            **manifest(SCC, name),
+            **{f"allow{what}": True for what in allowed.split()},
+            **{what: ["*"] for what in ("allowedCapabilities", "allowedUnsafeSysctls", "seccompProfiles", "volumes")},
+            **{what: {"type": "RunAsAny"} for what in ("fsGroup", "runAsUser", "seLinuxContext", "supplementalGroups")},
+            "readOnlyRootFilesystem": False,
+        }
+    )
 
 
 def driver_containers(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._common.data import checksum
-from ..._k8s.objects import Manifest, name_of
+from ..._k8s.objects import Manifest
 from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
 from ..base.placement import as_name
 from .daemon_set import DRIVER, daemon_sets, driver_rights, kept_sets, obstacle
@@ -39,6 +39,6 @@ def pool_driver(pool: str, driver_type: str, spec: ClusterPolicySpec, facts: Fac
         layer=Layer.DRIVER,
         blocked=obstacle(spec.driver, facts),
         kept=kept_sets(facts),
-        runs_as={name_of(obj): accounts[name_of(obj)] for obj in rights}
+        runs_as={obj.name: accounts[obj.name] for obj in rights}
         | {name: accounts[identity] for name, identity in identities.items()},
     )

@@ -14,7 +14,7 @@ from ..._k8s.connection import connect
 from ..._values.parse import check_options, node_selector
 from ..planner import FleetState
 from ..queue import RolloutOptions
-from ..record import SKIP_LABEL, is_cordoned
+from ..record import SKIP_LABEL
 from .result import upgrade_result
 from .rollback import Rollback
 from .runner import UpgradeRunner
@@ -53,7 +53,7 @@ def _consent(params: Mapping[str, Any]) -> RolloutOptions:
 
 def _left_cordoned(view: FleetState) -> str:
     sites = [site for site in view.sites if site.is_advancing]
-    names = [site.name for site in sites if is_cordoned(site.node)]
+    names = [site.name for site in sites if site.node.is_cordoned]
     way = f" To have one back with its old driver instead, label it {SKIP_LABEL}=true first."
     is_untouched = any(site.needs_upgrade and not site.record.doomed for site in sites)
     return (

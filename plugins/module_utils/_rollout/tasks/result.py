@@ -12,7 +12,8 @@ from ..._engine.plan import Step
 from ..._engine.reconcile import Outcome
 from ..._engine.result import as_result, impact_lines
 from ..._fleet.gpu_pods import pod_names
-from ..._k8s.objects import NODE, POD, Manifest
+from ..._k8s.kinds import NODE
+from ..._k8s.views import Node, Pod
 from ..record import Purpose, UpgradeRecord, UpgradeState, state_of
 
 
@@ -41,11 +42,13 @@ def upgrade_result(outcome: Outcome, run: TaskContext, lead: Sequence[str] = ())
     return result
 
 
-def _subjects(steps: Sequence[Step], verb: str) -> list[Manifest]:
-    pods = {step.key: step.before for step in steps if step.verb == verb and step.key.kind == POD and step.before}
+def _subjects(steps: Sequence[Step], verb: str) -> list[Pod]:
+    pods = {step.key: step.before for step in steps if step.verb == verb and isinstance(step.before, Pod)}
     return list(pods.values())
 
 
 def _ends_an_upgrade(step: Step) -> bool:
-    record = UpgradeRecord.of(step.before or {})
-    return record.purpose == Purpose.UPGRADE and bool(record.doomed) and state_of(step.after or {}) == UpgradeState.DONE
+    if not (isinstance(step.before, Node) and isinstance(step.after, Node)):
+        return False
+    record = UpgradeRecord.of(step.before)
+    return record.purpose == Purpose.UPGRADE and bool(record.doomed) and state_of(step.after) == UpgradeState.DONE

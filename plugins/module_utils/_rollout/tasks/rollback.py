@@ -8,7 +8,6 @@ from ..._controllers.policy.nvidia_driver import plan_pools
 from ..._controllers.policy.planner import plan_policy
 from ..._controllers.policy.tasks import StoringOnce
 from ..._engine.reconcile import Outcome, reconcile
-from ..._k8s.objects import key_of
 from ..failure import failure_of, rollback_patches, spelled_out
 from ..pending import impact_of
 from ..planner import FleetState, foreseen_steps
@@ -44,7 +43,7 @@ class Rollback:
             pool = self.view.fleet.by_name[name]
             spec = merged(pool.resource["spec"], nested(() if pool.own else ("driver",), edit))
             request = ResourceRequest(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(upgrade.options.secrets))
-            storing = StoringOnce(plan_pools if pool.own else plan_policy, request, key_of(pool.resource))
+            storing = StoringOnce(plan_pools if pool.own else plan_policy, request, pool.resource.key)
             stored = reconcile(
                 upgrade.client, storing, upgrade.options, wait=False, timeout=upgrade.params["wait_timeout"]
             )

@@ -13,7 +13,7 @@ from ..._engine.plan import Plan
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
-from ..._k8s.snapshot import NODES, Snapshot
+from ..._k8s.snapshot import Snapshot
 from ..planner import FleetState, refuse_limits_beside_an_operator, upgrade_pass
 from ..queue import RolloutOptions
 from ..record import abandon_upgrades
@@ -40,7 +40,7 @@ class UpgradeRunner:
     def _plan(self, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
         if self.consent.only_auto and not (self.view or policies_by_age(snapshot)):
             # Nothing says which namespace to read, and an operator's rights hold in one only.
-            return abandon_upgrades(snapshot.list(NODES))
+            return abandon_upgrades(snapshot.nodes())
         earlier, view = self.view, FleetState.read(snapshot, now, self.params["topology_key"] or "")
         if earlier is None:
             view.require("canary", self.consent.canary)

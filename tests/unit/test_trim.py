@@ -1,16 +1,17 @@
 """A listed pod loses its bookkeeping and nothing else, however it shares its parts."""
 
 import gc
-import json
+from copy import deepcopy
 from unittest.mock import Mock
 
 import pytest
 
 from plugins.module_utils._common.errors import ApiError
+from plugins.module_utils._k8s.kinds import POD
 from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
-from plugins.module_utils._k8s.objects import POD
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.trim import Trimmer
+from plugins.module_utils._k8s.views import Pod
 
 
 def pod(name, *mounts, note=""):
@@ -19,14 +20,11 @@ def pod(name, *mounts, note=""):
     return {"metadata": {"name": name, "annotations": {"note": note}}, "spec": spec, "status": status}
 
 
-@pytest.mark.parametrize("text", ["plain", "a]b", "}]}", ',"managedFields":[{}]}', "é 😀", "\ud800"])
-def test_pods_come_out_as_they_were(text):
-    pods = [pod("a", "x", "y", note=text), pod("b", "x"), pod("c", "x", "z", "y")]
-    managed = [{"manager": text, "fieldsV1": {f'k:{{"name":"{text}"}}': {}}}]
-    items = [{**one, "metadata": {**one["metadata"], "managedFields": managed}} for one in pods]
-    slimmed = Trimmer(Query(POD))
+def test_pods_keep_their_content_and_share_equal_parts():
+    pods = [pod("a", "x", "y", note="first"), pod("b", "x"), pod("c", "x", "z", "y")]
+    trimmer = Trimmer(Query(POD))
 
-    listed = list(map(slimmed, slimmed.loads(json.dumps({"items": items}, separators=(",", ":")).encode())["items"]))
+    listed = [trimmer.trim(Pod(deepcopy(item)).with_metadata(managedFields=[{"manager": "a"}])) for item in pods]
 
     assert listed == pods
     assert listed[1]["spec"]["containers"][0]["env"] is listed[0]["spec"]["containers"][0]["env"]
