@@ -5,12 +5,12 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: _host_role
-short_description: Private to the roles for hosts
+short_description: Run one of the host roles (private)
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Plans and does the work of one role. Use the roles instead, since this module may change in any release.
-  - With C(only_read), a list of prefixes, its action plugin only checks the variables that have them.
+  - Plans and executes the steps of one role. Use the roles instead, because this module may change in any release.
+  - With C(only_read), a list of prefixes, the action plugin only validates the variables with those prefixes.
 attributes:
   check_mode:
     description: Lists the steps.
@@ -20,7 +20,7 @@ attributes:
     support: full
 options:
   role:
-    description: Whose work to do.
+    description: The role to run.
     type: str
     choices: [driver, fabric_manager, sentinel, container_toolkit, mig, operator]
     required: true
@@ -29,11 +29,11 @@ options:
     type: dict
     required: true
   secrets:
-    description: Those of them that no log may show.
+    description: The role's variables that must not appear in any log.
     type: dict
     default: {}
   bundle:
-    description: The files that the action plugin has sent.
+    description: The archive of files that the action plugin has sent.
     type: path
     required: true
 """
@@ -46,7 +46,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 summary:
-  description: What was done or would be, and how the host is.
+  description: The steps that ran, or that would run in check mode, and the state of the host.
   type: list
   elements: str
   returned: success

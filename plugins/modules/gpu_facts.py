@@ -16,11 +16,11 @@ extends_documentation_fragment:
   - gpufleet.nvidia.nvml
 options:
   driver_root:
-    description: Where a driver container has its root, such as V(/run/nvidia/driver). Its NVML is asked if it has one.
+    description: The root of a driver container, such as V(/run/nvidia/driver). Its NVML library is used if it has one.
     type: path
 attributes:
   check_mode:
-    description: It only reads. As root, NVML itself may load the kernel module, as it does for C(nvidia-smi).
+    description: The module only reads. As root, NVML itself may load the kernel module, as it does for C(nvidia-smi).
     support: full
   diff_mode:
     description: There is nothing to compare.
@@ -28,10 +28,10 @@ attributes:
 """
 
 EXAMPLES = r"""
-- name: Look at the GPUs
+- name: Gather GPU facts
   gpufleet.nvidia.gpu_facts:
 
-- name: Stop if anything is wrong with them
+- name: Fail if the GPUs or the driver have a problem
   ansible.builtin.assert:
     that: ansible_facts.nvidia.problems == []
     fail_msg: "{{ ansible_facts.nvidia.problems }}"
@@ -48,13 +48,13 @@ ansible_facts:
       type: dict
       contains:
         has_gpu:
-          description: Whether the PCI bus or NVML shows a GPU that is this host's to use.
+          description: Whether the PCI bus or NVML shows a GPU that is not passed through to a virtual machine.
           type: bool
         hostname:
-          description: The host's name, as a kubelet would call its node.
+          description: The host's name, as a kubelet would name its node.
           type: str
         problems:
-          description: What is wrong, each with the next step.
+          description: One message for each problem, with its cause and the next step.
           type: list
           elements: str
         conditions:
@@ -116,7 +116,7 @@ ansible_facts:
         gpus:
           description:
             - Each GPU that NVML knows. Its C(state) is V(ok), V(lost), V(unresponsive) or V(error), and C(errors)
-              has NVML's words for each part that could not be read.
+              has NVML's error for each fact that could not be read.
             - It has C(index), C(pci_address), C(uuid), C(name), C(serial), C(vbios), C(architecture),
               C(compute_capability), C(persistence_mode), C(memory), C(ecc), C(remapped_rows), C(mig), C(nvlink),
               C(fabric), C(recovery_action) and C(processes).

@@ -5,23 +5,23 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: sentinel
-short_description: Write, clear or await the file that says the driver's daemons are up
+short_description: Write, remove or wait for the file that says the driver's daemons are up
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - The file has the format of NVIDIA's driver container, and is replaced in one step.
-  - While a driver container runs on the host, the file is that container's and is never written.
-  - Under C(/run), it is gone after a reboot.
+  - The file has the format of NVIDIA's driver container, and is replaced atomically.
+  - While a driver container runs on the host, that container owns the file, and this module never writes it.
+  - A file under C(/run) does not survive a reboot.
 attributes:
   check_mode:
-    description: With O(state=checked) it does not wait, and warns if a real run would.
+    description: With O(state=checked) the module does not wait, and warns if a real run would.
     support: full
   diff_mode:
     description: Shows the content before and after.
     support: full
 options:
   path:
-    description: The file. Missing directories are made.
+    description: The path of the file. Missing directories are created.
     type: path
     default: /run/nvidia/validations/.driver-daemons-status
   state:
@@ -46,7 +46,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 content:
-  description: What the file says, without its line end. Null if there is none.
+  description: The file's content without its trailing newline, or null if there is no file.
   type: str
   returned: success
   sample: Ready

@@ -1,4 +1,7 @@
-"""What all host code shares. It runs on the host's own Python, 3.9 or newer, with the standard library alone."""
+"""This module holds what all host code shares.
+
+Host code runs on the host's own Python, 3.9 or newer, and needs nothing from pip.
+"""
 
 from __future__ import annotations
 
@@ -10,23 +13,24 @@ Json = dict[str, Any]
 
 
 class HostError(Exception):
-    """Its text is the task's `msg`: the subject, the finding and the way forward."""
+    """The text of this error becomes the task's `msg`. It gives the subject, the cause and the next step."""
 
 
 def read_text(path: Path) -> str | None:
-    """None for a file that is missing or may not be read, as many in /sys and /proc are."""
+    """Return the file's stripped text, or None if it is missing or unreadable, as many in /sys and /proc are."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
         return None
 
 
-def last_lines(lines: Iterable[str], most: int = 8) -> str:
-    """Another program's words, to follow a colon."""
+def last_lines(lines: Iterable[str], limit: int = 8) -> str:
+    """Return the last distinct lines of a program's output, indented so that they can follow a colon."""
     distinct = dict.fromkeys(line.strip()[:300] for line in lines if line.strip())
-    return "".join(f"\n  {line}" for line in list(distinct)[-most:])
+    return "".join(f"\n  {line}" for line in list(distinct)[-limit:])
 
 
-def listed(things: Iterable[object], most: int = 8) -> str:
-    names = [str(thing) for thing in things]
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def truncate_list(items: Iterable[object], limit: int = 8) -> str:
+    """Join the first `limit` items with commas, and count the rest."""
+    names = [str(item) for item in items]
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

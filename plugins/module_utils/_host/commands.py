@@ -1,4 +1,4 @@
-"""The host's own programs. Nothing goes through a shell."""
+"""This module runs the host's own programs, never through a shell."""
 
 from __future__ import annotations
 
@@ -13,27 +13,30 @@ from .base import HostError, last_lines
 _NOT_INSTALLED, _TIMED_OUT = 127, 124
 
 
-class Done(NamedTuple):
-    status: int
-    out: str
-    err: str
+class CommandResult(NamedTuple):
+    returncode: int
+    stdout: str
+    stderr: str
 
     @property
-    def complaint(self) -> str:
-        return last_lines(f"{self.out}\n{self.err}".splitlines())
+    def output_tail(self) -> str:
+        return last_lines(f"{self.stdout}\n{self.stderr}".splitlines())
 
 
-def find(program: str) -> str | None:
-    """Under sudo, the path can lack the administrator's directories."""
+def which(program: str) -> str | None:
+    """Return the program's path. The sbin directories are searched too, because PATH can lack them under sudo."""
     return shutil.which(program, path=f"{os.environ.get('PATH', os.defpath)}:/usr/local/sbin:/usr/sbin:/sbin")
 
 
-def attempt(program: str, *arguments: str, env: Mapping[str, str] | None = None, timeout: float | None = None) -> Done:
-    path = find(program)
+def try_run(
+    program: str, *arguments: str, env: Mapping[str, str] | None = None, timeout: float | None = None
+) -> CommandResult:
+    """Run a program and return its result. A missing program or a timeout gives a non-zero return code."""
+    path = which(program)
     if path is None:
-        return Done(_NOT_INSTALLED, "", f"{program} is not installed")
+        return CommandResult(_NOT_INSTALLED, "", f"{program} is not installed")
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             [path, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -44,18 +47,19 @@ def attempt(program: str, *arguments: str, env: Mapping[str, str] | None = None,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return Done(_TIMED_OUT, "", f"{program} did not return within {timeout:g} s")
-    return Done(done.returncode, done.stdout, done.stderr)
+        return CommandResult(_TIMED_OUT, "", f"{program} did not return within {timeout:g} s")
+    return CommandResult(process.returncode, process.stdout, process.stderr)
 
 
 def run(program: str, *arguments: str) -> str:
-    done = attempt(program, *arguments)
-    if done.status:
-        raise HostError(f"{program} failed:{done.complaint}")
-    return done.out
+    """Run a program and return its output. Raise HostError if it fails."""
+    result = try_run(program, *arguments)
+    if result.returncode:
+        raise HostError(f"{program} failed:{result.output_tail}")
+    return result.stdout
 
 
 def output_of(command: list[str]) -> str:
-    """Empty if it fails or is not installed."""
-    done = attempt(*command)
-    return "" if done.status else done.out
+    """Return a command's output, or an empty string if the command fails or is not installed."""
+    result = try_run(*command)
+    return "" if result.returncode else result.stdout

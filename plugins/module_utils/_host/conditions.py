@@ -24,10 +24,22 @@ class Reason(Enum):
     INCOMPATIBLE_GPUS = "IncompatibleGpus"
 
 
+class ReadinessReason(Enum):
+    """These reasons come from the readiness checks of the roles and the agent, and never from gpu_facts."""
+
+    MODULE_NOT_LOADED = "ModuleNotLoaded"
+    UNIT_NOT_ACTIVE = "UnitNotActive"
+    FABRIC_MANAGER_MISSING = "FabricManagerMissing"
+    FABRIC_MANAGER_MISMATCH = "FabricManagerMismatch"
+    CUDA_FAILED = "CudaFailed"
+    SENTINEL_NOT_READY = "SentinelNotReady"
+    RUNTIME_UNHEALTHY = "RuntimeUnhealthy"
+
+
 class Condition(NamedTuple):
     """A condition is one problem, with its cause and the next step."""
 
-    reason: Reason
+    reason: Reason | ReadinessReason
     # The message is a whole sentence that names the subject itself.
     message: str
     remediation: str = ""

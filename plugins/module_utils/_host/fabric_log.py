@@ -1,4 +1,4 @@
-"""Fabric Manager's settings and its log. Before Hopper, the log is the only word on the fabric."""
+"""This module reads Fabric Manager's settings and log. Before Hopper, only the log shows the fabric's state."""
 
 from __future__ import annotations
 
@@ -16,31 +16,32 @@ _BANNER = "is running with the following configuration"
 _SUCCESS = "Successfully configured all the available"
 _ERROR = re.compile(r"\[(ERROR|FATAL)\]")
 _TAIL_BYTES = 1 << 20
-# By then it has succeeded or failed, and the line that says so may have been rotated away.
+# After this long, Fabric Manager has succeeded or failed, and the line that says which may have been rotated away.
 _SETTLED_SECONDS = 1800
-_REMEDIES = {
-    "match with driver version": "Fabric Manager and the loaded driver differ. The driver role installs both as one.",
-    "NV_WARN_NOTHING_TO_DO": "It sees no NVSwitch. Read dmesg; a virtual machine needs the switches passed through.",
+_REMEDIATIONS = {
+    "match with driver version": "Fabric Manager's version differs from the loaded driver's. Run the driver role.",
+    "NV_WARN_NOTHING_TO_DO": "No NVSwitch was found. Read dmesg. In a virtual machine, pass the switches through.",
     '"ib_umad" has not been loaded': "Load the module ib_umad. On Ubuntu it is in linux-modules-extra.",
     "nvlsm does not exist": "Install nvlsm, as the driver role does.",
 }
 
 
-def settings_in(text: str) -> dict[str, str]:
+def parse_settings(text: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*?)[ \t\r]*$", text))
 
 
 def settings() -> dict[str, str]:
-    return settings_in(read_text(CONFIG) or "")
+    return parse_settings(read_text(CONFIG) or "")
 
 
-def lines_of(unit: systemd.Unit) -> list[str]:
-    """Of its last start alone."""
+def read_log(unit: systemd.Unit) -> list[str]:
+    """Return the lines that Fabric Manager has logged since it last started, to the journal and to its file."""
     path = Path(settings().get("LOG_FILE_NAME") or "/var/log/fabricmanager.log")
     return systemd.journal(unit) + since_last_start(path, time.time() - unit.age)
 
 
 def since_last_start(path: Path, started: float) -> list[str]:
+    """Return the file's lines from the last start banner on, or none if the file is older than `started`."""
     try:
         status = path.stat()
         with path.open("rb") as file:
@@ -49,7 +50,7 @@ def since_last_start(path: Path, started: float) -> list[str]:
     except OSError:
         return []
     first = max((index for index, line in enumerate(lines) if _BANNER in line), default=0)
-    # A file's time is a clock tick behind.
+    # A file's modification time can lag the clock by one tick.
     return lines[first:] if status.st_mtime > started - 0.05 else []
 
 
@@ -61,9 +62,11 @@ def shows_error(lines: Sequence[str]) -> bool:
     return any(map(_ERROR.search, lines))
 
 
-def explained(lines: Sequence[str]) -> str:
-    """The lines that matter, and what to do about them."""
-    telling = [line for line in lines if _ERROR.search(line) or any(sign in line for sign in _REMEDIES)]
-    remedies = [remedy for sign, remedy in _REMEDIES.items() if any(sign in line for line in telling)]
-    quoted = f"Its log says:{last_lines(telling or lines)}" if lines else "Its log is empty."
-    return "\n".join([quoted, *remedies])
+def explain(lines: Sequence[str]) -> str:
+    """Return a message that quotes the log's errors, and gives the remediation of each known error."""
+    errors = [line for line in lines if _ERROR.search(line) or any(symptom in line for symptom in _REMEDIATIONS)]
+    remediations = [
+        remediation for symptom, remediation in _REMEDIATIONS.items() if any(symptom in line for line in errors)
+    ]
+    quoted = f"Its log says:{last_lines(errors or lines)}" if lines else "Its log is empty."
+    return "\n".join([quoted, *remediations])

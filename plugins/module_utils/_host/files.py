@@ -1,4 +1,4 @@
-"""A file as it should be on the host."""
+"""This module compares and writes files on the host."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from .base import HostError, Json
 HEADER = "# Written by gpufleet.nvidia. Changes here are overwritten.\n"
 
 
-def content_of(path: Path) -> bytes | None:
+def read_bytes(path: Path) -> bytes | None:
+    """Return the file's bytes, or None if it does not exist. Raise HostError if it cannot be read."""
     try:
         return path.read_bytes()
     except FileNotFoundError:
@@ -23,17 +24,20 @@ def content_of(path: Path) -> bytes | None:
 
 
 class File(NamedTuple):
+    """This is the desired state of a file."""
+
     path: Path
-    # None if there should be no such file.
+    # A content of None means that the file should not exist.
     content: str | bytes | None
-    # For a new file. One that exists keeps its owner, and gives no more access than it did.
+    # A new file gets this mode. An existing file keeps its owner, and never gains a permission.
     mode: int = 0o644
-    # False where it may hold a secret, or is not text.
-    is_shown: bool = True
+    # The diff is hidden for a file that may hold a secret, or that is not text.
+    show_diff: bool = True
 
     @classmethod
-    def as_it_is(cls, path: Path) -> File:
-        return cls(path, content_of(path), path.stat().st_mode & 0o777 if path.exists() else 0o644)
+    def snapshot(cls, path: Path) -> File:
+        """Return the file's current state, so that it can be restored."""
+        return cls(path, read_bytes(path), path.stat().st_mode & 0o777 if path.exists() else 0o644)
 
     @property
     def data(self) -> bytes | None:
@@ -41,16 +45,16 @@ class File(NamedTuple):
 
     @property
     def differs(self) -> bool:
-        return content_of(self.path) != self.data
+        return read_bytes(self.path) != self.data
 
     @property
     def diff(self) -> Json | None:
-        sides = {"before": content_of(self.path), "after": self.data}
+        sides = {"before": read_bytes(self.path), "after": self.data}
         texts = {side: (data or b"").decode(errors="replace") for side, data in sides.items()}
-        return {**texts, "before_header": str(self.path), "after_header": str(self.path)} if self.is_shown else None
+        return {**texts, "before_header": str(self.path), "after_header": str(self.path)} if self.show_diff else None
 
     def write(self) -> None:
-        """A reader sees the old content or the new, and never a part."""
+        """Replace or remove the file atomically, so that no reader sees a part of it."""
         try:
             if self.data is None:
                 self.path.unlink(missing_ok=True)
@@ -60,21 +64,21 @@ class File(NamedTuple):
             else:
                 self._replace_target(self.path.resolve(), self.data)
         except OSError as error:
-            advice = " Use become." if isinstance(error, PermissionError) else ""
-            raise HostError(f"{self.path} cannot be written: {error.strerror}.{advice}") from error
+            remediation = " Use become." if isinstance(error, PermissionError) else ""
+            raise HostError(f"{self.path} cannot be written: {error.strerror}.{remediation}") from error
 
     def _replace_target(self, target: Path, data: bytes) -> None:
-        for directory in (one for one in reversed(target.parents) if not one.exists()):
+        for directory in (parent for parent in reversed(target.parents) if not parent.exists()):
             directory.mkdir(exist_ok=True)
             directory.chmod(0o755)
-        old = target.stat() if target.exists() else None
+        existing = target.stat() if target.exists() else None
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".gpufleet-") as scratch:
-            draft = Path(scratch, target.name)
-            with draft.open("wb") as file:
+            temporary = Path(scratch, target.name)
+            with temporary.open("wb") as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.chmod(self.mode & old.st_mode if old else self.mode)
-            if old and os.geteuid() == 0:
-                os.chown(draft, old.st_uid, old.st_gid)
-            draft.replace(target)
+            temporary.chmod(self.mode & existing.st_mode if existing else self.mode)
+            if existing and os.geteuid() == 0:
+                os.chown(temporary, existing.st_uid, existing.st_gid)
+            temporary.replace(target)

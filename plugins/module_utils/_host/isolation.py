@@ -1,4 +1,4 @@
-"""Runs work that may hang in the kernel, or crash, in a process of its own."""
+"""This module runs work that may crash, or hang in the kernel, in a child process."""
 
 from __future__ import annotations
 
@@ -13,68 +13,68 @@ from typing import NoReturn
 
 from .base import HostError, Json
 
-# Called with the name of each step before it is taken.
-Announce = Callable[[str], None]
-Work = Callable[[Announce], Iterator[Json]]
+# The work calls this with the name of each step before the step, so that an error can name the step.
+ReportStep = Callable[[str], None]
+Work = Callable[[ReportStep], Iterator[Json]]
 
 
-class NoAnswer(HostError):
+class UnresponsiveError(HostError):
     """The work hung or crashed in one of its steps."""
 
 
-def isolated(work: Work, timeout: float) -> Iterator[Json]:
-    """What `work` yields, as it comes. `timeout` is for each step."""
+def run_isolated(work: Work, timeout: float) -> Iterator[Json]:
+    """Run `work` in a child process and yield its values as they arrive. `timeout` applies to each step."""
     reader, writer = os.pipe()
     child = os.fork()
     if child == 0:
         os.close(reader)
-        _serve(work, writer)
+        _run_child(work, writer)
     os.close(writer)
     step = "The first step"
     try:
-        for message in _messages(reader, timeout):
+        for message in _read_messages(reader, timeout):
             if "step" in message:
                 step = message["step"]
             elif "value" in message:
                 yield message["value"]
-            elif "refusal" in message:
-                raise HostError(message["refusal"])
+            elif "error" in message:
+                raise HostError(message["error"])
             elif "bug" in message:
                 raise RuntimeError(message["bug"])
             else:
                 os.waitpid(child, 0)
                 child = 0
                 return
-        raise NoAnswer(f"{step} crashed")
+        raise UnresponsiveError(f"{step} crashed")
     except TimeoutError:
-        raise NoAnswer(f"{step} did not return within {timeout:g} s") from None
+        raise UnresponsiveError(f"{step} did not return within {timeout:g} s") from None
     finally:
         os.close(reader)
         if child:
-            # One that is stuck in the kernel does not die, so it is not waited for.
+            # A process that is stuck in the kernel does not die, so do not wait for it.
             with suppress(OSError):
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, os.WNOHANG)
 
 
-def _messages(reader: int, timeout: float) -> Iterator[Json]:
-    rest = b""
+def _read_messages(reader: int, timeout: float) -> Iterator[Json]:
+    partial_line = b""
     while True:
         if not select.select([reader], [], [], timeout)[0]:
             raise TimeoutError
         chunk = os.read(reader, 65536)
         if not chunk:
             return
-        *lines, rest = (rest + chunk).split(b"\n")
+        *lines, partial_line = (partial_line + chunk).split(b"\n")
         yield from map(json.loads, lines)
 
 
-def _serve(work: Work, writer: int) -> NoReturn:
+def _run_child(work: Work, writer: int) -> NoReturn:
     try:
         # SSH stays open for as long as any process holds the module's output.
-        nothing = os.open(os.devnull, os.O_RDWR)
+        null_device = os.open(os.devnull, os.O_RDWR)
         for stream in (0, 1, 2):
-            os.dup2(nothing, stream)
+            os.dup2(null_device, stream)
         with open(writer, "w", buffering=1) as pipe:
 
             def send(**message: object) -> None:
@@ -85,7 +85,7 @@ def _serve(work: Work, writer: int) -> NoReturn:
                     send(value=value)
                 send(end=True)
             except HostError as error:
-                send(refusal=str(error))
+                send(error=str(error))
             except Exception:  # noqa: BLE001
                 send(bug=traceback.format_exc())
     finally:

@@ -1,4 +1,4 @@
-"""NVIDIA's hardware as the PCI bus shows it, which needs no driver, and what that hardware needs."""
+"""This module finds NVIDIA's hardware on the PCI bus, which works without a driver, and derives its needs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .base import Json, read_text
 from .conditions import Condition, Reason
-from .isolation import Announce, NoAnswer, isolated
+from .isolation import ReportStep, UnresponsiveError, run_isolated
 
 _NVIDIA, _MELLANOX, _CONNECTX_7 = 0x10DE, 0x15B3, 0x1021
 _GPU_CLASSES, _BRIDGE_CLASS = (0x0300, 0x0302), 0x0680
@@ -17,9 +17,9 @@ _NVSWITCHES = (0x1AC2, 0x1AF1, 0x22A3)
 # NVIDIA numbers its devices by generation. These are the first ids of Maxwell, Turing and Blackwell.
 _MAXWELL, _TURING, _BLACKWELL = 0x1340, 0x1E00, 0x2900
 _GRACE_HOPPER = (0x2342, 0x2348)
-# GB200 and GB300. Their fabric is managed from the rack's switch trays.
+# The fabric of GB200 and GB300 is managed from the rack's switch trays.
 _RACK_SCALE = (0x2941, 0x31C2)
-# In the product data of the functions behind which an HGX B200 or B300 has its switches.
+# An HGX B200 or B300 reaches its NVSwitches through PCI functions with this mark in their vital product data.
 _SWITCH_MARK = b"SW_MNG"
 
 
@@ -27,7 +27,7 @@ class Device(NamedTuple):
     address: str
     vendor: int
     id: int
-    kind: int
+    pci_class: int
     driver: str | None
     is_virtual: bool
 
@@ -36,72 +36,94 @@ class Device(NamedTuple):
         return {"address": self.address, "device_id": f"{self.id:04x}", "driver": self.driver}
 
 
-def survey_pci(root: Path, timeout: float) -> tuple[Json, list[Condition]]:
+def gather_pci_facts(root: Path, timeout: float) -> tuple[Json, list[Condition]]:
     """Return the facts `pci` and `needs`, and the problems that the PCI bus shows."""
     bus = root / "sys/bus/pci/devices"
-    devices = [device for device in map(_read, sorted(bus.glob("*"))) if device and not device.is_virtual]
-    ours = [device for device in devices if device.vendor == _NVIDIA]
-    # A device that a virtual machine has is none of this host's business.
-    passed = [device for device in ours if device.driver and "vfio" in device.driver]
-    gpus = [device for device in ours if device.kind in _GPU_CLASSES and device not in passed]
-    switches = [one for one in ours if one.kind == _BRIDGE_CLASS and one.id in _NVSWITCHES and one not in passed]
+    devices = [device for device in map(_read_device, sorted(bus.glob("*"))) if device and not device.is_virtual]
+    nvidia_devices = [device for device in devices if device.vendor == _NVIDIA]
+    # A device that is passed through to a virtual machine needs nothing from this host.
+    passed_through = [device for device in nvidia_devices if device.driver and "vfio" in device.driver]
+    gpus = [device for device in nvidia_devices if device.pci_class in _GPU_CLASSES and device not in passed_through]
+    switches = [
+        device
+        for device in nvidia_devices
+        if device.pci_class == _BRIDGE_CLASS and device.id in _NVSWITCHES and device not in passed_through
+    ]
     has_blackwell = any(gpu.id >= _BLACKWELL for gpu in gpus)
-    suspects = [one for one in devices if has_blackwell and (one.vendor, one.id) == (_MELLANOX, _CONNECTX_7)]
-    bridges, problems = _bridges(bus, suspects, timeout)
-    needs, clashes = _needs([gpu.id for gpu in gpus], has_switches=bool(switches), has_bridges=bool(bridges))
-    found = {
+    candidates = [
+        device for device in devices if has_blackwell and (device.vendor, device.id) == (_MELLANOX, _CONNECTX_7)
+    ]
+    bridges, bridge_conditions = _find_bridges(bus, candidates, timeout)
+    needs, needs_conditions = _hardware_needs(
+        [gpu.id for gpu in gpus], has_switches=bool(switches), has_bridges=bool(bridges)
+    )
+    groups = {
         "gpus": gpus,
         "nvswitches": switches,
         "nvlink_bridges": bridges,
-        "passed_through": [device for device in passed if device.kind in (*_GPU_CLASSES, _BRIDGE_CLASS)],
+        "passed_through": [device for device in passed_through if device.pci_class in (*_GPU_CLASSES, _BRIDGE_CLASS)],
     }
-    pci = {name: [device.facts for device in group] for name, group in found.items()}
-    return {"pci": pci, "needs": needs}, problems + clashes
+    pci = {name: [device.facts for device in group] for name, group in groups.items()}
+    return {"pci": pci, "needs": needs}, bridge_conditions + needs_conditions
 
 
-def _read(path: Path) -> Device | None:
+def _read_device(path: Path) -> Device | None:
     try:
-        vendor, device, kind = (int(read_text(path / name) or "", 16) for name in ("vendor", "device", "class"))
+        vendor, device, pci_class = (int(read_text(path / name) or "", 16) for name in ("vendor", "device", "class"))
     except ValueError:
-        # It was removed while the bus was being read.
+        # The device was removed while the bus was being read.
         return None
     driver = (path / "driver").readlink().name if (path / "driver").is_symlink() else None
-    return Device(path.name, vendor, device, kind >> 8, driver, (path / "physfn").is_symlink())
+    return Device(path.name, vendor, device, pci_class >> 8, driver, (path / "physfn").is_symlink())
 
 
-def _bridges(bus: Path, suspects: list[Device], timeout: float) -> tuple[list[Device], list[Condition]]:
-    """They look like any ConnectX-7, but for their product data. Reading that asks the device itself."""
-    found, unread = [], []
+def _find_bridges(bus: Path, candidates: list[Device], timeout: float) -> tuple[list[Device], list[Condition]]:
+    """Return the NVLink bridges among the ConnectX-7 devices, and a condition if some may have been missed.
+
+    Only the vital product data tells a bridge from a network card. Reading it queries the device, and can hang.
+    """
+    if not candidates:
+        return [], []
+    bridges, unreadable = [], []
     try:
-        for answer in isolated(partial(_product_data, bus, suspects), timeout) if suspects else ():
-            device = suspects[answer["index"]]
-            found += [device] if answer["is_bridge"] else []
-            unread += [device.address] if answer["is_bridge"] is None else []
-    except NoAnswer as error:
-        return found, [Condition(Reason.NVSWITCH_DETECTION_FAILED, f"{error}, so NVSwitches may have been missed.")]
-    if found or not unread:
-        return found, []
-    addresses = ", ".join(unread)
+        for answer in run_isolated(partial(_read_product_data, bus, candidates), timeout):
+            device = candidates[answer["index"]]
+            if answer["is_bridge"]:
+                bridges.append(device)
+            elif answer["is_bridge"] is None:
+                unreadable.append(device.address)
+    except UnresponsiveError as error:
+        return bridges, [Condition(Reason.NVSWITCH_DETECTION_FAILED, f"{error}, so NVSwitches may have been missed.")]
+    if bridges or not unreadable:
+        return bridges, []
+    addresses = ", ".join(unreadable)
     message = f"The product data of {addresses} cannot be read, so NVSwitches may have been missed."
     return [], [Condition(Reason.NVSWITCH_DETECTION_FAILED, message, "Run as root.", subject=addresses)]
 
 
-def _product_data(bus: Path, devices: list[Device], announce: Announce) -> Iterator[Json]:
+def _read_product_data(bus: Path, devices: list[Device], report_step: ReportStep) -> Iterator[Json]:
     for index, device in enumerate(devices):
-        announce(f"Reading the product data of {device.address}")
+        report_step(f"Reading the product data of {device.address}")
         try:
             yield {"index": index, "is_bridge": _SWITCH_MARK in (bus / device.address / "vpd").read_bytes()}
         except OSError as error:
             yield {"index": index, "is_bridge": None if isinstance(error, PermissionError) else False}
 
 
-def _needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[Json, list[Condition]]:
+def _hardware_needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[Json, list[Condition]]:
+    """Return the fact `needs`, and a condition if no driver supports all the GPUs."""
     oldest = min(ids, default=_TURING)
     needs_open = any(device >= _BLACKWELL or device in _GRACE_HOPPER for device in ids)
     needs_proprietary = oldest < _TURING
+    kernel_modules, last_branch = "any", None
+    if needs_proprietary:
+        kernel_modules = "proprietary"
+        last_branch = 470 if oldest < _MAXWELL else 580
+    if needs_open:
+        kernel_modules = "open"
     needs = {
-        "kernel_modules": "open" if needs_open else "proprietary" if needs_proprietary else "any",
-        "last_branch": 470 if oldest < _MAXWELL else 580 if needs_proprietary else None,
+        "kernel_modules": kernel_modules,
+        "last_branch": last_branch,
         "fabric_manager": has_switches or has_bridges,
         "nvlsm": has_bridges,
         "imex": any(device in _RACK_SCALE for device in ids),

@@ -1,4 +1,4 @@
-"""Whether CUDA works on this host: the module, the daemons, the fabric, and at last CUDA's own word."""
+"""This module checks whether CUDA works on the host: the driver, the daemons, the fabric, and finally cuInit."""
 
 from __future__ import annotations
 
@@ -7,133 +7,155 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from . import fabric_log, systemd
 from .base import HostError, Json, last_lines, read_text
+from .conditions import Condition, ReadinessReason, Reason
 from .facts import driver_conditions, fabric_problem, unusable_condition
-from .isolation import Announce, NoAnswer, isolated
+from .isolation import ReportStep, UnresponsiveError, run_isolated
 
 IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
+_CUDA_SYSTEM_NOT_READY = 802
 _CUDA_ERRORS = {
-    100: "it sees no GPU",
-    802: "the NVLink fabric is not ready",
+    100: "it finds no GPU",
+    _CUDA_SYSTEM_NOT_READY: "the NVLink fabric is not ready",
     803: "its library does not match the loaded driver",
 }
-_CUDA_SECONDS, _FIRST_PAUSE, _LONGEST_PAUSE = 120, 0.25, 5.0
+_CUDA_TIMEOUT, _INITIAL_BACKOFF, _MAX_BACKOFF = 120, 0.25, 5.0
 
 
-class Problem(NamedTuple):
-    text: str
-    # Waiting will not mend it.
-    is_final: bool = True
+def check_host(facts: Json) -> list[Condition]:
+    """Return the conditions of the first check that fails, or none if CUDA works."""
+    return check_driver(facts) or check_daemons() or check_fabric(facts) or _check_cuda(facts)
 
 
-def of_driver(facts: Json) -> list[Problem]:
+def check_driver(facts: Json) -> list[Condition]:
     conditions = [*driver_conditions(facts), *filter(None, map(unusable_condition, facts["gpus"]))]
-    lines = [condition.text for condition in conditions]
-    if not lines and not Path("/sys/module/nvidia_uvm").exists():
-        lines.append("The module nvidia_uvm, which CUDA needs, is not loaded. The driver role loads it.")
-    return [Problem(line) for line in lines]
+    if not conditions and not Path("/sys/module/nvidia_uvm").exists():
+        message = "The module nvidia_uvm, which CUDA needs, is not loaded."
+        return [Condition(ReadinessReason.MODULE_NOT_LOADED, message, "The driver role loads it.", "nvidia_uvm")]
+    return conditions
 
 
-def of_fabric(facts: Json) -> list[Problem]:
+def check_daemons() -> list[Condition]:
+    daemons = [unit for unit in systemd.units(systemd.PERSISTENCED, systemd.MIG) if unit.is_enabled]
+    return [condition for unit in daemons for condition in _check_unit(unit)]
+
+
+def check_fabric(facts: Json) -> list[Condition]:
+    conditions = []
     imex = systemd.unit(systemd.IMEX)
-    found = _of_unit(imex) if facts["needs"]["imex"] and imex.is_enabled and imex_has_peers() else []
-    gpus = [gpu for gpu in facts["gpus"] if fabric_problem(gpu)] if not _is_partitioned(facts) else []
-    has_failed = any(gpu["fabric"]["error"] for gpu in gpus)
-    finding = _not_joined(gpus) if gpus else ""
+    if facts["needs"]["imex"] and imex.is_enabled and imex_has_peers():
+        conditions += _check_unit(imex)
+    unjoined = [] if _is_partitioned(facts) else [gpu for gpu in facts["gpus"] if fabric_problem(gpu)]
     if not facts["needs"]["fabric_manager"]:
-        advice = "This host has no NVSwitch, so look at the rack's switch trays or at the hypervisor."
-        return found + [Problem(f"{finding} {advice}", has_failed)] * bool(gpus)
+        if unjoined:
+            remediation = "This host has no NVSwitch, so check the rack's switch trays or the hypervisor."
+            conditions.append(_not_joined_condition(unjoined)._replace(remediation=remediation))
+        return conditions
     unit = systemd.unit(systemd.FABRIC_MANAGER)
     if not unit.exists:
-        return [Problem("This host has NVSwitches, and no Fabric Manager. The driver role installs the matching one.")]
-    is_told_by_nvml = any(gpu["fabric"] for gpu in facts["gpus"])
-    if unit.is_active and not gpus and (is_told_by_nvml or _is_partitioned(facts)):
-        return found
-    lines = fabric_log.lines_of(unit)
-    if not unit.is_active:
-        finding, has_failed = f"{unit.name} is {unit.state}.", unit.state == "failed" or unit.is_masked
-    elif not gpus and fabric_log.shows_success(lines, unit.age):
-        return found
-    elif not gpus:
-        finding = "Fabric Manager has not configured the NVSwitches."
-    return [*found, Problem(f"{finding} {fabric_log.explained(lines)}", has_failed)]
+        message = "This host has NVSwitches, but Fabric Manager is not installed."
+        remediation = "The driver role installs the matching version."
+        return [Condition(ReadinessReason.FABRIC_MANAGER_MISSING, message, remediation, unit.name)]
+    return conditions + _check_fabric_manager(unit, facts, unjoined)
 
 
-def of_daemons() -> list[Problem]:
-    daemons = [unit for unit in systemd.units(systemd.PERSISTENCED, systemd.MIG) if unit.is_enabled]
-    return [problem for unit in daemons for problem in _of_unit(unit)]
+def wait_until_ready(check: Callable[[], list[Condition]], timeout: float) -> None:
+    """Retry `check` with backoff until it returns no condition.
 
-
-def of_host(facts: Json) -> list[Problem]:
-    return of_driver(facts) or of_daemons() or of_fabric(facts) or _of_cuda(facts)
-
-
-def await_none(look: Callable[[], list[Problem]], timeout: float) -> None:
-    end, pause = time.monotonic() + timeout, _FIRST_PAUSE
-    while problems := look():
-        is_final = any(problem.is_final for problem in problems)
-        if is_final or time.monotonic() >= end:
-            lead = [] if is_final or not timeout else [f"Not ready after {timeout:g} s."]
-            raise HostError("\n".join(lead + [problem.text for problem in problems]))
-        time.sleep(pause)
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
+    Raise HostError after `timeout` seconds, or at once if a condition is not retryable.
+    """
+    deadline, backoff = time.monotonic() + timeout, _INITIAL_BACKOFF
+    while conditions := check():
+        retryable = all(condition.retryable for condition in conditions)
+        if not retryable or time.monotonic() >= deadline:
+            heading = [f"Not ready after {timeout:g} s."] if retryable and timeout else []
+            raise HostError("\n".join(heading + [condition.text for condition in conditions]))
+        time.sleep(backoff)
+        backoff = min(backoff * 1.5, _MAX_BACKOFF)
 
 
 def imex_has_peers() -> bool:
     return bool(re.search(r"(?m)^\s*[^#\s]", read_text(IMEX_NODES) or ""))
 
 
-def cuda_awaits(facts: Json) -> str:
-    """What somebody else has to provide before CUDA has a device. The host itself can be ready without it."""
+def missing_cuda_prerequisite(facts: Json) -> str:
+    """Return what someone else must provide before CUDA has a device, or an empty string.
+
+    The host itself can be ready without it.
+    """
     if _is_partitioned(facts):
         return "an active fabric partition"
     modes = [gpu["mig"] or {} for gpu in facts["gpus"]]
-    return "a MIG instance" if modes and all(one.get("enabled") and one["instances"] == {} for one in modes) else ""
+    if modes and all(mode.get("enabled") and mode["instances"] == {} for mode in modes):
+        return "a MIG instance"
+    return ""
 
 
 def _is_partitioned(facts: Json) -> bool:
-    """In the modes for virtual machines, a GPU joins the fabric only when its partition is activated."""
+    """Return whether Fabric Manager serves virtual machines, so that a GPU joins only with its partition."""
     return bool(facts["needs"]["fabric_manager"]) and fabric_log.settings().get("FABRIC_MODE", "0") != "0"
 
 
-def _not_joined(gpus: list[Json]) -> str:
-    states = sorted({fabric_problem(gpu) for gpu in gpus})
-    subject = f"GPU {', '.join(str(gpu['index']) for gpu in gpus)} {'has' if len(gpus) == 1 else 'have'}"
-    return f"{subject} not joined the NVLink fabric ({', '.join(states)}), so CUDA fails with error 802."
+def _check_fabric_manager(unit: systemd.Unit, facts: Json, unjoined: list[Json]) -> list[Condition]:
+    nvml_reports_fabric = any(gpu["fabric"] for gpu in facts["gpus"])
+    if unit.is_active and not unjoined and (nvml_reports_fabric or _is_partitioned(facts)):
+        return []
+    log = fabric_log.read_log(unit)
+    if not unit.is_active:
+        retryable = unit.state != "failed" and not unit.is_masked
+        message = f"{unit.name} is {unit.state}."
+        condition = Condition(ReadinessReason.UNIT_NOT_ACTIVE, message, subject=unit.name, retryable=retryable)
+    elif unjoined:
+        condition = _not_joined_condition(unjoined)
+    elif fabric_log.shows_success(log, unit.age):
+        return []
+    else:
+        message = "Fabric Manager has not configured the NVSwitches."
+        condition = Condition(Reason.FABRIC_NOT_READY, message, subject=unit.name, retryable=True)
+    return [condition._replace(message=f"{condition.message} {fabric_log.explain(log)}")]
 
 
-def _of_unit(unit: systemd.Unit) -> list[Problem]:
+def _not_joined_condition(gpus: list[Json]) -> Condition:
+    states = ", ".join(sorted({fabric_problem(gpu) for gpu in gpus}))
+    subject = f"GPU {', '.join(str(gpu['index']) for gpu in gpus)}"
+    verb = "has" if len(gpus) == 1 else "have"
+    message = f"{subject} {verb} not joined the NVLink fabric ({states}), so CUDA fails with error 802."
+    retryable = not any(gpu["fabric"]["error"] for gpu in gpus)
+    return Condition(Reason.FABRIC_NOT_READY, message, subject=subject, retryable=retryable)
+
+
+def _check_unit(unit: systemd.Unit) -> list[Condition]:
     if unit.is_active:
         return []
-    lines = systemd.journal(unit)
-    said = f" Its log says:{last_lines(lines)}" if lines else ""
-    return [Problem(f"{unit.name} is {unit.state}.{said}", unit.state == "failed")]
+    message = f"{unit.name} is {unit.state}."
+    if log := systemd.journal(unit):
+        message += f" Its log says:{last_lines(log)}"
+    return [Condition(ReadinessReason.UNIT_NOT_ACTIVE, message, subject=unit.name, retryable=unit.state != "failed")]
 
 
-def _of_cuda(facts: Json) -> list[Problem]:
-    """cuInit makes no context, so it takes no memory and disturbs no job."""
+def _check_cuda(facts: Json) -> list[Condition]:
+    """Call cuInit, which creates no context, and so takes no GPU memory and disturbs no job."""
 
-    def start(announce: Announce) -> Iterator[Json]:
-        announce("cuInit")
+    def call_cuinit(report_step: ReportStep) -> Iterator[Json]:
+        report_step("cuInit")
         try:
             yield {"code": ctypes.CDLL("libcuda.so.1").cuInit(0)}
         except OSError:
             yield {"code": None}
 
-    if cuda_awaits(facts):
+    if missing_cuda_prerequisite(facts):
         return []
+    reason = ReadinessReason.CUDA_FAILED
     try:
-        (answer,) = isolated(start, _CUDA_SECONDS)
-    except NoAnswer as error:
-        return [Problem(f"CUDA does not start: {error}. Read dmesg for the cause.")]
+        (answer,) = run_isolated(call_cuinit, _CUDA_TIMEOUT)
+    except UnresponsiveError as error:
+        return [Condition(reason, f"CUDA does not start: {error}.", "Read dmesg for the cause.")]
     code = answer["code"]
     if code is None:
-        return [Problem("libcuda.so.1 cannot be loaded. Install the driver's CUDA library.")]
+        return [Condition(reason, "libcuda.so.1 cannot be loaded.", "Install the driver's CUDA library.")]
     if code == 0:
         return []
-    return [
-        Problem(f"CUDA fails with error {code}: {_CUDA_ERRORS.get(code, 'read dmesg for the cause')}.", code != 802)
-    ]
+    message = f"CUDA fails with error {code}: {_CUDA_ERRORS.get(code, 'read dmesg for the cause')}."
+    return [Condition(reason, message, retryable=code == _CUDA_SYSTEM_NOT_READY)]

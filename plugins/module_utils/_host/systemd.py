@@ -1,17 +1,17 @@
-"""The units that have to do with GPUs, and what systemd says of them."""
+"""This module names the GPU-related systemd units, reads their state, and starts and stops them."""
 
 from __future__ import annotations
 
 import time
 from typing import NamedTuple
 
-from .commands import attempt, run
+from .commands import run, try_run
 
 PERSISTENCED = "nvidia-persistenced.service"
 FABRIC_MANAGER = "nvidia-fabricmanager.service"
 IMEX = "nvidia-imex.service"
 SENTINEL, MIG, CDI = (f"gpufleet-{name}.service" for name in ("sentinel", "mig", "cdi"))
-# They hold the GPUs open, and lose nothing by a restart.
+# Monitors hold the GPUs open, and lose nothing by a restart.
 MONITORS = tuple(
     f"{name}.service"
     for name in ("nvidia-dcgm", "dcgm", "dcgm-exporter", "nvidia-dcgm-exporter", "nvsm", "nvsm-core", "nvidia-powerd")
@@ -28,7 +28,7 @@ class Unit(NamedTuple):
     state: str
     file_state: str
     invocation: str
-    # In seconds of the monotonic clock.
+    # The start time is in seconds of the monotonic clock.
     started: float
 
     @property
@@ -58,12 +58,12 @@ class Unit(NamedTuple):
 
 def units(*names: str) -> list[Unit]:
     blocks = run("systemctl", "show", f"--property={_PROPERTIES}", "--", *names).strip().split("\n\n")
-    found = []
+    result = []
     for name, block in zip(names, blocks):
         values = dict(line.partition("=")[::2] for line in block.splitlines())
         load, state, file, invocation, started = (values.get(key, "") for key in _PROPERTIES.split(","))
-        found.append(Unit(name, load, state, file, invocation, int(started or 0) / 1e6))
-    return found
+        result.append(Unit(name, load, state, file, invocation, int(started or 0) / 1e6))
+    return result
 
 
 def unit(name: str) -> Unit:
@@ -71,24 +71,30 @@ def unit(name: str) -> Unit:
 
 
 def property_of(name: str, key: str) -> list[str]:
-    return attempt("systemctl", "show", f"--property={key}", "--value", "--", name).out.splitlines()
+    return try_run("systemctl", "show", f"--property={key}", "--value", "--", name).stdout.splitlines()
 
 
 def systemctl(verb: str, *arguments: str) -> None:
-    """Never reloads systemd in passing, as `enable` and its kin would. That can take GPUs from containers."""
+    """Run systemctl without the daemon-reload that verbs such as `enable` imply.
+
+    A daemon-reload can take the GPUs away from containers.
+    """
     run("systemctl", "--no-reload", verb, *arguments)
 
 
-def start(*names: str, afresh: bool = False, wait: bool = True) -> bool:
-    """Whether all of them came up."""
-    attempt("systemctl", "reset-failed", *names)
-    return not attempt("systemctl", "restart" if afresh else "start", *([] if wait else ["--no-block"]), *names).status
+def start(*names: str, restart: bool = False, wait: bool = True) -> bool:
+    """Start or restart the units, and return whether systemctl succeeded."""
+    try_run("systemctl", "reset-failed", *names)
+    options = [] if wait else ["--no-block"]
+    return try_run("systemctl", "restart" if restart else "start", *options, *names).returncode == 0
 
 
-def journal(of: Unit) -> list[str]:
-    """What it printed since it was last started."""
-    if not of.invocation:
+def journal(unit: Unit) -> list[str]:
+    """Return the lines that the unit has logged since it last started."""
+    if not unit.invocation:
         return []
-    # A process that ends at once is gone before the journal can tell its invocation.
-    since = f"--since=@{max(time.time() - of.age, 0):.6f}"
-    return attempt("journalctl", "--quiet", "--output=cat", "--lines=2000", since, f"--unit={of.name}").out.splitlines()
+    # Select by time, because a process that exits at once is gone before the journal can record its invocation ID.
+    since = f"--since=@{max(time.time() - unit.age, 0):.6f}"
+    return try_run(
+        "journalctl", "--quiet", "--output=cat", "--lines=2000", since, f"--unit={unit.name}"
+    ).stdout.splitlines()

@@ -1,4 +1,4 @@
-"""What apt, dnf and zypper have in common."""
+"""This module holds what apt, dnf and zypper have in common."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from ..commands import run
 from ..files import HEADER, File
 
 
-def upstream(version: str) -> str:
-    """Without the epoch, the packager's revision, or the kernel that a module was built for."""
+def upstream_version(version: str) -> str:
+    """Return the version without its epoch, the packager's revision, or the kernel that a module was built for."""
     return re.split(r"[-_+~]", re.sub(r"^\d+:", "", version))[0]
 
 
-def in_order(version: str) -> list[int]:
+def version_key(version: str) -> list[int]:
+    """Return a key by which versions sort from old to new."""
     return [int(number) for number in re.findall(r"\d+", re.sub(r"^\d+:", "", version))]
 
 
@@ -32,8 +33,8 @@ def native_architecture(*, is_rpm: bool) -> str:
     return machine if is_rpm else {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
 
 
-def place_of(url: str) -> str:
-    """Equal for the spellings of one address."""
+def normalize_url(url: str) -> str:
+    """Return a form of the URL that is the same for all spellings of one address."""
     url = url.replace("$(ARCH)", native_architecture(is_rpm=False)).replace("$basearch", platform.machine())
     return unquote(re.sub(r"^\w+:/*([^/]*@)?", "", url.strip())).rstrip("/")
 
@@ -41,14 +42,14 @@ def place_of(url: str) -> str:
 class Package(NamedTuple):
     name: str
     version: str
-    # Of one on offer, the `place_of` its repository.
-    place: str = ""
-    # False for one whose installation was cut short.
-    is_whole: bool = True
+    # An available package has the normalized URL of its repository here.
+    origin: str = ""
+    # A package whose installation was interrupted is not complete.
+    is_complete: bool = True
 
     @property
     def upstream(self) -> str:
-        return upstream(self.version)
+        return upstream_version(self.version)
 
     def __str__(self) -> str:
         return f"{self.name} {self.upstream}"
@@ -58,9 +59,9 @@ class Repository(NamedTuple):
     name: str
     url: str
     key: bytes
-    # If given, no other package is taken from it.
-    only: str = ""
-    # False where the key vouches only for the list of packages.
+    # If this names a package, no other package is taken from the repository.
+    only_package: str = ""
+    # This is false if the key signs only the repository's metadata.
     signs_packages: bool = True
 
 
@@ -74,15 +75,16 @@ class Transaction:
 
 
 class Stage(Enum):
-    TRY = "try"
+    DRY_RUN = "dry-run"
     DOWNLOAD = "download"
     APPLY = "apply"
 
 
-class Manager(ABC):
-    """It works on a copy of the host's settings in `scratch`, with further repositories and without our lock.
+class PackageManager(ABC):
+    """A package manager works on a copy of the host's configuration in `scratch`.
 
-    So a preview writes nothing, and the lock is never lifted.
+    The copy has our additional repositories and lacks our version lock. So check mode writes nothing, and the lock on
+    the host is never lifted.
     """
 
     is_rpm = True
@@ -93,7 +95,7 @@ class Manager(ABC):
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
         self.added: list[Repository] = []
-        self.complaint = ""
+        self.refresh_errors = ""
 
     def installed(self) -> list[Package]:
         rows = run("rpm", "--query", "--all", "--queryformat", r"%{NAME} %{EPOCHNUM}:%{VERSION}-%{RELEASE}\n")
@@ -103,31 +105,41 @@ class Manager(ABC):
         return [self.repository_directory / f"{name}{self.repository_suffix}", self.key_directory / f"{name}.asc"]
 
     def files_of(self, repository: Repository, key_directory: Path | None = None) -> list[File]:
+        """Return the key file and the repository file."""
         path, key = self.repository_paths(repository.name)
         key = key_directory / key.name if key_directory else key
         has_password = "@" in repository.url
+        entry = HEADER + self._repository_entry(repository, key)
         return [
-            File(key, repository.key, is_shown=False),
-            File(path, HEADER + self._entry(repository, key), 0o600 if has_password else 0o644, not has_password),
+            File(key, repository.key, show_diff=False),
+            File(path, entry, mode=0o600 if has_password else 0o644, show_diff=not has_password),
         ]
 
-    def is_configured(self, url: str, but_for: str) -> bool:
-        """By somebody else. A second entry for one address, with another key, would break apt."""
-        ours = self.repository_paths(but_for)[0]
-        texts = (read_text(path) or "" for path in self._repository_files() if path != ours)
-        return place_of(url) in {place_of(found) for text in texts for found in self._enabled_urls(text)}
+    def is_configured(self, url: str, own_name: str) -> bool:
+        """Return whether a repository other than `own_name` has this URL.
 
-    def open(self, repositories: Sequence[Repository], unlocked: Collection[str]) -> None:
-        """Fetches the lists. One repository that fails must not stop the others, so it only leaves a `complaint`."""
+        A second entry for one URL, with another key, would break apt.
+        """
+        own_path = self.repository_paths(own_name)[0]
+        texts = (read_text(path) or "" for path in self._repository_files() if path != own_path)
+        return normalize_url(url) in {
+            normalize_url(configured_url) for text in texts for configured_url in self._enabled_urls(text)
+        }
+
+    def load_repositories(self, repositories: Sequence[Repository], unlocked: Collection[str]) -> None:
+        """Add the repositories to the copy, and fetch the metadata.
+
+        A repository that fails must not stop the others, so its error is only stored in `refresh_errors`.
+        """
         self.added = list(repositories)
-        copy = self._copy(self.repository_directory, "repositories")
+        copy = self._copy_to_scratch(self.repository_directory, "repositories")
         for repository in repositories:
             key, entry = self.files_of(repository, self.scratch)
             key.write()
             entry._replace(path=copy / entry.path.name).write()
         self._refresh(unlocked)
 
-    def _copy(self, directory: Path, name: str) -> Path:
+    def _copy_to_scratch(self, directory: Path, name: str) -> Path:
         copy = self.scratch / name
         copy.mkdir(mode=0o755, exist_ok=True)
         for path in directory.glob("*"):
@@ -142,36 +154,42 @@ class Manager(ABC):
         return [url for urls in urls_by_id(text).values() for url in urls]
 
     @abstractmethod
-    def _entry(self, repository: Repository, key: Path) -> str: ...
+    def _repository_entry(self, repository: Repository, key: Path) -> str: ...
 
     @abstractmethod
     def _refresh(self, unlocked: Collection[str]) -> None: ...
 
     @abstractmethod
-    def offers(self, names: Collection[str]) -> list[Package]:
-        """Every version of each."""
+    def available_packages(self, names: Collection[str]) -> list[Package]:
+        """Return every available version of the named packages."""
 
     @abstractmethod
     def transact(self, transaction: Transaction, stage: Stage, prefer: Package | None = None) -> list[str]:
-        """The packages that go. Dependencies are taken at the version of `prefer`, where they have it."""
+        """Run one stage of the transaction, and return the names of the packages that it removes.
+
+        Dependencies are installed at the version of `prefer`, if they are available at that version.
+        """
 
     @abstractmethod
-    def is_locked(self, packages: Sequence[Package], among: Collection[str], leader: Package | None) -> bool:
-        """Whether of the names `among`, exactly `packages` are locked. `leader` has the driver's version."""
+    def is_locked(self, packages: Sequence[Package], managed_names: Collection[str], reference: Package | None) -> bool:
+        """Return whether `packages` are locked, and no other package of `managed_names` is.
+
+        `reference` is a package that has the driver's version.
+        """
 
     @abstractmethod
-    def lock(self, packages: Sequence[Package], among: Collection[str], leader: Package | None) -> None: ...
+    def lock(self, packages: Sequence[Package], managed_names: Collection[str], reference: Package | None) -> None: ...
 
     @abstractmethod
     def locked_names(self) -> set[str]: ...
 
     def lock_tools(self) -> Sequence[str]:
-        """Packages without which a lock has no effect."""
+        """Return the missing packages without which a lock has no effect."""
         return ()
 
 
 def urls_by_id(text: str) -> Mapping[str, list[str]]:
-    """The enabled repositories of a .repo file."""
+    """Return the URLs of each enabled repository in the text of a .repo file."""
     sections = re.split(r"(?m)^\[(.+)\][ \t\r]*$", text)[1:]
     return {
         name: re.findall(r"(?m)^baseurl\s*=\s*(\S+)", body)

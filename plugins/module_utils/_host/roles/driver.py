@@ -1,4 +1,7 @@
-"""The driver role: everything is checked first, and no package changes under a module that could be unloaded."""
+"""This module plans the driver role.
+
+Every check runs before the first change, and no package changes while a module that could be unloaded is loaded.
+"""
 
 from __future__ import annotations
 
@@ -8,112 +11,126 @@ from functools import partial
 from pathlib import Path
 
 from .. import readiness, sentinel, systemd
-from ..base import HostError, listed
-from ..commands import find
+from ..base import HostError, truncate_list
+from ..commands import try_run, which
 from ..files import File
 from ..packages.base import Transaction
-from . import kernel, persistence, repositories, services
+from . import kernel, repositories, services
 from .driver_packages import EPEL, REPOSITORY, DriverPackages
 from .fabric_manager import NVLSM_AT_BOOT
-from .host import Host
-from .plan import Due, Plan, Step, writing
+from .plan import Host, PendingMarker, Plan, Step, write_steps
 from .platforms import Platform
 from .selection import Choice, Request, Selection
-from .swap import AROUND_THE_DRIVER, OLD_MODULE, Swap, units_among
 from .variables import Driver
 
-# The upgrade playbook keeps it.
-_UPGRADE_NOTE = Path("/var/lib/gpufleet-upgrade.json")
-_REBOOT_IS_DUE = "The old module cannot be unloaded, so a reboot is due."
-_INITRAMFS = Due("initramfs", is_done_by_a_reboot=False)
-_REBUILD = _INITRAMFS.settled_by(Step("rebuild the initramfs", kernel.rebuild_initramfs))
+# The upgrade playbook writes this file, and removes it once the host's upgrade has finished.
+_UPGRADE_RECORD = Path("/var/lib/gpufleet-upgrade.json")
+_REBOOT_REQUIRED = "The old module cannot be unloaded, so the host needs a reboot."
+_INITRAMFS = PendingMarker("initramfs", cleared_by_reboot=False)
+_REBUILD_INITRAMFS = _INITRAMFS.clear_after(Step("rebuild the initramfs", kernel.rebuild_initramfs))
+_PERSISTENCE_OFF = " --no-persistence-mode"
+_PERSISTENCED_CHANGED = PendingMarker("persistenced")
 
 
-def plan(wishes: Driver, host: Host) -> Plan:
-    driver = _Planner(wishes, host)
+def plan(params: Driver, host: Host) -> Plan:
+    planner = _Planner(params, host)
     try:
-        return driver.removal() if wishes.state == "absent" else driver.installation()
+        return planner.plan_removal() if params.state == "absent" else planner.plan_installation()
     except HostError as error:
         raise HostError(f"{error}\nNothing was changed.") from error
 
 
 class _Planner:
-    def __init__(self, wishes: Driver, host: Host) -> None:
-        request = Request(wishes.version, wishes.state == "latest", wishes.kernel_modules, wishes.source)
-        self.options = kernel.stored_options() if wishes.module_options is None else wishes.module_options
-        self.wishes, self.host, self.facts = wishes, host, host.facts
+    def __init__(self, params: Driver, host: Host) -> None:
+        request = Request(params.version, params.state == "latest", params.kernel_modules, params.source)
+        self.options = kernel.stored_options() if params.module_options is None else params.module_options
+        self.params, self.host, self.facts = params, host, host.facts
         self.platform = Platform.read()
-        self.manager = self.platform.manager(host.scratch)
+        self.manager = self.platform.package_manager(host.scratch)
         self.selection = Selection(request, self.platform, self.facts, self.manager.installed())
-        self.packages = DriverPackages(self.selection, self.manager, wishes)
+        self.packages = DriverPackages(self.selection, self.manager, params)
         self.plan = Plan(recover=self._recover)
         self.plan.results.update(
             previous=self.selection.current,
             was_ready=sentinel.read(sentinel.PATH) == sentinel.READY,
-            is_in_upgrade=_UPGRADE_NOTE.exists(),
+            is_in_upgrade=_UPGRADE_RECORD.exists(),
         )
-        self.swap = Swap(host, self.plan, may_reboot=wishes.allow_reboot, may_disrupt=wishes.allow_disruption)
+        self.module_reload = kernel.ModuleReload(
+            host, self.plan, may_reboot=params.allow_reboot, may_disrupt=params.allow_disruption
+        )
 
-    def installation(self) -> Plan:
-        _refuse([*self._foreign_drivers(), *self.selection.objections()])
+    def plan_installation(self) -> Plan:
+        _refuse([*self._foreign_drivers(), *self.selection.refusal_reasons()])
         choice, problems = self._preflight()
         _refuse(problems)
         plan, transaction, driver = self.plan, choice.transaction, self.facts["driver"]
-        leader = transaction.install[0] if choice.replaces_modules else None
-        download, change = repositories.transacting(self.manager, transaction, self.host.by_a_reload, leader)
+        reference = transaction.install[0] if choice.replaces_modules else None
+        download, change = repositories.transaction_steps(
+            self.manager, transaction, self.host.daemon_reload_disruption, reference
+        )
         is_stale = driver["loaded"] != choice.version or driver["loaded_modules"] not in (None, self.selection.flavour)
-        reloads = bool(choice.replaces_modules or is_stale or OLD_MODULE or kernel.options_take_a_reload(self.options))
-        units, making_way = self._making_way(transaction, reloads=reloads)
-        files = writing(kernel.files(self.options), _INITRAMFS)
+        reloads = bool(
+            choice.replaces_modules or is_stale or kernel.OLD_MODULE or kernel.options_need_reload(self.options)
+        )
+        units, stop_steps = self._plan_stop(transaction, reloads=reloads)
+        files = write_steps(kernel.config_files(self.options), _INITRAMFS)
 
-        plan.steps += repositories.storing(self.manager) + download + making_way + files
+        plan.steps += repositories.add_steps(self.manager) + download + stop_steps + files
         # dracut copies the modules themselves into the initramfs.
-        plan.steps += map(_INITRAMFS.caused_by, change) if choice.replaces_modules else change
-        plan.steps += self.packages.locking(choice.version, is_due=bool(change))
+        plan.steps += map(_INITRAMFS.set_before, change) if choice.replaces_modules else change
+        plan.steps += self.packages.lock_steps(choice.version, packages_change=bool(change))
         if choice.replaces_modules or not driver["on_disk"]:
             build = partial(kernel.build, self.platform.kernel, choice.version)
-            plan.steps.append(Step(f"see that the modules are built for {self.platform.kernel}", build))
-        plan.steps += [_REBUILD] * bool(files or choice.replaces_modules or _INITRAMFS)
-        starting = [self.swap.loading(choice.version)] * (reloads or not all(map(kernel.is_loaded, kernel.MODULES)))
-        starting += persistence.steps(
-            self.host, is_wanted=self.wishes.persistence_mode, is_unknown=choice.replaces_modules
-        )
-        plan.steps += map(plan.unless_rebooting, starting + services.resuming(units, plan))
-        plan.notes += [f"passed over a newer driver. {choice.note}"] * bool(choice.note)
+            plan.steps.append(Step(f"ensure that the modules are built for {self.platform.kernel}", build))
+        if files or choice.replaces_modules or _INITRAMFS:
+            plan.steps.append(_REBUILD_INITRAMFS)
+        start_steps = []
+        if reloads or not all(map(kernel.is_loaded, kernel.MODULES)):
+            start_steps.append(self.module_reload.load_step(choice.version))
+        if self.params.persistence_mode:
+            start_steps += persistence_steps(self.host, unit_changes=choice.replaces_modules)
+        plan.steps += map(plan.unless_rebooting, start_steps + services.restart_steps(units, plan))
+        if choice.note:
+            plan.notes.append(f"A newer driver was skipped. {choice.note}")
         plan.results.update(version=choice.version, disrupts=reloads or bool(units))
         plan.verify = self._verify
         return plan
 
-    def removal(self) -> Plan:
+    def plan_removal(self) -> Plan:
         plan, manager = self.plan, self.manager
-        names = sorted({package.name for package in self.selection.parts} | set(self.selection.precompiled))
-        has_container = sentinel.is_a_containers(sentinel.PATH)
+        names = sorted({package.name for package in self.selection.driver_packages} | set(self.selection.precompiled))
+        has_container = sentinel.is_owned_by_container(sentinel.PATH)
         _refuse([] if has_container else list(self._foreign_drivers()))
         unloads = kernel.is_loaded("nvidia") and not has_container
         if names:
-            self.packages.open()
-        _, change = repositories.transacting(manager, Transaction(remove=names), self.host.by_a_reload)
-        plan.steps += self._making_way(Transaction(), reloads=unloads)[1]
-        plan.steps += services.releasing(systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX)
-        plan.steps += change + self.packages.locking("", is_due=bool(change))
-        files = writing((File(path, None) for path in (kernel.OPTIONS, kernel.AT_BOOT, NVLSM_AT_BOOT)), _INITRAMFS)
-        plan.steps += files + repositories.forgetting(manager, REPOSITORY, EPEL) + writing([File(_UPGRADE_NOTE, None)])
-        plan.steps += [_REBUILD] * bool(files or _INITRAMFS)
+            self.packages.load_repositories()
+        _, change = repositories.transaction_steps(
+            manager, Transaction(remove=names), self.host.daemon_reload_disruption
+        )
+        plan.steps += self._plan_stop(Transaction(), reloads=unloads)[1]
+        plan.steps += services.reset_vendor_unit_steps(systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX)
+        plan.steps += change + self.packages.lock_steps("", packages_change=bool(change))
+        files = write_steps((File(path, None) for path in (kernel.OPTIONS, kernel.AT_BOOT, NVLSM_AT_BOOT)), _INITRAMFS)
+        plan.steps += files + repositories.remove_steps(manager, REPOSITORY, EPEL)
+        plan.steps += write_steps([File(_UPGRADE_RECORD, None)])
+        if files or _INITRAMFS:
+            plan.steps.append(_REBUILD_INITRAMFS)
         plan.results.update(version="", disrupts=unloads)
         plan.verify = self._verify_removal
         return plan
 
     def _foreign_drivers(self) -> Iterator[str]:
-        if sentinel.is_a_containers(sentinel.PATH):
+        """Yield a message if the host has a driver that no package manager installed."""
+        if sentinel.is_owned_by_container(sentinel.PATH):
             yield (
-                "A driver container runs here, at /run/nvidia/driver. A host has one driver or the other: "
-                "leave this host out, or take the container off its node first."
+                "A driver container is mounted at /run/nvidia/driver, and a host can have only one driver. "
+                "Leave this host out, or remove the driver pod from its node first."
             )
-        elif find("nvidia-uninstall") or (self.facts["driver"]["library"] and not self.selection.parts):
-            yield "No package owns the driver here, so it came from a runfile. Run nvidia-uninstall --silent first."
+        elif which("nvidia-uninstall") or (self.facts["driver"]["library"] and not self.selection.driver_packages):
+            yield "No package owns the driver, so it came from a runfile. Run nvidia-uninstall --silent first."
 
     def _preflight(self) -> tuple[Choice, list[str]]:
-        """All that stands in the way, at once."""
+        """Return the chosen driver, and every problem that blocks its installation."""
         problems = []
         try:
             choice = self.packages.choose()
@@ -121,41 +138,89 @@ class _Planner:
             choice = Choice("", Transaction(), replaces_modules=True)
             problems.append(str(error))
         if choice.replaces_modules or not self.facts["driver"]["on_disk"]:
-            problems += kernel.secure_boot_objections()
-        if stuck := [name for name in kernel.rivals(self.facts) if kernel.is_in_use(name)]:
-            finding = f"{listed(stuck)} holds the GPUs and is in use, so the driver can start only after a reboot."
-            self.plan.notes += [finding] * self.host.is_preview
-            problems += [] if self.wishes.allow_reboot else [f"{finding} Set driver_allow_reboot=true."]
+            problems += kernel.secure_boot_problems()
+        if in_use := [name for name in kernel.conflicting_modules(self.facts) if kernel.is_in_use(name)]:
+            message = f"{truncate_list(in_use)} holds the GPUs and is in use, so loading the driver needs a reboot."
+            if self.host.check_mode:
+                self.plan.notes.append(message)
+            if not self.params.allow_reboot:
+                problems.append(f"{message} Set driver_allow_reboot=true.")
         return choice, problems
 
-    def _making_way(self, transaction: Transaction, *, reloads: bool) -> tuple[list[systemd.Unit], list[Step]]:
-        """The units that have to stop, and the steps."""
+    def _plan_stop(self, transaction: Transaction, *, reloads: bool) -> tuple[list[systemd.Unit], list[Step]]:
+        """Return the units that have to stop for the change, and the steps that stop them."""
         if reloads:
-            units = units_among(AROUND_THE_DRIVER)
-            return units, self.swap.unloading(units)
+            units = kernel.units_to_restart(kernel.DRIVER_DEPENDENT_UNITS)
+            return units, self.module_reload.unload_steps(units)
         is_replaced = any(re.search("fabric|fmdrv|imex", package.name) for package in transaction.install)
-        units = units_among((systemd.FABRIC_MANAGER, systemd.IMEX) if is_replaced else ())
-        harm = self.host.to_jobs if any(unit.is_running for unit in units) else None
-        return units, [step._replace(harm=harm) for step in services.pausing(units)]
+        units = kernel.units_to_restart((systemd.FABRIC_MANAGER, systemd.IMEX) if is_replaced else ())
+        disruption = self.host.job_disruption if any(unit.is_running for unit in units) else None
+        return units, [step._replace(disruption=disruption) for step in services.stop_steps(units)]
 
     def _recover(self) -> None:
-        self.swap.recover()
-        self.packages.lock_what_is_there()
+        self.module_reload.recover()
+        self.packages.lock_installed_version()
 
     def _verify(self) -> str:
         if self.plan.needs_reboot:
-            return _REBOOT_IS_DUE
-        facts = self.host.look() if self.plan.steps else self.facts
-        readiness.await_none(partial(readiness.of_driver, facts), 0)
+            return _REBOOT_REQUIRED
+        facts = self.host.gather_facts() if self.plan.steps else self.facts
+        readiness.wait_until_ready(partial(readiness.check_driver, facts), 0)
         driver = facts["driver"]
         return f"Driver {driver['loaded']} is loaded, with the {driver['loaded_modules']} modules."
 
     def _verify_removal(self) -> str:
         if self.plan.steps:
-            self.swap.forget()
-        return _REBOOT_IS_DUE if self.plan.needs_reboot else "No driver is installed."
+            self.module_reload.clear_markers()
+        return _REBOOT_REQUIRED if self.plan.needs_reboot else "No driver is installed."
 
 
 def _refuse(problems: list[str]) -> None:
     if problems:
         raise HostError("\n".join(problems))
+
+
+def persistence_steps(host: Host, *, unit_changes: bool) -> list[Step]:
+    """Return the steps that run nvidia-persistenced, which keeps the GPUs initialised between jobs.
+
+    If an earlier step installs or replaces its unit, the steps can only be planned after that step.
+    """
+
+    def plan_and_run() -> None:
+        for step in _plan_persistenced(host):
+            host.run_step(step)
+
+    return [Step("keep persistence mode on", plan_and_run)] if unit_changes else _plan_persistenced(host)
+
+
+def _plan_persistenced(host: Host) -> list[Step]:
+    unit = systemd.unit(systemd.PERSISTENCED)
+    if not unit.exists or unit.is_masked:
+        return []
+    steps = write_steps([_persistenced_drop_in()], _PERSISTENCED_CHANGED)
+    is_changed = bool(steps or _PERSISTENCED_CHANGED)
+    if is_changed:
+        steps.append(services.daemon_reload_step(host))
+    if not unit.is_enabled and not (services.AT_BOOT / systemd.PERSISTENCED).is_symlink():
+        steps.append(services.enable_step(systemd.PERSISTENCED, host))
+    if is_changed or not unit.is_active:
+        steps.append(_PERSISTENCED_CHANGED.clear_after(services.start_step(systemd.PERSISTENCED)))
+    return steps
+
+
+def _persistenced_drop_in() -> File:
+    """Return our drop-in for nvidia-persistenced.
+
+    Ubuntu's unit turns persistence mode off, and stops when no other unit needs it. A user's own override is kept.
+    """
+    parts = re.split(r"(?m)^# (/\S+)$", try_run("systemctl", "cat", systemd.PERSISTENCED).stdout)[1:]
+    no_drop_in = services.drop_in(systemd.PERSISTENCED, None)
+    other_files = "".join(text for path, text in zip(parts[::2], parts[1::2]) if path != str(no_drop_in.path))
+    commands = re.findall(r"(?m)^ExecStart=(.*)$", other_files)
+    command = commands[-1] if commands else ""
+    if _PERSISTENCE_OFF not in command:
+        return no_drop_in
+    command = command.replace(_PERSISTENCE_OFF, " --persistence-mode")
+    return services.drop_in(
+        systemd.PERSISTENCED, f"[Unit]\nStopWhenUnneeded=false\n[Service]\nExecStart=\nExecStart={command}\n"
+    )

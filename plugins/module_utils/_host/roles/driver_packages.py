@@ -1,4 +1,4 @@
-"""The driver's packages: finding a set that matches, and locking it."""
+"""This module finds a matching set of driver packages, and locks them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..base import HostError
-from ..commands import find
-from ..packages.base import Manager, Package, Repository, Transaction, place_of
+from ..commands import which
+from ..packages.base import Package, PackageManager, Repository, Transaction, normalize_url
 from . import catalogue, kernel, repositories
 from .catalogue import NVIDIA
 from .plan import Step
@@ -20,62 +20,74 @@ _KERNEL_MATCH = "kernel-devel-matched"
 
 
 class DriverPackages:
-    def __init__(self, selection: Selection, manager: Manager, wishes: Driver) -> None:
+    def __init__(self, selection: Selection, manager: PackageManager, params: Driver) -> None:
         self.selection, self.manager, self.platform = selection, manager, selection.platform
-        self._mirror, self._key, self._epel = wishes.repository, wishes.repository_key, wishes.epel_repository
+        self._mirror, self._key, self._epel = params.repository, params.repository_key, params.epel_repository
         self.url = (self._mirror or self.platform.nvidia_repository) if selection.source == NVIDIA else None
 
     def choose(self) -> Choice:
-        """Asks the repositories only if something is missing."""
+        """Return the driver to install, with its build tools. Query the repositories only if something is missing."""
         selection, manager = self.selection, self.manager
         lacks_module = not selection.facts["driver"]["on_disk"]
         has_moved = self._mirror and repositories.has_moved(manager, REPOSITORY, self._mirror)
         lacks_headers = not kernel.has_headers(self.platform.kernel)
-        if selection.is_settled and not (has_moved or manager.lock_tools() or (lacks_module and lacks_headers)):
+        if selection.is_satisfied and not (has_moved or manager.lock_tools() or (lacks_module and lacks_headers)):
             return Choice(selection.current, Transaction())
-        self.open(self._repository())
-        tools = [*catalogue.header_names(self.platform), *self._header_followers(), *manager.lock_tools(), "dkms"]
-        tools += [_KERNEL_MATCH] * manager.is_rpm
-        offers = manager.offers({*selection.names(), *tools})
+        self.load_repositories(self._repository())
+        tools = [*catalogue.header_names(self.platform), *self._header_metapackages(), *manager.lock_tools(), "dkms"]
+        if manager.is_rpm:
+            tools.append(_KERNEL_MATCH)
+        available = manager.available_packages({*selection.package_names(), *tools})
         try:
-            choice = selection.choose(offers, self._is_from_source)
-            more = [self._any(name, offers) for name in manager.lock_tools()]
+            choice = selection.choose(available, self._is_from_source)
+            extra_packages = [self._lock_tool(name, available) for name in manager.lock_tools()]
             if choice.replaces_modules or lacks_module:
-                more += self._headers(offers) if lacks_headers else []
-                more += self._for_later_kernels(offers) + self._kernel_match(offers)
-                self._provide_dkms(offers)
+                if lacks_headers:
+                    extra_packages += self._headers(available)
+                extra_packages += self._headers_for_later_kernels(available) + self._kernel_match(available)
+                self._provide_dkms(available)
         except HostError as error:
-            raise repositories.with_complaint(manager, str(error)) from error
-        return choice._replace(transaction=Transaction([*choice.transaction.install, *more], choice.transaction.remove))
+            raise repositories.error_with_refresh_errors(manager, str(error)) from error
+        return choice._replace(
+            transaction=Transaction([*choice.transaction.install, *extra_packages], choice.transaction.remove)
+        )
 
-    def open(self, added: Sequence[Repository] = ()) -> None:
-        self.manager.open(added, self._lockable(self.selection.installed))
+    def load_repositories(self, added: Sequence[Repository] = ()) -> None:
+        self.manager.load_repositories(added, self._lockable(self.selection.installed))
 
-    def locking(self, version: str, *, is_due: bool) -> list[Step]:
-        """With no version, it lifts the lock."""
+    def lock_steps(self, version: str, *, packages_change: bool) -> list[Step]:
+        """Return a step that locks the driver's packages at `version`, or that unlocks them if `version` is empty."""
 
-        def state(installed: Sequence[Package]) -> tuple[list[Package], set[str], Package | None]:
-            parts = [one for one in installed if version and catalogue.is_part_of_a_driver(one)]
-            matching = sorted(one for one in parts if one.upstream == version)
-            leader = min(matching, key=lambda one: not catalogue.decides_the_flavour(one.name), default=None)
-            return parts, self._lockable(installed), leader
+        def lock_arguments(installed: Sequence[Package]) -> tuple[list[Package], set[str], Package | None]:
+            packages = [package for package in installed if version and catalogue.is_driver_package(package)]
+            matching = sorted(package for package in packages if package.upstream == version)
+            reference = min(
+                matching, key=lambda package: not catalogue.provides_kernel_modules(package.name), default=None
+            )
+            return packages, self._lockable(installed), reference
 
-        if not is_due and self.manager.is_locked(*state(self.selection.installed)):
+        if not packages_change and self.manager.is_locked(*lock_arguments(self.selection.installed)):
             return []
-        text = f"lock the driver's packages at {version}" if version else "lift the lock on the driver's packages"
-        return [Step(text, lambda: self.manager.lock(*state(self.manager.installed())))]
+        description = f"lock the driver's packages at {version}" if version else "unlock the driver's packages"
+        return [Step(description, lambda: self.manager.lock(*lock_arguments(self.manager.installed())))]
 
-    def lock_what_is_there(self) -> None:
-        """After a failure, when it is not known how far the package manager got."""
-        versions = Counter(one.upstream for one in self.manager.installed() if catalogue.is_part_of_a_driver(one))
-        for step in self.locking(next((version for version, _ in versions.most_common(1)), ""), is_due=True):
-            step.do()
+    def lock_installed_version(self) -> None:
+        """Lock the version that most installed packages have. Use this after a transaction has failed part-way."""
+        versions = Counter(
+            package.upstream for package in self.manager.installed() if catalogue.is_driver_package(package)
+        )
+        version = versions.most_common(1)[0][0] if versions else ""
+        for step in self.lock_steps(version, packages_change=True):
+            step.action()
 
     def _lockable(self, installed: Sequence[Package]) -> set[str]:
-        """The driver's parts, and those of earlier drivers. A user's lock on the toolkit, say, is none of ours."""
-        gone = {name for name in self.manager.locked_names() if catalogue.is_nvidias(name)}
-        gone -= {package.name for package in installed}
-        return gone | {package.name for package in installed if catalogue.is_part_of_a_driver(package)}
+        """Return the names whose locks this role manages: the packages of this driver and of earlier ones.
+
+        Other locks, such as a user's lock on the toolkit, are left alone.
+        """
+        uninstalled = {name for name in self.manager.locked_names() if catalogue.is_nvidia_package(name)}
+        uninstalled -= {package.name for package in installed}
+        return uninstalled | {package.name for package in installed if catalogue.is_driver_package(package)}
 
     def _repository(self) -> list[Repository]:
         if self.selection.source != NVIDIA:
@@ -83,56 +95,73 @@ class DriverPackages:
         key_name = self.platform.key_name
         if not self.url or not (self._key or key_name or self.manager.is_configured(self.url, REPOSITORY)):
             raise HostError(
-                f"{self.platform.title} on {self.platform.machine} is none of {', '.join(KEYS)}, on x86_64 or arm64. "
+                f"{self.platform.title} on {self.platform.machine} is not supported. "
+                f"The supported systems are {', '.join(KEYS)}, on x86_64 or arm64. "
                 "To try it anyway, set driver_repository and driver_repository_key."
             )
-        return repositories.to_add(self.manager, REPOSITORY, self.url, self._key or f"{self.url}/{key_name}")
+        return repositories.repositories_to_add(
+            self.manager, REPOSITORY, self.url, self._key or f"{self.url}/{key_name}"
+        )
 
-    def _is_from_source(self, offer: Package) -> bool:
+    def _is_from_source(self, package: Package) -> bool:
         if self.url:
-            return offer.place == place_of(self.url)
+            return package.origin == normalize_url(self.url)
         # Only Debian and Ubuntu build packages of their own, and those must not be mixed with NVIDIA's.
-        is_nvidias = NVIDIA_REPOSITORIES in offer.place or offer.place == place_of(self._mirror or "none:none")
-        return self.manager.is_rpm or not is_nvidias
+        is_from_mirror = bool(self._mirror) and package.origin == normalize_url(self._mirror)
+        is_from_nvidia = NVIDIA_REPOSITORIES in package.origin or is_from_mirror
+        return self.manager.is_rpm or not is_from_nvidia
 
-    def _headers(self, offers: Sequence[Package]) -> list[Package]:
+    def _headers(self, available: Sequence[Package]) -> list[Package]:
         names = catalogue.header_names(self.platform)
-        fitting = [
-            one for one in offers if one.name in names and catalogue.is_for_the_running_kernel(self.platform, one)
+        matching = [
+            package
+            for package in available
+            if package.name in names and catalogue.matches_running_kernel(self.platform, package)
         ]
-        if not fitting:
+        if not matching:
             raise HostError(
-                f"The headers of the running kernel, {self.platform.kernel}, are not on offer as {names[0]}. "
-                "Mirrors drop old ones: upgrade the kernel and reboot, or install them by hand."
+                f"The headers of the running kernel, {self.platform.kernel}, are not available as {names[0]}. "
+                "Mirrors drop old headers. Upgrade the kernel and reboot, or install the headers by hand."
             )
-        return fitting[:1]
+        return matching[:1]
 
-    def _kernel_match(self, offers: Sequence[Package]) -> list[Package]:
-        """DKMS asks for this one, whose newest version would bring a new kernel along."""
-        matches = [] if find("dkms") else [one for one in offers if one.name == _KERNEL_MATCH]
-        return [one for one in matches if catalogue.is_for_the_running_kernel(self.platform, one)][:1]
+    def _kernel_match(self, available: Sequence[Package]) -> list[Package]:
+        """Return kernel-devel-matched for the running kernel.
 
-    def _header_followers(self) -> list[str]:
-        """Without the metapackage for its headers, the next kernel would boot without a driver."""
+        DKMS requires this package, and its newest version would pull in a new kernel.
+        """
+        matches = [] if which("dkms") else [package for package in available if package.name == _KERNEL_MATCH]
+        return [package for package in matches if catalogue.matches_running_kernel(self.platform, package)][:1]
+
+    def _header_metapackages(self) -> list[str]:
+        """Return the missing metapackages for headers, without which the next kernel would boot without a driver."""
         if self.manager.is_rpm:
             return []
         names = {package.name for package in self.selection.installed}
         images = [name for name in names if name.startswith("linux-image-") and name[len("linux-image-")].isalpha()]
         return sorted({name.replace("-image-", "-headers-") for name in images if "unsigned" not in name} - names)
 
-    def _for_later_kernels(self, offers: Sequence[Package]) -> list[Package]:
-        names = self._header_followers()
-        return list(filter(None, (newest(one for one in offers if one.name == name) for name in names)))
+    def _headers_for_later_kernels(self, available: Sequence[Package]) -> list[Package]:
+        names = self._header_metapackages()
+        return list(filter(None, (newest(package for package in available if package.name == name) for name in names)))
 
-    def _provide_dkms(self, offers: Sequence[Package]) -> None:
-        """Red Hat's family has it only in EPEL, from which nothing else is taken. The driver's packages ask for it."""
-        if self.platform.family == "rhel" and not find("dkms") and not any(one.name == "dkms" for one in offers):
+    def _provide_dkms(self, available: Sequence[Package]) -> None:
+        """Add EPEL, for DKMS only, on a Red Hat family host that has no other source of it.
+
+        The driver's packages depend on DKMS.
+        """
+        if (
+            self.platform.family == "rhel"
+            and not which("dkms")
+            and not any(package.name == "dkms" for package in available)
+        ):
             release, machine = self.platform.release, self.platform.machine
             url, key = f"{self._epel}/{release}/Everything/{machine}", f"{self._epel}/RPM-GPG-KEY-EPEL-{release}"
-            self.open([*self.manager.added, *repositories.to_add(self.manager, EPEL, url, key, only="dkms")])
+            epel = repositories.repositories_to_add(self.manager, EPEL, url, key, only_package="dkms")
+            self.load_repositories([*self.manager.added, *epel])
 
-    def _any(self, name: str, offers: Sequence[Package]) -> Package:
-        found = newest(one for one in offers if one.name == name)
-        if found is None:
-            raise HostError(f"{name}, without which the driver cannot be locked, is not on offer.")
-        return found
+    def _lock_tool(self, name: str, available: Sequence[Package]) -> Package:
+        package = newest(candidate for candidate in available if candidate.name == name)
+        if package is None:
+            raise HostError(f"{name} is not available, and the driver cannot be locked without it.")
+        return package

@@ -1,4 +1,7 @@
-"""The mig role: the layout now, and a unit that restores it at boot and after a change of driver."""
+"""This module plans the mig role.
+
+The role applies the layout, and installs a unit that restores it at boot and after a change of driver.
+"""
 
 from __future__ import annotations
 
@@ -6,66 +9,78 @@ import json
 from functools import partial
 
 from .. import agent, readiness, systemd
-from ..base import HostError, listed
+from ..base import HostError, truncate_list
 from ..files import File
-from ..mig import Gpu, Mig
+from ..mig import GpuMigState, MigConfigurator
 from ..mig_config import parse
 from . import services, variables
-from .host import Host
-from .plan import Harm, Plan, Step, writing
+from .plan import Disruption, Host, Plan, Step, write_steps
 
 
-def plan(wishes: variables.Mig, host: Host) -> Plan:
-    if wishes.state == "absent":
-        return Plan(services.uninstalling(systemd.MIG, host, agent.MIG_LAYOUT))
-    config = wishes.config
-    mig, result = Mig(host.binding, parse(config, "mig_config"), agent.NVML_SECONDS), Plan()
+def plan(params: variables.Mig, host: Host) -> Plan:
+    if params.state == "absent":
+        return Plan(services.uninstall_steps(systemd.MIG, host, agent.MIG_LAYOUT))
+    config = params.config
+    mig, role_plan = MigConfigurator(host.binding, parse(config, "mig_config"), agent.NVML_TIMEOUT), Plan()
     stored = File(agent.MIG_LAYOUT, json.dumps({"format": agent.MIG_FORMAT, "config": config}, indent=2) + "\n")
-    keeping = services.installing_agent(host) + writing([stored]) + services.installing(systemd.MIG, _unit(), host)
-    if host.is_preview and readiness.of_driver(host.facts):
-        return Plan([Step.foreseen("apply the MIG layout once the driver works"), *keeping])
+    restore_steps = (
+        services.install_agent_steps(host)
+        + write_steps([stored])
+        + services.install_steps(systemd.MIG, _unit_file(), host)
+    )
+    if host.check_mode and readiness.check_driver(host.facts):
+        return Plan([Step.placeholder("apply the MIG layout once the driver works"), *restore_steps])
     gpus = mig.read()
-    mig.refuse(gpus, force=True)
-    due = [gpu for gpu in gpus if gpu.needs_work]
-    # The CDI spec lists the instances, so it is made again.
+    mig.check_preconditions(gpus, force=True)
+    needs_change = any(gpu.needs_change for gpu in gpus)
+    # The CDI spec lists the instances, so its unit is restarted to generate it again.
     names = (systemd.SENTINEL, systemd.CDI, *systemd.MONITORS)
-    units = [unit for unit in systemd.units(*names) if unit.is_running] if due else []
-    result.steps += services.pausing(units) + ([_applying(mig, gpus, result)] if due else []) + keeping
+    units = [unit for unit in systemd.units(*names) if unit.is_running] if needs_change else []
+    role_plan.steps += services.stop_steps(units)
+    if needs_change:
+        role_plan.steps.append(_apply_step(mig, gpus, role_plan))
+    role_plan.steps += restore_steps
     if not systemd.unit(systemd.MIG).is_active:
-        result.steps.append(result.unless_rebooting(services.starting(systemd.MIG)))
-    result.steps += services.resuming(units, result)
-    result.recover, result.verify = partial(services.resume, result), partial(_layouts, mig, result)
-    return result
+        role_plan.steps.append(role_plan.unless_rebooting(services.start_step(systemd.MIG)))
+    role_plan.steps += services.restart_steps(units, role_plan)
+    role_plan.recover = partial(services.restart_stopped_units, role_plan)
+    role_plan.verify = partial(_verify, mig, role_plan)
+    return role_plan
 
 
-def _applying(mig: Mig, gpus: list[Gpu], result: Plan) -> Step:
+def _apply_step(mig: MigConfigurator, gpus: list[GpuMigState], role_plan: Plan) -> Step:
     def apply() -> None:
         mig.apply(gpus)
-        result.needs_reboot = any(gpu.differs for gpu in mig.read())
+        role_plan.needs_reboot = any(gpu.differs for gpu in mig.read())
 
-    processes = {one["pid"]: one["name"] or "a process" for gpu in gpus if gpu.differs for one in gpu.processes}
-    harm = Harm("kills", lambda: [f"{name} (pid {pid})" for pid, name in processes.items()])
-    layouts = _grouped({gpu.number: str(gpu.wanted) for gpu in gpus if gpu.needs_work})
-    return Step(f"change the layout of {layouts}", apply, harm)
+    processes = {
+        process["pid"]: process["name"] or "a process" for gpu in gpus if gpu.differs for process in gpu.processes
+    }
+    disruption = Disruption("kills", lambda: [f"{name} (pid {pid})" for pid, name in processes.items()])
+    layouts = _describe_layouts({gpu.number: str(gpu.desired) for gpu in gpus if gpu.needs_change})
+    return Step(f"change the layout of {layouts}", apply, disruption)
 
 
-def _layouts(mig: Mig, result: Plan) -> str:
+def _verify(mig: MigConfigurator, role_plan: Plan) -> str:
     gpus = mig.read()
-    if result.needs_reboot:
-        return f"GPU {listed(gpu.number for gpu in gpus if gpu.differs)} takes its new mode only after a reboot."
-    if wrong := [gpu.number for gpu in gpus if gpu.differs]:
-        raise HostError(f"GPU {listed(wrong)} has lost its layout again. Does a MIG manager run on this host?")
-    return _grouped({gpu.number: str(gpu.layout) for gpu in gpus}) + "."
+    if role_plan.needs_reboot:
+        return f"GPU {truncate_list(gpu.number for gpu in gpus if gpu.differs)} takes its new mode only after a reboot."
+    if reverted := [gpu.number for gpu in gpus if gpu.differs]:
+        raise HostError(
+            f"GPU {truncate_list(reverted)} has lost its layout again. Check for a MIG manager on this host."
+        )
+    return _describe_layouts({gpu.number: str(gpu.layout) for gpu in gpus}) + "."
 
 
-def _grouped(layouts: dict[int, str]) -> str:
+def _describe_layouts(layouts: dict[int, str]) -> str:
+    """Describe the layouts, and name together the GPUs that have the same one."""
     return "; ".join(
-        f"GPU {listed(number for number, one in layouts.items() if one == layout)}: {layout}"
+        f"GPU {truncate_list(number for number, gpu_layout in layouts.items() if gpu_layout == layout)}: {layout}"
         for layout in dict.fromkeys(layouts.values())
     )
 
 
-def _unit() -> str:
+def _unit_file() -> str:
     return f"""\
 [Unit]
 Description=Restores the MIG layout in {agent.MIG_LAYOUT}

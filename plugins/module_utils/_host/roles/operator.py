@@ -1,4 +1,4 @@
-"""The operator role's systemd unit, which runs the same role in the foreground with an Ansible that the host has."""
+"""This module plans the operator role's systemd unit, which runs the same role with the host's own Ansible."""
 
 from __future__ import annotations
 
@@ -13,26 +13,25 @@ from pathlib import Path
 
 from .. import systemd
 from ..base import HostError
-from ..commands import attempt
+from ..commands import try_run
 from ..files import HEADER, File
 from . import services
-from .host import Host
-from .plan import Due, Plan, writing
+from .plan import Host, PendingMarker, Plan, write_steps
 from .variables import Operator
 
 UNIT = "gpufleet-operator.service"
-# Whatever changes often is in these, since a changed unit takes a reload of systemd.
+# Settings that change often are kept in these files, because a changed unit file needs a daemon-reload.
 _VARIABLES, _ENVIRONMENT = Path("/etc/gpufleet/operator.yml"), Path("/etc/gpufleet/operator.env")
-_CHANGED = Due("operator")
+_CHANGED = PendingMarker("operator")
 _COLLECTION = "ansible_collections/gpufleet/nvidia"
-_QUIET = {
+_BASE_ENVIRONMENT = {
     "LC_ALL": "C.UTF-8",
     "ANSIBLE_LOCALHOST_WARNING": "false",
     "ANSIBLE_INVENTORY_UNPARSED_WARNING": "false",
-    # ansible-playbook would ask its worker for a result a thousand times a second.
+    # By default, ansible-playbook polls its worker a thousand times a second.
     "ANSIBLE_INTERNAL_POLL_INTERVAL": "0.1",
 }
-# Only the kind of an error is printed, since its text can quote the kubeconfig.
+# This script prints only the type of an error, because the error's text can quote the kubeconfig.
 _PROBE = """
 import os, sys
 try:
@@ -48,35 +47,40 @@ except Exception as error:
 """
 
 
-def plan(wishes: Operator, host: Host) -> Plan:
-    if wishes.state == "absent":
-        return Plan(services.uninstalling(UNIT, host, _VARIABLES, _ENVIRONMENT))
-    user, python = _user(wishes), wishes.python or sys.executable
-    collections = _collections(wishes, user)
-    kubeconfig = wishes.kubeconfig or f"{user.pw_dir}/.kube/config"
+def plan(params: Operator, host: Host) -> Plan:
+    if params.state == "absent":
+        return Plan(services.uninstall_steps(UNIT, host, _VARIABLES, _ENVIRONMENT))
+    user, python = _find_user(params), params.python or sys.executable
+    collections = _find_collections(params, user)
+    kubeconfig = params.kubeconfig or f"{user.pw_dir}/.kube/config"
     environment = {
-        **_QUIET,
+        **_BASE_ENVIRONMENT,
         "ANSIBLE_COLLECTIONS_PATH": str(collections),
         "KUBECONFIG": kubeconfig,
-        # Or a `kubectl config use-context` would move the operator to another cluster at its next start.
-        "K8S_AUTH_CONTEXT": _context(wishes, user, python, kubeconfig),
-        **wishes.environment,
+        # Without a fixed context, `kubectl config use-context` would move the operator to another cluster.
+        "K8S_AUTH_CONTEXT": _resolve_context(params, user, python, kubeconfig),
+        **params.environment,
     }
-    code = f"# The collection's checksum, so that a new one restarts the unit: {_checksum(collections / _COLLECTION)}"
+    checksum_comment = (
+        f"# The collection's checksum, so that a new one restarts the unit: {_checksum(collections / _COLLECTION)}"
+    )
     files = [
-        File(_VARIABLES, f"{HEADER}{code}\n{json.dumps(wishes.loop, indent=2)}\n"),
-        File(_ENVIRONMENT, HEADER + _assignments(environment), 0o600, is_shown=False),
+        File(_VARIABLES, f"{HEADER}{checksum_comment}\n{json.dumps(params.loop, indent=2)}\n"),
+        File(_ENVIRONMENT, HEADER + _environment_lines(environment), 0o600, show_diff=False),
     ]
-    steps = writing(files, _CHANGED)
-    steps += map(_CHANGED.caused_by, services.installing(UNIT, _unit(user.pw_name, python), host))
+    steps = write_steps(files, _CHANGED)
+    steps += map(_CHANGED.set_before, services.install_steps(UNIT, _unit_file(user.pw_name, python), host))
     if steps or _CHANGED or not systemd.unit(UNIT).is_active:
-        steps.append(_CHANGED.settled_by(services.starting(UNIT)))
-    where = f"for the context {environment['K8S_AUTH_CONTEXT']} of {kubeconfig}"
-    return Plan(steps, lambda: f"{UNIT} runs as {user.pw_name}, {where}. Follow it with journalctl -fu {UNIT}.")
+        steps.append(_CHANGED.clear_after(services.start_step(UNIT)))
+    target = f"for the context {environment['K8S_AUTH_CONTEXT']} of {kubeconfig}"
+    return Plan(steps, lambda: f"{UNIT} runs as {user.pw_name}, {target}. Follow it with journalctl -fu {UNIT}.")
 
 
-def _unit(user: str, python: str) -> str:
-    """On SIGTERM ansible-playbook ends before its worker has freed the Lease. systemd waits for both."""
+def _unit_file(user: str, python: str) -> str:
+    """Return the unit file.
+
+    On SIGTERM, ansible-playbook exits before its worker has released the Lease. systemd waits for both processes.
+    """
     return f"""\
 [Unit]
 Description=Keeps a Kubernetes cluster's GPU operands converged
@@ -102,46 +106,56 @@ TimeoutStopSec=30
 """
 
 
-def _user(wishes: Operator) -> pwd.struct_passwd:
-    name = wishes.user or os.environ.get("SUDO_USER") or "root"
+def _find_user(params: Operator) -> pwd.struct_passwd:
+    name = params.user or os.environ.get("SUDO_USER") or "root"
     try:
         return pwd.getpwnam(name)
     except KeyError:
         raise HostError(f"operator_user: there is no user {name}. Nothing was changed.") from None
 
 
-def _collections(wishes: Operator, user: pwd.struct_passwd) -> Path:
-    usual = [f"{user.pw_dir}/.ansible/collections", "/usr/share/ansible/collections"]
-    places = [wishes.collections_path] if wishes.collections_path else usual
-    for place in places:
-        if Path(place, _COLLECTION, "playbooks/operator.yml").exists():
-            return Path(place)
+def _find_collections(params: Operator, user: pwd.struct_passwd) -> Path:
+    default_paths = [f"{user.pw_dir}/.ansible/collections", "/usr/share/ansible/collections"]
+    paths = [params.collections_path] if params.collections_path else default_paths
+    for path in paths:
+        if Path(path, _COLLECTION, "playbooks/operator.yml").exists():
+            return Path(path)
     raise HostError(
-        f"The collection is not in {' or '.join(places)}. Install it on this host, or set operator_collections_path. "
+        f"The collection is not in {' or '.join(paths)}. Install it on this host, or set operator_collections_path. "
         "Nothing was changed."
     )
 
 
-def _context(wishes: Operator, user: pwd.struct_passwd, python: str, kubeconfig: str) -> str:
-    """The one that is given, or else the one that the unit has already, or else the kubeconfig's current one."""
-    command = ("--user", user.pw_name, "--", python, "-c", _PROBE, kubeconfig, wishes.context or _pinned(kubeconfig))
-    done = attempt("runuser", *command, env=wishes.environment)
-    if done.status:
+def _resolve_context(params: Operator, user: pwd.struct_passwd, python: str, kubeconfig: str) -> str:
+    """Return the requested context, or else the one that the unit already has, or else the kubeconfig's current one."""
+    command = (
+        "--user",
+        user.pw_name,
+        "--",
+        python,
+        "-c",
+        _PROBE,
+        kubeconfig,
+        params.context or _pinned_context(kubeconfig),
+    )
+    result = try_run("runuser", *command, env=params.environment)
+    if result.returncode:
         raise HostError(
-            f"{python} cannot run the operator as {user.pw_name}:{done.complaint}\nNothing was changed. It needs "
+            f"{python} cannot run the operator as {user.pw_name}:{result.output_tail}\nNothing was changed. It needs "
             "ansible-core, the packages of meta/requirements.txt and a kubeconfig. Set operator_python, "
             "operator_kubeconfig or operator_user."
         )
-    return done.out.strip()
+    return result.stdout.strip()
 
 
-def _pinned(kubeconfig: str) -> str:
+def _pinned_context(kubeconfig: str) -> str:
+    """Return the context in the unit's environment file, if that file is for the same kubeconfig."""
     text = _ENVIRONMENT.read_text() if _ENVIRONMENT.exists() else ""
-    found = re.search(r'(?m)^K8S_AUTH_CONTEXT="(.*)"$', text)
-    return re.sub(r"\\(.)", r"\1", found[1]) if found and _assignments({"KUBECONFIG": kubeconfig}) in text else ""
+    match = re.search(r'(?m)^K8S_AUTH_CONTEXT="(.*)"$', text)
+    return re.sub(r"\\(.)", r"\1", match[1]) if match and _environment_lines({"KUBECONFIG": kubeconfig}) in text else ""
 
 
-def _assignments(values: Mapping[str, str]) -> str:
+def _environment_lines(values: Mapping[str, str]) -> str:
     escaped = {name: re.sub(r'["\\$`]', r"\\\g<0>", value) for name, value in values.items()}
     return "".join(f'{name}="{value}"\n' for name, value in escaped.items())
 

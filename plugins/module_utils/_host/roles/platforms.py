@@ -1,4 +1,4 @@
-"""The operating system, and where NVIDIA keeps its packages for it."""
+"""This module identifies the operating system, and NVIDIA's package repository for it."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from ..base import HostError, read_text
 from ..packages.apt import Apt
-from ..packages.base import Manager
+from ..packages.base import PackageManager
 from ..packages.dnf import Dnf
 from ..packages.zypper import Zypper
 
 NVIDIA_REPOSITORIES = "developer.download.nvidia.com/compute/cuda/repos"
-# By an ID or ID_LIKE of os-release, NVIDIA's name for the family.
+# This maps an ID or ID_LIKE of os-release to NVIDIA's name for the family.
 _FAMILIES = {"ubuntu": "ubuntu", "debian": "debian", "amzn": "amzn", "rhel": "rhel", "sles": "sles", "suse": "sles"}
-_MANAGERS: dict[str, type[Manager]] = {"ubuntu": Apt, "debian": Apt, "amzn": Dnf, "rhel": Dnf, "sles": Zypper}
-# The supported systems, each with the key that signs its repository.
+_MANAGERS: dict[str, type[PackageManager]] = {"ubuntu": Apt, "debian": Apt, "amzn": Dnf, "rhel": Dnf, "sles": Zypper}
+# This maps each supported system to the key that signs its repository.
 KEYS = {
     **dict.fromkeys(("ubuntu2204", "ubuntu2404", "debian12"), "3bf863cc.pub"),
     "debian13": "8793F200.pub",
@@ -46,13 +46,13 @@ class Platform(NamedTuple):
 
     @classmethod
     def of(cls, title: str, ids: Sequence[str], version: str, machine: str, kernel: str) -> Platform:
-        family = next((_FAMILIES[one] for one in ids if one in _FAMILIES), "")
+        family = next((_FAMILIES[os_id] for os_id in ids if os_id in _FAMILIES), "")
         if not family:
-            raise HostError(f"{title} is not supported: it is none of {', '.join(KEYS)}. Nothing was changed.")
+            raise HostError(f"{title} is not supported. Use one of {', '.join(KEYS)}. Nothing was changed.")
         parts = version.split(".")
         return cls(title, family, "".join(parts) if family == "ubuntu" else parts[0], machine, kernel)
 
-    def manager(self, scratch: Path) -> Manager:
+    def package_manager(self, scratch: Path) -> PackageManager:
         return _MANAGERS[self.family](scratch)
 
     @property

@@ -1,4 +1,4 @@
-"""The sentinel role. Only its unit writes the file, so that what the file says stays true."""
+"""This module plans the sentinel role. Only the role's unit writes the sentinel file, so that the file stays true."""
 
 from __future__ import annotations
 
@@ -6,31 +6,33 @@ from functools import partial
 
 from .. import readiness, sentinel, systemd
 from ..base import HostError, Json
+from ..conditions import Condition, ReadinessReason
 from ..systemd import SENTINEL
-from . import cdi, services
-from .host import Host
-from .plan import Plan, Step
+from . import services
+from .container_toolkit import CDI_SPEC, cdi_spec_matches
+from .plan import Host, Plan, Step
 from .variables import Sentinel
 
 
-def plan(wishes: Sentinel, host: Host) -> Plan:
-    if wishes.state == "absent":
-        is_ours = services.is_installed(SENTINEL) and not sentinel.is_a_containers(sentinel.PATH)
-        return Plan(services.uninstalling(SENTINEL, host, *[sentinel.PATH] * is_ours))
-    sentinel.refuse_a_containers(sentinel.PATH)
-    steps = services.installing_agent(host) + services.installing(SENTINEL, _unit(), host)
+def plan(params: Sentinel, host: Host) -> Plan:
+    if params.state == "absent":
+        is_ours = services.is_installed(SENTINEL) and not sentinel.is_owned_by_container(sentinel.PATH)
+        files = [sentinel.PATH] if is_ours else []
+        return Plan(services.uninstall_steps(SENTINEL, host, *files))
+    sentinel.refuse_if_owned_by_container(sentinel.PATH)
+    steps = services.install_agent_steps(host) + services.install_steps(SENTINEL, _unit_file(), host)
     if steps or services.AGENT_CHANGED or not systemd.unit(SENTINEL).is_active:
-        steps.append(services.AGENT_CHANGED.settled_by(services.starting(SENTINEL)))
-    if not wishes.wait:
+        steps.append(services.AGENT_CHANGED.clear_after(services.start_step(SENTINEL)))
+    if not params.wait:
         return Plan(steps)
-    if host.is_preview and (problems := readiness.of_host(host.facts)):
-        wait = Step.foreseen("wait until CUDA works, and the sentinel says Ready")
-        return Plan([*steps, wait], notes=[f"As it is now: {problem.text}" for problem in problems])
-    return Plan(steps, partial(_verify, host, 0 if host.is_preview else wishes.timeout))
+    if host.check_mode and (conditions := readiness.check_host(host.facts)):
+        wait = Step.placeholder("wait until CUDA works, and the sentinel says Ready")
+        return Plan([*steps, wait], notes=[f"Current state: {condition.text}" for condition in conditions])
+    return Plan(steps, partial(_verify, host, 0 if host.check_mode else params.timeout))
 
 
-def _unit() -> str:
-    withdraw = services.agent_command("withdraw")
+def _unit_file() -> str:
+    mark_not_ready = services.agent_command("withdraw")
     return f"""\
 [Unit]
 Description=Says in {sentinel.PATH} whether CUDA works
@@ -38,9 +40,9 @@ Description=Says in {sentinel.PATH} whether CUDA works
 StartLimitIntervalSec=0
 
 [Service]
-ExecStartPre={withdraw}
+ExecStartPre={mark_not_ready}
 ExecStart={services.agent_command("watch")}
-ExecStopPost={withdraw}
+ExecStopPost={mark_not_ready}
 Restart=always
 RestartSec=2
 """
@@ -49,23 +51,28 @@ RestartSec=2
 def _verify(host: Host, timeout: int) -> str:
     facts: Json = {}
 
-    def look() -> list[readiness.Problem]:
-        facts.update(host.look())
-        if problems := readiness.of_host(facts):
-            # While all seems well, the unit does not look at the GPUs.
-            if not host.is_preview and sentinel.read(sentinel.PATH) == sentinel.READY:
-                systemd.start(SENTINEL, afresh=True)
-            return problems
+    def check() -> list[Condition]:
+        facts.update(host.gather_facts())
+        if conditions := readiness.check_host(facts):
+            # The unit does not query the GPUs while it believes them ready, so a restart makes it notice.
+            if not host.check_mode and sentinel.read(sentinel.PATH) == sentinel.READY:
+                systemd.start(SENTINEL, restart=True)
+            return conditions
         content = sentinel.read(sentinel.PATH)
-        late = readiness.Problem(f"{sentinel.PATH} says {content!r}. Read journalctl -u {SENTINEL}.", is_final=False)
-        return [] if content == sentinel.READY else [late]
+        if content == sentinel.READY:
+            return []
+        message, remediation = f"{sentinel.PATH} says {content!r}.", f"Read journalctl -u {SENTINEL}."
+        return [Condition(ReadinessReason.SENTINEL_NOT_READY, message, remediation, SENTINEL, retryable=True)]
 
-    readiness.await_none(look, timeout)
-    if not (cdi.is_for(facts["driver"]["loaded"], cdi.SPEC) or readiness.cuda_awaits(facts)):
-        way = "The container_toolkit role writes it again."
-        raise HostError(f"{cdi.SPEC} was made for another driver, so containers would not start. {way}")
+    readiness.wait_until_ready(check, timeout)
+    prerequisite = readiness.missing_cuda_prerequisite(facts)
+    if not prerequisite and not cdi_spec_matches(facts["driver"]["loaded"], CDI_SPEC):
+        raise HostError(
+            f"{CDI_SPEC} was generated for another driver, so containers would not start. "
+            "Run the container_toolkit role to generate it again."
+        )
+    versions = f"driver {facts['driver']['loaded']} and CUDA {facts['nvml']['cuda_version']}"
+    if prerequisite:
+        return f"Ready, with {versions}. CUDA was not tested, because it has no device without {prerequisite}."
     count = len(facts["gpus"])
-    driver = f"driver {facts['driver']['loaded']} and CUDA {facts['nvml']['cuda_version']}"
-    if lack := readiness.cuda_awaits(facts):
-        return f"Ready, with {driver}. CUDA was not tried, since it has no device without {lack}."
-    return f"Ready: CUDA works on {count} GPU{'s' * (count != 1)}, with {driver}."
+    return f"Ready: CUDA works on {count} {'GPU' if count == 1 else 'GPUs'}, with {versions}."

@@ -1,4 +1,7 @@
-"""A role's variables, checked. They end up in command lines and in other programs' files, so each has a narrow form."""
+"""This module validates a role's variables.
+
+Their values end up in command lines and in other programs' files, so each must match a narrow pattern.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,14 @@ from ..base import HostError, Json
 
 T = TypeVar("T")
 _URL = r"(https?|ftp|file):/[^\s\"'\\#$]+"
-_LOGIN = re.compile(r"(?<=://).*@", re.DOTALL)
+_CREDENTIALS = re.compile(r"(?<=://).*@", re.DOTALL)
 
 
 class Settings:
-    """An unanswered question of a survey arrives as an empty string, which counts as unset."""
+    """This class reads the variables of one role, which are given without the role's prefix.
+
+    An empty string counts as unset, because AWX sends one for an unanswered survey question.
+    """
 
     def __init__(self, role: str, values: Json) -> None:
         self.role, self._values = role, values
@@ -28,49 +34,51 @@ class Settings:
         value = self._values.get(key)
         return None if value == "" else value
 
-    def refusal(self, key: str, finding: str) -> HostError:
-        return HostError(f"{self.name(key)} {finding}. Nothing was changed.")
+    def invalid(self, key: str, problem: str) -> HostError:
+        return HostError(f"{self.name(key)} {problem}. Nothing was changed.")
 
-    def flag(self, key: str, *, unset: bool = False) -> bool:
-        return self._as(key, validation.check_type_bool, "true or false", unset)
+    def flag(self, key: str, *, default: bool = False) -> bool:
+        return self._convert(key, validation.check_type_bool, "true or false", default)
 
-    def seconds(self, key: str, *, unset: int) -> int:
-        return int(self.text(key, r"\d{1,6}", "a number of seconds") or unset)
+    def seconds(self, key: str, *, default: int) -> int:
+        return int(self.text(key, r"\d{1,6}", "a number of seconds") or default)
 
     def choice(self, key: str, *choices: str) -> str:
+        """Return the chosen value. The first choice is the default."""
         return self.text(key, "|".join(choices), f"one of {', '.join(choices)}") or choices[0]
 
     def url(self, key: str) -> str:
         return self.text(key, _URL, "a URL").rstrip("/")
 
-    def text(self, key: str, form: str, meaning: str) -> str:
+    def text(self, key: str, pattern: str, expected: str) -> str:
+        """Return the value, or an empty string if it is unset. `expected` describes `pattern` in the error message."""
         value = self.raw(key)
         if isinstance(value, float):
-            way = "Put it in quotes, and in an INI inventory in both kinds, as \"'550.120'\""
-            raise self.refusal(key, f"was read as the number {value}, which may have lost a zero. {way}")
-        return "" if value is None else self._matching(key, value, form, meaning)
+            remediation = "Put it in quotes. An INI inventory needs both kinds, as in \"'550.120'\""
+            raise self.invalid(key, f"was read as the number {value}, which may have lost a zero. {remediation}")
+        return "" if value is None else self._validate(key, value, pattern, expected)
 
-    def texts(self, key: str, form: str, meaning: str) -> list[str]:
-        items: list[Any] = self._as(key, validation.check_type_list, "a list", [])
-        return [self._matching(key, item, form, f"a list of {meaning}") for item in items]
+    def text_list(self, key: str, pattern: str, expected: str) -> list[str]:
+        items: list[Any] = self._convert(key, validation.check_type_list, "a list", [])
+        return [self._validate(key, item, pattern, f"a list of {expected}") for item in items]
 
-    def assignments(self, key: str, value_form: str, meaning: str) -> dict[str, str]:
-        given: Json = self._as(key, validation.check_type_dict, "a mapping", {})
+    def text_mapping(self, key: str, value_pattern: str, expected: str) -> dict[str, str]:
+        mapping: Json = self._convert(key, validation.check_type_dict, "a mapping", {})
         return {
-            self._matching(key, name, r"[A-Za-z]\w*", "a mapping whose keys are plain names"): self._matching(
-                key, int(value) if isinstance(value, bool) else value, value_form, f"a mapping to {meaning}"
+            self._validate(key, name, r"[A-Za-z]\w*", "a mapping whose keys are plain names"): self._validate(
+                key, int(value) if isinstance(value, bool) else value, value_pattern, f"a mapping to {expected}"
             )
-            for name, value in given.items()
+            for name, value in mapping.items()
         }
 
-    def _as(self, key: str, convert: Callable[[Any], T], meaning: str, unset: T) -> T:
+    def _convert(self, key: str, convert: Callable[[Any], T], expected: str, default: T) -> T:
         try:
-            return unset if self.raw(key) is None else convert(self.raw(key))
+            return default if self.raw(key) is None else convert(self.raw(key))
         except TypeError:
-            raise self.refusal(key, f"must be {meaning}") from None
+            raise self.invalid(key, f"must be {expected}") from None
 
-    def _matching(self, key: str, value: Any, form: str, meaning: str) -> str:
+    def _validate(self, key: str, value: Any, pattern: str, expected: str) -> str:
         text = str(value).strip()
-        if not isinstance(value, (str, int)) or not re.fullmatch(form, text, re.ASCII):
-            raise self.refusal(key, f"must be {meaning}, and {_LOGIN.sub('', text)[:100]!r} does not fit")
+        if not isinstance(value, (str, int)) or not re.fullmatch(pattern, text, re.ASCII):
+            raise self.invalid(key, f"must be {expected}, not {_CREDENTIALS.sub('', text)[:100]!r}")
         return text

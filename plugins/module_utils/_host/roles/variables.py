@@ -1,4 +1,7 @@
-"""The variables of each role and playbook. The controller can check them all before any host is touched."""
+"""This module defines the variables of each role and playbook.
+
+The controller validates them all before it contacts any host.
+"""
 
 from __future__ import annotations
 
@@ -19,29 +22,29 @@ class Driver(NamedTuple):
     repository: str
     repository_key: str
     epel_repository: str
-    # None keeps those that the host has.
+    # None keeps the options that the host already has.
     module_options: dict[str, str] | None
     persistence_mode: bool
     allow_reboot: bool
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> Driver:
-        if given.raw("version") == "latest":
-            raise given.refusal("version", "cannot be latest. Set driver_state=latest")
-        options = given.assignments("module_options", r"[\w=;:,./+-]+", "values without spaces or quotes")
+    def read(cls, settings: Settings) -> Driver:
+        if settings.raw("version") == "latest":
+            raise settings.invalid("version", "cannot be latest. Set driver_state=latest")
+        options = settings.text_mapping("module_options", r"[\w=;:,./+-]+", "values without spaces or quotes")
         return cls(
-            given.choice("state", "present", "latest", "absent"),
-            given.text("version", r"[1-9]\d\d(\.\d+){0,2}", "a branch, as 580, or a version, as 580.105.08"),
-            given.choice("kernel_modules", AUTO, OPEN, PROPRIETARY),
-            given.choice("source", AUTO, NVIDIA, DISTRIBUTION),
-            given.url("repository"),
-            given.url("repository_key"),
-            given.url("epel_repository") or "https://dl.fedoraproject.org/pub/epel",
-            None if given.raw("module_options") is None else options,
-            given.flag("persistence_mode", unset=True),
-            given.flag("allow_reboot"),
-            given.flag("allow_disruption"),
+            settings.choice("state", "present", "latest", "absent"),
+            settings.text("version", r"[1-9]\d\d(\.\d+){0,2}", "a branch such as 580, or a version such as 580.105.08"),
+            settings.choice("kernel_modules", AUTO, OPEN, PROPRIETARY),
+            settings.choice("source", AUTO, NVIDIA, DISTRIBUTION),
+            settings.url("repository"),
+            settings.url("repository_key"),
+            settings.url("epel_repository") or "https://dl.fedoraproject.org/pub/epel",
+            None if settings.raw("module_options") is None else options,
+            settings.flag("persistence_mode", default=True),
+            settings.flag("allow_reboot"),
+            settings.flag("allow_disruption"),
         )
 
 
@@ -53,13 +56,13 @@ class FabricManager(NamedTuple):
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> FabricManager:
+    def read(cls, settings: Settings) -> FabricManager:
         return cls(
-            given.assignments("config", r"[^\x00-\x1f\x7f]*", "values of one line"),
-            given.choice("imex", AUTO, "host", "masked", "unmanaged"),
-            given.texts("imex_nodes", r"[0-9A-Za-z][0-9A-Za-z.:_-]*|::[0-9A-Fa-f:]+", "addresses or host names"),
-            given.seconds("timeout", unset=600),
-            given.flag("allow_disruption"),
+            settings.text_mapping("config", r"[^\x00-\x1f\x7f]*", "single-line values"),
+            settings.choice("imex", AUTO, "host", "masked", "unmanaged"),
+            settings.text_list("imex_nodes", r"[0-9A-Za-z][0-9A-Za-z.:_-]*|::[0-9A-Fa-f:]+", "addresses or host names"),
+            settings.seconds("timeout", default=600),
+            settings.flag("allow_disruption"),
         )
 
 
@@ -70,9 +73,9 @@ class Sentinel(NamedTuple):
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> Sentinel:
-        state, timeout = given.choice("state", "present", "absent"), given.seconds("timeout", unset=600)
-        return cls(state, given.flag("wait", unset=True), timeout, given.flag("allow_disruption"))
+    def read(cls, settings: Settings) -> Sentinel:
+        state, timeout = settings.choice("state", "present", "absent"), settings.seconds("timeout", default=600)
+        return cls(state, settings.flag("wait", default=True), timeout, settings.flag("allow_disruption"))
 
 
 class ContainerToolkit(NamedTuple):
@@ -85,31 +88,31 @@ class ContainerToolkit(NamedTuple):
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> ContainerToolkit:
+    def read(cls, settings: Settings) -> ContainerToolkit:
         return cls(
-            given.choice("state", "present", "latest", "absent"),
-            given.text("version", r"\d+\.\d+\.\d+(-\d+)?", "a version, as 1.20.0").partition("-")[0],
-            given.texts("runtimes", "|".join(UNITS), ", ".join(UNITS)),
-            given.flag("set_as_default"),
-            given.url("repository"),
-            given.seconds("timeout", unset=120),
-            given.flag("allow_disruption"),
+            settings.choice("state", "present", "latest", "absent"),
+            settings.text("version", r"\d+\.\d+\.\d+(-\d+)?", "a version such as 1.20.0").partition("-")[0],
+            settings.text_list("runtimes", "|".join(UNITS), ", ".join(UNITS)),
+            settings.flag("set_as_default"),
+            settings.url("repository"),
+            settings.seconds("timeout", default=120),
+            settings.flag("allow_disruption"),
         )
 
 
 class Mig(NamedTuple):
     state: str
-    # Entries in mig-parted's format.
+    # The config is a list of entries in mig-parted's format.
     config: Any
     allow_reboot: bool
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> Mig:
-        if (config := given.raw("config")) is not None:
-            parse(config, given.name("config"))
-        state = given.choice("state", "present", "absent")
-        return cls(state, config, given.flag("allow_reboot"), given.flag("allow_disruption"))
+    def read(cls, settings: Settings) -> Mig:
+        if (config := settings.raw("config")) is not None:
+            parse(config, settings.name("config"))
+        state = settings.choice("state", "present", "absent")
+        return cls(state, config, settings.flag("allow_reboot"), settings.flag("allow_disruption"))
 
 
 class Operator(NamedTuple):
@@ -120,24 +123,24 @@ class Operator(NamedTuple):
     kubeconfig: str
     context: str
     environment: dict[str, str]
-    # For the role as the unit runs it, which checks them closely.
+    # These variables are passed on to the role that the unit runs, which validates them fully.
     loop: dict[str, str]
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> Operator:
+    def read(cls, settings: Settings) -> Operator:
         line, word = r"[^\x00-\x1f\x7f]*", r"[\w.:-]+"
         passed_on = ("namespace", "listen_address", "listen_port", "lease_namespace", "lease_duration")
         return cls(
-            given.choice("state", "present", "absent"),
-            given.text("user", r"\w[\w.@-]*", "a user's name"),
-            given.text("python", r"/[\w./+-]+", "an absolute path without spaces"),
-            given.text("collections_path", f"/{line}", "an absolute path"),
-            given.text("kubeconfig", f"/{line}", "an absolute path"),
-            given.text("context", line, "the name of a context"),
-            given.assignments("environment", line, "values of one line"),
-            {given.name(key): text for key in passed_on if (text := given.text(key, word, "one word or number"))},
-            given.flag("allow_disruption"),
+            settings.choice("state", "present", "absent"),
+            settings.text("user", r"\w[\w.@-]*", "a user name"),
+            settings.text("python", r"/[\w./+-]+", "an absolute path without spaces"),
+            settings.text("collections_path", f"/{line}", "an absolute path"),
+            settings.text("kubeconfig", f"/{line}", "an absolute path"),
+            settings.text("context", line, "the name of a context"),
+            settings.text_mapping("environment", line, "single-line values"),
+            {settings.name(key): text for key in passed_on if (text := settings.text(key, word, "one word or number"))},
+            settings.flag("allow_disruption"),
         )
 
 
@@ -147,29 +150,29 @@ class Hosts(NamedTuple):
     allow_disruption: bool
 
     @classmethod
-    def read(cls, given: Settings) -> Hosts:
-        consents = given.flag("allow_reboot"), given.flag("allow_disruption")
-        return cls(given.flag("container_toolkit", unset=True), *consents)
+    def read(cls, settings: Settings) -> Hosts:
+        consents = settings.flag("allow_reboot"), settings.flag("allow_disruption")
+        return cls(settings.flag("container_toolkit", default=True), *consents)
 
 
 class Upgrade(NamedTuple):
-    # None leaves it to the host.
+    # None drains a host only if it runs a kubelet.
     drain: bool | None
     rollback: bool
     serial: str
     wait_timeout: int
 
     @classmethod
-    def read(cls, given: Settings) -> Upgrade:
+    def read(cls, settings: Settings) -> Upgrade:
         return cls(
-            None if given.raw("drain") is None else given.flag("drain"),
-            given.flag("rollback"),
-            given.text("serial", r"[1-9]\d{0,5}%?", "a number of hosts, or a share such as 10%") or "1",
-            given.seconds("wait_timeout", unset=86400),
+            None if settings.raw("drain") is None else settings.flag("drain"),
+            settings.flag("rollback"),
+            settings.text("serial", r"[1-9]\d{0,5}%?", "a number of hosts, or a share such as 10%") or "1",
+            settings.seconds("wait_timeout", default=86400),
         )
 
 
-# By their prefix.
+# This maps each prefix of variable names to the class that reads those variables.
 KINDS: dict[str, Any] = {
     "driver": Driver,
     "fabric_manager": FabricManager,
