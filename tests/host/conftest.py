@@ -19,13 +19,16 @@ def libraries(tmp_path_factory):
 
 @pytest.fixture
 def branch():
-    """Which stand-in is installed."""
+    """Select the driver branch that the fake NVML library imitates."""
     return "new"
 
 
 @pytest.fixture
 def hardware(tmp_path, libraries, branch, monkeypatch):
-    """Only the isolated processes load the stand-in. A library that is loaded is found again by its name."""
+    """Return simulated hardware.
+
+    Only the isolated processes load the fake library. The binding then finds the loaded library by its name.
+    """
 
     @contextmanager
     def session(*arguments):

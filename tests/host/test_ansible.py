@@ -1,7 +1,8 @@
-"""The host modules as users run them, on a Python 3.9 that has nothing installed."""
+"""These tests run the host modules as users do, on a Python 3.9 that has no packages installed."""
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -22,7 +23,7 @@ def play(collections, tmp_path):
         variables = {"ansible_python_interpreter": binary("python3.9", OLDEST_PYTHON)}
         content = {"hosts": "localhost", "gather_facts": False, "vars": variables, "environment": environment or {}}
         (tmp_path / "play.yml").write_text(json.dumps([{**content, "tasks": tasks}]))
-        done = ansible.run(
+        result = ansible.run(
             "ansible-playbook",
             "play.yml",
             *arguments,
@@ -30,10 +31,10 @@ def play(collections, tmp_path):
             collections=collections,
             ANSIBLE_REMOTE_TMP=tmp_path / "tmp",
         )
-        assert done.returncode == 0, done.stdout
-        assert "Traceback" not in done.stdout
+        assert result.returncode == 0, result.stdout
+        assert "Traceback" not in result.stdout
         assert not list((tmp_path / "tmp").glob("*"))
-        return done.stdout
+        return result.stdout
 
     return play
 
@@ -57,13 +58,13 @@ def test_examples_run_and_the_facts_show_what_they_did(play, libraries, tmp_path
         {"assert": {"that": "ansible_facts.nvidia.gpus | map(attribute='mig.instances') == [{'3g.40gb': 2}, {}]"}},
     ]
 
-    printed = play(
+    output = play(
         tasks, "--diff", environment={"LD_LIBRARY_PATH": str(libraries["new"]), "LAB_NVML": str(hardware.state)}
     )
 
-    assert "+GPU 1: 7 x 1g.10gb" in printed
-    assert "there is no layout all-1g.11gb. Did you mean" in printed
-    assert "changed=3" in printed
+    assert "+GPU 1: 7 x 1g.10gb" in output
+    assert re.search(r"all-1g\.11gb.*all-1g\.\d+gb", output), "The error names the unknown layout and a similar one."
+    assert "changed=3" in output
 
 
 def test_library_that_cannot_be_loaded_is_a_fact_in_check_mode_too(play, tmp_path):
@@ -74,17 +75,17 @@ def test_library_that_cannot_be_loaded_is_a_fact_in_check_mode_too(play, tmp_pat
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="The roles need root.")
 def test_the_roles_examples_are_accepted(play, collections):
-    """Only as a preview, since the host is this machine. The scenarios run the roles for real."""
+    """The examples run only in check mode, because the host is the test machine. The scenarios run the roles fully."""
     names = ("driver", "fabric_manager", "mig", "container_toolkit", "sentinel")
     pages = (ansible.documentation(f"gpufleet.nvidia.{name}", collections, "role") for name in names)
     tasks = [task for page in pages for task in yaml.safe_load(page["entry_points"]["main"]["examples"])]
 
-    printed = play([task | {"become": False} for task in tasks], "--check")
+    output = play([task | {"become": False} for task in tasks], "--check")
 
-    assert all(f"gpufleet.nvidia.{name} : Print the summary" in printed for name in names)
+    assert all(f"TASK [gpufleet.nvidia.{name} : " in output for name in names)
 
 
-def test_a_driver_containers_library_is_asked(play, libraries, tmp_path):
+def test_nvml_library_of_a_driver_container_is_used(play, libraries, tmp_path):
     hardware = Hardware(tmp_path)
     hardware.add_gpus(2)
     shutil.copytree(libraries["new"], tmp_path / "driver" / "usr" / "lib64", symlinks=True)

@@ -1,13 +1,14 @@
-"""gpu_facts' code, with the real nvidia-ml-py over a stand-in for the library."""
+"""These tests run the code of gpu_facts with the real nvidia-ml-py, over a fake NVML library."""
 
 import os
+import re
 
 import pytest
 import yaml
 
 from plugins.module_utils._host.conditions import Reason
-from plugins.module_utils._host.facts import gather
-from plugins.module_utils._host.isolation import NoAnswer, isolated
+from plugins.module_utils._host.facts import gather_facts
+from plugins.module_utils._host.isolation import UnresponsiveError, run_isolated
 from plugins.module_utils._host.nvml import pci_address
 from plugins.modules import gpu_facts
 
@@ -17,40 +18,46 @@ from .conftest import BINDING
 HANG, CRASH = -1, -2
 
 
+def reasons(result):
+    return [condition["reason"] for condition in result["conditions"]]
+
+
 @pytest.fixture
 def facts(hardware):
     def facts(commands=None, timeout=30):
-        return gather(hardware.root, BINDING, lambda command: (commands or {}).get(" ".join(command), ""), timeout)
+        return gather_facts(
+            hardware.root, BINDING, lambda command: (commands or {}).get(" ".join(command), ""), timeout
+        )
 
     return facts
 
 
-def test_healthy_hgx(hardware, facts):
+def test_healthy_hgx_has_all_facts_and_no_problem(hardware, facts):
     hardware.add_gpus(2, links=18, fabric_state=3, corrected=4)
     hardware.set(1, pid=os.getpid(), links_down=2, cluster=0xAB)
     hardware.add_device("0000:07:00.0", NVSWITCH, kind=0x068000)
 
-    found = facts()
+    result = facts()
 
-    assert (found["has_gpu"], found["problems"]) == (True, [])
-    assert found["needs"] == {
+    assert (result["has_gpu"], result["problems"]) == (True, [])
+    assert result["needs"] == {
         "kernel_modules": "any",
         "last_branch": None,
         "fabric_manager": True,
         "nvlsm": False,
         "imex": False,
     }
-    assert found["nvml"] == {
+    assert result["nvml"] == {
         "state": "ok",
         "error": None,
         "driver_version": DRIVER,
         "version": f"13.{DRIVER}",
         "cuda_version": "13.0",
     }
-    assert found["pci"]["gpus"][1] == {"address": "0000:1b:00.0", "device_id": "2330", "driver": "nvidia"}
-    (process,) = found["gpus"][1].pop("processes")
+    assert result["pci"]["gpus"][1] == {"address": "0000:1b:00.0", "device_id": "2330", "driver": "nvidia"}
+    (process,) = result["gpus"][1].pop("processes")
     assert (process["pid"], process["memory"], bool(process["name"])) == (os.getpid(), 2**30, True)
-    assert found["gpus"][1] == {
+    assert result["gpus"][1] == {
         "index": 1,
         "state": "ok",
         "pci_address": "0000:1b:00.0",
@@ -91,51 +98,54 @@ def test_healthy_hgx(hardware, facts):
     ],
     ids=["K80", "V100", "T4 and L40S", "GH200", "B200", "GB300"],
 )
-def test_hardware_says_what_it_needs_without_a_driver(hardware, facts, devices, modules, branch_limit, imex):
+def test_hardware_needs_are_known_without_a_driver(hardware, facts, devices, modules, branch_limit, imex):
     hardware.set(fail={"InitWithFlags": 12})
     for index, device in enumerate(devices):
         hardware.add_device(f"0000:0{index}:00.0", device)
 
-    found = facts()
+    result = facts()
 
-    assert (found["needs"]["kernel_modules"], found["needs"]["last_branch"], found["needs"]["imex"]) == (
+    assert (result["needs"]["kernel_modules"], result["needs"]["last_branch"], result["needs"]["imex"]) == (
         modules,
         branch_limit,
         imex,
     )
-    assert (found["needs"]["fabric_manager"], found["nvml"]["state"]) == (False, "no_library")
-    assert found["problems"] == ["No driver is installed. The driver role installs one."]
+    assert (result["needs"]["fabric_manager"], result["nvml"]["state"]) == (False, "no_library")
+    assert reasons(result) == ["NvmlUnavailable"]
+    assert "driver role" in result["conditions"][0]["remediation"]
 
 
-def test_b200s_switches_are_told_from_network_cards(hardware, facts):
+def test_b200_nvlink_bridges_are_distinguished_from_network_cards(hardware, facts):
     hardware.add_gpus(1, 0x2901)
     for address, data in (("0000:05:00.0", "\x82SMDL=SW_MNG"), ("0000:06:00.0", "\x82ConnectX-7")):
         hardware.add_device(address, 0x1021, 0x15B3, 0x020700, vpd=data)
 
-    found = facts()
+    result = facts()
 
-    assert [bridge["address"] for bridge in found["pci"]["nvlink_bridges"]] == ["0000:05:00.0"]
-    assert found["needs"]["fabric_manager"] is found["needs"]["nvlsm"] is True
+    assert [bridge["address"] for bridge in result["pci"]["nvlink_bridges"]] == ["0000:05:00.0"]
+    assert result["needs"]["fabric_manager"] is result["needs"]["nvlsm"] is True
 
 
-def test_product_data_that_never_comes_is_reported(hardware, facts):
+def test_timeout_while_reading_product_data_is_reported(hardware, facts):
     hardware.add_gpus(1, 0x2901)
     hardware.add_device("0000:05:00.0", 0x1021, 0x15B3, 0x020700)
     os.mkfifo(hardware.root / "sys/bus/pci/devices/0000:05:00.0/vpd")
-    assert "Reading the product data of 0000:05:00.0 did not return" in facts(timeout=2)["problems"][0]
+    condition = facts(timeout=2)["conditions"][0]
+    assert condition["reason"] == "NvswitchDetectionFailed"
+    assert re.search("0000:05:00.0.* 2 s", condition["message"])
 
 
-def test_what_is_not_this_hosts_gpu_does_not_count(hardware, facts):
+def test_passed_through_virtual_and_other_devices_are_not_gpus(hardware, facts):
     hardware.add_device("0000:01:00.0", 0x2330, links={"driver": "vfio-pci"})
     hardware.add_device("0000:01:00.1", 0x22BA, kind=0x040300)
     hardware.add_device("0000:02:00.4", 0x2330, links={"physfn": "0000:02:00.0"})
     hardware.add_device("0000:03:00.0", 0x2000, 0x1A03, 0x030000)
     (hardware.root / "sys/bus/pci/devices/0000:04:00.0").mkdir()
 
-    found = facts()
+    result = facts()
 
-    assert (found["has_gpu"], found["problems"]) == (False, [])
-    assert [device["address"] for device in found["pci"]["passed_through"]] == ["0000:01:00.0"]
+    assert (result["has_gpu"], result["problems"]) == (False, [])
+    assert [device["address"] for device in result["pci"]["passed_through"]] == ["0000:01:00.0"]
 
 
 def test_upgrade_under_a_loaded_module_names_all_three_versions(hardware, facts):
@@ -150,9 +160,9 @@ def test_upgrade_under_a_loaded_module_names_all_three_versions(hardware, facts)
         "ldconfig -p": f"2 libs found\n\tlibnvidia-ml.so.1 (libc6,x86-64) => {hardware.root}/libnvidia-ml.so.1\n",
     }
 
-    found = facts(commands)
+    result = facts(commands)
 
-    assert found["driver"] == {
+    assert result["driver"] == {
         "loaded": "550.120",
         "loaded_modules": "proprietary",
         "on_disk": DRIVER,
@@ -160,65 +170,69 @@ def test_upgrade_under_a_loaded_module_names_all_three_versions(hardware, facts)
         "library": DRIVER,
         "mismatch": True,
     }
-    assert found["problems"] == [
-        f"The driver's parts differ: the loaded module is 550.120, the module on disk is {DRIVER}, the library is "
-        f"{DRIVER}. Reload the module, or reboot."
-    ]
+    (condition,) = result["conditions"]
+    assert condition["reason"] == "NvmlUnavailable"
+    assert re.findall(r"\d+(?:\.\d+)+", condition["message"]) == ["550.120", DRIVER, DRIVER]
+    assert "reboot" in condition["remediation"]
 
 
 @pytest.mark.parametrize(
-    ("files", "problem"),
+    ("state", "reason", "detail", "retryable"),
     [
-        ({"fabric_state": 2}, "has not joined the NVLink fabric (in progress), so CUDA fails with error 802"),
-        ({"fabric_state": 3, "fabric_status": 999}, "has not joined the NVLink fabric (Unknown Error)"),
-        ({"fabric_state": 3, "fabric_health": 3}, "reports its fabric as limited capacity"),
-        ({"rows_pending": 1}, "has memory rows waiting to be remapped"),
-        ({"rows_failed": 1}, "has run out of spare memory rows"),
-        ({"recovery_action": 2}, "asks for a recovery action: node_reboot"),
-        ({"fail": {"DeviceGetHandleByIndex_v2": 15}}, "GPU 0 cannot be used: GPU is lost"),
-        ({"fail": {"DeviceGetMemoryInfo": 15}}, "GPU 0 (0000:1a:00.0) cannot be used: GPU is lost"),
-        ({"fail": {"DeviceGetMemoryInfo": CRASH}}, "cannot be used: nvmlDeviceGetMemoryInfo crashed"),
-        ({"fail": {"DeviceGetEccMode": HANG}}, "cannot be used: nvmlDeviceGetEccMode did not return within 2 s"),
+        ({"fabric_state": 2}, "FabricNotReady", "in progress.*802", True),
+        ({"fabric_state": 3, "fabric_status": 999}, "FabricNotReady", "Unknown Error", False),
+        ({"fabric_state": 3, "fabric_health": 3}, "FabricUnhealthy", "limited capacity", False),
+        ({"rows_pending": 1}, "RowRemapPending", "GPU 0", False),
+        ({"rows_failed": 1}, "RowRemapFailed", "GPU 0", False),
+        ({"recovery_action": 2}, "RecoveryActionRequired", "node_reboot", False),
+        ({"fail": {"DeviceGetHandleByIndex_v2": 15}}, "GpuUnusable", "GPU 0 [^(]*GPU is lost", False),
+        ({"fail": {"DeviceGetMemoryInfo": 15}}, "GpuUnusable", "0000:1a:00.0.*GPU is lost", False),
+        ({"fail": {"DeviceGetMemoryInfo": CRASH}}, "GpuUnusable", "nvmlDeviceGetMemoryInfo crashed", False),
+        ({"fail": {"DeviceGetEccMode": HANG}}, "GpuUnusable", "nvmlDeviceGetEccMode.* 2 s", False),
     ],
 )
-def test_one_gpus_trouble_is_a_fact_and_hides_no_other_gpu(hardware, facts, files, problem):
+def test_problem_of_one_gpu_is_a_condition_and_hides_no_other_gpu(hardware, facts, state, reason, detail, retryable):
     hardware.add_gpus(2)
-    hardware.set(0, **files)
+    hardware.set(0, **state)
 
-    found = facts(timeout=2 if "within" in problem else 30)
+    result = facts(timeout=2 if HANG in state.get("fail", {}).values() else 30)
 
-    assert [problem in line for line in found["problems"]] == [True]
-    assert (found["nvml"]["state"], found["gpus"][1]["state"], found["gpus"][1]["uuid"]) == ("ok", "ok", "GPU-1")
+    (condition,) = result["conditions"]
+    assert (condition["subject"], condition["reason"], condition["retryable"]) == ("GPU 0", reason, retryable)
+    assert re.search(detail, condition["message"])
+    assert (result["nvml"]["state"], result["gpus"][1]["state"], result["gpus"][1]["uuid"]) == ("ok", "ok", "GPU-1")
 
 
 @pytest.mark.parametrize(
-    ("code", "state", "problem"),
+    ("code", "state", "detail"),
     [
         (9, "no_driver", "running kernel"),
         (999, "error", "Unknown Error"),
-        (HANG, "unresponsive", "nvmlInit did not return"),
+        (HANG, "unresponsive", "nvmlInit"),
     ],
 )
-def test_nvml_that_does_not_start(hardware, facts, code, state, problem):
+def test_nvml_init_failure_is_a_condition(hardware, facts, code, state, detail):
     hardware.add_device("0000:01:00.0", 0x2330, links={"driver": "nouveau"})
     hardware.set(fail={"InitWithFlags": code})
 
-    found = facts(timeout=2 if code == HANG else 30)
+    result = facts(timeout=2 if code == HANG else 30)
 
-    assert (found["nvml"]["state"], found["gpus"]) == (state, [])
-    assert found["problems"][0] == "nouveau holds 0000:01:00.0. Blacklist it, and reboot."
-    assert problem in found["problems"][1]
+    assert (result["nvml"]["state"], result["gpus"]) == (state, [])
+    assert reasons(result) == ["ConflictingDriver", "NvmlUnavailable"]
+    assert result["conditions"][0]["subject"] == "nouveau"
+    assert "0000:01:00.0" in result["conditions"][0]["message"]
+    assert detail in result["problems"][1]
 
 
 @pytest.mark.parametrize(("branch", "api"), [("new", 2), ("535", 0)])
-def test_older_driver_and_simpler_gpu_lack_things_and_that_is_no_fault(hardware, facts, api):
+def test_unsupported_features_are_null_and_no_problem(hardware, facts, api):
     hardware.add_gpus(1, fabric_state=3, serial=None, mig=None, recovery_action=None, fail={"DeviceGetEccMode": 3})
     hardware.set(fabric_api=api)
 
-    found = facts()
+    result = facts()
 
-    (gpu,) = found["gpus"]
-    assert (gpu["fabric"]["ready"], gpu["fabric"]["health"], gpu["errors"], found["problems"]) == (True, None, {}, [])
+    (gpu,) = result["gpus"]
+    assert (gpu["fabric"]["ready"], gpu["fabric"]["health"], gpu["errors"], result["problems"]) == (True, None, {}, [])
     assert [gpu[name] for name in ("serial", "mig", "recovery_action", "ecc", "nvlink")] == [None] * 5
 
 
@@ -248,14 +262,23 @@ def test_every_reason_is_documented():
 def test_gpu_that_nvml_does_not_see_is_named(hardware, facts):
     hardware.add_gpus(1)
     hardware.add_device("0000:ff:00.0", 0x2330)
-    assert facts()["problems"] == ["NVML sees 1 of 2 GPUs. Search dmesg for 0000:ff:00.0."]
+    (condition,) = facts()["conditions"]
+    assert (condition["reason"], condition["subject"]) == ("GpuMissing", "0000:ff:00.0")
+    assert "1 of 2" in condition["message"]
+
+
+def test_gpus_that_need_different_kernel_modules_are_incompatible(hardware, facts):
+    hardware.add_gpus(1, 0x1DB5)
+    hardware.add_gpus(1, 0x2901)
+    assert reasons(facts()) == ["IncompatibleGpus"]
 
 
 def test_wide_pci_domain_keeps_its_digits():
-    assert [pci_address(one) for one in (b"00000009:01:00.0", "00010000:0A:00.0")] == ["0009:01:00.0", "10000:0a:00.0"]
+    assert pci_address(b"00000009:01:00.0") == "0009:01:00.0"
+    assert pci_address("00010000:0A:00.0") == "10000:0a:00.0"
 
 
 def test_bug_in_isolated_work_keeps_its_traceback():
     with pytest.raises(RuntimeError, match="ZeroDivisionError") as caught:
-        list(isolated(lambda _announce: iter([{"a": 1 / 0}]), 30))
-    assert not isinstance(caught.value, NoAnswer)
+        list(run_isolated(lambda _report_step: iter([{"a": 1 / 0}]), 30))
+    assert not isinstance(caught.value, UnresponsiveError)

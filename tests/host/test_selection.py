@@ -1,4 +1,6 @@
-"""Which packages a host gets, on the systems and branches that no scenario has too."""
+"""These tests check which packages a host gets, also on the systems and branches that no scenario covers."""
+
+import re
 
 import pytest
 
@@ -13,7 +15,7 @@ HGX, V100 = PCIE | {"fabric_manager": True}, PCIE | {"kernel_modules": "propriet
 RPMS = "kmod-nvidia-open-dkms kmod-nvidia-latest-dkms nvidia-driver-cuda"
 
 
-def at(version, names):
+def packages_at(version, names):
     return [Package(name, f"3:{version}-1") for name in names.split()]
 
 
@@ -24,8 +26,8 @@ def selection(family="rhel", needs=PCIE, installed=(), **request):
     return Selection(Request(**request), platform, {"needs": needs, "driver": driver}, installed)
 
 
-def chosen(offers, **situation):
-    choice = selection(**situation).choose(offers, lambda offer: not offer.place)
+def choose(available, **arguments):
+    choice = selection(**arguments).choose(available, lambda package: not package.origin)
     return choice.version, " ".join(package.name for package in choice.transaction.install)
 
 
@@ -69,77 +71,93 @@ def test_each_system_has_its_repository(tmp_path, os_release, directory, key):
 )
 def test_names_follow_the_system_and_the_branch(family, source, version, names):
     names += " libnvidia-nscq"
-    assert chosen(at(version, names), family=family, needs=HGX, source=source, version=version[:3]) == (version, names)
+    assert choose(packages_at(version, names), family=family, needs=HGX, source=source, version=version[:3]) == (
+        version,
+        names,
+    )
 
 
 def test_from_620_the_libraries_have_the_drivers_version():
-    offers = at("620.70.06", f"{RPMS} libnvidia-fmdrv libnvidia-nscq") + at("2.0.0", "nvidia-fabricmanager-direct")
-    assert "libnvidia-fmdrv nvidia-fabricmanager-direct" in chosen(offers, needs=HGX, version="620")[1]
+    available = packages_at("620.70.06", f"{RPMS} libnvidia-fmdrv libnvidia-nscq") + packages_at(
+        "2.0.0", "nvidia-fabricmanager-direct"
+    )
+    assert "libnvidia-fmdrv nvidia-fabricmanager-direct" in choose(available, needs=HGX, version="620")[1]
 
 
 def test_a_fabric_manager_of_another_version_is_refused_with_both_named():
-    offers = at("530.41.03", f"{RPMS} libnvidia-nscq") + at("530.30.02", "nvidia-fabric-manager")
-    with pytest.raises(HostError, match=r"nvidia-fabric-manager is not on offer at 530.41.03, only at 530.30.02"):
-        chosen(offers, needs=HGX, version="530")
+    available = packages_at("530.41.03", f"{RPMS} libnvidia-nscq") + packages_at("530.30.02", "nvidia-fabric-manager")
+    with pytest.raises(HostError, match=r"nvidia-fabric-manager .*530\.41\.03.*530\.30\.02"):
+        choose(available, needs=HGX, version="530")
 
 
-def test_a_branch_means_its_newest_whole_set_from_one_source():
-    whole = f"{RPMS} nvidia-fabricmanager libnvidia-nscq"
-    elsewhere = [one._replace(place="other") for one in at("580.126.09", whole)]
-    offers = at("580.95.05", whole) + at("580.105.08", whole) + at("580.126.09", RPMS) + elsewhere + at("590.1", whole)
-    assert chosen(offers, needs=HGX)[0] == "580.105.08"
+def test_branch_selects_its_newest_complete_set_from_one_source():
+    complete_set = f"{RPMS} nvidia-fabricmanager libnvidia-nscq"
+    elsewhere = [package._replace(origin="other") for package in packages_at("580.126.09", complete_set)]
+    available = (
+        packages_at("580.95.05", complete_set)
+        + packages_at("580.105.08", complete_set)
+        + packages_at("580.126.09", RPMS)
+        + elsewhere
+        + packages_at("590.1", complete_set)
+    )
+    assert choose(available, needs=HGX)[0] == "580.105.08"
 
 
 def test_an_installed_driver_stays_unless_it_is_ruled_out():
-    installed = at("590.48.01", "kmod-nvidia-open-dkms nvidia-driver-cuda")
-    offers = [offer for version in ("580.1", "590.48.01", "590.99", "595.1") for offer in at(version, RPMS)]
-    assert selection(installed=installed).is_settled
-    assert selection(installed=installed, version="590").is_settled
-    assert chosen(offers, installed=installed, is_latest=True)[0] == "590.99"
-    assert chosen(offers[:3], installed=installed, is_latest=True) == ("590.48.01", "")
-    assert chosen(offers, installed=installed, version="580")[0] == "580.1"
+    installed = packages_at("590.48.01", "kmod-nvidia-open-dkms nvidia-driver-cuda")
+    available = [
+        package for version in ("580.1", "590.48.01", "590.99", "595.1") for package in packages_at(version, RPMS)
+    ]
+    assert selection(installed=installed).is_satisfied
+    assert selection(installed=installed, version="590").is_satisfied
+    assert choose(available, installed=installed, is_latest=True)[0] == "590.99"
+    assert choose(available[:3], installed=installed, is_latest=True) == ("590.48.01", "")
+    assert choose(available, installed=installed, version="580")[0] == "580.1"
 
 
-def test_a_stray_fabric_manager_is_put_right_without_touching_the_driver():
-    installed = at("580.1", "kmod-nvidia-open-dkms nvidia-driver-cuda libnvidia-nscq") + at(
-        "580.2", "nvidia-fabricmanager"
-    )
-    offers = [offer for version in ("580.1", "580.2") for offer in at(version, f"{RPMS} nvidia-fabricmanager")]
-    assert chosen(offers, needs=HGX, installed=installed) == ("580.1", "nvidia-fabricmanager")
+def test_mismatched_fabric_manager_is_fixed_without_touching_the_driver():
+    installed = packages_at("580.1", "kmod-nvidia-open-dkms nvidia-driver-cuda libnvidia-nscq")
+    installed += packages_at("580.2", "nvidia-fabricmanager")
+    available = [
+        package for version in ("580.1", "580.2") for package in packages_at(version, f"{RPMS} nvidia-fabricmanager")
+    ]
+    assert choose(available, needs=HGX, installed=installed) == ("580.1", "nvidia-fabricmanager")
 
 
-def test_the_other_parts_of_a_driver_move_with_it():
-    installed = at("580.1", "nvidia-dkms-580-open libnvidia-compute-580 libnvidia-gl-580 libnvidia-gone-580")
+def test_other_driver_packages_are_upgraded_with_the_driver():
+    installed = packages_at("580.1", "nvidia-dkms-580-open libnvidia-compute-580 libnvidia-gl-580 libnvidia-gone-580")
     installed.append(Package("nvidia-container-toolkit", "1.20.0-1"))
-    offers = at("595.1", "nvidia-dkms-open libnvidia-compute libnvidia-gl")
-    change = selection("ubuntu", installed=installed, version="595").choose(offers, bool).transaction
-    assert (change.install, change.remove) == (offers, sorted(package.name for package in installed[:4]))
+    available = packages_at("595.1", "nvidia-dkms-open libnvidia-compute libnvidia-gl")
+    change = selection("ubuntu", installed=installed, version="595").choose(available, bool).transaction
+    assert (change.install, change.remove) == (available, sorted(package.name for package in installed[:4]))
 
 
-def test_what_only_looks_like_a_driver_is_none():
-    bystanders = at("510.47.03", "libxnvctrl0 nvidia-settings nvidia-modprobe")
+def test_packages_with_similar_names_are_not_a_driver():
+    unrelated = packages_at("510.47.03", "libxnvctrl0 nvidia-settings nvidia-modprobe")
     facts = {"needs": PCIE, "driver": dict.fromkeys(("library", "on_disk", "on_disk_modules"))}
-    bare = Selection(Request(), Platform("Test", "rhel", "9", "x86_64", ""), facts, bystanders)
-    choice = bare.choose(at("580.1", RPMS), bool)
+    bare = Selection(Request(), Platform("Test", "rhel", "9", "x86_64", ""), facts, unrelated)
+    choice = bare.choose(packages_at("580.1", RPMS), bool)
     assert (choice.version, choice.transaction.remove) == ("580.1", [])
     others = ("linux-image-6.8.0-1-nvidia", "libnvme1", "libnvinfer10", "nvidia-container-toolkit")
-    assert not any(map(catalogue.is_nvidias, others))
+    assert not any(map(catalogue.is_nvidia_package, others))
 
 
 def test_precompiled_modules_are_refused():
-    installed = at("580.1", "libnvidia-compute-580-server") + at("6.8.0", "linux-modules-nvidia-580-server-generic")
-    assert "precompiled modules" in selection("ubuntu", installed=installed).objections()[0]
+    installed = packages_at("580.1", "libnvidia-compute-580-server") + packages_at(
+        "6.8.0", "linux-modules-nvidia-580-server-generic"
+    )
+    assert "linux-modules-nvidia-580-server-generic" in selection("ubuntu", installed=installed).refusal_reasons()[0]
 
 
 def test_the_hardware_decides_the_modules():
-    assert chosen(at("580.1", RPMS), needs=V100)[1].startswith("kmod-nvidia-latest-dkms")
-    assert "Set driver_version to 580" in selection(needs=V100, version="590").objections()[0]
+    assert choose(packages_at("580.1", RPMS), needs=V100)[1].startswith("kmod-nvidia-latest-dkms")
+    assert re.search("driver_version.*580", selection(needs=V100, version="590").refusal_reasons()[0])
     blackwell = selection(needs=PCIE | {"kernel_modules": "open"}, flavour="proprietary")
-    assert "only with the open" in blackwell.objections()[0]
+    assert re.search("open.*driver_kernel_modules", blackwell.refusal_reasons()[0])
 
 
 @pytest.mark.parametrize(
-    ("family", "kernel", "name", "fitting", "other"),
+    ("family", "kernel", "name", "matching", "other"),
     [
         ("rhel", "5.14.0-570.1.1.el9_6.x86_64", "kernel-devel", "0:5.14.0-570.1.1.el9_6", "0:5.14.0-570.12.1.el9_6"),
         (
@@ -152,10 +170,8 @@ def test_the_hardware_decides_the_modules():
         ("sles", "6.4.0-150600.23.4-default", "kernel-default-devel", "6.4.0-150600.23.4.2", "6.4.0-150600.23.47.1"),
     ],
 )
-def test_headers_are_the_running_kernels(family, kernel, name, fitting, other):
+def test_headers_match_the_running_kernel(family, kernel, name, matching, other):
     platform = Platform("Test", family, "", "x86_64", kernel)
     assert name in catalogue.header_names(platform)
-    assert [catalogue.is_for_the_running_kernel(platform, Package(name, one)) for one in (fitting, other)] == [
-        True,
-        False,
-    ]
+    assert catalogue.matches_running_kernel(platform, Package(name, matching))
+    assert not catalogue.matches_running_kernel(platform, Package(name, other))

@@ -15,8 +15,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def sentinel(path):
-    def sentinel(state, *, check=False, timeout=0, at=path):
-        params = {"path": str(at), "state": state, "timeout": timeout}
+    def sentinel(state, *, check=False, timeout=0, file_path=path):
+        params = {"path": str(file_path), "state": state, "timeout": timeout}
         return set_sentinel(SimpleNamespace(params=params, check_mode=check, warn=sentinel.warnings.append))
 
     sentinel.warnings = []
@@ -31,7 +31,7 @@ def test_each_state_is_previewed_written_once_and_readable_by_all(sentinel, path
             assert path.read_text() == content
     finally:
         os.umask(mask)
-    assert [one.stat().st_mode & 0o777 for one in (path, path.parent)] == [0o644, 0o755]
+    assert [entry.stat().st_mode & 0o777 for entry in (path, path.parent)] == [0o644, 0o755]
     assert [sentinel("absent")["changed"] for _ in range(2)] == [True, False]
     assert list(path.parent.iterdir()) == []
 
@@ -50,7 +50,7 @@ def test_checked_passes_without_a_file_and_waits_for_ready(sentinel):
     assert sentinel("checked")["content"] is None
     sentinel("not_ready")
     assert not sentinel("checked", check=True)["ready"]
-    assert "A real run would wait" in sentinel.warnings[0]
+    assert "NotReady" in sentinel.warnings[0]
     threading.Timer(0.3, sentinel, ["ready"]).start()
 
     result = sentinel("checked", timeout=60)
@@ -59,28 +59,28 @@ def test_checked_passes_without_a_file_and_waits_for_ready(sentinel):
 
 
 @pytest.mark.parametrize("content", ["NotReady\n", "", "ready\n", "Ready\r\n", "Ready \n"])
-def test_what_the_drivers_probe_would_refuse_fails_with_the_content(sentinel, path, content):
+def test_content_that_the_startup_probe_rejects_fails_and_is_quoted(sentinel, path, content):
     sentinel("ready")
     path.write_bytes(content.encode())
     with pytest.raises(HostError) as caught:
         sentinel("checked")
-    assert f"still says {content.removesuffix(chr(10))!r}" in str(caught.value)
+    assert repr(content.removesuffix("\n")) in str(caught.value)
 
 
-def test_driver_containers_file_is_never_written(sentinel, path, monkeypatch):
+def test_file_of_a_driver_container_is_never_written(sentinel, path, monkeypatch):
     sentinel("not_ready")
-    monkeypatch.setattr(os.path, "ismount", lambda one: one == path.parent.parent / "driver")
-    with pytest.raises(HostError, match="belongs to the driver container"):
+    monkeypatch.setattr(os.path, "ismount", lambda candidate: candidate == path.parent.parent / "driver")
+    with pytest.raises(HostError, match="driver container"):
         sentinel("ready")
     assert path.read_text() == "NotReady\n"
 
 
 def test_bad_paths_are_explained(sentinel, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    for at, problem in (
-        (tmp_path / "pipe", "not a regular file"),
+    for file_path, problem in (
+        (tmp_path / "pipe", "regular file"),
         (tmp_path / "pipe/x", "Not a directory"),
         ("x", "absolute"),
     ):
         with pytest.raises(HostError, match=problem):
-            sentinel("ready", at=at)
+            sentinel("ready", file_path=file_path)

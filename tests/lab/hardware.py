@@ -1,4 +1,4 @@
-"""A simulated host: a PCI tree, and the state of the stand-in for NVML in nvml.c."""
+"""This module simulates a host's hardware: a PCI tree, and the state files of the fake NVML library in nvml.c."""
 
 import subprocess
 from pathlib import Path
@@ -8,7 +8,7 @@ DRIVER = "580.105.08"
 
 
 def build_nvml(directory, *flags):
-    """Returns the value for LD_LIBRARY_PATH."""
+    """Compile the fake NVML library into the directory, and return the directory for LD_LIBRARY_PATH."""
     source, library = Path(__file__).with_name("nvml.c"), directory / "libnvidia-ml.so.1"
     flags = ("-Wall", "-Werror", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", *flags)
     subprocess.run(["cc", *flags, "-o", library, source], check=True)
@@ -30,12 +30,12 @@ class Hardware:
         self.set(driver_version=DRIVER, version=f"13.{DRIVER}", cuda_version=13000)
 
     def set(self, gpu=None, fail=None, **files):
-        """`fail` maps NVML's functions, without their prefix, to what they return."""
+        """Write state files of the system or of a GPU. `fail` maps NVML functions, without their prefix, to a code."""
         files |= {f"fail.{function}": code for function, code in (fail or {}).items()}
         _write(self.state if gpu is None else self.state / f"gpu{gpu}", files)
 
     def add_device(self, address, device, vendor=0x10DE, kind=0x030200, links=None, **files):
-        """`links` are its symbolic links, such as `driver`."""
+        """Add a PCI device. `links` maps the names of its symbolic links, such as `driver`, to their targets."""
         directory = self.root / "sys/bus/pci/devices" / address
         _write(
             directory, {"vendor": f"{vendor:#06x}\n", "device": f"{device:#06x}\n", "class": f"{kind:#08x}\n", **files}
@@ -52,7 +52,7 @@ class Hardware:
                 "serial": f"16{index}",
                 "vbios": "96.00",
             }
-            place = {"bus_id": f"00000000:{0x1A + index:02X}:00.0", "pci_id": device << 16 | 0x10DE}
-            self.set(index, **{**identity, **place, "architecture": 9, "mig": 0, "recovery_action": 0, **files})
+            pci_info = {"bus_id": f"00000000:{0x1A + index:02X}:00.0", "pci_id": device << 16 | 0x10DE}
+            self.set(index, **{**identity, **pci_info, "architecture": 9, "mig": 0, "recovery_action": 0, **files})
         self.count += count
         self.set(count=self.count)

@@ -1,7 +1,7 @@
-/* A stand-in for libnvidia-ml.so.1. All its state is in small files under $LAB_NVML; see hardware.py.
+/* This is a fake libnvidia-ml.so.1. All its state is in small files under $LAB_NVML; see hardware.py.
  *
  * A file `fail.<Function>`, at the top or in a GPU's directory, makes that function return the code in it.
- * -1 hangs, and -2 ends the process.
+ * The code -1 makes the function hang, and -2 kills the process.
  */
 #include <signal.h>
 #include <stdint.h>
@@ -27,16 +27,16 @@ static const char *path(int gpu, const char *name, int suffix) {
     return text;
 }
 
-static long long number_at(const char *file, long long otherwise) {
+static long long number_at(const char *file, long long fallback) {
     FILE *stream = fopen(file, "r");
-    if (!stream) return otherwise;
-    if (fscanf(stream, "%lli", &otherwise) != 1) abort();
+    if (!stream) return fallback;
+    if (fscanf(stream, "%lli", &fallback) != 1) abort();
     fclose(stream);
-    return otherwise;
+    return fallback;
 }
 
-static long long number(int gpu, const char *name, long long otherwise) {
-    return number_at(path(gpu, name, -1), otherwise);
+static long long number(int gpu, const char *name, long long fallback) {
+    return number_at(path(gpu, name, -1), fallback);
 }
 
 static void store(const char *file, int value) {
@@ -66,8 +66,8 @@ static int fault(int gpu, const char *function) {
 #define TEXT(function, name) \
     int function(Handle d, char *buffer, unsigned size) { ENTER(GPU(d)); return text(GPU(d), name, buffer, size); }
 
-/* As a package's library, it has a VERSION, and works only with the loaded module of the same. */
-static int meets_the_module(void) {
+/* When it is built for a package, the library has a VERSION and needs a loaded module of that version. */
+static int check_module_version(void) {
 #ifdef VERSION
     char loaded[32] = "";
     if (text(SYSTEM, "driver_version", loaded, sizeof loaded)) return NOT_LOADED;
@@ -78,11 +78,11 @@ static int meets_the_module(void) {
 
 /* The same file serves as libcuda.so.1. */
 int cuInit(unsigned flags) {
-    if (meets_the_module()) return 803;
+    if (check_module_version()) return 803;
     return number(SYSTEM, "cuda_error", number(SYSTEM, "needs_fabric", 0) ? 802 : OK);
 }
 
-int nvmlInitWithFlags(unsigned flags) { ENTER(SYSTEM); return meets_the_module(); }
+int nvmlInitWithFlags(unsigned flags) { ENTER(SYSTEM); return check_module_version(); }
 int nvmlShutdown(void) { ENTER(SYSTEM); return OK; }
 const char *nvmlErrorString(int code) { return code == IN_USE ? "In use by another client" : "Some error"; }
 int nvmlSystemGetDriverVersion(char *buffer, unsigned size) { return text(SYSTEM, "driver_version", buffer, size); }
@@ -157,14 +157,14 @@ int nvmlDeviceGetFieldValues(Handle d, int count, Field *field) {
     return OK;
 }
 
-static int user_of(int gpu) {
+static int process_on(int gpu) {
     int pid = number(gpu, "pid", 0);
     return pid && kill(pid, 0) == 0 ? pid : 0;
 }
 
 typedef struct { unsigned pid; uint64_t memory; unsigned gpu_instance, compute_instance; } Process;
 int nvmlDeviceGetComputeRunningProcesses_v3(Handle d, unsigned *count, Process *list) {
-    int pid = user_of(GPU(d)), room = *count;
+    int pid = process_on(GPU(d)), room = *count;
     *count = pid != 0;
     if (pid && !room) return TOO_SMALL;
     if (pid) *list = (Process){pid, 1ULL << 30};
@@ -177,16 +177,16 @@ int nvmlDeviceGetMigMode(Handle d, unsigned *now, unsigned *pending) {
     return OK;
 }
 
-/* `mig_activation` is what keeps a new mode pending: a client, or a reset that only a reboot gives. */
+/* `mig_activation` holds the code that keeps a new mode pending: the GPU is in use, or it needs a reset. */
 int nvmlDeviceSetMigMode(Handle d, unsigned mode, unsigned *status) {
     ENTER(GPU(d));
     store(path(GPU(d), "mig_pending", -1), mode);
-    *status = mode == number(GPU(d), "mig", 0) ? OK : user_of(GPU(d)) ? IN_USE : number(GPU(d), "mig_activation", OK);
+    *status = mode == number(GPU(d), "mig", 0) ? OK : process_on(GPU(d)) ? IN_USE : number(GPU(d), "mig_activation", OK);
     if (*status == OK) store(path(GPU(d), "mig", -1), mode);
     return OK;
 }
 
-/* An H100 with 80 GB. `starts` has a bit for each slot at which an instance can begin. */
+/* These are the profiles of an H100 with 80 GB. `starts` has a bit for each slot at which an instance can begin. */
 static const struct { unsigned number, id, slices, memory, most, starts; const char *name; } PROFILES[] = {
     {0, 19, 1, 1, 7, 0x7f, "1g.10gb"}, {1, 14, 2, 2, 3, 0x15, "2g.20gb"}, {2, 9, 3, 4, 2, 0x11, "3g.40gb"},
     {3, 5, 4, 4, 1, 0x01, "4g.40gb"},  {4, 0, 7, 8, 1, 0x01, "7g.80gb"},  {9, 15, 1, 2, 4, 0x55, "1g.20gb"},
@@ -218,7 +218,7 @@ int nvmlDeviceGetGpuInstances(Handle d, unsigned id, Handle *instances, unsigned
     return OK;
 }
 
-/* It takes the first free place, so that the order of creation matters. */
+/* A new instance takes the first free slot, so that the order of creation matters. */
 int nvmlDeviceCreateGpuInstance(Handle d, unsigned id, Handle *instance) {
     unsigned taken = 0;
     for (int slot = 0; slot < SLOTS; slot++) {
@@ -262,6 +262,6 @@ int nvmlGpuInstanceCreateComputeInstance(Handle instance, unsigned id, Handle *m
 }
 
 int nvmlComputeInstanceDestroy(Handle instance) {
-    if (user_of(GPU(instance))) return IN_USE;
+    if (process_on(GPU(instance))) return IN_USE;
     return unlink(path(GPU(instance), "compute", SLOT(instance))) ? INVALID : OK;
 }

@@ -1,5 +1,6 @@
 ---
-# What all scenarios share. From tests: molecule --base-config molecule/base.yml test --scenario-name lifecycle
+# All scenarios share this configuration. To run one, change to tests/ and run:
+# molecule --base-config molecule/base.yml test --scenario-name lifecycle
 prerun: false
 driver:
   name: default
@@ -18,7 +19,7 @@ provisioner:
 verifier:
   name: testinfra
   options:
-    # Each test goes on from where the one before it has left the hosts.
+    # Each test continues from the state in which the previous test left the hosts.
     exitfirst: true
     durations: "20"
 scenario:

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def role(tmp_path):
-    """A playbook that runs one role alone."""
+    """Return a function that writes a playbook which runs one role alone."""
 
     def playbook(name):
         path = tmp_path / f"{name}.yml"

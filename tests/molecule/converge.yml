@@ -1,3 +1,3 @@
 ---
-- name: Make CUDA work
+- name: Install the driver stack
   ansible.builtin.import_playbook: gpufleet.nvidia.hosts

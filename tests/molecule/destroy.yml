@@ -4,7 +4,7 @@
   connection: local
   gather_facts: false
   tasks:
-    - name: Throw them away
+    - name: Kill the hosts and delete their disks
       ansible.builtin.command:
         argv: ["{{ ansible_playbook_python }}", -m, tests.lab.hosts, down, "{{ molecule_yml.platforms | to_json }}"]
         chdir: "{{ playbook_dir }}/../.."

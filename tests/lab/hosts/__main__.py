@@ -1,4 +1,4 @@
-"""Starts and stops test hosts, as molecule's scenarios list them."""
+"""This command starts and stops the test hosts that a molecule scenario lists."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from .repositories import URL, repositories
 
 
 def prepare():
-    """Everything that the scenarios of `make test` need."""
+    """Build and cache everything that the molecule scenarios need."""
     if reason := roots.obstacle():
         print(f"The tests on hosts are skipped: {reason}.")
         return
@@ -18,31 +18,31 @@ def prepare():
     print(f"The test hosts' systems are kept in {roots.HOME}", flush=True)
     with ThreadPoolExecutor() as pool:
         layers = ("dnf", "zypper", "docker", "ansible")
-        jobs = [pool.submit(repositories), *(pool.submit(roots.layer, name) for name in layers)]
-    for job in jobs:
-        job.result()
+        futures = [pool.submit(repositories), *(pool.submit(roots.layer, name) for name in layers)]
+    for future in futures:
+        future.result()
 
 
-def up(listed):
-    """Prints their inventory."""
-    platforms = json.loads(listed)
+def up(platforms_json):
+    """Start the hosts, and print their inventory."""
+    platforms = json.loads(platforms_json)
     roots.install_tools()
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda platform: Host(platform["name"]).start(platform), platforms))
     mirrors = {"driver_epel_repository": f"{URL}/epel", "container_toolkit_repository": f"{URL}/toolkit"}
     hosts = {
-        one["name"]: {
-            **Host(one["name"]).connection,
-            "driver_repository": f"{URL}/nvidia/{one['system']}",
-            "ansible_python_interpreter": f"{OLD_PYTHON if one.get('oldest_python') else '/usr'}/bin/python3",
+        platform["name"]: {
+            **Host(platform["name"]).connection,
+            "driver_repository": f"{URL}/nvidia/{platform['system']}",
+            "ansible_python_interpreter": f"{OLD_PYTHON if platform.get('oldest_python') else '/usr'}/bin/python3",
         }
-        for one in platforms
+        for platform in platforms
     }
     print(json.dumps({"all": {"hosts": hosts, "vars": mirrors}}))
 
 
-def down(listed):
-    for platform in json.loads(listed):
+def down(platforms_json):
+    for platform in json.loads(platforms_json):
         Host(platform["name"]).stop()
 
 
@@ -51,4 +51,4 @@ def run(name, *shared):
 
 
 if __name__ == "__main__":
-    {job.__name__: job for job in (prepare, up, down, run)}[sys.argv[1]](*sys.argv[2:])
+    {command.__name__: command for command in (prepare, up, down, run)}[sys.argv[1]](*sys.argv[2:])

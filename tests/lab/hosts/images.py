@@ -1,4 +1,4 @@
-"""Images for the real kubelets, assembled here since there is no registry."""
+"""This module assembles container images for the real kubelets, because the lab has no registry."""
 
 import hashlib
 import io
@@ -12,14 +12,14 @@ from .packages import PROGRAMS
 from .roots import PIP_PACKAGES, PYTHON, call
 
 BOX, OPERATOR = "localhost/box:1", "localhost/operator:1"
-# By tag, the behaviour of the stand-in driver image. See programs/nvidia-driver.
+# This maps each tag of the fake driver image to its behaviour. See programs/nvidia-driver.
 DRIVERS = {"1": "silent", "2": "broken", "3": "good"}
 _PYTHON = f"/usr/bin/python{PYTHON}"
 _UNUSED = re.compile(r"/kubernetes/(aio|.*/models/v)|/ansible_test/|/config-3")
 
 
-def stand_ins():
-    """One layer serves as the pause image, the jobs', the validator's and the drivers'."""
+def fake_images():
+    """Return an archive of the fake images. One layer serves as the pause, job, validator and driver images."""
     idle = {f"bin/{name}": b"#!/bin/sh\n" for name in ("driver-manager", "nvidia-validator", "nvidia-smi")}
     programs = {"bin/busybox": roots.base() / "usr/bin/busybox", "bin/nvidia-driver": PROGRAMS / "nvidia-driver"}
     links = {f"bin/{name}": "busybox" for name in ("sh", "sleep", "cat", "mkdir", "mv", "rm")}
@@ -29,29 +29,32 @@ def stand_ins():
     return _images(_tar(programs | idle | links), configs)
 
 
-def operator(collection):
-    """Follows the Containerfile. Debian's Python stands in for its base, and the lab's cached packages for its RUN."""
-    contents, config, here = _python(), {"Env": ["PATH=/usr/bin"]}, PurePosixPath("/")
-    for word, text in re.findall(r"(?m)^([A-Z]+) (.*)", (collection / "image/Containerfile").read_text()):
-        if word == "COPY":
+def operator_image(collection):
+    """Build the operator's image by interpreting its Containerfile.
+
+    Debian's Python replaces the base image, and the lab's cached packages replace the RUN instruction.
+    """
+    contents, config, workdir = _python(), {"Env": ["PATH=/usr/bin"]}, PurePosixPath("/")
+    for instruction, text in re.findall(r"(?m)^([A-Z]+) (.*)", (collection / "image/Containerfile").read_text()):
+        if instruction == "COPY":
             source, target = text.split()
             name = PurePosixPath(source).name if target.endswith("/") else ""
-            contents[str(here / target / name)] = collection / source
-        elif word == "WORKDIR":
-            here /= text
-        elif word == "ENV":
+            contents[str(workdir / target / name)] = collection / source
+        elif instruction == "WORKDIR":
+            workdir /= text
+        elif instruction == "ENV":
             config["Env"] += text.split()
-        elif word in ("USER", "ENTRYPOINT"):
-            config[word.title()] = json.loads(text) if text[0] == "[" else text
+        elif instruction in ("USER", "ENTRYPOINT"):
+            config[instruction.title()] = json.loads(text) if text[0] == "[" else text
         else:
-            assert word in ("ARG", "FROM", "RUN"), f"the lab cannot follow {word}"
-    return _images(_tar(contents), {OPERATOR: config | {"WorkingDir": str(here)}})
+            assert instruction in ("ARG", "FROM", "RUN"), f"the lab cannot follow {instruction}"
+    return _images(_tar(contents), {OPERATOR: config | {"WorkingDir": str(workdir)}})
 
 
 def _python():
     base, library = roots.base(), f"/usr/lib/python{PYTHON}"
-    needs = call("chroot", base, "sh", "-c", f"ldd {_PYTHON} {library}/lib-dynload/*.so /usr/bin/apt-get")
-    files = {_PYTHON, *re.findall(r"(/\S+) \(0x", needs)}
+    ldd_output = call("chroot", base, "sh", "-c", f"ldd {_PYTHON} {library}/lib-dynload/*.so /usr/bin/apt-get")
+    files = {_PYTHON, *re.findall(r"(/\S+) \(0x", ldd_output)}
     files |= {f"/{path.relative_to(base)}" for path in base.glob("lib/*/lib[dpr][lt]*.so.[0-9]")}
     real = call("chroot", base, "realpath", *sorted(files)).split()
     contents = {name: base / path[1:] for name, path in zip(sorted(files), real, strict=True)}
@@ -60,7 +63,7 @@ def _python():
 
 
 def _tar(contents):
-    """A path is copied, bytes are a program, and a text is the target of a link."""
+    """Return a tar archive. A Path is copied, bytes become an executable, and a string is the target of a symlink."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in contents.items():
@@ -72,7 +75,7 @@ def _tar(contents):
                 entry.type, entry.linkname = tarfile.SYMTYPE, content
                 archive.addfile(entry)
             else:
-                archive.add(content, entry.name, filter=lambda one: None if _UNUSED.search(one.name) else one)
+                archive.add(content, entry.name, filter=lambda member: None if _UNUSED.search(member.name) else member)
     return buffer.getvalue()
 
 
@@ -86,4 +89,4 @@ def _images(layer, configs):
     documents["manifest.json"] = [
         {"Config": name, "RepoTags": [tag], "Layers": ["layer"]} for name, tag in zip(documents, configs, strict=True)
     ]
-    return _tar({"layer": layer, **{name: json.dumps(one).encode() for name, one in documents.items()}})
+    return _tar({"layer": layer, **{name: json.dumps(document).encode() for name, document in documents.items()}})

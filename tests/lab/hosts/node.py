@@ -1,4 +1,4 @@
-"""Makes a test host a node of the lab's control plane, with the real kubelet and containerd."""
+"""This module joins a test host to the lab's control plane, with the real kubelet and containerd."""
 
 import ctypes
 import json
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ..binaries import binary
-from .images import BOX, stand_ins
+from .images import BOX, fake_images
 from .packages import PROGRAMS
 from .roots import call
 
@@ -40,7 +40,7 @@ _KUBELET = {
     "imageGCHighThresholdPercent": 100,
     "evictionHard": {"memory.available": "10Mi"},
 }
-# The kubelet wants to set these for the whole kernel, so it is shown private files.
+# The kubelet would set these sysctls for the whole kernel, so private files are mounted over them.
 _SYSCTLS = {"kernel/panic": 10, "kernel/panic_on_oops": 1, "vm/overcommit_memory": 1}
 
 
@@ -64,26 +64,29 @@ def join(machine, plane):
     programs |= {f"usr/lib/cni/{name}": PROGRAMS / "cni" for name in ("lab", "loopback")}
     for name in (*files, *programs):
         (host.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (host.root / name).write_text(files[name]) if name in files else shutil.copy(programs[name], host.root / name)
-    private = (
+    for name, text in files.items():
+        (host.root / name).write_text(text)
+    for name, source in programs.items():
+        shutil.copy(source, host.root / name)
+    sysctl_mounts = (
         f"echo {value} >/run/{name.replace('/', '.')}; mount --bind /run/{name.replace('/', '.')} /proc/sys/{name}"
         for name, value in _SYSCTLS.items()
     )
-    machine.run(f"""{"; ".join(private)}
+    machine.run(f"""{"; ".join(sysctl_mounts)}
         ln -sf /dev/null /dev/kmsg; mkdir -p /sys/module/firmware_class/parameters
         touch /sys/module/firmware_class/parameters/path
         systemctl restart containerd""")
-    load(machine, stand_ins())
+    load_images(machine, fake_images())
     machine.run("systemctl start kubelet")
 
 
-def load(machine, images):
+def load_images(machine, images):
     (machine.lab.root / "root/images.tar").write_bytes(images)
     machine.run("ctr -n k8s.io images import --snapshotter native /root/images.tar; rm /root/images.tar")
 
 
 def _relay(network, port):
-    """From the host's loopback to this machine's, for the API server alone."""
+    """Forward the API server's port from the test host's loopback to this machine's."""
 
     def listen():
         # A namespace belongs to the thread, and the socket stays in it.

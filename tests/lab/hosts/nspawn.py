@@ -1,4 +1,4 @@
-"""A test host: systemd-nspawn on a throw-away overlay, in a network namespace that has only a loopback device."""
+"""This module runs a test host with systemd-nspawn, on a temporary overlay and with only a loopback device."""
 
 import os
 import shutil
@@ -11,14 +11,14 @@ from pathlib import Path
 from ..api import eventually
 from ..binaries import OLDEST_PYTHON, binary
 from . import roots
-from .furnishing import USER, furnish
+from .provisioning import USER, provision
 from .repositories import repositories
 from .roots import call
 from .systems import SYSTEMS
 
 RUNNING = roots.HOME / "running"
 OLD_PYTHON = "/opt/python"
-_REBOOT = 133
+_REBOOT_EXIT_CODE = 133
 
 
 class Host:
@@ -28,7 +28,7 @@ class Host:
 
     @property
     def connection(self):
-        """As variables of an inventory."""
+        """Return the inventory variables by which Ansible reaches the host."""
         options = (
             "StrictHostKeyChecking=no",
             "UserKnownHostsFile=/dev/null",
@@ -48,14 +48,15 @@ class Host:
     def start(self, platform):
         self.stop()
         system = SYSTEMS[platform["system"]]
-        layers = [roots.layer(name) for name in [system.manager] * system.is_rpm + platform.get("layers", [])]
+        manager_layers = [system.manager] if system.is_rpm else []
+        layers = [roots.layer(name) for name in manager_layers + platform.get("layers", [])]
         for part in ("upper", "work", "root"):
             (self.directory / part).mkdir(0o755, parents=True)
         lower = ":".join(map(str, [*layers, roots.base()]))
         options = f"lowerdir={lower},upperdir={self.directory}/upper,workdir={self.directory}/work"
         call("mount", "-t", "overlay", "overlay", "-o", options, self.root)
         call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.directory / "key")
-        furnish(self.root, platform, (self.directory / "key.pub").read_text())
+        provision(self.root, platform, (self.directory / "key.pub").read_text())
         call("ip", "netns", "add", self.label)
         call("ip", "-n", self.label, "link", "set", "lo", "up")
         shared = [f"{repositories()}:/srv/lab"]
@@ -64,34 +65,34 @@ class Host:
         with open(self.directory / "console.log", "wb") as log:
             command = [sys.executable, "-m", __package__, "run", self.name, *shared]
             subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
-        self.await_boot()
+        self.wait_for_boot()
 
-    def await_boot(self):
-        def answers():
+    def wait_for_boot(self):
+        def is_listening():
             probe = ("nsenter", f"--net={self.network}", "nc", "-z", "127.0.0.1", "22")
             return subprocess.run(probe, check=False).returncode == 0
 
-        eventually(answers, f"sshd on {self.name}; see {self.directory}/console.log", 90)
+        eventually(is_listening, f"sshd on {self.name}; see {self.directory}/console.log", 90)
 
     def run(self, shared):
-        """Until it is powered off. The machine may have no systemd to make the control groups."""
-        for group in self._groups():
+        """Run the host until it powers off. The cgroups are created here, because the machine may have no systemd."""
+        for group in self._cgroups():
             group.mkdir(exist_ok=True)
             (group / "cgroup.procs").write_text(str(os.getpid()))
         command = [
             *("systemd-nspawn", "--boot", f"--directory={self.root}", f"--machine={self.label}", "--register=no"),
             *("--keep-unit", f"--network-namespace-path={self.network}", "--resolv-conf=off", "--link-journal=no"),
-            *("--console=read-only", "--system-call-filter=bpf @keyring", *(f"--bind-ro={one}" for one in shared)),
+            *("--console=read-only", "--system-call-filter=bpf @keyring", *(f"--bind-ro={mount}" for mount in shared)),
         ]
-        status = _REBOOT
-        while status == _REBOOT:
+        status = _REBOOT_EXIT_CODE
+        while status == _REBOOT_EXIT_CODE:
             status = subprocess.call(command, env={"PATH": os.defpath, "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"})
 
     def stop(self):
-        """Pulls the plug, since the disk is thrown away."""
+        """Kill the host without a clean shutdown, because its disk is discarded anyway."""
 
-        def is_empty():
-            lists = [path for group in self._groups() for path in group.glob("**/cgroup.procs")]
+        def kill_remaining():
+            lists = [path for group in self._cgroups() for path in group.glob("**/cgroup.procs")]
             pids = set()
             for path in lists:
                 with suppress(OSError):
@@ -101,8 +102,8 @@ class Host:
                     os.kill(pid, signal.SIGKILL)
             return not pids
 
-        eventually(is_empty, f"{self.name} to stop")
-        for group in filter(Path.exists, self._groups()):
+        eventually(kill_remaining, f"{self.name} to stop")
+        for group in filter(Path.exists, self._cgroups()):
             for directory, _, _ in os.walk(group, topdown=False):
                 os.rmdir(directory)
         if self.network.exists():
@@ -112,7 +113,7 @@ class Host:
         for leftover in (self.directory, Path("/run/systemd/nspawn/propagate", self.label)):
             shutil.rmtree(leftover, ignore_errors=True)
 
-    def _groups(self):
+    def _cgroups(self):
         top = Path("/sys/fs/cgroup")
         hierarchies = [top] if (top / "cgroup.controllers").exists() else [top / "systemd", top / "unified"]
         return [hierarchy / self.label for hierarchy in hierarchies if hierarchy.exists()]

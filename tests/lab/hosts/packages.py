@@ -1,4 +1,4 @@
-"""Packages with NVIDIA's names, versions and dependencies, and stand-ins for their content."""
+"""This module defines packages with NVIDIA's names, versions and dependencies, and with fake content."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,9 +7,9 @@ from .roots import call
 from .systems import SYSTEMS
 
 PROGRAMS = Path(__file__).with_name("programs")
-OLD, USUAL, NEW = "580.95.05", "580.105.08", "595.91.07"
-# Its Fabric Manager is on offer only at another version.
-INCOMPLETE, INCOMPLETES_MANAGER = "590.48.01", "590.44.01"
+OLD, DEFAULT, NEW = "580.95.05", "580.105.08", "595.91.07"
+# This driver version has no Fabric Manager of the same version in the repository.
+INCOMPLETE, MISMATCHED_FABRIC_MANAGER = "590.48.01", "590.44.01"
 TOOLKIT = "1.20.0"
 _REFRESH = "if command -v dkms >/dev/null; then dkms autoinstall; fi"
 _RELOAD = "systemctl daemon-reload"
@@ -17,13 +17,13 @@ _RELOAD = "systemctl daemon-reload"
 
 class Package(NamedTuple):
     name: str
-    # With its revision.
+    # The version includes the revision.
     version: str
-    # By path: a text, or the file to copy.
+    # Each path maps to the file's text, or to a file to copy.
     files: dict = {}
-    # A name, or a name and its exact version.
-    needs: tuple = ()
-    # It follows an installation and a removal.
+    # Each dependency is a name, or a name with an exact version.
+    depends: tuple = ()
+    # This script runs after an installation and after a removal.
     script: str = ""
     conflicts: tuple = ()
 
@@ -32,14 +32,14 @@ def _program(name):
     return (PROGRAMS / name).read_text()
 
 
-def _daemon(package, version, name, program, files=None, needs=()):
+def _daemon(package, version, name, program, files=None, depends=()):
     unit = f"[Service]\nExecStart=/usr/bin/{program} start\n[Install]\nWantedBy=multi-user.target\n"
     files = {
         f"/usr/bin/{program}": _program("daemon"),
         f"/usr/lib/systemd/system/{name}.service": unit,
         **(files or {}),
     }
-    return Package(package, version, files, needs, _RELOAD)
+    return Package(package, version, files, depends, _RELOAD)
 
 
 def _compiled(directory, name, *arguments, source=None):
@@ -64,7 +64,7 @@ def _module(directory, version, licence):
 
 def _driver(system, directory, version):
     branch, full = version.partition(".")[0], f"{version}-1"
-    suffix, series = f"-{branch}" * (int(branch) < 590), "G06" if int(branch) < 590 else "G07"
+    suffix, series = (f"-{branch}", "G06") if int(branch) < 590 else ("", "G07")
     names = {
         "ubuntu": (f"nvidia-dkms{suffix}-open", f"nvidia-dkms{suffix}", f"libnvidia-compute{suffix}", ""),
         "debian": ("nvidia-kernel-open-dkms", "nvidia-kernel-dkms", "libcuda1", "nvidia-driver-cuda"),
@@ -72,16 +72,17 @@ def _driver(system, directory, version):
         "sles": tuple(f"nvidia-{part}-{series}" for part in ("open-driver", "driver", "compute", "compute-utils")),
     }
     open_module, closed_module, library, tools = names[system]
-    firmware = f"nvidia-firmware{suffix * (system == 'ubuntu')}"
+    firmware = f"nvidia-firmware{suffix}" if system == "ubuntu" else "nvidia-firmware"
     modules = {open_module: "Dual MIT/GPL", closed_module: "NVIDIA"}
     for name, licence in modules.items():
-        files, needs = _module(directory, version, licence), ("dkms", (firmware, full))
-        yield Package(name, full, files, needs, _REFRESH, ("nvidia-kernel-module",))
+        files, depends = _module(directory, version, licence), ("dkms", (firmware, full))
+        yield Package(name, full, files, depends, _REFRESH, ("nvidia-kernel-module",))
     yield Package(firmware, full)
-    # The loose dependency is NVIDIA's. Left to itself, a package manager would take the newest.
-    needs = ("nvidia-persistenced",)
-    yield Package(library, full, _libraries(directory, version), needs, "/sbin/ldconfig", ("nvidia-libraries",))
-    yield from [Package(tools, full, needs=((library, full),))] * bool(tools)
+    # NVIDIA's dependency has no version either, so a package manager would install the newest one.
+    depends = ("nvidia-persistenced",)
+    yield Package(library, full, _libraries(directory, version), depends, "/sbin/ldconfig", ("nvidia-libraries",))
+    if tools:
+        yield Package(tools, full, depends=((library, full),))
     yield _daemon("nvidia-persistenced", full, "nvidia-persistenced", "nvidia-persistenced")
     yield Package("nvidia-modprobe", full, {"/usr/bin/nvidia-modprobe": "#!/bin/sh\n"})
 
@@ -96,11 +97,11 @@ def _companions(version):
     yield Package("libnvidia-nscq", f"{version}-1")
 
 
-def nvidias(system, directory):
-    """`directory` is for what has to be compiled."""
-    for version in (OLD, USUAL, INCOMPLETE, NEW):
+def nvidia_packages(system, directory):
+    """Yield the packages of NVIDIA's repository. Compiled files are written to `directory`."""
+    for version in (OLD, DEFAULT, INCOMPLETE, NEW):
         yield from _driver(system, directory, version)
-        yield from _companions(INCOMPLETES_MANAGER if version == INCOMPLETE else version)
+        yield from _companions(MISMATCHED_FABRIC_MANAGER if version == INCOMPLETE else version)
     yield Package("nvlsm", "2025.10.14-1")
 
 
@@ -109,16 +110,17 @@ def toolkit():
     files = {"/usr/bin/nvidia-ctk": _program("nvidia-ctk"), "/usr/bin/nvidia-container-runtime": runtime}
     parts = [Package(name, full) for name in ("libnvidia-container1", "libnvidia-container-tools")]
     parts.append(Package("nvidia-container-toolkit-base", full, files))
-    return [*parts, Package("nvidia-container-toolkit", full, needs=tuple((part.name, full) for part in parts))]
+    return [*parts, Package("nvidia-container-toolkit", full, depends=tuple((part.name, full) for part in parts))]
 
 
 def dkms():
     return Package("dkms", "3.2.2-1", {"/usr/sbin/dkms": _program("dkms")})
 
 
-def distributions(name):
+def distribution_packages(name):
     system = SYSTEMS[name]
     yield Package(*system.headers, {f"/usr/lib/modules/{system.kernel}/build/Makefile": ""})
     yield from (Package("bystander", version) for version in ("1.0-1", "2.0-1"))
     yield Package("infiniband-diags", "56.1-1")
-    yield from [dkms()] * (name != "rocky")
+    if name != "rocky":
+        yield dkms()

@@ -1,4 +1,4 @@
-"""What a test host has on its disk before it first boots."""
+"""This module writes a test host's files before its first boot."""
 
 import shutil
 
@@ -9,13 +9,13 @@ from .roots import call
 from .systems import SYSTEMS
 
 USER = "admin"
-_JOINING = {"fabric_state": 2}
-# For each kind of machine: its GPUs' PCI id, their state in NVML, and its NVSwitches' id.
+_FABRIC_IN_PROGRESS = {"fabric_state": 2}
+# This maps each kind of machine to its GPUs' PCI ID, their state in NVML, and its NVSwitches' PCI ID.
 _MACHINES = {
     "pcie": (0x2331, {}, None),
-    "hgx": (H100, _JOINING, NVSWITCH),
+    "hgx": (H100, _FABRIC_IN_PROGRESS, NVSWITCH),
     "hgx-a100": (0x20B2, {"architecture": 7}, 0x1AF1),
-    "hgx-b200": (0x2901, _JOINING, None),
+    "hgx-b200": (0x2901, _FABRIC_IN_PROGRESS, None),
     "gb200": (0x2941, {"fabric_state": 3}, None),
 }
 _BOOT_UNIT = """\
@@ -29,8 +29,8 @@ ExecStart=/usr/local/sbin/hardware
 """
 
 
-def furnish(root, platform, public_key):
-    """`platform` is an entry of a molecule scenario's list."""
+def provision(root, platform, public_key):
+    """Write the host's files under `root`. `platform` is an entry of a molecule scenario's `platforms`."""
     system = SYSTEMS[platform["system"]]
     files = {
         "etc/os-release": system.os_release,
@@ -44,11 +44,11 @@ def furnish(root, platform, public_key):
         "var/lib/lab/initramfs": "",
     }
     call("useradd", "--prefix", root, "--no-log-init", "--create-home", "--password=*", USER)
-    if platform.get("keeps_debians_packages"):
+    if platform.get("real_packages"):
         (headers,) = (root / "var/cache/apt/archives").glob("linux-headers-[0-9]*-amd64_*")
         files["var/lib/lab/osrelease"] = headers.name.removeprefix("linux-headers-").partition("_")[0] + "\n"
     else:
-        files |= _with_the_labs_packages(root, platform["system"])
+        files |= _use_lab_repositories(root, platform["system"])
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).unlink(missing_ok=True)
@@ -59,12 +59,12 @@ def furnish(root, platform, public_key):
     (units / "sysinit.target.wants/lab.service").symlink_to("../lab.service")
     for name in ("apt-daily.timer", "apt-daily-upgrade.timer", "unattended-upgrades.service"):
         (units / name).symlink_to("/dev/null")
-    for name in () if platform.get("runtime") else ("containerd.service",):
-        (units / name).symlink_to("/dev/null")
+    if not platform.get("runtime"):
+        (units / "containerd.service").symlink_to("/dev/null")
     _add_hardware(root / "var/lib/lab", platform.get("machine", "hgx"))
 
 
-def _with_the_labs_packages(root, name):
+def _use_lab_repositories(root, name):
     entry = f"[system]\nname=system\nbaseurl={URL}/system/{name}\nenabled=1\ngpgcheck=0\n"
     rpm = {"etc/rpm/macros": "%_dbpath /var/lib/rpm\n"}
     for path in (root / "var/lib/apt/lists").glob("*_*"):

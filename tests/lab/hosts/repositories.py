@@ -1,4 +1,4 @@
-"""Signed repositories of the lab's packages. Every test host sees them under /srv/lab."""
+"""This module builds signed repositories of the lab's packages. Every test host has them under /srv/lab."""
 
 import platform
 import shutil
@@ -21,8 +21,10 @@ def _unpack(package, directory):
         path.chmod(0o755 if "bin/" in name else 0o644)
 
 
-def _needs(package, form):
-    return ", ".join(need if isinstance(need, str) else form.format(*need) for need in package.needs)
+def _dependencies(package, template):
+    return ", ".join(
+        dependency if isinstance(dependency, str) else template.format(*dependency) for dependency in package.depends
+    )
 
 
 def _deb(package, work, target):
@@ -34,7 +36,7 @@ def _deb(package, work, target):
         "Architecture": "all",
         "Maintainer": "lab",
         "Description": "A stand-in",
-        "Depends": _needs(package, "{} (= {})"),
+        "Depends": _dependencies(package, "{} (= {})"),
         **dict.fromkeys(("Provides", "Conflicts", "Replaces"), ", ".join(package.conflicts)),
     }
     (work / "DEBIAN/control").write_text("".join(f"{key}: {value}\n" for key, value in fields.items() if value))
@@ -55,12 +57,12 @@ def _rpm(package, work, target):
         "License": "none",
         "BuildArch": "noarch",
         "AutoReqProv": "no",
-        "Requires": _needs(package, "{} = {}"),
+        "Requires": _dependencies(package, "{} = {}"),
         **dict.fromkeys(("Provides", "Conflicts"), ", ".join(package.conflicts)),
     }
     lines = [f"{key}: {value}" for key, value in fields.items() if value]
     lines += ["%description", "%install", f"cp -a {work}/files/. %{{buildroot}}" if package.files else ""]
-    # In Lua, since the database of a host starts empty and so knows of no shell.
+    # The scripts are in Lua, because a host's RPM database starts empty and so provides no shell.
     script = f"os.execute([[export PATH=/usr/sbin:/usr/bin; {package.script}]])"
     lines += [line for name in ("posttrans", "postun") for line in (f"%{name} -p <lua>", script) if package.script]
     (work / "spec").write_text("\n".join([*lines, "%files", *package.files, ""]))
@@ -101,15 +103,17 @@ class _Publisher:
 
 
 def _build(directory):
-    machine, debians = platform.machine(), call("dpkg", "--print-architecture").strip()
+    machine, deb_architecture = platform.machine(), call("dpkg", "--print-architecture").strip()
     with tempfile.TemporaryDirectory() as name:
         publisher = _Publisher(Path(name))
         try:
             for key, system in SYSTEMS.items():
-                publisher.publish(directory / "nvidia" / key, packages.nvidias(key, Path(name)), is_rpm=system.is_rpm)
-                publisher.publish(directory / "system" / key, packages.distributions(key), is_rpm=system.is_rpm)
+                publisher.publish(
+                    directory / "nvidia" / key, packages.nvidia_packages(key, Path(name)), is_rpm=system.is_rpm
+                )
+                publisher.publish(directory / "system" / key, packages.distribution_packages(key), is_rpm=system.is_rpm)
                 (directory / "nvidia" / key / system.key).write_text(publisher.key)
-            publisher.publish(directory / "toolkit/stable/deb" / debians, packages.toolkit(), is_rpm=False)
+            publisher.publish(directory / "toolkit/stable/deb" / deb_architecture, packages.toolkit(), is_rpm=False)
             publisher.publish(
                 directory / "toolkit/stable/rpm" / machine, packages.toolkit(), is_rpm=True, signs_packages=False
             )

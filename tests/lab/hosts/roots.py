@@ -1,4 +1,4 @@
-"""The test hosts' file systems: one Debian root, and a layer on it for each further set of packages."""
+"""This module builds the test hosts' file systems: one Debian root, and an overlay layer for each extra package set."""
 
 import fcntl
 import hashlib
@@ -22,27 +22,29 @@ _INSTALL = "apt-get install --yes --no-install-recommends"
 PYTHON = "3.13"
 PIP_PACKAGES = f"usr/local/lib/python{PYTHON}/dist-packages"
 _LAYERS = {
-    # What pip would not compile for another Python. The generated models of `kubernetes` are never imported.
+    # pip does not compile for another Python version. The generated models of `kubernetes` are never imported.
     "ansible": f"python3 -m compileall -q -j 2 -x kubernetes/.*/models/ /{PIP_PACKAGES}",
     "dnf": f"{_INSTALL} dnf dnf-plugins-core rpm",
     "zypper": f"{_INSTALL} zypper rpm gpg gpg-agent",
     "docker": f"{_INSTALL} docker.io docker-cli",
-    # A running host has no network, so what the role will install is left in apt's cache.
+    # A running host has no network, so the packages that the role will install are left in apt's cache.
     "debian-driver": f"{_INSTALL} --download-only nvidia-kernel-dkms nvidia-smi libcuda1 nvidia-persistenced "
     "linux-headers-amd64",
 }
-_UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
+_NONINTERACTIVE = {"DEBIAN_FRONTEND": "noninteractive", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
 
 
 def call(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False, **options)
-    if done.returncode:
-        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-    return done.stdout
+    result = subprocess.run(
+        [str(argument) for argument in command], capture_output=True, text=True, check=False, **options
+    )
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stdout[-3000:]}{result.stderr[-3000:]}")
+    return result.stdout
 
 
 def obstacle():
-    """Why this machine cannot run test hosts, if it cannot."""
+    """Return why this machine cannot run test hosts, or an empty string if it can."""
     if os.geteuid():
         return "it needs root"
     return "" if Path("/etc/debian_version").exists() else "it needs a Debian-family machine"
@@ -54,11 +56,11 @@ def install_tools():
         if states.returncode or set(states.stdout.split()) != {b"installed"}:
             print("Installing the test hosts' tools with apt-get", file=sys.stderr)
             call("apt-get", "update")
-            call(*_INSTALL.split(), *_TOOLS.split(), env=os.environ | _UNATTENDED)
+            call(*_INSTALL.split(), *_TOOLS.split(), env=os.environ | _NONINTERACTIVE)
 
 
 def cached(name, recipe, build):
-    """The directory that `build` fills, once for each `recipe`."""
+    """Return a directory that `build` has filled. It is built once for each `recipe`."""
     directory = HOME / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
     complete = directory.with_suffix(".complete")
     with _locked(name):
@@ -86,7 +88,7 @@ def base():
 
 def layer(name):
     lower, pins = base(), ROOT / "requirements-lab.txt"
-    wanted = [*(ROOT / "meta/requirements.txt").read_text().split(), "ansible-core"] * (name == "ansible")
+    requirements = [*(ROOT / "meta/requirements.txt").read_text().split(), "ansible-core"] if name == "ansible" else []
 
     def build(directory):
         script = """mount -t overlay overlay -o "lowerdir=$0,upperdir=$1/files,workdir=$1/work" "$1/root" &&
@@ -94,7 +96,7 @@ def layer(name):
             chroot "$1/root" sh -c "$2" """
         for part in ("files", "work", "root"):
             (directory / part).mkdir(0o755)
-        if wanted:
+        if requirements:
             options = (f"--python-version={PYTHON}", "--only-binary=:all:", "--no-compile", f"--constraint={pins}")
             call(
                 sys.executable,
@@ -104,12 +106,15 @@ def layer(name):
                 *options,
                 "--target",
                 directory / "files" / PIP_PACKAGES,
-                *wanted,
+                *requirements,
             )
         command = ("unshare", "--mount", "--pid", "--fork", "sh", "-c", script, lower, directory, _LAYERS[name])
-        call(*command, env=os.environ | _UNATTENDED)
+        call(*command, env=os.environ | _NONINTERACTIVE)
 
-    return cached(name, lower.name + _LAYERS[name] + (f"{wanted}{pins.read_text()}" if wanted else ""), build) / "files"
+    return (
+        cached(name, lower.name + _LAYERS[name] + (f"{requirements}{pins.read_text()}" if requirements else ""), build)
+        / "files"
+    )
 
 
 @contextmanager

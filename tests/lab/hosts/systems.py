@@ -1,4 +1,7 @@
-"""The systems that a test host can pass for. Each is Debian underneath, with that system's package manager."""
+"""This module lists the systems that a test host can imitate.
+
+Each is Debian underneath, with the other system's os-release and package manager.
+"""
 
 import platform
 from typing import NamedTuple
@@ -6,10 +9,10 @@ from typing import NamedTuple
 
 class System(NamedTuple):
     os_release: str
-    # Of its kernel, what uname says, and the name and version of the package with its headers.
+    # `kernel` is the output of uname -r, and `headers` is the name and version of the package with its headers.
     kernel: str
     headers: tuple[str, str]
-    # NVIDIA's name for the key of its repository.
+    # This is the file name of the signing key in NVIDIA's repository.
     key: str
     manager: str = "apt"
 

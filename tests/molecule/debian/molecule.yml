@@ -1,6 +1,6 @@
 ---
-# Debian's real packages and a real DKMS build. It takes too long for `make test`.
+# This scenario installs Debian's real packages, with a real DKMS build. It is too slow to run by default.
 platforms:
-  - {name: real, system: debian, machine: pcie, layers: [debian-driver], keeps_debians_packages: true}
+  - {name: real, system: debian, machine: pcie, layers: [debian-driver], real_packages: true}
 scenario:
   test_sequence: [create, verify, destroy]

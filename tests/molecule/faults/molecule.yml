@@ -1,5 +1,5 @@
 ---
-# Other hardware, and what can go wrong on a host.
+# This scenario covers other kinds of hardware, and the failures that a host can have.
 platforms:
   - {name: h100, system: debian}
   - {name: a100, system: debian, machine: hgx-a100}

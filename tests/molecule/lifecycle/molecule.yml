@@ -1,5 +1,5 @@
 ---
-# An HGX's driver from installation to removal, with each package manager.
+# This scenario takes an HGX's driver from installation to removal, with each package manager.
 platforms:
   - {name: apt, system: ubuntu}
   - {name: dnf, system: rocky, oldest_python: true}

@@ -1,13 +1,13 @@
-from ...support import Machine, play, refusal
+from ...support import Machine, play, play_failing
 
-_DEBIANS = {"driver_source": "distribution", "driver_repository": ""}
+_FROM_DEBIAN = {"driver_source": "distribution", "driver_repository": ""}
 
 
-def test_the_modules_are_built_and_locked_and_no_gpu_is_not_called_ready(role):
+def test_modules_are_built_and_locked_and_a_host_without_gpu_is_not_ready(role):
     """The real NVML finds no driver, since no module can be loaded here."""
     host = Machine("real")
-    played = refusal(role("driver"), **_DEBIANS)
-    assert "see that the modules are built" in played.rpartition("Done before that")[2]
+    output = play_failing(role("driver"), **_FROM_DEBIAN)
+    assert "modules are built" in output.rpartition("Completed steps")[2]
     assert host.sentinel == "NotReady\n"
 
     version = host.packages["nvidia-kernel-dkms"]
@@ -18,7 +18,7 @@ def test_the_modules_are_built_and_locked_and_no_gpu_is_not_called_ready(role):
     assert {host.packages[name] for name in ("libcuda1", "libnvidia-ml1", "nvidia-smi")} == {version}
 
 
-def test_removal(role):
+def test_removal_leaves_no_package_module_or_hold(role):
     host = Machine("real")
-    play(role("driver"), driver_state="absent", **_DEBIANS)
+    play(role("driver"), driver_state="absent", **_FROM_DEBIAN)
     assert (host.driver_packages, host.run("dkms status"), host.run("apt-mark showhold")) == ({}, "", "")

@@ -1,11 +1,11 @@
-"""What can be in the driver's way. It leaves `pcie` with a working driver."""
+"""These tests cover what can block a driver installation. They leave `pcie` with a working driver."""
 
 import pytest
 
-from ....lab.hosts.packages import NEW, OLD, USUAL
+from ....lab.hosts.packages import DEFAULT, NEW, OLD
 from ....lab.hosts.repositories import URL
 from ....lab.hosts.systems import SYSTEMS
-from ...support import LAB, Machine, play, refusal
+from ...support import LAB, Machine, play, play_failing
 
 
 @pytest.fixture
@@ -18,45 +18,47 @@ def test_foreign_drivers_and_missing_headers_are_refused(role):
     runfile.run("ln -s /bin/true /usr/bin/nvidia-uninstall")
     container.run("mkdir -p /run/nvidia/driver; mount -t tmpfs tmpfs /run/nvidia/driver")
     old.write(f"{LAB}/osrelease", "6.1.0-9-cloud\n")
-    played = refusal(role("driver"), "--limit=a100,b200,gb200")
+    output = play_failing(role("driver"), "--limit=a100,b200,gb200")
     runfile.run("rm /usr/bin/nvidia-uninstall")
     container.run("umount /run/nvidia/driver")
     old.write(f"{LAB}/osrelease", f"{SYSTEMS['debian'].kernel}\n")
-    for cause in ("came from a runfile", "A driver container runs here", "running kernel, 6.1.0-9-cloud, are not on"):
-        assert cause in played
-    assert not played.changed
+    for cause in ("nvidia-uninstall", "/run/nvidia/driver", "linux-headers-6.1.0-9-cloud"):
+        assert cause in output
+    assert not output.changed
 
 
-def test_a_mirrors_password_reaches_no_output(role):
-    played = refusal(role("driver"), "--limit=pcie", "-vvv", driver_repository="http://me:s3cr%40t@127.0.0.1:9/cuda")
-    assert "key cannot be fetched" in played
+def test_mirror_password_appears_in_no_output(role):
+    output = play_failing(
+        role("driver"), "--limit=pcie", "-vvv", driver_repository="http://me:s3cr%40t@127.0.0.1:9/cuda"
+    )
+    assert output.matches(r"key .*127\.0\.0\.1:9/cuda")
     # Ansible itself repeats the command line.
-    assert "s3cr" not in played.partition("PLAY [")[2]
+    assert "s3cr" not in output.partition("PLAY [")[2]
 
 
-def test_nouveau_in_use_takes_a_reboot_and_consent_to_it(pcie, role):
+def test_nouveau_in_use_needs_a_reboot_and_consent_to_it(pcie, role):
     pcie.run(f"echo 1 >{LAB}/nouveau")
     pcie.reboot()
-    # As NVIDIA's keyring package leaves it. A second entry, with another key, would break apt.
+    # NVIDIA's keyring package leaves this entry. A second entry, with another key, would break apt.
     pcie.write("/etc/apt/sources.list.d/cuda.list", f"deb [signed-by=/srv/lab/key.asc] {URL}/nvidia/debian/ /\n")
-    boot = pcie.boot
-    assert "nouveau holds the GPUs and is in use" in refusal(role("driver"), "--limit=pcie")
-    assert (pcie.boot, pcie.driver_packages) == (boot, {})
+    boot = pcie.boot_id
+    assert play_failing(role("driver"), "--limit=pcie").matches("nouveau .*driver_allow_reboot=true")
+    assert (pcie.boot_id, pcie.driver_packages) == (boot, {})
 
     play(role("driver"), "--limit=pcie", driver_allow_reboot=True, driver_kernel_modules="proprietary")
-    assert (pcie.boot != boot, pcie.loaded) == (True, USUAL)
+    assert (pcie.boot_id != boot, pcie.loaded_version) == (True, DEFAULT)
     assert "nvidia-kernel-dkms" in pcie.packages
     assert "nvidia-fabricmanager" not in pcie.packages
     assert not pcie.has("/etc/apt/sources.list.d/gpufleet-nvidia-driver.list")
 
 
 def test_a_job_is_killed_only_with_consent(pcie, role):
-    pid, wish = pcie.start_job(), {"driver_kernel_modules": "open", "driver_module_options": {"NVreg_Answer": 42}}
-    assert f"kills sleep (pid {pid}, job.service)" in refusal(role("driver"), "--limit=pcie", **wish)
-    pcie.await_sentinel("Ready")
+    pid, variables = pcie.start_job(), {"driver_kernel_modules": "open", "driver_module_options": {"NVreg_Answer": 42}}
+    assert f"kills sleep (pid {pid}, job.service)" in play_failing(role("driver"), "--limit=pcie", **variables)
+    pcie.wait_for_sentinel("Ready")
     assert pcie.has_job
 
-    play(role("driver"), "--limit=pcie", driver_allow_disruption=True, **wish)
+    play(role("driver"), "--limit=pcie", driver_allow_disruption=True, **variables)
     assert not pcie.has_job
     assert "Answer: 42" in pcie.run("cat /proc/driver/nvidia/params")
     assert "Open Kernel Module" in pcie.run("cat /proc/driver/nvidia/version")
@@ -64,23 +66,23 @@ def test_a_job_is_killed_only_with_consent(pcie, role):
 
 def test_a_run_that_is_killed_in_mid_installation_is_finished_by_the_next(pcie, role):
     pcie.run(f"touch {LAB}/kills_the_run")
-    refusal(role("driver"), "--limit=pcie", driver_version=OLD)
-    assert (pcie.loaded, pcie.sentinel) == ("", "NotReady\n")
+    play_failing(role("driver"), "--limit=pcie", driver_version=OLD)
+    assert (pcie.loaded_version, pcie.sentinel) == ("", "NotReady\n")
 
     play(role("driver"), "--limit=pcie", driver_version=OLD)
-    pcie.await_sentinel("Ready")
-    assert set(pcie.driver_packages.values()) == {pcie.loaded} == {OLD}
+    pcie.wait_for_sentinel("Ready")
+    assert set(pcie.driver_packages.values()) == {pcie.loaded_version} == {OLD}
     assert "Answer: 42" in pcie.run("cat /proc/driver/nvidia/params")
     assert set(pcie.run("apt-mark showhold").split()) == set(pcie.driver_packages)
 
 
 def test_the_controller_is_never_rebooted(pcie, role):
-    # Beneath the host's own boot id lies that of the machine on which Ansible runs.
+    # Unmounting the host's own boot ID reveals that of the controller.
     pcie.run(f"umount /proc/sys/kernel/random/boot_id; touch {LAB}/stuck")
-    played = refusal(role("driver"), "--limit=pcie", driver_version=595, driver_allow_reboot=True)
-    assert "This host runs the playbook, so the reboot is pending" in played
-    assert (pcie.loaded, pcie.sentinel) == (OLD, "NotReady\n")
+    output = play_failing(role("driver"), "--limit=pcie", driver_version=595, driver_allow_reboot=True)
+    assert output.matches(r"reboot[^.]* pending")
+    assert (pcie.loaded_version, pcie.sentinel) == (OLD, "NotReady\n")
 
     pcie.reboot()
-    pcie.await_sentinel("Ready")
-    assert pcie.loaded == NEW
+    pcie.wait_for_sentinel("Ready")
+    assert pcie.loaded_version == NEW

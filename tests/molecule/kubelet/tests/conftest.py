@@ -4,7 +4,7 @@ from ....lab.api import eventually
 from ....lab.control_plane import ControlPlane
 from ....lab.hosts.node import join
 from ....lab.lab import Lab
-from ....lab.machines import Machine as Parts
+from ....lab.machines import Machine as SimulatedMachine
 from ...support import Machine
 
 
@@ -17,7 +17,7 @@ def lab(tmp_path_factory):
         for name in ("on-host", "in-pod"):
             join(Machine(name), plane)
             eventually(lambda name=name: lab.api.get("Node", name), f"the node {name}")
-            lab.api.label(name, Parts(os_id="debian", os_version="13").nfd_labels)
+            lab.api.label(name, SimulatedMachine(os_id="debian", os_version="13").nfd_labels)
         lab.api.label("on-host", {"nvidia.com/gpu.deploy.driver": "false"})
         yield lab
     finally:
