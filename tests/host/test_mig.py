@@ -1,3 +1,4 @@
+import re
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -5,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from plugins.module_utils._host.base import HostError
+from plugins.module_utils._host.mig_instances import IRREGULAR
 from plugins.module_utils._host.tasks import set_mig
 from plugins.module_utils._operands.mig_profiles import named_layouts
 
@@ -13,8 +15,8 @@ from .conftest import BINDING
 BALANCED = {"1g.10gb": 2, "2g.20gb": 1, "3g.40gb": 1}
 
 
-def split(instances, **more):
-    return [{"mig-enabled": True, "mig-devices": instances, **more}]
+def config_with(instances, **fields):
+    return [{"mig-enabled": True, "mig-devices": instances, **fields}]
 
 
 def mig(config, *, check=False, force=False):
@@ -27,46 +29,46 @@ def layouts(result):
     return [gpu["instances"] if gpu["enabled"] else None for gpu in result["gpus"]]
 
 
-def files(hardware):
+def state_mtimes(hardware):
     return {path: path.stat().st_mtime_ns for path in hardware.state.rglob("*")}
 
 
 @pytest.fixture
 def job():
     with subprocess.Popen(["sleep", "600"]) as process:
-        # Reaped at once, as a process on a host would be.
+        # The process is reaped as soon as it exits, as it would be on a host.
         threading.Thread(target=process.wait, daemon=True).start()
         yield process
         process.kill()
 
 
-def test_layouts_are_previewed_made_kept_and_removed(hardware):
+def test_layouts_are_previewed_applied_idempotent_and_removed(hardware):
     hardware.add_gpus(2)
-    before = files(hardware)
+    before = state_mtimes(hardware)
     preview = mig("all-balanced", check=True)
-    assert files(hardware) == before
+    assert state_mtimes(hardware) == before
 
     result = mig("all-balanced")
 
     assert preview == result
     assert (result["changed"], layouts(result)) == (True, [BALANCED] * 2)
     assert result["diff"]["after"].splitlines()[0] == "GPU 0: 2 x 1g.10gb, 1 x 2g.20gb, 1 x 3g.40gb"
-    before = files(hardware)
-    assert (mig("all-balanced")["changed"], files(hardware)) == (False, before)
-    assert layouts(mig(split({"1g.10gb": 7}, devices=[1]))) == [BALANCED, {"1g.10gb": 7}]
+    before = state_mtimes(hardware)
+    assert (mig("all-balanced")["changed"], state_mtimes(hardware)) == (False, before)
+    assert layouts(mig(config_with({"1g.10gb": 7}, devices=[1]))) == [BALANCED, {"1g.10gb": 7}]
     assert layouts(mig("all-disabled")) == [None, None]
     assert not list(hardware.state.rglob("instance.*"))
 
 
 def test_busy_gpu_is_refused_only_if_it_would_change(hardware, job):
     hardware.add_gpus(2)
-    mig(split(BALANCED, devices=[1]))
+    mig(config_with(BALANCED, devices=[1]))
     hardware.set(1, pid=job.pid)
-    before = files(hardware)
+    before = state_mtimes(hardware)
 
-    with pytest.raises(HostError, match=rf"GPU 1 is used by sleep \(pid {job.pid}\)"):
+    with pytest.raises(HostError, match=rf"GPU 1 .*sleep \(pid {job.pid}\).*force"):
         mig("all-1g.10gb")
-    assert files(hardware) == before
+    assert state_mtimes(hardware) == before
     assert mig("all-1g.10gb", force=True, check=True)["stopped"][0]["pid"] == job.pid
     assert mig("all-balanced", force=True)["stopped"] == []
     assert job.returncode is None
@@ -78,35 +80,35 @@ def test_busy_gpu_is_refused_only_if_it_would_change(hardware, job):
 def test_order_that_fits_is_found(hardware):
     hardware.add_gpus(1)
     # Placed first, the 3g instance takes the slots that both 2g instances need.
-    assert layouts(mig(split({"3g.40gb": 1, "2g.20gb": 2}))) == [{"3g.40gb": 1, "2g.20gb": 2}]
+    assert layouts(mig(config_with({"3g.40gb": 1, "2g.20gb": 2}))) == [{"3g.40gb": 1, "2g.20gb": 2}]
 
 
 @pytest.mark.parametrize(
     ("instances", "problem"),
     [
-        ({"1g.5gb": 1}, "it has no profile 1g.5gb, only 1g.10gb"),
-        ({"3g.40gb": 3}, "room for 2"),
-        ({"7g.80gb": 1, "1g.10gb": 1}, "takes 8 slices"),
+        ({"1g.5gb": 1}, r"GPU 0 .*profile 1g\.5gb.*1g\.10gb"),
+        ({"3g.40gb": 3}, r"GPU 0 .* 2 of 3g\.40gb"),
+        ({"7g.80gb": 1, "1g.10gb": 1}, "GPU 0 .*8 slices"),
     ],
 )
-def test_layout_that_cannot_be_made_destroys_nothing(hardware, instances, problem):
+def test_impossible_layout_destroys_no_instance(hardware, instances, problem):
     hardware.add_gpus(1)
     mig("all-balanced")
-    before = files(hardware)
+    before = state_mtimes(hardware)
 
     with pytest.raises(HostError, match=problem):
-        mig(split(instances))
+        mig(config_with(instances))
 
-    assert files(hardware) == before
+    assert state_mtimes(hardware) == before
 
 
-def test_layout_that_turns_out_not_to_fit_is_undone(hardware):
+def test_layout_that_turns_out_not_to_fit_is_rolled_back(hardware):
     hardware.add_gpus(1)
     mig("all-balanced")
 
-    result = mig(split({"3g.40gb": 2, "1g.10gb": 1}))
+    result = mig(config_with({"3g.40gb": 2, "1g.10gb": 1}))
 
-    assert "do not fit together. Its earlier instances were made again" in result["msg"]
+    assert re.search("GPU 0 .*fit.*restored", result["msg"])
     assert (result["failed"], layouts(result)) == (True, [BALANCED])
 
 
@@ -115,7 +117,10 @@ def test_mode_that_needs_a_reset_asks_for_a_reboot_and_is_finished_after_it(hard
 
     first, second = mig("all-1g.10gb"), mig("all-1g.10gb")
 
-    assert [(one["changed"], one["reboot_required"]) for one in (first, second)] == [(True, True), (False, True)]
+    assert [(result["changed"], result["reboot_required"]) for result in (first, second)] == [
+        (True, True),
+        (False, True),
+    ]
     assert mig("all-disabled")["gpus"][0]["pending"] is False
     hardware.set(0, mig=1, mig_pending=1)
     assert layouts(mig("all-1g.10gb")) == [{"1g.10gb": 7}]
@@ -124,51 +129,51 @@ def test_mode_that_needs_a_reset_asks_for_a_reboot_and_is_finished_after_it(hard
 def test_monitor_that_holds_the_gpu_open_is_explained(hardware):
     hardware.add_gpus(1, mig_activation=19)
     result = mig("all-1g.10gb")
-    assert ("such as nvidia-dcgm" in result["msg"], result["reboot_required"]) == (True, False)
+    assert ("nvidia-dcgm" in result["msg"], result["reboot_required"]) == (True, False)
 
 
-def test_instance_without_its_compute_instance_is_made_again(hardware):
+def test_instance_without_its_compute_instance_is_recreated(hardware):
     hardware.add_gpus(1)
     mig("all-7g.80gb")
     hardware.set(0, **{"compute.0": None})
 
     result = mig("all-7g.80gb")
 
-    assert "not one whole compute instance" in result["diff"]["before"]
+    assert IRREGULAR in result["diff"]["before"]
     assert layouts(result) == [{"7g.80gb": 1}]
 
 
 @pytest.mark.parametrize(
     ("config", "problem"),
     [
-        ({"mig-enabled": True}, "or a list of entries"),
+        ({"mig-enabled": True}, "^config .*list"),
         (
             [{"mig-enable": True, "devices": "0"}],
-            "mig-enable: unknown field.*\n.*devices: must be all.*\n.*true or false",
+            r"config\[0\]\.mig-enable: .*\n.*\.devices: .*\n.*\.mig-enabled: ",
         ),
-        ([{"mig-enabled": False, "mig-devices": {"1g.10gb": 1}}], "needs mig-enabled: true"),
-        (split({"1g.10gb": "7"}), "must give a count"),
-        (split({}, **{"device-filter": "H100"}), "must hold PCI ids"),
-        (split({}, **{"device-filter": 0x20B010DE}), "No entry of config is for a GPU of this host"),
-        (split({}, devices=[2]), "There is no GPU 2"),
-        (split({}) + split(BALANCED), "gives GPU 0 several layouts"),
-        (split({}), "GPU 1 cannot have MIG on, without instances: it has no MIG"),
+        ([{"mig-enabled": False, "mig-devices": {"1g.10gb": 1}}], r"\.mig-devices: .*mig-enabled"),
+        (config_with({"1g.10gb": "7"}), r"\.mig-devices: .*count"),
+        (config_with({}, **{"device-filter": "H100"}), r"\.device-filter: "),
+        (config_with({}, **{"device-filter": 0x20B010DE}), "config .*devices and device-filter"),
+        (config_with({}, devices=[2]), "no GPU 2"),
+        (config_with({}) + config_with(BALANCED), "GPU 0 .*layouts"),
+        (config_with({}), "GPU 1 .*MIG on, without instances: .*MIG"),
     ],
 )
-def test_mistakes_change_nothing(hardware, config, problem):
+def test_invalid_config_changes_nothing(hardware, config, problem):
     hardware.add_gpus(1)
     hardware.add_gpus(1, 0x26B9, mig=None)
-    before = files(hardware)
+    before = state_mtimes(hardware)
 
     with pytest.raises(HostError, match=problem):
         mig(config)
 
-    assert files(hardware) == before
+    assert state_mtimes(hardware) == before
     assert not mig("all-disabled")["changed"]
 
 
-@pytest.mark.parametrize(("code", "advice"), [(9, "MIG needs a working driver"), (4, "Use become")])
-def test_nvml_errors_come_with_advice(hardware, code, advice):
+@pytest.mark.parametrize(("code", "remediation"), [(9, "gpu_facts"), (4, "become")])
+def test_nvml_errors_come_with_a_remediation(hardware, code, remediation):
     hardware.set(fail={"InitWithFlags": code})
-    with pytest.raises(HostError, match=advice):
+    with pytest.raises(HostError, match=remediation):
         mig("all-disabled")

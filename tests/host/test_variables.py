@@ -47,8 +47,8 @@ def test_each_variable_of_the_operator_is_documented_and_those_of_its_unit_are_p
         ("hosts", "-e driver_repository=https://me:secret@mirror/#", "driver_repository .*'https://mirror/#'"),
         ("upgrade", "-e driver_version=595 -e upgrade_drain=ture", "upgrade_drain .*true or false"),
         ("upgrade", "-e driver_version=595 -e upgrade_serial=abc", "upgrade_serial .*'abc'"),
-        ("upgrade", "-e driver_version=595 -e hosts_pattern=gpus", "no host is both chosen"),
-        ("upgrade", "-e operands_src=values.yaml --limit gpu-0", "which --limit leaves out"),
+        ("upgrade", "-e driver_version=595 -e hosts_pattern=gpus", "hosts_pattern .*no host"),
+        ("upgrade", "-e operands_src=values.yaml --limit gpu-0", "localhost.*--limit"),
     ],
 )
 def test_invalid_variable_is_named_before_any_host_is_contacted(collections, playbook, options, cause):

@@ -8,6 +8,7 @@ from ...support import SENTINEL, Machine, play, play_failing
 VALIDATOR = "nvidia-operator-validator"
 _BOX = {"repository": "localhost", "image": "box", "version": "1"}
 _NEEDS_CONSENT = "kills .*driver_allow_disruption=true"
+_WOULD_BE_REFUSED = rf"refused\. .*{_NEEDS_CONSENT}"
 _PROBE = {"initialDelaySeconds": 1, "periodSeconds": 1, "failureThreshold": 60}
 
 
@@ -60,8 +61,8 @@ def test_a_host_is_drained_for_its_upgrade(lab):
     trainer = lab.add_trainer("trainer", "on-host", containers=[main], volumes=volumes, runtimeClassName="nvidia")
     variables = {"kubeconfig": lab.kubeconfig, "hosts_pattern": "on-host", "driver_version": NEW}
     assert play_failing("hosts", **variables).matches(_NEEDS_CONSENT)
-    assert play_failing("hosts", "--check", **variables).matches(_NEEDS_CONSENT)
-    assert play_failing("upgrade", "--check", upgrade_drain=False, **variables).matches(_NEEDS_CONSENT)
+    assert play_failing("hosts", "--check", **variables).matches(_WOULD_BE_REFUSED)
+    assert play_failing("upgrade", "--check", upgrade_drain=False, **variables).matches(_WOULD_BE_REFUSED)
     assert f"would evict {trainer}" in play("upgrade", "--check", **variables)
 
     play("upgrade", **variables)
