@@ -1,4 +1,4 @@
-"""`make bench`, or `make bench ARGS=upgrade` for one part."""
+"""Run the benchmarks. `make bench` runs all parts, and `make bench ARGS=upgrade` runs one."""
 
 import os
 import platform
@@ -19,7 +19,7 @@ PARTS = {
     "scale": scale.measure,
     "clusters": clusters.measure,
 }
-# Only on request, since it takes a quarter of an hour or more.
+# These parts run only on request, because they take a quarter of an hour or more.
 LONG_PARTS = {"soak": operator.soak}
 
 

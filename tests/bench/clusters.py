@@ -1,4 +1,4 @@
-"""Many clusters in one play, each an inventory host with an API server and a token of its own."""
+"""Measure one play for many clusters. Each is an inventory host with its own API server and token."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _PLAY = {
 
 
 def measure(_lab, playbook, directory):
-    """Prints the figures, and returns what is over its limit."""
+    """Print the figures, and return the names of the cases that exceed a limit."""
     with ExitStack() as stack:
         planes = {}
         for name in (f"cluster{index}" for index in range(CLUSTERS)):
@@ -40,17 +40,19 @@ def measure(_lab, playbook, directory):
 
         cost = playbook("-i", "clusters.json", "clusters.yml", f"--forks={CLUSTERS}", fails=True)
 
-        own = sum(_label_in(plane) == name for name, plane in planes.items())
-        strangers, spans = sum(map(_failed_logins, planes.values())), list(map(_span, planes.values()))
+        installed = sum(_cluster_label(plane) == name for name, plane in planes.items())
+        refused_logins = sum(map(_failed_logins, planes.values()))
+        spans = [_request_time_span(plane) for plane in planes.values()]
     failed = re.findall(r"(?m)^(\w+) +: ok=.* failed=1", cost.printed)
     at_once = max(sum(first <= moment <= last for first, last in spans) for moment, _ in spans)
     print(f"\n{CLUSTERS} clusters in one play, of which the first is down\n")
     print("| CPU | Installed with their own spec | Most at once | Refused logins | Failed |\n|---|---|---|---|---|")
-    print(f"| {cost.cpu:.1f} s | {own} | {at_once} | {strangers} | {', '.join(failed)} |")
-    return ["many clusters"] * ((own, strangers, failed) != (CLUSTERS - 1, 0, ["cluster0"]) or at_once < CLUSTERS / 2)
+    print(f"| {cost.cpu:.1f} s | {installed} | {at_once} | {refused_logins} | {', '.join(failed)} |")
+    is_correct = (installed, refused_logins, failed) == (CLUSTERS - 1, 0, ["cluster0"])
+    return [] if is_correct and at_once >= CLUSTERS / 2 else ["many clusters"]
 
 
-def _label_in(plane):
+def _cluster_label(plane):
     return plane.api().get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"]["cluster"]
 
 
@@ -59,6 +61,6 @@ def _failed_logins(plane):
     return sum(map(int, re.findall(r'(?m)^authentication_attempts\{result="(?:error|failure)"\} (\d+)', metrics)))
 
 
-def _span(plane):
+def _request_time_span(plane):
     times = [json.loads(line)["requestReceivedTimestamp"] for line in plane.audit_log.read_text().splitlines()]
     return min(times), max(times)

@@ -1,4 +1,7 @@
-"""A large fleet, as copies of one node and its pods. They go straight into etcd, since the API would take an hour."""
+"""Build a large fleet from copies of one node and its pods.
+
+The copies are written straight into etcd, because creating them through the API would take an hour.
+"""
 
 import base64
 import re
@@ -16,7 +19,7 @@ from ..lab.machines import NFD, add_node
 MODEL = "gpu-0000"
 _BATCH, _CONTAINER_ID = 64, "f" * 64
 _COUNTS = "desiredNumberScheduled currentNumberScheduled updatedNumberScheduled numberReady numberAvailable"
-# About what NFD and GPU feature discovery put on a real server.
+# NFD and GPU feature discovery put about this many labels on a real server.
 _MORE_LABELS = {f"{NFD}cpu-cpuid.FEATURE{index}": "true" for index in range(60)}
 _MORE_LABELS |= {f"nvidia.com/gpu.fact-{index}": "value" for index in range(20)}
 _IMAGES = [
@@ -26,7 +29,7 @@ _IMAGES = [
 
 
 class Model(NamedTuple):
-    """An object as etcd has it. That is protobuf, so each text in a copy has to keep its length."""
+    """A model is an object as etcd stores it. The format is protobuf, so each string in a copy must keep its length."""
 
     kind: str
     metadata: dict
@@ -59,7 +62,7 @@ class Fleet:
         lab.freeze()
         self._node = self._model(api.get("Node", MODEL))
         pods = (*api.list("Pod"), *api.list("Pod", JOBS))
-        self._pods = [self._model(api.update(_as_a_kubelet_reports(pod), "status")) for pod in pods]
+        self._pods = [self._model(api.update(_with_full_status(pod), "status")) for pod in pods]
 
     @property
     def pods(self):
@@ -68,31 +71,33 @@ class Fleet:
     def grow(self, size):
         self._store([self._node, *self._pods], [f"gpu-{index:04}" for index in range(self.size, size)])
         self.size = size
-        self._set_status(lambda one: {key: size for key in _COUNTS.split() if one["status"].get(key)})
+        self._set_status(lambda daemon_set: {key: size for key in _COUNTS.split() if daemon_set["status"].get(key)})
 
     def add_new_nodes(self, count):
-        """They have only NFD's labels."""
+        """Add nodes that have only NFD's labels."""
         self._store([self._bare], [f"new-{index:04}" for index in range(count)])
 
     def break_the_model(self):
-        """Each operand has a pod that is not ready, so no DaemonSet's status spares a reader its pods."""
+        """Make one pod of each operand unready, so that a reader must list the pods of every DaemonSet."""
         unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
-        for pod in (one.metadata for one in self._pods if one.metadata["namespace"] != JOBS):
+        for pod in (model.metadata for model in self._pods if model.metadata["namespace"] != JOBS):
             self.lab.api.patch("Pod", f"{pod['name']}/status", unready)
-        self._set_status(lambda one: {"numberReady": max(one["status"]["numberReady"] - 1, 0)})
+        self._set_status(lambda daemon_set: {"numberReady": max(daemon_set["status"]["numberReady"] - 1, 0)})
 
     def set_driver(self, version):
-        """As cluster_policy and the DaemonSet's controller would, and without reading the fleet."""
+        """Set the driver's version as cluster_policy and the DaemonSet controller would, without reading the fleet."""
         api = self.lab.api
         api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": version}}})
         main = {"name": "nvidia-driver-ctr", "image": f"nvcr.io/nvidia/driver:{version}-ubuntu24.04"}
         patch = {"spec": {"template": {"spec": {"containers": [main]}}}}
         api.patch("DaemonSet", "nvidia-driver-daemonset", patch, strategic=True)
-        self._set_status(lambda one: {"observedGeneration": one["metadata"]["generation"]})
+        self._set_status(lambda daemon_set: {"observedGeneration": daemon_set["metadata"]["generation"]})
 
     def _set_status(self, status_of):
-        for one in self.lab.api.list("DaemonSet"):
-            self.lab.api.patch("DaemonSet", f"{one['metadata']['name']}/status", {"status": status_of(one)})
+        for daemon_set in self.lab.api.list("DaemonSet"):
+            self.lab.api.patch(
+                "DaemonSet", f"{daemon_set['metadata']['name']}/status", {"status": status_of(daemon_set)}
+            )
 
     def _etcd(self, call, **request):
         reply = self._pool.request("POST", f"{self.lab.plane.etcd}/v3/kv/{call}", json=request)
@@ -100,25 +105,25 @@ class Fleet:
         return reply.json()
 
     def _model(self, obj):
-        (found,) = self._etcd("range", key=_key(obj["kind"], obj["metadata"]))["kvs"]
-        return Model(obj["kind"], obj["metadata"], base64.b64decode(found["value"]))
+        (entry,) = self._etcd("range", key=_key(obj["kind"], obj["metadata"]))["kvs"]
+        return Model(obj["kind"], obj["metadata"], base64.b64decode(entry["value"]))
 
     def _store(self, models, nodes):
         puts = ({"requestPut": model.copy_for(node)} for node in nodes for model in models)
         while batch := list(islice(puts, _BATCH)):
             self._etcd("txn", success=batch)
-        # This is answered from the server's cache, which fills in the background.
+        # A read with resourceVersion=0 is served from the API server's cache, which fills in the background.
         last = models[-1]
         path = self.lab.api.path(last.kind, last.name_on(nodes[-1]), last.metadata.get("namespace"))
         eventually(lambda: self.lab.api.unless_missing("GET", f"{path}?resourceVersion=0"), "the copies", 900)
 
 
-def _as_a_kubelet_reports(pod):
+def _with_full_status(pod):
     status, stamp = pod["status"], pod["metadata"]["creationTimestamp"]
     kinds = ("PodReadyToStartContainers", "Initialized", "ContainersReady")
     status["conditions"] += [{"type": kind, "status": "True", "lastTransitionTime": stamp} for kind in kinds]
-    for one in (*status.get("initContainerStatuses", []), *status["containerStatuses"]):
-        one.update(containerID=f"containerd://{_CONTAINER_ID}", imageID=f"{one['image']}@sha256:{0:064}")
+    for container in (*status.get("initContainerStatuses", []), *status["containerStatuses"]):
+        container.update(containerID=f"containerd://{_CONTAINER_ID}", imageID=f"{container['image']}@sha256:{0:064}")
     return pod
 
 

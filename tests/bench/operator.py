@@ -1,4 +1,4 @@
-"""How quickly the operator acts, what it writes, and what memory it takes. It has its ServiceAccount's token."""
+"""Measure the operator's latency, writes and memory. The operator runs with its ServiceAccount's token."""
 
 import statistics
 import subprocess
@@ -15,18 +15,18 @@ from ..lab.control_plane import free_ports
 from ..lab.machines import heartbeat
 from .playbook import allocated_by, memory_of
 
-NODES, ROUNDS, IDLE_SECONDS, PASSES = 3, 9, 130, 2000
+NODES, ROUNDS, IDLE_SECONDS, RECONCILES = 3, 9, 130, 2000
 MAX_SECONDS, MAX_WRITES, MAX_MEGABYTES, MAX_GROWTH = 1, 10, 150, 0.1
-# Longer than a reworded status is held back.
+# This is longer than the operator delays a status write that only changes a message.
 _QUIET_SECONDS = 11
 
 
-class Running:
+class RunningOperator:
     def __init__(self, process, port, log):
         self._process, self._port, self.log = process, port, log
 
     @property
-    def passes(self):
+    def reconciles(self):
         return int(metrics_at(self._port)["reconciliation_total"])
 
     @property
@@ -42,12 +42,15 @@ class Running:
         stats = (
             Path(f"/proc/{pid}/stat").read_text() for pid in (self._process.pid, *ansible.workers_of(self._process))
         )
-        return sum(int(ticks) for one in stats for ticks in one.split()[13:15]) / 100
+        return sum(int(ticks) for stat in stats for ticks in stat.split()[13:15]) / 100
 
     def await_quiet(self, seconds):
-        before = None
-        while before != (before := self.passes):
+        """Wait until the operator has not reconciled for so many seconds."""
+        while True:
+            before = self.reconciles
             time.sleep(seconds)
+            if self.reconciles == before:
+                return
 
 
 @contextmanager
@@ -55,13 +58,15 @@ def _running(lab, playbook, directory):
     lab.add_gpu_nodes(NODES, start_seconds=0.5)
     playbook("gpufleet.nvidia.cluster")
     (port,), log = free_ports(1), directory / "operator.log"
-    with Operators(lab, directory) as account:
+    with Operators(lab, directory) as operators:
         process = playbook.start(
-            *("gpufleet.nvidia.operator", "-e", f"operator_listen_port={port}"), log=log, KUBECONFIG=account.kubeconfig
+            *("gpufleet.nvidia.operator", "-e", f"operator_listen_port={port}"),
+            log=log,
+            KUBECONFIG=operators.kubeconfig,
         )
         try:
             eventually(lambda: "Z ready" in log.read_text(), "the operator")
-            yield Running(process, port, log)
+            yield RunningOperator(process, port, log)
         finally:
             workers = ansible.workers_of(process)
             process.terminate()
@@ -74,7 +79,7 @@ def _writes(requests):
 
 
 def measure(lab, playbook, directory):
-    """Prints the figures, and returns what is over its limit."""
+    """Print the figures, and return the names of the cases that exceed a limit."""
     api = lab.api
 
     def kubectl(*arguments):
@@ -89,7 +94,7 @@ def measure(lab, playbook, directory):
         kubectl("patch", "clusterpolicy", "cluster-policy", "--type=merge", "--patch", patch)
         return lambda: image_of(PLUGIN).endswith(f":v{turn}")
 
-    def spoil(_turn):
+    def change_image(_turn):
         kubectl("set", "image", f"daemonset/{EXPORTER}", f"{EXPORTER}=by-hand")
         return lambda: image_of(EXPORTER) != "by-hand"
 
@@ -109,8 +114,8 @@ def measure(lab, playbook, directory):
 
     cases = {
         "An edit of the ClusterPolicy": edit,
-        "An image that was changed by hand": spoil,
-        "A deleted account": delete,
+        "An image that was changed by hand": change_image,
+        "A deleted ServiceAccount": delete,
     }
     missed = []
     with _running(lab, playbook, directory) as running:
@@ -119,26 +124,27 @@ def measure(lab, playbook, directory):
         for case, act in cases.items():
             seconds, writes = zip(*(cost(act, turn) for turn in range(ROUNDS)), strict=True)
             print(f"| {case} | {statistics.median(seconds):.2f} s | {max(seconds):.2f} s | {max(writes)} |")
-            missed += [case] * (statistics.median(seconds) > MAX_SECONDS or max(writes) > MAX_WRITES)
+            if statistics.median(seconds) > MAX_SECONDS or max(writes) > MAX_WRITES:
+                missed.append(case)
         return missed + _idle(lab, running)
 
 
 def _idle(lab, running):
-    passes, printed, cpu = running.passes, len(running.log.read_text()), running.cpu_seconds
+    reconciles, printed, cpu = running.reconciles, len(running.log.read_text()), running.cpu_seconds
     with lab.audit() as requests:
         for second in range(IDLE_SECONDS):
             heartbeat(lab.api, f"gpu-{second % NODES}")
             time.sleep(1)
-    noise = running.passes - passes, len(_writes(requests)), len(running.log.read_text()) - printed
+    activity = running.reconciles - reconciles, len(_writes(requests)), len(running.log.read_text()) - printed
     print(f"\nIdle for {IDLE_SECONDS} s, with a heartbeat each second\n")
-    print("| Passes | Writes but the Lease's | Printed | Share of a core | Memory |\n|---|---|---|---|---|")
+    print("| Reconciles | Writes, except to the Lease | Printed | Share of a core | Memory |\n|---|---|---|---|---|")
     share, memory = (running.cpu_seconds - cpu) / IDLE_SECONDS, running.megabytes
-    print(f"| {noise[0]} | {noise[1]} | {noise[2]} bytes | {share:.3f} | {memory:.0f} MB |")
-    return ["the idle operator"] * (any(noise) or memory > MAX_MEGABYTES)
+    print(f"| {activity[0]} | {activity[1]} | {activity[2]} bytes | {share:.3f} | {memory:.0f} MB |")
+    return ["the idle operator"] if any(activity) or memory > MAX_MEGABYTES else []
 
 
 def soak(lab, playbook, directory):
-    """Each turn has a pass roll an operand, or relabel all pods, or look at a node."""
+    """Measure memory over many reconciles, each of which rolls an operand, relabels all pods or checks a node."""
     api, rows = lab.api, []
     turns = (
         lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"gfd": {"version": f"v{n}"}}}),
@@ -146,13 +152,15 @@ def soak(lab, playbook, directory):
         *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 98,
     )
     with _running(lab, playbook, directory) as running:
-        print("\nThe operator's memory\n\n| Passes | Allocated | With mapped files |\n|---|---|---|")
+        print("\nThe operator's memory\n\n| Reconciles | Allocated | With mapped files |\n|---|---|---|")
         turn = 0
-        for goal in (20, *range(PASSES // 4, PASSES + 1, PASSES // 4)):
-            while (passes := running.passes) < goal:
-                turns[(turn := turn + 1) % len(turns)](turn)
-                eventually(lambda passes=passes: running.passes > passes, "a pass")
+        for goal in (20, *range(RECONCILES // 4, RECONCILES + 1, RECONCILES // 4)):
+            while (reconciles := running.reconciles) < goal:
+                turn += 1
+                turns[turn % len(turns)](turn)
+                eventually(lambda reconciles=reconciles: running.reconciles > reconciles, "a reconcile")
             rows.append((running.allocated, running.megabytes))
-            print(f"| {passes} | {rows[-1][0]:.1f} MB | {rows[-1][1]:.1f} MB |", flush=True)
-    allocated, whole = zip(*rows, strict=True)
-    return ["the operator's memory"] * (max(whole) > MAX_MEGABYTES or allocated[-1] > allocated[0] * (1 + MAX_GROWTH))
+            print(f"| {reconciles} | {rows[-1][0]:.1f} MB | {rows[-1][1]:.1f} MB |", flush=True)
+    allocated, totals = zip(*rows, strict=True)
+    is_over = max(totals) > MAX_MEGABYTES or allocated[-1] > allocated[0] * (1 + MAX_GROWTH)
+    return ["the operator's memory"] if is_over else []

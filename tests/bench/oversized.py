@@ -1,19 +1,20 @@
-"""What it costs to refuse input that is past a limit."""
+"""Measure the cost of refusing input that exceeds a limit."""
 
-MOST_SECONDS, MOST_MEGABYTES = 2, 200
+MAX_SECONDS, MAX_MEGABYTES = 2, 200
 _ALIASES = f"driver: {{args: [&a {'x' * 200_000}{', *a' * 1000}]}}"
 _UNKNOWN_KEYS = "driver:\n" + "".join(f"  unknown{index}: 1\n" for index in range(3000))
 
 
 def measure(_lab, playbook, directory):
+    """Print the figures, and return the names of the cases that exceed a limit."""
     missed = []
     print("\nRefusing input: wall time, memory, and the length of all output")
     for title, text in (("1,000 aliases of 200 KB", _ALIASES), ("3,000 unknown keys", _UNKNOWN_KEYS)):
         (directory / "oversized.yaml").write_text(text)
         command = ("gpufleet.nvidia.cluster", "-e", "operands_src=oversized.yaml")
-        _, *costs = (playbook(*command, fails=True, weighs=True) for _ in range(4))
+        _, *costs = (playbook(*command, fails=True, sample_memory=True) for _ in range(4))
         cost = sorted(costs)[1]
         print(f"{title:<28}{cost.seconds:5.1f} s{cost.megabytes:6.0f} MB{len(cost.printed):8} characters")
-        if cost.seconds > MOST_SECONDS or cost.megabytes > MOST_MEGABYTES:
+        if cost.seconds > MAX_SECONDS or cost.megabytes > MAX_MEGABYTES:
             missed.append(f"refusing {title}")
     return missed

@@ -1,4 +1,4 @@
-"""Runs playbooks, and says what that has cost."""
+"""Run playbooks and measure their time, CPU and memory."""
 
 import json
 import os
@@ -21,16 +21,16 @@ class Cost(NamedTuple):
 
 def _megabytes(process, file, kind):
     texts = (Path(f"/proc/{pid}/{file}").read_text() for pid in (process.pid, *ansible.workers_of(process)))
-    return [int(found[1]) * 1024 / 1e6 for text in texts if (found := re.search(rf"(?m)^{kind}:\s+(\d+)", text))]
+    return [int(match[1]) * 1024 / 1e6 for text in texts if (match := re.search(rf"(?m)^{kind}:\s+(\d+)", text))]
 
 
 def allocated_by(process):
-    """In MB, with its workers. A page that they share counts once."""
+    """Return the MB that the process and its workers have allocated. A shared page counts once."""
     return sum(_megabytes(process, "smaps_rollup", "Pss_Anon"))
 
 
 def memory_of(process):
-    """With the pages of Python and its libraries, which the kernel drops and shares as it likes."""
+    """Return the allocated MB plus the mapped files of Python and its libraries, which the kernel may evict."""
     return allocated_by(process) + max(_megabytes(process, "status", "RssFile"), default=0)
 
 
@@ -49,11 +49,14 @@ class Playbook:
     def start(self, *arguments, log, **variables):
         return ansible.start("ansible-playbook", *arguments, log=log, **self._variables | variables)
 
-    def __call__(self, *arguments, fails=False, weighs=False):
-        """With `weighs`, the memory is looked at ten times a second. No peak of one process is missed."""
+    def __call__(self, *arguments, fails=False, sample_memory=False):
+        """Run a playbook and return its cost.
+
+        With `sample_memory`, memory is read ten times a second. The kernel records each process's own peak in between.
+        """
         log, began, peak = self.directory / "playbook.log", time.monotonic(), 0
         process = self.start(*arguments, log=log)
-        while not (ended := os.wait4(process.pid, os.WNOHANG if weighs else 0))[0]:
+        while not (ended := os.wait4(process.pid, os.WNOHANG if sample_memory else 0))[0]:
             with suppress(OSError):
                 peak = max(peak, memory_of(process), *_megabytes(process, "status", "VmHWM"))
             time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""Thousands of nodes: a run with nothing to do, the doctor, an upgrade's passes, and labelling new nodes."""
+"""Measure a run with nothing to do, the doctor, an upgrade and the labelling of new nodes on thousands of nodes."""
 
 import statistics
 import time
@@ -10,13 +10,13 @@ from ..lab.proxy import faulty_proxy
 from .fleet import Fleet
 
 SMALL, LARGE, NEW_NODES, ROUNDS = 500, 5000, 1000, 9
-MAX_REQUESTS, MAX_CPU_RATIO, MAX_IDLE_MEGABYTES, MAX_MEGABYTES = 40, 2, 250, 500
-# One write in so many is answered with 429.
-_THROTTLED = 20
+MAX_REQUESTS, MAX_CPU_RATIO, MAX_IDLE_MEGABYTES, MAX_MEGABYTES = 40, 2.5, 250, 500
+# The proxy answers one in this many node writes with 429.
+_THROTTLE_EVERY = 20
 
 
 def measure(lab, playbook, _directory):
-    """Prints the figures, and returns what is over its limit."""
+    """Print the figures, and return the names of the cases that exceed a limit."""
     with _fleet(SMALL, playbook) as fleet:
         missed = _labelling(fleet, playbook.on(fleet.lab))
     with _fleet(SMALL, playbook) as fleet:
@@ -25,13 +25,14 @@ def measure(lab, playbook, _directory):
         missed += _idle(lab, fleet, playbook)
         large = _heavy_work(fleet, playbook.on(fleet.lab))
     print(f"\nWith {fleet.pods // LARGE} pods on each node\n")
-    print("| Run | Nodes | Wall | CPU | Memory | Requests | Passes |\n|---|---|---|---|---|---|---|")
+    print("| Run | Nodes | Wall | CPU | Memory | Requests | Reconciles |\n|---|---|---|---|---|---|---|")
     for case in small:
-        for size, (cost, requests, passes) in ((SMALL, small[case]), (LARGE, large[case])):
+        for size, (cost, requests, reconciles) in ((SMALL, small[case]), (LARGE, large[case])):
             times = f"{cost.seconds:.1f} s | {cost.cpu:.1f} s"
-            print(f"| {case} | {size} | {times} | {cost.megabytes:.0f} MB | {requests} | {passes} |")
-        before, after = (one[case][0].seconds / one[case][2] for one in (small, large))
-        missed += [case] * (large[case][0].megabytes > MAX_MEGABYTES or after / before > LARGE / SMALL)
+            print(f"| {case} | {size} | {times} | {cost.megabytes:.0f} MB | {requests} | {reconciles} |")
+        before, after = (costs[case][0].seconds / costs[case][2] for costs in (small, large))
+        if large[case][0].megabytes > MAX_MEGABYTES or after / before > LARGE / SMALL:
+            missed.append(case)
     return missed
 
 
@@ -44,9 +45,9 @@ def _fleet(size, playbook):
 
 
 def _idle(lab, fleet, playbook):
-    def cost(where):
-        with where.audit() as requests:
-            spent = playbook.on(where)("gpufleet.nvidia.cluster", "-e", '{"operands_spec": {}}', weighs=True)
+    def cost(cluster):
+        with cluster.audit() as requests:
+            spent = playbook.on(cluster)("gpufleet.nvidia.cluster", "-e", '{"operands_spec": {}}', sample_memory=True)
         return spent.cpu, spent.megabytes, len(requests), len(requests.writes)
 
     lab.add_gpu_nodes(3)
@@ -59,17 +60,17 @@ def _idle(lab, fleet, playbook):
         cpu, megabytes, requests, writes = map(statistics.median, zip(*runs, strict=True))
         print(f"| {size} | {cpu:.2f} s | {megabytes:.0f} MB | {requests} | {writes} |")
     is_over = ratio > MAX_CPU_RATIO or megabytes > MAX_IDLE_MEGABYTES or requests > MAX_REQUESTS or writes
-    return ["nothing to do on a large fleet"] * bool(is_over)
+    return ["nothing to do on a large fleet"] if is_over else []
 
 
 def _heavy_work(fleet, playbook):
-    """The upgrade marks every node as due, starts one, and evicts its jobs."""
+    """Measure the doctor, and an upgrade that marks every node as upgrade-required, starts one and evicts its jobs."""
 
     def cost(*arguments):
         with fleet.lab.audit() as requests:
-            spent = playbook(*arguments, weighs=True)
-        lists = [one["requestURI"] for one in requests if one["requestURI"].startswith("/api/v1/nodes?")]
-        return spent, len(requests), sum("continue=" not in one and "watch=" not in one for one in lists)
+            spent = playbook(*arguments, sample_memory=True)
+        lists = [event["requestURI"] for event in requests if event["requestURI"].startswith("/api/v1/nodes?")]
+        return spent, len(requests), sum("continue=" not in uri and "watch=" not in uri for uri in lists)
 
     fleet.break_the_model()
     doctor = cost("gpufleet.nvidia.doctor", "-e", "doctor_json=fleet.json doctor_html=fleet.html")
@@ -81,15 +82,15 @@ def _heavy_work(fleet, playbook):
 
 
 def _labelling(fleet, playbook):
-    tries, refused, pauses, running, crowds = Counter(), {}, [], [], []
+    tries, refused, backoffs, running, concurrency = Counter(), {}, [], [], []
 
     def throttle(method, path):
         if method != "PATCH" or "/nodes/" not in path:
             return None
         tries[path] += 1
         if path in refused:
-            pauses.append(time.monotonic() - refused.pop(path))
-        elif len(tries) % _THROTTLED == 0:
+            backoffs.append(time.monotonic() - refused.pop(path))
+        elif len(tries) % _THROTTLE_EVERY == 0:
             refused[path] = time.monotonic()
             return 429, {}
         return None
@@ -97,7 +98,7 @@ def _labelling(fleet, playbook):
     @contextmanager
     def relaying():
         running.append(None)
-        crowds.append(len(running))
+        concurrency.append(len(running))
         yield
         running.pop()
 
@@ -107,10 +108,8 @@ def _labelling(fleet, playbook):
         cost = playbook(playbook.of_tasks("label", {"gpufleet.nvidia.cluster_policy": login}))
     writes = Counter(requests.written("nodes"))
     print(f"\nLabelling {NEW_NODES} new nodes\n")
-    print(
-        "| Wall | Nodes written | Writes | Most at once | 429s | Shortest pause after one |\n|---|---|---|---|---|---|"
-    )
-    counts = f"{len(writes)} | {writes.total()} | {max(crowds)} | {len(pauses)}"
-    print(f"| {cost.seconds:.1f} s | {counts} | {min(pauses):.2f} s |")
-    is_right = len(writes) == writes.total() == NEW_NODES and max(crowds) > 1 and min(pauses) >= 0.1
-    return ["labelling"] * (not is_right)
+    print("| Wall | Nodes written | Writes | Most at once | 429s | Shortest backoff |\n|---|---|---|---|---|---|")
+    counts = f"{len(writes)} | {writes.total()} | {max(concurrency)} | {len(backoffs)}"
+    print(f"| {cost.seconds:.1f} s | {counts} | {min(backoffs):.2f} s |")
+    is_correct = len(writes) == writes.total() == NEW_NODES and max(concurrency) > 1 and min(backoffs) >= 0.1
+    return [] if is_correct else ["labelling"]

@@ -1,4 +1,4 @@
-"""How long the upgrade playbook takes for a fleet whose pods start quickly."""
+"""Measure how long the upgrade playbook takes on a fleet whose pods start quickly."""
 
 import json
 import statistics
@@ -10,7 +10,7 @@ START_SECONDS, MAX_SECONDS = 0.5, 31
 
 
 def measure(lab, playbook, directory):
-    """Prints the figures, and returns what is over its limit."""
+    """Print the figures, and return the names of the cases that exceed a limit."""
 
     def play(name, version):
         values = {"driver": {"version": version, "upgradePolicy": {"maxParallelUpgrades": AT_ONCE}}}
@@ -30,5 +30,6 @@ def measure(lab, playbook, directory):
     print("| Wall | Most cordoned | Driver restarts | Requests | Writes |\n|---|---|---|---|---|")
     seconds, *counts = map(statistics.median, zip(*rounds, strict=True))
     print(f"| {seconds:.1f} s | {' | '.join(map(str, counts))} |")
-    print(f"\nMedians of {ROUNDS} upgrades, which took {', '.join(f'{one[0]:.1f}' for one in rounds)} s.")
-    return ["the upgrade"] * any(one[0] > MAX_SECONDS or one[1:3] != (AT_ONCE, NODES) for one in rounds)
+    print(f"\nMedians of {ROUNDS} upgrades, which took {', '.join(f'{row[0]:.1f}' for row in rounds)} s.")
+    is_over = any(row[0] > MAX_SECONDS or row[1:3] != (AT_ONCE, NODES) for row in rounds)
+    return ["the upgrade"] if is_over else []
