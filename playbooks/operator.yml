@@ -49,6 +49,7 @@
     - name: Publish the outcome
       ansible.builtin.set_stats:
         data:
-          gpufleet_operator: "{{ {inventory_hostname: __operator_outcome | items2dict} }}"
+          gpufleet_operator: "{{ {inventory_hostname: {'conditions': []} | combine(__operator_outcome | items2dict)} }}"
       vars:
-        __operator_outcome: "{{ operator_result | dict2items | selectattr('key', 'in', ['changed', 'ready', 'reasons', 'summary']) }}"
+        __operator_outcome: >-
+          {{ operator_result | dict2items | selectattr('key', 'in', ['changed', 'ready', 'reasons', 'conditions', 'summary']) }}

@@ -1,4 +1,4 @@
-"""Refuses the extra variables that a playbook would ignore. It contacts no host."""
+"""Refuse the variables that a playbook would ignore or could not handle. This action contacts no host."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.vars import load_extra_vars
 
 from ..module_utils._common.data import Json
-from ..plugin_utils._extra_vars import refusal_of
+from ..module_utils._common.errors import FleetError
+from ..module_utils._common.limits import refuse_oversized
+from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, refusal_message
 
 
 class ActionModule(ActionBase):
@@ -14,6 +16,20 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
-        playbook, has_hosts = self._task.args["playbook"], self._task.args.get("has_hosts", True)
-        refusal = refusal_of(load_extra_vars(self._loader), playbook, has_hosts=has_hosts)
-        return {"changed": False, "failed": True, "msg": refusal} if refusal else {"changed": False}
+        try:
+            self._check(self._task.args["playbook"], task_vars or {})
+        except FleetError as error:
+            return {"changed": False, "failed": True, "msg": str(error)}
+        return {"changed": False}
+
+    def _check(self, playbook: str, task_vars: Json) -> None:
+        variables = dict(load_extra_vars(self._loader))
+        if playbook == "cluster":
+            # This playbook upgrades drivers, so it must not ignore a limit that is set in an inventory either.
+            variables |= {name: self._templar.template(task_vars[name]) for name in UPGRADE_LIMITS if name in task_vars}
+        message = refusal_message(variables, playbook, has_hosts=self._task.args.get("has_hosts", True))
+        if message:
+            raise FleetError(message)
+        if playbook in OPERANDS_PLAYBOOKS:
+            # Ansible templates a role's variables to validate them, which expands every YAML alias.
+            refuse_oversized(task_vars.get("operands_spec"), "spec")

@@ -8,12 +8,12 @@ short_description: Private to the playbooks
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Sums up the results of a playbook's tasks for M(ansible.builtin.set_stats). It may change in any release.
+  - Combines the results of a playbook's tasks for M(ansible.builtin.set_stats). This filter may change in any release.
 positional: is_preview, revision
 options:
-  _input: {description: The results., type: list, elements: dict, required: true}
-  is_preview: {description: Whether they are of check mode., type: bool, required: true}
-  revision: {description: That of the project in AWX., type: str, required: true}
+  _input: {description: The tasks' results., type: list, elements: dict, required: true}
+  is_preview: {description: Whether the tasks ran in check mode., type: bool, required: true}
+  revision: {description: The revision of the project in AWX., type: str, required: true}
 """
 
 EXAMPLES = r"""

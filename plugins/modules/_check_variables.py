@@ -8,10 +8,11 @@ version_added: 0.2.0
 author: gpufleet.nvidia maintainers
 description:
   - Refuses an unknown extra variable that has one of the collection's prefixes, or nearly matches a known one.
-  - It is an action plugin only, and may change in any release.
+  - Refuses a variable that the playbook would ignore, and an C(operands_spec) that is too large to template.
+  - This module exists only as an action plugin, and may change in any release.
 attributes:
   check_mode:
-    description: It changes nothing.
+    description: The module changes nothing.
     support: full
 options:
   playbook:

@@ -1,4 +1,4 @@
-"""Finds the extra variables that were meant for our playbooks, and that those would ignore."""
+"""Find the extra variables that are meant for the collection's playbooks but would be ignored."""
 
 from __future__ import annotations
 
@@ -15,74 +15,99 @@ _PREFIXES = (
     *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_"),
     *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "sentinel_"),
 )
-# The roles' variables are in their argument specs.
-_OF_PLAYBOOKS = {
+# These are the playbooks' own variables, by prefix. The roles' variables are read from their argument specs.
+_PLAYBOOK_VARIABLES = {
     "upgrade_": "node_selector canary order topology_key rollback wait_timeout drain serial node_name",
     "doctor_": "node_selector html json driver_root fail_if_broken",
     "airgap_": "systems architecture images",
     "hosts_": "pattern container_toolkit allow_reboot allow_disruption",
     "operator_": "hosts",
 }
-# These narrow an upgrade. The cluster playbook refuses them itself, from an inventory too.
-_UPGRADE_LIMITS = (
+# These playbooks run the whole operands role, which acts on every node.
+OPERANDS_PLAYBOOKS = ("cluster", "operator", "uninstall")
+# These variables limit an upgrade, and only the upgrade playbook honours them.
+UPGRADE_LIMITS = (
     "upgrade_node_selector",
     "upgrade_canary",
     "upgrade_order",
     "upgrade_topology_key",
     "upgrade_rollback",
 )
-_FOR_HOSTS = ("upgrade_node_name", "upgrade_drain")
-# At this similarity a name is taken for a typing mistake: about one letter in ten.
-_NEAR = 0.9
+_HOST_UPGRADE_VARIABLES = ("upgrade_node_name", "upgrade_drain")
+# A name that is this similar to a known one counts as a typo. That allows about one wrong letter in ten.
+_NAME_SIMILARITY = 0.9
+# A name that has one of the collection's prefixes is refused anyway, so its suggestion may be less similar.
+_SUFFIX_SIMILARITY = 0.7
 
 
 @cache
 def known_variables() -> frozenset[str]:
-    names = {prefix + name for prefix, endings in _OF_PLAYBOOKS.items() for name in endings.split()}
+    """Return the names of all variables that the playbooks and roles read."""
+    names = {prefix + suffix for prefix, suffixes in _PLAYBOOK_VARIABLES.items() for suffix in suffixes.split()}
     for path in _ROLES.glob("*/meta/argument_specs.yml"):
         specs = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]
         names.update(*(entry_point.get("options", {}) for entry_point in specs.values()))
     return frozenset(names)
 
 
-def refusal_of(extra_vars: Mapping[str, Any], playbook: str, *, has_hosts: bool = True) -> str:
-    """A message with one line for each mistake. It is empty if there is none."""
-    mistakes = [line for name in sorted(map(str, extra_vars)) if (line := _mistake(name, extra_vars, playbook))]
-    given = {name for name, value in extra_vars.items() if value not in ("", None, [])}
-    if playbook in ("operator", "uninstall"):
-        limits = (name for name in _UPGRADE_LIMITS if name in given and extra_vars[name] not in (False, "false"))
-        mistakes += [f"{name} would be ignored here, and every node affected. It is for upgrade." for name in limits]
+def refusal_message(variables: Mapping[str, Any], playbook: str, *, has_hosts: bool = True) -> str:
+    """Return a message with one line for each mistake in `variables`, or an empty string if there is none."""
+    mistakes = [_naming_mistake(name, variables, playbook) for name in sorted(map(str, variables))]
+    mistakes = [mistake for mistake in mistakes if mistake]
+    if playbook in OPERANDS_PLAYBOOKS:
+        mistakes += [
+            f"{name} would be ignored here, and every node would be affected. Only gpufleet.nvidia.upgrade reads it."
+            for name in UPGRADE_LIMITS
+            if _is_set(variables.get(name)) and variables[name] not in (False, "false")
+        ]
     if not has_hosts:
-        finding = "is for drivers on hosts, and no host is given a driver_version. For pods, use upgrade_node_selector."
-        mistakes += [f"{name} {finding}" for name in _FOR_HOSTS if name in given]
-    return "\n".join([*mistakes, "Nothing was changed."]) if mistakes else ""
+        mistakes += [
+            f"{name} is for drivers on hosts, and no host has a driver_version. For pods, use upgrade_node_selector."
+            for name in _HOST_UPGRADE_VARIABLES
+            if _is_set(variables.get(name))
+        ]
+    if not mistakes:
+        return ""
+    return "\n".join([*mistakes, "Nothing was changed."])
 
 
-def _mistake(name: str, extra_vars: Mapping[str, Any], playbook: str) -> str:
+def _is_set(value: object) -> bool:
+    return value not in ("", None, [])
+
+
+def _naming_mistake(name: str, variables: Mapping[str, Any], playbook: str) -> str:
+    """Return why the playbook would not read the variable, or an empty string if it would or need not."""
     if name == "_raw_params":
-        # What is left of `team in (a,b)` would select every node that has a team.
+        # Ansible cuts `team in (a,b)` down to `team`, which would select every node that has that label.
         example = """-e "upgrade_node_selector='team in (a,b)'\""""
-        return f"Part of an -e option was lost: {extra_vars[name]}. Quote a value with spaces twice, as in {example}."
+        return f"Part of an -e option was lost: {variables[name]}. Quote a value with spaces twice, as in {example}."
     if name == "rollback":
         return "The extra variable rollback is not read. Use upgrade_rollback."
-    if name in ("operator_context", "operator_kubeconfig") and playbook != "operator" and extra_vars[name]:
-        meant = name.replace("operator", "operands")
-        return "" if extra_vars.get(meant) else f"{name} is read only by the operator playbook. Use {meant}."
+    if name in ("operator_context", "operator_kubeconfig") and playbook != "operator" and variables[name]:
+        intended_name = name.replace("operator", "operands")
+        if not variables.get(intended_name):
+            return f"{name} is read only by the operator playbook. Use {intended_name}."
     if name in known_variables():
         return ""
-    spelled = name.lower().replace("-", "_").replace("operand_", "operands_", 1)
-    prefix = next(filter(spelled.startswith, _PREFIXES), "")
-    siblings = sorted(known for known in known_variables() if prefix and known.startswith(prefix))
-    by_letters = {_letters(known): known for known in known_variables()}
-    close = [by_letters[match] for match in get_close_matches(_letters(name), by_letters, 1, _NEAR)]
-    # The prefix that they share would make any two of these look alike.
-    endings = [known.removeprefix(prefix) for known in siblings]
-    close += [prefix + ending for ending in get_close_matches(spelled.removeprefix(prefix), endings, 1, 0.7)]
-    if close:
-        return f"The extra variable {name} is unknown. Did you mean {close[0]}?"
-    if prefix:
-        return f"The extra variable {name} is unknown. Ours with that prefix are {', '.join(siblings)}."
-    return ""
+    return _unknown_name_mistake(name)
+
+
+def _unknown_name_mistake(name: str) -> str:
+    """Return a message if the name resembles one of the collection's, or an empty string if it is the user's own."""
+    known_by_letters = {_letters(known): known for known in known_variables()}
+    if matches := get_close_matches(_letters(name), known_by_letters, 1, _NAME_SIMILARITY):
+        return f"The extra variable {name} is unknown. Did you mean {known_by_letters[matches[0]]}?"
+
+    normalized = name.lower().replace("-", "_").replace("operand_", "operands_", 1)
+    prefix = next(filter(normalized.startswith, _PREFIXES), "")
+    if not prefix:
+        return ""
+    same_prefix = sorted(known for known in known_variables() if known.startswith(prefix))
+    # The shared prefix would make all these names look similar, so only their suffixes are compared.
+    suffixes = [known.removeprefix(prefix) for known in same_prefix]
+    if matches := get_close_matches(normalized.removeprefix(prefix), suffixes, 1, _SUFFIX_SIMILARITY):
+        return f"The extra variable {name} is unknown. Did you mean {prefix}{matches[0]}?"
+    return f"The extra variable {name} is unknown. The variables with that prefix are {', '.join(same_prefix)}."
 
 
 def _letters(name: str) -> str:

@@ -1,4 +1,4 @@
-"""What a playbook publishes for AWX, from the results of its tasks on the cluster."""
+"""Combine the results of a playbook's cluster tasks into the outcome that it publishes for AWX."""
 
 from __future__ import annotations
 
@@ -6,30 +6,47 @@ from collections.abc import Iterable, Sequence
 
 from ..module_utils._common.data import Json
 
+_NO_TASK_RAN: Json = {"failed": True, "msg": "The playbook failed before it contacted the cluster. See its output."}
+
 
 def outcome(results: Iterable[Json], is_preview: bool, revision: str) -> Json:
-    """The last task that ran says how things stand. If none did, the playbook has failed before them."""
-    ran = [result for result in results if not result.get("skipped")]
-    last: Json = ran[-1] if ran else {"failed": True}
-    impacts = [result["impact"] for result in ran if "impact" in result]
-    waited_for = set() if is_preview else set(_joined(ran[:-1], "reasons"))
-    done = [line for line in _joined([one for one in ran if one.get("changed")], "summary") if line not in waited_for]
+    """Return the outcome. The last task that ran gives the state. If no task ran, the playbook has failed."""
+    executed = [result for result in results if not result.get("skipped")]
+    last: Json = executed[-1] if executed else _NO_TASK_RAN
+    impacts = [result["impact"] for result in executed if "impact" in result]
     return {
         "preview": bool(is_preview),
         "revision": revision,
-        "changed": any(result.get("changed") for result in ran),
+        "changed": any(result.get("changed") for result in executed),
         "failed": bool(last.get("failed")),
         "ready": bool(last.get("ready")),
-        "reasons": list(last.get("reasons", filter(None, [last.get("msg")]))),
-        "blockers": _joined(ran, "blockers"),
+        "reasons": _reasons(last),
+        "conditions": list(last.get("conditions", [])),
+        "blockers": _unique_items(executed, "blockers"),
         "impact": {
             "restarts": {name: count for impact in impacts for name, count in impact["restarts"].items()},
-            "upgrades": _joined(impacts, "upgrades"),
-            "evictions": _joined(impacts, "evictions"),
+            "upgrades": _unique_items(impacts, "upgrades"),
+            "evictions": _unique_items(impacts, "evictions"),
         },
-        "summary": done or list(last.get("summary", [])),
+        "summary": _summary_of_changes(executed, is_preview) or list(last.get("summary", [])),
     }
 
 
-def _joined(results: Sequence[Json], key: str) -> list[str]:
-    return list(dict.fromkeys(line for result in results for line in result.get(key, [])))
+def _reasons(result: Json) -> list[str]:
+    """Return the result's reasons. A task that fails early has only an error message, which then stands in."""
+    if "reasons" in result:
+        return list(result["reasons"])
+    return [result["msg"]] if result.get("msg") else []
+
+
+def _summary_of_changes(results: Sequence[Json], is_preview: bool) -> list[str]:
+    """Return the summaries of the tasks that changed something, without the reasons that later tasks waited for."""
+    summary = _unique_items([result for result in results if result.get("changed")], "summary")
+    if is_preview:
+        return summary
+    earlier_reasons = set(_unique_items(results[:-1], "reasons"))
+    return [line for line in summary if line not in earlier_reasons]
+
+
+def _unique_items(results: Sequence[Json], key: str) -> list[str]:
+    return list(dict.fromkeys(item for result in results for item in result.get(key, [])))

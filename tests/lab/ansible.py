@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKOUT = ROOT / "playbooks" / "collections"
-_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED")
 
 
 def environment(collections=CHECKOUT, **variables):

@@ -2,13 +2,16 @@ import re
 
 import pytest
 
-from plugins.plugin_utils._extra_vars import known_variables, refusal_of
+from plugins.plugin_utils._extra_vars import known_variables, refusal_message
 
-from ..lab.ansible import ROOT
+from ..lab.ansible import ROOT, run
+
+# With its aliases expanded, this YAML has a billion values.
+ALIASES = "a0: &a0 x, " + ", ".join(f"a{level + 1}: &a{level + 1} [{f'*a{level},' * 10}]" for level in range(9))
 
 
 @pytest.mark.parametrize(
-    ("name", "meant"),
+    ("name", "intended_name"),
     [
         ("operand_src", "operands_src"),
         ("operands-src", "operands_src"),
@@ -22,26 +25,49 @@ from ..lab.ansible import ROOT
         ("operator_context", "operands_context"),
     ],
 )
-def test_mistake_is_refused_with_the_right_name(name, meant):
-    assert meant in refusal_of({name: "x"}, "upgrade")
+def test_mistake_is_refused_with_the_right_name(name, intended_name):
+    assert intended_name in refusal_message({name: "x"}, "upgrade")
 
 
-def test_limit_that_a_playbook_would_ignore_is_refused():
-    assert [bool(refusal_of({"upgrade_canary": "a"}, name)) for name in ("operator", "uninstall", "doctor")] == [
-        True,
-        True,
-        False,
-    ]
-    assert [bool(refusal_of({"upgrade_drain": False}, "upgrade", has_hosts=has)) for has in (False, True)] == [
-        True,
-        False,
-    ]
+@pytest.mark.parametrize(
+    ("playbook", "is_refused"), [("cluster", True), ("operator", True), ("uninstall", True), ("doctor", False)]
+)
+def test_upgrade_limit_that_a_playbook_would_ignore_is_refused(playbook, is_refused):
+    assert bool(refusal_message({"upgrade_canary": "a"}, playbook)) == is_refused
+    assert refusal_message({"upgrade_canary": "", "upgrade_order": [], "upgrade_rollback": "false"}, playbook) == ""
 
 
-def test_our_own_and_unrelated_variables_pass():
+def test_variable_for_host_upgrades_is_refused_without_hosts():
+    assert refusal_message({"upgrade_drain": False}, "upgrade", has_hosts=False)
+    assert not refusal_message({"upgrade_drain": False}, "upgrade", has_hosts=True)
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ('upgrade_canary: "{{ inventory_hostname }}"', "upgrade_canary would be ignored here"),
+        (f"operands_spec: {{{ALIASES}}}", "with aliases written out"),
+    ],
+    ids=["upgrade limit", "oversized spec"],
+)
+def test_cluster_playbook_refuses_an_inventory_variable_before_the_role_is_validated(tmp_path, variables, message):
+    (tmp_path / "hosts").write_text("localhost")
+    (tmp_path / "host_vars").mkdir()
+    (tmp_path / "host_vars" / "localhost.yml").write_text(variables)
+
+    command = ("ansible-playbook", "-i", tmp_path / "hosts", "gpufleet.nvidia.cluster")
+    process = run(*command, KUBECONFIG="/dev/null", ANSIBLE_SHOW_CUSTOM_STATS=True)
+
+    tasks, _, published = process.stdout.partition("CUSTOM STATS")
+    assert process.returncode == 2
+    assert message in published
+    assert "Validating arguments" not in tasks
+
+
+def test_known_and_unrelated_variables_pass():
     unrelated = """awx_job_id tower_user_name ansible_user gpufleet_upgrade env version context cuda_version my_config
         nvidia_driver_version operation_mode"""
-    assert refusal_of(dict.fromkeys([*unrelated.split(), *known_variables()], ""), "operator") == ""
+    assert refusal_message(dict.fromkeys([*unrelated.split(), *known_variables()], ""), "operator") == ""
 
 
 def test_every_variable_that_the_docs_or_awx_pass_is_known():
@@ -54,10 +80,9 @@ def test_every_variable_that_the_docs_or_awx_pass_is_known():
     read = {name for names in defaulted for name in names if not name.endswith("_result")}
 
     assert len(passed) > 20
-    assert refusal_of(dict.fromkeys(passed | read, ""), "operator") == ""
+    assert refusal_message(dict.fromkeys(passed | read, ""), "operator") == ""
 
 
 def test_every_playbook_checks_its_variables():
     unchecked = [path.stem for path in ROOT.glob("playbooks/*.yml") if f"playbook: {path.stem}" not in path.read_text()]
-    # Its first task does that itself.
-    assert unchecked == ["cluster"]
+    assert unchecked == []

@@ -39,5 +39,6 @@
         __operands_outcome:
           ready: "{{ __operands_final_reconcile.ready }}"
           reasons: "{{ __operands_final_reconcile.reasons }}"
+          conditions: "{{ __operands_final_reconcile.conditions | default([]) }}"
           changed: "{{ operands_result.changed or __operands_upgrade.changed or __operands_final_reconcile.changed }}"
           changes: "{{ operands_result.changes + __operands_upgrade.changes + __operands_final_reconcile.changes }}"
