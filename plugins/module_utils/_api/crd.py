@@ -32,6 +32,14 @@ _STATUS = {
     "properties": {
         "state": {**_TEXT, "enum": ["ignored", "ready", "notReady", "disabled"]},
         "namespace": _TEXT,
+        # These are the causes behind a Ready condition that is False, as data.
+        "details": {
+            "type": "array",
+            "items": {
+                "type": "object",
+                "properties": {"subject": _TEXT, "reason": _TEXT, "message": _TEXT, "remediation": _TEXT},
+            },
+        },
         "conditions": {
             "type": "array",
             "items": {

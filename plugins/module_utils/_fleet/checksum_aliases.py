@@ -34,7 +34,7 @@ def checksum_aliases(daemon_set: DaemonSet, config_maps: Mapping[str, Manifest])
         noted = json.loads(daemon_set.annotations[CHECKSUM_ALIASES])
         return {container: dict(aliases) for container, aliases in noted.items()}
     aliases, pod_spec = {}, daemon_set.pod_spec
-    for container in pod_spec["containers"]:
+    for container in pod_spec.containers:
         written = container.env_values.get(CONFIG_CHECKSUM)
         files = _mounted_files(container, pod_spec, config_maps)
         installed = [file for file in files if not is_package_source(file.path)]
