@@ -38,7 +38,7 @@
           vars:
             __hosts_refusals: >-
               {{ [driver_result, fabric_manager_result, mig_result, container_toolkit_result, sentinel_result] | select('defined')
-                 | map(attribute='summary', default=[]) | flatten | select('match', 'Not without consent') | unique }}
+                 | map(attribute='consent_refusals', default=[]) | flatten | unique }}
           when: ansible_check_mode and __hosts_refusals | length > 0
           tags: always
       rescue:

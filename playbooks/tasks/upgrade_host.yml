@@ -20,13 +20,12 @@
 
         - name: Choose the recovery action
           ansible.builtin.set_fact:
-            __upgrade_recovery: >-
-              {%- if __upgrade_drain_result is failed and not __upgrade_is_unfinished -%} untouched
-              {%- elif __upgrade_drain_result is failed or not __upgrade_marker.previous -%} manual
-              {%- elif __upgrade_current_driver.loaded == __upgrade_marker.previous and not __upgrade_current_driver.mismatch -%} keep_driver
-              {%- elif __upgrade_options.rollback -%} roll_back
-              {%- else -%} manual
-              {%- endif -%}
+            __upgrade_recovery: |-
+              {% if __upgrade_drain_result is failed and not __upgrade_is_unfinished %}untouched
+              {%- elif __upgrade_drain_result is failed or not __upgrade_marker.previous %}manual
+              {%- elif __upgrade_current_driver.loaded == __upgrade_marker.previous and not __upgrade_current_driver.mismatch %}keep_driver
+              {%- elif __upgrade_options.rollback %}roll_back
+              {%- else %}manual{% endif %}
           vars:
             __upgrade_current_driver: "{{ ansible_facts.nvidia.driver }}"
 

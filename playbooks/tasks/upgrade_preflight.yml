@@ -68,7 +68,7 @@
   vars:
     __upgrade_refusals: >-
       {{ (__upgrade_drain_preview.refusals | default({})).items() | map('join', ': ') if __upgrade_must_drain
-         else __upgrade_plan.summary | select('match', 'Not without consent') }}
+         else __upgrade_plan.consent_refusals }}
   when: __upgrade_refusals | length > 0
 
 - name: Refuse the upgrade
@@ -99,10 +99,8 @@
          + ([] if ansible_check_mode else __upgrade_work_groups) }}
   vars:
     __upgrade_work_groups: >-
-      {%- if 'content' in hostvars[item].__upgrade_marker_file -%} {{ ['gpufleet_unfinished'] }}
-      {%- elif hostvars[item].__upgrade_plan.pending -%} {{ ['gpufleet_pending'] }}
-      {%- else -%} {{ [] }}
-      {%- endif -%}
+      {{ ['gpufleet_unfinished'] if 'content' in hostvars[item].__upgrade_marker_file else __upgrade_pending_groups }}
+    __upgrade_pending_groups: "{{ ['gpufleet_pending'] if hostvars[item].__upgrade_plan.pending else [] }}"
   loop: "{{ (__upgrade_canary + __upgrade_order + ansible_play_hosts) | unique }}"
   when: "'__upgrade_plan' in hostvars[item]"
   changed_when: false
