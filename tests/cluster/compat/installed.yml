@@ -1,3 +1,4 @@
+# yamllint disable-file
 ---
 # Release 0.1.0 has installed a driver, the device plugin and the validator.
 # record.py wrote this file. Do not edit it.

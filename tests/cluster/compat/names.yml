@@ -1,3 +1,4 @@
+# yamllint disable-file
 ---
 # Release 0.1.0 documents these names.
 # record.py wrote this file. Do not edit it.

@@ -159,7 +159,8 @@ class Dumper(yaml.SafeDumper):
 
 def save(name, description, content):
     text = yaml.dump(content, Dumper=Dumper, sort_keys=False, default_flow_style=None, width=120)
-    (FOLDER / f"{name}.yml").write_text(f"---\n# {description}\n# record.py wrote this file. Do not edit it.\n{text}")
+    header = f"# yamllint disable-file\n---\n# {description}\n# record.py wrote this file. Do not edit it.\n"
+    (FOLDER / f"{name}.yml").write_text(header + text)
 
 
 def main(root):

@@ -19,16 +19,18 @@ def test_every_documented_name_still_exists(collections):
     ] == []
 
 
-def test_every_documented_variable_is_still_accepted(collections):
+def test_every_documented_variable_is_still_accepted(collections, tmp_path):
     """A playbook refuses an extra variable that has one of the collection's prefixes and that it does not know."""
     groups = (names for group, names in read_fixture("names").items() if group.endswith(" variables"))
     variables = {name: "" for names in groups for name in names if "=" not in name}
-    variables["airgap_systems"] = "ubuntu24.04"
+    (tmp_path / "values.yaml").write_text(json.dumps(with_driver("2")))
+    options = "-e operands_src=values.yaml -e airgap_systems=ubuntu24.04,rhel9 -e airgap_images=images.txt"
 
-    command = ("ansible-playbook", "gpufleet.nvidia.airgap", "-e", json.dumps(variables))
-    process = ansible.run(*command, collections=collections)
+    command = ("ansible-playbook", "gpufleet.nvidia.airgap", "-e", json.dumps(variables), *options.split())
+    process = ansible.run(*command, collections=collections, cwd=tmp_path)
 
     assert process.returncode == 0, process.stdout
+    assert "nvcr.io/nvidia/driver:2-rhel9" in (tmp_path / "images.txt").read_text()
 
 
 def test_documented_commands_and_tasks_still_run(lab, api, policy, playbook, tmp_path):
@@ -40,10 +42,10 @@ def test_documented_commands_and_tasks_still_run(lab, api, policy, playbook, tmp
     (tmp_path / "clusters.yml").write_text(json.dumps({"clusters": {"hosts": hosts}}))
 
     def run(names, options=""):
-        """Playbooks that take the same options share one start of Ansible."""
+        """Run the named playbooks in one ansible-playbook command."""
         return playbook(*(f"gpufleet.nvidia.{name}" for name in names.split()), *options.split())
 
-    run("cluster operator", "-e operands_src=values.yaml --check --diff")
+    run("cluster", "-e operands_src=values.yaml --check --diff")
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
 
     run("upgrade", "-e operands_src=values.yaml -e upgrade_canary=gpu-0 -e upgrade_rollback=true")
@@ -52,8 +54,6 @@ def test_documented_commands_and_tasks_still_run(lab, api, policy, playbook, tmp
     playbook("-i", "clusters.yml", FOLDER / "documented_play.yml")
     assert api.get("ServiceAccount", "trainer", "team-a")
 
-    airgap = "-e operands_src=values.yaml -e airgap_systems=ubuntu24.04,rhel9 -e airgap_images=images.txt"
-    run("doctor airgap uninstall", f"-e doctor_html=fleet.html {airgap}")
+    run("doctor uninstall", "-e doctor_html=fleet.html")
     assert "gpu-0" in (tmp_path / "fleet.html").read_text()
-    assert "nvcr.io/nvidia/driver:2-rhel9" in (tmp_path / "images.txt").read_text()
     assert ours(api) == set()

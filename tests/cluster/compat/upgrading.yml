@@ -1,3 +1,4 @@
+# yamllint disable-file
 ---
 # These are the changes since installed.yml.
 # gpu-0 is upgraded, gpu-1 is upgraded and drained, gpu-2 is in mid-upgrade, and gpu-3 has not started.
