@@ -74,9 +74,9 @@ def test_cluster_without_dra_is_told_so(lab, dra):
 
 def test_no_claim_is_made_where_it_would_take_the_gpus(lab, api, dra, monkeypatch):
     """A server with the feature gate off drops the field. The lab's has it on, so its answer is edited."""
-    real = LiveSnapshot.preview
+    real = LiveSnapshot.dry_run_apply
     monkeypatch.setattr(
-        LiveSnapshot, "preview", lambda *given: json.loads(json.dumps(real(*given)).replace("adminAccess", "x"))
+        LiveSnapshot, "dry_run_apply", lambda *given: json.loads(json.dumps(real(*given)).replace("adminAccess", "x"))
     )
     lab.add_gpu_nodes(1)
 

@@ -33,7 +33,7 @@ def watcher(client):
 
 def read(client, question):
     snapshot = LiveSnapshot(client)
-    snapshot.expect([question])
+    snapshot.prefetch([question])
     return snapshot
 
 
