@@ -1,4 +1,4 @@
-"""Names that are cleaned or shortened stay valid, and distinct for distinct inputs."""
+"""These tests check that sanitized or shortened names stay valid, and differ for different inputs."""
 
 import re
 
@@ -16,14 +16,19 @@ from plugins.module_utils._operands.base.placement import (
 )
 from plugins.module_utils._operands.driver.pools import pool_operand_name
 
-PARTS = st.sampled_from([".", "-", "_", "el9", "EL9", "x86_64", "aarch64", "aarch64_64k", "rt"])
-KERNELS = st.lists(PARTS, max_size=4).map(lambda parts: "5.14" + "".join(parts)).filter(lambda text: text[-1].isalnum())
+KERNEL_PARTS = st.sampled_from([".", "-", "_", "el9", "EL9", "x86_64", "aarch64", "aarch64_64k", "rt"])
+KERNELS = (
+    st.lists(KERNEL_PARTS, max_size=4)
+    .map(lambda parts: "5.14" + "".join(parts))
+    .filter(lambda text: text[-1].isalnum())
+)
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(KERNELS, unique=True, max_size=6))
 def test_each_kernel_has_its_own_daemon_set_and_label(kernels):
-    names, labels = [], set()
+    names = []
+    labels = set()
     for kernel in kernels:
         placement = Placement(POLICY_POOL, "rhel9", kernel)
         names.append(distinct_name(policy_set_name(placement), placement, names))

@@ -1,6 +1,4 @@
-"""Every field of the spec changes what is deployed or labelled, or gives a warning."""
-
-from dataclasses import replace
+"""These tests check that every field of a spec changes the objects or node labels, or causes a warning."""
 
 import pytest
 
@@ -21,74 +19,81 @@ from plugins.module_utils._operands.driver.pools import pool_driver
 from plugins.module_utils._operands.gpu_cluster import dra_operands_of
 from plugins.module_utils._values.parse import SpecInput, parse
 
-ON = {"enabled": True}
-# Switches on what other fields depend on.
-EVERYTHING = {
-    **dict.fromkeys(("dcgm", "nodeStatusExporter", "gds", "gdrcopy"), ON),
-    "sandboxWorkloads": ON,
-    # It has hundreds of entries to write out.
+ENABLED = {"enabled": True}
+# This spec enables every feature that other fields depend on.
+FULL_SPEC = {
+    **dict.fromkeys(("dcgm", "nodeStatusExporter", "gds", "gdrcopy"), ENABLED),
+    "sandboxWorkloads": ENABLED,
+    # The default vGPU configuration has hundreds of entries and is slow to render.
     "vgpuDeviceManager": {"config": {"name": "vgpus"}},
-    "vgpuManager": {**ON, "repository": "mine", "version": "1"},
-    "driver": {"rdma": ON, "licensingConfig": {"configMapName": "licence"}},
+    "vgpuManager": {**ENABLED, "repository": "mine", "version": "1"},
+    "driver": {"rdma": ENABLED, "licensingConfig": {"configMapName": "licence"}},
     "devicePlugin": {"config": {"name": "plugin", "create": True, "data": {"x": "1", "y": "2"}}},
-    "dcgmExporter": {"hpcJobMapping": ON, "config": {"name": "metrics", "create": True, "data": "1"}},
+    "dcgmExporter": {"hpcJobMapping": ENABLED, "config": {"name": "metrics", "create": True, "data": "1"}},
     "migManager": {"config": {"name": "mig", "create": True, "data": {"config.yaml": "1"}}},
 }
-EVERYTHING_OF_DRA = {section: EVERYTHING[section] for section in ("dcgm", "dcgmExporter")}
-OF_THE_CLUSTER = ("psa.", "operator.use_ocp_driver_toolkit")
-TEXTS = ["x", "/x", "7", "7s", "Always", "Default", "Local", "NodePort", "Unconfined", "x.example"]
-ITEMS = [
+FULL_DRA_SPEC = {section: FULL_SPEC[section] for section in ("dcgm", "dcgmExporter")}
+CLUSTER_WIDE_FIELDS = ("psa.", "operator.use_ocp_driver_toolkit")
+SAMPLE_STRINGS = ["x", "/x", "7", "7s", "Always", "Default", "Local", "NodePort", "Unconfined", "x.example"]
+SAMPLE_ITEMS = [
     {"name": "x"},
     {"name": "x", "value": "y"},
     {"key": "x"},
     {"regex": "x"},
     {"name": "x", "artifacts": {"url": "y"}},
 ]
-LABELS = {"feature.node.kubernetes.io/pci-10de.present": "true", "nvidia.com/mig.capable": "true"}
+NODE_LABELS = {"feature.node.kubernetes.io/pci-10de.present": "true", "nvidia.com/mig.capable": "true"}
 
 
 def samples(schema, path=()):
-    """Each field's path, with values to try in it."""
+    """Yield the path of each field in the schema, with sample patches that set it."""
     if "properties" in schema:
         siblings = {"name": "x"} if path[-1:] == ("serviceAccount",) else {}
         siblings |= dict.fromkeys(schema.get("required", ()), "Localhost")
         for name, child in schema["properties"].items():
-            for below, values in samples(child, (*path, name)):
-                yield below, [{**siblings, name: value} for value in values]
+            for field_path, values in samples(child, (*path, name)):
+                yield field_path, [{**siblings, name: value} for value in values]
         return
     by_type = {
         "boolean": [True, False],
         "integer": [7],
-        "array": [[item] for item in ("x", 7, *ITEMS)],
+        "array": [[item] for item in ("x", 7, *SAMPLE_ITEMS)],
         "object": [{"x": "1"}, {"x": True}, {"x": {"y": "1"}}],
     }
-    yield path, schema.get("enum") or by_type.get(schema.get("type"), TEXTS)
+    yield path, schema.get("enum") or by_type.get(schema.get("type"), SAMPLE_STRINGS)
+
+
+def facts_for(spec, **facts):
+    needs_nfd = spec.nfd.enabled is not False
+    return Facts("ns", config_maps=spec.defined_config_maps, needs_nfd=needs_nfd, has_service_monitors=True, **facts)
 
 
 def policy_effect(patch):
-    spec, _ = parse(ClusterPolicySpec, SpecInput("spec", merged(EVERYTHING, patch)))
-    sets = [DriverDaemonSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
-    facts = Facts("ns", "containerd", spec.defined_config_maps, sets, spec.nfd.enabled is not False, True)
-    facts = replace(facts, vgpu_systems=["ubuntu24.04"])
-    return operands_of(spec, facts), with_deploy_labels(Node(metadata={"labels": LABELS}), spec), policy_warnings(spec)
+    spec, _ = parse(ClusterPolicySpec, SpecInput("spec", merged(FULL_SPEC, patch)))
+    driver_sets = [DriverDaemonSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
+    facts = facts_for(spec, driver_sets=driver_sets, vgpu_systems=["ubuntu24.04"])
+    return (
+        operands_of(spec, facts),
+        with_deploy_labels(Node(metadata={"labels": NODE_LABELS}), spec),
+        policy_warnings(spec),
+    )
 
 
 def pool_effect(patch):
-    own, _ = parse(NvidiaDriverSpec, SpecInput("spec", merged(as_pool(merged(DEFAULT_DATA, EVERYTHING)), patch)))
+    pool_spec, _ = parse(NvidiaDriverSpec, SpecInput("spec", merged(as_pool(merged(DEFAULT_DATA, FULL_SPEC)), patch)))
     facts = Facts("ns", driver_sets=[DriverDaemonSet("driver", Placement("a", "ubuntu24.04"))])
-    return pool_driver("a", own.driver_type, own.laid_over(DEFAULTS), facts), pool_warnings(own)
+    return pool_driver("a", pool_spec.driver_type, pool_spec.laid_over(DEFAULTS), facts), pool_warnings(pool_spec)
 
 
 def dra_effect(patch):
-    spec, _ = parse(GpuClusterSpec, SpecInput("spec", merged(EVERYTHING_OF_DRA, patch)))
-    shared = spec.as_policy()
-    facts = Facts("ns", "containerd", shared.defined_config_maps, (), spec.nfd.enabled is not False, True)
-    facts = replace(facts, dra_version="resource.k8s.io/v1", daemon_namespaces=named_namespaces(spec))
-    return dra_operands_of(spec, facts), policy_warnings(shared)
+    spec, _ = parse(GpuClusterSpec, SpecInput("spec", merged(FULL_DRA_SPEC, patch)))
+    policy = spec.as_policy()
+    facts = facts_for(policy, dra_version="resource.k8s.io/v1", daemon_namespaces=named_namespaces(spec))
+    return dra_operands_of(spec, facts), policy_warnings(policy)
 
 
 @pytest.mark.parametrize(
-    ("section", "effect", "least", "planned"),
+    ("model", "effect", "min_fields", "planner_fields"),
     [
         (
             ClusterPolicySpec,
@@ -99,31 +104,32 @@ def dra_effect(patch):
                 "driver.usePrecompiled",
                 "driver.nodeSelector",
                 "kataSandboxDevicePlugin.enabled",
-                *OF_THE_CLUSTER,
+                *CLUSTER_WIDE_FIELDS,
             ),
         ),
         (NvidiaDriverSpec, pool_effect, 80, ("upgradePolicy.", "usePrecompiled", "default", "nodeSelector")),
-        (GpuClusterSpec, dra_effect, 200, ("upgradePolicy.", *OF_THE_CLUSTER)),
+        (GpuClusterSpec, dra_effect, 200, ("upgradePolicy.", *CLUSTER_WIDE_FIELDS)),
     ],
     ids=["ClusterPolicy", "NVIDIADriver", "GPUCluster"],
 )
-def test_every_field_has_an_effect_or_a_warning(section, effect, least, planned):
-    """The `planned` fields place nodes, label the namespace and steer upgrades, which the cluster tests show."""
-    fields = {".".join(path): patches for path, patches in samples(schema_of(section))}
-    unchanged = effect({})
+def test_every_field_has_an_effect_or_a_warning(model, effect, min_fields, planner_fields):
+    """The `planner_fields` select nodes, label the namespace or control upgrades. The cluster tests cover them."""
+    fields = {".".join(path): patches for path, patches in samples(schema_of(model))}
+    baseline = effect({})
 
-    def matters(patch):
+    def has_effect(patch):
         try:
-            return effect(patch) != unchanged
+            return effect(patch) != baseline
         except SpecError:
             return False
 
-    ignored = [path for path, patches in fields.items() if not (path.startswith(planned) or any(map(matters, patches)))]
+    checked = {path: patches for path, patches in fields.items() if not path.startswith(planner_fields)}
+    ignored = [path for path, patches in checked.items() if not any(has_effect(patch) for patch in patches)]
 
-    assert len(fields) > least
+    assert len(fields) > min_fields
     assert ignored == []
 
 
-def test_katas_plugin_can_be_switched_off():
+def test_kata_device_plugin_can_be_disabled():
     kata = {"sandboxWorkloads": {"mode": "kata"}}
     assert policy_effect(kata) != policy_effect({**kata, "kataSandboxDevicePlugin": {"enabled": False}})

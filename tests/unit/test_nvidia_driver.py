@@ -1,4 +1,4 @@
-"""The NVIDIADriver's spec, its files and its DaemonSets."""
+"""These tests check how an NVIDIADriver is parsed, read from files and turned into DaemonSets."""
 
 import json
 
@@ -20,19 +20,20 @@ from plugins.module_utils._values.sources import read_pool, read_source
 DIGEST = "sha256:" + "a" * 64
 
 
-def spec(data):
-    return parse(NvidiaDriverSpec, SpecInput("spec", with_pins(data, {}, as_pool(DEFAULT_DATA), POOL_IMAGES)[0]))[0]
+def parse_spec(data):
+    pinned = with_pins(data, {}, as_pool(DEFAULT_DATA), POOL_IMAGES)[0]
+    return parse(NvidiaDriverSpec, SpecInput("spec", pinned))[0]
 
 
-def pod(data, os_tag="ubuntu24.04", kernel=""):
+def build_pod_spec(data, os_tag="ubuntu24.04", kernel=""):
     facts = Facts(
         "ns", config_maps={"c": {"f": ""}}, driver_sets=[DriverDaemonSet("d", Placement("a", os_tag, kernel))]
     )
-    return pool_driver("a", "gpu", spec(data).laid_over(DEFAULTS), facts).objects[-1].pod_spec
+    return pool_driver("a", "gpu", parse_spec(data).laid_over(DEFAULTS), facts).objects[-1].pod_spec
 
 
-def mounts(pod_spec):
-    return {mount["mountPath"] for mount in pod_spec["containers"][0]["volumeMounts"]}
+def mount_paths(pod_spec):
+    return {mount["mountPath"] for mount in pod_spec.containers[0].volume_mounts}
 
 
 def document(name):
@@ -40,28 +41,28 @@ def document(name):
 
 
 @pytest.fixture
-def file(tmp_path):
-    def file(*documents):
+def write_file(tmp_path):
+    def write(*documents):
         (tmp_path / "file").write_text(yaml.dump_all(documents))
         return str(tmp_path / "file"), "pools.yaml"
 
-    return file
+    return write
 
 
 @pytest.mark.parametrize(
     ("uid", "suffix"),
-    # The published FNV-1a values 0xe40c292c and 0xbf9cf968, with each digit d as the alphabet's letter (48 + d) % 27.
+    # These encode the published FNV-1a values 0xe40c292c and 0xbf9cf968: digit d becomes character (48 + d) % 27.
     [("a", "7d6b446664"), ("foobar", "7658c79c64")],
 )
-def test_daemon_set_has_upstreams_name(uid, suffix):
+def test_daemon_set_is_named_as_by_the_gpu_operator(uid, suffix):
     assert pool_set_name(Placement("p", "rhel9"), "gpu", uid) == f"nvidia-gpu-driver-rhel9-{suffix}"
 
 
-def test_names_hold_the_kernel_and_fit_a_label():
+def test_names_depend_on_the_kernel_and_fit_in_a_label():
     assert pool_set_name(Placement("p", "os", "b"), "vgpu", "a") == pool_set_name(Placement("p", "os"), "vgpu", "a-b")
     assert len(pool_set_name(Placement("p", "x" * 63), "gpu", "a")) == 63
-    long = {pool_operand_name("x" * 62 + end) for end in "ab"}
-    assert [len(name) for name in long] == [63, 63]
+    long_names = {pool_operand_name("x" * 62 + end) for end in "ab"}
+    assert [len(name) for name in long_names] == [63, 63]
 
 
 @pytest.mark.parametrize(
@@ -75,9 +76,9 @@ def test_names_hold_the_kernel_and_fit_a_label():
         ({"nodeselector": {}}, "Did you mean nodeSelector?"),
     ],
 )
-def test_mistakes_are_explained(data, problem):
+def test_invalid_spec_is_rejected_with_the_cause(data, problem):
     with pytest.raises(SpecError) as caught:
-        spec(data)
+        parse_spec(data)
     assert problem in caught.value.problems[0]
 
 
@@ -91,17 +92,19 @@ def test_mistakes_are_explained(data, problem):
         ({"version": "580", "usePrecompiled": True}, "6.8.0-1", "nvcr.io/nvidia/driver:580-6.8.0-1-ubuntu24.04"),
     ],
 )
-def test_image_gains_its_build_and_can_be_gone_back_to(data, kernel, image):
-    first = pod(data, kernel=kernel)
-    assert first["containers"][0]["image"] == pod(settings_of(first), kernel=kernel)["containers"][0]["image"] == image
+def test_image_gets_its_tag_suffix_and_survives_a_rollback(data, kernel, image):
+    original = build_pod_spec(data, kernel=kernel)
+    rolled_back = build_pod_spec(settings_of(original), kernel=kernel)
+    assert original.containers[0].image == image
+    assert rolled_back.containers[0].image == image
 
 
-def test_pools_own_spellings_reach_the_pod():
+def test_fields_specific_to_nvidia_driver_reach_the_pod():
     files = {name: {"name": "c"} for name in ("repoConfig", "certConfig", "kernelModuleConfig", "licensingConfig")}
-    built = pod({**files, "virtualTopologyConfig": {"name": "c"}, "args": ["-x"]})
+    pod_spec = build_pod_spec({**files, "virtualTopologyConfig": {"name": "c"}, "args": ["-x"]})
 
-    assert built["containers"][0]["args"] == ["init", "-x"]
-    assert mounts(built) - mounts(pod({})) == {
+    assert pod_spec.containers[0]["args"] == ["init", "-x"]
+    assert mount_paths(pod_spec) - mount_paths(build_pod_spec({})) == {
         "/etc/apt/sources.list.d/f",
         "/usr/local/share/ca-certificates/f",
         "/drivers/f",
@@ -111,39 +114,39 @@ def test_pools_own_spellings_reach_the_pod():
     }
 
 
-def test_precompiled_driver_starts_sooner_and_fetches_nothing():
+def test_precompiled_driver_is_probed_sooner_and_mounts_no_repositories():
     data = {"usePrecompiled": True, "version": "580", "repoConfig": {"name": "c"}}
-    built = pod(data, "sles15.6", "6.4.0")
+    pod_spec = build_pod_spec(data, "sles15.6", "6.4.0")
 
-    assert mounts(built) - mounts(pod({})) == {"/run/host/lib/modules"}
-    assert built["containers"][0]["startupProbe"]["initialDelaySeconds"] == 5
-    assert built["containers"][0]["startupProbe"]["failureThreshold"] == 120
-    assert "by branch, as 580" in pool_warnings(spec({**data, "version": "580.1"}))[0]
+    assert mount_paths(pod_spec) - mount_paths(build_pod_spec({})) == {"/run/host/lib/modules"}
+    assert pod_spec.containers[0]["startupProbe"]["initialDelaySeconds"] == 5
+    assert pod_spec.containers[0]["startupProbe"]["failureThreshold"] == 120
+    assert "by branch, as 580" in pool_warnings(parse_spec({**data, "version": "580.1"}))[0]
 
 
-def test_charts_default_pool_is_the_one_that_helm_renders(file):
+def test_default_pool_from_helm_values_matches_the_chart(write_file):
     driver = {"nvidiaDriverCRD": {"enabled": True, "driverType": "vgpu"}, "repoConfig": {"configMapName": "r"}}
     driver["upgradePolicy"] = {"gpuPodDeletion": {"force": True}}
 
-    (pool,) = read_source(*file({"driver": driver, "daemonsets": {"labels": {"a": "b"}}})).pools
+    (pool,) = read_source(*write_file({"driver": driver, "daemonsets": {"labels": {"a": "b"}}})).pools
 
-    parsed = spec(pool.data)
+    parsed = parse_spec(pool.data)
     assert (pool.name, parsed.default, parsed.driver_type, parsed.labels) == ("default", True, "vgpu", {"a": "b"})
     assert (parsed.repo_config.name, parsed.upgrade_policy.pod_deletion.force) == ("r", True)
     assert "version" not in json.dumps(pool.data)
     driver["nvidiaDriverCRD"]["deployDefaultCR"] = False
-    assert not read_source(*file({"driver": driver})).pools
+    assert not read_source(*write_file({"driver": driver})).pools
 
 
-def test_pool_is_picked_from_its_file_by_name(file):
-    assert read_pool(*file(document("a")), "").name == "a"
-    assert read_pool(*file(document("a"), document("b")), "b").name == "b"
+def test_pool_is_picked_from_its_file_by_name(write_file):
+    assert read_pool(*write_file(document("a")), "").name == "a"
+    assert read_pool(*write_file(document("a"), document("b")), "b").name == "b"
     for documents, problem in (
         ([document("a"), document("b")], "holds the NVIDIADrivers a, b. Set name"),
         ([document("a"), document("a")], "defines the NVIDIADriver a twice"),
         ([{"mig": {}}], "holds no NVIDIADriver"),
     ):
         with pytest.raises(FleetError, match=problem):
-            read_pool(*file(*documents), "")
+            read_pool(*write_file(*documents), "")
     with pytest.raises(FleetError, match="for the module nvidia_driver"):
-        read_source(*file(document("a")))
+        read_source(*write_file(document("a")))

@@ -1,3 +1,5 @@
+"""These tests check the objects that the operand builders return, and run the scripts in their pods."""
+
 import subprocess
 
 import pytest
@@ -9,29 +11,30 @@ from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
 from plugins.module_utils._operands.cluster_policy import operands_of
 
-DRIVER, TOOLKIT = "nvidia-driver-daemonset", "nvidia-container-toolkit-daemonset"
+DRIVER = "nvidia-driver-daemonset"
+TOOLKIT = "nvidia-container-toolkit-daemonset"
 
 
-def built(data, os_tag="ubuntu24.04", **facts):
+def build_objects(data, os_tag="ubuntu24.04", **facts):
     facts = Facts("ns", driver_sets=[DriverDaemonSet(DRIVER, Placement(POLICY_POOL, os_tag))], needs_nfd=True, **facts)
     operands = operands_of(ClusterPolicySpec.model_validate(data), facts)
-    return {(obj["kind"], obj["metadata"]["name"]): obj for operand in operands for obj in operand.objects}
+    return {(obj["kind"], obj.name): obj for operand in operands for obj in operand.objects}
 
 
-def pod(data, name, **facts):
-    return built(data, **facts)["DaemonSet", name].pod_spec
+def build_pod_spec(data, name, **facts):
+    return build_objects(data, **facts)["DaemonSet", name].pod_spec
 
 
 def env(container):
-    return {variable["name"]: variable.get("value") for variable in container["env"]}
+    return {variable["name"]: variable.get("value") for variable in container.env}
 
 
-def host_paths(spec):
-    return {volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume}
+def config_digest(driver_pod):
+    return env(driver_pod.containers[0])["DRIVER_CONFIG_DIGEST"]
 
 
 def test_default_mig_layouts():
-    text = built({})["ConfigMap", "default-mig-parted-config"]["data"]["config.yaml"]
+    text = build_objects({})["ConfigMap", "default-mig-parted-config"]["data"]["config.yaml"]
     layouts = yaml.safe_load(text)["mig-configs"]
 
     assert len(layouts) == 81
@@ -59,55 +62,60 @@ def test_default_mig_layouts():
     ],
 )
 def test_driver_digest_changes_exactly_when_the_install_does(driver, changes):
-    before, after = (env(pod({"driver": one}, DRIVER)["containers"][0]) for one in ({}, driver))
-    assert (before["DRIVER_CONFIG_DIGEST"] != after["DRIVER_CONFIG_DIGEST"]) == changes
+    before = config_digest(build_pod_spec({}, DRIVER))
+    after = config_digest(build_pod_spec({"driver": driver}, DRIVER))
+    assert (before != after) == changes
 
 
-def test_sidecars_image_is_part_of_the_install():
+def test_sidecar_image_changes_the_driver_digest():
     digests = {
-        env(pod({"gds": {"enabled": True, "version": v}}, DRIVER)["containers"][0])["DRIVER_CONFIG_DIGEST"]
-        for v in "12"
+        config_digest(build_pod_spec({"gds": {"enabled": True, "version": version}}, DRIVER)) for version in ("1", "2")
     }
     assert len(digests) == 2
 
 
-def test_hosts_network_driver_is_built_against():
-    spec = pod({"driver": {"rdma": {"enabled": True, "useHostMofed": True}}}, DRIVER)
-    assert "/usr/src" in host_paths(spec)
-    assert [env(container)["USE_HOST_MOFED"] for container in spec.all_containers] == ["true"] * 3
+def test_use_host_mofed_mounts_the_hosts_sources():
+    pod_spec = build_pod_spec({"driver": {"rdma": {"enabled": True, "useHostMofed": True}}}, DRIVER)
+    assert "/usr/src" in pod_spec.host_paths
+    assert [env(container)["USE_HOST_MOFED"] for container in pod_spec.all_containers] == ["true"] * 3
 
 
-def test_driver_gets_the_places_of_its_system():
-    assert "/etc/pki/entitlement" in host_paths(pod({}, DRIVER, os_tag="rhel9"))
-    assert "/etc/SUSEConnect" in host_paths(pod({}, DRIVER, os_tag="sles15.6"))
-    mirrored = pod(
+def test_driver_mounts_depend_on_the_operating_system():
+    assert "/etc/pki/entitlement" in build_pod_spec({}, DRIVER, os_tag="rhel9").host_paths
+    assert "/etc/SUSEConnect" in build_pod_spec({}, DRIVER, os_tag="sles15.6").host_paths
+    with_repo_config = build_pod_spec(
         {"driver": {"repoConfig": {"configMapName": "r"}}}, DRIVER, os_tag="rhel9", config_maps={"r": {"a.repo": ""}}
     )
-    assert "/etc/pki/entitlement" not in host_paths(mirrored)
-    assert mirrored["containers"][0]["volumeMounts"][-1]["mountPath"] == "/etc/yum.repos.d/a.repo"
+    assert "/etc/pki/entitlement" not in with_repo_config.host_paths
+    assert with_repo_config.containers[0].volume_mounts[-1]["mountPath"] == "/etc/yum.repos.d/a.repo"
 
 
-def test_toolkit_reaches_each_runtime():
-    assert {"/etc/crio", "/etc/crio/crio.conf.d"} <= host_paths(pod({}, TOOLKIT, runtime="crio"))
-    assert env(pod({}, TOOLKIT, runtime="docker")["containers"][0])["DOCKER_SOCKET"] == "/runtime/sock-dir/docker.sock"
-    assert "runtimeClassName" not in pod({"cdi": {"enabled": False}}, "nvidia-dcgm-exporter", runtime="crio")
+def test_toolkit_is_configured_for_each_container_runtime():
+    assert {"/etc/crio", "/etc/crio/crio.conf.d"} <= build_pod_spec({}, TOOLKIT, runtime="crio").host_paths
+    assert (
+        env(build_pod_spec({}, TOOLKIT, runtime="docker").containers[0])["DOCKER_SOCKET"]
+        == "/runtime/sock-dir/docker.sock"
+    )
+    assert "runtimeClassName" not in build_pod_spec({"cdi": {"enabled": False}}, "nvidia-dcgm-exporter", runtime="crio")
 
 
 def test_pull_secrets_of_init_containers_reach_the_pod():
     data = {"validator": {"imagePullSecrets": ["a"]}, "gfd": {"imagePullSecrets": ["b", "a"]}}
-    assert pod(data, "gpu-feature-discovery")["imagePullSecrets"] == [{"name": "b"}, {"name": "a"}]
+    assert build_pod_spec(data, "gpu-feature-discovery")["imagePullSecrets"] == [{"name": "b"}, {"name": "a"}]
 
 
 def test_every_mount_has_its_volume_even_when_paths_look_alike():
-    objects = built({"toolkit": {"installDir": "/run/nvidia-toolkit"}, "devicePlugin": {"config": {"name": "config"}}})
-    for spec in (obj.pod_spec for (kind, _), obj in objects.items() if kind == "DaemonSet"):
-        mounted = {mount["name"] for container in spec.all_containers for mount in container.get("volumeMounts", [])}
-        assert sorted(mounted) == sorted(volume["name"] for volume in spec["volumes"])
-    assert {"/run/nvidia-toolkit", "/run/nvidia/toolkit"} <= host_paths(objects["DaemonSet", TOOLKIT].pod_spec)
+    objects = build_objects(
+        {"toolkit": {"installDir": "/run/nvidia-toolkit"}, "devicePlugin": {"config": {"name": "config"}}}
+    )
+    for pod_spec in (obj.pod_spec for (kind, _), obj in objects.items() if kind == "DaemonSet"):
+        mounted = {mount["name"] for container in pod_spec.all_containers for mount in container.volume_mounts}
+        assert sorted(mounted) == sorted(volume["name"] for volume in pod_spec.volumes)
+    assert {"/run/nvidia-toolkit", "/run/nvidia/toolkit"} <= objects["DaemonSet", TOOLKIT].pod_spec.host_paths
 
 
 class TestScripts:
-    """The deployed command lines, run with the node's directories moved and NVIDIA's programs stood in for."""
+    """These tests run the pods' command lines, with the node's paths redirected and stubs for NVIDIA's programs."""
 
     @pytest.fixture(autouse=True)
     def node(self, tmp_path):
@@ -115,38 +123,38 @@ class TestScripts:
         self.markers.mkdir()
         (tmp_path / "refcnt").touch()
         (tmp_path / "modules").write_text("nvidia 1 0\n")
-        self.program("nvidia-smi", "true")
-        self.program(
+        self.stub_program("nvidia-smi", "true")
+        self.stub_program(
             "sleep", f"echo IS_HOST_DRIVER=true >{self.markers}/driver-ready; touch {self.markers}/toolkit-ready"
         )
 
-    def program(self, name, body):
+    def stub_program(self, name, body):
         (self.root / name).write_text(f"#!/bin/sh\n{body}\n")
         (self.root / name).chmod(0o755)
 
     def run(self, command, **variables):
-        moves = {
+        redirects = {
             scripts.VALIDATIONS: self.markers,
             "/sys/module/nvidia": self.root,
             "/proc/modules": self.root / "modules",
             "/run/nvidia/driver/usr/src": self.root / "sources",
         }
-        for old, new in moves.items():
+        for old, new in redirects.items():
             command = [word.replace(old, str(new)) for word in command]
         variables["PATH"] = f"{self.root}:/usr/bin:/bin"
         return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60, check=False)
 
     def start(self, name, data=None, **variables):
-        main = pod(data or {}, name)["containers"][0]
-        return self.run(main["command"] + main.get("args", []), **variables).stdout.splitlines()
+        container = build_pod_spec(data or {}, name).containers[0]
+        return self.run(container.command_line, **variables).stdout.splitlines()
 
     def probe(self, **variables):
-        return self.run(pod({}, DRIVER)["containers"][0]["startupProbe"]["exec"]["command"], **variables)
+        return self.run(build_pod_spec({}, DRIVER).containers[0]["startupProbe"]["exec"]["command"], **variables)
 
-    @pytest.mark.parametrize("sentinel", [None, "Ready\n"])
-    def test_probe_passes_and_writes_the_marker(self, sentinel):
-        if sentinel:
-            (self.markers / ".driver-daemons-status").write_text(sentinel)
+    @pytest.mark.parametrize("daemons_status", [None, "Ready\n"])
+    def test_probe_passes_and_writes_the_marker(self, daemons_status):
+        if daemons_status:
+            (self.markers / ".driver-daemons-status").write_text(daemons_status)
         assert self.probe(GDS_ENABLED="true").returncode == 0
         assert yaml.safe_load((self.markers / ".driver-ctr-ready").read_text()) == {
             "GDRCOPY_ENABLED": False,
@@ -154,68 +162,79 @@ class TestScripts:
             "GPU_DIRECT_RDMA_ENABLED": False,
         }
 
-    @pytest.mark.parametrize("fault", ["module", "NotReady", "nvidia-smi"])
-    def test_probe_fails_and_says_why(self, fault):
-        {
-            "module": (self.root / "refcnt").unlink,
-            "NotReady": lambda: (self.markers / ".driver-daemons-status").write_text("NotReady\n"),
-            "nvidia-smi": lambda: self.program("nvidia-smi", "false"),
-        }[fault]()
+    @pytest.mark.parametrize("failure", ["module", "NotReady", "nvidia-smi"])
+    def test_probe_fails_with_the_cause(self, failure):
+        if failure == "module":
+            (self.root / "refcnt").unlink()
+        elif failure == "NotReady":
+            (self.markers / ".driver-daemons-status").write_text("NotReady\n")
+        else:
+            self.stub_program("nvidia-smi", "false")
         probe = self.probe()
-        assert (probe.returncode, fault in probe.stdout) == (1, True)
+        assert probe.returncode == 1
+        assert failure in probe.stdout
         assert not (self.markers / ".driver-ctr-ready").exists()
 
-    def test_driver_clears_its_markers_on_start_and_on_stop(self):
-        self.program("nvidia-driver", f'ls -A {self.markers}; echo "$@"')
-        stop = pod({}, DRIVER)["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
-        for act, printed in ((lambda: self.start(DRIVER), ["init"]), (lambda: self.run(stop).stdout.split(), [])):
-            for name in (".driver-ctr-ready", ".driver-daemons-status"):
-                (self.markers / name).write_text("NotReady")
-            assert act() == printed
-            assert list(self.markers.iterdir()) == []
+    def write_stale_markers(self):
+        for name in (".driver-ctr-ready", ".driver-daemons-status"):
+            (self.markers / name).write_text("NotReady")
 
-    def test_users_args_stay_text(self):
-        self.program("nvidia-toolkit", 'printf "%s\\n" "$IS_HOST_DRIVER" "$@"')
+    def test_driver_removes_stale_markers_before_it_starts(self):
+        self.stub_program("nvidia-driver", f'ls -A {self.markers}; echo "$@"')
+        self.write_stale_markers()
+
+        assert self.start(DRIVER) == ["init"]
+        assert list(self.markers.iterdir()) == []
+
+    def test_driver_removes_its_markers_when_it_stops(self):
+        pre_stop = build_pod_spec({}, DRIVER).containers[0]["lifecycle"]["preStop"]["exec"]["command"]
+        self.write_stale_markers()
+
+        assert self.run(pre_stop).stdout == ""
+        assert list(self.markers.iterdir()) == []
+
+    def test_user_args_are_not_interpreted_by_the_shell(self):
+        self.stub_program("nvidia-toolkit", 'printf "%s\\n" "$IS_HOST_DRIVER" "$@"')
         args = ["a b", "; echo c", "`echo d`"]
         assert self.start(TOOLKIT, {"toolkit": {"args": args}})[-4:] == ["true", *args]
 
-    def test_plugin_turns_on_what_is_loaded_unless_told_otherwise(self):
-        self.program("nvidia-device-plugin", 'echo "$GDRCOPY_ENABLED,$GDS_ENABLED,$MOFED_ENABLED"')
+    def test_device_plugin_enables_loaded_modules_unless_overridden(self):
+        self.stub_program("nvidia-device-plugin", 'echo "$GDRCOPY_ENABLED,$GDS_ENABLED,$MOFED_ENABLED"')
         assert self.start("nvidia-device-plugin-daemonset")[-1] == ",,"
         (self.root / "modules").write_text("gdrdrv 1 0\nnvidia_fs 1 0\n")
         assert self.start("nvidia-device-plugin-daemonset", MOFED_ENABLED="false")[-1] == "true,true,false"
 
     def test_mig_manager_stops_host_clients_only_for_a_host_driver(self):
-        self.program("nvidia-mig-manager", 'echo "$WITH_SHUTDOWN_HOST_GPU_CLIENTS"')
+        self.stub_program("nvidia-mig-manager", 'echo "$WITH_SHUTDOWN_HOST_GPU_CLIENTS"')
         assert self.start("nvidia-mig-manager")[-1] == "true"
         (self.markers / "driver-ready").write_text("IS_HOST_DRIVER=false\n")
         assert self.start("nvidia-mig-manager")[-1] == "false"
 
     def test_sidecar_waits_for_the_driver_and_is_ready_once_its_module_is_loaded(self):
-        self.program("sleep", f"mkdir {self.root}/sources")
-        self.program("nvidia-gds-driver", f'echo "$@"; echo "nvidia_fs 1 0" >>{self.root}/modules')
-        sidecar = pod({"gds": {"enabled": True}}, DRIVER)["containers"][1]
+        self.stub_program("sleep", f"mkdir {self.root}/sources")
+        self.stub_program("nvidia-gds-driver", f'echo "$@"; echo "nvidia_fs 1 0" >>{self.root}/modules')
+        sidecar = build_pod_spec({"gds": {"enabled": True}}, DRIVER).containers[1]
         probe = sidecar["startupProbe"]["exec"]["command"]
 
         assert self.run(probe).returncode == 1
-        assert self.run(sidecar["command"] + sidecar["args"]).stdout == "Waiting for the driver\ninstall\n"
+        assert self.run(sidecar.command_line).stdout == "Waiting for the driver\ninstall\n"
         assert self.run(probe).returncode == 0
 
     @pytest.mark.parametrize(
-        ("sentinel", "waits"), [(None, False), ("Ready\n", False), ("NotReady\n", True), ("", True)]
+        ("daemons_status", "waits"), [(None, False), ("Ready\n", False), ("NotReady\n", True), ("", True)]
     )
-    def test_validation_starts_only_once_the_drivers_daemons_are_up(self, sentinel, waits):
-        status = self.markers / ".driver-daemons-status"
-        if sentinel is not None:
-            status.write_text(sentinel)
-        self.program("sleep", f"echo Ready >{status}")
+    def test_validation_starts_only_once_the_drivers_daemons_are_up(self, daemons_status, waits):
+        status_file = self.markers / ".driver-daemons-status"
+        if daemons_status is not None:
+            status_file.write_text(daemons_status)
+        self.stub_program("sleep", f"echo Ready >{status_file}")
 
-        gate = self.run(
-            pod({"driver": {"enabled": False}}, "nvidia-operator-validator")["initContainers"][0]["command"]
+        result = self.run(
+            build_pod_spec({"driver": {"enabled": False}}, "nvidia-operator-validator").init_containers[0]["command"]
         )
 
-        assert (gate.returncode, "Waiting for the driver's daemons" in gate.stdout) == (0, waits)
+        assert (result.returncode, "Waiting for the driver's daemons" in result.stdout) == (0, waits)
 
     def test_operands_wait_for_the_toolkit(self):
-        waited = self.run(pod({}, "nvidia-dcgm-exporter")["initContainers"][0]["command"])
-        assert (waited.returncode, waited.stdout) == (0, "Waiting for the validator to write toolkit-ready\n")
+        result = self.run(build_pod_spec({}, "nvidia-dcgm-exporter").init_containers[0]["command"])
+        assert (result.returncode, result.stdout) == (0, "Waiting for the validator to write toolkit-ready\n")

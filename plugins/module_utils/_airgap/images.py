@@ -1,9 +1,10 @@
-"""The images of a spec, taken from the very objects that it would deploy."""
+"""This module lists the images that a spec needs, by reading them from the objects that it would deploy."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from .._common.data import Json
 from .._common.errors import FleetError
@@ -21,37 +22,48 @@ _NO_MIRROR = {"image_mirror": ""}
 
 
 def driver_pools(fleet: Fleet) -> list[Pool]:
-    return list(filter(fleet.is_chosen, fleet.by_name.values()))
+    return [pool for pool in fleet.by_name.values() if fleet.is_chosen(pool)]
 
 
 def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Json]:
-    users = defaultdict(set)
+    """Return each image with its name on the mirror and the operands that use it."""
+    operands_by_image = defaultdict(set)
     for name, operand in _operands(fleet, systems):
-        for obj in operand.objects if operand.enabled else ():
-            for container in obj.pod_spec.all_containers if isinstance(obj, Workload) else ():
-                users[container["image"]].add(name)
+        if not operand.enabled:
+            continue
+        for workload in (obj for obj in operand.objects if isinstance(obj, Workload)):
+            for container in workload.pod_spec.all_containers:
+                operands_by_image[container.image].add(name)
     mirror = fleet.policy.spec.image_mirror
     return [
         {"source": image, "mirror": on_mirror(image, mirror), "operands": sorted(names)}
-        for image, names in sorted(users.items())
+        for image, names in sorted(operands_by_image.items())
     ]
 
 
 def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Operand]]:
-    policy = fleet.policy
-    spec, dra = policy.spec.model_copy(update=_NO_MIRROR), policy.dra and policy.dra.model_copy(update=_NO_MIRROR)
-    if not systems and (driver_pools(fleet) or (spec.sandbox_workloads.enabled and spec.vgpu_manager.enabled)):
+    """Yield each operand with its name, built for every operating system and without the mirror."""
+    spec = fleet.policy.spec.model_copy(update=_NO_MIRROR)
+    dra = fleet.policy.dra.model_copy(update=_NO_MIRROR) if fleet.policy.dra else None
+    has_vgpu_manager = spec.sandbox_workloads.enabled and spec.vgpu_manager.enabled
+    if not systems and (driver_pools(fleet) or has_vgpu_manager):
         raise FleetError(
             f"A driver's image depends on the system, so list yours in systems (airgap_systems): {EXAMPLE}."
         )
-    for tags in [[one.tag] for one in systems] or [[]]:
-        facts = Facts("", needs_nfd=spec.nfd.enabled is not False, vgpu_systems=tags)
-        yield from ((one.name, one) for one in operands_anywhere(spec, dra, facts))
+    facts = Facts("", needs_nfd=spec.nfd.enabled is not False)
+    # The vGPU manager is built for one operating system at a time.
+    facts_by_system = [replace(facts, vgpu_systems=[system.tag]) for system in systems]
+    for system_facts in facts_by_system or [facts]:
+        for operand in operands_anywhere(spec, dra, system_facts):
+            yield operand.name, operand
     for pool in driver_pools(fleet):
-        is_precompiled = pool.spec.driver.use_precompiled
-        if is_precompiled and (bare := [one for one in systems if not one.kernel]):
-            raise FleetError(f"{pool.scope.owner} is precompiled, so {bare[0]} needs its kernel, as in {EXAMPLE}.")
-        sets = [
-            DriverDaemonSet("driver", Placement(pool.name, one.tag, one.kernel * is_precompiled)) for one in systems
-        ]
-        yield pool.operand, driver(pool.spec, Facts("", driver_sets=sets))
+        driver_sets = [DriverDaemonSet("driver", _placement(pool, system)) for system in systems]
+        yield pool.operand, driver(pool.spec, Facts("", driver_sets=driver_sets))
+
+
+def _placement(pool: Pool, system: System) -> Placement:
+    if not pool.spec.driver.use_precompiled:
+        return Placement(pool.name, system.tag)
+    if not system.kernel:
+        raise FleetError(f"{pool.scope.owner} is precompiled, so {system} needs its kernel, as in {EXAMPLE}.")
+    return Placement(pool.name, system.tag, system.kernel)

@@ -1,4 +1,4 @@
-"""The packages that a driver container, or the roles for hosts, ask a package manager for."""
+"""This module lists the packages that a driver container or the host roles install."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from .._host.roles.platforms import Platform
 from .._host.roles.selection import Request, Selection
 from .systems import System
 
-_SYSTEMS_OWN, ANY_KERNEL = "the system's own repositories", "KERNEL"
-_RED_HATS = ("rhel", "rocky", "almalinux", "centos", "ol")
-# By who needs them, the fact `needs` of that hardware. Each adds to the one before.
-_HARDWARE = {
+# This placeholder appears in package names when the user has not given a kernel.
+ANY_KERNEL = "KERNEL"
+_OS_REPOSITORIES = "the system's own repositories"
+_RHEL_FAMILY = ("rhel", "rocky", "almalinux", "centos", "ol")
+# Each kind of hardware has the `needs` fact that the roles would gather on it, and includes the kind before it.
+_HARDWARE_NEEDS = {
     "hosts with NVSwitches": {"fabric_manager": True, "nvlsm": False, "imex": False},
     "HGX B200 and B300 hosts": {"fabric_manager": True, "nvlsm": True, "imex": False},
     "GB200 and GB300 hosts": {"fabric_manager": True, "nvlsm": True, "imex": True},
@@ -25,68 +27,85 @@ _HARDWARE = {
 
 
 class HostDriver(NamedTuple):
+    """A HostDriver is the driver that the host roles would be asked to install."""
+
     request: Request
     architecture: str
 
 
 def of_driver_container(system: System) -> list[Json] | None:
-    """As the script nvidia-driver in NVIDIA's images has it. None for a system whose script is not known."""
+    """Return the packages that the nvidia-driver script in NVIDIA's image installs, or None for an unknown system."""
     kernel = system.kernel or ANY_KERNEL
     if system.os_id == "ubuntu":
         names = [f"linux-{part}-{kernel}" for part in ("headers", "image", "modules")]
-    elif system.os_id in _RED_HATS:
+    elif system.os_id in _RHEL_FAMILY:
         names = [*(f"{part}-{kernel}" for part in ("kernel-headers", "kernel-devel", "kernel")), "gcc"]
         names += ["elfutils-libelf", "elfutils-libelf-devel"]
     else:
         return None
-    return _entries(system, "driver pods", _SYSTEMS_OWN, (Need((name,), False) for name in names))
+    return _entries(system, "driver pods", _OS_REPOSITORIES, _unversioned(*names))
 
 
-def of_hosts(system: System, wanted: HostDriver) -> list[Json] | None:
-    """None for a system that the roles do not support."""
-    platform = _platform(system, wanted.architecture)
+def of_hosts(system: System, host_driver: HostDriver) -> list[Json] | None:
+    """Return the packages that the host roles install, or None if the roles do not support the system."""
+    platform = _platform(system, host_driver.architecture)
     if platform is None:
         return None
     facts = {
         "needs": {"kernel_modules": "any", "last_branch": None},
         "driver": {"library": None, "on_disk_modules": None},
     }
-    choice, version = Selection(wanted.request, platform, facts, ()), wanted.request.version
-    place = (platform.nvidia_repository if choice.source == NVIDIA else None) or _SYSTEMS_OWN
-    needs = catalogue.driver_needs(platform, choice.source, choice.branch, choice.flavour)
-    found = _entries(system, "hosts", place, needs, version)
-    for who, hardware in _HARDWARE.items():
-        further = [need for need in catalogue.companion_needs(hardware, choice.branch) if need not in needs]
-        found, needs = found + _entries(system, who, place, further, version), needs + further
-    is_apt, is_red_hats = platform.family in ("ubuntu", "debian"), platform.family == "rhel"
-    # Only Amazon Linux has further names that are not for a special kernel.
-    headers = catalogue.header_names(platform)[: 2 if platform.family == "amzn" and system.kernel else 1]
-    found += _entries(system, "hosts", _SYSTEMS_OWN, [Need(headers, not is_apt)], system.kernel)
-    found += _entries(
-        system, "hosts", _SYSTEMS_OWN, [Need((LOCK_TOOL,), False)] * (platform.family in ("rhel", "amzn"))
-    )
-    found += _entries(system, "hosts", "EPEL" if is_red_hats else _SYSTEMS_OWN, [Need(("dkms",), False)])
-    toolkit = f"{catalogue.TOOLKIT_SITE}/stable/{'deb' if is_apt else 'rpm'}"
-    return found + _entries(system, "hosts", toolkit, (Need((name,), False) for name in catalogue.TOOLKIT))
+    selection = Selection(host_driver.request, platform, facts, ())
+    version = host_driver.request.version
+    repository = _OS_REPOSITORIES
+    if selection.source == NVIDIA and platform.nvidia_repository:
+        repository = platform.nvidia_repository
+    listed = list(catalogue.driver_needs(platform, selection.source, selection.branch, selection.flavour))
+    packages = _entries(system, "hosts", repository, listed, version)
+    for needed_by, hardware in _HARDWARE_NEEDS.items():
+        additional = [need for need in catalogue.companion_needs(hardware, selection.branch) if need not in listed]
+        packages += _entries(system, needed_by, repository, additional, version)
+        listed += additional
+    return packages + _supporting_packages(system, platform)
+
+
+def _supporting_packages(system: System, platform: Platform) -> list[Json]:
+    """Return the kernel headers, the version lock plugin, DKMS and the container toolkit."""
+    is_apt = platform.family in ("ubuntu", "debian")
+    # Only on Amazon Linux is the second name also that of an ordinary kernel's headers.
+    name_count = 2 if platform.family == "amzn" and system.kernel else 1
+    headers = Need(catalogue.header_names(platform)[:name_count], has_driver_version=not is_apt)
+    packages = _entries(system, "hosts", _OS_REPOSITORIES, [headers], system.kernel)
+    if platform.family in ("rhel", "amzn"):
+        packages += _entries(system, "hosts", _OS_REPOSITORIES, _unversioned(LOCK_TOOL))
+    dkms_repository = "EPEL" if platform.family == "rhel" else _OS_REPOSITORIES
+    packages += _entries(system, "hosts", dkms_repository, _unversioned("dkms"))
+    toolkit_repository = f"{catalogue.TOOLKIT_SITE}/stable/{'deb' if is_apt else 'rpm'}"
+    return packages + _entries(system, "hosts", toolkit_repository, _unversioned(*catalogue.TOOLKIT))
 
 
 def _platform(system: System, architecture: str) -> Platform | None:
-    kernel = system.kernel or ANY_KERNEL + "-default" * (system.os_id == "sles")
-    ids = ["rhel" if system.os_id in _RED_HATS else system.os_id]
+    placeholder = f"{ANY_KERNEL}-default" if system.os_id == "sles" else ANY_KERNEL
+    kernel = system.kernel or placeholder
+    os_ids = ["rhel" if system.os_id in _RHEL_FAMILY else system.os_id]
     try:
-        return Platform.of(system.tag, ids, system.version, architecture, kernel)
+        return Platform.of(system.tag, os_ids, system.version, architecture, kernel)
     except HostError:
         return None
 
 
-def _entries(system: System, who: str, repository: str, needs: Iterable[Need], version: str = "") -> list[Json]:
+def _unversioned(*names: str) -> list[Need]:
+    return [Need((name,), has_driver_version=False) for name in names]
+
+
+def _entries(system: System, needed_by: str, repository: str, needs: Iterable[Need], version: str = "") -> list[Json]:
     return [
         {
             "system": str(system),
-            "needed_by": who,
+            "needed_by": needed_by,
             "repository": repository,
             "names": list(need.names),
-            "version": version * need.has_driver_version,
+            "version": version if need.has_driver_version else "",
             "optional": need.is_optional,
         }
         for need in needs

@@ -1,4 +1,4 @@
-"""The operands of a ClusterPolicy, in the order in which a node comes up."""
+"""This module lists the operands of a ClusterPolicy, in the order in which they start on a node."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from .base.operand import Facts, Operand
 from .config_maps import config_maps
 from .dcgm import dcgm
 from .dcgm_exporter import dcgm_exporter
-from .device_plugin import device_plugin, mps_identity
+from .device_plugin import device_plugin, mps_service_account
 from .driver.daemon_set import driver
-from .driver.openshift import admitted, openshift
+from .driver.openshift import openshift, with_sccs
 from .gfd import gfd
 from .mig_manager import mig_manager
-from .mirror import mirrored
+from .mirror import with_mirror
 from .nfd import nfd, nfd_rules
 from .node_status_exporter import node_status_exporter
 from .runtime_classes import runtime_classes
@@ -34,7 +34,7 @@ BUILDERS = (
     driver,
     toolkit,
     device_plugin,
-    mps_identity,
+    mps_service_account,
     validator,
     gfd,
     dcgm,
@@ -56,5 +56,5 @@ def operands_of(spec: ClusterPolicySpec, facts: Facts) -> list[Operand]:
 
 
 def finished(operand: Operand, spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    """What holds for every operand, whoever builds it."""
-    return mirrored(admitted(operand, facts), spec.image_mirror, facts)
+    """Apply what every operand needs after it is built: OpenShift's SCCs and the image mirror."""
+    return with_mirror(with_sccs(operand, facts), spec.image_mirror, facts)

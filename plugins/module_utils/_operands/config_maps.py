@@ -1,4 +1,4 @@
-"""The ConfigMaps that the spec itself defines. Several operands may read one, so none of them owns it."""
+"""This module builds the ConfigMaps that the spec defines. Several operands may read one, so they are separate."""
 
 from __future__ import annotations
 

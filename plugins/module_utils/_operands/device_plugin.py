@@ -1,4 +1,4 @@
-"""The device plugin, which advertises a node's GPUs to its kubelet, and the daemon that shares them through MPS."""
+"""This module builds the device plugin, which advertises GPUs to the kubelet, and its MPS control daemon."""
 
 from __future__ import annotations
 
@@ -8,40 +8,55 @@ from dataclasses import replace
 from .._api.cluster_policy import ClusterPolicySpec
 from .._k8s.objects import Manifest
 from .base import scripts
-from .base.containers import BOTH_WAYS, CREATE, FROM_HOST, NODE_NAME, Container, Mount, env_of, host, shell, true_if
-from .base.daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
-from .base.init_containers import await_toolkit
+from .base.containers import (
+    BIDIRECTIONAL,
+    CDI_SPECS,
+    DEVICE_PLUGIN_SOCKETS,
+    DIRECTORY_OR_CREATE,
+    NODE_NAME,
+    Container,
+    Mount,
+    env_of,
+    host_path,
+    shell,
+    true_if,
+)
+from .base.daemon_set import ON_DELETE, daemon_set, deploy_label, driver_root, host_root
+from .base.init_containers import MARKERS, MARKERS_FROM_HOST, await_toolkit
 from .base.operand import Facts, Operand, WantedServiceAccount
 from .base.resources import READ_NODES, RUN_PRIVILEGED, rbac_objects
 from .driver.gpu_direct import module_env
 from .plugin_config import mig_env, with_config_manager
-from .toolkit import CDI_SPECS, cdi_env, driver_root
+from .toolkit import cdi_env
 
 _NAME = "nvidia-device-plugin"
 MPS_DAEMON = f"{_NAME}-mps-control-daemon"
-_WITH_CDI = {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri", "CDI_ANNOTATION_PREFIX": "cdi.k8s.io/"}
+_CDI_ENV = {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri", "CDI_ANNOTATION_PREFIX": "cdi.k8s.io/"}
 
 
 def device_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         "device-plugin",
         [
-            *rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
-            _plugin(spec, facts),
-            _mps_daemon(spec, facts),
+            *rbac_objects(_NAME, facts, role_rules=[RUN_PRIVILEGED], cluster_rules=[READ_NODES]),
+            _plugin_daemon_set(spec, facts),
+            _mps_daemon_set(spec, facts),
         ],
-        [WantedServiceAccount.chosen("devicePlugin", spec.device_plugin.service_account, _NAME)],
+        [WantedServiceAccount.from_spec("devicePlugin", spec.device_plugin.service_account, _NAME)],
         enabled=spec.device_plugin.enabled,
-        # Its clients die when it stops.
+        # MPS clients die when the control daemon stops.
         idle_only=[MPS_DAEMON],
     )
 
 
-def mps_identity(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    """The MPS daemon runs as the plugin, but the GPU Operator makes this account too, and policies may name it."""
+def mps_service_account(spec: ClusterPolicySpec, facts: Facts) -> Operand:
+    """Return the ServiceAccount and RBAC that the GPU Operator creates for the MPS daemon.
+
+    The daemon runs as the device plugin's ServiceAccount, but a user's policies may refer to this one.
+    """
     return Operand(
         "mps-identity",
-        rbac_objects(MPS_DAEMON, facts, local=[RUN_PRIVILEGED], cluster=[READ_NODES]),
+        rbac_objects(MPS_DAEMON, facts, role_rules=[RUN_PRIVILEGED], cluster_rules=[READ_NODES]),
         [WantedServiceAccount.fixed(MPS_DAEMON)],
         enabled=spec.device_plugin.enabled,
     )
@@ -49,13 +64,12 @@ def mps_identity(spec: ClusterPolicySpec, facts: Facts) -> Operand:
 
 def _mps_mounts(spec: ClusterPolicySpec) -> list[Mount]:
     root = spec.device_plugin.mps.root
-    return [host(root, "/mps", kind=CREATE), host(posixpath.join(root, "shm"), "/dev/shm")]
+    return [host_path(root, "/mps", path_type=DIRECTORY_OR_CREATE), host_path(posixpath.join(root, "shm"), "/dev/shm")]
 
 
-def _plugin(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
+def _plugin_daemon_set(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
     section = spec.device_plugin
-    markers = host(scripts.VALIDATIONS, kind=CREATE)
-    main = Container(
+    main_container = Container(
         _NAME,
         section,
         command=shell(scripts.START_DEVICE_PLUGIN, _NAME),
@@ -67,7 +81,7 @@ def _plugin(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
             "NVIDIA_VISIBLE_DEVICES": "all",
             "NVIDIA_DRIVER_CAPABILITIES": "all",
             "MPS_ROOT": section.mps.root,
-            **(_WITH_CDI if spec.cdi.enabled else {"DEVICE_LIST_STRATEGY": "envvar"}),
+            **(_CDI_ENV if spec.cdi.enabled else {"DEVICE_LIST_STRATEGY": "envvar"}),
             **module_env(spec),
             "MOFED_ENABLED": true_if(spec.gds.enabled),
             **cdi_env(spec),
@@ -75,40 +89,39 @@ def _plugin(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
             **env_of(section.env),
         },
         mounts=[
-            # The kubelet keeps its plugin sockets here whatever its root directory is.
-            host("/var/lib/kubelet/device-plugins"),
-            markers,
+            DEVICE_PLUGIN_SOCKETS,
+            MARKERS,
             host_root(spec),
-            driver_root(spec),
+            driver_root(spec.host_paths.driver_install_dir),
             CDI_SPECS,
             *_mps_mounts(spec),
         ],
         resources=section.resources,
     )
     # GPUs advertised too early attract pods that cannot start.
-    init = [await_toolkit(spec, replace(markers, propagation=FROM_HOST))]
+    init_containers = [await_toolkit(spec, MARKERS_FROM_HOST)]
     return daemon_set(
         f"{_NAME}-daemonset",
         spec,
         facts,
         section,
-        nodes=deploy_label("device-plugin"),
-        gpus_for=main.name,
-        **with_config_manager(spec, facts, init, main, _NAME),
+        node_selector=deploy_label("device-plugin"),
+        gpu_container=main_container.name,
+        **with_config_manager(spec, facts, init_containers, main_container, _NAME),
     )
 
 
-def _mps_daemon(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
+def _mps_daemon_set(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
     section = spec.device_plugin
     root, shm = _mps_mounts(spec)
     mount_shm = Container(
         "mps-control-daemon-mounts",
         section,
         command=["mps-control-daemon", "mount-shm"],
-        mounts=[replace(root, propagation=BOTH_WAYS)],
+        mounts=[replace(root, propagation=BIDIRECTIONAL)],
         resources=section.resources,
     )
-    main = Container(
+    main_container = Container(
         "mps-control-daemon-ctr",
         section,
         command=["mps-control-daemon"],
@@ -121,14 +134,16 @@ def _mps_daemon(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
         mounts=[root, shm],
         resources=section.resources,
     )
-    init = [await_toolkit(spec), mount_shm]
+    init_containers = [await_toolkit(spec), mount_shm]
     return daemon_set(
         MPS_DAEMON,
         spec,
         facts,
         section,
-        nodes={**deploy_label("device-plugin"), "nvidia.com/mps.capable": "true"},
+        node_selector={**deploy_label("device-plugin"), "nvidia.com/mps.capable": "true"},
         strategy=ON_DELETE,
-        gpus_for=main.name,
-        **with_config_manager(spec, facts, init, main, "/usr/bin/mps-control-daemon", host_pid=True),
+        gpu_container=main_container.name,
+        **with_config_manager(
+            spec, facts, init_containers, main_container, "/usr/bin/mps-control-daemon", host_pid=True
+        ),
     )

@@ -1,4 +1,4 @@
-"""The operands of a GPUCluster, in the order in which a node comes up."""
+"""This module lists the operands of a GPUCluster, in the order in which they start on a node."""
 
 from __future__ import annotations
 
@@ -30,5 +30,10 @@ def dra_operands_of(spec: GpuClusterSpec, facts: Facts) -> list[Operand]:
 
 
 def operands_anywhere(spec: ClusterPolicySpec, dra: GpuClusterSpec | None, facts: Facts) -> list[Operand]:
-    """Those of either kind of policy, for a caller that deploys none and so needs no API version of the cluster."""
-    return dra_operands_of(dra, replace(facts, dra_version=DRA_VERSIONS[0])) if dra else operands_of(spec, facts)
+    """Return the operands of a GPUCluster if one is given, or else those of the ClusterPolicy.
+
+    The DRA API version is assumed and not read from the cluster, so the objects may be inspected but not applied.
+    """
+    if dra:
+        return dra_operands_of(dra, replace(facts, dra_version=DRA_VERSIONS[0]))
+    return operands_of(spec, facts)

@@ -1,65 +1,64 @@
-"""The MIG manager, which partitions a node's GPUs as its nvidia.com/mig.config label asks."""
+"""This module builds the MIG manager, which partitions a node's GPUs as its nvidia.com/mig.config label asks."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cache
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .base import scripts
 from .base.containers import (
-    CREATE,
-    FROM_HOST,
+    CDI_SPECS,
     NODE_NAME,
     POD_NAME,
     POD_NAMESPACE,
     SYS,
     Container,
-    config_dir,
+    config_map_mount,
     env_of,
-    host,
     shell,
 )
-from .base.daemon_set import ON_DELETE, daemon_set, deploy_label, host_root
-from .base.init_containers import await_toolkit
+from .base.daemon_set import ON_DELETE, daemon_set, deploy_label, driver_root, host_root
+from .base.init_containers import MARKERS, MARKERS_FROM_HOST, await_toolkit
 from .base.operand import Facts, Files, Operand, WantedServiceAccount
 from .base.resources import READ, RUN_PRIVILEGED, as_yaml, config_map, rbac_objects, rule
 from .mig_profiles import default_layouts
-from .toolkit import CDI_SPECS, cdi_env, driver_root
+from .toolkit import cdi_env
 
 _NAME = "nvidia-mig-manager"
-_LAYOUTS = "default-mig-parted-config"
-_CLIENTS = "default-gpu-clients"
-# Host services that hold a GPU open, and are stopped while it is partitioned.
+_DEFAULT_LAYOUTS_NAME = "default-mig-parted-config"
+_DEFAULT_CLIENTS_NAME = "default-gpu-clients"
+# These systemd services hold a GPU open, so the manager stops them while it partitions the GPU.
 _HOST_SERVICES = "nvsm nvsm-mqtt nvsm-core nvsm-api-gateway nvsm-notifier nv_peer_mem nvidia-dcgm dcgm dcgm-exporter"
 
 
 @cache
-def _shipped() -> dict[str, Files]:
+def _default_config_maps() -> dict[str, Files]:
     services = [f"{name}.service" for name in _HOST_SERVICES.split()]
     return {
-        _LAYOUTS: {"config.yaml": default_layouts()},
-        _CLIENTS: {"clients.yaml": as_yaml({"version": "v1", "systemd-services": services})},
+        _DEFAULT_LAYOUTS_NAME: {"config.yaml": default_layouts()},
+        _DEFAULT_CLIENTS_NAME: {"clients.yaml": as_yaml({"version": "v1", "systemd-services": services})},
     }
 
 
 def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section = spec.mig_manager
-    layouts, clients = section.config.name or _LAYOUTS, section.gpu_clients_config.name or _CLIENTS
-    # Older policies name the default ConfigMaps outright.
-    shipped = {
+    layouts_name = section.config.name or _DEFAULT_LAYOUTS_NAME
+    clients_name = section.gpu_clients_config.name or _DEFAULT_CLIENTS_NAME
+    # Older policies refer to the default ConfigMaps by name.
+    defaults = {
         name: files
-        for name, files in _shipped().items()
-        if name in (layouts, clients) and name not in spec.defined_config_maps
+        for name, files in _default_config_maps().items()
+        if name in (layouts_name, clients_name) and name not in spec.defined_config_maps
     }
-    contents = {**facts.config_maps, **shipped}
-    # Given no layouts of the user's, the manager derives them from the hardware and falls back on these.
-    variable, file = (
-        ("CONFIG_FILE", "config.yaml") if section.config.name else ("DEFAULT_CONFIG_FILE", "config-default.yaml")
-    )
-    only = None if section.config.name else {"config.yaml": file}
-    markers = host(scripts.VALIDATIONS, kind=CREATE)
-    main = Container(
+    files_by_name = {**facts.config_maps, **defaults}
+    if section.config.name:
+        config_variable, config_file = "CONFIG_FILE", "config.yaml"
+        items = None
+    else:
+        # Without a user's layouts, the manager derives them from the hardware and falls back on the default file.
+        config_variable, config_file = "DEFAULT_CONFIG_FILE", "config-default.yaml"
+        items = {"config.yaml": config_file}
+    main_container = Container(
         _NAME,
         section,
         command=shell(scripts.START_MIG_MANAGER, _NAME),
@@ -68,20 +67,20 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "NODE_NAME": NODE_NAME,
             "POD_NAME": POD_NAME,
             "POD_NAMESPACE": POD_NAMESPACE,
-            variable: f"/mig-parted-config/{file}",
+            config_variable: f"/mig-parted-config/{config_file}",
             "GPU_CLIENTS_FILE": "/gpu-clients/clients.yaml",
             "DEFAULT_GPU_CLIENTS_NAMESPACE": POD_NAMESPACE,
             **cdi_env(spec),
             **env_of(section.env),
         },
         mounts=[
-            markers,
+            MARKERS,
             host_root(spec, read_only=False),
-            driver_root(spec),
+            driver_root(spec.host_paths.driver_install_dir),
             SYS,
             CDI_SPECS,
-            config_dir(layouts, contents.get(layouts, {}), "/mig-parted-config", only=only),
-            config_dir(clients, contents.get(clients, {}), "/gpu-clients"),
+            config_map_mount(layouts_name, files_by_name.get(layouts_name, {}), "/mig-parted-config", items=items),
+            config_map_mount(clients_name, files_by_name.get(clients_name, {}), "/gpu-clients"),
         ],
         resources=section.resources,
     )
@@ -91,30 +90,30 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             *rbac_objects(
                 _NAME,
                 facts,
-                local=[
+                role_rules=[
                     RUN_PRIVILEGED,
                     rule("", "pods", f"{READ} delete"),
                     rule("", "configmaps", "create get list update patch"),
                 ],
-                cluster=[rule("", "nodes", f"{READ} update patch"), rule("", "pods", "list")],
+                cluster_rules=[rule("", "nodes", f"{READ} update patch"), rule("", "pods", "list")],
             ),
-            *(config_map(name, facts, files) for name, files in shipped.items()),
+            *(config_map(name, facts, files) for name, files in defaults.items()),
             daemon_set(
                 _NAME,
                 spec,
                 facts,
                 section,
-                nodes=deploy_label("mig-manager"),
-                init=[await_toolkit(spec, replace(markers, propagation=FROM_HOST))],
-                containers=[main],
+                node_selector=deploy_label("mig-manager"),
+                init_containers=[await_toolkit(spec, MARKERS_FROM_HOST)],
+                containers=[main_container],
                 hostPID=True,
                 hostIPC=True,
                 strategy=ON_DELETE,
-                gpus_for=_NAME,
+                gpu_container=_NAME,
             ),
         ],
-        [WantedServiceAccount.chosen("migManager", section.service_account, _NAME)],
+        [WantedServiceAccount.from_spec("migManager", section.service_account, _NAME)],
         enabled=section.enabled,
-        # It applies the node's layout when it starts, and evicts nothing first.
+        # The manager applies the node's layout when it starts, without evicting any pod first.
         idle_only=[_NAME],
     )

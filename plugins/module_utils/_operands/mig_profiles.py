@@ -1,4 +1,4 @@
-"""The MIG layouts that a node can ask for by name, in mig-parted's format."""
+"""This module holds the default MIG layouts, in mig-parted's format. A node selects one by name."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import json
 
 from .._common.data import Json
 
-# By a profile's name, how many of its instances fill a GPU. Each gives the layout `all-<profile>`.
-_FILLING = {
+# The profiles are grouped by how many instances fill a GPU. Each profile has a layout named `all-<profile>`.
+_PROFILES_BY_COUNT = {
     7: "1g.5gb 1g.12gb 1g.18gb 1g.23gb 1g.34gb",
     4: "1g.6gb 1g.20gb 1g.24gb 1g.24gb+gfx 1g.24gb-me 1g.36gb 1g.45gb 1g.47gb 1g.67gb 1g.70gb",
     3: "2g.10gb 2g.20gb 2g.24gb 2g.35gb 2g.36gb 2g.45gb 2g.47gb 2g.67gb 2g.70gb",
@@ -20,22 +20,22 @@ _FILLING = {
         7g.40gb 7g.80gb 7g.94gb 7g.96gb 7g.141gb 7g.144gb 7g.180gb 7g.186gb 7g.189gb 7g.269gb 7g.278gb""",
 }
 
-# PCI device ids.
+# GPUs are identified by their PCI device IDs.
 _40_GB = "20B0 20B1 20F1 20F6"  # A100, A800
 _80_GB = "2330 2331 2322 20B2 20B5 20F3 20F5 2324"  # H100, H800, A100, A800
 _H200 = "2335"
 _GB300 = "31C2"
 
-# Profiles whose name means different shares on different GPUs.
-_FILLING_BY_GPU = {"1g.10gb": {_80_GB: 7, _40_GB: 4}, "1g.35gb": {_H200: 4, _GB300: 7}}
+# For these profiles, the number of instances depends on the GPU.
+_COUNTS_BY_GPU = {"1g.10gb": {_80_GB: 7, _40_GB: 4}, "1g.35gb": {_H200: 4, _GB300: 7}}
 
 # `all-balanced` is two instances of the first profile and one of each other.
-_BALANCED = {
+_BALANCED_PROFILES = {
     "2941": "1g.23gb 2g.47gb 3g.93gb",  # GB200
     "2BB5": "1g.24gb 2g.48gb",  # RTX PRO 6000
     "2901": "1g.23gb 2g.45gb 3g.90gb",  # B200
     "2348": "1g.18gb 2g.36gb 3g.72gb",  # GH200 144 GB
-    f"{_H200} 233B": "1g.18gb 2g.35gb 3g.71gb",  # and H200 NVL
+    f"{_H200} 233B": "1g.18gb 2g.35gb 3g.71gb",  # H200, H200 NVL
     "2321 233A": "1g.12gb 2g.24gb 3g.47gb",  # H100 NVL, H800 NVL
     _80_GB: "1g.10gb 2g.20gb 3g.40gb",
     _40_GB: "1g.5gb 2g.10gb 3g.20gb",
@@ -47,25 +47,34 @@ _BALANCED = {
 
 
 def named_layouts() -> Json:
-    layouts: Json = {"all-disabled": [{"devices": "all", "mig-enabled": False}], "all-enabled": [_entry({})]}
-    for count, profiles in _FILLING.items():
-        # The name is a label's value, which cannot hold a plus.
-        layouts |= {f"all-{profile.replace('+', '.')}": [_entry({profile: count})] for profile in profiles.split()}
-    for profile, counts in _FILLING_BY_GPU.items():
-        layouts[f"all-{profile}"] = [_entry({profile: count}, gpus) for gpus, count in counts.items()]
+    layouts: Json = {"all-disabled": [{"devices": "all", "mig-enabled": False}], "all-enabled": [_layout_entry({})]}
+    for count, profiles in _PROFILES_BY_COUNT.items():
+        # A layout's name is used as a label value, which cannot contain a plus sign.
+        layouts |= {
+            f"all-{profile.replace('+', '.')}": [_layout_entry({profile: count})] for profile in profiles.split()
+        }
+    for profile, counts in _COUNTS_BY_GPU.items():
+        layouts[f"all-{profile}"] = [
+            _layout_entry({profile: count}, device_ids) for device_ids, count in counts.items()
+        ]
     layouts["all-balanced"] = [
-        _entry({profile: 1 if index else 2 for index, profile in enumerate(profiles.split())}, gpus)
-        for gpus, profiles in _BALANCED.items()
+        _layout_entry(_balanced_instances(profiles), device_ids) for device_ids, profiles in _BALANCED_PROFILES.items()
     ]
     return layouts
 
 
 def default_layouts() -> str:
-    """One layout a line. YAML's own writer would take a tenth of a run's time over this."""
+    """Return mig-parted's configuration file. Each layout is a line of JSON, which is faster to write than YAML."""
     lines = "".join(f"  {name}: {json.dumps(layout)}\n" for name, layout in named_layouts().items())
     return f"version: v1\nmig-configs:\n{lines}"
 
 
-def _entry(instances: dict[str, int], gpus: str = "") -> Json:
-    only = {"device-filter": [f"0x{device}10DE" for device in gpus.split()]} if gpus else {}
-    return {**only, "devices": "all", "mig-enabled": True, "mig-devices": instances}
+def _balanced_instances(profiles: str) -> dict[str, int]:
+    smallest, *larger = profiles.split()
+    return {smallest: 2, **dict.fromkeys(larger, 1)}
+
+
+def _layout_entry(instances: dict[str, int], device_ids: str = "") -> Json:
+    device_filter = [f"0x{device_id}10DE" for device_id in device_ids.split()]
+    entry = {"devices": "all", "mig-enabled": True, "mig-devices": instances}
+    return {"device-filter": device_filter, **entry} if device_filter else entry

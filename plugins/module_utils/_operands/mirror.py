@@ -1,50 +1,63 @@
-"""Points an operand's images at a mirror."""
+"""This module rewrites the images of an operand so that they are pulled from a registry mirror."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from .._common.data import Json, merged
+from .._common.data import Json, compact, merged
 from .._k8s.objects import Manifest
+from .._k8s.pod_spec import ContainerSpec
 from .._k8s.views import Workload
 from .base.operand import Facts, Operand
-from .driver.install import INSTALLERS, ORIGINAL_IMAGE
+from .driver.install import INSTALLER_CONTAINERS, ORIGINAL_IMAGE_ENV
 
 
 def on_mirror(image: str, mirror: str) -> str:
-    """The mirror takes the place of the registry. An image that is on its host already stays."""
-    first, _, rest = image.partition("/")
-    has_registry = rest and ("." in first or ":" in first or first == "localhost")
-    if not mirror or (has_registry and first == mirror.partition("/")[0]):
+    """Return the image with the mirror in place of its registry. An image on the mirror's host is unchanged."""
+    if not mirror:
         return image
-    return f"{mirror}/{rest if has_registry else image if rest else f'library/{image}'}"
+    registry, _, path = image.partition("/")
+    if not path:
+        return f"{mirror}/library/{image}"
+    has_registry = "." in registry or ":" in registry or registry == "localhost"
+    if not has_registry:
+        return f"{mirror}/{image}"
+    if registry == mirror.partition("/")[0]:
+        return image
+    return f"{mirror}/{path}"
 
 
-def mirrored(operand: Operand, mirror: str, facts: Facts) -> Operand:
-    """It comes last, so that it reaches a podPatch's images too. OpenShift mirrors its own toolkit."""
+def with_mirror(operand: Operand, mirror: str, facts: Facts) -> Operand:
+    """Return the operand with its images on the mirror. Call this last, so that it covers a podPatch's images too."""
     if not mirror:
         return operand
-    spared = set((facts.openshift.toolkit_images or {}).values() if facts.openshift else ())
-
-    def workload(obj: Manifest) -> Manifest:
-        spec = obj.pod_spec
-        images = {one["image"]: on_mirror(one["image"], mirror) for one in spec.all_containers}
-        moved = {old: new for old, new in images.items() if new != old and old not in spared}
-        groups = {
-            key: [_moved(one, moved) for one in spec[key]] for key in ("initContainers", "containers") if key in spec
-        }
-        return merged(obj, {"spec": {"template": {"spec": groups}}})
-
-    return replace(operand, objects=[workload(obj) if isinstance(obj, Workload) else obj for obj in operand.objects])
-
-
-def _moved(container: Json, images: dict[str, str]) -> Json:
-    """The validator and the DRA driver start further pods of their own image, which they read from a variable."""
-    image = container["image"]
-    env = [
-        {**one, "value": images[one["value"]]} if one.get("value") in images else one
-        for one in container.get("env", [])
+    # OpenShift mirrors its Driver Toolkit images itself.
+    excluded_images: set[str] = set()
+    if facts.openshift and facts.openshift.toolkit_images:
+        excluded_images.update(facts.openshift.toolkit_images.values())
+    objects = [
+        _mirror_workload(obj, mirror, excluded_images) if isinstance(obj, Workload) else obj for obj in operand.objects
     ]
-    if container["name"] in INSTALLERS and image in images:
-        env.append({"name": ORIGINAL_IMAGE, "value": image})
-    return {**container, "image": images.get(image, image), **({"env": env} if env else {})}
+    return replace(operand, objects=objects)
+
+
+def _mirror_workload(workload: Workload, mirror: str, excluded_images: set[str]) -> Manifest:
+    pod_spec = workload.pod_spec
+    images = {container.image for container in pod_spec.all_containers} - excluded_images
+    replacements = {image: on_mirror(image, mirror) for image in images if on_mirror(image, mirror) != image}
+    patch = compact(
+        initContainers=[_mirror_container(container, replacements) for container in pod_spec.init_containers],
+        containers=[_mirror_container(container, replacements) for container in pod_spec.containers],
+    )
+    return merged(workload, {"spec": {"template": {"spec": patch}}})
+
+
+def _mirror_container(container: ContainerSpec, replacements: dict[str, str]) -> Json:
+    # The validator and the DRA driver start more pods of their own image, which they read from a variable.
+    env = [
+        {**variable, "value": replacements[variable["value"]]} if variable.get("value") in replacements else variable
+        for variable in container.env
+    ]
+    if container.name in INSTALLER_CONTAINERS and container.image in replacements:
+        env.append({"name": ORIGINAL_IMAGE_ENV, "value": container.image})
+    return {**container, "image": replacements.get(container.image, container.image), **compact(env=env)}

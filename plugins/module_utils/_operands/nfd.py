@@ -1,6 +1,6 @@
-"""Node Feature Discovery, which labels the nodes that have an NVIDIA device.
+"""This module builds Node Feature Discovery (NFD), which labels the nodes that have an NVIDIA device.
 
-Names and selectors are those that the GPU Operator's chart gives it.
+The objects have the same names and selectors as in the GPU Operator's chart.
 """
 
 from __future__ import annotations
@@ -18,18 +18,31 @@ from .._common.data import Json, compact
 from .._k8s.kinds import DAEMON_SET, DEPLOYMENT, NODE_FEATURE_RULE, Kind
 from .._k8s.objects import Manifest
 from .._k8s.views import manifest
-from .base.containers import NODE_NAME, POD_NAME, Container, Env, Mount, config_dir, field_ref, host, pod_parts
+from .base.containers import (
+    NODE_NAME,
+    POD_NAME,
+    Container,
+    Env,
+    Mount,
+    config_map_mount,
+    field_ref,
+    host_path,
+    probe,
+    render_containers,
+    true_if,
+)
 from .base.operand import Facts, Operand, WantedServiceAccount
 from .base.resources import READ, as_yaml, config_map, container_port, rbac_objects, rule
 
 NFD = "nfd"
 NFD_GROUP = NODE_FEATURE_RULE.group
 _CONFIG_DIR = "/etc/kubernetes/node-feature-discovery"
-FEATURE_FILES = f"{_CONFIG_DIR}/features.d"
+FEATURE_FILES_DIR = f"{_CONFIG_DIR}/features.d"
 
-APP, INSTANCE = "node-feature-discovery", "app.kubernetes.io/instance"
+APP = "node-feature-discovery"
+INSTANCE = "app.kubernetes.io/instance"
 
-_MASTER_RIGHTS = [
+_MASTER_RULES = [
     rule("", "namespaces", "list watch"),
     rule("", "nodes nodes/status", "get list patch update"),
     rule(NFD_GROUP, "nodefeatures nodefeaturerules nodefeaturegroups", READ),
@@ -37,8 +50,8 @@ _MASTER_RIGHTS = [
     rule("coordination.k8s.io", "leases", "create"),
     rule("coordination.k8s.io", "leases", "get update", "nfd-master.nfd.kubernetes.io"),
 ]
-_WORKER_RIGHTS = [rule(NFD_GROUP, "nodefeatures", "create get update delete"), rule("", "pods", "get")]
-_COLLECTOR_RIGHTS = [
+_WORKER_RULES = [rule(NFD_GROUP, "nodefeatures", "create get update delete"), rule("", "pods", "get")]
+_GC_RULES = [
     rule("", "nodes", "list watch"),
     rule("topology.node.k8s.io", "noderesourcetopologies", "list delete"),
     rule(NFD_GROUP, "nodefeatures", "list delete"),
@@ -47,17 +60,23 @@ _COLLECTOR_RIGHTS = [
 
 def nfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section = spec.nfd
-    parts = ((section.master, _master), (section.worker, _worker), (section.gc, _collector))
+    objects = _crds()
+    if section.master.enable:
+        objects += _master(section, facts)
+    if section.worker.enable:
+        objects += _worker(section, facts)
+    if section.gc.enable:
+        objects += _garbage_collector(section, facts)
     return Operand(
         NFD,
-        [*_definitions(), *(obj for part, build in parts if part.enable for obj in build(section, facts))],
-        [WantedServiceAccount.chosen("nfd", section.service_account, APP)],
+        objects,
+        [WantedServiceAccount.from_spec("nfd", section.service_account, APP)],
         enabled=facts.needs_nfd,
     )
 
 
 def nfd_rules(spec: ClusterPolicySpec, _facts: Facts) -> Operand:
-    """Labels for the GPUDirect kernel modules that a node has loaded. Any NFD acts on them, ours or not."""
+    """Return a NodeFeatureRule that labels nodes with their loaded GPUDirect modules. Any install of NFD applies it."""
     rules = [
         {
             "name": f"kernel-module-{module}",
@@ -70,77 +89,82 @@ def nfd_rules(spec: ClusterPolicySpec, _facts: Facts) -> Operand:
     return Operand("nfd-rules", objects, enabled=spec.nfd.nodefeaturerules)
 
 
-def _definitions() -> list[Manifest]:
-    """NFD checks the content of its own resources, so these CRDs leave it open."""
-    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+def _crds() -> list[Manifest]:
+    """Return NFD's CRDs. Their schemas accept anything, because NFD validates its own resources."""
+    open_schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     version = NODE_FEATURE_RULE.api_version
-    group = Kind(version, "NodeFeatureGroup", "nodefeaturegroups")
+    feature_group = Kind(version, "NodeFeatureGroup", "nodefeaturegroups")
     return [
-        definition(Kind(version, "NodeFeature", "nodefeatures"), anything),
-        definition(NODE_FEATURE_RULE, anything, short_names=("nfr",)),
-        definition(group, anything, short_names=("nfg",), subresources={"status": {}}),
+        definition(Kind(version, "NodeFeature", "nodefeatures"), open_schema),
+        definition(NODE_FEATURE_RULE, open_schema, short_names=("nfr",)),
+        definition(feature_group, open_schema, short_names=("nfg",), subresources={"status": {}}),
     ]
 
 
 def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     master = section.master
-    config, mount = _configuration("master", master.config, facts)
-    options = compact(
-        **{
-            "enable-leader-election": master.replica_count > 1 and "true",
-            "extra-label-ns": ",".join(master.extra_label_ns),
-            "deny-label-ns": ",".join(master.deny_label_ns),
-            "enable-taints": master.enable_taints and "true",
-            "resync-period": master.resync_period,
-        }
+    config, mount = _config_map_and_mount("master", master.config, facts)
+    options = {
+        "enable-leader-election": true_if(master.replica_count > 1),
+        "extra-label-ns": ",".join(master.extra_label_ns),
+        "deny-label-ns": ",".join(master.deny_label_ns),
+        "enable-taints": true_if(master.enable_taints),
+        "resync-period": master.resync_period,
+    }
+    args = [*(f"-{name}={value}" for name, value in options.items() if value), *_feature_gates(section)]
+    main_container = _container(
+        "master", section, master, args, [mount], startupProbe=_health_probe(master.startup_probe)
     )
-    args = [*(f"-{name}={value}" for name, value in options.items()), *_feature_gates(section)]
-    main = _container("master", section, master, args, [mount], startupProbe=_probe(master.startup_probe))
     return [
-        *rbac_objects(facts.nfd_name, facts, cluster=_MASTER_RIGHTS),
+        *rbac_objects(facts.nfd_name, facts, cluster_rules=_MASTER_RULES),
         config,
-        _workload(DEPLOYMENT, master, facts, main, section.priority_class_name, replicas=master.replica_count),
+        _workload(
+            DEPLOYMENT, master, facts, main_container, section.priority_class_name, replicas=master.replica_count
+        ),
     ]
 
 
 def _worker(section: Nfd, facts: Facts) -> list[Manifest]:
     worker = section.worker
-    config, mount = _configuration("worker", worker.config, facts)
-    inspected = ["/boot", "/etc/os-release", "/sys", "/usr/lib", "/lib", "/proc/swaps"]
+    config, mount = _config_map_and_mount("worker", worker.config, facts)
+    inspected_paths = ["/boot", "/etc/os-release", "/sys", "/usr/lib", "/lib", "/proc/swaps"]
     if worker.mount_usr_src:
-        inspected.append("/usr/src")
-    mounts = [host(path, f"/host-{path[1:]}", read_only=True) for path in inspected]
-    mounts += [host(FEATURE_FILES, read_only=True), mount]
+        inspected_paths.append("/usr/src")
+    mounts = [host_path(path, f"/host-{path[1:]}", read_only=True) for path in inspected_paths]
+    mounts += [host_path(FEATURE_FILES_DIR, read_only=True), mount]
     env = {"POD_NAME": POD_NAME, "POD_UID": field_ref("metadata.uid")}
-    main = _container("worker", section, worker, _feature_gates(section), mounts, env)
-    priority = worker.priority_class_name or section.priority_class_name
+    main_container = _container("worker", section, worker, _feature_gates(section), mounts, env)
+    priority_class = worker.priority_class_name or section.priority_class_name
     return [
-        *rbac_objects(f"{facts.nfd_name}-worker", facts, local=_WORKER_RIGHTS),
+        *rbac_objects(f"{facts.nfd_name}-worker", facts, role_rules=_WORKER_RULES),
         config,
-        _workload(DAEMON_SET, worker, facts, main, priority, updateStrategy=worker.update_strategy),
+        _workload(DAEMON_SET, worker, facts, main_container, priority_class, updateStrategy=worker.update_strategy),
     ]
 
 
-def _collector(section: Nfd, facts: Facts) -> list[Manifest]:
+def _garbage_collector(section: Nfd, facts: Facts) -> list[Manifest]:
     gc = section.gc
-    main = _container("gc", section, gc, [f"-gc-interval={gc.interval}"])
+    main_container = _container("gc", section, gc, [f"-gc-interval={gc.interval}"])
     return [
-        *rbac_objects(f"{facts.nfd_name}-gc", facts, cluster=_COLLECTOR_RIGHTS),
-        _workload(DEPLOYMENT, gc, facts, main, section.priority_class_name, replicas=gc.replica_count),
+        *rbac_objects(f"{facts.nfd_name}-gc", facts, cluster_rules=_GC_RULES),
+        _workload(DEPLOYMENT, gc, facts, main_container, section.priority_class_name, replicas=gc.replica_count),
     ]
 
 
 def _feature_gates(section: Nfd) -> list[str]:
-    return [f"-feature-gates={name}={str(on).lower()}" for name, on in sorted(section.feature_gates.items())]
+    return [
+        f"-feature-gates={name}={str(is_enabled).lower()}" for name, is_enabled in sorted(section.feature_gates.items())
+    ]
 
 
-def _configuration(role: str, settings: Json, facts: Facts) -> tuple[Manifest, Mount]:
-    name, files = f"{facts.nfd_name}-{role}-conf", {f"nfd-{role}.conf": as_yaml(settings)}
-    return config_map(name, facts, files), replace(config_dir(name, files, _CONFIG_DIR), read_only=True)
+def _config_map_and_mount(role: str, settings: Json, facts: Facts) -> tuple[Manifest, Mount]:
+    name = f"{facts.nfd_name}-{role}-conf"
+    files = {f"nfd-{role}.conf": as_yaml(settings)}
+    return config_map(name, facts, files), replace(config_map_mount(name, files, _CONFIG_DIR), read_only=True)
 
 
-def _probe(timing: Probe) -> Json:
-    return {"httpGet": {"path": "/healthz", "port": "http"}, **compact(**timing.dump())}
+def _health_probe(timing: Probe) -> Json:
+    return probe({"httpGet": {"path": "/healthz", "port": "http"}}, timing)
 
 
 def _container(
@@ -150,7 +174,7 @@ def _container(
     args: Sequence[str],
     mounts: Sequence[Mount] = (),
     env: Env | None = None,
-    **more: Json,
+    **extra_fields: Json,
 ) -> Container:
     image = Image.model_construct(
         image=f"{section.image.repository}:{section.image.tag}",
@@ -169,21 +193,23 @@ def _container(
         },
         mounts=mounts,
         resources=part.resources,
-        security=part.security_context,
-        more={
+        security_context=part.security_context,
+        extra_fields={
             "ports": container_port("http", part.port),
-            "livenessProbe": _probe(part.liveness_probe),
-            "readinessProbe": _probe(part.readiness_probe),
-            **more,
+            "livenessProbe": _health_probe(part.liveness_probe),
+            "readinessProbe": _health_probe(part.readiness_probe),
+            **extra_fields,
         },
     )
 
 
-def _workload(kind: Kind, part: NfdPart, facts: Facts, main: Container, priority: str, **spec: Any) -> Manifest:
-    selector = {"app.kubernetes.io/name": APP, INSTANCE: facts.nfd_instance, "role": main.name}
+def _workload(
+    kind: Kind, part: NfdPart, facts: Facts, main_container: Container, priority_class: str, **spec: Any
+) -> Manifest:
+    selector = {"app.kubernetes.io/name": APP, INSTANCE: facts.nfd_instance, "role": main_container.name}
     labels = {**part.labels, **selector}
-    pod = compact(
-        priorityClassName=priority,
+    pod_spec = compact(
+        priorityClassName=priority_class,
         nodeSelector={"kubernetes.io/os": "linux", **part.node_selector},
         tolerations=[toleration.dump() for toleration in part.tolerations],
         affinity=part.affinity,
@@ -191,6 +217,9 @@ def _workload(kind: Kind, part: NfdPart, facts: Facts, main: Container, priority
         dnsPolicy=part.dns_policy,
         securityContext=part.pod_security_context and part.pod_security_context.dump(),
     )
-    template = {"metadata": compact(labels=labels, annotations=part.annotations), "spec": pod | pod_parts([], [main])}
-    content = {"selector": {"matchLabels": selector}, "template": template, **spec}
-    return manifest(kind, f"{facts.nfd_name}-{main.name}", facts.namespace, labels=labels, spec=content)
+    template = {
+        "metadata": compact(labels=labels, annotations=part.annotations),
+        "spec": pod_spec | render_containers([], [main_container]),
+    }
+    workload_spec = {"selector": {"matchLabels": selector}, "template": template, **spec}
+    return manifest(kind, f"{facts.nfd_name}-{main_container.name}", facts.namespace, labels=labels, spec=workload_spec)

@@ -1,16 +1,24 @@
-"""The node-status exporter, which serves each node's validation results to Prometheus."""
+"""This module builds the node status exporter, which serves each node's validation results to Prometheus."""
 
 from __future__ import annotations
 
 from .._api.cluster_policy import ClusterPolicySpec
-from .base.containers import AS_ROOT, FROM_HOST, NODE_NAME, POD_NAMESPACE, PRIVILEGED, Container, env_of, host
+from .base.containers import (
+    AS_ROOT,
+    NODE_NAME,
+    POD_NAMESPACE,
+    PRIVILEGED,
+    RUN_NVIDIA_FROM_HOST,
+    Container,
+    env_of,
+)
 from .base.daemon_set import daemon_set, deploy_label, host_root
 from .base.operand import Facts, Operand, WantedServiceAccount
 from .base.resources import (
     READ,
     READ_NODES,
     RUN_PRIVILEGED,
-    SCRAPE,
+    SCRAPE_ANNOTATIONS,
     container_port,
     rbac_objects,
     rule,
@@ -25,7 +33,7 @@ _PORT_NAME = "node-status"
 
 def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section = spec.node_status_exporter
-    main = Container(
+    main_container = Container(
         _NAME,
         section,
         command=["nvidia-validator"],
@@ -38,27 +46,27 @@ def node_status_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "OPERATOR_NAMESPACE": POD_NAMESPACE,
             **env_of(section.env),
         },
-        mounts=[host_root(spec), host("/run/nvidia", kind="Directory", propagation=FROM_HOST)],
+        mounts=[host_root(spec), RUN_NVIDIA_FROM_HOST],
         resources=section.resources,
-        security=PRIVILEGED | AS_ROOT,
-        more={"ports": container_port(_PORT_NAME, _PORT)},
+        security_context=PRIVILEGED | AS_ROOT,
+        extra_fields={"ports": container_port(_PORT_NAME, _PORT)},
     )
-    local = [RUN_PRIVILEGED, rule("", "pods", "get list"), rule("apps", "daemonsets", READ)]
+    role_rules = [RUN_PRIVILEGED, rule("", "pods", "get list"), rule("apps", "daemonsets", READ)]
     return Operand(
         "node-status-exporter",
         [
-            *rbac_objects(_NAME, facts, local=local, cluster=[READ_NODES]),
-            service(_NAME, facts, _PORT_NAME, _PORT, SCRAPE),
+            *rbac_objects(_NAME, facts, role_rules=role_rules, cluster_rules=[READ_NODES]),
+            service(_NAME, facts, _PORT_NAME, _PORT, SCRAPE_ANNOTATIONS),
             *service_monitors(_NAME, facts, "node-status", {"port": _PORT_NAME}),
             daemon_set(
                 _NAME,
                 spec,
                 facts,
                 section,
-                nodes=deploy_label("node-status-exporter"),
-                containers=[main],
+                node_selector=deploy_label("node-status-exporter"),
+                containers=[main_container],
             ),
         ],
-        [WantedServiceAccount.chosen("nodeStatusExporter", section.service_account, _NAME)],
+        [WantedServiceAccount.from_spec("nodeStatusExporter", section.service_account, _NAME)],
         enabled=section.enabled,
     )

@@ -1,4 +1,4 @@
-"""The RuntimeClasses for the handlers that the toolkit adds to the container runtime."""
+"""This module builds the RuntimeClasses for the handlers that the toolkit adds to the container runtime."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from .base.operand import Facts, Layer, Operand
 
 
 def runtime_classes(spec: ClusterPolicySpec, _facts: Facts) -> Operand:
-    handlers = dict.fromkeys(
-        [spec.operator.runtime_class, *(["nvidia-cdi", "nvidia-legacy"] if spec.cdi.enabled else [])]
-    )
-    classes = [manifest(RUNTIME_CLASS, name, handler=name) for name in handlers]
+    handlers = [spec.operator.runtime_class]
+    if spec.cdi.enabled:
+        handlers += ["nvidia-cdi", "nvidia-legacy"]
+    classes = [manifest(RUNTIME_CLASS, name, handler=name) for name in dict.fromkeys(handlers)]
     return Operand("runtime-classes", classes, enabled=not spec.cdi.nri_plugin_enabled, layer=Layer.RUNTIME)

@@ -1,4 +1,4 @@
-"""The container toolkit, which adds NVIDIA's runtime to the node's container runtime."""
+"""This module builds the container toolkit, which adds NVIDIA's runtime to the node's container runtime."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import NamedTuple
 from .._api.cluster_policy import ClusterPolicySpec
 from .base import scripts
 from .base.containers import (
-    CREATE,
-    FROM_HOST,
+    CDI_SPECS,
+    DIRECTORY_OR_CREATE,
     POD_NAMESPACE,
     PRIVILEGED,
     SELINUX_S0,
@@ -17,23 +17,23 @@ from .base.containers import (
     Env,
     Mount,
     env_of,
-    host,
+    host_path,
     shell,
 )
-from .base.daemon_set import daemon_set, deploy_label, host_root
-from .base.init_containers import validate_driver
+from .base.daemon_set import daemon_set, deploy_label, driver_root, host_root
+from .base.init_containers import MARKERS, validate_driver
 from .base.operand import Facts, Layer, Operand, WantedServiceAccount
 from .base.resources import RUN_PRIVILEGED, rbac_objects, rule
 
 _NAME = "nvidia-container-toolkit"
-CDI_SPECS = host("/var/run/cdi", kind=CREATE)
+_OCI_HOOKS_DIR = "/usr/share/containers/oci/hooks.d"
 
 
 class _RuntimePaths(NamedTuple):
     config: str
     drop_in: str
     socket: str
-    # Where the configuration in force is read, if not from the runtime's own program.
+    # If this is set, the toolkit reads the effective configuration from here and does not ask the runtime's binary.
     source: str = ""
 
 
@@ -44,23 +44,20 @@ _RUNTIMES = {
     "crio": _RuntimePaths("/etc/crio/config.toml", "/etc/crio/crio.conf.d/99-nvidia.conf", ""),
     "docker": _RuntimePaths("/etc/docker/daemon.json", "", "/var/run/docker.sock"),
 }
-_RANCHER = "/var/lib/rancher/{}/agent/etc/containerd/config.toml"
-_MICROK8S = "/var/snap/microk8s/"
-# These bring their own containerd.
+_RANCHER_CONFIG = "/var/lib/rancher/{}/agent/etc/containerd/config.toml"
+_RANCHER_SOCKET = "/run/k3s/containerd/containerd.sock"
+_MICROK8S_DIR = "/var/snap/microk8s/"
+# These Kubernetes distributions bundle their own containerd.
 DISTRIBUTIONS = {
-    **{
-        name: _RUNTIMES["containerd"]._replace(
-            config=_RANCHER.format(name), socket="/run/k3s/containerd/containerd.sock"
-        )
-        for name in ("k3s", "rke2")
-    },
+    "k3s": _RUNTIMES["containerd"]._replace(config=_RANCHER_CONFIG.format("k3s"), socket=_RANCHER_SOCKET),
+    "rke2": _RUNTIMES["containerd"]._replace(config=_RANCHER_CONFIG.format("rke2"), socket=_RANCHER_SOCKET),
     "microk8s": _RUNTIMES["containerd"]._replace(
-        config=f"{_MICROK8S}current/args/containerd-template.toml",
-        socket=f"{_MICROK8S}common/run/containerd.sock",
-        source=f"file={_MICROK8S}current/args/containerd.toml",
+        config=f"{_MICROK8S_DIR}current/args/containerd-template.toml",
+        socket=f"{_MICROK8S_DIR}common/run/containerd.sock",
+        source=f"file={_MICROK8S_DIR}current/args/containerd.toml",
     ),
 }
-_WITH_CDI = {
+_CDI_ENV = {
     "CDI_ENABLED": "true",
     "NVIDIA_RUNTIME_SET_AS_DEFAULT": "false",
     "NVIDIA_CONTAINER_RUNTIME_MODE": "cdi",
@@ -69,12 +66,16 @@ _WITH_CDI = {
 
 
 def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section, is_crio = spec.toolkit, facts.runtime == "crio"
-    access = _nri_access if spec.cdi.nri_plugin_enabled else _runtime_access
-    runtime_env, runtime_mounts = access(facts, env_of(section.env))
-    has_class = facts.runtime == "containerd" and not spec.cdi.nri_plugin_enabled
-    hooks = "/usr/share/containers/oci/hooks.d"
-    main = Container(
+    section = spec.toolkit
+    if spec.cdi.nri_plugin_enabled:
+        runtime_env, runtime_mounts = _nri_settings(facts, env_of(section.env))
+    else:
+        runtime_env, runtime_mounts = _runtime_settings(facts, env_of(section.env))
+    has_runtime_class = facts.runtime == "containerd" and not spec.cdi.nri_plugin_enabled
+    is_crio = facts.runtime == "crio"
+    hook_env = {"CRIO_CONFIG_MODE": "hook" if is_crio else None}
+    host_hooks_dir = _OCI_HOOKS_DIR if is_crio and not facts.openshift else "/run/containers/oci/hooks.d"
+    main_container = Container(
         f"{_NAME}-ctr",
         section,
         command=shell(scripts.START_TOOLKIT, "nvidia-toolkit"),
@@ -85,84 +86,94 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND": "management.nvidia.com/gpu",
             "TOOLKIT_PID_FILE": "/run/nvidia/toolkit/toolkit.pid",
             "NRI_NAMESPACE": POD_NAMESPACE,
-            "CONTAINERD_RUNTIME_CLASS": spec.operator.runtime_class if has_class else None,
-            **(_WITH_CDI if spec.cdi.enabled else {"CRIO_CONFIG_MODE": "hook" if is_crio else None}),
+            "CONTAINERD_RUNTIME_CLASS": spec.operator.runtime_class if has_runtime_class else None,
+            **(_CDI_ENV if spec.cdi.enabled else hook_env),
             **env_of(section.env),
             **runtime_env,
         },
         mounts=[
             host_root(spec),
-            driver_root(spec),
-            host(scripts.VALIDATIONS, kind=CREATE),
-            host("/run/nvidia/toolkit", kind=CREATE),
-            host(section.install_dir),
-            host(hooks if is_crio and not facts.openshift else "/run/containers/oci/hooks.d", hooks),
+            driver_root(spec.host_paths.driver_install_dir),
+            MARKERS,
+            host_path("/run/nvidia/toolkit", path_type=DIRECTORY_OR_CREATE),
+            host_path(section.install_dir),
+            host_path(host_hooks_dir, _OCI_HOOKS_DIR),
             CDI_SPECS,
             *runtime_mounts,
         ],
         resources=section.resources,
-        security=PRIVILEGED | SELINUX_S0,
+        security_context=PRIVILEGED | SELINUX_S0,
     )
     return Operand(
         "toolkit",
         [
-            *rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED, rule("apps", "daemonsets", "list")]),
+            *rbac_objects(_NAME, facts, role_rules=[RUN_PRIVILEGED, rule("apps", "daemonsets", "list")]),
             daemon_set(
                 f"{_NAME}-daemonset",
                 spec,
                 facts,
                 section,
-                nodes=deploy_label("container-toolkit"),
-                init=[validate_driver(spec, driver_dir_kind=CREATE)],
-                containers=[main],
+                node_selector=deploy_label("container-toolkit"),
+                init_containers=[validate_driver(spec, driver_dir_type=DIRECTORY_OR_CREATE)],
+                containers=[main_container],
                 hostPID=True,
             ),
         ],
-        [WantedServiceAccount.chosen("toolkit", section.service_account, _NAME)],
+        [WantedServiceAccount.from_spec("toolkit", section.service_account, _NAME)],
         enabled=section.enabled,
         layer=Layer.RUNTIME,
     )
 
 
-def driver_root(spec: ClusterPolicySpec) -> Mount:
-    return host(spec.host_paths.driver_install_dir, "/driver-root", kind=CREATE, propagation=FROM_HOST)
-
-
 def cdi_env(spec: ClusterPolicySpec) -> Env:
-    """For the operands that write CDI specs. A toolkit on the host has its hook in the usual place."""
+    """Return the environment for writing CDI specs. A toolkit on the host has its hook at the default path."""
     hook = posixpath.join(spec.toolkit.install_dir, "toolkit/nvidia-cdi-hook") if spec.toolkit.enabled else None
     return {"CDI_ENABLED": "true", "NVIDIA_CDI_HOOK_PATH": hook} if spec.cdi.enabled else {}
 
 
-def _nri_access(facts: Facts, chosen: dict[str, str]) -> tuple[Env, list[Mount]]:
-    """The plugin leaves the runtime's configuration alone."""
-    directory, name = posixpath.split(chosen.get("NRI_SOCKET") or "/var/run/nri/nri.sock")
-    at = "/runtime/nri-sock-dir/"
-    env = {"RUNTIME": facts.runtime, "ENABLE_NRI_PLUGIN": "true", "NRI_SOCKET": at + name}
-    return env, [host(directory, at, kind=CREATE)]
+def _nri_settings(facts: Facts, user_env: dict[str, str]) -> tuple[Env, list[Mount]]:
+    """Return the environment and mounts for the NRI plugin, which does not edit the runtime's configuration."""
+    directory, name = posixpath.split(user_env.get("NRI_SOCKET") or "/var/run/nri/nri.sock")
+    mount_path = "/runtime/nri-sock-dir/"
+    env = {"RUNTIME": facts.runtime, "ENABLE_NRI_PLUGIN": "true", "NRI_SOCKET": mount_path + name}
+    return env, [host_path(directory, mount_path, path_type=DIRECTORY_OR_CREATE)]
 
 
-def _runtime_access(facts: Facts, chosen: dict[str, str]) -> tuple[Env, list[Mount]]:
-    """Mount the runtime's files. Users give their paths on the host; the toolkit needs those in the container."""
-    runtime = facts.runtime
-    usual, prefix = DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[runtime], runtime.upper()
-    env, mounts = {"RUNTIME": runtime}, []
+def _runtime_settings(facts: Facts, user_env: dict[str, str]) -> tuple[Env, list[Mount]]:
+    """Return the environment and mounts that let the toolkit configure the runtime.
 
-    def expose(path: str, at: str, kind: str, *variables: str) -> None:
-        mounts.append(host(posixpath.dirname(path), at, kind=kind))
-        env.update(dict.fromkeys(variables, at + posixpath.basename(path)))
+    Users give paths on the host, while the toolkit needs the paths inside its container.
+    """
+    defaults = DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[facts.runtime]
+    prefix = facts.runtime.upper()
+    env = {"RUNTIME": facts.runtime}
+    mounts = []
 
-    config = chosen.get(f"{prefix}_CONFIG") or chosen.get("RUNTIME_CONFIG") or usual.config
-    expose(config, "/runtime/config-dir/", CREATE, "RUNTIME_CONFIG", f"{prefix}_CONFIG")
-    if usual.drop_in:
-        drop_in = env["RUNTIME_DROP_IN_CONFIG_HOST_PATH"] = chosen.get("RUNTIME_DROP_IN_CONFIG") or usual.drop_in
-        expose(drop_in, "/runtime/config-dir.d/", CREATE, "RUNTIME_DROP_IN_CONFIG")
-    if usual.socket:
-        socket = chosen.get(f"{prefix}_SOCKET") or chosen.get("RUNTIME_SOCKET") or usual.socket
-        expose(socket, "/runtime/sock-dir/", "", "RUNTIME_SOCKET", f"{prefix}_SOCKET")
-    if sources := chosen.get("RUNTIME_CONFIG_SOURCE") or (config == usual.config and usual.source):
-        env["RUNTIME_CONFIG_SOURCE"] = ",".join(
-            f"file=/host/{source.removeprefix('file=').lstrip('/')}" if source.startswith("file=") else source
-            for source in sources.split(",")
-        )
+    def mount_parent_dir(path: str, mount_path: str, path_type: str = "") -> str:
+        """Mount the directory of a file on the host, and return the file's path in the container."""
+        mounts.append(host_path(posixpath.dirname(path), mount_path, path_type=path_type))
+        return mount_path + posixpath.basename(path)
+
+    config = user_env.get(f"{prefix}_CONFIG") or user_env.get("RUNTIME_CONFIG") or defaults.config
+    env["RUNTIME_CONFIG"] = env[f"{prefix}_CONFIG"] = mount_parent_dir(
+        config, "/runtime/config-dir/", DIRECTORY_OR_CREATE
+    )
+    if defaults.drop_in:
+        drop_in = user_env.get("RUNTIME_DROP_IN_CONFIG") or defaults.drop_in
+        env["RUNTIME_DROP_IN_CONFIG_HOST_PATH"] = drop_in
+        env["RUNTIME_DROP_IN_CONFIG"] = mount_parent_dir(drop_in, "/runtime/config-dir.d/", DIRECTORY_OR_CREATE)
+    if defaults.socket:
+        socket = user_env.get(f"{prefix}_SOCKET") or user_env.get("RUNTIME_SOCKET") or defaults.socket
+        env["RUNTIME_SOCKET"] = env[f"{prefix}_SOCKET"] = mount_parent_dir(socket, "/runtime/sock-dir/")
+    sources = user_env.get("RUNTIME_CONFIG_SOURCE")
+    if not sources and config == defaults.config:
+        sources = defaults.source
+    if sources:
+        env["RUNTIME_CONFIG_SOURCE"] = ",".join(_source_in_container(source) for source in sources.split(","))
     return env, mounts
+
+
+def _source_in_container(source: str) -> str:
+    if not source.startswith("file="):
+        return source
+    return "file=/host/" + source.removeprefix("file=").lstrip("/")

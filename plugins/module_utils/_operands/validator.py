@@ -1,4 +1,4 @@
-"""The validator, which proves on each node that the driver, the toolkit, CUDA and the device plugin work."""
+"""This module builds the validator, which checks the driver, toolkit, CUDA and device plugin on each node."""
 
 from __future__ import annotations
 
@@ -12,24 +12,24 @@ from .base.containers import (
     PRIVILEGED,
     Container,
     Env,
-    before_stopping,
     env_of,
+    pre_stop_hook,
     shell,
 )
 from .base.daemon_set import daemon_set, deploy_label, runtime_class
-from .base.init_containers import MARKERS, await_daemons, validate_driver, validation_stage
+from .base.init_containers import MARKERS_BIDIRECTIONAL, await_daemons, validate_driver, validation_stage
 from .base.operand import Facts, Operand, WantedServiceAccount
 from .base.resources import READ, READ_NODES, RUN_PRIVILEGED, rbac_objects, rule
 
 VALIDATOR = "validator"
-# NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as this account.
+# NVIDIA's binary looks for the DaemonSet by this name, and runs its test pods as the ServiceAccount of this name.
 _NAME = "nvidia-operator-validator"
-_WRITE = f"create {READ} update patch delete"
+_ALL_VERBS = f"create {READ} update patch delete"
 
 
 def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section = spec.validator
-    runs_test_pod: Env = {
+    test_pod_env: Env = {
         "WITH_WAIT": "false",
         "NODE_NAME": NODE_NAME,
         "OPERATOR_NAMESPACE": POD_NAMESPACE,
@@ -42,49 +42,54 @@ def validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         await_daemons(section, section.resources),
         validate_driver(spec),
         validation_stage(spec, "toolkit", section.toolkit, {"WITH_WAIT": "false", "NVIDIA_VISIBLE_DEVICES": "all"}),
-        validation_stage(spec, "cuda", section.cuda, runs_test_pod),
+        validation_stage(spec, "cuda", section.cuda, test_pod_env),
     ]
     if spec.device_plugin.enabled:
-        env = {**runs_test_pod, "WITH_WORKLOAD": "false", "MIG_STRATEGY": spec.mig.strategy}
+        env = {**test_pod_env, "WITH_WORKLOAD": "false", "MIG_STRATEGY": spec.mig.strategy}
         stages.append(validation_stage(spec, "plugin", section.plugin, env))
-    main = holding(_NAME, section, scripts.STOP_VALIDATOR)
-    account = WantedServiceAccount.chosen("validator", section.service_account, _NAME)
-    for_test_pods = [] if account.name == _NAME else [WantedServiceAccount.fixed(_NAME)]
+    main_container = sleep_container(_NAME, section, scripts.STOP_VALIDATOR)
+    service_account = WantedServiceAccount.from_spec("validator", section.service_account, _NAME)
+    service_accounts = [service_account]
+    if service_account.name != _NAME:
+        service_accounts.append(WantedServiceAccount.fixed(_NAME))
     return Operand(
         VALIDATOR,
         [
             *rbac_objects(
                 _NAME,
                 facts,
-                local=[RUN_PRIVILEGED, rule("", "pods", _WRITE), rule("apps", "daemonsets", READ)],
-                cluster=[READ_NODES, rule("nvidia.com", "clusterpolicies/finalizers nvidiadrivers/finalizers", _WRITE)],
+                role_rules=[RUN_PRIVILEGED, rule("", "pods", _ALL_VERBS), rule("apps", "daemonsets", READ)],
+                cluster_rules=[
+                    READ_NODES,
+                    rule("nvidia.com", "clusterpolicies/finalizers nvidiadrivers/finalizers", _ALL_VERBS),
+                ],
             ),
             daemon_set(
                 _NAME,
                 spec,
                 facts,
                 section,
-                nodes=deploy_label("operator-validator"),
+                node_selector=deploy_label("operator-validator"),
                 selector={"app.kubernetes.io/part-of": "gpu-operator"},
-                init=stages,
-                containers=[main],
-                gpus_for="toolkit-validation",
+                init_containers=stages,
+                containers=[main_container],
+                gpu_container="toolkit-validation",
             ),
         ],
-        [account, *for_test_pods],
+        service_accounts,
     )
 
 
-def holding(name: str, section: Validator, on_stop: str) -> Container:
-    """Keeps a pod ready once its stages have passed."""
+def sleep_container(name: str, section: Validator, stop_script: str) -> Container:
+    """Return a container that only sleeps, which keeps the pod ready after its init containers have passed."""
     return Container(
         name,
         section,
         command=["sh", "-c"],
         args=section.args or [scripts.HOLD_VALIDATOR],
         env=env_of(section.env),
-        mounts=[MARKERS],
+        mounts=[MARKERS_BIDIRECTIONAL],
         resources=section.resources,
-        security=PRIVILEGED | AS_ROOT,
-        more=before_stopping(*shell(on_stop)),
+        security_context=PRIVILEGED | AS_ROOT,
+        extra_fields=pre_stop_hook(*shell(stop_script)),
     )

@@ -1,4 +1,4 @@
-"""The operator role's settings for its Deployment. Unlike a spec, they are stored nowhere else."""
+"""This module holds the operator role's settings for its Deployment. Unlike a spec, they are stored nowhere else."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ class OperatorPod:
     replicas: int
     resources: Json
     environment: dict[str, str]
-    # Merged over ours.
+    # This is merged over the default pod template.
     pod_template: Json
-    # For the role inside the pod, without their prefix.
+    # These are passed to the role inside the pod as variables with the prefix `operator_`.
     listen_address: str
     listen_port: int
     lease_namespace: str

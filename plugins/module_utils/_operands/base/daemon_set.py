@@ -1,4 +1,4 @@
-"""What the DaemonSets of NVIDIA's operands have in common."""
+"""This module builds the DaemonSet of an operand, and applies the user's pod settings to it."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from ..._api.scalars import int_or_percent
 from ..._common.data import Json, compact, dig, merged
 from ..._k8s.kinds import DAEMON_SET
 from ..._k8s.objects import Manifest
+from ..._k8s.pod_spec import PodSpec
 from ..._k8s.views import manifest
-from .containers import FROM_HOST, Container, Mount, host, pod_parts
+from .containers import DIRECTORY_OR_CREATE, HOST_TO_CONTAINER, Container, Mount, host_path, render_containers
 from .operand import Facts
 
 DEPLOY_LABEL = "nvidia.com/gpu.deploy."
 GPU_PRESENT = "nvidia.com/gpu.present"
 ON_DELETE: Json = {"type": "OnDelete"}
+DRIVER_ROOT = "/driver-root"
 _HOST_ROOT = "/host"
 
 
@@ -28,13 +30,17 @@ def deploy_label(operand: str) -> dict[str, str]:
 
 
 def host_root(spec: ClusterPolicySpec, *, read_only: bool = True) -> Mount:
-    return host(spec.host_paths.root_fs, _HOST_ROOT, read_only=read_only, propagation=FROM_HOST)
+    return host_path(spec.host_paths.root_fs, _HOST_ROOT, read_only=read_only, propagation=HOST_TO_CONTAINER)
+
+
+def driver_root(driver_install_dir: str) -> Mount:
+    return host_path(driver_install_dir, DRIVER_ROOT, path_type=DIRECTORY_OR_CREATE, propagation=HOST_TO_CONTAINER)
 
 
 def runtime_class(spec: ClusterPolicySpec, facts: Facts) -> str | None:
-    """None where CRI-O's hook or the NRI plugin hands out GPUs, and no runtime of NVIDIA's is configured."""
-    is_hooked = facts.runtime == "crio" and not spec.cdi.enabled
-    return None if is_hooked or spec.cdi.nri_plugin_enabled else spec.operator.runtime_class
+    """Return the RuntimeClass for pods that use GPUs, or None if CRI-O's hook or the NRI plugin injects them."""
+    uses_crio_hook = facts.runtime == "crio" and not spec.cdi.enabled
+    return None if uses_crio_hook or spec.cdi.nri_plugin_enabled else spec.operator.runtime_class
 
 
 def daemon_set(
@@ -43,48 +49,51 @@ def daemon_set(
     facts: Facts,
     section: PodSettings,
     *,
-    nodes: Mapping[str, str],
+    node_selector: Mapping[str, str],
     containers: Sequence[Container],
-    init: Sequence[Container] = (),
+    init_containers: Sequence[Container] = (),
     host_network: bool = False,
-    gpus_for: str = "",
+    gpu_container: str = "",
     selector: Mapping[str, str | None] | None = None,
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, str] | None = None,
     strategy: Json | None = None,
-    **pod: Any,
+    **pod_fields: Any,
 ) -> Manifest:
-    """`pod` holds further fields of the pod spec. A user's label never replaces one in `selector` or `labels`.
+    """Build an operand's DaemonSet, with the shared settings in `spec.daemonsets` and its own in `section`.
 
-    The container `gpus_for` reaches all of its node's GPUs.
+    `gpu_container` names the container that gets all of the node's GPUs. `selector` is merged over the default
+    selector, `app: <name>`, and None removes a key. A user's label never replaces one in `selector` or `labels`.
+    Any other keyword argument becomes a field of the pod spec, unless it is None.
     """
-    shared, host_network = spec.daemonsets, host_network or (isinstance(section, Workload) and section.host_network)
-    if gpus_for and spec.cdi.nri_plugin_enabled:
-        annotations = {
-            **(annotations or {}),
-            f"nvidia.cdi.k8s.io/container.{gpus_for}": "management.nvidia.com/gpu=all",
-        }
-    root = spec.host_paths.root_fs
-    if root != "/" and any(mount.at == _HOST_ROOT for one in (*init, *containers) for mount in one.mounts):
-        init, containers = (
-            [replace(one, env={"HOST_ROOT": root, **one.env}) for one in group] for group in (init, containers)
-        )
+    shared = spec.daemonsets
+    if isinstance(section, Workload) and section.host_network:
+        host_network = True
+    pod_annotations = dict(annotations or {})
+    if gpu_container and spec.cdi.nri_plugin_enabled:
+        pod_annotations[f"nvidia.cdi.k8s.io/container.{gpu_container}"] = "management.nvidia.com/gpu=all"
+    root_fs = spec.host_paths.root_fs
+    mount_paths = {mount.mount_path for container in (*init_containers, *containers) for mount in container.mounts}
+    if root_fs != "/" and _HOST_ROOT in mount_paths:
+        init_containers = _with_host_root_env(init_containers, root_fs)
+        containers = _with_host_root_env(containers, root_fs)
     match_labels = merged({"app": name}, selector or {})
-    pod_labels = {**shared.labels, **(labels or {}), **match_labels}
+    required_labels = {**(labels or {}), **match_labels}
+    pod_labels = {**shared.labels, **required_labels}
     pod_spec = compact(
-        nodeSelector=dict(nodes),
+        nodeSelector=dict(node_selector),
         tolerations=[toleration.dump() for toleration in shared.tolerations],
         priorityClassName=shared.priority_class_name,
         securityContext=shared.pod_security_context and shared.pod_security_context.dump(),
-        runtimeClassName=gpus_for and runtime_class(spec, facts),
+        runtimeClassName=runtime_class(spec, facts) if gpu_container else None,
         hostNetwork=host_network,
-        dnsPolicy=host_network and "ClusterFirstWithHostNet",
+        dnsPolicy="ClusterFirstWithHostNet" if host_network else None,
     )
+    pod_spec |= {key: value for key, value in pod_fields.items() if value is not None}
+    pod_spec |= render_containers(init_containers, containers)
     template = {
-        "metadata": compact(labels=pod_labels, annotations={**(annotations or {}), **shared.annotations}),
-        "spec": pod_spec
-        | {key: value for key, value in pod.items() if value is not None}
-        | pod_parts(init, containers),
+        "metadata": compact(labels=pod_labels, annotations=pod_annotations | shared.annotations),
+        "spec": pod_spec,
     }
     return manifest(
         DAEMON_SET,
@@ -95,36 +104,43 @@ def daemon_set(
         spec={
             "selector": {"matchLabels": match_labels},
             "updateStrategy": strategy or update_strategy(spec),
-            "template": merged(tuned(template, section), {"metadata": {"labels": {**(labels or {}), **match_labels}}}),
+            "template": with_pod_settings(template, section, required_labels),
         },
     )
 
 
-def tuned(template: Json, section: PodSettings) -> Json:
-    """A pod's template with the operand's own settings."""
-    pod, (main, *others) = template["spec"], template["spec"]["containers"]
-    tolerations = [*pod.get("tolerations", [])]
-    tolerations += [one for toleration in section.tolerations if (one := toleration.dump()) not in tolerations]
-    security = compact(securityContext=merged(main.get("securityContext", {}), section.security_context))
-    chosen = compact(
-        nodeSelector={**section.node_selector, **pod.get("nodeSelector", {})},
-        tolerations=tolerations,
-        affinity=_combined(pod.get("affinity", {}), section.affinity),
+def _with_host_root_env(containers: Sequence[Container], root_fs: str) -> list[Container]:
+    return [replace(container, env={"HOST_ROOT": root_fs, **container.env}) for container in containers]
+
+
+def with_pod_settings(template: Json, section: PodSettings, required_labels: Mapping[str, str]) -> Json:
+    """Return the pod template with the user's settings applied. A podPatch cannot change `required_labels`."""
+    pod_spec = PodSpec(template["spec"])
+    main_container, *sidecars = pod_spec.containers
+    security_context = merged(main_container.get("securityContext", {}), section.security_context)
+    user_tolerations = [toleration.dump() for toleration in section.tolerations]
+    new_tolerations = [toleration for toleration in user_tolerations if toleration not in pod_spec.tolerations]
+    overrides = compact(
+        nodeSelector={**section.node_selector, **pod_spec.node_selector},
+        tolerations=pod_spec.tolerations + new_tolerations,
+        affinity=_merge_affinity(pod_spec.affinity or {}, section.affinity),
         priorityClassName=section.priority_class_name,
         securityContext=section.pod_security_context and section.pod_security_context.dump(),
-        containers=[main | security, *others],
+        containers=[main_container | compact(securityContext=security_context), *map(dict, sidecars)],
     )
-    return patched({**template, "spec": pod | chosen}, as_template(section.pod_patch))
+    template = patched({**template, "spec": pod_spec | overrides}, as_template(section.pod_patch))
+    return merged(template, {"metadata": {"labels": dict(required_labels)}})
 
 
-def _combined(ours: Json, theirs: Json) -> Json:
-    """A user's node affinity replaces ours, which every GPU node meets. Rules about pods add up."""
-    result = merged(ours, theirs)
+def _merge_affinity(default: Json, user_affinity: Json) -> Json:
+    """The user's node affinity replaces the default, which every GPU node meets. Pod affinity terms are appended."""
+    affinity = merged(default, user_affinity)
     for kind in ("podAffinity", "podAntiAffinity"):
-        for strength, terms in ours.get(kind, {}).items():
-            added = dig(theirs, kind, strength)
-            result = merged(result, {kind: {strength: terms + (added if isinstance(added, list) else [])}})
-    return result
+        for requirement, default_terms in default.get(kind, {}).items():
+            user_terms = dig(user_affinity, kind, requirement)
+            terms = default_terms + user_terms if isinstance(user_terms, list) else list(default_terms)
+            affinity = merged(affinity, {kind: {requirement: terms}})
+    return affinity
 
 
 def update_strategy(spec: ClusterPolicySpec, max_unavailable: str = "") -> Json:

@@ -1,4 +1,4 @@
-"""How an operand's pod gets at GPUs that jobs are using: through NVIDIA's runtime, or by a claim with admin access."""
+"""This module gives an operand access to GPUs that jobs may be using, through NVIDIA's runtime or a DRA claim."""
 
 from __future__ import annotations
 
@@ -15,36 +15,43 @@ from .init_containers import await_toolkit
 from .operand import Facts
 from .resources import READ, rule
 
-GPU_DRIVER, DOMAIN_DRIVER = "gpu.nvidia.com", "compute-domain.nvidia.com"
+GPU_DRIVER = "gpu.nvidia.com"
+DOMAIN_DRIVER = "compute-domain.nvidia.com"
 
 
 class GpuAccess(NamedTuple):
-    # Arguments for `daemon_set`.
-    pod: Json
-    init: Sequence[Container] = ()
+    """A GpuAccess holds everything that an operand has to add so that its container sees GPUs."""
+
+    daemon_set_args: Json
+    init_containers: Sequence[Container] = ()
     claim: str = ""
     objects: Sequence[Manifest] = ()
     rules: Sequence[Json] = ()
 
 
-def stack_suffix(facts: Facts) -> str:
-    """What tells the names of a GPUCluster's DCGM and exporter from those of a ClusterPolicy's."""
+def dra_suffix(facts: Facts) -> str:
+    """Return the suffix that distinguishes the DCGM operands of a GPUCluster from those of a ClusterPolicy."""
     return "-dra" if facts.dra_version else ""
 
 
-def all_gpus(
-    spec: ClusterPolicySpec, facts: Facts, template: str, container: str, markers: Mount | None = None
+def access_to_all_gpus(
+    spec: ClusterPolicySpec, facts: Facts, template_name: str, container_name: str, markers: Mount | None = None
 ) -> GpuAccess:
+    """Give a container access to all GPUs of its node, in the way that the cluster allocates them."""
     if not facts.dra_version:
-        return GpuAccess({"gpus_for": container}, [await_toolkit(spec, markers)])
-    access = admin_claim(facts, template, "admin-gpus", allocationMode="All")
+        return GpuAccess({"gpu_container": container_name}, [await_toolkit(spec, markers)])
+    access = admin_claim(facts, template_name, "admin-gpus", allocationMode="All")
     return access._replace(rules=[rule(CLAIM_TEMPLATE.group, "resourceclaims", READ)])
 
 
-def admin_claim(facts: Facts, template: str, claim: str, **amount: object) -> GpuAccess:
-    devices = {"deviceClassName": GPU_DRIVER, "adminAccess": True, **amount}
-    request = {"name": claim, **(devices if facts.dra_version.endswith("/v1beta1") else {"exactly": devices})}
-    content = {"spec": {"devices": {"requests": [request]}}}
-    obj = manifest(CLAIM_TEMPLATE.at(facts.dra_version), template, facts.namespace, spec=content)
-    pod = {"resourceClaims": [{"name": claim, "resourceClaimTemplateName": template}]}
-    return GpuAccess(pod, claim=claim, objects=[obj])
+def admin_claim(facts: Facts, template_name: str, claim: str, **allocation: object) -> GpuAccess:
+    """Request GPUs with DRA's admin access, which does not take them away from jobs."""
+    devices = {"deviceClassName": GPU_DRIVER, "adminAccess": True, **allocation}
+    if facts.dra_version.endswith("/v1beta1"):
+        request = {"name": claim, **devices}
+    else:
+        request = {"name": claim, "exactly": devices}
+    template_spec = {"spec": {"devices": {"requests": [request]}}}
+    claim_template = manifest(CLAIM_TEMPLATE.at(facts.dra_version), template_name, facts.namespace, spec=template_spec)
+    resource_claims = [{"name": claim, "resourceClaimTemplateName": template_name}]
+    return GpuAccess({"resourceClaims": resource_claims}, claim=claim, objects=[claim_template])

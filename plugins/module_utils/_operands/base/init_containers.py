@@ -1,4 +1,4 @@
-"""The init containers that validate a stage of a node, or wait until it has been."""
+"""This module builds the init containers that validate a component of a node, or wait until it is validated."""
 
 from __future__ import annotations
 
@@ -13,66 +13,73 @@ from ..._common.data import Json
 from . import scripts
 from .containers import (
     AS_ROOT,
-    BOTH_WAYS,
-    CREATE,
-    FROM_HOST,
+    BIDIRECTIONAL,
+    DIRECTORY_OR_CREATE,
+    HOST_TO_CONTAINER,
     POD_NAMESPACE,
     PRIVILEGED,
+    RUN_NVIDIA_FROM_HOST,
     SELINUX_S0,
     Container,
     Env,
     Mount,
     env_of,
-    host,
+    host_path,
     shell,
 )
 from .daemon_set import host_root
 
 DAEMONS_GATE = "gpufleet-await-daemons"
-MARKERS = host(scripts.VALIDATIONS, kind=CREATE, propagation=BOTH_WAYS)
+# These all mount the directory of marker files, such as driver-ready. They differ only in mount propagation.
+MARKERS = host_path(scripts.VALIDATIONS, path_type=DIRECTORY_OR_CREATE)
+MARKERS_FROM_HOST = host_path(scripts.VALIDATIONS, path_type=DIRECTORY_OR_CREATE, propagation=HOST_TO_CONTAINER)
+MARKERS_BIDIRECTIONAL = host_path(scripts.VALIDATIONS, path_type=DIRECTORY_OR_CREATE, propagation=BIDIRECTIONAL)
 
 
 def await_daemons(image: Image, resources: Resources) -> Container:
-    """NVIDIA's binary trusts a host's nvidia-smi, which works before Fabric Manager does."""
+    """Return an init container that waits for the driver's daemons.
+
+    NVIDIA's validator trusts a host's nvidia-smi, which works before Fabric Manager does.
+    """
     return Container(
         DAEMONS_GATE,
         image,
         command=shell(scripts.AWAIT_DAEMONS),
         env={"NVIDIA_VISIBLE_DEVICES": "void"},
-        mounts=[MARKERS],
+        mounts=[MARKERS_BIDIRECTIONAL],
         resources=resources,
-        security=PRIVILEGED | AS_ROOT,
+        security_context=PRIVILEGED | AS_ROOT,
     )
 
 
-def validate_driver(spec: ClusterPolicySpec, *, driver_dir_kind: str = "") -> Container:
-    """Waits for a working driver, on the host or in a container, and writes driver-ready."""
+def validate_driver(spec: ClusterPolicySpec, *, driver_dir_type: str = "") -> Container:
+    """Return an init container that waits for a working host or container driver, and writes driver-ready."""
     driver_dir = spec.host_paths.driver_install_dir
-    moved = driver_dir if driver_dir != DEFAULTS.host_paths.driver_install_dir else None
+    custom_driver_dir = driver_dir if driver_dir != DEFAULTS.host_paths.driver_install_dir else None
     env: Env = {
         "WITH_WAIT": "true",
         "OPERATOR_NAMESPACE": POD_NAMESPACE,
-        "DRIVER_INSTALL_DIR": moved,
-        "DRIVER_INSTALL_DIR_CTR_PATH": moved,
+        "DRIVER_INSTALL_DIR": custom_driver_dir,
+        "DRIVER_INSTALL_DIR_CTR_PATH": custom_driver_dir,
     }
     mounts = [
         host_root(spec),
-        host(posixpath.join(spec.host_paths.root_fs, "dev/char"), "/host-dev-char"),
-        host(driver_dir, kind=driver_dir_kind, propagation=FROM_HOST),
+        host_path(posixpath.join(spec.host_paths.root_fs, "dev/char"), "/host-dev-char"),
+        host_path(driver_dir, path_type=driver_dir_type, propagation=HOST_TO_CONTAINER),
     ]
     return validation_stage(spec, "driver", spec.validator.driver, env, mounts, SELINUX_S0)
 
 
 def await_toolkit(spec: ClusterPolicySpec, markers: Mount | None = None) -> Container:
-    """Holds a pod back until containers on its node can use GPUs."""
+    """Return an init container that waits until containers on the node can use GPUs."""
     return Container(
         "toolkit-validation",
         spec.validator,
         command=shell(scripts.AWAIT_TOOLKIT),
         env=env_of(spec.validator.toolkit.env),
-        mounts=[markers or host("/run/nvidia", kind="Directory", propagation=FROM_HOST)],
+        mounts=[markers or RUN_NVIDIA_FROM_HOST],
         resources=spec.validator.resources,
-        security=PRIVILEGED | AS_ROOT,
+        security_context=PRIVILEGED | AS_ROOT,
     )
 
 
@@ -82,15 +89,16 @@ def validation_stage(
     stage: Stage,
     env: Env,
     mounts: Sequence[Mount] = (),
-    security: Json | None = None,
+    security_context: Json | None = None,
 ) -> Container:
+    """Return an init container that runs NVIDIA's validator for one component."""
     return Container(
         f"{component}-validation",
         spec.validator,
         command=["sh", "-c"],
         args=["nvidia-validator"],
         env={"COMPONENT": component, **env, **env_of(stage.env)},
-        mounts=[*mounts, MARKERS],
+        mounts=[*mounts, MARKERS_BIDIRECTIONAL],
         resources=spec.validator.resources,
-        security=PRIVILEGED | AS_ROOT | (security or {}),
+        security_context=PRIVILEGED | AS_ROOT | (security_context or {}),
     )

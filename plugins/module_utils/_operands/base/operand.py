@@ -1,4 +1,4 @@
-"""What a builder is given, and what it returns."""
+"""This module defines Facts, which a builder takes beside the spec, and Operand, which it returns."""
 
 from __future__ import annotations
 
@@ -11,62 +11,65 @@ from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
 from .placement import Placement
 
+# This is the content of a ConfigMap, which maps file names to their text.
 Files = Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class DriverDaemonSet:
-    """The DaemonSet of the nodes that need the same driver image."""
+    """A DriverDaemonSet describes the DaemonSet for a group of nodes that need the same driver image."""
 
     name: str
     placement: Placement
-    # The spec no longer describes it, but nodes still run it.
+    # A kept DaemonSet is no longer in the spec, but nodes still run its pods.
     is_kept: bool = False
-    # The digests and images that stand for ours, since its nodes had them before a takeover.
+    # This maps our digests and images to the equivalent ones that the nodes had before a takeover.
     aliases: Mapping[str, str] = field(default_factory=dict)
-    # By container, the checksums that stand for ours, since release 0.1.0 wrote them for the same files.
+    # For each container, this maps our checksums to those that release 0.1.0 wrote for the same files.
     checksum_aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    # What its live pod template calls a precompiled driver's kernel.
+    # This is the value of the kernel label in the existing pod template of a precompiled driver.
     kernel_label: str = ""
 
 
 @dataclass(frozen=True)
 class OpenShift:
+    """This class holds the facts that only an OpenShift cluster has."""
+
     version: str
-    # The cluster's proxy as variables, and whether that has an authority of its own.
+    # These environment variables configure the cluster-wide proxy, which may have its own CA bundle.
     proxy: Mapping[str, str] = field(default_factory=dict)
     has_trusted_ca: bool = False
-    # The driver toolkit's image by RHCOS version. None where the cluster has no toolkit.
+    # This maps RHCOS versions to Driver Toolkit images. It is None if the cluster has no Driver Toolkit.
     toolkit_images: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
 class Facts:
-    """What builders need to know of the cluster."""
+    """Facts hold what the builders need to know about the cluster."""
 
     namespace: str
     runtime: str = "containerd"
-    # By name, as they will be once this run is over.
+    # This maps the names of ConfigMaps to the content that they will have after this run.
     config_maps: Mapping[str, Files] = field(default_factory=dict)
     driver_sets: Sequence[DriverDaemonSet] = ()
     needs_nfd: bool = False
     has_service_monitors: bool = False
-    # k3s, rke2 or microk8s, where all GPU nodes run its own containerd.
+    # This is k3s, rke2 or microk8s if every GPU node runs that distribution's containerd.
     distribution: str = ""
     openshift: OpenShift | None = None
-    # The operating systems of the nodes that the vGPU manager is for.
+    # These are the operating systems of the nodes that need the vGPU manager.
     vgpu_systems: Sequence[str] = ()
-    # The Helm release in NFD's selectors, and what the names of its objects start with.
+    # NFD's selectors contain the name of a Helm release, and the names of its objects share a prefix.
     nfd_instance: str = "gpu-operator"
     nfd_name: str = "gpu-operator-node-feature-discovery"
-    # For a GPUCluster: the API version of claims, and the other namespaces in which its controller finds daemons.
+    # Only a GPUCluster has an API version for claims, and additional namespaces with ComputeDomain daemons.
     dra_version: str = ""
     daemon_namespaces: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class WantedServiceAccount:
-    """A ServiceAccount that an operand wants. `option` is where the user chooses it."""
+    """This class describes a ServiceAccount that an operand needs. `option` is its path in the spec."""
 
     name: str
     default_name: str
@@ -77,17 +80,19 @@ class WantedServiceAccount:
 
     @classmethod
     def fixed(cls, name: str) -> WantedServiceAccount:
-        """One whose name the user cannot choose."""
+        """Return a ServiceAccount that the user cannot configure."""
         return cls(name, name, "", is_fixed=True)
 
     @classmethod
-    def chosen(cls, section: str, choice: ServiceAccount, default_name: str) -> WantedServiceAccount:
-        option = f"{section}.serviceAccount.".removeprefix(".")
-        return cls(choice.name or default_name, default_name, option, choice.create is not False, choice.annotations)
+    def from_spec(cls, section_path: str, settings: ServiceAccount, default_name: str) -> WantedServiceAccount:
+        """Return the ServiceAccount that the user configured in the section at `section_path`."""
+        option = f"{section_path}.serviceAccount." if section_path else "serviceAccount."
+        create = settings.create is not False
+        return cls(settings.name or default_name, default_name, option, create, settings.annotations)
 
 
 class Layer(IntEnum):
-    """A layer's pods need the layers below it, to stop as well as to start. Teardown goes from the top."""
+    """The pods of a layer need the lower layers both to start and to stop, so teardown begins at the top."""
 
     DRIVER = 0
     RUNTIME = 1
@@ -96,25 +101,25 @@ class Layer(IntEnum):
 
 @dataclass(frozen=True)
 class Operand:
-    """Objects that are deployed, judged and removed together."""
+    """An Operand is a group of objects that are deployed, checked for readiness and removed together."""
 
     name: str
     objects: Sequence[Manifest]
-    # A disabled operand still lists them, so that a user's is handed back.
+    # A disabled operand still lists its ServiceAccounts, so that one that belongs to the user is released.
     accounts: Sequence[WantedServiceAccount] = ()
     enabled: bool = True
     layer: Layer = Layer.CLIENT
-    # Why its workloads have to stay as they are, if they do.
+    # If this is set, the operand's workloads are not updated, and it says why.
     blocked: str = ""
-    # Workloads that are no longer wanted, but stay as they are for now.
+    # These workloads are no longer desired, but are not pruned yet.
     kept: Sequence[Key] = ()
-    # By the name of a workload or a binding, where its account is not the first.
+    # This maps the name of a workload or a binding to its ServiceAccount. The default is the first in the list.
     runs_as: Mapping[str, WantedServiceAccount] = field(default_factory=dict)
-    # What has to be written before its workloads, beyond their rights and what their pods name.
+    # These objects are applied before the workloads, in addition to their RBAC and what their pods refer to.
     needs: Sequence[Key] = ()
-    # Whether a restart of its pod takes the GPUs from the node's virtual machines.
+    # This is true if a restart of the operand's pod takes the GPUs away from the node's virtual machines.
     holds_gpus: bool = False
-    # The DaemonSets whose restart harms a node's GPU jobs. They are OnDelete, and a run replaces pods on idle nodes.
+    # A restart of these DaemonSets disrupts GPU jobs. They are OnDelete, and their pods are replaced on idle nodes.
     idle_only: Sequence[str] = ()
 
     def account_of(self, obj: Manifest) -> WantedServiceAccount:

@@ -1,7 +1,7 @@
-"""Which driver DaemonSet serves a node, as labels that we write and keep.
+"""This module defines the node labels that assign a node to a driver DaemonSet, and names those DaemonSets.
 
-Kubernetes deletes a pod whose node stops matching, even under OnDelete. A driver that selected on NFD's labels, or on
-a user's, would go whenever those change.
+Kubernetes deletes a pod whose node stops matching its selector, even under OnDelete. Drivers therefore select only on
+labels that we write: a change of NFD's labels or a user's must not remove a driver.
 """
 
 from __future__ import annotations
@@ -17,39 +17,53 @@ from ..._k8s.names import PREFIX
 from ..._k8s.pod_spec import PodSpec
 from ..._k8s.views import Node
 
-# The pool of the ClusterPolicy's own driver. No resource can have this name.
+# This is the pool of the ClusterPolicy's own driver. No NVIDIADriver can have a name with capital letters.
 POLICY_POOL = "ClusterPolicy"
 DAEMON_SET_NAME = "nvidia-driver-daemonset"
 KERNEL_LABEL = "nvidia.com/precompiled.kernel-version"
 
-_POOL, _OS, _KERNEL = (f"{PREFIX}driver-{part}" for part in ("pool", "os", "kernel"))
-_ANY_KERNEL, _RHCOS = "any", "rhcos-"
-_SAFE_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_POOL_KEY = f"{PREFIX}driver-pool"
+_OS_KEY = f"{PREFIX}driver-os"
+_KERNEL_KEY = f"{PREFIX}driver-kernel"
+_ANY_KERNEL = "any"
+_RHCOS_PREFIX = "rhcos-"
+_SAFE_CHARACTERS = "bcdfghjklmnpqrstvwxz2456789"
+_FNV_OFFSET_BASIS = 0x811C9DC5
+_FNV_PRIME = 0x01000193
 
 
 class Placement(NamedTuple):
+    """A Placement identifies the driver that a node needs, by its pool, operating system and kernel."""
+
     pool: str
     os_tag: str
-    # Only for a precompiled driver.
+    # Only a precompiled driver is tied to a kernel.
     kernel: str = ""
-    # Only for a driver that OpenShift's toolkit builds. It stands for a kernel, and shares that label.
+    # Only a driver built by OpenShift's Driver Toolkit has an RHCOS version, which is stored in the kernel's label.
     rhcos: str = ""
 
     @classmethod
     def of(cls, labels: Mapping[str, str]) -> Placement | None:
-        """From a node's labels or a pod's node selector."""
-        pool, os_tag, kernel = labels.get(_POOL), labels.get(_OS), labels.get(_KERNEL)
+        """Read a placement from a node's labels or a pod's node selector, or return None if they hold none."""
+        pool, os_tag, kernel = labels.get(_POOL_KEY), labels.get(_OS_KEY), labels.get(_KERNEL_KEY)
         if not (pool and os_tag and kernel):
             return None
-        if kernel.startswith(_RHCOS):
-            return cls(pool, os_tag, rhcos=kernel.removeprefix(_RHCOS))
+        if kernel.startswith(_RHCOS_PREFIX):
+            return cls(pool, os_tag, rhcos=kernel.removeprefix(_RHCOS_PREFIX))
         return cls(pool, os_tag, "" if kernel == _ANY_KERNEL else kernel)
 
     @property
     def labels(self) -> dict[str, str]:
-        owner = {} if self.pool == POLICY_POOL else {OWNER_LABEL: self.pool}
-        kernel = self.kernel or (_RHCOS + self.rhcos if self.rhcos else _ANY_KERNEL)
-        return {_POOL: self.pool, _OS: self.os_tag, _KERNEL: kernel, **owner}
+        if self.kernel:
+            kernel = self.kernel
+        elif self.rhcos:
+            kernel = _RHCOS_PREFIX + self.rhcos
+        else:
+            kernel = _ANY_KERNEL
+        labels = {_POOL_KEY: self.pool, _OS_KEY: self.os_tag, _KERNEL_KEY: kernel}
+        if self.pool != POLICY_POOL:
+            labels[OWNER_LABEL] = self.pool
+        return labels
 
     def __str__(self) -> str:
         owner = "the ClusterPolicy" if self.pool == POLICY_POOL else f"the pool {self.pool}"
@@ -57,7 +71,7 @@ class Placement(NamedTuple):
 
     @property
     def build(self) -> str:
-        """What the driver image's tag ends in."""
+        """Return the suffix of the driver image's tag."""
         return f"{self.kernel}-{self.os_tag}" if self.kernel else self.os_tag
 
 
@@ -66,42 +80,57 @@ def placement_of(node: Node) -> Placement | None:
 
 
 def placement_in(pod_spec: PodSpec) -> Placement | None:
-    return Placement.of(pod_spec.get("nodeSelector", {}))
+    return Placement.of(pod_spec.node_selector)
 
 
 def placement_patch(placement: Placement | None) -> dict[str, str | None]:
-    return {**dict.fromkeys((_POOL, _OS, _KERNEL, OWNER_LABEL)), **(placement.labels if placement else {})}
+    """Return a merge patch for a node's labels that replaces its placement, or removes it if None is given."""
+    patch: dict[str, str | None] = dict.fromkeys((_POOL_KEY, _OS_KEY, _KERNEL_KEY, OWNER_LABEL))
+    if placement:
+        patch.update(placement.labels)
+    return patch
 
 
-def as_name(text: str) -> str:
-    """A kernel version or a system as part of an object's name."""
+def sanitize_name(text: str) -> str:
+    """Turn a kernel version or an operating system into a part of an object's name."""
     return re.sub(r"(x86_64|aarch64)(_64k)?", "", text).replace("_", ".").removesuffix(".").lower()
 
 
 def policy_set_name(placement: Placement) -> str:
+    """Return the name that the GPU Operator gives a ClusterPolicy's driver DaemonSet."""
     parts = (placement.rhcos,) if placement.rhcos else (placement.kernel, placement.os_tag)
-    return "-".join(as_name(part) for part in (DAEMON_SET_NAME, *parts) if part)
+    return "-".join(sanitize_name(part) for part in (DAEMON_SET_NAME, *parts) if part)
 
 
 def pool_set_name(placement: Placement, driver_type: str, uid: str) -> str:
-    """The GPU Operator's name, which ends in a 32-bit FNV-1a hash with each digit turned into a letter."""
-    number = 0x811C9DC5
-    for byte in "-".join(filter(None, (uid, placement.kernel, placement.rhcos))).encode():
-        number = (number ^ byte) * 0x01000193 % 2**32
-    suffix = "-" + "".join(_SAFE_LETTERS[ord(digit) % len(_SAFE_LETTERS)] for digit in str(number))
-    return f"nvidia-{driver_type}-driver-{as_name(placement.os_tag)}"[: 63 - len(suffix)] + suffix
+    """Return the name that the GPU Operator gives an NVIDIADriver's DaemonSet."""
+    suffix = "-" + _name_hash("-".join(part for part in (uid, placement.kernel, placement.rhcos) if part))
+    prefix = f"nvidia-{driver_type}-driver-{sanitize_name(placement.os_tag)}"
+    return prefix[: 63 - len(suffix)] + suffix
+
+
+def _name_hash(text: str) -> str:
+    """Return the 32-bit FNV-1a hash of the text, with each decimal digit encoded as a character safe in names."""
+    value = _FNV_OFFSET_BASIS
+    for byte in text.encode():
+        value = (value ^ byte) * _FNV_PRIME % 2**32
+    return "".join(_SAFE_CHARACTERS[ord(digit) % len(_SAFE_CHARACTERS)] for digit in str(value))
 
 
 def distinct_name(name: str, placement: Placement, taken: Collection[str]) -> str:
-    """Cleaning drops the architecture and the case, so two placements can come to one name, or to an invalid one."""
+    """Return `name`, or a variant that ends in a checksum if it is taken or invalid.
+
+    Sanitizing drops the architecture and the case, so two placements can produce the same name.
+    """
     if name not in taken and re.fullmatch(DNS_NAME, name):
         return name
-    return f"{re.sub(r'[^a-z0-9]+', '-', name)[:54].rstrip('-')}-{checksum(placement)[:8]}"
+    prefix = re.sub(r"[^a-z0-9]+", "-", name)[:54].rstrip("-")
+    return f"{prefix}-{checksum(placement)[:8]}"
 
 
 def kernel_label(kernel: str, taken: Collection[str]) -> str:
-    """The GPU Operator's label value, unless that is invalid or stands for another kernel already."""
-    cleaned = as_name(kernel)
-    if cleaned not in taken and cleaned[:1].isalnum() and cleaned[-1:].isalnum():
-        return cleaned
+    """Return the GPU Operator's label value for a kernel, or a variant with a checksum if it is taken or invalid."""
+    sanitized = sanitize_name(kernel)
+    if sanitized not in taken and sanitized[:1].isalnum() and sanitized[-1:].isalnum():
+        return sanitized
     return f"{kernel[:54]}-{checksum(kernel)[:8]}"

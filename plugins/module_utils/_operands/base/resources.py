@@ -1,4 +1,4 @@
-"""The small objects around a workload: rights, Services, ServiceMonitors and ConfigMaps."""
+"""This module builds the objects that accompany a workload: RBAC, Services, ServiceMonitors and ConfigMaps."""
 
 from __future__ import annotations
 
@@ -23,35 +23,43 @@ from ..._k8s.views import manifest
 from .operand import Facts, Files
 
 READ = "get list watch"
-SCRAPE = {"prometheus.io/scrape": "true"}
+SCRAPE_ANNOTATIONS = {"prometheus.io/scrape": "true"}
 
 
 def rule(group: str, resources: str, verbs: str, names: str = "") -> Json:
+    """Return an RBAC rule. `resources`, `verbs` and `names` are lists separated by spaces."""
     return compact(apiGroups=[group], resources=resources.split(), verbs=verbs.split(), resourceNames=names.split())
 
 
 READ_NODES = rule("", "nodes", READ)
-READ_VERSION = rule("config.openshift.io", "clusterversions", "get list")
-# OpenShift admits a privileged pod only with this. Elsewhere it grants nothing.
+READ_CLUSTER_VERSION = rule("config.openshift.io", "clusterversions", "get list")
+# OpenShift admits a privileged pod only with this rule. On other clusters it grants nothing.
 RUN_PRIVILEGED = rule("security.openshift.io", "securitycontextconstraints", "use", "privileged")
 
 
 def rbac_objects(
-    name: str, facts: Facts, *, local: Sequence[Json] = (), cluster: Sequence[Json] = ()
+    name: str, facts: Facts, *, role_rules: Sequence[Json] = (), cluster_rules: Sequence[Json] = ()
 ) -> list[Manifest]:
-    """Roles and their bindings. The plan fills in the subjects, once it has judged the operand's account."""
-    roles = ((ROLE, local), (CLUSTER_ROLE, cluster))
-    return [obj for role, rules in roles if rules for obj in granted(role, name, facts.namespace, rules)]
+    """Return a Role and a ClusterRole with their bindings, leaving out one that has no rules.
+
+    The planner fills in the bindings' subjects once it has checked the operand's ServiceAccount.
+    """
+    objects = []
+    if role_rules:
+        objects += role_and_binding(ROLE, name, facts.namespace, role_rules)
+    if cluster_rules:
+        objects += role_and_binding(CLUSTER_ROLE, name, facts.namespace, cluster_rules)
+    return objects
 
 
-def granted(
-    role: Kind, name: str, namespace: str, rules: Sequence[Json], subjects: Sequence[Json] = ()
+def role_and_binding(
+    role_kind: Kind, name: str, namespace: str, rules: Sequence[Json], subjects: Sequence[Json] = ()
 ) -> list[Manifest]:
-    binding = ROLE_BINDING if role == ROLE else CLUSTER_ROLE_BINDING
-    reference = {"apiGroup": role.group, "kind": role.name, "name": name}
+    binding_kind = ROLE_BINDING if role_kind == ROLE else CLUSTER_ROLE_BINDING
+    role_ref = {"apiGroup": role_kind.group, "kind": role_kind.name, "name": name}
     return [
-        manifest(role, name, namespace, rules=list(rules)),
-        manifest(binding, name, namespace, roleRef=reference, subjects=list(subjects)),
+        manifest(role_kind, name, namespace, rules=list(rules)),
+        manifest(binding_kind, name, namespace, roleRef=role_ref, subjects=list(subjects)),
     ]
 
 
@@ -63,14 +71,14 @@ def service(
     app: str, facts: Facts, port_name: str, port: int, annotations: dict[str, str] | None = None, **spec: str
 ) -> Manifest:
     ports = [{"name": port_name, "port": port, "targetPort": port, "protocol": "TCP"}]
-    content = {"selector": {"app": app}, "ports": ports, **spec}
-    return manifest(SERVICE, app, facts.namespace, labels={"app": app}, annotations=annotations, spec=content)
+    service_spec = {"selector": {"app": app}, "ports": ports, **spec}
+    return manifest(SERVICE, app, facts.namespace, labels={"app": app}, annotations=annotations, spec=service_spec)
 
 
 def service_monitors(
     app: str, facts: Facts, job_label: str, endpoint: Json, labels: dict[str, str] | None = None
 ) -> list[Manifest]:
-    """The Service's monitor, where the cluster has that kind."""
+    """Return the ServiceMonitor for the Service `app`, or nothing if the cluster lacks that CRD."""
     spec = {
         "jobLabel": job_label,
         "selector": {"matchLabels": {"app": app}},

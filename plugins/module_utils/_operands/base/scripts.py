@@ -1,6 +1,9 @@
-"""The shell scripts in the operands' pods. They are constants: settings reach them only as arguments and variables.
+"""This module holds the shell scripts that run in the operands' pods.
 
-Operands on one node signal each other with files in /run/nvidia/validations.
+The scripts are constants, which get their settings only as arguments and environment variables. Any edit to one, even
+to a comment in it, restarts the pods that run it.
+
+Operands on one node signal each other with marker files in /run/nvidia/validations.
 """
 
 from __future__ import annotations
@@ -8,7 +11,7 @@ from __future__ import annotations
 VALIDATIONS = "/run/nvidia/validations"
 
 
-def _await(marker: str) -> str:
+def _await_marker(marker: str) -> str:
     return f"""\
 while [ ! -f {VALIDATIONS}/{marker} ]; do
   echo "Waiting for the validator to write {marker}"
@@ -17,9 +20,9 @@ done
 """
 
 
-# driver-ready assigns the variables that say where the driver is.
-_LOAD_DRIVER_FACTS = f"""\
-{_await("driver-ready")}\
+# The file driver-ready assigns the variables that say where the driver is installed.
+_SOURCE_DRIVER_READY = f"""\
+{_await_marker("driver-ready")}\
 cat {VALIDATIONS}/driver-ready
 set -a
 # shellcheck source=/dev/null
@@ -27,11 +30,11 @@ set -a
 set +a
 """
 
-AWAIT_TOOLKIT = _await("toolkit-ready")
+AWAIT_TOOLKIT = _await_marker("toolkit-ready")
 
 DAEMONS_SAY = "The driver's daemons say:"
 
-# A driver that writes no status passes.
+# This script does not wait for a driver that writes no status file.
 AWAIT_DAEMONS = f"""\
 while daemons="$(cat {VALIDATIONS}/.driver-daemons-status 2>/dev/null)" && [ "$daemons" != Ready ]; do
   echo "Waiting for the driver's daemons, which say: $daemons"
@@ -40,14 +43,14 @@ done
 """
 
 START_TOOLKIT = f"""\
-{_LOAD_DRIVER_FACTS}\
+{_SOURCE_DRIVER_READY}\
 # Restarting containerd at once can put this container into a crash loop.
 sleep 5
 exec "$@"
 """
 
 START_DEVICE_PLUGIN = f"""\
-{_LOAD_DRIVER_FACTS}\
+{_SOURCE_DRIVER_READY}\
 if grep -q '^gdrdrv ' /proc/modules; then
   export GDRCOPY_ENABLED="${{GDRCOPY_ENABLED:-true}}"
 fi
@@ -58,7 +61,7 @@ exec "$@"
 """
 
 START_MIG_MANAGER = f"""\
-{_LOAD_DRIVER_FACTS}\
+{_SOURCE_DRIVER_READY}\
 export WITH_SHUTDOWN_HOST_GPU_CLIENTS="${{IS_HOST_DRIVER:-false}}"
 exec "$@"
 """
@@ -109,8 +112,8 @@ printf '%s: %s\\n' \\
 mv .driver-ctr-ready.new .driver-ctr-ready
 """
 
-# A further module is built against the driver's sources, and links to the loaded driver.
-AFTER_DRIVER = """\
+# An additional kernel module is built against the driver's sources, and links to the loaded driver.
+START_AFTER_DRIVER = """\
 until [ -d /run/nvidia/driver/usr/src ] && grep -q '^nvidia ' /proc/modules; do
   echo "Waiting for the driver"
   sleep 10
@@ -122,7 +125,7 @@ PROBE_MODULE = 'grep -q "^$1 " /proc/modules\n'
 
 TOOLKIT_DIRECTORY = "/mnt/shared-nvidia-driver-toolkit"
 
-# The driver's container puts its sources and this program there.
+# The driver container copies its sources and ocp_dtk_entrypoint into the shared directory.
 BUILD_IN_TOOLKIT = f"""\
 while [ ! -f {TOOLKIT_DIRECTORY}/dir_prepared ]; do
   echo "Waiting for the driver's sources"
@@ -131,9 +134,9 @@ done
 exec {TOOLKIT_DIRECTORY}/ocp_dtk_entrypoint dtk-build-driver
 """
 
-# The arguments are a kind of workload, and the marker that a node of that kind needs.
+# The arguments are a workload type and the marker file to wait for on a node of that type.
 AWAIT_SANDBOX = f"""\
-{_await("workload-type")}\
+{_await_marker("workload-type")}\
 [ "$(cat {VALIDATIONS}/workload-type)" = "$1" ] || exit 0
 while [ ! -f "{VALIDATIONS}/$2" ]; do
   echo "Waiting for the validator to write $2"

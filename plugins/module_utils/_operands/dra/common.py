@@ -1,31 +1,23 @@
-"""What the parts of NVIDIA's DRA driver have in common."""
+"""This module holds what the components of NVIDIA's DRA driver share."""
 
 from __future__ import annotations
 
 from ..._api.gpu_cluster import DraDriver
-from ..._k8s.kinds import DEVICE_CLASS
-from ..._k8s.objects import Manifest
-from ..._k8s.views import manifest
 from ..base.containers import POD_NAMESPACE, Env
-from ..base.operand import Facts
 
-PART_OF = {"app.kubernetes.io/name": "nvidia-dra-driver"}
-DOMAINS = "resource.nvidia.com"
+APP_NAME_LABEL = {"app.kubernetes.io/name": "nvidia-dra-driver"}
+COMPUTE_DOMAIN_GROUP = "resource.nvidia.com"
 
 
 def common_env(driver: DraDriver, metrics_port: int) -> Env:
-    gates = ",".join(f"{name}={str(is_on).lower()}" for name, is_on in sorted(driver.feature_gates.items()))
+    feature_gates = ",".join(
+        f"{name}={str(is_enabled).lower()}" for name, is_enabled in sorted(driver.feature_gates.items())
+    )
     return {
         "HTTP_ENDPOINT": f":{metrics_port}",
         "METRICS_PATH": "/metrics",
         "LOG_VERBOSITY": "4",
         "NAMESPACE": POD_NAMESPACE,
         "NVIDIA_VISIBLE_DEVICES": "void",
-        "FEATURE_GATES": gates or None,
+        "FEATURE_GATES": feature_gates or None,
     }
-
-
-def device_class(name: str, facts: Facts, driver: str, **attributes: object) -> Manifest:
-    tests = [f"device.attributes['{driver}'].{key} == {value!r}" for key, value in attributes.items()]
-    expression = " && ".join([f"device.driver == '{driver}'", *tests])
-    return manifest(DEVICE_CLASS.at(facts.dra_version), name, spec={"selectors": [{"cel": {"expression": expression}}]})

@@ -1,4 +1,4 @@
-"""What NVIDIA's controller calls the daemons of a ComputeDomain, and the rights that they need."""
+"""This module identifies the daemons that NVIDIA's controller starts for a ComputeDomain, and builds their RBAC."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
 from ..._k8s.views import manifest
 from ..base.resources import READ, rule
-from .common import DOMAINS
+from .common import COMPUTE_DOMAIN_GROUP
 
-# The label that holds a domain's UID, and the finalizer on all that is made for it.
-DOMAIN = f"{DOMAINS}/computeDomain"
-# It is built into the controller's image.
+# This is both the label that holds a ComputeDomain's UID and the finalizer on the objects created for it.
+DOMAIN = f"{COMPUTE_DOMAIN_GROUP}/computeDomain"
+# This name is hard-coded in the controller's image.
 DAEMON_ACCOUNT = "compute-domain-daemon-service-account"
 DAEMON = "compute-domain-daemon"
 DAEMON_MARK = {OPERAND_LABEL: DAEMON}
@@ -19,15 +19,15 @@ DAEMON_MARK = {OPERAND_LABEL: DAEMON}
 
 def daemon_role() -> Manifest:
     rules = [
-        rule(DOMAINS, "computedomains computedomains/status", f"{READ} update patch"),
-        rule(DOMAINS, "computedomaincliques", f"{READ} create update patch"),
+        rule(COMPUTE_DOMAIN_GROUP, "computedomains computedomains/status", f"{READ} update patch"),
+        rule(COMPUTE_DOMAIN_GROUP, "computedomaincliques", f"{READ} create update patch"),
         rule("", "pods", f"{READ} patch"),
-        # Unlike a place in an operand's SCC, this outlives the GPUCluster.
+        # An entry in an operand's SCC would be deleted with the GPUCluster, but this rule outlives it.
         rule(SCC.group, SCC.plural, "use", "anyuid"),
     ]
     return manifest(CLUSTER_ROLE, DAEMON, labels=DAEMON_MARK, rules=rules)
 
 
 def is_daemon(obj: Manifest) -> bool:
-    """For a DaemonSet or a pod."""
-    return DOMAIN in obj.labels and obj.pod_spec.get("serviceAccountName") == DAEMON_ACCOUNT
+    """Return whether a DaemonSet or a pod runs the daemon of a ComputeDomain."""
+    return DOMAIN in obj.labels and obj.pod_spec.service_account_name == DAEMON_ACCOUNT

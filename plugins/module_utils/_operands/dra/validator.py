@@ -1,4 +1,4 @@
-"""The validator of the DRA stack, whose pod is ready once a claim has yielded a working GPU."""
+"""This module builds the DRA validator, whose pod becomes ready once a claim has given it a working GPU."""
 
 from __future__ import annotations
 
@@ -11,33 +11,40 @@ from ..base.daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_stra
 from ..base.gpu_access import admin_claim
 from ..base.operand import Facts, Operand, WantedServiceAccount
 from ..validator import VALIDATOR
-from .kubelet_plugin import on_nodes_with_any
+from .kubelet_plugin import any_label_affinity
 
 DRA_VALIDATOR = "dra-validator"
 _NAME = "nvidia-dra-validator"
 
 
 def dra_validator(spec: GpuClusterSpec, facts: Facts) -> Operand:
-    section, policy = spec.validator, spec.as_policy()
-    gpu = admin_claim(facts, f"{_NAME}-gpu", "validation-gpu", allocationMode="ExactCount", count=1)
-    main = Container(_NAME, section, ["sh", "-c", scripts.HOLD_VALIDATOR], resources=section.resources, security={})
-    # The claim brings nvidia-smi with it.
-    trial = replace(main, name="gpu-validation", command=["sh", "-c", "nvidia-smi -L"], claim=gpu.claim)
-    pods = daemon_set(
+    section = spec.validator
+    policy = spec.as_policy()
+    gpu_access = admin_claim(facts, f"{_NAME}-gpu", "validation-gpu", allocationMode="ExactCount", count=1)
+    main_container = Container(
+        _NAME, section, ["sh", "-c", scripts.HOLD_VALIDATOR], resources=section.resources, security_context={}
+    )
+    # The DRA driver injects nvidia-smi along with the claimed GPU.
+    validation = replace(
+        main_container, name="gpu-validation", command=["sh", "-c", "nvidia-smi -L"], claim=gpu_access.claim
+    )
+    workload = daemon_set(
         _NAME,
         policy,
         facts,
         section,
-        nodes=deploy_label(DRA_VALIDATOR),
+        node_selector=deploy_label(DRA_VALIDATOR),
         selector={"app": None, "app.kubernetes.io/name": _NAME},
-        # NVIDIA's tools find a node's validator by this name.
+        # NVIDIA's tools find a node's validator by this `app` label.
         labels={"app": "nvidia-operator-validator", COMPONENT: _NAME},
-        init=[trial],
-        containers=[main],
+        init_containers=[validation],
+        containers=[main_container],
         strategy=update_strategy(policy, "100%"),
-        affinity=on_nodes_with_any({GPU_PRESENT: "true"}),
-        **gpu.pod,
+        affinity=any_label_affinity({GPU_PRESENT: "true"}),
+        **gpu_access.daemon_set_args,
     )
     return Operand(
-        VALIDATOR, [*gpu.objects, pods], [WantedServiceAccount.chosen("validator", section.service_account, _NAME)]
+        VALIDATOR,
+        [*gpu_access.objects, workload],
+        [WantedServiceAccount.from_spec("validator", section.service_account, _NAME)],
     )

@@ -1,4 +1,4 @@
-"""What a driver DaemonSet of the GPU Operator does not say of its pods, as it was noted at the takeover."""
+"""This module records, at a takeover, what the GPU Operator's driver DaemonSet does not say about its pods."""
 
 from __future__ import annotations
 
@@ -12,48 +12,64 @@ from ..._k8s.objects import Manifest
 from ..._k8s.pod_spec import ContainerSpec, PodSpec
 from ..base.containers import CONFIG_CHECKSUM
 from ..base.placement import Placement, placement_in
-from .install import CONTAINER, DIGEST, GDRCOPY, GDS, installed_by
+from .install import GDRCOPY_CONTAINER, GDS_CONTAINER, config_digest_of, installed_config
 
 ADOPTED_CONFIG = PREFIX + "inherited"
 
 
 @dataclass(frozen=True)
 class AdoptedDriverConfig:
-    # Our labels on its nodes.
+    """This class is stored as JSON in an annotation of the DaemonSet, so its field names must not change."""
+
+    # These are the placement labels that we put on the DaemonSet's nodes.
     placement: dict[str, str] = field(default_factory=dict)
-    # By container: the checksum of the files that it mounted then, and the arguments that its script stands for.
+    # For each container, these hold the checksum of its files at the takeover, and our args for its inline script.
     checksums: dict[str, str] = field(default_factory=dict)
     args: dict[str, list[str]] = field(default_factory=dict)
-    # Their digest by ours for the same install. NVIDIA's driver manager reinstalls when it sees another.
+    # This maps our digest to the GPU Operator's for the same driver. The driver manager reinstalls if it changes.
     digests: dict[str, str] = field(default_factory=dict)
-    # Their image by ours. Older drivers for Red Hat's family are tagged by its minor version, and perhaps only so.
+    # This maps our image to the GPU Operator's. Older drivers for RHEL may only have tags with its minor version.
     images: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, daemon_set: Manifest) -> AdoptedDriverConfig:
-        """One that was damaged by hand reads as none."""
+        """Read the DaemonSet's annotation. One that is absent or malformed reads as empty."""
         try:
-            parts = json.loads(daemon_set.annotations.get(ADOPTED_CONFIG, "{}"))
-            return cls(**{name: dict(part) for name, part in parts.items()})
+            fields = json.loads(daemon_set.annotations.get(ADOPTED_CONFIG, "{}"))
+            return cls(**{name: dict(value) for name, value in fields.items()})
         except (AttributeError, TypeError, ValueError):
             return cls()
 
     @classmethod
-    def for_nodes(cls, placement: Placement, theirs: PodSpec) -> AdoptedDriverConfig:
-        with_minor = re.compile(rf"(.+-{re.escape(placement.os_tag)})\.\d+")
-        found = (with_minor.fullmatch(one["image"]) for one in theirs["containers"])
-        return cls(placement.labels, images={one[1]: one[0] for one in found if one})
+    def for_nodes(cls, placement: Placement, adopted: PodSpec) -> AdoptedDriverConfig:
+        """Record the placement of the DaemonSet's nodes, and its images whose tag has the OS's minor version."""
+        with_minor_version = re.compile(rf"(.+-{re.escape(placement.os_tag)})\.\d+")
+        images = {}
+        for container in adopted.containers:
+            if match := with_minor_version.fullmatch(container.image):
+                images[match[1]] = container.image
+        return cls(placement.labels, images=images)
 
-    def knowing(self, theirs: PodSpec, ours: PodSpec) -> AdoptedDriverConfig:
-        """From two pod specs for the same nodes, with the same ConfigMaps."""
-        containers = {one["name"]: one for one in ours["containers"]}
-        checksums = {name: value for name, one in containers.items() if (value := _variable(one, CONFIG_CHECKSUM))}
-        args = {name: containers[name]["args"] for name in containers.keys() & {GDS, GDRCOPY}}
-        found = replace(self, checksums=checksums, args=args, digests={})
-        digest = next((_variable(one, DIGEST) for one in theirs["containers"] if one["name"] == CONTAINER), "")
-        if digest and installed_by(found.completed(theirs)) == installed_by(ours):
-            found.digests[checksum(installed_by(ours))] = digest
-        return found
+    def knowing(self, adopted: PodSpec, desired: PodSpec) -> AdoptedDriverConfig:
+        """Return a copy with the checksums, args and digest that make the adopted pod spec comparable to ours.
+
+        Both pod specs must be for the same nodes and mount the same ConfigMaps.
+        """
+        checksums = {
+            container.name: container.env_values[CONFIG_CHECKSUM]
+            for container in desired.containers
+            if CONFIG_CHECKSUM in container.env_values
+        }
+        args = {
+            container.name: container["args"]
+            for container in desired.containers
+            if container.name in (GDS_CONTAINER, GDRCOPY_CONTAINER)
+        }
+        config = replace(self, checksums=checksums, args=args, digests={})
+        adopted_digest = config_digest_of(adopted)
+        if adopted_digest and installed_config(config.completed(adopted)) == installed_config(desired):
+            return replace(config, digests={checksum(installed_config(desired)): adopted_digest})
+        return config
 
     @property
     def aliases(self) -> dict[str, str]:
@@ -64,20 +80,12 @@ class AdoptedDriverConfig:
         return {ADOPTED_CONFIG: json.dumps(asdict(self), sort_keys=True)}
 
     def completed(self, pod_spec: PodSpec) -> PodSpec:
-        """A pod spec of theirs, as one of ours would say the same. Ours stays as it is."""
+        """Return the GPU Operator's pod spec with the recorded fields added. One of our own is returned unchanged."""
         if placement_in(pod_spec) or not self.placement:
             return pod_spec
+        containers = [self._complete_container(container) for container in pod_spec.containers]
+        return PodSpec({**pod_spec, "nodeSelector": pod_spec.node_selector | self.placement, "containers": containers})
 
-        def complete(container: Json) -> Json:
-            name = container["name"]
-            env = [*container.get("env", []), {"name": CONFIG_CHECKSUM, "value": self.checksums.get(name, "")}]
-            return {**container, "env": env, "args": self.args.get(name, container.get("args"))}
-
-        selector = {**pod_spec.get("nodeSelector", {}), **self.placement}
-        return PodSpec(
-            {**pod_spec, "nodeSelector": selector, "containers": list(map(complete, pod_spec["containers"]))}
-        )
-
-
-def _variable(container: Json, name: str) -> str:
-    return ContainerSpec(container).env_values.get(name, "")
+    def _complete_container(self, container: ContainerSpec) -> Json:
+        env = [*container.env, {"name": CONFIG_CHECKSUM, "value": self.checksums.get(container.name, "")}]
+        return {**container, "env": env, "args": self.args.get(container.name, container.get("args"))}

@@ -1,4 +1,4 @@
-"""The driver: one DaemonSet for each operating system among the GPU nodes, and for each kernel if precompiled."""
+"""This module builds the driver DaemonSets: one for each operating system, and for each kernel if precompiled."""
 
 from __future__ import annotations
 
@@ -8,24 +8,26 @@ from dataclasses import replace
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.driver import Driver
 from ..._api.pods import Probe
-from ..._common.data import Json, checksum, compact, merged
+from ..._common.data import Json, checksum, merged
 from ..._k8s.kinds import DAEMON_SET, Key
 from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest
 from ..base import scripts
 from ..base.containers import (
     COMPONENT,
-    CREATE,
-    FROM_HOST,
+    DEFAULT_CONTAINER_ANNOTATION,
+    DIRECTORY_OR_CREATE,
+    HOST_TO_CONTAINER,
     NODE_NAME,
     PRIVILEGED,
     RUN_NVIDIA,
     SELINUX_S0,
     Container,
-    before_stopping,
     env_of,
     field_ref,
-    host,
+    host_path,
+    pre_stop_hook,
+    probe,
     secret_env,
     shell,
     true_if,
@@ -33,23 +35,23 @@ from ..base.containers import (
 from ..base.daemon_set import GPU_PRESENT, ON_DELETE, daemon_set, deploy_label
 from ..base.operand import DriverDaemonSet, Facts, Layer, Operand, WantedServiceAccount
 from ..base.placement import DAEMON_SET_NAME, KERNEL_LABEL, POLICY_POOL, Placement, kernel_label
-from ..base.resources import READ, READ_VERSION, RUN_PRIVILEGED, rbac_objects, rule
-from .files import is_package_source, module_parameters, package_sources, vgpu_guest_files
-from .gpu_direct import MELLANOX, module_env, rdma_env, runtime_env, sidecars
-from .install import CONTAINER, DIGEST, installed_by
-from .manager import clearing_the_node
-from .openshift import driver_containers
-from .operating_systems import FAMILIES, image_for, os_id_of, precompiled_mounts, subscription_mounts
+from ..base.resources import READ, READ_CLUSTER_VERSION, RUN_PRIVILEGED, rbac_objects, rule
+from .files import FIRMWARE_MOUNTS, is_package_source, module_parameter_mounts, package_source_mounts, vgpu_guest_mounts
+from .gpu_direct import MELLANOX_DRIVERS, module_env, rdma_env, runtime_env, sidecars
+from .install import CONFIG_DIGEST_ENV, CONTAINER, installed_config
+from .manager import driver_manager_container
+from .openshift import adapt_to_openshift
+from .operating_systems import OS_FAMILIES, os_id_of, precompiled_mounts, subscription_mounts, with_tag_suffix
 
 DRIVER = "driver"
-# On a DaemonSet with certificate or repository files. One without it was written by release 0.1.0.
+# A DaemonSet that mounts certificate or repository files has this annotation, unless release 0.1.0 wrote it.
 CHECKSUM_ALIASES = PREFIX + "checksum-aliases"
 
 _NAME = "nvidia-driver"
-# NVIDIA's validator finds the driver by this value of the label.
+# NVIDIA's validator finds the driver by this value of the component label.
 NVIDIA_DRIVER_COMPONENT = _NAME
-_CLUSTER_RIGHTS = [
-    READ_VERSION,
+_CLUSTER_RULES = [
+    READ_CLUSTER_VERSION,
     rule("", "nodes", f"{READ} patch update"),
     rule("", "pods", READ),
     rule("", "pods/eviction", "create"),
@@ -59,106 +61,136 @@ _CLUSTER_RIGHTS = [
 
 
 def driver(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    """The ClusterPolicy's own. Once pools take over, it lasts until its last node has moved."""
-    kept = kept_sets(facts)
+    """Return the ClusterPolicy's own driver. After a switch to pools, it stays until its last node has moved."""
+    kept = kept_daemon_sets(facts)
     return Operand(
         DRIVER,
-        [*driver_rights(_NAME, facts), *daemon_sets(spec, facts)],
-        [WantedServiceAccount.chosen("driver", spec.driver.service_account, _NAME)],
+        [*driver_rbac(_NAME, facts), *daemon_sets(spec, facts)],
+        [WantedServiceAccount.from_spec("driver", spec.driver.service_account, _NAME)],
         enabled=spec.has_own_driver or (spec.driver.use_nvidia_driver_crd and bool(kept)),
         layer=Layer.DRIVER,
-        blocked=obstacle(spec.driver, facts),
+        blocked=blocked_reason(spec.driver, facts),
         kept=kept,
     )
 
 
-def driver_rights(name: str, facts: Facts) -> list[Manifest]:
-    return rbac_objects(name, facts, local=[RUN_PRIVILEGED], cluster=_CLUSTER_RIGHTS)
+def driver_rbac(name: str, facts: Facts) -> list[Manifest]:
+    return rbac_objects(name, facts, role_rules=[RUN_PRIVILEGED], cluster_rules=_CLUSTER_RULES)
 
 
 def daemon_sets(spec: ClusterPolicySpec, facts: Facts) -> list[Manifest]:
-    return [_daemon_set(spec, facts, one) for one in facts.driver_sets if not one.is_kept]
+    return [_daemon_set(spec, facts, driver_set) for driver_set in facts.driver_sets if not driver_set.is_kept]
 
 
-def kept_sets(facts: Facts) -> list[Key]:
-    return [Key(DAEMON_SET, facts.namespace, one.name) for one in facts.driver_sets if one.is_kept]
+def kept_daemon_sets(facts: Facts) -> list[Key]:
+    return [Key(DAEMON_SET, facts.namespace, driver_set.name) for driver_set in facts.driver_sets if driver_set.is_kept]
 
 
-def obstacle(section: Driver, facts: Facts) -> str:
-    """Going ahead without these settings would install a driver that the user did not ask for."""
-    compiling = [one.placement.os_tag for one in facts.driver_sets if not (one.is_kept or one.placement.kernel)]
-    unknown = [system for system in compiling if os_id_of(system) not in FAMILIES]
-    if unknown and (section.repo_config.config_map_name or section.cert_config.name):
-        return f"where repository and certificate files go on {unknown[0]} is unknown. Unset repoConfig and certConfig."
+def blocked_reason(section: Driver, facts: Facts) -> str:
+    """Return why the driver cannot be deployed as specified, or an empty string."""
+    if not (section.repo_config.config_map_name or section.cert_config.name):
+        return ""
+    for driver_set in facts.driver_sets:
+        os_tag = driver_set.placement.os_tag
+        compiles_on_node = not (driver_set.is_kept or driver_set.placement.kernel)
+        # Ignoring these settings would install a driver that the user did not ask for.
+        if compiles_on_node and os_id_of(os_tag) not in OS_FAMILIES:
+            return (
+                f"the directories for repository and certificate files on {os_tag} are unknown. "
+                "Unset repoConfig and certConfig."
+            )
     return ""
 
 
-def _daemon_set(spec: ClusterPolicySpec, facts: Facts, which: DriverDaemonSet) -> Manifest:
-    placement, is_pool = which.placement, which.placement.pool != POLICY_POOL
-    nodes = {**deploy_label(DRIVER), **placement.labels}
-    labels = {COMPONENT: NVIDIA_DRIVER_COMPONENT, "nvidia.com/precompiled": str(bool(placement.kernel)).lower()}
+def _daemon_set(spec: ClusterPolicySpec, facts: Facts, driver_set: DriverDaemonSet) -> Manifest:
+    placement = driver_set.placement
+    is_pool = placement.pool != POLICY_POOL
+    node_selector = {**deploy_label(DRIVER), **placement.labels}
     if is_pool:
-        nodes[GPU_PRESENT] = "true"
+        node_selector[GPU_PRESENT] = "true"
+    labels = _pod_labels(facts, placement)
+    installer, *other_containers = _containers(spec, facts, driver_set)
+
+    def build(digest: str) -> Manifest:
+        return daemon_set(
+            driver_set.name,
+            spec,
+            facts,
+            _without_node_selection(spec.driver),
+            node_selector=node_selector,
+            selector={"app": DAEMON_SET_NAME} if placement.kernel and not is_pool else None,
+            labels=labels,
+            annotations={DEFAULT_CONTAINER_ANNOTATION: CONTAINER},
+            strategy=ON_DELETE,
+            init_containers=[_with_digest(_driver_manager(spec), digest)],
+            containers=[_with_digest(installer, digest), *other_containers],
+            hostPID=True,
+            affinity=_anti_affinity([_NAME, "nvidia-vgpu-manager"] if is_pool else [_NAME]),
+        )
+
+    # The digest covers the finished pod, including a podPatch, so the DaemonSet is first built without it.
+    digest = checksum(installed_config(build("").pod_spec))
+    workload = build(driver_set.aliases.get(digest, digest))
+    if driver_set.checksum_aliases or any(is_package_source(mount.mount_path) for mount in installer.mounts):
+        aliases = json.dumps(driver_set.checksum_aliases, sort_keys=True)
+        return workload.with_metadata(annotations={CHECKSUM_ALIASES: aliases})
+    return workload
+
+
+def _pod_labels(facts: Facts, placement: Placement) -> dict[str, str]:
+    labels = {COMPONENT: NVIDIA_DRIVER_COMPONENT, "nvidia.com/precompiled": "true" if placement.kernel else "false"}
+    if placement.pool != POLICY_POOL:
         labels["nvidia.com/node.os-version"] = placement.os_tag
         if placement.kernel:
             labels[KERNEL_LABEL] = _kernel_labels(facts)[placement.kernel]
-    containers = [_installer(spec, facts, placement), *sidecars(spec, facts, placement)]
-    containers = [_aliased(one, which.aliases.get(one.image.reference)) for one in containers]
-    containers = [
-        replace(container, checksum_aliases=which.checksum_aliases.get(container.name, {})) for container in containers
-    ]
-    if facts.openshift:
-        containers = driver_containers(spec, facts.openshift, placement, containers)
     if placement.rhcos:
         labels["openshift.driver-toolkit"] = "true"
-
-    def build(digest: str) -> Manifest:
-        manager, installer = (replace(one, env={**one.env, DIGEST: digest}) for one in (_manager(spec), containers[0]))
-        return daemon_set(
-            which.name,
-            spec,
-            facts,
-            _placed_by_us(spec.driver),
-            nodes=nodes,
-            selector={"app": DAEMON_SET_NAME} if placement.kernel and not is_pool else None,
-            labels=labels,
-            annotations={"kubectl.kubernetes.io/default-container": CONTAINER},
-            strategy=ON_DELETE,
-            init=[manager],
-            containers=[installer, *containers[1:]],
-            hostPID=True,
-            affinity=_alone_among([_NAME, "nvidia-vgpu-manager"] if is_pool else [_NAME]),
-        )
-
-    digest = checksum(installed_by(build("")["spec"]["template"]["spec"]))
-    finished = build(which.aliases.get(digest, digest))
-    if which.checksum_aliases or any(is_package_source(mount.at) for mount in containers[0].mounts):
-        note = json.dumps(which.checksum_aliases, sort_keys=True)
-        return finished.with_metadata(annotations={CHECKSUM_ALIASES: note})
-    return finished
+    return labels
 
 
 def _kernel_labels(facts: Facts) -> dict[str, str]:
-    """By kernel. A DaemonSet that exists keeps its value."""
-    values = {live.placement.kernel: live.kernel_label for live in facts.driver_sets if live.kernel_label}
-    for kernel in sorted({driver_set.placement.kernel for driver_set in facts.driver_sets} - {"", *values}):
-        values[kernel] = kernel_label(kernel, values.values())
+    """Return a distinct label value for each kernel. An existing DaemonSet keeps its value."""
+    values = {
+        driver_set.placement.kernel: driver_set.kernel_label
+        for driver_set in facts.driver_sets
+        if driver_set.kernel_label
+    }
+    for kernel in sorted(driver_set.placement.kernel for driver_set in facts.driver_sets):
+        if kernel and kernel not in values:
+            values[kernel] = kernel_label(kernel, values.values())
     return values
 
 
-def _aliased(container: Container, reference: str | None) -> Container:
-    return replace(container, image=container.image.model_copy(update={"image": reference})) if reference else container
+def _containers(spec: ClusterPolicySpec, facts: Facts, driver_set: DriverDaemonSet) -> list[Container]:
+    """Return the containers of the driver pod, with the installer first."""
+    placement = driver_set.placement
+    containers = [_installer(spec, facts, placement), *sidecars(spec, facts, placement)]
+    containers = [_with_aliases(container, driver_set) for container in containers]
+    if facts.openshift:
+        return adapt_to_openshift(spec, facts.openshift, placement, containers)
+    return containers
 
 
-def _placed_by_us(section: Driver) -> Driver:
-    """The plan turns the choice of nodes into labels of ours, which change only after a drain."""
+def _with_aliases(container: Container, driver_set: DriverDaemonSet) -> Container:
+    image = container.image
+    if alias := driver_set.aliases.get(image.reference):
+        image = image.model_copy(update={"image": alias})
+    return replace(container, image=image, checksum_aliases=driver_set.checksum_aliases.get(container.name, {}))
+
+
+def _with_digest(container: Container, digest: str) -> Container:
+    return replace(container, env={**container.env, CONFIG_DIGEST_ENV: digest})
+
+
+def _without_node_selection(section: Driver) -> Driver:
+    """Drop the user's node selection, which the planner turns into placement labels that change only after a drain."""
     return section.model_copy(
         update={"node_selector": {}, "affinity": merged(section.affinity, {"nodeAffinity": None})}
     )
 
 
-def _alone_among(components: list[str]) -> Json:
-    """A node's next driver waits until the last one's pod is gone."""
+def _anti_affinity(components: list[str]) -> Json:
+    """Return an anti-affinity that makes a node's next driver pod wait until the previous one is gone."""
     term = {
         "labelSelector": {"matchExpressions": [{"key": COMPONENT, "operator": "In", "values": components}]},
         "topologyKey": "kubernetes.io/hostname",
@@ -166,8 +198,8 @@ def _alone_among(components: list[str]) -> Json:
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
-def _manager(spec: ClusterPolicySpec) -> Container:
-    settings = {
+def _driver_manager(spec: ClusterPolicySpec) -> Container:
+    env = {
         "ENABLE_GPU_POD_EVICTION": "true",
         "ENABLE_AUTO_DRAIN": "false",
         "DRAIN_USE_FORCE": "false",
@@ -176,20 +208,23 @@ def _manager(spec: ClusterPolicySpec) -> Container:
         "DRAIN_DELETE_EMPTYDIR_DATA": "false",
         **rdma_env(spec),
     }
-    return replace(clearing_the_node(spec, spec.driver.manager, settings, MELLANOX), resources=spec.driver.resources)
+    return replace(
+        driver_manager_container(spec, spec.driver.manager, env, MELLANOX_DRIVERS), resources=spec.driver.resources
+    )
 
 
 def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> Container:
-    section, os_id = spec.driver, os_id_of(placement.os_tag)
-    for_the_build = [
+    section = spec.driver
+    os_id = os_id_of(placement.os_tag)
+    build_mounts = [
         *subscription_mounts(os_id, facts.runtime, has_own_repositories=bool(section.repo_config.config_map_name)),
-        *package_sources(section, facts, os_id),
+        *package_source_mounts(section, facts, os_id),
     ]
-    network_sources = "/run/mellanox/drivers/usr/src"
-    on_host = "/usr/src" if section.rdma.enabled and section.rdma.use_host_mofed else network_sources
+    mofed_sources = "/run/mellanox/drivers/usr/src"
+    host_mofed_sources = "/usr/src" if section.rdma.enabled and section.rdma.use_host_mofed else mofed_sources
     return Container(
         CONTAINER,
-        image_for(section, placement.build),
+        with_tag_suffix(section, placement.build),
         command=shell(scripts.START_DRIVER, _NAME),
         args=section.args or ["init"],
         env={
@@ -204,31 +239,30 @@ def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> C
         },
         mounts=[
             RUN_NVIDIA,
-            host("/run/nvidia-fabricmanager", kind=CREATE),
-            host("/run/nvidia-topologyd", kind=CREATE),
-            host("/var/log"),
-            host("/dev/log"),
-            host("/etc/os-release", "/host-etc/os-release", read_only=True),
-            MELLANOX,
-            host(on_host, network_sources, kind=CREATE, propagation=FROM_HOST),
-            host("/sys/devices/system", kind="Directory"),
-            host("/sys/module/firmware_class/parameters/path"),
-            host("/run/nvidia/driver/lib/firmware", "/lib/firmware", kind=CREATE),
-            *module_parameters(section, facts),
-            *(precompiled_mounts(os_id) if placement.kernel else for_the_build),
-            *vgpu_guest_files(section, facts),
+            host_path("/run/nvidia-fabricmanager", path_type=DIRECTORY_OR_CREATE),
+            host_path("/run/nvidia-topologyd", path_type=DIRECTORY_OR_CREATE),
+            host_path("/var/log"),
+            host_path("/dev/log"),
+            host_path("/etc/os-release", "/host-etc/os-release", read_only=True),
+            MELLANOX_DRIVERS,
+            host_path(host_mofed_sources, mofed_sources, path_type=DIRECTORY_OR_CREATE, propagation=HOST_TO_CONTAINER),
+            host_path("/sys/devices/system", path_type="Directory"),
+            *FIRMWARE_MOUNTS,
+            *module_parameter_mounts(section.kernel_module_config.name, facts),
+            *(precompiled_mounts(os_id) if placement.kernel else build_mounts),
+            *vgpu_guest_mounts(section, facts),
         ],
         resources=section.resources,
-        security=PRIVILEGED | SELINUX_S0,
-        more={
+        security_context=PRIVILEGED | SELINUX_S0,
+        extra_fields={
             "envFrom": secret_env(section.secret_env),
-            "startupProbe": _probe(section.startup_probe, shell(scripts.PROBE_DRIVER)),
-            "livenessProbe": _probe(section.liveness_probe, ["nvidia-smi"]),
-            "readinessProbe": _probe(section.readiness_probe, ["nvidia-smi"]),
-            **before_stopping(*shell(scripts.STOP_DRIVER)),
+            "startupProbe": _exec_probe(section.startup_probe, shell(scripts.PROBE_DRIVER)),
+            "livenessProbe": _exec_probe(section.liveness_probe, ["nvidia-smi"]),
+            "readinessProbe": _exec_probe(section.readiness_probe, ["nvidia-smi"]),
+            **pre_stop_hook(*shell(scripts.STOP_DRIVER)),
         },
     )
 
 
-def _probe(timing: Probe | None, command: list[str]) -> Json | None:
-    return {"exec": {"command": command}, **compact(**timing.dump())} if timing else None
+def _exec_probe(timing: Probe | None, command: list[str]) -> Json | None:
+    return probe({"exec": {"command": command}}, timing) if timing else None

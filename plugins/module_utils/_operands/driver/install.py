@@ -1,4 +1,4 @@
-"""What a driver pod installs. Only a difference in this is worth a node's GPU jobs."""
+"""This module works out what a driver pod installs. Only a difference in that justifies draining a node."""
 
 from __future__ import annotations
 
@@ -10,125 +10,155 @@ from ..base.containers import CONFIG_CHECKSUM
 from ..base.placement import placement_in
 
 CONTAINER = "nvidia-driver-ctr"
-PEERMEM, GDS, GDRCOPY = "nvidia-peermem-ctr", "nvidia-fs-ctr", "nvidia-gdrcopy-ctr"
-INSTALLERS = (CONTAINER, PEERMEM, GDS, GDRCOPY)
-DIGEST = "DRIVER_CONFIG_DIGEST"
-# The image before it was pointed at a mirror, which changes nothing about the driver.
-ORIGINAL_IMAGE = "GPUFLEET_ORIGINAL_IMAGE"
+PEERMEM_CONTAINER = "nvidia-peermem-ctr"
+GDS_CONTAINER = "nvidia-fs-ctr"
+GDRCOPY_CONTAINER = "nvidia-gdrcopy-ctr"
+INSTALLER_CONTAINERS = (CONTAINER, PEERMEM_CONTAINER, GDS_CONTAINER, GDRCOPY_CONTAINER)
+CONFIG_DIGEST_ENV = "DRIVER_CONFIG_DIGEST"
+# This variable holds the image before mirroring, so that a change of the mirror does not count as a new driver.
+ORIGINAL_IMAGE_ENV = "GPUFLEET_ORIGINAL_IMAGE"
 
-# These say how the installer reaches its packages, not which ones it installs.
-_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
-# So do these, but release 0.1.0 made them part of the digest, which has to stay the same for its pods.
-_MORE_NETWORK = ("FTP_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
+# These variables affect how the installer downloads packages, but not what it installs.
+_DOWNLOAD_ENV = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "ALL_PROXY",
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+)
+# These also affect only downloads. They stay in the digest, which must not change for the pods of release 0.1.0.
+_DOWNLOAD_ENV_IN_DIGEST = ("FTP_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
 
 def has_installer(pod_spec: PodSpec) -> bool:
-    return any(one["name"] == CONTAINER for one in pod_spec["containers"])
+    return pod_spec.container(CONTAINER) is not None
 
 
-def install_alike(running: PodSpec, wanted: PodSpec) -> bool:
-    """An image is the same if the two came from one original, or if they are pulled by one name."""
-    return _is_admitted_form(running, wanted) or any(
-        _comparable(running, as_pulled=way) == _comparable(wanted, as_pulled=way) for way in (False, True)
+def install_alike(running: PodSpec, desired: PodSpec) -> bool:
+    """Return whether two pods install the same driver.
+
+    Two images count as equal if they were mirrored from the same original, or if they are pulled by the same name.
+    """
+    return (
+        _differs_only_by_admission(running, desired)
+        or _comparable(running) == _comparable(desired)
+        or _comparable(running, as_pulled=True) == _comparable(desired, as_pulled=True)
     )
 
 
 def download_settings(pod_spec: PodSpec) -> Json:
-    """How a driver pod gets its images and packages."""
+    """Return the settings that affect how a driver pod downloads its images and packages."""
     containers = pod_spec.all_containers
     return {
-        "images": {container["image"] for container in containers},
+        "images": {container.image for container in containers},
         "pull secrets": {secret["name"] for secret in pod_spec.get("imagePullSecrets", [])},
-        "files": [volume["configMap"] for volume in pod_spec.get("volumes", []) if "configMap" in volume],
+        "files": list(pod_spec.config_map_volumes.values()),
         "variables": {
             (name, value)
             for container in containers
             for name, value in container.env_values.items()
-            if name.upper() in (*_NETWORK, *_MORE_NETWORK)
+            if name.upper() in (*_DOWNLOAD_ENV, *_DOWNLOAD_ENV_IN_DIGEST)
         },
     }
 
 
 def _comparable(pod_spec: PodSpec, *, as_pulled: bool = False) -> Json:
-    installed = installed_by(pod_spec, as_pulled=as_pulled)
-    for name in installed.keys() & INSTALLERS:
+    """Return what the pod installs, without any of the variables that only affect downloads."""
+    installed = installed_config(pod_spec, as_pulled=as_pulled)
+    for name in installed.keys() & INSTALLER_CONTAINERS:
         variables = installed[name]["env"].items()
-        installed[name]["env"] = {key: value for key, value in variables if key.upper() not in _MORE_NETWORK}
+        installed[name]["env"] = {key: value for key, value in variables if key.upper() not in _DOWNLOAD_ENV_IN_DIGEST}
     return installed
 
 
-def _is_admitted_form(running: PodSpec, wanted: PodSpec) -> bool:
-    """Admission may move images to a mirror, pin them to a digest and add variables.
+def _differs_only_by_admission(running: PodSpec, desired: PodSpec) -> bool:
+    """Return whether the running pod is the desired one after mutating admission.
 
-    The digest says what we asked for. The rest is compared too, to notice an edit by hand.
+    A webhook may move images to a mirror, pin them by digest and add variables. The config digest shows what we asked
+    for, and the other fields are compared to detect a manual edit.
     """
-    if not _digest_of(wanted) or _digest_of(running) != _digest_of(wanted):
+    desired_digest = config_digest_of(desired)
+    if not desired_digest or config_digest_of(running) != desired_digest:
         return False
-    actual, asked = _comparable(running), _comparable(wanted)
-    return actual.keys() == asked.keys() and all(
-        _version_of(actual[name]["image"]) == _version_of(asked[name]["image"])
-        and (actual[name]["args"], actual[name]["envFrom"]) == (asked[name]["args"], asked[name]["envFrom"])
-        and actual[name]["env"].items() >= asked[name]["env"].items()
-        for name in asked.keys() & INSTALLERS
+    actual, expected = _comparable(running), _comparable(desired)
+    if actual.keys() != expected.keys():
+        return False
+    return all(_is_admitted_container(actual[name], expected[name]) for name in expected.keys() & INSTALLER_CONTAINERS)
+
+
+def _is_admitted_container(actual: Json, expected: Json) -> bool:
+    return bool(
+        _version_of(actual["image"]) == _version_of(expected["image"])
+        and actual["args"] == expected["args"]
+        and actual["envFrom"] == expected["envFrom"]
+        and actual["env"].items() >= expected["env"].items()
     )
 
 
-def _digest_of(pod_spec: PodSpec) -> str:
-    installers = (container for container in pod_spec["containers"] if container["name"] == CONTAINER)
-    return ContainerSpec(next(installers, {})).env_values.get(DIGEST, "")
+def config_digest_of(pod_spec: PodSpec) -> str:
+    installer = pod_spec.container(CONTAINER)
+    return installer.env_values.get(CONFIG_DIGEST_ENV, "") if installer else ""
 
 
 def _version_of(image: str) -> str:
-    """The tag of an image, or its digest if it has no tag."""
+    """Return the tag of an image, or its digest if it has no tag."""
     name, _, digest = image.rpartition("/")[2].partition("@")
     return name.partition(":")[2] or digest
 
 
-def installed_by(pod_spec: PodSpec, *, as_pulled: bool = False) -> Json:
-    secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.get("volumes", []) if "secret" in volume)
+def installed_config(pod_spec: PodSpec, *, as_pulled: bool = False) -> Json:
+    """Return the parts of a pod spec that determine the installed driver. Their checksum is the config digest.
+
+    Images have their names from before mirroring, unless `as_pulled` is set.
+    """
+    secrets = sorted(volume["secret"]["secretName"] for volume in pod_spec.volumes if "secret" in volume)
     containers = {
-        one["name"]: _installer(one, as_pulled) for one in pod_spec["containers"] if one["name"] in INSTALLERS
+        container.name: _container_config(container, as_pulled=as_pulled)
+        for container in pod_spec.containers
+        if container.name in INSTALLER_CONTAINERS
     }
     return {**containers, "secrets": secrets}
 
 
 def settings_of(pod_spec: PodSpec) -> dict[str, str | bool]:
-    """The fields of a driver's spec that can be read back from a pod made from it."""
+    """Return the fields of a driver's spec that can be read back from its pod, or nothing if the pod does not tell."""
     placement = placement_in(pod_spec)
-    installer = installed_by(pod_spec).get(CONTAINER)
-    parts = installer and re.fullmatch(r"(.+)/([^/:@]+)[:@]([^/]+)", installer["image"])
-    if not (placement and installer and parts):
+    installer = installed_config(pod_spec).get(CONTAINER)
+    if not (placement and installer):
         return {}
+    match = re.fullmatch(r"(.+)/([^/:@]+)[:@]([^/]+)", installer["image"])
+    if not match:
+        return {}
+    repository, image, tag = match.groups()
     return {
-        "repository": parts[1],
-        "image": parts[2],
-        "version": re.sub(rf"-{re.escape(placement.build)}(\.\d+)?$", "", parts[3]),
+        "repository": repository,
+        "image": image,
+        "version": re.sub(rf"-{re.escape(placement.build)}(\.\d+)?$", "", tag),
         "kernelModuleType": installer["env"]["KERNEL_MODULE_TYPE"],
         "usePrecompiled": bool(placement.kernel),
     }
 
 
-def _installer(container: Json, as_pulled: bool) -> Json:
-    env = {
-        variable["name"]: variable["value"]
-        for variable in container.get("env", [])
-        if variable.get("value") and _shapes_the_install(variable["name"])
-    }
-    # Older releases of the GPU Operator leave it out.
+def _container_config(container: ContainerSpec, *, as_pulled: bool) -> Json:
+    env = {name: value for name, value in container.env_values.items() if _affects_install(name)}
+    # Older releases of the GPU Operator do not set KERNEL_MODULE_TYPE.
     env.setdefault("KERNEL_MODULE_TYPE", "open" if env.get("OPEN_KERNEL_MODULES_ENABLED") == "true" else "auto")
-    originals = (
-        one.get("value") for one in container.get("env", []) if one["name"] == ORIGINAL_IMAGE and not as_pulled
-    )
     return {
-        "image": next(originals, container["image"]),
+        "image": container.image if as_pulled else _original_image(container),
         "args": container.get("args"),
         "env": env,
         "envFrom": container.get("envFrom"),
     }
 
 
-def _shapes_the_install(variable: str) -> bool:
+def _original_image(container: ContainerSpec) -> str | None:
+    values = (variable.get("value") for variable in container.env if variable["name"] == ORIGINAL_IMAGE_ENV)
+    return next(values, container.image)
+
+
+def _affects_install(variable: str) -> bool:
     if variable.startswith("GPUFLEET_"):
         return variable == CONFIG_CHECKSUM
-    # The cluster's version moves on while a node still runs its old system.
-    return variable not in (DIGEST, "OPENSHIFT_VERSION") and variable.upper() not in _NETWORK
+    # OPENSHIFT_VERSION changes during a cluster upgrade, while a node still runs its old operating system.
+    return variable not in (CONFIG_DIGEST_ENV, "OPENSHIFT_VERSION") and variable.upper() not in _DOWNLOAD_ENV

@@ -1,4 +1,4 @@
-"""What the driver container needs on each operating system."""
+"""This module holds what the driver container needs on each operating system: image tags, paths and mounts."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ import re
 from typing import NamedTuple
 
 from ..._api.component import Image, is_whole_reference
-from ..base.containers import Mount, host
+from ..base.containers import Mount, host_path
 
 
 class OsFamily(NamedTuple):
-    repositories: str
-    certificates: str
+    """An OsFamily holds the directories for repository files and for CA certificates."""
+
+    repositories_dir: str
+    certificates_dir: str
 
 
 _DEBIAN = OsFamily("/etc/apt/sources.list.d", "/usr/local/share/ca-certificates")
 _RED_HAT = OsFamily("/etc/yum.repos.d", "/etc/pki/ca-trust/extracted/pem")
 _SUSE = OsFamily("/etc/zypp/repos.d", "/etc/pki/trust/anchors")
-FAMILIES = {
+OS_FAMILIES = {
     **dict.fromkeys(("debian", "ubuntu"), _DEBIAN),
     **dict.fromkeys(("centos", "ol", "rhcos", "rhel", "rocky"), _RED_HAT),
     **dict.fromkeys(("sles", "sl-micro"), _SUSE),
@@ -25,16 +27,20 @@ FAMILIES = {
 
 
 def os_tag(os_id: str, version: str) -> str:
-    """The suffix of the driver image's tag."""
-    return os_id + (version.partition(".")[0] if os_id in ("ol", "rhel", "rocky") else version)
+    """Return the operating system as it is written at the end of a driver image's tag."""
+    if os_id in ("ol", "rhel", "rocky"):
+        major_version = version.partition(".")[0]
+        return os_id + major_version
+    return os_id + version
 
 
-def image_for(image: Image, build: str) -> Image:
-    """The build for one system or kernel, unless the user named an exact one."""
-    if "sha256:" in image.reference or image.reference.endswith(f"-{build}"):
+def with_tag_suffix(image: Image, tag_suffix: str) -> Image:
+    """Append an operating system or kernel to the image's tag, unless the user gave a digest or the full tag."""
+    if "sha256:" in image.reference or image.reference.endswith(f"-{tag_suffix}"):
         return image
-    part = "image" if is_whole_reference(image.image) else "version"
-    return image.model_copy(update={part: f"{getattr(image, part)}-{build}"})
+    if is_whole_reference(image.image):
+        return image.model_copy(update={"image": f"{image.image}-{tag_suffix}"})
+    return image.model_copy(update={"version": f"{image.version}-{tag_suffix}"})
 
 
 def os_id_of(tag: str) -> str:
@@ -42,13 +48,13 @@ def os_id_of(tag: str) -> str:
 
 
 def precompiled_mounts(os_id: str) -> list[Mount]:
-    modules = host("/lib/modules", "/run/host/lib/modules", kind="Directory", read_only=True)
-    return [modules] if FAMILIES.get(os_id) is _SUSE else []
+    modules = host_path("/lib/modules", "/run/host/lib/modules", path_type="Directory", read_only=True)
+    return [modules] if OS_FAMILIES.get(os_id) is _SUSE else []
 
 
 def subscription_mounts(os_id: str, runtime: str, *, has_own_repositories: bool) -> list[Mount]:
-    """The host's entitlements, without which the container cannot fetch kernel headers. CRI-O adds Red Hat's itself."""
-    if FAMILIES.get(os_id) is _SUSE:
+    """Mount the host's entitlements, which the container needs to fetch kernel headers. CRI-O adds Red Hat's itself."""
+    if OS_FAMILIES.get(os_id) is _SUSE:
         paths = [("/etc/zypp/credentials.d", "", "Directory"), ("/etc/SUSEConnect", "", "FileOrCreate")]
     elif os_id == "rhel" and runtime != "crio" and not has_own_repositories:
         paths = [
@@ -58,4 +64,4 @@ def subscription_mounts(os_id: str, runtime: str, *, has_own_repositories: bool)
         ]
     else:
         paths = []
-    return [host(path, at, kind=kind, read_only=True) for path, at, kind in paths]
+    return [host_path(path, mount_path, path_type=path_type, read_only=True) for path, mount_path, path_type in paths]

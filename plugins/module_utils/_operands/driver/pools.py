@@ -1,20 +1,23 @@
-"""An NVIDIADriver's one operand. Each operating system in the pool has its own account and rights."""
+"""This module builds the operand of an NVIDIADriver, with a ServiceAccount and RBAC for each operating system."""
 
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._common.data import checksum
-from ..._k8s.objects import Manifest
 from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
-from ..base.placement import as_name
-from .daemon_set import DRIVER, daemon_sets, driver_rights, kept_sets, obstacle
+from ..base.placement import sanitize_name
+from .daemon_set import DRIVER, blocked_reason, daemon_sets, driver_rbac, kept_daemon_sets
 
-_LONGEST_LABEL = 63
+_MAX_LABEL_LENGTH = 63
 
 
 def pool_operand_name(pool: str) -> str:
+    """Return the name of the pool's operand, shortened if necessary to fit in a label value."""
     name = f"{DRIVER}.{pool}"
-    return name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 9]}-{checksum(pool)[:8]}"
+    if len(name) <= _MAX_LABEL_LENGTH:
+        return name
+    suffix = f"-{checksum(pool)[:8]}"
+    return name[: _MAX_LABEL_LENGTH - len(suffix)] + suffix
 
 
 def is_pool_operand(operand: str) -> bool:
@@ -22,23 +25,26 @@ def is_pool_operand(operand: str) -> bool:
 
 
 def pool_driver(pool: str, driver_type: str, spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    """`spec` is the pool's, laid over the policy's."""
-    stem = f"nvidia-{driver_type}-driver-{pool}"
-    identities = {one.name: f"{stem}-{as_name(one.placement.os_tag)}" for one in facts.driver_sets}
-    # A pool without nodes still names an account, so that its earlier ones are removed or handed back.
-    accounts = {
-        name: WantedServiceAccount.chosen("", spec.driver.service_account, name)
-        for name in sorted(identities.values()) or [stem]
+    """Return the pool's driver. `spec` is the NVIDIADriver's spec merged over the policy's."""
+    prefix = f"nvidia-{driver_type}-driver-{pool}"
+    service_account_names = {
+        driver_set.name: f"{prefix}-{sanitize_name(driver_set.placement.os_tag)}" for driver_set in facts.driver_sets
     }
-    rights: list[Manifest] = [obj for name in accounts for obj in driver_rights(name, facts)]
+    # A pool without nodes still lists a ServiceAccount, so that its earlier ones are deleted or released.
+    service_accounts = {
+        name: WantedServiceAccount.from_spec("", spec.driver.service_account, name)
+        for name in sorted(service_account_names.values()) or [prefix]
+    }
+    rbac = [obj for name in service_accounts for obj in driver_rbac(name, facts)]
+    runs_as = {obj.name: service_accounts[obj.name] for obj in rbac}
+    runs_as |= {workload_name: service_accounts[name] for workload_name, name in service_account_names.items()}
     return Operand(
         pool_operand_name(pool),
-        [*rights, *daemon_sets(spec, facts)],
-        list(accounts.values()),
-        enabled=bool(identities),
+        [*rbac, *daemon_sets(spec, facts)],
+        list(service_accounts.values()),
+        enabled=bool(service_account_names),
         layer=Layer.DRIVER,
-        blocked=obstacle(spec.driver, facts),
-        kept=kept_sets(facts),
-        runs_as={obj.name: accounts[obj.name] for obj in rights}
-        | {name: accounts[identity] for name, identity in identities.items()},
+        blocked=blocked_reason(spec.driver, facts),
+        kept=kept_daemon_sets(facts),
+        runs_as=runs_as,
     )

@@ -1,21 +1,32 @@
-"""The manager that puts the GPUs of Kata's nodes into confidential-computing mode."""
+"""This module builds the CC manager, which sets the confidential computing mode of the GPUs on Kata nodes."""
 
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..base import scripts
-from ..base.containers import CREATE, NODE_NAME, PRIVILEGED, SELINUX_S0, SYS, Container, before_stopping, env_of, host
+from ..base.containers import (
+    DIRECTORY_OR_CREATE,
+    NODE_NAME,
+    PRIVILEGED,
+    SELINUX_S0,
+    SYS,
+    Container,
+    env_of,
+    host_path,
+    pre_stop_hook,
+)
 from ..base.daemon_set import daemon_set, deploy_label
 from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
 from ..base.resources import READ, RUN_PRIVILEGED, rbac_objects, rule
-from .common import or_small
+from .common import resources_or_default
 
 _NAME = "nvidia-cc-manager"
 
 
 def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section, sandbox = spec.cc_manager, spec.sandbox_workloads
-    main = Container(
+    section = spec.cc_manager
+    sandbox = spec.sandbox_workloads
+    main_container = Container(
         _NAME,
         section,
         args=section.args,
@@ -25,25 +36,26 @@ def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "DEFAULT_CC_MODE": section.default_mode,
             **env_of(section.env),
         },
-        mounts=[host("/run/nvidia", kind=CREATE), SYS],
-        resources=or_small(section.resources),
-        security=PRIVILEGED | SELINUX_S0,
-        more=before_stopping("/bin/rm", "-f", f"{scripts.VALIDATIONS}/.cc-manager-ctr-ready"),
+        mounts=[host_path("/run/nvidia", path_type=DIRECTORY_OR_CREATE), SYS],
+        resources=resources_or_default(section.resources),
+        security_context=PRIVILEGED | SELINUX_S0,
+        extra_fields=pre_stop_hook("/bin/rm", "-f", f"{scripts.VALIDATIONS}/.cc-manager-ctr-ready"),
     )
-    pods = daemon_set(
+    workload = daemon_set(
         _NAME,
         spec,
         facts,
         section,
-        nodes=deploy_label("cc-manager"),
+        node_selector=deploy_label("cc-manager"),
         selector={"app": None, "name": _NAME},
-        containers=[main],
+        containers=[main_container],
     )
-    local, cluster = [RUN_PRIVILEGED, rule("", "pods", READ)], [rule("", "nodes", f"{READ} patch")]
+    role_rules = [RUN_PRIVILEGED, rule("", "pods", READ)]
+    cluster_rules = [rule("", "nodes", f"{READ} patch")]
     return Operand(
         "cc-manager",
-        [*rbac_objects(_NAME, facts, local=local, cluster=cluster), pods],
-        [WantedServiceAccount.chosen("ccManager", section.service_account, _NAME)],
+        [*rbac_objects(_NAME, facts, role_rules=role_rules, cluster_rules=cluster_rules), workload],
+        [WantedServiceAccount.from_spec("ccManager", section.service_account, _NAME)],
         enabled=sandbox.enabled and section.enabled and sandbox.mode == "kata",
         layer=Layer.RUNTIME,
         # A change of mode resets the GPUs.

@@ -1,4 +1,4 @@
-"""What the operands for virtual machines have in common."""
+"""This module holds what the operands for sandbox workloads, which are virtual machines, share."""
 
 from __future__ import annotations
 
@@ -6,22 +6,22 @@ from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.pods import Resources
 from ..._api.sandbox import VfioManager
 from ..base.containers import Container
-from ..base.resources import READ, READ_VERSION, rule
-from ..driver.manager import clearing_the_node
+from ..base.resources import READ, READ_CLUSTER_VERSION, rule
+from ..driver.manager import driver_manager_container
 
-MANAGER_RIGHTS = [
-    READ_VERSION,
+DRIVER_MANAGER_RULES = [
+    READ_CLUSTER_VERSION,
     rule("", "nodes", f"{READ} patch"),
     rule("", "pods", READ),
     rule("", "pods/eviction", "create"),
 ]
-_SMALL = Resources.model_construct(limits={"memory": "200Mi"}, requests={"cpu": "100m", "memory": "200Mi"})
+_DEFAULT_RESOURCES = Resources.model_construct(limits={"memory": "200Mi"}, requests={"cpu": "100m", "memory": "200Mi"})
 
 
-def or_small(resources: Resources) -> Resources:
-    return resources if resources.dump() else _SMALL
+def resources_or_default(resources: Resources) -> Resources:
+    return resources if resources.dump() else _DEFAULT_RESOURCES
 
 
 def driver_manager(spec: ClusterPolicySpec, section: VfioManager) -> Container:
-    settings = {"ENABLE_GPU_POD_EVICTION": "false", "ENABLE_AUTO_DRAIN": "false"}
-    return clearing_the_node(spec, section.driver_manager, settings)
+    env = {"ENABLE_GPU_POD_EVICTION": "false", "ENABLE_AUTO_DRAIN": "false"}
+    return driver_manager_container(spec, section.driver_manager, env)

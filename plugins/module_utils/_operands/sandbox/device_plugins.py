@@ -1,15 +1,14 @@
-"""The plugins that advertise GPUs and vGPUs for virtual machines: KubeVirt's, and Kata's."""
+"""This module builds the device plugins that advertise GPUs and vGPUs to KubeVirt and to Kata."""
 
 from __future__ import annotations
-
-from dataclasses import replace
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.component import Component
 from ..base import scripts
 from ..base.containers import (
     AS_ROOT,
-    FROM_HOST,
+    CDI_SPECS,
+    DEVICE_PLUGIN_SOCKETS,
     NODE_NAME,
     POD_NAMESPACE,
     PRIVILEGED,
@@ -18,83 +17,91 @@ from ..base.containers import (
     Mount,
     env_of,
     field_ref,
-    host,
+    host_path,
     shell,
 )
 from ..base.daemon_set import daemon_set, deploy_label
-from ..base.init_containers import MARKERS
+from ..base.init_containers import MARKERS_FROM_HOST
 from ..base.operand import Facts, Operand, WantedServiceAccount
-from ..base.resources import READ, READ_VERSION, RUN_PRIVILEGED, rbac_objects, rule
+from ..base.resources import READ, READ_CLUSTER_VERSION, RUN_PRIVILEGED, rbac_objects, rule
 from ..nfd import NFD_GROUP
-from ..toolkit import CDI_SPECS
 
-_LOCAL = [
+_ROLE_RULES = [
     RUN_PRIVILEGED,
     rule("", "pods", f"create {READ} delete"),
     rule(NFD_GROUP, "nodefeatures", f"create {READ} update"),
 ]
-_CLUSTER = [READ_VERSION, rule("", "nodes pods", "get")]
+_CLUSTER_RULES = [READ_CLUSTER_VERSION, rule("", "nodes pods", "get")]
 
 
 def kubevirt_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    gates = [_gate(spec, "vfio-pci", "vm-passthrough"), _gate(spec, "vgpu-devices", "vm-vgpu")]
-    main = _main("sandbox-device-plugin", spec.sandbox_device_plugin, {}, [host("/dev/vfio")])
-    return _plugin(spec, facts, "kubevirt", "sandboxDevicePlugin", spec.sandbox_device_plugin, gates, main)
+    init_containers = [
+        _await_validation(spec, "vfio-pci", "vm-passthrough"),
+        _await_validation(spec, "vgpu-devices", "vm-vgpu"),
+    ]
+    main_container = _plugin_container(
+        "sandbox-device-plugin", spec.sandbox_device_plugin, {}, [host_path("/dev/vfio")]
+    )
+    return _plugin_operand(
+        spec, facts, "kubevirt", "sandboxDevicePlugin", spec.sandbox_device_plugin, init_containers, main_container
+    )
 
 
 def kata_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section, env = spec.kata_sandbox_device_plugin, {"POD_SERVICE_ACCOUNT": field_ref("spec.serviceAccountName")}
-    main = _main("kata-sandbox-device-plugin", section, env, [])
-    return _plugin(
-        spec, facts, "kata", "kataSandboxDevicePlugin", section, [_gate(spec, "vfio-pci", "vm-passthrough")], main
-    )
+    section = spec.kata_sandbox_device_plugin
+    init_containers = [_await_validation(spec, "vfio-pci", "vm-passthrough")]
+    env = {"POD_SERVICE_ACCOUNT": field_ref("spec.serviceAccountName")}
+    main_container = _plugin_container("kata-sandbox-device-plugin", section, env, [])
+    return _plugin_operand(spec, facts, "kata", "kataSandboxDevicePlugin", section, init_containers, main_container)
 
 
-def _gate(spec: ClusterPolicySpec, stage: str, workload: str) -> Container:
+def _await_validation(spec: ClusterPolicySpec, stage: str, workload_type: str) -> Container:
+    """Return an init container that waits for a validation stage, but only on nodes of the given workload type."""
     return Container(
         f"{stage}-validation",
         spec.validator,
-        command=shell(scripts.AWAIT_SANDBOX, workload, f"{stage}-ready"),
+        command=shell(scripts.AWAIT_SANDBOX, workload_type, f"{stage}-ready"),
         env={"NVIDIA_VISIBLE_DEVICES": "void"},
-        mounts=[replace(MARKERS, propagation=FROM_HOST)],
-        security=PRIVILEGED | AS_ROOT,
+        mounts=[MARKERS_FROM_HOST],
+        security_context=PRIVILEGED | AS_ROOT,
     )
 
 
-def _main(operand: str, section: Component, env: Env, mounts: list[Mount]) -> Container:
+def _plugin_container(operand_name: str, section: Component, env: Env, mounts: list[Mount]) -> Container:
     return Container(
-        f"nvidia-{operand}-ctr",
+        f"nvidia-{operand_name}-ctr",
         section,
         args=section.args,
         env={"NODE_NAME": NODE_NAME, "POD_NAMESPACE": POD_NAMESPACE, **env, **env_of(section.env)},
-        mounts=[host("/var/lib/kubelet/device-plugins"), CDI_SPECS, *mounts],
+        mounts=[DEVICE_PLUGIN_SOCKETS, CDI_SPECS, *mounts],
         resources=section.resources,
     )
 
 
-def _plugin(
+def _plugin_operand(
     spec: ClusterPolicySpec,
     facts: Facts,
     mode: str,
-    option: str,
+    section_path: str,
     section: Component,
-    gates: list[Container],
-    main: Container,
+    init_containers: list[Container],
+    main_container: Container,
 ) -> Operand:
-    name, sandbox = main.name.removesuffix("-ctr"), spec.sandbox_workloads
-    operand = name.removeprefix("nvidia-")
-    pods = daemon_set(
+    name = main_container.name.removesuffix("-ctr")
+    sandbox = spec.sandbox_workloads
+    operand_name = name.removeprefix("nvidia-")
+    workload = daemon_set(
         f"{name}-daemonset",
         spec,
         facts,
         section,
-        nodes=deploy_label(operand),
-        init=gates,
-        containers=[main],
+        node_selector=deploy_label(operand_name),
+        init_containers=init_containers,
+        containers=[main_container],
     )
     return Operand(
-        operand,
-        [*rbac_objects(name, facts, local=_LOCAL, cluster=_CLUSTER), pods],
-        [WantedServiceAccount.chosen(option, section.service_account, name)],
+        operand_name,
+        [*rbac_objects(name, facts, role_rules=_ROLE_RULES, cluster_rules=_CLUSTER_RULES), workload],
+        [WantedServiceAccount.from_spec(section_path, section.service_account, name)],
         enabled=sandbox.enabled and section.enabled and sandbox.mode == mode,
     )

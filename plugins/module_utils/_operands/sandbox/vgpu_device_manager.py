@@ -1,33 +1,46 @@
-"""The vGPU device manager, which splits a node's GPUs as its nvidia.com/vgpu.config label asks."""
+"""This module builds the vGPU device manager, which splits a node's GPUs as its nvidia.com/vgpu.config label asks."""
 
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..base import scripts
-from ..base.containers import AS_ROOT, NODE_NAME, POD_NAMESPACE, PRIVILEGED, SYS, Container, config_dir, env_of, shell
-from ..base.daemon_set import daemon_set, deploy_label, host_root
-from ..base.init_containers import MARKERS
+from ..base.containers import (
+    AS_ROOT,
+    NODE_NAME,
+    POD_NAMESPACE,
+    PRIVILEGED,
+    SYS,
+    Container,
+    config_map_mount,
+    env_of,
+    shell,
+)
+from ..base.daemon_set import daemon_set, deploy_label, driver_root, host_root
+from ..base.init_containers import MARKERS_BIDIRECTIONAL
 from ..base.operand import Facts, Operand, WantedServiceAccount
-from ..base.resources import READ, READ_VERSION, RUN_PRIVILEGED, config_map, rbac_objects, rule
-from ..toolkit import driver_root
+from ..base.resources import READ, READ_CLUSTER_VERSION, RUN_PRIVILEGED, config_map, rbac_objects, rule
 from .vgpu_types import default_configs
 
-_NAME, _SHIPPED = "nvidia-vgpu-device-manager", "default-vgpu-devices-config"
+_NAME = "nvidia-vgpu-device-manager"
+_DEFAULT_CONFIG_NAME = "default-vgpu-devices-config"
 
 
 def vgpu_device_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section, is_enabled = spec.vgpu_device_manager, spec.sandbox_workloads.enabled and spec.vgpu_device_manager.enabled
-    name = section.config.name or _SHIPPED
-    is_shipped = is_enabled and name == _SHIPPED and name not in spec.defined_config_maps
-    files = {"config.yaml": default_configs()} if is_shipped else facts.config_maps.get(name, {})
-    gate = Container(
+    section = spec.vgpu_device_manager
+    is_enabled = spec.sandbox_workloads.enabled and section.enabled
+    config_name = section.config.name or _DEFAULT_CONFIG_NAME
+    uses_default_config = (
+        is_enabled and config_name == _DEFAULT_CONFIG_NAME and config_name not in spec.defined_config_maps
+    )
+    files = {"config.yaml": default_configs()} if uses_default_config else facts.config_maps.get(config_name, {})
+    await_vgpu_manager = Container(
         "vgpu-manager-validation",
         spec.validator,
         command=shell(scripts.AWAIT_VGPU_MANAGER),
-        mounts=[MARKERS],
-        security=PRIVILEGED | AS_ROOT,
+        mounts=[MARKERS_BIDIRECTIONAL],
+        security_context=PRIVILEGED | AS_ROOT,
     )
-    main = Container(
+    main_container = Container(
         _NAME,
         section,
         args=section.args,
@@ -38,27 +51,32 @@ def vgpu_device_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "DEFAULT_VGPU_CONFIG": section.config.default,
             **env_of(section.env),
         },
-        mounts=[host_root(spec, read_only=False), driver_root(spec), SYS, config_dir(name, files, "/vgpu-config")],
+        mounts=[
+            host_root(spec, read_only=False),
+            driver_root(spec.host_paths.driver_install_dir),
+            SYS,
+            config_map_mount(config_name, files, "/vgpu-config"),
+        ],
         resources=section.resources,
     )
-    pods = daemon_set(
+    workload = daemon_set(
         _NAME,
         spec,
         facts,
         section,
-        nodes=deploy_label("vgpu-device-manager"),
-        init=[gate],
-        containers=[main],
+        node_selector=deploy_label("vgpu-device-manager"),
+        init_containers=[await_vgpu_manager],
+        containers=[main_container],
     )
-    local, cluster = [RUN_PRIVILEGED, rule("", "pods", READ)], [READ_VERSION, rule("", "nodes", f"{READ} update")]
+    role_rules = [RUN_PRIVILEGED, rule("", "pods", READ)]
+    cluster_rules = [READ_CLUSTER_VERSION, rule("", "nodes", f"{READ} update")]
+    objects = rbac_objects(_NAME, facts, role_rules=role_rules, cluster_rules=cluster_rules)
+    if uses_default_config:
+        objects.append(config_map(config_name, facts, files))
     return Operand(
         "vgpu-device-manager",
-        [
-            *rbac_objects(_NAME, facts, local=local, cluster=cluster),
-            *[config_map(name, facts, files)] * is_shipped,
-            pods,
-        ],
-        [WantedServiceAccount.chosen("vgpuDeviceManager", section.service_account, _NAME)],
+        [*objects, workload],
+        [WantedServiceAccount.from_spec("vgpuDeviceManager", section.service_account, _NAME)],
         enabled=is_enabled,
         holds_gpus=True,
     )

@@ -1,69 +1,78 @@
-"""The vGPU manager: the driver of a node whose GPUs are split among virtual machines."""
+"""This module builds the vGPU manager, which is the driver of a node whose GPUs are split among virtual machines."""
 
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
-from ..base.containers import CREATE, PRIVILEGED, RUN_NVIDIA, SELINUX_S0, Container, env_of, host
+from ..base.containers import (
+    DEFAULT_CONTAINER_ANNOTATION,
+    PRIVILEGED,
+    RUN_NVIDIA,
+    SELINUX_S0,
+    Container,
+    env_of,
+    host_path,
+)
 from ..base.daemon_set import daemon_set, deploy_label
 from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
 from ..base.resources import RUN_PRIVILEGED, rbac_objects, rule
-from ..driver.files import all_files
-from ..driver.operating_systems import image_for
-from .common import MANAGER_RIGHTS, driver_manager
+from ..driver.files import FIRMWARE_MOUNTS, module_parameter_mounts
+from ..driver.operating_systems import with_tag_suffix
+from .common import DRIVER_MANAGER_RULES, driver_manager
 
 _NAME = "nvidia-vgpu-manager"
 
 
 def vgpu_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    section, systems = spec.vgpu_manager, facts.vgpu_systems
-    main = Container(
+    section = spec.vgpu_manager
+    systems = facts.vgpu_systems
+    main_container = Container(
         f"{_NAME}-ctr",
-        image_for(section, systems[0] if systems else "unknown"),
+        with_tag_suffix(section, systems[0] if systems else "unknown"),
         command=["nvidia-driver"],
         args=section.args or ["init"],
         env={"OPENSHIFT_VERSION": facts.openshift.version if facts.openshift else None, **env_of(section.env)},
         mounts=[
             RUN_NVIDIA,
-            host("/var/log", kind="Directory"),
-            host("/dev/log"),
-            host("/dev/vfio", kind="Directory"),
-            host("/etc/os-release", "/host-etc/os-release"),
-            host("/sys/fs/cgroup", kind="Directory"),
-            host("/sys/module/firmware_class/parameters/path"),
-            host("/run/nvidia/driver/lib/firmware", "/lib/firmware", kind=CREATE),
-            *all_files(section.kernel_module_config.name, "/drivers", facts),
+            host_path("/var/log", path_type="Directory"),
+            host_path("/dev/log"),
+            host_path("/dev/vfio", path_type="Directory"),
+            host_path("/etc/os-release", "/host-etc/os-release"),
+            host_path("/sys/fs/cgroup", path_type="Directory"),
+            *FIRMWARE_MOUNTS,
+            *module_parameter_mounts(section.kernel_module_config.name, facts),
         ],
         resources=section.resources,
-        security=PRIVILEGED | SELINUX_S0,
+        security_context=PRIVILEGED | SELINUX_S0,
     )
-    pods = daemon_set(
+    workload = daemon_set(
         f"{_NAME}-daemonset",
         spec,
         facts,
         section,
-        nodes=deploy_label("vgpu-manager"),
-        annotations={"kubectl.kubernetes.io/default-container": main.name},
-        init=[driver_manager(spec, section)],
-        containers=[main],
+        node_selector=deploy_label("vgpu-manager"),
+        annotations={DEFAULT_CONTAINER_ANNOTATION: main_container.name},
+        init_containers=[driver_manager(spec, section)],
+        containers=[main_container],
         hostPID=True,
         hostIPC=True,
     )
-    cluster = [*MANAGER_RIGHTS, rule("apps", "daemonsets", "get")]
+    cluster_rules = [*DRIVER_MANAGER_RULES, rule("apps", "daemonsets", "get")]
     return Operand(
         "vgpu-manager",
-        [*rbac_objects(_NAME, facts, local=[RUN_PRIVILEGED], cluster=cluster), pods],
-        [WantedServiceAccount.chosen("vgpuManager", section.service_account, _NAME)],
-        # Without a node, nothing says which system its image is for.
+        [*rbac_objects(_NAME, facts, role_rules=[RUN_PRIVILEGED], cluster_rules=cluster_rules), workload],
+        [WantedServiceAccount.from_spec("vgpuManager", section.service_account, _NAME)],
+        # The image depends on the nodes' operating system, so it cannot be chosen until there is a vGPU node.
         enabled=spec.sandbox_workloads.enabled and section.enabled and bool(systems),
         layer=Layer.RUNTIME,
-        blocked=_obstacle(facts),
+        blocked=_blocked_reason(facts),
         holds_gpus=True,
     )
 
 
-def _obstacle(facts: Facts) -> str:
+def _blocked_reason(facts: Facts) -> str:
     if "" in facts.vgpu_systems:
         return "NFD has not reported the operating system of each vGPU node, so no image can be chosen."
     if len(facts.vgpu_systems) > 1:
-        return f"its nodes run {' and '.join(facts.vgpu_systems)}, and its one image suits only one. Make them alike."
+        systems = " and ".join(facts.vgpu_systems)
+        return f"its nodes run {systems}, but its image supports only one. Use one operating system on all vGPU nodes."
     return ""
