@@ -9,7 +9,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKOUT = ROOT / "playbooks" / "collections"
-_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED")
+# Some Pythons come without bytecode for the standard library, and must be allowed to write it.
+_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 
 def environment(collections=CHECKOUT, **variables):

@@ -48,12 +48,14 @@ class Refused(Exception):
 
 
 def eventually(condition, what="the condition", timeout=60):
-    """The first true value of `condition()`. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + timeout
+    """Return the first true value of `condition()`. The timeout only keeps a failure from hanging."""
+    start = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - start
+        if waited > timeout:
             raise AssertionError(f"gave up waiting for {what}")
-        time.sleep(0.03)
+        # The pause grows, so that a long wait leaves the CPU to whatever it waits for.
+        time.sleep(min(0.03 + waited / 5, 0.5))
     return value
 
 

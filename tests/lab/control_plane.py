@@ -6,6 +6,7 @@ import secrets
 import socket
 import subprocess
 import sys
+from base64 import b64encode
 from contextlib import ExitStack, contextmanager
 
 import urllib3
@@ -26,8 +27,12 @@ _AUDIT_POLICY = {
     "omitStages": ["ResponseStarted", "ResponseComplete"],
     "rules": [{"level": "Metadata", "users": ["gpufleet", "limited", OPERATOR]}, {"level": "None"}],
 }
-# Collecting garbage less often saves the servers a tenth of their time.
-_THRIFT = {"GOGC": "300"}
+# The servers use less CPU if they collect garbage less often and do not return freed memory at once.
+_GO_SETTINGS = {"GOGC": "300", "GODEBUG": "madvdontneed=0"}
+# Nothing in the lab uses what these controllers manage, and most of them would react to every pod or node.
+_UNUSED_CONTROLLERS = """endpoints endpointslice endpointslice-mirroring ephemeral-volume horizontal-pod-autoscaler
+    persistentvolume-attach-detach persistentvolume-binder persistentvolume-expander persistentvolume-protection
+    persistentvolumeclaim-protection replicationcontroller ttl validatingadmissionpolicy-status"""
 # Makes a server die with the process that started it, even after kill -9. Option 1 is PR_SET_PDEATHSIG.
 _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
 
@@ -38,8 +43,11 @@ def free_ports(count):
 
 
 class ControlPlane:
-    def __init__(self, directory):
+    def __init__(self, directory, *, single_threaded=False):
+        """Set `single_threaded` where several control planes share the cores, so that none spins on an idle one."""
         self.directory = directory
+        self._go_settings = _GO_SETTINGS | ({"GOMAXPROCS": "1"} if single_threaded else {})
+        self._etcd_pool = urllib3.PoolManager(retries=False, timeout=60)
         self.tokens = {user: secrets.token_hex(16) for user in _USERS}
         self.ca_file = directory / "certs" / "apiserver.crt"
         self.audit_log = directory / "audit.log"
@@ -68,6 +76,9 @@ class ControlPlane:
             "--service-account-issuer=lab --service-account-key-file=sa.key --service-account-signing-key-file=sa.key",
             "--runtime-config=resource.k8s.io/v1beta1=true,resource.k8s.io/v1beta2=true",
             "--audit-policy-file=audit.json --audit-log-path=audit.log --audit-log-maxsize=0",
+            # These features protect a busy server, and cost CPU on each request.
+            "--enable-priority-and-fairness=false",
+            "--feature-gates=ListFromCacheSnapshot=false,SizeBasedListCostEstimate=false,DetectCacheInconsistency=false",
         )
         eventually(self._is_ready, "the API server", timeout=180)
 
@@ -81,6 +92,7 @@ class ControlPlane:
             shared,
             "--node-monitor-grace-period=240h --node-monitor-period=1s",
             f"--root-ca-file={self.ca_file}",
+            "--controllers=*," + ",".join(f"-{name}-controller" for name in _UNUSED_CONTROLLERS.split()),
         )
         self._spawn("kube-scheduler", shared)
         api = self.api()
@@ -100,6 +112,20 @@ class ControlPlane:
         self._spawn("kube-apiserver", *self._flags["kube-apiserver"])
         eventually(self._is_ready, "the API server", timeout=180)
 
+    def erase(self, prefixes):
+        """Delete the objects whose etcd keys start with one of `prefixes`, in one transaction. Return their number.
+
+        The API server tells its watchers of each deletion as usual, but no finalizer or grace period applies.
+        """
+        deletions = []
+        for prefix in prefixes:
+            start = f"/registry/{prefix}".encode()
+            bounds = {"key": b64encode(start).decode(), "range_end": b64encode(start + b"\xff").decode()}
+            deletions.append({"request_delete_range": bounds})
+        reply = self._etcd_pool.request("POST", f"{self.etcd}/v3/kv/txn", json={"success": deletions})
+        assert reply.status == 200, reply.data
+        return sum(int(result["response_delete_range"].get("deleted", 0)) for result in reply.json()["responses"])
+
     def api(self, user="lab"):
         return Api(self.host, self.tokens[user], self.ca_file)
 
@@ -112,7 +138,7 @@ class ControlPlane:
         with open(self.directory / f"{name}.log", "wb") as log:
             self._processes[name] = subprocess.Popen(
                 command,
-                env=os.environ | _THRIFT,
+                env=os.environ | self._go_settings,
                 cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -3,20 +3,24 @@
 import json
 import shutil
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from .api import NAMESPACE, Refused, eventually
+from .api import NAMESPACE, eventually
 from .control_plane import ControlPlane
-from .dra_plugin import DOMAIN
 from .history import History
 from .kubelet import Kubelets
 from .machines import add_node
 
 JOBS, ELSEWHERE = "team-a", "nvidia-dra"
-_NAMESPACED = """DaemonSet Deployment ReplicaSet CronJob Job ControllerRevision Service ServiceMonitor ConfigMap Role
-    RoleBinding PodDisruptionBudget Lease ResourceQuota ResourceClaimTemplate ResourceClaim Secret Event
-    Pod ServiceAccount"""
+# `reset` erases these resources, which are named as in the keys of etcd.
+_OWNERS = """nvidia.com/clusterpolicies nvidia.com/gpuclusters nvidia.com/nvidiadrivers
+    resource.nvidia.com/computedomains daemonsets deployments replicasets cronjobs jobs minions"""
+_IN_ALL_NAMESPACES = """pods controllerrevisions events poddisruptionbudgets resourcequotas resourceclaims
+    resourceclaimtemplates resourceslices deviceclasses runtimeclasses validatingadmissionpolicies
+    validatingadmissionpolicybindings monitoring.coreos.com/servicemonitors nfd.k8s-sigs.io/nodefeaturerules"""
+# Kubernetes keeps objects of these resources for itself, in other namespaces.
+_IN_USED_NAMESPACES = "configmaps leases rolebindings roles secrets serviceaccounts"
 _OURS = "gpufleet.nvidia/operand"
 
 
@@ -111,46 +115,33 @@ class Lab:
         self.plane.stop("kube-controller-manager", "kube-scheduler")
 
     def reset(self):
-        """Back to an empty cluster, which is much quicker than a new one. The CRDs stay."""
-        api = self.api
-        for kind in ("ClusterPolicy", "GPUCluster", "NVIDIADriver"):
-            self._end_at_once(kind)
-        if api.list("DeviceClass") or api.list("ComputeDomain", ""):
-            self._reset_dra()
-            self._used.add(ELSEWHERE)
+        """Empty the cluster, which is much quicker than starting a new one. CRDs and namespaces stay."""
+        api, names = self.api, {NAMESPACE, ELSEWHERE, *self._used}
+        namespaces = [obj["metadata"] for obj in api.list("Namespace") if obj["metadata"]["name"] in names]
+        self._used = set()
+        owners = [f"{resource}/" for resource in _OWNERS.split()]
+        dependents = [f"{resource}/" for resource in _IN_ALL_NAMESPACES.split()]
+        # The owners go first, or their controllers would replace the pods.
+        self.plane.erase(owners)
         for kind in ("ClusterRole", "ClusterRoleBinding"):
             api.delete_all(kind, labels=_OURS)
             api.delete_all(kind, labels="lab")
-        for kind in ("RuntimeClass", "NodeFeatureRule", "Node"):
-            api.delete_all(kind)
-        namespaces, self._used = [name for name in {NAMESPACE, *self._used} if api.get("Namespace", name)], set()
+        self.plane.erase(
+            dependents + [f"{resource}/{name}/" for resource in _IN_USED_NAMESPACES.split() for name in names]
+        )
         for namespace in namespaces:
-            for kind in _NAMESPACED.split():
-                api.delete_all(kind, namespace)
-            api.patch("Namespace", namespace, {"metadata": {"labels": None, "annotations": None}})
-        # A controller that has not yet seen its workload go can still make a pod.
-        eventually(lambda: not [api.delete_all("Pod", name) for name in namespaces if api.list("Pod", name)], "no pods")
-
-    def _end_at_once(self, kind, labels=""):
-        found = [one["metadata"] for one in self.api.list(kind, "", labels)]
-        for one in found:
-            with suppress(Refused):
-                self.api.patch(kind, one["name"], {"metadata": {"finalizers": None}}, one.get("namespace"))
-                self.api.delete(kind, one["name"], one.get("namespace"))
-        return found
-
-    def _reset_dra(self):
-        made = [("ComputeDomain",), ("DaemonSet", DOMAIN), ("ResourceClaimTemplate", DOMAIN)]
-        # The controller may be in the middle of making one.
-        eventually(lambda: not [one for one in made if self._end_at_once(*one)], "the domains to go")
-        for kind in ("DeviceClass", "ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy", "ResourceSlice"):
-            self.api.delete_all(kind)
+            # The API server has to free the addresses of Services.
+            api.delete_all("Service", namespace["name"])
+            if len(namespace["labels"]) > 1 or "annotations" in namespace:
+                api.patch("Namespace", namespace["name"], {"metadata": {"labels": None, "annotations": None}})
+        # A controller that has not yet seen its workload go can still create an object.
+        eventually(lambda: not self.plane.erase(owners + dependents), "the controllers to create no more objects")
 
 
 @contextmanager
-def running_lab():
+def running_lab(**options):
     directory = Path(tempfile.mkdtemp(prefix="gpufleet-lab-"))
-    plane = ControlPlane(directory)
+    plane = ControlPlane(directory, **options)
     kubelets = None
     try:
         plane.start()
