@@ -5,12 +5,12 @@ import pytest
 from ..lab import ansible
 from ..lab.lab import running_lab
 from .operators import Operators
-from .support import Module
+from .support import FEW_OPERANDS, SLIM, Module
 
 
 @pytest.fixture(scope="session")
 def shared_lab():
-    with running_lab() as lab:
+    with running_lab(single_threaded=True) as lab:
         yield lab
 
 
@@ -57,9 +57,23 @@ def node(lab):
 
 @pytest.fixture
 def installed(lab, policy):
-    """Two GPU nodes, with the default operands ready."""
+    """Install the default operands on two GPU nodes. Use it only where a test is about all of them."""
     lab.add_gpu_nodes(2)
     policy(spec={}, wait=True)
+
+
+@pytest.fixture
+def installed_slim(lab, policy):
+    """Install the driver, the device plugin and the validator on two GPU nodes, at half the cost of `installed`."""
+    lab.add_gpu_nodes(2)
+    policy(spec=SLIM, wait=True)
+
+
+@pytest.fixture
+def installed_few(lab, policy):
+    """Install the exporter and the validator on two GPU nodes, at a third of the cost of `installed`."""
+    lab.add_gpu_nodes(2)
+    policy(spec=FEW_OPERANDS, wait=True)
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def left(result):
 
 @contextmanager
 def calling_as_daemon(lab, namespace=NAMESPACE):
-    """Uses a daemon's own token without a pause, and fails if any call is denied."""
+    """Keep calling the API server with a daemon's own token, and fail if any call is denied."""
     pod = lab.api.list("Pod", namespace, DOMAIN)[0]["metadata"]
     bound = {"apiVersion": "v1", "kind": "Pod", "name": pod["name"], "uid": pod["uid"]}
     # The server remembers a good token for ten seconds, so the last call is made with one that it has not seen.
@@ -73,7 +73,7 @@ def calling_as_daemon(lab, namespace=NAMESPACE):
             denials.append(str(error))
 
     def keep_calling():
-        while not ended.is_set():
+        while not ended.wait(0.02):
             call(first)
 
     thread = threading.Thread(target=keep_calling)

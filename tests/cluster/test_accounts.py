@@ -8,7 +8,9 @@ from ..sampling import sampled
 from .support import (
     DRIVER,
     EXPORTER,
+    FEW_OPERANDS,
     OPERAND,
+    SLIM,
     STACKS,
     Module,
     before_each_write,
@@ -49,7 +51,7 @@ def policy(stack, lab):
 
 @pytest.fixture
 def running(stack, lab, policy):
-    lab.add_gpu_nodes(2)
+    lab.add_gpu_nodes(1)
     policy(spec=exporter(stack), wait=True)
 
 
@@ -126,20 +128,18 @@ def test_pods_that_await_an_account_keep_all_their_rights_and_the_preview_agrees
     assert not policy(spec=spec, check=True)["changed"]
 
 
-@pytest.mark.parametrize("name", ["taken", "{validator}"])
-def test_taken_name_is_refused_and_nothing_is_bound_to_it(stack, running, api, policy, name):
+def test_taken_name_is_refused_and_nothing_is_bound_to_it(stack, running, api, policy):
     api.create("ServiceAccount", "taken")
-    name = name.format(validator=stack.validator)
 
-    assert f"ServiceAccount gpu-operator/{name} belongs to" in policy.refusal(spec=exporter(stack, name=name))
+    for name in ("taken", stack.validator):
+        assert f"ServiceAccount gpu-operator/{name} belongs to" in policy.refusal(spec=exporter(stack, name=name))
 
-    assert (subjects(api, stack.exporter), pod_spec(api, stack.exporter)["serviceAccountName"]) == (
-        [stack.exporter],
-        stack.exporter,
-    )
+        assert subjects(api, stack.exporter) == [stack.exporter]
+        assert pod_spec(api, stack.exporter)["serviceAccountName"] == stack.exporter
 
 
-def test_crd_refuses_create_false_without_a_name(stack, running, api):
+def test_crd_refuses_create_false_without_a_name(stack, api, policy):
+    policy(spec=exporter(stack))
     with pytest.raises(Refused, match="needs the name of an existing ServiceAccount"):
         api.patch(stack.kind, stack.name, {"spec": exporter(stack, create=False)})
 
@@ -174,7 +174,8 @@ def test_account_restored_from_a_backup_is_adopted(stack, running, api, policy):
 
 
 @pytest.mark.parametrize("how", ["edit", "edit that disables", "kubectl edit and delete", "kubectl edit and uninstall"])
-def test_release_keeps_the_account(stack, running, lab, api, policy, how):
+def test_release_keeps_the_account(stack, lab, api, policy, how):
+    lab.add_gpu_nodes(1)
     policy(spec=exporter(stack, annotations=ROLE), wait=True)
     uid, pods = api.get("ServiceAccount", stack.exporter)["metadata"]["uid"], lab.pods(stack.exporter)
     spec = exporter(stack, {"enabled": how != "edit that disables"}, name=stack.exporter, create=False)
@@ -194,7 +195,9 @@ def test_release_keeps_the_account(stack, running, lab, api, policy, how):
     assert not {"labels", "ownerReferences"} & metadata.keys()
 
 
-def test_old_account_and_its_rights_last_as_long_as_its_pods(stack, running, lab, api, policy):
+def test_old_account_and_its_rights_last_as_long_as_its_pods(stack, lab, api, policy):
+    lab.add_gpu_nodes(2)
+    policy(spec=exporter(stack), wait=True)
     change_machine(api, "gpu-0", stop_seconds=3600)
     change_machine(api, "gpu-1", stop_seconds=3600)
     spec = exporter(stack, name="metrics")
@@ -297,7 +300,9 @@ def test_name_stays_a_string(stack, api, policy, given, name):
 
 
 @ONLY_FOR_A_POLICY
-def test_annotations_roll_the_operand_but_the_driver_waits(installed, lab, api, policy):
+def test_annotations_roll_the_operand_but_the_driver_waits(lab, api, policy):
+    lab.add_gpu_nodes(2)
+    policy(spec={**FEW_OPERANDS, "driver": {}}, wait=True)
     before = lab.pods()
     identity = {"serviceAccount": {"annotations": ROLE}}
     seen = {}
@@ -306,7 +311,7 @@ def test_annotations_roll_the_operand_but_the_driver_waits(installed, lab, api, 
         seen[step.key.kind.name, step.key.name] = api.get("ServiceAccount", EXPORTER)["metadata"].get("annotations", {})
 
     with before_each_write(note):
-        result = policy(spec={"dcgmExporter": identity, "driver": identity}, wait=True)
+        result = policy(spec={**FEW_OPERANDS, "dcgmExporter": identity, "driver": identity}, wait=True)
 
     assert replaced(before, lab.pods()) == result["impact"]["restarts"] == {EXPORTER: 2}
     assert ROLE.items() < seen["DaemonSet", EXPORTER].items()
@@ -314,8 +319,8 @@ def test_annotations_roll_the_operand_but_the_driver_waits(installed, lab, api, 
 
 
 @ONLY_FOR_A_POLICY
-def test_renamed_driver_keeps_its_old_account_until_its_pods_restart(installed, lab, api, policy):
-    before, spec = lab.pods(), {"driver": {"serviceAccount": {"name": "drivers"}}}
+def test_renamed_driver_keeps_its_old_account_until_its_pods_restart(installed_slim, lab, api, policy):
+    before, spec = lab.pods(), {**SLIM, "driver": {"serviceAccount": {"name": "drivers"}}}
 
     result = policy(spec=spec, wait=True)
 

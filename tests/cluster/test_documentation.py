@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from ..lab import ansible
+from . import domains
 from .support import MODULES, SLIM
 
 PUBLIC = [name for name in MODULES if not name.startswith("_")]
@@ -21,19 +22,20 @@ def test_documentation_matches_the_options(collections, name):
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_a_modules_examples_run(lab, policy, dra, collections, play, name):
+def test_a_modules_examples_run(lab, policy, dra, collections, play, tmp_path, name):
     lab.add_gpu_nodes(1)
-    lab.add_deployment("trainer")
+    lab.add_deployment("trainer", replicas=0)
     if name in ("driver_upgrade", "gpu_node", "fleet_info"):
         policy(spec=SLIM, wait=True)
     if name == "compute_domain":
-        dra(spec={}, wait=True)
+        dra(spec=domains.SLIM, wait=True)
+    (tmp_path / "values.yaml").write_text("{}")
     tasks = examples(collections, name)
     writing = [task for task in tasks if "reconciled" not in str(task) and not name.endswith("_info")]
 
-    printed = play([{"copy": {"dest": "values.yaml", "content": "{}"}}, *tasks])
+    printed = play(tasks)
 
-    assert f"changed={len(writing) + 1}" in printed
+    assert f"changed={len(writing)}" in printed
 
 
 def test_the_examples_of_the_roles_and_the_filter_run(lab, collections, play, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from ..lab.api import eventually
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, OPERAND, PLUGIN, changed, env_of, ours, pod_spec, replaced
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, OPERAND, PLUGIN, SLIM, changed, env_of, ours, pod_spec, replaced
 
 NFD_MASTER = "gpu-operator-node-feature-discovery-master"
 
@@ -19,9 +19,16 @@ def previewed_and_applied(lab, policy, spec):
     return result, replaced(before, lab.pods())
 
 
-def test_image_edit_restarts_that_operand_alone(installed, lab, policy):
-    result, restarted = previewed_and_applied(lab, policy, {"dcgmExporter": {"version": "4.7.0"}})
+def test_image_edit_shows_in_the_diff_and_restarts_that_operand_alone(installed, lab, policy):
+    spec = {"dcgmExporter": {"version": "4.7.0"}}
 
+    diff = policy(spec=spec, check=True, diff=True)["diff"][1]
+    result, restarted = previewed_and_applied(lab, policy, spec)
+
+    assert diff["after_header"] == f"DaemonSet gpu-operator/{EXPORTER}"
+    assert [line.strip() for line in set(diff["after"].splitlines()) - set(diff["before"].splitlines())] == [
+        "image: nvcr.io/nvidia/k8s/dcgm-exporter:4.7.0"
+    ]
     assert restarted == result["impact"]["restarts"] == {EXPORTER: 2}
     assert result["changes"][1] == {
         "action": "update",
@@ -32,16 +39,7 @@ def test_image_edit_restarts_that_operand_alone(installed, lab, policy):
     }
 
 
-def test_diff_shows_the_edit_and_nothing_else(installed, policy):
-    diff = policy(spec={"dcgmExporter": {"version": "4.7.0"}}, check=True, diff=True)["diff"][1]
-
-    assert diff["after_header"] == f"DaemonSet gpu-operator/{EXPORTER}"
-    assert [line.strip() for line in set(diff["after"].splitlines()) - set(diff["before"].splitlines())] == [
-        "image: nvcr.io/nvidia/k8s/dcgm-exporter:4.7.0"
-    ]
-
-
-def test_removed_settings_go(installed, api, policy):
+def test_removed_settings_go(installed_few, api, policy):
     plain = pod_spec(api, EXPORTER)
     exporter = {
         "env": [{"name": "A", "value": "🙂"}],
@@ -49,27 +47,29 @@ def test_removed_settings_go(installed, api, policy):
         "hostPID": True,
         "resources": {"limits": {"cpu": 0.5}},
     }
-    tuned = {"dcgmExporter": exporter, "daemonsets": {"tolerations": [{"operator": "Exists"}]}}
+    tuned = {**FEW_OPERANDS, "dcgmExporter": exporter, "daemonsets": {"tolerations": [{"operator": "Exists"}]}}
     policy(spec=tuned, wait=True)
     assert env_of(api, EXPORTER)["A"] == "🙂"
     assert not policy(spec=tuned)["changed"]
 
-    policy(spec={}, wait=True)
+    policy(spec=FEW_OPERANDS, wait=True)
 
     assert pod_spec(api, EXPORTER) == plain
 
 
-def test_setting_added_with_kubectl_is_acted_on_and_goes_with_the_next_spec(installed, api, policy):
+def test_setting_added_with_kubectl_is_acted_on_and_goes_with_the_next_spec(installed_few, api, policy):
     api.patch("ClusterPolicy", "cluster-policy", {"spec": {"dcgmExporter": {"env": [{"name": "A", "value": "1"}]}}})
     policy(state="reconciled")
     assert env_of(api, EXPORTER)["A"] == "1"
 
-    policy(spec={})
+    policy(spec=FEW_OPERANDS)
 
     assert "A" not in env_of(api, EXPORTER)
 
 
-def test_drift_is_repaired_and_what_others_added_stays(installed, api, policy):
+def test_drift_is_repaired_and_what_others_added_stays(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec={**SLIM, "dcgmExporter": {}}, wait=True)
     container = {"name": EXPORTER, "image": "by-hand", "env": [{"name": "THEIRS", "value": "1"}]}
     api.patch("DaemonSet", EXPORTER, {"spec": {"template": {"spec": {"containers": [container]}}}}, strategic=True)
     api.patch("ClusterRole", "nvidia-driver", {"rules": []})
@@ -91,10 +91,10 @@ def test_drift_is_repaired_and_what_others_added_stays(installed, api, policy):
     assert not policy(state="reconciled")["changed"]
 
 
-def test_disabled_operand_is_pruned(installed, lab, api, policy):
+def test_disabled_operand_is_pruned(installed_few, lab, api, policy):
     before = ours(api)
 
-    _, gone = previewed_and_applied(lab, policy, {"dcgmExporter": {"enabled": False}})
+    _, gone = previewed_and_applied(lab, policy, {**FEW_OPERANDS, "dcgmExporter": {"enabled": False}})
 
     assert gone == {EXPORTER: 2}
     assert before - ours(api) == {
@@ -103,7 +103,9 @@ def test_disabled_operand_is_pruned(installed, lab, api, policy):
 
 
 class TestMetadata:
-    def test_reaches_daemon_sets_and_pods_and_restarts_nothing(self, installed, lab, api, policy):
+    def test_reaches_daemon_sets_and_pods_and_restarts_nothing(self, lab, api, policy):
+        lab.add_gpu_nodes(1)
+        policy(spec={}, wait=True)
         first = {"labels": {"helm.sh/chart": "v1", "team": "a"}, "annotations": {"note": "x"}}
         for shared in (first, {"labels": {"helm.sh/chart": "v2"}}, first):
             result, restarted = previewed_and_applied(lab, policy, {"daemonsets": shared})
@@ -116,8 +118,8 @@ class TestMetadata:
                 assert ("note" in metadata.get("annotations", {})) == ("annotations" in shared)
             assert api.get("DaemonSet", PLUGIN)["spec"]["updateStrategy"]["type"] == "RollingUpdate"
 
-    def test_is_finished_without_wait_and_the_next_image_still_rolls(self, installed, lab, api, policy):
-        spec = {"daemonsets": {"labels": {"team": "a"}}}
+    def test_is_finished_without_wait_and_the_next_image_still_rolls(self, installed_few, lab, api, policy):
+        spec = {**FEW_OPERANDS, "daemonsets": {"labels": {"team": "a"}}}
         policy(spec=spec)
         assert api.get("DaemonSet", EXPORTER)["spec"]["updateStrategy"]["type"] == "RollingUpdate"
 
@@ -125,11 +127,11 @@ class TestMetadata:
 
         assert restarted == {EXPORTER: 2}
 
-    def test_spares_the_good_pods_when_a_stuck_rollout_is_reverted(self, installed, lab, policy):
+    def test_spares_the_good_pods_when_a_stuck_rollout_is_reverted(self, installed_few, lab, policy):
         before = lab.pods(EXPORTER)
-        policy.until("ImagePullBackOff", spec={"dcgmExporter": {"version": "unpullable"}})
+        policy.until("ImagePullBackOff", spec={**FEW_OPERANDS, "dcgmExporter": {"version": "unpullable"}})
 
-        policy(spec={"daemonsets": {"labels": {"team": "a"}}}, wait=True)
+        policy(spec={**FEW_OPERANDS, "daemonsets": {"labels": {"team": "a"}}}, wait=True)
 
         assert replaced(before, lab.pods(EXPORTER)) == {EXPORTER: 1}
 
@@ -157,9 +159,9 @@ class TestMetadata:
 
 
 class TestConfigMaps:
-    def test_edit_to_a_users_restarts_its_reader_alone(self, installed, lab, api, policy):
+    def test_edit_to_a_users_restarts_its_reader_alone(self, installed_few, lab, api, policy):
         api.create("ConfigMap", "metrics", data={"dcgm-metrics.csv": "a", "unread": "1"})
-        spec = {"dcgmExporter": {"config": {"name": "metrics"}}}
+        spec = {**FEW_OPERANDS, "dcgmExporter": {"config": {"name": "metrics"}}}
         policy(spec=spec, wait=True)
         api.patch("ConfigMap", "metrics", {"data": {"unread": "2"}})
         assert not policy(spec=spec)["changed"]
@@ -170,9 +172,12 @@ class TestConfigMaps:
         assert restarted == {EXPORTER: 2}
         assert [change["why"] for change in result["changes"]] == ["ConfigMap content changed"]
 
-    def test_one_defined_in_the_spec_is_made_changed_and_pruned(self, installed, lab, api, policy):
+    def test_one_defined_in_the_spec_is_made_changed_and_pruned(self, lab, api, policy):
+        readers = {**FEW_OPERANDS, "devicePlugin": {}, "gfd": {}}
+        lab.add_gpu_nodes(2)
+
         def spec(text):
-            return {"devicePlugin": {"config": {"name": "sharing", "create": True, "data": {"any": text}}}}
+            return {**readers, "devicePlugin": {"config": {"name": "sharing", "create": True, "data": {"any": text}}}}
 
         policy(spec=spec("{{ one }}"), wait=True)
         assert api.get("ConfigMap", "sharing")["data"] == {"any": "{{ one }}"}
@@ -180,13 +185,18 @@ class TestConfigMaps:
         _, restarted = previewed_and_applied(lab, policy, spec("two"))
         assert restarted == {PLUGIN: 2, "gpu-feature-discovery": 2}
 
-        previewed_and_applied(lab, policy, {})
+        previewed_and_applied(lab, policy, readers)
         assert api.get("ConfigMap", "sharing") is None
 
-    def test_one_that_is_still_named_is_handed_over_without_a_restart(self, installed, lab, api, policy):
-        policy(spec={"dcgmExporter": {"config": {"name": "metrics", "create": True, "data": "a"}}}, wait=True)
+    def test_one_that_is_still_named_is_handed_over_without_a_restart(self, installed_few, lab, api, policy):
+        policy(
+            spec={**FEW_OPERANDS, "dcgmExporter": {"config": {"name": "metrics", "create": True, "data": "a"}}},
+            wait=True,
+        )
 
-        _, restarted = previewed_and_applied(lab, policy, {"dcgmExporter": {"config": {"name": "metrics"}}})
+        _, restarted = previewed_and_applied(
+            lab, policy, {**FEW_OPERANDS, "dcgmExporter": {"config": {"name": "metrics"}}}
+        )
 
         assert restarted == {}
         assert "ownerReferences" not in api.get("ConfigMap", "metrics")["metadata"]
@@ -194,22 +204,24 @@ class TestConfigMaps:
     @pytest.mark.parametrize(
         ("data", "problem"), [(None, "does not exist"), ({"other": ""}, "has no key dcgm-metrics.csv")]
     )
-    def test_unusable_one_leaves_its_reader_running(self, installed, lab, api, policy, data, problem):
+    def test_unusable_one_leaves_its_reader_running(self, installed_few, lab, api, policy, data, problem):
         if data:
             api.create("ConfigMap", "metrics", data=data)
         before = lab.pods(EXPORTER)
 
-        result = policy(spec={"dcgmExporter": {"config": {"name": "metrics"}}, "gfd": {"version": "v9"}})
+        result = policy(
+            spec={**FEW_OPERANDS, "dcgmExporter": {"config": {"name": "metrics"}}, "validator": {"version": "v9"}}
+        )
 
         assert result["reasons"][-1].startswith(f"dcgm-exporter: ConfigMap gpu-operator/metrics {problem}")
-        assert changed(result, "DaemonSet") == {("update", "DaemonSet", "gpu-feature-discovery")}
+        assert changed(result, "DaemonSet") == {("update", "DaemonSet", "nvidia-operator-validator")}
         assert lab.pods(EXPORTER) == before
 
 
 class TestDriver:
-    def test_new_version_restarts_nothing_and_tells_what_an_upgrade_would_cost(self, installed, lab, api, policy):
+    def test_new_version_restarts_nothing_and_tells_what_an_upgrade_would_cost(self, installed_slim, lab, api, policy):
         lab.start_job("trainer-0", "gpu-0")
-        before, spec = lab.pods(), {"driver": {"version": "600.10"}}
+        before, spec = lab.pods(), {**SLIM, "driver": {"version": "600.10"}}
         impact = {"restarts": {}, "upgrades": ["gpu-0", "gpu-1"], "evictions": ["team-a/trainer-0"]}
 
         preview = policy(spec=spec, check=True)["impact"]
@@ -225,11 +237,13 @@ class TestDriver:
         api.delete_all("Pod", labels=f"app={DRIVER}")
         assert policy(spec=spec, wait=True)["impact"]["upgrades"] == []
 
-    def test_change_that_installs_the_same_needs_no_upgrade(self, installed, lab, api, policy):
+    def test_change_that_installs_the_same_needs_no_upgrade(self, installed_slim, lab, api, policy):
         digest = env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"]
         driver = {"resources": {"limits": {"memory": "9Gi"}}, "manager": {"version": "v0.13.0"}}
 
-        result, restarted = previewed_and_applied(lab, policy, {"driver": driver, "daemonsets": {"labels": {"a": "b"}}})
+        result, restarted = previewed_and_applied(
+            lab, policy, {**SLIM, "driver": driver, "daemonsets": {"labels": {"a": "b"}}}
+        )
 
         assert (restarted, result["impact"]["upgrades"]) == ({}, [])
         assert env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"] == digest
@@ -237,17 +251,17 @@ class TestDriver:
 
     def test_version_that_is_left_out_stays_as_stored(self, lab, api, policy):
         lab.add_gpu_nodes(1)
-        policy(spec={"driver": {"version": "550.1"}}, wait=True)
+        policy(spec={**SLIM, "driver": {"version": "550.1"}}, wait=True)
 
-        result = policy(spec={})
+        result = policy(spec=SLIM)
 
         assert not result["changed"]
         assert "the stored 550.1 is kept" in result["warnings"][0]
 
 
-def test_on_delete_strategy_leaves_pods_to_the_user(installed, lab, api, policy):
+def test_on_delete_strategy_leaves_pods_to_the_user(installed_few, lab, api, policy):
     before = lab.pods()
-    spec = {"daemonsets": {"updateStrategy": "OnDelete"}, "dcgmExporter": {"version": "4.7.0"}}
+    spec = {**FEW_OPERANDS, "daemonsets": {"updateStrategy": "OnDelete"}, "dcgmExporter": {"version": "4.7.0"}}
 
     assert policy(spec=spec)["impact"]["restarts"] == {}
     policy.until("delete it, as OnDelete asks", spec=spec)

@@ -211,7 +211,7 @@ def test_secrets_in_the_spec_reach_no_result_and_secrets_are_never_read(lab, pol
             {"name": "API_TOKEN", "value": secret},
             {"name": "HTTPS_PROXY", "value": f"http://me:{secret}@proxy:3128"},
         ]
-        return {"driver": {"env": env, "secretEnv": "driver-env"}}
+        return {**SLIM, "driver": {"env": env, "secretEnv": "driver-env"}}
 
     lab.add_gpu_nodes(1)
     with lab.audit() as requests:

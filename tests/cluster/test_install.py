@@ -2,7 +2,7 @@ import pytest
 
 from ..lab.api import eventually
 from ..lab.machines import add_node
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, PLUGIN, changed, env_of, node_labels, ours, pod_spec
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, changed, env_of, node_labels, ours, pod_spec
 
 MONITORS = "servicemonitors.monitoring.coreos.com"
 
@@ -55,7 +55,7 @@ def test_each_gpu_node_is_written_once_and_others_never(lab, api, policy):
     assert api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "8"
 
 
-def test_status_has_upstreams_states_and_conditions(installed, api):
+def test_status_has_upstreams_states_and_conditions(installed_few, api):
     status = api.get("ClusterPolicy", "cluster-policy")["status"]
 
     assert (status["state"], status["namespace"]) == ("ready", "gpu-operator")
@@ -69,7 +69,7 @@ def test_status_has_upstreams_states_and_conditions(installed, api):
 def test_cluster_without_gpus_is_ready_and_says_so(api, policy, discovered, reason):
     add_node(api, "cpu-0", gpus=0, discovered=discovered)
 
-    result = policy(spec={"nfd": {"enabled": False}}, wait=True)
+    result = policy(spec=SLIM, wait=True)
 
     assert api.get("ClusterPolicy", "cluster-policy")["status"]["conditions"][0]["reason"] == reason
     assert len(result["warnings"]) == 1
@@ -124,23 +124,23 @@ def test_mixed_fleet_gets_each_systems_image_and_a_new_system_disturbs_no_other(
     assert before.items() <= lab.pods().items()
 
 
-def test_driver_daemon_set_outlives_a_pool_scaled_to_zero(installed, api, policy):
+def test_driver_daemon_set_outlives_a_pool_scaled_to_zero(installed_slim, api, policy):
     uid = api.get("DaemonSet", DRIVER)["metadata"]["uid"]
     api.delete_all("Node")
 
-    policy(spec={"nfd": {"enabled": False}})
+    policy(spec=SLIM)
 
     assert api.get("DaemonSet", DRIVER)["metadata"]["uid"] == uid
 
 
 def test_runtime_is_read_from_the_nodes(lab, api, policy):
     lab.add_gpu_nodes(1, runtime="cri-o://1.34.0")
-    policy(spec={})
+    policy(spec={**FEW_OPERANDS, "toolkit": {}})
     assert env_of(api, "nvidia-container-toolkit-daemonset")["RUNTIME"] == "crio"
 
 
 def test_resource_made_with_kubectl_gets_defaults_pins_and_a_finalizer(lab, api, policy):
-    policy(spec={})
+    policy(spec=FEW_OPERANDS)
     lab.reset()
     lab.add_gpu_nodes(1)
     api.create("ClusterPolicy", "mine", spec={"driver": {"version": "580.10"}})
@@ -183,18 +183,18 @@ class TestNfd:
         assert not policy(spec={})["changed"]
         assert len(api.names("Deployment")) == 2
 
-    def test_is_left_out_beside_another(self, installed, api, policy):
-        result = policy(spec={"nfd": {"worker": {"hostNetwork": True}}})
+    def test_is_left_out_beside_another(self, installed_few, api, policy):
+        result = policy(spec={**FEW_OPERANDS, "nfd": {"worker": {"hostNetwork": True}}})
 
         assert result["warnings"][0].startswith("NFD's settings (worker) have no effect")
         assert not [name for _, name in ours(api) if "node-feature-discovery" in name]
 
     def test_goes_when_switched_off_and_the_driver_stays(self, lab, api, policy):
         lab.add_gpu_nodes(1, discovered=False)
-        policy(spec={}, wait=True)
+        policy(spec={**SLIM, "nfd": {}}, wait=True)
         driver = lab.pods(DRIVER)
 
-        policy(spec={"nfd": {"enabled": False}}, wait=True)
+        policy(spec=SLIM, wait=True)
 
         assert not [name for _, name in ours(api) if "node-feature-discovery" in name]
         assert lab.pods(DRIVER) == driver
@@ -213,7 +213,10 @@ class TestNfd:
         lab.add_gpu_nodes(1, discovered=False)
         add_node(api, "spot-0", discovered=False, taints=[{"key": "spot", "effect": "NoSchedule"}])
 
-        result = policy(spec={"daemonsets": {"tolerations": [{"key": "spot", "operator": "Exists"}]}}, wait=True)
+        result = policy(
+            spec={**FEW_OPERANDS, "nfd": {}, "daemonsets": {"tolerations": [{"key": "spot", "operator": "Exists"}]}},
+            wait=True,
+        )
 
         assert "NFD cannot reach spot-0" in result["warnings"][0]
 
@@ -221,5 +224,8 @@ class TestNfd:
         lab.add_gpu_nodes(2, discovered=False, taints=[{"key": "sku", "effect": "NoSchedule"}])
         add_node(lab.api, "cpu-0", discovered=False, gpus=0)
 
-        assert "NFD has yet to inspect cpu-0, gpu-0, gpu-1" in policy(spec={}, check=True)["warnings"][0]
-        assert "NFD cannot reach gpu-0, gpu-1" in policy(spec={}, wait=True)["warnings"][0]
+        assert (
+            "NFD has yet to inspect cpu-0, gpu-0, gpu-1"
+            in policy(spec={**FEW_OPERANDS, "nfd": {}}, check=True)["warnings"][0]
+        )
+        assert "NFD cannot reach gpu-0, gpu-1" in policy(spec={**FEW_OPERANDS, "nfd": {}}, wait=True)["warnings"][0]

@@ -20,23 +20,20 @@ def test_unknown_field_is_a_warning_without_strict(api, policy):
     assert "enable" not in api.get("ClusterPolicy", "cluster-policy")["spec"]["dcgm"]
 
 
-@pytest.mark.parametrize(
-    ("params", "words"),
-    [
-        ({"namespace": "elsewhere"}, "uninstall (state: absent), then install in elsewhere"),
-        ({"name": "second"}, "set name to cluster-policy"),
-        ({"namespace": "Not/Valid"}, "namespace: 'Not/Valid' is not a DNS label"),
-        ({"name": "../nodes"}, "name: '../nodes' is not a Kubernetes name"),
-    ],
-)
-def test_change_that_cannot_be_made_in_place(lab, policy, params, words):
+def test_change_that_cannot_be_made_in_place(lab, policy):
     policy(spec=FEW_OPERANDS)
     with lab.audit() as requests:
-        assert words in policy.refusal(spec=FEW_OPERANDS, **params)
+        for params, words in [
+            ({"namespace": "elsewhere"}, "uninstall (state: absent), then install in elsewhere"),
+            ({"name": "second"}, "set name to cluster-policy"),
+            ({"namespace": "Not/Valid"}, "namespace: 'Not/Valid' is not a DNS label"),
+            ({"name": "../nodes"}, "name: '../nodes' is not a Kubernetes name"),
+        ]:
+            assert words in policy.refusal(spec=FEW_OPERANDS, **params)
     assert requests.writes == []
 
 
-def test_second_policy_made_with_kubectl_is_ignored_and_can_be_removed(installed, lab, api, policy):
+def test_second_policy_made_with_kubectl_is_ignored_and_can_be_removed(installed_few, lab, api, policy):
     before = lab.pods()
     api.create("ClusterPolicy", "second", spec={})
 
@@ -50,7 +47,7 @@ def test_foreign_object_that_does_the_job_is_used_and_survives(lab, api, policy)
     theirs = api.create("RuntimeClass", "nvidia", handler="nvidia")
     lab.add_gpu_nodes(1)
 
-    policy(spec={}, wait=True)
+    policy(spec=FEW_OPERANDS, wait=True)
     policy(state="absent")
 
     assert api.get("RuntimeClass", "nvidia")["metadata"] == theirs["metadata"]
@@ -91,11 +88,11 @@ def test_first_spec_that_the_server_would_refuse_is_not_stored_either(api, polic
     ("spec", "obstacle"),
     [
         ({"daemonsets": {"priorityClassName": "nope"}}, "PriorityClass nope does not exist"),
-        ({"gfd": {"serviceAccount": {"name": "nope", "create": False}}}, "gpu-operator/nope does not exist"),
+        ({"dcgmExporter": {"serviceAccount": {"name": "nope", "create": False}}}, "gpu-operator/nope does not exist"),
     ],
 )
-def test_preview_names_what_is_missing_and_pods_stay(installed, lab, policy, spec, obstacle):
-    before = lab.pods()
+def test_preview_names_what_is_missing_and_pods_stay(installed_few, lab, policy, spec, obstacle):
+    before, spec = lab.pods(), FEW_OPERANDS | spec
 
     summary = policy(spec=spec, check=True)["summary"]
     policy(spec=spec)
@@ -105,11 +102,11 @@ def test_preview_names_what_is_missing_and_pods_stay(installed, lab, policy, spe
     assert lab.pods() == before
 
 
-def test_failure_says_what_is_done_all_the_same(installed, api, policy):
+def test_failure_says_what_is_done_all_the_same(installed_few, api, policy):
     api.create("ServiceAccount", "taken")
-    spec = {"dcgmExporter": {"serviceAccount": {"name": "taken"}}, "gfd": {"version": "v9"}}
+    spec = {**FEW_OPERANDS, "dcgmExporter": {"serviceAccount": {"name": "taken"}}, "validator": {"version": "v9"}}
 
-    assert "- would restart 2 pods of gpu-feature-discovery" in policy.refusal(spec=spec, check=True)
+    assert "- would restart 2 pods of nvidia-operator-validator" in policy.refusal(spec=spec, check=True)
     assert "These changes were made all the same:\n- update ClusterPolicy" in policy.refusal(spec=spec)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from ..lab.api import eventually
 from ..lab.machines import add_node
-from .support import DRIVER, before_each_write, changed, node_labels, ours
+from .support import DRIVER, SLIM, before_each_write, changed, node_labels, ours
 
 DEPLOY = "nvidia.com/gpu.deploy."
 PLAIN = [{"name": "main", "image": "trainer"}]
@@ -55,9 +55,9 @@ def test_driver_goes_last_and_rights_outlast_the_pods(installed, api, policy):
 
 
 @pytest.mark.parametrize(
-    "removal", [{"state": "absent"}, {"spec": {"driver": {"enabled": False}}}], ids=["uninstall", "disable"]
+    "removal", [{"state": "absent"}, {"spec": {**SLIM, "driver": {"enabled": False}}}], ids=["uninstall", "disable"]
 )
-def test_removing_the_driver_under_a_gpu_job_needs_force(installed, lab, api, policy, removal):
+def test_removing_the_driver_under_a_gpu_job_needs_force(installed_slim, lab, api, policy, removal):
     lab.start_job("trainer-0", "gpu-1")
 
     with lab.audit() as requests:
@@ -73,7 +73,7 @@ def test_removing_the_driver_under_a_gpu_job_needs_force(installed, lab, api, po
     assert api.get("DaemonSet", DRIVER) is None
 
 
-def test_every_way_of_using_a_gpu_counts_and_nothing_else(installed, lab, api, policy):
+def test_every_way_of_using_a_gpu_counts_and_nothing_else(installed_slim, lab, api, policy):
     mig = [{"name": "warm", "image": "x", "resources": {"limits": {"nvidia.com/mig-1g.5gb": "1"}}}]
     lab.start_job("by-init", "gpu-0", containers=PLAIN, initContainers=mig)
     lab.start_job("by-runtime", "gpu-0", containers=PLAIN, runtimeClassName="nvidia")
@@ -97,12 +97,12 @@ def test_every_way_of_using_a_gpu_counts_and_nothing_else(installed, lab, api, p
 
 def test_gpu_jobs_do_not_hold_up_an_uninstall_where_the_host_has_the_driver(lab, api, policy):
     lab.add_gpu_nodes(1)
-    policy(spec={"driver": {"enabled": False}}, wait=True)
+    policy(spec={**SLIM, "driver": {"enabled": False}}, wait=True)
     lab.start_job("trainer-0", "gpu-0")
     assert policy(state="absent")["ready"]
 
 
-def test_driver_disabled_with_kubectl_stays_while_jobs_run(installed, lab, api, policy):
+def test_driver_disabled_with_kubectl_stays_while_jobs_run(installed_slim, lab, api, policy):
     lab.start_job("trainer-0", "gpu-0")
     before = ours(api)
     api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"enabled": False}}})
@@ -116,16 +116,16 @@ def test_driver_disabled_with_kubectl_stays_while_jobs_run(installed, lab, api, 
 def test_dropping_a_toleration_that_keeps_the_driver_needs_force(lab, api, policy):
     add_node(api, "gpu-0", taints=[{"key": "spot", "effect": "NoExecute"}])
     spot = [{"key": "spot", "operator": "Exists"}]
-    policy(spec={"daemonsets": {"tolerations": spot}}, wait=True)
+    policy(spec={**SLIM, "daemonsets": {"tolerations": spot}}, wait=True)
     lab.start_job("trainer-0", "gpu-0", tolerations=spot)
 
-    assert "the new tolerations or node selector would take the driver" in policy.refusal(spec={})
-    toll, stranded = policy(spec={}, force=True, check=True)["warnings"]
+    assert "the new tolerations or node selector would take the driver" in policy.refusal(spec=SLIM)
+    toll, stranded = policy(spec=SLIM, force=True, check=True)["warnings"]
     assert toll == "This removes the driver from gpu-0, and with it the GPUs of team-a/trainer-0."
     assert "because of the taint spot:NoExecute" in stranded
 
 
-def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_them(installed, lab, api, policy):
+def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_them(installed_slim, lab, api, policy):
     lab.start_job("trainer-0", "gpu-0")
     before = lab.pods()
     api.delete("ClusterPolicy", "cluster-policy")
@@ -140,7 +140,7 @@ def test_kubectl_delete_keeps_the_driver_until_jobs_end_and_the_status_names_the
     assert (ours(api), api.list("ClusterPolicy")) == (set(), [])
 
 
-def test_mistake_in_the_stored_spec_is_reported_and_does_not_block_an_uninstall(installed, api, policy):
+def test_mistake_in_the_stored_spec_is_reported_and_does_not_block_an_uninstall(installed_slim, api, policy):
     api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"rollingUpdate": {"maxUnavailable": "0"}}}})
 
     assert "daemonsets.rollingUpdate.maxUnavailable" in policy.refusal(state="reconciled")
@@ -149,11 +149,12 @@ def test_mistake_in_the_stored_spec_is_reported_and_does_not_block_an_uninstall(
 
 
 def test_orphaned_operands_keep_their_nodes_labels_and_are_adopted_again(lab, api, policy):
+    spec = {**SLIM, "nfd": {}}
     # The first system has the plain DaemonSet name, though it is no longer the most common.
     add_node(api, "old-0", os_version="22.04", discovered=False)
-    policy(spec={}, wait=True)
+    policy(spec=spec, wait=True)
     lab.add_gpu_nodes(2, discovered=False)
-    policy(spec={}, wait=True)
+    policy(spec=spec, wait=True)
     before = lab.pods()
     api.delete("ClusterPolicy", "cluster-policy", propagationPolicy="Orphan")
     eventually(
@@ -161,7 +162,7 @@ def test_orphaned_operands_keep_their_nodes_labels_and_are_adopted_again(lab, ap
     )
 
     assert "keep their labels" in policy(state="absent")["warnings"][0]
-    policy(spec={}, wait=True)
+    policy(spec=spec, wait=True)
 
     assert lab.pods() == before
     assert all("ownerReferences" in one["metadata"] for one in api.list("DaemonSet") + api.list("Deployment"))
