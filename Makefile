@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
+PYTEST := $(PY) -m pytest --dist worksteal
 
-.PHONY: demo lab lab-stop test-parts test test-thorough test-dkms lint format bench build
+.PHONY: demo lab lab-stop setup-lab setup-hosts test test-hosts test-upstream test-thorough test-dkms lint format bench build
 
 demo: .venv/.lab
 	@$(PY) -m tests.lab.demo
@@ -14,20 +15,28 @@ lab: .venv/.lab
 lab-stop: .venv/.lab
 	@$(PY) -m tests.lab stop
 
-test-parts: .venv/.dev
+setup-lab: .venv/.dev
 	$(PY) -m tests.lab.binaries
+
+setup-hosts: setup-lab
 	$(PY) -m tests.lab.hosts prepare
 
-# Tests wait for a part of their time, so two cores carry three workers.
-test: test-parts
-	$(PY) -m pytest -n 3 --dist worksteal -m "not thorough" $(ARGS)
+# Tests spend a part of their time waiting, so two cores carry four workers.
+test: setup-lab
+	$(PYTEST) -n 4 -m "not hosts and not upstream and not thorough" $(ARGS)
 
-test-thorough: .venv/.dev .venv/.bench
-	$(PY) -m tests.lab.binaries
-	$(PY) -m pytest -n 2 --dist worksteal -m thorough $(ARGS)
+# The scenarios mostly wait for their hosts, so they run side by side.
+test-hosts: setup-hosts
+	$(PYTEST) -n 4 --dist load -m hosts tests/molecule/test_scenarios.py tests/host $(ARGS)
+
+test-upstream: setup-lab
+	$(PYTEST) -n 4 -m upstream $(ARGS)
+
+test-thorough: setup-lab .venv/.bench
+	$(PYTEST) -n 2 -m thorough $(ARGS)
 
 test-dkms: .venv/.dev
-	SCENARIOS=debian $(PY) -m pytest tests/host/test_scenarios.py
+	SCENARIOS=debian $(PY) -m pytest tests/molecule/test_scenarios.py
 
 lint: .venv/.dev
 	$(PY) -m ruff check .

@@ -2,6 +2,6 @@ import pytest
 
 
 def sampled(cases, count=1):
-    """`make test` runs the first `count`, and `make test-thorough` the others."""
+    """Return the cases, with the marker `thorough` on all except the first `count`."""
     cases = list(cases)
     return [*cases[:count], *(pytest.param(case, marks=pytest.mark.thorough) for case in cases[count:])]

@@ -1,4 +1,7 @@
-"""NVIDIA's CRDs and recorded behaviour, which are kept beside the checkout and not in it."""
+"""This module reads NVIDIA's CRDs and recordings of the GPU Operator, which are kept beside the checkout.
+
+A test that uses them has the marker `upstream`, and `make test-upstream` runs it.
+"""
 
 import runpy
 
@@ -8,6 +11,7 @@ from .lab.ansible import ROOT
 
 
 def shared(path):
+    """Return the file at `path` in ../shared, or skip the test if it is missing."""
     file = ROOT.parent / "shared" / path
     if not file.exists():
         pytest.skip(f"needs ../shared/{path}")

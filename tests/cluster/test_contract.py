@@ -1,4 +1,4 @@
-"""NVIDIA's images get from us what they get from the GPU Operator."""
+"""These tests compare our objects with recordings of the GPU Operator's, which NVIDIA's images are made for."""
 
 import json
 
@@ -6,18 +6,17 @@ import pytest
 import yaml
 
 from ..lab.machines import add_node
-from ..sampling import sampled
 from ..shared import contract_differences, shared
+from .recorded_install import VARIANTS, recording
 from .support import OWNED_KINDS, Module
 
-VARIANTS = ["defaults", "tuned", "driver-pools", "dra", "sandbox", "host-driver", "monitoring", "time-slicing"]
-VARIANTS += ["no-cdi", "mig", "rdma", "k3s", "precompiled", "nri", "kata"]
+pytestmark = pytest.mark.upstream
 
 
-@pytest.mark.parametrize("variant", sampled(VARIANTS, 5))
+@pytest.mark.parametrize("variant", VARIANTS)
 def test_variant_shows_no_difference(lab, api, variant):
     policy = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
-    contract = json.loads(shared(f"contract/{variant}.json").read_text())
+    contract = recording(variant)
     for name, node in contract["nodes"].items():
         add_node(api, name, discovered=False, labels=node["given"])
 

@@ -197,15 +197,33 @@ def test_operand_runs_only_where_and_how_its_own_settings_say(lab, api, policy, 
     assert (history.restarts, history.victims, list(drivers(api))) == (["gpu-1"], [], ["gpu-0"])
 
 
-def test_modules_that_cannot_drive_the_gpus_are_warned_of(lab, policy):
+def spec_or_file(spec, path):
+    """Run a test with `spec`, and in `make test-upstream` with the user's file at `path` too."""
+    sources = [
+        pytest.param(lambda: {"spec": spec}, id="spec"),
+        pytest.param(lambda: {"src": str(shared(path))}, id="file", marks=pytest.mark.upstream),
+    ]
+    return pytest.mark.parametrize("source", sources)
+
+
+@spec_or_file({"driver": {"kernelModuleType": "proprietary"}}, "wild/aks-tainted-pool.yaml")
+def test_modules_that_cannot_drive_the_gpus_are_warned_of(lab, policy, source):
     lab.add_gpu_nodes(1, labels={"nvidia.com/gpu.family": "blackwell"})
-    warnings = policy(src=str(shared("wild/aks-tainted-pool.yaml")), check=True)["warnings"]
+    warnings = policy(**source(), check=True)["warnings"]
     assert "kernelModuleType is proprietary, and those modules cannot drive the GPUs of gpu-0. Use auto." in warnings
 
 
-def test_openshifts_usual_policy_gets_no_sandbox_operand_and_is_told_the_limits(lab, policy):
+@spec_or_file(
+    {
+        "operator": {"use_ocp_driver_toolkit": True},
+        "vfioManager": {"enabled": True},
+        "sandboxDevicePlugin": {"enabled": True},
+    },
+    "wild/openshift-clusterpolicy.yaml",
+)
+def test_openshifts_usual_policy_gets_no_sandbox_operand_and_is_told_the_limits(lab, policy, source):
     lab.add_gpu_nodes(1)
-    preview = policy(src=str(shared("wild/openshift-clusterpolicy.yaml")), check=True)
+    preview = policy(**source(), check=True)
     assert any("on no real OpenShift" in warning for warning in preview["warnings"])
     made = {name for _, _, name in changed(preview, "DaemonSet")}
     assert (DRIVER in made, [name for name in made if re.search("sandbox|vfio|vgpu|cc-", name)]) == (True, [])

@@ -8,11 +8,14 @@ import pytest
 from ..lab.api import NAMESPACE, eventually
 from ..lab.lab import JOBS
 from ..lab.machines import NFD, change_machine
-from ..sampling import sampled
-from ..shared import contract_differences, shared
+from ..shared import contract_differences
 from .domains import owners
+from .gpu_operator import NFD_WORKER, RELEASE, TAINT, run_gpu_operator
+from .recorded_install import VARIANTS, recorded_install, recording
+from .small_install import DRIVER_VERSION, small_install
 from .support import (
     DRIVER,
+    OPERAND,
     OWNED_KINDS,
     PLUGIN,
     Module,
@@ -24,10 +27,6 @@ from .support import (
     pod_spec,
     replaced,
 )
-from .upstream import NFD_WORKER, RELEASE, TAINT, run_gpu_operator
-
-VARIANTS = """rdma dra driver-pools tuned precompiled defaults host-driver monitoring time-slicing no-cdi mig k3s nri
-    sandbox kata"""
 
 
 @pytest.fixture
@@ -40,6 +39,15 @@ def upstream(lab, tmp_path):
                 lab.api.delete(kind, name)
 
 
+def small_and_recorded(variant, **options):
+    """Run a test on our small installation, and in `make test-upstream` on the recorded `variant` too."""
+    installs = [
+        pytest.param(partial(small_install, **options), id="small"),
+        pytest.param(partial(recorded_install, variant), id=variant, marks=pytest.mark.upstream),
+    ]
+    return pytest.mark.parametrize("make_install", installs)
+
+
 def uids(api):
     kinds = (*OWNED_KINDS, "ClusterPolicy", "GPUCluster", "NVIDIADriver")
     return {(kind, one["metadata"]["name"]): one["metadata"]["uid"] for kind in kinds for one in api.list(kind)}
@@ -50,12 +58,9 @@ def driver_pods(api):
     return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
-@pytest.mark.parametrize("variant", sampled(VARIANTS.split()))
-def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, upstream, upgrade, variant):
-    module = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
-    helm = upstream(variant)
-    if variant not in ("sandbox", "kata"):
-        lab.start_job("trainer", "gpu-0")
+def take_over_and_check(lab, module, helm):
+    """Take the cluster over, and assert that no job or driver stopped and that the preview was right."""
+    api, upgrade = lab.api, Module("driver_upgrade", lab)
     before, pods, everything = uids(api), driver_pods(api), lab.pods()
 
     with lab.audit() as requests:
@@ -73,10 +78,7 @@ def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, ups
     assert changed(preview) >= {one for one in changed(result) if one[1] not in ("Node", "Pod")}
     assert "s3cr3t" not in json.dumps(preview)
     assert TAINT in pod_spec(api, NFD_WORKER)["tolerations"]
-    contract = json.loads(shared(f"contract/{variant}.json").read_text())
-    assert contract_differences(contract, [obj for kind in (*OWNED_KINDS, "Node") for obj in api.list(kind)]) == []
     assert "entrypoint" not in json.dumps([one["spec"] for one in api.list("DaemonSet")])
-    assert variant != "dra" or owners(api) == ["GPUCluster"]
 
     assert "not found" in helm("uninstall", RELEASE, fails=True)
     assert api.names("Secret") == {f"sh.helm.release.v1.{RELEASE}.v1"}
@@ -84,10 +86,46 @@ def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, ups
     assert (again["changed"], again["ready"], module()["changed"]) == (False, True, False)
 
 
+def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, upstream, policy):
+    def operands():
+        names = (PLUGIN, "nvidia-container-toolkit-daemonset", "nvidia-operator-validator")
+        rules = {role["metadata"]["name"]: role["rules"] for role in api.list("ClusterRole", labels=OPERAND)}
+        return [pod_spec(api, name) for name in names], {name: rules[name] for name in rules if "nvidia" in name}
+
+    install = small_install(nodes=2, replaces_crds=True)
+    helm = upstream(install)
+    lab.start_job("trainer", "gpu-0")
+
+    take_over_and_check(lab, policy, helm)
+
+    taken_over = operands()
+    lab.reset()
+    lab.add_gpu_nodes(1)
+    api.add(install.documents[0], "kubectl")
+    policy(state="reconciled")
+    assert operands() == taken_over
+
+
+@pytest.mark.upstream
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_takeover_of_a_recorded_variant_stops_no_job_and_shows_no_difference(lab, api, upstream, variant):
+    module = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
+    helm = upstream(recorded_install(variant))
+    if variant not in ("sandbox", "kata"):
+        lab.start_job("trainer", "gpu-0")
+
+    take_over_and_check(lab, module, helm)
+
+    objects = [obj for kind in (*OWNED_KINDS, "Node") for obj in api.list(kind)]
+    assert contract_differences(recording(variant), objects) == []
+    assert variant != "dra" or owners(api) == ["GPUCluster"]
+
+
+@small_and_recorded("defaults")
 def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
-    lab, api, upstream, policy, pool, node, upgrade
+    lab, api, upstream, policy, pool, node, upgrade, make_install
 ):
-    upstream("defaults")
+    upstream(make_install())
     lab.add_namespace(JOBS)
     account = Module("service_account", lab)
     owner = {"kind": "Deployment", "name": "gpu-operator"}
@@ -123,11 +161,12 @@ def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
     assert requests.writes == []
 
 
-def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstream):
-    upstream("defaults")
+@small_and_recorded("defaults")
+def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstream, make_install):
+    upstream(make_install())
     doctor = Module("fleet_info", lab)
     eventually(lambda: doctor()["healthy"], "healthy nodes")
-    assert list(doctor()["versions"]) == ["595.91.07"]
+    assert list(doctor()["versions"]) == [DRIVER_VERSION]
 
     change_machine(api, "gpu-0", crashing="container-toolkit")
     for pod in api.list("Pod", labels="app=nvidia-container-toolkit-daemonset"):
@@ -136,9 +175,19 @@ def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstrea
     eventually(lambda: "toolkit: CrashLoopBackOff" in doctor()["nodes"][0]["cause"], "the cause")
 
 
-@pytest.mark.parametrize("stride", sampled([19, 1]))
-def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(lab, api, upstream, policy, stride):
-    upstream("tuned")
+@pytest.mark.parametrize(
+    ("make_install", "stride", "least_writes"),
+    [
+        pytest.param(small_install, 9, 40, id="small"),
+        pytest.param(small_install, 1, 40, id="small, every write", marks=pytest.mark.thorough),
+        pytest.param(partial(recorded_install, "tuned"), 19, 80, id="tuned", marks=pytest.mark.upstream),
+        pytest.param(partial(recorded_install, "tuned"), 1, 80, id="tuned, every write", marks=pytest.mark.upstream),
+    ],
+)
+def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(
+    lab, api, upstream, policy, make_install, stride, least_writes
+):
+    upstream(make_install())
     lab.start_job("trainer", "gpu-0")
     pods, runs = driver_pods(api), 0
 
@@ -148,21 +197,23 @@ def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(lab, api, 
             if any("last-applied-hash" in json.dumps(one["metadata"]["annotations"]) for one in api.list("DaemonSet")):
                 assert "takeover: true" in policy.refusal()
 
-    assert runs * stride > 80
+    assert runs * stride > least_writes
     assert (history.restarts, driver_pods(api)) == ([], pods)
     assert TAINT in pod_spec(api, NFD_WORKER)["tolerations"]
     assert policy(state="reconciled")["impact"]["upgrades"] == []
 
 
+@small_and_recorded("defaults")
 def test_older_install_by_hand_keeps_its_driver_and_its_meaning_until_the_spec_changes(
-    lab, api, upstream, policy, upgrade
+    lab, api, upstream, policy, upgrade, make_install
 ):
-    def unpinned(resource):
-        for part in ("repository", "image", "version"):
-            resource["spec"]["driver"].pop(part)
-        del resource["spec"]["driver"]["upgradePolicy"], resource["spec"]["migManager"]["config"]
-
-    upstream("defaults", unpinned)
+    install = make_install()
+    (resource,) = install.documents
+    for part in ("repository", "image", "version", "upgradePolicy"):
+        del resource["spec"]["driver"][part]
+    del resource["spec"]["migManager"]["config"]
+    resource["spec"]["migManager"]["enabled"] = True
+    upstream(install)
     for name in api.names("Node"):
         change_machine(api, name, os_id="rhel", os_version="9.4")
         api.label(
@@ -207,8 +258,11 @@ def test_older_install_by_hand_keeps_its_driver_and_its_meaning_until_the_spec_c
     assert not [key for key in node_labels(api, "gpu-0") if "gpu.deploy" in key]
 
 
-def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(lab, api, upstream, policy, upgrade, playbook):
-    helm = upstream("driver-pools")
+@small_and_recorded("driver-pools", with_pool=True)
+def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(
+    lab, api, upstream, policy, upgrade, playbook, make_install
+):
+    helm = upstream(make_install())
     lab.start_job("trainer", "gpu-0")
     pods = driver_pods(api)
     playbook("gpufleet.nvidia.cluster", "-e", "operands_takeover=true")
@@ -232,10 +286,11 @@ def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(lab, ap
     assert all(one["metadata"]["finalizers"] for one in api.list("NVIDIADriver"))
 
 
+@small_and_recorded("defaults")
 def test_release_is_refused_under_a_drain_and_gives_back_the_labels_that_a_values_file_lacks(
-    lab, api, upstream, policy
+    lab, api, upstream, policy, make_install
 ):
-    upstream("defaults")
+    upstream(make_install())
     labels = api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"]
     policy(takeover=True, spec={})
     api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"})

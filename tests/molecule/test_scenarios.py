@@ -1,4 +1,4 @@
-"""Runs the molecule scenarios, with the collection as it is installed."""
+"""These tests run the molecule scenarios against the built and installed collection."""
 
 import os
 
@@ -7,7 +7,10 @@ import pytest
 from ..lab import ansible
 from ..lab.hosts.roots import obstacle
 
-pytestmark = pytest.mark.skipif(bool(obstacle()), reason=f"The scenarios on hosts cannot run: {obstacle()}")
+pytestmark = [
+    pytest.mark.hosts,
+    pytest.mark.skipif(bool(obstacle()), reason=f"The scenarios on hosts cannot run: {obstacle()}"),
+]
 
 
 @pytest.mark.parametrize("scenario", os.environ.get("SCENARIOS", "lifecycle faults kubelet").split())
