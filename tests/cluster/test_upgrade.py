@@ -44,7 +44,7 @@ def everywhere(version, nodes):
 
 @pytest.fixture(autouse=True)
 def _no_second_chances(monkeypatch):
-    monkeypatch.setattr(state_machine, "SECOND_CHANCE_SECONDS", 0)
+    monkeypatch.setattr(state_machine, "KUBELET_RETRY_SECONDS", 0)
     monkeypatch.setattr(waiter, "STALL_SECONDS", 0)
 
 

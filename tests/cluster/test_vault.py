@@ -107,7 +107,7 @@ def test_kill_leaves_no_decrypted_copy(lab, api, collections, encrypted, tmp_pat
 
 
 def test_previous_driver_stays_hidden_through_a_failed_upgrade(lab, policy, upgrade, monkeypatch):
-    monkeypatch.setattr(state_machine, "SECOND_CHANCE_SECONDS", 0)
+    monkeypatch.setattr(state_machine, "KUBELET_RETRY_SECONDS", 0)
     monkeypatch.setattr(waiter, "STALL_SECONDS", 0)
     lab.add_gpu_nodes(1)
     for repository in ("s3cr3t.example.com/old", "s3cr3t.example.com/crashing"):
