@@ -7,7 +7,7 @@ from plugins.module_utils._common.errors import FleetError, SpecError
 from plugins.module_utils._values.parse import parse
 from plugins.module_utils._values.sources import given_input, read_source
 
-TEXT = "x" * 200_000
+LONG_TEXT = "x" * 200_000
 
 
 def read(tmp_path, text):
@@ -15,24 +15,26 @@ def read(tmp_path, text):
     return given_input({"src": str(tmp_path / "values.yaml")}, read_source)
 
 
-@pytest.mark.parametrize("anchored", [TEXT, f"[{TEXT}]", f"{{a: {TEXT}}}"], ids=["text", "list", "mapping"])
-def test_aliases_count_with_their_bytes(tmp_path, anchored):
+@pytest.mark.parametrize(
+    "anchored", [LONG_TEXT, f"[{LONG_TEXT}]", f"{{a: {LONG_TEXT}}}"], ids=["text", "list", "mapping"]
+)
+def test_each_use_of_an_alias_counts_toward_the_size_limit(tmp_path, anchored):
     with pytest.raises(FleetError, match="5 MB"):
         read(tmp_path, f"driver: {{args: [&a {anchored}{', *a' * 1000}]}}")
     assert len(read(tmp_path, f"driver: {{args: [&a {anchored}, *a]}}").data["driver"]["args"]) == 2
 
 
-def test_spec_that_repeats_one_text_counts_it_each_time():
+def test_each_use_of_a_shared_string_counts_toward_the_size_limit():
     with pytest.raises(FleetError, match="5 MB"):
-        given_input({"src": None, "spec": {"driver": {"args": [TEXT] * 1000}}}, read_source)
+        given_input({"src": None, "spec": {"driver": {"args": [LONG_TEXT] * 1000}}}, read_source)
 
 
-def test_values_that_a_release_names_again_and_again_are_refused(tmp_path):
+def test_too_many_values_from_entries_are_rejected(tmp_path):
     spec = {"chart": {"spec": {"chart": "gpu-operator"}}, "valuesFrom": [{"kind": "ConfigMap", "name": "v"}] * 1000}
     config_map = {
         "kind": "ConfigMap",
         "metadata": {"name": "v"},
-        "data": {"values.yaml": f"driver: {{version: {TEXT}}}"},
+        "data": {"values.yaml": f"driver: {{version: {LONG_TEXT}}}"},
     }
 
     with pytest.raises(FleetError, match="valuesFrom"):
@@ -40,11 +42,12 @@ def test_values_that_a_release_names_again_and_again_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("section", ["driver", "node-feature-discovery", None])
-def test_only_the_first_mistakes_are_listed(tmp_path, section):
+def test_message_lists_only_the_first_problems(tmp_path, section):
     unknown = {f"unknown{index}": 1 for index in range(3000)}
-    given = read(tmp_path, json.dumps({section: unknown} if section else unknown))
+    spec_input = read(tmp_path, json.dumps({section: unknown} if section else unknown))
 
-    with pytest.raises(SpecError) as refusal:
-        parse(ClusterPolicySpec, given, strict=True)
+    with pytest.raises(SpecError) as caught:
+        parse(ClusterPolicySpec, spec_input, strict=True)
 
-    assert (len(refusal.value.problems), len(str(refusal.value)) < 20_000) == (3000, True)
+    assert len(caught.value.problems) == 3000
+    assert len(str(caught.value)) < 20_000

@@ -6,7 +6,7 @@ from plugins.module_utils._common.secrets import redact_pair
 
 
 @pytest.mark.parametrize(
-    "holder",
+    "make_object",
     [
         lambda secret: {"env": [{"name": "NGC_API_KEY", "value": secret}]},
         lambda secret: {"env": [{"name": "MIRROR", "value": f"https://me:{secret}@mirror/a"}]},
@@ -17,15 +17,15 @@ from plugins.module_utils._common.secrets import redact_pair
         lambda secret: {"spec": {"configMaps": {"licence": {"client_configuration_token.tok": secret}}}},
     ],
 )
-def test_secret_is_hidden_and_its_change_still_shows(holder):
-    before, after = redact_pair(holder("s3cr3t-1"), holder("s3cr3t-2"), set())
-    same = redact_pair(holder("s3cr3t-1"), holder("s3cr3t-1"), set())
+def test_secret_is_redacted_but_its_change_shows_in_the_diff(make_object):
+    before, after = redact_pair(make_object("s3cr3t-1"), make_object("s3cr3t-2"), set())
+    unchanged = redact_pair(make_object("s3cr3t-1"), make_object("s3cr3t-1"), set())
 
     assert "s3cr3t" not in json.dumps([before, after])
     assert before != after
-    assert same == (before, before)
+    assert unchanged == (before, before)
 
 
-def test_names_of_secrets_and_image_digests_are_shown():
+def test_secret_names_and_image_digests_are_not_redacted():
     obj = {"secretName": "licence", "image": "a/b:1@sha256:0", "env": [{"name": "IMAGE_PULL_SECRETS", "value": "pull"}]}
     assert redact_pair(None, obj, set()) == (None, obj)

@@ -1,4 +1,4 @@
-"""The base of every spec section."""
+"""This module defines the base class of every section of a spec."""
 
 from __future__ import annotations
 
@@ -8,52 +8,65 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
 from .._common.data import Json, merged
+from .problems import Problem
 
 
 class Section(BaseModel):
-    """Input is laid over the defaults as Helm does it: maps merge, lists replace. Null and "" mean unset."""
+    """A section merges its input over its defaults as Helm does: maps merge and lists replace.
+
+    Null and "" both mean that a field is unset. A subclass's docstring becomes its description in the CRD.
+    """
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)
 
-    # Fields in which "" is a choice of its own.
-    keeps_empty: ClassVar[tuple[str, ...]] = ()
-    # Checks that the API server makes too, on a `kubectl` edit.
+    # In these fields, "" is a value and does not mean unset.
+    allows_empty: ClassVar[tuple[str, ...]] = ()
+    # The API server enforces these rules, so they also apply to edits made with kubectl.
     cel_rules: ClassVar[list[Json]] = []
 
     @model_validator(mode="before")
     @classmethod
-    def _over_defaults(cls, data: Any) -> Any:
+    def _merge_over_defaults(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        given = {key: value for key, value in data.items() if is_set(value) or (value == "" and key in cls.keeps_empty)}
+        values = {
+            key: value for key, value in data.items() if is_set(value) or (value == "" and key in cls.allows_empty)
+        }
         for field in cls.model_fields.values():
-            value, default = given.get(field.alias), field.default
-            if isinstance(value, dict) and isinstance(default, Section):
-                given[field.alias] = default.beneath(value)
-            elif isinstance(value, dict):
-                given[field.alias] = merged(default if isinstance(default, dict) else {}, _without_nulls(value))
-        return given
+            value = values.get(field.alias)
+            if not isinstance(value, dict):
+                continue
+            if isinstance(field.default, Section):
+                values[field.alias] = field.default.fill_in_defaults(value)
+            else:
+                defaults = field.default if isinstance(field.default, dict) else {}
+                values[field.alias] = merged(defaults, _without_nulls(value))
+        return values
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        """A section never changes. pydantic would copy each default, with all below it, for every use."""
+        """Return the section itself, which is immutable. Otherwise pydantic deep-copies a default on every use."""
         return self
 
-    def beneath(self, given: Json) -> Json:
-        """`given`, with what it leaves out taken from this section."""
-        preset = {type(self).model_fields[name].alias: _plain(getattr(self, name)) for name in self.model_fields_set}
-        chosen = {key: value for key, value in _without_nulls(given).items() if value != "" or key not in preset}
-        return merged({str(key): value for key, value in preset.items()}, chosen)
+    def fill_in_defaults(self, values: Json) -> Json:
+        """Return `values`, with the fields that they leave unset taken from this section."""
+        fields = type(self).model_fields
+        defaults = {str(fields[name].alias): _to_json(getattr(self, name)) for name in self.model_fields_set}
+        overrides = {key: value for key, value in _without_nulls(values).items() if value != "" or key not in defaults}
+        return merged(defaults, overrides)
 
-    def contradictions(self) -> list[str]:
-        """What is wrong with a whole spec whose parts are sound, each with its path."""
+    def find_conflicts(self) -> list[Problem]:
+        """Return the problems of a whole spec whose fields are each valid but do not work together."""
         return []
 
     def dump(self) -> Json:
-        """The section as it is stored. Reading that back gives an equal section."""
+        """Return the section as it is stored. Parsing the result gives an equal section."""
         stored = {}
         for name, field in type(self).model_fields.items():
-            value = _plain(getattr(self, name))
-            if value is not None and (value not in ("", [], {}) or _plain(field.default)):
+            value = _to_json(getattr(self, name))
+            if value is None:
+                continue
+            # An empty value is stored only where it overrides a default that is not empty.
+            if value not in ("", [], {}) or _to_json(field.default):
                 stored[str(field.alias)] = value
         return stored
 
@@ -66,9 +79,9 @@ def _without_nulls(value: Json) -> Json:
     return merged({}, value)
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, Section):
         return value.dump()
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_to_json(item) for item in value]
     return value

@@ -1,4 +1,4 @@
-"""The ClusterPolicy, with the defaults of the GPU Operator's chart."""
+"""This module defines the spec of a ClusterPolicy, with the defaults of the GPU Operator's chart."""
 
 from __future__ import annotations
 
@@ -7,44 +7,46 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from .base import Section
-from .component import CLOUD_NATIVE, NVIDIA, Component, Image, Switch, is_whole_reference, shipped
-from .driver import Driver, Sidecar, precompiled_problems
+from .component import CLOUD_NATIVE, NVIDIA, Component, Image, Toggle, is_whole_reference, with_default_image
+from .driver import Driver, Sidecar, precompiled_conflicts
 from .nfd import GPU_TOLERATION, Nfd
 from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager, ServiceMonitor, Toolkit, Validator
 from .pods import PodSecurityContext, Toleration
+from .problems import Problem, ProblemReason
 from .sandbox import CcManager, KataManager, SandboxWorkloads, VfioManager, VgpuDeviceManager, VgpuManager
 from .scalars import Annotations, Files, HostPath, Labels, Mirror, Name, ShortName, Text, int_or_percent
 
 CHART_VERSION = "v26.7.0"
 VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:{CHART_VERSION}"
+CONFIG_MAPS_DESCRIPTION = "These additional ConfigMaps are created. Each key is a name, and its value is the data."
 _PLUGIN_IMAGE = f"{NVIDIA}/k8s-device-plugin:v0.20.0"
 
 
 class NodeDirectories(Section):
-    """Where things are on the nodes."""
+    """These are the directories of the driver and the kubelet on each node."""
 
     driver_install_dir: HostPath = "/run/nvidia/driver"
     kubelet_root_dir: HostPath = "/var/lib/kubelet"
 
 
 class HostPaths(NodeDirectories):
-    """Where things are on the nodes, and where their root is."""
+    """These are the root file system and the directories of the driver and the kubelet on each node."""
 
     root_fs: HostPath = Field("/", alias="rootFS")
 
 
-def _lets_a_rollout_move(value: str) -> str:
+def _reject_zero(value: str) -> str:
     if int_or_percent(value) in (0, "0%"):
         raise ValueError("must not be 0, or no pod could ever be replaced")
     return value
 
 
 class RollingUpdate(Section):
-    max_unavailable: Annotated[Text, AfterValidator(_lets_a_rollout_move)] = "1"
+    max_unavailable: Annotated[Text, AfterValidator(_reject_zero)] = "1"
 
 
 class DaemonSets(Section):
-    """Settings for the DaemonSets of all NVIDIA operands. Labels and annotations never restart a pod."""
+    """These settings apply to the DaemonSets of all NVIDIA operands. Labels and annotations never restart a pod."""
 
     labels: Labels = {}
     annotations: Annotations = {}
@@ -70,7 +72,7 @@ class Operator(Section):
 
 
 class Cdi(Section):
-    """The Container Device Interface, as the way to hand GPUs to containers."""
+    """These settings control whether GPUs are injected into containers through the Container Device Interface."""
 
     enabled: bool = True
     nri_plugin_enabled: bool = False
@@ -78,66 +80,72 @@ class Cdi(Section):
 
 
 class Mig(Section):
-    """How MIG devices are advertised."""
+    """These settings control how MIG devices are advertised."""
 
     strategy: Literal["none", "single", "mixed"] = "single"
 
 
 class ClusterPolicySpec(Section):
-    """The GPU software that runs on the cluster's nodes."""
+    """A ClusterPolicy describes the GPU software that runs on the cluster's nodes."""
 
     host_paths: HostPaths = HostPaths.model_construct()
     operator: Operator = Operator.model_construct()
     daemonsets: DaemonSets = DaemonSets.model_construct()
     cdi: Cdi = Cdi.model_construct()
     mig: Mig = Mig.model_construct()
-    psa: Switch = Switch.model_construct()
-    psp: Switch | None = None
+    psa: Toggle = Toggle.model_construct()
+    psp: Toggle | None = None
     nfd: Nfd = Nfd.model_construct()
-    config_maps: dict[Name, Files] = Field({}, description="Further ConfigMaps to make, as name: data.")
+    config_maps: dict[Name, Files] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
     image_mirror: Mirror = ""
 
-    driver: Driver = shipped(Driver, f"{NVIDIA}/driver:595.91.07")
-    gds: Sidecar = shipped(Sidecar, f"{CLOUD_NATIVE}/nvidia-fs:2.29.4")
-    gdrcopy: Sidecar = shipped(Sidecar, f"{CLOUD_NATIVE}/gdrdrv:v2.6")
-    toolkit: Toolkit = shipped(Toolkit, f"{NVIDIA}/k8s/container-toolkit:v1.20.0")
-    validator: Validator = shipped(Validator, VALIDATOR_IMAGE)
-    device_plugin: DevicePlugin = shipped(DevicePlugin, _PLUGIN_IMAGE)
-    gfd: Component = shipped(Component, _PLUGIN_IMAGE)
-    dcgm: Dcgm = shipped(Dcgm, f"{CLOUD_NATIVE}/dcgm:4.6.0-1-ubuntu24.04", enabled=False)
-    dcgm_exporter: DcgmExporter = shipped(DcgmExporter, f"{NVIDIA}/k8s/dcgm-exporter:4.6.0-4.8.3-distroless")
-    mig_manager: MigManager = shipped(MigManager, f"{CLOUD_NATIVE}/k8s-mig-manager:v0.15.0")
-    node_status_exporter: Component = shipped(Component, VALIDATOR_IMAGE, enabled=False)
+    driver: Driver = with_default_image(Driver, f"{NVIDIA}/driver:595.91.07")
+    gds: Sidecar = with_default_image(Sidecar, f"{CLOUD_NATIVE}/nvidia-fs:2.29.4")
+    gdrcopy: Sidecar = with_default_image(Sidecar, f"{CLOUD_NATIVE}/gdrdrv:v2.6")
+    toolkit: Toolkit = with_default_image(Toolkit, f"{NVIDIA}/k8s/container-toolkit:v1.20.0")
+    validator: Validator = with_default_image(Validator, VALIDATOR_IMAGE)
+    device_plugin: DevicePlugin = with_default_image(DevicePlugin, _PLUGIN_IMAGE)
+    gfd: Component = with_default_image(Component, _PLUGIN_IMAGE)
+    dcgm: Dcgm = with_default_image(Dcgm, f"{CLOUD_NATIVE}/dcgm:4.6.0-1-ubuntu24.04", enabled=False)
+    dcgm_exporter: DcgmExporter = with_default_image(DcgmExporter, f"{NVIDIA}/k8s/dcgm-exporter:4.6.0-4.8.3-distroless")
+    mig_manager: MigManager = with_default_image(MigManager, f"{CLOUD_NATIVE}/k8s-mig-manager:v0.15.0")
+    node_status_exporter: Component = with_default_image(Component, VALIDATOR_IMAGE, enabled=False)
 
     sandbox_workloads: SandboxWorkloads = SandboxWorkloads.model_construct()
     vgpu_manager: VgpuManager = VgpuManager.model_construct(image="vgpu-manager", enabled=False)
-    vgpu_device_manager: VgpuDeviceManager = shipped(VgpuDeviceManager, f"{CLOUD_NATIVE}/vgpu-device-manager:v0.5.0")
-    vfio_manager: VfioManager = shipped(VfioManager, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
-    sandbox_device_plugin: Component = shipped(Component, f"{NVIDIA}/kubevirt-gpu-device-plugin:v1.6.0")
-    kata_sandbox_device_plugin: Component = shipped(Component, f"{CLOUD_NATIVE}/nvidia-sandbox-device-plugin:v0.0.5")
-    cc_manager: CcManager = shipped(CcManager, f"{CLOUD_NATIVE}/k8s-cc-manager:v0.4.3")
+    vgpu_device_manager: VgpuDeviceManager = with_default_image(
+        VgpuDeviceManager, f"{CLOUD_NATIVE}/vgpu-device-manager:v0.5.0"
+    )
+    vfio_manager: VfioManager = with_default_image(VfioManager, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
+    sandbox_device_plugin: Component = with_default_image(Component, f"{NVIDIA}/kubevirt-gpu-device-plugin:v1.6.0")
+    kata_sandbox_device_plugin: Component = with_default_image(
+        Component, f"{CLOUD_NATIVE}/nvidia-sandbox-device-plugin:v0.0.5"
+    )
+    cc_manager: CcManager = with_default_image(CcManager, f"{CLOUD_NATIVE}/k8s-cc-manager:v0.4.3")
     kata_manager: KataManager = KataManager.model_construct(enabled=False)
 
-    def contradictions(self) -> list[str]:
-        found = precompiled_problems("driver.", self.driver, self.gds, self.gdrcopy) if self.has_own_driver else []
+    def find_conflicts(self) -> list[Problem]:
+        problems = []
+        if self.has_own_driver:
+            problems += precompiled_conflicts("driver.", self.driver, self.gds, self.gdrcopy)
         if self.cdi.nri_plugin_enabled and not (self.cdi.enabled and self.toolkit.enabled):
-            found.append("cdi.nriPluginEnabled: it needs cdi.enabled and toolkit.enabled.")
+            message = "requires cdi.enabled and toolkit.enabled to be true."
+            problems.append(Problem("cdi.nriPluginEnabled", ProblemReason.CONFLICT, message))
         vgpu = self.vgpu_manager
-        if (
-            self.sandbox_workloads.enabled
-            and vgpu.enabled
-            and not (is_whole_reference(vgpu.image) or (vgpu.repository and vgpu.version))
-        ):
-            found.append("vgpuManager: NVIDIA publishes no image of it, so give the repository and version of yours.")
-        return found
+        has_vgpu_image = is_whole_reference(vgpu.image) or (vgpu.repository and vgpu.version)
+        if self.sandbox_workloads.enabled and vgpu.enabled and not has_vgpu_image:
+            message = "NVIDIA publishes no vGPU manager image. Set repository and version to those of your own."
+            problems.append(Problem("vgpuManager", ProblemReason.REQUIRED, message))
+        return problems
 
     @property
     def has_own_driver(self) -> bool:
+        """Return whether the ClusterPolicy deploys the driver itself, and not through NVIDIADrivers."""
         return self.driver.enabled and not self.driver.use_nvidia_driver_crd
 
     @property
     def inline_configs(self) -> dict[str, InlineConfig]:
-        """The sections that can define a ConfigMap, by their path."""
+        """Return the sections that can define a ConfigMap, keyed by their path."""
         return {
             "devicePlugin.config": self.device_plugin.config,
             "dcgmExporter.config": self.dcgm_exporter.config,
@@ -146,12 +154,12 @@ class ClusterPolicySpec(Section):
 
     @property
     def defined_config_maps(self) -> dict[str, dict[str, str]]:
-        """The data of each ConfigMap that the spec itself defines. Sections that give the same name share one."""
-        defined = dict(self.config_maps)
+        """Return the data of each ConfigMap that the spec defines. Sections that use the same name share one."""
+        config_maps = dict(self.config_maps)
         for config in self.inline_configs.values():
             if config.create and config.files:
-                defined[config.name] = {**defined.get(config.name, {}), **config.files}
-        return defined
+                config_maps[config.name] = {**config_maps.get(config.name, {}), **config.files}
+        return config_maps
 
 
 DEFAULTS = ClusterPolicySpec.model_construct()

@@ -1,4 +1,4 @@
-"""What the sections of all operands share."""
+"""This module defines the settings that the sections of all operands share."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from .._common.data import Json
 from .base import Section
-from .pod_patch import checked_affinity, checked_patch
+from .pod_patch import validate_affinity, validate_patch
 from .pods import EnvVar, PodSecurityContext, Resources, Toleration
 from .scalars import Annotations, ImageName, LabelKey, LabelValue, Name, PullPolicy, Repository, Tag, Text, Verbatim
 
@@ -16,14 +16,17 @@ NVIDIA = "nvcr.io/nvidia"
 CLOUD_NATIVE = f"{NVIDIA}/cloud-native"
 IMAGE_FIELDS = ("repository", "image", "version")
 
-_NAME_NEEDED = "create: false needs the name of an existing ServiceAccount"
+_NAME_REQUIRED = "create: false needs the name of an existing ServiceAccount"
 
 
 class ServiceAccount(Section):
-    """The operand's identity. With create: false, an account of your own, which is never written or deleted."""
+    """The operand runs as this ServiceAccount. With create: false it is yours, and is never changed or deleted."""
 
     cel_rules: ClassVar[list[Json]] = [
-        {"rule": "!has(self.create) || self.create || (has(self.name) && size(self.name) > 0)", "message": _NAME_NEEDED}
+        {
+            "rule": "!has(self.create) || self.create || (has(self.name) && size(self.name) > 0)",
+            "message": _NAME_REQUIRED,
+        }
     ]
 
     name: Name = ""
@@ -31,18 +34,19 @@ class ServiceAccount(Section):
     annotations: Annotations = {}
 
     @model_validator(mode="after")
-    def _names_a_users_account(self) -> Self:
+    def _require_name_if_not_created(self) -> Self:
         if self.create is False and not self.name:
-            raise ValueError(_NAME_NEEDED)
+            raise ValueError(_NAME_REQUIRED)
         return self
 
 
 def is_whole_reference(image: Any) -> bool:
+    """Return whether `image` includes a tag or a digest."""
     return isinstance(image, str) and ":" in image.rpartition("/")[2]
 
 
 class Image(Section):
-    """An image, as repository/image:version or with the whole reference in image."""
+    """An image is given as repository, image and version, or as a full reference in image."""
 
     repository: Repository = ""
     image: ImageName = ""
@@ -50,13 +54,16 @@ class Image(Section):
     image_pull_policy: PullPolicy = "IfNotPresent"
     image_pull_secrets: list[Name] = []
 
-    def beneath(self, given: Json) -> Json:
-        return given if is_whole_reference(given.get("image")) else super().beneath(given)
+    def fill_in_defaults(self, values: Json) -> Json:
+        """Return `values` with defaults, unless they hold a full reference, which excludes repository and version."""
+        if is_whole_reference(values.get("image")):
+            return values
+        return super().fill_in_defaults(values)
 
     @model_validator(mode="after")
-    def _is_one_reference(self) -> Self:
+    def _reject_mixed_reference(self) -> Self:
         if is_whole_reference(self.image) and (self.repository or self.version):
-            raise ValueError("image holds a whole reference, so repository and version must be left out")
+            raise ValueError("image includes a tag or digest, so repository and version must not be set")
         return self
 
     @property
@@ -68,25 +75,27 @@ class Image(Section):
 
 
 class Helper(Image):
-    """A container that runs beside an operand's main one."""
+    """This container runs beside the operand's main container."""
 
     env: list[EnvVar] = []
 
 
 class PodSettings(Section):
-    """Where an operand's pods run, and how."""
+    """These settings control where and how an operand's pods run."""
 
-    node_selector: dict[LabelKey, LabelValue] = Field({}, description="Only nodes that also have these labels.")
-    tolerations: list[Toleration] = Field([], description="In addition to daemonsets.tolerations.")
-    affinity: Annotated[Verbatim, AfterValidator(checked_affinity)] = {}
+    node_selector: dict[LabelKey, LabelValue] = Field({}, description="A node must also have these labels.")
+    tolerations: list[Toleration] = Field([], description="These are added to daemonsets.tolerations.")
+    affinity: Annotated[Verbatim, AfterValidator(validate_affinity)] = {}
     priority_class_name: Name = ""
-    security_context: Verbatim = Field({}, description="Laid over that of the main container.")
+    security_context: Verbatim = Field({}, description="This is merged over the main container's securityContext.")
     pod_security_context: PodSecurityContext | None = None
-    pod_patch: Annotated[Verbatim, AfterValidator(checked_patch)] = Field({}, description="Laid over the pod, last.")
+    pod_patch: Annotated[Verbatim, AfterValidator(validate_patch)] = Field(
+        {}, description="This patch is applied to the pod after all other settings."
+    )
 
 
 class Workload(Helper, PodSettings):
-    """An operand that runs pods."""
+    """This operand runs pods."""
 
     args: list[Text] = []
     resources: Resources = Resources.model_construct()
@@ -95,26 +104,26 @@ class Workload(Helper, PodSettings):
 
 
 class Component(Workload):
-    """An operand that can be switched off."""
+    """This operand can be disabled."""
 
     enabled: bool = True
 
 
-class Named(Section):
-    """A ConfigMap in the operands' namespace."""
+class ObjectReference(Section):
+    """This refers by name to an object in the operands' namespace."""
 
     name: Name = ""
 
 
-class Switch(Section):
+class Toggle(Section):
     enabled: bool = False
 
 
 ImageT = TypeVar("ImageT", bound=Image)
 
 
-def shipped(section: type[ImageT], reference: str, **settings: Any) -> ImageT:
-    """A section's default, around the image that the chart ships."""
+def with_default_image(section: type[ImageT], reference: str, **settings: Any) -> ImageT:
+    """Return the default value of a section, given the image reference that the chart uses for it."""
     path, _, version = reference.rpartition(":")
     repository, _, image = path.rpartition("/")
     return section.model_construct(repository=repository, image=image, version=version, **settings)

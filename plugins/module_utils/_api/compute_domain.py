@@ -1,4 +1,4 @@
-"""The ComputeDomain, and the CRDs that NVIDIA's DRA driver works with."""
+"""This module defines the spec of a ComputeDomain, and the CRDs that NVIDIA's DRA driver uses."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from .._common.data import Json, merged
 from .._k8s.kinds import COMPUTE_DOMAIN, COMPUTE_DOMAIN_CLIQUE
 from .._k8s.objects import Manifest
 from .base import Section
-from .crd import OBJECT_FIELDS, definition, schema_of
+from .crd import OBJECT_FIELDS, STRING_SCHEMA, definition, schema_of
 from .scalars import Count, Name
 
-_TEXT = {"type": "string"}
-_READINESS = {**_TEXT, "enum": ["Ready", "NotReady"], "default": "NotReady"}
+_READINESS_SCHEMA = {**STRING_SCHEMA, "enum": ["Ready", "NotReady"], "default": "NotReady"}
 
 
 class TemplateName(Section):
@@ -20,14 +19,14 @@ class TemplateName(Section):
 
 
 class Channel(Section):
-    """The ResourceClaimTemplate that the controller makes for the domain's pods."""
+    """The controller creates this ResourceClaimTemplate for the domain's pods."""
 
     resource_claim_template: TemplateName
     allocation_mode: Literal["Single", "All"] = "Single"
 
 
 class ComputeDomainSpec(Section):
-    """The pods that share GPU memory over multi-node NVLink."""
+    """A ComputeDomain groups the pods that share GPU memory over multi-node NVLink."""
 
     cel_rules: ClassVar[list[Json]] = [{"rule": "self == oldSelf", "message": "the spec cannot change"}]
 
@@ -35,18 +34,27 @@ class ComputeDomainSpec(Section):
     channel: Channel
 
 
-def _members(key: str) -> Json:
-    texts = [key, "ipAddress", "cliqueID"]
-    properties = {**dict.fromkeys(texts, _TEXT), "index": {"type": "integer"}, "status": _READINESS}
-    items = {"type": "object", "required": texts, "properties": properties}
+def _member_list_schema(key: str) -> Json:
+    """Return the schema of a list of a domain's members, which `key` identifies."""
+    string_fields = [key, "ipAddress", "cliqueID"]
+    properties = {
+        **dict.fromkeys(string_fields, STRING_SCHEMA),
+        "index": {"type": "integer"},
+        "status": _READINESS_SCHEMA,
+    }
+    items = {"type": "object", "required": string_fields, "properties": properties}
     return {"type": "array", "items": items, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
 
 
 def compute_domain_crds() -> list[Manifest]:
-    """With defaults, unlike ours: the controller writes a whole domain back, which must not count as a change."""
+    """Return the CRDs of ComputeDomain and ComputeDomainClique.
+
+    Unlike our own CRDs, these have defaults. NVIDIA's controller writes a whole domain back, and the fields that it
+    fills in must not count as a change of the immutable spec.
+    """
     defaults = {"numNodes": {"default": 0}, "channel": {"properties": {"allocationMode": {"default": "Single"}}}}
     spec = merged(schema_of(ComputeDomainSpec), {"properties": defaults})
-    status = {"type": "object", "properties": {"status": _READINESS, "nodes": _members("name")}}
+    status = {"type": "object", "properties": {"status": _READINESS_SCHEMA, "nodes": _member_list_schema("name")}}
     domain = {"type": "object", "properties": {**OBJECT_FIELDS, "spec": spec, "status": status}}
-    clique = {"type": "object", "properties": {**OBJECT_FIELDS, "daemons": _members("nodeName")}}
+    clique = {"type": "object", "properties": {**OBJECT_FIELDS, "daemons": _member_list_schema("nodeName")}}
     return [definition(COMPUTE_DOMAIN, domain, subresources={"status": {}}), definition(COMPUTE_DOMAIN_CLIQUE, clique)]

@@ -1,4 +1,4 @@
-"""CustomResourceDefinitions, generated from the typed specs."""
+"""This module generates CustomResourceDefinitions from the typed specs."""
 
 from __future__ import annotations
 
@@ -22,22 +22,27 @@ from .gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
 from .nvidia_driver import NvidiaDriverSpec
 from .scalars import Pattern
 
-_TEXT = {"type": "string"}
+STRING_SCHEMA = {"type": "string"}
 _BOUNDS = {"ge": "minimum", "le": "maximum"}
-_MOST_KEYS = 1000
-OBJECT_FIELDS = {"apiVersion": _TEXT, "kind": _TEXT, "metadata": {"type": "object"}}
-_STATUS = {
+_MAX_KEYS = 1000
+OBJECT_FIELDS = {"apiVersion": STRING_SCHEMA, "kind": STRING_SCHEMA, "metadata": {"type": "object"}}
+_STATUS_SCHEMA = {
     "type": "object",
     "required": ["state"],
     "properties": {
-        "state": {**_TEXT, "enum": ["ignored", "ready", "notReady", "disabled"]},
-        "namespace": _TEXT,
+        "state": {**STRING_SCHEMA, "enum": ["ignored", "ready", "notReady", "disabled"]},
+        "namespace": STRING_SCHEMA,
         # These are the causes behind a Ready condition that is False, as data.
         "details": {
             "type": "array",
             "items": {
                 "type": "object",
-                "properties": {"subject": _TEXT, "reason": _TEXT, "message": _TEXT, "remediation": _TEXT},
+                "properties": {
+                    "subject": STRING_SCHEMA,
+                    "reason": STRING_SCHEMA,
+                    "message": STRING_SCHEMA,
+                    "remediation": STRING_SCHEMA,
+                },
             },
         },
         "conditions": {
@@ -46,23 +51,23 @@ _STATUS = {
                 "type": "object",
                 "required": ["lastTransitionTime", "message", "reason", "status", "type"],
                 "properties": {
-                    "type": _TEXT,
-                    "status": {**_TEXT, "enum": ["True", "False", "Unknown"]},
-                    "reason": _TEXT,
-                    "message": _TEXT,
+                    "type": STRING_SCHEMA,
+                    "status": {**STRING_SCHEMA, "enum": ["True", "False", "Unknown"]},
+                    "reason": STRING_SCHEMA,
+                    "message": STRING_SCHEMA,
                     "observedGeneration": {"type": "integer"},
-                    "lastTransitionTime": {**_TEXT, "format": "date-time"},
+                    "lastTransitionTime": {**STRING_SCHEMA, "format": "date-time"},
                 },
             },
         },
     },
 }
-_STATE = {"name": "Status", "type": "string", "jsonPath": ".status.state"}
-_AGE = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
+_STATE_COLUMN = {"name": "Status", "type": "string", "jsonPath": ".status.state"}
+_AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
 
 def definition(kind: Kind, schema: Json, *, short_names: tuple[str, ...] = (), **version: object) -> Manifest:
-    """The CRD of a kind with one version."""
+    """Return the CRD of a kind that has one version. `version` holds additional fields of that version."""
     names: Json = {"kind": kind.name, "listKind": f"{kind.name}List", "plural": kind.plural}
     names["singular"] = kind.name.lower()
     if short_names:
@@ -82,13 +87,14 @@ def definition(kind: Kind, schema: Json, *, short_names: tuple[str, ...] = (), *
 
 @cache
 def schema_of(section: type[Section]) -> Json:
-    """A structural schema. It has no defaults: the server would apply a newer release's to a stored resource.
+    """Return the structural OpenAPI schema of a section.
 
-    pydantic's own generator takes as long as all the rest of a run with nothing to do, and this is needed in each.
+    The schema has no defaults, because the API server would apply a newer release's defaults to a stored resource.
+    Every run needs the schema, and pydantic's own generator would double the time of a run that changes nothing.
     """
     fields = section.model_fields.values()
     properties = {
-        field.alias: _schema(field.annotation, field.metadata) | compact(description=field.description)
+        field.alias: _schema_of_type(field.annotation, field.metadata) | compact(description=field.description)
         for field in fields
     }
     return compact(
@@ -100,76 +106,86 @@ def schema_of(section: type[Section]) -> Json:
     )
 
 
-def _schema(annotation: Any, notes: Sequence[Any] = ()) -> Json:
-    for note in notes:
-        if isinstance(note, WithJsonSchema):
-            return dict(note.json_schema or {})
+def _schema_of_type(annotation: Any, metadata: Sequence[Any] = ()) -> Json:
+    """Return the schema of a type. `metadata` holds the extra arguments of its `Annotated`."""
+    for entry in metadata:
+        if isinstance(entry, WithJsonSchema):
+            return dict(entry.json_schema or {})
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Annotated, Union, UnionType):
         # The only unions without a schema of their own are `X | None`.
-        return _schema(arguments[0], [*arguments[1:], *notes])
+        return _schema_of_type(arguments[0], [*arguments[1:], *metadata])
     if origin is Literal:
-        return {**_TEXT, "enum": list(arguments)}
+        return {**STRING_SCHEMA, "enum": list(arguments)}
     if origin is list:
-        return {"type": "array", "items": _without_key_checks(_schema(arguments[0]))}
+        return {"type": "array", "items": _without_key_constraints(_schema_of_type(arguments[0]))}
     if origin is dict:
-        return {"type": "object", "additionalProperties": _schema(arguments[1])} | _key_checks(arguments[0])
+        return {"type": "object", "additionalProperties": _schema_of_type(arguments[1])} | _key_constraints(
+            arguments[0]
+        )
     if issubclass(annotation, Section):
         return schema_of(annotation)
-    return {"type": {str: "string", int: "integer", bool: "boolean"}[annotation]} | _checks(notes)
+    return {"type": {str: "string", int: "integer", bool: "boolean"}[annotation]} | _value_constraints(metadata)
 
 
-def _checks(notes: Sequence[Any]) -> Json:
-    """An empty text means unset, so every pattern allows it."""
-    checks: Json = {}
-    for note in notes:
-        if isinstance(note, FieldInfo):
-            checks |= _checks(note.metadata)
-        elif isinstance(note, AfterValidator) and isinstance(note.func, Pattern):
-            checks |= {"pattern": f"^({note.func.for_crd})?$", "maxLength": note.func.max_length}
+def _value_constraints(metadata: Sequence[Any]) -> Json:
+    """Return the pattern, length and range constraints. Every pattern allows "", which means unset."""
+    constraints: Json = {}
+    for entry in metadata:
+        if isinstance(entry, FieldInfo):
+            constraints |= _value_constraints(entry.metadata)
+        elif isinstance(entry, AfterValidator) and isinstance(entry.func, Pattern):
+            constraints |= {"pattern": f"^({entry.func.crd_pattern})?$", "maxLength": entry.func.max_length}
         else:
-            checks |= {name: getattr(note, bound) for bound, name in _BOUNDS.items() if hasattr(note, bound)}
-    return checks
+            constraints |= {name: getattr(entry, bound) for bound, name in _BOUNDS.items() if hasattr(entry, bound)}
+    return constraints
 
 
-def _key_checks(key_type: Any) -> Json:
-    """A schema has no pattern for keys, so a CEL rule checks them. Its cost is accepted only for a bounded map."""
-    validators = (note.func for note in get_args(key_type) if isinstance(note, AfterValidator))
-    check = next((func for func in validators if isinstance(func, Pattern)), None)
-    if check is None:
-        return {}
-    rule = {
-        "rule": f"self.all(key, key.matches(r'^({check.for_crd})$'))",
-        "message": f"each key must be {check.expected}",
-    }
-    return {"maxProperties": _MOST_KEYS, "x-kubernetes-validations": [rule]}
+def _key_constraints(key_type: Any) -> Json:
+    """Return a CEL rule that validates a map's keys, since a schema has no pattern for keys.
+
+    The API server accepts the cost of the rule only if the size of the map is bounded.
+    """
+    for entry in get_args(key_type):
+        if isinstance(entry, AfterValidator) and isinstance(entry.func, Pattern):
+            rule = {
+                "rule": f"self.all(key, key.matches(r'^({entry.func.crd_pattern})$'))",
+                "message": f"each key must be {entry.func.expected}",
+            }
+            return {"maxProperties": _MAX_KEYS, "x-kubernetes-validations": [rule]}
+    return {}
 
 
-def _without_key_checks(schema: Json) -> Json:
-    """In a list of any length, the API server finds such a rule too costly."""
-    dropped = ("maxProperties", "x-kubernetes-validations") if "maxProperties" in schema else ()
-    kept = {name: part for name, part in schema.items() if name not in dropped}
-    return {name: _without_key_checks(part) if isinstance(part, dict) else part for name, part in kept.items()}
+def _without_key_constraints(schema: Json) -> Json:
+    """Return `schema` without its rules for keys, which the API server finds too costly inside an unbounded list."""
+    result = {}
+    for name, value in schema.items():
+        if "maxProperties" in schema and name in ("maxProperties", "x-kubernetes-validations"):
+            continue
+        result[name] = _without_key_constraints(value) if isinstance(value, dict) else value
+    return result
 
 
 def cluster_policy_crd() -> Manifest:
-    return _resource_crd(CLUSTER_POLICY, ClusterPolicySpec, [_STATE, _AGE])
+    return _resource_crd(CLUSTER_POLICY, ClusterPolicySpec, [_STATE_COLUMN, _AGE_COLUMN])
 
 
 def nvidia_driver_crd() -> Manifest:
     default = {"name": "Default", "type": "boolean", "jsonPath": ".spec.default"}
-    return _resource_crd(NVIDIA_DRIVER, NvidiaDriverSpec, [_STATE, default, _AGE], ("nvd", "nvdriver", "nvdrivers"))
+    return _resource_crd(
+        NVIDIA_DRIVER, NvidiaDriverSpec, [_STATE_COLUMN, default, _AGE_COLUMN], ("nvd", "nvdriver", "nvdrivers")
+    )
 
 
 def gpu_cluster_crd() -> Manifest:
     rule = {"rule": f"self.metadata.name == '{GPU_CLUSTER_NAME}'", "message": f"its name must be {GPU_CLUSTER_NAME}"}
-    return _resource_crd(GPU_CLUSTER, GpuClusterSpec, [_STATE, _AGE], ("gc",), [rule])
+    return _resource_crd(GPU_CLUSTER, GpuClusterSpec, [_STATE_COLUMN, _AGE_COLUMN], ("gc",), [rule])
 
 
 def _resource_crd(
     kind: Kind, spec: type[Section], columns: list[Json], short_names: tuple[str, ...] = (), rules: Sequence[Json] = ()
 ) -> Manifest:
-    properties = {**OBJECT_FIELDS, "spec": schema_of(spec), "status": _STATUS}
+    properties = {**OBJECT_FIELDS, "spec": schema_of(spec), "status": _STATUS_SCHEMA}
     crd = definition(
         kind,
         compact(type="object", properties=properties, **{"x-kubernetes-validations": list(rules)}),

@@ -1,4 +1,4 @@
-"""The driver's section."""
+"""This module defines the driver's settings and its upgrade policy."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Literal
 from pydantic import Field
 
 from .base import Section
-from .component import CLOUD_NATIVE, Helper, Named, Workload, shipped
+from .component import CLOUD_NATIVE, Helper, ObjectReference, Workload, with_default_image
 from .pods import Probe
+from .problems import Problem, ProblemReason
 from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text
 
-DRIVER_MANAGER = shipped(Helper, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
+DRIVER_MANAGER = with_default_image(Helper, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
 
 
 class PodDeletion(Section):
@@ -31,14 +32,14 @@ class WaitForCompletion(Section):
 
 
 class GpuResources(Section):
-    """Resource names that do, or do not, mean a GPU, where the rule by name and DeviceClass is wrong."""
+    """These lists override which resource names count as GPUs, where detection by name and DeviceClass is wrong."""
 
     include: list[LabelKey] = []
     exclude: list[LabelKey] = []
 
 
 class UpgradePolicy(Section):
-    """How nodes move to a new driver."""
+    """This policy controls how nodes are upgraded to a new driver."""
 
     auto_upgrade: bool = True
     max_parallel_upgrades: Count = 1
@@ -46,7 +47,9 @@ class UpgradePolicy(Section):
     wait_for_completion: WaitForCompletion = WaitForCompletion.model_construct()
     pod_deletion: PodDeletion = PodDeletion.model_construct()
     drain: Drain = Drain.model_construct()
-    topology_key: LabelKey = Field("", description="Nodes with the same value of this label go together, as one.")
+    topology_key: LabelKey = Field(
+        "", description="Nodes with the same value of this label are upgraded together, and count as one."
+    )
     gpu_resources: GpuResources = GpuResources.model_construct()
 
 
@@ -56,13 +59,13 @@ class Rdma(Section):
 
 
 class RepoConfig(Section):
-    """A ConfigMap of package repository files, for the driver's build."""
+    """This ConfigMap holds the package repository files that the driver's build uses."""
 
     config_map_name: Name = ""
 
 
 class Licensing(Section):
-    """The Secret or ConfigMap that holds a vGPU guest's gridd.conf and client token."""
+    """This Secret or ConfigMap holds a vGPU guest's gridd.conf and client token."""
 
     secret_name: Name = ""
     config_map_name: Name = ""
@@ -70,20 +73,20 @@ class Licensing(Section):
 
 
 class VirtualTopology(Section):
-    """A ConfigMap that holds nvidia-topologyd.conf."""
+    """This ConfigMap holds nvidia-topologyd.conf."""
 
     config: Name = ""
 
 
 class Sidecar(Helper):
-    """A further kernel module, installed beside the driver."""
+    """This container installs an additional kernel module beside the driver."""
 
     enabled: bool = False
     args: list[Text] = []
 
 
 class DriverSettings(Workload):
-    """What a ClusterPolicy's driver and an NVIDIADriver spell alike."""
+    """These fields are the same in a ClusterPolicy's driver section and in an NVIDIADriver."""
 
     kernel_module_type: Literal["auto", "open", "proprietary"] = "auto"
     use_precompiled: bool = False
@@ -96,26 +99,35 @@ class DriverSettings(Workload):
     readiness_probe: Probe | None = None
     rdma: Rdma = Rdma.model_construct()
     upgrade_policy: UpgradePolicy = UpgradePolicy.model_construct()
-    cert_config: Named = Named.model_construct()
-    kernel_module_config: Named = Named.model_construct()
+    cert_config: ObjectReference = ObjectReference.model_construct()
+    kernel_module_config: ObjectReference = ObjectReference.model_construct()
     secret_env: Name = ""
 
 
 class Driver(DriverSettings):
-    """The driver container. Switch it off where the hosts have their own driver."""
+    """The driver container installs the NVIDIA driver. Disable it if the hosts have their own driver."""
 
     enabled: bool = True
-    use_nvidia_driver_crd: bool = Field(False, alias="useNvidiaDriverCRD", description="Leave it to NVIDIADrivers.")
+    use_nvidia_driver_crd: bool = Field(
+        False, alias="useNvidiaDriverCRD", description="If true, NVIDIADrivers deploy the driver instead."
+    )
     repo_config: RepoConfig = RepoConfig.model_construct()
     licensing_config: Licensing = Licensing.model_construct()
     virtual_topology: VirtualTopology = VirtualTopology.model_construct()
 
 
-def precompiled_problems(prefix: str, driver: DriverSettings, gds: Sidecar, gdrcopy: Sidecar) -> list[str]:
-    clashes = {
-        "a digest, because each kernel has its own image": "sha256:" in driver.reference,
-        "gds.enabled, which builds against the driver's sources": gds.enabled,
-        "gdrcopy.enabled, which builds against the driver's sources": gdrcopy.enabled,
-    }
-    found = [what for what, is_there in clashes.items() if is_there and driver.use_precompiled]
-    return [f"{prefix}usePrecompiled: cannot be used with {what}." for what in found]
+def precompiled_conflicts(path_prefix: str, driver: DriverSettings, gds: Sidecar, gdrcopy: Sidecar) -> list[Problem]:
+    """Return a problem for each setting that a precompiled driver does not support."""
+    if not driver.use_precompiled:
+        return []
+    unsupported = []
+    if "sha256:" in driver.reference:
+        unsupported.append("a digest, because each kernel has its own image")
+    if gds.enabled:
+        unsupported.append("gds.enabled, which builds against the driver's sources")
+    if gdrcopy.enabled:
+        unsupported.append("gdrcopy.enabled, which builds against the driver's sources")
+    return [
+        Problem(f"{path_prefix}usePrecompiled", ProblemReason.CONFLICT, f"cannot be used with {setting}.")
+        for setting in unsupported
+    ]

@@ -1,4 +1,4 @@
-"""The GPUCluster: the stack that hands out GPUs by Dynamic Resource Allocation."""
+"""This module defines the spec of a GPUCluster, which allocates GPUs through Dynamic Resource Allocation."""
 
 from __future__ import annotations
 
@@ -7,8 +7,16 @@ from typing import Annotated
 from pydantic import Field
 
 from .base import Section
-from .cluster_policy import DEFAULTS, VALIDATOR_IMAGE, ClusterPolicySpec, DaemonSets, HostPaths, NodeDirectories
-from .component import NVIDIA, Image, PodSettings, ServiceAccount, Switch, shipped
+from .cluster_policy import (
+    CONFIG_MAPS_DESCRIPTION,
+    DEFAULTS,
+    VALIDATOR_IMAGE,
+    ClusterPolicySpec,
+    DaemonSets,
+    HostPaths,
+    NodeDirectories,
+)
+from .component import NVIDIA, Image, PodSettings, ServiceAccount, Toggle, with_default_image
 from .driver import UpgradePolicy
 from .nfd import Nfd
 from .operands import Dcgm, DcgmExporter
@@ -16,11 +24,11 @@ from .pods import EnvVar, Resources
 from .scalars import Files, FixedPort, Mirror, Name, ShortName, Text, matching
 
 GPU_CLUSTER_NAME = "gpu-cluster"
-_ACCOUNT = ServiceAccount.model_construct()
-_Gate = Annotated[Text, matching(r"(?a)\w+", "the name of a feature gate")]
+_DEFAULT_SERVICE_ACCOUNT = ServiceAccount.model_construct()
+_FeatureGate = Annotated[Text, matching(r"(?a)\w+", "the name of a feature gate")]
 
 
-class Part(Section):
+class ContainerSettings(Section):
     env: list[EnvVar] = []
     resources: Resources = Resources.model_construct()
 
@@ -30,7 +38,7 @@ class HealthCheck(Section):
     port: FixedPort | None = None
 
 
-class KubeletPlugin(Part):
+class KubeletPlugin(ContainerSettings):
     healthcheck: HealthCheck = HealthCheck.model_construct()
 
 
@@ -38,55 +46,57 @@ class Gpus(Section):
     kubelet_plugin: KubeletPlugin = KubeletPlugin.model_construct()
 
 
-class Controller(Part, PodSettings):
-    service_account: ServiceAccount = _ACCOUNT
+class Controller(ContainerSettings, PodSettings):
+    service_account: ServiceAccount = _DEFAULT_SERVICE_ACCOUNT
 
 
 class ComputeDomains(Section):
-    """Multi-node NVLink."""
+    """These settings control ComputeDomains, which provide multi-node NVLink."""
 
     enabled: bool = True
     controller: Controller = Controller.model_construct()
     kubelet_plugin: KubeletPlugin = KubeletPlugin.model_construct()
     additional_namespaces: list[ShortName] = Field(
-        [], description="Where else the controller looks for daemons. Namespaces that hold some are found anyway."
+        [], description="The controller also looks for daemons here. Namespaces with daemons are added automatically."
     )
 
 
 class DraDriver(Image, PodSettings):
-    """NVIDIA's DRA driver. The account and the settings for pods are those of the kubelet plugins."""
+    """This section configures NVIDIA's DRA driver. Its ServiceAccount and pod settings apply to the kubelet plugins."""
 
-    feature_gates: dict[_Gate, bool] = {}
+    feature_gates: dict[_FeatureGate, bool] = {}
     gpus: Gpus = Gpus.model_construct()
     compute_domains: ComputeDomains = ComputeDomains.model_construct()
-    service_account: ServiceAccount = _ACCOUNT
+    service_account: ServiceAccount = _DEFAULT_SERVICE_ACCOUNT
 
 
 class DraValidator(Image, PodSettings):
-    """Proves on each node that a claim yields a working GPU. Its image also checks the driver for the plugins."""
+    """The validator checks that a claim gets a working GPU. The plugins use its image to check the driver."""
 
     resources: Resources = Resources.model_construct()
-    service_account: ServiceAccount = _ACCOUNT
+    service_account: ServiceAccount = _DEFAULT_SERVICE_ACCOUNT
 
 
 class GpuClusterSpec(Section):
-    """The GPU software that runs on the cluster's nodes. Drivers come from NVIDIADrivers or from the hosts."""
+    """A GPUCluster describes the GPU software on the cluster's nodes. NVIDIADrivers or the hosts provide drivers."""
 
     host_paths: NodeDirectories = NodeDirectories.model_construct()
     daemonsets: DaemonSets = DEFAULTS.daemonsets
-    psa: Switch = DEFAULTS.psa
+    psa: Toggle = DEFAULTS.psa
     nfd: Nfd = DEFAULTS.nfd
-    config_maps: dict[Name, Files] = Field({}, description="Further ConfigMaps to make, as name: data.")
+    config_maps: dict[Name, Files] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
     image_mirror: Mirror = ""
-    upgrade_policy: UpgradePolicy = Field(DEFAULTS.driver.upgrade_policy, description="For nodes that are in no pool.")
+    upgrade_policy: UpgradePolicy = Field(
+        DEFAULTS.driver.upgrade_policy, description="This policy applies to nodes that no NVIDIADriver selects."
+    )
 
-    dra_driver: DraDriver = shipped(DraDriver, f"{NVIDIA}/dra-driver-nvidia-gpu:v0.5.0")
-    validator: DraValidator = shipped(DraValidator, VALIDATOR_IMAGE)
+    dra_driver: DraDriver = with_default_image(DraDriver, f"{NVIDIA}/dra-driver-nvidia-gpu:v0.5.0")
+    validator: DraValidator = with_default_image(DraValidator, VALIDATOR_IMAGE)
     dcgm: Dcgm = DEFAULTS.dcgm
     dcgm_exporter: DcgmExporter = DEFAULTS.dcgm_exporter
 
     def as_policy(self) -> ClusterPolicySpec:
-        """What it shares with a ClusterPolicy that leaves the driver to pools, so that one code serves both."""
+        """Return the shared settings as a ClusterPolicy that uses NVIDIADrivers, so that the same code serves both."""
         shared = {
             name: getattr(self, name)
             for name in ("daemonsets", "psa", "nfd", "config_maps", "image_mirror", "dcgm", "dcgm_exporter")

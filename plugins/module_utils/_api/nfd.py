@@ -1,11 +1,11 @@
-"""Node Feature Discovery: the chart's `nfd` and `node-feature-discovery` values, in one section."""
+"""This module defines the section that combines the chart's `nfd` and `node-feature-discovery` values."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
 from .base import Section
-from .component import Named, ServiceAccount
+from .component import ObjectReference, ServiceAccount
 from .pods import EnvVar, PodSecurityContext, Probe, Resources, Toleration
 from .scalars import (
     Annotations,
@@ -22,7 +22,7 @@ from .scalars import (
     one_of,
 )
 
-_CONTROL_PLANE = Toleration.model_construct(
+_CONTROL_PLANE_TOLERATION = Toleration.model_construct(
     key="node-role.kubernetes.io/control-plane", operator="Equal", effect="NoSchedule"
 )
 GPU_TOLERATION = Toleration.model_construct(key="nvidia.com/gpu", operator="Exists", effect="NoSchedule")
@@ -69,7 +69,7 @@ class NfdPart(Section):
 
 
 class NfdMaster(NfdPart):
-    """Turns what the workers find into node labels."""
+    """The master turns the features that the workers find into node labels."""
 
     replica_count: Count = 1
     config: Verbatim = {"extraLabelNs": ["nvidia.com"]}
@@ -77,7 +77,7 @@ class NfdMaster(NfdPart):
     startup_probe: Probe = Probe.model_construct(failure_threshold=30)
     liveness_probe: Probe = Probe.model_construct()
     readiness_probe: Probe = Probe.model_construct(failure_threshold=10)
-    tolerations: list[Toleration] = [_CONTROL_PLANE]
+    tolerations: list[Toleration] = [_CONTROL_PLANE_TOLERATION]
     extra_label_ns: list[Text] = []
     deny_label_ns: list[Text] = []
     enable_taints: bool = False
@@ -85,7 +85,7 @@ class NfdMaster(NfdPart):
 
 
 class NfdWorker(NfdPart):
-    """Inspects each node. A node that it cannot reach is never found to have a GPU."""
+    """The worker inspects each node. GPUs are not detected on a node where it cannot run."""
 
     config: Verbatim = {
         "sources": {
@@ -93,14 +93,14 @@ class NfdWorker(NfdPart):
         }
     }
     resources: Resources = _resources("5m", "64Mi", "512Mi")
-    tolerations: list[Toleration] = [_CONTROL_PLANE, GPU_TOLERATION]
+    tolerations: list[Toleration] = [_CONTROL_PLANE_TOLERATION, GPU_TOLERATION]
     priority_class_name: Name = ""
     mount_usr_src: bool = False
     update_strategy: Verbatim = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
 
 
-class NfdCollector(NfdPart):
-    """Removes the records of nodes that are gone."""
+class NfdGarbageCollector(NfdPart):
+    """The garbage collector removes NFD's objects for deleted nodes."""
 
     replica_count: Count = 1
     interval: Duration = "1h"
@@ -109,15 +109,15 @@ class NfdCollector(NfdPart):
 
 
 class Nfd(Section):
-    """Node Feature Discovery. With enabled unset, it is deployed when no node has NFD's labels, and then stays."""
+    """If enabled is unset, Node Feature Discovery is deployed when no node has NFD's labels, and is then kept."""
 
     enabled: bool | None = None
     nodefeaturerules: bool = False
     image: NfdImage = NfdImage.model_construct()
-    image_pull_secrets: list[Named] = []
+    image_pull_secrets: list[ObjectReference] = []
     feature_gates: dict[Text, bool] = {}
     priority_class_name: Name = "system-node-critical"
     service_account: ServiceAccount = ServiceAccount.model_construct()
     master: NfdMaster = NfdMaster.model_construct()
     worker: NfdWorker = NfdWorker.model_construct()
-    gc: NfdCollector = NfdCollector.model_construct()
+    gc: NfdGarbageCollector = NfdGarbageCollector.model_construct()

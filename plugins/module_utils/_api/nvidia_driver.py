@@ -1,4 +1,4 @@
-"""The NVIDIADriver: one driver for a pool of nodes."""
+"""This module defines the spec of an NVIDIADriver, which deploys one driver to a pool of nodes."""
 
 from __future__ import annotations
 
@@ -9,31 +9,37 @@ from pydantic import Field, model_validator
 from .._common.data import Json, compact, dig, merged
 from .base import Section
 from .cluster_policy import DEFAULTS, ClusterPolicySpec, DaemonSets
-from .component import Named
-from .driver import Driver, DriverSettings, Licensing, RepoConfig, Sidecar, VirtualTopology, precompiled_problems
+from .component import ObjectReference
+from .driver import Driver, DriverSettings, Licensing, RepoConfig, Sidecar, VirtualTopology, precompiled_conflicts
 from .nfd import GPU_TOLERATION
 from .pods import Toleration
+from .problems import Problem, ProblemReason
 from .scalars import Annotations, LabelKey, Labels, LabelValue, Name, Verbatim
 
 DEFAULT_POOL = "default"
-# It is the value of a node label.
+# A pool's name is used as the value of a node label, which limits its length.
 PoolName = Annotated[Name, Field(max_length=63)]
 OWNER_LABEL = "nvidia.com/gpu-operator.driver.owner"
-# With the value that stands for each when it is left out.
+# This maps each immutable field to its default.
 IMMUTABLE = {"driverType": "gpu", "usePrecompiled": False}
 
-_NO_SELECTOR = "the default NVIDIADriver takes the nodes that no other selects, so it has no nodeSelector"
-_PRECOMPILED_START_SECONDS = 5
+_DEFAULT_HAS_NO_SELECTOR = "the default NVIDIADriver takes the nodes that no other selects, so it has no nodeSelector"
+_PRECOMPILED_PROBE_DELAY_SECONDS = 5
 
 
-def _stays(name: str, unset: object) -> Json:
-    literal = repr(unset).lower()
-    now, before = (f"(has({spec}.{name}) ? {spec}.{name} : {literal})" for spec in ("self", "oldSelf"))
-    return {"rule": f"{now} == {before}", "message": f"{name} cannot change. Move the nodes to a new NVIDIADriver"}
+def _immutability_rule(name: str, default: object) -> Json:
+    """Return a CEL rule that rejects a change of the field. An unset field counts as its default."""
+    literal = repr(default).lower()
+    new_value = f"(has(self.{name}) ? self.{name} : {literal})"
+    old_value = f"(has(oldSelf.{name}) ? oldSelf.{name} : {literal})"
+    return {
+        "rule": f"{new_value} == {old_value}",
+        "message": f"{name} cannot change. Move the nodes to a new NVIDIADriver",
+    }
 
 
 class PoolLicensing(Section):
-    """The Secret, or else the ConfigMap in name, that holds a vGPU guest's gridd.conf and client token."""
+    """The Secret in secretName, or else the ConfigMap in name, holds a vGPU guest's gridd.conf and client token."""
 
     secret_name: Name = ""
     name: Name = ""
@@ -41,25 +47,27 @@ class PoolLicensing(Section):
 
 
 class NvidiaDriverSpec(DriverSettings):
-    """The driver of the GPU nodes that it selects."""
+    """An NVIDIADriver describes the driver of the GPU nodes that it selects."""
 
     cel_rules: ClassVar[list[Json]] = [
         {
             "rule": "!has(self.default) || !self.default || !has(self.nodeSelector) || size(self.nodeSelector) == 0",
-            "message": _NO_SELECTOR,
+            "message": _DEFAULT_HAS_NO_SELECTOR,
         },
-        *(_stays(name, unset) for name, unset in IMMUTABLE.items()),
+        *(_immutability_rule(name, default) for name, default in IMMUTABLE.items()),
     ]
 
-    default: bool = Field(False, description="Take the nodes that no other NVIDIADriver selects.")
-    node_selector: dict[LabelKey, LabelValue] = Field({}, description="If empty, all GPU nodes.")
+    default: bool = Field(
+        False, description="If true, this driver runs on the nodes that no other NVIDIADriver selects."
+    )
+    node_selector: dict[LabelKey, LabelValue] = Field({}, description="An empty selector selects all GPU nodes.")
     node_affinity: Verbatim = {}
     driver_type: Literal["gpu", "vgpu", "vgpu-host-manager"] = "gpu"
     gds: Sidecar = DEFAULTS.gds
     gdrcopy: Sidecar = DEFAULTS.gdrcopy
-    repo_config: Named = Named.model_construct()
+    repo_config: ObjectReference = ObjectReference.model_construct()
     licensing_config: PoolLicensing = PoolLicensing.model_construct()
-    virtual_topology_config: Named = Named.model_construct()
+    virtual_topology_config: ObjectReference = ObjectReference.model_construct()
     labels: Labels = {}
     annotations: Annotations = {}
     tolerations: list[Toleration] = []
@@ -67,24 +75,24 @@ class NvidiaDriverSpec(DriverSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _starts_sooner_when_precompiled(cls, data: Any) -> Any:
+    def _shorten_probe_delay_if_precompiled(cls, data: Any) -> Any:
         if dig(data, "usePrecompiled") is True and data.get("startupProbe") is None:
-            return {**data, "startupProbe": {"initialDelaySeconds": _PRECOMPILED_START_SECONDS}}
+            return {**data, "startupProbe": {"initialDelaySeconds": _PRECOMPILED_PROBE_DELAY_SECONDS}}
         return data
 
-    def contradictions(self) -> list[str]:
-        found = precompiled_problems("", self, self.gds, self.gdrcopy)
+    def find_conflicts(self) -> list[Problem]:
+        problems = precompiled_conflicts("", self, self.gds, self.gdrcopy)
         if self.default and self.node_selector:
-            found.append(f"nodeSelector: {_NO_SELECTOR}.")
-        return found + [
-            f"nodeSelector: {key} is written on a node because of its pool, so it cannot choose the pool."
-            for key in self.node_selector
-            if key == OWNER_LABEL or key.startswith(("gpufleet.nvidia/", "nvidia.com/gpu-driver-upgrade"))
-        ]
+            problems.append(Problem("nodeSelector", ProblemReason.CONFLICT, f"{_DEFAULT_HAS_NO_SELECTOR}."))
+        for key in self.node_selector:
+            if key == OWNER_LABEL or key.startswith(("gpufleet.nvidia/", "nvidia.com/gpu-driver-upgrade")):
+                message = f"{key} is written on a node because of its pool, so it cannot choose the pool."
+                problems.append(Problem("nodeSelector", ProblemReason.INVALID_VALUE, message))
+        return problems
 
     def laid_over(self, policy: ClusterPolicySpec) -> ClusterPolicySpec:
-        """`policy` with this pool's settings where its own driver's are, so that one builder serves both."""
-        licence = self.licensing_config
+        """Return `policy` with this pool's driver settings in place of its own, so that one builder serves both."""
+        licensing = self.licensing_config
         shared: Json = {name: getattr(self, name) for name in DriverSettings.model_fields}
         # A ClusterPolicy's arguments replace the installer's, and a pool's follow them.
         shared["args"] = ["init", *self.args]
@@ -93,14 +101,16 @@ class NvidiaDriverSpec(DriverSettings):
             repo_config=RepoConfig.model_construct(config_map_name=self.repo_config.name),
             virtual_topology=VirtualTopology.model_construct(config=self.virtual_topology_config.name),
             licensing_config=Licensing.model_construct(
-                secret_name=licence.secret_name, config_map_name=licence.name, nls_enabled=licence.nls_enabled
+                secret_name=licensing.secret_name, config_map_name=licensing.name, nls_enabled=licensing.nls_enabled
             ),
         )
-        always = GPU_TOLERATION.dump()
+        extra_tolerations = [
+            toleration for toleration in self.tolerations if toleration.dump() != GPU_TOLERATION.dump()
+        ]
         daemonsets = DaemonSets.model_construct(
             labels=self.labels,
             annotations=self.annotations,
-            tolerations=[GPU_TOLERATION, *(one for one in self.tolerations if one.dump() != always)],
+            tolerations=[GPU_TOLERATION, *extra_tolerations],
             priority_class_name=self.priority_class_name,
             pod_security_context=self.pod_security_context,
         )
@@ -110,22 +120,24 @@ class NvidiaDriverSpec(DriverSettings):
 
 
 def as_pool(policy: Json) -> Json:
-    """The spec of a pool with the driver that a ClusterPolicy's spec describes. What that leaves out stays out."""
+    """Convert the driver settings of a ClusterPolicy's spec to an NVIDIADriver's spec. Unset fields stay unset."""
+    driver, daemonsets = dig(policy, "driver"), dig(policy, "daemonsets")
+    pool: Json = {str(field.alias): dig(driver, str(field.alias)) for field in DriverSettings.model_fields.values()}
 
-    def given(*path: str) -> Any:
-        return dig(policy, *path)
-
-    shared = {field.alias: given("driver", str(field.alias)) for field in DriverSettings.model_fields.values()}
-    pods = ("labels", "annotations", "tolerations", "priorityClassName", "podSecurityContext")
-    licence = {name: given("driver", "licensingConfig", name) for name in ("secretName", "nlsEnabled")}
-    renamed = {
-        "repoConfig": compact(name=given("driver", "repoConfig", "configMapName")),
-        "virtualTopologyConfig": compact(name=given("driver", "virtualTopology", "config")),
-        "licensingConfig": {**licence, "name": given("driver", "licensingConfig", "configMapName")},
+    pool["repoConfig"] = compact(name=dig(driver, "repoConfig", "configMapName"))
+    pool["virtualTopologyConfig"] = compact(name=dig(driver, "virtualTopology", "config"))
+    pool["licensingConfig"] = {
+        "secretName": dig(driver, "licensingConfig", "secretName"),
+        "nlsEnabled": dig(driver, "licensingConfig", "nlsEnabled"),
+        "name": dig(driver, "licensingConfig", "configMapName"),
     }
-    others = {name: given("driver", name) or given("daemonsets", name) for name in pods}
-    others |= {name: given(name) for name in ("gds", "gdrcopy")}
-    tolerations = [given(section, "tolerations") for section in ("daemonsets", "driver")]
-    if all(isinstance(one, list) for one in tolerations):
-        others["tolerations"] = tolerations[0] + tolerations[1]
-    return merged({}, {str(name): value for name, value in shared.items()} | renamed | others)
+    for name in ("labels", "annotations", "tolerations", "priorityClassName", "podSecurityContext"):
+        pool[name] = dig(driver, name) or dig(daemonsets, name)
+    for name in ("gds", "gdrcopy"):
+        pool[name] = dig(policy, name)
+
+    common_tolerations, driver_tolerations = dig(daemonsets, "tolerations"), dig(driver, "tolerations")
+    if isinstance(common_tolerations, list) and isinstance(driver_tolerations, list):
+        pool["tolerations"] = common_tolerations + driver_tolerations
+    # Merging drops the fields that are None.
+    return merged({}, pool)

@@ -1,4 +1,4 @@
-"""The sections of the operands that serve containers."""
+"""This module defines the sections of the operands that serve container workloads."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from .base import Section
-from .component import Component, Named, Workload
+from .component import Component, ObjectReference, Workload
 from .pods import EnvVar
 from .scalars import Annotations, Count, Duration, FileName, Files, HostPath, Labels, Text, one_of
 
 
-class InlineConfig(Named):
-    """A ConfigMap of your own or, with create: true, one that is made from data."""
+class InlineConfig(ObjectReference):
+    """This names an existing ConfigMap or, with create: true, one that is created from data."""
 
     create: bool = False
 
@@ -22,7 +22,7 @@ class InlineConfig(Named):
         return {}
 
     @model_validator(mode="after")
-    def _can_be_created(self) -> Self:
+    def _require_name_to_create(self) -> Self:
         if self.create and self.files and not self.name:
             raise ValueError("create: true needs a name for the ConfigMap")
         return self
@@ -37,12 +37,12 @@ class FilesConfig(InlineConfig):
 
 
 class PluginConfig(FilesConfig):
-    """Named configurations (time slicing, MPS). A node picks one with the label nvidia.com/device-plugin.config."""
+    """This holds named configurations (time slicing, MPS). The node label nvidia.com/device-plugin.config picks one."""
 
     default: FileName = ""
 
     @model_validator(mode="after")
-    def _has_its_default(self) -> Self:
+    def _require_data_to_create(self) -> Self:
         if self.create and not self.data:
             raise ValueError("create: true needs data")
         if self.create and self.default and self.default not in self.data:
@@ -51,9 +51,9 @@ class PluginConfig(FilesConfig):
 
 
 class MigConfig(FilesConfig):
-    """MIG layouts, under the key config.yaml. New nodes are labelled with the default, unless that is empty."""
+    """The key config.yaml holds the MIG layouts. New nodes are labelled with the default layout, if it is not empty."""
 
-    keeps_empty: ClassVar[tuple[str, ...]] = ("default",)
+    allows_empty: ClassVar[tuple[str, ...]] = ("default",)
 
     default: Literal["all-disabled", ""] = "all-disabled"
 
@@ -62,7 +62,7 @@ METRICS_FILE = "dcgm-metrics.csv"
 
 
 class MetricsConfig(InlineConfig):
-    """The metrics to export, under the key dcgm-metrics.csv."""
+    """The key dcgm-metrics.csv lists the metrics to export."""
 
     data: Text = ""
 
@@ -75,23 +75,23 @@ class Stage(Section):
     env: list[EnvVar] = []
 
 
-_STAGE = Stage.model_construct()
+_DEFAULT_STAGE = Stage.model_construct()
 
 
 class Validator(Workload):
-    """Proves on each node that the driver, the toolkit, CUDA and the device plugin work."""
+    """The validator checks on each node that the driver, the toolkit, CUDA and the device plugin work."""
 
-    driver: Stage = _STAGE
-    toolkit: Stage = _STAGE
-    cuda: Stage = _STAGE
-    plugin: Stage = _STAGE
-    vfio_pci: Stage = Field(_STAGE, alias="vfioPCI")
-    vgpu_manager: Stage = _STAGE
-    vgpu_devices: Stage = _STAGE
+    driver: Stage = _DEFAULT_STAGE
+    toolkit: Stage = _DEFAULT_STAGE
+    cuda: Stage = _DEFAULT_STAGE
+    plugin: Stage = _DEFAULT_STAGE
+    vfio_pci: Stage = Field(_DEFAULT_STAGE, alias="vfioPCI")
+    vgpu_manager: Stage = _DEFAULT_STAGE
+    vgpu_devices: Stage = _DEFAULT_STAGE
 
 
 class Toolkit(Component):
-    """Makes the node's container runtime able to hand out GPUs."""
+    """The container toolkit configures each node's container runtime to give GPUs to containers."""
 
     install_dir: HostPath = "/usr/local/nvidia"
 
@@ -101,33 +101,33 @@ class Mps(Section):
 
 
 class DevicePlugin(Component):
-    """Advertises each node's GPUs to its kubelet."""
+    """The device plugin advertises each node's GPUs to its kubelet."""
 
     config: PluginConfig = PluginConfig.model_construct()
     mps: Mps = Mps.model_construct()
 
 
 class MigManager(Component):
-    """Partitions GPUs as the node label nvidia.com/mig.config asks."""
+    """The MIG manager partitions GPUs according to the node label nvidia.com/mig.config."""
 
     config: MigConfig = MigConfig.model_construct()
-    gpu_clients_config: Named = Named.model_construct()
+    gpu_clients_config: ObjectReference = ObjectReference.model_construct()
 
 
 class Dcgm(Component):
-    """A DCGM host engine of its own, instead of the one inside the exporter."""
+    """This operand runs a standalone DCGM host engine, which replaces the one embedded in the exporter."""
 
     host_port: int | None = None
 
 
 _RELABEL_ACTIONS = "replace keep drop hashmod labelmap labeldrop labelkeep lowercase uppercase keepequal dropequal"
-_ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+_TO_LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class Relabeling(Section):
-    keeps_empty: ClassVar[tuple[str, ...]] = ("replacement", "separator")
+    allows_empty: ClassVar[tuple[str, ...]] = ("replacement", "separator")
 
-    action: Annotated[Text, _ANY_CASE, one_of(*_RELABEL_ACTIONS.split())] = "replace"
+    action: Annotated[Text, _TO_LOWER_CASE, one_of(*_RELABEL_ACTIONS.split())] = "replace"
     source_labels: list[Text] = []
     separator: Text | None = None
     regex: Text = ""
@@ -137,7 +137,7 @@ class Relabeling(Section):
 
 
 class ServiceMonitor(Section):
-    """Made only where the Prometheus operator's CRD exists."""
+    """The ServiceMonitor is created only if the Prometheus operator's CRD exists."""
 
     enabled: bool = True
     interval: Duration = "15s"
@@ -158,7 +158,7 @@ class JobMapping(Section):
 
 
 class DcgmExporter(Component):
-    """Serves GPU metrics to Prometheus."""
+    """The DCGM exporter serves GPU metrics to Prometheus."""
 
     annotations: Annotations = {}
     config: MetricsConfig = MetricsConfig.model_construct()

@@ -1,4 +1,4 @@
-"""An operand's podPatch: a patch of its pod as `kubectl patch` takes one, in which lists merge by their items' keys."""
+"""This module validates and applies an operand's podPatch, a strategic merge patch like that of `kubectl patch`."""
 
 from __future__ import annotations
 
@@ -7,91 +7,110 @@ from typing import Any
 from .._common.data import Json, dig
 from .._k8s.selectors import matches_affinity
 
-_KEYS = {
+# The items of these lists are matched by the given key. Any other list is replaced.
+_MERGE_KEYS = {
     **dict.fromkeys(("containers", "initContainers", "env", "volumes", "imagePullSecrets"), "name"),
     "volumeMounts": "mountPath",
     "ports": "containerPort",
     "hostAliases": "ip",
 }
-# These decide on which nodes pods are expected, and whose rights they have, so they are not left to a patch.
-_RESERVED = {
+# A patch may not set these fields, which decide the nodes where pods are expected and the pods' permissions.
+# Each maps to the operand's setting that replaces it.
+_RESERVED_FIELDS = {
     "nodeSelector": "nodeSelector",
     "affinity": "affinity",
     "nodeName": "nodeSelector",
     "serviceAccountName": "serviceAccount",
     "serviceAccount": "serviceAccount",
 }
-_GROUPS = ("containers", "initContainers")
+_CONTAINER_LISTS = ("containers", "initContainers")
 _DIRECTIVE = "$patch"
 
 
 def as_template(patch: Json) -> Json:
-    """It may start at the pod's spec, at its template, or at the DaemonSet."""
+    """Return the patch as a patch of a pod template. It may be written for a pod spec, a template or a DaemonSet."""
     patch = dig(patch, "spec", "template") or patch
-    return patch if isinstance(patch, dict) and patch.keys() <= {"metadata", "spec"} else {"spec": patch}
+    if isinstance(patch, dict) and patch.keys() <= {"metadata", "spec"}:
+        return patch
+    return {"spec": patch}
 
 
-def checked_patch(patch: Json) -> Json:
+def validate_patch(patch: Json) -> Json:
+    """Return the patch, or raise ValueError if it is malformed or sets a field that may not be patched."""
     template = as_template(patch)
-    if not all(isinstance(part, dict) for part in template.values()):
-        raise ValueError("its metadata and its spec must be mappings")
-    if dig(patch, "spec", "template") and (others := sorted(patch["spec"].keys() - {"template"})):
-        raise ValueError(f"only the pod can be patched, and spec.{others[0]} is no part of it")
-    metadata = template.get("metadata", {})
-    if not all(key in ("labels", "annotations") and isinstance(one, dict) for key, one in metadata.items()):
-        raise ValueError("its metadata can hold only labels and annotations")
-    for name in _RESERVED.keys() & template.get("spec", {}).keys():
-        raise ValueError(f"{name} cannot be patched. Use the operand's own {_RESERVED[name]}")
-    patched({"spec": {group: _containers_in(patch, group) for group in _GROUPS}}, template)
+    if not all(isinstance(value, dict) for value in template.values()):
+        raise ValueError("metadata and spec must be mappings")
+    if dig(patch, "spec", "template"):
+        outside_template = sorted(patch["spec"].keys() - {"template"})
+        if outside_template:
+            raise ValueError(f"only the pod template can be patched, and spec.{outside_template[0]} is outside it")
+    for key, value in template.get("metadata", {}).items():
+        if key not in ("labels", "annotations") or not isinstance(value, dict):
+            raise ValueError("metadata can hold only labels and annotations")
+    for name in _RESERVED_FIELDS.keys() & template.get("spec", {}).keys():
+        raise ValueError(f"{name} cannot be patched. Use the operand's own {_RESERVED_FIELDS[name]}")
+    # A trial on a pod that has the patched containers finds list items that lack their merge key.
+    trial_spec = {field: [{"name": name} for name in _container_names(patch, field)] for field in _CONTAINER_LISTS}
+    patched({"spec": trial_spec}, template)
     return patch
 
 
 def patched_containers(patch: Json) -> set[str]:
-    return {one["name"] for group in _GROUPS for one in _containers_in(patch, group)}
+    """Return the names of the existing containers and init containers that the patch changes."""
+    return {name for field in _CONTAINER_LISTS for name in _container_names(patch, field)}
 
 
-def _containers_in(patch: Json, group: str) -> list[Json]:
-    """Those that it changes and does not add, each as its name alone."""
-    listed = dig(as_template(patch), "spec", group)
-    named = (one for one in listed if isinstance(dig(one, "name"), str)) if isinstance(listed, list) else ()
-    return [{"name": one["name"]} for one in named if "image" not in one]
+def _container_names(patch: Json, field: str) -> list[str]:
+    """Return the names of the containers in one list that have no image, and so must exist already."""
+    containers = dig(as_template(patch), "spec", field)
+    if not isinstance(containers, list):
+        return []
+    return [
+        container["name"]
+        for container in containers
+        if isinstance(dig(container, "name"), str) and "image" not in container
+    ]
 
 
-def checked_affinity(affinity: Json) -> Json:
+def validate_affinity(affinity: Json) -> Json:
+    """Return the affinity, or raise ValueError if its nodeAffinity cannot be evaluated."""
     try:
         matches_affinity(affinity, {"metadata": {"name": ""}})
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise ValueError("its nodeAffinity is not in Kubernetes' form, with nodeSelectorTerms") from None
+        raise ValueError("nodeAffinity must have the Kubernetes format, with nodeSelectorTerms") from None
     return affinity
 
 
 def patched(base: Json, patch: Json) -> Json:
-    """Raises ValueError for a list whose items lack their key."""
+    """Return a copy of `base` with the patch applied. Raise ValueError if a list item lacks its merge key."""
     result = dict(base)
     for name, value in patch.items():
         old = result.get(name)
-        if name in _KEYS:
-            result[name] = _merged_list(name, old or [], value)
-        elif isinstance(value, dict) and name not in ("labels", "annotations"):
-            result[name] = patched(old if isinstance(old, dict) else {}, value)
+        if name in _MERGE_KEYS:
+            result[name] = _merge_list(name, old or [], value)
+        elif not isinstance(value, dict):
+            result[name] = value
+        elif name in ("labels", "annotations"):
+            result[name] = {**(old or {}), **value}
         else:
-            result[name] = {**(old or {}), **value} if isinstance(value, dict) else value
+            result[name] = patched(old if isinstance(old, dict) else {}, value)
     return {name: value for name, value in result.items() if value != []}
 
 
-def _merged_list(name: str, old: list[Json], patches: Any) -> list[Json]:
-    key = _KEYS[name]
-    if not (isinstance(patches, list) and all(isinstance(dig(one, key), str | int) for one in patches)):
-        raise ValueError(f"{name} must be a list in which each item has a {key}")
-    items = {item[key]: item for item in old}
+def _merge_list(name: str, old_items: list[Json], patches: Any) -> list[Json]:
+    merge_key = _MERGE_KEYS[name]
+    if not (isinstance(patches, list) and all(isinstance(dig(patch, merge_key), str | int) for patch in patches)):
+        raise ValueError(f"{name} must be a list in which each item has a {merge_key}")
+    items = {item[merge_key]: item for item in old_items}
     for patch in patches:
-        # An operand can have several DaemonSets, and a patch of one's container must add none to the others.
-        if name in _GROUPS and patch[key] not in items and "image" not in patch:
+        key, directive = patch[merge_key], patch.get(_DIRECTIVE)
+        # An operand can have several DaemonSets. Patching a container of one must not add it to the others.
+        if name in _CONTAINER_LISTS and key not in items and "image" not in patch:
             continue
-        rest = {part: value for part, value in patch.items() if part != _DIRECTIVE}
-        # A variable or a volume has one source, so the patch's replaces it.
-        is_whole = patch.get(_DIRECTIVE) == "replace" or name in ("env", "volumes")
-        items[patch[key]] = patched({} if is_whole else items.get(patch[key], {}), rest)
-        if patch.get(_DIRECTIVE) == "delete":
-            del items[patch[key]]
+        fields = {field: value for field, value in patch.items() if field != _DIRECTIVE}
+        # An environment variable or a volume can have only one source, so it is replaced and not merged.
+        is_replaced = directive == "replace" or name in ("env", "volumes")
+        items[key] = patched({} if is_replaced else items.get(key, {}), fields)
+        if directive == "delete":
+            del items[key]
     return list(items.values())

@@ -1,4 +1,4 @@
-"""The parts of Kubernetes' own pod API that a spec may hold."""
+"""This module defines the parts of the Kubernetes pod API that a spec can hold."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from .base import Section
 from .scalars import Count, LabelKey, LabelValue, Quantity, Text, amount, matching, one_of
 
-AtLeastOne = Annotated[int, Field(ge=1)]
+PositiveInt = Annotated[int, Field(ge=1)]
 
 
 class EnvVar(Section):
@@ -18,13 +18,13 @@ class EnvVar(Section):
 
 
 class Resources(Section):
-    """Requests and limits, for each container of the operand."""
+    """These requests and limits apply to each container of the operand."""
 
     limits: dict[LabelKey, Quantity] = {}
     requests: dict[LabelKey, Quantity] = {}
 
     @model_validator(mode="after")
-    def _asks_within_its_limits(self) -> Self:
+    def _reject_requests_above_limits(self) -> Self:
         for name in sorted(self.requests.keys() & self.limits.keys()):
             if amount(self.requests[name]) > amount(self.limits[name]):
                 raise ValueError(
@@ -41,7 +41,7 @@ class Toleration(Section):
     toleration_seconds: int | None = None
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _reject_conflicting_fields(self) -> Self:
         if self.operator == "Exists" and self.value:
             raise ValueError("operator Exists takes no value")
         if self.operator != "Exists" and not self.key:
@@ -52,13 +52,13 @@ class Toleration(Section):
 
 
 class Probe(Section):
-    """The timing of a probe."""
+    """These settings control the timing of a probe."""
 
     initial_delay_seconds: Count | None = None
-    period_seconds: AtLeastOne | None = None
-    timeout_seconds: AtLeastOne | None = None
-    success_threshold: AtLeastOne | None = None
-    failure_threshold: AtLeastOne | None = None
+    period_seconds: PositiveInt | None = None
+    timeout_seconds: PositiveInt | None = None
+    success_threshold: PositiveInt | None = None
+    failure_threshold: PositiveInt | None = None
 
 
 class SecurityProfile(Section):

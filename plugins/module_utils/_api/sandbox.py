@@ -1,4 +1,4 @@
-"""The sections for virtual machines and Kata."""
+"""This module defines the sections of the operands that serve virtual machines and Kata Containers."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from .base import Section
-from .component import Component, Helper, Named, Switch
+from .component import Component, Helper, ObjectReference, Toggle
 from .driver import DRIVER_MANAGER
 from .scalars import Labels, Text
 
 
-class SandboxWorkloads(Switch):
+class SandboxWorkloads(Toggle):
     default_workload: Literal["container", "vm-passthrough", "vm-vgpu"] = "container"
     mode: Literal["kubevirt", "kata"] = "kubevirt"
 
@@ -22,10 +22,10 @@ class VfioManager(Component):
 
 
 class VgpuManager(VfioManager):
-    kernel_module_config: Named = Named.model_construct()
+    kernel_module_config: ObjectReference = ObjectReference.model_construct()
 
 
-class VgpuConfig(Named):
+class VgpuConfig(ObjectReference):
     default: Text = "default"
 
 

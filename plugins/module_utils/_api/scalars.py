@@ -1,6 +1,7 @@
-"""Field types. They check what Kubernetes would refuse later, so that every mistake shows before the first write.
+"""This module defines the types of spec fields and module options.
 
-The CRDs repeat the patterns and the ranges, so that kubectl is refused too.
+Each type rejects what Kubernetes would reject later, so that every mistake is reported before the first write.
+The CRDs repeat the patterns and ranges, so that they also apply to edits made with kubectl.
 """
 
 from __future__ import annotations
@@ -17,22 +18,23 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Wit
 
 from .._k8s.selectors import Selector
 
-_LONGEST_QUOTE = 320
+_MAX_QUOTED_LENGTH = 320
 
 
 class TypedInt(int):
-    """A number from a file, which remembers its digits: `0300` is not `192` where text is wanted."""
+    """This integer remembers how a file spelled it, so that a string field gets `0300` and not `192`."""
 
     text: str
 
 
 class TypedFloat(float):
-    """As `TypedInt`: `580.10` is not `580.1`."""
+    """This float remembers how a file spelled it, so that a string field gets `580.10` and not `580.1`."""
 
     text: str
 
 
 def as_text(value: Any) -> Any:
+    """Convert a scalar to the string that the user wrote. Raise ValueError for a float whose digits are lost."""
     if isinstance(value, TypedInt | TypedFloat):
         return value.text
     if isinstance(value, bool):
@@ -44,30 +46,33 @@ def as_text(value: Any) -> Any:
     return value
 
 
-def _quoted(text: str) -> str:
-    """A long text is not cut, since a part of a secret would not be recognised and hidden."""
-    return repr(text) if len(text) <= _LONGEST_QUOTE else f"this text of {len(text)} characters"
+def _quote(text: str) -> str:
+    """Quote `text` for a message. A long text is omitted, because redaction would miss a truncated secret."""
+    return repr(text) if len(text) <= _MAX_QUOTED_LENGTH else f"this text of {len(text)} characters"
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A check of a text. The CRD makes it too, with `for_crd`, since Go's patterns cannot look around."""
+    """This validator matches a string against a regular expression."""
 
     pattern: str
+    # This completes the message "... is not", as in "a label value".
     expected: str
     max_length: int
-    for_crd: str
+    # The CRD has its own pattern, because Go's regular expressions lack lookarounds and Python's flags.
+    crd_pattern: str
 
     def __call__(self, value: str) -> str:
         if len(value) > self.max_length:
             raise ValueError(f"is {len(value)} characters long; the limit is {self.max_length}")
         if not re.fullmatch(self.pattern, value):
-            raise ValueError(f"{_quoted(value)} is not {self.expected}")
+            raise ValueError(f"{_quote(value)} is not {self.expected}")
         return value
 
 
-def matching(pattern: str, expected: str, max_length: int = 4096, for_crd: str = "") -> AfterValidator:
-    return AfterValidator(Pattern(pattern, expected, max_length, for_crd or pattern.removeprefix("(?a)")))
+def matching(pattern: str, expected: str, max_length: int = 4096, crd_pattern: str = "") -> AfterValidator:
+    """Return a validator that requires the whole string to match `pattern`."""
+    return AfterValidator(Pattern(pattern, expected, max_length, crd_pattern or pattern.removeprefix("(?a)")))
 
 
 def one_of(*choices: str) -> AfterValidator:
@@ -83,35 +88,41 @@ _UNITS = {
 
 
 def amount(quantity: str) -> Decimal:
-    parts = _QUANTITY.fullmatch(quantity)
-    if not parts:
-        raise ValueError(f"{_quoted(quantity)} is not a quantity such as 500m or 1Gi")
-    return Decimal(parts[1]) * _UNITS[parts[2]]
+    """Return the numeric value of a Kubernetes quantity, or raise ValueError."""
+    match = _QUANTITY.fullmatch(quantity)
+    if not match:
+        raise ValueError(f"{_quote(quantity)} is not a quantity such as 500m or 1Gi")
+    number, unit = match.groups()
+    return Decimal(number) * _UNITS[unit]
 
 
-def _quantity(value: Any) -> str:
+def _validate_quantity(value: Any) -> str:
     text = repr(float(value)) if isinstance(value, float) else str(as_text(value))
     amount(text)
     return text
 
 
 def int_or_percent(value: Any) -> int | str:
+    """Return a count as an integer and a percentage as a string. Raise ValueError for anything else."""
     text = str(as_text(value))
     if not re.fullmatch(_INT_OR_PERCENT, text):
-        raise ValueError(f"{_quoted(text)} is not a whole number or a percentage up to 100%")
+        raise ValueError(f"{_quote(text)} is not a whole number or a percentage up to 100%")
     return text if text.endswith("%") else int(text)
 
 
 def scaled(limit: int | str, total: int) -> int:
-    """A count, or a percentage of `total` that is rounded up."""
-    return math.ceil(int(limit.removesuffix("%")) * total / 100) if isinstance(limit, str) else limit
+    """Convert a count, or a percentage of `total`, to a count. A percentage is rounded up."""
+    if isinstance(limit, str):
+        return math.ceil(int(limit.removesuffix("%")) * total / 100)
+    return limit
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
+    """Convert YAML data to JSON without nulls in maps. A number becomes a string if its spelling would change."""
     if isinstance(value, dict):
-        return {str(as_text(key)): _plain(item) for key, item in value.items() if item is not None}
+        return {str(as_text(key)): _to_json(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_to_json(item) for item in value]
     if isinstance(value, TypedInt):
         return int(value) if str(int(value)) == value.text else value.text
     if isinstance(value, TypedFloat):
@@ -119,13 +130,13 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, date) else value
 
 
-def _not_the_controllers(key: str) -> str:
+def _reject_controller_label(key: str) -> str:
     if key in ("controller-revision-hash", "pod-template-generation", "pod-template-hash"):
         raise ValueError("Kubernetes sets this label itself")
     return key
 
 
-def _selector(text: str) -> str:
+def _validate_selector(text: str) -> str:
     Selector.parse(text)
     return text
 
@@ -136,7 +147,7 @@ _LABEL_PART = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _INT_OR_STRING = {"anyOf": [{"type": "integer"}, {"type": "string"}], "x-kubernetes-int-or-string": True}
 
 
-def _address(text: str) -> str:
+def _validate_address(text: str) -> str:
     try:
         return str(ip_address(text))
     except ValueError:
@@ -151,7 +162,7 @@ LabelValue = Annotated[
     Text, matching(rf"(?a)({_LABEL_PART})?", "a label value (letters, digits, '-', '_' and '.')", 63)
 ]
 FileName = Annotated[Text, matching(r"(?a)[-\w.]+", "a ConfigMap key (letters, digits, '-', '_' and '.')", 253)]
-HostPath = Annotated[Text, matching(r"(?!.*/\.\.(/|$))/.*", "an absolute path without '..'", for_crd="/.*")]
+HostPath = Annotated[Text, matching(r"(?!.*/\.\.(/|$))/.*", "an absolute path without '..'", crd_pattern="/.*")]
 Duration = Annotated[Text, matching(r"0|(\d+(y|w|d|h|ms|m|s))+", "a duration such as 15s")]
 PullPolicy = Annotated[Text, one_of("Always", "IfNotPresent", "Never")]
 Repository = Annotated[Text, matching(r"(?a)\w([-\w.:/]*[-\w.])?", "an image repository such as nvcr.io/nvidia")]
@@ -160,21 +171,21 @@ Mirror = Annotated[
     matching(
         r"(?a)(localhost|[\w-]+(?=[.:]))[-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*",
         "a registry such as mirror.example.com/gpu",
-        for_crd=r"[\w-][-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*",
+        crd_pattern=r"[\w-][-\w.]*(:\d+)?(/[a-z0-9][-\w.]*)*",
     ),
-    Field(description="A registry, with a path or without, that takes the place of every image's own."),
+    Field(description="This registry, with an optional path, replaces the registry of every image."),
 ]
 ImageName = Annotated[Text, matching(r"(?a)\w[-\w.:/@]*", "an image such as registry.example.com/name:1")]
 Tag = Annotated[Text, matching(r"(?a)sha256:[0-9a-f]{64}|\w[-\w.]{0,127}(@sha256:[0-9a-f]{64})?", "an image tag")]
-SelectorText = Annotated[Text, matching(r"(?s).*", "a label selector"), AfterValidator(_selector)]
+SelectorText = Annotated[Text, matching(r"(?s).*", "a label selector"), AfterValidator(_validate_selector)]
 Count = Annotated[int, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 FixedPort = Annotated[int, Field(ge=1, le=65535)]
-Address = Annotated[Text, AfterValidator(_address)]
+Address = Annotated[Text, AfterValidator(_validate_address)]
 LeaseSeconds = Annotated[int, Field(ge=3, le=3600)]
 Quantity = Annotated[
     str,
-    PlainValidator(_quantity),
+    PlainValidator(_validate_quantity),
     WithJsonSchema({**_INT_OR_STRING, "pattern": r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2}|[KMGTPE]i|[numkMGTPE])?$"}),
 ]
 IntOrPercent = Annotated[
@@ -182,12 +193,12 @@ IntOrPercent = Annotated[
     PlainValidator(int_or_percent),
     WithJsonSchema({**_INT_OR_STRING, "minimum": 0, "pattern": f"^({_INT_OR_PERCENT})?$"}),
 ]
-Labels = dict[Annotated[LabelKey, AfterValidator(_not_the_controllers)], LabelValue]
+Labels = dict[Annotated[LabelKey, AfterValidator(_reject_controller_label)], LabelValue]
 Annotations = dict[LabelKey, Text]
 Files = dict[FileName, Text]
-# Handed on as it is; the API server or the operand judges it.
+# A mapping of this type is passed on unchanged, and the API server or the operand validates it.
 Verbatim = Annotated[
     dict[str, Any],
-    BeforeValidator(_plain),
+    BeforeValidator(_to_json),
     WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True}),
 ]

@@ -1,4 +1,4 @@
-"""Helpers for plain JSON data."""
+"""This module reads, merges and compares plain JSON data."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Path = tuple[str, ...]
 
 
 def dig(value: Any, *path: str) -> Any:
-    """The value at `path`, or None where the path ends early."""
+    """Return the value at `path`, or None if the path does not exist."""
     for key in path:
         if not isinstance(value, dict):
             return None
@@ -23,15 +23,19 @@ def dig(value: Any, *path: str) -> Any:
 
 
 def parts_of(value: Any) -> Iterator[Any]:
-    """The value, and every value inside it."""
+    """Yield `value` and every value nested in it."""
     yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from parts_of(item)
+    elif isinstance(value, list):
+        for item in value:
             yield from parts_of(item)
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    return (part for part in parts_of(value) if isinstance(part, str))
+    """Yield every string value in `value`, at any depth."""
+    return (item for item in parts_of(value) if isinstance(item, str))
 
 
 def merged(base: JsonT, patch: Mapping[str, Any]) -> JsonT:
@@ -49,23 +53,26 @@ def merged(base: JsonT, patch: Mapping[str, Any]) -> JsonT:
 
 
 def nested(path: Path, value: Json) -> Json:
-    """`value`, at `path` in otherwise empty maps."""
+    """Return nested maps that hold only `value`, at `path`."""
     return {path[0]: nested(path[1:], value)} if path else value
 
 
 def merge_patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:
-    """The smallest JSON merge patch that turns `before` into `after`."""
+    """Return the smallest JSON merge patch that turns `before` into `after`."""
     patch: Json = {key: None for key in before if key not in after}
     for key, value in after.items():
         old = before.get(key)
-        if value != old:
-            both_maps = isinstance(value, dict) and isinstance(old, dict)
-            patch[key] = merge_patch(before[key], value) if both_maps else value
+        if value == old:
+            continue
+        if isinstance(value, dict) and isinstance(old, dict):
+            patch[key] = merge_patch(old, value)
+        else:
+            patch[key] = value
     return patch
 
 
 def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
-    """Where two values differ. Items of a list that all have a `name` are matched by it."""
+    """Yield the paths at which two values differ. List items are matched by `name` if they all have one."""
     if before == after:
         return
     old, new = keyed(before), keyed(after)
@@ -77,6 +84,7 @@ def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
 
 
 def keyed(value: Any) -> Mapping[str, Any] | None:
+    """Return a map as it is, None as an empty map, and a list of named items keyed by name. Otherwise return None."""
     if value is None or isinstance(value, dict):
         return value or {}
     if isinstance(value, list) and all(isinstance(item, dict) and "name" in item for item in value):
@@ -85,13 +93,15 @@ def keyed(value: Any) -> Mapping[str, Any] | None:
 
 
 def compact(**fields: Any) -> Json:
-    """The fields that hold something. The API server drops empty ones, so they would never compare equal."""
+    """Return the fields that are not empty. The API server drops empty ones, so they would never compare equal."""
     return {name: value for name, value in fields.items() if value}
 
 
 def checksum(value: Any) -> str:
+    """Return a short hash of JSON data that does not depend on the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def major_minor(version: str) -> tuple[int, ...]:
+    """Return the first two numbers of a version, such as (1, 33) for `v1.33.2`."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))

@@ -1,4 +1,7 @@
-"""The limits on a spec. An alias counts as often as it is used, since that is what the API server would be sent."""
+"""This module limits the size of a spec.
+
+A YAML alias counts each time it is used, because the API server receives the expanded data.
+"""
 
 from __future__ import annotations
 
@@ -16,17 +19,24 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
 def refuse_oversized(value: Any, label: str) -> None:
-    """It stops at the first limit that is passed, so it is quick for any input."""
-    waiting, values, size = [(value, 0)], 0, 0
-    while waiting:
-        part, depth = waiting.pop()
-        if isinstance(part, str):
-            size += len(part.encode(errors="replace"))
-        elif isinstance(part, Mapping | list | tuple):
-            children = [*part, *part.values()] if isinstance(part, Mapping) else part
-            values += len(children)
-            waiting += [(child, depth + 1) for child in children]
-        limits = {TOO_MANY_BYTES: size > MAX_BYTES, TOO_MANY_VALUES: values > MAX_VALUES, TOO_DEEP: depth > MAX_DEPTH}
-        for finding, is_passed in limits.items():
-            if is_passed:
-                raise FleetError(f"{label}: {finding}. Nothing was changed.")
+    """Raise FleetError as soon as `value` is found to exceed a limit, so that the check is fast for any input."""
+    stack = [(value, 0)]
+    value_count = byte_count = 0
+    while stack:
+        item, depth = stack.pop()
+        if isinstance(item, str):
+            byte_count += len(item.encode(errors="replace"))
+        elif isinstance(item, Mapping | list | tuple):
+            children = [*item.keys(), *item.values()] if isinstance(item, Mapping) else item
+            value_count += len(children)
+            stack += [(child, depth + 1) for child in children]
+        if byte_count > MAX_BYTES:
+            raise _limit_error(label, TOO_MANY_BYTES)
+        if value_count > MAX_VALUES:
+            raise _limit_error(label, TOO_MANY_VALUES)
+        if depth > MAX_DEPTH:
+            raise _limit_error(label, TOO_DEEP)
+
+
+def _limit_error(label: str, cause: str) -> FleetError:
+    return FleetError(f"{label}: {cause}. Nothing was changed.")

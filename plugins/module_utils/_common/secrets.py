@@ -1,4 +1,4 @@
-"""Keeps credentials out of results, diffs and progress lines."""
+"""This module redacts credentials from results, diffs and progress messages."""
 
 from __future__ import annotations
 
@@ -13,74 +13,86 @@ from .data import Path, parts_of
 HIDDEN = "********"
 
 _SECRET_NAME = re.compile(r"(?i)token|passw|secret(?!s$)|credential|[-_]key$|apikey")
-# People leave a slash in a password as it is.
-_URL_LOGIN = re.compile(r"(?<=://)(?:[^/\s:]*+:\S{0,999}|[^/\s]{1,9999})@")
-_BARE_LOGIN = re.compile(r"^(?!\w+://)\S+@")
-# Inside a longer text, a secret of under 4 characters is not hidden, and one of under 8 only as a whole word.
-SHORTEST_SECRET, _DISTINCTIVE = 4, 8
+# The password may contain a slash, because people often do not percent-encode it.
+_URL_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s:]*+:\S{0,999}|[^/\s]{1,9999})@")
+_CREDENTIALS_WITHOUT_SCHEME = re.compile(r"^(?!\w+://)\S+@")
+_MATCHES_NOTHING = "(?!)"
+# Inside a longer text, a secret that is shorter than this is not redacted.
+SHORTEST_SECRET = 4
+# A secret that is shorter than this is redacted only where it is a whole word.
+_MIN_SUBSTRING_LENGTH = 8
 
 
 def redact(value: Any, secrets: Set[str]) -> Any:
-    """`value` without the given secrets or any URL's login."""
-    return _scrubbed(value, _pattern(frozenset(secrets)))
+    """Return `value` with the given secrets and the credentials in any URL replaced by asterisks."""
+    return _redact_matches(value, _secrets_pattern(frozenset(secrets)))
 
 
 def is_secret(text: str, secrets: Set[str]) -> bool:
-    """Whether the text is one of the secrets, or holds one."""
-    return text in secrets or bool(_pattern(frozenset(secrets)).search(text))
+    """Return whether `text` is one of the secrets or contains one."""
+    return text in secrets or bool(_secrets_pattern(frozenset(secrets)).search(text))
 
 
-def _scrubbed(value: Any, pattern: re.Pattern[str]) -> Any:
+def _redact_matches(value: Any, pattern: re.Pattern[str]) -> Any:
     if isinstance(value, dict):
-        return {key: _scrubbed(item, pattern) for key, item in value.items()}
+        return {key: _redact_matches(item, pattern) for key, item in value.items()}
     if isinstance(value, list):
-        return [_scrubbed(item, pattern) for item in value]
-    return _URL_LOGIN.sub(f"{HIDDEN}@", pattern.sub(HIDDEN, value)) if isinstance(value, str) else value
+        return [_redact_matches(item, pattern) for item in value]
+    if isinstance(value, str):
+        return _URL_CREDENTIALS.sub(f"{HIDDEN}@", pattern.sub(HIDDEN, value))
+    return value
 
 
 @lru_cache(maxsize=4)
-def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
-    """It matches each secret as it is, as Python and Go quote it, and line by line."""
-    forms, lines = set(), set[str]()
+def _secrets_pattern(secrets: frozenset[str]) -> re.Pattern[str]:
+    """Return a pattern that matches each secret as it is, as Python and Go quote it, and line by line."""
+    spellings: set[str] = set()
+    lines: set[str] = set()
     for secret in secrets:
-        lines |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= _DISTINCTIVE}
-        forms |= {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]}
+        lines |= {line for line in map(str.strip, secret.splitlines()) if len(line) >= _MIN_SUBSTRING_LENGTH}
+        spellings |= {secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]}
         if len(secret) < SHORTEST_SECRET:
-            forms.add(repr(secret))
-    longest_first = sorted((form for form in forms if len(form) >= SHORTEST_SECRET), key=len, reverse=True)
-    choices = [
-        re.escape(form) if len(form) >= _DISTINCTIVE else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
-        for form in longest_first
-    ]
-    # The line `version: v1` is not in `version: v1.20.0`.
-    choices += [rf"{re.escape(line)}(?!\.?\w)" for line in sorted(lines - forms, key=len, reverse=True)]
-    return re.compile("|".join(choices) or "(?!)")
+            # The quotes may make a short secret long enough to be recognised.
+            spellings.add(repr(secret))
+
+    # Longer alternatives come first, so that a secret which contains another one is redacted completely.
+    alternatives = []
+    for spelling in sorted(spellings, key=len, reverse=True):
+        if len(spelling) >= _MIN_SUBSTRING_LENGTH:
+            alternatives.append(re.escape(spelling))
+        elif len(spelling) >= SHORTEST_SECRET:
+            alternatives.append(rf"(?<![^\W_]){re.escape(spelling)}(?![^\W_])")
+    for line in sorted(lines - spellings, key=len, reverse=True):
+        # The lookahead keeps the line `version: v1` from matching in `version: v1.20.0`.
+        alternatives.append(rf"{re.escape(line)}(?!\.?\w)")
+    return re.compile("|".join(alternatives) or _MATCHES_NOTHING)
 
 
 def redact_pair(before: Any, after: Any, secrets: Set[str]) -> tuple[Any, Any]:
-    """Two versions of an object without their secrets. A hidden value that differs is marked as new."""
-    known, pattern = set(map(str, filter(_is_scalar, parts_of(before)))), _pattern(frozenset(secrets))
+    """Redact both sides of a diff. A redacted value that only `after` has is marked "(new)", so the change shows."""
+    old_values = {str(value) for value in parts_of(before) if _is_scalar(value)}
+    pattern = _secrets_pattern(frozenset(secrets))
 
-    def mask(value: Any, path: Path, label: str, is_new: bool) -> Any:
-        """`label` is what a user called the value: a variable's name, or a ConfigMap's key."""
+    def mask(value: Any, path: Path, name: str, mark_new: bool) -> Any:
+        """Redact `value`. `name` is the environment variable or the ConfigMap key that holds it, if any."""
         if isinstance(value, dict):
-            is_files = path[-1:] == ("data",) or path[-2:-1] == ("configMaps",)
-            labels = {key: key for key in value} if is_files else {"value": str(value.get("name", ""))}
-            return {key: mask(item, (*path, key), labels.get(key, ""), is_new) for key, item in value.items()}
+            is_config_map_data = path[-1:] == ("data",) or path[-2:-1] == ("configMaps",)
+            names = {key: key for key in value} if is_config_map_data else {"value": str(value.get("name", ""))}
+            return {key: mask(item, (*path, key), names.get(key, ""), mark_new) for key, item in value.items()}
         if isinstance(value, list):
-            return [mask(item, path, "", is_new) for item in value]
+            return [mask(item, path, "", mark_new) for item in value]
         if not _is_scalar(value):
             return value
         text = str(value)
-        is_hidden = text in secrets and (isinstance(value, str) or len(text) >= SHORTEST_SECRET)
-        shown = HIDDEN if is_hidden or _SECRET_NAME.search(label) else _scrubbed(text, pattern)
-        if label.lower().endswith("_proxy"):
-            shown = _BARE_LOGIN.sub(f"{HIDDEN}@", shown)
-        if shown == text:
+        is_known_secret = text in secrets and (isinstance(value, str) or len(text) >= SHORTEST_SECRET)
+        redacted = HIDDEN if is_known_secret or _SECRET_NAME.search(name) else _redact_matches(text, pattern)
+        if name.lower().endswith("_proxy"):
+            redacted = _CREDENTIALS_WITHOUT_SCHEME.sub(f"{HIDDEN}@", redacted)
+        if redacted == text:
             return value
-        return f"{shown} (new)" if is_new and text not in known else shown
+        return f"{redacted} (new)" if mark_new and text not in old_values else redacted
 
-    return mask(before, (), "", False), mask(after, (), "", before is not None)
+    return mask(before, (), "", mark_new=False), mask(after, (), "", mark_new=before is not None)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -1,3 +1,3 @@
-"""The collection's version, which galaxy.yml repeats."""
+"""This module holds the collection's version, which must match galaxy.yml."""
 
 VERSION = "0.2.0"

@@ -1,4 +1,4 @@
-"""Maps the values of the GPU Operator's chart to the spec of a ClusterPolicy or of a GPUCluster."""
+"""This module converts the values of the GPU Operator's chart to the spec of a ClusterPolicy or a GPUCluster."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from typing import Any
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.gpu_cluster import GpuClusterSpec
 from .._api.nvidia_driver import DEFAULT_POOL, as_pool
+from .._api.problems import Problem, ProblemReason
 from .._common.data import Json, dig, merged
-from .._common.text import truncate_list
+from .._common.text import MAX_LISTED, truncate_list
 from .._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
 from .parse import SpecInput
 from .yaml_file import Document
 
-_POOLS = "driver.nvidiaDriverCRD"
+_DRIVER_CRD = "driver.nvidiaDriverCRD"
 _NFD = "node-feature-discovery"
-_NFD_ACCOUNT = f"{_NFD}.master.serviceAccount"
+_NFD_SERVICE_ACCOUNT = f"{_NFD}.master.serviceAccount"
 
-# The spec's path for each value that has another name there.
-_MOVED = {
+# This maps a chart value's path to its path in the spec, where the two differ.
+_RENAMED = {
     "driver.upgradePolicy.gpuPodDeletion": "driver.upgradePolicy.podDeletion",
     "driver.nvidiaDriverCRD.enabled": "driver.useNvidiaDriverCRD",
-    _NFD_ACCOUNT: "nfd.serviceAccount",
+    _NFD_SERVICE_ACCOUNT: "nfd.serviceAccount",
     **{
         f"{_NFD}.{name}": f"nfd.{name}"
         for name in ("image", "imagePullSecrets", "featureGates", "priorityClassName", "master", "worker", "gc")
@@ -31,178 +32,270 @@ _MOVED = {
 }
 
 
-def _under(section: str, names: str) -> list[str]:
+def _paths_under(section: str, names: str) -> list[str]:
+    """Return the path under `section` of each of the space-separated names."""
     return [f"{section}.{name}" for name in names.split()]
 
 
-_NFD_PART_EXTRAS = "hostUsers initContainers networkPolicy podDisruptionBudget rbac revisionHistoryLimit"
-# Values that have no place in the spec, by the reason.
-_WITHOUT_EFFECT = {
+_IGNORED_IN_NFD_COMPONENTS = "hostUsers initContainers networkPolicy podDisruptionBudget rbac revisionHistoryLimit"
+# The spec has no fields for these chart values. Each key is the explanation in the warning.
+_IGNORED_VALUES = {
     "they configure NVIDIA's operator pod or Helm, and neither is used": [
-        *_under("operator", "repository image version imagePullPolicy imagePullSecrets env resources logging"),
-        *_under("operator", "priorityClassName nodeSelector tolerations affinity cleanupCRD upgradeCRD defaultGPUMode"),
+        *_paths_under("operator", "repository image version imagePullPolicy imagePullSecrets env resources logging"),
+        *_paths_under(
+            "operator", "priorityClassName nodeSelector tolerations affinity cleanupCRD upgradeCRD defaultGPUMode"
+        ),
         "nameOverride",
         "fullnameOverride",
         "global",
     ],
     "the chart does not use it either": ["driver.nvidiaDriverCRD.nodeSelector"],
+    "OpenShift is detected from the cluster": ["platform.openshift"],
+}
+_IGNORED_NFD_VALUES = {
     "NFD has retired them": [
-        *_under(_NFD, "enableNodeFeatureApi tls master.service master.crdController master.featureApi"),
+        *_paths_under(_NFD, "enableNodeFeatureApi tls master.service master.crdController master.featureApi"),
         *(
             path
-            for part in ("master", "worker", "gc")
-            for path in _under(
-                f"{_NFD}.{part}", "healthPort metricsPort livenessProbe.grpc readinessProbe.grpc startupProbe.grpc"
+            for component in ("master", "worker", "gc")
+            for path in _paths_under(
+                f"{_NFD}.{component}", "healthPort metricsPort livenessProbe.grpc readinessProbe.grpc startupProbe.grpc"
             )
         ),
     ],
-    "OpenShift is detected from the cluster": ["platform.openshift"],
     "NFD is deployed without these parts": [
-        *_under(_NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"),
-        *_under(_NFD, "topologyUpdater prometheus"),
-        *_under(f"{_NFD}.master", f"{_NFD_PART_EXTRAS} deploymentAnnotations instance nfdApiParallelism"),
-        *_under(f"{_NFD}.worker", f"{_NFD_PART_EXTRAS} daemonsetAnnotations ownerRefs"),
-        *_under(f"{_NFD}.gc", f"{_NFD_PART_EXTRAS} deploymentAnnotations"),
+        *_paths_under(
+            _NFD, "nameOverride fullnameOverride namespaceOverride checksumValuesOnly postDeleteCleanup global"
+        ),
+        *_paths_under(_NFD, "topologyUpdater prometheus"),
+        *_paths_under(
+            f"{_NFD}.master", f"{_IGNORED_IN_NFD_COMPONENTS} deploymentAnnotations instance nfdApiParallelism"
+        ),
+        *_paths_under(f"{_NFD}.worker", f"{_IGNORED_IN_NFD_COMPONENTS} daemonsetAnnotations ownerRefs"),
+        *_paths_under(f"{_NFD}.gc", f"{_IGNORED_IN_NFD_COMPONENTS} deploymentAnnotations"),
     ],
 }
-_CHOICES = [(None, None), (None, False), (True, None), (True, False), (None, True), (False, True)]
-_OF_GPU_CLUSTER = [
+# These are the valid pairs of clusterPolicy.deployCR and gpuCluster.deployCR. None means unset.
+_VALID_DEPLOY_CR = [(None, None), (None, False), (True, None), (True, False), (None, True), (False, True)]
+# A GPUCluster has fields for these values.
+_GPU_CLUSTER_VALUES = [
     *("draDriver", "dcgm", "dcgmExporter", "daemonsets", "psa", "nfd", "configMaps", "imageMirror"),
-    *_under("hostPaths", "driverInstallDir kubeletRootDir"),
-    *_under("validator", "repository image version imagePullPolicy imagePullSecrets resources serviceAccount"),
-    *_under(
+    *_paths_under("hostPaths", "driverInstallDir kubeletRootDir"),
+    *_paths_under("validator", "repository image version imagePullPolicy imagePullSecrets resources serviceAccount"),
+    *_paths_under(
         "validator", "nodeSelector tolerations affinity priorityClassName securityContext podSecurityContext podPatch"
     ),
 ]
 
 
 def umbrella_key(values: Any) -> str:
-    """The key under which an umbrella chart's values hold ours, if they do."""
-    keys = (key for key, value in values.items() if isinstance(value, dict)) if isinstance(values, dict) else ()
-    return next((key for key in keys if re.fullmatch(r"(?i)(nvidia-?)?gpu-?operator", str(key))), "")
-
-
-def _ours(values: Document) -> tuple[Document, list[str]]:
-    key = umbrella_key(values.data)
-    if not key:
-        return values, []
-    sections = {field.alias for field in ClusterPolicySpec.model_fields.values()}
-    problems = [
-        f"line {values.at(name).places.line}: {name}: it stands beside {key}, where the chart would not see it."
-        for name in values.data
-        if name in sections
-    ]
-    own = values.at(key)
-    if own.data.get("enabled") is False:
-        problems.append(f"line {own.at('enabled').places.line}: {key}.enabled: the umbrella chart leaves it out.")
-    return Document(merged(own.data, {"enabled": None}), own.places), problems
+    """Return the key under which an umbrella chart's values hold the GPU Operator's, or "" if there is none."""
+    if not isinstance(values, dict):
+        return ""
+    for key, value in values.items():
+        if isinstance(value, dict) and re.fullmatch(r"(?i)(nvidia-?)?gpu-?operator", str(key)):
+            return str(key)
+    return ""
 
 
 def from_values(document: Document, source: str) -> SpecInput:
-    values, problems = _ours(document)
-    data, warnings = _unshared(values.data), []
-    extra = values.at("extraObjects")
+    """Convert chart values to the input for a ClusterPolicy, or for a GPUCluster if gpuCluster.deployCR is true."""
+    values, problems = _unwrap_umbrella(document)
+    # Each step below removes or moves the values that the spec lacks. What remains in `data` is the spec.
+    data = _expand_aliases(values.data)
     data.pop("extraObjects", None)
-    # The heading that `helm get values` prints reads as a key.
+    # The heading that `helm get values` prints is parsed as a key.
     for heading in ("USER-SUPPLIED VALUES", "COMPUTED VALUES"):
         data.pop(heading, None)
-    wants_policy, wants_dra = (_take(data, f"{name}.deployCR") for name in ("clusterPolicy", "gpuCluster"))
-    if (wants_policy, wants_dra) not in _CHOICES:
-        problems.append("clusterPolicy.deployCR and gpuCluster.deployCR: one must be true, and the other false.")
-    if wants_dra is not True and _differs(_take(data, "draDriver"), GpuClusterSpec.model_construct().dra_driver.dump()):
-        warnings.append("draDriver has no effect without gpuCluster.deployCR: true.")
-    secrets = _take(data, "global.imagePullSecrets")
-    if secrets and dig(data, _NFD, "imagePullSecrets") is None:
-        _put(data, f"{_NFD}.imagePullSecrets", secrets)
-    for reason, paths in _WITHOUT_EFFECT.items():
-        if given := [path for path in paths if _take(data, path)]:
-            warnings.append(f"These values have no effect ({reason}): {truncate_list(given, 20)}.")
-    shared_account = dig(data, *_NFD_ACCOUNT.split("."), "name") or _NFD
-    for path in _under(_NFD, "worker.serviceAccount gc.serviceAccount"):
-        account = _take(data, path)
-        if (
-            (dig(account, "name") or shared_account) != shared_account
-            or dig(account, "annotations")
-            or dig(account, "create")
-        ):
-            warnings.append(f"{path} has no effect: all parts of NFD use {_NFD_ACCOUNT}.")
-    deploys_pool, driver_type = (_take(data, path) for path in _under(_POOLS, "deployDefaultCR driverType"))
-    if deploys_pool not in (None, True, False):
-        problems.append(f"{_POOLS}.deployDefaultCR: must be true or false.")
-    spellings = {}
-    for theirs, ours in _MOVED.items():
-        value = _take(data, theirs)
-        if dig(data, *ours.split(".")) is None and (value is None or _put(data, ours, value)):
-            spellings[ours] = theirs
-        elif value is not None:
-            problems.append(f"{theirs}: it means the same as {ours}, which is set too. Keep one.")
-    # What is left of the subchart's values is unknown; under `nfd` it is reported with the nearest name.
+
+    deploy_policy = _pop_path(data, "clusterPolicy.deployCR")
+    deploy_gpu_cluster = _pop_path(data, "gpuCluster.deployCR")
+    if (deploy_policy, deploy_gpu_cluster) not in _VALID_DEPLOY_CR:
+        paths = "clusterPolicy.deployCR and gpuCluster.deployCR"
+        problems.append(Problem(paths, ProblemReason.CONFLICT, "one must be true, and the other false."))
+    is_gpu_cluster = deploy_gpu_cluster is True
+
+    warnings = []
+    if not is_gpu_cluster:
+        dra_driver = _pop_path(data, "draDriver")
+        if _overrides_default(dra_driver, GpuClusterSpec.model_construct().dra_driver.dump()):
+            warnings.append("draDriver has no effect without gpuCluster.deployCR: true.")
+    pull_secrets = _pop_path(data, "global.imagePullSecrets")
+    if pull_secrets and dig(data, _NFD, "imagePullSecrets") is None:
+        _set_if_absent(data, f"{_NFD}.imagePullSecrets", pull_secrets)
+    warnings += _drop_ignored_values(data, _IGNORED_VALUES)
+    nfd_warnings = _drop_ignored_values(data, _IGNORED_NFD_VALUES) + _drop_nfd_service_accounts(data)
+
+    deploy_default_pool = _pop_path(data, f"{_DRIVER_CRD}.deployDefaultCR")
+    driver_type = _pop_path(data, f"{_DRIVER_CRD}.driverType")
+    if deploy_default_pool not in (None, True, False):
+        problems.append(Problem(f"{_DRIVER_CRD}.deployDefaultCR", ProblemReason.WRONG_TYPE, "must be true or false."))
+    source_paths, conflicts = _move_renamed_values(data)
+    pools = [] if deploy_default_pool is False else _default_pool(data, driver_type, source)
+    # The chart passes this value on only if it is true, and the GPU Operator treats an unset value as true.
+    if dig(data, "operator", "use_ocp_driver_toolkit") is False:
+        _pop_path(data, "operator.use_ocp_driver_toolkit")
+
+    spec_input = SpecInput(
+        source,
+        data,
+        problems=problems + conflicts,
+        warnings=warnings + nfd_warnings,
+        nfd_warnings=nfd_warnings,
+        source_paths=source_paths,
+        pools=pools,
+        kind=CLUSTER_POLICY,
+        source_map=values.source_map,
+        extra_objects=_extra_objects(values),
+    )
+    return _as_gpu_cluster(spec_input) if is_gpu_cluster else spec_input
+
+
+def _unwrap_umbrella(values: Document) -> tuple[Document, list[Problem]]:
+    """Return the GPU Operator's part of an umbrella chart's values. Other values are returned unchanged."""
+    key = umbrella_key(values.data)
+    if not key:
+        return values, []
+    spec_sections = {field.alias for field in ClusterPolicySpec.model_fields.values()}
+    problems = []
+    for name in values.data:
+        if name in spec_sections:
+            message = f"is outside {key}, so the chart would not see it. Move it under {key}."
+            problems.append(Problem(name, ProblemReason.UNKNOWN_FIELD, message, values.at(name).line))
+    subchart = values.at(key)
+    enabled = subchart.at("enabled")
+    if enabled.data is False:
+        message = "is false, so the umbrella chart does not install the GPU Operator."
+        problems.append(Problem(f"{key}.enabled", ProblemReason.INVALID_VALUE, message, enabled.line))
+    return Document(merged(subchart.data, {"enabled": None}), subchart.source_map), problems
+
+
+def _drop_ignored_values(data: Json, paths_by_explanation: dict[str, list[str]]) -> list[str]:
+    """Remove the listed values from `data`, and return warnings for those that were set."""
+    warnings = []
+    for explanation, paths in paths_by_explanation.items():
+        set_paths = []
+        for path in paths:
+            if _pop_path(data, path):
+                set_paths.append(path)
+        if set_paths:
+            warnings.append(f"These values have no effect ({explanation}): {truncate_list(set_paths, MAX_LISTED)}.")
+    return warnings
+
+
+def _drop_nfd_service_accounts(data: Json) -> list[str]:
+    """Remove the ServiceAccounts of NFD's worker and gc, and return warnings for those that are not the master's."""
+    shared_name = dig(data, *_NFD_SERVICE_ACCOUNT.split("."), "name") or _NFD
+    warnings = []
+    for path in _paths_under(_NFD, "worker.serviceAccount gc.serviceAccount"):
+        service_account = _pop_path(data, path)
+        name = dig(service_account, "name") or shared_name
+        if name != shared_name or dig(service_account, "annotations") or dig(service_account, "create"):
+            warnings.append(f"{path} has no effect: all parts of NFD use {_NFD_SERVICE_ACCOUNT}.")
+    return warnings
+
+
+def _move_renamed_values(data: Json) -> tuple[dict[str, str], list[Problem]]:
+    """Move values to their paths in the spec. Return the chart's path for each spec path, and any conflicts."""
+    source_paths, conflicts = {}, []
+    for chart_path, spec_path in _RENAMED.items():
+        value = _pop_path(data, chart_path)
+        is_vacant = dig(data, *spec_path.split(".")) is None
+        if value is None:
+            if is_vacant:
+                source_paths[spec_path] = chart_path
+        elif is_vacant and _set_if_absent(data, spec_path, value):
+            source_paths[spec_path] = chart_path
+        else:
+            message = f"means the same as {spec_path}, which is also set. Keep one."
+            conflicts.append(Problem(chart_path, ProblemReason.CONFLICT, message))
+    # The subchart's remaining values are unknown. Moving them under `nfd` lets `parse` suggest the nearest name.
     if isinstance(data.get(_NFD), dict):
         for name, value in data.pop(_NFD).items():
-            if _put(data, f"nfd.{name}", value):
-                spellings[f"nfd.{name}"] = f"{_NFD}.{name}"
-    pools = [] if deploys_pool is False else _default_pool(data, driver_type, source)
-    # The chart passes on only a true, and the GPU Operator takes none as one.
-    if dig(data, "operator", "use_ocp_driver_toolkit") is False:
-        _take(data, "operator.use_ocp_driver_toolkit")
-    objects = extra.items or [extra] * bool(extra.data)
-    found = SpecInput(source, data, problems=problems, warnings=warnings, spellings=spellings, places=values.places)
-    whole = replace(found, kind=CLUSTER_POLICY, pools=pools, objects=objects)
-    return _for_gpu_cluster(whole) if wants_dra is True else whole
+            if _set_if_absent(data, f"nfd.{name}", value):
+                source_paths[f"nfd.{name}"] = f"{_NFD}.{name}"
+    return source_paths, conflicts
 
 
-def _for_gpu_cluster(given: SpecInput) -> SpecInput:
-    rest, data, problems = given.data, dict[str, Any](), list(given.problems)
-    has_driver = dig(rest, "driver", "enabled") not in (False, "false")
-    if has_driver and dig(rest, "driver", "useNvidiaDriverCRD") not in (True, "true"):
-        problems.append(f"{_POOLS}.enabled: must be true for a GPUCluster, unless driver.enabled is false.")
-    for path in _OF_GPU_CLUSTER:
-        if (value := _take(rest, path)) is not None:
-            _put(data, path, value)
-    if not has_driver and (policy := _take(rest, "driver.upgradePolicy")):
-        data["upgradePolicy"] = policy
-    spellings = {"upgradePolicy": "driver.upgradePolicy", **given.spellings}
-    others = SpecInput(given.source, rest, spellings=given.spellings, places=given.places)
-    return replace(given, data=data, problems=problems, spellings=spellings, kind=GPU_CLUSTER, rest=others)
+def _extra_objects(values: Document) -> list[Document]:
+    """Return the items of extraObjects. A value that is not a list counts as one object."""
+    extra_objects = values.at("extraObjects")
+    if not extra_objects.data:
+        return []
+    return extra_objects.items or [extra_objects]
 
 
-def _differs(given: Any, default: Any) -> bool:
-    if isinstance(given, dict):
-        return any(_differs(value, dig(default, key)) for key, value in given.items())
-    return given not in (None, "", [], default)
+def _as_gpu_cluster(policy: SpecInput) -> SpecInput:
+    """Split a ClusterPolicy's input into a GPUCluster's spec and the values that only a ClusterPolicy has."""
+    remaining, problems = policy.data, list(policy.problems)
+    has_driver = dig(remaining, "driver", "enabled") not in (False, "false")
+    if has_driver and not _uses_driver_crd(remaining):
+        message = "must be true for a GPUCluster, unless driver.enabled is false."
+        problems.append(Problem(f"{_DRIVER_CRD}.enabled", ProblemReason.CONFLICT, message))
+    data: Json = {}
+    for path in _GPU_CLUSTER_VALUES:
+        value = _pop_path(remaining, path)
+        if value is not None:
+            _set_if_absent(data, path, value)
+    if not has_driver:
+        upgrade_policy = _pop_path(remaining, "driver.upgradePolicy")
+        if upgrade_policy:
+            data["upgradePolicy"] = upgrade_policy
+    return replace(
+        policy,
+        data=data,
+        problems=problems,
+        source_paths={"upgradePolicy": "driver.upgradePolicy", **policy.source_paths},
+        kind=GPU_CLUSTER,
+        rest=SpecInput(policy.source, remaining, source_paths=policy.source_paths, source_map=policy.source_map),
+    )
+
+
+def _uses_driver_crd(spec: Json) -> bool:
+    return dig(spec, "driver", "useNvidiaDriverCRD") in (True, "true")
+
+
+def _overrides_default(value: Any, default: Any) -> bool:
+    if isinstance(value, dict):
+        return any(_overrides_default(item, dig(default, key)) for key, item in value.items())
+    return value not in (None, "", [], default)
 
 
 def _default_pool(spec: Json, driver_type: Any, source: str) -> list[SpecInput]:
-    if dig(spec, "driver", "useNvidiaDriverCRD") not in (True, "true") or spec["driver"].get("enabled") is False:
+    """Return the default NVIDIADriver that the chart would create, in a list that is empty if it creates none."""
+    if not _uses_driver_crd(spec) or spec["driver"].get("enabled") is False:
         return []
     data = {**as_pool(spec), "default": True, "driverType": driver_type}
-    return [SpecInput(source, data, DEFAULT_POOL, spellings={"driverType": f"{_POOLS}.driverType"})]
+    return [SpecInput(source, data, DEFAULT_POOL, source_paths={"driverType": f"{_DRIVER_CRD}.driverType"})]
 
 
-def _unshared(value: Any) -> Any:
-    """A copy in which each use of a YAML alias is a mapping of its own, so that taking from one spares the others."""
-    return {key: _unshared(item) for key, item in value.items()} if isinstance(value, dict) else value
+def _expand_aliases(value: Any) -> Any:
+    """Copy every mapping, so that removing a value from one use of a YAML alias leaves the other uses intact."""
+    if isinstance(value, dict):
+        return {key: _expand_aliases(item) for key, item in value.items()}
+    return value
 
 
-def _take(data: Json, path: str) -> Any:
-    """Remove the value at `path` and return it. Mappings that this leaves empty go too."""
-    key, _, rest = path.partition(".")
-    if not rest:
+def _pop_path(data: Json, path: str) -> Any:
+    """Remove and return the value at a dotted path. Parent mappings that are left empty are removed too."""
+    key, _, subpath = path.partition(".")
+    if not subpath:
         return data.pop(key, None)
     if not isinstance(data.get(key), dict):
         return None
-    value = _take(data[key], rest)
+    value = _pop_path(data[key], subpath)
     if not data[key]:
         del data[key]
     return value
 
 
-def _put(data: Json, path: str, value: Any) -> bool:
-    *parents, last = path.split(".")
-    for key in parents:
+def _set_if_absent(data: Json, path: str, value: Any) -> bool:
+    """Set the value at a dotted path unless another value is in the way, and return whether it is now there."""
+    *parent_keys, last_key = path.split(".")
+    for key in parent_keys:
         if data.get(key) is None:
             data[key] = {}
         data = data[key]
         if not isinstance(data, dict):
             return False
-    return data.setdefault(last, value) is value
+    return data.setdefault(last_key, value) is value

@@ -1,11 +1,11 @@
-"""Turns raw input into a typed spec, or into every reason why it is not one."""
+"""This module validates raw input, and returns a typed spec or reports all of its problems at once."""
 
 from __future__ import annotations
 
 import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -14,148 +14,177 @@ from pydantic_core import ErrorDetails
 
 from .._api.base import Section
 from .._api.crd import schema_of
+from .._api.problems import Problem, ProblemReason, SpecValidationError
 from .._api.scalars import LabelKey, LabelValue, SelectorText
-from .._common.data import Json, dig
-from .._common.errors import SpecError
+from .._common.data import Json, Path, dig
 from .._common.text import MAX_LISTED
 from .._k8s.kinds import Kind
 from .._k8s.selectors import Selector
-from .yaml_file import Document, SourceMap
+from .yaml_file import Document, Location, SourceMap
 
 SectionT = TypeVar("SectionT", bound=Section)
-Location = tuple[int | str, ...]
 
-_ACCOUNT = "serviceAccount"
-PLACEHOLDER = re.compile(r"(?a)(?<!\$)\$\{([a-zA-Z_]\w{0,99})[^{}]{0,999}\}")
-_FEW_SECTIONS = 2
-_LONGEST_KEY = 320
-_UNKNOWN = ("extra_forbidden", "invalid_key")
-_PLAIN_WORDS = {
-    "missing": "is required",
-    "model_type": "must be a mapping",
-    "dict_type": "must be a mapping",
-    "list_type": "must be a list",
-    "string_type": "must be text",
-    "bool_type": "must be true or false",
-    "bool_parsing": "must be true or false",
-    "int_type": "must be a whole number",
-    "int_parsing": "must be a whole number",
-    "int_from_float": "must be a whole number",
+# This matches ${name} and ${name:=default}, but not the escaped $${name}.
+PLACEHOLDER = re.compile(r"(?a)(?<!\$)\$\{(?P<name>[a-zA-Z_]\w{0,99})[^{}]{0,999}\}")
+_SERVICE_ACCOUNT = "serviceAccount"
+_MAX_SECTIONS_FOR_SUGGESTION = 2
+_MAX_KEY_LENGTH = 320
+# pydantic appends this to the location of an error in a mapping's key.
+_KEY_MARKER = "[key]"
+_UNKNOWN_FIELD_ERRORS = ("extra_forbidden", "invalid_key")
+_EXPECTED_TYPE_BY_ERROR = {
+    "model_type": "a mapping",
+    "dict_type": "a mapping",
+    "list_type": "a list",
+    "string_type": "text",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
 }
 
 
 @dataclass(frozen=True)
 class SpecInput:
-    """A spec as it was given, before any check."""
+    """A SpecInput holds a spec as the user gave it, before validation."""
 
+    # Messages use this name for the file or the option that holds the spec.
     source: str
     data: Json
     name: str = ""
-    problems: list[str] = field(default_factory=list)
+    # These were found while the input was read. `parse` reports them with its own.
+    problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # What the user's file calls a path of the spec, so that messages use the user's words.
-    spellings: Mapping[str, str] = field(default_factory=dict)
-    # The NVIDIADrivers that stand beside a ClusterPolicy in its file.
+    # These are the warnings that concern the values of the NFD subchart. They are also in `warnings`.
+    nfd_warnings: list[str] = field(default_factory=list)
+    # This maps a path of the spec to its name in the user's file, so that messages use the user's spelling.
+    source_paths: Mapping[str, str] = field(default_factory=dict)
+    # These are the NVIDIADrivers that the same file defines.
     pools: Sequence[SpecInput] = ()
-    # What the file says it is.
+    # The kind is None if the input does not declare one.
     kind: Kind | None = None
-    # For a GPUCluster, the chart's values that only a ClusterPolicy has a place for.
+    # If chart values describe a GPUCluster, this holds the values that only a ClusterPolicy has fields for.
     rest: SpecInput | None = None
-    # For a file: where each value stands, where it would have the operands run, and whether its tool fills in ${...}.
-    places: SourceMap | None = None
+    # Only input from a file has line numbers.
+    source_map: SourceMap | None = None
+    # This is the namespace into which a HelmRelease, an Application or a HelmChart installs.
     namespace: str = ""
-    is_substituted: bool = False
-    # The chart's extraObjects.
-    objects: Sequence[Document] = ()
-    # Whether the whole file came from a vault.
+    # This is true if Flux would have substituted the ${...} placeholders.
+    expects_substitution: bool = False
+    # These are the chart's extraObjects.
+    extra_objects: Sequence[Document] = ()
+    # This is true if the whole file was encrypted with Ansible Vault.
     is_vaulted: bool = False
 
     @property
     def contents(self) -> list[Json]:
-        return [self.data, *(pool.data for pool in self.pools), *([self.rest.data] if self.rest else [])]
+        """Return all the data of the input, including that of its NVIDIADrivers."""
+        contents = [self.data, *(pool.data for pool in self.pools)]
+        if self.rest:
+            contents.append(self.rest.data)
+        return contents
 
-    def _in_file(self, location: Location) -> Location:
-        location = tuple(part for part in location if part != "[key]")
-        for ours, theirs in self.spellings.items():
-            if location[: len(prefix := tuple(ours.split(".")))] == prefix:
-                return (*theirs.split("."), *location[len(prefix) :])
+    def source_path(self, location: Location) -> str:
+        """Format a location in the spec as the user's input spells it, such as `driver.env[0].name`."""
+        path = ""
+        for key in self._source_location(location):
+            path += f"[{key}]" if isinstance(key, int) else f".{key[:_MAX_KEY_LENGTH]}"
+        return path.removeprefix(".")
+
+    def problem_at(self, location: Location, reason: ProblemReason, message: str) -> Problem:
+        """Return a Problem with the path and the line that a location in the spec has in the user's input."""
+        line = self.source_map.at(*self._source_location(location)).line if self.source_map else 0
+        return Problem(self.source_path(location) or "spec", reason, message, line)
+
+    def _source_location(self, location: Location) -> Location:
+        location = tuple(key for key in location if key != _KEY_MARKER)
+        for spec_path, source_path in self.source_paths.items():
+            prefix = tuple(spec_path.split("."))
+            if location[: len(prefix)] == prefix:
+                return (*source_path.split("."), *location[len(prefix) :])
         return location
-
-    def spelled(self, location: Location) -> str:
-        parts = (
-            f"[{part}]" if isinstance(part, int) else f".{part[:_LONGEST_KEY]}" for part in self._in_file(location)
-        )
-        return "".join(parts).removeprefix(".")
-
-    def about(self, location: Location, finding: str) -> str:
-        line = self.places.at(*self._in_file(location)).line if self.places else 0
-        return f"{f'line {line}: ' * bool(line)}{self.spelled(location) or 'spec'}: {finding}"
 
 
 def parse(section: type[SectionT], given: SpecInput, *, strict: bool | None = None) -> tuple[SectionT, list[str]]:
-    """The typed spec and its warnings. `strict` is that option, if there is one; false drops unknown fields."""
-    data, problems, warnings = given.data, list(given.problems), list(given.warnings)
-    spec, errors = _validate(section, data)
-    unknown = [error for error in errors if error["type"] in _UNKNOWN]
-    if unknown:
-        # Finding a hint is slow, and only the first mistakes are listed.
-        messages = [_unknown_field(section, given, error["loc"]) for error in unknown[:MAX_LISTED]]
-        messages += [given.about(error["loc"], "unknown field.") for error in unknown[MAX_LISTED:]]
-        if strict is not False:
-            problems += messages
+    """Return the typed spec and its warnings, or raise SpecError with every problem.
+
+    `strict` is the module option of that name, or None if the module has none. If it is false, unknown fields are
+    dropped with a warning.
+    """
+    problems, warnings = list(given.problems), list(given.warnings)
+    spec, errors = _validate(section, given.data)
+
+    unknown_locations = [error["loc"] for error in errors if error["type"] in _UNKNOWN_FIELD_ERRORS]
+    if unknown_locations:
+        unknown_fields = _unknown_field_problems(section, given, unknown_locations)
+        if strict is False:
+            prefix = f"{given.source}, " if given.source_map else ""
+            warnings += [f"{prefix}{problem} It is ignored." for problem in unknown_fields]
         else:
-            warnings += [f"{f'{given.source}, ' * bool(given.places)}{message} It is ignored." for message in messages]
-        # A section's own checks run only once its fields are sound, so look again.
-        spec, errors = _validate(section, _without(data, [error["loc"] for error in unknown]))
-    findings = {error["loc"]: f"{_finding(error)}." for error in errors}
-    for location, name in _placeholders(data) if given.places else ():
-        # In free text it may be meant for the operand's own shell.
-        if given.is_substituted or location in findings:
-            findings[location] = f"${{{name}}} is a placeholder that nothing has filled in. Write the value itself."
-        else:
-            warnings.append(
-                f"{given.source}, {given.about(location, f'${{{name}}} is not filled in, and stays text.')}"
-            )
-    problems += [given.about(location, finding) for location, finding in findings.items()]
-    problems += spec.contradictions() if spec else []
+            problems += unknown_fields
+        # pydantic runs a section's own validators only if all its fields are valid, so validate again.
+        spec, errors = _validate(section, _without_locations(given.data, unknown_locations))
+
+    problem_by_location = {error["loc"]: given.problem_at(error["loc"], *_explain_error(error)) for error in errors}
+    if given.source_map:
+        for location, name in _find_placeholders(given.data):
+            if given.expects_substitution or location in problem_by_location:
+                message = f"${{{name}}} is a placeholder that was not substituted. Replace it with the value."
+                problem_by_location[location] = given.problem_at(location, ProblemReason.PLACEHOLDER, message)
+            else:
+                # In a field that takes any text, the placeholder may be meant for the operand's own shell.
+                message = f"${{{name}}} is not substituted, and is passed on as text."
+                warnings.append(f"{given.source}, {given.problem_at(location, ProblemReason.PLACEHOLDER, message)}")
+    problems += problem_by_location.values()
+
+    if spec is not None:
+        problems += spec.find_conflicts()
     if problems or spec is None:
-        way = "To ignore unknown fields, set strict: false (operands_strict)."
-        raise SpecError(given.source, problems, way if strict and unknown else "")
+        advice = "To ignore unknown fields, set strict: false (operands_strict)."
+        raise SpecValidationError(given.source, problems, advice if strict and unknown_locations else "")
     return spec, warnings
 
 
 def parse_leniently(section: type[SectionT], data: Json) -> SectionT:
-    """What is sound in a stored spec: a mistake must not block an uninstall, nor hide that an account is the user's."""
+    """Return the valid part of a stored spec, so that a mistake in it cannot block an uninstall.
+
+    A section that is invalid keeps its serviceAccount, which tells whether that ServiceAccount is the user's own.
+    """
     while True:
         spec, errors = _validate(section, data)
         if spec is not None:
             return spec
-        location = errors[0]["loc"][:-1] if errors[0]["type"] == "missing" else errors[0]["loc"]
-        faulty = dig(data, *map(str, location))
-        others = faulty.keys() - {_ACCOUNT} if isinstance(faulty, dict) and _ACCOUNT in faulty else None
-        data = _without(data, [(*location, key) for key in others] if others else [location])
+        location = errors[0]["loc"]
+        if errors[0]["type"] == "missing":
+            location = location[:-1]
+        invalid_value = dig(data, *map(str, location))
+        if isinstance(invalid_value, dict) and _SERVICE_ACCOUNT in invalid_value and len(invalid_value) > 1:
+            data = _without_locations(data, [(*location, key) for key in invalid_value if key != _SERVICE_ACCOUNT])
+        else:
+            data = _without_locations(data, [location])
 
 
 def check_options(**options: tuple[Any, Any]) -> Json:
-    """Check module options, each given as (value, type), by the rules of the spec's fields."""
-    checked, problems = {}, []
+    """Validate module options, each given as (value, field type), and return their values. Raise SpecError."""
+    values, problems = {}, []
     for option, (value, field_type) in options.items():
         try:
-            checked[option] = value if value in (None, "") else TypeAdapter(field_type).validate_python(value)
+            values[option] = value if value in (None, "") else TypeAdapter(field_type).validate_python(value)
         except ValidationError as error:
-            problems += [f"{option}: {_finding(detail)}." for detail in error.errors()]
+            problems += [Problem(option, *_explain_error(detail)) for detail in error.errors()]
     if problems:
-        raise SpecError("The task", problems)
-    return checked
+        raise SpecValidationError("The task", problems)
+    return values
 
 
 def node_selector(given: Any) -> Selector:
-    """From the option of that name: a selector as kubectl takes it, or a mapping of labels."""
+    """Parse the node_selector option, which is a label selector in kubectl's syntax or a mapping of labels."""
     if isinstance(given, str):
-        return Selector.parse(check_options(node_selector=(given, SelectorText))["node_selector"])
-    return Selector.of(
-        {"matchLabels": check_options(node_selector=(given, dict[LabelKey, LabelValue]))["node_selector"]}
-    )
+        text = check_options(node_selector=(given, SelectorText))["node_selector"]
+        return Selector.parse(text)
+    labels = check_options(node_selector=(given, dict[LabelKey, LabelValue]))["node_selector"]
+    return Selector.of({"matchLabels": labels})
 
 
 def _validate(section: type[SectionT], data: Json) -> tuple[SectionT | None, list[ErrorDetails]]:
@@ -165,54 +194,101 @@ def _validate(section: type[SectionT], data: Json) -> tuple[SectionT | None, lis
         return None, error.errors(include_input=False, include_url=False)
 
 
-def _placeholders(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
-    if isinstance(value, str) and (found := PLACEHOLDER.search(value)):
-        yield location, found[1]
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _placeholders(item, (*location, key))
+def _find_placeholders(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
+    """Yield the location of each string that has a placeholder, with the name of its first one."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _find_placeholders(item, (*location, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _find_placeholders(item, (*location, index))
+    elif isinstance(value, str) and (placeholder := PLACEHOLDER.search(value)):
+        yield location, placeholder["name"]
 
 
-def _finding(error: ErrorDetails) -> str:
-    words = _PLAIN_WORDS.get(error["type"], error["msg"])
-    return words.removeprefix("Value error, ").replace("Input should", "must")
+def _explain_error(error: ErrorDetails) -> tuple[ProblemReason, str]:
+    """Return the reason and the message for one of pydantic's errors."""
+    if error["type"] == "missing":
+        return ProblemReason.REQUIRED, "is required."
+    if error["type"] in _EXPECTED_TYPE_BY_ERROR:
+        return ProblemReason.WRONG_TYPE, f"must be {_EXPECTED_TYPE_BY_ERROR[error['type']]}."
+    if error["type"] == "value_error":
+        # One of our validators raised this ValueError.
+        return ProblemReason.INVALID_VALUE, f"{error['ctx']['error']}."
+    return ProblemReason.INVALID_VALUE, error["msg"].replace("Input should", "must") + "."
 
 
-def _without(data: Json, locations: list[Location]) -> Json:
+def _without_locations(data: Json, locations: Sequence[Location]) -> Json:
     result = copy.deepcopy(data)
     for location in locations:
-        *parents, last = (part for part in location if part != "[key]")
-        holder: Any = result
-        for part in parents:
-            holder = holder[part]
-        # pydantic reports a key that is not text by its printed form.
-        del holder[last if isinstance(holder, list) or last in holder else next(k for k in holder if str(k) == last)]
+        *parent_keys, last_key = (key for key in location if key != _KEY_MARKER)
+        parent: Any = result
+        for key in parent_keys:
+            parent = parent[key]
+        if not isinstance(parent, list) and last_key not in parent:
+            # pydantic reports a key that is not a string by its printed form.
+            last_key = next(key for key in parent if str(key) == last_key)
+        del parent[last_key]
     return result
 
 
-def _unknown_field(section: type[Section], given: SpecInput, location: Location) -> str:
-    name, parents = str(location[-1]), tuple(part for part in location[:-1] if isinstance(part, str))
-    paths = list(_paths(schema_of(section)))
-    siblings = {given.spelled(path).rpartition(".")[2].lower(): path[-1] for path in paths if path[:-1] == parents}
-    if not parents:
-        sections = (theirs.partition(".")[0] for theirs in given.spellings.values())
-        siblings |= {section.lower(): section for section in sections}
-    elsewhere = sorted((path for path in paths if path[-1] == name), key=lambda p: (p[:1] != parents[:1], len(p)))
-    # A name that many sections have points to none of them.
-    if len({path[0] for path in elsewhere}) > _FEW_SECTIONS and elsewhere[0][:1] != parents[:1]:
-        elsewhere = []
-    # A name that is right somewhere else was more likely misplaced than misspelled.
-    close = get_close_matches(name[:_LONGEST_KEY].lower(), siblings, 1, 0.9 if elsewhere else 0.6)
-    if close:
-        hint = f"Did you mean {given.spelled((*location[:-1], siblings[close[0]]))}?"
-    elif elsewhere:
-        hint = f"Did you mean {given.spelled(elsewhere[0])}?"
-    else:
-        hint = f"Valid here: {', '.join(sorted(set(siblings.values())))}."
-    return given.about((*location[:-1], name), f"unknown field. {hint}")
+def _unknown_field_problems(section: type[Section], given: SpecInput, locations: Sequence[Location]) -> list[Problem]:
+    # Finding a suggestion is slow, so only the problems that will be listed get one.
+    listed, unlisted = locations[:MAX_LISTED], locations[MAX_LISTED:]
+    return [
+        *(_unknown_field_with_suggestion(section, given, location) for location in listed),
+        *(given.problem_at(location, ProblemReason.UNKNOWN_FIELD, "unknown field.") for location in unlisted),
+    ]
 
 
-def _paths(schema: Json, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def _unknown_field_with_suggestion(section: type[Section], given: SpecInput, location: Location) -> Problem:
+    """Return a problem that suggests a similar name or the field's proper place, or else lists the valid fields."""
+    parent_location, name = location[:-1], str(location[-1])
+    parent_path = tuple(key for key in parent_location if isinstance(key, str))
+    schema_paths = list(_schema_paths(schema_of(section)))
+    siblings = _sibling_fields(given, schema_paths, parent_path)
+    proper_path = _same_field_elsewhere(schema_paths, parent_path, name)
+    # A name that is valid somewhere else is more likely misplaced than misspelled.
+    min_similarity = 0.9 if proper_path else 0.6
+    similar_names = get_close_matches(name[:_MAX_KEY_LENGTH].lower(), siblings, n=1, cutoff=min_similarity)
+
+    problem = given.problem_at((*parent_location, name), ProblemReason.UNKNOWN_FIELD, "unknown field.")
+    if similar_names:
+        return replace(problem, suggestion=given.source_path((*parent_location, siblings[similar_names[0]])))
+    if proper_path:
+        return replace(problem, suggestion=given.source_path(proper_path))
+    return replace(problem, message=f"unknown field. Valid fields: {', '.join(sorted(set(siblings.values())))}.")
+
+
+def _sibling_fields(given: SpecInput, schema_paths: Sequence[Path], parent_path: Path) -> dict[str, str]:
+    """Return the fields that are valid under `parent_path`, keyed by their lower-case name in the user's input."""
+    siblings = {}
+    for path in schema_paths:
+        if path[:-1] == parent_path:
+            source_name = given.source_path(path).rpartition(".")[2]
+            siblings[source_name.lower()] = path[-1]
+    if not parent_path:
+        # Chart values have top-level keys that the spec lacks.
+        for source_path in given.source_paths.values():
+            top_level_key = source_path.partition(".")[0]
+            siblings[top_level_key.lower()] = top_level_key
+    return siblings
+
+
+def _same_field_elsewhere(schema_paths: Sequence[Path], parent_path: Path, name: str) -> Path | None:
+    """Return the shortest valid path that ends in `name`, preferably in the same top-level section."""
+    candidates = [path for path in schema_paths if path[-1] == name]
+    in_same_section = [path for path in candidates if path[:1] == parent_path[:1]]
+    if in_same_section:
+        return min(in_same_section, key=len)
+    # If many sections have a field of this name, none of them is a useful suggestion.
+    if len({path[0] for path in candidates}) > _MAX_SECTIONS_FOR_SUGGESTION:
+        return None
+    return min(candidates, key=len, default=None)
+
+
+def _schema_paths(schema: Json, path: Path = ()) -> Iterator[Path]:
+    """Yield the path of every field in a schema, without list indexes."""
     for name, child in schema.get("items", schema).get("properties", {}).items():
         yield (*path, name)
-        yield from _paths(child, (*path, name))
+        yield from _schema_paths(child, (*path, name))

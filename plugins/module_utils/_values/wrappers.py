@@ -1,4 +1,4 @@
-"""Finds the chart's values in what installs it: a Flux HelmRelease, an Argo CD Application, or RKE2's HelmChart."""
+"""This module extracts chart values from a wrapper: a Flux HelmRelease, an Argo CD Application or an RKE2 HelmChart."""
 
 from __future__ import annotations
 
@@ -8,173 +8,237 @@ from dataclasses import replace
 from typing import Any
 
 from .._api.cluster_policy import CHART_VERSION
+from .._api.problems import Problem, ProblemReason, SourceFileError
 from .._api.scalars import as_text
-from .._common.data import Json, dig, merged
-from .._common.errors import FleetError
+from .._common.data import Json, merged
 from .._common.limits import MAX_BYTES
 from .._k8s.kinds import CONFIG_MAP
 from .chart import from_values, umbrella_key
-from .helm_set import location_of, set_at, typed
+from .helm_set import parse_set_path, parse_set_value, set_value
 from .parse import PLACEHOLDER, SpecInput
 from .yaml_file import Document, SourceMap, documents_in
 
-RELEASE_KINDS = ("HelmRelease", "Application", "HelmChart", "HelmChartConfig")
-# What stands beside a release only to serve it.
-SCAFFOLDING = ("Namespace", "HelmRepository", "OCIRepository", "GitRepository", "AppProject")
-_CHART = re.compile(r"(?i)gpu-?operator")
-_MOST_REFERENCES = 20
-_GET_VALUES = "Give the output of `helm get values` instead, or put those values into this file."
+WRAPPER_KINDS = ("HelmRelease", "Application", "HelmChart", "HelmChartConfig")
+# Objects of these kinds only support a wrapper in the same file, so they are skipped without a warning.
+SUPPORTING_KINDS = ("Namespace", "HelmRepository", "OCIRepository", "GitRepository", "AppProject")
+_CHART_NAME = re.compile(r"(?i)gpu-?operator")
+_MAX_VALUES_FROM = 20
+_USE_HELM_GET_VALUES = "Give the output of `helm get values` instead, or put those values into this file."
 
 
-def installs_the_chart(release: Document) -> bool:
-    spec = release.at("spec")
-    names = [spec.at(*path).data for path in (("chart",), ("chart", "spec", "chart"), ("chartRef", "name"))]
-    names += [source.at(key).data for source in _argo_sources(spec) for key in ("chart", "path")]
-    # An umbrella chart can have any name, and a HelmChartConfig has its chart's.
-    texts = [*names, release.at("metadata", "name").data]
-    return any(isinstance(one, str) and _CHART.search(one) for one in texts) or bool(
-        umbrella_key(spec.at("values").data)
+def installs_gpu_operator(wrapper: Document) -> bool:
+    """Return whether the wrapper installs the gpu-operator chart, directly or through an umbrella chart."""
+    spec = wrapper.at("spec")
+    names = [spec.at("chart").data, spec.at("chart", "spec", "chart").data, spec.at("chartRef", "name").data]
+    for source in _argo_sources(spec):
+        names += [source.at("chart").data, source.at("path").data]
+    # A HelmChartConfig identifies its chart only by its own name.
+    names.append(wrapper.name)
+    if any(isinstance(name, str) and _CHART_NAME.search(name) for name in names):
+        return True
+    # An umbrella chart can have any name, so it is recognised by its values.
+    return bool(umbrella_key(spec.at("values").data))
+
+
+def from_wrapper(wrapper: Document, label: str, siblings: Sequence[Document]) -> tuple[SpecInput, list[Document]]:
+    """Return the input that the wrapper describes, and the `siblings` in its file that supplied values."""
+    reader = _WrapperReader(label, siblings)
+    if wrapper.kind == "HelmRelease":
+        reader.read_flux(wrapper)
+    elif wrapper.kind == "Application":
+        reader.read_argo(wrapper)
+    else:
+        reader.read_rke2(wrapper)
+    spec_input = from_values(Document(reader.values, reader.source_map), label)
+    spec_input = replace(
+        spec_input,
+        problems=reader.problems + spec_input.problems,
+        warnings=reader.warnings + spec_input.warnings,
+        namespace=reader.namespace,
+        expects_substitution=reader.expects_substitution,
     )
-
-
-def from_release(release: Document, label: str, beside: Sequence[Document]) -> tuple[SpecInput, list[Document]]:
-    """The input, and the documents `beside` it that it has used up."""
-    reader = _Reader(label, beside)
-    {"HelmRelease": reader.flux, "Application": reader.argo}.get(release.data["kind"], reader.rancher)(release)
-    given = from_values(Document(reader.values, reader.places), label)
-    said: dict[str, Any] = {"problems": reader.problems + given.problems, "warnings": reader.warnings + given.warnings}
-    return replace(given, **said, namespace=reader.namespace, is_substituted=reader.is_substituted), reader.used
+    return spec_input, reader.consumed
 
 
 def _argo_sources(spec: Document) -> list[Document]:
     return spec.at("sources").items or [spec.at("source")]
 
 
-def _unescaped(value: Any) -> Any:
-    """Flux turns $${x} into ${x}."""
+def _unescape_placeholders(value: Any) -> Any:
+    """Replace $${x} with ${x} in every string, as Flux does."""
     if isinstance(value, dict):
-        return {key: _unescaped(item) for key, item in value.items()}
+        return {key: _unescape_placeholders(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_unescaped(item) for item in value]
+        return [_unescape_placeholders(item) for item in value]
     return value.replace("$${", "${") if isinstance(value, str) else value
 
 
-class _Reader:
-    def __init__(self, label: str, beside: Sequence[Document]) -> None:
-        self.label, self.beside = label, beside
+class _WrapperReader:
+    """The reader merges a wrapper's values in the order of precedence that the wrapper's own controller uses."""
+
+    def __init__(self, label: str, siblings: Sequence[Document]) -> None:
+        self.label = label
+        self.siblings = siblings
         self.values: Json = {}
-        self.places, self.namespace, self.is_substituted = SourceMap(), "", False
-        self.problems: list[str] = []
+        self.source_map = SourceMap()
+        self.namespace = ""
+        self.expects_substitution = False
+        self.problems: list[Problem] = []
         self.warnings: list[str] = []
-        self.used: list[Document] = []
+        self.consumed: list[Document] = []
         self.referenced_bytes = 0
 
-    def flux(self, release: Document) -> None:
+    def read_flux(self, release: Document) -> None:
         spec = release.at("spec")
-        sources = spec.at("valuesFrom").items
-        for source in (one for one in sources if not one.at("targetPath").data):
-            self._values_from(source)
+        references = spec.at("valuesFrom").items
+        for reference in references:
+            if not reference.at("targetPath").data:
+                self._read_values_from(reference)
         self._merge(spec.at("values"))
-        # These win even over the inline values.
-        for source in (one for one in sources if one.at("targetPath").data):
-            self._values_from(source)
-        self._refuse_files(spec.at("chart", "spec"), "valuesFiles", "valuesFile")
-        self.is_substituted = bool(PLACEHOLDER.search(str(self.values)))
-        self.values = self.values if self.is_substituted else _unescaped(self.values)
-        target = spec.at("targetNamespace")
-        self._note(target if target.data else release.at("metadata", "namespace"), spec.at("chart", "spec", "version"))
-        if (renderers := spec.at("postRenderers")).data:
-            self._warn(renderers, "postRenderers have no effect. Use an operand's podPatch.")
+        # A reference with a targetPath overrides even the inline values.
+        for reference in references:
+            if reference.at("targetPath").data:
+                self._read_values_from(reference)
+        self._reject_value_files(spec.at("chart", "spec"), "valuesFiles", "valuesFile")
 
-    def argo(self, release: Document) -> None:
-        sources = _argo_sources(release.at("spec"))
-        named = [one for one in sources if _CHART.search(str(one.at("chart").data or one.at("path").data))]
-        chosen = named or [one for one in sources if one.at("helm").data]
-        if len(chosen) != 1:
-            self._refuse(release.at("spec"), f"{len(chosen)} of its sources could be the gpu-operator chart. Keep one.")
+        self.expects_substitution = bool(PLACEHOLDER.search(str(self.values)))
+        if not self.expects_substitution:
+            self.values = _unescape_placeholders(self.values)
+
+        target_namespace = spec.at("targetNamespace")
+        self._read_namespace(target_namespace if target_namespace.data else release.at("metadata", "namespace"))
+        self._check_chart_version(spec.at("chart", "spec", "version"))
+        if spec.at("postRenderers").data:
+            self._warn(spec.at("postRenderers"), "postRenderers have no effect. Use an operand's podPatch.")
+
+    def read_argo(self, application: Document) -> None:
+        spec = application.at("spec")
+        source = self._find_argo_source(spec)
+        if source is None:
             return
-        helm = chosen[0].at("helm")
-        self._refuse_files(helm, "valueFiles", "fileParameters")
-        if (path := chosen[0].at("path")).data:
-            tell = (
-                self._warn
-                if any(helm.at(name).data for name in ("values", "valuesObject", "parameters"))
-                else self._refuse
-            )
-            tell(path, f"path: the values in that directory are not read. {_GET_VALUES}")
-        if helm.at("valuesObject").data and helm.at("values").data:
-            self._warn(helm.at("values"), "values has no effect beside valuesObject, as in Argo CD.")
-        self._merge(helm.at("valuesObject" if helm.at("valuesObject").data else "values"))
-        for parameter in helm.at("parameters").items:
-            text = str(as_text(parameter.at("value").data if parameter.at("value").data is not None else ""))
-            self._set(parameter, parameter.at("name").data, text if parameter.at("forceString").data else typed(text))
-        self._note(release.at("spec", "destination", "namespace"), chosen[0].at("targetRevision"))
+        helm = source.at("helm")
+        self._reject_value_files(helm, "valueFiles", "fileParameters")
+        values, values_object, parameters = helm.at("values"), helm.at("valuesObject"), helm.at("parameters")
 
-    def rancher(self, release: Document) -> None:
-        spec = release.at("spec")
+        directory = source.at("path")
+        if directory.data:
+            message = f"the values in that directory are not read. {_USE_HELM_GET_VALUES}"
+            if values.data or values_object.data or parameters.data:
+                self._warn(directory, f"path: {message}")
+            else:
+                self.problems.append(Problem("path", ProblemReason.EXTERNAL_VALUES, message, directory.line))
+
+        if values_object.data and values.data:
+            self._warn(values, "values has no effect when valuesObject is set, as in Argo CD.")
+        self._merge(values_object if values_object.data else values)
+        for parameter in parameters.items:
+            raw_value = parameter.at("value").data
+            text = "" if raw_value is None else str(as_text(raw_value))
+            value = text if parameter.at("forceString").data else parse_set_value(text)
+            self._set(parameter.at("name").data, value, parameter.line)
+
+        self._read_namespace(spec.at("destination", "namespace"))
+        self._check_chart_version(source.at("targetRevision"))
+
+    def read_rke2(self, helm_chart: Document) -> None:
+        spec = helm_chart.at("spec")
         self._merge(spec.at("values"))
         self._merge(spec.at("valuesContent"))
-        for config in (
-            one for one in self.beside if one.at("kind").data == "HelmChartConfig" and installs_the_chart(one)
-        ):
-            self._merge(config.at("spec", "valuesContent"))
-            self.used.append(config)
+        for sibling in self.siblings:
+            if sibling.kind == "HelmChartConfig" and installs_gpu_operator(sibling):
+                self._merge(sibling.at("spec", "valuesContent"))
+                self.consumed.append(sibling)
         for secret in spec.at("valuesSecrets").items:
-            self._refuse(
-                secret, f"valuesSecrets: values are held in the Secret {secret.at('name').data}. {_GET_VALUES}"
-            )
-        for name, value in spec.data["set"].items() if isinstance(dig(spec.data, "set"), dict) else ():
-            self._set(spec.at("set", name), name, typed(value) if isinstance(value, str) else value)
-        self._note(spec.at("targetNamespace"), spec.at("version"))
+            self._reject_external_values("valuesSecrets", f"the Secret {secret.at('name').data}", secret.line)
+        overrides = spec.at("set")
+        if isinstance(overrides.data, dict):
+            for path, value in overrides.data.items():
+                self._set(path, parse_set_value(value) if isinstance(value, str) else value, overrides.at(path).line)
+        self._read_namespace(spec.at("targetNamespace"))
+        self._check_chart_version(spec.at("version"))
 
-    def _values_from(self, source: Document) -> None:
-        kind, name, key, target = (source.at(part).data for part in ("kind", "name", "valuesKey", "targetPath"))
-        same = (one for one in self.beside if (one.at("kind").data, one.at("metadata", "name").data) == (kind, name))
-        holder = next(same, None) if kind == CONFIG_MAP.name else None
-        text = holder.at("data", str(key or "values.yaml")) if holder else None
-        if not (holder and text and isinstance(text.data, str)):
-            self._refuse(source, f"valuesFrom: values are held in the {kind} {name}. {_GET_VALUES}")
+    def _find_argo_source(self, spec: Document) -> Document | None:
+        """Return the one source that installs the chart, or else record a problem and return None."""
+        sources = _argo_sources(spec)
+        candidates = [
+            source for source in sources if _CHART_NAME.search(str(source.at("chart").data or source.at("path").data))
+        ]
+        if not candidates:
+            candidates = [source for source in sources if source.at("helm").data]
+        if len(candidates) == 1:
+            return candidates[0]
+        message = f"{len(candidates)} of the Application's sources could be the gpu-operator chart. Keep exactly one."
+        self.problems.append(Problem("", ProblemReason.CONFLICT, message, spec.line))
+        return None
+
+    def _read_values_from(self, reference: Document) -> None:
+        """Read one entry of Flux's valuesFrom, which must refer to a ConfigMap in the same file."""
+        kind, name = reference.kind, reference.at("name").data
+        key = str(reference.at("valuesKey").data or "values.yaml")
+        config_map = self._find_config_map(name) if kind == CONFIG_MAP.name else None
+        if config_map is None or not isinstance(config_map.at("data", key).data, str):
+            self._reject_external_values("valuesFrom", f"the {kind} {name}", reference.line)
             return
-        self.used.append(holder)
-        # One ConfigMap can be named many times.
-        self.referenced_bytes += len(text.data)
-        if self.referenced_bytes > MAX_BYTES or len(self.used) > _MOST_REFERENCES:
-            limits = f"{_MOST_REFERENCES} entries and {MAX_BYTES // 1_000_000} MB"
-            raise FleetError(f"{self.label}, line {source.places.line}: valuesFrom is limited to {limits}.")
-        if target:
-            self._set(text, target, typed(text.data))
+        content = config_map.at("data", key)
+        self.consumed.append(config_map)
+        # The limit on the file's size is not enough, because many entries can refer to the same ConfigMap.
+        self.referenced_bytes += len(content.data)
+        if self.referenced_bytes > MAX_BYTES or len(self.consumed) > _MAX_VALUES_FROM:
+            limits = f"{_MAX_VALUES_FROM} entries and {MAX_BYTES // 1_000_000} MB"
+            message = f"{self.label}, line {reference.line}: valuesFrom is limited to {limits}."
+            raise SourceFileError(ProblemReason.TOO_MANY_VALUES, message, reference.line)
+        target_path = reference.at("targetPath").data
+        if target_path:
+            self._set(target_path, parse_set_value(content.data), content.line)
         else:
-            self._merge(text)
+            self._merge(content)
+
+    def _find_config_map(self, name: Any) -> Document | None:
+        for sibling in self.siblings:
+            if sibling.kind == CONFIG_MAP.name and sibling.name == name:
+                return sibling
+        return None
 
     def _merge(self, values: Document) -> None:
-        """Text is taken to start on the line after its key, as a block does."""
-        found = documents_in(values.data, self.label, values.places.line) if isinstance(values.data, str) else [values]
-        if len(found) > 1 or not all(isinstance(one.data, dict | None) for one in found):
-            self._refuse(values, "the values must be one mapping.")
-        elif found and found[0].data:
-            self.values, self.places = merged(self.values, found[0].data), self.places.overlaid(found[0].places)
+        """Merge a mapping, or a string of YAML, over the values so far."""
+        documents = [values]
+        if isinstance(values.data, str):
+            # The line numbers assume a block scalar, which starts on the line after its key.
+            documents = documents_in(values.data, self.label, line_offset=values.line)
+        if len(documents) > 1 or not all(isinstance(document.data, dict | None) for document in documents):
+            self.problems.append(Problem("", ProblemReason.WRONG_TYPE, "the values must be one mapping.", values.line))
+        elif documents and documents[0].data:
+            self.values = merged(self.values, documents[0].data)
+            self.source_map = self.source_map.merged_with(documents[0].source_map)
 
-    def _set(self, where: Document, name: Any, value: Any) -> None:
+    def _set(self, path: Any, value: Any, line: int) -> None:
         try:
-            set_at(self.values, self.places, location_of(str(name)), value, where.places.line)
+            set_value(self.values, self.source_map, parse_set_path(str(path)), value, line)
         except ValueError as error:
-            self._refuse(where, f"the parameter's name is wrong: {error}.")
+            self.problems.append(Problem("", ProblemReason.INVALID_VALUE, f"{error}.", line))
 
-    def _note(self, namespace: Document, version: Document) -> None:
-        if re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", str(namespace.data or "")):
+    def _read_namespace(self, namespace: Document) -> None:
+        if not namespace.data:
+            return
+        if re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", str(namespace.data)):
             self.namespace = str(namespace.data)
-        elif namespace.data:
+        else:
             self._warn(namespace, "this namespace is a placeholder or not valid, and is not used. Set namespace.")
-        pinned = re.match(r"v?(\d+\.\d+)\.\d+", str(version.data))
-        if pinned and not CHART_VERSION.startswith(f"v{pinned[1]}."):
-            self._warn(version, f"it pins the chart {pinned[0]}, but what it leaves out is as in {CHART_VERSION}.")
 
-    def _refuse_files(self, holder: Document, *names: str) -> None:
-        for name in (one for one in names if holder.at(one).data):
-            self._refuse(holder.at(name), f"{name}: those values are in other files. {_GET_VALUES}")
+    def _check_chart_version(self, version: Document) -> None:
+        """Warn if the wrapper pins a different minor version of the chart than the one that our defaults follow."""
+        pinned = re.match(r"v?(?P<major_minor>\d+\.\d+)\.\d+", str(version.data))
+        if pinned and not CHART_VERSION.startswith(f"v{pinned['major_minor']}."):
+            self._warn(version, f"the chart is pinned to {pinned[0]}, but unset values default as in {CHART_VERSION}.")
 
-    def _refuse(self, where: Document, finding: str) -> None:
-        self.problems.append(f"line {where.places.line}: {finding}")
+    def _reject_value_files(self, parent: Document, *fields: str) -> None:
+        for field in fields:
+            if parent.at(field).data:
+                self._reject_external_values(field, "other files", parent.at(field).line)
 
-    def _warn(self, where: Document, finding: str) -> None:
-        self.warnings.append(f"{self.label}, line {where.places.line}: {finding}")
+    def _reject_external_values(self, field: str, holder: str, line: int) -> None:
+        message = f"values are held in {holder}. {_USE_HELM_GET_VALUES}"
+        self.problems.append(Problem(field, ProblemReason.EXTERNAL_VALUES, message, line))
+
+    def _warn(self, subject: Document, message: str) -> None:
+        self.warnings.append(f"{self.label}, line {subject.line}: {message}")

@@ -1,25 +1,28 @@
-"""Reads a YAML or JSON file as people save it, and refuses what is ambiguous or too large."""
+"""This module reads YAML and JSON files with their line numbers, and rejects ambiguous or oversized input."""
 
 from __future__ import annotations
 
 import codecs
 import io
 import json
-import operator
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import yaml
 
+from .._api.problems import ProblemReason, SourceFileError
 from .._api.scalars import TypedFloat, TypedInt
-from .._common.errors import FleetError
 from .._common.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES, TOO_DEEP, TOO_MANY_BYTES, TOO_MANY_VALUES
 
-_TAG = "tag:yaml.org,2002:"
-_ESCAPE = re.compile(r"(?i)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.")
-# Causes of a syntax error that the parser's own words do not reveal.
-_UNSEEN = (
+# A location is the sequence of mapping keys and list indexes that leads to a value.
+Location = tuple[int | str, ...]
+
+_TAG_PREFIX = "tag:yaml.org,2002:"
+_JSON_ESCAPE = re.compile(r"(?i)(?P<surrogate_pair>\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.")
+_QUOTED_TAG = re.compile(r" '(!|tag:).*'")
+# The parser's messages do not reveal these causes. A hint is added if its pattern matches near the error.
+_SYNTAX_HINTS = (
     (r"^ *\t", "Indent with spaces, not tabs."),
     ("\N{NO-BREAK SPACE}", "There is a no-break space here or on the line before."),
     ("!vault", "Encrypt the whole file, or pass the value in spec."),
@@ -31,48 +34,70 @@ _BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 @dataclass
 class SourceMap:
-    """The line on which a value stands, and those of its parts by key or index."""
+    """A SourceMap holds the line number of a value, and the SourceMaps of its children by key or index."""
 
     line: int = 0
-    parts: dict[int | str, SourceMap] = field(default_factory=dict)
+    children: dict[int | str, SourceMap] = field(default_factory=dict)
 
     def at(self, *location: int | str) -> SourceMap:
-        """A part that the file does not spell out stands where the nearest one above it does."""
-        places = self
-        for part in location:
-            places = places.parts.get(part) or SourceMap(places.line)
-        return places
+        """Return the SourceMap of a nested value. A value that is not in the file gets its nearest parent's line."""
+        source_map = self
+        for key in location:
+            source_map = source_map.children.get(key) or SourceMap(source_map.line)
+        return source_map
 
-    def overlaid(self, other: SourceMap) -> SourceMap:
-        parts = {key: self.at(key).overlaid(one) for key, one in other.parts.items()}
-        return SourceMap(other.line or self.line, self.parts | parts)
+    def merged_with(self, override: SourceMap) -> SourceMap:
+        """Return the SourceMap of the result of merging the values of `override` over these."""
+        children = {key: self.at(key).merged_with(child) for key, child in override.children.items()}
+        return SourceMap(override.line or self.line, self.children | children)
 
 
 class Document(NamedTuple):
+    """A Document holds a YAML document, or any value inside one, with its line numbers."""
+
     data: Any
-    places: SourceMap
+    source_map: SourceMap
 
     def at(self, *location: int | str) -> Document:
+        """Return a nested value as a Document, whose data is None if the value does not exist."""
         value = self.data
-        for part in location:
-            is_there = isinstance(value, list) and isinstance(part, int) and part < len(value)
-            value = value[part] if is_there else value.get(part) if isinstance(value, dict) else None
-        return Document(value, self.places.at(*location))
+        for key in location:
+            if isinstance(value, dict):
+                value = value.get(key)
+            elif isinstance(value, list) and isinstance(key, int) and key < len(value):
+                value = value[key]
+            else:
+                value = None
+        return Document(value, self.source_map.at(*location))
+
+    @property
+    def line(self) -> int:
+        return self.source_map.line
+
+    @property
+    def kind(self) -> Any:
+        return self.at("kind").data
+
+    @property
+    def name(self) -> Any:
+        return self.at("metadata", "name").data
 
     @property
     def items(self) -> list[Document]:
-        """None of anything but a list."""
-        return [self.at(index) for index in range(len(self.data))] if isinstance(self.data, list) else []
+        """Return the items of a list. Any other value has no items."""
+        if not isinstance(self.data, list):
+            return []
+        return [self.at(index) for index in range(len(self.data))]
 
 
 class _Loader(_BaseLoader):  # type: ignore[misc]
-    """Keeps scalars as they were typed wherever YAML 1.1 would lose something."""
+    """This loader keeps the original spelling of a scalar wherever YAML 1.1 would lose information."""
 
 
-def _number(cls: type[TypedInt | TypedFloat], construct: Any) -> Any:
+def _number_constructor(number_type: type[TypedInt | TypedFloat], construct: Any) -> Any:
     def constructor(loader: _Loader, node: yaml.ScalarNode) -> Any:
         try:
-            number = cls(construct(loader, node))
+            number = number_type(construct(loader, node))
         except (ValueError, OverflowError, IndexError):
             return loader.construct_scalar(node)
         number.text = node.value
@@ -81,135 +106,207 @@ def _number(cls: type[TypedInt | TypedFloat], construct: Any) -> Any:
     return constructor
 
 
-def _boolean(loader: _Loader, node: yaml.ScalarNode) -> Any:
+def _construct_boolean(loader: _Loader, node: yaml.ScalarNode) -> Any:
+    """Convert only true and false. Words such as `on` and `yes` stay strings, which a boolean field still accepts."""
     text = loader.construct_scalar(node)
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-_Loader.add_constructor(_TAG + "int", _number(TypedInt, yaml.SafeLoader.construct_yaml_int))
-_Loader.add_constructor(_TAG + "float", _number(TypedFloat, yaml.SafeLoader.construct_yaml_float))
-# `on` and `yes` stay text; a boolean field reads them as true.
-_Loader.add_constructor(_TAG + "bool", _boolean)
-for _name in (_TAG + "timestamp", _TAG + "value", "!unsafe"):
-    _Loader.add_constructor(_name, yaml.SafeLoader.construct_scalar)
+_Loader.add_constructor(_TAG_PREFIX + "int", _number_constructor(TypedInt, yaml.SafeLoader.construct_yaml_int))
+_Loader.add_constructor(_TAG_PREFIX + "float", _number_constructor(TypedFloat, yaml.SafeLoader.construct_yaml_float))
+_Loader.add_constructor(_TAG_PREFIX + "bool", _construct_boolean)
+for _tag in (_TAG_PREFIX + "timestamp", _TAG_PREFIX + "value", "!unsafe"):
+    _Loader.add_constructor(_tag, yaml.SafeLoader.construct_scalar)
 
 
 def read_documents(source: str | bytes, label: str) -> list[Document]:
-    """The documents that are not empty, from a path or a file's content. Messages never quote its lines."""
+    """Return the non-empty documents of a file, given its path or its content.
+
+    Errors call the file `label`. They never quote its lines, which may hold secrets.
+    """
     try:
         with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
-            raw = file.read(MAX_BYTES + 1)
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise FleetError(f"{label} cannot be read: {error.strerror}.") from error
-    if len(raw) > MAX_BYTES:
-        raise FleetError(f"{label} is larger than {MAX_BYTES // 1_000_000} MB.")
-    return documents_in(_decode(raw, label), label)
+        raise SourceFileError(ProblemReason.UNREADABLE_FILE, f"{label} cannot be read: {error.strerror}.") from error
+    if len(content) > MAX_BYTES:
+        raise SourceFileError(ProblemReason.TOO_MANY_BYTES, f"{label} is larger than {MAX_BYTES // 1_000_000} MB.")
+    return documents_in(_decode(content, label), label)
 
 
-def documents_in(text: str, label: str, lines_before: int = 0) -> list[Document]:
-    # That is how `helm get values` prints none.
-    text = _json_as_yaml(re.sub(r"\A(USER-SUPPLIED VALUES:\s+)null\s*\Z", r"\1", text))
+def documents_in(text: str, label: str, line_offset: int = 0) -> list[Document]:
+    """Return the non-empty documents in `text`, which starts after `line_offset` lines of its file."""
+    # `helm get values` prints "null" under its heading if a release has no values.
+    text = re.sub(r"\A(USER-SUPPLIED VALUES:\s+)null\s*\Z", r"\1", text)
+    text = _json_as_yaml(text)
     try:
-        places = _survey(text, lines_before)
-        found = map(Document, yaml.load_all(text, _Loader), places)
-        return [document for document in found if document.data is not None]
+        source_maps = _Scanner(line_offset).scan(text)
+        documents = map(Document, yaml.load_all(text, _Loader), source_maps)
+        return [document for document in documents if document.data is not None]
     except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        nearby = "\n".join(text.splitlines()[max(number - 1, 0) : number + 1])
-        hints = "".join(f" {hint}" for pattern, hint in _UNSEEN if re.search(pattern, nearby, re.MULTILINE))
-        raise FleetError(f"{label}, line {lines_before + number + 1}: {error.problem}.{hints}") from error
+        raise _explain_yaml_error(error, text, label, line_offset) from error
     except yaml.YAMLError as error:
-        raise FleetError(f"{label} holds a control character, so it is not YAML.") from error
+        message = f"{label} contains a control character, so it is not valid YAML."
+        raise SourceFileError(ProblemReason.CONTROL_CHARACTER, message) from error
 
 
-def _decode(raw: bytes, label: str) -> str:
-    # JSON's detection fits YAML too: a byte order mark, or else zero bytes around the first ASCII characters.
+def _explain_yaml_error(error: yaml.MarkedYAMLError, text: str, label: str, line_offset: int) -> SourceFileError:
+    line_index = error.problem_mark.line if error.problem_mark else 0
+    nearby_lines = "\n".join(text.splitlines()[max(line_index - 1, 0) : line_index + 1])
+    hints = "".join(f" {hint}" for pattern, hint in _SYNTAX_HINTS if re.search(pattern, nearby_lines, re.MULTILINE))
+    line = line_offset + line_index + 1
+    # The parser reads a password that starts with ! as a tag, and quotes it.
+    redacted_cause = _QUOTED_TAG.sub("", str(error.problem))
+    return SourceFileError(
+        error.reason if isinstance(error, _ScanError) else ProblemReason.SYNTAX_ERROR,
+        f"{label}, line {line}: {error.problem}.{hints}",
+        line,
+        redacted_message=f"{label}, line {line}: {redacted_cause}.{hints}",
+    )
+
+
+def _decode(content: bytes, label: str) -> str:
+    # JSON's detection also works for YAML: it looks for a byte order mark, or for zero bytes around ASCII characters.
     try:
-        return codecs.decode(raw, json.detect_encoding(raw))
+        return codecs.decode(content, json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise FleetError(f"{label}, line {line}: not UTF-8 or UTF-16 text. Save the file as UTF-8.") from error
+        line = content.count(b"\n", 0, error.start) + 1
+        message = f"{label}, line {line}: not UTF-8 or UTF-16 text. Save the file as UTF-8."
+        raise SourceFileError(ProblemReason.WRONG_ENCODING, message, line) from error
 
 
 def _json_as_yaml(text: str) -> str:
-    """YAML refuses two things that JSON allows: tabs as indentation, and a character escaped as a surrogate pair."""
+    """Rewrite the two things that JSON allows and YAML rejects: tab indentation and escaped surrogate pairs."""
     if not text.lstrip().startswith("{"):
         return text
-    return _ESCAPE.sub(lambda m: json.loads(f'"{m[0]}"') if m[1] else m[0], text.replace("\t", " "))
+
+    def decode_surrogate_pair(escape: re.Match[str]) -> str:
+        return str(json.loads(f'"{escape[0]}"')) if escape["surrogate_pair"] else escape[0]
+
+    return _JSON_ESCAPE.sub(decode_surrogate_pair, text.replace("\t", " "))
+
+
+class _ScanError(yaml.MarkedYAMLError):
+    def __init__(self, reason: ProblemReason, problem: str, event: Any) -> None:
+        super().__init__(problem=problem, problem_mark=event.start_mark)
+        self.reason = reason
 
 
 class _Size(NamedTuple):
-    values: int = 0
+    """A size measures a YAML node with its aliases expanded. A scalar has the depth 0."""
+
+    values: int
     text_bytes: int = 0
+    depth: int = 0
 
 
-class _Collection:
-    """A mapping or a list whose end has not been read yet."""
+@dataclass
+class _OpenCollection:
+    """This class tracks a mapping or a list whose end has not been read yet."""
 
-    def __init__(self, event: yaml.CollectionStartEvent, before: _Size, places: SourceMap) -> None:
-        self.places, self.of_value = places, SourceMap()
-        self.anchor = event.anchor
-        self.is_mapping = isinstance(event, yaml.MappingStartEvent)
-        self.before = before
-        self.children = 0
-        self.height = 1
-        self.keys: set[str] = set()
+    anchor: str | None
+    is_mapping: bool
+    source_map: SourceMap
+    # These are the scanner's totals at the start of the collection.
+    values_before: int
+    bytes_before: int
+    depth: int = 1
+    child_count: int = 0
+    keys: set[str] = field(default_factory=set)
+    last_key_source_map: SourceMap = field(default_factory=SourceMap)
 
-
-def _survey(text: str, lines_before: int) -> list[SourceMap]:
-    """Of each document. It judges the events before anything is built that could exhaust the stack or the memory."""
-    documents: list[SourceMap] = []
-    open_collections: list[_Collection] = []
-    # By anchor, the size and the height of what it stands for.
-    anchored: dict[str | None, tuple[_Size, int]] = {}
-    total = _Size()
-    for event in yaml.parse(text, _Loader):
-        size, height, places = _Size(1), 0, SourceMap(lines_before + getattr(event.start_mark, "line", 0) + 1)
-        if isinstance(event, yaml.CollectionEndEvent):
-            done = open_collections.pop()
-            size, height = _Size(), done.height
-            anchored[done.anchor] = (_Size(*map(operator.sub, total, done.before)), height)
-        elif not isinstance(event, yaml.NodeEvent):
-            continue
-        elif open_collections:
-            places = _note_child(open_collections[-1], event, places)
-        else:
-            documents.append(places)
+    def add_child(self, event: yaml.NodeEvent, source_map: SourceMap) -> SourceMap:
+        """Record a child and return its SourceMap. A mapping's value shares the SourceMap of its key."""
+        index = self.child_count
+        self.child_count += 1
+        if not self.is_mapping:
+            self.source_map.children[index] = source_map
+            return source_map
+        # The events of a mapping alternate between keys and values.
+        if index % 2 == 1:
+            return self.last_key_source_map
         if isinstance(event, yaml.ScalarEvent):
-            size = _Size(1, len(event.value.encode(errors="replace")))
-            anchored[event.anchor] = (size, 0)
-        if isinstance(event, yaml.AliasEvent):
-            if any(event.anchor == collection.anchor for collection in open_collections):
-                raise _refusal("an alias contains itself", event)
-            size, height = anchored.get(event.anchor, (size, 0))
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append(_Collection(event, total, places))
-        elif open_collections:
-            open_collections[-1].height = max(open_collections[-1].height, height + 1)
-        total = _Size(*map(operator.add, total, size))
-        if len(open_collections) + height > MAX_DEPTH:
-            raise _refusal(TOO_DEEP, event)
-        if total.values > MAX_VALUES:
-            raise _refusal(TOO_MANY_VALUES, event)
-        if total.text_bytes > MAX_BYTES:
-            raise _refusal(TOO_MANY_BYTES, event)
-    return documents
+            key = event.value
+            if key in self.keys and key != "<<":
+                raise _ScanError(
+                    ProblemReason.DUPLICATE_KEY, f"the key {key[:100]!r} is repeated; merge the two", event
+                )
+            self.keys.add(key)
+            self.source_map.children[key] = self.last_key_source_map = source_map
+        return source_map
 
 
-def _note_child(parent: _Collection, event: yaml.NodeEvent, places: SourceMap) -> SourceMap:
-    """A mapping's value stands where its key does."""
-    if not parent.is_mapping:
-        parent.places.parts[parent.children] = places
-    elif parent.children % 2:
-        places = parent.of_value
-    elif isinstance(event, yaml.ScalarEvent):
-        parent.places.parts[event.value] = parent.of_value = places
-        if event.value in parent.keys and event.value != "<<":
-            raise _refusal(f"the key {event.value[:100]!r} is repeated; merge the two", event)
-        parent.keys.add(event.value)
-    parent.children += 1
-    return places
+class _Scanner:
+    """The scanner records line numbers and enforces the size limits.
 
+    It reads only the parser's events, so it rejects input before loading it could exhaust the stack or the memory.
+    """
 
-def _refusal(problem: str, event: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+    def __init__(self, line_offset: int) -> None:
+        self.line_offset = line_offset
+        self.source_maps: list[SourceMap] = []
+        self.stack: list[_OpenCollection] = []
+        self.size_by_anchor: dict[str | None, _Size] = {}
+        self.total_values = 0
+        self.total_bytes = 0
+
+    def scan(self, text: str) -> list[SourceMap]:
+        """Return a SourceMap for each document."""
+        for event in yaml.parse(text, _Loader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                self._start_collection(event)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                self._end_collection(event)
+            elif isinstance(event, yaml.ScalarEvent):
+                self._add_scalar(event)
+            elif isinstance(event, yaml.AliasEvent):
+                self._add_alias(event)
+        return self.source_maps
+
+    def _start_collection(self, event: yaml.CollectionStartEvent) -> None:
+        source_map = self._record_line(event)
+        is_mapping = isinstance(event, yaml.MappingStartEvent)
+        self.stack.append(_OpenCollection(event.anchor, is_mapping, source_map, self.total_values, self.total_bytes))
+        self._count(_Size(values=1), event)
+
+    def _end_collection(self, event: yaml.CollectionEndEvent) -> None:
+        collection = self.stack.pop()
+        self.size_by_anchor[collection.anchor] = _Size(
+            values=self.total_values - collection.values_before,
+            text_bytes=self.total_bytes - collection.bytes_before,
+            depth=collection.depth,
+        )
+        # The collection's values and bytes are in the totals already.
+        self._count(_Size(values=0, depth=collection.depth), event)
+
+    def _add_scalar(self, event: yaml.ScalarEvent) -> None:
+        self._record_line(event)
+        size = _Size(values=1, text_bytes=len(event.value.encode(errors="replace")))
+        self.size_by_anchor[event.anchor] = size
+        self._count(size, event)
+
+    def _add_alias(self, event: yaml.AliasEvent) -> None:
+        self._record_line(event)
+        if any(event.anchor == collection.anchor for collection in self.stack):
+            raise _ScanError(ProblemReason.RECURSIVE_ALIAS, "an alias contains itself", event)
+        self._count(self.size_by_anchor.get(event.anchor, _Size(values=1)), event)
+
+    def _record_line(self, event: yaml.NodeEvent) -> SourceMap:
+        source_map = SourceMap(self.line_offset + getattr(event.start_mark, "line", 0) + 1)
+        if self.stack:
+            return self.stack[-1].add_child(event, source_map)
+        self.source_maps.append(source_map)
+        return source_map
+
+    def _count(self, size: _Size, event: yaml.Event) -> None:
+        """Add `size` to the totals, and raise an error if that exceeds a limit."""
+        self.total_values += size.values
+        self.total_bytes += size.text_bytes
+        if self.stack:
+            self.stack[-1].depth = max(self.stack[-1].depth, size.depth + 1)
+        if len(self.stack) + size.depth > MAX_DEPTH:
+            raise _ScanError(ProblemReason.TOO_DEEP, TOO_DEEP, event)
+        if self.total_values > MAX_VALUES:
+            raise _ScanError(ProblemReason.TOO_MANY_VALUES, TOO_MANY_VALUES, event)
+        if self.total_bytes > MAX_BYTES:
+            raise _ScanError(ProblemReason.TOO_MANY_BYTES, TOO_MANY_BYTES, event)
