@@ -147,7 +147,7 @@ def test_lease_may_be_written_in_every_pass(lab):
     lab.api.create("Lease", key.name)
 
     def planner(snapshot, _now, _failures):
-        lease = live_snapshot.get(key)
+        lease = snapshot.get(key)
         written = len(lease.annotations)
         return Plan([patch_step(lease, lease.with_metadata(annotations={f"n{written}": ""}), "slots")] * (written < 15))
 

@@ -6,6 +6,7 @@ import pytest
 
 from ..lab.api import Refused, eventually
 from ..lab.machines import add_node, change_machine
+from .operators import state_of
 from .support import FEW_OPERANDS, SLIM, Module, cordoned, drivers, with_driver
 
 POLICY = ("ClusterPolicy", "cluster-policy")
@@ -65,6 +66,8 @@ def test_run_fails_if_its_spec_is_replaced_while_it_waits(lab, api, policy):
         run = threads.submit(policy.attempt, spec=with_driver("1"), wait=True)
         eventually(lambda: drivers(api))
         api.patch(*POLICY, {"spec": {"mig": {"strategy": "mixed"}}})
+        # A pass that began before the edit must not find the driver ready.
+        eventually(lambda: run.done() or state_of(api), "the run to see the new spec")
         change_machine(api, "gpu-0", stuck="")
 
         assert (run.result().get("failed"), run.result()["ready"]) == (True, False)
