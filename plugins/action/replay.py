@@ -34,8 +34,8 @@ class ActionModule(ResourceAction):
             for number, handler in usual.items():
                 signal.signal(number, handler)
 
-    def objection(self) -> str:
-        return "It was told to stop." if self._is_signalled else super().objection()
+    def stop_reason(self) -> str:
+        return "It was told to stop." if self._is_signalled else super().stop_reason()
 
     def local_params(self, params: Json) -> Json:
         def with_file(arguments: Any) -> Any:
@@ -52,7 +52,7 @@ class ActionModule(ResourceAction):
 
     def _end_by_force(self, is_over: threading.Event) -> None:
         """A loop that hangs, as in a credential helper, must not outlive its ansible-playbook either."""
-        while not self.objection():
+        while not self.stop_reason():
             if is_over.wait(1):
                 return
         if not is_over.wait(_GRACE_SECONDS):

@@ -53,11 +53,12 @@ from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructa
 from ansible.utils.vars import transform_to_native_types
 
 from ..module_utils._ansible.argument_specs import INVENTORY, validate_arguments
-from ..module_utils._ansible.entry import Task, run_task
+from ..module_utils._ansible.entry import run_task
 from ..module_utils._common.context import TaskContext
 from ..module_utils._common.data import Json, checksum
 from ..module_utils._common.errors import FleetError
-from ..module_utils._k8s.options import connection_settings
+from ..module_utils._engine.task import Task
+from ..module_utils._k8s.options import ConnectionOptions
 
 _GROUPS = {"product": "product", "driver": "driver", "pool": "pool", "clique": "clique", "upgrade_state": "upgrade"}
 _NODES = "gpu_nodes"
@@ -140,8 +141,8 @@ def _group_names(titles: Iterable[str]) -> dict[str, str]:
 
 def _cluster_of(params: Json) -> str:
     """One file can list several clusters, by the variables and the kubeconfig's current context."""
-    settings = connection_settings(params)
-    source = settings["kubeconfig"] or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    connection = ConnectionOptions.from_params(params)
+    source = connection.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     files = [Path(one).expanduser() for one in source.split(os.pathsep)] if isinstance(source, str) else []
     contents = [one.read_text(errors="replace") for one in files if os.path.isfile(one) and os.access(one, os.R_OK)]
-    return checksum([settings["host"], settings["context"], str(source), contents, str(params["node_selector"])])
+    return checksum([connection.host, connection.context, str(source), contents, str(params["node_selector"])])

@@ -43,13 +43,14 @@ summary:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._ansible.argument_specs import OPERANDS
-from ..module_utils._ansible.entry import Task, run_as_module
+from ..module_utils._ansible.entry import run_as_module
+from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:
-    from ..module_utils._controllers.policy.tasks import run_either
+    from ..module_utils._controllers.policy.tasks import run_operands
 
-    return run_either
+    return run_operands
 
 
 def main() -> None:

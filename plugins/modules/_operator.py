@@ -43,7 +43,8 @@ summary:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._ansible.argument_specs import OPERATOR
-from ..module_utils._ansible.entry import Task, run_as_module
+from ..module_utils._ansible.entry import run_as_module
+from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:

@@ -97,6 +97,15 @@ packages:
   sample:
     - {system: rhel9, needed_by: hosts, repository: "https://...", names: [nvidia-driver-cuda], version: "580",
        optional: false}
+conditions:
+  description:
+    - Why the task failed, as data.
+    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
+      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  type: list
+  elements: dict
+  returned: failure
+  version_added: 0.2.0
 summary:
   description: Both lists, for people. The wording may change.
   type: list
@@ -107,7 +116,8 @@ summary:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._ansible.argument_specs import AIRGAP_INFO
-from ..module_utils._ansible.entry import Task, run_as_module
+from ..module_utils._ansible.entry import run_as_module
+from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:

@@ -112,6 +112,15 @@ cluster:
   type: dict
   returned: unless the input is refused
   version_added: 0.2.0
+conditions:
+  description:
+    - Why it is not ready or has failed, as data.
+    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
+      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  type: list
+  elements: dict
+  returned: always
+  version_added: 0.2.0
 summary:
   description: The changes, in a few lines for people. The wording may change.
   type: list
@@ -122,7 +131,8 @@ summary:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._ansible.argument_specs import COMPUTE_DOMAIN
-from ..module_utils._ansible.entry import Task, run_as_module
+from ..module_utils._ansible.entry import run_as_module
+from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:

@@ -124,6 +124,15 @@ cluster:
   type: dict
   returned: unless the input is refused
   version_added: 0.2.0
+conditions:
+  description:
+    - Why it is not ready or has failed, as data.
+    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
+      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  type: list
+  elements: dict
+  returned: always
+  version_added: 0.2.0
 summary:
   description: The outcome, in a few lines for people. The wording may change.
   type: list
@@ -131,16 +140,20 @@ summary:
   returned: unless the input is refused
 """
 
+from functools import partial
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._ansible.argument_specs import DRIVER_UPGRADE
-from ..module_utils._ansible.entry import Task, run_as_module
+from ..module_utils._ansible.entry import run_as_module
+from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:
-    from ..module_utils._rollout.tasks.driver_upgrade import run
+    from ..module_utils._controllers.policy.tasks import store_spec
+    from ..module_utils._rollout.tasks.driver_upgrade import run_driver_upgrade
 
-    return run
+    return partial(run_driver_upgrade, store_spec=store_spec)
 
 
 def main() -> None:

@@ -66,7 +66,7 @@ versions:
 causes:
   description:
     - The unhealthy nodes, grouped by their cause, with the most urgent first.
-    - Each has C(nodes), and the C(state), C(link), C(cause), C(next_step) and C(pod) of the first of them.
+    - Each has C(nodes), and the C(state), C(link), C(reason), C(cause), C(next_step) and C(pod) of the first of them.
   type: list
   elements: dict
   returned: success
@@ -79,6 +79,15 @@ cluster:
   description: The C(context) and the C(server) that the task used. The context is empty without a kubeconfig.
   type: dict
   returned: unless the input is refused
+  version_added: 0.2.0
+conditions:
+  description:
+    - One condition for each of RV(causes), with the link as its subject. If the task fails, why it did.
+    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
+      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  type: list
+  elements: dict
+  returned: always
   version_added: 0.2.0
 summary:
   description: A table for people. The wording may change.
@@ -102,6 +111,7 @@ nodes:
       type: str
       choices: ["", node, discovery, labels, taints, image, driver, sentinel, toolkit, validator, allocatable,
                 upgrade, host, operands]
+    reason: {description: The reason of its condition., type: str, version_added: 0.2.0}
     cause: {description: What is wrong. The wording may change., type: str}
     next_step: {description: What to do about it., type: str}
     pod: {description: The namespace and name of the pod that it is about., type: str}
@@ -127,7 +137,8 @@ nodes:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._ansible.argument_specs import FLEET_INFO
-from ..module_utils._ansible.entry import Task, run_as_module
+from ..module_utils._ansible.entry import run_as_module
+from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:

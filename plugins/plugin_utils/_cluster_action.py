@@ -15,12 +15,13 @@ from ansible.utils.display import Display
 from ansible.utils.vars import transform_to_native_types
 
 from ..module_utils._ansible.argument_specs import validate_arguments
-from ..module_utils._ansible.entry import Task, run_task
+from ..module_utils._ansible.entry import run_task
 from ..module_utils._common.context import ClusterInfo, TaskContext
 from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._common.secrets import redact
+from ..module_utils._engine.task import Task
 from ._vault_action import VaultAwareAction
 
 # Looking for them reads every installed package's metadata, and one that logs would see the whole spec.
@@ -62,7 +63,7 @@ class ClusterAction(VaultAwareAction):
     def remote_arguments(self, arguments: Json) -> Json:
         return arguments
 
-    def objection(self) -> str:
+    def stop_reason(self) -> str:
         """A worker outlives a SIGKILL or a SIGHUP of its ansible-playbook."""
         parent = multiprocessing.parent_process()
         is_orphan = parent is not None and parent.pid != os.getppid()
@@ -96,7 +97,7 @@ class ClusterAction(VaultAwareAction):
         arguments: Any = transform_to_native_types(self._task.args, redact=False)
         params = self.local_params(validate_arguments(self.options, arguments, self._task.action))
         modes = bool(self._task.check_mode), bool(self._task.diff)
-        run = TaskContext(*modes, self._show, objection=self.objection, vaulted=vaulted)
+        run = TaskContext(*modes, self._show, stop_reason=self.stop_reason, vaulted=vaulted)
         environment: Json = {}
         self._compute_environment_string(environment)
         with _environment(_NO_PYDANTIC_PLUGINS | environment):

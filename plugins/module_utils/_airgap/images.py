@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from .._common.data import Json
 from .._common.errors import FleetError
 from .._fleet.fleet import Fleet
 from .._fleet.pools import Pool
@@ -21,11 +20,18 @@ from .systems import EXAMPLE, System
 _NO_MIRROR = {"image_mirror": ""}
 
 
+@dataclass(frozen=True)
+class Image:
+    source: str
+    mirror: str
+    operands: list[str]
+
+
 def driver_pools(fleet: Fleet) -> list[Pool]:
     return [pool for pool in fleet.by_name.values() if fleet.is_chosen(pool)]
 
 
-def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Json]:
+def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Image]:
     """Return each image with its name on the mirror and the operands that use it."""
     operands_by_image = defaultdict(set)
     for name, operand in _operands(fleet, systems):
@@ -35,10 +41,7 @@ def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Json]:
             for container in workload.pod_spec.all_containers:
                 operands_by_image[container.image].add(name)
     mirror = fleet.policy.spec.image_mirror
-    return [
-        {"source": image, "mirror": on_mirror(image, mirror), "operands": sorted(names)}
-        for image, names in sorted(operands_by_image.items())
-    ]
+    return [Image(image, on_mirror(image, mirror), sorted(names)) for image, names in sorted(operands_by_image.items())]
 
 
 def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Operand]]:

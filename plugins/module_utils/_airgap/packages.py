@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._common.data import Json
 from .._host.base import HostError
 from .._host.packages.dnf import LOCK_TOOL
 from .._host.roles import catalogue
@@ -33,7 +33,18 @@ class HostDriver(NamedTuple):
     architecture: str
 
 
-def of_driver_container(system: System) -> list[Json] | None:
+@dataclass(frozen=True)
+class PackageEntry:
+    system: str
+    needed_by: str
+    repository: str
+    # Any one of these names will do.
+    names: list[str]
+    version: str
+    optional: bool
+
+
+def of_driver_container(system: System) -> list[PackageEntry] | None:
     """Return the packages that the nvidia-driver script in NVIDIA's image installs, or None for an unknown system."""
     kernel = system.kernel or ANY_KERNEL
     if system.os_id == "ubuntu":
@@ -46,7 +57,7 @@ def of_driver_container(system: System) -> list[Json] | None:
     return _entries(system, "driver pods", _OS_REPOSITORIES, _unversioned(*names))
 
 
-def of_hosts(system: System, host_driver: HostDriver) -> list[Json] | None:
+def of_hosts(system: System, host_driver: HostDriver) -> list[PackageEntry] | None:
     """Return the packages that the host roles install, or None if the roles do not support the system."""
     platform = _platform(system, host_driver.architecture)
     if platform is None:
@@ -69,7 +80,7 @@ def of_hosts(system: System, host_driver: HostDriver) -> list[Json] | None:
     return packages + _supporting_packages(system, platform)
 
 
-def _supporting_packages(system: System, platform: Platform) -> list[Json]:
+def _supporting_packages(system: System, platform: Platform) -> list[PackageEntry]:
     """Return the kernel headers, the version lock plugin, DKMS and the container toolkit."""
     is_apt = platform.family in ("ubuntu", "debian")
     # Only on Amazon Linux is the second name also that of an ordinary kernel's headers.
@@ -98,15 +109,17 @@ def _unversioned(*names: str) -> list[Need]:
     return [Need((name,), has_driver_version=False) for name in names]
 
 
-def _entries(system: System, needed_by: str, repository: str, needs: Iterable[Need], version: str = "") -> list[Json]:
+def _entries(
+    system: System, needed_by: str, repository: str, needs: Iterable[Need], version: str = ""
+) -> list[PackageEntry]:
     return [
-        {
-            "system": str(system),
-            "needed_by": needed_by,
-            "repository": repository,
-            "names": list(need.names),
-            "version": version if need.has_driver_version else "",
-            "optional": need.is_optional,
-        }
+        PackageEntry(
+            system=str(system),
+            needed_by=needed_by,
+            repository=repository,
+            names=list(need.names),
+            version=version if need.has_driver_version else "",
+            optional=need.is_optional,
+        )
         for need in needs
     ]

@@ -155,5 +155,6 @@ def validate_arguments(options: Mapping[str, Any], arguments: Mapping[str, Any],
     validation = ArgumentSpecValidator(**options).validate(arguments)
     if validation.error_messages:
         unknown = f"Unsupported parameters for ({module}) module: "
-        raise FleetError(unknown * isinstance(validation.errors[0], UnsupportedError) + validation.errors.msg)
+        is_unknown = isinstance(validation.errors[0], UnsupportedError)
+        raise FleetError(unknown + validation.errors.msg if is_unknown else validation.errors.msg)
     return dict(validation.validated_parameters)

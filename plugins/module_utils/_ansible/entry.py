@@ -1,4 +1,4 @@
-"""Runs a cluster module's task, in the controller's process or as a module on another host."""
+"""This module runs a cluster module's task, in the controller's process or as a module on another host."""
 
 from __future__ import annotations
 
@@ -11,78 +11,81 @@ from ansible.module_utils.basic import AnsibleModule
 
 from .._common.context import ClusterInfo, TaskContext
 from .._common.data import Json, dig, major_minor
-from .._common.errors import FleetError, missing_package
+from .._common.errors import KUBERNETES_REQUIREMENT, FleetError, missing_package
 from .._common.secrets import HIDDEN, redact
-from .._k8s.options import credentials_in
+from .._engine.task import Task, TaskResult
+from .._k8s.options import ConnectionOptions
 
-Task = Callable[[Mapping[str, Any], TaskContext], Json]
-
-# Older ones import, and then misread the spec or drop the credentials.
-_OLDEST = {"kubernetes": (37, 0), "pydantic": (2, 14), "urllib3": (2, 3)}
+# Older versions import without an error, and then misread the spec or drop the credentials.
+_MINIMUM_VERSIONS = {"pydantic": "2.14", "urllib3": "2.3"}
 
 
-def run_task(load: Callable[[], Task], params: Mapping[str, Any], run: TaskContext) -> Json:
-    """The task's result. `load` imports the task, which is where a missing package shows."""
-    secrets, clusters = {*run.secrets, *credentials_in(params)}, list[ClusterInfo]()
+def run_task(load_task: Callable[[], Task], params: Mapping[str, Any], context: TaskContext) -> Json:
+    """Return the task's result without any secret. `load_task` imports it, which is where a missing package shows."""
+    secrets = context.secrets | ConnectionOptions.from_params(params).credentials
+    clusters: list[ClusterInfo] = []
 
-    def show(line: str) -> None:
-        run.progress(redact(line, secrets))
+    def log_progress(line: str) -> None:
+        context.progress(redact(line, secrets))
 
-    def announce(cluster: ClusterInfo) -> None:
+    def on_connect(cluster: ClusterInfo) -> None:
         if cluster not in clusters:
             clusters.append(cluster)
-            show(str(cluster))
+            log_progress(str(cluster))
 
     try:
-        task = _checked(load)
-        # This needs pydantic too.
+        task = load_task()
+        _check_package_versions()
+        # This import needs pydantic, so it has to be inside the `try`.
         from .._engine.vault import without_public_values
 
-        secrets |= without_public_values(run.vaulted)
-        result = task(params, replace(run, progress=show, secrets=secrets, on_connect=announce))
+        secrets |= without_public_values(context.vaulted)
+        result = task(params, replace(context, progress=log_progress, secrets=secrets, on_connect=on_connect))
     except FleetError as error:
-        result = {"failed": True, "changed": False, "msg": str(error)}
+        result = TaskResult.from_error(error)
     except ImportError as error:
-        result = {"failed": True, "changed": False, "msg": str(_package_error(str(error.name), "missing or too old"))}
-    return dict(redact(_naming(clusters[0], result) if clusters else result, secrets))
+        result = TaskResult.from_error(_package_error(str(error.name), "missing or too old"))
+    return dict(redact(_with_cluster(result, clusters[0]) if clusters else result.as_dict(), secrets))
 
 
-def _naming(cluster: ClusterInfo, result: Json) -> Json:
-    named = {**result, "cluster": {"context": cluster.context, "server": cluster.server}}
-    if cluster.is_verified:
-        return named
-    warning = (
-        f"The identity of {cluster.server} is not verified by TLS, so whoever is in between can read the credentials. "
-        "Give the cluster's CA as ca_cert, in the kubeconfig or in AWX's credential."
-    )
-    return {**named, "warnings": [warning, *result.get("warnings", [])]}
-
-
-def _checked(load: Callable[[], Task]) -> Task:
-    task = load()
-    for name, oldest in _OLDEST.items():
-        if name in sys.modules and major_minor(version := sys.modules[name].__version__) < oldest:
-            raise _package_error(name, f"too old ({version})")
-    return task
-
-
-def _package_error(name: str, state: str) -> FleetError:
-    wanted = " ".join(f"'{package}>={major}.{minor}'" for package, (major, minor) in _OLDEST.items())
-    return missing_package(name, state, f"{wanted} prometheus-client" if name.startswith("prometheus") else wanted)
-
-
-def run_as_module(module: AnsibleModule, load: Callable[[], Task]) -> None:
+def run_as_module(module: AnsibleModule, load_task: Callable[[], Task]) -> None:
     params = dict(module.params)
     # Ansible would hide every word of an inline kubeconfig, "default" included, wherever it occurs in the result.
-    module.no_log_values.intersection_update(credentials_in(params))
+    module.no_log_values.intersection_update(ConnectionOptions.from_params(params).credentials)
     if params.get("kubeconfig"):
         module.params["kubeconfig"] = HIDDEN
     for name in ("spec", "vaulted"):
         module.params.pop(name, None)
     vaulted = frozenset(dig(params, "vaulted", "values") or ())
-    result = run_task(load, params, TaskContext(module.check_mode, module._diff, vaulted=vaulted))
+    result = run_task(load_task, params, TaskContext(module.check_mode, module._diff, vaulted=vaulted))
     for warning in result.pop("warnings", []):
         module.warn(warning)
     if result.pop("failed", False):
         module.fail_json(**result)
     module.exit_json(**result)
+
+
+def _with_cluster(result: TaskResult, cluster: ClusterInfo) -> Json:
+    if not cluster.is_verified:
+        result.warnings.insert(
+            0,
+            f"The identity of {cluster.server} is not verified by TLS, so whoever is in between can read the "
+            "credentials. Give the cluster's CA as ca_cert, in the kubeconfig or in AWX's credential.",
+        )
+    return {**result.as_dict(), "cluster": {"context": cluster.context, "server": cluster.server}}
+
+
+def _check_package_versions() -> None:
+    for name, minimum in _MINIMUM_VERSIONS.items():
+        if name in sys.modules and major_minor(sys.modules[name].__version__) < major_minor(minimum):
+            raise _package_error(name, f"too old ({sys.modules[name].__version__})")
+
+
+def _package_error(name: str, state: str) -> FleetError:
+    requirements = [
+        KUBERNETES_REQUIREMENT,
+        *(f"'{package}>={version}'" for package, version in _MINIMUM_VERSIONS.items()),
+    ]
+    if name.startswith("prometheus"):
+        requirements.append("prometheus-client")
+    return missing_package(name, state, " ".join(requirements))

@@ -1,4 +1,4 @@
-"""How Ansible wants a task run, apart from the task's own options."""
+"""This module holds what a task knows about its run, apart from its own options."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ ProgressCallback = Callable[[str], None]
 
 
 class ClusterInfo(NamedTuple):
-    # Empty where no kubeconfig is used.
+    # The context is empty where no kubeconfig is used.
     context: str
     server: str
     is_verified: bool
@@ -25,10 +25,10 @@ class TaskContext:
     check_mode: bool = False
     diff: bool = False
     progress: ProgressCallback = lambda _line: None
-    # Values that must reach no output. A task adds those that it learns of.
+    # These values must reach no output. A task adds those that it learns of.
     secrets: set[str] = field(default_factory=set)
-    # Why no further request may be sent, or else empty. It is asked before each one, retries included.
-    objection: Callable[[], str] = lambda: ""
+    # This is called before each request and each retry. If it returns a reason, the request is not sent.
+    stop_reason: Callable[[], str] = lambda: ""
     on_connect: Callable[[ClusterInfo], None] = lambda _cluster: None
-    # The values among the task's arguments that came from a vault.
+    # These are the values among the task's arguments that came from a vault.
     vaulted: Set[str] = frozenset()

@@ -10,6 +10,9 @@ from .text import truncate_lines
 UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 403, 404, 409, 410, 422
 
 
+KUBERNETES_REQUIREMENT = "'kubernetes>=37.0'"
+
+
 class FleetError(Exception):
     """Its text is the task's `msg`: the subject, the finding and the way forward."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -16,14 +17,19 @@ from .compare import without_server_fields
 from .plan import Step
 
 
-def diff_of(step: Step, secrets: Set[str]) -> Json:
+@dataclass(frozen=True)
+class Diff:
+    """Ansible's --diff output takes these four fields."""
+
+    before: str
+    after: str
+    before_header: str
+    after_header: str
+
+
+def diff_of(step: Step, secrets: Set[str]) -> Diff:
     before, after = redact_pair(_shown(step.before), _shown(step.after), secrets)
-    return {
-        "before": _text(before),
-        "after": _text(after),
-        "before_header": str(step.key),
-        "after_header": str(step.key),
-    }
+    return Diff(_text(before), _text(after), str(step.key), str(step.key))
 
 
 def _shown(obj: Manifest | None) -> Json | None:

@@ -1,4 +1,4 @@
-"""Steps and plans. Applying, check mode, the diff and the impact all read the same steps."""
+"""This module defines the change set. Applying, check mode, the diff and the impact all read the same steps."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from .._common.data import Json, merge_patch, merged
+from .._common.text import MAX_LISTED
 from .._k8s.kinds import Key
 from .._k8s.objects import Manifest
 from .._k8s.views import Pod
+from .conditions import Condition, Progress
 
 Verb = Literal["create", "apply", "patch", "delete", "evict", "status"]
-_BLOCKERS_SHOWN = 20
+# This maps each object whose write has failed in this run to the cause.
+Failures = Mapping[Key, Condition]
 
 
 class Metric(StrEnum):
-    """What a plan has counted on its way. Most are the GPU Operator's metrics."""
+    """Planners count these on their way. Most have the names of the GPU Operator's metrics."""
 
     POLICIES = "policies"
     GPU_NODES = "gpu_nodes_total"
@@ -33,7 +36,7 @@ class Metric(StrEnum):
 
 @dataclass(frozen=True)
 class Step:
-    """One write. `before` is None for a new object and `after` for a deleted one."""
+    """A step is one write. `before` is None for a new object, and `after` is None for a deleted one."""
 
     verb: Verb
     key: Key
@@ -41,53 +44,58 @@ class Step:
     why: str
     before: Manifest | None
     after: Manifest | None
-    # It runs after the steps on these objects, and only if they succeed.
-    needs: tuple[Key, ...] = ()
-    # It runs only if this object is still as the plan saw it.
-    trusts: Key | None = None
+    # The step runs after the steps on these objects, and only if they succeed.
+    depends_on: tuple[Key, ...] = ()
+    # The step runs only if this other object is still as the planner saw it.
+    precondition: Key | None = None
+    # The workload's controller will restart this many pods because of the step.
     restarts: int = 0
-    # For the deletion of an outdated pod: the name of its DaemonSet.
-    rolls: str = ""
-    # For a step that replaces a node's driver: the DaemonSets whose pods restart there.
-    restarted: tuple[str, ...] = ()
-    # Its `why` is shown as progress once it is taken.
-    is_news: bool = False
-    # Added to that line, and to no result.
-    remark: str = ""
-    # It only keeps a record of ours.
+    # A step that deletes an outdated pod names the pod's DaemonSet.
+    outdated_pod_of: str = ""
+    # A step that replaces a node's driver names the DaemonSets whose pods restart there.
+    restarted_daemon_sets: tuple[str, ...] = ()
+    # `why` is then shown as progress, followed by the suffix, once the step is applied.
+    log_progress: bool = False
+    progress_suffix: str = ""
+    # Such a step only keeps a record of ours, so results and diffs leave it out.
     is_bookkeeping: bool = False
 
     @property
     def is_change(self) -> bool:
-        """Whether results and diffs show it."""
         return self.verb != "status" and not self.is_bookkeeping
 
     @property
     def action(self) -> str:
-        return "delete" if self.after is None else "create" if self.before is None else "update"
+        if self.after is None:
+            return "delete"
+        return "create" if self.before is None else "update"
 
 
 def preconditions(live: Manifest) -> Json:
-    """Controllers rewrite an object's status all the time, so only its identity is held to what was read."""
+    """Controllers rewrite a status all the time, so an object that has one is only checked by its UID."""
     names = ("uid",) if "status" in live else ("uid", "resourceVersion")
     return {name: live["metadata"][name] for name in names}
 
 
 def create_step(obj: Manifest, why: str) -> Step:
-    """Unlike an apply, this fails if the object has appeared since it was read."""
+    """Unlike an apply, a create fails if the object has appeared since it was read."""
     return Step("create", obj.key, obj, why, None, obj)
 
 
-def patch_step(live: Manifest, after: Manifest, why: str, *, busy: bool = False, is_news: bool = False) -> Step:
-    """A patch that holds only for the version that was read or, for a `busy` object, for any version of it."""
-    names = ("uid",) if busy else ("uid", "resourceVersion")
+def patch_step(
+    live: Manifest, after: Manifest, why: str, *, any_version: bool = False, log_progress: bool = False
+) -> Step:
+    """The patch fails if the object has changed since it was read, unless `any_version` is set."""
     patch = merge_patch(live, after)
+    metadata = patch["metadata"] = dict(patch.get("metadata", {}))
     # A map that became empty is absent from `after`. Removing it whole would take along what others add meanwhile.
     for part in ("labels", "annotations"):
-        if patch.get("metadata", {}).get(part, {}) is None:
-            patch["metadata"][part] = dict.fromkeys(live["metadata"][part])
-    patch["metadata"] = {**patch.get("metadata", {}), **{name: live["metadata"][name] for name in names}}
-    return Step("patch", live.key, patch, why, live, after, is_news=is_news)
+        if metadata.get(part, {}) is None:
+            metadata[part] = dict.fromkeys(live["metadata"][part])
+    metadata["uid"] = live.uid
+    if not any_version:
+        metadata["resourceVersion"] = live["metadata"]["resourceVersion"]
+    return Step("patch", live.key, patch, why, live, after, log_progress=log_progress)
 
 
 def delete_step(live: Manifest, why: str) -> Step:
@@ -96,15 +104,14 @@ def delete_step(live: Manifest, why: str) -> Step:
 
 
 def evict_step(pod: Pod, why: str) -> Step:
-    """A deletion that the pod's disruption budget may refuse for now."""
-    key = pod.key
+    """An eviction is a deletion that a PodDisruptionBudget may refuse for now."""
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"name": key.name, "namespace": key.namespace},
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    return Step("evict", key, eviction, why, pod, None, is_news=True)
+    return Step("evict", pod.key, eviction, why, pod, None, log_progress=True)
 
 
 def status_step(live: Manifest, status: Json) -> Step:
@@ -114,78 +121,114 @@ def status_step(live: Manifest, status: Json) -> Step:
 
 @dataclass
 class Plan:
+    """A planner returns a plan. Adding one plan to another joins each of their lists."""
+
     steps: list[Step] = field(default_factory=list)
-    # Steps that a later pass will take. Check mode shows them.
-    later: list[Step] = field(default_factory=list)
-    # Objects that cannot be as they should. Steps that need them are dropped.
+    # A later reconcile will apply these. Check mode shows them.
+    deferred: list[Step] = field(default_factory=list)
+    # These objects cannot reach their desired state, so the steps that depend on them are dropped.
     held: list[Key] = field(default_factory=list)
-    # Why it is not ready: until pods start or someone acts, or only until Kubernetes catches up with a write.
-    waits: list[str] = field(default_factory=list)
-    settling: list[str] = field(default_factory=list)
-    # Waits for what may never happen, such as the return of a node. They are given up sooner.
-    hopes: list[str] = field(default_factory=list)
-    # Why it is not ready, where only a person can help. A wait ends when nothing else is left.
-    stalls: list[str] = field(default_factory=list)
-    # These fail the run once all else is done.
-    errors: list[str] = field(default_factory=list)
-    # Errors for which a new spec is refused before it is stored.
-    vetoes: list[str] = field(default_factory=list)
-    # About how things stand, which a later pass may outdate; and about the input, which none does.
+    # These say why the cluster is not ready.
+    conditions: list[Condition] = field(default_factory=list)
+    # Only the last plan's warnings are reported, but the sticky warnings of every plan are.
     warnings: list[str] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-    # Nodes whose driver differs from the wanted one, and the pods that replacing it would end.
+    sticky_warnings: list[str] = field(default_factory=list)
+    # These are the nodes that need a driver upgrade, and the pods that it would evict or wait for.
     upgrades: list[str] = field(default_factory=list)
     evictions: list[str] = field(default_factory=list)
-    # For each pod that those upgrades restart, the name of its DaemonSet.
+    awaited_pods: list[str] = field(default_factory=list)
+    # This has the name of a DaemonSet once for each of its pods that those upgrades restart.
     upgrade_restarts: list[str] = field(default_factory=list)
-    # The pods that waitForCompletion lets finish first.
-    awaited: list[str] = field(default_factory=list)
-    # What can be seen to stand in the way of the upgrades.
-    blockers: list[str] = field(default_factory=list)
-    # The nodes that no run would start as things stand, each with the reason.
-    refusals: list[tuple[str, str]] = field(default_factory=list)
-    # When the plan would change even if the cluster does not.
-    deadlines: list[datetime] = field(default_factory=list)
-    figures: list[tuple[Metric, int]] = field(default_factory=list)
-    # What a removal has not removed so far, and why.
-    left: list[tuple[Key, str]] = field(default_factory=list)
+    # These would hold up those upgrades. They do not decide how long a run waits.
+    blockers: list[Condition] = field(default_factory=list)
+    # Each of these is about a node on which no run would start an upgrade as things stand.
+    refusals: list[Condition] = field(default_factory=list)
+    # The plan changes at these times even if the cluster does not.
+    requeue_at: list[datetime] = field(default_factory=list)
+    metrics: list[tuple[Metric, int]] = field(default_factory=list)
+    # An uninstall lists here what it has not removed so far, and why.
+    remaining: list[tuple[Key, str]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, *conditions: Condition) -> Plan:
+        return cls(conditions=list(conditions))
 
     def __iadd__(self, other: Plan) -> Self:
         for part in fields(self):
             getattr(self, part.name).extend(getattr(other, part.name))
         return self
 
-    def postpone(self) -> Plan:
-        """Leave every step to a later pass."""
-        self.steps, self.later = [], self.steps + self.later
+    @property
+    def all_steps(self) -> list[Step]:
+        return self.steps + self.deferred
+
+    def defer(self) -> Plan:
+        """Leave every step to a later reconcile."""
+        self.steps, self.deferred = [], self.all_steps
         return self
 
-    def drop_blocked(self, failures: Mapping[Key, str]) -> None:
-        """Drop the steps on objects that failed or are held, and those that depend on them."""
-        self.errors = list(dict.fromkeys([*self.errors, *failures.values()]))
+    def drop_blocked(self, failures: Failures) -> None:
+        """Drop the steps on objects that failed or are held, and the steps that depend on them."""
+        self.conditions = list(dict.fromkeys([*self.conditions, *failures.values()]))
         blocked = {*failures, *self.held}
-        while more := {s.key for s in self.steps + self.later if not blocked.isdisjoint(s.needs)} - blocked:
+        while more := {step.key for step in self.all_steps if not blocked.isdisjoint(step.depends_on)} - blocked:
             blocked |= more
-        # A workload that is held still gets its anchor.
+        # A workload that is held still gets its second owner, which is bookkeeping.
         self.steps = [step for step in self.steps if step.key not in (failures if step.is_bookkeeping else blocked)]
-        self.later = [step for step in self.later if step.key not in blocked]
+        self.deferred = [step for step in self.deferred if step.key not in blocked]
+
+    def conditions_with(self, *progress: Progress) -> list[Condition]:
+        return [condition for condition in self.conditions if condition.progress in progress]
+
+    def change_progress(self, old: Progress, new: Progress) -> None:
+        self.conditions = [
+            condition.with_progress(new) if condition.progress == old else condition for condition in self.conditions
+        ]
 
     @property
-    def failures(self) -> list[str]:
-        return list(dict.fromkeys(self.vetoes + self.errors))
+    def is_settling(self) -> bool:
+        return bool(self.conditions_with(Progress.SETTLING))
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Return whether the plan has something to write, or Kubernetes has yet to act on what was written."""
+        return bool(self.all_steps) or self.is_settling
+
+    @property
+    def failures(self) -> list[Condition]:
+        return [condition for condition in self.unready_conditions if condition.is_failure]
+
+    @property
+    def unready_conditions(self) -> list[Condition]:
+        """Return the conditions and the blockers, most urgent first and without repeats."""
+        unique: dict[str, Condition] = {}
+        for condition in sorted(self.conditions, key=lambda condition: condition.progress.value) + self.blockers:
+            unique.setdefault(str(condition), condition)
+        return list(unique.values())
+
+    @property
+    def is_ready(self) -> bool:
+        return not (self.conditions or self.blockers)
 
     @property
     def reasons(self) -> list[str]:
-        blockers = self.blockers[:_BLOCKERS_SHOWN]
-        if more := len(self.blockers) - len(blockers):
-            blockers.append(f"{more} more are listed in the result's blockers.")
-        return list(dict.fromkeys(self.failures + self.waits + self.settling + self.hopes + self.stalls + blockers))
+        """Return the unready conditions as text, with only the first blockers."""
+        lines = [str(condition) for condition in Plan.of(*self.conditions).unready_conditions]
+        lines += map(str, self.blockers[:MAX_LISTED])
+        if len(self.blockers) > MAX_LISTED:
+            lines.append(f"{len(self.blockers) - MAX_LISTED} more are listed in the result's blockers.")
+        return list(dict.fromkeys(lines))
 
 
 def in_stages(stages: Iterable[Plan]) -> Plan:
-    """Only the first unfinished stage has steps, and is waited for."""
+    """Join plans that must happen in order. Only the first unfinished one keeps its steps and is waited for."""
     plan, is_due = Plan(), True
     for stage in stages:
-        plan += stage if is_due else replace(stage, waits=[], settling=[]).postpone()
-        is_due = is_due and not (stage.steps or stage.later or stage.settling)
+        if is_due:
+            plan += stage
+            is_due = not stage.is_unfinished
+        else:
+            waits = stage.conditions_with(Progress.WAITING, Progress.SETTLING)
+            others = [condition for condition in stage.conditions if condition not in waits]
+            plan += replace(stage, conditions=others).defer()
     return plan

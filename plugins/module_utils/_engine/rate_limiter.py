@@ -1,4 +1,4 @@
-"""Notices a fight with another writer that spans the passes of a loop, and slows our side of it."""
+"""This module slows the operator down where another controller keeps reverting one of its writes."""
 
 from __future__ import annotations
 
@@ -8,42 +8,51 @@ from typing import NamedTuple
 
 from .._common.data import checksum, merged
 from .._k8s.kinds import LEASE, Key
+from .conditions import Condition, Reason
 from .plan import Step
 
-# After that many equal writes, an object gets one in each pause, until it has needed none for the quiet time.
-FREE_WRITES, PAUSE_SECONDS, _QUIET_SECONDS = 10, 60, 300
-_PRECONDITIONS = {"preconditions": None, "metadata": {"uid": None, "resourceVersion": None}}
+# After this many equal writes, an object gets one write for each pause.
+FREE_WRITES = 10
+PAUSE_SECONDS = 60
+# The limit is lifted once the object has needed no write for this long.
+_RESET_SECONDS = 300
+_WITHOUT_PRECONDITIONS = {"preconditions": None, "metadata": {"uid": None, "resourceVersion": None}}
 
 
-class _Series(NamedTuple):
+class _WriteHistory(NamedTuple):
     content: str
     writes: int
-    last: float
+    last_write: float
 
 
 class WriteRateLimiter:
     def __init__(self) -> None:
-        self._series: dict[Key, _Series] = {}
+        self._history: dict[Key, _WriteHistory] = {}
 
-    def objections(self, steps: Iterable[Step]) -> dict[Key, str]:
+    def throttled(self, steps: Iterable[Step]) -> dict[Key, Condition]:
+        """Return a failure for each step that must not be applied yet."""
         now = time.monotonic()
-        self._series = {key: one for key, one in self._series.items() if now - one.last < _QUIET_SECONDS}
+        self._history = {key: entry for key, entry in self._history.items() if now - entry.last_write < _RESET_SECONDS}
         return {
-            step.key: f"{step.key} does not stay as it is written ({step.why}), so it is put right only every "
-            f"{PAUSE_SECONDS} s. Look for another writer."
+            step.key: Condition.failed(
+                Reason.WRITE_CONFLICT,
+                step.key,
+                f"another controller keeps reverting it ({step.why}). Retrying every {PAUSE_SECONDS} s.",
+                "Look for another writer.",
+            )
             for step in steps
-            if self._earlier(step) >= FREE_WRITES and now - self._series[step.key].last < PAUSE_SECONDS
+            if self._equal_writes(step) >= FREE_WRITES and now - self._history[step.key].last_write < PAUSE_SECONDS
         }
 
-    def note(self, steps: Iterable[Step]) -> None:
+    def record(self, steps: Iterable[Step]) -> None:
         for step in steps:
             if step.key.kind != LEASE:
-                self._series[step.key] = _Series(_content(step), self._earlier(step) + 1, time.monotonic())
+                self._history[step.key] = _WriteHistory(_content(step), self._equal_writes(step) + 1, time.monotonic())
 
-    def _earlier(self, step: Step) -> int:
-        series = self._series.get(step.key)
-        return series.writes if series and series.content == _content(step) else 0
+    def _equal_writes(self, step: Step) -> int:
+        entry = self._history.get(step.key)
+        return entry.writes if entry and entry.content == _content(step) else 0
 
 
 def _content(step: Step) -> str:
-    return checksum(merged(step.body, _PRECONDITIONS))
+    return checksum(merged(step.body, _WITHOUT_PRECONDITIONS))

@@ -1,12 +1,11 @@
-"""Observe, plan and apply, until nothing is left to do."""
+"""This module is the reconcile loop of every task: read, plan and apply, until nothing is left to do."""
 
 from __future__ import annotations
 
 import random
-import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import chain
@@ -20,169 +19,192 @@ from .._k8s.live_snapshot import LiveSnapshot, fetch
 from .._k8s.names import UPGRADE_RECORD, VAULT_MARKS
 from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, Snapshot
 from .._k8s.watch import Watcher
-from .apply import apply_steps
+from .apply import ApplyResult, apply_steps
+from .conditions import Condition, Reason, conditions_of
 from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
-from .plan import Plan, Step
+from .plan import Failures, Plan, Step
 from .rate_limiter import WriteRateLimiter
 from .vault import earlier_values, marked_values
-from .waiter import FIRST_PAUSE, RESYNC_SECONDS, Waiter
+from .waiter import FIRST_BACKOFF_SECONDS, RESYNC_SECONDS, Waiter
 
-Planner = Callable[[Snapshot, datetime, Mapping[Key, str]], Plan]
-
-# An object that needs the same write in this many passes in a row has another writer.
+Planner = Callable[[Snapshot, datetime, Failures], Plan]
+# An object that needs the same write this many times in a row has another writer.
 MAX_ATTEMPTS = 10
-# An admission webhook gives no sign when it changes its mind. kubectl waits as long.
+# No event tells when an admission webhook would allow an eviction. kubectl retries at the same interval.
 _EVICTION_RETRY = timedelta(seconds=5)
 
 
 @dataclass
 class Outcome:
-    """The steps that were taken or, in check mode, would be; and the last plan, which says how things stand."""
-
+    # These steps were applied or, in check mode, would be.
     steps: list[Step] = field(default_factory=list)
-    last: Plan = field(default_factory=Plan)
+    # The last plan says how things stand.
+    last_plan: Plan = field(default_factory=Plan)
     warnings: list[str] = field(default_factory=list)
+    # This is the message of a task that has failed.
     failure: str = ""
-    # What that plan was made from.
+    # These ended the run at once, so the last plan does not have them.
+    errors: list[Condition] = field(default_factory=list)
+    # The last plan was made from this snapshot.
     snapshot: LiveSnapshot | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorContext(ConnectedContext):
-    """A run within a loop, which does the waiting and writes the status. It gets each outcome, even of a crash."""
+    """A task runs in this context inside the operator's loop, which does the waiting and writes the status."""
 
+    # The loop gets each outcome here, even if the task crashes.
     outcomes: list[Outcome] = field(default_factory=list)
-    repeats: WriteRateLimiter = field(default_factory=WriteRateLimiter)
+    rate_limiter: WriteRateLimiter = field(default_factory=WriteRateLimiter)
 
 
 def reconcile(
     client: Client,
     planner: Planner,
-    run: TaskContext,
+    context: TaskContext,
     *,
     wait: bool,
     timeout: float,
-    watches: bool = False,
+    use_watches: bool = False,
     beside_gpu_operator: bool = False,
 ) -> Outcome:
-    """With `watches`, a wait ends at the next event or deadline. Without, the cluster is asked every few seconds.
+    """Apply the planner's plans until one has no steps and nothing to wait for.
 
-    Only with `beside_gpu_operator` is anything written while that runs.
+    Nothing is written while NVIDIA's GPU Operator runs, unless `beside_gpu_operator` is set.
     """
-    outcome, watcher = Outcome(), Watcher(client) if watches else None
-    if isinstance(run, OperatorContext):
-        run.outcomes.append(outcome)
+    outcome = Outcome()
+    watcher = Watcher(client) if use_watches else None
+    if isinstance(context, OperatorContext):
+        context.outcomes.append(outcome)
         timeout = 0
-    waiter = Waiter(watcher, run.progress, wait=wait, timeout=timeout)
+    waiter = Waiter(watcher, context.progress, wait=wait, timeout=timeout)
     try:
-        _Loop(client, planner, run, outcome, is_wary=not beside_gpu_operator).run(waiter)
-        if not outcome.failure and wait and outcome.last.reasons and not run.check_mode:
-            outcome.failure = "\n".join([waiter.verdict(outcome.last), *outcome.last.reasons])
+        _ReconcileLoop(client, planner, context, outcome, check_gpu_operator=not beside_gpu_operator).run(waiter)
+        plan = outcome.last_plan
+        if plan.failures:
+            outcome.failure = "\n".join(map(str, plan.failures))
+        elif wait and not plan.is_ready and not context.check_mode:
+            outcome.failure = "\n".join([waiter.explain_giving_up(plan), *plan.reasons])
     except FleetError as error:
-        outcome.failure = re.sub(r"\sNothing was changed\.", "", str(error)) if outcome.steps else str(error)
+        outcome.errors = conditions_of(error)
+        # The text of a refusal says that nothing was changed, which is untrue after an earlier write.
+        outcome.failure = "\n".join(map(str, outcome.errors)) if outcome.steps else str(error)
     finally:
         if watcher:
             watcher.close()
-    outcome.warnings = list(dict.fromkeys(outcome.warnings + outcome.last.warnings))
+    outcome.warnings = list(dict.fromkeys(outcome.warnings + outcome.last_plan.warnings))
     return outcome
 
 
-class _Loop:
-    def __init__(self, client: Client, planner: Planner, run: TaskContext, outcome: Outcome, *, is_wary: bool) -> None:
-        self.is_wary = is_wary
-        self.client, self.planner, self.options, self.outcome = client, planner, run, outcome
-        self.failures: dict[Key, str] = {}
-        self.attempts: Counter[tuple[Key, str]] = Counter()
-        self.version_check_due = 0.0
+class _ReconcileLoop:
+    def __init__(
+        self, client: Client, planner: Planner, context: TaskContext, outcome: Outcome, *, check_gpu_operator: bool
+    ) -> None:
+        self._client = client
+        self._planner = planner
+        self._context = context
+        self._outcome = outcome
+        self._check_gpu_operator = check_gpu_operator
+        self._failures: dict[Key, Condition] = {}
+        self._attempts: Counter[tuple[Key, str]] = Counter()
+        self._next_release_check = 0.0
 
     def run(self, waiter: Waiter) -> None:
-        outcome = self.outcome
+        outcome = self._outcome
         while True:
             waiter.before_reading()
-            snapshot = outcome.snapshot = LiveSnapshot(self.client)
+            snapshot = outcome.snapshot = LiveSnapshot(self._client)
             plan = self._plan(snapshot)
-            plan.drop_blocked(self.failures)
-            if self.is_wary and plan.steps:
+            plan.drop_blocked(self._failures)
+            # These checks wait for a first write, so that they cost a run with nothing to do no request.
+            if plan.steps and self._check_gpu_operator:
                 refuse_while_gpu_operator_runs(snapshot, datetime.now(UTC))
-                # Once for each run is enough, and costs a run that has nothing to write no request.
-                self.is_wary = False
-            if plan.steps or (plan.later and self.options.check_mode):
-                self._check_version()
-            outcome.last = plan
-            outcome.warnings += plan.notices
-            if self.options.check_mode:
-                outcome.steps = [step for step in plan.steps + plan.later if step.is_change]
-                break
-            if self._take(snapshot, plan):
+                self._check_gpu_operator = False
+            if plan.steps or (plan.deferred and self._context.check_mode):
+                self._check_release()
+            outcome.last_plan = plan
+            outcome.warnings += plan.sticky_warnings
+            if self._context.check_mode:
+                outcome.steps = [step for step in plan.all_steps if step.is_change]
+                return
+            if self._apply(snapshot, plan):
                 waiter.after_writing()
-            elif not waiter.rest(snapshot, plan):
-                break
-        outcome.failure = "\n".join(dict.fromkeys([*plan.failures, *self.failures.values()]))
+            elif not waiter.wait_for_change(snapshot, plan):
+                # A status write may have failed since the plan was made.
+                plan.drop_blocked(self._failures)
+                return
 
     def _plan(self, snapshot: LiveSnapshot) -> Plan:
-        """It also learns which values are marked as secret, before any message or diff can show them."""
+        """Run the planner, and learn which values are secret before any message or diff can show them."""
         steps = []
         try:
-            plan = self.planner(snapshot, datetime.now(UTC), self.failures)
-            steps = plan.steps + plan.later
+            plan = self._planner(snapshot, datetime.now(UTC), self._failures)
+            steps = plan.all_steps
             return plan
         finally:
-            self.options.secrets.update(_vaulted_values_in(snapshot, steps))
+            self._context.secrets.update(_vaulted_values_in(snapshot, steps))
 
-    def _check_version(self) -> None:
-        """A newer release may arrive during a long run, so this is repeated."""
-        if time.monotonic() < self.version_check_due:
+    def _check_release(self) -> None:
+        """A newer release may arrive during a long run, so this check is repeated."""
+        if time.monotonic() < self._next_release_check:
             return
         try:
             for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER):
-                refuse_newer_release(fetch(self.client, Key(CRD, "", kind.crd_name), metadata_only=True))
+                refuse_newer_release(fetch(self._client, Key(CRD, "", kind.crd_name), metadata_only=True))
         except AccessDenied as error:
-            self.outcome.warnings.append(f"It is not known whether a newer release runs this cluster: {error.cause}.")
-        self.version_check_due = time.monotonic() + RESYNC_SECONDS
+            self._outcome.warnings.append(f"It is not known whether a newer release runs this cluster: {error.cause}.")
+        self._next_release_check = time.monotonic() + RESYNC_SECONDS
 
-    def _take(self, snapshot: Snapshot, plan: Plan) -> bool:
-        """Whether the cluster has to be read again at once."""
-        loop = self.options if isinstance(self.options, OperatorContext) else None
-        steps = [step for step in plan.steps if not (loop and step.verb == "status")]
-        if loop and (objections := loop.repeats.objections(steps)):
-            self.failures |= objections
-            return True
-        applied = apply_steps(self.client, snapshot, steps)
-        done = [step for step in applied.done if step.verb != "status"]
-        self.outcome.steps += [step for step in done if step.is_change]
-        if loop:
-            loop.repeats.note(done)
-        for step in (one for one in done if one.is_news):
-            self.options.progress(
-                f"{'/'.join(filter(None, (step.key.namespace, step.key.name)))}: {step.why}{step.remark}"
-            )
-        if applied.outage:
-            raise applied.outage
-        self.failures |= applied.failed
-        tried = [*done, *(step for step in plan.steps if step.key in applied.stale)]
-        # A Lease is there to be written again and again, and by others too.
-        writes = [(step.key, step.why) for step in tried if step.key.kind != LEASE]
-        self.attempts = Counter({write: self.attempts[write] + 1 for write in writes})
-        for (key, _), count in self.attempts.items():
+    def _apply(self, snapshot: Snapshot, plan: Plan) -> bool:
+        """Apply the plan's steps. Return whether the cluster has to be read again at once."""
+        steps, rate_limiter = plan.steps, None
+        if isinstance(self._context, OperatorContext):
+            steps = [step for step in steps if step.verb != "status"]
+            rate_limiter = self._context.rate_limiter
+            if throttled := rate_limiter.throttled(steps):
+                self._failures |= throttled
+                return True
+        result = apply_steps(self._client, snapshot, steps)
+        done = [step for step in result.done if step.verb != "status"]
+        self._outcome.steps += [step for step in done if step.is_change]
+        if rate_limiter:
+            rate_limiter.record(done)
+        self._log_progress(done)
+        if result.outage:
+            raise result.outage
+        self._failures |= {key: Condition.from_error(error).about(key) for key, error in result.failed.items()}
+        self._count_attempts([*done, *(step for step in plan.steps if step.key in result.conflicts)], result)
+        if result.conflicts:
+            backoff = FIRST_BACKOFF_SECONDS * max(self._attempts.values(), default=1)
+            time.sleep(backoff * random.uniform(0.5, 1.5))
+        for key, error in result.refused_evictions.items():
+            plan.conditions.append(Condition.stalled(Reason.EVICTION_REFUSED, key, str(error)))
+            plan.requeue_at.append(datetime.now(UTC) + _EVICTION_RETRY)
+        return any(step.verb != "status" and step.key not in result.refused_evictions for step in plan.steps)
+
+    def _log_progress(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if step.log_progress:
+                name = f"{step.key.namespace}/{step.key.name}" if step.key.namespace else step.key.name
+                self._context.progress(f"{name}: {step.why}{step.progress_suffix}")
+
+    def _count_attempts(self, steps: Sequence[Step], result: ApplyResult) -> None:
+        """Give up on an object that keeps needing the same write. A Lease is exempt, since many runs write it."""
+        writes = [(step.key, step.why) for step in steps if step.key.kind != LEASE]
+        self._attempts = Counter({write: self._attempts[write] + 1 for write in writes})
+        for (key, _), count in self._attempts.items():
             if count >= MAX_ATTEMPTS:
-                cause = applied.stale.get(key, f"{key} does not stay as it is written.")
-                self.failures[key] = f"{cause} That happened {count} times; look for another writer or a webhook."
-        if applied.stale:
-            time.sleep(FIRST_PAUSE * max(self.attempts.values(), default=1) * random.uniform(0.5, 1.5))
-        if applied.deferred:
-            plan.stalls += applied.deferred.values()
-            plan.deadlines.append(datetime.now(UTC) + _EVICTION_RETRY)
-        return any(step.verb != "status" and step.key not in applied.deferred for step in plan.steps)
+                cause = result.conflicts.get(key, "another controller keeps reverting it.")
+                message = f"{cause} That happened {count} times."
+                remediation = "Look for another writer or a webhook."
+                self._failures[key] = Condition.failed(Reason.WRITE_CONFLICT, key, message, remediation)
 
 
 def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:
-    """A workload that is held and a node's record of its previous driver have values of an earlier spec."""
+    """A held workload, and a node's record of its previous driver, can still have values from an earlier spec."""
     objects = [obj for step in steps for obj in (step.before, step.after) if obj]
-    resources = [
-        *snapshot.already_listed(*POLICIES, POOLS),
-        *(obj for obj in objects if VAULT_MARKS in obj.annotations),
-    ]
+    resources = snapshot.already_listed(*POLICIES, POOLS) + [obj for obj in objects if VAULT_MARKS in obj.annotations]
     contents = ([obj.get("spec"), obj.get("data")] for obj in objects)
-    nodes = [*snapshot.already_listed(NODES, FULL_NODES), *objects]
-    records = (node.json_annotation(UPGRADE_RECORD).get("previous") for node in nodes)
-    return earlier_values(chain(contents, records), resources).union(*map(marked_values, resources))
+    nodes = snapshot.already_listed(NODES, FULL_NODES) + objects
+    previous_drivers = (node.json_annotation(UPGRADE_RECORD).get("previous") for node in nodes)
+    return earlier_values(chain(contents, previous_drivers), resources).union(*map(marked_values, resources))

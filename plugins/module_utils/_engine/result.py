@@ -1,87 +1,140 @@
-"""Turns an outcome into a task's result: changes, impact, a summary for people, and the diff."""
+"""This module turns the outcome of a reconcile into a task's result: changes, impact, a summary and the diff."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from .._common.context import TaskContext
-from .._common.data import Json, compact
 from .._common.text import pluralize, truncate_list
 from .._k8s.kinds import CRD, WORKLOADS, Key, Kind
-from .diff import diff_of
+from .conditions import Condition, Progress, Reason
+from .diff import Diff, diff_of
 from .plan import Plan, Step
 from .reconcile import Outcome
+from .task import TaskResult
 
-# Up to this many objects are named in one line of the summary. `changes` always lists each.
-_NAMED = {"create": 1, "update": 2, "delete": 3}
-_PODS_NAMED = 200
-
-
-def as_result(outcome: Outcome, run: TaskContext, summary: list[str] | None = None) -> Json:
-    """`summary` replaces the one that lists the objects."""
-    steps, plan = _one_for_each_object(outcome.steps), outcome.last
-    is_preview = run.check_mode and bool(steps)
-    reasons = plan.reasons or ([outcome.failure] if outcome.failure else [])
-    if is_preview:
-        reasons = [f"{pluralize(len(steps), 'change')} would be made first.", *reasons]
-    restarts = Counter({step.key.name: step.restarts for step in steps if step.restarts})
-    restarts += Counter(step.rolls for step in steps if step.rolls)
-    impact = {
-        "restarts": dict(restarts),
-        "upgrades": plan.upgrades,
-        "evictions": plan.evictions,
-    }
-    if summary is None:
-        summary = _summary(steps, impact, run.check_mode, _pending_upgrade_lines(plan))
-        if run.check_mode:
-            impact["restarts"] = dict(restarts + Counter(plan.upgrade_restarts))
-    elif not summary:
-        summary = _summary(steps, impact, run.check_mode, [])
-    blockers = set(plan.blockers)
-    foreseen = [f"would not be ready: {line}" for line in plan.waits + plan.hopes + plan.stalls if line not in blockers]
-    obstacles = foreseen + [f"would be held up on {line}" for line in plan.blockers] if is_preview else reasons
-    result = {
-        "changed": bool(steps),
-        "ready": not reasons,
-        "reasons": reasons,
-        "changes": [_change(step) for step in steps],
-        "impact": impact,
-        "blockers": plan.blockers,
-        "summary": summary + obstacles,
-        "warnings": outcome.warnings,
-    }
-    result |= compact(waits_for=plan.awaited, refusals=dict(plan.refusals))
-    if run.diff and steps:
-        result["diff"] = [diff_of(step, run.secrets) for step in steps]
-    if outcome.failure:
-        # Ansible shows nothing of a failed task but its message.
-        rest = [
-            f"These changes {'would be' if run.check_mode else 'were'} made all the same:",
-            *(f"- {line}" for line in summary),
-        ]
-        result |= {"failed": True, "msg": "\n".join([outcome.failure, *(rest if steps else [])])}
-    return result
+# One line of the summary names up to this many objects. The result's `changes` always lists each.
+_MAX_NAMED = {"create": 1, "update": 2, "delete": 3}
+_MAX_NAMED_PODS = 200
 
 
-def with_leftovers(result: Json, outcome: Outcome, run: TaskContext) -> Json:
-    """Adds what a removal has left, or would leave."""
-    removed = {step.key for step in outcome.steps if step.action == "delete"} if run.check_mode else set()
-    left = [(key, why) for key, why in outcome.last.left if key not in removed]
-    groups: dict[str, list[str]] = defaultdict(list)
-    for key, why in left:
-        groups[why].append(str(key))
-    lines = [
-        f"{'would leave' if run.check_mode else 'left'} {truncate_list(keys)}: {why}" for why, keys in groups.items()
-    ]
-    entries = [{"kind": key.kind.name, "namespace": key.namespace, "name": key.name, "why": why} for key, why in left]
-    told = {"msg": "\n".join([result["msg"], *(f"- {line}" for line in lines)])} if result.get("failed") else {}
-    return result | told | {"left": entries, "summary": result["summary"] + lines}
+@dataclass(frozen=True)
+class Change:
+    action: str
+    kind: str
+    namespace: str
+    name: str
+    why: str
 
 
-def _one_for_each_object(steps: list[Step]) -> list[Step]:
-    """A rollout or a rename writes an object more than once. Users see where it began and where it ended."""
+@dataclass(frozen=True)
+class Leftover:
+    kind: str
+    namespace: str
+    name: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Impact:
+    # This counts pods by the name of their workload.
+    restarts: Mapping[str, int]
+    upgrades: list[str]
+    evictions: list[str]
+
+
+@dataclass(kw_only=True)
+class ReconcileResult(TaskResult):
+    """The modules' RETURN sections describe these fields."""
+
+    ready: bool
+    reasons: list[str]
+    changes: list[Change]
+    impact: Impact
+    blockers: list[str]
+    summary: list[str]
+    waits_for: list[str] | None = None
+    refusals: dict[str, str] | None = None
+    diff: list[Diff] | None = None
+    left: list[Leftover] | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome, context: TaskContext, summary: list[str] | None = None) -> Self:
+        """A `summary` replaces the one that lists the objects and the pending upgrade."""
+        steps, plan = _net_steps(outcome.steps), outcome.last_plan
+        restarts = Counter({step.key.name: step.restarts for step in steps if step.restarts})
+        restarts += Counter(step.outdated_pod_of for step in steps if step.outdated_pod_of)
+        if summary is None:
+            summary = _summarize(steps, restarts, context.check_mode, _pending_upgrade_lines(plan))
+            if context.check_mode:
+                restarts += Counter(plan.upgrade_restarts)
+        elif not summary:
+            summary = _summarize(steps, restarts, context.check_mode, [])
+
+        conditions = outcome.errors + plan.unready_conditions
+        reasons = [*map(str, outcome.errors), *plan.reasons]
+        obstacles = reasons
+        if context.check_mode and steps:
+            message = f"{pluralize(len(steps), 'change')} would be made first."
+            conditions = [Condition.stalled(Reason.CHANGES_PENDING, "", message), *conditions]
+            reasons, obstacles = [message, *reasons], _predicted_obstacles(plan)
+
+        return cls(
+            changed=bool(steps),
+            msg=_failure_message(outcome.failure, summary if steps else [], context.check_mode),
+            warnings=outcome.warnings,
+            conditions=conditions,
+            ready=not reasons,
+            reasons=reasons,
+            changes=[Change(step.action, *_identity(step.key), step.why) for step in steps],
+            impact=Impact(restarts, plan.upgrades, plan.evictions),
+            blockers=list(map(str, plan.blockers)),
+            summary=summary + obstacles,
+            waits_for=plan.awaited_pods or None,
+            refusals={refusal.subject: refusal.explanation for refusal in plan.refusals} or None,
+            diff=[diff_of(step, context.secrets) for step in steps] if context.diff and steps else None,
+        )
+
+    def add_leftovers(self, outcome: Outcome, context: TaskContext) -> None:
+        """Add what an uninstall has left, or would leave."""
+        deleted = {step.key for step in outcome.steps if step.action == "delete"} if context.check_mode else set()
+        remaining = [(key, why) for key, why in outcome.last_plan.remaining if key not in deleted]
+        keys_by_cause = defaultdict(list)
+        for key, why in remaining:
+            keys_by_cause[why].append(str(key))
+        verb = "would leave" if context.check_mode else "left"
+        lines = [f"{verb} {truncate_list(keys)}: {why}" for why, keys in keys_by_cause.items()]
+        self.left = [Leftover(*_identity(key), why) for key, why in remaining]
+        self.summary += lines
+        if self.msg is not None:
+            self.msg = "\n".join([self.msg, *(f"- {line}" for line in lines)])
+
+
+def _identity(key: Key) -> tuple[str, str, str]:
+    return key.kind.name, key.namespace, key.name
+
+
+def _failure_message(failure: str, changes: Sequence[str], check_mode: bool) -> str | None:
+    """Ansible shows only the message of a failed task, so that also lists the changes."""
+    if not (failure and changes):
+        return failure or None
+    heading = f"These changes {'would be' if check_mode else 'were'} made all the same:"
+    return "\n".join([failure, heading, *(f"- {line}" for line in changes)])
+
+
+def _predicted_obstacles(plan: Plan) -> list[str]:
+    blockers = list(map(str, plan.blockers))
+    known = set(blockers)
+    unready = map(str, plan.conditions_with(Progress.WAITING, Progress.UNCERTAIN, Progress.STALLED))
+    lines = [f"would not be ready: {line}" for line in unready if line not in known]
+    return lines + [f"would be held up on {line}" for line in blockers]
+
+
+def _net_steps(steps: list[Step]) -> list[Step]:
+    """Return one step for each object. A rolling update writes an object more than once."""
     net: dict[Key, Step] = {}
     for step in steps:
         first = net.setdefault(step.key, step)
@@ -90,19 +143,15 @@ def _one_for_each_object(steps: list[Step]) -> list[Step]:
     return list(net.values())
 
 
-def _change(step: Step) -> Json:
-    key = step.key
-    return {"action": step.action, "kind": key.kind.name, "namespace": key.namespace, "name": key.name, "why": step.why}
-
-
 def impact_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
-    """What emptying the plan's nodes would do to their pods."""
-    evicted = [pod for pod in plan.evictions if pod not in plan.awaited]
-    lines = [f"would evict {truncate_list(evicted, _PODS_NAMED) or 'no pod'}"]
-    if plan.awaited:
-        may_evict = any(pod in plan.evictions for pod in plan.awaited)
+    """Describe what draining the plan's nodes would do to their pods."""
+    awaited = set(plan.awaited_pods)
+    evicted = [pod for pod in plan.evictions if pod not in awaited]
+    lines = [f"would evict {truncate_list(evicted, _MAX_NAMED_PODS) or 'no pod'}"]
+    if awaited:
+        may_evict = not awaited.isdisjoint(plan.evictions)
         ending = ", and evict what is left when waitForCompletion runs out" if may_evict else " (waitForCompletion)"
-        lines.append(f"would wait for {truncate_list(plan.awaited, _PODS_NAMED)}{ending}")
+        lines.append(f"would wait for {truncate_list(plan.awaited_pods, _MAX_NAMED_PODS)}{ending}")
     return lines + [f"would restart {pluralize(count, 'pod')} of {name}" for name, count in restarts.items()]
 
 
@@ -114,23 +163,25 @@ def _pending_upgrade_lines(plan: Plan) -> list[str]:
     return [first, *(f"that upgrade {line}" for line in rest)]
 
 
-def _summary(steps: list[Step], impact: Json, check_mode: bool, outlook: list[str]) -> list[str]:
-    groups: dict[tuple[str, Kind, str], list[Step]] = defaultdict(list)
+def _summarize(steps: list[Step], restarts: Mapping[str, int], check_mode: bool, upgrade_lines: list[str]) -> list[str]:
+    groups: dict[tuple[str, Kind, str], list[str]] = defaultdict(list)
     for step in steps:
-        # Why an object comes or goes is mostly plain; why one changes is what the reader wants to know.
-        groups[step.action, step.key.kind, step.why if step.action == "update" else ""].append(step)
+        # Readers want to know why an object changes. Why one comes or goes is mostly obvious.
+        why = step.why if step.action == "update" else ""
+        groups[step.action, step.key.kind, why].append(step.key.name)
     lines = []
-    for (action, kind, why), group in groups.items():
-        names = [step.key.name for step in group]
-        # Names matter most for what is deleted, and a workload takes pods with it.
-        limit = len(group) if kind == CRD or (action == "delete" and kind in WORKLOADS) else _NAMED[action]
-        is_named = len(group) <= limit
-        subject = f"{kind.name} {', '.join(names)}" if is_named else pluralize(len(group), kind.name)
-        lines.append(f"{action} {subject}" + (f": {why}" if why else ""))
+    for (action, kind, why), names in groups.items():
+        # A deleted workload takes pods with it, so each is named.
+        is_always_named = kind == CRD or (action == "delete" and kind in WORKLOADS)
+        if is_always_named or len(names) <= _MAX_NAMED[action]:
+            objects = f"{kind.name} {', '.join(names)}"
+        else:
+            objects = pluralize(len(names), kind.name)
+        lines.append(f"{action} {objects}: {why}" if why else f"{action} {objects}")
     verb = "would restart" if check_mode else "restarts"
-    lines += [f"{verb} {pluralize(count, 'pod')} of {name}" for name, count in impact["restarts"].items()]
-    if outlook:
-        lines += outlook
-    elif not impact["restarts"] and any(step.action == "update" and step.key.kind in WORKLOADS for step in steps):
+    lines += [f"{verb} {pluralize(count, 'pod')} of {name}" for name, count in restarts.items()]
+    if upgrade_lines:
+        lines += upgrade_lines
+    elif not restarts and any(step.action == "update" and step.key.kind in WORKLOADS for step in steps):
         lines.append(f"{verb} no pod")
     return lines or ["nothing to change"]

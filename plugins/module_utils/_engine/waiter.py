@@ -1,4 +1,4 @@
-"""How long a run waits for a plan with nothing to write, what wakes it, and what it says meanwhile."""
+"""This module decides how long a run waits when it has nothing to write, and what wakes it."""
 
 from __future__ import annotations
 
@@ -9,96 +9,110 @@ from .._common.context import ProgressCallback
 from .._common.errors import AccessDenied, ApiError
 from .._k8s.live_snapshot import LiveSnapshot
 from .._k8s.watch import Watcher
+from .conditions import Progress
 from .plan import Plan
 
-# Even without `wait`, a run stays this long after its last write for Kubernetes to catch up, to finish what it began.
+# Even without `wait`, a run stays this long after its last write, so that it can finish what it began.
 SETTLE_SECONDS = 60
-# Another run's edit takes several writes, and a pass that an event puts between them can see a dead end that is none.
+# Another run's edit takes several writes, and a reconcile between two of them can look stalled when it is not.
 STALL_SECONDS = 3
-# Long enough for a reboot, or for somebody else's drain.
-HOPE_SECONDS = 1800
-FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
-# A shorter wait is not shown.
-_NOTICEABLE_SECONDS = 1
-# For what changes with time alone, and is no deadline.
+# This is long enough for a reboot, or for somebody else's drain.
+UNCERTAIN_SECONDS = 1800
+# A run with watches still reads the cluster this often, for what changes with time alone.
 RESYNC_SECONDS = 60
+FIRST_BACKOFF_SECONDS = 0.05
+_MAX_BACKOFF_SECONDS = 2.0
+_LOG_AFTER_SECONDS = 1
 
 
 class Waiter:
-    """With a `watcher`, a rest ends at the next event or deadline. Without, it ends after a growing pause."""
+    """With a watcher, a wait ends at the next event or requeue time. Without one, the waiter polls with backoff."""
 
     def __init__(self, watcher: Watcher | None, progress: ProgressCallback, *, wait: bool, timeout: float) -> None:
-        self._watcher, self._progress, self._wait, self._timeout = watcher, progress, wait, timeout
-        self._last_write = self._pass_began = time.monotonic()
-        self._end = self._last_write + timeout
-        self._pause = FIRST_PAUSE
+        self._watcher = watcher
+        self._progress = progress
+        self._wait = wait
+        self._timeout = timeout
+        self._last_write = self._read_started = time.monotonic()
+        self._deadline = self._last_write + timeout
+        self._backoff = FIRST_BACKOFF_SECONDS
         self._stalled_at: float | None = None
-        self._shown: set[str] = set()
-        self._is_denied = False
+        self._logged: set[str] = set()
+        self._is_watch_denied = False
 
     def before_reading(self) -> None:
-        self._pass_began = time.monotonic()
+        self._read_started = time.monotonic()
         if self._watcher:
             self._watcher.forget()
 
     def after_writing(self) -> None:
-        self._last_write, self._pause, self._stalled_at = time.monotonic(), FIRST_PAUSE, None
+        self._last_write = time.monotonic()
+        self._backoff = FIRST_BACKOFF_SECONDS
+        self._stalled_at = None
 
-    def rest(self, snapshot: LiveSnapshot, plan: Plan) -> bool:
-        """False, at once, if there is nothing more to wait for."""
+    def wait_for_change(self, snapshot: LiveSnapshot, plan: Plan) -> bool:
+        """Wait until the cluster is worth reading again. Return False at once if there is nothing to wait for."""
         now = time.monotonic()
-        until = self._patience(plan, now) if self._wait and not plan.failures else now
-        reasons = plan.reasons if until > now else plan.settling
-        if plan.settling:
+        until = self._give_up_at(plan, now) if self._wait and not plan.failures else now
+        reasons = plan.reasons if until > now else list(map(str, plan.conditions_with(Progress.SETTLING)))
+        if plan.is_settling:
             until = max(until, self._last_write + min(SETTLE_SECONDS, self._timeout))
         if until <= now:
             return False
-        # A large cluster is not asked again for twice as long as it took to answer.
-        earliest = now + 2 * (now - self._pass_began)
-        noticeable = self._last_write + _NOTICEABLE_SECONDS
-        if self._watcher and self._follow(self._watcher, snapshot):
-            due = [now + (deadline - datetime.now(UTC)).total_seconds() for deadline in plan.deadlines]
-            latest = min(until, now + RESYNC_SECONDS, *due)
-            if now >= noticeable or not self._watcher.wait(min(noticeable, latest) - time.monotonic()):
-                self._show(reasons)
-                self._watcher.wait(latest - time.monotonic())
+        # A large cluster is left alone for twice as long as it took to answer.
+        next_read = now + 2 * (now - self._read_started)
+        log_at = self._last_write + _LOG_AFTER_SECONDS
+        if self._watcher and self._start_watching(self._watcher, snapshot):
+            requeues = [now + (moment - datetime.now(UTC)).total_seconds() for moment in plan.requeue_at]
+            wake_at = min(until, now + RESYNC_SECONDS, *requeues)
+            if now >= log_at or not self._watcher.wait(min(log_at, wake_at) - time.monotonic()):
+                self._log(reasons)
+                self._watcher.wait(wake_at - time.monotonic())
         else:
-            if now >= noticeable:
-                self._show(reasons)
-            earliest, self._pause = max(earliest, now + self._pause), min(self._pause * 1.5, _LONGEST_PAUSE)
-        time.sleep(max(earliest - time.monotonic(), 0))
+            if now >= log_at:
+                self._log(reasons)
+            next_read = max(next_read, now + self._backoff)
+            self._backoff = min(self._backoff * 1.5, _MAX_BACKOFF_SECONDS)
+        time.sleep(max(next_read - time.monotonic(), 0))
         return True
 
-    def verdict(self, plan: Plan) -> str:
-        if plan.waits or plan.settling or (plan.hopes and time.monotonic() >= self._end):
+    def explain_giving_up(self, plan: Plan) -> str:
+        is_uncertain = bool(plan.conditions_with(Progress.UNCERTAIN))
+        if _is_progressing(plan) or (is_uncertain and time.monotonic() >= self._deadline):
             return f"Not ready after {self._timeout:g} s (wait_timeout)."
-        return (
-            f"Not ready, and nothing has moved for {HOPE_SECONDS} s."
-            if plan.hopes
-            else "Not ready, and waiting will not help."
-        )
+        if is_uncertain:
+            return f"Not ready, and nothing has moved for {UNCERTAIN_SECONDS} s."
+        return "Not ready, and waiting will not help."
 
-    def _follow(self, watcher: Watcher, snapshot: LiveSnapshot) -> bool:
-        """A watch only shortens a wait, so a run does without."""
-        if self._is_denied:
+    def _start_watching(self, watcher: Watcher, snapshot: LiveSnapshot) -> bool:
+        """A watch only shortens a wait, so a run that cannot watch polls instead."""
+        if self._is_watch_denied:
             return False
         try:
             watcher.follow([snapshot])
         except ApiError as error:
-            self._is_denied = isinstance(error, AccessDenied)
+            self._is_watch_denied = isinstance(error, AccessDenied)
             return False
         return True
 
-    def _patience(self, plan: Plan, now: float) -> float:
-        """Until when the plan is worth waiting for."""
-        is_stalled = not (plan.waits or plan.settling or plan.hopes)
-        self._stalled_at = (self._stalled_at or now) if is_stalled else None
-        if self._stalled_at:
-            return min(self._stalled_at + STALL_SECONDS, self._end) if plan.stalls and self._watcher else now
-        return self._end if plan.waits or plan.settling else min(self._last_write + HOPE_SECONDS, self._end)
+    def _give_up_at(self, plan: Plan, now: float) -> float:
+        if _is_progressing(plan):
+            self._stalled_at = None
+            return self._deadline
+        if plan.conditions_with(Progress.UNCERTAIN):
+            self._stalled_at = None
+            return min(self._last_write + UNCERTAIN_SECONDS, self._deadline)
+        self._stalled_at = self._stalled_at or now
+        if self._watcher and plan.conditions_with(Progress.STALLED):
+            return min(self._stalled_at + STALL_SECONDS, self._deadline)
+        return now
 
-    def _show(self, reasons: list[str]) -> None:
+    def _log(self, reasons: list[str]) -> None:
         for line in reasons:
-            if line not in self._shown:
+            if line not in self._logged:
                 self._progress(line)
-        self._shown = set(reasons)
+        self._logged = set(reasons)
+
+
+def _is_progressing(plan: Plan) -> bool:
+    return bool(plan.conditions_with(Progress.WAITING, Progress.SETTLING))

@@ -165,7 +165,9 @@ class Fleet:
         makers = {live.uid: self.workload(live) for live in self.daemon_sets.values()}
         inheritances = {uid: AdoptedDriverConfig.of(maker.live) for uid, maker in makers.items()}
         found = defaultdict(list)
-        for pod in (one for scope in self.scopes.values() if makers for one in scope.pods_but(_other_operands(scope))):
+        for pod in (
+            one for scope in self.scopes.values() if makers for one in scope.pods_except(_other_operands(scope))
+        ):
             if (uid := pod.controller.uid) in makers:
                 # One of the GPU Operator's may not have our label yet.
                 ours = pod if pod.operand else pod.with_metadata(labels={OPERAND_LABEL: makers[uid].live.operand})

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from .._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .._common.data import changed_paths, dig
 from .._common.text import truncate_list
+from .._engine.conditions import Condition, Reason
 from .._engine.plan import Plan
 from .._k8s.names import PREFIX
 from .._k8s.snapshot import FULL_NODES
@@ -73,7 +74,8 @@ def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
                 f"NFD runs on {truncate_list(late)} but has put no label there. Read the log of its master."
             )
         else:
-            plan.waits.append(f"nfd: waiting for it to label {truncate_list(late)}.")
+            message = f"waiting for it to label {truncate_list(late)}."
+            plan.conditions.append(Condition(Reason.NOT_DISCOVERED, NFD, message, nodes=tuple(late)))
     return plan
 
 

@@ -15,10 +15,12 @@ from .._api.component import is_whole_reference
 from .._api.gpu_cluster import GpuClusterSpec
 from .._api.nvidia_driver import IMMUTABLE, NvidiaDriverSpec, PoolName, as_pool
 from .._api.pins import POLICY_IMAGES, POOL_IMAGES, with_pins
+from .._api.problems import SpecValidationError
 from .._api.warnings import policy_warnings, pool_warnings
 from .._common.data import Json, Path, dig
-from .._common.errors import FleetError, SpecError
+from .._common.errors import SpecError
 from .._common.text import truncate_lines
+from .._engine.conditions import Condition, Reason, RefusedError
 from .._k8s.kinds import CLUSTER_POLICY, DAEMON_SET, GPU_CLUSTER, NVIDIA_DRIVER
 from .._k8s.objects import Manifest, Owner
 from .._k8s.snapshot import POLICIES, POOLS, Query, Snapshot
@@ -47,16 +49,16 @@ class Pool:
     own: NvidiaDriverSpec | None
     notices: Sequence[str]
     # What is wrong with the stored spec. The pool's nodes then stay as they are.
-    problem: str
+    problem: Condition | None
     # Deleted, or about to be.
     is_leaving: bool
     # A GPUCluster's own spec. `spec` then holds what it shares with a ClusterPolicy.
     dra: GpuClusterSpec | None = None
     # Why the last valid spec is served in place of the stored one. Unlike a `problem`, this holds up no new node.
-    fallback_reason: str = ""
+    fallback_reason: Condition | None = None
 
     @property
-    def spec_error(self) -> str:
+    def spec_error(self) -> Condition | None:
         return self.problem or self.fallback_reason
 
     @property
@@ -128,10 +130,13 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
     problem = read.problem
     try:
         check_options(name=(name, PoolName))
-    except SpecError as error:
-        problem = f"{scope.owner}: its {error.problems[0]}"
+    except SpecValidationError as error:
+        problem = Condition.failed(Reason.INVALID_STORED_SPEC, scope.owner, f"its name: {error.details[0].message}")
     if RELEASED in resource.annotations and given is None:
-        problem = f"{scope.owner} has been released, so its nodes stay as they are. Store its spec to run it again."
+        message = f"{scope.owner} has been released, so its nodes stay as they are."
+        problem = Condition.failed(
+            Reason.MANAGED_BY_GPU_OPERATOR, scope.owner, message, "Store its spec to run it again."
+        )
     wanted = mark_as_managed(Manifest(resource, spec=read.data), scope.namespace)
     found = [*(read.notices if stored else []), *pool_warnings(read.spec)]
     if not stored and not (dig(given, "version") or is_whole_reference(dig(given, "image"))):
@@ -174,16 +179,20 @@ def _home_of(pool: Manifest, policy: Pool) -> str:
 def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
     owner = Owner.of(stored)
     if stored.is_terminating:
-        raise FleetError(
-            f"{owner} is being deleted, which cannot be undone. Nothing was changed. Finish that with state: absent, "
-            "or store the spec under another name."
+        raise RefusedError.because(
+            Reason.TERMINATING,
+            owner,
+            f"{owner} is being deleted, which cannot be undone.",
+            "Finish that with state: absent, or store the spec under another name.",
         )
     for field, unset in IMMUTABLE.items():
         before, after = (stored.get("spec") or {}).get(field, unset), spec.get(field, unset)
         if before != after:
-            raise FleetError(
-                f"{owner}: {field} cannot change from {str(before).lower()} to {str(after).lower()}. Nothing was "
-                "changed. Make a new NVIDIADriver with that setting, and move the nodes to it by their labels."
+            raise RefusedError.because(
+                Reason.IMMUTABLE_FIELD,
+                owner,
+                f"{field} cannot change from {str(before).lower()} to {str(after).lower()}.",
+                "Make a new NVIDIADriver with that setting, and move the nodes to it by their labels.",
             )
 
 
@@ -191,8 +200,8 @@ class _Reading(NamedTuple, Generic[SectionT]):
     spec: SectionT
     data: Json
     notices: list[str]
-    problem: str = ""
-    fallback_reason: str = ""
+    problem: Condition | None = None
+    fallback_reason: Condition | None = None
 
 
 def _read(
@@ -215,9 +224,12 @@ def _read(
             raise
         if not resource.is_terminating and (earlier := last_valid_spec(scope)) is not None:
             found = "\n".join(error.shown)
-            fallback_reason = f"{title} is not valid, so its last valid spec stays in force. Correct this: {found}"
+            message = f"{title} is not valid, so its last valid spec stays in force."
+            fallback_reason = Condition.failed(Reason.INVALID_STORED_SPEC, "", message, f"Correct this: {found}")
             return _Reading(parse_leniently(section, earlier), stored, [], fallback_reason=fallback_reason)
-        return _Reading(parse_leniently(section, data), stored, [], str(error))
+        return _Reading(
+            parse_leniently(section, data), stored, [], Condition.failed(Reason.INVALID_STORED_SPEC, "", str(error))
+        )
     if given is None and "uid" in resource["metadata"]:
         # A resource that someone else wrote keeps its form; one of ours shows every setting, as Helm's does.
         return _Reading(spec, data, truncate_lines(unknown) + warnings)

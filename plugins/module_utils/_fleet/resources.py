@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._common.data import dig
-from .._common.errors import FleetError
+from .._engine.conditions import Reason, RefusedError
 from .._engine.guards import (
     TAKEOVER_HINT,
 )
@@ -32,10 +32,20 @@ def is_managed_by_gpu_operator(daemon_set: Manifest) -> bool:
 def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None:
     """For a GPU Operator that is stopped, or yet to come back."""
     if resource and RELEASED in resource.annotations:
-        raise FleetError(f"{scope.owner} has been released to NVIDIA's GPU Operator. {TAKEOVER_HINT}")
+        raise RefusedError.because(
+            Reason.MANAGED_BY_GPU_OPERATOR,
+            scope.owner,
+            f"{scope.owner} has been released to NVIDIA's GPU Operator.",
+            TAKEOVER_HINT,
+        )
     for live in scope.daemon_sets:
         if is_managed_by_gpu_operator(live):
-            raise FleetError(f"{live.key} is managed by NVIDIA's GPU Operator. {TAKEOVER_HINT}")
+            raise RefusedError.because(
+                Reason.MANAGED_BY_GPU_OPERATOR,
+                live.key,
+                f"{live.key} is managed by NVIDIA's GPU Operator.",
+                TAKEOVER_HINT,
+            )
 
 
 def recorded_namespace(stored: Manifest | None) -> str:
@@ -47,10 +57,12 @@ def recorded_namespace(stored: Manifest | None) -> str:
 def namespace_for(stored: Manifest | None, requested: str) -> str:
     current = recorded_namespace(stored)
     if stored and current and requested and requested != current:
-        raise FleetError(
+        raise RefusedError.because(
+            Reason.IMMUTABLE_FIELD,
+            stored.key,
             f"{stored.key} runs its operands in the namespace {current}. Moving them to {requested} would restart "
-            "them all, so it is not done in place. Nothing was changed. Leave the namespace out; or uninstall "
-            f"(state: absent), then install in {requested}."
+            "them all, so it is not done in place.",
+            f"Leave the namespace out; or uninstall (state: absent), then install in {requested}.",
         )
     return current or requested or DEFAULT_NAMESPACE
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from .._k8s.kinds import (
     ADMISSION_BINDING,
@@ -67,6 +68,14 @@ def gpu_cluster_scope(scope: Scope) -> Scope:
     return replace(scope, manages=(*shared, *versioned, ADMISSION_BINDING, ADMISSION_POLICY), abroad=abroad)
 
 
+class WarningEvent(NamedTuple):
+    reason: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}. {self.message}"
+
+
 @dataclass(frozen=True)
 class Scope:
     snapshot: Snapshot
@@ -124,25 +133,24 @@ class Scope:
 
     @cached_property
     def pods(self) -> list[Pod]:
-        return self.pods_but(set())
+        return self.pods_except(set())
 
-    def pods_but(self, operands: Set[str]) -> list[Pod]:
+    def pods_except(self, operands: Set[str]) -> list[Pod]:
         """On a large fleet, each operand that is left out saves reading thousands."""
         names = ",".join(sorted(operands - {""}))
         query = Query(POD, self.namespace, names and f"{OPERAND_LABEL} notin ({names})")
         return [pod for pod in self.snapshot.pods(query) if not pod.has_finished]
 
-    def last_warning(self, obj: Manifest) -> str:
-        """What the latest warning among its Events says."""
-        namespace = obj.namespace
-        if namespace not in self._warnings:
-            events = self.snapshot.list(Query(EVENT, namespace, fields="type=Warning"))
-            self._warnings[namespace] = {
-                event["involvedObject"].get("uid"): f"{event['reason']}. {event.get('message', '')}"
+    def last_warning(self, obj: Manifest) -> WarningEvent | None:
+        """Return the latest of the object's Events of type Warning."""
+        if obj.namespace not in self._warnings:
+            events = self.snapshot.list(Query(EVENT, obj.namespace, fields="type=Warning"))
+            self._warnings[obj.namespace] = {
+                event["involvedObject"].get("uid"): WarningEvent(event["reason"], event.get("message", ""))
                 for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
             }
-        return self._warnings[namespace].get(obj.uid, "")
+        return self._warnings[obj.namespace].get(obj.uid)
 
     @cached_property
-    def _warnings(self) -> dict[str, dict[str, str]]:
+    def _warnings(self) -> dict[str, dict[str, WarningEvent]]:
         return {}

@@ -1,99 +1,121 @@
-"""The stored status, in the GPU Operator's states and conditions."""
+"""This module plans the status of a custom resource, in the GPU Operator's states and conditions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from .._common.data import Json, dig
+from .._common.text import MAX_LISTED
+from .._engine.conditions import Condition
 from .._engine.plan import Plan, Step, status_step
 from .._fleet.resources import FINALIZER
 from .._fleet.scope import Scope
 from .._k8s.objects import Manifest
 
-_MAX_MESSAGE = 32768
+_MAX_MESSAGE_LENGTH = 32768
+_MAX_DETAIL_LENGTH = 2048
 NOT_READY = "notReady"
-RECONCILED = ("Reconciled", "All operands are ready.")
+
+
+class ReadyStatus(NamedTuple):
+    """A resource that is ready has this reason and message in its Ready condition."""
+
+    reason: str = "Reconciled"
+    message: str = "All operands are ready."
+
+
+class UnreadyStatus(NamedTuple):
+    """A resource that is not ready has this state, and one of these reasons in its Error condition."""
+
+    state: str = NOT_READY
+    reason: str = "OperandNotReady"
+    reason_on_failure: str = "ReconcileFailed"
 
 
 def status_steps(
-    resource: Manifest,
-    plan: Plan,
-    scope: Scope,
-    when_ready: tuple[str, str] = RECONCILED,
-    otherwise: tuple[str, str] = (NOT_READY, "OperandNotReady"),
+    resource: Manifest, plan: Plan, scope: Scope, if_ready: ReadyStatus, if_unready: UnreadyStatus
 ) -> list[Step]:
-    """A step if the stored status does not say what `plan` found.
-
-    `when_ready` is a reason and its message, and `otherwise` a state and a reason.
-    """
-    state, cause = otherwise
-    if plan.reasons:
-        cause = "ReconcileFailed" if plan.failures and cause.endswith("NotReady") else cause
-        conditions = _unready(cause, "\n".join(plan.reasons))
+    """Return a step if the stored status does not say what the plan found."""
+    if plan.is_ready:
+        state = "ready"
+        conditions = [
+            _status_condition(resource, scope.now, "Ready", "True", if_ready.reason, if_ready.message),
+            _status_condition(resource, scope.now, "Error", "False", "Ready", ""),
+        ]
     else:
-        conditions = [("Ready", "True", *when_ready), ("Error", "False", "Ready", "")]
-    status = {
-        "state": state if plan.reasons else "ready",
-        "namespace": scope.namespace,
-        "conditions": [_condition(resource, scope.now, *condition) for condition in conditions],
-    }
-    return _write(resource, status)
+        state = if_unready.state
+        reason = if_unready.reason_on_failure if plan.failures else if_unready.reason
+        conditions = _unready_conditions(resource, scope.now, reason, plan.reasons)
+    details = [as_detail(condition) for condition in plan.unready_conditions[:MAX_LISTED]]
+    status = {"state": state, "namespace": scope.namespace, "conditions": conditions, "details": details or None}
+    return _steps_if_changed(resource, status)
 
 
 def failure_status_steps(
-    resource: Manifest, planned: Step | None, failures: Sequence[str], now: datetime
+    resource: Manifest, planned: Manifest | None, failures: Sequence[Condition], now: datetime
 ) -> list[Step]:
-    """For failures that no plan knew of. They go before what a `planned` status says.
-
-    A status that another operator keeps is left to it.
-    """
+    """Report failures that no planner knew of, ahead of what the `planned` resource's status says."""
+    # A status that another operator keeps is left to it.
     if resource.get("status") and FINALIZER not in resource.finalizers:
         return []
-    message = "\n".join([*failures, complaint_of(planned.after if planned else None)]).strip()
-    conditions = _unready("ReconcileFailed", message)
-    return _write(resource, {"state": NOT_READY, "conditions": [_condition(resource, now, *one) for one in conditions]})
-
-
-def _unready(cause: str, message: str) -> list[tuple[str, str, str, str]]:
-    return [("Ready", "False", "Error", message.partition("\n")[0]), ("Error", "True", cause, message)]
-
-
-def says(resources: Iterable[Manifest], failure: str) -> bool:
-    """Whether their statuses, taken together, hold each line of it."""
-    said = "\n".join(map(complaint_of, resources))
-    return all(line in said for line in failure.splitlines())
-
-
-def only_rewords(step: Step) -> bool:
-    def gist(resource: Manifest | None) -> list[object]:
-        conditions = dig(resource, "status", "conditions") or []
-        return [dig(resource, "status", "state"), *({**one, "message": ""} for one in conditions)]
-
-    return gist(step.before) == gist(step.after)
-
-
-def complaint_of(resource: Manifest | None) -> str:
-    return resource.condition("Error").message if resource else ""
+    lines = list(map(str, failures))
+    if planned and (message := planned.condition("Error").message):
+        lines.append(message)
+    status = {
+        "state": NOT_READY,
+        "conditions": _unready_conditions(resource, now, "ReconcileFailed", lines),
+        "details": [*map(as_detail, failures), *details_of(planned)][:MAX_LISTED],
+    }
+    return _steps_if_changed(resource, status)
 
 
 def ignored_status_steps(resource: Manifest) -> list[Step]:
-    return _write(resource, {"state": "ignored"})
+    return _steps_if_changed(resource, {"state": "ignored"})
 
 
-def _write(resource: Manifest, status: Json) -> list[Step]:
-    stored = resource.get("status", {})
-    return [] if all(stored.get(key) == value for key, value in status.items()) else [status_step(resource, status)]
+def as_detail(condition: Condition) -> dict[str, str]:
+    """Return the condition as an entry of `status.details`."""
+    return {
+        "subject": condition.subject,
+        "reason": condition.reason.value,
+        "message": condition.message[:_MAX_DETAIL_LENGTH],
+        "remediation": condition.remediation[:_MAX_DETAIL_LENGTH],
+    }
 
 
-def _condition(resource: Manifest, now: datetime, kind: str, status: str, reason: str, message: str) -> Json:
+def details_of(resource: Manifest | None) -> list[dict[str, str]]:
+    return dig(resource, "status", "details") or []
+
+
+def changes_only_messages(step: Step) -> bool:
+    def without_messages(resource: Manifest | None) -> list[object]:
+        conditions = dig(resource, "status", "conditions") or []
+        return [dig(resource, "status", "state"), *({**condition, "message": ""} for condition in conditions)]
+
+    return without_messages(step.before) == without_messages(step.after)
+
+
+def _unready_conditions(resource: Manifest, now: datetime, reason: str, lines: Sequence[str]) -> list[Json]:
+    return [
+        _status_condition(resource, now, "Ready", "False", "Error", lines[0]),
+        _status_condition(resource, now, "Error", "True", reason, "\n".join(lines)),
+    ]
+
+
+def _status_condition(resource: Manifest, now: datetime, kind: str, status: str, reason: str, message: str) -> Json:
     stored = resource.condition(kind)
-    since = stored["lastTransitionTime"] if stored.get("status") == status else now.strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "type": kind,
         "status": status,
         "reason": reason,
-        "message": message[:_MAX_MESSAGE],
-        "lastTransitionTime": since,
-        "observedGeneration": resource["metadata"]["generation"],
+        "message": message[:_MAX_MESSAGE_LENGTH],
+        "lastTransitionTime": stored["lastTransitionTime"] if stored.status == status else f"{now:%Y-%m-%dT%H:%M:%SZ}",
+        "observedGeneration": resource.generation,
     }
+
+
+def _steps_if_changed(resource: Manifest, status: Json) -> list[Step]:
+    stored = resource.get("status", {})
+    return [] if all(stored.get(key) == value for key, value in status.items()) else [status_step(resource, status)]

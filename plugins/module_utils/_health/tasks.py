@@ -1,44 +1,72 @@
-"""The fleet_info module, from its options to its result."""
+"""This module holds the tasks of fleet_info and of the inventory plugin."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from .._common.context import TaskContext
-from .._common.data import Json
 from .._common.errors import AccessDenied
+from .._engine.task import ClusterOptions, TaskResult
 from .._fleet.gpu_pods import UNFINISHED
 from .._fleet.node_labels import has_gpu
 from .._k8s.connection import connect
 from .._k8s.kinds import POD
 from .._k8s.live_snapshot import LiveSnapshot
+from .._k8s.selectors import Selector
 from .._k8s.snapshot import FULL_NODES, Query
 from .._values.parse import node_selector
-from .doctor.report import examine_fleet
-from .nodes import DRIVER_PODS, describe, driver_versions, published_devices
+from .doctor.hosts import HostFacts
+from .doctor.report import FleetReport, examine_fleet
+from .nodes import DRIVER_POD_SELECTOR, NodeFacts, describe_node, driver_versions, published_devices
 
 
-def run_fleet_info(params: Mapping[str, Any], options: TaskContext) -> Json:
-    selector = node_selector(params["node_selector"])
-    with connect(params, options) as client:
-        return examine_fleet(LiveSnapshot(client), datetime.now(UTC), selector, params["hosts"] or {})
+@dataclass(frozen=True, kw_only=True)
+class FleetInfoOptions(ClusterOptions):
+    node_selector: Selector
+    # A host that could not be read has None.
+    hosts: Mapping[str, HostFacts | None]
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> FleetInfoOptions:
+        facts = params.get("hosts") or {}
+        hosts = {name: None if fact is None else HostFacts.from_fact(name, fact) for name, fact in facts.items()}
+        return cls._build(params, node_selector=node_selector(params["node_selector"]), hosts=hosts)
 
 
-def run_inventory(params: Mapping[str, Any], options: TaskContext) -> Json:
-    selector, versions, devices = node_selector(params["node_selector"]), {}, {}
-    with connect(params, options) as client:
+@dataclass(frozen=True)
+class InventoryNode(NodeFacts):
+    labels: dict[str, str]
+
+
+@dataclass(kw_only=True)
+class InventoryResult(TaskResult):
+    nodes: list[InventoryNode]
+
+
+def run_fleet_info(params: Mapping[str, Any], context: TaskContext) -> FleetReport:
+    options = FleetInfoOptions.from_params(params)
+    with connect(options.connection, context) as client:
+        return examine_fleet(LiveSnapshot(client), datetime.now(UTC), options.node_selector, options.hosts)
+
+
+def run_inventory(params: Mapping[str, Any], context: TaskContext) -> InventoryResult:
+    options = FleetInfoOptions.from_params(params)
+    versions, devices = {}, {}
+    with connect(options.connection, context) as client:
         snapshot = LiveSnapshot(client)
-        nodes = [one for one in snapshot.nodes(FULL_NODES) if has_gpu(one.labels) and selector.selects(one.labels)]
+        nodes = snapshot.nodes(FULL_NODES)
+        # Without these two permissions, the nodes' labels have to do.
         with suppress(AccessDenied):
-            versions = driver_versions(snapshot.pods(Query(POD, labels=DRIVER_PODS, fields=UNFINISHED)))
+            versions = driver_versions(snapshot.pods(Query(POD, labels=DRIVER_POD_SELECTOR, fields=UNFINISHED)))
         with suppress(AccessDenied):
             devices = published_devices(snapshot)
-    return {
-        "nodes": [
-            describe(node, versions.get(node.name, ""), devices.get(node.name, ())) | {"labels": node.labels}
-            for node in nodes
-        ]
-    }
+    result = InventoryResult(nodes=[])
+    for node in nodes:
+        if has_gpu(node.labels) and options.node_selector.selects(node.labels):
+            facts = describe_node(node, versions.get(node.name, ""), devices.get(node.name, ()))
+            result.nodes.append(InventoryNode(**vars(facts), labels=node.labels))
+    return result

@@ -60,12 +60,6 @@ def driver_conditions(facts: Json) -> Iterator[Condition]:
         yield Condition(Reason.GPU_MISSING, message, f"Search dmesg for {missing}.", subject=missing)
 
 
-def nvml_problem(facts: Json) -> str:
-    """Return the text of the NvmlUnavailable condition, or an empty string if NVML works."""
-    condition = _nvml_condition(facts)
-    return condition.text if condition else ""
-
-
 def _nvml_condition(facts: Json) -> Condition | None:
     driver, state = facts["driver"], facts["nvml"]["state"]
     if driver["mismatch"] or state == "mismatch":

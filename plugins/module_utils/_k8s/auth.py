@@ -13,8 +13,8 @@ from datetime import datetime
 
 import urllib3
 
-from .._common.data import Json, compact
-from .._common.errors import FleetError
+from .._common.data import Json, compact, major_minor
+from .._common.errors import KUBERNETES_REQUIREMENT, FleetError, missing_package
 from .kubeconfig import Entry, read_file
 
 # A token in a file is rotated, and kubectl reads it again as often.
@@ -56,9 +56,13 @@ def credential_of(user: Entry, cluster: Entry, *, persist: bool) -> Credential:
 
 def _from_provider(user: Entry, *, persist: bool) -> str:
     """The `kubernetes` package refreshes an OIDC token, and puts the new one into the user's entry."""
+    import kubernetes
     from kubernetes.client import Configuration
     from kubernetes.config.kube_config import KubeConfigLoader
 
+    # An older version keeps the token under another key.
+    if major_minor(kubernetes.__version__) < (37, 0):
+        raise missing_package("kubernetes", f"too old ({kubernetes.__version__})", KUBERNETES_REQUIREMENT)
     provider = user.fields["auth-provider"]
     config = {
         "users": [{"name": "user", "user": {"auth-provider": provider}}],

@@ -212,8 +212,8 @@ class Client:
         sent = urllib3.HTTPHeaderDict([*self._endpoint.headers, *_USUAL_HEADERS, *headers.items()])
         host, login = self._endpoint.host, session.credential.authorization
         # Not earlier, since a credential helper can take longer than a Lease lasts.
-        if not is_stream and (objection := self._run.objection()):
-            raise ApiError(objection)
+        if not is_stream and (stop_reason := self._run.stop_reason()):
+            raise ApiError(stop_reason)
         if login:
             if not login.strip().isprintable() or not login.isascii():
                 raise ApiError("The token holds a line break or another character that no token has.")

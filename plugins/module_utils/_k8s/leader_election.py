@@ -43,7 +43,7 @@ class LeaderElector:
         renewed, limit = self._renewed, self.seconds * _SAFE_SHARE
         return renewed is not None and all(now - then < limit for now, then in zip(_clocks(), renewed, strict=True))
 
-    def take_turn(self) -> None:
+    def try_acquire_or_renew(self) -> None:
         """Renews the Lease, or takes it if it is free."""
         if self.holder == self.identity and self._claim():
             return
@@ -52,7 +52,7 @@ class LeaderElector:
         if self.holder in ("", self.identity) or has_expired:
             self._claim()
 
-    def resign(self) -> None:
+    def release(self) -> None:
         """Lets a standby take over at once."""
         self._renewed = None
         # A renewal whose answer was lost has left our copy behind.

@@ -1,4 +1,4 @@
-"""What the loop says: each change, and each problem once."""
+"""This module writes the operator's log: every change, and every problem once."""
 
 from __future__ import annotations
 
@@ -14,101 +14,116 @@ from .._common.context import ProgressCallback
 from .._common.secrets import redact
 from .._engine.plan import Step
 from .._k8s.kinds import LEASE
-from .reconciliation import Pass
+from .reconciliation import Reconciliation
 
-# A shorter wait is part of any rollout, and no problem.
-LASTING_SECONDS = 10
-_REMEMBERED = 1000
-_REMINDER_SECONDS = 3600
+# A shorter wait is part of any rolling update, so it is not logged.
+LOG_WAITS_AFTER_SECONDS = 10
+_MAX_REMEMBERED_LINES = 1000
+_LIBRARY_REPEAT_SECONDS = 3600
 
 
-class News(NamedTuple):
+class NewProblems(NamedTuple):
+    """These were logged for the first time after a reconciliation."""
+
     failures: list[str]
     waits: list[str]
-    # Ready again, after a failure or a wait that was told.
+    # Everything is ready again, after a failure or a wait that was logged.
     has_recovered: bool
 
 
-def line_for(step: Step) -> str:
-    return f"{'evict' if step.verb == 'evict' else step.action} {step.key}: {step.why}{step.remark}"
-
-
-class _Library(logging.Handler):
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        super().__init__(logging.ERROR)
-        self._tell = tell
-        self._quiet_until: dict[tuple[str, int], float] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        place = record.pathname, record.lineno
-        if record.name != "ansible" and time.monotonic() >= self._quiet_until.get(place, 0):
-            self._quiet_until[place] = time.monotonic() + _REMINDER_SECONDS
-            self._tell(record.getMessage())
+def describe_step(step: Step) -> str:
+    return f"{'evict' if step.verb == 'evict' else step.action} {step.key}: {step.why}{step.progress_suffix}"
 
 
 class Logger:
     def __init__(self, progress: ProgressCallback) -> None:
-        self._progress, self._turn = progress, threading.Lock()
-        # Kept until all is ready, since a crashing pod goes round the same few states for ever.
-        self._told: dict[str, None] = {}
-        self._since: dict[str, float] = {}
-        self._states: dict[str, str] = {}
-        self._owes_ready, self._was_troubled = True, False
+        self._progress = progress
+        self._lock = threading.Lock()
+        # These are remembered until everything is ready, since a crashing pod goes round the same few states for ever.
+        self._logged: dict[str, None] = {}
+        self._waiting_since: dict[str, float] = {}
+        self._last_lines: dict[str, str] = {}
+        self._has_changed_since_ready = True
+        self._has_logged_problem = False
 
     @property
-    def deadlines(self) -> list[float]:
-        """When a wait will have lasted long enough to be told."""
-        return [since + LASTING_SECONDS for line, since in self._since.items() if line not in self._told]
+    def requeue_at(self) -> list[float]:
+        """Return the times at which a wait will have lasted long enough to be logged."""
+        return [
+            since + LOG_WAITS_AFTER_SECONDS for line, since in self._waiting_since.items() if line not in self._logged
+        ]
 
-    def say(self, line: str) -> None:
-        with self._turn:
+    def log(self, line: str) -> None:
+        with self._lock:
             self._progress(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {' '.join(line.split())}")
 
-    def state(self, subject: str, line: str) -> None:
-        """Says it if the subject's last line was another."""
-        if self._states.get(subject, "") != line:
-            self._states[subject] = line
+    def log_if_changed(self, topic: str, line: str) -> None:
+        if self._last_lines.get(topic, "") != line:
+            self._last_lines[topic] = line
             if line:
-                self.say(line)
+                self.log(line)
 
     @contextmanager
-    def hearing_libraries(self, secrets: Set[str]) -> Iterator[None]:
-        """The client library logs why a credential helper failed. A worker's stderr would only hoard that."""
-        handler = _Library(lambda text: self.say(f"warning: {redact(text, set(secrets))}"))
+    def capturing_library_errors(self, secrets: Set[str]) -> Iterator[None]:
+        """A library logs why a credential helper failed, and an Ansible worker's stderr would only buffer that."""
+        handler = _LibraryHandler(lambda text: self.log(f"warning: {redact(text, set(secrets))}"))
         logging.getLogger().addHandler(handler)
         try:
             yield
         finally:
             logging.getLogger().removeHandler(handler)
 
-    def changes(self, steps: Sequence[Step]) -> None:
+    def log_changes(self, steps: Sequence[Step]) -> None:
         for step in steps:
             if step.key.kind != LEASE:
-                self._owes_ready = True
-                self.say(line_for(step))
+                self._has_changed_since_ready = True
+                self.log(describe_step(step))
 
-    def review(self, done: Pass, now: float) -> News:
-        waits = [line for line in done.reasons if not any(line in failure for failure in done.failures)]
-        self._since = {line: self._since.get(line, now) for line in waits}
-        self._tell("warning", done.warnings)
-        failures = self._tell("failed", done.failures)
-        lasting = self._tell("not ready", (line for line in waits if now - self._since[line] >= LASTING_SECONDS))
-        if done.reasons:
-            self._was_troubled = self._was_troubled or bool(failures or lasting)
-            return News(failures, lasting, has_recovered=False)
-        if self._owes_ready or self._was_troubled:
-            self.say("idle, until a ClusterPolicy or a GPUCluster is stored" if done.lacks_policy else "ready")
-        news = News([], [], self._was_troubled)
-        self._told, self._owes_ready, self._was_troubled = dict.fromkeys(done.warnings), False, False
-        return news
+    def log_outcome(self, reconciliation: Reconciliation, now: float) -> NewProblems:
+        failures = list(map(str, reconciliation.failures))
+        waits = [line for line in reconciliation.reasons if line not in failures]
+        self._waiting_since = {line: self._waiting_since.get(line, now) for line in waits}
+        self._log_new("warning", reconciliation.warnings)
+        new_failures = self._log_new("failed", failures)
+        long_waits = [line for line in waits if now - self._waiting_since[line] >= LOG_WAITS_AFTER_SECONDS]
+        new_waits = self._log_new("not ready", long_waits)
+        if failures or waits:
+            if new_failures or new_waits:
+                self._has_logged_problem = True
+            return NewProblems(new_failures, new_waits, has_recovered=False)
 
-    def _tell(self, lead: str, lines: Iterable[str]) -> list[str]:
+        has_recovered = self._has_logged_problem
+        if self._has_changed_since_ready or has_recovered:
+            self.log(
+                "idle, until a ClusterPolicy or a GPUCluster is stored" if reconciliation.lacks_policy else "ready"
+            )
+        self._logged = dict.fromkeys(reconciliation.warnings)
+        self._has_changed_since_ready = self._has_logged_problem = False
+        return NewProblems([], [], has_recovered)
+
+    def _log_new(self, level: str, lines: Iterable[str]) -> list[str]:
         new = []
         for line in lines:
-            if self._told.pop(line, True):
+            if line in self._logged:
+                # Adding it again moves it to the end, so the lines that were not seen for longest are dropped first.
+                del self._logged[line]
+            else:
                 new.append(line)
-                self.say(f"{lead}: {line}")
-            self._told[line] = None
-        while len(self._told) > _REMEMBERED + len(self._since):
-            del self._told[next(iter(self._told))]
+                self.log(f"{level}: {line}")
+            self._logged[line] = None
+        while len(self._logged) > _MAX_REMEMBERED_LINES + len(self._waiting_since):
+            del self._logged[next(iter(self._logged))]
         return new
+
+
+class _LibraryHandler(logging.Handler):
+    def __init__(self, log: Callable[[str], None]) -> None:
+        super().__init__(logging.ERROR)
+        self._log = log
+        self._quiet_until: dict[tuple[str, int], float] = {}
+
+    def emit(self, record: logging.LogRecord) -> None:
+        source = record.pathname, record.lineno
+        if record.name != "ansible" and time.monotonic() >= self._quiet_until.get(source, 0):
+            self._quiet_until[source] = time.monotonic() + _LIBRARY_REPEAT_SECONDS
+            self._log(record.getMessage())

@@ -1,10 +1,11 @@
-"""Runs a pass whenever what the last one read has changed, or a time has come, for as long as this instance leads."""
+"""This module is the operator's loop. While it leads, it reconciles after each event and at each requeue time."""
 
 from __future__ import annotations
 
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from .._common.errors import ApiError
@@ -12,118 +13,137 @@ from .._engine import waiter
 from .._engine.reconcile import OperatorContext
 from .._k8s.leader_election import LeaderElector
 from .._k8s.watch import Watcher
-from . import memory
 from .logger import Logger
+from .memory import release_memory
 from .metrics import Metrics
 from .probes import Heartbeat
-from .reconciliation import Module, Pass, described_bug, run_pass
-from .status_writer import Publisher
+from .reconciliation import Module, Reconciliation, internal_error, run_modules
+from .status_and_events import StatusReporter
 
-# How soon a signal or a change of leader is noticed.
-_TICK = 0.25
-# A burst has ended after the first without an event, and counts as ended after the second.
-_CALM, _LONGEST_BURST = 0.03, 0.5
-# Passes may follow each other for the first. After that each earns a rest of its own length, up to the second, so that
-# a cluster that never calms down takes half a core and no more.
-_SPRINT, _LONGEST_REST = 5, 10
-_FIRST_BACKOFF = 1.0
+# A signal or a change of leader is noticed within this time.
+_TICK_SECONDS = 0.25
+# A burst of events is over after this long without one, and at the latest after the maximum.
+_DEBOUNCE_SECONDS = 0.03
+_MAX_DEBOUNCE_SECONDS = 0.5
+# Reconciliations may follow each other for this long. After that, each is followed by a pause of its own length, up
+# to the maximum. So a cluster that never calms down takes half a core and no more.
+_UNTHROTTLED_SECONDS = 5
+_MAX_THROTTLE_SECONDS = 10
+_FIRST_BACKOFF_SECONDS = 1.0
 _POLLING_SECONDS = 10
-# While all is ready, only a watch that has gone deaf could hide a change.
+# While everything is ready, only a watch that has silently died could hide a change.
 _IDLE_RESYNC_SECONDS = 600
 
 
-class Gate:
-    """Every request of a pass goes through `objection`."""
+class RequestGate:
+    """Every request of a reconciliation asks `stop_reason` first, so an instance that has lost the Lease sends none."""
 
-    def __init__(self, election: LeaderElector, pulse: Heartbeat, ending: Callable[[], str]) -> None:
-        self.election, self.pulse, self.ending = election, pulse, ending
-        self.has_objected = False
+    def __init__(self, elector: LeaderElector, heartbeat: Heartbeat, shutdown_reason: Callable[[], str]) -> None:
+        self.elector = elector
+        self.shutdown_reason = shutdown_reason
+        self.has_stopped_a_request = False
+        self._heartbeat = heartbeat
 
-    def objection(self) -> str:
-        self.pulse.beat("loop")
-        objection = self.ending() or ("" if self.election.is_leading else f"{self.election.key} is not held.")
-        self.has_objected = self.has_objected or bool(objection)
-        return objection
+    def stop_reason(self) -> str:
+        self._heartbeat.beat("loop")
+        reason = self.shutdown_reason() or ("" if self.elector.is_leading else f"{self.elector.key} is not held.")
+        if reason:
+            self.has_stopped_a_request = True
+        return reason
 
 
 class Loop:
     def __init__(
-        self, modules: Sequence[Module], run: OperatorContext, gate: Gate, journal: Logger, metrics: Metrics
+        self, modules: Sequence[Module], context: OperatorContext, gate: RequestGate, logger: Logger, metrics: Metrics
     ) -> None:
-        self._modules, self._run, self._gate, self._journal, self._metrics = modules, run, gate, journal, metrics
-        self._watcher = Watcher(run.client)
-        self._publisher = Publisher(run.client, self._watcher, gate.election.identity, run.secrets)
-        self._due = self._rested = self._backoff = 0.0
-        self._has_watches = True
-        self.last: Pass | None = None
+        self._modules = modules
+        self._context = context
+        self._gate = gate
+        self._logger = logger
+        self._metrics = metrics
+        self._watcher = Watcher(context.client)
+        self._reporter = StatusReporter(context.client, self._watcher, gate.elector.identity, context.secrets)
+        self._requeue_at = 0.0
+        self._throttled_until = 0.0
+        self._backoff = 0.0
+        self._can_watch = True
+        self.last: Reconciliation | None = None
         self.has_changed = False
 
-    def turn_until_ended(self) -> None:
+    def run_until_shutdown(self) -> None:
         try:
-            while not self._gate.ending():
-                self._turn()
+            while not self._gate.shutdown_reason():
+                self._tick()
         finally:
             self._watcher.close()
 
-    def _turn(self) -> None:
+    def _tick(self) -> None:
         now = time.monotonic()
-        if self._gate.objection():
+        if self._gate.stop_reason():
             self._watcher.close()
-            self._due = 0
-            time.sleep(_TICK)
-        elif now < self._rested:
-            time.sleep(min(self._rested - now, _TICK))
-        elif now >= self._due or self._has_news(min(self._due - now, _TICK)):
-            self._take_pass()
-            memory.give_back()
+            self._requeue_at = 0
+            time.sleep(_TICK_SECONDS)
+        elif now < self._throttled_until:
+            time.sleep(min(self._throttled_until - now, _TICK_SECONDS))
+        elif now >= self._requeue_at or self._wait_for_event(min(self._requeue_at - now, _TICK_SECONDS)):
+            self._reconcile()
+            release_memory()
 
-    def _has_news(self, seconds: float) -> bool:
-        if has_news := self._watcher.wait(seconds):
-            self._watcher.await_calm(_CALM, _LONGEST_BURST)
-        return has_news
+    def _wait_for_event(self, seconds: float) -> bool:
+        if has_event := self._watcher.wait(seconds):
+            self._watcher.await_calm(_DEBOUNCE_SECONDS, _MAX_DEBOUNCE_SECONDS)
+        return has_event
 
-    def _take_pass(self) -> None:
-        began, self._gate.has_objected = time.monotonic(), False
+    def _reconcile(self) -> None:
+        started = time.monotonic()
+        self._gate.has_stopped_a_request = False
         self._watcher.forget()
-        done = run_pass(self._modules, self._run, self._journal.changes)
-        self.has_changed = self.has_changed or bool(done.steps)
+        reconciliation = run_modules(self._modules, self._context, self._logger.log_changes)
+        if reconciliation.steps:
+            self.has_changed = True
         try:
-            self._report(done)
+            self._report(reconciliation)
         except Exception as error:  # noqa: BLE001
-            done.failures.append(described_bug("replay", error))
-            self._journal.review(done, time.monotonic())
+            reconciliation.failures.append(internal_error("replay", error))
+            self._logger.log_outcome(reconciliation, time.monotonic())
         now = time.monotonic()
-        self._rested = min(max(self._rested, began - _SPRINT) + 2 * (now - began), now + _LONGEST_REST)
-        self._due = 0 if self._gate.has_objected else self._next_time(done, now)
-        if not self._gate.has_objected:
-            # Without its snapshots, which are most of a pass's memory.
-            self.last = Pass(done.results, [], done.failures)
-
-    def _report(self, done: Pass) -> None:
-        """The failures of a pass that was interrupted say nothing about the cluster."""
-        self._publisher.write_status(done)
-        if not self._gate.has_objected:
-            self._follow(done)
-            self._publisher.record_events(done, self._journal.review(done, time.monotonic()))
-            self._metrics.record(done)
-
-    def _follow(self, done: Pass) -> None:
-        try:
-            self._watcher.follow(done.snapshots)
-        except ApiError as error:
-            if self._has_watches and error.status:
-                self._journal.say(f"warning: a change can take {_POLLING_SECONDS} s to be seen. {error}")
-            self._has_watches = False
+        earned_pause_ends = max(self._throttled_until, started - _UNTHROTTLED_SECONDS) + 2 * (now - started)
+        self._throttled_until = min(earned_pause_ends, now + _MAX_THROTTLE_SECONDS)
+        if self._gate.has_stopped_a_request:
+            self._requeue_at = 0
         else:
-            self._has_watches = True
+            self._requeue_at = self._next_requeue(reconciliation, now)
+            # The outcomes are dropped, since their snapshots are most of the memory.
+            self.last = replace(reconciliation, outcomes=[])
 
-    def _next_time(self, done: Pass, now: float) -> float:
-        """An event does not wait for it, or one bad resource would slow the repair of all others."""
-        resync = waiter.RESYNC_SECONDS
-        self._backoff = min(self._backoff * 2 or _FIRST_BACKOFF, resync) if done.failures else 0
-        pauses: list[float] = [resync if done.reasons else _IDLE_RESYNC_SECONDS]
-        pauses += [self._backoff * random.uniform(0.8, 1)] if done.failures else []
-        pauses += [] if self._has_watches else [_POLLING_SECONDS]
-        moment = datetime.now(UTC)
-        pauses += [max((one - moment).total_seconds(), _TICK) for plan in done.plans for one in plan.deadlines]
-        return min([now + min(pauses), *self._journal.deadlines, *self._publisher.deadlines])
+    def _report(self, reconciliation: Reconciliation) -> None:
+        self._reporter.write_status(reconciliation)
+        # The failures of an interrupted reconciliation say nothing about the cluster.
+        if not self._gate.has_stopped_a_request:
+            self._watch(reconciliation)
+            self._reporter.record_events(reconciliation, self._logger.log_outcome(reconciliation, time.monotonic()))
+            self._metrics.record(reconciliation)
+
+    def _watch(self, reconciliation: Reconciliation) -> None:
+        try:
+            self._watcher.follow(reconciliation.snapshots)
+        except ApiError as error:
+            if self._can_watch and error.status:
+                self._logger.log(f"warning: a change can take {_POLLING_SECONDS} s to be seen. {error}")
+            self._can_watch = False
+        else:
+            self._can_watch = True
+
+    def _next_requeue(self, reconciliation: Reconciliation, now: float) -> float:
+        """An event does not wait for the backoff, or one bad resource would slow the repair of all others."""
+        delays: list[float] = [waiter.RESYNC_SECONDS if reconciliation.reasons else _IDLE_RESYNC_SECONDS]
+        if reconciliation.failures:
+            self._backoff = min(self._backoff * 2 or _FIRST_BACKOFF_SECONDS, waiter.RESYNC_SECONDS)
+            delays.append(self._backoff * random.uniform(0.8, 1))
+        else:
+            self._backoff = 0
+        if not self._can_watch:
+            delays.append(_POLLING_SECONDS)
+        for plan in reconciliation.plans:
+            delays += [max((moment - datetime.now(UTC)).total_seconds(), _TICK_SECONDS) for moment in plan.requeue_at]
+        return min([now + min(delays), *self._logger.requeue_at, *self._reporter.requeue_at])

@@ -16,7 +16,7 @@ def use_one_heap() -> None:
         _LIBC.mallopt(_ARENA_MAX, 1)
 
 
-def give_back() -> None:
+def release_memory() -> None:
     gc.collect()
     with suppress(AttributeError):
         _LIBC.malloc_trim(0)

@@ -11,7 +11,7 @@ from prometheus_client.metrics_core import Metric as PrometheusMetric
 from prometheus_client.registry import Collector
 
 from .._engine.plan import Metric
-from .reconciliation import Pass
+from .reconciliation import Reconciliation
 
 _READY, _NO_POLICY, _FAILED = 1, -1, -2
 _STATUS, _LAST_SUCCESS = "reconciliation_status", "reconciliation_last_success_ts_seconds"
@@ -38,14 +38,22 @@ class Metrics(Collector):
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
-    def record(self, done: Pass) -> None:
-        figures = {str(name): value for name, value in done.figures.items() if name in _GAUGES}
-        status = _FAILED if done.failures else _NO_POLICY if done.lacks_policy else int(not done.reasons)
+    def record(self, reconciliation: Reconciliation) -> None:
+        figures = {str(name): value for name, value in reconciliation.metrics.items() if name in _GAUGES}
+        status = (
+            _FAILED
+            if reconciliation.failures
+            else _NO_POLICY
+            if reconciliation.lacks_policy
+            else int(not reconciliation.reasons)
+        )
         success = time.time() if status == _READY else self._gauges.get(_LAST_SUCCESS, 0)
         # A pass that failed may not have got round to counting.
-        self._gauges = (self._gauges if done.failures else {}) | figures | {_STATUS: status, _LAST_SUCCESS: success}
+        self._gauges = (
+            (self._gauges if reconciliation.failures else {}) | figures | {_STATUS: status, _LAST_SUCCESS: success}
+        )
         self.passes += 1
-        self._unready_passes += bool(done.reasons)
+        self._unready_passes += bool(reconciliation.reasons)
 
     def collect(self) -> Iterator[PrometheusMetric]:
         is_leading = self._is_leading()

@@ -28,12 +28,12 @@ class Heartbeat:
         self._beats[part] = time.monotonic()
 
     @property
-    def trouble(self) -> str:
+    def stuck_message(self) -> str:
         stuck = [part for part, last in self._beats.items() if time.monotonic() - last > self._limit]
         return f"The {stuck[0]} has been stuck for over {self._limit:g} s." if stuck else ""
 
 
-def tell_systemd(message: str) -> None:
+def notify_systemd(message: str) -> None:
     """sd_notify, where a unit asks for it."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
@@ -43,9 +43,9 @@ def tell_systemd(message: str) -> None:
 class Endpoints:
     """Port 0 serves nothing."""
 
-    def __init__(self, address: str, port: int, pulse: Heartbeat, registry: CollectorRegistry) -> None:
+    def __init__(self, address: str, port: int, heartbeat: Heartbeat, registry: CollectorRegistry) -> None:
         self._address, self._port = address, port
-        self._handler = type("Handler", (_Handler,), {"pulse": pulse, "registry": registry})
+        self._handler = type("Handler", (_Handler,), {"heartbeat": heartbeat, "registry": registry})
         self._server: _Server | None = None
 
     def open(self) -> str:
@@ -85,7 +85,7 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(MetricsHandler):
-    pulse: Heartbeat
+    heartbeat: Heartbeat
     timeout = 10
 
     def do_GET(self) -> None:
@@ -94,8 +94,8 @@ class _Handler(MetricsHandler):
             super().do_GET()
         elif path != "/healthz":
             self._answer(HTTPStatus.NOT_FOUND, "There are /healthz and /metrics.")
-        elif trouble := self.pulse.trouble:
-            self._answer(HTTPStatus.INTERNAL_SERVER_ERROR, trouble)
+        elif stuck_message := self.heartbeat.stuck_message:
+            self._answer(HTTPStatus.INTERNAL_SERVER_ERROR, stuck_message)
         else:
             self._answer(HTTPStatus.OK, "ok")
 

@@ -1,35 +1,46 @@
-"""One pass: each listed module once, and what came of that."""
+"""This module runs one reconciliation of the operator: each listed module once, in order."""
 
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._common.context import TaskContext
 from .._common.data import Json
 from .._common.errors import FleetError
-from .._common.secrets import redact
+from .._engine.conditions import Condition, ConditionError, Reason
 from .._engine.plan import Metric, Plan, Step
 from .._engine.reconcile import OperatorContext, Outcome
+from .._engine.result import ReconcileResult
+from .._engine.task import TaskResult
 from .._k8s.live_snapshot import LiveSnapshot
 
 
 class Module(NamedTuple):
     name: str
-    task: Callable[[Mapping[str, Any], TaskContext], Json]
-    params: Mapping[str, Any]
+    # This is the module's task, with its parameters bound.
+    run: Callable[[TaskContext], TaskResult]
+
+
+@dataclass(frozen=True)
+class ModuleResult:
+    module: str
+    result: TaskResult
+
+    def as_dict(self) -> Json:
+        return {"module": self.module, **self.result.as_dict()}
 
 
 @dataclass
-class Pass:
-    results: list[Json] = field(default_factory=list)
-    # Of each module that got as far as the cluster.
+class Reconciliation:
+    results: list[ModuleResult] = field(default_factory=list)
+    # Each module that got as far as the cluster has an outcome.
     outcomes: list[Outcome] = field(default_factory=list)
-    # The loop's own, and those that a module's result holds only inside its message.
-    failures: list[str] = field(default_factory=list)
+    # These are the failures of the modules, and of the loop itself.
+    failures: list[Condition] = field(default_factory=list)
 
     @property
     def snapshots(self) -> list[LiveSnapshot]:
@@ -37,59 +48,64 @@ class Pass:
 
     @property
     def plans(self) -> list[Plan]:
-        return [outcome.last for outcome in self.outcomes]
+        return [outcome.last_plan for outcome in self.outcomes]
 
     @property
     def steps(self) -> list[Step]:
         return [step for outcome in self.outcomes for step in outcome.steps]
 
     @property
-    def figures(self) -> dict[Metric, int]:
-        return {name: value for plan in self.plans for name, value in plan.figures}
+    def metrics(self) -> dict[Metric, int]:
+        return {name: value for plan in self.plans for name, value in plan.metrics}
 
     @property
     def lacks_policy(self) -> bool:
-        return self.figures.get(Metric.POLICIES) == 0
+        return self.metrics.get(Metric.POLICIES) == 0
+
+    @property
+    def conditions(self) -> list[Condition]:
+        of_modules = (condition for entry in self.results for condition in entry.result.conditions or ())
+        return list(dict.fromkeys([*self.failures, *of_modules]))
 
     @property
     def reasons(self) -> list[str]:
-        return _unique([*self.failures, *(line for result in self.results for line in result.get("reasons", []))])
+        results = (entry.result for entry in self.results if isinstance(entry.result, ReconcileResult))
+        return list(dict.fromkeys([*map(str, self.failures), *(line for result in results for line in result.reasons)]))
 
     @property
     def warnings(self) -> list[str]:
-        return _unique(line for result in self.results for line in result.get("warnings", []))
+        return list(dict.fromkeys(line for entry in self.results for line in entry.result.warnings))
 
 
-def run_pass(modules: Sequence[Module], run: OperatorContext, on_steps: Callable[[Sequence[Step]], None]) -> Pass:
+def run_modules(
+    modules: Sequence[Module], context: OperatorContext, on_steps: Callable[[Sequence[Step]], None]
+) -> Reconciliation:
     """A module that fails does not keep the next from running."""
-    done = Pass()
+    reconciliation = Reconciliation()
     for module in modules:
-        own = replace(run, outcomes=[])
-        result = _attempt(module, own)
-        done.results.append({"module": module.name, **redact(result, set(run.secrets))})
-        done.outcomes += own.outcomes
-        if result.get("failed"):
-            failure = next((one.failure for one in own.outcomes if one.failure), result["msg"])
-            done.failures = _unique([*done.failures, redact(failure, set(run.secrets))])
-        on_steps([step for outcome in own.outcomes for step in outcome.steps])
-    return done
+        module_context = replace(context, outcomes=[])
+        result = _run_module(module, module_context)
+        reconciliation.results.append(ModuleResult(module.name, result))
+        reconciliation.outcomes += module_context.outcomes
+        for condition in result.conditions or ():
+            if condition.is_failure and condition not in reconciliation.failures:
+                reconciliation.failures.append(condition)
+        on_steps([step for outcome in module_context.outcomes for step in outcome.steps])
+    return reconciliation
 
 
-def _attempt(module: Module, run: OperatorContext) -> Json:
+def _run_module(module: Module, context: OperatorContext) -> TaskResult:
     try:
-        return module.task(module.params, run)
+        return module.run(context)
     except FleetError as error:
-        return {"failed": True, "changed": False, "msg": str(error)}
+        return TaskResult.from_error(error)
     except Exception as error:  # noqa: BLE001
-        return {"failed": True, "changed": False, "msg": described_bug(module.name, error)}
+        return TaskResult.from_error(ConditionError(internal_error(module.name, error)))
 
 
-def described_bug(subject: str, error: Exception) -> str:
-    """Without the error's own text, which can quote anything."""
+def internal_error(subject: str, error: Exception) -> Condition:
+    """The exception's own text is left out, since it can quote a secret."""
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = ", from ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
-    return f"{subject} has a bug: {type(error).__name__} at {places}. Please report that."
-
-
-def _unique(lines: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(lines))
+    message = f"{subject} has a bug: {type(error).__name__} at {places}."
+    return Condition.failed(Reason.INTERNAL_ERROR, subject, message, "Please report that.")

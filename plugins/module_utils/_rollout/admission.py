@@ -1,4 +1,4 @@
-"""Tries the pods that an upgrade will need as server-side dry runs, before any node is emptied for them."""
+"""This module checks by server-side dry run that admission accepts the pods that an upgrade will need."""
 
 from __future__ import annotations
 
@@ -7,93 +7,101 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 from .._api.scalars import amount
-from .._common.data import Json, compact, dig
 from .._common.errors import AccessDenied, ApiError
+from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
 from .._k8s.kinds import POD, Key
 from .._k8s.objects import Manifest, Owner
-from .._k8s.pod_spec import PodSpec
+from .._k8s.pod_spec import ContainerSpec, PodSpec
 from .._k8s.views import Workload, manifest
 
-# These are the API server's own words. It gives no reason that a program could read.
-_QUOTA = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+?)\.?$")
-_UNDECIDED = ("does not support dry run", "status unknown for quota")
+# The API server gives no reason that a program could read, so its messages have to be matched.
+_QUOTA_EXCEEDED = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+?)\.?$")
+_INCONCLUSIVE = ("does not support dry run", "status unknown for quota")
 _POD_SECURITY = "violates PodSecurity"
 _NO_RUNTIME_CLASS = re.compile(r"RuntimeClass .* not found")
-_TOO_MANY_REQUESTS, _SERVER_ERROR = 429, 500
+_TOO_MANY_REQUESTS = 429
+_SERVER_ERROR = 500
 
 
 class PodAdmission:
-    """Each DaemonSet is tried once. `pending` are those that the same run writes first, if it writes any."""
+    """Each workload's pod is tried only once."""
 
     def __init__(self, fleet: Fleet, pending: Mapping[Key, Manifest] | None = None) -> None:
-        self._fleet, self._pending = fleet, pending
-        self._denials: dict[Key, str] = {}
-        # One for each dry run that gave no answer.
+        """`pending` has the workloads as the same run will write them. It is None for a run that writes none."""
+        self._fleet = fleet
+        self._pending = pending
+        self._denials: dict[Key, Condition | None] = {}
+        # There is one warning for each dry run that was inconclusive.
         self.warnings: list[str] = []
 
-    def denial_reason(self, daemon_set: Workload, node: str, old_spec: PodSpec | None = None) -> str:
-        """Why admission would refuse the DaemonSet's next pod. `old_spec` is that of the pod that it replaces."""
-        key = daemon_set.key
-        if key not in self._denials:
-            self._denials[key] = self._try(daemon_set, node, old_spec or daemon_set.pod_spec)
-        return self._denials[key]
+    def denial_reason(self, workload: Workload, node_name: str, old_spec: PodSpec | None = None) -> Condition | None:
+        """Return why admission would refuse the workload's next pod. `old_spec` is that of the pod that it replaces."""
+        if workload.key not in self._denials:
+            self._denials[workload.key] = self._dry_run(workload, node_name, old_spec or workload.pod_spec)
+        return self._denials[workload.key]
 
-    def first_denial(self, daemon_sets: Iterable[Workload], node: str) -> str:
-        return next(filter(None, (self.denial_reason(daemon_set, node) for daemon_set in daemon_sets)), "")
+    def first_denial(self, workloads: Iterable[Workload], node_name: str) -> Condition | None:
+        return next(filter(None, (self.denial_reason(workload, node_name) for workload in workloads)), None)
 
-    def _try(self, daemon_set: Workload, node: str, old_spec: PodSpec) -> str:
-        name = daemon_set.name
+    def _dry_run(self, workload: Workload, node_name: str, old_spec: PodSpec) -> Condition | None:
         try:
-            self._fleet.scope.snapshot.dry_run_create(self._pod(daemon_set, node, old_spec))
+            self._fleet.scope.snapshot.dry_run_create(self._next_pod(workload, node_name, old_spec))
         except ApiError as error:
             if not error.status:
                 raise
             cause = error.cause.rpartition(" is forbidden: ")[2]
-            will_be_relabelled = _POD_SECURITY in cause and self._fleet.policy.spec.psa.enabled
-            # The same run labels the namespace first, and creates the RuntimeClass that the pod names.
-            if self._pending is not None and (will_be_relabelled or _NO_RUNTIME_CLASS.search(cause)):
-                return ""
-            if not _is_undecided(error, old_spec):
-                way = "Set psa.enabled: true" if _POD_SECURITY in cause else "Have admission accept it"
-                return f"admission would refuse the new pod of {name}: {cause}. {way}, then run again."
-            self.warnings.append(f"It is not known whether admission accepts the new pod of {name}: {cause}.")
-        return ""
+            if self._is_fixed_by_this_run(cause):
+                return None
+            if not _is_inconclusive(error, old_spec):
+                fix = "Set psa.enabled: true" if _POD_SECURITY in cause else "Have admission accept it"
+                message = f"admission would refuse the new pod of {workload.name}: {cause}."
+                return Condition.stalled(Reason.ADMISSION_DENIED, "", message, f"{fix}, then run again.")
+            self.warnings.append(f"It is not known whether admission accepts the new pod of {workload.name}: {cause}.")
+        return None
 
-    def _pod(self, daemon_set: Workload, node: str, old_spec: PodSpec) -> Manifest:
-        """The pod as its controller would create it. Before a run's writes, only the old account exists."""
-        template = (self._pending or {}).get(daemon_set.key, daemon_set)["spec"]["template"]
+    def _is_fixed_by_this_run(self, cause: str) -> bool:
+        """A run that writes the workloads first labels the namespace and creates the RuntimeClass."""
+        if self._pending is None:
+            return False
+        return (_POD_SECURITY in cause and self._fleet.policy.spec.psa.enabled) or bool(_NO_RUNTIME_CLASS.search(cause))
+
+    def _next_pod(self, workload: Workload, node_name: str, old_spec: PodSpec) -> Manifest:
+        """Build the pod as its controller would."""
+        template = (self._pending or {}).get(workload.key, workload)["spec"]["template"]
         spec = dict(template["spec"])
-        if self._pending is not None:
-            spec |= compact(serviceAccountName=old_spec.get("serviceAccountName"))
-        pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        on_node = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}}
+        # Until the run has written, only the old ServiceAccount exists.
+        if self._pending is not None and old_spec.service_account_name:
+            spec["serviceAccountName"] = old_spec.service_account_name
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
+        on_node = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
         spec["affinity"] = {**spec.get("affinity", {}), **on_node}
-        pod = manifest(POD, f"{daemon_set.name}-trial", daemon_set.namespace, spec=spec)
-        return pod.with_metadata(**template["metadata"], ownerReferences=[Owner.of(daemon_set).reference])
+        pod = manifest(POD, f"{workload.name}-trial", workload.namespace, spec=spec)
+        return pod.with_metadata(**template["metadata"], ownerReferences=[Owner.of(workload).reference])
 
 
-def _is_undecided(error: ApiError, old_spec: PodSpec) -> bool:
-    """Whether we may not or cannot make the dry run, or it failed only because the old pod still exists."""
+def _is_inconclusive(error: ApiError, old_spec: PodSpec) -> bool:
+    """Return whether the dry run was not allowed or not possible, or failed only because the old pod still exists."""
     if isinstance(error, AccessDenied) or error.status == _TOO_MANY_REQUESTS or error.status >= _SERVER_ERROR:
         return True
-    if quota := _QUOTA.search(error.cause):
+    if quota := _QUOTA_EXCEEDED.search(error.cause):
         requested, used, limited = (dict(pair.split("=") for pair in part.split(",")) for part in quota.groups())
         return all(
             amount(used[name]) - _quota_usage(old_spec, name) + amount(requested[name]) <= amount(limited[name])
             for name in requested
         )
-    return any(words in error.cause for words in _UNDECIDED)
+    return any(text in error.cause for text in _INCONCLUSIVE)
 
 
 def _quota_usage(pod_spec: PodSpec, resource: str) -> Decimal:
     if resource in ("pods", "count/pods"):
         return Decimal(1)
-    parts = ("limits",) if resource.startswith("limits.") else ("requests", "limits")
     name = re.sub(r"^(requests|limits)\.", "", resource)
 
-    def usage(container: Json) -> Decimal:
-        return amount(next(filter(None, (dig(container, "resources", part, name) for part in parts)), "0"))
+    def usage(container: ContainerSpec) -> Decimal:
+        # A container without a request gets its limit as the request.
+        amounts = container.limits if resource.startswith("limits.") else container.limits | container.requests
+        return amount(amounts.get(name) or "0")
 
-    running = sum(map(usage, pod_spec["containers"]), Decimal(0))
-    return max([running, *map(usage, pod_spec.get("initContainers", []))])
+    running = sum(map(usage, pod_spec.containers), Decimal(0))
+    return max([running, *map(usage, pod_spec.init_containers)])

@@ -1,9 +1,9 @@
-"""The budget, and the Lease under which all runs share it.
+"""This module enforces maxParallelUpgrades and maxUnavailable, across all runs, through one Lease.
 
-A run first writes the nodes that it will start into the Lease, each with the version that it read, and then starts
-them on condition of that version. Both writes fail if someone else was faster. So a slot is in use exactly while its
-node is under way, or is in the Lease and unchanged. Nobody holds the Lease, and a killed run leaves nothing to expire.
-It must be read before the nodes.
+A run first writes the nodes that it will start into the Lease, each with the resourceVersion that it read. It then
+starts them on condition of that version. Both writes fail if another run was faster. So a slot is in use exactly while
+its node is in progress, or is in the Lease and unchanged. Nobody holds the Lease, so a killed run leaves nothing that
+has to expire. The Lease must be read before the nodes.
 """
 
 from __future__ import annotations
@@ -15,17 +15,17 @@ from datetime import datetime
 
 from .._api.scalars import scaled
 from .._common.text import truncate_list
-from .._engine.plan import Plan, Step, create_step, patch_step
+from .._engine.conditions import Condition, Progress, Reason
+from .._engine.plan import Step, create_step, patch_step
 from .._k8s.kinds import LEASE, Key
 from .._k8s.names import PREFIX
 from .._k8s.objects import Manifest, Owner
 from .._k8s.views import manifest
 from .node_state import NodeUpgradeState
 from .record import Purpose
-from .state_machine import started
+from .state_machine import start_node
 
-_GRANTS = PREFIX + "slots"
-_NO_SLOT = "waiting for a slot: "
+_RESERVATIONS = PREFIX + "slots"
 
 
 def lease_key(namespace: str) -> Key:
@@ -33,106 +33,118 @@ def lease_key(namespace: str) -> Key:
 
 
 class DisruptionBudget:
-    """Each pool has its own budget. With a topology label, it counts domains instead of nodes."""
+    """Each pool has its own budget. It counts units: topology domains where there is a topology key, or else nodes."""
 
     def __init__(
         self,
-        sites: Sequence[NodeUpgradeState],
+        nodes: Sequence[NodeUpgradeState],
         key: Key,
         lease: Manifest | None,
         owner: Owner | None,
         topology_key: str = "",
     ) -> None:
-        self._key, self._lease, self._owner, self._topology_key = key, lease, owner, topology_key
-        grants = set(lease.annotations.get(_GRANTS, "").split()) if lease else set()
-        self.promised = [site for site in sites if _grant(site) in grants and not site.is_under_way]
+        self._key = key
+        self._lease = lease
+        self._owner = owner
+        self._topology_key = topology_key
+        reservations = set(lease.annotations.get(_RESERVATIONS, "").split()) if lease else set()
+        # Some run has written these nodes into the Lease, and has yet to start them.
+        self.reserved = [node for node in nodes if _reservation(node) in reservations and not node.is_in_progress]
+        # This plan starts these nodes.
         self.taken: list[NodeUpgradeState] = []
         self._units: dict[str, set[str]] = defaultdict(set)
-        # By pool and unit, what to call the node that accounts for it.
-        self._busy: dict[str, dict[str, str]] = defaultdict(dict)
+        # By pool and unit, these two describe the node that uses up that part of the budget.
+        self._in_progress: dict[str, dict[str, str]] = defaultdict(dict)
         self._unavailable: dict[str, dict[str, str]] = defaultdict(dict)
-        # As in the GPU Operator, a pool with drivers consists of the nodes that run one.
-        with_drivers = {site.pool for site in sites if site.expects_driver}
-        for site in sites:
-            if site.pool in with_drivers and not (site.expects_driver or site.drivers or site.is_under_way):
-                continue
-            self._units[site.pool].add(self.unit_of(site))
-            if site.is_under_way and not site.is_set_aside:
-                is_in_repair = site.record.purpose == Purpose.MAINTENANCE
-                self._occupy(site, "drained for maintenance" if is_in_repair else str(site.state))
-            elif site.node.is_cordoned or site.node.is_not_ready:
-                state = "cordoned" if site.node.is_cordoned else "NotReady"
-                self._unavailable[site.pool].setdefault(self.unit_of(site), f"{site.name} ({state})")
-        for site in self.promised:
-            self._occupy(site, "about to start")
 
-    def topology_key_of(self, site: NodeUpgradeState) -> str:
-        return self._topology_key or site.policy.topology_key
+        pools_with_drivers = {node.pool for node in nodes if node.expects_driver}
+        for node in nodes:
+            # As in the GPU Operator, a pool with driver pods consists of the nodes that run one.
+            if node.pool not in pools_with_drivers or node.expects_driver or node.drivers or node.is_in_progress:
+                self._count(node)
+        for node in self.reserved:
+            self._occupy(node, "about to start")
 
-    def unit_of(self, site: NodeUpgradeState) -> str:
-        return self._domain_of(site) or site.name
+    def topology_key_of(self, node: NodeUpgradeState) -> str:
+        return self._topology_key or node.policy.topology_key
 
-    def objection(self, site: NodeUpgradeState) -> str:
-        """Why the node cannot have a slot now."""
-        policy, unit = site.policy, self.unit_of(site)
-        busy, unavailable = self._busy[site.pool], self._unavailable[site.pool]
-        if unit not in busy and 0 < policy.max_parallel_upgrades <= len(busy):
-            users = truncate_list(busy.values())
-            return f"{_NO_SLOT}maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {users}."
-        limit = self._most_unavailable(site)
-        if unit not in unavailable and len(unavailable) >= limit:
-            share = f" ({limit} of {len(self._units[site.pool])})" if limit != policy.max_unavailable else ""
-            users = f", used by {truncate_list(unavailable.values())}." if unavailable else ". Raise it."
-            return f"{_NO_SLOT}maxUnavailable is {policy.max_unavailable}{share}{users}"
-        return ""
+    def unit_of(self, node: NodeUpgradeState) -> str:
+        return self._domain_of(node) or node.name
 
-    def free_in_pool_of(self, site: NodeUpgradeState) -> int:
-        parallel = site.policy.max_parallel_upgrades or len(self._units[site.pool])
-        spare = self._most_unavailable(site) - len(self._unavailable[site.pool])
-        return max(min(parallel - len(self._busy[site.pool]), spare), 0)
+    def denial_reason(self, node: NodeUpgradeState) -> Condition | None:
+        """Return why the node cannot have a slot now."""
+        policy, unit = node.policy, self.unit_of(node)
+        in_progress, unavailable = self._in_progress[node.pool], self._unavailable[node.pool]
+        if unit not in in_progress and 0 < policy.max_parallel_upgrades <= len(in_progress):
+            users = truncate_list(in_progress.values())
+            message = f"waiting for a slot: maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {users}."
+            return Condition.waiting(Reason.MAX_PARALLEL_UPGRADES, "", message)
+        limit = self._max_unavailable(node)
+        if unit in unavailable or len(unavailable) < limit:
+            return None
+        message = f"waiting for a slot: maxUnavailable is {policy.max_unavailable}"
+        if limit != policy.max_unavailable:
+            message += f" ({limit} of {len(self._units[node.pool])})"
+        if not unavailable:
+            return Condition.stalled(Reason.MAX_UNAVAILABLE, "", f"{message}.", "Raise it.")
+        # A node that we are upgrading will come back. One that is down, or that somebody cordoned, may not.
+        progress = Progress.WAITING if in_progress else Progress.UNCERTAIN
+        message += f", used by {truncate_list(unavailable.values())}."
+        return Condition(Reason.MAX_UNAVAILABLE, "", message, progress=progress)
 
-    def awaiting(self, site: NodeUpgradeState, line: str) -> Plan:
-        """`line` as the kind of wait that an objection to the node is."""
-        if self._busy[site.pool]:
-            return Plan(waits=[line])
-        return Plan(hopes=[line]) if self._unavailable[site.pool] else Plan(stalls=[line])
+    def free_slots_in_pool_of(self, node: NodeUpgradeState) -> int:
+        parallel = node.policy.max_parallel_upgrades or len(self._units[node.pool])
+        spare = self._max_unavailable(node) - len(self._unavailable[node.pool])
+        return max(min(parallel - len(self._in_progress[node.pool]), spare), 0)
 
-    def take(self, site: NodeUpgradeState) -> None:
-        self.taken.append(site)
-        self._occupy(site, "about to start")
+    def take(self, node: NodeUpgradeState) -> None:
+        self.taken.append(node)
+        self._occupy(node, "about to start")
 
-    def steps(self, now: datetime, purpose: Purpose, holder: str = "") -> list[Step]:
-        """The writes that start the nodes whose slots were taken."""
-        news = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
+    def start_steps(self, now: datetime, purpose: Purpose, holder: str = "") -> list[Step]:
+        """Return the writes that start the nodes whose slots were taken."""
+        why = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
         starts = [
-            patch_step(site.node, started(site, now, purpose, self._domain_of(site), holder), news, is_news=True)
-            for site in self.taken
+            patch_step(
+                node.manifest, start_node(node, now, purpose, self._domain_of(node), holder), why, log_progress=True
+            )
+            for node in self.taken
         ]
-        promised = set(map(_grant, self.promised))
-        grants = promised | set(map(_grant, self.taken))
-        if grants == promised:
+        stored = set(map(_reservation, self.reserved))
+        wanted = stored | set(map(_reservation, self.taken))
+        if wanted == stored:
             return starts
-        return [self._write(sorted(grants)), *(replace(start, needs=(self._key,)) for start in starts)]
+        return [self._lease_step(sorted(wanted)), *(replace(start, depends_on=(self._key,)) for start in starts)]
 
-    def _most_unavailable(self, site: NodeUpgradeState) -> int:
-        return scaled(site.policy.max_unavailable, len(self._units[site.pool]))
+    def _count(self, node: NodeUpgradeState) -> None:
+        self._units[node.pool].add(self.unit_of(node))
+        if node.is_in_progress and not node.has_given_up_slot:
+            self._occupy(node, "drained for maintenance" if node.is_under_maintenance else str(node.state))
+        elif node.manifest.is_cordoned or node.manifest.is_not_ready:
+            state = "cordoned" if node.manifest.is_cordoned else "NotReady"
+            self._unavailable[node.pool].setdefault(self.unit_of(node), f"{node.name} ({state})")
 
-    def _write(self, grants: Sequence[str]) -> Step:
-        notes, why = {_GRANTS: " ".join(grants)}, "it keeps all runs within one budget"
+    def _occupy(self, node: NodeUpgradeState, state: str) -> None:
+        for table in (self._in_progress, self._unavailable):
+            table[node.pool].setdefault(self.unit_of(node), f"{node.name} ({state})")
+
+    def _max_unavailable(self, node: NodeUpgradeState) -> int:
+        return scaled(node.policy.max_unavailable, len(self._units[node.pool]))
+
+    def _domain_of(self, node: NodeUpgradeState) -> str:
+        key = self.topology_key_of(node)
+        if not key:
+            return ""
+        value = node.manifest.labels.get(key)
+        return node.record.domain or (f"{key}={value}" if value else "")
+
+    def _lease_step(self, reservations: Sequence[str]) -> Step:
+        annotations, why = {_RESERVATIONS: " ".join(reservations)}, "it keeps all runs within one budget"
         if self._lease:
-            return patch_step(self._lease, self._lease.with_metadata(annotations=notes), why)
-        lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=notes)
-        return create_step(lease.with_metadata(ownerReferences=self._owner and [self._owner.reference]), why)
-
-    def _domain_of(self, site: NodeUpgradeState) -> str:
-        key = self.topology_key_of(site)
-        value = site.node.labels.get(key)
-        return key and (site.record.domain or (f"{key}={value}" if value else ""))
-
-    def _occupy(self, site: NodeUpgradeState, state: str) -> None:
-        for table in (self._busy, self._unavailable):
-            table[site.pool].setdefault(self.unit_of(site), f"{site.name} ({state})")
+            return patch_step(self._lease, self._lease.with_metadata(annotations=annotations), why)
+        lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=annotations)
+        return create_step(lease.with_metadata(ownerReferences=[self._owner.reference] if self._owner else None), why)
 
 
-def _grant(site: NodeUpgradeState) -> str:
-    return f"{site.name}@{site.node['metadata']['resourceVersion']}"
+def _reservation(node: NodeUpgradeState) -> str:
+    return f"{node.name}@{node.manifest.resource_version}"

@@ -1,150 +1,180 @@
-"""What it takes to get the GPU pods off one node, and what stands in the way."""
+"""This module plans the drain of one node: which pods to evict, in what order, and what blocks that."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._api.driver import PodDeletion
 from .._common.text import truncate_list
+from .._engine.conditions import Condition, Reason
 from .._fleet.gpu_pods import GpuUse, pod_names
-from .._k8s.kinds import DAEMON_SET, NODE
+from .._k8s.kinds import NODE
 from .._k8s.selectors import Selector
 from .._k8s.views import Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL
 from .node_state import NodeUpgradeState, PodDisruptionBudget, WorkloadPod
-from .record import SKIP_DRAIN
+from .record import SKIP_DRAIN_LABEL
 
 
 @dataclass
 class DrainPlan:
-    # The pods that have to be evicted, and those of them that can be now.
-    due: list[Pod] = field(default_factory=list)
-    evictions: list[Pod] = field(default_factory=list)
-    # The deploy labels to pause now, and the pods that are on their way out.
-    switches: set[str] = field(default_factory=set)
-    leaving: list[Pod] = field(default_factory=list)
-    # One line for each pod that the policy does not let us evict, and for each that a disruption budget protects.
-    refusals: list[str] = field(default_factory=list)
-    protections: list[str] = field(default_factory=list)
-    # One line for each budget that allows some of the node's pods to go now, but not all.
-    exceeded_budgets: list[str] = field(default_factory=list)
+    # All of these pods have to be evicted.
+    to_evict: list[Pod] = field(default_factory=list)
+    # These are the ones that can be evicted now.
+    evict_now: list[Pod] = field(default_factory=list)
+    labels_to_pause: set[str] = field(default_factory=set)
+    # These pods are stopping already.
+    stopping: list[Pod] = field(default_factory=list)
+    # The upgrade policy does not let us evict the pods in `refusals`. A PodDisruptionBudget guards `protections`.
+    refusals: list[Condition] = field(default_factory=list)
+    protections: list[Condition] = field(default_factory=list)
+    # Each of these budgets allows some of the node's pods to go now, but not all.
+    exceeded_budgets: list[Condition] = field(default_factory=list)
 
     @property
-    def blockers(self) -> list[str]:
+    def blockers(self) -> list[Condition]:
         return self.refusals + self.protections
 
     @property
     def is_done(self) -> bool:
-        return not (self.due or self.switches or self.leaving or self.blockers)
+        return not (self.to_evict or self.labels_to_pause or self.stopping or self.blockers)
 
 
-def plan_drain(site: NodeUpgradeState) -> DrainPlan:
-    """Without a timeout, the pods that waitForCompletion selects have finished before anything is evicted."""
-    finished = [] if site.policy.wait_for_completion.timeout_seconds else pod_names(site.awaited_pods)
-    plain = plan_evictions(site, draining=False, without=finished)
-    return (
-        plan_evictions(site, draining=True, without=finished) if plain.blockers and site.policy.drain.enable else plain
-    )
+def plan_drain(node: NodeUpgradeState) -> DrainPlan:
+    """Predict the node's whole drain, with the fallback from podDeletion to a full drain."""
+    # Without a timeout, the pods that waitForCompletion selects have finished before anything is evicted.
+    finished = [] if node.policy.wait_for_completion.timeout_seconds else pod_names(node.awaited_pods)
+    plan = plan_evictions(node, full_drain=False, finished=finished)
+    if plan.blockers and node.policy.drain.enable:
+        return plan_evictions(node, full_drain=True, finished=finished)
+    return plan
 
 
-def plan_evictions(site: NodeUpgradeState, *, draining: bool, without: Collection[str] = ()) -> DrainPlan:
-    found, free = DrainPlan(), list[WorkloadPod]()
-    for tenant in site.surroundings.gpu_users(site.name):
-        pod, subject = tenant.pod, f"{site.name}: {tenant.pod.qualified_name}"
-        switches = [key for key in tenant.switches if site.node.labels.get(key) == "true"]
-        if pod.qualified_name in without:
+def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collection[str] = ()) -> DrainPlan:
+    """Plan to evict the GPU pods by upgradePolicy.podDeletion. A full drain applies upgradePolicy.drain too."""
+    plan = DrainPlan()
+    evictable: list[WorkloadPod] = []
+    for workload in node.pod_lister.gpu_pods(node.name):
+        pod = workload.pod
+        if pod.qualified_name in finished:
             continue
-        if pod.is_terminating or (tenant.switches and not switches):
-            found.leaving.append(pod)
-        elif switches:
-            found.switches.update(switches)
-        elif refusal := _refusal(site, tenant, draining=draining):
-            found.refusals.append(f"{subject} {refusal}")
-            if tenant.use == GpuUse.ASKED and not _is_bound_to_node(pod):
-                found.due.append(pod)
-        elif tenant.protection:
-            found.protections.append(f"{subject} {tenant.protection}")
-            found.due.append(pod)
+        active_labels = [key for key in workload.deploy_labels if node.manifest.labels.get(key) == "true"]
+        if pod.is_terminating or (workload.deploy_labels and not active_labels):
+            plan.stopping.append(pod)
+        elif active_labels:
+            plan.labels_to_pause.update(active_labels)
+        elif refusal := _eviction_refusal(node, workload, full_drain=full_drain):
+            plan.refusals.append(_as_blocker(refusal, node, pod))
+            if workload.gpu_use == GpuUse.ASKED and not pod.is_bound_to_node:
+                plan.to_evict.append(pod)
+        elif workload.protection:
+            plan.protections.append(_as_blocker(workload.protection, node, pod))
+            plan.to_evict.append(pod)
         else:
-            found.due.append(pod)
-            free.append(tenant)
-    if draining and found.due:
-        drained = [
-            tenant
-            for tenant in site.surroundings.tenants(site.name)
-            if tenant.use == GpuUse.NONE and not tenant.protection and tenant.pod.qualified_name not in without
-            if not tenant.pod.is_terminating and not _refusal(site, tenant, draining=True)
-        ]
-        found.due += [tenant.pod for tenant in drained]
-        free += drained
-    found.exceeded_budgets = [
-        f"{site.name}: {truncate_list(pod_names(pods))} are under {budget.name}, which allows {budget.allowed} of them to go "
-        "now. The rest can follow only as replacements become ready, and the node's other jobs stay until then. "
-        "Make room for the replacements, or relax the budget."
-        for budget, pods in _ready_by_budget(free).items()
-        if len(pods) > budget.allowed
+            plan.to_evict.append(pod)
+            evictable.append(workload)
+    if full_drain and plan.to_evict:
+        others = [workload for workload in _drainable_without_gpu(node) if workload.pod.qualified_name not in finished]
+        plan.to_evict += [workload.pod for workload in others]
+        evictable += others
+    plan.exceeded_budgets = _exceeded_budgets(node, evictable)
+    if not plan.refusals:
+        plan.evict_now = _next_evictions(evictable, is_blocked=bool(plan.protections))
+    # Jobs need DaemonSets, such as a DRA plugin, to stop cleanly, so those are paused last.
+    if plan.to_evict or plan.blockers or any(not pod.is_bound_to_node for pod in plan.stopping):
+        plan.labels_to_pause.clear()
+    return plan
+
+
+def _as_blocker(condition: Condition, node: NodeUpgradeState, pod: Pod) -> Condition:
+    return replace(condition.on_node(node.name), pod=pod.qualified_name)
+
+
+def _drainable_without_gpu(node: NodeUpgradeState) -> list[WorkloadPod]:
+    return [
+        workload
+        for workload in node.pod_lister.workload_pods(node.name)
+        if workload.gpu_use == GpuUse.NONE and not workload.protection and not workload.pod.is_terminating
+        if not _eviction_refusal(node, workload, full_drain=True)
     ]
-    if not found.refusals:
-        found.evictions = _next_evictions(free, is_blocked=bool(found.protections))
-    # Jobs need the DaemonSets, such as a DRA plugin, to stop cleanly.
-    if found.due or found.blockers or any(not _is_bound_to_node(pod) for pod in found.leaving):
-        found.switches.clear()
-    return found
 
 
-def _ready_by_budget(tenants: Sequence[WorkloadPod]) -> dict[PodDisruptionBudget, list[Pod]]:
+def _ready_pods_by_budget(workloads: Sequence[WorkloadPod]) -> dict[PodDisruptionBudget, list[Pod]]:
     pods = defaultdict(list)
-    for tenant in tenants:
-        if tenant.budget and tenant.pod.is_ready:
-            pods[tenant.budget].append(tenant.pod)
+    for workload in workloads:
+        if workload.budget and workload.pod.is_ready:
+            pods[workload.budget].append(workload.pod)
     return pods
 
 
-def _next_evictions(free: Sequence[WorkloadPod], *, is_blocked: bool) -> list[Pod]:
+def _exceeded_budgets(node: NodeUpgradeState, evictable: Sequence[WorkloadPod]) -> list[Condition]:
+    return [
+        Condition.stalled(
+            Reason.POD_DISRUPTION_BUDGET,
+            "",
+            f"{truncate_list(pod_names(pods))} are under {budget.name}, which allows {budget.disruptions_allowed} of "
+            "them to go now. The rest can follow only as replacements become ready, and the node's other jobs stay "
+            "until then.",
+            "Make room for the replacements, or relax the budget.",
+        ).on_node(node.name)
+        for budget, pods in _ready_pods_by_budget(evictable).items()
+        if len(pods) > budget.disruptions_allowed
+    ]
+
+
+def _next_evictions(evictable: Sequence[WorkloadPod], *, is_blocked: bool) -> list[Pod]:
     """Pods under a budget go first, so that no other job is ended for a node that then stays blocked."""
     # A pod that is not ready may be what keeps its budget exhausted.
-    unready = [tenant.pod for tenant in free if tenant.budget and not tenant.pod.is_ready]
+    budgeted = [workload.pod for workload in evictable if workload.budget and not workload.pod.is_ready]
     if is_blocked:
-        return unready
-    allowed = [pod for budget, pods in _ready_by_budget(free).items() for pod in pods[: budget.allowed]]
-    if budgeted := unready + allowed:
         return budgeted
-    return [tenant.pod for tenant in free]
+    for budget, pods in _ready_pods_by_budget(evictable).items():
+        budgeted += pods[: budget.disruptions_allowed]
+    return budgeted or [workload.pod for workload in evictable]
 
 
-def _is_bound_to_node(pod: Pod) -> bool:
-    return pod.controller.kind in (DAEMON_SET.name, NODE.name)
+def _eviction_refusal(node: NodeUpgradeState, workload: WorkloadPod, *, full_drain: bool) -> Condition | None:
+    """Return why the upgrade policy does not let us evict the pod."""
+    pod = workload.pod
+    if pod.controller.kind == NODE.name:
+        message = "is a static pod that uses a GPU."
+        return _refusal(Reason.POD_BOUND_TO_NODE, pod, message, "Remove its manifest from the host.")
+    if pod.is_bound_to_node:
+        message = f"uses a GPU, and DaemonSet {pod.controller.name} would put it back."
+        remediation = f'Give that the node selector {DEPLOY_LABEL}client: "true", which is paused for an upgrade.'
+        return _refusal(Reason.POD_BOUND_TO_NODE, pod, message, remediation)
+    if node.record.has_come_back(pod):
+        remediation = "Take away its toleration or its nodeName, or scale it down."
+        return _refusal(Reason.POD_RETURNED, pod, "has come back in spite of the cordon.", remediation)
 
-
-def _refusal(site: NodeUpgradeState, tenant: WorkloadPod, *, draining: bool) -> str:
-    pod, drain = tenant.pod, site.policy.drain
-    if _is_bound_to_node(pod):
-        owner = pod.controller
-        if owner["kind"] == NODE.name:
-            return "is a static pod that uses a GPU. Remove its manifest from the host."
-        return (
-            f"uses a GPU, and DaemonSet {owner['name']} would put it back. Give that the node selector "
-            f'{DEPLOY_LABEL}client: "true", which is paused for an upgrade.'
+    refusals = []
+    if workload.gpu_use == GpuUse.ASKED:
+        refusals.append(_rule_refusal(pod, "upgradePolicy.podDeletion", node.policy.pod_deletion))
+    may_drain = full_drain and pod.labels.get(SKIP_DRAIN_LABEL) != "true"
+    if may_drain and Selector.parse(node.policy.drain.pod_selector).selects(pod.labels):
+        refusals.append(_rule_refusal(pod, "upgradePolicy.drain", node.policy.drain))
+    if not refusals:
+        return _refusal(
+            Reason.UNDECLARED_GPU_USE,
+            pod,
+            "can reach a GPU without asking for one, so it is not evicted.",
+            "Stop it, or have upgradePolicy.drain select it. If it needs no GPU, give it NVIDIA_VISIBLE_DEVICES=void.",
         )
-    if site.record.has_come_back(pod):
-        return "has come back in spite of the cordon. Take away its toleration or its nodeName, or scale it down."
-    rules: dict[str, PodDeletion] = {"podDeletion": site.policy.pod_deletion} if tenant.use == GpuUse.ASKED else {}
-    if draining and pod.labels.get(SKIP_DRAIN) != "true" and Selector.parse(drain.pod_selector).selects(pod.labels):
-        rules["drain"] = drain
-    if not rules:
-        return (
-            "can reach a GPU without asking for one, so it is not evicted. Stop it, or have upgradePolicy.drain "
-            "select it. If it needs no GPU, give it NVIDIA_VISIBLE_DEVICES=void."
-        )
-    objections = [_objection(pod, f"upgradePolicy.{name}", rule) for name, rule in rules.items()]
-    return objections[0] if all(objections) else ""
+    # One rule that allows the eviction is enough.
+    return refusals[0] if all(refusals) else None
 
 
-def _objection(pod: Pod, option: str, rule: PodDeletion) -> str:
+def _rule_refusal(pod: Pod, option: str, rule: PodDeletion) -> Condition | None:
     if not pod.controller and not rule.force:
-        return f"has no controller to start it again. Let it finish, delete it, or set {option}.force."
-    if any("emptyDir" in volume for volume in pod.pod_spec.get("volumes", [])) and not rule.delete_empty_dir:
-        return f"would lose the data in its emptyDir. Let it finish, delete it, or set {option}.deleteEmptyDir."
-    return ""
+        remediation = f"Let it finish, delete it, or set {option}.force."
+        return _refusal(Reason.POD_WITHOUT_CONTROLLER, pod, "has no controller to start it again.", remediation)
+    if pod.pod_spec.has_empty_dir and not rule.delete_empty_dir:
+        remediation = f"Let it finish, delete it, or set {option}.deleteEmptyDir."
+        return _refusal(Reason.POD_HAS_EMPTY_DIR, pod, "would lose the data in its emptyDir.", remediation)
+    return None
+
+
+def _refusal(reason: Reason, pod: Pod, message: str, remediation: str) -> Condition:
+    return Condition.stalled(reason, "", f"{pod.qualified_name} {message}", remediation)

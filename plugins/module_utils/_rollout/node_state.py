@@ -1,4 +1,4 @@
-"""A GPU node as the upgrade sees it."""
+"""This module defines what the upgrade's planners know about one GPU node."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 from .._api.driver import UpgradePolicy
 from .._common.data import Json
+from .._engine.conditions import Condition
 from .._fleet.gpu_pods import GpuUse, pod_names
 from .._fleet.pod_conditions import has_failed, has_failing_manager
 from .._k8s.selectors import Selector
@@ -16,7 +17,7 @@ from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.placement import Placement, placement_of
 from .record import (
     BEFORE_RESTART,
-    REQUESTED,
+    REQUESTED_ANNOTATION,
     SKIP_LABEL,
     Purpose,
     UpgradeRecord,
@@ -27,36 +28,34 @@ from .record import (
 
 
 class PodDisruptionBudget(NamedTuple):
-    """A PodDisruptionBudget, with the number of disruptions that it allows now."""
-
     name: str
-    allowed: int
+    disruptions_allowed: int
 
 
 class WorkloadPod(NamedTuple):
-    """A pod that is not ours."""
+    """This is a user's pod, with what decides whether it can be evicted."""
 
     pod: Pod
-    use: GpuUse
-    # Why disruption budgets forbid its eviction just now.
-    protection: str = ""
-    # The deploy labels by which its DaemonSet selects nodes.
-    switches: tuple[str, ...] = ()
+    gpu_use: GpuUse
+    # This says why PodDisruptionBudgets forbid its eviction at the moment.
+    protection: Condition | None = None
+    # Its DaemonSet selects nodes by these labels, so pausing one stops the pod.
+    deploy_labels: tuple[str, ...] = ()
     budget: PodDisruptionBudget | None = None
 
 
 class PodLister(Protocol):
-    """What is costly to read, and needed of few nodes."""
+    """Pods are costly to read and needed for few nodes, so they are read on demand."""
 
-    def gpu_users(self, node: str) -> Sequence[WorkloadPod]: ...
+    def gpu_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
-    def tenants(self, node: str) -> Sequence[WorkloadPod]: ...
+    def workload_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
-    def dependents(self, node: Node) -> Sequence[DaemonSet]:
-        """The operands' DaemonSets that NVIDIA's driver manager takes off the node while it replaces a driver."""
+    def paused_daemon_sets(self, node: Node) -> Sequence[DaemonSet]:
+        """Return the operands that NVIDIA's driver manager takes off the node while it replaces a driver."""
 
-    def trouble(self, pod: Pod) -> str:
-        """Why one of our pods is not ready."""
+    def diagnose(self, pod: Pod) -> Condition:
+        """Return why one of our pods is not ready."""
 
 
 class Driver(NamedTuple):
@@ -66,115 +65,132 @@ class Driver(NamedTuple):
 
 @dataclass(frozen=True)
 class NodeUpgradeState:
-    node: Node
-    # The pool whose policy and budget apply: the one that the node is going to, or else the one that it leaves.
+    manifest: Node
+    # This pool's policy and budget apply. It is the one that the node is moving to, or else the one that it leaves.
     pool: str
     policy: UpgradePolicy
-    wanted: Placement | None
-    surroundings: PodLister
-    # Stopping pods included.
+    wanted_placement: Placement | None
+    pod_lister: PodLister
+    # Terminating pods are included.
     drivers: Sequence[Driver] = ()
-    # These two are read only for a node that is under way.
+    # The validators and the operand pods are read only for a node that is in progress.
     validators: Sequence[Pod] = ()
-    # The pods of all operands that a deploy label can stop, but for the driver.
-    clients: Sequence[Pod] = ()
+    # These are the pods that pausing a deploy label would stop, except the driver.
+    operand_pods: Sequence[Pod] = ()
     expects_driver: bool = True
     expects_validator: bool = True
-    # How long the driver may take to start, in seconds.
-    patience: int = 1800
-    # Why the wanted driver would not start here: its DaemonSet is behind the spec, or something keeps it away.
-    lag: str = ""
-    obstacle: str = ""
-    # The pool and the settings of the running driver, and of the wanted one.
+    # The driver may take this many seconds to start.
+    startup_timeout: int = 1800
+    # Either of these two keeps the wanted driver from starting on the node.
+    daemonset_outdated: Condition | None = None
+    unschedulable_reason: Condition | None = None
+    # These have the pool and the image settings of the running driver, and of the wanted one.
     settings: Json = field(default_factory=dict)
     wanted_settings: Json = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
-        return self.node.name
+        return self.manifest.name
 
     @cached_property
     def state(self) -> UpgradeState | None:
-        return state_of(self.node)
+        return state_of(self.manifest)
 
     @cached_property
     def record(self) -> UpgradeRecord:
-        return UpgradeRecord.of(self.node)
+        return UpgradeRecord.of(self.manifest)
 
     @cached_property
-    def is_under_way(self) -> bool:
-        return is_in_progress(self.node)
+    def is_in_progress(self) -> bool:
+        return is_in_progress(self.manifest)
+
+    @property
+    def is_under_maintenance(self) -> bool:
+        return self.record.purpose == Purpose.MAINTENANCE
 
     @property
     def is_advancing(self) -> bool:
-        """Any upgrade run takes it further. A node that is drained for maintenance waits for gpu_node instead."""
-        return self.is_under_way and self.record.purpose != Purpose.MAINTENANCE
+        """Any upgrade run takes such a node further. A node under maintenance waits for gpu_node instead."""
+        return self.is_in_progress and not self.is_under_maintenance
 
     @property
-    def running(self) -> list[Pod]:
-        return [one.pod for one in self.drivers if not one.pod.is_terminating]
+    def driver_pods(self) -> list[Pod]:
+        """Return the driver pods that are not terminating."""
+        return [driver.pod for driver in self.drivers if not driver.pod.is_terminating]
 
     @property
-    def is_requested(self) -> bool:
-        return self.node.annotations.get(REQUESTED) == "true" and bool(self.running)
+    def are_drivers_ready(self) -> bool:
+        return all(pod.is_ready for pod in self.driver_pods)
 
     @property
     def needs_upgrade(self) -> bool:
-        if self.is_requested or any(not driver.is_wanted and not driver.pod.is_terminating for driver in self.drivers):
+        if self.driver_pods and self.manifest.annotations.get(REQUESTED_ANNOTATION) == "true":
+            return True
+        if any(not driver.is_wanted and not driver.pod.is_terminating for driver in self.drivers):
+            return True
+        if self.jobs_holding_module:
             return True
         # Once the jobs are gone, a new pod saves waiting for the kubelet's backoff.
-        is_being_drained = self.state in BEFORE_RESTART and self.record.purpose == Purpose.UPGRADE
-        return bool(self.jobs_holding_module) or (is_being_drained and any(map(has_failing_manager, self.running)))
+        is_draining = self.state in BEFORE_RESTART and self.record.purpose == Purpose.UPGRADE
+        return is_draining and any(map(has_failing_manager, self.driver_pods))
 
     @cached_property
     def jobs_holding_module(self) -> list[str]:
-        """The GPU pods on a node whose driver manager keeps failing. It cannot unload a module that is in use."""
-        failing = [pod["metadata"]["creationTimestamp"] for pod in self.running if has_failing_manager(pod)]
-        jobs = [tenant.pod for tenant in self.surroundings.gpu_users(self.name)] if failing else []
-        # Where the driver pod is older than all of them, as after a reboot, no job can hold an earlier module.
-        return pod_names(jobs) if any(job["metadata"]["creationTimestamp"] <= failing[0] for job in jobs) else []
+        """Return the GPU pods of a node whose driver manager keeps failing, as it cannot unload a module in use."""
+        failing = next(filter(has_failing_manager, self.driver_pods), None)
+        if failing is None:
+            return []
+        jobs = [workload.pod for workload in self.pod_lister.gpu_pods(self.name)]
+        # If the driver pod is older than all jobs, as after a reboot, none of them can hold an earlier module.
+        return pod_names(jobs) if any(job.created_at <= failing.created_at for job in jobs) else []
 
     @property
     def awaited_pods(self) -> list[Pod]:
-        """The pods that waitForCompletion selects, unless the node is past that wait."""
-        text = self.policy.wait_for_completion.pod_selector
-        if not text or (self.is_under_way and self.state not in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS)):
+        """Return the pods that waitForCompletion selects, unless the node is past that wait."""
+        pod_selector = self.policy.wait_for_completion.pod_selector
+        is_past_wait = self.is_in_progress and self.state not in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS)
+        if not pod_selector or is_past_wait:
             return []
-        selector = Selector.parse(text)
-        return [tenant.pod for tenant in self.surroundings.tenants(self.name) if selector.selects(tenant.pod.labels)]
+        selector = Selector.parse(pod_selector)
+        pods = (workload.pod for workload in self.pod_lister.workload_pods(self.name))
+        return [pod for pod in pods if selector.selects(pod.labels)]
 
     @property
-    def restarted(self) -> tuple[str, ...]:
-        """The DaemonSets whose pods restart here when the driver is replaced."""
-        drivers = tuple(filter(None, (pod.controller.name for pod in self.running)))
-        return (*drivers, *(node.name for node in self.surroundings.dependents(self.node))) if drivers else ()
+    def restarted_daemon_sets(self) -> tuple[str, ...]:
+        """Return the DaemonSets whose pods restart on the node when its driver is replaced."""
+        drivers = [pod.controller.name for pod in self.driver_pods if pod.controller]
+        if not drivers:
+            return ()
+        return (*drivers, *(daemon_set.name for daemon_set in self.pod_lister.paused_daemon_sets(self.manifest)))
 
     @property
-    def is_moving(self) -> bool:
-        return placement_of(self.node) != self.wanted
+    def is_changing_placement(self) -> bool:
+        return placement_of(self.manifest) != self.wanted_placement
 
     @property
     def is_skipped(self) -> bool:
-        return self.node.labels.get(SKIP_LABEL) == "true"
+        return self.manifest.labels.get(SKIP_LABEL) == "true"
 
     @property
-    def is_set_aside(self) -> bool:
+    def has_given_up_slot(self) -> bool:
         """The skip label is how a failed node that will never recover gives up its slot."""
         return bool(self.record.failed) and self.is_skipped
 
     @property
     def has_broken_driver(self) -> bool:
-        """Restarts count only for a pod that this upgrade made. An older one has had one for each reboot."""
-        doomed = self.record.doomed
-        return any(has_failed(pod, counts_restarts=bool(doomed)) for pod in self.running if pod.uid not in doomed)
+        """Restarts count only for a pod that this upgrade created. An older pod has had one for each reboot."""
+        old_pods = self.record.pods_to_replace
+        return any(
+            has_failed(pod, counts_restarts=bool(old_pods)) for pod in self.driver_pods if pod.uid not in old_pods
+        )
 
     @property
     def halts_its_pool(self) -> bool:
-        has_failed_here = self.record.failed or (self.record.doomed and self.has_broken_driver)
+        has_failed_here = self.record.failed or (self.record.pods_to_replace and self.has_broken_driver)
         return bool(has_failed_here) and not self.is_skipped
 
-    def way_back(self, previous: Json) -> Json:
-        """The edit that would give the node the image of a `previous` driver. Empty if that was in another pool."""
+    def rollback_patch(self, previous: Json) -> Json:
+        """Return the edit of the spec that restores a previous driver's image. None can if that was another pool's."""
         if previous.get("pool") != self.wanted_settings.get("pool"):
             return {}
         return {name: value for name, value in previous.items() if self.wanted_settings.get(name) != value}

@@ -1,18 +1,21 @@
-"""Reads the sites from a snapshot."""
+"""This module reads each node's upgrade state from a snapshot."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from .._api.pods import Probe
-from .._common.data import Json, dig
+from .._common.data import Json
+from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import DriverPod, Fleet
 from .._fleet.node_labels import is_gpu_node, is_paused, wants_driver
-from .._fleet.pod_conditions import has_failed, has_failing_manager, kept_away
+from .._fleet.pod_conditions import has_failed, has_failing_manager, untolerated_taint
+from .._fleet.pools import Pool
 from .._k8s.kinds import CONFIG_MAP
 from .._k8s.objects import files_of
-from .._k8s.pod_spec import PodSpec
+from .._k8s.pod_spec import ConfigMapVolume, PodSpec
 from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Node
@@ -25,147 +28,167 @@ from .._operands.validator import VALIDATOR
 from .admission import PodAdmission
 from .node_state import Driver, NodeUpgradeState
 from .pod_lister import SnapshotPodLister, is_pausable_label
-from .record import REQUESTED, is_in_progress
+from .record import REQUESTED_ANNOTATION, is_in_progress
 
-# Beyond what the startup probe allows, for stopping the old driver and pulling the new image.
+# A driver gets this much more than its startup probe allows, for stopping the old one and pulling the new image.
 _SPARE_SECONDS = 600
 
 
 class Observer:
-    """`operands` hold the wanted driver DaemonSets. Without `admission`, no new pod is tried."""
-
     def __init__(self, fleet: Fleet, operands: Sequence[Operand], admission: PodAdmission | None = None) -> None:
-        self.fleet, self.scope, self._admission = fleet, fleet.scope, admission
-        self.surroundings = SnapshotPodLister(fleet)
-        self.desired = {
-            placement: obj
-            for operand in operands
-            for obj in (operand.objects if operand.enabled and operand.layer == Layer.DRIVER else ())
-            if isinstance(obj, DaemonSet) and (placement := placement_in(obj.pod_spec))
-            if fleet.by_name[placement.pool].is_steady
-        }
-        # By the id of a pod spec, which is kept so that the id stays its own. Thousands of pods share one.
-        self._verdicts: dict[int, tuple[Json, bool]] = {}
+        """`operands` hold the desired driver DaemonSets. Without `admission`, no dry run of a new pod is made."""
+        self._fleet = fleet
+        self._scope = fleet.scope
+        self._admission = admission
+        self._pod_lister = SnapshotPodLister(fleet)
+        drivers = (operand for operand in operands if operand.enabled and operand.layer == Layer.DRIVER)
+        self.desired: dict[Placement, DaemonSet] = {}
+        for obj in (obj for operand in drivers for obj in operand.objects if isinstance(obj, DaemonSet)):
+            placement = placement_in(obj.pod_spec)
+            if placement and fleet.by_name[placement.pool].is_steady:
+                self.desired[placement] = obj
+        # Thousands of pods share one spec, so comparisons are cached by its id. Keeping the spec keeps the id unique.
+        self._comparisons: dict[int, tuple[PodSpec, bool]] = {}
+        self._outdated_conditions: dict[Placement, Condition | None] = {}
 
-    def is_at_rest(self, nodes: Sequence[Node]) -> bool:
-        """Whether it is plain, without reading a pod, that no node has anything to do."""
-        busy = (
-            is_in_progress(node) or REQUESTED in node.annotations or self.fleet.wanted(node) != placement_of(node)
-            for node in nodes
-        )
-        return not any(busy) and all(
+    def is_up_to_date(self, nodes: Sequence[Node]) -> bool:
+        """Return True if it is clear, without reading a pod, that no node has anything to do."""
+        for node in nodes:
+            if is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations:
+                return False
+            if self._fleet.wanted(node) != placement_of(node):
+                return False
+        return all(
             self._is_wanted(live.pod_spec, placement)
             and live.is_observed
             and not live.outdated_count
-            and not dig(live, "status", "numberUnavailable")
-            for placement, live in self.fleet.daemon_sets.items()
+            and not live.unavailable_count
+            for placement, live in self._fleet.daemon_sets.items()
         )
 
-    def sites(self, nodes: Sequence[Node], also: str = "") -> list[NodeUpgradeState]:
-        return [self._site(one) for one in nodes if is_gpu_node(one) or is_in_progress(one) or one.name == also]
-
-    def _site(self, node: Node) -> NodeUpgradeState:
-        name, wanted = node.name, self.fleet.wanted(node)
-        pool = self.fleet.pool_of(node)
-        pods = self.fleet.driver_pods.get(name, [])
-        running = next((one.spec for one in pods if not one.pod.is_terminating), None)
-        desired = self.desired.get(wanted) if wanted and wants_driver(node) else None
-        validation = node.labels.get(
-            DEPLOY_LABEL + (DRA_VALIDATOR if self.fleet.policy.dra else "operator-validator"), ""
-        )
-        drivers = [
-            Driver(one.pod, self._is_wanted(one.spec, wanted) and not self._is_stranded(one, wanted)) for one in pods
+    def observe(self, nodes: Sequence[Node], assume_gpu_node: str = "") -> list[NodeUpgradeState]:
+        return [
+            self._observe(node)
+            for node in nodes
+            if is_gpu_node(node) or is_in_progress(node) or node.name == assume_gpu_node
         ]
-        is_due = not all(one.is_wanted for one in drivers) or is_in_progress(node) or REQUESTED in node.annotations
-        is_due = is_due or any(has_failing_manager(driver.pod) for driver in drivers)
-        obstacle = ""
-        if wanted and desired and is_due:
-            # The next pod is made from the live template, which admission may have changed.
-            daemon_set = self.fleet.daemon_sets.get(wanted, desired)
-            obstacle = self._taint_in_the_way(name, desired, pool.operand)
-            obstacle = obstacle or self._denial_reason(node, daemon_set, running)
-            desired = desired if self._lag(wanted, desired) else daemon_set
-        clients = self.surroundings.clients(name) if is_in_progress(node) else []
-        return NodeUpgradeState(
+
+    def _observe(self, node: Node) -> NodeUpgradeState:
+        placement, pool = self._fleet.wanted(node), self._fleet.pool_of(node)
+        driver_pods = self._fleet.driver_pods.get(node.name, [])
+        drivers = [
+            Driver(driver.pod, self._is_wanted(driver.spec, placement) and not self._is_stuck(driver, placement))
+            for driver in driver_pods
+        ]
+        desired = self.desired.get(placement) if placement and wants_driver(node) else None
+        operand_pods = self._pod_lister.operand_pods(node.name) if is_in_progress(node) else []
+        state = NodeUpgradeState(
             node,
             pool.name,
             pool.spec.driver.upgrade_policy,
-            wanted,
-            self.surroundings,
+            placement,
+            self._pod_lister,
             drivers,
-            validators=[pod for pod in clients if pod.operand == VALIDATOR],
-            clients=clients,
-            expects_driver=wants_driver(node) and (desired is not None or wanted in self.fleet.daemon_sets),
-            expects_validator=self._has_validator(node) and (validation == "true" or is_paused(validation)),
-            patience=_patience(pool.spec.driver.startup_probe),
-            lag=self._lag(wanted, desired) if wanted and desired and is_due else "",
-            obstacle=obstacle,
-            settings=_settings(running) if running and is_due else {},
-            wanted_settings=_settings(desired.pod_spec) if desired and is_due else {},
+            validators=[pod for pod in operand_pods if pod.operand == VALIDATOR],
+            operand_pods=operand_pods,
+            expects_driver=wants_driver(node) and (desired is not None or placement in self._fleet.daemon_sets),
+            expects_validator=self._expects_validator(node),
+            startup_timeout=_startup_timeout(pool.spec.driver.startup_probe),
+        )
+        # The rest is costly, and matters only for a node whose driver may be replaced.
+        is_affected = is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations
+        if not is_affected and all(driver.is_wanted and not has_failing_manager(driver.pod) for driver in drivers):
+            return state
+        running = next((driver.spec for driver in driver_pods if not driver.pod.is_terminating), None)
+        if running:
+            state = replace(state, settings=_settings(running))
+        if not (placement and desired):
+            return state
+        # The next pod is created from the live template, which admission may have changed.
+        live = self._fleet.daemon_sets.get(placement, desired)
+        outdated = self._daemonset_outdated(placement)
+        return replace(
+            state,
+            daemonset_outdated=outdated,
+            unschedulable_reason=self._untolerated_taint(node, desired, pool)
+            or self._denial_reason(node, live, running),
+            wanted_settings=_settings((desired if outdated else live).pod_spec),
         )
 
-    def _denial_reason(self, node: Node, driver: DaemonSet, running: PodSpec | None) -> str:
-        if self._admission is None or running is None:
-            return ""
-        reason = self._admission.denial_reason(driver, node.name, running)
-        return reason or self._admission.first_denial(self.surroundings.dependents(node), node.name)
-
-    def _is_wanted(self, pod_spec: PodSpec, wanted: Placement | None) -> bool:
-        """A DaemonSet that the spec no longer describes has nothing to upgrade to."""
-        if wanted is None or placement_in(pod_spec) != wanted:
+    def _is_wanted(self, pod_spec: PodSpec, placement: Placement | None) -> bool:
+        if placement is None or placement_in(pod_spec) != placement:
             return False
-        if id(pod_spec) not in self._verdicts:
-            is_alike = wanted not in self.desired or install_alike(pod_spec, self.desired[wanted].pod_spec)
-            self._verdicts[id(pod_spec)] = pod_spec, is_alike
-        return self._verdicts[id(pod_spec)][1]
+        # A DaemonSet that the spec no longer describes has nothing to upgrade to.
+        if placement not in self.desired:
+            return True
+        if id(pod_spec) not in self._comparisons:
+            self._comparisons[id(pod_spec)] = pod_spec, install_alike(pod_spec, self.desired[placement].pod_spec)
+        return self._comparisons[id(pod_spec)][1]
 
-    def _is_stranded(self, driver: DriverPod, wanted: Placement | None) -> bool:
-        """The pod cannot start, and the next one would download in another way, as after a change of the mirror."""
-        live = self.fleet.daemon_sets.get(wanted) if wanted and not driver.pod.is_ready else None
+    def _is_stuck(self, driver: DriverPod, placement: Placement | None) -> bool:
+        """Return whether the pod cannot start while a new one might, as after a change of the mirror."""
+        live = self._fleet.daemon_sets.get(placement) if placement and not driver.pod.is_ready else None
         if live is None or download_settings(driver.spec) == download_settings(live.pod_spec):
             return False
         return has_failed(driver.pod, counts_restarts=True) or self._lacks_a_file(driver)
 
     def _lacks_a_file(self, driver: DriverPod) -> bool:
-        """A kubelet starts no pod whose volume names a key that has been removed."""
-        config_maps = self.fleet.scopes[driver.pod.namespace].by_name(CONFIG_MAP)
+        """A kubelet starts no pod whose volume names a key that has been removed from its ConfigMap."""
+        config_maps = self._fleet.scopes[driver.pod.namespace].by_name(CONFIG_MAP)
         return any(
-            item["key"] not in files_of(config_maps.get(source["name"], {}))
-            for source in download_settings(driver.spec)["files"]
-            for item in source.get("items", [])
+            key not in files_of(config_maps.get(volume.name, {}))
+            for volume in map(ConfigMapVolume, download_settings(driver.spec)["files"])
+            for key in volume.required_keys
         )
 
-    def _lag(self, wanted: Placement, desired: DaemonSet) -> str:
-        pool, live = self.fleet.by_name[wanted.pool], self.fleet.daemon_sets.get(wanted)
+    def _daemonset_outdated(self, placement: Placement) -> Condition | None:
+        if placement not in self._outdated_conditions:
+            self._outdated_conditions[placement] = self._check_daemon_set(placement)
+        return self._outdated_conditions[placement]
+
+    def _check_daemon_set(self, placement: Placement) -> Condition | None:
+        pool, live = self._fleet.by_name[placement.pool], self._fleet.daemon_sets.get(placement)
         if pool.fallback_reason:
-            return f"the stored spec of {pool.scope.owner} is not valid. Correct it first."
-        if live and self._is_wanted(live.pod_spec, wanted):
-            return ""
-        module = "gpu_cluster" if self.fleet.policy.dra else "cluster_policy"
-        return f"{desired.key} does not have the stored spec yet. {module} applies it, or says why not."
+            message = f"the stored spec of {pool.scope.owner} is not valid."
+            return Condition.stalled(Reason.INVALID_STORED_SPEC, "", message, "Correct it first.")
+        if live and self._is_wanted(live.pod_spec, placement):
+            return None
+        module = "gpu_cluster" if self._fleet.policy.dra else "cluster_policy"
+        message = f"{self.desired[placement].key} does not have the stored spec yet."
+        return Condition.stalled(Reason.DAEMON_SET_OUTDATED, "", message, f"{module} applies it, or says why not.")
 
-    def _taint_in_the_way(self, name: str, desired: DaemonSet, operand: str) -> str:
-        node = self._whole_nodes.get(name)
-        taints = node.untolerated_taints(desired.pod_spec.tolerations) if node else []
-        return f"no new driver would start, because {kept_away(taints[0], operand)}" if taints else ""
+    def _untolerated_taint(self, node: Node, desired: DaemonSet, pool: Pool) -> Condition | None:
+        taints = self._full_nodes.get(node.name, node).untolerated_taints(desired.pod_spec.tolerations)
+        if not taints:
+            return None
+        return untolerated_taint(taints[0], pool.operand).with_prefix("no new driver would start, because")
 
-    @cached_property
-    def _whole_nodes(self) -> dict[str, Node]:
-        return {node.name: node for node in self.scope.snapshot.nodes(FULL_NODES)}
+    def _denial_reason(self, node: Node, driver: DaemonSet, running: PodSpec | None) -> Condition | None:
+        if self._admission is None or running is None:
+            return None
+        denial = self._admission.denial_reason(driver, node.name, running)
+        return denial or self._admission.first_denial(self._pod_lister.paused_daemon_sets(node), node.name)
 
-    def _has_validator(self, node: Node) -> bool:
-        """Whether its own settings let it run there, whatever the node's switches say."""
+    def _expects_validator(self, node: Node) -> bool:
+        """A validator that is only paused is still expected."""
+        label = node.labels.get(DEPLOY_LABEL + (DRA_VALIDATOR if self._fleet.policy.dra else "operator-validator"), "")
+        if label != "true" and not is_paused(label):
+            return False
         return any(
-            matches_affinity(pod.get("affinity"), node)
+            matches_affinity(spec.affinity, node)
             and all(
-                is_pausable_label(key) or node.labels.get(key) == value for key, value in pod["nodeSelector"].items()
+                is_pausable_label(key) or node.labels.get(key) == value for key, value in spec.node_selector.items()
             )
-            for pod in self._validators
+            for spec in self._validator_specs
         )
 
     @cached_property
-    def _validators(self) -> list[Json]:
-        return [workload.pod_spec for workload in self.scope.workloads_of(VALIDATOR)]
+    def _validator_specs(self) -> list[PodSpec]:
+        return [workload.pod_spec for workload in self._scope.workloads_of(VALIDATOR)]
+
+    @cached_property
+    def _full_nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self._scope.snapshot.nodes(FULL_NODES)}
 
 
 def _settings(pod_spec: PodSpec) -> Json:
@@ -173,6 +196,6 @@ def _settings(pod_spec: PodSpec) -> Json:
     return {"pool": placement.pool, **settings} if placement and settings else {}
 
 
-def _patience(probe: Probe) -> int:
+def _startup_timeout(probe: Probe) -> int:
     probing = (probe.period_seconds or 10) * (probe.failure_threshold or 3)
     return (probe.initial_delay_seconds or 0) + probing + _SPARE_SECONDS

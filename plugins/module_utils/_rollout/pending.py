@@ -1,129 +1,162 @@
-"""What upgrades are left to do, for the modules that only report them and for previews."""
+"""This module reports the upgrades that are left to do, and their impact, without taking a step."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from .._common.text import truncate_list
+from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import pod_names
-from .._fleet.pod_conditions import NODE_DOWN
+from .._fleet.pod_conditions import NODE_NOT_READY
 from .._k8s.kinds import JOB
 from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.operand import Operand
 from .._operands.base.placement import POLICY_POOL, placement_of
 from .admission import PodAdmission
 from .drain import plan_drain
-from .failure import failure_of, halted_nodes, module_in_use, recovery_advice
+from .failure import halted_nodes, module_in_use_message, upgrade_failure
 from .node_state import NodeUpgradeState
 from .observer import Observer
 from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
 
-_RUN = "the upgrade playbook, or driver_upgrade"
+_HOW_TO_UPGRADE = "the upgrade playbook, or driver_upgrade"
 
 
-def impact_of(sites: Sequence[NodeUpgradeState]) -> Plan:
-    """The nodes, the pods that they would lose, and what would be in the way."""
-    plan, due = Plan(upgrades=sorted(site.name for site in sites)), list[Pod]()
-    for site in sorted(sites, key=lambda one: one.name):
-        if site.needs_upgrade or site.record.purpose == Purpose.MAINTENANCE or not site.is_under_way:
-            clearance = plan_drain(site)
-            due += clearance.due
-            plan.awaited += pod_names(site.awaited_pods)
-            plan.upgrade_restarts += site.restarted
-            plan.blockers += clearance.blockers + clearance.exceeded_budgets
-            if site.obstacle:
-                plan.blockers.append(f"{site.name}: {site.obstacle}")
-            if reason := _refusal(site):
-                plan.refusals.append((site.name, reason))
-    plan.evictions += pod_names(due)
-    if tolerant := pod_names(obj for obj in due if obj.tolerates_cordon):
+def impact_of(nodes: Sequence[NodeUpgradeState]) -> Plan:
+    """Return a plan without steps that lists the nodes, the pods that they would lose, and what would block them."""
+    plan = Plan(upgrades=sorted(node.name for node in nodes))
+    evicted: list[Pod] = []
+    for node in sorted(nodes, key=lambda node: node.name):
+        if node.is_advancing and not node.needs_upgrade:
+            continue
+        drain = plan_drain(node)
+        evicted += drain.to_evict
+        plan.awaited_pods += pod_names(node.awaited_pods)
+        plan.upgrade_restarts += node.restarted_daemon_sets
+        plan.blockers += drain.blockers + drain.exceeded_budgets
+        if node.unschedulable_reason:
+            plan.blockers.append(node.unschedulable_reason.on_node(node.name))
+        if refusal := _refusal(node):
+            plan.refusals.append(refusal.on_node(node.name))
+    plan.evictions += pod_names(evicted)
+    if tolerant := pod_names(pod for pod in evicted if pod.tolerates_cordon):
         plan.warnings.append(
             f"{truncate_list(tolerant)} tolerates a cordon. If it comes back after its eviction, it blocks its node."
         )
-    if batch := pod_names(pod for pod in due if pod.controller.kind == JOB.name):
+    if of_jobs := pod_names(pod for pod in evicted if pod.controller.kind == JOB.name):
         plan.warnings.append(
-            f"{truncate_list(batch)} belongs to a Job. Unless its podFailurePolicy says otherwise, an eviction counts against "
-            "its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish first."
+            f"{truncate_list(of_jobs)} belongs to a Job. Unless its podFailurePolicy says otherwise, an eviction "
+            "counts against its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish "
+            "first."
         )
     return plan
 
 
-def _refusal(site: NodeUpgradeState) -> str:
-    """Why no run would start the node, however long it waited."""
-    if site.is_skipped:
-        return ""
-    if site.node.is_not_ready:
-        return str(NODE_DOWN)
-    if _has_no_budget(site) and not site.is_under_way:
-        return site.obstacle or "no node can start while maxUnavailable is 0. Raise it."
-    return site.obstacle
+def _refusal(node: NodeUpgradeState) -> Condition | None:
+    """Return why no run would start the node, however long it waited."""
+    if node.is_skipped:
+        return None
+    if node.manifest.is_not_ready:
+        return NODE_NOT_READY
+    if not node.unschedulable_reason and _has_no_budget(node) and not node.is_in_progress:
+        return Condition.stalled(
+            Reason.MAX_UNAVAILABLE, "", "no node can start while maxUnavailable is 0.", "Raise it."
+        )
+    return node.unschedulable_reason
 
 
-def _has_no_budget(site: NodeUpgradeState) -> bool:
-    return site.policy.max_unavailable in (0, "0%") and not site.node.is_cordoned
+def _has_no_budget(node: NodeUpgradeState) -> bool:
+    return node.policy.max_unavailable in (0, "0%") and not node.manifest.is_cordoned
 
 
 class PendingUpgrades:
-    def __init__(self, fleet: Fleet, nodes: Sequence[Node], operands: Sequence[Operand], *, is_replayed: bool) -> None:
-        self._fleet, self._is_replayed = fleet, is_replayed
-        pending = {obj.key: obj for operand in operands for obj in operand.objects if isinstance(obj, DaemonSet)}
-        self._admission = PodAdmission(fleet, pending)
-        # The operator's own driver_upgrade tries the pods.
-        observer = Observer(fleet, operands, None if is_replayed else self._admission)
-        sites = [] if observer.is_at_rest(nodes) else observer.sites(nodes)
-        self._sites = [site for site in sites if site.needs_upgrade or site.is_under_way]
-        # That the operands of the other nodes are down needs no further explanation.
-        self.undisturbed = [node for node in nodes if not is_in_progress(node)]
+    """The modules that store a spec use this to say which drivers are still to be replaced."""
+
+    def __init__(self, fleet: Fleet, nodes: Sequence[Node], operands: Sequence[Operand], *, in_operator: bool) -> None:
+        self._fleet = fleet
+        self._in_operator = in_operator
+        desired = {obj.key: obj for operand in operands for obj in operand.objects if isinstance(obj, DaemonSet)}
+        self._admission = PodAdmission(fleet, desired)
+        # In the operator, driver_upgrade makes the dry runs.
+        observer = Observer(fleet, operands, None if in_operator else self._admission)
+        observed = [] if observer.is_up_to_date(nodes) else observer.observe(nodes)
+        self._nodes = [node for node in observed if node.needs_upgrade or node.is_in_progress]
+        # Readiness is checked only on these, since the operands of a node in progress are expected to be down.
+        self.undisturbed_nodes = [node for node in nodes if not is_in_progress(node)]
 
     def of(self, *pools: str) -> Plan:
-        """For the nodes that are in one of these pools, or are going to it."""
-        sites = [site for site in self._sites if not set(pools).isdisjoint(_pools_of(site))]
-        due = [site for site in sites if site.needs_upgrade or site.record.purpose == Purpose.UPGRADE]
-        # A loop would wake for every pod of the cluster, for as long as nobody starts that upgrade.
-        plan = impact_of([site for site in due if site.is_under_way or not self._is_replayed])
-        plan.upgrades = sorted(site.name for site in due)
-        plan.refusals += halted_nodes([site for site in due if not (site.is_under_way or site.is_skipped)], self._sites)
-        plan.warnings += self._admission.warnings if due else []
-        is_moving = any(site.is_under_way and not site.record.failed for site in self._sites)
-        is_halted = any(site.halts_its_pool for site in self._sites)
-        groups: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
-        for site in sites:
-            line, is_wait = _standing(site, is_expected=is_moving or not is_halted, is_replayed=self._is_replayed)
-            groups[self._fleet.by_name[site.pool].operand, line, is_wait].append(site.node.name)
-        for (title, line, is_wait), names in groups.items():
-            (plan.waits if is_wait else plan.stalls).append(
-                f"{title}: {line.replace('NODES', truncate_list(sorted(names)), 1)}"
-            )
+        """Return the impact and the conditions of the nodes that are in these pools, or are moving to or from them."""
+        nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
+        upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
+        # The impact needs all pods. The operator would then wake for each, for as long as nobody starts the upgrade.
+        plan = impact_of([node for node in upgrading if node.is_in_progress or not self._in_operator])
+        plan.upgrades = sorted(node.name for node in upgrading)
+        queue = [node for node in upgrading if not (node.is_in_progress or node.is_skipped)]
+        plan.refusals += halted_nodes(queue, self._nodes)
+        if upgrading:
+            plan.warnings += self._admission.warnings
+
+        # Nodes that have the same condition, apart from their own name, share one.
+        groups: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
+        for node in nodes:
+            groups[self._condition(node, "")].append(node)
+        for group in groups.values():
+            names = sorted(node.name for node in group)
+            plan.conditions.append(replace(self._condition(group[0], truncate_list(names)), nodes=tuple(names)))
         return plan
 
+    @cached_property
+    def _may_start_nodes(self) -> bool:
+        is_advancing = any(node.is_in_progress and not node.record.failed for node in self._nodes)
+        return is_advancing or not any(node.halts_its_pool for node in self._nodes)
 
-def _pools_of(site: NodeUpgradeState) -> list[str]:
-    current = placement_of(site.node)
-    return [site.pool, current.pool if current else POLICY_POOL, site.record.previous.get("pool", site.pool)]
+    def _condition(self, node: NodeUpgradeState, names: str) -> Condition:
+        """Say where the node stands. The message calls it `names`."""
+        operand = self._fleet.by_name[node.pool].operand
+        if node.is_under_maintenance:
+            message = f"{names} is drained for maintenance, until gpu_node sets it to serving."
+            return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message)
+        is_broken = not all(pod.is_ready for pod in (*node.driver_pods, *node.validators))
+        if node.state == UpgradeState.FAILED and node.record.failed and is_broken and not node.needs_upgrade:
+            return upgrade_failure(node).with_prefix(f"{node.name}:").about(operand)
+        if node.is_in_progress:
+            remediation = "" if self._in_operator else f"If nothing is upgrading it, finish with {_HOW_TO_UPGRADE}."
+            return in_progress_condition(node, names, remediation).about(operand)
+        outdated = f"the wanted driver is not yet on {names}"
+        if node.is_skipped:
+            message = f"{outdated}, which is labelled {SKIP_LABEL}."
+            return Condition.stalled(Reason.UPGRADE_SKIPPED, operand, message, "Remove the label.")
+        if _has_no_budget(node):
+            message = f"{outdated}, and no node can start while maxUnavailable is 0."
+            return Condition.stalled(Reason.MAX_UNAVAILABLE, operand, message)
+
+        if not node.policy.auto_upgrade:
+            remediation = f"autoUpgrade is off, so run {_HOW_TO_UPGRADE}."
+        elif self._in_operator:
+            remediation = "It is waiting for its turn."
+        else:
+            remediation = "That takes driver_upgrade, which the cluster, upgrade and operator playbooks run next."
+        is_queued = self._may_start_nodes and node.state == UpgradeState.REQUIRED
+        progress = Progress.WAITING if is_queued else Progress.STALLED
+        if node.jobs_holding_module:
+            message = f"on {names}, {module_in_use_message(node)} An upgrade drains the node."
+            return Condition(Reason.KERNEL_MODULE_IN_USE, operand, message, remediation, progress)
+        return Condition(Reason.UPGRADE_REQUIRED, operand, f"{outdated}.", remediation, progress)
 
 
-def _standing(site: NodeUpgradeState, *, is_expected: bool, is_replayed: bool) -> tuple[str, bool]:
-    """A line about NODES, and whether waiting may help. `is_expected` says that a run may yet start queued nodes."""
-    if site.record.purpose == Purpose.MAINTENANCE:
-        return "NODES is drained for maintenance, until gpu_node sets it to serving.", False
-    is_broken = not all(pod.is_ready for pod in (*site.running, *site.validators))
-    if site.state == UpgradeState.FAILED and site.record.failed and is_broken and not site.needs_upgrade:
-        return f"{failure_of(site)} {recovery_advice(site)}", False
-    if site.is_under_way:
-        way = "" if is_replayed else f" If nothing is upgrading it, finish with {_RUN}."
-        return f"NODES is in mid-upgrade ({site.state}).{way}", site.state != UpgradeState.FAILED
-    if site.is_skipped:
-        return f"the wanted driver is not yet on NODES, which is labelled {SKIP_LABEL}. Remove the label.", False
-    if _has_no_budget(site):
-        return "the wanted driver is not yet on NODES, and no node can start while maxUnavailable is 0.", False
-    way = f"autoUpgrade is off, so run {_RUN}"
-    if site.policy.auto_upgrade:
-        others = "That takes driver_upgrade, which the cluster, upgrade and operator playbooks run next"
-        way = "It is waiting for its turn" if is_replayed else others
-    finding = "the wanted driver is not yet on NODES."
-    if site.jobs_holding_module:
-        finding = f"on NODES, {module_in_use(site)} An upgrade drains the node."
-    return f"{finding} {way}.", is_expected and site.state == UpgradeState.REQUIRED
+def in_progress_condition(node: NodeUpgradeState, name: str, remediation: str) -> Condition:
+    """Describe a node whose upgrade this run does not advance. The message calls it `name`."""
+    message = f"{name} is in mid-upgrade ({node.state})."
+    if node.state == UpgradeState.FAILED:
+        return Condition.stalled(Reason.UPGRADE_FAILED, "", message, remediation)
+    return Condition.waiting(Reason.UPGRADE_IN_PROGRESS, "", message, remediation)
+
+
+def _pools_of(node: NodeUpgradeState) -> list[str]:
+    current = placement_of(node.manifest)
+    return [node.pool, current.pool if current else POLICY_POOL, node.record.previous.get("pool", node.pool)]

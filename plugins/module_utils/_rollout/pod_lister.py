@@ -1,4 +1,4 @@
-"""Reads the pods on a node, with the budgets that protect them."""
+"""This module reads the pods on a node, and the PodDisruptionBudgets that protect them."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ from collections import defaultdict
 from functools import cached_property
 
 from .._common.data import dig, texts_in
+from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import UNFINISHED, GpuPods
 from .._fleet.node_labels import ALL_OPERANDS, is_paused
-from .._fleet.pod_conditions import pod_trouble
+from .._fleet.pod_conditions import diagnose_pod
 from .._fleet.workloads import by_node
 from .._k8s.kinds import DAEMON_SET, POD, POD_DISRUPTION_BUDGET, Key
 from .._k8s.objects import Manifest
+from .._k8s.pod_spec import PodSpec
 from .._k8s.selectors import Selector, matches_affinity, matches_labels
 from .._k8s.snapshot import Query
 from .._k8s.views import DaemonSet, Node, Pod
@@ -22,112 +24,125 @@ from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.manager import PAUSED_LABELS
 from .node_state import PodDisruptionBudget, WorkloadPod
 
-# For more nodes than this, one list of all pods is cheaper than one for each.
+# For more nodes than this, one list of all pods is cheaper than a list for each node.
 _FEW_NODES = 20
 
 
 def is_pausable_label(label: str) -> bool:
-    """Pausing it takes GPU clients off a node."""
+    """Return whether pausing the label takes pods that use the driver off a node."""
     return label.startswith(DEPLOY_LABEL) and label not in (ALL_OPERANDS, DEPLOY_LABEL + DRIVER)
 
 
 class SnapshotPodLister:
     def __init__(self, fleet: Fleet) -> None:
-        self._scope, self._snapshot = fleet.scope, fleet.scope.snapshot
+        self._scope = fleet.scope
+        self._snapshot = fleet.scope.snapshot
         self._gpu_pods = GpuPods(fleet)
-        self._visited: set[str] = set()
-        self._gpu_users: dict[str, list[WorkloadPod]] = {}
+        self._listed_nodes: set[str] = set()
+        self._gpu_pods_by_node: dict[str, list[WorkloadPod]] = {}
 
-    def gpu_users(self, node: str) -> list[WorkloadPod]:
-        if node not in self._gpu_users:
-            pods = self._gpu_pods.on([node])
-            self._gpu_users[node] = [self._tenant(pod)._replace(switches=self._switches(pod)) for pod in pods]
-        return self._gpu_users[node]
+    def gpu_pods(self, node_name: str) -> list[WorkloadPod]:
+        if node_name not in self._gpu_pods_by_node:
+            self._gpu_pods_by_node[node_name] = [
+                self._workload_pod(pod)._replace(deploy_labels=self._deploy_labels(pod))
+                for pod in self._gpu_pods.on([node_name])
+            ]
+        return self._gpu_pods_by_node[node_name]
 
-    def tenants(self, node: str) -> list[WorkloadPod]:
-        return [self._tenant(pod) for pod in self._pods_on(node) if not self._gpu_pods.is_ours(pod)]
+    def workload_pods(self, node_name: str) -> list[WorkloadPod]:
+        return [self._workload_pod(pod) for pod in self._pods_on(node_name) if not self._gpu_pods.is_ours(pod)]
 
-    def clients(self, node: str) -> list[Pod]:
-        """The operands' pods that a deploy label can stop. Unbound ones are read first, or one could slip by."""
-        home = self._scope.namespace
-        unbound = self._snapshot.pods(Query(POD, home, fields=f"spec.nodeName=,{UNFINISHED}"))
-        pods = {pod.uid: pod for pod in (*unbound, *self._pods_on(node)) if pod.node_name == node}
-        ours = (pod for pod in pods.values() if pod.namespace == home and pod.operand)
-        return [pod for pod in ours if any(map(is_pausable_label, pod.pod_spec.get("nodeSelector", {})))]
-
-    def dependents(self, node: Node) -> list[DaemonSet]:
-        labels = {key: "true" if is_paused(value) else value for key, value in node.labels.items()}
+    def operand_pods(self, node_name: str) -> list[Pod]:
+        """Return the operands' pods that pausing a deploy label would stop."""
+        namespace = self._scope.namespace
+        # Unbound pods are read first. Otherwise one that is bound between the two reads would be in neither.
+        unbound = self._snapshot.pods(Query(POD, namespace, fields=f"spec.nodeName=,{UNFINISHED}"))
+        pods = {pod.uid: pod for pod in unbound + self._pods_on(node_name) if pod.node_name == node_name}
         return [
-            live
-            for live in self._pausable
-            if matches_labels(live.pod_spec.node_selector, labels) and matches_affinity(live.pod_spec.affinity, node)
+            pod
+            for pod in pods.values()
+            if pod.namespace == namespace and pod.operand and any(map(is_pausable_label, pod.pod_spec.node_selector))
         ]
 
+    def paused_daemon_sets(self, node: Node) -> list[DaemonSet]:
+        labels = {key: "true" if is_paused(value) else value for key, value in node.labels.items()}
+        return [
+            daemon_set
+            for daemon_set, pod_spec in self._pausable_daemon_sets
+            if matches_labels(pod_spec.node_selector, labels) and matches_affinity(pod_spec.affinity, node)
+        ]
+
+    def diagnose(self, pod: Pod) -> Condition:
+        return diagnose_pod(self._scope, pod)
+
     @cached_property
-    def _pausable(self) -> list[DaemonSet]:
-        operands = (daemon_set for daemon_set in self._scope.daemon_sets if daemon_set.operand)
-        return [live for live in operands if PAUSED_LABELS & live.pod_spec.node_selector.keys()]
+    def _pausable_daemon_sets(self) -> list[tuple[DaemonSet, PodSpec]]:
+        return [
+            (daemon_set, daemon_set.pod_spec)
+            for daemon_set in self._scope.daemon_sets
+            if daemon_set.operand and PAUSED_LABELS & daemon_set.pod_spec.node_selector.keys()
+        ]
 
-    def _pods_on(self, node: str) -> list[Pod]:
-        self._visited.add(node)
-        if len(self._visited) > _FEW_NODES:
-            return self._all_pods[node]
-        return self._snapshot.pods(Query(POD, fields=f"spec.nodeName={node},{UNFINISHED}"))
-
-    def trouble(self, pod: Pod) -> str:
-        return pod_trouble(self._scope, pod)
-
-    def _tenant(self, pod: Pod) -> WorkloadPod:
-        budgets = self._budgets_of(pod)
-        limits = (
-            PodDisruptionBudget(str(budget.key), dig(budget, "status", "disruptionsAllowed") or 0) for budget in budgets
-        )
-        return WorkloadPod(pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=next(limits, None))
-
-    def _switches(self, pod: Pod) -> tuple[str, ...]:
-        """From the DaemonSet, since its pods carry a node affinity of their own instead of the template's."""
-        owner = pod.controller
-        if owner.get("kind") != DAEMON_SET.name:
-            return ()
-        if is_daemon(pod):
-            # The DRA driver takes this label off the node with the domain's last job, so it is never ours to pause.
-            return (DOMAIN,)
-        live = self._snapshot.get(Key(DAEMON_SET, pod.namespace, owner["name"]))
-        spec = (live or pod).pod_spec
-        required = dig(spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-        return tuple(filter(is_pausable_label, [*spec.get("nodeSelector", {}), *texts_in(required)]))
+    def _pods_on(self, node_name: str) -> list[Pod]:
+        self._listed_nodes.add(node_name)
+        if len(self._listed_nodes) > _FEW_NODES:
+            return self._all_pods[node_name]
+        return self._snapshot.pods(Query(POD, fields=f"spec.nodeName={node_name},{UNFINISHED}"))
 
     @cached_property
     def _all_pods(self) -> dict[str, list[Pod]]:
         return by_node(self._snapshot.pods(Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}")))
 
-    @cached_property
-    def _budgets(self) -> dict[str, list[tuple[Manifest, Selector]]]:
-        found = defaultdict(list)
-        for budget in self._snapshot.list(Query(POD_DISRUPTION_BUDGET)):
-            # An empty selector covers every pod, and a missing one none.
-            if (selector := budget["spec"].get("selector")) is not None:
-                found[budget.namespace].append((budget, Selector.of(selector)))
-        return found
+    def _workload_pod(self, pod: Pod) -> WorkloadPod:
+        budgets = self._budgets_of(pod)
+        budget = None
+        if budgets:
+            budget = PodDisruptionBudget(str(budgets[0].key), dig(budgets[0], "status", "disruptionsAllowed") or 0)
+        return WorkloadPod(pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=budget)
+
+    def _deploy_labels(self, pod: Pod) -> tuple[str, ...]:
+        if pod.controller.kind != DAEMON_SET.name:
+            return ()
+        if is_daemon(pod):
+            # The DRA driver takes this label off the node with the domain's last job, so it is never ours to pause.
+            return (DOMAIN,)
+        # A DaemonSet's pod has a node affinity of its own in place of the template's.
+        daemon_set = self._snapshot.get(Key(DAEMON_SET, pod.namespace, pod.controller.name))
+        spec = (daemon_set or pod).pod_spec
+        return tuple(filter(is_pausable_label, [*spec.node_selector, *texts_in(spec.required_node_affinity)]))
 
     def _budgets_of(self, pod: Pod) -> list[Manifest]:
-        """The eviction API applies none to a pod that has not started."""
-        if dig(pod, "status", "phase") == "Pending":
+        # The eviction API applies no budget to a pod that has not started.
+        if pod.is_pending:
             return []
         return [budget for budget, selector in self._budgets[pod.namespace] if selector.selects(pod.labels)]
 
+    @cached_property
+    def _budgets(self) -> dict[str, list[tuple[Manifest, Selector]]]:
+        by_namespace = defaultdict(list)
+        for budget in self._snapshot.list(Query(POD_DISRUPTION_BUDGET)):
+            # An empty selector covers every pod, and a missing one covers none.
+            if (selector := budget["spec"].get("selector")) is not None:
+                by_namespace[budget.namespace].append((budget, Selector.of(selector)))
+        return by_namespace
 
-def _protection(pod: Pod, budgets: list[Manifest]) -> str:
-    """The eviction API's own reasoning, which lets a preview name the budget."""
+
+def _protection(pod: Pod, budgets: list[Manifest]) -> Condition | None:
+    """This follows the eviction API's own rules, so that a preview can name the budget."""
+    if not budgets:
+        return None
     names = " and ".join(str(budget.key) for budget in budgets)
-    if len(budgets) != 1:
-        return names and f"is covered by {names}, and Kubernetes evicts no pod that has several. Keep one."
+    if len(budgets) > 1:
+        message = f"{pod.qualified_name} is covered by {names}, and Kubernetes evicts no pod that has several."
+        return Condition.stalled(Reason.POD_DISRUPTION_BUDGET, "", message, "Keep one.")
     status = budgets[0].get("status", {})
     healthy, needed = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
-    is_expendable = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
-    if status.get("disruptionsAllowed", 0) > 0 or (is_expendable and not pod.is_ready):
-        return ""
-    return (
-        f"is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed). "
-        "Add a replica, or relax the budget."
+    may_evict_unready = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
+    if status.get("disruptionsAllowed", 0) > 0 or (may_evict_unready and not pod.is_ready):
+        return None
+    return Condition.stalled(
+        Reason.POD_DISRUPTION_BUDGET,
+        "",
+        f"{pod.qualified_name} is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed).",
+        "Add a replica, or relax the budget.",
     )

@@ -1,95 +1,117 @@
-"""Which of the nodes that need an upgrade start now, and why the others do not."""
+"""This module decides which of the nodes that need an upgrade start now, and says why the others do not."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._common.text import truncate_list
+from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
-from .._fleet.pod_conditions import NODE_DOWN
+from .._fleet.pod_conditions import NODE_NOT_READY
 from .._k8s.selectors import Selector
 from .budget import DisruptionBudget
 from .drain import plan_drain
 from .node_state import NodeUpgradeState
 
+_LEFT_FOR_NEXT_RUN = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "left for the next run.")
+
 
 class RolloutOptions(NamedTuple):
-    """Which nodes a run may start, and in what order. It finishes those that are under way in any case."""
+    """These say which nodes a run may start, and in what order. It finishes those in progress in any case."""
 
     selector: Selector = Selector()
     only_auto: bool = False
     canary: Sequence[str] = ()
     order: Sequence[str] = ()
-    spared: Collection[str] = ()
-    # The run is about to end, and leaves the rest to the next.
-    is_closed: bool = False
+    excluded: Collection[str] = ()
+    # The run is about to end, so it starts no further node.
+    is_ending: bool = False
 
-    def covers(self, site: NodeUpgradeState) -> bool:
-        is_selected = site.name in self.canary or self.selector.selects(site.node.labels)
-        return is_selected and site.name not in self.spared and (site.policy.auto_upgrade or not self.only_auto)
+    def covers(self, node: NodeUpgradeState) -> bool:
+        is_selected = node.name in self.canary or self.selector.selects(node.manifest.labels)
+        return is_selected and node.name not in self.excluded and (node.policy.auto_upgrade or not self.only_auto)
 
 
 def admit(
-    sites: Sequence[NodeUpgradeState],
+    nodes: Sequence[NodeUpgradeState],
     queue: Sequence[NodeUpgradeState],
-    slots: DisruptionBudget,
-    consent: RolloutOptions,
-    halts: Mapping[str, str],
+    budget: DisruptionBudget,
+    options: RolloutOptions,
+    halts: Mapping[str, Condition],
 ) -> Plan:
-    """Takes slots for the head of the `queue`."""
-    untried = [site.name for site in sites if site.name in consent.canary and (site.needs_upgrade or site.is_under_way)]
-    hindered: dict[str, list[NodeUpgradeState]] = defaultdict(list)
-    in_line: dict[str, list[NodeUpgradeState]] = defaultdict(list)
-    ahead, ordered = "", set(consent.order)
-    for members in _in_order(queue, slots, consent):
-        has_canary = any(site.name in untried for site in members)
-        turn = f"waiting for the canary {truncate_list(untried)}." if untried and not has_canary else ahead
-        for site in members:
-            if reason := (str(NODE_DOWN) if site.node.is_not_ready else site.lag or site.obstacle) or halts.get(
-                site.pool
-            ):
-                hindered[reason].append(site)
-            elif reason := turn or slots.objection(site) or ("left for the next run." if consent.is_closed else ""):
-                in_line[reason].append(site)
+    """Take slots from the budget for the head of the queue, and return the conditions of the rest."""
+    canaries = [
+        node.name for node in nodes if node.name in options.canary and (node.needs_upgrade or node.is_in_progress)
+    ]
+    behind_canary = Condition.stalled(
+        Reason.WAITING_FOR_CANARY, "", f"waiting for the canary {truncate_list(canaries)}."
+    )
+    behind_earlier_node = None
+    ordered = set(options.order)
+    blocked: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
+    queued: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
+    for unit in _units_in_order(queue, budget, options):
+        is_behind_canary = canaries and not any(node.name in canaries for node in unit)
+        not_its_turn = behind_canary if is_behind_canary else behind_earlier_node
+        for node in unit:
+            if obstacle := _obstacle(node) or halts.get(node.pool):
+                blocked[obstacle].append(node)
+            elif wait := not_its_turn or budget.denial_reason(node):
+                queued[wait].append(node)
+            elif options.is_ending:
+                queued[_LEFT_FOR_NEXT_RUN].append(node)
             else:
-                slots.take(site)
-            if reason and site.name in ordered and not ahead:
-                ahead = f"waiting for {site.name}, which comes first in the order."
-    plan = Plan(stalls=[_line(group, reason) for reason, group in hindered.items()])
-    advanced = {site.pool for site in sites if site.is_advancing}
-    # That nodes stand behind one that is just starting is no news, least of all in a preview.
-    for reason, group in () if slots.taken else in_line.items():
-        first = group[0]
-        if consent.is_closed:
-            plan.waits.append(_line(group, reason))
-        elif first.pool in advanced or reason != slots.objection(first):
-            # The nodes ahead say themselves whether they are worth waiting for.
-            plan.stalls.append(_line(group, reason))
-        else:
-            plan += slots.awaiting(first, _line(group, reason))
+                budget.take(node)
+                continue
+            if node.name in ordered and not behind_earlier_node:
+                message = f"waiting for {node.name}, which comes first in the order."
+                behind_earlier_node = Condition.stalled(Reason.WAITING_FOR_ORDER, "", message)
+
+    plan = Plan.of(*(_on_nodes(obstacle, group) for obstacle, group in blocked.items()))
+    # Queued nodes are not reported in a plan that starts one.
+    if budget.taken:
+        return plan
+    advancing_pools = {node.pool for node in nodes if node.is_advancing}
+    for wait, group in queued.items():
+        progress = wait.progress
+        if options.is_ending:
+            progress = Progress.WAITING
+        elif group[0].pool in advancing_pools:
+            # The conditions of the nodes ahead say whether waiting helps.
+            progress = Progress.STALLED
+        plan.conditions.append(_on_nodes(wait, group).with_progress(progress))
     return plan
 
 
-def _line(sites: Sequence[NodeUpgradeState], reason: str) -> str:
-    return f"{truncate_list(sorted(site.name for site in sites))}: {reason}"
+def _obstacle(node: NodeUpgradeState) -> Condition | None:
+    return NODE_NOT_READY if node.manifest.is_not_ready else node.daemonset_outdated or node.unschedulable_reason
 
 
-def _in_order(
-    queue: Sequence[NodeUpgradeState], slots: DisruptionBudget, consent: RolloutOptions
+def _on_nodes(condition: Condition, nodes: Sequence[NodeUpgradeState]) -> Condition:
+    names = sorted(node.name for node in nodes)
+    return replace(condition, subject=truncate_list(names), nodes=tuple(names))
+
+
+def _units_in_order(
+    queue: Sequence[NodeUpgradeState], budget: DisruptionBudget, options: RolloutOptions
 ) -> list[list[NodeUpgradeState]]:
-    """Each domain goes where its first node would."""
-    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*consent.canary, *consent.order]))}
-    promised = {site.name for site in slots.promised}
+    """Group the queue by topology domain. Each domain goes where its first node would."""
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*options.canary, *options.order]))}
+    reserved = {node.name for node in budget.reserved}
+
+    def position(node: NodeUpgradeState) -> tuple[object, ...]:
+        return ranks.get(node.name, len(ranks)), node.name not in reserved, _cost(node)
+
     units = defaultdict(list)
-    for site in sorted(queue, key=lambda one: (ranks.get(one.name, len(ranks)), one.name not in promised, _cost(one))):
-        units[site.pool, slots.unit_of(site)].append(site)
+    for node in sorted(queue, key=position):
+        units[node.pool, budget.unit_of(node)].append(node)
     return list(units.values())
 
 
-def _cost(site: NodeUpgradeState) -> tuple[object, ...]:
-    """Broken nodes first and blocked ones last. Idle ones early: a bad driver then shows before any job is lost."""
-    clearance = plan_drain(site)
-    works = all(pod.is_ready for pod in site.running)
-    return bool(clearance.blockers), works, not site.node.is_cordoned, bool(clearance.due), site.name
+def _cost(node: NodeUpgradeState) -> tuple[object, ...]:
+    """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
+    drain = plan_drain(node)
+    return bool(drain.blockers), node.are_drivers_ready, not node.manifest.is_cordoned, bool(drain.to_evict), node.name

@@ -1,4 +1,7 @@
-"""A node's progress through an upgrade, kept on the node under the GPU Operator's names."""
+"""This module reads and writes a node's progress through an upgrade, which is kept on the node itself.
+
+The labels and most annotations have the GPU Operator's names. Each function returns a changed copy of the node.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +11,25 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
-from .._common.data import Json, compact, dig, merged
+from .._common.data import Json, merged
 from .._common.text import truncate_list
 from .._engine.plan import Plan, patch_step
-from .._k8s.names import PREFIX
+from .._k8s.names import UPGRADE_RECORD
 from .._k8s.views import Node, Pod
 
-_NAME = "nvidia.com/gpu-driver-upgrade"
-STATE_LABEL, SKIP_LABEL, SKIP_DRAIN, REQUESTED = (
-    f"{_NAME}{end}" for end in ("-state", ".skip", "-drain.skip", "-requested")
-)
-# Without this, NVIDIA's driver manager evicts by itself, and uncordons the node before the new driver is built.
-AUTO_UPGRADE = f"{_NAME}-enabled"
-_MARK_LENGTH = 13
-# NVIDIA's driver manager lifts its own pause at each start of a driver pod, whoever wrote it. It keeps any other value.
-_OUR_PAUSE, _MANAGERS_PAUSE = "paused-for-gpufleet", "paused-for-driver-upgrade"
-_WAS_CORDONED = f"{_NAME}.node-initial-state.unschedulable"
-_RECORD = PREFIX + "upgrade"
+STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
+SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
+REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
+# Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.
+AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
+_WAS_CORDONED = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
+# NVIDIA's driver manager lifts its own pause whenever a driver pod starts, whoever wrote it. It keeps other values.
+_OUR_PAUSE = "paused-for-gpufleet"
+_DRIVER_MANAGER_PAUSE = "paused-for-driver-upgrade"
+_SHORT_UID_LENGTH = 13
+# The stored format has other keys for these fields of UpgradeRecord.
+_STORED_KEYS = {"pods_to_replace": "doomed", "we_set_auto_upgrade": "restrains_manager"}
 
 
 class UpgradeState(StrEnum):
@@ -43,160 +48,163 @@ class UpgradeState(StrEnum):
 
 class Purpose(StrEnum):
     UPGRADE = "upgrade"
-    # From gpu_node's `drained` to its `serving`, and from there until the node has validated.
+    # This lasts from gpu_node's `drained` until its `serving`.
     MAINTENANCE = "maintenance"
+    # This lasts from gpu_node's `serving` until the node has validated.
     RETURN = "return"
 
 
-_STATES = {state.value: state for state in UpgradeState}
 BEFORE_RESTART = (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS, UpgradeState.EVICT, UpgradeState.DRAIN)
-_UNDER_WAY = frozenset(UpgradeState) - {UpgradeState.REQUIRED, UpgradeState.DONE}
-_CLOCKS: dict[str, str] = {
-    UpgradeState.WAIT_FOR_JOBS: f"{_NAME}-wait-for-pod-completion-start-time",
-    UpgradeState.VALIDATE: f"{_NAME}-validation-start-time",
+_STATES_BY_LABEL = {state.value: state for state in UpgradeState}
+_IN_PROGRESS = frozenset(UpgradeState) - {UpgradeState.REQUIRED, UpgradeState.DONE}
+_START_TIME_ANNOTATIONS: dict[str, str] = {
+    UpgradeState.WAIT_FOR_JOBS: "nvidia.com/gpu-driver-upgrade-wait-for-pod-completion-start-time",
+    UpgradeState.VALIDATE: "nvidia.com/gpu-driver-upgrade-validation-start-time",
 }
 
 
 @dataclass(frozen=True)
 class UpgradeRecord:
-    """What the state label cannot say."""
+    """The record holds what the state label cannot, in one annotation."""
 
     purpose: str = Purpose.UPGRADE.value
-    # Who drained it for maintenance, in their own words.
+    # This is the `holder` option of the gpu_node task that drained the node.
     holder: str = ""
-    # When the state was entered, in Unix seconds.
+    # The node entered its state at this Unix time.
     since: int = 0
-    # The UIDs of the pods to replace. Short of an uninstall, a node is not given back while one of them runs, so
-    # even a run that has fallen behind may delete them.
-    doomed: list[str] = field(default_factory=list)
-    # The state in which the new driver failed. It stays until the node has validated.
+    # These are UIDs. Except in an uninstall, a node is not released while one of these pods runs, so even a run with
+    # an old snapshot may delete them.
+    pods_to_replace: list[str] = field(default_factory=list)
+    # The new driver failed in this state. That stays recorded until the node has validated.
     failed: str = ""
-    # The pods to evict and their controllers, by the start of their UIDs. That tells a pod that has come back.
+    # These are the short UIDs of the pods to evict and of their controllers, which show when a pod has come back.
     evicted: list[str] = field(default_factory=list)
-    # Whether it was we who set AUTO_UPGRADE.
-    restrains_manager: bool = False
-    # The deploy labels that we paused.
+    we_set_auto_upgrade: bool = False
+    # These are the deploy labels that we paused.
     paused: list[str] = field(default_factory=list)
-    # The topology domain, whose label goes while GPU feature discovery is stopped.
+    # The topology domain is kept, since its label goes while GPU feature discovery is stopped.
     domain: str = ""
-    # The pool and the settings of the driver that the node had.
+    # This has the pool and the image settings of the driver that the node had.
     previous: Json = field(default_factory=dict)
 
     @classmethod
     def of(cls, node: Node) -> UpgradeRecord:
-        """A part that was damaged by hand reads as unset."""
-        notes, blank = node.annotations, cls()
-        try:
-            stored = json.loads(notes.get(_RECORD, "{}"))
-        except ValueError:
-            stored = None
-        parts = {part.name: dig(stored, part.name) for part in fields(cls)}
-        if (clock := notes.get(_CLOCKS.get(node.labels.get(STATE_LABEL, ""), ""), "")).isdecimal():
-            parts["since"] = int(clock)
-        return cls(**{name: value for name, value in parts.items() if type(value) is type(getattr(blank, name))})
+        """A field that was damaged by hand reads as unset."""
+        stored, defaults = node.json_annotation(UPGRADE_RECORD), cls()
+        values = {part.name: stored.get(_STORED_KEYS.get(part.name, part.name)) for part in fields(cls)}
+        start_time_annotation = _START_TIME_ANNOTATIONS.get(node.labels.get(STATE_LABEL, ""), "")
+        start_time = node.annotations.get(start_time_annotation, "")
+        if start_time.isdecimal():
+            values["since"] = int(start_time)
+        valid: Json = {name: value for name, value in values.items() if type(value) is type(getattr(defaults, name))}
+        return cls(**valid)
+
+    def as_json(self) -> str:
+        stored = {_STORED_KEYS.get(name, name): value for name, value in asdict(self).items() if value}
+        return json.dumps(stored, separators=(",", ":"))
 
     def is_to_evict(self, pod: Pod) -> bool:
-        return _marks(pod)[0] in self.evicted
+        return _short_uid(pod.uid) in self.evicted
 
     def has_come_back(self, pod: Pod) -> bool:
-        return not self.is_to_evict(pod) and any(mark in self.evicted for mark in _marks(pod)[1:])
+        """Return whether the pod replaces one that we evicted."""
+        return not self.is_to_evict(pod) and _short_uid(pod.controller.uid) in self.evicted
 
 
-def _marks(pod: Pod) -> list[str]:
-    return [uid[:_MARK_LENGTH] for uid in (pod.uid, pod.controller.uid) if uid]
+def _short_uid(uid: str) -> str:
+    return uid[:_SHORT_UID_LENGTH]
+
+
+def _update_record(node: Node, **changes: Any) -> Node:
+    return node.with_metadata(annotations={UPGRADE_RECORD: replace(UpgradeRecord.of(node), **changes).as_json()})
 
 
 def state_of(node: Node) -> UpgradeState | None:
-    """A node that we cordoned stays ours even if its label is reset, as users of the GPU Operator are used to doing."""
-    label = node.labels.get(STATE_LABEL)
-    state = _STATES.get(label or "")
-    return UpgradeState.CORDON if _RECORD in node.annotations and state not in _UNDER_WAY else state
+    """A node that we cordoned stays in progress even if its label is reset, as users of the GPU Operator often do."""
+    state = _STATES_BY_LABEL.get(node.labels.get(STATE_LABEL, ""))
+    if UPGRADE_RECORD in node.annotations and state not in _IN_PROGRESS:
+        return UpgradeState.CORDON
+    return state
 
 
 def is_in_progress(node: Node) -> bool:
-    return state_of(node) in _UNDER_WAY
+    return state_of(node) in _IN_PROGRESS
 
 
-def cordoned(node: Node) -> Node:
-    """A cordon that is there already is noted as somebody else's."""
-    noted = node.with_metadata(annotations={_WAS_CORDONED: "true" if node.is_cordoned else None})
-    return merged(noted, {"spec": {"unschedulable": True}})
+def enter_state(node: Node, state: UpgradeState, now: int, **changes: Any) -> Node:
+    """`changes` are fields of the record."""
+    start_times = {key: str(now) if timed == state else None for timed, key in _START_TIME_ANNOTATIONS.items()}
+    node = _update_record(node, since=now, **changes)
+    return node.with_metadata(labels={STATE_LABEL: state.value}, annotations=start_times)
 
 
-def restraining_the_manager(node: Node) -> Node:
+def cordon(node: Node) -> Node:
+    """A cordon that is there already is recorded as somebody else's, and outlasts the upgrade."""
+    recorded = node.with_metadata(annotations={_WAS_CORDONED: "true" if node.is_cordoned else None})
+    return merged(recorded, {"spec": {"unschedulable": True}})
+
+
+def disable_driver_manager_drain(node: Node) -> Node:
     if node.annotations.get(AUTO_UPGRADE) == "true":
         return node
-    return _amended(node, restrains_manager=True).with_metadata(annotations={AUTO_UPGRADE: "true"})
+    return _update_record(node, we_set_auto_upgrade=True).with_metadata(annotations={AUTO_UPGRADE: "true"})
 
 
-def noting_evictions(node: Node, pods: Iterable[Pod]) -> Node:
-    return _amended(
-        node, evicted=sorted({*UpgradeRecord.of(node).evicted, *(mark for pod in pods for mark in _marks(pod))})
-    )
+def record_evictions(node: Node, pods: Iterable[Pod]) -> Node:
+    uids = {_short_uid(uid) for pod in pods for uid in (pod.uid, pod.controller.uid) if uid}
+    return _update_record(node, evicted=sorted(uids.union(UpgradeRecord.of(node).evicted)))
 
 
-def entered(node: Node, state: UpgradeState, now: int, **changes: Any) -> Node:
-    clocks = {key: str(now) if timed == state else None for timed, key in _CLOCKS.items()}
-    return _amended(node, since=now, **changes).with_metadata(labels={STATE_LABEL: state.value}, annotations=clocks)
+def pause_operands(node: Node, deploy_labels: Iterable[str]) -> Node:
+    """The DaemonSets that select on these labels then take their pods off the node."""
+    labels = dict.fromkeys(deploy_labels, _OUR_PAUSE)
+    return _update_record(node, paused=sorted({*UpgradeRecord.of(node).paused, *labels})).with_metadata(labels=labels)
 
 
-def paused(node: Node, switches: Iterable[str]) -> Node:
-    """The DaemonSets that select on these labels take their pods off the node."""
-    labels = dict.fromkeys(switches, _OUR_PAUSE)
-    return _amended(node, paused=sorted({*UpgradeRecord.of(node).paused, *labels})).with_metadata(labels=labels)
-
-
-def resumed(node: Node) -> Node:
-    labels = dict.fromkeys(_paused_by_release_0_1(node), "true")
-    return _amended(without_our_pause(node), paused=[]).with_metadata(labels=labels)
+def resume_operands(node: Node) -> Node:
+    labels = dict.fromkeys(_paused_in_format_1(node), "true")
+    return _update_record(without_our_pause(node), paused=[]).with_metadata(labels=labels)
 
 
 def without_our_pause(node: Node) -> Node:
     """NVIDIA's driver manager ends by writing back the labels that it read, so a pause can outlive its record."""
-    ours = [key for key, value in node.labels.items() if value == _OUR_PAUSE]
-    return node.with_metadata(labels=dict.fromkeys(ours, "true")) if ours else node
+    paused = [key for key, value in node.labels.items() if value == _OUR_PAUSE]
+    return node.with_metadata(labels=dict.fromkeys(paused, "true")) if paused else node
 
 
-def kept_drained(node: Node) -> Node:
-    """Return a drained node with its cordon and its pauses, if somebody has lifted them."""
+def keep_drained(node: Node) -> Node:
+    """Restore the cordon and the pauses of a drained node, if somebody has lifted them."""
     lifted = [key for key in UpgradeRecord.of(node).paused if node.labels.get(key) == "true"]
-    if keys := lifted + _paused_by_release_0_1(node):
-        node = paused(node, keys)
-    return node if node.is_cordoned else cordoned(node)
+    if labels := lifted + _paused_in_format_1(node):
+        node = pause_operands(node, labels)
+    return node if node.is_cordoned else cordon(node)
 
 
-def _paused_by_release_0_1(node: Node) -> list[str]:
+def _paused_in_format_1(node: Node) -> list[str]:
     """Release 0.1.0 paused labels with the driver manager's own value."""
-    return [key for key in UpgradeRecord.of(node).paused if node.labels.get(key) == _MANAGERS_PAUSE]
+    return [key for key in UpgradeRecord.of(node).paused if node.labels.get(key) == _DRIVER_MANAGER_PAUSE]
 
 
-def released(node: Node, state: UpgradeState | None) -> Node:
-    """`node` with all that we did to it undone."""
+def release_node(node: Node, state: UpgradeState | None) -> Node:
+    """Undo everything that we did to the node, and leave it with this state label."""
     if node.is_cordoned and node.annotations.get(_WAS_CORDONED) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
-    gone = dict.fromkeys([_RECORD, _WAS_CORDONED, *_CLOCKS.values()])
-    if UpgradeRecord.of(node).restrains_manager:
-        gone[AUTO_UPGRADE] = None
-    return resumed(node).with_metadata(labels={STATE_LABEL: state and state.value}, annotations=gone)
+    annotations = [UPGRADE_RECORD, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()]
+    if UpgradeRecord.of(node).we_set_auto_upgrade:
+        annotations.append(AUTO_UPGRADE)
+    labels = {STATE_LABEL: state.value if state else None}
+    return resume_operands(node).with_metadata(labels=labels, annotations=dict.fromkeys(annotations))
 
 
 def abandon_upgrades(nodes: Iterable[Node]) -> Plan:
-    """For a policy that is going. A node whose host is being worked on is not ours to put back into service."""
-    plan, in_repair = Plan(), []
-    for node in nodes:
-        if not is_in_progress(node):
-            continue
+    """Release the nodes of a policy that is being deleted. A node under maintenance stays drained."""
+    plan, under_maintenance = Plan(), []
+    for node in filter(is_in_progress, nodes):
         if UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE:
-            in_repair.append(node.name)
+            under_maintenance.append(node.name)
         else:
-            plan.steps.append(patch_step(node, released(node, None), "its upgrade is given up", is_news=True))
-    if in_repair:
-        plan.warnings.append(
-            f"{truncate_list(in_repair)} stays drained for maintenance until gpu_node sets it to serving."
-        )
+            plan.steps.append(patch_step(node, release_node(node, None), "its upgrade is given up", log_progress=True))
+    if under_maintenance:
+        names = truncate_list(under_maintenance)
+        plan.warnings.append(f"{names} stays drained for maintenance until gpu_node sets it to serving.")
     return plan
-
-
-def _amended(node: Node, **changes: Any) -> Node:
-    record = compact(**asdict(replace(UpgradeRecord.of(node), **changes)))
-    return node.with_metadata(annotations={_RECORD: json.dumps(record, separators=(",", ":"))})

@@ -1,235 +1,278 @@
-"""The next step for one node that holds a slot. It follows from the node and its pods, so any run can take it."""
+"""This module plans the next step for one node that holds a slot: cordon, drain, replace, validate, uncordon.
+
+The step follows from the node and its pods alone, so any run can take it.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from .._common.text import truncate_list
-from .._engine.plan import Plan, delete_step, evict_step, patch_step
+from .._engine.conditions import Condition, Progress, Reason
+from .._engine.plan import Plan, Step, delete_step, evict_step, patch_step
 from .._fleet.gpu_pods import pod_names
-from .._fleet.pod_conditions import NODE_DOWN
-from .._k8s.objects import Manifest
-from .._k8s.views import Node
+from .._fleet.pod_conditions import NODE_NOT_READY, POD_PENDING
+from .._k8s.views import Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL
 from .._operands.base.placement import placement_patch
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .drain import DrainPlan, plan_evictions
-from .failure import failure_of, recovery_advice
+from .failure import upgrade_failure
 from .node_state import NodeUpgradeState
 from .pod_lister import is_pausable_label
 from .record import (
     BEFORE_RESTART,
-    REQUESTED,
+    REQUESTED_ANNOTATION,
     SKIP_LABEL,
     Purpose,
     UpgradeState,
-    cordoned,
-    entered,
-    kept_drained,
-    noting_evictions,
-    paused,
-    released,
-    restraining_the_manager,
-    resumed,
+    cordon,
+    disable_driver_manager_drain,
+    enter_state,
+    keep_drained,
+    pause_operands,
+    record_evictions,
+    release_node,
+    resume_operands,
     without_our_pause,
 )
 
-# The GPU Operator's limit.
+# The GPU Operator has the same limit.
 VALIDATION_SECONDS = 600
-# A kubelet tries a failed pull or start again after ten seconds. A run that waits sees that through.
+# A kubelet retries a failed pull or start after ten seconds, and a run that waits sees that through.
 KUBELET_RETRY_SECONDS = 15
-_A_DAY = 86400
+_MAX_REQUEUE_SECONDS = 86400
 
 
-def started(site: NodeUpgradeState, now: datetime, purpose: Purpose, domain: str, holder: str) -> Manifest:
-    state = UpgradeState.WAIT_FOR_JOBS if site.policy.wait_for_completion.pod_selector else UpgradeState.EVICT
-    node = restraining_the_manager(cordoned(site.node))
-    return entered(
-        node, state, int(now.timestamp()), purpose=purpose.value, domain=domain, holder=holder, previous=site.settings
+def start_node(node: NodeUpgradeState, now: datetime, purpose: Purpose, domain: str, holder: str) -> Node:
+    """Return the node cordoned and in its first state."""
+    state = UpgradeState.WAIT_FOR_JOBS if node.policy.wait_for_completion.pod_selector else UpgradeState.EVICT
+    return enter_state(
+        disable_driver_manager_drain(cordon(node.manifest)),
+        state,
+        int(now.timestamp()),
+        purpose=purpose.value,
+        domain=domain,
+        holder=holder,
+        previous=node.settings,
     )
 
 
-class NodeStateMachine:
-    """`halt` says why the pool's nodes must keep the driver that they have."""
+def delete_driver_pods(node: NodeUpgradeState) -> list[Step]:
+    deletions = (delete_step(pod, f"replaced on {node.name}") for pod in node.driver_pods)
+    return [replace(step, log_progress=True, restarted_daemon_sets=node.restarted_daemon_sets) for step in deletions]
 
-    def __init__(self, site: NodeUpgradeState, now: datetime, halt: str = "") -> None:
-        self.site, self.record, self.halt = site, site.record, halt
-        self.moment, self.now = now, int(now.timestamp())
+
+def evict_pods(node: NodeUpgradeState, pods: Sequence[Pod]) -> list[Step]:
+    return [evict_step(pod, f"evicted from {node.name}") for pod in pods]
+
+
+class NodeStateMachine:
+    """Each stage returns a plan while it has something to do or to wait for, and None once it is done."""
+
+    def __init__(self, node: NodeUpgradeState, now: datetime, halt: Condition | None = None) -> None:
+        """`halt` says why the pool's nodes must keep the driver that they have."""
+        self._node = node
+        self._manifest = node.manifest
+        self._record = node.record
+        self._halt = halt
+        self._now = now
 
     def advance(self) -> Plan:
-        site, record = self.site, self.record
+        node, record = self._node, self._record
         if not record.since:
-            return self.enter(site.state or UpgradeState.CORDON, "its upgrade is taken up")
-        if record.purpose == Purpose.MAINTENANCE:
-            return self._empty() or self._quiet()
-        doomed = [pod for pod in site.running if pod.uid in record.doomed]
-        if record.purpose == Purpose.UPGRADE and (doomed or site.needs_upgrade or site.is_moving):
-            if (record.doomed or record.failed) and not site.node.is_cordoned:
+            return self.enter(node.state or UpgradeState.CORDON, "its upgrade is taken up")
+        if node.is_under_maintenance:
+            return self._drain() or self._stop_operands()
+        is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
+        if record.purpose == Purpose.UPGRADE and (is_replacing or node.needs_upgrade or node.is_changing_placement):
+            if (record.pods_to_replace or record.failed) and not self._manifest.is_cordoned:
                 return self._cordon_again()
-            return (None if doomed else self._hold()) or self._empty() or self._replace()
-        if site.state in BEFORE_RESTART and not record.doomed and all(pod.is_ready for pod in site.running):
-            return self._write(
-                released(site.node, UpgradeState.DONE), "back in service, as it needs no upgrade any more"
-            )
-        return self._await_driver() or self._await_validation() or self._release()
+            if not is_replacing and (plan := self._check_preconditions()):
+                return plan
+            return self._drain() or self._replace_driver()
+        if node.state in BEFORE_RESTART and not record.pods_to_replace and node.are_drivers_ready:
+            released = release_node(self._manifest, UpgradeState.DONE)
+            return self._patch(released, "back in service, as it needs no upgrade any more")
+        return self._wait_for_driver() or self._wait_for_validator() or self._uncordon()
 
-    def enter(self, state: UpgradeState, news: str, node: Node | None = None, **changes: Any) -> Plan:
-        return self._write(entered(node or self.site.node, state, self.now, **changes), news)
+    def enter(self, state: UpgradeState, why: str, manifest: Node | None = None, **changes: Any) -> Plan:
+        """`changes` are fields of the node's record."""
+        return self._patch(enter_state(manifest or self._manifest, state, int(self._now.timestamp()), **changes), why)
 
-    def _write(self, after: Manifest, news: str) -> Plan:
-        return Plan([patch_step(self.site.node, after, news, is_news=True)])
+    def _check_preconditions(self) -> Plan | None:
+        """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""
+        node = self._node
+        is_untouched = not self._record.pods_to_replace and not self._record.failed
+        if node.is_skipped and is_untouched:
+            released = release_node(self._manifest, UpgradeState.REQUIRED)
+            return self._patch(released, f"back in service, as it is labelled {SKIP_LABEL}")
+        obstacle = node.daemonset_outdated or node.unschedulable_reason or (self._halt if is_untouched else None)
+        return Plan.of(obstacle.on_node(node.name)) if obstacle else None
 
-    def _cordon_again(self) -> Plan:
-        return self._write(cordoned(self.site.node), "cordoned again, because it has no validated driver yet")
-
-    def _wait(self, line: str, limit: int = 0) -> Plan:
-        return Plan(waits=[f"{self.site.name}: {line}"], deadlines=self._deadline(limit))
-
-    def _deadline(self, limit: int) -> list[datetime]:
-        left = self.record.since + limit + 1 - self.moment.timestamp()
-        return [self.moment + timedelta(seconds=min(left, _A_DAY))] if limit and not self._is_past(limit) else []
-
-    def _is_past(self, limit: int) -> bool:
-        """A limit of 0 is none. `since` was rounded down."""
-        return bool(limit) and self.now > self.record.since + limit
-
-    def _hold(self) -> Plan | None:
-        site = self.site
-        is_untouched = not self.record.doomed and not self.record.failed
-        if site.is_skipped and is_untouched:
-            return self._write(
-                released(site.node, UpgradeState.REQUIRED), f"back in service, as it is labelled {SKIP_LABEL}"
-            )
-        reason = site.lag or site.obstacle or (self.halt if is_untouched else "")
-        return Plan(stalls=[f"{site.name}: {reason}"]) if reason else None
-
-    def _empty(self) -> Plan | None:
-        """None once the node is cordoned and no GPU pod is left."""
-        site, policy = self.site, self.site.policy
-        if not site.node.is_cordoned:
-            return self._write(cordoned(site.node), "cordoned")
-        if site.state in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS):
-            return self._await_jobs()
-        is_draining = policy.drain.enable and site.state in (UpgradeState.DRAIN, UpgradeState.FAILED)
-        clearance = plan_evictions(site, draining=is_draining)
-        if clearance.is_done:
+    def _drain(self) -> Plan | None:
+        node, policy = self._node, self._node.policy
+        if not self._manifest.is_cordoned:
+            return self._patch(cordon(self._manifest), "cordoned")
+        if node.state in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS):
+            return self._wait_for_jobs()
+        full_drain = policy.drain.enable and node.state in (UpgradeState.DRAIN, UpgradeState.FAILED)
+        drain = plan_evictions(node, full_drain=full_drain)
+        if drain.is_done:
             return None
-        if site.state not in (UpgradeState.EVICT, UpgradeState.DRAIN, UpgradeState.FAILED):
+        if node.state not in (UpgradeState.EVICT, UpgradeState.DRAIN, UpgradeState.FAILED):
             return self.enter(UpgradeState.EVICT, "a GPU pod has come back")
-        return self._evict(clearance, (policy.drain if is_draining else policy.pod_deletion).timeout_seconds)
+        return self._evict(drain, (policy.drain if full_drain else policy.pod_deletion).timeout_seconds)
 
-    def _await_jobs(self) -> Plan:
-        site, rule = self.site, self.site.policy.wait_for_completion
-        jobs = pod_names(site.awaited_pods)
-        if jobs and site.state == UpgradeState.CORDON:
+    def _wait_for_jobs(self) -> Plan:
+        jobs = pod_names(self._node.awaited_pods)
+        timeout = self._node.policy.wait_for_completion.timeout_seconds
+        if not jobs:
+            return self.enter(UpgradeState.EVICT, "no job is left to wait for")
+        if self._node.state == UpgradeState.CORDON:
             return self.enter(UpgradeState.WAIT_FOR_JOBS, "its jobs may finish first")
-        if jobs and not self._is_past(rule.timeout_seconds):
-            return self._wait(f"waiting for {truncate_list(jobs)} to finish (waitForCompletion).", rule.timeout_seconds)
-        return self.enter(UpgradeState.EVICT, "waitForCompletion has run out" if jobs else "no job is left to wait for")
+        if self._has_timed_out(timeout):
+            return self.enter(UpgradeState.EVICT, "waitForCompletion has run out")
+        message = f"waiting for {truncate_list(jobs)} to finish (waitForCompletion)."
+        return self._wait(Condition.waiting(Reason.WAITING_FOR_JOBS, "", message), timeout)
 
-    def _evict(self, clearance: DrainPlan, limit: int) -> Plan:
-        site = self.site
-        is_late = site.state == UpgradeState.FAILED or self._is_past(limit)
-        stuck = [pod for pod in clearance.leaving if pod.is_overdue(self.moment) or not pod.is_terminating]
-        falls_back = clearance.refusals or (clearance.protections and is_late)
-        if site.state == UpgradeState.EVICT and site.policy.drain.enable and falls_back:
+    def _evict(self, drain: DrainPlan, timeout: int) -> Plan:
+        node = self._node
+        is_late = node.state == UpgradeState.FAILED or self._has_timed_out(timeout)
+        stuck = [pod for pod in drain.stopping if pod.is_overdue(self._now) or not pod.is_terminating]
+        needs_full_drain = drain.refusals or (drain.protections and is_late)
+        if node.state == UpgradeState.EVICT and node.policy.drain.enable and needs_full_drain:
             return self.enter(UpgradeState.DRAIN, "its GPU pods cannot all be evicted, so it is drained")
-        if site.state != UpgradeState.FAILED and is_late and (clearance.blockers or stuck) and not clearance.evictions:
-            return self.enter(UpgradeState.FAILED, f"still not empty after {limit} s; it keeps its driver")
-        if clearance.switches:
-            return self._write(
-                paused(site.node, clearance.switches), f"paused {truncate_list(sorted(clearance.switches))}"
-            )
-        if not all(map(self.record.is_to_evict, clearance.evictions)):
-            return Plan([patch_step(site.node, noting_evictions(site.node, clearance.due), "its GPU pods are to go")])
-        plan = Plan([evict_step(pod, f"evicted from {site.name}") for pod in clearance.evictions])
-        lines = list(clearance.blockers)
-        if going := pod_names(clearance.leaving + clearance.evictions):
-            lines.append(f"{site.name}: waiting for {truncate_list(going)} to stop.")
-        is_hopeless = is_late and len(stuck) == len(clearance.leaving)
-        (plan.stalls if is_hopeless else plan.waits).extend(lines)
-        plan.deadlines += self._deadline(limit)
-        return plan
+        if node.state != UpgradeState.FAILED and is_late and (drain.blockers or stuck) and not drain.evict_now:
+            return self.enter(UpgradeState.FAILED, f"still not drained after {timeout} s; it keeps its driver")
+        if drain.labels_to_pause:
+            paused = pause_operands(self._manifest, drain.labels_to_pause)
+            return self._patch(paused, f"paused {truncate_list(sorted(drain.labels_to_pause))}")
+        if not all(map(self._record.is_to_evict, drain.evict_now)):
+            recorded = record_evictions(self._manifest, drain.to_evict)
+            return Plan([patch_step(self._manifest, recorded, "its GPU pods are to be evicted")])
 
-    def _quiet(self) -> Plan:
+        conditions = drain.blockers
+        if stopping := drain.stopping + drain.evict_now:
+            conditions.append(_pods_stopping(stopping).on_node(node.name))
+        progress = Progress.STALLED if is_late and len(stuck) == len(drain.stopping) else Progress.WAITING
+        return Plan(
+            evict_pods(node, drain.evict_now),
+            conditions=[condition.with_progress(progress) for condition in conditions],
+            requeue_at=self._requeue_at(timeout),
+        )
+
+    def _stop_operands(self) -> Plan:
         """No driver manager runs for a host's driver, so the operands that hold the GPUs open are stopped here."""
-        site = self.site
-        switches = [key for key, value in site.node.labels.items() if is_pausable_label(key) and value == "true"]
+        node = self._node
+        labels = [key for key, value in self._manifest.labels.items() if is_pausable_label(key) and value == "true"]
         # A pod with a claim cannot stop without the DRA driver.
-        holders = [pod for pod in site.clients if pod.pod_spec.has_resource_claims]
-        if due := [key for key in switches if not (holders and key == DEPLOY_LABEL + KUBELET_PLUGIN)]:
-            return self._write(paused(site.node, due), "its operands are paused")
-        if (drained := kept_drained(site.node)) != site.node:
-            return self._write(drained, "its operands are paused")
-        if site.clients:
-            return self._wait(f"waiting for {truncate_list(pod_names(holders or site.clients))} to stop.")
-        return Plan() if site.state == UpgradeState.MAINTENANCE else self.enter(UpgradeState.MAINTENANCE, "drained")
+        claim_holders = [pod for pod in node.operand_pods if pod.pod_spec.has_resource_claims]
+        if claim_holders:
+            labels = [key for key in labels if key != DEPLOY_LABEL + KUBELET_PLUGIN]
+        paused = pause_operands(self._manifest, labels) if labels else keep_drained(self._manifest)
+        if paused != self._manifest:
+            return self._patch(paused, "its operands are paused")
+        if node.operand_pods:
+            return self._wait(_pods_stopping(claim_holders or node.operand_pods))
+        return Plan() if node.state == UpgradeState.MAINTENANCE else self.enter(UpgradeState.MAINTENANCE, "drained")
 
-    def _replace(self) -> Plan:
-        site = self.site
-        is_noted = site.state == UpgradeState.RESTART and {obj.uid for obj in site.running} <= set(self.record.doomed)
-        if not is_noted or REQUESTED in site.node.annotations:
-            doomed = [pod.uid for pod in (*site.running, *site.validators)]
-            node = site.node.with_metadata(annotations={REQUESTED: None})
-            return self.enter(UpgradeState.RESTART, "no GPU pod is left", node, doomed=doomed)
-        if site.is_moving:
-            where = f"moved to {site.wanted}" if site.wanted else "taken out of its pool"
-            move = patch_step(
-                site.node, site.node.with_metadata(labels=placement_patch(site.wanted)), where, is_news=True
-            )
-            return Plan([replace(move, restarted=site.restarted)])
-        deletions = [delete_step(pod, f"replaced on {site.name}") for pod in site.running]
-        return Plan([replace(step, is_news=True, restarted=site.restarted) for step in deletions])
+    def _replace_driver(self) -> Plan:
+        node = self._node
+        is_recorded = all(pod.uid in self._record.pods_to_replace for pod in node.driver_pods)
+        if node.state != UpgradeState.RESTART or not is_recorded or REQUESTED_ANNOTATION in self._manifest.annotations:
+            uids = [pod.uid for pod in (*node.driver_pods, *node.validators)]
+            manifest = self._manifest.with_metadata(annotations={REQUESTED_ANNOTATION: None})
+            return self.enter(UpgradeState.RESTART, "no GPU pod is left", manifest, pods_to_replace=uids)
+        if node.is_changing_placement:
+            why = f"moved to {node.wanted_placement}" if node.wanted_placement else "taken out of its pool"
+            moved = self._manifest.with_metadata(labels=placement_patch(node.wanted_placement))
+            step = patch_step(self._manifest, moved, why, log_progress=True)
+            return Plan([replace(step, restarted_daemon_sets=node.restarted_daemon_sets)])
+        return Plan(delete_driver_pods(node))
 
-    def _await_driver(self) -> Plan | None:
-        site = self.site
-        pods = [one.pod for one in site.drivers]
-        if site.node.is_not_ready:
-            trouble = NODE_DOWN.cause
-        elif unready := [pod for pod in pods if not pod.is_ready]:
-            pod = min(unready, key=lambda one: not one.is_terminating)
-            trouble = site.surroundings.trouble(pod)
-            return self._await(UpgradeState.RESTART, "driver", trouble, site.patience, is_lost=site.has_broken_driver)
-        elif site.expects_driver and not pods:
-            trouble = site.obstacle or "its pod is about to be made."
+    def _wait_for_driver(self) -> Plan | None:
+        node = self._node
+        has_failed = False
+        if self._manifest.is_not_ready:
+            cause = replace(NODE_NOT_READY, remediation="")
+        elif unready := [driver.pod for driver in node.drivers if not driver.pod.is_ready]:
+            # An old pod that is still terminating explains why the new one is not ready.
+            cause = node.pod_lister.diagnose(max(unready, key=lambda pod: pod.is_terminating))
+            has_failed = node.has_broken_driver
+        elif node.expects_driver and not node.drivers:
+            cause = node.unschedulable_reason or POD_PENDING
         else:
             return None
-        return self._await(UpgradeState.RESTART, "driver", trouble, site.patience)
+        return self._wait_in(UpgradeState.RESTART, "driver", cause, node.startup_timeout, has_failed=has_failed)
 
-    def _await_validation(self) -> Plan | None:
-        site = self.site
-        if self.record.paused or without_our_pause(site.node) != site.node:
-            return self._write(resumed(site.node), "its operands may start again")
+    def _wait_for_validator(self) -> Plan | None:
+        node, old_pods = self._node, self._record.pods_to_replace
+        if self._record.paused or without_our_pause(self._manifest) != self._manifest:
+            return self._patch(resume_operands(self._manifest), "its operands may start again")
         # A node that has left all pools has no driver to validate.
-        if not site.expects_validator or (self.record.doomed and not site.expects_driver):
+        if not node.expects_validator or (old_pods and not node.expects_driver):
             return None
         # NVIDIA's driver manager restarts the validator, but not when it finds no driver loaded.
-        if stale := [pod for pod in site.validators if pod.uid in self.record.doomed and not pod.is_terminating]:
-            return Plan([delete_step(pod, f"it validated the old driver on {site.name}") for pod in stale])
-        if any(pod.is_ready for pod in site.validators):
+        if stale := [pod for pod in node.validators if pod.uid in old_pods and not pod.is_terminating]:
+            return Plan([delete_step(pod, f"it validated the old driver on {node.name}") for pod in stale])
+        if any(pod.is_ready for pod in node.validators):
             return None
-        trouble = site.surroundings.trouble(site.validators[0]) if site.validators else "its pod is about to be made."
-        return self._await(UpgradeState.VALIDATE, "validator", trouble, VALIDATION_SECONDS)
+        cause = node.pod_lister.diagnose(node.validators[0]) if node.validators else POD_PENDING
+        return self._wait_in(UpgradeState.VALIDATE, "validator", cause, VALIDATION_SECONDS)
 
-    def _await(self, state: UpgradeState, what: str, trouble: str, limit: int, *, is_lost: bool = False) -> Plan:
-        site = self.site
-        if not site.node.is_cordoned:
+    def _wait_in(
+        self, state: UpgradeState, component: str, cause: Condition, timeout: int, *, has_failed: bool = False
+    ) -> Plan:
+        """Wait in `state` for the driver or the validator, and fail the node if that has failed or timed out."""
+        node = self._node
+        if not self._manifest.is_cordoned:
             return self._cordon_again()
-        if site.state == UpgradeState.FAILED and self.record.failed == state:
-            lines = [f"{failure_of(site)} {recovery_advice(site)}"]
-            second_chance = self._deadline(KUBELET_RETRY_SECONDS)
-            return Plan(waits=lines, deadlines=second_chance) if second_chance else Plan(stalls=lines)
-        if site.state != state:
-            return self.enter(
-                state, "its driver is ready" if state == UpgradeState.VALIDATE else "its driver is not ready"
-            )
-        if is_lost or self._is_past(limit):
-            late = "" if is_lost else f", as it is not ready after {limit} s"
-            return self.enter(UpgradeState.FAILED, f"its {what} has failed{late}", failed=state.value)
-        return self._wait(f"waiting for the {what}: {trouble}", limit)
+        if node.state == UpgradeState.FAILED and self._record.failed == state:
+            if self._requeue_at(KUBELET_RETRY_SECONDS):
+                return self._wait(upgrade_failure(node), KUBELET_RETRY_SECONDS)
+            return Plan.of(upgrade_failure(node))
+        if node.state != state:
+            why = "its driver is ready" if state == UpgradeState.VALIDATE else "its driver is not ready"
+            return self.enter(state, why)
+        if has_failed:
+            return self.enter(UpgradeState.FAILED, f"its {component} has failed", failed=state.value)
+        if self._has_timed_out(timeout):
+            why = f"its {component} has failed, as it is not ready after {timeout} s"
+            return self.enter(UpgradeState.FAILED, why, failed=state.value)
+        return self._wait(cause.with_prefix(f"waiting for the {component}:"), timeout)
 
-    def _release(self) -> Plan:
-        after = released(self.site.node, UpgradeState.REQUIRED if self.site.needs_upgrade else UpgradeState.DONE)
-        return self._write(after, "done, and left cordoned as it was found" if after.is_cordoned else "back in service")
+    def _uncordon(self) -> Plan:
+        released = release_node(
+            self._manifest, UpgradeState.REQUIRED if self._node.needs_upgrade else UpgradeState.DONE
+        )
+        why = "done, and left cordoned as it was found" if released.is_cordoned else "back in service"
+        return self._patch(released, why)
+
+    def _cordon_again(self) -> Plan:
+        return self._patch(cordon(self._manifest), "cordoned again, because it has no validated driver yet")
+
+    def _patch(self, after: Node, why: str) -> Plan:
+        return Plan([patch_step(self._manifest, after, why, log_progress=True)])
+
+    def _wait(self, cause: Condition, timeout: int = 0) -> Plan:
+        condition = cause.on_node(self._node.name).with_progress(Progress.WAITING)
+        return Plan(conditions=[condition], requeue_at=self._requeue_at(timeout))
+
+    def _has_timed_out(self, timeout: int) -> bool:
+        """A timeout of 0 never ends."""
+        return timeout != 0 and int(self._now.timestamp()) > self._record.since + timeout
+
+    def _requeue_at(self, timeout: int) -> list[datetime]:
+        if timeout == 0 or self._has_timed_out(timeout):
+            return []
+        # The start time was rounded down, so the timeout ends one second later.
+        seconds = self._record.since + timeout + 1 - self._now.timestamp()
+        return [self._now + timedelta(seconds=min(seconds, _MAX_REQUEUE_SECONDS))]
+
+
+def _pods_stopping(pods: Sequence[Pod]) -> Condition:
+    return Condition.waiting(Reason.POD_TERMINATING, "", f"waiting for {truncate_list(pod_names(pods))} to stop.")

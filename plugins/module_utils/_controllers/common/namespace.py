@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-from ..._common.errors import FleetError
+from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, create_step, patch_step
 from ..._k8s.kinds import NAMESPACE, Key
 from ..._k8s.names import PREFIX
@@ -36,7 +36,9 @@ def provide_namespace(snapshot: Snapshot, name: str, labels: Mapping[str, str] |
     if live is None:
         return Plan([create_step(_labelled(manifest(NAMESPACE, name), labels or {}), "the operands run in it")])
     if live.is_terminating:
-        raise FleetError(f"The namespace {name} is being deleted. Nothing was changed. Run again once it is gone.")
+        raise RefusedError.because(
+            Reason.TERMINATING, "", f"The namespace {name} is being deleted.", "Run again once it is gone."
+        )
     return Plan() if labels is None else _relabel(live, labels)
 
 

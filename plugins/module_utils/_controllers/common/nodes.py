@@ -7,6 +7,7 @@ from functools import cache
 
 from ..._common.text import truncate_list
 from ..._engine.compare import describe_change
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, patch_step
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_pods import pod_names
@@ -58,7 +59,11 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Node]]:
         # A pod with a claim cannot stop without it.
         if loses_plugin and (holders := guard.jobs_on([name]) or pod_names(operands_with_claims()[name])):
             after = with_deploy_labels(resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra), spared=DRA_DRIVER)
-            plan.waits.append(f"dra-driver: it stays on {name} until {truncate_list(holders)} has stopped.")
+            plan.conditions.append(
+                Condition.waiting(
+                    Reason.GPUS_IN_USE, "dra-driver", f"it stays on {name} until {truncate_list(holders)} has stopped."
+                )
+            )
         current, wanted = placement_of(node), fleet.wanted(after) if fleet.runs_containers(after) else None
         lost = [key for key in GPU_HOLDERS if node.labels.get(key) == "true" and key not in after.labels]
         withdrawn = lost or (current and not fleet.runs_containers(after))
@@ -70,8 +75,8 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Node]]:
                 after = after.with_metadata(annotations={AUTO_UPGRADE: automatic})
         # A driver on the host stays, whatever the labels say.
         at_stake = {name} if withdrawn and (name in with_driver() or name in guard.nodes_with_vm_drivers) else set()
-        if at_stake and (objection := guard.objection(at_stake, f"withdrawing the operands from {name}")):
-            plan.waits.append(f"driver: {objection}")
+        if at_stake and (denial := guard.denial_reason(at_stake, f"withdrawing the operands from {name}")):
+            plan.conditions.append(denial.about("driver").with_progress(Progress.WAITING))
             after = node
         if after["metadata"] != node["metadata"]:
             plan.steps.append(
@@ -79,7 +84,7 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Node]]:
             )
             losses |= at_stake
         nodes.append(after)
-    plan.notices += guard.toll(losses)
+    plan.sticky_warnings += guard.warn_of_driver_removal(losses)
     if doubtful := [node.name for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
         plan.warnings.append(
             f"NFD reports no GPU on {truncate_list(doubtful)}, but its operands stay. If the GPUs are really gone, label the "
@@ -111,9 +116,12 @@ def _unplaced(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
         elif len(takers) == 1 and not takers[0].problem and fleet.wanted(node) is None:
             unknown.append(node.name)
     if unknown:
-        plan.waits.append(
-            f"driver: NFD has not reported the operating system of {truncate_list(unknown)}, or its kernel, so no image can be "
-            "chosen. Check its worker."
+        message = (
+            f"NFD has not reported the operating system of {truncate_list(unknown)}, or its kernel, so no image "
+            "can be chosen."
+        )
+        plan.conditions.append(
+            Condition(Reason.OS_UNKNOWN, "driver", message, "Check its worker.", nodes=tuple(unknown))
         )
     # A GPUCluster without any pool is one for hosts that have their own driver.
     if unselected and (fleet.pools or not fleet.policy.dra):

@@ -1,21 +1,21 @@
-"""Stores a custom resource, with the CRD and the namespace that it needs."""
+"""This module stores a custom resource, with the CRD and the namespace that it needs."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ..._api.base import Section
 from ..._common.data import Json, changed_paths
-from ..._common.errors import FleetError
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason
 from ..._engine.guards import refuse_newer_release
 from ..._engine.plan import Plan, create_step, patch_step
 from ..._engine.vault import mark_vaulted_values
+from ..._fleet.pools import Pool
 from ..._k8s.kinds import CLUSTER_POLICY, Kind
 from ..._k8s.objects import Manifest
-from ..._k8s.snapshot import Snapshot
 from ..._values.parse import parse_leniently
 from ..workloads.apply import apply
 from .namespace import provide_namespace
@@ -23,79 +23,62 @@ from .namespace import provide_namespace
 
 @dataclass(frozen=True)
 class ResourceRequest:
+    """A request is what a task asks of the planner for a ClusterPolicy, a GPUCluster or an NVIDIADriver."""
+
     state: Literal["present", "absent", "reconciled", "released"] = "present"
     name: str = ""
     namespace: str = ""
-    # Known to be valid. None means the stored spec.
+    # This spec has been validated. With None, the stored spec is used.
     spec: Json | None = None
     strict: bool = True
     force: bool = False
-    # The specs of the NVIDIADrivers in a ClusterPolicy's file. None if no file was given.
+    # These are the specs of the NVIDIADrivers in a policy's file, by name. It is None if no file was given.
     pools: Mapping[str, Json] | None = None
-    # Whether the operator's loop asks, which also runs the upgrades.
-    is_replayed: bool = False
+    # The operator also runs the upgrades, so less has to be said about them.
+    in_operator: bool = False
     kind: Kind = CLUSTER_POLICY
-    # From a module's options. It is laid over `spec`, or else over the stored one.
+    # This is merged into `spec`, or else into the stored spec.
     overlay: Json | None = None
-    # The file's, for a first install that names none.
-    usual_namespace: str = ""
+    # A first install that names no namespace uses the one in its file.
+    file_namespace: str = ""
     takeover: bool = False
-    # The values of the given specs that came from a vault, and whether all did.
+    # These values of the given specs came from a vault.
     vaulted: frozenset[str] = frozenset()
     is_all_vaulted: bool = False
 
-    def marked(self, resource: Manifest, stored: Manifest | None) -> Manifest:
-        """Return a resource whose spec this request gives, with its secret values marked."""
-        return mark_vaulted_values(resource, stored, self.vaulted, is_all_vaulted=self.is_all_vaulted)
+    def with_vault_marks(self, pool: Pool) -> Pool:
+        """Mark the secret values on a pool or a policy whose spec this request gives."""
+        resource = mark_vaulted_values(pool.resource, pool.stored, self.vaulted, is_all_vaulted=self.is_all_vaulted)
+        return replace(pool, resource=resource)
 
 
 def store_resource(
-    snapshot: Snapshot,
-    crd: Manifest,
-    section: type[Section],
-    stored: Manifest | None,
-    wanted: Manifest,
-    namespace: str,
-    labels: Mapping[str, str] | None = None,
+    pool: Pool, crd: Manifest, section: type[Section], namespace_labels: Mapping[str, str] | None = None
 ) -> Plan:
-    """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file.
-
-    `labels` are the namespace's.
-    """
-    refuse_newer_release(snapshot.get(crd.key))
-    plan = apply(snapshot, crd, f"it defines {wanted['kind']}")
-    plan += provide_namespace(snapshot, namespace, labels)
+    """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file."""
+    snapshot, stored, wanted = pool.scope.snapshot, pool.stored, pool.resource
+    live_crd = snapshot.get(crd.key)
+    refuse_newer_release(live_crd)
+    plan = apply(snapshot, crd, f"it defines {wanted.kind.name}")
+    plan += provide_namespace(snapshot, pool.scope.namespace, namespace_labels)
     if stored is None:
         step = create_step(wanted, "it holds the spec")
     elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):
-        before, after = (parse_leniently(section, one.get("spec") or {}).dump() for one in (stored, wanted))
-        fields = [".".join(path) for path in changed_paths(before, after)]
-        alike = "it is managed from now on" if wanted["spec"] == stored.get("spec") else "its spec is spelled out"
-        step = patch_step(stored, wanted, f"{truncate_list(fields)} changed" if fields else alike)
+        step = patch_step(stored, wanted, _describe_edit(section, stored, wanted))
     else:
         return plan
     if plan.steps or plan.held:
-        plan.later.append(step)
-    elif not _is_established(snapshot.get(crd.key)):
-        plan += Plan(later=[step], settling=[f"Waiting for {crd.key} to be served."])
+        plan.deferred.append(step)
+    elif not (live_crd and live_crd.condition("Established").is_true):
+        plan.deferred.append(step)
+        plan.conditions.append(Condition.settling(Reason.API_NOT_SERVED, crd.key, "waiting for it to be served."))
     else:
         plan.steps.append(step)
     return plan
 
 
-def after_storing(plan: Plan, work: Plan, *, is_new: bool) -> bool:
-    """Adds `work` to a `plan` that stores resources, to follow it. True if nothing at all is left to write.
-
-    An `is_new` spec that the work vetoes is refused.
-    """
-    if plan.steps or plan.later or plan.held or plan.settling:
-        if work.vetoes and is_new:
-            raise FleetError("\n".join([*dict.fromkeys(work.vetoes), "Nothing was changed."]))
-        plan += work.postpone()
-        return False
-    plan += work
-    return not plan.steps
-
-
-def _is_established(crd: Manifest | None) -> bool:
-    return crd is not None and crd.condition("Established").is_true
+def _describe_edit(section: type[Section], stored: Manifest, wanted: Manifest) -> str:
+    before, after = (parse_leniently(section, resource.get("spec") or {}).dump() for resource in (stored, wanted))
+    if changed := [".".join(path) for path in changed_paths(before, after)]:
+        return f"{truncate_list(changed)} changed"
+    return "it is managed from now on" if wanted["spec"] == stored.get("spec") else "its spec is spelled out"

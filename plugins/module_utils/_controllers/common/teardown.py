@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._fleet.resources import FINALIZER, mark_as_managed
 from ..._fleet.scope import Scope
@@ -50,8 +51,10 @@ def stop_operands(scope: Scope, chosen: Callable[[str], bool], *, force: bool) -
         overdue = [pod for pod in pods if pod.is_overdue(scope.now)]
         if len(pods) > len(overdue) or (pods and not force):
             nodes = truncate_list(sorted({pod.node_name or pod.name for pod in pods}))
-            advice = " If a node is down for good, set force: true (operands_force)." if overdue else ""
-            plan.settling.append(f"{operand}: waiting for its pods to stop on {nodes}.{advice}")
+            advice = "If a node is down for good, set force: true (operands_force)." if overdue else ""
+            plan.conditions.append(
+                Condition.settling(Reason.POD_TERMINATING, operand, f"waiting for its pods to stop on {nodes}.", advice)
+            )
     return plan
 
 
@@ -71,11 +74,14 @@ def drop_finalizer(obj: Manifest, finalizer: str, why: str) -> Plan:
     """Lets an object go that has been deleted, or is about to be."""
     if finalizer in obj.finalizers:
         return Plan([replace(patch_step(obj, obj.without_finalizer(finalizer), why), after=None)])
-    return Plan(settling=held_by_finalizers(obj))
+    return Plan.of(*held_by_finalizers(obj))
 
 
-def held_by_finalizers(obj: Manifest) -> list[str]:
-    return [f"{obj.key} is held by the finalizer {name}." for name in obj.finalizers]
+def held_by_finalizers(obj: Manifest) -> list[Condition]:
+    return [
+        Condition.settling(Reason.FINALIZER_PENDING, obj.key, f"{obj.key} is held by the finalizer {name}.")
+        for name in obj.finalizers
+    ]
 
 
 def clean_nodes(snapshot: Snapshot, clean: Callable[[Node], Node]) -> Plan:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 from ..._common.data import Json, dig
 from ..._common.text import pluralize, truncate_list
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, Step, delete_step, patch_step
 from ..._k8s.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest, Owner
@@ -69,7 +70,7 @@ def _owners(survey: Survey, namespace: str) -> list[Json]:
 def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
     key, live = Key(SERVICE_ACCOUNT, namespace, DAEMON_ACCOUNT), survey.accounts.get(namespace)
     owners = _owners(survey, namespace)
-    plan = Plan(left=[(key, _users(survey, namespace))])
+    plan = Plan(remaining=[(key, _users(survey, namespace))])
     if live is None:
         new = manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_MARK).with_metadata(ownerReferences=owners)
         is_home = survey.home and survey.home.scope.namespace == namespace
@@ -78,7 +79,8 @@ def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
         # An apply, since RBAC can limit that to one name.
         plan += apply(survey.snapshot, new, _WHY)
     elif live.is_terminating:
-        plan += Plan(held=[key], waits=[f"{key} is being deleted. It is made again once its finalizers have let go."])
+        message = f"{key} is being deleted. It is made again once its finalizers have let go."
+        plan += Plan(held=[key], conditions=[Condition.waiting(Reason.TERMINATING, key, message)])
     elif _is_anothers(survey, live):
         plan.warnings.append(f"{key} belongs to {describe_owner(live)} and goes with it, even while daemons run.")
     else:
@@ -120,11 +122,11 @@ def _rights(survey: Survey, namespaces: Collection[str]) -> Plan:
             # The GPU Operator lets them go with the GPUCluster.
             freed = [patch_step(stored, stored.with_metadata(ownerReferences=None), _WHY)] if stored.controller else []
             plan += Plan(freed) if freed else apply(snapshot, desired, _WHY, needs)
-            plan.left.append((key, why))
+            plan.remaining.append((key, why))
     return plan
 
 
 def _removal(live: Manifest) -> Plan:
     if live.operand != DAEMON or live.is_terminating:
         return Plan()
-    return Plan([delete_step(live, _UNNEEDED)], left=[(live.key, "it has yet to be deleted.")])
+    return Plan([delete_step(live, _UNNEEDED)], remaining=[(live.key, "it has yet to be deleted.")])

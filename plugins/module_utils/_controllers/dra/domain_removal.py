@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from ..._common.data import dig
-from ..._common.errors import FleetError
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Plan, delete_step, in_stages, patch_step
 from ..._k8s.kinds import CLAIM, CLAIM_TEMPLATE, POD
 from ..._k8s.objects import Manifest
@@ -28,19 +27,20 @@ def remove_domain(
     key, holders = domain.key, _holders(snapshot, domain)
     is_ours_to_finish = survey is not None and not survey.is_controlled
     if holders and not force and (is_ours_to_finish or not domain.is_terminating):
-        objection = f"{key} is used by {truncate_list(holders, 10)}. Stop those pods first, or set force: true."
+        message = f"{key} is used by {truncate_list(holders, 10)}."
+        in_use = Condition.failed(Reason.GPUS_IN_USE, key, message, "Stop those pods first, or set force: true.")
         if not domain.is_terminating:
-            raise FleetError(f"{objection} Nothing was changed.")
-        plan = Plan(errors=[objection]) if is_asked_for else Plan(waits=[objection])
-        return replace(plan, left=[(key, objection)])
+            raise RefusedError(in_use)
+        progress = Progress.FAILED if is_asked_for else Progress.WAITING
+        return Plan(conditions=[in_use.with_progress(progress)], remaining=[(key, str(in_use))])
     stages = [Plan([] if domain.is_terminating else [delete_step(domain, "it is no longer wanted")])]
     if survey and is_ours_to_finish:
         stages += _finish(survey, domain)
     else:
-        stages.append(Plan(settling=[_awaited(survey, domain)]))
+        stages.append(Plan.of(_awaited(survey, domain)))
     plan = in_stages(stages)
-    plan.left.append((key, next(iter(plan.settling), "it goes last.")))
-    plan.notices += [f"This takes {key} from under {truncate_list(holders, 10)}."] * bool(holders and force)
+    plan.remaining.append((key, next(map(str, plan.conditions_with(Progress.SETTLING)), "it goes last.")))
+    plan.sticky_warnings += [f"This takes {key} from under {truncate_list(holders, 10)}."] * bool(holders and force)
     return plan
 
 
@@ -50,11 +50,15 @@ def await_daemons(survey: Survey, now: datetime) -> Plan:
     stopping = [pod for pod in survey.daemon_pods if domain_of(pod) not in wanted]
     late = sorted(pod.node_name for pod in stopping if pod.is_overdue(now))
     due = sorted(pod.node_name for pod in stopping if not pod.is_overdue(now))
-    return Plan(
-        settling=[f"Waiting for the daemons on {truncate_list(due)} to stop."] * bool(due),
-        warnings=[f"The daemons on {truncate_list(late)} have not stopped. That takes the node's DRA driver."]
-        * bool(late),
-    )
+    plan = Plan()
+    if due:
+        message = f"Waiting for the daemons on {truncate_list(due)} to stop."
+        plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, "", message))
+    if late:
+        plan.warnings.append(
+            f"The daemons on {truncate_list(late)} have not stopped. That takes the node's DRA driver."
+        )
+    return plan
 
 
 def release_stranded(survey: Survey) -> Plan:
@@ -85,12 +89,14 @@ def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Node]:
     return snapshot.nodes(NODES._replace(labels=f"{DOMAIN}={domain.uid}"))
 
 
-def _awaited(survey: Survey | None, domain: Manifest) -> str:
+def _awaited(survey: Survey | None, domain: Manifest) -> Condition:
     line = f"{domain.key} is held by the finalizer {truncate_list(domain.finalizers)}"
     nodes = [node.name for node in _nodes_of(survey.snapshot, domain)] if survey else []
     line += f", and {truncate_list(nodes)} still has its label" * bool(nodes)
     controller = survey.controllers[0].key if survey else "the ComputeDomain controller"
-    return f"{line}. If that lasts, read the log of {controller}."
+    return Condition.settling(
+        Reason.FINALIZER_PENDING, domain.key, f"{line}.", f"If that lasts, read the log of {controller}."
+    )
 
 
 def _finish(survey: Survey, domain: Manifest) -> Iterator[Plan]:

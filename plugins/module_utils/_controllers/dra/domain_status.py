@@ -1,23 +1,33 @@
-"""Whether a ComputeDomain is usable, node by node."""
+"""This module says whether a ComputeDomain is usable, node by node."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime
 
-from ..._common.data import Json, dig
-from ..._engine.plan import Plan
-from ..._fleet.pod_conditions import pod_trouble
+from ..._common.data import dig
+from ..._engine.conditions import Condition, Progress, Reason
+from ..._fleet.pod_conditions import diagnose_pod
 from ..._fleet.scope import Scope
 from ..._k8s.kinds import CLAIM_TEMPLATE
 from ..._k8s.objects import Manifest, Owner
 from ..._k8s.snapshot import Query, Snapshot, list_newest
-from ..._k8s.views import Pod
+from ..._k8s.views import Deployment, Pod
 from ..._operands.dra.daemon import DOMAIN
 from .survey import Survey, domain_of
 
-# A domain can span hundreds. The result lists each.
-_NODES_SHOWN = 10
+# A domain can span hundreds of nodes. The result's `nodes` lists them all.
+_MAX_NODE_CONDITIONS = 10
+
+
+@dataclass(frozen=True)
+class DomainNode:
+    name: str
+    ready: bool
+    clique: str
+    index: int | None
+    address: str
 
 
 def template_name(domain: Manifest) -> str:
@@ -25,54 +35,66 @@ def template_name(domain: Manifest) -> str:
 
 
 def templates_of(snapshot: Snapshot, domain: Manifest) -> list[Manifest]:
-    return list_newest(snapshot, Query(CLAIM_TEMPLATE, domain.key.namespace, f"{DOMAIN}={domain.uid}"))
+    return list_newest(snapshot, Query(CLAIM_TEMPLATE, domain.namespace, f"{DOMAIN}={domain.uid}"))
 
 
-def members(domain: Manifest, daemons: Iterable[Pod]) -> list[Json]:
+def domain_nodes(domain: Manifest, daemon_pods: Iterable[Pod]) -> list[DomainNode]:
     """A controller with several namespaces writes the status from each in turn, so the daemons' pods count too."""
-    pods = {pod.node_name: pod for pod in daemons if domain_of(pod) == domain.uid and not pod.is_terminating}
-    found = {
-        name: {
-            "ready": pod.is_ready,
-            "clique": pod.labels.get(f"{DOMAIN}.cliqueID", ""),
-            "index": None,
-            "address": dig(pod, "status", "podIP") or "",
-        }
-        for name, pod in pods.items()
+    nodes = {
+        pod.node_name: DomainNode(pod.node_name, pod.is_ready, pod.labels.get(f"{DOMAIN}.cliqueID", ""), None, pod.ip)
+        for pod in daemon_pods
+        if domain_of(pod) == domain.uid and not pod.is_terminating
     }
-    for node in dig(domain, "status", "nodes") or []:
-        found[node["name"]] = {
-            "ready": node.get("status") == "Ready",
-            "clique": node.get("cliqueID", ""),
-            "index": node.get("index", 0),
-            "address": node.get("ipAddress", ""),
-        }
-    return [{"name": name, **found[name]} for name in sorted(found)]
-
-
-def unready_domain(snapshot: Snapshot, survey: Survey | None, domain: Manifest, now: datetime) -> Plan:
-    title, nodes = str(domain.key), members(domain, survey.daemon_pods if survey else [])
-    if survey and not survey.is_controlled:
-        line = (
-            "no controller runs, so no node can join it and its status is stale. Install the DRA driver (gpu_cluster)."
+    for entry in dig(domain, "status", "nodes") or []:
+        nodes[entry["name"]] = DomainNode(
+            entry["name"],
+            ready=entry.get("status") == "Ready",
+            clique=entry.get("cliqueID", ""),
+            index=entry.get("index", 0),
+            address=entry.get("ipAddress", ""),
         )
-        return Plan(stalls=[f"{title}: {line}"])
-    if template_name(domain) not in (obj.name for obj in templates_of(snapshot, domain)):
-        lines = [f"{title}: waiting for the controller to make the template {template_name(domain)}."]
-        # Even a run that does not wait stays for that, to make the new DaemonSet an owner of the account.
-        is_due = survey and any(dig(one, "status", "readyReplicas") for one in survey.controllers)
-        return Plan(settling=lines) if is_due else Plan(waits=lines)
-    troubles = {node["name"]: "its daemon is not ready." for node in nodes if not node["ready"]}
-    for pod in survey.daemon_pods if survey else []:
+    return [nodes[name] for name in sorted(nodes)]
+
+
+def domain_conditions(snapshot: Snapshot, survey: Survey | None, domain: Manifest, now: datetime) -> list[Condition]:
+    key, template = domain.key, template_name(domain)
+    if survey and not survey.is_controlled:
+        message = "no controller runs, so no node can join it and its status is stale."
+        return [Condition.stalled(Reason.CONTROLLER_MISSING, key, message, "Install the DRA driver (gpu_cluster).")]
+    if not any(live.name == template for live in templates_of(snapshot, domain)):
+        # Even a run that does not wait stays for a controller that runs, to add the new DaemonSet as an owner.
+        is_running = survey and any(isinstance(obj, Deployment) and obj.ready_count for obj in survey.controllers)
+        message = f"waiting for the controller to make the template {template}."
+        return [
+            Condition(
+                Reason.CONTROLLER_PENDING, str(key), message, "", Progress.SETTLING if is_running else Progress.WAITING
+            )
+        ]
+
+    daemon_pods = survey.daemon_pods if survey else []
+    nodes = domain_nodes(domain, daemon_pods)
+    causes = {
+        node.name: Condition(Reason.POD_STARTING, "", "its daemon is not ready.") for node in nodes if not node.ready
+    }
+    for pod in daemon_pods:
         if domain_of(pod) == domain.uid and not pod.is_ready:
-            scope = Scope(snapshot, Owner.of(domain), pod.key.namespace, now)
-            troubles[pod.node_name] = f"{pod.key}: {pod_trouble(scope, pod)}"
-    joined = {node["name"] for node in nodes} | troubles.keys()
+            scope = Scope(snapshot, Owner.of(domain), pod.namespace, now)
+            causes[pod.node_name] = diagnose_pod(scope, pod).with_prefix(f"{pod.key}:")
+    joined = {node.name for node in nodes} | causes.keys()
     wanted = max(dig(domain, "spec", "numNodes") or 0, len(joined))
-    title = f"{title} {len(joined) - len(troubles)}/{wanted}"
-    lines = [f"{title}, waiting for {name}: {cause}" for name, cause in sorted(troubles.items())[:_NODES_SHOWN]]
+    count = f"{key} {len(joined) - len(causes)}/{wanted}"
+    conditions = [
+        causes[name]
+        .with_prefix(f"{count}, waiting for {name}:")
+        .on_node(name)
+        .about(key)
+        .with_progress(Progress.WAITING)
+        for name in sorted(causes)[:_MAX_NODE_CONDITIONS]
+    ]
     if len(joined) < wanted:
-        lines.append(f"{title}: a node joins when a pod that claims {template_name(domain)} is placed on it.")
-    if not lines and dig(domain, "status", "status") != "Ready":
-        lines.append(f"{title}: waiting for the controller to call it Ready.")
-    return Plan(waits=lines)
+        message = f"{count}: a node joins when a pod that claims {template} is placed on it."
+        conditions.append(Condition.waiting(Reason.DOMAIN_NOT_READY, key, message))
+    if not conditions and dig(domain, "status", "status") != "Ready":
+        message = f"{count}: waiting for the controller to call it Ready."
+        conditions.append(Condition.waiting(Reason.CONTROLLER_PENDING, key, message))
+    return conditions

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..._common.data import dig, parts_of
-from ..._common.errors import ApiError, FleetError
+from ..._common.errors import ApiError
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason, RefusedError
 from ..._engine.plan import Plan
 from ..._fleet.facts import policy_facts
 from ..._fleet.fleet import Fleet
@@ -29,13 +30,15 @@ def dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Pl
     scope, spec = fleet.scope, fleet.policy.dra
     snapshot, version = scope.snapshot, dra_version(scope.snapshot)
     if not (version and spec):
-        raise FleetError(
-            f"This cluster has no Dynamic Resource Allocation: it serves none of {', '.join(DRA_VERSIONS)}. Nothing "
-            "was changed. Kubernetes 1.34 has it by default, and 1.32 and 1.33 once it is switched on. Without it, "
-            "use a ClusterPolicy."
+        raise RefusedError.because(
+            Reason.API_NOT_SERVED,
+            "",
+            f"This cluster has no Dynamic Resource Allocation: it serves none of {', '.join(DRA_VERSIONS)}.",
+            "Kubernetes 1.34 has it by default, and 1.32 and 1.33 once it is switched on. Without it, use a "
+            "ClusterPolicy.",
         )
     survey = Survey.take(snapshot, fleet.policy)
-    plan = replace(plan_identity(survey), left=[])
+    plan = replace(plan_identity(survey), remaining=[])
     named = set(named_namespaces(spec)) - {scope.namespace}
     holding = {daemon_set.namespace for daemon_set in survey.daemon_sets} - {scope.namespace}
     # The controller would never start if it could not read one of them.
@@ -60,7 +63,13 @@ def _behind(rival: Manifest, operand: Operand, scope: Scope) -> Operand:
     """Two plugins would fight over one socket. The rival's DeviceClasses are no fault while it is there."""
     free = [obj for obj in operand.objects if not _is_helms(scope.snapshot.get(obj.key))]
     advice = "Uninstall that (helm uninstall), which running ComputeDomains outlive, and run again."
-    return replace(operand, objects=free, blocked=f"{rival.key} is of another install of the DRA driver. {advice}")
+    return replace(
+        operand,
+        objects=free,
+        blocked=Condition.stalled(
+            Reason.OWNED_BY_OTHER, "", f"{rival.key} is of another install of the DRA driver.", advice
+        ),
+    )
 
 
 def _is_helms(live: Manifest | None) -> bool:
@@ -75,8 +84,12 @@ def _with_safe_claims(operand: Operand, scope: Scope) -> Operand:
     return replace(
         operand,
         objects=[obj for obj in operand.objects if obj not in templates],
-        blocked="the API server drops adminAccess from its claim, which would then take GPUs from jobs. Switch on the "
-        "feature gate DRAAdminAccess.",
+        blocked=Condition.stalled(
+            Reason.API_NOT_SERVED,
+            "",
+            "the API server drops adminAccess from its claim, which would then take GPUs from jobs.",
+            "Switch on the feature gate DRAAdminAccess.",
+        ),
     )
 
 

@@ -1,52 +1,67 @@
-"""The compute_domain module, from its options to its result."""
+"""This module is the task of compute_domain."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from ..._api.compute_domain import ComputeDomainSpec
 from ..._api.scalars import Count, Name, ShortName
 from ..._common.context import TaskContext
-from ..._common.data import Json
 from ..._common.errors import FleetError
-from ..._engine.reconcile import Outcome, reconcile
-from ..._engine.result import as_result, with_leftovers
+from ..._engine.reconcile import reconcile
+from ..._engine.result import ReconcileResult
+from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._k8s.views import Pod
 from ..._values.parse import SpecInput, check_options, parse
 from .domain import DomainRequest, plan_domains
-from .domain_status import members
+from .domain_status import DomainNode, domain_nodes
 from .survey import DAEMON_PODS
 
 
-def run_compute_domain(params: Mapping[str, Any], options: TaskContext) -> Json:
-    state, name, namespace = params["state"], params["name"] or "", params["namespace"] or ""
-    check_options(name=(name, Name), namespace=(namespace, ShortName), wait_timeout=(params["wait_timeout"], Count))
-    if not name and state != "reconciled":
-        raise FleetError("name is required, unless state is reconciled. Nothing was changed.")
-    if name and not namespace:
-        raise FleetError("namespace is required: it is that of the domain's jobs. Nothing was changed.")
-    is_given = params["spec"] is not None
-    spec = parse(ComputeDomainSpec, SpecInput("spec", params["spec"]))[0] if is_given and state == "present" else None
-    request = DomainRequest(state, namespace, name, spec, params["force"])
-    with connect(params, options) as client:
-        planner = partial(plan_domains, request)
-        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
-    if is_given and state == "reconciled":
+@dataclass(frozen=True, kw_only=True)
+class ComputeDomainOptions(WaitingOptions):
+    request: DomainRequest
+    has_spec: bool
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> ComputeDomainOptions:
+        state, name, namespace = params["state"], params["name"] or "", params["namespace"] or ""
+        check_options(name=(name, Name), namespace=(namespace, ShortName), wait_timeout=(params["wait_timeout"], Count))
+        if not name and state != "reconciled":
+            raise FleetError("name is required, unless state is reconciled. Nothing was changed.")
+        if name and not namespace:
+            raise FleetError("namespace is required: it is that of the domain's jobs. Nothing was changed.")
+        has_spec, spec = params["spec"] is not None, None
+        if has_spec and state == "present":
+            spec, _ = parse(ComputeDomainSpec, SpecInput("spec", params["spec"]))
+        return cls._build(
+            params, request=DomainRequest(state, namespace, name, spec, params["force"]), has_spec=has_spec
+        )
+
+
+@dataclass(kw_only=True)
+class ComputeDomainResult(ReconcileResult):
+    nodes: list[DomainNode] = field(default_factory=list)
+
+
+def run_compute_domain(params: Mapping[str, Any], context: TaskContext) -> ComputeDomainResult:
+    options = ComputeDomainOptions.from_params(params)
+    request = options.request
+    with connect(options.connection, context) as client:
+        outcome = reconcile(
+            client, partial(plan_domains, request), context, wait=options.wait, timeout=options.wait_timeout
+        )
+    if options.has_spec and request.state == "reconciled":
         outcome.warnings.append("spec is not stored: state: reconciled acts on the domains that are stored already.")
-    return with_leftovers(as_result(outcome, options), outcome, options) | {"nodes": _nodes(outcome, request)}
-
-
-def _nodes(outcome: Outcome, request: DomainRequest) -> list[Json]:
-    listings = outcome.snapshot.listings if outcome.snapshot else {}
-    domains, daemons = (
-        one.objects.values() if (one := listings.get(query)) else () for query in (request.query, DAEMON_PODS)
-    )
-    return [
-        node
-        for domain in domains
-        if domain.name == request.name
-        for node in members(domain, [pod for pod in daemons if isinstance(pod, Pod)])
-    ]
+    result = ComputeDomainResult.of(outcome, context)
+    result.add_leftovers(outcome, context)
+    if snapshot := outcome.snapshot:
+        daemons = [pod for pod in snapshot.already_listed(DAEMON_PODS) if isinstance(pod, Pod)]
+        for domain in snapshot.already_listed(request.query):
+            if domain.name == request.name:
+                result.nodes += domain_nodes(domain, daemons)
+    return result

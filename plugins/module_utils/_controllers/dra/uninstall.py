@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ..._common.text import truncate_list
-from ..._engine.plan import Plan, delete_step, in_stages, patch_step
+from ..._engine.conditions import Condition, Progress
+from ..._engine.plan import Failures, Plan, delete_step, in_stages, patch_step
 from ..._fleet.facts import driver_of
 from ..._fleet.nfd import has_leftover_nfd_labels, mark_nfd_labels_as_leftover, runs_our_nfd, without_nfd_labels
 from ..._fleet.pools import Pool
@@ -44,21 +45,21 @@ from .survey import Survey
 _NOT_REACHED = "it goes once the steps before it are done."
 
 
-def uninstall_dra(guard: DriverGuard, _request: ResourceRequest, failures: Mapping[Key, str]) -> Plan:
+def uninstall_dra(guard: DriverGuard, _request: ResourceRequest, failures: Failures) -> Plan:
     teardown = _Teardown(guard, failures)
     plan = in_stages(teardown.stages())
-    left = dict(teardown.left() + plan.left)
-    unlisted = {key: cause for key, cause in failures.items() if key not in left}
-    plan.left = [(key, failures.get(key, why)) for key, why in (left | unlisted).items()]
+    left = dict(teardown.left() + plan.remaining)
+    failed = {key: str(condition) for key, condition in failures.items()}
+    plan.remaining = list((left | failed).items())
     return plan
 
 
-def _finalizers_on(obj: Manifest) -> list[str]:
-    return held_by_finalizers(obj) if obj.is_terminating else []
+def _finalizers_on(obj: Manifest) -> list[Condition]:
+    return [held.with_progress(Progress.WAITING) for held in held_by_finalizers(obj)] if obj.is_terminating else []
 
 
 class _Teardown:
-    def __init__(self, guard: DriverGuard, failures: Mapping[Key, str]) -> None:
+    def __init__(self, guard: DriverGuard, failures: Failures) -> None:
         self.guard, self.fleet, self.scope, self.failures = guard, guard.fleet, guard.fleet.scope, failures
         self.nodes = self.scope.snapshot.nodes()
         # By operand, why it cannot be removed in this run. For a pool in use, that is no failure.
@@ -76,7 +77,7 @@ class _Teardown:
         operands = dra_operands_of(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
         yield from first_stages(scope, policy.stored, operands)
         yield self._despite_failures(abandon_upgrades(self.nodes))
-        yield Plan(notices=self._toll())
+        yield Plan(sticky_warnings=self._toll())
         yield from self._workloads()
         yield self._pools()
         yield self._nodes(has_nfd=runs_our_nfd(scope) and NFD not in self.stuck)
@@ -84,7 +85,7 @@ class _Teardown:
         yield self._despite_failures(self._rest(operands))
         # Kubernetes would otherwise remove what is left, in no order.
         if held := [line for obj in scope.ours for line in _finalizers_on(obj)]:
-            yield Plan(waits=held)
+            yield Plan.of(*held)
         elif not (self.stuck or self.failures):
             yield drop_finalizer(policy.stored, FINALIZER, UNINSTALLED)
 
@@ -96,7 +97,7 @@ class _Teardown:
                 found.append((pool.stored.key, self.in_use[pool.operand]))
             elif pool.stored:
                 found += [
-                    (obj.key, next(iter(_finalizers_on(obj)), self.stuck.get(obj.operand, _NOT_REACHED)))
+                    (obj.key, next(map(str, _finalizers_on(obj)), self.stuck.get(obj.operand, _NOT_REACHED)))
                     for obj in pool.scope.ours
                 ]
                 found.append((pool.stored.key, self.stuck.get(pool.operand, "it goes last.")))
@@ -118,11 +119,12 @@ class _Teardown:
             self.stuck[operand] = f"{operand} could not be removed: {causes[0]}"
             return self._despite_failures(Plan(part.steps))
         if held := [line for obj in scope.workloads_of(operand) if not part.steps for line in _finalizers_on(obj)]:
-            self.stuck[operand] = held[0]
-            return Plan(waits=held)
-        if part.settling and not part.steps and all(pod.is_overdue(scope.now) for pod in pods):
-            self.stuck[operand] = part.settling[0]
-            return Plan(waits=part.settling)
+            self.stuck[operand] = str(held[0])
+            return Plan.of(*held)
+        stopping = part.conditions_with(Progress.SETTLING)
+        if stopping and not part.steps and all(pod.is_overdue(scope.now) for pod in pods):
+            self.stuck[operand] = str(stopping[0])
+            return Plan.of(*(condition.with_progress(Progress.WAITING) for condition in stopping))
         return part
 
     def _workloads(self) -> Iterator[Plan]:
@@ -185,7 +187,9 @@ class _Teardown:
 
         stage = clean_nodes(self.scope.snapshot, clean)
         why = "it keeps our labels while jobs or daemons run on it. Uninstall again once those have ended."
-        stage.left += [(node.key, why) for node in self.nodes if node.name in busy and without_our_labels(node) != node]
+        stage.remaining += [
+            (node.key, why) for node in self.nodes if node.name in busy and without_our_labels(node) != node
+        ]
         # Its objects are how the next run knows whose the labels are.
         return self._attempt(self.scope, NFD, stage) if has_nfd else self._despite_failures(stage)
 

@@ -1,4 +1,4 @@
-"""Rolls the DaemonSets whose restart harms GPU jobs, on the nodes that have none."""
+"""This module restarts the pods whose restart harms GPU jobs, but only on nodes that have no such job."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from ..._api.scalars import int_or_percent, scaled
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, Step, delete_step
+from ..._fleet.pools import Pool
 from ..._fleet.workloads import LiveWorkload
 from ..._k8s.kinds import DAEMON_SET, Key
 from ..._k8s.objects import Manifest
@@ -16,52 +18,54 @@ from ..._operands.base.operand import Operand
 from ..common.driver_guard import DriverGuard
 
 
-def rolls_on_idle_nodes(guard: DriverGuard, operands: Sequence[Operand]) -> list[Key]:
-    """With `daemonsets.updateStrategy: OnDelete`, the user deletes these pods like all others."""
-    if guard.fleet.policy.spec.daemonsets.update_strategy == "OnDelete":
+def idle_only_daemon_sets(policy: Pool, operands: Sequence[Operand]) -> list[Key]:
+    # With this strategy, the user deletes these pods like all others.
+    if policy.spec.daemonsets.update_strategy == "OnDelete":
         return []
-    namespace = guard.fleet.scope.namespace
+    namespace = policy.scope.namespace
     return [Key(DAEMON_SET, namespace, name) for operand in operands if operand.enabled for name in operand.idle_only]
 
 
-def roll_idle_nodes(guard: DriverGuard, daemon_sets: Sequence[Key], work: Plan) -> Plan:
+def restart_pods_on_idle_nodes(guard: DriverGuard, daemon_sets: Sequence[Key], work: Plan) -> Plan:
     """`work` holds the writes that the DaemonSets get first."""
     plan, scope = Plan(), guard.fleet.scope
-    targets = {step.key: step.after for step in work.steps + work.later}
+    targets = {step.key: step.after for step in work.all_steps}
     for live in scope.workloads:
-        key = live.key
-        target, workload = targets.get(key, live), LiveWorkload(scope, live)
-        if key not in daemon_sets or key in work.held or target is None:
+        target = targets.get(live.key, live)
+        if live.key not in daemon_sets or live.key in work.held or target is None:
             continue
         if target is not live or not live.is_observed:
-            plan += _roll(guard, workload, target).postpone()
-        elif workload.live.outdated_count:
-            plan += _roll(guard, workload, target)
+            plan += _restart_outdated_pods(guard, LiveWorkload(scope, live), target).defer()
+        elif live.outdated_count:
+            plan += _restart_outdated_pods(guard, LiveWorkload(scope, live), target)
     return plan
 
 
-def _roll(guard: DriverGuard, workload: LiveWorkload, target: Manifest) -> Plan:
-    plan, name = Plan(), target.name
-    outdated = [pod for pod in workload.pods if workload.spec_of(pod) != target.pod_spec]
-    busy = sorted(node for node in (pod.node_name for pod in outdated) if guard.jobs_on([node]))
-    if busy:
+def _restart_outdated_pods(guard: DriverGuard, workload: LiveWorkload, target: Manifest) -> Plan:
+    plan, spec = Plan(), target.pod_spec
+    outdated = [pod for pod in workload.pods if workload.spec_of(pod) != spec]
+    busy_nodes = {pod.node_name for pod in outdated if guard.jobs_on([pod.node_name])}
+    if busy_nodes:
         plan.warnings.append(
-            f"{name} keeps its old pod on {truncate_list(busy, 10)}, because a restart would harm "
-            f"{truncate_list(guard.jobs_on(busy), 20)}. The change arrives with the first run that finds no GPU job there, "
-            "or when gpu_node or an upgrade drains the node."
+            f"{target.name} keeps its old pod on {truncate_list(sorted(busy_nodes), 10)}, because a restart would harm "
+            f"{truncate_list(guard.jobs_on(busy_nodes), 20)}. The change arrives with the first run that finds no GPU "
+            "job there, or when gpu_node or an upgrade drains the node."
         )
-    idle = [pod for pod in outdated if pod.node_name not in busy]
+    idle = [pod for pod in outdated if pod.node_name not in busy_nodes]
+    ready, unready = [pod for pod in idle if pod.is_ready], [pod for pod in idle if not pod.is_ready]
     total = workload.live.desired_count
-    limit = scaled(int_or_percent(guard.fleet.policy.spec.daemonsets.rolling_update.max_unavailable), total)
-    room = max(limit - (total - sum(pod.is_ready for pod in workload.pods)), 0)
-    ready = [pod for pod in idle if pod.is_ready]
-    plan.steps = [_replacement(pod, name) for pod in idle if not pod.is_ready or pod in ready[:room]]
-    plan.later = [_replacement(pod, name) for pod in ready[room:]]
-    if plan.later and not plan.steps and target is workload.live:
-        nodes = truncate_list(sorted(pod.node_name for pod in ready[room:]))
-        plan.waits.append(f"{target.operand}: the pods of {name} on {nodes} are due to be replaced.")
+    max_unavailable = scaled(int_or_percent(guard.fleet.policy.spec.daemonsets.rolling_update.max_unavailable), total)
+    unavailable = total - sum(pod.is_ready for pod in workload.pods)
+    allowed = max(max_unavailable - unavailable, 0)
+    plan.steps = [_delete_outdated(pod, target.name) for pod in unready + ready[:allowed]]
+    plan.deferred = [_delete_outdated(pod, target.name) for pod in ready[allowed:]]
+    if plan.deferred and not plan.steps and target is workload.live:
+        nodes = sorted(pod.node_name for pod in ready[allowed:])
+        message = f"the pods of {target.name} on {truncate_list(nodes)} are due to be replaced."
+        plan.conditions.append(Condition(Reason.POD_OUTDATED, target.operand, message, nodes=tuple(nodes)))
     return plan
 
 
-def _replacement(pod: Pod, daemon_set: str) -> Step:
-    return replace(delete_step(pod, f"it is outdated, and {pod.node_name} has no GPU job"), rolls=daemon_set)
+def _delete_outdated(pod: Pod, daemon_set: str) -> Step:
+    step = delete_step(pod, f"it is outdated, and {pod.node_name} has no GPU job")
+    return replace(step, outdated_pod_of=daemon_set)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..._common.errors import FleetError
+from ..._engine.conditions import RefusedError
 from ..._engine.plan import Plan, delete_step, in_stages
 from ..._fleet.fleet import Fleet
 from ..._fleet.nfd import runs_our_nfd, without_nfd_labels
@@ -77,10 +77,10 @@ def remove_leftovers(guard: DriverGuard) -> Plan:
     scope = replace(scope, snapshot=OverlaySnapshot(scope.snapshot, amended))
     guard = DriverGuard(Fleet(replace(policy, scope=scope), pools), force=guard.force)
     served = guard.fleet.nodes_running({obj.operand for obj in amended.values()}) | guard.nodes_with_vm_drivers
-    if objection := guard.objection(served, "Uninstalling"):
-        raise FleetError(f"{objection} Nothing was changed.")
+    if denial := guard.denial_reason(served, "Uninstalling"):
+        raise RefusedError(denial)
     plan = in_stages(_stages(scope, pools, force=guard.force))
-    plan.notices += guard.forced_toll(served)
+    plan.sticky_warnings += guard.warn_of_forced_uninstall(served)
     return plan
 
 

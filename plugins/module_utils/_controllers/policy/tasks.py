@@ -1,11 +1,11 @@
-"""The cluster_policy, gpu_cluster and nvidia_driver modules, from their options to their results."""
+"""This module holds the tasks of cluster_policy, gpu_cluster and nvidia_driver."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from ..._api.base import Section
 from ..._api.cluster_policy import ClusterPolicySpec
@@ -14,14 +14,17 @@ from ..._api.nvidia_driver import NvidiaDriverSpec, PoolName
 from ..._api.scalars import Count, Name, ShortName
 from ..._api.warnings import gpu_cluster_warnings
 from ..._common.context import TaskContext
-from ..._common.data import Json, checksum, compact, dig, nested
+from ..._common.data import Json, checksum, dig
 from ..._common.errors import FleetError, SpecError
 from ..._common.text import truncate_lines
-from ..._engine.plan import Plan
-from ..._engine.reconcile import OperatorContext, reconcile
-from ..._engine.result import as_result, with_leftovers
+from ..._engine.conditions import ConditionError, Reason
+from ..._engine.plan import Failures, Plan
+from ..._engine.reconcile import OperatorContext, Outcome, reconcile
+from ..._engine.result import ReconcileResult
+from ..._engine.task import WaitingOptions
 from ..._engine.vault import values_of, without_public_values
-from ..._fleet.pools import policies_by_age
+from ..._fleet.pools import Pool, policies_by_age
+from ..._k8s.client import Client
 from ..._k8s.connection import connect
 from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind
 from ..._k8s.live_snapshot import LiveSnapshot
@@ -33,60 +36,170 @@ from .nvidia_driver import plan_pools
 from .planner import plan_policy
 from .stacks import STACKS
 
-ResourcePlanner = Callable[[ResourceRequest, Snapshot, datetime, Mapping[Key, str]], Plan]
+ResourcePlanner = Callable[[ResourceRequest, Snapshot, datetime, Failures], Plan]
 
 
-def run_cluster_policy(params: Mapping[str, Any], options: TaskContext) -> Json:
-    return _run_policy(CLUSTER_POLICY, given_input(params, read_source), params, options)
+@dataclass(frozen=True, kw_only=True)
+class ResourceOptions(WaitingOptions):
+    state: Literal["present", "absent", "reconciled", "released"]
+    name: str = ""
+    namespace: str = ""
+    # This is the content of `spec` or of `src`.
+    given: SpecInput | None = None
+    is_from_file: bool
+    takeover: bool
+    strict: bool
+    force: bool
+    additional_namespaces: list[str] | None = None
+    # The operands role hands these checksums from one task to the next. Other modules have None.
+    stored_specs: dict[str, str] | None = None
+
+    @classmethod
+    def from_params(
+        cls, params: Mapping[str, Any], read: Callable[[str | bytes, str], SpecInput] = read_source
+    ) -> ResourceOptions:
+        stored_specs = (params["stored_specs"] or {}) if "stored_specs" in params else None
+        return cls._build(
+            params, given=given_input(params, read), is_from_file=bool(params["src"]), stored_specs=stored_specs
+        )
 
 
-def run_gpu_cluster(params: Mapping[str, Any], options: TaskContext) -> Json:
-    return _run_policy(GPU_CLUSTER, given_input(params, read_source), params, options)
+@dataclass(kw_only=True)
+class ResourceResult(ReconcileResult):
+    stored_specs: dict[str, str] | None = None
 
 
-def run_either(params: Mapping[str, Any], options: TaskContext) -> Json:
-    """The kind that the input says it is, or else the stored one."""
-    given = given_input(params, read_source)
-    kind = given and kind_in(given)
-    if not kind:
-        with connect(params, options) as client:
-            stored = next((obj.kind for obj in policies_by_age(LiveSnapshot(client))), None)
-        # Only a GPUCluster's uninstall can have left something for a later one.
-        is_late = params["state"] == "absent" and params["name"] in (None, "", GPU_CLUSTER_NAME)
-        kind = stored or (GPU_CLUSTER if is_late else CLUSTER_POLICY)
-    return _run_policy(kind, given, params, options)
+def run_cluster_policy(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
+    return _run_policy(CLUSTER_POLICY, ResourceOptions.from_params(params), context)
 
 
-def _run_policy(kind: Kind, given: SpecInput | None, params: Mapping[str, Any], options: TaskContext) -> Json:
+def run_gpu_cluster(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
+    return _run_policy(GPU_CLUSTER, ResourceOptions.from_params(params), context)
+
+
+def run_operands(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
+    """Act as cluster_policy or as gpu_cluster, for the operands role."""
+    options = ResourceOptions.from_params(params)
+    return _run_policy(_choose_kind(options, context), options, context)
+
+
+def run_nvidia_driver(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
+    options = ResourceOptions.from_params(params, lambda path, label: read_pool(path, label, params["name"] or ""))
+    request, warnings = _build_request(options, context, NvidiaDriverSpec, PoolName)
+    if not request.name and request.state != "reconciled":
+        raise FleetError("name is required, unless src holds it or state is reconciled. Nothing was changed.")
+    planner = StoreOncePlanner(plan_pools, replace(request, takeover=False), Key(NVIDIA_DRIVER, "", request.name))
+    if not options.takeover:
+        return _run(planner, warnings, options, context)
+
+    # The GPU Operator cannot be stopped for one pool, so everything is first taken over as it is stored.
+    as_stored = replace(options, name="", given=None, is_from_file=False, state="reconciled", wait=False)
+    takeover = _run_policy(_choose_kind(as_stored, context), as_stored, context)
+    if takeover.has_failed or (context.check_mode and takeover.changed):
+        return takeover
+    result = _run(planner, warnings, options, context)
+    if not takeover.changed:
+        return result
+    return replace(
+        result,
+        changed=True,
+        changes=takeover.changes + result.changes,
+        summary=takeover.summary + result.summary,
+        warnings=takeover.warnings + result.warnings,
+        diff=(takeover.diff or []) + (result.diff or []) or None,
+    )
+
+
+def store_spec(client: Client, pool: Pool, spec: Json, context: TaskContext, timeout: int) -> Outcome:
+    """Store a new spec for a policy or a pool, and update its DaemonSets. A rollback does this."""
+    request = ResourceRequest(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(context.secrets))
+    planner = StoreOncePlanner(plan_pools if pool.own else plan_policy, request, pool.resource.key)
+    return reconcile(client, planner, context, wait=False, timeout=timeout)
+
+
+def _choose_kind(options: ResourceOptions, context: TaskContext) -> Kind:
+    """Return the kind that the input says it is, or else the kind that is stored."""
+    if options.given and (kind := kind_in(options.given)):
+        return kind
+    with connect(options.connection, context) as client:
+        if policies := policies_by_age(LiveSnapshot(client)):
+            return policies[0].kind
+    # Only a GPUCluster's uninstall can have left something for a later one.
+    return GPU_CLUSTER if options.state == "absent" and options.name in ("", GPU_CLUSTER_NAME) else CLUSTER_POLICY
+
+
+def _run_policy(kind: Kind, options: ResourceOptions, context: TaskContext) -> ResourceResult:
+    given = options.given
     if given and given.kind not in (None, kind):
         raise FleetError(
             f"{given.source} describes a {given.kind.name}, which is for {STACKS[given.kind].module}. Nothing was "
             "changed. In the chart's values, gpuCluster.deployCR chooses."
         )
-    request, warnings = _request(
-        params, options, given, GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, Name
-    )
-    request = replace(request, kind=kind, usual_namespace=given.namespace if given else "")
-    if given and params["src"] and request.spec is not None:
-        for pool in given.pools:
-            if not pool.name:
-                raise SpecError(given.source, ["metadata.name: an NVIDIADriver needs one."])
-            check_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
-            warnings += parse(NvidiaDriverSpec, pool, strict=request.strict)[1]
+    section = GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec
+    request, warnings = _build_request(options, context, section, Name)
+    request = replace(request, kind=kind, file_namespace=given.namespace if given else "")
+    if given and options.is_from_file and request.spec is not None:
+        warnings += _check_rest_of_file(given, strict=options.strict)
         request = replace(request, pools={pool.name: pool.data for pool in given.pools})
-        if given.rest:
-            rest, unknown = parse(ClusterPolicySpec, given.rest, strict=request.strict)
-            warnings += unknown + gpu_cluster_warnings(rest, has_pool=bool(given.pools))
     if kind == GPU_CLUSTER:
-        request = _for_gpu_cluster(request, params.get("additional_namespaces"), warnings)
-    planner = StoringOnce(plan_policy, request, Key(kind, "", request.name or STACKS[kind].default_name))
-    result = _run(planner, warnings, params, options)
+        request = _with_gpu_cluster_options(request, options.additional_namespaces, warnings)
+    planner = StoreOncePlanner(plan_policy, request, Key(kind, "", request.name or STACKS[kind].default_name))
+    result = _run(planner, warnings, options, context)
     if request.state == "present" and request.spec is None:
-        result["summary"].insert(0, "no spec or file was given, so the stored spec is used, or else the defaults")
+        result.summary.insert(0, "no spec or file was given, so the stored spec is used, or else the defaults")
     return result
 
 
-def _for_gpu_cluster(request: ResourceRequest, namespaces: list[str] | None, warnings: list[str]) -> ResourceRequest:
+def _build_request(
+    options: ResourceOptions, context: TaskContext, section: type[Section], name_type: Any
+) -> tuple[ResourceRequest, list[str]]:
+    """Return the request and its warnings. Every mistake in the input shows here, before the cluster is contacted."""
+    given, state = options.given, options.state
+    is_all_vaulted = bool(given and given.is_vaulted)
+    vaulted = without_public_values(values_of(given.contents) if given and is_all_vaulted else context.vaulted)
+    context.secrets.update(vaulted)
+    name = options.name or (given.name if given else "")
+    check_options(
+        name=(name, name_type), namespace=(options.namespace, ShortName), wait_timeout=(options.wait_timeout, Count)
+    )
+    if options.takeover and state not in ("present", "reconciled"):
+        raise FleetError(f"takeover does not go with state: {state}. Nothing was changed. Take over first.")
+    request = ResourceRequest(
+        state,
+        name,
+        options.namespace,
+        strict=options.strict,
+        force=options.force,
+        in_operator=isinstance(context, OperatorContext),
+        takeover=options.takeover,
+        vaulted=frozenset(vaulted),
+        is_all_vaulted=is_all_vaulted,
+    )
+    if given and state == "present":
+        _, warnings = parse(section, given, strict=options.strict)
+        return replace(request, spec=given.data), warnings
+    if given and state == "reconciled":
+        return request, [f"{given.source} is not stored: state: reconciled acts on the spec that is stored already."]
+    return request, []
+
+
+def _check_rest_of_file(given: SpecInput, *, strict: bool) -> list[str]:
+    """Check the file's NVIDIADrivers, and the chart's values that a GPUCluster has no place for. Return warnings."""
+    warnings = []
+    for pool in given.pools:
+        if not pool.name:
+            raise SpecError(given.source, ["metadata.name: an NVIDIADriver needs one."])
+        check_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
+        warnings += parse(NvidiaDriverSpec, pool, strict=strict)[1]
+    if given.rest:
+        rest, unknown = parse(ClusterPolicySpec, given.rest, strict=strict)
+        warnings += unknown + gpu_cluster_warnings(rest, has_pool=bool(given.pools))
+    return warnings
+
+
+def _with_gpu_cluster_options(
+    request: ResourceRequest, namespaces: list[str] | None, warnings: list[str]
+) -> ResourceRequest:
     if request.name not in ("", GPU_CLUSTER_NAME):
         raise SpecError("The task", [f"name: a GPUCluster must be called {GPU_CLUSTER_NAME}."])
     check_options(additional_namespaces=(namespaces, list[ShortName]))
@@ -97,102 +210,77 @@ def _for_gpu_cluster(request: ResourceRequest, namespaces: list[str] | None, war
             "additional_namespaces is not stored: state: reconciled acts on the spec that is stored already."
         )
         return request
-    return replace(request, overlay=nested(("draDriver", "computeDomains"), {"additionalNamespaces": namespaces}))
+    return replace(request, overlay={"draDriver": {"computeDomains": {"additionalNamespaces": namespaces}}})
 
 
-def run_nvidia_driver(params: Mapping[str, Any], options: TaskContext) -> Json:
-    given = given_input(params, lambda path, label: read_pool(path, label, params["name"] or ""))
-    request, warnings = _request(params, options, given, NvidiaDriverSpec, PoolName)
-    if not request.name and request.state != "reconciled":
-        raise FleetError("name is required, unless src holds it or state is reconciled. Nothing was changed.")
-    planner = StoringOnce(plan_pools, replace(request, takeover=False), Key(NVIDIA_DRIVER, "", request.name))
-    if not request.takeover:
-        return _run(planner, warnings, params, options)
-    # The GPU Operator cannot be stopped for one pool, so all is taken over as it is stored.
-    whole = run_either(
-        {**params, "name": None, "spec": None, "src": None, "state": "reconciled", "wait": False}, options
-    )
-    if whole.get("failed") or (options.check_mode and whole["changed"]):
-        return whole
-    own = _run(planner, warnings, params, options)
-    sums = {part: whole.get(part, []) + own.get(part, []) for part in ("changes", "summary", "warnings", "diff")}
-    return own | compact(**sums, changed=whole["changed"]) if whole["changed"] else own
-
-
-def _run(planner: StoringOnce, warnings: list[str], params: Mapping[str, Any], options: TaskContext) -> Json:
-    planner.request = replace(planner.request, is_replayed=isinstance(options, OperatorContext))
-    planner.stored_specs = params.get("stored_specs") or {}
-    with connect(params, options) as client:
-        is_handover = planner.request.takeover or planner.request.state == "released"
+def _run(
+    planner: StoreOncePlanner, warnings: list[str], options: ResourceOptions, context: TaskContext
+) -> ResourceResult:
+    request = planner.request
+    planner.stored_specs = options.stored_specs or {}
+    with connect(options.connection, context) as client:
         outcome = reconcile(
             client,
             planner,
-            options,
-            wait=params["wait"],
-            timeout=params["wait_timeout"],
-            beside_gpu_operator=is_handover,
+            context,
+            wait=options.wait,
+            timeout=options.wait_timeout,
+            beside_gpu_operator=request.takeover or request.state == "released",
         )
-    outcome.warnings[:0] = truncate_lines(warnings)
-    result = as_result(outcome, options)
-    # The operands role hands these from task to task.
-    if "stored_specs" in params:
-        result["stored_specs"] = planner.stored_specs
-    return with_leftovers(result, outcome, options) if planner.request.kind == GPU_CLUSTER else result
+    outcome.warnings = truncate_lines(warnings) + outcome.warnings
+    result = ResourceResult.of(outcome, context)
+    if options.stored_specs is not None:
+        result.stored_specs = planner.stored_specs
+    if request.kind == GPU_CLUSTER:
+        result.add_leftovers(outcome, context)
+    return result
 
 
-def _request(
-    params: Mapping[str, Any], options: TaskContext, given: SpecInput | None, section: type[Section], name_type: Any
-) -> tuple[ResourceRequest, list[str]]:
-    """Every mistake in the input shows here, before the cluster is even contacted."""
-    is_all_vaulted = bool(given and given.is_vaulted)
-    vaulted = without_public_values(values_of(given.contents) if given and is_all_vaulted else options.vaulted)
-    options.secrets.update(vaulted)
-    name = params["name"] or (given.name if given else "")
-    check_options(
-        name=(name, name_type), namespace=(params["namespace"], ShortName), wait_timeout=(params["wait_timeout"], Count)
-    )
-    request = ResourceRequest(params["state"], name, params["namespace"] or "", None, params["strict"], params["force"])
-    if params["takeover"] and request.state not in ("present", "reconciled"):
-        raise FleetError(f"takeover does not go with state: {request.state}. Nothing was changed. Take over first.")
-    request = replace(request, takeover=params["takeover"], vaulted=frozenset(vaulted), is_all_vaulted=is_all_vaulted)
-    if given and request.state == "present":
-        _, warnings = parse(section, given, strict=request.strict)
-        return replace(request, spec=given.data), warnings
-    if given and request.state == "reconciled":
-        return request, [f"{given.source} is not stored: state: reconciled acts on the spec that is stored already."]
-    return request, []
+class StoreOncePlanner:
+    """This planner stores the given spec once, and fails if somebody replaces it during the run.
 
-
-class StoringOnce:
-    """Insisting on a spec through a long wait would fight with whoever edits it next, so the task fails instead."""
+    Insisting on the spec through a long wait would fight with whoever edits it next.
+    """
 
     def __init__(self, planner: ResourcePlanner, request: ResourceRequest, key: Key) -> None:
-        self.planner, self.request, self.key = planner, request, key
-        self.is_stored = False
-        # By resource, the checksum of the spec that this run was given and has stored.
+        self.request = request
+        # This has the checksum of each spec that the run was given and has stored, by its resource.
         self.stored_specs: dict[str, str] = {}
+        self._planner = planner
+        self._key = key
+        self._is_stored = False
 
-    def __call__(self, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]) -> Plan:
-        if self.is_stored and snapshot.get(self.key) is None:
-            raise FleetError(f"{self.key} was deleted while this task was running.")
-        self._refuse_a_replaced_spec(snapshot)
-        plan, request = self.planner(self.request, snapshot, now, failures), self.request
-        if request.state == "present" and not self.is_stored:
-            pending = [*(step.key for step in plan.steps + plan.later if step.verb != "status"), *failures, *plan.held]
+    def __call__(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+        if self._is_stored and snapshot.get(self._key) is None:
+            raise ConditionError.because(
+                Reason.NOT_FOUND, self._key, f"{self._key} was deleted while this task was running."
+            )
+        self._refuse_replaced_spec(snapshot)
+        plan = self._planner(self.request, snapshot, now, failures)
+        if self.request.state == "present" and not self._is_stored:
+            pending = [*(step.key for step in plan.all_steps if step.verb != "status"), *failures, *plan.held]
             if not any(key.kind in (*STACKS, NVIDIA_DRIVER) for key in pending):
-                given = [self.key] if request.spec is not None or request.overlay else []
-                given += [Key(NVIDIA_DRIVER, "", name) for name in request.pools or ()]
-                self.stored_specs = {str(key): checksum(dig(snapshot.get(key), "spec")) for key in given}
-                self.is_stored, self.request = True, replace(request, spec=None, pools=None, overlay=None)
+                self._remember_stored_specs(snapshot)
         return plan
 
-    def _refuse_a_replaced_spec(self, snapshot: Snapshot) -> None:
+    def _remember_stored_specs(self, snapshot: Snapshot) -> None:
+        request = self.request
+        keys = [self._key] if request.spec is not None or request.overlay else []
+        keys += [Key(NVIDIA_DRIVER, "", name) for name in request.pools or ()]
+        self.stored_specs = {str(key): checksum(dig(snapshot.get(key), "spec")) for key in keys}
+        self.request = replace(request, spec=None, pools=None, overlay=None)
+        self._is_stored = True
+
+    def _refuse_replaced_spec(self, snapshot: Snapshot) -> None:
         if not self.stored_specs:
             return
         live = {str(resource.key): resource for query in (*POLICIES, POOLS) for resource in snapshot.list(query)}
         for name, expected in self.stored_specs.items():
             if checksum(dig(live.get(name), "spec")) != expected:
-                raise FleetError(
+                raise ConditionError.because(
+                    Reason.SPEC_REPLACED,
+                    "",
                     f"Somebody replaced the spec of {name} while this run was under way, so the cluster does not "
-                    "have the one that you gave. Theirs was left as it is. --check --diff shows what differs."
+                    "have the one that you gave. Theirs was left as it is.",
+                    "--check --diff shows what differs.",
                 )

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from ..._common.errors import FleetError
-from ..._engine.plan import Plan, in_stages
+from ..._engine.conditions import Progress, RefusedError
+from ..._engine.plan import Failures, Plan, in_stages
 from ..._fleet.facts import driver_of, policy_facts
 from ..._fleet.nfd import runs_our_nfd, without_nfd_labels
-from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
 from ..._operands.base.operand import Layer, Operand
@@ -30,7 +29,7 @@ from ..common.teardown import (
 )
 
 
-def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Mapping[Key, str]) -> Plan:
+def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures) -> Plan:
     """Unless the `request` asks for it, a deletion that someone else began waits for the GPU pods and does not fail."""
     fleet, scope, resource = guard.fleet, guard.fleet.scope, guard.fleet.policy.stored
     nodes = scope.snapshot.nodes()
@@ -48,16 +47,16 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Mapping[K
     ]
     owned += [live.operand for live in scope.ours if is_pool_operand(live.operand)]
     served = (fleet.nodes_running(owned) if owned else set()) | guard.nodes_with_vm_drivers
-    objection = guard.objection(served, "Uninstalling")
-    if objection := objection or guard.objection(guard.nodes_with_mps, "Uninstalling", "the MPS daemon"):
+    denial = guard.denial_reason(served, "Uninstalling")
+    if denial := denial or guard.denial_reason(guard.nodes_with_mps, "Uninstalling", "the MPS daemon"):
         if not resource.is_terminating:
-            raise FleetError(f"{objection} Nothing was changed.")
+            raise RefusedError(denial)
         plan = release_service_accounts(scope, operands)
         plan += abandon_upgrades(nodes)
-        (plan.errors if request.state == "absent" else plan.waits).append(objection)
+        plan.conditions.append(denial.with_progress(Progress.FAILED if request.state == "absent" else Progress.WAITING))
         return plan
     plan = in_stages(_stages(guard, resource, operands, nodes))
-    plan.notices += guard.forced_toll(served)
+    plan.sticky_warnings += guard.warn_of_forced_uninstall(served)
     return plan
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from ..._common.data import Json, dig, merged
-from ..._common.errors import FleetError
+from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, patch_step
 from ..._fleet.facts import driver_of
 from ..._fleet.fleet import Fleet
@@ -81,8 +81,8 @@ class Adoption:
         for key, after in self.objects.items():
             before = self._nodes[key.name] if key.kind == NODE else self.real.get(key)
             if before and before.with_metadata() != after.with_metadata():
-                steps.append(patch_step(before, after, _WHY, busy=key.kind in WORKLOADS))
-        yield Plan([step for step in steps if step.key.kind != DAEMON_SET], notices=self.warnings)
+                steps.append(patch_step(before, after, _WHY, any_version=key.kind in WORKLOADS))
+        yield Plan([step for step in steps if step.key.kind != DAEMON_SET], sticky_warnings=self.warnings)
         yield Plan([step for step in steps if step.key.kind == DAEMON_SET])
 
     def _resource(self, pool: Pool) -> None:
@@ -90,8 +90,10 @@ class Adoption:
             self.objects[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED: None})
         for live in filter(pool.scope.owner.controls, pool.scope.daemon_sets):
             if pool.own and pool.own.driver_type == "vgpu-host-manager":
-                raise FleetError(
-                    f"{pool.scope.owner} runs a vGPU host manager, which our pools cannot. Nothing was changed."
+                raise RefusedError.because(
+                    Reason.TAKEOVER_UNSUPPORTED,
+                    pool.scope.owner,
+                    f"{pool.scope.owner} runs a vGPU host manager, which our pools cannot.",
                 )
             if has_installer(live.pod_spec) and is_managed_by_gpu_operator(live):
                 self._driver(pool, live)
@@ -110,8 +112,11 @@ class Adoption:
             if reported_os(node)
         )
         if nodes and not found:
-            raise FleetError(
-                f"NFD reports no operating system for the nodes of {live.key}. Nothing was changed. Check its workers."
+            raise RefusedError.because(
+                Reason.OS_UNKNOWN,
+                "",
+                f"NFD reports no operating system for the nodes of {live.key}.",
+                "Check its workers.",
             )
         image = next(one["image"] for one in live.pod_spec.containers if one["name"] == CONTAINER)
         placement = max(found, key=lambda one: (image.endswith(one.build), found[one], one), default=None)

@@ -1,69 +1,86 @@
-"""What would start the GPU Operator again behind our back: Flux, Argo CD or OLM."""
+"""This module finds what would start the GPU Operator again after we stop it: Flux, Argo CD or OLM."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from ..._common.data import dig
+from ..._engine.conditions import Condition, Reason
 from ..._k8s.kinds import APPLICATION, Key, Kind
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
+from ..._k8s.views import Deployment
 
-_FLUX = {
-    "helm": ("HelmRelease", "v2 v2beta2 v2beta1"),
-    "kustomize": ("Kustomization", "v1 v1beta2"),
+# Each of Flux's controllers has one kind, in any of these versions.
+_FLUX_KINDS = {
+    "helm": ("HelmRelease", ("v2", "v2beta2", "v2beta1")),
+    "kustomize": ("Kustomization", ("v1", "v1beta2")),
 }
 
 
-def gitops_owners(snapshot: Snapshot, deployment: Manifest) -> list[str]:
-    """One line for each that is not suspended, with the way to do that."""
-    return [*_flux(snapshot, deployment), *_argo(snapshot, deployment), *_olm(deployment)]
+def gitops_owners(snapshot: Snapshot, deployment: Deployment) -> list[Condition]:
+    """Return a condition for each tool that manages the Deployment and is not suspended."""
+    return [*_flux(snapshot, deployment), *_argo_cd(snapshot, deployment), *_olm(deployment)]
 
 
-def _flux(snapshot: Snapshot, managed: Manifest) -> Iterator[str]:
-    for tool, (kind, versions) in _FLUX.items():
-        namespace, name = (managed.labels.get(f"{tool}.toolkit.fluxcd.io/{part}") for part in ("namespace", "name"))
-        kinds = (Kind(f"{tool}.toolkit.fluxcd.io/{version}", kind, f"{kind.lower()}s") for version in versions.split())
-        found = (snapshot.get(Key(one, namespace, name)) for one in kinds if namespace and name)
-        if (keeper := next(filter(None, found), None)) and not dig(keeper, "spec", "suspend"):
-            yield (
-                f"Flux manages it, through {kind} {namespace}/{name}. Suspend that: flux suspend {kind.lower()} {name} "
-                f"--namespace {namespace}"
+def _managed(deployment: Deployment, message: str, remediation: str) -> Condition:
+    return Condition.failed(
+        Reason.MANAGED_BY_GITOPS, deployment.key, f"it would be started again. {message}", remediation
+    )
+
+
+def _flux(snapshot: Snapshot, deployment: Deployment) -> Iterator[Condition]:
+    for controller, (kind, versions) in _FLUX_KINDS.items():
+        group = f"{controller}.toolkit.fluxcd.io"
+        namespace, name = deployment.labels.get(f"{group}/namespace"), deployment.labels.get(f"{group}/name")
+        if not (namespace and name):
+            continue
+        keys = (Key(Kind(f"{group}/{version}", kind, f"{kind.lower()}s"), namespace, name) for version in versions)
+        owner = next(filter(None, map(snapshot.get, keys)), None)
+        if owner and not dig(owner, "spec", "suspend"):
+            yield _managed(
+                deployment,
+                f"Flux manages it, through {kind} {namespace}/{name}.",
+                f"Suspend that: flux suspend {kind.lower()} {name} --namespace {namespace}",
             )
 
 
-def _argo(snapshot: Snapshot, deployment: Manifest) -> Iterator[str]:
-    labels, key = deployment.labels, deployment.key
-    tracker = deployment.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
-    tracker = (tracker or labels.get("argocd.argoproj.io/instance", "")).rpartition("_")[2]
+def _argo_cd(snapshot: Snapshot, deployment: Deployment) -> Iterator[Condition]:
+    tracking_id = deployment.annotations.get("argocd.argoproj.io/tracking-id", "").partition(":")[0]
+    # An Application outside Argo CD's own namespace is written as namespace_name.
+    tracked_by = (tracking_id or deployment.labels.get("argocd.argoproj.io/instance", "")).rpartition("_")[2]
 
-    def manages(application: Manifest) -> bool:
+    def manages_deployment(application: Manifest) -> bool:
+        # Before version 3, Argo CD marked its objects with Helm's own label.
+        if application.name == (tracked_by or deployment.labels.get("app.kubernetes.io/instance")):
+            return True
         resources = dig(application, "status", "resources") or []
-        listed = ((one.get("kind"), one.get("namespace"), one.get("name")) for one in resources)
-        # Before version 3 it marked its objects with Helm's own label.
-        is_named = application.name == (tracker or labels.get("app.kubernetes.io/instance"))
-        return is_named or (key.kind.name, key.namespace, key.name) in listed
+        listed = ((entry.get("kind"), entry.get("namespace"), entry.get("name")) for entry in resources)
+        return (deployment.kind.name, deployment.namespace, deployment.name) in listed
 
-    applications = [one for one in snapshot.list(Query(APPLICATION)) if manages(one)]
+    applications = list(filter(manages_deployment, snapshot.list(Query(APPLICATION))))
     for application in applications:
         automated = dig(application, "spec", "syncPolicy", "automated")
         is_skipped = application.annotations.get("argocd.argoproj.io/skip-reconcile") == "true"
         if automated is not None and automated.get("enabled") is not False and not is_skipped:
-            yield (
-                f"Argo CD manages it, through {application.key}. Switch off its automated sync: argocd app set "
-                f"{application.name} --sync-policy none"
+            yield _managed(
+                deployment,
+                f"Argo CD manages it, through {application.key}.",
+                f"Switch off its automated sync: argocd app set {application.name} --sync-policy none",
             )
-    if tracker and not applications:
-        yield (
-            f"An Argo CD in another cluster manages it, through the Application {tracker}. Switch off its automated "
-            f"sync, then remove the argocd.argoproj.io annotation or label from {key}."
+    if tracked_by and not applications:
+        yield _managed(
+            deployment,
+            f"An Argo CD in another cluster manages it, through the Application {tracked_by}.",
+            f"Switch off its automated sync, then remove the argocd.argoproj.io annotation or label from {deployment.key}.",
         )
 
 
-def _olm(deployment: Manifest) -> Iterator[str]:
+def _olm(deployment: Deployment) -> Iterator[Condition]:
     for owner in deployment.owners:
-        if owner["kind"] == "ClusterServiceVersion":
-            yield (
-                f"OLM manages it, through ClusterServiceVersion {deployment.key.namespace}/{owner['name']}. Delete "
-                "its Subscription and then that, which stops the operator and leaves the operands running."
+        if owner.kind == "ClusterServiceVersion":
+            yield _managed(
+                deployment,
+                f"OLM manages it, through ClusterServiceVersion {deployment.namespace}/{owner.name}.",
+                "Delete its Subscription and then that, which stops the operator and leaves the operands running.",
             )

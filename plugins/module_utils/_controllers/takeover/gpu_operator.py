@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import cached_property
 
 from ..._common.data import Json, dig, merged
-from ..._common.errors import FleetError
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason, RefusedError
 from ..._engine.guards import GPU_OPERATOR_DEPLOYMENTS, GPU_OPERATOR_LEASES, gpu_operator_lease_holder
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._k8s.kinds import POD
@@ -54,7 +54,9 @@ class GpuOperatorInstall:
         try:
             return unpacked(last) if last else {}
         except ValueError:
-            raise FleetError(f"{last and last.key} cannot be read as a Helm release. Nothing was changed.") from None
+            raise RefusedError.because(
+                Reason.TAKEOVER_UNSUPPORTED, "", f"{last and last.key} cannot be read as a Helm release."
+            ) from None
 
     def is_active(self, now: datetime) -> bool:
         """Whether it runs, or Helm could still remove it."""
@@ -69,22 +71,37 @@ class GpuOperatorInstall:
         plan = Plan()
         for live in self.deployments:
             if keepers := gitops_owners(self.snapshot, live):
-                raise FleetError("\n".join([f"{live.key} would be started again. Nothing was changed.", *keepers]))
+                raise RefusedError(*keepers)
             if live["spec"].get("replicas"):
                 plan.steps.append(
-                    patch_step(live, merged(live, {"spec": {"replicas": 0}}), "the GPU Operator is stopped", busy=True)
+                    patch_step(
+                        live, merged(live, {"spec": {"replicas": 0}}), "the GPU Operator is stopped", any_version=True
+                    )
                 )
             selector = ",".join(f"{key}={value}" for key, value in live["spec"]["selector"]["matchLabels"].items())
             pods = self.snapshot.pods(Query(POD, live.key.namespace, selector))
             if running := [pod.name for pod in pods if not pod.has_finished]:
-                plan.settling.append(f"Waiting for the GPU Operator's pod {truncate_list(running)} to stop.")
+                plan.conditions.append(
+                    Condition.settling(
+                        Reason.POD_TERMINATING,
+                        "",
+                        f"Waiting for the GPU Operator's pod {truncate_list(running)} to stop.",
+                    )
+                )
         homes = {live.key.namespace for live in self.deployments}
         for lease in (one for one in self.snapshot.list(GPU_OPERATOR_LEASES) if gpu_operator_lease_holder(one, now)):
             if lease.key.namespace not in homes:
-                plan.settling.append(f"{lease.key} is held by a GPU Operator that has no Deployment. Stop that.")
+                plan.conditions.append(
+                    Condition.settling(
+                        Reason.GPU_OPERATOR_RUNNING,
+                        lease.key,
+                        f"{lease.key} is held by a GPU Operator that has no Deployment.",
+                        "Stop that.",
+                    )
+                )
             else:
                 # It does not free it, and the tasks that follow would take it for running.
-                (plan.later if plan.steps or plan.settling else plan.steps).append(
+                (plan.deferred if plan.steps or plan.is_settling else plan.steps).append(
                     delete_step(lease, "its holder has stopped")
                 )
         return plan
@@ -96,7 +113,7 @@ class GpuOperatorInstall:
             dig(self.content, "chart", "metadata", "name"),
         )
         if plan.steps and chart not in (None, "gpu-operator"):
-            plan.notices.append(
+            plan.sticky_warnings.append(
                 f"The Helm release {self.instance} is of the chart {chart}. Retiring it takes its other parts out of "
                 "Helm's hands too, though they go on running."
             )

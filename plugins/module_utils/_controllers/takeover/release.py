@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..._common.data import Json, compact, merged
-from ..._common.errors import FleetError
 from ..._common.text import truncate_list
+from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, in_stages, patch_step
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
@@ -25,8 +25,10 @@ def release_resources(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
     plan = Plan()
     for pool in pools:
         if pool.stored and pool.stored.is_terminating:
-            raise FleetError(
-                f"{pool.scope.owner} is being deleted, and would take its operands along at once. Nothing was changed."
+            raise RefusedError.because(
+                Reason.TERMINATING,
+                pool.scope.owner,
+                f"{pool.scope.owner} is being deleted, and would take its operands along at once.",
             )
         if pool.stored and RELEASED not in pool.stored.annotations:
             after = pool.stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED: "true"})
@@ -39,7 +41,9 @@ def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
     plan = Plan()
     for pool in pools:
         for live in (obj for obj in pool.scope.ours if obj.namespace_owner):
-            step = patch_step(live, live.with_metadata(ownerReferences=live.owners), "released", busy="status" in live)
+            step = patch_step(
+                live, live.with_metadata(ownerReferences=live.owners), "released", any_version="status" in live
+            )
             plan.steps.append(replace(step, is_bookkeeping=True))
         plan += drop_record(pool.scope)
     return plan
@@ -53,9 +57,11 @@ def release_all(fleet: Fleet) -> Plan:
         release_resources([fleet.policy], _charts_labels(fleet)),
     )
     if policy.steps and (busy := [node.name for node in snapshot.nodes() if is_in_progress(node)]):
-        raise FleetError(
-            f"{truncate_list(busy)} is drained or in mid-upgrade, and would stay so. Nothing was changed. First finish that, "
-            "with driver_upgrade or gpu_node."
+        raise RefusedError.because(
+            Reason.UPGRADE_IN_PROGRESS,
+            "",
+            f"{truncate_list(busy)} is drained or in mid-upgrade, and would stay so.",
+            "First finish that, with driver_upgrade or gpu_node.",
         )
     plan = in_stages(
         [policy, release_resources(fleet.pools), remove_namespace_owner([*fleet.by_name.values()]), upstream.restore()]
@@ -71,14 +77,18 @@ def release_all(fleet: Fleet) -> Plan:
             if ours
             else "all, if the spec has changed since the takeover"
         )
-        plan.notices.append(
+        plan.sticky_warnings.append(
             f"The GPU Operator replaces each driver pod that differs from what it would make: {which}. To keep it "
             "from that, switch upgradePolicy.autoUpgrade off before you start it."
         )
     if fleet.policy.spec.image_mirror:
-        plan.notices.append("The GPU Operator knows no imageMirror. Before you start it, set each repository instead.")
-    plan.notices += ["No GPU Operator is installed, so nothing manages the operands now."] * (not upstream.deployments)
-    plan.notices += [
+        plan.sticky_warnings.append(
+            "The GPU Operator knows no imageMirror. Before you start it, set each repository instead."
+        )
+    plan.sticky_warnings += ["No GPU Operator is installed, so nothing manages the operands now."] * (
+        not upstream.deployments
+    )
+    plan.sticky_warnings += [
         f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"
         for key in (one.key for one in upstream.deployments if not one["spec"].get("replicas"))
     ]

@@ -63,7 +63,7 @@ def chart_settings(upstream: GpuOperatorInstall, stored: Json) -> tuple[Json, li
     if "nfd" not in settings:
         return settings, []
     spec, warnings = parse(ClusterPolicySpec, SpecInput(given.source, {"nfd": settings["nfd"]}), strict=False)
-    return settings | {"nfd": spec.nfd.dump()}, warnings + [one for one in given.warnings if "node-feature" in one]
+    return settings | {"nfd": spec.nfd.dump()}, warnings + given.nfd_warnings
 
 
 def unsaid_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]]:

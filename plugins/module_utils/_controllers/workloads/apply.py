@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..._common.data import merged
 from ..._common.errors import INVALID, ApiError
 from ..._engine.compare import contains, describe_change, is_applied, without_server_fields
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, Step, preconditions
 from ..._fleet.scope import Scope
 from ..._k8s.kinds import NAMESPACE, WORKLOADS, Key
@@ -57,15 +58,17 @@ def ensure(scope: Scope, desired: Manifest, needs: tuple[Key, ...] = ()) -> Plan
     key, operand = desired.key, desired.operand
     live = scope.snapshot.get(key)
     if live and is_going(live, scope.owner):
-        return Plan(held=[key], settling=[f"{operand}: waiting for the old {key} to be deleted."])
+        return Plan(
+            held=[key],
+            conditions=[Condition.settling(Reason.TERMINATING, operand, f"waiting for the old {key} to be deleted.")],
+        )
     if live is None or scope.owner.controls(live) or is_orphan_of(live, operand):
         return apply(scope.snapshot, desired, f"part of {operand}", needs)
     if key.kind not in WORKLOADS and contains(live, merged(desired, {"metadata": None})):
         return Plan()
-    refusal = (
-        f"{operand}: {key} belongs to {describe_owner(live)} and differs from what is needed, so it was left alone."
-    )
-    return Plan(held=[key], errors=[f"{refusal} Delete it, or make the spec use another."])
+    message = f"{key} belongs to {describe_owner(live)} and differs from what is needed, so it was left alone."
+    remediation = "Delete it, or make the spec use another."
+    return Plan(held=[key], conditions=[Condition.failed(Reason.OWNED_BY_OTHER, operand, message, remediation)])
 
 
 def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key, ...] = ()) -> Plan:
@@ -78,8 +81,8 @@ def apply(snapshot: Snapshot, desired: Manifest, why_new: str, needs: tuple[Key,
     try:
         after = snapshot.dry_run_apply(desired) if can_try else desired
     except ApiError as error:
-        refusal = [str(error)]
-        return Plan(held=[key], vetoes=refusal) if error.status == INVALID else Plan(held=[key], errors=refusal)
+        progress = Progress.REJECTED if error.status == INVALID else Progress.FAILED
+        return Plan(held=[key], conditions=[Condition.from_error(error).about(key).with_progress(progress)])
     if live is None:
         return Plan([Step("apply", key, desired, why_new, None, desired, needs)])
     if without_server_fields(after) == without_server_fields(live):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._fleet.scope import OPERAND_KINDS, Scope
 from ..._k8s.kinds import (
@@ -81,7 +82,7 @@ class _Convergence:
 
     def _anchor_the_rest(self) -> None:
         """Accounts and kept workloads are not applied, and those from release 0.1.0 or a takeover have no anchor."""
-        written = {step.key for step in self.plan.steps + self.plan.later}
+        written = {step.key for step in self.plan.steps + self.plan.deferred}
         for live in self.scope.ours:
             if not (live.namespace_owner or live.is_terminating or live.key in written):
                 step = patch_step(live, anchored(live, self.owner), "owner changed")
@@ -96,10 +97,10 @@ class _Convergence:
 
     def _obstacles(self, operand: Operand) -> Plan:
         """Holds the workloads that have to stay as they are."""
-        plan = Plan(stalls=[f"{operand.name}: {operand.blocked}"] if operand.blocked else [])
+        plan = Plan.of(operand.blocked.about(operand.name)) if operand.blocked else Plan()
         for workload in (obj for obj in operand.objects if isinstance(obj, Workload)):
             missing = self._missing_parts(workload)
-            plan.waits += [f"{operand.name}: {problem}" for problem in missing]
+            plan.conditions += [condition.about(operand.name) for condition in missing]
             if missing or operand.blocked or not self._identity(operand, workload).verdict.is_usable:
                 plan.held.append(workload.key)
         return plan
@@ -123,9 +124,11 @@ class _Convergence:
         key = desired.key
         crd = Key(CRD, "", key.kind.crd_name)
         if crd in self.desired:
-            step = ensure(self.scope, desired).postpone()
-            return Plan(later=step.later, settling=[f"{desired.operand}: waiting for {crd} to be served."])
-        return Plan(waits=[f"{desired.operand}: {key} needs {crd}, which the cluster lacks. Install it."])
+            step = ensure(self.scope, desired).defer()
+            unserved = Condition.settling(Reason.API_NOT_SERVED, desired.operand, f"waiting for {crd} to be served.")
+            return Plan(deferred=step.deferred, conditions=[unserved])
+        message = f"{key} needs {crd}, which the cluster lacks."
+        return Plan.of(Condition.waiting(Reason.API_NOT_SERVED, desired.operand, message, "Install it."))
 
     def _bind(self, operand: Operand, identity: Identity, binding: Manifest) -> Plan:
         live = self.scope.snapshot.get(binding.key)
@@ -138,7 +141,8 @@ class _Convergence:
         is_ours = self.accounts.lingering.get(account.name) == operand
         users = [user for user in self.usage.of(account) if is_ours or user.operand == operand]
         if users and all(user.fate == Fate.STOPPING for user in users):
-            self.plan.settling.append(f"{operand}: waiting for the last pods of {account} to stop.")
+            message = f"waiting for the last pods of {account} to stop."
+            self.plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, operand, message))
         return bool(users)
 
     def _run(self, operand: Operand, identity: Identity, workload: Workload) -> Plan:
@@ -149,12 +153,12 @@ class _Convergence:
         rights = (obj.key for obj in operand.objects if obj.kind in _RIGHTS)
         return roll_out(self.scope, desired, (*references(desired), *rights, *operand.needs))
 
-    def _missing_parts(self, workload: Workload) -> list[str]:
+    def _missing_parts(self, workload: Workload) -> list[Condition]:
         """Rolling out without these would trade working pods for ones that cannot start."""
         problems = []
         priority = Key(PRIORITY_CLASS, "", workload.pod_spec.get("priorityClassName", ""))
         if priority.name not in _ALWAYS_THERE and self.scope.snapshot.get(priority) is None:
-            problems.append(f"{priority} does not exist. Create it, or stop naming it in the spec.")
+            problems.append(_not_found(priority))
         for volume in workload.pod_spec.get("volumes", []):
             if source := volume.get("configMap"):
                 key = Key(CONFIG_MAP, self.scope.namespace, source["name"])
@@ -163,11 +167,13 @@ class _Convergence:
                 # One that we make without data is filled by somebody else.
                 config = self.desired[key] if "data" in self.desired.get(key, ()) else config
                 if config is None:
-                    problems.append(f"{key} does not exist. Create it, or stop naming it in the spec.")
+                    problems.append(_not_found(key))
                     continue
                 keys = {*config.get("data", {}), *config.get("binaryData", {})}
                 absent = [item["key"] for item in source.get("items", []) if item["key"] not in keys]
-                problems += [f"{key} has no key {name}. Add it." for name in absent]
+                problems += [
+                    Condition.waiting(Reason.NOT_FOUND, "", f"{key} has no key {name}.", "Add it.") for name in absent
+                ]
         return problems
 
     def _prune(self, live: Manifest) -> Plan:
@@ -196,5 +202,11 @@ class _Convergence:
 def _trusting(identity: Identity, plan: Plan) -> Plan:
     """An account that changes between our read and our write is judged again before anything uses it."""
     if identity.verdict.is_usable:
-        plan.steps = [replace(step, trusts=identity.key) if step.verb == "apply" else step for step in plan.steps]
+        plan.steps = [replace(step, precondition=identity.key) if step.verb == "apply" else step for step in plan.steps]
     return plan
+
+
+def _not_found(key: Key) -> Condition:
+    return Condition.waiting(
+        Reason.NOT_FOUND, "", f"{key} does not exist.", "Create it, or stop naming it in the spec."
+    )

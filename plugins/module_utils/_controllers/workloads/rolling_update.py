@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._common.data import merged
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, Step, patch_step
 from ..._fleet.scope import Scope
 from ..._fleet.workloads import LiveWorkload
@@ -40,24 +41,25 @@ def roll_out(scope: Scope, desired: Manifest, needs: tuple[Key, ...]) -> Plan:
 
 def _change_template(workload: LiveWorkload, step: Step, target: Workload) -> Plan:
     template, rolls = PodTemplate.of(target), target.replaces_pods
-    relabels = [replace(one, needs=(step.key,)) for one in _relabel(workload, template, only_current=rolls)]
+    relabels = [replace(one, depends_on=(step.key,)) for one in _relabel(workload, template, only_current=rolls)]
     if rolls and relabels:
         parked = {"updateStrategy": {"type": "OnDelete"}} if workload.is_daemon_set else {"paused": True}
         step = replace(step, body=merged(step.body, {"spec": parked}))
     if rolls:
         step = replace(step, restarts=_behind(workload, template))
-    return Plan([step], later=relabels)
+    return Plan([step], deferred=relabels)
 
 
 def _catch_up(workload: LiveWorkload, plan: Plan, target: Workload) -> Plan:
     template, resumes = PodTemplate.of(target), target.replaces_pods
     if not workload.pods and not resumes:
         return plan
-    waiting = [f"{target.operand}: waiting for Kubernetes to take in the new template of {target.key}."]
+    message = f"waiting for Kubernetes to take in the new template of {target.key}."
+    waiting = [Condition.settling(Reason.CONTROLLER_PENDING, target.operand, message)]
     relabels = _relabel(workload, template, only_current=resumes)
     has_revision = not workload.is_daemon_set or template in workload.templates.values()
     if not (workload.live.is_observed and has_revision):
-        return Plan(later=plan.steps + relabels, settling=waiting)
+        return Plan(deferred=plan.steps + relabels, conditions=waiting)
     if not resumes:
         return Plan(plan.steps + relabels)
     behind = _behind(workload, template)
@@ -67,7 +69,7 @@ def _catch_up(workload: LiveWorkload, plan: Plan, target: Workload) -> Plan:
     if relabels or workload.live.outdated_count > behind + sum(
         workload.template_of(pod) != template for pod in stopping
     ):
-        return Plan(relabels, later=resume, settling=waiting)
+        return Plan(relabels, deferred=resume, conditions=waiting)
     return Plan(resume)
 
 
@@ -96,7 +98,7 @@ def _relabel(workload: LiveWorkload, template: PodTemplate, *, only_current: boo
         is_current = workload.spec_of(pod) == template.spec
         after = relabelled(pod, current if is_current else {})
         if (is_current or not only_current) and after != pod.with_metadata():
-            steps.append(patch_step(pod, after, why, busy=True))
+            steps.append(patch_step(pod, after, why, any_version=True))
     pods = tuple(step.key for step in steps)
     for name, one in workload.templates.items():
         revision = workload.revisions[name]
@@ -108,5 +110,5 @@ def _relabel(workload: LiveWorkload, template: PodTemplate, *, only_current: boo
         ):
             patched = dict(relabelled(Manifest(revision["spec"]["template"]), {}))
             after = Manifest(revision, spec={**revision["spec"], "template": patched})
-            steps.append(replace(patch_step(revision, after, why, busy=True), needs=pods))
+            steps.append(replace(patch_step(revision, after, why, any_version=True), depends_on=pods))
     return steps

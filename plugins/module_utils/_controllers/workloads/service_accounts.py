@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, create_step, delete_step, patch_step
 from ..._k8s.kinds import SERVICE_ACCOUNT, Key
 from ..._k8s.names import PREFIX
@@ -121,11 +122,14 @@ def _carry_out(verdict: Verdict, claim: Claim, live: Manifest | None, owner: Own
         new = mark_as_owned(manifest(SERVICE_ACCOUNT, key.name, key.namespace), claim.operand, owner)
         plan.steps.append(create_step(_annotated(new, account), f"part of {operand}"))
     elif live is None:
-        plan.waits.append(f"{operand}: {key} does not exist. Create it, or set {account.option}create to true.")
+        remediation = f"Create it, or set {account.option}create to true."
+        plan.conditions.append(Condition.waiting(Reason.NOT_FOUND, operand, f"{key} does not exist.", remediation))
     elif verdict is Verdict.AWAIT:
-        plan.settling.append(f"{operand}: waiting for the old {key} to be deleted.")
+        plan.conditions.append(
+            Condition.settling(Reason.TERMINATING, operand, f"waiting for the old {key} to be deleted.")
+        )
     elif verdict is Verdict.REFUSE:
-        plan.errors.append(_refusal(claim, live, owner, key))
+        plan.conditions.append(_refusal(claim, live, owner, key))
     elif verdict is Verdict.RELEASE:
         released = unmark_as_owned(live, owner).with_metadata(annotations={_OUR_ANNOTATIONS: None})
         plan.steps.append(patch_step(live, released, f"handed over, because {account.option}create is false"))
@@ -146,10 +150,11 @@ def _annotated(live: Manifest, account: WantedServiceAccount) -> Manifest:
     return live.with_metadata(annotations={**earlier, **account.annotations, **record})
 
 
-def _refusal(claim: Claim, live: Manifest, owner: Owner, key: Key) -> str:
+def _refusal(claim: Claim, live: Manifest, owner: Owner, key: Key) -> Condition:
     holder = title_of(live.operand) if owner.owns(live) else describe_owner(live)
     option = claim.account.option
     way = f"To use it as it is, set {option}create to false; or choose another {option}name."
     if claim.account.is_fixed:
         way = "NVIDIA's images need that name, so remove the account or its owner reference."
-    return f"{title_of(claim.operand)}: {key} belongs to {holder}, so nothing was bound to it. {way}"
+    message = f"{key} belongs to {holder}, so nothing was bound to it."
+    return Condition.failed(Reason.OWNED_BY_OTHER, title_of(claim.operand), message, way)

@@ -1,19 +1,20 @@
-"""The service_account module, from its options to its result."""
+"""This module is the task of service_account."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
 from ..._api.scalars import Annotations, Count, Name, ShortName
 from ..._common.context import TaskContext
-from ..._common.data import Json
 from ..._common.errors import FleetError
 from ..._engine.reconcile import reconcile
-from ..._engine.result import as_result
+from ..._engine.result import ReconcileResult
+from ..._engine.task import WaitingOptions
 from ..._k8s.client import Client
 from ..._k8s.connection import connect
 from ..._k8s.kinds import KINDS, Key
@@ -22,39 +23,60 @@ from ..._values.parse import check_options
 from .user_account import AccountRequest, plan_account
 
 
-def run_service_account(params: Mapping[str, Any], options: TaskContext) -> Json:
-    checked = check_options(
-        name=(params["name"], Name),
-        namespace=(params["namespace"], ShortName),
-        annotations=(params["annotations"], Annotations),
-        component=(params["component"], Annotated[ShortName, Field(max_length=50)]),
-        wait_timeout=(params["wait_timeout"], Count),
-    )
-    owner, name = params["owner"], checked["name"]
-    if not params["namespace"] or not params["component"]:
-        raise FleetError("namespace and component must not be empty. Nothing was changed.")
-    if not params["create"] and not name:
-        raise FleetError("create: false needs the name of an existing ServiceAccount. Nothing was changed.")
-    if params["create"] and not owner:
-        raise FleetError("create: true needs an owner, which is what makes an account ours. Nothing was changed.")
-    default_name = owner["name"] if owner else ""
-    name = name or check_options(**{"owner.name, as the account's name": (default_name, Name)}).popitem()[1]
-    account = WantedServiceAccount(name, default_name, "", params["create"], checked["annotations"] or {})
-    with connect(params, options) as client:
-        owner_key = _owner_key(client, owner, params["namespace"]) if owner else None
+class OwnerOption(NamedTuple):
+    api_version: str | None
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceAccountOptions(WaitingOptions):
+    account: WantedServiceAccount
+    namespace: str
+    owner: OwnerOption | None = None
+    component: str
+    state: Literal["present", "absent"]
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> ServiceAccountOptions:
+        checked = check_options(
+            name=(params["name"], Name),
+            namespace=(params["namespace"], ShortName),
+            annotations=(params["annotations"], Annotations),
+            component=(params["component"], Annotated[ShortName, Field(max_length=50)]),
+            wait_timeout=(params["wait_timeout"], Count),
+        )
+        name, create = checked["name"], params["create"]
+        owner = OwnerOption(*(params["owner"][key] for key in OwnerOption._fields)) if params["owner"] else None
+        if not params["namespace"] or not params["component"]:
+            raise FleetError("namespace and component must not be empty. Nothing was changed.")
+        if not create and not name:
+            raise FleetError("create: false needs the name of an existing ServiceAccount. Nothing was changed.")
+        if create and not owner:
+            raise FleetError("create: true needs an owner, which is what makes an account ours. Nothing was changed.")
+        default_name = owner.name if owner else ""
+        if not name:
+            check_options(**{"owner.name, as the account's name": (default_name, Name)})
+        account = WantedServiceAccount(name or default_name, default_name, "", create, checked["annotations"] or {})
+        return cls._build(params, account=account, owner=owner)
+
+
+def run_service_account(params: Mapping[str, Any], context: TaskContext) -> ReconcileResult:
+    options = ServiceAccountOptions.from_params(params)
+    with connect(options.connection, context) as client:
+        owner = _owner_key(client, options.owner, options.namespace) if options.owner else None
         request = AccountRequest(
-            account, params["namespace"], owner_key, params["component"], params["state"] == "present"
+            options.account, options.namespace, owner, options.component, options.state == "present"
         )
-        planner = partial(plan_account, request)
-        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"])
-    return as_result(outcome, options)
+        outcome = reconcile(
+            client, partial(plan_account, request), context, wait=options.wait, timeout=options.wait_timeout
+        )
+    return ReconcileResult.of(outcome, context)
 
 
-def _owner_key(client: Client, owner: Mapping[str, Any], namespace: str) -> Key:
-    api_version, name = owner["api_version"], owner["kind"]
-    kind = client.find_kind(api_version, name) if api_version else KINDS.get(name)
+def _owner_key(client: Client, owner: OwnerOption, namespace: str) -> Key:
+    kind = client.find_kind(owner.api_version, owner.kind) if owner.api_version else KINDS.get(owner.kind)
     if kind is None:
-        raise FleetError(
-            f"owner: there is no kind {name} in {api_version or 'the usual APIs'}. Check owner.api_version."
-        )
-    return Key(kind, namespace if kind.namespaced else "", owner["name"])
+        where = owner.api_version or "the usual APIs"
+        raise FleetError(f"owner: there is no kind {owner.kind} in {where}. Check owner.api_version.")
+    return Key(kind, namespace if kind.namespaced else "", owner.name)

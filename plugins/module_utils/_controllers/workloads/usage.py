@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, Step
 from ..._fleet.scope import Scope
 from ..._fleet.workloads import LiveWorkload
@@ -117,5 +118,8 @@ def once_unused(step: Step, users: Sequence[User]) -> Plan:
     names = truncate_list([str(user.key) for user in users if user.fate == fate])
     if fate == Fate.STAYING:
         return Plan(warnings=[f"{step.key} is no longer wanted, but stays while it is used by {names}."])
-    operand = step.before.operand if step.before else ""
-    return Plan(later=[step], settling=[f"{operand}: waiting for {names} to stop."] if fate == Fate.STOPPING else [])
+    plan = Plan(deferred=[step])
+    if fate == Fate.STOPPING:
+        operand = step.before.operand if step.before else ""
+        plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, operand, f"waiting for {names} to stop."))
+    return plan

@@ -1,12 +1,15 @@
-"""Follows a node's chain to its first broken link."""
+"""This module finds the first cause that keeps a node from serving GPUs.
+
+Each check returns a condition whose subject is a Link, or None if it finds nothing. `Doctor.diagnose` has their order.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from ..._common.data import Json
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import (
     ALL_OPERANDS,
@@ -18,52 +21,57 @@ from ..._fleet.node_labels import (
     wants_driver,
     with_deploy_labels,
 )
-from ..._fleet.pod_conditions import NODE_DOWN, UNCLAIMED, Trouble, paused_by
+from ..._fleet.pod_conditions import NODE_NOT_READY, paused_by_label
 from ..._k8s.views import DaemonSet, Node
 from ..._operands.base.daemon_set import DEPLOY_LABEL, GPU_PRESENT
-from ..._operands.base.init_containers import DAEMONS_GATE
 from ..._operands.base.placement import placement_of
-from ..._operands.base.scripts import DAEMONS_SAY
 from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.nfd import NFD
 from ..._rollout.drain import plan_drain
-from ..._rollout.failure import module_in_use, recovery_advice
+from ..._rollout.failure import module_in_use_message, recovery_advice
 from ..._rollout.node_state import NodeUpgradeState
-from ..._rollout.record import Purpose, UpgradeState
-from .operands import RECONCILE, Fault, Stages, link_of
-from .states import Finding, Health, Link
+from ..._rollout.record import UpgradeState
+from ..nodes import NodeFacts
+from .operands import DRIVER_DAEMONS_NOT_READY, RUN_THE_PLAYBOOK, OperandIndex, link_of
+from .states import Health, Link, health_of, link_position
 
-_DRIVER_SWITCH = DEPLOY_LABEL + DRIVER
-_CHAIN = list(Link)
-# In containerd's words, and in CRI-O's.
-_NO_RUNTIME = r"no runtime for|failed to find runtime handler"
+_DRIVER_LABEL = DEPLOY_LABEL + DRIVER
+# These operands pause the others, and lift the pause when they are done.
 _MANAGERS = (DRIVER, "mig-manager")
-# By the container that waits, the link that it waits for.
-_AWAITED = {
-    "driver-validation": Link.DRIVER,
-    DAEMONS_GATE: Link.SENTINEL,
-    "toolkit-validation": Link.TOOLKIT,
-    "plugin-validation": Link.ALLOCATABLE,
+# A pod with one of these reasons is waiting for that link, so it is no cause itself.
+_AWAITED_LINKS = {
+    Reason.WAITING_FOR_DRIVER: Link.DRIVER,
+    Reason.WAITING_FOR_DRIVER_DAEMONS: Link.SENTINEL,
+    Reason.WAITING_FOR_TOOLKIT: Link.TOOLKIT,
+    Reason.WAITING_FOR_RUNTIME_HANDLER: Link.TOOLKIT,
+    Reason.WAITING_FOR_DEVICE_PLUGIN: Link.ALLOCATABLE,
+    Reason.WAITING_FOR_CLAIM: Link.ALLOCATABLE,
 }
-_NO_POLICY = Trouble("no ClusterPolicy or GPUCluster is stored.", "Install one with the cluster playbook.")
-_OF_THE_HOST = {
-    Link.DRIVER: Trouble(
+# These causes have a link of their own, whichever operand they stop.
+_OWN_LINKS = {Reason.IMAGE_PULL_FAILED: Link.IMAGE, Reason.UNTOLERATED_TAINT: Link.TAINTS}
+# Where no pod provides an awaited link, the host has to.
+_MISSING_ON_HOST = {
+    Link.DRIVER: Condition.stalled(
+        Reason.MISSING_ON_HOST,
+        Link.DRIVER,
         "it gets no driver pod, and the host has no working driver.",
         "Install one with the hosts playbook, or have the spec or an NVIDIADriver cover this node.",
     ),
-    Link.SENTINEL: Trouble(
-        "the driver's daemons, such as Fabric Manager, have not said Ready.",
-        "Read Fabric Manager's log, on the host or in the driver pod.",
-    ),
-    Link.TOOLKIT: Trouble(
+    Link.SENTINEL: DRIVER_DAEMONS_NOT_READY.with_progress(Progress.STALLED),
+    Link.TOOLKIT: Condition.stalled(
+        Reason.MISSING_ON_HOST,
+        Link.TOOLKIT,
         "it gets no toolkit pod, and the host's runtime gives containers no GPU.",
         "Run the hosts playbook there, or enable the toolkit for this node.",
     ),
 }
+_NO_POLICY = Condition.stalled(
+    Reason.NO_POLICY, Link.LABELS, "no ClusterPolicy or GPUCluster is stored.", "Install one with the cluster playbook."
+)
 
 
 def may_have_gpus(node: Node) -> bool:
-    """Until NFD has labelled it, any Linux worker may."""
+    """Any Linux worker may have GPUs until NFD has labelled it."""
     labels = node.labels
     if has_gpu(labels) or is_gpu_node(node):
         return True
@@ -71,169 +79,225 @@ def may_have_gpus(node: Node) -> bool:
     return is_worker and GPU_PRESENT not in labels and not has_nfd_labels(node)
 
 
-class Chain:
-    def __init__(self, fleet: Fleet, stages: Stages) -> None:
-        self._fleet, self._stages = fleet, stages
+class Doctor:
+    def __init__(self, fleet: Fleet, operands: OperandIndex) -> None:
+        self._fleet = fleet
+        self._operands = operands
+        # This has each operand's name by its deploy label.
+        self._names = {_DRIVER_LABEL: DRIVER, **operands.wanted}
 
-    def follow(self, node: Node, facts: Json, site: NodeUpgradeState | None) -> Finding | None:
-        """`facts` describe the node. None if all is well with it."""
+    def diagnose(self, node: Node, facts: NodeFacts, upgrade: NodeUpgradeState | None) -> Condition | None:
+        """Return None for a healthy node."""
         if not (has_gpu(node.labels) or is_gpu_node(node)):
-            return self._undiscovered(node)
-        faults = self._faults(node)
-        essential = [one for one in faults if one.link != Link.OPERANDS]
-        found = self._before_the_pods(node, faults) or self._among(essential, node) or self._unadvertised(node, facts)
-        if site and site.is_under_way:
-            return _in_an_upgrade(site, found)
-        if site and site.jobs_holding_module and not node.is_not_ready:
-            step = "Stop those pods, or run the upgrade playbook, which drains the node."
-            return Finding(Health.BROKEN, Link.DRIVER, module_in_use(site), step, site.running[0].qualified_name)
-        if found and found.health == Health.BROKEN and found.link != Link.NODE and has_lost_its_gpu(node):
-            step = f"Look for it with lspci and in dmesg. If it was removed, label the node {ALL_OPERANDS}=false."
-            return Finding(Health.BROKEN, Link.DISCOVERY, "NFD no longer finds an NVIDIA device on it.", step)
-        if not found and node.is_cordoned:
-            return Finding(Health.OFF, Link.NODE, "somebody has cordoned it.", "When they are done, uncordon it.")
-        return found or _degraded(node, facts, faults)
-
-    def _undiscovered(self, node: Node) -> Finding:
-        if has_nfd_labels(node):
-            step = "Have its worker report PCI vendors for the classes 0300 and 0302."
-            return Finding(Health.BROKEN, Link.DISCOVERY, "the host has GPUs, and NFD reports none.", step)
-        worker = next((one for one in self._fleet.scope.workloads_of(NFD) if isinstance(one, DaemonSet)), None)
-        cause, pod = "NFD has not labelled it.", ""
-        if node.is_not_ready:
-            cause, step = f"{cause} Also, {NODE_DOWN.cause}", NODE_DOWN.step
-        elif not self._fleet.policy.stored:
-            cause, step = f"{cause} Also, {_NO_POLICY.cause}", _NO_POLICY.step
-        elif worker is None:
-            step = "Have the cluster's NFD cover it, or deploy ours with nfd.enabled: true."
-        elif fault := self._stages.fault(worker, node, Link.DISCOVERY, "Its worker"):
-            _, _, why, step, pod = fault.as_finding()
-            cause = f"{cause} {why}"
-        else:
-            step = "Read the log of NFD's master."
-        return Finding(
-            Health.UNKNOWN, Link.DISCOVERY, cause, f"{step} Without GPUs, label it {GPU_PRESENT}=false.", pod
+            return self._check_discovery(node)
+        unready = self._unready_operands(node)
+        # These checks find what keeps a node from taking jobs, in the order of the links.
+        cause = (
+            _check_node_ready(node)
+            or self._check_labels(node)
+            or self._check_driver_assigned(node)
+            or self._check_essential_operands(node, unready)
+            or self._check_allocatable(node, facts)
+        )
+        if upgrade and upgrade.is_in_progress:
+            return _diagnose_upgrade(upgrade, cause)
+        return (
+            _check_module_in_use(upgrade)
+            or _check_gpu_lost(node, cause)
+            or cause
+            # These checks run only on a node that could take jobs.
+            or _check_cordon(node)
+            or _check_all_gpus_allocatable(facts)
+            or _check_mig_config(node)
+            or _check_other_operands(unready)
         )
 
-    def _before_the_pods(self, node: Node, faults: Sequence[Fault]) -> Finding | None:
-        policy, labels = self._fleet.policy, node.labels
+    def _check_discovery(self, node: Node) -> Condition:
+        if has_nfd_labels(node):
+            remediation = "Have its worker report PCI vendors for the classes 0300 and 0302."
+            message = "the host has GPUs, and NFD reports none."
+            return Condition.stalled(Reason.GPU_NOT_DETECTED, Link.DISCOVERY, message, remediation)
+        worker = next((live for live in self._fleet.scope.workloads_of(NFD) if isinstance(live, DaemonSet)), None)
+        detail, pod = "", ""
         if node.is_not_ready:
-            return Finding.of(Health.BROKEN, Link.NODE, NODE_DOWN)
+            detail, remediation = f"Also, {NODE_NOT_READY.message}", NODE_NOT_READY.remediation
+        elif not self._fleet.policy.stored:
+            detail, remediation = f"Also, {_NO_POLICY.message}", _NO_POLICY.remediation
+        elif worker is None:
+            remediation = "Have the cluster's NFD cover it, or deploy ours with nfd.enabled: true."
+        elif cause := self._operands.diagnose(worker, node, Link.DISCOVERY, "Its worker"):
+            detail, remediation, pod = cause.message, cause.remediation, cause.pod
+        else:
+            remediation = "Read the log of NFD's master."
+        message = f"NFD has not labelled it. {detail}".strip()
+        remediation += f" Without GPUs, label it {GPU_PRESENT}=false."
+        return replace(Condition.stalled(Reason.NOT_DISCOVERED, Link.DISCOVERY, message, remediation), pod=pod)
+
+    def _check_labels(self, node: Node) -> Condition | None:
+        policy, labels = self._fleet.policy, node.labels
         if not policy.stored:
-            return Finding.of(Health.BROKEN, Link.LABELS, _NO_POLICY)
+            return _NO_POLICY
         if labels.get(ALL_OPERANDS) == "false":
-            return Finding(Health.OFF, Link.LABELS, f"it is labelled {ALL_OPERANDS}=false.", "Remove the label.")
-        due = with_deploy_labels(node, policy.spec, is_dra=bool(policy.dra)).labels
-        switches = [key for key in (_DRIVER_SWITCH, *self._stages.wanted) if link_of(key) != Link.OPERANDS]
-        if lacking := [key for key in (GPU_PRESENT, *switches) if due.get(key) and not labels.get(key)]:
-            return Finding(Health.BROKEN, Link.LABELS, f"it lacks the label {truncate_list(lacking, 1)}.", RECONCILE)
-        for key in switches:
+            message = f"it is labelled {ALL_OPERANDS}=false."
+            return Condition.stalled(Reason.DISABLED_BY_LABEL, Link.LABELS, message, "Remove the label.")
+        desired = with_deploy_labels(node, policy.spec, is_dra=bool(policy.dra)).labels
+        essential = [key for key in self._names if link_of(key) != Link.OPERANDS]
+        if missing := [key for key in (GPU_PRESENT, *essential) if desired.get(key) and not labels.get(key)]:
+            message = f"it lacks the label {truncate_list(missing, 1)}."
+            return Condition.stalled(Reason.LABEL_MISSING, Link.LABELS, message, RUN_THE_PLAYBOOK)
+        for key in essential:
             if is_paused(labels.get(key, "")):
-                # The manager that would lift the pause is among the few pods that still run.
-                failed = (one.as_finding() for one in faults if one.trouble.reason and one.name in _MANAGERS)
-                return next(failed, Finding.of(Health.STARTING, Link.LABELS, paused_by(key, labels[key])))
-        return self._without_a_driver(node) if wants_driver(node) else None
+                # A manager that has failed will not lift its pause.
+                failures = [cause for cause in self._unready_operands(node, _MANAGERS) if not cause.is_retryable]
+                return _with_own_link(failures[0]) if failures else paused_by_label(key, labels[key]).about(Link.LABELS)
+        return None
 
-    def _without_a_driver(self, node: Node) -> Finding | None:
-        fleet = self._fleet
-        if self._stages.selecting(_DRIVER_SWITCH, node) or not (takers := fleet.takers(node)):
+    def _check_driver_assigned(self, node: Node) -> Condition | None:
+        if not wants_driver(node) or self._operands.daemon_sets_on(node, _DRIVER_LABEL):
             return None
-        if len(takers) > 1:
-            cause = f"the NVIDIADrivers {' and '.join(pool.name for pool in takers)} select it."
-            return Finding(Health.BROKEN, Link.LABELS, cause, "Narrow a nodeSelector, or relabel the node.")
-        if takers[0].problem:
-            return Finding(Health.BROKEN, Link.DRIVER, " ".join(takers[0].problem.split()), "Correct that spec.")
-        if fleet.wanted(node) is None:
-            cause = "NFD has not reported its system or its kernel, so no driver image can be chosen."
-            return Finding(Health.BROKEN, Link.DISCOVERY, cause, "Check NFD's worker there.")
+        pools = self._fleet.takers(node)
+        if not pools:
+            return None
+        if len(pools) > 1:
+            message = f"the NVIDIADrivers {' and '.join(pool.name for pool in pools)} select it."
+            remediation = "Narrow a nodeSelector, or relabel the node."
+            return Condition.stalled(Reason.CONFLICTING_NODE_SELECTOR, Link.LABELS, message, remediation)
+        if problem := pools[0].problem:
+            return Condition.stalled(problem.reason, Link.DRIVER, str(problem), "Correct that spec.")
+        if self._fleet.wanted(node) is None:
+            message = "NFD has not reported its system or its kernel, so no driver image can be chosen."
+            return Condition.stalled(Reason.OS_UNKNOWN, Link.DISCOVERY, message, "Check NFD's worker there.")
         if placement_of(node) is None:
-            return Finding(Health.BROKEN, Link.LABELS, "it lacks the labels of its driver's pool.", RECONCILE)
-        return self._stages.missing(Link.DRIVER, DRIVER).as_finding()
+            message = "it lacks the labels of its driver's pool."
+            return Condition.stalled(Reason.LABEL_MISSING, Link.LABELS, message, RUN_THE_PLAYBOOK)
+        return self._operands.missing_daemon_set(Link.DRIVER, DRIVER)
 
-    def _faults(self, node: Node) -> list[Fault]:
-        stages, faults = self._stages, list[Fault]()
-        for switch, name in {_DRIVER_SWITCH: DRIVER, **stages.wanted}.items():
-            if node.labels.get(switch) == "true":
-                faults += stages.faults(node, switch, name)
-                if switch != _DRIVER_SWITCH and not stages.has_daemon_set(switch):
-                    faults.append(stages.missing(link_of(switch), name))
-        return sorted(faults, key=lambda one: _CHAIN.index(one.link))
+    def _check_essential_operands(self, node: Node, unready: Sequence[Condition]) -> Condition | None:
+        essential = [condition for condition in unready if condition.subject != Link.OPERANDS]
+        causes = [_with_own_link(condition) for condition in essential if condition.reason not in _AWAITED_LINKS]
+        for condition in essential:
+            awaited = _AWAITED_LINKS.get(condition.reason)
+            if awaited in _MISSING_ON_HOST and not self._has_pod_for(node, awaited):
+                causes.append(_MISSING_ON_HOST[awaited])
+        if causes:
+            return min(causes, key=link_position)
+        # The check of the allocatable GPUs explains a wait for the plugin better.
+        return next(
+            (condition for condition in essential if _AWAITED_LINKS[condition.reason] != Link.ALLOCATABLE), None
+        )
 
-    def _among(self, faults: Sequence[Fault], node: Node) -> Finding | None:
-        """A pod that waits for another is no cause. Where none is to come, it waits for the host."""
-        own = [self._judged(one) for one in faults if not _awaited_by(one)]
-        for fault in faults:
-            link = _awaited_by(fault)
-            if link in _OF_THE_HOST and not self._is_deployed(link, node):
-                own.append(Finding.of(Health.BROKEN, link, _OF_THE_HOST[link]))
-        if own:
-            return min(own, key=lambda one: _CHAIN.index(one.link))
-        waiting = [one for one in faults if _awaited_by(one) != Link.ALLOCATABLE]
-        return waiting[0].as_finding() if waiting else None
-
-    def _judged(self, fault: Fault) -> Finding:
-        """A driver pod's probe reads the sentinel, and what it says shows only in an Event."""
-        finding = fault.as_finding()
-        if fault.pod and not fault.trouble.reason and DAEMONS_SAY in self._fleet.scope.last_warning(fault.pod):
-            return Finding.of(Health.STARTING, Link.SENTINEL, _OF_THE_HOST[Link.SENTINEL])._replace(pod=finding.pod)
-        return finding
-
-    def _is_deployed(self, link: Link | None, node: Node) -> bool:
-        switches = (key for key in (_DRIVER_SWITCH, *self._stages.wanted) if link_of(key) == link)
-        return any(self._stages.selecting(switch, node) for switch in switches)
-
-    def _unadvertised(self, node: Node, facts: Json) -> Finding | None:
-        if facts["allocatable"]:
+    def _check_allocatable(self, node: Node, facts: NodeFacts) -> Condition | None:
+        if facts.allocatable:
             return None
-        labels = node.labels
-        plugins = [key for key in self._stages.wanted if link_of(key) == Link.ALLOCATABLE and labels.get(key)]
-        if off := [key for key in plugins if labels[key] != "true"]:
-            cause = f"its label {off[0]} is {labels[off[0]]}, so no plugin offers its GPUs."
-            return Finding(Health.OFF, Link.LABELS, cause, "Remove the label.")
-        if not self._is_deployed(Link.ALLOCATABLE, node):
-            step = "Enable the plugin, and see that its nodeSelector and affinity cover this node."
-            return Finding(Health.BROKEN, Link.ALLOCATABLE, "no plugin is meant to run on it.", step)
-        return Finding(
-            Health.BROKEN,
+        for key in self._names:
+            if link_of(key) == Link.ALLOCATABLE and node.labels.get(key, "") not in ("", "true"):
+                message = f"its label {key} is {node.labels[key]}, so no plugin offers its GPUs."
+                return Condition.stalled(Reason.DISABLED_BY_LABEL, Link.LABELS, message, "Remove the label.")
+        if not self._has_pod_for(node, Link.ALLOCATABLE):
+            return Condition.stalled(
+                Reason.NO_DEVICE_PLUGIN,
+                Link.ALLOCATABLE,
+                "no plugin is meant to run on it.",
+                "Enable the plugin, and see that its nodeSelector and affinity cover this node.",
+            )
+        return Condition.stalled(
+            Reason.NO_GPU_ALLOCATABLE,
             Link.ALLOCATABLE,
             "its plugin runs, and the node offers no GPU.",
             "Read the plugin's log. Check kubeletRootDir, and with MIG that there are instances.",
         )
 
+    def _unready_operands(self, node: Node, only: Collection[str] | None = None) -> list[Condition]:
+        """Return a condition for each operand that should be ready on the node and is not, in the order of links."""
+        conditions = []
+        for label, name in self._names.items():
+            if node.labels.get(label) != "true" or (only is not None and name not in only):
+                continue
+            for daemon_set in self._operands.daemon_sets_on(node, label):
+                if condition := self._operands.diagnose(daemon_set, node, link_of(label), name):
+                    conditions.append(condition)
+            # A node can do without a driver DaemonSet, if its host has a driver.
+            if label != _DRIVER_LABEL and not self._operands.has_daemon_set(label):
+                conditions.append(self._operands.missing_daemon_set(link_of(label), name))
+        return sorted(conditions, key=link_position)
 
-def _awaited_by(fault: Fault) -> Link | None:
-    # A kubelet starts no container of a pod whose RuntimeClass has no handler yet.
-    if fault.trouble.cause.startswith("FailedCreatePodSandBox") and re.search(_NO_RUNTIME, fault.trouble.cause):
-        return Link.TOOLKIT
-    if fault.trouble == UNCLAIMED:
-        return Link.ALLOCATABLE
-    return None if fault.trouble.reason else _AWAITED.get(fault.trouble.container)
-
-
-def _degraded(node: Node, facts: Json, faults: Sequence[Fault]) -> Finding | None:
-    if facts["allocatable"] < facts["gpus"]:
-        cause = f"only {facts['allocatable']} of its {facts['gpus']} GPUs are allocatable."
-        return Finding(Health.DEGRADED, Link.ALLOCATABLE, cause, "Look for an Xid in the plugin's log and in dmesg.")
-    if node.labels.get("nvidia.com/mig.config.state") == "failed":
-        cause = f"its MIG layout {node.labels.get('nvidia.com/mig.config')} could not be applied."
-        return Finding(Health.DEGRADED, Link.ALLOCATABLE, cause, "Read the log of its MIG manager.")
-    return faults[0].as_finding(faults[0].link)._replace(health=Health.DEGRADED) if faults else None
+    def _has_pod_for(self, node: Node, link: Link | None) -> bool:
+        return any(self._operands.daemon_sets_on(node, label) for label in self._names if link_of(label) == link)
 
 
-def _in_an_upgrade(site: NodeUpgradeState, found: Finding | None) -> Finding:
-    """Its operands are expected to be down, so only a real failure is news."""
-    has_failed = site.state == UpgradeState.FAILED
-    if found and (found.link == Link.NODE or (found.health == Health.BROKEN and (found.pod or has_failed))):
-        way = f" {recovery_advice(site)}" if site.record.failed else ""
-        return found._replace(cause=f"{found.cause} It is in state {site.state}.", step=found.step + way)
-    if site.record.purpose == Purpose.MAINTENANCE and site.state == UpgradeState.MAINTENANCE:
-        return Finding(Health.OFF, Link.UPGRADE, "it is drained for maintenance.", "Set it to serving with gpu_node.")
-    if blockers := plan_drain(site).blockers if not site.record.doomed else []:
-        cause, _, step = blockers[0].removeprefix(f"{site.node.name}: ").partition(". ")
-        return Finding(Health.BROKEN, Link.UPGRADE, f"it cannot be emptied: {cause}.", step)
-    if site.record.failed:
-        return Finding(Health.BROKEN, Link.UPGRADE, "its new driver was not ready in time.", recovery_advice(site))
+def _with_own_link(condition: Condition) -> Condition:
+    return condition.about(_OWN_LINKS.get(condition.reason, condition.subject))
+
+
+def _check_node_ready(node: Node) -> Condition | None:
+    return NODE_NOT_READY.about(Link.NODE) if node.is_not_ready else None
+
+
+def _check_module_in_use(upgrade: NodeUpgradeState | None) -> Condition | None:
+    if not upgrade or not upgrade.jobs_holding_module or upgrade.manifest.is_not_ready:
+        return None
+    remediation = "Stop those pods, or run the upgrade playbook, which drains the node."
+    condition = Condition.stalled(Reason.KERNEL_MODULE_IN_USE, Link.DRIVER, module_in_use_message(upgrade), remediation)
+    return replace(condition, pod=upgrade.driver_pods[0].qualified_name)
+
+
+def _check_gpu_lost(node: Node, cause: Condition | None) -> Condition | None:
+    """A GPU that has gone explains any other cause, except a node that is down."""
+    if health_of(cause) != Health.BROKEN or node.is_not_ready or not has_lost_its_gpu(node):
+        return None
+    return Condition.stalled(
+        Reason.GPU_NOT_DETECTED,
+        Link.DISCOVERY,
+        "NFD no longer finds an NVIDIA device on it.",
+        f"Look for it with lspci and in dmesg. If it was removed, label the node {ALL_OPERANDS}=false.",
+    )
+
+
+def _check_cordon(node: Node) -> Condition | None:
+    if not node.is_cordoned:
+        return None
+    return Condition.stalled(
+        Reason.NODE_CORDONED, Link.NODE, "somebody has cordoned it.", "When they are done, uncordon it."
+    )
+
+
+def _check_all_gpus_allocatable(facts: NodeFacts) -> Condition | None:
+    if facts.allocatable >= facts.gpus:
+        return None
+    message = f"only {facts.allocatable} of its {facts.gpus} GPUs are allocatable."
+    remediation = "Look for an Xid in the plugin's log and in dmesg."
+    return Condition.stalled(Reason.SOME_GPUS_UNALLOCATABLE, Link.ALLOCATABLE, message, remediation)
+
+
+def _check_mig_config(node: Node) -> Condition | None:
+    if node.labels.get("nvidia.com/mig.config.state") != "failed":
+        return None
+    message = f"its MIG layout {node.labels.get('nvidia.com/mig.config')} could not be applied."
+    return Condition.stalled(Reason.MIG_CONFIG_FAILED, Link.ALLOCATABLE, message, "Read the log of its MIG manager.")
+
+
+def _check_other_operands(unready: Sequence[Condition]) -> Condition | None:
+    return replace(unready[0], reason=Reason.OPERAND_DEGRADED) if unready else None
+
+
+def _diagnose_upgrade(node: NodeUpgradeState, cause: Condition | None) -> Condition:
+    """The operands of a node in mid-upgrade are expected to be down, so `cause` counts only if it is a real failure."""
+    has_failed = node.state == UpgradeState.FAILED
+    if cause and (cause.subject == Link.NODE or (health_of(cause) == Health.BROKEN and (cause.pod or has_failed))):
+        remediation = f"{cause.remediation} {recovery_advice(node)}" if node.record.failed else cause.remediation
+        return replace(cause, message=f"{cause.message} It is in state {node.state}.", remediation=remediation)
+    if node.is_under_maintenance and node.state == UpgradeState.MAINTENANCE:
+        message = "it is drained for maintenance."
+        return Condition.stalled(Reason.UNDER_MAINTENANCE, Link.UPGRADE, message, "Set it to serving with gpu_node.")
+    if not node.record.pods_to_replace and (blockers := plan_drain(node).blockers):
+        return replace(blockers[0].with_prefix("it cannot be drained:"), subject=Link.UPGRADE.value, pod="")
+    if node.record.failed:
+        message = "its new driver was not ready in time."
+        return Condition.stalled(Reason.UPGRADE_FAILED, Link.UPGRADE, message, recovery_advice(node))
     if has_failed:
-        return Finding(Health.BROKEN, Link.UPGRADE, "its upgrade has failed.", "Run the upgrade playbook again.")
-    step = "Wait. If nothing is upgrading it, run the upgrade playbook."
-    return Finding(Health.UPGRADING, Link.UPGRADE, f"it is in mid-upgrade ({site.state}).", step)
+        remediation = "Run the upgrade playbook again."
+        return Condition.stalled(Reason.UPGRADE_FAILED, Link.UPGRADE, "its upgrade has failed.", remediation)
+    remediation = "Wait. If nothing is upgrading it, run the upgrade playbook."
+    return Condition.waiting(
+        Reason.UPGRADE_IN_PROGRESS, Link.UPGRADE, f"it is in mid-upgrade ({node.state}).", remediation
+    )

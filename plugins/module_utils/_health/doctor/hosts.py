@@ -1,69 +1,120 @@
-"""Adds what `gpu_facts` saw on a host to what the cluster says of its node."""
+"""This module adds what gpu_facts saw on a host to what the cluster says about its node."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from ..._common.data import Json, dig
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
-from ..._host.facts import nvml_problem
+from ..._engine.conditions import Condition, Reason
 from ..._k8s.views import Node
-from .states import Finding, Health, Link
+from .states import Health, Link, health_of
 
-# A fault of the host can be behind these.
-_ON_THE_HOST = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
+# A fault of the host can be what breaks one of these links.
+_HOST_LINKS = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
+_FACT_KEYS = {"has_gpu", "conditions", "driver", "nvml", "pci", "gpus"}
 
 
-def hosts_by_node(hosts: Mapping[str, Json | None], nodes: Sequence[Node]) -> tuple[dict[str, Json], list[str]]:
-    """And warnings about the hosts that were not read, or are no node."""
-    addresses = {one["address"]: node.name for node in nodes for one in dig(node, "status", "addresses") or []}
-    known = addresses | {node.name: node.name for node in nodes}
-    found, strangers = {}, []
-    for name, facts in hosts.items():
-        if facts is None:
-            continue
-        if not (isinstance(facts, dict) and facts.keys() >= {"has_gpu", "problems", "driver", "nvml", "pci", "gpus"}):
+@dataclass(frozen=True)
+class HostFacts:
+    """The doctor reads this much of the fact `nvidia` that gpu_facts returns."""
+
+    hostname: str
+    has_gpu: bool
+    loaded_driver: str
+    gpus: int
+    # This is None where NVML does not answer.
+    working_gpus: int | None
+    fabric_states: Sequence[str]
+    problems: Sequence[Condition]
+    # A driver that is merely absent is a problem only where the host should have its own.
+    problems_with_driver_pod: Sequence[Condition]
+
+    @classmethod
+    def from_fact(cls, name: str, fact: Any) -> HostFacts:
+        if not (isinstance(fact, dict) and fact.keys() >= _FACT_KEYS):
             raise FleetError(f"hosts: the value for {name} is not the fact nvidia of gpu_facts.")
-        if node := known.get(name) or known.get(facts.get("hostname")):
-            found[node] = facts
-        elif facts["has_gpu"]:
-            strangers.append(name)
-    unread = [name for name, facts in hosts.items() if facts is None]
-    warnings = [f"Not read: {truncate_list(unread)}. For those hosts, only the cluster's view is shown."] * bool(unread)
-    warnings += [
-        f"Not matched: {truncate_list(strangers)}. Those hosts have GPUs, and no node has their name or address."
-    ] * bool(strangers)
-    return found, warnings
+        nvml_state, conditions = fact["nvml"]["state"], fact["conditions"]
+        is_driver_absent = nvml_state in ("no_library", "no_driver")
+        others = [entry for entry in conditions if not (is_driver_absent and entry["reason"] == "NvmlUnavailable")]
+        return cls(
+            hostname=fact.get("hostname", ""),
+            has_gpu=fact["has_gpu"],
+            loaded_driver=fact["driver"]["loaded"] or "",
+            gpus=max(len(fact["pci"]["gpus"]), len(fact["gpus"])),
+            working_gpus=sum(gpu["state"] == "ok" for gpu in fact["gpus"]) if nvml_state == "ok" else None,
+            fabric_states=sorted({gpu["fabric"]["state"] for gpu in fact["gpus"] if gpu["fabric"]}),
+            problems=[_host_fault(entry["message"], entry["remediation"]) for entry in conditions],
+            problems_with_driver_pod=[_host_fault(entry["message"], entry["remediation"]) for entry in others],
+        )
 
 
-def host_view(facts: Json, pod_version: str | None) -> Json:
-    """`pod_version` is None where the host is meant to have a driver of its own."""
-    problems, loaded = facts["problems"], facts["driver"]["loaded"]
-    # That a driver pod has not loaded its module yet is for the pod to explain.
-    if pod_version is not None and facts["nvml"]["state"] in ("no_library", "no_driver"):
-        problems = [line for line in problems if line != nvml_problem(facts)]
-    if loaded and pod_version and not f"{loaded}.".startswith(f"{pod_version}."):
-        skew = f"The loaded module is {loaded}, and the driver pod installs {pod_version}."
-        problems = [f"{skew} Remove the host's own driver, or reboot.", *problems]
-    if not facts["has_gpu"]:
-        problems = ["No GPU is on the PCI bus. Read dmesg, and check the hardware."]
-    fabric = {gpu["fabric"]["state"] for gpu in facts["gpus"] if gpu["fabric"]}
-    return {
-        "driver": loaded or "",
-        "gpus": max(len(facts["pci"]["gpus"]), len(facts["gpus"])),
-        "working_gpus": sum(gpu["state"] == "ok" for gpu in facts["gpus"]) if facts["nvml"]["state"] == "ok" else None,
-        "fabric": ", ".join(sorted(fabric)),
-        "problems": problems,
-    }
+@dataclass(frozen=True)
+class HostReport:
+    """The RETURN section of fleet_info describes these fields."""
+
+    driver: str
+    gpus: int
+    working_gpus: int | None
+    fabric: str
+    problems: list[str]
+
+    @classmethod
+    def of(cls, host: HostFacts, problems: Sequence[Condition]) -> HostReport:
+        lines = [problem.explanation for problem in problems]
+        return cls(host.loaded_driver, host.gpus, host.working_gpus, ", ".join(host.fabric_states), lines)
 
 
-def with_host(found: Finding | None, problems: Sequence[str]) -> Finding | None:
-    if not problems or (found and found.health != Health.DEGRADED and found.link not in _ON_THE_HOST):
-        return found
-    cause, _, step = problems[0].rpartition(". ")
-    cause, step = (f"{cause}.", step) if cause else (step, "")
-    cause += f" The host has {len(problems) - 1} more." * (len(problems) > 1)
-    if found and found.link in _ON_THE_HOST:
-        return found._replace(cause=f"{found.cause} On the host: {cause}", step=step or found.step)
-    return Finding(Health.DEGRADED, Link.HOST, cause, step or "Read dmesg.")
+def match_hosts(hosts: Mapping[str, HostFacts | None], nodes: Sequence[Node]) -> tuple[dict[str, HostFacts], list[str]]:
+    """Return the hosts by the name of their node, and warnings about those that were not read or match no node."""
+    node_names = {address: node.name for node in nodes for address in node.addresses()}
+    node_names |= {node.name: node.name for node in nodes}
+    matched, unread, unmatched = {}, [], []
+    for name, host in hosts.items():
+        if host is None:
+            unread.append(name)
+        elif node_name := node_names.get(name) or node_names.get(host.hostname):
+            matched[node_name] = host
+        elif host.has_gpu:
+            unmatched.append(name)
+    warnings = []
+    if unread:
+        warnings.append(f"Not read: {truncate_list(unread)}. For those hosts, only the cluster's view is shown.")
+    if unmatched:
+        names = truncate_list(unmatched)
+        warnings.append(f"Not matched: {names}. Those hosts have GPUs, and no node has their name or address.")
+    return matched, warnings
+
+
+def host_problems(host: HostFacts, driver_pod_version: str | None) -> list[Condition]:
+    """`driver_pod_version` is None where the host should have a driver of its own."""
+    if not host.has_gpu:
+        return [_host_fault("No GPU is on the PCI bus.", "Read dmesg, and check the hardware.")]
+    if driver_pod_version is None:
+        return list(host.problems)
+    problems = list(host.problems_with_driver_pod)
+    if host.loaded_driver and driver_pod_version and not f"{host.loaded_driver}.".startswith(f"{driver_pod_version}."):
+        message = f"The loaded module is {host.loaded_driver}, and the driver pod installs {driver_pod_version}."
+        problems.insert(0, _host_fault(message, "Remove the host's own driver, or reboot."))
+    return problems
+
+
+def with_host_problems(cause: Condition | None, problems: Sequence[Condition]) -> Condition | None:
+    """Add the host's first problem to the cause that the cluster shows, if it can be behind that."""
+    if not problems:
+        return cause
+    message, remediation = problems[0].message, problems[0].remediation
+    if len(problems) > 1:
+        message += f" The host has {len(problems) - 1} more."
+    if cause and cause.subject in _HOST_LINKS:
+        message = f"{cause.message} On the host: {message}"
+        return replace(cause, message=message, remediation=remediation or cause.remediation)
+    if health_of(cause) in (Health.HEALTHY, Health.DEGRADED):
+        return _host_fault(message, remediation or "Read dmesg.")
+    return cause
+
+
+def _host_fault(message: str, remediation: str) -> Condition:
+    return Condition.stalled(Reason.HOST_FAULT, Link.HOST, message, remediation)

@@ -1,145 +1,137 @@
-"""The operands of one node, each as a stage that the node has to pass."""
+"""This module tells the doctor which operands are not ready on a node."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
-from ..._common.data import dig
+from ..._engine.conditions import Condition, Reason
 from ..._fleet.fleet import Fleet, is_driver
-from ..._fleet.pod_conditions import PULL_FAILURES, TAINTED, Trouble, absence, examine
-from ..._k8s.selectors import matches_affinity, matches_labels
+from ..._fleet.pod_conditions import diagnose_missing_pod, diagnose_pod
+from ..._k8s.pod_spec import PodSpec
 from ..._k8s.views import DaemonSet, Node, Pod, Workload
 from ..._operands.base.daemon_set import DEPLOY_LABEL
 from ..._operands.base.operand import Facts
+from ..._operands.base.scripts import DAEMONS_SAY
 from ..._operands.gpu_cluster import operands_anywhere
-from ..status import complaint_of
-from .states import Finding, Health, Link
+from ..status import details_of
+from .states import Link
 
-RECONCILE = "Run the cluster playbook, or see why the operator does not act."
-# By the end of its deploy label, the link that an operand is. A node serves GPUs without any other.
+RUN_THE_PLAYBOOK = "Run the cluster playbook, or see why the operator does not act."
+DRIVER_DAEMONS_NOT_READY = Condition.waiting(
+    Reason.DRIVER_DAEMONS_NOT_READY,
+    Link.SENTINEL,
+    "the driver's daemons, such as Fabric Manager, have not said Ready.",
+    "Read Fabric Manager's log, on the host or in the driver pod.",
+)
+# The keys are the ends of deploy labels. A node serves GPUs without any other operand.
 _LINKS = {
-    **dict.fromkeys(("driver", "vfio-manager", "vgpu-manager"), Link.DRIVER),
-    **dict.fromkeys(("container-toolkit", "vgpu-device-manager"), Link.TOOLKIT),
-    **dict.fromkeys(("operator-validator", "dra-validator", "sandbox-validator"), Link.VALIDATOR),
-    **dict.fromkeys(
-        ("device-plugin", "dra-driver", "sandbox-device-plugin", "kata-sandbox-device-plugin"), Link.ALLOCATABLE
-    ),
+    "driver": Link.DRIVER,
+    "vfio-manager": Link.DRIVER,
+    "vgpu-manager": Link.DRIVER,
+    "container-toolkit": Link.TOOLKIT,
+    "vgpu-device-manager": Link.TOOLKIT,
+    "operator-validator": Link.VALIDATOR,
+    "dra-validator": Link.VALIDATOR,
+    "sandbox-validator": Link.VALIDATOR,
+    "device-plugin": Link.ALLOCATABLE,
+    "dra-driver": Link.ALLOCATABLE,
+    "sandbox-device-plugin": Link.ALLOCATABLE,
+    "kata-sandbox-device-plugin": Link.ALLOCATABLE,
 }
 
 
-def link_of(switch: str) -> Link:
-    return _LINKS.get(switch.removeprefix(DEPLOY_LABEL), Link.OPERANDS)
+def link_of(deploy_label: str) -> Link:
+    return _LINKS.get(deploy_label.removeprefix(DEPLOY_LABEL), Link.OPERANDS)
 
 
-class Fault(NamedTuple):
-    """An operand that is not ready on a node."""
-
-    link: Link
-    name: str
-    trouble: Trouble
-    pod: Pod | None = None
-
-    def as_finding(self, link: Link | None = None) -> Finding:
-        trouble = self.trouble
-        by_reason = (
-            Link.IMAGE if trouble.reason in PULL_FAILURES else Link.TAINTS if trouble.reason == TAINTED else None
-        )
-        if not trouble.reason:
-            step = f"Wait. If it lasts, {_look(trouble, self.pod)}."
-        else:
-            step = f"To learn more, {_look(trouble, self.pod)}."
-        return Finding(
-            Health.BROKEN if trouble.reason else Health.STARTING,
-            link or by_reason or self.link,
-            f"{self.name}: {trouble.cause}",
-            trouble.step or step,
-            self.pod.qualified_name if self.pod else "",
-        )
-
-
-def _look(trouble: Trouble, pod: Pod | None) -> str:
-    if trouble.container:
-        return f"read the log of its container {trouble.container}"
-    return f"describe its {'pod' if pod else 'DaemonSet'}"
-
-
-class Stages:
-    """They are found by the labels that they select on, so those of NVIDIA's operator count too."""
+class OperandIndex:
+    """DaemonSets are found by the deploy label that they select on, so those of NVIDIA's GPU Operator count too."""
 
     def __init__(self, fleet: Fleet, nodes: Sequence[Node]) -> None:
         self._fleet = fleet
-        self._live: dict[str, list[DaemonSet]] = defaultdict(list)
+        self._daemon_sets: dict[str, list[tuple[DaemonSet, PodSpec]]] = defaultdict(list)
+        # The key is the UID of the pods' DaemonSet, and the name of their node.
         self._pods: dict[tuple[str, str], list[Pod]] = defaultdict(list)
-        self._settled: set[str] = set()
+        # The pods of these operands are not read, which saves most of the work on a large fleet.
+        self._ready_operands: set[str] = set()
         for scope in fleet.scopes.values():
-            for live in scope.daemon_sets:
-                for switch in _switches(live):
-                    self._live[switch].append(live)
-            unsettled = {live.operand for live in scope.daemon_sets if not _is_settled(live, nodes)}
-            settled = {daemon_set.operand for daemon_set in scope.daemon_sets} - unsettled - {""}
-            self._settled |= settled
-            for pod in scope.pods_but(settled):
+            for daemon_set in scope.daemon_sets:
+                for label in _deploy_labels(daemon_set):
+                    self._daemon_sets[label].append((daemon_set, daemon_set.pod_spec))
+            unready = {live.operand for live in scope.daemon_sets if _needs_pods(live, nodes)}
+            ready = {live.operand for live in scope.daemon_sets if live.operand} - unready
+            self._ready_operands |= ready
+            for pod in scope.pods_except(ready):
                 self._pods[pod.controller.uid, pod.node_name].append(pod)
 
     @property
     def pods(self) -> Iterator[Pod]:
-        """Those of the drivers are among them."""
+        """The driver pods are always among these."""
         return (pod for pods in self._pods.values() for pod in pods)
 
     @cached_property
     def wanted(self) -> dict[str, str]:
-        """By its deploy label, the name of each operand that the spec asks for, but for the driver."""
+        """Return the name of each operand that the spec asks for, except the driver, by its deploy label."""
         policy = self._fleet.policy
-        operands = operands_anywhere(policy.spec, policy.dra, Facts(policy.scope.namespace))
         return {
-            switch: operand.name
-            for operand in operands
-            for obj in (operand.objects if operand.enabled else ())
-            for switch in (_switches(obj) if isinstance(obj, DaemonSet) else ())
+            label: operand.name
+            for operand in operands_anywhere(policy.spec, policy.dra, Facts(policy.scope.namespace))
+            for obj in operand.objects
+            if operand.enabled and isinstance(obj, DaemonSet)
+            for label in _deploy_labels(obj)
         }
 
-    def selecting(self, switch: str, node: Node) -> list[DaemonSet]:
-        return [live for live in self._live[switch] if _selects(live, node)]
+    def daemon_sets_on(self, node: Node, deploy_label: str) -> list[DaemonSet]:
+        return [daemon_set for daemon_set, spec in self._daemon_sets[deploy_label] if node.is_selected_by(spec)]
 
-    def has_daemon_set(self, switch: str) -> bool:
-        return bool(self._live[switch])
+    def has_daemon_set(self, deploy_label: str) -> bool:
+        return bool(self._daemon_sets[deploy_label])
 
-    def faults(self, node: Node, switch: str, name: str) -> Iterator[Fault]:
-        return (
-            fault for live in self.selecting(switch, node) if (fault := self.fault(live, node, link_of(switch), name))
-        )
-
-    def fault(self, live: Workload, node: Node, link: Link, name: str) -> Fault | None:
-        if live.operand in self._settled:
+    def diagnose(self, daemon_set: Workload, node: Node, link: Link, name: str) -> Condition | None:
+        """Return why the DaemonSet has no ready pod on the node. The message calls the operand `name`."""
+        if daemon_set.operand in self._ready_operands:
             return None
-        pods, scope = self._pods.get((live.uid, node.name)), self._fleet.scope
-        if not pods:
-            return Fault(link, name, absence(scope, live, node, one_of_many=True))
-        pod = min(pods, key=lambda pod: pod.is_terminating)
-        return None if pod.is_ready else Fault(link, name, examine(scope, pod), pod)
+        scope = self._fleet.scope
+        if pods := self._pods.get((daemon_set.uid, node.name)):
+            pod = min(pods, key=lambda pod: pod.is_terminating)
+            if pod.is_ready:
+                return None
+            condition = diagnose_pod(scope, pod)
+            # A driver pod's probe reads the sentinel, and what the probe says shows only in an Event.
+            if condition.reason == Reason.POD_STARTING and DAEMONS_SAY in str(scope.last_warning(pod)):
+                return replace(DRIVER_DAEMONS_NOT_READY, pod=condition.pod)
+        else:
+            condition = diagnose_missing_pod(scope, daemon_set, node, list_nodes=True)
+        remediation = condition.remediation or _where_to_look(condition)
+        return replace(condition.with_prefix(f"{name}:"), subject=link.value, remediation=remediation)
 
-    def missing(self, link: Link, name: str) -> Fault:
-        """The stored status says why a run has held a DaemonSet back."""
-        resources = (pool.stored for pool in self._fleet.by_name.values())
-        lines = (line for resource in resources for line in complaint_of(resource).splitlines())
-        said = next((line.partition(": ")[2] for line in lines if line.startswith((f"{name}:", f"{name}."))), "")
-        return Fault(link, name, Trouble("its DaemonSet is missing.", said or RECONCILE, "Missing"))
-
-
-def _is_settled(daemon_set: DaemonSet, nodes: Sequence[Node]) -> bool:
-    """Whether its status shows a ready pod on each of its nodes. A driver's are read in any case, for their version."""
-    counts = {dig(daemon_set, "status", name) for name in ("desiredNumberScheduled", "numberReady")}
-    wanted = sum(_selects(daemon_set, node) for node in nodes)
-    return not is_driver(daemon_set) and daemon_set.is_observed and counts == {wanted}
-
-
-def _switches(daemon_set: DaemonSet) -> list[str]:
-    return [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL)]
+    def missing_daemon_set(self, link: Link, name: str) -> Condition:
+        """The stored status says why a run has held the DaemonSet back."""
+        details = (detail for pool in self._fleet.by_name.values() for detail in details_of(pool.stored))
+        cause = next((detail for detail in details if detail.get("subject") == name), None)
+        remediation = f"{cause.get('message', '')} {cause.get('remediation', '')}" if cause else RUN_THE_PLAYBOOK
+        return Condition.stalled(Reason.DAEMON_SET_MISSING, link, f"{name}: its DaemonSet is missing.", remediation)
 
 
-def _selects(daemon_set: DaemonSet, node: Node) -> bool:
+def _where_to_look(condition: Condition) -> str:
+    if condition.container:
+        action = f"read the log of its container {condition.container}"
+    else:
+        action = f"describe its {'pod' if condition.pod else 'DaemonSet'}"
+    return f"Wait. If it lasts, {action}." if condition.is_retryable else f"To learn more, {action}."
+
+
+def _needs_pods(daemon_set: DaemonSet, nodes: Sequence[Node]) -> bool:
+    """A driver's pods are needed for their version. Others are needed unless the status shows them all ready."""
+    if is_driver(daemon_set) or not daemon_set.is_observed:
+        return True
     spec = daemon_set.pod_spec
-    return matches_labels(spec.get("nodeSelector", {}), node.labels) and matches_affinity(spec.get("affinity"), node)
+    wanted = sum(node.is_selected_by(spec) for node in nodes)
+    return not daemon_set.desired_count == daemon_set.ready_count == wanted
+
+
+def _deploy_labels(daemon_set: DaemonSet) -> list[str]:
+    return [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL)]

@@ -1,14 +1,16 @@
-"""The whole fleet: each node, the causes that they share, and the table for people."""
+"""This module builds the doctor's report: each node, the causes that nodes share, and a table for people."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 
-from ..._common.data import Json
 from ..._common.text import pluralize, truncate_list
+from ..._engine.conditions import Condition
+from ..._engine.task import TaskResult
 from ..._fleet.facts import driver_of
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import is_gpu_node, workload_of
@@ -19,127 +21,213 @@ from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
 from ..._k8s.views import Node
 from ..._rollout.observer import Observer
-from ..nodes import describe, driver_versions, published_devices
-from .checks import Chain, may_have_gpus
-from .hosts import host_view, hosts_by_node, with_host
-from .operands import Stages
-from .states import Finding, Health
+from ..nodes import NodeFacts, describe_node, driver_versions, published_devices
+from .checks import Doctor, may_have_gpus
+from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_problems
+from .operands import OperandIndex
+from .states import Health, health_of
 
-# Up to this many unhealthy nodes each have a line. The table never has more causes than that.
-_LINES = 20
-_SERVING = (Health.HEALTHY, Health.DEGRADED)
-_URGENCY = list(Health)
+# Up to this many unhealthy nodes each get a row of the table. Beyond that, each cause gets one, up to the same limit.
+_MAX_ROWS = 20
+_UID = r"[0-9a-f-]{36,}"
 
 
-def examine_fleet(snapshot: Snapshot, now: datetime, selector: Selector, hosts: Mapping[str, Json | None]) -> Json:
+@dataclass(frozen=True)
+class NodeReport(NodeFacts):
+    """The RETURN section of fleet_info describes the fields of this class and the next two."""
+
+    state: Health
+    serving: bool
+    link: str
+    reason: str
+    cause: str
+    next_step: str
+    pod: str
+    needs_upgrade: bool
+    host: HostReport | None
+
+
+@dataclass(frozen=True)
+class Cause:
+    nodes: list[str]
+    state: Health
+    link: str
+    reason: str
+    cause: str
+    next_step: str
+    pod: str
+
+    @classmethod
+    def of(cls, nodes: Sequence[NodeReport]) -> Cause:
+        first, names = nodes[0], [node.name for node in nodes]
+        return cls(names, first.state, first.link, first.reason, first.cause, first.next_step, first.pod)
+
+
+@dataclass(kw_only=True)
+class FleetReport(TaskResult):
+    healthy: bool
+    time: str
+    states: dict[Health, int]
+    versions: dict[str, int]
+    causes: list[Cause]
+    nodes: list[NodeReport]
+    summary: list[str]
+    # Ansible takes the warnings out of a result, and the page needs them too.
+    notes: list[str]
+
+
+def examine_fleet(
+    snapshot: Snapshot, now: datetime, selector: Selector, hosts: Mapping[str, HostFacts | None]
+) -> FleetReport:
     snapshot.prefetch([*POLICIES, POOLS, CLUSTER_VERSIONS, FULL_NODES])
-    policy, everything = stored_policy(snapshot, now), snapshot.nodes(FULL_NODES)
+    policy, all_nodes = stored_policy(snapshot, now), snapshot.nodes(FULL_NODES)
     fleet = Fleet(policy, read_pools(policy, {}))
     snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
-    seen, warnings = hosts_by_node(hosts, everything)
+    hosts_by_node, warnings = match_hosts(hosts, all_nodes)
+    nodes = [
+        node for node in all_nodes if _is_examined(node, hosts_by_node.get(node.name)) and selector.selects(node.labels)
+    ]
+    nodes.sort(key=lambda node: _natural_order(node.name))
 
-    def is_subject(node: Node) -> bool:
-        host = seen.get(node.name)
-        return bool(host["has_gpu"] or is_gpu_node(node)) if host else may_have_gpus(node)
+    drivers = [driver_of(fleet, pool, all_nodes, {}) for pool in fleet.by_name.values()]
+    upgrades = {upgrade.name: upgrade for upgrade in Observer(fleet, drivers).observe(nodes)}
+    operands = OperandIndex(fleet, all_nodes)
+    versions = driver_versions(operands.pods)
+    devices = published_devices(snapshot) if policy.dra else {}
+    doctor = Doctor(fleet, operands)
+    reports, conditions = [], {}
+    for node in nodes:
+        upgrade, host_report = upgrades.get(node.name), None
+        facts = describe_node(node, versions.get(node.name, ""), devices.get(node.name, ()))
+        condition = doctor.diagnose(node, facts, upgrade)
+        if host := hosts_by_node.get(node.name):
+            # A node for virtual machines needs no driver on its host.
+            is_for_vms = workload_of(node, policy.spec) != "container"
+            problems = host_problems(host, versions.get(node.name, "" if is_for_vms else None))
+            condition, host_report = with_host_problems(condition, problems), HostReport.of(host, problems)
+            facts = replace(facts, driver=facts.driver or host.loaded_driver)
+        if condition:
+            condition = conditions[node.name] = _on_one_line(condition)
+        reports.append(_node_report(facts, condition, bool(upgrade and upgrade.needs_upgrade), host_report))
 
-    chosen = sorted((one for one in everything if is_subject(one) and selector.selects(one.labels)), key=_natural)
-    drivers = [driver_of(fleet, pool, everything, {}) for pool in fleet.by_name.values()]
-    sites = {site.name: site for site in Observer(fleet, drivers).sites(chosen)}
-    stages = Stages(fleet, everything)
-    versions = driver_versions(stages.pods)
-    devices, chain, nodes = published_devices(snapshot) if policy.dra else {}, Chain(fleet, stages), []
-    for node in chosen:
-        name, site = node.name, sites.get(node.name)
-        facts = describe(node, versions.get(name, ""), devices.get(name, ()))
-        is_for_vms = workload_of(node, policy.spec) != "container"
-        host = host_view(seen[name], versions.get(name, "" if is_for_vms else None)) if name in seen else None
-        finding = with_host(chain.follow(node, facts, site), host["problems"] if host else ())
-        facts["driver"] = facts["driver"] or (host["driver"] if host else "")
-        nodes.append(facts | _verdict(finding) | {"needs_upgrade": bool(site and site.needs_upgrade), "host": host})
-    warnings += [" ".join(pool.spec_error.split()) for pool in fleet.by_name.values() if pool.spec_error]
-    leaving = (pool.scope.owner for pool in fleet.by_name.values() if pool.stored and pool.is_leaving)
-    warnings += [f"{owner} is being deleted. Its drivers go once their GPU jobs have ended." for owner in leaving]
-    warnings += ["node_selector matches no GPU node."] * bool(selector.requirements and not nodes)
-    # Ansible takes the warnings out of a result, and a page that is passed on needs them too.
-    return _report(nodes, now) | {"warnings": warnings, "notes": list(warnings)}
-
-
-def _natural(node: Node) -> list[str | int]:
-    """gpu-2 comes before gpu-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", node.name))]
-
-
-def _verdict(finding: Finding | None) -> Json:
-    health, link, cause, step, pod = finding or (Health.HEALTHY, "", "", "", "")
-    words = {"cause": _one_line(cause), "next_step": _one_line(step)}
-    return {"state": health.value, "serving": health in _SERVING, "link": str(link), **words, "pod": pod}
+    warnings += _warn_of_pools(fleet)
+    if selector.requirements and not nodes:
+        warnings.append("node_selector matches no GPU node.")
+    return _fleet_report(reports, conditions, warnings, now)
 
 
-def _one_line(text: str) -> str:
-    """An Event may hold line breaks, or codes for a terminal."""
-    return " ".join("".join(one if one.isprintable() else " " for one in text).split())
+def _is_examined(node: Node, host: HostFacts | None) -> bool:
+    return (host.has_gpu or is_gpu_node(node)) if host else may_have_gpus(node)
 
 
-def _report(nodes: list[Json], now: datetime) -> Json:
-    unhealthy = [node for node in nodes if node["state"] != Health.HEALTHY]
-    states, causes = Counter(node["state"] for node in nodes), _causes(unhealthy)
-    versions = Counter(node["driver"] or "unknown" for node in nodes if node["state"] == Health.HEALTHY)
-    return {
-        "changed": False,
-        "healthy": not unhealthy,
-        "time": f"{now:%Y-%m-%dT%H:%M:%SZ}",
-        "states": {state.value: states[state] for state in Health},
-        "versions": dict(versions.most_common()),
-        "causes": causes,
-        "nodes": nodes,
-        "summary": _headline(nodes, versions)
-        + _table(causes if len(unhealthy) > _LINES else [_cause([node]) for node in sorted(unhealthy, key=_urgency)]),
-    }
+def _natural_order(name: str) -> list[str | int]:
+    """This key sorts gpu-2 before gpu-10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _urgency(entry: Json) -> int:
-    return _URGENCY.index(entry["state"])
+def _warn_of_pools(fleet: Fleet) -> list[str]:
+    pools = fleet.by_name.values()
+    warnings = [_printable(str(pool.spec_error)) for pool in pools if pool.spec_error]
+    for pool in pools:
+        if pool.stored and pool.is_leaving:
+            warnings.append(f"{pool.scope.owner} is being deleted. Its drivers go once their GPU jobs have ended.")
+    return warnings
 
 
-def _causes(unhealthy: Sequence[Json]) -> list[Json]:
-    """Kubernetes' messages name the node, the pod or a UID, and are still the same."""
+def _on_one_line(condition: Condition) -> Condition:
+    return replace(condition, message=_printable(condition.message), remediation=_printable(condition.remediation))
+
+
+def _printable(text: str) -> str:
+    """An Event may hold line breaks, or escape codes for a terminal."""
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+
+
+def _node_report(
+    facts: NodeFacts, condition: Condition | None, needs_upgrade: bool, host: HostReport | None
+) -> NodeReport:
+    health = health_of(condition)
+    return NodeReport(
+        **vars(facts),
+        state=health,
+        serving=health in (Health.HEALTHY, Health.DEGRADED),
+        link=condition.subject if condition else "",
+        reason=condition.reason.value if condition else "",
+        cause=condition.message if condition else "",
+        next_step=condition.remediation if condition else "",
+        pod=condition.pod if condition else "",
+        needs_upgrade=needs_upgrade,
+        host=host,
+    )
+
+
+def _fleet_report(
+    nodes: list[NodeReport], conditions: Mapping[str, Condition], warnings: list[str], now: datetime
+) -> FleetReport:
+    unhealthy = [node for node in nodes if node.state != Health.HEALTHY]
+    causes = _group_by_cause(unhealthy)
+    states = Counter(node.state for node in nodes)
+    versions = Counter(node.driver or "unknown" for node in nodes if node.state == Health.HEALTHY)
+    rows = causes if len(unhealthy) > _MAX_ROWS else sorted((Cause.of([node]) for node in unhealthy), key=_urgency)
+    return FleetReport(
+        warnings=warnings,
+        conditions=[replace(conditions[cause.nodes[0]], nodes=tuple(cause.nodes)) for cause in causes],
+        healthy=not unhealthy,
+        time=f"{now:%Y-%m-%dT%H:%M:%SZ}",
+        states={state: states[state] for state in Health},
+        versions=dict(versions.most_common()),
+        causes=causes,
+        nodes=nodes,
+        summary=_headline(nodes, versions) + _table(rows),
+        notes=list(warnings),
+    )
+
+
+def _urgency(cause: Cause) -> int:
+    return list(Health).index(cause.state)
+
+
+def _group_by_cause(unhealthy: Sequence[NodeReport]) -> list[Cause]:
     groups = defaultdict(list)
     for node in unhealthy:
-        own = {node["name"], node["pod"].rpartition("/")[2]}
-        words = (word for word in re.findall(r"[^\W_]+(?:[.-][^\W_]+)*", node["cause"]) if word not in own)
-        gist = re.sub(r"[0-9a-f-]{36,}", "", " ".join(words))
-        groups[node["state"], node["link"], gist, node["next_step"]].append(node)
-    return sorted(map(_cause, groups.values()), key=lambda one: (_urgency(one), -len(one["nodes"])))
+        groups[node.state, node.link, node.reason, _without_names(node), node.next_step].append(node)
+    return sorted(map(Cause.of, groups.values()), key=lambda cause: (_urgency(cause), -len(cause.nodes)))
 
 
-def _cause(nodes: Sequence[Json]) -> Json:
-    shared = {key: nodes[0][key] for key in ("state", "link", "cause", "next_step", "pod")}
-    return {"nodes": [node["name"] for node in nodes], **shared}
+def _without_names(node: NodeReport) -> str:
+    """A cause can quote an Event that names the node, the pod or a UID. It is the same cause on every node."""
+    names = {node.name, node.pod.rpartition("/")[2]}
+    text = re.sub(r"[^\W_]+(?:[.-][^\W_]+)*", lambda word: "" if word[0] in names else word[0], node.cause)
+    return re.sub(_UID, "", text)
 
 
-def _headline(nodes: Sequence[Json], versions: Counter[str]) -> list[str]:
+def _headline(nodes: Sequence[NodeReport], versions: Counter[str]) -> list[str]:
     if not nodes:
         return ["No GPU node was found."]
-    lines = [f"Serving: {sum(node['serving'] for node in nodes)} of {pluralize(len(nodes), 'node')}."]
+    lines = [f"Serving: {sum(node.serving for node in nodes)} of {pluralize(len(nodes), 'node')}."]
     if versions:
         lines.append(f"Healthy: {', '.join(f'{count} on driver {name}' for name, count in versions.most_common())}.")
-    if due := [node["name"] for node in nodes if node["needs_upgrade"]]:
-        lines.append(f"Due for a driver upgrade: {truncate_list(due)}.")
+    if outdated := [node.name for node in nodes if node.needs_upgrade]:
+        lines.append(f"Due for a driver upgrade: {truncate_list(outdated)}.")
     return lines
 
 
-def _table(causes: Sequence[Json]) -> list[str]:
-    rows = [("NODE", "STATE", "LINK", "CAUSE, AND THE NEXT STEP")] * bool(causes)
-    for one in causes[:_LINES]:
-        names = one["nodes"]
-        who = names[0] if len(names) == 1 else f"{len(names)}: {truncate_list(names, 2)}"
-        rows.append((who, one["state"], one["link"], f"{one['cause']} {one['next_step']}{_pod_of(one)}"))
+def _table(causes: Sequence[Cause]) -> list[str]:
+    if not causes:
+        return []
+    rows = [("NODE", "STATE", "LINK", "CAUSE, AND THE NEXT STEP"), *map(_row, causes[:_MAX_ROWS])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    rest = causes[_LINES:]
-    others = pluralize(sum(len(one["nodes"]) for one in rest), "node")
-    return lines + [f"The JSON and the page have {pluralize(len(rest), 'further cause')}, of {others}."] * bool(rest)
+    if rest := causes[_MAX_ROWS:]:
+        nodes = pluralize(sum(len(cause.nodes) for cause in rest), "node")
+        lines.append(f"The JSON and the page have {pluralize(len(rest), 'further cause')}, of {nodes}.")
+    return lines
 
 
-def _pod_of(cause: Json) -> str:
-    return f" ({'Pod' if len(cause['nodes']) == 1 else 'One pod'}: {cause['pod']})" if cause["pod"] else ""
+def _row(cause: Cause) -> tuple[str, str, str, str]:
+    is_single = len(cause.nodes) == 1
+    nodes = cause.nodes[0] if is_single else f"{len(cause.nodes)}: {truncate_list(cause.nodes, 2)}"
+    text = f"{cause.cause} {cause.next_step}"
+    if cause.pod:
+        text += f" ({'Pod' if is_single else 'One pod'}: {cause.pod})"
+    return nodes, cause.state.value, cause.link, text

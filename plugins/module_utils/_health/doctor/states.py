@@ -1,15 +1,14 @@
-"""What the doctor says of one node."""
+"""This module defines how the doctor classifies a condition: by the link that is broken, and the node's state."""
 
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import NamedTuple
 
-from ..._fleet.pod_conditions import Trouble
+from ..._engine.conditions import Condition, Reason
 
 
 class Link(StrEnum):
-    """The chain, in its order."""
+    """A node needs each of these, in this order, to serve GPUs. The subject of a doctor's condition is its link."""
 
     NODE = "node"
     DISCOVERY = "discovery"
@@ -27,28 +26,39 @@ class Link(StrEnum):
 
 
 class Health(StrEnum):
-    """The most urgent comes first."""
+    """The most urgent state comes first."""
 
     BROKEN = "broken"
-    # It takes jobs all the same.
+    # The node takes jobs all the same.
     DEGRADED = "degraded"
-    # Nothing says whether it has a GPU.
+    # Nothing says whether the node has a GPU.
     UNKNOWN = "unknown"
     STARTING = "starting"
     UPGRADING = "upgrading"
-    # Somebody has taken it out of service.
+    # Somebody has taken the node out of service.
     OFF = "off"
     HEALTHY = "healthy"
 
 
-class Finding(NamedTuple):
-    health: Health
-    link: Link
-    cause: str
-    step: str
-    # The namespace and the name of the pod that it is about.
-    pod: str = ""
+# With any other reason, a node is starting if waiting helps, and broken if it does not.
+_HEALTH_BY_REASON = {
+    Reason.SOME_GPUS_UNALLOCATABLE: Health.DEGRADED,
+    Reason.MIG_CONFIG_FAILED: Health.DEGRADED,
+    Reason.OPERAND_DEGRADED: Health.DEGRADED,
+    Reason.HOST_FAULT: Health.DEGRADED,
+    Reason.NOT_DISCOVERED: Health.UNKNOWN,
+    Reason.UPGRADE_IN_PROGRESS: Health.UPGRADING,
+    Reason.NODE_CORDONED: Health.OFF,
+    Reason.DISABLED_BY_LABEL: Health.OFF,
+    Reason.UNDER_MAINTENANCE: Health.OFF,
+}
 
-    @classmethod
-    def of(cls, health: Health, link: Link, trouble: Trouble) -> Finding:
-        return cls(health, link, trouble.cause, trouble.step)
+
+def health_of(condition: Condition | None) -> Health:
+    if condition is None:
+        return Health.HEALTHY
+    return _HEALTH_BY_REASON.get(condition.reason, Health.STARTING if condition.is_retryable else Health.BROKEN)
+
+
+def link_position(condition: Condition) -> int:
+    return list(Link).index(Link(condition.subject))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 
 from ..._common.data import Json, merged
 from ..._k8s.kinds import CLUSTER_ROLE, DEPLOYMENT, ROLE, SERVICE_ACCOUNT
@@ -12,13 +13,29 @@ from ..._k8s.views import manifest
 from ..._operands.base.operand import Facts
 from ..._operands.base.resources import SCRAPE_ANNOTATIONS, container_port, role_and_binding, service
 from .rbac import cluster_rules, event_rules, lease_rules, namespace_rules
-from .settings import OperatorPod
 
 RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _PORT_NAME = "metrics"
 # If a drain evicted the operator, the upgrade would stall until the operator had started on another node.
 _SKIP_DRAIN_LABEL = {"nvidia.com/gpu-driver-upgrade-drain.skip": "true"}
 _TOLERATED_TAINTS = ("node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
+
+
+@dataclass(frozen=True)
+class OperatorPod:
+    """These are the operator role's settings for its Deployment. Unlike a spec, they are stored nowhere else."""
+
+    image: str
+    replicas: int
+    resources: Json
+    environment: dict[str, str]
+    # This is merged over the default pod template.
+    pod_template: Json
+    # These are passed to the role inside the pod as variables with the prefix `operator_`.
+    listen_address: str
+    listen_port: int
+    lease_namespace: str
+    lease_duration: int
 
 
 def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from datetime import datetime
 
 from ..._common.data import dig
 from ..._controllers.workloads.apply import apply, describe_owner
 from ..._controllers.workloads.crds import plan_crds
-from ..._engine.plan import Plan, create_step, delete_step, in_stages
+from ..._engine.conditions import Condition, Reason
+from ..._engine.plan import Failures, Plan, create_step, delete_step, in_stages
 from ..._fleet.pools import policies_by_age, stored_policy
 from ..._fleet.resources import operators_namespace
 from ..._health.readiness import readiness_conditions
@@ -33,16 +33,13 @@ from ..._k8s.selectors import matches_labels
 from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import manifest
 from ..._operands.base.operand import Operand
-from .objects import operator_objects
-from .settings import OperatorPod
+from .objects import OperatorPod, operator_objects
 
 _KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
 _WHY = "part of the operator"
 
 
-def plan_deployment(
-    pod: OperatorPod, namespace: str, snapshot: Snapshot, now: datetime, failures: Mapping[Key, str]
-) -> Plan:
+def plan_deployment(pod: OperatorPod, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
     """It runs beside the operands, since it has its rights only there."""
     namespace = namespace or ("" if policies_by_age(snapshot) else operators_namespace(snapshot))
     scope = stored_policy(snapshot, now, namespace).scope
@@ -53,24 +50,23 @@ def plan_deployment(
     wanted = [obj.key for obj in objects]
     for key, obj in zip(wanted, objects, strict=True):
         if (live := snapshot.get(key)) and not matches_labels(OPERATOR_LABELS, live.labels):
-            plan += Plan(
-                held=[key], errors=[f"{key} belongs to {describe_owner(live)}, so it was left alone. Delete it."]
-            )
+            message = f"{key} belongs to {describe_owner(live)}, so it was left alone."
+            plan += Plan(held=[key], conditions=[Condition.failed(Reason.OWNED_BY_OTHER, key, message, "Delete it.")])
         else:
             # A binding's role comes just before it, and the Deployment last.
             plan += apply(snapshot, obj, _WHY, (home, *wanted[: wanted.index(key)]))
     if plan.failures:
-        plan.postpone()
+        plan.defer()
     plan.drop_blocked(failures)
     if not (plan.steps or plan.failures):
         plan += _removal(snapshot, wanted)
-        plan.waits += readiness_conditions(scope, [Operand("operator", objects)], [], ())
+        plan.conditions += readiness_conditions(scope, [Operand("operator", objects)], [], ())
     return plan
 
 
 def plan_removal(lease_namespace: str, snapshot: Snapshot, *_: object) -> Plan:
     plan = _removal(snapshot, [])
-    lease = None if plan.steps or plan.settling else snapshot.get(Key(LEASE, lease_namespace, OPERATOR_NAME))
+    lease = None if plan.steps or plan.is_settling else snapshot.get(Key(LEASE, lease_namespace, OPERATOR_NAME))
     if lease and not dig(lease, "spec", "holderIdentity"):
         plan.steps.append(delete_step(lease, "nobody holds it"))
     return plan
@@ -88,7 +84,9 @@ def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
         return Plan([delete_step(obj, "the operator no longer needs it") for obj in objects])
 
     stopping = deleting([obj for obj in surplus if obj.kind == DEPLOYMENT])
-    stopping = replace(stopping, settling=[f"operator: waiting for {pod.key} to stop." for pod in pods])
+    stopping.conditions += [
+        Condition.settling(Reason.POD_TERMINATING, "operator", f"waiting for {pod.key} to stop.") for pod in pods
+    ]
     return in_stages([stopping, deleting([obj for obj in surplus if obj.kind != DEPLOYMENT])])
 
 

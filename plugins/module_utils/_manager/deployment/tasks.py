@@ -1,27 +1,29 @@
-"""The operator role's own module, from its options to its result."""
+"""This module is the task of the operator role's private module, which installs the CRDs and the Deployment."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from ..._ansible.argument_specs import REPLAY
 from ..._api.pods import Resources
 from ..._api.scalars import Address, Count, FixedPort, ImageName, LeaseSeconds, ShortName, Text, matching
 from ..._common.context import TaskContext
-from ..._common.data import Json, dig
+from ..._common.data import Json, compact, dig
 from ..._common.errors import FleetError
 from ..._controllers.workloads.crds import plan_crds
 from ..._engine.reconcile import Planner, reconcile
-from ..._engine.result import as_result
+from ..._engine.result import ReconcileResult
+from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._values.parse import check_options
-from .objects import RESOURCES
+from .objects import RESOURCES, OperatorPod
 from .planner import plan_deployment, plan_removal
-from .settings import OperatorPod
 
-_VARIABLES = {
+# These are the types of the role's variables, without their prefix `operator_`.
+_VARIABLE_TYPES = {
     "namespace": ShortName,
     "image": ImageName,
     "replicas": Count,
@@ -33,44 +35,71 @@ _VARIABLES = {
     "lease_namespace": ShortName,
     "lease_duration": LeaseSeconds,
 }
-_DEFAULTS = {name: option.get("default") for name, option in REPLAY["argument_spec"].items()}
-# A pod's probes come from outside it.
-_DEFAULTS |= {"listen_address": "::", "replicas": 1, "resources": RESOURCES, "environment": {}, "pod_template": {}}
+_DEFAULTS = {
+    **{name: spec.get("default") for name, spec in REPLAY["argument_spec"].items()},
+    # A pod's probes come from outside it.
+    "listen_address": "::",
+    "replicas": 1,
+    "resources": RESOURCES,
+    "environment": {},
+    "pod_template": {},
+}
 
 
-def run_operator(params: Mapping[str, Any], options: TaskContext) -> Json:
-    planner = plan_crds if params["deployment"] is None else _planner(params["deployment"], params["state"])
-    with connect(params, options) as client:
-        # Ours has to be removable once the GPU Operator is back.
-        is_removal = params["state"] == "absent"
+@dataclass(frozen=True, kw_only=True)
+class OperatorOptions(WaitingOptions):
+    state: Literal["present", "absent"]
+    # Without these settings, only the CRDs are installed.
+    deployment: OperatorPod | None = None
+    namespace: str = ""
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> OperatorOptions:
+        if params["deployment"] is None:
+            return cls._build(params)
+        given = _DEFAULTS | params["deployment"]
+        checked = check_options(
+            **{f"operator_{name}": (given.get(name), kind) for name, kind in _VARIABLE_TYPES.items()}
+        )
+        values = {name: checked[f"operator_{name}"] for name in _VARIABLE_TYPES}
+        namespace, resources = values.pop("namespace"), values.pop("resources")
+        deployment = OperatorPod(resources=compact(**resources.dump()) if resources else {}, **values)
+        if params["state"] == "present":
+            _check_deployment(deployment)
+        return cls._build(params, deployment=deployment, namespace=namespace)
+
+
+def run_operator(params: Mapping[str, Any], context: TaskContext) -> ReconcileResult:
+    options = OperatorOptions.from_params(params)
+    with connect(options.connection, context) as client:
         outcome = reconcile(
             client,
-            planner,
-            options,
-            wait=params["wait"],
-            timeout=params["wait_timeout"],
-            beside_gpu_operator=is_removal,
+            _choose_planner(options),
+            context,
+            wait=options.wait,
+            timeout=options.wait_timeout,
+            # Our operator has to be removable once the GPU Operator is back.
+            beside_gpu_operator=options.state == "absent",
         )
-    return as_result(outcome, options)
+    return ReconcileResult.of(outcome, context)
 
 
-def _planner(given: Json, state: str) -> Planner:
-    checked = check_options(
-        **{f"operator_{name}": (given.get(name, _DEFAULTS.get(name)), form) for name, form in _VARIABLES.items()}
-    )
-    values = {name: checked[f"operator_{name}"] for name in _VARIABLES}
-    if state == "absent":
-        return partial(plan_removal, values["lease_namespace"])
-    if not values["image"]:
+def _choose_planner(options: OperatorOptions) -> Planner:
+    if options.deployment is None:
+        return plan_crds
+    if options.state == "absent":
+        return partial(plan_removal, options.deployment.lease_namespace)
+    return partial(plan_deployment, options.deployment, options.namespace)
+
+
+def _check_deployment(deployment: OperatorPod) -> None:
+    if not deployment.image:
         raise FleetError(
             "operator_image is not set. Build the collection's image/Containerfile, push it, and name it there. "
             "Nothing was changed."
         )
-    if dig(values["pod_template"], "spec", "containers") is not None:
+    if dig(deployment.pod_template, "spec", "containers") is not None:
         raise FleetError(
             "operator_pod_template cannot hold containers, since a list is replaced whole. Set operator_image, "
             "operator_resources or operator_environment. Nothing was changed."
         )
-    namespace, resources = values.pop("namespace"), values.pop("resources").dump()
-    pod = OperatorPod(resources={part: one for part, one in resources.items() if one}, **values)
-    return partial(plan_deployment, pod, namespace or "")

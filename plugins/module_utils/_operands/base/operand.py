@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ..._api.component import ServiceAccount
+from ..._engine.conditions import Condition
 from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
 from .placement import Placement
@@ -110,7 +111,7 @@ class Operand:
     enabled: bool = True
     layer: Layer = Layer.CLIENT
     # If this is set, the operand's workloads are not updated, and it says why.
-    blocked: str = ""
+    blocked: Condition | None = None
     # These workloads are no longer desired, but are not pruned yet.
     kept: Sequence[Key] = ()
     # This maps the name of a workload or a binding to its ServiceAccount. The default is the first in the list.

@@ -9,6 +9,7 @@ from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.driver import Driver
 from ..._api.pods import Probe
 from ..._common.data import Json, checksum, merged
+from ..._engine.conditions import Condition, Reason
 from ..._k8s.kinds import DAEMON_SET, Key
 from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest
@@ -86,20 +87,18 @@ def kept_daemon_sets(facts: Facts) -> list[Key]:
     return [Key(DAEMON_SET, facts.namespace, driver_set.name) for driver_set in facts.driver_sets if driver_set.is_kept]
 
 
-def blocked_reason(section: Driver, facts: Facts) -> str:
-    """Return why the driver cannot be deployed as specified, or an empty string."""
+def blocked_reason(section: Driver, facts: Facts) -> Condition | None:
+    """Return why the driver cannot be deployed as specified."""
     if not (section.repo_config.config_map_name or section.cert_config.name):
-        return ""
+        return None
     for driver_set in facts.driver_sets:
         os_tag = driver_set.placement.os_tag
         compiles_on_node = not (driver_set.is_kept or driver_set.placement.kernel)
         # Ignoring these settings would install a driver that the user did not ask for.
         if compiles_on_node and os_id_of(os_tag) not in OS_FAMILIES:
-            return (
-                f"the directories for repository and certificate files on {os_tag} are unknown. "
-                "Unset repoConfig and certConfig."
-            )
-    return ""
+            message = f"the directories for repository and certificate files on {os_tag} are unknown."
+            return Condition.stalled(Reason.OS_UNSUPPORTED, "", message, "Unset repoConfig and certConfig.")
+    return None
 
 
 def _daemon_set(spec: ClusterPolicySpec, facts: Facts, driver_set: DriverDaemonSet) -> Manifest:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
+from ..._engine.conditions import Condition, Reason
 from ..base.containers import (
     DEFAULT_CONTAINER_ANNOTATION,
     PRIVILEGED,
@@ -69,10 +70,11 @@ def vgpu_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     )
 
 
-def _blocked_reason(facts: Facts) -> str:
+def _blocked_reason(facts: Facts) -> Condition | None:
     if "" in facts.vgpu_systems:
-        return "NFD has not reported the operating system of each vGPU node, so no image can be chosen."
+        message = "NFD has not reported the operating system of each vGPU node, so no image can be chosen."
+        return Condition.stalled(Reason.OS_UNKNOWN, "", message)
     if len(facts.vgpu_systems) > 1:
-        systems = " and ".join(facts.vgpu_systems)
-        return f"its nodes run {systems}, but its image supports only one. Use one operating system on all vGPU nodes."
-    return ""
+        message = f"its nodes run {' and '.join(facts.vgpu_systems)}, but its image supports only one."
+        return Condition.stalled(Reason.OS_UNSUPPORTED, "", message, "Use one operating system on all vGPU nodes.")
+    return None

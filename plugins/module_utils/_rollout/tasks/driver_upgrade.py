@@ -1,61 +1,48 @@
-"""The driver_upgrade module, from its options to its result."""
+"""This module is the task of driver_upgrade."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from ..._api.scalars import Count, LabelKey, Name
 from ..._common.context import TaskContext
-from ..._common.data import Json
-from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._k8s.connection import connect
-from ..._values.parse import check_options, node_selector
-from ..planner import FleetState
-from ..queue import RolloutOptions
+from ..fleet_state import FleetState
 from ..record import SKIP_LABEL
-from .result import upgrade_result
-from .rollback import Rollback
-from .runner import UpgradeRunner
+from .result import UpgradeResult
+from .rollback import Rollback, StoreSpec
+from .runner import UpgradeOptions, UpgradeRunner
 
 
-def run(params: Mapping[str, Any], options: TaskContext) -> Json:
-    consent, lead = _consent(params), list[str]()
-    with connect(params, options) as client:
-        upgrade = UpgradeRunner(client, consent, params, options)
-        outcome = upgrade.follow()
-        if params["rollback"] and upgrade.view and not upgrade.retargeted and (outcome.failure or options.check_mode):
-            rollback = Rollback(upgrade, upgrade.view)
-            if rollback.ways and options.check_mode:
-                outcome, lead = rollback.preview(), [f"would roll back {rollback.description}"]
-            elif rollback.ways:
-                outcome, upgrade = rollback.carry_out(outcome), rollback.upgrade
+def run_driver_upgrade(params: Mapping[str, Any], context: TaskContext, *, store_spec: StoreSpec) -> UpgradeResult:
+    """A rollback needs `store_spec` from the controllers, which this folder may not import."""
+    options = UpgradeOptions.from_params(params)
+    first_lines = []
+    with connect(options.connection, context) as client:
+        runner = UpgradeRunner(client, options, context)
+        outcome = runner.run()
+        if options.rollback and runner.state and not runner.retargeted and (outcome.failure or context.check_mode):
+            rollback = Rollback(runner, runner.state)
+            if rollback.patches and context.check_mode:
+                outcome = rollback.preview()
+                first_lines.append(f"would roll back {rollback.description}")
+            elif rollback.patches:
+                outcome = rollback.run(outcome, store_spec)
+                runner = rollback.runner
             elif rollback.causes and outcome.failure:
                 outcome.failure += "\nIt was not rolled back: no earlier image is known to go back to."
-    if outcome.failure and upgrade.view:
-        outcome.failure += _left_cordoned(upgrade.view)
-    return upgrade_result(outcome, options, lead)
+    if outcome.failure and runner.state:
+        outcome.failure += _describe_cordoned_nodes(runner.state)
+    return UpgradeResult.of_drain(outcome, context, first_lines)
 
 
-def _consent(params: Mapping[str, Any]) -> RolloutOptions:
-    selector = node_selector(params["node_selector"])
-    checked = check_options(
-        topology_key=(params["topology_key"], LabelKey),
-        canary=(params["canary"], list[Name]),
-        order=(params["order"], list[Name]),
-        wait_timeout=(params["wait_timeout"], Count),
-    )
-    if params["rollback"] and not params["wait"]:
-        raise FleetError("rollback needs wait, since only a run that waits sees a driver fail. Nothing was changed.")
-    return RolloutOptions(selector, params["only_auto"], checked["canary"], checked["order"])
-
-
-def _left_cordoned(view: FleetState) -> str:
-    sites = [site for site in view.sites if site.is_advancing]
-    names = [site.name for site in sites if site.node.is_cordoned]
-    way = f" To have one back with its old driver instead, label it {SKIP_LABEL}=true first."
-    is_untouched = any(site.needs_upgrade and not site.record.doomed for site in sites)
-    return (
-        f"\nLeft cordoned, for the next run to finish: {truncate_list(names, 10)}.{way * is_untouched}" if names else ""
-    )
+def _describe_cordoned_nodes(state: FleetState) -> str:
+    advancing = [node for node in state.gpu_nodes if node.is_advancing]
+    cordoned = [node.name for node in advancing if node.manifest.is_cordoned]
+    if not cordoned:
+        return ""
+    text = f"\nLeft cordoned, for the next run to finish: {truncate_list(cordoned, 10)}."
+    if any(node.needs_upgrade and not node.record.pods_to_replace for node in advancing):
+        text += f" To have one back with its old driver instead, label it {SKIP_LABEL}=true first."
+    return text

@@ -1,44 +1,72 @@
-"""The gpu_node module, from its options to its result."""
+"""This module is the task of gpu_node."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from ..._api.scalars import Count, LabelValue
 from ..._common.context import TaskContext
-from ..._common.data import Json
-from ..._engine.plan import Plan
-from ..._engine.reconcile import reconcile
+from ..._engine.plan import Failures, Plan
+from ..._engine.reconcile import Outcome, reconcile
+from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._k8s.snapshot import Snapshot
 from ..._values.parse import check_options
-from ..planner import FleetState, drain_pass, return_pass, warn_if_unable_to_return
-from ..record import Purpose
-from .result import upgrade_result
+from ..fleet_state import FleetState
+from ..maintenance import plan_maintenance, plan_return, warn_if_unable_to_return
+from ..node_state import NodeUpgradeState
+from .result import UpgradeResult
 
 
-def run(params: Mapping[str, Any], options: TaskContext) -> Json:
-    name, state = params["name"], params["state"]
-    check_options(wait_timeout=(params["wait_timeout"], Count), holder=(params["holder"], LabelValue))
-    seen: Json = {"has_slot": False, "holder": ""}
+@dataclass(frozen=True, kw_only=True)
+class GpuNodeOptions(WaitingOptions):
+    name: str
+    state: Literal["drained", "serving"]
+    holder: str = ""
 
-    def planner(snapshot: Snapshot, now: datetime, *_: object) -> Plan:
-        view = FleetState.read(snapshot, now, also=name)
-        view.require("name", [name])
-        site = next(site for site in view.sites if site.name == name)
-        seen["has_slot"] = site.is_under_way and site.record.purpose == Purpose.MAINTENANCE
-        seen["holder"] = site.record.holder
-        if state == "serving":
-            return return_pass(site, now)
-        plan = drain_pass(view, site, now, params["holder"], is_preview=options.check_mode)
-        if plan.steps and not site.is_under_way:
-            plan.notices += warn_if_unable_to_return(view, site)
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> GpuNodeOptions:
+        check_options(wait_timeout=(params["wait_timeout"], Count), holder=(params["holder"], LabelValue))
+        return cls._build(params)
+
+
+@dataclass(kw_only=True)
+class GpuNodeResult(UpgradeResult):
+    has_slot: bool = False
+    holder: str = ""
+
+
+def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResult:
+    options = GpuNodeOptions.from_params(params)
+    last_seen: NodeUpgradeState | None = None
+
+    def planner(snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
+        nonlocal last_seen
+        state = FleetState.read(snapshot, now, maintained_node=options.name)
+        state.require_nodes("name", [options.name])
+        node = last_seen = next(node for node in state.gpu_nodes if node.name == options.name)
+        if options.state == "serving":
+            return plan_return(node, now)
+        plan = plan_maintenance(state.budget, node, now, options.holder, check_mode=context.check_mode)
+        if plan.steps and not node.is_in_progress:
+            plan.sticky_warnings += warn_if_unable_to_return(state.fleet, node)
         return plan
 
-    with connect(params, options) as client:
-        outcome = reconcile(client, planner, options, wait=params["wait"], timeout=params["wait_timeout"], watches=True)
-    is_reached = not outcome.failure and (options.check_mode or not outcome.last.reasons)
-    verb = "would be" if options.check_mode and (outcome.steps or outcome.last.reasons) else "is"
-    return upgrade_result(outcome, options, [f"{name} {verb} {state}"] if is_reached else []) | seen
+    with connect(options.connection, context) as client:
+        outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout, use_watches=True)
+    result = GpuNodeResult.of_drain(outcome, context, _first_lines(options, outcome, context))
+    if last_seen:
+        result.has_slot = last_seen.is_in_progress and last_seen.is_under_maintenance
+        result.holder = last_seen.record.holder
+    return result
+
+
+def _first_lines(options: GpuNodeOptions, outcome: Outcome, context: TaskContext) -> list[str]:
+    if outcome.failure:
+        return []
+    if context.check_mode and (outcome.steps or not outcome.last_plan.is_ready):
+        return [f"{options.name} would be {options.state}"]
+    return [f"{options.name} is {options.state}"] if outcome.last_plan.is_ready else []

@@ -1,54 +1,56 @@
-"""The result of a task that empties nodes."""
+"""This module builds the result of a task that drains nodes."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from ..._common.context import TaskContext
-from ..._common.data import Json
 from ..._common.text import pluralize, truncate_list
 from ..._engine.plan import Step
 from ..._engine.reconcile import Outcome
-from ..._engine.result import as_result, impact_lines
-from ..._fleet.gpu_pods import pod_names
-from ..._k8s.kinds import NODE
-from ..._k8s.views import Node, Pod
+from ..._engine.result import Impact, ReconcileResult, impact_lines
+from ..._k8s.views import Node
 from ..record import Purpose, UpgradeRecord, UpgradeState, state_of
 
 
-def upgrade_result(outcome: Outcome, run: TaskContext, lead: Sequence[str] = ()) -> Json:
-    """The impact is what the run did together with what it has left to do. `lead` starts the summary."""
-    plan, steps = outcome.last, outcome.steps
-    evicted = pod_names(_subjects(steps, "evict"))
-    done = sorted({step.key.name for step in steps if step.key.kind == NODE and _ends_an_upgrade(step)})
-    replacements = {step.key: step.restarted for step in steps if step.restarted}
-    restarts = Counter(name for names in replacements.values() for name in names)
-    summary = list(lead)
-    if run.check_mode:
-        summary += [f"would replace the driver on {truncate_list(plan.upgrades, 10)}"] * bool(plan.upgrades)
-        if plan.upgrades or plan.evictions or plan.awaited:
-            summary += impact_lines(plan, restarts)
-    else:
-        summary += [f"replaced the driver on {pluralize(len(done), 'node')}: {truncate_list(done, 10)}"] * bool(done)
-        summary += [f"evicted {pluralize(len(evicted), 'pod')}: {truncate_list(evicted, 10)}"] * bool(evicted)
-        summary += [f"still to be upgraded: {truncate_list(plan.upgrades, 10)}"] * bool(plan.upgrades)
-    result = as_result(outcome, run, summary)
-    result["impact"] = {
-        "restarts": dict(restarts),
-        "upgrades": sorted({*done, *plan.upgrades}),
-        "evictions": sorted({*evicted, *plan.evictions}),
-    }
-    return result
+@dataclass(kw_only=True)
+class UpgradeResult(ReconcileResult):
+    @classmethod
+    def of_drain(cls, outcome: Outcome, context: TaskContext, first_lines: Sequence[str] = ()) -> Self:
+        """The impact is what the run did together with what it has left to do."""
+        plan, steps = outcome.last_plan, outcome.steps
+        evicted = sorted({step.before.qualified_name for step in steps if step.verb == "evict" and step.before})
+        upgraded = sorted({step.key.name for step in steps if _finishes_an_upgrade(step)})
+        # A step can be taken more than once, so each object counts only once.
+        replacements = {step.key: step.restarted_daemon_sets for step in steps if step.restarted_daemon_sets}
+        restarts = Counter(name for names in replacements.values() for name in names)
+
+        summary = list(first_lines)
+        if context.check_mode:
+            if plan.upgrades:
+                summary.append(f"would replace the driver on {truncate_list(plan.upgrades, 10)}")
+            if plan.upgrades or plan.evictions or plan.awaited_pods:
+                summary += impact_lines(plan, restarts)
+        else:
+            if upgraded:
+                summary.append(
+                    f"replaced the driver on {pluralize(len(upgraded), 'node')}: {truncate_list(upgraded, 10)}"
+                )
+            if evicted:
+                summary.append(f"evicted {pluralize(len(evicted), 'pod')}: {truncate_list(evicted, 10)}")
+            if plan.upgrades:
+                summary.append(f"still to be upgraded: {truncate_list(plan.upgrades, 10)}")
+        result = cls.of(outcome, context, summary)
+        result.impact = Impact(restarts, sorted({*upgraded, *plan.upgrades}), sorted({*evicted, *plan.evictions}))
+        return result
 
 
-def _subjects(steps: Sequence[Step], verb: str) -> list[Pod]:
-    pods = {step.key: step.before for step in steps if step.verb == verb and isinstance(step.before, Pod)}
-    return list(pods.values())
-
-
-def _ends_an_upgrade(step: Step) -> bool:
+def _finishes_an_upgrade(step: Step) -> bool:
     if not (isinstance(step.before, Node) and isinstance(step.after, Node)):
         return False
     record = UpgradeRecord.of(step.before)
-    return record.purpose == Purpose.UPGRADE and bool(record.doomed) and state_of(step.after) == UpgradeState.DONE
+    was_replacing = record.purpose == Purpose.UPGRADE and bool(record.pods_to_replace)
+    return was_replacing and state_of(step.after) == UpgradeState.DONE

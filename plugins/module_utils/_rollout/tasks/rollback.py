@@ -1,57 +1,68 @@
-"""The way back from an upgrade that has failed."""
+"""This module rolls back an upgrade that has failed."""
 
 from __future__ import annotations
 
-from ..._common.data import merged, nested
-from ..._controllers.common.store import ResourceRequest
-from ..._controllers.policy.nvidia_driver import plan_pools
-from ..._controllers.policy.planner import plan_policy
-from ..._controllers.policy.tasks import StoringOnce
-from ..._engine.reconcile import Outcome, reconcile
-from ..failure import failure_of, rollback_patches, spelled_out
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..._common.context import TaskContext
+from ..._common.data import Json, merged
+from ..._engine.conditions import Progress
+from ..._engine.reconcile import Outcome
+from ..._fleet.pools import Pool
+from ..._k8s.client import Client
+from ..failure import describe_patch, rollback_patches, upgrade_failure
+from ..fleet_state import FleetState
 from ..pending import impact_of
-from ..planner import FleetState, foreseen_steps
+from ..planner import predicted_steps
 from ..queue import RolloutOptions
 from .runner import UpgradeRunner
 
+# This stores a pool's new spec and updates its DaemonSets, within a timeout. The policy controller provides it.
+StoreSpec = Callable[[Client, Pool, Json, TaskContext, int], Outcome]
+
 
 class Rollback:
-    """Sets each pool with a failed node back, and upgrades to that. The task still fails: it did not do its job."""
+    """A rollback restores the spec of each pool with a failed node, and upgrades to that. The task still fails."""
 
-    def __init__(self, failed: UpgradeRunner, view: FleetState) -> None:
-        self.view, self.ways = view, rollback_patches(view.sites)
-        self.causes = [failure_of(site) for site in view.sites if site.halts_its_pool]
-        pools = view.fleet.by_name
+    def __init__(self, failed: UpgradeRunner, state: FleetState) -> None:
+        self._state = state
+        self.patches = rollback_patches(state.gpu_nodes)
+        self.causes = [upgrade_failure(node) for node in state.gpu_nodes if node.halts_its_pool]
         self.description = " and ".join(
-            f"{pools[name].scope.owner} to {spelled_out(edit, '{} {}')}" for name, edit in self.ways.items()
+            f"{state.fleet.by_name[name].scope.owner} to {describe_patch(patch, '{} {}')}"
+            for name, patch in self.patches.items()
         )
         # A rollback must cost no job on a node that the failed upgrade never reached.
-        untouched = {site.name for site in view.sites if site.needs_upgrade or site.pool not in self.ways}
-        consent = RolloutOptions(failed.consent.selector, failed.consent.only_auto, spared=untouched)
-        self.upgrade = UpgradeRunner(failed.client, consent, failed.params, failed.options)
+        untouched = {node.name for node in state.gpu_nodes if node.needs_upgrade or node.pool not in self.patches}
+        rollout = RolloutOptions(failed.options.rollout.selector, failed.options.rollout.only_auto, excluded=untouched)
+        self.runner = UpgradeRunner(failed.client, replace(failed.options, rollout=rollout), failed.context)
 
     def preview(self) -> Outcome:
-        covered = [site for site in self.view.sites if site.halts_its_pool or self.upgrade.consent.covers(site)]
-        sites = [site for site in covered if site.running and (site.halts_its_pool or not site.is_skipped)]
-        toll = impact_of(sites)
-        return Outcome(foreseen_steps(sites), toll, toll.warnings)
+        rollout = self.runner.options.rollout
+        nodes = [
+            node
+            for node in self._state.gpu_nodes
+            if node.driver_pods and (node.halts_its_pool or (rollout.covers(node) and not node.is_skipped))
+        ]
+        impact = impact_of(nodes)
+        return Outcome(predicted_steps(nodes), impact, impact.warnings)
 
-    def carry_out(self, failed: Outcome) -> Outcome:
-        upgrade, steps = self.upgrade, list(failed.steps)
-        upgrade.options.progress(f"Rolling back {self.description}")
-        for name, edit in self.ways.items():
-            pool = self.view.fleet.by_name[name]
-            spec = merged(pool.resource["spec"], nested(() if pool.own else ("driver",), edit))
-            request = ResourceRequest(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(upgrade.options.secrets))
-            storing = StoringOnce(plan_pools if pool.own else plan_policy, request, pool.resource.key)
-            stored = reconcile(
-                upgrade.client, storing, upgrade.options, wait=False, timeout=upgrade.params["wait_timeout"]
-            )
+    def run(self, failed: Outcome, store_spec: StoreSpec) -> Outcome:
+        runner, steps = self.runner, list(failed.steps)
+        runner.context.progress(f"Rolling back {self.description}")
+        for name, patch in self.patches.items():
+            pool = self._state.fleet.by_name[name]
+            spec = merged(pool.resource["spec"], patch if pool.own else {"driver": patch})
+            stored = store_spec(runner.client, pool, spec, runner.context, runner.options.wait_timeout)
             steps += stored.steps
             if stored.failure:
                 failure = f"{failed.failure}\nThe rollback failed too: {stored.failure}"
-                return Outcome(steps, failed.last, failed.warnings, failure)
-        outcome = upgrade.follow()
+                errors = stored.errors + stored.last_plan.failures
+                return Outcome(steps, failed.last_plan, failed.warnings, failure, errors)
+        outcome = runner.run()
         ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
-        failure = "\n".join([*self.causes, f"Rolled back {self.description}. {ending}"])
-        return Outcome(steps + outcome.steps, outcome.last, failed.warnings + outcome.warnings, failure)
+        causes = [replace(cause, remediation="", progress=Progress.FAILED) for cause in self.causes]
+        failure = "\n".join([*map(str, causes), f"Rolled back {self.description}. {ending}"])
+        warnings = failed.warnings + outcome.warnings
+        return Outcome(steps + outcome.steps, outcome.last_plan, warnings, failure, causes + outcome.errors)

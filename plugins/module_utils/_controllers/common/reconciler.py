@@ -1,0 +1,119 @@
+"""This module holds the one sequence by which cluster_policy, gpu_cluster and nvidia_driver reconcile."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+
+from ..._engine.conditions import Condition, Progress, RefusedError
+from ..._engine.plan import Failures, Plan, in_stages
+from ..._fleet.fleet import Fleet
+from ..._fleet.pools import Pool
+from ..._k8s.views import Node
+from ..._operands.base.operand import Files, Operand
+from ..._rollout.pending import PendingUpgrades
+from .driver_guard import DriverGuard
+from .nodes import label_nodes
+from .pools import PoolPlans, store_pools
+from .store import ResourceRequest
+
+
+class Reconciler(ABC):
+    """A reconciler makes one plan from one snapshot. Subclasses say which resources their task is about.
+
+    A pool's selector moves nodes to and from the other pools, so every task brings all pools up to date.
+    """
+
+    def __init__(self, request: ResourceRequest, policy: Pool, failures: Failures) -> None:
+        self.request = request
+        self.policy = policy
+        self.scope = policy.scope
+        self.failures = failures
+
+    def reconcile(self, before_storing: Sequence[Plan] = (), after_storing: Sequence[Plan] = ()) -> Plan:
+        """A takeover adds its own stages before and after the resources are stored."""
+        fleet = self.read_fleet()
+        guard = DriverGuard(fleet, force=self.request.force)
+
+        # The resources are stored first, so that any later run can finish from them alone.
+        plan = in_stages([*before_storing, self._store(fleet), *after_storing])
+
+        # The work that follows from them is planned at once, for check mode and to refuse a harmful spec.
+        work, nodes = self._label_nodes(guard)
+        operands, operand_work = self._reconcile_operands(guard, nodes)
+        work += operand_work
+        pools = PoolPlans(guard, nodes, self._written_config_maps(), self.failures, self._uninstalled_pools())
+        for pool in fleet.pools:
+            pool_work = pools.plans[pool.name]
+            work += self._report_pool(fleet, pool, pool_work) if self._is_about(pool) else _only_steps(pool_work)
+        work.drop_blocked(self.failures)
+        all_operands = [*operands, *pools.operands.values()]
+        pending = PendingUpgrades(fleet, nodes, all_operands, in_operator=self.request.in_operator)
+        work += pending.of(*(pool.name for pool in fleet.by_name.values() if self._is_about(pool)))
+        work.warnings += self._warn(fleet, nodes, work)
+
+        if plan.is_unfinished or plan.held:
+            rejections = work.conditions_with(Progress.REJECTED)
+            if rejections and self._has_new_spec():
+                raise RefusedError(*dict.fromkeys(rejections))
+            plan += work.defer()
+            return plan
+        plan += work
+        if plan.steps:
+            return plan
+
+        # Readiness is judged, and the status written, only once there is nothing else to write.
+        readiness = Plan()
+        for pool in fleet.pools:
+            pool_readiness = pools.check_readiness(pool, pending)
+            readiness += pool_readiness if self._is_about(pool) else _only_steps(pool_readiness)
+        readiness.conditions += self._check_operands(operands, pending, plan)
+        readiness += plan
+        return self._finish(readiness, nodes)
+
+    @abstractmethod
+    def read_fleet(self) -> Fleet:
+        """Return the policy and the pools, as they are to be stored."""
+
+    def build_operands(self, fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
+        """Return the policy's operands, and a plan for objects that belong to no operand."""
+        return [], Plan()
+
+    @abstractmethod
+    def _is_about(self, pool: Pool) -> bool:
+        """Return whether the task reports this pool's conditions."""
+
+    @abstractmethod
+    def _report_pool(self, fleet: Fleet, pool: Pool, work: Plan) -> Plan:
+        """Return the plan of an NVIDIADriver, with the conditions and warnings that the task reports for it."""
+
+    @abstractmethod
+    def _warn(self, fleet: Fleet, nodes: Sequence[Node], work: Plan) -> list[str]: ...
+
+    def _has_new_spec(self) -> bool:
+        return self.request.spec is not None or bool(self.request.overlay)
+
+    def _store(self, fleet: Fleet) -> Plan:
+        return store_pools(fleet)
+
+    def _label_nodes(self, guard: DriverGuard) -> tuple[Plan, list[Node]]:
+        return label_nodes(guard)
+
+    def _reconcile_operands(self, guard: DriverGuard, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
+        return [], Plan()
+
+    def _written_config_maps(self) -> Mapping[str, Files]:
+        return {}
+
+    def _uninstalled_pools(self) -> Collection[str]:
+        return ()
+
+    def _check_operands(self, operands: Sequence[Operand], pending: PendingUpgrades, plan: Plan) -> list[Condition]:
+        return []
+
+    def _finish(self, plan: Plan, nodes: Sequence[Node]) -> Plan:
+        return plan
+
+
+def _only_steps(plan: Plan) -> Plan:
+    return Plan(plan.steps, plan.deferred, plan.held)

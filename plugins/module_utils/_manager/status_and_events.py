@@ -1,0 +1,129 @@
+"""This module reports how a reconciliation went, in the resources' status and in Events."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from .._common.errors import CONFLICT, NOT_FOUND, ApiError
+from .._common.secrets import redact
+from .._common.text import truncate_list
+from .._engine.apply import write
+from .._engine.conditions import Condition
+from .._engine.plan import Step, create_step
+from .._fleet.pools import policies_by_age
+from .._health.status import as_detail, changes_only_messages, details_of, failure_status_steps
+from .._k8s.client import Client
+from .._k8s.kinds import EVENT, LEASE, NODE, POD, Key
+from .._k8s.names import EVENTS_NAMESPACE, OPERATOR_NAME
+from .._k8s.objects import Manifest, Owner
+from .._k8s.snapshot import POLICIES, POOLS
+from .._k8s.views import manifest
+from .._k8s.watch import Watcher
+from .logger import NewProblems, describe_step
+from .reconciliation import Reconciliation
+
+# A rolling update changes the status message several times for each node, so such writes are rate limited.
+MESSAGE_UPDATE_SECONDS = 10
+_MAX_EVENT_LENGTH = 1024
+
+
+class StatusReporter:
+    def __init__(self, client: Client, watcher: Watcher, identity: str, secrets: Set[str]) -> None:
+        self._client = client
+        self._watcher = watcher
+        self._identity = identity
+        self._secrets = secrets
+        self._written_at: dict[Key, float] = {}
+        # A status that was held back may be written at these times.
+        self.requeue_at: list[float] = []
+
+    def write_status(self, reconciliation: Reconciliation) -> None:
+        """A write that the server refuses is added to the reconciliation's failures."""
+        now = time.monotonic()
+        self.requeue_at = []
+        self._written_at = {key: then for key, then in self._written_at.items() if now - then < MESSAGE_UPDATE_SECONDS}
+        for step in self._status_steps(reconciliation):
+            if step.key in self._written_at and changes_only_messages(step):
+                self.requeue_at.append(self._written_at[step.key] + MESSAGE_UPDATE_SECONDS)
+                continue
+            try:
+                self._watcher.disregard(write(self._client, step))
+                self._written_at[step.key] = now
+            except ApiError as error:
+                if error.status not in (NOT_FOUND, CONFLICT):
+                    reconciliation.failures.append(Condition.from_error(error))
+
+    def record_events(self, reconciliation: Reconciliation, problems: NewProblems) -> None:
+        """Events only repeat the log and the status, so one that the server refuses is dropped."""
+        if policy := _policy_in_force(reconciliation):
+            for event_type, reason, message in _events(reconciliation, problems):
+                with suppress(ApiError):
+                    write(self._client, create_step(self._event(policy, event_type, reason, message), ""))
+
+    def _status_steps(self, reconciliation: Reconciliation) -> list[Step]:
+        """Return the status steps that the modules planned. A failure that none of them has goes to the policy."""
+        steps = {step.key: step for plan in reconciliation.plans for step in plan.steps if step.verb == "status"}
+        policy = _policy_in_force(reconciliation)
+        if not (policy and reconciliation.failures):
+            return list(steps.values())
+        resources = {
+            obj.key: obj for snapshot in reconciliation.snapshots for obj in snapshot.already_listed(*POLICIES, POOLS)
+        }
+        resources |= {key: step.after for key, step in steps.items() if step.after}
+        reported = [detail for resource in resources.values() for detail in details_of(resource)]
+        unreported = [
+            self._redacted(failure)
+            for failure in reconciliation.failures
+            if as_detail(failure) not in reported and as_detail(self._redacted(failure)) not in reported
+        ]
+        if unreported:
+            planned = steps.pop(policy.key, None)
+            for step in failure_status_steps(policy, planned.after if planned else None, unreported, datetime.now(UTC)):
+                steps[step.key] = step
+        return list(steps.values())
+
+    def _redacted(self, failure: Condition) -> Condition:
+        subject, message, remediation = redact(
+            [failure.subject, failure.message, failure.remediation], set(self._secrets)
+        )
+        return replace(failure, subject=subject, message=message, remediation=remediation)
+
+    def _event(self, policy: Manifest, event_type: str, reason: str, message: str) -> Manifest:
+        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        return manifest(
+            EVENT,
+            f"gpufleet.{time.time_ns():x}",
+            EVENTS_NAMESPACE,
+            involvedObject=Owner.of(policy).plain_reference,
+            type=event_type,
+            reason=reason,
+            message=redact(message, self._secrets)[:_MAX_EVENT_LENGTH],
+            source={"component": OPERATOR_NAME},
+            reportingInstance=self._identity,
+            firstTimestamp=now,
+            lastTimestamp=now,
+            count=1,
+        )
+
+
+def _policy_in_force(reconciliation: Reconciliation) -> Manifest | None:
+    """This sends no request: it uses the last snapshot that has listed the policies."""
+    snapshots = [snapshot for snapshot in reconciliation.snapshots if snapshot.listings.keys() >= set(POLICIES)]
+    return next(iter(policies_by_age(snapshots[-1])), None) if snapshots else None
+
+
+def _events(reconciliation: Reconciliation, problems: NewProblems) -> Iterator[tuple[str, str, str]]:
+    """Yield the type, reason and message of each Event."""
+    # An upgrade would otherwise make an Event for each step of each node.
+    if changes := [describe_step(step) for step in reconciliation.steps if step.key.kind not in (NODE, POD, LEASE)]:
+        yield "Normal", "Changed", truncate_list(changes, 5)
+    if problems.failures:
+        yield "Warning", "ReconcileFailed", "\n".join(problems.failures)
+    if problems.waits:
+        yield "Warning", "NotReady", "\n".join(problems.waits)
+    if problems.has_recovered:
+        yield "Normal", "Ready", "All is ready again."

@@ -1,0 +1,70 @@
+"""This module plans gpu_node: it drains one node for maintenance, and returns it to service."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from datetime import datetime
+
+from .._engine.conditions import Condition, Progress, Reason
+from .._engine.plan import Plan
+from .._fleet.fleet import Fleet
+from .admission import PodAdmission
+from .budget import DisruptionBudget
+from .node_state import NodeUpgradeState
+from .pending import impact_of, in_progress_condition
+from .planner import predicted_evictions
+from .record import SKIP_LABEL, Purpose, UpgradeState
+from .state_machine import NodeStateMachine
+
+
+def plan_maintenance(
+    budget: DisruptionBudget, node: NodeUpgradeState, now: datetime, holder: str = "", *, check_mode: bool
+) -> Plan:
+    machine = NodeStateMachine(node, now)
+    if node.is_in_progress and node.is_under_maintenance:
+        plan = machine.advance()
+    elif node.is_in_progress and (node.record.purpose == Purpose.RETURN or node.state == UpgradeState.FAILED):
+        plan = machine.enter(
+            UpgradeState.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, holder=holder
+        )
+    elif node.is_in_progress:
+        plan = _wait_for_upgrade(node)
+    elif node.is_skipped:
+        skipped = Condition.stalled(Reason.UPGRADE_SKIPPED, "", f"it is labelled {SKIP_LABEL}.", "Remove the label.")
+        return Plan(conditions=[skipped.on_node(node.name)], refusals=[skipped.on_node(node.name)])
+    elif denial := budget.denial_reason(node):
+        plan = Plan.of(denial.on_node(node.name))
+        plan.refusals += plan.conditions_with(Progress.STALLED)
+    else:
+        budget.take(node)
+        plan = Plan(budget.start_steps(now, Purpose.MAINTENANCE, holder))
+    # Maintenance replaces no driver, so only the impact of the drain counts.
+    impact = impact_of([replace(node, unschedulable_reason=None)])
+    plan += replace(impact, upgrades=[], upgrade_restarts=[], refusals=[])
+    if check_mode:
+        plan.deferred += predicted_evictions(node)
+    return plan
+
+
+def plan_return(node: NodeUpgradeState, now: datetime) -> Plan:
+    if not node.is_in_progress:
+        if node.manifest.is_cordoned:
+            return Plan(warnings=[f"{node.name} stays cordoned, because somebody else cordoned it."])
+        return Plan()
+    machine = NodeStateMachine(node, now)
+    if node.is_under_maintenance:
+        why = "its maintenance is over"
+        return machine.enter(UpgradeState.VALIDATE, why, purpose=Purpose.RETURN.value, pods_to_replace=[])
+    return machine.advance() if node.record.purpose == Purpose.RETURN else _wait_for_upgrade(node)
+
+
+def warn_if_unable_to_return(fleet: Fleet, node: NodeUpgradeState) -> list[str]:
+    """A drain stops the operands, and admission may refuse their next pods. The host may need its repair anyway."""
+    denial = PodAdmission(fleet).first_denial(node.pod_lister.paused_daemon_sets(node.manifest), node.name)
+    return [f"{node.name} cannot return to service as things stand, because {denial}"] if denial else []
+
+
+def _wait_for_upgrade(node: NodeUpgradeState) -> Plan:
+    return Plan.of(
+        in_progress_condition(node, "it", "If nothing is upgrading it, run driver_upgrade.").on_node(node.name)
+    )
