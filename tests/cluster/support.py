@@ -44,6 +44,8 @@ FEW_OPERANDS = {
 }
 # Leaves the driver, the device plugin and the validator.
 SLIM = {section: {"enabled": False} for section in ("toolkit", "gfd", "migManager", "nfd", "dcgmExporter")}
+# This leaves the driver and the validator. No node offers GPUs, so the scheduler places no GPU pod.
+DRIVER_ONLY = {**SLIM, "devicePlugin": {"enabled": False}, "cdi": {"enabled": False}}
 
 
 class Stack(NamedTuple):

@@ -293,10 +293,10 @@ def test_account_that_a_user_takes_before_our_delete_survives(stack, running, ap
     assert api.get("ServiceAccount", stack.exporter)
 
 
-@pytest.mark.parametrize(("given", "name"), [(True, "true"), (123, "123")])
-def test_name_stays_a_string(stack, api, policy, given, name):
-    policy(spec=exporter(stack, name=given))
-    assert (pod_spec(api, stack.exporter)["serviceAccountName"], subjects(api, stack.exporter)) == (name, [name])
+def test_name_stays_a_string(stack, api, policy):
+    for given, name in [(True, "true"), (123, "123")]:
+        policy(spec=exporter(stack, name=given))
+        assert (pod_spec(api, stack.exporter)["serviceAccountName"], subjects(api, stack.exporter)) == (name, [name])
 
 
 @ONLY_FOR_A_POLICY

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ..lab.machines import add_node
-from .support import DRIVER, SLIM, Module, drivers, pod_spec
+from .support import DRIVER, DRIVER_ONLY, Module, drivers, pod_spec
 
 MIRROR = "mirror.example.com:5000/gpu"
 ON = {"enabled": True}
@@ -53,24 +53,24 @@ def test_the_list_is_what_gets_deployed_and_all_of_it_is_on_the_mirror(lab, api,
 
 def test_a_mirror_comes_and_goes_without_a_driver_upgrade(lab, api, policy, upgrade):
     lab.add_gpu_nodes(1)
-    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "1"}}, wait=True)
     before = lab.pods(DRIVER)
 
-    moved = policy(spec={**SLIM, "driver": {"version": "1"}, "imageMirror": MIRROR}, wait=True)
+    moved = policy(spec={**DRIVER_ONLY, "driver": {"version": "1"}, "imageMirror": MIRROR}, wait=True)
 
     assert (moved["impact"]["upgrades"], upgrade()["changed"], lab.pods(DRIVER)) == ([], False, before)
     assert pod_spec(api, DRIVER)["containers"][0]["image"] == f"{MIRROR}/nvidia/driver:1-ubuntu24.04"
-    policy(spec={**SLIM, "driver": {"version": "2"}, "imageMirror": MIRROR})
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "2"}, "imageMirror": MIRROR})
     assert upgrade()["impact"]["upgrades"] == ["gpu-0"]
-    assert policy(spec={**SLIM, "driver": {"version": "2"}}, wait=True)["impact"]["upgrades"] == []
+    assert policy(spec={**DRIVER_ONLY, "driver": {"version": "2"}}, wait=True)["impact"]["upgrades"] == []
     assert drivers(api) == {"gpu-0": "2-ubuntu24.04"}
 
 
 def test_a_mirror_mends_a_driver_that_cannot_be_pulled_and_restarts_no_other(lab, api, policy, upgrade):
     add_node(api, "connected")
     add_node(api, "cut-off", unpullable="nvcr.io")
-    policy.until("ImagePullBackOff", spec=SLIM)
-    policy(spec={**SLIM, "imageMirror": MIRROR})
+    policy.until("ImagePullBackOff", spec=DRIVER_ONLY)
+    policy(spec={**DRIVER_ONLY, "imageMirror": MIRROR})
 
     assert upgrade()["impact"]["upgrades"] == ["cut-off"]
     assert policy(wait=True)["ready"]

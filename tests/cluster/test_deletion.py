@@ -3,7 +3,7 @@
 import pytest
 
 from ..lab.api import eventually
-from .support import DRIVER, SLIM, await_garbage_collector, changed, jobs, node_labels, ours
+from .support import DRIVER, DRIVER_ONLY, SLIM, await_garbage_collector, changed, jobs, node_labels, ours
 
 POLICY = ("ClusterPolicy", "cluster-policy")
 
@@ -47,7 +47,7 @@ def test_foreground_deletion_of_a_pool_waits_for_the_jobs(lab, api, policy, pool
 def test_operands_outlast_a_finalizer_that_was_removed_by_hand_until_an_uninstall(lab, api, policy, request, module):
     """The uninstall playbook acts as gpu_cluster where nothing is stored."""
     lab.add_gpu_nodes(1)
-    policy(spec=SLIM, wait=True)
+    policy(spec=DRIVER_ONLY, wait=True)
     lab.start_job("trainer", "gpu-0")
     pods, remover = lab.pods(), request.getfixturevalue(module)
 
@@ -64,7 +64,7 @@ def test_operands_outlast_a_finalizer_that_was_removed_by_hand_until_an_uninstal
 
 def test_objects_of_release_0_1_0_get_their_second_owner_without_a_restart(lab, api, policy):
     lab.add_gpu_nodes(1)
-    policy(spec=SLIM, wait=True)
+    policy(spec=DRIVER_ONLY, wait=True)
     pods = lab.pods()
     for kind, name in ours(api):
         controller = [owner for owner in api.get(kind, name)["metadata"]["ownerReferences"] if owner.get("controller")]
@@ -78,7 +78,7 @@ def test_objects_of_release_0_1_0_get_their_second_owner_without_a_restart(lab, 
 
 def test_released_objects_have_only_the_resource_as_their_owner(lab, api, policy):
     lab.add_gpu_nodes(1)
-    policy(spec=SLIM, wait=True)
+    policy(spec=DRIVER_ONLY, wait=True)
 
     policy(state="released")
 

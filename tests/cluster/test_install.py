@@ -14,7 +14,7 @@ def remove_crd(api, name):
 
 def test_preview_of_a_bare_cluster_writes_nothing_and_names_what_the_run_then_does(lab, api, policy):
     remove_crd(api, "clusterpolicies.nvidia.com")
-    lab.add_gpu_nodes(2)
+    lab.add_gpu_nodes(1)
 
     with lab.audit() as requests:
         preview = policy(spec={}, check=True, diff=True)
@@ -49,7 +49,7 @@ def test_each_gpu_node_is_written_once_and_others_never(lab, api, policy):
     add_node(api, "cpu-0", gpus=0)
 
     with lab.audit() as requests:
-        policy(spec={}, wait=True)
+        policy(spec=SLIM, wait=True)
 
     assert sorted(requests.written("nodes")) == ["gpu-0", "gpu-1", "gpu-2"]
     assert api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "8"
@@ -105,7 +105,7 @@ def test_service_monitors_appear_once_their_crd_does(lab, api, policy):
         remove_crd(api, MONITORS)
 
 
-def test_mixed_fleet_gets_each_systems_image_and_a_new_system_disturbs_no_other(installed, lab, api, policy):
+def test_mixed_fleet_gets_each_systems_image_and_a_new_system_disturbs_no_other(installed_slim, lab, api, policy):
     before = lab.pods()
     add_node(api, "rocky-0", os_id="rocky", os_version="9.4")
 

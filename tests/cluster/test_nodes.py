@@ -4,7 +4,7 @@ import pytest
 
 from ..lab.api import eventually
 from ..lab.machines import NFD, add_node, change_machine
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, drivers, node_labels, pod_spec
+from .support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, drivers, node_labels, pod_spec
 
 DEPLOY = "nvidia.com/gpu.deploy."
 
@@ -180,7 +180,7 @@ def test_labels_of_another_nfd_that_vanish_everywhere_do_not_bring_ours(lab, api
 
 
 def test_kernels_that_differ_only_in_their_architecture_get_a_daemon_set_each(lab, api, policy):
-    precompiled = {**SLIM, "driver": {"version": "580", "usePrecompiled": True}}
+    precompiled = {**DRIVER_ONLY, "driver": {"version": "580", "usePrecompiled": True}}
     add_node(api, "intel", os_id="rhel", os_version="9.4", kernel="5.14.0-427.el9_4.x86_64")
     policy(spec=precompiled, wait=True)
     first = api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")

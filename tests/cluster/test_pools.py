@@ -6,9 +6,10 @@ import pytest
 
 from ..lab.api import Refused
 from ..lab.machines import NFD, add_node
-from .support import DRIVER, SLIM, changed, cordoned, cut_short, drivers, node_labels, ours
+from .support import DRIVER, DRIVER_ONLY, SLIM, changed, cordoned, cut_short, drivers, node_labels, ours
 
 POOLED = {**SLIM, "driver": {"useNvidiaDriverCRD": True}}
+NO_PLUGIN = DRIVER_ONLY | POOLED
 ROOMY = {"upgradePolicy": {"maxParallelUpgrades": 0, "maxUnavailable": "100%"}}
 A = {"version": "1", "nodeSelector": {"team": "a"}, **ROOMY}
 DEFAULT = {"version": "2", "default": True, **ROOMY}
@@ -30,7 +31,7 @@ def pooled(lab, api, policy, pool):
     add_node(api, "gpu-0", labels={"team": "a", "size": "big"})
     add_node(api, "old-0", labels={"team": "a"}, os_version="22.04")
     add_node(api, "gpu-1")
-    assert "No NVIDIADriver selects gpu-0, gpu-1, old-0" in policy(spec=POOLED)["warnings"][0]
+    assert "No NVIDIADriver selects gpu-0, gpu-1, old-0" in policy(spec=NO_PLUGIN)["warnings"][0]
     pool(name="a", spec=A, wait=True)
 
 
@@ -76,7 +77,7 @@ def test_overlap_is_refused_and_other_pools_carry_on(pooled, lab, api, policy, p
 
 def test_narrower_selector_and_a_new_pool_go_through_the_upgrade(pooled, lab, api, policy, pool, upgrade):
     pool(name="default", spec=DEFAULT, wait=True)
-    policy(wait=True)
+    policy(spec=POOLED, wait=True)
     trainer = lab.add_trainer("trainer", "old-0")
     narrow = {**A, "nodeSelector": {"size": "big"}}
 
@@ -115,7 +116,7 @@ def test_node_that_leaves_every_pool_loses_its_driver_after_its_jobs(pooled, lab
 def test_labels_that_discovery_has_lost_take_no_node_out_of_its_pool(lab, api, policy, pool):
     selector = {"nvidia.com/gpu.product": "H200", NFD + "pci-10de.present": "true"}
     add_node(api, "gpu-0", labels=selector)
-    policy(spec=POOLED)
+    policy(spec=NO_PLUGIN)
     pool(name="a", spec={"nodeSelector": selector}, wait=True)
 
     api.label("gpu-0", {key: None for key in node_labels(api, "gpu-0") if key.startswith(NFD) or key in selector})
@@ -174,7 +175,7 @@ def test_preview_shows_each_new_pool_and_what_it_leaves_unsaid(lab, api, policy,
 
 def test_pool_whose_nodes_are_all_tainted_keeps_its_daemon_set_and_says_why(lab, api, policy, pool):
     add_node(api, "gpu-0", labels={"team": "a"}, taints=[{"key": "spot", "effect": "NoSchedule"}])
-    policy(spec=POOLED)
+    policy(spec=NO_PLUGIN)
     pool.until(
         "the taint spot:NoSchedule keeps its pod away. Add it to the NVIDIADriver's tolerations", name="a", spec=A
     )
@@ -185,7 +186,7 @@ def test_pool_whose_nodes_are_all_tainted_keeps_its_daemon_set_and_says_why(lab,
 
 def test_pool_comes_and_goes_at_one_write_a_run(lab, api, policy, pool):
     add_node(api, "gpu-0", labels={"team": "a"})
-    policy(spec=POOLED)
+    policy(spec=NO_PLUGIN)
     before = ours(api), node_labels(api, "gpu-0")
 
     assert any(not cut_short(lambda: pool(name="a", spec=A, wait=True), 1) for _ in range(100))

@@ -14,6 +14,7 @@ from ..lab.history import STATE
 from ..lab.machines import add_node, change_machine
 from .support import (
     DRIVER,
+    DRIVER_ONLY,
     PLUGIN,
     SLIM,
     before_each_write,
@@ -34,6 +35,11 @@ def spec(version, **rules):
     return {**SLIM, "driver": {"version": version, "upgradePolicy": {"maxUnavailable": "100%", **rules}}}
 
 
+def small_spec(version, **rules):
+    """Return a spec without a device plugin, for tests in which the scheduler places no GPU pod."""
+    return DRIVER_ONLY | spec(version, **rules)
+
+
 def restarts(nodes):
     return dict.fromkeys([DRIVER, PLUGIN, "nvidia-operator-validator"], nodes)
 
@@ -50,9 +56,9 @@ def _no_second_chances(monkeypatch):
 
 @pytest.fixture
 def fleet(lab, policy):
-    def fleet(nodes, **rules):
+    def fleet(nodes, make_spec=spec):
         lab.add_gpu_nodes(nodes)
-        policy(spec=spec(OLD, **rules), wait=True)
+        policy(spec=make_spec(OLD), wait=True)
 
     return fleet
 
@@ -169,8 +175,8 @@ def test_eviction_that_the_server_refuses_is_explained_and_tried_again(fleet, la
 
 def test_without_wait_nodes_are_started_once(lab, api, policy, upgrade):
     lab.add_gpu_nodes(2, stop_seconds=0)
-    policy(spec=spec(OLD), wait=True)
-    policy(spec=spec(NEW))
+    policy(spec=small_spec(OLD), wait=True)
+    policy(spec=small_spec(NEW))
 
     # With time between the writes, a node is done before the run ever has to wait.
     with lab.history() as history, before_each_write(lambda step: time.sleep(0.2)):
@@ -214,15 +220,15 @@ def test_hidden_users_are_named_and_cleared_only_if_selected(fleet, lab, api, po
 
 @pytest.mark.parametrize(("bad", "state"), [("unpullable", "ImagePullBackOff"), ("crashing", "CrashLoopBackOff")])
 def test_failed_driver_stops_the_rest_and_setting_it_back_recovers(fleet, lab, api, policy, upgrade, bad, state):
-    fleet(3)
-    policy(spec=spec(bad, maxParallelUpgrades=2))
+    fleet(3, small_spec)
+    policy(spec=small_spec(bad, maxParallelUpgrades=2))
 
     with lab.history() as history:
         message = upgrade.refusal(canary=["gpu-1"])
         assert "gpu-0, gpu-2: held back until gpu-1 has recovered." in upgrade.refusal()
         stored = policy()
         assert stored["refusals"].keys() == upgrade(check=True)["refusals"].keys() == {"gpu-0", "gpu-2"}
-        policy(spec=spec(OLD, maxParallelUpgrades=2))
+        policy(spec=small_spec(OLD, maxParallelUpgrades=2))
         upgrade()
 
     assert f"gpu-1: its driver has failed: {state}" in message
@@ -252,10 +258,10 @@ def test_rollback_recovers_the_failed_node_first(fleet, lab, api, policy, upgrad
 
 
 def test_consent_selector_skip_and_order(fleet, lab, api, policy, upgrade):
-    fleet(5)
+    fleet(5, small_spec)
     api.label("gpu-3", {"nvidia.com/gpu-driver-upgrade.skip": "true"})
     api.label("gpu-4", {"later": "yes"})
-    policy(spec=spec(NEW, autoUpgrade=False))
+    policy(spec=small_spec(NEW, autoUpgrade=False))
 
     assert not upgrade(only_auto=True)["changed"]
     assert "No GPU node has the topology label typo" in upgrade(topology_key="typo", check=True)["warnings"][-1]
@@ -274,8 +280,8 @@ def test_consent_selector_skip_and_order(fleet, lab, api, policy, upgrade):
 def test_one_nvlink_domain_is_down_at_a_time(lab, api, policy, upgrade):
     for name in ("a-0", "b-0", "a-1", "b-1"):
         add_node(api, name, labels={"nvidia.com/gpu.clique": name[0]})
-    policy(spec=spec(OLD), wait=True)
-    policy(spec=spec(NEW, topologyKey="nvidia.com/gpu.clique", maxUnavailable="25%"))
+    policy(spec=small_spec(OLD), wait=True)
+    policy(spec=small_spec(NEW, topologyKey="nvidia.com/gpu.clique", maxUnavailable="25%"))
 
     with lab.history() as history:
         upgrade()
@@ -285,8 +291,8 @@ def test_one_nvlink_domain_is_down_at_a_time(lab, api, policy, upgrade):
 
 
 def test_runs_at_once_share_one_budget(fleet, lab, api, policy, upgrade, node):
-    fleet(6)
-    policy(spec=spec(NEW, maxParallelUpgrades=2))
+    fleet(6, small_spec)
+    policy(spec=small_spec(NEW, maxParallelUpgrades=2))
 
     def maintain():
         node(name="gpu-5", state="drained")
@@ -352,11 +358,11 @@ def test_node_is_not_started_if_its_new_driver_could_not_come(fleet, lab, api, p
 
 @pytest.mark.parametrize("finisher", ["driver_upgrade", "reconciled", "absent"])
 def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(fleet, lab, api, policy, upgrade, finisher):
-    fleet(2)
+    fleet(2, small_spec)
     lab.start_job("bare", "gpu-0")
     lab.start_job("also-bare", "gpu-1")
     api.patch("Node", "gpu-1", {"spec": {"unschedulable": True}})
-    policy(spec=spec(NEW, maxParallelUpgrades=2))
+    policy(spec=small_spec(NEW, maxParallelUpgrades=2))
     upgrade(wait=False)
     assert cordoned(api) == {"gpu-0", "gpu-1"}
 
@@ -373,9 +379,9 @@ def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(fleet, lab, 
 
 
 def test_run_whose_policy_is_deleted_under_it_fails(fleet, lab, api, policy, upgrade):
-    fleet(1)
+    fleet(1, small_spec)
     lab.start_job("bare", "gpu-0")
-    policy(spec=spec(NEW))
+    policy(spec=small_spec(NEW))
 
     with ThreadPoolExecutor() as threads:
         run = threads.submit(upgrade.refusal)

@@ -8,9 +8,12 @@ import subprocess
 import sys
 from base64 import b64encode
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import urllib3
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from .api import Api, Refused, eventually
@@ -28,7 +31,7 @@ _AUDIT_POLICY = {
     "rules": [{"level": "Metadata", "users": ["gpufleet", "limited", OPERATOR]}, {"level": "None"}],
 }
 # The servers use less CPU if they collect garbage less often and do not return freed memory at once.
-_GO_SETTINGS = {"GOGC": "300", "GODEBUG": "madvdontneed=0"}
+_GO_SETTINGS = {"GOGC": "400", "GODEBUG": "madvdontneed=0"}
 # Nothing in the lab uses what these controllers manage, and most of them would react to every pod or node.
 _UNUSED_CONTROLLERS = """endpoints endpointslice endpointslice-mirroring ephemeral-volume horizontal-pod-autoscaler
     persistentvolume-attach-detach persistentvolume-binder persistentvolume-expander persistentvolume-protection
@@ -40,6 +43,28 @@ _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.exe
 def free_ports(count):
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def _as_pem(key):
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+
+
+def _write_certificate(path):
+    """Write a self-signed certificate and its key. The API server would make an RSA key, which slows each handshake."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "lab")])
+    hosts = [x509.DNSName(host) for host in ("localhost", "kubernetes", "kubernetes.default.svc")]
+    hosts.append(x509.IPAddress(ip_address("127.0.0.1")))
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+    path.with_suffix(".key").write_bytes(_as_pem(key))
 
 
 class ControlPlane:
@@ -58,6 +83,8 @@ class ControlPlane:
 
     def start(self):
         self.start_server()
+        # The controllers run as an administrator, and their unused roles would slow every list of roles.
+        self.erase(["clusterroles/system:controller:", "clusterrolebindings/system:controller:"])
         self._start_controllers()
 
     def start_server(self):
@@ -154,15 +181,13 @@ class ControlPlane:
     def _is_ready(self):
         self._check_alive()
         try:
-            return self.ca_file.exists() and self.api().request("GET", "/readyz")
+            return self.api().request("GET", "/readyz")
         except (Refused, urllib3.exceptions.HTTPError):
             return False
 
     def _write_configuration(self):
-        key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
-            serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-        )
-        (self.directory / "sa.key").write_bytes(key)
+        (self.directory / "sa.key").write_bytes(_as_pem(ec.generate_private_key(ec.SECP256R1())))
+        _write_certificate(self.ca_file)
         (self.directory / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
         rows = (f"{self.tokens[user]},{user},{user},{group}\n" for user, group in _USERS.items())
         (self.directory / "tokens.csv").write_text("".join(rows))
