@@ -36,8 +36,8 @@ class ActionModule(HostAction):
         with tempfile.NamedTemporaryFile() as file:
             file.write(bundle(with_toml=given["role"] == "container_toolkit"))
             file.flush()
-            settings = _as_meant(given["role"], self._with_consent(given["role"], given["settings"]))
-            secrets = _as_meant(given["role"], given.get("secrets", {}))
+            settings = _parse_survey_values(given["role"], self._with_consent(given["role"], given["settings"]))
+            secrets = _parse_survey_values(given["role"], given.get("secrets", {}))
             return {
                 **given,
                 "settings": settings,
@@ -53,13 +53,16 @@ class ActionModule(HostAction):
     def _read(self, prefixes: Sequence[str], task_vars: Json) -> Json:
         """Refuses a bad variable without contacting the host. It returns those of the first prefix."""
         from ..module_utils._host.roles.settings import Settings
-        from ..module_utils._host.roles.variables import KINDS
+        from ..module_utils._host.roles.variables import VARIABLES_BY_PREFIX
 
         read, given = [], {}
         try:
             for prefix in prefixes:
-                given = {key: self._templar.template(task_vars.get(f"{prefix}_{key}")) for key in KINDS[prefix]._fields}
-                read.append(KINDS[prefix].read(Settings(prefix, _as_meant(prefix, given))))
+                given = {
+                    key: self._templar.template(task_vars.get(f"{prefix}_{key}"))
+                    for key in VARIABLES_BY_PREFIX[prefix]._fields
+                }
+                read.append(VARIABLES_BY_PREFIX[prefix].read(Settings(prefix, _parse_survey_values(prefix, given))))
         except (HostError, FleetError) as error:
             return {"failed": True, "msg": redact(str(error), self.vaulted_values(task_vars, given))}
         return {"changed": False, **read[0]._asdict()}
@@ -73,7 +76,7 @@ def _collection(text: str) -> object:
     return ",".join(filter(None, (line.strip(" ,\r") for line in text.split("\n"))))
 
 
-def _as_meant(role: str, given: Json) -> Json:
+def _parse_survey_values(role: str, given: Json) -> Json:
     texts = {key: value for key, value in given.items() if key in _COLLECTIONS and isinstance(value, str)}
     settings = {**given, **{key: _collection(text) for key, text in texts.items()}}
     if role != "mig" or not settings.get("config"):

@@ -116,9 +116,9 @@ def _from_yaml(text: str) -> Any:
     """The from_yaml filter would have Ansible write every alias out before any limit is checked."""
     # The task itself names a package that is missing.
     with suppress(ImportError):
-        from ..module_utils._values.yaml_file import documents_in
+        from ..module_utils._values.yaml_file import parse_documents
 
-        documents_in(str(text), "spec")
+        parse_documents(str(text), "spec")
     try:
         return yaml.safe_load(str(text))
     except (yaml.YAMLError, ValueError):

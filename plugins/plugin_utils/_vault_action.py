@@ -16,7 +16,7 @@ from ansible.plugins.action import ActionBase
 from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
-from ..module_utils._common.secrets import SHORTEST_SECRET
+from ..module_utils._common.secrets import MIN_SECRET_LENGTH
 
 # These hold other hosts' variables, or the same ones again.
 _NOT_SEARCHED = ("hostvars", "vars", "groups", "ansible_facts")
@@ -64,7 +64,7 @@ class VaultAwareAction(ActionBase):
             part
             for content in contents
             for part in _parts(content)
-            if part in texts or (len(part) >= SHORTEST_SECRET and any(part in text for text in texts))
+            if part in texts or (len(part) >= MIN_SECRET_LENGTH and any(part in text for text in texts))
         }
 
     @property

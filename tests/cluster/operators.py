@@ -68,7 +68,7 @@ class Operator:
         self.port = params.setdefault("listen_port", free_ports(1)[0])
 
         def serve():
-            self.result = call_replay(TaskContext(progress=self._hear, objection=lambda: self._stop), **params)
+            self.result = call_replay(TaskContext(progress=self._hear, stop_reason=lambda: self._stop), **params)
 
         self._thread = threading.Thread(target=serve, daemon=True)
         self._thread.start()

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
+from plugins.module_utils._k8s.views import view_of
 
 from ..lab.api import NAMESPACE, Api, Refused, eventually
 from ..lab.lab import ELSEWHERE, JOBS
@@ -76,7 +77,9 @@ def test_no_claim_is_made_where_it_would_take_the_gpus(lab, api, dra, monkeypatc
     """A server with the feature gate off drops the field. The lab's has it on, so its answer is edited."""
     real = LiveSnapshot.dry_run_apply
     monkeypatch.setattr(
-        LiveSnapshot, "dry_run_apply", lambda *given: json.loads(json.dumps(real(*given)).replace("adminAccess", "x"))
+        LiveSnapshot,
+        "dry_run_apply",
+        lambda *given: view_of(json.loads(json.dumps(real(*given)).replace("adminAccess", "x"))),
     )
     lab.add_gpu_nodes(1)
 

@@ -30,7 +30,7 @@ def as_release_0_1_0():
     """It kept the content of these mounts in the checksum, and wrote no annotation."""
     with (
         patch.object(driver_files, "replace", lambda mount, **_: mount),
-        patch.object(driver, "with_metadata", lambda obj, **_: obj),
+        patch.object(driver, "is_package_source", lambda _path: False),
     ):
         yield
 

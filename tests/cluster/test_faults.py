@@ -14,6 +14,7 @@ from plugins.module_utils._engine.plan import Plan, patch_step
 from plugins.module_utils._engine.reconcile import reconcile
 from plugins.module_utils._k8s import client, live_snapshot
 from plugins.module_utils._k8s.connection import connect
+from plugins.module_utils._k8s.options import ConnectionOptions
 from plugins.module_utils._rollout.budget import lease_key
 
 from ..lab.api import eventually
@@ -151,7 +152,9 @@ def test_lease_may_be_written_in_every_pass(lab):
         written = len(lease.annotations)
         return Plan([patch_step(lease, lease.with_metadata(annotations={f"n{written}": ""}), "slots")] * (written < 15))
 
-    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, TaskContext()) as client:
+    with connect(
+        ConnectionOptions.from_params({"kubeconfig": lab.kubeconfig, "api_timeout": 30}), TaskContext()
+    ) as client:
         outcome = reconcile(client, planner, TaskContext(), wait=False, timeout=60)
 
     assert (outcome.failure, len(outcome.steps)) == ("", 15)

@@ -21,7 +21,7 @@ from .support import EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, cordoned, drivers, no
 @pytest.fixture(autouse=True)
 def _only_events_and_deadlines_wake_it(monkeypatch):
     monkeypatch.setattr(waiter, "RESYNC_SECONDS", 600)
-    monkeypatch.setattr(logger, "LASTING_SECONDS", 600)
+    monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 600)
 
 
 def edit(api, spec, kind="ClusterPolicy", name="cluster-policy"):
@@ -134,7 +134,7 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
     policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
     lab.add_trainer("trainer", "gpu-0")
     lab.start_job("bare", "gpu-1")
-    monkeypatch.setattr(logger, "LASTING_SECONDS", 1)
+    monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 1)
     running = operator()
 
     edit(api, {"driver": {"version": "2"}})
@@ -145,7 +145,7 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
 
     edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
     running.await_line("team-a/bare has no controller")
-    monkeypatch.setattr(logger, "LASTING_SECONDS", 600)
+    monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 600)
     running.await_line("evict Pod team-a/trainer")
     eventually(lambda: cordoned(api) == {"gpu-1"})
     wanted = {"nodes_upgrades_done": 1, "nodes_upgrades_in_progress": 1, "nodes_upgrades_available": 0}
@@ -158,7 +158,7 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
 
 
 def test_a_bad_resource_is_reported_once_and_holds_up_nothing_else(lab, api, policy, operator, monkeypatch):
-    monkeypatch.setattr(loop, "_FIRST_BACKOFF", 0.1)
+    monkeypatch.setattr(loop, "_FIRST_BACKOFF_SECONDS", 0.1)
     lab.add_gpu_nodes(1)
     policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
     running = operator()
@@ -190,7 +190,7 @@ def test_a_crash_is_reported_and_tried_again_ever_more_slowly(lab, api, policy, 
         return real(params, run) if len(times) > 4 else {}["s3cr3t"]
 
     monkeypatch.setitem(replay._TASKS, "driver_upgrade", faulty)
-    monkeypatch.setattr(loop, "_FIRST_BACKOFF", 0.2)
+    monkeypatch.setattr(loop, "_FIRST_BACKOFF_SECONDS", 0.2)
     with lab.audit() as requests:
         running = operator()
         eventually(lambda: "notReady driver_upgrade has a bug: KeyError at test_operator.py" in state_of(api))

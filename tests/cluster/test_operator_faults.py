@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._engine.task import TaskResult
 from plugins.module_utils._manager import probes
 from plugins.module_utils._manager import tasks as replay
 
@@ -121,7 +122,7 @@ def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, 
     policy(spec=FEW_OPERANDS)
     freed, entered = threading.Event(), threading.Event()
     monkeypatch.setattr(probes, "STUCK_SECONDS", 0)
-    monkeypatch.setitem(replay._TASKS, "gpu_node", lambda *_: (entered.set(), freed.wait(), {})[2])
+    monkeypatch.setitem(replay._TASKS, "gpu_node", lambda *_: (entered.set(), freed.wait(), TaskResult())[2])
     hanging = [{"gpu_node": {"name": "x", "state": "serving", "wait": False}}]
     stuck = operator(lease_duration=3, api_timeout=1, modules=hanging)
     try:

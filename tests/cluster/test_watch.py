@@ -9,6 +9,7 @@ from plugins.module_utils._k8s import client as transport
 from plugins.module_utils._k8s.connection import connect
 from plugins.module_utils._k8s.kinds import CONFIG_MAP, Key, Kind
 from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
+from plugins.module_utils._k8s.options import ConnectionOptions
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.watch import Watcher
 
@@ -21,7 +22,9 @@ QUIET = 0.3
 @pytest.fixture
 def client(lab):
     lab.add_namespace(NAMESPACE)
-    with connect({"kubeconfig": lab.kubeconfig, "api_timeout": 30}, TaskContext()) as client:
+    with connect(
+        ConnectionOptions.from_params({"kubeconfig": lab.kubeconfig, "api_timeout": 30}), TaskContext()
+    ) as client:
         yield client
 
 
@@ -53,7 +56,7 @@ def test_a_change_before_the_watch_began_is_news_and_one_before_the_read_is_not(
         write(api)
         watcher.follow([snapshot])
         assert watcher.wait(30)
-        watcher.forget()
+        watcher.clear_events()
         watcher.follow([read(client, question)])
         assert not watcher.wait(QUIET)
 
@@ -87,7 +90,7 @@ def test_a_watch_that_is_lost_asks_for_a_pass_and_then_works_again(api, client, 
         watcher._watches[MAPS]._stream._response.shutdown()
     assert watcher.wait(30)
 
-    watcher.forget()
+    watcher.clear_events()
     watcher.follow([read(client, MAPS)])
     assert not watcher.wait(QUIET)
     create(api)

@@ -8,7 +8,7 @@ from plugins.module_utils._host.base import HostError
 from plugins.module_utils._host.packages.base import Package
 from plugins.module_utils._host.roles import catalogue
 from plugins.module_utils._host.roles.platforms import Platform
-from plugins.module_utils._host.roles.selection import Request, Selection
+from plugins.module_utils._host.roles.selection import DriverRequest, DriverSelection
 
 PCIE = {"kernel_modules": "any", "last_branch": None, "fabric_manager": False, "nvlsm": False, "imex": False}
 HGX, V100 = PCIE | {"fabric_manager": True}, PCIE | {"kernel_modules": "proprietary", "last_branch": 580}
@@ -23,7 +23,7 @@ def selection(family="rhel", needs=PCIE, installed=(), **request):
     version = installed[0].upstream if installed else None
     driver = {"library": version, "on_disk": version, "on_disk_modules": version and "open"}
     platform = Platform("Test", family, "9", "x86_64", "5.14")
-    return Selection(Request(**request), platform, {"needs": needs, "driver": driver}, installed)
+    return DriverSelection(DriverRequest(**request), platform, {"needs": needs, "driver": driver}, installed)
 
 
 def choose(available, **arguments):
@@ -135,7 +135,7 @@ def test_other_driver_packages_are_upgraded_with_the_driver():
 def test_packages_with_similar_names_are_not_a_driver():
     unrelated = packages_at("510.47.03", "libxnvctrl0 nvidia-settings nvidia-modprobe")
     facts = {"needs": PCIE, "driver": dict.fromkeys(("library", "on_disk", "on_disk_modules"))}
-    bare = Selection(Request(), Platform("Test", "rhel", "9", "x86_64", ""), facts, unrelated)
+    bare = DriverSelection(DriverRequest(), Platform("Test", "rhel", "9", "x86_64", ""), facts, unrelated)
     choice = bare.choose(packages_at("580.1", RPMS), bool)
     assert (choice.version, choice.transaction.remove) == ("580.1", [])
     others = ("linux-image-6.8.0-1-nvidia", "libnvme1", "libnvinfer10", "nvidia-container-toolkit")

@@ -5,10 +5,10 @@ import re
 import pytest
 import yaml
 
-from plugins.action._host_role import _as_meant
+from plugins.action._host_role import _parse_survey_values
 from plugins.module_utils._host.roles.settings import Settings
 from plugins.module_utils._host.roles.task import PLANNERS
-from plugins.module_utils._host.roles.variables import KINDS
+from plugins.module_utils._host.roles.variables import VARIABLES_BY_PREFIX
 
 from ..lab import ansible
 
@@ -20,7 +20,7 @@ def load(role, name):
 # The operator is left out because its variables serve three modes, and only one of them runs on a host.
 @pytest.mark.parametrize("role", sorted(PLANNERS.keys() - {"operator"}))
 def test_an_empty_value_is_the_roles_default_and_each_is_documented(role):
-    variables_class, defaults = KINDS[role], load(role, "defaults/main.yml")
+    variables_class, defaults = VARIABLES_BY_PREFIX[role], load(role, "defaults/main.yml")
     literal_defaults = {
         name.removeprefix(f"{role}_"): value for name, value in defaults.items() if "{{" not in str(value)
     }
@@ -36,7 +36,7 @@ def test_each_variable_of_the_operator_is_documented_and_those_of_its_unit_are_p
     passed = set(load("operator", "vars/main.yml")["__operator_variables"])
     documented = load("operator", "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
     assert set(documented) == {f"operator_{key}" for key in (*passed, "mode", "wait")}
-    assert set(KINDS["operator"]._fields) - passed == {"loop"}
+    assert set(VARIABLES_BY_PREFIX["operator"]._fields) - passed == {"loop"}
 
 
 @pytest.mark.parametrize(
@@ -69,4 +69,7 @@ def test_invalid_variable_is_named_before_any_host_is_contacted(collections, pla
     ],
 )
 def test_survey_text_area_is_parsed_as_a_list_or_mapping(role, key, text, expected):
-    assert getattr(KINDS[role].read(Settings(role, _as_meant(role, {key: text}))), key) == expected
+    assert (
+        getattr(VARIABLES_BY_PREFIX[role].read(Settings(role, _parse_survey_values(role, {key: text}))), key)
+        == expected
+    )

@@ -5,6 +5,7 @@ import pytest
 from plugins.module_utils._controllers.workloads.bindings import Identity
 from plugins.module_utils._controllers.workloads.service_accounts import Claim, Verdict, decide
 from plugins.module_utils._controllers.workloads.usage import Fate, User
+from plugins.module_utils._engine.conditions import Reason
 from plugins.module_utils._k8s.kinds import POD, SERVICE_ACCOUNT, Key
 from plugins.module_utils._k8s.names import OPERAND_LABEL
 from plugins.module_utils._k8s.objects import Manifest, Owner
@@ -79,7 +80,7 @@ def test_row(create, name, live, verdict, verbs):
 
     assert decision.verdicts == {("exporter", name): verdict}
     assert writes(decision) == [(verb, name) for verb in verbs]
-    assert bool(decision.plan.errors) == (verdict is Verdict.REFUSE)
+    assert bool(decision.plan.failures) == (verdict is Verdict.REFUSE)
     assert [name in reason for reason in decision.plan.reasons] == ([] if verdict.is_usable else [True])
 
 
@@ -89,7 +90,8 @@ def test_siblings_account_is_refused(live):
 
     assert decision.verdicts["exporter", "nvidia-gfd"] is Verdict.REFUSE
     assert decision.verdicts["gfd", "nvidia-gfd"].is_ours
-    assert "belongs to gfd" in decision.plan.errors[0]
+    assert decision.plan.failures[0].reason == Reason.OWNED_BY_OTHER
+    assert "gfd" in decision.plan.failures[0].message
 
 
 @pytest.mark.parametrize("enabled", [True, False])
@@ -121,7 +123,7 @@ def test_old_account_stays_while_it_is_used(fate, enabled):
 
     assert ("delete", DEFAULT) not in writes(decision)
     assert decision.lingering == {DEFAULT: "exporter"}
-    assert len(decision.plan.warnings if fate is Fate.STAYING else decision.plan.later) == 1
+    assert len(decision.plan.warnings if fate is Fate.STAYING else decision.plan.deferred) == 1
 
 
 @pytest.mark.parametrize("enabled", [True, False])

@@ -9,18 +9,18 @@ from plugins.module_utils._common.context import TaskContext
 from plugins.module_utils._common.errors import FleetError
 from plugins.module_utils._host.packages.base import Package
 from plugins.module_utils._host.roles.platforms import Platform
-from plugins.module_utils._host.roles.selection import Request, Selection
+from plugins.module_utils._host.roles.selection import DriverRequest, DriverSelection
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
-from plugins.module_utils._operands.cluster_policy import operands_of
-from plugins.module_utils._operands.driver.install import install_alike
-from plugins.module_utils._operands.mirror import on_mirror
+from plugins.module_utils._operands.cluster_policy import cluster_policy_operands
+from plugins.module_utils._operands.driver.install import installs_same_driver
+from plugins.module_utils._operands.mirror import mirrored_image
 
 
 def listed(**params):
     return run_airgap_info(
         argument_specs.validate_arguments(argument_specs.AIRGAP_INFO, params, "airgap_info"), TaskContext()
-    )
+    ).as_dict()
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def listed(**params):
     ],
 )
 def test_the_mirror_takes_the_place_of_the_registry(image, moved):
-    assert (on_mirror(image, "m.example/gpu"), on_mirror(moved, "m.example/gpu")) == (moved, moved)
+    assert (mirrored_image(image, "m.example/gpu"), mirrored_image(moved, "m.example/gpu")) == (moved, moved)
 
 
 @pytest.mark.parametrize("branch", ["535", "580", "620"])
@@ -44,7 +44,7 @@ def test_the_role_finds_all_that_it_needs_among_the_listed_packages(os_id, versi
     offers = [Package(one["names"][0], f"{one['version'] or 2}.1-1") for one in packages]
     needs = {"kernel_modules": "any", "last_branch": None, "fabric_manager": True, "nvlsm": True, "imex": True}
     facts = {"needs": needs, "driver": dict.fromkeys(("library", "on_disk", "on_disk_modules"))}
-    selection = Selection(Request(branch), Platform.of("", [os_id], version, "x86_64", "6.1"), facts, ())
+    selection = DriverSelection(DriverRequest(branch), Platform.of("", [os_id], version, "x86_64", "6.1"), facts, ())
 
     installed = {one.name for one in selection.choose(offers, bool).transaction.install}
 
@@ -85,16 +85,18 @@ def test_bad_input_is_refused(params, message):
 
 def test_a_driver_is_the_same_by_its_original_or_by_the_name_that_is_pulled():
     def pod(**spec):
-        facts = Facts("ns", driver_sets=[DriverDaemonSet("driver", Placement(POLICY_POOL, "rhel9"))])
+        facts = Facts("ns", driver_daemon_sets=[DriverDaemonSet("driver", Placement(POLICY_POOL, "rhel9"))])
         operand = next(
-            one for one in operands_of(ClusterPolicySpec.model_validate(spec), facts) if one.name == "driver"
+            one
+            for one in cluster_policy_operands(ClusterPolicySpec.model_validate(spec), facts)
+            if one.name == "driver"
         )
-        return operand.objects[-1]["spec"]["template"]["spec"]
+        return operand.objects[-1].pod_spec
 
     mirrored = pod(imageMirror="m.example/gpu")
-    assert install_alike(mirrored, pod())
-    assert install_alike(mirrored, pod(driver={"repository": "m.example/gpu/nvidia"}))
-    assert not install_alike(mirrored, pod(imageMirror="m.example/gpu", driver={"version": "1"}))
+    assert installs_same_driver(mirrored, pod())
+    assert installs_same_driver(mirrored, pod(driver={"repository": "m.example/gpu/nvidia"}))
+    assert not installs_same_driver(mirrored, pod(imageMirror="m.example/gpu", driver={"version": "1"}))
 
 
 def test_a_system_that_the_roles_lack_still_has_its_images():

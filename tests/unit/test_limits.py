@@ -5,14 +5,14 @@ import pytest
 from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
 from plugins.module_utils._common.errors import FleetError, SpecError
 from plugins.module_utils._values.parse import parse
-from plugins.module_utils._values.sources import given_input, read_source
+from plugins.module_utils._values.sources import input_from_params, read_source
 
 LONG_TEXT = "x" * 200_000
 
 
 def read(tmp_path, text):
     (tmp_path / "values.yaml").write_text(text)
-    return given_input({"src": str(tmp_path / "values.yaml")}, read_source)
+    return input_from_params({"src": str(tmp_path / "values.yaml")}, read_source)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_each_use_of_an_alias_counts_toward_the_size_limit(tmp_path, anchored):
 
 def test_each_use_of_a_shared_string_counts_toward_the_size_limit():
     with pytest.raises(FleetError, match="5 MB"):
-        given_input({"src": None, "spec": {"driver": {"args": [LONG_TEXT] * 1000}}}, read_source)
+        input_from_params({"src": None, "spec": {"driver": {"args": [LONG_TEXT] * 1000}}}, read_source)
 
 
 def test_too_many_values_from_entries_are_rejected(tmp_path):

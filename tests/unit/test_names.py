@@ -12,7 +12,7 @@ from plugins.module_utils._operands.base.placement import (
     Placement,
     distinct_name,
     kernel_label,
-    policy_set_name,
+    policy_daemon_set_name,
 )
 from plugins.module_utils._operands.driver.pools import pool_operand_name
 
@@ -31,7 +31,7 @@ def test_each_kernel_has_its_own_daemon_set_and_label(kernels):
     labels = set()
     for kernel in kernels:
         placement = Placement(POLICY_POOL, "rhel9", kernel)
-        names.append(distinct_name(policy_set_name(placement), placement, names))
+        names.append(distinct_name(policy_daemon_set_name(placement), placement, names))
         labels.add(kernel_label(kernel, labels))
 
     assert len(set(names)) == len(labels) == len(kernels)

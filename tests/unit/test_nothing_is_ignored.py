@@ -5,7 +5,7 @@ import pytest
 from plugins.module_utils._api.cluster_policy import DEFAULT_DATA, DEFAULTS, ClusterPolicySpec
 from plugins.module_utils._api.crd import schema_of
 from plugins.module_utils._api.gpu_cluster import GpuClusterSpec
-from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, as_pool
+from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, pool_spec_from_policy
 from plugins.module_utils._api.warnings import policy_warnings, pool_warnings
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._common.errors import SpecError
@@ -13,10 +13,10 @@ from plugins.module_utils._fleet.node_labels import with_deploy_labels
 from plugins.module_utils._k8s.views import Node
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
-from plugins.module_utils._operands.cluster_policy import operands_of
-from plugins.module_utils._operands.dra.controller import named_namespaces
+from plugins.module_utils._operands.cluster_policy import cluster_policy_operands
+from plugins.module_utils._operands.dra.controller import additional_namespaces
 from plugins.module_utils._operands.driver.pools import pool_driver
-from plugins.module_utils._operands.gpu_cluster import dra_operands_of
+from plugins.module_utils._operands.gpu_cluster import gpu_cluster_operands
 from plugins.module_utils._values.parse import SpecInput, parse
 
 ENABLED = {"enabled": True}
@@ -70,26 +70,28 @@ def facts_for(spec, **facts):
 
 def policy_effect(patch):
     spec, _ = parse(ClusterPolicySpec, SpecInput("spec", merged(FULL_SPEC, patch)))
-    driver_sets = [DriverDaemonSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
-    facts = facts_for(spec, driver_sets=driver_sets, vgpu_systems=["ubuntu24.04"])
+    driver_daemon_sets = [DriverDaemonSet("driver", Placement(POLICY_POOL, "ubuntu24.04"))]
+    facts = facts_for(spec, driver_daemon_sets=driver_daemon_sets, vgpu_systems=["ubuntu24.04"])
     return (
-        operands_of(spec, facts),
+        cluster_policy_operands(spec, facts),
         with_deploy_labels(Node(metadata={"labels": NODE_LABELS}), spec),
         policy_warnings(spec),
     )
 
 
 def pool_effect(patch):
-    pool_spec, _ = parse(NvidiaDriverSpec, SpecInput("spec", merged(as_pool(merged(DEFAULT_DATA, FULL_SPEC)), patch)))
-    facts = Facts("ns", driver_sets=[DriverDaemonSet("driver", Placement("a", "ubuntu24.04"))])
-    return pool_driver("a", pool_spec.driver_type, pool_spec.laid_over(DEFAULTS), facts), pool_warnings(pool_spec)
+    pool_spec, _ = parse(
+        NvidiaDriverSpec, SpecInput("spec", merged(pool_spec_from_policy(merged(DEFAULT_DATA, FULL_SPEC)), patch))
+    )
+    facts = Facts("ns", driver_daemon_sets=[DriverDaemonSet("driver", Placement("a", "ubuntu24.04"))])
+    return pool_driver("a", pool_spec.driver_type, pool_spec.as_policy(DEFAULTS), facts), pool_warnings(pool_spec)
 
 
 def dra_effect(patch):
     spec, _ = parse(GpuClusterSpec, SpecInput("spec", merged(FULL_DRA_SPEC, patch)))
     policy = spec.as_policy()
-    facts = facts_for(policy, dra_version="resource.k8s.io/v1", daemon_namespaces=named_namespaces(spec))
-    return dra_operands_of(spec, facts), policy_warnings(policy)
+    facts = facts_for(policy, dra_version="resource.k8s.io/v1", daemon_namespaces=additional_namespaces(spec))
+    return gpu_cluster_operands(spec, facts), policy_warnings(policy)
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import pytest
 import yaml
 
 from plugins.module_utils._api.cluster_policy import DEFAULT_DATA, DEFAULTS
-from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, as_pool
-from plugins.module_utils._api.pins import POOL_IMAGES, with_pins
+from plugins.module_utils._api.nvidia_driver import NvidiaDriverSpec, pool_spec_from_policy
+from plugins.module_utils._api.pins import POOL_IMAGES, pin_images
 from plugins.module_utils._api.warnings import pool_warnings
 from plugins.module_utils._common.errors import FleetError, SpecError
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
-from plugins.module_utils._operands.base.placement import Placement, pool_set_name
-from plugins.module_utils._operands.driver.install import settings_of
+from plugins.module_utils._operands.base.placement import Placement, pool_daemon_set_name
+from plugins.module_utils._operands.driver.install import driver_settings_of
 from plugins.module_utils._operands.driver.pools import pool_driver, pool_operand_name
 from plugins.module_utils._values.parse import SpecInput, parse
 from plugins.module_utils._values.sources import read_pool, read_source
@@ -21,15 +21,15 @@ DIGEST = "sha256:" + "a" * 64
 
 
 def parse_spec(data):
-    pinned = with_pins(data, {}, as_pool(DEFAULT_DATA), POOL_IMAGES)[0]
+    pinned = pin_images(data, {}, pool_spec_from_policy(DEFAULT_DATA), POOL_IMAGES)[0]
     return parse(NvidiaDriverSpec, SpecInput("spec", pinned))[0]
 
 
 def build_pod_spec(data, os_tag="ubuntu24.04", kernel=""):
     facts = Facts(
-        "ns", config_maps={"c": {"f": ""}}, driver_sets=[DriverDaemonSet("d", Placement("a", os_tag, kernel))]
+        "ns", config_maps={"c": {"f": ""}}, driver_daemon_sets=[DriverDaemonSet("d", Placement("a", os_tag, kernel))]
     )
-    return pool_driver("a", "gpu", parse_spec(data).laid_over(DEFAULTS), facts).objects[-1].pod_spec
+    return pool_driver("a", "gpu", parse_spec(data).as_policy(DEFAULTS), facts).objects[-1].pod_spec
 
 
 def mount_paths(pod_spec):
@@ -55,12 +55,14 @@ def write_file(tmp_path):
     [("a", "7d6b446664"), ("foobar", "7658c79c64")],
 )
 def test_daemon_set_is_named_as_by_the_gpu_operator(uid, suffix):
-    assert pool_set_name(Placement("p", "rhel9"), "gpu", uid) == f"nvidia-gpu-driver-rhel9-{suffix}"
+    assert pool_daemon_set_name(Placement("p", "rhel9"), "gpu", uid) == f"nvidia-gpu-driver-rhel9-{suffix}"
 
 
 def test_names_depend_on_the_kernel_and_fit_in_a_label():
-    assert pool_set_name(Placement("p", "os", "b"), "vgpu", "a") == pool_set_name(Placement("p", "os"), "vgpu", "a-b")
-    assert len(pool_set_name(Placement("p", "x" * 63), "gpu", "a")) == 63
+    assert pool_daemon_set_name(Placement("p", "os", "b"), "vgpu", "a") == pool_daemon_set_name(
+        Placement("p", "os"), "vgpu", "a-b"
+    )
+    assert len(pool_daemon_set_name(Placement("p", "x" * 63), "gpu", "a")) == 63
     long_names = {pool_operand_name("x" * 62 + end) for end in "ab"}
     assert [len(name) for name in long_names] == [63, 63]
 
@@ -94,7 +96,7 @@ def test_invalid_spec_is_rejected_with_the_cause(data, problem):
 )
 def test_image_gets_its_tag_suffix_and_survives_a_rollback(data, kernel, image):
     original = build_pod_spec(data, kernel=kernel)
-    rolled_back = build_pod_spec(settings_of(original), kernel=kernel)
+    rolled_back = build_pod_spec(driver_settings_of(original), kernel=kernel)
     assert original.containers[0].image == image
     assert rolled_back.containers[0].image == image
 

@@ -9,8 +9,8 @@ from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
 from plugins.module_utils._api.gpu_cluster import GpuClusterSpec
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
-from plugins.module_utils._operands.cluster_policy import operands_of
-from plugins.module_utils._operands.gpu_cluster import dra_operands_of
+from plugins.module_utils._operands.cluster_policy import cluster_policy_operands
+from plugins.module_utils._operands.gpu_cluster import gpu_cluster_operands
 
 CASES = yaml.safe_load((Path(__file__).parent / "fixtures" / "operand_settings.yaml").read_text())
 
@@ -23,12 +23,12 @@ def cases_with(*keys):
 
 def build(case):
     """Return the objects of the enabled operands, by "kind/name"."""
-    driver_sets = [DriverDaemonSet("nvidia-driver-daemonset", Placement(POLICY_POOL, "ubuntu24.04"))]
-    facts, spec = Facts("gpus", driver_sets=driver_sets, **case.get("facts", {})), case.get("spec", {})
+    driver_daemon_sets = [DriverDaemonSet("nvidia-driver-daemonset", Placement(POLICY_POOL, "ubuntu24.04"))]
+    facts, spec = Facts("gpus", driver_daemon_sets=driver_daemon_sets, **case.get("facts", {})), case.get("spec", {})
     if case.get("gpu_cluster"):
-        operands = dra_operands_of(GpuClusterSpec.model_validate(spec), facts)
+        operands = gpu_cluster_operands(GpuClusterSpec.model_validate(spec), facts)
     else:
-        operands = operands_of(ClusterPolicySpec.model_validate(spec), facts)
+        operands = cluster_policy_operands(ClusterPolicySpec.model_validate(spec), facts)
     objects = (obj for operand in operands if operand.enabled for obj in operand.objects)
     return {f"{obj['kind']}/{obj['metadata']['name']}": obj for obj in objects}
 

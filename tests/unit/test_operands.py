@@ -9,15 +9,17 @@ from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
 from plugins.module_utils._operands.base import scripts
 from plugins.module_utils._operands.base.operand import DriverDaemonSet, Facts
 from plugins.module_utils._operands.base.placement import POLICY_POOL, Placement
-from plugins.module_utils._operands.cluster_policy import operands_of
+from plugins.module_utils._operands.cluster_policy import cluster_policy_operands
 
 DRIVER = "nvidia-driver-daemonset"
 TOOLKIT = "nvidia-container-toolkit-daemonset"
 
 
 def build_objects(data, os_tag="ubuntu24.04", **facts):
-    facts = Facts("ns", driver_sets=[DriverDaemonSet(DRIVER, Placement(POLICY_POOL, os_tag))], needs_nfd=True, **facts)
-    operands = operands_of(ClusterPolicySpec.model_validate(data), facts)
+    facts = Facts(
+        "ns", driver_daemon_sets=[DriverDaemonSet(DRIVER, Placement(POLICY_POOL, os_tag))], needs_nfd=True, **facts
+    )
+    operands = cluster_policy_operands(ClusterPolicySpec.model_validate(data), facts)
     return {(obj["kind"], obj.name): obj for operand in operands for obj in operand.objects}
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from plugins.module_utils._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from plugins.module_utils._api.crd import schema_of
-from plugins.module_utils._api.pins import POLICY_IMAGES, with_pins
+from plugins.module_utils._api.pins import POLICY_IMAGES, pin_images
 from plugins.module_utils._api.problems import ProblemReason
 from plugins.module_utils._api.warnings import NOT_USED, policy_warnings
 from plugins.module_utils._common.data import nested
@@ -188,7 +188,7 @@ def test_settings_without_effect_warn_and_defaults_do_not():
     ],
 )
 def test_unset_driver_image_fields_keep_their_stored_values(driver, stored, reference):
-    pinned, _ = with_pins({"driver": driver}, {"driver": stored}, DEFAULT_DATA, POLICY_IMAGES)
+    pinned, _ = pin_images({"driver": driver}, {"driver": stored}, DEFAULT_DATA, POLICY_IMAGES)
     assert parse_policy(pinned).driver.reference == reference
 
 

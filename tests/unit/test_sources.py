@@ -7,7 +7,7 @@ from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
 from plugins.module_utils._api.problems import ProblemReason, SourceFileError
 from plugins.module_utils._common.errors import SpecError
 from plugins.module_utils._values.parse import parse
-from plugins.module_utils._values.sources import given_input, read_source
+from plugins.module_utils._values.sources import input_from_params, read_source
 
 from ..shared import shared
 
@@ -100,7 +100,7 @@ def test_error_in_a_vaulted_file_does_not_quote_a_password_that_looks_like_a_tag
     params = {"src": "values.yaml", "vaulted": {"src": base64.b64encode(b"password: !s3cr3t\n")}}
 
     with pytest.raises(SourceFileError, match=r"^values\.yaml") as caught:
-        given_input(params, read_source)
+        input_from_params(params, read_source)
 
     assert (caught.value.reason, caught.value.line) == (ProblemReason.SYNTAX_ERROR, 1)
     assert "s3cr3t" not in str(caught.value)

@@ -6,10 +6,11 @@ from random import Random
 import pytest
 
 from plugins.module_utils._api.driver import UpgradePolicy
+from plugins.module_utils._engine.conditions import Progress, Reason
 from plugins.module_utils._rollout.failure import rollback_patches
-from plugins.module_utils._rollout.planner import FleetState, drain_pass, return_pass
+from plugins.module_utils._rollout.maintenance import plan_maintenance, plan_return
+from plugins.module_utils._rollout.planner import plan_upgrade
 from plugins.module_utils._rollout.queue import RolloutOptions
-from plugins.module_utils._rollout.schedule import plan_upgrade
 
 from ..sampling import sampled
 from .upgrade_world import CLIQUE, STATE, Pool, World
@@ -26,8 +27,7 @@ def upgrading(consent=None):
 def maintaining(name, state):
     def planner(sites, slots, now):
         site = next(site for site in sites if site.name == name)
-        view = FleetState(None, [], sites, slots)
-        return drain_pass(view, site, now, is_preview=False) if state == "drained" else return_pass(site, now)
+        return plan_maintenance(slots, site, now, check_mode=False) if state == "drained" else plan_return(site, now)
 
     return planner
 
@@ -38,7 +38,7 @@ def one_pass(world, planner, random=None):
     steps, refused = planner(sites, slots, world.now).steps, set()
     yield
     assert len({step.key for step in steps}) == len(steps), "one object has two steps"
-    for step in sorted(steps, key=lambda one: (bool(one.needs), random.random() if random else 0)):
+    for step in sorted(steps, key=lambda one: (bool(one.depends_on), random.random() if random else 0)):
         if refused.intersection(step.needs) or not world.write(step):
             refused.add(step.key)
         world.check_budget()
@@ -174,7 +174,10 @@ def test_node_that_somebody_else_took_out_uses_up_the_budget(how):
     list(one_pass(world, upgrading()))
     plan = upgrading()(*read(world), world.now)
 
-    assert (plan.steps, plan.hopes) == ([], [f"b: waiting for a slot: maxUnavailable is 1, used by a ({how})."])
+    (condition,) = plan.conditions
+    assert (plan.steps, condition.nodes) == ([], ("b",))
+    assert (condition.reason, condition.progress) == (Reason.MAX_UNAVAILABLE, Progress.UNCERTAIN)
+    assert f"a ({how})" in condition.message
 
 
 def test_idle_nodes_go_first_and_blocked_ones_last():
@@ -260,7 +263,8 @@ def test_first_preview_already_says_that_nothing_could_start():
 
     plan = upgrading()(*read(world), world.now)
 
-    assert plan.stalls == ["a: waiting for a slot: maxUnavailable is 0. Raise it."]
+    (condition,) = plan.conditions
+    assert (condition.nodes, condition.reason, condition.progress) == (("a",), Reason.MAX_UNAVAILABLE, Progress.STALLED)
 
 
 def test_drivers_own_manager_is_kept_from_lifting_the_cordon():

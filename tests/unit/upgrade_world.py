@@ -11,6 +11,7 @@ from itertools import count
 
 from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._common.data import merged
+from plugins.module_utils._engine.conditions import Condition, Reason
 from plugins.module_utils._fleet.gpu_pods import GpuUse
 from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.views import Node, view_of
@@ -112,7 +113,7 @@ class World:
     def tend(self, name):
         """One turn of the DaemonSet controller and of the node's kubelet."""
         self.now += timedelta(seconds=1)
-        placement = Placement.of(self.labels(name))
+        placement = Placement.from_labels(self.labels(name))
         for pod in self.on(name, "driver"):
             if pod.traits[1] != placement:
                 self.stop(pod)
@@ -189,16 +190,17 @@ class _Pods:
         validators = [pod.manifest() for pod in self._on(name, "validator")]
         return NodeUpgradeState(node, pool_name, pool.policy, wanted, self, drivers, validators)
 
-    def gpu_users(self, node):
-        jobs = self._on(node, "job")
+    def gpu_pods(self, node):
+        protection = Condition.stalled(Reason.POD_DISRUPTION_BUDGET, "", "It is protected.")
         return [
-            WorkloadPod(pod.manifest(), GpuUse.ASKED, "is protected." * ("protected" in pod.traits)) for pod in jobs
+            WorkloadPod(pod.manifest(), GpuUse.REQUESTED, protection if "protected" in pod.traits else None)
+            for pod in self._on(node, "job")
         ]
 
-    tenants = gpu_users
+    workload_pods = gpu_pods
 
-    def dependents(self, node):
+    def paused_daemon_sets(self, node):
         return []
 
-    def trouble(self, pod):
-        return "it is not ready."
+    def diagnose(self, pod):
+        return Condition.waiting(Reason.POD_STARTING, "", "It is not ready.")

@@ -13,9 +13,9 @@ from .._k8s.views import Workload
 from .._operands.base.operand import DriverDaemonSet, Facts, Operand
 from .._operands.base.placement import Placement
 from .._operands.driver.daemon_set import driver
-from .._operands.gpu_cluster import operands_anywhere
-from .._operands.mirror import on_mirror
-from .systems import EXAMPLE, System
+from .._operands.gpu_cluster import operands_for_inspection
+from .._operands.mirror import mirrored_image
+from .systems import SYSTEM_EXAMPLE, System
 
 _NO_MIRROR = {"image_mirror": ""}
 
@@ -28,7 +28,7 @@ class Image:
 
 
 def driver_pools(fleet: Fleet) -> list[Pool]:
-    return [pool for pool in fleet.by_name.values() if fleet.is_chosen(pool)]
+    return [pool for pool in fleet.by_name.values() if fleet.is_enabled(pool)]
 
 
 def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Image]:
@@ -41,7 +41,9 @@ def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Image]:
             for container in workload.pod_spec.all_containers:
                 operands_by_image[container.image].add(name)
     mirror = fleet.policy.spec.image_mirror
-    return [Image(image, on_mirror(image, mirror), sorted(names)) for image, names in sorted(operands_by_image.items())]
+    return [
+        Image(image, mirrored_image(image, mirror), sorted(names)) for image, names in sorted(operands_by_image.items())
+    ]
 
 
 def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Operand]]:
@@ -51,22 +53,22 @@ def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Op
     has_vgpu_manager = spec.sandbox_workloads.enabled and spec.vgpu_manager.enabled
     if not systems and (driver_pools(fleet) or has_vgpu_manager):
         raise FleetError(
-            f"A driver's image depends on the system, so list yours in systems (airgap_systems): {EXAMPLE}."
+            f"A driver's image depends on the system, so list yours in systems (airgap_systems): {SYSTEM_EXAMPLE}."
         )
     facts = Facts("", needs_nfd=spec.nfd.enabled is not False)
     # The vGPU manager is built for one operating system at a time.
     facts_by_system = [replace(facts, vgpu_systems=[system.tag]) for system in systems]
     for system_facts in facts_by_system or [facts]:
-        for operand in operands_anywhere(spec, dra, system_facts):
+        for operand in operands_for_inspection(spec, dra, system_facts):
             yield operand.name, operand
     for pool in driver_pools(fleet):
-        driver_sets = [DriverDaemonSet("driver", _placement(pool, system)) for system in systems]
-        yield pool.operand, driver(pool.spec, Facts("", driver_sets=driver_sets))
+        driver_daemon_sets = [DriverDaemonSet("driver", _placement(pool, system)) for system in systems]
+        yield pool.operand, driver(pool.spec, Facts("", driver_daemon_sets=driver_daemon_sets))
 
 
 def _placement(pool: Pool, system: System) -> Placement:
     if not pool.spec.driver.use_precompiled:
         return Placement(pool.name, system.tag)
     if not system.kernel:
-        raise FleetError(f"{pool.scope.owner} is precompiled, so {system} needs its kernel, as in {EXAMPLE}.")
+        raise FleetError(f"{pool.scope.owner} is precompiled, so {system} needs its kernel, as in {SYSTEM_EXAMPLE}.")
     return Placement(pool.name, system.tag, system.kernel)

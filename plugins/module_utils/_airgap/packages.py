@@ -9,9 +9,9 @@ from typing import NamedTuple
 from .._host.base import HostError
 from .._host.packages.dnf import LOCK_TOOL
 from .._host.roles import catalogue
-from .._host.roles.catalogue import NVIDIA, Need
+from .._host.roles.catalogue import NVIDIA, PackageRequirement
 from .._host.roles.platforms import Platform
-from .._host.roles.selection import Request, Selection
+from .._host.roles.selection import DriverRequest, DriverSelection
 from .systems import System
 
 # This placeholder appears in package names when the user has not given a kernel.
@@ -29,7 +29,7 @@ _HARDWARE_NEEDS = {
 class HostDriver(NamedTuple):
     """A HostDriver is the driver that the host roles would be asked to install."""
 
-    request: Request
+    request: DriverRequest
     architecture: str
 
 
@@ -44,7 +44,7 @@ class PackageEntry:
     optional: bool
 
 
-def of_driver_container(system: System) -> list[PackageEntry] | None:
+def driver_container_packages(system: System) -> list[PackageEntry] | None:
     """Return the packages that the nvidia-driver script in NVIDIA's image installs, or None for an unknown system."""
     kernel = system.kernel or ANY_KERNEL
     if system.os_id == "ubuntu":
@@ -57,7 +57,7 @@ def of_driver_container(system: System) -> list[PackageEntry] | None:
     return _entries(system, "driver pods", _OS_REPOSITORIES, _unversioned(*names))
 
 
-def of_hosts(system: System, host_driver: HostDriver) -> list[PackageEntry] | None:
+def host_packages(system: System, host_driver: HostDriver) -> list[PackageEntry] | None:
     """Return the packages that the host roles install, or None if the roles do not support the system."""
     platform = _platform(system, host_driver.architecture)
     if platform is None:
@@ -66,15 +66,17 @@ def of_hosts(system: System, host_driver: HostDriver) -> list[PackageEntry] | No
         "needs": {"kernel_modules": "any", "last_branch": None},
         "driver": {"library": None, "on_disk_modules": None},
     }
-    selection = Selection(host_driver.request, platform, facts, ())
+    selection = DriverSelection(host_driver.request, platform, facts, ())
     version = host_driver.request.version
     repository = _OS_REPOSITORIES
     if selection.source == NVIDIA and platform.nvidia_repository:
         repository = platform.nvidia_repository
-    listed = list(catalogue.driver_needs(platform, selection.source, selection.branch, selection.flavour))
+    listed = list(catalogue.driver_requirements(platform, selection.source, selection.branch, selection.flavour))
     packages = _entries(system, "hosts", repository, listed, version)
     for needed_by, hardware in _HARDWARE_NEEDS.items():
-        additional = [need for need in catalogue.companion_needs(hardware, selection.branch) if need not in listed]
+        additional = [
+            need for need in catalogue.companion_requirements(hardware, selection.branch) if need not in listed
+        ]
         packages += _entries(system, needed_by, repository, additional, version)
         listed += additional
     return packages + _supporting_packages(system, platform)
@@ -85,7 +87,7 @@ def _supporting_packages(system: System, platform: Platform) -> list[PackageEntr
     is_apt = platform.family in ("ubuntu", "debian")
     # Only on Amazon Linux is the second name also that of an ordinary kernel's headers.
     name_count = 2 if platform.family == "amzn" and system.kernel else 1
-    headers = Need(catalogue.header_names(platform)[:name_count], has_driver_version=not is_apt)
+    headers = PackageRequirement(catalogue.header_names(platform)[:name_count], has_driver_version=not is_apt)
     packages = _entries(system, "hosts", _OS_REPOSITORIES, [headers], system.kernel)
     if platform.family in ("rhel", "amzn"):
         packages += _entries(system, "hosts", _OS_REPOSITORIES, _unversioned(LOCK_TOOL))
@@ -105,12 +107,12 @@ def _platform(system: System, architecture: str) -> Platform | None:
         return None
 
 
-def _unversioned(*names: str) -> list[Need]:
-    return [Need((name,), has_driver_version=False) for name in names]
+def _unversioned(*names: str) -> list[PackageRequirement]:
+    return [PackageRequirement((name,), has_driver_version=False) for name in names]
 
 
 def _entries(
-    system: System, needed_by: str, repository: str, needs: Iterable[Need], version: str = ""
+    system: System, needed_by: str, repository: str, needs: Iterable[PackageRequirement], version: str = ""
 ) -> list[PackageEntry]:
     return [
         PackageEntry(

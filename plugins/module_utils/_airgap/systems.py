@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._common.errors import FleetError
 from .._operands.driver.operating_systems import os_tag
 
-EXAMPLE = "ubuntu24.04, or ubuntu24.04/6.8.0-45-generic with its kernel"
+SYSTEM_EXAMPLE = "ubuntu24.04, or ubuntu24.04/6.8.0-45-generic with its kernel"
 
 
 class System(NamedTuple):
@@ -22,7 +22,7 @@ class System(NamedTuple):
     def parse(cls, text: str) -> System:
         match = re.fullmatch(r"([a-z][a-z-]*)(\d[\d.]*)(?:/(\d[\w.+-]*))?", text.strip(), re.ASCII)
         if not match:
-            raise FleetError(f"systems: {text[:80]!r} is not a system such as {EXAMPLE}.")
+            raise FleetError(f"systems: {text[:80]!r} is not a system such as {SYSTEM_EXAMPLE}.")
         os_id, version, kernel = match.groups(default="")
         if os_id == "ubuntu" and not re.fullmatch(r"\d\d\.\d\d", version):
             raise FleetError(f"systems: {match[0][:80]!r} is not spelled as in an image's tag, such as ubuntu24.04.")

@@ -19,17 +19,17 @@ from .._engine.vault import values_of, without_public_values
 from .._fleet.fleet import Fleet
 from .._fleet.pools import DEFAULT_NAME, read_policy, read_pools
 from .._host.base import HostError
-from .._host.roles.selection import Request
+from .._host.roles.selection import DriverRequest
 from .._host.roles.settings import Settings
 from .._host.roles.variables import Driver
 from .._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
 from .._k8s.snapshot import EmptySnapshot
 from .._k8s.views import manifest
 from .._values.parse import SpecInput, parse
-from .._values.sources import given_input, kind_in, read_source
+from .._values.sources import declared_kind, input_from_params, read_source
 from .images import Image, driver_pools, images_of
-from .packages import ANY_KERNEL, HostDriver, PackageEntry, of_driver_container, of_hosts
-from .systems import EXAMPLE, System
+from .packages import ANY_KERNEL, HostDriver, PackageEntry, driver_container_packages, host_packages
+from .systems import SYSTEM_EXAMPLE, System
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,11 @@ class AirgapOptions:
             driver = Driver.read(Settings("driver", variables))
         except HostError as error:
             raise FleetError(str(error)) from error
-        request = Request(driver.version, False, driver.kernel_modules, driver.source)
+        request = DriverRequest(driver.version, False, driver.kernel_modules, driver.source)
         host_driver = HostDriver(request, params["architecture"]) if driver.version else None
-        return cls(systems, host_driver, given_input(params, read_source) or SpecInput("spec", {}), params["strict"])
+        return cls(
+            systems, host_driver, input_from_params(params, read_source) or SpecInput("spec", {}), params["strict"]
+        )
 
 
 @dataclass(kw_only=True)
@@ -72,7 +74,9 @@ def run_airgap_info(params: Mapping[str, Any], context: TaskContext) -> AirgapRe
         raise
     images = images_of(fleet, options.systems)
     if options.host_driver and not options.systems:
-        raise FleetError(f"The packages depend on the system, so list yours in systems (airgap_systems): {EXAMPLE}.")
+        raise FleetError(
+            f"The packages depend on the system, so list yours in systems (airgap_systems): {SYSTEM_EXAMPLE}."
+        )
     packages, package_warnings = _list_packages(fleet, options)
     warnings = redact(truncate_lines(spec_warnings), secrets) + package_warnings
     if fleet.policy.spec.driver.use_nvidia_driver_crd and not (fleet.pools or options.host_driver):
@@ -82,7 +86,7 @@ def run_airgap_info(params: Mapping[str, Any], context: TaskContext) -> AirgapRe
 
 def _read_fleet(given: SpecInput, *, strict: bool) -> tuple[Fleet, list[str]]:
     """Read the spec as a first install would."""
-    kind = kind_in(given) or CLUSTER_POLICY
+    kind = declared_kind(given) or CLUSTER_POLICY
     _, warnings = parse(GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, given, strict=strict)
     policy = read_policy(
         EmptySnapshot(), datetime.now(UTC), manifest(kind, DEFAULT_NAME), "", given.data, strict=strict
@@ -94,10 +98,10 @@ def _list_packages(fleet: Fleet, options: AirgapOptions) -> tuple[list[PackageEn
     packages, warnings = [], []
     builds_driver = any(not pool.spec.driver.use_precompiled for pool in driver_pools(fleet))
     for system in options.systems:
-        for_container = of_driver_container(system) if builds_driver else []
+        for_container = driver_container_packages(system) if builds_driver else []
         if for_container is None:
             warnings.append(f"Which packages the driver's image for {system.tag} fetches is not known.")
-        for_hosts = of_hosts(system, options.host_driver) if options.host_driver else []
+        for_hosts = host_packages(system, options.host_driver) if options.host_driver else []
         if for_hosts is None:
             warnings.append(f"The roles for hosts do not support {system.tag}, so none of theirs is listed.")
         packages += (for_container or []) + (for_hosts or [])

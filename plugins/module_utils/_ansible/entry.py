@@ -12,7 +12,7 @@ from ansible.module_utils.basic import AnsibleModule
 from .._common.context import ClusterInfo, TaskContext
 from .._common.data import Json, dig, major_minor
 from .._common.errors import KUBERNETES_REQUIREMENT, FleetError, missing_package
-from .._common.secrets import HIDDEN, redact
+from .._common.secrets import REDACTED, redact
 from .._engine.task import Task, TaskResult
 from .._k8s.options import ConnectionOptions
 
@@ -53,7 +53,7 @@ def run_as_module(module: AnsibleModule, load_task: Callable[[], Task]) -> None:
     # Ansible would hide every word of an inline kubeconfig, "default" included, wherever it occurs in the result.
     module.no_log_values.intersection_update(ConnectionOptions.from_params(params).credentials)
     if params.get("kubeconfig"):
-        module.params["kubeconfig"] = HIDDEN
+        module.params["kubeconfig"] = REDACTED
     for name in ("spec", "vaulted"):
         module.params.pop(name, None)
     vaulted = frozenset(dig(params, "vaulted", "values") or ())

@@ -7,14 +7,14 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from .base import Section
-from .component import CLOUD_NATIVE, NVIDIA, Component, Image, Toggle, is_whole_reference, with_default_image
+from .component import CLOUD_NATIVE, NVIDIA, Image, OptionalOperand, Toggle, is_full_reference, with_default_image
 from .driver import Driver, Sidecar, precompiled_conflicts
 from .nfd import GPU_TOLERATION, Nfd
 from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager, ServiceMonitor, Toolkit, Validator
 from .pods import PodSecurityContext, Toleration
 from .problems import Problem, ProblemReason
 from .sandbox import CcManager, KataManager, SandboxWorkloads, VfioManager, VgpuDeviceManager, VgpuManager
-from .scalars import Annotations, Files, HostPath, Labels, Mirror, Name, ShortName, Text, int_or_percent
+from .scalars import Annotations, DnsLabel, Files, HostPath, Labels, Mirror, Name, Text, parse_int_or_percent
 
 CHART_VERSION = "v26.7.0"
 VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:{CHART_VERSION}"
@@ -36,7 +36,7 @@ class HostPaths(NodeDirectories):
 
 
 def _reject_zero(value: str) -> str:
-    if int_or_percent(value) in (0, "0%"):
+    if parse_int_or_percent(value) in (0, "0%"):
         raise ValueError("must not be 0, or no pod could ever be replaced")
     return value
 
@@ -62,7 +62,7 @@ class OperatorMetrics(Section):
 
 
 class Operator(Section):
-    runtime_class: ShortName = "nvidia"
+    runtime_class: DnsLabel = "nvidia"
     labels: Labels = {}
     annotations: Annotations = {}
     metrics: OperatorMetrics | None = None
@@ -105,11 +105,11 @@ class ClusterPolicySpec(Section):
     toolkit: Toolkit = with_default_image(Toolkit, f"{NVIDIA}/k8s/container-toolkit:v1.20.0")
     validator: Validator = with_default_image(Validator, VALIDATOR_IMAGE)
     device_plugin: DevicePlugin = with_default_image(DevicePlugin, _PLUGIN_IMAGE)
-    gfd: Component = with_default_image(Component, _PLUGIN_IMAGE)
+    gfd: OptionalOperand = with_default_image(OptionalOperand, _PLUGIN_IMAGE)
     dcgm: Dcgm = with_default_image(Dcgm, f"{CLOUD_NATIVE}/dcgm:4.6.0-1-ubuntu24.04", enabled=False)
     dcgm_exporter: DcgmExporter = with_default_image(DcgmExporter, f"{NVIDIA}/k8s/dcgm-exporter:4.6.0-4.8.3-distroless")
     mig_manager: MigManager = with_default_image(MigManager, f"{CLOUD_NATIVE}/k8s-mig-manager:v0.15.0")
-    node_status_exporter: Component = with_default_image(Component, VALIDATOR_IMAGE, enabled=False)
+    node_status_exporter: OptionalOperand = with_default_image(OptionalOperand, VALIDATOR_IMAGE, enabled=False)
 
     sandbox_workloads: SandboxWorkloads = SandboxWorkloads.model_construct()
     vgpu_manager: VgpuManager = VgpuManager.model_construct(image="vgpu-manager", enabled=False)
@@ -117,9 +117,11 @@ class ClusterPolicySpec(Section):
         VgpuDeviceManager, f"{CLOUD_NATIVE}/vgpu-device-manager:v0.5.0"
     )
     vfio_manager: VfioManager = with_default_image(VfioManager, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
-    sandbox_device_plugin: Component = with_default_image(Component, f"{NVIDIA}/kubevirt-gpu-device-plugin:v1.6.0")
-    kata_sandbox_device_plugin: Component = with_default_image(
-        Component, f"{CLOUD_NATIVE}/nvidia-sandbox-device-plugin:v0.0.5"
+    sandbox_device_plugin: OptionalOperand = with_default_image(
+        OptionalOperand, f"{NVIDIA}/kubevirt-gpu-device-plugin:v1.6.0"
+    )
+    kata_sandbox_device_plugin: OptionalOperand = with_default_image(
+        OptionalOperand, f"{CLOUD_NATIVE}/nvidia-sandbox-device-plugin:v0.0.5"
     )
     cc_manager: CcManager = with_default_image(CcManager, f"{CLOUD_NATIVE}/k8s-cc-manager:v0.4.3")
     kata_manager: KataManager = KataManager.model_construct(enabled=False)
@@ -132,7 +134,7 @@ class ClusterPolicySpec(Section):
             message = "requires cdi.enabled and toolkit.enabled to be true."
             problems.append(Problem("cdi.nriPluginEnabled", ProblemReason.CONFLICT, message))
         vgpu = self.vgpu_manager
-        has_vgpu_image = is_whole_reference(vgpu.image) or (vgpu.repository and vgpu.version)
+        has_vgpu_image = is_full_reference(vgpu.image) or (vgpu.repository and vgpu.version)
         if self.sandbox_workloads.enabled and vgpu.enabled and not has_vgpu_image:
             message = "NVIDIA publishes no vGPU manager image. Set repository and version to those of your own."
             problems.append(Problem("vgpuManager", ProblemReason.REQUIRED, message))

@@ -40,7 +40,7 @@ class ServiceAccount(Section):
         return self
 
 
-def is_whole_reference(image: Any) -> bool:
+def is_full_reference(image: Any) -> bool:
     """Return whether `image` includes a tag or a digest."""
     return isinstance(image, str) and ":" in image.rpartition("/")[2]
 
@@ -56,25 +56,25 @@ class Image(Section):
 
     def fill_in_defaults(self, values: Json) -> Json:
         """Return `values` with defaults, unless they hold a full reference, which excludes repository and version."""
-        if is_whole_reference(values.get("image")):
+        if is_full_reference(values.get("image")):
             return values
         return super().fill_in_defaults(values)
 
     @model_validator(mode="after")
     def _reject_mixed_reference(self) -> Self:
-        if is_whole_reference(self.image) and (self.repository or self.version):
+        if is_full_reference(self.image) and (self.repository or self.version):
             raise ValueError("image includes a tag or digest, so repository and version must not be set")
         return self
 
     @property
     def reference(self) -> str:
-        if is_whole_reference(self.image):
+        if is_full_reference(self.image):
             return self.image
         separator = "@" if self.version.startswith("sha256:") else ":"
         return f"{self.repository}/{self.image}{separator}{self.version}"
 
 
-class Helper(Image):
+class HelperContainer(Image):
     """This container runs beside the operand's main container."""
 
     env: list[EnvVar] = []
@@ -94,7 +94,7 @@ class PodSettings(Section):
     )
 
 
-class Workload(Helper, PodSettings):
+class OperandSettings(HelperContainer, PodSettings):
     """This operand runs pods."""
 
     args: list[Text] = []
@@ -103,7 +103,7 @@ class Workload(Helper, PodSettings):
     service_account: ServiceAccount = ServiceAccount.model_construct()
 
 
-class Component(Workload):
+class OptionalOperand(OperandSettings):
     """This operand can be disabled."""
 
     enabled: bool = True

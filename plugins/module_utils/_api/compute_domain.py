@@ -8,7 +8,7 @@ from .._common.data import Json, merged
 from .._k8s.kinds import COMPUTE_DOMAIN, COMPUTE_DOMAIN_CLIQUE
 from .._k8s.objects import Manifest
 from .base import Section
-from .crd import OBJECT_FIELDS, STRING_SCHEMA, definition, schema_of
+from .crd import OBJECT_FIELDS, STRING_SCHEMA, build_crd, schema_of
 from .scalars import Count, Name
 
 _READINESS_SCHEMA = {**STRING_SCHEMA, "enum": ["Ready", "NotReady"], "default": "NotReady"}
@@ -57,4 +57,4 @@ def compute_domain_crds() -> list[Manifest]:
     status = {"type": "object", "properties": {"status": _READINESS_SCHEMA, "nodes": _member_list_schema("name")}}
     domain = {"type": "object", "properties": {**OBJECT_FIELDS, "spec": spec, "status": status}}
     clique = {"type": "object", "properties": {**OBJECT_FIELDS, "daemons": _member_list_schema("nodeName")}}
-    return [definition(COMPUTE_DOMAIN, domain, subresources={"status": {}}), definition(COMPUTE_DOMAIN_CLIQUE, clique)]
+    return [build_crd(COMPUTE_DOMAIN, domain, subresources={"status": {}}), build_crd(COMPUTE_DOMAIN_CLIQUE, clique)]

@@ -66,7 +66,7 @@ _STATE_COLUMN = {"name": "Status", "type": "string", "jsonPath": ".status.state"
 _AGE_COLUMN = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
 
 
-def definition(kind: Kind, schema: Json, *, short_names: tuple[str, ...] = (), **version: object) -> Manifest:
+def build_crd(kind: Kind, schema: Json, *, short_names: tuple[str, ...] = (), **version: object) -> Manifest:
     """Return the CRD of a kind that has one version. `version` holds additional fields of that version."""
     names: Json = {"kind": kind.name, "listKind": f"{kind.name}List", "plural": kind.plural}
     names["singular"] = kind.name.lower()
@@ -186,7 +186,7 @@ def _resource_crd(
     kind: Kind, spec: type[Section], columns: list[Json], short_names: tuple[str, ...] = (), rules: Sequence[Json] = ()
 ) -> Manifest:
     properties = {**OBJECT_FIELDS, "spec": schema_of(spec), "status": _STATUS_SCHEMA}
-    crd = definition(
+    crd = build_crd(
         kind,
         compact(type="object", properties=properties, **{"x-kubernetes-validations": list(rules)}),
         short_names=short_names,

@@ -7,12 +7,12 @@ from typing import Literal
 from pydantic import Field
 
 from .base import Section
-from .component import CLOUD_NATIVE, Helper, ObjectReference, Workload, with_default_image
+from .component import CLOUD_NATIVE, HelperContainer, ObjectReference, OperandSettings, with_default_image
 from .pods import Probe
 from .problems import Problem, ProblemReason
 from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text
 
-DRIVER_MANAGER = with_default_image(Helper, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
+DRIVER_MANAGER = with_default_image(HelperContainer, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
 
 
 class PodDeletion(Section):
@@ -78,20 +78,20 @@ class VirtualTopology(Section):
     config: Name = ""
 
 
-class Sidecar(Helper):
+class Sidecar(HelperContainer):
     """This container installs an additional kernel module beside the driver."""
 
     enabled: bool = False
     args: list[Text] = []
 
 
-class DriverSettings(Workload):
+class DriverSettings(OperandSettings):
     """These fields are the same in a ClusterPolicy's driver section and in an NVIDIADriver."""
 
     kernel_module_type: Literal["auto", "open", "proprietary"] = "auto"
     use_precompiled: bool = False
     use_open_kernel_modules: bool | None = None
-    manager: Helper = DRIVER_MANAGER
+    manager: HelperContainer = DRIVER_MANAGER
     startup_probe: Probe = Probe.model_construct(
         initial_delay_seconds=60, period_seconds=10, timeout_seconds=60, failure_threshold=120
     )

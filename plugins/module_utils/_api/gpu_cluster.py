@@ -21,7 +21,7 @@ from .driver import UpgradePolicy
 from .nfd import Nfd
 from .operands import Dcgm, DcgmExporter
 from .pods import EnvVar, Resources
-from .scalars import Files, FixedPort, Mirror, Name, ShortName, Text, matching
+from .scalars import DnsLabel, Files, Mirror, Name, NonZeroPort, Text, matching
 
 GPU_CLUSTER_NAME = "gpu-cluster"
 _DEFAULT_SERVICE_ACCOUNT = ServiceAccount.model_construct()
@@ -35,7 +35,7 @@ class ContainerSettings(Section):
 
 class HealthCheck(Section):
     enabled: bool = True
-    port: FixedPort | None = None
+    port: NonZeroPort | None = None
 
 
 class KubeletPlugin(ContainerSettings):
@@ -56,7 +56,7 @@ class ComputeDomains(Section):
     enabled: bool = True
     controller: Controller = Controller.model_construct()
     kubelet_plugin: KubeletPlugin = KubeletPlugin.model_construct()
-    additional_namespaces: list[ShortName] = Field(
+    additional_namespaces: list[DnsLabel] = Field(
         [], description="The controller also looks for daemons here. Namespaces with daemons are added automatically."
     )
 

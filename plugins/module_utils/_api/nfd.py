@@ -11,9 +11,9 @@ from .scalars import (
     Annotations,
     Count,
     Duration,
-    FixedPort,
     Labels,
     Name,
+    NonZeroPort,
     PullPolicy,
     Repository,
     Tag,
@@ -42,13 +42,13 @@ class NfdEnvVar(EnvVar):
     value_from: Verbatim = {}
 
 
-class NfdPart(Section):
+class NfdComponent(Section):
     enable: bool = True
     labels: Labels = {}
     annotations: Annotations = {}
     extra_args: list[Text] = []
     extra_envs: list[NfdEnvVar] = []
-    port: FixedPort = 8080
+    port: NonZeroPort = 8080
     resources: Resources = Resources.model_construct()
     liveness_probe: Probe = Probe.model_construct(initial_delay_seconds=10)
     readiness_probe: Probe = Probe.model_construct(initial_delay_seconds=5, failure_threshold=10)
@@ -68,7 +68,7 @@ class NfdPart(Section):
     }
 
 
-class NfdMaster(NfdPart):
+class NfdMaster(NfdComponent):
     """The master turns the features that the workers find into node labels."""
 
     replica_count: Count = 1
@@ -84,7 +84,7 @@ class NfdMaster(NfdPart):
     resync_period: Duration = ""
 
 
-class NfdWorker(NfdPart):
+class NfdWorker(NfdComponent):
     """The worker inspects each node. GPUs are not detected on a node where it cannot run."""
 
     config: Verbatim = {
@@ -99,7 +99,7 @@ class NfdWorker(NfdPart):
     update_strategy: Verbatim = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}
 
 
-class NfdGarbageCollector(NfdPart):
+class NfdGarbageCollector(NfdComponent):
     """The garbage collector removes NFD's objects for deleted nodes."""
 
     replica_count: Count = 1

@@ -21,7 +21,7 @@ DEFAULT_POOL = "default"
 PoolName = Annotated[Name, Field(max_length=63)]
 OWNER_LABEL = "nvidia.com/gpu-operator.driver.owner"
 # This maps each immutable field to its default.
-IMMUTABLE = {"driverType": "gpu", "usePrecompiled": False}
+IMMUTABLE_FIELDS = {"driverType": "gpu", "usePrecompiled": False}
 
 _DEFAULT_HAS_NO_SELECTOR = "the default NVIDIADriver takes the nodes that no other selects, so it has no nodeSelector"
 _PRECOMPILED_PROBE_DELAY_SECONDS = 5
@@ -54,7 +54,7 @@ class NvidiaDriverSpec(DriverSettings):
             "rule": "!has(self.default) || !self.default || !has(self.nodeSelector) || size(self.nodeSelector) == 0",
             "message": _DEFAULT_HAS_NO_SELECTOR,
         },
-        *(_immutability_rule(name, default) for name, default in IMMUTABLE.items()),
+        *(_immutability_rule(name, default) for name, default in IMMUTABLE_FIELDS.items()),
     ]
 
     default: bool = Field(
@@ -90,7 +90,7 @@ class NvidiaDriverSpec(DriverSettings):
                 problems.append(Problem("nodeSelector", ProblemReason.INVALID_VALUE, message))
         return problems
 
-    def laid_over(self, policy: ClusterPolicySpec) -> ClusterPolicySpec:
+    def as_policy(self, policy: ClusterPolicySpec) -> ClusterPolicySpec:
         """Return `policy` with this pool's driver settings in place of its own, so that one builder serves both."""
         licensing = self.licensing_config
         shared: Json = {name: getattr(self, name) for name in DriverSettings.model_fields}
@@ -119,7 +119,7 @@ class NvidiaDriverSpec(DriverSettings):
         )
 
 
-def as_pool(policy: Json) -> Json:
+def pool_spec_from_policy(policy: Json) -> Json:
     """Convert the driver settings of a ClusterPolicy's spec to an NVIDIADriver's spec. Unset fields stay unset."""
     driver, daemonsets = dig(policy, "driver"), dig(policy, "daemonsets")
     pool: Json = {str(field.alias): dig(driver, str(field.alias)) for field in DriverSettings.model_fields.values()}

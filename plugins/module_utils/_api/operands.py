@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from .base import Section
-from .component import Component, ObjectReference, Workload
+from .component import ObjectReference, OperandSettings, OptionalOperand
 from .pods import EnvVar
 from .scalars import Annotations, Count, Duration, FileName, Files, HostPath, Labels, Text, one_of
 
@@ -71,26 +71,26 @@ class MetricsConfig(InlineConfig):
         return {METRICS_FILE: self.data.rstrip("\n") + "\n"} if self.data else {}
 
 
-class Stage(Section):
+class ValidationStage(Section):
     env: list[EnvVar] = []
 
 
-_DEFAULT_STAGE = Stage.model_construct()
+_DEFAULT_STAGE = ValidationStage.model_construct()
 
 
-class Validator(Workload):
+class Validator(OperandSettings):
     """The validator checks on each node that the driver, the toolkit, CUDA and the device plugin work."""
 
-    driver: Stage = _DEFAULT_STAGE
-    toolkit: Stage = _DEFAULT_STAGE
-    cuda: Stage = _DEFAULT_STAGE
-    plugin: Stage = _DEFAULT_STAGE
-    vfio_pci: Stage = Field(_DEFAULT_STAGE, alias="vfioPCI")
-    vgpu_manager: Stage = _DEFAULT_STAGE
-    vgpu_devices: Stage = _DEFAULT_STAGE
+    driver: ValidationStage = _DEFAULT_STAGE
+    toolkit: ValidationStage = _DEFAULT_STAGE
+    cuda: ValidationStage = _DEFAULT_STAGE
+    plugin: ValidationStage = _DEFAULT_STAGE
+    vfio_pci: ValidationStage = Field(_DEFAULT_STAGE, alias="vfioPCI")
+    vgpu_manager: ValidationStage = _DEFAULT_STAGE
+    vgpu_devices: ValidationStage = _DEFAULT_STAGE
 
 
-class Toolkit(Component):
+class Toolkit(OptionalOperand):
     """The container toolkit configures each node's container runtime to give GPUs to containers."""
 
     install_dir: HostPath = "/usr/local/nvidia"
@@ -100,21 +100,21 @@ class Mps(Section):
     root: HostPath = "/run/nvidia/mps"
 
 
-class DevicePlugin(Component):
+class DevicePlugin(OptionalOperand):
     """The device plugin advertises each node's GPUs to its kubelet."""
 
     config: PluginConfig = PluginConfig.model_construct()
     mps: Mps = Mps.model_construct()
 
 
-class MigManager(Component):
+class MigManager(OptionalOperand):
     """The MIG manager partitions GPUs according to the node label nvidia.com/mig.config."""
 
     config: MigConfig = MigConfig.model_construct()
     gpu_clients_config: ObjectReference = ObjectReference.model_construct()
 
 
-class Dcgm(Component):
+class Dcgm(OptionalOperand):
     """This operand runs a standalone DCGM host engine, which replaces the one embedded in the exporter."""
 
     host_port: int | None = None
@@ -157,7 +157,7 @@ class JobMapping(Section):
     directory: HostPath = "/var/lib/dcgm-exporter/job-mapping"
 
 
-class DcgmExporter(Component):
+class DcgmExporter(OptionalOperand):
     """The DCGM exporter serves GPU metrics to Prometheus."""
 
     annotations: Annotations = {}

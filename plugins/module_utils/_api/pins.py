@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from .._common.data import Json, Path, dig, merged, nested
 from .base import is_set
-from .component import IMAGE_FIELDS, is_whole_reference
+from .component import IMAGE_FIELDS, is_full_reference
 
 # These are the paths of the pinned images in a ClusterPolicy and in an NVIDIADriver.
 POLICY_IMAGES = (("driver",), ("driver", "manager"), ("gds",), ("gdrcopy",))
 POOL_IMAGES = ((), ("manager",), ("gds",), ("gdrcopy",))
 
 
-def with_pins(given: Json, stored: Json, defaults: Json, images: Sequence[Path]) -> tuple[Json, list[str]]:
+def pin_images(given: Json, stored: Json, defaults: Json, images: Sequence[Path]) -> tuple[Json, list[str]]:
     """Return `given` with its unset image fields taken from `stored`, or else from `defaults`.
 
     Also return a warning for each pinned value that differs from this release's default.
@@ -23,9 +23,9 @@ def with_pins(given: Json, stored: Json, defaults: Json, images: Sequence[Path])
         given_image = _image_fields(dig(given, *path))
         stored_image = _image_fields(dig(stored, *path))
         default_image = _image_fields(dig(defaults, *path))
-        if is_whole_reference(given_image.get("image")):
+        if is_full_reference(given_image.get("image")):
             continue
-        if is_whole_reference(stored_image.get("image")):
+        if is_full_reference(stored_image.get("image")):
             # A full reference cannot be combined with a repository or a version that the user gives now.
             fallback = default_image if given_image else stored_image
         else:
@@ -47,6 +47,6 @@ def _image_fields(section: object) -> Json:
     image = str(fields.get("image"))
     # NVIDIA's CRD defaults the image to nvcr.io/nvidia/driver, which includes the repository.
     starts_with_registry = "/" in image and "." in image.partition("/")[0]
-    if "repository" not in fields and starts_with_registry and not is_whole_reference(image):
+    if "repository" not in fields and starts_with_registry and not is_full_reference(image):
         fields["repository"], _, fields["image"] = image.rpartition("/")
     return fields

@@ -27,7 +27,7 @@ _CONTAINER_LISTS = ("containers", "initContainers")
 _DIRECTIVE = "$patch"
 
 
-def as_template(patch: Json) -> Json:
+def as_template_patch(patch: Json) -> Json:
     """Return the patch as a patch of a pod template. It may be written for a pod spec, a template or a DaemonSet."""
     patch = dig(patch, "spec", "template") or patch
     if isinstance(patch, dict) and patch.keys() <= {"metadata", "spec"}:
@@ -37,7 +37,7 @@ def as_template(patch: Json) -> Json:
 
 def validate_patch(patch: Json) -> Json:
     """Return the patch, or raise ValueError if it is malformed or sets a field that may not be patched."""
-    template = as_template(patch)
+    template = as_template_patch(patch)
     if not all(isinstance(value, dict) for value in template.values()):
         raise ValueError("metadata and spec must be mappings")
     if dig(patch, "spec", "template"):
@@ -51,7 +51,7 @@ def validate_patch(patch: Json) -> Json:
         raise ValueError(f"{name} cannot be patched. Use the operand's own {_RESERVED_FIELDS[name]}")
     # A trial on a pod that has the patched containers finds list items that lack their merge key.
     trial_spec = {field: [{"name": name} for name in _container_names(patch, field)] for field in _CONTAINER_LISTS}
-    patched({"spec": trial_spec}, template)
+    apply_pod_patch({"spec": trial_spec}, template)
     return patch
 
 
@@ -62,7 +62,7 @@ def patched_containers(patch: Json) -> set[str]:
 
 def _container_names(patch: Json, field: str) -> list[str]:
     """Return the names of the containers in one list that have no image, and so must exist already."""
-    containers = dig(as_template(patch), "spec", field)
+    containers = dig(as_template_patch(patch), "spec", field)
     if not isinstance(containers, list):
         return []
     return [
@@ -81,7 +81,7 @@ def validate_affinity(affinity: Json) -> Json:
     return affinity
 
 
-def patched(base: Json, patch: Json) -> Json:
+def apply_pod_patch(base: Json, patch: Json) -> Json:
     """Return a copy of `base` with the patch applied. Raise ValueError if a list item lacks its merge key."""
     result = dict(base)
     for name, value in patch.items():
@@ -93,7 +93,7 @@ def patched(base: Json, patch: Json) -> Json:
         elif name in ("labels", "annotations"):
             result[name] = {**(old or {}), **value}
         else:
-            result[name] = patched(old if isinstance(old, dict) else {}, value)
+            result[name] = apply_pod_patch(old if isinstance(old, dict) else {}, value)
     return {name: value for name, value in result.items() if value != []}
 
 
@@ -110,7 +110,7 @@ def _merge_list(name: str, old_items: list[Json], patches: Any) -> list[Json]:
         fields = {field: value for field, value in patch.items() if field != _DIRECTIVE}
         # An environment variable or a volume can have only one source, so it is replaced and not merged.
         is_replaced = directive == "replace" or name in ("env", "volumes")
-        items[key] = patched({} if is_replaced else items.get(key, {}), fields)
+        items[key] = apply_pod_patch({} if is_replaced else items.get(key, {}), fields)
         if directive == "delete":
             del items[key]
     return list(items.values())

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from .base import Section
-from .scalars import Count, LabelKey, LabelValue, Quantity, Text, amount, matching, one_of
+from .scalars import Count, LabelKey, LabelValue, Quantity, Text, matching, one_of, parse_quantity
 
 PositiveInt = Annotated[int, Field(ge=1)]
 
@@ -26,7 +26,7 @@ class Resources(Section):
     @model_validator(mode="after")
     def _reject_requests_above_limits(self) -> Self:
         for name in sorted(self.requests.keys() & self.limits.keys()):
-            if amount(self.requests[name]) > amount(self.limits[name]):
+            if parse_quantity(self.requests[name]) > parse_quantity(self.limits[name]):
                 raise ValueError(
                     f"requests.{name} ({self.requests[name]}) is above limits.{name} ({self.limits[name]})"
                 )

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from .base import Section
-from .component import Component, Helper, ObjectReference, Toggle
+from .component import HelperContainer, ObjectReference, OptionalOperand, Toggle
 from .driver import DRIVER_MANAGER
 from .scalars import Labels, Text
 
@@ -17,8 +17,8 @@ class SandboxWorkloads(Toggle):
     mode: Literal["kubevirt", "kata"] = "kubevirt"
 
 
-class VfioManager(Component):
-    driver_manager: Helper = DRIVER_MANAGER
+class VfioManager(OptionalOperand):
+    driver_manager: HelperContainer = DRIVER_MANAGER
 
 
 class VgpuManager(VfioManager):
@@ -29,7 +29,7 @@ class VgpuConfig(ObjectReference):
     default: Text = "default"
 
 
-class VgpuDeviceManager(Component):
+class VgpuDeviceManager(OptionalOperand):
     config: VgpuConfig = VgpuConfig.model_construct()
 
 
@@ -37,7 +37,7 @@ class VgpuDeviceManager(Component):
 _ON_OR_OFF = BeforeValidator(lambda value: ("on" if value else "off") if isinstance(value, bool) else value)
 
 
-class CcManager(Component):
+class CcManager(OptionalOperand):
     default_mode: Annotated[Literal["on", "off", "devtools"], _ON_OR_OFF] = "on"
 
 
@@ -57,5 +57,5 @@ class KataConfig(Section):
     runtime_classes: list[KataRuntimeClass] = []
 
 
-class KataManager(Component):
+class KataManager(OptionalOperand):
     config: KataConfig = KataConfig.model_construct()

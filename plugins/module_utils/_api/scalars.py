@@ -87,7 +87,7 @@ _UNITS = {
 }
 
 
-def amount(quantity: str) -> Decimal:
+def parse_quantity(quantity: str) -> Decimal:
     """Return the numeric value of a Kubernetes quantity, or raise ValueError."""
     match = _QUANTITY.fullmatch(quantity)
     if not match:
@@ -98,11 +98,11 @@ def amount(quantity: str) -> Decimal:
 
 def _validate_quantity(value: Any) -> str:
     text = repr(float(value)) if isinstance(value, float) else str(as_text(value))
-    amount(text)
+    parse_quantity(text)
     return text
 
 
-def int_or_percent(value: Any) -> int | str:
+def parse_int_or_percent(value: Any) -> int | str:
     """Return a count as an integer and a percentage as a string. Raise ValueError for anything else."""
     text = str(as_text(value))
     if not re.fullmatch(_INT_OR_PERCENT, text):
@@ -110,7 +110,7 @@ def int_or_percent(value: Any) -> int | str:
     return text if text.endswith("%") else int(text)
 
 
-def scaled(limit: int | str, total: int) -> int:
+def resolve_int_or_percent(limit: int | str, total: int) -> int:
     """Convert a count, or a percentage of `total`, to a count. A percentage is rounded up."""
     if isinstance(limit, str):
         return math.ceil(int(limit.removesuffix("%")) * total / 100)
@@ -156,7 +156,7 @@ def _validate_address(text: str) -> str:
 
 Text = Annotated[str, BeforeValidator(as_text)]
 Name = Annotated[Text, matching(DNS_NAME, "a Kubernetes name (lower-case letters, digits, '-' and '.')", 253)]
-ShortName = Annotated[Text, matching(_DNS_LABEL, "a DNS label (lower-case letters, digits and '-')", 63)]
+DnsLabel = Annotated[Text, matching(_DNS_LABEL, "a DNS label (lower-case letters, digits and '-')", 63)]
 LabelKey = Annotated[Text, matching(rf"(?a)({DNS_NAME}/)?{_LABEL_PART}", "a valid key, such as example.com/team", 317)]
 LabelValue = Annotated[
     Text, matching(rf"(?a)({_LABEL_PART})?", "a label value (letters, digits, '-', '_' and '.')", 63)
@@ -180,7 +180,7 @@ Tag = Annotated[Text, matching(r"(?a)sha256:[0-9a-f]{64}|\w[-\w.]{0,127}(@sha256
 SelectorText = Annotated[Text, matching(r"(?s).*", "a label selector"), AfterValidator(_validate_selector)]
 Count = Annotated[int, Field(ge=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
-FixedPort = Annotated[int, Field(ge=1, le=65535)]
+NonZeroPort = Annotated[int, Field(ge=1, le=65535)]
 Address = Annotated[Text, AfterValidator(_validate_address)]
 LeaseSeconds = Annotated[int, Field(ge=3, le=3600)]
 Quantity = Annotated[
@@ -190,7 +190,7 @@ Quantity = Annotated[
 ]
 IntOrPercent = Annotated[
     int | str,
-    PlainValidator(int_or_percent),
+    PlainValidator(parse_int_or_percent),
     WithJsonSchema({**_INT_OR_STRING, "minimum": 0, "pattern": f"^({_INT_OR_PERCENT})?$"}),
 ]
 Labels = dict[Annotated[LabelKey, AfterValidator(_reject_controller_label)], LabelValue]

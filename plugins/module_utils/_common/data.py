@@ -22,20 +22,20 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
-def parts_of(value: Any) -> Iterator[Any]:
+def walk_values(value: Any) -> Iterator[Any]:
     """Yield `value` and every value nested in it."""
     yield value
     if isinstance(value, dict):
         for item in value.values():
-            yield from parts_of(item)
+            yield from walk_values(item)
     elif isinstance(value, list):
         for item in value:
-            yield from parts_of(item)
+            yield from walk_values(item)
 
 
-def texts_in(value: Any) -> Iterator[str]:
+def walk_strings(value: Any) -> Iterator[str]:
     """Yield every string value in `value`, at any depth."""
-    return (item for item in parts_of(value) if isinstance(item, str))
+    return (item for item in walk_values(value) if isinstance(item, str))
 
 
 def merged(base: JsonT, patch: Mapping[str, Any]) -> JsonT:
@@ -75,7 +75,7 @@ def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
     """Yield the paths at which two values differ. List items are matched by `name` if they all have one."""
     if before == after:
         return
-    old, new = keyed(before), keyed(after)
+    old, new = index_by_name(before), index_by_name(after)
     if old is None or new is None or old == new:
         yield path
         return
@@ -83,7 +83,7 @@ def changed_paths(before: Any, after: Any, path: Path = ()) -> Iterator[Path]:
         yield from changed_paths(old.get(key), new.get(key), (*path, key))
 
 
-def keyed(value: Any) -> Mapping[str, Any] | None:
+def index_by_name(value: Any) -> Mapping[str, Any] | None:
     """Return a map as it is, None as an empty map, and a list of named items keyed by name. Otherwise return None."""
     if value is None or isinstance(value, dict):
         return value or {}

@@ -13,8 +13,8 @@ from typing import Any
 from .._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .._api.crd import schema_of
 from .._api.scalars import TypedFloat, TypedInt
-from .._common.data import checksum, dig, keyed, parts_of, texts_in
-from .._common.secrets import is_secret
+from .._common.data import checksum, dig, index_by_name, walk_strings, walk_values
+from .._common.secrets import contains_secret
 from .._k8s.names import VAULT_MARKS
 from .._k8s.objects import Manifest
 
@@ -25,9 +25,9 @@ _MOST_MARKS, _EVERYTHING = 2000, "*"
 @cache
 def _public_words() -> frozenset[str]:
     """The defaults and the choices are in the collection itself, and hiding `driver` would garble every message."""
-    choices = (part.get("enum", []) for part in parts_of(schema_of(ClusterPolicySpec)) if isinstance(part, dict))
+    choices = (part.get("enum", []) for part in walk_values(schema_of(ClusterPolicySpec)) if isinstance(part, dict))
     words = ("", "true", "false", "Always", "Never", "Equal", "Exists", "NoExecute", "PreferNoSchedule")
-    return frozenset([*texts_in(DEFAULT_DATA), *texts_in(list(choices)), *words])
+    return frozenset([*walk_strings(DEFAULT_DATA), *walk_strings(list(choices)), *words])
 
 
 def without_public_values(values: Iterable[str]) -> set[str]:
@@ -68,7 +68,7 @@ def mark_vaulted_values(
     """
     before, after = dig(stored, "spec"), resource["spec"]
     values = set(values_of(after))
-    secret = {value for value in values if is_secret(value, vaulted)}
+    secret = {value for value in values if contains_secret(value, vaulted)}
     marks = _marks_on(stored) - {_EVERYTHING}
     if before != after:
         marks &= set(map(_mark, values_of(before)))
@@ -84,7 +84,7 @@ def mark_vaulted_values(
 
 def _replaced(before: Any, after: Any, secret: Set[str]) -> Iterator[str]:
     """Where a field now holds a secret, its old value was one too, though release 0.1.0 marked none."""
-    old, new = keyed(before), keyed(after)
+    old, new = index_by_name(before), index_by_name(after)
     if old and new:
         for key in old.keys() & new.keys():
             yield from _replaced(old[key], new[key], secret)

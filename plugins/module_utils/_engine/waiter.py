@@ -43,7 +43,7 @@ class Waiter:
     def before_reading(self) -> None:
         self._read_started = time.monotonic()
         if self._watcher:
-            self._watcher.forget()
+            self._watcher.clear_events()
 
     def after_writing(self) -> None:
         self._last_write = time.monotonic()

@@ -16,7 +16,7 @@ from .._k8s.names import FIELD_MANAGER
 from .._k8s.objects import Manifest, files_of
 from .._k8s.pod_spec import PodSpec
 from .._k8s.views import DaemonSet
-from .._operands.base.containers import CONFIG_CHECKSUM, files_checksum
+from .._operands.base.containers import CONFIG_CHECKSUM_ENV, files_checksum
 from .._operands.base.operand import Files
 from .._operands.driver.daemon_set import CHECKSUM_ALIASES
 from .._operands.driver.files import is_package_source
@@ -35,7 +35,7 @@ def checksum_aliases(daemon_set: DaemonSet, config_maps: Mapping[str, Manifest])
         return {container: dict(aliases) for container, aliases in noted.items()}
     aliases, pod_spec = {}, daemon_set.pod_spec
     for container in pod_spec.containers:
-        written = container.env_values.get(CONFIG_CHECKSUM)
+        written = container.env_values.get(CONFIG_CHECKSUM_ENV)
         files = _mounted_files(container, pod_spec, config_maps)
         installed = [file for file in files if not is_package_source(file.path)]
         if not written or len(installed) == len(files):

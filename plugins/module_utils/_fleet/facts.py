@@ -11,10 +11,10 @@ from .._k8s.kinds import CONFIG_MAP, SERVICE_MONITOR
 from .._k8s.objects import Manifest, files_of
 from .._k8s.views import DaemonSet, Node
 from .._operands.base.operand import Facts, Files, Operand
-from .._operands.cluster_policy import finished
+from .._operands.cluster_policy import with_sccs_and_mirror
 from .._operands.driver.daemon_set import driver
 from .._operands.driver.pools import pool_driver
-from .._operands.nfd import INSTANCE, NFD
+from .._operands.nfd import INSTANCE_LABEL, NFD
 from .._operands.toolkit import DISTRIBUTIONS, toolkit
 from .fleet import Fleet
 from .nfd import needs_nfd
@@ -33,7 +33,7 @@ def policy_facts(fleet: Fleet, nodes: Sequence[Node]) -> Facts:
     # An NFD that was taken over keeps the names that its release gave it.
     for live in scope.workloads_of(NFD)[:1]:
         selector = live["spec"]["selector"]["matchLabels"]
-        facts = replace(facts, nfd_instance=selector[INSTANCE], nfd_name=live.name.rpartition("-")[0])
+        facts = replace(facts, nfd_instance=selector[INSTANCE_LABEL], nfd_name=live.name.rpartition("-")[0])
     gpu_nodes = [node for node in nodes if is_gpu_node(node)] or nodes
     reporting = [node for node in gpu_nodes if _reports_runtime(node)]
     facts = replace(facts, distribution=_distribution(reporting))
@@ -47,11 +47,15 @@ def policy_facts(fleet: Fleet, nodes: Sequence[Node]) -> Facts:
     )
 
 
-def driver_of(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Operand:
+def build_driver_operand(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Operand:
     """`coming` are the ConfigMaps that the same plan writes."""
     facts = _driver_facts(fleet, pool, nodes, coming)
-    own = pool_driver(pool.name, pool.own.driver_type, pool.spec, facts) if pool.own else driver(pool.spec, facts)
-    return finished(own, pool.spec, facts)
+    own = (
+        pool_driver(pool.name, pool.nvidia_driver.driver_type, pool.spec, facts)
+        if pool.nvidia_driver
+        else driver(pool.spec, facts)
+    )
+    return with_sccs_and_mirror(own, pool.spec, facts)
 
 
 def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Facts:
@@ -61,7 +65,7 @@ def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mappi
         runtime="crio" if fleet.openshift else _runtime([node for node in nodes if is_gpu_node(node)] or nodes),
         openshift=fleet.openshift,
         config_maps={**live, **coming} if pool.scope.namespace == fleet.scope.namespace else live,
-        driver_sets=fleet.sets_of(pool, nodes),
+        driver_daemon_sets=fleet.driver_daemon_sets_of(pool, nodes),
     )
 
 

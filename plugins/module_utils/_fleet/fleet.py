@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from .._common.data import texts_in
+from .._common.data import walk_strings
 from .._k8s.kinds import CONFIG_MAP
 from .._k8s.names import OPERAND_LABEL
 from .._k8s.objects import Manifest
@@ -20,10 +20,10 @@ from .._operands.base.placement import (
     KERNEL_LABEL,
     Placement,
     distinct_name,
-    placement_in,
-    placement_of,
-    policy_set_name,
-    pool_set_name,
+    node_placement,
+    pod_placement,
+    policy_daemon_set_name,
+    pool_daemon_set_name,
 )
 from .._operands.driver.adopted import AdoptedDriverConfig
 from .._operands.driver.daemon_set import DRIVER
@@ -59,35 +59,41 @@ class Fleet:
         # By the id of a node, which is kept so that the id stays its own.
         self._wanted: dict[int, tuple[Node, Placement | None]] = {}
 
-    def why_idle(self, pool: Pool) -> str:
+    def inactive_reason(self, pool: Pool) -> str:
         """Why an NVIDIADriver gets no nodes; empty if it does."""
-        if self.policy.is_leaving:
+        if self.policy.is_being_deleted:
             return "there is no ClusterPolicy. Install one with driver.useNvidiaDriverCRD: true, or a GPUCluster."
         if not self.policy.spec.driver.use_nvidia_driver_crd:
             return f"{self.scope.owner} does not set driver.useNvidiaDriverCRD: true."
-        if pool.own and pool.own.driver_type == "vgpu-host-manager":
+        if pool.nvidia_driver and pool.nvidia_driver.driver_type == "vgpu-host-manager":
             return "driverType vgpu-host-manager is not supported."
         return ""
 
-    def is_chosen(self, pool: Pool) -> bool:
-        return (not self.why_idle(pool) if pool.own else pool.spec.has_own_driver) and not pool.is_leaving
+    def is_enabled(self, pool: Pool) -> bool:
+        return (
+            not self.inactive_reason(pool) if pool.nvidia_driver else pool.spec.has_own_driver
+        ) and not pool.is_being_deleted
 
     def is_in_force(self, pool: Pool) -> bool:
-        return self.is_chosen(pool) and self.policy.is_steady
+        return self.is_enabled(pool) and self.policy.is_manageable
 
-    def claimants(self, node: Node) -> list[Pool]:
+    def nvidia_drivers_selecting(self, node: Node) -> list[Pool]:
         """The NVIDIADrivers that select the node, or else the default ones."""
         chosen: list[Pool] = []
         defaults: list[Pool] = []
         for pool in self.pools:
-            is_candidate = pool.own and not pool.is_leaving and pool.own.driver_type != "vgpu-host-manager"
-            if pool.own and is_candidate and self.selects(pool, node):
-                (defaults if pool.own.default else chosen).append(pool)
+            is_candidate = (
+                pool.nvidia_driver
+                and not pool.is_being_deleted
+                and pool.nvidia_driver.driver_type != "vgpu-host-manager"
+            )
+            if pool.nvidia_driver and is_candidate and self.selects(pool, node):
+                (defaults if pool.nvidia_driver.default else chosen).append(pool)
         return chosen or defaults
 
     def selects(self, pool: Pool, node: Node) -> bool:
         """A label that is missing only until discovery runs again takes no node out of its pool."""
-        driver, labels, placement = pool.spec.driver, node.labels, placement_of(node)
+        driver, labels, placement = pool.spec.driver, node.labels, node_placement(node)
         is_member = placement is not None and placement.pool == pool.name
 
         def is_excused(key: str) -> bool:
@@ -95,19 +101,19 @@ class Fleet:
 
         has_labels = all(labels.get(key) == value or is_excused(key) for key, value in driver.node_selector.items())
         return has_labels and (
-            matches_affinity(driver.affinity, node) or any(map(is_excused, texts_in(driver.affinity)))
+            matches_affinity(driver.affinity, node) or any(map(is_excused, walk_strings(driver.affinity)))
         )
 
-    def takers(self, node: Node) -> list[Pool]:
+    def pools_selecting(self, node: Node) -> list[Pool]:
         """The pools in force that would give the node their driver."""
-        candidates = [self.policy] * self.selects(self.policy, node) + self.claimants(node)
+        candidates = [self.policy] * self.selects(self.policy, node) + self.nvidia_drivers_selecting(node)
         return [pool for pool in candidates if self.is_in_force(pool)]
 
     def runs_containers(self, node: Node) -> bool:
         """A node for virtual machines gets no driver of a pool."""
         return runs_operands(node) and workload_of(node, self.policy.spec) == "container"
 
-    def wanted(self, node: Node) -> Placement | None:
+    def wanted_placement(self, node: Node) -> Placement | None:
         """In any doubt, that is where the node is now."""
         if id(node) not in self._wanted:
             self._wanted[id(node)] = node, self._place(node)
@@ -115,19 +121,19 @@ class Fleet:
 
     def pool_of(self, node: Node) -> Pool:
         """The pool whose upgradePolicy applies: the one that the node is going to, or else the one that it leaves."""
-        names = (placement.pool for placement in (self.wanted(node), placement_of(node)) if placement)
+        names = (placement.pool for placement in (self.wanted_placement(node), node_placement(node)) if placement)
         return next((self.by_name[name] for name in names if name in self.by_name), self.policy)
 
     def _place(self, node: Node) -> Placement | None:
-        current = placement_of(node)
+        current = node_placement(node)
         holder = self.by_name.get(current.pool) if current else None
-        if not self.runs_containers(node) or not self.policy.is_steady or (holder and holder.problem):
+        if not self.runs_containers(node) or not self.policy.is_manageable or (holder and holder.problem):
             return current
-        takers = self.takers(node)
+        takers = self.pools_selecting(node)
         if not takers:
             # Only an edit of the pool takes its driver away. Disabling and deleting have guards of their own.
             is_disabled = holder is self.policy and not self.is_in_force(self.policy)
-            stays = (is_disabled or holder.is_leaving) if holder else current in self.daemon_sets
+            stays = (is_disabled or holder.is_being_deleted) if holder else current in self.daemon_sets
             return current if stays else None
         pool, is_precompiled = takers[0], takers[0].spec.driver.use_precompiled
         system = reported_os(node) or (current.os_tag if current else "")
@@ -153,7 +159,7 @@ class Fleet:
         return {
             placement: one
             for one in live
-            if (placement := placement_in(AdoptedDriverConfig.of(one).completed(one.pod_spec)))
+            if (placement := pod_placement(AdoptedDriverConfig.of(one).complete_pod_spec(one.pod_spec)))
         }
 
     def workload(self, live: Workload) -> LiveWorkload:
@@ -171,7 +177,9 @@ class Fleet:
             if (uid := pod.controller.uid) in makers:
                 # One of the GPU Operator's may not have our label yet.
                 ours = pod if pod.operand else pod.with_metadata(labels={OPERAND_LABEL: makers[uid].live.operand})
-                found[pod.node_name].append(DriverPod(ours, inheritances[uid].completed(makers[uid].spec_of(pod))))
+                found[pod.node_name].append(
+                    DriverPod(ours, inheritances[uid].complete_pod_spec(makers[uid].spec_of(pod)))
+                )
             elif is_driver(pod):
                 found[pod.node_name].append(DriverPod(pod, pod.pod_spec))
         return dict(found)
@@ -185,7 +193,7 @@ class Fleet:
             if not one.pod.is_terminating and (operands is None or one.pod.operand in operands)
         }
 
-    def sets_of(self, pool: Pool, nodes: Sequence[Node]) -> list[DriverDaemonSet]:
+    def driver_daemon_sets_of(self, pool: Pool, nodes: Sequence[Node]) -> list[DriverDaemonSet]:
         """A DaemonSet that exists keeps its name, and lasts while a node is placed on it."""
         names = {one: live.name for one, live in self.daemon_sets.items() if one.pool == pool.name}
 
@@ -194,25 +202,25 @@ class Fleet:
             is_alike = is_alike and (not placement.rhcos or self._builds_in_toolkit(pool))
             return is_alike and self.is_in_force(pool)
 
-        sizes = Counter(one for one in map(self.wanted, nodes) if one and is_described(one))
+        sizes = Counter(one for one in map(self.wanted_placement, nodes) if one and is_described(one))
         # The policy's first system gets upstream's plain name and keeps it, even while it has no node.
         wanted = {*sizes, *(one for one, name in names.items() if name == DAEMON_SET_NAME and is_described(one))}
-        if not (wanted or names or pool.own):
+        if not (wanted or names or pool.nvidia_driver):
             # As with the GPU Operator, it is there even where every GPU node is for virtual machines.
             systems = sorted(
                 {reported_os(node) for node in nodes if runs_operands(node) and not self.runs_containers(node)} - {""}
             )
             wanted = set(filter(is_described, (Placement(pool.name, system) for system in systems[:1])))
         for one in sorted(wanted - names.keys(), key=lambda one: (-sizes[one], one)):
-            if pool.own:
-                name = pool_set_name(one, pool.own.driver_type, pool.scope.owner.uid)
+            if pool.nvidia_driver:
+                name = pool_daemon_set_name(one, pool.nvidia_driver.driver_type, pool.scope.owner.uid)
             else:
                 is_first = not (one.kernel or one.rhcos) and DAEMON_SET_NAME not in names.values()
-                name = DAEMON_SET_NAME if is_first else policy_set_name(one)
+                name = DAEMON_SET_NAME if is_first else policy_daemon_set_name(one)
             names[one] = distinct_name(
                 name, one, {*names.values(), *(daemon_set.name for daemon_set in self.daemon_sets.values())}
             )
-        in_use = wanted | set(map(placement_of, nodes))
+        in_use = wanted | set(map(node_placement, nodes))
         return [self._driver_set(name, one, is_kept=one not in wanted) for one, name in names.items() if one in in_use]
 
     def _driver_set(self, name: str, placement: Placement, *, is_kept: bool) -> DriverDaemonSet:

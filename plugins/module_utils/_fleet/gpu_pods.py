@@ -17,16 +17,16 @@ from .gpu_resources import DRA_DRIVERS, GpuResourceRule, extended_resources
 from .pools import Pool
 from .workloads import by_node
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 _NO_DEVICES = ("void", "none", "")
 
 
 class GpuUse(Enum):
     NONE = auto()
     # By a resource or a DRA claim.
-    ASKED = auto()
+    REQUESTED = auto()
     # Through NVIDIA's runtime or the host's devices, which Kubernetes knows nothing of.
-    HIDDEN = auto()
+    UNDECLARED = auto()
 
 
 def _has_claims(pod: Pod) -> bool:
@@ -51,7 +51,7 @@ def _may_use_gpu(pod: Pod) -> bool:
     return bool(extended_resources(pod)) or _has_claims(pod) or _reaches_gpu(pod, has_runtime=has_runtime)
 
 
-_CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED}", keep=_may_use_gpu)
+_CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED_PODS}", keep=_may_use_gpu)
 
 
 class GpuPods:
@@ -73,9 +73,9 @@ class GpuPods:
         overrides = self._overrides_on(pod.node_name)
         requests_gpu = any(self._rule.is_gpu(resource, overrides) for resource in sorted(extended_resources(pod)))
         if requests_gpu or (_has_claims(pod) and pod.uid in self._claimants):
-            return GpuUse.ASKED
+            return GpuUse.REQUESTED
         has_runtime = pod.pod_spec.get("runtimeClassName") in self._runtimes
-        return GpuUse.HIDDEN if _reaches_gpu(pod, has_runtime=has_runtime) else GpuUse.NONE
+        return GpuUse.UNDECLARED if _reaches_gpu(pod, has_runtime=has_runtime) else GpuUse.NONE
 
     def _overrides_on(self, node: str) -> GpuResources:
         pool = self._pools_by_node.get(node, self._fleet.policy)

@@ -6,13 +6,13 @@ import re
 from functools import cached_property
 
 from .._api.driver import GpuResources
-from .._common.data import dig, texts_in
+from .._common.data import dig, walk_strings
 from .._k8s.kinds import DEVICE_CLASS
 from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Pod
-from .._operands.base.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
+from .._operands.base.gpu_access import COMPUTE_DOMAIN_DRA_DRIVER, GPU_DRA_DRIVER
 
-DRA_DRIVERS = (GPU_DRIVER, DOMAIN_DRIVER)
+DRA_DRIVERS = (GPU_DRA_DRIVER, COMPUTE_DOMAIN_DRA_DRIVER)
 # The plugins for virtual machines name a resource after its GPU or vGPU type, in capitals. NVIDIA's NICs have none.
 NVIDIA_GPU_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
 # The device plugin can rename a resource, and people name it after the product.
@@ -58,7 +58,7 @@ class GpuResourceRule:
         """The resource names of the DeviceClasses that select devices of NVIDIA's DRA drivers."""
         names = set()
         for device_class in list_newest(self._snapshot, Query(DEVICE_CLASS)):
-            expressions = texts_in(dig(device_class, "spec", "selectors"))
+            expressions = walk_strings(dig(device_class, "spec", "selectors"))
             if any(driver in expression for expression in expressions for driver in DRA_DRIVERS):
                 names.add(_IMPLICIT_PREFIX + device_class.name)
                 names.add(dig(device_class, "spec", "extendedResourceName") or "")

@@ -5,20 +5,20 @@ from __future__ import annotations
 from .._api.cluster_policy import ClusterPolicySpec
 from .._k8s.names import PREFIX
 from .._k8s.views import Node
-from .._operands.base.daemon_set import DEPLOY_LABEL, GPU_PRESENT
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .._operands.dra.validator import DRA_VALIDATOR
 from .._operands.driver.operating_systems import os_tag
 
 NFD_PREFIX = "feature.node.kubernetes.io/"
-ALL_OPERANDS = DEPLOY_LABEL + "operands"
+ALL_OPERANDS_LABEL = DEPLOY_LABEL_PREFIX + "operands"
 
 _NVIDIA = "nvidia.com/"
 _OPERANDS = "driver container-toolkit device-plugin gpu-feature-discovery dcgm dcgm-exporter node-status-exporter"
-_EVERY_GPU_NODE = [DEPLOY_LABEL + name for name in f"{_OPERANDS} operator-validator client".split()]
-DRA_DRIVER = DEPLOY_LABEL + KUBELET_PLUGIN
+_EVERY_GPU_NODE = [DEPLOY_LABEL_PREFIX + name for name in f"{_OPERANDS} operator-validator client".split()]
+DRA_DRIVER_LABEL = DEPLOY_LABEL_PREFIX + KUBELET_PLUGIN
 _DRA_OPERANDS = ("driver", KUBELET_PLUGIN, DRA_VALIDATOR, "dcgm-dra", "dcgm-exporter-dra", "client")
-_EVERY_DRA_NODE = [DEPLOY_LABEL + name for name in _DRA_OPERANDS]
+_EVERY_DRA_NODE = [DEPLOY_LABEL_PREFIX + name for name in _DRA_OPERANDS]
 _FOR_ANY_VM = "sandbox-validator cc-manager client"
 _VM_OPERANDS = {
     ("vm-passthrough", "kubevirt"): f"{_FOR_ANY_VM} vfio-manager kata-manager sandbox-device-plugin",
@@ -28,16 +28,16 @@ _VM_OPERANDS = {
         for mode in ("kubevirt", "kata")
     },
 }
-_EVERY_VM_NODE = {key: [DEPLOY_LABEL + name for name in names.split()] for key, names in _VM_OPERANDS.items()}
-VM_DRIVERS = {DEPLOY_LABEL + name for name in ("vfio-manager", "vgpu-manager")}
+_EVERY_VM_NODE = {key: [DEPLOY_LABEL_PREFIX + name for name in names.split()] for key, names in _VM_OPERANDS.items()}
+VM_DRIVER_LABELS = {DEPLOY_LABEL_PREFIX + name for name in ("vfio-manager", "vgpu-manager")}
 # With one of these labels goes what the node's jobs or machines have their GPUs from.
-GPU_HOLDERS = {DEPLOY_LABEL + "driver", *VM_DRIVERS}
-_MIG_MANAGER = DEPLOY_LABEL + "mig-manager"
+DRIVER_LABELS = {DEPLOY_LABEL_PREFIX + "driver", *VM_DRIVER_LABELS}
+_MIG_MANAGER = DEPLOY_LABEL_PREFIX + "mig-manager"
 _SWITCHES = {*_EVERY_GPU_NODE, *_EVERY_DRA_NODE, _MIG_MANAGER, *(key for row in _EVERY_VM_NODE.values() for key in row)}
 _MIG_CONFIG = "nvidia.com/mig.config"
 _GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
 _OS_LABELS = [f"{NFD_PREFIX}system-os_release.{name}" for name in ("ID", "VERSION_ID")]
-GFD_PRODUCT = "nvidia.com/gpu.product"
+GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"
 _GFD_FACTS = (
     "cuda. mig.capable gpu.product gpu.family gpu.machine gpu.memory gpu.count gpu.clique gpu.compute. gpu.mode"
 )
@@ -51,26 +51,26 @@ def has_nfd_labels(node: Node) -> bool:
 
 
 def is_gpu_node(node: Node) -> bool:
-    return node.labels.get(GPU_PRESENT) == "true"
+    return node.labels.get(GPU_PRESENT_LABEL) == "true"
 
 
 def was_found_by_nfd(node: Node) -> bool:
-    return is_gpu_node(node) and GPU_PRESENT in labels_set_by_us(node)
+    return is_gpu_node(node) and GPU_PRESENT_LABEL in labels_set_by_us(node)
 
 
 def runs_operands(node: Node) -> bool:
-    return is_gpu_node(node) and node.labels.get(ALL_OPERANDS) != "false"
+    return is_gpu_node(node) and node.labels.get(ALL_OPERANDS_LABEL) != "false"
 
 
 def is_undiscovered(node: Node, key: str) -> bool:
     """Whether the label is one of NFD's or GFD's, and the node has none of theirs at the moment."""
     if key.startswith(NFD_PREFIX):
         return not has_nfd_labels(node)
-    return key.startswith(_GFD_LABELS) and GFD_PRODUCT not in node.labels
+    return key.startswith(_GFD_LABELS) and GPU_PRODUCT_LABEL not in node.labels
 
 
 def wants_driver(node: Node) -> bool:
-    return node.labels.get(DEPLOY_LABEL + "driver") == "true"
+    return node.labels.get(DEPLOY_LABEL_PREFIX + "driver") == "true"
 
 
 def has_lost_its_gpu(node: Node) -> bool:
@@ -111,10 +111,10 @@ def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = Fa
     is_found = has_gpu(labels)
     if not is_found and not is_gpu_node(node):
         return node
-    changes: dict[str, str | None] = {GPU_PRESENT: "true" if is_found else "false"}
+    changes: dict[str, str | None] = {GPU_PRESENT_LABEL: "true" if is_found else "false"}
     for_vms = _EVERY_VM_NODE.get((workload_of(node, spec), spec.sandbox_workloads.mode))
     switches = _EVERY_DRA_NODE if is_dra else for_vms or _EVERY_GPU_NODE
-    if not is_found or labels.get(ALL_OPERANDS) == "false":
+    if not is_found or labels.get(ALL_OPERANDS_LABEL) == "false":
         switches = []
     kept = {*switches, spared}
     changes |= {key: "true" for key in switches if not labels.get(key)}
@@ -138,7 +138,7 @@ def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = Fa
 
 def adopt_labels(node: Node) -> Node:
     """`node` with the GPU Operator's labels noted as ours."""
-    theirs = {key for key in (GPU_PRESENT, *_SWITCHES) if node.labels.get(key) == "true"}
+    theirs = {key for key in (GPU_PRESENT_LABEL, *_SWITCHES) if node.labels.get(key) == "true"}
     return node.with_metadata(annotations=_record_of(labels_set_by_us(node) | theirs)) if theirs else node
 
 
@@ -153,7 +153,7 @@ def labels_set_by_us(node: Node) -> set[str]:
 def has_gpu(labels: dict[str, str]) -> bool:
     """NFD's labels come and go with its pods and its configuration, so their absence proves nothing."""
     found = [labels[key] for key in _GPU_FOUND if key in labels]
-    return "true" in found if found else labels.get(GPU_PRESENT) == "true"
+    return "true" in found if found else labels.get(GPU_PRESENT_LABEL) == "true"
 
 
 def _is_mig_capable(labels: dict[str, str]) -> bool:
@@ -161,4 +161,4 @@ def _is_mig_capable(labels: dict[str, str]) -> bool:
         return False
     if "nvidia.com/mig.capable" in labels:
         return labels["nvidia.com/mig.capable"] == "true"
-    return any(model in labels.get(GFD_PRODUCT, "").lower() for model in ("h100", "a100", "a30"))
+    return any(model in labels.get(GPU_PRODUCT_LABEL, "").lower() for model in ("h100", "a100", "a30"))

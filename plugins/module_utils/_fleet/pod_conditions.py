@@ -12,8 +12,8 @@ from .._engine.conditions import Condition, Reason
 from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import ContainerStatus, Node, Pod, Taint, Workload
-from .._operands.base.init_containers import DAEMONS_GATE
-from .._operands.driver.manager import MANAGER
+from .._operands.base.init_containers import AWAIT_DAEMONS_CONTAINER
+from .._operands.driver.manager import DRIVER_MANAGER_CONTAINER
 from .._operands.driver.pools import is_pool_operand
 from .._operands.nfd import NFD
 from .scope import Scope, WarningEvent
@@ -30,7 +30,7 @@ _REMEDIATIONS = {
 }
 # These init containers run until something else on the node is ready.
 _INIT_CONTAINER_WAITS = {
-    DAEMONS_GATE: (
+    AWAIT_DAEMONS_CONTAINER: (
         Reason.WAITING_FOR_DRIVER_DAEMONS,
         "it waits for the driver's daemons, such as Fabric Manager, to say Ready in .driver-daemons-status.",
     ),
@@ -61,7 +61,7 @@ def has_failed(pod: Pod, *, counts_restarts: bool) -> bool:
 def has_failing_manager(pod: Pod) -> bool:
     """Return whether NVIDIA's driver manager keeps failing. Each try can take minutes, in which it is running."""
     for status in pod.unready_containers:
-        if status.name == MANAGER and not pod.is_terminating:
+        if status.name == DRIVER_MANAGER_CONTAINER and not pod.is_terminating:
             has_failed_twice = status.restart_count > 1 and status.last_exit_code != 0
             return has_failed_twice or status.waiting_reason == "CrashLoopBackOff"
     return False

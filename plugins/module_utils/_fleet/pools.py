@@ -11,10 +11,10 @@ from datetime import datetime
 from typing import Generic, NamedTuple
 
 from .._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from .._api.component import is_whole_reference
+from .._api.component import is_full_reference
 from .._api.gpu_cluster import GpuClusterSpec
-from .._api.nvidia_driver import IMMUTABLE, NvidiaDriverSpec, PoolName, as_pool
-from .._api.pins import POLICY_IMAGES, POOL_IMAGES, with_pins
+from .._api.nvidia_driver import IMMUTABLE_FIELDS, NvidiaDriverSpec, PoolName, pool_spec_from_policy
+from .._api.pins import POLICY_IMAGES, POOL_IMAGES, pin_images
 from .._api.problems import SpecValidationError
 from .._api.warnings import policy_warnings, pool_warnings
 from .._common.data import Json, Path, dig
@@ -28,9 +28,9 @@ from .._k8s.views import manifest
 from .._operands.base.placement import POLICY_POOL
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.pools import pool_operand_name
-from .._values.parse import SectionT, SpecInput, check_options, parse, parse_leniently
+from .._values.parse import SectionT, SpecInput, parse, parse_leniently, validate_options
 from .openshift import operand_kinds
-from .resources import FINALIZER, RELEASED, mark_as_managed, namespace_for, recorded_namespace
+from .resources import FINALIZER, RELEASED_ANNOTATION, mark_as_managed, namespace_for, recorded_namespace
 from .scope import Scope, gpu_cluster_scope
 from .spec_record import last_valid_spec
 
@@ -46,12 +46,12 @@ class Pool:
     resource: Manifest
     # For an NVIDIADriver, its `own` spec laid over the policy's.
     spec: ClusterPolicySpec
-    own: NvidiaDriverSpec | None
-    notices: Sequence[str]
+    nvidia_driver: NvidiaDriverSpec | None
+    warnings: Sequence[str]
     # What is wrong with the stored spec. The pool's nodes then stay as they are.
     problem: Condition | None
     # Deleted, or about to be.
-    is_leaving: bool
+    is_being_deleted: bool
     # A GPUCluster's own spec. `spec` then holds what it shares with a ClusterPolicy.
     dra: GpuClusterSpec | None = None
     # Why the last valid spec is served in place of the stored one. Unlike a `problem`, this holds up no new node.
@@ -63,11 +63,11 @@ class Pool:
 
     @property
     def operand(self) -> str:
-        return pool_operand_name(self.name) if self.own else DRIVER
+        return pool_operand_name(self.name) if self.nvidia_driver else DRIVER
 
     @property
-    def is_steady(self) -> bool:
-        return not (self.is_leaving or self.problem)
+    def is_manageable(self) -> bool:
+        return not (self.is_being_deleted or self.problem)
 
     @property
     def is_edited(self) -> bool:
@@ -107,7 +107,7 @@ def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Poo
     """The one in force. Where there is none, one with the defaults that is leaving."""
     oldest = next(iter(policies_by_age(snapshot)), None)
     policy = read_policy(snapshot, now, oldest or manifest(CLUSTER_POLICY, DEFAULT_NAME), namespace, None, strict=False)
-    return policy if oldest else replace(policy, is_leaving=True)
+    return policy if oldest else replace(policy, is_being_deleted=True)
 
 
 def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
@@ -115,7 +115,7 @@ def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool =
     stored = {resource.name: resource for resource in policy.scope.snapshot.list(POOLS)}
     names = {*stored, *(name for name, spec in given.items() if spec is not None)}
     pools = (_read_pool(policy, name, stored.get(name), given.get(name), strict) for name in sorted(names))
-    return [replace(pool, is_leaving=True) if given.get(pool.name, {}) is None else pool for pool in pools]
+    return [replace(pool, is_being_deleted=True) if given.get(pool.name, {}) is None else pool for pool in pools]
 
 
 def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | None, strict: bool) -> Pool:
@@ -123,23 +123,25 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
     snapshot = policy.scope.snapshot
     scope = Scope(snapshot, Owner.of(resource), _home_of(resource, policy), policy.scope.now, operand_kinds(snapshot))
     # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
-    kept = (stored.get("spec") or {}) if stored else as_pool(policy.resource["spec"])
-    read = _read(NvidiaDriverSpec, scope, resource, given, kept, as_pool(DEFAULT_DATA), POOL_IMAGES, strict)
+    kept = (stored.get("spec") or {}) if stored else pool_spec_from_policy(policy.resource["spec"])
+    read = _read(
+        NvidiaDriverSpec, scope, resource, given, kept, pool_spec_from_policy(DEFAULT_DATA), POOL_IMAGES, strict
+    )
     if stored and given is not None:
         _refuse_the_impossible(stored, read.data)
     problem = read.problem
     try:
-        check_options(name=(name, PoolName))
+        validate_options(name=(name, PoolName))
     except SpecValidationError as error:
         problem = Condition.failed(Reason.INVALID_STORED_SPEC, scope.owner, f"its name: {error.details[0].message}")
-    if RELEASED in resource.annotations and given is None:
+    if RELEASED_ANNOTATION in resource.annotations and given is None:
         message = f"{scope.owner} has been released, so its nodes stay as they are."
         problem = Condition.failed(
             Reason.MANAGED_BY_GPU_OPERATOR, scope.owner, message, "Store its spec to run it again."
         )
     wanted = mark_as_managed(Manifest(resource, spec=read.data), scope.namespace)
     found = [*(read.notices if stored else []), *pool_warnings(read.spec)]
-    if not stored and not (dig(given, "version") or is_whole_reference(dig(given, "image"))):
+    if not stored and not (dig(given, "version") or is_full_reference(dig(given, "image"))):
         whose = "the default" if policy.dra else "the ClusterPolicy's"
         found += [f"version is not set, so it is {whose} {read.spec.version}."] * (not read.spec.default)
     is_manual = not policy.spec.driver.upgrade_policy.auto_upgrade
@@ -149,7 +151,7 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | N
             "reach pools."
         )
     said = [f"{scope.owner}: {notice}" for notice in found]
-    spec = read.spec.laid_over(policy.spec)
+    spec = read.spec.as_policy(policy.spec)
     return Pool(
         name,
         scope,
@@ -169,7 +171,7 @@ def _home_of(pool: Manifest, policy: Pool) -> str:
     last, usual = recorded_namespace(pool), policy.scope.namespace
     if last in ("", usual):
         return usual
-    if policy.is_leaving or pool.is_terminating:
+    if policy.is_being_deleted or pool.is_terminating:
         return last
     return (
         last if any(map(Owner.of(pool).controls, policy.scope.snapshot.daemon_sets(Query(DAEMON_SET, last)))) else usual
@@ -185,7 +187,7 @@ def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
             f"{owner} is being deleted, which cannot be undone.",
             "Finish that with state: absent, or store the spec under another name.",
         )
-    for field, unset in IMMUTABLE.items():
+    for field, unset in IMMUTABLE_FIELDS.items():
         before, after = (stored.get("spec") or {}).get(field, unset), spec.get(field, unset)
         if before != after:
             raise RefusedError.because(
@@ -215,7 +217,7 @@ def _read(
     strict: bool,
 ) -> _Reading[SectionT]:
     stored = resource.get("spec") or {}
-    data, warnings = with_pins(stored if given is None else given, kept, defaults, images)
+    data, warnings = pin_images(stored if given is None else given, kept, defaults, images)
     title = f"The stored {Owner.of(resource)}" if given is None else str(Owner.of(resource))
     try:
         spec, unknown = parse(section, SpecInput(title, data), strict=strict)

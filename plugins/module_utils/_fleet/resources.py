@@ -14,8 +14,8 @@ from .._k8s.snapshot import Query, Snapshot
 from .scope import Scope
 
 # It rewrites a DaemonSet whose annotation is missing or is not the one that it expects.
-APPLIED_HASH = "nvidia.com/last-applied-hash"
-RELEASED = PREFIX + "released"
+APPLIED_HASH_ANNOTATION = "nvidia.com/last-applied-hash"
+RELEASED_ANNOTATION = PREFIX + "released"
 
 DEFAULT_NAMESPACE = "gpu-operator"
 FINALIZER = PREFIX + "teardown"
@@ -26,12 +26,12 @@ _NAMESPACE = PREFIX + "namespace"
 
 
 def is_managed_by_gpu_operator(daemon_set: Manifest) -> bool:
-    return APPLIED_HASH in daemon_set.annotations
+    return APPLIED_HASH_ANNOTATION in daemon_set.annotations
 
 
 def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None:
     """For a GPU Operator that is stopped, or yet to come back."""
-    if resource and RELEASED in resource.annotations:
+    if resource and RELEASED_ANNOTATION in resource.annotations:
         raise RefusedError.because(
             Reason.MANAGED_BY_GPU_OPERATOR,
             scope.owner,
@@ -74,4 +74,4 @@ def operators_namespace(snapshot: Snapshot) -> str:
 
 def mark_as_managed(resource: Manifest, namespace: str) -> Manifest:
     finalizers = [name for name in dict.fromkeys([*resource.finalizers, FINALIZER]) if name != _THEIR_FINALIZER]
-    return resource.with_metadata(finalizers=finalizers, annotations={_NAMESPACE: namespace, RELEASED: None})
+    return resource.with_metadata(finalizers=finalizers, annotations={_NAMESPACE: namespace, RELEASED_ANNOTATION: None})

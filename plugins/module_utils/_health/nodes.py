@@ -11,19 +11,19 @@ from typing import NamedTuple
 from .._api.nvidia_driver import OWNER_LABEL
 from .._common.data import dig
 from .._fleet.gpu_resources import NVIDIA_GPU_RESOURCE
-from .._fleet.node_labels import GFD_PRODUCT, reported_kernel, reported_os
+from .._fleet.node_labels import GPU_PRODUCT_LABEL, reported_kernel, reported_os
 from .._k8s.kinds import RESOURCE_SLICE
 from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Node, Pod
-from .._operands.base.containers import COMPONENT
-from .._operands.base.gpu_access import GPU_DRIVER
-from .._operands.base.placement import POLICY_POOL, placement_of
+from .._operands.base.containers import COMPONENT_LABEL
+from .._operands.base.gpu_access import GPU_DRA_DRIVER
+from .._operands.base.placement import POLICY_POOL, node_placement
 from .._operands.driver.daemon_set import NVIDIA_DRIVER_COMPONENT
-from .._operands.driver.install import CONTAINER
+from .._operands.driver.install import DRIVER_CONTAINER
 from .._rollout.record import state_of
 
-DRIVER_POD_SELECTOR = f"{COMPONENT}={NVIDIA_DRIVER_COMPONENT}"
-_RESOURCE_SLICES = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRIVER}")
+DRIVER_POD_SELECTOR = f"{COMPONENT_LABEL}={NVIDIA_DRIVER_COMPONENT}"
+_RESOURCE_SLICES = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER}")
 
 
 class Device(NamedTuple):
@@ -53,7 +53,7 @@ class NodeFacts:
 
 
 def describe_node(node: Node, driver_pod_version: str, devices: Sequence[Device]) -> NodeFacts:
-    labels, placement, state = node.labels, placement_of(node), state_of(node)
+    labels, placement, state = node.labels, node_placement(node), state_of(node)
     device = devices[0] if devices else Device()
     addresses = node.addresses("InternalIP") + node.addresses("ExternalIP")
     reported_version = labels.get("nvidia.com/cuda.driver-version.full") or device.driver_version
@@ -61,7 +61,7 @@ def describe_node(node: Node, driver_pod_version: str, devices: Sequence[Device]
         name=node.name,
         address=addresses[0] if addresses else "",
         # GPU feature discovery writes a product with hyphens.
-        product=labels.get(GFD_PRODUCT) or device.product.replace(" ", "-"),
+        product=labels.get(GPU_PRODUCT_LABEL) or device.product.replace(" ", "-"),
         gpus=_count_gpus(node.capacity) or len(devices),
         allocatable=_count_gpus(node.allocatable) or len(devices),
         driver=_driver_version(driver_pod_version, reported_version),
@@ -80,7 +80,7 @@ def driver_versions(pods: Iterable[Pod]) -> dict[str, str]:
     return {
         pod.node_name: _version_in(container.image)
         for pod in pods
-        if not pod.is_terminating and (container := pod.pod_spec.container(CONTAINER))
+        if not pod.is_terminating and (container := pod.pod_spec.container(DRIVER_CONTAINER))
     }
 
 

@@ -26,9 +26,9 @@ from .._k8s.kinds import Key
 from .._k8s.selectors import matches_affinity, matches_labels
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Deployment, Node, Workload
-from .._operands.base.daemon_set import DEPLOY_LABEL
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.operand import Layer, Operand
-from .._operands.base.placement import placement_in
+from .._operands.base.placement import pod_placement
 
 # Up to this many nodes are read one by one to explain their missing pods.
 _FEW_NODES = 3
@@ -117,7 +117,7 @@ class _WorkloadCheck:
     def _target_nodes(self, nodes: Sequence[Node]) -> dict[str, Node] | None:
         """Return the nodes that should run a pod, and note those where it is paused. Without a deploy label, None."""
         selector = self._live.pod_spec.node_selector
-        deploy_labels = [key for key in selector if key.startswith(DEPLOY_LABEL)]
+        deploy_labels = [key for key in selector if key.startswith(DEPLOY_LABEL_PREFIX)]
         if not deploy_labels:
             return None
         other_labels = {key: value for key, value in selector.items() if key not in deploy_labels}
@@ -162,8 +162,8 @@ class _WorkloadCheck:
 def _title(operand: Operand, workload: Workload) -> str:
     """Return the operand's name, with what tells this workload from the operand's others."""
     first = next(obj.name for obj in operand.objects if isinstance(obj, Workload))
-    if placement := placement_in(workload.pod_spec):
-        variant = placement.build if workload.name != first else ""
+    if placement := pod_placement(workload.pod_spec):
+        variant = placement.tag_suffix if workload.name != first else ""
     elif "role" in workload.labels and not workload.name.startswith("nvidia-"):
         variant = workload.labels["role"]
     elif workload.name != first:

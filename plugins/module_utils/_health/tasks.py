@@ -11,14 +11,14 @@ from typing import Any
 from .._common.context import TaskContext
 from .._common.errors import AccessDenied
 from .._engine.task import ClusterOptions, TaskResult
-from .._fleet.gpu_pods import UNFINISHED
+from .._fleet.gpu_pods import UNFINISHED_PODS
 from .._fleet.node_labels import has_gpu
 from .._k8s.connection import connect
 from .._k8s.kinds import POD
 from .._k8s.live_snapshot import LiveSnapshot
 from .._k8s.selectors import Selector
 from .._k8s.snapshot import FULL_NODES, Query
-from .._values.parse import node_selector
+from .._values.parse import parse_node_selector
 from .doctor.hosts import HostFacts
 from .doctor.report import FleetReport, examine_fleet
 from .nodes import DRIVER_POD_SELECTOR, NodeFacts, describe_node, driver_versions, published_devices
@@ -34,7 +34,7 @@ class FleetInfoOptions(ClusterOptions):
     def from_params(cls, params: Mapping[str, Any]) -> FleetInfoOptions:
         facts = params.get("hosts") or {}
         hosts = {name: None if fact is None else HostFacts.from_fact(name, fact) for name, fact in facts.items()}
-        return cls._build(params, node_selector=node_selector(params["node_selector"]), hosts=hosts)
+        return cls._build(params, node_selector=parse_node_selector(params["node_selector"]), hosts=hosts)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def run_inventory(params: Mapping[str, Any], context: TaskContext) -> InventoryR
         nodes = snapshot.nodes(FULL_NODES)
         # Without these two permissions, the nodes' labels have to do.
         with suppress(AccessDenied):
-            versions = driver_versions(snapshot.pods(Query(POD, labels=DRIVER_POD_SELECTOR, fields=UNFINISHED)))
+            versions = driver_versions(snapshot.pods(Query(POD, labels=DRIVER_POD_SELECTOR, fields=UNFINISHED_PODS)))
         with suppress(AccessDenied):
             devices = published_devices(snapshot)
     result = InventoryResult(nodes=[])

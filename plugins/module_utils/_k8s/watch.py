@@ -58,14 +58,14 @@ class Watcher:
         if refusal:
             raise refusal
 
-    def forget(self) -> None:
+    def clear_events(self) -> None:
         """Call this before reading, so that whatever comes after the read still counts."""
         with self._changed:
             for watch in self._watches.values():
                 watch.events.clear()
             self._own.clear()
 
-    def disregard(self, written: Manifest) -> None:
+    def ignore_own_write(self, written: Manifest) -> None:
         """For a write that no read follows."""
         self._own.add((written.uid, written.resource_version))
 
@@ -74,7 +74,7 @@ class Watcher:
         with self._changed:
             return self._changed.wait_for(self._has_news, seconds)
 
-    def await_calm(self, calm: float, longest: float) -> None:
+    def debounce(self, calm: float, longest: float) -> None:
         """Until no event has come for `calm` seconds."""
         end = time.monotonic() + longest
         with self._changed:

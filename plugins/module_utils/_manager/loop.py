@@ -91,13 +91,13 @@ class Loop:
 
     def _wait_for_event(self, seconds: float) -> bool:
         if has_event := self._watcher.wait(seconds):
-            self._watcher.await_calm(_DEBOUNCE_SECONDS, _MAX_DEBOUNCE_SECONDS)
+            self._watcher.debounce(_DEBOUNCE_SECONDS, _MAX_DEBOUNCE_SECONDS)
         return has_event
 
     def _reconcile(self) -> None:
         started = time.monotonic()
         self._gate.has_stopped_a_request = False
-        self._watcher.forget()
+        self._watcher.clear_events()
         reconciliation = run_modules(self._modules, self._context, self._logger.log_changes)
         if reconciliation.steps:
             self.has_changed = True

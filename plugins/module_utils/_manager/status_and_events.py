@@ -51,7 +51,7 @@ class StatusReporter:
                 self.requeue_at.append(self._written_at[step.key] + MESSAGE_UPDATE_SECONDS)
                 continue
             try:
-                self._watcher.disregard(write(self._client, step))
+                self._watcher.ignore_own_write(write(self._client, step))
                 self._written_at[step.key] = now
             except ApiError as error:
                 if error.status not in (NOT_FOUND, CONFLICT):

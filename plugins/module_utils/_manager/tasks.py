@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from .._ansible.argument_specs import REPLAYED, validate_arguments
-from .._api.scalars import Address, Count, LeaseSeconds, Name, Port, ShortName
+from .._api.scalars import Address, Count, DnsLabel, LeaseSeconds, Name, Port
 from .._common.context import TaskContext
 from .._common.data import Json
 from .._common.errors import FleetError, SpecError
@@ -32,7 +32,7 @@ from .._k8s.leader_election import LeaderElector
 from .._k8s.options import CONNECTION
 from .._rollout.tasks.driver_upgrade import run_driver_upgrade
 from .._rollout.tasks.gpu_node import run_gpu_node
-from .._values.parse import check_options
+from .._values.parse import validate_options
 from .leadership import Leadership
 from .logger import Logger
 from .loop import Loop, RequestGate
@@ -64,12 +64,12 @@ class ReplayOptions(ClusterOptions):
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> ReplayOptions:
-        check_options(
+        validate_options(
             duration=(params["duration"], Count),
             listen_address=(params["listen_address"], Address),
             listen_port=(params["listen_port"], Port),
             lease_name=(params["lease_name"], Name),
-            lease_namespace=(params["lease_namespace"], ShortName),
+            lease_namespace=(params["lease_namespace"], DnsLabel),
             lease_duration=(params["lease_duration"], LeaseSeconds),
         )
         if empty := [

@@ -51,10 +51,10 @@ BUILDERS = (
 )
 
 
-def operands_of(spec: ClusterPolicySpec, facts: Facts) -> list[Operand]:
-    return [finished(build(spec, facts), spec, facts) for build in BUILDERS]
+def cluster_policy_operands(spec: ClusterPolicySpec, facts: Facts) -> list[Operand]:
+    return [with_sccs_and_mirror(build(spec, facts), spec, facts) for build in BUILDERS]
 
 
-def finished(operand: Operand, spec: ClusterPolicySpec, facts: Facts) -> Operand:
+def with_sccs_and_mirror(operand: Operand, spec: ClusterPolicySpec, facts: Facts) -> Operand:
     """Apply what every operand needs after it is built: OpenShift's SCCs and the image mirror."""
     return with_mirror(with_sccs(operand, facts), spec.image_mirror, facts)

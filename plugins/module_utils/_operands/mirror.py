@@ -12,7 +12,7 @@ from .base.operand import Facts, Operand
 from .driver.install import INSTALLER_CONTAINERS, ORIGINAL_IMAGE_ENV
 
 
-def on_mirror(image: str, mirror: str) -> str:
+def mirrored_image(image: str, mirror: str) -> str:
     """Return the image with the mirror in place of its registry. An image on the mirror's host is unchanged."""
     if not mirror:
         return image
@@ -44,7 +44,7 @@ def with_mirror(operand: Operand, mirror: str, facts: Facts) -> Operand:
 def _mirror_workload(workload: Workload, mirror: str, excluded_images: set[str]) -> Manifest:
     pod_spec = workload.pod_spec
     images = {container.image for container in pod_spec.all_containers} - excluded_images
-    replacements = {image: on_mirror(image, mirror) for image in images if on_mirror(image, mirror) != image}
+    replacements = {image: mirrored_image(image, mirror) for image in images if mirrored_image(image, mirror) != image}
     patch = compact(
         initContainers=[_mirror_container(container, replacements) for container in pod_spec.init_containers],
         containers=[_mirror_container(container, replacements) for container in pod_spec.containers],

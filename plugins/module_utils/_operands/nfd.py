@@ -11,8 +11,8 @@ from typing import Any
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.component import Image
-from .._api.crd import definition
-from .._api.nfd import Nfd, NfdPart
+from .._api.crd import build_crd
+from .._api.nfd import Nfd, NfdComponent
 from .._api.pods import Probe
 from .._common.data import Json, compact
 from .._k8s.kinds import DAEMON_SET, DEPLOYMENT, NODE_FEATURE_RULE, Kind
@@ -39,8 +39,8 @@ NFD_GROUP = NODE_FEATURE_RULE.group
 _CONFIG_DIR = "/etc/kubernetes/node-feature-discovery"
 FEATURE_FILES_DIR = f"{_CONFIG_DIR}/features.d"
 
-APP = "node-feature-discovery"
-INSTANCE = "app.kubernetes.io/instance"
+NFD_APP_NAME = "node-feature-discovery"
+INSTANCE_LABEL = "app.kubernetes.io/instance"
 
 _MASTER_RULES = [
     rule("", "namespaces", "list watch"),
@@ -70,7 +70,7 @@ def nfd(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     return Operand(
         NFD,
         objects,
-        [WantedServiceAccount.from_spec("nfd", section.service_account, APP)],
+        [WantedServiceAccount.from_spec("nfd", section.service_account, NFD_APP_NAME)],
         enabled=facts.needs_nfd,
     )
 
@@ -95,9 +95,9 @@ def _crds() -> list[Manifest]:
     version = NODE_FEATURE_RULE.api_version
     feature_group = Kind(version, "NodeFeatureGroup", "nodefeaturegroups")
     return [
-        definition(Kind(version, "NodeFeature", "nodefeatures"), open_schema),
-        definition(NODE_FEATURE_RULE, open_schema, short_names=("nfr",)),
-        definition(feature_group, open_schema, short_names=("nfg",), subresources={"status": {}}),
+        build_crd(Kind(version, "NodeFeature", "nodefeatures"), open_schema),
+        build_crd(NODE_FEATURE_RULE, open_schema, short_names=("nfr",)),
+        build_crd(feature_group, open_schema, short_names=("nfg",), subresources={"status": {}}),
     ]
 
 
@@ -170,7 +170,7 @@ def _health_probe(timing: Probe) -> Json:
 def _container(
     role: str,
     section: Nfd,
-    part: NfdPart,
+    part: NfdComponent,
     args: Sequence[str],
     mounts: Sequence[Mount] = (),
     env: Env | None = None,
@@ -204,9 +204,9 @@ def _container(
 
 
 def _workload(
-    kind: Kind, part: NfdPart, facts: Facts, main_container: Container, priority_class: str, **spec: Any
+    kind: Kind, part: NfdComponent, facts: Facts, main_container: Container, priority_class: str, **spec: Any
 ) -> Manifest:
-    selector = {"app.kubernetes.io/name": APP, INSTANCE: facts.nfd_instance, "role": main_container.name}
+    selector = {"app.kubernetes.io/name": NFD_APP_NAME, INSTANCE_LABEL: facts.nfd_instance, "role": main_container.name}
     labels = {**part.labels, **selector}
     pod_spec = compact(
         priorityClassName=priority_class,

@@ -23,7 +23,7 @@ def mig_env(spec: ClusterPolicySpec) -> Env:
     return {"MIG_STRATEGY": strategy, "NVIDIA_MIG_MONITOR_DEVICES": None if strategy == "none" else "all"}
 
 
-def shares_by_mps(spec: ClusterPolicySpec, config_maps: Mapping[str, Files], node_labels: Mapping[str, str]) -> bool:
+def uses_mps(spec: ClusterPolicySpec, config_maps: Mapping[str, Files], node_labels: Mapping[str, str]) -> bool:
     """Return whether the configuration for a node with these labels enables MPS."""
     config = spec.device_plugin.config
     key = node_labels.get(_CONFIG_LABEL) or config.default

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
-from .._api.scalars import amount
+from .._api.scalars import parse_quantity
 from .._common.errors import AccessDenied, ApiError
 from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
@@ -87,7 +87,8 @@ def _is_inconclusive(error: ApiError, old_spec: PodSpec) -> bool:
     if quota := _QUOTA_EXCEEDED.search(error.cause):
         requested, used, limited = (dict(pair.split("=") for pair in part.split(",")) for part in quota.groups())
         return all(
-            amount(used[name]) - _quota_usage(old_spec, name) + amount(requested[name]) <= amount(limited[name])
+            parse_quantity(used[name]) - _quota_usage(old_spec, name) + parse_quantity(requested[name])
+            <= parse_quantity(limited[name])
             for name in requested
         )
     return any(text in error.cause for text in _INCONCLUSIVE)
@@ -101,7 +102,7 @@ def _quota_usage(pod_spec: PodSpec, resource: str) -> Decimal:
     def usage(container: ContainerSpec) -> Decimal:
         # A container without a request gets its limit as the request.
         amounts = container.limits if resource.startswith("limits.") else container.limits | container.requests
-        return amount(amounts.get(name) or "0")
+        return parse_quantity(amounts.get(name) or "0")
 
     running = sum(map(usage, pod_spec.containers), Decimal(0))
     return max([running, *map(usage, pod_spec.init_containers)])

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from .._api.scalars import scaled
+from .._api.scalars import resolve_int_or_percent
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Step, create_step, patch_step
@@ -129,7 +129,7 @@ class DisruptionBudget:
             table[node.pool].setdefault(self.unit_of(node), f"{node.name} ({state})")
 
     def _max_unavailable(self, node: NodeUpgradeState) -> int:
-        return scaled(node.policy.max_unavailable, len(self._units[node.pool]))
+        return resolve_int_or_percent(node.policy.max_unavailable, len(self._units[node.pool]))
 
     def _domain_of(self, node: NodeUpgradeState) -> str:
         key = self.topology_key_of(node)

@@ -13,7 +13,7 @@ from .._fleet.gpu_pods import GpuUse, pod_names
 from .._k8s.kinds import NODE
 from .._k8s.selectors import Selector
 from .._k8s.views import Pod
-from .._operands.base.daemon_set import DEPLOY_LABEL
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .node_state import NodeUpgradeState, PodDisruptionBudget, WorkloadPod
 from .record import SKIP_DRAIN_LABEL
 
@@ -67,7 +67,7 @@ def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collec
             plan.labels_to_pause.update(active_labels)
         elif refusal := _eviction_refusal(node, workload, full_drain=full_drain):
             plan.refusals.append(_as_blocker(refusal, node, pod))
-            if workload.gpu_use == GpuUse.ASKED and not pod.is_bound_to_node:
+            if workload.gpu_use == GpuUse.REQUESTED and not pod.is_bound_to_node:
                 plan.to_evict.append(pod)
         elif workload.protection:
             plan.protections.append(_as_blocker(workload.protection, node, pod))
@@ -143,14 +143,16 @@ def _eviction_refusal(node: NodeUpgradeState, workload: WorkloadPod, *, full_dra
         return _refusal(Reason.POD_BOUND_TO_NODE, pod, message, "Remove its manifest from the host.")
     if pod.is_bound_to_node:
         message = f"uses a GPU, and DaemonSet {pod.controller.name} would put it back."
-        remediation = f'Give that the node selector {DEPLOY_LABEL}client: "true", which is paused for an upgrade.'
+        remediation = (
+            f'Give that the node selector {DEPLOY_LABEL_PREFIX}client: "true", which is paused for an upgrade.'
+        )
         return _refusal(Reason.POD_BOUND_TO_NODE, pod, message, remediation)
     if node.record.has_come_back(pod):
         remediation = "Take away its toleration or its nodeName, or scale it down."
         return _refusal(Reason.POD_RETURNED, pod, "has come back in spite of the cordon.", remediation)
 
     refusals = []
-    if workload.gpu_use == GpuUse.ASKED:
+    if workload.gpu_use == GpuUse.REQUESTED:
         refusals.append(_rule_refusal(pod, "upgradePolicy.podDeletion", node.policy.pod_deletion))
     may_drain = full_drain and pod.labels.get(SKIP_DRAIN_LABEL) != "true"
     if may_drain and Selector.parse(node.policy.drain.pod_selector).selects(pod.labels):

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from .._common.text import truncate_list
 from .._engine.conditions import Reason, RefusedError
 from .._engine.plan import Metric
-from .._fleet.facts import driver_of
+from .._fleet.facts import build_driver_operand
 from .._fleet.fleet import Fleet
 from .._fleet.pools import read_pools, stored_policy
 from .._fleet.resources import refuse_gpu_operator_objects
@@ -18,7 +18,7 @@ from .._k8s.kinds import CONFIG_MAP, DAEMON_SET
 from .._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
 from .._k8s.views import DaemonSet, Node
 from .._operands.base.placement import Placement
-from .._operands.driver.install import install_alike
+from .._operands.driver.install import installs_same_driver
 from .admission import PodAdmission
 from .budget import DisruptionBudget, lease_key
 from .node_state import NodeUpgradeState
@@ -52,7 +52,7 @@ class FleetState:
         nodes = snapshot.nodes(FULL_NODES)
         snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_gpu_operator_objects(scope, policy.stored)
-        operands = [driver_of(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
+        operands = [build_driver_operand(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
         admission = PodAdmission(fleet)
         # Maintenance replaces no driver, so it needs no dry run of one.
         observer = Observer(fleet, operands, None if maintained_node else admission)
@@ -65,7 +65,9 @@ class FleetState:
         pools = {
             placement.pool
             for placement in self.desired_drivers.keys() & earlier.desired_drivers.keys()
-            if not install_alike(earlier.desired_drivers[placement].pod_spec, self.desired_drivers[placement].pod_spec)
+            if not installs_same_driver(
+                earlier.desired_drivers[placement].pod_spec, self.desired_drivers[placement].pod_spec
+            )
         }
         for name in self.fleet.by_name.keys() & earlier.fleet.by_name.keys():
             before, after = earlier.fleet.by_name[name].spec.driver, self.fleet.by_name[name].spec.driver
@@ -75,7 +77,7 @@ class FleetState:
 
     def metrics(self) -> list[tuple[Metric, int]]:
         """Call this before any slot is taken from the budget."""
-        pools = [pool for pool in self.fleet.by_name.values() if self.fleet.is_chosen(pool)]
+        pools = [pool for pool in self.fleet.by_name.values() if self.fleet.is_enabled(pool)]
         idle = [node for node in self.gpu_nodes if not node.is_in_progress]
         one_per_pool = {node.pool: node for node in self.gpu_nodes if node.expects_driver}
         return [

@@ -14,7 +14,7 @@ from .._fleet.gpu_pods import GpuUse, pod_names
 from .._fleet.pod_conditions import has_failed, has_failing_manager
 from .._k8s.selectors import Selector
 from .._k8s.views import DaemonSet, Node, Pod
-from .._operands.base.placement import Placement, placement_of
+from .._operands.base.placement import Placement, node_placement
 from .record import (
     BEFORE_RESTART,
     REQUESTED_ANNOTATION,
@@ -165,7 +165,7 @@ class NodeUpgradeState:
 
     @property
     def is_changing_placement(self) -> bool:
-        return placement_of(self.manifest) != self.wanted_placement
+        return node_placement(self.manifest) != self.wanted_placement
 
     @property
     def is_skipped(self) -> bool:

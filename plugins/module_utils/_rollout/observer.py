@@ -19,11 +19,11 @@ from .._k8s.pod_spec import ConfigMapVolume, PodSpec
 from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Node
-from .._operands.base.daemon_set import DEPLOY_LABEL
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.operand import Layer, Operand
-from .._operands.base.placement import Placement, placement_in, placement_of
+from .._operands.base.placement import Placement, node_placement, pod_placement
 from .._operands.dra.validator import DRA_VALIDATOR
-from .._operands.driver.install import download_settings, install_alike, settings_of
+from .._operands.driver.install import download_settings, driver_settings_of, installs_same_driver
 from .._operands.validator import VALIDATOR
 from .admission import PodAdmission
 from .node_state import Driver, NodeUpgradeState
@@ -44,8 +44,8 @@ class Observer:
         drivers = (operand for operand in operands if operand.enabled and operand.layer == Layer.DRIVER)
         self.desired: dict[Placement, DaemonSet] = {}
         for obj in (obj for operand in drivers for obj in operand.objects if isinstance(obj, DaemonSet)):
-            placement = placement_in(obj.pod_spec)
-            if placement and fleet.by_name[placement.pool].is_steady:
+            placement = pod_placement(obj.pod_spec)
+            if placement and fleet.by_name[placement.pool].is_manageable:
                 self.desired[placement] = obj
         # Thousands of pods share one spec, so comparisons are cached by its id. Keeping the spec keeps the id unique.
         self._comparisons: dict[int, tuple[PodSpec, bool]] = {}
@@ -56,7 +56,7 @@ class Observer:
         for node in nodes:
             if is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations:
                 return False
-            if self._fleet.wanted(node) != placement_of(node):
+            if self._fleet.wanted_placement(node) != node_placement(node):
                 return False
         return all(
             self._is_wanted(live.pod_spec, placement)
@@ -74,7 +74,7 @@ class Observer:
         ]
 
     def _observe(self, node: Node) -> NodeUpgradeState:
-        placement, pool = self._fleet.wanted(node), self._fleet.pool_of(node)
+        placement, pool = self._fleet.wanted_placement(node), self._fleet.pool_of(node)
         driver_pods = self._fleet.driver_pods.get(node.name, [])
         drivers = [
             Driver(driver.pod, self._is_wanted(driver.spec, placement) and not self._is_stuck(driver, placement))
@@ -116,13 +116,13 @@ class Observer:
         )
 
     def _is_wanted(self, pod_spec: PodSpec, placement: Placement | None) -> bool:
-        if placement is None or placement_in(pod_spec) != placement:
+        if placement is None or pod_placement(pod_spec) != placement:
             return False
         # A DaemonSet that the spec no longer describes has nothing to upgrade to.
         if placement not in self.desired:
             return True
         if id(pod_spec) not in self._comparisons:
-            self._comparisons[id(pod_spec)] = pod_spec, install_alike(pod_spec, self.desired[placement].pod_spec)
+            self._comparisons[id(pod_spec)] = pod_spec, installs_same_driver(pod_spec, self.desired[placement].pod_spec)
         return self._comparisons[id(pod_spec)][1]
 
     def _is_stuck(self, driver: DriverPod, placement: Placement | None) -> bool:
@@ -171,7 +171,9 @@ class Observer:
 
     def _expects_validator(self, node: Node) -> bool:
         """A validator that is only paused is still expected."""
-        label = node.labels.get(DEPLOY_LABEL + (DRA_VALIDATOR if self._fleet.policy.dra else "operator-validator"), "")
+        label = node.labels.get(
+            DEPLOY_LABEL_PREFIX + (DRA_VALIDATOR if self._fleet.policy.dra else "operator-validator"), ""
+        )
         if label != "true" and not is_paused(label):
             return False
         return any(
@@ -192,7 +194,7 @@ class Observer:
 
 
 def _settings(pod_spec: PodSpec) -> Json:
-    placement, settings = placement_in(pod_spec), settings_of(pod_spec)
+    placement, settings = pod_placement(pod_spec), driver_settings_of(pod_spec)
     return {"pool": placement.pool, **settings} if placement and settings else {}
 
 

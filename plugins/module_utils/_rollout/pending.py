@@ -16,7 +16,7 @@ from .._fleet.pod_conditions import NODE_NOT_READY
 from .._k8s.kinds import JOB
 from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.operand import Operand
-from .._operands.base.placement import POLICY_POOL, placement_of
+from .._operands.base.placement import POLICY_POOL, node_placement
 from .admission import PodAdmission
 from .drain import plan_drain
 from .failure import halted_nodes, module_in_use_message, upgrade_failure
@@ -158,5 +158,5 @@ def in_progress_condition(node: NodeUpgradeState, name: str, remediation: str) -
 
 
 def _pools_of(node: NodeUpgradeState) -> list[str]:
-    current = placement_of(node.manifest)
+    current = node_placement(node.manifest)
     return [node.pool, current.pool if current else POLICY_POOL, node.record.previous.get("pool", node.pool)]

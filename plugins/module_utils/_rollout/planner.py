@@ -31,7 +31,7 @@ _CLOCK_SKEW_SECONDS = 120
 
 def plan_rollout(state: FleetState, options: RolloutOptions, now: datetime, *, check_mode: bool) -> Plan:
     policy = state.fleet.policy
-    if policy.is_leaving:
+    if policy.is_being_deleted:
         plan = abandon_upgrades(state.all_nodes)
         cause = (
             f"{policy.scope.owner} is being deleted" if policy.stored else "No ClusterPolicy or GPUCluster is in force"
@@ -163,7 +163,7 @@ def _warn_of_options_without_effect(state: FleetState, options: RolloutOptions) 
     for key in sorted(keys - {""}):
         if not any(key in node.manifest.labels for node in nodes):
             warnings.append(f"No GPU node has the topology label {key}, so each goes by itself.")
-    if contested := [node.name for node in nodes if len(state.fleet.claimants(node.manifest)) > 1]:
+    if contested := [node.name for node in nodes if len(state.fleet.nvidia_drivers_selecting(node.manifest)) > 1]:
         names = truncate_list(contested, 10)
         warnings.append(f"Several NVIDIADrivers select {names}, so no pool's driver can be moved there.")
     return warnings

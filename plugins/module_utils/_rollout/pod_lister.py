@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cached_property
 
-from .._common.data import dig, texts_in
+from .._common.data import dig, walk_strings
 from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
-from .._fleet.gpu_pods import UNFINISHED, GpuPods
-from .._fleet.node_labels import ALL_OPERANDS, is_paused
+from .._fleet.gpu_pods import UNFINISHED_PODS, GpuPods
+from .._fleet.node_labels import ALL_OPERANDS_LABEL, is_paused
 from .._fleet.pod_conditions import diagnose_pod
 from .._fleet.workloads import by_node
 from .._k8s.kinds import DAEMON_SET, POD, POD_DISRUPTION_BUDGET, Key
@@ -18,8 +18,8 @@ from .._k8s.pod_spec import PodSpec
 from .._k8s.selectors import Selector, matches_affinity, matches_labels
 from .._k8s.snapshot import Query
 from .._k8s.views import DaemonSet, Node, Pod
-from .._operands.base.daemon_set import DEPLOY_LABEL
-from .._operands.dra.daemon import DOMAIN, is_daemon
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
+from .._operands.dra.daemon import COMPUTE_DOMAIN_KEY, is_daemon
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.manager import PAUSED_LABELS
 from .node_state import PodDisruptionBudget, WorkloadPod
@@ -30,7 +30,7 @@ _FEW_NODES = 20
 
 def is_pausable_label(label: str) -> bool:
     """Return whether pausing the label takes pods that use the driver off a node."""
-    return label.startswith(DEPLOY_LABEL) and label not in (ALL_OPERANDS, DEPLOY_LABEL + DRIVER)
+    return label.startswith(DEPLOY_LABEL_PREFIX) and label not in (ALL_OPERANDS_LABEL, DEPLOY_LABEL_PREFIX + DRIVER)
 
 
 class SnapshotPodLister:
@@ -56,7 +56,7 @@ class SnapshotPodLister:
         """Return the operands' pods that pausing a deploy label would stop."""
         namespace = self._scope.namespace
         # Unbound pods are read first. Otherwise one that is bound between the two reads would be in neither.
-        unbound = self._snapshot.pods(Query(POD, namespace, fields=f"spec.nodeName=,{UNFINISHED}"))
+        unbound = self._snapshot.pods(Query(POD, namespace, fields=f"spec.nodeName=,{UNFINISHED_PODS}"))
         pods = {pod.uid: pod for pod in unbound + self._pods_on(node_name) if pod.node_name == node_name}
         return [
             pod
@@ -87,11 +87,11 @@ class SnapshotPodLister:
         self._listed_nodes.add(node_name)
         if len(self._listed_nodes) > _FEW_NODES:
             return self._all_pods[node_name]
-        return self._snapshot.pods(Query(POD, fields=f"spec.nodeName={node_name},{UNFINISHED}"))
+        return self._snapshot.pods(Query(POD, fields=f"spec.nodeName={node_name},{UNFINISHED_PODS}"))
 
     @cached_property
     def _all_pods(self) -> dict[str, list[Pod]]:
-        return by_node(self._snapshot.pods(Query(POD, fields=f"spec.nodeName!=,{UNFINISHED}")))
+        return by_node(self._snapshot.pods(Query(POD, fields=f"spec.nodeName!=,{UNFINISHED_PODS}")))
 
     def _workload_pod(self, pod: Pod) -> WorkloadPod:
         budgets = self._budgets_of(pod)
@@ -105,11 +105,11 @@ class SnapshotPodLister:
             return ()
         if is_daemon(pod):
             # The DRA driver takes this label off the node with the domain's last job, so it is never ours to pause.
-            return (DOMAIN,)
+            return (COMPUTE_DOMAIN_KEY,)
         # A DaemonSet's pod has a node affinity of its own in place of the template's.
         daemon_set = self._snapshot.get(Key(DAEMON_SET, pod.namespace, pod.controller.name))
         spec = (daemon_set or pod).pod_spec
-        return tuple(filter(is_pausable_label, [*spec.node_selector, *texts_in(spec.required_node_affinity)]))
+        return tuple(filter(is_pausable_label, [*spec.node_selector, *walk_strings(spec.required_node_affinity)]))
 
     def _budgets_of(self, pod: Pod) -> list[Manifest]:
         # The eviction API applies no budget to a pod that has not started.

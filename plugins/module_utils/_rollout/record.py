@@ -22,7 +22,7 @@ SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
 SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 # Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.
-AUTO_UPGRADE = "nvidia.com/gpu-driver-upgrade-enabled"
+AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
 _WAS_CORDONED = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 # NVIDIA's driver manager lifts its own pause whenever a driver pod starts, whoever wrote it. It keeps other values.
 _OUR_PAUSE = "paused-for-gpufleet"
@@ -145,9 +145,9 @@ def cordon(node: Node) -> Node:
 
 
 def disable_driver_manager_drain(node: Node) -> Node:
-    if node.annotations.get(AUTO_UPGRADE) == "true":
+    if node.annotations.get(AUTO_UPGRADE_ANNOTATION) == "true":
         return node
-    return _update_record(node, we_set_auto_upgrade=True).with_metadata(annotations={AUTO_UPGRADE: "true"})
+    return _update_record(node, we_set_auto_upgrade=True).with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: "true"})
 
 
 def record_evictions(node: Node, pods: Iterable[Pod]) -> Node:
@@ -191,7 +191,7 @@ def release_node(node: Node, state: UpgradeState | None) -> Node:
         node = merged(node, {"spec": {"unschedulable": None}})
     annotations = [UPGRADE_RECORD, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()]
     if UpgradeRecord.of(node).we_set_auto_upgrade:
-        annotations.append(AUTO_UPGRADE)
+        annotations.append(AUTO_UPGRADE_ANNOTATION)
     labels = {STATE_LABEL: state.value if state else None}
     return resume_operands(node).with_metadata(labels=labels, annotations=dict.fromkeys(annotations))
 

@@ -16,7 +16,7 @@ from .._engine.plan import Plan, Step, delete_step, evict_step, patch_step
 from .._fleet.gpu_pods import pod_names
 from .._fleet.pod_conditions import NODE_NOT_READY, POD_PENDING
 from .._k8s.views import Node, Pod
-from .._operands.base.daemon_set import DEPLOY_LABEL
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.placement import placement_patch
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .drain import DrainPlan, plan_evictions
@@ -172,7 +172,7 @@ class NodeStateMachine:
         # A pod with a claim cannot stop without the DRA driver.
         claim_holders = [pod for pod in node.operand_pods if pod.pod_spec.has_resource_claims]
         if claim_holders:
-            labels = [key for key in labels if key != DEPLOY_LABEL + KUBELET_PLUGIN]
+            labels = [key for key in labels if key != DEPLOY_LABEL_PREFIX + KUBELET_PLUGIN]
         paused = pause_operands(self._manifest, labels) if labels else keep_drained(self._manifest)
         if paused != self._manifest:
             return self._patch(paused, "its operands are paused")

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.gpu_cluster import GpuClusterSpec
-from .._api.nvidia_driver import DEFAULT_POOL, as_pool
+from .._api.nvidia_driver import DEFAULT_POOL, pool_spec_from_policy
 from .._api.problems import Problem, ProblemReason
 from .._common.data import Json, dig, merged
 from .._common.text import MAX_LISTED, truncate_list
@@ -265,7 +265,7 @@ def _default_pool(spec: Json, driver_type: Any, source: str) -> list[SpecInput]:
     """Return the default NVIDIADriver that the chart would create, in a list that is empty if it creates none."""
     if not _uses_driver_crd(spec) or spec["driver"].get("enabled") is False:
         return []
-    data = {**as_pool(spec), "default": True, "driverType": driver_type}
+    data = {**pool_spec_from_policy(spec), "default": True, "driverType": driver_type}
     return [SpecInput(source, data, DEFAULT_POOL, source_paths={"driverType": f"{_DRIVER_CRD}.driverType"})]
 
 

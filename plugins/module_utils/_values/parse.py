@@ -165,7 +165,7 @@ def parse_leniently(section: type[SectionT], data: Json) -> SectionT:
             data = _without_locations(data, [location])
 
 
-def check_options(**options: tuple[Any, Any]) -> Json:
+def validate_options(**options: tuple[Any, Any]) -> Json:
     """Validate module options, each given as (value, field type), and return their values. Raise SpecError."""
     values, problems = {}, []
     for option, (value, field_type) in options.items():
@@ -178,12 +178,12 @@ def check_options(**options: tuple[Any, Any]) -> Json:
     return values
 
 
-def node_selector(given: Any) -> Selector:
+def parse_node_selector(given: Any) -> Selector:
     """Parse the node_selector option, which is a label selector in kubectl's syntax or a mapping of labels."""
     if isinstance(given, str):
-        text = check_options(node_selector=(given, SelectorText))["node_selector"]
+        text = validate_options(node_selector=(given, SelectorText))["node_selector"]
         return Selector.parse(text)
-    labels = check_options(node_selector=(given, dict[LabelKey, LabelValue]))["node_selector"]
+    labels = validate_options(node_selector=(given, dict[LabelKey, LabelValue]))["node_selector"]
     return Selector.of({"matchLabels": labels})
 
 

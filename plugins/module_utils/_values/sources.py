@@ -9,7 +9,7 @@ from typing import Any
 
 from .._api.problems import Problem, ProblemReason, SourceFileError
 from .._api.scalars import as_text
-from .._common.data import dig, texts_in
+from .._common.data import dig, walk_strings
 from .._common.limits import refuse_oversized
 from .._k8s.kinds import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
 from .chart import from_values
@@ -18,7 +18,7 @@ from .wrappers import SUPPORTING_KINDS, WRAPPER_KINDS, from_wrapper, installs_gp
 from .yaml_file import Document, read_documents
 
 
-def given_input(params: Mapping[str, Any], read: Callable[[str | bytes, str], SpecInput]) -> SpecInput | None:
+def input_from_params(params: Mapping[str, Any], read: Callable[[str | bytes, str], SpecInput]) -> SpecInput | None:
     """Return the input from a module's `src` or `spec` option, or None if neither is set. `read` reads the file."""
     if not params["src"]:
         refuse_oversized(params["spec"], "spec")
@@ -37,7 +37,7 @@ def given_input(params: Mapping[str, Any], read: Callable[[str | bytes, str], Sp
     return replace(spec_input, is_vaulted=is_vaulted)
 
 
-def kind_in(given: SpecInput) -> Kind | None:
+def declared_kind(given: SpecInput) -> Kind | None:
     """Return the kind that the input declares. A bare spec with a draDriver section counts as a GPUCluster."""
     if given.kind:
         return given.kind
@@ -174,7 +174,7 @@ def _with_config_maps(spec_input: SpecInput, documents: list[Document]) -> SpecI
     """
     specs = [spec_input.data, *(pool.data for pool in spec_input.pools)]
     # The DCGM exporter's environment variable names its ConfigMap as namespace:name.
-    referenced_names = {text.rpartition(":")[2] for text in texts_in(specs)}
+    referenced_names = {text.rpartition(":")[2] for text in walk_strings(specs)}
     config_maps, warnings = {}, list(spec_input.warnings)
     for document in documents:
         obj, name = document.data, document.name

@@ -16,7 +16,7 @@ from .._k8s.kinds import CONFIG_MAP
 from .chart import from_values, umbrella_key
 from .helm_set import parse_set_path, parse_set_value, set_value
 from .parse import PLACEHOLDER, SpecInput
-from .yaml_file import Document, SourceMap, documents_in
+from .yaml_file import Document, SourceMap, parse_documents
 
 WRAPPER_KINDS = ("HelmRelease", "Application", "HelmChart", "HelmChartConfig")
 # Objects of these kinds only support a wrapper in the same file, so they are skipped without a warning.
@@ -204,7 +204,7 @@ class _WrapperReader:
         documents = [values]
         if isinstance(values.data, str):
             # The line numbers assume a block scalar, which starts on the line after its key.
-            documents = documents_in(values.data, self.label, line_offset=values.line)
+            documents = parse_documents(values.data, self.label, line_offset=values.line)
         if len(documents) > 1 or not all(isinstance(document.data, dict | None) for document in documents):
             self.problems.append(Problem("", ProblemReason.WRONG_TYPE, "the values must be one mapping.", values.line))
         elif documents and documents[0].data:

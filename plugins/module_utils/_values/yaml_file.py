@@ -131,10 +131,10 @@ def read_documents(source: str | bytes, label: str) -> list[Document]:
         raise SourceFileError(ProblemReason.UNREADABLE_FILE, f"{label} cannot be read: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise SourceFileError(ProblemReason.TOO_MANY_BYTES, f"{label} is larger than {MAX_BYTES // 1_000_000} MB.")
-    return documents_in(_decode(content, label), label)
+    return parse_documents(_decode(content, label), label)
 
 
-def documents_in(text: str, label: str, line_offset: int = 0) -> list[Document]:
+def parse_documents(text: str, label: str, line_offset: int = 0) -> list[Document]:
     """Return the non-empty documents in `text`, which starts after `line_offset` lines of its file."""
     # `helm get values` prints "null" under its heading if a release has no values.
     text = re.sub(r"\A(USER-SUPPLIED VALUES:\s+)null\s*\Z", r"\1", text)

@@ -12,7 +12,7 @@ from ..._engine.plan import Plan, Step
 from ..._fleet.facts import config_files_in
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_pods import GpuPods, pod_names
-from ..._fleet.node_labels import VM_DRIVERS
+from ..._fleet.node_labels import VM_DRIVER_LABELS
 from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope
 from ..._fleet.workloads import LiveWorkload
@@ -23,7 +23,7 @@ from ..._k8s.snapshot import FULL_NODES
 from ..._k8s.views import Node, Workload
 from ..._operands.base.operand import Files, Operand
 from ..._operands.device_plugin import MPS_DAEMON
-from ..._operands.plugin_config import shares_by_mps
+from ..._operands.plugin_config import uses_mps
 from ..._rollout.admission import PodAdmission
 from ..workloads.operands import reconcile_operands
 
@@ -40,7 +40,9 @@ class DriverGuard:
     @cached_property
     def nodes_with_vm_drivers(self) -> set[str]:
         scope = self.fleet.scope
-        return _nodes_of(scope, [live for live in scope.workloads if VM_DRIVERS & live.pod_spec.node_selector.keys()])
+        return _nodes_of(
+            scope, [live for live in scope.workloads if VM_DRIVER_LABELS & live.pod_spec.node_selector.keys()]
+        )
 
     @cached_property
     def nodes_with_mps(self) -> set[str]:
@@ -83,7 +85,7 @@ class DriverGuard:
             if in_use := in_use or self._check_virtual_machines(pool, operand, interrupted):
                 guarded.append(_held(operand, in_use))
             elif denial := self._check_admission(pool, operand, daemon_set_steps):
-                guarded.append(replace(operand, blocked=denial))
+                guarded.append(replace(operand, blocked_reason=denial))
             else:
                 guarded.append(operand)
         if guarded != list(operands):
@@ -125,13 +127,13 @@ class DriverGuard:
             node.name
             for node in nodes
             if node.name in self.nodes_with_mps
-            and not (operand.enabled and shares_by_mps(pool.spec, all_config_maps, node.labels))
+            and not (operand.enabled and uses_mps(pool.spec, all_config_maps, node.labels))
         }
         return self.denial_reason(losing_mps, "this change", "the MPS daemon")
 
     def _check_admission(self, pool: Pool, operand: Operand, steps: Mapping[Key, Step]) -> Condition | None:
         """A rolling update deletes a working pod before it learns that admission refuses the next one."""
-        if not steps or operand.blocked:
+        if not steps or operand.blocked_reason:
             return None
         for live in pool.scope.workloads_of(operand.name):
             step = steps.get(live.key)
@@ -176,4 +178,4 @@ def _nodes_of(scope: Scope, workloads: Sequence[Workload]) -> set[str]:
 
 def _held(operand: Operand, reason: Condition) -> Operand:
     """A held operand counts as enabled, so that nothing of it is pruned."""
-    return replace(operand, enabled=True, blocked=reason)
+    return replace(operand, enabled=True, blocked_reason=reason)

@@ -22,7 +22,9 @@ _MONITORING, _MONITORED = "openshift.io/cluster-monitoring", "nvidia-gpu-operato
 _BEFORE = PREFIX + "labels"
 
 
-def labels_for(name: str, *, has_claims: bool, is_privileged: bool, is_openshift: bool) -> dict[str, str]:
+def required_namespace_labels(
+    name: str, *, has_claims: bool, is_privileged: bool, is_openshift: bool
+) -> dict[str, str]:
     return {
         **({ADMIN_ACCESS: "true"} if has_claims else {}),
         **(_POD_SECURITY if is_privileged or is_openshift else {}),
@@ -30,7 +32,7 @@ def labels_for(name: str, *, has_claims: bool, is_privileged: bool, is_openshift
     }
 
 
-def provide_namespace(snapshot: Snapshot, name: str, labels: Mapping[str, str] | None) -> Plan:
+def ensure_namespace(snapshot: Snapshot, name: str, labels: Mapping[str, str] | None) -> Plan:
     """Without `labels`, those that it has are left alone."""
     live = snapshot.get(Key(NAMESPACE, "", name))
     if live is None:

@@ -10,7 +10,7 @@ from ..._api.nvidia_driver import NvidiaDriverSpec
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
-from ..._fleet.facts import driver_of
+from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._fleet.spec_record import record_spec
@@ -18,7 +18,7 @@ from ..._health.readiness import readiness_conditions
 from ..._health.status import NOT_READY, ReadyStatus, UnreadyStatus, status_steps
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
-from ..._operands.base.placement import placement_of
+from ..._operands.base.placement import node_placement
 from ..._rollout.pending import PendingUpgrades
 from ..workloads.apply import apply
 from .driver_guard import DriverGuard
@@ -31,7 +31,7 @@ def store_pools(fleet: Fleet) -> Plan:
     if fleet.policy.spec.driver.use_nvidia_driver_crd:
         plan += apply(fleet.scope.snapshot, nvidia_driver_crd(), "it defines NVIDIADriver")
     for pool in fleet.pools:
-        if pool.is_steady:
+        if pool.is_manageable:
             plan += store_resource(pool, nvidia_driver_crd(), NvidiaDriverSpec)
     return plan
 
@@ -50,7 +50,7 @@ def pool_teardown(pool: Pool, operand: Operand, *, force: bool) -> Iterator[Plan
 
 def inactive_condition(fleet: Fleet, pool: Pool) -> Condition | None:
     """Return why an NVIDIADriver that is not being deleted gets no node."""
-    cause = "" if pool.is_leaving else fleet.why_idle(pool)
+    cause = "" if pool.is_being_deleted else fleet.inactive_reason(pool)
     if not cause:
         return None
     return Condition.stalled(
@@ -75,7 +75,9 @@ class PoolPlans:
         self._nodes = nodes
         self._config_maps = config_maps
         self._uninstalled = uninstalled
-        self.operands = {pool.name: driver_of(self._fleet, pool, nodes, config_maps) for pool in self._fleet.pools}
+        self.operands = {
+            pool.name: build_driver_operand(self._fleet, pool, nodes, config_maps) for pool in self._fleet.pools
+        }
         self._conflicts = self._find_conflicts() if self._fleet.pools else {}
         self.plans = {pool.name: self._plan(pool) for pool in self._fleet.pools}
         for plan in self.plans.values():
@@ -85,14 +87,14 @@ class PoolPlans:
         """Return the pool's readiness conditions and its status step. Call this once nothing is left to write."""
         work, operand = self.plans[pool.name], self.operands[pool.name]
         readiness = Plan()
-        if pool.is_steady:
+        if pool.is_manageable:
             readiness.conditions += readiness_conditions(pool.scope, [operand], pending.undisturbed_nodes, work.held)
         whole = Plan.of(inactive) if (inactive := inactive_condition(self._fleet, pool)) else Plan()
         for part in (work, readiness, pending.of(pool.name)):
             whole += part
         if pool.name in self._conflicts:
             if_unready = UnreadyStatus(NOT_READY, "ConflictingNodeSelector", "ConflictingNodeSelector")
-        elif self._fleet.why_idle(pool):
+        elif self._fleet.inactive_reason(pool):
             if_unready = UnreadyStatus("disabled", "Reconciled", "Reconciled")
         else:
             if_unready = UnreadyStatus(NOT_READY, "DriverNotReady")
@@ -101,18 +103,22 @@ class PoolPlans:
         return readiness
 
     def _plan(self, pool: Pool) -> Plan:
-        if pool.is_leaving:
+        if pool.is_being_deleted:
             return self._remove(pool)
         if pool.problem:
             return Plan.of(pool.problem)
         fleet = self._fleet
         plan = self._guard.reconcile(pool, [self.operands[pool.name]], self._nodes, self._config_maps)
         plan.conditions += self._conflicts.get(pool.name, [])
-        plan.sticky_warnings += pool.notices
+        plan.sticky_warnings += pool.warnings
         plan += record_valid_spec(pool)
-        if pool.own and pool.own.node_selector and not any(pool in fleet.claimants(node) for node in self._nodes):
+        if (
+            pool.nvidia_driver
+            and pool.nvidia_driver.node_selector
+            and not any(pool in fleet.nvidia_drivers_selecting(node) for node in self._nodes)
+        ):
             plan.warnings.append(f"The nodeSelector of {pool.scope.owner} matches no node.")
-        if pool.scope.namespace != fleet.scope.namespace and fleet.policy.is_steady:
+        if pool.scope.namespace != fleet.scope.namespace and fleet.policy.is_manageable:
             plan.warnings.append(
                 f"{pool.scope.owner} stays in the namespace {pool.scope.namespace}, since a move would restart its "
                 "drivers. A pool with a new name runs beside the other operands, and takes nodes through an upgrade."
@@ -129,7 +135,7 @@ class PoolPlans:
         # `force` is for what this task removes, and not for a deletion that somebody else began.
         guard = DriverGuard(fleet, force=self._guard.force and (is_uninstalled or not resource.is_terminating))
         served = fleet.nodes_running([pool.operand])
-        moving = served & {node.name for node in self._nodes if fleet.wanted(node) != placement_of(node)}
+        moving = served & {node.name for node in self._nodes if fleet.wanted_placement(node) != node_placement(node)}
         denial = guard.denial_reason(served - moving, f"Deleting {pool.scope.owner}")
         if denial and not resource.is_terminating:
             raise RefusedError(denial)
@@ -147,11 +153,15 @@ class PoolPlans:
         """Return each pool's conflicts with others. A node that several pools select stays where it is."""
         fleet = self._fleet
         contested_nodes: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        defaults = tuple(pool.name for pool in fleet.pools if pool.own and pool.own.default and not pool.is_leaving)
+        defaults = tuple(
+            pool.name
+            for pool in fleet.pools
+            if pool.nvidia_driver and pool.nvidia_driver.default and not pool.is_being_deleted
+        )
         if len(defaults) > 1:
             contested_nodes[defaults] = []
         for node in filter(fleet.runs_containers, self._nodes):
-            if len(pools := fleet.claimants(node)) > 1:
+            if len(pools := fleet.nvidia_drivers_selecting(node)) > 1:
                 contested_nodes[tuple(pool.name for pool in pools)].append(node.name)
         conflicts = defaultdict(list)
         for names, nodes in contested_nodes.items():

@@ -18,7 +18,7 @@ from ..._k8s.kinds import CLUSTER_POLICY, Kind
 from ..._k8s.objects import Manifest
 from ..._values.parse import parse_leniently
 from ..workloads.apply import apply
-from .namespace import provide_namespace
+from .namespace import ensure_namespace
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def store_resource(
     live_crd = snapshot.get(crd.key)
     refuse_newer_release(live_crd)
     plan = apply(snapshot, crd, f"it defines {wanted.kind.name}")
-    plan += provide_namespace(snapshot, pool.scope.namespace, namespace_labels)
+    plan += ensure_namespace(snapshot, pool.scope.namespace, namespace_labels)
     if stored is None:
         step = create_step(wanted, "it holds the spec")
     elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):

@@ -15,7 +15,7 @@ from ..._engine.plan import Plan, Step, delete_step, patch_step
 from ..._k8s.kinds import CLUSTER_ROLE, CLUSTER_ROLE_BINDING, SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest, Owner
 from ..._k8s.views import DaemonSet, manifest
-from ..._operands.dra.daemon import DAEMON, DAEMON_ACCOUNT, DAEMON_MARK, daemon_role
+from ..._operands.dra.daemon import DAEMON, DAEMON_LABELS, DAEMON_SERVICE_ACCOUNT, daemon_role
 from ..workloads.apply import apply, describe_owner
 from . import helm
 from .survey import BINDING, Survey, is_open
@@ -25,13 +25,13 @@ _WHY, _UNNEEDED = "the daemons of ComputeDomains need it", "no daemon can need i
 
 
 def identity_in(namespace: str) -> tuple[Key, ...]:
-    return Key(SERVICE_ACCOUNT, namespace, DAEMON_ACCOUNT), _ROLE, BINDING
+    return Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT), _ROLE, BINDING
 
 
 def plan_identity(survey: Survey) -> Plan:
     """The plan's `left` is the identity that stays."""
     needed = {obj.namespace for obj in [*survey.controllers, *survey.daemons]}
-    if survey.home and not survey.home.is_leaving:
+    if survey.home and not survey.home.is_being_deleted:
         needed.add(survey.home.scope.namespace)
     in_use = [live for name, live in survey.accounts.items() if name in needed and not _is_anothers(survey, live)]
     plan, safe = helm.protect(survey.snapshot, in_use, is_installed=not all(obj.operand for obj in survey.controllers))
@@ -62,17 +62,17 @@ def _owners(survey: Survey, namespace: str) -> list[Json]:
     home = survey.home if survey.home and survey.home.scope.namespace == namespace else None
     if not all(home and one.operand and one.owners for one in controllers):
         return []
-    owners = [home.scope.owner] if home and (controllers or not home.is_leaving) else []
+    owners = [home.scope.owner] if home and (controllers or not home.is_being_deleted) else []
     owners += [Owner.of(one) for one in survey.daemons if one.namespace == namespace]
     return [owner.plain_reference for owner in owners]
 
 
 def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
-    key, live = Key(SERVICE_ACCOUNT, namespace, DAEMON_ACCOUNT), survey.accounts.get(namespace)
+    key, live = Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT), survey.accounts.get(namespace)
     owners = _owners(survey, namespace)
     plan = Plan(remaining=[(key, _users(survey, namespace))])
     if live is None:
-        new = manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_MARK).with_metadata(ownerReferences=owners)
+        new = manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_LABELS).with_metadata(ownerReferences=owners)
         is_home = survey.home and survey.home.scope.namespace == namespace
         if not (is_home or is_open(survey.snapshot, namespace)):
             return Plan()
@@ -85,7 +85,7 @@ def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
         plan.warnings.append(f"{key} belongs to {describe_owner(live)} and goes with it, even while daemons run.")
     else:
         is_current = {one["uid"] for one in owners} == {one["uid"] for one in live.owners} and not live.controller
-        marks = {"labels": DAEMON_MARK, "annotations": helm.KEEP if key in safe else {}}
+        marks = {"labels": DAEMON_LABELS, "annotations": helm.KEEP if key in safe else {}}
         after = live.with_metadata(**marks, **({} if is_current else {"ownerReferences": owners}))
         if after != live.with_metadata():
             why = f"it now has {pluralize(len(owners), 'owner')}" if not is_current else "Helm is to keep it"
@@ -110,10 +110,12 @@ def _rights(survey: Survey, namespaces: Collection[str]) -> Plan:
         for obj in filter(None, live.values()):
             plan += _removal(obj)
         return plan
-    others = [one for one in dig(live[BINDING], "subjects") or [] if one["name"] != DAEMON_ACCOUNT]
-    ours = [{"kind": SERVICE_ACCOUNT.name, "name": DAEMON_ACCOUNT, "namespace": name} for name in sorted(namespaces)]
+    others = [one for one in dig(live[BINDING], "subjects") or [] if one["name"] != DAEMON_SERVICE_ACCOUNT]
+    ours = [
+        {"kind": SERVICE_ACCOUNT.name, "name": DAEMON_SERVICE_ACCOUNT, "namespace": name} for name in sorted(namespaces)
+    ]
     role = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.name, "name": DAEMON}
-    binding = manifest(CLUSTER_ROLE_BINDING, DAEMON, labels=DAEMON_MARK, roleRef=role, subjects=ours + others)
+    binding = manifest(CLUSTER_ROLE_BINDING, DAEMON, labels=DAEMON_LABELS, roleRef=role, subjects=ours + others)
     why = f"daemons in {truncate_list(sorted(namespaces))} need it. A run after the last has gone removes it."
     for desired, needs in ((daemon_role(), ()), (binding, (_ROLE,))):
         key = desired.key

@@ -13,7 +13,7 @@ from ..._k8s.kinds import CLAIM, CLAIM_TEMPLATE, POD
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import NODES, Query, Snapshot, list_newest
 from ..._k8s.views import Node
-from ..._operands.dra.daemon import DOMAIN
+from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY
 from ..common.teardown import drop_finalizer
 from .survey import Survey, domain_of, is_open
 
@@ -66,10 +66,12 @@ def release_stranded(survey: Survey) -> Plan:
     plan, snapshot = Plan(), survey.snapshot
     for live in survey.daemon_sets:
         if live.is_terminating and not is_open(snapshot, namespace := live.key.namespace):
-            templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, namespace, f"{DOMAIN}={domain_of(live)}"))
+            templates = list_newest(
+                snapshot, Query(CLAIM_TEMPLATE, namespace, f"{COMPUTE_DOMAIN_KEY}={domain_of(live)}")
+            )
             # The DaemonSet is what the next run would find, so it goes last.
-            for obj in [one for one in templates if DOMAIN in one.finalizers] or [live]:
-                plan += drop_finalizer(obj, DOMAIN, "its namespace is deleted")
+            for obj in [one for one in templates if COMPUTE_DOMAIN_KEY in one.finalizers] or [live]:
+                plan += drop_finalizer(obj, COMPUTE_DOMAIN_KEY, "its namespace is deleted")
     return plan
 
 
@@ -86,7 +88,7 @@ def _holders(snapshot: Snapshot, domain: Manifest) -> list[str]:
 
 
 def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Node]:
-    return snapshot.nodes(NODES._replace(labels=f"{DOMAIN}={domain.uid}"))
+    return snapshot.nodes(NODES._replace(labels=f"{COMPUTE_DOMAIN_KEY}={domain.uid}"))
 
 
 def _awaited(survey: Survey | None, domain: Manifest) -> Condition:
@@ -101,13 +103,13 @@ def _awaited(survey: Survey | None, domain: Manifest) -> Condition:
 
 def _finish(survey: Survey, domain: Manifest) -> Iterator[Plan]:
     snapshot, uid = survey.snapshot, domain.uid
-    templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, labels=f"{DOMAIN}={uid}"))
+    templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, labels=f"{COMPUTE_DOMAIN_KEY}={uid}"))
     made: Sequence[Manifest] = [*templates, *(one for one in survey.daemon_sets if domain_of(one) == uid)]
     yield Plan([delete_step(obj, _WHY) for obj in made if not obj.is_terminating])
     nodes = _nodes_of(snapshot, domain)
-    yield Plan([patch_step(node, node.with_metadata(labels={DOMAIN: None}), _WHY) for node in nodes])
+    yield Plan([patch_step(node, node.with_metadata(labels={COMPUTE_DOMAIN_KEY: None}), _WHY) for node in nodes])
     releases = Plan()
     for obj in made:
-        releases += drop_finalizer(obj, DOMAIN, _WHY)
+        releases += drop_finalizer(obj, COMPUTE_DOMAIN_KEY, _WHY)
     yield releases
-    yield drop_finalizer(domain, DOMAIN, "it is no longer wanted")
+    yield drop_finalizer(domain, COMPUTE_DOMAIN_KEY, "it is no longer wanted")

@@ -14,7 +14,7 @@ from ..._k8s.kinds import CLAIM_TEMPLATE
 from ..._k8s.objects import Manifest, Owner
 from ..._k8s.snapshot import Query, Snapshot, list_newest
 from ..._k8s.views import Deployment, Pod
-from ..._operands.dra.daemon import DOMAIN
+from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY
 from .survey import Survey, domain_of
 
 # A domain can span hundreds of nodes. The result's `nodes` lists them all.
@@ -35,13 +35,15 @@ def template_name(domain: Manifest) -> str:
 
 
 def templates_of(snapshot: Snapshot, domain: Manifest) -> list[Manifest]:
-    return list_newest(snapshot, Query(CLAIM_TEMPLATE, domain.namespace, f"{DOMAIN}={domain.uid}"))
+    return list_newest(snapshot, Query(CLAIM_TEMPLATE, domain.namespace, f"{COMPUTE_DOMAIN_KEY}={domain.uid}"))
 
 
 def domain_nodes(domain: Manifest, daemon_pods: Iterable[Pod]) -> list[DomainNode]:
     """A controller with several namespaces writes the status from each in turn, so the daemons' pods count too."""
     nodes = {
-        pod.node_name: DomainNode(pod.node_name, pod.is_ready, pod.labels.get(f"{DOMAIN}.cliqueID", ""), None, pod.ip)
+        pod.node_name: DomainNode(
+            pod.node_name, pod.is_ready, pod.labels.get(f"{COMPUTE_DOMAIN_KEY}.cliqueID", ""), None, pod.ip
+        )
         for pod in daemon_pods
         if domain_of(pod) == domain.uid and not pod.is_terminating
     }

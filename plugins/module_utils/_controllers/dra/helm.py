@@ -18,7 +18,15 @@ from ..._engine.plan import Plan, Step, patch_step
 from ..._k8s.kinds import SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
-from ..workloads.helm import Release, hide_release_content, is_current, packed, records_of, release_of, unpacked
+from ..workloads.helm import (
+    Release,
+    decode_release,
+    encode_release,
+    hide_release_content,
+    is_current,
+    records_of,
+    release_of,
+)
 
 KEEP = {"helm.sh/resource-policy": "keep"}
 _SEPARATOR = re.compile(r"(?m)(^---[^\S\n]*\n(?:#.*\n)*)")
@@ -52,10 +60,10 @@ def protect(snapshot: Snapshot, accounts: Iterable[Manifest], *, is_installed: b
 def _amendments(snapshot: Snapshot, release: Release, accounts: Collection[Key]) -> list[Step]:
     steps = []
     for record in filter(is_current, records_of(snapshot, release)):
-        content = unpacked(record)
+        content = decode_release(record)
         text = "".join(_kept(part, release.namespace, accounts) for part in _SEPARATOR.split(content["manifest"]))
         if text != content["manifest"]:
-            after = merged(record, {"data": {"release": packed({**content, "manifest": text}, record)}})
+            after = merged(record, {"data": {"release": encode_release({**content, "manifest": text}, record)}})
             step = patch_step(record, after, "Helm is to keep the account of the ComputeDomains' daemons")
             steps.append(hide_release_content(step, keeps=sorted(map(str, accounts))))
     return steps

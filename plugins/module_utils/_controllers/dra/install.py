@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ..._common.data import dig, parts_of
+from ..._common.data import dig, walk_values
 from ..._common.errors import ApiError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason, RefusedError
@@ -18,15 +18,15 @@ from ..._k8s.kinds import CLAIM_TEMPLATE, DRA_VERSIONS, NAMESPACE, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
 from ..._operands.base.operand import Operand
-from ..._operands.dra.controller import CONTROLLER, named_namespaces
+from ..._operands.dra.controller import CONTROLLER, additional_namespaces
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
-from ..._operands.gpu_cluster import dra_operands_of
+from ..._operands.gpu_cluster import gpu_cluster_operands
 from ..common.namespace import ADMIN_ACCESS
 from .daemon_account import identity_in, plan_identity
 from .survey import Survey, is_open
 
 
-def dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
+def build_dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
     scope, spec = fleet.scope, fleet.policy.dra
     snapshot, version = scope.snapshot, dra_version(scope.snapshot)
     if not (version and spec):
@@ -39,7 +39,7 @@ def dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Pl
         )
     survey = Survey.take(snapshot, fleet.policy)
     plan = replace(plan_identity(survey), remaining=[])
-    named = set(named_namespaces(spec)) - {scope.namespace}
+    named = set(additional_namespaces(spec)) - {scope.namespace}
     holding = {daemon_set.namespace for daemon_set in survey.daemon_sets} - {scope.namespace}
     # The controller would never start if it could not read one of them.
     others = sorted(name for name in named | holding if is_open(snapshot, name))
@@ -52,8 +52,8 @@ def dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Pl
         one for one in (*survey.plugins, *survey.controllers) if not one.operand or one.namespace != scope.namespace
     ]
     operands = []
-    for operand in dra_operands_of(spec, facts):
-        fit = replace(operand, needs=identity_in(scope.namespace)) if operand.name == CONTROLLER else operand
+    for operand in gpu_cluster_operands(spec, facts):
+        fit = replace(operand, depends_on=identity_in(scope.namespace)) if operand.name == CONTROLLER else operand
         is_rivalled = rivals and operand.name in (KUBELET_PLUGIN, CONTROLLER)
         operands.append(_behind(rivals[0], fit, scope) if is_rivalled else _with_safe_claims(fit, scope))
     return operands, plan
@@ -66,7 +66,7 @@ def _behind(rival: Manifest, operand: Operand, scope: Scope) -> Operand:
     return replace(
         operand,
         objects=free,
-        blocked=Condition.stalled(
+        blocked_reason=Condition.stalled(
             Reason.OWNED_BY_OTHER, "", f"{rival.key} is of another install of the DRA driver.", advice
         ),
     )
@@ -80,11 +80,11 @@ def _with_safe_claims(operand: Operand, scope: Scope) -> Operand:
     """A server without admin access drops that field, and the exporter's claim would then take every GPU."""
     templates = [obj for obj in operand.objects if obj["kind"] == CLAIM_TEMPLATE.name]
     if not operand.enabled or all(_keeps_admin_access(one, scope) for one in templates):
-        return replace(operand, needs=[*operand.needs, *(obj.key for obj in templates)])
+        return replace(operand, depends_on=[*operand.depends_on, *(obj.key for obj in templates)])
     return replace(
         operand,
         objects=[obj for obj in operand.objects if obj not in templates],
-        blocked=Condition.stalled(
+        blocked_reason=Condition.stalled(
             Reason.API_NOT_SERVED,
             "",
             "the API server drops adminAccess from its claim, which would then take GPUs from jobs.",
@@ -100,4 +100,4 @@ def _keeps_admin_access(template: Manifest, scope: Scope) -> bool:
         # The write itself reports a refusal.
         with suppress(ApiError):
             stored = scope.snapshot.dry_run_apply(template)
-    return not stored or any(dig(part, "adminAccess") for part in parts_of(stored["spec"]))
+    return not stored or any(dig(part, "adminAccess") for part in walk_values(stored["spec"]))

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..._common.data import dig, texts_in
+from ..._common.data import dig, walk_strings
 from ..._common.text import truncate_list
 from ..._fleet.pools import Pool
 from ..._k8s.kinds import CLUSTER_ROLE_BINDING, DAEMON_SET, DEPLOYMENT, NAMESPACE, POD, SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import DaemonSet, Pod
-from ..._operands.dra.controller import CONTROLLER_PROGRAM, named_namespaces
-from ..._operands.dra.daemon import DAEMON, DAEMON_ACCOUNT, DOMAIN, is_daemon
+from ..._operands.dra.controller import CONTROLLER_PROGRAM, additional_namespaces
+from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY, DAEMON, DAEMON_SERVICE_ACCOUNT, is_daemon
 from ..._operands.dra.kubelet_plugin import GPU_PROGRAM
 
 BINDING = Key(CLUSTER_ROLE_BINDING, "", DAEMON)
@@ -24,21 +24,21 @@ def _runs(program: str) -> Callable[[Manifest], bool]:
     """The chart's names and labels can be overridden, but its commands cannot."""
 
     def runs(obj: Manifest) -> bool:
-        lines = texts_in([[one.get("command"), one.get("args")] for one in obj.pod_spec.all_containers])
+        lines = walk_strings([[one.get("command"), one.get("args")] for one in obj.pod_spec.all_containers])
         return any(word.rpartition("/")[2] == program for line in lines for word in line.split())
 
     return runs
 
 
 _is_controller = _runs(CONTROLLER_PROGRAM)
-_ACCOUNTS = Query(SERVICE_ACCOUNT, fields=f"metadata.name={DAEMON_ACCOUNT}")
+_ACCOUNTS = Query(SERVICE_ACCOUNT, fields=f"metadata.name={DAEMON_SERVICE_ACCOUNT}")
 _CONTROLLERS, _PLUGINS = Query(DEPLOYMENT, keep=_is_controller), Query(DAEMON_SET, keep=_runs(GPU_PROGRAM))
-_DAEMON_SETS, DAEMON_PODS = (Query(kind, labels=DOMAIN, keep=is_daemon) for kind in (DAEMON_SET, POD))
+_DAEMON_SETS, DAEMON_PODS = (Query(kind, labels=COMPUTE_DOMAIN_KEY, keep=is_daemon) for kind in (DAEMON_SET, POD))
 
 
 def domain_of(obj: Manifest) -> str:
     """The UID of the ComputeDomain that an object was made for, or that a node is in."""
-    return obj.labels.get(DOMAIN, "")
+    return obj.labels.get(COMPUTE_DOMAIN_KEY, "")
 
 
 def is_open(snapshot: Snapshot, namespace: str) -> bool:
@@ -114,14 +114,14 @@ class Survey:
 
 def bound_namespaces(snapshot: Snapshot) -> set[str]:
     subjects = dig(snapshot.get(BINDING), "subjects") or []
-    return {one.get("namespace", "") for one in subjects if one["name"] == DAEMON_ACCOUNT}
+    return {one.get("namespace", "") for one in subjects if one["name"] == DAEMON_SERVICE_ACCOUNT}
 
 
 def _doubted(snapshot: Snapshot, home: Pool | None, namespaces: Iterable[str]) -> set[str]:
     """A daemon may patch any pod. A tenant who is kept from privileged pods must not get that by imitating one."""
     vouched = bound_namespaces(snapshot)
     if home and home.dra:
-        vouched |= {home.scope.namespace, *named_namespaces(home.dra)}
+        vouched |= {home.scope.namespace, *additional_namespaces(home.dra)}
     levels = {
         name: snapshot.labels_of(Key(NAMESPACE, "", name)).get(_POD_SECURITY) for name in set(namespaces) - vouched
     }

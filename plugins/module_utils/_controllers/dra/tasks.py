@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..._api.compute_domain import ComputeDomainSpec
-from ..._api.scalars import Count, Name, ShortName
+from ..._api.scalars import Count, DnsLabel, Name
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
 from ..._engine.reconcile import reconcile
@@ -16,7 +16,7 @@ from ..._engine.result import ReconcileResult
 from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._k8s.views import Pod
-from ..._values.parse import SpecInput, check_options, parse
+from ..._values.parse import SpecInput, parse, validate_options
 from .domain import DomainRequest, plan_domains
 from .domain_status import DomainNode, domain_nodes
 from .survey import DAEMON_PODS
@@ -30,7 +30,9 @@ class ComputeDomainOptions(WaitingOptions):
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> ComputeDomainOptions:
         state, name, namespace = params["state"], params["name"] or "", params["namespace"] or ""
-        check_options(name=(name, Name), namespace=(namespace, ShortName), wait_timeout=(params["wait_timeout"], Count))
+        validate_options(
+            name=(name, Name), namespace=(namespace, DnsLabel), wait_timeout=(params["wait_timeout"], Count)
+        )
         if not name and state != "reconciled":
             raise FleetError("name is required, unless state is reconciled. Nothing was changed.")
         if name and not namespace:

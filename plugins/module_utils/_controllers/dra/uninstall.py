@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress
 from ..._engine.plan import Failures, Plan, delete_step, in_stages, patch_step
-from ..._fleet.facts import driver_of
+from ..._fleet.facts import build_driver_operand
 from ..._fleet.nfd import has_leftover_nfd_labels, mark_nfd_labels_as_leftover, runs_our_nfd, without_nfd_labels
 from ..._fleet.pools import Pool
 from ..._fleet.resources import FINALIZER
@@ -20,7 +20,7 @@ from ..._operands.base.operand import Facts, Operand
 from ..._operands.dra.controller import CONTROLLER
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.driver.pools import is_pool_operand
-from ..._operands.gpu_cluster import dra_operands_of
+from ..._operands.gpu_cluster import gpu_cluster_operands
 from ..._operands.nfd import NFD
 from ..._rollout.record import abandon_upgrades
 from ..common.driver_guard import DriverGuard
@@ -74,7 +74,7 @@ class _Teardown:
             yield self._nodes(has_nfd=False)
             yield self._despite_failures(plan_identity(Survey.take(scope.snapshot, None)))
             return
-        operands = dra_operands_of(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
+        operands = gpu_cluster_operands(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
         yield from first_stages(scope, policy.stored, operands)
         yield self._despite_failures(abandon_upgrades(self.nodes))
         yield Plan(sticky_warnings=self._toll())
@@ -154,7 +154,9 @@ class _Teardown:
             elif is_needed:
                 self.stuck[pool.operand] = f"{KUBELET_PLUGIN} still runs on it."
             else:
-                steps = pool_teardown(pool, driver_of(self.fleet, pool, self.nodes, {}), force=self.guard.force)
+                steps = pool_teardown(
+                    pool, build_driver_operand(self.fleet, pool, self.nodes, {}), force=self.guard.force
+                )
                 stage += self._attempt(pool.scope, pool.operand, in_stages([self._orphans(pool, stage), *steps]))
         return stage
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..._api.scalars import int_or_percent, scaled
+from ..._api.scalars import parse_int_or_percent, resolve_int_or_percent
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, Step, delete_step
@@ -54,7 +54,9 @@ def _restart_outdated_pods(guard: DriverGuard, workload: LiveWorkload, target: M
     idle = [pod for pod in outdated if pod.node_name not in busy_nodes]
     ready, unready = [pod for pod in idle if pod.is_ready], [pod for pod in idle if not pod.is_ready]
     total = workload.live.desired_count
-    max_unavailable = scaled(int_or_percent(guard.fleet.policy.spec.daemonsets.rolling_update.max_unavailable), total)
+    max_unavailable = resolve_int_or_percent(
+        parse_int_or_percent(guard.fleet.policy.spec.daemonsets.rolling_update.max_unavailable), total
+    )
     unavailable = total - sum(pod.is_ready for pod in workload.pods)
     allowed = max(max_unavailable - unavailable, 0)
     plan.steps = [_delete_outdated(pod, target.name) for pod in unready + ready[:allowed]]

@@ -53,14 +53,14 @@ class PoolReconciler(Reconciler):
         return Fleet(self.policy, pools)
 
     def _is_about(self, pool: Pool) -> bool:
-        return pool.own is not None and self.request.name in ("", pool.name)
+        return pool.nvidia_driver is not None and self.request.name in ("", pool.name)
 
     def _uninstalled_pools(self) -> Collection[str]:
         return [self.request.name] if self.request.state == "absent" else []
 
     def _label_nodes(self, guard: DriverGuard) -> tuple[Plan, list[Node]]:
         plan, nodes = Plan(), self.scope.snapshot.nodes()
-        if self.policy.is_steady:
+        if self.policy.is_manageable:
             # `force` is about this task's pool, and the labels are the policy's. So are their conditions.
             plan, nodes = label_nodes(DriverGuard(guard.fleet, force=False))
         return replace(plan, conditions=[self.policy.spec_error] if self.policy.spec_error else []), nodes

@@ -27,18 +27,24 @@ from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import POOLS, Snapshot
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
-from ..._operands.base.placement import placement_in
+from ..._operands.base.placement import pod_placement
 from ..._operands.nfd import NFD
 from ..._rollout.pending import PendingUpgrades
 from ..common.driver_guard import DriverGuard
-from ..common.namespace import labels_for
+from ..common.namespace import required_namespace_labels
 from ..common.pools import inactive_condition, record_valid_spec
 from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest, store_resource
 from .idle_rollout import idle_only_daemon_sets, restart_pods_on_idle_nodes
 from .leftovers import remove_leftovers
 from .stacks import STACKS
-from .warnings import idle_patches, openshift_limits, overruled_labels, unfit_modules, unserved_monitor
+from .warnings import (
+    warn_of_missing_monitor_crd,
+    warn_of_openshift_limits,
+    warn_of_overruled_labels,
+    warn_of_unmatched_patches,
+    warn_of_unsupported_modules,
+)
 
 # A pool with this annotation came with the policy's file, and is deleted when the file no longer holds it.
 _FROM_FILE = PREFIX + "stored-with-policy"
@@ -63,10 +69,10 @@ class PolicyReconciler(Reconciler):
             return self._uninstall()
         self.scope.snapshot.prefetch([Key(NAMESPACE, "", self.scope.namespace), *self.scope.queries])
         refuse_gpu_operator_objects(self.scope, policy.stored)
-        if state == "absent" or (policy.is_leaving and state == "reconciled"):
+        if state == "absent" or (policy.is_being_deleted and state == "reconciled"):
             plan = self._uninstall()
             return plan if plan.steps else self._with_status(plan)
-        if policy.is_leaving:
+        if policy.is_being_deleted:
             raise RefusedError.because(
                 Reason.TERMINATING,
                 self.scope.owner,
@@ -92,7 +98,7 @@ class PolicyReconciler(Reconciler):
         return replace(pool, resource=pool.resource.with_metadata(annotations={_FROM_FILE: "true"}))
 
     def _uninstall(self) -> Plan:
-        policy = replace(self.policy, is_leaving=True)
+        policy = replace(self.policy, is_being_deleted=True)
         guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
         leftovers = Plan() if policy.stored else remove_leftovers(guard)
         rest = self._stack.uninstall(guard, self.request, self.failures)
@@ -103,7 +109,7 @@ class PolicyReconciler(Reconciler):
 
     def _store(self, fleet: Fleet) -> Plan:
         policy = self.policy
-        namespace_labels = labels_for(
+        namespace_labels = required_namespace_labels(
             self.scope.namespace,
             has_claims=bool(policy.dra),
             is_privileged=policy.spec.psa.enabled,
@@ -111,7 +117,11 @@ class PolicyReconciler(Reconciler):
         )
         plan = store_resource(policy, self._stack.crd(), type(policy.dra or policy.spec), namespace_labels)
         plan += super()._store(fleet)
-        plan.sticky_warnings += [*policy.notices, *openshift_limits(fleet), *unserved_monitor(fleet, self.request.spec)]
+        plan.sticky_warnings += [
+            *policy.warnings,
+            *warn_of_openshift_limits(fleet),
+            *warn_of_missing_monitor_crd(fleet, self.request.spec),
+        ]
         return plan
 
     def _written_config_maps(self) -> Mapping[str, Files]:
@@ -121,15 +131,15 @@ class PolicyReconciler(Reconciler):
         fleet, policy, spec = guard.fleet, self.policy, self.policy.spec
         operands, work = self.build_operands(fleet, nodes)
         # The GPU Operator's drivers select on NFD's labels, which can vanish while NFD restarts, so they change first.
-        exposed = [live.key for live in fleet.daemon_sets.values() if not placement_in(live.pod_spec)]
-        operands = [replace(operand, needs=exposed) if operand.name == NFD else operand for operand in operands]
+        exposed = [live.key for live in fleet.daemon_sets.values() if not pod_placement(live.pod_spec)]
+        operands = [replace(operand, depends_on=exposed) if operand.name == NFD else operand for operand in operands]
         work += guard.reconcile(policy, operands, nodes, self._written_config_maps())
         work += record_valid_spec(policy)
         work += restart_pods_on_idle_nodes(guard, idle_only_daemon_sets(policy, operands), work)
         work.warnings += warn_if_nfd_labels_vanished(self.scope, spec)
-        work.warnings += overruled_labels(spec, operands, self.scope.owner)
-        work.warnings += idle_patches(policy.dra or spec, operands)
-        work.warnings += unfit_modules(fleet, nodes)
+        work.warnings += warn_of_overruled_labels(spec, operands, self.scope.owner)
+        work.warnings += warn_of_unmatched_patches(policy.dra or spec, operands)
+        work.warnings += warn_of_unsupported_modules(fleet, nodes)
         return operands, work
 
     def _report_pool(self, fleet: Fleet, pool: Pool, work: Plan) -> Plan:

@@ -15,10 +15,10 @@ from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
 from ..._operands.base.operand import Operand
-from ..._operands.cluster_policy import operands_of
+from ..._operands.cluster_policy import cluster_policy_operands
 from ..common.driver_guard import DriverGuard
 from ..common.store import ResourceRequest
-from ..dra.install import dra_operands
+from ..dra.install import build_dra_operands
 from ..dra.uninstall import uninstall_dra
 from .uninstall import uninstall
 
@@ -34,10 +34,10 @@ class Stack(NamedTuple):
 
 
 def _cluster_policy_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
-    return operands_of(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
+    return cluster_policy_operands(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
 
 
 STACKS = {
     CLUSTER_POLICY: Stack("cluster_policy", DEFAULT_NAME, cluster_policy_crd, _cluster_policy_operands, uninstall),
-    GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, dra_operands, uninstall_dra),
+    GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, build_dra_operands, uninstall_dra),
 }

@@ -11,7 +11,7 @@ from ..._api.base import Section
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
 from ..._api.nvidia_driver import NvidiaDriverSpec, PoolName
-from ..._api.scalars import Count, Name, ShortName
+from ..._api.scalars import Count, DnsLabel, Name
 from ..._api.warnings import gpu_cluster_warnings
 from ..._common.context import TaskContext
 from ..._common.data import Json, checksum, dig
@@ -29,8 +29,8 @@ from ..._k8s.connection import connect
 from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind
 from ..._k8s.live_snapshot import LiveSnapshot
 from ..._k8s.snapshot import POLICIES, POOLS, Snapshot
-from ..._values.parse import SpecInput, check_options, parse
-from ..._values.sources import given_input, kind_in, read_pool, read_source
+from ..._values.parse import SpecInput, parse, validate_options
+from ..._values.sources import declared_kind, input_from_params, read_pool, read_source
 from ..common.store import ResourceRequest
 from .nvidia_driver import plan_pools
 from .planner import plan_policy
@@ -60,7 +60,7 @@ class ResourceOptions(WaitingOptions):
     ) -> ResourceOptions:
         stored_specs = (params["stored_specs"] or {}) if "stored_specs" in params else None
         return cls._build(
-            params, given=given_input(params, read), is_from_file=bool(params["src"]), stored_specs=stored_specs
+            params, given=input_from_params(params, read), is_from_file=bool(params["src"]), stored_specs=stored_specs
         )
 
 
@@ -113,13 +113,13 @@ def run_nvidia_driver(params: Mapping[str, Any], context: TaskContext) -> Resour
 def store_spec(client: Client, pool: Pool, spec: Json, context: TaskContext, timeout: int) -> Outcome:
     """Store a new spec for a policy or a pool, and update its DaemonSets. A rollback does this."""
     request = ResourceRequest(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(context.secrets))
-    planner = StoreOncePlanner(plan_pools if pool.own else plan_policy, request, pool.resource.key)
+    planner = StoreOncePlanner(plan_pools if pool.nvidia_driver else plan_policy, request, pool.resource.key)
     return reconcile(client, planner, context, wait=False, timeout=timeout)
 
 
 def _choose_kind(options: ResourceOptions, context: TaskContext) -> Kind:
     """Return the kind that the input says it is, or else the kind that is stored."""
-    if options.given and (kind := kind_in(options.given)):
+    if options.given and (kind := declared_kind(options.given)):
         return kind
     with connect(options.connection, context) as client:
         if policies := policies_by_age(LiveSnapshot(client)):
@@ -159,8 +159,8 @@ def _build_request(
     vaulted = without_public_values(values_of(given.contents) if given and is_all_vaulted else context.vaulted)
     context.secrets.update(vaulted)
     name = options.name or (given.name if given else "")
-    check_options(
-        name=(name, name_type), namespace=(options.namespace, ShortName), wait_timeout=(options.wait_timeout, Count)
+    validate_options(
+        name=(name, name_type), namespace=(options.namespace, DnsLabel), wait_timeout=(options.wait_timeout, Count)
     )
     if options.takeover and state not in ("present", "reconciled"):
         raise FleetError(f"takeover does not go with state: {state}. Nothing was changed. Take over first.")
@@ -189,7 +189,7 @@ def _check_rest_of_file(given: SpecInput, *, strict: bool) -> list[str]:
     for pool in given.pools:
         if not pool.name:
             raise SpecError(given.source, ["metadata.name: an NVIDIADriver needs one."])
-        check_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
+        validate_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
         warnings += parse(NvidiaDriverSpec, pool, strict=strict)[1]
     if given.rest:
         rest, unknown = parse(ClusterPolicySpec, given.rest, strict=strict)
@@ -202,7 +202,7 @@ def _with_gpu_cluster_options(
 ) -> ResourceRequest:
     if request.name not in ("", GPU_CLUSTER_NAME):
         raise SpecError("The task", [f"name: a GPUCluster must be called {GPU_CLUSTER_NAME}."])
-    check_options(additional_namespaces=(namespaces, list[ShortName]))
+    validate_options(additional_namespaces=(namespaces, list[DnsLabel]))
     if namespaces is None or request.state in ("absent", "released"):
         return request
     if request.state == "reconciled":

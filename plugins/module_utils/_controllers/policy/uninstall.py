@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from ..._engine.conditions import Progress, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
-from ..._fleet.facts import driver_of, policy_facts
+from ..._fleet.facts import build_driver_operand, policy_facts
 from ..._fleet.nfd import runs_our_nfd, without_nfd_labels
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
 from ..._operands.base.operand import Layer, Operand
-from ..._operands.cluster_policy import operands_of
+from ..._operands.cluster_policy import cluster_policy_operands
 from ..._operands.driver.pools import is_pool_operand
 from ..._rollout.record import abandon_upgrades
 from ..common.driver_guard import DriverGuard
@@ -39,7 +39,7 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures)
         return in_stages(
             [abandon_upgrades(nodes), Plan() if is_in_use else clean_nodes(scope.snapshot, without_our_labels)]
         )
-    operands = operands_of(fleet.policy.spec, policy_facts(fleet, nodes))
+    operands = cluster_policy_operands(fleet.policy.spec, policy_facts(fleet, nodes))
     owned = [
         pool.operand
         for pool in fleet.by_name.values()
@@ -74,7 +74,7 @@ def _stages(
 
         yield stop_operands(scope, is_in_layer, force=guard.force)
     for pool in fleet.pools:
-        yield from pool_teardown(pool, driver_of(fleet, pool, nodes, {}), force=guard.force)
+        yield from pool_teardown(pool, build_driver_operand(fleet, pool, nodes, {}), force=guard.force)
     # These are of pools whose finalizer was removed by hand.
     yield stop_operands(
         scope, set(filter(is_pool_operand, (obj.operand for obj in scope.ours))).__contains__, force=guard.force

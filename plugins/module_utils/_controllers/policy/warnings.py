@@ -23,7 +23,7 @@ from ..workloads.apply import mark_as_owned
 _UNFIT = {"proprietary": ("blackwell", "rubin", "gh200"), "open": ("maxwell", "pascal", "volta")}
 
 
-def overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:
+def warn_of_overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:
     warnings = []
     for key, value in spec.daemonsets.labels.items():
         overruled = [
@@ -40,7 +40,7 @@ def overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner
     return warnings
 
 
-def idle_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
+def warn_of_unmatched_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
     workloads = (obj for operand in operands for obj in operand.objects if isinstance(obj, Workload))
     known = {one["name"] for obj in workloads for one in obj.pod_spec.all_containers}
     patches = {type(spec).model_fields[name].alias: one.pod_patch for name, one in spec if isinstance(one, PodSettings)}
@@ -51,14 +51,14 @@ def idle_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
     ]
 
 
-def unfit_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
+def warn_of_unsupported_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
     """As far as GPU feature discovery has said what the GPUs are."""
     if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.by_name.values()):
         return []
     unfit = defaultdict(list)
     for node in nodes:
         gpu = " ".join(node.labels.get(f"nvidia.com/gpu.{fact}", "") for fact in ("family", "product")).lower()
-        for kind in (pool.spec.driver.kernel_module_type for pool in fleet.takers(node)):
+        for kind in (pool.spec.driver.kernel_module_type for pool in fleet.pools_selecting(node)):
             if any(word in gpu for word in _UNFIT.get(kind, ())):
                 unfit[kind].append(node.name)
     return [
@@ -67,7 +67,7 @@ def unfit_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
     ]
 
 
-def openshift_limits(fleet: Fleet) -> list[str]:
+def warn_of_openshift_limits(fleet: Fleet) -> list[str]:
     """Said when a spec is stored, and not in every run."""
     is_meant = fleet.openshift or fleet.policy.spec.operator.use_ocp_driver_toolkit
     return [
@@ -76,7 +76,7 @@ def openshift_limits(fleet: Fleet) -> list[str]:
     ] * bool(is_meant and fleet.policy.is_edited)
 
 
-def unserved_monitor(fleet: Fleet, given: Json | None) -> list[str]:
+def warn_of_missing_monitor_crd(fleet: Fleet, given: Json | None) -> list[str]:
     """The monitor is on by default, so only a user who has set it is told. `given` is the run's own spec."""
     exporter, scope = fleet.policy.spec.dcgm_exporter, fleet.scope
     is_chosen = exporter.service_monitor.dump() != DEFAULTS.dcgm_exporter.service_monitor.dump()

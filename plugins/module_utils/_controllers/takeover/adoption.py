@@ -9,11 +9,11 @@ from functools import reduce
 from ..._common.data import Json, dig, merged
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, patch_step
-from ..._fleet.facts import driver_of
+from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import adopt_labels, reported_kernel, reported_os, reported_rhcos
 from ..._fleet.pools import Pool
-from ..._fleet.resources import APPLIED_HASH, RELEASED, is_managed_by_gpu_operator
+from ..._fleet.resources import APPLIED_HASH_ANNOTATION, RELEASED_ANNOTATION, is_managed_by_gpu_operator
 from ..._fleet.scope import Scope
 from ..._fleet.workloads import LiveWorkload
 from ..._k8s.kinds import CRD, DAEMON_SET, NODE, SERVICE_ACCOUNT, WORKLOADS, Key
@@ -25,8 +25,8 @@ from ..._k8s.views import DaemonSet
 from ..._operands.base.operand import Operand
 from ..._operands.base.placement import Placement, placement_patch
 from ..._operands.driver.adopted import ADOPTED_CONFIG, AdoptedDriverConfig
-from ..._operands.driver.install import CONTAINER, has_installer
-from ..._operands.nfd import APP, INSTANCE, NFD
+from ..._operands.driver.install import DRIVER_CONTAINER, has_installer
+from ..._operands.nfd import INSTANCE_LABEL, NFD, NFD_APP_NAME
 from .gpu_operator import GpuOperatorInstall
 
 # Reads the fleet from a snapshot, and gives the operands of its policy.
@@ -43,7 +43,9 @@ def nfd_workloads(scope: Scope) -> list[Manifest]:
     return [
         live
         for live, labels in found
-        if labels.get("app.kubernetes.io/name") == APP and labels.get("role") in _NFD_ROLES and INSTANCE in labels
+        if labels.get("app.kubernetes.io/name") == NFD_APP_NAME
+        and labels.get("role") in _NFD_ROLES
+        and INSTANCE_LABEL in labels
     ]
 
 
@@ -63,13 +65,13 @@ class Adoption:
         self._nfd(fleet.policy, is_wanted=with_nfd)
         fleet, operands = read(self.snapshot)
         for pool in fleet.by_name.values():
-            driver = driver_of(fleet, pool, self.snapshot.nodes(), {})
+            driver = build_driver_operand(fleet, pool, self.snapshot.nodes(), {})
             self._complete_inheritance(driver)
-            for operand in [driver] if pool.own else operands:
+            for operand in [driver] if pool.nvidia_driver else operands:
                 self._operand(pool, operand)
         for live in fleet.scope.daemon_sets:
             if is_managed_by_gpu_operator(live):
-                self.objects[live.key] = live.with_metadata(annotations={APPLIED_HASH: None})
+                self.objects[live.key] = live.with_metadata(annotations={APPLIED_HASH_ANNOTATION: None})
                 self.warnings.append(f"{live.key} is none of our operands. It goes on running, and nothing updates it.")
 
     def stages(self) -> Iterator[Plan]:
@@ -86,10 +88,10 @@ class Adoption:
         yield Plan([step for step in steps if step.key.kind == DAEMON_SET])
 
     def _resource(self, pool: Pool) -> None:
-        if pool.own and pool.stored:
-            self.objects[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED: None})
+        if pool.nvidia_driver and pool.stored:
+            self.objects[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED_ANNOTATION: None})
         for live in filter(pool.scope.owner.controls, pool.scope.daemon_sets):
-            if pool.own and pool.own.driver_type == "vgpu-host-manager":
+            if pool.nvidia_driver and pool.nvidia_driver.driver_type == "vgpu-host-manager":
                 raise RefusedError.because(
                     Reason.TAKEOVER_UNSUPPORTED,
                     pool.scope.owner,
@@ -118,8 +120,8 @@ class Adoption:
                 f"NFD reports no operating system for the nodes of {live.key}.",
                 "Check its workers.",
             )
-        image = next(one["image"] for one in live.pod_spec.containers if one["name"] == CONTAINER)
-        placement = max(found, key=lambda one: (image.endswith(one.build), found[one], one), default=None)
+        image = next(one["image"] for one in live.pod_spec.containers if one["name"] == DRIVER_CONTAINER)
+        placement = max(found, key=lambda one: (image.endswith(one.tag_suffix), found[one], one), default=None)
         self._adopt(pool, pool.operand, live)
         if placement:
             self._annotate(live.key, AdoptedDriverConfig.for_nodes(placement, live.pod_spec))
@@ -132,7 +134,7 @@ class Adoption:
     def _complete_inheritance(self, driver: Operand) -> None:
         for desired in (obj for obj in driver.objects if isinstance(obj, DaemonSet)):
             if (live := self.objects.get(desired.key)) and ADOPTED_CONFIG in live.annotations:
-                self._annotate(live.key, AdoptedDriverConfig.of(live).knowing(live.pod_spec, desired.pod_spec))
+                self._annotate(live.key, AdoptedDriverConfig.of(live).matched_to(live.pod_spec, desired.pod_spec))
 
     def _nfd(self, policy: Pool, *, is_wanted: bool) -> None:
         parts = [live for live in nfd_workloads(policy.scope) if self.upstream.has_made(live) and not live.operand]
@@ -145,8 +147,8 @@ class Adoption:
             )
 
     def _operand(self, pool: Pool, operand: Operand) -> None:
-        keys = [obj.key for obj in operand.objects if obj.kind != CRD] + list(operand.kept)
-        keys += [Key(SERVICE_ACCOUNT, pool.scope.namespace, one.name) for one in operand.accounts if one.create]
+        keys = [obj.key for obj in operand.objects if obj.kind != CRD] + list(operand.kept_workloads)
+        keys += [Key(SERVICE_ACCOUNT, pool.scope.namespace, one.name) for one in operand.service_accounts if one.create]
         self.real.prefetch(keys)
         for live in filter(None, map(self.real.get, keys)):
             is_theirs = pool.scope.owner.controls(live) or (
@@ -161,7 +163,7 @@ class Adoption:
             return
         self.objects[live.key] = live.with_metadata(
             labels={OPERAND_LABEL: operand},
-            annotations={APPLIED_HASH: None},
+            annotations={APPLIED_HASH_ANNOTATION: None},
             ownerReferences=live.owners if owner.controls(live) else [*live.owners, owner.reference],
             managedFields=_with_our_fields(live) or dig(live, "metadata", "managedFields"),
         )

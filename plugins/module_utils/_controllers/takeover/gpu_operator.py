@@ -14,7 +14,7 @@ from ..._engine.plan import Plan, delete_step, patch_step
 from ..._k8s.kinds import POD
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
-from ..workloads.helm import Release, hide_release_content, is_current, records_of, release_of, unpacked
+from ..workloads.helm import Release, decode_release, hide_release_content, is_current, records_of, release_of
 from .gitops import gitops_owners
 
 _HELM, _RETIRED = "helm", "gpufleet-retired"
@@ -52,7 +52,7 @@ class GpuOperatorInstall:
         records = filter(is_current, self._records(_HELM) or self._records(_RETIRED))
         last = max(records, key=lambda one: one.labels.get("version", "").zfill(9), default=None)
         try:
-            return unpacked(last) if last else {}
+            return decode_release(last) if last else {}
         except ValueError:
             raise RefusedError.because(
                 Reason.TAKEOVER_UNSUPPORTED, "", f"{last and last.key} cannot be read as a Helm release."

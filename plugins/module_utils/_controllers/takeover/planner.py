@@ -10,7 +10,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import ConditionError, Reason, RefusedError
 from ..._engine.plan import Plan
 from ..._fleet.fleet import Fleet
-from ..._fleet.resources import FINALIZER, RELEASED, is_managed_by_gpu_operator
+from ..._fleet.resources import FINALIZER, RELEASED_ANNOTATION, is_managed_by_gpu_operator
 from ..._fleet.workloads import LiveWorkload
 from ..._k8s.kinds import CONFIG_MAP
 from ..._k8s.snapshot import POOLS, Snapshot
@@ -20,7 +20,7 @@ from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest
 from .adoption import Adoption, nfd_workloads
 from .gpu_operator import GpuOperatorInstall
-from .settings import chart_settings, running_driver, unsaid_settings
+from .settings import chart_settings, implicit_settings, running_driver
 
 
 def take_over(reconciler: Reconciler, new_reconciler: Callable[[ResourceRequest, Snapshot], Reconciler]) -> Plan | None:
@@ -34,7 +34,7 @@ def take_over(reconciler: Reconciler, new_reconciler: Callable[[ResourceRequest,
         return None
     if policy.spec_error:
         raise ConditionError(policy.spec_error)
-    if policy.is_leaving:
+    if policy.is_being_deleted:
         message = f"{scope.owner} is being deleted, so it is too late to take it over."
         raise ConditionError.because(Reason.TERMINATING, scope.owner, message)
     scope.snapshot.prefetch(scope.queries)
@@ -77,7 +77,7 @@ def _settings_in_force(
     settings: Json = {}
     warnings: list[str] = []
     if not policy.dra and any(map(is_managed_by_gpu_operator, reconciler.scope.daemon_sets)):
-        settings, warnings = unsaid_settings(stored_spec, given)
+        settings, warnings = implicit_settings(stored_spec, given)
     if given is None and not (policy.stored and FINALIZER in policy.stored.finalizers):
         from_chart, chart_warnings = chart_settings(install, stored_spec)
         return merged(settings, from_chart), warnings + chart_warnings
@@ -88,7 +88,11 @@ def _has_anything_to_take(install: GpuOperatorInstall, reconciler: Reconciler) -
     policy, scope = reconciler.policy, reconciler.scope
     if any(map(is_managed_by_gpu_operator, scope.daemon_sets)):
         return True
-    if any(RELEASED in resource.annotations for resource in (policy.stored, *scope.snapshot.list(POOLS)) if resource):
+    if any(
+        RELEASED_ANNOTATION in resource.annotations
+        for resource in (policy.stored, *scope.snapshot.list(POOLS))
+        if resource
+    ):
         return True
     if (policy.stored and FINALIZER not in policy.stored.finalizers) or install.is_active(scope.now):
         return True
@@ -103,7 +107,9 @@ def _refuse_new_upgrades(as_found: Fleet, upgrades: Sequence[str], *, was_automa
     """A node whose driver was outdated already counts only if the takeover would newly have it drained."""
     affected = set()
     for pool in as_found.by_name.values():
-        is_newly_automatic = not pool.own and pool.spec.driver.upgrade_policy.auto_upgrade and not was_automatic
+        is_newly_automatic = (
+            not pool.nvidia_driver and pool.spec.driver.upgrade_policy.auto_upgrade and not was_automatic
+        )
         for live in pool.scope.daemon_sets:
             if not (pool.scope.owner.controls(live) and is_managed_by_gpu_operator(live)):
                 continue

@@ -11,9 +11,9 @@ from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, in_stages, patch_step
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
-from ..._fleet.resources import FINALIZER, RELEASED
+from ..._fleet.resources import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.spec_record import drop_record
-from ..._operands.base.placement import placement_in
+from ..._operands.base.placement import pod_placement
 from ..._rollout.record import is_in_progress
 from .gpu_operator import GpuOperatorInstall
 
@@ -30,8 +30,8 @@ def release_resources(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
                 pool.scope.owner,
                 f"{pool.scope.owner} is being deleted, and would take its operands along at once.",
             )
-        if pool.stored and RELEASED not in pool.stored.annotations:
-            after = pool.stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED: "true"})
+        if pool.stored and RELEASED_ANNOTATION not in pool.stored.annotations:
+            after = pool.stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED_ANNOTATION: "true"})
             plan.steps.append(patch_step(pool.stored, merged(after, compact(spec=spec)), "released"))
     return plan
 
@@ -70,7 +70,7 @@ def release_all(fleet: Fleet) -> Plan:
         return plan
     if fleet.driver_pods:
         ours = sorted(
-            name for name, pods in fleet.driver_pods.items() if any(placement_in(one.pod.pod_spec) for one in pods)
+            name for name, pods in fleet.driver_pods.items() if any(pod_placement(one.pod.pod_spec) for one in pods)
         )
         which = (
             f"those that we started, on {truncate_list(ours)}"
@@ -99,5 +99,5 @@ def _charts_labels(fleet: Fleet) -> Json:
     """The chart adds these to every pod, and a values file has none. Without them, the drivers would look outdated."""
     own = (fleet.workload(live) for placement, live in fleet.daemon_sets.items() if placement.pool == fleet.policy.name)
     templates = (workload.template_of(pod) for workload in own for pod in workload.pods)
-    labels = next((one.labels for one in templates if one and not placement_in(one.spec)), {})
+    labels = next((one.labels for one in templates if one and not pod_placement(one.spec)), {})
     return compact(daemonsets=compact(labels={key: labels[key] for key in _CHARTS_LABELS if key in labels}))

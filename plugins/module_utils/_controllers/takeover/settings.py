@@ -8,12 +8,12 @@ from functools import reduce
 from itertools import starmap
 
 from ..._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from ..._api.component import IMAGE_FIELDS, is_whole_reference
+from ..._api.component import IMAGE_FIELDS, is_full_reference
 from ..._common.data import Json, compact, dig, merged, nested
 from ..._common.text import truncate_list
 from ..._fleet.fleet import Fleet
 from ..._operands.driver.adopted import AdoptedDriverConfig
-from ..._operands.driver.install import settings_of
+from ..._operands.driver.install import driver_settings_of
 from ..._values.chart import from_values, umbrella_key
 from ..._values.parse import SpecInput, parse
 from ..._values.yaml_file import Document, SourceMap
@@ -66,7 +66,7 @@ def chart_settings(upstream: GpuOperatorInstall, stored: Json) -> tuple[Json, li
     return settings | {"nfd": spec.nfd.dump()}, warnings + given.nfd_warnings
 
 
-def unsaid_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]]:
+def implicit_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]]:
     """Our defaults would switch on upgrades, or undo MIG layouts, under a ClusterPolicy that was written by hand."""
     kept = {}
     for path, absent in _WHEN_ABSENT.items():
@@ -80,8 +80,10 @@ def unsaid_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]]:
 
 def running_driver(adopted: Fleet, specs: Sequence[Json | None]) -> Json:
     """Where none of the `specs` names the driver's version, the GPU Operator's own default is what runs."""
-    if any(dig(spec, "driver", "version") or is_whole_reference(dig(spec, "driver", "image")) for spec in specs):
+    if any(dig(spec, "driver", "version") or is_full_reference(dig(spec, "driver", "image")) for spec in specs):
         return {}
     own = (live for placement, live in adopted.daemon_sets.items() if placement.pool == adopted.policy.name)
-    settings = next((settings_of(AdoptedDriverConfig.of(live).completed(live.pod_spec)) for live in own), {})
+    settings = next(
+        (driver_settings_of(AdoptedDriverConfig.of(live).complete_pod_spec(live.pod_spec)) for live in own), {}
+    )
     return compact(driver={name: settings[name] for name in IMAGE_FIELDS if name in settings})

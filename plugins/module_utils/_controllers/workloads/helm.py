@@ -41,7 +41,7 @@ def is_current(record: Manifest) -> bool:
     return record.labels.get("status") not in ("superseded", "uninstalled")
 
 
-def unpacked(record: Manifest) -> Json:
+def decode_release(record: Manifest) -> Json:
     """Helm encodes gzipped JSON in base64, and a Secret does so once more. Raises ValueError."""
     data = base64.b64decode(dig(record, "data", "release") or "")
     data = base64.b64decode(data) if record.kind == SECRET else data
@@ -54,7 +54,7 @@ def unpacked(record: Manifest) -> Json:
     return dict(content)
 
 
-def packed(content: Json, record: Manifest) -> str:
+def encode_release(content: Json, record: Manifest) -> str:
     data = base64.b64encode(gzip.compress(json.dumps(content).encode(), mtime=0))
     return (base64.b64encode(data) if record.kind == SECRET else data).decode()
 

@@ -38,7 +38,9 @@ _ALWAYS_THERE = ("", "system-node-critical", "system-cluster-critical")
 
 
 def claims_of(operands: Sequence[Operand]) -> list[Claim]:
-    return [Claim(operand.name, account, operand.enabled) for operand in operands for account in operand.accounts]
+    return [
+        Claim(operand.name, account, operand.enabled) for operand in operands for account in operand.service_accounts
+    ]
 
 
 def reconcile_operands(scope: Scope, operands: Sequence[Operand], coming: Mapping[str, Files]) -> Plan:
@@ -60,8 +62,8 @@ class _Convergence:
         self.verdicts = decide_accounts(lambda _: [], scope.owner, scope.namespace).verdicts
         for operand in self.enabled.values():
             self.plan += self._obstacles(operand)
-        blocked = {name for name, operand in self.enabled.items() if operand.blocked}
-        wanted = {*self.desired, *(key for operand in self.enabled.values() for key in operand.kept)}
+        blocked = {name for name, operand in self.enabled.items() if operand.blocked_reason}
+        wanted = {*self.desired, *(key for operand in self.enabled.values() for key in operand.kept_workloads)}
         self.retired = [
             live.key
             for live in scope.workloads
@@ -92,22 +94,22 @@ class _Convergence:
         return key.kind not in OPERAND_KINDS or self.scope.snapshot.serves(self.scope.query(key.kind))
 
     def _identity(self, operand: Operand, obj: Manifest) -> Identity:
-        account = operand.account_of(obj)
+        account = operand.service_account_of(obj)
         return Identity(account, self.scope.namespace, self.verdicts[operand.name, account.name])
 
     def _obstacles(self, operand: Operand) -> Plan:
         """Holds the workloads that have to stay as they are."""
-        plan = Plan.of(operand.blocked.about(operand.name)) if operand.blocked else Plan()
+        plan = Plan.of(operand.blocked_reason.about(operand.name)) if operand.blocked_reason else Plan()
         for workload in (obj for obj in operand.objects if isinstance(obj, Workload)):
             missing = self._missing_parts(workload)
             plan.conditions += [condition.about(operand.name) for condition in missing]
-            if missing or operand.blocked or not self._identity(operand, workload).verdict.is_usable:
+            if missing or operand.blocked_reason or not self._identity(operand, workload).verdict.is_usable:
                 plan.held.append(workload.key)
         return plan
 
     def _deploy(self, operand: Operand) -> None:
         for obj in operand.objects:
-            identity = self._identity(operand, obj) if operand.accounts else None
+            identity = self._identity(operand, obj) if operand.service_accounts else None
             desired, key = mark_as_owned(obj, operand.name, self.owner), obj.key
             if key.kind == CRD:
                 self.plan += ensure_crd(self.scope.snapshot, obj, f"part of {operand.name}")
@@ -151,7 +153,7 @@ class _Convergence:
             return Plan()
         desired = identity.run_as(workload, self.scope.snapshot.get(key))
         rights = (obj.key for obj in operand.objects if obj.kind in _RIGHTS)
-        return roll_out(self.scope, desired, (*references(desired), *rights, *operand.needs))
+        return roll_out(self.scope, desired, (*references(desired), *rights, *operand.depends_on))
 
     def _missing_parts(self, workload: Workload) -> list[Condition]:
         """Rolling out without these would trade working pods for ones that cannot start."""

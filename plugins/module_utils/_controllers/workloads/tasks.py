@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from ..._api.scalars import Annotations, Count, Name, ShortName
+from ..._api.scalars import Annotations, Count, DnsLabel, Name
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
 from ..._engine.reconcile import reconcile
@@ -19,7 +19,7 @@ from ..._k8s.client import Client
 from ..._k8s.connection import connect
 from ..._k8s.kinds import KINDS, Key
 from ..._operands.base.operand import WantedServiceAccount
-from ..._values.parse import check_options
+from ..._values.parse import validate_options
 from .user_account import AccountRequest, plan_account
 
 
@@ -39,11 +39,11 @@ class ServiceAccountOptions(WaitingOptions):
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> ServiceAccountOptions:
-        checked = check_options(
+        checked = validate_options(
             name=(params["name"], Name),
-            namespace=(params["namespace"], ShortName),
+            namespace=(params["namespace"], DnsLabel),
             annotations=(params["annotations"], Annotations),
-            component=(params["component"], Annotated[ShortName, Field(max_length=50)]),
+            component=(params["component"], Annotated[DnsLabel, Field(max_length=50)]),
             wait_timeout=(params["wait_timeout"], Count),
         )
         name, create = checked["name"], params["create"]
@@ -56,7 +56,7 @@ class ServiceAccountOptions(WaitingOptions):
             raise FleetError("create: true needs an owner, which is what makes an account ours. Nothing was changed.")
         default_name = owner.name if owner else ""
         if not name:
-            check_options(**{"owner.name, as the account's name": (default_name, Name)})
+            validate_options(**{"owner.name, as the account's name": (default_name, Name)})
         account = WantedServiceAccount(name or default_name, default_name, "", create, checked["annotations"] or {})
         return cls._build(params, account=account, owner=owner)
 

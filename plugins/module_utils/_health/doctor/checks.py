@@ -12,7 +12,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import (
-    ALL_OPERANDS,
+    ALL_OPERANDS_LABEL,
     has_gpu,
     has_lost_its_gpu,
     has_nfd_labels,
@@ -23,8 +23,8 @@ from ..._fleet.node_labels import (
 )
 from ..._fleet.pod_conditions import NODE_NOT_READY, paused_by_label
 from ..._k8s.views import DaemonSet, Node
-from ..._operands.base.daemon_set import DEPLOY_LABEL, GPU_PRESENT
-from ..._operands.base.placement import placement_of
+from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
+from ..._operands.base.placement import node_placement
 from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.nfd import NFD
 from ..._rollout.drain import plan_drain
@@ -35,7 +35,7 @@ from ..nodes import NodeFacts
 from .operands import DRIVER_DAEMONS_NOT_READY, RUN_THE_PLAYBOOK, OperandIndex, link_of
 from .states import Health, Link, health_of, link_position
 
-_DRIVER_LABEL = DEPLOY_LABEL + DRIVER
+_DRIVER_LABEL = DEPLOY_LABEL_PREFIX + DRIVER
 # These operands pause the others, and lift the pause when they are done.
 _MANAGERS = (DRIVER, "mig-manager")
 # A pod with one of these reasons is waiting for that link, so it is no cause itself.
@@ -76,7 +76,7 @@ def may_have_gpus(node: Node) -> bool:
     if has_gpu(labels) or is_gpu_node(node):
         return True
     is_worker = "node-role.kubernetes.io/control-plane" not in labels and labels.get("kubernetes.io/os") != "windows"
-    return is_worker and GPU_PRESENT not in labels and not has_nfd_labels(node)
+    return is_worker and GPU_PRESENT_LABEL not in labels and not has_nfd_labels(node)
 
 
 class Doctor:
@@ -130,19 +130,19 @@ class Doctor:
         else:
             remediation = "Read the log of NFD's master."
         message = f"NFD has not labelled it. {detail}".strip()
-        remediation += f" Without GPUs, label it {GPU_PRESENT}=false."
+        remediation += f" Without GPUs, label it {GPU_PRESENT_LABEL}=false."
         return replace(Condition.stalled(Reason.NOT_DISCOVERED, Link.DISCOVERY, message, remediation), pod=pod)
 
     def _check_labels(self, node: Node) -> Condition | None:
         policy, labels = self._fleet.policy, node.labels
         if not policy.stored:
             return _NO_POLICY
-        if labels.get(ALL_OPERANDS) == "false":
-            message = f"it is labelled {ALL_OPERANDS}=false."
+        if labels.get(ALL_OPERANDS_LABEL) == "false":
+            message = f"it is labelled {ALL_OPERANDS_LABEL}=false."
             return Condition.stalled(Reason.DISABLED_BY_LABEL, Link.LABELS, message, "Remove the label.")
         desired = with_deploy_labels(node, policy.spec, is_dra=bool(policy.dra)).labels
         essential = [key for key in self._names if link_of(key) != Link.OPERANDS]
-        if missing := [key for key in (GPU_PRESENT, *essential) if desired.get(key) and not labels.get(key)]:
+        if missing := [key for key in (GPU_PRESENT_LABEL, *essential) if desired.get(key) and not labels.get(key)]:
             message = f"it lacks the label {truncate_list(missing, 1)}."
             return Condition.stalled(Reason.LABEL_MISSING, Link.LABELS, message, RUN_THE_PLAYBOOK)
         for key in essential:
@@ -155,7 +155,7 @@ class Doctor:
     def _check_driver_assigned(self, node: Node) -> Condition | None:
         if not wants_driver(node) or self._operands.daemon_sets_on(node, _DRIVER_LABEL):
             return None
-        pools = self._fleet.takers(node)
+        pools = self._fleet.pools_selecting(node)
         if not pools:
             return None
         if len(pools) > 1:
@@ -164,10 +164,10 @@ class Doctor:
             return Condition.stalled(Reason.CONFLICTING_NODE_SELECTOR, Link.LABELS, message, remediation)
         if problem := pools[0].problem:
             return Condition.stalled(problem.reason, Link.DRIVER, str(problem), "Correct that spec.")
-        if self._fleet.wanted(node) is None:
+        if self._fleet.wanted_placement(node) is None:
             message = "NFD has not reported its system or its kernel, so no driver image can be chosen."
             return Condition.stalled(Reason.OS_UNKNOWN, Link.DISCOVERY, message, "Check NFD's worker there.")
-        if placement_of(node) is None:
+        if node_placement(node) is None:
             message = "it lacks the labels of its driver's pool."
             return Condition.stalled(Reason.LABEL_MISSING, Link.LABELS, message, RUN_THE_PLAYBOOK)
         return self._operands.missing_daemon_set(Link.DRIVER, DRIVER)
@@ -249,7 +249,7 @@ def _check_gpu_lost(node: Node, cause: Condition | None) -> Condition | None:
         Reason.GPU_NOT_DETECTED,
         Link.DISCOVERY,
         "NFD no longer finds an NVIDIA device on it.",
-        f"Look for it with lspci and in dmesg. If it was removed, label the node {ALL_OPERANDS}=false.",
+        f"Look for it with lspci and in dmesg. If it was removed, label the node {ALL_OPERANDS_LABEL}=false.",
     )
 
 

@@ -12,10 +12,10 @@ from ..._fleet.fleet import Fleet, is_driver
 from ..._fleet.pod_conditions import diagnose_missing_pod, diagnose_pod
 from ..._k8s.pod_spec import PodSpec
 from ..._k8s.views import DaemonSet, Node, Pod, Workload
-from ..._operands.base.daemon_set import DEPLOY_LABEL
+from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from ..._operands.base.operand import Facts
-from ..._operands.base.scripts import DAEMONS_SAY
-from ..._operands.gpu_cluster import operands_anywhere
+from ..._operands.base.scripts import DAEMONS_STATUS_PREFIX
+from ..._operands.gpu_cluster import operands_for_inspection
 from ..status import details_of
 from .states import Link
 
@@ -44,7 +44,7 @@ _LINKS = {
 
 
 def link_of(deploy_label: str) -> Link:
-    return _LINKS.get(deploy_label.removeprefix(DEPLOY_LABEL), Link.OPERANDS)
+    return _LINKS.get(deploy_label.removeprefix(DEPLOY_LABEL_PREFIX), Link.OPERANDS)
 
 
 class OperandIndex:
@@ -78,7 +78,7 @@ class OperandIndex:
         policy = self._fleet.policy
         return {
             label: operand.name
-            for operand in operands_anywhere(policy.spec, policy.dra, Facts(policy.scope.namespace))
+            for operand in operands_for_inspection(policy.spec, policy.dra, Facts(policy.scope.namespace))
             for obj in operand.objects
             if operand.enabled and isinstance(obj, DaemonSet)
             for label in _deploy_labels(obj)
@@ -101,7 +101,7 @@ class OperandIndex:
                 return None
             condition = diagnose_pod(scope, pod)
             # A driver pod's probe reads the sentinel, and what the probe says shows only in an Event.
-            if condition.reason == Reason.POD_STARTING and DAEMONS_SAY in str(scope.last_warning(pod)):
+            if condition.reason == Reason.POD_STARTING and DAEMONS_STATUS_PREFIX in str(scope.last_warning(pod)):
                 return replace(DRIVER_DAEMONS_NOT_READY, pod=condition.pod)
         else:
             condition = diagnose_missing_pod(scope, daemon_set, node, list_nodes=True)
@@ -134,4 +134,4 @@ def _needs_pods(daemon_set: DaemonSet, nodes: Sequence[Node]) -> bool:
 
 
 def _deploy_labels(daemon_set: DaemonSet) -> list[str]:
-    return [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL)]
+    return [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL_PREFIX)]

@@ -11,7 +11,7 @@ from datetime import datetime
 from ..._common.text import pluralize, truncate_list
 from ..._engine.conditions import Condition
 from ..._engine.task import TaskResult
-from ..._fleet.facts import driver_of
+from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import is_gpu_node, workload_of
 from ..._fleet.openshift import CLUSTER_VERSIONS
@@ -89,7 +89,7 @@ def examine_fleet(
     ]
     nodes.sort(key=lambda node: _natural_order(node.name))
 
-    drivers = [driver_of(fleet, pool, all_nodes, {}) for pool in fleet.by_name.values()]
+    drivers = [build_driver_operand(fleet, pool, all_nodes, {}) for pool in fleet.by_name.values()]
     upgrades = {upgrade.name: upgrade for upgrade in Observer(fleet, drivers).observe(nodes)}
     operands = OperandIndex(fleet, all_nodes)
     versions = driver_versions(operands.pods)
@@ -129,7 +129,7 @@ def _warn_of_pools(fleet: Fleet) -> list[str]:
     pools = fleet.by_name.values()
     warnings = [_printable(str(pool.spec_error)) for pool in pools if pool.spec_error]
     for pool in pools:
-        if pool.stored and pool.is_leaving:
+        if pool.stored and pool.is_being_deleted:
             warnings.append(f"{pool.scope.owner} is being deleted. Its drivers go once their GPU jobs have ended.")
     return warnings
 

@@ -26,7 +26,7 @@ TOOLKIT = (
 TOOLKIT_SITE = "https://nvidia.github.io/libnvidia-container"
 
 
-class Need(NamedTuple):
+class PackageRequirement(NamedTuple):
     """A need is one required package. It lists alternative names, because the names changed between branches."""
 
     # The first name that is available is installed.
@@ -71,45 +71,61 @@ def has_own_version(name: str) -> bool:
     return name.endswith("-direct") or name == "nvlsm"
 
 
-def driver_needs(platform: Platform, source: str, branch: int, flavour: str) -> list[Need]:
+def driver_requirements(platform: Platform, source: str, branch: int, flavour: str) -> list[PackageRequirement]:
     """Return the packages of a compute-only driver that DKMS builds. The kernel modules come first."""
     open_suffix = "-open" if flavour == OPEN else ""
     # The driver's dependency on these has no version, so the package manager would install their newest version.
-    persistenced, modprobe = (Need((name,), is_optional=True) for name in ("nvidia-persistenced", "nvidia-modprobe"))
+    persistenced, modprobe = (
+        PackageRequirement((name,), is_optional=True) for name in ("nvidia-persistenced", "nvidia-modprobe")
+    )
     if (platform.family, source) == ("ubuntu", DISTRIBUTION):
-        return [Need((f"nvidia-headless-{branch}-server{open_suffix}",)), Need((f"nvidia-utils-{branch}-server",))]
+        return [
+            PackageRequirement((f"nvidia-headless-{branch}-server{open_suffix}",)),
+            PackageRequirement((f"nvidia-utils-{branch}-server",)),
+        ]
     if (platform.family, source) == ("debian", DISTRIBUTION):
         names = (f"nvidia{open_suffix}-kernel-dkms", "nvidia-smi", "libcuda1")
-        return [*(Need((name,)) for name in names), persistenced._replace(has_driver_version=False)]
+        return [*(PackageRequirement((name,)) for name in names), persistenced._replace(has_driver_version=False)]
     if platform.family == "ubuntu":
         return [
-            Need((f"nvidia-dkms-{branch}{open_suffix}", f"nvidia-dkms{open_suffix}")),
-            Need((f"libnvidia-compute-{branch}", "libnvidia-compute")),
-            Need((f"nvidia-utils-{branch}",), is_optional=True),
-            Need(("nvidia-persistenced", f"nvidia-compute-utils-{branch}"), is_optional=True),
+            PackageRequirement((f"nvidia-dkms-{branch}{open_suffix}", f"nvidia-dkms{open_suffix}")),
+            PackageRequirement((f"libnvidia-compute-{branch}", "libnvidia-compute")),
+            PackageRequirement((f"nvidia-utils-{branch}",), is_optional=True),
+            PackageRequirement(("nvidia-persistenced", f"nvidia-compute-utils-{branch}"), is_optional=True),
             modprobe,
         ]
     if platform.family == "debian":
-        kernel, tools = Need((f"nvidia-kernel{open_suffix}-dkms",)), Need(("nvidia-driver-cuda", "nvidia-smi"))
-        return [kernel, tools, Need(("libcuda1",), is_optional=True), persistenced, modprobe]
+        kernel, tools = (
+            PackageRequirement((f"nvidia-kernel{open_suffix}-dkms",)),
+            PackageRequirement(("nvidia-driver-cuda", "nvidia-smi")),
+        )
+        return [kernel, tools, PackageRequirement(("libcuda1",), is_optional=True), persistenced, modprobe]
     if platform.family == "sles":
         module_names = [
             f"nvidia{open_suffix}-driver-{series}{form}" for series in ("G07", "G06") for form in ("", "-kmp-default")
         ]
-        tools = Need(("nvidia-compute-utils-G07", "nvidia-compute-utils-G06", "nvidia-computeG05"))
-        return [Need((*module_names, f"nvidia{open_suffix}-gfxG05-kmp-default")), tools, persistenced, modprobe]
-    kernel = Need(("kmod-nvidia-open-dkms" if open_suffix else "kmod-nvidia-latest-dkms",))
-    return [kernel, Need(("nvidia-driver-cuda",)), persistenced, modprobe]
+        tools = PackageRequirement(("nvidia-compute-utils-G07", "nvidia-compute-utils-G06", "nvidia-computeG05"))
+        return [
+            PackageRequirement((*module_names, f"nvidia{open_suffix}-gfxG05-kmp-default")),
+            tools,
+            persistenced,
+            modprobe,
+        ]
+    kernel = PackageRequirement(("kmod-nvidia-open-dkms" if open_suffix else "kmod-nvidia-latest-dkms",))
+    return [kernel, PackageRequirement(("nvidia-driver-cuda",)), persistenced, modprobe]
 
 
-def companion_needs(hardware: Json, branch: int) -> list[Need]:
+def companion_requirements(hardware: Json, branch: int) -> list[PackageRequirement]:
     """Return the packages, such as Fabric Manager, that the hardware needs. `hardware` is the fact `needs`."""
 
-    def with_or_without_branch(name: str, *other_names: str, is_optional: bool = False) -> Need:
-        return Need((name, f"{name}-{branch}", *other_names), is_optional=is_optional)
+    def with_or_without_branch(name: str, *other_names: str, is_optional: bool = False) -> PackageRequirement:
+        return PackageRequirement((name, f"{name}-{branch}", *other_names), is_optional=is_optional)
 
-    def daemon_and_library(daemon: str, library: str) -> list[Need]:
-        return [Need((f"{library}1", library)), Need((f"{daemon}-direct",), has_driver_version=False)]
+    def daemon_and_library(daemon: str, library: str) -> list[PackageRequirement]:
+        return [
+            PackageRequirement((f"{library}1", library)),
+            PackageRequirement((f"{daemon}-direct",), has_driver_version=False),
+        ]
 
     needs, is_direct = [], branch >= _DIRECT_FROM
     if hardware["fabric_manager"]:
@@ -121,7 +137,7 @@ def companion_needs(hardware: Json, branch: int) -> list[Need]:
         )
         needs.append(with_or_without_branch("libnvidia-nscq"))
     if hardware["nvlsm"]:
-        needs += [Need((name,), has_driver_version=False) for name in ("nvlsm", "infiniband-diags")]
+        needs += [PackageRequirement((name,), has_driver_version=False) for name in ("nvlsm", "infiniband-diags")]
         if branch >= _NVSDM_FROM:
             needs.append(with_or_without_branch("libnvsdm", is_optional=True))
     if hardware["imex"] and branch >= _IMEX_FROM:
@@ -133,7 +149,7 @@ def companion_needs(hardware: Json, branch: int) -> list[Need]:
     return needs
 
 
-def successor_need(name: str, old_branch: int, new_branch: int) -> Need:
+def successor_need(name: str, old_branch: int, new_branch: int) -> PackageRequirement:
     """Return the need that replaces a package of the old branch in the new branch."""
     unversioned = re.sub(rf"-{old_branch}\b", "", name)
     names = (
@@ -142,7 +158,7 @@ def successor_need(name: str, old_branch: int, new_branch: int) -> Need:
         f"{unversioned}-{new_branch}",
         *(re.sub("G0[67]", series, name) for series in ("G07", "G06")),
     )
-    return Need(tuple(dict.fromkeys(names)), is_optional=True)
+    return PackageRequirement(tuple(dict.fromkeys(names)), is_optional=True)
 
 
 def provides_kernel_modules(name: str) -> bool:

@@ -20,7 +20,7 @@ from .driver_packages import EPEL, REPOSITORY, DriverPackages
 from .fabric_manager import NVLSM_AT_BOOT
 from .plan import Host, PendingMarker, Plan, Step, write_steps
 from .platforms import Platform
-from .selection import Choice, Request, Selection
+from .selection import Choice, DriverRequest, DriverSelection
 from .variables import Driver
 
 # The upgrade playbook writes this file, and removes it once the host's upgrade has finished.
@@ -42,12 +42,12 @@ def plan(params: Driver, host: Host) -> Plan:
 
 class _Planner:
     def __init__(self, params: Driver, host: Host) -> None:
-        request = Request(params.version, params.state == "latest", params.kernel_modules, params.source)
+        request = DriverRequest(params.version, params.state == "latest", params.kernel_modules, params.source)
         self.options = kernel.stored_options() if params.module_options is None else params.module_options
         self.params, self.host, self.facts = params, host, host.facts
         self.platform = Platform.read()
         self.manager = self.platform.package_manager(host.scratch)
-        self.selection = Selection(request, self.platform, self.facts, self.manager.installed())
+        self.selection = DriverSelection(request, self.platform, self.facts, self.manager.installed())
         self.packages = DriverPackages(self.selection, self.manager, params)
         self.plan = Plan(recover=self._recover)
         self.plan.results.update(

@@ -12,7 +12,7 @@ from . import catalogue, kernel, repositories
 from .catalogue import NVIDIA
 from .plan import Step
 from .platforms import KEYS, NVIDIA_REPOSITORIES
-from .selection import Choice, Selection, newest
+from .selection import Choice, DriverSelection, newest
 from .variables import Driver
 
 REPOSITORY, EPEL = "gpufleet-nvidia-driver", "gpufleet-epel-dkms"
@@ -20,7 +20,7 @@ _KERNEL_MATCH = "kernel-devel-matched"
 
 
 class DriverPackages:
-    def __init__(self, selection: Selection, manager: PackageManager, params: Driver) -> None:
+    def __init__(self, selection: DriverSelection, manager: PackageManager, params: Driver) -> None:
         self.selection, self.manager, self.platform = selection, manager, selection.platform
         self._mirror, self._key, self._epel = params.repository, params.repository_key, params.epel_repository
         self.url = (self._mirror or self.platform.nvidia_repository) if selection.source == NVIDIA else None

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from ..base import HostError, Json, truncate_list
 from ..packages.base import Package, Transaction, version_key
 from . import catalogue
-from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY, Need, branch_of
+from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY, PackageRequirement, branch_of
 from .platforms import Platform
 
 AUTO = "auto"
 
 
-class Request(NamedTuple):
+class DriverRequest(NamedTuple):
     # The version is a branch, a full version, or empty.
     version: str = ""
     is_latest: bool = False
@@ -33,10 +33,10 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Selection:
+class DriverSelection:
     """A selection keeps the installed driver, whoever installed it, unless the request rules it out."""
 
-    request: Request
+    request: DriverRequest
     platform: Platform
     facts: Json
     installed: Sequence[Package]
@@ -87,7 +87,7 @@ class Selection:
     @cached_property
     def source(self) -> str:
         def is_from(source: str) -> bool:
-            tools = catalogue.driver_needs(self.platform, source, branch_of(self.current), OPEN)[1]
+            tools = catalogue.driver_requirements(self.platform, source, branch_of(self.current), OPEN)[1]
             return any(package.name == tools.names[0] for package in self.driver_packages)
 
         if self.request.source != AUTO:
@@ -181,12 +181,12 @@ class Selection:
     def _is_new(self, version: str) -> bool:
         return version != self.current or not self.is_complete
 
-    def _needs(self, *, is_new: bool) -> list[Need]:
-        driver = catalogue.driver_needs(self.platform, self.source, self.branch, self.flavour) if is_new else []
-        return driver + catalogue.companion_needs(self.facts["needs"], self.branch)
+    def _needs(self, *, is_new: bool) -> list[PackageRequirement]:
+        driver = catalogue.driver_requirements(self.platform, self.source, self.branch, self.flavour) if is_new else []
+        return driver + catalogue.companion_requirements(self.facts["needs"], self.branch)
 
-    def _unmet_needs(self, version: str, *, with_optional: bool) -> list[Need]:
-        def is_met(need: Need) -> bool:
+    def _unmet_needs(self, version: str, *, with_optional: bool) -> list[PackageRequirement]:
+        def is_met(need: PackageRequirement) -> bool:
             installed = [package for package in self.installed if package.name in need.names and package.is_complete]
             return any(package.upstream == version or not need.has_driver_version for package in installed)
 
@@ -194,7 +194,7 @@ class Selection:
         needs = [need for need in self._needs(is_new=is_new) if with_optional or not need.is_optional]
         return [need for need in needs if not is_met(need) or (is_new and need.has_driver_version)]
 
-    def _carried_over_needs(self) -> list[Need]:
+    def _carried_over_needs(self) -> list[PackageRequirement]:
         """Return the successors of the other packages of the old driver, such as its graphics libraries."""
         has_flavour = self.current_flavour == self.flavour
         return [
@@ -229,7 +229,7 @@ class Selection:
 
 
 def _best_package(
-    need: Need, version: str, from_source: Sequence[Package], from_anywhere: Iterable[Package]
+    need: PackageRequirement, version: str, from_source: Sequence[Package], from_anywhere: Iterable[Package]
 ) -> Package | None:
     """Return the newest package of the first name that can meet the need."""
     if need.has_driver_version:
@@ -246,7 +246,7 @@ def newest(packages: Iterable[Package]) -> Package | None:
     return max(packages, key=lambda package: version_key(package.version), default=None)
 
 
-def _describe_missing(need: Need, version: str, from_source: Sequence[Package]) -> str:
+def _describe_missing(need: PackageRequirement, version: str, from_source: Sequence[Package]) -> str:
     named = [package for package in from_source if package.name in need.names]
     if not named:
         return f"{' or '.join(need.names[:2])} is not available."

@@ -19,7 +19,7 @@ from ..facts import hostname
 from . import container_toolkit, driver, fabric_manager, mig, operator, sentinel
 from .plan import Host, Plan, execute
 from .settings import Settings
-from .variables import KINDS
+from .variables import VARIABLES_BY_PREFIX
 
 PLANNERS: dict[str, Callable[[Any, Host], Plan]] = {
     "driver": driver.plan,
@@ -34,7 +34,7 @@ PLANNERS: dict[str, Callable[[Any, Host], Plan]] = {
 def run_role(module: AnsibleModule) -> Json:
     settings = Settings(module.params["role"], {**module.params["settings"], **module.params["secrets"]})
     module.no_log_values.update(_passwords(module.params["settings"]))
-    params = KINDS[settings.role].read(settings)
+    params = VARIABLES_BY_PREFIX[settings.role].read(settings)
     if os.geteuid():
         raise HostError(f"The role {settings.role} needs root, even in check mode. Use become.")
     # Package managers download as another user, who must be able to read the files that we write for them.

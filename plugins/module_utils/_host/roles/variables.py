@@ -173,7 +173,7 @@ class Upgrade(NamedTuple):
 
 
 # This maps each prefix of variable names to the class that reads those variables.
-KINDS: dict[str, Any] = {
+VARIABLES_BY_PREFIX: dict[str, Any] = {
     "driver": Driver,
     "fabric_manager": FabricManager,
     "sentinel": Sentinel,

@@ -14,7 +14,7 @@ from ..._operands.base.operand import Facts
 from ..._operands.base.resources import SCRAPE_ANNOTATIONS, container_port, role_and_binding, service
 from .rbac import cluster_rules, event_rules, lease_rules, namespace_rules
 
-RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+DEFAULT_RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _PORT_NAME = "metrics"
 # If a drain evicted the operator, the upgrade would stall until the operator had started on another node.
 _SKIP_DRAIN_LABEL = {"nvidia.com/gpu-driver-upgrade-drain.skip": "true"}
@@ -22,7 +22,7 @@ _TOLERATED_TAINTS = ("node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
 
 
 @dataclass(frozen=True)
-class OperatorPod:
+class OperatorSettings:
     """These are the operator role's settings for its Deployment. Unlike a spec, they are stored nowhere else."""
 
     image: str
@@ -38,7 +38,7 @@ class OperatorPod:
     lease_duration: int
 
 
-def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
+def operator_objects(pod: OperatorSettings, namespace: str) -> list[Manifest]:
     subjects = [{"kind": SERVICE_ACCOUNT.name, "name": OPERATOR_NAME, "namespace": namespace}]
     objects = [
         manifest(SERVICE_ACCOUNT, OPERATOR_NAME, namespace),
@@ -52,7 +52,7 @@ def operator_objects(pod: OperatorPod, namespace: str) -> list[Manifest]:
     return [obj.with_metadata(labels=OPERATOR_LABELS) for obj in objects]
 
 
-def _deployment(pod: OperatorPod, namespace: str) -> Manifest:
+def _deployment(pod: OperatorSettings, namespace: str) -> Manifest:
     same_node = {"labelSelector": {"matchLabels": {"app": OPERATOR_NAME}}, "topologyKey": "kubernetes.io/hostname"}
     pod_spec = {
         "serviceAccountName": OPERATOR_NAME,
@@ -76,7 +76,7 @@ def _deployment(pod: OperatorPod, namespace: str) -> Manifest:
     return manifest(DEPLOYMENT, OPERATOR_NAME, namespace, spec=deployment_spec)
 
 
-def _container(pod: OperatorPod, namespace: str) -> Json:
+def _container(pod: OperatorSettings, namespace: str) -> Json:
     extra_vars = {
         "operator_namespace": namespace,
         "operator_listen_address": pod.listen_address,

@@ -33,13 +33,15 @@ from ..._k8s.selectors import matches_labels
 from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import manifest
 from ..._operands.base.operand import Operand
-from .objects import OperatorPod, operator_objects
+from .objects import OperatorSettings, operator_objects
 
 _KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
 _WHY = "part of the operator"
 
 
-def plan_deployment(pod: OperatorPod, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+def plan_deployment(
+    pod: OperatorSettings, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures
+) -> Plan:
     """It runs beside the operands, since it has its rights only there."""
     namespace = namespace or ("" if policies_by_age(snapshot) else operators_namespace(snapshot))
     scope = stored_policy(snapshot, now, namespace).scope

@@ -24,10 +24,10 @@ from ..._k8s.kinds import (
 from ..._k8s.objects import Manifest
 from ..._operands.base.operand import Facts
 from ..._operands.base.resources import READ, rule
-from ..._operands.cluster_policy import operands_of
+from ..._operands.cluster_policy import cluster_policy_operands
 from ..._operands.dra.controller import CONTROLLER_NAME, CONTROLLER_RULES
-from ..._operands.dra.daemon import DAEMON_ACCOUNT, daemon_role
-from ..._operands.gpu_cluster import dra_operands_of
+from ..._operands.dra.daemon import DAEMON_SERVICE_ACCOUNT, daemon_role
+from ..._operands.gpu_cluster import gpu_cluster_operands
 
 _MANAGE = f"{READ} create patch delete"
 _RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -39,7 +39,9 @@ def _operand_objects() -> list[Manifest]:
     """Return the objects of all operands. They are built on first use, because doing so at import slows every run."""
     facts = Facts("", needs_nfd=True)
     dra = GpuClusterSpec.model_validate({"draDriver": {"featureGates": {"MPSSupport": True}}})
-    operands = operands_of(DEFAULTS, facts) + dra_operands_of(dra, replace(facts, dra_version=DRA_VERSIONS[0]))
+    operands = cluster_policy_operands(DEFAULTS, facts) + gpu_cluster_operands(
+        dra, replace(facts, dra_version=DRA_VERSIONS[0])
+    )
     return [*(obj for operand in operands for obj in operand.objects), daemon_role()]
 
 
@@ -94,7 +96,7 @@ def _dra_rules() -> list[Json]:
         rule(ADMISSION_POLICY.group, f"{ADMISSION_POLICY.plural} {ADMISSION_BINDING.plural}", _MANAGE),
         # Daemons and other installs of the DRA driver may be in any namespace, and the controller needs a Role there.
         rule("apps", "deployments", "list watch"),
-        rule("", "serviceaccounts", _MANAGE, DAEMON_ACCOUNT),
+        rule("", "serviceaccounts", _MANAGE, DAEMON_SERVICE_ACCOUNT),
         rule(_RBAC_GROUP, "roles rolebindings", READ),
         rule(_RBAC_GROUP, "roles rolebindings", "create patch delete", CONTROLLER_NAME),
         *CONTROLLER_RULES,

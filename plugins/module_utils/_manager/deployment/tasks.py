@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from ..._ansible.argument_specs import REPLAY
 from ..._api.pods import Resources
-from ..._api.scalars import Address, Count, FixedPort, ImageName, LeaseSeconds, ShortName, Text, matching
+from ..._api.scalars import Address, Count, DnsLabel, ImageName, LeaseSeconds, NonZeroPort, Text, matching
 from ..._common.context import TaskContext
 from ..._common.data import Json, compact, dig
 from ..._common.errors import FleetError
@@ -18,21 +18,21 @@ from ..._engine.reconcile import Planner, reconcile
 from ..._engine.result import ReconcileResult
 from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
-from ..._values.parse import check_options
-from .objects import RESOURCES, OperatorPod
+from ..._values.parse import validate_options
+from .objects import DEFAULT_RESOURCES, OperatorSettings
 from .planner import plan_deployment, plan_removal
 
 # These are the types of the role's variables, without their prefix `operator_`.
 _VARIABLE_TYPES = {
-    "namespace": ShortName,
+    "namespace": DnsLabel,
     "image": ImageName,
     "replicas": Count,
     "resources": Resources,
     "environment": dict[Annotated[Text, matching(r"(?a)[A-Za-z_]\w*", "a variable's name")], Text],
     "pod_template": Json,
     "listen_address": Address,
-    "listen_port": FixedPort,
-    "lease_namespace": ShortName,
+    "listen_port": NonZeroPort,
+    "lease_namespace": DnsLabel,
     "lease_duration": LeaseSeconds,
 }
 _DEFAULTS = {
@@ -40,7 +40,7 @@ _DEFAULTS = {
     # A pod's probes come from outside it.
     "listen_address": "::",
     "replicas": 1,
-    "resources": RESOURCES,
+    "resources": DEFAULT_RESOURCES,
     "environment": {},
     "pod_template": {},
 }
@@ -50,7 +50,7 @@ _DEFAULTS = {
 class OperatorOptions(WaitingOptions):
     state: Literal["present", "absent"]
     # Without these settings, only the CRDs are installed.
-    deployment: OperatorPod | None = None
+    deployment: OperatorSettings | None = None
     namespace: str = ""
 
     @classmethod
@@ -58,12 +58,12 @@ class OperatorOptions(WaitingOptions):
         if params["deployment"] is None:
             return cls._build(params)
         given = _DEFAULTS | params["deployment"]
-        checked = check_options(
+        checked = validate_options(
             **{f"operator_{name}": (given.get(name), kind) for name, kind in _VARIABLE_TYPES.items()}
         )
         values = {name: checked[f"operator_{name}"] for name in _VARIABLE_TYPES}
         namespace, resources = values.pop("namespace"), values.pop("resources")
-        deployment = OperatorPod(resources=compact(**resources.dump()) if resources else {}, **values)
+        deployment = OperatorSettings(resources=compact(**resources.dump()) if resources else {}, **values)
         if params["state"] == "present":
             _check_deployment(deployment)
         return cls._build(params, deployment=deployment, namespace=namespace)
@@ -92,7 +92,7 @@ def _choose_planner(options: OperatorOptions) -> Planner:
     return partial(plan_deployment, options.deployment, options.namespace)
 
 
-def _check_deployment(deployment: OperatorPod) -> None:
+def _check_deployment(deployment: OperatorSettings) -> None:
     if not deployment.image:
         raise FleetError(
             "operator_image is not set. Build the collection's image/Containerfile, push it, and name it there. "

@@ -12,9 +12,9 @@ from ..._api.pods import EnvVar, Probe, Resources
 from ..._common.data import Json, checksum, compact
 from .operand import Files
 
-COMPONENT = "app.kubernetes.io/component"
+COMPONENT_LABEL = "app.kubernetes.io/component"
 DEFAULT_CONTAINER_ANNOTATION = "kubectl.kubernetes.io/default-container"
-CONFIG_CHECKSUM = "GPUFLEET_CONFIG_CHECKSUM"
+CONFIG_CHECKSUM_ENV = "GPUFLEET_CONFIG_CHECKSUM"
 
 DIRECTORY_OR_CREATE = "DirectoryOrCreate"
 HOST_TO_CONTAINER = "HostToContainer"
@@ -182,7 +182,7 @@ def _render_env(container: Container) -> list[Json]:
     config_checksum = files_checksum([mount.content for mount in container.mounts if mount.content is not None])
     config_checksum = container.checksum_aliases.get(config_checksum, config_checksum)
     if config_checksum:
-        env[CONFIG_CHECKSUM] = config_checksum
+        env[CONFIG_CHECKSUM_ENV] = config_checksum
     variables = []
     for name, value in env.items():
         if isinstance(value, str):

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from ..._api.cluster_policy import ClusterPolicySpec
-from ..._api.component import PodSettings, Workload
-from ..._api.pod_patch import as_template, patched
-from ..._api.scalars import int_or_percent
+from ..._api.component import OperandSettings, PodSettings
+from ..._api.pod_patch import apply_pod_patch, as_template_patch
+from ..._api.scalars import parse_int_or_percent
 from ..._common.data import Json, compact, dig, merged
 from ..._k8s.kinds import DAEMON_SET
 from ..._k8s.objects import Manifest
@@ -18,15 +18,15 @@ from ..._k8s.views import manifest
 from .containers import DIRECTORY_OR_CREATE, HOST_TO_CONTAINER, Container, Mount, host_path, render_containers
 from .operand import Facts
 
-DEPLOY_LABEL = "nvidia.com/gpu.deploy."
-GPU_PRESENT = "nvidia.com/gpu.present"
+DEPLOY_LABEL_PREFIX = "nvidia.com/gpu.deploy."
+GPU_PRESENT_LABEL = "nvidia.com/gpu.present"
 ON_DELETE: Json = {"type": "OnDelete"}
 DRIVER_ROOT = "/driver-root"
 _HOST_ROOT = "/host"
 
 
 def deploy_label(operand: str) -> dict[str, str]:
-    return {DEPLOY_LABEL + operand: "true"}
+    return {DEPLOY_LABEL_PREFIX + operand: "true"}
 
 
 def host_root(spec: ClusterPolicySpec, *, read_only: bool = True) -> Mount:
@@ -67,7 +67,7 @@ def daemon_set(
     Any other keyword argument becomes a field of the pod spec, unless it is None.
     """
     shared = spec.daemonsets
-    if isinstance(section, Workload) and section.host_network:
+    if isinstance(section, OperandSettings) and section.host_network:
         host_network = True
     pod_annotations = dict(annotations or {})
     if gpu_container and spec.cdi.nri_plugin_enabled:
@@ -128,7 +128,7 @@ def with_pod_settings(template: Json, section: PodSettings, required_labels: Map
         securityContext=section.pod_security_context and section.pod_security_context.dump(),
         containers=[main_container | compact(securityContext=security_context), *map(dict, sidecars)],
     )
-    template = patched({**template, "spec": pod_spec | overrides}, as_template(section.pod_patch))
+    template = apply_pod_patch({**template, "spec": pod_spec | overrides}, as_template_patch(section.pod_patch))
     return merged(template, {"metadata": {"labels": dict(required_labels)}})
 
 
@@ -146,5 +146,5 @@ def _merge_affinity(default: Json, user_affinity: Json) -> Json:
 def update_strategy(spec: ClusterPolicySpec, max_unavailable: str = "") -> Json:
     if spec.daemonsets.update_strategy == "OnDelete":
         return ON_DELETE
-    limit = int_or_percent(max_unavailable or spec.daemonsets.rolling_update.max_unavailable)
+    limit = parse_int_or_percent(max_unavailable or spec.daemonsets.rolling_update.max_unavailable)
     return {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": limit}}

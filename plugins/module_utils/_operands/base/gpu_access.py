@@ -15,8 +15,8 @@ from .init_containers import await_toolkit
 from .operand import Facts
 from .resources import READ, rule
 
-GPU_DRIVER = "gpu.nvidia.com"
-DOMAIN_DRIVER = "compute-domain.nvidia.com"
+GPU_DRA_DRIVER = "gpu.nvidia.com"
+COMPUTE_DOMAIN_DRA_DRIVER = "compute-domain.nvidia.com"
 
 
 class GpuAccess(NamedTuple):
@@ -46,7 +46,7 @@ def access_to_all_gpus(
 
 def admin_claim(facts: Facts, template_name: str, claim: str, **allocation: object) -> GpuAccess:
     """Request GPUs with DRA's admin access, which does not take them away from jobs."""
-    devices = {"deviceClassName": GPU_DRIVER, "adminAccess": True, **allocation}
+    devices = {"deviceClassName": GPU_DRA_DRIVER, "adminAccess": True, **allocation}
     if facts.dra_version.endswith("/v1beta1"):
         request = {"name": claim, **devices}
     else:

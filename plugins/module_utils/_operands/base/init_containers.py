@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..._api.cluster_policy import DEFAULTS, ClusterPolicySpec
 from ..._api.component import Image
-from ..._api.operands import Stage
+from ..._api.operands import ValidationStage
 from ..._api.pods import Resources
 from ..._common.data import Json
 from . import scripts
@@ -29,7 +29,7 @@ from .containers import (
 )
 from .daemon_set import host_root
 
-DAEMONS_GATE = "gpufleet-await-daemons"
+AWAIT_DAEMONS_CONTAINER = "gpufleet-await-daemons"
 # These all mount the directory of marker files, such as driver-ready. They differ only in mount propagation.
 MARKERS = host_path(scripts.VALIDATIONS, path_type=DIRECTORY_OR_CREATE)
 MARKERS_FROM_HOST = host_path(scripts.VALIDATIONS, path_type=DIRECTORY_OR_CREATE, propagation=HOST_TO_CONTAINER)
@@ -42,7 +42,7 @@ def await_daemons(image: Image, resources: Resources) -> Container:
     NVIDIA's validator trusts a host's nvidia-smi, which works before Fabric Manager does.
     """
     return Container(
-        DAEMONS_GATE,
+        AWAIT_DAEMONS_CONTAINER,
         image,
         command=shell(scripts.AWAIT_DAEMONS),
         env={"NVIDIA_VISIBLE_DEVICES": "void"},
@@ -86,7 +86,7 @@ def await_toolkit(spec: ClusterPolicySpec, markers: Mount | None = None) -> Cont
 def validation_stage(
     spec: ClusterPolicySpec,
     component: str,
-    stage: Stage,
+    stage: ValidationStage,
     env: Env,
     mounts: Sequence[Mount] = (),
     security_context: Json | None = None,

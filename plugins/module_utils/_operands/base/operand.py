@@ -52,7 +52,7 @@ class Facts:
     runtime: str = "containerd"
     # This maps the names of ConfigMaps to the content that they will have after this run.
     config_maps: Mapping[str, Files] = field(default_factory=dict)
-    driver_sets: Sequence[DriverDaemonSet] = ()
+    driver_daemon_sets: Sequence[DriverDaemonSet] = ()
     needs_nfd: bool = False
     has_service_monitors: bool = False
     # This is k3s, rke2 or microk8s if every GPU node runs that distribution's containerd.
@@ -107,21 +107,21 @@ class Operand:
     name: str
     objects: Sequence[Manifest]
     # A disabled operand still lists its ServiceAccounts, so that one that belongs to the user is released.
-    accounts: Sequence[WantedServiceAccount] = ()
+    service_accounts: Sequence[WantedServiceAccount] = ()
     enabled: bool = True
     layer: Layer = Layer.CLIENT
     # If this is set, the operand's workloads are not updated, and it says why.
-    blocked: Condition | None = None
+    blocked_reason: Condition | None = None
     # These workloads are no longer desired, but are not pruned yet.
-    kept: Sequence[Key] = ()
+    kept_workloads: Sequence[Key] = ()
     # This maps the name of a workload or a binding to its ServiceAccount. The default is the first in the list.
     runs_as: Mapping[str, WantedServiceAccount] = field(default_factory=dict)
     # These objects are applied before the workloads, in addition to their RBAC and what their pods refer to.
-    needs: Sequence[Key] = ()
+    depends_on: Sequence[Key] = ()
     # This is true if a restart of the operand's pod takes the GPUs away from the node's virtual machines.
     holds_gpus: bool = False
     # A restart of these DaemonSets disrupts GPU jobs. They are OnDelete, and their pods are replaced on idle nodes.
     idle_only: Sequence[str] = ()
 
-    def account_of(self, obj: Manifest) -> WantedServiceAccount:
-        return self.runs_as.get(obj.name, self.accounts[0])
+    def service_account_of(self, obj: Manifest) -> WantedServiceAccount:
+        return self.runs_as.get(obj.name, self.service_accounts[0])

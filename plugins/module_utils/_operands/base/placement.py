@@ -43,7 +43,7 @@ class Placement(NamedTuple):
     rhcos: str = ""
 
     @classmethod
-    def of(cls, labels: Mapping[str, str]) -> Placement | None:
+    def from_labels(cls, labels: Mapping[str, str]) -> Placement | None:
         """Read a placement from a node's labels or a pod's node selector, or return None if they hold none."""
         pool, os_tag, kernel = labels.get(_POOL_KEY), labels.get(_OS_KEY), labels.get(_KERNEL_KEY)
         if not (pool and os_tag and kernel):
@@ -67,20 +67,20 @@ class Placement(NamedTuple):
 
     def __str__(self) -> str:
         owner = "the ClusterPolicy" if self.pool == POLICY_POOL else f"the pool {self.pool}"
-        return f"the driver of {owner} for {self.rhcos or self.build}"
+        return f"the driver of {owner} for {self.rhcos or self.tag_suffix}"
 
     @property
-    def build(self) -> str:
+    def tag_suffix(self) -> str:
         """Return the suffix of the driver image's tag."""
         return f"{self.kernel}-{self.os_tag}" if self.kernel else self.os_tag
 
 
-def placement_of(node: Node) -> Placement | None:
-    return Placement.of(node.labels)
+def node_placement(node: Node) -> Placement | None:
+    return Placement.from_labels(node.labels)
 
 
-def placement_in(pod_spec: PodSpec) -> Placement | None:
-    return Placement.of(pod_spec.node_selector)
+def pod_placement(pod_spec: PodSpec) -> Placement | None:
+    return Placement.from_labels(pod_spec.node_selector)
 
 
 def placement_patch(placement: Placement | None) -> dict[str, str | None]:
@@ -96,13 +96,13 @@ def sanitize_name(text: str) -> str:
     return re.sub(r"(x86_64|aarch64)(_64k)?", "", text).replace("_", ".").removesuffix(".").lower()
 
 
-def policy_set_name(placement: Placement) -> str:
+def policy_daemon_set_name(placement: Placement) -> str:
     """Return the name that the GPU Operator gives a ClusterPolicy's driver DaemonSet."""
     parts = (placement.rhcos,) if placement.rhcos else (placement.kernel, placement.os_tag)
     return "-".join(sanitize_name(part) for part in (DAEMON_SET_NAME, *parts) if part)
 
 
-def pool_set_name(placement: Placement, driver_type: str, uid: str) -> str:
+def pool_daemon_set_name(placement: Placement, driver_type: str, uid: str) -> str:
     """Return the name that the GPU Operator gives an NVIDIADriver's DaemonSet."""
     suffix = "-" + _name_hash("-".join(part for part in (uid, placement.kernel, placement.rhcos) if part))
     prefix = f"nvidia-{driver_type}-driver-{sanitize_name(placement.os_tag)}"

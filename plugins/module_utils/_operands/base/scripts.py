@@ -32,7 +32,7 @@ set +a
 
 AWAIT_TOOLKIT = _await_marker("toolkit-ready")
 
-DAEMONS_SAY = "The driver's daemons say:"
+DAEMONS_STATUS_PREFIX = "The driver's daemons say:"
 
 # This script does not wait for a driver that writes no status file.
 AWAIT_DAEMONS = f"""\
@@ -102,7 +102,7 @@ cd {VALIDATIONS}
 [ -e /sys/module/nvidia/refcnt ] || fail "The nvidia kernel module is not loaded"
 if [ -e .driver-daemons-status ]; then
   daemons="$(cat .driver-daemons-status)"
-  [ "$daemons" = Ready ] || fail "{DAEMONS_SAY} $daemons"
+  [ "$daemons" = Ready ] || fail "{DAEMONS_STATUS_PREFIX} $daemons"
 fi
 nvidia-smi || fail "nvidia-smi failed"
 printf '%s: %s\\n' \\

@@ -8,7 +8,7 @@ from ..._common.data import Json, compact
 from ..._k8s.kinds import CLAIM_TEMPLATE, DEPLOYMENT, ROLE
 from ..._k8s.objects import Manifest
 from ..._k8s.views import manifest
-from ..base.containers import COMPONENT, POD_NAME, Container, env_of, render_containers
+from ..base.containers import COMPONENT_LABEL, POD_NAME, Container, env_of, render_containers
 from ..base.daemon_set import with_pod_settings
 from ..base.operand import Facts, Operand, WantedServiceAccount
 from ..base.resources import READ, rbac_objects, role_and_binding, rule
@@ -38,7 +38,7 @@ _TOLERATIONS = [
 ]
 
 
-def named_namespaces(spec: GpuClusterSpec) -> list[str]:
+def additional_namespaces(spec: GpuClusterSpec) -> list[str]:
     """Return the additional namespaces in the spec. Users of the GPU Operator list them in the controller's env."""
     domains = spec.dra_driver.compute_domains
     from_env = env_of(domains.controller.env).get(_NAMESPACES_ENV, "").split(",")
@@ -64,7 +64,7 @@ def _deployment(spec: GpuClusterSpec, facts: Facts) -> Manifest:
     shared = spec.daemonsets
     match_labels = {"app": CONTROLLER_NAME}
     selector = {"matchLabels": match_labels}
-    labels = {**shared.labels, **APP_NAME_LABEL, COMPONENT: CONTROLLER_NAME, **match_labels}
+    labels = {**shared.labels, **APP_NAME_LABEL, COMPONENT_LABEL: CONTROLLER_NAME, **match_labels}
     on_control_plane = {"matchExpressions": [{"key": _CONTROL_PLANE, "operator": "Exists"}]}
     same_node = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
     pod_spec = compact(

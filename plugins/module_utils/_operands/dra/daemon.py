@@ -10,11 +10,11 @@ from ..base.resources import READ, rule
 from .common import COMPUTE_DOMAIN_GROUP
 
 # This is both the label that holds a ComputeDomain's UID and the finalizer on the objects created for it.
-DOMAIN = f"{COMPUTE_DOMAIN_GROUP}/computeDomain"
+COMPUTE_DOMAIN_KEY = f"{COMPUTE_DOMAIN_GROUP}/computeDomain"
 # This name is hard-coded in the controller's image.
-DAEMON_ACCOUNT = "compute-domain-daemon-service-account"
+DAEMON_SERVICE_ACCOUNT = "compute-domain-daemon-service-account"
 DAEMON = "compute-domain-daemon"
-DAEMON_MARK = {OPERAND_LABEL: DAEMON}
+DAEMON_LABELS = {OPERAND_LABEL: DAEMON}
 
 
 def daemon_role() -> Manifest:
@@ -25,9 +25,9 @@ def daemon_role() -> Manifest:
         # An entry in an operand's SCC would be deleted with the GPUCluster, but this rule outlives it.
         rule(SCC.group, SCC.plural, "use", "anyuid"),
     ]
-    return manifest(CLUSTER_ROLE, DAEMON, labels=DAEMON_MARK, rules=rules)
+    return manifest(CLUSTER_ROLE, DAEMON, labels=DAEMON_LABELS, rules=rules)
 
 
 def is_daemon(obj: Manifest) -> bool:
     """Return whether a DaemonSet or a pod runs the daemon of a ComputeDomain."""
-    return DOMAIN in obj.labels and obj.pod_spec.service_account_name == DAEMON_ACCOUNT
+    return COMPUTE_DOMAIN_KEY in obj.labels and obj.pod_spec.service_account_name == DAEMON_SERVICE_ACCOUNT

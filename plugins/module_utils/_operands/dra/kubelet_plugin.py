@@ -14,7 +14,7 @@ from ..base import scripts
 from ..base.containers import (
     AS_ROOT,
     BIDIRECTIONAL,
-    COMPONENT,
+    COMPONENT_LABEL,
     DIRECTORY_OR_CREATE,
     HOST_TO_CONTAINER,
     NODE_NAME,
@@ -26,8 +26,8 @@ from ..base.containers import (
     env_of,
     host_path,
 )
-from ..base.daemon_set import DRIVER_ROOT, GPU_PRESENT, daemon_set, deploy_label, driver_root, update_strategy
-from ..base.gpu_access import DOMAIN_DRIVER, GPU_DRIVER
+from ..base.daemon_set import DRIVER_ROOT, GPU_PRESENT_LABEL, daemon_set, deploy_label, driver_root, update_strategy
+from ..base.gpu_access import COMPUTE_DOMAIN_DRA_DRIVER, GPU_DRA_DRIVER
 from ..base.init_containers import await_daemons
 from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
 from ..base.resources import READ, RUN_PRIVILEGED, rbac_objects, rule
@@ -41,7 +41,7 @@ _ADMISSION_POLICY_NAME = "resourceslices-policy-nvidia-dra-driver"
 _GPU_NODE_LABELS = {
     "feature.node.kubernetes.io/pci-10de.present": "true",
     "feature.node.kubernetes.io/cpu-model.vendor_id": "NVIDIA",
-    GPU_PRESENT: "true",
+    GPU_PRESENT_LABEL: "true",
 }
 _PASSTHROUGH_MOUNTS = (
     host_path("/lib/modules/", path_type="Directory", read_only=True, propagation=HOST_TO_CONTAINER),
@@ -63,7 +63,7 @@ def kubelet_plugin(spec: GpuClusterSpec, facts: Facts) -> Operand:
         facts,
         driver,
         node_selector=deploy_label(KUBELET_PLUGIN),
-        labels={**APP_NAME_LABEL, COMPONENT: _NAME},
+        labels={**APP_NAME_LABEL, COMPONENT_LABEL: _NAME},
         init_containers=[await_daemons(spec.validator, driver.gpus.kubelet_plugin.resources), _driver_validation(spec)],
         containers=containers,
         # A restart does not affect running jobs, so all nodes can be updated at once.
@@ -222,14 +222,16 @@ def _rbac(spec: GpuClusterSpec, facts: Facts) -> list[Manifest]:
 
 def _device_classes(spec: GpuClusterSpec, facts: Facts) -> list[Manifest]:
     classes = [
-        _device_class(GPU_DRIVER, facts, GPU_DRIVER, type="gpu"),
-        _device_class("mig.nvidia.com", facts, GPU_DRIVER, type="mig"),
-        _device_class("vfio.gpu.nvidia.com", facts, GPU_DRIVER, type="vfio"),
+        _device_class(GPU_DRA_DRIVER, facts, GPU_DRA_DRIVER, type="gpu"),
+        _device_class("mig.nvidia.com", facts, GPU_DRA_DRIVER, type="mig"),
+        _device_class("vfio.gpu.nvidia.com", facts, GPU_DRA_DRIVER, type="vfio"),
     ]
     if spec.dra_driver.compute_domains.enabled:
         classes += [
-            _device_class("compute-domain-daemon.nvidia.com", facts, DOMAIN_DRIVER, type="daemon"),
-            _device_class("compute-domain-default-channel.nvidia.com", facts, DOMAIN_DRIVER, type="channel", id=0),
+            _device_class("compute-domain-daemon.nvidia.com", facts, COMPUTE_DOMAIN_DRA_DRIVER, type="daemon"),
+            _device_class(
+                "compute-domain-default-channel.nvidia.com", facts, COMPUTE_DOMAIN_DRA_DRIVER, type="channel", id=0
+            ),
         ]
     return classes
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ..._api.gpu_cluster import GpuClusterSpec
 from ..base import scripts
-from ..base.containers import COMPONENT, Container
-from ..base.daemon_set import GPU_PRESENT, daemon_set, deploy_label, update_strategy
+from ..base.containers import COMPONENT_LABEL, Container
+from ..base.daemon_set import GPU_PRESENT_LABEL, daemon_set, deploy_label, update_strategy
 from ..base.gpu_access import admin_claim
 from ..base.operand import Facts, Operand, WantedServiceAccount
 from ..validator import VALIDATOR
@@ -36,11 +36,11 @@ def dra_validator(spec: GpuClusterSpec, facts: Facts) -> Operand:
         node_selector=deploy_label(DRA_VALIDATOR),
         selector={"app": None, "app.kubernetes.io/name": _NAME},
         # NVIDIA's tools find a node's validator by this `app` label.
-        labels={"app": "nvidia-operator-validator", COMPONENT: _NAME},
+        labels={"app": "nvidia-operator-validator", COMPONENT_LABEL: _NAME},
         init_containers=[validation],
         containers=[main_container],
         strategy=update_strategy(policy, "100%"),
-        affinity=any_label_affinity({GPU_PRESENT: "true"}),
+        affinity=any_label_affinity({GPU_PRESENT_LABEL: "true"}),
         **gpu_access.daemon_set_args,
     )
     return Operand(

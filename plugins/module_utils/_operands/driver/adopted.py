@@ -10,8 +10,8 @@ from ..._common.data import Json, checksum
 from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest
 from ..._k8s.pod_spec import ContainerSpec, PodSpec
-from ..base.containers import CONFIG_CHECKSUM
-from ..base.placement import Placement, placement_in
+from ..base.containers import CONFIG_CHECKSUM_ENV
+from ..base.placement import Placement, pod_placement
 from .install import GDRCOPY_CONTAINER, GDS_CONTAINER, config_digest_of, installed_config
 
 ADOPTED_CONFIG = PREFIX + "inherited"
@@ -50,15 +50,15 @@ class AdoptedDriverConfig:
                 images[match[1]] = container.image
         return cls(placement.labels, images=images)
 
-    def knowing(self, adopted: PodSpec, desired: PodSpec) -> AdoptedDriverConfig:
+    def matched_to(self, adopted: PodSpec, desired: PodSpec) -> AdoptedDriverConfig:
         """Return a copy with the checksums, args and digest that make the adopted pod spec comparable to ours.
 
         Both pod specs must be for the same nodes and mount the same ConfigMaps.
         """
         checksums = {
-            container.name: container.env_values[CONFIG_CHECKSUM]
+            container.name: container.env_values[CONFIG_CHECKSUM_ENV]
             for container in desired.containers
-            if CONFIG_CHECKSUM in container.env_values
+            if CONFIG_CHECKSUM_ENV in container.env_values
         }
         args = {
             container.name: container["args"]
@@ -67,7 +67,7 @@ class AdoptedDriverConfig:
         }
         config = replace(self, checksums=checksums, args=args, digests={})
         adopted_digest = config_digest_of(adopted)
-        if adopted_digest and installed_config(config.completed(adopted)) == installed_config(desired):
+        if adopted_digest and installed_config(config.complete_pod_spec(adopted)) == installed_config(desired):
             return replace(config, digests={checksum(installed_config(desired)): adopted_digest})
         return config
 
@@ -79,13 +79,13 @@ class AdoptedDriverConfig:
     def annotation(self) -> dict[str, str]:
         return {ADOPTED_CONFIG: json.dumps(asdict(self), sort_keys=True)}
 
-    def completed(self, pod_spec: PodSpec) -> PodSpec:
+    def complete_pod_spec(self, pod_spec: PodSpec) -> PodSpec:
         """Return the GPU Operator's pod spec with the recorded fields added. One of our own is returned unchanged."""
-        if placement_in(pod_spec) or not self.placement:
+        if pod_placement(pod_spec) or not self.placement:
             return pod_spec
         containers = [self._complete_container(container) for container in pod_spec.containers]
         return PodSpec({**pod_spec, "nodeSelector": pod_spec.node_selector | self.placement, "containers": containers})
 
     def _complete_container(self, container: ContainerSpec) -> Json:
-        env = [*container.env, {"name": CONFIG_CHECKSUM, "value": self.checksums.get(container.name, "")}]
+        env = [*container.env, {"name": CONFIG_CHECKSUM_ENV, "value": self.checksums.get(container.name, "")}]
         return {**container, "env": env, "args": self.args.get(container.name, container.get("args"))}

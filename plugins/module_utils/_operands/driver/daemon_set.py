@@ -15,7 +15,7 @@ from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest
 from ..base import scripts
 from ..base.containers import (
-    COMPONENT,
+    COMPONENT_LABEL,
     DEFAULT_CONTAINER_ANNOTATION,
     DIRECTORY_OR_CREATE,
     HOST_TO_CONTAINER,
@@ -33,13 +33,13 @@ from ..base.containers import (
     shell,
     true_if,
 )
-from ..base.daemon_set import GPU_PRESENT, ON_DELETE, daemon_set, deploy_label
+from ..base.daemon_set import GPU_PRESENT_LABEL, ON_DELETE, daemon_set, deploy_label
 from ..base.operand import DriverDaemonSet, Facts, Layer, Operand, WantedServiceAccount
 from ..base.placement import DAEMON_SET_NAME, KERNEL_LABEL, POLICY_POOL, Placement, kernel_label
 from ..base.resources import READ, READ_CLUSTER_VERSION, RUN_PRIVILEGED, rbac_objects, rule
 from .files import FIRMWARE_MOUNTS, is_package_source, module_parameter_mounts, package_source_mounts, vgpu_guest_mounts
 from .gpu_direct import MELLANOX_DRIVERS, module_env, rdma_env, runtime_env, sidecars
-from .install import CONFIG_DIGEST_ENV, CONTAINER, installed_config
+from .install import CONFIG_DIGEST_ENV, DRIVER_CONTAINER, installed_config
 from .manager import driver_manager_container
 from .openshift import adapt_to_openshift
 from .operating_systems import OS_FAMILIES, os_id_of, precompiled_mounts, subscription_mounts, with_tag_suffix
@@ -70,8 +70,8 @@ def driver(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         [WantedServiceAccount.from_spec("driver", spec.driver.service_account, _NAME)],
         enabled=spec.has_own_driver or (spec.driver.use_nvidia_driver_crd and bool(kept)),
         layer=Layer.DRIVER,
-        blocked=blocked_reason(spec.driver, facts),
-        kept=kept,
+        blocked_reason=blocked_reason(spec.driver, facts),
+        kept_workloads=kept,
     )
 
 
@@ -80,18 +80,22 @@ def driver_rbac(name: str, facts: Facts) -> list[Manifest]:
 
 
 def daemon_sets(spec: ClusterPolicySpec, facts: Facts) -> list[Manifest]:
-    return [_daemon_set(spec, facts, driver_set) for driver_set in facts.driver_sets if not driver_set.is_kept]
+    return [_daemon_set(spec, facts, driver_set) for driver_set in facts.driver_daemon_sets if not driver_set.is_kept]
 
 
 def kept_daemon_sets(facts: Facts) -> list[Key]:
-    return [Key(DAEMON_SET, facts.namespace, driver_set.name) for driver_set in facts.driver_sets if driver_set.is_kept]
+    return [
+        Key(DAEMON_SET, facts.namespace, driver_set.name)
+        for driver_set in facts.driver_daemon_sets
+        if driver_set.is_kept
+    ]
 
 
 def blocked_reason(section: Driver, facts: Facts) -> Condition | None:
     """Return why the driver cannot be deployed as specified."""
     if not (section.repo_config.config_map_name or section.cert_config.name):
         return None
-    for driver_set in facts.driver_sets:
+    for driver_set in facts.driver_daemon_sets:
         os_tag = driver_set.placement.os_tag
         compiles_on_node = not (driver_set.is_kept or driver_set.placement.kernel)
         # Ignoring these settings would install a driver that the user did not ask for.
@@ -106,7 +110,7 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, driver_set: DriverDaemonS
     is_pool = placement.pool != POLICY_POOL
     node_selector = {**deploy_label(DRIVER), **placement.labels}
     if is_pool:
-        node_selector[GPU_PRESENT] = "true"
+        node_selector[GPU_PRESENT_LABEL] = "true"
     labels = _pod_labels(facts, placement)
     installer, *other_containers = _containers(spec, facts, driver_set)
 
@@ -119,7 +123,7 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, driver_set: DriverDaemonS
             node_selector=node_selector,
             selector={"app": DAEMON_SET_NAME} if placement.kernel and not is_pool else None,
             labels=labels,
-            annotations={DEFAULT_CONTAINER_ANNOTATION: CONTAINER},
+            annotations={DEFAULT_CONTAINER_ANNOTATION: DRIVER_CONTAINER},
             strategy=ON_DELETE,
             init_containers=[_with_digest(_driver_manager(spec), digest)],
             containers=[_with_digest(installer, digest), *other_containers],
@@ -137,7 +141,10 @@ def _daemon_set(spec: ClusterPolicySpec, facts: Facts, driver_set: DriverDaemonS
 
 
 def _pod_labels(facts: Facts, placement: Placement) -> dict[str, str]:
-    labels = {COMPONENT: NVIDIA_DRIVER_COMPONENT, "nvidia.com/precompiled": "true" if placement.kernel else "false"}
+    labels = {
+        COMPONENT_LABEL: NVIDIA_DRIVER_COMPONENT,
+        "nvidia.com/precompiled": "true" if placement.kernel else "false",
+    }
     if placement.pool != POLICY_POOL:
         labels["nvidia.com/node.os-version"] = placement.os_tag
         if placement.kernel:
@@ -151,10 +158,10 @@ def _kernel_labels(facts: Facts) -> dict[str, str]:
     """Return a distinct label value for each kernel. An existing DaemonSet keeps its value."""
     values = {
         driver_set.placement.kernel: driver_set.kernel_label
-        for driver_set in facts.driver_sets
+        for driver_set in facts.driver_daemon_sets
         if driver_set.kernel_label
     }
-    for kernel in sorted(driver_set.placement.kernel for driver_set in facts.driver_sets):
+    for kernel in sorted(driver_set.placement.kernel for driver_set in facts.driver_daemon_sets):
         if kernel and kernel not in values:
             values[kernel] = kernel_label(kernel, values.values())
     return values
@@ -191,7 +198,7 @@ def _without_node_selection(section: Driver) -> Driver:
 def _anti_affinity(components: list[str]) -> Json:
     """Return an anti-affinity that makes a node's next driver pod wait until the previous one is gone."""
     term = {
-        "labelSelector": {"matchExpressions": [{"key": COMPONENT, "operator": "In", "values": components}]},
+        "labelSelector": {"matchExpressions": [{"key": COMPONENT_LABEL, "operator": "In", "values": components}]},
         "topologyKey": "kubernetes.io/hostname",
     }
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
@@ -222,8 +229,8 @@ def _installer(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> C
     mofed_sources = "/run/mellanox/drivers/usr/src"
     host_mofed_sources = "/usr/src" if section.rdma.enabled and section.rdma.use_host_mofed else mofed_sources
     return Container(
-        CONTAINER,
-        with_tag_suffix(section, placement.build),
+        DRIVER_CONTAINER,
+        with_tag_suffix(section, placement.tag_suffix),
         command=shell(scripts.START_DRIVER, _NAME),
         args=section.args or ["init"],
         env={

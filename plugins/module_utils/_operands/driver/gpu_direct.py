@@ -91,7 +91,7 @@ def _peermem(spec: ClusterPolicySpec, facts: Facts, placement: Placement) -> Con
     liveness_timing = {"initialDelaySeconds": 30, "periodSeconds": 30, "timeoutSeconds": 10, "failureThreshold": 1}
     return Container(
         PEERMEM_CONTAINER,
-        with_tag_suffix(spec.driver, placement.build),
+        with_tag_suffix(spec.driver, placement.tag_suffix),
         command=["nvidia-driver"],
         args=["reload_nvidia_peermem"],
         env={**runtime_env(placement), "USE_HOST_MOFED": true_if(spec.driver.rdma.use_host_mofed)},

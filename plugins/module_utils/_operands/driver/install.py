@@ -6,14 +6,14 @@ import re
 
 from ..._common.data import Json
 from ..._k8s.pod_spec import ContainerSpec, PodSpec
-from ..base.containers import CONFIG_CHECKSUM
-from ..base.placement import placement_in
+from ..base.containers import CONFIG_CHECKSUM_ENV
+from ..base.placement import pod_placement
 
-CONTAINER = "nvidia-driver-ctr"
+DRIVER_CONTAINER = "nvidia-driver-ctr"
 PEERMEM_CONTAINER = "nvidia-peermem-ctr"
 GDS_CONTAINER = "nvidia-fs-ctr"
 GDRCOPY_CONTAINER = "nvidia-gdrcopy-ctr"
-INSTALLER_CONTAINERS = (CONTAINER, PEERMEM_CONTAINER, GDS_CONTAINER, GDRCOPY_CONTAINER)
+INSTALLER_CONTAINERS = (DRIVER_CONTAINER, PEERMEM_CONTAINER, GDS_CONTAINER, GDRCOPY_CONTAINER)
 CONFIG_DIGEST_ENV = "DRIVER_CONFIG_DIGEST"
 # This variable holds the image before mirroring, so that a change of the mirror does not count as a new driver.
 ORIGINAL_IMAGE_ENV = "GPUFLEET_ORIGINAL_IMAGE"
@@ -32,10 +32,10 @@ _DOWNLOAD_ENV_IN_DIGEST = ("FTP_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_C
 
 
 def has_installer(pod_spec: PodSpec) -> bool:
-    return pod_spec.container(CONTAINER) is not None
+    return pod_spec.container(DRIVER_CONTAINER) is not None
 
 
-def install_alike(running: PodSpec, desired: PodSpec) -> bool:
+def installs_same_driver(running: PodSpec, desired: PodSpec) -> bool:
     """Return whether two pods install the same driver.
 
     Two images count as equal if they were mirrored from the same original, or if they are pulled by the same name.
@@ -97,7 +97,7 @@ def _is_admitted_container(actual: Json, expected: Json) -> bool:
 
 
 def config_digest_of(pod_spec: PodSpec) -> str:
-    installer = pod_spec.container(CONTAINER)
+    installer = pod_spec.container(DRIVER_CONTAINER)
     return installer.env_values.get(CONFIG_DIGEST_ENV, "") if installer else ""
 
 
@@ -121,10 +121,10 @@ def installed_config(pod_spec: PodSpec, *, as_pulled: bool = False) -> Json:
     return {**containers, "secrets": secrets}
 
 
-def settings_of(pod_spec: PodSpec) -> dict[str, str | bool]:
+def driver_settings_of(pod_spec: PodSpec) -> dict[str, str | bool]:
     """Return the fields of a driver's spec that can be read back from its pod, or nothing if the pod does not tell."""
-    placement = placement_in(pod_spec)
-    installer = installed_config(pod_spec).get(CONTAINER)
+    placement = pod_placement(pod_spec)
+    installer = installed_config(pod_spec).get(DRIVER_CONTAINER)
     if not (placement and installer):
         return {}
     match = re.fullmatch(r"(.+)/([^/:@]+)[:@]([^/]+)", installer["image"])
@@ -134,7 +134,7 @@ def settings_of(pod_spec: PodSpec) -> dict[str, str | bool]:
     return {
         "repository": repository,
         "image": image,
-        "version": re.sub(rf"-{re.escape(placement.build)}(\.\d+)?$", "", tag),
+        "version": re.sub(rf"-{re.escape(placement.tag_suffix)}(\.\d+)?$", "", tag),
         "kernelModuleType": installer["env"]["KERNEL_MODULE_TYPE"],
         "usePrecompiled": bool(placement.kernel),
     }
@@ -159,6 +159,6 @@ def _original_image(container: ContainerSpec) -> str | None:
 
 def _affects_install(variable: str) -> bool:
     if variable.startswith("GPUFLEET_"):
-        return variable == CONFIG_CHECKSUM
+        return variable == CONFIG_CHECKSUM_ENV
     # OPENSHIFT_VERSION changes during a cluster upgrade, while a node still runs its old operating system.
     return variable not in (CONFIG_DIGEST_ENV, "OPENSHIFT_VERSION") and variable.upper() not in _DOWNLOAD_ENV

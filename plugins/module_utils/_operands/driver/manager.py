@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
-from ..._api.component import Helper
+from ..._api.component import HelperContainer
 from ..base.containers import NODE_NAME, POD_NAMESPACE, RUN_NVIDIA, SYS, Container, Env, Mount, env_of
-from ..base.daemon_set import DEPLOY_LABEL, host_root
+from ..base.daemon_set import DEPLOY_LABEL_PREFIX, host_root
 
-MANAGER = "k8s-driver-manager"
+DRIVER_MANAGER_CONTAINER = "k8s-driver-manager"
 # The manager pauses these deploy labels while it replaces a driver, which restarts the pods that select on them.
 PAUSED_LABELS = frozenset(
-    DEPLOY_LABEL + operand
+    DEPLOY_LABEL_PREFIX + operand
     for operand in (
         "container-toolkit",
         "device-plugin",
@@ -32,11 +32,13 @@ PAUSED_LABELS = frozenset(
 )
 
 
-def driver_manager_container(spec: ClusterPolicySpec, section: Helper, extra_env: Env, *mounts: Mount) -> Container:
+def driver_manager_container(
+    spec: ClusterPolicySpec, section: HelperContainer, extra_env: Env, *mounts: Mount
+) -> Container:
     """Return the driver manager. The user's variables in `section` override those in `extra_env`."""
     env: Env = {"NODE_NAME": NODE_NAME, "OPERATOR_NAMESPACE": POD_NAMESPACE, "NVIDIA_VISIBLE_DEVICES": "void"}
     return Container(
-        MANAGER,
+        DRIVER_MANAGER_CONTAINER,
         section,
         command=["driver-manager"],
         args=["uninstall_driver"],

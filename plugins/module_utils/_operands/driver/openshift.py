@@ -16,13 +16,13 @@ from ..base.operand import Facts, OpenShift, Operand
 from ..base.placement import Placement
 from ..base.resources import READ, rbac_objects, rule
 from .gpu_direct import module_env
-from .install import CONTAINER, GDRCOPY_CONTAINER, GDS_CONTAINER
+from .install import DRIVER_CONTAINER, GDRCOPY_CONTAINER, GDS_CONTAINER
 
 _TRUSTED_CA = "gpu-operator-trusted-ca"
 _PROMETHEUS = "prometheus-k8s"
 _SHARED_DIR = empty_dir(scripts.TOOLKIT_DIRECTORY)
 _TOOLKIT_ARGS = {
-    CONTAINER: "nv-ctr-run-with-dtk",
+    DRIVER_CONTAINER: "nv-ctr-run-with-dtk",
     GDS_CONTAINER: "nv-fs-ctr-run-with-dtk",
     GDRCOPY_CONTAINER: "gdrcopy-ctr-run-with-dtk",
 }
@@ -47,7 +47,7 @@ def with_sccs(operand: Operand, facts: Facts) -> Operand:
     """
     if not facts.openshift:
         return operand
-    in_use = (operand.account_of(obj) for obj in operand.objects if isinstance(obj, DaemonSet))
+    in_use = (operand.service_account_of(obj) for obj in operand.objects if isinstance(obj, DaemonSet))
     service_accounts = {service_account.default_name: service_account for service_account in in_use}
     sccs = [_privileged_scc(name) for name in service_accounts]
     return replace(operand, objects=[*sccs, *operand.objects], runs_as={**service_accounts, **operand.runs_as})

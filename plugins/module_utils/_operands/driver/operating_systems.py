@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ..._api.component import Image, is_whole_reference
+from ..._api.component import Image, is_full_reference
 from ..base.containers import Mount, host_path
 
 
@@ -38,7 +38,7 @@ def with_tag_suffix(image: Image, tag_suffix: str) -> Image:
     """Append an operating system or kernel to the image's tag, unless the user gave a digest or the full tag."""
     if "sha256:" in image.reference or image.reference.endswith(f"-{tag_suffix}"):
         return image
-    if is_whole_reference(image.image):
+    if is_full_reference(image.image):
         return image.model_copy(update={"image": f"{image.image}-{tag_suffix}"})
     return image.model_copy(update={"version": f"{image.version}-{tag_suffix}"})
 

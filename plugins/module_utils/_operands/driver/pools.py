@@ -28,7 +28,8 @@ def pool_driver(pool: str, driver_type: str, spec: ClusterPolicySpec, facts: Fac
     """Return the pool's driver. `spec` is the NVIDIADriver's spec merged over the policy's."""
     prefix = f"nvidia-{driver_type}-driver-{pool}"
     service_account_names = {
-        driver_set.name: f"{prefix}-{sanitize_name(driver_set.placement.os_tag)}" for driver_set in facts.driver_sets
+        driver_set.name: f"{prefix}-{sanitize_name(driver_set.placement.os_tag)}"
+        for driver_set in facts.driver_daemon_sets
     }
     # A pool without nodes still lists a ServiceAccount, so that its earlier ones are deleted or released.
     service_accounts = {
@@ -44,7 +45,7 @@ def pool_driver(pool: str, driver_type: str, spec: ClusterPolicySpec, facts: Fac
         list(service_accounts.values()),
         enabled=bool(service_account_names),
         layer=Layer.DRIVER,
-        blocked=blocked_reason(spec.driver, facts),
-        kept=kept_daemon_sets(facts),
+        blocked_reason=blocked_reason(spec.driver, facts),
+        kept_workloads=kept_daemon_sets(facts),
         runs_as=runs_as,
     )

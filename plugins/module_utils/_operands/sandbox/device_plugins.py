@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
-from ..._api.component import Component
+from ..._api.component import OptionalOperand
 from ..base import scripts
 from ..base.containers import (
     AS_ROOT,
@@ -67,7 +67,7 @@ def _await_validation(spec: ClusterPolicySpec, stage: str, workload_type: str) -
     )
 
 
-def _plugin_container(operand_name: str, section: Component, env: Env, mounts: list[Mount]) -> Container:
+def _plugin_container(operand_name: str, section: OptionalOperand, env: Env, mounts: list[Mount]) -> Container:
     return Container(
         f"nvidia-{operand_name}-ctr",
         section,
@@ -83,7 +83,7 @@ def _plugin_operand(
     facts: Facts,
     mode: str,
     section_path: str,
-    section: Component,
+    section: OptionalOperand,
     init_containers: list[Container],
     main_container: Container,
 ) -> Operand:

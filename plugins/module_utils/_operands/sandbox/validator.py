@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._api.cluster_policy import ClusterPolicySpec
-from ..._api.operands import Stage
+from ..._api.operands import ValidationStage
 from ..base import scripts
 from ..base.containers import HOST_TO_CONTAINER, NODE_NAME, SELINUX_S0, Env, host_path
 from ..base.daemon_set import daemon_set, deploy_label, host_root
@@ -23,7 +23,9 @@ def sandbox_validator(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     stages = []
     if spec.cc_manager.enabled:
         stages.append(
-            validation_stage(spec, "cc-manager", Stage.model_construct(), wait_env, security_context=SELINUX_S0)
+            validation_stage(
+                spec, "cc-manager", ValidationStage.model_construct(), wait_env, security_context=SELINUX_S0
+            )
         )
     stages += [
         validation_stage(spec, "vfio-pci", section.vfio_pci, env, [host_root(spec)], SELINUX_S0),

@@ -65,7 +65,7 @@ def vgpu_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         # The image depends on the nodes' operating system, so it cannot be chosen until there is a vGPU node.
         enabled=spec.sandbox_workloads.enabled and section.enabled and bool(systems),
         layer=Layer.RUNTIME,
-        blocked=_blocked_reason(facts),
+        blocked_reason=_blocked_reason(facts),
         holds_gpus=True,
     )
 

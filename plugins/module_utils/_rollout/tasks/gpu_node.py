@@ -14,7 +14,7 @@ from ..._engine.reconcile import Outcome, reconcile
 from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._k8s.snapshot import Snapshot
-from ..._values.parse import check_options
+from ..._values.parse import validate_options
 from ..fleet_state import FleetState
 from ..maintenance import plan_maintenance, plan_return, warn_if_unable_to_return
 from ..node_state import NodeUpgradeState
@@ -29,7 +29,7 @@ class GpuNodeOptions(WaitingOptions):
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> GpuNodeOptions:
-        check_options(wait_timeout=(params["wait_timeout"], Count), holder=(params["holder"], LabelValue))
+        validate_options(wait_timeout=(params["wait_timeout"], Count), holder=(params["holder"], LabelValue))
         return cls._build(params)
 
 

@@ -53,7 +53,7 @@ class Rollback:
         runner.context.progress(f"Rolling back {self.description}")
         for name, patch in self.patches.items():
             pool = self._state.fleet.by_name[name]
-            spec = merged(pool.resource["spec"], patch if pool.own else {"driver": patch})
+            spec = merged(pool.resource["spec"], patch if pool.nvidia_driver else {"driver": patch})
             stored = store_spec(runner.client, pool, spec, runner.context, runner.options.wait_timeout)
             steps += stored.steps
             if stored.failure:

@@ -19,7 +19,7 @@ from ..._engine.task import WaitingOptions
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
 from ..._k8s.snapshot import Snapshot
-from ..._values.parse import check_options, node_selector
+from ..._values.parse import parse_node_selector, validate_options
 from ..fleet_state import FleetState
 from ..planner import plan_rollout, refuse_limits_beside_an_operator
 from ..queue import RolloutOptions
@@ -38,8 +38,8 @@ class UpgradeOptions(WaitingOptions):
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> UpgradeOptions:
-        selector = node_selector(params["node_selector"])
-        checked = check_options(
+        selector = parse_node_selector(params["node_selector"])
+        checked = validate_options(
             topology_key=(params["topology_key"], LabelKey),
             canary=(params["canary"], list[Name]),
             order=(params["order"], list[Name]),
@@ -87,7 +87,7 @@ class UpgradeRunner:
         plan += plan_rollout(state, self._rollout, now, check_mode=self.context.check_mode)
         if self.retargeted:
             plan.conditions.insert(0, self._retargeted_condition(state))
-        if self._policy_kind and state.fleet.policy.is_leaving:
+        if self._policy_kind and state.fleet.policy.is_being_deleted:
             message = f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
             plan.conditions.append(Condition.failed(Reason.TERMINATING, "", message))
         return plan
@@ -97,13 +97,13 @@ class UpgradeRunner:
         state.require_nodes("order", self._rollout.order)
         if not isinstance(self.context, OperatorContext):
             refuse_limits_beside_an_operator(state, self.options.limits)
-        if not state.fleet.policy.is_leaving:
+        if not state.fleet.policy.is_being_deleted:
             self._policy_kind = state.fleet.scope.owner.kind
 
     def _stop_starting_nodes_if_due(self, earlier: FleetState, state: FleetState) -> None:
         if self._is_out_of_time(earlier, state):
             self._rollout = self._rollout._replace(is_ending=True)
-        if not self.retargeted and not state.fleet.policy.is_leaving:
+        if not self.retargeted and not state.fleet.policy.is_being_deleted:
             self.retargeted = state.pools_retargeted_since(earlier)
         if self.retargeted:
             not_started = {node.name for node in state.gpu_nodes if not node.is_in_progress}
