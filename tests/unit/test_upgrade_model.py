@@ -39,7 +39,7 @@ def one_pass(world, planner, random=None):
     yield
     assert len({step.key for step in steps}) == len(steps), "one object has two steps"
     for step in sorted(steps, key=lambda one: (bool(one.depends_on), random.random() if random else 0)):
-        if refused.intersection(step.needs) or not world.write(step):
+        if refused.intersection(step.depends_on) or not world.write(step):
             refused.add(step.key)
         world.check_budget()
         yield

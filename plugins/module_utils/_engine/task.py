@@ -1,37 +1,16 @@
-"""This module holds the types at a task's two edges: the options that come in, and the result that goes out."""
+"""This module defines a task, which is the code behind one module, and the base class of its result."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
-from typing import Any, Self
+from typing import Any
 
 from .._common.context import TaskContext
 from .._common.data import Json
 from .._common.errors import FleetError
-from .._k8s.options import ConnectionOptions
 from .conditions import Condition, conditions_of
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClusterOptions:
-    """Each task's options extend this class, and its `from_params` checks and converts them."""
-
-    connection: ConnectionOptions
-
-    @classmethod
-    def _build(cls, params: Mapping[str, Any], **converted: Any) -> Self:
-        """Take each field from `converted`, or else from the module's parameter. None leaves a field's default."""
-        values = {option.name: converted.get(option.name, params.get(option.name)) for option in fields(cls)}
-        values["connection"] = ConnectionOptions.from_params(params)
-        return cls(**{name: value for name, value in values.items() if value is not None})
-
-
-@dataclass(frozen=True, kw_only=True)
-class WaitingOptions(ClusterOptions):
-    wait: bool
-    wait_timeout: int
 
 
 @dataclass(kw_only=True)

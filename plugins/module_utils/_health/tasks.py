@@ -10,7 +10,8 @@ from typing import Any
 
 from .._common.context import TaskContext
 from .._common.errors import AccessDenied
-from .._engine.task import ClusterOptions, TaskResult
+from .._engine.options import ClusterOptions
+from .._engine.task import TaskResult
 from .._fleet.gpu_pods import UNFINISHED_PODS
 from .._fleet.node_labels import has_gpu
 from .._k8s.connection import connect

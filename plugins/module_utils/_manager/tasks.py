@@ -23,9 +23,10 @@ from .._controllers.policy.tasks import run_cluster_policy, run_gpu_cluster, run
 from .._controllers.workloads.tasks import run_service_account
 from .._engine.conditions import Condition, Reason
 from .._engine.diff import Diff
+from .._engine.options import ClusterOptions
 from .._engine.reconcile import OperatorContext
 from .._engine.result import ReconcileResult
-from .._engine.task import ClusterOptions, Task, TaskResult
+from .._engine.task import Task, TaskResult
 from .._k8s.connection import connect
 from .._k8s.kinds import LEASE, Key
 from .._k8s.leader_election import LeaderElector

@@ -11,9 +11,9 @@ from ..._api.compute_domain import ComputeDomainSpec
 from ..._api.scalars import Count, DnsLabel, Name
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
+from ..._engine.options import WaitingOptions
 from ..._engine.reconcile import reconcile
 from ..._engine.result import ReconcileResult
-from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._k8s.views import Pod
 from ..._values.parse import SpecInput, parse, validate_options

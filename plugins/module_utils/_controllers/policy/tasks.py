@@ -18,10 +18,10 @@ from ..._common.data import Json, checksum, dig
 from ..._common.errors import FleetError, SpecError
 from ..._common.text import truncate_lines
 from ..._engine.conditions import ConditionError, Reason
+from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._engine.result import ReconcileResult
-from ..._engine.task import WaitingOptions
 from ..._engine.vault import values_of, without_public_values
 from ..._fleet.pools import Pool, policies_by_age
 from ..._k8s.client import Client

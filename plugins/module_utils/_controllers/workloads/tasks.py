@@ -12,9 +12,9 @@ from pydantic import Field
 from ..._api.scalars import Annotations, Count, DnsLabel, Name
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
+from ..._engine.options import WaitingOptions
 from ..._engine.reconcile import reconcile
 from ..._engine.result import ReconcileResult
-from ..._engine.task import WaitingOptions
 from ..._k8s.client import Client
 from ..._k8s.connection import connect
 from ..._k8s.kinds import KINDS, Key

@@ -14,9 +14,9 @@ from ..._common.context import TaskContext
 from ..._common.data import Json, compact, dig
 from ..._common.errors import FleetError
 from ..._controllers.workloads.crds import plan_crds
+from ..._engine.options import WaitingOptions
 from ..._engine.reconcile import Planner, reconcile
 from ..._engine.result import ReconcileResult
-from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._values.parse import validate_options
 from .objects import DEFAULT_RESOURCES, OperatorSettings

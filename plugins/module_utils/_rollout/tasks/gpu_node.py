@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from ..._api.scalars import Count, LabelValue
 from ..._common.context import TaskContext
+from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import Outcome, reconcile
-from ..._engine.task import WaitingOptions
 from ..._k8s.connection import connect
 from ..._k8s.snapshot import Snapshot
 from ..._values.parse import validate_options

@@ -13,9 +13,9 @@ from ..._common.context import TaskContext
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
+from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
-from ..._engine.task import WaitingOptions
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
 from ..._k8s.snapshot import Snapshot
