@@ -143,6 +143,7 @@ def _protection(pod: Pod, budgets: list[Manifest]) -> Condition | None:
     return Condition.stalled(
         Reason.POD_DISRUPTION_BUDGET,
         "",
-        f"{pod.qualified_name} is protected by {names}, which allows no disruption ({healthy} healthy, {needed} needed).",
+        f"{pod.qualified_name} is protected by {names}, which allows no disruption "
+        f"({healthy} healthy, {needed} needed).",
         "Add a replica, or relax the budget.",
     )

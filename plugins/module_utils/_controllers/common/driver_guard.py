@@ -103,7 +103,7 @@ class DriverGuard:
         return plan
 
     def _check_virtual_machines(self, pool: Pool, operand: Operand, interrupted: Set[Key]) -> Condition | None:
-        """The drivers for virtual machines have no upgrade of their own, so they stay as they are while machines run."""
+        """The drivers for virtual machines have no upgrade of their own, so they are held while machines run."""
         if not operand.holds_gpus:
             return None
         affected = [live for live in pool.scope.workloads_of(operand.name) if live.key in interrupted]

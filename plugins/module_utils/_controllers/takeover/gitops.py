@@ -72,7 +72,8 @@ def _argo_cd(snapshot: Snapshot, deployment: Deployment) -> Iterator[Condition]:
         yield _managed(
             deployment,
             f"An Argo CD in another cluster manages it, through the Application {tracked_by}.",
-            f"Switch off its automated sync, then remove the argocd.argoproj.io annotation or label from {deployment.key}.",
+            f"Switch off its automated sync, then remove the argocd.argoproj.io annotation or label from "
+            f"{deployment.key}.",
         )
 
 

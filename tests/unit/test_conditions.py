@@ -1,0 +1,56 @@
+"""These tests cover how conditions are worded, ordered and documented."""
+
+import re
+
+import pytest
+
+from plugins.module_utils._engine.conditions import Condition, Progress, Reason, RefusedError
+from plugins.module_utils._engine.plan import Plan, in_stages
+
+from ..lab.ansible import ROOT
+
+
+def condition(progress, message="It is so."):
+    return Condition(Reason.NOT_FOUND, "subject", message, progress=progress)
+
+
+def test_the_manual_lists_exactly_the_reasons():
+    table = (ROOT / "docs" / "conditions.md").read_text().partition("## Reasons")[2]
+    first_cells = re.findall(r"(?m)^\| (`.*?) \|", table)
+
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(Reason)
+
+
+@pytest.mark.parametrize(
+    ("subject", "message", "text"),
+    [
+        ("gpu-0", "it is down.", "gpu-0: it is down. Fix it."),
+        ("gpu-0", "gpu-0 is down.", "gpu-0 is down. Fix it."),
+        ("gpu-1", "gpu-10 is ahead.", "gpu-1: gpu-10 is ahead. Fix it."),
+        ("", "It is down.", "It is down. Fix it."),
+    ],
+)
+def test_the_text_names_the_subject_once(subject, message, text):
+    assert str(Condition.stalled(Reason.NODE_NOT_READY, subject, message, "Fix it.")) == text
+
+
+def test_only_the_text_of_a_refusal_says_that_nothing_was_changed():
+    error = RefusedError.because(Reason.NOT_FOUND, "", "It is gone.", "Create it.")
+
+    assert str(error) == "It is gone. Nothing was changed. Create it."
+    assert list(map(str, error.conditions)) == ["It is gone. Create it."]
+
+
+def test_the_most_urgent_condition_comes_first_and_wins_over_a_repeat():
+    stalled, failed = condition(Progress.STALLED), condition(Progress.FAILED)
+    waiting = condition(Progress.WAITING, "It is starting.")
+
+    assert Plan(conditions=[stalled, waiting, failed], blockers=[waiting]).unready_conditions == [failed, waiting]
+
+
+def test_a_later_stage_is_not_waited_for_but_its_failures_count():
+    settling, failed = condition(Progress.SETTLING), condition(Progress.FAILED)
+
+    plan = in_stages([Plan(), Plan.of(settling), Plan.of(condition(Progress.WAITING), failed)])
+
+    assert plan.conditions == [settling, failed]
