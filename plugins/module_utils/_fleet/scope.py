@@ -99,7 +99,7 @@ class Scope:
     def live(self, kind: Kind) -> list[Manifest]:
         return self.snapshot.list(self.query(kind))
 
-    @cached_property
+    @property
     def daemon_sets(self) -> list[DaemonSet]:
         """Return all DaemonSets in the namespace, whoever owns them."""
         return self.snapshot.daemon_sets(self.query(DAEMON_SET))
