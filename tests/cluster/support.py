@@ -85,6 +85,21 @@ def _documented_results(module):
     return set(yaml.safe_load(module.RETURN))
 
 
+def reasons_of(result):
+    return {condition["reason"] for condition in result["conditions"]}
+
+
+def condition_of(result, reason, subject=None):
+    """Return the result's only condition that has this reason and, if one is given, this subject."""
+    matching = [
+        condition
+        for condition in result["conditions"]
+        if condition["reason"] == reason and subject in (None, condition["subject"])
+    ]
+    assert len(matching) == 1, result["conditions"]
+    return matching[0]
+
+
 class Module:
     def __init__(self, name, lab):
         (self.module, self.options), self.name, self.lab = MODULES[name], name, lab
@@ -102,6 +117,22 @@ class Module:
         result = self.attempt(**params)
         assert not result.get("failed"), result["msg"]
         return result
+
+    def fails(self, reason, **params):
+        """Run a task that must fail with this reason, and return its result."""
+        result = self.attempt(**params)
+        assert result.get("failed"), result
+        assert reason in reasons_of(result), result["conditions"]
+        return result
+
+    def until_reason(self, reason, **params):
+        """Return the first result that has this reason. Pods take a moment to reach the state that a test set up."""
+
+        def result_with_reason():
+            result = self(**params)
+            return result if reason in reasons_of(result) else None
+
+        return eventually(result_with_reason, reason)
 
     def refusal(self, **params):
         result = self.attempt(**params)
