@@ -1,9 +1,9 @@
-"""Labels the nodes, with one write for each that needs it."""
+"""This module sets the node labels that the operands select on, and removes them again."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cached_property
 
 from ..._common.text import truncate_list
 from ..._engine.compare import describe_change
@@ -30,109 +30,151 @@ from ..._rollout.record import AUTO_UPGRADE_ANNOTATION, STATE_LABEL, is_in_progr
 from .driver_guard import DriverGuard
 
 
-def without_our_labels(node: Node) -> Node:
-    """`node` without what we set. A label that a user has since given another value is theirs."""
-    if OUR_LABELS_ANNOTATION not in node.annotations and node_placement(node) is None:
-        return node
-    gone = [key for key in labels_set_by_us(node) if not _is_users_choice(key, node.labels.get(key, ""))]
-    gone += [key for key, value in node.labels.items() if key.startswith(DEPLOY_LABEL_PREFIX) and not value]
-    labels = dict.fromkeys([*gone, *placement_patch(None), *([] if is_in_progress(node) else [STATE_LABEL])])
-    return node.with_metadata(
-        labels=labels, annotations=dict.fromkeys([OUR_LABELS_ANNOTATION, AUTO_UPGRADE_ANNOTATION])
-    )
-
-
-def _is_users_choice(key: str, value: str) -> bool:
-    # NVIDIA's driver manager and MIG manager write the pauses and `pre-installed`.
-    theirs_or_ours = value in ("true", "", "pre-installed", "all-disabled") or value.startswith("paused-for-")
-    return key != GPU_PRESENT_LABEL and not theirs_or_ours
-
-
 def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Node]]:
-    """The plan, and all nodes as it leaves them. A node that runs a driver changes its placement only in an upgrade."""
+    """Return a plan with at most one write for each node, and all nodes as that plan leaves them."""
     fleet = guard.fleet
-    plan, nodes, with_driver = Plan(), [], cache(fleet.nodes_running)
-    operands_with_claims = cache(lambda: by_node(filter(_is_operand_with_claim, fleet.scope.pods)))
-    losses: set[str] = set()
-    for node in fleet.scope.snapshot.nodes():
-        name, resumed = node.name, node if is_in_progress(node) else without_our_pause(node)
-        after = with_deploy_labels(resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra))
-        loses_plugin = DRA_DRIVER_LABEL in node.labels.keys() - after.labels
-        # A pod with a claim cannot stop without it.
-        if loses_plugin and (holders := guard.jobs_on([name]) or pod_names(operands_with_claims()[name])):
-            after = with_deploy_labels(
-                resumed, fleet.policy.spec, is_dra=bool(fleet.policy.dra), spared=DRA_DRIVER_LABEL
-            )
-            plan.conditions.append(
-                Condition.waiting(
-                    Reason.GPUS_IN_USE, "dra-driver", f"it stays on {name} until {truncate_list(holders)} has stopped."
-                )
-            )
-        current, wanted = node_placement(node), fleet.wanted_placement(after) if fleet.runs_containers(after) else None
-        lost = [key for key in DRIVER_LABELS if node.labels.get(key) == "true" and key not in after.labels]
-        withdrawn = lost or (current and not fleet.runs_containers(after))
-        if wanted != current and (withdrawn or current is None or name not in with_driver()):
-            after = after.with_metadata(labels=placement_patch(wanted))
-        if (runs_operands(after) or withdrawn) and not is_in_progress(node):
-            automatic = "true" if _is_automatic(fleet, after) else None
-            if after.annotations.get(AUTO_UPGRADE_ANNOTATION) != automatic:
-                after = after.with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: automatic})
-        # A driver on the host stays, whatever the labels say.
-        at_stake = {name} if withdrawn and (name in with_driver() or name in guard.nodes_with_vm_drivers) else set()
-        if at_stake and (denial := guard.denial_reason(at_stake, f"withdrawing the operands from {name}")):
-            plan.conditions.append(denial.about("driver").with_progress(Progress.WAITING))
-            after = node
-        if after["metadata"] != node["metadata"]:
-            plan.steps.append(
-                patch_step(node, after, "its operands stop" if withdrawn else describe_change(node, after))
-            )
-            losses |= at_stake
-        nodes.append(after)
-    plan.sticky_warnings += guard.warn_of_driver_removal(losses)
-    if doubtful := [node.name for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
+    labeller = _NodeLabeller(guard)
+    nodes = [labeller.label(node) for node in fleet.scope.snapshot.nodes()]
+    plan = labeller.plan
+    plan.sticky_warnings += guard.warn_of_driver_removal(labeller.nodes_losing_driver)
+    if without_gpu := [node.name for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
         plan.warnings.append(
-            f"NFD reports no GPU on {truncate_list(doubtful)}, but its operands stay. If the GPUs are really gone, label the "
-            f"node {ALL_OPERANDS_LABEL}=false."
+            f"NFD reports no GPU on {truncate_list(without_gpu)}, but its operands stay. If the GPUs are really gone, "
+            f"label the node {ALL_OPERANDS_LABEL}=false."
         )
-    plan += _unplaced(fleet, nodes)
+    plan += _report_nodes_without_placement(fleet, nodes)
     return plan, nodes
 
 
-def _is_operand_with_claim(pod: Pod) -> bool:
-    return bool(pod.operand) and pod.pod_spec.has_resource_claims
+class _NodeLabeller:
+    def __init__(self, guard: DriverGuard) -> None:
+        self.guard = guard
+        self.fleet = guard.fleet
+        self.plan = Plan()
+        self.nodes_losing_driver: set[str] = set()
+
+    # These two read pods, so they are computed only once a node needs them.
+    @cached_property
+    def _nodes_with_driver_pod(self) -> set[str]:
+        return self.fleet.nodes_running()
+
+    @cached_property
+    def _operand_pods_with_claims(self) -> dict[str, list[Pod]]:
+        return by_node(pod for pod in self.fleet.scope.pods if pod.operand and pod.pod_spec.has_resource_claims)
+
+    def label(self, node: Node) -> Node:
+        """Add the node's patch to the plan, and return the node as the plan leaves it."""
+        after = self._with_deploy_labels(node)
+        is_deselected = self._deselects_driver(node, after)
+        after = self._with_placement(node, after, is_deselected=is_deselected)
+        if (runs_operands(after) or is_deselected) and not is_in_progress(node):
+            after = self._with_auto_upgrade_annotation(after)
+
+        # A driver that is installed on the host stays, whatever the labels say.
+        loses_driver = is_deselected and (
+            node.name in self._nodes_with_driver_pod or node.name in self.guard.nodes_with_vm_drivers
+        )
+        action = f"withdrawing the operands from {node.name}"
+        if loses_driver and (denial := self.guard.denial_reason({node.name}, action)):
+            self.plan.conditions.append(denial.about("driver").with_progress(Progress.WAITING))
+            return node
+        if after["metadata"] != node["metadata"]:
+            why = "its operands stop" if is_deselected else describe_change(node, after)
+            self.plan.steps.append(patch_step(node, after, why))
+            if loses_driver:
+                self.nodes_losing_driver.add(node.name)
+        return after
+
+    def _with_deploy_labels(self, node: Node) -> Node:
+        spec, is_dra = self.fleet.policy.spec, bool(self.fleet.policy.dra)
+        resumed = node if is_in_progress(node) else without_our_pause(node)
+        after = with_deploy_labels(resumed, spec, is_dra=is_dra)
+        loses_dra_driver = DRA_DRIVER_LABEL in node.labels and DRA_DRIVER_LABEL not in after.labels
+        if not loses_dra_driver:
+            return after
+        # A pod with a ResourceClaim cannot stop without the DRA driver.
+        pods = self.guard.jobs_on([node.name]) or pod_names(self._operand_pods_with_claims.get(node.name, []))
+        if not pods:
+            return after
+        message = f"it stays on {node.name} until {truncate_list(pods)} has stopped."
+        self.plan.conditions.append(Condition.waiting(Reason.GPUS_IN_USE, "dra-driver", message))
+        return with_deploy_labels(resumed, spec, is_dra=is_dra, spared=DRA_DRIVER_LABEL)
+
+    def _deselects_driver(self, node: Node, after: Node) -> bool:
+        """Return whether the new labels take the node away from a driver's DaemonSet."""
+        if any(node.labels.get(key) == "true" and key not in after.labels for key in DRIVER_LABELS):
+            return True
+        return node_placement(node) is not None and not self.fleet.runs_containers(after)
+
+    def _with_placement(self, node: Node, after: Node, *, is_deselected: bool) -> Node:
+        """Set the labels that choose the driver's DaemonSet. Where a driver runs, only an upgrade changes them."""
+        current = node_placement(node)
+        wanted = self.fleet.wanted_placement(after) if self.fleet.runs_containers(after) else None
+        if wanted != current and (is_deselected or current is None or node.name not in self._nodes_with_driver_pod):
+            return after.with_metadata(labels=placement_patch(wanted))
+        return after
+
+    def _with_auto_upgrade_annotation(self, node: Node) -> Node:
+        value = "true" if _has_auto_upgrade(self.fleet, node) else None
+        if node.annotations.get(AUTO_UPGRADE_ANNOTATION) == value:
+            return node
+        return node.with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: value})
 
 
-def _is_automatic(fleet: Fleet, node: Node) -> bool:
-    placement = (fleet.wanted_placement(node) or node_placement(node)) if fleet.runs_containers(node) else None
+def _has_auto_upgrade(fleet: Fleet, node: Node) -> bool:
+    if not fleet.runs_containers(node):
+        return False
+    placement = fleet.wanted_placement(node) or node_placement(node)
     pool = fleet.by_name.get(placement.pool) if placement else None
     return bool(pool and pool.spec.driver.upgrade_policy.auto_upgrade)
 
 
-def _unplaced(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
-    plan, spec = Plan(), fleet.policy.spec
-    unknown, unselected = [], []
-    for node in (one for one in nodes if wants_driver(one) and runs_operands(one)):
-        if not spec.driver.use_nvidia_driver_crd and fleet.wanted_placement(node):
+def _report_nodes_without_placement(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
+    """Report the nodes that want a driver, but for which no DaemonSet can be chosen."""
+    uses_nvidia_drivers = fleet.policy.spec.driver.use_nvidia_driver_crd
+    unknown_os, unselected = [], []
+    for node in nodes:
+        if not (wants_driver(node) and runs_operands(node)):
             continue
-        takers = (
-            fleet.nvidia_drivers_selecting(node) if spec.driver.use_nvidia_driver_crd else fleet.pools_selecting(node)
-        )
-        if spec.driver.use_nvidia_driver_crd and not takers:
+        if not uses_nvidia_drivers and fleet.wanted_placement(node):
+            continue
+        pools = fleet.nvidia_drivers_selecting(node) if uses_nvidia_drivers else fleet.pools_selecting(node)
+        if uses_nvidia_drivers and not pools:
             unselected.append(node.name)
-        elif len(takers) == 1 and not takers[0].problem and fleet.wanted_placement(node) is None:
-            unknown.append(node.name)
-    if unknown:
+        elif len(pools) == 1 and not pools[0].problem and fleet.wanted_placement(node) is None:
+            unknown_os.append(node.name)
+
+    plan = Plan()
+    if unknown_os:
         message = (
-            f"NFD has not reported the operating system of {truncate_list(unknown)}, or its kernel, so no image "
+            f"NFD has not reported the operating system of {truncate_list(unknown_os)}, or its kernel, so no image "
             "can be chosen."
         )
-        plan.conditions.append(
-            Condition(Reason.OS_UNKNOWN, "driver", message, "Check its worker.", nodes=tuple(unknown))
-        )
-    # A GPUCluster without any pool is one for hosts that have their own driver.
+        remediation = "Check NFD's worker pod on the node."
+        plan.conditions.append(Condition(Reason.OS_UNKNOWN, "driver", message, remediation, nodes=tuple(unknown_os)))
+    # A GPUCluster without any pool is meant for hosts that have their own driver.
     if unselected and (fleet.pools or not fleet.policy.dra):
         plan.warnings.append(
-            f"No NVIDIADriver selects {truncate_list(unselected)}. Unless the hosts have their own driver, store one with "
-            "nvidia_driver; one with default: true takes every node that is left."
+            f"No NVIDIADriver selects {truncate_list(unselected)}. Unless the hosts have their own driver, store one "
+            "with nvidia_driver; one with default: true selects all remaining nodes."
         )
     return plan
+
+
+def without_our_labels(node: Node) -> Node:
+    """Return the node without the labels and annotations that we set. A label that a user has changed stays."""
+    if OUR_LABELS_ANNOTATION not in node.annotations and node_placement(node) is None:
+        return node
+    labels = [key for key in labels_set_by_us(node) if not _is_set_by_user(key, node.labels.get(key, ""))]
+    labels += [key for key, value in node.labels.items() if key.startswith(DEPLOY_LABEL_PREFIX) and not value]
+    labels += placement_patch(None).keys()
+    if not is_in_progress(node):
+        labels.append(STATE_LABEL)
+    annotations = [OUR_LABELS_ANNOTATION, AUTO_UPGRADE_ANNOTATION]
+    return node.with_metadata(labels=dict.fromkeys(labels), annotations=dict.fromkeys(annotations))
+
+
+def _is_set_by_user(key: str, value: str) -> bool:
+    # NVIDIA's driver manager and MIG manager write `paused-for-...` and `pre-installed`.
+    is_automatic = value in ("true", "", "pre-installed", "all-disabled") or value.startswith("paused-for-")
+    return key != GPU_PRESENT_LABEL and not is_automatic

@@ -1,8 +1,8 @@
-"""Removes a custom resource and all that it owns, in stages that let every pod stop cleanly."""
+"""This module has the stages that remove a custom resource and all that it owns, so that every pod stops cleanly."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ..._common.text import truncate_list
@@ -18,60 +18,69 @@ from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import Node
 from ..._operands.base.operand import Operand
 from ..._rollout.budget import lease_key
-from ..workloads.operands import claims_of
-from ..workloads.service_accounts import decide
+from ..workloads.service_accounts import plan_service_accounts, service_accounts_of
 
 UNINSTALLED = "uninstalled"
 
 
-def release_service_accounts(scope: Scope, operands: Sequence[Operand]) -> Plan:
-    """Release the accounts that the spec calls the user's. Nothing else may happen first."""
-    claims = [claim._replace(enabled=False) for claim in claims_of(operands)]
-    decision = decide(claims, scope.by_name(SERVICE_ACCOUNT), lambda _: [], scope.owner, scope.namespace)
-    return Plan([step for step in decision.plan.steps if step.action == "update"])
-
-
 def first_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
+    """Release the user's ServiceAccounts, then delete the resource while our finalizer holds it."""
     yield release_service_accounts(scope, operands)
     if not resource.is_terminating:
         if FINALIZER not in resource.finalizers:
             yield Plan([patch_step(resource, mark_as_managed(resource, scope.namespace), UNINSTALLED)])
-        # Deleted first, so that any later run knows to finish the job instead of rebuilding.
+        # The resource is deleted before its operands, so that a later run finishes the uninstall and does not undo it.
         yield Plan([delete_step(resource, UNINSTALLED)])
 
 
-def stop_operands(scope: Scope, chosen: Callable[[str], bool], *, force: bool) -> Plan:
-    """Stops the chosen operands, but for those that have been let go of."""
+def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
+    """Delete what is left once the pods have stopped, then remove our finalizer."""
+    deletions = [delete_step(obj, UNINSTALLED) for obj in remaining_objects(scope, operands)]
+    yield Plan(deletions + drop_record(scope).steps)
+    yield drop_finalizer(resource, FINALIZER, UNINSTALLED)
+
+
+def release_service_accounts(scope: Scope, operands: Sequence[Operand]) -> Plan:
+    """Hand over the ServiceAccounts that the spec says are the user's. This must come before any deletion."""
+    requests = [request._replace(enabled=False) for request in service_accounts_of(operands)]
+    live_accounts = scope.by_name(SERVICE_ACCOUNT)
+    plan = plan_service_accounts(requests, live_accounts, lambda _: [], scope.owner, scope.namespace).plan
+    return Plan([step for step in plan.steps if step.action == "update"])
+
+
+def stop_operands(scope: Scope, is_selected: Callable[[str], bool], *, force: bool) -> Plan:
+    """Delete the workloads of the selected operands, and wait for their pods. Orphaned operands keep running."""
     orphaned = {live.operand for live in scope.workloads if not live.owners}
-    operands = set(filter(chosen, {obj.operand for obj in (*scope.workloads, *scope.pods)} - orphaned - {""}))
+    running = {obj.operand for obj in (*scope.workloads, *scope.pods) if obj.operand}
+    operands = {name for name in running - orphaned if is_selected(name)}
     workloads = [live for live in scope.workloads if live.operand in operands]
     plan = Plan([delete_step(live, UNINSTALLED) for live in workloads if not live.is_terminating])
     for operand in sorted(operands):
         pods = [pod for pod in scope.pods if pod.operand == operand]
         overdue = [pod for pod in pods if pod.is_overdue(scope.now)]
-        if len(pods) > len(overdue) or (pods and not force):
-            nodes = truncate_list(sorted({pod.node_name or pod.name for pod in pods}))
-            advice = "If a node is down for good, set force: true (operands_force)." if overdue else ""
-            plan.conditions.append(
-                Condition.settling(Reason.POD_TERMINATING, operand, f"waiting for its pods to stop on {nodes}.", advice)
-            )
+        if not pods or (force and len(overdue) == len(pods)):
+            continue
+        nodes = truncate_list(sorted({pod.node_name or pod.name for pod in pods}))
+        message = f"waiting for its pods to stop on {nodes}."
+        remediation = "If a node is down for good, set force: true (operands_force)." if overdue else ""
+        plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, operand, message, remediation))
     return plan
 
 
+def stop_named_operands(scope: Scope, names: Collection[str], *, force: bool) -> Plan:
+    return stop_operands(scope, lambda name: name in names, force=force)
+
+
 def remaining_objects(scope: Scope, operands: Sequence[Operand]) -> list[Manifest]:
-    """What is left to delete once the pods have stopped."""
-    kept = {step.key for step in release_service_accounts(scope, operands).steps}
-    rest = (obj for obj in scope.ours if obj.kind not in WORKLOADS and obj.key not in kept)
-    return [obj for obj in rest if not obj.is_terminating]
-
-
-def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
-    yield Plan([delete_step(obj, UNINSTALLED) for obj in remaining_objects(scope, operands)] + drop_record(scope).steps)
-    yield drop_finalizer(resource, FINALIZER, UNINSTALLED)
+    """Return the objects that are left to delete once the pods have stopped."""
+    released = {step.key for step in release_service_accounts(scope, operands).steps}
+    return [
+        obj for obj in scope.ours if obj.kind not in WORKLOADS and obj.key not in released and not obj.is_terminating
+    ]
 
 
 def drop_finalizer(obj: Manifest, finalizer: str, why: str) -> Plan:
-    """Lets an object go that has been deleted, or is about to be."""
+    """Remove a finalizer from an object that is deleted, or about to be. Without it, wait for any other finalizers."""
     if finalizer in obj.finalizers:
         return Plan([replace(patch_step(obj, obj.without_finalizer(finalizer), why), after=None)])
     return Plan.of(*held_by_finalizers(obj))
@@ -85,13 +94,18 @@ def held_by_finalizers(obj: Manifest) -> list[Condition]:
 
 
 def clean_nodes(snapshot: Snapshot, clean: Callable[[Node], Node]) -> Plan:
-    """`clean` gives a node as it should be left."""
-    pairs = ((node, clean(node)) for node in snapshot.nodes())
-    steps = [patch_step(node, after, UNINSTALLED) for node, after in pairs if after["metadata"] != node["metadata"]]
-    # `kubectl delete --cascade=orphan` leaves operands running, and these labels are what keeps their pods.
-    labelled = snapshot.daemon_sets(Query(DAEMON_SET, labels=OPERAND_LABEL)) if steps else []
-    if orphans := [str(live.key) for live in labelled if not live.owners]:
-        return Plan(warnings=[f"The nodes keep their labels for {truncate_list(orphans)}, whose owner let go of them."])
+    """Patch each node to what `clean` returns for it."""
+    steps = []
+    for node in snapshot.nodes():
+        after = clean(node)
+        if after["metadata"] != node["metadata"]:
+            steps.append(patch_step(node, after, UNINSTALLED))
+    if not steps:
+        return Plan()
+    # `kubectl delete --cascade=orphan` leaves operands running, and their pods would be deleted with the labels.
+    daemon_sets = snapshot.daemon_sets(Query(DAEMON_SET, labels=OPERAND_LABEL))
+    if orphans := [str(live.key) for live in daemon_sets if not live.owners]:
+        return Plan(warnings=[f"The nodes keep their labels for the orphaned {truncate_list(orphans)}."])
     return Plan(steps)
 
 

@@ -1,7 +1,7 @@
-"""The identity of the ComputeDomains' daemons, which lasts exactly as long as one of them can need it.
+"""This module plans the ServiceAccount and RBAC of the ComputeDomain daemons, which last as long as one can need them.
 
-A namespace has the account while a controller there could start a daemon, or a daemon is left there. The account's
-owners say the same to Kubernetes, which then removes it even if we never run again.
+A namespace has the ServiceAccount while a controller there could start a daemon, or a daemon is left there. Its owner
+references say the same to the garbage collector, which removes it even if we never run again.
 """
 
 from __future__ import annotations
@@ -17,118 +17,151 @@ from ..._k8s.objects import Manifest, Owner
 from ..._k8s.views import DaemonSet, manifest
 from ..._operands.dra.daemon import DAEMON, DAEMON_LABELS, DAEMON_SERVICE_ACCOUNT, daemon_role
 from ..workloads.apply import apply, describe_owner
-from . import helm
-from .survey import BINDING, Survey, is_open
+from .helm import KEEP_ANNOTATION, protect_from_helm_uninstall
+from .survey import DAEMON_BINDING, Survey, is_namespace_active
 
-_ROLE = Key(CLUSTER_ROLE, "", DAEMON)
-_WHY, _UNNEEDED = "the daemons of ComputeDomains need it", "no daemon can need it any more"
-
-
-def identity_in(namespace: str) -> tuple[Key, ...]:
-    return Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT), _ROLE, BINDING
+_DAEMON_ROLE = Key(CLUSTER_ROLE, "", DAEMON)
+_WHY_NEEDED = "the daemons of ComputeDomains need it"
 
 
-def plan_identity(survey: Survey) -> Plan:
-    """The plan's `left` is the identity that stays."""
-    needed = {obj.namespace for obj in [*survey.controllers, *survey.daemons]}
-    if survey.home and not survey.home.is_being_deleted:
-        needed.add(survey.home.scope.namespace)
-    in_use = [live for name, live in survey.accounts.items() if name in needed and not _is_anothers(survey, live)]
-    plan, safe = helm.protect(survey.snapshot, in_use, is_installed=not all(obj.operand for obj in survey.controllers))
-    plan.warnings += survey.doubts
-    for namespace in sorted(needed):
-        plan += _account(survey, namespace, safe)
-    for namespace, live in survey.accounts.items():
-        if namespace not in needed:
-            plan += _removal(live)
-    plan += _rights(survey, needed)
+def daemon_rbac_keys(namespace: str) -> tuple[Key, ...]:
+    return Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT), _DAEMON_ROLE, DAEMON_BINDING
+
+
+def plan_daemon_rbac(components: Survey) -> Plan:
+    """Plan the ServiceAccounts, the ClusterRole and its binding. The plan's `remaining` lists the ones that stay."""
+    namespaces = {obj.namespace for obj in (*components.controllers, *components.daemons)}
+    if components.gpu_cluster and not components.gpu_cluster.is_being_deleted:
+        namespaces.add(components.gpu_cluster.scope.namespace)
+    in_use = [
+        account
+        for namespace, account in components.service_accounts.items()
+        if namespace in namespaces and not _has_foreign_controller(components, account)
+    ]
+    is_chart_installed = any(not controller.operand for controller in components.controllers)
+    plan, protected = protect_from_helm_uninstall(components.snapshot, in_use, is_chart_installed=is_chart_installed)
+    plan.warnings += components.warnings
+    for namespace in sorted(namespaces):
+        plan += _ensure_service_account(components, namespace, protected)
+    for namespace, account in components.service_accounts.items():
+        if namespace not in namespaces:
+            plan += _delete_if_ours(account)
+    plan += _plan_role_and_binding(components, namespaces)
     return plan
 
 
-def foreseen_owner(survey: Survey) -> list[Step]:
-    """For a preview: the DaemonSet of a new domain will own the account too."""
-    live = survey.accounts.get(survey.home.scope.namespace) if survey.home else None
+def preview_new_owner(components: Survey) -> list[Step]:
+    """Return the step that check mode shows for a new domain, whose DaemonSet will own the ServiceAccount too."""
+    if components.gpu_cluster is None:
+        return []
+    live = components.service_accounts.get(components.gpu_cluster.scope.namespace)
     return [patch_step(live, live, "the new domain's DaemonSet becomes an owner")] if live else []
 
 
-def _is_anothers(survey: Survey, live: Manifest) -> bool:
-    """Its controller would undo whatever we write."""
-    return bool(live.controller) and not (survey.home and survey.home.scope.owner.controls(live))
+def _has_foreign_controller(components: Survey, live: Manifest) -> bool:
+    """Return whether another controller owns the object, and would revert whatever we write."""
+    is_ours = components.gpu_cluster is not None and components.gpu_cluster.scope.owner.controls(live)
+    return bool(live.controller) and not is_ours
 
 
-def _owners(survey: Survey, namespace: str) -> list[Json]:
-    """None beside somebody else's controller: no object's end would prove that it has started no further daemon."""
-    controllers = [one for one in survey.controllers if one.namespace == namespace]
-    home = survey.home if survey.home and survey.home.scope.namespace == namespace else None
-    if not all(home and one.operand and one.owners for one in controllers):
+def _ensure_service_account(components: Survey, namespace: str, protected: Collection[Key]) -> Plan:
+    key = Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT)
+    live = components.service_accounts.get(namespace)
+    owners = _owner_references(components, namespace)
+    plan = Plan(remaining=[(key, _why_account_remains(components, namespace))])
+    if live is None:
+        if not (components.gpu_cluster_in(namespace) or is_namespace_active(components.snapshot, namespace)):
+            return Plan()
+        new = manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_LABELS).with_metadata(ownerReferences=owners)
+        # RBAC can limit an apply to one name, which it cannot do for a create.
+        plan += apply(components.snapshot, new, _WHY_NEEDED)
+    elif live.is_terminating:
+        message = f"{key} is being deleted. It will be created again once its finalizers are removed."
+        plan += Plan(held=[key], conditions=[Condition.waiting(Reason.TERMINATING, key, message)])
+    elif _has_foreign_controller(components, live):
+        plan.warnings.append(
+            f"{key} belongs to {describe_owner(live)} and will be deleted with it, even while daemons run."
+        )
+    else:
+        plan += _update_service_account(live, owners, is_protected=key in protected)
+    return plan
+
+
+def _update_service_account(live: Manifest, owners: list[Json], *, is_protected: bool) -> Plan:
+    metadata: Json = {"labels": DAEMON_LABELS, "annotations": KEEP_ANNOTATION if is_protected else {}}
+    why = "Helm must keep it"
+    if live.controller or {owner["uid"] for owner in owners} != {owner.uid for owner in live.owners}:
+        metadata["ownerReferences"] = owners
+        why = f"it now has {pluralize(len(owners), 'owner')}"
+    if not live.operand:
+        why = f"taken over, since {_WHY_NEEDED}"
+    after = live.with_metadata(**metadata)
+    return Plan([patch_step(live, after, why)] if after != live.with_metadata() else [])
+
+
+def _owner_references(components: Survey, namespace: str) -> list[Json]:
+    """Return the owners that the namespace's ServiceAccount should have.
+
+    It has none next to someone else's controller, because no object's deletion would prove that the controller has not
+    started another daemon.
+    """
+    controllers = components.controllers_in(namespace)
+    gpu_cluster = components.gpu_cluster_in(namespace)
+    if not all(gpu_cluster and controller.operand and controller.owners for controller in controllers):
         return []
-    owners = [home.scope.owner] if home and (controllers or not home.is_being_deleted) else []
-    owners += [Owner.of(one) for one in survey.daemons if one.namespace == namespace]
+    owners = []
+    if gpu_cluster and (controllers or not gpu_cluster.is_being_deleted):
+        owners.append(gpu_cluster.scope.owner)
+    owners += [Owner.of(daemon) for daemon in components.daemons_in(namespace)]
     return [owner.plain_reference for owner in owners]
 
 
-def _account(survey: Survey, namespace: str, safe: Collection[Key]) -> Plan:
-    key, live = Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT), survey.accounts.get(namespace)
-    owners = _owners(survey, namespace)
-    plan = Plan(remaining=[(key, _users(survey, namespace))])
-    if live is None:
-        new = manifest(SERVICE_ACCOUNT, key.name, namespace, labels=DAEMON_LABELS).with_metadata(ownerReferences=owners)
-        is_home = survey.home and survey.home.scope.namespace == namespace
-        if not (is_home or is_open(survey.snapshot, namespace)):
-            return Plan()
-        # An apply, since RBAC can limit that to one name.
-        plan += apply(survey.snapshot, new, _WHY)
-    elif live.is_terminating:
-        message = f"{key} is being deleted. It is made again once its finalizers have let go."
-        plan += Plan(held=[key], conditions=[Condition.waiting(Reason.TERMINATING, key, message)])
-    elif _is_anothers(survey, live):
-        plan.warnings.append(f"{key} belongs to {describe_owner(live)} and goes with it, even while daemons run.")
-    else:
-        is_current = {one["uid"] for one in owners} == {one["uid"] for one in live.owners} and not live.controller
-        marks = {"labels": DAEMON_LABELS, "annotations": helm.KEEP if key in safe else {}}
-        after = live.with_metadata(**marks, **({} if is_current else {"ownerReferences": owners}))
-        if after != live.with_metadata():
-            why = f"it now has {pluralize(len(owners), 'owner')}" if not is_current else "Helm is to keep it"
-            plan.steps.append(patch_step(live, after, why if live.operand else f"taken over, since {_WHY}"))
-    return plan
-
-
-def _users(survey: Survey, namespace: str) -> str:
-    if controllers := [one for one in survey.controllers if one.namespace == namespace]:
+def _why_account_remains(components: Survey, namespace: str) -> str:
+    if controllers := components.controllers_in(namespace):
         return f"{controllers[0].key} can still start daemons."
-    daemons = [one for one in survey.daemons if one.namespace == namespace]
-    names = [str(one.key) for one in daemons if isinstance(one, DaemonSet)] or [str(one.key) for one in daemons]
-    return (
-        f"it is used by {truncate_list(names, 2)}. Kubernetes removes it with the last daemon." if names else f"{_WHY}."
-    )
+    daemons = components.daemons_in(namespace)
+    if not daemons:
+        return f"{_WHY_NEEDED}."
+    daemon_sets = [daemon for daemon in daemons if isinstance(daemon, DaemonSet)]
+    names = [str(daemon.key) for daemon in daemon_sets or daemons]
+    return f"it is used by {truncate_list(names, 2)}. Kubernetes removes it with the last daemon."
 
 
-def _rights(survey: Survey, namespaces: Collection[str]) -> Plan:
-    snapshot, plan = survey.snapshot, Plan()
-    live = {key: snapshot.get(key) for key in (BINDING, _ROLE)}
+def _plan_role_and_binding(components: Survey, namespaces: Collection[str]) -> Plan:
+    snapshot, plan = components.snapshot, Plan()
+    live_binding, live_role = snapshot.get(DAEMON_BINDING), snapshot.get(_DAEMON_ROLE)
     if not namespaces:
-        for obj in filter(None, live.values()):
-            plan += _removal(obj)
+        for live in (live_binding, live_role):
+            if live:
+                plan += _delete_if_ours(live)
         return plan
-    others = [one for one in dig(live[BINDING], "subjects") or [] if one["name"] != DAEMON_SERVICE_ACCOUNT]
-    ours = [
-        {"kind": SERVICE_ACCOUNT.name, "name": DAEMON_SERVICE_ACCOUNT, "namespace": name} for name in sorted(namespaces)
-    ]
-    role = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.name, "name": DAEMON}
-    binding = manifest(CLUSTER_ROLE_BINDING, DAEMON, labels=DAEMON_LABELS, roleRef=role, subjects=ours + others)
-    why = f"daemons in {truncate_list(sorted(namespaces))} need it. A run after the last has gone removes it."
-    for desired, needs in ((daemon_role(), ()), (binding, (_ROLE,))):
-        key = desired.key
-        stored = live[key] or desired
-        if not _is_anothers(survey, stored):
-            # The GPU Operator lets them go with the GPUCluster.
-            freed = [patch_step(stored, stored.with_metadata(ownerReferences=None), _WHY)] if stored.controller else []
-            plan += Plan(freed) if freed else apply(snapshot, desired, _WHY, needs)
-            plan.remaining.append((key, why))
+
+    why = f"daemons in {truncate_list(sorted(namespaces))} need it. The first run after they are gone removes it."
+    binding = _build_binding(namespaces, live_binding)
+    for desired, live, depends_on in ((daemon_role(), live_role, ()), (binding, live_binding, (_DAEMON_ROLE,))):
+        if live and _has_foreign_controller(components, live):
+            continue
+        if live and live.controller:
+            # The GPU Operator makes the GPUCluster its owner, but the daemons may outlive the GPUCluster.
+            plan.steps.append(patch_step(live, live.with_metadata(ownerReferences=None), _WHY_NEEDED))
+        else:
+            plan += apply(snapshot, desired, _WHY_NEEDED, depends_on)
+        plan.remaining.append((desired.key, why))
     return plan
 
 
-def _removal(live: Manifest) -> Plan:
+def _build_binding(namespaces: Collection[str], live: Manifest | None) -> Manifest:
+    subjects = [
+        {"kind": SERVICE_ACCOUNT.name, "name": DAEMON_SERVICE_ACCOUNT, "namespace": namespace}
+        for namespace in sorted(namespaces)
+    ]
+    subjects += [subject for subject in dig(live, "subjects") or [] if subject["name"] != DAEMON_SERVICE_ACCOUNT]
+    role = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.name, "name": DAEMON}
+    return manifest(CLUSTER_ROLE_BINDING, DAEMON, labels=DAEMON_LABELS, roleRef=role, subjects=subjects)
+
+
+def _delete_if_ours(live: Manifest) -> Plan:
     if live.operand != DAEMON or live.is_terminating:
         return Plan()
-    return Plan([delete_step(live, _UNNEEDED)], remaining=[(live.key, "it has yet to be deleted.")])
+    deletion = delete_step(live, "no daemon can need it any more")
+    return Plan([deletion], remaining=[(live.key, "it has not been deleted yet.")])

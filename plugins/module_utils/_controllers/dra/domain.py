@@ -1,7 +1,8 @@
-"""Plans one pass for the compute_domain module."""
+"""This module is the planner of the compute_domain module."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,23 +13,23 @@ from ..._common.data import Json, changed_paths, dig
 from ..._common.errors import AccessDenied
 from ..._common.text import truncate_list
 from ..._engine.conditions import Reason, RefusedError
-from ..._engine.plan import Plan, create_step
+from ..._engine.plan import Failures, Plan, create_step
 from ..._fleet.pools import stored_policy
 from ..._fleet.resources import FINALIZER
 from ..._k8s.kinds import CLAIM_TEMPLATE, COMPUTE_DOMAIN, POD, SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot, list_newest
 from ..._k8s.views import manifest
-from .daemon_account import foreseen_owner, plan_identity
-from .domain_removal import await_daemons, release_stranded, remove_domain
+from .daemon_account import plan_daemon_rbac, preview_new_owner
+from .domain_removal import release_stuck_daemon_sets, remove_domain, wait_for_daemons
 from .domain_status import domain_conditions, template_name, templates_of
-from .survey import Survey, domain_of, is_open
+from .survey import Survey, domain_of, is_namespace_active
 
 
 @dataclass(frozen=True)
 class DomainRequest:
     state: Literal["present", "absent", "reconciled"]
-    # Without a name, all domains in the namespace; without that either, all.
+    # An empty name selects all domains in the namespace, and an empty namespace selects all namespaces.
     namespace: str
     name: str
     spec: ComputeDomainSpec | None = None
@@ -43,7 +44,7 @@ class DomainRequest:
         return Query(COMPUTE_DOMAIN, self.namespace)
 
 
-def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, *_: object) -> Plan:
+def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
     if not snapshot.serves(request.query):
         if request.state == "present":
             raise RefusedError.because(
@@ -53,106 +54,144 @@ def plan_domains(request: DomainRequest, snapshot: Snapshot, now: datetime, *_: 
                 "Install the DRA driver first: with gpu_cluster, and draDriver.computeDomains.enabled left on.",
             )
         return Plan()
-    domains = [one for one in snapshot.list(request.query) if request.name in ("", one.name)]
-    for domain in domains if request.name else []:
-        # The controller makes this after the DaemonSet, so a survey that is taken later has that.
-        templates_of(snapshot, domain)
-    survey, identity = _survey(request, snapshot, now)
-    work, removals = Plan(), Plan()
-    if request.state == "present":
-        work += _store(request, snapshot, domains[0] if domains else None)
-        if work.steps and survey and survey.is_controlled:
-            work.deferred += foreseen_owner(survey)
-    elif request.name and not domains and request.state == "reconciled":
-        work.warnings.append(f"No {request.key} is stored.")
-    leaving = [one for one in domains if request.state == "absent" or one.is_terminating]
-    for domain in domains:
-        if domain in leaving:
-            removals += remove_domain(
-                snapshot, survey, domain, is_asked_for=request.state == "absent", force=request.force
-            )
-        elif request.name:
-            work.conditions += domain_conditions(snapshot, survey, domain, now)
-    if survey:
-        removals += await_daemons(survey, now) if request.state == "absent" else release_stranded(survey)
-    # The account's owners have to be right before a daemon is told to stop.
-    is_owned = not any(step.key.kind == SERVICE_ACCOUNT for step in identity.steps)
+    domains = _read_domains(request, snapshot)
+    components, rbac = _discover_components(request, snapshot, now)
+    removed = [domain for domain in domains if request.state == "absent" or domain.is_terminating]
+
     plan = Plan()
-    for part in (identity, work, removals if is_owned else removals.defer()):
-        plan += part
-    if survey and leaving and plan.steps:
-        going, can_stop = {obj.uid for obj in leaving}, bool(survey.plugins)
-        identity = plan_identity(survey.without(lambda obj: domain_of(obj) in going and (can_stop or obj.kind != POD)))
-        plan.deferred += identity.steps
-    is_unused = survey and not survey.controllers and request.state == "absent"
-    plan.remaining = (identity.remaining if is_unused else []) + removals.remaining
+    plan += rbac
+    if request.name:
+        plan += _plan_named_domain(request, snapshot, components, domains[0] if domains else None, now)
+    removals = _plan_removals(request, snapshot, components, removed, now)
+    # The ServiceAccount's owners have to be correct before any daemon is told to stop.
+    if any(step.key.kind == SERVICE_ACCOUNT for step in rbac.steps):
+        removals.defer()
+    plan += removals
+
+    if components and removed and plan.steps:
+        rbac = plan_daemon_rbac(_after_removal(components, removed))
+        plan.deferred += rbac.steps
+    # While a controller is installed, the daemons' RBAC belongs to it and is not a leftover of the domain.
+    is_rbac_left_over = components and not components.controllers and request.state == "absent"
+    plan.remaining = (rbac.remaining if is_rbac_left_over else []) + removals.remaining
     return plan
 
 
-def _survey(request: DomainRequest, snapshot: Snapshot, now: datetime) -> tuple[Survey | None, Plan]:
-    """A team that has rights only in its namespace can still have its own domains."""
+def _read_domains(request: DomainRequest, snapshot: Snapshot) -> list[Manifest]:
+    domains = snapshot.list(request.query)
+    if not request.name:
+        return domains
+    named = [domain for domain in domains if domain.name == request.name]
+    for domain in named:
+        # The controller creates the template after the DaemonSet. Reading the template first ensures that a snapshot
+        # with the template also has the DaemonSet.
+        templates_of(snapshot, domain)
+    return named
+
+
+def _discover_components(request: DomainRequest, snapshot: Snapshot, now: datetime) -> tuple[Survey | None, Plan]:
+    """Return the components and the plan for the daemons' RBAC.
+
+    A team with permissions only in its own namespace cannot read the components, but can still manage its domains.
+    """
     try:
         policy = stored_policy(snapshot, now)
         is_ours = policy.dra and policy.stored and FINALIZER in policy.stored.finalizers
-        survey = Survey.take(snapshot, policy if is_ours else None)
+        components = Survey.discover(snapshot, policy if is_ours else None)
     except AccessDenied as error:
         if not request.name:
             raise
-        return None, Plan(warnings=[f"The daemons and their account are not looked after by this task. {error}"])
-    return survey, plan_identity(survey)
+        return None, Plan(warnings=[f"The daemons and their ServiceAccount are not looked after by this task. {error}"])
+    return components, plan_daemon_rbac(components)
 
 
-def _store(request: DomainRequest, snapshot: Snapshot, stored: Manifest | None) -> Plan:
-    key, wanted = request.key, request.spec and request.spec.dump()
-    if stored and stored.is_terminating:
-        raise RefusedError.because(
-            Reason.TERMINATING, key, f"{key} is being deleted.", "Finish that with state: absent, then run again."
-        )
-    if stored:
-        _refuse_a_change(stored, wanted or _with_defaults(stored))
+def _plan_named_domain(
+    request: DomainRequest, snapshot: Snapshot, components: Survey | None, stored: Manifest | None, now: datetime
+) -> Plan:
+    """Create the domain, or report on its readiness."""
+    if request.state == "absent":
         return Plan()
-    if not wanted:
+    if stored:
+        if request.state == "present":
+            _require_unchanged(request, stored)
+        return Plan() if stored.is_terminating else Plan.of(*domain_conditions(snapshot, components, stored, now))
+    if request.state == "reconciled":
+        return Plan(warnings=[f"No {request.key} is stored."])
+    plan = _create_domain(request, snapshot)
+    if components and components.is_controlled:
+        plan.deferred += preview_new_owner(components)
+    return plan
+
+
+def _plan_removals(
+    request: DomainRequest, snapshot: Snapshot, components: Survey | None, domains: Sequence[Manifest], now: datetime
+) -> Plan:
+    is_requested = request.state == "absent"
+    plan = Plan()
+    for domain in domains:
+        plan += remove_domain(snapshot, components, domain, is_requested=is_requested, force=request.force)
+    if components:
+        plan += wait_for_daemons(components, now) if is_requested else release_stuck_daemon_sets(components)
+    return plan
+
+
+def _after_removal(components: Survey, domains: Sequence[Manifest]) -> Survey:
+    """Return the components that will be left once the domains are gone. Pods cannot stop without a kubelet plugin."""
+    uids = {domain.uid for domain in domains}
+    can_pods_stop = bool(components.kubelet_plugins)
+    return components.without(lambda obj: domain_of(obj) in uids and (can_pods_stop or obj.kind != POD))
+
+
+def _create_domain(request: DomainRequest, snapshot: Snapshot) -> Plan:
+    key = request.key
+    spec = request.spec.dump() if request.spec else None
+    if not spec:
         raise RefusedError.because(Reason.NOT_FOUND, "", f"No {key} is stored.", "Give its spec.")
-    domain = manifest(COMPUTE_DOMAIN, key.name, key.namespace, spec=wanted)
-    template = template_name(domain)
-    takers = [one for one in snapshot.list(request.query) if template_name(one) == template]
-    takers += [one for one in list_newest(snapshot, Query(CLAIM_TEMPLATE, key.namespace)) if one.name == template]
-    if takers:
-        raise RefusedError.because(
-            Reason.ALREADY_EXISTS,
-            key,
-            f"the template name {template} is taken by {takers[0].key}.",
-            "Choose another channel.resourceClaimTemplate.name.",
-        )
+    domain = manifest(COMPUTE_DOMAIN, key.name, key.namespace, spec=spec)
+    name = template_name(domain)
+    conflicts = [other for other in snapshot.list(request.query) if template_name(other) == name]
+    templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, key.namespace))
+    conflicts += [template for template in templates if template.name == name]
+    if conflicts:
+        message = f"the template name {name} is taken by {conflicts[0].key}."
+        remediation = "Choose another channel.resourceClaimTemplate.name."
+        raise RefusedError.because(Reason.ALREADY_EXISTS, key, message, remediation)
     _require_namespace(snapshot, key.namespace)
     return Plan([create_step(domain, "it holds the spec")])
 
 
 def _require_namespace(snapshot: Snapshot, namespace: str) -> None:
     with suppress(AccessDenied):
-        if not is_open(snapshot, namespace):
-            raise RefusedError.because(
-                Reason.NOT_FOUND, "", f"The namespace {namespace} does not exist, or is being deleted."
-            )
+        if not is_namespace_active(snapshot, namespace):
+            message = f"The namespace {namespace} does not exist, or is being deleted."
+            raise RefusedError.because(Reason.NOT_FOUND, "", message)
 
 
-def _with_defaults(stored: Manifest) -> Json:
+def _require_unchanged(request: DomainRequest, stored: Manifest) -> None:
+    """Raise RefusedError if the stored domain is being deleted, or its immutable spec differs from the request."""
+    if stored.is_terminating:
+        remediation = "Finish the deletion with state: absent, then run again."
+        raise RefusedError.because(Reason.TERMINATING, stored.key, f"{stored.key} is being deleted.", remediation)
+    wanted = request.spec.dump() if request.spec else None
+    if not wanted:
+        return
+    current = _spec_with_defaults(stored)
+    changes = [
+        f"{'.'.join(path)} from {dig(current, *path)} to {dig(wanted, *path)}"
+        for path in changed_paths(current, wanted)
+    ]
+    if changes:
+        raise RefusedError.because(
+            Reason.IMMUTABLE_FIELD,
+            stored.key,
+            f"its spec is immutable, and this would change {truncate_list(changes)}.",
+            "Create a domain with another name, or remove this one (state: absent) once its jobs have ended.",
+        )
+
+
+def _spec_with_defaults(stored: Manifest) -> Json:
     channel = {
         "resourceClaimTemplate": {"name": template_name(stored)},
         "allocationMode": dig(stored, "spec", "channel", "allocationMode") or "Single",
     }
     return {"numNodes": dig(stored, "spec", "numNodes") or 0, "channel": channel}
-
-
-def _refuse_a_change(stored: Manifest, wanted: Json) -> None:
-    have = _with_defaults(stored)
-    edits = [
-        f"{'.'.join(path)} from {dig(have, *path)} to {dig(wanted, *path)}" for path in changed_paths(have, wanted)
-    ]
-    if edits:
-        raise RefusedError.because(
-            Reason.IMMUTABLE_FIELD,
-            stored.key,
-            f"its spec is immutable, and this would change {truncate_list(edits)}.",
-            "Make a domain with another name, or remove this one (state: absent) once its jobs have ended.",
-        )

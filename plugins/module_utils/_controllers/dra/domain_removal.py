@@ -1,8 +1,8 @@
-"""Deletes a ComputeDomain. Where no controller is left, it does what NVIDIA's would, in the same order."""
+"""This module deletes a ComputeDomain. If no controller is left, it does the controller's cleanup in the same order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 
 from ..._common.data import dig
@@ -15,101 +15,118 @@ from ..._k8s.snapshot import NODES, Query, Snapshot, list_newest
 from ..._k8s.views import Node
 from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY
 from ..common.teardown import drop_finalizer
-from .survey import Survey, domain_of, is_open
+from .survey import Survey, domain_of, is_namespace_active
 
-_WHY = "its ComputeDomain is deleted"
-_CHANNEL = "ComputeDomainChannelConfig"
+_WHY_DOMAIN = "it is no longer wanted"
+_WHY_DEPENDENT = "its ComputeDomain is deleted"
+_CHANNEL_CONFIG_KIND = "ComputeDomainChannelConfig"
 
 
 def remove_domain(
-    snapshot: Snapshot, survey: Survey | None, domain: Manifest, *, is_asked_for: bool, force: bool
+    snapshot: Snapshot, components: Survey | None, domain: Manifest, *, is_requested: bool, force: bool
 ) -> Plan:
-    key, holders = domain.key, _holders(snapshot, domain)
-    is_ours_to_finish = survey is not None and not survey.is_controlled
-    if holders and not force and (is_ours_to_finish or not domain.is_terminating):
-        message = f"{key} is used by {truncate_list(holders, 10)}."
+    """Plan the removal. `is_requested` is false if this run only finishes a deletion that someone else began."""
+    key = domain.key
+    pods = _pods_using(snapshot, domain)
+    lacks_controller = components is not None and not components.is_controlled
+    if pods and not force:
+        message = f"{key} is used by {truncate_list(pods, 10)}."
         in_use = Condition.failed(Reason.GPUS_IN_USE, key, message, "Stop those pods first, or set force: true.")
         if not domain.is_terminating:
             raise RefusedError(in_use)
-        progress = Progress.FAILED if is_asked_for else Progress.WAITING
-        return Plan(conditions=[in_use.with_progress(progress)], remaining=[(key, str(in_use))])
-    stages = [Plan([] if domain.is_terminating else [delete_step(domain, "it is no longer wanted")])]
-    if survey and is_ours_to_finish:
-        stages += _finish(survey, domain)
+        if lacks_controller:
+            progress = Progress.FAILED if is_requested else Progress.WAITING
+            return Plan(conditions=[in_use.with_progress(progress)], remaining=[(key, str(in_use))])
+
+    stages = [Plan([] if domain.is_terminating else [delete_step(domain, _WHY_DOMAIN)])]
+    if components and lacks_controller:
+        stages += _cleanup_stages(components, domain)
     else:
-        stages.append(Plan.of(_awaited(survey, domain)))
+        stages.append(Plan.of(_waiting_for_controller(components, domain)))
     plan = in_stages(stages)
-    plan.remaining.append((key, next(map(str, plan.conditions_with(Progress.SETTLING)), "it goes last.")))
-    plan.sticky_warnings += [f"This takes {key} from under {truncate_list(holders, 10)}."] * bool(holders and force)
+    waits = plan.conditions_with(Progress.SETTLING)
+    plan.remaining.append((key, str(waits[0]) if waits else "it is removed last."))
+    if pods and force:
+        plan.sticky_warnings.append(f"This takes {key} from under {truncate_list(pods, 10)}.")
     return plan
 
 
-def await_daemons(survey: Survey, now: datetime) -> Plan:
-    """Those of a domain that is gone, for their grace period. They cannot stop without the kubelet plugin."""
-    wanted = set(map(domain_of, survey.daemon_sets))
-    stopping = [pod for pod in survey.daemon_pods if domain_of(pod) not in wanted]
-    late = sorted(pod.node_name for pod in stopping if pod.is_overdue(now))
-    due = sorted(pod.node_name for pod in stopping if not pod.is_overdue(now))
+def wait_for_daemons(components: Survey, now: datetime) -> Plan:
+    """Wait out the grace period of the daemon pods whose DaemonSet is gone, and warn of any that outlast it."""
+    active_domains = {domain_of(daemon_set) for daemon_set in components.daemon_sets}
+    pods = [pod for pod in components.daemon_pods if domain_of(pod) not in active_domains]
     plan = Plan()
-    if due:
-        message = f"Waiting for the daemons on {truncate_list(due)} to stop."
+    if stopping := sorted(pod.node_name for pod in pods if not pod.is_overdue(now)):
+        message = f"Waiting for the daemons on {truncate_list(stopping)} to stop."
         plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, "", message))
-    if late:
+    if overdue := sorted(pod.node_name for pod in pods if pod.is_overdue(now)):
         plan.warnings.append(
-            f"The daemons on {truncate_list(late)} have not stopped. That takes the node's DRA driver."
+            f"The daemons on {truncate_list(overdue)} have not stopped. They need the node's DRA driver to stop."
         )
     return plan
 
 
-def release_stranded(survey: Survey) -> Plan:
-    """No controller looks into a namespace that is being deleted, and its finalizer would hold that for good."""
-    plan, snapshot = Plan(), survey.snapshot
-    for live in survey.daemon_sets:
-        if live.is_terminating and not is_open(snapshot, namespace := live.key.namespace):
-            templates = list_newest(
-                snapshot, Query(CLAIM_TEMPLATE, namespace, f"{COMPUTE_DOMAIN_KEY}={domain_of(live)}")
-            )
-            # The DaemonSet is what the next run would find, so it goes last.
-            for obj in [one for one in templates if COMPUTE_DOMAIN_KEY in one.finalizers] or [live]:
-                plan += drop_finalizer(obj, COMPUTE_DOMAIN_KEY, "its namespace is deleted")
+def release_stuck_daemon_sets(components: Survey) -> Plan:
+    """Remove the controller's finalizers in terminating namespaces, which no controller watches any more."""
+    plan, snapshot = Plan(), components.snapshot
+    for daemon_set in components.daemon_sets:
+        if not daemon_set.is_terminating or is_namespace_active(snapshot, daemon_set.namespace):
+            continue
+        query = Query(CLAIM_TEMPLATE, daemon_set.namespace, f"{COMPUTE_DOMAIN_KEY}={domain_of(daemon_set)}")
+        templates = [template for template in list_newest(snapshot, query) if COMPUTE_DOMAIN_KEY in template.finalizers]
+        # The next run finds the templates through the DaemonSet, so the DaemonSet is released last.
+        for obj in templates or [daemon_set]:
+            plan += drop_finalizer(obj, COMPUTE_DOMAIN_KEY, "its namespace is deleted")
     return plan
 
 
-def _holders(snapshot: Snapshot, domain: Manifest) -> list[str]:
-    """The pods whose claims are for the domain's channel, placed or not."""
-    namespace, found = domain.key.namespace, set[str]()
-    for claim in list_newest(snapshot, Query(CLAIM, namespace)):
-        settings = (dig(one, "opaque", "parameters") for one in dig(claim, "spec", "devices", "config") or [])
-        if (domain.uid, _CHANNEL) in ((dig(one, "domainID"), dig(one, "kind")) for one in settings):
-            found |= {one["name"] for one in dig(claim, "status", "reservedFor") or []}
+def _pods_using(snapshot: Snapshot, domain: Manifest) -> list[str]:
+    """Return the pods that claim the domain's channel, whether or not they are scheduled."""
+    names: set[str] = set()
+    for claim in list_newest(snapshot, Query(CLAIM, domain.namespace)):
+        if _claims_channel(claim, domain):
+            names |= {consumer["name"] for consumer in dig(claim, "status", "reservedFor") or []}
             if claim.controller.kind == POD.name and not claim.is_terminating:
-                found.add(claim.controller.name)
-    return [f"{namespace}/{name}" for name in sorted(found)]
+                names.add(claim.controller.name)
+    return [f"{domain.namespace}/{name}" for name in sorted(names)]
+
+
+def _claims_channel(claim: Manifest, domain: Manifest) -> bool:
+    for config in dig(claim, "spec", "devices", "config") or []:
+        parameters = dig(config, "opaque", "parameters")
+        if dig(parameters, "domainID") == domain.uid and dig(parameters, "kind") == _CHANNEL_CONFIG_KIND:
+            return True
+    return False
 
 
 def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Node]:
     return snapshot.nodes(NODES._replace(labels=f"{COMPUTE_DOMAIN_KEY}={domain.uid}"))
 
 
-def _awaited(survey: Survey | None, domain: Manifest) -> Condition:
-    line = f"{domain.key} is held by the finalizer {truncate_list(domain.finalizers)}"
-    nodes = [node.name for node in _nodes_of(survey.snapshot, domain)] if survey else []
-    line += f", and {truncate_list(nodes)} still has its label" * bool(nodes)
-    controller = survey.controllers[0].key if survey else "the ComputeDomain controller"
-    return Condition.settling(
-        Reason.FINALIZER_PENDING, domain.key, f"{line}.", f"If that lasts, read the log of {controller}."
-    )
+def _waiting_for_controller(components: Survey | None, domain: Manifest) -> Condition:
+    message = f"{domain.key} is held by the finalizer {truncate_list(domain.finalizers)}"
+    controller = "the ComputeDomain controller"
+    if components:
+        controller = str(components.controllers[0].key)
+        if nodes := [node.name for node in _nodes_of(components.snapshot, domain)]:
+            message += f", and {truncate_list(nodes)} still has its label"
+    remediation = f"If this persists, read the log of {controller}."
+    return Condition.settling(Reason.FINALIZER_PENDING, domain.key, f"{message}.", remediation)
 
 
-def _finish(survey: Survey, domain: Manifest) -> Iterator[Plan]:
-    snapshot, uid = survey.snapshot, domain.uid
-    templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, labels=f"{COMPUTE_DOMAIN_KEY}={uid}"))
-    made: Sequence[Manifest] = [*templates, *(one for one in survey.daemon_sets if domain_of(one) == uid)]
-    yield Plan([delete_step(obj, _WHY) for obj in made if not obj.is_terminating])
+def _cleanup_stages(components: Survey, domain: Manifest) -> Iterator[Plan]:
+    snapshot = components.snapshot
+    templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, labels=f"{COMPUTE_DOMAIN_KEY}={domain.uid}"))
+    daemon_sets = [daemon_set for daemon_set in components.daemon_sets if domain_of(daemon_set) == domain.uid]
+    dependents = [*templates, *daemon_sets]
+    yield Plan([delete_step(obj, _WHY_DEPENDENT) for obj in dependents if not obj.is_terminating])
+
+    unlabel = {COMPUTE_DOMAIN_KEY: None}
     nodes = _nodes_of(snapshot, domain)
-    yield Plan([patch_step(node, node.with_metadata(labels={COMPUTE_DOMAIN_KEY: None}), _WHY) for node in nodes])
-    releases = Plan()
-    for obj in made:
-        releases += drop_finalizer(obj, COMPUTE_DOMAIN_KEY, _WHY)
-    yield releases
-    yield drop_finalizer(domain, COMPUTE_DOMAIN_KEY, "it is no longer wanted")
+    yield Plan([patch_step(node, node.with_metadata(labels=unlabel), _WHY_DEPENDENT) for node in nodes])
+
+    finalizers = Plan()
+    for obj in dependents:
+        finalizers += drop_finalizer(obj, COMPUTE_DOMAIN_KEY, _WHY_DEPENDENT)
+    yield finalizers
+    yield drop_finalizer(domain, COMPUTE_DOMAIN_KEY, _WHY_DOMAIN)

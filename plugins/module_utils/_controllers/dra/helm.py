@@ -1,7 +1,7 @@
-"""Keeps `helm uninstall` from deleting an account.
+"""This module keeps `helm uninstall` from deleting the ServiceAccount of the ComputeDomain daemons.
 
-An upgrade spares an object that carries Helm's resource policy, but an uninstall looks for that policy only in the
-manifest that the release has stored. So it goes into both.
+`helm upgrade` reads the resource policy from the live object, but `helm uninstall` reads it only from the manifest in
+the release record. So the policy goes into both.
 """
 
 from __future__ import annotations
@@ -28,59 +28,68 @@ from ..workloads.helm import (
     release_of,
 )
 
-KEEP = {"helm.sh/resource-policy": "keep"}
-_SEPARATOR = re.compile(r"(?m)(^---[^\S\n]*\n(?:#.*\n)*)")
+KEEP_ANNOTATION = {"helm.sh/resource-policy": "keep"}
+_DOCUMENT_SEPARATOR = re.compile(r"(?m)(^---[^\S\n]*\n(?:#.*\n)*)")
 
 
-def protect(snapshot: Snapshot, accounts: Iterable[Manifest], *, is_installed: bool) -> tuple[Plan, set[Key]]:
-    """The plan, and the accounts that a release made and no longer deletes.
-
-    While the chart `is_installed`, an upgrade may have stored a new manifest.
-    """
-    releases: dict[Release, list[Manifest]] = defaultdict(list)
+def protect_from_helm_uninstall(
+    snapshot: Snapshot, accounts: Iterable[Manifest], *, is_chart_installed: bool
+) -> tuple[Plan, set[Key]]:
+    """Return the patches of the release records, and the ServiceAccounts that their records already protect."""
+    accounts_by_release: dict[Release, list[Manifest]] = defaultdict(list)
     for account in accounts:
         if release := release_of(account):
-            releases[release].append(account)
-    plan, safe = Plan(), set[Key]()
-    for release, made in releases.items():
+            accounts_by_release[release].append(account)
+    plan = Plan()
+    protected: set[Key] = set()
+    for release, release_accounts in accounts_by_release.items():
+        keys = {account.key for account in release_accounts}
         try:
-            steps = _amendments(snapshot, release, {obj.key for obj in made})
+            steps = _patch_records(snapshot, release, keys)
         except (AccessDenied, ValueError) as error:
             cause = str(error) if isinstance(error, AccessDenied) else "Its record cannot be read."
-            exposed = [one.key for one in made if is_installed or not KEEP.items() <= one.annotations.items()]
+            # While the chart is installed, an upgrade may have stored a new manifest that lacks the policy.
             plan.warnings += [
-                f"Uninstalling the Helm release {release.name} may still delete {one}. {cause}" for one in exposed
+                f"Uninstalling the Helm release {release.name} may still delete {account.key}. {cause}"
+                for account in release_accounts
+                if is_chart_installed or not _has_keep_policy(account)
             ]
-        else:
-            plan.steps += steps
-            safe |= set() if steps else {obj.key for obj in made}
-    return plan, safe
+            continue
+        plan.steps += steps
+        if not steps:
+            protected |= keys
+    return plan, protected
 
 
-def _amendments(snapshot: Snapshot, release: Release, accounts: Collection[Key]) -> list[Step]:
+def _has_keep_policy(obj: Manifest) -> bool:
+    return KEEP_ANNOTATION.items() <= obj.annotations.items()
+
+
+def _patch_records(snapshot: Snapshot, release: Release, accounts: Collection[Key]) -> list[Step]:
     steps = []
     for record in filter(is_current, records_of(snapshot, release)):
         content = decode_release(record)
-        text = "".join(_kept(part, release.namespace, accounts) for part in _SEPARATOR.split(content["manifest"]))
-        if text != content["manifest"]:
-            after = merged(record, {"data": {"release": encode_release({**content, "manifest": text}, record)}})
-            step = patch_step(record, after, "Helm is to keep the account of the ComputeDomains' daemons")
+        documents = _DOCUMENT_SEPARATOR.split(content["manifest"])
+        patched = "".join(_with_keep_policy(document, release.namespace, accounts) for document in documents)
+        if patched != content["manifest"]:
+            after = merged(record, {"data": {"release": encode_release({**content, "manifest": patched}, record)}})
+            step = patch_step(record, after, "Helm must keep the ServiceAccount of the ComputeDomain daemons")
             steps.append(hide_release_content(step, keeps=sorted(map(str, accounts))))
     return steps
 
 
-def _kept(document: str, namespace: str, accounts: Collection[Key]) -> str:
-    """Every other document stays as it is, byte for byte."""
+def _with_keep_policy(document: str, namespace: str, accounts: Collection[Key]) -> str:
+    """Add the policy to a YAML document that defines one of `accounts`. Return any other document unchanged."""
     if SERVICE_ACCOUNT.name not in document or not any(key.name in document for key in accounts):
         return document
     try:
         obj = yaml.safe_load(document)
     except yaml.YAMLError as error:
-        raise ValueError from error
+        raise ValueError("the release's manifest is not valid YAML") from error
     key = Key(SERVICE_ACCOUNT, dig(obj, "metadata", "namespace") or namespace, dig(obj, "metadata", "name"))
     if dig(obj, "kind") != SERVICE_ACCOUNT.name or key not in accounts:
         return document
     account = Manifest(obj)
-    if KEEP.items() <= account.annotations.items():
+    if _has_keep_policy(account):
         return document
-    return yaml.safe_dump(dict(account.with_metadata(annotations=KEEP)), sort_keys=False)
+    return yaml.safe_dump(dict(account.with_metadata(annotations=KEEP_ANNOTATION)), sort_keys=False)

@@ -1,4 +1,4 @@
-"""The operands of a GPUCluster as this cluster can run them, and the daemons' identity beside them."""
+"""This module builds the operands of a GPUCluster, and blocks the ones that this cluster cannot run safely."""
 
 from __future__ import annotations
 
@@ -21,83 +21,80 @@ from ..._operands.base.operand import Operand
 from ..._operands.dra.controller import CONTROLLER, additional_namespaces
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.gpu_cluster import gpu_cluster_operands
-from ..common.namespace import ADMIN_ACCESS
-from .daemon_account import identity_in, plan_identity
-from .survey import Survey, is_open
+from ..common.namespace import ADMIN_ACCESS_LABEL
+from .daemon_account import daemon_rbac_keys, plan_daemon_rbac
+from .survey import Survey, is_namespace_active
 
 
 def build_dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
+    """Return the operands, and a plan for the RBAC of the ComputeDomain daemons, which belongs to no operand."""
     scope, spec = fleet.scope, fleet.policy.dra
-    snapshot, version = scope.snapshot, dra_version(scope.snapshot)
+    version = dra_version(scope.snapshot)
     if not (version and spec):
         raise RefusedError.because(
             Reason.API_NOT_SERVED,
             "",
             f"This cluster has no Dynamic Resource Allocation: it serves none of {', '.join(DRA_VERSIONS)}.",
-            "Kubernetes 1.34 has it by default, and 1.32 and 1.33 once it is switched on. Without it, use a "
-            "ClusterPolicy.",
+            "Kubernetes 1.34 has it by default, and 1.32 and 1.33 once it is enabled. Without it, use a ClusterPolicy.",
         )
-    survey = Survey.take(snapshot, fleet.policy)
-    plan = replace(plan_identity(survey), remaining=[])
-    named = set(additional_namespaces(spec)) - {scope.namespace}
-    holding = {daemon_set.namespace for daemon_set in survey.daemon_sets} - {scope.namespace}
-    # The controller would never start if it could not read one of them.
-    others = sorted(name for name in named | holding if is_open(snapshot, name))
-    if missing := sorted(named.difference(others)):
+    components = Survey.discover(scope.snapshot, fleet.policy)
+    plan = replace(plan_daemon_rbac(components), remaining=[])
+
+    configured = set(additional_namespaces(spec)) - {scope.namespace}
+    with_daemons = {daemon_set.namespace for daemon_set in components.daemon_sets} - {scope.namespace}
+    # The controller would never start if it could not read one of its namespaces.
+    namespaces = sorted(name for name in configured | with_daemons if is_namespace_active(scope.snapshot, name))
+    if missing := sorted(configured.difference(namespaces)):
         plan.warnings.append(
             f"The additional namespace {truncate_list(missing)} does not exist, so it is left out for now."
         )
-    facts = replace(policy_facts(fleet, nodes), dra_version=version, daemon_namespaces=others)
-    rivals = [
-        one for one in (*survey.plugins, *survey.controllers) if not one.operand or one.namespace != scope.namespace
-    ]
+    facts = replace(policy_facts(fleet, nodes), dra_version=version, daemon_namespaces=namespaces)
+
+    installed = (*components.kubelet_plugins, *components.controllers)
+    foreign = [obj for obj in installed if not obj.operand or obj.namespace != scope.namespace]
     operands = []
-    for operand in gpu_cluster_operands(spec, facts):
-        fit = replace(operand, depends_on=identity_in(scope.namespace)) if operand.name == CONTROLLER else operand
-        is_rivalled = rivals and operand.name in (KUBELET_PLUGIN, CONTROLLER)
-        operands.append(_behind(rivals[0], fit, scope) if is_rivalled else _with_safe_claims(fit, scope))
+    for built in gpu_cluster_operands(spec, facts):
+        operand = replace(built, depends_on=daemon_rbac_keys(scope.namespace)) if built.name == CONTROLLER else built
+        if foreign and operand.name in (KUBELET_PLUGIN, CONTROLLER):
+            operands.append(_block_for_other_install(operand, foreign[0], scope))
+        else:
+            operands.append(_require_admin_access(operand, scope))
     return operands, plan
 
 
-def _behind(rival: Manifest, operand: Operand, scope: Scope) -> Operand:
-    """Two plugins would fight over one socket. The rival's DeviceClasses are no fault while it is there."""
-    free = [obj for obj in operand.objects if not _is_helms(scope.snapshot.get(obj.key))]
-    advice = "Uninstall that (helm uninstall), which running ComputeDomains outlive, and run again."
-    return replace(
-        operand,
-        objects=free,
-        blocked_reason=Condition.stalled(
-            Reason.OWNED_BY_OTHER, "", f"{rival.key} is of another install of the DRA driver.", advice
-        ),
-    )
+def _block_for_other_install(operand: Operand, foreign: Manifest, scope: Scope) -> Operand:
+    """Block the operand, because two kubelet plugins would compete for one socket."""
+    # The other install's DeviceClasses are left out, so that they are not reported as further conflicts.
+    objects = [obj for obj in operand.objects if not _is_managed_by_helm(scope.snapshot.get(obj.key))]
+    message = f"{foreign.key} is of another install of the DRA driver."
+    remediation = "Remove that install (helm uninstall), then run again. Running ComputeDomains are not affected."
+    blocked_reason = Condition.stalled(Reason.OWNED_BY_OTHER, "", message, remediation)
+    return replace(operand, objects=objects, blocked_reason=blocked_reason)
 
 
-def _is_helms(live: Manifest | None) -> bool:
+def _is_managed_by_helm(live: Manifest | None) -> bool:
     return live is not None and live.labels.get("app.kubernetes.io/managed-by") == "Helm" and not live.operand
 
 
-def _with_safe_claims(operand: Operand, scope: Scope) -> Operand:
-    """A server without admin access drops that field, and the exporter's claim would then take every GPU."""
+def _require_admin_access(operand: Operand, scope: Scope) -> Operand:
+    """Block the operand if the API server drops `adminAccess`, because its claim would then allocate every GPU."""
     templates = [obj for obj in operand.objects if obj["kind"] == CLAIM_TEMPLATE.name]
-    if not operand.enabled or all(_keeps_admin_access(one, scope) for one in templates):
-        return replace(operand, depends_on=[*operand.depends_on, *(obj.key for obj in templates)])
-    return replace(
-        operand,
-        objects=[obj for obj in operand.objects if obj not in templates],
-        blocked_reason=Condition.stalled(
-            Reason.API_NOT_SERVED,
-            "",
-            "the API server drops adminAccess from its claim, which would then take GPUs from jobs.",
-            "Switch on the feature gate DRAAdminAccess.",
-        ),
-    )
+    if not operand.enabled or all(_keeps_admin_access(template, scope) for template in templates):
+        return replace(operand, depends_on=[*operand.depends_on, *(template.key for template in templates)])
+    objects = [obj for obj in operand.objects if obj not in templates]
+    message = "the API server drops adminAccess from its claim, which would then take GPUs from jobs."
+    blocked_reason = Condition.stalled(Reason.API_NOT_SERVED, "", message, "Switch on the feature gate DRAAdminAccess.")
+    return replace(operand, objects=objects, blocked_reason=blocked_reason)
 
 
 def _keeps_admin_access(template: Manifest, scope: Scope) -> bool:
-    """True while that cannot be told. The pass that would create the template can."""
+    """Return false only if the API server is seen to drop the field.
+
+    A dry run needs the namespace's label, which is there by the time that the template would be created.
+    """
     stored = scope.snapshot.get(template.key)
-    if not stored and ADMIN_ACCESS in scope.snapshot.labels_of(Key(NAMESPACE, "", scope.namespace)):
-        # The write itself reports a refusal.
+    if not stored and ADMIN_ACCESS_LABEL in scope.snapshot.labels_of(Key(NAMESPACE, "", scope.namespace)):
+        # If the server refuses the template, the real apply reports that.
         with suppress(ApiError):
             stored = scope.snapshot.dry_run_apply(template)
-    return not stored or any(dig(part, "adminAccess") for part in walk_values(stored["spec"]))
+    return not stored or any(dig(value, "adminAccess") for value in walk_values(stored["spec"]))

@@ -1,128 +1,158 @@
-"""Finds NVIDIA's ComputeDomain controllers and their daemons in all namespaces, whoever installed them."""
+"""This module finds NVIDIA's ComputeDomain controllers and their daemons in all namespaces, whoever installed them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from ..._common.data import dig, walk_strings
+from ..._common.data import dig
 from ..._common.text import truncate_list
 from ..._fleet.pools import Pool
 from ..._k8s.kinds import CLUSTER_ROLE_BINDING, DAEMON_SET, DEPLOYMENT, NAMESPACE, POD, SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
-from ..._k8s.views import DaemonSet, Pod
+from ..._k8s.views import DaemonSet, Deployment, Pod
 from ..._operands.dra.controller import CONTROLLER_PROGRAM, additional_namespaces
 from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY, DAEMON, DAEMON_SERVICE_ACCOUNT, is_daemon
 from ..._operands.dra.kubelet_plugin import GPU_PROGRAM
 
-BINDING = Key(CLUSTER_ROLE_BINDING, "", DAEMON)
-_POD_SECURITY = "pod-security.kubernetes.io/enforce"
+
+def _runs_program(program: str, obj: Manifest) -> bool:
+    """Recognize a component by its command, because the chart's names and labels can be overridden."""
+    arguments = (argument for container in obj.pod_spec.all_containers for argument in container.command_line)
+    return any(word.rpartition("/")[2] == program for argument in arguments for word in argument.split())
 
 
-def _runs(program: str) -> Callable[[Manifest], bool]:
-    """The chart's names and labels can be overridden, but its commands cannot."""
+_is_controller = partial(_runs_program, CONTROLLER_PROGRAM)
+_is_kubelet_plugin = partial(_runs_program, GPU_PROGRAM)
 
-    def runs(obj: Manifest) -> bool:
-        lines = walk_strings([[one.get("command"), one.get("args")] for one in obj.pod_spec.all_containers])
-        return any(word.rpartition("/")[2] == program for line in lines for word in line.split())
-
-    return runs
-
-
-_is_controller = _runs(CONTROLLER_PROGRAM)
-_ACCOUNTS = Query(SERVICE_ACCOUNT, fields=f"metadata.name={DAEMON_SERVICE_ACCOUNT}")
-_CONTROLLERS, _PLUGINS = Query(DEPLOYMENT, keep=_is_controller), Query(DAEMON_SET, keep=_runs(GPU_PROGRAM))
-_DAEMON_SETS, DAEMON_PODS = (Query(kind, labels=COMPUTE_DOMAIN_KEY, keep=is_daemon) for kind in (DAEMON_SET, POD))
+DAEMON_BINDING = Key(CLUSTER_ROLE_BINDING, "", DAEMON)
+DAEMON_PODS = Query(POD, labels=COMPUTE_DOMAIN_KEY, keep=is_daemon)
+_DAEMON_SETS = Query(DAEMON_SET, labels=COMPUTE_DOMAIN_KEY, keep=is_daemon)
+_SERVICE_ACCOUNTS = Query(SERVICE_ACCOUNT, fields=f"metadata.name={DAEMON_SERVICE_ACCOUNT}")
+_CONTROLLERS = Query(DEPLOYMENT, keep=_is_controller)
+_KUBELET_PLUGINS = Query(DAEMON_SET, keep=_is_kubelet_plugin)
+_POD_SECURITY_LABEL = "pod-security.kubernetes.io/enforce"
 
 
 def domain_of(obj: Manifest) -> str:
-    """The UID of the ComputeDomain that an object was made for, or that a node is in."""
+    """Return the UID of the ComputeDomain that an object was created for, or that a node has joined."""
     return obj.labels.get(COMPUTE_DOMAIN_KEY, "")
 
 
-def is_open(snapshot: Snapshot, namespace: str) -> bool:
-    """Whether anything can be created in it."""
+def is_namespace_active(snapshot: Snapshot, namespace: str) -> bool:
+    """Return whether the namespace exists and is not terminating, so that objects can be created in it."""
     live = snapshot.get(Key(NAMESPACE, "", namespace))
     return live is not None and not live.is_terminating
 
 
 @dataclass(frozen=True)
 class Survey:
+    """This class holds the components that ComputeDomains run on, as they were found in the cluster."""
+
     snapshot: Snapshot
-    # The GPUCluster, if there is one that we run.
-    home: Pool | None
-    # By namespace.
-    accounts: dict[str, Manifest]
-    # Deployments, and the pods that have outlasted theirs.
-    controllers: Sequence[Manifest]
-    # DaemonSets and pods.
-    daemons: Sequence[Manifest]
-    # Namespaces in which what looks like either is not believed.
-    doubted: Collection[str]
+    # This is None unless we manage a GPUCluster.
+    gpu_cluster: Pool | None
+    # This maps a namespace to the daemons' ServiceAccount in it.
+    service_accounts: dict[str, Manifest]
+    # These are Deployments, and pods that have outlived their Deployment.
+    controllers: Sequence[Deployment | Pod]
+    daemons: Sequence[DaemonSet | Pod]
+    # Anything in these namespaces that looks like a controller or a daemon is ignored.
+    untrusted_namespaces: Collection[str]
 
     @classmethod
-    def take(cls, snapshot: Snapshot, home: Pool | None) -> Survey:
-        """The daemons are read last, so a controller that is seen to be gone has started none that is missed."""
-        snapshot.prefetch([_ACCOUNTS, _CONTROLLERS, BINDING])
-        accounts = {one.namespace: one for one in snapshot.list(_ACCOUNTS)}
-        controllers = snapshot.list(_CONTROLLERS)
-        running = {one.namespace for one in controllers if one["spec"].get("replicas")}
-        for namespace in sorted(accounts.keys() - running):
-            pods = snapshot.pods(Query(POD, namespace, keep=_is_controller))
-            # One of ours that a forced uninstall gave up on has lost its rights.
-            is_home = home and home.scope.namespace == namespace
-            controllers += [pod for pod in pods if not pod.has_finished and (is_home or not pod.operand)]
-        daemons = snapshot.list(_DAEMON_SETS) + [pod for pod in snapshot.list(DAEMON_PODS) if not pod.has_finished]
-        doubted = _doubted(snapshot, home, (obj.namespace for obj in controllers + daemons))
-        believed = ([one for one in found if one.namespace not in doubted] for found in (controllers, daemons))
-        return cls(snapshot, home, accounts, next(believed), next(believed), doubted)
+    def discover(cls, snapshot: Snapshot, gpu_cluster: Pool | None) -> Survey:
+        snapshot.prefetch([_SERVICE_ACCOUNTS, _CONTROLLERS, DAEMON_BINDING])
+        service_accounts = {account.namespace: account for account in snapshot.list(_SERVICE_ACCOUNTS)}
+        controllers = _find_controllers(snapshot, gpu_cluster, service_accounts.keys())
+        # The daemons are read last, so that none is missed that a controller started just before it stopped.
+        daemons: list[DaemonSet | Pod] = [*snapshot.daemon_sets(_DAEMON_SETS)]
+        daemons += [pod for pod in snapshot.pods(DAEMON_PODS) if not pod.has_finished]
+        untrusted = _untrusted_namespaces(snapshot, gpu_cluster, [*controllers, *daemons])
+        found = cls(snapshot, gpu_cluster, service_accounts, controllers, daemons, untrusted)
+        return found.without(lambda obj: obj.namespace in untrusted)
 
-    def without(self, is_gone: Callable[[Manifest], bool]) -> Survey:
-        """How things will stand once those have been removed."""
-        controllers, daemons = (
-            [one for one in found if not is_gone(one)] for found in (self.controllers, self.daemons)
+    def without(self, is_excluded: Callable[[Manifest], bool]) -> Survey:
+        """Return a copy that lacks the matching controllers and daemons."""
+        return replace(
+            self,
+            controllers=[controller for controller in self.controllers if not is_excluded(controller)],
+            daemons=[daemon for daemon in self.daemons if not is_excluded(daemon)],
         )
-        return replace(self, controllers=controllers, daemons=daemons)
+
+    def gpu_cluster_in(self, namespace: str) -> Pool | None:
+        """Return our GPUCluster if its operands run in the namespace."""
+        if self.gpu_cluster and self.gpu_cluster.scope.namespace == namespace:
+            return self.gpu_cluster
+        return None
+
+    def controllers_in(self, namespace: str) -> list[Deployment | Pod]:
+        return [controller for controller in self.controllers if controller.namespace == namespace]
+
+    def daemons_in(self, namespace: str) -> list[DaemonSet | Pod]:
+        return [daemon for daemon in self.daemons if daemon.namespace == namespace]
 
     @property
     def is_controlled(self) -> bool:
-        return any(one.kind == POD or one["spec"].get("replicas") for one in self.controllers)
+        """Return whether any controller runs, or is meant to."""
+        return any(isinstance(controller, Pod) or controller.replicas for controller in self.controllers)
 
     @property
-    def daemon_sets(self) -> list[Manifest]:
-        return [one for one in self.daemons if isinstance(one, DaemonSet)]
+    def daemon_sets(self) -> list[DaemonSet]:
+        return [daemon for daemon in self.daemons if isinstance(daemon, DaemonSet)]
 
     @property
     def daemon_pods(self) -> list[Pod]:
-        return [one for one in self.daemons if isinstance(one, Pod)]
+        return [daemon for daemon in self.daemons if isinstance(daemon, Pod)]
 
     @property
-    def plugins(self) -> list[Manifest]:
-        found = self.snapshot.list(_PLUGINS)
-        doubted = _doubted(self.snapshot, self.home, (obj.namespace for obj in found))
-        return [one for one in found if one.namespace not in doubted]
+    def kubelet_plugins(self) -> list[DaemonSet]:
+        plugins = self.snapshot.daemon_sets(_KUBELET_PLUGINS)
+        untrusted = _untrusted_namespaces(self.snapshot, self.gpu_cluster, plugins)
+        return [plugin for plugin in plugins if plugin.namespace not in untrusted]
 
     @property
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
+        if not self.untrusted_namespaces:
+            return []
+        namespaces = truncate_list(sorted(self.untrusted_namespaces))
         return [
-            f"What looks like a ComputeDomain's daemon or controller in {truncate_list(sorted(self.doubted))} gets no rights, "
-            "because Pod Security keeps the DRA driver out of there. If it is one, name the namespace in "
+            f"What looks like a ComputeDomain's daemon or controller in {namespaces} gets no rights, because Pod "
+            "Security does not allow the DRA driver there. If it is genuine, add the namespace to "
             "additional_namespaces."
-        ] * bool(self.doubted)
+        ]
 
 
-def bound_namespaces(snapshot: Snapshot) -> set[str]:
-    subjects = dig(snapshot.get(BINDING), "subjects") or []
-    return {one.get("namespace", "") for one in subjects if one["name"] == DAEMON_SERVICE_ACCOUNT}
+def _find_controllers(
+    snapshot: Snapshot, gpu_cluster: Pool | None, namespaces: Iterable[str]
+) -> list[Deployment | Pod]:
+    """Return the controllers' Deployments, and their pods in any of `namespaces` where no Deployment has replicas."""
+    deployments = snapshot.deployments(_CONTROLLERS)
+    controllers: list[Deployment | Pod] = [*deployments]
+    with_replicas = {deployment.namespace for deployment in deployments if deployment.replicas}
+    for namespace in sorted(set(namespaces) - with_replicas):
+        is_our_namespace = gpu_cluster is not None and gpu_cluster.scope.namespace == namespace
+        for pod in snapshot.pods(Query(POD, namespace, keep=_is_controller)):
+            # A pod of ours that a forced uninstall left behind has lost its permissions, so it starts no daemon.
+            is_left_behind = bool(pod.operand) and not is_our_namespace
+            if not (pod.has_finished or is_left_behind):
+                controllers.append(pod)
+    return controllers
 
 
-def _doubted(snapshot: Snapshot, home: Pool | None, namespaces: Iterable[str]) -> set[str]:
-    """A daemon may patch any pod. A tenant who is kept from privileged pods must not get that by imitating one."""
-    vouched = bound_namespaces(snapshot)
-    if home and home.dra:
-        vouched |= {home.scope.namespace, *additional_namespaces(home.dra)}
-    levels = {
-        name: snapshot.labels_of(Key(NAMESPACE, "", name)).get(_POD_SECURITY) for name in set(namespaces) - vouched
+def _untrusted_namespaces(snapshot: Snapshot, gpu_cluster: Pool | None, objects: Iterable[Manifest]) -> set[str]:
+    """Return the objects' namespaces that forbid privileged pods, unless an administrator has named or bound them.
+
+    A daemon may patch any pod. A tenant must not gain that permission by imitating a daemon.
+    """
+    subjects = dig(snapshot.get(DAEMON_BINDING), "subjects") or []
+    trusted = {subject.get("namespace", "") for subject in subjects if subject["name"] == DAEMON_SERVICE_ACCOUNT}
+    if gpu_cluster and gpu_cluster.dra:
+        trusted |= {gpu_cluster.scope.namespace, *additional_namespaces(gpu_cluster.dra)}
+    return {
+        namespace
+        for namespace in {obj.namespace for obj in objects} - trusted
+        if snapshot.labels_of(Key(NAMESPACE, "", namespace)).get(_POD_SECURITY_LABEL) in ("baseline", "restricted")
     }
-    return {name for name, level in levels.items() if level in ("baseline", "restricted")}

@@ -1,6 +1,7 @@
-"""The objects that only their anchor keeps, after a foreground deletion or a finalizer that was removed by hand.
+"""This module handles our objects whose only remaining owner is their `namespace_owner`.
 
-The garbage collector has taken their controller reference away. They are still ours to remove, once no job needs them.
+The garbage collector removes their controller reference in a foreground deletion, or after our finalizer was removed
+by hand. They are still ours to delete, once no job needs them.
 """
 
 from __future__ import annotations
@@ -25,74 +26,77 @@ from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.driver.pools import is_pool_operand
 from ..common.driver_guard import DriverGuard
 from ..common.namespace import restore_namespace
-from ..common.teardown import UNINSTALLED, clean_nodes, stop_operands
+from ..common.teardown import UNINSTALLED, clean_nodes, stop_named_operands
 
-_BENEATH_CLIENTS = ("toolkit", KUBELET_PLUGIN)
+# Other pods need these operands in order to stop.
+_RUNTIME_OPERANDS = {"toolkit", KUBELET_PLUGIN}
 _OPERAND_DAEMON_SETS = Query(DAEMON_SET, labels=OPERAND_LABEL)
 
 
 def with_owners_restored(fleet: Fleet) -> Snapshot:
     """Return a snapshot with the controller references that a foreground deletion removed. Orphans stay unowned."""
-    pools = {pool.operand: pool for pool in fleet.pools}
-    amended: dict[Key, Manifest] = {}
+    pools_by_operand = {pool.operand: pool for pool in fleet.pools}
+    overlay: dict[Key, Manifest] = {}
     for pool in fleet.by_name.values():
         if not (pool.stored and pool.stored.is_terminating):
             continue
         if "orphan" in pool.stored.finalizers:
-            # The garbage collector is not through yet.
-            amended |= {obj.key: obj.with_metadata(ownerReferences=None) for obj in pool.scope.ours}
+            # The garbage collector has not finished removing the owner references.
+            overlay |= {obj.key: obj.with_metadata(ownerReferences=None) for obj in pool.scope.ours}
         elif not has_orphaned_record(pool.scope):
-            own = (obj for obj in _unowned(pool.scope) if pools.get(obj.operand, fleet.policy) is pool)
-            amended |= {obj.key: _owned(obj, pool.scope.owner) for obj in own}
-    return OverlaySnapshot(fleet.scope.snapshot, amended) if amended else fleet.scope.snapshot
-
-
-def _unowned(scope: Scope) -> list[Manifest]:
-    objects = (obj for query in scope.queries for obj in scope.snapshot.list(query))
-    return [obj for obj in objects if obj.namespace_owner and not obj.controller]
-
-
-def _owned(obj: Manifest, owner: Owner) -> Manifest:
-    return obj.with_metadata(ownerReferences=[owner.reference, obj.namespace_owner])
+            for obj in _all_objects(pool.scope):
+                lost_controller = obj.namespace_owner and not obj.controller
+                if lost_controller and pools_by_operand.get(obj.operand, fleet.policy) is pool:
+                    overlay[obj.key] = _with_controller(obj, pool.scope.owner)
+    return OverlaySnapshot(fleet.scope.snapshot, overlay) if overlay else fleet.scope.snapshot
 
 
 def remove_leftovers(guard: DriverGuard) -> Plan:
-    """For an uninstall that finds no policy. What a stored NVIDIADriver runs is not left over."""
+    """Plan an uninstall that finds no stored policy. The objects of a stored NVIDIADriver are not leftovers."""
     policy, pools = guard.fleet.policy, guard.fleet.pools
-    stored = {pool.operand for pool in pools}
+    pool_operands = {pool.operand for pool in pools}
 
-    def is_left_over(obj: Manifest) -> bool:
-        return bool(obj.namespace_owner) and obj.operand not in stored
+    def is_leftover(obj: Manifest) -> bool:
+        return bool(obj.namespace_owner) and obj.operand not in pool_operands
 
-    daemon_sets = filter(is_left_over, policy.scope.snapshot.list(_OPERAND_DAEMON_SETS))
-    namespace = next((live.key.namespace for live in daemon_sets), policy.scope.namespace)
+    daemon_sets = policy.scope.snapshot.daemon_sets(_OPERAND_DAEMON_SETS)
+    namespace = next((live.namespace for live in daemon_sets if is_leftover(live)), policy.scope.namespace)
+    # The policy may have been a ClusterPolicy or a GPUCluster, so the scope has the kinds of both.
     scope = gpu_cluster_scope(replace(policy.scope, namespace=namespace))
     scope = replace(scope, manages=(*scope.manages, RUNTIME_CLASS))
     if has_orphaned_policy_record(scope):
         return Plan()
-    found = (obj for query in scope.queries for obj in scope.snapshot.list(query))
-    amended = {obj.key: _owned(obj, scope.owner) for obj in found if is_left_over(obj)}
-    if not amended:
+    leftovers = {obj.key: _with_controller(obj, scope.owner) for obj in _all_objects(scope) if is_leftover(obj)}
+    if not leftovers:
         return Plan()
-    scope = replace(scope, snapshot=OverlaySnapshot(scope.snapshot, amended))
+
+    scope = replace(scope, snapshot=OverlaySnapshot(scope.snapshot, leftovers))
     guard = DriverGuard(Fleet(replace(policy, scope=scope), pools), force=guard.force)
-    served = guard.fleet.nodes_running({obj.operand for obj in amended.values()}) | guard.nodes_with_vm_drivers
-    if denial := guard.denial_reason(served, "Uninstalling"):
+    operands = {obj.operand for obj in leftovers.values()}
+    driver_nodes = guard.fleet.nodes_running(operands) | guard.nodes_with_vm_drivers
+    if denial := guard.denial_reason(driver_nodes, "Uninstalling"):
         raise RefusedError(denial)
     plan = in_stages(_stages(scope, pools, force=guard.force))
-    plan.sticky_warnings += guard.warn_of_forced_uninstall(served)
+    plan.sticky_warnings += guard.warn_of_forced_uninstall(driver_nodes)
     return plan
 
 
 def _stages(scope: Scope, pools: Sequence[Pool], *, force: bool) -> Iterator[Plan]:
-    operands = {pod.operand for pod in (*scope.ours, *scope.pods)} - {pool.operand for pool in pools}
+    operands = {obj.operand for obj in (*scope.ours, *scope.pods)} - {pool.operand for pool in pools}
     drivers = {name for name in operands if name == DRIVER or is_pool_operand(name)}
-    for layer in (operands - drivers - set(_BENEATH_CLIENTS), _BENEATH_CLIENTS, drivers):
-        yield stop_operands(scope, layer.__contains__, force=force)
+    for layer in (operands - drivers - _RUNTIME_OPERANDS, _RUNTIME_OPERANDS, drivers):
+        yield stop_named_operands(scope, layer, force=force)
     if runs_our_nfd(scope):
         yield clean_nodes(scope.snapshot, without_nfd_labels)
     if not pools:
         yield restore_namespace(scope.snapshot, scope.namespace)
-    yield Plan(
-        [delete_step(obj, UNINSTALLED) for obj in scope.ours if obj.kind not in WORKLOADS and not obj.is_terminating]
-    )
+    remaining = [obj for obj in scope.ours if obj.kind not in WORKLOADS and not obj.is_terminating]
+    yield Plan([delete_step(obj, UNINSTALLED) for obj in remaining])
+
+
+def _all_objects(scope: Scope) -> list[Manifest]:
+    return [obj for query in scope.queries for obj in scope.snapshot.list(query)]
+
+
+def _with_controller(obj: Manifest, owner: Owner) -> Manifest:
+    return obj.with_metadata(ownerReferences=[owner.reference, obj.namespace_owner])

@@ -1,8 +1,9 @@
-"""Removes a ClusterPolicy, and with it the pools, which cannot run without it."""
+"""This module removes a ClusterPolicy, and with it the pools, which cannot run without it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from ..._engine.conditions import Progress, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
@@ -25,30 +26,32 @@ from ..common.teardown import (
     first_stages,
     last_stages,
     release_service_accounts,
+    stop_named_operands,
     stop_operands,
 )
 
 
 def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures) -> Plan:
-    """Unless the `request` asks for it, a deletion that someone else began waits for the GPU pods and does not fail."""
+    """Plan the uninstall, unless it would take the driver from running jobs.
+
+    If someone else deleted the ClusterPolicy, the run waits for those jobs. It fails only with `state: absent`.
+    """
     fleet, scope, resource = guard.fleet, guard.fleet.scope, guard.fleet.policy.stored
     nodes = scope.snapshot.nodes()
     if resource is None:
-        # Pools can outlive a GPUCluster, and the labels are what keeps their pods.
-        is_in_use = fleet.pools and fleet.daemon_sets
-        return in_stages(
-            [abandon_upgrades(nodes), Plan() if is_in_use else clean_nodes(scope.snapshot, without_our_labels)]
-        )
+        # Pools can outlive a GPUCluster, and their pods would be deleted with the labels.
+        pools_need_labels = fleet.pools and fleet.daemon_sets
+        stages = [abandon_upgrades(nodes)]
+        if not pools_need_labels:
+            stages.append(clean_nodes(scope.snapshot, without_our_labels))
+        return in_stages(stages)
+
     operands = cluster_policy_operands(fleet.policy.spec, policy_facts(fleet, nodes))
-    owned = [
-        pool.operand
-        for pool in fleet.by_name.values()
-        if any(map(pool.scope.owner.owns, pool.scope.workloads_of(pool.operand)))
-    ]
-    owned += [live.operand for live in scope.ours if is_pool_operand(live.operand)]
-    served = (fleet.nodes_running(owned) if owned else set()) | guard.nodes_with_vm_drivers
-    denial = guard.denial_reason(served, "Uninstalling")
-    if denial := denial or guard.denial_reason(guard.nodes_with_mps, "Uninstalling", "the MPS daemon"):
+    driver_nodes = _nodes_losing_driver(guard)
+    denial = guard.denial_reason(driver_nodes, "Uninstalling")
+    if denial is None:
+        denial = guard.denial_reason(guard.nodes_with_mps, "Uninstalling", "the MPS daemon")
+    if denial:
         if not resource.is_terminating:
             raise RefusedError(denial)
         plan = release_service_accounts(scope, operands)
@@ -56,8 +59,20 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures)
         plan.conditions.append(denial.with_progress(Progress.FAILED if request.state == "absent" else Progress.WAITING))
         return plan
     plan = in_stages(_stages(guard, resource, operands, nodes))
-    plan.sticky_warnings += guard.warn_of_forced_uninstall(served)
+    plan.sticky_warnings += guard.warn_of_forced_uninstall(driver_nodes)
     return plan
+
+
+def _nodes_losing_driver(guard: DriverGuard) -> set[str]:
+    fleet = guard.fleet
+    drivers = [
+        pool.operand
+        for pool in fleet.by_name.values()
+        if any(pool.scope.owner.owns(live) for live in pool.scope.workloads_of(pool.operand))
+    ]
+    drivers += [live.operand for live in fleet.scope.ours if is_pool_operand(live.operand)]
+    nodes = fleet.nodes_running(drivers) if drivers else set()
+    return nodes | guard.nodes_with_vm_drivers
 
 
 def _stages(
@@ -68,22 +83,21 @@ def _stages(
     yield abandon_upgrades(nodes)
     layers = {operand.name: operand.layer for operand in operands}
     for layer in sorted(Layer, reverse=True):
-
-        def is_in_layer(name: str, layer: Layer = layer) -> bool:
-            return layers.get(name, Layer.CLIENT) == layer and not is_pool_operand(name)
-
-        yield stop_operands(scope, is_in_layer, force=guard.force)
+        yield stop_operands(scope, partial(_is_in_layer, layers, layer), force=guard.force)
     for pool in fleet.pools:
         yield from pool_teardown(pool, build_driver_operand(fleet, pool, nodes, {}), force=guard.force)
-    # These are of pools whose finalizer was removed by hand.
-    yield stop_operands(
-        scope, set(filter(is_pool_operand, (obj.operand for obj in scope.ours))).__contains__, force=guard.force
-    )
-    has_nfd = runs_our_nfd(scope)
-    yield clean_nodes(
-        scope.snapshot,
-        lambda node: without_nfd_labels(without_our_labels(node)) if has_nfd else without_our_labels(node),
-    )
+    # These drivers belong to pools whose finalizer was removed by hand.
+    leftover_drivers = {obj.operand for obj in scope.ours if is_pool_operand(obj.operand)}
+    yield stop_named_operands(scope, leftover_drivers, force=guard.force)
+    yield clean_nodes(scope.snapshot, _without_our_and_nfd_labels if runs_our_nfd(scope) else without_our_labels)
     yield drop_lease(scope)
     yield restore_namespace(scope.snapshot, scope.namespace)
     yield from last_stages(scope, resource, operands)
+
+
+def _is_in_layer(layers: Mapping[str, Layer], layer: Layer, operand: str) -> bool:
+    return layers.get(operand, Layer.CLIENT) == layer and not is_pool_operand(operand)
+
+
+def _without_our_and_nfd_labels(node: Node) -> Node:
+    return without_nfd_labels(without_our_labels(node))

@@ -1,4 +1,4 @@
-"""Warnings about a spec that only its operands or the nodes can give."""
+"""This module has the warnings about a spec that depend on its built operands or on the cluster."""
 
 from __future__ import annotations
 
@@ -19,69 +19,78 @@ from ..._operands.base.operand import Operand
 from ..._operands.nfd import NFD
 from ..workloads.apply import mark_as_owned
 
-# By the type of kernel modules, the families and products that it cannot drive.
-_UNFIT = {"proprietary": ("blackwell", "rubin", "gh200"), "open": ("maxwell", "pascal", "volta")}
+# This maps each type of kernel modules to the GPU families and products that it does not support.
+_UNSUPPORTED_GPUS = {"proprietary": ("blackwell", "rubin", "gh200"), "open": ("maxwell", "pascal", "volta")}
 
 
 def warn_of_overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:
+    """Warn of `daemonsets.labels` that are not set because a selector needs another value."""
     warnings = []
     for key, value in spec.daemonsets.labels.items():
         overruled = [
             obj.name
             for operand in operands
+            if operand.enabled and operand.name != NFD
             for obj in operand.objects
-            if operand.enabled and operand.name != NFD and isinstance(obj, Workload)
-            if PodTemplate.of(mark_as_owned(obj, operand.name, owner)).labels[key] != value
+            if isinstance(obj, Workload)
+            and PodTemplate.of(mark_as_owned(obj, operand.name, owner)).labels[key] != value
         ]
         if overruled:
             warnings.append(
-                f"daemonsets.labels: {key} is not set on {truncate_list(overruled)}, whose pods are found by it."
+                f"daemonsets.labels: {key} is not set on {truncate_list(overruled)}, whose pods are selected by it."
             )
     return warnings
 
 
 def warn_of_unmatched_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:
-    workloads = (obj for operand in operands for obj in operand.objects if isinstance(obj, Workload))
-    known = {one["name"] for obj in workloads for one in obj.pod_spec.all_containers}
-    patches = {type(spec).model_fields[name].alias: one.pod_patch for name, one in spec if isinstance(one, PodSettings)}
-    return [
-        f"{section}.podPatch names the container {name}, which no pod has. To add one, give it an image."
-        for section, patch in patches.items()
-        for name in sorted(patched_containers(patch) - known)
-    ]
+    workloads = [obj for operand in operands for obj in operand.objects if isinstance(obj, Workload)]
+    container_names = {container.name for workload in workloads for container in workload.pod_spec.all_containers}
+    warnings = []
+    for field, settings in spec:
+        if isinstance(settings, PodSettings):
+            section = type(spec).model_fields[field].alias
+            warnings += [
+                f"{section}.podPatch names the container {name}, which no pod has. To add one, give it an image."
+                for name in sorted(patched_containers(settings.pod_patch) - container_names)
+            ]
+    return warnings
 
 
 def warn_of_unsupported_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
-    """As far as GPU feature discovery has said what the GPUs are."""
+    """Warn of a `kernelModuleType` that does not support the GPUs that GPU Feature Discovery has reported."""
     if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.by_name.values()):
         return []
-    unfit = defaultdict(list)
+    unsupported_nodes = defaultdict(list)
     for node in nodes:
         gpu = " ".join(node.labels.get(f"nvidia.com/gpu.{fact}", "") for fact in ("family", "product")).lower()
-        for kind in (pool.spec.driver.kernel_module_type for pool in fleet.pools_selecting(node)):
-            if any(word in gpu for word in _UNFIT.get(kind, ())):
-                unfit[kind].append(node.name)
+        for pool in fleet.pools_selecting(node):
+            module_type = pool.spec.driver.kernel_module_type
+            if any(name in gpu for name in _UNSUPPORTED_GPUS.get(module_type, ())):
+                unsupported_nodes[module_type].append(node.name)
     return [
-        f"kernelModuleType is {kind}, and those modules cannot drive the GPUs of {truncate_list(names)}. Use auto."
-        for kind, names in unfit.items()
+        f"kernelModuleType is {module_type}, and those modules cannot drive the GPUs of {truncate_list(names)}. "
+        "Use auto."
+        for module_type, names in unsupported_nodes.items()
     ]
 
 
 def warn_of_openshift_limits(fleet: Fleet) -> list[str]:
-    """Said when a spec is stored, and not in every run."""
-    is_meant = fleet.openshift or fleet.policy.spec.operator.use_ocp_driver_toolkit
+    """Warn only in the run that stores a new or edited spec."""
+    targets_openshift = fleet.openshift or fleet.policy.spec.operator.use_ocp_driver_toolkit
+    if not (targets_openshift and fleet.policy.is_edited):
+        return []
     return [
-        "On OpenShift there are no PrometheusRules, and the vGPU manager is not built in the driver toolkit. It has "
-        "been tested only against stand-ins, on no real OpenShift."
-    ] * bool(is_meant and fleet.policy.is_edited)
+        "On OpenShift there are no PrometheusRules, and the vGPU manager is not built in the driver toolkit. OpenShift "
+        "support has been tested only against stand-ins, on no real OpenShift."
+    ]
 
 
 def warn_of_missing_monitor_crd(fleet: Fleet, given: Json | None) -> list[str]:
-    """The monitor is on by default, so only a user who has set it is told. `given` is the run's own spec."""
+    """Warn only a user who has configured the ServiceMonitor, since it is on by default. `given` is the run's spec."""
     exporter, scope = fleet.policy.spec.dcgm_exporter, fleet.scope
-    is_chosen = exporter.service_monitor.dump() != DEFAULTS.dcgm_exporter.service_monitor.dump()
-    is_chosen = is_chosen or bool(dig(given, "dcgmExporter", "serviceMonitor"))
-    is_wanted = is_chosen and exporter.enabled and exporter.service_monitor.enabled
+    differs_from_default = exporter.service_monitor.dump() != DEFAULTS.dcgm_exporter.service_monitor.dump()
+    is_configured = differs_from_default or bool(dig(given, "dcgmExporter", "serviceMonitor"))
+    is_wanted = is_configured and exporter.enabled and exporter.service_monitor.enabled
     if not is_wanted or scope.snapshot.serves(scope.query(SERVICE_MONITOR)):
         return []
     return [

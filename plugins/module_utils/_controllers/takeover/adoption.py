@@ -1,4 +1,4 @@
-"""Makes the GPU Operator's objects ours, under their names and UIDs. That changes no pod."""
+"""This module makes the GPU Operator's objects ours. They keep their names and UIDs, and no pod changes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..._k8s.names import FIELD_MANAGER, OPERAND_LABEL
 from ..._k8s.objects import Manifest
 from ..._k8s.overlay import OverlaySnapshot
 from ..._k8s.snapshot import Snapshot
-from ..._k8s.views import DaemonSet
+from ..._k8s.views import DaemonSet, Node, Workload
 from ..._operands.base.operand import Operand
 from ..._operands.base.placement import Placement, placement_patch
 from ..._operands.driver.adopted import ADOPTED_CONFIG, AdoptedDriverConfig
@@ -29,164 +29,198 @@ from ..._operands.driver.install import DRIVER_CONTAINER, has_installer
 from ..._operands.nfd import INSTANCE_LABEL, NFD, NFD_APP_NAME
 from .gpu_operator import GpuOperatorInstall
 
-# Reads the fleet from a snapshot, and gives the operands of its policy.
-Reader = Callable[[Snapshot], tuple[Fleet, Sequence[Operand]]]
+# This reads the fleet from a snapshot, and builds the operands of its policy.
+OperandReader = Callable[[Snapshot], tuple[Fleet, Sequence[Operand]]]
 
-_WHY = "taken over"
 _NFD_ROLES = ("master", "worker", "gc")
-_OLD_MANAGERS = ("gpu-operator", "helm", "helm-controller", "argocd-controller", "argocd-application-controller")
+_PREVIOUS_FIELD_MANAGERS = (
+    "gpu-operator",
+    "helm",
+    "helm-controller",
+    "argocd-controller",
+    "argocd-application-controller",
+)
 
 
-def nfd_workloads(scope: Scope) -> list[Manifest]:
-    """Whoever's they are, but only the parts that we deploy too."""
-    found = ((live, live["spec"]["selector"].get("matchLabels", {})) for kind in WORKLOADS for live in scope.live(kind))
+def nfd_workloads(scope: Scope) -> list[Workload]:
+    """Return the NFD workloads of the kinds that we deploy too, whoever owns them."""
+    workloads = [live for kind in WORKLOADS for live in scope.live(kind) if isinstance(live, Workload)]
     return [
-        live
-        for live, labels in found
-        if labels.get("app.kubernetes.io/name") == NFD_APP_NAME
-        and labels.get("role") in _NFD_ROLES
-        and INSTANCE_LABEL in labels
+        workload
+        for workload in workloads
+        if workload.match_labels.get("app.kubernetes.io/name") == NFD_APP_NAME
+        and workload.match_labels.get("role") in _NFD_ROLES
+        and INSTANCE_LABEL in workload.match_labels
     ]
 
 
 class Adoption:
-    """In rounds, since which objects we want depends on which nodes, drivers and NFD are ours already."""
+    """An adoption works out the metadata of every adopted object. `snapshot` shows the cluster as it will be then."""
 
-    def __init__(self, upstream: GpuOperatorInstall, fleet: Fleet, read: Reader, *, with_nfd: bool) -> None:
-        self.upstream, self.real = upstream, upstream.snapshot
-        self.objects: dict[Key, Manifest] = {}
-        self.snapshot = OverlaySnapshot(self.real, self.objects)
-        self.warnings: list[str] = []
-        self._nodes = {node.name: node for node in self.real.nodes()}
+    def __init__(
+        self, install: GpuOperatorInstall, fleet: Fleet, read_operands: OperandReader, *, with_nfd: bool
+    ) -> None:
+        self._install = install
+        self._live = install.snapshot
+        self._adopted: dict[Key, Manifest] = {}
+        self._warnings: list[str] = []
+        self._nodes = {node.name: node for node in self._live.nodes()}
+        self.snapshot = OverlaySnapshot(self._live, self._adopted)
+
+        # Nodes, drivers and NFD come first, because they decide which other objects we want.
         for node in self._nodes.values():
-            self.objects[node.key] = adopt_labels(node)
+            self._adopted[node.key] = adopt_labels(node)
         for pool in fleet.by_name.values():
-            self._resource(pool)
-        self._nfd(fleet.policy, is_wanted=with_nfd)
-        fleet, operands = read(self.snapshot)
-        for pool in fleet.by_name.values():
-            driver = build_driver_operand(fleet, pool, self.snapshot.nodes(), {})
-            self._complete_inheritance(driver)
-            for operand in [driver] if pool.nvidia_driver else operands:
-                self._operand(pool, operand)
-        for live in fleet.scope.daemon_sets:
-            if is_managed_by_gpu_operator(live):
-                self.objects[live.key] = live.with_metadata(annotations={APPLIED_HASH_ANNOTATION: None})
-                self.warnings.append(f"{live.key} is none of our operands. It goes on running, and nothing updates it.")
+            self._adopt_pool(pool)
+        self._adopt_nfd(fleet.policy, knows_settings=with_nfd)
+        fleet, operands = read_operands(self.snapshot)
+        self._adopt_operands(fleet, operands)
+        self._release_unknown_daemon_sets(fleet.scope)
 
     def stages(self) -> Iterator[Plan]:
-        """The nodes come first, because a driver's new template selects on their labels.
+        """Yield the patches of everything except DaemonSets, then the patches of the DaemonSets.
 
-        The DaemonSets come last, because one that is still theirs keeps every other run away.
+        The nodes come first, because a driver's new template selects on their labels. The DaemonSets come last, because
+        every other run refuses to start while one of them still belongs to the GPU Operator.
         """
         steps = []
-        for key, after in self.objects.items():
-            before = self._nodes[key.name] if key.kind == NODE else self.real.get(key)
+        for key, after in self._adopted.items():
+            before = self._nodes[key.name] if key.kind == NODE else self._live.get(key)
             if before and before.with_metadata() != after.with_metadata():
-                steps.append(patch_step(before, after, _WHY, any_version=key.kind in WORKLOADS))
-        yield Plan([step for step in steps if step.key.kind != DAEMON_SET], sticky_warnings=self.warnings)
+                steps.append(patch_step(before, after, "taken over", any_version=key.kind in WORKLOADS))
+        yield Plan([step for step in steps if step.key.kind != DAEMON_SET], sticky_warnings=self._warnings)
         yield Plan([step for step in steps if step.key.kind == DAEMON_SET])
 
-    def _resource(self, pool: Pool) -> None:
+    def _adopt_pool(self, pool: Pool) -> None:
+        owner = pool.scope.owner
         if pool.nvidia_driver and pool.stored:
-            self.objects[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED_ANNOTATION: None})
-        for live in filter(pool.scope.owner.controls, pool.scope.daemon_sets):
+            self._adopted[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED_ANNOTATION: None})
+        for live in filter(owner.controls, pool.scope.daemon_sets):
             if pool.nvidia_driver and pool.nvidia_driver.driver_type == "vgpu-host-manager":
-                raise RefusedError.because(
-                    Reason.TAKEOVER_UNSUPPORTED,
-                    pool.scope.owner,
-                    f"{pool.scope.owner} runs a vGPU host manager, which our pools cannot.",
-                )
+                message = f"{owner} runs a vGPU host manager, which our pools do not support."
+                raise RefusedError.because(Reason.TAKEOVER_UNSUPPORTED, owner, message)
             if has_installer(live.pod_spec) and is_managed_by_gpu_operator(live):
-                self._driver(pool, live)
+                self._adopt_driver(pool, live)
 
-    def _driver(self, pool: Pool, live: DaemonSet) -> None:
-        """All nodes of one DaemonSet get one placement. Any other would cost them their pods."""
+    def _adopt_driver(self, pool: Pool, live: DaemonSet) -> None:
+        """Give all nodes of the DaemonSet the same placement, because a node with another one would lose its pod."""
         pods = LiveWorkload(pool.scope, live).pods
         nodes = [self._nodes[pod.node_name] for pod in pods if pod.node_name in self._nodes]
-        is_precompiled = live.template.labels.get("nvidia.com/precompiled") == "true"
-        has_toolkit = any(one["name"] == "openshift-driver-toolkit-ctr" for one in live.pod_spec.containers)
-        found = Counter(
-            Placement(
-                pool.name, reported_os(node), reported_kernel(node) * is_precompiled, reported_rhcos(node) * has_toolkit
-            )
-            for node in nodes
-            if reported_os(node)
-        )
-        if nodes and not found:
-            raise RefusedError.because(
-                Reason.OS_UNKNOWN,
-                "",
-                f"NFD reports no operating system for the nodes of {live.key}.",
-                "Check its workers.",
-            )
-        image = next(one["image"] for one in live.pod_spec.containers if one["name"] == DRIVER_CONTAINER)
-        placement = max(found, key=lambda one: (image.endswith(one.tag_suffix), found[one], one), default=None)
+        placement = _choose_placement(pool, live, nodes)
         self._adopt(pool, pool.operand, live)
         if placement:
-            self._annotate(live.key, AdoptedDriverConfig.for_nodes(placement, live.pod_spec))
-            for key in (node.key for node in nodes):
-                self.objects[key] = self.objects[key].with_metadata(labels=placement_patch(placement))
+            self._record_driver_config(live.key, AdoptedDriverConfig.for_nodes(placement, live.pod_spec))
+            for node in nodes:
+                self._adopted[node.key] = self._adopted[node.key].with_metadata(labels=placement_patch(placement))
 
-    def _annotate(self, key: Key, inheritance: AdoptedDriverConfig) -> None:
-        self.objects[key] = self.objects[key].with_metadata(annotations=inheritance.annotation)
+    def _record_driver_config(self, key: Key, config: AdoptedDriverConfig) -> None:
+        self._adopted[key] = self._adopted[key].with_metadata(annotations=config.annotation)
 
-    def _complete_inheritance(self, driver: Operand) -> None:
-        for desired in (obj for obj in driver.objects if isinstance(obj, DaemonSet)):
-            if (live := self.objects.get(desired.key)) and ADOPTED_CONFIG in live.annotations:
-                self._annotate(live.key, AdoptedDriverConfig.of(live).matched_to(live.pod_spec, desired.pod_spec))
-
-    def _nfd(self, policy: Pool, *, is_wanted: bool) -> None:
-        parts = [live for live in nfd_workloads(policy.scope) if self.upstream.has_made(live) and not live.operand]
-        if is_wanted and policy.spec.nfd.enabled is not False:
-            for live in parts:
+    def _adopt_nfd(self, policy: Pool, *, knows_settings: bool) -> None:
+        workloads = [live for live in nfd_workloads(policy.scope) if self._install.has_made(live) and not live.operand]
+        if knows_settings and policy.spec.nfd.enabled is not False:
+            for live in workloads:
                 self._adopt(policy, NFD, live)
-        elif parts and not is_wanted:
-            self.warnings.append(
+        elif workloads and not knows_settings:
+            self._warnings.append(
                 "NFD is left as it runs, since its settings are not known. Take over with the chart's values as src."
             )
 
-    def _operand(self, pool: Pool, operand: Operand) -> None:
-        keys = [obj.key for obj in operand.objects if obj.kind != CRD] + list(operand.kept_workloads)
-        keys += [Key(SERVICE_ACCOUNT, pool.scope.namespace, one.name) for one in operand.service_accounts if one.create]
-        self.real.prefetch(keys)
-        for live in filter(None, map(self.real.get, keys)):
-            is_theirs = pool.scope.owner.controls(live) or (
-                operand.enabled and not live.controller and self.upstream.has_made(live)
-            )
-            if is_theirs and live.key not in self.objects:
+    def _adopt_operands(self, fleet: Fleet, policy_operands: Sequence[Operand]) -> None:
+        for pool in fleet.by_name.values():
+            driver = build_driver_operand(fleet, pool, self.snapshot.nodes(), {})
+            self._match_driver_configs(driver)
+            operands = [driver] if pool.nvidia_driver else policy_operands
+            for operand in operands:
+                self._adopt_objects_of(pool, operand)
+
+    def _match_driver_configs(self, driver: Operand) -> None:
+        """Complete each adopted DaemonSet's record, now that the pod spec that we would give it is known."""
+        for desired in (obj for obj in driver.objects if isinstance(obj, DaemonSet)):
+            adopted = self._adopted.get(desired.key)
+            if adopted and ADOPTED_CONFIG in adopted.annotations:
+                config = AdoptedDriverConfig.of(adopted).matched_to(adopted.pod_spec, desired.pod_spec)
+                self._record_driver_config(adopted.key, config)
+
+    def _adopt_objects_of(self, pool: Pool, operand: Operand) -> None:
+        keys = [obj.key for obj in operand.objects if obj.kind != CRD]
+        keys += operand.kept_workloads
+        for account in operand.service_accounts:
+            if account.create:
+                keys.append(Key(SERVICE_ACCOUNT, pool.scope.namespace, account.name))
+        self._live.prefetch(keys)
+        for key in keys:
+            live = self._live.get(key)
+            if live is None or live.key in self._adopted:
+                continue
+            is_from_chart = operand.enabled and not live.controller and self._install.has_made(live)
+            if pool.scope.owner.controls(live) or is_from_chart:
                 self._adopt(pool, operand.name, live)
+
+    def _release_unknown_daemon_sets(self, scope: Scope) -> None:
+        """Remove the GPU Operator's mark from the DaemonSets that no operand adopted, so that they block no run."""
+        for live in scope.daemon_sets:
+            if is_managed_by_gpu_operator(live):
+                self._adopted[live.key] = live.with_metadata(annotations={APPLIED_HASH_ANNOTATION: None})
+                self._warnings.append(f"{live.key} is none of our operands. It keeps running, and nothing updates it.")
 
     def _adopt(self, pool: Pool, operand: str, live: Manifest) -> None:
         owner = pool.scope.owner
-        if live.operand and not is_managed_by_gpu_operator(live) and _with_our_fields(live) is None:
+        managed_fields = _transfer_managed_fields(live)
+        is_already_ours = live.operand and not is_managed_by_gpu_operator(live) and managed_fields is None
+        if is_already_ours:
             return
-        self.objects[live.key] = live.with_metadata(
+        self._adopted[live.key] = live.with_metadata(
             labels={OPERAND_LABEL: operand},
             annotations={APPLIED_HASH_ANNOTATION: None},
             ownerReferences=live.owners if owner.controls(live) else [*live.owners, owner.reference],
-            managedFields=_with_our_fields(live) or dig(live, "metadata", "managedFields"),
+            managedFields=managed_fields or dig(live, "metadata", "managedFields"),
         )
 
 
-def _with_our_fields(live: Manifest) -> list[Json] | None:
-    """The record of who set which field, with the old manager's as ours, so that an apply can remove them.
+def _choose_placement(pool: Pool, live: DaemonSet, nodes: Sequence[Node]) -> Placement | None:
+    """Return the placement that matches the driver's image tag, or else the one that most of its nodes report."""
+    if not nodes:
+        return None
+    is_precompiled = live.template.labels.get("nvidia.com/precompiled") == "true"
+    has_driver_toolkit = live.pod_spec.container("openshift-driver-toolkit-ctr") is not None
+    node_counts: Counter[Placement] = Counter()
+    for node in nodes:
+        if os_name := reported_os(node):
+            kernel = reported_kernel(node) if is_precompiled else ""
+            rhcos = reported_rhcos(node) if has_driver_toolkit else ""
+            node_counts[Placement(pool.name, os_name, kernel, rhcos)] += 1
+    if not node_counts:
+        message = f"NFD reports no operating system for the nodes of {live.key}."
+        raise RefusedError.because(Reason.OS_UNKNOWN, "", message, "Check NFD's worker pods.")
+    image = next(container.image for container in live.pod_spec.containers if container.name == DRIVER_CONTAINER)
+    return max(
+        node_counts, key=lambda placement: (image.endswith(placement.tag_suffix), node_counts[placement], placement)
+    )
 
-    What was patched by hand or injected stays its author's. None if there is nothing to transfer.
+
+def _transfer_managed_fields(live: Manifest) -> list[Json] | None:
+    """Return `managedFields` with the previous manager's fields as ours, or None if there is nothing to transfer.
+
+    Our apply can then remove those fields. A field that was patched by hand or injected keeps its manager.
     """
     entries = dig(live, "metadata", "managedFields") or []
-
-    def is_old(entry: Json) -> bool:
-        made_it = dig(entry, "fieldsV1", "f:metadata", "f:ownerReferences") or dig(
-            entry, "fieldsV1", "f:spec", "f:selector"
-        )
-        return entry["manager"] != FIELD_MANAGER and (entry["manager"] in _OLD_MANAGERS or bool(made_it))
-
-    whole = [entry for entry in entries if "subresource" not in entry]
-    old = list(filter(is_old, whole))
-    if not old or live.kind == SERVICE_ACCOUNT:
+    main_entries = [entry for entry in entries if "subresource" not in entry]
+    transferred = [entry for entry in main_entries if _is_previous_manager(entry)]
+    if not transferred or live.kind == SERVICE_ACCOUNT:
         return None
-    old += [entry for entry in whole if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply")]
-    fields: Json = reduce(merged, (entry["fieldsV1"] for entry in old))
-    ours = {**old[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
-    return [ours, *(entry for entry in entries if entry not in old)]
+    transferred += [
+        entry for entry in main_entries if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply")
+    ]
+    fields: Json = reduce(merged, (entry["fieldsV1"] for entry in transferred))
+    our_entry = {**transferred[0], "manager": FIELD_MANAGER, "operation": "Apply", "fieldsV1": fields}
+    return [our_entry, *(entry for entry in entries if entry not in transferred)]
+
+
+def _is_previous_manager(entry: Json) -> bool:
+    if entry["manager"] == FIELD_MANAGER:
+        return False
+    # A manager with another name is taken to have created the object if it set the owner or the selector.
+    sets_owner = dig(entry, "fieldsV1", "f:metadata", "f:ownerReferences")
+    sets_selector = dig(entry, "fieldsV1", "f:spec", "f:selector")
+    return entry["manager"] in _PREVIOUS_FIELD_MANAGERS or bool(sets_owner or sets_selector)

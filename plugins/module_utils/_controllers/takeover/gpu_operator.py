@@ -1,4 +1,4 @@
-"""Stops the GPU Operator and puts its Helm release out of Helm's reach, in a way that can be undone."""
+"""This module stops the GPU Operator and hides its release from Helm. Both can be undone."""
 
 from __future__ import annotations
 
@@ -14,116 +14,124 @@ from ..._engine.plan import Plan, delete_step, patch_step
 from ..._k8s.kinds import POD
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
+from ..._k8s.views import Deployment
 from ..workloads.helm import Release, decode_release, hide_release_content, is_current, records_of, release_of
 from .gitops import gitops_owners
 
-_HELM, _RETIRED = "helm", "gpufleet-retired"
+# These are the values of a release record's `owner` label. Helm finds only the records that have its own.
+_HELM_OWNER = "helm"
+_RETIRED_OWNER = "gpufleet-retired"
+_INSTANCE_LABEL = "app.kubernetes.io/instance"
 
 
 class GpuOperatorInstall:
-    """The GPU Operator's install, as far as it is still there."""
+    """This class reads whatever is left of the GPU Operator's Deployment and Helm release."""
 
     def __init__(self, snapshot: Snapshot, resource: Manifest | None) -> None:
         snapshot.prefetch([GPU_OPERATOR_DEPLOYMENTS, GPU_OPERATOR_LEASES])
-        self.snapshot, self.deployments = snapshot, snapshot.deployments(GPU_OPERATOR_DEPLOYMENTS)
-        installed: Sequence[Manifest] = self.deployments or ([resource] if resource else [])
-        self.release = next(filter(None, map(release_of, installed)), None)
-        # What the chart calls the release, also where Argo CD only rendered it.
-        self.instance = self.release.name if self.release else ""
-        for one in self.deployments:
-            self.instance = self.instance or one.labels.get("app.kubernetes.io/instance", "")
+        self.snapshot = snapshot
+        self.deployments = snapshot.deployments(GPU_OPERATOR_DEPLOYMENTS)
+        self.release = self._find_release(resource)
+        self.release_name = self._find_release_name()
+
+    def _find_release(self, resource: Manifest | None) -> Release | None:
+        if resource and not self.deployments:
+            return release_of(resource)
+        return next(filter(None, map(release_of, self.deployments)), None)
+
+    def _find_release_name(self) -> str:
+        if self.release:
+            return self.release.name
+        # Argo CD only renders the chart, so the name is in a label and there is no Helm release.
+        names = (deployment.labels.get(_INSTANCE_LABEL) for deployment in self.deployments)
+        return next(filter(None, names), "")
 
     def has_made(self, obj: Manifest) -> bool:
-        if made_by := release_of(obj):
-            return made_by == self.release
-        return bool(self.instance) and obj.labels.get("app.kubernetes.io/instance") == self.instance
-
-    def _records(self, owner: str) -> list[Manifest]:
-        """Flux keeps them beside its HelmRelease."""
-        if not self.release:
-            return []
-        others = (one.labels.get("helm.toolkit.fluxcd.io/namespace") for one in self.deployments)
-        places = [self.release, *(Release(name, self.release.name) for name in others if name)]
-        return next(filter(None, (records_of(self.snapshot, place, owner) for place in places)), [])
+        """Return whether the object comes from the GPU Operator's chart."""
+        if release := release_of(obj):
+            return release == self.release
+        return bool(self.release_name) and obj.labels.get(_INSTANCE_LABEL) == self.release_name
 
     @cached_property
     def content(self) -> Json:
-        """Of the release's last revision. Empty where Helm did not install it."""
-        records = filter(is_current, self._records(_HELM) or self._records(_RETIRED))
-        last = max(records, key=lambda one: one.labels.get("version", "").zfill(9), default=None)
+        """Return the last revision of the Helm release. It is empty if Helm did not install the GPU Operator."""
+        records = filter(is_current, self._records(_HELM_OWNER) or self._records(_RETIRED_OWNER))
+        latest = max(records, key=lambda record: record.labels.get("version", "").zfill(9), default=None)
+        if latest is None:
+            return {}
         try:
-            return decode_release(last) if last else {}
+            return decode_release(latest)
         except ValueError:
-            raise RefusedError.because(
-                Reason.TAKEOVER_UNSUPPORTED, "", f"{last and last.key} cannot be read as a Helm release."
-            ) from None
+            message = f"{latest.key} cannot be read as a Helm release."
+            raise RefusedError.because(Reason.TAKEOVER_UNSUPPORTED, "", message) from None
+
+    def _records(self, owner: str) -> list[Manifest]:
+        if not self.release:
+            return []
+        # Flux keeps the records in the namespace of its HelmRelease.
+        flux_namespaces = [deployment.labels.get("helm.toolkit.fluxcd.io/namespace") for deployment in self.deployments]
+        for namespace in (self.release.namespace, *filter(None, flux_namespaces)):
+            if records := records_of(self.snapshot, Release(namespace, self.release.name), owner):
+                return records
+        return []
+
+    def _held_leases(self, now: datetime) -> list[Manifest]:
+        return [lease for lease in self.snapshot.list(GPU_OPERATOR_LEASES) if gpu_operator_lease_holder(lease, now)]
 
     def is_active(self, now: datetime) -> bool:
-        """Whether it runs, or Helm could still remove it."""
-        is_running = any(one["spec"].get("replicas") for one in self.deployments)
-        return (
-            is_running
-            or any(gpu_operator_lease_holder(one, now) for one in self.snapshot.list(GPU_OPERATOR_LEASES))
-            or bool(self._records(_HELM))
-        )
+        """Return whether the GPU Operator runs, or Helm could still uninstall it."""
+        has_replicas = any(deployment.replicas for deployment in self.deployments)
+        return bool(has_replicas or self._held_leases(now) or self._records(_HELM_OWNER))
 
     def stop(self, now: datetime) -> Plan:
+        """Scale the GPU Operator to zero, wait for its pods, then delete its leader election Lease."""
         plan = Plan()
-        for live in self.deployments:
-            if keepers := gitops_owners(self.snapshot, live):
-                raise RefusedError(*keepers)
-            if live["spec"].get("replicas"):
-                plan.steps.append(
-                    patch_step(
-                        live, merged(live, {"spec": {"replicas": 0}}), "the GPU Operator is stopped", any_version=True
-                    )
-                )
-            selector = ",".join(f"{key}={value}" for key, value in live["spec"]["selector"]["matchLabels"].items())
-            pods = self.snapshot.pods(Query(POD, live.key.namespace, selector))
-            if running := [pod.name for pod in pods if not pod.has_finished]:
-                plan.conditions.append(
-                    Condition.settling(
-                        Reason.POD_TERMINATING,
-                        "",
-                        f"Waiting for the GPU Operator's pod {truncate_list(running)} to stop.",
-                    )
-                )
-        homes = {live.key.namespace for live in self.deployments}
-        for lease in (one for one in self.snapshot.list(GPU_OPERATOR_LEASES) if gpu_operator_lease_holder(one, now)):
-            if lease.key.namespace not in homes:
-                plan.conditions.append(
-                    Condition.settling(
-                        Reason.GPU_OPERATOR_RUNNING,
-                        lease.key,
-                        f"{lease.key} is held by a GPU Operator that has no Deployment.",
-                        "Stop that.",
-                    )
-                )
+        for deployment in self.deployments:
+            plan += self._scale_to_zero(deployment)
+        namespaces = {deployment.namespace for deployment in self.deployments}
+        for lease in self._held_leases(now):
+            if lease.namespace not in namespaces:
+                message = f"{lease.key} is held by a GPU Operator that has no Deployment."
+                remediation = "Stop that GPU Operator."
+                plan.conditions.append(Condition.settling(Reason.GPU_OPERATOR_RUNNING, lease.key, message, remediation))
+                continue
+            # The GPU Operator does not release its Lease, so later tasks would think that it still runs.
+            deletion = delete_step(lease, "its holder has stopped")
+            if plan.steps or plan.is_settling:
+                plan.deferred.append(deletion)
             else:
-                # It does not free it, and the tasks that follow would take it for running.
-                (plan.deferred if plan.steps or plan.is_settling else plan.steps).append(
-                    delete_step(lease, "its holder has stopped")
-                )
+                plan.steps.append(deletion)
+        return plan
+
+    def _scale_to_zero(self, deployment: Deployment) -> Plan:
+        if owners := gitops_owners(self.snapshot, deployment):
+            raise RefusedError(*owners)
+        plan = Plan()
+        if deployment.replicas:
+            stopped = merged(deployment, {"spec": {"replicas": 0}})
+            plan.steps.append(patch_step(deployment, stopped, "the GPU Operator is stopped", any_version=True))
+        selector = ",".join(f"{key}={value}" for key, value in deployment.match_labels.items())
+        pods = self.snapshot.pods(Query(POD, deployment.namespace, selector))
+        if running := [pod.name for pod in pods if not pod.has_finished]:
+            message = f"Waiting for the GPU Operator's pod {truncate_list(running)} to stop."
+            plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, "", message))
         return plan
 
     def retire(self) -> Plan:
-        """The records stay, as the copy. Under another label Helm no longer finds them."""
-        plan, chart = (
-            _relabelled(self._records(_HELM), _RETIRED, "the Helm release is retired"),
-            dig(self.content, "chart", "metadata", "name"),
-        )
+        """Relabel the release records so that Helm no longer finds them. They stay as the backup for `restore`."""
+        plan = _set_owner_label(self._records(_HELM_OWNER), _RETIRED_OWNER, "the Helm release is retired")
+        chart = dig(self.content, "chart", "metadata", "name")
         if plan.steps and chart not in (None, "gpu-operator"):
             plan.sticky_warnings.append(
-                f"The Helm release {self.instance} is of the chart {chart}. Retiring it takes its other parts out of "
-                "Helm's hands too, though they go on running."
+                f"The Helm release {self.release_name} is of the chart {chart}. Once it is retired, Helm no longer "
+                "manages the chart's other parts either. They keep running."
             )
         return plan
 
     def restore(self) -> Plan:
-        return _relabelled(self._records(_RETIRED), _HELM, "the Helm release is restored")
+        return _set_owner_label(self._records(_RETIRED_OWNER), _HELM_OWNER, "the Helm release is restored")
 
 
-def _relabelled(records: Sequence[Manifest], owner: str, why: str) -> Plan:
-    return Plan(
-        [hide_release_content(patch_step(one, one.with_metadata(labels={"owner": owner}), why)) for one in records]
-    )
+def _set_owner_label(records: Sequence[Manifest], owner: str, why: str) -> Plan:
+    steps = [patch_step(record, record.with_metadata(labels={"owner": owner}), why) for record in records]
+    return Plan([hide_release_content(step) for step in steps])

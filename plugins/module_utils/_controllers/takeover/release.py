@@ -1,4 +1,4 @@
-"""Releases a cluster to the GPU Operator."""
+"""This module hands a cluster back to the GPU Operator."""
 
 from __future__ import annotations
 
@@ -17,87 +17,113 @@ from ..._operands.base.placement import pod_placement
 from ..._rollout.record import is_in_progress
 from .gpu_operator import GpuOperatorInstall
 
-_CHARTS_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
+_CHART_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
 
 
-def release_resources(pools: Sequence[Pool], spec: Json | None = None) -> Plan:
-    """Everything keeps running, and keeps its owner. `spec` is laid over theirs."""
+def release_all(fleet: Fleet) -> Plan:
+    """Release the policy and all pools, and restore the GPU Operator's Helm release."""
+    snapshot = fleet.scope.snapshot
+    install = GpuOperatorInstall(snapshot, fleet.policy.stored)
+    release_policy = release_resources([fleet.policy], _chart_labels_patch(fleet))
+    if release_policy.steps and (upgrading := [node.name for node in snapshot.nodes() if is_in_progress(node)]):
+        raise RefusedError.because(
+            Reason.UPGRADE_IN_PROGRESS,
+            "",
+            f"{truncate_list(upgrading)} is drained or in mid-upgrade, and would stay so.",
+            "First finish that, with driver_upgrade or gpu_node.",
+        )
+    stages = [
+        # The policy comes first, because releasing it stops all our other runs.
+        release_policy,
+        release_resources(fleet.pools),
+        remove_namespace_owner([*fleet.by_name.values()]),
+        install.restore(),
+    ]
+    plan = in_stages(stages)
+    if plan.steps:
+        plan.sticky_warnings += _release_warnings(fleet, install)
+    return plan
+
+
+def release_resources(pools: Sequence[Pool], spec_patch: Json | None = None) -> Plan:
+    """Mark the resources as released, and merge `spec_patch` into their specs. Their operands keep running."""
     plan = Plan()
     for pool in pools:
-        if pool.stored and pool.stored.is_terminating:
-            raise RefusedError.because(
-                Reason.TERMINATING,
-                pool.scope.owner,
-                f"{pool.scope.owner} is being deleted, and would take its operands along at once.",
-            )
-        if pool.stored and RELEASED_ANNOTATION not in pool.stored.annotations:
-            after = pool.stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED_ANNOTATION: "true"})
-            plan.steps.append(patch_step(pool.stored, merged(after, compact(spec=spec)), "released"))
+        stored, owner = pool.stored, pool.scope.owner
+        if not stored:
+            continue
+        if stored.is_terminating:
+            message = f"{owner} is being deleted, so releasing it would delete its operands at once."
+            raise RefusedError.because(Reason.TERMINATING, owner, message)
+        if RELEASED_ANNOTATION not in stored.annotations:
+            released = stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED_ANNOTATION: "true"})
+            plan.steps.append(patch_step(stored, merged(released, compact(spec=spec_patch)), "released"))
     return plan
 
 
 def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
-    """The GPU Operator leaves it to the garbage collector to remove what a deleted resource owned."""
+    """Remove the objects' second owner, because the GPU Operator relies on the garbage collector to delete them."""
     plan = Plan()
     for pool in pools:
-        for live in (obj for obj in pool.scope.ours if obj.namespace_owner):
-            step = patch_step(
-                live, live.with_metadata(ownerReferences=live.owners), "released", any_version="status" in live
-            )
-            plan.steps.append(replace(step, is_bookkeeping=True))
+        for live in pool.scope.ours:
+            if live.namespace_owner:
+                after = live.with_metadata(ownerReferences=live.owners)
+                step = patch_step(live, after, "released", any_version="status" in live)
+                plan.steps.append(replace(step, is_bookkeeping=True))
         plan += drop_record(pool.scope)
     return plan
 
 
-def release_all(fleet: Fleet) -> Plan:
-    """The policy comes first, since no run of ours goes on once that is released."""
-    snapshot = fleet.scope.snapshot
-    upstream, policy = (
-        GpuOperatorInstall(snapshot, fleet.policy.stored),
-        release_resources([fleet.policy], _charts_labels(fleet)),
-    )
-    if policy.steps and (busy := [node.name for node in snapshot.nodes() if is_in_progress(node)]):
-        raise RefusedError.because(
-            Reason.UPGRADE_IN_PROGRESS,
-            "",
-            f"{truncate_list(busy)} is drained or in mid-upgrade, and would stay so.",
-            "First finish that, with driver_upgrade or gpu_node.",
-        )
-    plan = in_stages(
-        [policy, release_resources(fleet.pools), remove_namespace_owner([*fleet.by_name.values()]), upstream.restore()]
-    )
-    if not plan.steps:
-        return plan
+def _release_warnings(fleet: Fleet, install: GpuOperatorInstall) -> list[str]:
+    warnings = []
     if fleet.driver_pods:
-        ours = sorted(
-            name for name, pods in fleet.driver_pods.items() if any(pod_placement(one.pod.pod_spec) for one in pods)
-        )
-        which = (
-            f"those that we started, on {truncate_list(ours)}"
-            if ours
-            else "all, if the spec has changed since the takeover"
-        )
-        plan.sticky_warnings.append(
-            f"The GPU Operator replaces each driver pod that differs from what it would make: {which}. To keep it "
-            "from that, switch upgradePolicy.autoUpgrade off before you start it."
-        )
+        warnings.append(_warn_of_driver_restarts(fleet))
     if fleet.policy.spec.image_mirror:
-        plan.sticky_warnings.append(
-            "The GPU Operator knows no imageMirror. Before you start it, set each repository instead."
+        warnings.append(
+            "The GPU Operator does not support imageMirror. Before you start it, set each repository instead."
         )
-    plan.sticky_warnings += ["No GPU Operator is installed, so nothing manages the operands now."] * (
-        not upstream.deployments
+    if not install.deployments:
+        warnings.append("No GPU Operator is installed, so nothing manages the operands now.")
+    for deployment in install.deployments:
+        if not deployment.replicas:
+            command = f"kubectl scale deployment {deployment.name} --namespace {deployment.namespace} --replicas 1"
+            warnings.append(f"To start the GPU Operator: {command}")
+    return warnings
+
+
+def _warn_of_driver_restarts(fleet: Fleet) -> str:
+    nodes_with_our_pods = sorted(
+        name
+        for name, drivers in fleet.driver_pods.items()
+        if any(pod_placement(driver.pod.pod_spec) for driver in drivers)
     )
-    plan.sticky_warnings += [
-        f"To start the GPU Operator: kubectl scale deployment {key.name} --namespace {key.namespace} --replicas 1"
-        for key in (one.key for one in upstream.deployments if not one["spec"].get("replicas"))
-    ]
-    return plan
+    if nodes_with_our_pods:
+        affected = f"those that we started, on {truncate_list(nodes_with_our_pods)}"
+    else:
+        affected = "all, if the spec has changed since the takeover"
+    return (
+        f"The GPU Operator replaces each driver pod that differs from what it would create: {affected}. To prevent "
+        "that, turn upgradePolicy.autoUpgrade off before you start it."
+    )
 
 
-def _charts_labels(fleet: Fleet) -> Json:
-    """The chart adds these to every pod, and a values file has none. Without them, the drivers would look outdated."""
-    own = (fleet.workload(live) for placement, live in fleet.daemon_sets.items() if placement.pool == fleet.policy.name)
-    templates = (workload.template_of(pod) for workload in own for pod in workload.pods)
-    labels = next((one.labels for one in templates if one and not pod_placement(one.spec)), {})
-    return compact(daemonsets=compact(labels={key: labels[key] for key in _CHARTS_LABELS if key in labels}))
+def _chart_labels_patch(fleet: Fleet) -> Json:
+    """Return a spec patch with the labels that the chart adds to every pod.
+
+    A values file does not have them, and without them the GPU Operator would take its own driver pods for outdated.
+    """
+    labels = _labels_of_adopted_driver_pod(fleet)
+    return compact(daemonsets=compact(labels={key: labels[key] for key in _CHART_LABELS if key in labels}))
+
+
+def _labels_of_adopted_driver_pod(fleet: Fleet) -> dict[str, str]:
+    """Return the template labels of a driver pod that the GPU Operator created, which has no placement."""
+    for placement, daemon_set in fleet.daemon_sets.items():
+        if placement.pool != fleet.policy.name:
+            continue
+        workload = fleet.workload(daemon_set)
+        for pod in workload.pods:
+            template = workload.template_of(pod)
+            if template and not pod_placement(template.spec):
+                return template.labels
+    return {}

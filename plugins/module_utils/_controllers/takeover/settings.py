@@ -1,11 +1,9 @@
-"""The settings that are in force under the GPU Operator, though neither its resource nor the user's file says so."""
+"""This module finds the settings that apply under the GPU Operator, but that its resource and the user's file omit."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import reduce
-from itertools import starmap
 
 from ..._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from ..._api.component import IMAGE_FIELDS, is_full_reference
@@ -19,71 +17,88 @@ from ..._values.parse import SpecInput, parse
 from ..._values.yaml_file import Document, SourceMap
 from .gpu_operator import GpuOperatorInstall
 
-_CHART_ONLY = [
+# The GPU Operator's resource has no fields for these values of the chart.
+_CHART_ONLY_PATHS = (
     "nfd",
-    *(
-        f"{section}.config.{part}"
-        for section in ("devicePlugin", "migManager", "dcgmExporter")
-        for part in ("create", "data")
-    ),
-]
-# What the GPU Operator makes of a field that is left out, where the chart's default is another.
-_WHEN_ABSENT = {
+    "devicePlugin.config.create",
+    "devicePlugin.config.data",
+    "migManager.config.create",
+    "migManager.config.data",
+    "dcgmExporter.config.create",
+    "dcgmExporter.config.data",
+)
+# The GPU Operator assumes these values for omitted fields. The chart's defaults, and so ours, are different.
+_GPU_OPERATOR_DEFAULTS = {
     "driver.upgradePolicy.autoUpgrade": False,
     "migManager.config.default": "",
     "dcgm.enabled": True,
-    **{
-        f"{section}.enabled": False
-        for section in (
-            "ccManager",
-            "vfioManager",
-            "vgpuDeviceManager",
-            "sandboxDevicePlugin",
-            "kataSandboxDevicePlugin",
-        )
-    },
+    "ccManager.enabled": False,
+    "vfioManager.enabled": False,
+    "vgpuDeviceManager.enabled": False,
+    "sandboxDevicePlugin.enabled": False,
+    "kataSandboxDevicePlugin.enabled": False,
 }
 
 
-def _at(path: str, value: object) -> Json:
-    *parents, last = path.split(".")
-    return nested(tuple(parents), {last: value})
-
-
-def chart_settings(upstream: GpuOperatorInstall, stored: Json) -> tuple[Json, list[str]]:
-    """What the release's values say that the GPU Operator's resource has no place for, and the warnings of NFD's."""
-    chart, values = (dig(upstream.content, *path) or {} for path in (("chart", "values"), ("config",)))
-    if key := umbrella_key(values) or umbrella_key(chart):
-        values = merged(chart.get(key) or {}, values.get(key) or {})
-    given = from_values(Document(values, SourceMap()), f"The Helm release {upstream.instance}")
-    lacking = (path for path in _CHART_ONLY if dig(stored, *path.split(".")) is None)
-    settings: Json = reduce(
-        merged, (_at(path, value) for path in lacking if (value := dig(given.data, *path.split(".")))), {}
-    )
+def chart_settings(install: GpuOperatorInstall, stored: Json) -> tuple[Json, list[str]]:
+    """Return the release's values that the stored spec has no fields for, and any warnings about NFD's values."""
+    chart_defaults = dig(install.content, "chart", "values") or {}
+    values = dig(install.content, "config") or {}
+    if key := umbrella_key(values) or umbrella_key(chart_defaults):
+        values = merged(chart_defaults.get(key) or {}, values.get(key) or {})
+    from_release = from_values(Document(values, SourceMap()), f"The Helm release {install.release_name}")
+    settings: Json = {}
+    for path in _CHART_ONLY_PATHS:
+        value = _value_at(from_release.data, path)
+        if value and _value_at(stored, path) is None:
+            settings = _with_value(settings, path, value)
     if "nfd" not in settings:
         return settings, []
-    spec, warnings = parse(ClusterPolicySpec, SpecInput(given.source, {"nfd": settings["nfd"]}), strict=False)
-    return settings | {"nfd": spec.nfd.dump()}, warnings + given.nfd_warnings
+    spec, warnings = parse(ClusterPolicySpec, SpecInput(from_release.source, {"nfd": settings["nfd"]}), strict=False)
+    return settings | {"nfd": spec.nfd.dump()}, warnings + from_release.nfd_warnings
 
 
 def implicit_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]]:
-    """Our defaults would switch on upgrades, or undo MIG layouts, under a ClusterPolicy that was written by hand."""
-    kept = {}
-    for path, absent in _WHEN_ABSENT.items():
-        theirs, ours, default = (dig(spec, *path.split(".")) for spec in (stored, given, DEFAULT_DATA))
-        if ours is None and (value := absent if theirs is None else theirs) != default:
-            kept[path] = value
-    said = [f"{path}: {json.dumps(value)}" for path, value in kept.items()]
-    notice = f"These stay as the GPU Operator has them, until a file that leaves them out is stored: {truncate_list(said, 10)}."
-    return reduce(merged, starmap(_at, kept.items()), {}), [notice] * bool(kept)
+    """Return the settings that our defaults would change, and a warning that lists them.
+
+    Under a ClusterPolicy that was written by hand, our defaults would enable upgrades or undo MIG layouts.
+    """
+    settings: Json = {}
+    descriptions = []
+    for path, gpu_operator_default in _GPU_OPERATOR_DEFAULTS.items():
+        value = _value_at(stored, path)
+        if value is None:
+            value = gpu_operator_default
+        if _value_at(given, path) is None and value != _value_at(DEFAULT_DATA, path):
+            settings = _with_value(settings, path, value)
+            descriptions.append(f"{path}: {json.dumps(value)}")
+    if not descriptions:
+        return {}, []
+    warning = (
+        "These stay as the GPU Operator has them, until a file that leaves them out is stored: "
+        f"{truncate_list(descriptions, 10)}."
+    )
+    return settings, [warning]
 
 
 def running_driver(adopted: Fleet, specs: Sequence[Json | None]) -> Json:
-    """Where none of the `specs` names the driver's version, the GPU Operator's own default is what runs."""
+    """Return the settings that pin the running driver's image, unless one of `specs` names a version.
+
+    Without a version, the GPU Operator runs its own default, which may differ from ours.
+    """
     if any(dig(spec, "driver", "version") or is_full_reference(dig(spec, "driver", "image")) for spec in specs):
         return {}
-    own = (live for placement, live in adopted.daemon_sets.items() if placement.pool == adopted.policy.name)
-    settings = next(
-        (driver_settings_of(AdoptedDriverConfig.of(live).complete_pod_spec(live.pod_spec)) for live in own), {}
-    )
-    return compact(driver={name: settings[name] for name in IMAGE_FIELDS if name in settings})
+    for placement, live in adopted.daemon_sets.items():
+        if placement.pool == adopted.policy.name:
+            settings = driver_settings_of(AdoptedDriverConfig.of(live).complete_pod_spec(live.pod_spec))
+            return compact(driver={name: settings[name] for name in IMAGE_FIELDS if name in settings})
+    return {}
+
+
+def _value_at(spec: Json | None, path: str) -> object:
+    return dig(spec, *path.split("."))
+
+
+def _with_value(spec: Json, path: str, value: object) -> Json:
+    *parents, field = path.split(".")
+    return merged(spec, nested(tuple(parents), {field: value}))

@@ -1,17 +1,19 @@
-"""Installs CRDs: those of our own resources, and those that operands need."""
+"""This module installs the CRDs of our own resources, and the CRDs that operands need."""
 
 from __future__ import annotations
 
+from datetime import datetime
+
 from ..._api.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
 from ..._common.data import Json, compact, merged
-from ..._engine.plan import Plan, patch_step
+from ..._engine.plan import Failures, Plan, patch_step
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
 from .apply import apply
 
 
-def plan_crds(snapshot: Snapshot, *_: object) -> Plan:
-    """So that resources can be applied with kubectl. A CRD that exists is for the modules to update."""
+def plan_crds(snapshot: Snapshot, _now: datetime | None = None, _failures: Failures | None = None) -> Plan:
+    """Create our missing CRDs, so that resources can be applied with kubectl. The modules update existing CRDs."""
     plan = Plan()
     for crd in (cluster_policy_crd(), gpu_cluster_crd(), nvidia_driver_crd()):
         if snapshot.get(crd.key) is None:
@@ -20,31 +22,34 @@ def plan_crds(snapshot: Snapshot, *_: object) -> Plan:
 
 
 def ensure_crd(snapshot: Snapshot, crd: Manifest, why: str) -> Plan:
-    """Deleting a CRD deletes others' data, so it has no owner. One that exists only gains the fields that it lacks."""
+    """Create the CRD, or add the fields that the existing one lacks.
+
+    A CRD gets no owner, because its deletion would delete other people's resources.
+    """
     live = snapshot.get(crd.key)
     if live is None:
         return apply(snapshot, crd, why)
-    (ours,) = crd["spec"]["versions"]
-    versions = [
-        {
-            **one,
-            "schema": merged(
-                one["schema"], {"openAPIV3Schema": _lacking(*(v["schema"]["openAPIV3Schema"] for v in (one, ours)))}
-            ),
-        }
-        if one["name"] == ours["name"]
-        else one
-        for one in live["spec"]["versions"]
-    ]
+    (desired_version,) = crd["spec"]["versions"]
+    versions = [_with_missing_fields(version, desired_version) for version in live["spec"]["versions"]]
     after = merged(live, {"spec": {"versions": versions}})
-    return Plan([patch_step(live, after, "it lacks fields of this release")] if after != live else [])
+    if after == live:
+        return Plan()
+    return Plan([patch_step(live, after, "it lacks fields of this release")])
 
 
-def _lacking(schema: Json, fuller: Json) -> Json:
-    have = schema.get("properties", {})
-    fields = {
-        name: _lacking(have[name], one) if name in have else one for name, one in fuller.get("properties", {}).items()
+def _with_missing_fields(version: Json, desired_version: Json) -> Json:
+    if version["name"] != desired_version["name"]:
+        return version
+    missing = _missing_fields(version["schema"]["openAPIV3Schema"], desired_version["schema"]["openAPIV3Schema"])
+    return merged(version, {"schema": {"openAPIV3Schema": missing}})
+
+
+def _missing_fields(schema: Json, desired_schema: Json) -> Json:
+    """Return a merge patch that adds the properties that only `desired_schema` has, at any depth."""
+    existing = schema.get("properties", {})
+    properties = {
+        name: _missing_fields(existing[name], desired) if name in existing else desired
+        for name, desired in desired_schema.get("properties", {}).items()
     }
-    return compact(
-        properties=compact(**fields), items="items" in schema and _lacking(schema["items"], fuller.get("items", {}))
-    )
+    items = _missing_fields(schema["items"], desired_schema.get("items", {})) if "items" in schema else {}
+    return compact(properties=compact(**properties), items=items)

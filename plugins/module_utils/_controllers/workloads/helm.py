@@ -1,23 +1,21 @@
-"""The records in which Helm keeps a release: one Secret or ConfigMap for each revision."""
+"""This module reads and writes Helm's release records. Each revision of a release has one Secret or ConfigMap."""
 
 from __future__ import annotations
 
 import base64
-import gzip
-import json
 import re
-import zlib
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..._common.data import Json, dig
+from ..._common.packing import pack_json, unpack_json
 from ..._engine.plan import Step
 from ..._k8s.kinds import CONFIG_MAP, SECRET
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
 
-_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
-_LARGEST_RECORD = 64 * 2**20
+_VALID_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
+_MAX_RECORD_BYTES = 64 * 2**20
 
 
 class Release(NamedTuple):
@@ -26,15 +24,20 @@ class Release(NamedTuple):
 
 
 def release_of(obj: Manifest) -> Release | None:
-    """The one that made the object."""
-    release = Release(*(obj.annotations.get(f"meta.helm.sh/release-{part}", "") for part in Release._fields))
-    return release if all(map(_NAME.fullmatch, release)) else None
+    """Return the Helm release that created the object."""
+    namespace = obj.annotations.get("meta.helm.sh/release-namespace", "")
+    name = obj.annotations.get("meta.helm.sh/release-name", "")
+    if _VALID_NAME.fullmatch(namespace) and _VALID_NAME.fullmatch(name):
+        return Release(namespace, name)
+    return None
 
 
 def records_of(snapshot: Snapshot, release: Release, owner: str = "helm") -> list[Manifest]:
-    """Helm finds them by their `owner` label."""
-    queries = (Query(kind, release.namespace, f"owner={owner},name={release.name}") for kind in (SECRET, CONFIG_MAP))
-    return next(filter(None, map(snapshot.list, queries)), [])
+    """Return the release's records that have this `owner` label. Helm finds its records by that label."""
+    for kind in (SECRET, CONFIG_MAP):
+        if records := snapshot.list(Query(kind, release.namespace, f"owner={owner},name={release.name}")):
+            return records
+    return []
 
 
 def is_current(record: Manifest) -> bool:
@@ -42,26 +45,28 @@ def is_current(record: Manifest) -> bool:
 
 
 def decode_release(record: Manifest) -> Json:
-    """Helm encodes gzipped JSON in base64, and a Secret does so once more. Raises ValueError."""
+    """Return the release in a record. Raise ValueError if the record is damaged."""
+    # Helm encodes gzipped JSON in base64, and a Secret encodes that once more.
     data = base64.b64decode(dig(record, "data", "release") or "")
-    data = base64.b64decode(data) if record.kind == SECRET else data
-    try:
-        content = json.loads(zlib.decompressobj(wbits=31).decompress(data, _LARGEST_RECORD))
-    except zlib.error as error:
-        raise ValueError from error
+    if record.kind == SECRET:
+        data = base64.b64decode(data)
+    content = unpack_json(data, _MAX_RECORD_BYTES)
     if not isinstance(dig(content, "manifest"), str):
-        raise ValueError
+        raise ValueError("the release has no manifest")
     return dict(content)
 
 
 def encode_release(content: Json, record: Manifest) -> str:
-    data = base64.b64encode(gzip.compress(json.dumps(content).encode(), mtime=0))
-    return (base64.b64encode(data) if record.kind == SECRET else data).decode()
+    data = base64.b64encode(pack_json(content))
+    if record.kind == SECRET:
+        data = base64.b64encode(data)
+    return data.decode()
 
 
-def hide_release_content(step: Step, **gist: object) -> Step:
-    """A record holds the release's values, passwords included, so a diff shows only its metadata and the `gist`."""
-    before, after = (
-        {part: dig(one, part) for part in ("apiVersion", "kind", "metadata")} for one in (step.before, step.after)
-    )
-    return replace(step, before=Manifest(before), after=Manifest(after | gist))
+def hide_release_content(step: Step, **summary: object) -> Step:
+    """Make the step's diff show only the record's metadata and `summary`, because its values may hold passwords."""
+    return replace(step, before=Manifest(_header(step.before)), after=Manifest(_header(step.after) | summary))
+
+
+def _header(record: Manifest | None) -> Json:
+    return {field: dig(record, field) for field in ("apiVersion", "kind", "metadata")}

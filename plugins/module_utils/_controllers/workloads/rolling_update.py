@@ -1,14 +1,16 @@
-"""Changes a workload so that only a change to its pod spec restarts pods.
+"""This module updates a workload so that only a change to its pod spec restarts pods.
 
-A controller replaces pods for any change to the template, labels and annotations included. So for those:
-1. apply the template with the rollout parked (a DaemonSet's `OnDelete`, a Deployment's `paused`);
-2. give the pods the new metadata and make them count as current;
-3. once the controller's status agrees, apply the wanted strategy.
-Which of these is due follows from the snapshot, so a run that was cut short resumes.
+A controller replaces pods for any change to the template, even to its labels or annotations. Such a change therefore
+takes three steps:
+1. Apply the template with rolling updates paused (a DaemonSet's `OnDelete`, a Deployment's `paused`).
+2. Patch the new metadata into the pods, and make them count as up to date.
+3. Once the controller's status agrees, apply the desired update strategy.
+The next step follows from the snapshot alone, so an interrupted run resumes.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
 from ..._common.data import merged
@@ -19,96 +21,110 @@ from ..._fleet.workloads import LiveWorkload
 from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import PodTemplate, Workload
-from .apply import ensure
+from .apply import apply_if_ours
 
-_RESUMED = dict.fromkeys(("updateStrategy changed", "paused changed"), "rolling updates are on again")
+_WHY_RESUMED = dict.fromkeys(("updateStrategy changed", "paused changed"), "rolling updates are on again")
+_WHY_RELABELLED = "labels or annotations changed, in place"
 
 
-def roll_out(scope: Scope, desired: Manifest, needs: tuple[Key, ...]) -> Plan:
-    plan = ensure(scope, desired, needs)
+def update_workload(scope: Scope, desired: Manifest, depends_on: tuple[Key, ...]) -> Plan:
+    plan = apply_if_ours(scope, desired, depends_on)
     live = scope.snapshot.get(desired.key)
     if not isinstance(live, Workload) or plan.held:
         return plan
     workload = LiveWorkload(scope, live)
     step = plan.steps[0] if plan.steps else None
     target = step.after if step and isinstance(step.after, Workload) else live
-    if step and PodTemplate.of(target) != PodTemplate.of(live):
+    if step and target.template != live.template:
         return _change_template(workload, step, target)
-    if not live.replaces_pods and (target.replaces_pods or workload.live.outdated_count or not live.is_observed):
-        return _catch_up(workload, plan, target)
+    if not live.replaces_pods and (target.replaces_pods or live.outdated_count or not live.is_observed):
+        return _relabel_and_resume(workload, plan, target)
     return plan
 
 
 def _change_template(workload: LiveWorkload, step: Step, target: Workload) -> Plan:
-    template, rolls = PodTemplate.of(target), target.replaces_pods
-    relabels = [replace(one, depends_on=(step.key,)) for one in _relabel(workload, template, only_current=rolls)]
-    if rolls and relabels:
-        parked = {"updateStrategy": {"type": "OnDelete"}} if workload.is_daemon_set else {"paused": True}
-        step = replace(step, body=merged(step.body, {"spec": parked}))
-    if rolls:
-        step = replace(step, restarts=_behind(workload, template))
+    """Plan step 1. Rolling updates are paused only if there are pods to relabel."""
+    relabels = [replace(relabel, depends_on=(step.key,)) for relabel in _relabel(workload, target)]
+    if target.replaces_pods:
+        if relabels:
+            pause = {"updateStrategy": {"type": "OnDelete"}} if workload.is_daemon_set else {"paused": True}
+            step = replace(step, body=merged(step.body, {"spec": pause}))
+        step = replace(step, restarts=_count_restarts(workload, target.template))
     return Plan([step], deferred=relabels)
 
 
-def _catch_up(workload: LiveWorkload, plan: Plan, target: Workload) -> Plan:
-    template, resumes = PodTemplate.of(target), target.replaces_pods
-    if not workload.pods and not resumes:
+def _relabel_and_resume(workload: LiveWorkload, plan: Plan, target: Workload) -> Plan:
+    """Plan steps 2 and 3. A workload that is meant to stay paused or `OnDelete` has no step 3."""
+    if not workload.pods and not target.replaces_pods:
         return plan
-    message = f"waiting for Kubernetes to take in the new template of {target.key}."
-    waiting = [Condition.settling(Reason.CONTROLLER_PENDING, target.operand, message)]
-    relabels = _relabel(workload, template, only_current=resumes)
+    template = target.template
+    message = f"waiting for Kubernetes to observe the new template of {target.key}."
+    waiting = Condition.settling(Reason.CONTROLLER_PENDING, target.operand, message)
+    relabels = _relabel(workload, target)
     has_revision = not workload.is_daemon_set or template in workload.templates.values()
     if not (workload.live.is_observed and has_revision):
-        return Plan(deferred=plan.steps + relabels, conditions=waiting)
-    if not resumes:
+        return Plan(deferred=plan.steps + relabels, conditions=[waiting])
+    if not target.replaces_pods:
         return Plan(plan.steps + relabels)
-    behind = _behind(workload, template)
-    resume = [replace(step, restarts=behind, why=_RESUMED.get(step.why, step.why)) for step in plan.steps]
-    # A DaemonSet also counts a pod that is stopping, and on a dead node that never ends.
-    stopping = [pod for pod in workload.all_pods if workload.is_daemon_set and pod.is_terminating]
-    if relabels or workload.live.outdated_count > behind + sum(
-        workload.template_of(pod) != template for pod in stopping
-    ):
-        return Plan(relabels, deferred=resume, conditions=waiting)
+
+    restarts = _count_restarts(workload, template)
+    resume = [replace(step, restarts=restarts, why=_WHY_RESUMED.get(step.why, step.why)) for step in plan.steps]
+    expected_outdated = restarts
+    if workload.is_daemon_set:
+        # A DaemonSet also counts terminating pods, and on a dead node those never go away.
+        terminating = [pod for pod in workload.all_pods if pod.is_terminating]
+        expected_outdated += sum(workload.template_of(pod) != template for pod in terminating)
+    if relabels or workload.live.outdated_count > expected_outdated:
+        return Plan(relabels, deferred=resume, conditions=[waiting])
     return Plan(resume)
 
 
-def _behind(workload: LiveWorkload, template: PodTemplate) -> int:
+def _count_restarts(workload: LiveWorkload, template: PodTemplate) -> int:
     return sum(workload.spec_of(pod) != template.spec for pod in workload.pods)
 
 
-def _relabel(workload: LiveWorkload, template: PodTemplate, *, only_current: bool) -> list[Step]:
-    """With `only_current`, pods that are about to be replaced are passed over."""
-    history = workload.templates.values()
-    old_labels = {item for one in history for item in one.labels.items()}
-    old_annotations = {item for one in history for item in one.annotations.items()}
+def _relabel(workload: LiveWorkload, target: Workload) -> list[Step]:
+    """Return the patches that give pods and ReplicaSets the target's metadata, except pods that will be replaced."""
+    template = target.template
+    old_labels = {label for old in workload.templates.values() for label in old.labels.items()}
+    old_annotations = {annotation for old in workload.templates.values() for annotation in old.annotations.items()}
 
-    def relabelled(obj: Manifest, extra: dict[str, str]) -> Manifest:
+    def with_new_metadata(obj: Manifest, extra_labels: dict[str, str]) -> Manifest:
         return obj.with_metadata(
-            labels={key: None for key, _ in old_labels & obj.labels.items()} | template.labels | extra,
-            annotations={key: None for key, _ in old_annotations & obj.annotations.items()} | template.annotations,
+            labels=_removal_patch(obj.labels, old_labels) | template.labels | extra_labels,
+            annotations=_removal_patch(obj.annotations, old_annotations) | template.annotations,
         )
 
-    # A DaemonSet knows its current pods by their hash. A Deployment knows its current ReplicaSet by the template.
-    hashes = [name for name, one in workload.templates.items() if one == template]
-    current = {workload.hash_label: hashes[0] if hashes else "(new)"} if workload.is_daemon_set else {}
-    why = "labels or annotations changed, in place"
+    # A DaemonSet recognizes its up-to-date pods by their hash label.
+    hash_label = {workload.hash_label: _hash_of(workload, template)} if workload.is_daemon_set else {}
     steps = []
     for pod in workload.pods:
-        is_current = workload.spec_of(pod) == template.spec
-        after = relabelled(pod, current if is_current else {})
-        if (is_current or not only_current) and after != pod.with_metadata():
-            steps.append(patch_step(pod, after, why, any_version=True))
-    pods = tuple(step.key for step in steps)
-    for name, one in workload.templates.items():
-        revision = workload.revisions[name]
-        if (
-            not workload.is_daemon_set
-            and revision["spec"]["replicas"]
-            and one.spec == template.spec
-            and one != template
-        ):
-            patched = dict(relabelled(Manifest(revision["spec"]["template"]), {}))
-            after = Manifest(revision, spec={**revision["spec"], "template": patched})
-            steps.append(replace(patch_step(revision, after, why, any_version=True), depends_on=pods))
+        has_target_spec = workload.spec_of(pod) == template.spec
+        if target.replaces_pods and not has_target_spec:
+            continue
+        relabelled = with_new_metadata(pod, hash_label if has_target_spec else {})
+        if relabelled != pod.with_metadata():
+            steps.append(patch_step(pod, relabelled, _WHY_RELABELLED, any_version=True))
+    if workload.is_daemon_set:
+        return steps
+
+    # A Deployment recognizes its up-to-date ReplicaSet by the template.
+    pod_keys = tuple(step.key for step in steps)
+    for revision_hash, old in workload.templates.items():
+        replica_set = workload.revisions[revision_hash]
+        spec = replica_set["spec"]
+        if spec["replicas"] and old.spec == template.spec and old != template:
+            new_template = dict(with_new_metadata(Manifest(spec["template"]), {}))
+            after = Manifest(replica_set, spec={**spec, "template": new_template})
+            step = patch_step(replica_set, after, _WHY_RELABELLED, any_version=True)
+            steps.append(replace(step, depends_on=pod_keys))
     return steps
+
+
+def _removal_patch(entries: Mapping[str, str], obsolete: Set[tuple[str, str]]) -> dict[str, None]:
+    return {key: None for key, value in entries.items() if (key, value) in obsolete}
+
+
+def _hash_of(workload: LiveWorkload, template: PodTemplate) -> str:
+    """Return the hash of the revision that has the template, or a placeholder until that revision exists."""
+    return next((revision_hash for revision_hash, known in workload.templates.items() if known == template), "(new)")

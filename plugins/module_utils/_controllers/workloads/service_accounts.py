@@ -1,160 +1,255 @@
-"""Who owns a ServiceAccount: one decision, for every operand and every transition.
+"""This module decides who owns each operand's ServiceAccount, and puts it into the operand's bindings and pods.
 
-An account is ours when it has both the operand's label and the owner's controller reference.
+A ServiceAccount is ours when it has both the operand's label and the owner's controller reference.
+docs/service-accounts.md has the table of all cases.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..._common.data import Json, checksum, dig, merged
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, create_step, delete_step, patch_step
-from ..._k8s.kinds import SERVICE_ACCOUNT, Key
+from ..._k8s.kinds import SCC, SERVICE_ACCOUNT, Key
 from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest, Owner
-from ..._k8s.views import manifest
-from ..._operands.base.operand import WantedServiceAccount
-from .apply import describe_owner, is_going, is_orphan_of, mark_as_owned, unmark_as_owned
-from .usage import User, once_unused
+from ..._k8s.pod_spec import ContainerSpec
+from ..._k8s.views import Workload, manifest
+from ..._operands.base.operand import Operand, WantedServiceAccount
+from .apply import awaits_deletion, describe_owner, is_orphan_of, mark_as_owned, unmark_as_owned, waiting_for_deletion
+from .usage import Consumer, delete_when_unused
 
-# The keys of the annotations that we set, which tells them from those that others added.
+# This annotation lists the annotations that we set on a ServiceAccount, so that we never remove anyone else's.
 _OUR_ANNOTATIONS = PREFIX + "annotations"
-# Starts the label on the account of a user's workload, which keeps it apart from the operands' under any owner.
-USERS_OWN = "user."
+# This annotation lists the ServiceAccounts that we added to a binding, for the same reason.
+_OUR_SUBJECTS = PREFIX + "subjects"
+_CHECKSUM_VARIABLE = "GPUFLEET_IDENTITY_CHECKSUM"
+# The operand label of a user's workload starts with this, so that it never equals the name of a real operand.
+USER_WORKLOAD_PREFIX = "user."
 
 
-class Claim(NamedTuple):
+class OperandServiceAccount(NamedTuple):
+    """This is a ServiceAccount that an operand asks for."""
+
     operand: str
     account: WantedServiceAccount
     enabled: bool = True
 
 
-class Verdict(Enum):
+class AccountAction(Enum):
     CREATE = auto()
     KEEP = auto()
+    # The ServiceAccount has our label but lost its owner reference, and gets it back.
     ADOPT = auto()
+    # The ServiceAccount belongs to someone else, and is used without being written.
     USE = auto()
+    # The ServiceAccount was ours, and is handed over to the user.
     RELEASE = auto()
-    AWAIT = auto()
+    WAIT = auto()
     REFUSE = auto()
 
     @property
     def is_ours(self) -> bool:
-        return self in (Verdict.CREATE, Verdict.KEEP, Verdict.ADOPT)
+        return self in (AccountAction.CREATE, AccountAction.KEEP, AccountAction.ADOPT)
 
     @property
     def is_usable(self) -> bool:
-        return self not in (Verdict.AWAIT, Verdict.REFUSE)
+        return self not in (AccountAction.WAIT, AccountAction.REFUSE)
 
 
-class Decision(NamedTuple):
+class ServiceAccountPlan(NamedTuple):
     plan: Plan
-    # By operand and account name, for the claims that are enabled.
-    verdicts: dict[tuple[str, str], Verdict]
-    # Accounts of ours that are no longer wanted but still used, with their operand.
-    lingering: dict[str, str]
+    # This maps an enabled operand and the name of its ServiceAccount to the action.
+    actions: dict[tuple[str, str], AccountAction]
+    # This maps each of our ServiceAccounts that is no longer wanted, but is still in use, to its operand.
+    obsolete_in_use: dict[str, str]
 
 
-def title_of(operand: str) -> str:
-    return operand.removeprefix(USERS_OWN)
+def service_accounts_of(operands: Sequence[Operand]) -> list[OperandServiceAccount]:
+    return [
+        OperandServiceAccount(operand.name, account, operand.enabled)
+        for operand in operands
+        for account in operand.service_accounts
+    ]
 
 
-def judge(claim: Claim, live: Manifest | None, owner: Owner) -> Verdict:
-    account = claim.account
-    if live is None:
-        return Verdict.CREATE if account.create else Verdict.AWAIT
-    if is_going(live, owner):
-        return Verdict.AWAIT
-    if owner.controls(live) and live.operand == claim.operand:
-        return Verdict.KEEP if account.create else Verdict.RELEASE
-    if not account.create:
-        return Verdict.USE
-    if account.name == account.default_name and not live.owners:
-        return Verdict.ADOPT if is_orphan_of(live, claim.operand) else Verdict.USE
-    return Verdict.REFUSE
-
-
-def decide(
-    claims: Sequence[Claim],
-    live: Mapping[str, Manifest],
-    users: Callable[[Key], Sequence[User]],
+def plan_service_accounts(
+    requests: Sequence[OperandServiceAccount],
+    live_accounts: Mapping[str, Manifest],
+    consumers_of: Callable[[Key], Sequence[Consumer]],
     owner: Owner,
     namespace: str,
-) -> Decision:
-    """The steps from the `live` accounts to the claimed ones. `users` says what still runs as an account."""
-    plan, verdicts, lingering = Plan(), {}, {}
-    # Each claim sees the accounts as the claims before it leave them. A name goes first to whose default it is.
-    accounts = dict(live)
-    for claim in sorted(claims, key=lambda one: (not one.account.create, one.account.name != one.account.default_name)):
-        name = claim.account.name
-        verdict = judge(claim, accounts.get(name), owner)
-        if claim.enabled:
-            verdicts[claim.operand, name] = verdict
-        if claim.enabled or verdict is Verdict.RELEASE:
-            outcome = _carry_out(verdict, claim, accounts.get(name), owner, Key(SERVICE_ACCOUNT, namespace, name))
-            accounts |= {step.key.name: step.after for step in outcome.steps if step.after}
-            plan += outcome
-    wanted = {name for (_, name), verdict in verdicts.items() if verdict.is_usable}
-    wanted |= {claim.account.name for claim in claims if not claim.account.create}
-    operands = {claim.operand for claim in claims}
-    for name, account in accounts.items():
-        if (
-            owner.controls(account)
-            and account.operand in operands
-            and name not in wanted
-            and not account.is_terminating
-        ):
-            step = delete_step(account, f"{title_of(account.operand)} no longer uses it")
-            if still := users(step.key):
-                lingering[name] = account.operand
-            plan += once_unused(step, still)
-    return Decision(plan, verdicts, lingering)
-
-
-def _carry_out(verdict: Verdict, claim: Claim, live: Manifest | None, owner: Owner, key: Key) -> Plan:
-    operand, account = title_of(claim.operand), claim.account
+) -> ServiceAccountPlan:
+    """Plan the requested ServiceAccounts, and the deletion of ours that are no longer requested."""
     plan = Plan()
-    if account.annotations and claim.enabled and verdict.is_usable and not verdict.is_ours:
-        plan.warnings.append(f"{account.option}annotations has no effect: {key} is not ours to write.")
-    if live is None and verdict is Verdict.CREATE:
-        new = mark_as_owned(manifest(SERVICE_ACCOUNT, key.name, key.namespace), claim.operand, owner)
-        plan.steps.append(create_step(_annotated(new, account), f"part of {operand}"))
+    actions = {}
+    # Each request sees the ServiceAccounts as the requests before it leave them.
+    accounts = dict(live_accounts)
+    for request in sorted(requests, key=_precedence):
+        name = request.account.name
+        live = accounts.get(name)
+        action = _choose_action(request, live, owner)
+        if request.enabled:
+            actions[request.operand, name] = action
+        if request.enabled or action is AccountAction.RELEASE:
+            action_plan = _plan_action(action, request, live, owner, Key(SERVICE_ACCOUNT, namespace, name))
+            accounts |= {step.key.name: step.after for step in action_plan.steps if step.after}
+            plan += action_plan
+
+    wanted_names = {name for (_, name), action in actions.items() if action.is_usable}
+    wanted_names |= {request.account.name for request in requests if not request.account.create}
+    operands = {request.operand for request in requests}
+    obsolete_in_use = {}
+    for name, account in accounts.items():
+        is_ours = owner.controls(account) and account.operand in operands
+        if is_ours and name not in wanted_names and not account.is_terminating:
+            consumers = consumers_of(account.key)
+            if consumers:
+                obsolete_in_use[name] = account.operand
+            deletion = delete_step(account, f"{_display_name(account.operand)} no longer uses it")
+            plan += delete_when_unused(deletion, consumers)
+    return ServiceAccountPlan(plan, actions, obsolete_in_use)
+
+
+def _precedence(request: OperandServiceAccount) -> tuple[bool, bool]:
+    """Sort creators first. If two operands want to create the same name, the one whose default it is wins."""
+    account = request.account
+    return not account.create, account.name != account.default_name
+
+
+def _display_name(operand: str) -> str:
+    return operand.removeprefix(USER_WORKLOAD_PREFIX)
+
+
+def _choose_action(request: OperandServiceAccount, live: Manifest | None, owner: Owner) -> AccountAction:
+    account = request.account
+    if live is None:
+        return AccountAction.CREATE if account.create else AccountAction.WAIT
+    if awaits_deletion(live, owner):
+        return AccountAction.WAIT
+    if owner.controls(live) and live.operand == request.operand:
+        return AccountAction.KEEP if account.create else AccountAction.RELEASE
+    if not account.create:
+        return AccountAction.USE
+    if account.name == account.default_name and not live.owners:
+        return AccountAction.ADOPT if is_orphan_of(live, request.operand) else AccountAction.USE
+    return AccountAction.REFUSE
+
+
+def _plan_action(
+    action: AccountAction, request: OperandServiceAccount, live: Manifest | None, owner: Owner, key: Key
+) -> Plan:
+    operand, account = _display_name(request.operand), request.account
+    plan = Plan()
+    if account.annotations and request.enabled and action.is_usable and not action.is_ours:
+        plan.warnings.append(f"{account.option}annotations has no effect: we do not manage {key}.")
+    if action is AccountAction.CREATE:
+        new = mark_as_owned(manifest(SERVICE_ACCOUNT, key.name, key.namespace), request.operand, owner)
+        plan.steps.append(create_step(_with_annotations(new, account), f"part of {operand}"))
     elif live is None:
         remediation = f"Create it, or set {account.option}create to true."
         plan.conditions.append(Condition.waiting(Reason.NOT_FOUND, operand, f"{key} does not exist.", remediation))
-    elif verdict is Verdict.AWAIT:
-        plan.conditions.append(
-            Condition.settling(Reason.TERMINATING, operand, f"waiting for the old {key} to be deleted.")
-        )
-    elif verdict is Verdict.REFUSE:
-        plan.conditions.append(_refusal(claim, live, owner, key))
-    elif verdict is Verdict.RELEASE:
+    elif action is AccountAction.WAIT:
+        plan.conditions.append(waiting_for_deletion(key, operand))
+    elif action is AccountAction.REFUSE:
+        plan.conditions.append(_owned_by_other(request, live, owner, key))
+    elif action is AccountAction.RELEASE:
         released = unmark_as_owned(live, owner).with_metadata(annotations={_OUR_ANNOTATIONS: None})
         plan.steps.append(patch_step(live, released, f"handed over, because {account.option}create is false"))
-    elif verdict is Verdict.ADOPT:
-        plan.steps.append(
-            patch_step(
-                live, _annotated(mark_as_owned(live, claim.operand, owner), account), "ours, but without its owner"
-            )
-        )
-    elif verdict is Verdict.KEEP and (annotated := _annotated(live, account)) != live.with_metadata():
-        plan.steps.append(patch_step(live, annotated, "annotations changed"))
+    elif action is AccountAction.ADOPT:
+        adopted = _with_annotations(mark_as_owned(live, request.operand, owner), account)
+        plan.steps.append(patch_step(live, adopted, "it lost its owner reference"))
+    elif action is AccountAction.KEEP:
+        annotated = _with_annotations(live, account)
+        if annotated != live.with_metadata():
+            plan.steps.append(patch_step(live, annotated, "annotations changed"))
     return plan
 
 
-def _annotated(live: Manifest, account: WantedServiceAccount) -> Manifest:
-    earlier = dict.fromkeys(live.annotations.get(_OUR_ANNOTATIONS, "").split(","))
+def _with_annotations(live: Manifest, account: WantedServiceAccount) -> Manifest:
+    """Return the ServiceAccount with the wanted annotations in place of the ones that we set before."""
+    removals = dict.fromkeys(live.annotations.get(_OUR_ANNOTATIONS, "").split(","))
     record = {_OUR_ANNOTATIONS: ",".join(sorted(account.annotations)) or None}
-    return live.with_metadata(annotations={**earlier, **account.annotations, **record})
+    return live.with_metadata(annotations={**removals, **account.annotations, **record})
 
 
-def _refusal(claim: Claim, live: Manifest, owner: Owner, key: Key) -> Condition:
-    holder = title_of(live.operand) if owner.owns(live) else describe_owner(live)
-    option = claim.account.option
-    way = f"To use it as it is, set {option}create to false; or choose another {option}name."
-    if claim.account.is_fixed:
-        way = "NVIDIA's images need that name, so remove the account or its owner reference."
-    message = f"{key} belongs to {holder}, so nothing was bound to it."
-    return Condition.failed(Reason.OWNED_BY_OTHER, title_of(claim.operand), message, way)
+def _owned_by_other(request: OperandServiceAccount, live: Manifest, owner: Owner, key: Key) -> Condition:
+    other_owner = _display_name(live.operand) if owner.owns(live) else describe_owner(live)
+    message = f"{key} belongs to {other_owner}, so nothing was bound to it."
+    option = request.account.option
+    if request.account.is_fixed:
+        remediation = "NVIDIA's images need that name, so remove the ServiceAccount or its owner reference."
+    else:
+        remediation = f"To use it as it is, set {option}create to false; or choose another {option}name."
+    return Condition.failed(Reason.OWNED_BY_OTHER, _display_name(request.operand), message, remediation)
+
+
+@dataclass(frozen=True)
+class ResolvedServiceAccount:
+    """This is a wanted ServiceAccount together with the action that was chosen for it."""
+
+    account: WantedServiceAccount
+    namespace: str
+    action: AccountAction
+
+    @property
+    def key(self) -> Key:
+        return Key(SERVICE_ACCOUNT, self.namespace, self.account.name)
+
+    def add_to_binding(
+        self, binding: Manifest, live: Manifest | None, is_in_use: Callable[[Key], bool]
+    ) -> Manifest | None:
+        """Return the binding with its subjects, or None if it does not exist and would have none.
+
+        The subjects are this ServiceAccount, our previous ones that are still in use, and any that others added.
+        """
+        if binding.get("kind") == SCC.name:
+            field, subject_for = "users", self._scc_user
+        else:
+            field, subject_for = "subjects", self._rbac_subject
+        live_subjects: list[Json | str] = dig(live, field) or []
+        annotations = live.annotations if live else {}
+        recorded_names = annotations.get(_OUR_SUBJECTS, self.account.default_name).split(",")
+        previous_names = [name for name in recorded_names if subject_for(name) in live_subjects]
+        foreign_subjects = [subject for subject in live_subjects if subject not in map(subject_for, previous_names)]
+
+        wanted_names = [self.account.name] if self.action.is_usable else []
+        our_names = [name for name in previous_names if name in wanted_names or is_in_use(self.key._replace(name=name))]
+        our_names += [name for name in wanted_names if subject_for(name) not in live_subjects]
+        if live is None and not our_names:
+            return None
+
+        subjects = foreign_subjects + [subject_for(name) for name in our_names]
+        # Existing subjects keep their order, so that an unchanged binding is not written.
+        kept = [subject for subject in live_subjects if subject in subjects]
+        added = [subject for subject in subjects if subject not in live_subjects]
+        return merged(binding, {field: kept + added}).with_metadata(annotations={_OUR_SUBJECTS: ",".join(our_names)})
+
+    def assign_to_workload(self, workload: Workload, live: Manifest | None) -> Manifest:
+        """Return the workload with its pods running as this ServiceAccount."""
+        main, *sidecars = workload.pod_spec.containers
+        # Cloud identity is injected when a pod is created, so a change of the annotations has to restart the pods.
+        if value := self._annotations_checksum(live):
+            main = ContainerSpec(main, env=[*main.env, {"name": _CHECKSUM_VARIABLE, "value": value}])
+        pod_spec = {"serviceAccountName": self.account.name, "containers": [main, *sidecars]}
+        return merged(workload, {"spec": {"template": {"spec": pod_spec}}})
+
+    def _annotations_checksum(self, live: Manifest | None) -> str:
+        if self.action.is_ours:
+            return checksum(dict(self.account.annotations)) if self.account.annotations else ""
+        # A ServiceAccount that was handed over keeps its annotations, so its pods have no reason to restart.
+        if live and live.pod_spec.service_account_name == self.account.name:
+            for container in live.pod_spec.containers:
+                if value := container.env_values.get(_CHECKSUM_VARIABLE):
+                    return value
+        return ""
+
+    def _scc_user(self, name: str) -> Json | str:
+        return f"system:serviceaccount:{self.namespace}:{name}"
+
+    def _rbac_subject(self, name: str) -> Json | str:
+        return {"kind": SERVICE_ACCOUNT.name, "name": name, "namespace": self.namespace}

@@ -1,4 +1,4 @@
-"""Finds the pods and templates that still use an object, so that nothing is taken from under them."""
+"""This module finds the pods and workloads that still use an object, so that it is not deleted too early."""
 
 from __future__ import annotations
 
@@ -29,97 +29,110 @@ from ..._k8s.objects import Manifest
 from ..._k8s.selectors import matches_labels
 from ..._k8s.views import Workload
 
-_POD_MAKERS = (DAEMON_SET, DEPLOYMENT, STATEFUL_SET, REPLICA_SET, JOB, CRON_JOB)
+_POD_CONTROLLER_KINDS = (DAEMON_SET, DEPLOYMENT, STATEFUL_SET, REPLICA_SET, JOB, CRON_JOB)
 
 
-class Fate(IntEnum):
-    """When a user will let go."""
+class ConsumerState(IntEnum):
+    """A consumer in a higher state keeps using the object for longer."""
 
+    # It is terminating, or will be deleted.
     STOPPING = 0
-    ROLLING = 1
-    STAYING = 2
+    # A rolling update will replace it.
+    UPDATING = 1
+    # Nothing that we plan will stop it.
+    RUNNING = 2
 
 
-class User(NamedTuple):
+class Consumer(NamedTuple):
+    """A consumer is a pod, or a controller of pods, that uses an object."""
+
     key: Key
     operand: str
-    fate: Fate
+    state: ConsumerState
 
 
-def references(obj: Manifest) -> set[Key]:
-    """What a pod or a template cannot run without."""
-    spec, namespace = obj.pod_spec, obj.namespace
-    names = [volume["configMap"]["name"] for volume in spec.get("volumes", []) if "configMap" in volume]
-    keys = {Key(CONFIG_MAP, namespace, name) for name in names}
-    keys.add(Key(SERVICE_ACCOUNT, namespace, spec.get("serviceAccountName", "default")))
-    if "runtimeClassName" in spec:
-        keys.add(Key(RUNTIME_CLASS, "", spec["runtimeClassName"]))
+def referenced_keys(obj: Manifest) -> set[Key]:
+    """Return the ConfigMaps, the ServiceAccount and the RuntimeClass that a pod or a pod template needs."""
+    spec = obj.pod_spec
+    keys = {Key(CONFIG_MAP, obj.namespace, volume.name) for volume in spec.config_map_volumes.values()}
+    keys.add(Key(SERVICE_ACCOUNT, obj.namespace, spec.service_account_name or "default"))
+    if spec.runtime_class_name:
+        keys.add(Key(RUNTIME_CLASS, "", spec.runtime_class_name))
     return keys
 
 
 @dataclass(frozen=True)
-class Usage:
+class ConsumerFinder:
     scope: Scope
-    # Our workloads that this plan deletes, and what it makes of those that it is free to change.
-    retired: Collection[Key] = ()
-    desired: Mapping[Key, Workload] = field(default_factory=dict)
+    # The plan deletes these workloads of ours.
+    obsolete_workloads: Collection[Key] = ()
+    # This has the desired state of the workloads that the plan is free to update.
+    updatable_workloads: Mapping[Key, Workload] = field(default_factory=dict)
 
-    def of(self, key: Key) -> list[User]:
-        # A controller that has not seen its new template may still make a pod from the old one.
-        unsure = [workload for workload in self.scope.workloads if not workload.is_observed]
-        return self._find(lambda obj: key in references(obj)) + [
-            User(workload.key, workload.operand, Fate.STOPPING) for workload in unsure
+    def consumers_of(self, key: Key) -> list[Consumer]:
+        # A controller that has not observed its new template may still create a pod from the old one.
+        unobserved = [
+            Consumer(workload.key, workload.operand, ConsumerState.STOPPING)
+            for workload in self.scope.workloads
+            if not workload.is_observed
         ]
+        return self._find(lambda obj: key in referenced_keys(obj)) + unobserved
 
-    def lagging(self, operand: str, changing: Collection[Key]) -> list[User]:
-        """What the operand still runs from an earlier spec. Workloads in `changing` have yet to get the present one."""
-        current = set()
+    def outdated_consumers(self, operand: str, changing: Collection[Key]) -> list[Consumer]:
+        """Return what the operand still runs from an earlier spec. Every workload in `changing` counts as such."""
+        up_to_date = set()
         for live in self.scope.workloads_of(operand):
-            if live.key not in changing and live.is_observed:
-                workload, spec = LiveWorkload(self.scope, live), live.pod_spec
-                current |= {pod.key for pod in workload.all_pods if workload.spec_of(pod) == spec}
-                current |= {
-                    one.key for name, one in workload.revisions.items() if workload.templates[name].spec == spec
-                }
-                current.add(live.key)
-        return self._find(lambda obj: obj.operand == operand and obj.key not in current)
+            if live.key in changing or not live.is_observed:
+                continue
+            workload, spec = LiveWorkload(self.scope, live), live.pod_spec
+            up_to_date.add(live.key)
+            up_to_date |= {pod.key for pod in workload.all_pods if workload.spec_of(pod) == spec}
+            for revision_hash, revision in workload.revisions.items():
+                if workload.templates[revision_hash].spec == spec:
+                    up_to_date.add(revision.key)
+        return self._find(lambda obj: obj.operand == operand and obj.key not in up_to_date)
 
-    def _find(self, uses: Callable[[Manifest], bool]) -> list[User]:
-        self.scope.snapshot.prefetch(self.scope.query(kind) for kind in _POD_MAKERS)
-        makers = [obj for kind in _POD_MAKERS for obj in self.scope.live(kind) if _can_make_pods(obj)]
-        return [User(obj.key, obj.operand, self._fate(obj)) for obj in makers + self.scope.pods if uses(obj)]
+    def _find(self, is_consumer: Callable[[Manifest], bool]) -> list[Consumer]:
+        self.scope.snapshot.prefetch(self.scope.query(kind) for kind in _POD_CONTROLLER_KINDS)
+        controllers = [obj for kind in _POD_CONTROLLER_KINDS for obj in self.scope.live(kind) if _can_create_pods(obj)]
+        candidates = [*controllers, *self.scope.pods]
+        return [Consumer(obj.key, obj.operand, self._state_of(obj)) for obj in candidates if is_consumer(obj)]
 
-    def _fate(self, obj: Manifest) -> Fate:
+    def _state_of(self, obj: Manifest) -> ConsumerState:
         if obj.is_terminating:
-            return Fate.STOPPING
+            return ConsumerState.STOPPING
         if not obj.operand:
-            return Fate.STAYING
-        # Precompiled drivers share one selector, so a pod's own DaemonSet is asked first.
-        maker = obj.controller.uid if obj.kind == POD else obj.uid
-        for workload in sorted(self.scope.workloads, key=lambda one: one.uid != maker):
-            if matches_labels(workload["spec"]["selector"]["matchLabels"], obj.labels):
-                if workload.key in self.retired:
-                    return Fate.STOPPING
-                target = self.desired.get(workload.key)
-                return Fate.ROLLING if target and (obj is workload or target.replaces_pods) else Fate.STAYING
-        return Fate.STOPPING
+            return ConsumerState.RUNNING
+        workload = self._workload_selecting(obj)
+        if workload is None or workload.key in self.obsolete_workloads:
+            return ConsumerState.STOPPING
+        target = self.updatable_workloads.get(workload.key)
+        if target and (obj is workload or target.replaces_pods):
+            return ConsumerState.UPDATING
+        return ConsumerState.RUNNING
+
+    def _workload_selecting(self, obj: Manifest) -> Workload | None:
+        # The DaemonSets of precompiled drivers share one selector, so a pod's own DaemonSet is tried first.
+        own_uid = obj.controller.uid if obj.kind == POD else obj.uid
+        workloads = sorted(self.scope.workloads, key=lambda workload: workload.uid != own_uid)
+        return next((workload for workload in workloads if matches_labels(workload.match_labels, obj.labels)), None)
 
 
-def _can_make_pods(obj: Manifest) -> bool:
-    is_history = obj["kind"] == REPLICA_SET.name and not obj["spec"].get("replicas")
-    return not is_history and not obj.has_finished
+def _can_create_pods(controller: Manifest) -> bool:
+    is_old_revision = controller.kind == REPLICA_SET and not controller["spec"].get("replicas")
+    return not is_old_revision and not controller.has_finished
 
 
-def once_unused(step: Step, users: Sequence[User]) -> Plan:
-    """Take `step` when the last user has let go."""
-    if not users:
-        return Plan([step])
-    fate = max(user.fate for user in users)
-    names = truncate_list([str(user.key) for user in users if user.fate == fate])
-    if fate == Fate.STAYING:
-        return Plan(warnings=[f"{step.key} is no longer wanted, but stays while it is used by {names}."])
-    plan = Plan(deferred=[step])
-    if fate == Fate.STOPPING:
-        operand = step.before.operand if step.before else ""
+def delete_when_unused(deletion: Step, consumers: Sequence[Consumer]) -> Plan:
+    """Plan the deletion now if there are no consumers, later if they will all stop, and otherwise only warn."""
+    if not consumers:
+        return Plan([deletion])
+    state = max(consumer.state for consumer in consumers)
+    names = truncate_list([str(consumer.key) for consumer in consumers if consumer.state == state])
+    if state == ConsumerState.RUNNING:
+        return Plan(warnings=[f"{deletion.key} is no longer wanted, but stays while it is used by {names}."])
+    plan = Plan(deferred=[deletion])
+    if state == ConsumerState.STOPPING:
+        operand = deletion.before.operand if deletion.before else ""
         plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, operand, f"waiting for {names} to stop."))
     return plan
