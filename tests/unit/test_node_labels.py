@@ -1,3 +1,5 @@
+"""These tests check which deploy labels a node gets, and that an uninstall removes only ours."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -7,8 +9,9 @@ from plugins.module_utils._controllers.common.nodes import without_our_labels
 from plugins.module_utils._fleet.node_labels import with_deploy_labels
 from plugins.module_utils._k8s.views import Node
 
-NFD, DEPLOY = "feature.node.kubernetes.io/", "nvidia.com/gpu.deploy."
-GPU = {
+NFD = "feature.node.kubernetes.io/"
+DEPLOY = "nvidia.com/gpu.deploy."
+GPU_NODE_LABELS = {
     f"{NFD}pci-10de.present": "true",
     f"{NFD}system-os_release.ID": "rhel",
     f"{NFD}system-os_release.VERSION_ID": "9.4",
@@ -19,23 +22,24 @@ def node(labels):
     return Node(kind="Node", metadata={"name": "n", "labels": labels})
 
 
-def after(labels, then=None):
-    first = with_deploy_labels(node(labels), DEFAULTS)
-    return with_deploy_labels(first.with_metadata(labels=then or {}), DEFAULTS).labels
+def reconciled_labels(labels, later_edit=None):
+    """Label a node, apply someone else's edit, label it again, and return its labels."""
+    labelled = with_deploy_labels(node(labels), DEFAULTS)
+    return with_deploy_labels(labelled.with_metadata(labels=later_edit or {}), DEFAULTS).labels
 
 
 @pytest.mark.parametrize("device", ["10de", "0302_10de", "0300_10de"])
-def test_gpu_is_found_in_each_of_nfds_spellings(device):
-    assert after({f"{NFD}pci-{device}.present": "true"})[DEPLOY + "driver"] == "true"
+def test_each_form_of_the_nfd_pci_label_marks_a_gpu_node(device):
+    assert reconciled_labels({f"{NFD}pci-{device}.present": "true"})[DEPLOY + "driver"] == "true"
 
 
 @pytest.mark.parametrize("value", ["false", "paused-for-driver-upgrade", "x_paused-for-mig-change", "pre-installed"])
-def test_chosen_value_stays(value):
-    assert after(GPU, {DEPLOY + "driver": value})[DEPLOY + "driver"] == value
+def test_deploy_label_that_someone_else_set_is_kept(value):
+    assert reconciled_labels(GPU_NODE_LABELS, {DEPLOY + "driver": value})[DEPLOY + "driver"] == value
 
 
-def test_empty_value_is_filled():
-    assert after(GPU, {DEPLOY + "dcgm": ""})[DEPLOY + "dcgm"] == "true"
+def test_empty_deploy_label_is_set_to_true():
+    assert reconciled_labels(GPU_NODE_LABELS, {DEPLOY + "dcgm": ""})[DEPLOY + "dcgm"] == "true"
 
 
 @pytest.mark.parametrize(
@@ -48,13 +52,13 @@ def test_empty_value_is_filled():
         ({}, False),
     ],
 )
-def test_mig_manager_goes_to_capable_nodes(labels, capable):
-    result = after(GPU | labels)
+def test_only_mig_capable_nodes_get_the_mig_labels(labels, capable):
+    result = reconciled_labels(GPU_NODE_LABELS | labels)
     assert (DEPLOY + "mig-manager" in result, "nvidia.com/mig.config" in result) == (capable, capable)
 
 
 @pytest.mark.parametrize(
-    ("report", "keeps_driver"),
+    ("nfd_labels", "keeps_driver"),
     [
         ({}, True),
         ({f"{NFD}pci-0302.present": "true"}, True),
@@ -63,18 +67,18 @@ def test_mig_manager_goes_to_capable_nodes(labels, capable):
         ({f"{NFD}pci-10de.present": "false"}, False),
     ],
 )
-def test_only_evidence_that_the_gpu_is_gone_removes_the_driver(report, keeps_driver):
-    result = after(GPU, {f"{NFD}pci-10de.present": None, **report})
+def test_only_evidence_that_the_gpu_is_gone_removes_the_driver(nfd_labels, keeps_driver):
+    result = reconciled_labels(GPU_NODE_LABELS, {f"{NFD}pci-10de.present": None, **nfd_labels})
     assert (DEPLOY + "driver" in result, result["nvidia.com/gpu.present"] == "true") == (keeps_driver, keeps_driver)
 
 
 def test_uninstall_keeps_what_a_user_has_changed_since():
-    chosen = {DEPLOY + "dcgm": "false", "nvidia.com/mig.config": "all-balanced"}
-    start = GPU | {"nvidia.com/mig.capable": "true"}
-    edited = with_deploy_labels(node(start), DEFAULTS).with_metadata(
-        labels=chosen | {DEPLOY + "driver": "pre-installed"}
+    user_labels = {DEPLOY + "dcgm": "false", "nvidia.com/mig.config": "all-balanced"}
+    original_labels = GPU_NODE_LABELS | {"nvidia.com/mig.capable": "true"}
+    edited = with_deploy_labels(node(original_labels), DEFAULTS).with_metadata(
+        labels=user_labels | {DEPLOY + "driver": "pre-installed"}
     )
-    assert without_our_labels(edited) == node(start | chosen)
+    assert without_our_labels(edited) == node(original_labels | user_labels)
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -87,6 +91,6 @@ def test_uninstall_keeps_what_a_user_has_changed_since():
     )
 )
 def test_labelling_is_done_in_one_write_and_undone_exactly(labels):
-    once = with_deploy_labels(node(GPU | labels), DEFAULTS)
-    assert with_deploy_labels(once, DEFAULTS) == once
-    assert without_our_labels(once) == node(GPU | labels)
+    labelled = with_deploy_labels(node(GPU_NODE_LABELS | labels), DEFAULTS)
+    assert with_deploy_labels(labelled, DEFAULTS) == labelled
+    assert without_our_labels(labelled) == node(GPU_NODE_LABELS | labels)

@@ -1,3 +1,5 @@
+"""These tests check that label selectors match as they do in Kubernetes."""
+
 import pytest
 
 from plugins.module_utils._k8s.selectors import Selector
@@ -20,12 +22,12 @@ LABELS = {"app": "trainer", "example.com/team": "a", "empty": ""}
         ("tier=", False),
     ],
 )
-def test_text_reads_as_kubectl_reads_it(text, selects):
+def test_selector_text_matches_as_in_kubectl(text, selects):
     assert Selector.parse(text).selects(LABELS) == selects
 
 
 @pytest.mark.parametrize("text", ["a b", "a in (b", "a=b=c", "=b", "a: b", "a=b, ", "a=$(b)", ",", "a,,b"])
-def test_nonsense_is_refused(text):
+def test_malformed_selector_is_rejected(text):
     with pytest.raises(ValueError, match="is not a label selector"):
         Selector.parse(text)
 
@@ -34,7 +36,7 @@ def test_nonsense_is_refused(text):
     ("operator", "values", "selects"),
     [("In", ["trainer"], True), ("NotIn", ["trainer"], False), ("Exists", [], True), ("DoesNotExist", [], False)],
 )
-def test_expressions(operator, values, selects):
+def test_each_operator_of_match_expressions_is_supported(operator, values, selects):
     selector = {
         "matchLabels": {"empty": ""},
         "matchExpressions": [{"key": "app", "operator": operator, "values": values}],

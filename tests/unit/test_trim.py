@@ -1,4 +1,4 @@
-"""A listed pod loses its bookkeeping and nothing else, however it shares its parts."""
+"""These tests check that the memory savings on large lists change neither the objects nor the process."""
 
 import gc
 from copy import deepcopy
@@ -30,7 +30,7 @@ def test_pods_keep_their_content_and_share_equal_parts():
     assert listed[1]["spec"]["containers"][0]["env"] is listed[0]["spec"]["containers"][0]["env"]
 
 
-def test_garbage_is_collected_again_after_a_list_that_failed():
+def test_garbage_collector_is_enabled_again_after_a_failed_list():
     client = Mock(**{"call.side_effect": ApiError("No answer.")})
 
     with pytest.raises(ApiError):

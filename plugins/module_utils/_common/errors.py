@@ -1,30 +1,34 @@
-"""Failures that can be explained to a user. Anything else is a bug and keeps its traceback."""
+"""This module defines the errors that can be explained to a user. Any other is a bug and keeps its traceback."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
 
-from .text import truncate_lines
+from .text import pluralize, truncate_lines
 
-UNAUTHORIZED, FORBIDDEN, NOT_FOUND, CONFLICT, GONE, INVALID = 401, 403, 404, 409, 410, 422
-
+UNAUTHORIZED = 401
+FORBIDDEN = 403
+NOT_FOUND = 404
+CONFLICT = 409
+GONE = 410
+INVALID = 422
 
 KUBERNETES_REQUIREMENT = "'kubernetes>=37.0'"
 
 
 class FleetError(Exception):
-    """Its text is the task's `msg`: the subject, the finding and the way forward."""
+    """The error's text becomes the task's `msg`. It gives the subject, the cause and the next step."""
 
 
 class SpecError(FleetError):
-    """Everything that is wrong with one input."""
+    """This error lists everything that is wrong with one input."""
 
-    def __init__(self, source: str, problems: Sequence[str], advice: str = "") -> None:
-        count = "1 problem" if len(problems) == 1 else f"{len(problems)} problems"
-        self.shown = truncate_lines(problems)
-        lines = "".join(f"\n- {problem}" for problem in self.shown)
-        super().__init__(f"{source} has {count}. Nothing was changed.{lines}\n{advice}".rstrip())
+    def __init__(self, source: str, problems: Sequence[str], remediation: str = "") -> None:
+        count = pluralize(len(problems), "problem")
+        self.listed_problems = truncate_lines(problems)
+        lines = "".join(f"\n- {problem}" for problem in self.listed_problems)
+        super().__init__(f"{source} has {count}. Nothing was changed.{lines}\n{remediation}".rstrip())
         self.problems = list(problems)
 
 
@@ -34,7 +38,7 @@ class ApiError(FleetError):
     def __init__(self, message: str, status: int = 0, cause: str = "") -> None:
         super().__init__(message)
         self.status = status
-        # The server's own words, where it gave any.
+        # The cause is the API server's own message, if it sent one.
         self.cause = cause or message.rstrip(".")
 
 
@@ -43,4 +47,5 @@ class AccessDenied(ApiError):
 
 
 def missing_package(name: str, state: str, requirements: str) -> FleetError:
+    """Return the error for a Python package that is missing or too old, with the command that installs it."""
     return FleetError(f"The Python package {name} is {state}. Run: {sys.executable} -m pip install {requirements}")

@@ -1,7 +1,7 @@
-"""Decides which values of a spec are secret because they came from a vault, and marks them on the stored resource.
+"""This module tracks which values of a spec are secret because they came from Ansible Vault.
 
-The marks let every later run hide them too, whatever its own input: an uninstall, the operator, or an edit that
-replaces them.
+It marks each such value with a short checksum in an annotation on the stored resource. The marks let every later run
+hide the values too, whatever its own input is: an uninstall, the operator, or an edit that replaces them.
 """
 
 from __future__ import annotations
@@ -18,26 +18,33 @@ from .._common.secrets import contains_secret
 from .._k8s.names import VAULT_MARKS
 from .._k8s.objects import Manifest
 
-# An annotation's size is limited. With more marks than this, one mark stands for every value.
-_MOST_MARKS, _EVERYTHING = 2000, "*"
+# An annotation's size is limited. With more marks than this, one wildcard stands for every value.
+_MAX_MARKS = 2000
+_WILDCARD_MARK = "*"
 
 
 @cache
-def _public_words() -> frozenset[str]:
-    """The defaults and the choices are in the collection itself, and hiding `driver` would garble every message."""
-    choices = (part.get("enum", []) for part in walk_values(schema_of(ClusterPolicySpec)) if isinstance(part, dict))
-    words = ("", "true", "false", "Always", "Never", "Equal", "Exists", "NoExecute", "PreferNoSchedule")
-    return frozenset([*walk_strings(DEFAULT_DATA), *walk_strings(list(choices)), *words])
+def _public_values() -> frozenset[str]:
+    """Return the spec's defaults and choices. They are public, and hiding `driver` would garble every message."""
+    choices = [
+        schema.get("enum", []) for schema in walk_values(schema_of(ClusterPolicySpec)) if isinstance(schema, dict)
+    ]
+    common_values = ("", "true", "false", "Always", "Never", "Equal", "Exists", "NoExecute", "PreferNoSchedule")
+    return frozenset([*walk_strings(DEFAULT_DATA), *walk_strings(choices), *common_values])
 
 
 def without_public_values(values: Iterable[str]) -> set[str]:
-    return {value for value in values if value not in _public_words()}
+    return {value for value in values if value not in _public_values()}
 
 
 def values_of(data: Any) -> Iterator[str]:
-    """Every value as text. Keys and names are left out: they say which field it is, and name objects."""
-    if isinstance(data, dict | list):
-        for item in data if isinstance(data, list) else (value for key, value in data.items() if key != "name"):
+    """Yield every string and number in `data` as text. Keys and `name` fields are left out, as they only identify."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            if key != "name":
+                yield from values_of(value)
+    elif isinstance(data, list):
+        for item in data:
             yield from values_of(item)
     elif isinstance(data, str):
         yield data
@@ -46,49 +53,59 @@ def values_of(data: Any) -> Iterator[str]:
 
 
 def marked_values(resource: Manifest) -> set[str]:
-    """The values of the resource's spec that an earlier run marked."""
+    """Return the values of the resource's spec that an earlier run marked."""
     marks = _marks_on(resource)
-    values = values_of(resource.get("spec")) if marks else ()
-    return without_public_values(value for value in values if _EVERYTHING in marks or _mark(value) in marks)
+    if not marks:
+        return set()
+    values = values_of(resource.get("spec"))
+    return without_public_values(value for value in values if _WILDCARD_MARK in marks or _mark_of(value) in marks)
 
 
-def earlier_values(holders: Iterable[Any], resources: Iterable[Manifest]) -> set[str]:
-    """The marked values that `holders` still have from an earlier spec. They are read only if there are marks."""
+def earlier_values(contents: Iterable[Any], resources: Iterable[Manifest]) -> set[str]:
+    """Return the values in `contents` that any of the resources marks, such as those left from an earlier spec.
+
+    `contents` is not read if there are no marks.
+    """
     marks = {mark for resource in resources for mark in _marks_on(resource)}
-    texts = (text for holder in holders for text in values_of(holder)) if marks else ()
-    return {text for text in texts if _mark(text) in marks}
+    if not marks:
+        return set()
+    return {value for content in contents for value in values_of(content) if _mark_of(value) in marks}
 
 
 def mark_vaulted_values(
     resource: Manifest, stored: Manifest | None, vaulted: Set[str], *, is_all_vaulted: bool
 ) -> Manifest:
-    """Return a resource with a new spec, marked. A value loses its mark once it is given in plain text.
+    """Return the resource with marks for its secret values. A value loses its mark once it is given in plain text.
 
     The marks of replaced values stay until the next edit, since a workload that is held still has those values.
     """
-    before, after = dig(stored, "spec"), resource["spec"]
-    values = set(values_of(after))
-    secret = {value for value in values if contains_secret(value, vaulted)}
-    marks = _marks_on(stored) - {_EVERYTHING}
-    if before != after:
-        marks &= set(map(_mark, values_of(before)))
-    marks -= set(map(_mark, values - secret))
+    old_spec, new_spec = dig(stored, "spec"), resource["spec"]
+    new_values = set(values_of(new_spec))
+    secret_values = {value for value in new_values if contains_secret(value, vaulted)}
+
+    marks = _marks_on(stored) - {_WILDCARD_MARK}
+    if old_spec != new_spec:
+        # The values that the previous edit replaced lose their marks now.
+        marks &= _marks_of(values_of(old_spec))
+    marks -= _marks_of(new_values - secret_values)
+
     if is_all_vaulted:
-        secret |= set(values_of(before)) - values
+        replaced_secrets = set(values_of(old_spec)) - new_values
     else:
-        secret |= set(_replaced(before, after, secret))
-    marks |= set(map(_mark, without_public_values(secret)))
-    note = _EVERYTHING if len(marks) > _MOST_MARKS else " ".join(sorted(marks))
-    return resource.with_metadata(annotations={VAULT_MARKS: note or None})
+        replaced_secrets = set(_values_replaced_by_secrets(old_spec, new_spec, secret_values))
+    marks |= _marks_of(without_public_values(secret_values | replaced_secrets))
+
+    annotation = _WILDCARD_MARK if len(marks) > _MAX_MARKS else " ".join(sorted(marks))
+    return resource.with_metadata(annotations={VAULT_MARKS: annotation or None})
 
 
-def _replaced(before: Any, after: Any, secret: Set[str]) -> Iterator[str]:
-    """Where a field now holds a secret, its old value was one too, though release 0.1.0 marked none."""
-    old, new = index_by_name(before), index_by_name(after)
-    if old and new:
-        for key in old.keys() & new.keys():
-            yield from _replaced(old[key], new[key], secret)
-    elif not secret.isdisjoint(values_of(after)):
+def _values_replaced_by_secrets(before: Any, after: Any, secret_values: Set[str]) -> Iterator[str]:
+    """Yield the old values of fields that now hold a secret. They were secret too, though release 0.1.0 marked none."""
+    old_fields, new_fields = index_by_name(before), index_by_name(after)
+    if old_fields and new_fields:
+        for key in old_fields.keys() & new_fields.keys():
+            yield from _values_replaced_by_secrets(old_fields[key], new_fields[key], secret_values)
+    elif not secret_values.isdisjoint(values_of(after)):
         yield from set(values_of(before)) - set(values_of(after))
 
 
@@ -96,5 +113,9 @@ def _marks_on(resource: Manifest | None) -> set[str]:
     return set(resource.annotations.get(VAULT_MARKS, "").split()) if resource else set()
 
 
-def _mark(value: str) -> str:
+def _marks_of(values: Iterable[str]) -> set[str]:
+    return {_mark_of(value) for value in values}
+
+
+def _mark_of(value: str) -> str:
     return checksum(value)[:10]

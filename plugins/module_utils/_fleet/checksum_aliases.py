@@ -1,7 +1,7 @@
-"""Migrates the driver DaemonSets of release 0.1.0, whose checksums also cover certificate and repository files.
+"""This module keeps the config checksums that release 0.1.0 wrote into driver DaemonSets.
 
-Their checksum stays in use for as long as the other files are the same. So no pod becomes due for an upgrade, and the
-digest that NVIDIA's driver manager compares stays the same.
+That release also hashed certificate and repository files, which today's checksum leaves out. The old checksum stays in
+use until one of the other files changes. So no pod needs an upgrade, and NVIDIA's driver manager sees the same digest.
 """
 
 from __future__ import annotations
@@ -11,10 +11,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._common.data import Json, dig
 from .._k8s.names import FIELD_MANAGER
 from .._k8s.objects import Manifest, files_of
-from .._k8s.pod_spec import PodSpec
+from .._k8s.pod_spec import ContainerSpec, PodSpec
 from .._k8s.views import DaemonSet
 from .._operands.base.containers import CONFIG_CHECKSUM_ENV, files_checksum
 from .._operands.base.operand import Files
@@ -29,43 +28,56 @@ class _MountedFile(NamedTuple):
 
 
 def checksum_aliases(daemon_set: DaemonSet, config_maps: Mapping[str, Manifest]) -> dict[str, dict[str, str]]:
-    """By container and by today's checksum of its files, the checksum that the release wrote."""
+    """Return, for each container, a map from today's checksum of its files to the one that release 0.1.0 wrote."""
+    # An annotation that is absent or damaged is worked out again from the DaemonSet.
     with suppress(KeyError, AttributeError, TypeError, ValueError):
-        noted = json.loads(daemon_set.annotations[CHECKSUM_ALIASES])
-        return {container: dict(aliases) for container, aliases in noted.items()}
-    aliases, pod_spec = {}, daemon_set.pod_spec
+        recorded = json.loads(daemon_set.annotations[CHECKSUM_ALIASES])
+        return {container: dict(aliases) for container, aliases in recorded.items()}
+    aliases = {}
+    pod_spec = daemon_set.pod_spec
     for container in pod_spec.containers:
-        written = container.env_values.get(CONFIG_CHECKSUM_ENV)
-        files = _mounted_files(container, pod_spec, config_maps)
-        installed = [file for file in files if not is_package_source(file.path)]
-        if not written or len(installed) == len(files):
+        old_checksum = container.env_values.get(CONFIG_CHECKSUM_ENV)
+        all_files = _mounted_files(container, pod_spec, config_maps)
+        hashed_files = [file for file in all_files if not is_package_source(file.path)]
+        if not old_checksum or len(hashed_files) == len(all_files):
             continue
-        # The checksum cannot say which of the files has changed since, but the times of the writes can.
-        is_unchanged = written == files_checksum([file.content for file in files]) or all(
-            _last_write(file.config_map) <= _our_last_apply(daemon_set) for file in installed
-        )
-        if is_unchanged:
-            aliases[container["name"]] = {files_checksum([file.content for file in installed]): written}
+        # A checksum that differs does not tell which file has changed, but the times of the writes do.
+        if old_checksum == _checksum_of(all_files) or _are_older_than(hashed_files, daemon_set):
+            aliases[container.name] = {_checksum_of(hashed_files): old_checksum}
     return aliases
 
 
-def _mounted_files(container: Json, pod_spec: PodSpec, config_maps: Mapping[str, Manifest]) -> list[_MountedFile]:
-    sources = {volume["name"]: volume.get("configMap") for volume in pod_spec.get("volumes", [])}
+def _mounted_files(
+    container: ContainerSpec, pod_spec: PodSpec, config_maps: Mapping[str, Manifest]
+) -> list[_MountedFile]:
+    """Return the single files that the container mounts from ConfigMaps."""
+    volumes = pod_spec.config_map_volumes
     files = []
-    for mount in container.get("volumeMounts", []):
-        if (source := sources.get(mount["name"])) and "subPath" in mount:
-            config_map = config_maps.get(source["name"], Manifest())
-            keys = {item["key"] for item in source.get("items", [])}
+    for mount in container.volume_mounts:
+        volume = volumes.get(mount["name"])
+        if volume and "subPath" in mount:
+            config_map = config_maps.get(volume.name, Manifest())
             data = files_of(config_map)
-            files.append(_MountedFile(mount["mountPath"], config_map, {key: data[key] for key in keys & data.keys()}))
+            content = {key: data[key] for key in volume.required_keys if key in data}
+            files.append(_MountedFile(mount["mountPath"], config_map, content))
     return files
 
 
-def _last_write(obj: Manifest) -> str:
-    return str(max((entry.get("time", "") for entry in dig(obj, "metadata", "managedFields") or []), default=""))
+def _checksum_of(files: list[_MountedFile]) -> str:
+    return files_checksum([file.content for file in files])
 
 
-def _our_last_apply(obj: Manifest) -> str:
-    entries = dig(obj, "metadata", "managedFields") or []
-    ours = (entry for entry in entries if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply"))
-    return str(dig(next(ours, None), "time") or "")
+def _are_older_than(files: list[_MountedFile], daemon_set: DaemonSet) -> bool:
+    """Return whether none of the files' ConfigMaps was written after we last applied the DaemonSet."""
+    return all(_last_write_time(file.config_map) <= _our_last_apply_time(daemon_set) for file in files)
+
+
+def _last_write_time(obj: Manifest) -> str:
+    return str(max((entry.get("time", "") for entry in obj.managed_fields), default=""))
+
+
+def _our_last_apply_time(obj: Manifest) -> str:
+    for entry in obj.managed_fields:
+        if entry["manager"] == FIELD_MANAGER and entry["operation"] == "Apply":
+            return str(entry.get("time") or "")
+    return ""

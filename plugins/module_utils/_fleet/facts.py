@@ -1,4 +1,4 @@
-"""Reads from the snapshot what the operands' builders need to know."""
+"""This module gathers the facts about the cluster that the operand builders need, such as its container runtime."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from .._api.cluster_policy import ClusterPolicySpec
-from .._common.data import dig
 from .._k8s.kinds import CONFIG_MAP, SERVICE_MONITOR
-from .._k8s.objects import Manifest, files_of
+from .._k8s.objects import files_of
 from .._k8s.views import DaemonSet, Node
 from .._operands.base.operand import Facts, Files, Operand
 from .._operands.cluster_policy import with_sccs_and_mirror
@@ -22,99 +21,116 @@ from .node_labels import is_gpu_node, reported_os, runs_operands, workload_of
 from .pools import Pool
 from .scope import Scope
 
-# By how a kubelet reports them, in order of precedence on a mixed fleet.
+# This maps a kubelet's name for a runtime to ours. On a mixed fleet, the first one that any node reports wins.
 _RUNTIMES = {"containerd": "containerd", "cri-o": "crio", "docker": "docker"}
-_VERSIONS = ("containerRuntimeVersion", "kubeletVersion")
 
 
 def policy_facts(fleet: Fleet, nodes: Sequence[Node]) -> Facts:
+    """Return the facts from which the policy's operands are built."""
     scope, spec = fleet.scope, fleet.policy.spec
     facts = _driver_facts(fleet, fleet.policy, nodes, spec.defined_config_maps)
-    # An NFD that was taken over keeps the names that its release gave it.
-    for live in scope.workloads_of(NFD)[:1]:
-        selector = live["spec"]["selector"]["matchLabels"]
-        facts = replace(facts, nfd_instance=selector[INSTANCE_LABEL], nfd_name=live.name.rpartition("-")[0])
-    gpu_nodes = [node for node in nodes if is_gpu_node(node)] or nodes
-    reporting = [node for node in gpu_nodes if _reports_runtime(node)]
-    facts = replace(facts, distribution=_distribution(reporting))
-    if len(reporting) < len(gpu_nodes):
-        facts = _as_deployed(scope, spec, facts)
+    if nfd_workloads := scope.workloads_of(NFD):
+        # An NFD that was taken over keeps the names that its Helm release gave it.
+        workload = nfd_workloads[0]
+        instance = workload.match_labels[INSTANCE_LABEL]
+        facts = replace(facts, nfd_instance=instance, nfd_name=workload.name.rpartition("-")[0])
+    gpu_nodes = _gpu_nodes_or_all(nodes)
+    reporting_nodes = [node for node in gpu_nodes if _reports_runtime(node)]
+    facts = replace(facts, distribution=_common_distribution(reporting_nodes))
+    if len(reporting_nodes) < len(gpu_nodes):
+        facts = _with_deployed_runtime(scope, spec, facts)
     return replace(
         facts,
-        vgpu_systems=_vgpu_systems(spec, nodes),
+        vgpu_systems=_vgpu_os_tags(spec, nodes),
         needs_nfd=needs_nfd(scope, spec),
         has_service_monitors=scope.snapshot.serves(scope.query(SERVICE_MONITOR)),
     )
 
 
-def build_driver_operand(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Operand:
-    """`coming` are the ConfigMaps that the same plan writes."""
-    facts = _driver_facts(fleet, pool, nodes, coming)
-    own = (
-        pool_driver(pool.name, pool.nvidia_driver.driver_type, pool.spec, facts)
-        if pool.nvidia_driver
-        else driver(pool.spec, facts)
-    )
-    return with_sccs_and_mirror(own, pool.spec, facts)
+def build_driver_operand(
+    fleet: Fleet, pool: Pool, nodes: Sequence[Node], planned_config_maps: Mapping[str, Files]
+) -> Operand:
+    """Build the pool's driver. `planned_config_maps` holds the ConfigMaps that the same plan writes."""
+    facts = _driver_facts(fleet, pool, nodes, planned_config_maps)
+    if pool.nvidia_driver:
+        operand = pool_driver(pool.name, pool.nvidia_driver.driver_type, pool.spec, facts)
+    else:
+        operand = driver(pool.spec, facts)
+    return with_sccs_and_mirror(operand, pool.spec, facts)
 
 
-def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Node], coming: Mapping[str, Files]) -> Facts:
-    live = config_files_in(pool.scope)
+def config_files_in(scope: Scope) -> dict[str, Files]:
+    """Return the files of each ConfigMap in the scope's namespace, by the ConfigMap's name."""
+    return {name: files_of(config_map) for name, config_map in scope.by_name(CONFIG_MAP).items()}
+
+
+def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Node], planned_config_maps: Mapping[str, Files]) -> Facts:
+    config_maps = config_files_in(pool.scope)
+    if pool.scope.namespace == fleet.scope.namespace:
+        config_maps.update(planned_config_maps)
     return Facts(
         namespace=pool.scope.namespace,
-        runtime="crio" if fleet.openshift else _runtime([node for node in nodes if is_gpu_node(node)] or nodes),
+        runtime="crio" if fleet.openshift else _container_runtime(_gpu_nodes_or_all(nodes)),
         openshift=fleet.openshift,
-        config_maps={**live, **coming} if pool.scope.namespace == fleet.scope.namespace else live,
+        config_maps=config_maps,
         driver_daemon_sets=fleet.driver_daemon_sets_of(pool, nodes),
     )
 
 
-def config_files_in(scope: Scope) -> dict[str, Files]:
-    return {name: files_of(config) for name, config in scope.by_name(CONFIG_MAP).items()}
+def _gpu_nodes_or_all(nodes: Sequence[Node]) -> Sequence[Node]:
+    """Return the GPU nodes, or all nodes while no GPU has been found."""
+    return [node for node in nodes if is_gpu_node(node)] or nodes
 
 
 def _reports_runtime(node: Node) -> bool:
     """A kubelet whose runtime is down reports containerd://Unknown."""
-    version = (dig(node, "status", "nodeInfo", "containerRuntimeVersion") or "").partition("://")[2]
+    version = node.container_runtime_version.partition("://")[2]
     return version not in ("", "Unknown")
 
 
-def _as_deployed(scope: Scope, spec: ClusterPolicySpec, facts: Facts) -> Facts:
-    """While a node does not report its runtime, the facts that the live toolkit was built from stay in force."""
-    candidates = [facts, *(replace(facts, runtime=runtime, distribution="") for runtime in _RUNTIMES.values())]
+def _with_deployed_runtime(scope: Scope, spec: ClusterPolicySpec, facts: Facts) -> Facts:
+    """Return the facts with the runtime and distribution that the deployed toolkit was built for.
+
+    These stay in force while a node does not report its runtime. The toolkit's host paths show which they are.
+    """
+    candidates = [facts]
+    candidates += [replace(facts, runtime=runtime, distribution="") for runtime in _RUNTIMES.values()]
     candidates += [replace(facts, runtime="containerd", distribution=name) for name in DISTRIBUTIONS]
-    for live in scope.workloads_of("toolkit"):
+    for deployed in scope.workloads_of("toolkit"):
         for candidate in candidates:
             built = next(obj for obj in toolkit(spec, candidate).objects if isinstance(obj, DaemonSet))
-            if _host_paths(built) <= _host_paths(live):
+            if built.pod_spec.host_paths <= deployed.pod_spec.host_paths:
                 return candidate
     return facts
 
 
-def _host_paths(daemon_set: Manifest) -> set[str]:
-    return {volume["hostPath"]["path"] for volume in daemon_set.pod_spec["volumes"] if "hostPath" in volume}
-
-
-def _runtime(nodes: Sequence[Node]) -> str:
-    reported = {(dig(node, "status", "nodeInfo", "containerRuntimeVersion") or "").partition(":")[0] for node in nodes}
+def _container_runtime(nodes: Sequence[Node]) -> str:
+    reported = {node.container_runtime_version.partition(":")[0] for node in nodes}
     return next((runtime for name, runtime in _RUNTIMES.items() if name in reported), "containerd")
 
 
-def _distribution(nodes: Sequence[Node]) -> str:
-    def of(node: Node) -> str:
-        runtime, release = (dig(node, "status", "nodeInfo", name) or "" for name in _VERSIONS)
-        if not runtime.startswith("containerd:"):
-            return ""
-        if "microk8s.io/cluster" in node.labels:
-            return "microk8s"
-        # Either can be given another containerd, and calls its own k3s.
-        return next((name for name in ("k3s", "rke2") if f"+{name}" in release and "k3s" in runtime), "")
-
-    found = set(map(of, nodes))
-    return found.pop() if len(found) == 1 else ""
+def _common_distribution(nodes: Sequence[Node]) -> str:
+    """Return the Kubernetes distribution that all the nodes share, or an empty string."""
+    distributions = {_distribution_of(node) for node in nodes}
+    return distributions.pop() if len(distributions) == 1 else ""
 
 
-def _vgpu_systems(spec: ClusterPolicySpec, nodes: Sequence[Node]) -> list[str]:
+def _distribution_of(node: Node) -> str:
+    """Return the distribution whose bundled containerd the node runs, or an empty string."""
+    runtime = node.container_runtime_version
+    if not runtime.startswith("containerd:"):
+        return ""
+    if "microk8s.io/cluster" in node.labels:
+        return "microk8s"
+    # K3s and RKE2 can also use an external containerd. The bundled one has "k3s" in its version on both.
+    for name in ("k3s", "rke2"):
+        if f"+{name}" in node.kubelet_version and "k3s" in runtime:
+            return name
+    return ""
+
+
+def _vgpu_os_tags(spec: ClusterPolicySpec, nodes: Sequence[Node]) -> list[str]:
+    """Return the operating systems of the nodes that need a vGPU manager."""
     if not (spec.sandbox_workloads.enabled and spec.vgpu_manager.enabled):
         return []
     return sorted({reported_os(node) for node in nodes if runs_operands(node) and workload_of(node, spec) == "vm-vgpu"})

@@ -1,9 +1,9 @@
-"""All pools together: which driver each node should have, and which it runs."""
+"""This module defines Fleet, which tells which driver each node should have and which driver it runs."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -29,38 +29,51 @@ from .._operands.driver.adopted import AdoptedDriverConfig
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.pools import is_pool_operand
 from .checksum_aliases import checksum_aliases
-from .node_labels import is_undiscovered, reported_kernel, reported_os, reported_rhcos, runs_operands, workload_of
+from .node_labels import is_awaiting_discovery, reported_kernel, reported_os, reported_rhcos, runs_operands, workload_of
 from .openshift import read_openshift
 from .pools import Pool
-from .scope import Scope
 from .workloads import LiveWorkload
 
 
 class DriverPod(NamedTuple):
+    """This pairs a driver pod with the spec that it was created from, before the scheduler and webhooks added to it."""
+
     pod: Pod
-    # What it was made from.
     spec: PodSpec
 
 
 def is_driver(obj: Manifest) -> bool:
+    """Return whether the object belongs to the policy's driver or to an NVIDIADriver's."""
     return obj.operand == DRIVER or is_pool_operand(obj.operand)
 
 
-def _other_operands(scope: Scope) -> set[str]:
-    return {live.operand for live in scope.daemon_sets if not is_driver(live)}
-
-
 class Fleet:
+    """A fleet is the policy and all NVIDIADrivers, read from one snapshot. It assigns the nodes to their drivers.
+
+    Each driver DaemonSet serves one Placement: a pool, an operating system and, for some drivers, a kernel or an RHCOS
+    version. A node's labels hold its current placement, and `wanted_placement` returns the one that it should have.
+
+    A fleet caches its answers, so every reconcile builds a new one.
+    """
+
     def __init__(self, policy: Pool, pools: Sequence[Pool]) -> None:
-        self.policy, self.pools, self.scope = policy, pools, policy.scope
+        # This is the ClusterPolicy or the GPUCluster.
+        self.policy = policy
+        # These are the NVIDIADrivers. The policy is not among them.
+        self.pools = pools
+        self.scope = policy.scope
         self.by_name = {pool.name: pool for pool in (policy, *pools)}
-        # By namespace. There are several only where pools have stayed behind after a move.
+        # Each namespace has one scope here. There are several only if pools stayed behind when the policy moved.
         self.scopes = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
-        # By the id of a node, which is kept so that the id stays its own.
-        self._wanted: dict[int, tuple[Node, Placement | None]] = {}
+        # The key is the node's id(). The node is stored too, so that Python cannot reuse that id.
+        self._placement_cache: dict[int, tuple[Node, Placement | None]] = {}
+
+    @cached_property
+    def openshift(self) -> OpenShift | None:
+        return read_openshift(self.scope.snapshot)
 
     def inactive_reason(self, pool: Pool) -> str:
-        """Why an NVIDIADriver gets no nodes; empty if it does."""
+        """Return why an NVIDIADriver can get no nodes, or an empty string if it can."""
         if self.policy.is_being_deleted:
             return "there is no ClusterPolicy. Install one with driver.useNvidiaDriverCRD: true, or a GPUCluster."
         if not self.policy.spec.driver.use_nvidia_driver_crd:
@@ -70,163 +83,217 @@ class Fleet:
         return ""
 
     def is_enabled(self, pool: Pool) -> bool:
-        return (
-            not self.inactive_reason(pool) if pool.nvidia_driver else pool.spec.has_own_driver
-        ) and not pool.is_being_deleted
+        """Return whether the specs ask for the pool's driver."""
+        if pool.is_being_deleted:
+            return False
+        if pool.nvidia_driver:
+            return not self.inactive_reason(pool)
+        return pool.spec.has_own_driver
 
-    def is_in_force(self, pool: Pool) -> bool:
+    def _is_active(self, pool: Pool) -> bool:
+        """A pool takes nodes only while it is enabled and the policy is valid and not being deleted."""
         return self.is_enabled(pool) and self.policy.is_manageable
 
-    def nvidia_drivers_selecting(self, node: Node) -> list[Pool]:
-        """The NVIDIADrivers that select the node, or else the default ones."""
-        chosen: list[Pool] = []
-        defaults: list[Pool] = []
-        for pool in self.pools:
-            is_candidate = (
-                pool.nvidia_driver
-                and not pool.is_being_deleted
-                and pool.nvidia_driver.driver_type != "vgpu-host-manager"
-            )
-            if pool.nvidia_driver and is_candidate and self.selects(pool, node):
-                (defaults if pool.nvidia_driver.default else chosen).append(pool)
-        return chosen or defaults
-
     def selects(self, pool: Pool, node: Node) -> bool:
-        """A label that is missing only until discovery runs again takes no node out of its pool."""
+        """Return whether the pool's node selector and affinity match the node.
+
+        A node stays in its pool while a label from NFD or GFD is missing only because discovery has to run again.
+        """
         driver, labels, placement = pool.spec.driver, node.labels, node_placement(node)
         is_member = placement is not None and placement.pool == pool.name
 
-        def is_excused(key: str) -> bool:
-            return is_member and is_undiscovered(node, key)
+        def awaits_discovery(key: str) -> bool:
+            return is_member and is_awaiting_discovery(node, key)
 
-        has_labels = all(labels.get(key) == value or is_excused(key) for key, value in driver.node_selector.items())
-        return has_labels and (
-            matches_affinity(driver.affinity, node) or any(map(is_excused, walk_strings(driver.affinity)))
-        )
+        if not all(labels.get(key) == value or awaits_discovery(key) for key, value in driver.node_selector.items()):
+            return False
+        return matches_affinity(driver.affinity, node) or any(map(awaits_discovery, walk_strings(driver.affinity)))
+
+    def nvidia_drivers_selecting(self, node: Node) -> list[Pool]:
+        """Return the NVIDIADrivers that select the node. A default one counts only if no other does."""
+        specific_pools: list[Pool] = []
+        default_pools: list[Pool] = []
+        for pool in self.pools:
+            if not pool.nvidia_driver or pool.is_being_deleted:
+                continue
+            if pool.nvidia_driver.driver_type == "vgpu-host-manager" or not self.selects(pool, node):
+                continue
+            if pool.nvidia_driver.default:
+                default_pools.append(pool)
+            else:
+                specific_pools.append(pool)
+        return specific_pools or default_pools
 
     def pools_selecting(self, node: Node) -> list[Pool]:
-        """The pools in force that would give the node their driver."""
-        candidates = [self.policy] * self.selects(self.policy, node) + self.nvidia_drivers_selecting(node)
-        return [pool for pool in candidates if self.is_in_force(pool)]
+        """Return the active pools that would give the node their driver. More than one is a conflict."""
+        candidates = [self.policy] if self.selects(self.policy, node) else []
+        candidates += self.nvidia_drivers_selecting(node)
+        return [pool for pool in candidates if self._is_active(pool)]
 
     def runs_containers(self, node: Node) -> bool:
-        """A node for virtual machines gets no driver of a pool."""
+        """Return whether the node's GPUs serve containers. A node for virtual machines gets no pool's driver."""
         return runs_operands(node) and workload_of(node, self.policy.spec) == "container"
 
-    def wanted_placement(self, node: Node) -> Placement | None:
-        """In any doubt, that is where the node is now."""
-        if id(node) not in self._wanted:
-            self._wanted[id(node)] = node, self._place(node)
-        return self._wanted[id(node)][1]
-
     def pool_of(self, node: Node) -> Pool:
-        """The pool whose upgradePolicy applies: the one that the node is going to, or else the one that it leaves."""
-        names = (placement.pool for placement in (self.wanted_placement(node), node_placement(node)) if placement)
-        return next((self.by_name[name] for name in names if name in self.by_name), self.policy)
+        """Return the pool whose upgradePolicy applies: the one that the node joins, or else the one that it leaves."""
+        for placement in (self.wanted_placement(node), node_placement(node)):
+            if placement and placement.pool in self.by_name:
+                return self.by_name[placement.pool]
+        return self.policy
 
-    def _place(self, node: Node) -> Placement | None:
+    def wanted_placement(self, node: Node) -> Placement | None:
+        """Return the placement that the node should have. If that is in any doubt, return its current one."""
+        if id(node) not in self._placement_cache:
+            self._placement_cache[id(node)] = node, self._choose_placement(node)
+        return self._placement_cache[id(node)][1]
+
+    def _choose_placement(self, node: Node) -> Placement | None:
         current = node_placement(node)
-        holder = self.by_name.get(current.pool) if current else None
-        if not self.runs_containers(node) or not self.policy.is_manageable or (holder and holder.problem):
+        current_pool = self.by_name.get(current.pool) if current else None
+        if not self.runs_containers(node) or not self.policy.is_manageable or (current_pool and current_pool.problem):
             return current
-        takers = self.pools_selecting(node)
-        if not takers:
-            # Only an edit of the pool takes its driver away. Disabling and deleting have guards of their own.
-            is_disabled = holder is self.policy and not self.is_in_force(self.policy)
-            stays = (is_disabled or holder.is_being_deleted) if holder else current in self.daemon_sets
-            return current if stays else None
-        pool, is_precompiled = takers[0], takers[0].spec.driver.use_precompiled
-        system = reported_os(node) or (current.os_tag if current else "")
-        kernel = (reported_kernel(node) or (current.kernel if current else "")) if is_precompiled else ""
-        if len(takers) > 1 or pool.problem or not system or (is_precompiled and not kernel):
+        pools = self.pools_selecting(node)
+        if not pools:
+            return current if self._keeps_driver_when_unselected(current, current_pool) else None
+        if len(pools) > 1 or pools[0].problem:
             return current
-        rhcos = (reported_rhcos(node) or (current.rhcos if current else "")) if self._builds_in_toolkit(pool) else ""
-        return Placement(pool.name, system, kernel, rhcos)
+        return self._placement_in(pools[0], node, current) or current
 
-    def _builds_in_toolkit(self, pool: Pool) -> bool:
-        is_wanted = (
-            self.policy.spec.operator.use_ocp_driver_toolkit is not False and not pool.spec.driver.use_precompiled
-        )
-        return bool(is_wanted and self.openshift and self.openshift.toolkit_images is not None)
+    def _keeps_driver_when_unselected(self, current: Placement | None, current_pool: Pool | None) -> bool:
+        """Only an edit of the pool takes a node's driver away here. Disabling and deleting have their own guards."""
+        if current_pool is None:
+            return current in self.daemon_sets
+        is_disabled = current_pool is self.policy and not self._is_active(self.policy)
+        return is_disabled or current_pool.is_being_deleted
 
-    @cached_property
-    def openshift(self) -> OpenShift | None:
-        return read_openshift(self.scope.snapshot)
+    def _placement_in(self, pool: Pool, node: Node, current: Placement | None) -> Placement | None:
+        """Return the node's placement in the pool, or None if its operating system or a needed kernel is unknown."""
+        # NFD's labels can vanish for a while, and the current placement then fills in for them.
+        last_known = current or Placement(pool.name, "")
+        os_tag = reported_os(node) or last_known.os_tag
+        if not os_tag:
+            return None
+        kernel = rhcos = ""
+        if pool.spec.driver.use_precompiled:
+            kernel = reported_kernel(node) or last_known.kernel
+            if not kernel:
+                return None
+        if self._uses_driver_toolkit(pool):
+            rhcos = reported_rhcos(node) or last_known.rhcos
+        return Placement(pool.name, os_tag, kernel, rhcos)
+
+    def _uses_driver_toolkit(self, pool: Pool) -> bool:
+        """Return whether the pool's driver is compiled in OpenShift's Driver Toolkit."""
+        if self.policy.spec.operator.use_ocp_driver_toolkit is False or pool.spec.driver.use_precompiled:
+            return False
+        return self.openshift is not None and self.openshift.toolkit_images is not None
 
     @cached_property
     def daemon_sets(self) -> dict[Placement, DaemonSet]:
-        live = (one for scope in self.scopes.values() for one in scope.daemon_sets if is_driver(one))
-        return {
-            placement: one
-            for one in live
-            if (placement := pod_placement(AdoptedDriverConfig.of(one).complete_pod_spec(one.pod_spec)))
-        }
+        """Return the driver DaemonSets that exist, by the placement that each serves."""
+        by_placement = {}
+        for scope in self.scopes.values():
+            for daemon_set in filter(is_driver, scope.daemon_sets):
+                pod_spec = AdoptedDriverConfig.of(daemon_set).complete_pod_spec(daemon_set.pod_spec)
+                if placement := pod_placement(pod_spec):
+                    by_placement[placement] = daemon_set
+        return by_placement
 
-    def workload(self, live: Workload) -> LiveWorkload:
-        return LiveWorkload(self.scopes[live.namespace], live)
+    def workload(self, workload: Workload) -> LiveWorkload:
+        """Return the workload with access to its pods and revisions."""
+        return LiveWorkload(self.scopes[workload.namespace], workload)
 
     @cached_property
     def driver_pods(self) -> dict[str, list[DriverPod]]:
-        """By node, with those that are stopping."""
-        makers = {live.uid: self.workload(live) for live in self.daemon_sets.values()}
-        inheritances = {uid: AdoptedDriverConfig.of(maker.live) for uid, maker in makers.items()}
-        found = defaultdict(list)
-        for pod in (
-            one for scope in self.scopes.values() if makers for one in scope.pods_except(_other_operands(scope))
-        ):
-            if (uid := pod.controller.uid) in makers:
-                # One of the GPU Operator's may not have our label yet.
-                ours = pod if pod.operand else pod.with_metadata(labels={OPERAND_LABEL: makers[uid].live.operand})
-                found[pod.node_name].append(
-                    DriverPod(ours, inheritances[uid].complete_pod_spec(makers[uid].spec_of(pod)))
-                )
+        """Return the driver pods by node name, including those that are terminating."""
+        workloads = {daemon_set.uid: self.workload(daemon_set) for daemon_set in self.daemon_sets.values()}
+        if not workloads:
+            return {}
+        adopted_configs = {uid: AdoptedDriverConfig.of(workload.live) for uid, workload in workloads.items()}
+        pods_by_node = defaultdict(list)
+        for pod in self._possible_driver_pods():
+            owner_uid = pod.controller.uid
+            if workload := workloads.get(owner_uid):
+                # A pod from the GPU Operator may not have our label yet.
+                labelled = pod if pod.operand else pod.with_metadata(labels={OPERAND_LABEL: workload.live.operand})
+                spec = adopted_configs[owner_uid].complete_pod_spec(workload.spec_of(pod))
+                pods_by_node[pod.node_name].append(DriverPod(labelled, spec))
             elif is_driver(pod):
-                found[pod.node_name].append(DriverPod(pod, pod.pod_spec))
-        return dict(found)
+                pods_by_node[pod.node_name].append(DriverPod(pod, pod.pod_spec))
+        return dict(pods_by_node)
+
+    def _possible_driver_pods(self) -> Iterator[Pod]:
+        for scope in self.scopes.values():
+            other_operands = {daemon_set.operand for daemon_set in scope.daemon_sets if not is_driver(daemon_set)}
+            yield from scope.pods_except(other_operands)
 
     def nodes_running(self, operands: Collection[str] | None = None) -> set[str]:
-        """Where these drivers, or any, have a pod that is not stopping."""
+        """Return the nodes with a driver pod that is not terminating. `operands` limits which drivers count."""
         return {
-            name
-            for name, pods in self.driver_pods.items()
-            for one in pods
-            if not one.pod.is_terminating and (operands is None or one.pod.operand in operands)
+            node_name
+            for node_name, driver_pods in self.driver_pods.items()
+            for pod, _ in driver_pods
+            if not pod.is_terminating and (operands is None or pod.operand in operands)
         }
 
     def driver_daemon_sets_of(self, pool: Pool, nodes: Sequence[Node]) -> list[DriverDaemonSet]:
-        """A DaemonSet that exists keeps its name, and lasts while a node is placed on it."""
-        names = {one: live.name for one, live in self.daemon_sets.items() if one.pool == pool.name}
-
-        def is_described(placement: Placement) -> bool:
-            is_alike = placement.pool == pool.name and bool(placement.kernel) == pool.spec.driver.use_precompiled
-            is_alike = is_alike and (not placement.rhcos or self._builds_in_toolkit(pool))
-            return is_alike and self.is_in_force(pool)
-
-        sizes = Counter(one for one in map(self.wanted_placement, nodes) if one and is_described(one))
-        # The policy's first system gets upstream's plain name and keeps it, even while it has no node.
-        wanted = {*sizes, *(one for one, name in names.items() if name == DAEMON_SET_NAME and is_described(one))}
+        """Return the DaemonSets that the pool needs. An existing one keeps its name, and stays while it has a node."""
+        names = {
+            placement: daemon_set.name
+            for placement, daemon_set in self.daemon_sets.items()
+            if placement.pool == pool.name
+        }
+        placements = filter(None, map(self.wanted_placement, nodes))
+        node_counts = Counter(placement for placement in placements if self._spec_covers(pool, placement))
+        wanted = set(node_counts)
+        for placement, name in names.items():
+            # The DaemonSet with the GPU Operator's plain name stays even while it has no node.
+            if name == DAEMON_SET_NAME and self._spec_covers(pool, placement):
+                wanted.add(placement)
         if not (wanted or names or pool.nvidia_driver):
-            # As with the GPU Operator, it is there even where every GPU node is for virtual machines.
-            systems = sorted(
-                {reported_os(node) for node in nodes if runs_operands(node) and not self.runs_containers(node)} - {""}
-            )
-            wanted = set(filter(is_described, (Placement(pool.name, system) for system in systems[:1])))
-        for one in sorted(wanted - names.keys(), key=lambda one: (-sizes[one], one)):
-            if pool.nvidia_driver:
-                name = pool_daemon_set_name(one, pool.nvidia_driver.driver_type, pool.scope.owner.uid)
-            else:
-                is_first = not (one.kernel or one.rhcos) and DAEMON_SET_NAME not in names.values()
-                name = DAEMON_SET_NAME if is_first else policy_daemon_set_name(one)
-            names[one] = distinct_name(
-                name, one, {*names.values(), *(daemon_set.name for daemon_set in self.daemon_sets.values())}
-            )
+            wanted = self._placements_on_vm_only_fleet(pool, nodes)
+        # The placement with the most nodes is named first, so it gets the plain name.
+        for placement in sorted(wanted - names.keys(), key=lambda new: (-node_counts[new], new)):
+            names[placement] = self._new_daemon_set_name(pool, placement, names.values())
         in_use = wanted | set(map(node_placement, nodes))
-        return [self._driver_set(name, one, is_kept=one not in wanted) for one, name in names.items() if one in in_use]
+        return [
+            self._describe_daemon_set(name, placement, is_kept=placement not in wanted)
+            for placement, name in names.items()
+            if placement in in_use
+        ]
 
-    def _driver_set(self, name: str, placement: Placement, *, is_kept: bool) -> DriverDaemonSet:
-        live = self.daemon_sets.get(placement)
-        if live is None:
+    def _spec_covers(self, pool: Pool, placement: Placement) -> bool:
+        """Return whether a DaemonSet for the placement can be built from the pool's present spec."""
+        if placement.pool != pool.name or bool(placement.kernel) != pool.spec.driver.use_precompiled:
+            return False
+        if placement.rhcos and not self._uses_driver_toolkit(pool):
+            return False
+        return self._is_active(pool)
+
+    def _placements_on_vm_only_fleet(self, pool: Pool, nodes: Sequence[Node]) -> set[Placement]:
+        """As with the GPU Operator, one driver DaemonSet exists even if every GPU node is for virtual machines."""
+        os_tags = {reported_os(node) for node in nodes if runs_operands(node) and not self.runs_containers(node)} - {""}
+        if not os_tags:
+            return set()
+        placement = Placement(pool.name, min(os_tags))
+        return {placement} if self._spec_covers(pool, placement) else set()
+
+    def _new_daemon_set_name(self, pool: Pool, placement: Placement, names_in_pool: Collection[str]) -> str:
+        if pool.nvidia_driver:
+            name = pool_daemon_set_name(placement, pool.nvidia_driver.driver_type, pool.scope.owner.uid)
+        elif placement.kernel or placement.rhcos or DAEMON_SET_NAME in names_in_pool:
+            name = policy_daemon_set_name(placement)
+        else:
+            name = DAEMON_SET_NAME
+        taken_names = {*names_in_pool, *(daemon_set.name for daemon_set in self.daemon_sets.values())}
+        return distinct_name(name, placement, taken_names)
+
+    def _describe_daemon_set(self, name: str, placement: Placement, *, is_kept: bool) -> DriverDaemonSet:
+        existing = self.daemon_sets.get(placement)
+        if existing is None:
             return DriverDaemonSet(name, placement, is_kept)
-        config_maps = self.scopes[live.namespace].by_name(CONFIG_MAP)
-        aliases, checksums = AdoptedDriverConfig.of(live).aliases, checksum_aliases(live, config_maps)
-        return DriverDaemonSet(name, placement, is_kept, aliases, checksums, live.template.labels.get(KERNEL_LABEL, ""))
+        config_maps = self.scopes[existing.namespace].by_name(CONFIG_MAP)
+        aliases = AdoptedDriverConfig.of(existing).aliases
+        checksums = checksum_aliases(existing, config_maps)
+        kernel_label = existing.template.labels.get(KERNEL_LABEL, "")
+        return DriverDaemonSet(name, placement, is_kept, aliases, checksums, kernel_label)

@@ -1,4 +1,4 @@
-"""Finds the users' pods that would lose their GPUs with the driver."""
+"""This module finds the users' pods that would lose their GPUs if the driver were removed or restarted."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .._api.driver import GpuResources
 from .._common.data import dig
 from .._k8s.kinds import CLAIM, POD
 from .._k8s.names import OPERAND_LABEL
+from .._k8s.pod_spec import ContainerSpec
 from .._k8s.snapshot import Query, list_newest
 from .._k8s.views import Pod
 from .fleet import Fleet
@@ -19,94 +20,110 @@ from .workloads import by_node
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 _NO_DEVICES = ("void", "none", "")
+_NVIDIA_RUNTIME_CLASSES = ("nvidia", "nvidia-cdi", "nvidia-legacy")
 
 
 class GpuUse(Enum):
     NONE = auto()
-    # By a resource or a DRA claim.
+    # The pod requests an extended resource or has a DRA claim.
     REQUESTED = auto()
-    # Through NVIDIA's runtime or the host's devices, which Kubernetes knows nothing of.
+    # The pod reaches a GPU through NVIDIA's runtime or the host's devices, unknown to Kubernetes.
     UNDECLARED = auto()
 
 
-def _has_claims(pod: Pod) -> bool:
-    """The scheduler makes a claim for a pod that asks for a DeviceClass as an extended resource."""
-    return pod.pod_spec.has_resource_claims or bool(dig(pod, "status", "extendedResourceClaimStatus"))
+def _sees_gpus(container: ContainerSpec, *, has_nvidia_runtime: bool) -> bool:
+    """Under NVIDIA's runtime, most images expose all GPUs unless the pod sets NVIDIA_VISIBLE_DEVICES."""
+    for variable in container.env:
+        if variable["name"] == "NVIDIA_VISIBLE_DEVICES":
+            # A value from a reference is not known here, so it counts as all GPUs.
+            return variable.get("value", "all") not in _NO_DEVICES
+    return has_nvidia_runtime
 
 
-def _reaches_gpu(pod: Pod, *, has_runtime: bool) -> bool:
-    """Under NVIDIA's runtime, most images switch all GPUs on unless the pod says otherwise."""
-    choices = (
-        next((one.get("value", "all") for one in c.get("env", []) if one["name"] == "NVIDIA_VISIBLE_DEVICES"), None)
-        for c in pod.pod_spec.all_containers
-    )
-    paths = (dig(volume, "hostPath", "path") or "" for volume in pod.pod_spec.get("volumes", []))
-    return any(has_runtime if choice is None else choice not in _NO_DEVICES for choice in choices) or any(
-        path.startswith("/dev/nvidia") for path in paths
-    )
+def _has_undeclared_gpu_access(pod: Pod, *, has_nvidia_runtime: bool) -> bool:
+    pod_spec = pod.pod_spec
+    if any(_sees_gpus(container, has_nvidia_runtime=has_nvidia_runtime) for container in pod_spec.all_containers):
+        return True
+    return any(path.startswith("/dev/nvidia") for path in pod_spec.host_paths)
 
 
 def _may_use_gpu(pod: Pod) -> bool:
-    has_runtime = "runtimeClassName" in pod.pod_spec
-    return bool(extended_resources(pod)) or _has_claims(pod) or _reaches_gpu(pod, has_runtime=has_runtime)
+    """This filter runs while pods are listed, so it takes any extended resource or RuntimeClass to be NVIDIA's."""
+    if extended_resources(pod) or pod.has_claims:
+        return True
+    return _has_undeclared_gpu_access(pod, has_nvidia_runtime=bool(pod.pod_spec.runtime_class_name))
 
 
 _CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED_PODS}", keep=_may_use_gpu)
 
 
 class GpuPods:
-    """The operands' pods do not count: NVIDIA's driver manager stops those."""
+    """This class finds the pods that use GPUs. Operand pods do not count, since NVIDIA's driver manager stops them."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._scope, self._homes = fleet, fleet.scope, fleet.scopes.keys()
-        self._rule = GpuResourceRule(fleet.scope.snapshot)
-        self._runtimes = (fleet.policy.spec.operator.runtime_class, "nvidia", "nvidia-cdi", "nvidia-legacy")
+        self._fleet = fleet
+        self._scope = fleet.scope
+        self._operand_namespaces = fleet.scopes.keys()
+        self._resource_rule = GpuResourceRule(fleet.scope.snapshot)
+        self._runtime_classes = {fleet.policy.spec.operator.runtime_class, *_NVIDIA_RUNTIME_CLASSES} - {""}
 
-    def on(self, nodes: Iterable[str]) -> list[Pod]:
-        return [pod for node in nodes for pod in self._candidates.get(node, []) if self.use_of(pod) != GpuUse.NONE]
+    def on(self, node_names: Iterable[str]) -> list[Pod]:
+        """Return the pods that use a GPU on these nodes."""
+        candidates = (pod for name in node_names for pod in self._candidates_by_node.get(name, []))
+        return [pod for pod in candidates if self.use_of(pod) != GpuUse.NONE]
 
     def is_ours(self, pod: Pod) -> bool:
-        is_operand = bool(pod.operand) and pod.namespace in self._homes
+        is_operand = bool(pod.operand) and pod.namespace in self._operand_namespaces
         return is_operand or self._scope.owner.controls(pod)
 
     def use_of(self, pod: Pod) -> GpuUse:
+        """Return how the pod gets a GPU, if it does."""
         overrides = self._overrides_on(pod.node_name)
-        requests_gpu = any(self._rule.is_gpu(resource, overrides) for resource in sorted(extended_resources(pod)))
-        if requests_gpu or (_has_claims(pod) and pod.uid in self._claimants):
+        resources = sorted(extended_resources(pod))
+        if any(self._resource_rule.is_gpu(resource, overrides) for resource in resources):
             return GpuUse.REQUESTED
-        has_runtime = pod.pod_spec.get("runtimeClassName") in self._runtimes
-        return GpuUse.UNDECLARED if _reaches_gpu(pod, has_runtime=has_runtime) else GpuUse.NONE
+        if pod.has_claims and pod.uid in self._gpu_claim_consumers:
+            return GpuUse.REQUESTED
+        has_nvidia_runtime = pod.pod_spec.runtime_class_name in self._runtime_classes
+        if _has_undeclared_gpu_access(pod, has_nvidia_runtime=has_nvidia_runtime):
+            return GpuUse.UNDECLARED
+        return GpuUse.NONE
 
-    def _overrides_on(self, node: str) -> GpuResources:
-        pool = self._pools_by_node.get(node, self._fleet.policy)
-        return pool.spec.driver.upgrade_policy.gpu_resources
+    def _overrides_on(self, node_name: str) -> GpuResources:
+        return _overrides_of(self._pools_by_node.get(node_name, self._fleet.policy))
 
     @cached_property
     def _pools_by_node(self) -> dict[str, Pool]:
-        """Empty where all pools agree on `gpuResources`, which saves reading the nodes."""
+        """Return each node's pool. If all pools agree on `gpuResources`, return nothing, and save reading the nodes."""
         fleet = self._fleet
-        usual = fleet.policy.spec.driver.upgrade_policy.gpu_resources.dump()
-        if all(pool.spec.driver.upgrade_policy.gpu_resources.dump() == usual for pool in fleet.pools):
+        policy_overrides = _overrides_of(fleet.policy).dump()
+        if all(_overrides_of(pool).dump() == policy_overrides for pool in fleet.pools):
             return {}
         return {node.name: fleet.pool_of(node) for node in self._scope.snapshot.nodes()}
 
     @cached_property
-    def _candidates(self) -> dict[str, list[Pod]]:
-        # The operands have most of a large fleet's pods. Elsewhere, anyone can have copied their label.
-        elsewhere = "".join(f",metadata.namespace!={home}" for home in sorted(self._homes))
-        queries = [_CANDIDATES, _CANDIDATES._replace(labels=OPERAND_LABEL, fields=_CANDIDATES.fields + elsewhere)]
+    def _candidates_by_node(self) -> dict[str, list[Pod]]:
+        # Most pods of a large fleet are operands, so the first query leaves out their label. The second finds pods
+        # that have copied the label in other namespaces.
+        other_namespaces = "".join(f",metadata.namespace!={name}" for name in sorted(self._operand_namespaces))
+        labelled_elsewhere = _CANDIDATES._replace(labels=OPERAND_LABEL, fields=_CANDIDATES.fields + other_namespaces)
+        queries = [_CANDIDATES, labelled_elsewhere]
         self._scope.snapshot.prefetch(queries)
         return by_node(pod for query in queries for pod in self._scope.snapshot.pods(query) if not self.is_ours(pod))
 
     @cached_property
-    def _claimants(self) -> set[str]:
-        return {
-            consumer["uid"]
-            for claim in list_newest(self._scope.snapshot, Query(CLAIM))
-            for device in dig(claim, "status", "allocation", "devices", "results") or []
-            if device["driver"] in DRA_DRIVERS
-            for consumer in claim["status"].get("reservedFor", [])
-        }
+    def _gpu_claim_consumers(self) -> set[str]:
+        """Return the UIDs of the pods for which a ResourceClaim with an NVIDIA device is reserved."""
+        uids: set[str] = set()
+        for claim in list_newest(self._scope.snapshot, Query(CLAIM)):
+            devices = dig(claim, "status", "allocation", "devices", "results") or []
+            if any(device["driver"] in DRA_DRIVERS for device in devices):
+                uids.update(consumer["uid"] for consumer in claim["status"].get("reservedFor", []))
+        return uids
+
+
+def _overrides_of(pool: Pool) -> GpuResources:
+    return pool.spec.driver.upgrade_policy.gpu_resources
 
 
 def pod_names(pods: Iterable[Pod]) -> list[str]:

@@ -1,4 +1,7 @@
-"""The labels that draw operands to GPU nodes, as a function of one node."""
+"""This module reads a node's labels, and decides which deploy labels it gets.
+
+Each operand's DaemonSet selects the nodes on which its deploy label, `nvidia.com/gpu.deploy.<name>`, is "true".
+"""
 
 from __future__ import annotations
 
@@ -10,40 +13,66 @@ from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .._operands.dra.validator import DRA_VALIDATOR
 from .._operands.driver.operating_systems import os_tag
 
-NFD_PREFIX = "feature.node.kubernetes.io/"
-ALL_OPERANDS_LABEL = DEPLOY_LABEL_PREFIX + "operands"
 
-_NVIDIA = "nvidia.com/"
-_OPERANDS = "driver container-toolkit device-plugin gpu-feature-discovery dcgm dcgm-exporter node-status-exporter"
-_EVERY_GPU_NODE = [DEPLOY_LABEL_PREFIX + name for name in f"{_OPERANDS} operator-validator client".split()]
+def _deploy_labels(*names: str) -> list[str]:
+    return [DEPLOY_LABEL_PREFIX + name for name in names]
+
+
+_NVIDIA_PREFIX = "nvidia.com/"
+NFD_PREFIX = "feature.node.kubernetes.io/"
+# This annotation lists the nvidia.com/ labels that we set, which tells them apart from a user's.
+OUR_LABELS_ANNOTATION = PREFIX + "labels"
+
+# A user sets this label to "false" to keep every operand off a node.
+ALL_OPERANDS_LABEL = DEPLOY_LABEL_PREFIX + "operands"
 DRA_DRIVER_LABEL = DEPLOY_LABEL_PREFIX + KUBELET_PLUGIN
-_DRA_OPERANDS = ("driver", KUBELET_PLUGIN, DRA_VALIDATOR, "dcgm-dra", "dcgm-exporter-dra", "client")
-_EVERY_DRA_NODE = [DEPLOY_LABEL_PREFIX + name for name in _DRA_OPERANDS]
-_FOR_ANY_VM = "sandbox-validator cc-manager client"
-_VM_OPERANDS = {
-    ("vm-passthrough", "kubevirt"): f"{_FOR_ANY_VM} vfio-manager kata-manager sandbox-device-plugin",
-    ("vm-passthrough", "kata"): f"{_FOR_ANY_VM} vfio-manager kata-manager kata-sandbox-device-plugin",
-    **{
-        ("vm-vgpu", mode): f"{_FOR_ANY_VM} vgpu-manager vgpu-device-manager sandbox-device-plugin"
-        for mode in ("kubevirt", "kata")
-    },
-}
-_EVERY_VM_NODE = {key: [DEPLOY_LABEL_PREFIX + name for name in names.split()] for key, names in _VM_OPERANDS.items()}
-VM_DRIVER_LABELS = {DEPLOY_LABEL_PREFIX + name for name in ("vfio-manager", "vgpu-manager")}
-# With one of these labels goes what the node's jobs or machines have their GPUs from.
+VM_DRIVER_LABELS = set(_deploy_labels("vfio-manager", "vgpu-manager"))
+# Removing one of these labels takes the GPUs away from the node's jobs or virtual machines.
 DRIVER_LABELS = {DEPLOY_LABEL_PREFIX + "driver", *VM_DRIVER_LABELS}
-_MIG_MANAGER = DEPLOY_LABEL_PREFIX + "mig-manager"
-_SWITCHES = {*_EVERY_GPU_NODE, *_EVERY_DRA_NODE, _MIG_MANAGER, *(key for row in _EVERY_VM_NODE.values() for key in row)}
-_MIG_CONFIG = "nvidia.com/mig.config"
-_GPU_FOUND = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
+_MIG_MANAGER_LABEL = DEPLOY_LABEL_PREFIX + "mig-manager"
+
+_CONTAINER_NODE_LABELS = _deploy_labels(
+    "driver",
+    "container-toolkit",
+    "device-plugin",
+    "gpu-feature-discovery",
+    "dcgm",
+    "dcgm-exporter",
+    "node-status-exporter",
+    "operator-validator",
+    "client",
+)
+_DRA_NODE_LABELS = _deploy_labels("driver", KUBELET_PLUGIN, DRA_VALIDATOR, "dcgm-dra", "dcgm-exporter-dra", "client")
+_ANY_VM_LABELS = _deploy_labels("sandbox-validator", "cc-manager", "client")
+_PASSTHROUGH_LABELS = _ANY_VM_LABELS + _deploy_labels("vfio-manager", "kata-manager")
+_VGPU_LABELS = _ANY_VM_LABELS + _deploy_labels("vgpu-manager", "vgpu-device-manager", "sandbox-device-plugin")
+# The key is the node's workload and the sandbox mode.
+_VM_NODE_LABELS = {
+    ("vm-passthrough", "kubevirt"): _PASSTHROUGH_LABELS + _deploy_labels("sandbox-device-plugin"),
+    ("vm-passthrough", "kata"): _PASSTHROUGH_LABELS + _deploy_labels("kata-sandbox-device-plugin"),
+    ("vm-vgpu", "kubevirt"): _VGPU_LABELS,
+    ("vm-vgpu", "kata"): _VGPU_LABELS,
+}
+_ALL_DEPLOY_LABELS = {_MIG_MANAGER_LABEL}.union(_CONTAINER_NODE_LABELS, _DRA_NODE_LABELS, *_VM_NODE_LABELS.values())
+
+_MIG_CONFIG_LABEL = "nvidia.com/mig.config"
+# 10de is NVIDIA's PCI vendor ID. Depending on its configuration, NFD puts the device class before it.
+_NVIDIA_PCI_LABELS = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
 _OS_LABELS = [f"{NFD_PREFIX}system-os_release.{name}" for name in ("ID", "VERSION_ID")]
 GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"
-_GFD_FACTS = (
-    "cuda. mig.capable gpu.product gpu.family gpu.machine gpu.memory gpu.count gpu.clique gpu.compute. gpu.mode"
+# GPU Feature Discovery (GFD) sets the labels that start with these.
+_GFD_LABEL_PREFIXES = (
+    "nvidia.com/cuda.",
+    "nvidia.com/mig.capable",
+    GPU_PRODUCT_LABEL,
+    "nvidia.com/gpu.family",
+    "nvidia.com/gpu.machine",
+    "nvidia.com/gpu.memory",
+    "nvidia.com/gpu.count",
+    "nvidia.com/gpu.clique",
+    "nvidia.com/gpu.compute.",
+    "nvidia.com/gpu.mode",
 )
-_GFD_LABELS = tuple(_NVIDIA + name for name in _GFD_FACTS.split())
-# The nvidia.com/ labels that we filled in, which tells them from a user's.
-OUR_LABELS_ANNOTATION = PREFIX + "labels"
 
 
 def has_nfd_labels(node: Node) -> bool:
@@ -55,6 +84,7 @@ def is_gpu_node(node: Node) -> bool:
 
 
 def was_found_by_nfd(node: Node) -> bool:
+    """Return whether we marked the node as a GPU node because of NFD's labels, rather than a user by hand."""
     return is_gpu_node(node) and GPU_PRESENT_LABEL in labels_set_by_us(node)
 
 
@@ -62,11 +92,11 @@ def runs_operands(node: Node) -> bool:
     return is_gpu_node(node) and node.labels.get(ALL_OPERANDS_LABEL) != "false"
 
 
-def is_undiscovered(node: Node, key: str) -> bool:
-    """Whether the label is one of NFD's or GFD's, and the node has none of theirs at the moment."""
+def is_awaiting_discovery(node: Node, key: str) -> bool:
+    """Return whether the label comes from NFD or GFD, and that program has no label on the node at the moment."""
     if key.startswith(NFD_PREFIX):
         return not has_nfd_labels(node)
-    return key.startswith(_GFD_LABELS) and GPU_PRODUCT_LABEL not in node.labels
+    return key.startswith(_GFD_LABEL_PREFIXES) and GPU_PRODUCT_LABEL not in node.labels
 
 
 def wants_driver(node: Node) -> bool:
@@ -74,14 +104,15 @@ def wants_driver(node: Node) -> bool:
 
 
 def has_lost_its_gpu(node: Node) -> bool:
-    """NFD reports the node's PCI devices, and none is NVIDIA's."""
-    if not node.labels.keys().isdisjoint(_GPU_FOUND):
+    """Return whether NFD reports PCI devices on the node, and none of them is NVIDIA's."""
+    if not node.labels.keys().isdisjoint(_NVIDIA_PCI_LABELS):
         return False
     devices = [key for key in node.labels if key.startswith(f"{NFD_PREFIX}pci-")]
     return bool(devices) and not any("10de" in key for key in devices)
 
 
 def is_paused(value: str) -> bool:
+    """NVIDIA's driver manager and MIG manager pause an operand by changing the value of its deploy label."""
     return "paused-for-" in value
 
 
@@ -99,61 +130,61 @@ def reported_rhcos(node: Node) -> str:
 
 
 def workload_of(node: Node, spec: ClusterPolicySpec) -> str:
-    sandbox, chosen = spec.sandbox_workloads, node.labels.get("nvidia.com/gpu.workload.config")
+    """Return what the node's GPUs are for: `container`, `vm-passthrough` or `vm-vgpu`."""
+    sandbox = spec.sandbox_workloads
     if not sandbox.enabled:
         return "container"
-    return chosen if chosen in ("container", "vm-passthrough", "vm-vgpu") else sandbox.default_workload
-
-
-def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Node:
-    """`node` as it should be. Values that others chose stay: `false`, a pause, `pre-installed`. So does `spared`."""
-    labels = node.labels
-    is_found = has_gpu(labels)
-    if not is_found and not is_gpu_node(node):
-        return node
-    changes: dict[str, str | None] = {GPU_PRESENT_LABEL: "true" if is_found else "false"}
-    for_vms = _EVERY_VM_NODE.get((workload_of(node, spec), spec.sandbox_workloads.mode))
-    switches = _EVERY_DRA_NODE if is_dra else for_vms or _EVERY_GPU_NODE
-    if not is_found or labels.get(ALL_OPERANDS_LABEL) == "false":
-        switches = []
-    kept = {*switches, spared}
-    changes |= {key: "true" for key in switches if not labels.get(key)}
-    if switches and not (is_dra or for_vms):
-        kept.add(_MIG_MANAGER)
-        if _is_mig_capable(labels):
-            default_layout = spec.mig_manager.enabled and spec.mig_manager.config.default
-            if not labels.get(_MIG_MANAGER):
-                changes[_MIG_MANAGER] = "true"
-            if default_layout and _MIG_CONFIG not in labels:
-                changes[_MIG_CONFIG] = default_layout
-    # An empty label stays. It means the same as none, and NVIDIA's driver manager would write it again.
-    changes |= {key: None for key in _SWITCHES - kept if labels.get(key) == "true"}
-    changes = {key: value for key, value in changes.items() if value != labels.get(key)}
-    if not changes:
-        return node
-    filled = {key for key, value in changes.items() if value}
-    ours = (labels_set_by_us(node) | filled) - (changes.keys() - filled)
-    return node.with_metadata(labels=changes, annotations=_record_of(ours))
-
-
-def adopt_labels(node: Node) -> Node:
-    """`node` with the GPU Operator's labels noted as ours."""
-    theirs = {key for key in (GPU_PRESENT_LABEL, *_SWITCHES) if node.labels.get(key) == "true"}
-    return node.with_metadata(annotations=_record_of(labels_set_by_us(node) | theirs)) if theirs else node
-
-
-def _record_of(keys: set[str]) -> dict[str, str | None]:
-    return {OUR_LABELS_ANNOTATION: ",".join(sorted(key.removeprefix(_NVIDIA) for key in keys)) or None}
-
-
-def labels_set_by_us(node: Node) -> set[str]:
-    return {_NVIDIA + name for name in node.annotations.get(OUR_LABELS_ANNOTATION, "").split(",") if name}
+    workload = node.labels.get("nvidia.com/gpu.workload.config")
+    return workload if workload in ("container", "vm-passthrough", "vm-vgpu") else sandbox.default_workload
 
 
 def has_gpu(labels: dict[str, str]) -> bool:
-    """NFD's labels come and go with its pods and its configuration, so their absence proves nothing."""
-    found = [labels[key] for key in _GPU_FOUND if key in labels]
-    return "true" in found if found else labels.get(GPU_PRESENT_LABEL) == "true"
+    """Return whether the labels show a GPU. NFD's labels come and go with its pods, so their absence proves nothing."""
+    nfd_values = [labels[key] for key in _NVIDIA_PCI_LABELS if key in labels]
+    if nfd_values:
+        return "true" in nfd_values
+    return labels.get(GPU_PRESENT_LABEL) == "true"
+
+
+def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Node:
+    """Return the node with the labels that it should have. The label `spared` is never removed.
+
+    A value that someone else chose stays, such as `false`, `pre-installed` or a pause.
+    """
+    labels = node.labels
+    is_gpu_present = has_gpu(labels)
+    if not is_gpu_present and not is_gpu_node(node):
+        return node
+    changes: dict[str, str | None] = {GPU_PRESENT_LABEL: "true" if is_gpu_present else "false"}
+    kept = {spared}
+    if is_gpu_present and labels.get(ALL_OPERANDS_LABEL) != "false":
+        wanted = _deploy_labels_for(node, spec, is_dra=is_dra)
+        kept.update(wanted)
+        changes |= {key: "true" for key in wanted if not labels.get(key)}
+        # The MIG manager runs only on nodes that use the device plugin.
+        if DEPLOY_LABEL_PREFIX + "device-plugin" in wanted:
+            kept.add(_MIG_MANAGER_LABEL)
+            changes |= _missing_mig_labels(labels, spec)
+    # An empty label stays. It means the same as no label, and NVIDIA's driver manager would write it again.
+    changes |= {key: None for key in _ALL_DEPLOY_LABELS - kept if labels.get(key) == "true"}
+    return _with_recorded_changes(node, changes)
+
+
+def _deploy_labels_for(node: Node, spec: ClusterPolicySpec, *, is_dra: bool) -> list[str]:
+    if is_dra:
+        return _DRA_NODE_LABELS
+    return _VM_NODE_LABELS.get((workload_of(node, spec), spec.sandbox_workloads.mode), _CONTAINER_NODE_LABELS)
+
+
+def _missing_mig_labels(labels: dict[str, str], spec: ClusterPolicySpec) -> dict[str, str]:
+    if not _is_mig_capable(labels):
+        return {}
+    missing = {}
+    if not labels.get(_MIG_MANAGER_LABEL):
+        missing[_MIG_MANAGER_LABEL] = "true"
+    if spec.mig_manager.enabled and spec.mig_manager.config.default and _MIG_CONFIG_LABEL not in labels:
+        missing[_MIG_CONFIG_LABEL] = spec.mig_manager.config.default
+    return missing
 
 
 def _is_mig_capable(labels: dict[str, str]) -> bool:
@@ -162,3 +193,33 @@ def _is_mig_capable(labels: dict[str, str]) -> bool:
     if "nvidia.com/mig.capable" in labels:
         return labels["nvidia.com/mig.capable"] == "true"
     return any(model in labels.get(GPU_PRODUCT_LABEL, "").lower() for model in ("h100", "a100", "a30"))
+
+
+def _with_recorded_changes(node: Node, changes: dict[str, str | None]) -> Node:
+    """Return the node with these labels set or, for None, removed, and with its list of our labels updated."""
+    labels = node.labels
+    changes = {key: value for key, value in changes.items() if value != labels.get(key)}
+    if not changes:
+        return node
+    added = {key for key, value in changes.items() if value}
+    removed = changes.keys() - added
+    our_labels = (labels_set_by_us(node) | added) - removed
+    return node.with_metadata(labels=changes, annotations=_annotation_listing(our_labels))
+
+
+def adopt_labels(node: Node) -> Node:
+    """Return the node with the GPU Operator's labels recorded as ours."""
+    adopted = {key for key in (GPU_PRESENT_LABEL, *_ALL_DEPLOY_LABELS) if node.labels.get(key) == "true"}
+    if not adopted:
+        return node
+    return node.with_metadata(annotations=_annotation_listing(labels_set_by_us(node) | adopted))
+
+
+def labels_set_by_us(node: Node) -> set[str]:
+    return {_NVIDIA_PREFIX + name for name in node.annotations.get(OUR_LABELS_ANNOTATION, "").split(",") if name}
+
+
+def _annotation_listing(our_labels: set[str]) -> dict[str, str | None]:
+    """Return the annotation patch that records these labels as ours. With no labels, it removes the annotation."""
+    names = sorted(key.removeprefix(_NVIDIA_PREFIX) for key in our_labels)
+    return {OUR_LABELS_ANNOTATION: ",".join(names) or None}

@@ -1,4 +1,4 @@
-"""Reads what an OpenShift cluster says of itself."""
+"""This module detects OpenShift, and reads its version, its cluster-wide proxy and its Driver Toolkit images."""
 
 from __future__ import annotations
 
@@ -11,31 +11,50 @@ from .scope import OPERAND_KINDS
 
 CLUSTER_VERSIONS = Query(CLUSTER_VERSION)
 _PROXIES = Query(PROXY, fields="metadata.name=cluster")
-_TOOLKITS = Query(IMAGE_STREAM, "openshift", fields="metadata.name=driver-toolkit")
-_VARIABLES = {"HTTPS_PROXY": "httpsProxy", "HTTP_PROXY": "httpProxy", "NO_PROXY": "noProxy"}
-
-
-def _version(snapshot: Snapshot) -> Manifest | None:
-    return next((one for one in snapshot.list(CLUSTER_VERSIONS) if one.name == "version"), None)
+_DRIVER_TOOLKITS = Query(IMAGE_STREAM, "openshift", fields="metadata.name=driver-toolkit")
+# This maps each environment variable to its field in the Proxy's spec.
+_PROXY_FIELDS = {"HTTPS_PROXY": "httpsProxy", "HTTP_PROXY": "httpProxy", "NO_PROXY": "noProxy"}
 
 
 def operand_kinds(snapshot: Snapshot) -> tuple[Kind, ...]:
-    return (*OPERAND_KINDS, SCC) if _version(snapshot) else OPERAND_KINDS
+    """Return the kinds that operands consist of. On OpenShift, they include SecurityContextConstraints."""
+    return (*OPERAND_KINDS, SCC) if _cluster_version(snapshot) else OPERAND_KINDS
 
 
 def read_openshift(snapshot: Snapshot) -> OpenShift | None:
-    version = _version(snapshot)
-    if version is None:
+    """Return the facts about OpenShift, or None on any other cluster."""
+    cluster_version = _cluster_version(snapshot)
+    if cluster_version is None:
         return None
-    snapshot.prefetch([_PROXIES, _TOOLKITS])
-    history = dig(version, "status", "history") or []
-    release = next((one["version"] for one in history if one.get("state") == "Completed"), "")
-    proxy, toolkit = (next(iter(snapshot.list(query)), None) for query in (_PROXIES, _TOOLKITS))
-    settings = {name: dig(proxy, "spec", field) for name, field in _VARIABLES.items()}
-    images = {tag["name"]: dig(tag, "from", "name") for tag in dig(toolkit, "spec", "tags") or []}
-    return OpenShift(
-        ".".join(release.split(".")[:2]),
-        {spelling: value for name, value in settings.items() if value for spelling in (name, name.lower())},
-        bool(dig(proxy, "spec", "trustedCA", "name")),
-        {name: image for name, image in images.items() if image} if toolkit else None,
-    )
+    snapshot.prefetch([_PROXIES, _DRIVER_TOOLKITS])
+    proxy = next(iter(snapshot.list(_PROXIES)), None)
+    image_stream = next(iter(snapshot.list(_DRIVER_TOOLKITS)), None)
+    has_trusted_ca = bool(dig(proxy, "spec", "trustedCA", "name"))
+    toolkit_images = _images_by_tag(image_stream) if image_stream else None
+    return OpenShift(_minor_release(cluster_version), _proxy_env(proxy), has_trusted_ca, toolkit_images)
+
+
+def _cluster_version(snapshot: Snapshot) -> Manifest | None:
+    return next((obj for obj in snapshot.list(CLUSTER_VERSIONS) if obj.name == "version"), None)
+
+
+def _minor_release(cluster_version: Manifest) -> str:
+    """Return the last release that was completely installed, such as `4.18`."""
+    history = dig(cluster_version, "status", "history") or []
+    release = next((update["version"] for update in history if update.get("state") == "Completed"), "")
+    return ".".join(release.split(".")[:2])
+
+
+def _proxy_env(proxy: Manifest | None) -> dict[str, str]:
+    """Return the proxy's environment variables, each in upper and in lower case."""
+    env = {}
+    for name, field in _PROXY_FIELDS.items():
+        if value := dig(proxy, "spec", field):
+            env[name] = value
+            env[name.lower()] = value
+    return env
+
+
+def _images_by_tag(image_stream: Manifest) -> dict[str, str]:
+    images = {tag["name"]: dig(tag, "from", "name") for tag in dig(image_stream, "spec", "tags") or []}
+    return {name: image for name, image in images.items() if image}

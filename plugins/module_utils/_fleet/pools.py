@@ -1,6 +1,6 @@
-"""The resources that say which driver nodes get: the policy and the NVIDIADrivers, each read as a pool.
+"""This module reads the custom resources that give nodes a driver, each as a Pool.
 
-The policy is the ClusterPolicy or the GPUCluster that is in force.
+They are the policy, which is the ClusterPolicy or the GPUCluster that is in force, and the NVIDIADrivers.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.pools import pool_operand_name
 from .._values.parse import SectionT, SpecInput, parse, parse_leniently, validate_options
 from .openshift import operand_kinds
-from .resources import FINALIZER, RELEASED_ANNOTATION, mark_as_managed, namespace_for, recorded_namespace
+from .resources import FINALIZER, RELEASED_ANNOTATION, mark_as_managed, recorded_namespace, resolve_namespace
 from .scope import Scope, gpu_cluster_scope
 from .spec_record import last_valid_spec
 
@@ -39,30 +39,41 @@ DEFAULT_NAME = "cluster-policy"
 
 @dataclass(frozen=True, eq=False)
 class Pool:
+    """A pool is one custom resource that can give nodes a driver: the policy or an NVIDIADriver.
+
+    Both are read into a ClusterPolicySpec, so the same code builds and upgrades every driver. A pool describes the
+    resource as this run wants it, which differs from what is stored if the task gave a new spec.
+    """
+
+    # This is the NVIDIADriver's name, or POLICY_POOL for the policy.
     name: str
     scope: Scope
+    # This is the resource as the API server has it, or None if it does not exist yet.
     stored: Manifest | None
-    # The resource as it is to be stored.
+    # This is the resource as it should be stored, with the new spec and our finalizer.
     resource: Manifest
-    # For an NVIDIADriver, its `own` spec laid over the policy's.
+    # For an NVIDIADriver, this is the policy's spec with the NVIDIADriver's settings laid over it.
     spec: ClusterPolicySpec
+    # This is an NVIDIADriver's own spec. It is None for the policy.
     nvidia_driver: NvidiaDriverSpec | None
     warnings: Sequence[str]
-    # What is wrong with the stored spec. The pool's nodes then stay as they are.
+    # This says why the stored resource cannot be acted on. The pool's nodes then stay as they are.
     problem: Condition | None
-    # Deleted, or about to be.
+    # The resource is terminating, is about to be deleted by this run, or is a placeholder for a missing policy.
     is_being_deleted: bool
-    # A GPUCluster's own spec. `spec` then holds what it shares with a ClusterPolicy.
+    # This is a GPUCluster's own spec. `spec` then holds the settings that it shares with a ClusterPolicy.
     dra: GpuClusterSpec | None = None
-    # Why the last valid spec is served in place of the stored one. Unlike a `problem`, this holds up no new node.
+    # This says why the last valid spec is used instead of the stored one. Unlike `problem`, it blocks no new node.
     fallback_reason: Condition | None = None
 
     @property
     def spec_error(self) -> Condition | None:
+        """Return what is wrong with the stored resource, whether or not an earlier spec replaces it."""
         return self.problem or self.fallback_reason
 
     @property
     def operand(self) -> str:
+        """Return the value of the operand label on the objects of the pool's driver."""
         return pool_operand_name(self.name) if self.nvidia_driver else DRIVER
 
     @property
@@ -71,114 +82,171 @@ class Pool:
 
     @property
     def is_edited(self) -> bool:
+        """Return whether this run creates the resource or changes its spec."""
         return self.stored is None or self.stored.get("spec") != self.resource.get("spec")
 
 
+class _ParsedSpec(NamedTuple, Generic[SectionT]):
+    spec: SectionT
+    # This is the JSON to store as the resource's spec.
+    data: Json
+    warnings: list[str]
+    problem: Condition | None = None
+    fallback_reason: Condition | None = None
+
+
 def policies_by_age(snapshot: Snapshot) -> list[Manifest]:
-    """A timestamp has whole seconds, so of two that are as old, the one that we run already stays first."""
+    """Return all ClusterPolicies and GPUClusters, oldest first.
+
+    Timestamps have whole seconds. Of two policies from the same second, the one that we already manage comes first.
+    """
     snapshot.prefetch(POLICIES)
-    return sorted(
-        (one for query in POLICIES for one in snapshot.list(query)),
-        key=lambda one: (one["metadata"]["creationTimestamp"], FINALIZER not in one.finalizers, one.name),
-    )
-
-
-def read_policy(
-    snapshot: Snapshot, now: datetime, resource: Manifest, namespace: str, given: Json | None, *, strict: bool
-) -> Pool:
-    """`given` replaces the stored spec. A `resource` without a UID is not stored."""
-    stored = resource if "uid" in resource["metadata"] else None
-    scope = Scope(snapshot, Owner.of(resource), namespace_for(stored, namespace), now, operand_kinds(snapshot))
-    if resource.kind == GPU_CLUSTER:
-        dra, data, said, problem, fallback_reason = _read(GpuClusterSpec, scope, resource, given, {}, {}, (), strict)
-        scope, spec = gpu_cluster_scope(scope), dra.as_policy()
-    else:
-        kept, dra = resource.get("spec") or {}, None
-        reading = _read(ClusterPolicySpec, scope, resource, given, kept, DEFAULT_DATA, POLICY_IMAGES, strict)
-        spec, data, said, problem, fallback_reason = reading
-    wanted = mark_as_managed(Manifest(resource, spec=data), scope.namespace)
-    said += policy_warnings(spec)
-    return Pool(
-        POLICY_POOL, scope, stored, wanted, spec, None, said, problem, resource.is_terminating, dra, fallback_reason
-    )
+    policies = [policy for query in POLICIES for policy in snapshot.list(query)]
+    return sorted(policies, key=lambda policy: (policy.created_at, FINALIZER not in policy.finalizers, policy.name))
 
 
 def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Pool:
-    """The one in force. Where there is none, one with the defaults that is leaving."""
-    oldest = next(iter(policies_by_age(snapshot)), None)
-    policy = read_policy(snapshot, now, oldest or manifest(CLUSTER_POLICY, DEFAULT_NAME), namespace, None, strict=False)
-    return policy if oldest else replace(policy, is_being_deleted=True)
+    """Return the policy in force. If there is none, return one with the defaults that counts as being deleted."""
+    if policies := policies_by_age(snapshot):
+        return read_policy(snapshot, now, policies[0], namespace, None, strict=False)
+    placeholder = read_policy(snapshot, now, manifest(CLUSTER_POLICY, DEFAULT_NAME), namespace, None, strict=False)
+    return replace(placeholder, is_being_deleted=True)
 
 
-def read_pools(policy: Pool, given: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
-    """The stored NVIDIADrivers, after what is `given`: a new spec, or None for one that is to go."""
+def read_policy(
+    snapshot: Snapshot, now: datetime, resource: Manifest, namespace: str, new_spec: Json | None, *, strict: bool
+) -> Pool:
+    """Read a ClusterPolicy or a GPUCluster, which need not be stored yet. `new_spec` replaces its stored spec."""
+    stored = resource if resource.is_stored else None
+    scope = Scope(snapshot, Owner.of(resource), resolve_namespace(stored, namespace), now, operand_kinds(snapshot))
+    parsed: _ParsedSpec[GpuClusterSpec] | _ParsedSpec[ClusterPolicySpec]
+    if resource.kind == GPU_CLUSTER:
+        parsed = _parse_spec(
+            GpuClusterSpec, scope, resource, new_spec, previous={}, defaults={}, images=(), strict=strict
+        )
+        scope = gpu_cluster_scope(scope)
+    else:
+        parsed = _parse_spec(
+            ClusterPolicySpec,
+            scope,
+            resource,
+            new_spec,
+            previous=_spec_of(resource),
+            defaults=DEFAULT_DATA,
+            images=POLICY_IMAGES,
+            strict=strict,
+        )
+    if isinstance(parsed.spec, GpuClusterSpec):
+        spec, dra = parsed.spec.as_policy(), parsed.spec
+    else:
+        spec, dra = parsed.spec, None
+    return Pool(
+        name=POLICY_POOL,
+        scope=scope,
+        stored=stored,
+        resource=mark_as_managed(Manifest(resource, spec=parsed.data), scope.namespace),
+        spec=spec,
+        nvidia_driver=None,
+        warnings=[*parsed.warnings, *policy_warnings(spec)],
+        problem=parsed.problem,
+        is_being_deleted=resource.is_terminating,
+        dra=dra,
+        fallback_reason=parsed.fallback_reason,
+    )
+
+
+def read_pools(policy: Pool, edits: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
+    """Return the NVIDIADrivers as they are after `edits`, which maps a name to a new spec, or to None for a delete."""
     stored = {resource.name: resource for resource in policy.scope.snapshot.list(POOLS)}
-    names = {*stored, *(name for name, spec in given.items() if spec is not None)}
-    pools = (_read_pool(policy, name, stored.get(name), given.get(name), strict) for name in sorted(names))
-    return [replace(pool, is_being_deleted=True) if given.get(pool.name, {}) is None else pool for pool in pools]
+    deleted_names = {name for name, spec in edits.items() if spec is None}
+    pools = []
+    for name in sorted(stored.keys() | (edits.keys() - deleted_names)):
+        pool = _read_pool(policy, name, stored.get(name), edits.get(name), strict=strict)
+        pools.append(replace(pool, is_being_deleted=True) if name in deleted_names else pool)
+    return pools
 
 
-def _read_pool(policy: Pool, name: str, stored: Manifest | None, given: Json | None, strict: bool) -> Pool:
+def _read_pool(policy: Pool, name: str, stored: Manifest | None, new_spec: Json | None, *, strict: bool) -> Pool:
     resource = stored or manifest(NVIDIA_DRIVER, name)
     snapshot = policy.scope.snapshot
-    scope = Scope(snapshot, Owner.of(resource), _home_of(resource, policy), policy.scope.now, operand_kinds(snapshot))
-    # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
-    kept = (stored.get("spec") or {}) if stored else pool_spec_from_policy(policy.resource["spec"])
-    read = _read(
-        NvidiaDriverSpec, scope, resource, given, kept, pool_spec_from_policy(DEFAULT_DATA), POOL_IMAGES, strict
+    namespace = _pool_namespace(resource, policy)
+    scope = Scope(snapshot, Owner.of(resource), namespace, policy.scope.now, operand_kinds(snapshot))
+    parsed = _parse_spec(
+        NvidiaDriverSpec,
+        scope,
+        resource,
+        new_spec,
+        # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
+        previous=_spec_of(stored) if stored else pool_spec_from_policy(policy.resource["spec"]),
+        defaults=pool_spec_from_policy(DEFAULT_DATA),
+        images=POOL_IMAGES,
+        strict=strict,
     )
-    if stored and given is not None:
-        _refuse_the_impossible(stored, read.data)
-    problem = read.problem
-    try:
-        validate_options(name=(name, PoolName))
-    except SpecValidationError as error:
-        problem = Condition.failed(Reason.INVALID_STORED_SPEC, scope.owner, f"its name: {error.details[0].message}")
-    if RELEASED_ANNOTATION in resource.annotations and given is None:
+    if stored and new_spec is not None:
+        _refuse_invalid_update(stored, parsed.data)
+    problem = _name_problem(scope.owner) or parsed.problem
+    if RELEASED_ANNOTATION in resource.annotations and new_spec is None:
         message = f"{scope.owner} has been released, so its nodes stay as they are."
-        problem = Condition.failed(
-            Reason.MANAGED_BY_GPU_OPERATOR, scope.owner, message, "Store its spec to run it again."
-        )
-    wanted = mark_as_managed(Manifest(resource, spec=read.data), scope.namespace)
-    found = [*(read.notices if stored else []), *pool_warnings(read.spec)]
-    if not stored and not (dig(given, "version") or is_full_reference(dig(given, "image"))):
-        whose = "the default" if policy.dra else "the ClusterPolicy's"
-        found += [f"version is not set, so it is {whose} {read.spec.version}."] * (not read.spec.default)
-    is_manual = not policy.spec.driver.upgrade_policy.auto_upgrade
-    if is_manual and given is not None and dig(given, "upgradePolicy", "autoUpgrade") is None:
-        found.append(
+        remediation = "Store its spec to run it again."
+        problem = Condition.failed(Reason.MANAGED_BY_GPU_OPERATOR, scope.owner, message, remediation)
+    warnings = _nvidia_driver_warnings(policy, parsed, new_spec, is_new=not stored)
+    return Pool(
+        name=name,
+        scope=scope,
+        stored=stored,
+        resource=mark_as_managed(Manifest(resource, spec=parsed.data), scope.namespace),
+        spec=parsed.spec.as_policy(policy.spec),
+        nvidia_driver=parsed.spec,
+        warnings=[f"{scope.owner}: {warning}" for warning in warnings],
+        problem=problem,
+        is_being_deleted=resource.is_terminating,
+        fallback_reason=parsed.fallback_reason,
+    )
+
+
+def _name_problem(owner: Owner) -> Condition | None:
+    try:
+        validate_options(name=(owner.name, PoolName))
+    except SpecValidationError as error:
+        return Condition.failed(Reason.INVALID_STORED_SPEC, owner, f"its name: {error.details[0].message}")
+    return None
+
+
+def _nvidia_driver_warnings(
+    policy: Pool, parsed: _ParsedSpec[NvidiaDriverSpec], new_spec: Json | None, *, is_new: bool
+) -> list[str]:
+    warnings = [] if is_new else list(parsed.warnings)
+    warnings += pool_warnings(parsed.spec)
+    names_version = dig(new_spec, "version") or is_full_reference(dig(new_spec, "image"))
+    if is_new and not names_version and not parsed.spec.default:
+        source = "the default" if policy.dra else "the ClusterPolicy's"
+        warnings.append(f"version is not set, so it is {source} {parsed.spec.version}.")
+    omits_auto_upgrade = new_spec is not None and dig(new_spec, "upgradePolicy", "autoUpgrade") is None
+    if omits_auto_upgrade and not policy.spec.driver.upgrade_policy.auto_upgrade:
+        warnings.append(
             f"upgradePolicy.autoUpgrade is not set, so it is on. The {policy.scope.owner.kind}'s false does not "
             "reach pools."
         )
-    said = [f"{scope.owner}: {notice}" for notice in found]
-    spec = read.spec.as_policy(policy.spec)
-    return Pool(
-        name,
-        scope,
-        stored,
-        wanted,
-        spec,
-        read.spec,
-        said,
-        problem,
-        resource.is_terminating,
-        fallback_reason=read.fallback_reason,
-    )
+    return warnings
 
 
-def _home_of(pool: Manifest, policy: Pool) -> str:
-    """A pool that has outlived a GPUCluster stays where it runs, since a move would restart its drivers."""
-    last, usual = recorded_namespace(pool), policy.scope.namespace
-    if last in ("", usual):
-        return usual
-    if policy.is_being_deleted or pool.is_terminating:
-        return last
-    return (
-        last if any(map(Owner.of(pool).controls, policy.scope.snapshot.daemon_sets(Query(DAEMON_SET, last)))) else usual
-    )
+def _pool_namespace(resource: Manifest, policy: Pool) -> str:
+    """Return the namespace of an NVIDIADriver's objects, which is normally the policy's.
+
+    A pool that has outlived a GPUCluster stays where it runs, since a move would restart its drivers.
+    """
+    recorded = recorded_namespace(resource)
+    if recorded in ("", policy.scope.namespace):
+        return policy.scope.namespace
+    if policy.is_being_deleted or resource.is_terminating:
+        return recorded
+    daemon_sets = policy.scope.snapshot.daemon_sets(Query(DAEMON_SET, recorded))
+    still_runs_there = any(map(Owner.of(resource).controls, daemon_sets))
+    return recorded if still_runs_there else policy.scope.namespace
 
 
-def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
+def _refuse_invalid_update(stored: Manifest, spec: Json) -> None:
+    """Raise RefusedError if the NVIDIADriver is being deleted, or the spec changes an immutable field."""
     owner = Owner.of(stored)
     if stored.is_terminating:
         raise RefusedError.because(
@@ -187,8 +255,8 @@ def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
             f"{owner} is being deleted, which cannot be undone.",
             "Finish that with state: absent, or store the spec under another name.",
         )
-    for field, unset in IMMUTABLE_FIELDS.items():
-        before, after = (stored.get("spec") or {}).get(field, unset), spec.get(field, unset)
+    for field, default in IMMUTABLE_FIELDS.items():
+        before, after = _spec_of(stored).get(field, default), spec.get(field, default)
         if before != after:
             raise RefusedError.because(
                 Reason.IMMUTABLE_FIELD,
@@ -198,41 +266,43 @@ def _refuse_the_impossible(stored: Manifest, spec: Json) -> None:
             )
 
 
-class _Reading(NamedTuple, Generic[SectionT]):
-    spec: SectionT
-    data: Json
-    notices: list[str]
-    problem: Condition | None = None
-    fallback_reason: Condition | None = None
+def _spec_of(resource: Manifest) -> Json:
+    return resource.get("spec") or {}
 
 
-def _read(
-    section: type[SectionT],
+def _parse_spec(
+    model: type[SectionT],
     scope: Scope,
     resource: Manifest,
-    given: Json | None,
-    kept: Json,
+    new_spec: Json | None,
+    *,
+    previous: Json,
     defaults: Json,
     images: Sequence[Path],
     strict: bool,
-) -> _Reading[SectionT]:
-    stored = resource.get("spec") or {}
-    data, warnings = pin_images(stored if given is None else given, kept, defaults, images)
-    title = f"The stored {Owner.of(resource)}" if given is None else str(Owner.of(resource))
+) -> _ParsedSpec[SectionT]:
+    """Parse `new_spec`, or else the stored spec. An image that it leaves out is taken from `previous` or `defaults`.
+
+    An invalid new spec raises SpecError. An invalid stored spec is reported in the result.
+    """
+    stored_spec = _spec_of(resource)
+    data, image_warnings = pin_images(stored_spec if new_spec is None else new_spec, previous, defaults, images)
+    title = f"The stored {scope.owner}" if new_spec is None else str(scope.owner)
     try:
-        spec, unknown = parse(section, SpecInput(title, data), strict=strict)
+        spec, unknown_field_warnings = parse(model, SpecInput(title, data), strict=strict)
     except SpecError as error:
-        if given is not None:
+        if new_spec is not None:
             raise
-        if not resource.is_terminating and (earlier := last_valid_spec(scope)) is not None:
-            found = "\n".join(error.shown)
-            message = f"{title} is not valid, so its last valid spec stays in force."
-            fallback_reason = Condition.failed(Reason.INVALID_STORED_SPEC, "", message, f"Correct this: {found}")
-            return _Reading(parse_leniently(section, earlier), stored, [], fallback_reason=fallback_reason)
-        return _Reading(
-            parse_leniently(section, data), stored, [], Condition.failed(Reason.INVALID_STORED_SPEC, "", str(error))
-        )
-    if given is None and "uid" in resource["metadata"]:
-        # A resource that someone else wrote keeps its form; one of ours shows every setting, as Helm's does.
-        return _Reading(spec, data, truncate_lines(unknown) + warnings)
-    return _Reading(spec, spec.dump(), warnings)
+        fallback_spec = None if resource.is_terminating else last_valid_spec(scope)
+        if fallback_spec is None:
+            problem = Condition.failed(Reason.INVALID_STORED_SPEC, "", str(error))
+            return _ParsedSpec(parse_leniently(model, data), stored_spec, [], problem)
+        message = f"{title} is not valid, so its last valid spec stays in force."
+        remediation = "Correct this: " + "\n".join(error.listed_problems)
+        fallback_reason = Condition.failed(Reason.INVALID_STORED_SPEC, "", message, remediation)
+        return _ParsedSpec(parse_leniently(model, fallback_spec), stored_spec, [], fallback_reason=fallback_reason)
+    if new_spec is None and resource.is_stored:
+        # A spec that someone else stored keeps its form.
+        return _ParsedSpec(spec, data, truncate_lines(unknown_field_warnings) + image_warnings)
+    # A spec that we store shows every setting, as Helm's does.
+    return _ParsedSpec(spec, spec.dump(), image_warnings)

@@ -1,36 +1,38 @@
-"""Finds NVIDIA's GPU Operator, beside which nothing of ours may write."""
+"""This module reads and writes the metadata that shows who manages a custom resource, and in which namespace.
+
+A resource is managed either by us or by NVIDIA's GPU Operator, never by both.
+"""
 
 from __future__ import annotations
 
 from .._common.data import dig
 from .._engine.conditions import Reason, RefusedError
-from .._engine.guards import (
-    TAKEOVER_HINT,
-)
+from .._engine.guards import TAKEOVER_HINT
 from .._k8s.kinds import DEPLOYMENT
 from .._k8s.names import OPERATOR_SELECTOR, PREFIX
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot
 from .scope import Scope
 
-# It rewrites a DaemonSet whose annotation is missing or is not the one that it expects.
+# The GPU Operator rewrites a DaemonSet on which this annotation is missing or has an unexpected value.
 APPLIED_HASH_ANNOTATION = "nvidia.com/last-applied-hash"
+# This annotation marks a resource that we have handed back to the GPU Operator.
 RELEASED_ANNOTATION = PREFIX + "released"
 
 DEFAULT_NAMESPACE = "gpu-operator"
 FINALIZER = PREFIX + "teardown"
-# Ours does its job, and nobody would remove it. The GPU Operator puts it back by itself.
-_THEIR_FINALIZER = "gpucluster.nvidia.com/dra-resourceclaim"
-# The status names the namespace too, but a run can be cut short before it writes one.
-_NAMESPACE = PREFIX + "namespace"
+# We drop this finalizer, since ours does its job and nobody else would remove it. The GPU Operator adds it again.
+_GPU_OPERATOR_FINALIZER = "gpucluster.nvidia.com/dra-resourceclaim"
+# The status names the namespace too, but a run can be interrupted before it writes a status.
+_NAMESPACE_ANNOTATION = PREFIX + "namespace"
 
 
-def is_managed_by_gpu_operator(daemon_set: Manifest) -> bool:
-    return APPLIED_HASH_ANNOTATION in daemon_set.annotations
+def is_managed_by_gpu_operator(obj: Manifest) -> bool:
+    return APPLIED_HASH_ANNOTATION in obj.annotations
 
 
 def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None:
-    """For a GPU Operator that is stopped, or yet to come back."""
+    """Raise RefusedError if the resource or a DaemonSet belongs to the GPU Operator, even one that is not running."""
     if resource and RELEASED_ANNOTATION in resource.annotations:
         raise RefusedError.because(
             Reason.MANAGED_BY_GPU_OPERATOR,
@@ -38,23 +40,25 @@ def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None
             f"{scope.owner} has been released to NVIDIA's GPU Operator.",
             TAKEOVER_HINT,
         )
-    for live in scope.daemon_sets:
-        if is_managed_by_gpu_operator(live):
+    for daemon_set in scope.daemon_sets:
+        if is_managed_by_gpu_operator(daemon_set):
             raise RefusedError.because(
                 Reason.MANAGED_BY_GPU_OPERATOR,
-                live.key,
-                f"{live.key} is managed by NVIDIA's GPU Operator.",
+                daemon_set.key,
+                f"{daemon_set.key} is managed by NVIDIA's GPU Operator.",
                 TAKEOVER_HINT,
             )
 
 
 def recorded_namespace(stored: Manifest | None) -> str:
+    """Return the namespace in which the resource's operands were installed, or an empty string."""
     if stored is None:
         return ""
-    return str(dig(stored, "status", "namespace") or stored.annotations.get(_NAMESPACE, ""))
+    return str(dig(stored, "status", "namespace") or stored.annotations.get(_NAMESPACE_ANNOTATION, ""))
 
 
-def namespace_for(stored: Manifest | None, requested: str) -> str:
+def resolve_namespace(stored: Manifest | None, requested: str) -> str:
+    """Return the namespace for the operands. Raise RefusedError if the request would move existing ones."""
     current = recorded_namespace(stored)
     if stored and current and requested and requested != current:
         raise RefusedError.because(
@@ -68,10 +72,13 @@ def namespace_for(stored: Manifest | None, requested: str) -> str:
 
 
 def operators_namespace(snapshot: Snapshot) -> str:
-    """Where the operator's Deployment runs, if there is one. Its rights hold only there."""
-    return next((live.key.namespace for live in snapshot.list(Query(DEPLOYMENT, labels=OPERATOR_SELECTOR))), "")
+    """Return the namespace of our operator's Deployment, or an empty string. Its permissions apply only there."""
+    deployments = snapshot.deployments(Query(DEPLOYMENT, labels=OPERATOR_SELECTOR))
+    return deployments[0].namespace if deployments else ""
 
 
 def mark_as_managed(resource: Manifest, namespace: str) -> Manifest:
-    finalizers = [name for name in dict.fromkeys([*resource.finalizers, FINALIZER]) if name != _THEIR_FINALIZER]
-    return resource.with_metadata(finalizers=finalizers, annotations={_NAMESPACE: namespace, RELEASED_ANNOTATION: None})
+    """Return the resource with our finalizer and its operands' namespace, and without the GPU Operator's marks."""
+    finalizers = [name for name in dict.fromkeys([*resource.finalizers, FINALIZER]) if name != _GPU_OPERATOR_FINALIZER]
+    annotations = {_NAMESPACE_ANNOTATION: namespace, RELEASED_ANNOTATION: None}
+    return resource.with_metadata(finalizers=finalizers, annotations=annotations)

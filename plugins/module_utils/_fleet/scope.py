@@ -1,4 +1,4 @@
-"""The cluster's version of Dynamic Resource Allocation, and the kinds that a GPUCluster has in it."""
+"""This module defines Scope, through which a planner reads the objects of one custom resource."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from .._k8s.snapshot import Query, Snapshot, newest_dra_query
 from .._k8s.views import DaemonSet, Pod, Workload
 from .._operands.dra.controller import CONTROLLER
 
-# The kinds that operands consist of. What is ours is looked for, and pruned, in these.
+# Operands consist of these kinds. Only these are searched for our objects, and pruned.
 OPERAND_KINDS = (
     DAEMON_SET,
     DEPLOYMENT,
@@ -53,21 +53,6 @@ OPERAND_KINDS = (
 )
 
 
-def dra_version(snapshot: Snapshot) -> str:
-    """Empty if the cluster has none."""
-    served = newest_dra_query(snapshot, Query(DEVICE_CLASS, labels=OPERAND_LABEL))
-    return served.kind.api_version if served else ""
-
-
-def gpu_cluster_scope(scope: Scope) -> Scope:
-    """A policy's scope, as that of a GPUCluster."""
-    version = dra_version(scope.snapshot)
-    shared = (kind for kind in scope.manages if kind != RUNTIME_CLASS)
-    versioned = (kind.at(version) for kind in (CLAIM_TEMPLATE, DEVICE_CLASS) if version)
-    abroad = tuple(Query(kind, labels=f"{OPERAND_LABEL}={CONTROLLER}") for kind in (ROLE_BINDING, ROLE))
-    return replace(scope, manages=(*shared, *versioned, ADMISSION_BINDING, ADMISSION_POLICY), abroad=abroad)
-
-
 class WarningEvent(NamedTuple):
     reason: str
     message: str
@@ -78,15 +63,26 @@ class WarningEvent(NamedTuple):
 
 @dataclass(frozen=True)
 class Scope:
+    """A scope is the part of the cluster that one custom resource manages, as one snapshot shows it.
+
+    It lists the objects in the operands' namespace, and tells those of the resource apart from all others.
+    """
+
     snapshot: Snapshot
+    # This is the ClusterPolicy, GPUCluster or NVIDIADriver that the objects name as their controller.
     owner: Owner
+    # The owner's operands run in this namespace. The owner itself is cluster-scoped, and has none. The namespace is
+    # chosen at install and recorded on the owner. An NVIDIADriver normally has the same one as the policy.
     namespace: str
+    # Planners read no clock, so they take the time of this reconcile from here.
     now: datetime
+    # The owner can have objects of these kinds.
     manages: tuple[Kind, ...] = OPERAND_KINDS
-    # These find what it may have in other namespaces.
-    abroad: tuple[Query, ...] = ()
+    # These queries find the owner's objects in other namespaces.
+    cross_namespace_queries: tuple[Query, ...] = ()
 
     def query(self, kind: Kind) -> Query:
+        """Return the query for a kind: the whole namespace or, for a cluster-scoped kind, what has our label."""
         if kind.namespaced:
             return Query(kind, self.namespace)
         # A cluster has hundreds of roles, but only a few RuntimeClasses, and often those that we want.
@@ -94,63 +90,81 @@ class Scope:
 
     @property
     def queries(self) -> list[Query]:
-        return [*map(self.query, self.manages), *self.abroad]
+        """Return all the queries that it takes to find the owner's objects."""
+        return [*map(self.query, self.manages), *self.cross_namespace_queries]
 
     def live(self, kind: Kind) -> list[Manifest]:
+        """Return the existing objects of a kind in this scope, whoever owns them."""
         return self.snapshot.list(self.query(kind))
 
+    def by_name(self, kind: Kind) -> dict[str, Manifest]:
+        return {obj.name: obj for obj in self.live(kind)}
+
+    # This is not cached, because a takeover changes the DaemonSets while it plans.
     @property
     def daemon_sets(self) -> list[DaemonSet]:
         """Return all DaemonSets in the namespace, whoever owns them."""
         return self.snapshot.daemon_sets(self.query(DAEMON_SET))
 
-    def by_name(self, kind: Kind) -> dict[str, Manifest]:
-        return {obj.name: obj for obj in self.live(kind)}
-
     @cached_property
     def ours(self) -> list[Manifest]:
-        return [obj for obj in self.ours_and_orphans if self.owner.owns(obj)]
-
-    @cached_property
-    def ours_and_orphans(self) -> list[Manifest]:
-        """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
-        found = (obj for query in self.abroad for obj in self.snapshot.list(query))
-        away = [obj for obj in found if obj.key.namespace != self.namespace and self.owner.owns(obj)]
-        return self._marked(self.manages) + away
+        """Return the objects that have our label and the owner as their controller."""
+        candidates = (obj for query in self.cross_namespace_queries for obj in self.snapshot.list(query))
+        in_other_namespaces = [obj for obj in candidates if obj.namespace != self.namespace]
+        return [obj for obj in self._owned_or_orphaned(self.manages) + in_other_namespaces if self.owner.owns(obj)]
 
     @cached_property
     def workloads(self) -> list[Workload]:
-        """Orphans included: their pods run just the same."""
-        marked = self._marked([kind for kind in self.manages if kind in WORKLOADS])
-        return [obj for obj in marked if isinstance(obj, Workload)]
+        """Return the owner's DaemonSets and Deployments. Orphans count, since their pods still run."""
+        objects = self._owned_or_orphaned([kind for kind in self.manages if kind in WORKLOADS])
+        return [obj for obj in objects if isinstance(obj, Workload)]
 
-    def _marked(self, kinds: Sequence[Kind]) -> list[Manifest]:
-        everything = (obj for kind in kinds for obj in self.live(kind))
-        return [obj for obj in everything if obj.operand and (self.owner.controls(obj) or not obj.owners)]
+    def _owned_or_orphaned(self, kinds: Sequence[Kind]) -> list[Manifest]:
+        """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
+        objects = (obj for kind in kinds for obj in self.live(kind))
+        return [obj for obj in objects if obj.operand and (self.owner.controls(obj) or not obj.owners)]
 
     def workloads_of(self, operand: str) -> list[Workload]:
         return [workload for workload in self.workloads if workload.operand == operand]
 
     @cached_property
     def pods(self) -> list[Pod]:
+        """Return all pods in the namespace that have not finished."""
         return self.pods_except(set())
 
     def pods_except(self, operands: Set[str]) -> list[Pod]:
-        """On a large fleet, each operand that is left out saves reading thousands."""
+        """Return the unfinished pods, except those of these operands. A large fleet has thousands for each operand."""
         names = ",".join(sorted(operands - {""}))
-        query = Query(POD, self.namespace, names and f"{OPERAND_LABEL} notin ({names})")
-        return [pod for pod in self.snapshot.pods(query) if not pod.has_finished]
+        selector = f"{OPERAND_LABEL} notin ({names})" if names else ""
+        return [pod for pod in self.snapshot.pods(Query(POD, self.namespace, selector)) if not pod.has_finished]
 
     def last_warning(self, obj: Manifest) -> WarningEvent | None:
         """Return the latest of the object's Events of type Warning."""
-        if obj.namespace not in self._warnings:
+        if obj.namespace not in self._warning_cache:
             events = self.snapshot.list(Query(EVENT, obj.namespace, fields="type=Warning"))
-            self._warnings[obj.namespace] = {
+            self._warning_cache[obj.namespace] = {
                 event["involvedObject"].get("uid"): WarningEvent(event["reason"], event.get("message", ""))
                 for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
             }
-        return self._warnings[obj.namespace].get(obj.uid)
+        return self._warning_cache[obj.namespace].get(obj.uid)
 
     @cached_property
-    def _warnings(self) -> dict[str, dict[str, WarningEvent]]:
+    def _warning_cache(self) -> dict[str, dict[str, WarningEvent]]:
+        """The cache holds the latest warnings by namespace, and then by the object's UID."""
         return {}
+
+
+def dra_version(snapshot: Snapshot) -> str:
+    """Return the newest API version of Dynamic Resource Allocation that the cluster serves, or an empty string."""
+    query = newest_dra_query(snapshot, Query(DEVICE_CLASS, labels=OPERAND_LABEL))
+    return query.kind.api_version if query else ""
+
+
+def gpu_cluster_scope(scope: Scope) -> Scope:
+    """Return the scope with the kinds that a GPUCluster manages instead of those of a ClusterPolicy."""
+    kinds = [kind for kind in scope.manages if kind != RUNTIME_CLASS]
+    if version := dra_version(scope.snapshot):
+        kinds += [CLAIM_TEMPLATE.at(version), DEVICE_CLASS.at(version)]
+    kinds += [ADMISSION_BINDING, ADMISSION_POLICY]
+    controller_rbac = tuple(Query(kind, labels=f"{OPERAND_LABEL}={CONTROLLER}") for kind in (ROLE_BINDING, ROLE))
+    return replace(scope, manages=tuple(kinds), cross_namespace_queries=controller_rbac)

@@ -1,4 +1,4 @@
-"""Gets the credential of a kubeconfig's user: a token, a certificate, or what an exec plugin or a provider gives."""
+"""This module gets a kubeconfig user's credential: from its fields, an exec plugin or an auth provider."""
 
 from __future__ import annotations
 
@@ -17,44 +17,50 @@ from .._common.data import Json, compact, major_minor
 from .._common.errors import KUBERNETES_REQUIREMENT, FleetError, missing_package
 from .kubeconfig import Entry, read_file
 
-# A token in a file is rotated, and kubectl reads it again as often.
-_REREAD_SECONDS = 60
-_PLUGIN_SECONDS = 120
+# A token in a file can be rotated. kubectl reads the file again at the same interval.
+_TOKEN_RELOAD_SECONDS = 60
+_PLUGIN_TIMEOUT_SECONDS = 120
 _EXEC_EXTENSION = "client.authentication.k8s.io/exec"
 
 
 @dataclass(frozen=True)
 class Credential:
+    """A credential is an Authorization header, a client certificate with its key, or both."""
+
     authorization: str = field(default="", repr=False)
     certificate: bytes = b""
     key: bytes = field(default=b"", repr=False)
-    # In Unix seconds.
-    expires: float = math.inf
+    # This is a Unix timestamp.
+    expires_at: float = math.inf
 
 
-def credential_of(user: Entry, cluster: Entry, *, persist: bool) -> Credential:
-    """As in kubectl, an exec plugin runs only for a user who has no other credential."""
-    fields, expires = user.fields, math.inf
+def load_credential(user: Entry, cluster: Entry, *, persist: bool) -> Credential:
+    """Return the user's credential. As in kubectl, an exec plugin runs only if the user has no other one.
+
+    With `persist`, a token that an auth provider refreshes is saved to the kubeconfig.
+    """
+    fields = user.fields
     certificate, key = user.content("client-certificate"), user.content("client-key")
+    authorization = ""
+    expires_at = math.inf
     if fields.get("tokenFile"):
         token = read_file(user.path(fields["tokenFile"]), "The token file").decode(errors="replace")
-        authorization, expires = f"Bearer {token.strip()}", time.time() + _REREAD_SECONDS
+        authorization = f"Bearer {token.strip()}"
+        expires_at = time.time() + _TOKEN_RELOAD_SECONDS
     elif fields.get("token"):
         authorization = f"Bearer {str(fields['token']).strip()}"
     elif fields.get("password"):
-        authorization = urllib3.make_headers(basic_auth=f"{fields.get('username')}:{fields['password']}")[
-            "authorization"
-        ]
+        headers = urllib3.make_headers(basic_auth=f"{fields.get('username')}:{fields['password']}")
+        authorization = headers["authorization"]
     elif fields.get("auth-provider"):
-        authorization, expires = _from_provider(user, persist=persist), time.time() + _REREAD_SECONDS
+        authorization = _authorization_from_provider(user, persist=persist)
+        expires_at = time.time() + _TOKEN_RELOAD_SECONDS
     elif fields.get("exec") and not certificate:
-        return _from_plugin(user, cluster)
-    else:
-        authorization = ""
-    return Credential(authorization, certificate, key, expires)
+        return _credential_from_plugin(user, cluster)
+    return Credential(authorization, certificate, key, expires_at)
 
 
-def _from_provider(user: Entry, *, persist: bool) -> str:
+def _authorization_from_provider(user: Entry, *, persist: bool) -> str:
     """The `kubernetes` package refreshes an OIDC token, and puts the new one into the user's entry."""
     import kubernetes
     from kubernetes.client import Configuration
@@ -69,52 +75,58 @@ def _from_provider(user: Entry, *, persist: bool) -> str:
         "clusters": [{"name": "cluster", "cluster": {}}],
         "contexts": [{"name": "context", "context": {"cluster": "cluster", "user": "user"}}],
     }
-    configuration, title = Configuration(), f"The kubeconfig's auth-provider {provider.get('name')}"
+    configuration = Configuration()
+    title = f"The kubeconfig's auth-provider {provider.get('name')}"
     try:
         save = user.file.save if persist and user.file else None
         KubeConfigLoader(config, "context", config_persister=save).load_and_set(configuration)
     except Exception as error:  # noqa: BLE001
-        # Several libraries raise these, and their texts can hold a token.
+        # The error can come from any of several libraries, and its text can contain a token.
         raise FleetError(f"{title} gave no token ({type(error).__name__}). Log in again.") from None
     if not configuration.api_key:
         raise FleetError(f"{title} gave no token. Log in again, or use an exec plugin.")
     return str(configuration.api_key["BearerToken"])
 
 
-def _from_plugin(user: Entry, cluster: Entry) -> Credential:
+def _credential_from_plugin(user: Entry, cluster: Entry) -> Credential:
     plugin = user.fields["exec"]
     title = f"The kubeconfig's exec plugin {plugin.get('command')}"
     if plugin.get("interactiveMode") == "Always":
         raise FleetError(f"{title} needs a terminal (interactiveMode: Always), and a task has none.")
     try:
-        done = _run_plugin(plugin, user, cluster)
+        process = _run_plugin(plugin, user, cluster)
     except OSError as error:
         hint = " ".join(str(plugin.get("installHint") or "Install it, or put it on PATH.").split())
         raise FleetError(f"{title} cannot be run: {error.strerror}. {hint}") from error
     except subprocess.TimeoutExpired:
-        raise FleetError(f"{title} gave no answer within {_PLUGIN_SECONDS} s. Log in with kubectl first.") from None
-    if done.returncode:
-        said = " ".join(done.stderr.split())[-500:]
-        raise FleetError(f"{title} failed with exit code {done.returncode}. {said}".strip())
+        message = f"{title} gave no answer within {_PLUGIN_TIMEOUT_SECONDS} s. Log in with kubectl first."
+        raise FleetError(message) from None
+    if process.returncode:
+        stderr_tail = " ".join(process.stderr.split())[-500:]
+        raise FleetError(f"{title} failed with exit code {process.returncode}. {stderr_tail}".strip())
     try:
-        return _read_status(json.loads(done.stdout)["status"])
+        return _parse_exec_status(json.loads(process.stdout)["status"])
     except (AttributeError, KeyError, TypeError, ValueError):
         raise FleetError(f"{title} printed no ExecCredential with a token, or a certificate and its key.") from None
 
 
 def _run_plugin(plugin: Json, user: Entry, cluster: Entry) -> subprocess.CompletedProcess[str]:
     command = str(plugin.get("command"))
-    spec = {"interactive": False, **compact(cluster=plugin.get("provideClusterInfo") and _cluster_info(cluster))}
+    # As in kubectl, a command with a directory in it is relative to the kubeconfig.
+    executable = user.path(command).absolute() if os.sep in command else command
+    spec: Json = {"interactive": False}
+    if plugin.get("provideClusterInfo"):
+        spec |= compact(cluster=_cluster_info(cluster))
     request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
     variables = {str(variable["name"]): str(variable["value"]) for variable in plugin.get("env") or []}
     return subprocess.run(
-        [user.path(command).absolute() if os.sep in command else command, *map(str, plugin.get("args") or [])],
+        [executable, *map(str, plugin.get("args") or [])],
         env={**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(request)},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=_PLUGIN_SECONDS,
+        timeout=_PLUGIN_TIMEOUT_SECONDS,
         check=False,
     )
 
@@ -127,10 +139,11 @@ def _cluster_info(cluster: Entry) -> Json:
     return compact(**info, config=extensions.get(_EXEC_EXTENSION))
 
 
-def _read_status(status: Json) -> Credential:
+def _parse_exec_status(status: Json) -> Credential:
+    """Return the credential in an ExecCredential's status. Raise ValueError if it holds none."""
     token, expiry = status.get("token"), status.get("expirationTimestamp")
     certificate, key = (status.get(name, "").encode() for name in ("clientCertificateData", "clientKeyData"))
     if not (token or (certificate and key)):
         raise ValueError
-    expires = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
-    return Credential(f"Bearer {token}" if token else "", certificate, key, expires)
+    expires_at = datetime.fromisoformat(expiry).timestamp() if expiry else math.inf
+    return Credential(f"Bearer {token}" if token else "", certificate, key, expires_at)

@@ -1,4 +1,7 @@
-"""Plain JSON over HTTP, with retries and errors that say what to do."""
+"""This module is the HTTP client for the API server.
+
+It retries with exponential backoff, reloads credentials that were rotated, and raises errors that give a next step.
+"""
 
 from __future__ import annotations
 
@@ -23,45 +26,55 @@ from .transport import Endpoint, open_pool
 
 PARALLEL_REQUESTS = 8
 JSON = "application/json"
-_USUAL_HEADERS = (("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip"))
+_COMMON_HEADERS = (("User-Agent", FIELD_MANAGER), ("Accept-Encoding", "gzip"))
+_HTTP_METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
 
-_MALFORMED = "failed to create typed patch object"
-_RETRIED = (429, 500, 502, 503, 504)
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
-# The server is asked to end a watch after the first, so one that is quiet for the second is on a dead connection.
-WATCH_SECONDS, _SILENCE_SECONDS = 100, 120
-_METHODS = {"get": "GET", "list": "GET", "create": "POST", "patch": "PATCH", "delete": "DELETE"}
+_RETRY_STATUSES = (429, 500, 502, 503, 504)
+_FIRST_BACKOFF_SECONDS = 0.1
+_MAX_BACKOFF_SECONDS = 5.0
+# The server answers 500 with this message when an apply has a field that the kind lacks. No retry would help.
+_INVALID_APPLY_MESSAGE = "failed to create typed patch object"
+# The server is asked to end a watch after this time, so one that is silent for much longer has a dead connection.
+WATCH_SECONDS = 100
+_WATCH_READ_TIMEOUT_SECONDS = 120
 
 
-def group_path(api_version: str) -> str:
-    return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"
+def _group_path(api_version: str) -> str:
+    root = "apis" if "/" in api_version else "api"
+    return f"/{root}/{quote(api_version)}"
 
 
-def _path(key: Key, subresource: str) -> str:
+def _resource_path(key: Key, subresource: str = "") -> str:
     parts = ["namespaces", key.namespace] if key.namespace else []
     parts += [part for part in (key.kind.plural, key.name, subresource) if part]
-    return "/".join([group_path(key.kind.api_version), *(quote(part, safe="") for part in parts)])
+    return "/".join([_group_path(key.kind.api_version), *(quote(part, safe="") for part in parts)])
 
 
-class Stream:
-    """An open watch. One thread reads it, and any other may close it."""
+def _retry_after_seconds(response: Any) -> float:
+    header = response.headers.get("Retry-After", "")
+    return float(header) if header.isdecimal() else 0.0
+
+
+class WatchStream:
+    """This is the response of an open watch. One thread reads it, and any other may close it."""
 
     def __init__(self, response: Any) -> None:
         self._response = response
 
     def events(self) -> Iterator[Json]:
-        rest = b""
+        """Yield the watch's events until the server ends it. Raise ApiError if the connection breaks."""
+        partial_line = b""
         try:
             for chunk in self._response.stream(decode_content=True):
-                *lines, rest = (rest + chunk).split(b"\n")
-                yield from map(json.loads, filter(None, lines))
+                *lines, partial_line = (partial_line + chunk).split(b"\n")
+                yield from (json.loads(line) for line in lines if line)
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            raise ApiError("A watch was cut off.") from error
+            raise ApiError("The connection of a watch was lost.") from error
         finally:
             self._response.close()
 
     def close(self) -> None:
-        # It may have ended already.
+        # The watch may have ended already.
         with suppress(ValueError, RuntimeError, OSError):
             self._response.shutdown()
 
@@ -72,41 +85,21 @@ class _Session(NamedTuple):
 
 
 class Client:
+    """A client sends JSON requests to one API server. Several threads may share it."""
+
     def __init__(
-        self, endpoint: Endpoint, read_again: Callable[[], Endpoint], timeout: float, run: TaskContext
+        self, endpoint: Endpoint, reload_endpoint: Callable[[], Endpoint], timeout: float, context: TaskContext
     ) -> None:
-        self._endpoint, self._read_again = endpoint, read_again
+        self._endpoint = endpoint
+        self._reload_endpoint = reload_endpoint
         self._timeout = timeout
-        self._run = run
+        self._context = context
         self._session: _Session | None = None
-        self._refreshing = threading.Lock()
+        self._session_lock = threading.Lock()
 
     def close(self) -> None:
         if self._session:
             self._session.pool.clear()
-
-    def _current_session(self) -> _Session:
-        """It logs in at the first request, and again when the credential has expired."""
-        with self._refreshing:
-            old = self._session
-            if old and time.time() < old.credential.expires:
-                return old
-            try:
-                credential = self._endpoint.login()
-                is_same_certificate = old and old.credential.certificate == credential.certificate
-                pool = old.pool if old and is_same_certificate else open_pool(self._endpoint, credential)
-            except FleetError as error:
-                raise ApiError(str(error)) from error
-            self._session = _Session(credential, pool)
-            return self._session
-
-    def _read_credentials_again(self, refused: _Session) -> None:
-        """A token, a certificate or the cluster's CA may have been rotated in their files."""
-        with self._refreshing, suppress(FleetError):
-            # The same context may have been given another server since.
-            if self._session is refused and (fresh := self._read_again()).host == self._endpoint.host:
-                self._endpoint, self._session = fresh, None
-                refused.pool.clear()
 
     def call(
         self,
@@ -120,83 +113,127 @@ class Client:
         accept: str = JSON,
         retries: bool = True,
     ) -> Json:
-        """`verb` is RBAC's. A list's key has no name."""
-        address = key._replace(name="") if verb == "create" and not subresource else key
-        url = f"{_path(address, subresource)}?{urlencode(compact(**(params or {})))}"
+        """Send a request and return the reply. Raise ApiError if the server refuses it or cannot be reached.
+
+        `verb` is an RBAC verb. For a list, the key has no name. With `retries` off, only a failed connection is
+        retried, and an error status is not.
+        """
+        target = key._replace(name="") if verb == "create" and not subresource else key
+        url = f"{_resource_path(target, subresource)}?{urlencode(compact(**(params or {})))}"
         headers = {"Content-Type": content_type, "Accept": accept}
-        status, reply = self._exchange(_METHODS[verb], url, body, headers, _RETRIED if retries else ())
+        retry_statuses = _RETRY_STATUSES if retries else ()
+        status, reply = self._request_with_backoff(_HTTP_METHODS[verb], url, body, headers, retry_statuses)
         if status >= 300:
-            raise self._refusal(status, reply, verb, key, subresource)
+            raise self._status_error(status, reply, verb, key, subresource)
         return reply
 
-    def watch(self, key: Key, version: int, selectors: Mapping[str, str]) -> Stream:
-        """What happens to a list after `version`. It is not retried: whoever watches can list again."""
+    def watch(self, key: Key, version: int, selectors: Mapping[str, str]) -> WatchStream:
+        """Open a watch that starts after a resource version. It is not retried, since the caller can list again."""
         params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
-        url = f"{_path(key, '')}?{urlencode(compact(**params, resourceVersion=version, **selectors))}"
-        timeout = urllib3.Timeout(connect=self._timeout, read=_SILENCE_SECONDS)
+        url = f"{_resource_path(key)}?{urlencode(compact(**params, resourceVersion=version, **selectors))}"
+        timeout = urllib3.Timeout(connect=self._timeout, read=_WATCH_READ_TIMEOUT_SECONDS)
         try:
             response = self._request("GET", url, None, {"Accept": JSON}, timeout, is_stream=True)
             if response.status >= 300:
-                raise self._refusal(response.status, self._decode(response), "watch", key)
+                raise self._status_error(response.status, self._decode(response), "watch", key)
         except urllib3.exceptions.HTTPError as error:
-            raise ApiError(f"{self._server} cannot be watched: {self._transport_trouble(error)}.") from error
-        return Stream(response)
+            self._raise_if_permanent(error)
+            raise ApiError(f"{self._server} cannot be watched: {self._describe_connection_error(error)}.") from error
+        return WatchStream(response)
 
     def find_kind(self, api_version: str, name: str) -> Kind | None:
-        status, reply = self._exchange("GET", group_path(api_version), None, {"Accept": JSON})
+        """Look up a kind through API discovery. Return None if the cluster does not serve it."""
+        status, reply = self._request_with_backoff("GET", _group_path(api_version), None, {"Accept": JSON})
         if status >= 300 and status != NOT_FOUND:
-            raise self._refusal(status, reply, "get", Key(Kind("", "API", ""), "", api_version))
-        served = (one for one in reply.get("resources", []) if one["kind"] == name and "/" not in one["name"])
-        return next((Kind(api_version, name, one["name"], one["namespaced"]) for one in served), None)
+            raise self._status_error(status, reply, "get", Key(Kind("", "API", ""), "", api_version))
+        for resource in reply.get("resources", []):
+            # A subresource, such as pods/status, is listed with its parent's kind.
+            if resource["kind"] == name and "/" not in resource["name"]:
+                return Kind(api_version, name, resource["name"], resource["namespaced"])
+        return None
 
-    def _exchange(
+    def _request_with_backoff(
         self,
         method: str,
         url: str,
         body: Json | None,
         headers: Mapping[str, str],
-        retried: Sequence[int] = _RETRIED,
+        retry_statuses: Sequence[int] = _RETRY_STATUSES,
     ) -> tuple[int, Json]:
-        """Repeating a write is safe: each is an apply, or carries a precondition, or is a create."""
-        deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
+        """Return the status and the reply, retrying with exponential backoff until the timeout.
+
+        A write is safe to retry, since each is an apply, a create, or carries a precondition.
+        """
+        deadline = time.monotonic() + self._timeout
+        backoff = _FIRST_BACKOFF_SECONDS
         while True:
-            status, asked = 0, 0.0
             try:
                 response = self._request(method, url, body, headers, max(deadline - time.monotonic(), 1))
             except urllib3.exceptions.HTTPError as error:
-                trouble = self._transport_trouble(error)
+                self._raise_if_permanent(error)
+                status, retry_after = 0, 0.0
+                cause = self._describe_connection_error(error)
             else:
-                status = response.status
-                if status not in retried:
-                    return status, self._decode(response)
-                said = str(self._decode(response).get("message") or response.reason)
-                # The server calls it its own error when an apply has a field that the kind lacks.
-                if said.startswith(_MALFORMED):
-                    return INVALID, {"message": said.rpartition("): ")[2]}
-                trouble = f"it answered {status}: {said}"
-                retry_after = response.headers.get("Retry-After", "")
-                asked = float(retry_after) if retry_after.isdecimal() else 0.0
-            delay = max(asked, pause * random.uniform(1, 1.25))
+                status, reply = response.status, self._decode(response)
+                if status not in retry_statuses:
+                    return status, reply
+                message = str(reply.get("message") or response.reason)
+                if message.startswith(_INVALID_APPLY_MESSAGE):
+                    return INVALID, {"message": message.rpartition("): ")[2]}
+                cause = f"it answered {status}: {message}"
+                retry_after = _retry_after_seconds(response)
+            delay = max(retry_after, backoff * random.uniform(1, 1.25))
             if time.monotonic() + delay > deadline:
                 raise ApiError(
                     f"{self._server} did not serve {method} {url.partition('?')[0]} within {self._timeout:g} s "
-                    f"(api_timeout): {trouble}.",
+                    f"(api_timeout): {cause}.",
                     status,
                 )
             if delay >= 1:
-                self._run.progress(f"{self._server} is being tried again: {trouble}.")
+                self._context.progress(f"{self._server} did not serve a request: {cause}. Retrying.")
             time.sleep(delay)
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            backoff = min(backoff * 2, _MAX_BACKOFF_SECONDS)
 
     def _request(self, *request: Any, is_stream: bool = False) -> Any:
+        """Send a request. After a 401 or a TLS error, reload the credentials and send it once more."""
         session = self._current_session()
         with suppress(urllib3.exceptions.SSLError):
             response = self._send(session, *request, is_stream=is_stream)
             if response.status != UNAUTHORIZED:
                 return response
             response.drain_conn()
-        self._read_credentials_again(session)
+        self._reload_credentials(session)
         return self._send(self._current_session(), *request, is_stream=is_stream)
+
+    def _current_session(self) -> _Session:
+        """Return the session. Log in at the first request, and again when the credential has expired."""
+        with self._session_lock:
+            previous = self._session
+            if previous and time.time() < previous.credential.expires_at:
+                return previous
+            try:
+                credential = self._endpoint.login()
+                if previous and previous.credential.certificate == credential.certificate:
+                    pool = previous.pool
+                else:
+                    pool = open_pool(self._endpoint, credential)
+            except FleetError as error:
+                raise ApiError(str(error)) from error
+            self._session = _Session(credential, pool)
+            return self._session
+
+    def _reload_credentials(self, rejected_session: _Session) -> None:
+        """Read the kubeconfig again, since a token, a certificate or the cluster's CA may have been rotated."""
+        with self._session_lock, suppress(FleetError):
+            if self._session is not rejected_session:
+                # Another thread has reloaded them already.
+                return
+            endpoint = self._reload_endpoint()
+            # The same context may point to another server by now, and a run must not switch clusters.
+            if endpoint.host == self._endpoint.host:
+                self._endpoint = endpoint
+                self._session = None
+                rejected_session.pool.clear()
 
     def _send(
         self,
@@ -209,40 +246,53 @@ class Client:
         *,
         is_stream: bool = False,
     ) -> Any:
-        sent = urllib3.HTTPHeaderDict([*self._endpoint.headers, *_USUAL_HEADERS, *headers.items()])
-        host, login = self._endpoint.host, session.credential.authorization
-        # Not earlier, since a credential helper can take longer than a Lease lasts.
-        if not is_stream and (stop_reason := self._run.stop_reason()):
+        all_headers = urllib3.HTTPHeaderDict([*self._endpoint.headers, *_COMMON_HEADERS, *headers.items()])
+        host = self._endpoint.host
+        # This check comes after the login, since an exec plugin can take longer than a Lease lasts.
+        if not is_stream and (stop_reason := self._context.stop_reason()):
             raise ApiError(stop_reason)
-        if login:
-            if not login.strip().isprintable() or not login.isascii():
-                raise ApiError("The token holds a line break or another character that no token has.")
-            sent["Authorization"] = login.strip()
-        # An apply is parsed as YAML, which reads JSON's surrogate pairs as errors.
+        if authorization := session.credential.authorization:
+            if not authorization.strip().isprintable() or not authorization.isascii():
+                raise ApiError("The token contains a line break or another invalid character.")
+            all_headers["Authorization"] = authorization.strip()
+        # The server parses an apply as YAML, which rejects the surrogate pairs that JSON escapes would produce.
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
         return session.pool.request(
-            method, host + url, body=data, headers=sent, timeout=timeout, retries=False, preload_content=not is_stream
+            method,
+            host + url,
+            body=data,
+            headers=all_headers,
+            timeout=timeout,
+            retries=False,
+            preload_content=not is_stream,
         )
 
     @property
     def _server(self) -> str:
         return f"The API server at {self._endpoint.server}"
 
-    def _transport_trouble(self, error: urllib3.exceptions.HTTPError) -> str:
+    def _raise_if_permanent(self, error: urllib3.exceptions.HTTPError) -> None:
+        """Raise ApiError if the connection failed because of a wrong setting, which no retry would fix."""
         text = str(error)
         if "CERTIFICATE_VERIFY_FAILED" in text or "WRONG_VERSION_NUMBER" in text or "PEM" in text:
-            raise ApiError(f"{self._server} cannot be trusted or spoken to: {text}. Check host and ca_cert.") from error
+            message = f"{self._server} cannot be trusted, or the TLS handshake failed: {text}. Check host and ca_cert."
+            raise ApiError(message) from error
         if isinstance(error, urllib3.exceptions.LocationValueError):
             raise ApiError("host is not a URL such as https://cluster.example.com:6443.") from None
+
+    def _describe_connection_error(self, error: urllib3.exceptions.HTTPError) -> str:
         if isinstance(error, urllib3.exceptions.ProxyError):
             return f"its proxy failed ({error.original_error})"
-        if self._endpoint.proxy and isinstance(error, urllib3.exceptions.NewConnectionError):
-            return f"no connection through its proxy ({text.rpartition(': ')[2]})"
         if isinstance(error, urllib3.exceptions.NewConnectionError):
+            if self._endpoint.proxy:
+                return f"no connection through its proxy ({str(error).rpartition(': ')[2]})"
             return f"no connection ({getattr(error.__cause__, 'strerror', None) or 'unreachable'})"
-        return "no answer" if isinstance(error, urllib3.exceptions.TimeoutError) else "the connection was dropped"
+        if isinstance(error, urllib3.exceptions.TimeoutError):
+            return "no answer"
+        return "the connection was dropped"
 
     def _decode(self, response: Any) -> Json:
+        """Return the response's JSON. An error response need not have any, since it may come from a proxy."""
         try:
             reply = json.loads(response.data)
         except ValueError:
@@ -253,14 +303,15 @@ class Client:
             raise ApiError(f"{self._server} does not answer as Kubernetes does. Check host and proxy.")
         return {}
 
-    def _refusal(self, status: int, reply: Json, verb: str, key: Key, subresource: str = "") -> ApiError:
-        said = str(reply.get("message") or f"status {status}").rstrip(".")
+    def _status_error(self, status: int, reply: Json, verb: str, key: Key, subresource: str = "") -> ApiError:
+        """Return the error for a request that the server refused."""
+        message = str(reply.get("message") or f"status {status}").rstrip(".")
         if status == UNAUTHORIZED:
             return AccessDenied(f"{self._server} does not accept the credentials. They may have expired.", status)
-        # A quota or an admission webhook answers 403 too.
-        if status == FORBIDDEN and " cannot " in said and "User " in said:
-            return AccessDenied(
-                f"Permission is missing: {said[said.index('User ') :]}. Grant it, then run again.", status, said
-            )
-        subject, part = str(key) if key.name else key.kind.plural, f"its {subresource}" if subresource else "it"
-        return ApiError(f"{subject}: the API server refused to {verb} {part}: {said}.", status, said)
+        # A quota or an admission webhook answers 403 too, so only the wording shows that RBAC denied the request.
+        if status == FORBIDDEN and " cannot " in message and "User " in message:
+            denial = message[message.index("User ") :]
+            return AccessDenied(f"Permission is missing: {denial}. Grant it, then run again.", status, message)
+        subject = str(key) if key.name else key.kind.plural
+        target = f"its {subresource}" if subresource else "it"
+        return ApiError(f"{subject}: the API server refused to {verb} {target}: {message}.", status, message)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Kind(NamedTuple):
+    """A kind is a type of Kubernetes object, with what it takes to build the URL of one."""
+
     api_version: str
     name: str
     plural: str
@@ -20,13 +22,14 @@ class Kind(NamedTuple):
         return f"{self.plural}.{self.group}"
 
     def at(self, api_version: str) -> Kind:
+        """Return the same kind in another API version."""
         return self._replace(api_version=api_version)
 
 
 _RBAC = "rbac.authorization.k8s.io/v1"
-
-_ADMISSION, _DOMAINS = "admissionregistration.k8s.io/v1", "resource.nvidia.com/v1beta1"
-# Newest first. A cluster may have any of them, or none.
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_NVIDIA_DRA = "resource.nvidia.com/v1beta1"
+# The versions of the DRA API are listed newest first. A cluster may serve any of them, or none.
 DRA_VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
 
 APPLICATION = Kind("argoproj.io/v1alpha1", "Application", "applications")
@@ -40,8 +43,8 @@ CLUSTER_POLICY = Kind("nvidia.com/v1", "ClusterPolicy", "clusterpolicies", names
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 CLUSTER_VERSION = Kind("config.openshift.io/v1", "ClusterVersion", "clusterversions", namespaced=False)
-COMPUTE_DOMAIN = Kind(_DOMAINS, "ComputeDomain", "computedomains")
-COMPUTE_DOMAIN_CLIQUE = Kind(_DOMAINS, "ComputeDomainClique", "computedomaincliques")
+COMPUTE_DOMAIN = Kind(_NVIDIA_DRA, "ComputeDomain", "computedomains")
+COMPUTE_DOMAIN_CLIQUE = Kind(_NVIDIA_DRA, "ComputeDomainClique", "computedomaincliques")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 CONTROLLER_REVISION = Kind("apps/v1", "ControllerRevision", "controllerrevisions")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
@@ -76,15 +79,17 @@ STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
 
 KINDS = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, Kind)}
 WORKLOADS = (DAEMON_SET, DEPLOYMENT)
-# What lists the accounts that it gives rights to.
+# Objects of these kinds list the ServiceAccounts that they grant permissions to.
 BINDINGS = (ROLE_BINDING, CLUSTER_ROLE_BINDING, SCC)
 
 
 class Key(NamedTuple):
+    """A key identifies one object. The namespace of a cluster-scoped object is empty."""
+
     kind: Kind
     namespace: str
     name: str
 
     def __str__(self) -> str:
-        where = f"{self.namespace}/" if self.namespace else ""
-        return f"{self.kind.name} {where}{self.name}"
+        prefix = f"{self.namespace}/" if self.namespace else ""
+        return f"{self.kind.name} {prefix}{self.name}"

@@ -1,4 +1,4 @@
-"""Reads a snapshot from the API server: one paged list for each question, asked once."""
+"""This module defines LiveSnapshot, which reads from the API server and sends each query only once."""
 
 from __future__ import annotations
 
@@ -22,51 +22,56 @@ PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
 # Each further connection costs a TLS handshake, which is more work than a list.
 _PARALLEL_READS = 4
-# A table has the metadata, and in its cells the little of a node's status that a plan needs.
-_TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
-_METADATA = f"{JSON};as=PartialObjectMetadata;v=v1;g=meta.k8s.io"
+# A Table has each node's metadata, and its cells hold the few status fields that most plans need.
+_ACCEPT_TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
+_ACCEPT_METADATA = f"{JSON};as=PartialObjectMetadata;v=v1;g=meta.k8s.io"
 
 
 class Listing(NamedTuple):
-    # By namespace and name.
+    """A listing is the result of one query."""
+
+    # The key is the object's namespace and name.
     objects: dict[tuple[str, str], Manifest]
+    # This is the resource version of the list.
     version: int
 
 
 class LiveSnapshot(Snapshot):
+    """A live snapshot reads each query and each object when it is first needed, and then caches it."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._lists: dict[Query, Listing | None] = {}
-        self._singles: dict[Key, Manifest | None] = {}
-        self._fetched: list[Key] = []
+        self._listings: dict[Query, Listing | None] = {}
+        self._objects: dict[Key, Manifest | None] = {}
+        self._fetched_keys: list[Key] = []
 
     @property
     def listings(self) -> Mapping[Query, Listing | None]:
-        """None for a kind that the cluster does not have."""
-        return self._lists
+        """Return the result of each query so far. It is None if the cluster does not have the query's kind."""
+        return self._listings
 
     @property
     def fetched(self) -> dict[Key, Manifest | None]:
-        """The objects that were read one by one."""
-        return {key: self._singles[key] for key in self._fetched}
+        """Return the objects that were read with a request of their own, rather than found in a list."""
+        return {key: self._objects[key] for key in self._fetched_keys}
 
     def already_listed(self, *queries: Query) -> list[Manifest]:
-        """The objects of those queries that a plan has read. It sends no request."""
-        return [obj for listing in map(self._lists.get, queries) if listing for obj in listing.objects.values()]
+        """Return the objects of the queries that have been read already, without sending a request."""
+        return [obj for listing in map(self._listings.get, queries) if listing for obj in listing.objects.values()]
 
-    def prefetch(self, questions: Iterable[Query | Key]) -> None:
-        unread = [one for one in dict.fromkeys(questions) if not self._is_read(one)]
+    def prefetch(self, queries: Iterable[Query | Key]) -> None:
+        unread = [target for target in dict.fromkeys(queries) if not self._is_cached(target)]
         if unread:
-            with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-                list(pool.map(self._read, unread))
+            with ThreadPoolExecutor(_PARALLEL_READS) as executor:
+                list(executor.map(self._read, unread))
 
     def serves(self, query: Query) -> bool:
         self._read(query)
-        return self._lists[query] is not None
+        return self._listings[query] is not None
 
     def get(self, key: Key) -> Manifest | None:
         self._read(key)
-        return self._singles[key]
+        return self._objects[key]
 
     def dry_run_apply(self, desired: Manifest) -> Manifest:
         return server_side_apply(self._client, desired.key, desired, dry_run=True)
@@ -74,62 +79,80 @@ class LiveSnapshot(Snapshot):
     def dry_run_create(self, obj: Manifest) -> None:
         self._client.call("create", obj.key, obj, params={"dryRun": "All"}, retries=False)
 
-    def _is_read(self, question: Query | Key) -> bool:
-        if isinstance(question, Query):
-            return question in self._lists
-        if question in self._singles:
-            return True
-        for query, listing in tuple(self._lists.items()):
-            if query.kind == question.kind and not query.metadata_only:
-                found = listing.objects.get((question.namespace, question.name)) if listing else None
-                if found or listing is None or query == Query(question.kind, question.namespace):
-                    self._singles[question] = found
-                    return True
+    def _read(self, target: Query | Key) -> None:
+        if self._is_cached(target):
+            return
+        if isinstance(target, Query):
+            with _garbage_collector_paused():
+                self._listings[target] = self._list_all_pages(target)
+        else:
+            self._objects[target] = fetch(self._client, target)
+            self._fetched_keys.append(target)
+
+    def _is_cached(self, target: Query | Key) -> bool:
+        if isinstance(target, Query):
+            return target in self._listings
+        return target in self._objects or self._cache_from_listings(target)
+
+    def _cache_from_listings(self, key: Key) -> bool:
+        """Cache the object, or its absence, if an earlier list shows it. Return whether one did."""
+        # The loop runs over a copy, since other threads add listings during a prefetch.
+        for query, listing in tuple(self._listings.items()):
+            if query.kind != key.kind or query.metadata_only:
+                continue
+            obj = listing.objects.get((key.namespace, key.name)) if listing else None
+            proves_absence = listing is None or query == Query(key.kind, key.namespace)
+            if obj or proves_absence:
+                self._objects[key] = obj
+                return True
         return False
 
-    def _read(self, question: Query | Key) -> None:
-        if self._is_read(question):
-            return
-        if isinstance(question, Query):
-            with _collector_paused():
-                self._lists[question] = self._list(question)
-        else:
-            self._singles[question] = fetch(self._client, question)
-            self._fetched.append(question)
-
-    def _list(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
-        objects, trimmer = {}, Trimmer(query)
+    def _list_all_pages(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
+        """Return the query's result, or None if the cluster does not have its kind."""
+        objects = {}
+        trimmer = Trimmer(query)
+        key = Key(query.kind, query.namespace, "")
+        accept = _ACCEPT_TABLE if query.metadata_only else JSON
         params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
         while True:
             try:
-                key = Key(query.kind, query.namespace, "")
-                accept = _TABLE if query.metadata_only else JSON
                 page = self._client.call("list", key, params=params, accept=accept)
             except ApiError as error:
                 if error.status == NOT_FOUND:
                     return None
                 # The version that the first page came from has been compacted away.
                 if error.status == GONE and attempts > 1:
-                    return self._list(query, attempts - 1)
+                    return self._list_all_pages(query, attempts - 1)
                 raise
-            for item in _brief_nodes(page) if query.metadata_only else page.get("items") or []:
+            for item in _nodes_in_table(page) if query.metadata_only else page.get("items") or []:
                 obj = view_of({**item, "apiVersion": query.kind.api_version, "kind": query.kind.name})
                 if query.keep is None or query.keep(obj):
                     objects[obj.namespace, obj.name] = trimmer.trim(obj)
-            if not (token := page["metadata"].get("continue")):
+            continue_token = page["metadata"].get("continue")
+            if not continue_token:
                 return Listing(objects, Manifest(page).resource_version)
-            params["continue"] = token
+            params["continue"] = continue_token
 
-    # Last, because from here on the name hides the built-in type.
+    # This method comes last, because its name hides the built-in `list` from the annotations below it.
     def list(self, query: Query) -> list[Manifest]:
         self._read(query)
-        listing = self._lists[query]
+        listing = self._listings[query]
         return [*listing.objects.values()] if listing else []
 
 
+def fetch(client: Client, key: Key, *, metadata_only: bool = False) -> Manifest | None:
+    """Read one object from the API server, bypassing any snapshot. Return None if it does not exist."""
+    try:
+        return view_of(client.call("get", key, accept=_ACCEPT_METADATA if metadata_only else JSON))
+    except ApiError as error:
+        if error.status == NOT_FOUND:
+            return None
+        raise
+
+
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """JSON has no cycles. Looking for some among the objects of a large list takes longer than decoding them."""
+def _garbage_collector_paused() -> Iterator[None]:
+    """JSON has no cycles, and searching a large list for them takes longer than decoding it."""
     gc.disable()
     try:
         yield
@@ -137,24 +160,17 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-def fetch(client: Client, key: Key, *, metadata_only: bool = False) -> Manifest | None:
-    try:
-        return view_of(client.call("get", key, accept=_METADATA if metadata_only else JSON))
-    except ApiError as error:
-        if error.status == NOT_FOUND:
-            return None
-        raise
-
-
-def _brief_nodes(table: Json) -> Iterable[Json]:
+def _nodes_in_table(table: Json) -> Iterable[Json]:
+    """Yield each row of a Table of nodes in the shape of a Node, with only the fields that the row has."""
     columns = [column["name"] for column in table["columnDefinitions"]]
-    state, runtime, release = map(columns.index, ("Status", "Container-Runtime", "Version"))
+    status_column, runtime_column, version_column = map(columns.index, ("Status", "Container-Runtime", "Version"))
     for row in table.get("rows") or []:
-        words = row["cells"][state].split(",")
-        ready = {"Ready": "True", "NotReady": "False"}.get(words[0])
+        cells = row["cells"]
+        states = cells[status_column].split(",")
+        ready = {"Ready": "True", "NotReady": "False"}.get(states[0])
         status = {
             "conditions": [{"type": "Ready", "status": ready}] if ready else [],
-            "nodeInfo": {"containerRuntimeVersion": row["cells"][runtime], "kubeletVersion": row["cells"][release]},
+            "nodeInfo": {"containerRuntimeVersion": cells[runtime_column], "kubeletVersion": cells[version_column]},
         }
-        spec = compact(unschedulable="SchedulingDisabled" in words)
+        spec = compact(unschedulable="SchedulingDisabled" in states)
         yield {"metadata": row["object"]["metadata"], "spec": spec, "status": status}

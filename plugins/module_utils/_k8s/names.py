@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 FIELD_MANAGER = "gpufleet"
-# Of the operator's Lease, and of its Deployment.
+# The operator's Deployment and its leader election Lease both have this name.
 OPERATOR_NAME = "gpufleet-operator"
-# Not the operands' label: no ClusterPolicy owns the operator's objects, and they outlive an uninstall.
+# The operator's objects do not get OPERAND_LABEL: no ClusterPolicy owns them, and they outlive an uninstall.
 OPERATOR_LABELS = {"app": OPERATOR_NAME, "app.kubernetes.io/managed-by": "gpufleet"}
 OPERATOR_SELECTOR = ",".join(f"{key}={value}" for key, value in OPERATOR_LABELS.items())
+# All our labels, annotations and finalizers start with this prefix.
 PREFIX = "gpufleet.nvidia/"
+# This label holds the name of the operand that an object belongs to.
 OPERAND_LABEL = PREFIX + "operand"
-# On our CRDs, the release of the collection that wrote them.
+# This annotation on our CRDs holds the release of the collection that wrote them.
 VERSION_ANNOTATION = PREFIX + "version"
-# On a custom resource, the checksums of its values that came from a vault.
+# This annotation on a custom resource holds the checksums of its values that came from Ansible Vault.
 VAULT_MARKS = PREFIX + "vaulted"
-# Kubernetes keeps the Events of an object without a namespace there.
+# Kubernetes keeps the Events of cluster-scoped objects in this namespace.
 EVENTS_NAMESPACE = "default"
 # This annotation holds a node's progress through a driver upgrade, as JSON.
 UPGRADE_RECORD = PREFIX + "upgrade"

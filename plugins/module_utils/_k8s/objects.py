@@ -118,6 +118,10 @@ class Manifest(dict[str, Any]):
     def annotations(self) -> dict[str, str]:
         return self["metadata"].get("annotations") or {}
 
+    @property
+    def managed_fields(self) -> list[Json]:
+        return dig(self, "metadata", "managedFields") or []
+
     def json_annotation(self, key: str) -> Json:
         """Return the mapping in an annotation. One that is absent or was damaged by hand reads as empty."""
         try:

@@ -1,4 +1,4 @@
-"""A snapshot as it will be after some steps, so that what follows them can be planned, and previewed, beforehand."""
+"""This module defines OverlaySnapshot, which lets a plan build on steps that have not been applied yet."""
 
 from __future__ import annotations
 
@@ -13,48 +13,54 @@ from .selectors import Selector
 from .snapshot import Query, Snapshot
 from .views import view_of
 
-_OF_THE_SERVER = ("name", "uid", "resourceVersion", "generation", "creationTimestamp")
+_IDENTITY_FIELDS = ("name", "uid", "resourceVersion", "generation", "creationTimestamp")
 
 
 class OverlaySnapshot(Snapshot):
-    def __init__(self, real: Snapshot, objects: Mapping[Key, Manifest]) -> None:
-        """`objects` exist, and differ from the stored ones only in their metadata."""
-        self._real, self._objects = real, objects
+    """An overlay shows another snapshot with some objects replaced by versions that differ only in their metadata."""
+
+    def __init__(self, base: Snapshot, replacements: Mapping[Key, Manifest]) -> None:
+        self._base = base
+        self._replacements = replacements
 
     def serves(self, query: Query) -> bool:
-        return self._real.serves(query)
+        return self._base.serves(query)
 
     def prefetch(self, queries: Iterable[Query | Key]) -> None:
-        self._real.prefetch(queries)
+        self._base.prefetch(queries)
 
     def get(self, key: Key) -> Manifest | None:
-        return self._objects.get(key) or self._real.get(key)
+        return self._replacements.get(key) or self._base.get(key)
 
     def dry_run_create(self, obj: Manifest) -> None:
-        self._real.dry_run_create(obj)
+        self._base.dry_run_create(obj)
 
     def dry_run_apply(self, desired: Manifest) -> Manifest:
-        """The fields of the old manager would blur a workload's dry run, so it is tried as a new one."""
+        """A replaced workload is tried under a new name, so that its old manager's fields stay out of the result."""
         key = desired.key
-        live = self._objects.get(key)
-        if not (live and key.kind in WORKLOADS):
-            return self._real.dry_run_apply(desired)
-        if live["spec"]["selector"] != desired["spec"]["selector"]:
+        existing = self._replacements.get(key)
+        if not (existing and key.kind in WORKLOADS):
+            return self._base.dry_run_apply(desired)
+        if existing["spec"]["selector"] != desired["spec"]["selector"]:
             raise ApiError(
                 f"{key} has another selector than ours, and that cannot change. Upgrade the GPU Operator first.",
                 INVALID,
             )
-        fresh = self._real.dry_run_apply(desired.with_metadata(name=f"gpufleet-{checksum(key.name)}"))
-        identity = {name: live["metadata"].get(name) for name in _OF_THE_SERVER}
-        return view_of({**fresh.with_metadata(**identity), "status": live["status"]})
+        as_new_object = self._base.dry_run_apply(desired.with_metadata(name=f"gpufleet-{checksum(key.name)}"))
+        identity = {name: existing["metadata"].get(name) for name in _IDENTITY_FIELDS}
+        return view_of({**as_new_object.with_metadata(**identity), "status": existing["status"]})
 
-    # Last, because from here on the name hides the built-in type.
+    # This method comes last, because its name hides the built-in `list` from the annotations below it.
     def list(self, query: Query) -> list[Manifest]:
-        found = {obj.key: obj for obj in self._real.list(query)}
-        for key, obj in self._objects.items():
-            is_newly_ours = (
-                key.kind == query.kind and OPERAND_LABEL in query.labels and query.namespace in ("", key.namespace)
-            )
-            if key in found or (is_newly_ours and Selector.parse(query.labels).selects(obj.labels)):
-                found[key] = obj
-        return [*found.values()]
+        objects = {obj.key: obj for obj in self._base.list(query)}
+        for key, replacement in self._replacements.items():
+            if key in objects or _matches_by_operand_label(query, key, replacement):
+                objects[key] = replacement
+        return [*objects.values()]
+
+
+def _matches_by_operand_label(query: Query, key: Key, replacement: Manifest) -> bool:
+    """A replacement may have gained our label, and so match a query that the stored object does not."""
+    if key.kind != query.kind or query.namespace not in ("", key.namespace) or OPERAND_LABEL not in query.labels:
+        return False
+    return Selector.parse(query.labels).selects(replacement.labels)

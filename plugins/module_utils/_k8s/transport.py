@@ -1,4 +1,4 @@
-"""The connection pool for one API server: its TLS settings and its proxy."""
+"""This module opens the connection pool for one API server, with its TLS settings and its proxy."""
 
 from __future__ import annotations
 
@@ -14,55 +14,58 @@ import urllib3
 from .._common.errors import FleetError, missing_package
 from .auth import Credential
 
-# Each watch has a connection too, and urllib3 logs a warning for every one that it has no room to keep.
-_KEPT_CONNECTIONS = 200
+# Each watch has a connection too, and urllib3 logs a warning for each that the pool has no room to keep.
+_POOL_SIZE = 200
 
 
 @dataclass(frozen=True, kw_only=True)
 class Endpoint:
+    """An endpoint holds everything that it takes to reach an API server and log in to it."""
+
     host: str
-    # The name of the kubeconfig's context, if one is used.
+    # This is the name of the kubeconfig's context, if one is used.
     context: str = ""
     login: Callable[[], Credential]
-    # The Impersonate-* headers.
+    # These are the Impersonate-* headers.
     headers: Sequence[tuple[str, str]] = ()
     verifies_tls: bool = True
-    # Empty for the system's authorities.
-    authority: bytes = b""
+    # If this is empty, the system's CAs are trusted.
+    ca_certificate: bytes = b""
     server_name: str = ""
     proxy: str = field(default="", repr=False)
     proxy_headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def server(self) -> str:
-        """The URL without a login."""
+        """Return the URL without a user name or password, so that messages can show it."""
         scheme, separator, rest = self.host.partition("://")
         return scheme + separator + rest.rpartition("@")[2]
 
 
 def open_pool(endpoint: Endpoint, credential: Credential) -> urllib3.PoolManager:
     context = _tls_context(endpoint, credential)
-    options: dict[str, Any] = {"maxsize": _KEPT_CONNECTIONS, "ssl_context": context, "cert_reqs": context.verify_mode}
+    options: dict[str, Any] = {"maxsize": _POOL_SIZE, "ssl_context": context, "cert_reqs": context.verify_mode}
     if endpoint.server_name:
         options["server_hostname"] = endpoint.server_name
     if not endpoint.verifies_tls:
-        # Every run has a warning of its own.
+        # Every task already warns about this in its result.
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    return _through_proxy(endpoint, options) if endpoint.proxy else urllib3.PoolManager(**options)
+    return _open_proxy_pool(endpoint, options) if endpoint.proxy else urllib3.PoolManager(**options)
 
 
 def _tls_context(endpoint: Endpoint, credential: Credential) -> ssl.SSLContext:
     """Python's default context is stricter than kubectl from 3.13 on, and rejects the CAs of many older clusters."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # As in Go, an intermediate CA can be what is trusted.
+    # As in Go, the trusted certificate may be an intermediate CA.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not endpoint.verifies_tls:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif not endpoint.authority:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif not endpoint.ca_certificate:
         context.load_default_certs()
     else:
         try:
-            context.load_verify_locations(cadata=endpoint.authority.decode("ascii", errors="ignore"))
+            context.load_verify_locations(cadata=endpoint.ca_certificate.decode("ascii", errors="ignore"))
         except ssl.SSLError:
             raise FleetError("The cluster's CA (ca_cert, or the kubeconfig's) is not a PEM certificate.") from None
     if credential.certificate or credential.key:
@@ -71,7 +74,7 @@ def _tls_context(endpoint: Endpoint, credential: Credential) -> ssl.SSLContext:
 
 
 def _load_client_certificate(context: ssl.SSLContext, credential: Credential) -> None:
-    """OpenSSL reads only files. These have no name, so not even a kill leaves a key on disk."""
+    """OpenSSL reads only files. The ones used here have no name, so not even a killed process leaves a key on disk."""
     with tempfile.TemporaryFile() as certificate, tempfile.TemporaryFile() as key:
         # A certificate's file may hold the key too.
         for file, content in ((certificate, credential.certificate), (key, credential.key or credential.certificate)):
@@ -83,15 +86,15 @@ def _load_client_certificate(context: ssl.SSLContext, credential: Credential) ->
             raise FleetError("The client certificate and its key are not a matching pair in unencrypted PEM.") from None
 
 
-def _through_proxy(endpoint: Endpoint, options: dict[str, Any]) -> urllib3.PoolManager:
+def _open_proxy_pool(endpoint: Endpoint, options: dict[str, Any]) -> urllib3.PoolManager:
     try:
         url = urllib3.util.parse_url(endpoint.proxy if "://" in endpoint.proxy else f"http://{endpoint.proxy}")
     except urllib3.exceptions.LocationParseError:
         raise FleetError("The proxy is not a URL. In a password, write / as %2F and @ as %40.") from None
     address = url._replace(auth=None)
     if url.scheme in ("http", "https"):
-        login = urllib3.make_headers(proxy_basic_auth=unquote(url.auth)) if url.auth else {}
-        return urllib3.ProxyManager(address.url, proxy_headers={**login, **endpoint.proxy_headers}, **options)
+        auth_header = urllib3.make_headers(proxy_basic_auth=unquote(url.auth)) if url.auth else {}
+        return urllib3.ProxyManager(address.url, proxy_headers={**auth_header, **endpoint.proxy_headers}, **options)
     if url.scheme not in ("socks5", "socks5h"):
         raise FleetError(f"The proxy's scheme is {url.scheme}. Use http, https or socks5.")
     try:
