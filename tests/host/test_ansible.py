@@ -73,6 +73,7 @@ def test_library_that_cannot_be_loaded_is_a_fact_in_check_mode_too(play, tmp_pat
     assert "ok=2" in play(tasks, "--check", environment={"LD_LIBRARY_PATH": str(tmp_path)})
 
 
+@pytest.mark.hosts
 @pytest.mark.skipif(os.geteuid() != 0, reason="The roles need root.")
 def test_the_roles_examples_are_accepted(play, collections):
     """The examples run only in check mode, because the host is the test machine. The scenarios run the roles fully."""

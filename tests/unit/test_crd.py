@@ -26,6 +26,7 @@ def field_type(schema):
     return schema.get("type") or schema["x-kubernetes-int-or-string"]
 
 
+@pytest.mark.upstream
 @pytest.mark.parametrize(
     "crd",
     [cluster_policy_crd(), nvidia_driver_crd(), gpu_cluster_crd()],

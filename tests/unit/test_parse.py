@@ -27,6 +27,7 @@ def problems_in(data):
     return caught.value.details
 
 
+@pytest.mark.upstream
 def test_defaults_match_the_chart():
     chart, _ = parse(ClusterPolicySpec, read_source(str(shared("upstream/gpu-operator-values.yaml")), "values"))
     stored = chart.dump()

@@ -183,6 +183,7 @@ def test_input_has_the_resources_name_and_the_config_maps_from_its_file(read_inp
     assert (spec_input.name, spec_input.data["configMaps"]) == ("mine", {"a": {"b": "c"}})
 
 
+@pytest.mark.upstream
 @pytest.mark.parametrize(
     "name", ["aks-tainted-pool", "eks-hybrid", "gardenlinux-precompiled", "k3s-host-driver", "openshift-clusterpolicy"]
 )

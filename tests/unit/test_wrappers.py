@@ -214,6 +214,7 @@ def real_world_file(name):
     return shared(f"wild/{name}.yaml").read_text()
 
 
+@pytest.mark.upstream
 def test_real_world_flux_release_with_a_misplaced_section(read):
     content = real_world_file("flux-k3s-misindented")
 
@@ -226,6 +227,7 @@ def test_real_world_flux_release_with_a_misplaced_section(read):
     assert warnings[-1] == f"file.yaml, {problem} It is ignored."
 
 
+@pytest.mark.upstream
 def test_real_world_flux_release_with_placeholders(read):
     error = rejected(read, real_world_file("flux-multidoc-substitution"), SpecError, strict=False)
 
@@ -233,6 +235,7 @@ def test_real_world_flux_release_with_placeholders(read):
     assert "${gpu_cuda_toolkit_version}" in str(error)
 
 
+@pytest.mark.upstream
 def test_real_world_argo_application(read):
     content = real_world_file("argo-parameters")
 
@@ -267,6 +270,7 @@ def values_to_try(default):
     return ["x"]
 
 
+@pytest.mark.upstream
 def test_every_chart_value_changes_the_spec_or_is_reported(read):
     """test_nothing_is_ignored.py checks that each field of the spec has an effect in turn."""
     default_spec, _ = read("{}")
