@@ -17,8 +17,8 @@ from ..._k8s.objects import Manifest, Owner
 from ..._k8s.views import DaemonSet, manifest
 from ..._operands.dra.daemon import DAEMON, DAEMON_LABELS, DAEMON_SERVICE_ACCOUNT, daemon_role
 from ..workloads.apply import apply, describe_owner
+from .components import DAEMON_BINDING, DomainComponents, is_namespace_active
 from .helm import KEEP_ANNOTATION, protect_from_helm_uninstall
-from .survey import DAEMON_BINDING, Survey, is_namespace_active
 
 _DAEMON_ROLE = Key(CLUSTER_ROLE, "", DAEMON)
 _WHY_NEEDED = "the daemons of ComputeDomains need it"
@@ -28,7 +28,7 @@ def daemon_rbac_keys(namespace: str) -> tuple[Key, ...]:
     return Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT), _DAEMON_ROLE, DAEMON_BINDING
 
 
-def plan_daemon_rbac(components: Survey) -> Plan:
+def plan_daemon_rbac(components: DomainComponents) -> Plan:
     """Plan the ServiceAccounts, the ClusterRole and its binding. The plan's `remaining` lists the ones that stay."""
     namespaces = {obj.namespace for obj in (*components.controllers, *components.daemons)}
     if components.gpu_cluster and not components.gpu_cluster.is_being_deleted:
@@ -50,7 +50,7 @@ def plan_daemon_rbac(components: Survey) -> Plan:
     return plan
 
 
-def preview_new_owner(components: Survey) -> list[Step]:
+def preview_new_owner(components: DomainComponents) -> list[Step]:
     """Return the step that check mode shows for a new domain, whose DaemonSet will own the ServiceAccount too."""
     if components.gpu_cluster is None:
         return []
@@ -58,13 +58,13 @@ def preview_new_owner(components: Survey) -> list[Step]:
     return [patch_step(live, live, "the new domain's DaemonSet becomes an owner")] if live else []
 
 
-def _has_foreign_controller(components: Survey, live: Manifest) -> bool:
+def _has_foreign_controller(components: DomainComponents, live: Manifest) -> bool:
     """Return whether another controller owns the object, and would revert whatever we write."""
     is_ours = components.gpu_cluster is not None and components.gpu_cluster.scope.owner.controls(live)
     return bool(live.controller) and not is_ours
 
 
-def _ensure_service_account(components: Survey, namespace: str, protected: Collection[Key]) -> Plan:
+def _ensure_service_account(components: DomainComponents, namespace: str, protected: Collection[Key]) -> Plan:
     key = Key(SERVICE_ACCOUNT, namespace, DAEMON_SERVICE_ACCOUNT)
     live = components.service_accounts.get(namespace)
     owners = _owner_references(components, namespace)
@@ -99,7 +99,7 @@ def _update_service_account(live: Manifest, owners: list[Json], *, is_protected:
     return Plan([patch_step(live, after, why)] if after != live.with_metadata() else [])
 
 
-def _owner_references(components: Survey, namespace: str) -> list[Json]:
+def _owner_references(components: DomainComponents, namespace: str) -> list[Json]:
     """Return the owners that the namespace's ServiceAccount should have.
 
     It has none next to someone else's controller, because no object's deletion would prove that the controller has not
@@ -116,7 +116,7 @@ def _owner_references(components: Survey, namespace: str) -> list[Json]:
     return [owner.plain_reference for owner in owners]
 
 
-def _why_account_remains(components: Survey, namespace: str) -> str:
+def _why_account_remains(components: DomainComponents, namespace: str) -> str:
     if controllers := components.controllers_in(namespace):
         return f"{controllers[0].key} can still start daemons."
     daemons = components.daemons_in(namespace)
@@ -127,7 +127,7 @@ def _why_account_remains(components: Survey, namespace: str) -> str:
     return f"it is used by {truncate_list(names, 2)}. Kubernetes removes it with the last daemon."
 
 
-def _plan_role_and_binding(components: Survey, namespaces: Collection[str]) -> Plan:
+def _plan_role_and_binding(components: DomainComponents, namespaces: Collection[str]) -> Plan:
     snapshot, plan = components.snapshot, Plan()
     live_binding, live_role = snapshot.get(DAEMON_BINDING), snapshot.get(_DAEMON_ROLE)
     if not namespaces:

@@ -20,10 +20,10 @@ from ..._k8s.kinds import CLAIM_TEMPLATE, COMPUTE_DOMAIN, POD, SERVICE_ACCOUNT, 
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot, list_newest
 from ..._k8s.views import manifest
+from .components import DomainComponents, domain_of, is_namespace_active
 from .daemon_account import plan_daemon_rbac, preview_new_owner
 from .domain_removal import release_stuck_daemon_sets, remove_domain, wait_for_daemons
 from .domain_status import domain_conditions, template_name, templates_of
-from .survey import Survey, domain_of, is_namespace_active
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ def _read_domains(request: DomainRequest, snapshot: Snapshot) -> list[Manifest]:
     return named
 
 
-def _discover_components(request: DomainRequest, snapshot: Snapshot, now: datetime) -> tuple[Survey | None, Plan]:
+def _discover_components(
+    request: DomainRequest, snapshot: Snapshot, now: datetime
+) -> tuple[DomainComponents | None, Plan]:
     """Return the components and the plan for the daemons' RBAC.
 
     A team with permissions only in its own namespace cannot read the components, but can still manage its domains.
@@ -97,7 +99,7 @@ def _discover_components(request: DomainRequest, snapshot: Snapshot, now: dateti
     try:
         policy = stored_policy(snapshot, now)
         is_ours = policy.dra and policy.stored and FINALIZER in policy.stored.finalizers
-        components = Survey.discover(snapshot, policy if is_ours else None)
+        components = DomainComponents.discover(snapshot, policy if is_ours else None)
     except AccessDenied as error:
         if not request.name:
             raise
@@ -106,7 +108,11 @@ def _discover_components(request: DomainRequest, snapshot: Snapshot, now: dateti
 
 
 def _plan_named_domain(
-    request: DomainRequest, snapshot: Snapshot, components: Survey | None, stored: Manifest | None, now: datetime
+    request: DomainRequest,
+    snapshot: Snapshot,
+    components: DomainComponents | None,
+    stored: Manifest | None,
+    now: datetime,
 ) -> Plan:
     """Create the domain, or report on its readiness."""
     if request.state == "absent":
@@ -118,13 +124,17 @@ def _plan_named_domain(
     if request.state == "reconciled":
         return Plan(warnings=[f"No {request.key} is stored."])
     plan = _create_domain(request, snapshot)
-    if components and components.is_controlled:
+    if components and components.has_controller:
         plan.deferred += preview_new_owner(components)
     return plan
 
 
 def _plan_removals(
-    request: DomainRequest, snapshot: Snapshot, components: Survey | None, domains: Sequence[Manifest], now: datetime
+    request: DomainRequest,
+    snapshot: Snapshot,
+    components: DomainComponents | None,
+    domains: Sequence[Manifest],
+    now: datetime,
 ) -> Plan:
     is_requested = request.state == "absent"
     plan = Plan()
@@ -135,7 +145,7 @@ def _plan_removals(
     return plan
 
 
-def _after_removal(components: Survey, domains: Sequence[Manifest]) -> Survey:
+def _after_removal(components: DomainComponents, domains: Sequence[Manifest]) -> DomainComponents:
     """Return the components that will be left once the domains are gone. Pods cannot stop without a kubelet plugin."""
     uids = {domain.uid for domain in domains}
     can_pods_stop = bool(components.kubelet_plugins)

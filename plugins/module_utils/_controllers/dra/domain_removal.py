@@ -15,7 +15,7 @@ from ..._k8s.snapshot import NODES, Query, Snapshot, list_newest
 from ..._k8s.views import Node
 from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY
 from ..common.teardown import drop_finalizer
-from .survey import Survey, domain_of, is_namespace_active
+from .components import DomainComponents, domain_of, is_namespace_active
 
 _WHY_DOMAIN = "it is no longer wanted"
 _WHY_DEPENDENT = "its ComputeDomain is deleted"
@@ -23,12 +23,12 @@ _CHANNEL_CONFIG_KIND = "ComputeDomainChannelConfig"
 
 
 def remove_domain(
-    snapshot: Snapshot, components: Survey | None, domain: Manifest, *, is_requested: bool, force: bool
+    snapshot: Snapshot, components: DomainComponents | None, domain: Manifest, *, is_requested: bool, force: bool
 ) -> Plan:
     """Plan the removal. `is_requested` is false if this run only finishes a deletion that someone else began."""
     key = domain.key
     pods = _pods_using(snapshot, domain)
-    lacks_controller = components is not None and not components.is_controlled
+    lacks_controller = components is not None and not components.has_controller
     if pods and not force:
         message = f"{key} is used by {truncate_list(pods, 10)}."
         in_use = Condition.failed(Reason.GPUS_IN_USE, key, message, "Stop those pods first, or set force: true.")
@@ -51,7 +51,7 @@ def remove_domain(
     return plan
 
 
-def wait_for_daemons(components: Survey, now: datetime) -> Plan:
+def wait_for_daemons(components: DomainComponents, now: datetime) -> Plan:
     """Wait out the grace period of the daemon pods whose DaemonSet is gone, and warn of any that outlast it."""
     active_domains = {domain_of(daemon_set) for daemon_set in components.daemon_sets}
     pods = [pod for pod in components.daemon_pods if domain_of(pod) not in active_domains]
@@ -66,7 +66,7 @@ def wait_for_daemons(components: Survey, now: datetime) -> Plan:
     return plan
 
 
-def release_stuck_daemon_sets(components: Survey) -> Plan:
+def release_stuck_daemon_sets(components: DomainComponents) -> Plan:
     """Remove the controller's finalizers in terminating namespaces, which no controller watches any more."""
     plan, snapshot = Plan(), components.snapshot
     for daemon_set in components.daemon_sets:
@@ -103,7 +103,7 @@ def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Node]:
     return snapshot.nodes(NODES._replace(labels=f"{COMPUTE_DOMAIN_KEY}={domain.uid}"))
 
 
-def _waiting_for_controller(components: Survey | None, domain: Manifest) -> Condition:
+def _waiting_for_controller(components: DomainComponents | None, domain: Manifest) -> Condition:
     message = f"{domain.key} is held by the finalizer {truncate_list(domain.finalizers)}"
     controller = "the ComputeDomain controller"
     if components:
@@ -114,7 +114,7 @@ def _waiting_for_controller(components: Survey | None, domain: Manifest) -> Cond
     return Condition.settling(Reason.FINALIZER_PENDING, domain.key, f"{message}.", remediation)
 
 
-def _cleanup_stages(components: Survey, domain: Manifest) -> Iterator[Plan]:
+def _cleanup_stages(components: DomainComponents, domain: Manifest) -> Iterator[Plan]:
     snapshot = components.snapshot
     templates = list_newest(snapshot, Query(CLAIM_TEMPLATE, labels=f"{COMPUTE_DOMAIN_KEY}={domain.uid}"))
     daemon_sets = [daemon_set for daemon_set in components.daemon_sets if domain_of(daemon_set) == domain.uid]

@@ -15,7 +15,7 @@ from ..._k8s.objects import Manifest, Owner
 from ..._k8s.snapshot import Query, Snapshot, list_newest
 from ..._k8s.views import Deployment, Pod
 from ..._operands.dra.daemon import COMPUTE_DOMAIN_KEY
-from .survey import Survey, domain_of
+from .components import DomainComponents, domain_of
 
 # A domain can span hundreds of nodes. The result's `nodes` lists them all.
 _MAX_NODE_CONDITIONS = 10
@@ -58,14 +58,18 @@ def domain_nodes(domain: Manifest, daemon_pods: Iterable[Pod]) -> list[DomainNod
     return [nodes[name] for name in sorted(nodes)]
 
 
-def domain_conditions(snapshot: Snapshot, survey: Survey | None, domain: Manifest, now: datetime) -> list[Condition]:
+def domain_conditions(
+    snapshot: Snapshot, components: DomainComponents | None, domain: Manifest, now: datetime
+) -> list[Condition]:
     key, template = domain.key, template_name(domain)
-    if survey and not survey.is_controlled:
+    if components and not components.has_controller:
         message = "no controller runs, so no node can join it and its status is stale."
         return [Condition.stalled(Reason.CONTROLLER_MISSING, key, message, "Install the DRA driver (gpu_cluster).")]
     if not any(live.name == template for live in templates_of(snapshot, domain)):
         # Even a run that does not wait stays for a controller that runs, to add the new DaemonSet as an owner.
-        is_running = survey and any(isinstance(obj, Deployment) and obj.ready_count for obj in survey.controllers)
+        is_running = components and any(
+            isinstance(obj, Deployment) and obj.ready_count for obj in components.controllers
+        )
         message = f"waiting for the controller to make the template {template}."
         return [
             Condition(
@@ -73,7 +77,7 @@ def domain_conditions(snapshot: Snapshot, survey: Survey | None, domain: Manifes
             )
         ]
 
-    daemon_pods = survey.daemon_pods if survey else []
+    daemon_pods = components.daemon_pods if components else []
     nodes = domain_nodes(domain, daemon_pods)
     causes = {
         node.name: Condition(Reason.POD_STARTING, "", "its daemon is not ready.") for node in nodes if not node.ready

@@ -22,8 +22,8 @@ from ..._operands.dra.controller import CONTROLLER, additional_namespaces
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.gpu_cluster import gpu_cluster_operands
 from ..common.namespace import ADMIN_ACCESS_LABEL
+from .components import DomainComponents, is_namespace_active
 from .daemon_account import daemon_rbac_keys, plan_daemon_rbac
-from .survey import Survey, is_namespace_active
 
 
 def build_dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
@@ -37,7 +37,7 @@ def build_dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operan
             f"This cluster has no Dynamic Resource Allocation: it serves none of {', '.join(DRA_VERSIONS)}.",
             "Kubernetes 1.34 has it by default, and 1.32 and 1.33 once it is enabled. Without it, use a ClusterPolicy.",
         )
-    components = Survey.discover(scope.snapshot, fleet.policy)
+    components = DomainComponents.discover(scope.snapshot, fleet.policy)
     plan = replace(plan_daemon_rbac(components), remaining=[])
 
     configured = set(additional_namespaces(spec)) - {scope.namespace}

@@ -17,9 +17,9 @@ from ..._engine.result import ReconcileResult
 from ..._k8s.connection import connect
 from ..._k8s.views import Pod
 from ..._values.parse import SpecInput, parse, validate_options
+from .components import DAEMON_PODS
 from .domain import DomainRequest, plan_domains
 from .domain_status import DomainNode, domain_nodes
-from .survey import DAEMON_PODS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,8 +42,8 @@ from ..common.teardown import (
     stop_named_operands,
 )
 from ..workloads.usage import referenced_keys
+from .components import DomainComponents
 from .daemon_account import plan_daemon_rbac
-from .survey import Survey
 
 
 def uninstall_dra(guard: DriverGuard, _request: ResourceRequest, failures: Failures) -> Plan:
@@ -77,7 +77,7 @@ class _Teardown:
             yield self._skip_failed(abandon_upgrades(self.nodes))
             yield self._remove_pools()
             yield self._clean_nodes(has_nfd=False)
-            yield self._skip_failed(plan_daemon_rbac(Survey.discover(scope.snapshot, None)))
+            yield self._skip_failed(plan_daemon_rbac(DomainComponents.discover(scope.snapshot, None)))
             return
         operands = gpu_cluster_operands(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
         yield from first_stages(scope, policy.stored, operands)
@@ -215,7 +215,7 @@ class _Teardown:
         return self._skip_if_stuck(self.scope, NFD, stage) if has_nfd else self._skip_failed(stage)
 
     def _plan_daemon_rbac(self) -> Plan:
-        components = Survey.discover(self.scope.snapshot, self.fleet.policy)
+        components = DomainComponents.discover(self.scope.snapshot, self.fleet.policy)
         # Our controller has stopped by the time this stage runs, unless it is stuck or orphaned.
         if CONTROLLER not in self.stuck and all(workload.owners for workload in self.scope.workloads_of(CONTROLLER)):
             components = components.without(lambda obj: obj.operand == CONTROLLER)

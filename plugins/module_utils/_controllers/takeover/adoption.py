@@ -117,7 +117,9 @@ class Adoption:
         self._adopted[key] = self._adopted[key].with_metadata(annotations=config.annotation)
 
     def _adopt_nfd(self, policy: Pool, *, knows_settings: bool) -> None:
-        workloads = [live for live in nfd_workloads(policy.scope) if self._install.has_made(live) and not live.operand]
+        workloads = [
+            live for live in nfd_workloads(policy.scope) if self._install.has_installed(live) and not live.operand
+        ]
         if knows_settings and policy.spec.nfd.enabled is not False:
             for live in workloads:
                 self._adopt(policy, NFD, live)
@@ -153,7 +155,7 @@ class Adoption:
             live = self._live.get(key)
             if live is None or live.key in self._adopted:
                 continue
-            is_from_chart = operand.enabled and not live.controller and self._install.has_made(live)
+            is_from_chart = operand.enabled and not live.controller and self._install.has_installed(live)
             if pool.scope.owner.controls(live) or is_from_chart:
                 self._adopt(pool, operand.name, live)
 

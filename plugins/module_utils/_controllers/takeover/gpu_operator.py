@@ -46,7 +46,7 @@ class GpuOperatorInstall:
         names = (deployment.labels.get(_INSTANCE_LABEL) for deployment in self.deployments)
         return next(filter(None, names), "")
 
-    def has_made(self, obj: Manifest) -> bool:
+    def has_installed(self, obj: Manifest) -> bool:
         """Return whether the object comes from the GPU Operator's chart."""
         if release := release_of(obj):
             return release == self.release

@@ -20,7 +20,7 @@ from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest
 from .adoption import Adoption, nfd_workloads
 from .gpu_operator import GpuOperatorInstall
-from .settings import chart_settings, implicit_settings, running_driver
+from .settings import chart_settings, implicit_settings, running_driver_settings
 
 
 def take_over(reconciler: Reconciler, new_reconciler: Callable[[ResourceRequest, Snapshot], Reconciler]) -> Plan | None:
@@ -52,7 +52,9 @@ def take_over(reconciler: Reconciler, new_reconciler: Callable[[ResourceRequest,
     knows_nfd = bool(request.spec is not None or install.content or "nfd" in as_found.policy.resource["spec"])
     adoption = Adoption(install, as_found, read_operands, with_nfd=knows_nfd)
     # Which driver runs shows only once the DaemonSets are adopted, and pinning it changes what is adopted.
-    if image := running_driver(new_reconciler(request, adoption.snapshot).read_fleet(), [request.spec, stored_spec]):
+    if image := running_driver_settings(
+        new_reconciler(request, adoption.snapshot).read_fleet(), [request.spec, stored_spec]
+    ):
         request = replace(request, overlay=merged(image, request.overlay or {}))
         adoption = Adoption(install, as_found, read_operands, with_nfd=knows_nfd)
 
@@ -100,7 +102,7 @@ def _has_anything_to_take(install: GpuOperatorInstall, reconciler: Reconciler) -
     parts = [live for live in scope.live(CONFIG_MAP) if live.name in policy.spec.defined_config_maps]
     if reconciler.request.spec is not None and policy.spec.nfd.enabled is not False:
         parts += nfd_workloads(scope)
-    return any(install.has_made(part) and not part.operand for part in parts)
+    return any(install.has_installed(part) and not part.operand for part in parts)
 
 
 def _refuse_new_upgrades(as_found: Fleet, upgrades: Sequence[str], *, was_automatic: bool) -> None:

@@ -81,7 +81,7 @@ def implicit_settings(stored: Json, given: Json | None) -> tuple[Json, list[str]
     return settings, [warning]
 
 
-def running_driver(adopted: Fleet, specs: Sequence[Json | None]) -> Json:
+def running_driver_settings(adopted: Fleet, specs: Sequence[Json | None]) -> Json:
     """Return the settings that pin the running driver's image, unless one of `specs` names a version.
 
     Without a version, the GPU Operator runs its own default, which may differ from ours.

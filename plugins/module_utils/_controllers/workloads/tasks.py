@@ -20,7 +20,7 @@ from ..._k8s.connection import connect
 from ..._k8s.kinds import KINDS, Key
 from ..._operands.base.operand import WantedServiceAccount
 from ..._values.parse import validate_options
-from .user_account import AccountRequest, plan_account
+from .user_account import ServiceAccountRequest, plan_user_service_account
 
 
 class OwnerOption(NamedTuple):
@@ -65,11 +65,15 @@ def run_service_account(params: Mapping[str, Any], context: TaskContext) -> Reco
     options = ServiceAccountOptions.from_params(params)
     with connect(options.connection, context) as client:
         owner = _owner_key(client, options.owner, options.namespace) if options.owner else None
-        request = AccountRequest(
+        request = ServiceAccountRequest(
             options.account, options.namespace, owner, options.component, options.state == "present"
         )
         outcome = reconcile(
-            client, partial(plan_account, request), context, wait=options.wait, timeout=options.wait_timeout
+            client,
+            partial(plan_user_service_account, request),
+            context,
+            wait=options.wait,
+            timeout=options.wait_timeout,
         )
     return ReconcileResult.of(outcome, context)
 

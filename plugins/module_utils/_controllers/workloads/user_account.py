@@ -20,7 +20,7 @@ _NO_OWNER = Owner("", "", "", "no owner")
 
 
 @dataclass(frozen=True)
-class AccountRequest:
+class ServiceAccountRequest:
     account: WantedServiceAccount
     namespace: str
     owner: Key | None
@@ -28,7 +28,9 @@ class AccountRequest:
     present: bool
 
 
-def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
+def plan_user_service_account(
+    request: ServiceAccountRequest, snapshot: Snapshot, now: datetime, _failures: Failures
+) -> Plan:
     owner = _read_owner(request, snapshot)
     scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
     wanted = OperandServiceAccount(USER_WORKLOAD_PREFIX + request.component, request.account, request.present)
@@ -43,7 +45,7 @@ def plan_account(request: AccountRequest, snapshot: Snapshot, now: datetime, _fa
     return plan
 
 
-def _read_owner(request: AccountRequest, snapshot: Snapshot) -> Owner:
+def _read_owner(request: ServiceAccountRequest, snapshot: Snapshot) -> Owner:
     """Return the owner. Raise RefusedError if we are to manage a ServiceAccount for one that is missing."""
     if request.owner is None:
         return _NO_OWNER

@@ -48,7 +48,7 @@ def is_namespace_active(snapshot: Snapshot, namespace: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DomainComponents:
     """This class holds the components that ComputeDomains run on, as they were found in the cluster."""
 
     snapshot: Snapshot
@@ -63,7 +63,7 @@ class Survey:
     untrusted_namespaces: Collection[str]
 
     @classmethod
-    def discover(cls, snapshot: Snapshot, gpu_cluster: Pool | None) -> Survey:
+    def discover(cls, snapshot: Snapshot, gpu_cluster: Pool | None) -> DomainComponents:
         snapshot.prefetch([_SERVICE_ACCOUNTS, _CONTROLLERS, DAEMON_BINDING])
         service_accounts = {account.namespace: account for account in snapshot.list(_SERVICE_ACCOUNTS)}
         controllers = _find_controllers(snapshot, gpu_cluster, service_accounts.keys())
@@ -74,7 +74,7 @@ class Survey:
         found = cls(snapshot, gpu_cluster, service_accounts, controllers, daemons, untrusted)
         return found.without(lambda obj: obj.namespace in untrusted)
 
-    def without(self, is_excluded: Callable[[Manifest], bool]) -> Survey:
+    def without(self, is_excluded: Callable[[Manifest], bool]) -> DomainComponents:
         """Return a copy that lacks the matching controllers and daemons."""
         return replace(
             self,
@@ -95,7 +95,7 @@ class Survey:
         return [daemon for daemon in self.daemons if daemon.namespace == namespace]
 
     @property
-    def is_controlled(self) -> bool:
+    def has_controller(self) -> bool:
         """Return whether any controller runs, or is meant to."""
         return any(isinstance(controller, Pod) or controller.replicas for controller in self.controllers)
 
