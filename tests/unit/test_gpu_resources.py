@@ -2,7 +2,7 @@
 
 import pytest
 
-from plugins.module_utils._fleet.gpu_resources import names_a_gpu
+from plugins.module_utils._fleet.gpu_resources import is_gpu_resource_name
 
 GPU_RESOURCES = """nvidia.com/gpu nvidia.com/gpu.shared nvidia.com/mig-1g.5gb nvidia.com/pgpu nvidia.com/GA102GL_A10
     nvidia.com/a100 nvidia.com/gpumem volcano.sh/vgpu-number aliyun.com/gpu-mem tencent.com/vcuda-core
@@ -16,4 +16,4 @@ OTHER_RESOURCES = """rdma/hca_shared_devices_a nvidia.com/mlnx_sriov_rdma nvidia
     ("resources", "expected"), [(GPU_RESOURCES, True), (OTHER_RESOURCES, False)], ids=["GPUs", "others"]
 )
 def test_gpus_are_told_from_other_devices_by_resource_name(resources, expected):
-    assert [name for name in resources.split() if names_a_gpu(name) != expected] == []
+    assert [name for name in resources.split() if is_gpu_resource_name(name) != expected] == []

@@ -28,7 +28,7 @@ class Image:
 
 
 def driver_pools(fleet: Fleet) -> list[Pool]:
-    return [pool for pool in fleet.by_name.values() if fleet.is_enabled(pool)]
+    return [pool for pool in fleet.pools_by_name.values() if fleet.is_enabled(pool)]
 
 
 def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Image]:
@@ -49,7 +49,7 @@ def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Image]:
 def _operands(fleet: Fleet, systems: Sequence[System]) -> Iterator[tuple[str, Operand]]:
     """Yield each operand with its name, built for every operating system and without the mirror."""
     spec = fleet.policy.spec.model_copy(update=_NO_MIRROR)
-    dra = fleet.policy.dra.model_copy(update=_NO_MIRROR) if fleet.policy.dra else None
+    dra = fleet.policy.gpu_cluster_spec.model_copy(update=_NO_MIRROR) if fleet.policy.gpu_cluster_spec else None
     has_vgpu_manager = spec.sandbox_workloads.enabled and spec.vgpu_manager.enabled
     if not systems and (driver_pools(fleet) or has_vgpu_manager):
         raise FleetError(

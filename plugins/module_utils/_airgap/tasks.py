@@ -17,7 +17,7 @@ from .._common.text import pluralize, truncate_lines
 from .._engine.task import TaskResult
 from .._engine.vault import values_of, without_public_values
 from .._fleet.fleet import Fleet
-from .._fleet.pools import DEFAULT_NAME, read_policy, read_pools
+from .._fleet.pools import DEFAULT_POLICY_NAME, read_policy, read_pools
 from .._host.base import HostError
 from .._host.roles.selection import DriverRequest
 from .._host.roles.settings import Settings
@@ -89,7 +89,7 @@ def _read_fleet(given: SpecInput, *, strict: bool) -> tuple[Fleet, list[str]]:
     kind = declared_kind(given) or CLUSTER_POLICY
     _, warnings = parse(GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, given, strict=strict)
     policy = read_policy(
-        EmptySnapshot(), datetime.now(UTC), manifest(kind, DEFAULT_NAME), "", given.data, strict=strict
+        EmptySnapshot(), datetime.now(UTC), manifest(kind, DEFAULT_POLICY_NAME), "", given.data, strict=strict
     )
     return Fleet(policy, read_pools(policy, {pool.name: pool.data for pool in given.pools}, strict=strict)), warnings
 

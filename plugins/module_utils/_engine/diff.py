@@ -11,7 +11,7 @@ import yaml
 from .._common.data import Json, checksum, merged
 from .._common.secrets import redact_pair
 from .._k8s.kinds import CRD, NODE, POD
-from .._k8s.names import VAULT_MARKS
+from .._k8s.names import VAULT_MARKS_ANNOTATION
 from .._k8s.objects import Manifest
 from .._k8s.views import Node
 from .compare import without_server_fields
@@ -51,7 +51,7 @@ def _fields_to_show(obj: Manifest | None) -> Json | None:
         ]
         return merged(content, {"spec": {"versions": versions}})
     # The vault marks are left out, since a short secret could be guessed from its checksum.
-    return content.with_metadata(annotations={VAULT_MARKS: None})
+    return content.with_metadata(annotations={VAULT_MARKS_ANNOTATION: None})
 
 
 class _Dumper(yaml.SafeDumper):

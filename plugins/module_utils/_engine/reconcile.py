@@ -16,7 +16,7 @@ from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
 from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key
 from .._k8s.live_snapshot import LiveSnapshot, fetch
-from .._k8s.names import UPGRADE_RECORD, VAULT_MARKS
+from .._k8s.names import UPGRADE_RECORD_ANNOTATION, VAULT_MARKS_ANNOTATION
 from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, Snapshot
 from .._k8s.watch import Watcher
 from .apply import ApplyResult, apply_steps
@@ -24,7 +24,7 @@ from .conditions import Condition, Reason, conditions_of
 from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
 from .plan import Failures, Plan, Step
 from .rate_limiter import WriteRateLimiter
-from .vault import earlier_values, marked_values
+from .vault import marked_values, marked_values_in
 from .waiter import FIRST_BACKOFF_SECONDS, RESYNC_SECONDS, Waiter
 
 Planner = Callable[[Snapshot, datetime, Failures], Plan]
@@ -203,8 +203,10 @@ class _ReconcileLoop:
 def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:
     """A held workload, and a node's record of its previous driver, can still have values from an earlier spec."""
     objects = [obj for step in steps for obj in (step.before, step.after) if obj]
-    resources = snapshot.already_listed(*POLICIES, POOLS) + [obj for obj in objects if VAULT_MARKS in obj.annotations]
+    resources = snapshot.already_listed(*POLICIES, POOLS) + [
+        obj for obj in objects if VAULT_MARKS_ANNOTATION in obj.annotations
+    ]
     contents = ([obj.get("spec"), obj.get("data")] for obj in objects)
     nodes = snapshot.already_listed(NODES, FULL_NODES) + objects
-    previous_drivers = (node.json_annotation(UPGRADE_RECORD).get("previous") for node in nodes)
-    return earlier_values(chain(contents, previous_drivers), resources).union(*map(marked_values, resources))
+    previous_drivers = (node.json_annotation(UPGRADE_RECORD_ANNOTATION).get("previous") for node in nodes)
+    return marked_values_in(chain(contents, previous_drivers), resources).union(*map(marked_values, resources))

@@ -15,7 +15,7 @@ from .._api.crd import schema_of
 from .._api.scalars import TypedFloat, TypedInt
 from .._common.data import checksum, dig, index_by_name, walk_strings, walk_values
 from .._common.secrets import contains_secret
-from .._k8s.names import VAULT_MARKS
+from .._k8s.names import VAULT_MARKS_ANNOTATION
 from .._k8s.objects import Manifest
 
 # An annotation's size is limited. With more marks than this, one wildcard stands for every value.
@@ -61,7 +61,7 @@ def marked_values(resource: Manifest) -> set[str]:
     return without_public_values(value for value in values if _WILDCARD_MARK in marks or _mark_of(value) in marks)
 
 
-def earlier_values(contents: Iterable[Any], resources: Iterable[Manifest]) -> set[str]:
+def marked_values_in(contents: Iterable[Any], resources: Iterable[Manifest]) -> set[str]:
     """Return the values in `contents` that any of the resources marks, such as those left from an earlier spec.
 
     `contents` is not read if there are no marks.
@@ -96,7 +96,7 @@ def mark_vaulted_values(
     marks |= _marks_of(without_public_values(secret_values | replaced_secrets))
 
     annotation = _WILDCARD_MARK if len(marks) > _MAX_MARKS else " ".join(sorted(marks))
-    return resource.with_metadata(annotations={VAULT_MARKS: annotation or None})
+    return resource.with_metadata(annotations={VAULT_MARKS_ANNOTATION: annotation or None})
 
 
 def _values_replaced_by_secrets(before: Any, after: Any, secret_values: Set[str]) -> Iterator[str]:
@@ -110,7 +110,7 @@ def _values_replaced_by_secrets(before: Any, after: Any, secret_values: Set[str]
 
 
 def _marks_on(resource: Manifest | None) -> set[str]:
-    return set(resource.annotations.get(VAULT_MARKS, "").split()) if resource else set()
+    return set(resource.annotations.get(VAULT_MARKS_ANNOTATION, "").split()) if resource else set()
 
 
 def _marks_of(values: Iterable[str]) -> set[str]:

@@ -62,9 +62,9 @@ class Fleet:
         # These are the NVIDIADrivers. The policy is not among them.
         self.pools = pools
         self.scope = policy.scope
-        self.by_name = {pool.name: pool for pool in (policy, *pools)}
+        self.pools_by_name = {pool.name: pool for pool in (policy, *pools)}
         # Each namespace has one scope here. There are several only if pools stayed behind when the policy moved.
-        self.scopes = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
+        self.scopes_by_namespace = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
         # The key is the node's id(). The node is stored too, so that Python cannot reuse that id.
         self._placement_cache: dict[int, tuple[Node, Placement | None]] = {}
 
@@ -137,8 +137,8 @@ class Fleet:
     def pool_of(self, node: Node) -> Pool:
         """Return the pool whose upgradePolicy applies: the one that the node joins, or else the one that it leaves."""
         for placement in (self.wanted_placement(node), node_placement(node)):
-            if placement and placement.pool in self.by_name:
-                return self.by_name[placement.pool]
+            if placement and placement.pool in self.pools_by_name:
+                return self.pools_by_name[placement.pool]
         return self.policy
 
     def wanted_placement(self, node: Node) -> Placement | None:
@@ -149,7 +149,7 @@ class Fleet:
 
     def _choose_placement(self, node: Node) -> Placement | None:
         current = node_placement(node)
-        current_pool = self.by_name.get(current.pool) if current else None
+        current_pool = self.pools_by_name.get(current.pool) if current else None
         if not self.runs_containers(node) or not self.policy.is_manageable or (current_pool and current_pool.problem):
             return current
         pools = self.pools_selecting(node)
@@ -192,21 +192,21 @@ class Fleet:
     def daemon_sets(self) -> dict[Placement, DaemonSet]:
         """Return the driver DaemonSets that exist, by the placement that each serves."""
         by_placement = {}
-        for scope in self.scopes.values():
+        for scope in self.scopes_by_namespace.values():
             for daemon_set in filter(is_driver, scope.daemon_sets):
                 pod_spec = AdoptedDriverConfig.of(daemon_set).complete_pod_spec(daemon_set.pod_spec)
                 if placement := pod_placement(pod_spec):
                     by_placement[placement] = daemon_set
         return by_placement
 
-    def workload(self, workload: Workload) -> LiveWorkload:
+    def live_workload(self, workload: Workload) -> LiveWorkload:
         """Return the workload with access to its pods and revisions."""
-        return LiveWorkload(self.scopes[workload.namespace], workload)
+        return LiveWorkload(self.scopes_by_namespace[workload.namespace], workload)
 
     @cached_property
     def driver_pods(self) -> dict[str, list[DriverPod]]:
         """Return the driver pods by node name, including those that are terminating."""
-        workloads = {daemon_set.uid: self.workload(daemon_set) for daemon_set in self.daemon_sets.values()}
+        workloads = {daemon_set.uid: self.live_workload(daemon_set) for daemon_set in self.daemon_sets.values()}
         if not workloads:
             return {}
         adopted_configs = {uid: AdoptedDriverConfig.of(workload.live) for uid, workload in workloads.items()}
@@ -223,7 +223,7 @@ class Fleet:
         return dict(pods_by_node)
 
     def _possible_driver_pods(self) -> Iterator[Pod]:
-        for scope in self.scopes.values():
+        for scope in self.scopes_by_namespace.values():
             other_operands = {daemon_set.operand for daemon_set in scope.daemon_sets if not is_driver(daemon_set)}
             yield from scope.pods_except(other_operands)
 
@@ -292,7 +292,7 @@ class Fleet:
         existing = self.daemon_sets.get(placement)
         if existing is None:
             return DriverDaemonSet(name, placement, is_kept)
-        config_maps = self.scopes[existing.namespace].by_name(CONFIG_MAP)
+        config_maps = self.scopes_by_namespace[existing.namespace].by_name(CONFIG_MAP)
         aliases = AdoptedDriverConfig.of(existing).aliases
         checksums = checksum_aliases(existing, config_maps)
         kernel_label = existing.template.labels.get(KERNEL_LABEL, "")

@@ -63,11 +63,11 @@ class GpuPods:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._scope = fleet.scope
-        self._operand_namespaces = fleet.scopes.keys()
+        self._operand_namespaces = fleet.scopes_by_namespace.keys()
         self._resource_rule = GpuResourceRule(fleet.scope.snapshot)
         self._runtime_classes = {fleet.policy.spec.operator.runtime_class, *_NVIDIA_RUNTIME_CLASSES} - {""}
 
-    def on(self, node_names: Iterable[str]) -> list[Pod]:
+    def on_nodes(self, node_names: Iterable[str]) -> list[Pod]:
         """Return the pods that use a GPU on these nodes."""
         candidates = (pod for name in node_names for pod in self._candidates_by_node.get(name, []))
         return [pod for pod in candidates if self.use_of(pod) != GpuUse.NONE]

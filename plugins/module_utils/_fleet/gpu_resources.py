@@ -35,7 +35,7 @@ def extended_resources(pod: Pod) -> set[str]:
     }
 
 
-def names_a_gpu(resource: str) -> bool:
+def is_gpu_resource_name(resource: str) -> bool:
     """Return whether the resource is an NVIDIA GPU, judging by its name alone."""
     if NVIDIA_GPU_RESOURCE.match(resource):
         return True
@@ -56,7 +56,9 @@ class GpuResourceRule:
     def is_gpu(self, resource: str, overrides: GpuResources) -> bool:
         if resource in overrides.exclude:
             return False
-        return resource in overrides.include or names_a_gpu(resource) or resource in self._device_class_resources
+        return (
+            resource in overrides.include or is_gpu_resource_name(resource) or resource in self._device_class_resources
+        )
 
     @cached_property
     def _device_class_resources(self) -> set[str]:

@@ -30,7 +30,7 @@ _LEFTOVER_ANNOTATION = PREFIX + "labels-of-our-nfd"
 
 
 def runs_our_nfd(scope: Scope) -> bool:
-    return any(obj.operand == NFD for obj in scope.ours)
+    return any(obj.operand == NFD for obj in scope.owned_objects)
 
 
 def needs_nfd(scope: Scope, spec: ClusterPolicySpec) -> bool:
@@ -77,7 +77,7 @@ def warn_of_uninspected_nodes(plan: Plan, nodes: Sequence[Node]) -> list[str]:
     return []
 
 
-def await_discovery(scope: Scope, spec: ClusterPolicySpec) -> Plan:
+def plan_wait_for_nfd(scope: Scope, spec: ClusterPolicySpec) -> Plan:
     """Return a plan that waits for NFD to label every node. An unlabelled node may have a GPU and no operands."""
     unlabelled = {node.name for node in scope.snapshot.nodes() if not has_nfd_labels(node)}
     worker = next((workload for workload in scope.workloads_of(NFD) if isinstance(workload, DaemonSet)), None)

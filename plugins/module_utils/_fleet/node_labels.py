@@ -146,8 +146,8 @@ def has_gpu(labels: dict[str, str]) -> bool:
     return labels.get(GPU_PRESENT_LABEL) == "true"
 
 
-def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = False, spared: str = "") -> Node:
-    """Return the node with the labels that it should have. The label `spared` is never removed.
+def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = False, keep_label: str = "") -> Node:
+    """Return the node with the labels that it should have. The label `keep_label` is never removed.
 
     A value that someone else chose stays, such as `false`, `pre-installed` or a pause.
     """
@@ -156,7 +156,7 @@ def with_deploy_labels(node: Node, spec: ClusterPolicySpec, *, is_dra: bool = Fa
     if not is_gpu_present and not is_gpu_node(node):
         return node
     changes: dict[str, str | None] = {GPU_PRESENT_LABEL: "true" if is_gpu_present else "false"}
-    kept = {spared}
+    kept = {keep_label}
     if is_gpu_present and labels.get(ALL_OPERANDS_LABEL) != "false":
         wanted = _deploy_labels_for(node, spec, is_dra=is_dra)
         kept.update(wanted)

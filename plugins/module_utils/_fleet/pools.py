@@ -30,11 +30,11 @@ from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.pools import pool_operand_name
 from .._values.parse import SectionT, SpecInput, parse, parse_leniently, validate_options
 from .openshift import operand_kinds
-from .resources import FINALIZER, RELEASED_ANNOTATION, mark_as_managed, recorded_namespace, resolve_namespace
+from .ownership import FINALIZER, RELEASED_ANNOTATION, mark_as_managed, recorded_namespace, resolve_namespace
 from .scope import Scope, gpu_cluster_scope
 from .spec_record import last_valid_spec
 
-DEFAULT_NAME = "cluster-policy"
+DEFAULT_POLICY_NAME = "cluster-policy"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ class Pool:
     # The resource is terminating, is about to be deleted by this run, or is a placeholder for a missing policy.
     is_being_deleted: bool
     # This is a GPUCluster's own spec. `spec` then holds the settings that it shares with a ClusterPolicy.
-    dra: GpuClusterSpec | None = None
+    gpu_cluster_spec: GpuClusterSpec | None = None
     # This says why the last valid spec is used instead of the stored one. Unlike `problem`, it blocks no new node.
     fallback_reason: Condition | None = None
 
@@ -109,7 +109,9 @@ def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Poo
     """Return the policy in force. If there is none, return one with the defaults that counts as being deleted."""
     if policies := policies_by_age(snapshot):
         return read_policy(snapshot, now, policies[0], namespace, None, strict=False)
-    placeholder = read_policy(snapshot, now, manifest(CLUSTER_POLICY, DEFAULT_NAME), namespace, None, strict=False)
+    placeholder = read_policy(
+        snapshot, now, manifest(CLUSTER_POLICY, DEFAULT_POLICY_NAME), namespace, None, strict=False
+    )
     return replace(placeholder, is_being_deleted=True)
 
 
@@ -137,9 +139,9 @@ def read_policy(
             strict=strict,
         )
     if isinstance(parsed.spec, GpuClusterSpec):
-        spec, dra = parsed.spec.as_policy(), parsed.spec
+        spec, gpu_cluster_spec = parsed.spec.as_policy(), parsed.spec
     else:
-        spec, dra = parsed.spec, None
+        spec, gpu_cluster_spec = parsed.spec, None
     return Pool(
         name=POLICY_POOL,
         scope=scope,
@@ -150,7 +152,7 @@ def read_policy(
         warnings=[*parsed.warnings, *policy_warnings(spec)],
         problem=parsed.problem,
         is_being_deleted=resource.is_terminating,
-        dra=dra,
+        gpu_cluster_spec=gpu_cluster_spec,
         fallback_reason=parsed.fallback_reason,
     )
 
@@ -219,7 +221,7 @@ def _nvidia_driver_warnings(
     warnings += pool_warnings(parsed.spec)
     names_version = dig(new_spec, "version") or is_full_reference(dig(new_spec, "image"))
     if is_new and not names_version and not parsed.spec.default:
-        source = "the default" if policy.dra else "the ClusterPolicy's"
+        source = "the default" if policy.gpu_cluster_spec else "the ClusterPolicy's"
         warnings.append(f"version is not set, so it is {source} {parsed.spec.version}.")
     omits_auto_upgrade = new_spec is not None and dig(new_spec, "upgradePolicy", "autoUpgrade") is None
     if omits_auto_upgrade and not policy.spec.driver.upgrade_policy.auto_upgrade:

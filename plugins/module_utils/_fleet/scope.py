@@ -77,7 +77,7 @@ class Scope:
     # Planners read no clock, so they take the time of this reconcile from here.
     now: datetime
     # The owner can have objects of these kinds.
-    manages: tuple[Kind, ...] = OPERAND_KINDS
+    managed_kinds: tuple[Kind, ...] = OPERAND_KINDS
     # These queries find the owner's objects in other namespaces.
     cross_namespace_queries: tuple[Query, ...] = ()
 
@@ -91,14 +91,14 @@ class Scope:
     @property
     def queries(self) -> list[Query]:
         """Return all the queries that it takes to find the owner's objects."""
-        return [*map(self.query, self.manages), *self.cross_namespace_queries]
+        return [*map(self.query, self.managed_kinds), *self.cross_namespace_queries]
 
-    def live(self, kind: Kind) -> list[Manifest]:
+    def list_objects(self, kind: Kind) -> list[Manifest]:
         """Return the existing objects of a kind in this scope, whoever owns them."""
         return self.snapshot.list(self.query(kind))
 
     def by_name(self, kind: Kind) -> dict[str, Manifest]:
-        return {obj.name: obj for obj in self.live(kind)}
+        return {obj.name: obj for obj in self.list_objects(kind)}
 
     # This is not cached, because a takeover changes the DaemonSets while it plans.
     @property
@@ -107,21 +107,23 @@ class Scope:
         return self.snapshot.daemon_sets(self.query(DAEMON_SET))
 
     @cached_property
-    def ours(self) -> list[Manifest]:
+    def owned_objects(self) -> list[Manifest]:
         """Return the objects that have our label and the owner as their controller."""
         candidates = (obj for query in self.cross_namespace_queries for obj in self.snapshot.list(query))
         in_other_namespaces = [obj for obj in candidates if obj.namespace != self.namespace]
-        return [obj for obj in self._owned_or_orphaned(self.manages) + in_other_namespaces if self.owner.owns(obj)]
+        return [
+            obj for obj in self._owned_or_orphaned(self.managed_kinds) + in_other_namespaces if self.owner.owns(obj)
+        ]
 
     @cached_property
     def workloads(self) -> list[Workload]:
         """Return the owner's DaemonSets and Deployments. Orphans count, since their pods still run."""
-        objects = self._owned_or_orphaned([kind for kind in self.manages if kind in WORKLOADS])
+        objects = self._owned_or_orphaned([kind for kind in self.managed_kinds if kind in WORKLOADS])
         return [obj for obj in objects if isinstance(obj, Workload)]
 
     def _owned_or_orphaned(self, kinds: Sequence[Kind]) -> list[Manifest]:
         """An orphan has our label and no owner. It is adopted if it is wanted, and never deleted."""
-        objects = (obj for kind in kinds for obj in self.live(kind))
+        objects = (obj for kind in kinds for obj in self.list_objects(kind))
         return [obj for obj in objects if obj.operand and (self.owner.controls(obj) or not obj.owners)]
 
     def workloads_of(self, operand: str) -> list[Workload]:
@@ -162,9 +164,9 @@ def dra_version(snapshot: Snapshot) -> str:
 
 def gpu_cluster_scope(scope: Scope) -> Scope:
     """Return the scope with the kinds that a GPUCluster manages instead of those of a ClusterPolicy."""
-    kinds = [kind for kind in scope.manages if kind != RUNTIME_CLASS]
+    kinds = [kind for kind in scope.managed_kinds if kind != RUNTIME_CLASS]
     if version := dra_version(scope.snapshot):
-        kinds += [CLAIM_TEMPLATE.at(version), DEVICE_CLASS.at(version)]
+        kinds += [CLAIM_TEMPLATE.with_version(version), DEVICE_CLASS.with_version(version)]
     kinds += [ADMISSION_BINDING, ADMISSION_POLICY]
     controller_rbac = tuple(Query(kind, labels=f"{OPERAND_LABEL}={CONTROLLER}") for kind in (ROLE_BINDING, ROLE))
-    return replace(scope, manages=tuple(kinds), cross_namespace_queries=controller_rbac)
+    return replace(scope, managed_kinds=tuple(kinds), cross_namespace_queries=controller_rbac)

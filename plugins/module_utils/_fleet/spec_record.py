@@ -47,7 +47,7 @@ def record_spec(scope: Scope, spec: Json) -> Plan:
     return Plan([replace(step, is_bookkeeping=True)])
 
 
-def drop_record(scope: Scope) -> Plan:
+def delete_spec_record(scope: Scope) -> Plan:
     """Return a plan that deletes the resource's spec record."""
     record = _stored_record(scope)
     if record is None or not scope.owner.controls(record) or record.is_terminating:

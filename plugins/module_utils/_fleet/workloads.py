@@ -37,7 +37,7 @@ class LiveWorkload:
     @cached_property
     def revisions(self) -> dict[str, Manifest]:
         """Return its ControllerRevisions or ReplicaSets, by the hash that their pods carry."""
-        revisions = self.scope.live(CONTROLLER_REVISION if self.is_daemon_set else REPLICA_SET)
+        revisions = self.scope.list_objects(CONTROLLER_REVISION if self.is_daemon_set else REPLICA_SET)
         return {
             revision.labels[self.hash_label]: revision
             for revision in revisions

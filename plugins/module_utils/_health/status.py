@@ -10,7 +10,7 @@ from .._common.data import Json, dig
 from .._common.text import MAX_LISTED
 from .._engine.conditions import Condition
 from .._engine.plan import Plan, Step, status_step
-from .._fleet.resources import FINALIZER
+from .._fleet.ownership import FINALIZER
 from .._fleet.scope import Scope
 from .._k8s.objects import Manifest
 

@@ -21,7 +21,7 @@ class Kind(NamedTuple):
     def crd_name(self) -> str:
         return f"{self.plural}.{self.group}"
 
-    def at(self, api_version: str) -> Kind:
+    def with_version(self, api_version: str) -> Kind:
         """Return the same kind in another API version."""
         return self._replace(api_version=api_version)
 

@@ -31,7 +31,7 @@ class LeaderElector:
         self.key = key
         self.identity = identity
         # This is the lease duration.
-        self.seconds = seconds
+        self.lease_seconds = seconds
         self._lease: Manifest | None = None
         # These are the Lease's last known spec and the time at which we first saw it. A deleted Lease counts as
         # unchanged, since its holder may not know of the deletion yet.
@@ -50,7 +50,7 @@ class LeaderElector:
         renewed_at = self._renewed_at
         if renewed_at is None:
             return False
-        renew_deadline = self.seconds * _RENEW_DEADLINE_SHARE
+        renew_deadline = self.lease_seconds * _RENEW_DEADLINE_SHARE
         return all(now - then < renew_deadline for now, then in zip(_read_clocks(), renewed_at, strict=True))
 
     def try_acquire_or_renew(self) -> None:
@@ -58,7 +58,7 @@ class LeaderElector:
         if self.holder == self.identity and self._try_claim():
             return
         self._observe(fetch(self._client, self.key))
-        duration = self._observed_spec.get("leaseDurationSeconds") or self.seconds
+        duration = self._observed_spec.get("leaseDurationSeconds") or self.lease_seconds
         has_expired = time.monotonic() - self._observed_at > duration
         if self.holder in ("", self.identity) or has_expired:
             self._try_claim()
@@ -77,7 +77,7 @@ class LeaderElector:
         """Write this instance into the Lease as its holder. Return whether that succeeded."""
         started_at = _read_clocks()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = {"holderIdentity": self.identity, "leaseDurationSeconds": self.seconds, "renewTime": now}
+        spec = {"holderIdentity": self.identity, "leaseDurationSeconds": self.lease_seconds, "renewTime": now}
         if self.holder != self.identity:
             spec |= {"acquireTime": now, "leaseTransitions": self._observed_spec.get("leaseTransitions", -1) + 1}
         if not self._try_write(spec):

@@ -15,8 +15,8 @@ OPERAND_LABEL = PREFIX + "operand"
 # This annotation on our CRDs holds the release of the collection that wrote them.
 VERSION_ANNOTATION = PREFIX + "version"
 # This annotation on a custom resource holds the checksums of its values that came from Ansible Vault.
-VAULT_MARKS = PREFIX + "vaulted"
+VAULT_MARKS_ANNOTATION = PREFIX + "vaulted"
 # Kubernetes keeps the Events of cluster-scoped objects in this namespace.
 EVENTS_NAMESPACE = "default"
 # This annotation holds a node's progress through a driver upgrade, as JSON.
-UPGRADE_RECORD = PREFIX + "upgrade"
+UPGRADE_RECORD_ANNOTATION = PREFIX + "upgrade"

@@ -62,7 +62,7 @@ class Manifest(dict[str, Any]):
     @property
     def kind(self) -> Kind:
         kind = KINDS[self["kind"]]
-        return kind.at(self["apiVersion"]) if kind.api_version in DRA_VERSIONS else kind
+        return kind.with_version(self["apiVersion"]) if kind.api_version in DRA_VERSIONS else kind
 
     @property
     def key(self) -> Key:

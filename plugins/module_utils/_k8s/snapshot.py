@@ -105,7 +105,7 @@ class EmptySnapshot(Snapshot):
 
 def newest_dra_query(snapshot: Snapshot, query: Query) -> Query | None:
     """Return the query in the newest version of the DRA API that the cluster serves."""
-    versions = (query._replace(kind=query.kind.at(version)) for version in DRA_VERSIONS)
+    versions = (query._replace(kind=query.kind.with_version(version)) for version in DRA_VERSIONS)
     return next(filter(snapshot.serves, versions), None)
 
 

@@ -36,7 +36,7 @@ class Leadership:
     def campaign(self, on_each_renewal: Callable[[], None]) -> Iterator[None]:
         """Keep acquiring or renewing the Lease while the block runs, and release it at the end."""
         stopped = threading.Event()
-        period = min(self._elector.seconds / _RENEWALS_PER_LEASE, _MAX_RENEWAL_SECONDS)
+        period = min(self._elector.lease_seconds / _RENEWALS_PER_LEASE, _MAX_RENEWAL_SECONDS)
 
         def renew_until_stopped() -> None:
             while not stopped.wait(period):
@@ -52,7 +52,7 @@ class Leadership:
             yield
         finally:
             stopped.set()
-            thread.join(self._elector.seconds)
+            thread.join(self._elector.lease_seconds)
             # A Lease that cannot be released expires by itself.
             with suppress(FleetError):
                 if not thread.is_alive():

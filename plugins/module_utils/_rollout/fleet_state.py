@@ -12,8 +12,8 @@ from .._engine.conditions import Reason, RefusedError
 from .._engine.plan import Metric
 from .._fleet.facts import build_driver_operand
 from .._fleet.fleet import Fleet
+from .._fleet.ownership import refuse_gpu_operator_objects
 from .._fleet.pools import read_pools, stored_policy
-from .._fleet.resources import refuse_gpu_operator_objects
 from .._k8s.kinds import CONFIG_MAP, DAEMON_SET
 from .._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
 from .._k8s.views import DaemonSet, Node
@@ -52,7 +52,7 @@ class FleetState:
         nodes = snapshot.nodes(FULL_NODES)
         snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_gpu_operator_objects(scope, policy.stored)
-        operands = [build_driver_operand(fleet, pool, nodes, {}) for pool in fleet.by_name.values()]
+        operands = [build_driver_operand(fleet, pool, nodes, {}) for pool in fleet.pools_by_name.values()]
         admission = PodAdmission(fleet)
         # Maintenance replaces no driver, so it needs no dry run of one.
         observer = Observer(fleet, operands, None if maintained_node else admission)
@@ -69,15 +69,15 @@ class FleetState:
                 earlier.desired_drivers[placement].pod_spec, self.desired_drivers[placement].pod_spec
             )
         }
-        for name in self.fleet.by_name.keys() & earlier.fleet.by_name.keys():
-            before, after = earlier.fleet.by_name[name].spec.driver, self.fleet.by_name[name].spec.driver
+        for name in self.fleet.pools_by_name.keys() & earlier.fleet.pools_by_name.keys():
+            before, after = earlier.fleet.pools_by_name[name].spec.driver, self.fleet.pools_by_name[name].spec.driver
             if before.use_precompiled != after.use_precompiled:
                 pools.add(name)
-        return [str(self.fleet.by_name[name].scope.owner) for name in sorted(pools)]
+        return [str(self.fleet.pools_by_name[name].scope.owner) for name in sorted(pools)]
 
     def metrics(self) -> list[tuple[Metric, int]]:
         """Call this before any slot is taken from the budget."""
-        pools = [pool for pool in self.fleet.by_name.values() if self.fleet.is_enabled(pool)]
+        pools = [pool for pool in self.fleet.pools_by_name.values() if self.fleet.is_enabled(pool)]
         idle = [node for node in self.gpu_nodes if not node.is_in_progress]
         one_per_pool = {node.pool: node for node in self.gpu_nodes if node.expects_driver}
         return [

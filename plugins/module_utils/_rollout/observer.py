@@ -45,7 +45,7 @@ class Observer:
         self.desired: dict[Placement, DaemonSet] = {}
         for obj in (obj for operand in drivers for obj in operand.objects if isinstance(obj, DaemonSet)):
             placement = pod_placement(obj.pod_spec)
-            if placement and fleet.by_name[placement.pool].is_manageable:
+            if placement and fleet.pools_by_name[placement.pool].is_manageable:
                 self.desired[placement] = obj
         # Thousands of pods share one spec, so comparisons are cached by its id. Keeping the spec keeps the id unique.
         self._comparisons: dict[int, tuple[PodSpec, bool]] = {}
@@ -134,7 +134,7 @@ class Observer:
 
     def _lacks_a_file(self, driver: DriverPod) -> bool:
         """A kubelet starts no pod whose volume names a key that has been removed from its ConfigMap."""
-        config_maps = self._fleet.scopes[driver.pod.namespace].by_name(CONFIG_MAP)
+        config_maps = self._fleet.scopes_by_namespace[driver.pod.namespace].by_name(CONFIG_MAP)
         return any(
             key not in files_of(config_maps.get(volume.name, {}))
             for volume in map(ConfigMapVolume, download_settings(driver.spec)["files"])
@@ -147,13 +147,13 @@ class Observer:
         return self._outdated_conditions[placement]
 
     def _check_daemon_set(self, placement: Placement) -> Condition | None:
-        pool, live = self._fleet.by_name[placement.pool], self._fleet.daemon_sets.get(placement)
+        pool, live = self._fleet.pools_by_name[placement.pool], self._fleet.daemon_sets.get(placement)
         if pool.fallback_reason:
             message = f"the stored spec of {pool.scope.owner} is not valid."
             return Condition.stalled(Reason.INVALID_STORED_SPEC, "", message, "Correct it first.")
         if live and self._is_wanted(live.pod_spec, placement):
             return None
-        module = "gpu_cluster" if self._fleet.policy.dra else "cluster_policy"
+        module = "gpu_cluster" if self._fleet.policy.gpu_cluster_spec else "cluster_policy"
         message = f"{self.desired[placement].key} does not have the stored spec yet."
         return Condition.stalled(Reason.DAEMON_SET_OUTDATED, "", message, f"{module} applies it, or says why not.")
 
@@ -172,7 +172,7 @@ class Observer:
     def _expects_validator(self, node: Node) -> bool:
         """A validator that is only paused is still expected."""
         label = node.labels.get(
-            DEPLOY_LABEL_PREFIX + (DRA_VALIDATOR if self._fleet.policy.dra else "operator-validator"), ""
+            DEPLOY_LABEL_PREFIX + (DRA_VALIDATOR if self._fleet.policy.gpu_cluster_spec else "operator-validator"), ""
         )
         if label != "true" and not is_paused(label):
             return False

@@ -117,7 +117,7 @@ class PendingUpgrades:
 
     def _condition(self, node: NodeUpgradeState, names: str) -> Condition:
         """Say where the node stands. The message calls it `names`."""
-        operand = self._fleet.by_name[node.pool].operand
+        operand = self._fleet.pools_by_name[node.pool].operand
         if node.is_under_maintenance:
             message = f"{names} is drained for maintenance, until gpu_node sets it to serving."
             return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message)

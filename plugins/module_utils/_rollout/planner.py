@@ -39,7 +39,7 @@ def plan_rollout(state: FleetState, options: RolloutOptions, now: datetime, *, c
         plan.warnings.append(f"{cause}, so there is no driver to upgrade to.")
         return plan
     plan = plan_upgrade(state.gpu_nodes, state.budget, options, now)
-    for pool in state.fleet.by_name.values():
+    for pool in state.fleet.pools_by_name.values():
         if pool.spec_error:
             # A failure would end the wait for the other pools.
             plan.conditions.append(pool.spec_error.with_progress(Progress.STALLED))

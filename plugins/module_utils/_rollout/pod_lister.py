@@ -45,7 +45,7 @@ class SnapshotPodLister:
         if node_name not in self._gpu_pods_by_node:
             self._gpu_pods_by_node[node_name] = [
                 self._workload_pod(pod)._replace(deploy_labels=self._deploy_labels(pod))
-                for pod in self._gpu_pods.on([node_name])
+                for pod in self._gpu_pods.on_nodes([node_name])
             ]
         return self._gpu_pods_by_node[node_name]
 

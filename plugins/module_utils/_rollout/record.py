@@ -14,7 +14,7 @@ from typing import Any
 from .._common.data import Json, merged
 from .._common.text import truncate_list
 from .._engine.plan import Plan, patch_step
-from .._k8s.names import UPGRADE_RECORD
+from .._k8s.names import UPGRADE_RECORD_ANNOTATION
 from .._k8s.views import Node, Pod
 
 STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
@@ -90,7 +90,7 @@ class UpgradeRecord:
     @classmethod
     def of(cls, node: Node) -> UpgradeRecord:
         """A field that was damaged by hand reads as unset."""
-        stored, defaults = node.json_annotation(UPGRADE_RECORD), cls()
+        stored, defaults = node.json_annotation(UPGRADE_RECORD_ANNOTATION), cls()
         values = {part.name: stored.get(_STORED_KEYS.get(part.name, part.name)) for part in fields(cls)}
         start_time_annotation = _START_TIME_ANNOTATIONS.get(node.labels.get(STATE_LABEL, ""), "")
         start_time = node.annotations.get(start_time_annotation, "")
@@ -116,13 +116,15 @@ def _short_uid(uid: str) -> str:
 
 
 def _update_record(node: Node, **changes: Any) -> Node:
-    return node.with_metadata(annotations={UPGRADE_RECORD: replace(UpgradeRecord.of(node), **changes).as_json()})
+    return node.with_metadata(
+        annotations={UPGRADE_RECORD_ANNOTATION: replace(UpgradeRecord.of(node), **changes).as_json()}
+    )
 
 
 def state_of(node: Node) -> UpgradeState | None:
     """A node that we cordoned stays in progress even if its label is reset, as users of the GPU Operator often do."""
     state = _STATES_BY_LABEL.get(node.labels.get(STATE_LABEL, ""))
-    if UPGRADE_RECORD in node.annotations and state not in _IN_PROGRESS:
+    if UPGRADE_RECORD_ANNOTATION in node.annotations and state not in _IN_PROGRESS:
         return UpgradeState.CORDON
     return state
 
@@ -189,7 +191,7 @@ def release_node(node: Node, state: UpgradeState | None) -> Node:
     """Undo everything that we did to the node, and leave it with this state label."""
     if node.is_cordoned and node.annotations.get(_WAS_CORDONED) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
-    annotations = [UPGRADE_RECORD, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()]
+    annotations = [UPGRADE_RECORD_ANNOTATION, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()]
     if UpgradeRecord.of(node).we_set_auto_upgrade:
         annotations.append(AUTO_UPGRADE_ANNOTATION)
     labels = {STATE_LABEL: state.value if state else None}

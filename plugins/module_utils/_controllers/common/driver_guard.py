@@ -35,7 +35,7 @@ class DriverGuard:
         self._gpu_pods = GpuPods(fleet)
 
     def jobs_on(self, nodes: Collection[str]) -> list[str]:
-        return pod_names(self._gpu_pods.on(nodes))
+        return pod_names(self._gpu_pods.on_nodes(nodes))
 
     @cached_property
     def nodes_with_vm_drivers(self) -> set[str]:

@@ -86,7 +86,7 @@ class _NodeLabeller:
         return after
 
     def _with_deploy_labels(self, node: Node) -> Node:
-        spec, is_dra = self.fleet.policy.spec, bool(self.fleet.policy.dra)
+        spec, is_dra = self.fleet.policy.spec, bool(self.fleet.policy.gpu_cluster_spec)
         resumed = node if is_in_progress(node) else without_our_pause(node)
         after = with_deploy_labels(resumed, spec, is_dra=is_dra)
         loses_dra_driver = DRA_DRIVER_LABEL in node.labels and DRA_DRIVER_LABEL not in after.labels
@@ -98,7 +98,7 @@ class _NodeLabeller:
             return after
         message = f"it stays on {node.name} until {truncate_list(pods)} has stopped."
         self.plan.conditions.append(Condition.waiting(Reason.GPUS_IN_USE, "dra-driver", message))
-        return with_deploy_labels(resumed, spec, is_dra=is_dra, spared=DRA_DRIVER_LABEL)
+        return with_deploy_labels(resumed, spec, is_dra=is_dra, keep_label=DRA_DRIVER_LABEL)
 
     def _deselects_driver(self, node: Node, after: Node) -> bool:
         """Return whether the new labels take the node away from a driver's DaemonSet."""
@@ -125,7 +125,7 @@ def _has_auto_upgrade(fleet: Fleet, node: Node) -> bool:
     if not fleet.runs_containers(node):
         return False
     placement = fleet.wanted_placement(node) or node_placement(node)
-    pool = fleet.by_name.get(placement.pool) if placement else None
+    pool = fleet.pools_by_name.get(placement.pool) if placement else None
     return bool(pool and pool.spec.driver.upgrade_policy.auto_upgrade)
 
 
@@ -153,7 +153,7 @@ def _report_nodes_without_placement(fleet: Fleet, nodes: Sequence[Node]) -> Plan
         remediation = "Check NFD's worker pod on the node."
         plan.conditions.append(Condition(Reason.OS_UNKNOWN, "driver", message, remediation, nodes=tuple(unknown_os)))
     # A GPUCluster without any pool is meant for hosts that have their own driver.
-    if unselected and (fleet.pools or not fleet.policy.dra):
+    if unselected and (fleet.pools or not fleet.policy.gpu_cluster_spec):
         plan.warnings.append(
             f"No NVIDIADriver selects {truncate_list(unselected)}. Unless the hosts have their own driver, store one "
             "with nvidia_driver; one with default: true selects all remaining nodes."

@@ -49,7 +49,7 @@ class Reconciler(ABC):
         work.drop_blocked(self.failures)
         all_operands = [*operands, *pools.operands.values()]
         pending = PendingUpgrades(fleet, nodes, all_operands, in_operator=self.request.in_operator)
-        work += pending.of(*(pool.name for pool in fleet.by_name.values() if self._is_about(pool)))
+        work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._is_about(pool)))
         work.warnings += self._warn(fleet, nodes, work)
 
         if plan.is_unfinished or plan.held:

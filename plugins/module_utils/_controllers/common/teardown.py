@@ -8,9 +8,9 @@ from dataclasses import replace
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
-from ..._fleet.resources import FINALIZER, mark_as_managed
+from ..._fleet.ownership import FINALIZER, mark_as_managed
 from ..._fleet.scope import Scope
-from ..._fleet.spec_record import drop_record
+from ..._fleet.spec_record import delete_spec_record
 from ..._k8s.kinds import DAEMON_SET, SERVICE_ACCOUNT, WORKLOADS
 from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
@@ -36,7 +36,7 @@ def first_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) 
 def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
     """Delete what is left once the pods have stopped, then remove our finalizer."""
     deletions = [delete_step(obj, UNINSTALLED) for obj in remaining_objects(scope, operands)]
-    yield Plan(deletions + drop_record(scope).steps)
+    yield Plan(deletions + delete_spec_record(scope).steps)
     yield drop_finalizer(resource, FINALIZER, UNINSTALLED)
 
 
@@ -75,7 +75,9 @@ def remaining_objects(scope: Scope, operands: Sequence[Operand]) -> list[Manifes
     """Return the objects that are left to delete once the pods have stopped."""
     released = {step.key for step in release_service_accounts(scope, operands).steps}
     return [
-        obj for obj in scope.ours if obj.kind not in WORKLOADS and obj.key not in released and not obj.is_terminating
+        obj
+        for obj in scope.owned_objects
+        if obj.kind not in WORKLOADS and obj.key not in released and not obj.is_terminating
     ]
 
 

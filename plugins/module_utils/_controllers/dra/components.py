@@ -149,8 +149,8 @@ def _untrusted_namespaces(snapshot: Snapshot, gpu_cluster: Pool | None, objects:
     """
     subjects = dig(snapshot.get(DAEMON_BINDING), "subjects") or []
     trusted = {subject.get("namespace", "") for subject in subjects if subject["name"] == DAEMON_SERVICE_ACCOUNT}
-    if gpu_cluster and gpu_cluster.dra:
-        trusted |= {gpu_cluster.scope.namespace, *additional_namespaces(gpu_cluster.dra)}
+    if gpu_cluster and gpu_cluster.gpu_cluster_spec:
+        trusted |= {gpu_cluster.scope.namespace, *additional_namespaces(gpu_cluster.gpu_cluster_spec)}
     return {
         namespace
         for namespace in {obj.namespace for obj in objects} - trusted

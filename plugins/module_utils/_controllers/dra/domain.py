@@ -14,8 +14,8 @@ from ..._common.errors import AccessDenied
 from ..._common.text import truncate_list
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Failures, Plan, create_step
+from ..._fleet.ownership import FINALIZER
 from ..._fleet.pools import stored_policy
-from ..._fleet.resources import FINALIZER
 from ..._k8s.kinds import CLAIM_TEMPLATE, COMPUTE_DOMAIN, POD, SERVICE_ACCOUNT, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot, list_newest
@@ -98,7 +98,7 @@ def _discover_components(
     """
     try:
         policy = stored_policy(snapshot, now)
-        is_ours = policy.dra and policy.stored and FINALIZER in policy.stored.finalizers
+        is_ours = policy.gpu_cluster_spec and policy.stored and FINALIZER in policy.stored.finalizers
         components = DomainComponents.discover(snapshot, policy if is_ours else None)
     except AccessDenied as error:
         if not request.name:

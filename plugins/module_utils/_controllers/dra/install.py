@@ -28,7 +28,7 @@ from .daemon_account import daemon_rbac_keys, plan_daemon_rbac
 
 def build_dra_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
     """Return the operands, and a plan for the RBAC of the ComputeDomain daemons, which belongs to no operand."""
-    scope, spec = fleet.scope, fleet.policy.dra
+    scope, spec = fleet.scope, fleet.policy.gpu_cluster_spec
     version = dra_version(scope.snapshot)
     if not (version and spec):
         raise RefusedError.because(

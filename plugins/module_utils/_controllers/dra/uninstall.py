@@ -12,10 +12,10 @@ from ..._engine.conditions import Condition, Progress
 from ..._engine.plan import Failures, Plan, delete_step, in_stages, patch_step
 from ..._fleet.facts import build_driver_operand
 from ..._fleet.nfd import has_leftover_nfd_labels, mark_nfd_labels_as_leftover, runs_our_nfd, without_nfd_labels
+from ..._fleet.ownership import FINALIZER
 from ..._fleet.pools import Pool
-from ..._fleet.resources import FINALIZER
 from ..._fleet.scope import Scope
-from ..._fleet.spec_record import drop_record
+from ..._fleet.spec_record import delete_spec_record
 from ..._k8s.kinds import CONFIG_MAP, DRA_VERSIONS, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
@@ -73,13 +73,13 @@ class _Teardown:
 
     def stages(self) -> Iterator[Plan]:
         scope, policy = self.scope, self.fleet.policy
-        if not (policy.stored and policy.dra):
+        if not (policy.stored and policy.gpu_cluster_spec):
             yield self._skip_failed(abandon_upgrades(self.nodes))
             yield self._remove_pools()
             yield self._clean_nodes(has_nfd=False)
             yield self._skip_failed(plan_daemon_rbac(DomainComponents.discover(scope.snapshot, None)))
             return
-        operands = gpu_cluster_operands(policy.dra, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
+        operands = gpu_cluster_operands(policy.gpu_cluster_spec, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
         yield from first_stages(scope, policy.stored, operands)
         yield self._skip_failed(abandon_upgrades(self.nodes))
         yield Plan(sticky_warnings=self._warn_of_running_jobs())
@@ -89,7 +89,7 @@ class _Teardown:
         yield self._skip_failed(self._plan_daemon_rbac())
         yield self._skip_failed(self._delete_remaining_objects(operands))
         # Our finalizer stays while anything is left, or the garbage collector would delete the rest in any order.
-        if pending := _pending_finalizers(scope.ours):
+        if pending := _pending_finalizers(scope.owned_objects):
             yield Plan.of(*pending)
         elif not (self.stuck or self.failures):
             yield drop_finalizer(policy.stored, FINALIZER, UNINSTALLED)
@@ -103,7 +103,7 @@ class _Teardown:
             if pool.operand in self.drivers_in_use:
                 remaining.append((pool.stored.key, self.drivers_in_use[pool.operand]))
             else:
-                remaining += [(obj.key, self._why_remaining(obj)) for obj in pool.scope.ours]
+                remaining += [(obj.key, self._why_remaining(obj)) for obj in pool.scope.owned_objects]
                 remaining.append((pool.stored.key, self.stuck.get(pool.operand, "it is removed last.")))
         return remaining
 
@@ -184,7 +184,9 @@ class _Teardown:
         """Delete the ConfigMaps that an earlier uninstall left for this pool, unless a pool in use needs them."""
         still_needed = self._keys_used_by([other.operand for other in self.fleet.pools if self._jobs_of(other)])
         keys = self._keys_used_by([pool.operand]) - still_needed - {step.key for step in planned.steps}
-        orphans = [obj for obj in pool.scope.live(CONFIG_MAP) if obj.key in keys and obj.operand and not obj.owners]
+        orphans = [
+            obj for obj in pool.scope.list_objects(CONFIG_MAP) if obj.key in keys and obj.operand and not obj.owners
+        ]
         return Plan([delete_step(obj, UNINSTALLED) for obj in orphans])
 
     def _jobs_of(self, pool: Pool) -> list[str]:
@@ -225,7 +227,7 @@ class _Teardown:
         stage = drop_lease(self.scope)
         used_by_stuck = self._keys_used_by(self.stuck)
         used_by_drivers = self._keys_used_by(self.drivers_in_use)
-        stage += drop_record(self.scope)
+        stage += delete_spec_record(self.scope)
         for obj in remaining_objects(self.scope, operands):
             if obj.key in used_by_drivers and obj.kind == CONFIG_MAP:
                 stage.steps.append(patch_step(obj, obj.with_metadata(ownerReferences=None), "a driver still needs it"))

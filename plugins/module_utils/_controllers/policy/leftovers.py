@@ -37,12 +37,12 @@ def with_owners_restored(fleet: Fleet) -> Snapshot:
     """Return a snapshot with the controller references that a foreground deletion removed. Orphans stay unowned."""
     pools_by_operand = {pool.operand: pool for pool in fleet.pools}
     overlay: dict[Key, Manifest] = {}
-    for pool in fleet.by_name.values():
+    for pool in fleet.pools_by_name.values():
         if not (pool.stored and pool.stored.is_terminating):
             continue
         if "orphan" in pool.stored.finalizers:
             # The garbage collector has not finished removing the owner references.
-            overlay |= {obj.key: obj.with_metadata(ownerReferences=None) for obj in pool.scope.ours}
+            overlay |= {obj.key: obj.with_metadata(ownerReferences=None) for obj in pool.scope.owned_objects}
         elif not has_orphaned_record(pool.scope):
             for obj in _all_objects(pool.scope):
                 lost_controller = obj.namespace_owner and not obj.controller
@@ -63,7 +63,7 @@ def remove_leftovers(guard: DriverGuard) -> Plan:
     namespace = next((live.namespace for live in daemon_sets if is_leftover(live)), policy.scope.namespace)
     # The policy may have been a ClusterPolicy or a GPUCluster, so the scope has the kinds of both.
     scope = gpu_cluster_scope(replace(policy.scope, namespace=namespace))
-    scope = replace(scope, manages=(*scope.manages, RUNTIME_CLASS))
+    scope = replace(scope, managed_kinds=(*scope.managed_kinds, RUNTIME_CLASS))
     if has_orphaned_policy_record(scope):
         return Plan()
     leftovers = {obj.key: _with_controller(obj, scope.owner) for obj in _all_objects(scope) if is_leftover(obj)}
@@ -82,7 +82,7 @@ def remove_leftovers(guard: DriverGuard) -> Plan:
 
 
 def _stages(scope: Scope, pools: Sequence[Pool], *, force: bool) -> Iterator[Plan]:
-    operands = {obj.operand for obj in (*scope.ours, *scope.pods)} - {pool.operand for pool in pools}
+    operands = {obj.operand for obj in (*scope.owned_objects, *scope.pods)} - {pool.operand for pool in pools}
     drivers = {name for name in operands if name == DRIVER or is_pool_operand(name)}
     for layer in (operands - drivers - _RUNTIME_OPERANDS, _RUNTIME_OPERANDS, drivers):
         yield stop_named_operands(scope, layer, force=force)
@@ -90,7 +90,7 @@ def _stages(scope: Scope, pools: Sequence[Pool], *, force: bool) -> Iterator[Pla
         yield clean_nodes(scope.snapshot, without_nfd_labels)
     if not pools:
         yield restore_namespace(scope.snapshot, scope.namespace)
-    remaining = [obj for obj in scope.ours if obj.kind not in WORKLOADS and not obj.is_terminating]
+    remaining = [obj for obj in scope.owned_objects if obj.kind not in WORKLOADS and not obj.is_terminating]
     yield Plan([delete_step(obj, UNINSTALLED) for obj in remaining])
 
 

@@ -9,8 +9,8 @@ from datetime import datetime
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
 from ..._fleet.fleet import Fleet
+from ..._fleet.ownership import refuse_gpu_operator_objects
 from ..._fleet.pools import Pool, read_pools, stored_policy
-from ..._fleet.resources import refuse_gpu_operator_objects
 from ..._fleet.scope import OPERAND_KINDS
 from ..._k8s.snapshot import NODES, POLICIES, POOLS, Snapshot
 from ..._k8s.views import Node

@@ -12,8 +12,8 @@ from ..._engine.plan import Failures, Metric, Plan, delete_step
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import has_nfd_labels, is_gpu_node
 from ..._fleet.openshift import CLUSTER_VERSIONS
+from ..._fleet.ownership import operator_namespace, recorded_namespace
 from ..._fleet.pools import policies_by_age, read_policy, read_pools
-from ..._fleet.resources import operators_namespace, recorded_namespace
 from ..._health.status import ignored_status_steps
 from ..._k8s.kinds import CRD, Key
 from ..._k8s.objects import Manifest
@@ -64,7 +64,7 @@ def _choose_namespace(request: ResourceRequest, snapshot: Snapshot, stored: Mani
         return operators[0].namespace
     if stored or request.state == "absent":
         return ""
-    return request.file_namespace or operators_namespace(snapshot)
+    return request.file_namespace or operator_namespace(snapshot)
 
 
 def _plan_policy_in_force(

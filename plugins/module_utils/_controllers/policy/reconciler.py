@@ -11,14 +11,14 @@ from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
 from ..._fleet.fleet import Fleet
 from ..._fleet.nfd import (
-    await_discovery,
+    plan_wait_for_nfd,
     warn_if_nfd_labels_vanished,
     warn_of_uninspected_nodes,
     warn_of_unused_nfd_settings,
 )
 from ..._fleet.node_labels import has_nfd_labels, is_gpu_node
+from ..._fleet.ownership import refuse_gpu_operator_objects
 from ..._fleet.pools import Pool, read_policy, read_pools
-from ..._fleet.resources import refuse_gpu_operator_objects
 from ..._health.readiness import readiness_conditions, warn_of_untolerated_taints
 from ..._health.status import ReadyStatus, UnreadyStatus, status_steps
 from ..._k8s.kinds import NAMESPACE, Key
@@ -111,11 +111,11 @@ class PolicyReconciler(Reconciler):
         policy = self.policy
         namespace_labels = required_namespace_labels(
             self.scope.namespace,
-            has_claims=bool(policy.dra),
+            has_claims=bool(policy.gpu_cluster_spec),
             is_privileged=policy.spec.psa.enabled,
             is_openshift=bool(fleet.openshift),
         )
-        plan = store_resource(policy, self._stack.crd(), type(policy.dra or policy.spec), namespace_labels)
+        plan = store_resource(policy, self._stack.crd(), type(policy.gpu_cluster_spec or policy.spec), namespace_labels)
         plan += super()._store(fleet)
         plan.sticky_warnings += [
             *policy.warnings,
@@ -138,7 +138,7 @@ class PolicyReconciler(Reconciler):
         work += restart_pods_on_idle_nodes(guard, idle_only_daemon_sets(policy, operands), work)
         work.warnings += warn_if_nfd_labels_vanished(self.scope, spec)
         work.warnings += warn_of_overruled_labels(spec, operands, self.scope.owner)
-        work.warnings += warn_of_unmatched_patches(policy.dra or spec, operands)
+        work.warnings += warn_of_unmatched_patches(policy.gpu_cluster_spec or spec, operands)
         work.warnings += warn_of_unsupported_modules(fleet, nodes)
         return operands, work
 
@@ -162,7 +162,7 @@ class PolicyReconciler(Reconciler):
         return readiness_conditions(self.scope, operands, pending.undisturbed_nodes, plan.held, idle_only)
 
     def _finish(self, plan: Plan, nodes: Sequence[Node]) -> Plan:
-        plan += await_discovery(self.scope, self.policy.spec)
+        plan += plan_wait_for_nfd(self.scope, self.policy.spec)
         return self._with_status(plan, nodes)
 
     def _with_status(self, plan: Plan, nodes: Sequence[Node] = ()) -> Plan:

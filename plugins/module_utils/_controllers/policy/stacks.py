@@ -10,7 +10,7 @@ from ..._api.gpu_cluster import GPU_CLUSTER_NAME
 from ..._engine.plan import Failures, Plan
 from ..._fleet.facts import policy_facts
 from ..._fleet.fleet import Fleet
-from ..._fleet.pools import DEFAULT_NAME
+from ..._fleet.pools import DEFAULT_POLICY_NAME
 from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
@@ -38,6 +38,8 @@ def _cluster_policy_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[
 
 
 STACKS = {
-    CLUSTER_POLICY: Stack("cluster_policy", DEFAULT_NAME, cluster_policy_crd, _cluster_policy_operands, uninstall),
+    CLUSTER_POLICY: Stack(
+        "cluster_policy", DEFAULT_POLICY_NAME, cluster_policy_crd, _cluster_policy_operands, uninstall
+    ),
     GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, build_dra_operands, uninstall_dra),
 }

@@ -67,10 +67,10 @@ def _nodes_losing_driver(guard: DriverGuard) -> set[str]:
     fleet = guard.fleet
     drivers = [
         pool.operand
-        for pool in fleet.by_name.values()
+        for pool in fleet.pools_by_name.values()
         if any(pool.scope.owner.owns(live) for live in pool.scope.workloads_of(pool.operand))
     ]
-    drivers += [live.operand for live in fleet.scope.ours if is_pool_operand(live.operand)]
+    drivers += [live.operand for live in fleet.scope.owned_objects if is_pool_operand(live.operand)]
     nodes = fleet.nodes_running(drivers) if drivers else set()
     return nodes | guard.nodes_with_vm_drivers
 
@@ -87,7 +87,7 @@ def _stages(
     for pool in fleet.pools:
         yield from pool_teardown(pool, build_driver_operand(fleet, pool, nodes, {}), force=guard.force)
     # These drivers belong to pools whose finalizer was removed by hand.
-    leftover_drivers = {obj.operand for obj in scope.ours if is_pool_operand(obj.operand)}
+    leftover_drivers = {obj.operand for obj in scope.owned_objects if is_pool_operand(obj.operand)}
     yield stop_named_operands(scope, leftover_drivers, force=guard.force)
     yield clean_nodes(scope.snapshot, _without_our_and_nfd_labels if runs_our_nfd(scope) else without_our_labels)
     yield drop_lease(scope)

@@ -58,7 +58,7 @@ def warn_of_unmatched_patches(spec: Section, operands: Sequence[Operand]) -> lis
 
 def warn_of_unsupported_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
     """Warn of a `kernelModuleType` that does not support the GPUs that GPU Feature Discovery has reported."""
-    if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.by_name.values()):
+    if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.pools_by_name.values()):
         return []
     unsupported_nodes = defaultdict(list)
     for node in nodes:

@@ -12,8 +12,8 @@ from ..._engine.plan import Plan, patch_step
 from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import adopt_labels, reported_kernel, reported_os, reported_rhcos
+from ..._fleet.ownership import APPLIED_HASH_ANNOTATION, RELEASED_ANNOTATION, is_managed_by_gpu_operator
 from ..._fleet.pools import Pool
-from ..._fleet.resources import APPLIED_HASH_ANNOTATION, RELEASED_ANNOTATION, is_managed_by_gpu_operator
 from ..._fleet.scope import Scope
 from ..._fleet.workloads import LiveWorkload
 from ..._k8s.kinds import CRD, DAEMON_SET, NODE, SERVICE_ACCOUNT, WORKLOADS, Key
@@ -44,7 +44,7 @@ _PREVIOUS_FIELD_MANAGERS = (
 
 def nfd_workloads(scope: Scope) -> list[Workload]:
     """Return the NFD workloads of the kinds that we deploy too, whoever owns them."""
-    workloads = [live for kind in WORKLOADS for live in scope.live(kind) if isinstance(live, Workload)]
+    workloads = [live for kind in WORKLOADS for live in scope.list_objects(kind) if isinstance(live, Workload)]
     return [
         workload
         for workload in workloads
@@ -70,7 +70,7 @@ class Adoption:
         # Nodes, drivers and NFD come first, because they decide which other objects we want.
         for node in self._nodes.values():
             self._adopted[node.key] = adopt_labels(node)
-        for pool in fleet.by_name.values():
+        for pool in fleet.pools_by_name.values():
             self._adopt_pool(pool)
         self._adopt_nfd(fleet.policy, knows_settings=with_nfd)
         fleet, operands = read_operands(self.snapshot)
@@ -129,7 +129,7 @@ class Adoption:
             )
 
     def _adopt_operands(self, fleet: Fleet, policy_operands: Sequence[Operand]) -> None:
-        for pool in fleet.by_name.values():
+        for pool in fleet.pools_by_name.values():
             driver = build_driver_operand(fleet, pool, self.snapshot.nodes(), {})
             self._match_driver_configs(driver)
             operands = [driver] if pool.nvidia_driver else policy_operands

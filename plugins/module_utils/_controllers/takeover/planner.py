@@ -10,7 +10,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import ConditionError, Reason, RefusedError
 from ..._engine.plan import Plan
 from ..._fleet.fleet import Fleet
-from ..._fleet.resources import FINALIZER, RELEASED_ANNOTATION, is_managed_by_gpu_operator
+from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION, is_managed_by_gpu_operator
 from ..._fleet.workloads import LiveWorkload
 from ..._k8s.kinds import CONFIG_MAP
 from ..._k8s.snapshot import POOLS, Snapshot
@@ -78,7 +78,7 @@ def _settings_in_force(
     given, policy = reconciler.request.spec, reconciler.policy
     settings: Json = {}
     warnings: list[str] = []
-    if not policy.dra and any(map(is_managed_by_gpu_operator, reconciler.scope.daemon_sets)):
+    if not policy.gpu_cluster_spec and any(map(is_managed_by_gpu_operator, reconciler.scope.daemon_sets)):
         settings, warnings = implicit_settings(stored_spec, given)
     if given is None and not (policy.stored and FINALIZER in policy.stored.finalizers):
         from_chart, chart_warnings = chart_settings(install, stored_spec)
@@ -99,7 +99,7 @@ def _has_anything_to_take(install: GpuOperatorInstall, reconciler: Reconciler) -
     if (policy.stored and FINALIZER not in policy.stored.finalizers) or install.is_active(scope.now):
         return True
     # A file can describe parts of the chart that an earlier takeover knew nothing of.
-    parts = [live for live in scope.live(CONFIG_MAP) if live.name in policy.spec.defined_config_maps]
+    parts = [live for live in scope.list_objects(CONFIG_MAP) if live.name in policy.spec.defined_config_maps]
     if reconciler.request.spec is not None and policy.spec.nfd.enabled is not False:
         parts += nfd_workloads(scope)
     return any(install.has_installed(part) and not part.operand for part in parts)
@@ -108,7 +108,7 @@ def _has_anything_to_take(install: GpuOperatorInstall, reconciler: Reconciler) -
 def _refuse_new_upgrades(as_found: Fleet, upgrades: Sequence[str], *, was_automatic: bool) -> None:
     """A node whose driver was outdated already counts only if the takeover would newly have it drained."""
     affected = set()
-    for pool in as_found.by_name.values():
+    for pool in as_found.pools_by_name.values():
         is_newly_automatic = (
             not pool.nvidia_driver and pool.spec.driver.upgrade_policy.auto_upgrade and not was_automatic
         )

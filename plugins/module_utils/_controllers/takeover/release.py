@@ -10,9 +10,9 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, in_stages, patch_step
 from ..._fleet.fleet import Fleet
+from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.pools import Pool
-from ..._fleet.resources import FINALIZER, RELEASED_ANNOTATION
-from ..._fleet.spec_record import drop_record
+from ..._fleet.spec_record import delete_spec_record
 from ..._operands.base.placement import pod_placement
 from ..._rollout.record import is_in_progress
 from .gpu_operator import GpuOperatorInstall
@@ -36,7 +36,7 @@ def release_all(fleet: Fleet) -> Plan:
         # The policy comes first, because releasing it stops all our other runs.
         release_policy,
         release_resources(fleet.pools),
-        remove_namespace_owner([*fleet.by_name.values()]),
+        remove_namespace_owner([*fleet.pools_by_name.values()]),
         install.restore(),
     ]
     plan = in_stages(stages)
@@ -65,12 +65,12 @@ def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
     """Remove the objects' second owner, because the GPU Operator relies on the garbage collector to delete them."""
     plan = Plan()
     for pool in pools:
-        for live in pool.scope.ours:
+        for live in pool.scope.owned_objects:
             if live.namespace_owner:
                 after = live.with_metadata(ownerReferences=live.owners)
                 step = patch_step(live, after, "released", any_version="status" in live)
                 plan.steps.append(replace(step, is_bookkeeping=True))
-        plan += drop_record(pool.scope)
+        plan += delete_spec_record(pool.scope)
     return plan
 
 
@@ -121,7 +121,7 @@ def _labels_of_adopted_driver_pod(fleet: Fleet) -> dict[str, str]:
     for placement, daemon_set in fleet.daemon_sets.items():
         if placement.pool != fleet.policy.name:
             continue
-        workload = fleet.workload(daemon_set)
+        workload = fleet.live_workload(daemon_set)
         for pod in workload.pods:
             template = workload.template_of(pod)
             if template and not pod_placement(template.spec):

@@ -64,7 +64,7 @@ class _OperandPlanner:
         for operand in self.enabled.values():
             for obj in operand.objects:
                 self.plan += self._apply_object(operand, obj)
-        for live in self.scope.ours:
+        for live in self.scope.owned_objects:
             if live.key not in self.desired and live.kind != SERVICE_ACCOUNT and not live.is_terminating:
                 self.plan += self._prune(live)
         self.plan += self._add_namespace_owners()
@@ -221,7 +221,7 @@ class _OperandPlanner:
         """
         written = {step.key for step in self.plan.all_steps}
         plan = Plan()
-        for live in self.scope.ours:
+        for live in self.scope.owned_objects:
             if not (live.namespace_owner or live.is_terminating or live.key in written):
                 step = patch_step(live, with_owner_references(live, self.owner), "owner changed")
                 plan.steps.append(replace(step, is_bookkeeping=True))

@@ -94,7 +94,9 @@ class ConsumerFinder:
 
     def _find(self, is_consumer: Callable[[Manifest], bool]) -> list[Consumer]:
         self.scope.snapshot.prefetch(self.scope.query(kind) for kind in _POD_CONTROLLER_KINDS)
-        controllers = [obj for kind in _POD_CONTROLLER_KINDS for obj in self.scope.live(kind) if _can_create_pods(obj)]
+        controllers = [
+            obj for kind in _POD_CONTROLLER_KINDS for obj in self.scope.list_objects(kind) if _can_create_pods(obj)
+        ]
         candidates = [*controllers, *self.scope.pods]
         return [Consumer(obj.key, obj.operand, self._state_of(obj)) for obj in candidates if is_consumer(obj)]
 

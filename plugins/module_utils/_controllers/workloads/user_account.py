@@ -32,7 +32,7 @@ def plan_user_service_account(
     request: ServiceAccountRequest, snapshot: Snapshot, now: datetime, _failures: Failures
 ) -> Plan:
     owner = _read_owner(request, snapshot)
-    scope = Scope(snapshot, owner, request.namespace, now, manages=(SERVICE_ACCOUNT,))
+    scope = Scope(snapshot, owner, request.namespace, now, managed_kinds=(SERVICE_ACCOUNT,))
     wanted = OperandServiceAccount(USER_WORKLOAD_PREFIX + request.component, request.account, request.present)
     live_accounts = scope.by_name(SERVICE_ACCOUNT)
     plan = plan_service_accounts(

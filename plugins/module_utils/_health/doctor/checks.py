@@ -140,7 +140,7 @@ class Doctor:
         if labels.get(ALL_OPERANDS_LABEL) == "false":
             message = f"it is labelled {ALL_OPERANDS_LABEL}=false."
             return Condition.stalled(Reason.DISABLED_BY_LABEL, Link.LABELS, message, "Remove the label.")
-        desired = with_deploy_labels(node, policy.spec, is_dra=bool(policy.dra)).labels
+        desired = with_deploy_labels(node, policy.spec, is_dra=bool(policy.gpu_cluster_spec)).labels
         essential = [key for key in self._names if link_of(key) != Link.OPERANDS]
         if missing := [key for key in (GPU_PRESENT_LABEL, *essential) if desired.get(key) and not labels.get(key)]:
             message = f"it lacks the label {truncate_list(missing, 1)}."

@@ -57,7 +57,7 @@ class OperandIndex:
         self._pods: dict[tuple[str, str], list[Pod]] = defaultdict(list)
         # The pods of these operands are not read, which saves most of the work on a large fleet.
         self._ready_operands: set[str] = set()
-        for scope in fleet.scopes.values():
+        for scope in fleet.scopes_by_namespace.values():
             for daemon_set in scope.daemon_sets:
                 for label in _deploy_labels(daemon_set):
                     self._daemon_sets[label].append((daemon_set, daemon_set.pod_spec))
@@ -78,7 +78,7 @@ class OperandIndex:
         policy = self._fleet.policy
         return {
             label: operand.name
-            for operand in operands_for_inspection(policy.spec, policy.dra, Facts(policy.scope.namespace))
+            for operand in operands_for_inspection(policy.spec, policy.gpu_cluster_spec, Facts(policy.scope.namespace))
             for obj in operand.objects
             if operand.enabled and isinstance(obj, DaemonSet)
             for label in _deploy_labels(obj)
@@ -110,7 +110,7 @@ class OperandIndex:
 
     def missing_daemon_set(self, link: Link, name: str) -> Condition:
         """The stored status says why a run has held the DaemonSet back."""
-        details = (detail for pool in self._fleet.by_name.values() for detail in details_of(pool.stored))
+        details = (detail for pool in self._fleet.pools_by_name.values() for detail in details_of(pool.stored))
         cause = next((detail for detail in details if detail.get("subject") == name), None)
         remediation = f"{cause.get('message', '')} {cause.get('remediation', '')}" if cause else RUN_THE_PLAYBOOK
         return Condition.stalled(Reason.DAEMON_SET_MISSING, link, f"{name}: its DaemonSet is missing.", remediation)

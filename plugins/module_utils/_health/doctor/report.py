@@ -89,11 +89,11 @@ def examine_fleet(
     ]
     nodes.sort(key=lambda node: _natural_order(node.name))
 
-    drivers = [build_driver_operand(fleet, pool, all_nodes, {}) for pool in fleet.by_name.values()]
+    drivers = [build_driver_operand(fleet, pool, all_nodes, {}) for pool in fleet.pools_by_name.values()]
     upgrades = {upgrade.name: upgrade for upgrade in Observer(fleet, drivers).observe(nodes)}
     operands = OperandIndex(fleet, all_nodes)
     versions = driver_versions(operands.pods)
-    devices = published_devices(snapshot) if policy.dra else {}
+    devices = published_devices(snapshot) if policy.gpu_cluster_spec else {}
     doctor = Doctor(fleet, operands)
     reports, conditions = [], {}
     for node in nodes:
@@ -126,7 +126,7 @@ def _natural_order(name: str) -> list[str | int]:
 
 
 def _warn_of_pools(fleet: Fleet) -> list[str]:
-    pools = fleet.by_name.values()
+    pools = fleet.pools_by_name.values()
     warnings = [_printable(str(pool.spec_error)) for pool in pools if pool.spec_error]
     for pool in pools:
         if pool.stored and pool.is_being_deleted:

@@ -10,8 +10,8 @@ from ..._controllers.workloads.apply import apply, describe_owner
 from ..._controllers.workloads.crds import plan_crds
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Failures, Plan, create_step, delete_step, in_stages
+from ..._fleet.ownership import operator_namespace
 from ..._fleet.pools import policies_by_age, stored_policy
-from ..._fleet.resources import operators_namespace
 from ..._health.readiness import readiness_conditions
 from ..._k8s.kinds import (
     CLUSTER_ROLE,
@@ -43,7 +43,7 @@ def plan_deployment(
     pod: OperatorSettings, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures
 ) -> Plan:
     """It runs beside the operands, since it has its rights only there."""
-    namespace = namespace or ("" if policies_by_age(snapshot) else operators_namespace(snapshot))
+    namespace = namespace or ("" if policies_by_age(snapshot) else operator_namespace(snapshot))
     scope = stored_policy(snapshot, now, namespace).scope
     home, objects = Key(NAMESPACE, "", scope.namespace), operator_objects(pod, scope.namespace)
     plan = plan_crds(snapshot)

@@ -52,6 +52,8 @@ def admin_claim(facts: Facts, template_name: str, claim: str, **allocation: obje
     else:
         request = {"name": claim, "exactly": devices}
     template_spec = {"spec": {"devices": {"requests": [request]}}}
-    claim_template = manifest(CLAIM_TEMPLATE.at(facts.dra_version), template_name, facts.namespace, spec=template_spec)
+    claim_template = manifest(
+        CLAIM_TEMPLATE.with_version(facts.dra_version), template_name, facts.namespace, spec=template_spec
+    )
     resource_claims = [{"name": claim, "resourceClaimTemplateName": template_name}]
     return GpuAccess({"resourceClaims": resource_claims}, claim=claim, objects=[claim_template])

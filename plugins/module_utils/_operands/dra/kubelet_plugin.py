@@ -239,7 +239,9 @@ def _device_classes(spec: GpuClusterSpec, facts: Facts) -> list[Manifest]:
 def _device_class(name: str, facts: Facts, driver: str, **attributes: object) -> Manifest:
     conditions = [f"device.attributes['{driver}'].{key} == {value!r}" for key, value in attributes.items()]
     expression = " && ".join([f"device.driver == '{driver}'", *conditions])
-    return manifest(DEVICE_CLASS.at(facts.dra_version), name, spec={"selectors": [{"cel": {"expression": expression}}]})
+    return manifest(
+        DEVICE_CLASS.with_version(facts.dra_version), name, spec={"selectors": [{"cel": {"expression": expression}}]}
+    )
 
 
 def _resource_slice_policy(service_account: WantedServiceAccount, facts: Facts) -> list[Manifest]:

@@ -30,7 +30,7 @@ class Rollback:
         self.patches = rollback_patches(state.gpu_nodes)
         self.causes = [upgrade_failure(node) for node in state.gpu_nodes if node.halts_its_pool]
         self.description = " and ".join(
-            f"{state.fleet.by_name[name].scope.owner} to {describe_patch(patch, '{} {}')}"
+            f"{state.fleet.pools_by_name[name].scope.owner} to {describe_patch(patch, '{} {}')}"
             for name, patch in self.patches.items()
         )
         # A rollback must cost no job on a node that the failed upgrade never reached.
@@ -52,7 +52,7 @@ class Rollback:
         runner, steps = self.runner, list(failed.steps)
         runner.context.progress(f"Rolling back {self.description}")
         for name, patch in self.patches.items():
-            pool = self._state.fleet.by_name[name]
+            pool = self._state.fleet.pools_by_name[name]
             spec = merged(pool.resource["spec"], patch if pool.nvidia_driver else {"driver": patch})
             stored = store_spec(runner.client, pool, spec, runner.context, runner.options.wait_timeout)
             steps += stored.steps

@@ -71,7 +71,7 @@ def resolve_namespace(stored: Manifest | None, requested: str) -> str:
     return current or requested or DEFAULT_NAMESPACE
 
 
-def operators_namespace(snapshot: Snapshot) -> str:
+def operator_namespace(snapshot: Snapshot) -> str:
     """Return the namespace of our operator's Deployment, or an empty string. Its permissions apply only there."""
     deployments = snapshot.deployments(Query(DEPLOYMENT, labels=OPERATOR_SELECTOR))
     return deployments[0].namespace if deployments else ""
