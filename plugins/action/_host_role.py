@@ -1,4 +1,4 @@
-"""Runs a role's module on the host, and finds out whether that host is this very machine."""
+"""Run a role's module on the host, and detect whether that host is the controller."""
 
 from __future__ import annotations
 
@@ -14,74 +14,85 @@ from ..module_utils._common.errors import FleetError
 from ..module_utils._common.secrets import redact
 from ..module_utils._host.base import HostError, read_text
 from ..plugin_utils._host_action import HostAction
-from ..plugin_utils._payload import bundle
+from ..plugin_utils._payload import build_bundle
 from ..plugin_utils._transfer import send_file
 
-_CONSENTS = ("allow_disruption", "allow_reboot")
-_COLLECTIONS = ("config", "environment", "imex_nodes", "module_options", "runtimes")
+_CONSENT_OPTIONS = ("allow_disruption", "allow_reboot")
+_STRUCTURED_OPTIONS = ("config", "environment", "imex_nodes", "module_options", "runtimes")
 
 
 class ActionModule(HostAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         if prefixes := self._task.args.get("only_read"):
-            return self._read(prefixes, task_vars or {})
-        self._variables = task_vars or {}
+            return self._read_variables(prefixes, task_vars or {})
+        self._task_vars = task_vars or {}
         result = super().run(tmp, task_vars)
         if "boot_id" in result:
-            # Also true over ssh, and from a container on that machine.
+            # The boot ID also identifies the controller over ssh, and from a container that runs on it.
             result["is_controller"] = result.pop("boot_id") == read_text(Path("/proc/sys/kernel/random/boot_id"))
         return result
 
-    def arguments(self, given: Json) -> Json:
+    def module_arguments(self, task_args: Json) -> Json:
+        role = task_args["role"]
         with tempfile.NamedTemporaryFile() as file:
-            file.write(bundle(with_toml=given["role"] == "container_toolkit"))
+            file.write(build_bundle(with_toml=role == "container_toolkit"))
             file.flush()
-            settings = _parse_survey_values(given["role"], self._with_consent(given["role"], given["settings"]))
-            secrets = _parse_survey_values(given["role"], given.get("secrets", {}))
             return {
-                **given,
-                "settings": settings,
-                "secrets": secrets,
+                **task_args,
+                "settings": _parse_survey_values(role, self._with_default_consent(role, task_args["settings"])),
+                "secrets": _parse_survey_values(role, task_args.get("secrets", {})),
                 "bundle": send_file(self, file.name, "bundle.zip"),
             }
 
-    def _with_consent(self, role: str, settings: Json) -> Json:
-        """A role's own consent that was left empty falls back on that for all roles."""
-        empty = [key for key in _CONSENTS if role != "operator" and settings.get(key, False) in ("", None)]
-        return {**settings, **{key: self._templar.template(self._variables.get(f"hosts_{key}")) for key in empty}}
+    def _with_default_consent(self, role: str, settings: Json) -> Json:
+        """Return the settings, with each empty consent option replaced by the `hosts_*` variable of the same name."""
+        settings = dict(settings)
+        if role == "operator":
+            return settings
+        for option in _CONSENT_OPTIONS:
+            if option in settings and settings[option] in ("", None):
+                settings[option] = self._templar.template(self._task_vars.get(f"hosts_{option}"))
+        return settings
 
-    def _read(self, prefixes: Sequence[str], task_vars: Json) -> Json:
-        """Refuses a bad variable without contacting the host. It returns those of the first prefix."""
+    def _read_variables(self, prefixes: Sequence[str], task_vars: Json) -> Json:
+        """Validate the variables of each prefix without contacting the host, and return those of the first prefix."""
         from ..module_utils._host.roles.settings import Settings
         from ..module_utils._host.roles.variables import VARIABLES_BY_PREFIX
 
-        read, given = [], {}
+        parsed = []
+        values: Json = {}
         try:
             for prefix in prefixes:
-                given = {
-                    key: self._templar.template(task_vars.get(f"{prefix}_{key}"))
-                    for key in VARIABLES_BY_PREFIX[prefix]._fields
-                }
-                read.append(VARIABLES_BY_PREFIX[prefix].read(Settings(prefix, _parse_survey_values(prefix, given))))
+                model = VARIABLES_BY_PREFIX[prefix]
+                values = {key: self._templar.template(task_vars.get(f"{prefix}_{key}")) for key in model._fields}
+                parsed.append(model.read(Settings(prefix, _parse_survey_values(prefix, values))))
         except (HostError, FleetError) as error:
-            return {"failed": True, "msg": redact(str(error), self.vaulted_values(task_vars, given))}
-        return {"changed": False, **read[0]._asdict()}
+            return {"failed": True, "msg": redact(str(error), self.vaulted_values(task_vars, values))}
+        return {"changed": False, **parsed[0]._asdict()}
 
 
-def _collection(text: str) -> object:
-    """From a survey's text area: YAML, or items on lines of their own. Hosts have no YAML reader."""
+def _parse_text_area(text: str) -> object:
+    """Return the YAML list or mapping in a survey's text area, or else its lines joined by commas.
+
+    The controller does this because hosts have no YAML parser.
+    """
     with suppress(yaml.YAMLError):
-        if isinstance(value := yaml.safe_load(str(text)), list | dict):
+        value = yaml.safe_load(str(text))
+        if isinstance(value, list | dict):
             return value
-    return ",".join(filter(None, (line.strip(" ,\r") for line in text.split("\n"))))
+    items = (line.strip(" ,\r") for line in text.split("\n"))
+    return ",".join(item for item in items if item)
 
 
-def _parse_survey_values(role: str, given: Json) -> Json:
-    texts = {key: value for key, value in given.items() if key in _COLLECTIONS and isinstance(value, str)}
-    settings = {**given, **{key: _collection(text) for key, text in texts.items()}}
+def _parse_survey_values(role: str, values: Json) -> Json:
+    """Return the values with lists and mappings parsed from text, and with a named MIG layout expanded."""
+    settings = dict(values)
+    for option in _STRUCTURED_OPTIONS:
+        if isinstance(values.get(option), str):
+            settings[option] = _parse_text_area(values[option])
     if role != "mig" or not settings.get("config"):
         return settings
-    # Its table takes longer to import than the other roles take to run.
-    from ..plugin_utils._mig_layouts import spelled_out
+    # The table of layouts takes longer to import than the other roles take to run.
+    from ..plugin_utils._mig_layouts import expand_layout
 
-    return {**settings, "config": spelled_out(settings["config"], "mig_config")}
+    return {**settings, "config": expand_layout(settings["config"], "mig_config")}

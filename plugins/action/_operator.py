@@ -1,4 +1,4 @@
-"""Runs the operator role's own module on the controller."""
+"""Run the operator role's module on the controller."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs airgap_info on the controller."""
+"""Run the airgap_info module on the controller."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs cluster_policy on the controller."""
+"""Run the cluster_policy module on the controller."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs compute_domain on the controller."""
+"""Run the compute_domain module on the controller."""
 
 from __future__ import annotations
 

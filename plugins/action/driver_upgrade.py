@@ -1,4 +1,4 @@
-"""Runs driver_upgrade on the controller."""
+"""Run the driver_upgrade module on the controller."""
 
 from __future__ import annotations
 

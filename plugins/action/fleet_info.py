@@ -1,4 +1,4 @@
-"""Runs fleet_info on the controller."""
+"""Run the fleet_info module on the controller."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs gpu_cluster on the controller."""
+"""Run the gpu_cluster module on the controller."""
 
 from __future__ import annotations
 

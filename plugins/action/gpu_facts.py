@@ -1,4 +1,4 @@
-"""Runs gpu_facts on the host, with the controller's binding to NVML."""
+"""Run the gpu_facts module on the host, with the controller's NVML binding."""
 
 from __future__ import annotations
 

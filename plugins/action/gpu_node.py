@@ -1,4 +1,4 @@
-"""Runs gpu_node on the controller."""
+"""Run the gpu_node module on the controller."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs nvidia_driver on the controller."""
+"""Run the nvidia_driver module on the controller."""
 
 from __future__ import annotations
 

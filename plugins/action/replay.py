@@ -1,10 +1,11 @@
-"""Runs replay on the controller, until a signal asks it to stop."""
+"""Run the replay module on the controller, until a signal asks it to stop."""
 
 from __future__ import annotations
 
 import os
 import signal
 import threading
+from types import FrameType
 from typing import Any
 
 from ..module_utils._ansible.argument_specs import REPLAY
@@ -13,7 +14,7 @@ from ..module_utils._common.errors import FleetError
 from ..modules.replay import load_task
 from ..plugin_utils._resource_action import ResourceAction
 
-# Shorter than the 30 s after which systemd, as we set it up, and a kubelet kill.
+# This is shorter than the 30 s after which our systemd unit and a kubelet send SIGKILL.
 _GRACE_SECONDS = 20
 
 
@@ -23,38 +24,44 @@ class ActionModule(ResourceAction):
     _is_signalled = False
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
-        # Ansible's own handlers end the worker on the spot, with the Lease still held.
-        usual = {number: signal.signal(number, self._note) for number in (signal.SIGTERM, signal.SIGINT)}
-        is_over = threading.Event()
-        threading.Thread(target=self._end_by_force, args=(is_over,), daemon=True).start()
+        # Ansible's own handlers would end the worker at once, with the Lease still held.
+        previous_handlers = {
+            number: signal.signal(number, self._handle_signal) for number in (signal.SIGTERM, signal.SIGINT)
+        }
+        finished = threading.Event()
+        threading.Thread(target=self._kill_after_grace_period, args=(finished,), daemon=True).start()
         try:
             return super().run(tmp, task_vars)
         finally:
-            is_over.set()
-            for number, handler in usual.items():
+            finished.set()
+            for number, handler in previous_handlers.items():
                 signal.signal(number, handler)
 
     def stop_reason(self) -> str:
-        return "It was told to stop." if self._is_signalled else super().stop_reason()
+        return "The task received a signal to stop." if self._is_signalled else super().stop_reason()
 
     def local_params(self, params: Json) -> Json:
-        def with_file(arguments: Any) -> Any:
-            has_file = isinstance(arguments, dict) and isinstance(arguments.get("src"), str)
-            return ResourceAction.local_params(self, arguments) if has_file else arguments
-
-        return {**params, "modules": [{name: with_file(one[name]) for name in one} for one in params["modules"]]}
+        modules = [
+            {name: self._resolve_src(arguments) for name, arguments in entry.items()} for entry in params["modules"]
+        ]
+        return {**params, "modules": modules}
 
     def remote_arguments(self, arguments: Json) -> Json:
         raise FleetError("replay runs on the controller, so it needs the local connection. Nothing was changed.")
 
-    def _note(self, *_: object) -> None:
+    def _resolve_src(self, arguments: Any) -> Any:
+        if isinstance(arguments, dict) and isinstance(arguments.get("src"), str):
+            return super().local_params(arguments)
+        return arguments
+
+    def _handle_signal(self, number: int, frame: FrameType | None) -> None:
         self._is_signalled = True
 
-    def _end_by_force(self, is_over: threading.Event) -> None:
-        """A loop that hangs, as in a credential helper, must not outlive its ansible-playbook either."""
+    def _kill_after_grace_period(self, finished: threading.Event) -> None:
+        """Kill a worker that hangs, as in a credential helper, so that it does not outlive ansible-playbook."""
         while not self.stop_reason():
-            if is_over.wait(1):
+            if finished.wait(1):
                 return
-        if not is_over.wait(_GRACE_SECONDS):
+        if not finished.wait(_GRACE_SECONDS):
             # The worker leads a process group of its own.
             os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Runs service_account on the controller."""
+"""Run the service_account module on the controller."""
 
 from __future__ import annotations
 

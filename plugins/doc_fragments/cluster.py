@@ -1,5 +1,5 @@
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
-"""Documentation that all cluster modules share."""
+"""This module holds the documentation that the cluster modules share."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 attributes:
   check_mode:
-    description: Reports every write and its impact. Its server-side dry runs need the right to patch.
+    description: The module reports every write and its impact. Its server-side dry runs need permission to patch.
     support: full
   diff_mode:
-    description: Shows each object before and after, without credentials.
+    description: The module shows each object before and after, without credentials.
     support: full
 options: {}
 """
@@ -25,8 +25,9 @@ requirements:
   - urllib3 >= 2.3
   - PySocks, for a SOCKS proxy
 notes:
-  - Each connection option but O(api_timeout) can be given as a variable, named C(K8S_AUTH_) and the option or its
-    alias in capitals. If those name a server and the options name another, only the variables for a proxy count.
+  - Each connection option except O(api_timeout) can be set by an environment variable. Its name is C(K8S_AUTH_)
+    followed by the option or its alias in capitals.
+  - If the variables name one server and the options name another, only the proxy variables are used.
 options:
   kubeconfig:
     description:
@@ -53,7 +54,7 @@ options:
     type: bool
     aliases: [verify_ssl]
   ca_cert:
-    description: The file of the authority that signed the API server's certificate.
+    description: The certificate file of the CA that signed the API server's certificate.
     type: path
     aliases: [ssl_ca_cert]
   client_cert:
@@ -61,7 +62,7 @@ options:
     type: path
     aliases: [cert_file]
   client_key:
-    description: The file of that certificate's key.
+    description: The file of the client certificate's private key.
     type: path
     aliases: [key_file]
   proxy:
@@ -81,20 +82,20 @@ options:
         description: C(user:password), sent as C(Authorization).
         type: str
       user_agent:
-        description: The user agent to name.
+        description: The value of the C(User-Agent) header.
         type: str
   persist_config:
     description: Write refreshed tokens back to the kubeconfig.
     type: bool
   impersonate_user:
-    description: The user to act as, instead of the one in the kubeconfig's C(as).
+    description: The user to impersonate. It overrides C(as) in the kubeconfig.
     type: str
   impersonate_groups:
-    description: The groups to act as.
+    description: The groups to impersonate.
     type: list
     elements: str
   api_timeout:
-    description: Seconds for which one request is retried after a 429, a 5xx or a lost connection.
+    description: How many seconds to retry one request after a 429, a 5xx or a lost connection.
     type: int
     default: 30
 """
@@ -105,11 +106,11 @@ notes:
     On any other host it runs as an ordinary module, without progress.
 options:
   wait:
-    description: Wait until everything is ready, and fail if it is not within O(wait_timeout).
+    description: Wait until everything is ready, and fail if that takes longer than O(wait_timeout).
     type: bool
     default: false
   wait_timeout:
-    description: Seconds to wait.
+    description: How many seconds to wait.
     type: int
     default: 1800
 """
@@ -118,12 +119,12 @@ options:
 options:
   takeover:
     description:
-      - Stop NVIDIA's GPU Operator, adopt all that it runs, and retire its Helm release. No driver restarts.
-      - Without this, nothing is written while it runs.
+      - Stop NVIDIA's GPU Operator, adopt everything that it runs, and retire its Helm release. No driver restarts.
+      - Without this option, the module writes nothing while the GPU Operator runs.
     type: bool
     default: false
   vaulted:
-    description: Set by the action plugin, to hand over what came from a vault. Do not set it yourself.
+    description: The action plugin passes values from a vault in this option. Do not set it yourself.
     type: dict
     version_added: 0.2.0
   strict:

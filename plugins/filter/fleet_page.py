@@ -9,7 +9,7 @@ version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - The page has a map of the fleet by state and driver version, and each cause with its nodes.
-  - It loads nothing and runs no script. Text from the cluster is escaped.
+  - The page loads no other file and runs no script. Text from the cluster is escaped.
 options:
   _input:
     description: The result of M(gpufleet.nvidia.fleet_info).
@@ -18,7 +18,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Look at the fleet
+- name: Gather the state of the fleet
   gpufleet.nvidia.fleet_info:
   register: fleet
 
@@ -31,7 +31,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 _value:
-  description: The page.
+  description: The HTML page.
   type: str
 """
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: nodes
-short_description: The GPU nodes of a Kubernetes cluster
+short_description: List the GPU nodes of a Kubernetes cluster
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Reads a file whose name ends in C(.gpufleet.yml) or C(.gpufleet.yaml).
+  - This plugin reads a file whose name ends in C(.gpufleet.yml) or C(.gpufleet.yaml).
   - Each node on which NFD has found a GPU becomes a host in the group C(gpu_nodes), under the node's name.
-  - Its further groups start with C(gpu_product_), C(gpu_driver_), C(gpu_pool_), C(gpu_clique_) and C(gpu_upgrade_).
-  - Its variable C(gpufleet_node) has C(labels), and what M(gpufleet.nvidia.fleet_info) says that a node is, from
-    C(name) and C(address) to C(cordoned). C(ansible_host) is its address, if it has one.
-  - It needs the right to list nodes. Without that for pods and ResourceSlices, it has only the nodes' labels to go by.
+  - A host's other groups start with C(gpu_product_), C(gpu_driver_), C(gpu_pool_), C(gpu_clique_) and C(gpu_upgrade_).
+  - The host variable C(gpufleet_node) has C(labels), and the node's facts as M(gpufleet.nvidia.fleet_info) returns
+    them, which are C(name) and the keys from C(address) to C(cordoned).
+  - C(ansible_host) is the node's address, if it has one.
+  - The plugin needs permission to list nodes. If it may not list pods and ResourceSlices, it uses only node labels.
   - A connection option may be a template, such as a lookup.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster.connection
@@ -21,12 +22,12 @@ extends_documentation_fragment:
   - ansible.builtin.inventory_cache
 options:
   plugin:
-    description: It marks the file as one for this plugin.
+    description: The name of this plugin, which marks the file as its configuration.
     type: str
     required: true
     choices: [gpufleet.nvidia.nodes]
   node_selector:
-    description: Only these nodes, as a selector for C(kubectl -l) or as a mapping of labels.
+    description: List only the nodes that match. Give a selector as for C(kubectl -l), or a mapping of labels.
     type: raw
 """
 
@@ -60,8 +61,14 @@ from ..module_utils._common.errors import FleetError
 from ..module_utils._engine.task import Task
 from ..module_utils._k8s.options import ConnectionOptions
 
-_GROUPS = {"product": "product", "driver": "driver", "pool": "pool", "clique": "clique", "upgrade_state": "upgrade"}
-_NODES = "gpu_nodes"
+_GROUP_PREFIX_BY_FACT = {
+    "product": "gpu_product",
+    "driver": "gpu_driver",
+    "pool": "gpu_pool",
+    "clique": "gpu_clique",
+    "upgrade_state": "gpu_upgrade",
+}
+_ALL_NODES_GROUP = "gpu_nodes"
 
 
 def _load_task() -> Task:
@@ -79,70 +86,90 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
         try:
-            params = self._params(self._read_config_data(path))
+            params = self._validated_params(self._read_config_data(path))
         except FleetError as error:
             raise AnsibleParserError(str(error)) from None
-        is_cached, nodes = self.get_option("cache"), None
-        key = f"{self.get_cache_key(path)}_{_cluster_of(params)}"
-        if is_cached and cache:
-            nodes = self._cache.get(key)
-        if nodes is None:
-            result = run_task(_load_task, params, TaskContext())
-            if result.get("failed"):
-                raise AnsibleParserError(result["msg"])
-            nodes = result["nodes"]
-            for warning in result.get("warnings", []):
-                self.display.warning(warning)
-            if is_cached:
-                self._cache[key] = nodes
-        inventory.add_group(_NODES)
-        groups = _group_names(title for node in nodes for title in _group_titles(node))
-        for title, name in groups.items():
-            if name != _cleaned(title):
-                self.display.warning(f"The group for {title} is {name}, because another value has {_cleaned(title)}.")
+        nodes = self._cached_nodes(path, params, may_read_cache=cache)
+        inventory.add_group(_ALL_NODES_GROUP)
+        group_names = _group_names(raw_name for node in nodes for raw_name in _raw_group_names(node))
+        for raw_name, name in group_names.items():
+            sanitized = _sanitize(raw_name)
+            if name != sanitized:
+                self.display.warning(f"The group for {raw_name} is {name}, because another value has {sanitized}.")
         for node in nodes:
-            self._add(inventory, node, groups)
+            self._add_node(inventory, node, group_names)
 
-    def _params(self, config: Mapping[str, Any]) -> Json:
-        """A misspelt `context` would list another cluster."""
-        others = self.get_options().keys() - INVENTORY["argument_spec"].keys()
-        given = {name: self.templar.template(value) for name, value in config.items() if name not in others}
-        return validate_arguments(INVENTORY, transform_to_native_types(given, redact=False), self.NAME)
+    def _cached_nodes(self, path: str, params: Json, *, may_read_cache: bool) -> list[Json]:
+        if not self.get_option("cache"):
+            return self._list_nodes(params)
+        key = f"{self.get_cache_key(path)}_{_cluster_checksum(params)}"
+        nodes: list[Json] | None = self._cache.get(key) if may_read_cache else None
+        if nodes is None:
+            nodes = self._list_nodes(params)
+            self._cache[key] = nodes
+        return nodes
 
-    def _add(self, inventory: Any, node: Json, groups: Mapping[str, str]) -> None:
-        name, strict = inventory.add_host(node["name"], _NODES), self.get_option("strict")
-        variables = {"gpufleet_node": node, **({"ansible_host": node["address"]} if node["address"] else {})}
+    def _list_nodes(self, params: Json) -> list[Json]:
+        result = run_task(_load_task, params, TaskContext())
+        if result.get("failed"):
+            raise AnsibleParserError(result["msg"])
+        for warning in result.get("warnings", []):
+            self.display.warning(warning)
+        return list(result["nodes"])
+
+    def _validated_params(self, config: Mapping[str, Any]) -> Json:
+        """Return the task's parameters. Unknown options are refused, as a misspelt `context` lists another cluster."""
+        ansible_options = self.get_options().keys() - INVENTORY["argument_spec"].keys()
+        params = {name: self.templar.template(value) for name, value in config.items() if name not in ansible_options}
+        return validate_arguments(INVENTORY, transform_to_native_types(params, redact=False), self.NAME)
+
+    def _add_node(self, inventory: Any, node: Json, group_names: Mapping[str, str]) -> None:
+        name = inventory.add_host(node["name"], _ALL_NODES_GROUP)
+        strict = self.get_option("strict")
+        variables: Json = {"gpufleet_node": node}
+        if node["address"]:
+            variables["ansible_host"] = node["address"]
         for variable, value in variables.items():
             inventory.set_variable(name, variable, value)
-        for title in _group_titles(node):
-            inventory.add_host(name, inventory.add_group(groups[title]))
+        for raw_name in _raw_group_names(node):
+            inventory.add_host(name, inventory.add_group(group_names[raw_name]))
         self._set_composite_vars(self.get_option("compose"), variables, name, strict)
         self._add_host_to_composed_groups(self.get_option("groups"), variables, name, strict)
         self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, name, strict)
 
 
-def _group_titles(node: Json) -> list[str]:
-    values = {word: node[fact].removeprefix("upgrade-" if word == "upgrade" else "") for fact, word in _GROUPS.items()}
-    return [f"gpu_{word}_{value}" for word, value in values.items() if value]
+def _raw_group_names(node: Json) -> list[str]:
+    facts = {**node, "upgrade_state": node["upgrade_state"].removeprefix("upgrade-")}
+    return [f"{prefix}_{facts[fact]}" for fact, prefix in _GROUP_PREFIX_BY_FACT.items() if facts[fact]]
 
 
-def _cleaned(title: str) -> str:
-    return re.sub(r"\W", "_", title)
+def _sanitize(raw_name: str) -> str:
+    return re.sub(r"\W", "_", raw_name)
 
 
-def _group_names(titles: Iterable[str]) -> dict[str, str]:
-    """The pools a-b and a.b must not share a group. The first keeps the plain name, and the others get a checksum."""
+def _group_names(raw_names: Iterable[str]) -> dict[str, str]:
+    """Return a valid and unique group name for each raw name.
+
+    The pools a-b and a.b must not share a group, so all but the first get a checksum. A name that is already valid
+    comes first.
+    """
     names: dict[str, str] = {}
-    for title in sorted(set(titles), key=lambda title: (title != _cleaned(title), title)):
-        name = _cleaned(title)
-        names[title] = f"{name}_{checksum(title)[:8]}" if name in names.values() else name
+    for raw_name in sorted(set(raw_names), key=lambda name: (name != _sanitize(name), name)):
+        name = _sanitize(raw_name)
+        if name in names.values():
+            name = f"{name}_{checksum(raw_name)[:8]}"
+        names[raw_name] = name
     return names
 
 
-def _cluster_of(params: Json) -> str:
-    """One file can list several clusters, by the variables and the kubeconfig's current context."""
+def _cluster_checksum(params: Json) -> str:
+    """Identify the cluster in the cache key, since the environment and the current context can change it."""
     connection = ConnectionOptions.from_params(params)
     source = connection.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-    files = [Path(one).expanduser() for one in source.split(os.pathsep)] if isinstance(source, str) else []
-    contents = [one.read_text(errors="replace") for one in files if os.path.isfile(one) and os.access(one, os.R_OK)]
+    contents = []
+    if isinstance(source, str):
+        for entry in source.split(os.pathsep):
+            path = Path(entry).expanduser()
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                contents.append(path.read_text(errors="replace"))
     return checksum([connection.host, connection.context, str(source), contents, str(params["node_selector"])])

@@ -9,21 +9,27 @@ short_description: Private to the operands role
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Acts as M(gpufleet.nvidia.cluster_policy) or as M(gpufleet.nvidia.gpu_cluster), by its input or by what is stored.
-    Use the role instead, since this module may change in any release.
+  - Acts as M(gpufleet.nvidia.cluster_policy) or as M(gpufleet.nvidia.gpu_cluster), depending on its input or on the
+    stored resource. Use the role instead, since this module may change in any release.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
   - gpufleet.nvidia.cluster.resource
 options:
-  name: {description: As in those modules., type: str}
-  namespace: {description: As in those modules., type: str}
-  spec: {description: As in those modules., type: dict}
-  src: {description: As in those modules., type: path}
-  state: {description: As there., type: str, choices: [present, absent, reconciled, released], default: present}
-  force: {description: As in those modules., type: bool, default: false}
-  stored_specs: {description: What an earlier task returned. It fails if one of those specs was replaced., type: dict}
+  name: {description: The name of the ClusterPolicy or GPUCluster., type: str}
+  namespace: {description: The namespace in which the operands run., type: str}
+  spec: {description: The spec of the ClusterPolicy or GPUCluster., type: dict}
+  src: {description: A file on the controller that holds the resource or the chart's values., type: path}
+  state:
+    description: The desired state, with the same meanings as in M(gpufleet.nvidia.cluster_policy).
+    type: str
+    choices: [present, absent, reconciled, released]
+    default: present
+  force: {description: Remove the driver even while GPU pods run., type: bool, default: false}
+  stored_specs:
+    description: The C(stored_specs) that an earlier task returned. The task fails if one of them has been replaced.
+    type: dict
 """
 
 EXAMPLES = r"""
@@ -34,7 +40,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 summary:
-  description: What was done or would be.
+  description: The changes that were made, or that would be made in check mode.
   type: list
   elements: str
   returned: success

@@ -17,10 +17,10 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster.waiting
 options:
   deployment:
-    description: The role's variables, without their prefix. Without it, only the CRDs are installed.
+    description: The role's variables, without their prefix. Without this option, only the CRDs are installed.
     type: dict
   state:
-    description: Of the Deployment.
+    description: Whether the operator's Deployment should exist.
     type: str
     choices: [present, absent]
     default: present
@@ -34,7 +34,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 summary:
-  description: What was done or would be.
+  description: The changes that were made, or that would be made in check mode.
   type: list
   elements: str
   returned: success

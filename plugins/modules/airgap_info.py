@@ -9,28 +9,28 @@ short_description: List the images and packages that a spec needs
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - For filling the mirrors of a site without the internet. It contacts no cluster, registry or repository.
-  - The spec's C(imageMirror) points every image at a mirror, and the result has each image's name there.
+  - Lists what to mirror for an air-gapped site. The module contacts no cluster, registry or repository.
+  - The spec's C(imageMirror) points every image at a mirror, and the result has each image's name on that mirror.
 requirements:
   - python >= 3.11
   - pydantic >= 2.14
   - PyYAML
 attributes:
   check_mode:
-    description: It never writes.
+    description: The module changes nothing.
     support: full
   diff_mode:
-    description: There is nothing to compare.
+    description: The module changes nothing, so it has no diff.
     support: none
 options:
   spec:
-    description: The spec of a ClusterPolicy or a GPUCluster. With no O(src) either, the defaults.
+    description: The spec of a ClusterPolicy or a GPUCluster. Without this option and O(src), the defaults are used.
     type: dict
   src:
-    description: A file as M(gpufleet.nvidia.cluster_policy) reads it. Its NVIDIADrivers count too.
+    description: A file in a format that M(gpufleet.nvidia.cluster_policy) reads. Its NVIDIADrivers are included.
     type: path
   vaulted:
-    description: Set by the action plugin, to hand over what came from a vault. Do not set it yourself.
+    description: The action plugin passes values from a vault in this option. Do not set it yourself.
     type: dict
     version_added: 0.2.0
   strict:
@@ -39,26 +39,26 @@ options:
     default: true
   systems:
     description:
-      - The GPU nodes' systems, such as V(ubuntu24.04) or V(rhel9). Any driver needs them.
-      - A kernel may follow, as in V(ubuntu24.04/6.8.0-45-generic). A precompiled driver needs that.
+      - The GPU nodes' operating systems, such as V(ubuntu24.04) or V(rhel9). They are required to list any driver.
+      - A kernel may follow, as in V(ubuntu24.04/6.8.0-45-generic). A precompiled driver requires the kernel.
     type: list
     elements: str
     default: []
   architecture:
-    description: That of the hosts. It chooses NVIDIA's repository.
+    description: The hosts' CPU architecture, which selects NVIDIA's repository.
     type: str
     choices: [x86_64, aarch64]
     default: x86_64
   driver_version:
-    description: A branch or a version, as for the role C(driver). With it, the packages for hosts are listed too.
+    description: A driver branch or version, as for the C(driver) role. If it is set, host packages are listed too.
     type: raw
   driver_kernel_modules:
-    description: As for that role. V(auto) means those for Turing and later GPUs.
+    description: The kernel module type, as for the C(driver) role. V(auto) means the modules for Turing and later.
     type: str
     choices: [auto, open, proprietary]
     default: auto
   driver_source:
-    description: As for that role.
+    description: Where the driver's packages come from, as for the C(driver) role.
     type: str
     choices: [auto, nvidia, distribution]
     default: auto
@@ -79,7 +79,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 images:
-  description: Each image. Without C(imageMirror), C(mirror) is the same as C(source).
+  description: The images that the spec needs. Without C(imageMirror), C(mirror) is the same as C(source).
   type: list
   elements: dict
   returned: success
@@ -89,8 +89,8 @@ images:
       operands: [device-plugin, gfd]
 packages:
   description:
-    - Each package that is asked for. What it depends on is not listed.
-    - The first of its C(names) that the repository has is taken. V(KERNEL) in a name stands for the node's kernel.
+    - The packages that are installed by name. Their dependencies are not listed.
+    - The first of a package's C(names) that is available is used. V(KERNEL) in a name stands for the node's kernel.
   type: list
   elements: dict
   returned: success
@@ -98,16 +98,13 @@ packages:
     - {system: rhel9, needed_by: hosts, repository: "https://...", names: [nvidia-driver-cuda], version: "580",
        optional: false}
 conditions:
-  description:
-    - Why the task failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: failure
   version_added: 0.2.0
 summary:
-  description: Both lists, for people. The wording may change.
+  description: The images and packages as text for people. The wording may change.
   type: list
   elements: str
   returned: success

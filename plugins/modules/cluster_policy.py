@@ -10,10 +10,10 @@ version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Installs the ClusterPolicy CRD, stores the resource, labels the GPU nodes and reconciles the operands,
-    those of the stored NVIDIADrivers included.
+    including the drivers of the stored NVIDIADrivers.
   - It never evicts a pod, and leaves restarting a driver to M(gpufleet.nvidia.driver_upgrade).
-  - Labels and annotations restart nothing.
-  - A run that is cut short is finished by the next.
+  - A change of labels or annotations restarts no pod.
+  - If a run is interrupted, the next run finishes its work.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -22,44 +22,44 @@ extends_documentation_fragment:
 options:
   name:
     description:
-      - The ClusterPolicy's name. If left out, it is the one in O(src), or else V(cluster-policy).
-      - With O(state=reconciled) and no name, every stored ClusterPolicy is covered, and the oldest is in force.
+      - The ClusterPolicy's name. The default is the name in O(src), or else V(cluster-policy).
+      - With O(state=reconciled) and no name, every stored ClusterPolicy is reconciled, and only the oldest is active.
     type: str
   namespace:
     description:
-      - Where the operands run. If left out, it is the stored one, that in O(src), that of the operator's
-        Deployment, or else V(gpu-operator).
-      - It is created if need be, never deleted, and cannot be changed without an uninstall.
+      - The operands' namespace. The default is the first that is set of the stored namespace, the one in O(src), the
+        namespace of the operator's Deployment, and V(gpu-operator).
+      - The namespace is created if it is missing, and is never deleted. Changing it requires an uninstall.
     type: str
   spec:
     description:
-      - The ClusterPolicy's spec, in its own camelCase, laid over the chart's defaults. It replaces the stored spec.
+      - The ClusterPolicy's spec, with camelCase keys, merged over the chart's defaults. It replaces the stored spec.
       - Quote versions such as V("580.10"); a decimal number is refused.
-      - With neither this nor O(src), the stored spec is used, or the defaults if none is stored.
+      - Without this option and O(src), the stored spec is used, or the defaults if none is stored.
     type: dict
   src:
     description:
       - A YAML or JSON file on the controller that holds a ClusterPolicy or the values of the GPU Operator's chart,
         which may be inside a Flux HelmRelease, an Argo CD Application or an RKE2 HelmChart.
       - NVIDIADrivers in it, or the chart's default one, are stored too, and deleted once the file no longer has them.
-      - It is looked for as M(ansible.builtin.copy) does, then in the working directory. It may be vaulted, and is
-        never templated.
+      - The module searches for the file as M(ansible.builtin.copy) does, and then in the working directory. The file
+        may be vaulted, and is never templated.
     type: path
   state:
     description:
       - V(present) stores the spec and reconciles it.
       - V(absent) removes the operands, the resource, all NVIDIADrivers and our node labels. It keeps the CRDs and
         the namespace.
-      - V(reconciled) acts on whatever is stored, and finishes a deletion that C(kubectl) began.
-      - V(released) lets go, and leaves everything running for the GPU Operator to resume.
+      - V(reconciled) reconciles the stored resources, and finishes a deletion that C(kubectl) began.
+      - V(released) stops managing the resources, and leaves everything running for the GPU Operator to resume.
     type: str
     choices: [present, absent, reconciled, released]
     default: present
   force:
     description:
       - Remove the driver even while GPU pods run, which ends their jobs.
-      - An uninstall also stops waiting for pods that have outlived their grace period on a dead node.
-      - A takeover goes ahead even if it leads to a driver upgrade.
+      - In an uninstall, also stop waiting for pods that have outlived their grace period on a dead node.
+      - Let a takeover proceed even if it leads to a driver upgrade.
     type: bool
     default: false
 """
@@ -95,23 +95,23 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether every GPU node has every operand that it should. With O(state=absent), whether all is gone.
+  description: Whether every GPU node runs all its operands. With O(state=absent), whether everything is removed.
   type: bool
   returned: unless the input is refused
 reasons:
-  description: Why it is not ready, each with the object or node, the cause and the next step.
+  description: The reasons why RV(ready) is false, each with the object or node, the cause and the next step.
   type: list
   elements: str
   returned: unless the input is refused
   sample: ["driver 2/3, waiting for gpu-1: ImagePullBackOff. Check the image and its pull secrets."]
 changes:
-  description: Each object that was written, or would be. The resource's own status does not count.
+  description: Each object that was written, or would be in check mode. Writes to the resource's status are omitted.
   type: list
   elements: dict
   returned: unless the input is refused
   sample: [{action: update, kind: DaemonSet, namespace: gpu-operator, name: nvidia-dcgm-exporter, why: image changed}]
 impact:
-  description: What the changes disturb.
+  description: The disruption that the changes cause.
   type: dict
   returned: unless the input is refused
   contains:
@@ -120,15 +120,15 @@ impact:
       type: dict
       sample: {nvidia-dcgm-exporter: 3}
     upgrades:
-      description: The nodes whose driver is not the wanted one. This module leaves their drivers running.
+      description: The nodes whose driver is outdated. This module leaves their drivers running.
       type: list
       elements: str
     evictions:
-      description: The pods that upgrading those nodes has to evict, as C(namespace/name).
+      description: The pods that must be evicted to upgrade those nodes, as C(namespace/name).
       type: list
       elements: str
 blockers:
-  description: What would hold up those upgrades, each with the node, the pod and the way forward.
+  description: What would block the upgrades in RV(impact.upgrades), each with the node, the pod and the remediation.
   type: list
   elements: str
   returned: unless the input is refused
@@ -139,7 +139,7 @@ waits_for:
   returned: if there are any
   version_added: 0.2.0
 refusals:
-  description: By node, why no upgrade would start there as things stand.
+  description: The nodes on which an upgrade cannot start now, each mapped to the reason.
   type: dict
   returned: if there are any
   version_added: 0.2.0
@@ -149,10 +149,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

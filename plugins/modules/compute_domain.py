@@ -5,14 +5,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: compute_domain
-short_description: Manage a ComputeDomain and the identity of its daemons
+short_description: Manage a ComputeDomain and the ServiceAccount of its daemons
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Creates or deletes the ComputeDomain in which the pods of a multi-node NVLink job share GPU memory.
-  - Each run also sees to it that the daemons' ServiceAccount and rights exist exactly while a daemon can need them.
-  - It works with M(gpufleet.nvidia.gpu_cluster) and with NVIDIA's DRA chart. It takes over the chart's account, which
-    C(helm uninstall) then leaves in place. Run it again after each new revision of the release.
+  - Each run also ensures that the daemons' ServiceAccount and RBAC exist for exactly as long as a daemon can need them.
+  - The module works with M(gpufleet.nvidia.gpu_cluster) and with NVIDIA's DRA chart. It adopts the chart's
+    ServiceAccount, which C(helm uninstall) then leaves in place. Run it again after each new revision of the release.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -21,7 +21,7 @@ options:
   name:
     description:
       - The domain's name.
-      - With O(state=reconciled) and no name, all domains are covered. Whether they are ready is then not judged.
+      - With O(state=reconciled) and no name, all domains are reconciled, and their readiness is not checked.
     type: str
   namespace:
     description: The namespace of the domain and of its jobs. It is required with O(name).
@@ -31,13 +31,14 @@ options:
       - The domain's spec, which cannot change once it is stored.
       - C(channel.resourceClaimTemplate.name) names the template that the jobs' pods claim, and is required.
       - C(channel.allocationMode) is V(Single), the default, or V(All).
-      - C(numNodes) is how many nodes must have joined for it to be ready, by default V(0). A node joins only when a pod
-        of the job is placed on it, so with more, start the job before you wait.
+      - C(numNodes) is how many nodes must have joined for the domain to be ready, by default V(0). A node joins only
+        when a pod of the job is scheduled on it, so with a higher number, start the job before you wait.
     type: dict
   state:
     description:
       - V(present) creates the domain.
-      - V(absent) deletes it, unless pods hold its claims. Where no controller is left, it also removes what that made.
+      - V(absent) deletes the domain, unless pods hold its claims. If the ComputeDomain controller is gone, it also
+        removes the objects that the controller created.
       - V(reconciled) stores nothing new, and finishes a deletion that C(kubectl) began.
     type: str
     choices: [present, absent, reconciled]
@@ -49,7 +50,7 @@ options:
 """
 
 EXAMPLES = r"""
-- name: Make a domain for a training job
+- name: Create a domain for a training job
   gpufleet.nvidia.compute_domain:
     name: training
     namespace: team-a
@@ -59,7 +60,7 @@ EXAMPLES = r"""
           name: training-channel
     wait: true
 
-- name: Keep the daemons' account safe from the DRA driver's Helm release
+- name: Protect the daemons' ServiceAccount from an uninstall of the DRA driver's Helm release
   gpufleet.nvidia.compute_domain:
     state: reconciled
 
@@ -73,36 +74,37 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether its template exists and all its nodes are ready. With O(state=absent), whether it is gone.
+  description: Whether the domain's template exists and its nodes are ready. With O(state=absent), whether it is gone.
   type: bool
   returned: unless the input is refused
 reasons:
-  description: Why it is not ready, each with the node or object, the cause and the next step.
+  description: The reasons why RV(ready) is false, each with the node or object, the cause and the next step.
   type: list
   elements: str
   returned: unless the input is refused
 nodes:
-  description: The nodes that have joined the named domain, by the controller's last report and the daemons' pods.
+  description: The nodes that have joined the named domain, according to its status and the daemons' pods.
   type: list
   elements: dict
   returned: unless the input is refused
   sample: [{name: gpu-0, ready: true, clique: 0f1e2d3c.1, index: 0, address: 10.0.0.7}]
 changes:
-  description: Each object that was written, or would be.
+  description: Each object that was written, or would be in check mode.
   type: list
   elements: dict
   returned: unless the input is refused
 impact:
-  description: As for M(gpufleet.nvidia.cluster_policy), and always empty.
+  description: This holds no entries. It exists so that the result matches that of M(gpufleet.nvidia.cluster_policy).
   type: dict
   returned: unless the input is refused
 blockers:
-  description: As for M(gpufleet.nvidia.cluster_policy), and always empty.
+  description: This is always empty. It exists so that the result matches that of M(gpufleet.nvidia.cluster_policy).
   type: list
   elements: str
   returned: unless the input is refused
 left:
-  description: What a removal has left, or would leave, and why. CRDs and namespaces always stay, and are not listed.
+  description: The objects that a removal keeps, each with the reason. CRDs and namespaces are always kept, and are
+    not listed.
   type: list
   elements: dict
   returned: unless the input is refused
@@ -113,10 +115,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

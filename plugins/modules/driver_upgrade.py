@@ -5,30 +5,30 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: driver_upgrade
-short_description: Move nodes to the wanted driver, within a budget
+short_description: Upgrade the nodes' drivers within a disruption budget
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Cordons each node whose driver differs from the stored spec, evicts its GPU pods, replaces the driver, waits for
     the validator and uncordons it, as the C(upgradePolicy) of its ClusterPolicy or NVIDIADriver allows.
   - Apply the spec first, with M(gpufleet.nvidia.cluster_policy) or M(gpufleet.nvidia.nvidia_driver).
-  - A driver that fails stops the further nodes of its pool. A node that cannot be emptied keeps its driver.
-  - All state is on the nodes. A run finishes the nodes that an earlier one began, whatever its own options, and
-    runs at the same time share one budget.
+  - A failed driver halts the upgrade of its pool. A node that cannot be drained keeps its driver.
+  - All state is stored on the nodes. A run finishes the nodes that an earlier run started, whatever its own options.
+    Concurrent runs share one budget.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   node_selector:
-    description: Start only these nodes. A mapping of labels, or a selector as C(kubectl -l) takes it.
+    description: Start only the nodes that match. Give a mapping of labels, or a selector as for C(kubectl -l).
     type: raw
   only_auto:
-    description: Start only nodes whose policy or pool has C(autoUpgrade) on. Otherwise, calling this is the consent.
+    description: Start only nodes whose policy or pool has C(autoUpgrade) enabled. With V(false), that field is ignored.
     type: bool
     default: false
   canary:
-    description: Nodes that must have validated before any other starts. They need not match O(node_selector).
+    description: Nodes that must pass validation before any other starts. They need not match O(node_selector).
     type: list
     elements: str
     default: []
@@ -39,21 +39,21 @@ options:
     default: []
   topology_key:
     description:
-      - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value go together and count as one.
+      - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value are upgraded together and count as one.
       - It overrides C(upgradePolicy.topologyKey).
     type: str
   rollback:
     description:
-      - If the new driver fails, store the image that the node ran before and upgrade to that. The task still fails.
-      - It needs O(wait).
+      - If the new driver fails, store the node's previous image and roll back to it. The task still fails.
+      - This option requires O(wait).
     type: bool
     default: false
   wait:
-    description: Go on until every node is done. With V(false), take the steps that are due and return.
+    description: Wait until every node is done. With V(false), take the steps that are possible now and return.
     type: bool
     default: true
   wait_timeout:
-    description: Seconds for the whole upgrade. Nodes that are under way then stay cordoned, for the next run.
+    description: The timeout for the whole upgrade, in seconds. Nodes in progress then stay cordoned for the next run.
     type: int
     default: 86400
 """
@@ -65,7 +65,7 @@ EXAMPLES = r"""
       driver:
         version: "580.105.08"
 
-- name: Try it on one node, then on the rest, and go back if it fails
+- name: Upgrade one canary node, then the rest, and roll back if the driver fails
   gpufleet.nvidia.driver_upgrade:
     canary: [gpu-0]
     rollback: true
@@ -73,22 +73,22 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether no node is under way, and every node that this task may start has the wanted driver.
+  description: Whether no node is in progress, and every node that this task may start has the desired driver.
   type: bool
   returned: unless the input is refused
 reasons:
-  description: What each node that is not done waits for.
+  description: What each unfinished node is waiting for.
   type: list
   elements: str
   returned: unless the input is refused
   sample: ["gpu-1: waiting for a slot: maxParallelUpgrades is 1, used by gpu-0 (pod-restart-required)."]
 changes:
-  description: Each node, pod and Lease that was written, or would be. An evicted pod counts as deleted.
+  description: Each node, pod and Lease that was written, or would be in check mode. An evicted pod counts as deleted.
   type: list
   elements: dict
   returned: unless the input is refused
 impact:
-  description: What this run did, together with what it has left to do.
+  description: The disruption of the upgrade, including both what this run did and what remains to be done.
   type: dict
   returned: unless the input is refused
   contains:
@@ -96,7 +96,7 @@ impact:
       description: How many pods of the driver and the operands restart, by the name of their DaemonSet.
       type: dict
     upgrades:
-      description: The nodes.
+      description: The nodes that were upgraded or still need an upgrade.
       type: list
       elements: str
     evictions:
@@ -104,7 +104,7 @@ impact:
       type: list
       elements: str
 blockers:
-  description: What holds up a node, or will, each with the pod and the way forward.
+  description: What blocks a node's drain now or will block it later, each with the pod and the remediation.
   type: list
   elements: str
   returned: unless the input is refused
@@ -115,7 +115,7 @@ waits_for:
   returned: if there are any
   version_added: 0.2.0
 refusals:
-  description: By node, why no upgrade would start there as things stand.
+  description: The nodes on which an upgrade cannot start now, each mapped to the reason.
   type: dict
   returned: if there are any
   version_added: 0.2.0
@@ -125,10 +125,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

@@ -5,40 +5,41 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: fleet_info
-short_description: Say for each GPU node what it runs, and why it is not serving
+short_description: Report what each GPU node runs, and why it is not serving GPUs
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Follows each node from its discovery to its allocatable GPUs, and names the first broken link with the next step.
-  - It only reads, and needs only the right to get and list. An unhealthy fleet does not fail the task.
+  - Checks each link in the chain from a node's discovery to its allocatable GPUs, and reports the first broken link
+    with the next step.
+  - It only reads, and needs only permission to get and list. An unhealthy fleet does not fail the task.
   - It also works on a cluster that NVIDIA's GPU Operator runs.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster.connection
 attributes:
   check_mode:
-    description: It never writes.
+    description: The module changes nothing.
     support: full
   diff_mode:
-    description: There is nothing to compare.
+    description: The module changes nothing, so it has no diff.
     support: none
 options:
   node_selector:
-    description: Only these nodes, as a selector for C(kubectl -l) or as a mapping of labels.
+    description: Report only the nodes that match. Give a selector as for C(kubectl -l), or a mapping of labels.
     type: raw
   hosts:
     description:
-      - The fact C(nvidia) of M(gpufleet.nvidia.gpu_facts) for any of the hosts, each under the name or an address
-        of its node. Under another key, a host is matched by its own name.
-      - This adds version skew, the fabric's state and lost GPUs. A host with null is named in a warning.
+      - The C(nvidia) facts from M(gpufleet.nvidia.gpu_facts) for any of the hosts, keyed by the name or an address of
+        the host's node. If a key matches no node, the host is matched by its own host name.
+      - These facts add version skew, the fabric's state and lost GPUs. A host whose value is null gets a warning.
     type: dict
 """
 
 EXAMPLES = r"""
-- name: Look at the fleet
+- name: Gather the state of the fleet
   gpufleet.nvidia.fleet_info:
   register: fleet
 
-- name: Stop unless every node serves
+- name: Fail unless every node is serving GPUs
   ansible.builtin.assert:
     that: fleet.nodes | rejectattr('serving') == []
     fail_msg: "{{ fleet.summary }}"
@@ -46,7 +47,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 healthy:
-  description: Whether every node is.
+  description: Whether every node is healthy.
   type: bool
   returned: success
 time:
@@ -59,19 +60,19 @@ states:
   returned: success
   sample: {broken: 1, degraded: 0, unknown: 0, starting: 0, upgrading: 2, "off": 0, healthy: 61}
 versions:
-  description: How many healthy nodes have each driver.
+  description: How many healthy nodes run each driver version.
   type: dict
   returned: success
   sample: {580.105.08: 40, 595.91.07: 21}
 causes:
   description:
     - The unhealthy nodes, grouped by their cause, with the most urgent first.
-    - Each has C(nodes), and the C(state), C(link), C(reason), C(cause), C(next_step) and C(pod) of the first of them.
+    - Each has C(nodes), and the C(state), C(link), C(reason), C(cause), C(next_step) and C(pod) of the first node.
   type: list
   elements: dict
   returned: success
 notes:
-  description: Its warnings, such as of hosts that were not read.
+  description: The task's warnings, for example about hosts whose facts are missing.
   type: list
   elements: str
   returned: success
@@ -81,10 +82,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - One condition for each of RV(causes), with the link as its subject. If the task fails, why it did.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: One entry for each of RV(causes), or why the task failed, in the format of C(docs/conditions.md).
   type: list
   elements: dict
   returned: always
@@ -95,41 +93,41 @@ summary:
   elements: str
   returned: success
 nodes:
-  description: The GPU nodes, and the workers that NFD has not labelled. A text that is not known is empty.
+  description: The GPU nodes, and the workers that NFD has not labelled. An unknown string value is empty.
   type: list
   elements: dict
   returned: success
   contains:
     name: {description: The node's name., type: str}
     state:
-      description: Only V(healthy) and V(degraded) nodes take jobs. V(unknown) ones may have no GPU.
+      description: Only V(healthy) and V(degraded) nodes accept jobs. V(unknown) nodes may have no GPU.
       type: str
       choices: [broken, degraded, unknown, starting, upgrading, "off", healthy]
-    serving: {description: Whether it takes GPU jobs., type: bool}
+    serving: {description: Whether the node accepts GPU jobs., type: bool}
     link:
       description: The first broken link.
       type: str
       choices: ["", node, discovery, labels, taints, image, driver, sentinel, toolkit, validator, allocatable,
                 upgrade, host, operands]
-    reason: {description: The reason of its condition., type: str, version_added: 0.2.0}
-    cause: {description: What is wrong. The wording may change., type: str}
-    next_step: {description: What to do about it., type: str}
-    pod: {description: The namespace and name of the pod that it is about., type: str}
-    address: {description: Its internal address or else its external one., type: str}
-    product: {description: The model of its GPUs., type: str}
-    gpus: {description: How many GPUs or shares of one it has told Kubernetes of., type: int}
-    allocatable: {description: How many of those can be given to pods., type: int}
+    reason: {description: The reason of the node's condition., type: str, version_added: 0.2.0}
+    cause: {description: What is wrong with the node. The wording may change., type: str}
+    next_step: {description: How to fix the cause., type: str}
+    pod: {description: The namespace and name of the pod that the cause is about., type: str}
+    address: {description: The node's internal address or else its external address., type: str}
+    product: {description: The model of the node's GPUs., type: str}
+    gpus: {description: How many GPUs or GPU shares the node advertises to Kubernetes., type: int}
+    allocatable: {description: How many of the advertised GPUs can be allocated to pods., type: int}
     driver: {description: The driver's version., type: str}
-    pool: {description: Its NVIDIADriver or V(ClusterPolicy). Empty for a driver on the host., type: str}
-    clique: {description: Its NVLink clique., type: str}
-    upgrade_state: {description: As in the label C(nvidia.com/gpu-driver-upgrade-state)., type: str}
-    needs_upgrade: {description: Whether its driver pod is not the wanted one., type: bool}
-    os: {description: Its system as a driver image's tag has it., type: str}
-    kernel: {description: Its kernel., type: str}
-    ready: {description: Whether its kubelet is., type: bool}
-    cordoned: {description: Whether it is., type: bool}
+    pool: {description: The node's NVIDIADriver or V(ClusterPolicy). It is empty for a driver on the host., type: str}
+    clique: {description: The node's NVLink clique., type: str}
+    upgrade_state: {description: The value of the label C(nvidia.com/gpu-driver-upgrade-state)., type: str}
+    needs_upgrade: {description: Whether the node's driver pod is outdated., type: bool}
+    os: {description: The node's operating system as it appears in a driver image's tag., type: str}
+    kernel: {description: The node's kernel version., type: str}
+    ready: {description: Whether the node's kubelet is ready., type: bool}
+    cordoned: {description: Whether the node is cordoned., type: bool}
     host:
-      description: The host's view, or null if O(hosts) has none.
+      description: A summary of the host's own facts, or null if O(hosts) has none for this node.
       type: dict
       sample: {driver: 580.105.08, gpus: 8, working_gpus: 8, fabric: completed, problems: []}
 """

@@ -12,8 +12,8 @@ description:
   - Installs the GPUCluster CRD, stores the resource, labels the GPU nodes and reconciles NVIDIA's DRA driver, the
     validator, DCGM and its exporter. Drivers come from the stored NVIDIADrivers, or from the hosts.
   - It needs a cluster with Dynamic Resource Allocation, and refuses to run beside a ClusterPolicy.
-  - The account of the ComputeDomains' daemons outlives it for as long as a daemon can need it.
-  - It never evicts a pod, and a run that is cut short is finished by the next.
+  - The ServiceAccount of the ComputeDomains' daemons outlives the GPUCluster for as long as a daemon can need it.
+  - It never evicts a pod. If a run is interrupted, the next run finishes its work.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -25,54 +25,56 @@ options:
     type: str
   namespace:
     description:
-      - Where the operands run. If left out, it is the stored one, that in O(src), that of the operator's
-        Deployment, or else V(gpu-operator).
-      - To move, uninstall and install again. Running jobs and daemons are not disturbed.
+      - The operands' namespace. The default is the first that is set of the stored namespace, the one in O(src), the
+        namespace of the operator's Deployment, and V(gpu-operator).
+      - To change the namespace, uninstall and install again. Running jobs and daemons are not disturbed.
     type: str
   spec:
     description:
-      - The GPUCluster's spec, in its own camelCase, laid over the chart's defaults. It replaces the stored spec.
-      - With neither this nor O(src), the stored spec is used, or the defaults if none is stored.
+      - The GPUCluster's spec, with camelCase keys, merged over the chart's defaults. It replaces the stored spec.
+      - Without this option and O(src), the stored spec is used, or the defaults if none is stored.
     type: dict
   src:
     description:
       - A YAML or JSON file on the controller that holds a GPUCluster, or chart values with C(gpuCluster.deployCR).
-      - It is read, and its NVIDIADrivers are stored, as by M(gpufleet.nvidia.cluster_policy).
+      - The module reads the file and stores its NVIDIADrivers as M(gpufleet.nvidia.cluster_policy) does.
     type: path
   additional_namespaces:
     description:
-      - Where else the controller looks for daemons. Namespaces that hold some are found without this.
+      - Further namespaces in which the ComputeDomain controller looks for daemons. Namespaces that already hold daemons
+        are found without this option.
       - It is stored as C(draDriver.computeDomains.additionalNamespaces), and replaces what the spec says there.
     type: list
     elements: str
   state:
     description:
       - V(present) stores the spec and reconciles it.
-      - V(absent) removes all that no job or daemon needs, and lists the rest in RV(left). A later run removes that.
-      - V(reconciled) acts on whatever is stored, and finishes a deletion that C(kubectl) began.
-      - V(released) lets go, and leaves everything running for the GPU Operator to resume.
+      - V(absent) removes everything that no job or daemon needs, and lists the rest in RV(left). A later run removes
+        the rest once it is unused.
+      - V(reconciled) reconciles the stored resources, and finishes a deletion that C(kubectl) began.
+      - V(released) stops managing the resources, and leaves everything running for the GPU Operator to resume.
     type: str
     choices: [present, absent, reconciled, released]
     default: present
   force:
     description:
-      - An uninstall stops waiting for pods that have outlived their grace period on a dead node. It still leaves the
-        drivers that jobs use.
-      - An edit may take the driver from under GPU pods, which ends their jobs.
-      - A takeover goes ahead even if it leads to a driver upgrade.
+      - In an uninstall, stop waiting for pods that have outlived their grace period on a dead node. The drivers that
+        jobs use are still kept.
+      - Let an edit remove the driver while GPU pods run, which ends their jobs.
+      - Let a takeover proceed even if it leads to a driver upgrade.
     type: bool
     default: false
 """
 
 EXAMPLES = r"""
-- name: Hand out GPUs by claims, on hosts that have their own driver
+- name: Allocate GPUs through claims, on hosts that have their own driver
   gpufleet.nvidia.gpu_cluster:
     spec:
       dcgm:
         enabled: true
     wait: true
 
-- name: Uninstall, while the jobs in ComputeDomains run on
+- name: Uninstall, while the jobs in ComputeDomains keep running
   gpufleet.nvidia.gpu_cluster:
     state: absent
     wait: true
@@ -80,23 +82,23 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether every GPU node has its operands. With O(state=absent), whether all is gone that can go.
+  description: Whether every GPU node has its operands. With O(state=absent), whether all unused objects are gone.
   type: bool
   returned: unless the input is refused
 reasons:
-  description: Why it is not ready, each with the object or node, the cause and the next step.
+  description: The reasons why RV(ready) is false, each with the object or node, the cause and the next step.
   type: list
   elements: str
   returned: unless the input is refused
   sample: ["driver 2/3, waiting for gpu-1: ImagePullBackOff. Check the image and its pull secrets."]
 changes:
-  description: Each object that was written, or would be. The resource's own status does not count.
+  description: Each object that was written, or would be in check mode. Writes to the resource's status are omitted.
   type: list
   elements: dict
   returned: unless the input is refused
   sample: [{action: update, kind: DaemonSet, namespace: gpu-operator, name: nvidia-dcgm-exporter, why: image changed}]
 impact:
-  description: What the changes disturb.
+  description: The disruption that the changes cause.
   type: dict
   returned: unless the input is refused
   contains:
@@ -105,20 +107,21 @@ impact:
       type: dict
       sample: {nvidia-dcgm-exporter: 3}
     upgrades:
-      description: The nodes whose driver is not the wanted one. This module leaves their drivers running.
+      description: The nodes whose driver is outdated. This module leaves their drivers running.
       type: list
       elements: str
     evictions:
-      description: The pods that upgrading those nodes has to evict, as C(namespace/name).
+      description: The pods that must be evicted to upgrade those nodes, as C(namespace/name).
       type: list
       elements: str
 blockers:
-  description: What would hold up those upgrades, each with the node, the pod and the way forward.
+  description: What would block the upgrades in RV(impact.upgrades), each with the node, the pod and the remediation.
   type: list
   elements: str
   returned: unless the input is refused
 left:
-  description: What a removal has left, or would leave, and why. CRDs and namespaces always stay, and are not listed.
+  description: The objects that a removal keeps, each with the reason. CRDs and namespaces are always kept, and are
+    not listed.
   type: list
   elements: dict
   returned: unless the input is refused
@@ -130,7 +133,7 @@ waits_for:
   returned: if there are any
   version_added: 0.2.0
 refusals:
-  description: By node, why no upgrade would start there as things stand.
+  description: The nodes on which an upgrade cannot start now, each mapped to the reason.
   type: dict
   returned: if there are any
   version_added: 0.2.0
@@ -140,10 +143,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

@@ -5,12 +5,12 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_node
-short_description: Take the GPU work off one node for maintenance, and put it back
+short_description: Drain a GPU node for maintenance, or return it to service
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Empties and returns a node as M(gpufleet.nvidia.driver_upgrade) does, by the same C(upgradePolicy) and inside the
-    same budget. Without a ClusterPolicy or a GPUCluster, the defaults apply.
+  - Drains a node and returns it to service as M(gpufleet.nvidia.driver_upgrade) does, with the same C(upgradePolicy)
+    and the same budget. Without a ClusterPolicy or a GPUCluster, the defaults apply.
   - A drained node keeps its slot until it is serving again. Its driver pod, if it has one, is left alone.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
@@ -24,28 +24,29 @@ options:
   state:
     description:
       - V(drained) waits for a slot, cordons the node, evicts its GPU pods and stops the operands that hold its GPUs.
-      - V(serving) starts the operands, waits for the validator and lifts the cordon, unless somebody else had set it.
+      - V(serving) starts the operands, waits for the validator and uncordons the node, unless somebody else had
+        cordoned it.
     type: str
     choices: [drained, serving]
     required: true
   holder:
-    description: One word for who drains it. It is kept on the node, so that a
-      later run can tell its own drain from another's.
+    description: One word that identifies who drains the node. It is stored on the node, so that a later run can tell
+      its own drain from somebody else's.
     type: str
     default: ""
   wait:
-    description: Go on until the node is in that state. With V(false), take the steps that are due and return.
+    description: Wait until the node reaches O(state). With V(false), take the steps that are possible now and return.
     type: bool
     default: true
 """
 
 EXAMPLES = r"""
-- name: Empty the node before working on its host
+- name: Drain the node before working on its host
   gpufleet.nvidia.gpu_node:
     name: gpu-0
     state: drained
 
-- name: Put it back once it has validated
+- name: Return the node to service once it passes validation
   gpufleet.nvidia.gpu_node:
     name: gpu-0
     state: serving
@@ -53,33 +54,33 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether the node is in the state that was asked for.
+  description: Whether the node is in the requested state.
   type: bool
   returned: unless the input is refused
 has_slot:
-  description: Whether the node holds a slot of the budget for its maintenance, though it may not be empty yet.
+  description: Whether the node holds a slot of the budget for maintenance. Its drain may still be in progress.
   type: bool
   returned: unless the input is refused
 holder:
-  description: The O(holder) of the drain that the node is in.
+  description: The O(holder) of the node's current drain.
   type: str
   returned: unless the input is refused
 reasons:
-  description: What it waits for.
+  description: What the node is waiting for.
   type: list
   elements: str
   returned: unless the input is refused
 changes:
-  description: Each node, pod and Lease that was written, or would be. An evicted pod counts as deleted.
+  description: Each node, pod and Lease that was written, or would be in check mode. An evicted pod counts as deleted.
   type: list
   elements: dict
   returned: unless the input is refused
 impact:
-  description: As for M(gpufleet.nvidia.driver_upgrade). Only C(evictions) holds anything.
+  description: The drain's impact, in the format of M(gpufleet.nvidia.driver_upgrade). Only C(evictions) has entries.
   type: dict
   returned: unless the input is refused
 blockers:
-  description: The pods that keep the node from being emptied, each with the way forward.
+  description: The pods that block the node's drain, each with the remediation.
   type: list
   elements: str
   returned: unless the input is refused
@@ -90,7 +91,7 @@ waits_for:
   returned: if there are any
   version_added: 0.2.0
 refusals:
-  description: By node, why it would not be drained as things stand.
+  description: The node's name mapped to the reason why its drain cannot start now.
   type: dict
   returned: if there are any
   version_added: 0.2.0
@@ -100,10 +101,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

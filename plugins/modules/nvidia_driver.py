@@ -9,12 +9,12 @@ short_description: Give a pool of nodes its own driver
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Installs the NVIDIADriver CRD, stores one pool and runs a driver DaemonSet for each system or kernel in it.
+  - Installs the NVIDIADriver CRD, stores one pool and runs a driver DaemonSet for each OS or kernel in the pool.
   - Pools get nodes only under a GPUCluster, or a ClusterPolicy with C(driver.useNvidiaDriverCRD=true).
   - It never evicts a pod and never restarts a driver. A node that runs another driver, or is in another pool, is
     listed in RV(impact.upgrades) and waits for M(gpufleet.nvidia.driver_upgrade).
-  - A selector that overlaps another pool's is refused. The other stored pools are brought up to date too, but only
-    this one decides whether the task is ready or fails.
+  - A selector that overlaps another pool's is refused. The other stored pools are reconciled too, but only
+    this pool decides whether the task is ready or fails.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -23,45 +23,44 @@ extends_documentation_fragment:
 options:
   name:
     description:
-      - The NVIDIADriver's name. If left out, it is the one in O(src).
-      - With O(state=reconciled) and no name, every stored pool is covered.
+      - The NVIDIADriver's name. The default is the name in O(src).
+      - With O(state=reconciled) and no name, every stored pool is reconciled.
     type: str
   namespace:
-    description: Where the drivers run. That is the namespace of the ClusterPolicy or GPUCluster,
-      and another is refused.
+    description: The namespace in which the drivers run. It must be that of the ClusterPolicy or GPUCluster.
     type: str
   spec:
     description:
-      - The NVIDIADriver's spec, in its own camelCase. It replaces the stored spec.
+      - The NVIDIADriver's spec, with camelCase keys. It replaces the stored spec.
       - Image fields that are left out keep their stored values. A new pool takes them from the ClusterPolicy.
       - C(driverType) and C(usePrecompiled) cannot be changed.
-      - With neither this nor O(src), the stored spec is used.
+      - Without this option and O(src), the stored spec is used.
     type: dict
   src:
     description:
       - A file on the controller that holds NVIDIADrivers, or chart values with C(driver.nvidiaDriverCRD.enabled).
-      - Where it holds several, O(name) chooses one. It may be vaulted, and is never templated.
+      - If the file holds several, O(name) selects one. The file may be vaulted, and is never templated.
     type: path
   state:
     description:
       - V(present) stores the spec and reconciles it.
-      - V(absent) removes the pool. While GPU pods run on it, that is refused, unless other pools take those nodes.
-        Then the pool goes once they have been upgraded.
-      - V(reconciled) acts on whatever is stored, and finishes a deletion.
-      - V(released) lets go of the pool, whose nodes then stay as they are until its spec is stored again.
+      - V(absent) removes the pool. This is refused while GPU pods run on its nodes, unless other pools select those
+        nodes. In that case the pool is removed once they have been upgraded.
+      - V(reconciled) reconciles the stored resources, and finishes a deletion.
+      - V(released) stops managing the pool, whose nodes then stay unchanged until its spec is stored again.
     type: str
     choices: [present, absent, reconciled, released]
     default: present
   force:
     description:
       - Remove the driver even while GPU pods run, which ends their jobs.
-      - A takeover goes ahead even if it leads to a driver upgrade.
+      - Let a takeover proceed even if it leads to a driver upgrade.
     type: bool
     default: false
 """
 
 EXAMPLES = r"""
-- name: Leave the driver to pools
+- name: Let NVIDIADrivers manage the driver
   gpufleet.nvidia.cluster_policy:
     spec:
       driver:
@@ -91,33 +90,34 @@ ready:
   type: bool
   returned: unless the input is refused
 reasons:
-  description: Why it is not ready, each with the object or node, the cause and the next step.
+  description: The reasons why RV(ready) is false, each with the object or node, the cause and the next step.
   type: list
   elements: str
   returned: unless the input is refused
 changes:
-  description: Each object that was written, or would be, as for M(gpufleet.nvidia.cluster_policy).
+  description: Each object that was written, or would be in check mode. The entries have the same format as in
+    M(gpufleet.nvidia.cluster_policy).
   type: list
   elements: dict
   returned: unless the input is refused
 impact:
-  description: What the changes call for.
+  description: The driver upgrades that the changes require.
   type: dict
   returned: unless the input is refused
   contains:
     restarts:
-      description: Always empty, because no driver is restarted here.
+      description: This is always empty, because the module restarts no driver.
       type: dict
     upgrades:
-      description: The nodes in the pool, or entering or leaving it, whose driver is not the wanted one.
+      description: The nodes in the pool, or entering or leaving it, whose driver is outdated.
       type: list
       elements: str
     evictions:
-      description: The pods that upgrading those nodes has to evict, as C(namespace/name).
+      description: The pods that must be evicted to upgrade those nodes, as C(namespace/name).
       type: list
       elements: str
 blockers:
-  description: What would hold up those upgrades, each with the node, the pod and the way forward.
+  description: What would block the upgrades in RV(impact.upgrades), each with the node, the pod and the remediation.
   type: list
   elements: str
   returned: unless the input is refused
@@ -128,7 +128,7 @@ waits_for:
   returned: if there are any
   version_added: 0.2.0
 refusals:
-  description: By node, why no upgrade would start there as things stand.
+  description: The nodes on which an upgrade cannot start now, each mapped to the reason.
   type: dict
   returned: if there are any
   version_added: 0.2.0
@@ -138,10 +138,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

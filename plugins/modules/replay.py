@@ -9,13 +9,14 @@ short_description: Run cluster modules again whenever the cluster changes
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - The loop of the role C(gpufleet.nvidia.operator). It runs the listed modules in turn, watches all that they have
-    read, and runs them again when any of it changes. It prints a line for each change and each new problem.
-  - A failed pass is reported in the resource's status and in Events, and tried again. It does not end the task.
-  - Only the instance that holds a Lease writes. Others stand by.
-  - It ends after O(duration), on SIGTERM or SIGINT, or when C(ansible-playbook) has gone, and then frees the Lease.
-  - It runs on the controller, with the local connection, and needs the Python package C(prometheus-client) too.
-  - In check mode it previews one pass and returns. It then takes no Lease and opens no port.
+  - This module is the reconcile loop of the role C(gpufleet.nvidia.operator). It runs the listed modules in turn,
+    watches every object that they read, and runs them again when one changes. It logs each change and each new problem.
+  - A failed reconciliation is reported in the resource's status and in Events, and is retried with backoff. It does
+    not end the task.
+  - Instances use a Lease for leader election. Only the leader writes, and the others stand by.
+  - The task ends after O(duration), on SIGTERM or SIGINT, or when C(ansible-playbook) exits. It releases the Lease.
+  - It runs on the controller, with the local connection, and also needs the Python package C(prometheus-client).
+  - In check mode it previews one reconciliation and returns, without acquiring the Lease or opening a port.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -23,37 +24,37 @@ options:
   modules:
     description:
       - Each entry is the name of a module with its options, as in a task.
-      - These are M(gpufleet.nvidia.cluster_policy), M(gpufleet.nvidia.gpu_cluster),
+      - The supported modules are M(gpufleet.nvidia.cluster_policy), M(gpufleet.nvidia.gpu_cluster),
         M(gpufleet.nvidia.compute_domain), M(gpufleet.nvidia.nvidia_driver), M(gpufleet.nvidia.driver_upgrade),
         M(gpufleet.nvidia.gpu_node) and M(gpufleet.nvidia.service_account).
-      - None may wait, and all use the connection of this task. C(module_defaults) do not reach them.
+      - No module may wait, and all use the connection of this task. C(module_defaults) do not apply to them.
     type: list
     elements: dict
     required: true
   duration:
-    description: Seconds after which it ends. V(0) is no limit.
+    description: How many seconds the task runs. V(0) means no limit.
     type: int
     default: 0
   listen_address:
-    description: The IP address for C(/healthz) and C(/metrics). V(::) stands for all of the machine's.
+    description: The IP address for C(/healthz) and C(/metrics). V(::) means all of the machine's addresses.
     type: str
     default: 127.0.0.1
   listen_port:
-    description: Their port. A busy one gives a warning, and V(0) serves nothing.
+    description: The port for C(/healthz) and C(/metrics). A port in use gives a warning, and V(0) disables both.
     type: int
     default: 8080
   lease_name:
-    description: Loops with the same Lease take turns. Give one with other modules another name.
+    description: The Lease for leader election. Use a different name for a loop that runs different modules.
     type: str
     default: gpufleet-operator
   lease_namespace:
-    description: Where the Lease is. The default exists in every cluster, so all instances find each other.
+    description: The Lease's namespace. The default exists in every cluster, so all instances find each other.
     type: str
     default: kube-system
   lease_duration:
     description:
       - Seconds without a renewal after which a standby takes over, from 3 to 3600.
-      - The leader renews ten times as often, and stops writing after two thirds of it.
+      - The leader renews ten times in this period, and stops writing after two thirds of it without a renewal.
     type: int
     default: 30
 """
@@ -71,20 +72,20 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether the last pass found all ready. It is V(false) for an instance that ended as a standby.
+  description: Whether the last reconciliation ended ready. It is V(false) for an instance that ended as a standby.
   type: bool
   returned: unless the input is refused
 reasons:
-  description: Why not.
+  description: The reasons why RV(ready) is false.
   type: list
   elements: str
   returned: unless the input is refused
 passes:
-  description: How many passes it finished.
+  description: How many reconciliations the task completed.
   type: int
   returned: unless the input is refused
 last_pass:
-  description: The result of each module in the last pass, with its name as C(module).
+  description: The result of each module in the last reconciliation, with the module's name as C(module).
   type: list
   elements: dict
   returned: unless the input is refused
@@ -94,10 +95,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

@@ -5,59 +5,61 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: service_account
-short_description: Give a workload a ServiceAccount, without ever seizing somebody else's
+short_description: Give a workload a ServiceAccount, without taking over somebody else's
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Applies the rules of the operands' accounts to a workload of your own.
-  - An account is ours when it has this module's label and the owner's controller reference. No other is written or
-    deleted, except that one with the owner's name, the label and no owner at all is adopted.
-  - An owner has one account for each O(component). After a rename, the old one is deleted by the first run at which no
-    pod or template in the namespace uses it.
+  - Manages a ServiceAccount for a workload of your own, by the same rules as the operands' ServiceAccounts.
+  - A ServiceAccount is managed when it has this module's label and the owner's controller reference. The module writes
+    or deletes no other, except that it adopts one that has the owner's name, the label and no owner reference.
+  - An owner has one ServiceAccount for each O(component). After a rename, the old one is deleted by the first run in
+    which no pod or pod template in the namespace uses it.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
 options:
   name:
-    description: The account's name. If left out, it is the owner's. Required with O(create=false).
+    description: The ServiceAccount's name. The default is the owner's name. It is required with O(create=false).
     type: raw
   namespace:
-    description: The account's namespace, and the owner's if it has one.
+    description: The ServiceAccount's namespace, which is also the owner's if the owner is namespaced.
     type: str
     required: true
   create:
     description:
-      - With V(true), the account is made and owned. A name that somebody else holds is refused, unless it is the
-        owner's name and the account has no owner, in which case it is used as it is.
-      - With V(false), the account is yours. One of ours with that name is handed over and keeps its UID.
+      - With V(true), the module creates and manages the ServiceAccount. It refuses a name that somebody else uses. The
+        exception is a ServiceAccount with the owner's name and no owner reference, which is used unchanged.
+      - With V(false), you manage the ServiceAccount. A managed one with that name is released and keeps its UID.
     type: bool
     default: true
   annotations:
-    description: Set on an account of ours. Annotations that others added stay.
+    description: Annotations to set on a managed ServiceAccount. Annotations that others added are kept.
     type: dict
   owner:
-    description: The object that the account lives and dies with. It must exist. Required with O(create=true).
+    description: The object that owns the ServiceAccount, which Kubernetes deletes along with it. The owner must exist,
+      and is required with O(create=true).
     type: dict
     suboptions:
       api_version:
-        description: Its API version. It may be left out for common kinds, such as Deployment, Job or ConfigMap.
+        description: The owner's API version. It is optional for common kinds, such as Deployment, Job or ConfigMap.
         type: str
         aliases: [apiVersion]
       kind:
-        description: Its kind.
+        description: The owner's kind.
         type: str
         required: true
       name:
-        description: Its name.
+        description: The owner's name.
         type: str
         required: true
   component:
-    description: Tells several accounts of one owner apart. Without it, a second name counts as a rename.
+    description: A name that distinguishes the ServiceAccounts of one owner. Without it, a second name counts as
+      a rename.
     type: str
     default: workload
   state:
-    description: V(absent) deletes the account if it is ours, once nothing uses it.
+    description: V(absent) deletes the ServiceAccount if it is managed, once nothing uses it.
     type: str
     choices: [present, absent]
     default: present
@@ -72,7 +74,7 @@ EXAMPLES = r"""
     annotations:
       eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/trainer
 
-- name: Hand the account over, so that it outlives the Deployment
+- name: Release the ServiceAccount, so that it outlives the Deployment
   gpufleet.nvidia.service_account:
     name: trainer
     namespace: team-a
@@ -82,26 +84,26 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether the account can be used. With O(state=absent), whether ours is gone.
+  description: Whether the ServiceAccount can be used. With O(state=absent), whether the managed one is gone.
   type: bool
   returned: unless the input is refused
 reasons:
-  description: Why it is not ready.
+  description: The reasons why RV(ready) is false.
   type: list
   elements: str
   returned: unless the input is refused
 changes:
-  description: Each account that was written, or would be.
+  description: Each ServiceAccount that was written, or would be in check mode.
   type: list
   elements: dict
   returned: unless the input is refused
   sample: [{action: create, kind: ServiceAccount, namespace: team-a, name: trainer, why: part of workload}]
 impact:
-  description: As for M(gpufleet.nvidia.cluster_policy), and always empty, because your workload is never restarted.
+  description: This holds no entries, because the module never restarts your workload.
   type: dict
   returned: unless the input is refused
 blockers:
-  description: As for M(gpufleet.nvidia.cluster_policy), and always empty.
+  description: This is always empty. It exists so that the result matches that of M(gpufleet.nvidia.cluster_policy).
   type: list
   elements: str
   returned: unless the input is refused
@@ -111,10 +113,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description:
-    - Why it is not ready or has failed, as data.
-    - Each has a C(subject), a C(reason) for programs, a C(message) and a C(remediation) for people, C(retryable) for
-      whether waiting can help, and the C(nodes), C(pod) and C(container) that it is about, where there are any.
+  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
   type: list
   elements: dict
   returned: always

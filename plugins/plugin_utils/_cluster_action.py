@@ -1,4 +1,4 @@
-"""Runs a cluster module inside the controller's process, which saves a Python start-up and allows live progress."""
+"""Run a cluster module inside the controller's process, which saves a Python start-up and allows live progress."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ..module_utils._common.secrets import redact
 from ..module_utils._engine.task import Task
 from ._vault_action import VaultAwareAction
 
-# Looking for them reads every installed package's metadata, and one that logs would see the whole spec.
+# Searching for pydantic plugins reads every installed package's metadata, and a logging plugin would see the spec.
 _NO_PYDANTIC_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
 
 # This runs in ansible-playbook itself, which prints our progress but never flushes it into a pipe or a journal.
@@ -33,50 +33,59 @@ if isinstance(sys.stdout, io.TextIOWrapper):
 
 
 class ClusterAction(VaultAwareAction):
+    """This action runs its module in-process on a local connection, and as an ordinary module on any other."""
+
     options: ClassVar[Json]
     load_task: ClassVar[Callable[[], Task]]
-    _prefix = ""
+    _host_prefix = ""
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
         variables = task_vars or {}
-        # Each host may stand for a cluster, and their lines come in any order.
+        # Each host may stand for a cluster, and the output of several hosts is interleaved.
         if len(variables.get("ansible_play_hosts_all", ())) > 1:
-            self._prefix = f"[{variables['inventory_hostname']}] "
+            self._host_prefix = f"[{variables['inventory_hostname']}] "
         vaulted: set[str] = set()
         try:
-            self._task.args = {**self._task.args, **self._chosen_cluster(variables)}
+            self._task.args = {**self._task.args, **self._cluster_options(variables)}
             if isinstance(text := self._task.args.get("spec"), str):
-                self._task.args["spec"] = _from_yaml(text)
+                self._task.args["spec"] = _parse_spec(text)
             refuse_oversized(self._task.args.get("spec"), "spec")
             vaulted = self.vaulted_values(variables)
-            is_local = self._connection.transport.rpartition(".")[2] == "local"
-            return self._run_here(vaulted) if is_local else self._run_there(vaulted, variables)
+            if self._connection.transport.rpartition(".")[2] == "local":
+                return self._run_in_process(vaulted)
+            return self._run_remotely(vaulted, variables)
         except FleetError as error:
             return {"failed": True, "msg": redact(str(error), vaulted)}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
     def local_params(self, params: Json) -> Json:
+        """Return the validated parameters for a run in this process."""
         return params
 
     def remote_arguments(self, arguments: Json) -> Json:
+        """Return the arguments to send to the module on another host."""
         return arguments
 
     def stop_reason(self) -> str:
-        """A worker outlives a SIGKILL or a SIGHUP of its ansible-playbook."""
+        """Return why the task must stop, or an empty string. A worker survives a SIGKILL or SIGHUP of its parent."""
         parent = multiprocessing.parent_process()
-        is_orphan = parent is not None and parent.pid != os.getppid()
-        return "Ansible has gone, so the task was stopped. The next run finishes it." * is_orphan
+        if parent is not None and parent.pid != os.getppid():
+            return "ansible-playbook has exited, so the task was stopped. The next run finishes it."
+        return ""
 
-    def _chosen_cluster(self, task_vars: Json) -> Json:
-        """Our roles pass their choice as a variable. An option set to `omit` would cancel a user's module_defaults."""
+    def _cluster_options(self, task_vars: Json) -> Json:
+        """Return the `kubeconfig` and `context` that our roles chose.
+
+        The roles pass them in a variable, because an option set to `omit` would cancel a user's module_defaults.
+        """
         choice = self._templar.template(task_vars.get("__cluster_choice", {}))
         return {option: choice[option] for option in ("kubeconfig", "context") if choice.get(option)}
 
-    def _run_there(self, vaulted: set[str], task_vars: Json) -> Json:
+    def _run_remotely(self, vaulted: set[str], task_vars: Json) -> Json:
         arguments = self.remote_arguments(dict(self._task.args))
-        # A module that takes a spec hides these by itself, in its diff too.
+        # A module that takes a spec redacts vaulted values itself, in its diff too.
         takes_spec = "vaulted" in self.options["argument_spec"]
         if vaulted and takes_spec:
             arguments["vaulted"] = {**arguments.get("vaulted", {}), "values": sorted(vaulted)}
@@ -90,31 +99,31 @@ class ClusterAction(VaultAwareAction):
         if self.sends_secrets:
             result.pop("invocation", None)
         if cluster := result.get("cluster"):
-            self._show(str(ClusterInfo(**cluster, is_verified=True)))
+            self._print_progress(str(ClusterInfo(**cluster, is_verified=True)))
         return dict(redact(result, set() if takes_spec else vaulted))
 
-    def _run_here(self, vaulted: set[str]) -> Json:
+    def _run_in_process(self, vaulted: set[str]) -> Json:
         arguments: Any = transform_to_native_types(self._task.args, redact=False)
         params = self.local_params(validate_arguments(self.options, arguments, self._task.action))
-        modes = bool(self._task.check_mode), bool(self._task.diff)
-        run = TaskContext(*modes, self._show, stop_reason=self.stop_reason, vaulted=vaulted)
+        check_mode, diff = bool(self._task.check_mode), bool(self._task.diff)
+        context = TaskContext(check_mode, diff, self._print_progress, stop_reason=self.stop_reason, vaulted=vaulted)
         environment: Json = {}
         self._compute_environment_string(environment)
-        with _environment(_NO_PYDANTIC_PLUGINS | environment):
-            result = run_task(type(self).load_task, params, run)
+        with _temporary_environment(_NO_PYDANTIC_PLUGINS | environment):
+            result = run_task(type(self).load_task, params, context)
         for warning in result.pop("warnings", []):
             if not self._task.no_log:
-                Display().warning(self._prefix + warning)
+                Display().warning(self._host_prefix + warning)
         return result
 
-    def _show(self, line: str) -> None:
+    def _print_progress(self, line: str) -> None:
         if not self._task.no_log:
-            Display().display(self._prefix + line)
+            Display().display(self._host_prefix + line)
 
 
-def _from_yaml(text: str) -> Any:
-    """The from_yaml filter would have Ansible write every alias out before any limit is checked."""
-    # The task itself names a package that is missing.
+def _parse_spec(text: str) -> Any:
+    """Parse a spec that was given as text. The from_yaml filter would expand aliases before any limit is checked."""
+    # If a Python package is missing, the task itself reports it.
     with suppress(ImportError):
         from ..module_utils._values.yaml_file import parse_documents
 
@@ -126,8 +135,8 @@ def _from_yaml(text: str) -> Any:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, Any]) -> Iterator[None]:
-    """The task's `environment`, for credential helpers too. It is undone, or it would reach the next loop item."""
+def _temporary_environment(variables: Mapping[str, Any]) -> Iterator[None]:
+    """Set the task's `environment`, which credential helpers inherit, and restore it before the next loop item."""
     saved = dict(os.environ)
     os.environ.update({str(name): str(value) for name, value in variables.items()})
     try:

@@ -1,11 +1,11 @@
-"""Sends what a module needs of the controller along with it, so that hosts need nothing from pip."""
+"""Run a module on a host with the controller's NVML binding, so that hosts need nothing from pip."""
 
 from __future__ import annotations
 
 from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.secrets import redact
-from ._payload import binding
+from ._payload import nvml_binding_path
 from ._transfer import send_file
 from ._vault_action import VaultAwareAction
 
@@ -16,15 +16,17 @@ class HostAction(VaultAwareAction):
         vaulted = self.vaulted_values(task_vars or {})
         self.sends_secrets = bool(vaulted)
         try:
-            arguments = self.arguments(dict(self._task.args))
+            arguments = self.module_arguments(dict(self._task.args))
             result = dict(self._execute_module(module_args=arguments, task_vars=task_vars))
         except FleetError as error:
             result = {"failed": True, "msg": str(error)}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
-        # The other parts are data that the roles act on, such as the driver's version.
-        printed = result.keys() & {"msg", "summary", "diff", "invocation"}
-        return result | {part: redact(result[part], vaulted) for part in printed}
+        # Only printed fields are redacted. The roles act on the others, such as the driver's version.
+        printed_fields = result.keys() & {"msg", "summary", "diff", "invocation"}
+        return result | {field: redact(result[field], vaulted) for field in printed_fields}
 
-    def arguments(self, given: Json) -> Json:
-        return {**given, "nvml_binding": given.get("nvml_binding") or send_file(self, str(binding()), "pynvml.py")}
+    def module_arguments(self, task_args: Json) -> Json:
+        """Return the module's arguments, after copying the files that they name to the host."""
+        binding = task_args.get("nvml_binding") or send_file(self, str(nvml_binding_path()), "pynvml.py")
+        return {**task_args, "nvml_binding": binding}

@@ -1,4 +1,4 @@
-"""MIG layouts by name. Their table stays on the controller."""
+"""Expand the names of MIG layouts on the controller, so that hosts do not need the table of layouts."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from ..module_utils._common.errors import FleetError
 from ..module_utils._operands.mig_profiles import named_layouts
 
 
-def spelled_out(config: object, option: str) -> object:
+def expand_layout(config: object, option: str) -> object:
+    """Return the entries of the layout that `config` names. A `config` that is not a name is returned unchanged."""
     layouts = named_layouts()
     if not isinstance(config, str):
         return config
     if config not in layouts:
-        close = ", ".join(get_close_matches(config, layouts, 3, 0.4) or ["all-disabled", "all-balanced"])
-        raise FleetError(f"{option}: there is no layout {config}. Did you mean one of {close}? Nothing was changed.")
+        similar = ", ".join(get_close_matches(config, layouts, 3, 0.4) or ["all-disabled", "all-balanced"])
+        raise FleetError(f"{option}: there is no layout {config}. Did you mean one of {similar}? Nothing was changed.")
     return layouts[config]

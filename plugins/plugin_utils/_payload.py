@@ -1,4 +1,4 @@
-"""What hosts are given: the controller's own Python packages, and the code that our units run."""
+"""Collect the files that are sent to hosts: the controller's Python packages, and the code that our units run."""
 
 from __future__ import annotations
 
@@ -15,26 +15,27 @@ from ..module_utils._common.errors import FleetError
 _HOST_CODE = Path(__file__).parents[1] / "module_utils" / "_host"
 
 
-def binding() -> Path:
-    # 13.580 misreads the fabric state that a 535 driver gives.
-    return _installed("nvidia-ml-py", (13, 620), "pynvml.py")
+def nvml_binding_path() -> Path:
+    # Version 13.580 misreads the fabric state that a 535 driver reports.
+    return _package_path("nvidia-ml-py", (13, 620), "pynvml.py")
 
 
-def bundle(*, with_toml: bool) -> bytes:
-    # tasks.py is the only one that needs Ansible.
+def build_bundle(*, with_toml: bool) -> bytes:
+    """Return a zip archive of the NVML binding, the units' agent and, if requested, tomlkit."""
+    # tasks.py is left out because it imports Ansible.
     agent = {f"gpufleet/{path.name}": path.read_bytes() for path in _HOST_CODE.glob("*.py") if path.name != "tasks.py"}
     files = {
-        "pynvml.py": binding().read_bytes(),
-        "agent.pyz": _archive({**agent, "__main__.py": b"from gpufleet.agent import main\n\nmain()\n"}),
+        "pynvml.py": nvml_binding_path().read_bytes(),
+        "agent.pyz": _zip({**agent, "__main__.py": b"from gpufleet.agent import main\n\nmain()\n"}),
     }
     if with_toml:
-        sources = _installed("tomlkit", (0, 13), "tomlkit").glob("*.py")
+        sources = _package_path("tomlkit", (0, 13), "tomlkit").glob("*.py")
         files |= {f"tomlkit/{path.name}": path.read_bytes() for path in sources}
-    return _archive(files)
+    return _zip(files)
 
 
-def _archive(files: Mapping[str, bytes]) -> bytes:
-    """The same bytes on every controller, so that a host sees a change only when there is one."""
+def _zip(files: Mapping[str, bytes]) -> bytes:
+    """Return a reproducible archive, so that a host sees a change only when the content has changed."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(files):
@@ -42,17 +43,20 @@ def _archive(files: Mapping[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _installed(name: str, oldest: tuple[int, int], path: str) -> Path:
-    """Found by its package, since another one on PyPI may have a module of the same name."""
+def _package_path(name: str, min_version: tuple[int, int], path: str) -> Path:
+    """Return a path inside an installed distribution, or raise FleetError if it is missing or too old.
+
+    The distribution is looked up by name, because another one on PyPI may have a module of the same name.
+    """
     try:
         package = metadata.distribution(name)
     except metadata.PackageNotFoundError:
         state = "missing"
     else:
-        if major_minor(package.version) >= oldest:
+        if major_minor(package.version) >= min_version:
             return Path(str(package.locate_file(path)))
         state = f"too old ({package.version})"
-    wanted = f"'{name}>={oldest[0]}.{oldest[1]}'"
+    requirement = f"'{name}>={min_version[0]}.{min_version[1]}'"
     raise FleetError(
-        f"The controller's Python package {name} is {state}. Run: {sys.executable} -m pip install {wanted}"
+        f"The controller's Python package {name} is {state}. Run: {sys.executable} -m pip install {requirement}"
     )

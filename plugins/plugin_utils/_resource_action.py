@@ -1,4 +1,4 @@
-"""Runs a module that takes `src` on the controller, where that file is."""
+"""Run a cluster module that takes `src`, which names a file on the controller."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from ..module_utils._common.limits import MAX_BYTES, refuse_oversized
 from ._cluster_action import ClusterAction
 from ._transfer import send_file
 
-_OWN_CONTENT = [Path(__file__).resolve().parents[2] / name for name in ("playbooks", "roles")]
+_COLLECTION_DIRECTORIES = [Path(__file__).resolve().parents[2] / name for name in ("playbooks", "roles")]
 
 
 class ResourceAction(ClusterAction):
     @classmethod
     def finalize_task_arg(cls, name: str, value: Any, templar: Any, context: Any) -> Any:
-        """Templating writes every alias out, so the limits are checked before it."""
+        """Check the spec's size limits before templating, which expands every YAML alias."""
         if name == "spec":
             try:
                 refuse_oversized([value, templar.available_variables.get("operands_spec")], "spec")
@@ -33,18 +33,23 @@ class ResourceAction(ClusterAction):
     def local_params(self, params: Json) -> Json:
         if not params["src"]:
             return params
-        path = self._find(params["src"])
-        return {**params, "src": str(path), "src_label": params["src"], **self._decrypted(path, params["src"])}
+        path = self._find_file(params["src"])
+        return {**params, "src": str(path), "src_label": params["src"], **self._vault_arguments(path, params["src"])}
 
     def remote_arguments(self, arguments: Json) -> Json:
         if not arguments.get("src"):
             return arguments
         src = str(arguments["src"])
-        path = self._find(src)
-        return {**arguments, **(self._decrypted(path, src) or {"src": send_file(self, str(path), path.name)})}
+        path = self._find_file(src)
+        if vault_arguments := self._vault_arguments(path, src):
+            return {**arguments, **vault_arguments}
+        return {**arguments, "src": send_file(self, str(path), path.name)}
 
-    def _decrypted(self, path: Path, label: str) -> Json:
-        """The option that holds a vaulted file's content. It stays in memory, so a kill leaves no copy behind."""
+    def _vault_arguments(self, path: Path, label: str) -> Json:
+        """Return the `vaulted` option with the file's decrypted content, or no option if the file is not a vault.
+
+        The content stays in memory, so a killed run leaves no copy behind.
+        """
         try:
             with open(path, "rb") as file:
                 if not is_encrypted_file(file, count=64):
@@ -59,18 +64,16 @@ class ResourceAction(ClusterAction):
         except AnsibleError as error:
             raise FleetError(f"{label} cannot be read: {error.message}") from error
 
-    def _find(self, src: str) -> Path:
-        """The file is looked for as `copy` does, then where the user is."""
+    def _find_file(self, src: str) -> Path:
+        """Search for the file as the `copy` module does, and then in the working directory."""
         src = os.path.expanduser(src)
-        # Our own playbooks are called cluster.yml and the like, and so may a user's values be.
-        searched = [
-            Path(base, folder, src)
-            for base in self._task.get_search_path()
-            if not any(Path(base).resolve().is_relative_to(own) for own in _OWN_CONTENT)
-            for folder in ("files", "")
-        ]
-        places = list(dict.fromkeys([*searched, Path(src).absolute()]))
-        found = next((place for place in places if place.is_file()), None)
-        if found is None:
-            raise FleetError(f"src: there is no file {src}. Looked for {', '.join(map(str, places))}.")
-        return found
+        candidates: list[Path] = []
+        for base in map(Path, self._task.get_search_path()):
+            # A user's values file may have the same name as one of our playbooks, such as cluster.yml.
+            if not any(base.resolve().is_relative_to(directory) for directory in _COLLECTION_DIRECTORIES):
+                candidates += [base / "files" / src, base / src]
+        candidates = list(dict.fromkeys([*candidates, Path(src).absolute()]))
+        for path in candidates:
+            if path.is_file():
+                return path
+        raise FleetError(f"src: there is no file {src}. Looked for {', '.join(map(str, candidates))}.")

@@ -1,4 +1,4 @@
-"""Gives a module a file from the controller."""
+"""Copy a file from the controller to the host that runs a module."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from ansible.plugins.action import ActionBase
 
 
 def send_file(action: ActionBase, source: str, name: str) -> str:
-    """Its path on the host, in the task's temporary directory. The action removes that when it ends."""
+    """Copy the file to the task's temporary directory and return its path there. The action removes the directory."""
     shell = action._connection._shell
     directory = shell.tmpdir or action._make_tmp_path()
-    copy = shell.join_path(directory, name)
-    action._transfer_file(source, copy)
-    action._fixup_perms2((directory, copy), execute=False)
-    return str(copy)
+    remote_path = shell.join_path(directory, name)
+    action._transfer_file(source, remote_path)
+    action._fixup_perms2((directory, remote_path), execute=False)
+    return str(remote_path)

@@ -1,4 +1,4 @@
-"""Finds the values in a task's arguments that came from a vault, and keeps them off the disks and logs of hosts."""
+"""Find the values in a task's arguments that came from a vault, and keep them off the disks and logs of hosts."""
 
 from __future__ import annotations
 
@@ -18,41 +18,43 @@ from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._common.secrets import MIN_SECRET_LENGTH
 
-# These hold other hosts' variables, or the same ones again.
+# These variables hold other hosts' variables, or repeat this host's.
 _NOT_SEARCHED = ("hostvars", "vars", "groups", "ansible_facts")
 
-
-# What was decrypted while the present task's arguments were templated.
+# This collects the vaults that were decrypted while the current task's arguments were templated.
 _decrypted: list[str] = []
 
 
 class VaultAwareAction(ActionBase):
-    # Set it before a module is sent to a host.
+    # A subclass sets this before it sends a module to a host.
     sends_secrets = False
 
     @classmethod
     @contextmanager
     def get_finalize_task_args_context(cls) -> Iterator[None]:
-        """The file lookup decrypts a vault and leaves no tag on its result, so each decryption is noted."""
+        """Record each decryption, because the file lookup decrypts a vault without tagging its result."""
         decrypt = VaultLib.decrypt
 
-        def noting(*arguments: Any, **options: Any) -> bytes:
+        def recording_decrypt(*arguments: Any, **options: Any) -> bytes:
             content: bytes = decrypt(*arguments, **options)
             _decrypted.append(content.decode(errors="replace"))
             return content
 
         _decrypted.clear()
-        VaultLib.decrypt = noting  # type: ignore[method-assign]
+        VaultLib.decrypt = recording_decrypt  # type: ignore[method-assign]
         try:
             yield
         finally:
             VaultLib.decrypt = decrypt  # type: ignore[method-assign]
 
-    def vaulted_values(self, task_vars: Json, given: Json | None = None) -> set[str]:
-        """A template drops the tags of its parts, so the content of each vault is also looked for in the arguments."""
+    def vaulted_values(self, task_vars: Json, task_args: Json | None = None) -> set[str]:
+        """Return the vaulted values that occur in `task_args`, which defaults to the task's own arguments.
+
+        A template drops the tags of its parts, so the arguments are also searched for the content of each vault.
+        """
         if not self._loader._vault.secrets:
             return set()
-        arguments = list(_scalars(given or self._task.args))
+        arguments = list(_scalars(task_args or self._task.args))
         texts = {str(value) for value in arguments}
         contents = list(_decrypted)
         variables = _scalars({name: value for name, value in task_vars.items() if name not in _NOT_SEARCHED})
@@ -60,12 +62,10 @@ class VaultAwareAction(ActionBase):
             # A variable that is not used may belong to a vault whose password was not given.
             with suppress(AnsibleError):
                 contents.append(str(variable))
-        return {str(value) for value in arguments if _is_vaulted(value)} | {
-            part
-            for content in contents
-            for part in _parts(content)
-            if part in texts or (len(part) >= MIN_SECRET_LENGTH and any(part in text for text in texts))
-        }
+        vaulted = {str(value) for value in arguments if _is_vaulted(value)}
+        for content in contents:
+            vaulted.update(secret for secret in _secrets_in(content) if _occurs_in(secret, texts))
+        return vaulted
 
     @property
     def can_pipeline(self) -> bool:
@@ -78,23 +78,34 @@ class VaultAwareAction(ActionBase):
 
     def _update_module_args(self, module_name: str, module_args: Json, *more: Any, **options: Any) -> None:
         super()._update_module_args(module_name, module_args, *more, **options)
-        # A module writes its arguments to the host's syslog otherwise.
+        # Without no_log, a module writes its arguments to the host's syslog.
         if self.sends_secrets:
             module_args["_ansible_no_log"] = True
 
 
-def _parts(content: str) -> set[str]:
-    """A vault's content, and the values in it if it is YAML, as `from_yaml` would give them."""
-    parts = {content, content.strip()}
+def _occurs_in(secret: str, texts: set[str]) -> bool:
+    """Return whether a text equals or contains the secret. A short secret counts only if it is the whole text."""
+    if secret in texts:
+        return True
+    return len(secret) >= MIN_SECRET_LENGTH and any(secret in text for text in texts)
+
+
+def _secrets_in(content: str) -> set[str]:
+    """Return a vault's content and, if it is YAML, each value that `from_yaml` would give."""
+    secrets = {content, content.strip()}
     with suppress(yaml.YAMLError, FleetError, ValueError, RecursionError):
         data = yaml.safe_load(content)
         refuse_oversized(data, "A vault")
-        parts |= set(map(str, _scalars(data)))
-    return parts
+        secrets |= set(map(str, _scalars(data)))
+    return secrets
 
 
 def _scalars(value: Any) -> Iterator[Any]:
-    """Names are left out: they say which field it is, and name objects."""
+    """Yield the strings and numbers in a nested value.
+
+    Keys and `name` fields are skipped, because they identify fields and objects. A `name` that is itself an inline
+    vault is not skipped.
+    """
     if isinstance(value, Mapping):
         for key, item in value.items():
             if key != "name" or VaultHelper.get_ciphertext(item, with_tags=False):
@@ -107,9 +118,11 @@ def _scalars(value: Any) -> Iterator[Any]:
 
 
 def _is_vaulted(value: Any) -> bool:
+    """Return whether the value is an inline vault, or was defined in a vaulted file."""
+    if VaultHelper.get_ciphertext(value, with_tags=False):
+        return True
     origin = Origin.get_tag(value)
-    is_inline = bool(VaultHelper.get_ciphertext(value, with_tags=False))
-    return is_inline or bool(origin and origin.path and _is_vault_file(origin.path))
+    return bool(origin and origin.path and _is_vault_file(origin.path))
 
 
 @cache

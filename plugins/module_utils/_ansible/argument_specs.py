@@ -1,4 +1,4 @@
-"""The modules' argument specs. This file needs no third-party package, so a missing one can be reported properly."""
+"""This module holds the argument specs. It imports no third-party package, so a missing one can be reported."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from .._k8s.names import OPERATOR_NAME
 from .._k8s.options import CONNECTION, OptionSpecs
 
 
-def _waiting(*, by_default: bool = False, seconds: int = 1800) -> OptionSpecs:
-    return {"wait": {"type": "bool", "default": by_default}, "wait_timeout": {"type": "int", "default": seconds}}
+def _wait_options(*, wait: bool = False, timeout: int = 1800) -> OptionSpecs:
+    return {"wait": {"type": "bool", "default": wait}, "wait_timeout": {"type": "int", "default": timeout}}
 
 
-# For cluster_policy and nvidia_driver.
+# cluster_policy and nvidia_driver take these arguments, and the next two specs extend them.
 RESOURCE: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_waiting(),
+        **_wait_options(),
         "name": {"type": "str"},
         "namespace": {"type": "str"},
         "spec": {"type": "dict"},
@@ -49,7 +49,7 @@ GPU_CLUSTER: dict[str, Any] = {
 COMPUTE_DOMAIN: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_waiting(),
+        **_wait_options(),
         **{name: RESOURCE["argument_spec"][name] for name in ("name", "namespace", "spec", "force")},
         "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled"]},
     },
@@ -58,7 +58,7 @@ COMPUTE_DOMAIN: dict[str, Any] = {
 DRIVER_UPGRADE: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_waiting(by_default=True, seconds=86400),
+        **_wait_options(wait=True, timeout=86400),
         "node_selector": {"type": "raw"},
         "only_auto": {"type": "bool", "default": False},
         "canary": {"type": "list", "elements": "str", "default": []},
@@ -87,7 +87,7 @@ FLEET_INFO: dict[str, Any] = {"argument_spec": {**INVENTORY["argument_spec"], "h
 GPU_NODE: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_waiting(by_default=True),
+        **_wait_options(wait=True),
         "name": {"type": "str", "required": True},
         "state": {"type": "str", "required": True, "choices": ["drained", "serving"]},
         "holder": {"type": "str", "default": ""},
@@ -97,7 +97,7 @@ GPU_NODE: dict[str, Any] = {
 SERVICE_ACCOUNT: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_waiting(),
+        **_wait_options(),
         "name": {"type": "raw"},
         "namespace": {"type": "str", "required": True},
         "create": {"type": "bool", "default": True},
@@ -115,7 +115,7 @@ SERVICE_ACCOUNT: dict[str, Any] = {
     },
 }
 
-# By name, the modules that replay can run.
+# This maps each module that replay can run to its argument spec.
 REPLAYED = {
     "cluster_policy": RESOURCE,
     "gpu_cluster": GPU_CLUSTER,
@@ -142,7 +142,7 @@ REPLAY: dict[str, Any] = {
 OPERATOR: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
-        **_waiting(),
+        **_wait_options(),
         "deployment": {"type": "dict"},
         "state": {"type": "str", "default": "present", "choices": ["present", "absent"]},
     },
@@ -150,11 +150,11 @@ OPERATOR: dict[str, Any] = {
 
 
 def validate_arguments(options: Mapping[str, Any], arguments: Mapping[str, Any], module: str) -> dict[str, Any]:
-    """The arguments as Ansible would hand them to the module."""
+    """Return the arguments as Ansible would pass them to the module, or raise FleetError if they are invalid."""
     refuse_oversized(arguments.get("spec"), "spec")
     validation = ArgumentSpecValidator(**options).validate(arguments)
-    if validation.error_messages:
-        unknown = f"Unsupported parameters for ({module}) module: "
-        is_unknown = isinstance(validation.errors[0], UnsupportedError)
-        raise FleetError(unknown + validation.errors.msg if is_unknown else validation.errors.msg)
-    return dict(validation.validated_parameters)
+    if not validation.error_messages:
+        return dict(validation.validated_parameters)
+    if isinstance(validation.errors[0], UnsupportedError):
+        raise FleetError(f"Unsupported parameters for ({module}) module: {validation.errors.msg}")
+    raise FleetError(validation.errors.msg)

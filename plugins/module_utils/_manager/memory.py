@@ -1,4 +1,4 @@
-"""Keeps a process that runs for months from growing. Where the C library is not glibc, it only collects garbage."""
+"""This module keeps the operator's memory from growing over months. Without glibc, it only collects garbage."""
 
 from __future__ import annotations
 
@@ -6,17 +6,22 @@ import ctypes
 import gc
 from contextlib import suppress
 
-_ARENA_MAX = -8
+_M_ARENA_MAX = -8
 _LIBC = ctypes.CDLL(None)
 
 
 def use_one_heap() -> None:
-    """Each pass has new threads, and glibc would give each a heap that in time grows to the size of a pass."""
+    """Limit glibc to one malloc arena.
+
+    Each reconciliation starts new threads. Each thread would get its own arena, and in time every arena would grow to
+    the size of a whole reconciliation.
+    """
     with suppress(AttributeError):
-        _LIBC.mallopt(_ARENA_MAX, 1)
+        _LIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def release_memory() -> None:
+    """Collect garbage, and return free memory to the operating system."""
     gc.collect()
     with suppress(AttributeError):
         _LIBC.malloc_trim(0)

@@ -1,4 +1,4 @@
-"""The loop's figures, under the GPU Operator's names."""
+"""This module exports the operator's Prometheus metrics, under the GPU Operator's names."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from prometheus_client.registry import Collector
 from .._engine.plan import Metric
 from .reconciliation import Reconciliation
 
-_READY, _NO_POLICY, _FAILED = 1, -1, -2
+_READY, _NOT_READY, _NO_POLICY, _FAILED = 1, 0, -1, -2
 _STATUS, _LAST_SUCCESS = "reconciliation_status", "reconciliation_last_success_ts_seconds"
-_GAUGES = {
-    _STATUS: "1 if all is ready, 0 if not, -1 without a ClusterPolicy or GPUCluster, and -2 after a failed pass",
-    _LAST_SUCCESS: "When a pass last found all ready, in Unix seconds",
+_GAUGE_HELP = {
+    _STATUS: "1 if everything is ready, 0 if not, -1 without a ClusterPolicy or GPUCluster, and -2 after a failure",
+    _LAST_SUCCESS: "Time of the last reconciliation that ended ready, in Unix seconds",
     Metric.GPU_NODES: "Nodes with an NVIDIA GPU",
     Metric.HAS_NFD_LABELS: "1 if any node has the labels of Node Feature Discovery",
-    Metric.AUTO_UPGRADE: "1 if any driver in force has autoUpgrade on",
-    Metric.UPGRADES_PENDING: "Nodes that need another driver and have not begun",
+    Metric.AUTO_UPGRADE: "1 if any active driver policy has autoUpgrade on",
+    Metric.UPGRADES_PENDING: "Nodes that need a driver upgrade that has not started",
     Metric.UPGRADES_IN_PROGRESS: "Nodes in an upgrade or in maintenance, failed ones included",
     Metric.UPGRADES_FAILED: "Nodes whose upgrade has failed",
-    Metric.UPGRADES_DONE: "Nodes that run the wanted driver",
+    Metric.UPGRADES_DONE: "Nodes that run the desired driver",
     Metric.UPGRADES_AVAILABLE: "Free slots in the upgrade budgets",
 }
 
@@ -32,34 +32,43 @@ _GAUGES = {
 class Metrics(Collector):
     def __init__(self, is_leading: Callable[[], bool]) -> None:
         self._is_leading = is_leading
-        self.passes = self._unready_passes = 0
+        self.passes = 0
+        self._unready_reconciliations = 0
         self._gauges: dict[str, float] = {}
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
     def record(self, reconciliation: Reconciliation) -> None:
-        figures = {str(name): value for name, value in reconciliation.metrics.items() if name in _GAUGES}
-        status = (
-            _FAILED
-            if reconciliation.failures
-            else _NO_POLICY
-            if reconciliation.lacks_policy
-            else int(not reconciliation.reasons)
-        )
-        success = time.time() if status == _READY else self._gauges.get(_LAST_SUCCESS, 0)
-        # A pass that failed may not have got round to counting.
-        self._gauges = (
-            (self._gauges if reconciliation.failures else {}) | figures | {_STATUS: status, _LAST_SUCCESS: success}
-        )
+        # A failed reconciliation may have ended before it counted the nodes, so the previous values are kept.
+        gauges = dict(self._gauges) if reconciliation.failures else {}
+        gauges.update({str(name): value for name, value in reconciliation.metrics.items() if name in _GAUGE_HELP})
+        gauges[_STATUS] = _status_of(reconciliation)
+        gauges[_LAST_SUCCESS] = time.time() if gauges[_STATUS] == _READY else self._gauges.get(_LAST_SUCCESS, 0)
+        # The server's thread reads the gauges, so they are replaced in one assignment.
+        self._gauges = gauges
         self.passes += 1
-        self._unready_passes += bool(reconciliation.reasons)
+        if reconciliation.reasons:
+            self._unready_reconciliations += 1
 
     def collect(self) -> Iterator[PrometheusMetric]:
         is_leading = self._is_leading()
         yield GaugeMetricFamily("gpufleet_operator_leader", "1 while this instance holds the Lease", int(is_leading))
-        yield CounterMetricFamily("gpu_operator_reconciliation", "Passes", self.passes)
-        yield CounterMetricFamily("gpu_operator_reconciliation_failed", "Passes not ending ready", self._unready_passes)
-        # A standby knows nothing of the fleet, and its zeros would set off alerts.
-        for name, value in self._gauges.items() if is_leading else ():
-            yield GaugeMetricFamily(f"gpu_operator_{name}", _GAUGES[name], value)
+        yield CounterMetricFamily("gpu_operator_reconciliation", "Reconciliations", self.passes)
+        yield CounterMetricFamily(
+            "gpu_operator_reconciliation_failed",
+            "Reconciliations that did not end ready",
+            self._unready_reconciliations,
+        )
+        # A standby knows nothing of the fleet, and its zeros would trigger alerts.
+        if is_leading:
+            for name, value in self._gauges.items():
+                yield GaugeMetricFamily(f"gpu_operator_{name}", _GAUGE_HELP[name], value)
+
+
+def _status_of(reconciliation: Reconciliation) -> int:
+    if reconciliation.failures:
+        return _FAILED
+    if reconciliation.lacks_policy:
+        return _NO_POLICY
+    return _NOT_READY if reconciliation.reasons else _READY

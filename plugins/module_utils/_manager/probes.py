@@ -1,4 +1,4 @@
-"""Whether the loop is stuck, and the ways to ask: /healthz beside /metrics, and systemd's watchdog."""
+"""This module tracks the operator's liveness, serves /healthz and /metrics, and notifies systemd's watchdog."""
 
 from __future__ import annotations
 
@@ -14,34 +14,44 @@ from typing import Any, Literal
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 
-# Beyond the time that one request may take. An API server that is down leaves the loop turning, and so healthy.
+# This is added to the timeout of one request. The loop keeps running while the API server is down, so it stays healthy.
 STUCK_SECONDS = 120
-_EVERYWHERE = "::"
+_ALL_ADDRESSES = "::"
 
 
 class Heartbeat:
-    def __init__(self, api_timeout: float) -> None:
-        self._limit = STUCK_SECONDS + api_timeout
-        self._beats = dict.fromkeys(("loop", "election"), time.monotonic())
+    """A heartbeat records when the reconcile loop and the leader election last made progress."""
 
-    def beat(self, part: Literal["loop", "election"]) -> None:
-        self._beats[part] = time.monotonic()
+    def __init__(self, api_timeout: float) -> None:
+        self._timeout = STUCK_SECONDS + api_timeout
+        self._last_beats = dict.fromkeys(("loop", "election"), time.monotonic())
+
+    def beat(self, component: Literal["loop", "election"]) -> None:
+        self._last_beats[component] = time.monotonic()
 
     @property
     def stuck_message(self) -> str:
-        stuck = [part for part, last in self._beats.items() if time.monotonic() - last > self._limit]
-        return f"The {stuck[0]} has been stuck for over {self._limit:g} s." if stuck else ""
+        """Return a message that names the stuck component, or an empty string if both are alive."""
+        for component, last_beat in self._last_beats.items():
+            if time.monotonic() - last_beat > self._timeout:
+                return f"The {component} has been stuck for over {self._timeout:g} s."
+        return ""
 
 
 def notify_systemd(message: str) -> None:
-    """sd_notify, where a unit asks for it."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
-            link.sendto(message.encode(), socket.MSG_DONTWAIT, f"\0{address[1:]}" if address[0] == "@" else address)
+    """Send the message as sd_notify does. Outside a systemd unit that asks for notifications, do nothing."""
+    address = os.environ.get("NOTIFY_SOCKET")
+    if not address:
+        return
+    if address.startswith("@"):
+        # A leading @ stands for Linux's abstract socket namespace.
+        address = f"\0{address[1:]}"
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify_socket:
+        notify_socket.sendto(message.encode(), socket.MSG_DONTWAIT, address)
 
 
 class Endpoints:
-    """Port 0 serves nothing."""
+    """This class serves /healthz and /metrics in a background thread. Port 0 disables both."""
 
     def __init__(self, address: str, port: int, heartbeat: Heartbeat, registry: CollectorRegistry) -> None:
         self._address, self._port = address, port
@@ -49,17 +59,21 @@ class Endpoints:
         self._server: _Server | None = None
 
     def open(self) -> str:
-        """How that went, in a line. It can be tried again, since the port may be a predecessor's."""
+        """Start serving, and return a log message. The caller may retry, since a previous leader may hold the port."""
         if not self._port:
             return ""
-        place = f"[{self._address}]:{self._port}" if ":" in self._address else f"{self._address}:{self._port}"
+        host = f"[{self._address}]" if ":" in self._address else self._address
+        endpoint = f"{host}:{self._port}"
         if self._server is None:
             try:
                 self._server = _Server(self._address, self._port, self._handler)
             except OSError as error:
-                return f"warning: /healthz and /metrics are not served on {place}: {error.strerror}. The loop goes on."
+                return (
+                    f"warning: /healthz and /metrics are not served on {endpoint}: {error.strerror}. "
+                    "The operator continues without them."
+                )
             threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        return f"serving /healthz and /metrics on {place}"
+        return f"serving /healthz and /metrics on {endpoint}"
 
     def close(self) -> None:
         if self._server:
@@ -69,7 +83,7 @@ class Endpoints:
 
 class _Server(ThreadingHTTPServer):
     def __init__(self, address: str, port: int, handler: type[_Handler]) -> None:
-        if address == _EVERYWHERE and not socket.has_dualstack_ipv6():
+        if address == _ALL_ADDRESSES and not socket.has_dualstack_ipv6():
             address = "0.0.0.0"
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         super().__init__((address, port), handler)
@@ -77,11 +91,11 @@ class _Server(ThreadingHTTPServer):
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        # HTTPServer's own would look up the host's name, which can hang.
+        # HTTPServer.server_bind would look up the host's name, which can hang.
         TCPServer.server_bind(self)
 
     def handle_error(self, *_: Any) -> None:
-        """A worker's stderr is a buffer in memory, which a client that keeps hanging up would fill."""
+        """Log nothing. A worker's stderr is a buffer in memory, which a client that keeps disconnecting would fill."""
 
 
 class _Handler(MetricsHandler):
@@ -93,13 +107,13 @@ class _Handler(MetricsHandler):
         if path == "/metrics":
             super().do_GET()
         elif path != "/healthz":
-            self._answer(HTTPStatus.NOT_FOUND, "There are /healthz and /metrics.")
+            self._respond(HTTPStatus.NOT_FOUND, "Only /healthz and /metrics are served.")
         elif stuck_message := self.heartbeat.stuck_message:
-            self._answer(HTTPStatus.INTERNAL_SERVER_ERROR, stuck_message)
+            self._respond(HTTPStatus.INTERNAL_SERVER_ERROR, stuck_message)
         else:
-            self._answer(HTTPStatus.OK, "ok")
+            self._respond(HTTPStatus.OK, "ok")
 
-    def _answer(self, status: HTTPStatus, text: str) -> None:
+    def _respond(self, status: HTTPStatus, text: str) -> None:
         self.send_response(status)
         self.send_header("Content-Type", "text/plain")
         self.end_headers()

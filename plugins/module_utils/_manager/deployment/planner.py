@@ -1,4 +1,4 @@
-"""Plans what the operator role puts into the cluster before its loop runs: the CRDs, and perhaps its Deployment."""
+"""This module plans the installation and removal of the operator's Deployment, with the CRDs that it needs."""
 
 from __future__ import annotations
 
@@ -36,61 +36,72 @@ from ..._operands.base.operand import Operand
 from .objects import OperatorSettings, operator_objects
 
 _KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
-_WHY = "part of the operator"
+_CHANGE_REASON = "part of the operator"
 
 
 def plan_deployment(
-    pod: OperatorSettings, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures
+    settings: OperatorSettings, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures
 ) -> Plan:
-    """It runs beside the operands, since it has its rights only there."""
-    namespace = namespace or ("" if policies_by_age(snapshot) else operator_namespace(snapshot))
+    """Plan the operator's objects. They go in the operands' namespace, where most of its permissions apply."""
+    if not namespace and not policies_by_age(snapshot):
+        namespace = operator_namespace(snapshot)
     scope = stored_policy(snapshot, now, namespace).scope
-    home, objects = Key(NAMESPACE, "", scope.namespace), operator_objects(pod, scope.namespace)
+    namespace_key = Key(NAMESPACE, "", scope.namespace)
+    objects = operator_objects(settings, scope.namespace)
     plan = plan_crds(snapshot)
-    if snapshot.get(home) is None:
-        plan.steps.append(create_step(manifest(NAMESPACE, home.name), "the operator and the operands run in it"))
-    wanted = [obj.key for obj in objects]
-    for key, obj in zip(wanted, objects, strict=True):
-        if (live := snapshot.get(key)) and not matches_labels(OPERATOR_LABELS, live.labels):
+    if snapshot.get(namespace_key) is None:
+        plan.steps.append(create_step(manifest(NAMESPACE, scope.namespace), "the operator and the operands run in it"))
+    desired_keys = [obj.key for obj in objects]
+    for index, desired in enumerate(objects):
+        key = desired.key
+        live = snapshot.get(key)
+        if live and not matches_labels(OPERATOR_LABELS, live.labels):
             message = f"{key} belongs to {describe_owner(live)}, so it was left alone."
             plan += Plan(held=[key], conditions=[Condition.failed(Reason.OWNED_BY_OTHER, key, message, "Delete it.")])
         else:
-            # A binding's role comes just before it, and the Deployment last.
-            plan += apply(snapshot, obj, _WHY, (home, *wanted[: wanted.index(key)]))
+            # Each object depends on all earlier ones. A role comes before its binding, and the Deployment comes last.
+            plan += apply(snapshot, desired, _CHANGE_REASON, (namespace_key, *desired_keys[:index]))
     if plan.failures:
         plan.defer()
     plan.drop_blocked(failures)
     if not (plan.steps or plan.failures):
-        plan += _removal(snapshot, wanted)
+        plan += _plan_prune(snapshot, desired_keys)
         plan.conditions += readiness_conditions(scope, [Operand("operator", objects)], [], ())
     return plan
 
 
-def plan_removal(lease_namespace: str, snapshot: Snapshot, *_: object) -> Plan:
-    plan = _removal(snapshot, [])
-    lease = None if plan.steps or plan.is_settling else snapshot.get(Key(LEASE, lease_namespace, OPERATOR_NAME))
+def plan_removal(lease_namespace: str, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+    """Plan the deletion of the operator's objects, and then of its Lease unless another instance holds it."""
+    plan = _plan_prune(snapshot, [])
+    if plan.steps or plan.is_settling:
+        return plan
+    lease = snapshot.get(Key(LEASE, lease_namespace, OPERATOR_NAME))
     if lease and not dig(lease, "spec", "holderIdentity"):
         plan.steps.append(delete_step(lease, "nobody holds it"))
     return plan
 
 
-def _removal(snapshot: Snapshot, wanted: Sequence[Key]) -> Plan:
-    """Of what is not `wanted`. The pods stop first, since they need their rights to free the Lease."""
-    snapshot.prefetch(map(_ours, _KINDS))
-    live = (obj for kind in _KINDS for obj in snapshot.list(_ours(kind)))
-    surplus = [obj for obj in live if obj.key not in wanted and not obj.is_terminating]
-    homes = {key.namespace for key in wanted if key.kind == DEPLOYMENT}
-    pods = [pod for pod in snapshot.list(_ours(POD)) if pod.key.namespace not in homes and not pod.has_finished]
+def _plan_prune(snapshot: Snapshot, desired_keys: Sequence[Key]) -> Plan:
+    """Plan the deletion of the operator's objects that are not desired.
 
-    def deleting(objects: Sequence[Manifest]) -> Plan:
-        return Plan([delete_step(obj, "the operator no longer needs it") for obj in objects])
+    The pods stop first, because they need their permissions to release the Lease.
+    """
+    snapshot.prefetch(map(_operator_query, _KINDS))
+    live_objects = (obj for kind in _KINDS for obj in snapshot.list(_operator_query(kind)))
+    obsolete = [obj for obj in live_objects if obj.key not in desired_keys and not obj.is_terminating]
+    desired_namespaces = {key.namespace for key in desired_keys if key.kind == DEPLOYMENT}
 
-    stopping = deleting([obj for obj in surplus if obj.kind == DEPLOYMENT])
-    stopping.conditions += [
-        Condition.settling(Reason.POD_TERMINATING, "operator", f"waiting for {pod.key} to stop.") for pod in pods
-    ]
-    return in_stages([stopping, deleting([obj for obj in surplus if obj.kind != DEPLOYMENT])])
+    stop_pods = _plan_deletion([obj for obj in obsolete if obj.kind == DEPLOYMENT])
+    for pod in snapshot.list(_operator_query(POD)):
+        if pod.namespace not in desired_namespaces and not pod.has_finished:
+            message = f"waiting for {pod.key} to stop."
+            stop_pods.conditions.append(Condition.settling(Reason.POD_TERMINATING, "operator", message))
+    return in_stages([stop_pods, _plan_deletion([obj for obj in obsolete if obj.kind != DEPLOYMENT])])
 
 
-def _ours(kind: Kind) -> Query:
+def _plan_deletion(objects: Sequence[Manifest]) -> Plan:
+    return Plan([delete_step(obj, "the operator no longer needs it") for obj in objects])
+
+
+def _operator_query(kind: Kind) -> Query:
     return Query(kind, labels=OPERATOR_SELECTOR)
