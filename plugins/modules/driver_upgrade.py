@@ -24,7 +24,7 @@ options:
     description: Start only the nodes that match. Give a mapping of labels, or a selector as for C(kubectl -l).
     type: raw
   only_auto:
-    description: Start only nodes whose policy or pool has C(autoUpgrade) enabled. With V(false), that field is ignored.
+    description: Start only nodes whose policy or pool has C(autoUpgrade) on. With V(false), that field is ignored.
     type: bool
     default: false
   canary:
@@ -39,7 +39,7 @@ options:
     default: []
   topology_key:
     description:
-      - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value are upgraded together and count as one.
+      - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value upgrade together and count as one.
       - It overrides C(upgradePolicy.topologyKey).
     type: str
   rollback:
