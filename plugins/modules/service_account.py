@@ -30,7 +30,7 @@ options:
     description:
       - With V(true), the module creates and manages the ServiceAccount. It refuses a name that somebody else uses. The
         exception is a ServiceAccount with the owner's name and no owner reference, which is used unchanged.
-      - With V(false), you manage the ServiceAccount. A managed one with that name is released and keeps its UID.
+      - With V(false), you manage the ServiceAccount. A managed one with that name is handed over and keeps its UID.
     type: bool
     default: true
   annotations:
@@ -74,7 +74,7 @@ EXAMPLES = r"""
     annotations:
       eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/trainer
 
-- name: Release the ServiceAccount, so that it outlives the Deployment
+- name: Hand the ServiceAccount over, so that it outlives the Deployment
   gpufleet.nvidia.service_account:
     name: trainer
     namespace: team-a
