@@ -35,7 +35,9 @@ class HostFacts:
     @classmethod
     def from_fact(cls, name: str, fact: Any) -> HostFacts:
         if not (isinstance(fact, dict) and fact.keys() >= _FACT_KEYS):
-            raise FleetError(f"hosts: the value for {name} is not the fact nvidia of gpu_facts.")
+            raise FleetError(
+                f"hosts: the value for {name} is not the fact nvidia of gpu_facts. Run gpu_facts on that host."
+            )
         nvml_state, conditions = fact["nvml"]["state"], fact["conditions"]
         is_driver_absent = nvml_state in ("no_library", "no_driver")
         others = [entry for entry in conditions if not (is_driver_absent and entry["reason"] == "NvmlUnavailable")]
