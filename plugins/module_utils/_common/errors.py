@@ -46,6 +46,10 @@ class AccessDenied(ApiError):
     """The credentials are wrong, or lack a permission."""
 
 
+class ClientSetupError(ApiError):
+    """No request could be sent, because of the kubeconfig, a connection option or a missing package."""
+
+
 def missing_package(name: str, state: str, requirements: str) -> FleetError:
     """Return the error for a Python package that is missing or too old, with the command that installs it."""
     return FleetError(f"The Python package {name} is {state}. Run: {sys.executable} -m pip install {requirements}")

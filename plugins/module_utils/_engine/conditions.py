@@ -10,7 +10,7 @@ from enum import Enum, StrEnum, auto
 from typing import Self
 
 from .._common.data import Json
-from .._common.errors import AccessDenied, ApiError, FleetError
+from .._common.errors import AccessDenied, ApiError, ClientSetupError, FleetError
 
 
 class Reason(StrEnum):
@@ -169,7 +169,7 @@ class Condition:
 
     @classmethod
     def from_error(cls, error: FleetError) -> Self:
-        if isinstance(error, ApiError):
+        if isinstance(error, ApiError) and not isinstance(error, ClientSetupError):
             reason = Reason.ACCESS_DENIED if isinstance(error, AccessDenied) else Reason.API_ERROR
             return cls.failed(reason, "", str(error))
         return cls.failed(Reason.INVALID_INPUT, "", str(error))

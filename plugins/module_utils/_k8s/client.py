@@ -18,7 +18,16 @@ import urllib3
 
 from .._common.context import TaskContext
 from .._common.data import Json, compact
-from .._common.errors import FORBIDDEN, INVALID, NOT_FOUND, UNAUTHORIZED, AccessDenied, ApiError, FleetError
+from .._common.errors import (
+    FORBIDDEN,
+    INVALID,
+    NOT_FOUND,
+    UNAUTHORIZED,
+    AccessDenied,
+    ApiError,
+    ClientSetupError,
+    FleetError,
+)
 from .auth import Credential
 from .kinds import Key, Kind
 from .names import FIELD_MANAGER
@@ -218,7 +227,7 @@ class Client:
                 else:
                     pool = open_pool(self._endpoint, credential)
             except FleetError as error:
-                raise ApiError(str(error)) from error
+                raise ClientSetupError(str(error)) from error
             self._session = _Session(credential, pool)
             return self._session
 
@@ -253,7 +262,7 @@ class Client:
             raise ApiError(stop_reason)
         if authorization := session.credential.authorization:
             if not authorization.strip().isprintable() or not authorization.isascii():
-                raise ApiError("The token contains a line break or another invalid character.")
+                raise ClientSetupError("The token contains a line break or another invalid character.")
             all_headers["Authorization"] = authorization.strip()
         # The server parses an apply as YAML, which rejects the surrogate pairs that JSON escapes would produce.
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
@@ -278,7 +287,7 @@ class Client:
             message = f"{self._server} cannot be trusted, or the TLS handshake failed: {text}. Check host and ca_cert."
             raise ApiError(message) from error
         if isinstance(error, urllib3.exceptions.LocationValueError):
-            raise ApiError("host is not a URL such as https://cluster.example.com:6443.") from None
+            raise ClientSetupError("host is not a URL such as https://cluster.example.com:6443.") from None
 
     def _describe_connection_error(self, error: urllib3.exceptions.HTTPError) -> str:
         if isinstance(error, urllib3.exceptions.ProxyError):
