@@ -6,3 +6,5 @@ minor_changes:
   - Messages and task names use the terms of Kubernetes and Ansible. If you pass one of our task names to ``--start-at-task``, look it up again.
   - The collection keeps no bytecode cache of its own. You can delete ``~/.cache/gpufleet/bytecode``.
   - The first run of the ``sentinel`` role restarts ``gpufleet-sentinel.service``, which says ``NotReady`` for a moment. No driver or job is affected.
+breaking_changes:
+  - The ``hosts`` option of ``fleet_info`` needs facts from this release's ``gpu_facts``. If you take them from a fact cache, gather them again.

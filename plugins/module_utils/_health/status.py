@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
 from .._common.data import Json, dig
+from .._common.secrets import redact
 from .._common.text import MAX_LISTED
 from .._engine.conditions import Condition
 from .._engine.plan import Plan, Step, status_step
@@ -48,15 +50,44 @@ def status_steps(
         state = if_unready.state
         reason = if_unready.reason_on_failure if plan.failures else if_unready.reason
         conditions = _unready_conditions(resource, scope.now, reason, plan.reasons)
-    details = [as_detail(condition) for condition in plan.unready_conditions[:MAX_LISTED]]
+    details = [_as_detail(condition) for condition in plan.unready_conditions[:MAX_LISTED]]
     status = {"state": state, "namespace": scope.namespace, "conditions": conditions, "details": details or None}
     return _steps_if_changed(resource, status)
 
 
-def failure_status_steps(
+def with_failures_reported(
+    steps: Sequence[Step],
+    policy: Manifest,
+    others: Sequence[Manifest],
+    failures: Sequence[Condition],
+    now: datetime,
+    secrets: Set[str],
+) -> list[Step]:
+    """Return the planned status steps, with each failure that no other status shows added to the policy's.
+
+    `others` are the other stored resources. A planner cannot report another module's failure, or its own crash.
+    """
+    planned = {step.key: step.after for step in steps}
+    statuses = {**{resource.key: resource for resource in others}, **planned}
+    shown = redact([detail for resource in statuses.values() for detail in details_of(resource)], secrets)
+    redacted = (_redacted(failure, secrets) for failure in failures)
+    missing = [failure for failure in redacted if _as_detail(failure) not in shown]
+    # Without a planned step, the stored status may be the planner's own, and may have these failures already.
+    stored = [] if policy.key in planned else redact(details_of(policy), secrets)
+    if all(_as_detail(failure) in stored for failure in missing):
+        return list(steps)
+    other_steps = [step for step in steps if step.key != policy.key]
+    return other_steps + _failure_status_steps(policy, planned.get(policy.key), missing, now)
+
+
+def _redacted(failure: Condition, secrets: Set[str]) -> Condition:
+    subject, message, remediation = redact([failure.subject, failure.message, failure.remediation], secrets)
+    return replace(failure, subject=subject, message=message, remediation=remediation)
+
+
+def _failure_status_steps(
     resource: Manifest, planned: Manifest | None, failures: Sequence[Condition], now: datetime
 ) -> list[Step]:
-    """Report failures that no planner knew of, ahead of what the `planned` resource's status says."""
     # A status that another operator keeps is left to it.
     if resource.get("status") and FINALIZER not in resource.finalizers:
         return []
@@ -66,7 +97,7 @@ def failure_status_steps(
     status = {
         "state": NOT_READY,
         "conditions": _unready_conditions(resource, now, "ReconcileFailed", lines),
-        "details": [*map(as_detail, failures), *details_of(planned)][:MAX_LISTED],
+        "details": [*map(_as_detail, failures), *details_of(planned)][:MAX_LISTED],
     }
     return _steps_if_changed(resource, status)
 
@@ -75,7 +106,7 @@ def ignored_status_steps(resource: Manifest) -> list[Step]:
     return _steps_if_changed(resource, {"state": "ignored"})
 
 
-def as_detail(condition: Condition) -> dict[str, str]:
+def _as_detail(condition: Condition) -> dict[str, str]:
     """Return the condition as an entry of `status.details`."""
     return {
         "subject": condition.subject,
@@ -99,7 +130,7 @@ def changes_only_messages(step: Step) -> bool:
 
 def _unready_conditions(resource: Manifest, now: datetime, reason: str, lines: Sequence[str]) -> list[Json]:
     return [
-        _status_condition(resource, now, "Ready", "False", "Error", lines[0]),
+        _status_condition(resource, now, "Ready", "False", "Error", lines[0].splitlines()[0]),
         _status_condition(resource, now, "Error", "True", reason, "\n".join(lines)),
     ]
 
@@ -117,5 +148,7 @@ def _status_condition(resource: Manifest, now: datetime, kind: str, status: str,
 
 
 def _steps_if_changed(resource: Manifest, status: Json) -> list[Step]:
+    # The details follow from the conditions, and a CRD from an earlier release drops them, so they are not compared.
     stored = resource.get("status", {})
-    return [] if all(stored.get(key) == value for key, value in status.items()) else [status_step(resource, status)]
+    is_unchanged = all(stored.get(key) == value for key, value in status.items() if key != "details")
+    return [] if is_unchanged else [status_step(resource, status)]

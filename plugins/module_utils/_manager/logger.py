@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .._common.context import ProgressCallback
 from .._common.secrets import redact
+from .._common.text import truncate_lines
 from .._engine.plan import Step
 from .._k8s.kinds import LEASE
 from .reconciliation import Reconciliation
@@ -36,8 +37,9 @@ def describe_step(step: Step) -> str:
 
 
 class Logger:
-    def __init__(self, progress: ProgressCallback) -> None:
+    def __init__(self, progress: ProgressCallback, secrets: Set[str]) -> None:
         self._progress = progress
+        self._secrets = secrets
         self._lock = threading.Lock()
         # These are remembered until everything is ready, since a crashing pod goes round the same few states for ever.
         self._logged: dict[str, None] = {}
@@ -54,6 +56,8 @@ class Logger:
         ]
 
     def log(self, line: str) -> None:
+        # A secret that contains white space would no longer be found once the line is joined.
+        line = redact(line, set(self._secrets))
         with self._lock:
             self._progress(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {' '.join(line.split())}")
 
@@ -64,9 +68,9 @@ class Logger:
                 self.log(line)
 
     @contextmanager
-    def capturing_library_errors(self, secrets: Set[str]) -> Iterator[None]:
+    def capturing_library_errors(self) -> Iterator[None]:
         """A library logs why a credential helper failed, and an Ansible worker's stderr would only buffer that."""
-        handler = _LibraryHandler(lambda text: self.log(f"warning: {redact(text, set(secrets))}"))
+        handler = _LibraryHandler(lambda text: self.log(f"warning: {text}"))
         logging.getLogger().addHandler(handler)
         try:
             yield
@@ -81,10 +85,11 @@ class Logger:
 
     def log_outcome(self, reconciliation: Reconciliation, now: float) -> NewProblems:
         failures = list(map(str, reconciliation.failures))
-        waits = [line for line in reconciliation.reasons if line not in failures]
+        failure_lines = set(failures)
+        waits = [line for line in reconciliation.reasons if line not in failure_lines]
         self._waiting_since = {line: self._waiting_since.get(line, now) for line in waits}
         self._log_new("warning", reconciliation.warnings)
-        new_failures = self._log_new("failed", failures)
+        new_failures = self._log_new("failed", truncate_lines(failures))
         long_waits = [line for line in waits if now - self._waiting_since[line] >= LOG_WAITS_AFTER_SECONDS]
         new_waits = self._log_new("not ready", long_waits)
         if failures or waits:

@@ -87,9 +87,8 @@ def run_modules(
         result = _run_module(module, module_context)
         reconciliation.results.append(ModuleResult(module.name, result))
         reconciliation.outcomes += module_context.outcomes
-        for condition in result.conditions or ():
-            if condition.is_failure and condition not in reconciliation.failures:
-                reconciliation.failures.append(condition)
+        failures = (condition for condition in result.conditions or () if condition.is_failure)
+        reconciliation.failures = list(dict.fromkeys([*reconciliation.failures, *failures]))
         on_steps([step for outcome in module_context.outcomes for step in outcome.steps])
     return reconciliation
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Set
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from .._common.errors import CONFLICT, NOT_FOUND, ApiError
@@ -15,7 +14,7 @@ from .._engine.apply import write
 from .._engine.conditions import Condition
 from .._engine.plan import Step, create_step
 from .._fleet.pools import policies_by_age
-from .._health.status import as_detail, changes_only_messages, details_of, failure_status_steps
+from .._health.status import changes_only_messages, with_failures_reported
 from .._k8s.client import Client
 from .._k8s.kinds import EVENT, LEASE, NODE, POD, Key
 from .._k8s.names import EVENTS_NAMESPACE, OPERATOR_NAME
@@ -65,32 +64,15 @@ class StatusReporter:
                     write(self._client, create_step(self._event(policy, event_type, reason, message), ""))
 
     def _status_steps(self, reconciliation: Reconciliation) -> list[Step]:
-        """Return the status steps that the modules planned. A failure that none of them has goes to the policy."""
+        # Where several modules have planned one resource's status, the last one wins.
         steps = {step.key: step for plan in reconciliation.plans for step in plan.steps if step.verb == "status"}
         policy = _policy_in_force(reconciliation)
         if not (policy and reconciliation.failures):
             return list(steps.values())
-        resources = {
-            obj.key: obj for snapshot in reconciliation.snapshots for obj in snapshot.already_listed(*POLICIES, POOLS)
-        }
-        resources |= {key: step.after for key, step in steps.items() if step.after}
-        reported = [detail for resource in resources.values() for detail in details_of(resource)]
-        unreported = [
-            self._redacted(failure)
-            for failure in reconciliation.failures
-            if as_detail(failure) not in reported and as_detail(self._redacted(failure)) not in reported
-        ]
-        if unreported:
-            planned = steps.pop(policy.key, None)
-            for step in failure_status_steps(policy, planned.after if planned else None, unreported, datetime.now(UTC)):
-                steps[step.key] = step
-        return list(steps.values())
-
-    def _redacted(self, failure: Condition) -> Condition:
-        subject, message, remediation = redact(
-            [failure.subject, failure.message, failure.remediation], set(self._secrets)
-        )
-        return replace(failure, subject=subject, message=message, remediation=remediation)
+        resources = (obj for snapshot in reconciliation.snapshots for obj in snapshot.already_listed(*POLICIES, POOLS))
+        others = [resource for resource in resources if resource.key != policy.key]
+        failures, now = reconciliation.failures, datetime.now(UTC)
+        return with_failures_reported(list(steps.values()), policy, others, failures, now, set(self._secrets))
 
     def _event(self, policy: Manifest, event_type: str, reason: str, message: str) -> Manifest:
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"

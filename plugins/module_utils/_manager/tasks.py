@@ -164,9 +164,9 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
 
     use_one_heap()
     connection = options.connection
-    logger, heartbeat = Logger(context.progress), Heartbeat(connection.api_timeout)
+    logger, heartbeat = Logger(context.progress, context.secrets), Heartbeat(connection.api_timeout)
     with ExitStack() as stack:
-        stack.enter_context(logger.capturing_library_errors(context.secrets))
+        stack.enter_context(logger.capturing_library_errors())
         # Leader election has its own client, which gives up in time for a retry, and can still release the Lease.
         quick_connection = replace(connection, api_timeout=min(options.lease_duration / 6, connection.api_timeout))
         elector = LeaderElector(
@@ -190,7 +190,7 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
     else:
         cut_short = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "It was stopped before its first pass had ended.")
         last = Reconciliation(failures=[leadership.not_leading or cut_short])
-    summary = [f"stopped after {pluralize(metrics.passes, 'pass')}", *(last.reasons or ["ready"])]
+    summary = [f"stopped after {pluralize(metrics.passes, 'reconciliation')}", *(last.reasons or ["ready"])]
     result = ReplayResult.of(last, changed=loop.has_changed, passes=metrics.passes, summary=summary)
     if leadership.has_failed and not metrics.passes:
         result.msg = str(leadership.not_leading)

@@ -26,6 +26,17 @@ DRIVER_DAEMONS_NOT_READY = Condition.waiting(
     "the driver's daemons, such as Fabric Manager, have not said Ready.",
     "Read Fabric Manager's log, on the host or in the driver pod.",
 )
+# A run holds an operand's DaemonSet back for these reasons.
+_REASONS_TO_HOLD = (
+    Reason.NOT_FOUND,
+    Reason.TERMINATING,
+    Reason.OWNED_BY_OTHER,
+    Reason.API_NOT_SERVED,
+    Reason.GPUS_IN_USE,
+    Reason.ADMISSION_DENIED,
+    Reason.OS_UNKNOWN,
+    Reason.OS_UNSUPPORTED,
+)
 # The keys are the ends of deploy labels. A node serves GPUs without any other operand.
 _LINKS = {
     "driver": Link.DRIVER,
@@ -101,7 +112,9 @@ class OperandIndex:
                 return None
             condition = diagnose_pod(scope, pod)
             # A driver pod's probe reads the sentinel, and what the probe says shows only in an Event.
-            if condition.reason == Reason.POD_STARTING and DAEMONS_STATUS_PREFIX in str(scope.last_warning(pod)):
+            if condition.reason in (Reason.POD_STARTING, Reason.POD_TERMINATING) and DAEMONS_STATUS_PREFIX in str(
+                scope.last_warning(pod)
+            ):
                 return replace(DRIVER_DAEMONS_NOT_READY, pod=condition.pod)
         else:
             condition = diagnose_missing_pod(scope, daemon_set, node, list_nodes=True)
@@ -111,7 +124,8 @@ class OperandIndex:
     def missing_daemon_set(self, link: Link, name: str) -> Condition:
         """The stored status says why a run has held the DaemonSet back."""
         details = (detail for pool in self._fleet.pools_by_name.values() for detail in details_of(pool.stored))
-        cause = next((detail for detail in details if detail.get("subject") == name), None)
+        of_operand = (detail for detail in details if detail.get("subject") == name)
+        cause = next((detail for detail in of_operand if detail.get("reason") in _REASONS_TO_HOLD), None)
         remediation = f"{cause.get('message', '')} {cause.get('remediation', '')}" if cause else RUN_THE_PLAYBOOK
         return Condition.stalled(Reason.DAEMON_SET_MISSING, link, f"{name}: its DaemonSet is missing.", remediation)
 
