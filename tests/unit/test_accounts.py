@@ -103,7 +103,7 @@ def test_action_and_writes_match_the_documented_table(create, name, live, action
     assert result.actions == {("exporter", name): action}
     assert writes(result) == [(verb, name) for verb in verbs]
     assert bool(result.plan.failures) == (action is AccountAction.REFUSE)
-    assert [name in reason for reason in result.plan.reasons] == ([] if action.is_usable else [True])
+    assert [name in condition.message for condition in result.plan.conditions] == ([] if action.is_usable else [True])
 
 
 @pytest.mark.parametrize("live", [[], [account("nvidia-gfd", "gfd", [OWNER.reference])]], ids=["absent", "present"])
@@ -168,7 +168,7 @@ def test_service_account_with_another_operand_label_is_not_pruned():
 def test_disabled_operand_creates_nothing_and_reports_no_conflict():
     for live in ([], [account(CUSTOM)]):
         result = plan_accounts([wanted(CUSTOM, enabled=False)], live)
-        assert (writes(result), result.plan.reasons) == ([], [])
+        assert (writes(result), result.plan.conditions) == ([], [])
 
 
 def test_only_our_annotations_are_updated_and_removed():

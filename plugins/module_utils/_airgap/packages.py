@@ -85,7 +85,7 @@ def host_packages(system: System, host_driver: HostDriver) -> list[PackageEntry]
 def _supporting_packages(system: System, platform: Platform) -> list[PackageEntry]:
     """Return the kernel headers, the version lock plugin, DKMS and the container toolkit."""
     is_apt = platform.family in ("ubuntu", "debian")
-    # Only on Amazon Linux is the second name also that of an ordinary kernel's headers.
+    # Only Amazon Linux also uses the second name for its standard kernel's headers.
     name_count = 2 if platform.family == "amzn" and system.kernel else 1
     headers = PackageRequirement(catalogue.header_names(platform)[:name_count], has_driver_version=not is_apt)
     packages = _entries(system, "hosts", _OS_REPOSITORIES, [headers], system.kernel)

@@ -14,7 +14,7 @@ from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager
 from .pods import PodSecurityContext, Toleration
 from .problems import Problem, ProblemReason
 from .sandbox import CcManager, KataManager, SandboxWorkloads, VfioManager, VgpuDeviceManager, VgpuManager
-from .scalars import Annotations, DnsLabel, Files, HostPath, Labels, Mirror, Name, Text, parse_int_or_percent
+from .scalars import Annotations, ConfigMapData, DnsLabel, HostPath, Labels, Mirror, Name, Text, parse_int_or_percent
 
 CHART_VERSION = "v26.7.0"
 VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:{CHART_VERSION}"
@@ -96,7 +96,7 @@ class ClusterPolicySpec(Section):
     psa: Toggle = Toggle.model_construct()
     psp: Toggle | None = None
     nfd: Nfd = Nfd.model_construct()
-    config_maps: dict[Name, Files] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
+    config_maps: dict[Name, ConfigMapData] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
     image_mirror: Mirror = ""
 
     driver: Driver = with_default_image(Driver, f"{NVIDIA}/driver:595.91.07")

@@ -21,7 +21,7 @@ from .driver import UpgradePolicy
 from .nfd import Nfd
 from .operands import Dcgm, DcgmExporter
 from .pods import EnvVar, Resources
-from .scalars import DnsLabel, Files, Mirror, Name, NonZeroPort, Text, matching
+from .scalars import ConfigMapData, DnsLabel, Mirror, Name, NonZeroPort, Text, matching
 
 GPU_CLUSTER_NAME = "gpu-cluster"
 _DEFAULT_SERVICE_ACCOUNT = ServiceAccount.model_construct()
@@ -84,7 +84,7 @@ class GpuClusterSpec(Section):
     daemonsets: DaemonSets = DEFAULTS.daemonsets
     psa: Toggle = DEFAULTS.psa
     nfd: Nfd = DEFAULTS.nfd
-    config_maps: dict[Name, Files] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
+    config_maps: dict[Name, ConfigMapData] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
     image_mirror: Mirror = ""
     upgrade_policy: UpgradePolicy = Field(
         DEFAULTS.driver.upgrade_policy, description="This policy applies to nodes that no NVIDIADriver selects."

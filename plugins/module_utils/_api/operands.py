@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from .base import Section
 from .component import ObjectReference, OperandSettings, OptionalOperand
 from .pods import EnvVar
-from .scalars import Annotations, Count, Duration, FileName, Files, HostPath, Labels, Text, one_of
+from .scalars import Annotations, ConfigMapData, Count, Duration, FileName, HostPath, Labels, Text, one_of
 
 
 class InlineConfig(ObjectReference):
@@ -29,7 +29,7 @@ class InlineConfig(ObjectReference):
 
 
 class FilesConfig(InlineConfig):
-    data: Files = {}
+    data: ConfigMapData = {}
 
     @property
     def files(self) -> dict[str, str]:

@@ -75,7 +75,7 @@ def _container_names(patch: Json, field: str) -> list[str]:
 def validate_affinity(affinity: Json) -> Json:
     """Return the affinity, or raise ValueError if its nodeAffinity cannot be evaluated."""
     try:
-        matches_affinity(affinity, {"metadata": {"name": ""}})
+        matches_affinity(affinity, "", {})
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ValueError("nodeAffinity must have the Kubernetes format, with nodeSelectorTerms") from None
     return affinity

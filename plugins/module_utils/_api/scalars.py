@@ -195,7 +195,7 @@ IntOrPercent = Annotated[
 ]
 Labels = dict[Annotated[LabelKey, AfterValidator(_reject_controller_label)], LabelValue]
 Annotations = dict[LabelKey, Text]
-Files = dict[FileName, Text]
+ConfigMapData = dict[FileName, Text]
 # A mapping of this type is passed on unchanged, and the API server or the operand validates it.
 Verbatim = Annotated[
     dict[str, Any],

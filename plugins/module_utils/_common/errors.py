@@ -39,7 +39,7 @@ class ApiError(FleetError):
         super().__init__(message)
         self.status = status
         # The cause is the API server's own message, if it sent one.
-        self.cause = cause or message.rstrip(".")
+        self.cause = cause or message
 
 
 class AccessDenied(ApiError):

@@ -21,7 +21,7 @@ Failures = Mapping[Key, Condition]
 
 
 class Metric(StrEnum):
-    """Planners count these on their way. Most have the names of the GPU Operator's metrics."""
+    """Planners report these gauges. Most have the names of the GPU Operator's metrics."""
 
     POLICIES = "policies"
     GPU_NODES = "gpu_nodes_total"
@@ -142,7 +142,7 @@ class Plan:
     # These would hold up those upgrades. They do not decide how long a run waits.
     blockers: list[Condition] = field(default_factory=list)
     # Each of these is about a node on which no run would start an upgrade as things stand.
-    refusals: list[Condition] = field(default_factory=list)
+    unstartable_nodes: list[Condition] = field(default_factory=list)
     # The plan changes at these times even if the cluster does not.
     requeue_at: list[datetime] = field(default_factory=list)
     metrics: list[tuple[Metric, int]] = field(default_factory=list)
@@ -211,7 +211,7 @@ class Plan:
         return not (self.conditions or self.blockers)
 
     @property
-    def reasons(self) -> list[str]:
+    def unready_messages(self) -> list[str]:
         """Return the unready conditions as text, with only the first blockers."""
         lines = [str(condition) for condition in Plan.of(*self.conditions).unready_conditions]
         lines += map(str, self.blockers[:MAX_LISTED])

@@ -84,7 +84,7 @@ def reconcile(
         if plan.failures:
             outcome.failure = "\n".join(map(str, plan.failures))
         elif wait and not plan.is_ready and not context.check_mode:
-            outcome.failure = "\n".join([waiter.explain_giving_up(plan), *plan.reasons])
+            outcome.failure = "\n".join([waiter.explain_giving_up(plan), *plan.unready_messages])
     except FleetError as error:
         outcome.errors = conditions_of(error)
         # The text of a refusal says that nothing was changed, which is untrue after an earlier write.
@@ -152,7 +152,7 @@ class _ReconcileLoop:
             for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER):
                 refuse_newer_release(fetch(self._client, Key(CRD, "", kind.crd_name), metadata_only=True))
         except AccessDenied as error:
-            self._outcome.warnings.append(f"It is not known whether a newer release runs this cluster: {error.cause}.")
+            self._outcome.warnings.append(f"It is not known whether a newer release runs this cluster ({error.cause}).")
         self._next_release_check = time.monotonic() + RESYNC_SECONDS
 
     def _apply(self, snapshot: Snapshot, plan: Plan) -> bool:

@@ -75,12 +75,12 @@ class ReconcileResult(TaskResult):
             summary = _summarize(steps, restarts, context.check_mode, [])
 
         conditions = outcome.errors + plan.unready_conditions
-        reasons = [*map(str, outcome.errors), *plan.reasons]
-        obstacles = reasons
+        reasons = [*map(str, outcome.errors), *plan.unready_messages]
+        unready_lines = reasons
         if context.check_mode and steps:
             message = f"{pluralize(len(steps), 'change')} would be made first."
             conditions = [Condition.stalled(Reason.CHANGES_PENDING, "", message), *conditions]
-            reasons, obstacles = [message, *reasons], _predicted_obstacles(plan)
+            reasons, unready_lines = [message, *reasons], _predicted_obstacles(plan)
 
         return cls(
             changed=bool(steps),
@@ -92,9 +92,9 @@ class ReconcileResult(TaskResult):
             changes=[Change(step.action, *_identity(step.key), step.why) for step in steps],
             impact=Impact(restarts, plan.upgrades, plan.evictions),
             blockers=list(map(str, plan.blockers)),
-            summary=summary + obstacles,
+            summary=summary + unready_lines,
             waits_for=plan.awaited_pods or None,
-            refusals={refusal.subject: refusal.explanation for refusal in plan.refusals} or None,
+            refusals={refusal.subject: refusal.explanation for refusal in plan.unstartable_nodes} or None,
             diff=[diff_of(step, context.secrets) for step in steps] if context.diff and steps else None,
         )
 

@@ -54,7 +54,7 @@ class Waiter:
         """Wait until the cluster is worth reading again. Return False at once if there is nothing to wait for."""
         now = time.monotonic()
         until = self._give_up_at(plan, now) if self._wait and not plan.failures else now
-        reasons = plan.reasons if until > now else list(map(str, plan.conditions_with(Progress.SETTLING)))
+        reasons = plan.unready_messages if until > now else list(map(str, plan.conditions_with(Progress.SETTLING)))
         if plan.is_settling:
             until = max(until, self._last_write + min(SETTLE_SECONDS, self._timeout))
         if until <= now:

@@ -12,7 +12,6 @@ from .._k8s.kinds import CONFIG_MAP
 from .._k8s.names import OPERAND_LABEL
 from .._k8s.objects import Manifest
 from .._k8s.pod_spec import PodSpec
-from .._k8s.selectors import matches_affinity
 from .._k8s.views import DaemonSet, Node, Pod, Workload
 from .._operands.base.operand import DriverDaemonSet, OpenShift
 from .._operands.base.placement import (
@@ -107,7 +106,7 @@ class Fleet:
 
         if not all(labels.get(key) == value or awaits_discovery(key) for key, value in driver.node_selector.items()):
             return False
-        return matches_affinity(driver.affinity, node) or any(map(awaits_discovery, walk_strings(driver.affinity)))
+        return node.matches_affinity(driver.affinity) or any(map(awaits_discovery, walk_strings(driver.affinity)))
 
     def nvidia_drivers_selecting(self, node: Node) -> list[Pool]:
         """Return the NVIDIADrivers that select the node. A default one counts only if no other does."""
@@ -160,7 +159,10 @@ class Fleet:
         return self._placement_in(pools[0], node, current) or current
 
     def _keeps_driver_when_unselected(self, current: Placement | None, current_pool: Pool | None) -> bool:
-        """Only an edit of the pool takes a node's driver away here. Disabling and deleting have their own guards."""
+        """Return whether a node keeps its driver although no pool selects it.
+
+        Only an edit of the pool takes the driver away here. Disabling and deleting have their own guards.
+        """
         if current_pool is None:
             return current in self.daemon_sets
         is_disabled = current_pool is self.policy and not self._is_active(self.policy)

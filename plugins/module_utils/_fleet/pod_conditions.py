@@ -9,7 +9,6 @@ import re
 from dataclasses import replace
 
 from .._engine.conditions import Condition, Reason
-from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import ContainerStatus, Node, Pod, Taint, Workload
 from .._operands.base.init_containers import AWAIT_DAEMONS_CONTAINER
@@ -124,7 +123,7 @@ def diagnose_missing_pod(scope: Scope, workload: Workload, node: Node | None, *,
         full_node = scope.snapshot.node(node.name) or node
         if taints := full_node.untolerated_taints(workload.pod_spec.tolerations):
             return untolerated_taint(taints[0], workload.operand)
-        if not matches_affinity(workload.pod_spec.affinity, node):
+        if not node.matches_affinity(workload.pod_spec.affinity):
             message = f"a node affinity was added to DaemonSet {workload.name} by hand and excludes it."
             return Condition.waiting(Reason.EXCLUDED_BY_AFFINITY, "", message, "Remove that.")
     failure = workload.condition("ReplicaFailure").message or scope.last_warning(workload)

@@ -23,7 +23,7 @@ from .._fleet.pod_conditions import (
 from .._fleet.scope import Scope
 from .._fleet.workloads import LiveWorkload
 from .._k8s.kinds import Key
-from .._k8s.selectors import matches_affinity, matches_labels
+from .._k8s.selectors import matches_labels
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Deployment, Node, Workload
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
@@ -61,7 +61,7 @@ def readiness_conditions(
                 continue
             # The desired affinity decides, so that one added by hand excuses no node.
             affinity = desired.pod_spec.affinity
-            eligible = [node for node in nodes if matches_affinity(affinity, node)] if affinity else nodes
+            eligible = [node for node in nodes if node.matches_affinity(affinity)] if affinity else nodes
             # The upgrade and the idle rollout decide when their outdated pods are replaced.
             may_be_outdated = operand.layer == Layer.DRIVER or live.key in idle_only
             check = _WorkloadCheck(LiveWorkload(scope, live), eligible, not_ready, may_be_outdated=may_be_outdated)
@@ -115,7 +115,10 @@ class _WorkloadCheck:
         return [replace(condition, subject=title, progress=Progress.WAITING) for condition in conditions]
 
     def _target_nodes(self, nodes: Sequence[Node]) -> dict[str, Node] | None:
-        """Return the nodes that should run a pod, and note those where it is paused. Without a deploy label, None."""
+        """Return the nodes that should run a pod, and record those where it is paused.
+
+        Return None if the workload selects on no deploy label.
+        """
         selector = self._live.pod_spec.node_selector
         deploy_labels = [key for key in selector if key.startswith(DEPLOY_LABEL_PREFIX)]
         if not deploy_labels:

@@ -49,7 +49,7 @@ def status_steps(
     else:
         state = if_unready.state
         reason = if_unready.reason_on_failure if plan.failures else if_unready.reason
-        conditions = _unready_conditions(resource, scope.now, reason, plan.reasons)
+        conditions = _unready_conditions(resource, scope.now, reason, plan.unready_messages)
     details = [_as_detail(condition) for condition in plan.unready_conditions[:MAX_LISTED]]
     status = {"state": state, "namespace": scope.namespace, "conditions": conditions, "details": details or None}
     return _steps_if_changed(resource, status)

@@ -73,13 +73,12 @@ def matches_labels(selector: dict[str, str], labels: dict[str, str]) -> bool:
     return selector.items() <= labels.items()
 
 
-def matches_affinity(affinity: Json | None, node: Json) -> bool:
+def matches_affinity(affinity: Json | None, node_name: str, labels: Mapping[str, str]) -> bool:
     """Return whether a pod with this affinity may run on the node."""
     required = dig(affinity, "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     if not required:
         return True
-    labels = node["metadata"].get("labels", {})
-    fields = {"metadata.name": node["metadata"]["name"]}
+    fields = {"metadata.name": node_name}
     # Every expression is evaluated, because the validation of a podPatch relies on a malformed one to raise an error.
     results = [_matches_term(term, labels, fields) for term in required["nodeSelectorTerms"]]
     return any(results)

@@ -1,4 +1,4 @@
-"""This module holds the typed views of nodes, pods and workloads, and picks the view for an object."""
+"""This module holds the typed views of nodes, pods, workloads and budgets, and picks the view for an object."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from .._common.data import Json, compact, dig
-from .kinds import DAEMON_SET, DEPLOYMENT, NODE, POD, Kind
+from .kinds import DAEMON_SET, DEPLOYMENT, NODE, POD, POD_DISRUPTION_BUDGET, Kind
 from .objects import Manifest
 from .pod_spec import PodSpec
-from .selectors import matches_affinity, matches_labels
+from .selectors import Selector, matches_affinity, matches_labels
 
 
 class Taint(NamedTuple):
@@ -95,9 +95,12 @@ class Node(Manifest):
             and not taint.is_tolerated_by(tolerations)
         ]
 
+    def matches_affinity(self, affinity: Json | None) -> bool:
+        return matches_affinity(affinity, self.name, self.labels)
+
     def is_selected_by(self, pod_spec: PodSpec) -> bool:
         """Return whether the pod's node selector and node affinity both match the node."""
-        return matches_labels(pod_spec.node_selector, self.labels) and matches_affinity(pod_spec.affinity, self)
+        return matches_labels(pod_spec.node_selector, self.labels) and self.matches_affinity(pod_spec.affinity)
 
 
 class ContainerStatus(dict[str, Any]):
@@ -269,11 +272,39 @@ class Deployment(Workload):
         return self["spec"].get("replicas") or 0
 
 
+class PodDisruptionBudget(Manifest):
+    __slots__ = ()
+
+    @property
+    def selector(self) -> Selector | None:
+        """An empty selector covers every pod, and a missing one covers none."""
+        selector = self["spec"].get("selector")
+        return None if selector is None else Selector.of(selector)
+
+    @property
+    def disruptions_allowed(self) -> int:
+        return dig(self, "status", "disruptionsAllowed") or 0
+
+    @property
+    def current_healthy(self) -> int:
+        return dig(self, "status", "currentHealthy") or 0
+
+    @property
+    def desired_healthy(self) -> int:
+        return dig(self, "status", "desiredHealthy") or 0
+
+    @property
+    def allows_evicting_unready_pods(self) -> bool:
+        is_always_allowed = self["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        return is_always_allowed or self.current_healthy >= self.desired_healthy > 0
+
+
 _VIEWS: dict[str, type[Manifest]] = {
     NODE.name: Node,
     POD.name: Pod,
     DAEMON_SET.name: DaemonSet,
     DEPLOYMENT.name: Deployment,
+    POD_DISRUPTION_BUDGET.name: PodDisruptionBudget,
 }
 
 

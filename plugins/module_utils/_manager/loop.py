@@ -136,7 +136,7 @@ class Loop:
 
     def _next_requeue(self, reconciliation: Reconciliation, now: float) -> float:
         """An event does not wait for the backoff, or one bad resource would slow the repair of all others."""
-        delays: list[float] = [waiter.RESYNC_SECONDS if reconciliation.reasons else _IDLE_RESYNC_SECONDS]
+        delays: list[float] = [_IDLE_RESYNC_SECONDS if reconciliation.is_ready else waiter.RESYNC_SECONDS]
         if reconciliation.failures:
             self._backoff = min(self._backoff * 2 or _FIRST_BACKOFF_SECONDS, waiter.RESYNC_SECONDS)
             delays.append(self._backoff * random.uniform(0.8, 1))

@@ -10,7 +10,7 @@ _M_ARENA_MAX = -8
 _LIBC = ctypes.CDLL(None)
 
 
-def use_one_heap() -> None:
+def limit_malloc_arenas() -> None:
     """Limit glibc to one malloc arena.
 
     Each reconciliation starts new threads. Each thread would get its own arena, and in time every arena would grow to

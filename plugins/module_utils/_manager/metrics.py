@@ -32,7 +32,7 @@ _GAUGE_HELP = {
 class Metrics(Collector):
     def __init__(self, is_leading: Callable[[], bool]) -> None:
         self._is_leading = is_leading
-        self.passes = 0
+        self.reconciliations = 0
         self._unready_reconciliations = 0
         self._gauges: dict[str, float] = {}
         self.registry = CollectorRegistry()
@@ -47,14 +47,14 @@ class Metrics(Collector):
         gauges[_LAST_SUCCESS] = time.time() if gauges[_STATUS] == _READY else self._gauges.get(_LAST_SUCCESS, 0)
         # The server's thread reads the gauges, so they are replaced in one assignment.
         self._gauges = gauges
-        self.passes += 1
-        if reconciliation.reasons:
+        self.reconciliations += 1
+        if not reconciliation.is_ready:
             self._unready_reconciliations += 1
 
     def collect(self) -> Iterator[PrometheusMetric]:
         is_leading = self._is_leading()
         yield GaugeMetricFamily("gpufleet_operator_leader", "1 while this instance holds the Lease", int(is_leading))
-        yield CounterMetricFamily("gpu_operator_reconciliation", "Reconciliations", self.passes)
+        yield CounterMetricFamily("gpu_operator_reconciliation", "Reconciliations", self.reconciliations)
         yield CounterMetricFamily(
             "gpu_operator_reconciliation_failed",
             "Reconciliations that did not end ready",
@@ -71,4 +71,4 @@ def _status_of(reconciliation: Reconciliation) -> int:
         return _FAILED
     if reconciliation.lacks_policy:
         return _NO_POLICY
-    return _NOT_READY if reconciliation.reasons else _READY
+    return _NOT_READY if not reconciliation.is_ready else _READY

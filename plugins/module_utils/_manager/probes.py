@@ -50,7 +50,7 @@ def notify_systemd(message: str) -> None:
         notify_socket.sendto(message.encode(), socket.MSG_DONTWAIT, address)
 
 
-class Endpoints:
+class ProbeServer:
     """This class serves /healthz and /metrics in a background thread. Port 0 disables both."""
 
     def __init__(self, address: str, port: int, heartbeat: Heartbeat, registry: CollectorRegistry) -> None:

@@ -68,6 +68,10 @@ class Reconciliation:
         return list(dict.fromkeys([*self.failures, *of_modules]))
 
     @property
+    def is_ready(self) -> bool:
+        return not self.conditions
+
+    @property
     def reasons(self) -> list[str]:
         results = (entry.result for entry in self.results if isinstance(entry.result, ReconcileResult))
         return list(dict.fromkeys([*map(str, self.failures), *(line for result in results for line in result.reasons)]))

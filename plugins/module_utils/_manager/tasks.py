@@ -37,9 +37,9 @@ from .._values.parse import validate_options
 from .leadership import Leadership
 from .logger import Logger
 from .loop import Loop, RequestGate
-from .memory import use_one_heap
+from .memory import limit_malloc_arenas
 from .metrics import Metrics
-from .probes import Endpoints, Heartbeat
+from .probes import Heartbeat, ProbeServer
 from .reconciliation import Module, ModuleResult, Reconciliation, run_modules
 
 _TASKS: dict[str, Task] = {
@@ -102,7 +102,7 @@ class ReplayResult(TaskResult):
         return cls(
             changed=changed,
             conditions=last.conditions,
-            ready=not last.reasons,
+            ready=last.is_ready,
             reasons=last.reasons,
             passes=passes,
             last_pass=last.results,
@@ -162,7 +162,7 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
     def shutdown_reason() -> str:
         return context.stop_reason() or ("Its time is up." if time.monotonic() >= deadline else "")
 
-    use_one_heap()
+    limit_malloc_arenas()
     connection = options.connection
     logger, heartbeat = Logger(context.progress, context.secrets), Heartbeat(connection.api_timeout)
     with ExitStack() as stack:
@@ -179,7 +179,7 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
         gated_context = TaskContext(stop_reason=gate.stop_reason, on_connect=context.on_connect)
         client = stack.enter_context(connect(connection, gated_context))
         loop = Loop(options.modules, OperatorContext(secrets=context.secrets, client=client), gate, logger, metrics)
-        endpoints = Endpoints(options.listen_address, options.listen_port, heartbeat, metrics.registry)
+        endpoints = ProbeServer(options.listen_address, options.listen_port, heartbeat, metrics.registry)
         stack.enter_context(closing(endpoints))
         leadership = Leadership(elector, heartbeat, logger)
         with leadership.campaign(lambda: logger.log_if_changed("endpoints", endpoints.open())):
@@ -190,8 +190,8 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
     else:
         cut_short = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "It was stopped before its first pass had ended.")
         last = Reconciliation(failures=[leadership.not_leading or cut_short])
-    summary = [f"stopped after {pluralize(metrics.passes, 'reconciliation')}", *(last.reasons or ["ready"])]
-    result = ReplayResult.of(last, changed=loop.has_changed, passes=metrics.passes, summary=summary)
-    if leadership.has_failed and not metrics.passes:
+    summary = [f"stopped after {pluralize(metrics.reconciliations, 'reconciliation')}", *(last.reasons or ["ready"])]
+    result = ReplayResult.of(last, changed=loop.has_changed, passes=metrics.reconciliations, summary=summary)
+    if leadership.has_failed and not metrics.reconciliations:
         result.msg = str(leadership.not_leading)
     return result

@@ -13,7 +13,7 @@ from .._fleet.fleet import Fleet
 from .._k8s.kinds import POD, Key
 from .._k8s.objects import Manifest, Owner
 from .._k8s.pod_spec import ContainerSpec, PodSpec
-from .._k8s.views import Workload, manifest
+from .._k8s.views import PodTemplate, Workload, manifest
 
 # The API server gives no reason that a program could read, so its messages have to be matched.
 _QUOTA_EXCEEDED = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+?)\.?$")
@@ -68,16 +68,23 @@ class PodAdmission:
 
     def _next_pod(self, workload: Workload, node_name: str, old_spec: PodSpec) -> Manifest:
         """Build the pod as its controller would."""
-        template = (self._pending or {}).get(workload.key, workload)["spec"]["template"]
-        spec = dict(template["spec"])
+        template = PodTemplate.of((self._pending or {}).get(workload.key, workload))
+        spec = dict(template.spec)
         # Until the run has written, only the old ServiceAccount exists.
         if self._pending is not None and old_spec.service_account_name:
             spec["serviceAccountName"] = old_spec.service_account_name
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
         on_node = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
-        spec["affinity"] = {**spec.get("affinity", {}), **on_node}
-        pod = manifest(POD, f"{workload.name}-trial", workload.namespace, spec=spec)
-        return pod.with_metadata(**template["metadata"], ownerReferences=[Owner.of(workload).reference])
+        spec["affinity"] = {**(template.spec.affinity or {}), **on_node}
+        pod = manifest(
+            POD,
+            f"{workload.name}-trial",
+            workload.namespace,
+            labels=template.labels,
+            annotations=template.annotations,
+            spec=spec,
+        )
+        return pod.with_metadata(ownerReferences=[Owner.of(workload).reference])
 
 
 def _is_inconclusive(error: ApiError, old_spec: PodSpec) -> bool:

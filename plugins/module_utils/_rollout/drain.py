@@ -14,7 +14,7 @@ from .._k8s.kinds import NODE
 from .._k8s.selectors import Selector
 from .._k8s.views import Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
-from .node_state import NodeUpgradeState, PodDisruptionBudget, WorkloadPod
+from .node_state import EvictionAllowance, NodeUpgradeState, WorkloadPod
 from .record import SKIP_DRAIN_LABEL
 
 
@@ -27,15 +27,15 @@ class DrainPlan:
     labels_to_pause: set[str] = field(default_factory=set)
     # These pods are stopping already.
     stopping: list[Pod] = field(default_factory=list)
-    # The upgrade policy does not let us evict the pods in `refusals`. A PodDisruptionBudget guards `protections`.
-    refusals: list[Condition] = field(default_factory=list)
-    protections: list[Condition] = field(default_factory=list)
+    # These say why the upgrade policy, or a PodDisruptionBudget, does not let us evict a pod.
+    denied_by_policy: list[Condition] = field(default_factory=list)
+    denied_by_budget: list[Condition] = field(default_factory=list)
     # Each of these budgets allows some of the node's pods to go now, but not all.
     exceeded_budgets: list[Condition] = field(default_factory=list)
 
     @property
     def blockers(self) -> list[Condition]:
-        return self.refusals + self.protections
+        return self.denied_by_policy + self.denied_by_budget
 
     @property
     def is_done(self) -> bool:
@@ -66,11 +66,11 @@ def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collec
         elif active_labels:
             plan.labels_to_pause.update(active_labels)
         elif refusal := _eviction_refusal(node, workload, full_drain=full_drain):
-            plan.refusals.append(_as_blocker(refusal, node, pod))
+            plan.denied_by_policy.append(_as_blocker(refusal, node, pod))
             if workload.gpu_use == GpuUse.REQUESTED and not pod.is_bound_to_node:
                 plan.to_evict.append(pod)
         elif workload.protection:
-            plan.protections.append(_as_blocker(workload.protection, node, pod))
+            plan.denied_by_budget.append(_as_blocker(workload.protection, node, pod))
             plan.to_evict.append(pod)
         else:
             plan.to_evict.append(pod)
@@ -80,8 +80,8 @@ def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collec
         plan.to_evict += [workload.pod for workload in others]
         evictable += others
     plan.exceeded_budgets = _exceeded_budgets(node, evictable)
-    if not plan.refusals:
-        plan.evict_now = _next_evictions(evictable, is_blocked=bool(plan.protections))
+    if not plan.denied_by_policy:
+        plan.evict_now = _next_evictions(evictable, is_blocked=bool(plan.denied_by_budget))
     # Jobs need DaemonSets, such as a DRA plugin, to stop cleanly, so those are paused last.
     if plan.to_evict or plan.blockers or any(not pod.is_bound_to_node for pod in plan.stopping):
         plan.labels_to_pause.clear()
@@ -101,7 +101,7 @@ def _drainable_without_gpu(node: NodeUpgradeState) -> list[WorkloadPod]:
     ]
 
 
-def _ready_pods_by_budget(workloads: Sequence[WorkloadPod]) -> dict[PodDisruptionBudget, list[Pod]]:
+def _ready_pods_by_budget(workloads: Sequence[WorkloadPod]) -> dict[EvictionAllowance, list[Pod]]:
     pods = defaultdict(list)
     for workload in workloads:
         if workload.budget and workload.pod.is_ready:
@@ -144,7 +144,7 @@ def _eviction_refusal(node: NodeUpgradeState, workload: WorkloadPod, *, full_dra
     if pod.is_bound_to_node:
         message = f"uses a GPU, and DaemonSet {pod.controller.name} would put it back."
         remediation = (
-            f'Give that the node selector {DEPLOY_LABEL_PREFIX}client: "true", which is paused for an upgrade.'
+            f'Give the DaemonSet the node selector {DEPLOY_LABEL_PREFIX}client: "true", which an upgrade pauses.'
         )
         return _refusal(Reason.POD_BOUND_TO_NODE, pod, message, remediation)
     if node.record.has_come_back(pod):

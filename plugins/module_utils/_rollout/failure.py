@@ -16,7 +16,7 @@ from .record import SKIP_LABEL, Purpose, UpgradeState
 
 
 def upgrade_failure(node: NodeUpgradeState) -> Condition:
-    if node.record.failed == UpgradeState.VALIDATE:
+    if node.record.failed_in_state == UpgradeState.VALIDATE:
         component, pods = "validator", node.validators
     else:
         component, pods = "driver", node.driver_pods
@@ -52,7 +52,7 @@ def recovery_advice(node: NodeUpgradeState) -> str:
 
 
 def describe_patch(patch: Json, template: str) -> str:
-    """`template` takes a field's name and its value."""
+    """Describe each field of the patch with `template`, which takes its name and its value."""
     values = {name: str(value).lower() if isinstance(value, bool) else value for name, value in patch.items()}
     return " and ".join(template.format(name, value) for name, value in values.items())
 

@@ -40,7 +40,7 @@ class FleetState:
 
     @classmethod
     def read(cls, snapshot: Snapshot, now: datetime, topology_key: str = "", maintained_node: str = "") -> FleetState:
-        """The Lease is read before the nodes, and so a cordon is read before the pods that it keeps away.
+        """Read the Lease, then the nodes, then the pods, so that no pod that was scheduled before a cordon is missed.
 
         gpu_node names its node as `maintained_node`. Without a policy, no other node is known to have a GPU.
         """

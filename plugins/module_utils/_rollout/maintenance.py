@@ -23,7 +23,9 @@ def plan_maintenance(
     machine = NodeStateMachine(node, now)
     if node.is_in_progress and node.is_under_maintenance:
         plan = machine.advance()
-    elif node.is_in_progress and (node.record.purpose == Purpose.RETURN or node.state == UpgradeState.FAILED):
+    elif node.is_in_progress and (
+        node.record.purpose == Purpose.RETURN_TO_SERVICE or node.state == UpgradeState.FAILED
+    ):
         plan = machine.enter(
             UpgradeState.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, holder=holder
         )
@@ -31,16 +33,16 @@ def plan_maintenance(
         plan = _wait_for_upgrade(node)
     elif node.is_skipped:
         skipped = Condition.stalled(Reason.UPGRADE_SKIPPED, "", f"it is labelled {SKIP_LABEL}.", "Remove the label.")
-        return Plan(conditions=[skipped.on_node(node.name)], refusals=[skipped.on_node(node.name)])
+        return Plan(conditions=[skipped.on_node(node.name)], unstartable_nodes=[skipped.on_node(node.name)])
     elif denial := budget.denial_reason(node):
         plan = Plan.of(denial.on_node(node.name))
-        plan.refusals += plan.conditions_with(Progress.STALLED)
+        plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
     else:
         budget.take(node)
         plan = Plan(budget.start_steps(now, Purpose.MAINTENANCE, holder))
     # Maintenance replaces no driver, so only the impact of the drain counts.
     impact = impact_of([replace(node, unschedulable_reason=None)])
-    plan += replace(impact, upgrades=[], upgrade_restarts=[], refusals=[])
+    plan += replace(impact, upgrades=[], upgrade_restarts=[], unstartable_nodes=[])
     if check_mode:
         plan.deferred += predicted_evictions(node)
     return plan
@@ -54,12 +56,12 @@ def plan_return(node: NodeUpgradeState, now: datetime) -> Plan:
     machine = NodeStateMachine(node, now)
     if node.is_under_maintenance:
         why = "its maintenance is over"
-        return machine.enter(UpgradeState.VALIDATE, why, purpose=Purpose.RETURN.value, pods_to_replace=[])
-    return machine.advance() if node.record.purpose == Purpose.RETURN else _wait_for_upgrade(node)
+        return machine.enter(UpgradeState.VALIDATE, why, purpose=Purpose.RETURN_TO_SERVICE.value, pods_to_replace=[])
+    return machine.advance() if node.record.purpose == Purpose.RETURN_TO_SERVICE else _wait_for_upgrade(node)
 
 
 def warn_if_unable_to_return(fleet: Fleet, node: NodeUpgradeState) -> list[str]:
-    """A drain stops the operands, and admission may refuse their next pods. The host may need its repair anyway."""
+    """Warn if admission would refuse the operands' pods after maintenance. The drain still goes ahead."""
     denial = PodAdmission(fleet).first_denial(node.pod_lister.paused_daemon_sets(node.manifest), node.name)
     return [f"{node.name} cannot return to service as things stand, because {denial}"] if denial else []
 

@@ -27,7 +27,7 @@ from .record import (
 )
 
 
-class PodDisruptionBudget(NamedTuple):
+class EvictionAllowance(NamedTuple):
     name: str
     disruptions_allowed: int
 
@@ -41,7 +41,7 @@ class WorkloadPod(NamedTuple):
     protection: Condition | None = None
     # Its DaemonSet selects nodes by these labels, so pausing one stops the pod.
     deploy_labels: tuple[str, ...] = ()
-    budget: PodDisruptionBudget | None = None
+    budget: EvictionAllowance | None = None
 
 
 class PodLister(Protocol):
@@ -174,7 +174,7 @@ class NodeUpgradeState:
     @property
     def has_given_up_slot(self) -> bool:
         """The skip label is how a failed node that will never recover gives up its slot."""
-        return bool(self.record.failed) and self.is_skipped
+        return bool(self.record.failed_in_state) and self.is_skipped
 
     @property
     def has_broken_driver(self) -> bool:
@@ -186,11 +186,11 @@ class NodeUpgradeState:
 
     @property
     def halts_its_pool(self) -> bool:
-        has_failed_here = self.record.failed or (self.record.pods_to_replace and self.has_broken_driver)
+        has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and self.has_broken_driver)
         return bool(has_failed_here) and not self.is_skipped
 
     def rollback_patch(self, previous: Json) -> Json:
-        """Return the edit of the spec that restores a previous driver's image. None can if that was another pool's."""
+        """Return the patch of the spec that restores a previous image. No patch restores another pool's driver."""
         if previous.get("pool") != self.wanted_settings.get("pool"):
             return {}
         return {name: value for name, value in previous.items() if self.wanted_settings.get(name) != value}

@@ -16,7 +16,6 @@ from .._fleet.pools import Pool
 from .._k8s.kinds import CONFIG_MAP
 from .._k8s.objects import files_of
 from .._k8s.pod_spec import ConfigMapVolume, PodSpec
-from .._k8s.selectors import matches_affinity
 from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Node
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
@@ -177,7 +176,7 @@ class Observer:
         if label != "true" and not is_paused(label):
             return False
         return any(
-            matches_affinity(spec.affinity, node)
+            node.matches_affinity(spec.affinity)
             and all(
                 is_pausable_label(key) or node.labels.get(key) == value for key, value in spec.node_selector.items()
             )

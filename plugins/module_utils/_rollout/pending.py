@@ -42,7 +42,7 @@ def impact_of(nodes: Sequence[NodeUpgradeState]) -> Plan:
         if node.unschedulable_reason:
             plan.blockers.append(node.unschedulable_reason.on_node(node.name))
         if refusal := _refusal(node):
-            plan.refusals.append(refusal.on_node(node.name))
+            plan.unstartable_nodes.append(refusal.on_node(node.name))
     plan.evictions += pod_names(evicted)
     if tolerant := pod_names(pod for pod in evicted if pod.tolerates_cordon):
         plan.warnings.append(
@@ -93,11 +93,11 @@ class PendingUpgrades:
         """Return the impact and the conditions of the nodes that are in these pools, or are moving to or from them."""
         nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
-        # The impact needs all pods. The operator would then wake for each, for as long as nobody starts the upgrade.
+        # The operator skips the impact of queued nodes, because watching all pods would wake it for every pod event.
         plan = impact_of([node for node in upgrading if node.is_in_progress or not self._in_operator])
         plan.upgrades = sorted(node.name for node in upgrading)
         queue = [node for node in upgrading if not (node.is_in_progress or node.is_skipped)]
-        plan.refusals += halted_nodes(queue, self._nodes)
+        plan.unstartable_nodes += halted_nodes(queue, self._nodes)
         if upgrading:
             plan.warnings += self._admission.warnings
 
@@ -112,17 +112,17 @@ class PendingUpgrades:
 
     @cached_property
     def _may_start_nodes(self) -> bool:
-        is_advancing = any(node.is_in_progress and not node.record.failed for node in self._nodes)
+        is_advancing = any(node.is_in_progress and not node.record.failed_in_state for node in self._nodes)
         return is_advancing or not any(node.halts_its_pool for node in self._nodes)
 
     def _condition(self, node: NodeUpgradeState, names: str) -> Condition:
-        """Say where the node stands. The message calls it `names`."""
+        """Return the node's upgrade condition. `names` is the list of nodes to show in the message."""
         operand = self._fleet.pools_by_name[node.pool].operand
         if node.is_under_maintenance:
             message = f"{names} is drained for maintenance, until gpu_node sets it to serving."
             return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message)
         is_broken = not all(pod.is_ready for pod in (*node.driver_pods, *node.validators))
-        if node.state == UpgradeState.FAILED and node.record.failed and is_broken and not node.needs_upgrade:
+        if node.state == UpgradeState.FAILED and node.record.failed_in_state and is_broken and not node.needs_upgrade:
             return upgrade_failure(node).with_prefix(f"{node.name}:").about(operand)
         if node.is_in_progress:
             remediation = "" if self._in_operator else f"If nothing is upgrading it, finish with {_HOW_TO_UPGRADE}."

@@ -22,7 +22,7 @@ from .failure import halted_nodes, halted_pools
 from .fleet_state import FleetState
 from .node_state import NodeUpgradeState
 from .pending import impact_of
-from .queue import RolloutOptions, admit
+from .queue import RolloutOptions, start_queued_nodes
 from .record import SKIP_LABEL, STATE_LABEL, Purpose, UpgradeState, abandon_upgrades, is_in_progress, keep_drained
 from .state_machine import NodeStateMachine, delete_driver_pods, evict_pods
 
@@ -59,7 +59,7 @@ def plan_upgrade(
     advancing = [node for node in nodes if node.is_advancing]
     for node in advancing:
         machine = NodeStateMachine(node, now, halts.get(node.pool))
-        has_failed_to_return = node.record.purpose == Purpose.RETURN and node.record.failed
+        has_failed_to_return = node.record.purpose == Purpose.RETURN_TO_SERVICE and node.record.failed_in_state
         if has_failed_to_return and node.needs_upgrade and options.covers(node):
             plan += machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
         else:
@@ -80,9 +80,9 @@ def plan_upgrade(
 
     queue = [node for node in not_started if not node.is_skipped]
     plan += impact_of([node for node in advancing if node.record.purpose == Purpose.UPGRADE] + queue)
-    plan.refusals += halted_nodes(queue, nodes)
+    plan.unstartable_nodes += halted_nodes(queue, nodes)
     _add_countdown(plan)
-    plan += admit(nodes, queue, budget, options, halts)
+    plan += start_queued_nodes(nodes, queue, budget, options, halts)
     # A new state label changes the node's resourceVersion, so its slot has to wait for the next plan.
     if all(node.state == UpgradeState.REQUIRED for node in budget.taken):
         plan.steps += budget.start_steps(now, Purpose.UPGRADE)
@@ -94,14 +94,14 @@ def predicted_steps(nodes: Sequence[NodeUpgradeState]) -> list[Step]:
     steps = []
     for node in nodes:
         steps += [_set_state_label(node, UpgradeState.DONE, "its driver is replaced"), *predicted_evictions(node)]
-        if node.needs_upgrade or node.record.failed or not node.is_in_progress:
+        if node.needs_upgrade or node.record.failed_in_state or not node.is_in_progress:
             steps += delete_driver_pods(node)
     return steps
 
 
 def predicted_evictions(node: NodeUpgradeState) -> list[Step]:
     drain = plan_drain(node)
-    return [] if drain.refusals else evict_pods(node, drain.to_evict)
+    return [] if drain.denied_by_policy else evict_pods(node, drain.to_evict)
 
 
 def refuse_limits_beside_an_operator(state: FleetState, limits: Sequence[str]) -> None:
@@ -162,7 +162,7 @@ def _warn_of_options_without_effect(state: FleetState, options: RolloutOptions) 
     keys = {state.budget.topology_key_of(node) for node in nodes if node.needs_upgrade and not node.is_in_progress}
     for key in sorted(keys - {""}):
         if not any(key in node.manifest.labels for node in nodes):
-            warnings.append(f"No GPU node has the topology label {key}, so each goes by itself.")
+            warnings.append(f"No GPU node has the topology label {key}, so nodes are upgraded individually.")
     if contested := [node.name for node in nodes if len(state.fleet.nvidia_drivers_selecting(node.manifest)) > 1]:
         names = truncate_list(contested, 10)
         warnings.append(f"Several NVIDIADrivers select {names}, so no pool's driver can be moved there.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from functools import cached_property
 
-from .._common.data import dig, walk_strings
+from .._common.data import walk_strings
 from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import UNFINISHED_PODS, GpuPods
@@ -13,16 +13,15 @@ from .._fleet.node_labels import ALL_OPERANDS_LABEL, is_paused
 from .._fleet.pod_conditions import diagnose_pod
 from .._fleet.workloads import by_node
 from .._k8s.kinds import DAEMON_SET, POD, POD_DISRUPTION_BUDGET, Key
-from .._k8s.objects import Manifest
 from .._k8s.pod_spec import PodSpec
-from .._k8s.selectors import Selector, matches_affinity, matches_labels
+from .._k8s.selectors import Selector, matches_labels
 from .._k8s.snapshot import Query
-from .._k8s.views import DaemonSet, Node, Pod
+from .._k8s.views import DaemonSet, Node, Pod, PodDisruptionBudget
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.dra.daemon import COMPUTE_DOMAIN_KEY, is_daemon
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.manager import PAUSED_LABELS
-from .node_state import PodDisruptionBudget, WorkloadPod
+from .node_state import EvictionAllowance, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
 _FEW_NODES = 20
@@ -69,7 +68,7 @@ class SnapshotPodLister:
         return [
             daemon_set
             for daemon_set, pod_spec in self._pausable_daemon_sets
-            if matches_labels(pod_spec.node_selector, labels) and matches_affinity(pod_spec.affinity, node)
+            if matches_labels(pod_spec.node_selector, labels) and node.matches_affinity(pod_spec.affinity)
         ]
 
     def diagnose(self, pod: Pod) -> Condition:
@@ -97,7 +96,7 @@ class SnapshotPodLister:
         budgets = self._budgets_of(pod)
         budget = None
         if budgets:
-            budget = PodDisruptionBudget(str(budgets[0].key), dig(budgets[0], "status", "disruptionsAllowed") or 0)
+            budget = EvictionAllowance(str(budgets[0].key), budgets[0].disruptions_allowed)
         return WorkloadPod(pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=budget)
 
     def _deploy_labels(self, pod: Pod) -> tuple[str, ...]:
@@ -111,23 +110,22 @@ class SnapshotPodLister:
         spec = (daemon_set or pod).pod_spec
         return tuple(filter(is_pausable_label, [*spec.node_selector, *walk_strings(spec.required_node_affinity)]))
 
-    def _budgets_of(self, pod: Pod) -> list[Manifest]:
+    def _budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
         # The eviction API applies no budget to a pod that has not started.
         if pod.is_pending:
             return []
         return [budget for budget, selector in self._budgets[pod.namespace] if selector.selects(pod.labels)]
 
     @cached_property
-    def _budgets(self) -> dict[str, list[tuple[Manifest, Selector]]]:
+    def _budgets(self) -> dict[str, list[tuple[PodDisruptionBudget, Selector]]]:
         by_namespace = defaultdict(list)
         for budget in self._snapshot.list(Query(POD_DISRUPTION_BUDGET)):
-            # An empty selector covers every pod, and a missing one covers none.
-            if (selector := budget["spec"].get("selector")) is not None:
-                by_namespace[budget.namespace].append((budget, Selector.of(selector)))
+            if isinstance(budget, PodDisruptionBudget) and (selector := budget.selector) is not None:
+                by_namespace[budget.namespace].append((budget, selector))
         return by_namespace
 
 
-def _protection(pod: Pod, budgets: list[Manifest]) -> Condition | None:
+def _protection(pod: Pod, budgets: list[PodDisruptionBudget]) -> Condition | None:
     """This follows the eviction API's own rules, so that a preview can name the budget."""
     if not budgets:
         return None
@@ -135,15 +133,13 @@ def _protection(pod: Pod, budgets: list[Manifest]) -> Condition | None:
     if len(budgets) > 1:
         message = f"{pod.qualified_name} is covered by {names}, and Kubernetes evicts no pod that has several."
         return Condition.stalled(Reason.POD_DISRUPTION_BUDGET, "", message, "Keep one.")
-    status = budgets[0].get("status", {})
-    healthy, needed = status.get("currentHealthy", 0), status.get("desiredHealthy", 0)
-    may_evict_unready = budgets[0]["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow" or healthy >= needed > 0
-    if status.get("disruptionsAllowed", 0) > 0 or (may_evict_unready and not pod.is_ready):
+    (budget,) = budgets
+    if budget.disruptions_allowed > 0 or (budget.allows_evicting_unready_pods and not pod.is_ready):
         return None
     return Condition.stalled(
         Reason.POD_DISRUPTION_BUDGET,
         "",
         f"{pod.qualified_name} is protected by {names}, which allows no disruption "
-        f"({healthy} healthy, {needed} needed).",
+        f"({budget.current_healthy} healthy, {budget.desired_healthy} needed).",
         "Add a replica, or relax the budget.",
     )

@@ -35,7 +35,7 @@ class RolloutOptions(NamedTuple):
         return is_selected and node.name not in self.excluded and (node.policy.auto_upgrade or not self.only_auto)
 
 
-def admit(
+def start_queued_nodes(
     nodes: Sequence[NodeUpgradeState],
     queue: Sequence[NodeUpgradeState],
     budget: DisruptionBudget,
@@ -57,8 +57,8 @@ def admit(
         is_behind_canary = canaries and not any(node.name in canaries for node in unit)
         not_its_turn = behind_canary if is_behind_canary else behind_earlier_node
         for node in unit:
-            if obstacle := _obstacle(node) or halts.get(node.pool):
-                blocked[obstacle].append(node)
+            if blocker := _start_blocker(node) or halts.get(node.pool):
+                blocked[blocker].append(node)
             elif wait := not_its_turn or budget.denial_reason(node):
                 queued[wait].append(node)
             elif options.is_ending:
@@ -70,7 +70,7 @@ def admit(
                 message = f"waiting for {node.name}, which comes first in the order."
                 behind_earlier_node = Condition.stalled(Reason.WAITING_FOR_ORDER, "", message)
 
-    plan = Plan.of(*(_on_nodes(obstacle, group) for obstacle, group in blocked.items()))
+    plan = Plan.of(*(_on_nodes(blocker, group) for blocker, group in blocked.items()))
     # Queued nodes are not reported in a plan that starts one.
     if budget.taken:
         return plan
@@ -86,7 +86,7 @@ def admit(
     return plan
 
 
-def _obstacle(node: NodeUpgradeState) -> Condition | None:
+def _start_blocker(node: NodeUpgradeState) -> Condition | None:
     return NODE_NOT_READY if node.manifest.is_not_ready else node.daemonset_outdated or node.unschedulable_reason
 
 
@@ -103,7 +103,7 @@ def _units_in_order(
     reserved = {node.name for node in budget.reserved}
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:
-        return ranks.get(node.name, len(ranks)), node.name not in reserved, _cost(node)
+        return ranks.get(node.name, len(ranks)), node.name not in reserved, _upgrade_order(node)
 
     units = defaultdict(list)
     for node in sorted(queue, key=position):
@@ -111,7 +111,7 @@ def _units_in_order(
     return list(units.values())
 
 
-def _cost(node: NodeUpgradeState) -> tuple[object, ...]:
+def _upgrade_order(node: NodeUpgradeState) -> tuple[object, ...]:
     """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
     drain = plan_drain(node)
     return bool(drain.blockers), node.are_drivers_ready, not node.manifest.is_cordoned, bool(drain.to_evict), node.name

@@ -29,7 +29,7 @@ _OUR_PAUSE = "paused-for-gpufleet"
 _DRIVER_MANAGER_PAUSE = "paused-for-driver-upgrade"
 _SHORT_UID_LENGTH = 13
 # The stored format has other keys for these fields of UpgradeRecord.
-_STORED_KEYS = {"pods_to_replace": "doomed", "we_set_auto_upgrade": "restrains_manager"}
+_STORED_KEYS = {"pods_to_replace": "doomed", "failed_in_state": "failed", "we_set_auto_upgrade": "restrains_manager"}
 
 
 class UpgradeState(StrEnum):
@@ -51,7 +51,7 @@ class Purpose(StrEnum):
     # This lasts from gpu_node's `drained` until its `serving`.
     MAINTENANCE = "maintenance"
     # This lasts from gpu_node's `serving` until the node has validated.
-    RETURN = "return"
+    RETURN_TO_SERVICE = "return"
 
 
 BEFORE_RESTART = (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS, UpgradeState.EVICT, UpgradeState.DRAIN)
@@ -76,7 +76,7 @@ class UpgradeRecord:
     # an old snapshot may delete them.
     pods_to_replace: list[str] = field(default_factory=list)
     # The new driver failed in this state. That stays recorded until the node has validated.
-    failed: str = ""
+    failed_in_state: str = ""
     # These are the short UIDs of the pods to evict and of their controllers, which show when a pod has come back.
     evicted: list[str] = field(default_factory=list)
     we_set_auto_upgrade: bool = False
@@ -134,7 +134,7 @@ def is_in_progress(node: Node) -> bool:
 
 
 def enter_state(node: Node, state: UpgradeState, now: int, **changes: Any) -> Node:
-    """`changes` are fields of the record."""
+    """Set the node's state label and start time. `changes` are fields of its record."""
     start_times = {key: str(now) if timed == state else None for timed, key in _START_TIME_ANNOTATIONS.items()}
     node = _update_record(node, since=now, **changes)
     return node.with_metadata(labels={STATE_LABEL: state.value}, annotations=start_times)

@@ -84,12 +84,12 @@ class NodeStateMachine:
     def advance(self) -> Plan:
         node, record = self._node, self._record
         if not record.since:
-            return self.enter(node.state or UpgradeState.CORDON, "its upgrade is taken up")
+            return self.enter(node.state or UpgradeState.CORDON, "its upgrade is resumed")
         if node.is_under_maintenance:
             return self._drain() or self._stop_operands()
         is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
         if record.purpose == Purpose.UPGRADE and (is_replacing or node.needs_upgrade or node.is_changing_placement):
-            if (record.pods_to_replace or record.failed) and not self._manifest.is_cordoned:
+            if (record.pods_to_replace or record.failed_in_state) and not self._manifest.is_cordoned:
                 return self._cordon_again()
             if not is_replacing and (plan := self._check_preconditions()):
                 return plan
@@ -100,18 +100,18 @@ class NodeStateMachine:
         return self._wait_for_driver() or self._wait_for_validator() or self._uncordon()
 
     def enter(self, state: UpgradeState, why: str, manifest: Node | None = None, **changes: Any) -> Plan:
-        """`changes` are fields of the node's record."""
+        """Move the node to `state`. `changes` are fields of its record."""
         return self._patch(enter_state(manifest or self._manifest, state, int(self._now.timestamp()), **changes), why)
 
     def _check_preconditions(self) -> Plan | None:
         """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""
         node = self._node
-        is_untouched = not self._record.pods_to_replace and not self._record.failed
+        is_untouched = not self._record.pods_to_replace and not self._record.failed_in_state
         if node.is_skipped and is_untouched:
             released = release_node(self._manifest, UpgradeState.REQUIRED)
             return self._patch(released, f"back in service, as it is labelled {SKIP_LABEL}")
-        obstacle = node.daemonset_outdated or node.unschedulable_reason or (self._halt if is_untouched else None)
-        return Plan.of(obstacle.on_node(node.name)) if obstacle else None
+        blocker = node.daemonset_outdated or node.unschedulable_reason or (self._halt if is_untouched else None)
+        return Plan.of(blocker.on_node(node.name)) if blocker else None
 
     def _drain(self) -> Plan | None:
         node, policy = self._node, self._node.policy
@@ -143,7 +143,7 @@ class NodeStateMachine:
         node = self._node
         is_late = node.state == UpgradeState.FAILED or self._has_timed_out(timeout)
         stuck = [pod for pod in drain.stopping if pod.is_overdue(self._now) or not pod.is_terminating]
-        needs_full_drain = drain.refusals or (drain.protections and is_late)
+        needs_full_drain = drain.denied_by_policy or (drain.denied_by_budget and is_late)
         if node.state == UpgradeState.EVICT and node.policy.drain.enable and needs_full_drain:
             return self.enter(UpgradeState.DRAIN, "its GPU pods cannot all be evicted, so it is drained")
         if node.state != UpgradeState.FAILED and is_late and (drain.blockers or stuck) and not drain.evict_now:
@@ -231,7 +231,7 @@ class NodeStateMachine:
         node = self._node
         if not self._manifest.is_cordoned:
             return self._cordon_again()
-        if node.state == UpgradeState.FAILED and self._record.failed == state:
+        if node.state == UpgradeState.FAILED and self._record.failed_in_state == state:
             if self._requeue_at(KUBELET_RETRY_SECONDS):
                 return self._wait(upgrade_failure(node), KUBELET_RETRY_SECONDS)
             return Plan.of(upgrade_failure(node))
@@ -239,10 +239,10 @@ class NodeStateMachine:
             why = "its driver is ready" if state == UpgradeState.VALIDATE else "its driver is not ready"
             return self.enter(state, why)
         if has_failed:
-            return self.enter(UpgradeState.FAILED, f"its {component} has failed", failed=state.value)
+            return self.enter(UpgradeState.FAILED, f"its {component} has failed", failed_in_state=state.value)
         if self._has_timed_out(timeout):
             why = f"its {component} has failed, as it is not ready after {timeout} s"
-            return self.enter(UpgradeState.FAILED, why, failed=state.value)
+            return self.enter(UpgradeState.FAILED, why, failed_in_state=state.value)
         return self._wait(cause.with_prefix(f"waiting for the {component}:"), timeout)
 
     def _uncordon(self) -> Plan:

@@ -247,7 +247,9 @@ def _as_gpu_cluster(policy: SpecInput) -> SpecInput:
         problems=problems,
         source_paths={"upgradePolicy": "driver.upgradePolicy", **policy.source_paths},
         kind=GPU_CLUSTER,
-        rest=SpecInput(policy.source, remaining, source_paths=policy.source_paths, source_map=policy.source_map),
+        policy_only_values=SpecInput(
+            policy.source, remaining, source_paths=policy.source_paths, source_map=policy.source_map
+        ),
     )
 
 

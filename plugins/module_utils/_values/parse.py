@@ -65,7 +65,7 @@ class SpecInput:
     # The kind is None if the input does not declare one.
     kind: Kind | None = None
     # If chart values describe a GPUCluster, this holds the values that only a ClusterPolicy has fields for.
-    rest: SpecInput | None = None
+    policy_only_values: SpecInput | None = None
     # Only input from a file has line numbers.
     source_map: SourceMap | None = None
     # This is the namespace into which a HelmRelease, an Application or a HelmChart installs.
@@ -81,8 +81,8 @@ class SpecInput:
     def contents(self) -> list[Json]:
         """Return all the data of the input, including that of its NVIDIADrivers."""
         contents = [self.data, *(pool.data for pool in self.pools)]
-        if self.rest:
-            contents.append(self.rest.data)
+        if self.policy_only_values:
+            contents.append(self.policy_only_values.data)
         return contents
 
     def source_path(self, location: Location) -> str:

@@ -129,7 +129,7 @@ class PoolPlans:
         return plan
 
     def _remove(self, pool: Pool) -> Plan:
-        """Nodes that another pool takes move through an upgrade, unless the pool is uninstalled with no job on it."""
+        """Plan the pool's removal. Its nodes join another pool through an upgrade, unless an uninstall ends no job."""
         fleet, operand, resource = self._fleet, self.operands[pool.name], pool.stored or pool.resource
         is_uninstalled = pool.name in self._uninstalled
         # `force` is for what this task removes, and not for a deletion that somebody else began.

@@ -45,11 +45,11 @@ class Reconciler(ABC):
         pools = PoolPlans(guard, nodes, self._written_config_maps(), self.failures, self._uninstalled_pools())
         for pool in fleet.pools:
             pool_work = pools.plans[pool.name]
-            work += self._report_pool(fleet, pool, pool_work) if self._is_about(pool) else _only_steps(pool_work)
+            work += self._report_pool(fleet, pool, pool_work) if self._reports_on(pool) else _only_steps(pool_work)
         work.drop_blocked(self.failures)
         all_operands = [*operands, *pools.operands.values()]
         pending = PendingUpgrades(fleet, nodes, all_operands, in_operator=self.request.in_operator)
-        work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._is_about(pool)))
+        work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._reports_on(pool)))
         work.warnings += self._warn(fleet, nodes, work)
 
         if plan.is_unfinished or plan.held:
@@ -66,7 +66,7 @@ class Reconciler(ABC):
         readiness = Plan()
         for pool in fleet.pools:
             pool_readiness = pools.check_readiness(pool, pending)
-            readiness += pool_readiness if self._is_about(pool) else _only_steps(pool_readiness)
+            readiness += pool_readiness if self._reports_on(pool) else _only_steps(pool_readiness)
         readiness.conditions += self._check_operands(operands, pending, plan)
         readiness += plan
         return self._finish(readiness, nodes)
@@ -80,7 +80,7 @@ class Reconciler(ABC):
         return [], Plan()
 
     @abstractmethod
-    def _is_about(self, pool: Pool) -> bool:
+    def _reports_on(self, pool: Pool) -> bool:
         """Return whether the task reports this pool's conditions."""
 
     @abstractmethod

@@ -34,7 +34,7 @@ class ResourceRequest:
     force: bool = False
     # These are the specs of the NVIDIADrivers in a policy's file, by name. It is None if no file was given.
     pools: Mapping[str, Json] | None = None
-    # The operator also runs the upgrades, so less has to be said about them.
+    # This is true inside the operator, which runs the upgrades itself.
     in_operator: bool = False
     kind: Kind = CLUSTER_POLICY
     # This is merged into `spec`, or else into the stored spec.

@@ -24,8 +24,8 @@ UNINSTALLED = "uninstalled"
 
 
 def first_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -> Iterator[Plan]:
-    """Release the user's ServiceAccounts, then delete the resource while our finalizer holds it."""
-    yield release_service_accounts(scope, operands)
+    """Hand over the user's ServiceAccounts, then delete the resource while our finalizer holds it."""
+    yield hand_over_service_accounts(scope, operands)
     if not resource.is_terminating:
         if FINALIZER not in resource.finalizers:
             yield Plan([patch_step(resource, mark_as_managed(resource, scope.namespace), UNINSTALLED)])
@@ -40,7 +40,7 @@ def last_stages(scope: Scope, resource: Manifest, operands: Sequence[Operand]) -
     yield drop_finalizer(resource, FINALIZER, UNINSTALLED)
 
 
-def release_service_accounts(scope: Scope, operands: Sequence[Operand]) -> Plan:
+def hand_over_service_accounts(scope: Scope, operands: Sequence[Operand]) -> Plan:
     """Hand over the ServiceAccounts that the spec says are the user's. This must come before any deletion."""
     requests = [request._replace(enabled=False) for request in service_accounts_of(operands)]
     live_accounts = scope.by_name(SERVICE_ACCOUNT)
@@ -73,11 +73,11 @@ def stop_named_operands(scope: Scope, names: Collection[str], *, force: bool) ->
 
 def remaining_objects(scope: Scope, operands: Sequence[Operand]) -> list[Manifest]:
     """Return the objects that are left to delete once the pods have stopped."""
-    released = {step.key for step in release_service_accounts(scope, operands).steps}
+    handed_over = {step.key for step in hand_over_service_accounts(scope, operands).steps}
     return [
         obj
         for obj in scope.owned_objects
-        if obj.kind not in WORKLOADS and obj.key not in released and not obj.is_terminating
+        if obj.kind not in WORKLOADS and obj.key not in handed_over and not obj.is_terminating
     ]
 
 

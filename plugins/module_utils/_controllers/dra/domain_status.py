@@ -66,7 +66,7 @@ def domain_conditions(
         message = "no controller runs, so no node can join it and its status is stale."
         return [Condition.stalled(Reason.CONTROLLER_MISSING, key, message, "Install the DRA driver (gpu_cluster).")]
     if not any(live.name == template for live in templates_of(snapshot, domain)):
-        # Even a run that does not wait stays for a controller that runs, to add the new DaemonSet as an owner.
+        # Even without `wait`, a run waits for a running controller's new DaemonSet, which must own the ServiceAccount.
         is_running = components and any(
             isinstance(obj, Deployment) and obj.ready_count for obj in components.controllers
         )

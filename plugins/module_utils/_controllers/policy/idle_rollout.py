@@ -27,7 +27,7 @@ def idle_only_daemon_sets(policy: Pool, operands: Sequence[Operand]) -> list[Key
 
 
 def restart_pods_on_idle_nodes(guard: DriverGuard, daemon_sets: Sequence[Key], work: Plan) -> Plan:
-    """`work` holds the writes that the DaemonSets get first."""
+    """Plan to delete outdated pods on idle nodes. `work` holds the writes that the DaemonSets get first."""
     plan, scope = Plan(), guard.fleet.scope
     targets = {step.key: step.after for step in work.all_steps}
     for live in scope.workloads:

@@ -47,12 +47,12 @@ class PoolReconciler(Reconciler):
         pools = read_pools(self.policy, given, strict=request.strict)
         if request.spec is not None:
             pools = [request.with_vault_marks(pool) if pool.name == request.name else pool for pool in pools]
-        if request.state == "present" and not any(map(self._is_about, pools)):
+        if request.state == "present" and not any(map(self._reports_on, pools)):
             message = f"No NVIDIADriver {request.name} is stored."
             raise RefusedError.because(Reason.NOT_FOUND, "", message, "Give its spec or src.")
         return Fleet(self.policy, pools)
 
-    def _is_about(self, pool: Pool) -> bool:
+    def _reports_on(self, pool: Pool) -> bool:
         return pool.nvidia_driver is not None and self.request.name in ("", pool.name)
 
     def _uninstalled_pools(self) -> Collection[str]:
@@ -61,7 +61,7 @@ class PoolReconciler(Reconciler):
     def _label_nodes(self, guard: DriverGuard) -> tuple[Plan, list[Node]]:
         plan, nodes = Plan(), self.scope.snapshot.nodes()
         if self.policy.is_manageable:
-            # `force` is about this task's pool, and the labels are the policy's. So are their conditions.
+            # `force` applies only to this task's pool. Node labels and their conditions belong to the policy.
             plan, nodes = label_nodes(DriverGuard(guard.fleet, force=False))
         return replace(plan, conditions=[self.policy.spec_error] if self.policy.spec_error else []), nodes
 
@@ -70,6 +70,6 @@ class PoolReconciler(Reconciler):
         return replace(work, conditions=[*work.conditions, inactive]) if inactive else work
 
     def _warn(self, fleet: Fleet, nodes: Sequence[Node], work: Plan) -> list[str]:
-        if self.request.name and self.request.state != "absent" and not any(map(self._is_about, fleet.pools)):
+        if self.request.name and self.request.state != "absent" and not any(map(self._reports_on, fleet.pools)):
             return [f"No NVIDIADriver {self.request.name} is stored."]
         return []

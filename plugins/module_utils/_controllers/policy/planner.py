@@ -23,9 +23,9 @@ from ..common.store import ResourceRequest
 from ..common.teardown import UNINSTALLED
 from ..takeover.planner import take_over
 from ..takeover.release import release_all
+from .kinds import POLICY_KINDS
 from .leftovers import with_owners_restored
 from .reconciler import PolicyReconciler
-from .stacks import STACKS
 
 
 def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
@@ -34,7 +34,7 @@ def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, fai
     policies = policies_by_age(snapshot)
     of_kind = [policy for policy in policies if policy.kind == kind]
     covers_all = request.state == "reconciled" and not request.name
-    name = request.name or (of_kind[0].name if covers_all and of_kind else STACKS[kind].default_name)
+    name = request.name or (of_kind[0].name if covers_all and of_kind else POLICY_KINDS[kind].default_name)
     stored = next((policy for policy in of_kind if policy.name == name), None)
     if covers_all and not stored:
         plan = Plan()
@@ -86,7 +86,10 @@ def _plan_ignored_policy(request: ResourceRequest, meant: Key, stored: Manifest 
     if meant.kind == in_force.kind:
         rule, advice = "a cluster can have only one", f"set name to {in_force.name} (operands_name)"
     else:
-        rule, advice = f"a {meant.kind.name} cannot run beside it", f"use the module {STACKS[in_force.kind].module}"
+        rule, advice = (
+            f"a {meant.kind.name} cannot run beside it",
+            f"use the module {POLICY_KINDS[in_force.kind].module}",
+        )
     cause = f"{in_force} is the one in force, and {rule}."
     if request.state == "present":
         remediation = f"To change it, {advice}. To replace it with {meant}, uninstall it first."

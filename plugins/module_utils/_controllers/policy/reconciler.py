@@ -36,8 +36,8 @@ from ..common.pools import inactive_condition, record_valid_spec
 from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest, store_resource
 from .idle_rollout import idle_only_daemon_sets, restart_pods_on_idle_nodes
+from .kinds import POLICY_KINDS
 from .leftovers import remove_leftovers
-from .stacks import STACKS
 from .warnings import (
     warn_of_missing_monitor_crd,
     warn_of_openshift_limits,
@@ -60,7 +60,7 @@ class PolicyReconciler(Reconciler):
         policy = read_policy(snapshot, now, resource, request.namespace, spec, strict=request.strict)
         super().__init__(request, policy if request.spec is None else request.with_vault_marks(policy), failures)
         self._resource = resource
-        self._stack = STACKS[request.kind]
+        self._kind = POLICY_KINDS[request.kind]
 
     def plan(self) -> Plan:
         """Install, update or uninstall, by the request's state and the resource's."""
@@ -91,7 +91,7 @@ class PolicyReconciler(Reconciler):
         return Fleet(self.policy, [self._mark_as_from_file(pool) if pool.name in in_file else pool for pool in pools])
 
     def build_operands(self, fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
-        return self._stack.operands(fleet, nodes)
+        return self._kind.operands(fleet, nodes)
 
     def _mark_as_from_file(self, pool: Pool) -> Pool:
         pool = self.request.with_vault_marks(pool)
@@ -101,10 +101,10 @@ class PolicyReconciler(Reconciler):
         policy = replace(self.policy, is_being_deleted=True)
         guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
         leftovers = Plan() if policy.stored else remove_leftovers(guard)
-        rest = self._stack.uninstall(guard, self.request, self.failures)
+        rest = self._kind.uninstall(guard, self.request, self.failures)
         return in_stages([leftovers, rest]) if leftovers.is_unfinished else rest
 
-    def _is_about(self, pool: Pool) -> bool:
+    def _reports_on(self, pool: Pool) -> bool:
         return True
 
     def _store(self, fleet: Fleet) -> Plan:
@@ -115,7 +115,7 @@ class PolicyReconciler(Reconciler):
             is_privileged=policy.spec.psa.enabled,
             is_openshift=bool(fleet.openshift),
         )
-        plan = store_resource(policy, self._stack.crd(), type(policy.gpu_cluster_spec or policy.spec), namespace_labels)
+        plan = store_resource(policy, self._kind.crd(), type(policy.gpu_cluster_spec or policy.spec), namespace_labels)
         plan += super()._store(fleet)
         plan.sticky_warnings += [
             *policy.warnings,

@@ -32,9 +32,9 @@ from ..._k8s.snapshot import POLICIES, POOLS, Snapshot
 from ..._values.parse import SpecInput, parse, validate_options
 from ..._values.sources import declared_kind, input_from_params, read_pool, read_source
 from ..common.store import ResourceRequest
+from .kinds import POLICY_KINDS
 from .nvidia_driver import plan_pools
 from .planner import plan_policy
-from .stacks import STACKS
 
 ResourcePlanner = Callable[[ResourceRequest, Snapshot, datetime, Failures], Plan]
 
@@ -132,8 +132,8 @@ def _run_policy(kind: Kind, options: ResourceOptions, context: TaskContext) -> R
     given = options.given
     if given and given.kind not in (None, kind):
         raise FleetError(
-            f"{given.source} describes a {given.kind.name}, which is for {STACKS[given.kind].module}. Nothing was "
-            "changed. In the chart's values, gpuCluster.deployCR chooses."
+            f"{given.source} describes a {given.kind.name}, which is for {POLICY_KINDS[given.kind].module}. "
+            "Nothing was changed. In the chart's values, gpuCluster.deployCR chooses."
         )
     section = GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec
     request, warnings = _build_request(options, context, section, Name)
@@ -143,7 +143,7 @@ def _run_policy(kind: Kind, options: ResourceOptions, context: TaskContext) -> R
         request = replace(request, pools={pool.name: pool.data for pool in given.pools})
     if kind == GPU_CLUSTER:
         request = _with_gpu_cluster_options(request, options.additional_namespaces, warnings)
-    planner = StoreOncePlanner(plan_policy, request, Key(kind, "", request.name or STACKS[kind].default_name))
+    planner = StoreOncePlanner(plan_policy, request, Key(kind, "", request.name or POLICY_KINDS[kind].default_name))
     result = _run(planner, warnings, options, context)
     if request.state == "present" and request.spec is None:
         result.summary.insert(0, "no spec or file was given, so the stored spec is used, or else the defaults")
@@ -191,8 +191,8 @@ def _check_rest_of_file(given: SpecInput, *, strict: bool) -> list[str]:
             raise SpecError(given.source, ["metadata.name: an NVIDIADriver needs one."])
         validate_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
         warnings += parse(NvidiaDriverSpec, pool, strict=strict)[1]
-    if given.rest:
-        rest, unknown = parse(ClusterPolicySpec, given.rest, strict=strict)
+    if given.policy_only_values:
+        rest, unknown = parse(ClusterPolicySpec, given.policy_only_values, strict=strict)
         warnings += unknown + gpu_cluster_warnings(rest, has_pool=bool(given.pools))
     return warnings
 
@@ -259,7 +259,7 @@ class StoreOncePlanner:
         plan = self._planner(self.request, snapshot, now, failures)
         if self.request.state == "present" and not self._is_stored:
             pending = [*(step.key for step in plan.all_steps if step.verb != "status"), *failures, *plan.held]
-            if not any(key.kind in (*STACKS, NVIDIA_DRIVER) for key in pending):
+            if not any(key.kind in (*POLICY_KINDS, NVIDIA_DRIVER) for key in pending):
                 self._remember_stored_specs(snapshot)
         return plan
 

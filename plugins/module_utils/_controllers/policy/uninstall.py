@@ -24,8 +24,8 @@ from ..common.teardown import (
     clean_nodes,
     drop_lease,
     first_stages,
+    hand_over_service_accounts,
     last_stages,
-    release_service_accounts,
     stop_named_operands,
     stop_operands,
 )
@@ -54,7 +54,7 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures)
     if denial:
         if not resource.is_terminating:
             raise RefusedError(denial)
-        plan = release_service_accounts(scope, operands)
+        plan = hand_over_service_accounts(scope, operands)
         plan += abandon_upgrades(nodes)
         plan.conditions.append(denial.with_progress(Progress.FAILED if request.state == "absent" else Progress.WAITING))
         return plan

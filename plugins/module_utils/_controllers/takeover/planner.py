@@ -106,7 +106,7 @@ def _has_anything_to_take(install: GpuOperatorInstall, reconciler: Reconciler) -
 
 
 def _refuse_new_upgrades(as_found: Fleet, upgrades: Sequence[str], *, was_automatic: bool) -> None:
-    """A node whose driver was outdated already counts only if the takeover would newly have it drained."""
+    """Refuse a takeover that would drain a node which the GPU Operator would not have drained."""
     affected = set()
     for pool in as_found.pools_by_name.values():
         is_newly_automatic = (

@@ -13,7 +13,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import replace
 
-from ..._common.data import merged
+from ..._common.data import changed_paths, merged
+from ..._engine.compare import without_server_fields
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Plan, Step, patch_step
 from ..._fleet.scope import Scope
@@ -23,7 +24,6 @@ from ..._k8s.objects import Manifest
 from ..._k8s.views import PodTemplate, Workload
 from .apply import apply_if_ours
 
-_WHY_RESUMED = dict.fromkeys(("updateStrategy changed", "paused changed"), "rolling updates are on again")
 _WHY_RELABELLED = "labels or annotations changed, in place"
 
 
@@ -68,7 +68,7 @@ def _relabel_and_resume(workload: LiveWorkload, plan: Plan, target: Workload) ->
         return Plan(plan.steps + relabels)
 
     restarts = _count_restarts(workload, template)
-    resume = [replace(step, restarts=restarts, why=_WHY_RESUMED.get(step.why, step.why)) for step in plan.steps]
+    resume = [replace(step, restarts=restarts, why=_why_resumed(step)) for step in plan.steps]
     expected_outdated = restarts
     if workload.is_daemon_set:
         # A DaemonSet also counts terminating pods, and on a dead node those never go away.
@@ -77,6 +77,15 @@ def _relabel_and_resume(workload: LiveWorkload, plan: Plan, target: Workload) ->
     if relabels or workload.live.outdated_count > expected_outdated:
         return Plan(relabels, deferred=resume, conditions=[waiting])
     return Plan(resume)
+
+
+def _why_resumed(step: Step) -> str:
+    """A step that only undoes our own pause gets that as its reason. Any other keeps its own."""
+    if step.before and step.after:
+        paths = changed_paths(without_server_fields(step.before), without_server_fields(step.after))
+        if all(path[:2] in (("spec", "updateStrategy"), ("spec", "paused")) for path in paths):
+            return "rolling updates are on again"
+    return step.why
 
 
 def _count_restarts(workload: LiveWorkload, template: PodTemplate) -> int:

@@ -158,8 +158,8 @@ def _plan_action(
     elif action is AccountAction.REFUSE:
         plan.conditions.append(_owned_by_other(request, live, owner, key))
     elif action is AccountAction.RELEASE:
-        released = unmark_as_owned(live, owner).with_metadata(annotations={_OUR_ANNOTATIONS: None})
-        plan.steps.append(patch_step(live, released, f"handed over, because {account.option}create is false"))
+        handed_over = unmark_as_owned(live, owner).with_metadata(annotations={_OUR_ANNOTATIONS: None})
+        plan.steps.append(patch_step(live, handed_over, f"handed over, because {account.option}create is false"))
     elif action is AccountAction.ADOPT:
         adopted = _with_annotations(mark_as_owned(live, request.operand, owner), account)
         plan.steps.append(patch_step(live, adopted, "it lost its owner reference"))

@@ -284,14 +284,16 @@ def _diagnose_upgrade(node: NodeUpgradeState, cause: Condition | None) -> Condit
     """The operands of a node in mid-upgrade are expected to be down, so `cause` counts only if it is a real failure."""
     has_failed = node.state == UpgradeState.FAILED
     if cause and (cause.subject == Link.NODE or (health_of(cause) == Health.BROKEN and (cause.pod or has_failed))):
-        remediation = f"{cause.remediation} {recovery_advice(node)}" if node.record.failed else cause.remediation
+        remediation = (
+            f"{cause.remediation} {recovery_advice(node)}" if node.record.failed_in_state else cause.remediation
+        )
         return replace(cause, message=f"{cause.message} It is in state {node.state}.", remediation=remediation)
     if node.is_under_maintenance and node.state == UpgradeState.MAINTENANCE:
         message = "it is drained for maintenance."
         return Condition.stalled(Reason.UNDER_MAINTENANCE, Link.UPGRADE, message, "Set it to serving with gpu_node.")
     if not node.record.pods_to_replace and (blockers := plan_drain(node).blockers):
         return replace(blockers[0].with_prefix("it cannot be drained:"), subject=Link.UPGRADE.value, pod="")
-    if node.record.failed:
+    if node.record.failed_in_state:
         message = "its new driver was not ready in time."
         return Condition.stalled(Reason.UPGRADE_FAILED, Link.UPGRADE, message, recovery_advice(node))
     if has_failed:

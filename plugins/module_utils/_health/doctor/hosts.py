@@ -91,7 +91,7 @@ def match_hosts(hosts: Mapping[str, HostFacts | None], nodes: Sequence[Node]) ->
 
 
 def host_problems(host: HostFacts, driver_pod_version: str | None) -> list[Condition]:
-    """`driver_pod_version` is None where the host should have a driver of its own."""
+    """Return the host's faults. `driver_pod_version` is None where the host should have a driver of its own."""
     if not host.has_gpu:
         return [_host_fault("No GPU is on the PCI bus.", "Read dmesg, and check the hardware.")]
     if driver_pod_version is None:

@@ -106,7 +106,7 @@ class Operand:
 
     name: str
     objects: Sequence[Manifest]
-    # A disabled operand still lists its ServiceAccounts, so that one that belongs to the user is released.
+    # A disabled operand still lists its ServiceAccounts, so that one that belongs to the user is handed over.
     service_accounts: Sequence[WantedServiceAccount] = ()
     enabled: bool = True
     layer: Layer = Layer.CLIENT

@@ -31,7 +31,7 @@ def pool_driver(pool: str, driver_type: str, spec: ClusterPolicySpec, facts: Fac
         driver_set.name: f"{prefix}-{sanitize_name(driver_set.placement.os_tag)}"
         for driver_set in facts.driver_daemon_sets
     }
-    # A pool without nodes still lists a ServiceAccount, so that its earlier ones are deleted or released.
+    # A pool without nodes still lists a ServiceAccount, so that its earlier ones are deleted or handed over.
     service_accounts = {
         name: WantedServiceAccount.from_spec("", spec.driver.service_account, name)
         for name in sorted(service_account_names.values()) or [prefix]

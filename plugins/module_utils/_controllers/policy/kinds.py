@@ -23,7 +23,7 @@ from ..dra.uninstall import uninstall_dra
 from .uninstall import uninstall
 
 
-class Stack(NamedTuple):
+class PolicyKind(NamedTuple):
     module: str
     default_name: str
     crd: Callable[[], Manifest]
@@ -37,9 +37,9 @@ def _cluster_policy_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[
     return cluster_policy_operands(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
 
 
-STACKS = {
-    CLUSTER_POLICY: Stack(
+POLICY_KINDS = {
+    CLUSTER_POLICY: PolicyKind(
         "cluster_policy", DEFAULT_POLICY_NAME, cluster_policy_crd, _cluster_policy_operands, uninstall
     ),
-    GPU_CLUSTER: Stack("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, build_dra_operands, uninstall_dra),
+    GPU_CLUSTER: PolicyKind("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, build_dra_operands, uninstall_dra),
 }
