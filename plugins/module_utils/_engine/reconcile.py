@@ -6,7 +6,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 
@@ -178,7 +178,8 @@ class _ReconcileLoop:
             backoff = FIRST_BACKOFF_SECONDS * max(self._attempts.values(), default=1)
             time.sleep(backoff * random.uniform(0.5, 1.5))
         for key, error in result.refused_evictions.items():
-            plan.conditions.append(Condition.stalled(Reason.EVICTION_REFUSED, key, str(error)))
+            refusal = Condition.stalled(Reason.EVICTION_REFUSED, key, str(error))
+            plan.conditions.append(replace(refusal, pod=f"{key.namespace}/{key.name}"))
             plan.requeue_at.append(datetime.now(UTC) + _EVICTION_RETRY)
         return any(step.verb != "status" and step.key not in result.refused_evictions for step in plan.steps)
 
