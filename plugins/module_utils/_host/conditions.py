@@ -60,3 +60,29 @@ class Condition(NamedTuple):
             "remediation": self.remediation,
             "retryable": self.retryable,
         }
+
+
+def nvml_condition(facts: Json) -> Condition | None:
+    """Return why NVML does not work, or why the driver's parts do not fit together."""
+    driver, state = facts["driver"], facts["nvml"]["state"]
+    if driver["mismatch"] or state == "mismatch":
+        parts = {"loaded": "the loaded module", "on_disk": "the module on disk", "library": "the library"}
+        versions = ", ".join(f"{part} is {driver[key] or 'unknown'}" for key, part in parts.items())
+        message = f"The driver's parts differ: {versions}."
+        if driver["on_disk"] and driver["library"] in (None, driver["on_disk"]):
+            remediation = "Reload the module, or reboot."
+        else:
+            remediation = "Install one version of the whole driver."
+    elif state == "ok":
+        return None
+    elif state == "no_library" and driver["loaded"]:
+        message = "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
+        remediation = ""
+    elif state == "no_library":
+        message, remediation = "No driver is installed.", "The driver role installs one."
+    elif state == "no_driver":
+        message = "The kernel module is not loaded."
+        remediation = "Read dmesg for the cause." if driver["on_disk"] else "Build it for the running kernel."
+    else:
+        message, remediation = f"NVML does not work: {facts['nvml']['error']}.", "Read dmesg for the cause."
+    return Condition(Reason.NVML_UNAVAILABLE, message, remediation)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .base import Json, read_text
-from .conditions import Condition, Reason
+from .conditions import Condition, Reason, nvml_condition
 from .gpus import gather_nvml_facts
 from .pci import gather_pci_facts
 
@@ -51,38 +51,13 @@ def driver_conditions(facts: Json) -> Iterator[Condition]:
         if bound := [gpu["address"] for gpu in pci_gpus if gpu["driver"] == driver]:
             message = f"{driver} holds {', '.join(bound)}."
             yield Condition(Reason.CONFLICTING_DRIVER, message, "Blacklist it, and reboot.", subject=driver)
-    if condition := _nvml_condition(facts):
+    if condition := nvml_condition(facts):
         yield condition
     addresses = [gpu["pci_address"] for gpu in facts["gpus"]]
     if facts["nvml"]["state"] == "ok" and len(pci_gpus) > len(addresses):
         missing = ", ".join(gpu["address"] for gpu in pci_gpus if gpu["address"] not in addresses)
         message = f"NVML sees {len(addresses)} of {len(pci_gpus)} GPUs."
         yield Condition(Reason.GPU_MISSING, message, f"Search dmesg for {missing}.", subject=missing)
-
-
-def _nvml_condition(facts: Json) -> Condition | None:
-    driver, state = facts["driver"], facts["nvml"]["state"]
-    if driver["mismatch"] or state == "mismatch":
-        parts = {"loaded": "the loaded module", "on_disk": "the module on disk", "library": "the library"}
-        versions = ", ".join(f"{part} is {driver[key] or 'unknown'}" for key, part in parts.items())
-        message = f"The driver's parts differ: {versions}."
-        if driver["on_disk"] and driver["library"] in (None, driver["on_disk"]):
-            remediation = "Reload the module, or reboot."
-        else:
-            remediation = "Install one version of the whole driver."
-    elif state == "ok":
-        return None
-    elif state == "no_library" and driver["loaded"]:
-        message = "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
-        remediation = ""
-    elif state == "no_library":
-        message, remediation = "No driver is installed.", "The driver role installs one."
-    elif state == "no_driver":
-        message = "The kernel module is not loaded."
-        remediation = "Read dmesg for the cause." if driver["on_disk"] else "Build it for the running kernel."
-    else:
-        message, remediation = f"NVML does not work: {facts['nvml']['error']}.", "Read dmesg for the cause."
-    return Condition(Reason.NVML_UNAVAILABLE, message, remediation)
 
 
 def unusable_condition(gpu: Json) -> Condition | None:
