@@ -1,4 +1,4 @@
-"""Certificates and repository files wait for a driver pod's next restart. Module parameters call for an upgrade."""
+"""New certificates and repository files wait for a driver pod's next restart. Module parameters need an upgrade."""
 
 import time
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from plugins.module_utils._operands.driver import files as driver_files
 
 from ..lab.api import eventually
 from ..lab.machines import change_machine
-from .support import DRIVER, env_of, jobs, pod_spec, with_driver
+from .support import DRIVER, DRIVER_ONLY, env_of, jobs, pod_spec, with_driver
 
 FILES = {"certConfig": {"name": "certs"}, "repoConfig": {"configMapName": "repos"}}
 MODULE = {"kernelModuleConfig": {"name": "module"}}
@@ -27,7 +27,7 @@ def _config_maps(lab, api):
 
 @contextmanager
 def as_release_0_1_0():
-    """It kept the content of these mounts in the checksum, and wrote no annotation."""
+    """Release 0.1.0 included certificates and repository files in the checksum, and wrote no annotation."""
     with (
         patch.object(driver_files, "replace", lambda mount, **_: mount),
         patch.object(driver, "is_package_source", lambda _path: False),
@@ -43,13 +43,15 @@ def test_new_certificate_and_repository_evict_nothing(lab, api, policy, upgrade)
     api.patch("ConfigMap", "repos", {"data": {"repos.conf": "2"}})
     result = policy(wait=True)
 
-    assert (result["impact"]["upgrades"], upgrade()["changed"], lab.pods(), jobs(api)) == ([], False, pods, {trainer})
+    assert result["impact"]["upgrades"] == []
+    assert not upgrade()["changed"]
+    assert (lab.pods(), jobs(api)) == (pods, {trainer})
     assert "second.crt" in str(pod_spec(api, DRIVER))
 
 
 @pytest.mark.parametrize("settings", [FILES, FILES | MODULE | {"rdma": {"enabled": True}}], ids=["alone", "with more"])
-def test_pods_of_release_0_1_0_do_not_become_due(lab, api, policy, upgrade, settings):
-    spec = with_driver("1", **settings) | {"gds": {"enabled": True}}
+def test_pods_of_release_0_1_0_need_no_upgrade(lab, api, policy, upgrade, settings):
+    spec = DRIVER_ONLY | with_driver("1", **settings) | {"gds": {"enabled": True}}
     with as_release_0_1_0():
         policy(spec=spec, wait=True)
     env = env_of(api, DRIVER)
@@ -65,10 +67,10 @@ def test_pods_of_release_0_1_0_do_not_become_due(lab, api, policy, upgrade, sett
     assert policy()["impact"]["upgrades"] == (["gpu-0"] if "rdma" in settings else [])
 
 
-def test_module_parameters_that_changed_since_release_0_1_0_last_ran_are_due(api, policy):
+def test_module_parameters_that_changed_since_release_0_1_0_last_ran_need_an_upgrade(api, policy):
     with as_release_0_1_0():
-        policy(spec=with_driver("1", **FILES, **MODULE), wait=True)
-    # The times of writes have whole seconds.
+        policy(spec=DRIVER_ONLY | with_driver("1", **FILES, **MODULE), wait=True)
+    # The API server records the time of a write in whole seconds.
     time.sleep(1.1)
     api.patch("ConfigMap", "module", {"data": {"module.conf": "2"}})
 
@@ -77,8 +79,8 @@ def test_module_parameters_that_changed_since_release_0_1_0_last_ran_are_due(api
 
 def test_driver_that_cannot_start_is_replaced_once_it_has_a_new_certificate(api, policy):
     change_machine(api, "gpu-0", crashing="nvidia-driver-ctr")
-    policy(spec=with_driver("1", **FILES))
-    assert policy.until("CrashLoopBackOff")["impact"]["upgrades"] == []
+    policy(spec=DRIVER_ONLY | with_driver("1", **FILES))
+    assert policy.until_reason("ContainerFailed")["impact"]["upgrades"] == []
 
     api.patch("ConfigMap", "certs", {"data": {"second.crt": "2"}})
 

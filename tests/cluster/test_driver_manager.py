@@ -1,11 +1,23 @@
-"""The modules beside the stand-in for NVIDIA's k8s-driver-manager."""
+"""These tests run the modules beside the lab's stand-in for NVIDIA's k8s-driver-manager."""
 
 import json
 import time
 
 from ..lab.api import eventually
 from ..lab.machines import change_machine, reboot
-from .support import DRIVER, PLUGIN, Module, cordoned, drivers, jobs, node_labels, pods_by_node, with_driver
+from .support import (
+    DRIVER,
+    DRIVER_ONLY,
+    PLUGIN,
+    Module,
+    condition_of,
+    cordoned,
+    drivers,
+    jobs,
+    node_labels,
+    pods_by_node,
+    with_driver,
+)
 
 DEPLOY = "nvidia.com/gpu.deploy."
 
@@ -14,9 +26,9 @@ def empty_labels(api, node):
     return {key for key, value in api.get("Node", node)["metadata"]["labels"].items() if not value}
 
 
-def test_empty_labels_mean_absent_and_go_with_an_uninstall(lab, api, policy):
+def test_empty_labels_count_as_absent_and_an_uninstall_removes_them(lab, api, policy):
     lab.add_gpu_nodes(1)
-    policy(spec=with_driver("1"), wait=True)
+    policy(spec=DRIVER_ONLY | with_driver("1"), wait=True)
     lab.start_job("trainer", "gpu-0")
 
     result = policy()
@@ -42,7 +54,7 @@ def test_drained_node_stays_drained_through_a_reboot(lab, api, policy, node):
     assert node_labels(api, "gpu-0").items() >= labels.items()
 
 
-def test_node_that_release_0_1_0_drained_gets_our_pause_and_returns(lab, api, policy, upgrade, node):
+def test_node_that_release_0_1_0_drained_gets_the_current_pause_value_and_returns(lab, api, policy, upgrade, node):
     lab.add_gpu_nodes(1)
     policy(spec=with_driver("1"), wait=True)
     node(name="gpu-0", state="drained")
@@ -58,9 +70,9 @@ def test_node_that_release_0_1_0_drained_gets_our_pause_and_returns(lab, api, po
 
 def test_node_without_a_working_driver_is_cordoned_again(lab, api, policy, upgrade):
     lab.add_gpu_nodes(1)
-    policy(spec=with_driver("1"), wait=True)
+    policy(spec=DRIVER_ONLY | with_driver("1"), wait=True)
     change_machine(api, "gpu-0", stuck="nvidia-driver-ctr")
-    policy(spec=with_driver("2"))
+    policy(spec=DRIVER_ONLY | with_driver("2"))
     eventually(lambda: upgrade(wait=False) and drivers(api) == {"gpu-0": "2-ubuntu24.04"})
 
     api.patch("Node", "gpu-0", {"spec": {"unschedulable": None}})
@@ -79,11 +91,13 @@ def test_job_that_keeps_the_manager_failing_is_named_and_its_node_is_drained(lab
     api.delete_all("Pod", labels=f"app={DRIVER}")
 
     eventually(lambda: drivers(api) == {"gpu-0": "2-ubuntu24.04"})
-    stuck = policy.until(trainer)
+    stuck = policy.until_reason("KernelModuleInUse")
     (diagnosis,) = Module("fleet_info", lab)()["nodes"]
 
     assert (stuck["impact"]["upgrades"], stuck["impact"]["evictions"], jobs(api)) == (["gpu-0"], [trainer], {trainer})
-    assert (diagnosis["state"], diagnosis["link"], trainer in diagnosis["cause"]) == ("broken", "driver", True)
+    assert trainer in condition_of(stuck, "KernelModuleInUse", "driver")["message"]
+    assert (diagnosis["state"], diagnosis["link"], diagnosis["reason"]) == ("broken", "driver", "KernelModuleInUse")
+    assert trainer in diagnosis["cause"]
     assert upgrade()["impact"]["evictions"] == [trainer]
     assert policy(wait=True)["ready"]
 
@@ -99,14 +113,16 @@ def test_same_driver_restarts_under_a_job_without_an_upgrade(lab, api, policy):
     assert (result["impact"]["upgrades"], jobs(api), cordoned(api)) == ([], {trainer}, set())
 
 
-def test_manager_that_fails_after_a_reboot_costs_no_job(lab, api, policy):
+def test_manager_that_fails_after_a_reboot_evicts_no_job(lab, api, policy):
     lab.add_gpu_nodes(1)
     policy(spec=with_driver("1"), wait=True)
-    # The times of creation have whole seconds.
+    # A creationTimestamp has whole seconds, and the job has to be newer than the driver pod.
     time.sleep(1.1)
     lab.add_trainer("trainer", "gpu-0")
     change_machine(api, "gpu-0", crashing="k8s-driver-manager")
 
     reboot(api, "gpu-0")
 
-    assert policy.until("CrashLoopBackOff")["impact"]["upgrades"] == []
+    result = policy.until_reason("ContainerFailed")
+    assert condition_of(result, "ContainerFailed", "driver")["container"] == "k8s-driver-manager"
+    assert result["impact"]["upgrades"] == []

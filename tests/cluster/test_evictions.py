@@ -1,28 +1,36 @@
-"""Which pods an upgrade evicts, and in what order."""
+"""These tests check which pods an upgrade evicts, and in what order."""
 
 from ..lab.api import eventually
 from ..lab.lab import JOBS
-from .support import SLIM, cordoned, drivers, jobs, with_driver
+from .support import DRIVER_ONLY, condition_of, cordoned, drivers, jobs, with_driver
 
 
-def asking_for(resource):
+def containers_requesting(resource):
     return [{"name": "main", "image": "x", "resources": {"limits": {resource: "1"}}}]
 
 
-def test_budget_that_a_nodes_pods_exceed_is_named_and_costs_no_other_job(lab, api, policy, upgrade):
+def test_exceeded_disruption_budget_is_named_and_no_other_job_is_evicted(lab, api, policy, upgrade):
     lab.add_gpu_nodes(1)
     policy(spec=with_driver("1"), wait=True)
     trainer = lab.add_trainer("trainer", "gpu-0")
-    lab.add_deployment("server", replicas=2, containers=asking_for("nvidia.com/gpu"))
+    lab.add_deployment("server", replicas=2, containers=containers_requesting("nvidia.com/gpu"))
     lab.protect("server")
     eventually(lambda: api.get("PodDisruptionBudget", "server", JOBS)["status"]["disruptionsAllowed"] == 1)
 
-    (blocker,) = policy(spec=with_driver("2"), check=True)["blockers"]
-    policy(spec=with_driver("2"))
-    upgrade.until("allows no disruption", wait=False)
+    def protected_pods():
+        conditions = upgrade(wait=False)["conditions"]
+        # While the budget still allows a disruption, its condition names no pod.
+        return {condition["pod"] for condition in conditions if condition["reason"] == "PodDisruptionBudget"} - {""}
 
-    assert "PodDisruptionBudget team-a/server" in blocker
-    assert (trainer in jobs(api), len(jobs(api))) == (True, 2)
+    preview = policy(spec=with_driver("2"), check=True)
+    policy(spec=with_driver("2"))
+    protected = eventually(protected_pods)
+
+    assert len(preview["blockers"]) == 1
+    assert "PodDisruptionBudget team-a/server" in condition_of(preview, "PodDisruptionBudget", "gpu-0")["message"]
+    assert trainer in jobs(api)
+    assert len(jobs(api)) == 2
+    assert jobs(api) - {trainer} <= protected
     api.patch("PodDisruptionBudget", "server", {"spec": {"minAvailable": 0}}, JOBS)
     with lab.audit() as requests:
         upgrade()
@@ -33,7 +41,7 @@ def test_budget_that_a_nodes_pods_exceed_is_named_and_costs_no_other_job(lab, ap
 
 def test_gpus_under_other_names_are_found_by_name_and_by_device_class(lab, api, policy):
     lab.add_gpu_nodes(1)
-    policy(spec=with_driver("1"), wait=True)
+    policy(spec=DRIVER_ONLY | with_driver("1"), wait=True)
     for name, driver in (("accelerator", "gpu.nvidia.com"), ("fabric", "dra.net")):
         selector = {"cel": {"expression": f"device.driver == '{driver}'"}}
         api.create("DeviceClass", name, spec={"selectors": [selector]})
@@ -45,11 +53,11 @@ def test_gpus_under_other_names_are_found_by_name_and_by_device_class(lab, api, 
         "custom": "example.com/slice",
     }
     for name, resource in resources.items():
-        lab.start_job(name, "gpu-0", containers=asking_for(resource))
+        lab.start_job(name, "gpu-0", containers=containers_requesting(resource))
 
     def evictions(**overrides):
         driver = {"version": "2", "upgradePolicy": {"gpuResources": overrides}}
-        return policy(spec={**SLIM, "driver": driver}, check=True)["impact"]["evictions"]
+        return policy(spec={**DRIVER_ONLY, "driver": driver}, check=True)["impact"]["evictions"]
 
     assert evictions() == ["team-a/by-class", "team-a/shared"]
     assert evictions(include=[resources["custom"]], exclude=[resources["shared"]]) == [
@@ -60,15 +68,16 @@ def test_gpus_under_other_names_are_found_by_name_and_by_device_class(lab, api, 
 
 def test_each_pool_has_its_own_gpu_resources(lab, policy, pool):
     lab.add_gpu_nodes(2)
-    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    policy(spec={**DRIVER_ONLY, "driver": {"useNvidiaDriverCRD": True}})
     for index, include in enumerate((["example.com/slice"], [])):
         rules = {"upgradePolicy": {"gpuResources": {"include": include}}}
         pool(name=f"p{index}", spec={"nodeSelector": {"kubernetes.io/hostname": f"gpu-{index}"}, **rules}, wait=True)
-        lab.start_job(f"job-{index}", f"gpu-{index}", containers=asking_for("example.com/slice"))
+        lab.start_job(f"job-{index}", f"gpu-{index}", containers=containers_requesting("example.com/slice"))
 
-    refusal = policy.refusal(state="absent")
+    message = policy.fails("GpusInUse", state="absent")["msg"]
 
-    assert ("team-a/job-0" in refusal, "team-a/job-1" in refusal) == (True, False)
+    assert "team-a/job-0" in message
+    assert "team-a/job-1" not in message
 
 
 def test_preview_waits_for_the_pods_that_wait_for_completion_selects(lab, policy, upgrade):
@@ -81,14 +90,11 @@ def test_preview_waits_for_the_pods_that_wait_for_completion_selects(lab, policy
         rules = {"waitForCompletion": {"podSelector": "kind=batch", "timeoutSeconds": seconds}}
         return with_driver("2", upgradePolicy=rules)
 
-    limited = policy(spec=spec(60), check=True)
+    with_timeout = policy(spec=spec(60), check=True)
     policy(spec=spec(0))
-    patient = upgrade(check=True)
+    without_timeout = upgrade(check=True)
 
-    assert (patient["waits_for"], patient["impact"]["evictions"], patient["blockers"]) == (
-        ["team-a/batch"],
-        [trainer],
-        [],
-    )
-    assert any(line.startswith("would wait for team-a/batch") for line in patient["summary"])
-    assert (limited["waits_for"], limited["impact"]["evictions"]) == (["team-a/batch"], ["team-a/batch", trainer])
+    assert without_timeout["waits_for"] == with_timeout["waits_for"] == ["team-a/batch"]
+    assert (without_timeout["impact"]["evictions"], without_timeout["blockers"]) == ([trainer], [])
+    assert any("team-a/batch" in line and "waitForCompletion" in line for line in without_timeout["summary"])
+    assert with_timeout["impact"]["evictions"] == ["team-a/batch", trainer]

@@ -4,20 +4,23 @@ import json
 
 import pytest
 
-from .support import SLIM, changed, pods_by_node
+from .support import DRIVER_ONLY, SLIM, changed, condition_of, pods_by_node
 
 MIG_MANAGER, MPS_DAEMON = "nvidia-mig-manager", "nvidia-device-plugin-mps-control-daemon"
 LABELS = {"nvidia.com/mig.capable": "true", "nvidia.com/mps.capable": "true"}
 
 
 def layouts(text):
-    return {**SLIM, "migManager": {"config": {"name": "layouts", "create": True, "data": {"config.yaml": str(text)}}}}
+    return {
+        **DRIVER_ONLY,
+        "migManager": {"config": {"name": "layouts", "create": True, "data": {"config.yaml": str(text)}}},
+    }
 
 
-def sharing(replicas, way="mps"):
-    config = {"version": "v1", "sharing": {way: {"resources": [{"name": "nvidia.com/gpu", "replicas": replicas}]}}}
+def sharing(replicas, strategy="mps"):
+    config = {"version": "v1", "sharing": {strategy: {"resources": [{"name": "nvidia.com/gpu", "replicas": replicas}]}}}
     plugin = {"config": {"name": "plugin", "create": True, "default": "any", "data": {"any": json.dumps(config)}}}
-    return {**SLIM, "devicePlugin": plugin, "gfd": {"enabled": True}}
+    return {**SLIM, "driver": {"enabled": False}, "devicePlugin": plugin, "gfd": {"enabled": True}}
 
 
 @pytest.mark.parametrize(("spec", "app"), [(layouts, MIG_MANAGER), (sharing, MPS_DAEMON)])
@@ -34,7 +37,7 @@ def test_edit_reaches_idle_nodes_at_once_and_busy_ones_later(lab, api, policy, s
     assert preview["impact"]["restarts"][app] == 2
     assert "team-a/trainer" in preview["warnings"][0]
     assert (result["ready"], result["warnings"]) == (True, preview["warnings"])
-    assert dict(pods_by_node(api, app).items() & before.items()).keys() == {"gpu-1"}
+    assert [node for node, uid in pods_by_node(api, app).items() if uid == before[node]] == ["gpu-1"]
     assert not policy()["changed"]
 
     api.delete_all("Pod", "team-a")
@@ -42,20 +45,22 @@ def test_edit_reaches_idle_nodes_at_once_and_busy_ones_later(lab, api, policy, s
     assert not pods_by_node(api, app).items() & before.items()
 
 
-def test_user_who_chose_on_delete_deletes_these_pods_too(lab, api, policy):
+def test_on_delete_strategy_leaves_the_pods_on_idle_nodes_too(lab, api, policy):
     lab.add_gpu_nodes(1, labels=LABELS)
-    by_hand = {"daemonsets": {"updateStrategy": "OnDelete"}}
-    policy(spec=layouts(1) | by_hand, wait=True)
+    on_delete = {"daemonsets": {"updateStrategy": "OnDelete"}}
+    policy(spec=layouts(1) | on_delete, wait=True)
     before = pods_by_node(api, MIG_MANAGER)
 
-    assert policy(spec=layouts(2) | by_hand)["impact"]["restarts"] == {}
+    assert policy(spec=layouts(2) | on_delete)["impact"]["restarts"] == {}
     assert pods_by_node(api, MIG_MANAGER) == before
 
 
 @pytest.mark.parametrize(
-    "edit", [sharing(2, "timeSlicing"), sharing(2) | {"gfd": {"enabled": False}}], ids=["config", "gfd"]
+    ("edit", "held_operand"),
+    [(sharing(2, "timeSlicing"), "device-plugin"), (sharing(2) | {"gfd": {"enabled": False}}, "gfd")],
+    ids=["config", "gfd"],
 )
-def test_mps_is_not_switched_off_under_its_clients(lab, api, policy, edit):
+def test_mps_is_not_disabled_while_it_has_clients(lab, api, policy, edit, held_operand):
     lab.add_gpu_nodes(1, labels=LABELS)
     policy(spec=sharing(2), wait=True)
     lab.start_job("client", "gpu-0")
@@ -63,6 +68,7 @@ def test_mps_is_not_switched_off_under_its_clients(lab, api, policy, edit):
 
     held = policy(spec=edit)
 
-    assert (any("team-a/client" in reason for reason in held["reasons"]), lab.pods()) == (True, pods)
+    assert "team-a/client" in condition_of(held, "GpusInUse", held_operand)["message"]
+    assert lab.pods() == pods
     api.delete_all("Pod", "team-a")
     assert policy(wait=True)["changed"]

@@ -1,4 +1,4 @@
-"""The inventory plugin, through ansible-inventory."""
+"""These tests run the inventory plugin through ansible-inventory."""
 
 import json
 
@@ -7,7 +7,11 @@ import pytest
 from ..lab import ansible
 from ..lab.control_plane import free_ports
 from ..lab.machines import add_node
-from .support import SLIM
+from .support import DRIVER_ONLY
+
+
+def unwrap_unsafe(mapping):
+    return mapping.get("__ansible_unsafe", mapping)
 
 
 @pytest.fixture
@@ -16,11 +20,11 @@ def inventory(lab, collections, tmp_path):
         (tmp_path / "lab.gpufleet.yml").write_text(text)
         command = ("ansible-inventory", "-i", "lab.gpufleet.yml", "--list", "--output", "out.json", *arguments)
         variables = {"KUBECONFIG": lab.kubeconfig, "ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true", **variables}
-        done = ansible.run(*command, cwd=tmp_path, collections=collections, **variables)
-        if done.returncode:
-            return " ".join(done.stdout.split())
-        assert "WARNING" not in done.stdout, done.stdout
-        return json.loads((tmp_path / "out.json").read_text(), object_hook=lambda one: one.get("__ansible_unsafe", one))
+        process = ansible.run(*command, cwd=tmp_path, collections=collections, **variables)
+        if process.returncode:
+            return " ".join(process.stdout.split())
+        assert "WARNING" not in process.stdout, process.stdout
+        return json.loads((tmp_path / "out.json").read_text(), object_hook=unwrap_unsafe)
 
     return inventory
 
@@ -35,25 +39,26 @@ def test_the_example_groups_the_gpu_nodes(api, policy, pool, collections, invent
     add_node(api, "gpu-1", labels={"nvidia.com/cuda.driver-version.full": "580.95.05"}, os_id="rhel", os_version="9.6")
     add_node(api, "cpu-0", gpus=0)
     api.patch("Node", "gpu-0/status", {"status": {"addresses": [{"type": "InternalIP", "address": "192.0.2.7"}]}})
-    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    policy(spec={**DRIVER_ONLY, "driver": {"useNvidiaDriverCRD": True}})
     pool(name="big", spec={"version": "595.91.07", "nodeSelector": {"team": "a"}}, wait=True)
     api.patch("Node", "gpu-1", {"spec": {"unschedulable": True}})
     api.label("gpu-1", {"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"})
 
     listed = inventory(ansible.documentation("gpufleet.nvidia.nodes", collections, "inventory")["examples"])
 
-    of_first = "gpu_product_NVIDIA_GB200 gpu_driver_595_91_07 gpu_pool_big gpu_clique_7b968a6d_c8aa_32766"
+    groups_of_first = "gpu_product_NVIDIA_GB200 gpu_driver_595_91_07 gpu_pool_big gpu_clique_7b968a6d_c8aa_32766"
     assert groups(listed) == {
         "gpu_nodes": ["gpu-0", "gpu-1"],
-        **{name: ["gpu-0"] for name in (*of_first.split(), "os_ubuntu24_04", "in_service")},
+        **{name: ["gpu-0"] for name in (*groups_of_first.split(), "os_ubuntu24_04", "in_service")},
         **{name: ["gpu-1"] for name in ("gpu_driver_580_95_05", "gpu_upgrade_failed", "os_rhel9")},
     }
     first, second = listed["_meta"]["hostvars"].values()
-    assert (first["ansible_host"], first["ansible_user"], "ansible_host" in second) == ("192.0.2.7", "ubuntu", False)
+    assert (first["ansible_host"], first["ansible_user"]) == ("192.0.2.7", "ubuntu")
+    assert "ansible_host" not in second
     assert first["gpufleet_node"]["labels"]["team"] == "a"
 
 
-def test_the_cache_spares_the_cluster_and_serves_no_other(lab, api, inventory, tmp_path):
+def test_the_cache_saves_all_requests_and_is_not_used_for_another_cluster(lab, api, inventory, tmp_path):
     add_node(api, "gpu-0")
     text = f"""
         plugin: gpufleet.nvidia.nodes
@@ -73,7 +78,9 @@ def test_the_cache_spares_the_cluster_and_serves_no_other(lab, api, inventory, t
 
     assert requests == []
     assert not any(login["TOKEN"] in file.read_text() for file in (tmp_path / "cache").iterdir())
-    assert "no connection" in inventory(text, **login | {"K8S_AUTH_HOST": f"https://127.0.0.1:{free_ports(1)[0]}"})
+    unreachable = f"https://127.0.0.1:{free_ports(1)[0]}"
+    # A run that fails returns its output. A run that used the cache would return the inventory.
+    assert unreachable in inventory(text, **login | {"K8S_AUTH_HOST": unreachable})
     assert groups(inventory(text, "--flush-cache", **login)) == {"gpu_nodes": ["gpu-0", "gpu-1"]}
 
 

@@ -1,12 +1,30 @@
-"""Node labels, and readiness as the nodes see it."""
+"""These tests check the labels of nodes, and the conditions that say why a node is not ready."""
 
 import pytest
 
 from ..lab.api import eventually
 from ..lab.machines import NFD, add_node, change_machine
-from .support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, drivers, node_labels, pod_spec
+from .support import (
+    DRIVER,
+    DRIVER_ONLY,
+    EXPORTER,
+    FEW_OPERANDS,
+    PLUGIN,
+    SLIM,
+    condition_of,
+    drivers,
+    node_labels,
+    pod_spec,
+)
 
 DEPLOY = "nvidia.com/gpu.deploy."
+
+
+@pytest.fixture
+def installed_driver(lab, policy):
+    """Install the driver and the validator on one GPU node."""
+    lab.add_gpu_nodes(1)
+    policy(spec=DRIVER_ONLY, wait=True)
 
 
 def test_opt_out_stays_and_the_node_counts_as_ready_without_that_operand(lab, api, policy):
@@ -24,20 +42,24 @@ def test_paused_value_stays_and_is_the_reason(installed_few, api, policy):
     result = policy()
 
     assert not result["changed"]
-    assert result["reasons"][0].startswith(
-        f"dcgm-exporter 1/2, waiting for gpu-1: its label {DEPLOY}dcgm-exporter is paused"
-    )
+    paused = result["conditions"][0]
+    assert (paused["reason"], paused["subject"], paused["nodes"]) == ("OperandPaused", "dcgm-exporter", ["gpu-1"])
+    assert "1/2" in paused["message"]
+    assert DEPLOY + "dcgm-exporter" in paused["message"]
 
 
-def test_tainted_node_is_not_ready_though_every_daemon_set_is(installed_slim, api, policy):
+def test_tainted_node_is_not_ready_though_every_daemon_set_is(installed_driver, api, policy):
     add_node(api, "spot-0", taints=[{"key": "spot", "value": "yes", "effect": "NoSchedule"}])
 
-    result = policy.until("driver 2/3, waiting for spot-0: the taint spot=yes:NoSchedule")
+    result = policy.until_reason("UntoleratedTaint")
 
+    tainted = condition_of(result, "UntoleratedTaint", "driver")
+    assert tainted["nodes"] == ["spot-0"]
+    assert "1/2" in tainted["message"]
+    assert "spot=yes:NoSchedule" in tainted["message"]
     assert not result["ready"]
-    assert policy(spec={**SLIM, "daemonsets": {"tolerations": [{"key": "spot", "operator": "Exists"}]}}, wait=True)[
-        "ready"
-    ]
+    tolerant = {**DRIVER_ONLY, "daemonsets": {"tolerations": [{"key": "spot", "operator": "Exists"}]}}
+    assert policy(spec=tolerant, wait=True)["ready"]
 
 
 def test_affinity_added_by_hand_does_not_make_it_ready(installed_few, api, policy):
@@ -45,25 +67,31 @@ def test_affinity_added_by_hand_does_not_make_it_ready(installed_few, api, polic
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
     api.patch("DaemonSet", EXPORTER, {"spec": {"template": {"spec": {"affinity": affinity}}}})
 
-    assert not policy.until("waiting for gpu-1: a node affinity")["ready"]
+    result = policy.until_reason("ExcludedByAffinity")
+
+    assert condition_of(result, "ExcludedByAffinity", "dcgm-exporter")["nodes"] == ["gpu-1"]
+    assert not result["ready"]
 
 
-def test_wait_shows_progress_and_its_timeout_names_node_cause_and_next_step(lab, api, policy):
-    lab.add_gpu_nodes(3)
+def test_wording_of_progress_and_timeout_names_the_node_the_cause_and_the_next_step(lab, api, policy):
+    lab.add_gpu_nodes(2)
     change_machine(api, "gpu-1", unpullable="nvidia/driver")
     line = (
-        "driver 2/3, waiting for gpu-1: ImagePullBackOff. Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04"
+        "driver 1/2, waiting for gpu-1: ImagePullBackOff. Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04"
     )
-    eventually(lambda: len(reasons := policy(spec={})["reasons"]) == 1 and reasons[0].startswith(line))
+    eventually(lambda: [condition["reason"] for condition in policy(spec={})["conditions"]] == ["ImagePullFailed"])
     policy.progress.clear()
 
-    message = policy.refusal(wait=True, wait_timeout=8)
+    result = policy.fails("ImagePullFailed", wait=True, wait_timeout=6)
 
-    assert message.startswith(f"Not ready after 8 s (wait_timeout).\n{line}")
-    assert [shown.startswith(line) for shown in policy.progress[1:]] == [True]
+    assert condition_of(result, "ImagePullFailed", "driver")["nodes"] == ["gpu-1"]
+    assert result["msg"].startswith(f"Not ready after 6 s (wait_timeout).\n{line}")
+    (logged,) = policy.progress[1:]
+    assert logged.startswith(line)
     status = api.get("ClusterPolicy", "cluster-policy")["status"]
     assert (status["state"], status["conditions"][1]["reason"]) == ("notReady", "OperandNotReady")
     assert status["conditions"][1]["message"].startswith(line)
+    assert [(detail["subject"], detail["reason"]) for detail in status["details"]] == [("driver", "ImagePullFailed")]
 
 
 def test_pod_that_cannot_be_created_is_explained(lab, api, policy):
@@ -72,25 +100,35 @@ def test_pod_that_cannot_be_created_is_explained(lab, api, policy):
     api.create("ResourceQuota", "none", spec={"hard": {"pods": "0"}})
     eventually(lambda: api.get("ResourceQuota", "none")["status"].get("hard"))
 
-    result = policy.until("driver 0/1, waiting for gpu-0: FailedCreate", spec=SLIM)
+    def driver_failure():
+        first = policy(spec=DRIVER_ONLY)["conditions"][0]
+        return first if (first["reason"], first["subject"]) == ("PodCreationFailed", "driver") else None
 
-    assert "quota: none" in result["reasons"][0]
+    failure = eventually(driver_failure)
+
+    assert failure["nodes"] == ["gpu-0"]
+    assert "0/1" in failure["message"]
+    # The message quotes the DaemonSet's Event.
+    assert "FailedCreate" in failure["message"]
+    assert "quota: none" in failure["message"]
 
 
-def test_taint_that_comes_later_gives_a_warning_before_a_rollout_costs_the_pod(installed_slim, api, policy):
+def test_new_taint_gives_a_warning_before_a_rolling_update_removes_the_pod(installed_slim, api, policy):
     api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "sku", "value": "gpu", "effect": "NoSchedule"}]}})
 
     (warning,) = policy(spec={**SLIM, "devicePlugin": {"version": "v9"}}, check=True)["warnings"]
 
-    assert "on gpu-1 will not come back, because of the taint sku=gpu:NoSchedule" in warning
+    assert "gpu-1" in warning
+    assert "sku=gpu:NoSchedule" in warning
 
 
-def test_node_that_is_down_is_named_once(installed, api, policy):
+def test_node_that_is_down_is_named_once(installed_slim, api, policy):
     api.patch("Node", "gpu-1/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
 
-    reasons = policy.until("driver 1/2, waiting for gpu-1: the node is NotReady")["reasons"]
+    (down,) = policy.until_reason("NodeNotReady")["conditions"]
 
-    assert len(reasons) == 1
+    assert (down["subject"], down["nodes"]) == ("driver", ["gpu-1"])
+    assert "1/2" in down["message"]
 
 
 def test_losing_nfds_labels_disturbs_nothing(installed, lab, api, policy):
@@ -103,25 +141,33 @@ def test_losing_nfds_labels_disturbs_nothing(installed, lab, api, policy):
     assert not any(key.startswith(NFD) for key in pod_spec(api, DRIVER)["nodeSelector"])
 
 
-def test_gpu_node_of_an_unknown_system_is_not_ready(installed_slim, api, policy):
+def test_gpu_node_of_an_unknown_system_is_not_ready(installed_driver, api, policy):
     add_node(api, "new-0", discovered=False, labels={NFD + "pci-10de.present": "true"})
-    assert not policy.until("NFD has not reported the operating system of new-0")["ready"]
+
+    result = policy.until_reason("OsUnknown")
+
+    assert condition_of(result, "OsUnknown")["nodes"] == ["new-0"]
+    assert not result["ready"]
 
 
-def test_withdrawing_a_node_waits_for_its_gpu_jobs(installed_slim, lab, api, policy):
+def test_withdrawing_a_node_waits_for_its_gpu_jobs(installed_driver, lab, api, policy):
     lab.start_job("trainer-0", "gpu-0")
     api.label("gpu-0", {DEPLOY + "operands": "false"})
 
     held = policy()
     assert not held["changed"]
-    assert "team-a/trainer-0" in held["reasons"][0]
+    in_use = held["conditions"][0]
+    assert (in_use["reason"], in_use["subject"]) == ("GpusInUse", "driver")
+    assert "team-a/trainer-0" in in_use["message"]
 
     api.delete_all("Pod", "team-a")
     policy(wait=True)
     assert [key for key in node_labels(api, "gpu-0") if key.startswith(DEPLOY)] == [DEPLOY + "operands"]
 
 
-def test_new_operating_system_keeps_the_running_driver_until_its_upgrade(installed_slim, lab, api, policy, upgrade):
+def test_new_operating_system_keeps_the_running_driver_until_its_upgrade(lab, api, policy, upgrade):
+    lab.add_gpu_nodes(2)
+    policy(spec=DRIVER_ONLY, wait=True)
     before = lab.pods(DRIVER)
     api.label("gpu-0", {NFD + "system-os_release.VERSION_ID": "26.04"})
 
@@ -133,13 +179,14 @@ def test_new_operating_system_keeps_the_running_driver_until_its_upgrade(install
     assert len(lab.pods(f"{DRIVER}-ubuntu26.04")) == 1
 
 
-def test_node_on_which_nfd_finds_no_gpu_any_more_keeps_its_operands(installed_slim, api, policy):
+def test_node_on_which_nfd_finds_no_gpu_any_more_keeps_its_operands(installed_driver, api, policy):
     api.label("gpu-0", {NFD + "pci-10de.present": None})
 
     result = policy()
 
     assert not result["changed"]
-    assert result["warnings"][0].startswith("NFD reports no GPU on gpu-0")
+    assert "NFD" in result["warnings"][0]
+    assert "gpu-0" in result["warnings"][0]
 
 
 def test_dead_node_without_a_gpu_holds_up_neither_readiness_nor_a_relabelling(lab, api, policy):
@@ -168,7 +215,7 @@ def test_runtime_that_is_briefly_unknown_changes_nothing(lab, api, policy, other
     assert not policy()["changed"]
 
 
-def test_labels_of_another_nfd_that_vanish_everywhere_do_not_bring_ours(lab, api, policy):
+def test_labels_of_another_nfd_that_vanish_everywhere_do_not_deploy_our_nfd(lab, api, policy):
     lab.add_gpu_nodes(2)
     policy(spec={**FEW_OPERANDS, "nfd": {}}, wait=True)
     for node in ("gpu-0", "gpu-1"):
@@ -176,18 +223,19 @@ def test_labels_of_another_nfd_that_vanish_everywhere_do_not_bring_ours(lab, api
 
     result = policy()
 
-    assert (result["changed"], "nfd.enabled" in result["warnings"][0]) == (False, True)
+    assert not result["changed"]
+    assert "nfd.enabled" in result["warnings"][0]
 
 
 def test_kernels_that_differ_only_in_their_architecture_get_a_daemon_set_each(lab, api, policy):
     precompiled = {**DRIVER_ONLY, "driver": {"version": "580", "usePrecompiled": True}}
     add_node(api, "intel", os_id="rhel", os_version="9.4", kernel="5.14.0-427.el9_4.x86_64")
     policy(spec=precompiled, wait=True)
-    first = api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")
+    daemon_sets_before = api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")
     add_node(api, "arm", os_id="rhel", os_version="9.4", kernel="5.14.0-427.el9_4.aarch64")
 
     policy(wait=True)
 
-    assert first < api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")
+    assert daemon_sets_before < api.names("DaemonSet", labels="gpufleet.nvidia/operand=driver")
     assert drivers(api) == {"intel": "580-5.14.0-427.el9_4.x86_64-rhel9", "arm": "580-5.14.0-427.el9_4.aarch64-rhel9"}
     assert not policy()["changed"]

@@ -1,5 +1,6 @@
-"""driver_upgrade, with the real eviction API, scheduler and disruption controller."""
+"""These tests run driver_upgrade against the real eviction API, scheduler and disruption controller."""
 
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -18,6 +19,7 @@ from .support import (
     PLUGIN,
     SLIM,
     before_each_write,
+    condition_of,
     cordoned,
     cut_short,
     drivers,
@@ -27,8 +29,10 @@ from .support import (
 )
 
 OLD, NEW = "580.1", "595.2"
-PLAIN = [{"name": "main", "image": "x"}]
-CLIENT = "nvidia.com/gpu.deploy.client"
+WITHOUT_GPU = [{"name": "main", "image": "x"}]
+VALIDATOR = "nvidia-operator-validator"
+CLIENT_LABEL = "nvidia.com/gpu.deploy.client"
+SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
 
 
 def spec(version, **rules):
@@ -40,36 +44,37 @@ def small_spec(version, **rules):
     return DRIVER_ONLY | spec(version, **rules)
 
 
-def restarts(nodes):
-    return dict.fromkeys([DRIVER, PLUGIN, "nvidia-operator-validator"], nodes)
+def driver_tags(version, node_count):
+    return {f"gpu-{index}": f"{version}-ubuntu24.04" for index in range(node_count)}
 
 
-def everywhere(version, nodes):
-    return {f"gpu-{index}": f"{version}-ubuntu24.04" for index in range(nodes)}
+def pod_name(qualified_name):
+    return qualified_name.partition("/")[2]
 
 
 @pytest.fixture(autouse=True)
-def _no_second_chances(monkeypatch):
+def _no_grace_periods(monkeypatch):
     monkeypatch.setattr(state_machine, "KUBELET_RETRY_SECONDS", 0)
     monkeypatch.setattr(waiter, "STALL_SECONDS", 0)
 
 
 @pytest.fixture
-def fleet(lab, policy):
-    def fleet(nodes, make_spec=spec):
-        lab.add_gpu_nodes(nodes)
+def install(lab, policy):
+    def install(node_count, make_spec=spec):
+        lab.add_gpu_nodes(node_count)
         policy(spec=make_spec(OLD), wait=True)
 
-    return fleet
+    return install
 
 
-def test_preview_then_upgrade_within_the_budget(fleet, lab, api, policy, upgrade):
-    fleet(4)
+def test_preview_then_upgrade_within_the_budget(install, lab, api, policy, upgrade):
+    install(4)
     trainer = lab.add_trainer("trainer", "gpu-1")
-    web = lab.start_job("web", "gpu-1", containers=PLAIN)
+    web = lab.start_job("web", "gpu-1", containers=WITHOUT_GPU)
     api.patch("Node", "gpu-3", {"spec": {"unschedulable": True}})
-    validators = lab.pods("nvidia-operator-validator")
-    impact = {"restarts": restarts(4), "upgrades": ["gpu-0", "gpu-1", "gpu-2", "gpu-3"], "evictions": [trainer]}
+    validators = lab.pods(VALIDATOR)
+    restarts = dict.fromkeys([DRIVER, PLUGIN, VALIDATOR], 4)
+    impact = {"restarts": restarts, "upgrades": ["gpu-0", "gpu-1", "gpu-2", "gpu-3"], "evictions": [trainer]}
     before = lab.pods()
 
     assert policy(spec=spec(NEW, maxUnavailable=2, maxParallelUpgrades=0), check=True)["impact"] == impact
@@ -82,81 +87,86 @@ def test_preview_then_upgrade_within_the_budget(fleet, lab, api, policy, upgrade
 
     assert preview["impact"] == result["impact"] == impact
     assert replaced(before, lab.pods()) == impact["restarts"]
-    assert drivers(api) == everywhere(NEW, 4)
+    assert drivers(api) == driver_tags(NEW, 4)
     assert (history.most_at_once, history.victims, history.cordons) == (2, [], ["gpu-0", "gpu-2", "gpu-1"])
-    assert [e["objectRef"]["name"] for e in requests.writes if e["objectRef"].get("subresource") == "eviction"] == [
-        trainer.partition("/")[2]
-    ]
+    written = [request["objectRef"] for request in requests.writes]
+    assert [target["name"] for target in written if target.get("subresource") == "eviction"] == [pod_name(trainer)]
     assert api.get("Pod", "web", "team-a")["metadata"]["uid"] == web["metadata"]["uid"]
-    assert not set(validators) & set(lab.pods("nvidia-operator-validator"))
+    assert not set(validators) & set(lab.pods(VALIDATOR))
     assert cordoned(api) == {"gpu-3"}
     assert {node_labels(api, name)[STATE] for name in impact["upgrades"]} == {"upgrade-done"}
-    assert f"{trainer}: evicted from gpu-1" in upgrade.progress
+    assert any(line.startswith(trainer) and "gpu-1" in line for line in upgrade.progress)
     assert policy(wait=True)["ready"]
     assert not upgrade()["changed"]
 
 
-def test_blocked_node_keeps_its_driver_and_only_its_slot(fleet, lab, api, policy, upgrade):
-    fleet(3)
+def test_blocked_node_keeps_its_driver_and_uses_only_one_slot(install, lab, api, policy, upgrade):
+    install(3)
     guarded, bystander = lab.add_trainer("guarded", "gpu-0"), lab.add_trainer("bystander", "gpu-0")
     lab.protect("guarded")
-    new = spec(NEW, maxParallelUpgrades=2, podDeletion={"timeoutSeconds": 1})
-    blocker = f"gpu-0: {guarded} is protected by PodDisruptionBudget team-a/guarded"
+    new_spec = spec(NEW, maxParallelUpgrades=2, podDeletion={"timeoutSeconds": 1})
 
-    assert policy(spec=new, check=True)["blockers"][0].startswith(blocker)
-    policy(spec=new)
+    preview = policy(spec=new_spec, check=True)
+    policy(spec=new_spec)
     with lab.history() as history:
-        assert blocker in upgrade.refusal(order=["gpu-0"])
+        result = upgrade.fails("PodDisruptionBudget", order=["gpu-0"])
 
-    assert drivers(api) == everywhere(NEW, 3) | everywhere(OLD, 1)
+    for outcome in (preview, result):
+        assert condition_of(outcome, "PodDisruptionBudget", "gpu-0")["pod"] == guarded
+    assert "PodDisruptionBudget team-a/guarded" in preview["blockers"][0]
+    assert preview["blockers"][0] in result["msg"]
+    assert drivers(api) == driver_tags(NEW, 3) | driver_tags(OLD, 1)
     assert node_labels(api, "gpu-0")[STATE] == "upgrade-failed"
     assert {f"team-a/{name}" for name in api.names("Pod", "team-a")} == {guarded, bystander}
     assert history.victims == []
     api.delete("PodDisruptionBudget", "guarded", "team-a")
     assert upgrade()["impact"]["evictions"] == sorted([guarded, bystander])
-    assert (drivers(api), cordoned(api)) == (everywhere(NEW, 3), set())
+    assert (drivers(api), cordoned(api)) == (driver_tags(NEW, 3), set())
 
 
-def test_waiting_asks_nothing_until_the_budget_gives_way(fleet, lab, api, policy, upgrade):
-    fleet(1)
-    lab.add_trainer("guarded", "gpu-0")
+def test_run_makes_no_request_while_it_waits_for_a_disruption_budget(install, lab, api, policy, upgrade):
+    install(1)
+    guarded = lab.add_trainer("guarded", "gpu-0")
     lab.protect("guarded")
     policy(spec=spec(NEW))
 
-    beats = count()
+    heartbeats = count()
 
     def is_quiet():
-        """Through heartbeats, and for longer than any polling would pause. A late event may spoil one try."""
+        """Send heartbeats, then listen for longer than the longest polling backoff."""
         with lab.audit() as requests:
             for _ in range(20):
-                condition = {"type": "Ready", "status": "True", "message": f"beat {next(beats)}"}
+                condition = {"type": "Ready", "status": "True", "message": f"heartbeat {next(heartbeats)}"}
                 api.patch("Node", "gpu-0/status", {"status": {"conditions": [condition]}})
             time.sleep(2.5)
         return requests == []
 
     with ThreadPoolExecutor() as threads:
         run = threads.submit(upgrade)
-        eventually(lambda: any("is protected by" in line for line in upgrade.progress))
+        eventually(lambda: any(guarded in line for line in upgrade.progress))
+        # A late event can spoil one attempt.
         assert any(is_quiet() for _ in range(4))
         assert not run.done()
         api.patch("PodDisruptionBudget", "guarded", {"spec": {"minAvailable": 0}}, "team-a")
         assert run.result()["ready"]
 
 
-def test_pod_that_comes_back_is_evicted_only_once(fleet, lab, api, policy, upgrade):
-    fleet(1)
+def test_pod_that_comes_back_is_evicted_only_once(install, lab, api, policy, upgrade):
+    install(1)
     trainer = lab.add_trainer("trainer", "gpu-0", tolerations=[{"operator": "Exists"}])
     change_machine(api, "gpu-0", stop_seconds=600)
-    assert f"{trainer} tolerates a cordon" in policy(spec=spec(NEW))["warnings"][0]
+    warning = policy(spec=spec(NEW))["warnings"][0]
+    assert trainer in warning
+    assert "cordon" in warning
 
     with lab.history() as history, lab.audit() as requests:
-        upgrade.until("has come back in spite of the cordon", wait=False)
+        upgrade.until_reason("PodReturned", wait=False)
 
-    assert (requests.written("pods"), history.restarts) == ([trainer.partition("/")[2]], [])
+    assert (requests.written("pods"), history.restarts) == ([pod_name(trainer)], [])
 
 
-def test_eviction_that_the_server_refuses_is_explained_and_tried_again(fleet, lab, api, policy, upgrade):
-    fleet(1)
+def test_eviction_that_the_server_refuses_is_reported_and_retried(install, lab, api, policy, upgrade):
+    install(1)
     trainer = lab.add_trainer("trainer", "gpu-0")
     policy(spec=spec(NEW))
     refusals = []
@@ -168,12 +178,15 @@ def test_eviction_that_the_server_refuses_is_explained_and_tried_again(fleet, la
     with before_each_write(refuse_once):
         result = upgrade(wait=False)
 
-    assert f"Pod {trainer}: the API server refused to create its eviction: Cannot evict pod" in result["reasons"][1]
+    refusal = condition_of(result, "EvictionRefused", f"Pod {trainer}")
+    assert refusal["pod"] == trainer
+    # The message quotes the API server.
+    assert "Cannot evict pod" in refusal["message"]
     api.delete("PodDisruptionBudget", "trainer", "team-a")
     assert upgrade()["impact"]["evictions"] == [trainer]
 
 
-def test_without_wait_nodes_are_started_once(lab, api, policy, upgrade):
+def test_run_without_wait_starts_only_one_batch_of_nodes(lab, api, policy, upgrade):
     lab.add_gpu_nodes(2, stop_seconds=0)
     policy(spec=small_spec(OLD), wait=True)
     policy(spec=small_spec(NEW))
@@ -185,25 +198,36 @@ def test_without_wait_nodes_are_started_once(lab, api, policy, upgrade):
     assert history.cordons == ["gpu-0"]
 
 
-def test_hidden_users_are_named_and_cleared_only_if_selected(fleet, lab, api, policy, upgrade):
-    fleet(1)
-    lab.start_job("by-runtime", "gpu-0", {"labels": {"drain": "yes"}}, containers=PLAIN, runtimeClassName="nvidia")
+def test_undeclared_gpu_users_are_named_and_evicted_only_if_selected(install, lab, api, policy, upgrade):
+    install(1, small_spec)
+    lab.start_job(
+        "by-runtime", "gpu-0", {"labels": {"drain": "yes"}}, containers=WITHOUT_GPU, runtimeClassName="nvidia"
+    )
     lab.start_job("bare", "gpu-0", {"labels": {"drain": "yes"}})
-    lab.start_job("web", "gpu-0", {"labels": {"drain": "yes"}}, containers=PLAIN)
+    lab.start_job("web", "gpu-0", {"labels": {"drain": "yes"}}, containers=WITHOUT_GPU)
     exempt = {"drain": "yes", "nvidia.com/gpu-driver-upgrade-drain.skip": "true"}
-    lab.start_job("exempt", "gpu-0", {"labels": exempt}, containers=PLAIN)
-    lab.start_job("other", "gpu-0", containers=PLAIN)
-    template = {"metadata": {"labels": {"app": "spy"}}, "spec": {"containers": PLAIN, "runtimeClassName": "nvidia"}}
-    api.create("DaemonSet", "spy", "team-a", spec={"selector": {"matchLabels": {"app": "spy"}}, "template": template})
-    eventually(lambda: api.get("DaemonSet", "spy", "team-a")["status"].get("numberReady"))
+    lab.start_job("exempt", "gpu-0", {"labels": exempt}, containers=WITHOUT_GPU)
+    lab.start_job("other", "gpu-0", containers=WITHOUT_GPU)
+    template = {
+        "metadata": {"labels": {"app": "agent"}},
+        "spec": {"containers": WITHOUT_GPU, "runtimeClassName": "nvidia"},
+    }
+    api.create(
+        "DaemonSet", "agent", "team-a", spec={"selector": {"matchLabels": {"app": "agent"}}, "template": template}
+    )
+    eventually(lambda: api.get("DaemonSet", "agent", "team-a")["status"].get("numberReady"))
 
-    bare, by_runtime, spy = policy(spec=spec(NEW), check=True)["blockers"]
-    assert "team-a/bare has no controller" in bare
-    assert "team-a/by-runtime can reach a GPU without asking" in by_runtime
-    assert "DaemonSet spy would put it back" in spy
+    blocked = policy(spec=small_spec(NEW), check=True)
+    assert len(blocked["blockers"]) == 3
+    assert condition_of(blocked, "PodWithoutController")["pod"] == "team-a/bare"
+    assert condition_of(blocked, "UndeclaredGpuUse")["pod"] == "team-a/by-runtime"
+    assert condition_of(blocked, "PodBoundToNode")["pod"].startswith("team-a/agent-")
+    assert "DaemonSet agent" in condition_of(blocked, "PodBoundToNode")["message"]
 
-    api.patch("DaemonSet", "spy", {"spec": {"template": {"spec": {"nodeSelector": {CLIENT: "true"}}}}}, "team-a")
-    policy(spec=spec(NEW, drain={"enable": True, "force": True, "podSelector": "drain in (yes)"}))
+    api.patch(
+        "DaemonSet", "agent", {"spec": {"template": {"spec": {"nodeSelector": {CLIENT_LABEL: "true"}}}}}, "team-a"
+    )
+    policy(spec=small_spec(NEW, drain={"enable": True, "force": True, "podSelector": "drain in (yes)"}))
     preview = upgrade(check=True)
     with lab.history() as history:
         result = upgrade()
@@ -215,64 +239,81 @@ def test_hidden_users_are_named_and_cleared_only_if_selected(fleet, lab, api, po
         == [f"team-a/{name}" for name in ("bare", "by-runtime", "web")]
     )
     assert {"exempt", "other"} <= api.names("Pod", "team-a")
-    assert node_labels(api, "gpu-0")[CLIENT] == "true"
+    assert node_labels(api, "gpu-0")[CLIENT_LABEL] == "true"
 
 
-@pytest.mark.parametrize(("bad", "state"), [("unpullable", "ImagePullBackOff"), ("crashing", "CrashLoopBackOff")])
-def test_failed_driver_stops_the_rest_and_setting_it_back_recovers(fleet, lab, api, policy, upgrade, bad, state):
-    fleet(3, small_spec)
-    policy(spec=small_spec(bad, maxParallelUpgrades=2))
+def test_failed_driver_halts_the_other_nodes_and_reverting_it_recovers(install, lab, api, policy, upgrade):
+    install(3, small_spec)
 
-    with lab.history() as history:
-        message = upgrade.refusal(canary=["gpu-1"])
-        assert "gpu-0, gpu-2: held back until gpu-1 has recovered." in upgrade.refusal()
-        stored = policy()
-        assert stored["refusals"].keys() == upgrade(check=True)["refusals"].keys() == {"gpu-0", "gpu-2"}
-        policy(spec=small_spec(OLD, maxParallelUpgrades=2))
-        upgrade()
+    for bad_version, kubelet_reason in (("unpullable", "ImagePullBackOff"), ("crashing", "CrashLoopBackOff")):
+        policy(spec=small_spec(bad_version, maxParallelUpgrades=2))
+        with lab.history() as history:
+            failed = upgrade.fails("UpgradeFailed", canary=["gpu-1"])
+            halted = condition_of(upgrade.fails("UpgradeHalted"), "UpgradeHalted")
+            stored = policy()
+            assert stored["refusals"].keys() == upgrade(check=True)["refusals"].keys() == {"gpu-0", "gpu-2"}
+            policy(spec=small_spec(OLD, maxParallelUpgrades=2))
+            upgrade()
 
-    assert f"gpu-1: its driver has failed: {state}" in message
-    assert f"set driver.version to {OLD}" in message
-    assert f"gpu-1: its driver has failed: {state}" in "".join(stored["reasons"])
-    assert (history.cordons, history.restarts) == (["gpu-1"], ["gpu-1", "gpu-1"])
-    assert (drivers(api), cordoned(api)) == (everywhere(OLD, 3), set())
-    assert policy(wait=True)["ready"]
+        assert halted["nodes"] == ["gpu-0", "gpu-2"]
+        assert "gpu-1" in halted["message"]
+        for result in (failed, stored):
+            failure = condition_of(result, "UpgradeFailed")
+            assert failure["nodes"] == ["gpu-1"]
+            assert pod_name(failure["pod"]).startswith(DRIVER)
+            assert kubelet_reason in failure["message"]
+        assert "driver.version" in failed["msg"]
+        assert OLD in condition_of(failed, "UpgradeFailed")["remediation"]
+        assert (history.cordons, history.restarts) == (["gpu-1"], ["gpu-1", "gpu-1"])
+        assert (drivers(api), cordoned(api)) == (driver_tags(OLD, 3), set())
+        assert policy(wait=True)["ready"]
 
 
-def test_rollback_recovers_the_failed_node_first(fleet, lab, api, policy, upgrade):
-    fleet(3)
+def test_rollback_recovers_the_failed_node_first(install, lab, api, policy, upgrade):
+    install(3, small_spec)
     change_machine(api, "gpu-1", crashing=NEW)
-    policy(spec=spec(NEW))
+    policy(spec=small_spec(NEW))
 
     with lab.history() as history:
-        assert "Left cordoned, for the next run to finish: gpu-1." in upgrade.refusal()
+        failed = upgrade.fails("UpgradeFailed")
+        cordoned_after_failure = cordoned(api)
         preview = upgrade(rollback=True, check=True)
-        message = upgrade.refusal(rollback=True)
+        rolled_back = upgrade.fails("UpgradeFailed", rollback=True)
 
-    assert preview["summary"][0] == f"would roll back ClusterPolicy cluster-policy to version {OLD}"
-    assert preview["impact"] == {"restarts": restarts(2), "upgrades": ["gpu-0", "gpu-1"], "evictions": []}
-    assert "gpu-1: its driver has failed: CrashLoopBackOff" in message
-    assert f"Rolled back ClusterPolicy cluster-policy to version {OLD}" in message
+    assert cordoned_after_failure == {"gpu-1"}
+    assert any("cordoned" in line and "gpu-1" in line for line in failed["msg"].splitlines())
+    assert preview["impact"] == {"restarts": {DRIVER: 2, VALIDATOR: 2}, "upgrades": ["gpu-0", "gpu-1"], "evictions": []}
+    failure = condition_of(rolled_back, "UpgradeFailed", "gpu-1")
+    assert pod_name(failure["pod"]).startswith(DRIVER)
+    assert "CrashLoopBackOff" in failure["message"]
+    for text in (preview["summary"][0], rolled_back["msg"]):
+        assert "ClusterPolicy cluster-policy" in text
+        assert OLD in text
     assert history.restarts == ["gpu-0", "gpu-1", "gpu-1", "gpu-0"]
-    assert (drivers(api), cordoned(api)) == (everywhere(OLD, 3), set())
+    assert (drivers(api), cordoned(api)) == (driver_tags(OLD, 3), set())
 
 
-def test_consent_selector_skip_and_order(fleet, lab, api, policy, upgrade):
-    fleet(5, small_spec)
-    api.label("gpu-3", {"nvidia.com/gpu-driver-upgrade.skip": "true"})
+def test_options_and_the_skip_label_choose_the_nodes_and_their_order(install, lab, api, policy, upgrade):
+    install(5, small_spec)
+    api.label("gpu-3", {SKIP_LABEL: "true"})
     api.label("gpu-4", {"later": "yes"})
     policy(spec=small_spec(NEW, autoUpgrade=False))
 
     assert not upgrade(only_auto=True)["changed"]
-    assert "No GPU node has the topology label typo" in upgrade(topology_key="typo", check=True)["warnings"][-1]
-    assert "rollback needs wait" in upgrade.refusal(rollback=True, wait=False)
-    assert "Did you mean gpu-" in upgrade.refusal(order=["gpu-9"])
-    assert "node_selector: 'a b' is not a label selector" in upgrade.refusal(node_selector="a b")
+    assert "typo" in upgrade(topology_key="typo", check=True)["warnings"][-1]
+    assert "rollback" in upgrade.fails("InvalidInput", rollback=True, wait=False)["msg"]
+    unknown_node = condition_of(upgrade.fails("NotFound", order=["gpu-9"]), "NotFound", "order")
+    assert "gpu-9" in unknown_node["message"]
+    assert re.search("gpu-[0-4]", unknown_node["message"]), "no similar name is suggested"
+    bad_selector = upgrade.fails("InvalidInput", node_selector="a b")["msg"]
+    assert "node_selector" in bad_selector
+    assert "'a b'" in bad_selector
     with lab.history() as history:
         result = upgrade(node_selector="!later", order=["gpu-2", "gpu-0", "gpu-1"])
 
     assert history.cordons == ["gpu-2", "gpu-0", "gpu-1"]
-    assert "gpu-3 keeps its driver" in result["warnings"][0]
+    assert "gpu-3" in result["warnings"][0]
+    assert SKIP_LABEL in result["warnings"][0]
     assert upgrade(node_selector={"later": "yes"})["impact"]["upgrades"] == ["gpu-4"]
     assert policy()["impact"]["upgrades"] == ["gpu-3"]
 
@@ -286,12 +327,13 @@ def test_one_nvlink_domain_is_down_at_a_time(lab, api, policy, upgrade):
     with lab.history() as history:
         upgrade()
 
-    assert [moment for moment in ({"a-0", "a-1"}, {"b-0", "b-1"}) if moment not in history.moments] == []
+    assert {"a-0", "a-1"} in history.moments
+    assert {"b-0", "b-1"} in history.moments
     assert all(len({name[0] for name in moment}) <= 1 for moment in history.moments)
 
 
-def test_runs_at_once_share_one_budget(fleet, lab, api, policy, upgrade, node):
-    fleet(6, small_spec)
+def test_concurrent_runs_share_one_budget(install, lab, api, policy, upgrade, node):
+    install(6, small_spec)
     policy(spec=small_spec(NEW, maxParallelUpgrades=2))
 
     def maintain():
@@ -300,7 +342,7 @@ def test_runs_at_once_share_one_budget(fleet, lab, api, policy, upgrade, node):
 
     with lab.history() as history, ThreadPoolExecutor() as threads:
         orders = (["gpu-0", "gpu-1"], ["gpu-4", "gpu-3"])
-        runs = [threads.submit(upgrade, node_selector="kubernetes.io/hostname!=gpu-5", order=one) for one in orders]
+        runs = [threads.submit(upgrade, node_selector="kubernetes.io/hostname!=gpu-5", order=order) for order in orders]
         for run in [*runs, threads.submit(maintain)]:
             run.result()
 
@@ -309,8 +351,8 @@ def test_runs_at_once_share_one_budget(fleet, lab, api, policy, upgrade, node):
     assert cordoned(api) == set()
 
 
-def test_run_killed_after_every_write_still_finishes(fleet, lab, api, policy, upgrade):
-    fleet(2)
+def test_run_killed_after_every_write_still_finishes(install, lab, api, policy, upgrade):
+    install(2)
     lab.add_trainer("trainer", "gpu-0")
     policy(spec=spec(NEW))
 
@@ -319,25 +361,31 @@ def test_run_killed_after_every_write_still_finishes(fleet, lab, api, policy, up
 
     assert kills > 10
     assert (history.most_at_once, history.victims, sorted(history.restarts)) == (1, [], ["gpu-0", "gpu-1"])
-    assert (drivers(api), cordoned(api)) == (everywhere(NEW, 2), set())
+    assert (drivers(api), cordoned(api)) == (driver_tags(NEW, 2), set())
 
 
-def test_jobs_are_awaited_and_the_policy_is_not_ready_until_the_node_has_validated(fleet, lab, api, policy, upgrade):
-    fleet(1)
+def test_jobs_are_awaited_and_the_policy_is_not_ready_until_the_node_has_validated(install, lab, api, policy, upgrade):
+    install(1, small_spec)
     lab.start_job("batch", "gpu-0", {"labels": {"kind": "batch"}})
-    policy(spec=spec(NEW, waitForCompletion={"podSelector": "kind=batch"}))
+    policy(spec=small_spec(NEW, waitForCompletion={"podSelector": "kind=batch"}))
 
-    assert upgrade(wait=False)["reasons"][0] == "gpu-0: waiting for team-a/batch to finish (waitForCompletion)."
+    waiting = upgrade(wait=False)["conditions"][0]
+    assert (waiting["reason"], waiting["nodes"]) == ("WaitingForJobs", ["gpu-0"])
+    assert "team-a/batch" in waiting["message"]
 
     change_machine(api, "gpu-0", crashing="gpu-operator")
     api.patch("Pod", "batch/status", {"status": {"phase": "Succeeded"}}, "team-a")
-    upgrade.until("waiting for the validator: CrashLoopBackOff", wait=False)
-    assert "gpu-0 is in mid-upgrade (validation-required)" in policy()["reasons"][0]
+    crashing = condition_of(upgrade.until_reason("ContainerFailed", wait=False), "ContainerFailed", "gpu-0")
+    assert pod_name(crashing["pod"]).startswith(VALIDATOR)
+    in_progress = policy()["conditions"][0]
+    assert (in_progress["reason"], in_progress["nodes"]) == ("UpgradeInProgress", ["gpu-0"])
+    assert "validation-required" in in_progress["message"]
     assert api.get("ClusterPolicy", "cluster-policy")["status"]["state"] == "notReady"
     api.patch(
         "Node", "gpu-0", {"metadata": {"annotations": {"nvidia.com/gpu-driver-upgrade-validation-start-time": "1"}}}
     )
-    assert "gpu-0: its validator has failed" in upgrade.refusal()
+    failure = condition_of(upgrade.fails("UpgradeFailed"), "UpgradeFailed", "gpu-0")
+    assert pod_name(failure["pod"]).startswith(VALIDATOR)
     assert cordoned(api) == {"gpu-0"}
 
     change_machine(api, "gpu-0", crashing="nothing")
@@ -345,20 +393,20 @@ def test_jobs_are_awaited_and_the_policy_is_not_ready_until_the_node_has_validat
     assert policy(wait=True)["ready"]
 
 
-def test_node_is_not_started_if_its_new_driver_could_not_come(fleet, lab, api, policy, upgrade):
-    fleet(1)
+def test_node_is_not_started_if_its_new_driver_could_not_run(install, api, policy, upgrade):
+    install(1, small_spec)
     api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": NEW}}})
-    assert "does not have the stored spec yet" in upgrade.refusal()
+    assert condition_of(upgrade.fails("DaemonSetOutdated"), "DaemonSetOutdated")["nodes"] == ["gpu-0"]
 
     policy()
     api.patch("Node", "gpu-0", {"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}})
-    assert "the taint sku:NoSchedule keeps its pod away" in upgrade.refusal()
-    assert (drivers(api), cordoned(api)) == (everywhere(OLD, 1), set())
+    assert "sku:NoSchedule" in condition_of(upgrade.fails("UntoleratedTaint"), "UntoleratedTaint", "gpu-0")["message"]
+    assert (drivers(api), cordoned(api)) == (driver_tags(OLD, 1), set())
 
 
 @pytest.mark.parametrize("finisher", ["driver_upgrade", "reconciled", "absent"])
-def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(fleet, lab, api, policy, upgrade, finisher):
-    fleet(2, small_spec)
+def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(install, lab, api, policy, upgrade, finisher):
+    install(2, small_spec)
     lab.start_job("bare", "gpu-0")
     lab.start_job("also-bare", "gpu-1")
     api.patch("Node", "gpu-1", {"spec": {"unschedulable": True}})
@@ -372,35 +420,40 @@ def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(fleet, lab, 
         assert [key for key in api.get("Node", "gpu-1")["metadata"]["annotations"] if "upgrade" in key] == []
     else:
         api.delete("ClusterPolicy", "cluster-policy")
-        upgrade() if finisher == "driver_upgrade" else policy(state="reconciled")
+        if finisher == "driver_upgrade":
+            upgrade()
+        else:
+            policy(state="reconciled")
 
     assert cordoned(api) == {"gpu-1"}
     assert STATE not in node_labels(api, "gpu-0")
 
 
-def test_run_whose_policy_is_deleted_under_it_fails(fleet, lab, api, policy, upgrade):
-    fleet(1, small_spec)
+def test_run_fails_if_its_policy_is_deleted(install, lab, api, policy, upgrade):
+    install(1, small_spec)
     lab.start_job("bare", "gpu-0")
     policy(spec=small_spec(NEW))
 
     with ThreadPoolExecutor() as threads:
-        run = threads.submit(upgrade.refusal)
+        run = threads.submit(upgrade.fails, "Terminating")
         eventually(lambda: cordoned(api))
         api.delete("ClusterPolicy", "cluster-policy")
-        assert run.result().startswith("The ClusterPolicy was deleted")
+        first = run.result()["conditions"][0]
 
+    assert first["reason"] == "Terminating"
+    assert "ClusterPolicy" in first["message"]
     assert cordoned(api) == set()
 
 
-def test_precompiled_driver_replaces_the_daemon_set_through_the_upgrade(fleet, lab, api, policy, upgrade):
-    fleet(1)
+def test_precompiled_driver_replaces_the_daemon_set_through_the_upgrade(install, lab, api, policy, upgrade):
+    install(1)
     lab.add_trainer("trainer", "gpu-0")
-    plain = pod_spec(api, DRIVER)
+    old_pod_spec = pod_spec(api, DRIVER)
     precompiled = {**SLIM, "driver": {"version": "580", "usePrecompiled": True}}
 
     with lab.history() as history:
         assert policy(spec=precompiled)["impact"]["upgrades"] == ["gpu-0"]
-        assert (pod_spec(api, DRIVER), drivers(api)) == (plain, everywhere(OLD, 1))
+        assert (pod_spec(api, DRIVER), drivers(api)) == (old_pod_spec, driver_tags(OLD, 1))
         upgrade()
         add_node(api, "rhel-0", os_id="rhel", os_version="9.4", kernel="5.14.0-427.el9_4.x86_64")
         policy(wait=True)

@@ -1,4 +1,4 @@
-"""Random fleets, faults, kills and edits, against the promises of the upgrade."""
+"""These tests check the upgrade's guarantees on a model of a fleet, with random faults, kills and edits."""
 
 from dataclasses import replace
 from random import Random
@@ -20,32 +20,39 @@ def policy(**fields):
     return UpgradePolicy.model_validate(fields)
 
 
-def upgrading(consent=None):
-    return lambda sites, slots, now: plan_upgrade(sites, slots, consent or RolloutOptions(), now)
+def upgrade_planner(order=()):
+    return lambda nodes, budget, now: plan_upgrade(nodes, budget, RolloutOptions(order=order), now)
 
 
-def maintaining(name, state):
-    def planner(sites, slots, now):
-        site = next(site for site in sites if site.name == name)
-        return plan_maintenance(slots, site, now, check_mode=False) if state == "drained" else plan_return(site, now)
+def maintenance_planner(name, state):
+    def planner(nodes, budget, now):
+        node = next(node for node in nodes if node.name == name)
+        return plan_maintenance(budget, node, now, check_mode=False) if state == "drained" else plan_return(node, now)
 
     return planner
 
 
-def one_pass(world, planner, random=None):
-    """Yields after each read and each write. Writes that need no other go in any order."""
-    sites, slots = yield from world.reading()
-    steps, refused = planner(sites, slots, world.now).steps, set()
+def reconcile_in_steps(world, planner, random=None):
+    """Reconcile once, and yield after each read and each write. Independent writes go in any order."""
+    nodes, budget = yield from world.read_in_steps()
+    steps, refused = planner(nodes, budget, world.now).steps, set()
     yield
     assert len({step.key for step in steps}) == len(steps), "one object has two steps"
-    for step in sorted(steps, key=lambda one: (bool(one.depends_on), random.random() if random else 0)):
+    for step in sorted(steps, key=lambda step: (bool(step.depends_on), random.random() if random else 0)):
         if refused.intersection(step.depends_on) or not world.write(step):
             refused.add(step.key)
         world.check_budget()
         yield
 
 
+def reconcile(world, planner):
+    for _ in reconcile_in_steps(world, planner):
+        pass
+
+
 class Chaos:
+    """This class interleaves three runs with random events in a random fleet."""
+
     def __init__(self, seed):
         self.random = random = Random(seed)
         self.world = World({name: Pool(self._policy()) for name in "ab"[: random.randint(1, 2)]})
@@ -53,7 +60,7 @@ class Chaos:
             labels = {CLIQUE: f"clique-{random.randint(0, 2)}"} if random.random() < 0.8 else {}
             self.world.add_node(f"n{index}", random.choice(list(self.world.pools)), labels=labels)
         self.runs = [iter(())] * 3
-        self.by_admin = set()
+        self.cordoned_by_admin = set()
 
     def _policy(self):
         choose = self.random.choice
@@ -66,74 +73,81 @@ class Chaos:
             drain={"enable": choose([True, False]), "force": choose([True, False]), "timeoutSeconds": 5},
         )
 
-    def turn(self):
-        weights = {self.run: 70, self.tend: 20, self.job: 5, self.edit: 1, self.kill: 1, self.fault: 1}
+    def take_random_action(self):
+        weights = {
+            self.advance_run: 70,
+            self.world.sync_node: 20,
+            self.start_or_stop_job: 5,
+            self.edit_pool: 1,
+            self.kill_run: 1,
+            self.inject_fault: 1,
+        }
         (action,) = self.random.choices(list(weights), list(weights.values()))
         action(self.random.choice(list(self.world.nodes)))
 
-    def run(self, name):
+    def advance_run(self, name):
         # The last run is slow, so that it acts on what it read long ago.
         (index,) = self.random.choices(range(3), (10, 10, 1))
         if next(self.runs[index], "ended") == "ended":
             order = self.random.sample(list(self.world.nodes), self.random.randint(0, len(self.world.nodes)))
             planners = [
-                upgrading(RolloutOptions(order=order)),
-                maintaining(name, "drained"),
-                maintaining(name, "serving"),
+                upgrade_planner(order),
+                maintenance_planner(name, "drained"),
+                maintenance_planner(name, "serving"),
             ]
-            self.runs[index] = one_pass(self.world, self.random.choices(planners, (12, 1, 4))[0], self.random)
+            self.runs[index] = reconcile_in_steps(self.world, self.random.choices(planners, (12, 1, 4))[0], self.random)
 
-    def kill(self, _name):
+    def kill_run(self, _name):
         self.runs[self.random.randrange(3)] = iter(())
 
-    def tend(self, name):
-        self.world.tend(name)
-
-    def job(self, name):
-        jobs = self.world.on(name, "job")
+    def start_or_stop_job(self, name):
+        jobs = self.world.pods_on(name, "job")
         if jobs and self.random.random() < 0.4:
             self.world.stop(self.random.choice(jobs))
         elif not self.world.is_cordoned(name):
             self.world.add_pod(name, "job", self.random.choice([(), (), (), ("bare",), ("protected",)]))
 
-    def edit(self, name):
+    def edit_pool(self, name):
         pool = self.world.pools[self.world.labels(name)["pool"]]
         pool.version = self.random.choice(["1", "2", "3", "bad"])
         pool.kernel = self.random.choice([pool.kernel] * 3 + ["", "6.8"])
         self.world.bad_versions = {"bad"}
 
-    def fault(self, name):
+    def inject_fault(self, name):
         world = self.world
         if self.random.random() < 0.5:
             is_ready = self.random.random() < 0.6
             world.set_ready(name, is_ready)
-            world.once_down |= set() if is_ready else {name, world.labels(name).get(CLIQUE)}
-        elif not world.is_under_way(name):
-            self.by_admin ^= {name}
-            world.patch(name, {"spec": {"unschedulable": name in self.by_admin or None}})
-            world.once_down |= {name, world.labels(name).get(CLIQUE)}
+            if not is_ready:
+                world.disrupted_by_others |= {name, world.labels(name).get(CLIQUE)}
+        elif not world.is_in_progress(name):
+            self.cordoned_by_admin ^= {name}
+            world.patch(name, {"spec": {"unschedulable": True if name in self.cordoned_by_admin else None}})
+            world.disrupted_by_others |= {name, world.labels(name).get(CLIQUE)}
 
-    def calm(self):
-        """Every fault ends. The administrator's cordons stay, so the budget has to leave room beside them."""
+    def end_faults(self):
+        """End every fault. The administrator's cordons stay, so the budget has to leave room beside them."""
         world = self.world
         for pool in world.pools.values():
-            pool.version = "2" if pool.version == "bad" else pool.version
-            pool.policy = pool.policy.model_copy(update={"max_unavailable": "100%"}) if self.by_admin else pool.policy
+            if pool.version == "bad":
+                pool.version = "2"
+            if self.cordoned_by_admin:
+                pool.policy = pool.policy.model_copy(update={"max_unavailable": "100%"})
         for name in world.nodes:
             world.set_ready(name, True)
-            for job in world.on(name, "job"):
+            for job in world.pods_on(name, "job"):
                 job.traits = ()
 
 
 def settle(world, rounds=250):
     for _ in range(rounds):
         before = repr((world.nodes, world.pods))
-        waits = [name for name in world.nodes if world.is_under_way(name)]
-        for planner in (upgrading(), *(maintaining(name, "serving") for name in waits)):
-            list(one_pass(world, planner))
+        in_progress = [name for name in world.nodes if world.is_in_progress(name)]
+        for planner in (upgrade_planner(), *(maintenance_planner(name, "serving") for name in in_progress)):
+            reconcile(world, planner)
         for name in world.nodes:
-            world.tend(name)
-        if not waits and before == repr((world.nodes, world.pods)):
+            world.sync_node(name)
+        if not in_progress and before == repr((world.nodes, world.pods)):
             return
 
 
@@ -143,19 +157,21 @@ def test_budget_holds_no_driver_restarts_under_a_job_and_the_fleet_converges(see
     world = chaos.world
 
     for _ in range(2500):
-        chaos.turn()
-    chaos.calm()
+        chaos.take_random_action()
+    chaos.end_faults()
     settle(world)
 
     for name in world.nodes:
-        assert [(pod.traits, pod.phase) for pod in world.on(name, "driver")] == [(world.wanted(name), "ready")]
+        (driver,) = world.pods_on(name, "driver")
+        assert (driver.traits, driver.phase) == (world.wanted_driver(name), "ready")
         assert world.labels(name).get(STATE) in (None, "upgrade-done")
         assert not world.nodes[name]["metadata"].get("annotations")
-    assert set(filter(world.is_cordoned, world.nodes)) == chaos.by_admin
+    assert set(filter(world.is_cordoned, world.nodes)) == chaos.cordoned_by_admin
 
 
 def read(world):
-    reading = world.reading()
+    """Return the nodes' states and the budget, with no change between the reads."""
+    reading = world.read_in_steps()
     while True:
         try:
             next(reading)
@@ -163,21 +179,21 @@ def read(world):
             return end.value
 
 
-@pytest.mark.parametrize("how", ["cordoned", "NotReady"])
-def test_node_that_somebody_else_took_out_uses_up_the_budget(how):
+@pytest.mark.parametrize("outage", ["cordoned", "NotReady"])
+def test_node_that_somebody_else_took_out_uses_up_the_budget(outage):
     world = World({"a": Pool(policy(maxUnavailable=1), version="2")})
-    world.add_node("a", cordoned=how == "cordoned")
+    world.add_node("a", cordoned=outage == "cordoned")
     world.add_node("b")
-    world.set_ready("a", how == "cordoned")
-    world.on("a", "driver")[0].traits = world.wanted("a")
+    world.set_ready("a", outage == "cordoned")
+    world.pods_on("a", "driver")[0].traits = world.wanted_driver("a")
 
-    list(one_pass(world, upgrading()))
-    plan = upgrading()(*read(world), world.now)
+    reconcile(world, upgrade_planner())
+    plan = upgrade_planner()(*read(world), world.now)
 
     (condition,) = plan.conditions
     assert (plan.steps, condition.nodes) == ([], ("b",))
     assert (condition.reason, condition.progress) == (Reason.MAX_UNAVAILABLE, Progress.UNCERTAIN)
-    assert f"a ({how})" in condition.message
+    assert f"a ({outage})" in condition.message
 
 
 def test_idle_nodes_go_first_and_blocked_ones_last():
@@ -202,14 +218,16 @@ def test_failure_spares_the_jobs_of_a_node_that_had_already_started():
     world.add_pod("busy", "job", (), "ready")
 
     settle(world, rounds=40)
-    assert (world.restarts, len(world.on("busy", "job")), world.is_cordoned("busy")) == (["idle"], 1, True)
+    assert (world.restarts, world.is_cordoned("busy")) == (["idle"], True)
+    assert len(world.pods_on("busy", "job")) == 1
 
     world.pools["a"].version = "1"
     settle(world)
-    assert (world.restarts, len(world.on("busy", "job")), world.is_cordoned("busy")) == (["idle", "idle"], 1, False)
+    assert (world.restarts, world.is_cordoned("busy")) == (["idle", "idle"], False)
+    assert len(world.pods_on("busy", "job")) == 1
 
 
-def test_skip_label_sets_a_failed_node_aside_and_gives_a_blocked_one_back():
+def test_skip_label_frees_the_slot_of_a_failed_node_and_uncordons_a_blocked_one():
     world = World({"a": Pool(policy(maxParallelUpgrades=2, maxUnavailable=3), version="bad")}, bad_versions={"bad"})
     for name in ("blocked", "broken"):
         world.add_node(name)
@@ -254,14 +272,14 @@ def test_preview_warns_that_an_eviction_can_end_a_job():
     world = World({"a": Pool(policy(), version="2")})
     world.add_node("a")
     world.add_pod("a", "job")
-    assert "counts against its backoffLimit" in upgrading()(*read(world), world.now).warnings[0]
+    assert "backoffLimit" in upgrade_planner()(*read(world), world.now).warnings[0]
 
 
 def test_first_preview_already_says_that_nothing_could_start():
     world = World({"a": Pool(policy(maxUnavailable=0), version="2")})
     world.add_node("a")
 
-    plan = upgrading()(*read(world), world.now)
+    plan = upgrade_planner()(*read(world), world.now)
 
     (condition,) = plan.conditions
     assert (condition.nodes, condition.reason, condition.progress) == (("a",), Reason.MAX_UNAVAILABLE, Progress.STALLED)
@@ -284,8 +302,8 @@ def test_failed_node_that_is_drained_for_inspection_still_halts_its_pool():
     world.add_node("next")
 
     for _ in range(5):
-        for planner in (maintaining("broken", "drained"), upgrading()):
-            list(one_pass(world, planner))
+        for planner in (maintenance_planner("broken", "drained"), upgrade_planner()):
+            reconcile(world, planner)
 
     assert (world.labels("broken")[STATE], world.is_cordoned("next")) == ("node-maintenance-required", False)
 
@@ -294,12 +312,12 @@ def test_restarts_from_earlier_reboots_do_not_fail_a_returning_node():
     world = World({"a": Pool(policy())})
     world.add_node("a")
     for state in ("drained",) * 3 + ("serving",):
-        list(one_pass(world, maintaining("a", state)))
-    (driver,) = world.on("a", "driver")
+        reconcile(world, maintenance_planner("a", state))
+    (driver,) = world.pods_on("a", "driver")
     driver.phase, driver.restarts = "starting", 3
 
     for _ in range(3):
-        list(one_pass(world, maintaining("a", "serving")))
+        reconcile(world, maintenance_planner("a", "serving"))
 
     assert world.labels("a")[STATE] == "pod-restart-required"
 
@@ -309,21 +327,21 @@ def test_rollback_goes_to_what_most_nodes_ran():
     for name in ("behind", "usual-0", "usual-1"):
         world.add_node(name)
     settle(world, rounds=10)
-    sites = [
-        replace(site, settings={"pool": "a", "version": "2"}, wanted_settings={"pool": "a", "version": "bad"})
-        for site in read(world)[0]
+    nodes = [
+        replace(node, settings={"pool": "a", "version": "2"}, wanted_settings={"pool": "a", "version": "bad"})
+        for node in read(world)[0]
     ]
-    sites[0].record.previous.update(pool="a", version="1")
+    nodes[0].record.previous.update(pool="a", version="1")
 
-    assert rollback_patches(sites) == {"a": {"version": "2"}}
+    assert rollback_patches(nodes) == {"a": {"version": "2"}}
 
 
 def test_run_that_fell_behind_deletes_no_driver_under_a_new_job():
     world = World({"a": Pool(policy(), version="2")})
     world.add_node("a")
     for _ in range(3):
-        list(one_pass(world, upgrading()))
-    (late_deletion,) = upgrading()(*read(world), world.now).steps
+        reconcile(world, upgrade_planner())
+    (late_deletion,) = upgrade_planner()(*read(world), world.now).steps
 
     world.pools["a"].version = "1"
     settle(world)
