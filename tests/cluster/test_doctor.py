@@ -247,7 +247,7 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     # Ansible's fact cache can hold the facts of an earlier release, which have no conditions.
     for facts in hosts.values():
         del facts["conditions"]
-    await_diagnoses(doctor, OUTSIDE_AN_UPGRADE, hosts=hosts)
+    assert "gpu_facts" in Module("fleet_info", lab).fails("InvalidInput", hosts=hosts)["msg"]
 
 
 def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor):

@@ -6,17 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._common.data import Json
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
-from ..._host.conditions import nvml_condition
 from ..._k8s.views import Node
 from .states import Health, Link, health_of
 
 # A fault of the host can be what breaks one of these links.
 _HOST_LINKS = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
-_FACT_KEYS = {"has_gpu", "problems", "driver", "nvml", "pci", "gpus"}
+_FACT_KEYS = {"has_gpu", "conditions", "driver", "nvml", "pci", "gpus"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class HostFacts:
             raise FleetError(
                 f"hosts: the value for {name} is not the fact nvidia of gpu_facts. Run gpu_facts on that host."
             )
-        nvml_state, conditions = fact["nvml"]["state"], _conditions_in(fact)
+        nvml_state, conditions = fact["nvml"]["state"], fact["conditions"]
         is_driver_absent = nvml_state in ("no_library", "no_driver")
         others = [entry for entry in conditions if not (is_driver_absent and entry["reason"] == "NvmlUnavailable")]
         return cls(
@@ -69,17 +67,6 @@ class HostReport:
     def of(cls, host: HostFacts, problems: Sequence[Condition]) -> HostReport:
         lines = [problem.explanation for problem in problems]
         return cls(host.loaded_driver, host.gpus, host.working_gpus, ", ".join(host.fabric_states), lines)
-
-
-def _conditions_in(fact: Json) -> list[Json]:
-    """A fact that an earlier release left in Ansible's fact cache has its problems only as text."""
-    if "conditions" in fact:
-        return list(fact["conditions"])
-    nvml = nvml_condition(fact)
-    return [
-        nvml.as_fact() if nvml and text.startswith(nvml.message) else {"reason": "", "message": text, "remediation": ""}
-        for text in fact["problems"]
-    ]
 
 
 def match_hosts(hosts: Mapping[str, HostFacts | None], nodes: Sequence[Node]) -> tuple[dict[str, HostFacts], list[str]]:
