@@ -126,13 +126,13 @@ ansible_facts:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.tasks import gpu_facts, run_on_host
+from ..module_utils._host.tasks import run_gpu_facts, run_on_host
 
 OPTIONS = {"timeout": {"type": "int", "default": 60}, "nvml_binding": {"type": "path"}, "driver_root": {"type": "path"}}
 
 
 def main() -> None:
-    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), gpu_facts)
+    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), run_gpu_facts)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ reboot_required:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._host.tasks import run_on_host, set_mig
+from ..module_utils._host.tasks import run_mig, run_on_host
 
 OPTIONS = {
     "config": {"type": "raw", "required": True},
@@ -84,7 +84,7 @@ OPTIONS = {
 
 
 def main() -> None:
-    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), set_mig)
+    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), run_mig)
 
 
 if __name__ == "__main__":

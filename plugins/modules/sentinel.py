@@ -59,7 +59,7 @@ ready:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._host.sentinel import PATH
-from ..module_utils._host.tasks import run_on_host, set_sentinel
+from ..module_utils._host.tasks import run_on_host, run_sentinel
 
 OPTIONS = {
     "path": {"type": "path", "default": str(PATH)},
@@ -69,7 +69,7 @@ OPTIONS = {
 
 
 def main() -> None:
-    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), set_sentinel)
+    run_on_host(AnsibleModule(OPTIONS, supports_check_mode=True), run_sentinel)
 
 
 if __name__ == "__main__":

@@ -236,7 +236,7 @@ def test_unsupported_features_are_null_and_no_problem(hardware, facts, api):
     assert [gpu[name] for name in ("serial", "mig", "recovery_action", "ecc", "nvlink")] == [None] * 5
 
 
-def test_problems_are_the_text_of_the_conditions(hardware, facts):
+def test_problems_are_the_explanations_of_the_conditions(hardware, facts):
     hardware.add_gpus(2)
     hardware.set(0, recovery_action=2)
     hardware.set(1, fabric_state=2)

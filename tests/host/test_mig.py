@@ -7,7 +7,7 @@ import pytest
 
 from plugins.module_utils._host.base import HostError
 from plugins.module_utils._host.mig_instances import IRREGULAR
-from plugins.module_utils._host.tasks import set_mig
+from plugins.module_utils._host.tasks import run_mig
 from plugins.module_utils._operands.mig_profiles import named_layouts
 
 from .conftest import BINDING
@@ -22,7 +22,7 @@ def config_with(instances, **fields):
 def mig(config, *, check=False, force=False):
     config = named_layouts()[config] if isinstance(config, str) else config
     params = {"config": config, "force": force, "timeout": 30, "nvml_binding": BINDING}
-    return set_mig(SimpleNamespace(params=params, check_mode=check))
+    return run_mig(SimpleNamespace(params=params, check_mode=check))
 
 
 def layouts(result):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from plugins.module_utils._host.base import HostError
-from plugins.module_utils._host.tasks import set_sentinel
+from plugins.module_utils._host.tasks import run_sentinel
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def path(tmp_path):
 def sentinel(path):
     def sentinel(state, *, check=False, timeout=0, file_path=path):
         params = {"path": str(file_path), "state": state, "timeout": timeout}
-        return set_sentinel(SimpleNamespace(params=params, check_mode=check, warn=sentinel.warnings.append))
+        return run_sentinel(SimpleNamespace(params=params, check_mode=check, warn=sentinel.warnings.append))
 
     sentinel.warnings = []
     return sentinel
@@ -84,3 +84,9 @@ def test_bad_paths_are_explained(sentinel, tmp_path):
     ):
         with pytest.raises(HostError, match=problem):
             sentinel("ready", file_path=file_path)
+
+
+def test_negative_timeout_is_rejected_before_the_file_is_written(sentinel, path):
+    with pytest.raises(HostError, match="negative"):
+        sentinel("ready", timeout=-1)
+    assert not path.exists()

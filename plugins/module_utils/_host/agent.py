@@ -87,7 +87,7 @@ def _find_problems() -> list[str]:
     conditions = readiness.check_daemons() or readiness.check_host(
         gather_facts(Path("/"), str(BINDING), output_of, NVML_TIMEOUT)
     )
-    return [condition.text for condition in conditions]
+    return [condition.explanation for condition in conditions]
 
 
 def _set_sentinel(state: str) -> None:

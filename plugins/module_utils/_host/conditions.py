@@ -1,11 +1,13 @@
-"""This module describes a problem of a host as data, so that no caller has to parse a message."""
+"""This module describes a problem of a host as data, so that no caller has to parse a message.
+
+Hosts have a Condition of their own, apart from the one in `_engine`, because host code runs on Python 3.9 and imports
+nothing outside `_host`. The fields that both have, `explanation` and `as_dict` are named alike.
+"""
 
 from __future__ import annotations
 
 from enum import Enum
-from typing import NamedTuple
-
-from .base import Json
+from typing import NamedTuple, TypedDict
 
 
 class Reason(Enum):
@@ -36,6 +38,14 @@ class ReadinessReason(Enum):
     RUNTIME_UNHEALTHY = "RuntimeUnhealthy"
 
 
+class ConditionFacts(TypedDict):
+    subject: str
+    reason: str
+    message: str
+    remediation: str
+    retryable: bool
+
+
 class Condition(NamedTuple):
     """A condition is one problem, with its cause and the next step."""
 
@@ -49,10 +59,11 @@ class Condition(NamedTuple):
     retryable: bool = False
 
     @property
-    def text(self) -> str:
+    def explanation(self) -> str:
+        """Return the message, followed by the remediation."""
         return f"{self.message} {self.remediation}" if self.remediation else self.message
 
-    def as_fact(self) -> Json:
+    def as_dict(self) -> ConditionFacts:
         return {
             "subject": self.subject,
             "reason": self.reason.value,
@@ -60,29 +71,3 @@ class Condition(NamedTuple):
             "remediation": self.remediation,
             "retryable": self.retryable,
         }
-
-
-def nvml_condition(facts: Json) -> Condition | None:
-    """Return why NVML does not work, or why the driver's parts do not fit together."""
-    driver, state = facts["driver"], facts["nvml"]["state"]
-    if driver["mismatch"] or state == "mismatch":
-        parts = {"loaded": "the loaded module", "on_disk": "the module on disk", "library": "the library"}
-        versions = ", ".join(f"{part} is {driver[key] or 'unknown'}" for key, part in parts.items())
-        message = f"The driver's parts differ: {versions}."
-        if driver["on_disk"] and driver["library"] in (None, driver["on_disk"]):
-            remediation = "Reload the module, or reboot."
-        else:
-            remediation = "Install one version of the whole driver."
-    elif state == "ok":
-        return None
-    elif state == "no_library" and driver["loaded"]:
-        message = "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
-        remediation = ""
-    elif state == "no_library":
-        message, remediation = "No driver is installed.", "The driver role installs one."
-    elif state == "no_driver":
-        message = "The kernel module is not loaded."
-        remediation = "Read dmesg for the cause." if driver["on_disk"] else "Build it for the running kernel."
-    else:
-        message, remediation = f"NVML does not work: {facts['nvml']['error']}.", "Read dmesg for the cause."
-    return Condition(Reason.NVML_UNAVAILABLE, message, remediation)

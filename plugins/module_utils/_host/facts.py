@@ -6,11 +6,12 @@ import re
 import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypedDict
 
-from .base import Json, read_text
-from .conditions import Condition, Reason, nvml_condition
-from .gpus import gather_nvml_facts
-from .pci import gather_pci_facts
+from .base import read_text
+from .conditions import Condition, ConditionFacts, Reason
+from .gpus import GpuFacts, NvmlFacts, gather_nvml_facts
+from .pci import HardwareNeeds, PciFacts, gather_pci_facts
 
 # These drivers can claim a GPU before NVIDIA's does. Each name on the PCI bus maps to its kernel module.
 OTHER_DRIVERS = {"nouveau": "nouveau", "nova_core": "nova_core", "NovaCore": "nova_core"}
@@ -22,36 +23,72 @@ _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
 _VERSION = r"\d+(?:\.\d+)+"
 
 
+class DriverFacts(TypedDict):
+    """These facts hold the versions of the driver's parts, and whether each module is open or proprietary."""
+
+    loaded: str | None
+    loaded_modules: str | None
+    on_disk: str | None
+    on_disk_modules: str | None
+    library: str | None
+    mismatch: bool
+
+
+class HostFacts(TypedDict):
+    """These facts are `ansible_facts.nvidia`. The module gpu_facts documents each of them."""
+
+    nvml: NvmlFacts
+    gpus: list[GpuFacts]
+    pci: PciFacts
+    needs: HardwareNeeds
+    driver: DriverFacts
+    hostname: str
+    has_gpu: bool
+    conditions: list[ConditionFacts]
+    problems: list[str]
+
+
 def hostname() -> str:
     """Return the name that a kubelet would give this host's node."""
     return socket.gethostname().lower()
 
 
-def gather_facts(root: Path, binding: str, run: CommandRunner, timeout: float, driver_root: str | None = None) -> Json:
+def gather_facts(
+    root: Path, binding: str, run: CommandRunner, timeout: float, driver_root: str | None = None
+) -> HostFacts:
     """Return the value of `ansible_facts.nvidia`. `binding` is the path of pynvml.py."""
     libraries = [path for pattern in _LIBRARIES for path in Path(driver_root).glob(pattern)] if driver_root else []
     # NVML comes first, because starting it can load the kernel module.
-    facts = gather_nvml_facts(binding, timeout, str(libraries[0]) if libraries else "")
-    hardware, conditions = gather_pci_facts(root, timeout)
-    facts.update(hardware, driver=driver_versions(root, run), hostname=hostname())
-    facts["has_gpu"] = bool(facts["pci"]["gpus"] or facts["gpus"])
+    nvml, gpus = gather_nvml_facts(binding, timeout, str(libraries[0]) if libraries else "")
+    pci, needs, conditions = gather_pci_facts(root, timeout)
+    facts: HostFacts = {
+        "nvml": nvml,
+        "gpus": gpus,
+        "pci": pci,
+        "needs": needs,
+        "driver": driver_versions(root, run),
+        "hostname": hostname(),
+        "has_gpu": bool(pci["gpus"] or gpus),
+        "conditions": [],
+        "problems": [],
+    }
     if facts["has_gpu"]:
         conditions.extend(driver_conditions(facts))
         for gpu in facts["gpus"]:
             conditions.extend(_gpu_conditions(gpu))
-    facts["conditions"] = [condition.as_fact() for condition in conditions]
-    facts["problems"] = [condition.text for condition in conditions]
+    facts["conditions"] = [condition.as_dict() for condition in conditions]
+    facts["problems"] = [condition.explanation for condition in conditions]
     return facts
 
 
-def driver_conditions(facts: Json) -> Iterator[Condition]:
+def driver_conditions(facts: HostFacts) -> Iterator[Condition]:
     """Yield the problems that keep the driver from serving every GPU on the PCI bus."""
     pci_gpus = facts["pci"]["gpus"]
     for driver in OTHER_DRIVERS:
         if bound := [gpu["address"] for gpu in pci_gpus if gpu["driver"] == driver]:
             message = f"{driver} holds {', '.join(bound)}."
             yield Condition(Reason.CONFLICTING_DRIVER, message, "Blacklist it, and reboot.", subject=driver)
-    if condition := nvml_condition(facts):
+    if condition := _nvml_condition(facts):
         yield condition
     addresses = [gpu["pci_address"] for gpu in facts["gpus"]]
     if facts["nvml"]["state"] == "ok" and len(pci_gpus) > len(addresses):
@@ -60,7 +97,36 @@ def driver_conditions(facts: Json) -> Iterator[Condition]:
         yield Condition(Reason.GPU_MISSING, message, f"Search dmesg for {missing}.", subject=missing)
 
 
-def unusable_condition(gpu: Json) -> Condition | None:
+def _nvml_condition(facts: HostFacts) -> Condition | None:
+    driver, state = facts["driver"], facts["nvml"]["state"]
+    if driver["mismatch"] or state == "mismatch":
+        parts = {
+            "the loaded module": driver["loaded"],
+            "the module on disk": driver["on_disk"],
+            "the library": driver["library"],
+        }
+        versions = ", ".join(f"{part} is {version or 'unknown'}" for part, version in parts.items())
+        message = f"The driver's parts differ: {versions}."
+        if driver["on_disk"] and driver["library"] in (None, driver["on_disk"]):
+            remediation = "Reload the module, or reboot."
+        else:
+            remediation = "Install one version of the whole driver."
+    elif state == "ok":
+        return None
+    elif state == "no_library" and driver["loaded"]:
+        message = "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container."
+        remediation = ""
+    elif state == "no_library":
+        message, remediation = "No driver is installed.", "The driver role installs one."
+    elif state == "no_driver":
+        message = "The kernel module is not loaded."
+        remediation = "Read dmesg for the cause." if driver["on_disk"] else "Build it for the running kernel."
+    else:
+        message, remediation = f"NVML does not work: {facts['nvml']['error']}.", "Read dmesg for the cause."
+    return Condition(Reason.NVML_UNAVAILABLE, message, remediation)
+
+
+def unusable_condition(gpu: GpuFacts) -> Condition | None:
     """Return a condition if the GPU is lost, hangs or cannot be opened."""
     if gpu["state"] == "ok":
         return None
@@ -69,41 +135,43 @@ def unusable_condition(gpu: Json) -> Condition | None:
     return _gpu_condition(gpu, Reason.GPU_UNUSABLE, predicate, remediation)
 
 
-def fabric_problem(gpu: Json) -> str:
+def fabric_problem(gpu: GpuFacts) -> str:
     """Return the fabric error or state of a GPU that has not joined its fabric, or else an empty string."""
     fabric = gpu["fabric"]
     if not fabric or fabric["ready"]:
         return ""
-    return str(fabric["error"] or fabric["state"].replace("_", " "))
+    return fabric["error"] or fabric["state"].replace("_", " ")
 
 
-def _gpu_condition(gpu: Json, reason: Reason, predicate: str, remediation: str = "") -> Condition:
+def _gpu_condition(gpu: GpuFacts, reason: Reason, predicate: str, remediation: str = "") -> Condition:
     subject = f"GPU {gpu['index']}"
     address = f" ({gpu['pci_address']})" if gpu["pci_address"] else ""
     return Condition(reason, f"{subject}{address} {predicate}.", remediation, subject)
 
 
-def _gpu_conditions(gpu: Json) -> Iterator[Condition]:
-    rows, fabric = gpu["remapped_rows"] or {}, gpu["fabric"] or {}
+def _gpu_conditions(gpu: GpuFacts) -> Iterator[Condition]:
+    rows, fabric = gpu["remapped_rows"], gpu["fabric"]
     if condition := unusable_condition(gpu):
         yield condition
-    if rows.get("failed"):
+    if rows and rows["failed"]:
         yield _gpu_condition(gpu, Reason.ROW_REMAP_FAILED, "has run out of spare memory rows", "Have it replaced.")
-    elif rows.get("pending"):
+    elif rows and rows["pending"]:
         yield _gpu_condition(gpu, Reason.ROW_REMAP_PENDING, "has memory rows waiting to be remapped", "Reset it.")
     if gpu["recovery_action"] not in (None, "none"):
         predicate = f"asks for a recovery action: {gpu['recovery_action']}"
         yield _gpu_condition(gpu, Reason.RECOVERY_ACTION_REQUIRED, predicate)
+    if not fabric:
+        return
     if state := fabric_problem(gpu):
         predicate = f"has not joined the NVLink fabric ({state}), so CUDA fails with error 802"
         condition = _gpu_condition(gpu, Reason.FABRIC_NOT_READY, predicate, "Check Fabric Manager.")
         yield condition._replace(retryable=not fabric["error"])
-    elif fabric.get("health") not in (None, "healthy"):
+    elif fabric["health"] and fabric["health"] != "healthy":
         predicate = f"reports its fabric as {fabric['health'].replace('_', ' ')}"
         yield _gpu_condition(gpu, Reason.FABRIC_UNHEALTHY, predicate, "Read Fabric Manager's log.")
 
 
-def driver_versions(root: Path, run: CommandRunner) -> Json:
+def driver_versions(root: Path, run: CommandRunner) -> DriverFacts:
     """Return the versions of the loaded module, the module on disk and the library, which NVML needs to agree."""
     loaded = read_text(root / "sys/module/nvidia/version")
     banner = read_text(root / "proc/driver/nvidia/version")

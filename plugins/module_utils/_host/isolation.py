@@ -7,22 +7,24 @@ import os
 import select
 import signal
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from .base import HostError, Json
 
 # The work calls this with the name of each step before the step, so that an error can name the step.
 ReportStep = Callable[[str], None]
-Work = Callable[[ReportStep], Iterator[Json]]
+# Each value is sent as JSON, so its type must be one that JSON preserves.
+_Value = TypeVar("_Value", bound=Mapping[str, object])
+Work = Callable[[ReportStep], Iterator[_Value]]
 
 
 class UnresponsiveError(HostError):
     """The work hung or crashed in one of its steps."""
 
 
-def run_isolated(work: Work, timeout: float) -> Iterator[Json]:
+def run_isolated(work: Work[_Value], timeout: float) -> Iterator[_Value]:
     """Run `work` in a child process and yield its values as they arrive. `timeout` applies to each step."""
     reader, writer = os.pipe()
     child = os.fork()
@@ -69,7 +71,7 @@ def _read_messages(reader: int, timeout: float) -> Iterator[Json]:
         yield from map(json.loads, lines)
 
 
-def _run_child(work: Work, writer: int) -> NoReturn:
+def _run_child(work: Work[_Value], writer: int) -> NoReturn:
     try:
         # SSH stays open for as long as any process holds the module's output.
         null_device = os.open(os.devnull, os.O_RDWR)

@@ -10,7 +10,7 @@ from .base import HostError, Json
 from .isolation import ReportStep, run_isolated
 from .mig_config import Entry, Layout, layout_for
 from .mig_instances import IRREGULAR, MigInstances
-from .nvml import Code, Nvml, NvmlError, session
+from .nvml import Code, Nvml, NvmlError, ProcessFacts, session
 from .processes import stop_pids
 
 _REMEDIATIONS: dict[int, str] = {
@@ -32,7 +32,7 @@ class GpuMigState(NamedTuple):
     pending: bool | None
     desired: Layout | None
     unsupported_reason: str
-    processes: list[Json]
+    processes: list[ProcessFacts]
 
     @property
     def differs(self) -> bool:

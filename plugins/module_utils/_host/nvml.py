@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from .base import HostError, Json, read_text
+from .base import HostError, read_text
 from .isolation import ReportStep
 
 
@@ -34,6 +34,12 @@ class Code(IntEnum):
 
 # These codes mean that the GPU lacks the feature, or that the driver is older than the binding. Neither is a fault.
 UNSUPPORTED = (Code.NOT_SUPPORTED, Code.FUNCTION_NOT_FOUND, Code.ARGUMENT_VERSION_MISMATCH)
+
+
+class ProcessFacts(TypedDict):
+    pid: int
+    name: str | None
+    memory: int | None
 
 
 class NvmlError(HostError):
@@ -80,8 +86,8 @@ class Nvml:
     def error_string(self, code: int) -> str:
         return str(self.binding.NVMLError(code))
 
-    def processes(self, gpu: Any) -> list[Json]:
-        by_pid: dict[int, Json] = {}
+    def processes(self, gpu: Any) -> list[ProcessFacts]:
+        by_pid: dict[int, ProcessFacts] = {}
         for kind in ("Compute", "Graphics", "MPSCompute"):
             for process in self.optional(f"DeviceGet{kind}RunningProcesses", gpu) or []:
                 name = read_text(Path("/proc", str(process.pid), "comm"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from .base import Json, read_text
 from .conditions import Condition, Reason
@@ -23,6 +23,28 @@ _RACK_SCALE = (0x2941, 0x31C2)
 _SWITCH_MARK = b"SW_MNG"
 
 
+class DeviceFacts(TypedDict):
+    address: str
+    device_id: str
+    driver: str | None
+
+
+class PciFacts(TypedDict):
+    gpus: list[DeviceFacts]
+    nvswitches: list[DeviceFacts]
+    nvlink_bridges: list[DeviceFacts]
+    passed_through: list[DeviceFacts]
+
+
+class HardwareNeeds(TypedDict):
+    kernel_modules: str
+    # This is the last driver branch that supports the GPUs, or None if the newest one does.
+    last_branch: int | None
+    fabric_manager: bool
+    nvlsm: bool
+    imex: bool
+
+
 class Device(NamedTuple):
     address: str
     vendor: int
@@ -32,11 +54,11 @@ class Device(NamedTuple):
     is_virtual: bool
 
     @property
-    def facts(self) -> Json:
+    def facts(self) -> DeviceFacts:
         return {"address": self.address, "device_id": f"{self.id:04x}", "driver": self.driver}
 
 
-def gather_pci_facts(root: Path, timeout: float) -> tuple[Json, list[Condition]]:
+def gather_pci_facts(root: Path, timeout: float) -> tuple[PciFacts, HardwareNeeds, list[Condition]]:
     """Return the facts `pci` and `needs`, and the problems that the PCI bus shows."""
     bus = root / "sys/bus/pci/devices"
     devices = [device for device in map(_read_device, sorted(bus.glob("*"))) if device and not device.is_virtual]
@@ -57,14 +79,15 @@ def gather_pci_facts(root: Path, timeout: float) -> tuple[Json, list[Condition]]
     needs, needs_conditions = _hardware_needs(
         [gpu.id for gpu in gpus], has_switches=bool(switches), has_bridges=bool(bridges)
     )
-    groups = {
-        "gpus": gpus,
-        "nvswitches": switches,
-        "nvlink_bridges": bridges,
-        "passed_through": [device for device in passed_through if device.pci_class in (*_GPU_CLASSES, _BRIDGE_CLASS)],
+    pci: PciFacts = {
+        "gpus": [device.facts for device in gpus],
+        "nvswitches": [device.facts for device in switches],
+        "nvlink_bridges": [device.facts for device in bridges],
+        "passed_through": [
+            device.facts for device in passed_through if device.pci_class in (*_GPU_CLASSES, _BRIDGE_CLASS)
+        ],
     }
-    pci = {name: [device.facts for device in group] for name, group in groups.items()}
-    return {"pci": pci, "needs": needs}, bridge_conditions + needs_conditions
+    return pci, needs, bridge_conditions + needs_conditions
 
 
 def _read_device(path: Path) -> Device | None:
@@ -110,7 +133,7 @@ def _read_product_data(bus: Path, devices: list[Device], report_step: ReportStep
             yield {"index": index, "is_bridge": None if isinstance(error, PermissionError) else False}
 
 
-def _hardware_needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[Json, list[Condition]]:
+def _hardware_needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[HardwareNeeds, list[Condition]]:
     """Return the fact `needs`, and a condition if no driver supports all the GPUs."""
     oldest = min(ids, default=_TURING)
     needs_open = any(device >= _BLACKWELL or device in _GRACE_HOPPER for device in ids)
@@ -121,7 +144,7 @@ def _hardware_needs(ids: list[int], *, has_switches: bool, has_bridges: bool) ->
         last_branch = 470 if oldest < _MAXWELL else 580
     if needs_open:
         kernel_modules = "open"
-    needs = {
+    needs: HardwareNeeds = {
         "kernel_modules": kernel_modules,
         "last_branch": last_branch,
         "fabric_manager": has_switches or has_bridges,

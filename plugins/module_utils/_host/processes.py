@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import systemd
-from .base import HostError, Json, read_text
+from .base import HostError, read_text
+from .facts import HostFacts
 
 _GRACE_SECONDS, _POLL_SECONDS = 20, 0.1
 # This matches an entry of DeviceAllow that lets a process read the GPUs, whose major number is 195.
@@ -34,7 +35,7 @@ class GpuProcess(NamedTuple):
         return f"{self.name} (pid {self.pid})"
 
 
-def find_gpu_processes(facts: Json | None, proc: Path = Path("/proc")) -> list[GpuProcess]:
+def find_gpu_processes(facts: HostFacts | None, proc: Path = Path("/proc")) -> list[GpuProcess]:
     """Return the processes that use a GPU, except NVIDIA's daemons and the sentinel.
 
     If the facts cannot tell which processes compute, all of them count as jobs.

@@ -11,7 +11,8 @@ from pathlib import Path
 from . import fabric_log, systemd
 from .base import HostError, Json, last_lines, read_text
 from .conditions import Condition, ReadinessReason, Reason
-from .facts import driver_conditions, fabric_problem, unusable_condition
+from .facts import HostFacts, driver_conditions, fabric_problem, unusable_condition
+from .gpus import GpuFacts
 from .isolation import ReportStep, UnresponsiveError, run_isolated
 
 IMEX_NODES = Path("/etc/nvidia-imex/nodes_config.cfg")
@@ -24,12 +25,12 @@ _CUDA_ERRORS = {
 _CUDA_TIMEOUT, _INITIAL_BACKOFF, _MAX_BACKOFF = 120, 0.25, 5.0
 
 
-def check_host(facts: Json) -> list[Condition]:
+def check_host(facts: HostFacts) -> list[Condition]:
     """Return the conditions of the first check that fails, or none if CUDA works."""
     return check_driver(facts) or check_daemons() or check_fabric(facts) or _check_cuda(facts)
 
 
-def check_driver(facts: Json) -> list[Condition]:
+def check_driver(facts: HostFacts) -> list[Condition]:
     conditions = [*driver_conditions(facts), *filter(None, map(unusable_condition, facts["gpus"]))]
     if not conditions and not Path("/sys/module/nvidia_uvm").exists():
         message = "The module nvidia_uvm, which CUDA needs, is not loaded."
@@ -42,7 +43,7 @@ def check_daemons() -> list[Condition]:
     return [condition for unit in daemons for condition in _check_unit(unit)]
 
 
-def check_fabric(facts: Json) -> list[Condition]:
+def check_fabric(facts: HostFacts) -> list[Condition]:
     conditions = []
     imex = systemd.unit(systemd.IMEX)
     if facts["needs"]["imex"] and imex.is_enabled and imex_has_peers():
@@ -71,7 +72,7 @@ def wait_until_ready(check: Callable[[], list[Condition]], timeout: float) -> No
         retryable = all(condition.retryable for condition in conditions)
         if not retryable or time.monotonic() >= deadline:
             heading = [f"Not ready after {timeout:g} s."] if retryable and timeout else []
-            raise HostError("\n".join(heading + [condition.text for condition in conditions]))
+            raise HostError("\n".join(heading + [condition.explanation for condition in conditions]))
         time.sleep(backoff)
         backoff = min(backoff * 1.5, _MAX_BACKOFF)
 
@@ -80,25 +81,25 @@ def imex_has_peers() -> bool:
     return bool(re.search(r"(?m)^\s*[^#\s]", read_text(IMEX_NODES) or ""))
 
 
-def missing_cuda_prerequisite(facts: Json) -> str:
+def missing_cuda_prerequisite(facts: HostFacts) -> str:
     """Return what someone else must provide before CUDA has a device, or an empty string.
 
     The host itself can be ready without it.
     """
     if _is_partitioned(facts):
         return "an active fabric partition"
-    modes = [gpu["mig"] or {} for gpu in facts["gpus"]]
-    if modes and all(mode.get("enabled") and mode["instances"] == {} for mode in modes):
+    modes = [gpu["mig"] for gpu in facts["gpus"]]
+    if modes and all(mode and mode["enabled"] and mode["instances"] == {} for mode in modes):
         return "a MIG instance"
     return ""
 
 
-def _is_partitioned(facts: Json) -> bool:
+def _is_partitioned(facts: HostFacts) -> bool:
     """Return whether Fabric Manager serves virtual machines, so that a GPU joins only with its partition."""
-    return bool(facts["needs"]["fabric_manager"]) and fabric_log.settings().get("FABRIC_MODE", "0") != "0"
+    return facts["needs"]["fabric_manager"] and fabric_log.settings().get("FABRIC_MODE", "0") != "0"
 
 
-def _check_fabric_manager(unit: systemd.Unit, facts: Json, unjoined: list[Json]) -> list[Condition]:
+def _check_fabric_manager(unit: systemd.Unit, facts: HostFacts, unjoined: list[GpuFacts]) -> list[Condition]:
     nvml_reports_fabric = any(gpu["fabric"] for gpu in facts["gpus"])
     if unit.is_active and not unjoined and (nvml_reports_fabric or _is_partitioned(facts)):
         return []
@@ -117,12 +118,12 @@ def _check_fabric_manager(unit: systemd.Unit, facts: Json, unjoined: list[Json])
     return [condition._replace(message=f"{condition.message} {fabric_log.explain(log)}")]
 
 
-def _not_joined_condition(gpus: list[Json]) -> Condition:
+def _not_joined_condition(gpus: list[GpuFacts]) -> Condition:
     states = ", ".join(sorted({fabric_problem(gpu) for gpu in gpus}))
     subject = f"GPU {', '.join(str(gpu['index']) for gpu in gpus)}"
     verb = "has" if len(gpus) == 1 else "have"
     message = f"{subject} {verb} not joined the NVLink fabric ({states}), so CUDA fails with error 802."
-    retryable = not any(gpu["fabric"]["error"] for gpu in gpus)
+    retryable = not any(gpu["fabric"] and gpu["fabric"]["error"] for gpu in gpus)
     return Condition(Reason.FABRIC_NOT_READY, message, subject=subject, retryable=retryable)
 
 
@@ -135,7 +136,7 @@ def _check_unit(unit: systemd.Unit) -> list[Condition]:
     return [Condition(ReadinessReason.UNIT_NOT_ACTIVE, message, subject=unit.name, retryable=unit.state != "failed")]
 
 
-def _check_cuda(facts: Json) -> list[Condition]:
+def _check_cuda(facts: HostFacts) -> list[Condition]:
     """Call cuInit, which creates no context, and so takes no GPU memory and disturbs no job."""
 
     def call_cuinit(report_step: ReportStep) -> Iterator[Json]:

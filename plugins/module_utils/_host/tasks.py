@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
@@ -10,16 +11,15 @@ from ansible.module_utils.basic import AnsibleModule
 from . import sentinel
 from .base import HostError, Json
 from .commands import output_of
-from .facts import gather_facts
+from .facts import HostFacts, gather_facts
 from .mig import GpuMigState, MigConfigurator
-from .mig_config import parse
+from .mig_config import Entry, parse
+from .nvml import ProcessFacts
 
 
 def run_on_host(module: AnsibleModule, task: Callable[[AnsibleModule], Json]) -> None:
     """Run the task and exit the module with its result. A HostError fails the module."""
     try:
-        if module.params.get("timeout", 0) < 0:
-            raise HostError("timeout must not be negative. Nothing was changed.")
         result = task(module)
     except HostError as error:
         result = {"failed": True, "changed": False, "msg": str(error)}
@@ -28,52 +28,151 @@ def run_on_host(module: AnsibleModule, task: Callable[[AnsibleModule], Json]) ->
     module.exit_json(**result)
 
 
-def gpu_facts(module: AnsibleModule) -> Json:
-    params = module.params
-    facts = gather_facts(Path("/"), params["nvml_binding"], output_of, params["timeout"], params["driver_root"])
-    return {"changed": False, "ansible_facts": {"nvidia": facts}}
+def run_gpu_facts(module: AnsibleModule) -> Json:
+    return gpu_facts(GpuFactsOptions.from_params(module.params)).as_dict()
 
 
-def set_sentinel(module: AnsibleModule) -> Json:
-    path, state = Path(module.params["path"]), module.params["state"]
-    if not path.is_absolute():
-        raise HostError(f"path must be absolute, and {module.params['path']!r} is not. Nothing was changed.")
+def run_sentinel(module: AnsibleModule) -> Json:
+    result = set_sentinel(SentinelOptions.from_params(module.params), check_mode=module.check_mode)
+    if result.warning:
+        module.warn(result.warning)
+    return result.as_dict()
+
+
+def run_mig(module: AnsibleModule) -> Json:
+    return set_mig(MigOptions.from_params(module.params), check_mode=module.check_mode).as_dict()
+
+
+def _checked_timeout(timeout: int) -> int:
+    if timeout < 0:
+        raise HostError("timeout must not be negative. Nothing was changed.")
+    return timeout
+
+
+@dataclass(frozen=True)
+class GpuFactsOptions:
+    timeout: int
+    nvml_binding: str
+    driver_root: str | None
+
+    @classmethod
+    def from_params(cls, params: Json) -> GpuFactsOptions:
+        return cls(_checked_timeout(params["timeout"]), params["nvml_binding"], params["driver_root"])
+
+
+@dataclass(frozen=True)
+class GpuFactsResult:
+    facts: HostFacts
+
+    def as_dict(self) -> Json:
+        return {"changed": False, "ansible_facts": {"nvidia": self.facts}}
+
+
+def gpu_facts(options: GpuFactsOptions) -> GpuFactsResult:
+    facts = gather_facts(Path("/"), options.nvml_binding, output_of, options.timeout, options.driver_root)
+    return GpuFactsResult(facts)
+
+
+@dataclass(frozen=True)
+class SentinelOptions:
+    timeout: int
+    path: Path
+    state: str
+
+    @classmethod
+    def from_params(cls, params: Json) -> SentinelOptions:
+        timeout, path = _checked_timeout(params["timeout"]), Path(params["path"])
+        if not path.is_absolute():
+            raise HostError(f"path must be absolute, and {params['path']!r} is not. Nothing was changed.")
+        return cls(timeout, path, params["state"])
+
+
+@dataclass(frozen=True)
+class SentinelResult:
+    """`before` and `after` hold the file's content, or None if the file is absent."""
+
+    before: str | None
+    after: str | None
+    warning: str = ""
+
+    def as_dict(self) -> Json:
+        def as_file(content: str | None) -> str:
+            return "" if content is None else f"{content}\n"
+
+        return {
+            "changed": self.after != self.before,
+            "content": self.after,
+            "ready": sentinel.counts_as_ready(self.after),
+            "diff": {"before": as_file(self.before), "after": as_file(self.after)},
+        }
+
+
+def set_sentinel(options: SentinelOptions, *, check_mode: bool) -> SentinelResult:
+    path = options.path
     before = after = sentinel.read(path)
-    if state != "checked":
-        after = sentinel.CONTENT[state]
+    warning = ""
+    if options.state != "checked":
+        after = sentinel.CONTENT[options.state]
         if after != before:
             sentinel.refuse_if_owned_by_container(path)
-        if after != before and not module.check_mode:
+        if after != before and not check_mode:
             sentinel.write(path, after)
-    elif not module.check_mode:
-        before = after = sentinel.wait_until_ready(path, module.params["timeout"])
+    elif not check_mode:
+        before = after = sentinel.wait_until_ready(path, options.timeout)
     elif not sentinel.counts_as_ready(before):
-        module.warn(f"{path} says {before!r}. A real run would wait for {sentinel.READY}.")
-    diff = {name: "" if content is None else f"{content}\n" for name, content in (("before", before), ("after", after))}
-    return {"changed": after != before, "content": after, "ready": sentinel.counts_as_ready(after), "diff": diff}
+        warning = f"{path} says {before!r}. A real run would wait for {sentinel.READY}."
+    return SentinelResult(before, after, warning)
 
 
-def set_mig(module: AnsibleModule) -> Json:
-    mig = MigConfigurator(module.params["nvml_binding"], parse(module.params["config"]), module.params["timeout"])
-    before, failure = mig.read(), {}
-    mig.check_preconditions(before, force=module.params["force"])
-    if module.check_mode:
-        after = [_as_desired(gpu) for gpu in before]
-    else:
-        try:
-            mig.apply(before)
-        except HostError as error:
-            failure = {"failed": True, "msg": str(error)}
-        after = mig.read()
-    stopped = [process for gpu in before if gpu.differs for process in gpu.processes]
-    return {
-        "changed": _describe(before) != _describe(after) or bool(stopped),
-        "gpus": [{"index": gpu.number, **gpu.layout._asdict(), "pending": gpu.pending} for gpu in after],
-        "stopped": stopped,
-        "reboot_required": not failure and any(gpu.differs for gpu in after),
-        "diff": {"before": _describe(before), "after": _describe(after)},
-        **failure,
-    }
+@dataclass(frozen=True)
+class MigOptions:
+    timeout: int
+    nvml_binding: str
+    config: Sequence[Entry]
+    force: bool
+
+    @classmethod
+    def from_params(cls, params: Json) -> MigOptions:
+        timeout = _checked_timeout(params["timeout"])
+        return cls(timeout, params["nvml_binding"], parse(params["config"]), params["force"])
+
+
+@dataclass(frozen=True)
+class MigResult:
+    before: Sequence[GpuMigState]
+    after: Sequence[GpuMigState]
+    # A change that fails halfway still has a result, so that the user sees the state of each GPU.
+    failure: str | None = None
+
+    @property
+    def stopped(self) -> list[ProcessFacts]:
+        return [process for gpu in self.before if gpu.differs for process in gpu.processes]
+
+    def as_dict(self) -> Json:
+        before, after = _describe(self.before), _describe(self.after)
+        result: Json = {
+            "changed": before != after or bool(self.stopped),
+            "gpus": [{"index": gpu.number, **gpu.layout._asdict(), "pending": gpu.pending} for gpu in self.after],
+            "stopped": self.stopped,
+            "reboot_required": self.failure is None and any(gpu.differs for gpu in self.after),
+            "diff": {"before": before, "after": after},
+        }
+        if self.failure is not None:
+            result.update(failed=True, msg=self.failure)
+        return result
+
+
+def set_mig(options: MigOptions, *, check_mode: bool) -> MigResult:
+    mig = MigConfigurator(options.nvml_binding, options.config, options.timeout)
+    before = mig.read()
+    mig.check_preconditions(before, force=options.force)
+    if check_mode:
+        return MigResult(before, [_as_desired(gpu) for gpu in before])
+    try:
+        mig.apply(before)
+    except HostError as error:
+        return MigResult(before, mig.read(), failure=str(error))
+    return MigResult(before, mig.read())
 
 
 def _as_desired(gpu: GpuMigState) -> GpuMigState:

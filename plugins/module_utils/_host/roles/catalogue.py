@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..base import Json
 from ..packages.base import Package
+from ..pci import HardwareNeeds
 from .platforms import Platform
 
 NVIDIA, DISTRIBUTION = "nvidia", "distribution"
@@ -27,7 +28,7 @@ TOOLKIT_SITE = "https://nvidia.github.io/libnvidia-container"
 
 
 class PackageRequirement(NamedTuple):
-    """A need is one required package. It lists alternative names, because the names changed between branches."""
+    """A requirement stands for one package. It lists alternative names, because the names changed between branches."""
 
     # The first name that is available is installed.
     names: tuple[str, ...]
@@ -115,7 +116,7 @@ def driver_requirements(platform: Platform, source: str, branch: int, flavour: s
     return [kernel, PackageRequirement(("nvidia-driver-cuda",)), persistenced, modprobe]
 
 
-def companion_requirements(hardware: Json, branch: int) -> list[PackageRequirement]:
+def companion_requirements(hardware: HardwareNeeds | Mapping[str, bool], branch: int) -> list[PackageRequirement]:
     """Return the packages, such as Fabric Manager, that the hardware needs. `hardware` is the fact `needs`."""
 
     def with_or_without_branch(name: str, *other_names: str, is_optional: bool = False) -> PackageRequirement:
@@ -127,30 +128,32 @@ def companion_requirements(hardware: Json, branch: int) -> list[PackageRequireme
             PackageRequirement((f"{daemon}-direct",), has_driver_version=False),
         ]
 
-    needs, is_direct = [], branch >= _DIRECT_FROM
+    requirements, is_direct = [], branch >= _DIRECT_FROM
     if hardware["fabric_manager"]:
         manager = "nvidia-fabricmanager"
-        needs += (
+        requirements += (
             daemon_and_library(manager, "libnvidia-fmdrv")
             if is_direct
             else [with_or_without_branch(manager, "nvidia-fabric-manager")]
         )
-        needs.append(with_or_without_branch("libnvidia-nscq"))
+        requirements.append(with_or_without_branch("libnvidia-nscq"))
     if hardware["nvlsm"]:
-        needs += [PackageRequirement((name,), has_driver_version=False) for name in ("nvlsm", "infiniband-diags")]
+        requirements += [
+            PackageRequirement((name,), has_driver_version=False) for name in ("nvlsm", "infiniband-diags")
+        ]
         if branch >= _NVSDM_FROM:
-            needs.append(with_or_without_branch("libnvsdm", is_optional=True))
+            requirements.append(with_or_without_branch("libnvsdm", is_optional=True))
     if hardware["imex"] and branch >= _IMEX_FROM:
-        needs += (
+        requirements += (
             daemon_and_library("nvidia-imex", "libnvidia-imex")
             if is_direct
             else [with_or_without_branch("nvidia-imex")]
         )
-    return needs
+    return requirements
 
 
-def successor_need(name: str, old_branch: int, new_branch: int) -> PackageRequirement:
-    """Return the need that replaces a package of the old branch in the new branch."""
+def successor_requirement(name: str, old_branch: int, new_branch: int) -> PackageRequirement:
+    """Return the requirement that replaces a package of the old branch in the new branch."""
     unversioned = re.sub(rf"-{old_branch}\b", "", name)
     names = (
         re.sub(rf"-{old_branch}\b", f"-{new_branch}", name),

@@ -35,7 +35,7 @@ def plan(params: FabricManager, host: Host) -> Plan:
     if conditions := readiness.check_driver(facts) or _check_version(facts["driver"]["loaded"]):
         if host.check_mode:
             return Plan([Step.placeholder("start the fabric's daemons once the driver works, and wait for the fabric")])
-        raise HostError("\n".join([*(condition.text for condition in conditions), "Nothing was changed."]))
+        raise HostError("\n".join([*(condition.explanation for condition in conditions), "Nothing was changed."]))
     role_plan = Plan()
     if needs["fabric_manager"]:
         role_plan.steps += _fabric_manager_steps(params.config, host, role_plan)
@@ -66,7 +66,7 @@ def edit_config(text: str, changes: Mapping[str, str]) -> str:
     return text
 
 
-def _check_version(driver_version: str) -> list[Condition]:
+def _check_version(driver_version: str | None) -> list[Condition]:
     """Return a condition if Fabric Manager's version differs from the driver's.
 
     From branch 620 on, Fabric Manager has a version of its own, which the pattern does not match.

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from .. import systemd
-from ..base import HostError, Json, read_text, truncate_list
+from ..base import HostError, read_text, truncate_list
 from ..commands import output_of, run, try_run, which
-from ..facts import OTHER_DRIVERS, driver_versions
+from ..facts import OTHER_DRIVERS, HostFacts, driver_versions
 from ..files import HEADER, File
 from ..processes import stop_gpu_processes
 from . import services
@@ -73,7 +73,7 @@ def build(kernel: str, version: str) -> None:
     """Build the modules unless they exist. A package can install successfully and still build nothing."""
 
     def is_built() -> bool:
-        return bool(driver_versions(Path("/"), output_of)["on_disk"] == version)
+        return driver_versions(Path("/"), output_of)["on_disk"] == version
 
     if not is_built():
         result = try_run("dkms", "autoinstall", "--kernelver", kernel)
@@ -92,7 +92,7 @@ def rebuild_initramfs() -> None:
         run("dracut", "--force")
 
 
-def conflicting_modules(facts: Json) -> list[str]:
+def conflicting_modules(facts: HostFacts) -> list[str]:
     """Return the modules of the other drivers, such as nouveau, that hold a GPU."""
     return sorted({OTHER_DRIVERS[gpu["driver"]] for gpu in facts["pci"]["gpus"] if gpu["driver"] in OTHER_DRIVERS})
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..agent import NVML_TIMEOUT
 from ..base import HostError, Json, truncate_list
 from ..commands import output_of
-from ..facts import gather_facts
+from ..facts import HostFacts, gather_facts
 from ..files import File
 from ..processes import GpuProcess, affected_by_daemon_reload, find_gpu_processes, find_idle_containers
 
@@ -151,11 +151,11 @@ class Host:
     def binding(self) -> str:
         return str(self.bundle / "pynvml.py")
 
-    def gather_facts(self) -> Json:
+    def gather_facts(self) -> HostFacts:
         return gather_facts(Path("/"), self.binding, output_of, NVML_TIMEOUT)
 
     @cached_property
-    def facts(self) -> Json:
+    def facts(self) -> HostFacts:
         """These facts are gathered once, before any step runs."""
         return self.gather_facts()
 

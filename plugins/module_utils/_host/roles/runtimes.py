@@ -121,7 +121,7 @@ def _restart(runtime: Runtime, timeout: int, *, verify: bool) -> str:
         return ""
     # At the levels info and debug, a runtime logs its whole configuration, passwords included.
     lines = [line for line in systemd.journal(systemd.unit(name)) if not re.search(r'level"?[=:]"?(info|debug)', line)]
-    return f"{condition.text} Its log says:{last_lines(lines)}"
+    return f"{condition.explanation} Its log says:{last_lines(lines)}"
 
 
 def _program_version(program: str) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..base import HostError, Json, truncate_list
+from ..facts import HostFacts
 from ..packages.base import Package, Transaction, version_key
 from . import catalogue
 from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY, PackageRequirement, branch_of
@@ -38,7 +39,8 @@ class DriverSelection:
 
     request: DriverRequest
     platform: Platform
-    facts: Json
+    # The air-gap listing has no host, so it passes a plain mapping with only the facts that it needs.
+    facts: HostFacts | Json
     installed: Sequence[Package]
 
     @cached_property
@@ -133,29 +135,39 @@ class DriverSelection:
         return (
             self.keeps_version
             and not self.request.is_latest
-            and not self._unmet_needs(self.current, with_optional=False)
+            and not self._unmet_requirements(self.current, with_optional=False)
         )
 
     def package_names(self) -> set[str]:
         """Return the name of every package that may have to be installed."""
-        return {name for need in [*self._needs(is_new=True), *self._carried_over_needs()] for name in need.names}
+        return {
+            name
+            for requirement in [*self._requirements(is_new=True), *self._carried_over_requirements()]
+            for name in requirement.names
+        }
 
     def choose(self, available: Sequence[Package], is_from_source: Callable[[Package], bool]) -> Choice:
         """Return the newest version that the request allows and whose packages are all available."""
         from_source = [package for package in available if is_from_source(package)]
-        modules = self._needs(is_new=True)[0]
+        modules = self._requirements(is_new=True)[0]
         module_versions = {package.upstream for package in from_source if package.name in modules.names}
         versions = sorted(module_versions, key=version_key, reverse=True)
         first_problem = ""
         for version in self._candidates(versions):
-            needs = self._unmet_needs(version, with_optional=True)
-            matches = {need: _best_package(need, version, from_source, available) for need in needs}
-            missing = [need for need, package in matches.items() if package is None and not need.is_optional]
+            requirements = self._unmet_requirements(version, with_optional=True)
+            matches = {
+                requirement: _best_package(requirement, version, from_source, available) for requirement in requirements
+            }
+            missing = [
+                requirement
+                for requirement, package in matches.items()
+                if package is None and not requirement.is_optional
+            ]
             if not missing:
                 transaction = self._transaction(version, list(filter(None, matches.values())), from_source)
                 return Choice(version, transaction, self._is_new(version), first_problem)
             if not first_problem:
-                details = " ".join(_describe_missing(need, version, from_source) for need in missing)
+                details = " ".join(_describe_missing(requirement, version, from_source) for requirement in missing)
                 first_problem = f"Driver {version} cannot be installed completely. {details}"
         if first_problem:
             raise HostError(first_problem)
@@ -181,24 +193,34 @@ class DriverSelection:
     def _is_new(self, version: str) -> bool:
         return version != self.current or not self.is_complete
 
-    def _needs(self, *, is_new: bool) -> list[PackageRequirement]:
+    def _requirements(self, *, is_new: bool) -> list[PackageRequirement]:
         driver = catalogue.driver_requirements(self.platform, self.source, self.branch, self.flavour) if is_new else []
         return driver + catalogue.companion_requirements(self.facts["needs"], self.branch)
 
-    def _unmet_needs(self, version: str, *, with_optional: bool) -> list[PackageRequirement]:
-        def is_met(need: PackageRequirement) -> bool:
-            installed = [package for package in self.installed if package.name in need.names and package.is_complete]
-            return any(package.upstream == version or not need.has_driver_version for package in installed)
+    def _unmet_requirements(self, version: str, *, with_optional: bool) -> list[PackageRequirement]:
+        def is_met(requirement: PackageRequirement) -> bool:
+            installed = [
+                package for package in self.installed if package.name in requirement.names and package.is_complete
+            ]
+            return any(package.upstream == version or not requirement.has_driver_version for package in installed)
 
         is_new = self._is_new(version)
-        needs = [need for need in self._needs(is_new=is_new) if with_optional or not need.is_optional]
-        return [need for need in needs if not is_met(need) or (is_new and need.has_driver_version)]
+        requirements = [
+            requirement
+            for requirement in self._requirements(is_new=is_new)
+            if with_optional or not requirement.is_optional
+        ]
+        return [
+            requirement
+            for requirement in requirements
+            if not is_met(requirement) or (is_new and requirement.has_driver_version)
+        ]
 
-    def _carried_over_needs(self) -> list[PackageRequirement]:
+    def _carried_over_requirements(self) -> list[PackageRequirement]:
         """Return the successors of the other packages of the old driver, such as its graphics libraries."""
         has_flavour = self.current_flavour == self.flavour
         return [
-            catalogue.successor_need(package.name, branch_of(self.current), self.branch)
+            catalogue.successor_requirement(package.name, branch_of(self.current), self.branch)
             for package in (self.driver_packages if self.current else ())
             if not catalogue.has_own_version(package.name)
             and (has_flavour or not catalogue.provides_kernel_modules(package.name))
@@ -207,16 +229,18 @@ class DriverSelection:
     def _transaction(self, version: str, wanted: list[Package], from_source: Sequence[Package]) -> Transaction:
         if not self._is_new(version):
             return Transaction(wanted)
-        needs = self._needs(is_new=True)
-        required = {name for need in needs for name in need.names}
+        requirements = self._requirements(is_new=True)
+        required = {name for requirement in requirements for name in requirement.names}
         carried_over = (
-            _best_package(need, version, from_source, ())
-            for need in self._carried_over_needs()
-            if not required & set(need.names)
+            _best_package(requirement, version, from_source, ())
+            for requirement in self._carried_over_requirements()
+            if not required & set(requirement.names)
         )
         install = list({package.name: package for package in [*wanted, *filter(None, carried_over)]}.values())
         kept_names = {package.name for package in install}
-        kept_names |= {name for need in needs if not need.has_driver_version for name in need.names}
+        kept_names |= {
+            name for requirement in requirements if not requirement.has_driver_version for name in requirement.names
+        }
         old_packages = [
             package
             for package in self.driver_packages
@@ -229,14 +253,14 @@ class DriverSelection:
 
 
 def _best_package(
-    need: PackageRequirement, version: str, from_source: Sequence[Package], from_anywhere: Iterable[Package]
+    requirement: PackageRequirement, version: str, from_source: Sequence[Package], from_anywhere: Iterable[Package]
 ) -> Package | None:
-    """Return the newest package of the first name that can meet the need."""
-    if need.has_driver_version:
+    """Return the newest package of the first name that can meet the requirement."""
+    if requirement.has_driver_version:
         candidates = [package for package in from_source if package.upstream == version]
     else:
-        candidates = [package for package in from_source if package.name in need.names] or list(from_anywhere)
-    for name in need.names:
+        candidates = [package for package in from_source if package.name in requirement.names] or list(from_anywhere)
+    for name in requirement.names:
         if best := newest(package for package in candidates if package.name == name):
             return best
     return None
@@ -246,10 +270,10 @@ def newest(packages: Iterable[Package]) -> Package | None:
     return max(packages, key=lambda package: version_key(package.version), default=None)
 
 
-def _describe_missing(need: PackageRequirement, version: str, from_source: Sequence[Package]) -> str:
-    named = [package for package in from_source if package.name in need.names]
+def _describe_missing(requirement: PackageRequirement, version: str, from_source: Sequence[Package]) -> str:
+    named = [package for package in from_source if package.name in requirement.names]
     if not named:
-        return f"{' or '.join(need.names[:2])} is not available."
+        return f"{' or '.join(requirement.names[:2])} is not available."
     branch = version.partition(".")[0]
     closest = [package for package in named if package.upstream.partition(".")[0] == branch] or named
     versions = sorted({package.upstream for package in closest}, key=version_key, reverse=True)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from .. import readiness, sentinel, systemd
-from ..base import HostError, Json
+from ..base import HostError
 from ..conditions import Condition, ReadinessReason
+from ..facts import HostFacts
 from ..systemd import SENTINEL
 from . import services
 from .container_toolkit import CDI_SPEC, cdi_spec_matches
@@ -27,7 +28,7 @@ def plan(params: Sentinel, host: Host) -> Plan:
         return Plan(steps)
     if host.check_mode and (conditions := readiness.check_host(host.facts)):
         wait = Step.placeholder("wait until CUDA works, and the sentinel says Ready")
-        return Plan([*steps, wait], notes=[f"Current state: {condition.text}" for condition in conditions])
+        return Plan([*steps, wait], notes=[f"Current state: {condition.explanation}" for condition in conditions])
     return Plan(steps, partial(_verify, host, 0 if host.check_mode else params.timeout))
 
 
@@ -49,10 +50,11 @@ RestartSec=2
 
 
 def _verify(host: Host, timeout: int) -> str:
-    facts: Json = {}
+    facts: HostFacts = host.facts
 
     def check() -> list[Condition]:
-        facts.update(host.gather_facts())
+        nonlocal facts
+        facts = host.gather_facts()
         if conditions := readiness.check_host(facts):
             # The unit does not query the GPUs while it believes them ready, so a restart makes it notice.
             if not host.check_mode and sentinel.read(sentinel.PATH) == sentinel.READY:
@@ -66,7 +68,7 @@ def _verify(host: Host, timeout: int) -> str:
 
     readiness.wait_until_ready(check, timeout)
     prerequisite = readiness.missing_cuda_prerequisite(facts)
-    if not prerequisite and not cdi_spec_matches(facts["driver"]["loaded"], CDI_SPEC):
+    if not prerequisite and not cdi_spec_matches(facts["driver"]["loaded"] or "", CDI_SPEC):
         raise HostError(
             f"{CDI_SPEC} was generated for another driver, so containers would not start. "
             "Run the container_toolkit role to generate it again."
