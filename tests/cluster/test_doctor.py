@@ -46,8 +46,8 @@ def host_facts(*conditions, loaded="595.91.07", state="ok"):
     driver = {"loaded": loaded, "on_disk": None, "library": None, "mismatch": False}
     return {
         "has_gpu": True,
-        "conditions": [condition.as_fact() for condition in conditions],
-        "problems": [condition.text for condition in conditions],
+        "conditions": [condition.as_dict() for condition in conditions],
+        "problems": [condition.explanation for condition in conditions],
         "driver": driver,
         "nvml": {"state": state},
         "pci": {"gpus": [{}] * 8},

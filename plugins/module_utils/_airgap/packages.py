@@ -75,7 +75,9 @@ def host_packages(system: System, host_driver: HostDriver) -> list[PackageEntry]
     packages = _entries(system, "hosts", repository, listed, version)
     for needed_by, hardware in _HARDWARE_NEEDS.items():
         additional = [
-            need for need in catalogue.companion_requirements(hardware, selection.branch) if need not in listed
+            requirement
+            for requirement in catalogue.companion_requirements(hardware, selection.branch)
+            if requirement not in listed
         ]
         packages += _entries(system, needed_by, repository, additional, version)
         listed += additional
@@ -112,16 +114,16 @@ def _unversioned(*names: str) -> list[PackageRequirement]:
 
 
 def _entries(
-    system: System, needed_by: str, repository: str, needs: Iterable[PackageRequirement], version: str = ""
+    system: System, needed_by: str, repository: str, requirements: Iterable[PackageRequirement], version: str = ""
 ) -> list[PackageEntry]:
     return [
         PackageEntry(
             system=str(system),
             needed_by=needed_by,
             repository=repository,
-            names=list(need.names),
-            version=version if need.has_driver_version else "",
-            optional=need.is_optional,
+            names=list(requirement.names),
+            version=version if requirement.has_driver_version else "",
+            optional=requirement.is_optional,
         )
-        for need in needs
+        for requirement in requirements
     ]

@@ -204,7 +204,7 @@ def execute(plan: Plan, host: Host) -> Json:
         if not host.check_mode:
             causes = "\n".join(f"The role has to {step.description}. That {step.disruption}." for step in disruptive)
             raise HostError(f"{causes}\nNothing was changed. {host.consent_remediation}")
-        refusals = [f"Not without consent: it {step.disruption}. {host.consent_remediation}" for step in disruptive]
+        refusals = [f"Consent is needed: the role {step.disruption}. {host.consent_remediation}" for step in disruptive]
     plan.notes += refusals
     plan.results.update(
         needs_consent=needs_consent, consent_refusals=refusals, pending=host.check_mode and bool(plan.steps)
