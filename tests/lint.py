@@ -1,4 +1,4 @@
-"""The checks of `make lint` that need more than one command."""
+"""This module runs the checks of `make lint` that need more than one command."""
 
 import sys
 import tempfile
@@ -43,15 +43,21 @@ def main():
                 installed,
             ),
             ("antsibull-changelog", "lint-changelog-yaml", "--strict", "changelogs/changelog.yaml"),
-            ("ansible-test", "sanity", "--local", f"--python={python}", *(f"--test={one}" for one in _SANITY.split())),
+            (
+                "ansible-test",
+                "sanity",
+                "--local",
+                f"--python={python}",
+                *(f"--test={test}" for test in _SANITY.split()),
+            ),
         ]
         failed = False
         for command in checks:
-            done = run(*command, collections=collections, cwd=installed if command[0] == "ansible-test" else ROOT)
-            print(f"{command[0]}: {'failed' if done.returncode else 'passed'}", flush=True)
-            if done.returncode:
+            process = run(*command, collections=collections, cwd=installed if command[0] == "ansible-test" else ROOT)
+            print(f"{command[0]}: {'failed' if process.returncode else 'passed'}", flush=True)
+            if process.returncode:
                 failed = True
-                print(done.stdout)
+                print(process.stdout)
     return failed
 
 

@@ -1,4 +1,4 @@
-"""`make lab` and `make lab-stop`: a lab that stays running in the background."""
+"""This module starts and stops a lab in the background, for `make lab` and `make lab-stop`."""
 
 import fcntl
 import os
@@ -18,7 +18,7 @@ _LOCK, _KUBECONFIG, _LOG = (_STATE / name for name in ("pid", "kubeconfig", "log
 
 
 def _running_pid():
-    """The lab holds a lock on its pid file, so a pid that another process has reused is never taken for it."""
+    """Return the lab's pid, or None. The lab locks its pid file, so a reused pid is never mistaken for it."""
     with open(_LOCK, "a+") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""Runs Ansible's commands as a user would, with nothing of the caller's own configuration."""
+"""This module runs Ansible's commands as a user would, without the caller's own configuration."""
 
 import json
 import os
@@ -10,11 +10,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CHECKOUT = ROOT / "playbooks" / "collections"
 # Some Pythons come without bytecode for the standard library, and must be allowed to write it.
-_CALLERS_OWN = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+_NOT_INHERITED = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
 
 
 def environment(collections=CHECKOUT, **variables):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_CALLERS_OWN)}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
     return inherited | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "LC_ALL": "C.UTF-8",
@@ -26,7 +26,7 @@ def environment(collections=CHECKOUT, **variables):
 
 
 def run(*command, cwd=ROOT, **variables):
-    """The finished process, with both of its streams in `stdout`."""
+    """Run the command and return the finished process, with both of its streams in `stdout`."""
     return subprocess.run(
         [str(word) for word in command],
         cwd=cwd,
@@ -40,7 +40,7 @@ def run(*command, cwd=ROOT, **variables):
 
 
 def install(directory):
-    """Build the collection and install it under `directory`. Returns the collections path."""
+    """Build the collection and install it under `directory`. Return the collections path."""
     path = directory / "collections"
     built = run("ansible-galaxy", "collection", "build", "--output-path", directory, collections=path)
     assert built.returncode == 0, built.stdout
@@ -53,7 +53,7 @@ def install(directory):
 
 @cache
 def pages(collections, kind="module"):
-    """By name, what ansible-doc has on each plugin or role of that kind."""
+    """Return the ansible-doc page of each plugin or role of this kind, by name."""
     folder = ROOT / {"module": "plugins/modules", "role": "roles"}.get(kind, f"plugins/{kind}")
     names = [f"gpufleet.nvidia.{path.stem}" for path in folder.iterdir() if not path.name.startswith("__")]
     printed = run("ansible-doc", "--json", "--type", kind, *names, collections=collections).stdout
@@ -65,13 +65,13 @@ def documentation(name, collections, kind="module"):
 
 
 def traits(options):
-    """What a module's documentation and its argument spec both say."""
+    """Return the properties of each option that both a module's documentation and its argument spec define."""
     wanted = ("type", "default", "choices", "aliases", "required")
     return {name: {key: spec[key] for key in wanted if key in spec} for name, spec in options.items()}
 
 
 def start(*command, log, **variables):
-    """The running process. Both of its streams go to the file `log`."""
+    """Start the command and return its process. Both of its streams go to the file `log`."""
     with open(log, "w") as file:
         words, env = [str(word) for word in command], environment(**variables)
         return subprocess.Popen(words, cwd=log.parent, env=env, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
@@ -82,7 +82,7 @@ def workers_of(process):
 
 
 def is_running(pid):
-    """A zombie is not."""
+    """Return True if the process exists and is not a zombie."""
     try:
         return bool(Path(f"/proc/{pid}/cmdline").read_text())
     except OSError:

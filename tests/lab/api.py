@@ -1,4 +1,4 @@
-"""The lab's own Kubernetes client. It shares no code with the product's, so it can judge it."""
+"""This module is the lab's Kubernetes client. It shares no code with the product, so the two cannot share a bug."""
 
 import copy
 import json
@@ -60,7 +60,10 @@ def eventually(condition, what="the condition", timeout=60):
 
 
 def _plural(kind):
-    return re.sub("y$", "ie", kind.lower()) + ("es" if kind.endswith("ss") else "" if kind.endswith("s") else "s")
+    name = re.sub("y$", "ie", kind.lower())
+    if name.endswith("ss"):
+        return f"{name}es"
+    return name if name.endswith("s") else f"{name}s"
 
 
 def _type(kind):
@@ -74,18 +77,17 @@ class Api:
         self.pool = urllib3.PoolManager(ca_certs=str(ca_file), maxsize=8, retries=False, timeout=60)
 
     def as_account(self, namespace, name):
-        acting = copy.copy(self)
-        acting.headers = {**self.headers, "Impersonate-User": f"system:serviceaccount:{namespace}:{name}"}
-        return acting
+        impersonator = copy.copy(self)
+        impersonator.headers = {**self.headers, "Impersonate-User": f"system:serviceaccount:{namespace}:{name}"}
+        return impersonator
 
     def token_of(self, account, namespace=NAMESPACE, **spec):
         request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec}
-        return self.request("POST", self.path("ServiceAccount", f"{account}/token", namespace), request)["status"][
-            "token"
-        ]
+        reply = self.request("POST", self.path("ServiceAccount", f"{account}/token", namespace), request)
+        return reply["status"]["token"]
 
     def request(self, method, path, body=None, content_type="application/json"):
-        # As Go writes it. The server compares a claim's opaque parameters byte for byte.
+        # The JSON is compact, as Go writes it, because the server compares a claim's opaque parameters byte for byte.
         data = None if body is None else json.dumps(body, separators=(",", ":"))
         headers = {**self.headers, "Content-Type": content_type}
         response = self.pool.request(method, self.host + path, body=data, headers=headers)
@@ -96,8 +98,8 @@ class Api:
 
     def path(self, kind, name="", namespace=NAMESPACE):
         group, namespaced = _KINDS[kind]
-        where = f"namespaces/{namespace}/" if namespaced and namespace else ""
-        return f"/{group}/{where}{_plural(kind)}/{name}".rstrip("/")
+        scope = f"namespaces/{namespace}/" if namespaced and namespace else ""
+        return f"/{group}/{scope}{_plural(kind)}/{name}".rstrip("/")
 
     def unless_missing(self, method, path, body=None):
         try:
@@ -122,7 +124,7 @@ class Api:
         return self.request("POST", self.path(kind, "", namespace), body)
 
     def try_pod(self, namespace="default", **container):
-        """The pod as admission would store it, or else the refusal."""
+        """Create a pod in a dry run. Return the pod as admission would store it, or the refusal."""
         spec = {"containers": [{"name": "main", "image": "trial", **container}]}
         pod = {**_type("Pod"), "metadata": {"name": "trial"}, "spec": spec}
         try:
@@ -136,7 +138,7 @@ class Api:
 
     @contextmanager
     def stand_ins(self, *kinds):
-        """CRDs that take any content, for the kinds of a product that is not here."""
+        """Install CRDs that accept any content while the block runs, for the kinds of products that the lab lacks."""
         names = []
         for kind in kinds:
             group, version = _type(kind)["apiVersion"].split("/")
@@ -177,7 +179,7 @@ class Api:
         self.unless_missing("DELETE", path, {"gracePeriodSeconds": 0})
 
     def watch(self, kind, version):
-        """Events in all namespaces, for as long as the server keeps the stream open."""
+        """Yield the events of all namespaces, for as long as the server keeps the stream open."""
         url = f"{self.host}{self.path(kind, '', '')}?watch=true&resourceVersion={version}"
         response = self.pool.request("GET", url, headers=self.headers, preload_content=False, timeout=None)
         rest = b""

@@ -1,4 +1,4 @@
-"""A stand-in for AWX's REST API: it stores what it is given, and judges nothing."""
+"""This module simulates AWX's REST API. It stores what it is given, and validates nothing."""
 
 import json
 from collections import defaultdict
@@ -24,15 +24,18 @@ class Awx:
         return obj
 
     def named(self, kind, name):
-        return next(one for one in self.objects[kind] if name in (one.get("name"), one.get("identifier")))
+        return next(obj for obj in self.objects[kind] if name in (obj.get("name"), obj.get("identifier")))
 
     def answer(self, method, path, body):
         kind, *rest = urlsplit(path).path.strip("/").split("/")[2:]
         if not rest:
             return (201, self.add(kind, body)) if method == "POST" else (200, _page(self._matching(kind, path)))
-        obj = next((one for one in self.objects[kind] if str(one["id"]) == rest[0]), None)
-        if obj is None or len(rest) == 1:
-            return (404, {}) if obj is None else (200, obj.update(body) or obj)
+        obj = next((obj for obj in self.objects[kind] if str(obj["id"]) == rest[0]), None)
+        if obj is None:
+            return 404, {}
+        if len(rest) == 1:
+            obj.update(body)
+            return 200, obj
         part = self.parts[obj["id"], rest[1]]
         if method == "GET":
             return 200, (part or [{}])[-1] if rest[1] == "survey_spec" else _page(part)
@@ -44,7 +47,7 @@ class Awx:
     def _matching(self, kind, path):
         wanted = {key.removeprefix("or__"): value for key, value in parse_qsl(urlsplit(path).query)}
         objects = self.objects["job_templates" if kind == "unified_job_templates" else kind]
-        return [one for one in objects if all(str(one.get(key, value)) == value for key, value in wanted.items())]
+        return [obj for obj in objects if all(str(obj.get(key, value)) == value for key, value in wanted.items())]
 
 
 def _page(results):
@@ -53,7 +56,7 @@ def _page(results):
 
 @contextmanager
 def stand_in():
-    """Yields it with its URL."""
+    """Yield a simulated AWX and its URL."""
     awx = Awx()
 
     class Handler(BaseHTTPRequestHandler):

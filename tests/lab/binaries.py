@@ -1,4 +1,4 @@
-"""Installs the lab's pinned programs from conda-forge into the user's cache, once."""
+"""This module installs the lab's pinned programs from conda-forge into the user's cache, once."""
 
 import asyncio
 import fcntl
@@ -10,7 +10,7 @@ from pathlib import Path
 
 KUBERNETES = ("kubernetes-server ==1.34.3", "kubernetes-client ==1.34.3", "etcd ==3.4.16")
 HELMS = [("kubernetes-helm ==3.19.0",), ("kubernetes-helm ==4.2.0",)]
-# The oldest that a host may have.
+# This is the oldest Python that a host may have.
 OLDEST_PYTHON = ("python ==3.9.23",)
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpufleet"
 

@@ -1,4 +1,4 @@
-"""Real etcd, API server, controller manager and scheduler, on loopback and without root."""
+"""This module runs a real etcd, API server, controller manager and scheduler, on loopback and without root."""
 
 import json
 import os
@@ -19,8 +19,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from .api import Api, Refused, eventually
 from .binaries import binary
 
-# The product acts as `gpufleet`, as `limited` with the rights that a test grants, or as the operator's account. Only
-# these are audited.
+# The product acts as `gpufleet`, as `limited` with the permissions that a test grants, or as the operator's
+# ServiceAccount. Only these users are audited.
 OPERATOR = "system:serviceaccount:gpu-operator:gpufleet-operator"
 _USERS = {"lab": "system:masters", "gpufleet": "system:masters", "limited": "limited"}
 _AUDIT_POLICY = {
@@ -36,7 +36,7 @@ _GO_SETTINGS = {"GOGC": "400", "GODEBUG": "madvdontneed=0"}
 _UNUSED_CONTROLLERS = """endpoints endpointslice endpointslice-mirroring ephemeral-volume horizontal-pod-autoscaler
     persistentvolume-attach-detach persistentvolume-binder persistentvolume-expander persistentvolume-protection
     persistentvolumeclaim-protection replicationcontroller ttl validatingadmissionpolicy-status"""
-# Makes a server die with the process that started it, even after kill -9. Option 1 is PR_SET_PDEATHSIG.
+# This makes a server die with the process that started it, even after kill -9. Option 1 is PR_SET_PDEATHSIG.
 _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
 
 
@@ -126,14 +126,14 @@ class ControlPlane:
         eventually(lambda: self._check_alive() or api.get("ServiceAccount", "default", "default"), "controllers", 180)
 
     def stop(self, *names):
-        """These, or else all."""
+        """Kill the named servers, or all of them if none is named."""
         for process in map(self._processes.pop, names or [*reversed(self._processes)]):
             process.kill()
             process.wait()
 
     @contextmanager
     def outage(self):
-        """The API server is killed, and started again when the block ends."""
+        """Kill the API server, and start it again when the block ends."""
         self.stop("kube-apiserver")
         yield
         self._spawn("kube-apiserver", *self._flags["kube-apiserver"])

@@ -1,6 +1,6 @@
-"""`make demo`: the shipped playbooks against a lab with GPU jobs, beside the stand-in for NVIDIA's driver manager.
+"""This module is `make demo`. It runs the shipped playbooks against a lab with GPU jobs and a simulated driver manager.
 
-It fails unless the fleet ends ready, and every job that was interrupted had been named by a preview.
+The demo fails unless the fleet ends ready, and every job that was interrupted had been named by a preview.
 """
 
 import signal
@@ -44,7 +44,7 @@ class Demo:
     def __init__(self, lab, directory):
         self.lab, self.directory = lab, Path(directory)
         self.env = environment(KUBECONFIG=lab.kubeconfig, ANSIBLE_CALLBACK_RESULT_FORMAT="yaml")
-        # What the previews have printed, and the jobs that have lost their pod.
+        # These hold the output of all previews, and the jobs that have lost their pod.
         self.previews, self.interrupted = "", set()
 
     def write_values(self, **values):
@@ -58,7 +58,7 @@ class Demo:
         self._run(title, f"{state}.yml", *flags)
 
     def _run(self, title, *arguments):
-        """Returns the number of writes."""
+        """Run ansible-playbook, and return the number of its writes to the API server."""
         command, jobs = ["ansible-playbook", *arguments], self._jobs()
         _heading(f"{title}\n$ {' '.join(command)}")
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
@@ -68,7 +68,8 @@ class Demo:
         ):
             for line in run.stdout:
                 print(line, end="", flush=True)
-                self.previews += line if "--check" in command else ""
+                if "--check" in command:
+                    self.previews += line
         _require(run.returncode == 0, "The playbook has failed.")
         print(f"The API server saw {len(requests)} requests, {len(requests.writes)} of them writes.")
         lost = jobs - self._jobs()
@@ -88,9 +89,9 @@ class Demo:
         return {pod["spec"]["containers"][0]["name"]: pod for pod in pods if pod["spec"].get("nodeName") == node}
 
 
-def _require(condition, finding):
+def _require(condition, message):
     if not condition:
-        sys.exit(f"The demo has failed. {finding}")
+        sys.exit(f"The demo has failed. {message}")
 
 
 def _install_and_edit(demo):

@@ -1,4 +1,4 @@
-"""What NVIDIA's DRA kubelet plugins do on the simulated nodes.
+"""This module simulates NVIDIA's DRA kubelet plugins on the simulated nodes.
 
 As in the driver's cmd/gpu-kubelet-plugin and cmd/compute-domain-kubelet-plugin, they publish devices, and label a node
 while a pod on it claims a domain's channel. Without them, a pod with a claim can neither start nor stop.
@@ -26,27 +26,27 @@ def _gpu(index, machine):
 class Plugins:
     def __init__(self, api):
         self._api = api
-        # By UID: the nodes that have had a plugin, and the domain whose channel a pod claims.
+        # These hold the UIDs of the nodes that have had a plugin, and the domain whose channel each pod claims.
         self._served, self._channels = set(), {}
 
-    def tend(self, node, machine, pods, up):
-        """The UIDs of the pods that their claims keep from starting or from stopping."""
-        if "gpus" in up and node["metadata"]["uid"] not in self._served:
+    def sync(self, node, machine, pods, running):
+        """Update the node, and return the UIDs of the pods that a claim keeps from starting or stopping."""
+        if "gpus" in running and node["metadata"]["uid"] not in self._served:
             self._publish(node, GPU_DRIVER, [_gpu(index, machine) for index in range(machine.gpus)])
             self._publish(node, DOMAIN_DRIVER, [_device("channel-0", "channel", id=0), _device("daemon-0", "daemon")])
             self._served.add(node["metadata"]["uid"])
         if node["metadata"]["uid"] not in self._served:
             return set()
         holders = [pod for pod in pods if "resourceClaims" in pod["spec"]]
-        if "gpus" not in up:
-            is_prepared = (pod for pod in holders if pod["status"].get("phase") == "Running")
-            is_waiting = (pod for pod in holders if "deletionTimestamp" not in pod["metadata"])
-            return {pod["metadata"]["uid"] for pod in (*is_prepared, *is_waiting)}
+        if "gpus" not in running:
+            prepared = (pod for pod in holders if pod["status"].get("phase") == "Running")
+            waiting = (pod for pod in holders if "deletionTimestamp" not in pod["metadata"])
+            return {pod["metadata"]["uid"] for pod in (*prepared, *waiting)}
         members = [pod for pod in holders if self._channel_of(pod)]
         domain = self._channel_of(members[0]) if members else None
         if node["metadata"]["labels"].get(DOMAIN) != domain:
             self._api.label(node["metadata"]["name"], {DOMAIN: domain})
-        has_daemon = "compute-domain-daemon" in up
+        has_daemon = "compute-domain-daemon" in running
         return {pod["metadata"]["uid"] for pod in members if not (has_daemon or "deletionTimestamp" in pod["metadata"])}
 
     def _publish(self, node, driver, devices):
@@ -65,11 +65,13 @@ class Plugins:
     def _channel_of(self, pod):
         metadata = pod["metadata"]
         if metadata["uid"] not in self._channels:
-            names = (one["resourceClaimName"] for one in pod["status"].get("resourceClaimStatuses", []))
+            names = (status["resourceClaimName"] for status in pod["status"].get("resourceClaimStatuses", []))
             claims = filter(None, (self._api.get("ResourceClaim", name, metadata["namespace"]) for name in names))
             settings = (
-                one["opaque"]["parameters"] for claim in claims for one in claim["spec"]["devices"].get("config", [])
+                config["opaque"]["parameters"]
+                for claim in claims
+                for config in claim["spec"]["devices"].get("config", [])
             )
-            channels = (one["domainID"] for one in settings if one["kind"] == "ComputeDomainChannelConfig")
+            channels = (setting["domainID"] for setting in settings if setting["kind"] == "ComputeDomainChannelConfig")
             self._channels[metadata["uid"]] = next(channels, None)
         return self._channels[metadata["uid"]]

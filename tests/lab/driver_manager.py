@@ -1,7 +1,7 @@
-"""What NVIDIA's k8s-driver-manager v0.12.0 does at each start of a driver pod, with that pod's account.
+"""This module simulates NVIDIA's k8s-driver-manager v0.12.0 at each start of a driver pod, with its ServiceAccount.
 
 It follows the command uninstall_driver, awkward parts included: the labels are read once at the start and written back
-at the end, and an absent one is written as the empty string.
+at the end, and an absent label is written as the empty string.
 """
 
 import re
@@ -20,7 +20,7 @@ _ALWAYS_WRITTEN = (
     *(_DRA_PLUGIN, "dra-validator", "dcgm-dra", "dcgm-exporter-dra"),
 )
 _WRITTEN_IF_SET = ("mig-manager", "client")
-# The real one waits five minutes for each operand and a minute after finding a host's driver. A kubelet's backoff
+# The real program waits five minutes for each operand and a minute after finding a host's driver. A kubelet's backoff
 # starts at ten seconds.
 _OPERAND_SECONDS, _HOST_DRIVER_SECONDS, BACKOFF_SECONDS = 30, 1, 1
 
@@ -31,7 +31,7 @@ class Failed(Exception):
 
 @dataclass
 class Kernel:
-    """The state of one boot of a node."""
+    """This holds the state of a node that lasts until its next reboot."""
 
     is_module_loaded: bool = False
     # The driver container leaves this in /run/nvidia/nvidia-driver.state.
@@ -63,17 +63,17 @@ def _holds_module(pod):
 
 
 class DriverManager:
-    """One container through all its restarts. `pods` returns the pods that are on its node now."""
+    """This simulates one container through all its restarts. `pods` returns the pods that are on its node now."""
 
     def __init__(self, api, pod, kernel, pods):
         self._api = api.as_account(pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"])
-        self._env = env_of(next(one for one in pod["spec"]["initContainers"] if one["name"] == CONTAINER))
+        self._env = env_of(next(init for init in pod["spec"]["initContainers"] if init["name"] == CONTAINER))
         self._node, self._kernel, self._pods = pod["spec"]["nodeName"], kernel, pods
         self._run, self._retry_at = None, 0
         self.is_done, self.failures = False, 0
 
     def state(self, machine):
-        """Runs it up to its next wait, and returns the container's state."""
+        """Run the program up to its next wait, and return the container's state."""
         if not self.is_done and time.monotonic() >= self._retry_at:
             self._run = self._run or self._uninstall_driver(machine)
             try:
@@ -93,34 +93,34 @@ class DriverManager:
             self._label({"driver": "pre-installed"})
             yield from self._wait(lambda: False, _HOST_DRIVER_SECONDS)
         metadata = self._api.request("GET", self._api.path("Node", self._node))["metadata"]
-        found = {name: metadata["labels"].get(DEPLOY + name, "") for name in (*_ALWAYS_WRITTEN, *_WRITTEN_IF_SET)}
-        found = {name: value for name, value in found.items() if value or name in _ALWAYS_WRITTEN}
-        is_restrained = metadata.get("annotations", {}).get("nvidia.com/gpu-driver-upgrade-enabled") == "true"
-        may_evict = not is_restrained and self._env.get("ENABLE_GPU_POD_EVICTION", "true") == "true"
+        labels = {name: metadata["labels"].get(DEPLOY + name, "") for name in (*_ALWAYS_WRITTEN, *_WRITTEN_IF_SET)}
+        labels = {name: value for name, value in labels.items() if value or name in _ALWAYS_WRITTEN}
+        has_auto_upgrade = metadata.get("annotations", {}).get("nvidia.com/gpu-driver-upgrade-enabled") == "true"
+        may_evict = not has_auto_upgrade and self._env.get("ENABLE_GPU_POD_EVICTION", "true") == "true"
         digest = self._env.get("DRIVER_CONFIG_DIGEST")
         is_same_driver = self._kernel.is_module_loaded and digest and digest == self._kernel.digest
         failure = None
         try:
-            yield from self._clear_node(found, is_same_driver=is_same_driver, may_evict=may_evict)
+            yield from self._unload_driver(labels, is_same_driver=is_same_driver, may_evict=may_evict)
         except Failed as error:
             failure = error
         if may_evict and (failure or not is_same_driver):
             self._cordon(False)
-        self._label({name: _restored(value) for name, value in found.items()})
+        self._label({name: _restored(value) for name, value in labels.items()})
         if failure:
             raise failure
 
-    def _clear_node(self, found, *, is_same_driver, may_evict):
+    def _unload_driver(self, labels, *, is_same_driver, may_evict):
         must_unload = self._kernel.is_module_loaded and not is_same_driver
         if self._kernel.is_module_loaded:
-            yield from self._pause({name: value for name, value in found.items() if name != _DRA_PLUGIN})
+            yield from self._pause({name: value for name, value in labels.items() if name != _DRA_PLUGIN})
         if must_unload and may_evict:
             self._cordon(True)
             yield from self._evict_gpu_pods()
         if must_unload and any(map(_holds_module, self._pods())):
             raise Failed
-        if found[_DRA_PLUGIN]:
-            yield from self._pause({_DRA_PLUGIN: found[_DRA_PLUGIN]})
+        if labels[_DRA_PLUGIN]:
+            yield from self._pause({_DRA_PLUGIN: labels[_DRA_PLUGIN]})
         if must_unload:
             self._kernel.is_module_loaded = False
 

@@ -1,4 +1,4 @@
-"""Real Helm, with a chart that holds the given objects."""
+"""This module runs real Helm, with a chart that holds the given objects."""
 
 import json
 import subprocess
@@ -20,14 +20,14 @@ class Helm:
 
     def __call__(self, *arguments, fails=False):
         command = [self._program, "--namespace", NAMESPACE, *arguments]
-        done = subprocess.run(
+        process = subprocess.run(
             command, cwd=self._directory, env=self._settings, capture_output=True, text=True, check=False
         )
-        assert bool(done.returncode) == fails, done.stderr
-        return done.stdout + done.stderr
+        assert bool(process.returncode) == fails, process.stderr
+        return process.stdout + process.stderr
 
     def install(self, release, chart, objects, values):
-        """The chart stays in the directory `chart`."""
+        """Install a chart with these objects, and leave its files in the directory `chart`."""
         (self._directory / "chart/templates").mkdir(parents=True)
         (self._directory / "chart/Chart.yaml").write_text(
             json.dumps({"apiVersion": "v2", "name": chart, "version": "1.0.0"})

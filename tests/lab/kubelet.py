@@ -1,4 +1,4 @@
-"""The kubelets of all simulated nodes, and what NVIDIA's and NFD's containers would do on them.
+"""This module simulates the kubelets of all nodes, and what NVIDIA's and NFD's containers would do on them.
 
 No container runs. A pod turns ready only after the operand that it waits for, and takes a moment to stop.
 """
@@ -18,7 +18,7 @@ from .driver_manager import CONTAINER as MANAGER
 from .driver_manager import DriverManager, Kernel, env_of
 from .machines import NFD, Machine
 
-_LOST = (Refused, urllib3.exceptions.HTTPError, OSError)
+_REQUEST_ERRORS = (Refused, urllib3.exceptions.HTTPError, OSError)
 _DRIVER, _TOOLKIT, _PLUGIN = "nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin"
 _NFD_RECORD = "nfd.node.kubernetes.io/feature-labels"
 
@@ -40,32 +40,32 @@ def _container_names(specs):
 class Kubelets:
     def __init__(self, api):
         self._api, self._plugins = api, Plugins(api)
-        self._seen = {"Pod": {}, "Node": {}, "DaemonSet": {}}
-        self._versions = dict.fromkeys(self._seen, 0)
+        self._cache = {"Pod": {}, "Node": {}, "DaemonSet": {}}
+        self._versions = dict.fromkeys(self._cache, 0)
         self._events = None
         self._reported = {}
         self._since = {}
-        # By the UID of a node or of a driver pod, and the node's boot.
+        # The keys are the UID of a node or of a driver pod, together with the node's boot count.
         self._kernels, self._managers = defaultdict(Kernel), {}
-        self._news = threading.Event()
+        self._has_events = threading.Event()
         self._stopped = threading.Event()
 
     def start(self):
-        for kind in self._seen:
-            threading.Thread(target=self._follow, args=(kind,), daemon=True).start()
-        for work in (self._work, self._control):
-            threading.Thread(target=work, daemon=True).start()
+        for kind in self._cache:
+            threading.Thread(target=self._watch, args=(kind,), daemon=True).start()
+        for loop in (self._run_kubelets, self._run_domain_controller):
+            threading.Thread(target=loop, daemon=True).start()
 
     def stop(self):
         self._stopped.set()
 
     @contextmanager
     def recording(self):
-        """Gives the objects as they are now, and a list that gathers the events from now on."""
+        """Yield the objects as they are now, and a list that collects the events from now on."""
         self._catch_up()
         self._events = events = []
         try:
-            yield {kind: dict(objects) for kind, objects in self._seen.items()}, events
+            yield {kind: dict(objects) for kind, objects in self._cache.items()}, events
             self._catch_up()
         finally:
             self._events = None
@@ -75,11 +75,11 @@ class Kubelets:
             newest = max((_version(item) for item in self._api.list(kind, "")), default=0)
             eventually(lambda kind=kind, newest=newest: self._versions[kind] >= newest, f"the watch on {kind}s")
 
-    def _follow(self, kind):
+    def _watch(self, kind):
         while not self._stopped.wait(0.05):
-            with suppress(*_LOST):
+            with suppress(*_REQUEST_ERRORS):
                 listed = self._api.request("GET", self._api.path(kind, "", ""))
-                self._seen[kind] = objects = {item["metadata"]["uid"]: item for item in listed["items"]}
+                self._cache[kind] = objects = {item["metadata"]["uid"]: item for item in listed["items"]}
                 self._versions[kind] = _version(listed)
                 for event in self._api.watch(kind, listed["metadata"]["resourceVersion"]):
                     if event["type"] == "ERROR":
@@ -91,58 +91,58 @@ class Kubelets:
                     if (events := self._events) is not None:
                         events.append(event)
                     self._versions[kind] = _version(event["object"])
-                    self._news.set()
+                    self._has_events.set()
 
-    def _work(self):
+    def _run_kubelets(self):
         while not self._stopped.wait(0.01):
-            self._news.wait(0.05)
-            self._news.clear()
+            self._has_events.wait(0.05)
+            self._has_events.clear()
             pods = defaultdict(list)
-            for pod in list(self._seen["Pod"].values()):
+            for pod in list(self._cache["Pod"].values()):
                 pods[pod["spec"].get("nodeName")].append(pod)
-            deployed = _container_names(ds["spec"]["template"]["spec"] for ds in list(self._seen["DaemonSet"].values()))
-            everywhere = _container_names(pod["spec"] for group in pods.values() for pod in group if is_ready(pod))
-            for node in list(self._seen["Node"].values()):
+            deployed = _container_names(
+                ds["spec"]["template"]["spec"] for ds in list(self._cache["DaemonSet"].values())
+            )
+            running = _container_names(pod["spec"] for group in pods.values() for pod in group if is_ready(pod))
+            for node in list(self._cache["Node"].values()):
                 name = node["metadata"]["name"]
-                if name in pods and all(
-                    c["status"] == "True" for c in node["status"]["conditions"] if c["type"] == "Ready"
-                ):
-                    self._tend(node, pods[name], deployed, has_nfd_master="master" in everywhere)
+                readiness = (condition for condition in node["status"]["conditions"] if condition["type"] == "Ready")
+                if name in pods and all(condition["status"] == "True" for condition in readiness):
+                    self._sync_node(node, pods[name], deployed, has_nfd_master="master" in running)
 
-    def _control(self):
+    def _run_domain_controller(self):
         while not self._stopped.wait(0.15):
-            pods = list(self._seen["Pod"].values())
+            pods = list(self._cache["Pod"].values())
             for pod in pods:
-                if is_ready(pod) and pod["spec"]["containers"][0].get("command", [])[:1] == [
-                    "compute-domain-controller"
-                ]:
-                    with suppress(*_LOST):
+                command = pod["spec"]["containers"][0].get("command", [])
+                if is_ready(pod) and command[:1] == ["compute-domain-controller"]:
+                    with suppress(*_REQUEST_ERRORS):
                         Controller(self._api, pod).reconcile(pods)
 
-    def _tend(self, node, pods, deployed, has_nfd_master):
+    def _sync_node(self, node, pods, deployed, has_nfd_master):
         machine = Machine.of(node)
         if machine.boots != int(node["status"]["nodeInfo"]["bootID"] or 0):
-            with suppress(*_LOST):
+            with suppress(*_REQUEST_ERRORS):
                 self._boot(node, machine, pods)
             return
         kernel = self._kernels[node["metadata"]["uid"], machine.boots]
-        up = _container_names(pod["spec"] for pod in pods if is_ready(pod))
-        # Where no DaemonSet brings the driver or the toolkit, the host has its own.
-        up |= {_DRIVER, _TOOLKIT} - deployed
+        running = _container_names(pod["spec"] for pod in pods if is_ready(pod))
+        # Where no DaemonSet provides the driver or the toolkit, the host has its own.
+        running |= {_DRIVER, _TOOLKIT} - deployed
         if node["metadata"]["labels"].get("nvidia.com/gpu.deploy.driver", "true") != "true":
-            up.add(_DRIVER)
-        passed = {"driver-validation": _DRIVER in up, "toolkit-validation": {_DRIVER, _TOOLKIT} <= up}
-        passed["plugin-validation"] = _PLUGIN in up
+            running.add(_DRIVER)
+        passed = {"driver-validation": _DRIVER in running, "toolkit-validation": {_DRIVER, _TOOLKIT} <= running}
+        passed["plugin-validation"] = _PLUGIN in running
         held = {pod["metadata"]["uid"] for pod in pods if "resourceClaims" in pod["spec"]}
-        with suppress(*_LOST):
-            self._publish(node, machine, up, has_nfd_master)
-            held = self._plugins.tend(node, machine, pods, up)
-        for pod in (one for one in pods if one["metadata"]["uid"] not in held):
-            with suppress(*_LOST):
+        with suppress(*_REQUEST_ERRORS):
+            self._publish(node, machine, running, has_nfd_master)
+            held = self._plugins.sync(node, machine, pods, running)
+        for pod in (pod for pod in pods if pod["metadata"]["uid"] not in held):
+            with suppress(*_REQUEST_ERRORS):
                 if "deletionTimestamp" in pod["metadata"]:
-                    self._finish(pod, machine)
+                    self._terminate(pod, machine)
                 elif pod["status"].get("phase") not in ("Succeeded", "Failed"):
-                    self._run(pod, machine, passed, kernel)
+                    self._sync_pod(pod, machine, passed, kernel)
 
     def _boot(self, node, machine, pods):
         for pod in filter(is_ready, pods):
@@ -156,7 +156,7 @@ class Kubelets:
 
     def _manager_of(self, pod, machine, kernel):
         def pods_on_node():
-            return [one for one in list(self._seen["Pod"].values()) if one["spec"].get("nodeName") == node]
+            return [other for other in list(self._cache["Pod"].values()) if other["spec"].get("nodeName") == node]
 
         key, node = (pod["metadata"]["uid"], machine.boots), pod["spec"]["nodeName"]
         if key not in self._managers:
@@ -167,13 +167,13 @@ class Kubelets:
         now = time.monotonic()
         return now - self._since.setdefault((pod["metadata"]["uid"], phase), now) >= seconds
 
-    def _finish(self, pod, machine):
+    def _terminate(self, pod, machine):
         metadata = pod["metadata"]
         if self._has_lasted(pod, "stopping", machine.stop_seconds):
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             self._api.delete("Pod", metadata["name"], metadata["namespace"], **options)
 
-    def _run(self, pod, machine, passed, kernel):
+    def _sync_pod(self, pod, machine, passed, kernel):
         metadata = pod["metadata"]
         if is_ready(pod):
             return
@@ -212,19 +212,19 @@ class Kubelets:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         ready = {"type": "Ready", "status": str(is_up), "lastTransitionTime": now}
         status = {**statuses, "phase": "Pending" if blocked else "Running", "conditions": [ready]}
-        # From a stale copy, this would bring a pod that has finished back to life.
+        # Without the resourceVersion, a patch from a stale copy would make a finished pod run again.
         patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
         self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
         self._reported[metadata["uid"]] = statuses
 
-    def _publish(self, node, machine, up, has_nfd_master):
-        """What NFD, GPU feature discovery and the device plugin say about the node."""
+    def _publish(self, node, machine, running, has_nfd_master):
+        """Write the labels and the capacity that NFD, GPU feature discovery and the device plugin would publish."""
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
-        if "worker" in up and has_nfd_master:
-            labels = machine.nfd_labels | (machine.gfd_labels if "gpu-feature-discovery" in up else {})
+        if "worker" in running and has_nfd_master:
+            labels = machine.nfd_labels | (machine.gfd_labels if "gpu-feature-discovery" in running else {})
             if not labels.items() <= node["metadata"]["labels"].items():
                 record = {_NFD_RECORD: ",".join(sorted(key.removeprefix(NFD) for key in labels))}
                 self._api.patch("Node", name, {"metadata": {"uid": uid, "labels": labels, "annotations": record}})
-        if _PLUGIN in up and "nvidia.com/gpu" not in node["status"]["allocatable"]:
+        if _PLUGIN in running and "nvidia.com/gpu" not in node["status"]["allocatable"]:
             gpus = {"nvidia.com/gpu": str(machine.gpus)}
             self._api.patch("Node", f"{name}/status", {"status": {"capacity": gpus, "allocatable": gpus}})

@@ -1,4 +1,4 @@
-"""A control plane with simulated nodes, and a record of what the product asked of it."""
+"""This module runs a control plane with simulated nodes, and records the requests that the product sends to it."""
 
 import json
 import shutil
@@ -21,11 +21,11 @@ _IN_ALL_NAMESPACES = """pods controllerrevisions events poddisruptionbudgets res
     validatingadmissionpolicybindings monitoring.coreos.com/servicemonitors nfd.k8s-sigs.io/nodefeaturerules"""
 # Kubernetes keeps objects of these resources for itself, in other namespaces.
 _IN_USED_NAMESPACES = "configmaps leases rolebindings roles secrets serviceaccounts"
-_OURS = "gpufleet.nvidia/operand"
+_OPERAND_LABEL = "gpufleet.nvidia/operand"
 
 
 class Requests(list):
-    """Audit events."""
+    """This is a list of the API server's audit events."""
 
     @property
     def writes(self):
@@ -34,7 +34,8 @@ class Requests(list):
 
     def written(self, resource):
         # A create names its object in the body, which is not logged.
-        return [e["objectRef"].get("name") for e in self.writes if e["objectRef"]["resource"] == resource]
+        targets = (event["objectRef"] for event in self.writes)
+        return [target.get("name") for target in targets if target["resource"] == resource]
 
 
 class Lab:
@@ -51,10 +52,10 @@ class Lab:
         self._used.add(name)
         if not self.api.get("Namespace", name):
             self.api.create("Namespace", name)
-        eventually(lambda: self.api.get("ServiceAccount", "default", name), "the default account")
+        eventually(lambda: self.api.get("ServiceAccount", "default", name), "the default ServiceAccount")
 
     def start_job(self, name, node, metadata=None, **spec):
-        """A user's pod, with one GPU unless `spec` says otherwise."""
+        """Create a user's pod, with one GPU unless `spec` says otherwise."""
         self.add_namespace(JOBS)
         main = {"name": "main", "image": "trainer", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
         return self.api.create("Pod", name, JOBS, metadata, spec={"nodeName": node, "containers": [main], **spec})
@@ -67,31 +68,32 @@ class Lab:
         return self.api.create("Deployment", name, namespace, spec=spec)
 
     def add_trainer(self, name, node, **pod):
-        """A Deployment with one GPU pod. An evicted pod comes back only on the same node, once that is uncordoned."""
+        """Start a Deployment with one GPU pod that runs only on this node, and return the pod's namespace/name."""
         main = {"name": "main", "image": name, "resources": {"limits": {"nvidia.com/gpu": "1"}}}
         self.add_deployment(name, **{"containers": [main], "nodeSelector": {"kubernetes.io/hostname": node}, **pod})
         eventually(lambda: self.api.get("Deployment", name, JOBS)["status"].get("readyReplicas"), f"{name} to start")
         return f"{JOBS}/{self.api.names('Pod', JOBS, f'app={name}').pop()}"
 
     def add_member(self, name, node, template, **pod):
-        """As `add_trainer`, with a claim from a template of its namespace instead of a GPU limit."""
+        """Start a trainer that has a claim from a ResourceClaimTemplate instead of a GPU limit."""
         main = {"name": "main", "image": name, "resources": {"claims": [{"name": "claim"}]}}
         claims = [{"name": "claim", "resourceClaimTemplateName": template}]
         return self.add_trainer(name, node, containers=[main], resourceClaims=claims, **pod)
 
     def protect(self, app, **spec):
-        """A PodDisruptionBudget that, unless `spec` says otherwise, allows no disruption."""
+        """Create a PodDisruptionBudget that, unless `spec` says otherwise, allows no disruption."""
         spec = {"selector": {"matchLabels": {"app": app}}, "minAvailable": 1, **spec}
         self.api.create("PodDisruptionBudget", app, JOBS, spec=spec)
         eventually(lambda: self.api.get("PodDisruptionBudget", app, JOBS)["status"].get("observedGeneration"))
 
     def pods(self, app=""):
-        """The UID of each operand pod that is not stopping, by its name."""
+        """Return the UID of each operand pod that is not terminating, by name."""
         pods = (pod["metadata"] for pod in self.api.list("Pod", labels=app and f"app={app}"))
         return {pod["name"]: pod["uid"] for pod in pods if "deletionTimestamp" not in pod}
 
     @contextmanager
     def audit(self):
+        """Yield a list that gets the product's requests when the block ends."""
         requests = Requests()
         self.plane.audit_log.touch()
         with open(self.plane.audit_log) as log:
@@ -103,14 +105,14 @@ class Lab:
 
     @contextmanager
     def history(self):
-        """Filled in when the block ends."""
+        """Yield a History, which is filled in when the block ends."""
         history = History()
         with self._kubelets.recording() as (before, events):
             yield history
         history.replay(before, events)
 
     def freeze(self):
-        """From here on, only the API server runs."""
+        """Stop everything except etcd and the API server."""
         self._kubelets.stop()
         self.plane.stop("kube-controller-manager", "kube-scheduler")
 
@@ -124,7 +126,7 @@ class Lab:
         # The owners go first, or their controllers would replace the pods.
         self.plane.erase(owners)
         for kind in ("ClusterRole", "ClusterRoleBinding"):
-            api.delete_all(kind, labels=_OURS)
+            api.delete_all(kind, labels=_OPERAND_LABEL)
             api.delete_all(kind, labels="lab")
         self.plane.erase(
             dependents + [f"{resource}/{name}/" for resource in _IN_USED_NAMESPACES.split() for name in names]

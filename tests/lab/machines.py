@@ -1,4 +1,4 @@
-"""Simulated machines. What a machine is made of is kept in an annotation, so that any client can change it."""
+"""This module simulates machines. Their properties are kept in a node annotation, so any client can change them."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -26,9 +26,9 @@ class Machine:
     crashing: str = "crashing"
     # A container of this name runs and never gets ready or done.
     stuck: str = ""
-    # No container is ever created: of `all` pods, or of those with a `RuntimeClass`.
+    # With "all", no container is ever created. With "RuntimeClass", this holds only for pods that name one.
     uncreated: str = ""
-    # Whether nvidia-smi works on the host itself.
+    # This says whether nvidia-smi works on the host itself.
     has_host_driver: bool = False
     boots: int = 0
     start_seconds: float = 0.0
@@ -62,22 +62,22 @@ class Machine:
         }
 
 
-def add_node(api, name, *, discovered=True, labels=None, taints=(), **parts):
-    """With `discovered`, the node already has the labels of an NFD that somebody else runs."""
-    machine = Machine(**parts)
-    own = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
-    own |= {"beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64"}
-    room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+def add_node(api, name, *, discovered=True, labels=None, taints=(), **properties):
+    """Create a Node. With `discovered`, it already has the labels of an NFD that somebody else runs."""
+    machine = Machine(**properties)
+    kubelet_labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    kubelet_labels |= {"beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64"}
+    capacity = {"cpu": "64", "memory": "512Gi", "pods": "110"}
     api.create(
         "Node",
         name,
         metadata={
-            "labels": own | (machine.nfd_labels if discovered else {}) | (labels or {}),
+            "labels": kubelet_labels | (machine.nfd_labels if discovered else {}) | (labels or {}),
             "annotations": machine.annotations,
         },
         status={
-            "capacity": room,
-            "allocatable": room,
+            "capacity": capacity,
+            "allocatable": capacity,
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
             "nodeInfo": {
                 "containerRuntimeVersion": machine.runtime,
@@ -91,20 +91,20 @@ def add_node(api, name, *, discovered=True, labels=None, taints=(), **parts):
 
 
 def heartbeat(api, name):
-    """What a kubelet reports every few minutes when nothing has changed."""
+    """Write the status that a kubelet reports every few minutes when nothing has changed."""
     now = datetime.now(UTC)
     ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{now:%Y-%m-%dT%H:%M:%SZ}"}
     images = [{"names": [f"pulled:{now:%f}"], "sizeBytes": 1}]
     api.patch("Node", f"{name}/status", {"status": {"conditions": [ready], "images": images}}, strategic=True)
 
 
-def change_machine(api, name, **parts):
-    machine = Machine(**asdict(Machine.of(api.get("Node", name))) | parts)
+def change_machine(api, name, **properties):
+    machine = Machine(**asdict(Machine.of(api.get("Node", name))) | properties)
     api.patch("Node", name, {"metadata": {"annotations": machine.annotations}})
 
 
 def reboot(api, name):
-    """The kernel forgets its modules, and every pod of the node starts again from its first init container."""
+    """Reboot the node: its kernel modules are unloaded, and each pod starts again from its first init container."""
     boots = Machine.of(api.get("Node", name)).boots + 1
     change_machine(api, name, boots=boots)
     eventually(lambda: api.get("Node", name)["status"]["nodeInfo"]["bootID"] == str(boots), f"{name} to boot")

@@ -1,4 +1,4 @@
-"""A loopback proxy in front of the lab's API server, which spoils the requests that a test picks."""
+"""This module is a loopback proxy for the lab's API server. It injects faults into the requests that a test picks."""
 
 import json
 import threading
@@ -11,24 +11,24 @@ DROP, DROP_REPLY = "drop", "drop reply"
 
 @contextmanager
 def faulty_proxy(lab, fault, relaying=nullcontext):
-    """Yields its URL. `fault(method, path)` returns None, one of the drops, or a status and headers.
+    """Yield the proxy's URL. `fault(method, path)` returns None, one of the drops, or a status and headers.
 
     Each request that is passed on runs inside a `relaying()`.
     """
-    upstream, turn = lab.plane.api("gpufleet"), threading.Lock()
+    upstream, lock = lab.plane.api("gpufleet"), threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            with turn:
-                planted = fault(self.command, self.path)
-            if isinstance(planted, tuple):
-                self.answer(planted[0], json.dumps({"message": "planted"}).encode(), planted[1])
-            elif planted != DROP:
+            with lock:
+                injected = fault(self.command, self.path)
+            if isinstance(injected, tuple):
+                self.answer(injected[0], json.dumps({"message": "planted"}).encode(), injected[1])
+            elif injected != DROP:
                 headers = {name: self.headers[name] for name in ("Accept", "Content-Type", "Authorization")}
                 with relaying():
                     reply = upstream.pool.request(self.command, upstream.host + self.path, body=body, headers=headers)
-                if planted != DROP_REPLY:
+                if injected != DROP_REPLY:
                     self.answer(reply.status, reply.data, {})
 
         do_GET = do_POST = do_PATCH = do_DELETE = relay
@@ -46,7 +46,7 @@ def faulty_proxy(lab, fault, relaying=nullcontext):
 
 @contextmanager
 def serving(handler, tls_context=None):
-    """Yields the URL."""
+    """Serve HTTP on loopback with this handler while the block runs, and yield the URL."""
 
     class Quiet(handler):
         def log_message(self, *_):

@@ -1,4 +1,4 @@
-"""A mutating admission webhook on loopback, which the lab's API server really calls."""
+"""This module is a mutating admission webhook on loopback, which the lab's API server calls."""
 
 import base64
 import json
@@ -13,11 +13,10 @@ MIRROR = "mirror.example.com"
 
 
 def _to_mirror(obj):
-    path, spec = (
-        ("/spec/template/spec", obj["spec"]["template"]["spec"])
-        if "template" in obj["spec"]
-        else ("/spec", obj["spec"])
-    )
+    if "template" in obj["spec"]:
+        path, spec = "/spec/template/spec", obj["spec"]["template"]["spec"]
+    else:
+        path, spec = "/spec", obj["spec"]
     return [
         {
             "op": "replace",
@@ -47,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def mirroring_images(lab):
-    """Points NVIDIA's images at a mirror in DaemonSets and pods, as a Kyverno policy does."""
+    """Point NVIDIA's images at a mirror in DaemonSets and pods, as a Kyverno policy does."""
     api, certificate = lab.api, lab.plane.ca_file
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, certificate.with_suffix(".key"))
