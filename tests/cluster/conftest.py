@@ -80,10 +80,10 @@ def installed_few(lab, policy):
 def playbook(lab, collections, tmp_path):
     def playbook(*arguments, fails=False, **variables):
         variables = {"KUBECONFIG": lab.kubeconfig, "collections": collections, **variables}
-        done = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
-        assert bool(done.returncode) == fails, done.stdout
-        assert "Traceback" not in done.stdout
-        return done.stdout
+        process = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
+        assert bool(process.returncode) == fails, process.stdout
+        assert "Traceback" not in process.stdout
+        return process.stdout
 
     return playbook
 
@@ -101,12 +101,12 @@ def play(playbook, tmp_path):
 
 @pytest.fixture
 def operator(lab, tmp_path):
-    """Starts a loop with the token of the Deployment's account. All are stopped when the test ends."""
+    """Return a function that starts an operator with its ServiceAccount's token. All stop when the test ends."""
     with Operators(lab, tmp_path) as operators:
         yield operators
 
 
-# Runs commands on this machine, but is not the local connection, so modules are shipped as over SSH.
+# This plugin runs commands locally. It is not named `local`, so Ansible ships modules as it would over SSH.
 _STAND_IN = '''
 from ansible.plugins.connection.local import DOCUMENTATION, Connection as Local
 
@@ -126,7 +126,7 @@ options:
 
 @pytest.fixture
 def delegated(tmp_path):
-    """The keywords of a play whose tasks run as modules on another host."""
+    """Return the keywords of a play whose tasks run as modules on another host."""
     (tmp_path / "connection_plugins").mkdir()
     (tmp_path / "connection_plugins" / "stand_in.py").write_text(_STAND_IN)
     return {"vars": {"ansible_connection": "stand_in", "ansible_python_interpreter": "{{ ansible_playbook_python }}"}}

@@ -1,4 +1,4 @@
-"""The operator's loop in a thread, with the modules that its role lists and the rights of its Deployment."""
+"""This module runs the operator's loop in a thread, with its role's modules and its ServiceAccount's permissions."""
 
 import json
 import threading
@@ -19,9 +19,12 @@ from ..lab.control_plane import free_ports
 from .support import Module
 
 NAME = "gpufleet-operator"
+# The message for a 403 starts with this. A test in test_faults.py holds the two together.
+PERMISSION_DENIED = "Permission is missing"
 
 
 def roles_modules():
+    """Return the modules that the operator role replays, without the options that are templates."""
     tasks = yaml.safe_load((ROOT / "roles/operator/tasks/foreground.yml").read_text())
     (entries,) = (task["gpufleet.nvidia.replay"]["modules"] for task in tasks if "gpufleet.nvidia.replay" in task)
     return [
@@ -31,8 +34,9 @@ def roles_modules():
     ]
 
 
-def call_replay(run, **params):
-    return run_task(replay.load_task, argument_specs.validate_arguments(argument_specs.REPLAY, params, "replay"), run)
+def call_replay(context, **params):
+    params = argument_specs.validate_arguments(argument_specs.REPLAY, params, "replay")
+    return run_task(replay.load_task, params, context)
 
 
 def fetch(port, path):
@@ -45,16 +49,28 @@ def metrics_at(port):
 
 
 def holder(api):
+    """Return the identity that holds the operator's Lease, or None."""
     return (api.get("Lease", NAME, "kube-system") or {"spec": {}})["spec"].get("holderIdentity")
 
 
 def state_of(api, kind="ClusterPolicy", name="cluster-policy"):
-    """Of the spec as it is now, with the reasons if there are any."""
+    """Return the status' state and error message, or an empty string if the status is for an older spec."""
     resource = api.get(kind, name)
     conditions = resource.get("status", {}).get("conditions", [])
     if not conditions or conditions[0]["observedGeneration"] != resource["metadata"]["generation"]:
         return ""
     return f"{resource['status']['state']} {conditions[1]['message']}".strip()
+
+
+def details_of(api, reason, kind="ClusterPolicy", name="cluster-policy"):
+    """Return the entries of the resource's `status.details` that have this reason."""
+    details = api.get(kind, name).get("status", {}).get("details", [])
+    return [detail for detail in details if detail["reason"] == reason]
+
+
+def await_detail(api, reason, *resource):
+    """Wait until the resource's status has this reason, and return the first entry that does."""
+    return eventually(lambda: details_of(api, reason, *resource), f"the status to have {reason}")[0]
 
 
 def await_ready(api, *resource):
@@ -68,20 +84,22 @@ class Operator:
         self.port = params.setdefault("listen_port", free_ports(1)[0])
 
         def serve():
-            self.result = call_replay(TaskContext(progress=self._hear, stop_reason=lambda: self._stop), **params)
+            self.result = call_replay(TaskContext(progress=self._record_line, stop_reason=lambda: self._stop), **params)
 
         self._thread = threading.Thread(target=serve, daemon=True)
         self._thread.start()
 
-    def _hear(self, line):
+    def _record_line(self, line):
         print(line)
         self.lines.append(line.partition(" ")[2])
 
-    def said(self, text):
+    def lines_with(self, text):
         return [line for line in self.lines if text in line]
 
+    said = lines_with
+
     def await_line(self, text, times=1):
-        return eventually(lambda: self.said(text)[times - 1 :], f"the line {text!r}")[0]
+        return eventually(lambda: self.lines_with(text)[times - 1 :], f"the line {text!r}")[0]
 
     @property
     def metrics(self):
@@ -92,7 +110,7 @@ class Operator:
         return self.metrics["reconciliation_total"]
 
     def settled(self, seconds=1.0):
-        """The number of passes, once it has made one and has asked for nothing but its Lease for that long."""
+        """Wait until the operator has reconciled and then only renews its Lease for `seconds`. Return its passes."""
         self.await_line("serving /healthz")
         while True:
             before = self.passes
@@ -130,8 +148,8 @@ class Operators(AbstractContextManager):
         return self._started[-1]
 
     def __exit__(self, *_):
-        results = [one.stop() for one in self._started]
+        results = [operator.stop() for operator in self._started]
         self._lab.api.delete("Lease", NAME, "kube-system")
         Module("_operator", self._lab)(deployment={}, state="absent")
         assert all(results)
-        assert not [line for one in self._started for line in one.said("Permission is missing")]
+        assert not [line for operator in self._started for line in operator.lines_with(PERMISSION_DENIED)]

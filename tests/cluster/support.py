@@ -1,5 +1,6 @@
-"""Runs the modules' own code against the lab without starting Ansible, and looks at what they leave."""
+"""This module runs the modules' tasks against the lab without Ansible, and reads the objects that they leave."""
 
+import json
 import threading
 from contextlib import contextmanager
 from functools import cache
@@ -37,24 +38,24 @@ OWNED_KINDS = (
     *("ClusterRole", "ClusterRoleBinding", "RuntimeClass", "NodeFeatureRule"),
     *("DeviceClass", "ResourceClaimTemplate", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
 )
-# Leaves the validator and the exporter, for tests that are about something else than the operands.
+# This leaves the validator and the exporter, for tests that are not about the operands.
 FEW_OPERANDS = {
     **{section: {"enabled": False} for section in ("driver", "toolkit", "devicePlugin", "gfd", "migManager", "nfd")},
     "cdi": {"enabled": False},
 }
-# Leaves the driver, the device plugin and the validator.
+# This leaves the driver, the device plugin and the validator.
 SLIM = {section: {"enabled": False} for section in ("toolkit", "gfd", "migManager", "nfd", "dcgmExporter")}
 # This leaves the driver and the validator. No node offers GPUs, so the scheduler places no GPU pod.
 DRIVER_ONLY = {**SLIM, "devicePlugin": {"enabled": False}, "cdi": {"enabled": False}}
 
 
 class Stack(NamedTuple):
-    """For tests that hold for a ClusterPolicy and a GPUCluster alike."""
+    """A stack holds what differs between a ClusterPolicy and a GPUCluster, so that one test can cover both."""
 
     module: str
     kind: str
     name: str
-    # As FEW_OPERANDS.
+    # This is a minimal spec, like FEW_OPERANDS.
     few: dict
     suffix: str
     validator: str
@@ -77,7 +78,7 @@ STACKS = [
 ]
 
 
-_ANSIBLES_OWN = {"changed", "failed", "msg", "diff", "warnings"}
+_ANSIBLE_RESULT_KEYS = {"changed", "failed", "msg", "diff", "warnings"}
 
 
 @cache
@@ -100,17 +101,25 @@ def condition_of(result, reason, subject=None):
     return matching[0]
 
 
+def failure_in(printed):
+    """Return the message of the first failed task in the output of ansible-playbook."""
+    return json.JSONDecoder().raw_decode(printed.partition("FAILED! => ")[2])[0]["msg"]
+
+
 class Module:
+    """Calling an instance runs the module's task, which must succeed, and returns the result."""
+
     def __init__(self, name, lab):
         (self.module, self.options), self.name, self.lab = MODULES[name], name, lab
         self.progress = []
 
     def attempt(self, *, check=False, diff=False, **params):
-        usual = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90}
-        params = {name: value for name, value in usual.items() if name in self.options["argument_spec"]} | params
+        """Run the task and return its result, whether or not it fails."""
+        defaults = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90}
+        params = {name: value for name, value in defaults.items() if name in self.options["argument_spec"]} | params
         params = argument_specs.validate_arguments(self.options, params, self.module.__name__)
         result = run_task(self.module.load_task, params, TaskContext(check, diff, self.progress.append))
-        assert self.name.startswith("_") or not result.keys() - _ANSIBLES_OWN - _documented_results(self.module)
+        assert self.name.startswith("_") or not result.keys() - _ANSIBLE_RESULT_KEYS - _documented_results(self.module)
         return result
 
     def __call__(self, **params):
@@ -140,8 +149,10 @@ class Module:
         return result["msg"]
 
     def until(self, text, **params):
-        """The first result with `text` in a reason. Pods take a moment to reach the state that a test planted."""
-        return eventually(lambda: (r := self(**params)) and any(text in one for one in r["reasons"]) and r, repr(text))
+        """Return the first result that has `text` in one of its `reasons`."""
+        return eventually(
+            lambda: (r := self(**params)) and any(text in line for line in r["reasons"]) and r, repr(text)
+        )
 
 
 MODULES = {
@@ -160,30 +171,31 @@ MODULES = {
 
 
 class Killed(BaseException):
-    pass
+    """Raising this simulates the death of the process, because no handler in the product catches it."""
 
 
 @contextmanager
 def before_each_write(hook):
-    """Calls `hook(step)` ahead of each write, one at a time. The write itself is real."""
-    real, turn = apply.write, threading.Lock()
+    """Call `hook(step)` before each write, and let only one write run at a time."""
+    real_write, lock = apply.write, threading.Lock()
 
     def write(client, step):
-        with turn:
+        with lock:
             hook(step)
-            return real(client, step)
+            return real_write(client, step)
 
     with patch.object(apply, "write", write):
         yield
 
 
 def cut_short(run, writes):
-    """Stops `run()` dead after so many writes. False if it needed no more than that."""
-    left = [writes]
+    """Kill `run()` after this number of writes. Return False if it finished without needing more."""
+    remaining = writes
 
     def count(_step):
-        left[0] -= 1
-        if left[0] < 0:
+        nonlocal remaining
+        remaining -= 1
+        if remaining < 0:
             raise Killed
 
     try:
@@ -195,11 +207,13 @@ def cut_short(run, writes):
 
 
 def ours(api):
+    """Return the kind and name of each object that has the collection's operand label."""
     return {(kind, name) for kind in OWNED_KINDS for name in api.names(kind, labels=OPERAND)}
 
 
 def changed(result, kind=None):
-    return {(c["action"], c["kind"], c["name"]) for c in result["changes"] if kind in (None, c["kind"])}
+    changes = (change for change in result["changes"] if kind in (None, change["kind"]))
+    return {(change["action"], change["kind"], change["name"]) for change in changes}
 
 
 def pod_spec(api, name, kind="DaemonSet"):
@@ -211,7 +225,7 @@ def env_of(api, name):
 
 
 def node_labels(api, name):
-    """Without the empty ones, which NVIDIA's driver manager writes for labels that are absent."""
+    """Return the node's labels, except the empty ones that NVIDIA's driver manager writes for absent labels."""
     return {key: value for key, value in api.get("Node", name)["metadata"]["labels"].items() if value}
 
 
@@ -220,18 +234,19 @@ def cordoned(api):
 
 
 def drivers(api):
-    """The tag of each node's driver image."""
+    """Return the tag of each node's driver image."""
     pods = api.list("Pod", labels="app.kubernetes.io/component=nvidia-driver")
     return {pod["spec"].get("nodeName"): pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in pods}
 
 
 def replaced(before, after):
-    """The workloads of the pods that are gone, each with how many."""
+    """Return the number of pods that are gone, for each workload."""
     names = [name.rpartition("-")[0] for name in before.keys() - after.keys()]
     return {name: names.count(name) for name in names}
 
 
 def may(api, account, verb, resource, namespace="gpu-operator"):
+    """Return True if RBAC lets the ServiceAccount in gpu-operator use this verb on the resource."""
     request = {
         "user": f"system:serviceaccount:gpu-operator:{account}",
         "resourceAttributes": {"verb": verb, "resource": resource, "namespace": namespace},
@@ -240,19 +255,19 @@ def may(api, account, verb, resource, namespace="gpu-operator"):
 
 
 def pods_by_node(api, app):
-    """The UID of the pod on each node, without pods that are stopping."""
+    """Return the UID of the app's pod on each node, except pods that are terminating."""
     pods = (pod for pod in api.list("Pod", labels=f"app={app}") if "deletionTimestamp" not in pod["metadata"])
     return {pod["spec"].get("nodeName"): pod["metadata"]["uid"] for pod in pods}
 
 
 def jobs(api):
-    """The users' pods that are on a node and not stopping."""
+    """Return the names of the users' pods that are scheduled and not terminating."""
     pods = (pod for pod in api.list("Pod", "team-a") if "deletionTimestamp" not in pod["metadata"])
     return {f"team-a/{pod['metadata']['name']}" for pod in pods if pod["spec"].get("nodeName")}
 
 
 def with_driver(version, **settings):
-    """A slim spec whose upgrades are limited only by maxParallelUpgrades."""
+    """Return a slim spec whose upgrades are limited only by maxParallelUpgrades."""
     return {**SLIM, "driver": {"version": version, "upgradePolicy": {"maxUnavailable": "100%"}, **settings}}
 
 

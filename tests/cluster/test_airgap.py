@@ -1,11 +1,11 @@
-"""The list of images against what is really deployed, and the mirror."""
+"""These tests compare the air-gap image list with what is deployed, and cover the image mirror."""
 
 import json
 
 import pytest
 
 from ..lab.machines import add_node
-from .support import DRIVER, DRIVER_ONLY, Module, drivers, pod_spec
+from .support import DRIVER, DRIVER_ONLY, Module, condition_of, drivers, pod_spec
 
 MIRROR = "mirror.example.com:5000/gpu"
 ON = {"enabled": True}
@@ -21,14 +21,14 @@ GPU_CLUSTER = [
 ]
 
 
-def deployed(api):
-    """Also those that an operand is told of, to start further pods."""
-    specs = [one["spec"]["template"]["spec"] for kind in ("DaemonSet", "Deployment") for one in api.list(kind)]
-    containers = [one for spec in specs for one in (*spec.get("initContainers", []), *spec["containers"])]
-    named = (one for container in containers for one in container.get("env", []))
-    return {one["image"] for one in containers} | {
-        one["value"] for one in named if one["name"] in ("VALIDATOR_IMAGE", "IMAGE_NAME")
-    }
+def deployed_images(api):
+    """Return the images of all workloads, including those that an operand is given to start further pods."""
+    workloads = [*api.list("DaemonSet"), *api.list("Deployment")]
+    specs = [workload["spec"]["template"]["spec"] for workload in workloads]
+    containers = [container for spec in specs for container in (*spec.get("initContainers", []), *spec["containers"])]
+    variables = (variable for container in containers for variable in container.get("env", []))
+    passed_on = {variable["value"] for variable in variables if variable["name"] in ("VALIDATOR_IMAGE", "IMAGE_NAME")}
+    return {container["image"] for container in containers} | passed_on
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,9 @@ def test_the_list_is_what_gets_deployed_and_all_of_it_is_on_the_mirror(lab, api,
     Module(module, lab)(src=str(file))
 
     assert (requests, listed["warnings"]) == ([], [])
-    assert {one["mirror"] for one in listed["images"]} == deployed(api)
-    assert all(image.startswith(f"{MIRROR}/") for image in deployed(api))
-    assert not any(MIRROR in one["source"] for one in listed["images"])
+    assert {image["mirror"] for image in listed["images"]} == deployed_images(api)
+    assert all(image.startswith(f"{MIRROR}/") for image in deployed_images(api))
+    assert not any(MIRROR in image["source"] for image in listed["images"])
 
 
 def test_a_mirror_comes_and_goes_without_a_driver_upgrade(lab, api, policy, upgrade):
@@ -66,10 +66,11 @@ def test_a_mirror_comes_and_goes_without_a_driver_upgrade(lab, api, policy, upgr
     assert drivers(api) == {"gpu-0": "2-ubuntu24.04"}
 
 
-def test_a_mirror_mends_a_driver_that_cannot_be_pulled_and_restarts_no_other(lab, api, policy, upgrade):
+def test_a_mirror_fixes_a_driver_that_cannot_be_pulled_and_restarts_no_other(lab, api, policy, upgrade):
     add_node(api, "connected")
     add_node(api, "cut-off", unpullable="nvcr.io")
-    policy.until("ImagePullBackOff", spec=DRIVER_ONLY)
+    result = policy.until_reason("ImagePullFailed", spec=DRIVER_ONLY)
+    assert condition_of(result, "ImagePullFailed")["nodes"] == ["cut-off"]
     policy(spec={**DRIVER_ONLY, "imageMirror": MIRROR})
 
     assert upgrade()["impact"]["upgrades"] == ["cut-off"]

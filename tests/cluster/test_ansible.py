@@ -1,4 +1,4 @@
-"""The collection as users run it: built, installed elsewhere and driven by ansible-playbook."""
+"""These tests use the collection as users do: they build it, install it and run ansible-playbook."""
 
 import json
 import re
@@ -14,23 +14,40 @@ from ..lab.api import eventually
 from ..lab.control_plane import free_ports
 from ..lab.machines import change_machine
 from ..lab.proxy import serving
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, cordoned, drivers, env_of, ours, pod_spec, with_driver
+from .operators import details_of
+from .support import (
+    DRIVER,
+    DRIVER_ONLY,
+    EXPORTER,
+    FEW_OPERANDS,
+    SLIM,
+    cordoned,
+    drivers,
+    env_of,
+    failure_in,
+    ours,
+    pod_spec,
+)
 
 POLICY = "gpufleet.nvidia.cluster_policy"
 ALIASES = "a0: &a0 x\n" + "".join(f"a{level + 1}: &a{level + 1} [{f'*a{level},' * 10}]\n" for level in range(9))
 
 
+def driver_only(version):
+    return {**DRIVER_ONLY, "driver": {"version": version, "upgradePolicy": {"maxUnavailable": "100%"}}}
+
+
 def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
     lab.add_gpu_nodes(2, discovered=False)
     change_machine(api, "gpu-1", start_seconds=1.5)
-    # Named like our own playbook, which must not be taken for it.
+    # The file has the name of our own playbook, which must not be read in its place.
     values = tmp_path / "cluster.yml"
     values.write_text("driver: {version: 580.10}\ngfd: {env: [{name: A, value: '{{ text }}'}]}\npsp: {enabled: true}\n")
     cluster = ("gpufleet.nvidia.cluster", "-e", "operands_src=cluster.yml")
 
     installed = playbook(*cluster)
     assert "waiting for gpu-1" in installed
-    assert "[WARNING]: psp is retired" in installed
+    assert "[WARNING]: psp" in installed
     assert pod_spec(api, DRIVER)["containers"][0]["image"].endswith(":580.10-ubuntu24.04")
     assert env_of(api, "gpu-feature-discovery")["A"] == "{{ text }}"
     assert "changed=0" in playbook(*cluster)
@@ -58,49 +75,53 @@ def test_role_upgrades_only_with_auto_upgrade_and_the_playbook_rolls_back(lab, a
         (tmp_path / "values.yaml").write_text(json.dumps({**SLIM, "driver": driver}))
         return playbook(f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *arguments, **options)
 
-    assert f"which would evict {trainer}" in run("upgrade", "2", "--check")
-    assert "the wanted driver is not yet on gpu-0, gpu-1" in run("cluster", "2", fails=True)
-    assert "replaced the driver on 2 nodes" in run("cluster", "2", auto=True)
+    assert f"evict {trainer}" in run("upgrade", "2", "--check")
+    assert "gpu-0, gpu-1" in run("cluster", "2", fails=True)
+    assert details_of(api, "UpgradeRequired")
+    assert "2 nodes" in run("cluster", "2", auto=True)
+    assert set(drivers(api).values()) == {"2-ubuntu24.04"}
     printed = run("upgrade", "crashing", "-e", "upgrade_rollback=true upgrade_canary=gpu-1", fails=True)
 
-    assert "gpu-1: its driver has failed: CrashLoopBackOff" in printed
-    assert "Rolled back ClusterPolicy cluster-policy to version 2" in printed
+    failure = failure_in(printed)
+    assert all(name in failure for name in ("gpu-1", "CrashLoopBackOff", "ClusterPolicy cluster-policy", "version 2"))
+    assert api.get("ClusterPolicy", "cluster-policy")["spec"]["driver"]["version"] == "2"
     assert (set(drivers(api).values()), cordoned(api)) == ({"2-ubuntu24.04"}, set())
 
 
 @pytest.mark.parametrize(
-    ("name", "variables", "message"),
+    ("name", "variables", "named"),
     [
-        ("upgrade", "upgrade_node_selector=team in (a,b)", "Part of an -e option was lost: in (a,b)"),
-        ("upgrade", "upgrade_canary=gpu-9", "there is no GPU node gpu-9"),
-        ("cluster", "upgrade_canary=gpu-0", "upgrade_canary would be ignored here"),
-        ("cluster", "operand_src=values.yaml", "Did you mean operands_src?"),
-        ("upgrade", "upgrade_nodeselector=a=b", "Did you mean upgrade_node_selector?"),
-        ("operator", "operands_contxt=staging", "Did you mean operands_context?"),
-        ("cluster", json.dumps({"operands_spec": ALIASES}), "with aliases written out"),
-        ("uninstall", "operands_context=staging", "it has no context staging"),
+        ("upgrade", "upgrade_node_selector=team in (a,b)", ": in (a,b)"),
+        ("upgrade", "upgrade_canary=gpu-9", "gpu-9"),
+        ("cluster", "upgrade_canary=gpu-0", "upgrade_canary"),
+        ("cluster", "operand_src=values.yaml", "operands_src"),
+        ("upgrade", "upgrade_nodeselector=a=b", "upgrade_node_selector"),
+        ("operator", "operands_contxt=staging", "operands_context"),
+        ("cluster", json.dumps({"operands_spec": ALIASES}), "aliases"),
+        ("uninstall", "operands_context=staging", "staging"),
     ],
 )
-def test_variable_that_would_not_hold_is_refused_before_the_spec_is_stored(lab, playbook, name, variables, message):
+def test_bad_variable_is_refused_before_the_spec_is_stored(lab, playbook, name, variables, named):
     with lab.audit() as requests:
         printed = playbook(
             f"gpufleet.nvidia.{name}", "-e", '{"operands_spec": {"mig": {}}}', "-e", variables, fails=True
         )
-    assert (message in printed, requests.writes) == (True, [])
+    assert named in failure_in(printed)
+    assert requests.writes == []
 
 
 def test_upgrade_goes_to_the_named_cluster_and_its_preview_fails_if_it_would_be_refused(
     lab, api, policy, playbook, tmp_path
 ):
     lab.add_gpu_nodes(2)
-    policy(spec=with_driver("1"), wait=True)
+    policy(spec=driver_only("1"), wait=True)
     config = json.loads(lab.plane.kubeconfig().read_text()) | {"current-context": "production"}
     (tmp_path / "config").write_text(json.dumps(config))
-    # An inventory's own `rollback` is nothing to us.
+    # The playbook must ignore the inventory's own variable `rollback`.
     (tmp_path / "hosts").write_text(
         "localhost ansible_connection=local rollback=perhaps ansible_python_interpreter={{ansible_playbook_python}}"
     )
-    variables = {"operands_kubeconfig": "config", "operands_context": "lab", "operands_spec": with_driver("2")}
+    variables = {"operands_kubeconfig": "config", "operands_context": "lab", "operands_spec": driver_only("2")}
     command = ("gpufleet.nvidia.upgrade", "-i", "hosts", "-e", json.dumps(variables | {"awx_job_id": 1, "team": "a"}))
 
     api.patch("Node", "gpu-0", {"spec": {"taints": [{"key": "sku", "effect": "NoSchedule"}]}})
@@ -109,16 +130,18 @@ def test_upgrade_goes_to_the_named_cluster_and_its_preview_fails_if_it_would_be_
     playbook(*command, *other, "--check", KUBECONFIG="/nonexistent")
     printed = playbook(*command, *other, KUBECONFIG="/nonexistent")
 
-    assert preview.index("calls for a driver upgrade") < preview.index("The real run would be refused")
+    # The summary is printed before the preview fails.
+    assert preview.index("update DaemonSet") < preview.index("FAILED!")
+    assert ("gpu-0" in failure_in(preview), "sku" in failure_in(preview)) == (True, True)
     assert f"context lab, server {lab.plane.host}" in printed
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04", "gpu-1": "2-ubuntu24.04"}
 
 
 def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collections):
     lab.add_gpu_nodes(1)
-    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    policy(spec=driver_only("1"), wait=True)
     lab.start_job("bare", "gpu-0")
-    policy(spec={**SLIM, "driver": {"version": "2"}})
+    policy(spec=driver_only("2"))
     env = ansible.environment(collections, KUBECONFIG=lab.kubeconfig)
 
     with subprocess.Popen(
@@ -146,9 +169,11 @@ def test_runs_when_installed_from_git(playbook, tmp_path):
     for command in (("init",), ("add", "."), (*author, "commit", "-m", "all")):
         assert ansible.run("git", *command, cwd=clone).returncode == 0
 
-    done = ansible.run("ansible-galaxy", "collection", "install", f"git+file://{clone}", "-p", path, collections=path)
+    process = ansible.run(
+        "ansible-galaxy", "collection", "install", f"git+file://{clone}", "-p", path, collections=path
+    )
 
-    assert done.returncode == 0, done.stdout
+    assert process.returncode == 0, process.stdout
     assert "create ClusterPolicy cluster-policy" in playbook("gpufleet.nvidia.cluster", "--check", collections=path)
 
 
@@ -158,14 +183,14 @@ def test_mistakes_fail_with_a_message(play):
     printed = play([{POLICY: arguments, "ignore_errors": True} for arguments in attempts])
 
     assert "ignored=3" in printed
-    assert "driver.version: YAML read this as a decimal number" in printed
-    assert "there is no file absent.yaml" in printed
+    assert re.search(r"driver\.version: .*decimal", printed)
+    assert "absent.yaml" in printed
     assert f"Unsupported parameters for ({POLICY}) module: spce" in printed
 
 
 def test_missing_package_is_named(play, tmp_path):
     (tmp_path / "pydantic.py").write_text("raise ModuleNotFoundError(name='pydantic')")
-    assert "The Python package pydantic is missing" in play([{POLICY: {}}], fails=True, PYTHONPATH=tmp_path)
+    assert "package pydantic" in failure_in(play([{POLICY: {}}], fails=True, PYTHONPATH=tmp_path))
 
 
 def test_credentials_come_from_defaults_and_environment_and_reach_no_other_item(lab, play):
@@ -202,12 +227,12 @@ def test_delegated_task_runs_as_a_module_with_the_controllers_file(lab, api, pla
     assert pod_spec(api, EXPORTER)["containers"][0]["image"].endswith(":1.10")
     assert api.get("ServiceAccount", "123")
     assert "AnsiballZ_cluster_policy" in printed
-    assert "psp is retired" in printed
+    assert "[WARNING]: psp" in printed
     assert lab.plane.tokens["gpufleet"] not in printed
 
 
 def test_clusters_of_one_play_share_no_login_and_fail_alone(lab, api, playbook, tmp_path):
-    """The variables describe the first, as an AWX credential would."""
+    """The environment variables describe the first cluster, as an AWX credential would."""
     token = lab.plane.tokens["gpufleet"]
     hosts = {
         "first": {"login": {}},
@@ -230,12 +255,12 @@ def test_clusters_of_one_play_share_no_login_and_fail_alone(lab, api, playbook, 
 
     assert dict(re.findall(r"(?m)^(\w+) +: ok=.* failed=(\d)", printed)) == {"down": "1", "first": "0", "second": "1"}
     assert 'User \\"limited\\" cannot list' in printed
-    assert "[down] The API server at" in printed
+    assert re.search(rf"\[down\] .*{hosts['down']['login']['host']}", printed)
     assert api.get("DaemonSet", EXPORTER)
 
 
 def test_an_expired_oidc_token_is_refreshed(lab, play, tmp_path):
-    """The libraries for that are imported only when it comes to it."""
+    """The OIDC libraries are imported only for a refresh, so this test runs in a new process."""
 
     class Provider(BaseHTTPRequestHandler):
         def reply(self):

@@ -1,4 +1,4 @@
-"""ansible-doc's pages for the cluster: their options are the real ones, and their examples run."""
+"""The pages of ansible-doc list the cluster modules' real options, and their examples run."""
 
 import pytest
 import yaml
@@ -7,7 +7,9 @@ from ..lab import ansible
 from . import domains
 from .support import MODULES, SLIM
 
-PUBLIC = [name for name in MODULES if not name.startswith("_")]
+# The examples of these modules can follow each other on one installed cluster, which saves installs and playbook runs.
+SHARING_A_CLUSTER = ("airgap_info", "fleet_info", "service_account", "gpu_node", "driver_upgrade")
+GROUPS = [SHARING_A_CLUSTER, *((name,) for name in MODULES if name not in SHARING_A_CLUSTER and name[0] != "_")]
 
 
 def examples(collections, name, kind="module"):
@@ -21,21 +23,27 @@ def test_documentation_matches_the_options(collections, name):
     assert ansible.traits(page["doc"]["options"]) == ansible.traits(MODULES[name][1]["argument_spec"])
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_a_modules_examples_run(lab, policy, dra, collections, play, tmp_path, name):
+@pytest.mark.parametrize("names", GROUPS, ids="+".join)
+def test_the_modules_examples_run(lab, policy, dra, collections, play, tmp_path, names):
     lab.add_gpu_nodes(1)
-    lab.add_deployment("trainer", replicas=0)
-    if name in ("driver_upgrade", "gpu_node", "fleet_info"):
+    if names == SHARING_A_CLUSTER:
+        lab.add_deployment("trainer", replicas=0)
         policy(spec=SLIM, wait=True)
-    if name == "compute_domain":
+    if "compute_domain" in names:
+        lab.add_namespace("team-a")
         dra(spec=domains.SLIM, wait=True)
     (tmp_path / "values.yaml").write_text("{}")
-    tasks = examples(collections, name)
-    writing = [task for task in tasks if "reconciled" not in str(task) and not name.endswith("_info")]
+    tasks = [task for name in names for task in examples(collections, name)]
+    writing_tasks = [
+        task["name"]
+        for name in names
+        for task in examples(collections, name)
+        if "reconciled" not in str(task) and not name.endswith("_info")
+    ]
 
-    printed = play(tasks)
+    outputs = play(tasks).split("TASK [")
 
-    assert f"changed={len(writing)}" in printed
+    assert [output.partition("] *")[0] for output in outputs if "\nchanged: " in output] == writing_tasks
 
 
 def test_the_examples_of_the_roles_and_the_filter_run(lab, collections, play, tmp_path):

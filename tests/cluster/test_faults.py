@@ -1,10 +1,10 @@
-"""An API server that is busy, broken, gone or unwilling; and credentials in all their forms."""
+"""These tests cover an API server that is busy, broken, down or denies access, and each form of credentials."""
 
 import json
 import random
 import re
 import socket
-from collections import Counter
+from itertools import cycle
 from unittest.mock import Mock
 
 import pytest
@@ -19,30 +19,31 @@ from plugins.module_utils._rollout.budget import lease_key
 
 from ..lab.api import eventually
 from ..lab.proxy import DROP, DROP_REPLY, faulty_proxy
-from .support import EXPORTER, FEW_OPERANDS, SLIM, before_each_write, ours
+from .operators import PERMISSION_DENIED, details_of
+from .support import DRIVER_ONLY, EXPORTER, FEW_OPERANDS, SLIM, before_each_write, condition_of, ours
 
 
 def test_install_and_uninstall_get_through_every_kind_of_fault(lab, api, policy):
     lab.add_gpu_nodes(1)
     faults = [(429, {"Retry-After": "0"}), (500, {}), (502, {}), (503, {}), (504, {}), DROP, DROP_REPLY]
-    chance, planted = random.Random(1), Counter()
+    chance, upcoming, injected = random.Random(1), cycle(faults), []
 
     def fault(method, _path):
         if chance.random() < (0.1 if method == "GET" else 0.4):
-            planted[index := chance.randrange(len(faults))] += 1
-            return faults[index]
+            injected.append(next(upcoming))
+            return injected[-1]
         return None
 
     with faulty_proxy(lab, fault) as host:
-        assert policy(spec={}, host=host, wait=True, api_timeout=120)["ready"]
-        assert not policy(spec={})["changed"]
+        assert policy(spec=SLIM, host=host, wait=True, api_timeout=120)["ready"]
+        assert not policy(spec=SLIM)["changed"]
         assert policy(state="absent", host=host, api_timeout=120)["ready"]
 
-    assert len(planted) == len(faults)
+    assert len(injected) >= len(faults)
     assert ours(api) == set()
 
 
-def test_pauses_grow_and_retry_after_is_honoured(lab, policy, monkeypatch):
+def test_backoff_grows_and_retry_after_is_honoured(lab, policy, monkeypatch):
     pauses = []
     monkeypatch.setattr(client, "time", Mock(wraps=client.time, sleep=pauses.append))
     answers = [(503, {}), (503, {}), (503, {}), (429, {"Retry-After": "7"})]
@@ -51,21 +52,22 @@ def test_pauses_grow_and_retry_after_is_honoured(lab, policy, monkeypatch):
         policy(state="reconciled", host=host)
 
     assert 0 < pauses[0] < pauses[1] < pauses[2] < pauses[3] == 7
-    assert "it answered 429" in policy.progress[1]
+    assert "429" in policy.progress[1]
 
 
 def test_retries_end_at_the_timeout(lab, policy):
     with faulty_proxy(lab, lambda *_: (503, {})) as host:
-        assert "within 1 s (api_timeout): it answered 503: planted" in policy.refusal(host=host, api_timeout=1)
+        message = policy.fails("ApiError", host=host, api_timeout=1)["msg"]
+    assert all(name in message for name in ("1 s", "api_timeout", "503", "planted"))
 
 
 def test_server_that_is_gone_is_named(policy):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         host = f"https://127.0.0.1:{unused.getsockname()[1]}"
-        message = policy.refusal(host=host, api_timeout=1)
+        message = policy.fails("ApiError", host=host, api_timeout=1)["msg"]
     assert host in message
-    assert "no connection (Connection refused)" in message
+    assert "Connection refused" in message
 
 
 def test_expired_list_starts_again(lab, policy, monkeypatch):
@@ -92,8 +94,9 @@ def grant(api, rules):
     api.create("ClusterRoleBinding", "limited", metadata={"labels": {"lab": "yes"}}, roleRef=role, subjects=subjects)
 
 
-def test_403_names_the_missing_permission(lab, policy):
-    message = policy.refusal(kubeconfig=str(lab.plane.kubeconfig("limited")))
+def test_wording_of_a_403_names_the_missing_permission(lab, policy):
+    message = policy.fails("AccessDenied", kubeconfig=str(lab.plane.kubeconfig("limited")))["msg"]
+    assert message.startswith(PERMISSION_DENIED)
     assert 'User "limited" cannot list resource "clusterpolicies" in API group "nvidia.com"' in message
 
 
@@ -110,19 +113,21 @@ def test_forbidden_step_fails_the_run_after_the_rest_is_done(lab, api, policy):
     limited = {"kubeconfig": str(lab.plane.kubeconfig("limited")), "spec": FEW_OPERANDS}
     eventually(lambda: not policy.attempt(**limited, check=True).get("failed"))
 
-    result = policy.attempt(**limited)
+    result = policy.fails("AccessDenied", **limited)
 
-    assert (result["failed"], result["changed"]) == (True, True)
-    assert 'cannot patch resource "services"' in result["msg"]
+    service = f"Service gpu-operator/{EXPORTER}"
+    assert result["changed"]
+    assert service in [detail["subject"] for detail in details_of(api, "AccessDenied")]
+    assert 'cannot patch resource "services"' in condition_of(result, "AccessDenied", service)["message"]
     assert EXPORTER in api.names("DaemonSet")
     assert "services" in api.get("ClusterPolicy", "cluster-policy")["status"]["conditions"][1]["message"]
 
 
-def test_upgrade_gets_by_without_the_right_to_watch(lab, api, policy, upgrade):
+def test_upgrade_works_without_permission_to_watch(lab, api, policy, upgrade):
     grant(api, [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "create", "patch", "delete"]}])
     lab.add_gpu_nodes(1, start_seconds=0.5)
-    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
-    policy(spec={**SLIM, "driver": {"version": "2"}})
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "1"}}, wait=True)
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "2"}})
 
     with lab.audit() as requests:
         assert upgrade(kubeconfig=str(lab.plane.kubeconfig("limited")))["impact"]["upgrades"] == ["gpu-0"]
@@ -150,7 +155,9 @@ def test_lease_may_be_written_in_every_pass(lab):
     def planner(snapshot, _now, _failures):
         lease = snapshot.get(key)
         written = len(lease.annotations)
-        return Plan([patch_step(lease, lease.with_metadata(annotations={f"n{written}": ""}), "slots")] * (written < 15))
+        if written == 15:
+            return Plan()
+        return Plan([patch_step(lease, lease.with_metadata(annotations={f"n{written}": ""}), "slots")])
 
     with connect(
         ConnectionOptions.from_params({"kubeconfig": lab.kubeconfig, "api_timeout": 30}), TaskContext()
@@ -160,22 +167,24 @@ def test_lease_may_be_written_in_every_pass(lab):
     assert (outcome.failure, len(outcome.steps)) == ("", 15)
 
 
-def test_endless_fight_over_an_object_ends_with_its_name(lab, api, policy):
+def test_endless_write_conflict_fails_and_names_the_object(lab, api, policy):
     lab.add_gpu_nodes(1)
     turns = iter(range(100))
 
     with before_each_write(
         lambda step: step.key.kind.name == "Node" and api.label("gpu-0", {"turn": str(next(turns))})
     ):
-        message = policy.refusal(spec=FEW_OPERANDS)
+        result = policy.fails("WriteConflict", spec=FEW_OPERANDS)
 
-    assert message.startswith("Node gpu-0")
-    assert "look for another writer" in message
+    conflict = condition_of(result, "WriteConflict", "Node gpu-0")
+    assert conflict["remediation"]
+    assert conflict["remediation"] in result["msg"]
 
 
 def test_package_that_is_too_old_is_named(policy, monkeypatch):
     monkeypatch.setattr("urllib3.__version__", "1.26.0")
-    assert policy.refusal().startswith("The Python package urllib3 is too old (1.26.0). Run: ")
+    message = policy.fails("InvalidInput")["msg"]
+    assert all(name in message for name in ("package urllib3", "1.26.0", "pip install"))
 
 
 class TestCredentials:
@@ -183,29 +192,31 @@ class TestCredentials:
         monkeypatch.setenv("K8S_AUTH_HOST", lab.plane.host + "/")
         monkeypatch.setenv("K8S_AUTH_API_KEY", lab.plane.tokens["gpufleet"] + "\n")
         monkeypatch.setenv("K8S_AUTH_VERIFY_SSL", "True")
-        assert "cannot be trusted" in policy.refusal(kubeconfig=None, state="reconciled")
+        assert "ca_cert" in policy.fails("ApiError", kubeconfig=None, state="reconciled")["msg"]
 
         monkeypatch.setenv("K8S_AUTH_SSL_CA_CERT", str(lab.plane.ca_file))
         assert policy(kubeconfig=None, state="reconciled")["ready"]
 
     def test_impersonation(self, policy):
-        assert 'User "nobody" cannot' in policy.refusal(impersonate_user="nobody")
-        assert policy(state="reconciled", impersonate_user="nobody", impersonate_groups=["a", "system:masters"])[
-            "ready"
-        ]
+        assert 'User "nobody" cannot' in policy.fails("AccessDenied", impersonate_user="nobody")["msg"]
+        result = policy(state="reconciled", impersonate_user="nobody", impersonate_groups=["a", "system:masters"])
+        assert result["ready"]
 
-    @pytest.mark.parametrize("token", ["s3cr3t-token", "s3cr3t\nline"])
-    def test_bad_token_is_not_repeated(self, policy, token):
-        message = policy.refusal(api_key=token)
-        assert "s3cr3t" not in message
-        assert "credentials" in message or "token" in message
+    @pytest.mark.parametrize(
+        ("token", "reason", "named"),
+        [("s3cr3t-token", "AccessDenied", "credentials"), ("s3cr3t\nline", "InvalidInput", "token")],
+    )
+    def test_bad_token_is_not_repeated(self, policy, token, reason, named):
+        result = policy.fails(reason, api_key=token)
+        assert "s3cr3t" not in json.dumps(result)
+        assert named in result["msg"]
 
     @pytest.mark.parametrize("content", ["users: [{token: s3cr3t", "just s3cr3t text", "", "clusters: []"])
     def test_broken_kubeconfig_is_named_and_not_quoted(self, policy, tmp_path, content):
         (tmp_path / "config").write_text(content)
-        message = policy.refusal(kubeconfig=str(tmp_path / "config"))
-        assert str(tmp_path / "config") in message
-        assert "s3cr3t" not in message
+        result = policy.fails("InvalidInput", kubeconfig=str(tmp_path / "config"))
+        assert str(tmp_path / "config") in result["msg"]
+        assert "s3cr3t" not in json.dumps(result)
 
 
 def test_secrets_in_the_spec_reach_no_result_and_secrets_are_never_read(lab, policy):
@@ -214,7 +225,7 @@ def test_secrets_in_the_spec_reach_no_result_and_secrets_are_never_read(lab, pol
             {"name": "API_TOKEN", "value": secret},
             {"name": "HTTPS_PROXY", "value": f"http://me:{secret}@proxy:3128"},
         ]
-        return {**SLIM, "driver": {"env": env, "secretEnv": "driver-env"}}
+        return {**DRIVER_ONLY, "driver": {"env": env, "secretEnv": "driver-env"}}
 
     lab.add_gpu_nodes(1)
     with lab.audit() as requests:

@@ -32,7 +32,7 @@ def doctor(lab):
 
 @pytest.fixture
 def config(lab):
-    """The lab's kubeconfig, with the given fields of its cluster and perhaps another user."""
+    """Return a function that builds the lab's kubeconfig, with other cluster fields or another user."""
 
     def config(user=None, **cluster):
         content = json.loads(Path(lab.kubeconfig).read_text())
@@ -46,13 +46,13 @@ def config(lab):
 def test_result_and_progress_name_the_context_and_the_server(lab, doctor):
     assert doctor()["cluster"] == {"context": "lab", "server": lab.plane.host}
     assert lab.plane.host in doctor.progress[0]
-    assert "staging" in doctor.refusal(context="staging")
+    assert "staging" in doctor.fails("InvalidInput", context="staging")["msg"]
 
 
-def test_as_gives_only_that_users_rights(lab, doctor, config):
+def test_impersonation_gives_only_that_users_permissions(lab, doctor, config):
     token = {"token": lab.plane.tokens["gpufleet"]}
 
-    assert 'User "nobody" cannot' in doctor.refusal(kubeconfig=config({**token, "as": "nobody"}))
+    assert 'User "nobody" cannot' in doctor.fails("AccessDenied", kubeconfig=config({**token, "as": "nobody"}))["msg"]
     extra = {"as-groups": ["system:masters"], "as-uid": "1", "as-user-extra": {"example.com/why": ["test"]}}
     assert doctor(kubeconfig=config({**token, "as": "nobody", **extra}))["healthy"]
 
@@ -71,6 +71,18 @@ def test_unverified_tls_gives_a_warning(doctor, config):
 
     assert doctor(validate_certs=False)["warnings"] == [warning]
     assert doctor()["warnings"] == []
+
+
+def test_auth_provider_is_refused_if_the_kubernetes_package_is_older_than_37(lab, doctor, config, monkeypatch):
+    monkeypatch.setattr("kubernetes.__version__", "36.0.2")
+    provider = {"name": "oidc", "config": {"id-token": "s3cr3t"}}
+
+    result = doctor.fails("InvalidInput", kubeconfig=config({"auth-provider": provider}))
+
+    assert all(name in result["msg"] for name in ("package kubernetes", "36.0.2", "pip install 'kubernetes>=37.0'"))
+    assert "s3cr3t" not in json.dumps(result)
+    # Other credentials do not need the package.
+    assert doctor()["healthy"]
 
 
 class TestExecPlugin:
@@ -102,21 +114,21 @@ class TestExecPlugin:
         ],
     )
     def test_failure_is_named_and_no_request_is_sent(self, lab, doctor, with_plugin, code, command, cause):
-        message = doctor.refusal(kubeconfig=with_plugin(code, command))
+        message = doctor.fails("InvalidInput", kubeconfig=with_plugin(code, command))["msg"]
 
         assert (command in message, cause in message, "s3cr3t" in message) == (True, True, False)
 
 
 @contextmanager
 def socks_proxy(port):
-    """Yields its URL and the names that it was asked for. It connects them all to one port on loopback."""
-    asked = []
+    """Yield the URL of a SOCKS proxy and the host names requested from it. It sends all to `port` on loopback."""
+    requested_hosts = []
 
     class Handler(StreamRequestHandler):
         def handle(self):
             self.rfile.read(self.rfile.read(2)[1])
             self.wfile.write(b"\x05\x00")
-            asked.append(self.rfile.read(self.rfile.read(5)[4] + 2)[:-2].decode())
+            requested_hosts.append(self.rfile.read(self.rfile.read(5)[4] + 2)[:-2].decode())
             with socket.create_connection(("127.0.0.1", port)) as server, suppress(ConnectionError):
                 self.wfile.write(b"\x05\x00\x00\x01" + bytes(6))
                 peers = {self.connection: server, server: self.connection}
@@ -126,21 +138,21 @@ def socks_proxy(port):
     with ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
         proxy.daemon_threads = True
         threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"socks5://127.0.0.1:{proxy.server_address[1]}", asked
+        yield f"socks5://127.0.0.1:{proxy.server_address[1]}", requested_hosts
         proxy.shutdown()
 
 
 def test_socks_proxy_resolves_the_servers_name(lab, doctor, config, monkeypatch):
-    with socks_proxy(lab.plane.port) as (url, asked):
+    with socks_proxy(lab.plane.port) as (url, requested_hosts):
         kubeconfig = config(server="https://api.invalid:6443", tls_server_name="kubernetes", proxy_url=url)
         assert doctor(kubeconfig=kubeconfig)["healthy"]
         monkeypatch.setitem(sys.modules, "socks", None)
-        assert "PySocks" in doctor.refusal(kubeconfig=kubeconfig)
-    assert set(asked) == {"api.invalid"}
+        assert "PySocks" in doctor.fails("InvalidInput", kubeconfig=kubeconfig)["msg"]
+    assert set(requested_hosts) == {"api.invalid"}
 
 
-def issue(name, issuer=None):
-    """A certificate and its key. As on MicroK8s, a CA has no keyUsage, and nothing has a key identifier."""
+def issue_certificate(name, issuer=None):
+    """Return a certificate and its key. As on MicroK8s, a CA has no keyUsage, and nothing has a key identifier."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     certificate = (
@@ -165,9 +177,9 @@ def as_pem(certificate, key):
 
 
 def test_old_ca_and_client_certificate_work_and_no_key_is_on_disk(doctor, config, tmp_path, monkeypatch):
-    authority, scratch, seen = issue("ca"), tmp_path / "scratch", []
+    authority, scratch, seen = issue_certificate("ca"), tmp_path / "scratch", []
     scratch.mkdir()
-    (tmp_path / "server.pem").write_bytes(b"".join(as_pem(*issue("server", authority))))
+    (tmp_path / "server.pem").write_bytes(b"".join(as_pem(*issue_certificate("server", authority))))
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=as_pem(*authority)[0].decode())
     context.load_cert_chain(tmp_path / "server.pem")
     context.verify_mode, context.verify_flags = ssl.CERT_REQUIRED, ssl.VERIFY_DEFAULT
@@ -180,7 +192,9 @@ def test_old_ca_and_client_certificate_work_and_no_key_is_on_disk(doctor, config
     def encoded(pair):
         return [base64.b64encode(part).decode() for part in as_pem(*pair)]
 
-    user = dict(zip(("client-certificate-data", "client-key-data"), encoded(issue("me", authority)), strict=True))
+    user = dict(
+        zip(("client-certificate-data", "client-key-data"), encoded(issue_certificate("me", authority)), strict=True)
+    )
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     with serving(EmptyCluster, context) as url:
         doctor(kubeconfig=config(user, server=url, certificate_authority_data=encoded(authority)[0]))

@@ -1,5 +1,6 @@
-"""What the loop does, and what it leaves alone. It has only the rights of the operator's ServiceAccount."""
+"""These tests cover what the operator's loop does and leaves alone, with only its ServiceAccount's permissions."""
 
+import json
 import time
 
 import pytest
@@ -14,12 +15,35 @@ from plugins.module_utils._manager import tasks as replay
 from ..lab.ansible import ROOT
 from ..lab.api import eventually
 from ..lab.machines import add_node, heartbeat
-from .operators import NAME, Operators, await_ready, call_replay, holder, roles_modules, state_of
-from .support import EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, cordoned, drivers, node_labels, ours, pod_spec
+from .operators import (
+    NAME,
+    Operators,
+    await_detail,
+    await_ready,
+    call_replay,
+    details_of,
+    holder,
+    roles_modules,
+    state_of,
+)
+from .support import (
+    DRIVER_ONLY,
+    EXPORTER,
+    FEW_OPERANDS,
+    PLUGIN,
+    SLIM,
+    condition_of,
+    cordoned,
+    drivers,
+    node_labels,
+    ours,
+    pod_spec,
+    reasons_of,
+)
 
 
 @pytest.fixture(autouse=True)
-def _only_events_and_deadlines_wake_it(monkeypatch):
+def _no_periodic_reconcile(monkeypatch):
     monkeypatch.setattr(waiter, "RESYNC_SECONDS", 600)
     monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 600)
 
@@ -34,14 +58,14 @@ def image_of(api, name):
 
 def events(api, reason):
     uid = api.get("ClusterPolicy", "cluster-policy")["metadata"]["uid"]
-    about = (one for one in api.list("Event", "default") if one["involvedObject"].get("uid") == uid)
-    return [one["message"] for one in about if one["reason"] == reason]
+    policy_events = (event for event in api.list("Event", "default") if event["involvedObject"].get("uid") == uid)
+    return [event["message"] for event in policy_events if event["reason"] == reason]
 
 
 def test_a_cluster_is_run_with_kubectl_alone(lab, api, operator):
     lab.add_gpu_nodes(1, discovered=False)
     running = operator()
-    running.await_line("idle, until a ClusterPolicy or a GPUCluster is stored")
+    running.await_line("idle")
     assert running.metrics["reconciliation_status"] == -1
 
     api.create("ClusterPolicy", "cluster-policy", spec={"nfd": {"nodefeaturerules": True}})
@@ -58,25 +82,25 @@ def test_a_cluster_is_run_with_kubectl_alone(lab, api, operator):
 
     patch = {"spec": {"template": {"spec": {"containers": [{"name": EXPORTER, "image": "by-hand"}]}}}}
     api.patch("DaemonSet", EXPORTER, patch, strategic=True)
-    running.await_line(f"update DaemonSet gpu-operator/{EXPORTER}: image changed")
+    running.await_line(f"update DaemonSet gpu-operator/{EXPORTER}: image")
     for kind in ("ServiceAccount", "ClusterRoleBinding"):
         api.delete(kind, "nvidia-device-plugin")
         eventually(lambda kind=kind: api.get(kind, "nvidia-device-plugin"), f"the {kind} to come back")
     edit(api, {"gfd": {"enabled": False}})
     running.await_line("delete ServiceAccount gpu-operator/nvidia-gpu-feature-discovery")
-    assert any(f"{EXPORTER}: image changed" in message for message in events(api, "Changed"))
+    assert any(f"{EXPORTER}: image" in message for message in events(api, "Changed"))
     assert running.metrics.items() >= {"gpu_nodes_total": 2, "reconciliation_has_nfd_labels": 1}.items()
 
     api.delete("ClusterPolicy", "cluster-policy")
-    running.await_line("idle, until", times=2)
+    running.await_line("idle", times=2)
     assert (api.names("ClusterPolicy"), ours(api)) == (set(), set())
     assert "nvidia.com/gpu.present" not in node_labels(api, "gpu-0")
-    assert running.said("failed") == []
+    assert running.lines_with("failed") == []
     assert running.stop()["changed"]
     assert holder(api) is None
 
 
-def test_what_a_spec_refers_to_is_noticed_when_it_appears(lab, api, policy, operator):
+def test_an_object_that_the_spec_refers_to_is_noticed_when_it_appears(lab, api, policy, operator):
     lab.add_gpu_nodes(1)
     exporter = {"serviceAccount": {"name": "metrics", "create": False}, "config": {"name": "counters"}}
     api.delete("PriorityClass", "gpus")
@@ -88,7 +112,7 @@ def test_what_a_spec_refers_to_is_noticed_when_it_appears(lab, api, policy, oper
         ("ConfigMap", "counters", {"data": {"dcgm-metrics.csv": "a"}}),
         ("PriorityClass", "gpus", {"value": 7}),
     ]:
-        eventually(lambda kind=kind: kind in state_of(api), f"the status to miss the {kind}")
+        eventually(lambda kind=kind: kind in state_of(api), f"the status to name the {kind}")
         api.create(kind, name, **content)
     await_ready(api)
 
@@ -97,7 +121,7 @@ def test_what_a_spec_refers_to_is_noticed_when_it_appears(lab, api, policy, oper
     eventually(lambda: lab.pods(EXPORTER) not in ({}, before), "the exporter to restart with its new counters")
 
 
-def test_it_rests_while_nothing_matters_and_takes_a_burst_in_few_passes(lab, api, policy, pool, operator):
+def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, policy, pool, operator):
     lab.add_gpu_nodes(2)
     api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})
     policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
@@ -128,7 +152,7 @@ def test_it_rests_while_nothing_matters_and_takes_a_burst_in_few_passes(lab, api
     assert passes + 2 < running.settled() < passes + 12
 
 
-def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, policy, operator, monkeypatch):
+def test_an_upgrade_waits_for_jobs_and_continues_at_their_timeout(lab, api, policy, operator, monkeypatch):
     lab.add_gpu_nodes(2)
     rules = {"autoUpgrade": False, "waitForCompletion": {"podSelector": "app=trainer", "timeoutSeconds": 2}}
     policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
@@ -138,19 +162,22 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
     running = operator()
 
     edit(api, {"driver": {"version": "2"}})
-    running.await_line("autoUpgrade is off")
+    assert await_detail(api, "UpgradeRequired")["message"] in running.await_line("autoUpgrade")
     wanted = {"driver_auto_upgrade_enabled": 0, "nodes_upgrades_pending": 2, "nodes_upgrades_available": 1}
     eventually(lambda: running.metrics.items() >= {"reconciliation_status": 0, **wanted}.items())
     assert cordoned(api) == set()
 
     edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
-    running.await_line("team-a/bare has no controller")
+    running.await_line("team-a/bare")
     monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 600)
     running.await_line("evict Pod team-a/trainer")
     eventually(lambda: cordoned(api) == {"gpu-1"})
     wanted = {"nodes_upgrades_done": 1, "nodes_upgrades_in_progress": 1, "nodes_upgrades_available": 0}
     eventually(lambda: running.metrics.items() >= wanted.items())
-    assert any("team-a/bare has no controller" in message for message in events(api, "NotReady"))
+    blocker = await_detail(api, "PodWithoutController")["message"]
+    assert "team-a/bare" in blocker
+    assert running.lines_with(blocker)
+    assert any(blocker in message for message in events(api, "NotReady"))
 
     api.delete("Pod", "bare", "team-a")
     await_ready(api)
@@ -160,20 +187,22 @@ def test_an_upgrade_waits_for_its_pods_and_wakes_at_its_deadline(lab, api, polic
 def test_a_bad_resource_is_reported_once_and_holds_up_nothing_else(lab, api, policy, operator, monkeypatch):
     monkeypatch.setattr(loop, "_FIRST_BACKOFF_SECONDS", 0.1)
     lab.add_gpu_nodes(1)
-    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    policy(spec={**DRIVER_ONLY, "driver": {"useNvidiaDriverCRD": True}})
     running = operator()
     api.create("NVIDIADriver", "good", spec={"version": "1", "default": True})
     api.create("NVIDIADriver", "bad", spec={"tolerations": [{"effect": "NoSchedule"}], "nodeSelector": {"a": "b"}})
 
     await_ready(api, "NVIDIADriver", "good")
+    (problem,) = details_of(api, "InvalidStoredSpec", "NVIDIADriver", "bad")
+    assert "tolerations[0]" in problem["message"]
     assert "tolerations[0]" in state_of(api, "NVIDIADriver", "bad")
     passes = running.passes
     with lab.audit() as requests:
-        api.delete("Role", "nvidia-device-plugin")
-        eventually(lambda: api.get("Role", "nvidia-device-plugin"))
+        api.delete("Role", "nvidia-operator-validator")
+        eventually(lambda: api.get("Role", "nvidia-operator-validator"))
     assert requests.written("nvidiadrivers") == []
     assert running.metrics["reconciliation_status"] == -2
-    assert (len(running.said("failed: ")), len(events(api, "ReconcileFailed"))) == (1, 1)
+    assert (len(running.lines_with("failed: ")), len(events(api, "ReconcileFailed"))) == (1, 1)
 
     api.delete("NVIDIADriver", "bad")
     await_ready(api)
@@ -181,27 +210,32 @@ def test_a_bad_resource_is_reported_once_and_holds_up_nothing_else(lab, api, pol
     assert running.passes > passes
 
 
-def test_a_crash_is_reported_and_tried_again_ever_more_slowly(lab, api, policy, operator, monkeypatch):
+def test_a_crash_is_reported_and_retried_with_backoff(lab, api, policy, operator, monkeypatch):
     policy(spec=FEW_OPERANDS)
-    times, real = [], replay._TASKS["driver_upgrade"]
+    times, real_task = [], replay._TASKS["driver_upgrade"]
 
-    def faulty(params, run):
+    def faulty(params, context):
         times.append(time.monotonic())
-        return real(params, run) if len(times) > 4 else {}["s3cr3t"]
+        if len(times) <= 4:
+            raise KeyError("s3cr3t")
+        return real_task(params, context)
 
     monkeypatch.setitem(replay._TASKS, "driver_upgrade", faulty)
     monkeypatch.setattr(loop, "_FIRST_BACKOFF_SECONDS", 0.2)
     with lab.audit() as requests:
         running = operator()
-        eventually(lambda: "notReady driver_upgrade has a bug: KeyError at test_operator.py" in state_of(api))
+        crash = await_detail(api, "InternalError")
+        assert state_of(api).startswith("notReady")
         await_ready(api)
 
+    assert crash["subject"] == "driver_upgrade"
+    assert ("KeyError" in crash["message"], "test_operator.py" in crash["message"]) == (True, True)
     assert times[4] - times[3] >= 0.2 * 8 * 0.8
     assert len(requests.written("clusterpolicies")) == 2
-    assert (len(running.said("has a bug")), running.said("s3cr3t")) == (1, [])
+    assert (len(running.lines_with("KeyError")), running.lines_with("s3cr3t")) == (1, [])
 
 
-def test_it_resyncs_while_anything_is_not_ready(lab, api, policy, operator, monkeypatch):
+def test_the_operator_resyncs_while_anything_is_not_ready(lab, api, policy, operator, monkeypatch):
     monkeypatch.setattr(waiter, "RESYNC_SECONDS", 0.2)
     policy(spec={**FEW_OPERANDS, "dcgmExporter": {"serviceAccount": {"name": "metrics", "create": False}}})
     running = operator()
@@ -211,18 +245,18 @@ def test_it_resyncs_while_anything_is_not_ready(lab, api, policy, operator, monk
     assert {event["objectRef"]["resource"] for event in requests.writes} <= {"leases"}
 
 
-def test_its_rights_suffice_in_another_namespace(lab, api, policy, tmp_path):
+def test_the_operators_permissions_suffice_in_another_namespace(lab, api, policy, tmp_path):
     modules = roles_modules()
-    for options in (one for entry in modules[:2] for one in entry.values()):
+    for options in (options for entry in modules[:2] for options in entry.values()):
         options["namespace"] = "accelerators"
     with Operators(lab, tmp_path, "accelerators") as operator:
         running = operator(modules=modules)
-        running.await_line("idle, until")
+        running.await_line("idle")
         api.create("ClusterPolicy", "cluster-policy", spec=FEW_OPERANDS)
         await_ready(api)
         assert api.get("DaemonSet", EXPORTER, "accelerators")
         api.delete("ClusterPolicy", "cluster-policy")
-        running.await_line("idle, until", times=2)
+        running.await_line("idle", times=2)
         running.stop()
         policy(spec=FEW_OPERANDS)
         assert api.get("DaemonSet", EXPORTER, "accelerators")
@@ -236,35 +270,40 @@ def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
         result = call_replay(
             TaskContext(check_mode=True, diff=True), kubeconfig=lab.kubeconfig, modules=roles_modules()
         )
-    assert f"cluster_policy: update DaemonSet {EXPORTER}: image changed" in result["summary"]
+    (change,) = result["last_pass"][0]["changes"]
+    assert (change["action"], change["kind"], change["name"]) == ("update", "DaemonSet", EXPORTER)
+    assert "image" in change["why"]
+    assert f"cluster_policy: update DaemonSet {EXPORTER}: {change['why']}" in result["summary"]
     assert (result["changed"], len(result["diff"]), requests.writes) == (True, 1, [])
 
 
 @pytest.mark.parametrize(
-    ("params", "message"),
+    ("params", "named"),
     [
-        ({"modules": []}, "modules must not be empty"),
-        ({"modules": [{"command": "ls"}]}, "modules[0]: command cannot be replayed"),
-        ({"modules": [{"name": "x", "cluster_policy": {}}]}, "an entry is one module's name"),
-        ({"modules": [{"cluster_policy": "state=reconciled"}]}, "must be a mapping"),
-        ({"modules": [{"cluster_policy": None}, {"driver_upgrade": {}}]}, "modules[1]: driver_upgrade would wait"),
-        ({"modules": [{"cluster_policy": {"stat": "x"}}]}, "Unsupported parameters for (cluster_policy) module: stat"),
-        ({"modules": [{"cluster_policy": {"api_key": "s3cr3t"}}]}, "so set api_key on that"),
-        ({"listen_address": "everywhere"}, "listen_address: must be an IP address"),
-        ({"listen_port": 70000}, "listen_port: "),
-        ({"lease_duration": 1}, "lease_duration: "),
-        ({"duration": -1}, "duration: "),
+        ({"modules": []}, ["modules"]),
+        ({"modules": [{"command": "ls"}]}, ["modules[0]", "command"]),
+        ({"modules": [{"name": "x", "cluster_policy": {}}]}, ["modules[0]", "entry"]),
+        ({"modules": [{"cluster_policy": "state=reconciled"}]}, ["modules[0]", "mapping"]),
+        ({"modules": [{"cluster_policy": None}, {"driver_upgrade": {}}]}, ["modules[1]", "driver_upgrade", "wait"]),
+        ({"modules": [{"cluster_policy": {"stat": "x"}}]}, ["modules[0]", "(cluster_policy) module: stat"]),
+        ({"modules": [{"cluster_policy": {"api_key": "s3cr3t"}}]}, ["modules[0]", "api_key", "connection"]),
+        ({"listen_address": "everywhere"}, ["listen_address"]),
+        ({"listen_port": 70000}, ["listen_port"]),
+        ({"lease_duration": 1}, ["lease_duration"]),
+        ({"duration": -1}, ["duration"]),
     ],
 )
-def test_bad_input_is_refused_before_the_cluster_is_contacted(params, message):
+def test_bad_input_is_refused_before_the_cluster_is_contacted(params, named):
     result = call_replay(TaskContext(), **{"kubeconfig": "/nonexistent", "modules": roles_modules(), **params})
-    assert (message in result["msg"], "s3cr3t" in result["msg"]) == (True, False), result["msg"]
+    assert (result["failed"], reasons_of(result)) == (True, {"InvalidInput"})
+    assert all(name in result["msg"] for name in named), result["msg"]
+    assert "s3cr3t" not in json.dumps(result)
 
 
-def test_an_upgrade_that_nobody_starts_does_not_make_it_follow_the_pods(lab, api, policy, operator):
+def test_pods_are_not_watched_for_an_upgrade_that_nobody_starts(lab, api, policy, operator):
     lab.add_gpu_nodes(1)
-    policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": {"autoUpgrade": False}}}, wait=True)
-    policy(spec={**SLIM, "driver": {"version": "2", "upgradePolicy": {"autoUpgrade": False}}})
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "1", "upgradePolicy": {"autoUpgrade": False}}}, wait=True)
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "2", "upgradePolicy": {"autoUpgrade": False}}})
     running = operator()
     running.await_line("leading")
     passes = running.settled()
@@ -272,12 +311,12 @@ def test_an_upgrade_that_nobody_starts_does_not_make_it_follow_the_pods(lab, api
     assert running.settled() == passes
 
 
-def test_limits_that_it_would_overrun_are_refused(lab, api, policy, upgrade, operator):
+def test_upgrade_limits_that_the_operator_would_ignore_are_refused(lab, api, policy, upgrade, operator):
     lab.add_gpu_nodes(1)
-    policy(spec=SLIM, wait=True)
+    policy(spec=DRIVER_ONLY, wait=True)
     running = operator()
     running.await_line("ready")
-    assert "so canary would not hold" in upgrade.refusal(canary=["gpu-0"])
+    assert "canary" in upgrade.fails("OperatorIgnoresLimits", canary=["gpu-0"])["msg"]
     assert upgrade()["ready"]
 
     edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": False}}})
@@ -287,14 +326,16 @@ def test_limits_that_it_would_overrun_are_refused(lab, api, policy, upgrade, ope
     assert upgrade(canary=["gpu-0"])["ready"]
 
 
-def test_a_fight_with_another_writer_is_told_and_slowed(api, policy, operator, monkeypatch):
+def test_a_write_that_another_controller_reverts_is_reported_and_rate_limited(api, policy, operator, monkeypatch):
     monkeypatch.setattr(rate_limiter, "FREE_WRITES", 2)
     policy(spec=FEW_OPERANDS)
     running = operator()
     for _ in range(3):
         eventually(lambda: api.get("Role", EXPORTER))
         api.delete("Role", EXPORTER)
-    assert "Look for another writer" in running.await_line("does not stay as it is written")
+    conflict = await_detail(api, "WriteConflict")
+    assert conflict["subject"] == f"Role gpu-operator/{EXPORTER}"
+    assert conflict["remediation"] in running.await_line(conflict["message"])
     assert api.get("Role", EXPORTER) is None
 
     monkeypatch.setattr(rate_limiter, "PAUSE_SECONDS", 0)
@@ -309,8 +350,9 @@ def test_an_older_release_leaves_a_newer_ones_cluster_alone(lab, api, policy, op
     api.patch(*crd, {"metadata": {"annotations": {VERSION_ANNOTATION: "0.100.0"}}})
     try:
         api.delete("Role", EXPORTER)
-        operator().await_line("the cluster is run by 0.100.0")
-        assert "kubectl annotate crd" in policy.refusal(spec=FEW_OPERANDS)
+        operator().await_line("0.100.0")
+        refusal = condition_of(policy.fails("NewerRelease", spec=FEW_OPERANDS), "NewerRelease")
+        assert "kubectl annotate crd" in refusal["remediation"]
         assert api.get("Role", EXPORTER) is None
     finally:
         api.patch(*crd, {"metadata": {"annotations": {VERSION_ANNOTATION: None}}})

@@ -1,4 +1,4 @@
-"""The loop through outages, rivals and signals."""
+"""These tests take the operator through outages, leader elections and signals."""
 
 import json
 import os
@@ -19,44 +19,59 @@ from ..lab.control_plane import ControlPlane, free_ports
 from ..lab.lab import Lab
 from ..lab.machines import add_node, change_machine
 from .operators import NAME, Operators, await_ready, call_replay, fetch, holder, roles_modules
-from .support import EXPORTER, FEW_OPERANDS, SLIM, Module, before_each_write, cordoned, drivers, node_labels
+from .support import (
+    DRIVER_ONLY,
+    EXPORTER,
+    FEW_OPERANDS,
+    Module,
+    before_each_write,
+    condition_of,
+    cordoned,
+    drivers,
+    node_labels,
+)
+
+# The operator logs this when it can neither acquire nor renew its Lease.
+LEASE_FAILURE = "failed: Nothing is written"
 
 
-def repairs(api):
+def restores_a_deleted_role(api):
     api.delete("Role", EXPORTER)
-    return eventually(lambda: api.get("Role", EXPORTER), "the repair")
+    return eventually(lambda: api.get("Role", EXPORTER), "the Role to come back")
 
 
-def test_it_survives_a_restart_of_the_api_server(tmp_path):
-    plane = ControlPlane(tmp_path)
+def test_the_operator_survives_a_restart_of_the_api_server(tmp_path):
+    plane = ControlPlane(tmp_path, single_threaded=True)
     try:
         plane.start()
+        # The cluster has no nodes, so it needs no scheduler.
+        plane.stop("kube-scheduler")
         lab = Lab(plane, None)
         Module("cluster_policy", lab)(spec=FEW_OPERANDS)
         with Operators(lab, tmp_path) as operator:
             running = operator(lease_duration=4)
             running.await_line("ready")
             with plane.outage():
-                running.await_line("failed: Nothing is written without Lease")
+                running.await_line(LEASE_FAILURE)
                 assert (fetch(running.port, "/healthz").status, running.metrics["gpufleet_operator_leader"]) == (200, 0)
-            assert repairs(lab.api)
-            assert repairs(lab.api)
-            assert len(running.said("failed: Nothing is written")) == 1
+            assert restores_a_deleted_role(lab.api)
+            assert restores_a_deleted_role(lab.api)
+            assert len(running.lines_with(LEASE_FAILURE)) == 1
     finally:
         plane.stop()
 
 
-def test_it_takes_up_a_rotated_token_but_not_another_cluster(lab, api, policy, operator):
+def test_a_rotated_token_is_used_but_a_changed_server_is_not(lab, api, policy, operator):
     policy(spec=FEW_OPERANDS)
     api.delete("Secret", "old")
     api.create("Secret", "old")
-    old = operator.issue_token(boundObjectRef={"apiVersion": "v1", "kind": "Secret", "name": "old"})
+    old_token = operator.issue_token(boundObjectRef={"apiVersion": "v1", "kind": "Secret", "name": "old"})
     running = operator(lease_duration=4)
     running.await_line("ready")
 
     def is_revoked():
         try:
-            Api(lab.plane.host, old, lab.plane.ca_file).list("Node")
+            Api(lab.plane.host, old_token, lab.plane.ca_file).list("Node")
         except Refused as error:
             return error.status == 401
         return False
@@ -64,17 +79,17 @@ def test_it_takes_up_a_rotated_token_but_not_another_cluster(lab, api, policy, o
     config, (other_port,) = operator.kubeconfig.read_text(), free_ports(1)
     with socket.create_server(("127.0.0.1", other_port)) as other:
         operator.kubeconfig.write_text(config.replace(lab.plane.host, f"https://127.0.0.1:{other_port}"))
-        new = operator.issue_token()
+        new_token = operator.issue_token()
         api.delete("Secret", "old")
         eventually(is_revoked, "the old token to be refused")
-        running.await_line("does not accept the credentials")
+        running.await_line("credentials")
         other.setblocking(False)
         with pytest.raises(BlockingIOError):
             other.accept()
 
     operator.kubeconfig.write_text(config)
-    assert repairs(api)
-    assert not running.said(old) + running.said(new)
+    assert restores_a_deleted_role(api)
+    assert not running.lines_with(old_token) + running.lines_with(new_token)
 
 
 def test_a_second_instance_stands_by_and_takes_over(lab, api, policy, operator):
@@ -84,14 +99,14 @@ def test_a_second_instance_stands_by_and_takes_over(lab, api, policy, operator):
     second = operator(lease_duration=6, listen_port=first.port)
 
     assert holder(api) in second.await_line("standing by")
-    assert "Address already in use" in second.await_line("warning: /healthz and /metrics are not served")
-    assert repairs(api)
+    assert "Address already in use" in second.await_line("warning: /healthz")
+    assert restores_a_deleted_role(api)
     assert (len(second.lines), first.metrics["gpufleet_operator_leader"]) == (3, 1)
 
     assert first.stop()["ready"]
     assert second.await_line("leading").endswith(holder(api))
     second.await_line("serving /healthz")
-    assert repairs(api)
+    assert restores_a_deleted_role(api)
     assert api.get("Lease", NAME, "kube-system")["spec"]["leaseTransitions"] == 1
 
 
@@ -99,30 +114,37 @@ def test_a_leader_that_has_lost_its_lease_stops_in_mid_pass(lab, api, policy, op
     policy(spec=FEW_OPERANDS)
     running = operator(lease_duration=4)
     running.await_line("ready")
-    is_robbed = threading.Event()
+    lease_is_taken = threading.Event()
 
-    def rob(_step):
-        if not is_robbed.is_set():
+    def take_lease(_step):
+        if not lease_is_taken.is_set():
             rival = {"holderIdentity": "rival", "leaseDurationSeconds": 600}
             api.patch("Lease", NAME, {"spec": rival}, "kube-system")
-            running.await_line("standing by: rival holds")
-            is_robbed.set()
+            running.await_line("standing by: rival")
+            lease_is_taken.set()
 
-    with before_each_write(rob), lab.audit() as requests:
+    with before_each_write(take_lease), lab.audit() as requests:
         add_node(api, "gpu-0")
-        assert is_robbed.wait(60)
+        assert lease_is_taken.wait(60)
         result = running.stop()
 
     assert {event["objectRef"]["resource"] for event in requests.writes} == {"leases"}
+    assert "rival" in condition_of(result, "NotLeader")["message"]
     assert "nvidia.com/gpu.present" not in node_labels(api, "gpu-0")
-    assert (holder(api), result["ready"], running.said("failed")) == ("rival", False, [])
+    assert (holder(api), result["ready"], running.lines_with("failed")) == ("rival", False, [])
 
 
-def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, monkeypatch):
+def test_a_stuck_loop_fails_its_probe_and_loses_the_lease(lab, api, policy, operator, monkeypatch):
     policy(spec=FEW_OPERANDS)
     freed, entered = threading.Event(), threading.Event()
     monkeypatch.setattr(probes, "STUCK_SECONDS", 0)
-    monkeypatch.setitem(replay._TASKS, "gpu_node", lambda *_: (entered.set(), freed.wait(), TaskResult())[2])
+
+    def hang(_params, _context):
+        entered.set()
+        freed.wait()
+        return TaskResult()
+
+    monkeypatch.setitem(replay._TASKS, "gpu_node", hang)
     hanging = [{"gpu_node": {"name": "x", "state": "serving", "wait": False}}]
     stuck = operator(lease_duration=3, api_timeout=1, modules=hanging)
     try:
@@ -130,7 +152,7 @@ def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, 
         standby = operator(lease_duration=3)
         standby.await_line("ready")
         assert (fetch(stuck.port, "/healthz").status, fetch(standby.port, "/healthz").status) == (500, 200)
-        assert stuck.said("has been stuck")
+        assert stuck.lines_with("stuck")
     finally:
         freed.set()
     eventually(lambda: fetch(stuck.port, "/healthz").status == 200)
@@ -138,23 +160,21 @@ def test_a_stuck_loop_fails_its_probe_and_gives_way(lab, api, policy, operator, 
     assert "reconciliation_status" not in stuck.metrics
 
 
-def test_a_credential_helper_that_fails_is_quoted_once_and_one_that_hangs_fails_the_probe(
-    api, operator, tmp_path, monkeypatch
-):
+def test_a_failing_exec_plugin_is_logged_once_and_a_hanging_one_fails_the_probe(api, operator, tmp_path, monkeypatch):
     monkeypatch.setattr(probes, "STUCK_SECONDS", 0)
     config, hang = json.loads(operator.kubeconfig.read_text()), tmp_path / "hang"
     script = 'while [ -e "$0" ]; do sleep 0.1; done; echo "login $$ has expired" >&2; exit 1'
-    helper = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script, str(hang)]}
-    config["users"][0]["user"] = {"exec": helper, "token": ""}
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script, str(hang)]}
+    config["users"][0]["user"] = {"exec": plugin, "token": ""}
     operator.kubeconfig.write_text(json.dumps(config))
     running = operator(lease_duration=3, api_timeout=2)
-    running.await_line("failed: Nothing is written")
+    running.await_line(LEASE_FAILURE)
     hang.touch()
     try:
-        eventually(lambda: b"The election has been stuck" in fetch(running.port, "/healthz").data)
+        eventually(lambda: b"election" in fetch(running.port, "/healthz").data)
     finally:
         hang.unlink()
-    assert len(running.said("has expired")) == 1
+    assert len(running.lines_with("has expired")) == 1
     running.lines.clear()
 
 
@@ -162,34 +182,35 @@ def test_a_limited_run_that_never_reached_the_cluster_fails():
     (port,) = free_ports(1)
     params = {"host": f"127.0.0.1:{port}", "api_key": "token", "listen_port": 0, "lease_duration": 3, "duration": 1}
     result = call_replay(TaskContext(), modules=roles_modules(), **params)
-    assert (result["failed"], "no connection" in result["msg"]) == (True, True)
+    assert result["failed"]
+    assert "Connection refused" in condition_of(result, "NotLeader")["message"]
 
 
-def test_an_upgrade_outlasts_kills_and_no_signal_leaves_a_worker_or_the_lease(
+def test_an_upgrade_survives_kills_and_a_signal_to_ansible_ends_the_worker_and_releases_the_lease(
     lab, api, policy, operator, collections, tmp_path
 ):
     lab.add_gpu_nodes(2)
-    policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
+    policy(spec={**DRIVER_ONLY, "driver": {"version": "1"}}, wait=True)
     lab.start_job("bare", "gpu-1")
     change_machine(api, "gpu-0", start_seconds=600)
     started = []
 
-    def leader():
+    def start_leader():
         log, variables = tmp_path / f"{len(started)}.log", {"operator_lease_duration": 3, "operator_listen_port": 0}
         command = ("ansible-playbook", "gpufleet.nvidia.operator", "-e", json.dumps(variables))
         started.append(ansible.start(*command, log=log, collections=collections, KUBECONFIG=operator.kubeconfig))
-        eventually(lambda: " leading, as" in log.read_text(), "it to lead")
+        eventually(lambda: " leading, as" in log.read_text(), "the operator to lead")
         (worker,) = ansible.workers_of(started[-1])
         return started[-1], worker
 
-    def ends_cleanly(process, worker, number):
-        process.send_signal(number)
+    def ends_cleanly(process, worker, signal_number):
+        process.send_signal(signal_number)
         eventually(lambda: not ansible.is_running(worker), "the worker to end")
         return holder(api) is None
 
     try:
         with lab.history() as history:
-            process, worker = leader()
+            process, worker = start_leader()
             api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": "2"}}})
             eventually(lambda: drivers(api).get("gpu-0") == "2-ubuntu24.04")
             os.kill(worker, signal.SIGKILL)
@@ -197,12 +218,12 @@ def test_an_upgrade_outlasts_kills_and_no_signal_leaves_a_worker_or_the_lease(
             assert (cordoned(api), bool(holder(api))) == ({"gpu-0"}, True)
             change_machine(api, "gpu-0", start_seconds=0)
 
-            process, worker = leader()
+            process, worker = start_leader()
             eventually(lambda: cordoned(api) == {"gpu-1"})
             assert ends_cleanly(process, worker, signal.SIGKILL)
             api.delete("Pod", "bare", "team-a")
 
-            process, worker = leader()
+            process, worker = start_leader()
             await_ready(api)
             assert ends_cleanly(process, worker, signal.SIGTERM)
     finally:

@@ -1,4 +1,4 @@
-"""The operator playbook as users run it, and the Deployment that it installs."""
+"""These tests run the operator playbook as users do, and check the Deployment that it installs."""
 
 import json
 
@@ -9,7 +9,7 @@ from plugins.module_utils._ansible import argument_specs
 
 from ..lab import ansible
 from .operators import NAME, holder
-from .support import EXPORTER, FEW_OPERANDS, Module, may
+from .support import EXPORTER, FEW_OPERANDS, Module, condition_of, failure_in, may
 
 OPERATOR = "gpufleet.nvidia.operator"
 _KINDS = ("Deployment", "Service", "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
@@ -22,7 +22,8 @@ def deploy(lab):
     module(deployment={}, state="absent")
 
 
-def installed(api):
+def installed_namespaces(api):
+    """Return the namespace of each of the operator's objects, which is None for a cluster-scoped one."""
     return [obj["metadata"].get("namespace") for kind in _KINDS for obj in api.list(kind, "", f"app={NAME}")]
 
 
@@ -53,54 +54,56 @@ def test_the_deployment_is_previewed_installed_and_removed(lab, api, deploy, pla
         assert not may(api, NAME, verb, resource, namespace)
 
     deploy(deployment={"image": "x", "lease_namespace": "default"})
-    assert "kube-system" not in installed(api)
+    assert "kube-system" not in installed_namespaces(api)
     playbook(OPERATOR, "-e", "operator_mode=deployment operator_state=absent")
-    assert (installed(api), api.list("Pod")) == ([], [])
+    assert (installed_namespaces(api), api.list("Pod")) == ([], [])
 
 
 def test_the_pod_takes_a_users_settings_as_text_and_explains_a_wait(lab, api, deploy):
     lab.add_gpu_nodes(1)
     template = {"metadata": {"labels": {"app": "mine", "team": "a"}}, "spec": {"nodeSelector": {"a": "b"}}}
     given = {"image": "x", "environment": {"A": "$(HOME) {{ x }}"}, "pod_template": template, "replicas": "2"}
-    reasons = deploy.until("Unschedulable", deployment=given)["reasons"]
+    result = deploy.until_reason("Unschedulable", deployment=given)
 
     stored = api.get("Deployment", NAME)["spec"]["template"]
-    assert reasons[0].startswith("operator 0/2, waiting for")
+    first = result["conditions"][0]
+    assert (first["subject"], first["retryable"], "0/2" in result["reasons"][0]) == ("operator", True, True)
     assert stored["metadata"]["labels"].items() >= {"app": NAME, "team": "a"}.items()
     assert {"name": "A", "value": "$$(HOME) {{ x }}"} in stored["spec"]["containers"][0]["env"]
 
 
-def test_what_is_not_ours_or_makes_no_sense_is_refused_with_nothing_changed(lab, api, policy, deploy):
+def test_a_foreign_object_or_bad_input_is_refused_and_nothing_is_installed(lab, api, policy, deploy):
     policy(spec=FEW_OPERANDS)
     api.create("Service", NAME, spec={"ports": [{"port": 1}]})
-    for given, message in [
-        ({}, "operator_image is not set"),
-        ({"image": "x"}, f"Service gpu-operator/{NAME} belongs to someone else"),
-        ({"image": "x", "namespace": "other"}, "runs its operands in the namespace gpu-operator"),
-        ({"image": "x", "listen_port": 0}, "operator_listen_port: "),
-        ({"image": "x", "resources": {"limit": {}}}, "operator_resources: "),
-        ({"image": "x", "pod_template": {"spec": {"containers": []}}}, "cannot hold containers"),
+    conflict = condition_of(deploy.fails("OwnedByOther", deployment={"image": "x"}), "OwnedByOther")
+    assert conflict["subject"] == f"Service gpu-operator/{NAME}"
+    for given, reason, named in [
+        ({}, "InvalidInput", "operator_image"),
+        ({"image": "x", "namespace": "other"}, "ImmutableField", "gpu-operator"),
+        ({"image": "x", "listen_port": 0}, "InvalidInput", "operator_listen_port"),
+        ({"image": "x", "resources": {"limit": {}}}, "InvalidInput", "operator_resources"),
+        ({"image": "x", "pod_template": {"spec": {"containers": []}}}, "InvalidInput", "operator_pod_template"),
     ]:
-        assert message in deploy.refusal(deployment=given)
-    assert installed(api) == []
+        assert named in deploy.fails(reason, deployment=given)["msg"]
+    assert installed_namespaces(api) == []
 
 
 @pytest.mark.parametrize(
-    ("variables", "message"),
+    ("variables", "named"),
     [
-        ("operator_state=absent", "needs the operator_mode to remove"),
-        ("operator_mode=deployment operator_duration=60", "operator_duration is for operator_mode=foreground"),
-        ("operator_mode=systemd operator_hosts=nobody", "has to match a host"),
+        ("operator_state=absent", "operator_mode"),
+        ("operator_mode=deployment operator_duration=60", "operator_mode=foreground"),
+        ("operator_mode=systemd operator_hosts=nobody", "operator_hosts"),
     ],
 )
-def test_variables_that_would_be_ignored_are_refused(playbook, variables, message):
-    assert message in playbook(OPERATOR, "-e", variables, fails=True)
+def test_variables_that_would_be_ignored_are_refused(playbook, variables, named):
+    assert named in failure_in(playbook(OPERATOR, "-e", variables, fails=True))
 
 
 def test_replays_documentation_matches_its_options_and_its_example_runs(collections, play, tmp_path):
     page = ansible.documentation("gpufleet.nvidia.replay", collections)
     assert ansible.traits(page["doc"]["options"]) == ansible.traits(argument_specs.REPLAY["argument_spec"])
-    assert "idle, until a ClusterPolicy or a GPUCluster is stored" in play(yaml.safe_load(page["examples"]))
+    assert " idle" in play(yaml.safe_load(page["examples"]))
 
 
 def test_role_goes_to_the_cluster_of_module_defaults_or_of_operands_kubeconfig(lab, play):

@@ -11,7 +11,7 @@ from plugins.module_utils._rollout import state_machine
 
 from ..lab import ansible
 from ..lab.api import eventually
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, drivers, env_of
+from .support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, condition_of, drivers, env_of, failure_in
 
 POLICY = "gpufleet.nvidia.cluster_policy"
 VAULT = ("--vault-password-file", "password")
@@ -35,7 +35,7 @@ def values(word):
         "repoConfig": {"configMapName": "repos"},
     }
     repositories = {"mirror.list": f"# The mirror\ndeb https://mirror/s3cr3t-{word} stable\n"}
-    return json.dumps({**SLIM, "driver": driver, "configMaps": {"repos": repositories}})
+    return json.dumps({**DRIVER_ONLY, "driver": driver, "configMaps": {"repos": repositories}})
 
 
 def files_with(text, directory):
@@ -47,7 +47,7 @@ def test_vaulted_file_is_hidden_before_and_after_a_change(
     lab, api, policy, play, encrypted, delegated, tmp_path, is_delegated
 ):
     lab.add_gpu_nodes(1)
-    # What release 0.1.0 stored has no marks.
+    # Release 0.1.0 stored a spec without marking its vaulted values, as this run does.
     policy(spec=json.loads(values("zqxj-old")))
     (tmp_path / "first.yaml").write_text(encrypted(values("qjzx-first")))
     (tmp_path / "second.yaml").write_text(encrypted(values("xzjq-second")))
@@ -83,7 +83,7 @@ def test_vaulted_variables_are_hidden_also_inside_a_template(lab, api, play, enc
 
     printed = play([task, as_text], "-vvv", "--diff", "-e", "@inline.yml", "-e", "@whole.yml", *VAULT, TOKEN=token)
 
-    assert "is not an image repository" in printed
+    assert "driver.repository" in failure_in(printed)
     assert env_of(api, EXPORTER)["C"] == "s3cr3t-file-y"
     assert ("s3cr3t" in printed, token in printed, "in-plain-text" in printed) == (False, False, True)
 
@@ -93,10 +93,10 @@ def test_kill_leaves_no_decrypted_copy(lab, api, collections, encrypted, tmp_pat
     (tmp_path / "values.yaml").write_text(encrypted(values("kept")))
     (tmp_path / "tmp").mkdir()
     command = ("ansible-playbook", "gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml", *VAULT)
-    places = dict.fromkeys(("TMPDIR", "ANSIBLE_LOCAL_TEMP"), tmp_path / "tmp")
+    temp_dirs = dict.fromkeys(("TMPDIR", "ANSIBLE_LOCAL_TEMP"), tmp_path / "tmp")
 
     with ansible.start(
-        *command, log=tmp_path / "log", collections=collections, KUBECONFIG=lab.kubeconfig, **places
+        *command, log=tmp_path / "log", collections=collections, KUBECONFIG=lab.kubeconfig, **temp_dirs
     ) as run:
         eventually(lambda: drivers(api))
         workers = ansible.workers_of(run)
@@ -106,16 +106,18 @@ def test_kill_leaves_no_decrypted_copy(lab, api, collections, encrypted, tmp_pat
     assert files_with("s3cr3t", tmp_path) == []
 
 
-def test_previous_driver_stays_hidden_through_a_failed_upgrade(lab, policy, upgrade, monkeypatch):
+def test_previous_driver_stays_hidden_through_a_failed_upgrade(lab, api, policy, upgrade, monkeypatch):
     monkeypatch.setattr(state_machine, "KUBELET_RETRY_SECONDS", 0)
     monkeypatch.setattr(waiter, "STALL_SECONDS", 0)
     lab.add_gpu_nodes(1)
     for repository in ("s3cr3t.example.com/old", "s3cr3t.example.com/crashing"):
-        content = b64encode(json.dumps({**SLIM, "driver": {"repository": repository}}).encode()).decode()
+        content = b64encode(json.dumps({**DRIVER_ONLY, "driver": {"repository": repository}}).encode()).decode()
         policy(src="values.yaml", vaulted={"src": content}, wait=repository.endswith("old"))
 
     results = [upgrade.attempt(diff=True), policy(diff=True), upgrade.attempt(diff=True, rollback=True)]
 
-    assert drivers(lab.api).keys() == {"gpu-0"}
-    assert ("The way back" in results[0]["msg"], "Rolled back" in results[2]["msg"]) == (True, True)
+    assert drivers(api).keys() == {"gpu-0"}
+    assert "driver.repository" in condition_of(results[0], "UpgradeFailed", "gpu-0")["remediation"]
+    assert (results[2]["failed"], "repository" in results[2]["msg"]) == (True, True)
+    assert api.get("ClusterPolicy", "cluster-policy")["spec"]["driver"]["repository"] == "s3cr3t.example.com/old"
     assert "s3cr3t" not in json.dumps([results, upgrade.progress, policy(state="absent", check=True, diff=True)])

@@ -1,4 +1,4 @@
-"""No change is lost between a read and the watch that follows it, whatever becomes of the stream."""
+"""No change is lost between a read and the watch that follows it, even if the stream ends or breaks."""
 
 from contextlib import closing
 
@@ -16,7 +16,7 @@ from plugins.module_utils._k8s.watch import Watcher
 from ..lab.api import NAMESPACE, eventually
 
 MAPS, MAP = Query(CONFIG_MAP, NAMESPACE, labels="watched"), Key(CONFIG_MAP, NAMESPACE, "a")
-QUIET = 0.3
+QUIET_SECONDS = 0.3
 
 
 @pytest.fixture
@@ -34,9 +34,9 @@ def watcher(client):
         yield watcher
 
 
-def read(client, question):
+def read(client, query):
     snapshot = LiveSnapshot(client)
-    snapshot.prefetch([question])
+    snapshot.prefetch([query])
     return snapshot
 
 
@@ -48,27 +48,27 @@ def change(api):
     api.patch("ConfigMap", "a", {"data": {"x": "1"}})
 
 
-@pytest.mark.parametrize("question", [MAPS, MAP], ids=["list", "object"])
-def test_a_change_before_the_watch_began_is_news_and_one_before_the_read_is_not(api, client, watcher, question):
+@pytest.mark.parametrize("query", [MAPS, MAP], ids=["list", "object"])
+def test_a_change_is_an_event_only_if_it_came_after_the_read(api, client, watcher, query):
     for write in (create, change, lambda api: api.delete("ConfigMap", "a")):
         watcher.close()
-        snapshot = read(client, question)
+        snapshot = read(client, query)
         write(api)
         watcher.follow([snapshot])
         assert watcher.wait(30)
         watcher.clear_events()
-        watcher.follow([read(client, question)])
-        assert not watcher.wait(QUIET)
+        watcher.follow([read(client, query)])
+        assert not watcher.wait(QUIET_SECONDS)
 
 
-def test_a_write_of_a_later_module_is_news_to_an_earlier_one(api, client, watcher):
+def test_a_write_of_a_later_module_is_an_event_for_an_earlier_one(api, client, watcher):
     earlier = read(client, MAPS)
     create(api)
     watcher.follow([earlier, read(client, MAPS)])
     assert watcher.wait(30)
 
 
-def test_a_watch_whose_time_is_up_resumes_without_a_pass(lab, api, client, watcher, monkeypatch):
+def test_a_watch_that_times_out_resumes_without_a_pass(lab, api, client, watcher, monkeypatch):
     monkeypatch.setattr(transport, "WATCH_SECONDS", 1)
     with lab.audit() as requests:
         watcher.follow([read(client, MAPS)])
@@ -83,7 +83,7 @@ def test_a_watch_whose_time_is_up_resumes_without_a_pass(lab, api, client, watch
 def test_a_watch_that_is_lost_asks_for_a_pass_and_then_works_again(api, client, watcher, fault):
     snapshot = read(client, MAPS)
     if fault == "410 Gone":
-        # Older than the server's cache.
+        # This version is older than the server's watch cache.
         snapshot.listings[MAPS] = snapshot.listings[MAPS]._replace(version=1)
     watcher.follow([snapshot])
     if fault == "dropped":
@@ -92,7 +92,7 @@ def test_a_watch_that_is_lost_asks_for_a_pass_and_then_works_again(api, client, 
 
     watcher.clear_events()
     watcher.follow([read(client, MAPS)])
-    assert not watcher.wait(QUIET)
+    assert not watcher.wait(QUIET_SECONDS)
     create(api)
     assert watcher.wait(30)
 
@@ -100,7 +100,7 @@ def test_a_watch_that_is_lost_asks_for_a_pass_and_then_works_again(api, client, 
 def test_a_kind_that_the_cluster_lacks_is_noticed_when_it_comes(api, client, watcher):
     things, name = Query(Kind("lab.example.com/v1", "Thing", "things")), "things.lab.example.com"
     watcher.follow([read(client, things)])
-    assert not watcher.wait(QUIET)
+    assert not watcher.wait(QUIET_SECONDS)
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
     spec = {"group": "lab.example.com", "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"}}
     api.create("CustomResourceDefinition", name, spec={**spec, "versions": [version]})

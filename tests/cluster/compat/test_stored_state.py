@@ -1,4 +1,4 @@
-"""Today's code carries on from a cluster that release 0.1.0 has left."""
+"""The current code carries on from a cluster that release 0.1.0 has left."""
 
 import json
 
