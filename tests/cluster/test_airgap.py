@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from ..lab.api import eventually
 from ..lab.machines import add_node
-from .support import DRIVER, DRIVER_ONLY, Module, condition_of, drivers, pod_spec
+from .support import DRIVER, DRIVER_ONLY, Module, drivers, pod_spec
 
 MIRROR = "mirror.example.com:5000/gpu"
 ON = {"enabled": True}
@@ -69,8 +70,13 @@ def test_a_mirror_comes_and_goes_without_a_driver_upgrade(lab, api, policy, upgr
 def test_a_mirror_fixes_a_driver_that_cannot_be_pulled_and_restarts_no_other(lab, api, policy, upgrade):
     add_node(api, "connected")
     add_node(api, "cut-off", unpullable="nvcr.io")
-    result = policy.until_reason("ImagePullFailed", spec=DRIVER_ONLY)
-    assert condition_of(result, "ImagePullFailed")["nodes"] == ["cut-off"]
+
+    def driver_pull_failures():
+        conditions = policy.until_reason("ImagePullFailed", spec=DRIVER_ONLY)["conditions"]
+        of_driver = (condition for condition in conditions if condition["subject"] == "driver")
+        return [condition["nodes"] for condition in of_driver if condition["reason"] == "ImagePullFailed"]
+
+    assert eventually(driver_pull_failures) == [["cut-off"]]
     policy(spec={**DRIVER_ONLY, "imageMirror": MIRROR})
 
     assert upgrade()["impact"]["upgrades"] == ["cut-off"]
