@@ -51,12 +51,13 @@ class DriverGuard:
 
     def denial_reason(self, nodes: Collection[str], action: str, component: str = "the driver") -> Condition | None:
         """Return why `action` must not take `component` from these nodes."""
-        jobs = [] if self.force else self.jobs_on(nodes)
-        if not jobs:
+        pods = [] if self.force else self._gpu_pods.on_nodes(nodes)
+        if not pods:
             return None
-        message = f"{action} would take {component} from under {truncate_list(jobs, 10)}."
+        message = f"{action} would take {component} from under {truncate_list(pod_names(pods), 10)}."
         remediation = "Stop those GPU pods first, or set force: true (operands_force)."
-        return Condition.stalled(Reason.GPUS_IN_USE, "", message, remediation)
+        busy_nodes = tuple(sorted({pod.node_name for pod in pods}))
+        return Condition(Reason.GPUS_IN_USE, "", message, remediation, Progress.STALLED, busy_nodes)
 
     def warn_of_driver_removal(self, nodes: Collection[str]) -> list[str]:
         if not nodes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ..._common.text import truncate_list
-from ..._engine.conditions import Condition, Reason
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._fleet.ownership import FINALIZER, mark_as_managed
 from ..._fleet.scope import Scope
@@ -63,7 +63,10 @@ def stop_operands(scope: Scope, is_selected: Callable[[str], bool], *, force: bo
         nodes = truncate_list(sorted({pod.node_name or pod.name for pod in pods}))
         message = f"waiting for its pods to stop on {nodes}."
         remediation = "If a node is down for good, set force: true (operands_force)." if overdue else ""
-        plan.conditions.append(Condition.settling(Reason.POD_TERMINATING, operand, message, remediation))
+        node_names = tuple(sorted({pod.node_name for pod in pods if pod.node_name}))
+        plan.conditions.append(
+            Condition(Reason.POD_TERMINATING, operand, message, remediation, Progress.SETTLING, node_names)
+        )
     return plan
 
 
