@@ -98,25 +98,27 @@ def _add_owned(api, owner, obj):
 
 
 def _release_objects(resources):
-    def running(kind, name, labels, selector, container, account="default"):
-        pod = {"serviceAccountName": account, "containers": [{"name": container, "image": "theirs"}]}
+    def workload(kind, name, labels, selector, container, service_account="default"):
+        pod = {"serviceAccountName": service_account, "containers": [{"name": container, "image": "theirs"}]}
         spec = {"selector": {"matchLabels": selector}, "template": {"metadata": {"labels": selector}, "spec": pod}}
         return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec}
 
-    def of_nfd(kind, role):
+    def nfd_workload(kind, role):
         labels = {
             "app.kubernetes.io/name": "node-feature-discovery",
             "app.kubernetes.io/instance": RELEASE,
             "role": role,
         }
-        return running(kind, f"{RELEASE}-node-feature-discovery-{role}", labels, labels, role, "node-feature-discovery")
+        return workload(
+            kind, f"{RELEASE}-node-feature-discovery-{role}", labels, labels, role, "node-feature-discovery"
+        )
 
     return [
         *resources,
-        running(
+        workload(
             "Deployment", "gpu-operator", {"app.kubernetes.io/instance": RELEASE}, {"app": "gpu-operator"}, "operator"
         ),
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "node-feature-discovery"}},
-        of_nfd("Deployment", "master"),
-        of_nfd("DaemonSet", "worker"),
+        nfd_workload("Deployment", "master"),
+        nfd_workload("DaemonSet", "worker"),
     ]

@@ -14,7 +14,7 @@ VARIANTS = [
 ]
 _POD_FIELDS = """nodeSelector tolerations affinity priorityClassName serviceAccountName resourceClaims securityContext
     shareProcessNamespace automountServiceAccountToken hostPID hostNetwork hostIPC runtimeClassName"""
-_POOL_SET = re.compile(r"nvidia-gpu-driver-([a-z]+[\d.]+)-[b-z2-9]{6,10}\b")
+_POOL_DAEMON_SET = re.compile(r"nvidia-gpu-driver-([a-z]+[\d.]+)-[b-z2-9]{6,10}\b")
 
 
 def recording(variant):
@@ -52,25 +52,25 @@ def _operands(objects, policy, pools):
                 break
         text = json.dumps({"kind": kind, "metadata": {"name": name}, **_content(kind, facts)})
         # The recorded name of a pool's DaemonSet comes from another UID.
-        text = _POOL_SET.sub(lambda match, owner=owner: pool_daemon_set_name(owner, match[1]), text)
+        text = _POOL_DAEMON_SET.sub(lambda match, owner=owner: pool_daemon_set_name(owner, match[1]), text)
         yield owner, json.loads(text)
 
 
 def _container(facts):
     script = {"command": ["sh", "-c"], "args": ["true"]} if "script" in facts else {}
     mounts = [
-        {"name": mount["volume"], "mountPath": at, "mountPropagation": mount.get("propagation")}
+        {"name": mount["volume"], "mountPath": mount_path, "mountPropagation": mount.get("propagation")}
         | {name: mount[name] for name in ("readOnly", "subPath") if name in mount}
-        for at, mount in facts["mounts"].items()
+        for mount_path, mount in facts["mounts"].items()
     ]
     env = [
         {"name": name, **(value if isinstance(value, dict) else {"value": value})}
         for name, value in facts["env"].items()
     ]
-    plain = {
+    copied = {
         name: facts[name] for name in ("name", "image", "command", "args", "securityContext", "ports") if name in facts
     }
-    return {**plain, **script, "env": env, "volumeMounts": mounts}
+    return {**copied, **script, "env": env, "volumeMounts": mounts}
 
 
 def _workload(kind, facts):
@@ -87,8 +87,6 @@ def _content(kind, facts):
         return _workload(kind, facts)
     if kind == "ConfigMap":
         return {"data": dict.fromkeys(facts["keys"], "theirs")}
-    return (
-        {"spec": {name: value for name, value in facts.items() if name != "annotations"}}
-        if kind == "Service"
-        else facts
-    )
+    if kind == "Service":
+        return {"spec": {name: value for name, value in facts.items() if name != "annotations"}}
+    return facts

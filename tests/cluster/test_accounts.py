@@ -1,4 +1,4 @@
-"""ServiceAccount ownership against the real API server, its authorizer and its garbage collector."""
+"""These tests check ServiceAccount ownership against the real API server, authorizer and garbage collector."""
 
 import pytest
 
@@ -7,14 +7,15 @@ from ..lab.machines import change_machine
 from ..sampling import sampled
 from .support import (
     DRIVER,
+    DRIVER_ONLY,
     EXPORTER,
     FEW_OPERANDS,
     OPERAND,
-    SLIM,
     STACKS,
     Module,
     before_each_write,
     changed,
+    condition_of,
     may,
     ours,
     pod_spec,
@@ -23,12 +24,12 @@ from .support import (
 
 ROLE = {"eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/metrics"}
 
-ONLY_FOR_A_POLICY = pytest.mark.parametrize("stack", STACKS[:1], ids=["ClusterPolicy"])
-FOR_DRA_WHEN_THOROUGH = pytest.mark.parametrize("stack", sampled(STACKS), ids=lambda stack: stack.kind)
+CLUSTER_POLICY_ONLY = pytest.mark.parametrize("stack", STACKS[:1], ids=["ClusterPolicy"])
+GPU_CLUSTER_ONLY_IF_THOROUGH = pytest.mark.parametrize("stack", sampled(STACKS), ids=lambda stack: stack.kind)
 
 
-def exporter(stack, more=None, **account):
-    return {**stack.few, "dcgmExporter": {"serviceAccount": account, **(more or {})}}
+def exporter_spec(stack, settings=None, **account):
+    return {**stack.few, "dcgmExporter": {"serviceAccount": account, **(settings or {})}}
 
 
 def subjects(api, name, kind="RoleBinding"):
@@ -50,13 +51,13 @@ def policy(stack, lab):
 
 
 @pytest.fixture
-def running(stack, lab, policy):
+def installed_stack(stack, lab, policy):
     lab.add_gpu_nodes(1)
-    policy(spec=exporter(stack), wait=True)
+    policy(spec=exporter_spec(stack), wait=True)
 
 
-@ONLY_FOR_A_POLICY
-def test_every_operand_takes_the_option(lab, api, policy):
+@CLUSTER_POLICY_ONLY
+def test_every_operand_accepts_a_service_account_name(lab, api, policy):
     sections = "driver toolkit validator devicePlugin gfd dcgm dcgmExporter migManager nodeStatusExporter nfd"
     spec = {name: {"serviceAccount": {"name": f"my-{name.lower()}"}, "enabled": True} for name in sections.split()}
     del spec["validator"]["enabled"]
@@ -66,8 +67,8 @@ def test_every_operand_takes_the_option(lab, api, policy):
 
     names = {section["serviceAccount"]["name"] for section in spec.values()}
     workloads = api.list("DaemonSet") + api.list("Deployment")
-    assert {one["spec"]["template"]["spec"]["serviceAccountName"] for one in workloads} == names
-    # The validator's image runs its test pods as the first, whatever its own account is.
+    assert {workload["spec"]["template"]["spec"]["serviceAccountName"] for workload in workloads} == names
+    # The validator's image always runs its test pods as nvidia-operator-validator.
     assert api.names("ServiceAccount", labels=OPERAND) - names == {
         "nvidia-operator-validator",
         "nvidia-device-plugin-mps-control-daemon",
@@ -75,7 +76,7 @@ def test_every_operand_takes_the_option(lab, api, policy):
 
 
 @pytest.mark.parametrize("stack", STACKS[1:], ids=["GPUCluster"])
-def test_every_dra_operand_takes_the_option(lab, api, policy):
+def test_every_dra_operand_accepts_a_service_account_name(lab, api, policy):
     def named(name):
         return {"serviceAccount": {"name": name}}
 
@@ -86,41 +87,41 @@ def test_every_dra_operand_takes_the_option(lab, api, policy):
     policy(spec=spec, wait=True)
 
     workloads = api.list("DaemonSet") + api.list("Deployment")
-    used = {one["spec"]["template"]["spec"]["serviceAccountName"] for one in workloads}
+    used = {workload["spec"]["template"]["spec"]["serviceAccountName"] for workload in workloads}
     assert used == {"plugin", "controller", "validator", "dcgm", "nvidia-dcgm-exporter-dra"}
-    (guard,) = api.list("ValidatingAdmissionPolicy")
-    assert "gpu-operator:plugin'" in guard["spec"]["matchConditions"][0]["expression"]
+    (admission_policy,) = api.list("ValidatingAdmissionPolicy")
+    assert "gpu-operator:plugin'" in admission_policy["spec"]["matchConditions"][0]["expression"]
 
 
-def test_users_account_is_awaited_then_used_and_never_written(stack, running, lab, api, policy):
-    spec = exporter(stack, name="metrics", create=False) | {"validator": {"version": "v27"}}
+def test_users_account_is_awaited_then_used_and_never_written(stack, installed_stack, lab, api, policy):
+    spec = exporter_spec(stack, name="metrics", create=False) | {"validator": {"version": "v27"}}
     before = lab.pods(stack.exporter)
 
     waiting = policy(spec=spec)
 
-    assert waiting["reasons"][-1] == (
-        "dcgm-exporter: ServiceAccount gpu-operator/metrics does not exist. "
-        "Create it, or set dcgmExporter.serviceAccount.create to true."
-    )
+    missing = condition_of(waiting, "NotFound", "dcgm-exporter")
+    assert missing["retryable"]
+    assert "ServiceAccount gpu-operator/metrics" in missing["message"]
+    assert "dcgmExporter.serviceAccount.create" in missing["remediation"]
     rolled = {name for _, _, name in changed(waiting, "DaemonSet")}
     assert rolled & {stack.validator, stack.exporter} == {stack.validator}
     assert (lab.pods(stack.exporter), subjects(api, stack.exporter)) == (before, [stack.exporter])
 
-    theirs = api.create("ServiceAccount", "metrics")
+    users_account = api.create("ServiceAccount", "metrics")
     policy(spec=spec, wait=True)
     assert (accounts_of_pods(api, stack.exporter), subjects(api, stack.exporter)) == ({"metrics"}, ["metrics"])
     assert eventually(lambda: may(api, "metrics", "list", "configmaps"))
     assert api.get("ServiceAccount", stack.exporter) is None
 
     policy(state="absent")
-    assert api.get("ServiceAccount", "metrics") == theirs
+    assert api.get("ServiceAccount", "metrics") == users_account
 
 
-@FOR_DRA_WHEN_THOROUGH
-def test_pods_that_await_an_account_keep_all_their_rights_and_the_preview_agrees(stack, lab, api, policy):
+@GPU_CLUSTER_ONLY_IF_THOROUGH
+def test_pods_that_await_an_account_keep_all_their_permissions_and_the_preview_agrees(stack, lab, api, policy):
     lab.add_gpu_nodes(1)
-    policy(spec=exporter(stack, {"enablePodLabels": True}), wait=True)
-    before, spec = ours(api), exporter(stack, name="metrics", create=False)
+    policy(spec=exporter_spec(stack, {"enablePodLabels": True}), wait=True)
+    before, spec = ours(api), exporter_spec(stack, name="metrics", create=False)
 
     policy(spec=spec)
 
@@ -128,24 +129,26 @@ def test_pods_that_await_an_account_keep_all_their_rights_and_the_preview_agrees
     assert not policy(spec=spec, check=True)["changed"]
 
 
-def test_taken_name_is_refused_and_nothing_is_bound_to_it(stack, running, api, policy):
+def test_taken_name_is_refused_and_nothing_is_bound_to_it(stack, installed_stack, api, policy):
     api.create("ServiceAccount", "taken")
 
     for name in ("taken", stack.validator):
-        assert f"ServiceAccount gpu-operator/{name} belongs to" in policy.refusal(spec=exporter(stack, name=name))
+        result = policy.fails("OwnedByOther", spec=exporter_spec(stack, name=name))
+
+        assert f"ServiceAccount gpu-operator/{name}" in condition_of(result, "OwnedByOther", "dcgm-exporter")["message"]
 
         assert subjects(api, stack.exporter) == [stack.exporter]
         assert pod_spec(api, stack.exporter)["serviceAccountName"] == stack.exporter
 
 
 def test_crd_refuses_create_false_without_a_name(stack, api, policy):
-    policy(spec=exporter(stack))
+    policy(spec=exporter_spec(stack))
     with pytest.raises(Refused, match="needs the name of an existing ServiceAccount"):
-        api.patch(stack.kind, stack.name, {"spec": exporter(stack, create=False)})
+        api.patch(stack.kind, stack.name, {"spec": exporter_spec(stack, create=False)})
 
 
-@FOR_DRA_WHEN_THOROUGH
-def test_what_others_added_to_ours_and_to_its_binding_stays(stack, running, api, policy):
+@GPU_CLUSTER_ONLY_IF_THOROUGH
+def test_foreign_additions_to_our_account_and_its_binding_are_kept(stack, installed_stack, api, policy):
     api.patch(
         "ServiceAccount", stack.exporter, {"metadata": {"annotations": ROLE}, "imagePullSecrets": [{"name": "pull"}]}
     )
@@ -153,18 +156,18 @@ def test_what_others_added_to_ours_and_to_its_binding_stays(stack, running, api,
     api.patch(
         "RoleBinding", stack.exporter, {"subjects": [*api.get("RoleBinding", stack.exporter)["subjects"], prometheus]}
     )
-    assert not policy(spec=exporter(stack))["changed"]
+    assert not policy(spec=exporter_spec(stack))["changed"]
 
-    policy(spec=exporter(stack, annotations={"a": "b"}))
+    policy(spec=exporter_spec(stack, annotations={"a": "b"}))
     account = api.get("ServiceAccount", stack.exporter)
     assert ROLE.items() < account["metadata"]["annotations"].items()
     assert account["imagePullSecrets"] == [{"name": "pull"}]
 
-    policy(spec=exporter(stack, name="metrics"), wait=True)
+    policy(spec=exporter_spec(stack, name="metrics"), wait=True)
     assert subjects(api, stack.exporter) == ["prometheus", "metrics"]
 
 
-def test_account_restored_from_a_backup_is_adopted(stack, running, api, policy):
+def test_account_restored_from_a_backup_is_adopted(stack, installed_stack, api, policy):
     restored = api.patch("ServiceAccount", stack.exporter, {"metadata": {"ownerReferences": None}})
 
     policy()
@@ -176,9 +179,9 @@ def test_account_restored_from_a_backup_is_adopted(stack, running, api, policy):
 @pytest.mark.parametrize("how", ["edit", "edit that disables", "kubectl edit and delete", "kubectl edit and uninstall"])
 def test_release_keeps_the_account(stack, lab, api, policy, how):
     lab.add_gpu_nodes(1)
-    policy(spec=exporter(stack, annotations=ROLE), wait=True)
+    policy(spec=exporter_spec(stack, annotations=ROLE), wait=True)
     uid, pods = api.get("ServiceAccount", stack.exporter)["metadata"]["uid"], lab.pods(stack.exporter)
-    spec = exporter(stack, {"enabled": how != "edit that disables"}, name=stack.exporter, create=False)
+    spec = exporter_spec(stack, {"enabled": how != "edit that disables"}, name=stack.exporter, create=False)
 
     if how.startswith("edit"):
         policy(spec=spec, wait=True)
@@ -195,12 +198,12 @@ def test_release_keeps_the_account(stack, lab, api, policy, how):
     assert not {"labels", "ownerReferences"} & metadata.keys()
 
 
-def test_old_account_and_its_rights_last_as_long_as_its_pods(stack, lab, api, policy):
+def test_old_account_and_its_permissions_last_as_long_as_its_pods(stack, lab, api, policy):
     lab.add_gpu_nodes(2)
-    policy(spec=exporter(stack), wait=True)
+    policy(spec=exporter_spec(stack), wait=True)
     change_machine(api, "gpu-0", stop_seconds=3600)
     change_machine(api, "gpu-1", stop_seconds=3600)
-    spec = exporter(stack, name="metrics")
+    spec = exporter_spec(stack, name="metrics")
 
     policy(spec=spec, wait_timeout=1)
     assert api.get("ServiceAccount", stack.exporter)
@@ -212,120 +215,126 @@ def test_old_account_and_its_rights_last_as_long_as_its_pods(stack, lab, api, po
     assert (api.get("ServiceAccount", stack.exporter), subjects(api, stack.exporter)) == (None, ["metrics"])
 
 
-@FOR_DRA_WHEN_THOROUGH
-def test_old_account_stays_for_a_users_template(stack, running, lab, api, policy):
+@GPU_CLUSTER_ONLY_IF_THOROUGH
+def test_old_account_stays_for_a_users_template(stack, installed_stack, lab, api, policy):
     lab.add_deployment("theirs", "gpu-operator", replicas=0, serviceAccountName=stack.exporter)
 
-    result = policy(spec=exporter(stack, name="metrics"), wait=True)
+    result = policy(spec=exporter_spec(stack, name="metrics"), wait=True)
 
-    assert any("stays while it is used by Deployment gpu-operator/theirs" in line for line in result["warnings"])
+    assert any("Deployment gpu-operator/theirs" in warning for warning in result["warnings"])
     assert subjects(api, stack.exporter) == [stack.exporter, "metrics"]
     api.delete("Deployment", "theirs")
     assert ("delete", "ServiceAccount", stack.exporter) in changed(policy())
 
 
-@FOR_DRA_WHEN_THOROUGH
+@GPU_CLUSTER_ONLY_IF_THOROUGH
 @pytest.mark.parametrize("nodes", [0, 1])
 @pytest.mark.parametrize(
-    "more", [{"enablePodLabels": True}, {}, {"enabled": False}], ids=["same", "part off", "disabled"]
+    ("settings", "binding_counts"),
+    [
+        pytest.param({"enablePodLabels": True}, {"ClusterPolicy": 2, "GPUCluster": 2}, id="same"),
+        # With ResourceClaims, the exporter always reads pods.
+        pytest.param({}, {"ClusterPolicy": 1, "GPUCluster": 2}, id="pod labels off"),
+        pytest.param({"enabled": False}, {"ClusterPolicy": 0, "GPUCluster": 0}, id="disabled"),
+    ],
 )
-def test_rename_completes(stack, lab, api, policy, nodes, more):
+def test_rename_completes(stack, lab, api, policy, nodes, settings, binding_counts):
     lab.add_gpu_nodes(nodes)
-    policy(spec=exporter(stack, {"enablePodLabels": True}, name="first"), wait=True)
+    policy(spec=exporter_spec(stack, {"enablePodLabels": True}, name="first"), wait=True)
 
-    # With no pods to replace, it must finish even without `wait`.
-    policy(spec=exporter(stack, more, name="second"), wait=bool(nodes))
+    # With no pods to replace, the rename must finish even without `wait`.
+    policy(spec=exporter_spec(stack, settings, name="second"), wait=bool(nodes))
 
     bindings = [
         (kind, name) for kind, name in ours(api) if kind.endswith("Binding") and name.startswith(stack.exporter)
     ]
-    assert [subjects(api, name, kind) for kind, name in bindings] == [["second"]] * {
-        "enablePodLabels": 2,
-        "enabled": 0,
-        # With claims, the exporter always reads pods.
-        "": 2 if stack.suffix else 1,
-    }[next(iter(more), "")]
+    assert [subjects(api, name, kind) for kind, name in bindings] == [["second"]] * binding_counts[stack.kind]
     assert api.names("ServiceAccount", labels=f"{OPERAND}=dcgm-exporter") == ({"second"} if bindings else set())
 
 
-@FOR_DRA_WHEN_THOROUGH
-def test_account_that_appears_before_our_create_is_judged_again(stack, running, api, policy):
-    raced = []
+@GPU_CLUSTER_ONLY_IF_THOROUGH
+def test_account_that_appears_before_our_create_has_its_owner_checked_again(stack, installed_stack, api, policy):
+    created_by_user = []
 
-    def race(step):
+    def create_first(step):
         if step.key.name == "metrics":
-            raced.append(api.create("ServiceAccount", "metrics"))
+            created_by_user.append(api.create("ServiceAccount", "metrics"))
 
-    with before_each_write(race):
-        assert "belongs to someone else" in policy.refusal(spec=exporter(stack, name="metrics"))
+    with before_each_write(create_first):
+        result = policy.fails("OwnedByOther", spec=exporter_spec(stack, name="metrics"))
 
-    assert [api.get("ServiceAccount", "metrics")] == raced
+    assert "ServiceAccount gpu-operator/metrics" in condition_of(result, "OwnedByOther", "dcgm-exporter")["message"]
+
+    assert [api.get("ServiceAccount", "metrics")] == created_by_user
     assert (subjects(api, stack.exporter), accounts_of_pods(api, stack.exporter)) == (
         [stack.exporter],
         {stack.exporter},
     )
 
 
-@FOR_DRA_WHEN_THOROUGH
-def test_account_that_changes_after_our_read_is_judged_again(stack, running, api, policy):
+@GPU_CLUSTER_ONLY_IF_THOROUGH
+def test_account_that_changes_after_our_read_has_its_owner_checked_again(stack, installed_stack, api, policy):
     api.delete("Role", stack.exporter)
     api.delete("RoleBinding", stack.exporter)
 
-    def seize(step):
+    def relabel(step):
         if step.key.kind.name == "Role":
             api.patch("ServiceAccount", stack.exporter, {"metadata": {"labels": {OPERAND: "gfd"}}})
 
-    with before_each_write(seize):
-        policy.refusal()
+    with before_each_write(relabel):
+        policy.fails("OwnedByOther")
 
     assert api.get("RoleBinding", stack.exporter) is None
 
 
-@FOR_DRA_WHEN_THOROUGH
-def test_account_that_a_user_takes_before_our_delete_survives(stack, running, api, policy):
-    def take(step):
+@GPU_CLUSTER_ONLY_IF_THOROUGH
+def test_account_that_a_user_takes_before_our_delete_survives(stack, installed_stack, api, policy):
+    def disown(step):
         if (step.verb, step.key.kind.name) == ("delete", "ServiceAccount"):
             api.patch("ServiceAccount", stack.exporter, {"metadata": {"ownerReferences": None, "labels": None}})
 
-    with before_each_write(take):
-        policy(spec=exporter(stack, name="metrics"), wait=True)
+    with before_each_write(disown):
+        policy(spec=exporter_spec(stack, name="metrics"), wait=True)
 
     assert api.get("ServiceAccount", stack.exporter)
 
 
 def test_name_stays_a_string(stack, api, policy):
     for given, name in [(True, "true"), (123, "123")]:
-        policy(spec=exporter(stack, name=given))
+        policy(spec=exporter_spec(stack, name=given))
         assert (pod_spec(api, stack.exporter)["serviceAccountName"], subjects(api, stack.exporter)) == (name, [name])
 
 
-@ONLY_FOR_A_POLICY
+@CLUSTER_POLICY_ONLY
 def test_annotations_roll_the_operand_but_the_driver_waits(lab, api, policy):
     lab.add_gpu_nodes(2)
     policy(spec={**FEW_OPERANDS, "driver": {}}, wait=True)
     before = lab.pods()
     identity = {"serviceAccount": {"annotations": ROLE}}
-    seen = {}
+    annotations_at_write = {}
 
-    def note(step):
-        seen[step.key.kind.name, step.key.name] = api.get("ServiceAccount", EXPORTER)["metadata"].get("annotations", {})
+    def record_annotations(step):
+        metadata = api.get("ServiceAccount", EXPORTER)["metadata"]
+        annotations_at_write[step.key.kind.name, step.key.name] = metadata.get("annotations", {})
 
-    with before_each_write(note):
+    with before_each_write(record_annotations):
         result = policy(spec={**FEW_OPERANDS, "dcgmExporter": identity, "driver": identity}, wait=True)
 
     assert replaced(before, lab.pods()) == result["impact"]["restarts"] == {EXPORTER: 2}
-    assert ROLE.items() < seen["DaemonSet", EXPORTER].items()
+    assert ROLE.items() < annotations_at_write["DaemonSet", EXPORTER].items()
     assert result["impact"]["upgrades"] == []
 
 
-@ONLY_FOR_A_POLICY
-def test_renamed_driver_keeps_its_old_account_until_its_pods_restart(installed_slim, lab, api, policy):
-    before, spec = lab.pods(), {**SLIM, "driver": {"serviceAccount": {"name": "drivers"}}}
+@CLUSTER_POLICY_ONLY
+def test_renamed_driver_keeps_its_old_account_until_its_pods_restart(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=DRIVER_ONLY, wait=True)
+    before, spec = lab.pods(), {**DRIVER_ONLY, "driver": {"serviceAccount": {"name": "drivers"}}}
 
     result = policy(spec=spec, wait=True)
 
     assert (lab.pods(), subjects(api, "nvidia-driver")) == (before, ["nvidia-driver", "drivers"])
-    assert "nvidia-driver is no longer wanted, but stays" in result["warnings"][0]
+    assert "ServiceAccount gpu-operator/nvidia-driver " in result["warnings"][0]
     api.delete_all("Pod", labels=f"app={DRIVER}")
     policy(spec=spec, wait=True)
     assert api.get("ServiceAccount", "nvidia-driver") is None

@@ -1,4 +1,4 @@
-"""The compute_domain module, with NVIDIA's controller and without."""
+"""These tests cover the compute_domain module, with NVIDIA's controller and without it."""
 
 from functools import partial
 
@@ -8,29 +8,39 @@ from ..lab.api import eventually
 from ..lab.dra_controller import DAEMON_ACCOUNT
 from ..lab.dra_plugin import DOMAIN
 from ..lab.lab import JOBS
-from ..lab.machines import change_machine
+from ..lab.machines import add_node, change_machine
 from .domains import IDENTITY, SLIM, account, busy_pods, domain_spec, end_jobs, left, owners, start_training
-from .support import before_each_write, changed, cut_short, node_labels, ours
+from .support import Module, before_each_write, changed, condition_of, cut_short, node_labels, ours
+
+TRAINING = "ComputeDomain team-a/training"
 
 
 @pytest.fixture
-def training(lab, dra, domain):
-    """The module, for one domain on an installed stack."""
-    lab.add_gpu_nodes(2)
+def training(lab, dra):
+    """Install the DRA stack on gpu-0, and return the module with the domain `training` as its default."""
+    lab.add_gpu_nodes(1)
     lab.add_namespace(JOBS)
     dra(spec=SLIM, wait=True)
-    return partial(domain.attempt, name="training", namespace=JOBS)
+    module = Module("compute_domain", lab)
+    module.attempt = partial(module.attempt, name="training", namespace=JOBS)
+    return module
 
 
-def made_for(api, uid):
+@pytest.fixture
+def second_node(training, api, dra):
+    add_node(api, "gpu-1")
+    dra(wait=True)
+
+
+def objects_of_domain(api, uid):
     return [
-        one["kind"]
+        obj["kind"]
         for kind in ("ResourceClaimTemplate", "DaemonSet", "Node")
-        for one in api.list(kind, "", f"{DOMAIN}={uid}")
+        for obj in api.list(kind, "", f"{DOMAIN}={uid}")
     ]
 
 
-def test_it_is_ready_once_its_nodes_are_and_says_what_it_waits_for(training, lab, api):
+def test_domain_is_ready_once_its_nodes_are_and_reports_what_it_waits_for(training, second_node, lab, api):
     spec = domain_spec("training", numNodes=2)
     assert (
         changed(training(spec=spec, check=True))
@@ -39,15 +49,16 @@ def test_it_is_ready_once_its_nodes_are_and_says_what_it_waits_for(training, lab
     )
     assert owners(api) == ["DaemonSet", "GPUCluster"]
 
-    def until(text):
-        return eventually(lambda: text in "".join((result := training(spec=spec))["reasons"]) and result, text)
-
-    until("training 0/2: a node joins when a pod that claims training-channel is placed on it.")
+    empty = condition_of(training.until_reason("ComputeDomainNotReady", spec=spec), "ComputeDomainNotReady", TRAINING)
+    assert all(name in empty["message"] for name in ("0/2", "training-channel"))
     lab.add_member("first", "gpu-0", "training-channel")
     change_machine(api, "gpu-1", unpullable="dra-driver")
     claims = [{"name": "claim", "resourceClaimTemplateName": "training-channel"}]
     lab.add_deployment("second", nodeSelector={"kubernetes.io/hostname": "gpu-1"}, resourceClaims=claims)
-    assert "1/2, waiting for gpu-1: Pod gpu-operator/computedomain-daemon-" in until("ImagePullBackOff")["reasons"][0]
+    failing = condition_of(training.until_reason("ImagePullFailed", spec=spec), "ImagePullFailed", TRAINING)
+    assert failing["nodes"] == ["gpu-1"]
+    assert failing["pod"].startswith("gpu-operator/computedomain-daemon-")
+    assert "1/2" in failing["message"]
     eventually(lambda: [node["ready"] for node in training()["nodes"]] == [True, False], "the status")
     change_machine(api, "gpu-1", unpullable="nothing")
 
@@ -66,22 +77,25 @@ def test_it_is_ready_once_its_nodes_are_and_says_what_it_waits_for(training, lab
 
 def test_mistakes_are_named_and_change_nothing(training, lab):
     training(spec=domain_spec("training"), wait=True)
-    mistakes = {
-        "its spec is immutable, and this would change numNodes from 0 to 4": {
-            "spec": domain_spec("training", numNodes=4)
-        },
-        "channel.resourceClaimTemplate.name from training-channel to b-channel": {"spec": domain_spec("b")},
-        "is taken by ComputeDomain team-a/training": {"name": "other", "spec": domain_spec("training")},
-        "No ComputeDomain team-a/other is stored. Nothing was changed. Give its spec": {"name": "other"},
-        "The namespace nowhere does not exist": {"namespace": "nowhere", "spec": domain_spec("a")},
-        "channel: is required": {"spec": {}},
-        "Did you mean numNodes?": {"spec": domain_spec("a", numnodes=1)},
-        "namespace is required": {"namespace": None},
-        "name is required": {"name": None, "state": "absent"},
-    }
+    mistakes = [
+        ({"spec": domain_spec("training", numNodes=4)}, "ImmutableField", ["numNodes", "0", "4"]),
+        (
+            {"spec": domain_spec("b")},
+            "ImmutableField",
+            ["channel.resourceClaimTemplate.name", "training-channel", "b-channel"],
+        ),
+        ({"name": "other", "spec": domain_spec("training")}, "AlreadyExists", [TRAINING]),
+        ({"name": "other"}, "NotFound", ["ComputeDomain team-a/other", "spec"]),
+        ({"namespace": "nowhere", "spec": domain_spec("a")}, "NotFound", ["namespace nowhere"]),
+        ({"spec": {}}, "InvalidInput", ["channel:"]),
+        ({"spec": domain_spec("a", numnodes=1)}, "InvalidInput", ["numnodes", "numNodes"]),
+        ({"namespace": None}, "InvalidInput", ["namespace "]),
+        ({"name": None, "state": "absent"}, "InvalidInput", ["name "]),
+    ]
     with lab.audit() as requests:
-        for message, params in mistakes.items():
-            assert message in training(**params)["msg"]
+        for params, reason, names in mistakes:
+            message = training.fails(reason, **params)["msg"]
+            assert all(name in message for name in names), message
     assert requests.writes == []
 
 
@@ -89,26 +103,30 @@ def test_absent_is_refused_under_a_job_unless_forced(training, lab, api, domain)
     uid = start_training(lab, domain)
     pods = busy_pods(api)
 
-    assert f"is used by {JOBS}/training-gpu-0-" in training(state="absent")["msg"]
+    in_use = condition_of(training.fails("GpusInUse", state="absent"), "GpusInUse", TRAINING)
+    assert f"{JOBS}/training-gpu-0-" in in_use["message"]
     assert busy_pods(api) == pods
 
     result = training(state="absent", force=True, wait=True)
-    assert "This takes ComputeDomain team-a/training from under" in result["warnings"][0]
+    assert all(name in result["warnings"][0] for name in (TRAINING, f"{JOBS}/training-gpu-0-"))
     assert (result["ready"], result["left"], owners(api)) == (True, [], ["GPUCluster"])
-    assert set(made_for(api, uid)) <= {"Node"}
+    assert set(objects_of_domain(api, uid)) <= {"Node"}
 
 
-def test_without_a_controller_it_finishes_the_deletion_and_spares_other_domains(training, lab, api, dra, domain):
+def test_without_a_controller_the_module_finishes_the_deletion_and_spares_other_domains(
+    training, second_node, lab, api, dra, domain
+):
     uid, other = start_training(lab, domain), start_training(lab, domain, "other", ["gpu-1"])
     dra(state="absent", wait=True)
-    assert "no controller runs" in training(wait=True)["msg"]
+    training.fails("ControllerMissing", wait=True)
     end_jobs(api)
-    spared, order = made_for(api, other), []
+    spared, order = objects_of_domain(api, other), []
 
     with before_each_write(lambda step: order.append((step.verb, step.key.kind.name))):
         result = training(state="absent", wait_timeout=0)
 
-    assert (made_for(api, uid), made_for(api, other), api.names("ComputeDomain", JOBS)) == ([], spared, {"other"})
+    assert (objects_of_domain(api, uid), objects_of_domain(api, other)) == ([], spared)
+    assert api.names("ComputeDomain", JOBS) == {"other"}
     stages = [
         {"ComputeDomain"},
         {"ResourceClaimTemplate", "DaemonSet"},
@@ -120,10 +138,10 @@ def test_without_a_controller_it_finishes_the_deletion_and_spares_other_domains(
     assert ("patch", "ComputeDomain") in order[8:]
     assert (left(result), node_labels(api, "gpu-1")[DOMAIN]) == (IDENTITY, other)
 
-    # A deletion that kubectl began, finished by runs that each get no further than one write.
+    # kubectl begins this deletion, and runs that are each killed after one write finish it.
     api.delete("ComputeDomain", "other", JOBS)
     assert any(not cut_short(partial(domain, state="reconciled"), 1) for _ in range(30))
-    assert (made_for(api, other), api.names("ComputeDomain", JOBS)) == ([], set())
+    assert (objects_of_domain(api, other), api.names("ComputeDomain", JOBS)) == ([], set())
     assert eventually(lambda: set(owners(api)) == {"Pod"})
     api.delete_all("Pod")
     domain(state="reconciled")
@@ -136,8 +154,8 @@ def test_deletion_that_kubectl_began_waits_for_the_job(training, lab, api, dra, 
     pods = busy_pods(api)
     api.delete("ComputeDomain", "training", JOBS)
 
-    assert "is used by" in domain(state="reconciled")["reasons"][0]
-    assert "is being deleted" in training()["msg"]
+    assert condition_of(domain(state="reconciled"), "GpusInUse", TRAINING)
+    training.fails("Terminating")
     assert busy_pods(api) == pods
 
 
@@ -149,13 +167,14 @@ def test_controller_that_does_not_finish_is_named_with_the_node_and_the_finalize
     api.delete_all("Pod", labels="app=nvidia-dra-driver-kubelet-plugin")
     api.label("gpu-0", {DOMAIN: uid})
 
-    message = training(state="absent", wait=True, wait_timeout=1)["msg"]
+    result = training.fails("FinalizerPending", state="absent", wait=True, wait_timeout=1)
 
-    assert f"is held by the finalizer {DOMAIN}, and gpu-0 still has its label" in message
-    assert "read the log of Deployment gpu-operator/nvidia-dra-driver-controller" in message
+    pending = condition_of(result, "FinalizerPending", TRAINING)
+    assert all(name in pending["message"] for name in (DOMAIN, "gpu-0"))
+    assert "Deployment gpu-operator/nvidia-dra-driver-controller" in pending["remediation"]
 
 
-def test_team_with_rights_only_in_its_namespace_has_its_own_domains(training, lab, api):
+def test_team_with_permissions_only_in_its_namespace_has_its_own_domains(training, lab, api):
     rules = [
         {"apiGroups": ["resource.nvidia.com"], "resources": ["computedomains"], "verbs": ["list", "create", "delete"]},
         {
@@ -167,23 +186,27 @@ def test_team_with_rights_only_in_its_namespace_has_its_own_domains(training, la
     api.create("Role", "team", JOBS, rules=rules)
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "team"}
     api.create("RoleBinding", "team", JOBS, roleRef=role, subjects=[{"kind": "User", "name": "limited"}])
-    as_team = partial(training, kubeconfig=str(lab.plane.kubeconfig("limited")), wait=True)
+    as_team = partial(training.attempt, kubeconfig=str(lab.plane.kubeconfig("limited")), wait=True)
 
-    created = eventually(lambda: (result := as_team(spec=domain_spec("training"))).get("ready") and result)
+    def create():
+        result = as_team(spec=domain_spec("training"))
+        return result if result.get("ready") else None
 
-    assert "are not looked after by this task. Permission is missing" in created["warnings"][-1]
+    created = eventually(create, "the RoleBinding to take effect")
+
+    assert "permission" in created["warnings"][-1].lower()
     assert as_team(state="absent")["ready"]
     assert api.names("ComputeDomain", JOBS) == set()
 
 
-def test_tenant_under_pod_security_gets_no_rights_by_imitating_a_daemon(lab, api, dra):
+def test_tenant_under_pod_security_gets_no_permissions_by_imitating_a_daemon(lab, api, dra):
     api.create("Namespace", "tenant", metadata={"labels": {"pod-security.kubernetes.io/enforce": "baseline"}})
     pod = {"serviceAccountName": DAEMON_ACCOUNT, "containers": [{"name": "main", "image": "x"}]}
-    marks = {"labels": {DOMAIN: "x"}}
-    spec = {"selector": {"matchLabels": marks["labels"]}, "template": {"metadata": marks, "spec": pod}}
-    api.create("DaemonSet", "imitation", "tenant", marks, spec=spec)
+    metadata = {"labels": {DOMAIN: "x"}}
+    spec = {"selector": {"matchLabels": metadata["labels"]}, "template": {"metadata": metadata, "spec": pod}}
+    api.create("DaemonSet", "imitation", "tenant", metadata, spec=spec)
     try:
-        assert "in tenant gets no rights" in dra(spec=SLIM)["warnings"][0]
+        assert "tenant" in dra(spec=SLIM)["warnings"][0]
         assert (account(api, "tenant"), api.names("Role", "tenant")) == (None, set())
         dra(additional_namespaces=["tenant"])
         assert owners(api, "tenant") == ["DaemonSet"]

@@ -37,11 +37,11 @@ def test_the_charts_own_values_install(lab, policy):
 
 
 def test_replacing_nvidias_crd_prunes_nothing(lab, api, policy):
-    theirs = yaml.safe_load(shared("upstream/nvidia.com_clusterpolicies.yaml").read_text())
+    nvidia_crd = yaml.safe_load(shared("upstream/nvidia.com_clusterpolicies.yaml").read_text())
     spec = yaml.safe_load(shared("wild/openshift-clusterpolicy.yaml").read_text())["spec"]
     policy(spec={})
     lab.reset()
-    api.patch("CustomResourceDefinition", theirs["metadata"]["name"], {"spec": theirs["spec"]})
+    api.patch("CustomResourceDefinition", nvidia_crd["metadata"]["name"], {"spec": nvidia_crd["spec"]})
     before = api.create("ClusterPolicy", "cluster-policy", spec=spec)["spec"]
 
     result = policy(state="reconciled")

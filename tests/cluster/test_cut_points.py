@@ -1,4 +1,4 @@
-"""A run that is stopped after any one of its writes is finished by the next."""
+"""These tests kill a run after each of its writes in turn, and check that the next run finishes the work."""
 
 from functools import partial
 from itertools import count
@@ -9,7 +9,7 @@ from ..lab.api import eventually
 from ..sampling import sampled
 from .support import EXPORTER, FEW_OPERANDS, OWNED_KINDS, cut_short, ours, replaced
 
-# Between them the slices cover every cut point.
+# Together, the slices cover every cut point.
 SLICES = 6
 SMALL = {**FEW_OPERANDS, "driver": {}, "nfd": {}}
 EDITED = {
@@ -20,8 +20,8 @@ EDITED = {
 }
 
 
-def state(api):
-    """What runs must agree on, whatever their way there."""
+def cluster_state(api):
+    """Return the cluster state that must be the same whether or not a run was killed."""
     objects = {}
     for kind in (*OWNED_KINDS, "Node", "ClusterPolicy"):
         for obj in api.list(kind, labels="" if kind in ("Node", "ClusterPolicy") else "gpufleet.nvidia/operand"):
@@ -39,18 +39,18 @@ def cut_points(index):
 def test_install_and_uninstall(lab, api, policy, index):
     lab.add_gpu_nodes(1, discovered=False)
     install, uninstall = partial(policy, spec=SMALL, wait=True), partial(policy, state="absent", wait=True)
-    bare = state(api)
+    bare = cluster_state(api)
     install()
-    complete = state(api)
+    complete = cluster_state(api)
     uninstall()
 
     for writes in cut_points(index):
         was_cut = cut_short(install, writes)
         install()
-        assert state(api) == complete, f"install cut after {writes} writes"
+        assert cluster_state(api) == complete, f"install cut after {writes} writes"
         was_cut |= cut_short(uninstall, writes)
         uninstall()
-        assert state(api) == bare, f"uninstall cut after {writes} writes"
+        assert cluster_state(api) == bare, f"uninstall cut after {writes} writes"
         if not was_cut:
             break
     assert writes > len(complete)
@@ -61,7 +61,10 @@ def test_edit_and_its_reversal(lab, api, policy, index):
     lab.add_gpu_nodes(1, discovered=False)
     edits = [partial(policy, spec=spec, wait=True) for spec in (EDITED, SMALL)]
     edits[1]()
-    expected = [edit() and state(api) for edit in edits]
+    expected = []
+    for edit in edits:
+        edit()
+        expected.append(cluster_state(api))
 
     for writes in cut_points(index):
         was_cut = False
@@ -69,7 +72,7 @@ def test_edit_and_its_reversal(lab, api, policy, index):
             before = {name: uid for name, uid in lab.pods().items() if "-gc-" not in name}
             was_cut |= cut_short(edit, writes)
             edit()
-            assert state(api) == wanted, f"cut after {writes} writes"
+            assert cluster_state(api) == wanted, f"cut after {writes} writes"
             assert replaced(before, lab.pods()) == {EXPORTER: 1}, f"cut after {writes} writes"
         if not was_cut:
             break
@@ -78,7 +81,7 @@ def test_edit_and_its_reversal(lab, api, policy, index):
 
 @pytest.mark.thorough
 def test_every_operand_on_a_bare_cluster_one_write_a_run(lab, api, policy):
-    """Each run is cut after its first write, so every state on the way is one that a new run has to take up."""
+    """Each run is killed after its first write, so a new run has to resume from every intermediate state."""
     for name in api.names("CustomResourceDefinition"):
         api.delete("CustomResourceDefinition", name)
     eventually(lambda: not api.names("CustomResourceDefinition"))
@@ -91,4 +94,4 @@ def test_every_operand_on_a_bare_cluster_one_write_a_run(lab, api, policy):
     assert not policy(spec=spec)["changed"]
 
     assert any(not cut_short(partial(policy, state="absent", wait=True), 1) for _ in range(500))
-    assert state(api).keys() == {("Node", "gpu-0")}
+    assert cluster_state(api).keys() == {("Node", "gpu-0")}

@@ -1,9 +1,9 @@
-"""Drivers outlast their jobs, whichever way Kubernetes is told to delete the resource."""
+"""These tests show that a driver outlasts its jobs, however Kubernetes is told to delete the resource."""
 
 import pytest
 
 from ..lab.api import eventually
-from .support import DRIVER, DRIVER_ONLY, SLIM, await_garbage_collector, changed, jobs, node_labels, ours
+from .support import DRIVER, DRIVER_ONLY, SLIM, await_garbage_collector, changed, condition_of, jobs, node_labels, ours
 
 POLICY = ("ClusterPolicy", "cluster-policy")
 
@@ -17,7 +17,8 @@ def test_foreground_deletion_of_the_policy_waits_for_the_jobs(lab, api, policy):
     await_garbage_collector(api, "ClusterPolicy")
     held = policy(state="reconciled")
 
-    assert (held["ready"], trainer in held["reasons"][0]) == (False, True)
+    assert not held["ready"]
+    assert trainer in condition_of(held, "GpusInUse")["message"]
     assert (lab.pods(), ours(api), jobs(api)) == (pods, objects, {trainer})
     api.delete_all("Deployment", "team-a")
     eventually(lambda: not api.list("Pod", "team-a"))
@@ -27,7 +28,7 @@ def test_foreground_deletion_of_the_policy_waits_for_the_jobs(lab, api, policy):
 
 def test_foreground_deletion_of_a_pool_waits_for_the_jobs(lab, api, policy, pool):
     lab.add_gpu_nodes(1)
-    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    policy(spec={**DRIVER_ONLY, "driver": {"useNvidiaDriverCRD": True}})
     without_pool = ours(api)
     pool(name="a", spec={"version": "1"}, wait=True)
     lab.start_job("trainer", "gpu-0")
@@ -55,7 +56,7 @@ def test_operands_outlast_a_finalizer_that_was_removed_by_hand_until_an_uninstal
     api.delete(*POLICY)
     await_garbage_collector(api, "ClusterPolicy")
 
-    assert "team-a/trainer" in remover.refusal(state="absent")
+    assert "team-a/trainer" in remover.fails("GpusInUse", state="absent")["msg"]
     assert lab.pods() == pods
     api.delete_all("Pod", "team-a")
     assert remover(state="absent")["ready"]

@@ -1,4 +1,4 @@
-"""The DRA stack: installing it, its drivers, and the roles that run it."""
+"""These tests install the DRA stack and its drivers, through the modules, the playbooks and the operator."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from ..lab.machines import change_machine
 from ..lab.proxy import faulty_proxy
 from .domains import CONTROLLER, IDENTITY, KUBELET_PLUGIN, SLIM, account, end_jobs, owners, start_training
 from .operators import await_ready, state_of
-from .support import FEW_OPERANDS, changed, drivers, node_labels, ours, pod_spec, replaced
+from .support import FEW_OPERANDS, changed, condition_of, drivers, node_labels, ours, pod_spec, replaced
 
 ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
 
@@ -24,7 +24,7 @@ def without_versions(lab, *versions):
     return faulty_proxy(lab, lambda _method, path: (404, {}) if hidden.match(path) else None)
 
 
-def through(lab, url):
+def connection_to(lab, url):
     return {"kubeconfig": None, "host": url, "api_key": lab.plane.tokens["gpufleet"]}
 
 
@@ -59,22 +59,23 @@ def test_preview_install_and_uninstall_agree_and_leave_nothing(lab, api, dra):
 
 
 @pytest.mark.parametrize(("hidden", "used"), [(["v1"], "v1beta2"), (["v1", "v1beta2"], "v1beta1")])
-def test_newest_version_on_offer_is_used(lab, dra, hidden, used):
+def test_newest_served_version_is_used(lab, dra, hidden, used):
     lab.add_gpu_nodes(1)
     with without_versions(lab, *hidden) as url, lab.audit() as requests:
-        dra(spec=SLIM, wait=True, **through(lab, url))
-        assert not dra(spec=SLIM, **through(lab, url))["changed"]
-    assert {e["objectRef"]["apiVersion"] for e in requests.writes if "resource.k8s.io" in e["requestURI"]} == {used}
+        dra(spec=SLIM, wait=True, **connection_to(lab, url))
+        assert not dra(spec=SLIM, **connection_to(lab, url))["changed"]
+    dra_writes = [event for event in requests.writes if "resource.k8s.io" in event["requestURI"]]
+    assert {event["objectRef"]["apiVersion"] for event in dra_writes} == {used}
 
 
-def test_cluster_without_dra_is_told_so(lab, dra):
+def test_cluster_without_dra_is_refused(lab, dra):
     with without_versions(lab, "v1", "v1beta1", "v1beta2") as url, lab.audit() as requests:
-        assert "This cluster has no Dynamic Resource Allocation" in dra.refusal(spec={}, **through(lab, url))
+        assert "Dynamic Resource Allocation" in dra.fails("ApiNotServed", spec={}, **connection_to(lab, url))["msg"]
     assert requests.writes == []
 
 
-def test_no_claim_is_made_where_it_would_take_the_gpus(lab, api, dra, monkeypatch):
-    """A server with the feature gate off drops the field. The lab's has it on, so its answer is edited."""
+def test_no_claim_is_made_without_admin_access_because_it_would_take_the_gpus(lab, api, dra, monkeypatch):
+    """A server with the feature gate off drops adminAccess. The lab has the gate on, so the test edits its answer."""
     real = LiveSnapshot.dry_run_apply
     monkeypatch.setattr(
         LiveSnapshot,
@@ -83,49 +84,49 @@ def test_no_claim_is_made_where_it_would_take_the_gpus(lab, api, dra, monkeypatc
     )
     lab.add_gpu_nodes(1)
 
-    assert "Switch on the feature gate DRAAdminAccess" in dra.refusal(spec={}, wait=True)
+    assert "DRAAdminAccess" in dra.fails("ApiNotServed", spec={}, wait=True)["msg"]
 
     assert (api.names("DaemonSet"), api.names("ResourceClaimTemplate")) == ({KUBELET_PLUGIN}, set())
 
 
-def test_neither_runs_beside_the_other(lab, api, policy, dra):
+def test_cluster_policy_and_gpu_cluster_exclude_each_other(lab, api, policy, dra):
     dra(spec=SLIM)
-    assert "GPUCluster gpu-cluster is the one in force, and a ClusterPolicy cannot run" in policy.refusal(spec={})
+    assert condition_of(policy.fails("OtherPolicyInForce", spec={}), "OtherPolicyInForce", "GPUCluster gpu-cluster")
     assert not policy(state="absent")["changed"]
     dra(state="absent")
     policy(spec=FEW_OPERANDS)
     before = ours(api)
 
-    assert "ClusterPolicy cluster-policy is the one in force, and a GPUCluster cannot run" in dra.refusal(spec={})
+    assert condition_of(dra.fails("OtherPolicyInForce", spec={}), "OtherPolicyInForce", "ClusterPolicy cluster-policy")
     api.create("GPUCluster", "gpu-cluster", spec={})
-    assert "GPUCluster gpu-cluster is ignored" in dra(state="reconciled")["reasons"][0]
+    assert condition_of(dra(state="reconciled"), "OtherPolicyInForce", "GPUCluster gpu-cluster")
     assert (ours(api), policy(state="reconciled")["changed"]) == (before, False)
 
 
-@pytest.mark.parametrize(
-    ("module", "params", "text", "message"),
-    [
-        ("dra", {"name": "mine"}, None, "name: a GPUCluster must be called gpu-cluster"),
-        ("dra", {"additional_namespaces": ["a,b"]}, None, "additional_namespaces: 'a,b' is not a DNS label"),
-        ("dra", {"spec": {"draDriver": {"featureGate": {}}}}, None, "Did you mean draDriver.featureGates?"),
-        ("dra", {}, "driver: {enabled: false}", "describes a ClusterPolicy, which is for cluster_policy"),
-        ("dra", {}, "{gpuCluster: {deployCR: true}, driver: {enabled: false}, gdf: {}}", "Did you mean gfd?"),
-        ("policy", {}, "{apiVersion: nvidia.com/v1alpha1, kind: GPUCluster}", "which is for gpu_cluster"),
-    ],
-)
-def test_mistake_is_named_before_any_request(request, lab, tmp_path, module, params, text, message):
-    if text:
-        (tmp_path / "file").write_text(text)
-        params = {"src": str(tmp_path / "file")}
+def test_mistake_is_named_before_any_request(lab, dra, policy, tmp_path):
+    def src(name, text):
+        (tmp_path / name).write_text(text)
+        return {"src": str(tmp_path / name)}
+
+    mistakes = [
+        (dra, {"name": "mine"}, ["name:", "gpu-cluster"]),
+        (dra, {"additional_namespaces": ["a,b"]}, ["additional_namespaces:", "a,b"]),
+        (dra, {"spec": {"draDriver": {"featureGate": {}}}}, ["draDriver.featureGates"]),
+        (dra, src("a", "driver: {enabled: false}"), ["ClusterPolicy", "cluster_policy"]),
+        (dra, src("b", "{gpuCluster: {deployCR: true}, driver: {enabled: false}, gdf: {}}"), ["gdf", "gfd"]),
+        (policy, src("c", "{apiVersion: nvidia.com/v1alpha1, kind: GPUCluster}"), ["gpu_cluster"]),
+    ]
     with lab.audit() as requests:
-        assert message in request.getfixturevalue(module).refusal(**params)
+        for module, params, names in mistakes:
+            message = module.fails("InvalidInput", **params)["msg"]
+            assert all(name in message for name in names), message
     assert requests == []
 
 
 def test_plugin_may_write_only_the_slices_of_its_own_node(lab, api, dra):
     lab.add_gpu_nodes(2)
     dra(spec=SLIM, wait=True)
-    pod = next(one for one in api.list("Pod", labels=f"app={KUBELET_PLUGIN}") if one["spec"]["nodeName"] == "gpu-0")
+    pod = next(pod for pod in api.list("Pod", labels=f"app={KUBELET_PLUGIN}") if pod["spec"]["nodeName"] == "gpu-0")
     bound = {"apiVersion": "v1", "kind": "Pod", **{key: pod["metadata"][key] for key in ("name", "uid")}}
     plugin = Api(api.host, api.token_of(pod["spec"]["serviceAccountName"], boundObjectRef=bound), lab.plane.ca_file)
 
@@ -147,22 +148,25 @@ def test_wait_names_the_cause_and_not_what_follows_from_it(lab, dra):
     lab.add_gpu_nodes(1, unpullable="dra-driver")
     spec = {"draDriver": {"computeDomains": {"enabled": False}}}
 
-    def only_reason():
-        reasons = dra(spec=spec)["reasons"]
-        return len(reasons) == 1 and "ImagePullBackOff" in reasons[0] and reasons[0]
+    def only_the_pull_failure():
+        conditions = dra(spec=spec)["conditions"]
+        return conditions[0] if [condition["reason"] for condition in conditions] == ["ImagePullFailed"] else None
 
-    assert eventually(only_reason).startswith("dra-driver 0/1, waiting for gpu-0: ImagePullBackOff")
+    condition = eventually(only_the_pull_failure)
+    assert (condition["subject"], condition["nodes"]) == ("dra-driver", ["gpu-0"])
+    assert "0/1" in condition["message"]
 
 
-def test_additional_namespaces_are_stored_and_get_rights_only_while_named(lab, api, dra):
+def test_additional_namespaces_are_stored_and_get_permissions_only_while_named(lab, api, dra):
     lab.add_namespace(ELSEWHERE)
     dra(spec=SLIM)
 
-    result = dra(additional_namespaces=[ELSEWHERE, "missing"])
+    result = dra(additional_namespaces=[ELSEWHERE, "absent-namespace"])
 
-    env = {one["name"]: one.get("value") for one in pod_spec(api, CONTROLLER, "Deployment")["containers"][0]["env"]}
+    controller = pod_spec(api, CONTROLLER, "Deployment")["containers"][0]
+    env = {variable["name"]: variable.get("value") for variable in controller["env"]}
     assert env["ADDITIONAL_NAMESPACES"] == ELSEWHERE
-    assert "The additional namespace missing does not exist" in result["warnings"][0]
+    assert "absent-namespace" in result["warnings"][0]
     assert api.get("RoleBinding", CONTROLLER, ELSEWHERE)["subjects"][0]["namespace"] == NAMESPACE
     assert account(api, ELSEWHERE) is None
     assert not dra(state="reconciled")["changed"]
@@ -194,14 +198,14 @@ def test_upgrade_evicts_claim_holders_and_awaits_the_daemon_before_the_driver_go
     assert not lab.pods(KUBELET_PLUGIN).keys() & plugins
 
 
-@pytest.mark.parametrize("way", ["gpu_node", "label"])
-def test_plugin_is_the_last_to_leave_a_node(lab, api, dra, node, way):
+@pytest.mark.parametrize("method", ["gpu_node", "label"])
+def test_plugin_is_the_last_to_leave_a_node(lab, api, dra, node, method):
     lab.add_gpu_nodes(2, stop_seconds=0.3)
     dra(spec={"draDriver": {"computeDomains": {"enabled": False}}}, wait=True)
     before = lab.pods()
 
     with lab.history() as history:
-        if way == "label":
+        if method == "label":
             api.label("gpu-0", {"nvidia.com/gpu.deploy.operands": "false"})
             dra(wait=True)
         else:
@@ -224,11 +228,11 @@ def test_playbooks_install_from_the_charts_values_and_uninstall_under_a_job(lab,
 
     installed = playbook("gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml")
 
-    assert "These values have no effect with a GPUCluster: toolkit.version" in installed
+    assert "toolkit.version" in installed
     assert (drivers(api), state_of(api, "GPUCluster", "gpu-cluster")) == ({"gpu-0": "1-ubuntu24.04"}, "ready")
     start_training(lab, domain)
     printed = playbook("gpufleet.nvidia.uninstall")
-    assert "left NVIDIADriver default: its driver is used by" in printed
+    assert "left NVIDIADriver default" in printed
     assert "left ClusterRole compute-domain-daemon" in printed
     end_jobs(api)
     domain(name="training", namespace=JOBS, state="absent", wait_timeout=0)
@@ -237,7 +241,7 @@ def test_playbooks_install_from_the_charts_values_and_uninstall_under_a_job(lab,
     assert (ours(api), api.names("NVIDIADriver")) == (set(), set())
 
 
-def test_operator_runs_it_with_its_own_rights(lab, api, dra, domain, operator):
+def test_operator_runs_the_dra_stack_with_its_own_permissions(lab, api, dra, domain, operator):
     lab.add_gpu_nodes(1)
     loop = operator()
     api.create("GPUCluster", "gpu-cluster", spec={"draDriver": {"computeDomains": {"additionalNamespaces": [JOBS]}}})
@@ -263,7 +267,7 @@ def test_crd_of_an_older_chart_gains_the_fields_that_it_lacks(api, dra):
     name = "computedomains.resource.nvidia.com"
     versions = api.get("CustomResourceDefinition", name)["spec"]["versions"]
     fields = versions[0]["schema"]["openAPIV3Schema"]["properties"]
-    whole = json.dumps(fields, sort_keys=True)
+    complete_schema = json.dumps(fields, sort_keys=True)
     del fields["spec"]["properties"]["channel"]["properties"]["allocationMode"]
     del fields["status"]["properties"]["nodes"]["items"]["properties"]["status"]
     api.patch("CustomResourceDefinition", name, {"spec": {"versions": versions}})
@@ -271,4 +275,4 @@ def test_crd_of_an_older_chart_gains_the_fields_that_it_lacks(api, dra):
     assert changed(dra(spec=SLIM)) == {("update", "CustomResourceDefinition", name)}
 
     (version,) = api.get("CustomResourceDefinition", name)["spec"]["versions"]
-    assert json.dumps(version["schema"]["openAPIV3Schema"]["properties"], sort_keys=True) == whole
+    assert json.dumps(version["schema"]["openAPIV3Schema"]["properties"], sort_keys=True) == complete_schema

@@ -1,4 +1,4 @@
-"""Uninstalling the DRA stack, while jobs run and while steps fail."""
+"""These tests uninstall the DRA stack while jobs run and while steps fail."""
 
 from functools import partial
 from itertools import count
@@ -26,16 +26,16 @@ from .domains import (
     owners,
     start_training,
 )
-from .support import before_each_write, changed, cut_short, drivers, node_labels, ours, pod_spec
+from .support import before_each_write, changed, condition_of, cut_short, drivers, node_labels, ours, pod_spec
 
-BUSY = {("Node", "gpu-0")}
-HOLDERS = {"nvidia-dra-validator", "nvidia-dcgm-exporter-dra"}
+BUSY_NODE = {("Node", "gpu-0")}
+OPERANDS_WITH_CLAIMS = {"nvidia-dra-validator", "nvidia-dcgm-exporter-dra"}
 
 
-def failing(is_chosen):
+def failing_steps(is_chosen):
     def fail(step):
         if step.verb != "status" and is_chosen(step):
-            raise ApiError(f"{step.key}: planted.", 403)
+            raise ApiError(f"{step.key}: injected failure.", 403)
 
     return before_each_write(fail)
 
@@ -55,9 +55,7 @@ def test_daemons_keep_their_identity_through_uninstall_move_upgrade_and_downgrad
     with calling_as_daemon(lab):
         preview = dra(state="absent", check=True)
         removed = dra(state="absent", wait=True)
-        assert any(
-            "no new pod can prepare a claim" in one and "team-a/training-gpu-0" in one for one in preview["warnings"]
-        )
+        assert any("team-a/training-gpu-0" in warning and "claim" in warning for warning in preview["warnings"])
         assert (
             left(preview) == left(removed) == IDENTITY | {("NVIDIADriver", "all"), ("Node", "gpu-0"), ("Node", "gpu-1")}
         )
@@ -65,7 +63,7 @@ def test_daemons_keep_their_identity_through_uninstall_move_upgrade_and_downgrad
         assert not dra(state="absent", force=True)["changed"]
 
         moved = dra(spec=SLIM, namespace=ELSEWHERE, wait=True)
-        assert "NVIDIADriver all stays in the namespace gpu-operator" in moved["warnings"][0]
+        assert all(name in moved["warnings"][0] for name in ("NVIDIADriver all", NAMESPACE))
         for version in ("v0.6.0", "v0.4.0"):
             dra(spec={**SLIM, "draDriver": {"version": version}}, wait=True)
 
@@ -76,12 +74,12 @@ def test_daemons_keep_their_identity_through_uninstall_move_upgrade_and_downgrad
     assert {"name": "ADDITIONAL_NAMESPACES", "value": NAMESPACE} in env
     assert api.names("DaemonSet", ELSEWHERE, DOMAIN) == set()
 
-    # The new controller removes the old daemons, which it can only with rights in their namespace.
+    # The new controller removes the old daemons, which it can do only with permissions in their namespace.
     end_jobs(api)
     domain(name="training", namespace=JOBS, state="absent", wait=True)
     dra(wait=True)
     assert (account(api), api.get("Role", CONTROLLER)) == (None, None)
-    assert [one["namespace"] for one in api.get("ClusterRoleBinding", "compute-domain-daemon")["subjects"]] == [
+    assert [subject["namespace"] for subject in api.get("ClusterRoleBinding", "compute-domain-daemon")["subjects"]] == [
         ELSEWHERE
     ]
     assert dra(state="absent", wait=True)["left"] == []
@@ -98,12 +96,12 @@ def test_kubernetes_removes_the_account_with_the_last_daemon_pod_and_a_later_run
     api.delete("DaemonSet", f"computedomain-daemon-{uid}")
     eventually(lambda: owners(api) == ["Pod"], "the garbage collector", timeout=120)
     # Without the plugin, the pod hangs. That holds up no uninstall.
-    assert left(dra(state="absent", wait=True)) == IDENTITY | BUSY
+    assert left(dra(state="absent", wait=True)) == IDENTITY | BUSY_NODE
     api.delete_all("Pod")
 
     eventually(lambda: not account(api), "the garbage collector")
     assert ours(api) == IDENTITY - {("ServiceAccount", DAEMON_ACCOUNT)}
-    assert left(dra(state="absent")) == BUSY
+    assert left(dra(state="absent")) == BUSY_NODE
     assert ours(api) == set()
 
 
@@ -111,67 +109,70 @@ def test_daemon_that_the_controller_starts_as_it_stops_keeps_the_account(lab, ap
     lab.add_gpu_nodes(1)
     lab.add_namespace(JOBS)
     dra(spec=SLIM, wait=True)
-    uid, held = account(api)["uid"], []
+    uid, owned_by_gpu_cluster = account(api)["uid"], []
 
-    def last_moment(step):
+    def create_domain_at_the_last_moment(step):
         if (step.verb, step.key.name, step.key.kind.name) == ("delete", CONTROLLER, "Deployment"):
             api.create("ComputeDomain", "late", JOBS, spec={"channel": {"resourceClaimTemplate": {"name": "late"}}})
             eventually(lambda: api.list("DaemonSet", labels=DOMAIN), "the controller")
         if api.list("Pod", labels=f"app={CONTROLLER}"):
-            held.append("GPUCluster" in owners(api))
+            owned_by_gpu_cluster.append("GPUCluster" in owners(api))
 
-    with before_each_write(last_moment):
+    with before_each_write(create_domain_at_the_last_moment):
         dra(state="absent", wait=True)
 
-    assert (account(api)["uid"], owners(api), set(held)) == (uid, ["DaemonSet"], {True})
+    assert (account(api)["uid"], owners(api), set(owned_by_gpu_cluster)) == (uid, ["DaemonSet"], {True})
 
 
-@pytest.fixture
-def stack_with_job(lab, api, dra, domain):
-    """Gives a function that installs again, with the same job running."""
-    lab.add_gpu_nodes(2)
+def install_with_job(lab, dra, domain, nodes):
+    """Install the stack and start a job on gpu-0. Return a function that installs the stack again."""
+    lab.add_gpu_nodes(nodes)
     install = partial(dra, spec={}, wait=True)
     install()
     start_training(lab, domain)
     return install
 
 
-@pytest.mark.parametrize("are_first", sampled([True, False]), ids=["steps that others depend on", "the others"])
-def test_each_step_fails_in_turn(stack_with_job, lab, api, dra, are_first):
-    keys = list(dict.fromkeys((one["kind"], one["name"]) for one in dra(state="absent", check=True)["changes"]))
-    chosen = [("DaemonSet", "nvidia-dra-validator"), ("DaemonSet", KUBELET_PLUGIN), ("Deployment", CONTROLLER)]
-    chosen += [("ServiceAccount", DAEMON_ACCOUNT)]
+@pytest.mark.parametrize("has_dependents", sampled([True, False]), ids=["steps that others depend on", "the others"])
+def test_each_step_fails_in_turn(lab, api, dra, domain, has_dependents):
+    # Only the other steps include the cleanup of a node without a job.
+    install = install_with_job(lab, dra, domain, nodes=1 if has_dependents else 2)
+    preview = dra(state="absent", check=True)
+    keys = list(dict.fromkeys((change["kind"], change["name"]) for change in preview["changes"]))
+    depended_on = [("DaemonSet", "nvidia-dra-validator"), ("DaemonSet", KUBELET_PLUGIN), ("Deployment", CONTROLLER)]
+    depended_on += [("ServiceAccount", DAEMON_ACCOUNT)]
     uid, pods, everything = account(api)["uid"], busy_pods(api), ours(api)
 
-    for key in chosen if are_first else [key for key in keys if key not in chosen]:
-        with failing(lambda step, key=key: (step.key.kind.name, step.key.name) == key):
-            result = dra.attempt(state="absent", wait=True)
+    for key in depended_on if has_dependents else [key for key in keys if key not in depended_on]:
+        with failing_steps(lambda step, key=key: (step.key.kind.name, step.key.name) == key):
+            result = dra.fails("ApiError", state="absent", wait=True)
 
-        there = ours(api) - IDENTITY
-        assert f"{key[1]}: planted." in result["msg"]
-        assert left(result) >= there | {key, ("GPUCluster", "gpu-cluster")}
-        assert all(one["why"] for one in result["left"])
-        running = {name for kind, name in there if kind in ("DaemonSet", "Deployment")}
+        remaining = ours(api) - IDENTITY
+        assert f"{key[1]}: injected failure." in result["msg"]
+        assert left(result) >= remaining | {key, ("GPUCluster", "gpu-cluster")}
+        assert all(obj["why"] for obj in result["left"])
+        running = {name for kind, name in remaining if kind in ("DaemonSet", "Deployment")}
         if key[0] == "GPUCluster":
             assert ours(api) == everything
         elif key[0] in ("DaemonSet", "Deployment"):
-            assert running == ({key[1], KUBELET_PLUGIN} if key[1] in HOLDERS else {key[1]})
+            assert running == ({key[1], KUBELET_PLUGIN} if key[1] in OPERANDS_WITH_CLAIMS else {key[1]})
             accounts = {
                 pod_spec(api, name, "Deployment" if name == CONTROLLER else "DaemonSet")["serviceAccountName"]
                 for name in running
             }
-            assert {name for kind, name in there if kind == "ServiceAccount"} == accounts
+            assert {name for kind, name in remaining if kind == "ServiceAccount"} == accounts
         else:
-            assert there <= {key}
-        assert left(dra(state="absent", wait=True)) - BUSY == ours(api) == IDENTITY, key
+            assert remaining <= {key}
+        assert left(dra(state="absent", wait=True)) - BUSY_NODE == ours(api) == IDENTITY, key
         assert (account(api)["uid"], busy_pods(api), owners(api)) == (uid, pods, ["DaemonSet", "Pod"])
-        stack_with_job()
+        install()
     assert len(keys) > 25
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("index", range(9))
-def test_run_that_is_cut_short_is_finished_by_the_next(stack_with_job, api, dra, index):
+def test_run_that_is_cut_short_is_finished_by_the_next(lab, api, dra, domain, index):
+    install = install_with_job(lab, dra, domain, nodes=2)
     uid, pods, everything = account(api)["uid"], busy_pods(api), ours(api)
     uninstall = partial(dra, state="absent", wait=True)
 
@@ -179,8 +180,8 @@ def test_run_that_is_cut_short_is_finished_by_the_next(stack_with_job, api, dra,
         was_cut = cut_short(uninstall, writes)
         uninstall()
         assert ours(api) == IDENTITY
-        was_cut |= cut_short(stack_with_job, writes)
-        stack_with_job()
+        was_cut |= cut_short(install, writes)
+        install()
         assert (ours(api), account(api)["uid"], busy_pods(api)) == (everything, uid, pods)
         if not was_cut:
             break
@@ -198,15 +199,18 @@ def test_pod_on_a_dead_node_holds_up_only_the_plugin_until_forced(lab, api, dra)
                 api.delete("Pod", pod["metadata"]["name"], gracePeriodSeconds=1)
         return dra(state="absent", wait_timeout=0, **params)
 
-    result = eventually(lambda: (r := uninstall()) and not api.get("Deployment", CONTROLLER) and r)
+    def result_once_the_controller_is_gone():
+        result = uninstall()
+        return None if api.get("Deployment", CONTROLLER) else result
 
-    assert "waiting for its pods to stop on gpu-1. If a node is down for good, set force" in "".join(result["reasons"])
-    assert {
-        "kind": "DaemonSet",
-        "namespace": NAMESPACE,
-        "name": KUBELET_PLUGIN,
-        "why": "validator cannot stop without it.",
-    } in result["left"]
+    result = eventually(result_once_the_controller_is_gone)
+
+    stuck = condition_of(result, "PodTerminating", "validator")
+    assert stuck["nodes"] == ["gpu-1"]
+    assert "force: true" in stuck["remediation"]
+    (plugin,) = (obj for obj in result["left"] if (obj["kind"], obj["name"]) == ("DaemonSet", KUBELET_PLUGIN))
+    assert plugin["namespace"] == NAMESPACE
+    assert "validator" in plugin["why"]
     assert node_labels(api, "gpu-0")["nvidia.com/gpu.deploy.dra-driver"] == "true"
     eventually(lambda: uninstall(force=True)["ready"], "the forced uninstall")
     assert ours(api) == set()
@@ -248,21 +252,23 @@ def test_node_with_a_job_keeps_the_labels_of_our_nfd_and_the_next_install_knows_
 
     assert ("Node", "gpu-0") in left(dra(state="absent", wait=True))
 
-    assert (
-        node_labels(api, "gpu-0"),
-        [key for key in node_labels(api, "gpu-1") if "nvidia" in key or "feature" in key],
-    ) == (labels, [])
+    assert node_labels(api, "gpu-0") == labels
+    assert [key for key in node_labels(api, "gpu-1") if "nvidia" in key or "feature" in key] == []
     assert ("create", "Deployment", "gpu-operator-node-feature-discovery-master") in changed(dra(spec=spec, check=True))
 
 
-def test_somebodys_finalizer_is_named_and_holds_up_only_what_depends_on_it(lab, api, dra):
+def test_foreign_finalizer_is_named_and_holds_up_only_what_depends_on_it(lab, api, dra):
     lab.add_gpu_nodes(1)
     dra(spec=SLIM, wait=True)
     api.patch("DaemonSet", KUBELET_PLUGIN, {"metadata": {"finalizers": ["example.com/hold"]}})
 
     result = dra(state="absent")
 
-    assert result["reasons"] == [f"DaemonSet gpu-operator/{KUBELET_PLUGIN} is held by the finalizer example.com/hold."]
-    assert (api.names("Deployment"), ("DaemonSet", KUBELET_PLUGIN) in left(result)) == (set(), True)
+    (condition,) = result["conditions"]
+    assert condition["reason"] == "FinalizerPending"
+    assert condition["subject"] == f"DaemonSet gpu-operator/{KUBELET_PLUGIN}"
+    assert "example.com/hold" in condition["message"]
+    assert api.names("Deployment") == set()
+    assert ("DaemonSet", KUBELET_PLUGIN) in left(result)
     api.patch("DaemonSet", KUBELET_PLUGIN, {"metadata": {"finalizers": None}})
     assert dra(state="absent", wait=True)["left"] == []

@@ -1,4 +1,4 @@
-"""Real Helm, with a small chart that installs the DRA driver as NVIDIA's does."""
+"""These tests run real Helm, with a small chart that installs the DRA driver as NVIDIA's chart does."""
 
 import json
 
@@ -10,37 +10,40 @@ from ..lab.dra_controller import DAEMON_ACCOUNT
 from ..lab.helm import Helm
 from ..sampling import sampled
 from .domains import KUBELET_PLUGIN, SLIM, account, busy_pods, calling_as_daemon, owners, start_training
+from .support import condition_of
 
 PASSWORD = "correct-horse-battery"
 
 
 def chart_objects():
-    def named(api_version, kind, name, **content):
+    def manifest(api_version, kind, name, **content):
         return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **content}
 
     def workload(kind, name, container, command):
         labels, main = {"app": name}, {"name": container, "image": "dra:{{ .Values.tag }}", "command": command}
         pod = {"metadata": {"labels": labels}, "spec": {"serviceAccountName": "chart", "containers": [main]}}
-        return named("apps/v1", kind, name, spec={"selector": {"matchLabels": labels}, "template": pod})
+        return manifest("apps/v1", kind, name, spec={"selector": {"matchLabels": labels}, "template": pod})
 
-    def admins(account):
+    def admin_account(account):
         role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
         subjects = [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}]
-        binding = named("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", account, roleRef=role, subjects=subjects)
+        binding = manifest(
+            "rbac.authorization.k8s.io/v1", "ClusterRoleBinding", account, roleRef=role, subjects=subjects
+        )
         binding["metadata"]["labels"] = {"lab": "chart"}
-        return [named("v1", "ServiceAccount", account), binding]
+        return [manifest("v1", "ServiceAccount", account), binding]
 
     def device_class(name, kind):
         selector = {
             "cel": {"expression": f"device.attributes['compute-domain.nvidia.com'].?type.orValue('') == '{kind}'"}
         }
-        return named(
+        return manifest(
             "resource.k8s.io/v1", "DeviceClass", f"compute-domain-{name}.nvidia.com", spec={"selectors": [selector]}
         )
 
     return [
-        *admins("chart"),
-        *admins(DAEMON_ACCOUNT),
+        *admin_account("chart"),
+        *admin_account(DAEMON_ACCOUNT),
         device_class("daemon", "daemon"),
         device_class("default-channel", "channel"),
         workload("Deployment", "chart-controller", "compute-domain", ["compute-domain-controller"]),
@@ -52,7 +55,7 @@ def chart_objects():
 def helm(request, lab, dra, tmp_path):
     helm = Helm(lab, tmp_path, *request.param)
     lab.add_gpu_nodes(1)
-    # For the CRDs, which NVIDIA's chart brings.
+    # This installs the CRDs, which NVIDIA's chart would bring.
     dra(spec=SLIM)
     dra(state="absent", wait=True)
     helm.install("dra", "dra", chart_objects(), {"tag": "1", "password": PASSWORD})
@@ -62,12 +65,12 @@ def helm(request, lab, dra, tmp_path):
 def test_account_outlives_the_release_and_passes_to_a_gpu_cluster(helm, lab, api, dra, domain):
     uid = account(api)["uid"]
     preview = domain(state="reconciled", check=True, diff=True)
-    assert {one["kind"] for one in preview["changes"]} & {"Secret", "ConfigMap"}
+    assert {change["kind"] for change in preview["changes"]} & {"Secret", "ConfigMap"}
     assert PASSWORD not in json.dumps(preview)
-    assert max(len(line) for one in preview["diff"] for line in (one["before"] + one["after"]).splitlines()) < 200
+    assert max(len(line) for diff in preview["diff"] for line in (diff["before"] + diff["after"]).splitlines()) < 200
     start_training(lab, domain)
     assert not domain(state="reconciled")["changed"]
-    # Its controller could start a daemon at any time.
+    # The chart's controller could start a daemon at any time.
     assert owners(api) == []
     pods = busy_pods(api)
 
@@ -75,7 +78,7 @@ def test_account_outlives_the_release_and_passes_to_a_gpu_cluster(helm, lab, api
         helm("upgrade", "dra", "chart", "--reuse-values", "--set", "tag=2")
         assert domain(state="reconciled")["changed"]
         blocked = dra(spec=SLIM)
-        assert "is of another install of the DRA driver" in "".join(blocked["reasons"])
+        assert "gpu-operator/chart-" in condition_of(blocked, "OwnedByOther", "dra-driver")["message"]
         assert api.get("DaemonSet", KUBELET_PLUGIN) is None
         assert PASSWORD in helm("get", "values", "dra", "--all")
 

@@ -1,8 +1,22 @@
+"""These tests install the operands with cluster_policy."""
+
 import pytest
 
 from ..lab.api import eventually
 from ..lab.machines import add_node
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, PLUGIN, SLIM, changed, env_of, node_labels, ours, pod_spec
+from .support import (
+    DRIVER,
+    DRIVER_ONLY,
+    EXPORTER,
+    FEW_OPERANDS,
+    PLUGIN,
+    SLIM,
+    changed,
+    env_of,
+    node_labels,
+    ours,
+    pod_spec,
+)
 
 MONITORS = "servicemonitors.monitoring.coreos.com"
 
@@ -27,21 +41,21 @@ def test_preview_of_a_bare_cluster_writes_nothing_and_names_what_the_run_then_do
     assert len(preview["diff"]) == len(preview["changes"])
 
 
-@pytest.mark.parametrize("discovered", [True, False], ids=["their NFD", "our NFD"])
-def test_converged_run_writes_nothing_and_asks_little(lab, policy, discovered):
+@pytest.mark.parametrize("discovered", [True, False], ids=["existing NFD", "our NFD"])
+def test_converged_run_writes_nothing_and_makes_few_requests(lab, policy, discovered):
     lab.add_gpu_nodes(3, discovered=discovered)
     policy(spec={}, wait=True)
 
-    def is_quiet(**params):
+    def is_converged(**params):
         with lab.audit() as requests:
             result = policy(**params)
         assert {event["verb"] for event in requests} == {"get", "list"}
         assert len(requests) <= 25
         return not result["changed"] and result["ready"]
 
-    assert is_quiet(spec={})
-    assert is_quiet()
-    assert is_quiet(state="reconciled")
+    assert is_converged(spec={})
+    assert is_converged()
+    assert is_converged(state="reconciled")
 
 
 def test_each_gpu_node_is_written_once_and_others_never(lab, api, policy):
@@ -55,18 +69,21 @@ def test_each_gpu_node_is_written_once_and_others_never(lab, api, policy):
     assert api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "8"
 
 
-def test_status_has_upstreams_states_and_conditions(installed_few, api):
+def test_status_has_the_gpu_operators_states_and_conditions(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=FEW_OPERANDS, wait=True)
+
     status = api.get("ClusterPolicy", "cluster-policy")["status"]
 
     assert (status["state"], status["namespace"]) == ("ready", "gpu-operator")
-    assert [(c["type"], c["status"], c["reason"]) for c in status["conditions"]] == [
+    assert [(entry["type"], entry["status"], entry["reason"]) for entry in status["conditions"]] == [
         ("Ready", "True", "Reconciled"),
         ("Error", "False", "Ready"),
     ]
 
 
 @pytest.mark.parametrize(("discovered", "reason"), [(True, "NoGPUNodes"), (False, "NFDLabelsMissing")])
-def test_cluster_without_gpus_is_ready_and_says_so(api, policy, discovered, reason):
+def test_cluster_without_gpus_is_ready_and_reports_the_reason(api, policy, discovered, reason):
     add_node(api, "cpu-0", gpus=0, discovered=discovered)
 
     result = policy(spec=SLIM, wait=True)
@@ -91,11 +108,11 @@ def test_service_monitors_appear_once_their_crd_does(lab, api, policy):
     }
     api.create("CustomResourceDefinition", MONITORS, spec=definition)
     try:
-        result = eventually(lambda: (r := policy(spec=spec))["changed"] and r)
+        changes = eventually(lambda: changed(policy(spec=spec)))
         monitor = api.get("ServiceMonitor", EXPORTER)
         service = api.get("Service", EXPORTER)
 
-        assert {name for _, _, name in changed(result)} == {EXPORTER, "nvidia-node-status-exporter"}
+        assert {name for _, _, name in changes} == {EXPORTER, "nvidia-node-status-exporter"}
         assert monitor["metadata"]["labels"]["release"] == "prom"
         assert monitor["spec"]["endpoints"][0]["interval"] == "1m"
         assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
@@ -105,7 +122,9 @@ def test_service_monitors_appear_once_their_crd_does(lab, api, policy):
         remove_crd(api, MONITORS)
 
 
-def test_mixed_fleet_gets_each_systems_image_and_a_new_system_disturbs_no_other(installed_slim, lab, api, policy):
+def test_mixed_fleet_gets_each_systems_image_and_a_new_system_disturbs_no_other(lab, api, policy):
+    lab.add_gpu_nodes(2)
+    policy(spec=DRIVER_ONLY, wait=True)
     before = lab.pods()
     add_node(api, "rocky-0", os_id="rocky", os_version="9.4")
 
@@ -124,11 +143,13 @@ def test_mixed_fleet_gets_each_systems_image_and_a_new_system_disturbs_no_other(
     assert before.items() <= lab.pods().items()
 
 
-def test_driver_daemon_set_outlives_a_pool_scaled_to_zero(installed_slim, api, policy):
+def test_driver_daemon_set_outlives_a_pool_scaled_to_zero(lab, api, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=DRIVER_ONLY, wait=True)
     uid = api.get("DaemonSet", DRIVER)["metadata"]["uid"]
     api.delete_all("Node")
 
-    policy(spec=SLIM)
+    policy(spec=DRIVER_ONLY)
 
     assert api.get("DaemonSet", DRIVER)["metadata"]["uid"] == uid
 
@@ -154,12 +175,12 @@ def test_resource_made_with_kubectl_gets_defaults_pins_and_a_finalizer(lab, api,
     assert stored["metadata"]["finalizers"] == ["gpufleet.nvidia/teardown"]
 
 
-def test_reconciled_stores_nothing_new(lab, policy):
+def test_state_reconciled_ignores_a_given_spec_and_warns(lab, policy):
     lab.add_gpu_nodes(1)
     with lab.audit() as requests:
         result = policy(state="reconciled", spec={})
     assert (result["changed"], requests.writes) == (False, [])
-    assert "is not stored" in result["warnings"][0]
+    assert "reconciled" in result["warnings"][0]
 
 
 def test_another_namespace_is_created_and_remembered(lab, api, policy):
@@ -173,33 +194,37 @@ def test_another_namespace_is_created_and_remembered(lab, api, policy):
 
 
 class TestNfd:
-    def test_is_deployed_when_no_node_has_its_labels_and_then_stays(self, lab, api, policy):
+    def test_nfd_is_deployed_when_no_node_has_its_labels_and_then_stays(self, lab, api, policy):
         lab.add_gpu_nodes(2, discovered=False)
 
-        assert policy(spec={}, wait=True)["ready"]
+        spec = {**SLIM, "nfd": {}}
+
+        assert policy(spec=spec, wait=True)["ready"]
 
         assert node_labels(api, "gpu-1")["nvidia.com/gpu.present"] == "true"
         assert len(lab.pods(PLUGIN)) == 2
-        assert not policy(spec={})["changed"]
+        assert not policy(spec=spec)["changed"]
         assert len(api.names("Deployment")) == 2
 
-    def test_is_left_out_beside_another(self, installed_few, api, policy):
+    def test_nfd_is_not_deployed_beside_an_existing_nfd(self, lab, api, policy):
+        lab.add_gpu_nodes(1)
+
         result = policy(spec={**FEW_OPERANDS, "nfd": {"worker": {"hostNetwork": True}}})
 
-        assert result["warnings"][0].startswith("NFD's settings (worker) have no effect")
+        assert "(worker)" in result["warnings"][0]
         assert not [name for _, name in ours(api) if "node-feature-discovery" in name]
 
-    def test_goes_when_switched_off_and_the_driver_stays(self, lab, api, policy):
+    def test_nfd_is_removed_when_disabled_and_the_driver_stays(self, lab, api, policy):
         lab.add_gpu_nodes(1, discovered=False)
-        policy(spec={**SLIM, "nfd": {}}, wait=True)
+        policy(spec={**DRIVER_ONLY, "nfd": {}}, wait=True)
         driver = lab.pods(DRIVER)
 
-        policy(spec=SLIM, wait=True)
+        policy(spec=DRIVER_ONLY, wait=True)
 
         assert not [name for _, name in ours(api) if "node-feature-discovery" in name]
         assert lab.pods(DRIVER) == driver
 
-    def test_rules_and_settings_reach_it(self, lab, api, policy):
+    def test_rules_and_settings_are_applied(self, lab, api, policy):
         remove_crd(api, "nodefeaturerules.nfd.k8s-sigs.io")
         nfd = {"enabled": True, "nodefeaturerules": True, "gc": {"resources": {"limits": {"memory": "2Gi"}}}}
 
@@ -218,14 +243,15 @@ class TestNfd:
             wait=True,
         )
 
-        assert "NFD cannot reach spot-0" in result["warnings"][0]
+        assert all(name in result["warnings"][0] for name in ("NFD", "spot-0", "tolerations"))
 
-    def test_no_gpu_is_not_claimed_of_nodes_that_it_could_not_inspect(self, lab, policy):
+    def test_warning_names_the_nodes_that_nfd_has_not_inspected(self, lab, policy):
         lab.add_gpu_nodes(2, discovered=False, taints=[{"key": "sku", "effect": "NoSchedule"}])
         add_node(lab.api, "cpu-0", discovered=False, gpus=0)
 
-        assert (
-            "NFD has yet to inspect cpu-0, gpu-0, gpu-1"
-            in policy(spec={**FEW_OPERANDS, "nfd": {}}, check=True)["warnings"][0]
-        )
-        assert "NFD cannot reach gpu-0, gpu-1" in policy(spec={**FEW_OPERANDS, "nfd": {}}, wait=True)["warnings"][0]
+        spec = {**FEW_OPERANDS, "nfd": {}}
+
+        assert "cpu-0, gpu-0, gpu-1" in policy(spec=spec, check=True)["warnings"][0]
+        warning = policy(spec=spec, wait=True)["warnings"][0]
+        assert all(name in warning for name in ("NFD", "gpu-0, gpu-1", "tolerations"))
+        assert "cpu-0" not in warning

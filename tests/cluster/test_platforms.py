@@ -1,4 +1,4 @@
-"""OpenShift against stand-in CRDs, the distributions with their own containerd, Pod Security and virtual machines."""
+"""These tests cover OpenShift (with stand-in CRDs), distributions with their own containerd, Pod Security and VMs."""
 
 import re
 
@@ -8,7 +8,7 @@ from ..lab.api import NAMESPACE
 from ..lab.lab import JOBS
 from ..lab.machines import NFD, add_node
 from ..shared import shared
-from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, changed, drivers, env_of, node_labels, pod_spec
+from .support import DRIVER, EXPORTER, FEW_OPERANDS, SLIM, changed, condition_of, drivers, env_of, node_labels, pod_spec
 
 SCC, RHCOS = "SecurityContextConstraints", "418.94.202501221327-0"
 TOOLKIT, VFIO = "nvidia-container-toolkit-daemonset", "nvidia-vfio-manager"
@@ -33,9 +33,10 @@ def openshift(lab, api):
         yield
 
 
-def test_openshift(openshift, lab, api, policy):
+def test_install_upgrade_and_uninstall_on_openshift(openshift, lab, api, policy):
     spec = {"dcgmExporter": {"serviceAccount": {"name": "metrics"}}}
-    assert "gpu-operator-trusted-ca has no key ca-bundle.crt" in "".join(policy(spec={})["reasons"])
+    missing_key = condition_of(policy(spec={}), "NotFound", "driver")["message"]
+    assert all(name in missing_key for name in ("gpu-operator-trusted-ca", "ca-bundle.crt"))
     api.patch("ConfigMap", "gpu-operator-trusted-ca", {"data": {"ca-bundle.crt": "injected"}})
     api.patch(SCC, EXPORTER, {"users": [*api.get(SCC, EXPORTER)["users"], "somebody"]})
 
@@ -63,10 +64,8 @@ def test_openshift(openshift, lab, api, policy):
         "gpu-1",
     ]
     policy(state="absent", wait=True)
-    assert (api.names(SCC), "pod-security" in str(api.get("Namespace", NAMESPACE)["metadata"]["labels"])) == (
-        set(),
-        False,
-    )
+    assert api.names(SCC) == set()
+    assert "pod-security" not in str(api.get("Namespace", NAMESPACE)["metadata"]["labels"])
 
 
 @pytest.mark.parametrize(
@@ -96,20 +95,19 @@ def test_runtime_is_found_where_the_distribution_keeps_it(api, policy, node, con
     add_node(api, "gpu-0", **node)
     spec = {**FEW_OPERANDS, "toolkit": {}}
 
-    def paths(**params):
-        (diff,) = (
-            one["after"]
-            for one in policy(check=True, diff=True, **params)["diff"]
-            if one["after_header"].endswith(TOOLKIT)
-        )
-        return diff
+    def toolkit_yaml(spec):
+        diffs = policy(spec=spec, check=True, diff=True)["diff"]
+        (text,) = (diff["after"] for diff in diffs if diff["after_header"].endswith(TOOLKIT))
+        return text
 
-    assert f"path: {config}\n" in (found := paths(spec=spec))
-    assert f"path: {socket}\n" in found
-    assert "path: /mine\n" in paths(spec={**spec, "toolkit": {"env": [{"name": "RUNTIME_CONFIG", "value": "/mine/x"}]}})
+    detected = toolkit_yaml(spec)
+    assert f"path: {config}\n" in detected
+    assert f"path: {socket}\n" in detected
+    overridden = toolkit_yaml({**spec, "toolkit": {"env": [{"name": "RUNTIME_CONFIG", "value": "/mine/x"}]}})
+    assert "path: /mine\n" in overridden
 
 
-def test_pod_security_labels_are_set_and_what_was_there_comes_back(lab, api, policy):
+def test_pod_security_labels_are_set_and_the_earlier_ones_are_restored(lab, api, policy):
     enforce = "pod-security.kubernetes.io/enforce"
     lab.add_namespace(NAMESPACE)
     api.patch("Namespace", NAMESPACE, {"metadata": {"labels": {enforce: "baseline"}}})
@@ -130,25 +128,21 @@ def test_no_gpu_is_taken_from_a_job_or_a_virtual_machine(lab, api, policy):
     lab.start_job("trainer", "gpu-0")
     api.label("gpu-0", {"nvidia.com/gpu.workload.config": "vm-passthrough"})
 
-    assert "would take the driver from under team-a/trainer" in policy(spec=spec)["reasons"][0]
+    assert "team-a/trainer" in condition_of(policy(spec=spec), "GpusInUse", "driver")["message"]
     api.delete_all("Pod", JOBS)
     policy(spec=spec, wait=True)
-    assert (
-        len(lab.pods("nvidia-sandbox-device-plugin-daemonset")),
-        "gpufleet.nvidia/driver-pool" in node_labels(api, "gpu-0"),
-    ) == (1, False)
+    assert len(lab.pods("nvidia-sandbox-device-plugin-daemonset")) == 1
+    assert "gpufleet.nvidia/driver-pool" not in node_labels(api, "gpu-0")
 
     machine = {"name": "compute", "image": "vm", "resources": {"limits": {"nvidia.com/GA102GL_A10": "1"}}}
     lab.start_job("vm", "gpu-0", containers=[machine])
     newer = {**spec, "vfioManager": {"version": "v1"}}
     held = policy(spec=newer)
-    assert (
-        "vfio-manager: restarting or removing it would take" in "".join(held["reasons"]),
-        changed(held, "DaemonSet"),
-    ) == (True, set())
-    assert "team-a/vm" in policy.refusal(state="absent")
+    assert "team-a/vm" in condition_of(held, "GpusInUse", "vfio-manager")["message"]
+    assert changed(held, "DaemonSet") == set()
+    assert "team-a/vm" in policy.fails("GpusInUse", state="absent")["msg"]
     api.label("gpu-0", {"nvidia.com/gpu.workload.config": "container"})
-    assert "withdrawing the operands from gpu-0 would take" in policy(spec=spec)["reasons"][0]
+    assert condition_of(policy(spec=spec), "GpusInUse", "driver")["nodes"] == ["gpu-0"]
     assert node_labels(api, "gpu-0")["nvidia.com/gpu.deploy.vfio-manager"] == "true"
 
 
@@ -174,19 +168,16 @@ def test_operand_runs_only_where_and_how_its_own_settings_say(lab, api, policy, 
 
     result = policy(spec=spec, wait=True)
 
-    (pod,) = (one["spec"] for one in api.list("Pod", labels=f"app={EXPORTER}"))
+    (pod,) = (obj["spec"] for obj in api.list("Pod", labels=f"app={EXPORTER}"))
     assert (pod["nodeName"], pod["hostNetwork"], pod["priorityClassName"]) == ("gpu-0", True, "system-cluster-critical")
     assert (pod["containers"][0]["securityContext"]["runAsUser"], env_of(api, EXPORTER)["A"]) == (7, "b")
-    assert {"mine", "nvidia.com/gpu"} < {one["key"] for one in pod["tolerations"]}
-    assert result["warnings"] == [
-        "dcgmExporter.podPatch names the container typo, which no pod has. To add one, give it an image."
-    ]
+    assert {"mine", "nvidia.com/gpu"} < {toleration["key"] for toleration in pod["tolerations"]}
+    (warning,) = result["warnings"]
+    assert all(name in warning for name in ("dcgmExporter.podPatch", "typo"))
     assert not policy(spec=spec)["changed"]
-    refusal = policy.refusal(spec={**spec, "validator": {"podPatch": {"hostNetwrk": True}}})
-    assert ("hostNetwrk: field not declared in schema" in refusal, refusal.endswith("Nothing was changed.")) == (
-        True,
-        True,
-    )
+    refused = policy.fails("ApiError", spec={**spec, "validator": {"podPatch": {"hostNetwrk": True}}})
+    assert "hostNetwrk" in refused["msg"]
+    assert not refused["changed"]
 
     # A driver leaves a node only through an upgrade.
     trainer = lab.add_trainer("trainer", "gpu-1")
@@ -210,7 +201,8 @@ def spec_or_file(spec, path):
 def test_modules_that_cannot_drive_the_gpus_are_warned_of(lab, policy, source):
     lab.add_gpu_nodes(1, labels={"nvidia.com/gpu.family": "blackwell"})
     warnings = policy(**source(), check=True)["warnings"]
-    assert "kernelModuleType is proprietary, and those modules cannot drive the GPUs of gpu-0. Use auto." in warnings
+    (warning,) = (warning for warning in warnings if "gpu-0" in warning and "kernelModuleType" in warning)
+    assert all(value in warning for value in ("proprietary", "auto"))
 
 
 @spec_or_file(
@@ -221,9 +213,10 @@ def test_modules_that_cannot_drive_the_gpus_are_warned_of(lab, policy, source):
     },
     "wild/openshift-clusterpolicy.yaml",
 )
-def test_openshifts_usual_policy_gets_no_sandbox_operand_and_is_told_the_limits(lab, policy, source):
+def test_openshifts_usual_policy_gets_no_sandbox_operand_and_a_warning_about_openshift(lab, policy, source):
     lab.add_gpu_nodes(1)
     preview = policy(**source(), check=True)
-    assert any("on no real OpenShift" in warning for warning in preview["warnings"])
-    made = {name for _, _, name in changed(preview, "DaemonSet")}
-    assert (DRIVER in made, [name for name in made if re.search("sandbox|vfio|vgpu|cc-", name)]) == (True, [])
+    assert any("OpenShift" in warning for warning in preview["warnings"])
+    created = {name for _, _, name in changed(preview, "DaemonSet")}
+    assert DRIVER in created
+    assert [name for name in created if re.search("sandbox|vfio|vgpu|cc-", name)] == []

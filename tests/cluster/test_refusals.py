@@ -1,39 +1,48 @@
-"""What is refused, and that nothing is lost by it."""
+"""These tests check what cluster_policy refuses, and that a refusal loses nothing."""
 
 import pytest
 
-from .support import EXPORTER, FEW_OPERANDS, changed
+from .support import EXPORTER, FEW_OPERANDS, changed, condition_of
+
+
+@pytest.fixture
+def installed_on_one_node(lab, policy):
+    lab.add_gpu_nodes(1)
+    policy(spec=FEW_OPERANDS, wait=True)
 
 
 def test_bad_spec_is_refused_before_any_request(lab, policy):
     with lab.audit() as requests:
-        message = policy.refusal(spec={"driver": {"verison": "1", "version": 580.10}, "mig": {"strategy": "both"}})
+        result = policy.fails(
+            "InvalidInput", spec={"driver": {"verison": "1", "version": 580.10}, "mig": {"strategy": "both"}}
+        )
 
-    assert message.startswith("spec has 3 problems. Nothing was changed.")
+    assert all(path in result["msg"] for path in ("driver.verison", "driver.version:", "mig.strategy"))
     assert requests == []
 
 
 def test_unknown_field_is_a_warning_without_strict(api, policy):
     result = policy(spec={**FEW_OPERANDS, "dcgm": {"enable": True}}, strict=False)
 
-    assert result["warnings"][0] == "dcgm.enable: unknown field. Did you mean dcgm.enabled? It is ignored."
+    assert all(path in result["warnings"][0] for path in ("dcgm.enable:", "dcgm.enabled"))
     assert "enable" not in api.get("ClusterPolicy", "cluster-policy")["spec"]["dcgm"]
 
 
-def test_change_that_cannot_be_made_in_place(lab, policy):
+def test_another_or_an_invalid_name_or_namespace_is_refused(lab, policy):
     policy(spec=FEW_OPERANDS)
     with lab.audit() as requests:
-        for params, words in [
-            ({"namespace": "elsewhere"}, "uninstall (state: absent), then install in elsewhere"),
-            ({"name": "second"}, "set name to cluster-policy"),
-            ({"namespace": "Not/Valid"}, "namespace: 'Not/Valid' is not a DNS label"),
-            ({"name": "../nodes"}, "name: '../nodes' is not a Kubernetes name"),
+        for params, reason, names in [
+            ({"namespace": "elsewhere"}, "ImmutableField", ["elsewhere", "state: absent"]),
+            ({"name": "second"}, "OtherPolicyInForce", ["cluster-policy"]),
+            ({"namespace": "Not/Valid"}, "InvalidInput", ["namespace:", "Not/Valid"]),
+            ({"name": "../nodes"}, "InvalidInput", ["name:", "../nodes"]),
         ]:
-            assert words in policy.refusal(spec=FEW_OPERANDS, **params)
+            message = policy.fails(reason, spec=FEW_OPERANDS, **params)["msg"]
+            assert all(name in message for name in names), message
     assert requests.writes == []
 
 
-def test_second_policy_made_with_kubectl_is_ignored_and_can_be_removed(installed_few, lab, api, policy):
+def test_second_policy_made_with_kubectl_is_ignored_and_can_be_removed(installed_on_one_node, lab, api, policy):
     before = lab.pods()
     api.create("ClusterPolicy", "second", spec={})
 
@@ -43,25 +52,26 @@ def test_second_policy_made_with_kubectl_is_ignored_and_can_be_removed(installed
     assert lab.pods() == before
 
 
-def test_foreign_object_that_does_the_job_is_used_and_survives(lab, api, policy):
-    theirs = api.create("RuntimeClass", "nvidia", handler="nvidia")
+def test_foreign_object_that_matches_ours_is_used_and_survives(lab, api, policy):
+    foreign = api.create("RuntimeClass", "nvidia", handler="nvidia")
     lab.add_gpu_nodes(1)
 
     policy(spec=FEW_OPERANDS, wait=True)
     policy(state="absent")
 
-    assert api.get("RuntimeClass", "nvidia")["metadata"] == theirs["metadata"]
+    assert api.get("RuntimeClass", "nvidia")["metadata"] == foreign["metadata"]
 
 
 def test_foreign_object_that_differs_blocks_only_what_needs_it(lab, api, policy):
     lab.add_namespace("gpu-operator")
     rules = [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]
-    theirs = api.create("Role", EXPORTER, metadata={"labels": {"app.kubernetes.io/managed-by": "Helm"}}, rules=rules)
+    foreign = api.create("Role", EXPORTER, metadata={"labels": {"app.kubernetes.io/managed-by": "Helm"}}, rules=rules)
 
-    message = policy.refusal(spec=FEW_OPERANDS)
+    result = policy.fails("OwnedByOther", spec=FEW_OPERANDS)
 
-    assert f"Role gpu-operator/{EXPORTER} belongs to Helm" in message
-    assert api.get("Role", EXPORTER) == theirs
+    message = condition_of(result, "OwnedByOther", "dcgm-exporter")["message"]
+    assert all(name in message for name in (f"Role gpu-operator/{EXPORTER}", "Helm"))
+    assert api.get("Role", EXPORTER) == foreign
     assert api.names("DaemonSet") == api.names("RoleBinding") == {"nvidia-operator-validator"}
 
 
@@ -70,7 +80,7 @@ def test_edit_that_the_server_would_refuse_is_not_stored(lab, api, policy):
     context = {"sysctls": [{"name": "NOT A SYSCTL", "value": "1"}]}
 
     with lab.audit() as requests:
-        message = policy.refusal(spec={**FEW_OPERANDS, "daemonsets": {"podSecurityContext": context}})
+        message = policy.fails("ApiError", spec={**FEW_OPERANDS, "daemonsets": {"podSecurityContext": context}})["msg"]
 
     assert "sysctls[0].name" in message
     assert requests.writes == []
@@ -79,35 +89,40 @@ def test_edit_that_the_server_would_refuse_is_not_stored(lab, api, policy):
 def test_first_spec_that_the_server_would_refuse_is_not_stored_either(api, policy):
     context = {"sysctls": [{"name": "NOT A SYSCTL", "value": "1"}]}
 
-    assert "sysctls[0].name" in policy.refusal(spec={"daemonsets": {"podSecurityContext": context}})
+    assert "sysctls[0].name" in policy.fails("ApiError", spec={"daemonsets": {"podSecurityContext": context}})["msg"]
 
     assert (api.list("ClusterPolicy"), api.list("DaemonSet")) == ([], [])
 
 
 @pytest.mark.parametrize(
-    ("spec", "obstacle"),
+    ("spec", "missing"),
     [
-        ({"daemonsets": {"priorityClassName": "nope"}}, "PriorityClass nope does not exist"),
-        ({"dcgmExporter": {"serviceAccount": {"name": "nope", "create": False}}}, "gpu-operator/nope does not exist"),
+        ({"daemonsets": {"priorityClassName": "nope"}}, "PriorityClass nope"),
+        ({"dcgmExporter": {"serviceAccount": {"name": "nope", "create": False}}}, "ServiceAccount gpu-operator/nope"),
     ],
 )
-def test_preview_names_what_is_missing_and_pods_stay(installed_few, lab, policy, spec, obstacle):
+def test_preview_names_what_is_missing_and_pods_stay(installed_on_one_node, lab, policy, spec, missing):
     before, spec = lab.pods(), FEW_OPERANDS | spec
 
-    summary = policy(spec=spec, check=True)["summary"]
+    preview = policy(spec=spec, check=True)
     policy(spec=spec)
 
-    assert summary[1].startswith("would not be ready: ")
-    assert obstacle in summary[1]
+    assert missing in condition_of(preview, "NotFound", "dcgm-exporter")["message"]
+    assert missing in preview["summary"][1]
     assert lab.pods() == before
 
 
-def test_failure_says_what_is_done_all_the_same(installed_few, api, policy):
+def test_wording_of_a_failure_lists_the_changes_that_are_still_made(installed_few, api, policy):
     api.create("ServiceAccount", "taken")
     spec = {**FEW_OPERANDS, "dcgmExporter": {"serviceAccount": {"name": "taken"}}, "validator": {"version": "v9"}}
 
-    assert "- would restart 2 pods of nvidia-operator-validator" in policy.refusal(spec=spec, check=True)
-    assert "These changes were made all the same:\n- update ClusterPolicy" in policy.refusal(spec=spec)
+    preview = policy.fails("OwnedByOther", spec=spec, check=True)
+    result = policy.fails("OwnedByOther", spec=spec)
+
+    assert preview["impact"]["restarts"] == {"nvidia-operator-validator": 2}
+    assert ("update", "ClusterPolicy", "cluster-policy") in changed(result)
+    assert "- would restart 2 pods of nvidia-operator-validator" in preview["msg"]
+    assert "\n- update ClusterPolicy" in result["msg"]
 
 
 def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy, pool, upgrade):
@@ -120,6 +135,7 @@ def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy, pool, upgr
     )
 
     with lab.audit() as requests:
-        for message in (policy.refusal(spec={}), pool.refusal(name="a", spec={}), upgrade.refusal()):
-            assert "managed by NVIDIA's GPU Operator" in message
+        for module, params in ((policy, {"spec": {}}), (pool, {"name": "a", "spec": {}}), (upgrade, {})):
+            result = module.fails("ManagedByGpuOperator", **params)
+            assert condition_of(result, "ManagedByGpuOperator")["subject"] == "DaemonSet gpu-operator/theirs"
     assert requests.writes == []

@@ -1,9 +1,11 @@
+"""These tests cover the service_account module, which manages a ServiceAccount for a user's workload."""
+
 from functools import partial
 
 import pytest
 
 from ..lab.api import eventually
-from .support import Module, changed
+from .support import Module, changed, condition_of
 
 OWNER = {"api_version": "apps/v1", "kind": "Deployment", "name": "trainer"}
 
@@ -31,7 +33,7 @@ def test_account_lives_and_dies_with_its_owner(api, account):
     assert eventually(lambda: not names(api))
 
 
-def test_released_account_outlives_it(api, account):
+def test_released_account_outlives_its_owner(api, account):
     account(name="kept")
     account(name="witness", component="second")
 
@@ -54,40 +56,42 @@ def test_rename_and_removal_wait_for_the_template(api, account):
     run_as("second")
     account(name="second")
     assert names(api) == {"second"}
-    assert not account(name="second", state="absent")["ready"]
+    in_use = account(name="second", state="absent")
+    assert not in_use["ready"]
+    assert "Deployment team-a/trainer" in condition_of(in_use, "InUse")["message"]
 
     run_as("default")
     assert account(name="second", state="absent")["ready"]
     assert names(api) == set()
 
 
-def test_anothers_account_is_never_written(lab, api, account):
+def test_foreign_account_is_never_written(lab, api, account):
     api.create("ServiceAccount", "theirs", "team-a")
     account(name="sibling", component="second")
 
     with lab.audit() as requests:
-        assert "belongs to someone else" in account.refusal(name="theirs")
-        assert "belongs to" in account.refusal(name="sibling")
+        for name in ("theirs", "sibling"):
+            assert f"team-a/{name}" in account.fails("OwnedByOther", name=name)["msg"]
         assert account(name="theirs", create=False, owner=None)["ready"]
-        assert not account(name="missing", create=False)["ready"]
+        missing = account(name="missing", create=False)
+        assert not missing["ready"]
+        assert "team-a/missing" in condition_of(missing, "NotFound")["message"]
         assert account(name="theirs", state="absent")["ready"]
         assert account(name="sibling", state="absent")["ready"]
 
     assert requests.writes == []
 
 
-@pytest.mark.parametrize(
-    ("params", "words"),
-    [
-        ({"create": False}, "needs the name"),
-        ({"name": "Not_Valid"}, "not a Kubernetes name"),
-        ({"name": "a", "owner": None}, "needs an owner"),
-        ({"owner": {**OWNER, "name": "other"}}, "Deployment team-a/other, does not exist"),
-        ({"owner": {**OWNER, "kind": "Gadget"}}, "no kind Gadget in apps/v1"),
-        ({"annotations": {"not a key": "x"}}, "not a valid key"),
-    ],
-)
-def test_mistake_is_refused_before_any_write(lab, account, params, words):
+def test_mistake_is_refused_before_any_write(lab, account):
+    mistakes = [
+        ({"create": False}, "InvalidInput", "create: false"),
+        ({"name": "Not_Valid"}, "InvalidInput", "Not_Valid"),
+        ({"name": "a", "owner": None}, "InvalidInput", "owner"),
+        ({"owner": {**OWNER, "name": "other"}}, "NotFound", "Deployment team-a/other"),
+        ({"owner": {**OWNER, "kind": "Gadget"}}, "InvalidInput", "Gadget"),
+        ({"annotations": {"not a key": "x"}}, "InvalidInput", "not a key"),
+    ]
     with lab.audit() as requests:
-        assert words in account.refusal(**params)
+        for params, reason, culprit in mistakes:
+            assert culprit in account.fails(reason, **params)["msg"]
     assert requests.writes == []

@@ -1,4 +1,4 @@
-"""What happens when somebody else stores a spec, or runs a newer release."""
+"""These tests cover what happens when somebody else stores a spec, or runs a newer release."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,14 +7,14 @@ import pytest
 from ..lab.api import Refused, eventually
 from ..lab.machines import add_node, change_machine
 from .operators import state_of
-from .support import FEW_OPERANDS, SLIM, Module, cordoned, drivers, with_driver
+from .support import DRIVER_ONLY, FEW_OPERANDS, Module, cordoned, drivers, with_driver
 
 POLICY = ("ClusterPolicy", "cluster-policy")
 # No schema can compare two quantities.
-IMPOSSIBLE = {"resources": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}}
+REQUEST_ABOVE_LIMIT = {"resources": {"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}}
 
 
-def test_crd_refuses_what_a_schema_can_tell(api, policy):
+def test_crd_refuses_the_mistakes_that_a_schema_can_detect(api, policy):
     policy(spec=FEW_OPERANDS)
     mistakes = [
         {"daemonsets": {"labels": {"bad key": "x"}}},
@@ -36,11 +36,11 @@ def test_crd_refuses_what_a_schema_can_tell(api, policy):
 def test_last_valid_spec_serves_new_nodes_and_the_mistake_is_reported(lab, api, policy, upgrade):
     lab.add_gpu_nodes(1)
     policy(spec=with_driver("1"), wait=True)
-    api.patch(*POLICY, {"spec": {"driver": {"version": "2"}, "devicePlugin": IMPOSSIBLE}})
+    api.patch(*POLICY, {"spec": {"driver": {"version": "2"}, "devicePlugin": REQUEST_ABOVE_LIMIT}})
     stored = api.get(*POLICY)["spec"]
     add_node(api, "gpu-1")
 
-    message = policy.refusal(state="reconciled")
+    message = policy.fails("InvalidStoredSpec", state="reconciled")["msg"]
     eventually(lambda: len(drivers(api)) == 2)
 
     assert "devicePlugin.resources" in message
@@ -51,26 +51,26 @@ def test_last_valid_spec_serves_new_nodes_and_the_mistake_is_reported(lab, api, 
 
 
 def test_last_valid_spec_of_a_pool_serves_new_nodes(lab, api, policy, pool):
-    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    policy(spec={**DRIVER_ONLY, "driver": {"useNvidiaDriverCRD": True}})
     pool(name="a", spec={"version": "1"})
-    api.patch("NVIDIADriver", "a", {"spec": {"version": "2", **IMPOSSIBLE}})
+    api.patch("NVIDIADriver", "a", {"spec": {"version": "2", **REQUEST_ABOVE_LIMIT}})
     lab.add_gpu_nodes(1)
 
-    assert "resources" in pool.refusal(state="reconciled")
+    assert "resources" in pool.fails("InvalidStoredSpec", state="reconciled")["msg"]
     assert eventually(lambda: drivers(api).get("gpu-0")) == "1-ubuntu24.04"
 
 
 def test_run_fails_if_its_spec_is_replaced_while_it_waits(lab, api, policy):
     lab.add_gpu_nodes(1, stuck="nvidia-driver-ctr")
     with ThreadPoolExecutor() as threads:
-        run = threads.submit(policy.attempt, spec=with_driver("1"), wait=True)
+        run = threads.submit(policy.fails, "SpecReplaced", spec=with_driver("1"), wait=True)
         eventually(lambda: drivers(api))
         api.patch(*POLICY, {"spec": {"mig": {"strategy": "mixed"}}})
-        # A pass that began before the edit must not find the driver ready.
+        # A reconcile that began before the edit must not find the driver ready.
         eventually(lambda: run.done() or state_of(api), "the run to see the new spec")
         change_machine(api, "gpu-0", stuck="")
 
-        assert (run.result().get("failed"), run.result()["ready"]) == (True, False)
+        assert not run.result()["ready"]
     assert api.get(*POLICY)["spec"]["mig"] == {"strategy": "mixed"}
 
 
@@ -81,7 +81,9 @@ def test_later_task_of_the_role_fails_if_the_spec_was_replaced_in_between(lab, a
 
     api.patch(*POLICY, {"spec": {"mig": {"strategy": "mixed"}}})
 
-    assert "ClusterPolicy cluster-policy" in operands.refusal(state="reconciled", stored_specs=stored)
+    assert (
+        "ClusterPolicy cluster-policy" in operands.fails("SpecReplaced", state="reconciled", stored_specs=stored)["msg"]
+    )
 
 
 def test_upgrade_whose_driver_is_replaced_finishes_its_node_and_starts_no_other(lab, api, policy, upgrade):
@@ -90,12 +92,12 @@ def test_upgrade_whose_driver_is_replaced_finishes_its_node_and_starts_no_other(
     lab.start_job("bare", "gpu-0")
     policy(spec=with_driver("2"))
     with ThreadPoolExecutor() as threads:
-        run = threads.submit(upgrade.attempt, order=["gpu-0"], rollback=True)
+        run = threads.submit(upgrade.fails, "SpecReplaced", order=["gpu-0"], rollback=True)
         eventually(lambda: cordoned(api))
         policy(spec=with_driver("3"))
         api.delete_all("Pod", "team-a")
 
-        assert run.result().get("failed")
+        run.result()
     assert (drivers(api), cordoned(api)) == ({"gpu-0": "3-ubuntu24.04", "gpu-1": "1-ubuntu24.04"}, set())
 
 
@@ -117,17 +119,18 @@ def test_no_module_writes_to_a_cluster_that_a_newer_release_runs(lab, api, polic
     api.patch(*crd, {"metadata": {"annotations": {"gpufleet.nvidia/version": "99.0.0"}}})
     try:
         with lab.audit() as requests:
-            refusals = [module.refusal(**options) for module, options in attempts]
+            refusals = [module.fails("NewerRelease", **options)["msg"] for module, options in attempts]
     finally:
         api.patch(*crd, {"metadata": before})
 
-    assert (all("99.0.0" in refusal for refusal in refusals), requests.writes) == (True, [])
+    assert all("99.0.0" in refusal for refusal in refusals)
+    assert requests.writes == []
 
 
 def test_service_monitor_without_its_crd_gives_a_warning_only_if_the_user_set_it(policy):
     chosen = {**FEW_OPERANDS, "dcgmExporter": {"serviceMonitor": {"enabled": True}}}
 
     def warnings(spec):
-        return [line for line in policy(spec=spec, check=True)["warnings"] if "serviceMonitor" in line]
+        return [warning for warning in policy(spec=spec, check=True)["warnings"] if "serviceMonitor" in warning]
 
     assert (len(warnings(chosen)), warnings(FEW_OPERANDS)) == (1, [])

@@ -1,4 +1,4 @@
-"""Taking a cluster over from the GPU Operator while jobs run, and giving it back."""
+"""These tests take a cluster over from the GPU Operator while jobs run, and release it again."""
 
 import json
 from functools import partial
@@ -20,19 +20,21 @@ from .support import (
     PLUGIN,
     Module,
     changed,
+    condition_of,
     cut_short,
     drivers,
     env_of,
     node_labels,
     pod_spec,
+    reasons_of,
     replaced,
 )
 
 
 @pytest.fixture
-def upstream(lab, tmp_path):
+def install_gpu_operator(lab, tmp_path):
     yield partial(run_gpu_operator, lab, tmp_path)
-    # What was never adopted lacks the label by which the lab clears a cluster.
+    # Objects that were never adopted lack the label by which the lab resets a cluster.
     for kind in ("ClusterRole", "ClusterRoleBinding"):
         for name in lab.api.names(kind):
             if name.startswith(("nvidia-", "compute-domain")):
@@ -50,18 +52,26 @@ def small_and_recorded(variant, **options):
 
 def uids(api):
     kinds = (*OWNED_KINDS, "ClusterPolicy", "GPUCluster", "NVIDIADriver")
-    return {(kind, one["metadata"]["name"]): one["metadata"]["uid"] for kind in kinds for one in api.list(kind)}
+    return {(kind, obj["metadata"]["name"]): obj["metadata"]["uid"] for kind in kinds for obj in api.list(kind)}
 
 
-def driver_pods(api):
+def driver_and_job_pods(api):
     pods = api.list("Pod", labels="app.kubernetes.io/component=nvidia-driver") + api.list("Pod", JOBS)
     return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+
+def assert_refused_with_takeover_hint(module, **params):
+    """Assert that the GPU Operator is why the task fails. A task meets either its objects or its Lease first."""
+    result = module.attempt(**params)
+    assert result.get("failed"), result
+    assert reasons_of(result) & {"ManagedByGpuOperator", "GpuOperatorRunning"}, result["conditions"]
+    assert "takeover: true" in result["msg"]
 
 
 def take_over_and_check(lab, module, helm):
     """Take the cluster over, and assert that no job or driver stopped and that the preview was right."""
     api, upgrade = lab.api, Module("driver_upgrade", lab)
-    before, pods, everything = uids(api), driver_pods(api), lab.pods()
+    before, pods, everything = uids(api), driver_and_job_pods(api), lab.pods()
 
     with lab.audit() as requests:
         preview = module(takeover=True, check=True, diff=True)
@@ -70,15 +80,15 @@ def take_over_and_check(lab, module, helm):
         result = module(takeover=True, wait=True)
         upgrade()
 
-    assert (history.restarts, history.cordons, driver_pods(api)) == ([], [], pods)
+    assert (history.restarts, history.cordons, driver_and_job_pods(api)) == ([], [], pods)
     assert (preview["impact"]["upgrades"], result["impact"]["evictions"]) == ([], [])
     assert before.items() <= uids(api).items()
     rolled = {name: count for name, count in replaced(everything, lab.pods()).items() if name in api.names("DaemonSet")}
     assert rolled.items() <= preview["impact"]["restarts"].items() == result["impact"]["restarts"].items()
-    assert changed(preview) >= {one for one in changed(result) if one[1] not in ("Node", "Pod")}
+    assert {kind for _, kind, _ in changed(result) - changed(preview)} <= {"Node", "Pod"}
     assert "s3cr3t" not in json.dumps(preview)
     assert TAINT in pod_spec(api, NFD_WORKER)["tolerations"]
-    assert "entrypoint" not in json.dumps([one["spec"] for one in api.list("DaemonSet")])
+    assert "entrypoint" not in json.dumps([obj["spec"] for obj in api.list("DaemonSet")])
 
     assert "not found" in helm("uninstall", RELEASE, fails=True)
     assert api.names("Secret") == {f"sh.helm.release.v1.{RELEASE}.v1"}
@@ -86,14 +96,14 @@ def take_over_and_check(lab, module, helm):
     assert (again["changed"], again["ready"], module()["changed"]) == (False, True, False)
 
 
-def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, upstream, policy):
+def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, install_gpu_operator, policy):
     def operands():
         names = (PLUGIN, "nvidia-container-toolkit-daemonset", "nvidia-operator-validator")
         rules = {role["metadata"]["name"]: role["rules"] for role in api.list("ClusterRole", labels=OPERAND)}
         return [pod_spec(api, name) for name in names], {name: rules[name] for name in rules if "nvidia" in name}
 
     install = small_install(nodes=2, replaces_crds=True)
-    helm = upstream(install)
+    helm = install_gpu_operator(install)
     lab.start_job("trainer", "gpu-0")
 
     take_over_and_check(lab, policy, helm)
@@ -108,9 +118,9 @@ def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, ups
 
 @pytest.mark.upstream
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_takeover_of_a_recorded_variant_stops_no_job_and_shows_no_difference(lab, api, upstream, variant):
+def test_takeover_of_a_recorded_variant_stops_no_job_and_shows_no_difference(lab, api, install_gpu_operator, variant):
     module = Module("gpu_cluster" if variant == "dra" else "cluster_policy", lab)
-    helm = upstream(recorded_install(variant))
+    helm = install_gpu_operator(recorded_install(variant))
     if variant not in ("sandbox", "kata"):
         lab.start_job("trainer", "gpu-0")
 
@@ -122,10 +132,10 @@ def test_takeover_of_a_recorded_variant_stops_no_job_and_shows_no_difference(lab
 
 
 @small_and_recorded("defaults")
-def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
-    lab, api, upstream, policy, pool, node, upgrade, make_install
+def test_nothing_is_written_beside_a_running_gpu_operator_even_by_a_refused_takeover(
+    lab, api, install_gpu_operator, policy, pool, node, upgrade, make_install
 ):
-    upstream(make_install())
+    install_gpu_operator(make_install())
     lab.add_namespace(JOBS)
     account = Module("service_account", lab)
     owner = {"kind": "Deployment", "name": "gpu-operator"}
@@ -133,27 +143,29 @@ def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
     olm = {"apiVersion": "v1", "kind": "ClusterServiceVersion", "name": "gpu-operator-certified", "uid": "1"}
 
     with api.stand_ins("HelmRelease", "Application"), lab.audit() as requests:
-        for attempt in (
-            partial(policy.refusal, spec={}),
-            partial(policy.refusal, state="absent"),
-            partial(pool.refusal, name="a", spec={}),
-            partial(node.refusal, name="gpu-0", state="drained"),
-            partial(account.refusal, name="a", namespace=NAMESPACE, owner=owner),
-            upgrade.refusal,
+        for module, params in (
+            (policy, {"spec": {}}),
+            (policy, {"state": "absent"}),
+            (pool, {"name": "a", "spec": {}}),
+            (node, {"name": "gpu-0", "state": "drained"}),
+            (account, {"name": "a", "namespace": NAMESPACE, "owner": owner}),
+            (upgrade, {}),
         ):
-            assert "takeover: true" in attempt()
-        assert "would lead to an upgrade" in policy.refusal(takeover=True, spec={"driver": {"version": "1"}})
+            assert_refused_with_takeover_hint(module, **params)
+        policy.fails("TakeoverWouldUpgrade", takeover=True, spec={"driver": {"version": "1"}})
 
         api.create("HelmRelease", "gpus", spec={})
         api.create("Application", RELEASE, spec={"syncPolicy": {"automated": {}}})
         api.patch("Deployment", "gpu-operator", {"metadata": {"labels": flux, "ownerReferences": [olm]}})
-        refusal = policy.refusal(takeover=True)
-        for keeper in (
+        refused = policy.fails("ManagedByGitOps", takeover=True)
+        assert [condition["reason"] for condition in refused["conditions"]] == ["ManagedByGitOps"] * 3
+        gitops_owners = [
             "HelmRelease gpu-operator/gpus",
             f"Application gpu-operator/{RELEASE}",
             "gpu-operator-certified",
-        ):
-            assert keeper in refusal
+        ]
+        for name, condition in zip(gitops_owners, refused["conditions"], strict=True):
+            assert name in condition["message"]
         api.patch("HelmRelease", "gpus", {"spec": {"suspend": True}})
         api.patch("Application", RELEASE, {"spec": {"syncPolicy": None}})
         api.patch("Deployment", "gpu-operator", {"metadata": {"ownerReferences": None}})
@@ -162,8 +174,8 @@ def test_nothing_is_written_beside_it_and_whatever_is_refused_leaves_it_running(
 
 
 @small_and_recorded("defaults")
-def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstream, make_install):
-    upstream(make_install())
+def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, install_gpu_operator, make_install):
+    install_gpu_operator(make_install())
     doctor = Module("fleet_info", lab)
     eventually(lambda: doctor()["healthy"], "healthy nodes")
     assert list(doctor()["versions"]) == [DRIVER_VERSION]
@@ -172,7 +184,8 @@ def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstrea
     for pod in api.list("Pod", labels="app=nvidia-container-toolkit-daemonset"):
         api.delete("Pod", pod["metadata"]["name"])
 
-    eventually(lambda: "toolkit: CrashLoopBackOff" in doctor()["nodes"][0]["cause"], "the cause")
+    condition = condition_of(doctor.until_reason("ContainerFailed"), "ContainerFailed", "toolkit")
+    assert condition["nodes"] == ["gpu-0"]
 
 
 @pytest.mark.parametrize(
@@ -185,27 +198,27 @@ def test_the_doctor_reads_a_cluster_that_the_gpu_operator_runs(lab, api, upstrea
     ],
 )
 def test_takeover_that_is_cut_short_resumes_and_keeps_other_runs_away(
-    lab, api, upstream, policy, make_install, stride, least_writes
+    lab, api, install_gpu_operator, policy, make_install, stride, least_writes
 ):
-    upstream(make_install())
+    install_gpu_operator(make_install())
     lab.start_job("trainer", "gpu-0")
-    pods, runs = driver_pods(api), 0
+    pods, runs = driver_and_job_pods(api), 0
 
     with lab.history() as history:
         while cut_short(partial(policy, takeover=True, wait=True), stride):
             runs += 1
-            if any("last-applied-hash" in json.dumps(one["metadata"]["annotations"]) for one in api.list("DaemonSet")):
-                assert "takeover: true" in policy.refusal()
+            if any("last-applied-hash" in json.dumps(obj["metadata"]["annotations"]) for obj in api.list("DaemonSet")):
+                assert_refused_with_takeover_hint(policy)
 
     assert runs * stride > least_writes
-    assert (history.restarts, driver_pods(api)) == ([], pods)
+    assert (history.restarts, driver_and_job_pods(api)) == ([], pods)
     assert TAINT in pod_spec(api, NFD_WORKER)["tolerations"]
     assert policy(state="reconciled")["impact"]["upgrades"] == []
 
 
 @small_and_recorded("defaults")
-def test_older_install_by_hand_keeps_its_driver_and_its_meaning_until_the_spec_changes(
-    lab, api, upstream, policy, upgrade, make_install
+def test_older_install_by_hand_keeps_its_driver_and_its_defaults_until_the_spec_changes(
+    lab, api, install_gpu_operator, policy, upgrade, make_install
 ):
     install = make_install()
     (resource,) = install.documents
@@ -213,7 +226,7 @@ def test_older_install_by_hand_keeps_its_driver_and_its_meaning_until_the_spec_c
         del resource["spec"]["driver"][part]
     del resource["spec"]["migManager"]["config"]
     resource["spec"]["migManager"]["enabled"] = True
-    upstream(install)
+    install_gpu_operator(install)
     for name in api.names("Node"):
         change_machine(api, name, os_id="rhel", os_version="9.4")
         api.label(
@@ -260,41 +273,42 @@ def test_older_install_by_hand_keeps_its_driver_and_its_meaning_until_the_spec_c
 
 @small_and_recorded("driver-pools", with_pool=True)
 def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(
-    lab, api, upstream, policy, upgrade, playbook, make_install
+    lab, api, install_gpu_operator, policy, upgrade, playbook, make_install
 ):
-    helm = upstream(make_install())
+    helm = install_gpu_operator(make_install())
     lab.start_job("trainer", "gpu-0")
-    pods = driver_pods(api)
+    pods = driver_and_job_pods(api)
     playbook("gpufleet.nvidia.cluster", "-e", "operands_takeover=true")
     running = lab.pods()
 
     printed = playbook("gpufleet.nvidia.cluster", "-e", "operands_state=released")
 
     assert "kubectl scale deployment gpu-operator" in printed
-    assert (lab.pods(), driver_pods(api)) == (running, pods)
+    assert (lab.pods(), driver_and_job_pods(api)) == (running, pods)
     assert not [
-        one for one in api.list("ClusterPolicy") + api.list("NVIDIADriver") if one["metadata"].get("finalizers")
+        obj for obj in api.list("ClusterPolicy") + api.list("NVIDIADriver") if obj["metadata"].get("finalizers")
     ]
     assert RELEASE in helm("list")
-    for attempt in (policy.refusal, partial(policy.refusal, state="reconciled"), upgrade.refusal):
-        assert "has been released" in attempt()
+    for module, params in ((policy, {}), (policy, {"state": "reconciled"}), (upgrade, {})):
+        refused = module.fails("ManagedByGpuOperator", **params)
+        assert condition_of(refused, "ManagedByGpuOperator", "ClusterPolicy cluster-policy")
     assert not policy(state="released")["changed"]
 
     helm("upgrade", RELEASE, "chart", "--reuse-values")
     policy(takeover=True, wait=True)
-    assert driver_pods(api) == pods
-    assert all(one["metadata"]["finalizers"] for one in api.list("NVIDIADriver"))
+    assert driver_and_job_pods(api) == pods
+    assert all(obj["metadata"]["finalizers"] for obj in api.list("NVIDIADriver"))
 
 
 @small_and_recorded("defaults")
 def test_release_is_refused_under_a_drain_and_gives_back_the_labels_that_a_values_file_lacks(
-    lab, api, upstream, policy, make_install
+    lab, api, install_gpu_operator, policy, make_install
 ):
-    upstream(make_install())
+    install_gpu_operator(make_install())
     labels = api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"]
     policy(takeover=True, spec={})
     api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"})
-    assert "gpu-0 is drained or in mid-upgrade" in policy.refusal(state="released")
+    assert "gpu-0" in policy.fails("UpgradeInProgress", state="released")["msg"]
     api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "upgrade-done"})
 
     policy(state="released")
@@ -309,7 +323,9 @@ def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):
     policy(state="reconciled")
     spec = api.get("ClusterPolicy", "cluster-policy")["spec"]
 
-    assert "No GPU Operator is installed" in policy(state="released")["warnings"][-1]
+    warning = policy(state="released")["warnings"][-1]
+    assert "GPU Operator" in warning
+    assert "kubectl scale" not in warning
     changes = policy(takeover=True)["changes"]
 
     assert [change["kind"] for change in changes if change["why"] != "owner changed"] == ["ClusterPolicy"]
