@@ -8,7 +8,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-from ..module_utils._ansible.argument_specs import REPLAY
+from ..module_utils._ansible.argument_specs import REPLAY_ARGS
 from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..modules.replay import load_task
@@ -19,7 +19,7 @@ _GRACE_SECONDS = 20
 
 
 class ActionModule(ResourceAction):
-    options = REPLAY
+    options = REPLAY_ARGS
     load_task = staticmethod(load_task)
     _is_signalled = False
 

@@ -40,13 +40,13 @@ from typing import Any
 
 from ansible.errors import AnsibleError
 
-from ..module_utils._health.doctor.page import page_of
+from ..module_utils._health.doctor.page import render_page
 
 
 def fleet_page(report: Any) -> str:
     if not (isinstance(report, dict) and report.keys() >= {"nodes", "causes", "states", "time"}):
         raise AnsibleError("fleet_page takes the result of fleet_info.")
-    return page_of(report)
+    return render_page(report)
 
 
 class FilterModule:

@@ -53,7 +53,7 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 from ansible.utils.vars import transform_to_native_types
 
-from ..module_utils._ansible.argument_specs import INVENTORY, validate_arguments
+from ..module_utils._ansible.argument_specs import INVENTORY_ARGS, validate_arguments
 from ..module_utils._ansible.entry import run_task
 from ..module_utils._common.context import TaskContext
 from ..module_utils._common.data import Json, checksum
@@ -119,9 +119,9 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
 
     def _validated_params(self, config: Mapping[str, Any]) -> Json:
         """Return the task's parameters. Unknown options are refused, as a misspelt `context` lists another cluster."""
-        ansible_options = self.get_options().keys() - INVENTORY["argument_spec"].keys()
+        ansible_options = self.get_options().keys() - INVENTORY_ARGS["argument_spec"].keys()
         params = {name: self.templar.template(value) for name, value in config.items() if name not in ansible_options}
-        return validate_arguments(INVENTORY, transform_to_native_types(params, redact=False), self.NAME)
+        return validate_arguments(INVENTORY_ARGS, transform_to_native_types(params, redact=False), self.NAME)
 
     def _add_node(self, inventory: Any, node: Json, group_names: Mapping[str, str]) -> None:
         name = inventory.add_host(node["name"], _ALL_NODES_GROUP)

@@ -48,7 +48,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import OPERANDS
+from ..module_utils._ansible.argument_specs import OPERANDS_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -60,7 +60,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**OPERANDS, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**OPERANDS_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

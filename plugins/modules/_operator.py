@@ -42,7 +42,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import OPERATOR
+from ..module_utils._ansible.argument_specs import OPERATOR_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -54,7 +54,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**OPERATOR, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**OPERATOR_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

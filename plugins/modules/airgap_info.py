@@ -112,7 +112,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import AIRGAP_INFO
+from ..module_utils._ansible.argument_specs import AIRGAP_INFO_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -124,7 +124,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**AIRGAP_INFO, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**AIRGAP_INFO_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

@@ -129,7 +129,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import COMPUTE_DOMAIN
+from ..module_utils._ansible.argument_specs import COMPUTE_DOMAIN_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -141,7 +141,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**COMPUTE_DOMAIN, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**COMPUTE_DOMAIN_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

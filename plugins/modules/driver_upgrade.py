@@ -141,7 +141,7 @@ from functools import partial
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import DRIVER_UPGRADE
+from ..module_utils._ansible.argument_specs import DRIVER_UPGRADE_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -154,7 +154,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**DRIVER_UPGRADE, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**DRIVER_UPGRADE_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

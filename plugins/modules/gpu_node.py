@@ -115,7 +115,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import GPU_NODE
+from ..module_utils._ansible.argument_specs import GPU_NODE_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -127,7 +127,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**GPU_NODE, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**GPU_NODE_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

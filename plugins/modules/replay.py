@@ -109,7 +109,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import REPLAY
+from ..module_utils._ansible.argument_specs import REPLAY_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -121,7 +121,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**REPLAY, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**REPLAY_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

@@ -127,7 +127,7 @@ summary:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._ansible.argument_specs import SERVICE_ACCOUNT
+from ..module_utils._ansible.argument_specs import SERVICE_ACCOUNT_ARGS
 from ..module_utils._ansible.entry import run_as_module
 from ..module_utils._engine.task import Task
 
@@ -139,7 +139,7 @@ def load_task() -> Task:
 
 
 def main() -> None:
-    run_as_module(AnsibleModule(**SERVICE_ACCOUNT, supports_check_mode=True), load_task)
+    run_as_module(AnsibleModule(**SERVICE_ACCOUNT_ARGS, supports_check_mode=True), load_task)
 
 
 if __name__ == "__main__":

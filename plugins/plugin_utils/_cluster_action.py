@@ -21,7 +21,7 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._common.secrets import redact
-from ..module_utils._engine.task import Task
+from ..module_utils._engine.task import Task, TaskResult
 from ._vault_action import VaultAwareAction
 
 # Searching for pydantic plugins reads every installed package's metadata, and a logging plugin would see the spec.
@@ -56,7 +56,7 @@ class ClusterAction(VaultAwareAction):
                 return self._run_in_process(vaulted)
             return self._run_remotely(vaulted, variables)
         except FleetError as error:
-            return {"failed": True, "msg": redact(str(error), vaulted)}
+            return dict(redact(TaskResult.from_error(error).as_dict(), vaulted))
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 

@@ -35,7 +35,7 @@ def roles_modules():
 
 
 def call_replay(context, **params):
-    params = argument_specs.validate_arguments(argument_specs.REPLAY, params, "replay")
+    params = argument_specs.validate_arguments(argument_specs.REPLAY_ARGS, params, "replay")
     return run_task(replay.load_task, params, context)
 
 
@@ -95,8 +95,6 @@ class Operator:
 
     def lines_with(self, text):
         return [line for line in self.lines if text in line]
-
-    said = lines_with
 
     def await_line(self, text, times=1):
         return eventually(lambda: self.lines_with(text)[times - 1 :], f"the line {text!r}")[0]

@@ -143,30 +143,19 @@ class Module:
 
         return eventually(result_with_reason, reason)
 
-    def refusal(self, **params):
-        result = self.attempt(**params)
-        assert result.get("failed"), result
-        return result["msg"]
-
-    def until(self, text, **params):
-        """Return the first result that has `text` in one of its `reasons`."""
-        return eventually(
-            lambda: (r := self(**params)) and any(text in line for line in r["reasons"]) and r, repr(text)
-        )
-
 
 MODULES = {
-    "cluster_policy": (cluster_policy, argument_specs.RESOURCE),
-    "gpu_cluster": (gpu_cluster, argument_specs.GPU_CLUSTER),
-    "compute_domain": (compute_domain, argument_specs.COMPUTE_DOMAIN),
-    "nvidia_driver": (nvidia_driver, argument_specs.RESOURCE),
-    "driver_upgrade": (driver_upgrade, argument_specs.DRIVER_UPGRADE),
-    "airgap_info": (airgap_info, argument_specs.AIRGAP_INFO),
-    "fleet_info": (fleet_info, argument_specs.FLEET_INFO),
-    "gpu_node": (gpu_node, argument_specs.GPU_NODE),
-    "service_account": (service_account, argument_specs.SERVICE_ACCOUNT),
-    "_operands": (_operands, argument_specs.OPERANDS),
-    "_operator": (_operator, argument_specs.OPERATOR),
+    "cluster_policy": (cluster_policy, argument_specs.RESOURCE_ARGS),
+    "gpu_cluster": (gpu_cluster, argument_specs.GPU_CLUSTER_ARGS),
+    "compute_domain": (compute_domain, argument_specs.COMPUTE_DOMAIN_ARGS),
+    "nvidia_driver": (nvidia_driver, argument_specs.RESOURCE_ARGS),
+    "driver_upgrade": (driver_upgrade, argument_specs.DRIVER_UPGRADE_ARGS),
+    "airgap_info": (airgap_info, argument_specs.AIRGAP_INFO_ARGS),
+    "fleet_info": (fleet_info, argument_specs.FLEET_INFO_ARGS),
+    "gpu_node": (gpu_node, argument_specs.GPU_NODE_ARGS),
+    "service_account": (service_account, argument_specs.SERVICE_ACCOUNT_ARGS),
+    "_operands": (_operands, argument_specs.OPERANDS_ARGS),
+    "_operator": (_operator, argument_specs.OPERATOR_ARGS),
 }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 import yaml
 
-from plugins.module_utils._health.doctor.page import page_of
+from plugins.module_utils._health.doctor.page import render_page
 from plugins.module_utils._host.conditions import Condition, Reason
 
 from ..lab import ansible
@@ -237,7 +237,7 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     unread, unmatched = result["warnings"]
     assert "asleep" in unread
     assert "elsewhere" in unmatched
-    assert unread in Page(page_of(result)).text
+    assert unread in Page(render_page(result)).text
     serving_line, healthy_line = result["summary"][:2]
     assert re.findall(r"\d+", serving_line) == ["6", "30"]
     assert re.findall(r"\d+(?:\.\d+)*", healthy_line) == ["1", "595.91.07"]
@@ -334,8 +334,8 @@ def test_wording_of_the_playbook_groups_causes_and_the_page_escapes_markup(
     assert "Broken: 21." in printed
     report = json.loads((tmp_path / "fleet.json").read_text())
     assert report["nodes"][0]["cause"] == f"driver: Failed. {MARKUP} [2J more"
-    assert (tmp_path / "fleet.html").read_text() == page_of(report)
-    page = Page(page_of(report))
+    assert (tmp_path / "fleet.html").read_text() == render_page(report)
+    page = Page(render_page(report))
     assert MARKUP in page.text
     assert "Driver 595.91.07" in page.text
     assert not page.tags & {"script", "link", "img"}

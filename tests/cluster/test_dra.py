@@ -259,7 +259,7 @@ def test_operator_runs_the_dra_stack_with_its_own_permissions(lab, api, dra, dom
     eventually(lambda: not api.list("ComputeDomain", JOBS), "the domain to go")
     api.delete_all("Pod")
     eventually(lambda: not ours(api), "the identity to go")
-    assert loop.said("failed") == []
+    assert loop.lines_with("failed") == []
 
 
 def test_crd_of_an_older_chart_gains_the_fields_that_it_lacks(api, dra):

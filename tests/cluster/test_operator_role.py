@@ -102,7 +102,7 @@ def test_variables_that_would_be_ignored_are_refused(playbook, variables, named)
 
 def test_replays_documentation_matches_its_options_and_its_example_runs(collections, play, tmp_path):
     page = ansible.documentation("gpufleet.nvidia.replay", collections)
-    assert ansible.traits(page["doc"]["options"]) == ansible.traits(argument_specs.REPLAY["argument_spec"])
+    assert ansible.traits(page["doc"]["options"]) == ansible.traits(argument_specs.REPLAY_ARGS["argument_spec"])
     assert " idle" in play(yaml.safe_load(page["examples"]))
 
 

@@ -279,6 +279,7 @@ def test_rollback_recovers_the_failed_node_first(install, lab, api, policy, upgr
         cordoned_after_failure = cordoned(api)
         preview = upgrade(rollback=True, check=True)
         rolled_back = upgrade.fails("UpgradeFailed", rollback=True)
+        assert condition_of(rolled_back, "RolledBack")
 
     assert cordoned_after_failure == {"gpu-1"}
     assert any("cordoned" in line and "gpu-1" in line for line in failed["msg"].splitlines())

@@ -19,7 +19,7 @@ from plugins.module_utils._operands.mirror import mirrored_image
 
 
 def airgap_info(**params):
-    params = argument_specs.validate_arguments(argument_specs.AIRGAP_INFO, params, "airgap_info")
+    params = argument_specs.validate_arguments(argument_specs.AIRGAP_INFO_ARGS, params, "airgap_info")
     return run_airgap_info(params, TaskContext()).as_dict()
 
 

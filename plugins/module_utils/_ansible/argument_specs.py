@@ -19,7 +19,7 @@ def _wait_options(*, wait: bool = False, timeout: int = 1800) -> OptionSpecs:
 
 
 # cluster_policy and nvidia_driver take these arguments, and the next two specs extend them.
-RESOURCE: dict[str, Any] = {
+RESOURCE_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(),
@@ -36,26 +36,26 @@ RESOURCE: dict[str, Any] = {
     "mutually_exclusive": [("spec", "src")],
 }
 
-OPERANDS: dict[str, Any] = {
-    **RESOURCE,
-    "argument_spec": {**RESOURCE["argument_spec"], "stored_specs": {"type": "dict"}},
+OPERANDS_ARGS: dict[str, Any] = {
+    **RESOURCE_ARGS,
+    "argument_spec": {**RESOURCE_ARGS["argument_spec"], "stored_specs": {"type": "dict"}},
 }
 
-GPU_CLUSTER: dict[str, Any] = {
-    **RESOURCE,
-    "argument_spec": {**RESOURCE["argument_spec"], "additional_namespaces": {"type": "list", "elements": "str"}},
+GPU_CLUSTER_ARGS: dict[str, Any] = {
+    **RESOURCE_ARGS,
+    "argument_spec": {**RESOURCE_ARGS["argument_spec"], "additional_namespaces": {"type": "list", "elements": "str"}},
 }
 
-COMPUTE_DOMAIN: dict[str, Any] = {
+COMPUTE_DOMAIN_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(),
-        **{name: RESOURCE["argument_spec"][name] for name in ("name", "namespace", "spec", "force")},
+        **{name: RESOURCE_ARGS["argument_spec"][name] for name in ("name", "namespace", "spec", "force")},
         "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled"]},
     },
 }
 
-DRIVER_UPGRADE: dict[str, Any] = {
+DRIVER_UPGRADE_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(wait=True, timeout=86400),
@@ -68,9 +68,9 @@ DRIVER_UPGRADE: dict[str, Any] = {
     },
 }
 
-AIRGAP_INFO: dict[str, Any] = {
+AIRGAP_INFO_ARGS: dict[str, Any] = {
     "argument_spec": {
-        **{name: RESOURCE["argument_spec"][name] for name in ("spec", "src", "strict", "vaulted")},
+        **{name: RESOURCE_ARGS["argument_spec"][name] for name in ("spec", "src", "strict", "vaulted")},
         "systems": {"type": "list", "elements": "str", "default": []},
         "architecture": {"type": "str", "default": "x86_64", "choices": ["x86_64", "aarch64"]},
         "driver_version": {"type": "raw"},
@@ -80,11 +80,11 @@ AIRGAP_INFO: dict[str, Any] = {
     "mutually_exclusive": [("spec", "src")],
 }
 
-INVENTORY: dict[str, Any] = {"argument_spec": {**CONNECTION, "node_selector": {"type": "raw"}}}
+INVENTORY_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "node_selector": {"type": "raw"}}}
 
-FLEET_INFO: dict[str, Any] = {"argument_spec": {**INVENTORY["argument_spec"], "hosts": {"type": "dict"}}}
+FLEET_INFO_ARGS: dict[str, Any] = {"argument_spec": {**INVENTORY_ARGS["argument_spec"], "hosts": {"type": "dict"}}}
 
-GPU_NODE: dict[str, Any] = {
+GPU_NODE_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(wait=True),
@@ -94,7 +94,7 @@ GPU_NODE: dict[str, Any] = {
     },
 }
 
-SERVICE_ACCOUNT: dict[str, Any] = {
+SERVICE_ACCOUNT_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(),
@@ -116,17 +116,17 @@ SERVICE_ACCOUNT: dict[str, Any] = {
 }
 
 # This maps each module that replay can run to its argument spec.
-REPLAYED = {
-    "cluster_policy": RESOURCE,
-    "gpu_cluster": GPU_CLUSTER,
-    "compute_domain": COMPUTE_DOMAIN,
-    "nvidia_driver": RESOURCE,
-    "driver_upgrade": DRIVER_UPGRADE,
-    "gpu_node": GPU_NODE,
-    "service_account": SERVICE_ACCOUNT,
+REPLAYABLE_MODULES = {
+    "cluster_policy": RESOURCE_ARGS,
+    "gpu_cluster": GPU_CLUSTER_ARGS,
+    "compute_domain": COMPUTE_DOMAIN_ARGS,
+    "nvidia_driver": RESOURCE_ARGS,
+    "driver_upgrade": DRIVER_UPGRADE_ARGS,
+    "gpu_node": GPU_NODE_ARGS,
+    "service_account": SERVICE_ACCOUNT_ARGS,
 }
 
-REPLAY: dict[str, Any] = {
+REPLAY_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         "modules": {"type": "list", "elements": "dict", "required": True},
@@ -139,7 +139,7 @@ REPLAY: dict[str, Any] = {
     },
 }
 
-OPERATOR: dict[str, Any] = {
+OPERATOR_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(),

@@ -98,6 +98,7 @@ class Reason(StrEnum):
     # These are about an upgrade that has started.
     UPGRADE_IN_PROGRESS = "UpgradeInProgress"
     UPGRADE_FAILED = "UpgradeFailed"
+    ROLLED_BACK = "RolledBack"
     UNDER_MAINTENANCE = "UnderMaintenance"
     KERNEL_MODULE_IN_USE = "KernelModuleInUse"
 

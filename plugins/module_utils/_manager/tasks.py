@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from .._ansible.argument_specs import REPLAYED, validate_arguments
+from .._ansible.argument_specs import REPLAYABLE_MODULES, validate_arguments
 from .._api.scalars import Address, Count, DnsLabel, LeaseSeconds, Name, Port
 from .._common.context import TaskContext
 from .._common.data import Json
@@ -130,7 +130,7 @@ def _read_module(entry: Json) -> Module:
         raise FleetError(f"all modules use replay's own connection, so set {truncate_list(misplaced)} on that.")
     # The action plugin adds this, so it is in no argument spec.
     src_label = arguments.pop("src_label", None)
-    params = validate_arguments(REPLAYED[name], arguments, name)
+    params = validate_arguments(REPLAYABLE_MODULES[name], arguments, name)
     if params["wait"]:
         raise FleetError(f"{name} would wait, and hold up the other modules. Give it wait: false.")
     return Module(name, partial(_TASKS[name], {**params, "src_label": src_label}))

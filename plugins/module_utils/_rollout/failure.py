@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .._common.data import Json
 from .._common.text import truncate_list
-from .._engine.conditions import Condition, Reason
+from .._engine.conditions import Condition, Progress, Reason
 from .._fleet.pod_conditions import NODE_NOT_READY
 from .._operands.base.placement import POLICY_POOL
 from .node_state import NodeUpgradeState
@@ -22,14 +22,19 @@ def upgrade_failure(node: NodeUpgradeState) -> Condition:
         component, pods = "driver", node.driver_pods
     unready = next((pod for pod in pods if not pod.is_ready), None)
     if node.manifest.is_not_ready:
-        cause = NODE_NOT_READY.message
+        cause = replace(NODE_NOT_READY, remediation="")
     elif unready:
-        cause = f"{node.pod_lister.diagnose(unready).explanation} Its pod is {unready.qualified_name}."
+        diagnosis = node.pod_lister.diagnose(unready)
+        cause = replace(diagnosis, message=f"{diagnosis.message} Its pod is {diagnosis.pod}.")
     else:
-        cause = "" if pods else "it has no pod."
-    message = f"its {component} has failed: {cause}".strip()
-    failure = Condition.stalled(Reason.UPGRADE_FAILED, "", message, recovery_advice(node)).on_node(node.name)
-    return replace(failure, pod=unready.qualified_name) if unready else failure
+        cause = Condition.stalled(Reason.UPGRADE_FAILED, "", "" if pods else "it has no pod.")
+    return replace(
+        cause.on_node(node.name),
+        reason=Reason.UPGRADE_FAILED,
+        message=f"its {component} has failed: {cause.message}".strip(),
+        remediation=f"{cause.remediation} {recovery_advice(node)}".strip(),
+        progress=Progress.STALLED,
+    )
 
 
 def module_in_use_message(node: NodeUpgradeState) -> str:

@@ -119,8 +119,8 @@ class PendingUpgrades:
         """Return the node's upgrade condition. `names` is the list of nodes to show in the message."""
         operand = self._fleet.pools_by_name[node.pool].operand
         if node.is_under_maintenance:
-            message = f"{names} is drained for maintenance, until gpu_node sets it to serving."
-            return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message)
+            message = f"{names} is drained for maintenance."
+            return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message, "Set it to serving with gpu_node.")
         is_broken = not all(pod.is_ready for pod in (*node.driver_pods, *node.validators))
         if node.state == UpgradeState.FAILED and node.record.failed_in_state and is_broken and not node.needs_upgrade:
             return upgrade_failure(node).with_prefix(f"{node.name}:").about(operand)

@@ -57,7 +57,7 @@ class DriverGuard:
         message = f"{action} would take {component} from under {truncate_list(pod_names(pods), 10)}."
         remediation = "Stop those GPU pods first, or set force: true (operands_force)."
         busy_nodes = tuple(sorted({pod.node_name for pod in pods}))
-        return Condition(Reason.GPUS_IN_USE, "", message, remediation, Progress.STALLED, busy_nodes)
+        return Condition(Reason.GPUS_IN_USE, "", message, remediation, Progress.STALLED, busy_nodes, pod_names(pods)[0])
 
     def warn_of_driver_removal(self, nodes: Collection[str]) -> list[str]:
         if not nodes:

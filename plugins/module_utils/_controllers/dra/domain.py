@@ -103,7 +103,7 @@ def _discover_components(
     except AccessDenied as error:
         if not request.name:
             raise
-        return None, Plan(warnings=[f"The daemons and their ServiceAccount are not looked after by this task. {error}"])
+        return None, Plan(warnings=[f"The daemons and their ServiceAccount are not managed by this task. {error}"])
     return components, plan_daemon_rbac(components)
 
 

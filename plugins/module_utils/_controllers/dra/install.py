@@ -66,7 +66,7 @@ def _block_for_other_install(operand: Operand, foreign: Manifest, scope: Scope) 
     """Block the operand, because two kubelet plugins would compete for one socket."""
     # The other install's DeviceClasses are left out, so that they are not reported as further conflicts.
     objects = [obj for obj in operand.objects if not _is_managed_by_helm(scope.snapshot.get(obj.key))]
-    message = f"{foreign.key} is of another install of the DRA driver."
+    message = f"{foreign.key} belongs to another install of the DRA driver."
     remediation = "Remove that install (helm uninstall), then run again. Running ComputeDomains are not affected."
     blocked_reason = Condition.stalled(Reason.OWNED_BY_OTHER, "", message, remediation)
     return replace(operand, objects=objects, blocked_reason=blocked_reason)
@@ -83,7 +83,7 @@ def _require_admin_access(operand: Operand, scope: Scope) -> Operand:
         return replace(operand, depends_on=[*operand.depends_on, *(template.key for template in templates)])
     objects = [obj for obj in operand.objects if obj not in templates]
     message = "the API server drops adminAccess from its claim, which would then take GPUs from jobs."
-    blocked_reason = Condition.stalled(Reason.API_NOT_SERVED, "", message, "Switch on the feature gate DRAAdminAccess.")
+    blocked_reason = Condition.stalled(Reason.API_NOT_SERVED, "", message, "Enable the feature gate DRAAdminAccess.")
     return replace(operand, objects=objects, blocked_reason=blocked_reason)
 
 

@@ -292,7 +292,7 @@ def _diagnose_upgrade(node: NodeUpgradeState, cause: Condition | None) -> Condit
         message = "it is drained for maintenance."
         return Condition.stalled(Reason.UNDER_MAINTENANCE, Link.UPGRADE, message, "Set it to serving with gpu_node.")
     if not node.record.pods_to_replace and (blockers := plan_drain(node).blockers):
-        return replace(blockers[0].with_prefix("it cannot be drained:"), subject=Link.UPGRADE.value, pod="")
+        return blockers[0].with_prefix("it cannot be drained:").about(Link.UPGRADE)
     if node.record.failed_in_state:
         message = "its new driver was not ready in time."
         return Condition.stalled(Reason.UPGRADE_FAILED, Link.UPGRADE, message, recovery_advice(node))

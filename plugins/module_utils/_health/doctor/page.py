@@ -48,7 +48,7 @@ def _element(tag: str, text: str = "", *children: Element, **attributes: str) ->
     return element
 
 
-def page_of(report: Json) -> str:
+def render_page(report: Json) -> str:
     """Return the HTML page for a result of fleet_info."""
     nodes, causes = list(report["nodes"]), list(report["causes"])
     title = f"{sum(node['serving'] for node in nodes)} of {pluralize(len(nodes), 'GPU node')} serving"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from ..._ansible.argument_specs import REPLAY
+from ..._ansible.argument_specs import REPLAY_ARGS
 from ..._api.pods import Resources
 from ..._api.scalars import Address, Count, DnsLabel, ImageName, LeaseSeconds, NonZeroPort, Text, matching
 from ..._common.context import TaskContext
@@ -36,7 +36,7 @@ _VARIABLE_TYPES = {
     "lease_duration": LeaseSeconds,
 }
 _DEFAULTS = {
-    **{name: spec.get("default") for name, spec in REPLAY["argument_spec"].items()},
+    **{name: spec.get("default") for name, spec in REPLAY_ARGS["argument_spec"].items()},
     # A pod's probes come from outside it.
     "listen_address": "::",
     "replicas": 1,

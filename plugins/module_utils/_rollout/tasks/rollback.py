@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..._common.context import TaskContext
 from ..._common.data import Json, merged
-from ..._engine.conditions import Progress
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.reconcile import Outcome
 from ..._fleet.pools import Pool
 from ..._k8s.client import Client
@@ -62,7 +62,9 @@ class Rollback:
                 return Outcome(steps, failed.last_plan, failed.warnings, failure, errors)
         outcome = runner.run()
         ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
-        causes = [replace(cause, remediation="", progress=Progress.FAILED) for cause in self.causes]
-        failure = "\n".join([*map(str, causes), f"Rolled back {self.description}. {ending}"])
+        # The causes' own remediations are about pods that the rollback has replaced.
+        errors = [replace(cause, remediation="", progress=Progress.FAILED) for cause in self.causes]
+        errors.append(Condition.failed(Reason.ROLLED_BACK, "", f"Rolled back {self.description}.", ending))
+        failure = "\n".join(map(str, errors))
         warnings = failed.warnings + outcome.warnings
-        return Outcome(steps + outcome.steps, outcome.last_plan, warnings, failure, causes + outcome.errors)
+        return Outcome(steps + outcome.steps, outcome.last_plan, warnings, failure, errors + outcome.errors)
