@@ -120,8 +120,7 @@ class DomainComponents:
         namespaces = truncate_list(sorted(self.untrusted_namespaces))
         return [
             f"What looks like a ComputeDomain's daemon or controller in {namespaces} gets no permissions, because "
-            "Pod "
-            "Security does not allow the DRA driver there. If it is genuine, add the namespace to "
+            "Pod Security does not allow the DRA driver there. If it is genuine, add the namespace to "
             "additional_namespaces."
         ]
 
