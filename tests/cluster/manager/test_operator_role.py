@@ -1,0 +1,116 @@
+"""These tests run the operator playbook as users do, and check the Deployment that it installs."""
+
+import json
+
+import pytest
+import yaml
+
+from plugins.module_utils._ansible import argument_specs
+
+from ...lab import ansible
+from ..operators import NAME, holder
+from ..support import EXPORTER, FEW_OPERANDS, Module, condition_of, failure_in, may
+
+OPERATOR = "gpufleet.nvidia.operator"
+_KINDS = ("Deployment", "Service", "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
+
+
+@pytest.fixture
+def deploy(lab):
+    module = Module("_operator", lab)
+    yield module
+    module(deployment={}, state="absent")
+
+
+def installed_namespaces(api):
+    """Return the namespace of each of the operator's objects, which is None for a cluster-scoped one."""
+    return [obj["metadata"].get("namespace") for kind in _KINDS for obj in api.list(kind, "", f"app={NAME}")]
+
+
+def test_a_job_with_a_surveys_answers_stores_the_spec_and_ends_in_time(api, playbook):
+    answers = {"operator_duration": "2", "operator_listen_port": "0", "operator_namespace": "", "operator_context": ""}
+    printed = playbook(OPERATOR, "-e", json.dumps({**answers, "operands_spec": FEW_OPERANDS}))
+    assert (" leading, as " in printed, "stopped after" in printed, "/metrics" in printed) == (True, True, False)
+    assert (bool(api.get("DaemonSet", EXPORTER)), holder(api)) == (True, None)
+
+
+def test_the_deployment_is_previewed_installed_and_removed(lab, api, deploy, playbook):
+    lab.add_gpu_nodes(1)
+    mode = (OPERATOR, "-e", "operator_mode=deployment operator_image=registry.example.com/operator:1")
+    with lab.audit() as requests:
+        assert f"create Deployment {NAME}" in playbook(*mode, "--check")
+    assert requests.writes == []
+
+    assert "changed=1" in playbook(*mode)
+    assert api.get("Deployment", NAME)["status"]["readyReplicas"] == 1
+    assert not deploy(deployment={"image": "registry.example.com/operator:1"})["changed"]
+    for verb, resource, namespace in [
+        ("get", "secrets", "gpu-operator"),
+        ("create", "configmaps", "default"),
+        ("delete", "pods", "default"),
+        ("delete", "nodes", ""),
+        ("escalate", "clusterroles", ""),
+    ]:
+        assert not may(api, NAME, verb, resource, namespace)
+
+    deploy(deployment={"image": "x", "lease_namespace": "default"})
+    assert "kube-system" not in installed_namespaces(api)
+    playbook(OPERATOR, "-e", "operator_mode=deployment operator_state=absent")
+    assert (installed_namespaces(api), api.list("Pod")) == ([], [])
+
+
+def test_the_pod_takes_a_users_settings_as_text_and_explains_a_wait(lab, api, deploy):
+    lab.add_gpu_nodes(1)
+    template = {"metadata": {"labels": {"app": "mine", "team": "a"}}, "spec": {"nodeSelector": {"a": "b"}}}
+    given = {"image": "x", "environment": {"A": "$(HOME) {{ x }}"}, "pod_template": template, "replicas": "2"}
+    result = deploy.until_reason("Unschedulable", deployment=given)
+
+    stored = api.get("Deployment", NAME)["spec"]["template"]
+    first = result["conditions"][0]
+    assert (first["subject"], first["retryable"], "0/2" in result["reasons"][0]) == ("operator", True, True)
+    assert stored["metadata"]["labels"].items() >= {"app": NAME, "team": "a"}.items()
+    assert {"name": "A", "value": "$$(HOME) {{ x }}"} in stored["spec"]["containers"][0]["env"]
+
+
+def test_a_foreign_object_or_bad_input_is_refused_and_nothing_is_installed(lab, api, policy, deploy):
+    policy(spec=FEW_OPERANDS)
+    api.create("Service", NAME, spec={"ports": [{"port": 1}]})
+    conflict = condition_of(deploy.fails("OwnedByOther", deployment={"image": "x"}), "OwnedByOther")
+    assert conflict["subject"] == f"Service gpu-operator/{NAME}"
+    for given, reason, named in [
+        ({}, "InvalidInput", "operator_image"),
+        ({"image": "x", "namespace": "other"}, "ImmutableField", "gpu-operator"),
+        ({"image": "x", "listen_port": 0}, "InvalidInput", "operator_listen_port"),
+        ({"image": "x", "resources": {"limit": {}}}, "InvalidInput", "operator_resources"),
+        ({"image": "x", "pod_template": {"spec": {"containers": []}}}, "InvalidInput", "operator_pod_template"),
+    ]:
+        assert named in deploy.fails(reason, deployment=given)["msg"]
+    assert installed_namespaces(api) == []
+
+
+@pytest.mark.parametrize(
+    ("variables", "named"),
+    [
+        ("operator_state=absent", "operator_mode"),
+        ("operator_mode=deployment operator_duration=60", "operator_mode=foreground"),
+        ("operator_mode=systemd operator_hosts=nobody", "operator_hosts"),
+    ],
+)
+def test_variables_that_would_be_ignored_are_refused(playbook, variables, named):
+    assert named in failure_in(playbook(OPERATOR, "-e", variables, fails=True))
+
+
+def test_replays_documentation_matches_its_options_and_its_example_runs(collections, play, tmp_path):
+    page = ansible.documentation("gpufleet.nvidia.replay", collections)
+    assert ansible.traits(page["doc"]["options"]) == ansible.traits(argument_specs.REPLAY_ARGS["argument_spec"])
+    assert " idle" in play(yaml.safe_load(page["examples"]))
+
+
+def test_role_goes_to_the_cluster_of_module_defaults_or_of_operands_kubeconfig(lab, play):
+    role = {"import_role": {"name": "gpufleet.nvidia.operator"}}
+    by_defaults = {"module_defaults": {"group/gpufleet.nvidia.cluster": {"kubeconfig": lab.kubeconfig}}}
+    by_variable = {"vars": {"operands_kubeconfig": lab.kubeconfig}}
+
+    printed = play([role | by_defaults, role | by_variable], "--check", KUBECONFIG="/nonexistent")
+
+    assert printed.count(f"server {lab.plane.host}") == 4
