@@ -130,7 +130,7 @@ def _has_auto_upgrade(fleet: Fleet, node: Node) -> bool:
 
 
 def _report_nodes_without_placement(fleet: Fleet, nodes: Sequence[Node]) -> Plan:
-    """Report the nodes that want a driver, but for which no DaemonSet can be chosen."""
+    """Report the nodes that need a driver, but for which no DaemonSet can be chosen."""
     uses_nvidia_drivers = fleet.policy.spec.driver.use_nvidia_driver_crd
     unknown_os, unselected = [], []
     for node in nodes:
