@@ -30,9 +30,7 @@ _AUDIT_POLICY = {
     "omitStages": ["ResponseStarted", "ResponseComplete"],
     "rules": [{"level": "Metadata", "users": ["gpufleet", "limited", OPERATOR]}, {"level": "None"}],
 }
-# The servers use less CPU if they collect garbage less often.
-_GO_SETTINGS = {"GOGC": "300"}
-# These trade more memory for CPU, which suits a test's few nodes but not a benchmark's thousands.
+# These trade memory for CPU. That suits a test's few nodes, but on a benchmark's thousands it takes over 20 GB.
 _SINGLE_THREADED_GO_SETTINGS = {"GOMAXPROCS": "1", "GOGC": "400", "GODEBUG": "madvdontneed=0"}
 # Nothing in the lab uses what these controllers manage, and most of them would react to every pod or node.
 _UNUSED_CONTROLLERS = """endpoints endpointslice endpointslice-mirroring ephemeral-volume horizontal-pod-autoscaler
@@ -73,7 +71,7 @@ class ControlPlane:
     def __init__(self, directory, *, single_threaded=False):
         """Set `single_threaded` where several control planes share the cores, so that none spins on an idle one."""
         self.directory = directory
-        self._go_settings = _SINGLE_THREADED_GO_SETTINGS if single_threaded else _GO_SETTINGS
+        self._go_settings = _SINGLE_THREADED_GO_SETTINGS if single_threaded else {}
         self._etcd_pool = urllib3.PoolManager(retries=False, timeout=60)
         self.tokens = {user: secrets.token_hex(16) for user in _USERS}
         self.ca_file = directory / "certs" / "apiserver.crt"
