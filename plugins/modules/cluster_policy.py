@@ -103,7 +103,7 @@ reasons:
   type: list
   elements: str
   returned: unless the input is refused
-  sample: ["driver 2/3, waiting for gpu-1: ImagePullBackOff. Check the image and its pull secrets."]
+  sample: ["driver: 2/3, waiting for gpu-1: ImagePullBackOff. Check the image and its pull secrets."]
 changes:
   description: Each object that was written, or would be in check mode. Writes to the resource's status are omitted.
   type: list

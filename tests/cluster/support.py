@@ -120,6 +120,11 @@ class Module:
         params = argument_specs.validate_arguments(self.options, params, self.module.__name__)
         result = run_task(self.module.load_task, params, TaskContext(check, diff, self.progress.append))
         assert self.name.startswith("_") or not result.keys() - _ANSIBLE_RESULT_KEYS - _documented_results(self.module)
+        # The doctor's subjects are links, which can have the name of the operand that the message opens with.
+        if self.name != "fleet_info":
+            for condition in result.get("conditions", []):
+                subject = condition["subject"]
+                assert not (subject and condition["message"].startswith((f"{subject} ", f"{subject}:"))), condition
         return result
 
     def __call__(self, **params):

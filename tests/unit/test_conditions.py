@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from plugins.module_utils._common.errors import ApiError
 from plugins.module_utils._engine.conditions import Condition, Progress, Reason, RefusedError
 from plugins.module_utils._engine.plan import Plan, in_stages
 
@@ -25,13 +26,25 @@ def test_the_manual_lists_exactly_the_reasons():
     ("subject", "message", "text"),
     [
         ("gpu-0", "it is down.", "gpu-0: it is down. Fix it."),
-        ("gpu-0", "gpu-0 is down.", "gpu-0 is down. Fix it."),
-        ("gpu-1", "gpu-10 is ahead.", "gpu-1: gpu-10 is ahead. Fix it."),
         ("", "It is down.", "It is down. Fix it."),
     ],
 )
-def test_the_text_names_the_subject_once(subject, message, text):
+def test_the_text_opens_with_the_subject_if_there_is_one(subject, message, text):
     assert str(Condition.stalled(Reason.NODE_NOT_READY, subject, message, "Fix it.")) == text
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [
+        ("", ("Node gpu-0", "it was refused.")),
+        ("Node gpu-0", ("Node gpu-0", "it was refused.")),
+        ("Node gpu-1", ("Node gpu-1", "Node gpu-0: it was refused.")),
+    ],
+)
+def test_an_api_error_names_its_object_exactly_once(subject, expected):
+    failure = Condition.from_error(ApiError("it was refused.", 422, subject="Node gpu-0"), subject)
+
+    assert (failure.subject, failure.message) == expected
 
 
 def test_only_the_text_of_a_refusal_says_that_nothing_was_changed():

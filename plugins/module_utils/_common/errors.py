@@ -35,11 +35,18 @@ class SpecError(FleetError):
 class ApiError(FleetError):
     """The API server refused a request, or could not be reached (`status` 0)."""
 
-    def __init__(self, message: str, status: int = 0, cause: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, status: int = 0, cause: str = "", *, subject: str = "") -> None:
+        super().__init__(f"{subject}: {message}" if subject else message)
+        # The subject is the object or the kind that the request was for, where the error is about that.
+        self.subject = subject
+        self.message = message
         self.status = status
         # The cause is the API server's own message, if it sent one.
-        self.cause = cause or message
+        self.cause = cause or str(self)
+
+    def message_about(self, subject: object) -> str:
+        """Return the text for a place that names `subject` already."""
+        return self.message if self.subject == str(subject) else str(self)
 
 
 class AccessDenied(ApiError):

@@ -90,7 +90,7 @@ def _version(obj: Manifest | None) -> str:
 
 def _check_version(client: Client, key: Key, expected: str) -> None:
     if _version(fetch(client, key)) != expected:
-        raise ApiError(f"{key} changed after it was read.", CONFLICT)
+        raise ApiError("it changed after it was read.", CONFLICT, subject=str(key))
 
 
 def _is_conflict(error: ApiError) -> bool:

@@ -144,6 +144,7 @@ class Condition:
     reason: Reason
     # The subject is an object, an operand or a node. It is empty where a caller will supply it.
     subject: str
+    # The message follows the subject and a colon, so it does not repeat the subject.
     message: str
     remediation: str = ""
     progress: Progress = Progress.WAITING
@@ -169,11 +170,12 @@ class Condition:
         return cls(reason, str(subject), message, remediation, Progress.FAILED)
 
     @classmethod
-    def from_error(cls, error: FleetError) -> Self:
-        if isinstance(error, ApiError) and not isinstance(error, ClientSetupError):
-            reason = Reason.ACCESS_DENIED if isinstance(error, AccessDenied) else Reason.API_ERROR
-            return cls.failed(reason, "", str(error))
-        return cls.failed(Reason.INVALID_INPUT, "", str(error))
+    def from_error(cls, error: FleetError, subject: object = "") -> Self:
+        if not isinstance(error, ApiError) or isinstance(error, ClientSetupError):
+            return cls.failed(Reason.INVALID_INPUT, subject, str(error))
+        reason = Reason.ACCESS_DENIED if isinstance(error, AccessDenied) else Reason.API_ERROR
+        subject = subject or error.subject
+        return cls.failed(reason, subject, error.message_about(subject))
 
     def about(self, subject: object) -> Self:
         return replace(self, subject=str(subject))
@@ -198,10 +200,7 @@ class Condition:
 
     @property
     def headline(self) -> str:
-        """Return the subject and the message. A message that opens with its subject does not get it twice."""
-        if not self.subject or self.message.startswith((f"{self.subject} ", f"{self.subject}:")):
-            return self.message
-        return f"{self.subject}: {self.message}"
+        return f"{self.subject}: {self.message}" if self.subject else self.message
 
     @property
     def explanation(self) -> str:

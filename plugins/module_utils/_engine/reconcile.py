@@ -172,13 +172,13 @@ class _ReconcileLoop:
         self._log_progress(done)
         if result.outage:
             raise result.outage
-        self._failures |= {key: Condition.from_error(error).about(key) for key, error in result.failed.items()}
+        self._failures |= {key: Condition.from_error(error, key) for key, error in result.failed.items()}
         self._count_attempts([*done, *(step for step in plan.steps if step.key in result.conflicts)], result)
         if result.conflicts:
             backoff = FIRST_BACKOFF_SECONDS * max(self._attempts.values(), default=1)
             time.sleep(backoff * random.uniform(0.5, 1.5))
         for key, error in result.refused_evictions.items():
-            refusal = Condition.stalled(Reason.EVICTION_REFUSED, key, str(error))
+            refusal = Condition.stalled(Reason.EVICTION_REFUSED, key, error.message_about(key))
             plan.conditions.append(replace(refusal, pod=f"{key.namespace}/{key.name}"))
             plan.requeue_at.append(datetime.now(UTC) + _EVICTION_RETRY)
         return any(step.verb != "status" and step.key not in result.refused_evictions for step in plan.steps)
@@ -195,7 +195,8 @@ class _ReconcileLoop:
         self._attempts = Counter({write: self._attempts[write] + 1 for write in writes})
         for (key, _), count in self._attempts.items():
             if count >= MAX_ATTEMPTS:
-                cause = result.conflicts.get(key, "another controller keeps reverting it.")
+                conflict = result.conflicts.get(key)
+                cause = conflict.message_about(key) if conflict else "another controller keeps reverting it."
                 message = f"{cause} That happened {count} times."
                 remediation = "Look for another writer or a webhook."
                 self._failures[key] = Condition.failed(Reason.WRITE_CONFLICT, key, message, remediation)

@@ -37,7 +37,7 @@ def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None
         raise RefusedError.because(
             Reason.MANAGED_BY_GPU_OPERATOR,
             scope.owner,
-            f"{scope.owner} has been released to NVIDIA's GPU Operator.",
+            "it has been released to NVIDIA's GPU Operator.",
             TAKEOVER_HINT,
         )
     for daemon_set in scope.daemon_sets:
@@ -45,7 +45,7 @@ def refuse_gpu_operator_objects(scope: Scope, resource: Manifest | None) -> None
             raise RefusedError.because(
                 Reason.MANAGED_BY_GPU_OPERATOR,
                 daemon_set.key,
-                f"{daemon_set.key} is managed by NVIDIA's GPU Operator.",
+                "it is managed by NVIDIA's GPU Operator.",
                 TAKEOVER_HINT,
             )
 
@@ -64,7 +64,7 @@ def resolve_namespace(stored: Manifest | None, requested: str) -> str:
         raise RefusedError.because(
             Reason.IMMUTABLE_FIELD,
             stored.key,
-            f"{stored.key} runs its operands in the namespace {current}. Moving them to {requested} would restart "
+            f"it runs its operands in the namespace {current}. Moving them to {requested} would restart "
             "them all, so it is not done in place.",
             f"Leave the namespace out; or uninstall (state: absent), then install in {requested}.",
         )

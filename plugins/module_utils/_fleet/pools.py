@@ -188,7 +188,7 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, new_spec: Json 
         _refuse_invalid_update(stored, parsed.data)
     problem = _name_problem(scope.owner) or parsed.problem
     if RELEASED_ANNOTATION in resource.annotations and new_spec is None:
-        message = f"{scope.owner} has been released, so its nodes stay as they are."
+        message = "it has been released, so its nodes stay as they are."
         remediation = "Store its spec to run it again."
         problem = Condition.failed(Reason.MANAGED_BY_GPU_OPERATOR, scope.owner, message, remediation)
     warnings = _nvidia_driver_warnings(policy, parsed, new_spec, is_new=not stored)
@@ -254,7 +254,7 @@ def _refuse_invalid_update(stored: Manifest, spec: Json) -> None:
         raise RefusedError.because(
             Reason.TERMINATING,
             owner,
-            f"{owner} is being deleted, which cannot be undone.",
+            "it is being deleted, which cannot be undone.",
             "Finish that with state: absent, or store the spec under another name.",
         )
     for field, default in IMMUTABLE_FIELDS.items():

@@ -102,7 +102,7 @@ class _WorkloadCheck:
         for name, cause in sorted(self.causes.items()):
             if name not in reported_nodes or cause.reason not in _KNOCK_ON_REASONS:
                 groups[cause.reason, cause.explanation].append(name)
-        count = f"{title} {max(self._total - len(self.causes) - self._missing, 0)}/{self._total}"
+        count = f"{max(self._total - len(self.causes) - self._missing, 0)}/{self._total}"
         conditions = [
             replace(self.causes[names[0]], nodes=tuple(names)).with_prefix(
                 f"{count}, waiting for {truncate_list(names)}:"

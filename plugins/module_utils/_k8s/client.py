@@ -323,4 +323,4 @@ class Client:
             return AccessDenied(f"Permission is missing: {denial}. Grant it, then run again.", status, message)
         subject = str(key) if key.name else key.kind.plural
         target = f"its {subresource}" if subresource else "it"
-        return ApiError(f"{subject}: the API server refused to {verb} {target}: {message}.", status, message)
+        return ApiError(f"the API server refused to {verb} {target}: {message}.", status, message, subject=subject)

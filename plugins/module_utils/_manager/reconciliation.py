@@ -110,5 +110,5 @@ def internal_error(subject: str, error: Exception) -> Condition:
     """The exception's own text is left out, since it can quote a secret."""
     frames = traceback.extract_tb(error.__traceback__)[-3:]
     places = ", from ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
-    message = f"{subject} has a bug: {type(error).__name__} at {places}."
+    message = f"it has a bug: {type(error).__name__} at {places}."
     return Condition.failed(Reason.INTERNAL_ERROR, subject, message, "Please report that.")

@@ -35,7 +35,7 @@ OPERANDS_WITH_CLAIMS = {"nvidia-dra-validator", "nvidia-dcgm-exporter-dra"}
 def failing_steps(is_chosen):
     def fail(step):
         if step.verb != "status" and is_chosen(step):
-            raise ApiError(f"{step.key}: injected failure.", 403)
+            raise ApiError("injected failure.", 403, subject=str(step.key))
 
     return before_each_write(fail)
 

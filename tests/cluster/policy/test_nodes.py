@@ -77,7 +77,7 @@ def test_wording_of_progress_and_timeout_names_the_node_the_cause_and_the_next_s
     lab.add_gpu_nodes(2)
     change_machine(api, "gpu-1", unpullable="nvidia/driver")
     line = (
-        "driver 1/2, waiting for gpu-1: ImagePullBackOff. Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04"
+        "driver: 1/2, waiting for gpu-1: ImagePullBackOff. Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04"
     )
     eventually(lambda: [condition["reason"] for condition in policy(spec={})["conditions"]] == ["ImagePullFailed"])
     policy.progress.clear()

@@ -53,9 +53,7 @@ def inactive_condition(fleet: Fleet, pool: Pool) -> Condition | None:
     cause = "" if pool.is_being_deleted else fleet.inactive_reason(pool)
     if not cause:
         return None
-    return Condition.stalled(
-        Reason.POOL_INACTIVE, pool.scope.owner, f"{pool.scope.owner} gets no node, because {cause}"
-    )
+    return Condition.stalled(Reason.POOL_INACTIVE, pool.scope.owner, f"it gets no node, because {cause}")
 
 
 class PoolPlans:

@@ -93,7 +93,7 @@ def drop_finalizer(obj: Manifest, finalizer: str, why: str) -> Plan:
 
 def held_by_finalizers(obj: Manifest) -> list[Condition]:
     return [
-        Condition.settling(Reason.FINALIZER_PENDING, obj.key, f"{obj.key} is held by the finalizer {name}.")
+        Condition.settling(Reason.FINALIZER_PENDING, obj.key, f"it is held by the finalizer {name}.")
         for name in obj.finalizers
     ]
 

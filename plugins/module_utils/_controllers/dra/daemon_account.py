@@ -76,7 +76,7 @@ def _ensure_service_account(components: DomainComponents, namespace: str, protec
         # RBAC can limit an apply to one name, which it cannot do for a create.
         plan += apply(components.snapshot, new, _WHY_NEEDED)
     elif live.is_terminating:
-        message = f"{key} is being deleted. It will be created again once its finalizers are removed."
+        message = "it is being deleted, and will be created again once its finalizers are removed."
         plan += Plan(held=[key], conditions=[Condition.waiting(Reason.TERMINATING, key, message)])
     elif _has_foreign_controller(components, live):
         plan.warnings.append(

@@ -181,7 +181,7 @@ def _require_unchanged(request: DomainRequest, stored: Manifest) -> None:
     """Raise RefusedError if the stored domain is being deleted, or its immutable spec differs from the request."""
     if stored.is_terminating:
         remediation = "Finish the deletion with state: absent, then run again."
-        raise RefusedError.because(Reason.TERMINATING, stored.key, f"{stored.key} is being deleted.", remediation)
+        raise RefusedError.because(Reason.TERMINATING, stored.key, "it is being deleted.", remediation)
     wanted = request.spec.dump() if request.spec else None
     if not wanted:
         return

@@ -30,7 +30,7 @@ def remove_domain(
     pods = _pods_using(snapshot, domain)
     lacks_controller = components is not None and not components.has_controller
     if pods and not force:
-        message = f"{key} is used by {truncate_list(pods, 10)}."
+        message = f"it is used by {truncate_list(pods, 10)}."
         in_use = Condition.failed(Reason.GPUS_IN_USE, key, message, "Stop those pods first, or set force: true.")
         if not domain.is_terminating:
             raise RefusedError(in_use)
@@ -104,7 +104,7 @@ def _nodes_of(snapshot: Snapshot, domain: Manifest) -> list[Node]:
 
 
 def _waiting_for_controller(components: DomainComponents | None, domain: Manifest) -> Condition:
-    message = f"{domain.key} is held by the finalizer {truncate_list(domain.finalizers)}"
+    message = f"it is held by the finalizer {truncate_list(domain.finalizers)}"
     controller = "the ComputeDomain controller"
     if components:
         controller = str(components.controllers[0].key)

@@ -88,7 +88,7 @@ def domain_conditions(
             causes[pod.node_name] = diagnose_pod(scope, pod).with_prefix(f"{pod.key}:")
     joined = {node.name for node in nodes} | causes.keys()
     wanted = max(dig(domain, "spec", "numNodes") or 0, len(joined))
-    count = f"{key} {len(joined) - len(causes)}/{wanted}"
+    count = f"{len(joined) - len(causes)}/{wanted}"
     conditions = [
         causes[name]
         .with_prefix(f"{count}, waiting for {name}:")

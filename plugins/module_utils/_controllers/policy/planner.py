@@ -93,13 +93,13 @@ def _plan_ignored_policy(request: ResourceRequest, meant: Key, stored: Manifest 
     cause = f"{in_force} is the one in force, and {rule}."
     if request.state == "present":
         remediation = f"To change it, {advice}. To replace it with {meant}, uninstall it first."
-        raise RefusedError.because(Reason.OTHER_POLICY_IN_FORCE, in_force, cause, remediation)
+        raise RefusedError.because(
+            Reason.OTHER_POLICY_IN_FORCE, in_force, f"it is the one in force, and {rule}.", remediation
+        )
     if stored is None or request.state == "released":
         missing = f"{meant} in force" if stored else str(meant)
         return Plan(warnings=[f"There is no {missing}. {cause} To act on that, {advice}."])
     if request.state == "absent":
         return Plan([] if stored.is_terminating else [delete_step(stored, UNINSTALLED)])
-    ignored = Condition.waiting(
-        Reason.OTHER_POLICY_IN_FORCE, meant, f"{meant} is ignored. {cause}", f"Delete {meant.name}."
-    )
+    ignored = Condition.waiting(Reason.OTHER_POLICY_IN_FORCE, meant, f"it is ignored. {cause}", f"Delete {meant.name}.")
     return Plan(ignored_status_steps(stored), conditions=[ignored])

@@ -76,7 +76,7 @@ class PolicyReconciler(Reconciler):
             raise RefusedError.because(
                 Reason.TERMINATING,
                 self.scope.owner,
-                f"{self.scope.owner} is being deleted, which cannot be undone.",
+                "it is being deleted, which cannot be undone.",
                 "Finish that with state: absent or the uninstall playbook, then install again.",
             )
         return self._with_status(Plan.of(policy.problem)) if policy.problem else self.reconcile()

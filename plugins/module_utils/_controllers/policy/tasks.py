@@ -252,9 +252,7 @@ class StoreOncePlanner:
 
     def __call__(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         if self._is_stored and snapshot.get(self._key) is None:
-            raise ConditionError.because(
-                Reason.NOT_FOUND, self._key, f"{self._key} was deleted while this task was running."
-            )
+            raise ConditionError.because(Reason.NOT_FOUND, self._key, "it was deleted while this task was running.")
         self._refuse_replaced_spec(snapshot)
         plan = self._planner(self.request, snapshot, now, failures)
         if self.request.state == "present" and not self._is_stored:

@@ -97,7 +97,7 @@ class Adoption:
             self._adopted[pool.stored.key] = pool.stored.with_metadata(annotations={RELEASED_ANNOTATION: None})
         for live in filter(owner.controls, pool.scope.daemon_sets):
             if pool.nvidia_driver and pool.nvidia_driver.driver_type == "vgpu-host-manager":
-                message = f"{owner} runs a vGPU host manager, which our pools do not support."
+                message = "it runs a vGPU host manager, which our pools do not support."
                 raise RefusedError.because(Reason.TAKEOVER_UNSUPPORTED, owner, message)
             if has_installer(live.pod_spec) and is_managed_by_gpu_operator(live):
                 self._adopt_driver(pool, live)

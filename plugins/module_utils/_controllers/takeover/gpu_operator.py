@@ -91,7 +91,7 @@ class GpuOperatorInstall:
         namespaces = {deployment.namespace for deployment in self.deployments}
         for lease in self._held_leases(now):
             if lease.namespace not in namespaces:
-                message = f"{lease.key} is held by a GPU Operator that has no Deployment."
+                message = "it is held by a GPU Operator that has no Deployment."
                 remediation = "Stop that GPU Operator."
                 plan.conditions.append(Condition.settling(Reason.GPU_OPERATOR_RUNNING, lease.key, message, remediation))
                 continue

@@ -35,7 +35,7 @@ def take_over(reconciler: Reconciler, new_reconciler: Callable[[ResourceRequest,
     if policy.spec_error:
         raise ConditionError(policy.spec_error)
     if policy.is_being_deleted:
-        message = f"{scope.owner} is being deleted, so it is too late to take it over."
+        message = "it is being deleted, so it is too late to take it over."
         raise ConditionError.because(Reason.TERMINATING, scope.owner, message)
     scope.snapshot.prefetch(scope.queries)
     stop_operator, retire_release = install.stop(scope.now), install.retire()

@@ -53,7 +53,7 @@ def release_resources(pools: Sequence[Pool], spec_patch: Json | None = None) -> 
         if not stored:
             continue
         if stored.is_terminating:
-            message = f"{owner} is being deleted, so releasing it would delete its operands at once."
+            message = "it is being deleted, so releasing it would delete its operands at once."
             raise RefusedError.because(Reason.TERMINATING, owner, message)
         if RELEASED_ANNOTATION not in stored.annotations:
             released = stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED_ANNOTATION: "true"})

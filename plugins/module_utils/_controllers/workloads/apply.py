@@ -90,7 +90,7 @@ def apply(snapshot: Snapshot, desired: Manifest, why_new: str, depends_on: tuple
         after = snapshot.dry_run_apply(desired) if needs_dry_run else desired
     except ApiError as error:
         progress = Progress.REJECTED if error.status == INVALID else Progress.FAILED
-        return Plan(held=[key], conditions=[Condition.from_error(error).about(key).with_progress(progress)])
+        return Plan(held=[key], conditions=[Condition.from_error(error, key).with_progress(progress)])
     if live is None:
         return Plan([Step("apply", key, desired, why_new, None, desired, depends_on)])
     if without_server_fields(after) == without_server_fields(live):

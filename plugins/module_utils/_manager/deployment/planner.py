@@ -56,7 +56,7 @@ def plan_deployment(
         key = desired.key
         live = snapshot.get(key)
         if live and not matches_labels(OPERATOR_LABELS, live.labels):
-            message = f"{key} belongs to {describe_owner(live)}, so it was left alone."
+            message = f"it belongs to {describe_owner(live)}, so it was left alone."
             plan += Plan(held=[key], conditions=[Condition.failed(Reason.OWNED_BY_OTHER, key, message, "Delete it.")])
         else:
             # Each object depends on all earlier ones. A role comes before its binding, and the Deployment comes last.
