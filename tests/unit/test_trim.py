@@ -1,14 +1,8 @@
-"""These tests check that the memory savings on large lists change neither the objects nor the process."""
+"""These tests check that the memory savings on large lists do not change the objects."""
 
-import gc
 from copy import deepcopy
-from unittest.mock import Mock
 
-import pytest
-
-from plugins.module_utils._common.errors import ApiError
 from plugins.module_utils._k8s.kinds import POD
-from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.trim import Trimmer
 from plugins.module_utils._k8s.views import Pod
@@ -28,12 +22,3 @@ def test_pods_keep_their_content_and_share_equal_parts():
 
     assert listed == pods
     assert listed[1]["spec"]["containers"][0]["env"] is listed[0]["spec"]["containers"][0]["env"]
-
-
-def test_garbage_collector_is_enabled_again_after_a_failed_list():
-    client = Mock(**{"call.side_effect": ApiError("No answer.")})
-
-    with pytest.raises(ApiError):
-        LiveSnapshot(client).list(Query(POD))
-
-    assert gc.isenabled()

@@ -12,6 +12,7 @@ from itertools import chain
 
 from .._common.context import TaskContext
 from .._common.errors import AccessDenied, FleetError
+from .._common.garbage_collector import garbage_collector_paused
 from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
 from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key
@@ -138,7 +139,8 @@ class _ReconcileLoop:
         """Run the planner, and learn which values are secret before any message or diff can show them."""
         steps = []
         try:
-            plan = self._planner(snapshot, datetime.now(UTC), self._failures)
+            with garbage_collector_paused():
+                plan = self._planner(snapshot, datetime.now(UTC), self._failures)
             steps = plan.all_steps
             return plan
         finally:

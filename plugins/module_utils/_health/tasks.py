@@ -10,6 +10,7 @@ from typing import Any
 
 from .._common.context import TaskContext
 from .._common.errors import AccessDenied
+from .._common.garbage_collector import garbage_collector_paused
 from .._engine.options import ClusterOptions
 from .._engine.task import TaskResult
 from .._fleet.gpu_pods import UNFINISHED_PODS
@@ -50,14 +51,14 @@ class InventoryResult(TaskResult):
 
 def run_fleet_info(params: Mapping[str, Any], context: TaskContext) -> FleetReport:
     options = FleetInfoOptions.from_params(params)
-    with connect(options.connection, context) as client:
+    with connect(options.connection, context) as client, garbage_collector_paused():
         return examine_fleet(LiveSnapshot(client), datetime.now(UTC), options.node_selector, options.hosts)
 
 
 def run_inventory(params: Mapping[str, Any], context: TaskContext) -> InventoryResult:
     options = FleetInfoOptions.from_params(params)
     versions, devices = {}, {}
-    with connect(options.connection, context) as client:
+    with connect(options.connection, context) as client, garbage_collector_paused():
         snapshot = LiveSnapshot(client)
         nodes = snapshot.nodes(FULL_NODES)
         # Without these two permissions, the nodes' labels have to do.

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from .._common.data import Json, compact
@@ -83,8 +81,7 @@ class LiveSnapshot(Snapshot):
         if self._is_cached(target):
             return
         if isinstance(target, Query):
-            with _garbage_collector_paused():
-                self._listings[target] = self._list_all_pages(target)
+            self._listings[target] = self._list_all_pages(target)
         else:
             self._objects[target] = fetch(self._client, target)
             self._fetched_keys.append(target)
@@ -148,16 +145,6 @@ def fetch(client: Client, key: Key, *, metadata_only: bool = False) -> Manifest 
         if error.status == NOT_FOUND:
             return None
         raise
-
-
-@contextmanager
-def _garbage_collector_paused() -> Iterator[None]:
-    """JSON has no cycles, and searching a large list for them takes longer than decoding it."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def _nodes_in_table(table: Json) -> Iterable[Json]:
