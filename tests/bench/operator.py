@@ -11,7 +11,7 @@ from ..cluster.support import EXPORTER, PLUGIN, pod_spec
 from ..lab import ansible
 from ..lab.api import eventually
 from ..lab.binaries import binary
-from ..lab.control_plane import free_ports
+from ..lab.control_plane import reserve_port
 from ..lab.machines import heartbeat
 from .playbook import allocated_by, memory_of
 
@@ -57,7 +57,7 @@ class RunningOperator:
 def _running(lab, playbook, directory):
     lab.add_gpu_nodes(NODES, start_seconds=0.5)
     playbook("gpufleet.nvidia.cluster")
-    (port,), log = free_ports(1), directory / "operator.log"
+    port, log = reserve_port(), directory / "operator.log"
     with Operators(lab, directory) as operators:
         process = playbook.start(
             *("gpufleet.nvidia.operator", "-e", f"operator_listen_port={port}"),

@@ -15,7 +15,7 @@ from plugins.modules import replay
 
 from ..lab.ansible import ROOT
 from ..lab.api import eventually
-from ..lab.control_plane import free_ports
+from ..lab.control_plane import reserve_port
 from .support import Module
 
 NAME = "gpufleet-operator"
@@ -81,7 +81,7 @@ class Operator:
     def __init__(self, lab, **params):
         self._lab = lab
         self.lines, self.result, self._stop = [], None, ""
-        self.port = params.setdefault("listen_port", free_ports(1)[0])
+        self.port = params.setdefault("listen_port", reserve_port())
 
         def serve():
             self.result = call_replay(TaskContext(progress=self._record_line, stop_reason=lambda: self._stop), **params)

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from base64 import b64encode
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -38,11 +38,20 @@ _UNUSED_CONTROLLERS = """endpoints endpointslice endpointslice-mirroring ephemer
     persistentvolumeclaim-protection replicationcontroller ttl validatingadmissionpolicy-status"""
 # This makes a server die with the process that started it, even after kill -9. Option 1 is PR_SET_PDEATHSIG.
 _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
+_port_reservations = []
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+def reserve_port():
+    """Return a port that the kernel gives to no other process, for as long as this one runs.
+
+    The socket stays bound and never listens. So connections are refused until a server binds the port, which needs
+    SO_REUSEADDR. The servers of Go and Python set that.
+    """
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _port_reservations.append(reservation)
+    return reservation.getsockname()[1]
 
 
 def _as_pem(key):
@@ -76,7 +85,7 @@ class ControlPlane:
         self.tokens = {user: secrets.token_hex(16) for user in _USERS}
         self.ca_file = directory / "certs" / "apiserver.crt"
         self.audit_log = directory / "audit.log"
-        self._etcd_port, self._peer_port, self.port = free_ports(3)
+        self._etcd_port, self._peer_port, self.port = reserve_port(), reserve_port(), reserve_port()
         self.host = f"https://127.0.0.1:{self.port}"
         self.etcd = f"http://127.0.0.1:{self._etcd_port}"
         self._processes, self._flags = {}, {}

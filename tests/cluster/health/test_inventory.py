@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ...lab import ansible
-from ...lab.control_plane import free_ports
+from ...lab.control_plane import reserve_port
 from ...lab.machines import add_node
 from ..support import DRIVER_ONLY
 
@@ -78,7 +78,7 @@ def test_the_cache_saves_all_requests_and_is_not_used_for_another_cluster(lab, a
 
     assert requests == []
     assert not any(login["TOKEN"] in file.read_text() for file in (tmp_path / "cache").iterdir())
-    unreachable = f"https://127.0.0.1:{free_ports(1)[0]}"
+    unreachable = f"https://127.0.0.1:{reserve_port()}"
     # A run that fails returns its output. A run that used the cache would return the inventory.
     assert unreachable in inventory(text, **login | {"K8S_AUTH_HOST": unreachable})
     assert groups(inventory(text, "--flush-cache", **login)) == {"gpu_nodes": ["gpu-0", "gpu-1"]}

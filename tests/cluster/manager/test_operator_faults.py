@@ -15,7 +15,7 @@ from plugins.module_utils._manager import tasks as replay
 
 from ...lab import ansible
 from ...lab.api import Api, Refused, eventually
-from ...lab.control_plane import ControlPlane, free_ports
+from ...lab.control_plane import ControlPlane, reserve_port
 from ...lab.lab import Lab
 from ...lab.machines import add_node, change_machine
 from ..operators import NAME, Operators, await_ready, call_replay, fetch, holder, roles_modules
@@ -76,7 +76,7 @@ def test_a_rotated_token_is_used_but_a_changed_server_is_not(lab, api, policy, o
             return error.status == 401
         return False
 
-    config, (other_port,) = operator.kubeconfig.read_text(), free_ports(1)
+    config, other_port = operator.kubeconfig.read_text(), reserve_port()
     with socket.create_server(("127.0.0.1", other_port)) as other:
         operator.kubeconfig.write_text(config.replace(lab.plane.host, f"https://127.0.0.1:{other_port}"))
         new_token = operator.issue_token()
@@ -179,7 +179,7 @@ def test_a_failing_exec_plugin_is_logged_once_and_a_hanging_one_fails_the_probe(
 
 
 def test_a_limited_run_that_never_reached_the_cluster_fails():
-    (port,) = free_ports(1)
+    port = reserve_port()
     params = {"host": f"127.0.0.1:{port}", "api_key": "token", "listen_port": 0, "lease_duration": 3, "duration": 1}
     result = call_replay(TaskContext(), modules=roles_modules(), **params)
     assert result["failed"]

@@ -11,7 +11,7 @@ import pytest
 
 from ...lab import ansible
 from ...lab.api import eventually
-from ...lab.control_plane import free_ports
+from ...lab.control_plane import reserve_port
 from ...lab.machines import change_machine
 from ...lab.proxy import serving
 from ..operators import details_of
@@ -237,7 +237,7 @@ def test_clusters_of_one_play_share_no_login_and_fail_alone(lab, api, playbook, 
     hosts = {
         "first": {"login": {}},
         "second": {"login": {"kubeconfig": str(lab.plane.kubeconfig("limited"))}},
-        "down": {"login": {"host": f"https://127.0.0.1:{free_ports(1)[0]}", "api_key": "its own", "api_timeout": 4}},
+        "down": {"login": {"host": f"https://127.0.0.1:{reserve_port()}", "api_key": "its own", "api_timeout": 4}},
     }
     content = {
         "hosts": "all",
