@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import socket
 from itertools import cycle
 from unittest.mock import Mock
 
@@ -18,6 +17,7 @@ from plugins.module_utils._k8s.options import ConnectionOptions
 from plugins.module_utils._rollout.budget import lease_key
 
 from ...lab.api import eventually
+from ...lab.control_plane import reserve_port
 from ...lab.proxy import DROP, DROP_REPLY, faulty_proxy
 from ..operators import PERMISSION_DENIED, details_of
 from ..support import DRIVER_ONLY, EXPORTER, FEW_OPERANDS, SLIM, before_each_write, condition_of, ours
@@ -62,10 +62,8 @@ def test_retries_end_at_the_timeout(lab, policy):
 
 
 def test_server_that_is_gone_is_named(policy):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        host = f"https://127.0.0.1:{unused.getsockname()[1]}"
-        message = policy.fails("ApiError", host=host, api_timeout=1)["msg"]
+    host = f"https://127.0.0.1:{reserve_port()}"
+    message = policy.fails("ApiError", host=host, api_timeout=1)["msg"]
     assert host in message
     assert "Connection refused" in message
 
