@@ -28,6 +28,7 @@ security_fixes:
   - A kubeconfig's ``as``, ``as-groups``, ``as-uid`` and ``as-user-extra`` are honoured.
   - The size limit on input counts each use of a YAML alias.
 bugfixes:
+  - In ``gpu_facts``, ``memory.used`` agrees with ``nvidia-smi``. The driver's reserve is in ``memory.reserved``.
   - A foreground deletion of a ClusterPolicy or an NVIDIADriver no longer takes the drivers from under jobs.
   - A change to the files of ``driver.certConfig`` or ``driver.repoConfig`` no longer calls for a driver upgrade.
   - A node is not cordoned if admission would refuse the new pod of its driver or of an operand. Nor is an operand rolled to such a pod.

@@ -120,6 +120,8 @@ ansible_facts:
             - It has C(index), C(pci_address), C(uuid), C(name), C(serial), C(vbios), C(architecture),
               C(compute_capability), C(persistence_mode), C(memory), C(ecc), C(remapped_rows), C(mig), C(nvlink),
               C(fabric), C(recovery_action) and C(processes).
+            - C(memory) has C(total), C(reserved), C(used) and C(free), in bytes. On a driver that does not report its
+              reserve, C(reserved) is null and C(used) includes it.
           type: list
           elements: dict
 """

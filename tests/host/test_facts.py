@@ -1,7 +1,9 @@
 """These tests run the code of gpu_facts with the real nvidia-ml-py, over a fake NVML library."""
 
+import math
 import os
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -9,7 +11,7 @@ import yaml
 from plugins.module_utils._host.conditions import Reason
 from plugins.module_utils._host.facts import gather_facts
 from plugins.module_utils._host.isolation import UnresponsiveError, run_isolated
-from plugins.module_utils._host.nvml import pci_address
+from plugins.module_utils._host.nvml import Code, pci_address
 from plugins.modules import gpu_facts
 
 from ..lab.hardware import DRIVER, NVSWITCH
@@ -68,7 +70,7 @@ def test_healthy_hgx_has_all_facts_and_no_problem(hardware, facts):
         "architecture": "hopper",
         "compute_capability": "9.0",
         "persistence_mode": True,
-        "memory": {"total": 80 * 2**30, "used": 2**30, "free": 79 * 2**30},
+        "memory": {"total": 80 * 2**30, "reserved": 2 * 2**30, "used": 2**30, "free": 77 * 2**30},
         "ecc": {"enabled": True, "pending": True, "corrected": 4, "uncorrected": 0},
         "remapped_rows": {"correctable": 0, "uncorrectable": 0, "pending": False, "failed": False},
         "mig": {"enabled": False, "pending": False, "instances": {}},
@@ -234,6 +236,32 @@ def test_unsupported_features_are_null_and_no_problem(hardware, facts, api):
     (gpu,) = result["gpus"]
     assert (gpu["fabric"]["ready"], gpu["fabric"]["health"], gpu["errors"], result["problems"]) == (True, None, {}, [])
     assert [gpu[name] for name in ("serial", "mig", "recovery_action", "ecc", "nvlink")] == [None] * 5
+
+
+def test_facts_agree_with_a_real_h200_and_its_nvidia_smi(hardware, facts):
+    recorded = yaml.safe_load(Path(__file__).with_name("h200.yml").read_text())
+    expected = recorded["gpu_facts"]
+    identity = {name: expected["gpus"][0][name] for name in ("name", "uuid", "serial", "vbios")}
+    memory = {f"memory_{name}": size for name, size in recorded["nvml_memory"].items()}
+    hardware.add_device("0000:00:06.0", 0x2335, links={"driver": "nvidia"})
+    hardware.set(count=1, driver_version="580.178.04", version="13.580.178.04")
+    hardware.set(0, bus_id="00000000:00:06.0", architecture=9, mig=0, recovery_action=0, **identity, **memory)
+
+    result = facts()
+
+    mebibytes = {name: math.ceil(size / 2**20) for name, size in result["gpus"][0].pop("memory").items()}
+    assert mebibytes == recorded["nvidia_smi_memory"]
+    for name in ("nvml", "gpus", "pci", "needs", "conditions"):
+        assert result[name] == expected[name]
+
+
+def test_driver_without_the_second_memory_call_counts_its_reserve_as_used(hardware, facts):
+    hardware.add_gpus(1, fail={"DeviceGetMemoryInfo_v2": Code.FUNCTION_NOT_FOUND.value})
+
+    (gpu,) = facts()["gpus"]
+
+    assert gpu["memory"] == {"total": 80 * 2**30, "reserved": None, "used": 3 * 2**30, "free": 77 * 2**30}
+    assert gpu["errors"] == {}
 
 
 def test_problems_are_the_explanations_of_the_conditions(hardware, facts):

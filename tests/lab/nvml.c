@@ -106,9 +106,25 @@ int nvmlDeviceGetPciInfo_v3(Handle d, Pci *pci) {
     return text(GPU(d), "bus_id", pci->bus_id, sizeof pci->bus_id);
 }
 
-int nvmlDeviceGetMemoryInfo(Handle d, uint64_t memory[3]) {
+/* The first version counts the driver's reserve as used. */
+typedef struct { uint64_t total, free, used; } Memory;
+int nvmlDeviceGetMemoryInfo(Handle d, Memory *memory) {
     ENTER(GPU(d));
-    memory[0] = 80ULL << 30, memory[1] = 79ULL << 30, memory[2] = 1ULL << 30;
+    memory->total = number(GPU(d), "memory_total", 80LL << 30);
+    memory->free = number(GPU(d), "memory_free", 77LL << 30);
+    memory->used = memory->total - memory->free;
+    return OK;
+}
+
+typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryV2;
+int nvmlDeviceGetMemoryInfo_v2(Handle d, MemoryV2 *memory) {
+    ENTER(GPU(d));
+    Memory first;
+    int code = nvmlDeviceGetMemoryInfo(d, &first);
+    if (code) return code;
+    memory->total = first.total, memory->free = first.free;
+    memory->reserved = number(GPU(d), "memory_reserved", 2LL << 30);
+    memory->used = first.used - memory->reserved;
     return OK;
 }
 

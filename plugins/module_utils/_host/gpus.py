@@ -35,6 +35,7 @@ class NvmlFacts(TypedDict):
 
 class MemoryFacts(TypedDict):
     total: int
+    reserved: int | None
     used: int
     free: int
 
@@ -234,8 +235,13 @@ def _compute_capability(nvml: Nvml, gpu: Any) -> str:
 
 
 def _memory(nvml: Nvml, gpu: Any) -> MemoryFacts:
-    memory = nvml("DeviceGetMemoryInfo", gpu)
-    return {"total": memory.total, "used": memory.used, "free": memory.free}
+    """Return the memory as nvidia-smi shows it.
+
+    The call's first version counts the driver's reserve as used, so it serves only drivers that lack the second.
+    """
+    memory = nvml.optional("DeviceGetMemoryInfo", gpu, nvml.binding.nvmlMemory_v2) or nvml("DeviceGetMemoryInfo", gpu)
+    reserved = getattr(memory, "reserved", None)
+    return {"total": memory.total, "reserved": reserved, "used": memory.used, "free": memory.free}
 
 
 def _ecc(nvml: Nvml, gpu: Any) -> EccFacts:
