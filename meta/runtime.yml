@@ -12,4 +12,5 @@ action_groups:
     - gpu_node
     - nvidia_driver
     - replay
+    - rollout_info
     - service_account

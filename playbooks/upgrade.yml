@@ -1,6 +1,7 @@
 ---
 # ansible-playbook gpufleet.nvidia.upgrade [-e operands_src=values.yaml] [-e upgrade_canary=gpu-0]
 #   [-e upgrade_rollback=true] [--check]
+# To pause, resume or abort: -e upgrade_state=paused, running or aborted
 # To upgrade drivers that are installed on the hosts, add: -i hosts -e driver_version=595
 - name: Run the preflight checks on the hosts that have a driver version
   hosts: "{{ hosts_pattern | default('all', true) }}"
@@ -49,16 +50,22 @@
       gpufleet.nvidia.driver_upgrade: &options
         kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
         context: "{{ operands_context | default(omit, true) }}"
-        node_selector: "{{ upgrade_node_selector | default(omit, true) }}"
-        canary: "{{ __upgrade_canary | reject('in', __upgrade_hosts) }}"
-        order: "{{ __upgrade_order | reject('in', __upgrade_hosts) }}"
-        topology_key: "{{ upgrade_topology_key | default(omit, true) }}"
-        rollback: "{{ upgrade_rollback | default(omit, true) }}"
+        node_selector: "{{ __upgrade_rollout.node_selector | default(omit) }}"
+        canary: "{{ __upgrade_rollout.canary | default(omit) }}"
+        order: "{{ __upgrade_rollout.order | default(omit) }}"
+        topology_key: "{{ __upgrade_rollout.topology_key | default(omit) }}"
+        rollback: "{{ __upgrade_rollout.rollback | default(omit) }}"
+        waves: "{{ __upgrade_rollout.waves | default(omit) }}"
+        soak: "{{ __upgrade_rollout.soak | default(omit) }}"
+        max_failures: "{{ __upgrade_rollout.max_failures | default(omit) }}"
+        windows: "{{ __upgrade_rollout.windows | default(omit) }}"
+        freezes: "{{ __upgrade_rollout.freezes | default(omit) }}"
+        state: "{{ __upgrade_rollout.state | default(omit) }}"
         wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
       check_mode: true
       diff: false
       changed_when: false
-      when: __upgrade_has_cluster and not ansible_check_mode
+      when: __upgrade_has_cluster and not (ansible_check_mode or __upgrade_only_stops)
 
 - name: Upgrade the drivers on the hosts
   # Hosts that an earlier run left unfinished may still use up the disruption budget, so they go first.
@@ -81,6 +88,10 @@
   connection: local
   gather_facts: false
   vars_files: vars/upgrade.yml
+  vars:
+    # Check mode does not store a changed spec, so operands_result then holds the whole preview.
+    __upgrade_previews_new_spec: >-
+      {{ ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed }}
   tasks:
     - name: End the play if there is no cluster to upgrade
       ansible.builtin.meta: end_play
@@ -95,11 +106,15 @@
           vars:
             # If no spec is given, the role must not install the default one.
             __operands_state_override: "{{ 'present' if __upgrade_has_spec else 'reconciled' }}"
+            # The rollout is stored before the spec, so a running operator never sees the new driver without its limits.
+            __operands_rollout: "{{ __upgrade_rollout }}"
+          when: not __upgrade_only_stops
 
         - name: Print what the spec changes
           ansible.builtin.import_role:
             name: gpufleet.nvidia.operands
             tasks_from: summary
+          when: not __upgrade_only_stops
 
         - name: Upgrade the drivers, then reconcile
           block:
@@ -109,11 +124,10 @@
 
             - name: Print the summary of the upgrade
               ansible.builtin.debug:
-                msg: "{{ __upgrade_preview_notice if ansible_check_mode and operands_result.changed else upgrade_result.summary }}"
+                msg: "{{ __upgrade_preview_notice if __upgrade_previews_new_spec else upgrade_result.summary }}"
               vars:
                 __upgrade_preview_notice: >-
                   Check mode does not store the changed spec, so the summary above is the preview of the upgrade.
-                  It covers every node, regardless of upgrade_node_selector.
           always:
             - name: Prune unused objects and update the status
               gpufleet.nvidia._operands:
@@ -123,21 +137,20 @@
                 # A rollback stores another spec on purpose.
                 stored_specs: "{{ omit if upgrade_result is failed else operands_result.stored_specs }}"
               register: __upgrade_final_reconcile
-              when: not ansible_check_mode
+              when: not (ansible_check_mode or __upgrade_only_stops)
 
         - name: Fail the preview if the real run would be refused
-          ansible.builtin.include_tasks: tasks/upgrade_fail_preview.yml
+          ansible.builtin.fail:
+            msg: "The real run would be refused.\n{{ (__upgrade_refusals.items() | list)[:20] | map('join', ': ') | join('\n') }}"
           vars:
-            __upgrade_refusals: "{{ (operands_result if operands_result is changed else upgrade_result).refusals | default({}) }}"
+            __upgrade_refusals: "{{ (operands_result if __upgrade_previews_new_spec else upgrade_result).refusals | default({}) }}"
+          register: __upgrade_preview_failure
           when: ansible_check_mode and __upgrade_refusals | length > 0
       always:
         - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
             __publish_name: upgrade
-            # Check mode does not store a changed spec, so operands_result then holds the whole preview.
-            __upgrade_previews_new_spec: >-
-              {{ ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed }}
             __publish_results: >-
               {{ ([operands_result] if __upgrade_previews_new_spec else [operands_result, upgrade_result]) | select('defined')
                  + [__upgrade_final_reconcile, __upgrade_preview_failure] | select('defined') | select('failed') }}

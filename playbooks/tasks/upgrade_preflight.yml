@@ -7,11 +7,12 @@
 - name: Refuse the options that do not apply to host upgrades
   ansible.builtin.fail:
     msg: >-
-      upgrade_node_selector and upgrade_topology_key are for driver pods, and driver_state=absent is for
-      gpufleet.nvidia.hosts. Choose hosts with --limit or hosts_pattern. Nothing was changed.
-  when: >-
-    (upgrade_node_selector | default('', true) or upgrade_topology_key | default('', true)) | length > 0
-    or driver_state | default('') == 'absent'
+      {{ __upgrade_pod_variables | join(', ') or 'driver_state=absent' }} does not apply to an upgrade of the hosts' own
+      drivers. Choose hosts with --limit or hosts_pattern, and remove drivers with gpufleet.nvidia.hosts. Nothing was changed.
+  vars:
+    __upgrade_pod_variables: >-
+      {{ __upgrade_rollout | reject('in', ['canary', 'order', 'rollback']) | map('regex_replace', '^', 'upgrade_') }}
+  when: __upgrade_pod_variables | length > 0 or driver_state | default('') == 'absent'
 
 - name: Refuse a canary that is not among the hosts
   ansible.builtin.fail:

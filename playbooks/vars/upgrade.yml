@@ -2,6 +2,22 @@
 # Both variables take a list, or a string with names between commas or line breaks.
 __upgrade_canary: "{{ [upgrade_canary | default([], true)] | flatten | join(',') | regex_findall('[^,\\s]+') }}"
 __upgrade_order: "{{ [upgrade_order | default([], true)] | flatten | join(',') | regex_findall('[^,\\s]+') }}"
+__upgrade_rollout_variables:
+  node_selector: "{{ upgrade_node_selector | default('', true) }}"
+  canary: "{{ __upgrade_canary | reject('in', __upgrade_hosts) }}"
+  order: "{{ __upgrade_order | reject('in', __upgrade_hosts) }}"
+  topology_key: "{{ upgrade_topology_key | default('') }}"
+  rollback: "{{ upgrade_rollback | default('') }}"
+  waves: "{{ upgrade_waves | default('') }}"
+  soak: "{{ upgrade_soak | default('') }}"
+  max_failures: "{{ upgrade_max_failures | default('') }}"
+  windows: "{{ upgrade_windows | default('') }}"
+  freezes: "{{ upgrade_freezes | default('') }}"
+  state: "{{ upgrade_state | default('') }}"
+# A survey's unanswered question arrives as an empty string, which counts as unset. False, 0 and [] are values.
+__upgrade_rollout: "{{ __upgrade_rollout_variables | dict2items | rejectattr('value', 'in', ['', none]) | items2dict }}"
+# A pause or an abort must not depend on the operands being in order, so it does nothing else.
+__upgrade_only_stops: "{{ upgrade_state | default('') in ['paused', 'aborted'] and not __upgrade_has_spec }}"
 __upgrade_hosts: "{{ groups.gpufleet_checked | default([]) }}"
 __upgrade_has_spec: "{{ operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none] }}"
 __upgrade_has_cluster: "{{ __upgrade_hosts | length == 0 or 'gpufleet_nodes' in groups or __upgrade_has_spec }}"

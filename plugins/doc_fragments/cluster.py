@@ -3,6 +3,66 @@
 
 from __future__ import annotations
 
+from textwrap import indent
+
+_ROLLOUT_OPTIONS = r"""
+node_selector:
+  description:
+    - The scope, as a mapping of labels or as a selector for C(kubectl -l). No other node starts, whoever runs next.
+    - Without it, a manual upgrade widens the scope to all nodes, unless it sets a state.
+  type: raw
+canary:
+  description: Nodes that must pass validation before any other starts. They need not match the selector.
+  type: list
+  elements: str
+  default: []
+order:
+  description: Nodes to start first, in exactly this order. Of the others, idle ones go first and blocked ones last.
+  type: list
+  elements: str
+  default: []
+topology_key:
+  description:
+    - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value upgrade together and count as one.
+    - It overrides C(upgradePolicy.topologyKey).
+  type: str
+rollback:
+  description: If the rollout halts, store the last good driver again and roll back to it. The task still fails.
+  type: bool
+waves:
+  description: Running totals of nodes, such as V([1, "10%"]). It overrides C(upgradePolicy.waves).
+  type: list
+  elements: raw
+  version_added: 0.2.0
+soak:
+  description: How long a wave must stay healthy before the next, such as V(30m). It overrides C(upgradePolicy.soak).
+  type: str
+  version_added: 0.2.0
+max_failures:
+  description: A count or a share of failed nodes that do not halt it. It overrides C(upgradePolicy.maxFailures).
+  type: raw
+  version_added: 0.2.0
+windows:
+  description:
+    - When nodes may start, such as V(Sat 02:00-06:00 Europe/Berlin). Give a list, or text with semicolons.
+    - It overrides C(upgradePolicy.windows). An empty list means always.
+  type: raw
+  version_added: 0.2.0
+freezes:
+  description: Dates on which no node starts, such as V(2027-03-01/2027-03-14). It overrides C(upgradePolicy.freezes).
+  type: list
+  elements: raw
+  version_added: 0.2.0
+state:
+  description:
+    - V(paused) and V(aborted) store that state, and the task does not wait.
+    - V(running) resumes the rollout or, if it is halted, accepts its failures so far. Only
+      M(gpufleet.nvidia.driver_upgrade) acts on that value.
+  type: str
+  choices: [running, paused, aborted]
+  version_added: 0.2.0
+"""
+
 
 class ModuleDocFragment:
     DOCUMENTATION = r"""
@@ -115,8 +175,17 @@ options:
     default: 1800
 """
 
-    RESOURCE = r"""
+    ROLLOUT = f"options:{indent(_ROLLOUT_OPTIONS, '  ')}"
+
+    RESOURCE = rf"""
 options:
+  rollout:
+    description:
+      - If the spec calls for a driver upgrade, its GPURollout is stored first, with these options of
+        M(gpufleet.nvidia.driver_upgrade). Use this beside the operator, which starts nodes as soon as it sees a spec.
+    type: dict
+    version_added: 0.2.0
+    suboptions:{indent(_ROLLOUT_OPTIONS, "      ")}
   takeover:
     description:
       - Stop NVIDIA's GPU Operator, adopt everything that it runs, and retire its Helm release. No driver restarts.

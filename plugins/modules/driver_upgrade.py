@@ -12,40 +12,21 @@ description:
   - Cordons each node whose driver differs from the stored spec, evicts its GPU pods, replaces the driver, waits for
     the validator and uncordons it, as the C(upgradePolicy) of its ClusterPolicy or NVIDIADriver allows.
   - Apply the spec first, with M(gpufleet.nvidia.cluster_policy) or M(gpufleet.nvidia.nvidia_driver).
-  - A failed driver halts the upgrade of its pool. A node that cannot be drained keeps its driver.
-  - All state is stored on the nodes. A run finishes the nodes that an earlier run started, whatever its own options.
-    Concurrent runs share one budget.
+  - Each pool's upgrade is a GPURollout, which keeps its limits and its failures for every later run and the operator.
+    An option that a run leaves out stays as it is stored. Concurrent runs share one budget.
+  - One driver is replaced until one has succeeded, and a failed driver halts the rollout. A node that cannot be drained
+    keeps its driver.
+  - Nodes that a scope, a window, a freeze, a pause or an abort holds are reported. The task neither waits nor fails.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.rollout
 options:
-  node_selector:
-    description: Start only the nodes that match. Give a mapping of labels, or a selector as for C(kubectl -l).
-    type: raw
   only_auto:
-    description: Start only nodes whose policy or pool has C(autoUpgrade) on. With V(false), that field is ignored.
-    type: bool
-    default: false
-  canary:
-    description: Nodes that must pass validation before any other starts. They need not match O(node_selector).
-    type: list
-    elements: str
-    default: []
-  order:
-    description: Nodes to start first, in exactly this order. Of the others, idle ones go first and blocked ones last.
-    type: list
-    elements: str
-    default: []
-  topology_key:
     description:
-      - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value upgrade together and count as one.
-      - It overrides C(upgradePolicy.topologyKey).
-    type: str
-  rollback:
-    description:
-      - If the new driver fails, store the node's previous image and roll back to it. The task still fails.
-      - This option requires O(wait).
+      - Start only nodes whose policy or pool has C(autoUpgrade) on, and keep the stored scope and an abort.
+      - With V(false), this is a manual upgrade, and that field is ignored.
     type: bool
     default: false
   wait:
@@ -73,7 +54,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: Whether no node is in progress, and every node that this task may start has the desired driver.
+  description: Whether no node is in progress, and every node that this task may start now has the desired driver.
   type: bool
   returned: unless the input is refused
 reasons:
@@ -83,7 +64,7 @@ reasons:
   returned: unless the input is refused
   sample: ["gpu-1: waiting for a slot: maxParallelUpgrades is 1, used by gpu-0 (pod-restart-required)."]
 changes:
-  description: Each node, pod and Lease that was written, or would be in check mode. An evicted pod counts as deleted.
+  description: Each object that was written, or would be in check mode. An evicted pod counts as deleted.
   type: list
   elements: dict
   returned: unless the input is refused
@@ -125,7 +106,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
+  description: Why the task is not ready or has failed, and what is held, in the format of C(docs/conditions.md).
   type: list
   elements: dict
   returned: always
@@ -147,10 +128,10 @@ from ..module_utils._engine.task import Task
 
 
 def load_task() -> Task:
-    from ..module_utils._controllers.policy.tasks import store_spec
+    from ..module_utils._controllers.policy.planner import plan_stored_operands
     from ..module_utils._rollout.tasks.driver_upgrade import run_driver_upgrade
 
-    return partial(run_driver_upgrade, store_spec=store_spec)
+    return partial(run_driver_upgrade, plan_operands=plan_stored_operands)
 
 
 def main() -> None:

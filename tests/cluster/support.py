@@ -24,6 +24,7 @@ from plugins.modules import (
     gpu_cluster,
     gpu_node,
     nvidia_driver,
+    rollout_info,
     service_account,
 )
 
@@ -158,6 +159,7 @@ MODULES = {
     "airgap_info": (airgap_info, argument_specs.AIRGAP_INFO_ARGS),
     "fleet_info": (fleet_info, argument_specs.FLEET_INFO_ARGS),
     "gpu_node": (gpu_node, argument_specs.GPU_NODE_ARGS),
+    "rollout_info": (rollout_info, argument_specs.ROLLOUT_INFO_ARGS),
     "service_account": (service_account, argument_specs.SERVICE_ACCOUNT_ARGS),
     "_operands": (_operands, argument_specs.OPERANDS_ARGS),
     "_operator": (_operator, argument_specs.OPERATOR_ARGS),

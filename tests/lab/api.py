@@ -34,6 +34,7 @@ _GROUPS = {
     "apis/argoproj.io/v1alpha1": "Application",
     "apis/nvidia.com/v1": "*ClusterPolicy",
     "apis/nvidia.com/v1alpha1": "*GPUCluster *NVIDIADriver",
+    "apis/gpufleet.nvidia/v1alpha1": "*GPURollout",
     "apis/monitoring.coreos.com/v1": "ServiceMonitor",
     "apis/nfd.k8s-sigs.io/v1alpha1": "*NodeFeatureRule",
 }

@@ -175,7 +175,7 @@ class Kubelets:
 
     def _sync_pod(self, pod, machine, passed, kernel):
         metadata = pod["metadata"]
-        if is_ready(pod):
+        if is_ready(pod) and not any(machine.crashed in container["image"] for container in pod["spec"]["containers"]):
             return
         statuses, blocked = {"initContainerStatuses": [], "containerStatuses": []}, False
         for group, is_init in (("initContainers", True), ("containers", False)):
@@ -189,6 +189,8 @@ class Kubelets:
                     state = {"waiting": {"reason": "ImagePullBackOff"}}
                 elif machine.crashing in container["image"] or machine.crashing == container["name"]:
                     state = {"waiting": {"reason": "CrashLoopBackOff"}}
+                elif machine.crashed in container["image"] and not is_init:
+                    state, history = {"waiting": {"reason": "CrashLoopBackOff"}}, {"restartCount": 2}
                 elif machine.stuck == container["name"]:
                     pass
                 elif container["name"] == MANAGER:

@@ -14,7 +14,7 @@ from .machines import add_node
 
 JOBS, ELSEWHERE = "team-a", "nvidia-dra"
 # `reset` erases these resources, which are named as in the keys of etcd.
-_OWNERS = """nvidia.com/clusterpolicies nvidia.com/gpuclusters nvidia.com/nvidiadrivers
+_OWNERS = """nvidia.com/clusterpolicies nvidia.com/gpuclusters nvidia.com/nvidiadrivers gpufleet.nvidia/gpurollouts
     resource.nvidia.com/computedomains daemonsets deployments replicasets cronjobs jobs minions"""
 _IN_ALL_NAMESPACES = """pods controllerrevisions events poddisruptionbudgets resourcequotas resourceclaims
     resourceclaimtemplates resourceslices deviceclasses runtimeclasses validatingadmissionpolicies

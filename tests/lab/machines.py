@@ -24,6 +24,8 @@ class Machine:
     # An image whose name holds this text cannot be pulled, or crashes. So does a container of that name.
     unpullable: str = "unpullable"
     crashing: str = "crashing"
+    # A container whose image holds this text crashes, even if it has been ready.
+    crashed: str = "crashed"
     # A container of this name runs and never gets ready or done.
     stuck: str = ""
     # With "all", no container is ever created. With "RuntimeClass", this holds only for pods that name one.

@@ -4,19 +4,29 @@ The model has only what the planner's guarantees depend on: versions, preconditi
 """
 
 import math
-from copy import deepcopy
+from collections import Counter
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from typing import NamedTuple
 
 from plugins.module_utils._api.driver import UpgradePolicy
+from plugins.module_utils._api.rollout import DriverVersion
 from plugins.module_utils._common.data import merged
+from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Condition, Reason
 from plugins.module_utils._fleet.gpu_pods import GpuUse
+from plugins.module_utils._k8s.kinds import GPU_ROLLOUT
 from plugins.module_utils._k8s.objects import Manifest
-from plugins.module_utils._k8s.views import Node, view_of
+from plugins.module_utils._k8s.views import Node, manifest, view_of
 from plugins.module_utils._operands.base.placement import Placement
 from plugins.module_utils._rollout.budget import DisruptionBudget, lease_key
+from plugins.module_utils._rollout.gpu_rollout.advance import advance_rollouts
+from plugins.module_utils._rollout.gpu_rollout.lifecycle import choose_rollouts
+from plugins.module_utils._rollout.gpu_rollout.request import NO_REQUEST
+from plugins.module_utils._rollout.gpu_rollout.rollout import Rollout
+from plugins.module_utils._rollout.neighbours import passed_over
 from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, WorkloadPod
 
 STATE, CLIQUE = "nvidia.com/gpu-driver-upgrade-state", "clique"
@@ -28,6 +38,7 @@ class Pod:
     uid: str
     node: str
     role: str
+    created_at: datetime
     # The traits of a driver are its version and placement. A job can be "bare" or "protected".
     traits: tuple = ()
     phase: str = "starting"
@@ -35,6 +46,7 @@ class Pod:
 
     def view(self):
         metadata = {"name": self.uid, "namespace": "ns", "uid": self.uid, "labels": {"role": self.role}}
+        metadata["creationTimestamp"] = timestamp(self.created_at)
         if "bare" not in self.traits:
             metadata["ownerReferences"] = [{"kind": "Job", "name": "job", "controller": True}]
         if self.phase == "stopping":
@@ -52,6 +64,46 @@ class Pool:
     policy: UpgradePolicy
     version: str = "1"
     kernel: str = ""
+    generation: int = 1
+
+
+class Target:
+    """This stands for DriverTarget. A driver is only its version and its kernel."""
+
+    downloads, is_edited, is_valid = "", False, True
+
+    def __init__(self, name, pool):
+        self.pool_name, self.policy, self.generation = name, pool.policy, pool.generation
+        self.driver = _driver(pool.version, pool.kernel)
+
+    def find_last_good(self, nodes, _history):
+        working = Counter(node.settings["version"] for node in nodes if node.needs_upgrade and node.are_drivers_ready)
+        return _driver(working.most_common(1)[0][0], "") if working else None
+
+    def new_manifest(self, revision, _spec, _history):
+        return manifest(GPU_ROLLOUT, f"{self.pool_name}-{revision}")
+
+
+def _driver(version, kernel):
+    return DriverVersion.model_construct(checksum=f"{version}/{kernel}", version=version)
+
+
+class Reading(NamedTuple):
+    """This is what one run has read, part by part, while the world went on."""
+
+    pools: dict
+    rollouts: list
+    lease: dict | None
+    nodes: list
+    pods: list
+    now: datetime
+
+    def advance(self, request=NO_REQUEST):
+        """Return the rollouts and the budget, as FleetState does."""
+        targets = {name: Target(name, pool) for name, pool in self.pools.items()}
+        current = choose_rollouts(targets, self.rollouts, self.nodes, request, self.now)
+        rollouts = advance_rollouts(current, targets, self.nodes, self.now)
+        return rollouts, DisruptionBudget(rollouts.nodes, LEASE, self.lease, None)
 
 
 @dataclass
@@ -59,25 +111,36 @@ class World:
     pools: dict
     nodes: dict = field(default_factory=dict)
     pods: dict = field(default_factory=dict)
+    rollouts: dict = field(default_factory=dict)
     lease: dict | None = None
     now: datetime = datetime(2030, 1, 1, tzinfo=UTC)
     bad_versions: set = field(default_factory=set)
     # Somebody else has taken these nodes or domains out of service, so upgrading one makes nothing less available.
     disrupted_by_others: set = field(default_factory=set)
     restarts: list = field(default_factory=list)
+    # These nodes have failed and are still in progress. They may hold no slot.
+    failed: set = field(default_factory=set)
+    _parsed: dict = field(default_factory=dict)
     _serial: count = field(default_factory=count)
 
-    def add_node(self, name, pool="a", *, cordoned=False, labels=None):
+    def add_node(self, name, pool="a", *, cordoned=False, labels=None, has_pods=True):
         labels = {"pool": pool, **Placement(pool, "os").labels, **(labels or {})}
-        self.nodes[name] = Node(kind="Node", metadata={"name": name, "uid": name, "labels": labels}, spec={})
+        self.nodes[name] = Node(
+            kind="Node", metadata={"name": name, "uid": f"node-{next(self._serial)}", "labels": labels}, spec={}
+        )
         self.patch(name, {"spec": {"unschedulable": True if cordoned else None}})
         self.set_ready(name, True)
-        self.add_pod(name, "driver", ("1", Placement(pool, "os")), "ready")
-        self.add_pod(name, "validator", (), "ready")
+        if has_pods:
+            self.add_pod(name, "driver", ("1", Placement(pool, "os")), "ready")
+            self.add_pod(name, "validator", (), "ready")
+
+    def delete_node(self, name):
+        del self.nodes[name]
+        self.pods = {uid: pod for uid, pod in self.pods.items() if pod.node != name}
 
     def add_pod(self, node, role, traits=(), phase="starting"):
         uid = f"{role}-{next(self._serial)}"
-        self.pods[uid] = Pod(uid, node, role, traits, phase)
+        self.pods[uid] = Pod(uid, node, role, self.now, traits, phase)
 
     def patch(self, name, patch):
         self.nodes[name] = self._with_new_version(merged(self.nodes[name], patch))
@@ -104,6 +167,25 @@ class World:
         pool = self.labels(name)["pool"]
         return self.pools[pool].version, Placement(pool, "os", self.pools[pool].kernel)
 
+    def rollout_of(self, pool):
+        """Return the stored rollout for the pool's present driver, or None."""
+        checksum = Target(pool, self.pools[pool]).driver.checksum
+        for rollout in reversed(self.rollouts.values()):
+            is_for_pool = (rollout["spec"]["pool"], rollout["spec"]["target"]["checksum"]) == (pool, checksum)
+            if is_for_pool and "finishedAt" not in rollout["status"]:
+                return rollout
+        return None
+
+    def deployed_version(self, pool):
+        """Return the version in the pool's DaemonSet."""
+        rollout = self.rollout_of(pool)
+        if rollout and "haltedAt" in rollout["status"] and "lastGood" in rollout["spec"]:
+            return rollout["spec"]["lastGood"]["version"]
+        return self.pools[pool].version
+
+    def patch_rollout(self, name, patch):
+        self.rollouts[name] = self._with_new_version(merged(self.rollouts[name], patch))
+
     def stop(self, pod):
         if pod.role == "driver" and pod.phase != "stopping":
             assert not self.pods_on(pod.node, "job"), f"the driver of {pod.node} was stopped under a GPU pod"
@@ -117,18 +199,18 @@ class World:
         for pod in self.pods_on(name, "driver"):
             if pod.traits[1] != placement:
                 self.stop(pod)
-        for role, traits in (("driver", (self.wanted_driver(name)[0], placement)), ("validator", ())):
+        for role, traits in (("driver", (self.deployed_version(placement.pool), placement)), ("validator", ())):
             if not self.pods_on(name, role):
                 self.add_pod(name, role, traits)
-        if self.nodes[name]["status"]["conditions"][0]["status"] == "False":
+        if self.nodes[name].is_not_ready:
             return
         has_driver = any(pod.phase == "ready" for pod in self.pods_on(name, "driver"))
         for pod in [pod for pod in self.pods.values() if pod.node == name]:
             if pod.phase == "stopping":
                 del self.pods[pod.uid]
-            elif pod.role == "driver" and pod.phase != "ready":
+            elif pod.role == "driver" and pod.phase == "starting":
                 pod.phase = "failing" if pod.traits[0] in self.bad_versions else "ready"
-            elif has_driver:
+            elif has_driver and pod.role != "driver":
                 pod.phase = "ready"
 
     def write(self, step):
@@ -140,59 +222,97 @@ class World:
             assert step.verb == "evict" or pod.role != "job", "a job was deleted instead of evicted"
             self.stop(pod)
             return True
-        stored = self.lease if step.key == LEASE else self.nodes[step.key.name]
-        stored_version = stored["metadata"]["resourceVersion"] if stored else None
-        if stored_version != step.body["metadata"].get("resourceVersion"):
+        if step.key.kind == GPU_ROLLOUT and step.verb == "delete":
+            return bool(self.rollouts.pop(step.key.name, None))
+        stored = self.get(step.key)
+        if (stored is None) != (step.verb == "create") or version_of(stored) != version_of(step.body):
             return False
+        new = Manifest(metadata={"uid": step.key.name, "creationTimestamp": timestamp(self.now)})
+        written = self._with_new_version(merged(stored or new, step.body))
         if step.key == LEASE:
-            self.lease = self._with_new_version(merged(stored or Manifest(metadata={"uid": "lease"}), step.body))
+            self.lease = written
+        elif step.key.kind == GPU_ROLLOUT:
+            self.rollouts[step.key.name] = written
+            self.failed |= {failure["node"] for failure in written["status"].get("failures", [])}
         else:
-            self.patch(step.key.name, step.body)
+            self.nodes[step.key.name] = written
+            if not self.is_in_progress(step.key.name):
+                self.failed.discard(step.key.name)
         return True
 
-    def check_budget(self):
-        for pool_name, pool in self.pools.items():
-            policy = pool.policy
-            units = {
-                name: self.labels(name).get(policy.topology_key, name)
-                for name in self.nodes
-                if self.labels(name)["pool"] == pool_name
-            }
-            in_progress = {unit for name, unit in units.items() if self.is_in_progress(name)}
-            assert len(in_progress) <= (policy.max_parallel_upgrades or math.inf), "maxParallelUpgrades was exceeded"
-            limit = policy.max_unavailable
-            if isinstance(limit, str):
-                limit = math.ceil(int(limit.removesuffix("%")) * len(set(units.values())) / 100)
-            assert len(in_progress - self.disrupted_by_others) <= limit, "maxUnavailable was exceeded"
+    def get(self, key):
+        return self.lease if key == LEASE else (self.rollouts if key.kind == GPU_ROLLOUT else self.nodes).get(key.name)
+
+    def check_budget(self, pool_name, reading):
+        """Check this when a node has started. A share is one of the nodes that its run has seen."""
+        policy = self.pools[pool_name].policy
+
+        def units(nodes):
+            in_pool = (node for node in nodes if node.labels["pool"] == pool_name)
+            return {node.labels.get(policy.topology_key, node.name) for node in in_pool}
+
+        in_progress = [node for name, node in self.nodes.items() if self.is_in_progress(name)]
+        with_slots = units(node for node in in_progress if node.name not in self.failed)
+        assert len(with_slots) <= (policy.max_parallel_upgrades or math.inf), "maxParallelUpgrades was exceeded"
+        limit = policy.max_unavailable
+        if isinstance(limit, str):
+            limit = math.ceil(int(limit.removesuffix("%")) * len(units(node.manifest for node in reading.nodes)) / 100)
+        assert len(units(in_progress) - self.disrupted_by_others) <= limit, "maxUnavailable was exceeded"
+
+    def _parse(self, rollout):
+        if rollout.resource_version not in self._parsed:
+            self._parsed[rollout.resource_version] = Rollout.read(rollout)
+        return self._parsed[rollout.resource_version]
 
     def read_in_steps(self):
-        """Return the nodes' states and the budget. Yield between the reads, so that the world can change meanwhile."""
-        pools = deepcopy(self.pools)
+        """Return a Reading. Yield between the reads, so that the world can change meanwhile."""
+        pools = {name: copy(pool) for name, pool in self.pools.items()}
+        yield
+        rollouts = list(map(self._parse, self.rollouts.values()))
         yield
         lease = self.lease
         yield
         nodes = dict(self.nodes)
+        deployed = {name: self.deployed_version(name) for name in pools}
         yield
-        pod_lister = _PodLister(deepcopy(list(self.pods.values())))
-        node_states = [
-            pod_lister.node_state(node, pools[node["metadata"]["labels"]["pool"]]) for node in nodes.values()
-        ]
-        return node_states, DisruptionBudget(node_states, LEASE, lease, None)
+        pods = [copy(pod) for pod in self.pods.values()]
+        pod_lister = _PodLister(pods, nodes)
+        states = [pod_lister.node_state(node, pools[node.labels["pool"]], deployed) for node in nodes.values()]
+        return Reading(pools, rollouts, lease, states, pods, self.now)
+
+
+def version_of(obj):
+    return obj["metadata"].get("resourceVersion") if obj else None
 
 
 class _PodLister:
-    def __init__(self, pods):
-        self.pods = pods
+    def __init__(self, pods, nodes):
+        self.pods, self.nodes = pods, nodes
 
     def _pods_on(self, node, role):
         return [pod for pod in self.pods if (pod.node, pod.role) == (node, role)]
 
-    def node_state(self, node, pool):
-        name, pool_name = node["metadata"]["name"], node["metadata"]["labels"]["pool"]
+    def node_state(self, node, pool, deployed):
+        pool_name, driver_pods = node.labels["pool"], self._pods_on(node.name, "driver")
         wanted = Placement(pool_name, "os", pool.kernel)
-        drivers = [Driver(pod.view(), pod.traits == (pool.version, wanted)) for pod in self._pods_on(name, "driver")]
-        validators = [pod.view() for pod in self._pods_on(name, "validator")]
-        return NodeUpgradeState(node, pool_name, pool.policy, wanted, self, drivers, validators)
+        outdated = Condition.stalled(Reason.DAEMON_SET_OUTDATED, "", "It has another driver.")
+        return NodeUpgradeState(
+            node,
+            pool_name,
+            pool.policy,
+            wanted,
+            self,
+            [Driver(pod.view(), pod.traits == (pool.version, wanted)) for pod in driver_pods],
+            [pod.view() for pod in self._pods_on(node.name, "validator")],
+            daemonset_outdated=outdated if deployed[pool_name] != pool.version else None,
+            settings={"version": driver_pods[0].traits[0]} if driver_pods else {},
+        )
+
+    def validator_pods(self, node):
+        return [pod.view() for pod in self._pods_on(node, "validator") if pod.phase != "stopping"]
+
+    def passed_over(self, node):
+        return passed_over(self.nodes[node])
 
     def gpu_pods(self, node):
         protection = Condition.stalled(Reason.POD_DISRUPTION_BUDGET, "", "It is protected.")

@@ -18,6 +18,21 @@ def _wait_options(*, wait: bool = False, timeout: int = 1800) -> OptionSpecs:
     return {"wait": {"type": "bool", "default": wait}, "wait_timeout": {"type": "int", "default": timeout}}
 
 
+# These options shape a rollout. Those without a default leave it as it is stored.
+_ROLLOUT_OPTIONS: dict[str, Any] = {
+    "node_selector": {"type": "raw"},
+    "canary": {"type": "list", "elements": "str", "default": []},
+    "order": {"type": "list", "elements": "str", "default": []},
+    "topology_key": {"type": "str", "no_log": False},
+    "rollback": {"type": "bool"},
+    "waves": {"type": "list", "elements": "raw"},
+    "soak": {"type": "str"},
+    "max_failures": {"type": "raw"},
+    "windows": {"type": "raw"},
+    "freezes": {"type": "list", "elements": "raw"},
+    "state": {"type": "str", "choices": ["running", "paused", "aborted"]},
+}
+
 # cluster_policy and nvidia_driver take these arguments, and the next two specs extend them.
 RESOURCE_ARGS: dict[str, Any] = {
     "argument_spec": {
@@ -32,6 +47,7 @@ RESOURCE_ARGS: dict[str, Any] = {
         "takeover": {"type": "bool", "default": False},
         "strict": {"type": "bool", "default": True},
         "force": {"type": "bool", "default": False},
+        "rollout": {"type": "dict", "options": _ROLLOUT_OPTIONS},
     },
     "mutually_exclusive": [("spec", "src")],
 }
@@ -59,12 +75,8 @@ DRIVER_UPGRADE_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(wait=True, timeout=86400),
-        "node_selector": {"type": "raw"},
+        **_ROLLOUT_OPTIONS,
         "only_auto": {"type": "bool", "default": False},
-        "canary": {"type": "list", "elements": "str", "default": []},
-        "order": {"type": "list", "elements": "str", "default": []},
-        "topology_key": {"type": "str", "no_log": False},
-        "rollback": {"type": "bool", "default": False},
     },
 }
 
@@ -83,6 +95,8 @@ AIRGAP_INFO_ARGS: dict[str, Any] = {
 INVENTORY_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "node_selector": {"type": "raw"}}}
 
 FLEET_INFO_ARGS: dict[str, Any] = {"argument_spec": {**INVENTORY_ARGS["argument_spec"], "hosts": {"type": "dict"}}}
+
+ROLLOUT_INFO_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "name": {"type": "str"}}}
 
 GPU_NODE_ARGS: dict[str, Any] = {
     "argument_spec": {

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 
 from .._common.data import Json, compact
 from .._common.version import VERSION
-from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, NVIDIA_DRIVER, Kind
+from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, GPU_ROLLOUT, NVIDIA_DRIVER, Kind
 from .._k8s.names import VERSION_ANNOTATION
 from .._k8s.objects import Manifest
 from .._k8s.views import manifest
@@ -20,6 +20,7 @@ from .base import Section
 from .cluster_policy import ClusterPolicySpec
 from .gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
 from .nvidia_driver import NvidiaDriverSpec
+from .rollout import GpuRolloutSpec, GpuRolloutStatus
 from .scalars import Pattern
 
 STRING_SCHEMA = {"type": "string"}
@@ -180,6 +181,20 @@ def nvidia_driver_crd() -> Manifest:
 def gpu_cluster_crd() -> Manifest:
     rule = {"rule": f"self.metadata.name == '{GPU_CLUSTER_NAME}'", "message": f"its name must be {GPU_CLUSTER_NAME}"}
     return _resource_crd(GPU_CLUSTER, GpuClusterSpec, [_STATE_COLUMN, _AGE_COLUMN], ("gc",), [rule])
+
+
+def gpu_rollout_crd() -> Manifest:
+    """The status is no subresource, so one write changes spec and status together, and a backup keeps the failures."""
+    paths = {"Target": ".spec.target.version", "Phase": ".status.phase", "Progress": ".status.progress"}
+    columns = [{"name": name, "type": "string", "jsonPath": path} for name, path in paths.items()]
+    message = {"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}
+    properties = {**OBJECT_FIELDS, "spec": schema_of(GpuRolloutSpec), "status": schema_of(GpuRolloutStatus)}
+    crd = build_crd(
+        GPU_ROLLOUT,
+        {"type": "object", "properties": properties},
+        additionalPrinterColumns=[*columns, _AGE_COLUMN, message],
+    )
+    return crd.with_metadata(annotations={VERSION_ANNOTATION: VERSION})
 
 
 def _resource_crd(

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from .base import Section
 from .component import CLOUD_NATIVE, HelperContainer, ObjectReference, OperandSettings, with_default_image
 from .pods import Probe
 from .problems import Problem, ProblemReason
 from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text
+from .schedule import FreezeText, SoakTime, WindowText
 
 DRIVER_MANAGER = with_default_image(HelperContainer, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
 
@@ -38,6 +39,19 @@ class GpuResources(Section):
     exclude: list[LabelKey] = []
 
 
+def _validate_waves(waves: list[int | str]) -> list[int | str]:
+    """A count cannot be compared with a percentage before the size of the pool is known."""
+    counts = [wave for wave in waves if isinstance(wave, int)]
+    percentages = [int(wave.removesuffix("%")) for wave in waves if isinstance(wave, str)]
+    for totals in (counts, percentages):
+        if 0 in totals or totals != sorted(set(totals)):
+            raise ValueError('must be running totals that grow, such as [1, 5, "50%"]')
+    return waves
+
+
+Waves = Annotated[list[IntOrPercent], AfterValidator(_validate_waves)]
+
+
 class UpgradePolicy(Section):
     """This policy controls how nodes are upgraded to a new driver."""
 
@@ -51,6 +65,11 @@ class UpgradePolicy(Section):
         "", description="Nodes with the same value of this label are upgraded together, and count as one."
     )
     gpu_resources: GpuResources = GpuResources.model_construct()
+    waves: Waves = Field([], description="These are running totals of nodes. The rest is the last wave.")
+    soak: SoakTime = Field("", description="A wave must stay healthy for this long before the next starts.")
+    max_failures: IntOrPercent = Field(0, description="This many failed nodes do not halt a rollout.")
+    windows: list[WindowText] = Field([], description="Nodes start only at these times, if there are any.")
+    freezes: list[FreezeText] = Field([], description="No node starts on these dates.")
 
 
 class Rdma(Section):

@@ -81,6 +81,8 @@ def write(client: Client, step: Step) -> Manifest:
         return writes.delete(client, step.key, step.body)
     if step.verb == "evict":
         return writes.evict(client, step.key, step.body)
+    if step.verb == "conditions":
+        return writes.patch_conditions(client, step.key, step.body)
     return writes.patch(client, step.key, step.body, "status" if step.verb == "status" else "")
 
 

@@ -5,12 +5,14 @@ Code and tests read a condition's reason. Its message and remediation are only f
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 from typing import Self
 
 from .._common.data import Json
 from .._common.errors import AccessDenied, ApiError, ClientSetupError, FleetError
+from .._common.text import truncate_list
 
 
 class Reason(StrEnum):
@@ -83,7 +85,18 @@ class Reason(StrEnum):
     LEFT_FOR_NEXT_RUN = "LeftForNextRun"
     DAEMON_SET_OUTDATED = "DaemonSetOutdated"
     ADMISSION_DENIED = "AdmissionDenied"
-    OPERATOR_IGNORES_LIMITS = "OperatorIgnoresLimits"
+    WAITING_FOR_FIRST_NODE = "WaitingForFirstNode"
+    WAITING_FOR_WAVE = "WaitingForWave"
+    SOAKING = "Soaking"
+    UPGRADED_NODE_UNHEALTHY = "UpgradedNodeUnhealthy"
+
+    # These hold a node back on purpose, which is no failure.
+    OUT_OF_SCOPE = "OutOfScope"
+    OUTSIDE_WINDOW = "OutsideWindow"
+    FROZEN = "Frozen"
+    ROLLOUT_PAUSED = "RolloutPaused"
+    ROLLOUT_ABORTED = "RolloutAborted"
+    NODE_PASSED_OVER = "NodePassedOver"
 
     # These say what holds up a drain.
     WAITING_FOR_JOBS = "WaitingForJobs"
@@ -94,6 +107,7 @@ class Reason(StrEnum):
     UNDECLARED_GPU_USE = "UndeclaredGpuUse"
     POD_WITHOUT_CONTROLLER = "PodWithoutController"
     POD_HAS_EMPTY_DIR = "PodHasEmptyDir"
+    DO_NOT_DISRUPT = "DoNotDisrupt"
 
     # These are about an upgrade that has started.
     UPGRADE_IN_PROGRESS = "UpgradeInProgress"
@@ -137,6 +151,8 @@ class Progress(Enum):
     UNCERTAIN = auto()
     # Only a person can help. A run stops waiting when nothing else is left.
     STALLED = auto()
+    # Somebody wants it this way, as with a pause. A run reports it, and neither waits nor fails because of it.
+    HELD = auto()
 
 
 @dataclass(frozen=True)
@@ -162,8 +178,16 @@ class Condition:
         return cls(reason, str(subject), message, remediation, Progress.SETTLING)
 
     @classmethod
+    def uncertain(cls, reason: Reason, subject: object, message: str, remediation: str = "") -> Self:
+        return cls(reason, str(subject), message, remediation, Progress.UNCERTAIN)
+
+    @classmethod
     def stalled(cls, reason: Reason, subject: object, message: str, remediation: str = "") -> Self:
         return cls(reason, str(subject), message, remediation, Progress.STALLED)
+
+    @classmethod
+    def held(cls, reason: Reason, subject: object, message: str, remediation: str = "") -> Self:
+        return cls(reason, str(subject), message, remediation, Progress.HELD)
 
     @classmethod
     def failed(cls, reason: Reason, subject: object, message: str, remediation: str = "") -> Self:
@@ -183,6 +207,10 @@ class Condition:
     def on_node(self, name: str) -> Self:
         return replace(self, subject=name, nodes=(name,))
 
+    def on_nodes(self, names: Iterable[str]) -> Self:
+        nodes = tuple(sorted(names))
+        return replace(self, subject=truncate_list(nodes), nodes=nodes)
+
     def with_progress(self, progress: Progress) -> Self:
         return replace(self, progress=progress)
 
@@ -193,6 +221,10 @@ class Condition:
     @property
     def is_failure(self) -> bool:
         return self.progress in (Progress.REJECTED, Progress.FAILED)
+
+    @property
+    def is_hold(self) -> bool:
+        return self.progress == Progress.HELD
 
     @property
     def is_retryable(self) -> bool:

@@ -15,7 +15,7 @@ from .._k8s.objects import Manifest
 from .._k8s.views import Pod
 from .conditions import Condition, Progress
 
-Verb = Literal["create", "apply", "patch", "delete", "evict", "status"]
+Verb = Literal["create", "apply", "patch", "delete", "evict", "status", "conditions"]
 # This maps each object whose write has failed in this run to the cause.
 Failures = Mapping[Key, Condition]
 
@@ -119,6 +119,12 @@ def status_step(live: Manifest, status: Json) -> Step:
     return Step("status", live.key, patch, "", live, merged(live, patch))
 
 
+def conditions_step(live: Manifest, conditions: list[Json]) -> Step:
+    """The server merges these into the status by their type, so the conditions of others stay."""
+    patch = {"metadata": {"uid": live.uid}, "status": {"conditions": conditions}}
+    return Step("conditions", live.key, patch, "", live, live)
+
+
 @dataclass
 class Plan:
     """A planner returns a plan. Adding one plan to another joins each of their lists."""
@@ -126,9 +132,11 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     # A later reconcile will apply these. Check mode shows them.
     deferred: list[Step] = field(default_factory=list)
+    # These writes, such as Events, only tell others. They follow the steps, and one that fails holds nothing up.
+    notices: list[Step] = field(default_factory=list)
     # These objects cannot reach their desired state, so the steps that depend on them are dropped.
     held: list[Key] = field(default_factory=list)
-    # These say why the cluster is not ready.
+    # These say why the cluster is not ready, or what is held back on purpose.
     conditions: list[Condition] = field(default_factory=list)
     # Only the last plan's warnings are reported, but the sticky warnings of every plan are.
     warnings: list[str] = field(default_factory=list)
@@ -164,7 +172,7 @@ class Plan:
 
     def defer(self) -> Plan:
         """Leave every step to a later reconcile."""
-        self.steps, self.deferred = [], self.all_steps
+        self.steps, self.notices, self.deferred = [], [], self.all_steps
         return self
 
     def drop_blocked(self, failures: Failures) -> None:
@@ -176,6 +184,7 @@ class Plan:
         # A workload that is held still gets its second owner, which is bookkeeping.
         self.steps = [step for step in self.steps if step.key not in (failures if step.is_bookkeeping else blocked)]
         self.deferred = [step for step in self.deferred if step.key not in blocked]
+        self.notices = [notice for notice in self.notices if blocked.isdisjoint(notice.depends_on)]
 
     def conditions_with(self, *progress: Progress) -> list[Condition]:
         return [condition for condition in self.conditions if condition.progress in progress]
@@ -203,12 +212,17 @@ class Plan:
         """Return the conditions and the blockers, most urgent first and without repeats."""
         unique: dict[str, Condition] = {}
         for condition in sorted(self.conditions, key=lambda condition: condition.progress.value) + self.blockers:
-            unique.setdefault(str(condition), condition)
+            if not condition.is_hold:
+                unique.setdefault(str(condition), condition)
         return list(unique.values())
 
     @property
+    def holds(self) -> list[Condition]:
+        return self.conditions_with(Progress.HELD)
+
+    @property
     def is_ready(self) -> bool:
-        return not (self.conditions or self.blockers)
+        return not self.blockers and all(condition.is_hold for condition in self.conditions)
 
     @property
     def unready_messages(self) -> list[str]:

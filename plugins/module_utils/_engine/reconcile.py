@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain
@@ -15,13 +15,15 @@ from .._common.errors import AccessDenied, FleetError
 from .._common.garbage_collector import garbage_collector_paused
 from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
-from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key
+from .._k8s.kinds import CLUSTER_POLICY, CRD, EVENT, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key, Kind
 from .._k8s.live_snapshot import LiveSnapshot, fetch
 from .._k8s.names import UPGRADE_RECORD_ANNOTATION, VAULT_MARKS_ANNOTATION
-from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, Snapshot
+from .._k8s.objects import Manifest
+from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from .._k8s.watch import Watcher
 from .apply import ApplyResult, apply_steps
 from .conditions import Condition, Reason, conditions_of
+from .events import publishable
 from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
 from .plan import Failures, Plan, Step
 from .rate_limiter import WriteRateLimiter
@@ -109,6 +111,7 @@ class _ReconcileLoop:
         self._failures: dict[Key, Condition] = {}
         self._attempts: Counter[tuple[Key, str]] = Counter()
         self._next_release_check = 0.0
+        self._denied_notices: set[Kind] = set()
 
     def run(self, waiter: Waiter) -> None:
         outcome = self._outcome
@@ -174,6 +177,7 @@ class _ReconcileLoop:
         self._log_progress(done)
         if result.outage:
             raise result.outage
+        self._send_notices(snapshot, plan.notices, unwritten={step.key for step in steps} - {step.key for step in done})
         self._failures |= {key: Condition.from_error(error, key) for key, error in result.failed.items()}
         self._count_attempts([*done, *(step for step in plan.steps if step.key in result.conflicts)], result)
         if result.conflicts:
@@ -184,6 +188,20 @@ class _ReconcileLoop:
             plan.conditions.append(replace(refusal, pod=f"{key.namespace}/{key.name}"))
             plan.requeue_at.append(datetime.now(UTC) + _EVICTION_RETRY)
         return any(step.verb != "status" and step.key not in result.refused_evictions for step in plan.steps)
+
+    def _send_notices(self, snapshot: Snapshot, notices: Sequence[Step], unwritten: Set[Key]) -> None:
+        """A notice about a write that did not happen is dropped. A kind that is forbidden is tried only once."""
+        sendable = [
+            replace(notice, body=publishable(Manifest(notice.body), self._context.secrets))
+            if notice.key.kind == EVENT
+            else notice
+            for notice in notices
+            if notice.key.kind not in self._denied_notices and unwritten.isdisjoint(notice.depends_on)
+        ]
+        for key, error in apply_steps(self._client, snapshot, sendable).failed.items():
+            if isinstance(error, AccessDenied) and key.kind not in self._denied_notices:
+                self._denied_notices.add(key.kind)
+                self._outcome.warnings.append(f"Other tools cannot see the progress of the nodes. {error}")
 
     def _log_progress(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -207,7 +225,7 @@ class _ReconcileLoop:
 def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:
     """A held workload, and a node's record of its previous driver, can still have values from an earlier spec."""
     objects = [obj for step in steps for obj in (step.before, step.after) if obj]
-    resources = snapshot.already_listed(*POLICIES, POOLS) + [
+    resources = snapshot.already_listed(*POLICIES, POOLS, ROLLOUTS) + [
         obj for obj in objects if VAULT_MARKS_ANNOTATION in obj.annotations
     ]
     contents = ([obj.get("spec"), obj.get("data")] for obj in objects)

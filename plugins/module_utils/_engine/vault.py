@@ -99,6 +99,15 @@ def mark_vaulted_values(
     return resource.with_metadata(annotations={VAULT_MARKS_ANNOTATION: annotation or None})
 
 
+def copy_vault_marks(obj: Manifest, content: Any, sources: Iterable[Manifest]) -> Manifest:
+    """Return the object with marks added for those values in `content` that any of the sources marks."""
+    source_marks = {mark for source in sources for mark in _marks_on(source)}
+    marks = _marks_of(without_public_values(values_of(content))) if source_marks else set()
+    if _WILDCARD_MARK not in source_marks:
+        marks &= source_marks
+    return obj.with_metadata(annotations={VAULT_MARKS_ANNOTATION: " ".join(sorted(marks | _marks_on(obj))) or None})
+
+
 def _values_replaced_by_secrets(before: Any, after: Any, secret_values: Set[str]) -> Iterator[str]:
     """Yield the old values of fields that now hold a secret. They were secret too, though release 0.1.0 marked none."""
     old_fields, new_fields = index_by_name(before), index_by_name(after)

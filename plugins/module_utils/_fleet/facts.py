@@ -8,10 +8,12 @@ from dataclasses import replace
 from .._api.cluster_policy import ClusterPolicySpec
 from .._k8s.kinds import CONFIG_MAP, SERVICE_MONITOR
 from .._k8s.objects import files_of
+from .._k8s.pod_spec import PodSpec
 from .._k8s.views import DaemonSet, Node
-from .._operands.base.operand import Facts, Files, Operand
+from .._operands.base.operand import DriverDaemonSet, Facts, Files, Operand
+from .._operands.base.placement import Placement
 from .._operands.cluster_policy import with_sccs_and_mirror
-from .._operands.driver.daemon_set import driver
+from .._operands.driver.daemon_set import daemon_sets, driver
 from .._operands.driver.pools import pool_driver
 from .._operands.nfd import INSTANCE_LABEL, NFD
 from .._operands.toolkit import DISTRIBUTIONS, toolkit
@@ -57,6 +59,18 @@ def build_driver_operand(
     else:
         operand = driver(pool.spec, facts)
     return with_sccs_and_mirror(operand, pool.spec, facts)
+
+
+def sample_driver_pod(pool: Pool) -> PodSpec:
+    """Return the pool's driver pod for a made-up node, to tell one driver from another whichever nodes there are."""
+    placement = Placement(pool.name, "ubuntu24.04", "sample" if pool.spec.driver.use_precompiled else "")
+    facts = Facts(
+        pool.scope.namespace,
+        config_maps=config_files_in(pool.scope),
+        driver_daemon_sets=[DriverDaemonSet("sample", placement)],
+    )
+    operand = Operand(pool.operand, daemon_sets(pool.spec, facts))
+    return with_sccs_and_mirror(operand, pool.spec, facts).objects[0].pod_spec
 
 
 def config_files_in(scope: Scope) -> dict[str, Files]:

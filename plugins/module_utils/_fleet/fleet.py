@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,6 +66,11 @@ class Fleet:
         self.scopes_by_namespace = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
         # The key is the node's id(). The node is stored too, so that Python cannot reuse that id.
         self._placement_cache: dict[int, tuple[Node, Placement | None]] = {}
+
+    def with_pools(self, replacements: Mapping[str, Pool]) -> Fleet:
+        """Return the fleet with the policy or some NVIDIADrivers replaced, by their names."""
+        pools = [replacements.get(pool.name, pool) for pool in self.pools]
+        return Fleet(replacements.get(self.policy.name, self.policy), pools)
 
     @cached_property
     def openshift(self) -> OpenShift | None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._common.data import Json, dig
 from .._common.secrets import redact
 from .._common.text import MAX_LISTED
+from .._common.times import timestamp
 from .._engine.conditions import Condition
 from .._engine.plan import Plan, Step, status_step
 from .._fleet.ownership import FINALIZER
@@ -42,8 +43,9 @@ def status_steps(
     """Return a step if the stored status does not say what the plan found."""
     if plan.is_ready:
         state = "ready"
+        message = "\n".join([if_ready.message, *map(str, plan.holds)])[:_MAX_MESSAGE_LENGTH]
         conditions = [
-            _status_condition(resource, scope.now, "Ready", "True", if_ready.reason, if_ready.message),
+            _status_condition(resource, scope.now, "Ready", "True", if_ready.reason, message),
             _status_condition(resource, scope.now, "Error", "False", "Ready", ""),
         ]
     else:
@@ -142,7 +144,7 @@ def _status_condition(resource: Manifest, now: datetime, kind: str, status: str,
         "status": status,
         "reason": reason,
         "message": message[:_MAX_MESSAGE_LENGTH],
-        "lastTransitionTime": stored["lastTransitionTime"] if stored.status == status else f"{now:%Y-%m-%dT%H:%M:%SZ}",
+        "lastTransitionTime": stored["lastTransitionTime"] if stored.status == status else timestamp(now),
         "observedGeneration": resource.generation,
     }
 

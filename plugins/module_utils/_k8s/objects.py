@@ -41,6 +41,10 @@ class StatusCondition(dict[str, Any]):
         return self.status == "True"
 
     @property
+    def reason(self) -> str:
+        return str(self.get("reason", ""))
+
+    @property
     def message(self) -> str:
         return str(self.get("message", ""))
 

@@ -41,6 +41,13 @@ class Requirement(NamedTuple):
         values = tuple(expression.get("values", ())) or None
         return cls(expression["key"], values, is_negated=expression["operator"] in ("NotIn", "DoesNotExist"))
 
+    def __str__(self) -> str:
+        if self.values is None:
+            return f"!{self.key}" if self.is_negated else self.key
+        if len(self.values) == 1:
+            return f"{self.key}{'!=' if self.is_negated else '='}{self.values[0]}"
+        return f"{self.key} {'notin' if self.is_negated else 'in'} ({','.join(self.values)})"
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         has_label = self.key in labels and (self.values is None or labels[self.key] in self.values)
         return not has_label if self.is_negated else has_label
@@ -63,6 +70,9 @@ class Selector(NamedTuple):
         requirements = [Requirement(key, (value,)) for key, value in (selector.get("matchLabels") or {}).items()]
         requirements += map(Requirement.of, selector.get("matchExpressions") or [])
         return cls(tuple(requirements))
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.requirements))
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .kinds import CLUSTER_POLICY, DRA_VERSIONS, GPU_CLUSTER, NODE, NVIDIA_DRIVER, Key, Kind
+from .kinds import CLUSTER_POLICY, DRA_VERSIONS, GPU_CLUSTER, GPU_ROLLOUT, NODE, NVIDIA_DRIVER, Key, Kind
 from .objects import Manifest
 from .views import DaemonSet, Deployment, Node, Pod
 
@@ -27,6 +27,7 @@ NODES = Query(NODE, metadata_only=True)
 FULL_NODES = Query(NODE)
 POLICIES = (Query(CLUSTER_POLICY), Query(GPU_CLUSTER))
 POOLS = Query(NVIDIA_DRIVER)
+ROLLOUTS = Query(GPU_ROLLOUT)
 
 
 class Snapshot(ABC):

@@ -84,13 +84,16 @@ class Node(Manifest):
         entries = dig(self, "status", "addresses") or []
         return [entry["address"] for entry in entries if address_type in (None, entry["type"])]
 
+    @property
+    def taints(self) -> list[Taint]:
+        entries = dig(self, "spec", "taints") or []
+        return [Taint(entry["key"], entry["effect"], entry.get("value", "")) for entry in entries]
+
     def untolerated_taints(self, tolerations: Sequence[Json]) -> list[Taint]:
         """Return the taints that keep a DaemonSet's pod with these tolerations off the node."""
-        entries = dig(self, "spec", "taints") or []
-        taints = (Taint(entry["key"], entry["effect"], entry.get("value", "")) for entry in entries)
         return [
             taint
-            for taint in taints
+            for taint in self.taints
             if taint.effect not in ("PreferNoSchedule", _TOLERATED_BY_DAEMON_SETS.get(taint.key))
             and not taint.is_tolerated_by(tolerations)
         ]
@@ -161,6 +164,11 @@ class Pod(Manifest):
     @property
     def is_pending(self) -> bool:
         return bool(dig(self, "status", "phase") == "Pending")
+
+    @property
+    def started_at(self) -> datetime | None:
+        start_time = dig(self, "status", "startTime")
+        return datetime.fromisoformat(start_time) if start_time else None
 
     @property
     def ip(self) -> str:

@@ -26,6 +26,11 @@ def patch(client: Client, key: Key, body: Json, subresource: str = "") -> Manife
     return view_of(client.call("patch", key, body, params=_MANAGER, subresource=subresource, content_type=merge))
 
 
+def patch_conditions(client: Client, key: Key, body: Json) -> Manifest:
+    strategic = "application/strategic-merge-patch+json"
+    return view_of(client.call("patch", key, body, params=_MANAGER, subresource="status", content_type=strategic))
+
+
 def delete(client: Client, key: Key, options: Json) -> Manifest:
     return view_of(client.call("delete", key, options))
 

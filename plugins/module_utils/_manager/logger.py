@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .._common.context import ProgressCallback
 from .._common.secrets import redact
 from .._common.text import truncate_lines
+from .._common.times import timestamp
 from .._engine.plan import Step
 from .._k8s.kinds import LEASE
 from .reconciliation import Reconciliation
@@ -59,7 +60,7 @@ class Logger:
         # A secret that contains white space would no longer be found once the line is joined.
         line = redact(line, set(self._secrets))
         with self._lock:
-            self._progress(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {' '.join(line.split())}")
+            self._progress(f"{timestamp(datetime.now(UTC))} {' '.join(line.split())}")
 
     def log_if_changed(self, topic: str, line: str) -> None:
         if self._last_lines.get(topic, "") != line:
@@ -89,6 +90,7 @@ class Logger:
         waits = [line for line in reconciliation.reasons if line not in failure_lines]
         self._waiting_since = {line: self._waiting_since.get(line, now) for line in waits}
         self._log_new("warning", reconciliation.warnings)
+        self._log_new("held", reconciliation.holds)
         new_failures = self._log_new("failed", truncate_lines(failures))
         long_waits = [line for line in waits if now - self._waiting_since[line] >= LOG_WAITS_AFTER_SECONDS]
         new_waits = self._log_new("not ready", long_waits)
@@ -102,7 +104,7 @@ class Logger:
             self.log(
                 "idle, until a ClusterPolicy or a GPUCluster is stored" if reconciliation.lacks_policy else "ready"
             )
-        self._logged = dict.fromkeys(reconciliation.warnings)
+        self._logged = dict.fromkeys(reconciliation.warnings + reconciliation.holds)
         self._has_changed_since_ready = self._has_logged_problem = False
         return NewProblems([], [], has_recovered)
 

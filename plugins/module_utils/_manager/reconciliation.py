@@ -69,7 +69,11 @@ class Reconciliation:
 
     @property
     def is_ready(self) -> bool:
-        return not self.conditions
+        return all(condition.is_hold for condition in self.conditions)
+
+    @property
+    def holds(self) -> list[str]:
+        return [str(condition) for condition in self.conditions if condition.is_hold]
 
     @property
     def reasons(self) -> list[str]:

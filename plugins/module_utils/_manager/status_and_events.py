@@ -8,26 +8,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from .._common.errors import CONFLICT, NOT_FOUND, ApiError
-from .._common.secrets import redact
 from .._common.text import truncate_list
 from .._engine.apply import write
 from .._engine.conditions import Condition
+from .._engine.events import build_event, publishable
 from .._engine.plan import Step, create_step
 from .._fleet.pools import policies_by_age
 from .._health.status import changes_only_messages, with_failures_reported
 from .._k8s.client import Client
-from .._k8s.kinds import EVENT, LEASE, NODE, POD, Key
-from .._k8s.names import EVENTS_NAMESPACE, OPERATOR_NAME
-from .._k8s.objects import Manifest, Owner
+from .._k8s.kinds import LEASE, NODE, POD, Key
+from .._k8s.names import OPERATOR_NAME
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import POLICIES, POOLS
-from .._k8s.views import manifest
 from .._k8s.watch import Watcher
 from .logger import NewProblems, describe_step
 from .reconciliation import Reconciliation
 
 # A rolling update changes the status message several times for each node, so such writes are rate limited.
 MESSAGE_UPDATE_SECONDS = 10
-_MAX_EVENT_LENGTH = 1024
 
 
 class StatusReporter:
@@ -58,10 +56,12 @@ class StatusReporter:
 
     def record_events(self, reconciliation: Reconciliation, problems: NewProblems) -> None:
         """Events only repeat the log and the status, so one that the server refuses is dropped."""
+        source = {"source": {"component": OPERATOR_NAME}, "reportingInstance": self._identity}
         if policy := _policy_in_force(reconciliation):
             for event_type, reason, message in _events(reconciliation, problems):
+                event = build_event(policy, event_type, reason, message, datetime.now(UTC), **source)
                 with suppress(ApiError):
-                    write(self._client, create_step(self._event(policy, event_type, reason, message), ""))
+                    write(self._client, create_step(publishable(event, self._secrets), ""))
 
     def _status_steps(self, reconciliation: Reconciliation) -> list[Step]:
         # Where several modules have planned one resource's status, the last one wins.
@@ -73,23 +73,6 @@ class StatusReporter:
         others = [resource for resource in resources if resource.key != policy.key]
         failures, now = reconciliation.failures, datetime.now(UTC)
         return with_failures_reported(list(steps.values()), policy, others, failures, now, set(self._secrets))
-
-    def _event(self, policy: Manifest, event_type: str, reason: str, message: str) -> Manifest:
-        now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return manifest(
-            EVENT,
-            f"gpufleet.{time.time_ns():x}",
-            EVENTS_NAMESPACE,
-            involvedObject=Owner.of(policy).plain_reference,
-            type=event_type,
-            reason=reason,
-            message=redact(message, self._secrets)[:_MAX_EVENT_LENGTH],
-            source={"component": OPERATOR_NAME},
-            reportingInstance=self._identity,
-            firstTimestamp=now,
-            lastTimestamp=now,
-            count=1,
-        )
 
 
 def _policy_in_force(reconciliation: Reconciliation) -> Manifest | None:

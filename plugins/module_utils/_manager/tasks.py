@@ -19,7 +19,8 @@ from .._common.data import Json
 from .._common.errors import FleetError, SpecError
 from .._common.text import pluralize, truncate_list
 from .._controllers.dra.tasks import run_compute_domain
-from .._controllers.policy.tasks import run_cluster_policy, run_gpu_cluster, run_nvidia_driver, store_spec
+from .._controllers.policy.planner import plan_stored_operands
+from .._controllers.policy.tasks import run_cluster_policy, run_gpu_cluster, run_nvidia_driver
 from .._controllers.workloads.tasks import run_service_account
 from .._engine.conditions import Condition, Reason
 from .._engine.diff import Diff
@@ -47,7 +48,7 @@ _TASKS: dict[str, Task] = {
     "gpu_cluster": run_gpu_cluster,
     "compute_domain": run_compute_domain,
     "nvidia_driver": run_nvidia_driver,
-    "driver_upgrade": partial(run_driver_upgrade, store_spec=store_spec),
+    "driver_upgrade": partial(run_driver_upgrade, plan_operands=plan_stored_operands),
     "gpu_node": run_gpu_node,
     "service_account": run_service_account,
 }

@@ -41,12 +41,10 @@ class DisruptionBudget:
         key: Key,
         lease: Manifest | None,
         owner: Owner | None,
-        topology_key: str = "",
     ) -> None:
         self._key = key
         self._lease = lease
         self._owner = owner
-        self._topology_key = topology_key
         reservations = set(lease.annotations.get(_RESERVATIONS, "").split()) if lease else set()
         # Some run has written these nodes into the Lease, and has yet to start them.
         self.reserved = [node for node in nodes if _reservation(node) in reservations and not node.is_in_progress]
@@ -65,8 +63,9 @@ class DisruptionBudget:
         for node in self.reserved:
             self._occupy(node, "about to start")
 
-    def topology_key_of(self, node: NodeUpgradeState) -> str:
-        return self._topology_key or node.policy.topology_key
+    def starting_in(self, pool: str) -> list[NodeUpgradeState]:
+        """Return the pool's nodes that have a slot, and are not in progress yet."""
+        return [node for node in (*self.reserved, *self.taken) if node.pool == pool]
 
     def unit_of(self, node: NodeUpgradeState) -> str:
         return self._domain_of(node) or node.name
@@ -122,6 +121,7 @@ class DisruptionBudget:
             self._occupy(node, "drained for maintenance" if node.is_under_maintenance else str(node.state))
         elif node.manifest.is_cordoned or node.manifest.is_not_ready:
             state = "cordoned" if node.manifest.is_cordoned else "NotReady"
+            state = f"failed and {state}" if node.is_in_progress else state
             self._unavailable[node.pool].setdefault(self.unit_of(node), f"{node.name} ({state})")
 
     def _occupy(self, node: NodeUpgradeState, state: str) -> None:
@@ -132,7 +132,7 @@ class DisruptionBudget:
         return resolve_int_or_percent(node.policy.max_unavailable, len(self._units[node.pool]))
 
     def _domain_of(self, node: NodeUpgradeState) -> str:
-        key = self.topology_key_of(node)
+        key = node.policy.topology_key
         if not key:
             return ""
         value = node.manifest.labels.get(key)

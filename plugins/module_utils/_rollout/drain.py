@@ -52,6 +52,13 @@ def plan_drain(node: NodeUpgradeState) -> DrainPlan:
     return plan
 
 
+def protected_pod(node: NodeUpgradeState) -> Condition | None:
+    """Return why a pod that would have to be evicted keeps the node from being cordoned at all."""
+    if not any(workload.do_not_disrupt for workload in node.pod_lister.gpu_pods(node.name)):
+        return None
+    return next((blocker for blocker in plan_drain(node).blockers if blocker.reason == Reason.DO_NOT_DISRUPT), None)
+
+
 def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collection[str] = ()) -> DrainPlan:
     """Plan to evict the GPU pods by upgradePolicy.podDeletion. A full drain applies upgradePolicy.drain too."""
     plan = DrainPlan()
@@ -164,6 +171,8 @@ def _eviction_refusal(node: NodeUpgradeState, workload: WorkloadPod, *, full_dra
             "can reach a GPU without asking for one, so it is not evicted.",
             "Stop it, or have upgradePolicy.drain select it. If it needs no GPU, give it NVIDIA_VISIBLE_DEVICES=void.",
         )
+    if workload.do_not_disrupt and not node.policy.pod_deletion.force:
+        return workload.do_not_disrupt
     # One rule that allows the eviction is enough.
     return refusals[0] if all(refusals) else None
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
 
@@ -15,12 +15,19 @@ from .._fleet.fleet import Fleet
 from .._fleet.ownership import refuse_gpu_operator_objects
 from .._fleet.pools import read_pools, stored_policy
 from .._k8s.kinds import CONFIG_MAP, DAEMON_SET
-from .._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
-from .._k8s.views import DaemonSet, Node
+from .._k8s.snapshot import FULL_NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
+from .._k8s.views import DaemonSet
 from .._operands.base.placement import Placement
+from .._operands.driver.daemon_set import driver_daemon_sets_in
 from .._operands.driver.install import installs_same_driver
 from .admission import PodAdmission
 from .budget import DisruptionBudget, lease_key
+from .gpu_rollout.advance import AdvancedRollouts, advance_rollouts
+from .gpu_rollout.driver_target import DriverTarget, driver_targets, with_last_good_drivers
+from .gpu_rollout.gate import Gate
+from .gpu_rollout.lifecycle import choose_rollouts
+from .gpu_rollout.request import NO_REQUEST, RolloutRequest
+from .gpu_rollout.rollout import Rollout, read_rollouts
 from .node_state import NodeUpgradeState
 from .observer import Observer
 from .record import UpgradeState
@@ -32,19 +39,23 @@ _FALLBACK_NAMESPACE = "kube-system"
 @dataclass(frozen=True)
 class FleetState:
     fleet: Fleet
-    all_nodes: Sequence[Node]
-    gpu_nodes: Sequence[NodeUpgradeState]
+    targets: Mapping[str, DriverTarget]
+    stored_rollouts: Sequence[Rollout]
+    rollouts: AdvancedRollouts
     budget: DisruptionBudget
-    admission_warnings: Sequence[str] = ()
-    desired_drivers: Mapping[Placement, DaemonSet] = field(default_factory=dict)
+    admission_warnings: Sequence[str]
+    desired_drivers: Mapping[Placement, DaemonSet]
 
     @classmethod
-    def read(cls, snapshot: Snapshot, now: datetime, topology_key: str = "", maintained_node: str = "") -> FleetState:
-        """Read the Lease, then the nodes, then the pods, so that no pod that was scheduled before a cordon is missed.
+    def read(
+        cls, snapshot: Snapshot, now: datetime, request: RolloutRequest = NO_REQUEST, maintained_node: str = ""
+    ) -> FleetState:
+        """Read the rollouts and the Lease, then the nodes, then the pods.
 
+        So the nodes are no older than what was recorded of them, and no pod that came before a cordon is missed.
         gpu_node names its node as `maintained_node`. Without a policy, no other node is known to have a GPU.
         """
-        snapshot.prefetch([*POLICIES, POOLS])
+        snapshot.prefetch([*POLICIES, POOLS, ROLLOUTS])
         policy = stored_policy(snapshot, now)
         fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
         key = lease_key(scope.namespace if policy.stored else _FALLBACK_NAMESPACE)
@@ -57,23 +68,47 @@ class FleetState:
         # Maintenance replaces no driver, so it needs no dry run of one.
         observer = Observer(fleet, operands, None if maintained_node else admission)
         gpu_nodes = observer.observe(nodes, assume_gpu_node="" if policy.stored else maintained_node)
-        budget = DisruptionBudget(gpu_nodes, key, lease, scope.owner if policy.stored else None, topology_key)
-        return cls(fleet, nodes, gpu_nodes, budget, admission.warnings, observer.desired)
 
-    def pools_retargeted_since(self, earlier: FleetState) -> list[str]:
-        """Return the resources whose desired driver has changed."""
-        pools = {
-            placement.pool
-            for placement in self.desired_drivers.keys() & earlier.desired_drivers.keys()
-            if not installs_same_driver(
-                earlier.desired_drivers[placement].pod_spec, self.desired_drivers[placement].pod_spec
-            )
-        }
-        for name in self.fleet.pools_by_name.keys() & earlier.fleet.pools_by_name.keys():
-            before, after = earlier.fleet.pools_by_name[name].spec.driver, self.fleet.pools_by_name[name].spec.driver
-            if before.use_precompiled != after.use_precompiled:
-                pools.add(name)
-        return [str(self.fleet.pools_by_name[name].scope.owner) for name in sorted(pools)]
+        targets, stored = driver_targets(fleet), read_rollouts(snapshot)
+        # gpu_node keeps to the rollouts that exist, and makes none.
+        current = choose_rollouts(targets, stored, [] if maintained_node else gpu_nodes, request, now)
+        rollouts = advance_rollouts(current, targets, gpu_nodes, now)
+        budget = DisruptionBudget(rollouts.nodes, key, lease, scope.owner if policy.stored else None)
+        return cls(fleet, targets, stored, rollouts, budget, admission.warnings, observer.desired)
+
+    @property
+    def gpu_nodes(self) -> Sequence[NodeUpgradeState]:
+        return self.rollouts.nodes
+
+    @property
+    def gates(self) -> Collection[Gate]:
+        return self.rollouts.gates.values()
+
+    @property
+    def has_stale_daemon_sets(self) -> bool:
+        """Return whether the DaemonSets of a rollout that has begun lack the driver that a new pod should get."""
+        begun = {pool for pool, gate in self.rollouts.gates.items() if gate.rollout.status.started_at}
+        if not begun:
+            return False
+        desired, fleet = self.desired_drivers, with_last_good_drivers(self.fleet, self.targets, self.stored_rollouts)
+        if fleet is not self.fleet:
+            nodes = [node.manifest for node in self.gpu_nodes]
+            operands = (build_driver_operand(fleet, fleet.pools_by_name[pool], nodes, {}) for pool in begun)
+            desired = driver_daemon_sets_in(operands)
+        live = self.fleet.daemon_sets
+        return any(
+            placement not in live or not installs_same_driver(live[placement].pod_spec, daemon_set.pod_spec)
+            for placement, daemon_set in desired.items()
+            if placement.pool in begun
+        )
+
+    def rolled_back_rollout(self, pool: str) -> Rollout | None:
+        """Return the pool's latest rollout that has halted and asks for a rollback, if its spec has been set back."""
+        for rollout in reversed(self.stored_rollouts):
+            last_good = rollout.spec.last_good
+            if rollout.spec.pool == pool and rollout.is_halted and rollout.spec.rollback and last_good:
+                return rollout if last_good.checksum == self.targets[pool].driver.checksum else None
+        return None
 
     def metrics(self) -> list[tuple[Metric, int]]:
         """Call this before any slot is taken from the budget."""

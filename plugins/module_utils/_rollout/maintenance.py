@@ -10,6 +10,7 @@ from .._engine.plan import Plan
 from .._fleet.fleet import Fleet
 from .admission import PodAdmission
 from .budget import DisruptionBudget
+from .drain import protected_pod
 from .node_state import NodeUpgradeState
 from .pending import impact_of, in_progress_condition
 from .planner import predicted_evictions
@@ -34,7 +35,7 @@ def plan_maintenance(
     elif node.is_skipped:
         skipped = Condition.stalled(Reason.UPGRADE_SKIPPED, "", f"it is labelled {SKIP_LABEL}.", "Remove the label.")
         return Plan(conditions=[skipped.on_node(node.name)], unstartable_nodes=[skipped.on_node(node.name)])
-    elif denial := budget.denial_reason(node):
+    elif denial := protected_pod(node) or budget.denial_reason(node):
         plan = Plan.of(denial.on_node(node.name))
         plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -42,17 +43,25 @@ class WorkloadPod(NamedTuple):
     # Its DaemonSet selects nodes by these labels, so pausing one stops the pod.
     deploy_labels: tuple[str, ...] = ()
     budget: EvictionAllowance | None = None
+    # This says why Karpenter's annotation protects it at the moment.
+    do_not_disrupt: Condition | None = None
 
 
 class PodLister(Protocol):
-    """Pods are costly to read and needed for few nodes, so they are read on demand."""
+    """Pods and taints are costly to read and needed for few nodes, so they are read on demand."""
 
     def gpu_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
     def workload_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
+    def validator_pods(self, node_name: str) -> Sequence[Pod]:
+        """Return the node's validators that are not terminating, from one list for all nodes."""
+
     def paused_daemon_sets(self, node: Node) -> Sequence[DaemonSet]:
         """Return the operands that NVIDIA's driver manager takes off the node while it replaces a driver."""
+
+    def passed_over(self, node_name: str) -> Condition | None:
+        """Return why the node is left to an autoscaler or to kured."""
 
     def diagnose(self, pod: Pod) -> Condition:
         """Return why one of our pods is not ready."""
@@ -87,6 +96,8 @@ class NodeUpgradeState:
     # These have the pool and the image settings of the running driver, and of the wanted one.
     settings: Json = field(default_factory=dict)
     wanted_settings: Json = field(default_factory=dict)
+    # Its rollout has accepted or tolerated its failure.
+    is_excused: bool = False
 
     @cached_property
     def name(self) -> str:
@@ -114,6 +125,24 @@ class NodeUpgradeState:
         return self.is_in_progress and not self.is_under_maintenance
 
     @property
+    def is_upgrading(self) -> bool:
+        return self.is_in_progress and self.record.purpose == Purpose.UPGRADE
+
+    @property
+    def is_untouched(self) -> bool:
+        """Return whether a node in progress still has the driver that it had, with nothing set to replace that."""
+        return not (self.record.pods_to_replace or self.record.failed_in_state)
+
+    @property
+    def needs_rollout(self) -> bool:
+        """Return whether the node is outdated, or has got its pool's driver and has yet to validate."""
+        is_on_its_way = self.is_upgrading and not self.is_untouched and self.expects_driver
+        return self.needs_upgrade or (is_on_its_way and not self.is_skipped)
+
+    def has_driver_since(self, moment: datetime) -> bool:
+        return any(driver.pod.created_at >= moment for driver in self.drivers)
+
+    @cached_property
     def driver_pods(self) -> list[Pod]:
         """Return the driver pods that are not terminating."""
         return [driver.pod for driver in self.drivers if not driver.pod.is_terminating]
@@ -122,7 +151,7 @@ class NodeUpgradeState:
     def are_drivers_ready(self) -> bool:
         return all(pod.is_ready for pod in self.driver_pods)
 
-    @property
+    @cached_property
     def needs_upgrade(self) -> bool:
         if self.driver_pods and self.manifest.annotations.get(REQUESTED_ANNOTATION) == "true":
             return True
@@ -173,8 +202,8 @@ class NodeUpgradeState:
 
     @property
     def has_given_up_slot(self) -> bool:
-        """The skip label is how a failed node that will never recover gives up its slot."""
-        return bool(self.record.failed_in_state) and self.is_skipped
+        """A failed node may never recover, so it holds no slot once it is skipped, accepted or tolerated."""
+        return self.is_excused or (bool(self.record.failed_in_state) and self.is_skipped)
 
     @property
     def has_broken_driver(self) -> bool:
@@ -187,7 +216,7 @@ class NodeUpgradeState:
     @property
     def halts_its_pool(self) -> bool:
         has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and self.has_broken_driver)
-        return bool(has_failed_here) and not self.is_skipped
+        return bool(has_failed_here) and not (self.is_skipped or self.is_excused)
 
     def rollback_patch(self, previous: Json) -> Json:
         """Return the patch of the spec that restores a previous image. No patch restores another pool's driver."""

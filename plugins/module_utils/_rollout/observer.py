@@ -16,12 +16,12 @@ from .._fleet.pools import Pool
 from .._k8s.kinds import CONFIG_MAP
 from .._k8s.objects import files_of
 from .._k8s.pod_spec import ConfigMapVolume, PodSpec
-from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Node
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
-from .._operands.base.operand import Layer, Operand
+from .._operands.base.operand import Operand
 from .._operands.base.placement import Placement, node_placement, pod_placement
 from .._operands.dra.validator import DRA_VALIDATOR
+from .._operands.driver.daemon_set import driver_daemon_sets_in
 from .._operands.driver.install import download_settings, driver_settings_of, installs_same_driver
 from .._operands.validator import VALIDATOR
 from .admission import PodAdmission
@@ -40,12 +40,11 @@ class Observer:
         self._scope = fleet.scope
         self._admission = admission
         self._pod_lister = SnapshotPodLister(fleet)
-        drivers = (operand for operand in operands if operand.enabled and operand.layer == Layer.DRIVER)
-        self.desired: dict[Placement, DaemonSet] = {}
-        for obj in (obj for operand in drivers for obj in operand.objects if isinstance(obj, DaemonSet)):
-            placement = pod_placement(obj.pod_spec)
-            if placement and fleet.pools_by_name[placement.pool].is_manageable:
-                self.desired[placement] = obj
+        self.desired = {
+            placement: daemon_set
+            for placement, daemon_set in driver_daemon_sets_in(operands).items()
+            if fleet.pools_by_name[placement.pool].is_manageable
+        }
         # Thousands of pods share one spec, so comparisons are cached by its id. Keeping the spec keeps the id unique.
         self._comparisons: dict[int, tuple[PodSpec, bool]] = {}
         self._outdated_conditions: dict[Placement, Condition | None] = {}
@@ -127,7 +126,10 @@ class Observer:
     def _is_stuck(self, driver: DriverPod, placement: Placement | None) -> bool:
         """Return whether the pod cannot start while a new one might, as after a change of the mirror."""
         live = self._fleet.daemon_sets.get(placement) if placement and not driver.pod.is_ready else None
-        if live is None or download_settings(driver.spec) == download_settings(live.pod_spec):
+        # The DaemonSet of a halted rollout has the last good driver, which is no second try.
+        if live is None or not self._is_wanted(live.pod_spec, placement):
+            return False
+        if download_settings(driver.spec) == download_settings(live.pod_spec):
             return False
         return has_failed(driver.pod, counts_restarts=True) or self._lacks_a_file(driver)
 
@@ -157,8 +159,9 @@ class Observer:
         return Condition.stalled(Reason.DAEMON_SET_OUTDATED, "", message, f"{module} applies it, or says why not.")
 
     def _untolerated_taint(self, node: Node, desired: DaemonSet, pool: Pool) -> Condition | None:
-        taints = self._full_nodes.get(node.name, node).untolerated_taints(desired.pod_spec.tolerations)
-        if not taints:
+        taints = self._pod_lister.full_nodes.get(node.name, node).untolerated_taints(desired.pod_spec.tolerations)
+        # An autoscaler's taint is no fault of the spec.
+        if not taints or self._pod_lister.passed_over(node.name):
             return None
         return untolerated_taint(taints[0], pool.operand).with_prefix("no new driver would start, because")
 
@@ -186,10 +189,6 @@ class Observer:
     @cached_property
     def _validator_specs(self) -> list[PodSpec]:
         return [workload.pod_spec for workload in self._scope.workloads_of(VALIDATOR)]
-
-    @cached_property
-    def _full_nodes(self) -> dict[str, Node]:
-        return {node.name: node for node in self._scope.snapshot.nodes(FULL_NODES)}
 
 
 def _settings(pod_spec: PodSpec) -> Json:

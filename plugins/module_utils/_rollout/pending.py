@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from .._api.rollout import NodeFailure
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
-from .._engine.plan import Plan
+from .._engine.plan import Plan, in_stages
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import pod_names
 from .._fleet.pod_conditions import NODE_NOT_READY
@@ -19,7 +20,13 @@ from .._operands.base.operand import Operand
 from .._operands.base.placement import POLICY_POOL, node_placement
 from .admission import PodAdmission
 from .drain import plan_drain
-from .failure import halted_nodes, module_in_use_message, upgrade_failure
+from .failure import module_in_use_message, upgrade_failure
+from .gpu_rollout.driver_target import driver_targets
+from .gpu_rollout.failures import failure_conditions, halt_condition, halting_failures
+from .gpu_rollout.holds import HOLDS_THAT_END, Holds, group_by_condition
+from .gpu_rollout.lifecycle import choose_rollouts
+from .gpu_rollout.request import RolloutRequest
+from .gpu_rollout.rollout import plan_crd_if_missing, read_rollouts
 from .node_state import NodeUpgradeState
 from .observer import Observer
 from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
@@ -75,11 +82,20 @@ def _has_no_budget(node: NodeUpgradeState) -> bool:
 
 
 class PendingUpgrades:
-    """The modules that store a spec use this to say which drivers are still to be replaced."""
+    """The modules that store a spec use this to store its rollouts, and to say which drivers are still outdated."""
 
-    def __init__(self, fleet: Fleet, nodes: Sequence[Node], operands: Sequence[Operand], *, in_operator: bool) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        nodes: Sequence[Node],
+        operands: Sequence[Operand],
+        request: RolloutRequest,
+        *,
+        in_operator: bool,
+    ) -> None:
         self._fleet = fleet
         self._in_operator = in_operator
+        self._has_request = request.comes_with_spec
         desired = {obj.key: obj for operand in operands for obj in operand.objects if isinstance(obj, DaemonSet)}
         self._admission = PodAdmission(fleet, desired)
         # In the operator, driver_upgrade makes the dry runs.
@@ -89,17 +105,40 @@ class PendingUpgrades:
         # Readiness is checked only on these, since the operands of a node in progress are expected to be down.
         self.undisturbed_nodes = [node for node in nodes if not is_in_progress(node)]
 
+        scope = fleet.scope
+        deleted = [pool.name for pool in fleet.pools if pool.is_being_deleted]
+        stored = read_rollouts(scope.snapshot)
+        self._rollouts = choose_rollouts(driver_targets(fleet), stored, observed, request, scope.now, deleted)
+        self._holds: dict[str, Holds] = {}
+        self._failures: dict[str, list[NodeFailure]] = {}
+        for pool, rollout in self._rollouts.by_pool.items():
+            policy = rollout.spec.overrides.applied_to(fleet.pools_by_name[pool].spec.driver.upgrade_policy)
+            self._holds[pool] = Holds(rollout, policy, scope.now)
+            self._failures[pool] = halting_failures(rollout, policy)
+
+    def store_rollouts(self) -> Plan:
+        """Do this before the spec is stored, so that no other run sees a new driver without its limits."""
+        steps = [step for rollout in self._rollouts.by_pool.values() for step in rollout.write_steps()]
+        plan = Plan(steps + self._rollouts.cleanup)
+        return in_stages([plan_crd_if_missing(self._fleet.scope.snapshot), plan]) if steps else plan
+
     def of(self, *pools: str) -> Plan:
         """Return the impact and the conditions of the nodes that are in these pools, or are moving to or from them."""
         nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
+        holds = {node.name: hold for node in nodes if (hold := self._hold_on(node))}
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
+        affected = [node for node in upgrading if node.name not in holds or holds[node.name].reason in HOLDS_THAT_END]
         # The operator skips the impact of queued nodes, because watching all pods would wake it for every pod event.
-        plan = impact_of([node for node in upgrading if node.is_in_progress or not self._in_operator])
-        plan.upgrades = sorted(node.name for node in upgrading)
-        queue = [node for node in upgrading if not (node.is_in_progress or node.is_skipped)]
-        plan.unstartable_nodes += halted_nodes(queue, self._nodes)
+        plan = impact_of([node for node in affected if node.is_in_progress or not self._in_operator])
+        # What would block a node that is held is no concern yet.
+        plan.blockers = [blocker for blocker in plan.blockers if blocker.subject not in holds]
+        plan.upgrades = sorted(node.name for node in (affected if self._has_request else upgrading))
         if upgrading:
             plan.warnings += self._admission.warnings
+        plan.conditions += group_by_condition((node, holds[node.name]) for node in nodes if node.name in holds)
+        nodes = [node for node in nodes if node.name not in holds]
+        for pool in pools:
+            plan += self._report_halt(pool, nodes)
 
         # Nodes that have the same condition, apart from their own name, share one.
         groups: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
@@ -109,6 +148,25 @@ class PendingUpgrades:
             names = sorted(node.name for node in group)
             plan.conditions.append(replace(self._condition(group[0], truncate_list(names)), nodes=tuple(names)))
         return plan
+
+    def _hold_on(self, node: NodeUpgradeState) -> Condition | None:
+        if node.is_in_progress or node.is_skipped or node.pool not in self._holds:
+            return None
+        holds = self._holds[node.pool]
+        hold = holds.of(node)
+        # Without autoUpgrade, nothing would start the node when its window opens.
+        return None if hold is holds.by_schedule and not node.policy.auto_upgrade else hold
+
+    def _report_halt(self, pool: str, nodes: Sequence[NodeUpgradeState]) -> Plan:
+        if not (failures := self._failures.get(pool)):
+            return Plan()
+        rollout, in_pool = self._rollouts.by_pool[pool], [node for node in nodes if node.pool == pool]
+        reporting = {node.name for node in in_pool if node.is_in_progress and not node.needs_upgrade}
+        queue = [node for node in in_pool if not (node.is_in_progress or node.is_skipped)]
+        return Plan(
+            conditions=failure_conditions(rollout, failures, reported=reporting),
+            unstartable_nodes=[halt_condition(rollout, failures).on_node(node.name) for node in queue],
+        )
 
     @cached_property
     def _may_start_nodes(self) -> bool:
@@ -131,6 +189,9 @@ class PendingUpgrades:
         if node.is_skipped:
             message = f"{outdated}, which is labelled {SKIP_LABEL}."
             return Condition.stalled(Reason.UPGRADE_SKIPPED, operand, message, "Remove the label.")
+        if failures := self._failures.get(node.pool):
+            halt = halt_condition(self._rollouts.by_pool[node.pool], failures)
+            return halt.with_prefix(f"{outdated}, because").about(operand)
         if _has_no_budget(node):
             message = f"{outdated}, and no node can start while maxUnavailable is 0."
             return Condition.stalled(Reason.MAX_UNAVAILABLE, operand, message)

@@ -13,14 +13,17 @@ from .._fleet.node_labels import ALL_OPERANDS_LABEL, is_paused
 from .._fleet.pod_conditions import diagnose_pod
 from .._fleet.workloads import by_node
 from .._k8s.kinds import DAEMON_SET, POD, POD_DISRUPTION_BUDGET, Key
+from .._k8s.names import OPERAND_LABEL
 from .._k8s.pod_spec import PodSpec
 from .._k8s.selectors import Selector, matches_labels
-from .._k8s.snapshot import Query
+from .._k8s.snapshot import FULL_NODES, Query
 from .._k8s.views import DaemonSet, Node, Pod, PodDisruptionBudget
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.dra.daemon import COMPUTE_DOMAIN_KEY, is_daemon
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.manager import PAUSED_LABELS
+from .._operands.validator import VALIDATOR
+from .neighbours import do_not_disrupt, passed_over
 from .node_state import EvictionAllowance, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
@@ -63,6 +66,22 @@ class SnapshotPodLister:
             if pod.namespace == namespace and pod.operand and any(map(is_pausable_label, pod.pod_spec.node_selector))
         ]
 
+    def validator_pods(self, node_name: str) -> list[Pod]:
+        return self._validators.get(node_name, [])
+
+    def passed_over(self, node_name: str) -> Condition | None:
+        node = self.full_nodes.get(node_name)
+        return passed_over(node) if node else None
+
+    @cached_property
+    def full_nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self._snapshot.nodes(FULL_NODES)}
+
+    @cached_property
+    def _validators(self) -> dict[str, list[Pod]]:
+        query = Query(POD, self._scope.namespace, f"{OPERAND_LABEL}={VALIDATOR}", UNFINISHED_PODS)
+        return by_node(pod for pod in self._snapshot.pods(query) if not pod.is_terminating)
+
     def paused_daemon_sets(self, node: Node) -> list[DaemonSet]:
         labels = {key: "true" if is_paused(value) else value for key, value in node.labels.items()}
         return [
@@ -97,7 +116,10 @@ class SnapshotPodLister:
         budget = None
         if budgets:
             budget = EvictionAllowance(str(budgets[0].key), budgets[0].disruptions_allowed)
-        return WorkloadPod(pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=budget)
+        protected = do_not_disrupt(pod, self._scope.now)
+        return WorkloadPod(
+            pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=budget, do_not_disrupt=protected
+        )
 
     def _deploy_labels(self, pod: Pod) -> tuple[str, ...]:
         if pod.controller.kind != DAEMON_SET.name:

@@ -3,65 +3,53 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
 from .._fleet.pod_conditions import NODE_NOT_READY
-from .._k8s.selectors import Selector
 from .budget import DisruptionBudget
-from .drain import plan_drain
+from .drain import plan_drain, protected_pod
+from .gpu_rollout.gate import Gate
+from .gpu_rollout.holds import group_by_condition
 from .node_state import NodeUpgradeState
 
 _LEFT_FOR_NEXT_RUN = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "left for the next run.")
-
-
-class RolloutOptions(NamedTuple):
-    """These say which nodes a run may start, and in what order. It finishes those in progress in any case."""
-
-    selector: Selector = Selector()
-    only_auto: bool = False
-    canary: Sequence[str] = ()
-    order: Sequence[str] = ()
-    excluded: Collection[str] = ()
-    # The run is about to end, so it starts no further node.
-    is_ending: bool = False
-
-    def covers(self, node: NodeUpgradeState) -> bool:
-        is_selected = node.name in self.canary or self.selector.selects(node.manifest.labels)
-        return is_selected and node.name not in self.excluded and (node.policy.auto_upgrade or not self.only_auto)
 
 
 def start_queued_nodes(
     nodes: Sequence[NodeUpgradeState],
     queue: Sequence[NodeUpgradeState],
     budget: DisruptionBudget,
-    options: RolloutOptions,
-    halts: Mapping[str, Condition],
+    gates: Mapping[str, Gate],
+    *,
+    is_ending: bool,
 ) -> Plan:
-    """Take slots from the budget for the head of the queue, and return the conditions of the rest."""
-    canaries = [
-        node.name for node in nodes if node.name in options.canary and (node.needs_upgrade or node.is_in_progress)
-    ]
+    """Take slots from the budget for the head of the queue, and return the conditions of the rest.
+
+    A run that `is_ending` starts no further node.
+    """
+    canaries = _unproven_canaries(nodes, gates)
     behind_canary = Condition.stalled(
         Reason.WAITING_FOR_CANARY, "", f"waiting for the canary {truncate_list(canaries)}."
     )
     behind_earlier_node = None
-    ordered = set(options.order)
-    blocked: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
+    ordered = {name for gate in gates.values() for name in gate.rollout.spec.order}
+    blocked: list[tuple[NodeUpgradeState, Condition]] = []
     queued: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
-    for unit in _units_in_order(queue, budget, options):
-        is_behind_canary = canaries and not any(node.name in canaries for node in unit)
+    for unit in _units_in_order(queue, budget, gates):
+        gate = gates[unit[0].pool]
+        is_behind_canary = canaries and gate.rollout.spec.canary and not any(node.name in canaries for node in unit)
         not_its_turn = behind_canary if is_behind_canary else behind_earlier_node
+        # A job in a topology domain ends with any of its nodes, so a protected pod holds them all.
+        protection = next(filter(None, map(protected_pod, unit)), None)
         for node in unit:
-            if blocker := _start_blocker(node) or halts.get(node.pool):
-                blocked[blocker].append(node)
-            elif wait := not_its_turn or budget.denial_reason(node):
+            if blocker := gate.halt or _start_blocker(node) or protection:
+                blocked.append((node, blocker))
+            elif wait := not_its_turn or budget.denial_reason(node) or gate.start_wait(node, budget):
                 queued[wait].append(node)
-            elif options.is_ending:
+            elif is_ending:
                 queued[_LEFT_FOR_NEXT_RUN].append(node)
             else:
                 budget.take(node)
@@ -70,36 +58,45 @@ def start_queued_nodes(
                 message = f"waiting for {node.name}, which comes first in the order."
                 behind_earlier_node = Condition.stalled(Reason.WAITING_FOR_ORDER, "", message)
 
-    plan = Plan.of(*(_on_nodes(blocker, group) for blocker, group in blocked.items()))
+    plan = Plan.of(*group_by_condition(blocked))
     # Queued nodes are not reported in a plan that starts one.
     if budget.taken:
         return plan
-    advancing_pools = {node.pool for node in nodes if node.is_advancing}
+    advancing_pools = {node.pool for node in nodes if node.is_advancing and not node.has_given_up_slot}
     for wait, group in queued.items():
         progress = wait.progress
-        if options.is_ending:
+        if is_ending:
             progress = Progress.WAITING
         elif group[0].pool in advancing_pools:
             # The conditions of the nodes ahead say whether waiting helps.
             progress = Progress.STALLED
-        plan.conditions.append(_on_nodes(wait, group).with_progress(progress))
+        plan.conditions.append(wait.on_nodes(node.name for node in group).with_progress(progress))
     return plan
+
+
+def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate]) -> list[str]:
+    """A canary holds back the nodes of other pools too, if the same run has named it for them."""
+    canaries = {name for gate in gates.values() for name in gate.rollout.spec.canary}
+    unfinished = {
+        node.name
+        for node in nodes
+        if node.name in canaries and (node.needs_upgrade or node.is_in_progress) and not node.has_given_up_slot
+    }
+    failed = {failure.node for gate in gates.values() for failure in gate.progress.halting_failures}
+    return sorted(unfinished | (failed & canaries))
 
 
 def _start_blocker(node: NodeUpgradeState) -> Condition | None:
     return NODE_NOT_READY if node.manifest.is_not_ready else node.daemonset_outdated or node.unschedulable_reason
 
 
-def _on_nodes(condition: Condition, nodes: Sequence[NodeUpgradeState]) -> Condition:
-    names = sorted(node.name for node in nodes)
-    return replace(condition, subject=truncate_list(names), nodes=tuple(names))
-
-
 def _units_in_order(
-    queue: Sequence[NodeUpgradeState], budget: DisruptionBudget, options: RolloutOptions
+    queue: Sequence[NodeUpgradeState], budget: DisruptionBudget, gates: Mapping[str, Gate]
 ) -> list[list[NodeUpgradeState]]:
     """Group the queue by topology domain. Each domain goes where its first node would."""
-    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*options.canary, *options.order]))}
+    specs = [gate.rollout.spec for gate in gates.values()]
+    named = [name for spec in specs for name in spec.canary] + [name for spec in specs for name in spec.order]
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(named))}
     reserved = {node.name for node in budget.reserved}
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:
@@ -114,4 +111,5 @@ def _units_in_order(
 def _upgrade_order(node: NodeUpgradeState) -> tuple[object, ...]:
     """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
     drain = plan_drain(node)
-    return bool(drain.blockers), node.are_drivers_ready, not node.manifest.is_cordoned, bool(drain.to_evict), node.name
+    is_working = node.are_drivers_ready and all(pod.is_ready for pod in node.pod_lister.validator_pods(node.name))
+    return bool(drain.blockers), is_working, not node.manifest.is_cordoned, bool(drain.to_evict), node.name

@@ -12,8 +12,6 @@ from enum import StrEnum
 from typing import Any
 
 from .._common.data import Json, merged
-from .._common.text import truncate_list
-from .._engine.plan import Plan, patch_step
 from .._k8s.names import UPGRADE_RECORD_ANNOTATION
 from .._k8s.views import Node, Pod
 
@@ -23,6 +21,9 @@ SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 # Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.
 AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
+KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+# An emptied node invites an autoscaler to remove it, unless it has these annotations.
+_AUTOSCALER_ANNOTATIONS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", KARPENTER_DO_NOT_DISRUPT)
 _WAS_CORDONED = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 # NVIDIA's driver manager lifts its own pause whenever a driver pod starts, whoever wrote it. It keeps other values.
 _OUR_PAUSE = "paused-for-gpufleet"
@@ -86,6 +87,8 @@ class UpgradeRecord:
     domain: str = ""
     # This has the pool and the image settings of the driver that the node had.
     previous: Json = field(default_factory=dict)
+    # This has the autoscalers' annotations that we set, each with the value that it had before, or None.
+    annotated: Json = field(default_factory=dict)
 
     @classmethod
     def of(cls, node: Node) -> UpgradeRecord:
@@ -152,6 +155,14 @@ def disable_driver_manager_drain(node: Node) -> Node:
     return _update_record(node, we_set_auto_upgrade=True).with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: "true"})
 
 
+def protect_from_autoscalers(node: Node) -> Node:
+    earlier = {key: node.annotations.get(key) for key in _AUTOSCALER_ANNOTATIONS if node.annotations.get(key) != "true"}
+    if not earlier:
+        return node
+    recorded = _update_record(node, annotated=earlier | UpgradeRecord.of(node).annotated)
+    return recorded.with_metadata(annotations=dict.fromkeys(earlier, "true"))
+
+
 def record_evictions(node: Node, pods: Iterable[Pod]) -> Node:
     uids = {_short_uid(uid) for pod in pods for uid in (pod.uid, pod.controller.uid) if uid}
     return _update_record(node, evicted=sorted(uids.union(UpgradeRecord.of(node).evicted)))
@@ -179,7 +190,7 @@ def keep_drained(node: Node) -> Node:
     lifted = [key for key in UpgradeRecord.of(node).paused if node.labels.get(key) == "true"]
     if labels := lifted + _paused_in_format_1(node):
         node = pause_operands(node, labels)
-    return node if node.is_cordoned else cordon(node)
+    return protect_from_autoscalers(node if node.is_cordoned else cordon(node))
 
 
 def _paused_in_format_1(node: Node) -> list[str]:
@@ -191,22 +202,10 @@ def release_node(node: Node, state: UpgradeState | None) -> Node:
     """Undo everything that we did to the node, and leave it with this state label."""
     if node.is_cordoned and node.annotations.get(_WAS_CORDONED) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
-    annotations = [UPGRADE_RECORD_ANNOTATION, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()]
-    if UpgradeRecord.of(node).we_set_auto_upgrade:
-        annotations.append(AUTO_UPGRADE_ANNOTATION)
+    record = UpgradeRecord.of(node)
+    annotations: Json = dict.fromkeys([UPGRADE_RECORD_ANNOTATION, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()])
+    if record.we_set_auto_upgrade:
+        annotations[AUTO_UPGRADE_ANNOTATION] = None
+    annotations |= {key: record.annotated[key] for key in _AUTOSCALER_ANNOTATIONS if key in record.annotated}
     labels = {STATE_LABEL: state.value if state else None}
-    return resume_operands(node).with_metadata(labels=labels, annotations=dict.fromkeys(annotations))
-
-
-def abandon_upgrades(nodes: Iterable[Node]) -> Plan:
-    """Release the nodes of a policy that is being deleted. A node under maintenance stays drained."""
-    plan, under_maintenance = Plan(), []
-    for node in filter(is_in_progress, nodes):
-        if UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE:
-            under_maintenance.append(node.name)
-        else:
-            plan.steps.append(patch_step(node, release_node(node, None), "its upgrade is given up", log_progress=True))
-    if under_maintenance:
-        names = truncate_list(under_maintenance)
-        plan.warnings.append(f"{names} stays drained for maintenance until gpu_node sets it to serving.")
-    return plan
+    return resume_operands(node).with_metadata(labels=labels, annotations=annotations)

@@ -34,6 +34,7 @@ from .record import (
     enter_state,
     keep_drained,
     pause_operands,
+    protect_from_autoscalers,
     record_evictions,
     release_node,
     resume_operands,
@@ -51,7 +52,7 @@ def start_node(node: NodeUpgradeState, now: datetime, purpose: Purpose, domain: 
     """Return the node cordoned and in its first state."""
     state = UpgradeState.WAIT_FOR_JOBS if node.policy.wait_for_completion.pod_selector else UpgradeState.EVICT
     return enter_state(
-        disable_driver_manager_drain(cordon(node.manifest)),
+        protect_from_autoscalers(disable_driver_manager_drain(cordon(node.manifest))),
         state,
         int(now.timestamp()),
         purpose=purpose.value,
@@ -73,23 +74,32 @@ def evict_pods(node: NodeUpgradeState, pods: Sequence[Pod]) -> list[Step]:
 class NodeStateMachine:
     """Each stage returns a plan while it has something to do or to wait for, and None once it is done."""
 
-    def __init__(self, node: NodeUpgradeState, now: datetime, halt: Condition | None = None) -> None:
-        """`halt` says why the pool's nodes must keep the driver that they have."""
+    def __init__(
+        self, node: NodeUpgradeState, now: datetime, drain_wait: Condition | None = None, *, is_aborted: bool = False
+    ) -> None:
+        """`drain_wait` says why the node must keep its jobs and its driver, if it still has them."""
         self._node = node
         self._manifest = node.manifest
         self._record = node.record
-        self._halt = halt
+        self._drain_wait = drain_wait
+        self._is_aborted = is_aborted
         self._now = now
 
     def advance(self) -> Plan:
         node, record = self._node, self._record
         if not record.since:
             return self.enter(node.state or UpgradeState.CORDON, "its upgrade is resumed")
+        if (protected := protect_from_autoscalers(self._manifest)) != self._manifest:
+            return self._patch(protected, "protected from autoscalers")
         if node.is_under_maintenance:
             return self._drain() or self._stop_operands()
+        if self._is_aborted and node.is_upgrading and node.is_untouched and node.needs_upgrade:
+            released = release_node(self._manifest, UpgradeState.REQUIRED)
+            return self._patch(released, "back in service with its old driver, as its rollout is aborted")
         is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
-        if record.purpose == Purpose.UPGRADE and (is_replacing or node.needs_upgrade or node.is_changing_placement):
-            if (record.pods_to_replace or record.failed_in_state) and not self._manifest.is_cordoned:
+        is_due = (node.needs_upgrade or node.is_changing_placement) and not self._is_aborted
+        if node.is_upgrading and (is_replacing or is_due):
+            if not node.is_untouched and not self._manifest.is_cordoned:
                 return self._cordon_again()
             if not is_replacing and (plan := self._check_preconditions()):
                 return plan
@@ -106,11 +116,13 @@ class NodeStateMachine:
     def _check_preconditions(self) -> Plan | None:
         """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""
         node = self._node
-        is_untouched = not self._record.pods_to_replace and not self._record.failed_in_state
-        if node.is_skipped and is_untouched:
+        if node.is_skipped and node.is_untouched:
             released = release_node(self._manifest, UpgradeState.REQUIRED)
             return self._patch(released, f"back in service, as it is labelled {SKIP_LABEL}")
-        blocker = node.daemonset_outdated or node.unschedulable_reason or (self._halt if is_untouched else None)
+        blocker = node.daemonset_outdated or node.unschedulable_reason
+        # While a rollout is halted its DaemonSet has the last good driver, so the halt is the real cause.
+        if self._drain_wait and (node.is_untouched or node.daemonset_outdated):
+            blocker = self._drain_wait
         return Plan.of(blocker.on_node(node.name)) if blocker else None
 
     def _drain(self) -> Plan | None:

@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: summary.yml
 
 - name: Upgrade drivers and wait
-  when: not (operands_result.ready or ansible_check_mode or __operands_state in ['absent', 'released'])
+  when: operands_result.conditions | length > 0 and not (ansible_check_mode or __operands_state in ['absent', 'released'])
   vars:
     __cluster_choice: "{{ __operands_cluster }}"
   block:

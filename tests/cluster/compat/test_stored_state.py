@@ -46,6 +46,8 @@ def test_upgrade_in_mid_way_finishes_and_the_drained_node_waits_for_gpu_node(lab
 
     assert not policy(state="reconciled")["ready"]
     assert (lab.pods(), jobs(api), cordoned(api)) == (pods, running_jobs, {DRAINED, IN_MID_UPGRADE})
+    (rollout,) = api.list("GPURollout")
+    assert [rollout["spec"][driver]["version"] for driver in ("lastGood", "target")] == ["580.1", "595.2"]
 
     with lab.history() as history:
         result = upgrade()

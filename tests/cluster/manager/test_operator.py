@@ -311,21 +311,6 @@ def test_pods_are_not_watched_for_an_upgrade_that_nobody_starts(lab, api, policy
     assert running.settled() == passes
 
 
-def test_upgrade_limits_that_the_operator_would_ignore_are_refused(lab, api, policy, upgrade, operator):
-    lab.add_gpu_nodes(1)
-    policy(spec=DRIVER_ONLY, wait=True)
-    running = operator()
-    running.await_line("ready")
-    assert "canary" in upgrade.fails("OperatorIgnoresLimits", canary=["gpu-0"])["msg"]
-    assert upgrade()["ready"]
-
-    edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": False}}})
-    assert upgrade(canary=["gpu-0"])["ready"]
-    edit(api, {"driver": {"upgradePolicy": {"autoUpgrade": True}}})
-    running.stop()
-    assert upgrade(canary=["gpu-0"])["ready"]
-
-
 def test_a_write_that_another_controller_reverts_is_reported_and_rate_limited(api, policy, operator, monkeypatch):
     monkeypatch.setattr(rate_limiter, "FREE_WRITES", 2)
     policy(spec=FEW_OPERANDS)

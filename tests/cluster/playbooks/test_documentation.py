@@ -8,7 +8,7 @@ from .. import domains
 from ..support import MODULES, SLIM
 
 # The examples of these modules can follow each other on one installed cluster, which saves installs and playbook runs.
-SHARING_A_CLUSTER = ("airgap_info", "fleet_info", "service_account", "gpu_node", "driver_upgrade")
+SHARING_A_CLUSTER = ("airgap_info", "fleet_info", "service_account", "gpu_node", "driver_upgrade", "rollout_info")
 GROUPS = [SHARING_A_CLUSTER, *((name,) for name in MODULES if name not in SHARING_A_CLUSTER and name[0] != "_")]
 
 

@@ -22,7 +22,18 @@ from ..support import (
     pod_spec,
     replaced,
 )
-from .upgrades import NEW, OLD, SKIP_LABEL, VALIDATOR, WITHOUT_GPU, driver_tags, pod_name, small_spec, spec
+from .upgrades import (
+    NEW,
+    OLD,
+    SKIP_LABEL,
+    VALIDATOR,
+    WITHOUT_GPU,
+    driver_tags,
+    maintenance_conditions,
+    pod_name,
+    small_spec,
+    spec,
+)
 
 pytestmark = pytest.mark.usefixtures("no_grace_periods")
 
@@ -132,7 +143,6 @@ def test_options_and_the_skip_label_choose_the_nodes_and_their_order(install, la
 
     assert not upgrade(only_auto=True)["changed"]
     assert "typo" in upgrade(topology_key="typo", check=True)["warnings"][-1]
-    assert "rollback" in upgrade.fails("InvalidInput", rollback=True, wait=False)["msg"]
     unknown_node = condition_of(upgrade.fails("NotFound", order=["gpu-9"]), "NotFound", "order")
     assert "gpu-9" in unknown_node["message"]
     assert re.search("gpu-[0-4]", unknown_node["message"]), "no similar name is suggested"
@@ -241,7 +251,7 @@ def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(install, lab
     lab.start_job("bare", "gpu-0")
     lab.start_job("also-bare", "gpu-1")
     api.patch("Node", "gpu-1", {"spec": {"unschedulable": True}})
-    policy(spec=small_spec(NEW, maxParallelUpgrades=2))
+    policy(spec=small_spec(NEW, topologyKey="kubernetes.io/os"))
     upgrade(wait=False)
     assert cordoned(api) == {"gpu-0", "gpu-1"}
 
@@ -258,6 +268,7 @@ def test_deleting_the_policy_in_mid_upgrade_leaves_no_node_cordoned(install, lab
 
     assert cordoned(api) == {"gpu-1"}
     assert STATE not in node_labels(api, "gpu-0")
+    assert (api.list("GPURollout"), maintenance_conditions(api, "gpu-0")) == ([], set())
 
 
 def test_run_fails_if_its_policy_is_deleted(install, lab, api, policy, upgrade):

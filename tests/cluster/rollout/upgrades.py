@@ -27,3 +27,12 @@ def driver_tags(version, node_count):
 
 def pod_name(qualified_name):
     return qualified_name.partition("/")[2]
+
+
+def maintenance_conditions(api, name):
+    conditions = api.get("Node", name)["status"]["conditions"]
+    return {condition["type"] for condition in conditions if condition["status"] == "True"} - {"Ready"}
+
+
+def phases(api):
+    return {rollout["metadata"]["name"]: rollout["status"]["phase"] for rollout in api.list("GPURollout")}

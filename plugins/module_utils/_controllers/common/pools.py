@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ..._api.crd import nvidia_driver_crd
+from ..._api.crd import gpu_rollout_crd, nvidia_driver_crd
 from ..._api.nvidia_driver import NvidiaDriverSpec
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason, RefusedError
@@ -28,6 +28,8 @@ from .teardown import first_stages, last_stages, stop_operands
 
 def store_pools(fleet: Fleet) -> Plan:
     plan = Plan()
+    if fleet.policy.is_manageable:
+        plan += apply(fleet.scope.snapshot, gpu_rollout_crd(), "it defines GPURollout")
     if fleet.policy.spec.driver.use_nvidia_driver_crd:
         plan += apply(fleet.scope.snapshot, nvidia_driver_crd(), "it defines NVIDIADriver")
     for pool in fleet.pools:

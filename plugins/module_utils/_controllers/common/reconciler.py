@@ -7,10 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..._engine.conditions import Condition, Progress, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
+from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
+from ..._rollout.gpu_rollout.driver_target import driver_targets, with_last_good_drivers
+from ..._rollout.gpu_rollout.rollout import read_rollouts
 from ..._rollout.pending import PendingUpgrades
 from .driver_guard import DriverGuard
 from .nodes import label_nodes
@@ -32,13 +35,13 @@ class Reconciler(ABC):
 
     def reconcile(self, before_storing: Sequence[Plan] = (), after_storing: Sequence[Plan] = ()) -> Plan:
         """A takeover adds its own stages before and after the resources are stored."""
-        fleet = self.read_fleet()
+        wanted_fleet = self.read_fleet()
+        # The drivers are deployed from this fleet. The nodes are upgraded to those of the wanted one.
+        fleet = with_last_good_drivers(wanted_fleet, driver_targets(wanted_fleet), read_rollouts(self.scope.snapshot))
         guard = DriverGuard(fleet, force=self.request.force)
+        store = self._store(wanted_fleet)
 
-        # The resources are stored first, so that any later run can finish from them alone.
-        plan = in_stages([*before_storing, self._store(fleet), *after_storing])
-
-        # The work that follows from them is planned at once, for check mode and to refuse a harmful spec.
+        # The work that follows from the resources is planned at once, for check mode and to refuse a harmful spec.
         work, nodes = self._label_nodes(guard)
         operands, operand_work = self._reconcile_operands(guard, nodes)
         work += operand_work
@@ -47,11 +50,20 @@ class Reconciler(ABC):
             pool_work = pools.plans[pool.name]
             work += self._report_pool(fleet, pool, pool_work) if self._reports_on(pool) else _only_steps(pool_work)
         work.drop_blocked(self.failures)
-        all_operands = [*operands, *pools.operands.values()]
-        pending = PendingUpgrades(fleet, nodes, all_operands, in_operator=self.request.in_operator)
+        wanted = [*operands, *pools.operands.values()]
+        if fleet is not wanted_fleet:
+            wanted = [operand for operand in operands if operand.name != self.policy.operand]
+            wanted += [
+                build_driver_operand(wanted_fleet, pool, nodes, self._written_config_maps())
+                for pool in wanted_fleet.pools_by_name.values()
+            ]
+        request = self.request
+        pending = PendingUpgrades(wanted_fleet, nodes, wanted, request.rollout, in_operator=request.in_operator)
         work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._reports_on(pool)))
         work.warnings += self._warn(fleet, nodes, work)
 
+        # The resources are stored first, so that any later run can finish from them alone.
+        plan = in_stages([*before_storing, pending.store_rollouts(), store, *after_storing])
         if plan.is_unfinished or plan.held:
             rejections = work.conditions_with(Progress.REJECTED)
             if rejections and self._has_new_spec():
@@ -116,4 +128,4 @@ class Reconciler(ABC):
 
 
 def _only_steps(plan: Plan) -> Plan:
-    return Plan(plan.steps, plan.deferred, plan.held)
+    return Plan(plan.steps, plan.deferred, held=plan.held)

@@ -16,6 +16,7 @@ from ..._engine.vault import mark_vaulted_values
 from ..._fleet.pools import Pool
 from ..._k8s.kinds import CLUSTER_POLICY, Kind
 from ..._k8s.objects import Manifest
+from ..._rollout.gpu_rollout.request import NO_REQUEST, RolloutRequest
 from ..._values.parse import parse_leniently
 from ..workloads.apply import apply
 from .namespace import ensure_namespace
@@ -45,6 +46,8 @@ class ResourceRequest:
     # These values of the given specs came from a vault.
     vaulted: frozenset[str] = frozenset()
     is_all_vaulted: bool = False
+    # If the spec calls for a driver upgrade, its rollout gets these limits.
+    rollout: RolloutRequest = NO_REQUEST
 
     def with_vault_marks(self, pool: Pool) -> Pool:
         """Mark the secret values on a pool or a policy whose spec this request gives."""

@@ -25,7 +25,7 @@ from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.driver.pools import is_pool_operand
 from ..._operands.gpu_cluster import gpu_cluster_operands
 from ..._operands.nfd import NFD
-from ..._rollout.record import abandon_upgrades
+from ..._rollout.abandon import abandon_upgrades
 from ..common.driver_guard import DriverGuard
 from ..common.namespace import restore_namespace
 from ..common.nodes import without_our_labels
@@ -74,14 +74,14 @@ class _Teardown:
     def stages(self) -> Iterator[Plan]:
         scope, policy = self.scope, self.fleet.policy
         if not (policy.stored and policy.gpu_cluster_spec):
-            yield self._skip_failed(abandon_upgrades(self.nodes))
+            yield self._skip_failed(abandon_upgrades(scope.snapshot, scope.now))
             yield self._remove_pools()
             yield self._clean_nodes(has_nfd=False)
             yield self._skip_failed(plan_daemon_rbac(DomainComponents.discover(scope.snapshot, None)))
             return
         operands = gpu_cluster_operands(policy.gpu_cluster_spec, Facts(scope.namespace, dra_version=DRA_VERSIONS[0]))
         yield from first_stages(scope, policy.stored, operands)
-        yield self._skip_failed(abandon_upgrades(self.nodes))
+        yield self._skip_failed(abandon_upgrades(scope.snapshot, scope.now))
         yield Plan(sticky_warnings=self._warn_of_running_jobs())
         yield from self._stop_workloads()
         yield self._remove_pools()

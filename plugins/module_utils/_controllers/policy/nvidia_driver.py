@@ -12,7 +12,7 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.ownership import refuse_gpu_operator_objects
 from ..._fleet.pools import Pool, read_pools, stored_policy
 from ..._fleet.scope import OPERAND_KINDS
-from ..._k8s.snapshot import NODES, POLICIES, POOLS, Snapshot
+from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from ..._k8s.views import Node
 from ..common.driver_guard import DriverGuard
 from ..common.nodes import label_nodes
@@ -26,7 +26,7 @@ from .leftovers import with_owners_restored
 def plan_pools(request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
     if not request.name and not snapshot.list(POOLS):
         return Plan()
-    snapshot.prefetch([*POLICIES, POOLS, NODES])
+    snapshot.prefetch([*POLICIES, POOLS, ROLLOUTS, NODES])
     policy = stored_policy(snapshot, now, request.namespace)
     snapshot.prefetch(map(policy.scope.query, OPERAND_KINDS))
     if any(pool.is_terminating for pool in snapshot.list(POOLS)):

@@ -17,7 +17,7 @@ from ..._fleet.pools import policies_by_age, read_policy, read_pools
 from ..._health.status import ignored_status_steps
 from ..._k8s.kinds import CRD, Key
 from ..._k8s.objects import Manifest
-from ..._k8s.snapshot import NODES, POLICIES, POOLS, Snapshot
+from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from ..._k8s.views import manifest
 from ..common.store import ResourceRequest
 from ..common.teardown import UNINSTALLED
@@ -30,7 +30,7 @@ from .reconciler import PolicyReconciler
 
 def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
     kind = request.kind
-    snapshot.prefetch([*POLICIES, POOLS, NODES, CLUSTER_VERSIONS, Key(CRD, "", kind.crd_name)])
+    snapshot.prefetch([*POLICIES, POOLS, ROLLOUTS, NODES, CLUSTER_VERSIONS, Key(CRD, "", kind.crd_name)])
     policies = policies_by_age(snapshot)
     of_kind = [policy for policy in policies if policy.kind == kind]
     covers_all = request.state == "reconciled" and not request.name
@@ -54,6 +54,12 @@ def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, fai
         (Metric.HAS_NFD_LABELS, int(any(map(has_nfd_labels, nodes)))),
     ]
     return plan
+
+
+def plan_stored_operands(snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+    """Plan the operands of the policy in force and of its pools, as they are stored. driver_upgrade needs this."""
+    request = ResourceRequest("reconciled", strict=False, in_operator=True, kind=policies_by_age(snapshot)[0].kind)
+    return plan_policy(request, snapshot, now, failures)
 
 
 def _choose_namespace(request: ResourceRequest, snapshot: Snapshot, stored: Manifest | None) -> str:

@@ -9,6 +9,7 @@ from datetime import datetime
 from ..._common.data import Json, merged
 from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
+from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.nfd import (
     plan_wait_for_nfd,
@@ -129,7 +130,13 @@ class PolicyReconciler(Reconciler):
 
     def _reconcile_operands(self, guard: DriverGuard, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
         fleet, policy, spec = guard.fleet, self.policy, self.policy.spec
-        operands, work = self.build_operands(fleet, nodes)
+        if fleet.policy is policy:
+            operands, work = self.build_operands(fleet, nodes)
+        else:
+            # A halted rollout sets back only the driver. An older validator would let the failed node pass.
+            operands, work = self.build_operands(fleet.with_pools({policy.name: policy}), nodes)
+            last_good = build_driver_operand(fleet, fleet.policy, nodes, self._written_config_maps())
+            operands = [last_good if operand.name == last_good.name else operand for operand in operands]
         # The GPU Operator's drivers select on NFD's labels, which can vanish while NFD restarts, so they change first.
         exposed = [live.key for live in fleet.daemon_sets.values() if not pod_placement(live.pod_spec)]
         operands = [replace(operand, depends_on=exposed) if operand.name == NFD else operand for operand in operands]

@@ -14,21 +14,21 @@ from ..._api.nvidia_driver import NvidiaDriverSpec, PoolName
 from ..._api.scalars import Count, DnsLabel, Name
 from ..._api.warnings import gpu_cluster_warnings
 from ..._common.context import TaskContext
-from ..._common.data import Json, checksum, dig
+from ..._common.data import checksum, dig
 from ..._common.errors import FleetError, SpecError
 from ..._common.text import truncate_lines
 from ..._engine.conditions import ConditionError, Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
-from ..._engine.reconcile import OperatorContext, Outcome, reconcile
+from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.result import ReconcileResult
 from ..._engine.vault import values_of, without_public_values
-from ..._fleet.pools import Pool, policies_by_age
-from ..._k8s.client import Client
+from ..._fleet.pools import policies_by_age
 from ..._k8s.connection import connect
-from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key, Kind
+from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, GPU_ROLLOUT, NVIDIA_DRIVER, Key, Kind
 from ..._k8s.live_snapshot import LiveSnapshot
 from ..._k8s.snapshot import POLICIES, POOLS, Snapshot
+from ..._rollout.gpu_rollout.request import NO_REQUEST, RolloutRequest
 from ..._values.parse import SpecInput, parse, validate_options
 from ..._values.sources import declared_kind, input_from_params, read_pool, read_source
 from ..common.store import ResourceRequest
@@ -53,14 +53,22 @@ class ResourceOptions(WaitingOptions):
     additional_namespaces: list[str] | None = None
     # The operands role hands these checksums from one task to the next. Other modules have None.
     stored_specs: dict[str, str] | None = None
+    rollout: RolloutRequest = NO_REQUEST
 
     @classmethod
     def from_params(
         cls, params: Mapping[str, Any], read: Callable[[str | bytes, str], SpecInput] = read_source
     ) -> ResourceOptions:
         stored_specs = (params["stored_specs"] or {}) if "stored_specs" in params else None
+        rollout = NO_REQUEST
+        if params["rollout"] is not None:
+            rollout = RolloutRequest.from_params(params["rollout"], is_manual=True).sent_with_spec()
         return cls._build(
-            params, given=input_from_params(params, read), is_from_file=bool(params["src"]), stored_specs=stored_specs
+            params,
+            given=input_from_params(params, read),
+            is_from_file=bool(params["src"]),
+            stored_specs=stored_specs,
+            rollout=rollout,
         )
 
 
@@ -108,13 +116,6 @@ def run_nvidia_driver(params: Mapping[str, Any], context: TaskContext) -> Resour
         warnings=takeover.warnings + result.warnings,
         diff=(takeover.diff or []) + (result.diff or []) or None,
     )
-
-
-def store_spec(client: Client, pool: Pool, spec: Json, context: TaskContext, timeout: int) -> Outcome:
-    """Store a new spec for a policy or a pool, and update its DaemonSets. A rollback does this."""
-    request = ResourceRequest(name=pool.scope.owner.name, spec=spec, vaulted=frozenset(context.secrets))
-    planner = StoreOncePlanner(plan_pools if pool.nvidia_driver else plan_policy, request, pool.resource.key)
-    return reconcile(client, planner, context, wait=False, timeout=timeout)
 
 
 def _choose_kind(options: ResourceOptions, context: TaskContext) -> Kind:
@@ -174,6 +175,7 @@ def _build_request(
         takeover=options.takeover,
         vaulted=frozenset(vaulted),
         is_all_vaulted=is_all_vaulted,
+        rollout=options.rollout,
     )
     if given and state == "present":
         _, warnings = parse(section, given, strict=options.strict)
@@ -255,10 +257,12 @@ class StoreOncePlanner:
             raise ConditionError.because(Reason.NOT_FOUND, self._key, "it was deleted while this task was running.")
         self._refuse_replaced_spec(snapshot)
         plan = self._planner(self.request, snapshot, now, failures)
-        if self.request.state == "present" and not self._is_stored:
-            pending = [*(step.key for step in plan.all_steps if step.verb != "status"), *failures, *plan.held]
-            if not any(key.kind in (*POLICY_KINDS, NVIDIA_DRIVER) for key in pending):
-                self._remember_stored_specs(snapshot)
+        pending = [*(step.key for step in plan.all_steps if step.verb != "status"), *failures, *plan.held]
+        if not any(key.kind in (*POLICY_KINDS, NVIDIA_DRIVER, GPU_ROLLOUT) for key in pending):
+            self.request = replace(self.request, rollout=NO_REQUEST)
+        has_stored_specs = not any(key.kind in (*POLICY_KINDS, NVIDIA_DRIVER) for key in pending)
+        if self.request.state == "present" and has_stored_specs and not self._is_stored:
+            self._remember_stored_specs(snapshot)
         return plan
 
     def _remember_stored_specs(self, snapshot: Snapshot) -> None:

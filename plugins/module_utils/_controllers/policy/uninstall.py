@@ -14,7 +14,7 @@ from ..._k8s.views import Node
 from ..._operands.base.operand import Layer, Operand
 from ..._operands.cluster_policy import cluster_policy_operands
 from ..._operands.driver.pools import is_pool_operand
-from ..._rollout.record import abandon_upgrades
+from ..._rollout.abandon import abandon_upgrades
 from ..common.driver_guard import DriverGuard
 from ..common.namespace import restore_namespace
 from ..common.nodes import without_our_labels
@@ -41,7 +41,7 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures)
     if resource is None:
         # Pools can outlive a GPUCluster, and their pods would be deleted with the labels.
         pools_need_labels = fleet.pools and fleet.daemon_sets
-        stages = [abandon_upgrades(nodes)]
+        stages = [abandon_upgrades(scope.snapshot, scope.now)]
         if not pools_need_labels:
             stages.append(clean_nodes(scope.snapshot, without_our_labels))
         return in_stages(stages)
@@ -55,7 +55,7 @@ def uninstall(guard: DriverGuard, request: ResourceRequest, _failures: Failures)
         if not resource.is_terminating:
             raise RefusedError(denial)
         plan = hand_over_service_accounts(scope, operands)
-        plan += abandon_upgrades(nodes)
+        plan += abandon_upgrades(scope.snapshot, scope.now)
         plan.conditions.append(denial.with_progress(Progress.FAILED if request.state == "absent" else Progress.WAITING))
         return plan
     plan = in_stages(_stages(guard, resource, operands, nodes))
@@ -80,7 +80,7 @@ def _stages(
 ) -> Iterator[Plan]:
     fleet, scope = guard.fleet, guard.fleet.scope
     yield from first_stages(scope, resource, operands)
-    yield abandon_upgrades(nodes)
+    yield abandon_upgrades(scope.snapshot, scope.now)
     layers = {operand.name: operand.layer for operand in operands}
     for layer in sorted(Layer, reverse=True):
         yield stop_operands(scope, partial(_is_in_layer, layers, layer), force=guard.force)

@@ -14,6 +14,7 @@ from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.pools import Pool
 from ..._fleet.spec_record import delete_spec_record
 from ..._operands.base.placement import pod_placement
+from ..._rollout.abandon import delete_rollouts
 from ..._rollout.record import is_in_progress
 from .gpu_operator import GpuOperatorInstall
 
@@ -36,6 +37,7 @@ def release_all(fleet: Fleet) -> Plan:
         # The policy comes first, because releasing it stops all our other runs.
         release_policy,
         release_resources(fleet.pools),
+        delete_rollouts(snapshot, "released"),
         remove_namespace_owner([*fleet.pools_by_name.values()]),
         install.restore(),
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from ..._api.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
+from ..._api.crd import cluster_policy_crd, gpu_cluster_crd, gpu_rollout_crd, nvidia_driver_crd
 from ..._common.data import Json, compact, merged
 from ..._engine.plan import Failures, Plan, patch_step
 from ..._k8s.objects import Manifest
@@ -15,7 +15,7 @@ from .apply import apply
 def plan_crds(snapshot: Snapshot, _now: datetime | None = None, _failures: Failures | None = None) -> Plan:
     """Create our missing CRDs, so that resources can be applied with kubectl. The modules update existing CRDs."""
     plan = Plan()
-    for crd in (cluster_policy_crd(), gpu_cluster_crd(), nvidia_driver_crd()):
+    for crd in (cluster_policy_crd(), gpu_cluster_crd(), nvidia_driver_crd(), gpu_rollout_crd()):
         if snapshot.get(crd.key) is None:
             plan += apply(snapshot, crd, f"it defines {crd['spec']['names']['kind']}")
     return plan

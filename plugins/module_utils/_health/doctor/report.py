@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ..._common.text import pluralize, truncate_list
+from ..._common.times import timestamp
 from ..._engine.conditions import Condition
 from ..._engine.task import TaskResult
 from ..._fleet.facts import build_driver_operand
@@ -173,7 +174,7 @@ def _fleet_report(
         warnings=warnings,
         conditions=[replace(conditions[cause.nodes[0]], nodes=tuple(cause.nodes)) for cause in causes],
         healthy=not unhealthy,
-        time=f"{now:%Y-%m-%dT%H:%M:%SZ}",
+        time=timestamp(now),
         states={state: states[state] for state in Health},
         versions=dict(versions.most_common()),
         causes=causes,

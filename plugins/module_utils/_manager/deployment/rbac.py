@@ -16,6 +16,7 @@ from ..._k8s.kinds import (
     CRD,
     DRA_VERSIONS,
     GPU_CLUSTER,
+    GPU_ROLLOUT,
     NVIDIA_DRIVER,
     ROLE,
     SCC,
@@ -59,13 +60,14 @@ def _deduplicate(rules: list[Json]) -> list[Json]:
 
 
 def cluster_rules(namespace: str) -> list[Json]:
-    crd_names = [kind.crd_name for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER)]
+    crd_names = [kind.crd_name for kind in (CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, GPU_ROLLOUT)]
     crd_names += [obj.name for obj in _operand_objects() if obj.kind == CRD]
     own_rules = [
         rule("nvidia.com", "clusterpolicies gpuclusters", f"{READ} patch"),
         # NVIDIADrivers are deleted with their ClusterPolicy.
         rule("nvidia.com", "nvidiadrivers", f"{READ} patch delete"),
         rule("nvidia.com", "clusterpolicies/status gpuclusters/status nvidiadrivers/status", "patch"),
+        rule(GPU_ROLLOUT.group, GPU_ROLLOUT.plural, _MANAGE),
         rule(CRD.group, CRD.plural, READ),
         rule(CRD.group, CRD.plural, "create patch", " ".join(dict.fromkeys(crd_names))),
         rule(_RBAC_GROUP, "clusterroles clusterrolebindings", _MANAGE),
@@ -77,6 +79,8 @@ def cluster_rules(namespace: str) -> list[Json]:
         # The GPU Operator's leader election Lease shows whether it is running.
         rule(_LEASE_GROUP, "leases", "list watch", "53822513.nvidia.com"),
         rule("", "nodes", f"{READ} patch"),
+        # A node that is in progress gets maintenance conditions.
+        rule("", "nodes/status", "patch"),
         rule("", "namespaces", READ),
         rule("", "namespaces", "patch", namespace),
         rule("scheduling.k8s.io", "priorityclasses", READ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ..._api.cluster_policy import ClusterPolicySpec
@@ -13,6 +14,7 @@ from ..._engine.conditions import Condition, Reason
 from ..._k8s.kinds import DAEMON_SET, Key
 from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest
+from ..._k8s.views import DaemonSet
 from ..base import scripts
 from ..base.containers import (
     COMPONENT_LABEL,
@@ -35,7 +37,7 @@ from ..base.containers import (
 )
 from ..base.daemon_set import GPU_PRESENT_LABEL, ON_DELETE, daemon_set, deploy_label
 from ..base.operand import DriverDaemonSet, Facts, Layer, Operand, WantedServiceAccount
-from ..base.placement import DAEMON_SET_NAME, KERNEL_LABEL, POLICY_POOL, Placement, kernel_label
+from ..base.placement import DAEMON_SET_NAME, KERNEL_LABEL, POLICY_POOL, Placement, kernel_label, pod_placement
 from ..base.resources import READ, READ_CLUSTER_VERSION, RUN_PRIVILEGED, rbac_objects, rule
 from .files import FIRMWARE_MOUNTS, is_package_source, module_parameter_mounts, package_source_mounts, vgpu_guest_mounts
 from .gpu_direct import MELLANOX_DRIVERS, module_env, rdma_env, runtime_env, sidecars
@@ -81,6 +83,13 @@ def driver_rbac(name: str, facts: Facts) -> list[Manifest]:
 
 def daemon_sets(spec: ClusterPolicySpec, facts: Facts) -> list[Manifest]:
     return [_daemon_set(spec, facts, driver_set) for driver_set in facts.driver_daemon_sets if not driver_set.is_kept]
+
+
+def driver_daemon_sets_in(operands: Iterable[Operand]) -> dict[Placement, DaemonSet]:
+    """Return the driver DaemonSets among the enabled operands, by the placement that each serves."""
+    drivers = (operand for operand in operands if operand.enabled and operand.layer == Layer.DRIVER)
+    built = (obj for operand in drivers for obj in operand.objects if isinstance(obj, DaemonSet))
+    return {placement: obj for obj in built if (placement := pod_placement(obj.pod_spec))}
 
 
 def kept_daemon_sets(facts: Facts) -> list[Key]:

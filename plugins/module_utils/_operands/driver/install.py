@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..._common.data import Json
+from ..._common.data import Json, checksum
 from ..._k8s.pod_spec import ContainerSpec, PodSpec
 from ..base.containers import CONFIG_CHECKSUM_ENV
 from ..base.placement import pod_placement
@@ -45,6 +45,16 @@ def installs_same_driver(running: PodSpec, desired: PodSpec) -> bool:
         or _comparable(running) == _comparable(desired)
         or _comparable(running, as_pulled=True) == _comparable(desired, as_pulled=True)
     )
+
+
+def install_checksum(pod_spec: PodSpec) -> str:
+    """Rollouts store this checksum, so it must stay the same from one release to the next."""
+    return checksum(_comparable(pod_spec))
+
+
+def download_checksum(pod_spec: PodSpec) -> str:
+    settings = download_settings(pod_spec)
+    return checksum({name: sorted(value) if isinstance(value, set) else value for name, value in settings.items()})
 
 
 def download_settings(pod_spec: PodSpec) -> Json:

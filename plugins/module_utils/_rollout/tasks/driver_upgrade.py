@@ -2,39 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..._common.context import TaskContext
 from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Progress, Reason
+from ..._engine.reconcile import Outcome
 from ..._k8s.connection import connect
 from ..fleet_state import FleetState
+from ..gpu_rollout.failures import as_condition
+from ..gpu_rollout.rollout import Rollout
 from ..record import SKIP_LABEL
+from ..rollback import due_rollbacks
 from .result import UpgradeResult
-from .rollback import Rollback, StoreSpec
-from .runner import UpgradeOptions, UpgradeRunner
+from .runner import OperandPlanner, UpgradeOptions, UpgradeRunner
 
 
-def run_driver_upgrade(params: Mapping[str, Any], context: TaskContext, *, store_spec: StoreSpec) -> UpgradeResult:
-    """A rollback needs `store_spec` from the controllers, which this folder may not import."""
-    options = UpgradeOptions.from_params(params)
-    first_lines = []
+def run_driver_upgrade(
+    params: Mapping[str, Any], context: TaskContext, *, plan_operands: OperandPlanner
+) -> UpgradeResult:
+    options = UpgradeOptions.from_params(params, context)
     with connect(options.connection, context) as client:
-        runner = UpgradeRunner(client, options, context)
+        runner = UpgradeRunner(client, options, context, plan_operands)
         outcome = runner.run()
-        if options.rollback and runner.state and not runner.retargeted and (outcome.failure or context.check_mode):
-            rollback = Rollback(runner, runner.state)
-            if rollback.patches and context.check_mode:
-                outcome = rollback.preview()
-                first_lines.append(f"would roll back {rollback.description}")
-            elif rollback.patches:
-                outcome = rollback.run(outcome, store_spec)
-                runner = rollback.runner
-            elif rollback.causes and outcome.failure:
-                outcome.failure += "\nIt was not rolled back: no earlier image is known to go back to."
-    if outcome.failure and runner.state:
-        outcome.failure += _describe_cordoned_nodes(runner.state)
-    return UpgradeResult.of_drain(outcome, context, first_lines)
+    state = runner.state
+    if state is None:
+        return UpgradeResult.of_drain(outcome, context)
+    if runner.rolled_back:
+        _fail_for_rollback(outcome, state, runner.rolled_back)
+    if outcome.failure:
+        outcome.failure += _explain_missing_rollback(state) + _describe_cordoned_nodes(state)
+    if context.check_mode:
+        lines = [f"would roll back {_describe_rollback(state, gate.rollout)}" for gate in due_rollbacks(state).values()]
+    else:
+        lines = [_describe_rollout(gate.rollout) for gate in state.gates if not gate.rollout.is_finished]
+    return UpgradeResult.of_drain(outcome, context, lines)
+
+
+def _fail_for_rollback(outcome: Outcome, state: FleetState, rollouts: Sequence[Rollout]) -> None:
+    """The cluster does not have what the user asked for, so the task fails even if the rollback went well."""
+    ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
+    # The failures' own remediations are about pods that the rollback has replaced.
+    causes = (as_condition(failure) for rollout in rollouts for failure in rollout.status.failures)
+    errors = [replace(cause, remediation="", progress=Progress.FAILED) for cause in causes]
+    description = " and ".join(_describe_rollback(state, rollout) for rollout in rollouts)
+    errors.append(Condition.failed(Reason.ROLLED_BACK, "", f"Rolled back {description}.", ending))
+    outcome.failure = "\n".join(map(str, errors))
+    outcome.errors = errors + outcome.errors
+
+
+def _describe_rollout(rollout: Rollout) -> str:
+    return f"{rollout.key} is {rollout.status.phase}, at {rollout.status.progress} nodes"
+
+
+def _describe_rollback(state: FleetState, rollout: Rollout) -> str:
+    last_good = rollout.spec.last_good or rollout.spec.target
+    owner = state.fleet.pools_by_name[rollout.spec.pool].scope.owner
+    return f"{owner} to the last good driver, version {last_good.version}"
+
+
+def _explain_missing_rollback(state: FleetState) -> str:
+    rollouts = (gate.rollout for gate in state.gates)
+    if any(rollout.is_halted and rollout.spec.rollback and not rollout.spec.last_good for rollout in rollouts):
+        return "\nIt was not rolled back: no earlier driver of its pool is known to go back to."
+    return ""
 
 
 def _describe_cordoned_nodes(state: FleetState) -> str:

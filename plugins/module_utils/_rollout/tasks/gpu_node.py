@@ -17,6 +17,7 @@ from ..._k8s.snapshot import Snapshot
 from ..._values.parse import validate_options
 from ..fleet_state import FleetState
 from ..maintenance import plan_maintenance, plan_return, warn_if_unable_to_return
+from ..neighbours import maintenance_notices
 from ..node_state import NodeUpgradeState
 from .result import UpgradeResult
 
@@ -49,10 +50,12 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         state.require_nodes("name", [options.name])
         node = last_seen = next(node for node in state.gpu_nodes if node.name == options.name)
         if options.state == "serving":
-            return plan_return(node, now)
-        plan = plan_maintenance(state.budget, node, now, options.holder, check_mode=context.check_mode)
+            plan = plan_return(node, now)
+        else:
+            plan = plan_maintenance(state.budget, node, now, options.holder, check_mode=context.check_mode)
         if plan.steps and not node.is_in_progress:
             plan.sticky_warnings += warn_if_unable_to_return(state.fleet, node)
+        plan.notices += maintenance_notices([node.manifest], now)
         return plan
 
     with connect(options.connection, context) as client:

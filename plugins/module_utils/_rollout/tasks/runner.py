@@ -1,16 +1,15 @@
-"""This module runs an upgrade until it has finished, has failed or is out of time."""
+"""This module runs an upgrade until it has finished, is held, has failed or is out of time."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ..._api.scalars import Count, LabelKey, Name
+from ..._api.scalars import Count
 from ..._common.context import TaskContext
-from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.options import WaitingOptions
@@ -18,100 +17,144 @@ from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
+from ..._k8s.kinds import CRD, GPU_ROLLOUT
+from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import Snapshot
-from ..._values.parse import parse_node_selector, validate_options
+from ..._values.parse import validate_options
+from ..abandon import abandon_upgrades
 from ..fleet_state import FleetState
-from ..planner import plan_rollout, refuse_limits_beside_an_operator
-from ..queue import RolloutOptions
-from ..record import abandon_upgrades
+from ..gpu_rollout.request import NO_REQUEST, RolloutRequest
+from ..gpu_rollout.rollout import Rollout, read_rollouts
+from ..planner import RunOptions, plan_rollout
+from ..rollback import due_rollbacks, plan_rollbacks, preview_rollbacks
 
-_LIMITING_OPTIONS = ("node_selector", "canary", "order", "topology_key", "rollback")
+# This plans the operands of the stored spec. The policy controller provides it, which this folder may not import.
+OperandPlanner = Callable[[Snapshot, datetime, Failures], Plan]
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpgradeOptions(WaitingOptions):
-    rollout: RolloutOptions
-    rollback: bool
-    topology_key: str = ""
-    # These are the names of the given options that narrow or order the upgrade.
-    limits: Sequence[str] = ()
+    request: RolloutRequest
+    only_auto: bool
 
     @classmethod
-    def from_params(cls, params: Mapping[str, Any]) -> UpgradeOptions:
-        selector = parse_node_selector(params["node_selector"])
-        checked = validate_options(
-            topology_key=(params["topology_key"], LabelKey),
-            canary=(params["canary"], list[Name]),
-            order=(params["order"], list[Name]),
-            wait_timeout=(params["wait_timeout"], Count),
-        )
-        if params["rollback"] and not params["wait"]:
-            raise FleetError(
-                "rollback needs wait, since only a run that waits sees a driver fail. Nothing was changed."
-            )
-        rollout = RolloutOptions(selector, params["only_auto"], checked["canary"], checked["order"])
-        return cls._build(params, rollout=rollout, limits=[name for name in _LIMITING_OPTIONS if params[name]])
+    def from_params(cls, params: Mapping[str, Any], context: TaskContext) -> UpgradeOptions:
+        validate_options(wait_timeout=(params["wait_timeout"], Count))
+        is_manual = not (params["only_auto"] or isinstance(context, OperatorContext))
+        request = RolloutRequest.from_params(params, is_manual=is_manual)
+        return cls._build(params, request=request, wait=params["wait"] and request.state in (None, "running"))
 
 
 class UpgradeRunner:
-    def __init__(self, client: Client, options: UpgradeOptions, context: TaskContext) -> None:
-        self.client = client
-        self.options = options
-        self.context = context
+    def __init__(
+        self, client: Client, options: UpgradeOptions, context: TaskContext, plan_operands: OperandPlanner
+    ) -> None:
+        self._client = client
+        self._options = options
+        self._context = context
+        self._plan_operands = plan_operands
         # The last plan was made from this state.
         self.state: FleetState | None = None
+        # These rollouts halted and were rolled back during the run, by it or by another.
+        self.rolled_back: list[Rollout] = []
         # Somebody gave these resources another driver during the run.
-        self.retargeted: list[str] = []
-        self._rollout = options.rollout
+        self._retargeted: list[str] = []
+        self._request = options.request
+        self._run_options = RunOptions(options.only_auto, check_mode=context.check_mode)
+        self._is_updating_operands = False
         self._deadline = 0.0
         # This is empty if no policy was in force when the run began.
         self._policy_kind = ""
 
     def run(self) -> Outcome:
-        wait, timeout = self.options.wait, self.options.wait_timeout
+        wait, timeout = self._options.wait, self._options.wait_timeout
         self._deadline = time.monotonic() + timeout
-        return reconcile(self.client, self._plan, self.context, wait=wait, timeout=timeout, use_watches=True)
+        return reconcile(self._client, self._plan, self._context, wait=wait, timeout=timeout, use_watches=True)
 
-    def _plan(self, snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
-        if self._rollout.only_auto and not (self.state or policies_by_age(snapshot)):
+    def _plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+        if self._options.only_auto and not (self.state or policies_by_age(snapshot)):
             # Nothing says which namespace to read, and the operator has its permissions in only one.
-            return abandon_upgrades(snapshot.nodes())
-        state = FleetState.read(snapshot, now, self.options.topology_key)
-        if self.state is None:
-            self._start(state)
-        else:
-            self._stop_starting_nodes_if_due(self.state, state)
-        self.state = state
-
+            return abandon_upgrades(snapshot, now)
+        if self.state is None and self._request.state:
+            self._request = self._request.accepting_failures_of(read_rollouts(snapshot))
+        state = FleetState.read(snapshot, now, self._request)
         plan = Plan(metrics=state.metrics())
-        plan += plan_rollout(state, self._rollout, now, check_mode=self.context.check_mode)
-        if self.retargeted:
+        if self.state is None:
+            plan.sticky_warnings += self._start(state)
+        else:
+            self._compare_with(self.state, state)
+        self.state = state
+        if not any(gate.rollout.is_requested or not gate.rollout.manifest.is_stored for gate in state.gates):
+            # The request is stored. Insisting on it would undo what others ask for during a long run.
+            self._request = NO_REQUEST
+
+        if self._context.check_mode and due_rollbacks(state):
+            return preview_rollbacks(state)
+        plan += self._update_operands(state, now, failures) or self._plan_nodes(state, now)
+        if self._retargeted:
             plan.conditions.insert(0, self._retargeted_condition(state))
         if self._policy_kind and state.fleet.policy.is_being_deleted:
             message = f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
             plan.conditions.append(Condition.failed(Reason.TERMINATING, "", message))
         return plan
 
-    def _start(self, state: FleetState) -> None:
-        state.require_nodes("canary", self._rollout.canary)
-        state.require_nodes("order", self._rollout.order)
-        if not isinstance(self.context, OperatorContext):
-            refuse_limits_beside_an_operator(state, self.options.limits)
-        if not state.fleet.policy.is_being_deleted:
-            self._policy_kind = state.fleet.scope.owner.kind
+    def _plan_nodes(self, state: FleetState, now: datetime) -> Plan:
+        plan = plan_rollout(state, self._run_options, now)
+        plan += plan_rollbacks(state, now)
+        if self._options.request.state == "paused":
+            # Whoever pauses does not expect that command to evict a job. Any other run finishes the started nodes.
+            plan.steps = [step for step in plan.steps if step.key.kind in (GPU_ROLLOUT, CRD)]
+            plan.deferred = [step for step in plan.deferred if step.key.kind == GPU_ROLLOUT]
+        return plan
 
-    def _stop_starting_nodes_if_due(self, earlier: FleetState, state: FleetState) -> None:
+    def _update_operands(self, state: FleetState, now: datetime, failures: Failures) -> Plan | None:
+        """A halt, its end and a rollback change what is to be deployed, and no other run may be there to do that."""
+        if self._context.check_mode or state.rollouts.plan.steps or state.fleet.policy.is_being_deleted:
+            return None
+        if not (self._is_updating_operands or state.has_stale_daemon_sets):
+            return None
+        operands = self._plan_operands(state.fleet.scope.snapshot, now, failures)
+        operands.drop_blocked(failures)
+        steps = [step for step in operands.steps if step.verb != "status"]
+        plan = Plan(steps, conditions=operands.conditions_with(Progress.SETTLING))
+        self._is_updating_operands = plan.is_unfinished
+        return plan if plan.is_unfinished else None
+
+    def _start(self, state: FleetState) -> list[str]:
+        """Check the request against the fleet, and return warnings."""
+        request, warnings = self._request, []
+        state.require_nodes("canary", request.canary)
+        state.require_nodes("order", request.order)
+        if state.fleet.policy.is_being_deleted:
+            return []
+        self._policy_kind = state.fleet.scope.owner.kind
+        selector = Selector.parse(request.node_selector or "")
+        if selector.requirements and not any(selector.selects(node.manifest.labels) for node in state.gpu_nodes):
+            warnings.append("node_selector matches no GPU node.")
+        if request.state and not state.gates:
+            warnings.append(f"Every node has its driver, so there is no rollout to set to {request.state}.")
+        return warnings
+
+    def _compare_with(self, earlier: FleetState, state: FleetState) -> None:
+        """Stop starting nodes if the run's time is up, or if somebody has changed its target."""
         if self._is_out_of_time(earlier, state):
-            self._rollout = self._rollout._replace(is_ending=True)
-        if not self.retargeted and not state.fleet.policy.is_being_deleted:
-            self.retargeted = state.pools_retargeted_since(earlier)
-        if self.retargeted:
-            not_started = {node.name for node in state.gpu_nodes if not node.is_in_progress}
-            self._rollout = self._rollout._replace(excluded=not_started)
+            self._run_options = self._run_options._replace(is_ending=True)
+        if self._retargeted or state.fleet.policy.is_being_deleted:
+            return
+        for pool, target in state.targets.items():
+            if pool not in earlier.targets or earlier.targets[pool].driver.checksum == target.driver.checksum:
+                continue
+            rollout = state.rolled_back_rollout(pool)
+            if rollout and rollout.spec.target.checksum == earlier.targets[pool].driver.checksum:
+                self.rolled_back.append(rollout)
+                self._is_updating_operands = True
+            else:
+                self._retargeted.append(str(state.fleet.pools_by_name[pool].scope.owner))
+                self._run_options = self._run_options._replace(is_superseded=True)
 
     def _is_out_of_time(self, earlier: FleetState, state: FleetState) -> bool:
         """On a large fleet every plan has a step, so a run ends in time only if it stops starting nodes."""
-        if self.options.wait:
+        if self._options.wait:
             return time.monotonic() > self._deadline
         started = {node.name for node in earlier.budget.taken}
         return any(node.name in started and node.is_in_progress for node in state.gpu_nodes)
@@ -122,7 +165,7 @@ class UpgradeRunner:
         return Condition(
             Reason.SPEC_REPLACED,
             "",
-            f"Somebody replaced the driver in {truncate_list(self.retargeted)} while this run was under way, so no "
+            f"Somebody replaced the driver in {truncate_list(self._retargeted)} while this run was under way, so no "
             "further node was started.",
             "To upgrade to theirs, run again.",
             Progress.STALLED if is_advancing else Progress.FAILED,

@@ -1,0 +1,124 @@
+"""This module defines the GPURollout, which records one change of a pool's driver while it reaches the nodes."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from .._common.data import Json
+from .base import Section
+from .driver import UpgradePolicy, Waves
+from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text, Verbatim, matching
+from .schedule import FreezeText, SoakTime, WindowText
+
+State = Literal["running", "paused", "aborted"]
+Phase = Literal["Pending", "Progressing", "Soaking", "Paused", "Halted", "Aborted", "Complete"]
+
+
+def _validate_timestamp(text: str) -> str:
+    datetime.fromisoformat(text)
+    return text
+
+
+Timestamp = Annotated[
+    Text,
+    matching("[-0-9]{10}T[:0-9]{8}Z", "a time such as 2027-03-01T12:00:00Z", 20),
+    AfterValidator(_validate_timestamp),
+]
+
+
+class DriverVersion(Section):
+    """This is a driver as a spec describes it."""
+
+    checksum: Text = Field("", description="Drivers with the same checksum install the same.")
+    version: Text = ""
+    settings: Verbatim = Field({}, description="These are the driver's fields of the ClusterPolicy or NVIDIADriver.")
+
+
+class PolicyOverrides(Section):
+    """For this rollout, these fields replace those of the pool's upgradePolicy."""
+
+    topology_key: LabelKey | None = None
+    waves: Waves | None = None
+    soak: SoakTime | None = None
+    max_failures: IntOrPercent | None = None
+    windows: list[WindowText] | None = None
+    freezes: list[FreezeText] | None = None
+
+    def dump(self) -> Json:
+        """An empty list is kept, since it overrides the policy's list."""
+        return {str(type(self).model_fields[name].alias): value for name, value in self._given.items()}
+
+    def applied_to(self, policy: UpgradePolicy) -> UpgradePolicy:
+        return policy.model_copy(update=self._given) if self._given else policy
+
+    def updated_with(self, newer: PolicyOverrides) -> PolicyOverrides:
+        return self.model_copy(update=newer._given)
+
+    @property
+    def _given(self) -> Json:
+        return {name: value for name, value in self if value is not None}
+
+
+class GpuRolloutSpec(Section):
+    """A GPURollout brings one change to the nodes of one pool."""
+
+    state: State = Field("running", description="Set this to pause, resume or abort the rollout.")
+    accepted_failures: list[Name] = Field([], description="The failures of these nodes do not halt the rollout.")
+    action: Literal["ContainerDriver"] = "ContainerDriver"
+    pool: Text = Field("", description="This is the name of an NVIDIADriver, or ClusterPolicy for the policy's driver.")
+    target: DriverVersion = DriverVersion.model_construct()
+    pool_generation: Count = Field(0, description="The pool's resource has the target from this generation on.")
+    last_good: DriverVersion | None = Field(None, description="Most of the outdated nodes ran this driver.")
+    since: Timestamp = Field("", description="The target reached nodes from this time on, before the rollout existed.")
+    node_selector: SelectorText = Field("", description="Only these nodes and the canaries start.")
+    changed_since: Timestamp = Field("", description="Only nodes whose driver pod is no older than this start.")
+    canary: list[Name] = Field([], description="These nodes must validate before any other starts.")
+    order: list[Name] = Field([], description="These nodes start first, in this order.")
+    rollback: bool = Field(False, description="If true, the last good driver is stored again when the rollout halts.")
+    overrides: PolicyOverrides = PolicyOverrides.model_construct()
+
+
+class StartedNode(Section):
+    name: Name
+    uid: Text = ""
+    started_at: Timestamp
+
+
+class NodeFailure(Section):
+    node: Name
+    uid: Text = ""
+    failed_at: Timestamp
+    message: Text = ""
+    remediation: Text = ""
+    pod: Text = ""
+    had_validated: bool = Field(False, description="Such a failure counts until it is accepted, even if it heals.")
+    downloads: Text = Field(
+        "", description="A node is tried again when this checksum of the download settings changes."
+    )
+
+
+class GpuRolloutStatus(Section):
+    """The status is the rollout's memory. It lists only the nodes that are in progress or have failed."""
+
+    phase: Phase = "Pending"
+    message: Text = ""
+    progress: Text = ""
+    upgraded: Count = Field(0, description="This many nodes have had their driver replaced, and have validated.")
+    remaining: Count = Field(0, description="This many nodes in the scope have yet to start.")
+    out_of_scope: Count = 0
+    in_progress: list[StartedNode] = []
+    failures: list[NodeFailure] = []
+    first_node: Name = Field("", description="Until a node has succeeded, only this one is drained.")
+    soaked: Count = Field(0, description="This many nodes were in the waves that have ended.")
+    soaking_since: Timestamp = ""
+    node_seconds: Count = Field(0, description="The upgraded nodes took this long, all added up.")
+    started_at: Timestamp = ""
+    halted_at: Timestamp = Field("", description="This is set while failures stop the rollout, whatever its state.")
+    finished_at: Timestamp = Field("", description="Once this is set, the rollout no longer governs any node.")
+
+    @property
+    def total(self) -> int:
+        return self.upgraded + len(self.in_progress) + self.remaining

@@ -1,0 +1,129 @@
+"""This module keeps a rollout's list of failures, and decides which of them halt it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from ..._api.driver import UpgradePolicy
+from ..._api.rollout import NodeFailure
+from ..._common.text import truncate_list
+from ..._common.times import timestamp
+from ..._engine.conditions import Condition, Reason
+from ..failure import failure_cause
+from ..node_state import NodeUpgradeState
+from ..record import UpgradeState
+from .rollout import Rollout
+from .watch import is_healthy
+
+_VANISHED = Condition.stalled(
+    Reason.UPGRADE_FAILED, "", "it left the cluster in mid-upgrade, before its driver had validated."
+)
+
+
+class FailureLog:
+    """A failure outlives its node, and the run that saw it."""
+
+    def __init__(self, rollout: Rollout, nodes: Mapping[str, NodeUpgradeState], downloads: str, now: datetime) -> None:
+        """Start from the stored failures that still count. `nodes` has the nodes of all pools."""
+        self._rollout = rollout
+        self._nodes = nodes
+        self._downloads = downloads
+        self._now = now
+        self.by_node = {failure.node: failure for failure in rollout.status.failures if not self._is_over(failure)}
+
+    def add_vanished_nodes(self) -> None:
+        """An autoscaler may replace a broken node before anybody sees it fail."""
+        for started in self._rollout.status.in_progress:
+            if find_node(self._nodes, started.name, started.uid) is None:
+                self._add(_VANISHED.on_node(started.name), started.uid, had_validated=False)
+
+    def add_failed_upgrades(self, nodes: Sequence[NodeUpgradeState]) -> None:
+        # A node that is to be tried again waits for its DaemonSet to have the target again.
+        awaits_target = not self.by_node
+        for node in nodes:
+            has_failed = node.halts_its_pool and (node.state == UpgradeState.FAILED or node.has_broken_driver)
+            if has_failed and not node.needs_upgrade and not (awaits_target and node.daemonset_outdated):
+                self._add(failure_cause(node), node.manifest.uid, had_validated=False)
+
+    def add_late_failures(self, failures: Sequence[Condition]) -> None:
+        for failure in failures:
+            node = self._nodes[failure.subject]
+            self._add(failure, node.manifest.uid, had_validated=node.state == UpgradeState.DONE)
+
+    def _add(self, cause: Condition, uid: str, *, had_validated: bool) -> None:
+        if cause.subject not in self.by_node:
+            self.by_node[cause.subject] = NodeFailure.model_construct(
+                node=cause.subject,
+                uid=uid,
+                failed_at=timestamp(self._now),
+                message=cause.message,
+                remediation=cause.remediation,
+                pod=cause.pod,
+                had_validated=had_validated,
+                downloads=self._downloads,
+            )
+
+    def _is_over(self, failure: NodeFailure) -> bool:
+        node = self._nodes.get(failure.node)
+        is_listed = any(started.name == failure.node for started in self._rollout.status.in_progress)
+        if node and node.is_upgrading and not node.record.failed_in_state and not is_listed:
+            # The node has been started again, and a second failure is a new one.
+            return True
+        if node is None or node.manifest.uid != failure.uid or failure.had_validated:
+            return False
+        may_start_now = node.is_in_progress and failure.downloads != self._downloads
+        return node.is_skipped or is_healthy(node) or may_start_now
+
+
+def find_node(nodes: Mapping[str, NodeUpgradeState], name: str, uid: str) -> NodeUpgradeState | None:
+    """A cloud may give a new machine the name of the one that it replaces."""
+    node = nodes.get(name)
+    return node if node and node.manifest.uid == uid else None
+
+
+def has_succeeded(rollout: Rollout) -> bool:
+    """Return whether some node has been upgraded, and has not failed since."""
+    return rollout.status.upgraded > sum(failure.had_validated for failure in rollout.status.failures)
+
+
+def halting_failures(rollout: Rollout, policy: UpgradePolicy) -> list[NodeFailure]:
+    """Return the failures that are not accepted, unless maxFailures tolerates them all. A share is rounded down."""
+    spec, status = rollout.spec, rollout.status
+    failures = [failure for failure in status.failures if failure.node not in spec.accepted_failures]
+    limit = policy.max_failures
+    if isinstance(limit, str):
+        limit = int(limit.removesuffix("%")) * status.total // 100
+    has_failed_canary = any(failure.node in spec.canary for failure in failures)
+    is_tolerated = len(failures) <= limit and has_succeeded(rollout) and not has_failed_canary
+    return [] if is_tolerated else failures
+
+
+def halt_condition(rollout: Rollout, failures: Sequence[NodeFailure]) -> Condition:
+    """Return why the rollout's other nodes do not start."""
+    names = truncate_list([failure.node for failure in failures])
+    steps = "Undo the change, or accept the failure and go on with upgrade_state=running."
+    if rollout.spec.last_good:
+        steps = (
+            f"Go back to driver {rollout.spec.last_good.version} in your file or with upgrade_rollback=true, or accept "
+            "the failure and go on with upgrade_state=running."
+        )
+    return Condition.stalled(Reason.UPGRADE_HALTED, "", f"the failure of {names} has halted {rollout.key}.", steps)
+
+
+def failure_conditions(rollout: Rollout, halting: Sequence[NodeFailure], reported: Collection[str]) -> list[Condition]:
+    """Return the failures that halt the rollout, except on the nodes that have a condition of their own already."""
+    # Whoever has aborted the rollout has dealt with them.
+    if rollout.spec.state == "aborted" or not halting:
+        return []
+    conditions = [as_condition(failure) for failure in halting if failure.node not in reported]
+    if not rollout.status.remaining:
+        # No queued node is left to say how to go on.
+        conditions.append(halt_condition(rollout, halting).about(rollout.spec.pool))
+    return conditions
+
+
+def as_condition(failure: NodeFailure) -> Condition:
+    condition = Condition.stalled(Reason.UPGRADE_FAILED, "", failure.message, failure.remediation)
+    return replace(condition.on_node(failure.node), pod=failure.pod)

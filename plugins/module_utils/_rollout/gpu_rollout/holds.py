@@ -1,0 +1,74 @@
+"""This module says what holds a node back on purpose: the scope, a pause, an abort, a window or a freeze."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+from ..._api.driver import UpgradePolicy
+from ..._api.schedule import Schedule
+from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason
+from ..node_state import NodeUpgradeState
+from .rollout import Rollout
+
+# The nodes that these hold are still meant to get the driver, so a preview tells what they will lose.
+HOLDS_THAT_END = (Reason.OUTSIDE_WINDOW, Reason.FROZEN, Reason.ROLLOUT_PAUSED)
+
+
+class Holds:
+    def __init__(self, rollout: Rollout, policy: UpgradePolicy, now: datetime) -> None:
+        """`policy` has the rollout's overrides applied."""
+        self._rollout = rollout
+        self._out_of_scope = _scope_hold(rollout)
+        self.by_state = _state_hold(rollout)
+        schedule = Schedule(policy.windows, policy.freezes)
+        # Nodes may start from this time on.
+        self.opens_at = schedule.next_start(now)
+        self.by_schedule = _schedule_hold(schedule, policy, now, self.opens_at) if self.opens_at > now else None
+
+    def of(self, node: NodeUpgradeState) -> Condition | None:
+        if not self._rollout.covers(node):
+            return self._out_of_scope
+        return self.by_state or self.by_schedule or node.pod_lister.passed_over(node.name)
+
+
+def group_by_condition(conditions: Iterable[tuple[NodeUpgradeState, Condition]]) -> list[Condition]:
+    """Return each distinct condition once, about all the nodes that have it."""
+    groups = defaultdict(list)
+    for node, condition in conditions:
+        groups[condition].append(node.name)
+    return [condition.on_nodes(names) for condition, names in groups.items()]
+
+
+def _scope_hold(rollout: Rollout) -> Condition:
+    if rollout.spec.changed_since:
+        message = f"held, because {rollout.key} only sets back the nodes that had changed."
+        return Condition.held(
+            Reason.OUT_OF_SCOPE, "", message, "To upgrade the others, run the upgrade playbook again."
+        )
+    message = f"held outside the scope of {rollout.key}, which is {rollout.spec.node_selector}."
+    remediation = "That lasts until you run the upgrade playbook with a wider upgrade_node_selector, or none."
+    return Condition.held(Reason.OUT_OF_SCOPE, "", message, remediation)
+
+
+def _state_hold(rollout: Rollout) -> Condition | None:
+    if rollout.spec.state == "paused":
+        remediation = "That lasts until you run the upgrade playbook with upgrade_state=running."
+        return Condition.held(Reason.ROLLOUT_PAUSED, "", f"held, because {rollout.key} is paused.", remediation)
+    if rollout.spec.state == "aborted":
+        failed = truncate_list([failure.node for failure in rollout.status.failures])
+        cause = f" Driver {rollout.spec.target.version} has failed on {failed}." if failed else ""
+        message = f"held, because {rollout.key} is aborted.{cause}"
+        return Condition.held(Reason.ROLLOUT_ABORTED, "", message, "That lasts until you run the upgrade playbook.")
+    return None
+
+
+def _schedule_hold(schedule: Schedule, policy: UpgradePolicy, now: datetime, opens_at: datetime) -> Condition:
+    until = f"{opens_at.astimezone(schedule.zone):%a %Y-%m-%d %H:%M} {schedule.zone}"
+    remediation = "The operator goes on then, and so does a playbook that runs then."
+    if freeze := schedule.freeze_at(now):
+        return Condition.held(Reason.FROZEN, "", f"held until {until} by the freeze {freeze.text}.", remediation)
+    message = f"held until {until}, outside the window {'; '.join(policy.windows)}."
+    return Condition.held(Reason.OUTSIDE_WINDOW, "", message, remediation)

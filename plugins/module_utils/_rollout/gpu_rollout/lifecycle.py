@@ -1,0 +1,177 @@
+"""This module decides which GPURollout governs each pool: it creates the next one, and retires the others."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Protocol
+
+from ..._api.driver import UpgradePolicy
+from ..._api.rollout import DriverVersion, GpuRolloutSpec, GpuRolloutStatus, PolicyOverrides
+from ..._common.times import timestamp
+from ..._engine.plan import Step, delete_step
+from ..._k8s.objects import Manifest
+from ..node_state import NodeUpgradeState
+from .request import NO_REQUEST, RolloutRequest
+from .rollout import Rollout
+
+FINISHED_ROLLOUTS_KEPT = 5
+
+
+class Target(Protocol):
+    """A target is what one pool's nodes should have. The rest of a rollout does not depend on what that is."""
+
+    @property
+    def pool_name(self) -> str: ...
+
+    @property
+    def policy(self) -> UpgradePolicy: ...
+
+    @property
+    def driver(self) -> DriverVersion: ...
+
+    @property
+    def downloads(self) -> str:
+        """Return a checksum of the settings that only affect how the driver is fetched."""
+
+    @property
+    def generation(self) -> int:
+        """Return the generation of the pool's stored resource, or 0 if it has none."""
+
+    @property
+    def is_edited(self) -> bool:
+        """Return whether this run has yet to store the spec that the target comes from."""
+
+    @property
+    def is_valid(self) -> bool: ...
+
+    def find_last_good(self, nodes: Sequence[NodeUpgradeState], history: Sequence[Rollout]) -> DriverVersion | None: ...
+
+    def new_manifest(self, revision: int, spec: GpuRolloutSpec, history: Sequence[Rollout]) -> Manifest:
+        """Return the name and the metadata of the pool's next rollout."""
+
+
+@dataclass
+class CurrentRollouts:
+    by_pool: dict[str, Rollout] = field(default_factory=dict)
+    # These finish the rollouts that are superseded, and delete the old ones.
+    cleanup: list[Step] = field(default_factory=list)
+
+
+def stored_rollout_for(target: Target, stored: Sequence[Rollout]) -> Rollout | None:
+    unfinished = (rollout for rollout in reversed(stored) if not rollout.is_finished)
+    of_pool = (rollout for rollout in unfinished if rollout.spec.pool == target.pool_name)
+    return next((rollout for rollout in of_pool if rollout.spec.target.checksum == target.driver.checksum), None)
+
+
+def choose_rollouts(
+    targets: Mapping[str, Target],
+    stored: Sequence[Rollout],
+    nodes: Sequence[NodeUpgradeState],
+    request: RolloutRequest,
+    now: datetime,
+    deleted_pools: Collection[str] = (),
+) -> CurrentRollouts:
+    """Return the rollout of each pool that has or needs one, with the request applied."""
+    current, nodes_by_pool = CurrentRollouts(), by_pool(nodes)
+    for name, target in targets.items():
+        history = [rollout for rollout in stored if rollout.spec.pool == name]
+        is_unaffected = request.comes_with_spec and not target.is_edited and stored_rollout_for(target, history)
+        pool_request = NO_REQUEST if is_unaffected else request
+        rollout = _choose_rollout(target, history, nodes_by_pool[name], pool_request)
+        if rollout:
+            current.by_pool[name] = pool_request.applied_to(rollout)
+        if target.is_valid and not target.is_edited:
+            current.cleanup += _retire_others(target, history, rollout, now)
+    for rollout in stored:
+        # A rollout is stored just before its pool, if that is new.
+        is_orphan = rollout.spec.pool not in targets and rollout.status.phase != "Pending"
+        if is_orphan or rollout.spec.pool in deleted_pools:
+            current.cleanup.append(delete_step(rollout.manifest, "its pool is deleted"))
+    return current
+
+
+def by_pool(nodes: Sequence[NodeUpgradeState]) -> defaultdict[str, list[NodeUpgradeState]]:
+    nodes_by_pool = defaultdict(list)
+    for node in nodes:
+        nodes_by_pool[node.pool].append(node)
+    return nodes_by_pool
+
+
+def _choose_rollout(
+    target: Target, history: Sequence[Rollout], nodes: Sequence[NodeUpgradeState], request: RolloutRequest
+) -> Rollout | None:
+    rollout = stored_rollout_for(target, history)
+    is_replaceable = rollout is None or (rollout.spec.state == "aborted" and request.starts_afresh)
+    if is_replaceable and target.is_valid and (rollout or any(node.needs_rollout for node in nodes)):
+        rollout = _new_rollout(target, history, nodes, request)
+    if rollout and target.is_edited:
+        # Until the spec is stored, this keeps other runs from taking the rollout for a superseded one.
+        return rollout.with_spec(pool_generation=target.generation + 1)
+    return rollout
+
+
+def _new_rollout(
+    target: Target, history: Sequence[Rollout], nodes: Sequence[NodeUpgradeState], request: RolloutRequest
+) -> Rollout:
+    spec = GpuRolloutSpec.model_construct(
+        pool=target.pool_name,
+        target=target.driver,
+        pool_generation=target.generation,
+        last_good=target.find_last_good(nodes, history),
+        since=_first_arrival(nodes),
+    )
+    revision = max((earlier.revision for earlier in history), default=0) + 1
+    rollout = Rollout(target.new_manifest(revision, spec, history), spec, GpuRolloutStatus.model_construct())
+
+    same_target = [earlier for earlier in history if earlier.spec.target.checksum == target.driver.checksum]
+    if same_target and _was_given_up(same_target[-1]) and not request.starts_afresh:
+        # The user's file may still hold the driver, and a schedule or GitOps would bring it back again and again.
+        status = same_target[-1].status
+        rollout = rollout.with_status(failures=status.failures, halted_at=status.halted_at)
+        return rollout.with_spec(state="aborted")
+    for earlier in reversed(history):
+        last_good = earlier.spec.last_good
+        if not earlier.is_finished and last_good and last_good.checksum == target.driver.checksum and earlier.since:
+            return rollout.with_spec(changed_since=timestamp(earlier.since), overrides=_without_waves(earlier))
+    return rollout
+
+
+def _was_given_up(rollout: Rollout) -> bool:
+    return rollout.spec.state == "aborted" or (rollout.spec.rollback and rollout.is_halted)
+
+
+def _without_waves(rollout: Rollout) -> PolicyOverrides:
+    """The way back keeps to the same windows and domains, but a driver that was good needs no trial."""
+    return rollout.spec.overrides.model_copy(update={"waves": [], "soak": "0"})
+
+
+def _first_arrival(nodes: Sequence[NodeUpgradeState]) -> str:
+    """Return when the target began to replace the outdated drivers, if it has. An earlier release leaves no record."""
+    drivers = [driver for node in nodes for driver in node.drivers]
+    outdated = [driver.pod.created_at for driver in drivers if not driver.is_wanted]
+    if not outdated:
+        return ""
+    newest_outdated = max(outdated)
+    arrivals = [driver.pod.created_at for driver in drivers if driver.pod.created_at > newest_outdated]
+    return timestamp(min(arrivals)) if arrivals else ""
+
+
+def _retire_others(target: Target, history: Sequence[Rollout], current: Rollout | None, now: datetime) -> list[Step]:
+    steps = []
+    for rollout in history:
+        is_ahead_of_its_spec = rollout.spec.pool_generation > target.generation
+        if rollout.is_finished or is_ahead_of_its_spec or (current and rollout.key == current.key):
+            continue
+        successor = current.key if current else f"driver {target.driver.version}"
+        superseded = rollout.with_status(
+            phase="Aborted", message=f"It was superseded by {successor}.", in_progress=[], finished_at=timestamp(now)
+        )
+        # The new rollout is made from the unfinished one, so it has to be stored first.
+        steps += [replace(step, depends_on=(current.key,) if current else ()) for step in superseded.write_steps()]
+    finished = [rollout for rollout in history if rollout.is_finished]
+    for rollout in finished[:-FINISHED_ROLLOUTS_KEPT]:
+        steps.append(replace(delete_step(rollout.manifest, "it is old"), is_bookkeeping=True))
+    return steps

@@ -1,0 +1,212 @@
+"""This module brings a rollout's status up to date with its nodes.
+
+The status follows from the cluster alone, and not from a run's options, so runs that work side by side agree on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from ..._api.driver import UpgradePolicy
+from ..._api.rollout import NodeFailure, Phase, StartedNode
+from ..._api.scalars import resolve_int_or_percent
+from ..._common.text import pluralize, truncate_list
+from ..._common.times import parse_duration, timestamp
+from ..._engine.conditions import Progress
+from ..drain import plan_drain
+from ..node_state import NodeUpgradeState
+from ..record import UpgradeState
+from .failures import FailureLog, find_node, halting_failures, has_succeeded
+from .holds import Holds
+from .lifecycle import Target
+from .rollout import Rollout
+from .watch import FleetHealth, check_upgraded_nodes
+
+
+@dataclass(frozen=True)
+class RolloutProgress:
+    """This is a rollout with its status brought up to date, and what was found on the way."""
+
+    rollout: Rollout
+    # The rollout's overrides are applied to this.
+    policy: UpgradePolicy
+    holds: Holds
+    health: FleetHealth
+    halting_failures: Sequence[NodeFailure]
+    # These are in progress, and are neither accepted nor tolerated failures.
+    active: Sequence[NodeUpgradeState]
+    # The current wave ends when this many nodes have been upgraded. The last wave has None.
+    wave_end: int | None
+
+    @property
+    def excused_nodes(self) -> set[str]:
+        """Return the nodes whose failures are accepted or tolerated."""
+        return _excused_nodes(self.rollout, self.halting_failures)
+
+    @property
+    def soak_ends_at(self) -> datetime | None:
+        return soak_end(self.rollout, self.policy)
+
+
+def observe_progress(
+    rollout: Rollout,
+    target: Target,
+    nodes: Sequence[NodeUpgradeState],
+    all_nodes: Mapping[str, NodeUpgradeState],
+    now: datetime,
+) -> RolloutProgress:
+    """`nodes` are those of the rollout's pool."""
+    policy = rollout.spec.overrides.applied_to(target.policy)
+    log = FailureLog(rollout, all_nodes, target.downloads, now)
+    ended = {failure.node for failure in rollout.status.failures} - log.by_node.keys()
+    log.add_vanished_nodes()
+    log.add_failed_upgrades(nodes)
+
+    rollout = _count_nodes(_track_started_nodes(rollout, nodes, all_nodes, now), nodes)
+    status, health = rollout.status, FleetHealth()
+    # A rollout that only waits for a skipped or a failed node may stay for months, and has nothing left to protect.
+    if rollout.since and (status.phase != "Complete" or status.remaining or status.out_of_scope):
+        health = check_upgraded_nodes(nodes, rollout.since, log.by_node, now)
+        log.add_late_failures(health.failures)
+    rollout = rollout.with_status(failures=list(log.by_node.values()))
+    rollout = rollout.with_spec(
+        accepted_failures=[name for name in rollout.spec.accepted_failures if name not in ended - log.by_node.keys()]
+    )
+
+    halting = halting_failures(rollout, policy)
+    excused = _excused_nodes(rollout, halting)
+    active = [all_nodes[started.name] for started in status.in_progress if started.name not in excused]
+    is_healthy = not (halting or health.wait or health.down)
+    rollout = _end_wave_if_soaked(rollout, policy, nodes, now, may_soak=is_healthy and not active)
+    rollout = rollout.with_status(
+        first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active),
+        halted_at=(status.halted_at or timestamp(now)) if halting else "",
+        started_at=status.started_at or (timestamp(now) if status.in_progress or log.by_node else ""),
+    )
+    holds = Holds(rollout, policy, now)
+    progress = RolloutProgress(rollout, policy, holds, health, halting, active, _wave_end(rollout, policy, nodes))
+    phase, message = _describe(progress)
+    is_over = phase in ("Complete", "Aborted") and not (halting or status.in_progress)
+    is_finished = is_over and not any(node.needs_rollout for node in nodes)
+    rollout = rollout.with_status(phase=phase, message=message, finished_at=timestamp(now) if is_finished else "")
+    return replace(progress, rollout=rollout)
+
+
+def soak_end(rollout: Rollout, policy: UpgradePolicy) -> datetime | None:
+    if not rollout.status.soaking_since:
+        return None
+    # The start was rounded down to a second.
+    return datetime.fromisoformat(rollout.status.soaking_since) + parse_duration(policy.soak) + timedelta(seconds=1)
+
+
+def wave_ends(policy: UpgradePolicy, total: int, canaries: int) -> list[int]:
+    """Return the running totals. Without waves, a soak follows the canaries, or else the first node."""
+    if not policy.waves and parse_duration(policy.soak):
+        return [canaries or 1]
+    return sorted({resolve_int_or_percent(wave, total) for wave in policy.waves})
+
+
+def _excused_nodes(rollout: Rollout, halting: Sequence[NodeFailure]) -> set[str]:
+    return {failure.node for failure in rollout.status.failures} - {failure.node for failure in halting}
+
+
+def _track_started_nodes(
+    rollout: Rollout, nodes: Sequence[NodeUpgradeState], all_nodes: Mapping[str, NodeUpgradeState], now: datetime
+) -> Rollout:
+    status = rollout.status
+    in_progress, upgraded, seconds = {}, status.upgraded, status.node_seconds
+    for started in status.in_progress:
+        node = find_node(all_nodes, started.name, started.uid)
+        if node is None or node.has_given_up_slot:
+            continue
+        if node.is_in_progress:
+            in_progress[started.name] = started
+        elif not node.needs_upgrade:
+            upgraded += 1
+            seconds += max(round((now - datetime.fromisoformat(started.started_at)).total_seconds()), 1)
+    for node in nodes:
+        if node.is_upgrading and node.needs_rollout and not node.has_given_up_slot and node.name not in in_progress:
+            started = StartedNode.model_construct(name=node.name, uid=node.manifest.uid, started_at=timestamp(now))
+            in_progress[node.name] = started
+    return rollout.with_status(in_progress=list(in_progress.values()), upgraded=upgraded, node_seconds=seconds)
+
+
+def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:
+    due = [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_skipped)]
+    remaining = sum(map(rollout.covers, due))
+    counted = rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
+    return counted.with_status(progress=f"{counted.status.upgraded}/{counted.status.total}")
+
+
+def _wave_end(rollout: Rollout, policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> int | None:
+    canaries = sum(node.name in rollout.spec.canary for node in nodes) if rollout.spec.canary else 0
+    return next((end for end in wave_ends(policy, rollout.status.total, canaries) if end > rollout.status.soaked), None)
+
+
+def _end_wave_if_soaked(
+    rollout: Rollout, policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState], now: datetime, *, may_soak: bool
+) -> Rollout:
+    """The soak starts again whenever an upgraded node has been unhealthy."""
+    wave_end = _wave_end(rollout, policy, nodes)
+    if wave_end is None or rollout.status.upgraded < wave_end or not may_soak:
+        return rollout.with_status(soaking_since="")
+    soaking = rollout.with_status(soaking_since=rollout.status.soaking_since or timestamp(now))
+    if parse_duration(policy.soak) and now < (soak_end(soaking, policy) or now):
+        return soaking
+    return rollout.with_status(soaked=rollout.status.upgraded, soaking_since="")
+
+
+def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState]) -> str:
+    """The choice is stored, so that all runs drain the same node. It moves on from one that cannot be drained."""
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*rollout.spec.canary, *rollout.spec.order]))}
+
+    def position(node: NodeUpgradeState) -> tuple[object, ...]:
+        if not node.is_untouched:
+            return False, node.name != rollout.status.first_node, node.name
+        drain = plan_drain(node)
+        is_stuck = node.state == UpgradeState.FAILED and bool(drain.blockers)
+        is_other = node.name != rollout.status.first_node
+        rank = ranks.get(node.name, len(ranks))
+        return True, is_stuck, is_other, rank, bool(drain.blockers), bool(node.awaited_pods), bool(drain.to_evict)
+
+    return min(active, key=position).name if active else ""
+
+
+def _describe(progress: RolloutProgress) -> tuple[Phase, str]:
+    """Return the phase, and a sentence or two for `kubectl get -o wide`."""
+    rollout, status, health = progress.rollout, progress.rollout.status, progress.health
+    failures = " ".join(f"{failure.node}: {failure.message}" for failure in progress.halting_failures[:3])
+    names = truncate_list([node.name for node in progress.active])
+    in_progress = f"In progress: {names}." if names else ""
+    # A pause comes before a halt, so that resuming never accepts a failure that happened meanwhile.
+    if rollout.spec.state != "running":
+        return "Paused" if rollout.spec.state == "paused" else "Aborted", failures or in_progress
+    if failures:
+        return "Halted", failures
+    if in_progress:
+        return "Progressing", in_progress
+    if health.wait and (status.remaining or health.wait.progress == Progress.WAITING):
+        return "Progressing", _as_sentence(health.wait.message)
+    if not status.remaining:
+        return "Complete", _describe_rest(progress)
+    if progress.soak_ends_at:
+        return "Soaking", f"The next wave starts at {timestamp(progress.soak_ends_at)}."
+    if obstacle := rollout.problem or progress.holds.by_schedule:
+        return "Pending", _as_sentence(obstacle.message)
+    note = "" if progress.policy.auto_upgrade else "autoUpgrade is off, so only the upgrade playbook starts nodes."
+    return "Progressing" if status.started_at else "Pending", note
+
+
+def _describe_rest(progress: RolloutProgress) -> str:
+    sentences = []
+    if count := progress.rollout.status.out_of_scope:
+        sentences.append(f"Outside its scope: {pluralize(count, 'node')}.")
+    if excused := progress.excused_nodes:
+        sentences.append(f"Failed: {truncate_list(sorted(excused))}.")
+    return " ".join(sentences)
+
+
+def _as_sentence(message: str) -> str:
+    return message[:1].upper() + message[1:]

@@ -1,0 +1,109 @@
+"""This module turns a task's options into what it asks of the rollouts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..._api.driver import Waves
+from ..._api.rollout import PolicyOverrides, State
+from ..._api.scalars import IntOrPercent, LabelKey, Name
+from ..._api.schedule import FreezeText, SoakTime, WindowText
+from ..._common.data import Json
+from ..._values.parse import parse_node_selector, validate_options
+from .rollout import Rollout
+
+
+@dataclass(frozen=True)
+class RolloutRequest:
+    """What a request leaves out stays as it is stored, except that a manual one without a scope means all nodes."""
+
+    # Somebody ran `upgrade`, as opposed to the operator or to autoUpgrade.
+    is_manual: bool = False
+    # Such a request applies only where the task changes the spec, or creates the rollout.
+    comes_with_spec: bool = False
+    state: State | None = None
+    node_selector: str | None = None
+    canary: Sequence[str] = ()
+    order: Sequence[str] = ()
+    rollback: bool | None = None
+    overrides: PolicyOverrides | None = None
+    # This has the nodes whose failures are accepted, by the name of their rollout.
+    accepted: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any], *, is_manual: bool) -> RolloutRequest:
+        """Read the options that driver_upgrade has. Raise SpecError if one is not valid."""
+        selector = params["node_selector"]
+        nodes = validate_options(canary=(params["canary"], list[Name]), order=(params["order"], list[Name]))
+        overrides = validate_options(
+            topology_key=(params["topology_key"], LabelKey),
+            waves=(_stripped(params["waves"]), Waves),
+            soak=(params["soak"], SoakTime),
+            max_failures=(params["max_failures"], IntOrPercent),
+            windows=(_split_windows(params["windows"]), list[WindowText]),
+            freezes=(_stripped(params["freezes"]), list[FreezeText]),
+        )
+        given = {name: value for name, value in overrides.items() if value not in (None, "")}
+        return cls(
+            is_manual=is_manual,
+            state=params["state"],
+            node_selector=None if selector is None else str(parse_node_selector(selector)),
+            canary=nodes["canary"],
+            order=nodes["order"],
+            rollback=params["rollback"],
+            overrides=PolicyOverrides.model_construct(**given),
+        )
+
+    def sent_with_spec(self) -> RolloutRequest:
+        """Return the request of a task that stores a spec. Only driver_upgrade resumes a rollout."""
+        request = replace(self, comes_with_spec=True)
+        return replace(request, state=None, is_manual=False) if self.state == "running" else request
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Return whether somebody asks for the upgrade itself, and not for a change of its state."""
+        return self.is_manual and self.state is None
+
+    def accepting_failures_of(self, rollouts: Sequence[Rollout]) -> RolloutRequest:
+        """`running` accepts the failures that its author could see: those of a rollout that was stored as Halted."""
+        halted = [rollout for rollout in rollouts if self.state == "running" and rollout.status.phase == "Halted"]
+        accepted = {rollout.key.name: [failure.node for failure in rollout.status.failures] for rollout in halted}
+        return replace(self, accepted=accepted)
+
+    def applied_to(self, rollout: Rollout) -> Rollout:
+        if self is NO_REQUEST:
+            return rollout
+        spec = rollout.spec
+        changes: Json = {
+            "state": self.state,
+            "node_selector": "" if self.node_selector is None and self.starts_afresh else self.node_selector,
+            "canary": list(self.canary) or None,
+            "order": list(self.order) or None,
+            "rollback": self.rollback,
+            "overrides": spec.overrides.updated_with(self.overrides) if self.overrides else None,
+        }
+        # A run that sets a driver back must not reach the nodes that never changed. Only a later run does.
+        if self.starts_afresh and rollout.status.phase == "Complete":
+            changes["changed_since"] = ""
+        if accepted := self.accepted.get(rollout.key.name):
+            changes["accepted_failures"] = sorted({*spec.accepted_failures, *accepted})
+        wanted = rollout.with_spec(**{name: value for name, value in changes.items() if value is not None})
+        return replace(wanted, is_requested=wanted.spec != spec)
+
+
+NO_REQUEST = RolloutRequest()
+
+
+def _stripped(items: Sequence[object] | None) -> list[object] | None:
+    """Ansible splits a variable's text at its commas, and leaves the spaces."""
+    return None if items is None else [item.strip() if isinstance(item, str) else item for item in items]
+
+
+def _split_windows(given: object) -> object:
+    """Commas separate the days of a window, so a variable's text has semicolons or line breaks between windows."""
+    if not isinstance(given, str):
+        return given
+    return [window.strip() for window in re.split("[;\n]", given) if window.strip()] or None

@@ -1,0 +1,131 @@
+"""This module reads and writes one GPURollout."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from ..._api.crd import gpu_rollout_crd
+from ..._api.rollout import GpuRolloutSpec, GpuRolloutStatus
+from ..._common.data import changed_paths, merge_patch, merged
+from ..._common.errors import SpecError
+from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Reason
+from ..._engine.plan import Plan, Step, create_step, patch_step
+from ..._k8s.kinds import Key
+from ..._k8s.objects import Manifest
+from ..._k8s.selectors import Selector
+from ..._k8s.snapshot import ROLLOUTS, Snapshot
+from ..._values.parse import SpecInput, parse, parse_leniently
+from ..node_state import NodeUpgradeState
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """This is a GPURollout as a plan wants it. `manifest` is what was read, or only the metadata of a new one."""
+
+    manifest: Manifest
+    spec: GpuRolloutSpec
+    status: GpuRolloutStatus
+    # These two are as they were read. They are None for a new rollout.
+    stored_spec: GpuRolloutSpec | None = None
+    stored_status: GpuRolloutStatus | None = None
+    # The stored spec is not valid, so its limits are not known.
+    problem: Condition | None = None
+    # Somebody asked for what differs from the stored spec, so its write is reported as a change.
+    is_requested: bool = False
+
+    @classmethod
+    def read(cls, stored: Manifest) -> Rollout:
+        data, problem = stored.get("spec") or {}, None
+        try:
+            spec, _ = parse(GpuRolloutSpec, SpecInput(str(stored.key), data), strict=False)
+        except SpecError as error:
+            spec = parse_leniently(GpuRolloutSpec, data)
+            remediation = "Correct this: " + " ".join(error.listed_problems)
+            problem = Condition.stalled(Reason.INVALID_STORED_SPEC, "", f"{stored.key} is not valid.", remediation)
+        status = parse_leniently(GpuRolloutStatus, stored.get("status") or {})
+        return cls(stored, spec, status, spec, status, problem)
+
+    @property
+    def key(self) -> Key:
+        return self.manifest.key
+
+    @property
+    def revision(self) -> int:
+        """A pool's rollouts are numbered, so two runs that create the next one at once cannot both succeed."""
+        number = self.manifest.name.rpartition("-")[2]
+        return int(number) if number.isdecimal() else 0
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.status.finished_at)
+
+    @property
+    def is_halted(self) -> bool:
+        return bool(self.status.halted_at)
+
+    @cached_property
+    def since(self) -> datetime | None:
+        """Return the time from which the target could reach nodes. A rollout that is not stored may have none."""
+        if self.spec.since:
+            return datetime.fromisoformat(self.spec.since)
+        return self.manifest.created_at if self.manifest.is_stored else None
+
+    def with_spec(self, **changes: Any) -> Rollout:
+        return replace(self, spec=self.spec.model_copy(update=changes))
+
+    def with_status(self, **changes: Any) -> Rollout:
+        return replace(self, status=self.status.model_copy(update=changes))
+
+    def covers(self, node: NodeUpgradeState) -> bool:
+        """Return whether the node is in the scope."""
+        if self.spec.changed_since and not node.has_driver_since(datetime.fromisoformat(self.spec.changed_since)):
+            return False
+        return node.name in self.spec.canary or self._selector.selects(node.manifest.labels)
+
+    @cached_property
+    def _selector(self) -> Selector:
+        return Selector.parse(self.spec.node_selector)
+
+    def write_steps(self) -> list[Step]:
+        """Return the write that stores this rollout, if it needs one. That fails if another run was faster."""
+        if (self.spec, self.status) == (self.stored_spec, self.stored_status):
+            return []
+        live, status = self.manifest, self.status.dump()
+        if self.stored_spec is None:
+            wanted = Manifest(live, spec=self.spec.dump(), status=status)
+            step = create_step(wanted, f"it brings driver {self.spec.target.version} to the nodes")
+            return [replace(step, after=_for_diff(wanted), is_bookkeeping=not self.is_requested)]
+        # Only what has changed is written, so a field that could not be read stays as its author left it.
+        stored_spec, spec = self.stored_spec.dump(), self.spec.dump()
+        wanted = Manifest(merged(live, {"spec": merge_patch(stored_spec, spec)}), status=status)
+        fields = [".".join(path) for path in changed_paths(stored_spec, spec)]
+        is_change = self.is_requested and bool(fields)
+        # The engine gives up on a write that keeps coming with the same reason, so the reason names the progress.
+        progress = f"{self.status.phase}, {self.status.progress}. {self.status.message}"
+        step = patch_step(live, wanted, f"{truncate_list(fields)} changed" if is_change else progress)
+        return [replace(step, before=_for_diff(live), after=_for_diff(wanted), is_bookkeeping=not is_change)]
+
+
+def read_rollouts(snapshot: Snapshot) -> list[Rollout]:
+    """Return all rollouts, with each pool's oldest first."""
+    return sorted(map(Rollout.read, snapshot.list(ROLLOUTS)), key=lambda rollout: (rollout.spec.pool, rollout.revision))
+
+
+def plan_crd_if_missing(snapshot: Snapshot) -> Plan:
+    """A cluster that an earlier release installed lacks the CRD. The modules that store a spec keep it up to date."""
+    if snapshot.serves(ROLLOUTS):
+        return Plan()
+    crd = gpu_rollout_crd()
+    if snapshot.get(crd.key) is None:
+        return Plan([Step("apply", crd.key, crd, "it defines GPURollout", None, crd)])
+    return Plan.of(Condition.settling(Reason.API_NOT_SERVED, crd.key, "waiting for it to be served."))
+
+
+def _for_diff(manifest: Manifest) -> Manifest:
+    """The drivers' settings are long, and the diff of the pool's resource shows them already."""
+    no_settings = {name: {"settings": None} for name in ("target", "lastGood") if name in manifest["spec"]}
+    return merged(manifest, {"spec": no_settings, "status": None})

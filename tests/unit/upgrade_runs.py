@@ -1,0 +1,100 @@
+"""This module runs the real planners on the model of a fleet, one read or write at a time."""
+
+from plugins.module_utils._api.driver import UpgradePolicy
+from plugins.module_utils._api.rollout import PolicyOverrides
+from plugins.module_utils._k8s.views import Node
+from plugins.module_utils._rollout.gpu_rollout.request import RolloutRequest
+from plugins.module_utils._rollout.maintenance import plan_maintenance, plan_return
+from plugins.module_utils._rollout.planner import RunOptions, plan_upgrade
+from plugins.module_utils._rollout.record import is_in_progress
+
+from .upgrade_world import version_of
+
+
+def policy(**fields):
+    return UpgradePolicy.model_validate(fields)
+
+
+def operator(reading):
+    return plan_upgrade(*reading.advance(), RunOptions(), reading.now)
+
+
+def playbook(overrides=None, **options):
+    """Return the planner of a manual upgrade with these options."""
+
+    def planner(reading):
+        request = RolloutRequest(True, overrides=PolicyOverrides.model_validate(overrides or {}), **options)
+        return plan_upgrade(
+            *reading.advance(request.accepting_failures_of(reading.rollouts)), RunOptions(), reading.now
+        )
+
+    return planner
+
+
+def gpu_node(name, state):
+    def planner(reading):
+        rollouts, budget = reading.advance()
+        node = next((node for node in rollouts.nodes if node.name == name), None)
+        if node is None:
+            return operator(reading)
+        if state == "drained":
+            return plan_maintenance(budget, node, reading.now, check_mode=False)
+        return plan_return(node, reading.now)
+
+    return planner
+
+
+def is_start(step):
+    return isinstance(step.after, Node) and is_in_progress(step.after) and not is_in_progress(step.before)
+
+
+def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _reading: None):
+    """Reconcile once, and yield after each read and each write. Independent writes go in any order."""
+    reading = yield from world.read_in_steps()
+    pending = {}
+    for step in planner(reading).steps:
+        assert pending.setdefault(step.key, step) is step, "one object has two steps"
+    versions = {rollout.key: version_of(rollout.manifest) for rollout in reading.rollouts}
+    yield
+    refused = set()
+    while pending:
+        unblocked = [step for step in pending.values() if pending.keys().isdisjoint(step.depends_on)]
+        step = pending.pop((random.choice(unblocked) if random else unblocked[0]).key)
+        is_stale = step.precondition and versions[step.precondition] != version_of(world.get(step.precondition))
+        if refused.intersection(step.depends_on) or is_stale or not world.write(step):
+            refused.add(step.key)
+            continue
+        versions[step.key] = version_of(world.get(step.key))
+        if is_start(step):
+            world.check_budget(step.after.labels["pool"], reading)
+        on_write(step, reading)
+        yield
+
+
+def reconcile(world, planner=operator):
+    for _ in reconcile_in_steps(world, planner):
+        pass
+
+
+def read(world):
+    """Return a Reading with no change between the reads."""
+    reading = world.read_in_steps()
+    while True:
+        try:
+            next(reading)
+        except StopIteration as end:
+            return end.value
+
+
+def settle(world, rounds=250, until=lambda: False):
+    """Let the operator and the kubelets work. Nodes under maintenance are returned to service."""
+    for _ in range(rounds):
+        before = repr((world.nodes, world.pods, world.rollouts))
+        in_maintenance = [node.name for node in read(world).nodes if node.is_under_maintenance]
+        for planner in (operator, *(gpu_node(name, "serving") for name in in_maintenance)):
+            reconcile(world, planner)
+        for name in world.nodes:
+            world.sync_node(name)
+        is_waiting = any(map(world.is_in_progress, world.nodes)) or "Soaking" in before
+        if until() or (not is_waiting and before == repr((world.nodes, world.pods, world.rollouts))):
+            return
