@@ -29,6 +29,11 @@ gpufleet_awx_questions:
     type: multiplechoice
     choices: ["false", "true"]
     default: "true"
+  upgrade_state:
+    question_name: Pause, resume or abort the upgrade? Resuming a halted one accepts its failures
+    type: multiplechoice
+    choices: [paused, running, aborted]
+    default: paused
   doctor_node_selector:
     question_name: Only the nodes with these labels, as for kubectl -l
     type: text
@@ -81,6 +86,9 @@ gpufleet_awx_templates:
   - name: GPU upgrade
     playbook: upgrade
     survey: "{{ gpufleet_awx_upgrade_survey }}"
+  - name: GPU upgrade state
+    playbook: upgrade
+    survey: [upgrade_state]
   - name: GPU hosts
     playbook: hosts
     on_hosts: true

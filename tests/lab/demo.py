@@ -11,9 +11,10 @@ from pathlib import Path
 
 from .ansible import environment
 from .api import eventually
+from .binaries import binary
 from .kubelet import is_ready
 from .lab import JOBS, running_lab
-from .machines import add_node, reboot
+from .machines import add_node, change_machine, reboot
 
 _VALUES = """\
 driver:
@@ -50,14 +51,19 @@ class Demo:
     def write_values(self, **values):
         (self.directory / "values.yaml").write_text(_VALUES.format(**values))
 
-    def play(self, title, name="cluster", *flags):
-        return self._run(title, f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *flags)
+    def play(self, title, name="cluster", *flags, fails=False):
+        return self._run(title, f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *flags, fails=fails)
+
+    def show_rollouts(self):
+        print("$ kubectl get gpurollouts", flush=True)
+        command = [binary("kubectl"), "--cache-dir", self.directory / "kubectl", "get", "gpurollouts"]
+        subprocess.run(command, env=self.env, check=True)
 
     def maintain(self, title, state, *flags):
         (self.directory / f"{state}.yml").write_text(_MAINTENANCE.format(state=state))
         self._run(title, f"{state}.yml", *flags)
 
-    def _run(self, title, *arguments):
+    def _run(self, title, *arguments, fails=False):
         """Run ansible-playbook, and return the number of its writes to the API server."""
         command, jobs = ["ansible-playbook", *arguments], self._jobs()
         _heading(f"{title}\n$ {' '.join(command)}")
@@ -70,7 +76,9 @@ class Demo:
                 print(line, end="", flush=True)
                 if "--check" in command:
                     self.previews += line
-        _require(run.returncode == 0, "The playbook has failed.")
+        _require(
+            bool(run.returncode) == fails, "The playbook should have failed." if fails else "The playbook has failed."
+        )
         print(f"The API server saw {len(requests)} requests, {len(requests.writes)} of them writes.")
         lost = jobs - self._jobs()
         _require(all(job in self.previews for job in lost), f"No preview named all of {sorted(lost)}.")
@@ -121,17 +129,31 @@ def _upgrade(demo):
     demo.await_jobs()
 
 
+def _bad_driver(demo):
+    for node in ("gpu-0", "gpu-1", "gpu-2"):
+        change_machine(demo.lab.api, node, crashing="610.12.03")
+    demo.write_values(driver="610.12.03", team="platform", plugin="v0.20.0")
+    with demo.lab.history() as history:
+        demo.play("7. Apply a driver that crashes. It stops at one node, the idle one", fails=True)
+        demo.show_rollouts()
+        demo.play("8. Roll it back", "upgrade", "-e", "upgrade_rollback=true", fails=True)
+        demo.show_rollouts()
+    _require(history.restarts == ["gpu-2", "gpu-2"], f"Drivers restarted on {history.restarts}.")
+    print("Only gpu-2 ever had the bad driver, and no job was interrupted.")
+    demo.write_values(driver="595.91.07", team="platform", plugin="v0.20.0")
+
+
 def _reboot(demo):
-    demo.maintain("7. Preview the drain of gpu-1", "drained", "--check")
-    demo.maintain("8. Drain it", "drained")
+    demo.maintain("9. Preview the drain of gpu-1", "drained", "--check")
+    demo.maintain("10. Drain it", "drained")
     before = demo.operands_on("gpu-1").keys()
-    _heading("9. Reboot it. NVIDIA's driver manager runs again")
+    _heading("11. Reboot it. NVIDIA's driver manager runs again")
     reboot(demo.lab.api, "gpu-1")
     eventually(lambda: is_ready(demo.operands_on("gpu-1")["nvidia-driver-ctr"]), "the driver to start again")
     is_cordoned = demo.lab.api.get("Node", "gpu-1")["spec"].get("unschedulable")
     _require(is_cordoned and demo.operands_on("gpu-1").keys() == before, "The reboot has undone the drain.")
     print("Its driver is back. It is still cordoned, and its operands are still paused.")
-    demo.maintain("10. Return it to service", "serving")
+    demo.maintain("12. Return it to service", "serving")
     demo.await_jobs()
 
 
@@ -144,9 +166,10 @@ def main():
         demo = Demo(lab, directory)
         _install_and_edit(demo)
         _upgrade(demo)
+        _bad_driver(demo)
         _reboot(demo)
-        demo.play("11. Run once more, and wait until all is ready")
-        demo.play("12. Ask the doctor", "doctor", "-e", "doctor_fail_if_broken=true")
+        demo.play("13. Run once more, and wait until all is ready")
+        demo.play("14. Ask the doctor", "doctor", "-e", "doctor_fail_if_broken=true")
         state = lab.api.get("ClusterPolicy", "cluster-policy")["status"]["state"]
         _require(state == "ready", f"The ClusterPolicy is {state}.")
         print(f"The fleet is ready. Interrupted, each as a preview had said: {', '.join(sorted(demo.interrupted))}.")

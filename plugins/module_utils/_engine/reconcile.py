@@ -191,13 +191,12 @@ class _ReconcileLoop:
 
     def _send_notices(self, snapshot: Snapshot, notices: Sequence[Step], unwritten: Set[Key]) -> None:
         """A notice about a write that did not happen is dropped. A kind that is forbidden is tried only once."""
-        sendable = [
-            replace(notice, body=publishable(Manifest(notice.body), self._context.secrets))
-            if notice.key.kind == EVENT
-            else notice
-            for notice in notices
-            if notice.key.kind not in self._denied_notices and unwritten.isdisjoint(notice.depends_on)
-        ]
+        sendable = []
+        for notice in notices:
+            if notice.key.kind not in self._denied_notices and unwritten.isdisjoint(notice.depends_on):
+                is_event = notice.key.kind == EVENT
+                body = publishable(Manifest(notice.body), self._context.secrets) if is_event else notice.body
+                sendable.append(replace(notice, body=body, depends_on=()))
         for key, error in apply_steps(self._client, snapshot, sendable).failed.items():
             if isinstance(error, AccessDenied) and key.kind not in self._denied_notices:
                 self._denied_notices.add(key.kind)

@@ -61,6 +61,7 @@ class Observer:
             and live.is_observed
             and not live.outdated_count
             and not live.unavailable_count
+            and not live.misscheduled_count
             for placement, live in self._fleet.daemon_sets.items()
         )
 

@@ -251,7 +251,7 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
 
 
 def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor):
-    for name in (*IN_AN_UPGRADE, "waits"):
+    for name in (*IN_AN_UPGRADE, "first", "waits"):
         add_node(api, name)
     rules = {"maxParallelUpgrades": 4, "maxUnavailable": "100%"}
     policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
@@ -262,7 +262,7 @@ def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor):
     policy(spec={**SLIM, "driver": {"version": "2", "upgradePolicy": rules}})
 
     def advance_upgrade():
-        upgrade.attempt(wait=False, node_selector="kubernetes.io/hostname != waits")
+        upgrade.attempt(wait=False, canary=["first"], node_selector="kubernetes.io/hostname != waits")
         return {report["name"]: report["upgrade_state"] for report in doctor()["nodes"]}
 
     eventually(lambda: advance_upgrade()["failed"] == "upgrade-failed")

@@ -134,6 +134,8 @@ def test_upgrade_goes_to_the_named_cluster_and_its_preview_fails_if_it_would_be_
     assert preview.index("update DaemonSet") < preview.index("FAILED!")
     assert ("gpu-0" in failure_in(preview), "sku" in failure_in(preview)) == (True, True)
     assert f"context lab, server {lab.plane.host}" in printed
+    held = playbook("gpufleet.nvidia.cluster", "-e", json.dumps({"operands_spec": driver_only("2")}))
+    assert ("gpu-0" in held, "kubernetes.io/hostname=gpu-1" in held) == (True, True)
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04", "gpu-1": "2-ubuntu24.04"}
 
 

@@ -77,6 +77,7 @@ def test_every_template_runs_and_publishes_its_outcome(lab, api, launch, tmp_pat
         ["gpu-0"],
         [trainer],
     )
+    assert not launch("GPU upgrade state")["gpufleet_upgrade"]["changed"]
     launch("GPU upgrade", **artifacts, awx_project_revision="b2", fails=True)
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
 

@@ -34,7 +34,8 @@ def test_exceeded_disruption_budget_is_named_and_no_other_job_is_evicted(lab, ap
     api.patch("PodDisruptionBudget", "server", {"spec": {"minAvailable": 0}}, JOBS)
     with lab.audit() as requests:
         upgrade()
-    evicted = [event["objectRef"]["name"] for event in requests.writes if event["objectRef"].get("subresource")]
+    written = (event["objectRef"] for event in requests.writes)
+    evicted = [target["name"] for target in written if target.get("subresource") == "eviction"]
     assert [name.partition("-")[0] for name in evicted] == ["server", "trainer"]
     assert (drivers(api), cordoned(api)) == ({"gpu-0": "2-ubuntu24.04"}, set())
 

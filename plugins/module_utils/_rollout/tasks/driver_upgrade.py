@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._common.context import TaskContext
+from ..._common.data import changed_paths
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.reconcile import Outcome
@@ -58,9 +59,10 @@ def _describe_rollout(rollout: Rollout) -> str:
 
 
 def _describe_rollback(state: FleetState, rollout: Rollout) -> str:
-    last_good = rollout.spec.last_good or rollout.spec.target
+    target, last_good = rollout.spec.target, rollout.spec.last_good or rollout.spec.target
+    fields = dict.fromkeys(path[0] for path in changed_paths(target.settings, last_good.settings))
     owner = state.fleet.pools_by_name[rollout.spec.pool].scope.owner
-    return f"{owner} to the last good driver, version {last_good.version}"
+    return f"{owner} to version {last_good.version}, by restoring {truncate_list(fields, 10)}"
 
 
 def _explain_missing_rollback(state: FleetState) -> str:
