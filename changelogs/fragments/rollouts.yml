@@ -16,7 +16,7 @@ minor_changes:
   - "``cluster_policy``, ``gpu_cluster`` and ``nvidia_driver`` take ``rollout``, which stores an upgrade's limits before its spec."
 breaking_changes:
   - >-
-    Every cluster task reads ``gpurollouts.gpufleet.nvidia``, and upgrades write them. Grant that to credentials with narrow
+    The modules that store a spec, upgrade or drain now read and write ``gpurollouts.gpufleet.nvidia``. Grant that to credentials with narrow
     permissions, and run the ``operator`` playbook again to update the Deployment's. Install ``meta/requirements.txt`` again for ``tzdata``.
   - >-
     After an upgrade with ``node_selector``, the ``cluster`` playbook and the operator leave the other nodes alone. Run the ``upgrade``

@@ -4,8 +4,8 @@ __upgrade_canary: "{{ [upgrade_canary | default([], true)] | flatten | join(',')
 __upgrade_order: "{{ [upgrade_order | default([], true)] | flatten | join(',') | regex_findall('[^,\\s]+') }}"
 __upgrade_rollout_variables:
   node_selector: "{{ upgrade_node_selector | default('', true) }}"
-  canary: "{{ __upgrade_canary | reject('in', __upgrade_hosts) }}"
-  order: "{{ __upgrade_order | reject('in', __upgrade_hosts) }}"
+  canary: "{{ '' if upgrade_canary | default('') in ['', none] else __upgrade_canary | reject('in', __upgrade_hosts) }}"
+  order: "{{ '' if upgrade_order | default('') in ['', none] else __upgrade_order | reject('in', __upgrade_hosts) }}"
   topology_key: "{{ upgrade_topology_key | default('') }}"
   rollback: "{{ upgrade_rollback | default('') }}"
   waves: "{{ upgrade_waves | default('') }}"

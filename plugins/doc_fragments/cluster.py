@@ -15,12 +15,10 @@ canary:
   description: Nodes that must pass validation before any other starts. They need not match the selector.
   type: list
   elements: str
-  default: []
 order:
   description: Nodes to start first, in exactly this order. Of the others, idle ones go first and blocked ones last.
   type: list
   elements: str
-  default: []
 topology_key:
   description:
     - A node label, such as V(nvidia.com/gpu.clique). Nodes with the same value upgrade together and count as one.

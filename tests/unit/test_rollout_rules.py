@@ -6,6 +6,7 @@ import pytest
 
 from plugins.module_utils._engine.conditions import Progress, Reason
 from plugins.module_utils._rollout.gpu_rollout.estimate import estimate_end
+from plugins.module_utils._rollout.gpu_rollout.failures import justifies_rollback
 from plugins.module_utils._rollout.gpu_rollout.lifecycle import FINISHED_ROLLOUTS_KEPT
 
 from .upgrade_runs import operator, playbook, policy, read, reconcile, settle
@@ -97,6 +98,79 @@ def test_node_that_vanishes_in_mid_upgrade_halts_even_if_its_name_comes_back():
     assert (world.restarts, status(world)["phase"], status(world)["upgraded"]) == (["n0"], "Halted", 0)
     assert world.pods_on("n0", "driver")[0].traits[0] == "1"
     assert conditions(world)[Reason.UPGRADE_FAILED].nodes == ("n0",)
+
+
+def test_node_that_loses_its_old_driver_before_the_drain_is_no_success():
+    world = fleet(3, "bad", maxParallelUpgrades=0)
+    settle(world, until=lambda: cordoned(world))
+    world.pods_on("n0", "driver")[0].phase = "stopping"
+    for _ in range(3):
+        reconcile(world)
+    settle(world, rounds=15)
+    assert (cordoned(world), status(world)["phase"], status(world)["upgraded"]) == ({"n0"}, "Halted", 0)
+
+
+def test_upgraded_node_that_goes_down_holds_the_rest_and_halts_them_if_it_is_replaced():
+    world = fleet(3)
+    upgrade_until(world, 1)
+    world.set_ready("n0", False)
+    settle(world, rounds=3)
+    assert (cordoned(world), conditions(world).keys()) == (set(), {Reason.UPGRADED_NODE_UNHEALTHY})
+
+    world.delete_node("n0")
+    settle(world, rounds=3)
+    (rollout,) = read(world).rollouts
+    assert (cordoned(world), rollout.status.phase) == (set(), "Halted")
+    assert not justifies_rollback(rollout, rollout.status.failures)
+
+
+def test_manual_upgrade_retries_a_failed_node_whose_pod_was_deleted():
+    world = fleet(2)
+    reconcile(world)
+    fail_next_node(world)
+    world.pods_on("n0", "driver")[0].phase = "stopping"
+    settle(world, rounds=10)
+    assert (world.pods_on("n0", "driver")[0].traits[0], status(world)["phase"]) == ("1", "Halted")
+
+    reconcile(world, playbook())
+    settle(world)
+    assert (world.restarts, status(world)["phase"]) == (["n0", "n0", "n1"], "Complete")
+
+
+@pytest.mark.parametrize("remedy", ["skip it", "clear the list"])
+def test_canary_that_cannot_start_need_not_hold_the_rest_for_ever(remedy):
+    world = fleet(2)
+    world.set_ready("n0", False)
+    reconcile(world, playbook(canary=["n0"]))
+    settle(world, rounds=10)
+    assert world.restarts == []
+    if remedy == "skip it":
+        world.patch("n0", SKIP)
+    reconcile(world, playbook(canary=None if remedy == "skip it" else []))
+    settle(world, rounds=15)
+    assert world.restarts == ["n1"]
+
+
+def test_setting_back_after_a_third_version_reaches_the_nodes_of_both():
+    world = fleet(5)
+    upgrade_until(world, 2)
+    crash(world, "n1")
+    reconcile(world)
+    for version in ("bad", "1"):
+        edit(world, version)
+        settle(world, rounds=25)
+    assert {world.pods_on(name, "driver")[0].traits[0] for name in world.nodes} == {"1"}
+    assert set(world.restarts) == {"n0", "n1"}
+
+
+def test_failed_node_gets_back_to_a_driver_whose_own_rollout_was_aborted():
+    world = fleet(4)
+    upgrade_until(world, 3)
+    reconcile(world, playbook(state="aborted"))
+    for version in ("bad", "2"):
+        edit(world, version)
+        settle(world, rounds=25)
+    assert (cordoned(world), status(world)["phase"]) == (set(), "Complete")
 
 
 @pytest.mark.parametrize("remedy", ["validates", "is skipped"])

@@ -70,7 +70,7 @@ class Pool:
 class Target:
     """This stands for DriverTarget. A driver is only its version and its kernel."""
 
-    downloads, is_edited, is_valid = "", False, True
+    download_checksum, is_edited, is_valid, secrets = "", False, True, frozenset()
 
     def __init__(self, name, pool):
         self.pool_name, self.policy, self.generation = name, pool.policy, pool.generation

@@ -18,11 +18,11 @@ def _wait_options(*, wait: bool = False, timeout: int = 1800) -> OptionSpecs:
     return {"wait": {"type": "bool", "default": wait}, "wait_timeout": {"type": "int", "default": timeout}}
 
 
-# These options shape a rollout. Those without a default leave it as it is stored.
+# These options shape a rollout. One that is left out stays as it is stored, so none has a default.
 _ROLLOUT_OPTIONS: dict[str, Any] = {
     "node_selector": {"type": "raw"},
-    "canary": {"type": "list", "elements": "str", "default": []},
-    "order": {"type": "list", "elements": "str", "default": []},
+    "canary": {"type": "list", "elements": "str"},
+    "order": {"type": "list", "elements": "str"},
     "topology_key": {"type": "str", "no_log": False},
     "rollback": {"type": "bool"},
     "waves": {"type": "list", "elements": "raw"},

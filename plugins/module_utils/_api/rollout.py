@@ -70,20 +70,27 @@ class GpuRolloutSpec(Section):
     action: Literal["ContainerDriver"] = "ContainerDriver"
     pool: Text = Field("", description="This is the name of an NVIDIADriver, or ClusterPolicy for the policy's driver.")
     target: DriverVersion = DriverVersion.model_construct()
-    pool_generation: Count = Field(0, description="The pool's resource has the target from this generation on.")
+    pool_generation: Count = Field(
+        0, description="The target is stored once the generations of the pool and its policy add up to this."
+    )
     last_good: DriverVersion | None = Field(None, description="Most of the outdated nodes ran this driver.")
-    since: Timestamp = Field("", description="The target reached nodes from this time on, before the rollout existed.")
+    target_deployed_at: Timestamp = Field(
+        "", description="This is set if nodes had the target before the rollout existed."
+    )
     node_selector: SelectorText = Field("", description="Only these nodes and the canaries start.")
-    changed_since: Timestamp = Field("", description="Only nodes whose driver pod is no older than this start.")
+    reverts_pods_since: Timestamp = Field("", description="Only nodes whose driver pod is no older than this start.")
     canary: list[Name] = Field([], description="These nodes must validate before any other starts.")
     order: list[Name] = Field([], description="These nodes start first, in this order.")
     rollback: bool = Field(False, description="If true, the last good driver is stored again when the rollout halts.")
     overrides: PolicyOverrides = PolicyOverrides.model_construct()
 
 
-class StartedNode(Section):
+class NodeReference(Section):
     name: Name
     uid: Text = ""
+
+
+class StartedNode(NodeReference):
     started_at: Timestamp
 
 
@@ -95,13 +102,13 @@ class NodeFailure(Section):
     remediation: Text = ""
     pod: Text = ""
     had_validated: bool = Field(False, description="Such a failure counts until it is accepted, even if it heals.")
-    downloads: Text = Field(
+    download_checksum: Text = Field(
         "", description="A node is tried again when this checksum of the download settings changes."
     )
 
 
 class GpuRolloutStatus(Section):
-    """The status is the rollout's memory. It lists only the nodes that are in progress or have failed."""
+    """The status is the rollout's memory. It lists only the nodes that are in progress or in trouble."""
 
     phase: Phase = "Pending"
     message: Text = ""
@@ -110,9 +117,10 @@ class GpuRolloutStatus(Section):
     remaining: Count = Field(0, description="This many nodes in the scope have yet to start.")
     out_of_scope: Count = 0
     in_progress: list[StartedNode] = []
+    unhealthy: list[NodeReference] = Field([], description="These were upgraded, and are no longer ready.")
     failures: list[NodeFailure] = []
     first_node: Name = Field("", description="Until a node has succeeded, only this one is drained.")
-    soaked: Count = Field(0, description="This many nodes were in the waves that have ended.")
+    nodes_in_finished_waves: Count = Field(0, description="This many nodes were in the waves that have ended.")
     soaking_since: Timestamp = ""
     node_seconds: Count = Field(0, description="The upgraded nodes took this long, all added up.")
     started_at: Timestamp = ""

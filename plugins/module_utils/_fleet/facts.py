@@ -61,12 +61,17 @@ def build_driver_operand(
     return with_sccs_and_mirror(operand, pool.spec, facts)
 
 
+def build_stored_driver(fleet: Fleet, pool: Pool, nodes: Sequence[Node]) -> Operand:
+    """Build the pool's driver as its spec means it, even before the ConfigMaps that it defines are written."""
+    return build_driver_operand(fleet, pool, nodes, pool.spec.defined_config_maps)
+
+
 def sample_driver_pod(pool: Pool) -> PodSpec:
     """Return the pool's driver pod for a made-up node, to tell one driver from another whichever nodes there are."""
     placement = Placement(pool.name, "ubuntu24.04", "sample" if pool.spec.driver.use_precompiled else "")
     facts = Facts(
         pool.scope.namespace,
-        config_maps=config_files_in(pool.scope),
+        config_maps=config_files_in(pool.scope) | pool.spec.defined_config_maps,
         driver_daemon_sets=[DriverDaemonSet("sample", placement)],
     )
     operand = Operand(pool.operand, daemon_sets(pool.spec, facts))

@@ -6,6 +6,8 @@ from .._api.cluster_policy import ClusterPolicySpec
 from .base.operand import Facts, Operand
 from .base.resources import config_map
 
+CONFIG_MAPS = "config-maps"
+
 
 def config_maps(spec: ClusterPolicySpec, facts: Facts) -> Operand:
-    return Operand("config-maps", [config_map(name, facts, data) for name, data in spec.defined_config_maps.items()])
+    return Operand(CONFIG_MAPS, [config_map(name, facts, data) for name, data in spec.defined_config_maps.items()])

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from .._common.text import truncate_list
 from .._engine.conditions import Reason, RefusedError
 from .._engine.plan import Metric
-from .._fleet.facts import build_driver_operand
+from .._fleet.facts import build_stored_driver
 from .._fleet.fleet import Fleet
 from .._fleet.ownership import refuse_gpu_operator_objects
 from .._fleet.pools import read_pools, stored_policy
@@ -63,7 +63,7 @@ class FleetState:
         nodes = snapshot.nodes(FULL_NODES)
         snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_gpu_operator_objects(scope, policy.stored)
-        operands = [build_driver_operand(fleet, pool, nodes, {}) for pool in fleet.pools_by_name.values()]
+        operands = [build_stored_driver(fleet, pool, nodes) for pool in fleet.pools_by_name.values()]
         admission = PodAdmission(fleet)
         # Maintenance replaces no driver, so it needs no dry run of one.
         observer = Observer(fleet, operands, None if maintained_node else admission)
@@ -93,7 +93,7 @@ class FleetState:
         desired, fleet = self.desired_drivers, with_last_good_drivers(self.fleet, self.targets, self.stored_rollouts)
         if fleet is not self.fleet:
             nodes = [node.manifest for node in self.gpu_nodes]
-            operands = (build_driver_operand(fleet, fleet.pools_by_name[pool], nodes, {}) for pool in begun)
+            operands = (build_stored_driver(fleet, fleet.pools_by_name[pool], nodes) for pool in begun)
             desired = driver_daemon_sets_in(operands)
         live = self.fleet.daemon_sets
         return any(

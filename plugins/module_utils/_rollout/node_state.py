@@ -136,8 +136,10 @@ class NodeUpgradeState:
     @property
     def needs_rollout(self) -> bool:
         """Return whether the node is outdated, or has got its pool's driver and has yet to validate."""
-        is_on_its_way = self.is_upgrading and not self.is_untouched and self.expects_driver
-        return self.needs_upgrade or (is_on_its_way and not self.is_skipped)
+        if self.needs_upgrade:
+            return True
+        was_never_outdated = self.is_untouched and self.has_ready_driver
+        return self.is_upgrading and self.expects_driver and not (was_never_outdated or self.is_skipped)
 
     def has_driver_since(self, moment: datetime) -> bool:
         return any(driver.pod.created_at >= moment for driver in self.drivers)
@@ -150,6 +152,10 @@ class NodeUpgradeState:
     @property
     def are_drivers_ready(self) -> bool:
         return all(pod.is_ready for pod in self.driver_pods)
+
+    @property
+    def has_ready_driver(self) -> bool:
+        return bool(self.driver_pods) and self.are_drivers_ready
 
     @cached_property
     def needs_upgrade(self) -> bool:
@@ -201,9 +207,13 @@ class NodeUpgradeState:
         return self.manifest.labels.get(SKIP_LABEL) == "true"
 
     @property
+    def is_failed_and_skipped(self) -> bool:
+        return bool(self.record.failed_in_state) and self.is_skipped
+
+    @property
     def has_given_up_slot(self) -> bool:
         """A failed node may never recover, so it holds no slot once it is skipped, accepted or tolerated."""
-        return self.is_excused or (bool(self.record.failed_in_state) and self.is_skipped)
+        return self.is_excused or self.is_failed_and_skipped
 
     @property
     def has_broken_driver(self) -> bool:

@@ -161,10 +161,9 @@ class PendingUpgrades:
         if not (failures := self._failures.get(pool)):
             return Plan()
         rollout, in_pool = self._rollouts.by_pool[pool], [node for node in nodes if node.pool == pool]
-        reporting = {node.name for node in in_pool if node.is_in_progress and not node.needs_upgrade}
         queue = [node for node in in_pool if not (node.is_in_progress or node.is_skipped)]
         return Plan(
-            conditions=failure_conditions(rollout, failures, reported=reporting),
+            conditions=failure_conditions(rollout, failures, in_pool),
             unstartable_nodes=[halt_condition(rollout, failures).on_node(node.name) for node in queue],
         )
 

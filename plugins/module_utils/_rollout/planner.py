@@ -161,8 +161,7 @@ def _after_rollout(plan: Plan, gate: Gate, *, if_unchanged: bool) -> Plan:
 def _report_rollout(gate: Gate, nodes: Sequence[NodeUpgradeState]) -> Plan:
     """Report what no single node does: the failures that the rollout remembers, and a wait with no node left."""
     rollout, progress = gate.rollout, gate.progress
-    reporting = {node.name for node in nodes if node.is_advancing and not node.needs_upgrade}
-    plan = Plan.of(*failure_conditions(rollout, progress.halting_failures, reported=reporting))
+    plan = Plan.of(*failure_conditions(rollout, progress.halting_failures, nodes))
     if not rollout.status.remaining and progress.health.wait and rollout.status.phase == "Progressing":
         plan.conditions.append(progress.health.wait.about(rollout.key))
     if excused := progress.excused_nodes:
@@ -172,7 +171,7 @@ def _report_rollout(gate: Gate, nodes: Sequence[NodeUpgradeState]) -> Plan:
 
 def _halted_nodes(queue: Sequence[NodeUpgradeState], gates: Mapping[str, Gate]) -> list[Condition]:
     """A pool that only waits for a node to recover is left out, since the same run may bring that about."""
-    halts = {pool: gate.halt for pool, gate in gates.items() if gate.halt and gate.rollout.is_halted}
+    halts = {pool: gate.blocker for pool, gate in gates.items() if gate.blocker and gate.rollout.is_halted}
     return [halts[node.pool].on_node(node.name) for node in queue if node.pool in halts]
 
 

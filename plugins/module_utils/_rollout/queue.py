@@ -13,6 +13,7 @@ from .budget import DisruptionBudget
 from .drain import plan_drain, protected_pod
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.holds import group_by_condition
+from .gpu_rollout.rollout import ranks_of_named_nodes
 from .node_state import NodeUpgradeState
 
 _LEFT_FOR_NEXT_RUN = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "left for the next run.")
@@ -45,7 +46,7 @@ def start_queued_nodes(
         # A job in a topology domain ends with any of its nodes, so a protected pod holds them all.
         protection = next(filter(None, map(protected_pod, unit)), None)
         for node in unit:
-            if blocker := gate.halt or _start_blocker(node) or protection:
+            if blocker := gate.blocker or _start_blocker(node) or protection:
                 blocked.append((node, blocker))
             elif wait := not_its_turn or budget.denial_reason(node) or gate.start_wait(node, budget):
                 queued[wait].append(node)
@@ -80,7 +81,8 @@ def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Ga
     unfinished = {
         node.name
         for node in nodes
-        if node.name in canaries and (node.needs_upgrade or node.is_in_progress) and not node.has_given_up_slot
+        if node.name in canaries and (node.needs_upgrade or node.is_in_progress)
+        if not (node.is_skipped or node.is_excused)
     }
     failed = {failure.node for gate in gates.values() for failure in gate.progress.halting_failures}
     return sorted(unfinished | (failed & canaries))
@@ -94,9 +96,7 @@ def _units_in_order(
     queue: Sequence[NodeUpgradeState], budget: DisruptionBudget, gates: Mapping[str, Gate]
 ) -> list[list[NodeUpgradeState]]:
     """Group the queue by topology domain. Each domain goes where its first node would."""
-    specs = [gate.rollout.spec for gate in gates.values()]
-    named = [name for spec in specs for name in spec.canary] + [name for spec in specs for name in spec.order]
-    ranks = {name: rank for rank, name in enumerate(dict.fromkeys(named))}
+    ranks = ranks_of_named_nodes([gate.rollout for gate in gates.values()])
     reserved = {node.name for node in budget.reserved}
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:

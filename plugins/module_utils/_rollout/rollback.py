@@ -15,6 +15,7 @@ from .._k8s.objects import Manifest
 from . import state_machine
 from .fleet_state import FleetState
 from .gpu_rollout.driver_target import spec_with_driver
+from .gpu_rollout.failures import justifies_rollback
 from .gpu_rollout.gate import Gate
 from .pending import impact_of
 from .planner import predicted_steps
@@ -26,6 +27,7 @@ def due_rollbacks(state: FleetState) -> dict[str, Gate]:
         pool: gate
         for pool, gate in state.rollouts.gates.items()
         if gate.rollout.status.phase == "Halted" and gate.rollout.spec.rollback and gate.rollout.spec.last_good
+        if justifies_rollback(gate.rollout, gate.progress.halting_failures)
         if not state.fleet.pools_by_name[pool].spec_error
     }
 
@@ -48,7 +50,7 @@ def plan_rollbacks(state: FleetState, now: datetime) -> Plan:
 def preview_rollbacks(state: FleetState) -> Plan:
     plan = Plan()
     for pool, gate in due_rollbacks(state).items():
-        since = gate.rollout.since
+        since = gate.rollout.target_deployed_at
         with_target = (node for node in state.gpu_nodes if node.pool == pool and not node.needs_upgrade)
         changed = [
             node

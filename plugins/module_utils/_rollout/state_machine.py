@@ -104,7 +104,8 @@ class NodeStateMachine:
             if not is_replacing and (plan := self._check_preconditions()):
                 return plan
             return self._drain() or self._replace_driver()
-        if node.state in BEFORE_RESTART and not record.pods_to_replace and node.are_drivers_ready:
+        has_its_driver = node.has_ready_driver if node.expects_driver else node.are_drivers_ready
+        if node.state in BEFORE_RESTART and not record.pods_to_replace and has_its_driver:
             released = release_node(self._manifest, UpgradeState.DONE)
             return self._patch(released, "back in service, as it needs no upgrade any more")
         return self._wait_for_driver() or self._wait_for_validator() or self._uncordon()

@@ -11,7 +11,7 @@ from plugins.module_utils._rollout import state_machine
 
 from ...lab import ansible
 from ...lab.api import eventually
-from ..support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, condition_of, drivers, env_of, failure_in
+from ..support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, Module, condition_of, drivers, env_of, failure_in
 
 POLICY = "gpufleet.nvidia.cluster_policy"
 VAULT = ("--vault-password-file", "password")
@@ -115,6 +115,11 @@ def test_previous_driver_stays_hidden_through_a_failed_upgrade(lab, api, policy,
         policy(src="values.yaml", vaulted={"src": content}, wait=repository.endswith("old"))
 
     results = [upgrade.attempt(diff=True), policy(diff=True), upgrade.attempt(diff=True, rollback=True)]
+    results += [
+        Module("rollout_info", lab)(),
+        api.list("Event", "default"),
+        api.get("GPURollout", "driver-1")["status"],
+    ]
 
     assert drivers(api).keys() == {"gpu-0"}
     assert "driver.repository" in condition_of(results[0], "UpgradeFailed", "gpu-0")["remediation"]

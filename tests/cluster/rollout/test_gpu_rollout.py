@@ -65,19 +65,26 @@ def test_bad_driver_beside_an_autoscaler_stops_at_one_node(install, lab, api, po
 def test_driver_that_crashes_after_it_validated_stops_the_rollout_and_all_of_it_is_rolled_back(
     install, lab, api, policy, upgrade
 ):
-    install(3, small_spec)
+    def with_files(spec, options):
+        driver = spec["driver"] | {"kernelModuleConfig": {"name": "module"}}
+        return spec | {"driver": driver, "configMaps": {"module": {"nvidia.conf": options}}}
+
+    install(3, lambda version: with_files(small_spec(version), "old"))
     lab.start_job("batch", "gpu-1", {"labels": {"kind": "batch"}})
     lab.start_job("other", "gpu-2", {"labels": {"kind": "batch"}})
-    edit = small_spec(NEW, waitForCompletion={"podSelector": "kind=batch"}) | {"gdrcopy": {"enabled": True}}
+    edit = with_files(small_spec(NEW, waitForCompletion={"podSelector": "kind=batch"}), "new")
+    edit["gdrcopy"] = {"enabled": True}
     edit["driver"] |= {"env": [{"name": "TUNING", "value": "new"}], "args": ["init", "--new"]}
     before = api.get("ClusterPolicy", "cluster-policy")["spec"]
-    policy(spec=edit)
+    policy(spec=edit, rollout={"order": ["gpu-0", "gpu-1"]})
+    assert [rollout["spec"]["order"] for rollout in api.list("GPURollout")] == [["gpu-0", "gpu-1"]]
 
     with lab.history() as history, ThreadPoolExecutor() as threads:
         run = threads.submit(upgrade.fails, "UpgradeFailed")
         eventually(lambda: "gpu-1" in cordoned(api))
         change_machine(api, "gpu-0", crashed=NEW)
         failed = run.result()
+        assert api.get("ConfigMap", "module")["data"] == {"nvidia.conf": "old"}
         rolled_back = upgrade.fails("RolledBack", rollback=True)
 
     for result in (failed, rolled_back):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..._engine.conditions import Condition, Progress, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
-from ..._fleet.facts import build_driver_operand
+from ..._fleet.facts import build_stored_driver
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._k8s.views import Node
@@ -53,10 +53,7 @@ class Reconciler(ABC):
         wanted = [*operands, *pools.operands.values()]
         if fleet is not wanted_fleet:
             wanted = [operand for operand in operands if operand.name != self.policy.operand]
-            wanted += [
-                build_driver_operand(wanted_fleet, pool, nodes, self._written_config_maps())
-                for pool in wanted_fleet.pools_by_name.values()
-            ]
+            wanted += [build_stored_driver(wanted_fleet, pool, nodes) for pool in wanted_fleet.pools_by_name.values()]
         request = self.request
         pending = PendingUpgrades(wanted_fleet, nodes, wanted, request.rollout, in_operator=request.in_operator)
         work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._reports_on(pool)))

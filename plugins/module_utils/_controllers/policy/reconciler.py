@@ -9,7 +9,6 @@ from datetime import datetime
 from ..._common.data import Json, merged
 from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
-from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.nfd import (
     plan_wait_for_nfd,
@@ -29,6 +28,8 @@ from ..._k8s.snapshot import POOLS, Snapshot
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
 from ..._operands.base.placement import pod_placement
+from ..._operands.config_maps import CONFIG_MAPS
+from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.nfd import NFD
 from ..._rollout.pending import PendingUpgrades
 from ..common.driver_guard import DriverGuard
@@ -130,17 +131,16 @@ class PolicyReconciler(Reconciler):
 
     def _reconcile_operands(self, guard: DriverGuard, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
         fleet, policy, spec = guard.fleet, self.policy, self.policy.spec
-        if fleet.policy is policy:
-            operands, work = self.build_operands(fleet, nodes)
-        else:
-            # A halted rollout sets back only the driver. An older validator would let the failed node pass.
-            operands, work = self.build_operands(fleet.with_pools({policy.name: policy}), nodes)
-            last_good = build_driver_operand(fleet, fleet.policy, nodes, self._written_config_maps())
-            operands = [last_good if operand.name == last_good.name else operand for operand in operands]
+        operands, work = self.build_operands(fleet, nodes)
+        if fleet.policy is not policy:
+            # A halt sets back only the driver and its files. An older validator could let the failed node pass.
+            last_good = {operand.name: operand for operand in operands if operand.name in (DRIVER, CONFIG_MAPS)}
+            wanted, work = self.build_operands(fleet.with_pools({policy.name: policy}), nodes)
+            operands = [last_good.get(operand.name, operand) for operand in wanted]
         # The GPU Operator's drivers select on NFD's labels, which can vanish while NFD restarts, so they change first.
         exposed = [live.key for live in fleet.daemon_sets.values() if not pod_placement(live.pod_spec)]
         operands = [replace(operand, depends_on=exposed) if operand.name == NFD else operand for operand in operands]
-        work += guard.reconcile(policy, operands, nodes, self._written_config_maps())
+        work += guard.reconcile(policy, operands, nodes, fleet.policy.spec.defined_config_maps)
         work += record_valid_spec(policy)
         work += restart_pods_on_idle_nodes(guard, idle_only_daemon_sets(policy, operands), work)
         work.warnings += warn_if_nfd_labels_vanished(self.scope, spec)

@@ -11,9 +11,9 @@ from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.driver import UpgradePolicy
 from ..._api.nvidia_driver import NvidiaDriverSpec
 from ..._api.rollout import DriverVersion, GpuRolloutSpec
-from ..._common.data import Json, checksum
-from ..._engine.vault import copy_vault_marks
-from ..._fleet.facts import build_driver_operand, sample_driver_pod
+from ..._common.data import Json, checksum, compact, walk_strings
+from ..._engine.vault import copy_vault_marks, marked_values
+from ..._fleet.facts import build_stored_driver, sample_driver_pod
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._fleet.spec_record import last_valid_spec
@@ -44,8 +44,11 @@ class DriverTarget:
         self._pool = pool
         self.pool_name = pool.name
         self.policy: UpgradePolicy = pool.spec.driver.upgrade_policy
-        self.generation = pool.stored.generation if pool.stored else 0
-        self.is_edited = pool.is_edited
+        # A pool's driver may mount a ConfigMap that the policy defines.
+        self._resources = list(dict.fromkeys([pool, fleet.policy]))
+        self.generation = sum(resource.stored.generation for resource in self._resources if resource.stored)
+        self.next_generation = self.generation + sum(resource.is_edited for resource in self._resources)
+        self.is_edited = self.next_generation > self.generation
         self.is_valid = pool.is_manageable and not pool.spec_error
 
     @cached_property
@@ -53,8 +56,12 @@ class DriverTarget:
         return _describe(self._pool)
 
     @cached_property
-    def downloads(self) -> str:
+    def download_checksum(self) -> str:
         return download_checksum(sample_driver_pod(self._pool))
+
+    @cached_property
+    def secrets(self) -> set[str]:
+        return {value for pool in self._resources for value in marked_values(pool.resource)}
 
     def new_manifest(self, revision: int, spec: GpuRolloutSpec, history: Sequence[Rollout]) -> Manifest:
         policy, pool = self._fleet.policy, self._pool
@@ -108,7 +115,7 @@ class DriverTarget:
         self, pool: Pool, nodes: Sequence[NodeUpgradeState], running: Sequence[tuple[PodSpec, int]]
     ) -> int:
         fleet = self._fleet.with_pools({pool.name: pool})
-        built = driver_daemon_sets_in([build_driver_operand(fleet, pool, [node.manifest for node in nodes], {})])
+        built = driver_daemon_sets_in([build_stored_driver(fleet, pool, [node.manifest for node in nodes])])
         return sum(
             count
             for spec, count in running
@@ -155,7 +162,8 @@ def spec_with_driver(pool: Pool, spec: Json, settings: Json) -> Json:
     if pool.nvidia_driver:
         return driver
     sidecars = {name: driver.pop(name, {}) for name in _SIDECARS}
-    return {**spec, **sidecars, "driver": driver}
+    config_maps = spec.get("configMaps", {}) | driver.pop("configMaps", {})
+    return {**spec, **sidecars, **compact(configMaps=config_maps), "driver": driver}
 
 
 def _driver_settings(spec: ClusterPolicySpec | NvidiaDriverSpec) -> Json:
@@ -163,6 +171,9 @@ def _driver_settings(spec: ClusterPolicySpec | NvidiaDriverSpec) -> Json:
         fields = spec.dump()
     else:
         fields = {**spec.driver.dump(), **{name: getattr(spec, name).dump() for name in _SIDECARS}}
+        # The files that the driver mounts belong to it, where the same spec defines them.
+        named = set(walk_strings(fields))
+        fields |= compact(configMaps={name: data for name, data in spec.config_maps.items() if name in named})
     return {name: value for name, value in fields.items() if name not in _PLACEMENT_FIELDS}
 
 

@@ -31,7 +31,11 @@ def estimate_end(rollout: Rollout, policy: UpgradePolicy, now: datetime) -> date
 
     schedule, done = Schedule(policy.windows, policy.freezes), status.upgraded + len(running)
     total = done + status.remaining
-    ends = [end for end in wave_ends(policy, status.total, len(rollout.spec.canary)) if status.soaked < end < total]
+    ends = [
+        end
+        for end in wave_ends(policy, status.total, len(rollout.spec.canary))
+        if status.nodes_in_finished_waves < end < total
+    ]
     for wave_end in (*ends, total):
         is_soaking_now = status.soaking_since and done >= wave_end
         while done < wave_end:

@@ -11,6 +11,7 @@ from ..._engine.plan import Step, create_step
 from ..._k8s.kinds import NODE
 from ..._k8s.names import FIELD_MANAGER
 from ..node_state import NodeUpgradeState
+from .failures import find_node
 from .rollout import Rollout
 
 _ANNOUNCED_PHASES = ("Soaking", "Paused", "Halted", "Aborted", "Complete")
@@ -33,8 +34,8 @@ def _events(rollout: Rollout, nodes: Mapping[str, NodeUpgradeState]) -> Iterator
     before, after = rollout.stored_status or rollout.status, rollout.status
     version = rollout.spec.target.version
     for started in before.in_progress:
-        node = nodes.get(started.name)
-        if node and node.manifest.uid == started.uid and not node.is_in_progress:
+        node = find_node(nodes, started)
+        if node and not node.is_in_progress:
             driver = "its old driver" if node.needs_upgrade else f"driver {version}"
             yield "Normal", "NodeReturned", node.name, f"{node.name}: it is back in service, with {driver}."
     for started in after.in_progress:

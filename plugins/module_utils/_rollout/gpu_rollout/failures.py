@@ -2,42 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from ..._api.driver import UpgradePolicy
-from ..._api.rollout import NodeFailure
+from ..._api.rollout import NodeFailure, NodeReference
+from ..._common.secrets import redact
 from ..._common.text import truncate_list
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..failure import failure_cause
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
+from .lifecycle import Target
 from .rollout import Rollout
 from .watch import is_healthy
 
-_VANISHED = Condition.stalled(
-    Reason.UPGRADE_FAILED, "", "it left the cluster in mid-upgrade, before its driver had validated."
-)
+_VANISHED_IN_UPGRADE = "it left the cluster in mid-upgrade, before its driver had validated."
+_VANISHED_UNHEALTHY = "after its upgrade, it stopped being ready and then left the cluster."
 
 
 class FailureLog:
     """A failure outlives its node, and the run that saw it."""
 
-    def __init__(self, rollout: Rollout, nodes: Mapping[str, NodeUpgradeState], downloads: str, now: datetime) -> None:
+    def __init__(self, rollout: Rollout, target: Target, nodes: Mapping[str, NodeUpgradeState], now: datetime) -> None:
         """Start from the stored failures that still count. `nodes` has the nodes of all pools."""
         self._rollout = rollout
+        self._target = target
         self._nodes = nodes
-        self._downloads = downloads
         self._now = now
         self.by_node = {failure.node: failure for failure in rollout.status.failures if not self._is_over(failure)}
+        self._ended = {failure.node for failure in rollout.status.failures} - self.by_node.keys()
+
+    def written_to(self, rollout: Rollout) -> Rollout:
+        """Accepting a failure does not accept the same node's next one."""
+        accepted = [name for name in rollout.spec.accepted_failures if name not in self._ended]
+        return rollout.with_status(failures=list(self.by_node.values())).with_spec(accepted_failures=accepted)
 
     def add_vanished_nodes(self) -> None:
         """An autoscaler may replace a broken node before anybody sees it fail."""
-        for started in self._rollout.status.in_progress:
-            if find_node(self._nodes, started.name, started.uid) is None:
-                self._add(_VANISHED.on_node(started.name), started.uid, had_validated=False)
+        status = self._rollout.status
+        for reference in (*status.in_progress, *status.unhealthy):
+            if find_node(self._nodes, reference) is None:
+                had_validated = reference in status.unhealthy
+                message = _VANISHED_UNHEALTHY if had_validated else _VANISHED_IN_UPGRADE
+                cause = Condition.stalled(Reason.UPGRADE_FAILED, reference.name, message)
+                self._add(cause, reference.uid, had_validated=had_validated)
 
     def add_failed_upgrades(self, nodes: Sequence[NodeUpgradeState]) -> None:
         # A node that is to be tried again waits for its DaemonSet to have the target again.
@@ -58,11 +69,11 @@ class FailureLog:
                 node=cause.subject,
                 uid=uid,
                 failed_at=timestamp(self._now),
-                message=cause.message,
-                remediation=cause.remediation,
+                message=redact(cause.message, self._target.secrets),
+                remediation=redact(cause.remediation, self._target.secrets),
                 pod=cause.pod,
                 had_validated=had_validated,
-                downloads=self._downloads,
+                download_checksum=self._target.download_checksum,
             )
 
     def _is_over(self, failure: NodeFailure) -> bool:
@@ -73,14 +84,14 @@ class FailureLog:
             return True
         if node is None or node.manifest.uid != failure.uid or failure.had_validated:
             return False
-        may_start_now = node.is_in_progress and failure.downloads != self._downloads
+        may_start_now = node.is_in_progress and failure.download_checksum != self._target.download_checksum
         return node.is_skipped or is_healthy(node) or may_start_now
 
 
-def find_node(nodes: Mapping[str, NodeUpgradeState], name: str, uid: str) -> NodeUpgradeState | None:
+def find_node(nodes: Mapping[str, NodeUpgradeState], reference: NodeReference) -> NodeUpgradeState | None:
     """A cloud may give a new machine the name of the one that it replaces."""
-    node = nodes.get(name)
-    return node if node and node.manifest.uid == uid else None
+    node = nodes.get(reference.name)
+    return node if node and node.manifest.uid == reference.uid else None
 
 
 def has_succeeded(rollout: Rollout) -> bool:
@@ -100,6 +111,11 @@ def halting_failures(rollout: Rollout, policy: UpgradePolicy) -> list[NodeFailur
     return [] if is_tolerated else failures
 
 
+def justifies_rollback(rollout: Rollout, halting: Sequence[NodeFailure]) -> bool:
+    """A rollback costs the upgraded nodes their jobs, and a node that is down or gone proves no driver bad."""
+    return not rollout.status.upgraded or any(failure.pod for failure in halting)
+
+
 def halt_condition(rollout: Rollout, failures: Sequence[NodeFailure]) -> Condition:
     """Return why the rollout's other nodes do not start."""
     names = truncate_list([failure.node for failure in failures])
@@ -112,11 +128,14 @@ def halt_condition(rollout: Rollout, failures: Sequence[NodeFailure]) -> Conditi
     return Condition.stalled(Reason.UPGRADE_HALTED, "", f"the failure of {names} has halted {rollout.key}.", steps)
 
 
-def failure_conditions(rollout: Rollout, halting: Sequence[NodeFailure], reported: Collection[str]) -> list[Condition]:
+def failure_conditions(
+    rollout: Rollout, halting: Sequence[NodeFailure], nodes: Sequence[NodeUpgradeState]
+) -> list[Condition]:
     """Return the failures that halt the rollout, except on the nodes that have a condition of their own already."""
     # Whoever has aborted the rollout has dealt with them.
     if rollout.spec.state == "aborted" or not halting:
         return []
+    reported = {node.name for node in nodes if node.is_advancing and not node.needs_upgrade}
     conditions = [as_condition(failure) for failure in halting if failure.node not in reported]
     if not rollout.status.remaining:
         # No queued node is left to say how to go on.

@@ -10,7 +10,7 @@ from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..budget import DisruptionBudget
 from ..node_state import NodeUpgradeState
-from ..record import SKIP_LABEL, UpgradeState
+from ..record import UpgradeState
 from .failures import halt_condition, has_succeeded
 from .progress import RolloutProgress
 
@@ -24,7 +24,7 @@ class Gate:
         self.rollout = progress.rollout
         self._now = now
         # No node of the pool starts, or loses a job, while this is set.
-        self.halt = self.rollout.problem or self._halt(nodes)
+        self.blocker = self.rollout.problem or self._failure_blocker(nodes)
 
     def hold_on(self, node: NodeUpgradeState) -> Condition | None:
         return self.progress.holds.of(node)
@@ -49,14 +49,14 @@ class Gate:
         """Return why a node that has started must keep its jobs and its driver for now."""
         first = self.rollout.status.first_node
         is_behind_first = first and first != node.name
-        return self.halt or self.progress.health.wait or (_waiting_for_first([first]) if is_behind_first else None)
+        return self.blocker or self.progress.health.wait or (_waiting_for_first([first]) if is_behind_first else None)
 
     @property
     def requeue_at(self) -> list[datetime]:
         moments = [self.progress.holds.opens_at, self.progress.soak_ends_at]
         return [moment for moment in moments if moment and moment > self._now and self.rollout.status.remaining]
 
-    def _halt(self, nodes: Sequence[NodeUpgradeState]) -> Condition | None:
+    def _failure_blocker(self, nodes: Sequence[NodeUpgradeState]) -> Condition | None:
         if self.progress.halting_failures:
             return halt_condition(self.rollout, self.progress.halting_failures)
         # These failed with an earlier target, or are being tried again.
@@ -72,10 +72,6 @@ class Gate:
         if progress.soak_ends_at:
             message = f"waiting until {timestamp(progress.soak_ends_at)}, while the last wave soaks."
             return Condition.waiting(Reason.SOAKING, "", message)
-        if down := progress.health.down:
-            message = f"the last wave does not soak while {truncate_list(down)} is NotReady."
-            remediation = f"Bring it back, or label it {SKIP_LABEL}=true."
-            return Condition.uncertain(Reason.UPGRADED_NODE_UNHEALTHY, "", message, remediation)
         return Condition.stalled(Reason.WAITING_FOR_WAVE, "", f"waiting for the wave of {truncate_list(ahead)} to end.")
 
 

@@ -43,7 +43,7 @@ def group_by_condition(conditions: Iterable[tuple[NodeUpgradeState, Condition]])
 
 
 def _scope_hold(rollout: Rollout) -> Condition:
-    if rollout.spec.changed_since:
+    if rollout.spec.reverts_pods_since:
         message = f"held, because {rollout.key} only sets back the nodes that had changed."
         return Condition.held(
             Reason.OUT_OF_SCOPE, "", message, "To upgrade the others, run the upgrade playbook again."

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import takewhile
 from typing import Protocol
 
 from ..._api.driver import UpgradePolicy
-from ..._api.rollout import DriverVersion, GpuRolloutSpec, GpuRolloutStatus, PolicyOverrides
+from ..._api.rollout import DriverVersion, GpuRolloutSpec, GpuRolloutStatus
 from ..._common.times import timestamp
 from ..._engine.plan import Step, delete_step
 from ..._k8s.objects import Manifest
@@ -33,12 +34,20 @@ class Target(Protocol):
     def driver(self) -> DriverVersion: ...
 
     @property
-    def downloads(self) -> str:
+    def download_checksum(self) -> str:
         """Return a checksum of the settings that only affect how the driver is fetched."""
 
     @property
     def generation(self) -> int:
-        """Return the generation of the pool's stored resource, or 0 if it has none."""
+        """Return a number that grows with each stored edit that could change the target."""
+
+    @property
+    def next_generation(self) -> int:
+        """Return the generation once this run has stored its edits."""
+
+    @property
+    def secrets(self) -> Set[str]:
+        """Return the values that a stored message must not quote."""
 
     @property
     def is_edited(self) -> bool:
@@ -104,12 +113,14 @@ def _choose_rollout(
     target: Target, history: Sequence[Rollout], nodes: Sequence[NodeUpgradeState], request: RolloutRequest
 ) -> Rollout | None:
     rollout = stored_rollout_for(target, history)
-    is_replaceable = rollout is None or (rollout.spec.state == "aborted" and request.starts_afresh)
+    is_replaceable = rollout is None or (rollout.spec.state == "aborted" and request.asks_for_upgrade)
     if is_replaceable and target.is_valid and (rollout or any(node.needs_rollout for node in nodes)):
         rollout = _new_rollout(target, history, nodes, request)
+    if rollout and request.asks_for_upgrade:
+        rollout = _retry_drained_nodes(rollout, nodes)
     if rollout and target.is_edited:
         # Until the spec is stored, this keeps other runs from taking the rollout for a superseded one.
-        return rollout.with_spec(pool_generation=target.generation + 1)
+        return rollout.with_spec(pool_generation=target.next_generation)
     return rollout
 
 
@@ -121,31 +132,53 @@ def _new_rollout(
         target=target.driver,
         pool_generation=target.generation,
         last_good=target.find_last_good(nodes, history),
-        since=_first_arrival(nodes),
+        target_deployed_at=_first_arrival(nodes),
     )
     revision = max((earlier.revision for earlier in history), default=0) + 1
     rollout = Rollout(target.new_manifest(revision, spec, history), spec, GpuRolloutStatus.model_construct())
 
-    same_target = [earlier for earlier in history if earlier.spec.target.checksum == target.driver.checksum]
-    if same_target and _was_given_up(same_target[-1]) and not request.starts_afresh:
+    reverted = _reverted_rollouts(target, history)
+    given_up = _given_up_rollout(target, history)
+    # Failed nodes need the way back from a halted rollout, whatever became of that driver's own.
+    is_recovery = bool(reverted) and reverted[0].is_halted
+    if given_up and not (request.asks_for_upgrade or is_recovery):
         # The user's file may still hold the driver, and a schedule or GitOps would bring it back again and again.
-        status = same_target[-1].status
-        rollout = rollout.with_status(failures=status.failures, halted_at=status.halted_at)
+        rollout = rollout.with_status(failures=given_up.status.failures, halted_at=given_up.status.halted_at)
         return rollout.with_spec(state="aborted")
-    for earlier in reversed(history):
-        last_good = earlier.spec.last_good
-        if not earlier.is_finished and last_good and last_good.checksum == target.driver.checksum and earlier.since:
-            return rollout.with_spec(changed_since=timestamp(earlier.since), overrides=_without_waves(earlier))
+    if reverted:
+        # The way back keeps to the same windows and domains, but a driver that was good needs no trial.
+        overrides = reverted[0].spec.overrides.model_copy(update={"waves": [], "soak": "0"})
+        since = min(filter(None, (earlier.target_deployed_at for earlier in reverted)))
+        return rollout.with_spec(reverts_pods_since=timestamp(since), overrides=overrides)
     return rollout
 
 
-def _was_given_up(rollout: Rollout) -> bool:
-    return rollout.spec.state == "aborted" or (rollout.spec.rollback and rollout.is_halted)
+def _reverted_rollouts(target: Target, history: Sequence[Rollout]) -> list[Rollout]:
+    """If the target sets the driver back, return the attempts to leave it, newest first."""
+
+    def left_target(rollout: Rollout) -> bool:
+        return rollout.spec.last_good is not None and rollout.spec.last_good.checksum == target.driver.checksum
+
+    attempts = list(takewhile(left_target, reversed(history)))
+    return [] if all(attempt.is_finished for attempt in attempts) else attempts
 
 
-def _without_waves(rollout: Rollout) -> PolicyOverrides:
-    """The way back keeps to the same windows and domains, but a driver that was good needs no trial."""
-    return rollout.spec.overrides.model_copy(update={"waves": [], "soak": "0"})
+def _given_up_rollout(target: Target, history: Sequence[Rollout]) -> Rollout | None:
+    """Return the last rollout of the same driver, if it was aborted or rolled back."""
+    for rollout in reversed(history):
+        if rollout.spec.target.checksum == target.driver.checksum:
+            was_given_up = rollout.spec.state == "aborted" or (rollout.spec.rollback and rollout.is_halted)
+            return rollout if was_given_up else None
+    return None
+
+
+def _retry_drained_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:
+    """A failed node whose pod was deleted has got the last good driver. It has no job to lose by a second try."""
+    drained = {node.manifest.uid for node in nodes if node.halts_its_pool and node.needs_upgrade}
+    failures = [failure for failure in rollout.status.failures if failure.uid not in drained]
+    if failures == rollout.status.failures:
+        return rollout
+    return replace(rollout.with_status(failures=failures), is_requested=True)
 
 
 def _first_arrival(nodes: Sequence[NodeUpgradeState]) -> str:
@@ -165,7 +198,7 @@ def _retire_others(target: Target, history: Sequence[Rollout], current: Rollout 
         is_ahead_of_its_spec = rollout.spec.pool_generation > target.generation
         if rollout.is_finished or is_ahead_of_its_spec or (current and rollout.key == current.key):
             continue
-        successor = current.key if current else f"driver {target.driver.version}"
+        successor = current.key if current else "a change of the driver"
         superseded = rollout.with_status(
             phase="Aborted", message=f"It was superseded by {successor}.", in_progress=[], finished_at=timestamp(now)
         )

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from ..._api.driver import UpgradePolicy
-from ..._api.rollout import NodeFailure, Phase, StartedNode
+from ..._api.rollout import NodeFailure, NodeReference, Phase, StartedNode
 from ..._api.scalars import resolve_int_or_percent
 from ..._common.text import pluralize, truncate_list
 from ..._common.times import parse_duration, timestamp
@@ -21,7 +21,7 @@ from ..record import UpgradeState
 from .failures import FailureLog, find_node, halting_failures, has_succeeded
 from .holds import Holds
 from .lifecycle import Target
-from .rollout import Rollout
+from .rollout import Rollout, ranks_of_named_nodes
 from .watch import FleetHealth, check_upgraded_nodes
 
 
@@ -59,27 +59,23 @@ def observe_progress(
 ) -> RolloutProgress:
     """`nodes` are those of the rollout's pool."""
     policy = rollout.spec.overrides.applied_to(target.policy)
-    log = FailureLog(rollout, all_nodes, target.downloads, now)
-    ended = {failure.node for failure in rollout.status.failures} - log.by_node.keys()
+    log = FailureLog(rollout, target, all_nodes, now)
     log.add_vanished_nodes()
     log.add_failed_upgrades(nodes)
 
     rollout = _count_nodes(_track_started_nodes(rollout, nodes, all_nodes, now), nodes)
     status, health = rollout.status, FleetHealth()
     # A rollout that only waits for a skipped or a failed node may stay for months, and has nothing left to protect.
-    if rollout.since and (status.phase != "Complete" or status.remaining or status.out_of_scope):
-        health = check_upgraded_nodes(nodes, rollout.since, log.by_node, now)
+    if rollout.target_deployed_at and (status.phase != "Complete" or status.remaining or status.out_of_scope):
+        health = check_upgraded_nodes(nodes, rollout.target_deployed_at, log.by_node, now)
         log.add_late_failures(health.failures)
-    rollout = rollout.with_status(failures=list(log.by_node.values()))
-    rollout = rollout.with_spec(
-        accepted_failures=[name for name in rollout.spec.accepted_failures if name not in ended - log.by_node.keys()]
-    )
+    unhealthy = [NodeReference.model_construct(name=node.name, uid=node.manifest.uid) for node in health.unhealthy]
+    rollout = log.written_to(rollout).with_status(unhealthy=unhealthy)
 
     halting = halting_failures(rollout, policy)
     excused = _excused_nodes(rollout, halting)
     active = [all_nodes[started.name] for started in status.in_progress if started.name not in excused]
-    is_healthy = not (halting or health.wait or health.down)
-    rollout = _end_wave_if_soaked(rollout, policy, nodes, now, may_soak=is_healthy and not active)
+    rollout = _end_wave_if_soaked(rollout, policy, nodes, now, may_soak=not (halting or health.wait or active))
     rollout = rollout.with_status(
         first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active),
         halted_at=(status.halted_at or timestamp(now)) if halting else "",
@@ -118,8 +114,8 @@ def _track_started_nodes(
     status = rollout.status
     in_progress, upgraded, seconds = {}, status.upgraded, status.node_seconds
     for started in status.in_progress:
-        node = find_node(all_nodes, started.name, started.uid)
-        if node is None or node.has_given_up_slot:
+        node = find_node(all_nodes, started)
+        if node is None or node.is_failed_and_skipped:
             continue
         if node.is_in_progress:
             in_progress[started.name] = started
@@ -127,7 +123,7 @@ def _track_started_nodes(
             upgraded += 1
             seconds += max(round((now - datetime.fromisoformat(started.started_at)).total_seconds()), 1)
     for node in nodes:
-        if node.is_upgrading and node.needs_rollout and not node.has_given_up_slot and node.name not in in_progress:
+        if node.is_upgrading and node.needs_rollout and not node.is_failed_and_skipped and node.name not in in_progress:
             started = StartedNode.model_construct(name=node.name, uid=node.manifest.uid, started_at=timestamp(now))
             in_progress[node.name] = started
     return rollout.with_status(in_progress=list(in_progress.values()), upgraded=upgraded, node_seconds=seconds)
@@ -142,7 +138,14 @@ def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout
 
 def _wave_end(rollout: Rollout, policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> int | None:
     canaries = sum(node.name in rollout.spec.canary for node in nodes) if rollout.spec.canary else 0
-    return next((end for end in wave_ends(policy, rollout.status.total, canaries) if end > rollout.status.soaked), None)
+    return next(
+        (
+            end
+            for end in wave_ends(policy, rollout.status.total, canaries)
+            if end > rollout.status.nodes_in_finished_waves
+        ),
+        None,
+    )
 
 
 def _end_wave_if_soaked(
@@ -155,12 +158,12 @@ def _end_wave_if_soaked(
     soaking = rollout.with_status(soaking_since=rollout.status.soaking_since or timestamp(now))
     if parse_duration(policy.soak) and now < (soak_end(soaking, policy) or now):
         return soaking
-    return rollout.with_status(soaked=rollout.status.upgraded, soaking_since="")
+    return rollout.with_status(nodes_in_finished_waves=rollout.status.upgraded, soaking_since="")
 
 
 def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState]) -> str:
     """The choice is stored, so that all runs drain the same node. It moves on from one that cannot be drained."""
-    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*rollout.spec.canary, *rollout.spec.order]))}
+    ranks = ranks_of_named_nodes([rollout])
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:
         if not node.is_untouched:

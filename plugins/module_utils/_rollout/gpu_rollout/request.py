@@ -26,8 +26,8 @@ class RolloutRequest:
     comes_with_spec: bool = False
     state: State | None = None
     node_selector: str | None = None
-    canary: Sequence[str] = ()
-    order: Sequence[str] = ()
+    canary: list[str] | None = None
+    order: list[str] | None = None
     rollback: bool | None = None
     overrides: PolicyOverrides | None = None
     # This has the nodes whose failures are accepted, by the name of their rollout.
@@ -63,7 +63,7 @@ class RolloutRequest:
         return replace(request, state=None, is_manual=False) if self.state == "running" else request
 
     @property
-    def starts_afresh(self) -> bool:
+    def asks_for_upgrade(self) -> bool:
         """Return whether somebody asks for the upgrade itself, and not for a change of its state."""
         return self.is_manual and self.state is None
 
@@ -79,19 +79,19 @@ class RolloutRequest:
         spec = rollout.spec
         changes: Json = {
             "state": self.state,
-            "node_selector": "" if self.node_selector is None and self.starts_afresh else self.node_selector,
-            "canary": list(self.canary) or None,
-            "order": list(self.order) or None,
+            "node_selector": "" if self.node_selector is None and self.asks_for_upgrade else self.node_selector,
+            "canary": self.canary,
+            "order": self.order,
             "rollback": self.rollback,
             "overrides": spec.overrides.updated_with(self.overrides) if self.overrides else None,
         }
         # A run that sets a driver back must not reach the nodes that never changed. Only a later run does.
-        if self.starts_afresh and rollout.status.phase == "Complete":
-            changes["changed_since"] = ""
+        if self.asks_for_upgrade and rollout.status.phase == "Complete":
+            changes["reverts_pods_since"] = ""
         if accepted := self.accepted.get(rollout.key.name):
             changes["accepted_failures"] = sorted({*spec.accepted_failures, *accepted})
         wanted = rollout.with_spec(**{name: value for name, value in changes.items() if value is not None})
-        return replace(wanted, is_requested=wanted.spec != spec)
+        return replace(wanted, is_requested=rollout.is_requested or wanted.spec != spec)
 
 
 NO_REQUEST = RolloutRequest()

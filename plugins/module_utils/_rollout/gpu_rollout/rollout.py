@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -68,10 +69,10 @@ class Rollout:
         return bool(self.status.halted_at)
 
     @cached_property
-    def since(self) -> datetime | None:
+    def target_deployed_at(self) -> datetime | None:
         """Return the time from which the target could reach nodes. A rollout that is not stored may have none."""
-        if self.spec.since:
-            return datetime.fromisoformat(self.spec.since)
+        if self.spec.target_deployed_at:
+            return datetime.fromisoformat(self.spec.target_deployed_at)
         return self.manifest.created_at if self.manifest.is_stored else None
 
     def with_spec(self, **changes: Any) -> Rollout:
@@ -82,7 +83,9 @@ class Rollout:
 
     def covers(self, node: NodeUpgradeState) -> bool:
         """Return whether the node is in the scope."""
-        if self.spec.changed_since and not node.has_driver_since(datetime.fromisoformat(self.spec.changed_since)):
+        if self.spec.reverts_pods_since and not node.has_driver_since(
+            datetime.fromisoformat(self.spec.reverts_pods_since)
+        ):
             return False
         return node.name in self.spec.canary or self._selector.selects(node.manifest.labels)
 
@@ -113,6 +116,13 @@ class Rollout:
 def read_rollouts(snapshot: Snapshot) -> list[Rollout]:
     """Return all rollouts, with each pool's oldest first."""
     return sorted(map(Rollout.read, snapshot.list(ROLLOUTS)), key=lambda rollout: (rollout.spec.pool, rollout.revision))
+
+
+def ranks_of_named_nodes(rollouts: Collection[Rollout]) -> dict[str, int]:
+    """Return the place in the queue of each canary, and after them of each node in an order."""
+    canaries = [name for rollout in rollouts for name in rollout.spec.canary]
+    ordered = [name for rollout in rollouts for name in rollout.spec.order]
+    return {name: rank for rank, name in enumerate(dict.fromkeys(canaries + ordered))}
 
 
 def plan_crd_if_missing(snapshot: Snapshot) -> Plan:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ..._common.text import truncate_list
-from ..._engine.conditions import Condition, Progress, Reason
+from ..._engine.conditions import Condition, Reason
 from ..._fleet.pod_conditions import has_failed
 from ..._k8s.views import Pod
 from ..failure import describe_failure
@@ -16,14 +16,15 @@ from ..node_state import NodeUpgradeState
 from ..record import SKIP_LABEL, UpgradeState
 from ..state_machine import VALIDATION_SECONDS
 
-_COMPONENTS = ("driver", "validator")
+_COMPONENTS = ("node", "driver", "validator")
 
 
 class _Fault(NamedTuple):
     node: NodeUpgradeState
     component: str
-    pod: Pod
-    # Otherwise the pod is only not ready, and may be starting again.
+    # A node that is NotReady has no pod to blame.
+    pod: Pod | None
+    # Otherwise it is only not ready, and may be starting again.
     has_failed: bool
 
 
@@ -31,30 +32,32 @@ class _Fault(NamedTuple):
 class FleetHealth:
     # The change is blamed for these. Each is about one node.
     failures: list[Condition] = field(default_factory=list)
-    # No node may start until it is clear what has become of these.
+    # The change may be to blame for the trouble of these nodes, which time will tell.
+    unhealthy: list[NodeUpgradeState] = field(default_factory=list)
+    # No node may start while this is set.
     wait: Condition | None = None
-    # These upgraded nodes are NotReady, so their wave does not soak.
-    down: list[str] = field(default_factory=list)
 
 
 def check_upgraded_nodes(
-    nodes: Sequence[NodeUpgradeState], since: datetime, known_failures: Collection[str], now: datetime
+    nodes: Sequence[NodeUpgradeState], deployed_at: datetime, known_failures: Collection[str], now: datetime
 ) -> FleetHealth:
-    """`since` is the time from which the rollout's driver could reach nodes."""
+    """`deployed_at` is the time from which the rollout's driver could reach nodes."""
     serving = [
         node
         for node in nodes
         if node.driver_pods and not (node.is_in_progress or node.is_skipped or node.name in known_failures)
     ]
-    changed = [node for node in serving if not node.needs_upgrade and node.has_driver_since(since)]
-    health = FleetHealth(down=[node.name for node in changed if node.manifest.is_not_ready and _was_upgraded(node)])
+    changed = [node for node in serving if not node.needs_upgrade and node.has_driver_since(deployed_at)]
     # A node that has joined is expected to take a while.
-    faults = [fault for fault in _faults_of(changed, now) if fault.has_failed or _was_upgraded(fault.node)]
+    faults = [
+        fault for fault in _faults_of(changed, now) if _was_upgraded(fault.node) or (fault.pod and fault.has_failed)
+    ]
+    health = FleetHealth()
     if not faults:
         return health
 
     changed_names = {node.name for node in changed}
-    untouched = [node for node in serving if node.name not in changed_names and not node.manifest.is_not_ready]
+    untouched = [node for node in serving if node.name not in changed_names]
     untouched_faults = _faults_of(untouched, now)
     for component in _COMPONENTS:
         ours = [fault for fault in faults if fault.component == component]
@@ -65,13 +68,14 @@ def check_upgraded_nodes(
         elif len(ours) > theirs:
             health.failures += [_as_failure(fault) for fault in ours if fault.has_failed]
             if unsettled := [fault for fault in ours if not fault.has_failed]:
+                health.unhealthy += [fault.node for fault in unsettled]
                 health.wait = _wait_for_outcome(unsettled)
     return health
 
 
 def is_healthy(node: NodeUpgradeState) -> bool:
     """Return whether the node serves with the wanted driver."""
-    if node.is_in_progress or node.needs_upgrade or not node.driver_pods or not node.are_drivers_ready:
+    if node.is_in_progress or node.needs_upgrade or not node.has_ready_driver:
         return False
     return not node.expects_validator or any(pod.is_ready for pod in node.pod_lister.validator_pods(node.name))
 
@@ -81,15 +85,19 @@ def _was_upgraded(node: NodeUpgradeState) -> bool:
 
 
 def _faults_of(nodes: Sequence[NodeUpgradeState], now: datetime) -> list[_Fault]:
-    """The pods of a node that is down, or that another tool is taking down, say nothing about its driver."""
-    faults = (_fault_of(node, now) for node in nodes if not node.manifest.is_not_ready)
+    """A node that another tool is taking down says nothing about its driver."""
+    faults = (_fault_of(node, now) for node in nodes)
     return [fault for fault in faults if fault and not fault.node.pod_lister.passed_over(fault.node.name)]
 
 
 def _fault_of(node: NodeUpgradeState, now: datetime) -> _Fault | None:
+    startup_timeout = timedelta(seconds=node.startup_timeout)
+    # A driver can hang the whole machine.
+    if node.manifest.is_not_ready:
+        return _Fault(node, "node", None, now - (node.manifest.condition("Ready").changed_at or now) > startup_timeout)
     driver = node.driver_pods[0]
     if not driver.is_ready:
-        has_timed_out = now - _readiness_changed_at(driver) > timedelta(seconds=node.startup_timeout)
+        has_timed_out = now - _readiness_changed_at(driver) > startup_timeout
         return _Fault(node, "driver", driver, has_failed(driver, counts_restarts=True) or has_timed_out)
     validators = node.pod_lister.validator_pods(node.name)
     validator = next((pod for pod in validators if not pod.is_ready), None)
@@ -108,24 +116,27 @@ def _readiness_changed_at(pod: Pod) -> datetime:
 
 
 def _as_failure(fault: _Fault) -> Condition:
-    failure = describe_failure(fault.node, fault.component, [fault.pod])
+    component, pods = (fault.component, [fault.pod]) if fault.pod else ("machine", [])
+    failure = describe_failure(fault.node, component, pods)
     return failure.with_prefix("after its upgrade," if _was_upgraded(fault.node) else "with the new driver,")
 
 
 def _wait_for_outcome(faults: Sequence[_Fault]) -> Condition:
-    names = truncate_list([fault.node.name for fault in faults])
-    message = f"waiting for the {faults[0].component} of {names}, which was upgraded and is no longer ready."
-    return replace(Condition.waiting(Reason.UPGRADED_NODE_UNHEALTHY, "", message), pod=faults[0].pod.qualified_name)
+    message = f"waiting for {_describe(faults)}, which was upgraded and is no longer ready."
+    remediation = f"If the driver is not the cause, label that node {SKIP_LABEL}=true to go on."
+    return Condition.waiting(Reason.UPGRADED_NODE_UNHEALTHY, "", message, remediation)
 
 
 def _wait_for_repair(faults: Sequence[_Fault]) -> Condition:
-    names = truncate_list([fault.node.name for fault in faults])
-    return Condition(
+    return Condition.uncertain(
         Reason.UPGRADED_NODE_UNHEALTHY,
         "",
-        f"the {faults[0].component} is not ready on {names}, nor on any node that is still untouched. The new driver "
-        "is not the cause, but no node could finish its upgrade.",
+        f"{_describe(faults)} is not ready, and all untouched nodes have the same fault. The new driver is not the "
+        "cause, but no node could finish its upgrade.",
         f"Repair that, or label the upgraded nodes {SKIP_LABEL}=true to go on.",
-        Progress.UNCERTAIN,
-        pod=faults[0].pod.qualified_name,
     )
+
+
+def _describe(faults: Sequence[_Fault]) -> str:
+    names = truncate_list([fault.node.name for fault in faults])
+    return f"the {faults[0].component} of {names}" if faults[0].pod else f"the node {names}"

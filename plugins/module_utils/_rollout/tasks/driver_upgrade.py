@@ -13,7 +13,7 @@ from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.reconcile import Outcome
 from ..._k8s.connection import connect
 from ..fleet_state import FleetState
-from ..gpu_rollout.failures import as_condition
+from ..gpu_rollout.failures import as_condition, justifies_rollback
 from ..gpu_rollout.rollout import Rollout
 from ..record import SKIP_LABEL
 from ..rollback import due_rollbacks
@@ -66,9 +66,14 @@ def _describe_rollback(state: FleetState, rollout: Rollout) -> str:
 
 
 def _explain_missing_rollback(state: FleetState) -> str:
-    rollouts = (gate.rollout for gate in state.gates)
-    if any(rollout.is_halted and rollout.spec.rollback and not rollout.spec.last_good for rollout in rollouts):
-        return "\nIt was not rolled back: no earlier driver of its pool is known to go back to."
+    for gate in state.gates:
+        rollout = gate.rollout
+        if not (rollout.is_halted and rollout.spec.rollback):
+            continue
+        if not rollout.spec.last_good:
+            return "\nIt was not rolled back: no earlier driver of its pool is known to go back to."
+        if not justifies_rollback(rollout, gate.progress.halting_failures):
+            return "\nIt was not rolled back: a node that is down or gone does not show that the driver is the cause."
     return ""
 
 

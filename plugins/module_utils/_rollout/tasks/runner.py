@@ -123,8 +123,8 @@ class UpgradeRunner:
     def _start(self, state: FleetState) -> list[str]:
         """Check the request against the fleet, and return warnings."""
         request, warnings = self._request, []
-        state.require_nodes("canary", request.canary)
-        state.require_nodes("order", request.order)
+        state.require_nodes("canary", request.canary or ())
+        state.require_nodes("order", request.order or ())
         if state.fleet.policy.is_being_deleted:
             return []
         self._policy_kind = state.fleet.scope.owner.kind
