@@ -301,6 +301,43 @@ def test_waves_soak_and_the_soak_starts_again_after_a_restart():
     assert len(cordoned(world)) == 6
 
 
+def two_pools(version, **rules):
+    world = fleet(1, version, **rules)
+    world.pools["b"] = Pool(world.pools["a"].policy, version)
+    world.add_node("other", "b")
+    world.now += timedelta(seconds=1)
+    reconcile(world, playbook(canary=["n0"]))
+    return world
+
+
+def test_failed_canary_halts_the_other_pools_even_after_its_own_is_set_back():
+    world = two_pools("bad")
+    settle(world, rounds=15)
+    edit(world, "1")
+    settle(world, rounds=25)
+    assert (world.restarts, cordoned(world)) == (["n0", "n0"], set())
+    assert world.rollouts["b-1"]["status"]["phase"] == "Halted"
+
+
+def test_other_pools_wait_for_the_soak_of_the_canary():
+    world = two_pools("2", soak="1h")
+    settle(world, rounds=25)
+    assert (world.restarts, conditions(world)[Reason.SOAKING].nodes) == (["n0"], ("other",))
+    world.now += timedelta(hours=1)
+    settle(world)
+    assert world.restarts == ["n0", "other"]
+
+
+def test_resuming_one_pool_leaves_the_abort_of_another():
+    world = two_pools("2")
+    world.patch_rollout("b-1", {"spec": {"state": "aborted"}})
+    for state in ("paused", "running"):
+        reconcile(world, playbook(state=state))
+    assert [rollout["spec"]["state"] for rollout in world.rollouts.values()] == ["running", "aborted"]
+    reconcile(world, playbook(state="running"))
+    assert world.rollouts["b-1"]["spec"]["state"] == "running"
+
+
 def test_soak_without_waves_follows_the_first_node():
     world = fleet(3, soak="1h")
     settle(world, rounds=20)

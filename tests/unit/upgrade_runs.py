@@ -24,9 +24,7 @@ def playbook(overrides=None, **options):
 
     def planner(reading):
         request = RolloutRequest(True, overrides=PolicyOverrides.model_validate(overrides or {}), **options)
-        return plan_upgrade(
-            *reading.advance(request.accepting_failures_of(reading.rollouts)), RunOptions(), reading.now
-        )
+        return plan_upgrade(*reading.advance(request.resolved_against(reading.rollouts)), RunOptions(), reading.now)
 
     return planner
 

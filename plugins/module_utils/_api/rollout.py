@@ -102,6 +102,7 @@ class NodeFailure(Section):
     remediation: Text = ""
     pod: Text = ""
     had_validated: bool = Field(False, description="Such a failure counts until it is accepted, even if it heals.")
+    is_of_other_pool: bool = Field(False, description="The node is a canary that has failed in another pool's rollout.")
     download_checksum: Text = Field(
         "", description="A node is tried again when this checksum of the download settings changes."
     )
@@ -121,6 +122,7 @@ class GpuRolloutStatus(Section):
     failures: list[NodeFailure] = []
     first_node: Name = Field("", description="Until a node has succeeded, only this one is drained.")
     nodes_in_finished_waves: Count = Field(0, description="This many nodes were in the waves that have ended.")
+    canaries_passed: bool = Field(False, description="The canaries in other pools have validated, and have soaked.")
     soaking_since: Timestamp = ""
     node_seconds: Count = Field(0, description="The upgraded nodes took this long, all added up.")
     started_at: Timestamp = ""

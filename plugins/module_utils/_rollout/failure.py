@@ -49,7 +49,7 @@ def module_in_use_message(node: NodeUpgradeState) -> str:
 
 
 def recovery_advice(node: NodeUpgradeState) -> str:
-    if patch := node.rollback_patch(node.record.previous):
+    if patch := node.rollback_patch:
         if node.pool == POLICY_POOL:
             settings = _describe_patch(patch, "driver.{} to {}")
         else:
@@ -59,6 +59,8 @@ def recovery_advice(node: NodeUpgradeState) -> str:
         advice = "undo the last change to the driver's settings or pools, and run again"
     else:
         advice = "repair the host, and run again"
+    if node.has_given_up_slot:
+        return f"To recover, {advice}."
     return f"To recover, {advice}. To go on without this node, label it {SKIP_LABEL}=true."
 
 

@@ -96,6 +96,8 @@ class NodeUpgradeState:
     # These have the pool and the image settings of the running driver, and of the wanted one.
     settings: Json = field(default_factory=dict)
     wanted_settings: Json = field(default_factory=dict)
+    # These are the settings of its rollout's last good driver, which may not be the one that this node had.
+    last_good: Json = field(default_factory=dict)
     # Its rollout has accepted or tolerated its failure.
     is_excused: bool = False
 
@@ -228,8 +230,11 @@ class NodeUpgradeState:
         has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and self.has_broken_driver)
         return bool(has_failed_here) and not (self.is_skipped or self.is_excused)
 
-    def rollback_patch(self, previous: Json) -> Json:
-        """Return the patch of the spec that restores a previous image. No patch restores another pool's driver."""
+    @property
+    def rollback_patch(self) -> Json:
+        """Return the fields of the image to set back, with their values. No patch restores another pool's driver."""
+        previous = self.record.previous
         if previous.get("pool") != self.wanted_settings.get("pool"):
             return {}
-        return {name: value for name, value in previous.items() if self.wanted_settings.get(name) != value}
+        image = {name: self.last_good.get(name, value) for name, value in previous.items()}
+        return {name: value for name, value in image.items() if self.wanted_settings.get(name) != value}

@@ -180,7 +180,9 @@ class PendingUpgrades:
             return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message, "Set it to serving with gpu_node.")
         is_broken = not all(pod.is_ready for pod in (*node.driver_pods, *node.validators))
         if node.state == UpgradeState.FAILED and node.record.failed_in_state and is_broken and not node.needs_upgrade:
-            return upgrade_failure(node).with_prefix(f"{node.name}:").about(operand)
+            rollout = self._rollouts.by_pool.get(node.pool)
+            failure = upgrade_failure(replace(node, last_good=rollout.last_good_settings) if rollout else node)
+            return failure.with_prefix(f"{node.name}:").about(operand)
         if node.is_in_progress:
             remediation = "" if self._in_operator else f"If nothing is upgrading it, finish with {_HOW_TO_UPGRADE}."
             return in_progress_condition(node, names, remediation).about(operand)

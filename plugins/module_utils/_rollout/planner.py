@@ -63,6 +63,9 @@ def plan_rollout(state: FleetState, options: RunOptions, now: datetime) -> Plan:
     if plan.upgrades:
         plan.sticky_warnings += state.admission_warnings
     if options.check_mode:
+        if any(gate.rollout.stored_status and gate.rollout.stored_status.halted_at for gate in state.gates):
+            # The real run gives the DaemonSets their target back once the halt has ended.
+            plan.conditions = [wait for wait in plan.conditions if wait.reason != Reason.DAEMON_SET_OUTDATED]
         held = {name for hold in plan.holds for name in hold.nodes}
         upgrading = set(plan.upgrades) - held
         plan.deferred += predicted_steps([node for node in state.gpu_nodes if node.name in upgrading])
@@ -75,7 +78,10 @@ def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: 
     plan += rollouts.plan
     advancing = [node for node in nodes if node.is_advancing]
     for node in advancing:
-        plan += _advance(node, gates.get(node.pool), options, now)
+        node_plan = _advance(node, gates.get(node.pool), options, now)
+        if node.has_given_up_slot:
+            node_plan.change_progress(Progress.STALLED, Progress.HELD)
+        plan += node_plan
     plan.steps += _keep_maintained_nodes_drained(nodes)
     for gate in gates.values():
         plan += _report_rollout(gate, nodes)
@@ -98,7 +104,7 @@ def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: 
     queue = [node for node, hold in holds if not hold]
     # A preview also tells what the nodes will lose once their window opens, or their pause ends.
     later = [node for node, hold in holds if hold and hold.reason in HOLDS_THAT_END and options.check_mode]
-    plan += impact_of([node for node in advancing if node.is_upgrading and not node.is_excused] + queue + later)
+    plan += impact_of([node for node in advancing if node.is_upgrading and not node.has_given_up_slot] + queue + later)
     plan.unstartable_nodes += _halted_nodes(queue, gates)
     _add_countdown(plan)
     plan += start_queued_nodes(nodes, queue, budget, gates, is_ending=options.is_ending)
@@ -130,8 +136,6 @@ def _advance(node: NodeUpgradeState, gate: Gate | None, options: RunOptions, now
         plan = machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
     else:
         plan = machine.advance()
-    if node.is_excused:
-        plan.change_progress(Progress.STALLED, Progress.HELD)
     # Which node is the first may change, so until one has succeeded each step checks that the rollout has not.
     return _after_rollout(plan, gate, if_unchanged=not has_succeeded(gate.rollout))
 

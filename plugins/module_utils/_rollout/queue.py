@@ -78,14 +78,12 @@ def start_queued_nodes(
 def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate]) -> list[str]:
     """A canary holds back the nodes of other pools too, if the same run has named it for them."""
     canaries = {name for gate in gates.values() for name in gate.rollout.spec.canary}
-    unfinished = {
+    return [
         node.name
         for node in nodes
         if node.name in canaries and (node.needs_upgrade or node.is_in_progress)
         if not (node.is_skipped or node.is_excused)
-    }
-    failed = {failure.node for gate in gates.values() for failure in gate.progress.halting_failures}
-    return sorted(unfinished | (failed & canaries))
+    ]
 
 
 def _start_blocker(node: NodeUpgradeState) -> Condition | None:

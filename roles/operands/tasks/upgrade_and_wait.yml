@@ -27,7 +27,7 @@
     - name: Print the summary of the upgrade and the wait
       ansible.builtin.debug:
         msg: >-
-          {{ (__operands_upgrade.summary if __operands_upgrade.changed else [])
+          {{ (__operands_upgrade.summary if __operands_upgrade.changed or __operands_upgrade.conditions else [])
              + (__operands_final_reconcile.summary if __operands_final_reconcile.changed else __operands_final_reconcile.reasons)
              + (['ready'] if __operands_final_reconcile.ready else []) }}
 

@@ -30,7 +30,7 @@ def advance_rollouts(
     nodes_by_pool, by_name = by_pool(nodes), {node.name: node for node in nodes}
     plan, gates = Plan(), {}
     for pool, rollout in current.by_pool.items():
-        progress = observe_progress(rollout, targets[pool], nodes_by_pool[pool], by_name, now)
+        progress = observe_progress(rollout, targets[pool], nodes_by_pool[pool], by_name, current.stored, now)
         governed = _under_rollout(progress, nodes_by_pool[pool])
         by_name |= {node.name: node for node in governed}
         active = [by_name[node.name] for node in progress.active]
@@ -45,9 +45,10 @@ def advance_rollouts(
 
 def _under_rollout(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
     policy, excused = progress.policy, progress.excused_nodes
+    last_good = progress.rollout.last_good_settings
     return [
         node
-        if node.policy is policy and node.name not in excused
-        else replace(node, policy=policy, is_excused=node.name in excused)
+        if node.policy is policy and not node.is_in_progress and node.name not in excused
+        else replace(node, policy=policy, is_excused=node.name in excused, last_good=last_good)
         for node in nodes
     ]

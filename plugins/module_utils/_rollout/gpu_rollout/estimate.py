@@ -8,8 +8,8 @@ from ..._api.driver import UpgradePolicy
 from ..._api.scalars import resolve_int_or_percent
 from ..._api.schedule import Schedule
 from ..._common.times import parse_duration
-from .progress import soak_end, wave_ends
 from .rollout import Rollout
+from .waves import Waves
 
 
 def estimate_end(rollout: Rollout, policy: UpgradePolicy, now: datetime) -> datetime | None:
@@ -25,17 +25,14 @@ def estimate_end(rollout: Rollout, policy: UpgradePolicy, now: datetime) -> date
     if not at_once:
         return None
     node_time = timedelta(seconds=status.node_seconds / status.upgraded)
+    waves = Waves(rollout, policy, {})
     failed = {failure.node for failure in status.failures}
     running = [datetime.fromisoformat(node.started_at) for node in status.in_progress if node.name not in failed]
-    moment = max([now, soak_end(rollout, policy) or now, *(started_at + node_time for started_at in running)])
+    moment = max([now, waves.soak_ends_at or now, *(started_at + node_time for started_at in running)])
 
     schedule, done = Schedule(policy.windows, policy.freezes), status.upgraded + len(running)
     total = done + status.remaining
-    ends = [
-        end
-        for end in wave_ends(policy, status.total, len(rollout.spec.canary))
-        if status.nodes_in_finished_waves < end < total
-    ]
+    ends = [end for end in waves.ends if end < total]
     for wave_end in (*ends, total):
         is_soaking_now = status.soaking_since and done >= wave_end
         while done < wave_end:

@@ -11,7 +11,7 @@ from ..._api.rollout import NodeFailure, NodeReference
 from ..._common.secrets import redact
 from ..._common.text import truncate_list
 from ..._common.times import timestamp
-from ..._engine.conditions import Condition, Reason
+from ..._engine.conditions import Condition, Progress, Reason
 from ..failure import failure_cause
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
@@ -32,8 +32,9 @@ class FailureLog:
         self._target = target
         self._nodes = nodes
         self._now = now
-        self.by_node = {failure.node: failure for failure in rollout.status.failures if not self._is_over(failure)}
-        self._ended = {failure.node for failure in rollout.status.failures} - self.by_node.keys()
+        own = [failure for failure in rollout.status.failures if not failure.is_of_other_pool]
+        self.by_node = {failure.node: failure for failure in own if not self._is_over(failure)}
+        self._ended = {failure.node for failure in own} - self.by_node.keys()
 
     def written_to(self, rollout: Rollout) -> Rollout:
         """Accepting a failure does not accept the same node's next one."""
@@ -57,6 +58,19 @@ class FailureLog:
             has_failed = node.halts_its_pool and (node.state == UpgradeState.FAILED or node.has_broken_driver)
             if has_failed and not node.needs_upgrade and not (awaits_target and node.daemonset_outdated):
                 self._add(failure_cause(node), node.manifest.uid, had_validated=False)
+
+    def add_failed_canaries(self, stored: Sequence[Rollout]) -> None:
+        """A canary stands for every pool that names it, even after its own pool has been rolled back."""
+        spec, manifest = self._rollout.spec, self._rollout.manifest
+        created_at = timestamp(manifest.created_at if manifest.is_stored else self._now)
+        for other in stored:
+            if other.spec.pool == spec.pool or (other.is_finished and other.status.finished_at <= created_at):
+                continue
+            canaries = set(spec.canary).intersection(other.spec.canary).difference(other.spec.accepted_failures)
+            for failure in other.status.failures:
+                if failure.node in canaries and not failure.is_of_other_pool:
+                    copy = failure.model_copy(update={"is_of_other_pool": True, "had_validated": False})
+                    self.by_node.setdefault(failure.node, copy)
 
     def add_late_failures(self, failures: Sequence[Condition]) -> None:
         for failure in failures:
@@ -131,13 +145,17 @@ def halt_condition(rollout: Rollout, failures: Sequence[NodeFailure]) -> Conditi
 def failure_conditions(
     rollout: Rollout, halting: Sequence[NodeFailure], nodes: Sequence[NodeUpgradeState]
 ) -> list[Condition]:
-    """Return the failures that halt the rollout, except on the nodes that have a condition of their own already."""
+    """Return the rollout's failures, except on the nodes that have a condition of their own already."""
     # Whoever has aborted the rollout has dealt with them.
-    if rollout.spec.state == "aborted" or not halting:
+    if rollout.spec.state == "aborted":
         return []
     reported = {node.name for node in nodes if node.is_advancing and not node.needs_upgrade}
-    conditions = [as_condition(failure) for failure in halting if failure.node not in reported]
-    if not rollout.status.remaining:
+    conditions = [
+        as_condition(failure).with_progress(Progress.STALLED if failure in halting else Progress.HELD)
+        for failure in rollout.status.failures
+        if failure.node not in reported
+    ]
+    if halting and not rollout.status.remaining:
         # No queued node is left to say how to go on.
         conditions.append(halt_condition(rollout, halting).about(rollout.spec.pool))
     return conditions

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ..._common.text import truncate_list
-from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..budget import DisruptionBudget
 from ..node_state import NodeUpgradeState
@@ -33,9 +32,10 @@ class Gate:
         """Return why the node has to wait for others. The nodes of one topology domain start together."""
         if self.progress.health.wait:
             return self.progress.health.wait
-        is_first = not has_succeeded(self.rollout)
-        if not is_first and self.progress.wave_end is None:
-            return None
+        is_first, waves = not has_succeeded(self.rollout), self.progress.waves
+        # This saves listing the nodes ahead for each node of a last wave that has thousands.
+        if not (is_first or waves.ends):
+            return waves.wait_before([])
         ahead = {other.name: other for other in (*self.progress.active, *budget.starting_in(node.pool))}
         if budget.unit_of(node) in map(budget.unit_of, ahead.values()):
             return None
@@ -43,7 +43,7 @@ class Gate:
         trying = [name for name, other in ahead.items() if other.state != UpgradeState.FAILED or not other.is_untouched]
         if is_first and trying:
             return _waiting_for_first(trying)
-        return self._wave_wait(list(ahead))
+        return waves.wait_before(list(ahead))
 
     def drain_wait(self, node: NodeUpgradeState) -> Condition | None:
         """Return why a node that has started must keep its jobs and its driver for now."""
@@ -53,7 +53,7 @@ class Gate:
 
     @property
     def requeue_at(self) -> list[datetime]:
-        moments = [self.progress.holds.opens_at, self.progress.soak_ends_at]
+        moments = [self.progress.holds.opens_at, self.progress.waves.soak_ends_at]
         return [moment for moment in moments if moment and moment > self._now and self.rollout.status.remaining]
 
     def _failure_blocker(self, nodes: Sequence[NodeUpgradeState]) -> Condition | None:
@@ -64,15 +64,6 @@ class Gate:
             message = f"held back until {truncate_list(recovering)} has recovered."
             return Condition.stalled(Reason.UPGRADE_HALTED, "", message)
         return None
-
-    def _wave_wait(self, ahead: Sequence[str]) -> Condition | None:
-        progress = self.progress
-        if progress.wave_end is None or self.rollout.status.upgraded + len(ahead) < progress.wave_end:
-            return None
-        if progress.soak_ends_at:
-            message = f"waiting until {timestamp(progress.soak_ends_at)}, while the last wave soaks."
-            return Condition.waiting(Reason.SOAKING, "", message)
-        return Condition.stalled(Reason.WAITING_FOR_WAVE, "", f"waiting for the wave of {truncate_list(ahead)} to end.")
 
 
 def _waiting_for_first(names: Sequence[str]) -> Condition:

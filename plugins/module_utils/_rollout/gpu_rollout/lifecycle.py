@@ -64,6 +64,8 @@ class Target(Protocol):
 
 @dataclass
 class CurrentRollouts:
+    # These are all rollouts as they were read, including the finished ones.
+    stored: Sequence[Rollout]
     by_pool: dict[str, Rollout] = field(default_factory=dict)
     # These finish the rollouts that are superseded, and delete the old ones.
     cleanup: list[Step] = field(default_factory=list)
@@ -84,7 +86,7 @@ def choose_rollouts(
     deleted_pools: Collection[str] = (),
 ) -> CurrentRollouts:
     """Return the rollout of each pool that has or needs one, with the request applied."""
-    current, nodes_by_pool = CurrentRollouts(), by_pool(nodes)
+    current, nodes_by_pool = CurrentRollouts(stored), by_pool(nodes)
     for name, target in targets.items():
         history = [rollout for rollout in stored if rollout.spec.pool == name]
         is_unaffected = request.comes_with_spec and not target.is_edited and stored_rollout_for(target, history)
@@ -200,7 +202,10 @@ def _retire_others(target: Target, history: Sequence[Rollout], current: Rollout 
             continue
         successor = current.key if current else "a change of the driver"
         superseded = rollout.with_status(
-            phase="Aborted", message=f"It was superseded by {successor}.", in_progress=[], finished_at=timestamp(now)
+            phase="Complete" if rollout.status.phase == "Complete" else "Aborted",
+            message=f"It was superseded by {successor}.",
+            in_progress=[],
+            finished_at=timestamp(now),
         )
         # The new rollout is made from the unfinished one, so it has to be stored first.
         steps += [replace(step, depends_on=(current.key,) if current else ()) for step in superseded.write_steps()]

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from ..._api.driver import UpgradePolicy
 from ..._api.rollout import NodeFailure, NodeReference, Phase, StartedNode
-from ..._api.scalars import resolve_int_or_percent
 from ..._common.text import pluralize, truncate_list
-from ..._common.times import parse_duration, timestamp
+from ..._common.times import timestamp
 from ..._engine.conditions import Progress
 from ..drain import plan_drain
 from ..node_state import NodeUpgradeState
@@ -23,6 +22,7 @@ from .holds import Holds
 from .lifecycle import Target
 from .rollout import Rollout, ranks_of_named_nodes
 from .watch import FleetHealth, check_upgraded_nodes
+from .waves import Waves
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,12 @@ class RolloutProgress:
     halting_failures: Sequence[NodeFailure]
     # These are in progress, and are neither accepted nor tolerated failures.
     active: Sequence[NodeUpgradeState]
-    # The current wave ends when this many nodes have been upgraded. The last wave has None.
-    wave_end: int | None
+    waves: Waves
 
     @property
     def excused_nodes(self) -> set[str]:
         """Return the nodes whose failures are accepted or tolerated."""
         return _excused_nodes(self.rollout, self.halting_failures)
-
-    @property
-    def soak_ends_at(self) -> datetime | None:
-        return soak_end(self.rollout, self.policy)
 
 
 def observe_progress(
@@ -55,13 +50,15 @@ def observe_progress(
     target: Target,
     nodes: Sequence[NodeUpgradeState],
     all_nodes: Mapping[str, NodeUpgradeState],
+    stored: Sequence[Rollout],
     now: datetime,
 ) -> RolloutProgress:
-    """`nodes` are those of the rollout's pool."""
+    """`nodes` are those of the rollout's pool. `stored` has the rollouts of all pools."""
     policy = rollout.spec.overrides.applied_to(target.policy)
     log = FailureLog(rollout, target, all_nodes, now)
     log.add_vanished_nodes()
     log.add_failed_upgrades(nodes)
+    log.add_failed_canaries(stored)
 
     rollout = _count_nodes(_track_started_nodes(rollout, nodes, all_nodes, now), nodes)
     status, health = rollout.status, FleetHealth()
@@ -75,33 +72,22 @@ def observe_progress(
     halting = halting_failures(rollout, policy)
     excused = _excused_nodes(rollout, halting)
     active = [all_nodes[started.name] for started in status.in_progress if started.name not in excused]
-    rollout = _end_wave_if_soaked(rollout, policy, nodes, now, may_soak=not (halting or health.wait or active))
+    waves = Waves(rollout, policy, all_nodes)
+    rollout = waves.after_soaking(now, is_quiet=not (halting or health.wait or active))
+    late_failures = sum(failure.had_validated for failure in log.by_node.values())
     rollout = rollout.with_status(
+        progress=f"{max(status.upgraded - late_failures, 0)}/{status.total}",
         first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active),
         halted_at=(status.halted_at or timestamp(now)) if halting else "",
         started_at=status.started_at or (timestamp(now) if status.in_progress or log.by_node else ""),
     )
     holds = Holds(rollout, policy, now)
-    progress = RolloutProgress(rollout, policy, holds, health, halting, active, _wave_end(rollout, policy, nodes))
+    progress = RolloutProgress(rollout, policy, holds, health, halting, active, Waves(rollout, policy, all_nodes))
     phase, message = _describe(progress)
     is_over = phase in ("Complete", "Aborted") and not (halting or status.in_progress)
     is_finished = is_over and not any(node.needs_rollout for node in nodes)
     rollout = rollout.with_status(phase=phase, message=message, finished_at=timestamp(now) if is_finished else "")
     return replace(progress, rollout=rollout)
-
-
-def soak_end(rollout: Rollout, policy: UpgradePolicy) -> datetime | None:
-    if not rollout.status.soaking_since:
-        return None
-    # The start was rounded down to a second.
-    return datetime.fromisoformat(rollout.status.soaking_since) + parse_duration(policy.soak) + timedelta(seconds=1)
-
-
-def wave_ends(policy: UpgradePolicy, total: int, canaries: int) -> list[int]:
-    """Return the running totals. Without waves, a soak follows the canaries, or else the first node."""
-    if not policy.waves and parse_duration(policy.soak):
-        return [canaries or 1]
-    return sorted({resolve_int_or_percent(wave, total) for wave in policy.waves})
 
 
 def _excused_nodes(rollout: Rollout, halting: Sequence[NodeFailure]) -> set[str]:
@@ -132,33 +118,7 @@ def _track_started_nodes(
 def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:
     due = [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_skipped)]
     remaining = sum(map(rollout.covers, due))
-    counted = rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
-    return counted.with_status(progress=f"{counted.status.upgraded}/{counted.status.total}")
-
-
-def _wave_end(rollout: Rollout, policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> int | None:
-    canaries = sum(node.name in rollout.spec.canary for node in nodes) if rollout.spec.canary else 0
-    return next(
-        (
-            end
-            for end in wave_ends(policy, rollout.status.total, canaries)
-            if end > rollout.status.nodes_in_finished_waves
-        ),
-        None,
-    )
-
-
-def _end_wave_if_soaked(
-    rollout: Rollout, policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState], now: datetime, *, may_soak: bool
-) -> Rollout:
-    """The soak starts again whenever an upgraded node has been unhealthy."""
-    wave_end = _wave_end(rollout, policy, nodes)
-    if wave_end is None or rollout.status.upgraded < wave_end or not may_soak:
-        return rollout.with_status(soaking_since="")
-    soaking = rollout.with_status(soaking_since=rollout.status.soaking_since or timestamp(now))
-    if parse_duration(policy.soak) and now < (soak_end(soaking, policy) or now):
-        return soaking
-    return rollout.with_status(nodes_in_finished_waves=rollout.status.upgraded, soaking_since="")
+    return rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
 
 
 def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState]) -> str:
@@ -194,9 +154,9 @@ def _describe(progress: RolloutProgress) -> tuple[Phase, str]:
         return "Progressing", _as_sentence(health.wait.message)
     if not status.remaining:
         return "Complete", _describe_rest(progress)
-    if progress.soak_ends_at:
-        return "Soaking", f"The next wave starts at {timestamp(progress.soak_ends_at)}."
-    if obstacle := rollout.problem or progress.holds.by_schedule:
+    if soak_ends_at := progress.waves.soak_ends_at:
+        return "Soaking", f"The next wave starts at {timestamp(soak_ends_at)}."
+    if obstacle := rollout.problem or progress.holds.by_schedule or progress.waves.wait_before([]):
         return "Pending", _as_sentence(obstacle.message)
     note = "" if progress.policy.auto_upgrade else "autoUpgrade is off, so only the upgrade playbook starts nodes."
     return "Progressing" if status.started_at else "Pending", note

@@ -32,6 +32,7 @@ class RolloutRequest:
     overrides: PolicyOverrides | None = None
     # This has the nodes whose failures are accepted, by the name of their rollout.
     accepted: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    ends_abort: bool = False
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], *, is_manual: bool) -> RolloutRequest:
@@ -67,18 +68,23 @@ class RolloutRequest:
         """Return whether somebody asks for the upgrade itself, and not for a change of its state."""
         return self.is_manual and self.state is None
 
-    def accepting_failures_of(self, rollouts: Sequence[Rollout]) -> RolloutRequest:
-        """`running` accepts the failures that its author could see: those of a rollout that was stored as Halted."""
-        halted = [rollout for rollout in rollouts if self.state == "running" and rollout.status.phase == "Halted"]
+    def resolved_against(self, stored: Sequence[Rollout]) -> RolloutRequest:
+        """Settle what `running` means, once, by the rollouts as its author could see them."""
+        if self.state != "running":
+            return self
+        unfinished = [rollout for rollout in stored if not rollout.is_finished]
+        halted = [rollout for rollout in unfinished if rollout.status.phase == "Halted"]
         accepted = {rollout.key.name: [failure.node for failure in rollout.status.failures] for rollout in halted}
-        return replace(self, accepted=accepted)
+        # Resuming one pool must not undo the abort of another.
+        means_another = halted or any(rollout.spec.state == "paused" for rollout in unfinished)
+        return replace(self, accepted=accepted, ends_abort=not means_another)
 
     def applied_to(self, rollout: Rollout) -> Rollout:
         if self is NO_REQUEST:
             return rollout
         spec = rollout.spec
         changes: Json = {
-            "state": self.state,
+            "state": self.state if spec.state != "aborted" or self.ends_abort else None,
             "node_selector": "" if self.node_selector is None and self.asks_for_upgrade else self.node_selector,
             "canary": self.canary,
             "order": self.order,

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._api.crd import gpu_rollout_crd
 from ..._api.rollout import GpuRolloutSpec, GpuRolloutStatus
-from ..._common.data import changed_paths, merge_patch, merged
+from ..._common.data import Json, changed_paths, merge_patch, merged
 from ..._common.errors import SpecError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
@@ -74,6 +74,10 @@ class Rollout:
         if self.spec.target_deployed_at:
             return datetime.fromisoformat(self.spec.target_deployed_at)
         return self.manifest.created_at if self.manifest.is_stored else None
+
+    @property
+    def last_good_settings(self) -> Json:
+        return self.spec.last_good.settings if self.spec.last_good else {}
 
     def with_spec(self, **changes: Any) -> Rollout:
         return replace(self, spec=self.spec.model_copy(update=changes))

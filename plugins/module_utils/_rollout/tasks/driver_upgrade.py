@@ -47,7 +47,7 @@ def _fail_for_rollback(outcome: Outcome, state: FleetState, rollouts: Sequence[R
     ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
     # The failures' own remediations are about pods that the rollback has replaced.
     causes = (as_condition(failure) for rollout in rollouts for failure in rollout.status.failures)
-    errors = [replace(cause, remediation="", progress=Progress.FAILED) for cause in causes]
+    errors = [replace(cause, remediation="", progress=Progress.FAILED) for cause in dict.fromkeys(causes)]
     description = " and ".join(_describe_rollback(state, rollout) for rollout in rollouts)
     errors.append(Condition.failed(Reason.ROLLED_BACK, "", f"Rolled back {description}.", ending))
     outcome.failure = "\n".join(map(str, errors))

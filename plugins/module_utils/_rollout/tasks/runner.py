@@ -76,7 +76,7 @@ class UpgradeRunner:
             # Nothing says which namespace to read, and the operator has its permissions in only one.
             return abandon_upgrades(snapshot, now)
         if self.state is None and self._request.state:
-            self._request = self._request.accepting_failures_of(read_rollouts(snapshot))
+            self._request = self._request.resolved_against(read_rollouts(snapshot))
         state = FleetState.read(snapshot, now, self._request)
         plan = Plan(metrics=state.metrics())
         if self.state is None:
