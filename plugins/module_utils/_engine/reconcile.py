@@ -115,9 +115,11 @@ class _ReconcileLoop:
 
     def run(self, waiter: Waiter) -> None:
         outcome = self._outcome
+        known: dict[Key, Manifest] = {}
         while True:
             waiter.before_reading()
-            snapshot = outcome.snapshot = LiveSnapshot(self._client)
+            snapshot = outcome.snapshot = LiveSnapshot(self._client, known)
+            known = {}
             plan = self._plan(snapshot)
             plan.drop_blocked(self._failures)
             # These checks wait for a first write, so that they cost a run with nothing to do no request.
@@ -133,6 +135,7 @@ class _ReconcileLoop:
                 return
             if self._apply(snapshot, plan):
                 waiter.after_writing()
+                known = _settled_crds(snapshot, plan)
             elif not waiter.wait_for_change(snapshot, plan):
                 # A status write may have failed since the plan was made.
                 plan.drop_blocked(self._failures)
@@ -219,6 +222,13 @@ class _ReconcileLoop:
                 message = f"{cause} That happened {count} times."
                 remediation = "Look for another writer or a webhook."
                 self._failures[key] = Condition.failed(Reason.WRITE_CONFLICT, key, message, remediation)
+
+
+def _settled_crds(snapshot: LiveSnapshot, plan: Plan) -> dict[Key, Manifest]:
+    """A CRD is larger than all else that a plan reads, so one that is in order is not read again between two writes."""
+    written = {step.key for step in plan.all_steps}
+    crds = (obj for key, obj in snapshot.fetched.items() if obj and key.kind == CRD and key not in written)
+    return {crd.key: crd for crd in crds if crd.condition("Established").is_true}
 
 
 def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:

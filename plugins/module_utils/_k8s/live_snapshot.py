@@ -37,11 +37,12 @@ class Listing(NamedTuple):
 class LiveSnapshot(Snapshot):
     """A live snapshot reads each query and each object when it is first needed, and then caches it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, known: Mapping[Key, Manifest] | None = None) -> None:
+        """`known` has objects that an earlier snapshot fetched, and that are not worth reading again."""
         self._client = client
         self._listings: dict[Query, Listing | None] = {}
-        self._objects: dict[Key, Manifest | None] = {}
-        self._fetched_keys: list[Key] = []
+        self._objects: dict[Key, Manifest | None] = dict(known or {})
+        self._fetched_keys = list(self._objects)
 
     @property
     def listings(self) -> Mapping[Query, Listing | None]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 
 import yaml
 
@@ -21,11 +22,16 @@ def recording(variant):
     return json.loads(shared(f"contract/{variant}.json").read_text())
 
 
+@cache
+def _upstream_crd(plural):
+    return yaml.safe_load(shared(f"upstream/nvidia.com_{plural}.yaml").read_text())
+
+
 def recorded_install(variant):
     contract = recording(variant)
     plurals = ("clusterpolicies", "nvidiadrivers", "gpuclusters")
     return Install(
-        crds=[yaml.safe_load(shared(f"upstream/nvidia.com_{plural}.yaml").read_text()) for plural in plurals],
+        crds=list(map(_upstream_crd, plurals)),
         documents=list(filter(None, yaml.safe_load_all(shared(f"contract/{variant}.input.yaml").read_text()))),
         nodes={
             name: {"labels": node["given"] | node["labels"], "annotations": node["annotations"]}
