@@ -319,6 +319,16 @@ def test_failed_canary_halts_the_other_pools_even_after_its_own_is_set_back():
     assert world.rollouts["b-1"]["status"]["phase"] == "Halted"
 
 
+def test_canary_that_failed_with_an_earlier_driver_halts_no_later_rollout():
+    world = two_pools("bad")
+    settle(world, rounds=15)
+    for pool in world.pools.values():
+        pool.version, pool.generation = "3", 2
+    reconcile(world, playbook(canary=["n0"]))
+    settle(world)
+    assert (world.restarts, cordoned(world)) == (["n0", "n0", "other"], set())
+
+
 def test_other_pools_wait_for_the_soak_of_the_canary():
     world = two_pools("2", soak="1h")
     settle(world, rounds=25)

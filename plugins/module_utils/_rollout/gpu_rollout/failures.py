@@ -63,12 +63,11 @@ class FailureLog:
         """A canary stands for every pool that names it, even after its own pool has been rolled back."""
         spec, manifest = self._rollout.spec, self._rollout.manifest
         created_at = timestamp(manifest.created_at if manifest.is_stored else self._now)
-        for other in stored:
-            if other.spec.pool == spec.pool or (other.is_finished and other.status.finished_at <= created_at):
-                continue
+        for other in (other for other in stored if other.spec.pool != spec.pool):
             canaries = set(spec.canary).intersection(other.spec.canary).difference(other.spec.accepted_failures)
             for failure in other.status.failures:
-                if failure.node in canaries and not failure.is_of_other_pool:
+                # A failure from before this rollout was one of another driver.
+                if failure.node in canaries and failure.failed_at >= created_at and not failure.is_of_other_pool:
                     copy = failure.model_copy(update={"is_of_other_pool": True, "had_validated": False})
                     self.by_node.setdefault(failure.node, copy)
 
