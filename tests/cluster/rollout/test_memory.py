@@ -21,9 +21,9 @@ def test_snapshots_do_not_pile_up_during_an_upgrade(install, lab, policy, upgrad
     lab.add_trainer("trainer", "gpu-1")
     alive, counts = WeakSet(), []
 
-    def counted_snapshot(client):
+    def counted_snapshot(client, known):
         counts.append(len(alive))
-        snapshot = LiveSnapshot(client)
+        snapshot = LiveSnapshot(client, known)
         alive.add(snapshot)
         return snapshot
 
