@@ -98,7 +98,7 @@ def _units_in_order(
     reserved = {node.name for node in budget.reserved}
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:
-        return ranks.get(node.name, len(ranks)), node.name not in reserved, _upgrade_order(node)
+        return ranks.get(node.name, len(ranks)), node.name not in reserved, _upgrade_order(node, gates[node.pool])
 
     units = defaultdict(list)
     for node in sorted(queue, key=position):
@@ -106,8 +106,10 @@ def _units_in_order(
     return list(units.values())
 
 
-def _upgrade_order(node: NodeUpgradeState) -> tuple[object, ...]:
+def _upgrade_order(node: NodeUpgradeState, gate: Gate) -> tuple[object, ...]:
     """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
     drain = plan_drain(node)
-    is_working = node.are_drivers_ready and all(pod.is_ready for pod in node.pod_lister.validator_pods(node.name))
+    # On the way back, a failed validator marks a broken node too. Otherwise it is not worth listing all validators.
+    validators = node.pod_lister.validator_pods(node.name) if gate.rollout.spec.reverts_pods_since else []
+    is_working = node.are_drivers_ready and all(pod.is_ready for pod in validators)
     return bool(drain.blockers), is_working, not node.manifest.is_cordoned, bool(drain.to_evict), node.name
