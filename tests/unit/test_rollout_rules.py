@@ -443,7 +443,9 @@ def test_node_that_another_tool_has_taken_is_passed_over(mark):
     world.patch("n0", mark)
     reconcile(world, playbook(order=["n0", "n1"]))
     settle(world)
-    assert (world.restarts, conditions(world)[Reason.NODE_PASSED_OVER].progress) == (["n1"], Progress.HELD)
+    hold = conditions(world)[Reason.NODE_PASSED_OVER]
+    assert (world.restarts, hold.progress) == (["n1"], Progress.HELD)
+    assert status(world)["message"] == hold.headline
 
 
 def test_only_the_autoscaler_annotations_that_we_set_are_removed():

@@ -153,5 +153,6 @@ def test_pod_that_must_not_be_disrupted_keeps_its_node_from_starting(install, la
 
     assert [condition_of(result, "DoNotDisrupt")["pod"] for result in results] == ["team-a/precious"] * 2
     assert history.cordons == history.restarts == ["gpu-1"]
+    assert "team-a/precious" in api.list("GPURollout")[-1]["status"]["message"]
     policy(spec=small_spec(NEW, podDeletion={"force": True}))
     assert upgrade()["impact"]["evictions"] == ["team-a/precious"]

@@ -13,12 +13,12 @@ from ..._api.driver import UpgradePolicy
 from ..._api.rollout import NodeFailure, NodeReference, Phase, StartedNode
 from ..._common.text import pluralize, truncate_list
 from ..._common.times import timestamp
-from ..._engine.conditions import Progress
-from ..drain import plan_drain
+from ..._engine.conditions import Condition, Progress
+from ..drain import plan_drain, protected_pod
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
 from .failures import FailureLog, find_node, halting_failures, has_succeeded
-from .holds import Holds
+from .holds import Holds, group_by_condition
 from .lifecycle import Target
 from .rollout import Rollout, ranks_of_named_nodes
 from .watch import FleetHealth, check_upgraded_nodes
@@ -83,7 +83,7 @@ def observe_progress(
     )
     holds = Holds(rollout, policy, now)
     progress = RolloutProgress(rollout, policy, holds, health, halting, active, Waves(rollout, policy, all_nodes))
-    phase, message = _describe(progress)
+    phase, message = _describe(progress, nodes)
     is_over = phase in ("Complete", "Aborted") and not (halting or status.in_progress)
     is_finished = is_over and not any(node.needs_rollout for node in nodes)
     rollout = rollout.with_status(phase=phase, message=message, finished_at=timestamp(now) if is_finished else "")
@@ -115,8 +115,12 @@ def _track_started_nodes(
     return rollout.with_status(in_progress=list(in_progress.values()), upgraded=upgraded, node_seconds=seconds)
 
 
+def _due_nodes(nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
+    return [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_skipped)]
+
+
 def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:
-    due = [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_skipped)]
+    due = _due_nodes(nodes)
     remaining = sum(map(rollout.covers, due))
     return rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
 
@@ -137,7 +141,7 @@ def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState]) -> 
     return min(active, key=position).name if active else ""
 
 
-def _describe(progress: RolloutProgress) -> tuple[Phase, str]:
+def _describe(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> tuple[Phase, str]:
     """Return the phase, and a sentence or two for `kubectl get -o wide`."""
     rollout, status, health = progress.rollout, progress.rollout.status, progress.health
     failures = " ".join(f"{failure.node}: {failure.message}" for failure in progress.halting_failures[:3])
@@ -158,8 +162,20 @@ def _describe(progress: RolloutProgress) -> tuple[Phase, str]:
         return "Soaking", f"The next wave starts at {timestamp(soak_ends_at)}."
     if obstacle := rollout.problem or progress.holds.by_schedule or progress.waves.wait_before([]):
         return "Pending", _as_sentence(obstacle.message)
-    note = "" if progress.policy.auto_upgrade else "autoUpgrade is off, so only the upgrade playbook starts nodes."
-    return "Progressing" if status.started_at else "Pending", note
+    return "Progressing" if status.started_at else "Pending", _describe_queue(progress, nodes)
+
+
+def _describe_queue(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> str:
+    """Say why no node is under way, if autoUpgrade is off or other tools hold all the nodes that are left."""
+    if not progress.policy.auto_upgrade:
+        return "autoUpgrade is off, so only the upgrade playbook starts nodes."
+    obstacles: list[tuple[NodeUpgradeState, Condition]] = []
+    for node in filter(progress.rollout.covers, _due_nodes(nodes)):
+        obstacle = progress.holds.of(node) or protected_pod(node)
+        if obstacle is None:
+            return ""
+        obstacles.append((node, obstacle))
+    return " ".join(sorted(condition.headline for condition in group_by_condition(obstacles))[:3])
 
 
 def _describe_rest(progress: RolloutProgress) -> str:
