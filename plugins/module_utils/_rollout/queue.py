@@ -109,7 +109,7 @@ def _units_in_order(
 def _upgrade_order(node: NodeUpgradeState, gate: Gate) -> tuple[object, ...]:
     """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
     drain = plan_drain(node)
-    # On the way back, a failed validator marks a broken node too. Otherwise it is not worth listing all validators.
+    # In a rollback, a failed validator marks a broken node too. Otherwise it is not worth listing all validators.
     validators = node.pod_lister.validator_pods(node.name) if gate.rollout.spec.reverts_pods_since else []
     is_working = node.are_drivers_ready and all(pod.is_ready for pod in validators)
     return bool(drain.blockers), is_working, not node.manifest.is_cordoned, bool(drain.to_evict), node.name

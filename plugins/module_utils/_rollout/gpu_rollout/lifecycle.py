@@ -141,14 +141,14 @@ def _new_rollout(
 
     reverted = _reverted_rollouts(target, history)
     given_up = _given_up_rollout(target, history)
-    # Failed nodes need the way back from a halted rollout, whatever became of that driver's own.
+    # A rollback of a halted rollout must reach the failed nodes, even if its own driver was once aborted.
     is_recovery = bool(reverted) and reverted[0].is_halted
     if given_up and not (request.asks_for_upgrade or is_recovery):
         # The user's file may still hold the driver, and a schedule or GitOps would bring it back again and again.
         rollout = rollout.with_status(failures=given_up.status.failures, halted_at=given_up.status.halted_at)
         return rollout.with_spec(state="aborted")
     if reverted:
-        # The way back keeps to the same windows and domains, but a driver that was good needs no trial.
+        # A rollback keeps to the same windows and topology domains, but a driver that was good needs no waves.
         overrides = reverted[0].spec.overrides.model_copy(update={"waves": [], "soak": "0"})
         since = min(filter(None, (earlier.target_deployed_at for earlier in reverted)))
         return rollout.with_spec(reverts_pods_since=timestamp(since), overrides=overrides)

@@ -87,9 +87,8 @@ class Rollout:
 
     def covers(self, node: NodeUpgradeState) -> bool:
         """Return whether the node is in the scope."""
-        if self.spec.reverts_pods_since and not node.has_driver_since(
-            datetime.fromisoformat(self.spec.reverts_pods_since)
-        ):
+        since = self.spec.reverts_pods_since
+        if since and not node.has_driver_since(datetime.fromisoformat(since)):
             return False
         return node.name in self.spec.canary or self._selector.selects(node.manifest.labels)
 
