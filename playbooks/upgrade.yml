@@ -1,6 +1,7 @@
 ---
 # ansible-playbook gpufleet.nvidia.upgrade [-e operands_src=values.yaml] [-e upgrade_canary=gpu-0]
 #   [-e upgrade_rollback=true] [--check]
+# To approve a plan: --check -e upgrade_plan_out=plan.json [-e upgrade_html=plan.html], then -e upgrade_plan=plan.json
 # To pause, resume or abort: -e upgrade_state=paused, running or aborted
 # To upgrade drivers that are installed on the hosts, add: -i hosts -e driver_version=595
 - name: Run the preflight checks on the hosts that have a driver version
@@ -46,6 +47,11 @@
           For driver pods, set driver.version in the spec. Nothing was changed.
       when: __upgrade_hosts | length == 0 and (driver_version | default('', true) ~ hosts_pattern | default('', true)) | length > 0
 
+    - name: Refuse to upgrade if only a plan was asked for
+      ansible.builtin.fail:
+        msg: "{{ __upgrade_file_variables | join(' and ') }} is for a preview. Add --check. Nothing was changed."
+      when: __upgrade_file_variables | length > 0 and not ansible_check_mode
+
     - name: Validate the options before the spec is stored
       gpufleet.nvidia.driver_upgrade: &options
         kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
@@ -61,7 +67,12 @@
         windows: "{{ __upgrade_rollout.windows | default(omit) }}"
         freezes: "{{ __upgrade_rollout.freezes | default(omit) }}"
         state: "{{ __upgrade_rollout.state | default(omit) }}"
+        plan: "{{ omit if __upgrade_sees_old_spec else __upgrade_rollout.plan | default(omit) }}"
+        wait: "{{ not __upgrade_sees_old_spec }}"
         wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
+      vars:
+        # The task that stores the spec checks the plan against it.
+        __upgrade_sees_old_spec: true
       check_mode: true
       diff: false
       changed_when: false
@@ -90,8 +101,9 @@
   vars_files: vars/upgrade.yml
   vars:
     # Check mode does not store a changed spec, so operands_result then holds the whole preview.
-    __upgrade_previews_new_spec: >-
-      {{ ansible_check_mode and operands_result is changed and upgrade_result | default({}) is not failed }}
+    __upgrade_sees_old_spec: "{{ operands_result.plan is defined }}"
+    __upgrade_previews_new_spec: "{{ __upgrade_sees_old_spec and upgrade_result | default({}) is not failed }}"
+    __upgrade_preview: "{{ operands_result if __upgrade_previews_new_spec else upgrade_result }}"
   tasks:
     - name: End the play if there is no cluster to upgrade
       ansible.builtin.meta: end_play
@@ -127,7 +139,7 @@
                 msg: "{{ __upgrade_preview_notice if __upgrade_previews_new_spec else upgrade_result.summary }}"
               vars:
                 __upgrade_preview_notice: >-
-                  Check mode does not store the changed spec, so the summary above is the preview of the upgrade.
+                  Check mode does not store the changed spec, so the plan and the summary above are the preview.
           always:
             - name: Prune unused objects and update the status
               gpufleet.nvidia._operands:
@@ -139,11 +151,25 @@
               register: __upgrade_final_reconcile
               when: not (ansible_check_mode or __upgrade_only_stops)
 
+        - name: Write the plan and its page
+          ansible.builtin.copy:
+            dest: "{{ __upgrade_files[item] | expanduser | realpath }}"
+            content: >-
+              {{ __upgrade_preview.plan | gpufleet.nvidia.plan_page if item == 'upgrade_html'
+                 else __upgrade_preview.plan | to_nice_json(sort_keys=false) ~ __upgrade_newline }}
+            mode: "0644"
+          vars:
+            __upgrade_newline: "\n"
+          loop: "{{ __upgrade_file_variables }}"
+          check_mode: false
+          diff: false
+          when: not __upgrade_only_stops
+
         - name: Fail the preview if the real run would be refused
           ansible.builtin.fail:
             msg: "The real run would be refused.\n{{ (__upgrade_refusals.items() | list)[:20] | map('join', ': ') | join('\n') }}"
           vars:
-            __upgrade_refusals: "{{ (operands_result if __upgrade_previews_new_spec else upgrade_result).refusals | default({}) }}"
+            __upgrade_refusals: "{{ __upgrade_preview.refusals | default({}) }}"
           register: __upgrade_preview_failure
           when: ansible_check_mode and __upgrade_refusals | length > 0
       always:

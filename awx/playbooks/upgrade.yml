@@ -1,6 +1,6 @@
 ---
 # In the workflow, gpufleet_upgrade holds the outcome that the preview job published.
-- name: Check that the project is still at the approved revision
+- name: Take over what was approved
   hosts: localhost
   connection: local
   gather_facts: false
@@ -11,6 +11,11 @@
           The preview was of revision {{ gpufleet_upgrade.revision }}, and the project is now at {{ awx_project_revision }}.
           Nothing was changed. Launch the workflow again.
       when: gpufleet_upgrade is defined and gpufleet_upgrade.revision != awx_project_revision | default('')
+
+    - name: Keep to the plan that was approved
+      ansible.builtin.set_fact:
+        upgrade_plan: "{{ gpufleet_upgrade.plan }}"
+      when: gpufleet_upgrade.plan is defined and not ansible_check_mode
 
 - name: Run the collection's playbook
   ansible.builtin.import_playbook: gpufleet.nvidia.upgrade

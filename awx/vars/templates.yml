@@ -113,9 +113,9 @@ gpufleet_awx_workflow:
   - identifier: approve
     unified_job_template:
       name: Upgrade the drivers as previewed?
-      description: The preview's artifact gpufleet_upgrade lists the nodes, the evictions and the blockers.
+      description: The preview's artifact gpufleet_upgrade has the plan. The upgrade takes no other node or job.
       type: workflow_approval
-      # The approval expires after a day, because the jobs that the preview lists change over time.
+      # The approval expires after a day, because each job that starts meanwhile holds up its nodes.
       timeout: 86400
     related:
       success_nodes: [{identifier: upgrade}]

@@ -11,7 +11,8 @@
       drivers. Choose hosts with --limit or hosts_pattern, and remove drivers with gpufleet.nvidia.hosts. Nothing was changed.
   vars:
     __upgrade_pod_variables: >-
-      {{ __upgrade_rollout | reject('in', ['canary', 'order', 'rollback']) | map('regex_replace', '^', 'upgrade_') }}
+      {{ __upgrade_rollout | reject('in', ['canary', 'order', 'rollback']) | map('regex_replace', '^', 'upgrade_')
+         + __upgrade_file_variables }}
   when: __upgrade_pod_variables | length > 0 or driver_state | default('') == 'absent'
 
 - name: Refuse a canary that is not among the hosts

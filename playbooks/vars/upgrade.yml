@@ -14,10 +14,16 @@ __upgrade_rollout_variables:
   windows: "{{ upgrade_windows | default('') }}"
   freezes: "{{ upgrade_freezes | default('') }}"
   state: "{{ upgrade_state | default('') }}"
+  plan: "{{ upgrade_plan | default('') }}"
 # A survey's unanswered question arrives as an empty string, which counts as unset. False, 0 and [] are values.
 __upgrade_rollout: "{{ __upgrade_rollout_variables | dict2items | rejectattr('value', 'in', ['', none]) | items2dict }}"
 # A pause or an abort must not depend on the operands being in order, so it does nothing else.
 __upgrade_only_stops: "{{ upgrade_state | default('') in ['paused', 'aborted'] and not __upgrade_has_spec }}"
+# A preview writes these files, if they are named.
+__upgrade_files:
+  upgrade_plan_out: "{{ upgrade_plan_out | default('', true) }}"
+  upgrade_html: "{{ upgrade_html | default('', true) }}"
+__upgrade_file_variables: "{{ __upgrade_files | dict2items | selectattr('value') | map(attribute='key') }}"
 __upgrade_hosts: "{{ groups.gpufleet_checked | default([]) }}"
 __upgrade_has_spec: "{{ operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none] }}"
 __upgrade_has_cluster: "{{ __upgrade_hosts | length == 0 or 'gpufleet_nodes' in groups or __upgrade_has_spec }}"

@@ -59,6 +59,13 @@ state:
   type: str
   choices: [running, paused, aborted]
   version_added: 0.2.0
+plan:
+  description:
+    - The C(plan) that a preview returned, or the path of its JSON file on the host that runs the module.
+    - The rollout takes no other node and evicts no other job, whoever advances it. The plan's own options apply.
+    - A plan for another cluster or another spec is refused.
+  type: raw
+  version_added: 0.2.0
 """
 
 

@@ -138,6 +138,11 @@ waits_for:
   elements: str
   returned: if there are any
   version_added: 0.2.0
+plan:
+  description: What the upgrade would do to each job and node, and when, in the format of C(docs/upgrade-plans.md).
+  type: dict
+  returned: in check mode, if O(rollout) is given and the spec changes
+  version_added: 0.2.0
 refusals:
   description: The nodes on which an upgrade cannot start now, each mapped to the reason.
   type: dict

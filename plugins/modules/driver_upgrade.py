@@ -16,7 +16,10 @@ description:
     An option that a run leaves out stays as it is stored. Concurrent runs share one budget.
   - One driver is replaced until one has succeeded, and a failed driver halts the rollout. A node that cannot be drained
     keeps its driver.
-  - Nodes that a scope, a window, a freeze, a pause or an abort holds are reported. The task neither waits nor fails.
+  - A job's nodes go together, and each job is interrupted once at most. A node returns only when it has all its GPUs
+    and has passed the C(healthChecks).
+  - Nodes that a scope, a window, a freeze, a pause, an abort, a job or a plan holds are reported. The task neither
+    waits nor fails.
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -94,6 +97,11 @@ waits_for:
   type: list
   elements: str
   returned: if there are any
+  version_added: 0.2.0
+plan:
+  description: What the upgrade would do to each job and node, and when, in the format of C(docs/upgrade-plans.md).
+  type: dict
+  returned: in check mode, with O(wait) and without O(only_auto)
   version_added: 0.2.0
 refusals:
   description: The nodes on which an upgrade cannot start now, each mapped to the reason.

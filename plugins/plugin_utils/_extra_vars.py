@@ -15,10 +15,10 @@ _PREFIXES = (
     *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_"),
     *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "sentinel_"),
 )
-_ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak max_failures windows freezes state"
+_ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak max_failures windows freezes state plan"
 # These are the playbooks' own variables, by prefix. The roles' variables are read from their argument specs.
 _PLAYBOOK_VARIABLES = {
-    "upgrade_": f"{_ROLLOUT_OPTIONS} wait_timeout drain serial node_name",
+    "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name",
     "doctor_": "node_selector html json driver_root fail_if_broken",
     "airgap_": "systems architecture images",
     "hosts_": "pattern container_toolkit allow_reboot allow_disruption",
@@ -26,8 +26,8 @@ _PLAYBOOK_VARIABLES = {
 }
 # These playbooks run the whole operands role, which acts on every node.
 OPERANDS_PLAYBOOKS = ("cluster", "operator", "uninstall")
-# These variables limit an upgrade, and only the upgrade playbook honours them.
-UPGRADE_LIMITS = tuple(f"upgrade_{option}" for option in _ROLLOUT_OPTIONS.split())
+# These variables limit an upgrade or ask for its plan, and only the upgrade playbook honours them.
+UPGRADE_LIMITS = tuple(f"upgrade_{option}" for option in (*_ROLLOUT_OPTIONS.split(), "plan_out", "html"))
 _HOST_UPGRADE_VARIABLES = ("upgrade_node_name", "upgrade_drain")
 # A name that is this similar to a known one counts as a typo. That allows about one wrong letter in ten.
 _NAME_SIMILARITY = 0.9

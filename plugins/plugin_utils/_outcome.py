@@ -14,7 +14,9 @@ def outcome(results: Iterable[Json], is_preview: bool, revision: str) -> Json:
     executed = [result for result in results if not result.get("skipped")]
     last: Json = executed[-1] if executed else _NO_TASK_RAN
     impacts = [result["impact"] for result in executed if "impact" in result]
+    plans = [result["plan"] for result in executed if "plan" in result]
     return {
+        **({"plan": plans[0]} if plans else {}),
         "preview": bool(is_preview),
         "revision": revision,
         "changed": any(result.get("changed") for result in executed),

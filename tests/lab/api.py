@@ -15,6 +15,7 @@ _GROUPS = {
     "api/v1": "ConfigMap Event *Namespace *Node Pod ResourceQuota Secret Service ServiceAccount",
     "apis/apps/v1": "ControllerRevision DaemonSet Deployment ReplicaSet",
     "apis/batch/v1": "Job CronJob",
+    "apis/jobset.x-k8s.io/v1alpha2": "JobSet",
     "apis/rbac.authorization.k8s.io/v1": "*ClusterRole *ClusterRoleBinding Role RoleBinding",
     "apis/authorization.k8s.io/v1": "*SubjectAccessReview",
     "apis/apiextensions.k8s.io/v1": "*CustomResourceDefinition",

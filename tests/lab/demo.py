@@ -19,6 +19,8 @@ from .machines import add_node, change_machine, reboot
 _VALUES = """\
 driver:
   version: "{driver}"
+  upgradePolicy:
+    maxUnavailable: 2
 daemonsets:
   labels:
     team: {team}
@@ -119,11 +121,20 @@ def _install_and_edit(demo):
 
 def _upgrade(demo):
     demo.lab.protect("inference")
+    not_idle = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["gpu-2"]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [not_idle]}}}
+    shape = {"completionMode": "Indexed", "completions": 2, "parallelism": 2}
+    demo.lab.add_batch_job("pretrain", {"affinity": affinity}, gpus=6, **shape)
     demo.write_values(driver="595.91.07", team="platform", plugin="v0.20.0")
-    demo.play("5. Preview a driver upgrade, while a budget protects one job", "upgrade", "--check")
-    demo.lab.api.patch("PodDisruptionBudget", "inference", {"spec": {"minAvailable": 0}}, JOBS)
     with demo.lab.history() as history:
-        demo.play("6. Relax that budget, and upgrade", "upgrade", "-e", "upgrade_canary=gpu-2")
+        preview = ("--check", "-e", "upgrade_plan_out=plan.json")
+        demo.play("5. Plan a driver upgrade. One job has two nodes, and a budget protects another", "upgrade", *preview)
+        demo.lab.api.patch("PodDisruptionBudget", "inference", {"spec": {"minAvailable": 0}}, JOBS)
+        demo.play("6. Relax that budget, and upgrade by the plan", "upgrade", "-e", "upgrade_plan=plan.json")
+    lost_pods = demo.lab.await_batch_job("pretrain")["status"]["failed"]
+    _require(lost_pods == 2, f"The job on two nodes has lost {lost_pods} pods.")
+    demo.lab.api.delete("Job", "pretrain", JOBS, propagationPolicy="Foreground")
+    eventually(lambda: not demo.lab.api.get("Job", "pretrain", JOBS), "the job to go")
     print(f"Drivers restarted on {', '.join(history.restarts)}. Most nodes cordoned at once: {history.most_at_once}.")
     _require(not history.victims, f"A driver was stopped under {history.victims}.")
     demo.await_jobs()

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 import urllib3
 
 from .api import Refused, eventually
+from .check_programs import LogServer, run_check
 from .dra_controller import Controller
 from .dra_plugin import Plugins
 from .driver_manager import CONTAINER as MANAGER
@@ -20,6 +21,7 @@ from .machines import NFD, Machine
 
 _REQUEST_ERRORS = (Refused, urllib3.exceptions.HTTPError, OSError)
 _DRIVER, _TOOLKIT, _PLUGIN = "nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin"
+_MIG, _CHECK_LABEL = "nvidia.com/mig.config", "gpufleet.nvidia/health-check"
 _NFD_RECORD = "nfd.node.kubernetes.io/feature-labels"
 
 
@@ -38,7 +40,10 @@ def _container_names(specs):
 
 
 class Kubelets:
-    def __init__(self, api):
+    def __init__(self, api, certificate):
+        self._log_server = LogServer(certificate)
+        # This has what was last published of each node's GPUs, by its UID.
+        self._offered = {}
         self._api, self._plugins = api, Plugins(api)
         self._cache = {"Pod": {}, "Node": {}, "DaemonSet": {}}
         self._versions = dict.fromkeys(self._cache, 0)
@@ -58,6 +63,7 @@ class Kubelets:
 
     def stop(self):
         self._stopped.set()
+        self._log_server.shutdown()
 
     @contextmanager
     def recording(self):
@@ -136,11 +142,14 @@ class Kubelets:
         held = {pod["metadata"]["uid"] for pod in pods if "resourceClaims" in pod["spec"]}
         with suppress(*_REQUEST_ERRORS):
             self._publish(node, machine, running, has_nfd_master)
+            self._offer_gpus(node, machine, _PLUGIN in running)
             held = self._plugins.sync(node, machine, pods, running)
         for pod in (pod for pod in pods if pod["metadata"]["uid"] not in held):
             with suppress(*_REQUEST_ERRORS):
                 if "deletionTimestamp" in pod["metadata"]:
                     self._terminate(pod, machine)
+                elif pod["status"].get("phase") == "Running" and _CHECK_LABEL in pod["metadata"].get("labels", {}):
+                    self._run_check(node, pod, machine)
                 elif pod["status"].get("phase") not in ("Succeeded", "Failed"):
                     self._sync_pod(pod, machine, passed, kernel)
 
@@ -219,14 +228,42 @@ class Kubelets:
         self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
         self._reported[metadata["uid"]] = statuses
 
+    def _run_check(self, node, pod, machine):
+        metadata, container = pod["metadata"], pod["spec"]["containers"][0]
+        log, exit_code = run_check(container, machine)
+        self._log_server.logs[metadata["namespace"], metadata["name"], container["name"]] = log
+        if node["status"].get("daemonEndpoints") != self._log_server.node_status["daemonEndpoints"]:
+            self._api.patch("Node", f"{node['metadata']['name']}/status", {"status": self._log_server.node_status})
+        elif exit_code is not None:
+            ended = {"terminated": {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed"}}
+            status = {
+                "phase": "Failed" if exit_code else "Succeeded",
+                "conditions": [{"type": "Ready", "status": "False"}],
+                "containerStatuses": [{**pod["status"]["containerStatuses"][0], "ready": False, "state": ended}],
+            }
+            patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
+            self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
+
+    def _offer_gpus(self, node, machine, has_plugin):
+        """While the device plugin is away, a kubelet keeps the capacity and has none of it allocatable."""
+        uid = node["metadata"]["uid"]
+        if not (has_plugin or uid in self._offered):
+            return
+        offer = (machine.gpus, machine.gpus - machine.unhealthy_gpus) if has_plugin else (self._offered[uid][0], 0)
+        if offer != self._offered.get(uid):
+            capacity, allocatable = ({"nvidia.com/gpu": str(count)} for count in offer)
+            status = {"capacity": capacity, "allocatable": allocatable}
+            self._api.patch("Node", f"{node['metadata']['name']}/status", {"status": status})
+            self._offered[uid] = offer
+
     def _publish(self, node, machine, running, has_nfd_master):
-        """Write the labels and the capacity that NFD, GPU feature discovery and the device plugin would publish."""
+        """Write the labels that NFD, GPU feature discovery and the MIG manager would publish."""
         name, uid = node["metadata"]["name"], node["metadata"]["uid"]
         if "worker" in running and has_nfd_master:
             labels = machine.nfd_labels | (machine.gfd_labels if "gpu-feature-discovery" in running else {})
             if not labels.items() <= node["metadata"]["labels"].items():
                 record = {_NFD_RECORD: ",".join(sorted(key.removeprefix(NFD) for key in labels))}
                 self._api.patch("Node", name, {"metadata": {"uid": uid, "labels": labels, "annotations": record}})
-        if _PLUGIN in running and "nvidia.com/gpu" not in node["status"]["allocatable"]:
-            gpus = {"nvidia.com/gpu": str(machine.gpus)}
-            self._api.patch("Node", f"{name}/status", {"status": {"capacity": gpus, "allocatable": gpus}})
+        labels = node["metadata"]["labels"]
+        if "nvidia-mig-manager" in running and _MIG in labels and labels.get(f"{_MIG}.state") != machine.mig_state:
+            self._api.label(name, {f"{_MIG}.state": machine.mig_state})

@@ -74,6 +74,24 @@ class Lab:
         eventually(lambda: self.api.get("Deployment", name, JOBS)["status"].get("readyReplicas"), f"{name} to start")
         return f"{JOBS}/{self.api.names('Pod', JOBS, f'app={name}').pop()}"
 
+    def add_batch_job(self, name, pod, *, gpus=1, labels=None, **spec):
+        """Start a Job, and wait until its pods run. `pod` has further fields of their spec."""
+        self.add_namespace(JOBS)
+        main = {"name": "main", "image": name, "resources": {"limits": {"nvidia.com/gpu": str(gpus)}}}
+        template = {
+            "metadata": {"labels": labels or {}},
+            "spec": {"containers": [main], "restartPolicy": "Never", **pod},
+        }
+        self.api.create("Job", name, JOBS, spec={"template": template, **spec})
+        self.await_batch_job(name)
+
+    def await_batch_job(self, name):
+        def running_job():
+            job = self.api.get("Job", name, JOBS)
+            return job["status"].get("ready") == job["spec"]["parallelism"] and job
+
+        return eventually(running_job, f"{name} to run")
+
     def add_member(self, name, node, template, **pod):
         """Start a trainer that has a claim from a ResourceClaimTemplate instead of a GPU limit."""
         main = {"name": "main", "image": name, "resources": {"claims": [{"name": "claim"}]}}
@@ -147,7 +165,7 @@ def running_lab(**options):
     kubelets = None
     try:
         plane.start()
-        kubelets = Kubelets(plane.api())
+        kubelets = Kubelets(plane.api(), plane.ca_file)
         kubelets.start()
         yield Lab(plane, kubelets)
     finally:

@@ -32,6 +32,15 @@ class Machine:
     uncreated: str = ""
     # This says whether nvidia-smi works on the host itself.
     has_host_driver: bool = False
+    # The device plugin has marked this many of the GPUs as unhealthy.
+    unhealthy_gpus: int = 0
+    # This is what the MIG manager makes of the node's layout.
+    mig_state: str = "success"
+    # The container of a health check that has this name fails, or never ends.
+    failing_check: str = ""
+    hanging_check: str = ""
+    # DCGM's memory test has this status on the first GPU.
+    dcgm_memory_test: str = "Pass"
     boots: int = 0
     start_seconds: float = 0.0
     stop_seconds: float = 0.02

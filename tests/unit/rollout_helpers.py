@@ -2,14 +2,17 @@
 
 from datetime import timedelta
 
+from plugins.module_utils._common.data import merged
+
+from .job_world import JobWorld
 from .upgrade_runs import operator, playbook, policy, read, reconcile, settle
 from .upgrade_world import Pool, World
 
 SKIP = {"metadata": {"labels": {"nvidia.com/gpu-driver-upgrade.skip": "true"}}}
 
 
-def fleet(count, version="2", **rules):
-    world = World({"a": Pool(policy(**{"maxUnavailable": "100%", **rules}), version)}, bad_versions={"bad"})
+def fleet(count, version="2", world_class=World, **rules):
+    world = world_class({"a": Pool(policy(**{"maxUnavailable": "100%", **rules}), version)}, bad_versions={"bad"})
     for index in range(count):
         world.add_node(f"n{index}", labels={"index": str(index)})
     world.now += timedelta(seconds=1)
@@ -57,3 +60,12 @@ def two_pools(version, **rules):
     world.now += timedelta(seconds=1)
     reconcile(world, playbook(canary=["n0"]))
     return world
+
+
+def job_fleet(count, version="2", **rules):
+    return fleet(count, version, JobWorld, **rules)
+
+
+def set_policy(world, **rules):
+    pool = world.pools["a"]
+    pool.policy = policy(**merged(pool.policy.dump(), rules))

@@ -26,7 +26,8 @@ def test_one_driver_is_replaced_until_one_has_succeeded(topology_key):
     world = fleet(4, "bad", maxParallelUpgrades=0, topologyKey=topology_key)
     for name in ("n0", "n1"):
         world.patch(name, {"metadata": {"labels": {CLIQUE: "x"}}})
-    world.add_pod("n1", "job", (), "ready")
+    for name in ("n1", "n2", "n3"):
+        world.add_pod(name, "job", (), "ready")
 
     settle(world, rounds=25)
 

@@ -39,7 +39,8 @@ class Chaos:
             maxParallelUpgrades=choose([0, 1, 1, 2, 3]),
             maxUnavailable=choose([1, 2, "25%", "50%", "100%", "100%"]),
             topologyKey=choose(["", "", CLIQUE]),
-            waitForCompletion=choose([{}, {}, {"podSelector": "role=job", "timeoutSeconds": 20}]),
+            waitForCompletion=choose([{}, {}, {"podSelector": "role=job", "timeoutSeconds": 20}])
+            | {"maxWaiting": choose([0, 0, 2])},
             podDeletion={"timeoutSeconds": choose([0, 5, 300]), "force": choose([True, False])},
             drain={"enable": choose([True, False]), "force": choose([True, False]), "timeoutSeconds": 5},
             windows=choose([[], [], [], [WINDOW]]),
@@ -223,5 +224,6 @@ def test_limits_hold_a_bad_driver_stops_no_driver_restarts_under_a_job_and_the_f
         assert (driver.traits, driver.phase) == (world.wanted_driver(name), "ready")
         assert world.labels(name).get(STATE) in (None, "upgrade-done")
         assert not world.nodes[name]["metadata"].get("annotations")
+        assert not world.nodes[name].taints
     assert set(filter(world.is_cordoned, world.nodes)) == chaos.cordoned_by_admin
     assert all("finishedAt" in rollout["status"] for rollout in world.rollouts.values())

@@ -3,12 +3,16 @@
 from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._api.rollout import PolicyOverrides
 from plugins.module_utils._k8s.views import Node
+from plugins.module_utils._rollout.forecast.report import build_plan
 from plugins.module_utils._rollout.gpu_rollout.request import RolloutRequest
 from plugins.module_utils._rollout.maintenance import plan_maintenance, plan_return
-from plugins.module_utils._rollout.planner import RunOptions, plan_upgrade
-from plugins.module_utils._rollout.record import is_in_progress
+from plugins.module_utils._rollout.planner import plan_upgrade
+from plugins.module_utils._rollout.record import Purpose, UpgradeRecord, UpgradeState, is_in_progress, state_of
+from plugins.module_utils._rollout.run_options import RunOptions
+from plugins.module_utils._values.upgrade_plan import read_plan
 
 from .upgrade_world import version_of
+from .world_pods import NO_OWNERS
 
 
 def policy(**fields):
@@ -46,6 +50,23 @@ def is_start(step):
     return isinstance(step.after, Node) and is_in_progress(step.after) and not is_in_progress(step.before)
 
 
+def ends_wait(step):
+    states = [state_of(node) for node in (step.before, step.after) if isinstance(node, Node)]
+    is_upgrade = bool(states) and UpgradeRecord.of(step.after).purpose == Purpose.UPGRADE
+    return is_upgrade and states == [UpgradeState.WAIT_FOR_JOBS, UpgradeState.EVICT]
+
+
+def preview(world, **options):
+    """Return the plan of a manual upgrade with these options."""
+    reading = read(world)
+    request = RolloutRequest(True, **options)
+    return build_plan(reading.targets, reading.nodes, reading.rollouts, request, NO_OWNERS, reading.now)
+
+
+def approved(plan):
+    return read_plan({**plan, "policy_uid": "", "spec_checksum": ""})
+
+
 def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _reading: None):
     """Reconcile once, and yield after each read and each write. Independent writes go in any order."""
     reading = yield from world.read_in_steps()
@@ -65,13 +86,18 @@ def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _read
         versions[step.key] = version_of(world.get(step.key))
         if is_start(step):
             world.check_budget(step.after.labels["pool"], reading)
+        if is_start(step) or ends_wait(step):
+            world.check_slots(step.after.labels["pool"])
         on_write(step, reading)
         yield
 
 
 def reconcile(world, planner=operator):
-    for _ in reconcile_in_steps(world, planner):
+    """Reconcile once, and return the steps that were written."""
+    written = []
+    for _ in reconcile_in_steps(world, planner, on_write=lambda step, _reading: written.append(step)):
         pass
+    return written
 
 
 def read(world):

@@ -15,48 +15,21 @@ from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._api.rollout import DriverVersion
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._common.times import timestamp
-from plugins.module_utils._engine.conditions import Condition, Reason
-from plugins.module_utils._fleet.gpu_pods import GpuUse
 from plugins.module_utils._k8s.kinds import GPU_ROLLOUT
 from plugins.module_utils._k8s.objects import Manifest
-from plugins.module_utils._k8s.views import Node, manifest, view_of
+from plugins.module_utils._k8s.views import Node, manifest
 from plugins.module_utils._operands.base.placement import Placement
 from plugins.module_utils._rollout.budget import DisruptionBudget, lease_key
 from plugins.module_utils._rollout.gpu_rollout.advance import advance_rollouts
 from plugins.module_utils._rollout.gpu_rollout.lifecycle import choose_rollouts
 from plugins.module_utils._rollout.gpu_rollout.request import NO_REQUEST
 from plugins.module_utils._rollout.gpu_rollout.rollout import Rollout
-from plugins.module_utils._rollout.neighbours import passed_over
-from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, WorkloadPod
+from plugins.module_utils._rollout.record import UpgradeRecord
+
+from .world_pods import Pod, WorldPodLister
 
 STATE, CLIQUE = "nvidia.com/gpu-driver-upgrade-state", "clique"
 LEASE = lease_key("ns")
-
-
-@dataclass
-class Pod:
-    uid: str
-    node: str
-    role: str
-    created_at: datetime
-    # The traits of a driver are its version and placement. A job can be "bare" or "protected".
-    traits: tuple = ()
-    phase: str = "starting"
-    restarts: int = 0
-
-    def view(self):
-        metadata = {"name": self.uid, "namespace": "ns", "uid": self.uid, "labels": {"role": self.role}}
-        metadata["creationTimestamp"] = timestamp(self.created_at)
-        if "bare" not in self.traits:
-            metadata["ownerReferences"] = [{"kind": "Job", "name": "job", "controller": True}]
-        if self.phase == "stopping":
-            metadata["deletionTimestamp"] = "2999-01-01T00:00:00Z"
-        waiting = {"waiting": {"reason": "CrashLoopBackOff"}} if self.phase == "failing" else {}
-        status = {
-            "conditions": [{"type": "Ready", "status": str(self.phase == "ready")}],
-            "containerStatuses": [{"ready": self.phase == "ready", "state": waiting, "restartCount": self.restarts}],
-        }
-        return view_of({"kind": "Pod", "metadata": metadata, "spec": {}, "status": status})
 
 
 @dataclass
@@ -98,9 +71,13 @@ class Reading(NamedTuple):
     pods: list
     now: datetime
 
+    @property
+    def targets(self):
+        return {name: Target(name, pool) for name, pool in self.pools.items()}
+
     def advance(self, request=NO_REQUEST):
         """Return the rollouts and the budget, as FleetState does."""
-        targets = {name: Target(name, pool) for name, pool in self.pools.items()}
+        targets = self.targets
         current = choose_rollouts(targets, self.rollouts, self.nodes, request, self.now)
         rollouts = advance_rollouts(current, targets, self.nodes, self.now)
         return rollouts, DisruptionBudget(rollouts.nodes, LEASE, self.lease, None)
@@ -141,6 +118,7 @@ class World:
     def add_pod(self, node, role, traits=(), phase="starting"):
         uid = f"{role}-{next(self._serial)}"
         self.pods[uid] = Pod(uid, node, role, self.now, traits, phase)
+        return self.pods[uid]
 
     def patch(self, name, patch):
         self.nodes[name] = self._with_new_version(merged(self.nodes[name], patch))
@@ -219,6 +197,9 @@ class World:
             pod = self.pods.get(step.key.name)
             if pod is None or (step.verb == "evict" and "protected" in pod.traits):
                 return False
+            if step.verb == "patch":
+                pod.annotations = merged(pod.annotations, step.body["metadata"]["annotations"])
+                return True
             assert step.verb == "evict" or pod.role != "job", "a job was deleted instead of evicted"
             self.stop(pod)
             return True
@@ -243,6 +224,18 @@ class World:
     def get(self, key):
         return self.lease if key == LEASE else (self.rollouts if key.kind == GPU_ROLLOUT else self.nodes).get(key.name)
 
+    def check_slots(self, pool_name):
+        """Check this when a node has started, or has stopped waiting for its jobs."""
+        policy = self.pools[pool_name].policy
+        in_progress = [node for name, node in self.nodes.items() if self.is_in_progress(name)]
+        started = [node for node in in_progress if node.name not in self.failed and node.labels["pool"] == pool_name]
+        waiting = [node for node in started if node.labels.get(STATE) == "wait-for-jobs-required"]
+        slots = len({UpgradeRecord.of(node).unit for node in started})
+        working = len({UpgradeRecord.of(node).unit for node in started if node not in waiting})
+        parallel, max_waiting = policy.max_parallel_upgrades or math.inf, policy.wait_for_completion.max_waiting
+        assert (working if max_waiting else slots) <= parallel, "maxParallelUpgrades was exceeded"
+        assert slots <= parallel + max_waiting, "maxWaiting was exceeded"
+
     def check_budget(self, pool_name, reading):
         """Check this when a node has started. A share is one of the nodes that its run has seen."""
         policy = self.pools[pool_name].policy
@@ -252,8 +245,6 @@ class World:
             return {node.labels.get(policy.topology_key, node.name) for node in in_pool}
 
         in_progress = [node for name, node in self.nodes.items() if self.is_in_progress(name)]
-        with_slots = units(node for node in in_progress if node.name not in self.failed)
-        assert len(with_slots) <= (policy.max_parallel_upgrades or math.inf), "maxParallelUpgrades was exceeded"
         limit = policy.max_unavailable
         if isinstance(limit, str):
             limit = math.ceil(int(limit.removesuffix("%")) * len(units(node.manifest for node in reading.nodes)) / 100)
@@ -276,55 +267,10 @@ class World:
         deployed = {name: self.deployed_version(name) for name in pools}
         yield
         pods = [copy(pod) for pod in self.pods.values()]
-        pod_lister = _PodLister(pods, nodes)
+        pod_lister = WorldPodLister(pods, nodes)
         states = [pod_lister.node_state(node, pools[node.labels["pool"]], deployed) for node in nodes.values()]
         return Reading(pools, rollouts, lease, states, pods, self.now)
 
 
 def version_of(obj):
     return obj["metadata"].get("resourceVersion") if obj else None
-
-
-class _PodLister:
-    def __init__(self, pods, nodes):
-        self.pods, self.nodes = pods, nodes
-
-    def _pods_on(self, node, role):
-        return [pod for pod in self.pods if (pod.node, pod.role) == (node, role)]
-
-    def node_state(self, node, pool, deployed):
-        pool_name, driver_pods = node.labels["pool"], self._pods_on(node.name, "driver")
-        wanted = Placement(pool_name, "os", pool.kernel)
-        outdated = Condition.stalled(Reason.DAEMON_SET_OUTDATED, "", "It has another driver.")
-        return NodeUpgradeState(
-            node,
-            pool_name,
-            pool.policy,
-            wanted,
-            self,
-            [Driver(pod.view(), pod.traits == (pool.version, wanted)) for pod in driver_pods],
-            [pod.view() for pod in self._pods_on(node.name, "validator")],
-            daemonset_outdated=outdated if deployed[pool_name] != pool.version else None,
-            settings={"version": driver_pods[0].traits[0]} if driver_pods else {},
-        )
-
-    def validator_pods(self, node):
-        return [pod.view() for pod in self._pods_on(node, "validator") if pod.phase != "stopping"]
-
-    def passed_over(self, node):
-        return passed_over(self.nodes[node])
-
-    def gpu_pods(self, node):
-        protection = Condition.stalled(Reason.POD_DISRUPTION_BUDGET, "", "It is protected.")
-        return [
-            WorkloadPod(pod.view(), GpuUse.REQUESTED, protection if "protected" in pod.traits else None)
-            for pod in self._pods_on(node, "job")
-        ]
-
-    workload_pods = gpu_pods
-
-    def paused_daemon_sets(self, node):
-        return []
-
-    def diagnose(self, pod):
-        return Condition.waiting(Reason.POD_STARTING, "", "It is not ready.")

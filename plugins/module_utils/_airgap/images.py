@@ -14,6 +14,7 @@ from .._operands.base.operand import DriverDaemonSet, Facts, Operand
 from .._operands.base.placement import Placement
 from .._operands.driver.daemon_set import driver
 from .._operands.gpu_cluster import operands_for_inspection
+from .._operands.health_check import check_pod_spec
 from .._operands.mirror import mirrored_image
 from .systems import SYSTEM_EXAMPLE, System
 
@@ -40,6 +41,10 @@ def images_of(fleet: Fleet, systems: Sequence[System]) -> list[Image]:
         for workload in (obj for obj in operand.objects if isinstance(obj, Workload)):
             for container in workload.pod_spec.all_containers:
                 operands_by_image[container.image].add(name)
+    for pool in fleet.pools_by_name.values():
+        for check in pool.spec.driver.upgrade_policy.health_checks:
+            for container in check_pod_spec(check, fleet.policy.spec, Facts("")).all_containers:
+                operands_by_image[container.image].add("health-checks")
     mirror = fleet.policy.spec.image_mirror
     return [
         Image(image, mirrored_image(image, mirror), sorted(names)) for image, names in sorted(operands_by_image.items())

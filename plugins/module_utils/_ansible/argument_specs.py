@@ -31,6 +31,7 @@ _ROLLOUT_OPTIONS: dict[str, Any] = {
     "windows": {"type": "raw"},
     "freezes": {"type": "list", "elements": "raw"},
     "state": {"type": "str", "choices": ["running", "paused", "aborted"]},
+    "plan": {"type": "raw"},
 }
 
 # cluster_policy and nvidia_driver take these arguments, and the next two specs extend them.

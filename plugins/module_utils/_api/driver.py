@@ -8,10 +8,11 @@ from pydantic import AfterValidator, Field
 
 from .base import Section
 from .component import CLOUD_NATIVE, HelperContainer, ObjectReference, OperandSettings, with_default_image
+from .health_check import HealthChecks
 from .pods import Probe
 from .problems import Problem, ProblemReason
 from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text
-from .schedule import FreezeText, SoakTime, WindowText
+from .schedule import FreezeText, TimeSpan, WindowText
 
 DRIVER_MANAGER = with_default_image(HelperContainer, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
 
@@ -30,6 +31,16 @@ class Drain(PodDeletion):
 class WaitForCompletion(Section):
     pod_selector: SelectorText = ""
     timeout_seconds: Count = 0
+    max_waiting: Count = Field(0, description="This many further nodes may be cordoned while their jobs finish.")
+
+
+class JobPolicy(Section):
+    """These settings limit what a rollout does to jobs. A job is the pods that lose their work together."""
+
+    together: bool = Field(True, description="A job's nodes start together, and count as one parallel upgrade.")
+    group_by: list[LabelKey] = Field([], description="Pods with the same value of one of these labels are one job.")
+    max_interruptions: Count = Field(1, description="One rollout may interrupt a job this often.")
+    notice: TimeSpan = Field("", description="A job is told this long before it is evicted.")
 
 
 class GpuResources(Section):
@@ -66,10 +77,12 @@ class UpgradePolicy(Section):
     )
     gpu_resources: GpuResources = GpuResources.model_construct()
     waves: Waves = Field([], description="These are running totals of nodes. The rest is the last wave.")
-    soak: SoakTime = Field("", description="A wave must stay healthy for this long before the next starts.")
+    soak: TimeSpan = Field("", description="A wave must stay healthy for this long before the next starts.")
     max_failures: IntOrPercent = Field(0, description="This many failed nodes do not halt a rollout.")
     windows: list[WindowText] = Field([], description="Nodes start only at these times, if there are any.")
     freezes: list[FreezeText] = Field([], description="No node starts on these dates.")
+    jobs: JobPolicy = JobPolicy.model_construct()
+    health_checks: HealthChecks = Field([], description="A node returns to service only if these pass, in order.")
 
 
 class Rdma(Section):

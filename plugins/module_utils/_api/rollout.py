@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -11,7 +12,7 @@ from .._common.data import Json
 from .base import Section
 from .driver import UpgradePolicy, Waves
 from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text, Verbatim, matching
-from .schedule import FreezeText, SoakTime, WindowText
+from .schedule import FreezeText, TimeSpan, WindowText
 
 State = Literal["running", "paused", "aborted"]
 Phase = Literal["Pending", "Progressing", "Soaking", "Paused", "Halted", "Aborted", "Complete"]
@@ -42,7 +43,7 @@ class PolicyOverrides(Section):
 
     topology_key: LabelKey | None = None
     waves: Waves | None = None
-    soak: SoakTime | None = None
+    soak: TimeSpan | None = None
     max_failures: IntOrPercent | None = None
     windows: list[WindowText] | None = None
     freezes: list[FreezeText] | None = None
@@ -60,6 +61,25 @@ class PolicyOverrides(Section):
     @property
     def _given(self) -> Json:
         return {name: value for name, value in self if value is not None}
+
+
+class Approval(Section):
+    """The rollout takes no other node, and evicts no other job, than those of this plan."""
+
+    created_at: Timestamp = Field("", description="The plan was made at this time.")
+    nodes: list[Text] = []
+    jobs: list[Text] = Field(
+        [],
+        description="Each is a checksum of a job's name with its UID, or of an owner's name with its number of pods.",
+    )
+
+    @cached_property
+    def node_names(self) -> frozenset[str]:
+        return frozenset(self.nodes)
+
+    @cached_property
+    def jobs_by_checksum(self) -> dict[str, str]:
+        return {checksum: detail for checksum, _, detail in (entry.partition(":") for entry in self.jobs)}
 
 
 class GpuRolloutSpec(Section):
@@ -83,6 +103,7 @@ class GpuRolloutSpec(Section):
     order: list[Name] = Field([], description="These nodes start first, in this order.")
     rollback: bool = Field(False, description="If true, the last good driver is stored again when the rollout halts.")
     overrides: PolicyOverrides = PolicyOverrides.model_construct()
+    approved_plan: Approval | None = None
 
 
 class NodeReference(Section):
@@ -108,8 +129,19 @@ class NodeFailure(Section):
     )
 
 
+class InterruptedJob(Section):
+    namespace: Text
+    kind: Text
+    name: Text
+    uid: Text = Field("", description="This is the start of the job's UID, if it has one.")
+    count: Count = 1
+    interrupted_at: Timestamp
+    pods: list[Text] = Field([], description="These are the starts of the UIDs of the pods that are yet to be evicted.")
+    size: Count = Field(0, description="The job had this many GPU pods.")
+
+
 class GpuRolloutStatus(Section):
-    """The status is the rollout's memory. It lists only the nodes that are in progress or in trouble."""
+    """The status is the rollout's memory. Of the nodes, it lists only those that are in progress or in trouble."""
 
     phase: Phase = "Pending"
     message: Text = ""
@@ -120,6 +152,7 @@ class GpuRolloutStatus(Section):
     in_progress: list[StartedNode] = []
     unhealthy: list[NodeReference] = Field([], description="These were upgraded, and are no longer ready.")
     failures: list[NodeFailure] = []
+    interrupted_jobs: list[InterruptedJob] = []
     first_node: Name = Field("", description="Until a node has succeeded, only this one is drained.")
     nodes_in_finished_waves: Count = Field(0, description="This many nodes were in the waves that have ended.")
     canaries_passed: bool = Field(False, description="The canaries in other pools have validated, and have soaked.")

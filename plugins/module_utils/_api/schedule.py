@@ -159,4 +159,4 @@ WindowText = Annotated[
 FreezeText = Annotated[
     Text, matching(rf"{_DATE}(/{_DATE})?( +{_ZONE})?", _FREEZE_EXAMPLE, 128), AfterValidator(_validate_freeze)
 ]
-SoakTime = Annotated[Text, matching("0|([0-9]{1,6}[dhms])+", "a duration such as 30m, 1h30m or 2d", 32)]
+TimeSpan = Annotated[Text, matching("0|([0-9]{1,6}[dhms])+", "a duration such as 30m, 1h30m or 2d", 32)]

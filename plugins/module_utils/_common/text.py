@@ -27,3 +27,9 @@ def truncate_lines(lines: Sequence[str]) -> list[str]:
     if omitted > 0:
         return [*lines[:MAX_LISTED], f"{omitted} more are not listed."]
     return list(lines)
+
+
+def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the rows as the lines of a plain table."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

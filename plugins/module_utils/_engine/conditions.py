@@ -23,6 +23,7 @@ class Reason(StrEnum):
     INVALID_STORED_SPEC = "InvalidStoredSpec"
     IMMUTABLE_FIELD = "ImmutableField"
     SPEC_REPLACED = "SpecReplaced"
+    PLAN_MISMATCH = "PlanMismatch"
     CHANGES_PENDING = "ChangesPending"
     API_ERROR = "ApiError"
     ACCESS_DENIED = "AccessDenied"
@@ -97,9 +98,13 @@ class Reason(StrEnum):
     ROLLOUT_PAUSED = "RolloutPaused"
     ROLLOUT_ABORTED = "RolloutAborted"
     NODE_PASSED_OVER = "NodePassedOver"
+    JOB_ALREADY_INTERRUPTED = "JobAlreadyInterrupted"
+    JOB_NOT_APPROVED = "JobNotApproved"
+    NODE_NOT_APPROVED = "NodeNotApproved"
 
     # These say what holds up a drain.
     WAITING_FOR_JOBS = "WaitingForJobs"
+    JOB_NOTIFIED = "JobNotified"
     POD_DISRUPTION_BUDGET = "PodDisruptionBudget"
     EVICTION_REFUSED = "EvictionRefused"
     POD_BOUND_TO_NODE = "PodBoundToNode"
@@ -112,6 +117,7 @@ class Reason(StrEnum):
     # These are about an upgrade that has started.
     UPGRADE_IN_PROGRESS = "UpgradeInProgress"
     UPGRADE_FAILED = "UpgradeFailed"
+    HEALTH_CHECK_RUNNING = "HealthCheckRunning"
     ROLLED_BACK = "RolledBack"
     UNDER_MAINTENANCE = "UnderMaintenance"
     KERNEL_MODULE_IN_USE = "KernelModuleInUse"
@@ -131,6 +137,8 @@ class Reason(StrEnum):
     NO_DEVICE_PLUGIN = "NoDevicePlugin"
     NO_GPU_ALLOCATABLE = "NoGpuAllocatable"
     SOME_GPUS_UNALLOCATABLE = "SomeGpusUnallocatable"
+    GPUS_MISSING = "GpusMissing"
+    MIG_CONFIG_PENDING = "MigConfigPending"
     MIG_CONFIG_FAILED = "MigConfigFailed"
     OPERAND_DEGRADED = "OperandDegraded"
     HOST_FAULT = "HostFault"

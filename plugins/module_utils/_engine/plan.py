@@ -147,6 +147,8 @@ class Plan:
     awaited_pods: list[str] = field(default_factory=list)
     # This has the name of a DaemonSet once for each of its pods that those upgrades restart.
     upgrade_restarts: list[str] = field(default_factory=list)
+    # A preview of those upgrades has one forecast. Users know it as the upgrade's plan, and `text` has its lines.
+    forecasts: list[Json] = field(default_factory=list)
     # These would hold up those upgrades. They do not decide how long a run waits.
     blockers: list[Condition] = field(default_factory=list)
     # Each of these is about a node on which no run would start an upgrade as things stand.

@@ -132,6 +132,9 @@ class _ReconcileLoop:
             outcome.warnings += plan.sticky_warnings
             if self._context.check_mode:
                 outcome.steps = [step for step in plan.all_steps if step.is_change]
+                # Ansible's callbacks would quote and wrap a table in a result.
+                for line in (line for forecast in plan.forecasts for line in forecast["text"]):
+                    self._context.progress(line)
                 return
             if self._apply(snapshot, plan):
                 waiter.after_writing()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from .._common.context import TaskContext
+from .._common.data import Json
 from .._common.text import pluralize, truncate_list
 from .._k8s.kinds import CRD, WORKLOADS, Key, Kind
 from .conditions import Condition, Progress, Reason
@@ -58,6 +59,7 @@ class ReconcileResult(TaskResult):
     summary: list[str]
     waits_for: list[str] | None = None
     refusals: dict[str, str] | None = None
+    plan: Json | None = None
     diff: list[Diff] | None = None
     left: list[Leftover] | None = None
 
@@ -93,6 +95,7 @@ class ReconcileResult(TaskResult):
             impact=Impact(restarts, plan.upgrades, plan.evictions),
             blockers=list(map(str, plan.blockers)),
             summary=summary + unready_lines + list(map(str, plan.holds)),
+            plan=next(iter(plan.forecasts), None),
             waits_for=plan.awaited_pods or None,
             refusals={refusal.subject: refusal.explanation for refusal in plan.unstartable_nodes} or None,
             diff=[diff_of(step, context.secrets) for step in steps] if context.diff and steps else None,

@@ -78,6 +78,10 @@ def sample_driver_pod(pool: Pool) -> PodSpec:
     return with_sccs_and_mirror(operand, pool.spec, facts).objects[0].pod_spec
 
 
+def runtime_of(fleet: Fleet, nodes: Sequence[Node]) -> str:
+    return "crio" if fleet.openshift else _container_runtime(_gpu_nodes_or_all(nodes))
+
+
 def config_files_in(scope: Scope) -> dict[str, Files]:
     """Return the files of each ConfigMap in the scope's namespace, by the ConfigMap's name."""
     return {name: files_of(config_map) for name, config_map in scope.by_name(CONFIG_MAP).items()}
@@ -89,7 +93,7 @@ def _driver_facts(fleet: Fleet, pool: Pool, nodes: Sequence[Node], planned_confi
         config_maps.update(planned_config_maps)
     return Facts(
         namespace=pool.scope.namespace,
-        runtime="crio" if fleet.openshift else _container_runtime(_gpu_nodes_or_all(nodes)),
+        runtime=runtime_of(fleet, nodes),
         openshift=fleet.openshift,
         config_maps=config_maps,
         driver_daemon_sets=fleet.driver_daemon_sets_of(pool, nodes),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
@@ -15,6 +16,8 @@ from .._k8s.snapshot import Query, list_newest
 from .._k8s.views import Pod
 from .fleet import Fleet
 from .gpu_resources import DRA_DRIVERS, GpuResourceRule, extended_resources
+from .jobs.job import Jobs
+from .jobs.keys import job_keys
 from .pools import Pool
 from .workloads import by_node
 
@@ -47,14 +50,22 @@ def _has_undeclared_gpu_access(pod: Pod, *, has_nvidia_runtime: bool) -> bool:
     return any(path.startswith("/dev/nvidia") for path in pod_spec.host_paths)
 
 
-def _may_use_gpu(pod: Pod) -> bool:
-    """This filter runs while pods are listed, so it takes any extended resource or RuntimeClass to be NVIDIA's."""
-    if extended_resources(pod) or pod.has_claims:
-        return True
-    return _has_undeclared_gpu_access(pod, has_nvidia_runtime=bool(pod.pod_spec.runtime_class_name))
+@dataclass(frozen=True)
+class _MayBeInGpuJob:
+    """This filter runs while pods are listed, so it takes any extended resource or RuntimeClass to be NVIDIA's.
+
+    It is a class because a watch stays open only while its query compares equal.
+    """
+
+    group_by: tuple[str, ...]
+
+    def __call__(self, pod: Pod) -> bool:
+        if extended_resources(pod) or pod.has_claims or job_keys(pod, self.group_by):
+            return True
+        return _has_undeclared_gpu_access(pod, has_nvidia_runtime=bool(pod.pod_spec.runtime_class_name))
 
 
-_CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED_PODS}", keep=_may_use_gpu)
+_CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED_PODS}")
 
 
 class GpuPods:
@@ -66,11 +77,25 @@ class GpuPods:
         self._operand_namespaces = fleet.scopes_by_namespace.keys()
         self._resource_rule = GpuResourceRule(fleet.scope.snapshot)
         self._runtime_classes = {fleet.policy.spec.operator.runtime_class, *_NVIDIA_RUNTIME_CLASSES} - {""}
+        # A job can span pools, so the labels of any pool count for all.
+        policies = (pool.spec.driver.upgrade_policy for pool in fleet.pools_by_name.values())
+        self._group_by = tuple(dict.fromkeys(label for policy in policies for label in policy.jobs.group_by))
+        self._uses: dict[str, GpuUse] = {}
 
     def on_nodes(self, node_names: Iterable[str]) -> list[Pod]:
         """Return the pods that use a GPU on these nodes."""
         candidates = (pod for name in node_names for pod in self._candidates_by_node.get(name, []))
         return [pod for pod in candidates if self.use_of(pod) != GpuUse.NONE]
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        without_gpu = [pod for pod in self.possible_job_pods if self.use_of(pod) == GpuUse.NONE]
+        return Jobs.group(self.on_nodes(self._candidates_by_node), without_gpu, self._group_by)
+
+    @property
+    def possible_job_pods(self) -> list[Pod]:
+        """Return the pods that may use a GPU, or belong to a job that does."""
+        return [pod for on_node in self._candidates_by_node.values() for pod in on_node]
 
     def is_ours(self, pod: Pod) -> bool:
         is_operand = bool(pod.operand) and pod.namespace in self._operand_namespaces
@@ -78,6 +103,11 @@ class GpuPods:
 
     def use_of(self, pod: Pod) -> GpuUse:
         """Return how the pod gets a GPU, if it does."""
+        if pod.uid not in self._uses:
+            self._uses[pod.uid] = self._find_use(pod)
+        return self._uses[pod.uid]
+
+    def _find_use(self, pod: Pod) -> GpuUse:
         overrides = self._overrides_on(pod.node_name)
         resources = sorted(extended_resources(pod))
         if any(self._resource_rule.is_gpu(resource, overrides) for resource in resources):
@@ -106,8 +136,8 @@ class GpuPods:
         # Most pods of a large fleet are operands, so the first query leaves out their label. The second finds pods
         # that have copied the label in other namespaces.
         other_namespaces = "".join(f",metadata.namespace!={name}" for name in sorted(self._operand_namespaces))
-        labelled_elsewhere = _CANDIDATES._replace(labels=OPERAND_LABEL, fields=_CANDIDATES.fields + other_namespaces)
-        queries = [_CANDIDATES, labelled_elsewhere]
+        unlabelled = _CANDIDATES._replace(keep=_MayBeInGpuJob(self._group_by))
+        queries = [unlabelled, unlabelled._replace(labels=OPERAND_LABEL, fields=unlabelled.fields + other_namespaces)]
         self._scope.snapshot.prefetch(queries)
         return by_node(pod for query in queries for pod in self._scope.snapshot.pods(query) if not self.is_ours(pod))
 

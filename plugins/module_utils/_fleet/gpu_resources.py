@@ -6,6 +6,7 @@ import re
 from functools import cached_property
 
 from .._api.driver import GpuResources
+from .._api.scalars import parse_quantity
 from .._common.data import dig, walk_strings
 from .._k8s.kinds import DEVICE_CLASS
 from .._k8s.snapshot import Query, Snapshot, list_newest
@@ -18,6 +19,8 @@ NVIDIA_GPU_RESOURCE = re.compile(r"nvidia\.com/(p?gpu|mig-|[A-Z\d])")
 # The device plugin can rename a resource, and people name it after the product.
 _PRODUCT_NAME = re.compile(r"nvidia\.com/(g?[abh]|[lptv])\d+|nvidia\.com/(tesla|rtx)")
 _GPU_WORD = re.compile(r"gpu(?!direct)|cuda")
+# Plugins that share a GPU have further resources for its memory and its cores.
+_GPU_QUOTA = re.compile(r"mem|core")
 _OTHER_DEVICES = {"rdma", "sriov", "roce", "ib", "infiniband", "hca", "mlnx", "nic", "net", "network", "efa"}
 _OTHER_VENDORS = {"amd", "intel"}
 # Kubernetes offers every DeviceClass under this prefix.
@@ -33,6 +36,18 @@ def extended_resources(pod: Pod) -> set[str]:
         for name, amount in amounts.items()
         if "/" in name and amount != "0"
     }
+
+
+def requested_gpus(pod: Pod) -> int:
+    """Return how many GPUs, or parts of one, the pod asks for. A pod that does not say, as with a claim, has one."""
+    amounts = (container.requests | container.limits for container in pod.pod_spec.containers)
+    counts = (
+        int(parse_quantity(amount))
+        for of_container in amounts
+        for name, amount in of_container.items()
+        if is_gpu_resource_name(name) and not _GPU_QUOTA.search(name)
+    )
+    return sum(counts) or 1
 
 
 def is_gpu_resource_name(resource: str) -> bool:

@@ -12,6 +12,7 @@ from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .._operands.dra.validator import DRA_VALIDATOR
 from .._operands.driver.operating_systems import os_tag
+from .gpu_inventory import MIG_CONFIG_LABEL
 
 
 def _deploy_labels(*names: str) -> list[str]:
@@ -55,7 +56,6 @@ _VM_NODE_LABELS = {
 }
 _ALL_DEPLOY_LABELS = {_MIG_MANAGER_LABEL}.union(_CONTAINER_NODE_LABELS, _DRA_NODE_LABELS, *_VM_NODE_LABELS.values())
 
-_MIG_CONFIG_LABEL = "nvidia.com/mig.config"
 # 10de is NVIDIA's PCI vendor ID. Depending on its configuration, NFD puts the device class before it.
 _NVIDIA_PCI_LABELS = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
 _OS_LABELS = [f"{NFD_PREFIX}system-os_release.{name}" for name in ("ID", "VERSION_ID")]
@@ -182,8 +182,8 @@ def _missing_mig_labels(labels: dict[str, str], spec: ClusterPolicySpec) -> dict
     missing = {}
     if not labels.get(_MIG_MANAGER_LABEL):
         missing[_MIG_MANAGER_LABEL] = "true"
-    if spec.mig_manager.enabled and spec.mig_manager.config.default and _MIG_CONFIG_LABEL not in labels:
-        missing[_MIG_CONFIG_LABEL] = spec.mig_manager.config.default
+    if spec.mig_manager.enabled and spec.mig_manager.config.default and MIG_CONFIG_LABEL not in labels:
+        missing[MIG_CONFIG_LABEL] = spec.mig_manager.config.default
     return missing
 
 

@@ -150,6 +150,18 @@ class Client:
             raise ApiError(f"{self._server} cannot be watched: {self._describe_connection_error(error)}.") from error
         return WatchStream(response)
 
+    def read_log(self, pod: Key, params: Mapping[str, object]) -> str:
+        """Return a pod's log. It is not retried, since the server answers 500 for as long as the kubelet is away."""
+        try:
+            response = self._request(
+                "GET", f"{_resource_path(pod, 'log')}?{urlencode(params)}", None, {}, self._timeout
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(f"{self._server} sent no log: {self._describe_connection_error(error)}.") from error
+        if response.status >= 300:
+            raise self._status_error(response.status, self._decode(response), "get", pod, "log")
+        return str(response.data.decode(errors="replace"))
+
     def find_kind(self, api_version: str, name: str) -> Kind | None:
         """Look up a kind through API discovery. Return None if the cluster does not serve it."""
         status, reply = self._request_with_backoff("GET", _group_path(api_version), None, {"Accept": JSON})

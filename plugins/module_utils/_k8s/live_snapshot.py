@@ -18,6 +18,7 @@ from .writes import server_side_apply
 
 PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
+_MAX_LOG_BYTES = 4_000_000
 # Each further connection costs a TLS handshake, which is more work than a list.
 _PARALLEL_READS = 4
 # A Table has each node's metadata, and its cells hold the few status fields that most plans need.
@@ -77,6 +78,9 @@ class LiveSnapshot(Snapshot):
 
     def dry_run_create(self, obj: Manifest) -> None:
         self._client.call("create", obj.key, obj, params={"dryRun": "All"}, retries=False)
+
+    def log_of(self, pod: Key, container: str, lines: int) -> str:
+        return self._client.read_log(pod, {"container": container, "tailLines": lines, "limitBytes": _MAX_LOG_BYTES})
 
     def _read(self, target: Query | Key) -> None:
         if self._is_cached(target):

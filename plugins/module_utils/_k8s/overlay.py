@@ -35,6 +35,9 @@ class OverlaySnapshot(Snapshot):
     def dry_run_create(self, obj: Manifest) -> None:
         self._base.dry_run_create(obj)
 
+    def log_of(self, pod: Key, container: str, lines: int) -> str:
+        return self._base.log_of(pod, container, lines)
+
     def dry_run_apply(self, desired: Manifest) -> Manifest:
         """A replaced workload is tried under a new name, so that its old manager's fields stay out of the result."""
         key = desired.key

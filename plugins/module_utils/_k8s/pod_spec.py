@@ -120,3 +120,9 @@ class PodSpec(dict[str, Any]):
     @property
     def has_empty_dir(self) -> bool:
         return any("emptyDir" in volume for volume in self.volumes)
+
+
+def affinity_to_node(node_name: str) -> Json:
+    """Return the affinity by which the DaemonSet controller has the scheduler place a pod on one node."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}

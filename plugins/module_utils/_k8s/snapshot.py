@@ -59,6 +59,10 @@ class Snapshot(ABC):
     def dry_run_create(self, obj: Manifest) -> None:
         """Raise ApiError if the server would refuse to create the object."""
 
+    @abstractmethod
+    def log_of(self, pod: Key, container: str, lines: int) -> str:
+        """Return the last lines of a container's log. Raise ApiError if it cannot be read."""
+
     def nodes(self, query: Query = NODES) -> builtins.list[Node]:
         return [obj for obj in self.list(query) if isinstance(obj, Node)]
 
@@ -102,6 +106,9 @@ class EmptySnapshot(Snapshot):
 
     def dry_run_create(self, obj: Manifest) -> None:
         pass
+
+    def log_of(self, pod: Key, container: str, lines: int) -> str:
+        return ""
 
 
 def newest_dra_query(snapshot: Snapshot, query: Query) -> Query | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._common.data import Json, compact, dig
 from .kinds import DAEMON_SET, DEPLOYMENT, NODE, POD, POD_DISRUPTION_BUDGET, Kind
+from .names import UPGRADE_PENDING_TAINT
 from .objects import Manifest
 from .pod_spec import PodSpec
 from .selectors import Selector, matches_affinity, matches_labels
@@ -90,12 +91,15 @@ class Node(Manifest):
         return [Taint(entry["key"], entry["effect"], entry.get("value", "")) for entry in entries]
 
     def untolerated_taints(self, tolerations: Sequence[Json]) -> list[Taint]:
-        """Return the taints that keep a DaemonSet's pod with these tolerations off the node."""
+        """Return the taints that keep a DaemonSet's pod with these tolerations off the node.
+
+        Our own taint does not count, since we lift it before the node needs a new pod.
+        """
         return [
             taint
             for taint in self.taints
             if taint.effect not in ("PreferNoSchedule", _TOLERATED_BY_DAEMON_SETS.get(taint.key))
-            and not taint.is_tolerated_by(tolerations)
+            and not (taint.key == UPGRADE_PENDING_TAINT or taint.is_tolerated_by(tolerations))
         ]
 
     def matches_affinity(self, affinity: Json | None) -> bool:
@@ -123,6 +127,10 @@ class ContainerStatus(dict[str, Any]):
     @property
     def restart_count(self) -> int:
         return int(self.get("restartCount", 0))
+
+    @property
+    def exit_code(self) -> int:
+        return dig(self, "state", "terminated", "exitCode") or 0
 
     @property
     def last_exit_code(self) -> int:
@@ -162,8 +170,12 @@ class Pod(Manifest):
         return self.condition("Ready").is_true and not self.is_terminating
 
     @property
+    def phase(self) -> str:
+        return dig(self, "status", "phase") or ""
+
+    @property
     def is_pending(self) -> bool:
-        return bool(dig(self, "status", "phase") == "Pending")
+        return self.phase == "Pending"
 
     @property
     def started_at(self) -> datetime | None:

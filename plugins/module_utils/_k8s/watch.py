@@ -211,5 +211,6 @@ class _Watch:
             has_ready_condition=bool(ready.status),
             is_ready=ready.is_true,
             runtime=node.container_runtime_version,
+            resources=None if self._query.metadata_only else [node.capacity, node.allocatable],
         )
         return checksum(fields)

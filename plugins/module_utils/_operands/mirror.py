@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import replace
 
 from .._common.data import Json, compact, merged
 from .._k8s.objects import Manifest
-from .._k8s.pod_spec import ContainerSpec
+from .._k8s.pod_spec import ContainerSpec, PodSpec
 from .._k8s.views import Workload
 from .base.operand import Facts, Operand
 from .driver.install import INSTALLER_CONTAINERS, ORIGINAL_IMAGE_ENV
@@ -42,14 +43,20 @@ def with_mirror(operand: Operand, mirror: str, facts: Facts) -> Operand:
 
 
 def _mirror_workload(workload: Workload, mirror: str, excluded_images: set[str]) -> Manifest:
-    pod_spec = workload.pod_spec
+    pod_spec = with_mirrored_images(workload.pod_spec, mirror, excluded_images)
+    return merged(workload, {"spec": {"template": {"spec": dict(pod_spec)}}})
+
+
+def with_mirrored_images(pod_spec: PodSpec, mirror: str, excluded_images: Set[str] = frozenset()) -> PodSpec:
+    if not mirror:
+        return pod_spec
     images = {container.image for container in pod_spec.all_containers} - excluded_images
     replacements = {image: mirrored_image(image, mirror) for image in images if mirrored_image(image, mirror) != image}
     patch = compact(
         initContainers=[_mirror_container(container, replacements) for container in pod_spec.init_containers],
         containers=[_mirror_container(container, replacements) for container in pod_spec.containers],
     )
-    return merged(workload, {"spec": {"template": {"spec": patch}}})
+    return merged(pod_spec, patch)
 
 
 def _mirror_container(container: ContainerSpec, replacements: dict[str, str]) -> Json:

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from .._common.text import truncate_list
-from .._engine.plan import Plan, delete_step, patch_step
-from .._k8s.snapshot import FULL_NODES, ROLLOUTS, Snapshot
+from .._engine.plan import Plan, Step, delete_step, patch_step
+from .._fleet.gpu_pods import UNFINISHED_PODS
+from .._k8s.kinds import POD
+from .._k8s.snapshot import FULL_NODES, ROLLOUTS, Query, Snapshot
+from .._k8s.views import Node
+from .inspector import list_check_pods
+from .jobs.notice import has_notice, withdraw_notices
 from .neighbours import maintenance_notices
 from .record import Purpose, UpgradeRecord, is_in_progress, release_node
+from .steering import remove_taints
 
 
 def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
     """Release the nodes and delete the rollouts. A node under maintenance stays drained."""
     plan, under_maintenance = delete_rollouts(snapshot, "uninstalled"), []
     nodes = snapshot.nodes(FULL_NODES) if any(map(is_in_progress, snapshot.nodes())) else []
+    plan.steps += remove_taints(snapshot) + (_clean_pods(snapshot, nodes) if nodes else [])
     for node in filter(is_in_progress, nodes):
         if UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE:
             under_maintenance.append(node.name)
@@ -27,6 +35,15 @@ def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
         names = truncate_list(under_maintenance)
         plan.warnings.append(f"{names} stays drained for maintenance until gpu_node sets it to serving.")
     return plan
+
+
+def _clean_pods(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Step]:
+    """Delete the pods of health checks, and withdraw the notices, unless a drain for maintenance needs them."""
+    checks = [pod for pod in list_check_pods(snapshot, "") if not pod.is_terminating]
+    steps = [delete_step(pod, "its health check is over") for pod in checks]
+    if any(is_in_progress(node) and UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE for node in nodes):
+        return steps
+    return steps + withdraw_notices(snapshot.pods(Query(POD, fields=UNFINISHED_PODS, keep=has_notice)))
 
 
 def delete_rollouts(snapshot: Snapshot, why: str) -> Plan:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 
 from .._api.scalars import parse_quantity
@@ -12,8 +12,9 @@ from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
 from .._k8s.kinds import POD, Key
 from .._k8s.objects import Manifest, Owner
-from .._k8s.pod_spec import ContainerSpec, PodSpec
+from .._k8s.pod_spec import ContainerSpec, PodSpec, affinity_to_node
 from .._k8s.views import PodTemplate, Workload, manifest
+from .._operands.health_check import CheckPod
 
 # The API server gives no reason that a program could read, so its messages have to be matched.
 _QUOTA_EXCEEDED = re.compile(r"exceeded quota: .*requested: (\S+), used: (\S+), limited: (\S+?)\.?$")
@@ -22,6 +23,7 @@ _POD_SECURITY = "violates PodSecurity"
 _NO_RUNTIME_CLASS = re.compile(r"RuntimeClass .* not found")
 _TOO_MANY_REQUESTS = 429
 _SERVER_ERROR = 500
+_NO_POD = PodSpec(containers=[])
 
 
 class PodAdmission:
@@ -32,6 +34,7 @@ class PodAdmission:
         self._fleet = fleet
         self._pending = pending
         self._denials: dict[Key, Condition | None] = {}
+        self._check_denials: dict[str, Condition | None] = {}
         # There is one warning for each dry run that was inconclusive.
         self.warnings: list[str] = []
 
@@ -44,9 +47,21 @@ class PodAdmission:
     def first_denial(self, workloads: Iterable[Workload], node_name: str) -> Condition | None:
         return next(filter(None, (self.denial_reason(workload, node_name) for workload in workloads)), None)
 
+    def check_denial(self, pool: str, checks: Callable[[], Iterable[CheckPod]]) -> Condition | None:
+        """Return why the pod of one of a pool's health checks would be refused, which would strand a drained node."""
+        if pool not in self._check_denials:
+            trials = ((check.name, pod.with_metadata(name=f"{pod.name}-trial")) for check, pod, _ in checks())
+            denials = (self._try_pod(pod, f"the pod of the health check {name}", _NO_POD) for name, pod in trials)
+            self._check_denials[pool] = next(filter(None, denials), None)
+        return self._check_denials[pool]
+
     def _dry_run(self, workload: Workload, node_name: str, old_spec: PodSpec) -> Condition | None:
+        pod = self._next_pod(workload, node_name, old_spec)
+        return self._try_pod(pod, f"the new pod of {workload.name}", old_spec)
+
+    def _try_pod(self, pod: Manifest, description: str, old_spec: PodSpec) -> Condition | None:
         try:
-            self._fleet.scope.snapshot.dry_run_create(self._next_pod(workload, node_name, old_spec))
+            self._fleet.scope.snapshot.dry_run_create(pod)
         except ApiError as error:
             if not error.status:
                 raise
@@ -55,9 +70,9 @@ class PodAdmission:
                 return None
             if not _is_inconclusive(error, old_spec):
                 fix = "Set psa.enabled: true" if _POD_SECURITY in cause else "Have admission accept it"
-                message = f"admission would refuse the new pod of {workload.name}: {cause}."
+                message = f"admission would refuse {description}: {cause}."
                 return Condition.stalled(Reason.ADMISSION_DENIED, "", message, f"{fix}, then run again.")
-            self.warnings.append(f"It is not known whether admission accepts the new pod of {workload.name}: {cause}.")
+            self.warnings.append(f"It is not known whether admission accepts {description}: {cause}.")
         return None
 
     def _is_fixed_by_this_run(self, cause: str) -> bool:
@@ -73,9 +88,7 @@ class PodAdmission:
         # Until the run has written, only the old ServiceAccount exists.
         if self._pending is not None and old_spec.service_account_name:
             spec["serviceAccountName"] = old_spec.service_account_name
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name]}]}
-        on_node = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
-        spec["affinity"] = {**(template.spec.affinity or {}), **on_node}
+        spec["affinity"] = {**(template.spec.affinity or {}), **affinity_to_node(node_name)}
         pod = manifest(
             POD,
             f"{workload.name}-trial",

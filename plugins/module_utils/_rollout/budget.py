@@ -1,4 +1,4 @@
-"""This module enforces maxParallelUpgrades and maxUnavailable, across all runs, through one Lease.
+"""This module enforces maxParallelUpgrades, maxWaiting and maxUnavailable, across all runs, through one Lease.
 
 A run first writes the nodes that it will start into the Lease, each with the resourceVersion that it read. It then
 starts them on condition of that version. Both writes fail if another run was faster. So a slot is in use exactly while
@@ -9,31 +9,60 @@ has to expire. The Lease must be read before the nodes.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from .._api.driver import UpgradePolicy
 from .._api.scalars import resolve_int_or_percent
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
-from .._engine.plan import Step, create_step, patch_step
+from .._engine.plan import Plan, Step, create_step, patch_step
 from .._k8s.kinds import LEASE, Key
 from .._k8s.names import PREFIX
 from .._k8s.objects import Manifest, Owner
 from .._k8s.views import manifest
-from .node_state import NodeUpgradeState
-from .record import Purpose
+from .node_state import NodeUpgradeState, unit_name
+from .record import Purpose, UpgradeState
 from .state_machine import start_node
+from .units import Unit
 
 _RESERVATIONS = PREFIX + "slots"
+_ABOUT_TO_START = "about to start"
 
 
 def lease_key(namespace: str) -> Key:
     return Key(LEASE, namespace, "gpufleet-driver-upgrade")
 
 
+@dataclass
+class _PoolUsage:
+    """The values of the mappings describe, for messages, the node that uses that part of the budget."""
+
+    # maxUnavailable counts topology domains where there is a topology key, or else nodes.
+    domains: set[str] = field(default_factory=set)
+    unavailable: dict[str, str] = field(default_factory=dict)
+    # maxParallelUpgrades counts units. These are past the wait for their jobs.
+    working: dict[str, str] = field(default_factory=dict)
+    starting: dict[str, str] = field(default_factory=dict)
+    # This has the names of the nodes that are cordoned while their jobs finish, by their unit.
+    waiting: dict[str, list[str]] = field(default_factory=dict)
+    # Some node is being upgraded, so its place in maxUnavailable is soon free again.
+    is_moving: bool = False
+
+    def slot_users(self, policy: UpgradePolicy, further: Mapping[str, list[str]] | None = None) -> dict[str, str]:
+        """A waiting unit needs a slot only if maxWaiting has no room for its nodes. `further` ones are added."""
+        users, room = self.starting | self.working, policy.wait_for_completion.max_waiting
+        for unit, names in sorted({**self.waiting, **(further or {})}.items(), key=lambda item: len(item[1])):
+            if unit not in users and len(names) <= room:
+                room -= len(names)
+            else:
+                users.setdefault(unit, f"{names[0]} ({UpgradeState.WAIT_FOR_JOBS})")
+        return users
+
+
 class DisruptionBudget:
-    """Each pool has its own budget. It counts units: topology domains where there is a topology key, or else nodes."""
+    """Each pool has its own budget."""
 
     def __init__(
         self,
@@ -45,106 +74,181 @@ class DisruptionBudget:
         self._key = key
         self._lease = lease
         self._owner = owner
-        reservations = set(lease.annotations.get(_RESERVATIONS, "").split()) if lease else set()
+        entries = lease.annotations.get(_RESERVATIONS, "").split() if lease else []
+        units = {version: unit for version, _, unit in (entry.partition("/") for entry in entries)}
+        # This has the unit of each node that is in the Lease, or that this plan puts there, by the node's version.
+        self._reservations: dict[str, str] = {}
         # Some run has written these nodes into the Lease, and has yet to start them.
-        self.reserved = [node for node in nodes if _reservation(node) in reservations and not node.is_in_progress]
+        self.reserved: list[NodeUpgradeState] = []
         # This plan starts these nodes.
         self.taken: list[NodeUpgradeState] = []
-        self._units: dict[str, set[str]] = defaultdict(set)
-        # By pool and unit, these two describe the node that uses up that part of the budget.
-        self._in_progress: dict[str, dict[str, str]] = defaultdict(dict)
-        self._unavailable: dict[str, dict[str, str]] = defaultdict(dict)
+        self._pools: dict[str, _PoolUsage] = defaultdict(_PoolUsage)
 
         pools_with_drivers = {node.pool for node in nodes if node.expects_driver}
         for node in nodes:
             # As in the GPU Operator, a pool with driver pods consists of the nodes that run one.
             if node.pool not in pools_with_drivers or node.expects_driver or node.drivers or node.is_in_progress:
                 self._count(node)
-        for node in self.reserved:
-            self._occupy(node, "about to start")
+        for node in (node for node in nodes if _version(node) in units) if units else ():
+            unit = self._reservations[_version(node)] = units[_version(node)] or unit_name([node])
+            if node.is_in_progress:
+                self._occupy(node, self._pools[node.pool].working, unit, _ABOUT_TO_START)
+            else:
+                self.reserved.append(node)
+                self._occupy(node, self._pools[node.pool].starting, unit, _ABOUT_TO_START)
+        self._stored_reservations = dict(self._reservations)
 
     def starting_in(self, pool: str) -> list[NodeUpgradeState]:
         """Return the pool's nodes that have a slot, and are not in progress yet."""
         return [node for node in (*self.reserved, *self.taken) if node.pool == pool]
 
-    def unit_of(self, node: NodeUpgradeState) -> str:
-        return self._domain_of(node) or node.name
+    def admit(
+        self, unit: Unit, nodes: Sequence[NodeUpgradeState], *, may_wait: bool = True
+    ) -> tuple[Sequence[NodeUpgradeState], Condition | None]:
+        """Return which of these nodes of the unit can start now, and why the others cannot."""
+        if not nodes:
+            return [], None
+        if denial := self._slot_denial(unit, nodes, is_waiting=may_wait and unit.awaits_jobs):
+            return [], denial
+        usage, limit = self._pools[unit.pool], self.max_unavailable(nodes[0])
+        room = max(limit - len(usage.unavailable), 0)
+        needed = [domain for domain in dict.fromkeys(map(_domain, nodes)) if domain not in usage.unavailable]
+        if len(needed) <= room:
+            return nodes, None
+        denial = self._unavailable_denial(nodes[0], len(needed))
+        # A unit is split only if waiting would not make room. Otherwise it could wait for ever.
+        if not (unit.is_under_way or self._slot_of(unit) or (room and not usage.is_moving)):
+            return [], denial
+        left_out = set(needed[room:])
+        return [node for node in nodes if _domain(node) not in left_out], denial
 
-    def denial_reason(self, node: NodeUpgradeState) -> Condition | None:
-        """Return why the node cannot have a slot now."""
-        policy, unit = node.policy, self.unit_of(node)
-        in_progress, unavailable = self._in_progress[node.pool], self._unavailable[node.pool]
-        if unit not in in_progress and 0 < policy.max_parallel_upgrades <= len(in_progress):
-            users = truncate_list(in_progress.values())
-            message = f"waiting for a slot: maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {users}."
-            return Condition.waiting(Reason.MAX_PARALLEL_UPGRADES, "", message)
-        limit = self._max_unavailable(node)
-        if unit in unavailable or len(unavailable) < limit:
-            return None
-        message = f"waiting for a slot: maxUnavailable is {policy.max_unavailable}"
-        if limit != policy.max_unavailable:
-            message += f" ({limit} of {len(self._units[node.pool])})"
-        if not unavailable:
-            return Condition.stalled(Reason.MAX_UNAVAILABLE, "", f"{message}.", "Raise it.")
-        # A node that we are upgrading will come back. One that is down, or that somebody cordoned, may not.
-        progress = Progress.WAITING if in_progress else Progress.UNCERTAIN
-        message += f", used by {truncate_list(unavailable.values())}."
-        return Condition(Reason.MAX_UNAVAILABLE, "", message, progress=progress)
+    def has_room_to_wait(self, unit: Unit) -> bool:
+        """Return whether all of the unit's nodes can be cordoned without taking a slot."""
+        usage, node = self._pools[unit.pool], unit.nodes[0]
+        further = {unit.name: [node.name for node in unit.nodes]}
+        needs_no_slot = len(usage.slot_users(node.policy, further)) == len(usage.slot_users(node.policy))
+        return needs_no_slot and len({*usage.unavailable, *map(_domain, unit.nodes)}) <= self.max_unavailable(node)
+
+    def is_waiting_without_slot(self, node: NodeUpgradeState) -> bool:
+        return node.is_waiting and node.unit not in self._pools[node.pool].slot_users(node.policy)
+
+    def take(self, unit: Unit, nodes: Sequence[NodeUpgradeState] | None = None, *, is_waiting: bool = False) -> None:
+        """Reserve these nodes of the unit, or else all of them."""
+        usage, slot = self._pools[unit.pool], self._slot_of(unit) or unit.name
+        for node in unit.nodes if nodes is None else nodes:
+            self.taken.append(node)
+            name = self._reservations.setdefault(_version(node), slot)
+            if is_waiting:
+                usage.waiting.setdefault(name, []).append(node.name)
+            self._occupy(node, {} if is_waiting else usage.starting, name, _ABOUT_TO_START)
+
+    def end_wait(self, node: NodeUpgradeState, plan: Plan) -> Plan:
+        """Take a slot for the plan that ends a node's wait for its jobs. Without one, return why."""
+        usage, limit = self._pools[node.pool], node.policy.max_parallel_upgrades
+        if node.unit not in usage.working and 0 < limit <= len(usage.working):
+            return Plan.of(_no_slot(node.policy, usage.working).on_node(node.name).with_progress(Progress.STALLED))
+        self._occupy(node, usage.working, node.unit, _ABOUT_TO_START)
+        # Without maxWaiting, the node has had its slot from its start.
+        if not node.policy.wait_for_completion.max_waiting:
+            return plan
+        self._reservations[_version(node)] = node.unit
+        return Plan([replace(step, depends_on=(self._key,)) for step in plan.steps])
+
+    def max_unavailable(self, node: NodeUpgradeState) -> int:
+        return resolve_int_or_percent(node.policy.max_unavailable, len(self._pools[node.pool].domains))
 
     def free_slots_in_pool_of(self, node: NodeUpgradeState) -> int:
-        parallel = node.policy.max_parallel_upgrades or len(self._units[node.pool])
-        spare = self._max_unavailable(node) - len(self._unavailable[node.pool])
-        return max(min(parallel - len(self._in_progress[node.pool]), spare), 0)
+        usage = self._pools[node.pool]
+        parallel = node.policy.max_parallel_upgrades or len(usage.domains)
+        room = self.max_unavailable(node) - len(usage.unavailable)
+        return max(min(parallel - len(usage.slot_users(node.policy)), room), 0)
 
-    def take(self, node: NodeUpgradeState) -> None:
-        self.taken.append(node)
-        self._occupy(node, "about to start")
+    def lease_steps(self) -> list[Step]:
+        """Return the write of this plan's reservations. The steps that use them depend on it."""
+        if self._reservations == self._stored_reservations:
+            return []
+        entries = sorted(f"{version}/{unit}" for version, unit in self._reservations.items())
+        annotations, why = {_RESERVATIONS: " ".join(entries)}, "it keeps all runs within one budget"
+        if self._lease:
+            return [patch_step(self._lease, self._lease.with_metadata(annotations=annotations), why)]
+        lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=annotations)
+        return [create_step(lease.with_metadata(ownerReferences=[self._owner.reference] if self._owner else None), why)]
 
     def start_steps(self, now: datetime, purpose: Purpose, holder: str = "") -> list[Step]:
         """Return the writes that start the nodes whose slots were taken."""
         why = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
-        starts = [
-            patch_step(
-                node.manifest, start_node(node, now, purpose, self._domain_of(node), holder), why, log_progress=True
-            )
-            for node in self.taken
-        ]
-        stored = set(map(_reservation, self.reserved))
-        wanted = stored | set(map(_reservation, self.taken))
-        if wanted == stored:
-            return starts
-        return [self._lease_step(sorted(wanted)), *(replace(start, depends_on=(self._key,)) for start in starts)]
+        starts = (
+            (node, start_node(node, now, purpose, self._reservations[_version(node)], holder)) for node in self.taken
+        )
+        steps = (patch_step(node.manifest, started, why, log_progress=True) for node, started in starts)
+        return [replace(step, depends_on=(self._key,)) for step in steps]
+
+    def give_back(self) -> None:
+        """Undo this plan's reservations for the nodes that it would have started."""
+        for version in set(map(_version, self.taken)) - self._stored_reservations.keys():
+            del self._reservations[version]
+
+    def _slot_of(self, unit: Unit) -> str:
+        """Return the name under which the unit has its place, if it has one. Its jobs may have changed since."""
+        usage = self._pools[unit.pool]
+        if unit.name in usage.working or unit.name in usage.starting or unit.name in usage.waiting:
+            return unit.name
+        return next(filter(None, (self._reservations.get(_version(node)) for node in unit.nodes)), "")
+
+    def _slot_denial(self, unit: Unit, nodes: Sequence[NodeUpgradeState], *, is_waiting: bool) -> Condition | None:
+        policy, usage = nodes[0].policy, self._pools[unit.pool]
+        if not policy.max_parallel_upgrades or self._slot_of(unit):
+            return None
+        users = usage.slot_users(policy)
+        needed = len(users) + 1
+        if is_waiting:
+            needed = len(usage.slot_users(policy, {unit.name: [node.name for node in nodes]}))
+        return _no_slot(policy, users) if needed > max(policy.max_parallel_upgrades, len(users)) else None
+
+    def _unavailable_denial(self, node: NodeUpgradeState, needed: int) -> Condition:
+        usage, limit = self._pools[node.pool], self.max_unavailable(node)
+        room = "a slot" if needed == 1 else f"{needed} slots together"
+        message = f"waiting for {room}: maxUnavailable is {node.policy.max_unavailable}"
+        if limit != node.policy.max_unavailable:
+            message += f" ({limit} of {len(usage.domains)})"
+        if not usage.unavailable:
+            return Condition.stalled(Reason.MAX_UNAVAILABLE, "", f"{message}.", "Raise it.")
+        # A node that we are upgrading will come back. One that is down, or that somebody cordoned, may not.
+        progress = Progress.WAITING if usage.working or usage.starting or usage.waiting else Progress.UNCERTAIN
+        message += f", used by {truncate_list(usage.unavailable.values())}."
+        return Condition(Reason.MAX_UNAVAILABLE, "", message, progress=progress)
 
     def _count(self, node: NodeUpgradeState) -> None:
-        self._units[node.pool].add(self.unit_of(node))
-        if node.is_in_progress and not node.has_given_up_slot:
-            self._occupy(node, "drained for maintenance" if node.is_under_maintenance else str(node.state))
+        usage = self._pools[node.pool]
+        usage.domains.add(_domain(node))
+        if node.is_waiting:
+            usage.waiting.setdefault(node.unit, []).append(node.name)
+            self._occupy(node, {}, node.unit, str(node.state))
+        elif node.is_in_progress and not node.has_given_up_slot:
+            state = "drained for maintenance" if node.is_under_maintenance else str(node.state)
+            self._occupy(node, usage.working, node.unit, state)
         elif node.manifest.is_cordoned or node.manifest.is_not_ready:
             state = "cordoned" if node.manifest.is_cordoned else "NotReady"
             state = f"failed and {state}" if node.is_in_progress else state
-            self._unavailable[node.pool].setdefault(self.unit_of(node), f"{node.name} ({state})")
+            usage.unavailable.setdefault(_domain(node), f"{node.name} ({state})")
 
-    def _occupy(self, node: NodeUpgradeState, state: str) -> None:
-        for table in (self._in_progress, self._unavailable):
-            table[node.pool].setdefault(self.unit_of(node), f"{node.name} ({state})")
-
-    def _max_unavailable(self, node: NodeUpgradeState) -> int:
-        return resolve_int_or_percent(node.policy.max_unavailable, len(self._units[node.pool]))
-
-    def _domain_of(self, node: NodeUpgradeState) -> str:
-        key = node.policy.topology_key
-        if not key:
-            return ""
-        value = node.manifest.labels.get(key)
-        return node.record.domain or (f"{key}={value}" if value else "")
-
-    def _lease_step(self, reservations: Sequence[str]) -> Step:
-        annotations, why = {_RESERVATIONS: " ".join(reservations)}, "it keeps all runs within one budget"
-        if self._lease:
-            return patch_step(self._lease, self._lease.with_metadata(annotations=annotations), why)
-        lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=annotations)
-        return create_step(lease.with_metadata(ownerReferences=[self._owner.reference] if self._owner else None), why)
+    def _occupy(self, node: NodeUpgradeState, slots: dict[str, str], unit: str, state: str) -> None:
+        usage = self._pools[node.pool]
+        slots.setdefault(unit, f"{node.name} ({state})")
+        usage.unavailable.setdefault(_domain(node), f"{node.name} ({state})")
+        is_stuck = node.is_under_maintenance or node.state == UpgradeState.FAILED
+        if not (is_stuck or (node.is_waiting and node.policy.wait_for_completion.max_waiting)):
+            usage.is_moving = True
 
 
-def _reservation(node: NodeUpgradeState) -> str:
+def _no_slot(policy: UpgradePolicy, users: Mapping[str, str]) -> Condition:
+    message = f"maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {truncate_list(users.values())}."
+    return Condition.waiting(Reason.MAX_PARALLEL_UPGRADES, "", f"waiting for a slot: {message}")
+
+
+def _domain(node: NodeUpgradeState) -> str:
+    return node.domain or node.name
+
+
+def _version(node: NodeUpgradeState) -> str:
     return f"{node.name}@{node.manifest.resource_version}"

@@ -45,7 +45,9 @@ class DrainPlan:
 def plan_drain(node: NodeUpgradeState) -> DrainPlan:
     """Predict the node's whole drain, with the fallback from podDeletion to a full drain."""
     # Without a timeout, the pods that waitForCompletion selects have finished before anything is evicted.
-    finished = [] if node.policy.wait_for_completion.timeout_seconds else pod_names(node.awaited_pods)
+    finished = (
+        set() if node.policy.wait_for_completion.timeout_seconds else {pod.qualified_name for pod in node.awaited_pods}
+    )
     plan = plan_evictions(node, full_drain=False, finished=finished)
     if plan.blockers and node.policy.drain.enable:
         return plan_evictions(node, full_drain=True, finished=finished)
@@ -83,7 +85,8 @@ def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collec
             plan.to_evict.append(pod)
             evictable.append(workload)
     if full_drain and plan.to_evict:
-        others = [workload for workload in _drainable_without_gpu(node) if workload.pod.qualified_name not in finished]
+        drainable = _drainable_without_gpu(node, plan.to_evict)
+        others = [workload for workload in drainable if workload.pod.qualified_name not in finished]
         plan.to_evict += [workload.pod for workload in others]
         evictable += others
     plan.exceeded_budgets = _exceeded_budgets(node, evictable)
@@ -99,16 +102,19 @@ def _as_blocker(condition: Condition, node: NodeUpgradeState, pod: Pod) -> Condi
     return replace(condition.on_node(node.name), pod=pod.qualified_name)
 
 
-def _drainable_without_gpu(node: NodeUpgradeState) -> list[WorkloadPod]:
+def _drainable_without_gpu(node: NodeUpgradeState, evicted: Sequence[Pod]) -> list[WorkloadPod]:
+    """The launcher of a job that uses the GPUs of other nodes stays, since it keeps no driver from being replaced."""
+    jobs = node.pod_lister.jobs
+    interrupted = jobs.of_pods(evicted)
     return [
         workload
         for workload in node.pod_lister.workload_pods(node.name)
         if workload.gpu_use == GpuUse.NONE and not workload.protection and not workload.pod.is_terminating
-        if not _eviction_refusal(node, workload, full_drain=True)
+        if jobs.of(workload.pod) in (None, *interrupted) and not _eviction_refusal(node, workload, full_drain=True)
     ]
 
 
-def _ready_pods_by_budget(workloads: Sequence[WorkloadPod]) -> dict[EvictionAllowance, list[Pod]]:
+def ready_pods_by_budget(workloads: Sequence[WorkloadPod]) -> dict[EvictionAllowance, list[Pod]]:
     pods = defaultdict(list)
     for workload in workloads:
         if workload.budget and workload.pod.is_ready:
@@ -126,7 +132,7 @@ def _exceeded_budgets(node: NodeUpgradeState, evictable: Sequence[WorkloadPod]) 
             "until then.",
             "Make room for the replacements, or relax the budget.",
         ).on_node(node.name)
-        for budget, pods in _ready_pods_by_budget(evictable).items()
+        for budget, pods in ready_pods_by_budget(evictable).items()
         if len(pods) > budget.disruptions_allowed
     ]
 
@@ -137,7 +143,7 @@ def _next_evictions(evictable: Sequence[WorkloadPod], *, is_blocked: bool) -> li
     budgeted = [workload.pod for workload in evictable if workload.budget and not workload.pod.is_ready]
     if is_blocked:
         return budgeted
-    for budget, pods in _ready_pods_by_budget(evictable).items():
+    for budget, pods in ready_pods_by_budget(evictable).items():
         budgeted += pods[: budget.disruptions_allowed]
     return budgeted or [workload.pod for workload in evictable]
 

@@ -21,6 +21,9 @@ def upgrade_failure(node: NodeUpgradeState) -> Condition:
 
 
 def failure_cause(node: NodeUpgradeState) -> Condition:
+    if failure := node.record.health_failure:
+        message, remediation, pod = (str(failure.get(field, "")) for field in ("message", "remediation", "pod"))
+        return replace(Condition.stalled(Reason.UPGRADE_FAILED, "", message, remediation).on_node(node.name), pod=pod)
     if node.record.failed_in_state == UpgradeState.VALIDATE:
         return describe_failure(node, "validator", node.validators)
     return describe_failure(node, "driver", node.driver_pods)

@@ -23,6 +23,7 @@ from .._operands.driver.install import installs_same_driver
 from .admission import PodAdmission
 from .budget import DisruptionBudget, lease_key
 from .gpu_rollout.advance import AdvancedRollouts, advance_rollouts
+from .gpu_rollout.approval import refuse_foreign_plan
 from .gpu_rollout.driver_target import DriverTarget, driver_targets, with_last_good_drivers
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.lifecycle import choose_rollouts
@@ -63,6 +64,7 @@ class FleetState:
         nodes = snapshot.nodes(FULL_NODES)
         snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
         refuse_gpu_operator_objects(scope, policy.stored)
+        refuse_foreign_plan(request.plan, fleet)
         operands = [build_stored_driver(fleet, pool, nodes) for pool in fleet.pools_by_name.values()]
         admission = PodAdmission(fleet)
         # Maintenance replaces no driver, so it needs no dry run of one.

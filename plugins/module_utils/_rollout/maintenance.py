@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import replace
 from datetime import datetime
 
@@ -11,17 +12,22 @@ from .._fleet.fleet import Fleet
 from .admission import PodAdmission
 from .budget import DisruptionBudget
 from .drain import protected_pod
+from .health_stage import UNCHECKED
 from .node_state import NodeUpgradeState
 from .pending import impact_of, in_progress_condition
 from .planner import predicted_evictions
 from .record import SKIP_LABEL, Purpose, UpgradeState
-from .state_machine import NodeStateMachine
+from .state_machine import NodeStateMachine, Orders
+from .units import Unit
 
 
 def plan_maintenance(
     budget: DisruptionBudget, node: NodeUpgradeState, now: datetime, holder: str = "", *, check_mode: bool
 ) -> Plan:
-    machine = NodeStateMachine(node, now)
+    # Maintenance takes this node alone, whatever else its jobs run on.
+    jobs = node.policy.jobs.model_copy(update={"together": False})
+    node = replace(node, policy=node.policy.model_copy(update={"jobs": jobs}))
+    machine, unit = NodeStateMachine(node, now), Unit([node])
     if node.is_in_progress and node.is_under_maintenance:
         plan = machine.advance()
     elif node.is_in_progress and (
@@ -35,12 +41,12 @@ def plan_maintenance(
     elif node.is_skipped:
         skipped = Condition.stalled(Reason.UPGRADE_SKIPPED, "", f"it is labelled {SKIP_LABEL}.", "Remove the label.")
         return Plan(conditions=[skipped.on_node(node.name)], unstartable_nodes=[skipped.on_node(node.name)])
-    elif denial := protected_pod(node) or budget.denial_reason(node):
+    elif denial := protected_pod(node) or budget.admit(unit, [node], may_wait=False)[1]:
         plan = Plan.of(denial.on_node(node.name))
         plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
     else:
-        budget.take(node)
-        plan = Plan(budget.start_steps(now, Purpose.MAINTENANCE, holder))
+        budget.take(unit)
+        plan = Plan(budget.lease_steps() + budget.start_steps(now, Purpose.MAINTENANCE, holder))
     # Maintenance replaces no driver, so only the impact of the drain counts.
     impact = impact_of([replace(node, unschedulable_reason=None)])
     plan += replace(impact, upgrades=[], upgrade_restarts=[], unstartable_nodes=[])
@@ -49,15 +55,15 @@ def plan_maintenance(
     return plan
 
 
-def plan_return(node: NodeUpgradeState, now: datetime) -> Plan:
+def plan_return(node: NodeUpgradeState, now: datetime, retried_checks: Set[str] = frozenset()) -> Plan:
     if not node.is_in_progress:
         if node.manifest.is_cordoned:
             return Plan(warnings=[f"{node.name} stays cordoned, because somebody else cordoned it."])
         return Plan()
-    machine = NodeStateMachine(node, now)
+    machine = NodeStateMachine(node, now, Orders(retried_checks=retried_checks))
     if node.is_under_maintenance:
-        why = "its maintenance is over"
-        return machine.enter(UpgradeState.VALIDATE, why, purpose=Purpose.RETURN_TO_SERVICE.value, pods_to_replace=[])
+        why, purpose = "its maintenance is over", Purpose.RETURN_TO_SERVICE.value
+        return machine.enter(UpgradeState.VALIDATE, why, purpose=purpose, pods_to_replace=[], **UNCHECKED)
     return machine.advance() if node.record.purpose == Purpose.RETURN_TO_SERVICE else _wait_for_upgrade(node)
 
 

@@ -9,10 +9,10 @@ from .._common.data import Json, dig
 from .._common.times import parse_duration, timestamp
 from .._engine.conditions import Condition, Reason
 from .._engine.plan import Step, conditions_step
+from .._k8s.names import KARPENTER_DO_NOT_DISRUPT
 from .._k8s.views import Node, Pod
 from .record import (
     BEFORE_RESTART,
-    KARPENTER_DO_NOT_DISRUPT,
     Purpose,
     UpgradeRecord,
     UpgradeState,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,13 +10,17 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from .._api.driver import UpgradePolicy
-from .._common.data import Json
+from .._common.data import Json, checksum
 from .._engine.conditions import Condition
+from .._fleet.gpu_inventory import GpuInventory
 from .._fleet.gpu_pods import GpuUse, pod_names
-from .._fleet.pod_conditions import has_failed, has_failing_manager
+from .._fleet.jobs.job import Job, Jobs
+from .._fleet.pod_conditions import NODE_NOT_READY, has_failed, has_failing_manager
+from .._k8s.objects import Manifest
 from .._k8s.selectors import Selector
 from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.placement import Placement, node_placement
+from .._operands.health_check import CheckPod
 from .record import (
     BEFORE_RESTART,
     REQUESTED_ANNOTATION,
@@ -24,6 +29,7 @@ from .record import (
     UpgradeRecord,
     UpgradeState,
     is_in_progress,
+    pending_taint,
     state_of,
 )
 
@@ -47,24 +53,77 @@ class WorkloadPod(NamedTuple):
     do_not_disrupt: Condition | None = None
 
 
-class PodLister(Protocol):
+class PodLister(ABC):
     """Pods and taints are costly to read and needed for few nodes, so they are read on demand."""
 
+    def __init__(self) -> None:
+        self._selected: dict[tuple[str, Job], list[Pod]] = {}
+
+    def selected_pods(self, selector: str, node_names: Sequence[str]) -> list[Pod]:
+        parsed = Selector.parse(selector)
+        pods = (workload.pod for name in node_names for workload in self.workload_pods(name))
+        return [pod for pod in pods if parsed.selects(pod.labels)]
+
+    def selected_beside(self, selector: str, job: Job) -> list[Pod]:
+        """Return the selected pods on the job's nodes. Each of those asks, so the answer is cached."""
+        if (selector, job) not in self._selected:
+            self._selected[selector, job] = self.selected_pods(selector, job.nodes)
+        return self._selected[selector, job]
+
+    @property
+    @abstractmethod
+    def jobs(self) -> Jobs: ...
+
+    @abstractmethod
+    def expected_end(self, job: Job) -> datetime | None: ...
+
+    @abstractmethod
+    def notified_pods(self) -> Sequence[Pod]:
+        """Return the pods that have been told when they are evicted."""
+
+    @abstractmethod
     def gpu_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
+    @abstractmethod
     def workload_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
+    @abstractmethod
     def validator_pods(self, node_name: str) -> Sequence[Pod]:
         """Return the node's validators that are not terminating, from one list for all nodes."""
 
+    @abstractmethod
     def paused_daemon_sets(self, node: Node) -> Sequence[DaemonSet]:
         """Return the operands that NVIDIA's driver manager takes off the node while it replaces a driver."""
 
+    @abstractmethod
     def passed_over(self, node_name: str) -> Condition | None:
         """Return why the node is left to an autoscaler or to kured."""
 
+    @abstractmethod
     def diagnose(self, pod: Pod) -> Condition:
         """Return why one of our pods is not ready."""
+
+
+class NodeInspector(Protocol):
+    """An inspector reads what shows whether a node may return to service."""
+
+    def inventory(self, node: NodeUpgradeState) -> GpuInventory: ...
+
+    def checks(self, node: NodeUpgradeState) -> Sequence[CheckPod]:
+        """Return the node's health checks, in order."""
+
+    def check_pods(self, node_name: str) -> Sequence[Pod]:
+        """Return the pods of health checks that exist for the node, even if they have finished."""
+
+    def exists(self, obj: Manifest) -> bool: ...
+
+    def log_of(self, pod: Pod, container: str, lines: int) -> str:
+        """Return the last lines of a log, without secrets. Raise ApiError if it cannot be read."""
+
+
+def unit_name(nodes: Sequence[NodeUpgradeState]) -> str:
+    """Return a name for these nodes as a unit. It is a valid value for a taint."""
+    return checksum(sorted({node.domain or node.name for node in nodes}))[:10]
 
 
 class Driver(NamedTuple):
@@ -100,6 +159,8 @@ class NodeUpgradeState:
     last_good: Json = field(default_factory=dict)
     # Its rollout has accepted or tolerated its failure.
     is_excused: bool = False
+    # A forecast has none, since it takes every node to be healthy.
+    inspector: NodeInspector | None = None
 
     @cached_property
     def name(self) -> str:
@@ -116,6 +177,44 @@ class NodeUpgradeState:
     @cached_property
     def is_in_progress(self) -> bool:
         return is_in_progress(self.manifest)
+
+    @cached_property
+    def domain(self) -> str:
+        """Return its topology domain, or an empty string if it has none."""
+        key = self.policy.topology_key
+        value = self.manifest.labels.get(key)
+        return key and (self.record.domain or (f"{key}={value}" if value else ""))
+
+    @cached_property
+    def unit(self) -> str:
+        """Return the unit that it has started in or has been vacated for, or an empty string."""
+        if self.is_in_progress:
+            return self.record.unit or unit_name([self])
+        taint = pending_taint(self.manifest)
+        return taint.value if taint and taint.effect == "NoSchedule" else ""
+
+    @property
+    def is_vacated(self) -> bool:
+        """Return whether it takes no pod until its turn, because a job that it had is being interrupted."""
+        return bool(self.unit) and not self.is_in_progress
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """Return the jobs that use its GPUs."""
+        return self.pod_lister.jobs.of_pods(workload.pod for workload in self.pod_lister.gpu_pods(self.name))
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.jobs or self.awaited_pods)
+
+    @property
+    def is_waiting(self) -> bool:
+        """Return whether its upgrade has cordoned it, and has not gone on to drain it."""
+        return self.state == UpgradeState.WAIT_FOR_JOBS and self.is_upgrading
+
+    @property
+    def start_blocker(self) -> Condition | None:
+        return NODE_NOT_READY if self.manifest.is_not_ready else self.daemonset_outdated or self.unschedulable_reason
 
     @property
     def is_under_maintenance(self) -> bool:
@@ -181,16 +280,23 @@ class NodeUpgradeState:
         # If the driver pod is older than all jobs, as after a reboot, none of them can hold an earlier module.
         return pod_names(jobs) if any(job.created_at <= failing.created_at for job in jobs) else []
 
-    @property
+    @cached_property
     def awaited_pods(self) -> list[Pod]:
-        """Return the pods that waitForCompletion selects, unless the node is past that wait."""
+        """Return the pods that waitForCompletion selects, unless the node is past that wait.
+
+        The pods of its jobs count wherever they run, and so do the others on the nodes that go together with it.
+        """
         pod_selector = self.policy.wait_for_completion.pod_selector
         is_past_wait = self.is_in_progress and self.state not in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS)
         if not pod_selector or is_past_wait:
             return []
-        selector = Selector.parse(pod_selector)
-        pods = (workload.pod for workload in self.pod_lister.workload_pods(self.name))
-        return [pod for pod in pods if selector.selects(pod.labels)]
+        selector, pods = Selector.parse(pod_selector), self.pod_lister.selected_pods(pod_selector, [self.name])
+        for job in self.jobs:
+            if self.policy.jobs.together:
+                pods += self.pod_lister.selected_beside(pod_selector, job)
+            members = job.other_pods if self.policy.jobs.together else job.pods
+            pods += [pod for pod in members if selector.selects(pod.labels)]
+        return list({pod.uid: pod for pod in pods}.values())
 
     @property
     def restarted_daemon_sets(self) -> tuple[str, ...]:
@@ -201,8 +307,12 @@ class NodeUpgradeState:
         return (*drivers, *(daemon_set.name for daemon_set in self.pod_lister.paused_daemon_sets(self.manifest)))
 
     @property
+    def current_placement(self) -> Placement | None:
+        return node_placement(self.manifest)
+
+    @property
     def is_changing_placement(self) -> bool:
-        return node_placement(self.manifest) != self.wanted_placement
+        return self.current_placement != self.wanted_placement
 
     @property
     def is_skipped(self) -> bool:

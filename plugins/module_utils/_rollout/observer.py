@@ -25,6 +25,7 @@ from .._operands.driver.daemon_set import driver_daemon_sets_in
 from .._operands.driver.install import download_settings, driver_settings_of, installs_same_driver
 from .._operands.validator import VALIDATOR
 from .admission import PodAdmission
+from .inspector import SnapshotInspector
 from .node_state import Driver, NodeUpgradeState
 from .pod_lister import SnapshotPodLister, is_pausable_label
 from .record import REQUESTED_ANNOTATION, is_in_progress
@@ -40,6 +41,7 @@ class Observer:
         self._scope = fleet.scope
         self._admission = admission
         self._pod_lister = SnapshotPodLister(fleet)
+        self._inspector = SnapshotInspector(fleet, self._pod_lister)
         self.desired = {
             placement: daemon_set
             for placement, daemon_set in driver_daemon_sets_in(operands).items()
@@ -93,6 +95,7 @@ class Observer:
             expects_driver=wants_driver(node) and (desired is not None or placement in self._fleet.daemon_sets),
             expects_validator=self._expects_validator(node),
             startup_timeout=_startup_timeout(pool.spec.driver.startup_probe),
+            inspector=self._inspector,
         )
         # The rest is costly, and matters only for a node whose driver may be replaced.
         is_affected = is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations
@@ -110,7 +113,7 @@ class Observer:
             state,
             daemonset_outdated=outdated,
             unschedulable_reason=self._untolerated_taint(node, desired, pool)
-            or self._denial_reason(node, live, running),
+            or self._denial_reason(state, live, running),
             wanted_settings=_settings((desired if outdated else live).pod_spec),
         )
 
@@ -166,11 +169,14 @@ class Observer:
             return None
         return untolerated_taint(taints[0], pool.operand).with_prefix("no new driver would start, because")
 
-    def _denial_reason(self, node: Node, driver: DaemonSet, running: PodSpec | None) -> Condition | None:
+    def _denial_reason(self, node: NodeUpgradeState, driver: DaemonSet, running: PodSpec | None) -> Condition | None:
         if self._admission is None or running is None:
             return None
-        denial = self._admission.denial_reason(driver, node.name, running)
-        return denial or self._admission.first_denial(self._pod_lister.paused_daemon_sets(node), node.name)
+        return (
+            self._admission.denial_reason(driver, node.name, running)
+            or self._admission.first_denial(self._pod_lister.paused_daemon_sets(node.manifest), node.name)
+            or self._admission.check_denial(node.pool, lambda: self._inspector.checks(node))
+        )
 
     def _expects_validator(self, node: Node) -> bool:
         """A validator that is only paused is still expected."""

@@ -21,6 +21,8 @@ from .._operands.base.placement import POLICY_POOL, node_placement
 from .admission import PodAdmission
 from .drain import plan_drain
 from .failure import module_in_use_message, upgrade_failure
+from .gpu_rollout.advance import with_policy
+from .gpu_rollout.approval import refuse_foreign_plan
 from .gpu_rollout.driver_target import driver_targets
 from .gpu_rollout.failures import failure_conditions, halt_condition, halting_failures
 from .gpu_rollout.holds import HOLDS_THAT_END, Holds, group_by_condition
@@ -30,20 +32,25 @@ from .gpu_rollout.rollout import plan_crd_if_missing, read_rollouts
 from .node_state import NodeUpgradeState
 from .observer import Observer
 from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
+from .steering import remove_taints
 
 _HOW_TO_UPGRADE = "the upgrade playbook, or driver_upgrade"
 
 
-def impact_of(nodes: Sequence[NodeUpgradeState]) -> Plan:
-    """Return a plan without steps that lists the nodes, the pods that they would lose, and what would block them."""
+def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False) -> Plan:
+    """Return a plan without steps that lists the nodes, the pods that they would lose, and what would block them.
+
+    A forecast says what happens to each Job, which makes the general warning about them needless.
+    """
     plan = Plan(upgrades=sorted(node.name for node in nodes))
     evicted: list[Pod] = []
+    awaited: dict[str, Pod] = {}
     for node in sorted(nodes, key=lambda node: node.name):
         if node.is_advancing and not node.needs_upgrade:
             continue
         drain = plan_drain(node)
         evicted += drain.to_evict
-        plan.awaited_pods += pod_names(node.awaited_pods)
+        awaited |= {pod.uid: pod for pod in node.awaited_pods}
         plan.upgrade_restarts += node.restarted_daemon_sets
         plan.blockers += drain.blockers + drain.exceeded_budgets
         if node.unschedulable_reason:
@@ -51,11 +58,13 @@ def impact_of(nodes: Sequence[NodeUpgradeState]) -> Plan:
         if refusal := _refusal(node):
             plan.unstartable_nodes.append(refusal.on_node(node.name))
     plan.evictions += pod_names(evicted)
+    plan.awaited_pods += pod_names(awaited.values())
     if tolerant := pod_names(pod for pod in evicted if pod.tolerates_cordon):
         plan.warnings.append(
             f"{truncate_list(tolerant)} tolerates a cordon. If it comes back after its eviction, it blocks its node."
         )
-    if of_jobs := pod_names(pod for pod in evicted if pod.controller.kind == JOB.name):
+    of_jobs = pod_names(pod for pod in evicted if pod.controller.kind == JOB.name)
+    if of_jobs and not has_forecast:
         plan.warnings.append(
             f"{truncate_list(of_jobs)} belongs to a Job. Unless its podFailurePolicy says otherwise, an eviction "
             "counts against its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish "
@@ -93,6 +102,7 @@ class PendingUpgrades:
         *,
         in_operator: bool,
     ) -> None:
+        refuse_foreign_plan(request.plan, fleet)
         self._fleet = fleet
         self._in_operator = in_operator
         self._has_request = request.comes_with_spec
@@ -100,7 +110,7 @@ class PendingUpgrades:
         self._admission = PodAdmission(fleet, desired)
         # In the operator, driver_upgrade makes the dry runs.
         observer = Observer(fleet, operands, None if in_operator else self._admission)
-        observed = [] if observer.is_up_to_date(nodes) else observer.observe(nodes)
+        self.observed = observed = [] if observer.is_up_to_date(nodes) else observer.observe(nodes)
         self._nodes = [node for node in observed if node.needs_upgrade or node.is_in_progress]
         # Readiness is checked only on these, since the operands of a node in progress are expected to be down.
         self.undisturbed_nodes = [node for node in nodes if not is_in_progress(node)]
@@ -113,7 +123,8 @@ class PendingUpgrades:
         self._failures: dict[str, list[NodeFailure]] = {}
         for pool, rollout in self._rollouts.by_pool.items():
             policy = rollout.spec.overrides.applied_to(fleet.pools_by_name[pool].spec.driver.upgrade_policy)
-            self._holds[pool] = Holds(rollout, policy, scope.now)
+            in_pool = with_policy(policy, [node for node in self._nodes if node.pool == pool])
+            self._holds[pool] = Holds(rollout, policy, in_pool, stored, scope.now)
             self._failures[pool] = halting_failures(rollout, policy)
 
     def store_rollouts(self) -> Plan:
@@ -122,6 +133,10 @@ class PendingUpgrades:
         plan = Plan(steps + self._rollouts.cleanup)
         return in_stages([plan_crd_if_missing(self._fleet.scope.snapshot), plan]) if steps else plan
 
+    def remove_stale_taints(self) -> Plan:
+        """A rollout can end by an edit that leaves nothing to upgrade, after which no driver_upgrade has to run."""
+        return Plan(remove_taints(self._fleet.scope.snapshot, {node.name for node in self._nodes}))
+
     def of(self, *pools: str) -> Plan:
         """Return the impact and the conditions of the nodes that are in these pools, or are moving to or from them."""
         nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
@@ -129,7 +144,8 @@ class PendingUpgrades:
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
         affected = [node for node in upgrading if node.name not in holds or holds[node.name].reason in HOLDS_THAT_END]
         # The operator skips the impact of queued nodes, because watching all pods would wake it for every pod event.
-        plan = impact_of([node for node in affected if node.is_in_progress or not self._in_operator])
+        listed = [node for node in affected if node.is_in_progress or not self._in_operator]
+        plan = impact_of(listed, has_forecast=self._has_request)
         # What would block a node that is held is no concern yet.
         plan.blockers = [blocker for blocker in plan.blockers if blocker.subject not in holds]
         plan.upgrades = sorted(node.name for node in (affected if self._has_request else upgrading))
@@ -150,9 +166,11 @@ class PendingUpgrades:
         return plan
 
     def _hold_on(self, node: NodeUpgradeState) -> Condition | None:
-        if node.is_in_progress or node.is_skipped or node.pool not in self._holds:
+        if node.is_skipped or node.pool not in self._holds:
             return None
         holds = self._holds[node.pool]
+        if node.is_in_progress:
+            return holds.by_job.get(node.name) if node.is_waiting else None
         hold = holds.of(node)
         # Without autoUpgrade, nothing would start the node when its window opens.
         return None if hold is holds.by_schedule and not node.policy.auto_upgrade else hold
@@ -179,6 +197,7 @@ class PendingUpgrades:
             message = f"{names} is drained for maintenance."
             return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message, "Set it to serving with gpu_node.")
         is_broken = not all(pod.is_ready for pod in (*node.driver_pods, *node.validators))
+        is_broken = is_broken or bool(node.record.health_failure)
         if node.state == UpgradeState.FAILED and node.record.failed_in_state and is_broken and not node.needs_upgrade:
             rollout = self._rollouts.by_pool.get(node.pool)
             failure = upgrade_failure(replace(node, last_good=rollout.last_good_settings) if rollout else node)

@@ -2,44 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
 
 from .._common.text import truncate_list
-from .._engine.conditions import Condition, Progress, Reason
-from .._engine.plan import Plan, Step, patch_step
+from .._engine.conditions import Progress, Reason
+from .._engine.plan import Plan, Step, delete_step, patch_step
 from .._k8s.views import Node
 from .abandon import abandon_upgrades
 from .budget import DisruptionBudget
 from .drain import plan_drain
+from .due_nodes import plan_due_nodes
 from .fleet_state import FleetState
 from .gpu_rollout.advance import AdvancedRollouts
-from .gpu_rollout.failures import failure_conditions, has_succeeded
+from .gpu_rollout.failures import failure_conditions
 from .gpu_rollout.gate import Gate
-from .gpu_rollout.holds import HOLDS_THAT_END, group_by_condition
 from .gpu_rollout.rollout import plan_crd_if_missing
+from .inspector import list_check_pods
+from .interruption import RolloutEvictor
+from .jobs.evictor import evict_pods
 from .neighbours import maintenance_notices
 from .node_state import NodeUpgradeState
-from .pending import impact_of
-from .queue import start_queued_nodes
-from .record import SKIP_LABEL, STATE_LABEL, Purpose, UpgradeState, is_in_progress, keep_drained
-from .state_machine import NodeStateMachine, delete_driver_pods, evict_pods
-
-
-class RunOptions(NamedTuple):
-    """These say which nodes one run may start, within the rollouts' limits. It finishes those in progress anyway."""
-
-    only_auto: bool = False
-    # The run is about to end, so it starts no further node.
-    is_ending: bool = False
-    # The run is for another driver than the one that is stored now, so no further node is its business.
-    is_superseded: bool = False
-    check_mode: bool = False
-
-    def covers(self, node: NodeUpgradeState) -> bool:
-        return not self.is_superseded and (node.policy.auto_upgrade or not self.only_auto)
+from .record import STATE_LABEL, UpgradeState, is_in_progress
+from .run_options import RunOptions
+from .started_nodes import advance_node, keep_maintained_nodes_drained, withdraw_needless_notices
+from .state_machine import delete_driver_pods
 
 
 def plan_rollout(state: FleetState, options: RunOptions, now: datetime) -> Plan:
@@ -52,6 +40,7 @@ def plan_rollout(state: FleetState, options: RunOptions, now: datetime) -> Plan:
         plan.warnings.append(f"{cause}, so there is no driver to upgrade to.")
         return plan
     plan = plan_upgrade(state.rollouts, state.budget, options, now)
+    plan.steps += _remove_stray_check_pods(state)
     if state.rollouts.gates and (crd := plan_crd_if_missing(snapshot)).is_unfinished:
         plan.defer()
         plan += crd
@@ -74,41 +63,21 @@ def plan_rollout(state: FleetState, options: RunOptions, now: datetime) -> Plan:
 
 def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: RunOptions, now: datetime) -> Plan:
     nodes, gates = rollouts.nodes, rollouts.gates
-    plan = Plan(notices=maintenance_notices((node.manifest for node in nodes), now))
-    plan += rollouts.plan
-    advancing = [node for node in nodes if node.is_advancing]
-    for node in advancing:
-        node_plan = _advance(node, gates.get(node.pool), options, now)
-        if node.has_given_up_slot:
-            node_plan.change_progress(Progress.STALLED, Progress.HELD)
-        plan += node_plan
-    plan.steps += _keep_maintained_nodes_drained(nodes)
+    by_name = {node.name: node for node in nodes}
+    evictors = {pool: RolloutEvictor(gate, by_name, now) for pool, gate in gates.items()}
+    work = Plan(notices=maintenance_notices((node.manifest for node in nodes), now))
+    for node in (node for node in nodes if node.is_advancing):
+        work += advance_node(node, gates.get(node.pool), evictors.get(node.pool), budget, options, now)
+    work.steps += keep_maintained_nodes_drained(nodes)
+    work.steps += withdraw_needless_notices(nodes, gates, work)
+
+    plan = rollouts.store(now, {pool: evictor.interrupted for pool, evictor in evictors.items()})
+    plan += work
     for gate in gates.values():
         plan += _report_rollout(gate, nodes)
-
-    outdated = [node for node in nodes if node.needs_upgrade and node.pool in gates and options.covers(node)]
-    not_started = [node for node in outdated if not node.is_in_progress]
-    in_scope = [node for node in not_started if gates[node.pool].rollout.covers(node)]
-    plan.steps += _update_state_labels(nodes, in_scope)
-    if skipped := [node.name for node in in_scope if node.is_skipped]:
-        plan.warnings.append(f"{truncate_list(skipped)} keeps its driver, because of its label {SKIP_LABEL}.")
-    if maintained := [
-        node.name for node in outdated if node.is_under_maintenance and not gates[node.pool].hold_on(node)
-    ]:
-        remediation = "Set it to serving with gpu_node, then run again."
-        drained = Condition.stalled(Reason.UNDER_MAINTENANCE, "", "drained for maintenance.", remediation)
-        plan.conditions.append(drained.on_nodes(maintained))
-
-    holds = [(node, gates[node.pool].hold_on(node)) for node in not_started if not node.is_skipped]
-    plan.conditions += group_by_condition((node, hold) for node, hold in holds if hold)
-    queue = [node for node, hold in holds if not hold]
-    # A preview also tells what the nodes will lose once their window opens, or their pause ends.
-    later = [node for node, hold in holds if hold and hold.reason in HOLDS_THAT_END and options.check_mode]
-    plan += impact_of([node for node in advancing if node.is_upgrading and not node.has_given_up_slot] + queue + later)
-    plan.unstartable_nodes += _halted_nodes(queue, gates)
+    to_vacate = {name: unit for evictor in evictors.values() for name, unit in evictor.to_vacate.items()}
+    plan += plan_due_nodes(rollouts, budget, options, to_vacate, now)
     _add_countdown(plan)
-    plan += start_queued_nodes(nodes, queue, budget, gates, is_ending=options.is_ending)
-    plan += _start_taken_nodes(budget, gates, now)
     return plan
 
 
@@ -124,48 +93,13 @@ def predicted_steps(nodes: Sequence[NodeUpgradeState]) -> list[Step]:
 
 def predicted_evictions(node: NodeUpgradeState) -> list[Step]:
     drain = plan_drain(node)
-    return [] if drain.denied_by_policy else evict_pods(node, drain.to_evict)
-
-
-def _advance(node: NodeUpgradeState, gate: Gate | None, options: RunOptions, now: datetime) -> Plan:
-    if gate is None:
-        return NodeStateMachine(node, now).advance()
-    machine = NodeStateMachine(node, now, gate.drain_wait(node), is_aborted=gate.rollout.spec.state == "aborted")
-    has_failed_to_return = node.record.purpose == Purpose.RETURN_TO_SERVICE and node.record.failed_in_state
-    if has_failed_to_return and node.needs_upgrade and options.covers(node) and not gate.hold_on(node):
-        plan = machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
-    else:
-        plan = machine.advance()
-    # Which node is the first may change, so until one has succeeded each step checks that the rollout has not.
-    return _after_rollout(plan, gate, if_unchanged=not has_succeeded(gate.rollout))
-
-
-def _start_taken_nodes(budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime) -> Plan:
-    # A new state label changes the node's resourceVersion, so its slot has to wait for the next plan.
-    if not all(node.state == UpgradeState.REQUIRED for node in budget.taken):
-        return Plan()
-    pools = {node.manifest.key: node.pool for node in budget.taken}
-    plan = Plan()
-    for step in budget.start_steps(now, Purpose.UPGRADE):
-        is_start = step.key in pools
-        plan += _after_rollout(Plan([step]), gates[pools[step.key]], if_unchanged=True) if is_start else Plan([step])
-    return plan
-
-
-def _after_rollout(plan: Plan, gate: Gate, *, if_unchanged: bool) -> Plan:
-    """Make a node's steps wait for its rollout's write. So no node loses a job before the rollout knows of it."""
-    key = gate.rollout.key
-    if not gate.rollout.manifest.is_stored:
-        return plan.defer()
-    precondition = key if if_unchanged else None
-    plan.steps = [replace(step, depends_on=(*step.depends_on, key), precondition=precondition) for step in plan.steps]
-    return plan
+    return [] if drain.denied_by_policy else evict_pods(drain.to_evict)
 
 
 def _report_rollout(gate: Gate, nodes: Sequence[NodeUpgradeState]) -> Plan:
     """Report what no single node does: the failures that the rollout remembers, and a wait with no node left."""
     rollout, progress = gate.rollout, gate.progress
-    plan = Plan.of(*failure_conditions(rollout, progress.halting_failures, nodes))
+    plan = Plan(conditions=failure_conditions(rollout, progress.halting_failures, nodes), requeue_at=gate.requeue_at)
     if not rollout.status.remaining and progress.health.wait and rollout.status.phase == "Progressing":
         plan.conditions.append(progress.health.wait.about(rollout.key))
     if excused := progress.excused_nodes:
@@ -173,31 +107,12 @@ def _report_rollout(gate: Gate, nodes: Sequence[NodeUpgradeState]) -> Plan:
     return plan
 
 
-def _halted_nodes(queue: Sequence[NodeUpgradeState], gates: Mapping[str, Gate]) -> list[Condition]:
-    """A pool that only waits for a node to recover is left out, since the same run may bring that about."""
-    halts = {pool: gate.blocker for pool, gate in gates.items() if gate.blocker and gate.rollout.is_halted}
-    return [halts[node.pool].on_node(node.name) for node in queue if node.pool in halts]
-
-
-def _keep_maintained_nodes_drained(nodes: Sequence[NodeUpgradeState]) -> list[Step]:
-    steps = []
-    for node in nodes:
-        if node.state == UpgradeState.MAINTENANCE and not node.is_advancing:
-            drained = keep_drained(node.manifest)
-            if drained != node.manifest:
-                steps.append(patch_step(node.manifest, drained, "kept drained for maintenance", log_progress=True))
-    return steps
-
-
-def _update_state_labels(nodes: Sequence[NodeUpgradeState], not_started: Sequence[NodeUpgradeState]) -> list[Step]:
-    steps = []
-    for node in not_started:
-        if node.state != UpgradeState.REQUIRED:
-            steps.append(_set_state_label(node, UpgradeState.REQUIRED, "it needs a driver upgrade"))
-    for node in nodes:
-        if node.state == UpgradeState.REQUIRED and not node.needs_upgrade:
-            steps.append(_set_state_label(node, UpgradeState.DONE, "it needs no upgrade any more"))
-    return steps
+def _remove_stray_check_pods(state: FleetState) -> list[Step]:
+    """The pod of a health check is left over if its node has been deleted, or was released by hand."""
+    in_progress, scope = {node.name for node in state.gpu_nodes if node.is_in_progress}, state.fleet.scope
+    pods = list_check_pods(scope.snapshot, scope.namespace) if in_progress or state.gates else []
+    stray = (pod for pod in pods if pod.node_name not in in_progress and not pod.is_terminating)
+    return [delete_step(pod, "its health check is over") for pod in stray]
 
 
 def _set_state_label(node: NodeUpgradeState, state: UpgradeState, why: str) -> Step:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from datetime import datetime
 from functools import cached_property
 
 from .._common.data import walk_strings
 from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import UNFINISHED_PODS, GpuPods
+from .._fleet.jobs.job import Job, Jobs
+from .._fleet.jobs.owners import Owners
 from .._fleet.node_labels import ALL_OPERANDS_LABEL, is_paused
 from .._fleet.pod_conditions import diagnose_pod
 from .._fleet.workloads import by_node
@@ -23,8 +26,9 @@ from .._operands.dra.daemon import COMPUTE_DOMAIN_KEY, is_daemon
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.manager import PAUSED_LABELS
 from .._operands.validator import VALIDATOR
+from .jobs.notice import has_notice
 from .neighbours import do_not_disrupt, passed_over
-from .node_state import EvictionAllowance, WorkloadPod
+from .node_state import EvictionAllowance, PodLister, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
 _FEW_NODES = 20
@@ -35,13 +39,26 @@ def is_pausable_label(label: str) -> bool:
     return label.startswith(DEPLOY_LABEL_PREFIX) and label not in (ALL_OPERANDS_LABEL, DEPLOY_LABEL_PREFIX + DRIVER)
 
 
-class SnapshotPodLister:
+class SnapshotPodLister(PodLister):
     def __init__(self, fleet: Fleet) -> None:
+        super().__init__()
         self._scope = fleet.scope
         self._snapshot = fleet.scope.snapshot
         self._gpu_pods = GpuPods(fleet)
         self._listed_nodes: set[str] = set()
         self._gpu_pods_by_node: dict[str, list[WorkloadPod]] = {}
+        self._owners = Owners(self._snapshot)
+        self._protected_jobs: dict[Job, Condition | None] = {}
+
+    @property
+    def jobs(self) -> Jobs:
+        return self._gpu_pods.jobs
+
+    def expected_end(self, job: Job) -> datetime | None:
+        return self._owners.expected_end(job)
+
+    def notified_pods(self) -> list[Pod]:
+        return list(filter(has_notice, self._gpu_pods.possible_job_pods))
 
     def gpu_pods(self, node_name: str) -> list[WorkloadPod]:
         if node_name not in self._gpu_pods_by_node:
@@ -116,10 +133,17 @@ class SnapshotPodLister:
         budget = None
         if budgets:
             budget = EvictionAllowance(str(budgets[0].key), budgets[0].disruptions_allowed)
-        protected = do_not_disrupt(pod, self._scope.now)
+        protected = do_not_disrupt(pod, self._scope.now) or self._protection_of_job(self.jobs.of(pod))
         return WorkloadPod(
             pod, self._gpu_pods.use_of(pod), _protection(pod, budgets), budget=budget, do_not_disrupt=protected
         )
+
+    def _protection_of_job(self, job: Job | None) -> Condition | None:
+        """An eviction of any pod disrupts the job's other pods too, such as its launcher."""
+        if job and job not in self._protected_jobs:
+            protections = (do_not_disrupt(pod, self._scope.now) for pod in job.pods)
+            self._protected_jobs[job] = next(filter(None, protections), None)
+        return self._protected_jobs[job] if job else None
 
     def _deploy_labels(self, pod: Pod) -> tuple[str, ...]:
         if pod.controller.kind != DAEMON_SET.name:

@@ -4,75 +4,111 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
-from .._fleet.pod_conditions import NODE_NOT_READY
 from .budget import DisruptionBudget
-from .drain import plan_drain, protected_pod
+from .drain import protected_pod
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.holds import group_by_condition
-from .gpu_rollout.rollout import ranks_of_named_nodes
 from .node_state import NodeUpgradeState
+from .order import in_upgrade_order
+from .units import Unit, find_units
 
 _LEFT_FOR_NEXT_RUN = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "left for the next run.")
 
 
-def start_queued_nodes(
-    nodes: Sequence[NodeUpgradeState],
-    queue: Sequence[NodeUpgradeState],
-    budget: DisruptionBudget,
-    gates: Mapping[str, Gate],
-    *,
-    is_ending: bool,
-) -> Plan:
-    """Take slots from the budget for the head of the queue, and return the conditions of the rest.
+class Queue:
+    """The queue takes slots from the budget for the units at its head."""
 
-    A run that `is_ending` starts no further node.
-    """
-    canaries = _unproven_canaries(nodes, gates)
-    behind_canary = Condition.stalled(
-        Reason.WAITING_FOR_CANARY, "", f"waiting for the canary {truncate_list(canaries)}."
-    )
-    behind_earlier_node = None
-    ordered = {name for gate in gates.values() for name in gate.rollout.spec.order}
-    blocked: list[tuple[NodeUpgradeState, Condition]] = []
-    queued: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
-    for unit in _units_in_order(queue, budget, gates):
-        gate = gates[unit[0].pool]
-        is_behind_canary = canaries and gate.rollout.spec.canary and not any(node.name in canaries for node in unit)
-        not_its_turn = behind_canary if is_behind_canary else behind_earlier_node
-        # A job in a topology domain ends with any of its nodes, so a protected pod holds them all.
-        protection = next(filter(None, map(protected_pod, unit)), None)
-        for node in unit:
-            if blocker := gate.blocker or _start_blocker(node) or protection:
-                blocked.append((node, blocker))
-            elif wait := not_its_turn or budget.denial_reason(node) or gate.start_wait(node, budget):
-                queued[wait].append(node)
-            elif is_ending:
-                queued[_LEFT_FOR_NEXT_RUN].append(node)
-            else:
-                budget.take(node)
-                continue
-            if node.name in ordered and not behind_earlier_node:
-                message = f"waiting for {node.name}, which comes first in the order."
-                behind_earlier_node = Condition.stalled(Reason.WAITING_FOR_ORDER, "", message)
+    def __init__(
+        self, nodes: Sequence[NodeUpgradeState], budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime
+    ) -> None:
+        """`nodes` are all nodes, whether or not they are due."""
+        self._nodes = nodes
+        self._budget = budget
+        self._gates = gates
+        self._now = now
+        self._canaries = _unproven_canaries(nodes, gates)
+        self._ordered = {name for gate in gates.values() for name in gate.rollout.spec.order}
+        self._behind_earlier_node: Condition | None = None
+        self._blocked: list[tuple[NodeUpgradeState, Condition]] = []
+        self._waiting: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
+        # The budget has no room for these nodes, and no node of ours is about to give it any.
+        self.stranded: set[str] = set()
 
-    plan = Plan.of(*group_by_condition(blocked))
-    # Queued nodes are not reported in a plan that starts one.
-    if budget.taken:
+    def start(self, due: Sequence[NodeUpgradeState], *, is_ending: bool) -> Plan:
+        """Return the conditions of the nodes that get no slot. A run that `is_ending` starts no further node."""
+        for unit in self.units_in_order(due):
+            self._start_unit(unit, is_ending=is_ending)
+        plan = Plan.of(*group_by_condition(self._blocked))
+        # Queued nodes are not reported in a plan that starts one.
+        if self._budget.taken:
+            return plan
+        advancing_pools = {node.pool for node in self._nodes if node.is_advancing and not node.has_given_up_slot}
+        for wait, group in self._waiting.items():
+            progress = wait.progress
+            if is_ending:
+                progress = Progress.WAITING
+            elif group[0].pool in advancing_pools:
+                # The conditions of the nodes ahead say whether waiting helps.
+                progress = Progress.STALLED
+            plan.conditions.append(wait.on_nodes(node.name for node in group).with_progress(progress))
         return plan
-    advancing_pools = {node.pool for node in nodes if node.is_advancing and not node.has_given_up_slot}
-    for wait, group in queued.items():
-        progress = wait.progress
+
+    def cordon_to_run_empty(self, held: Sequence[NodeUpgradeState]) -> None:
+        """Let nodes that a job holds use what is left of maxWaiting. They would keep any wave but the last open."""
+        for unit in find_units([node for node in held if node.policy.wait_for_completion.max_waiting]):
+            gate = self._gates[unit.pool]
+            is_blocked = gate.blocker or any(node.start_blocker for node in unit.nodes)
+            if is_blocked or gate.progress.waves.ends or self._not_its_turn(unit):
+                continue
+            if self._budget.has_room_to_wait(unit) and not gate.start_wait(unit, self._budget):
+                self._budget.take(unit, is_waiting=True)
+
+    def units_in_order(self, due: Sequence[NodeUpgradeState]) -> list[Unit]:
+        if not due:
+            return []
+        started = [node for node in self._nodes if node.is_upgrading and not node.has_given_up_slot]
+        return in_upgrade_order(find_units([*started, *due]), self._budget, self._gates, self._now)
+
+    def _start_unit(self, unit: Unit, *, is_ending: bool) -> None:
+        gate, not_its_turn = self._gates[unit.pool], self._not_its_turn(unit)
+        # A job ends with any node of its unit, so a protected pod holds them all.
+        protection = next(filter(None, map(protected_pod, unit.queued)), None)
+        startable = []
+        for node in unit.queued:
+            if blocker := gate.blocker or node.start_blocker or protection:
+                self._blocked.append((node, blocker))
+            else:
+                startable.append(node)
+        admitted, denial = self._budget.admit(unit, startable)
+        wait = not_its_turn or (None if admitted else denial) or gate.start_wait(unit, self._budget)
         if is_ending:
-            progress = Progress.WAITING
-        elif group[0].pool in advancing_pools:
-            # The conditions of the nodes ahead say whether waiting helps.
-            progress = Progress.STALLED
-        plan.conditions.append(wait.on_nodes(node.name for node in group).with_progress(progress))
-    return plan
+            wait = wait or _LEFT_FOR_NEXT_RUN
+        if wait:
+            admitted = []
+        self._budget.take(unit, admitted, is_waiting=unit.awaits_jobs)
+
+        left = {node.name for node in unit.queued} - {node.name for node in admitted}
+        if startable and (reason := wait or denial):
+            self._waiting[reason] += [node for node in startable if node.name in left]
+        if denial and not admitted and len(unit.queued) == len(unit.nodes) and denial.progress != Progress.WAITING:
+            self.stranded |= left
+        if (first := min(left & self._ordered, default="")) and not self._behind_earlier_node:
+            message = f"waiting for {first}, which comes first in the order."
+            self._behind_earlier_node = Condition.stalled(Reason.WAITING_FOR_ORDER, "", message)
+
+    def _not_its_turn(self, unit: Unit) -> Condition | None:
+        if unit.is_under_way:
+            return None
+        has_canary = any(node.name in self._canaries for node in unit.nodes)
+        if self._canaries and self._gates[unit.pool].rollout.spec.canary and not has_canary:
+            message = f"waiting for the canary {truncate_list(self._canaries)}."
+            return Condition.stalled(Reason.WAITING_FOR_CANARY, "", message)
+        return self._behind_earlier_node
 
 
 def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate]) -> list[str]:
@@ -84,32 +120,3 @@ def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Ga
         if node.name in canaries and (node.needs_upgrade or node.is_in_progress)
         if not (node.is_skipped or node.is_excused)
     ]
-
-
-def _start_blocker(node: NodeUpgradeState) -> Condition | None:
-    return NODE_NOT_READY if node.manifest.is_not_ready else node.daemonset_outdated or node.unschedulable_reason
-
-
-def _units_in_order(
-    queue: Sequence[NodeUpgradeState], budget: DisruptionBudget, gates: Mapping[str, Gate]
-) -> list[list[NodeUpgradeState]]:
-    """Group the queue by topology domain. Each domain goes where its first node would."""
-    ranks = ranks_of_named_nodes([gate.rollout for gate in gates.values()])
-    reserved = {node.name for node in budget.reserved}
-
-    def position(node: NodeUpgradeState) -> tuple[object, ...]:
-        return ranks.get(node.name, len(ranks)), node.name not in reserved, _upgrade_order(node, gates[node.pool])
-
-    units = defaultdict(list)
-    for node in sorted(queue, key=position):
-        units[node.pool, budget.unit_of(node)].append(node)
-    return list(units.values())
-
-
-def _upgrade_order(node: NodeUpgradeState, gate: Gate) -> tuple[object, ...]:
-    """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
-    drain = plan_drain(node)
-    # In a rollback, a failed validator marks a broken node too. Otherwise it is not worth listing all validators.
-    validators = node.pod_lister.validator_pods(node.name) if gate.rollout.spec.reverts_pods_since else []
-    is_working = node.are_drivers_ready and all(pod.is_ready for pod in validators)
-    return bool(drain.blockers), is_working, not node.manifest.is_cordoned, bool(drain.to_evict), node.name

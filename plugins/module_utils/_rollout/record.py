@@ -11,9 +11,9 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
-from .._common.data import Json, merged
-from .._k8s.names import UPGRADE_RECORD_ANNOTATION
-from .._k8s.views import Node, Pod
+from .._common.data import Json, compact, dig, merged
+from .._k8s.names import KARPENTER_DO_NOT_DISRUPT, UPGRADE_PENDING_TAINT, UPGRADE_RECORD_ANNOTATION
+from .._k8s.views import Node, Pod, Taint
 
 STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
@@ -21,7 +21,6 @@ SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 # Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.
 AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
-KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 # An emptied node invites an autoscaler to remove it, unless it has these annotations.
 _AUTOSCALER_ANNOTATIONS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", KARPENTER_DO_NOT_DISRUPT)
 _WAS_CORDONED = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
@@ -73,6 +72,8 @@ class UpgradeRecord:
     holder: str = ""
     # The node entered its state at this Unix time.
     since: int = 0
+    # The node was cordoned at this Unix time.
+    started: int = 0
     # These are UIDs. Except in an uninstall, a node is not released while one of these pods runs, so even a run with
     # an old snapshot may delete them.
     pods_to_replace: list[str] = field(default_factory=list)
@@ -85,6 +86,15 @@ class UpgradeRecord:
     paused: list[str] = field(default_factory=list)
     # The topology domain is kept, since its label goes while GPU feature discovery is stopped.
     domain: str = ""
+    # Nodes with the same unit have started together, and share one slot of maxParallelUpgrades.
+    unit: str = ""
+    # These are the GPUs that the node offered, by resource, and a checksum of the settings that this depends on.
+    gpus: Json = field(default_factory=dict)
+    gpu_layout: str = ""
+    # These are the names of the pods of the health checks that have passed.
+    passed_checks: list[str] = field(default_factory=list)
+    # This has the `message`, `remediation` and `pod` of a failure after validation. A check adds its `check` and `uid`.
+    health_failure: Json = field(default_factory=dict)
     # This has the pool and the image settings of the driver that the node had.
     previous: Json = field(default_factory=dict)
     # This has the autoscalers' annotations that we set, each with the value that it had before, or None.
@@ -107,14 +117,14 @@ class UpgradeRecord:
         return json.dumps(stored, separators=(",", ":"))
 
     def is_to_evict(self, pod: Pod) -> bool:
-        return _short_uid(pod.uid) in self.evicted
+        return short_uid(pod.uid) in self.evicted
 
     def has_come_back(self, pod: Pod) -> bool:
         """Return whether the pod replaces one that we evicted."""
-        return not self.is_to_evict(pod) and _short_uid(pod.controller.uid) in self.evicted
+        return not self.is_to_evict(pod) and short_uid(pod.controller.uid) in self.evicted
 
 
-def _short_uid(uid: str) -> str:
+def short_uid(uid: str) -> str:
     return uid[:_SHORT_UID_LENGTH]
 
 
@@ -149,6 +159,20 @@ def cordon(node: Node) -> Node:
     return merged(recorded, {"spec": {"unschedulable": True}})
 
 
+def pending_taint(node: Node) -> Taint | None:
+    return next((taint for taint in node.taints if taint.key == UPGRADE_PENDING_TAINT), None)
+
+
+def with_pending_taint(node: Node, taint: Taint | None) -> Node:
+    """Return the node with this taint in place of ours. It must have been read with its taints."""
+    if taint == pending_taint(node):
+        return node
+    taints = [entry for entry in dig(node, "spec", "taints") or [] if entry["key"] != UPGRADE_PENDING_TAINT]
+    if taint:
+        taints.append(compact(**taint._asdict()))
+    return merged(node, {"spec": {"taints": taints or None}})
+
+
 def disable_driver_manager_drain(node: Node) -> Node:
     if node.annotations.get(AUTO_UPGRADE_ANNOTATION) == "true":
         return node
@@ -164,7 +188,7 @@ def protect_from_autoscalers(node: Node) -> Node:
 
 
 def record_evictions(node: Node, pods: Iterable[Pod]) -> Node:
-    uids = {_short_uid(uid) for pod in pods for uid in (pod.uid, pod.controller.uid) if uid}
+    uids = {short_uid(uid) for pod in pods for uid in (pod.uid, pod.controller.uid) if uid}
     return _update_record(node, evicted=sorted(uids.union(UpgradeRecord.of(node).evicted)))
 
 

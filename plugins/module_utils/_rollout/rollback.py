@@ -17,6 +17,7 @@ from .fleet_state import FleetState
 from .gpu_rollout.driver_target import spec_with_driver
 from .gpu_rollout.failures import justifies_rollback
 from .gpu_rollout.gate import Gate
+from .node_state import NodeUpgradeState
 from .pending import impact_of
 from .planner import predicted_steps
 
@@ -48,19 +49,25 @@ def plan_rollbacks(state: FleetState, now: datetime) -> Plan:
 
 
 def preview_rollbacks(state: FleetState) -> Plan:
-    plan = Plan()
+    plan, changed = Plan(), nodes_to_roll_back(state)
+    for pool, gate in due_rollbacks(state).items():
+        plan += _restore_spec(state, pool, gate)
+    plan += impact_of(changed)
+    plan.deferred += predicted_steps(changed)
+    return plan
+
+
+def nodes_to_roll_back(state: FleetState) -> list[NodeUpgradeState]:
+    nodes = []
     for pool, gate in due_rollbacks(state).items():
         since = gate.rollout.target_deployed_at
         with_target = (node for node in state.gpu_nodes if node.pool == pool and not node.needs_upgrade)
-        changed = [
+        nodes += [
             node
             for node in with_target
             if node.halts_its_pool or (since and node.has_driver_since(since) and not node.is_skipped)
         ]
-        plan += _restore_spec(state, pool, gate)
-        plan += impact_of(changed)
-        plan.deferred += predicted_steps(changed)
-    return plan
+    return nodes
 
 
 def _restore_spec(state: FleetState, pool_name: str, gate: Gate) -> Plan:

@@ -5,14 +5,15 @@ The step follows from the node and its pods alone, so any run can take it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import datetime
+from typing import NamedTuple
 
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
-from .._engine.plan import Plan, Step, delete_step, evict_step, patch_step
+from .._engine.plan import Plan, Step, delete_step, patch_step
+from .._fleet.gpu_inventory import GpuInventory
 from .._fleet.gpu_pods import pod_names
 from .._fleet.pod_conditions import NODE_NOT_READY, POD_PENDING
 from .._k8s.views import Node, Pod
@@ -21,6 +22,9 @@ from .._operands.base.placement import placement_patch
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .drain import DrainPlan, plan_evictions
 from .failure import upgrade_failure
+from .health_stage import UNCHECKED, HealthStage
+from .jobs.evictor import Evictor
+from .jobs.notice import announced_time
 from .node_state import NodeUpgradeState
 from .pod_lister import is_pausable_label
 from .record import (
@@ -38,27 +42,34 @@ from .record import (
     record_evictions,
     release_node,
     resume_operands,
+    with_pending_taint,
     without_our_pause,
 )
+from .stage import Stage
 
 # The GPU Operator has the same limit.
 VALIDATION_SECONDS = 600
 # A kubelet retries a failed pull or start after ten seconds, and a run that waits sees that through.
 KUBELET_RETRY_SECONDS = 15
-_MAX_REQUEUE_SECONDS = 86400
 
 
-def start_node(node: NodeUpgradeState, now: datetime, purpose: Purpose, domain: str, holder: str) -> Node:
+def start_node(node: NodeUpgradeState, now: datetime, purpose: Purpose, unit: str, holder: str) -> Node:
     """Return the node cordoned and in its first state."""
-    state = UpgradeState.WAIT_FOR_JOBS if node.policy.wait_for_completion.pod_selector else UpgradeState.EVICT
+    wait = node.policy.wait_for_completion
+    inventory = node.inspector.inventory(node) if node.inspector else GpuInventory({}, {})
     return enter_state(
-        protect_from_autoscalers(disable_driver_manager_drain(cordon(node.manifest))),
-        state,
+        protect_from_autoscalers(disable_driver_manager_drain(cordon(with_pending_taint(node.manifest, None)))),
+        UpgradeState.WAIT_FOR_JOBS if wait.pod_selector or wait.max_waiting else UpgradeState.EVICT,
         int(now.timestamp()),
+        started=int(now.timestamp()),
         purpose=purpose.value,
-        domain=domain,
+        domain=node.domain,
+        unit=unit,
         holder=holder,
         previous=node.settings,
+        # While a plugin restarts, the capacity is still that of its last configuration, and none is allocatable.
+        gpus={name: count for name, count in inventory.capacity.items() if inventory.allocatable.get(name)},
+        gpu_layout=inventory.layout,
     )
 
 
@@ -67,23 +78,32 @@ def delete_driver_pods(node: NodeUpgradeState) -> list[Step]:
     return [replace(step, log_progress=True, restarted_daemon_sets=node.restarted_daemon_sets) for step in deletions]
 
 
-def evict_pods(node: NodeUpgradeState, pods: Sequence[Pod]) -> list[Step]:
-    return [evict_step(pod, f"evicted from {node.name}") for pod in pods]
+class Orders(NamedTuple):
+    """This is what a rollout, or the run, asks of one node."""
+
+    # This says why the node must keep its jobs and its driver, if it still has them.
+    drain_wait: Condition | None = None
+    # This says why a job keeps the node from being drained, and whether it may stay cordoned until that has ended.
+    job_hold: Condition | None = None
+    may_run_empty: bool = False
+    is_aborted: bool = False
+    # These are the UIDs of the pods of failed health checks that are to be tried again.
+    retried_checks: Set[str] = frozenset()
 
 
-class NodeStateMachine:
-    """Each stage returns a plan while it has something to do or to wait for, and None once it is done."""
+_NO_ORDERS = Orders()
+
+
+class NodeStateMachine(Stage):
+    """Each method for a stage returns a plan while it has something to do or to wait for, and None once it is done."""
 
     def __init__(
-        self, node: NodeUpgradeState, now: datetime, drain_wait: Condition | None = None, *, is_aborted: bool = False
+        self, node: NodeUpgradeState, now: datetime, orders: Orders = _NO_ORDERS, evictor: Evictor | None = None
     ) -> None:
-        """`drain_wait` says why the node must keep its jobs and its driver, if it still has them."""
-        self._node = node
-        self._manifest = node.manifest
-        self._record = node.record
-        self._drain_wait = drain_wait
-        self._is_aborted = is_aborted
-        self._now = now
+        super().__init__(node, now)
+        self._orders = orders
+        self._evictor = evictor or Evictor(now)
+        self._health = HealthStage(node, now, orders.retried_checks)
 
     def advance(self) -> Plan:
         node, record = self._node, self._record
@@ -91,13 +111,15 @@ class NodeStateMachine:
             return self.enter(node.state or UpgradeState.CORDON, "its upgrade is resumed")
         if (protected := protect_from_autoscalers(self._manifest)) != self._manifest:
             return self._patch(protected, "protected from autoscalers")
+        if node.state != UpgradeState.VALIDATE and (cleanup := self._health.remove_pods()):
+            return cleanup
         if node.is_under_maintenance:
             return self._drain() or self._stop_operands()
-        if self._is_aborted and node.is_upgrading and node.is_untouched and node.needs_upgrade:
+        if self._orders.is_aborted and node.is_upgrading and node.is_untouched and node.needs_upgrade:
             released = release_node(self._manifest, UpgradeState.REQUIRED)
             return self._patch(released, "back in service with its old driver, as its rollout is aborted")
         is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
-        is_due = (node.needs_upgrade or node.is_changing_placement) and not self._is_aborted
+        is_due = (node.needs_upgrade or node.is_changing_placement) and not self._orders.is_aborted
         if node.is_upgrading and (is_replacing or is_due):
             if not node.is_untouched and not self._manifest.is_cordoned:
                 return self._cordon_again()
@@ -108,11 +130,7 @@ class NodeStateMachine:
         if node.state in BEFORE_RESTART and not record.pods_to_replace and has_its_driver:
             released = release_node(self._manifest, UpgradeState.DONE)
             return self._patch(released, "back in service, as it needs no upgrade any more")
-        return self._wait_for_driver() or self._wait_for_validator() or self._uncordon()
-
-    def enter(self, state: UpgradeState, why: str, manifest: Node | None = None, **changes: Any) -> Plan:
-        """Move the node to `state`. `changes` are fields of its record."""
-        return self._patch(enter_state(manifest or self._manifest, state, int(self._now.timestamp()), **changes), why)
+        return self._wait_for_driver() or self._wait_for_validator() or self._health.verify() or self._uncordon()
 
     def _check_preconditions(self) -> Plan | None:
         """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""
@@ -120,10 +138,15 @@ class NodeStateMachine:
         if node.is_skipped and node.is_untouched:
             released = release_node(self._manifest, UpgradeState.REQUIRED)
             return self._patch(released, f"back in service, as it is labelled {SKIP_LABEL}")
+        if (hold := self._orders.job_hold) and node.is_untouched:
+            if self._orders.may_run_empty:
+                return Plan.of(hold.with_prefix("cordoned to run empty, and").on_node(node.name))
+            released = release_node(self._manifest, UpgradeState.REQUIRED)
+            return self._patch(released, f"back in service with its old driver: {hold.message.removesuffix('.')}")
         blocker = node.daemonset_outdated or node.unschedulable_reason
         # While a rollout is halted its DaemonSet has the last good driver, so the halt is the real cause.
-        if self._drain_wait and (node.is_untouched or node.daemonset_outdated):
-            blocker = self._drain_wait
+        if self._orders.drain_wait and (node.is_untouched or node.daemonset_outdated):
+            blocker = self._orders.drain_wait
         return Plan.of(blocker.on_node(node.name)) if blocker else None
 
     def _drain(self) -> Plan | None:
@@ -138,7 +161,11 @@ class NodeStateMachine:
             return None
         if node.state not in (UpgradeState.EVICT, UpgradeState.DRAIN, UpgradeState.FAILED):
             return self.enter(UpgradeState.EVICT, "a GPU pod has come back")
-        return self._evict(drain, (policy.drain if full_drain else policy.pod_deletion).timeout_seconds)
+        timeout = (policy.drain if full_drain else policy.pod_deletion).timeout_seconds
+        # The time of a notice does not count against the timeout.
+        if timeout and (evict_at := announced_time(drain.to_evict + drain.stopping, node, self._now)):
+            timeout += max(int(evict_at.timestamp()) - self._record.since, 0)
+        return self._evict(self._evictor.restrict(node, drain), timeout)
 
     def _wait_for_jobs(self) -> Plan:
         jobs = pod_names(self._node.awaited_pods)
@@ -168,15 +195,13 @@ class NodeStateMachine:
             recorded = record_evictions(self._manifest, drain.to_evict)
             return Plan([patch_step(self._manifest, recorded, "its GPU pods are to be evicted")])
 
-        conditions = drain.blockers
-        if stopping := drain.stopping + drain.evict_now:
+        plan, conditions = self._evictor.evict(node, drain), drain.blockers
+        if stopping := drain.stopping + [pod for pod in drain.evict_now if pod.uid in self._evictor.evicted]:
             conditions.append(_pods_stopping(stopping).on_node(node.name))
         progress = Progress.STALLED if is_late and len(stuck) == len(drain.stopping) else Progress.WAITING
-        return Plan(
-            evict_pods(node, drain.evict_now),
-            conditions=[condition.with_progress(progress) for condition in conditions],
-            requeue_at=self._requeue_at(timeout),
-        )
+        plan.conditions += [condition.with_progress(progress) for condition in conditions]
+        plan.requeue_at += self._requeue_at(timeout)
+        return plan
 
     def _stop_operands(self) -> Plan:
         """No driver manager runs for a host's driver, so the operands that hold the GPUs open are stopped here."""
@@ -199,7 +224,7 @@ class NodeStateMachine:
         if node.state != UpgradeState.RESTART or not is_recorded or REQUESTED_ANNOTATION in self._manifest.annotations:
             uids = [pod.uid for pod in (*node.driver_pods, *node.validators)]
             manifest = self._manifest.with_metadata(annotations={REQUESTED_ANNOTATION: None})
-            return self.enter(UpgradeState.RESTART, "no GPU pod is left", manifest, pods_to_replace=uids)
+            return self.enter(UpgradeState.RESTART, "no GPU pod is left", manifest, pods_to_replace=uids, **UNCHECKED)
         if node.is_changing_placement:
             why = f"moved to {node.wanted_placement}" if node.wanted_placement else "taken out of its pool"
             moved = self._manifest.with_metadata(labels=placement_patch(node.wanted_placement))
@@ -250,7 +275,7 @@ class NodeStateMachine:
             return Plan.of(upgrade_failure(node))
         if node.state != state:
             why = "its driver is ready" if state == UpgradeState.VALIDATE else "its driver is not ready"
-            return self.enter(state, why)
+            return self.enter(state, why, **UNCHECKED)
         if has_failed:
             return self.enter(UpgradeState.FAILED, f"its {component} has failed", failed_in_state=state.value)
         if self._has_timed_out(timeout):
@@ -264,27 +289,6 @@ class NodeStateMachine:
         )
         why = "done, and left cordoned as it was found" if released.is_cordoned else "back in service"
         return self._patch(released, why)
-
-    def _cordon_again(self) -> Plan:
-        return self._patch(cordon(self._manifest), "cordoned again, because it has no validated driver yet")
-
-    def _patch(self, after: Node, why: str) -> Plan:
-        return Plan([patch_step(self._manifest, after, why, log_progress=True)])
-
-    def _wait(self, cause: Condition, timeout: int = 0) -> Plan:
-        condition = cause.on_node(self._node.name).with_progress(Progress.WAITING)
-        return Plan(conditions=[condition], requeue_at=self._requeue_at(timeout))
-
-    def _has_timed_out(self, timeout: int) -> bool:
-        """A timeout of 0 never ends."""
-        return timeout != 0 and int(self._now.timestamp()) > self._record.since + timeout
-
-    def _requeue_at(self, timeout: int) -> list[datetime]:
-        if timeout == 0 or self._has_timed_out(timeout):
-            return []
-        # The start time was rounded down, so the timeout ends one second later.
-        seconds = self._record.since + timeout + 1 - self._now.timestamp()
-        return [self._now + timedelta(seconds=min(seconds, _MAX_REQUEUE_SECONDS))]
 
 
 def _pods_stopping(pods: Sequence[Pod]) -> Condition:

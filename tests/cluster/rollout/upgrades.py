@@ -36,3 +36,13 @@ def maintenance_conditions(api, name):
 
 def phases(api):
     return {rollout["metadata"]["name"]: rollout["status"]["phase"] for rollout in api.list("GPURollout")}
+
+
+def taints(api):
+    """Return the effect of our taint on each node that has it."""
+    return {
+        node["metadata"]["name"]: taint["effect"]
+        for node in api.list("Node")
+        for taint in node["spec"].get("taints", [])
+        if taint["key"] == "gpufleet.nvidia/upgrade-pending"
+    }

@@ -10,6 +10,7 @@ from ..._engine.compare import describe_change
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, patch_step
 from ..._fleet.fleet import Fleet
+from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_STATE_LABEL
 from ..._fleet.gpu_pods import pod_names
 from ..._fleet.node_labels import (
     ALL_OPERANDS_LABEL,
@@ -168,6 +169,8 @@ def without_our_labels(node: Node) -> Node:
     labels = [key for key in labels_set_by_us(node) if not _is_set_by_user(key, node.labels.get(key, ""))]
     labels += [key for key, value in node.labels.items() if key.startswith(DEPLOY_LABEL_PREFIX) and not value]
     labels += placement_patch(None).keys()
+    if MIG_CONFIG_LABEL in labels:
+        labels.append(MIG_STATE_LABEL)
     if not is_in_progress(node):
         labels.append(STATE_LABEL)
     annotations = [OUR_LABELS_ANNOTATION, AUTO_UPGRADE_ANNOTATION]

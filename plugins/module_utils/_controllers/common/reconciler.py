@@ -12,6 +12,7 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
+from ..._rollout.forecast.report import forecast_upgrade
 from ..._rollout.gpu_rollout.driver_target import driver_targets, with_last_good_drivers
 from ..._rollout.gpu_rollout.rollout import read_rollouts
 from ..._rollout.pending import PendingUpgrades
@@ -57,6 +58,12 @@ class Reconciler(ABC):
         request = self.request
         pending = PendingUpgrades(wanted_fleet, nodes, wanted, request.rollout, in_operator=request.in_operator)
         work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._reports_on(pool)))
+        work += pending.remove_stale_taints()
+        if request.wants_forecast and any(
+            pool.is_edited or pool.is_being_deleted for pool in wanted_fleet.pools_by_name.values()
+        ):
+            stored = read_rollouts(self.scope.snapshot)
+            work.forecasts.append(forecast_upgrade(wanted_fleet, pending.observed, stored, request.rollout))
         work.warnings += self._warn(fleet, nodes, work)
 
         # The resources are stored first, so that any later run can finish from them alone.

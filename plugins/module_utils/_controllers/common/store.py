@@ -48,6 +48,8 @@ class ResourceRequest:
     is_all_vaulted: bool = False
     # If the spec calls for a driver upgrade, its rollout gets these limits.
     rollout: RolloutRequest = NO_REQUEST
+    # Check mode does not store an edit, so driver_upgrade cannot make the plan of its upgrade.
+    wants_forecast: bool = False
 
     def with_vault_marks(self, pool: Pool) -> Pool:
         """Mark the secret values on a pool or a policy whose spec this request gives."""

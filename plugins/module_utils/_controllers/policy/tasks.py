@@ -176,6 +176,7 @@ def _build_request(
         vaulted=frozenset(vaulted),
         is_all_vaulted=is_all_vaulted,
         rollout=options.rollout,
+        wants_forecast=context.check_mode and options.rollout is not NO_REQUEST,
     )
     if given and state == "present":
         _, warnings = parse(section, given, strict=options.strict)

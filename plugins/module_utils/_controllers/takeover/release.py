@@ -16,6 +16,7 @@ from ..._fleet.spec_record import delete_spec_record
 from ..._operands.base.placement import pod_placement
 from ..._rollout.abandon import delete_rollouts
 from ..._rollout.record import is_in_progress
+from ..._rollout.steering import remove_taints
 from .gpu_operator import GpuOperatorInstall
 
 _CHART_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
@@ -38,6 +39,7 @@ def release_all(fleet: Fleet) -> Plan:
         release_policy,
         release_resources(fleet.pools),
         delete_rollouts(snapshot, "released"),
+        Plan(remove_taints(snapshot)),
         remove_namespace_owner([*fleet.pools_by_name.values()]),
         install.restore(),
     ]

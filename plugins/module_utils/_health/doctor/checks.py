@@ -11,6 +11,7 @@ from dataclasses import replace
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.fleet import Fleet
+from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_STATE_LABEL
 from ..._fleet.node_labels import (
     ALL_OPERANDS_LABEL,
     has_gpu,
@@ -28,7 +29,7 @@ from ..._operands.base.placement import node_placement
 from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.nfd import NFD
 from ..._rollout.drain import plan_drain
-from ..._rollout.failure import module_in_use_message, recovery_advice
+from ..._rollout.failure import module_in_use_message, recovery_advice, upgrade_failure
 from ..._rollout.node_state import NodeUpgradeState
 from ..._rollout.record import UpgradeState
 from ..nodes import NodeFacts
@@ -270,9 +271,9 @@ def _check_all_gpus_allocatable(facts: NodeFacts) -> Condition | None:
 
 
 def _check_mig_config(node: Node) -> Condition | None:
-    if node.labels.get("nvidia.com/mig.config.state") != "failed":
+    if node.labels.get(MIG_STATE_LABEL) != "failed":
         return None
-    message = f"its MIG layout {node.labels.get('nvidia.com/mig.config')} could not be applied."
+    message = f"its MIG layout {node.labels.get(MIG_CONFIG_LABEL)} could not be applied."
     return Condition.stalled(Reason.MIG_CONFIG_FAILED, Link.ALLOCATABLE, message, "Read the log of its MIG manager.")
 
 
@@ -283,6 +284,8 @@ def _check_other_operands(unready: Sequence[Condition]) -> Condition | None:
 def _diagnose_upgrade(node: NodeUpgradeState, cause: Condition | None) -> Condition:
     """The operands of a node in mid-upgrade are expected to be down, so `cause` counts only if it is a real failure."""
     has_failed = node.state == UpgradeState.FAILED
+    if has_failed and node.record.health_failure and not node.manifest.is_not_ready:
+        return upgrade_failure(node).about(Link.UPGRADE)
     if cause and (cause.subject == Link.NODE or (health_of(cause) == Health.BROKEN and (cause.pod or has_failed))):
         remediation = (
             f"{cause.remediation} {recovery_advice(node)}" if node.record.failed_in_state else cause.remediation

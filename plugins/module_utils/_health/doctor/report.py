@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from ..._common.text import pluralize, truncate_list
+from ..._common.text import align_columns, pluralize, truncate_list
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition
 from ..._engine.task import TaskResult
@@ -217,8 +217,7 @@ def _table(causes: Sequence[Cause]) -> list[str]:
     if not causes:
         return []
     rows = [("NODE", "STATE", "LINK", "CAUSE, AND THE NEXT STEP"), *map(_row, causes[:_MAX_ROWS])]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines = align_columns(rows)
     if rest := causes[_MAX_ROWS:]:
         nodes = pluralize(sum(len(cause.nodes) for cause in rest), "node")
         lines.append(f"The JSON and the page have {pluralize(len(rest), 'further cause')}, of {nodes}.")

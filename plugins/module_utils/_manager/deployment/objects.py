@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from ..._common.data import Json, merged
 from ..._k8s.kinds import CLUSTER_ROLE, DEPLOYMENT, ROLE, SERVICE_ACCOUNT
-from ..._k8s.names import EVENTS_NAMESPACE, OPERATOR_LABELS, OPERATOR_NAME
+from ..._k8s.names import OPERATOR_LABELS, OPERATOR_NAME
 from ..._k8s.objects import Manifest
 from ..._k8s.views import manifest
 from ..._operands.base.operand import Facts
 from ..._operands.base.resources import SCRAPE_ANNOTATIONS, container_port, role_and_binding, service
-from .rbac import cluster_rules, event_rules, lease_rules, namespace_rules
+from .rbac import cluster_rules, lease_rules, namespace_rules
 
 DEFAULT_RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
 _PORT_NAME = "metrics"
@@ -45,7 +45,6 @@ def operator_objects(pod: OperatorSettings, namespace: str) -> list[Manifest]:
         *role_and_binding(CLUSTER_ROLE, OPERATOR_NAME, "", cluster_rules(namespace), subjects),
         *role_and_binding(ROLE, OPERATOR_NAME, namespace, namespace_rules(), subjects),
         *role_and_binding(ROLE, f"{OPERATOR_NAME}-lease", pod.lease_namespace, lease_rules(OPERATOR_NAME), subjects),
-        *role_and_binding(ROLE, f"{OPERATOR_NAME}-events", EVENTS_NAMESPACE, event_rules(), subjects),
         service(OPERATOR_NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE_ANNOTATIONS),
         _deployment(pod, namespace),
     ]

@@ -8,6 +8,7 @@ from functools import cache
 from ..._api.cluster_policy import DEFAULTS
 from ..._api.gpu_cluster import GpuClusterSpec
 from ..._common.data import Json
+from ..._fleet.jobs.owners import OWNER_KINDS
 from ..._k8s.kinds import (
     ADMISSION_BINDING,
     ADMISSION_POLICY,
@@ -81,12 +82,16 @@ def cluster_rules(namespace: str) -> list[Json]:
         rule("", "nodes", f"{READ} patch"),
         # A node that is in progress gets maintenance conditions.
         rule("", "nodes/status", "patch"),
+        rule("", "events", "create"),
         rule("", "namespaces", READ),
         rule("", "namespaces", "patch", namespace),
         rule("scheduling.k8s.io", "priorityclasses", READ),
         # A drain finds the pods that use GPUs, checks their disruption budgets and evicts them.
         rule("", "pods", "list watch"),
         rule("", "pods/eviction", "create"),
+        # jobs.notice tells a job's pods by an annotation. Their owners say when the job will end.
+        rule("", "pods", "patch"),
+        *(rule(kind.group, kind.plural, "list watch") for kind in OWNER_KINDS),
         rule("apps", "daemonsets", READ),
         rule("policy", "poddisruptionbudgets", "list watch"),
         rule("resource.k8s.io", "resourceclaims", "list watch"),
@@ -115,8 +120,9 @@ def namespace_rules() -> list[Json]:
         rule(_RBAC_GROUP, "roles rolebindings", _MANAGE),
         rule("monitoring.coreos.com", "servicemonitors", _MANAGE),
         rule(_LEASE_GROUP, "leases", _MANAGE),
-        # A new driver pod is created only as a dry run.
+        # Health checks run as pods, and a new driver pod is created as a dry run.
         rule("", "pods", "create patch delete"),
+        rule("", "pods/log", "get"),
         # Patching a ReplicaSet relabels a Deployment's pods without a restart.
         rule("apps", "replicasets", "patch"),
         # These explain why a pod is not ready, and show which other workloads use a ServiceAccount.
@@ -130,7 +136,3 @@ def namespace_rules() -> list[Json]:
 def lease_rules(name: str) -> list[Json]:
     # RBAC cannot restrict this create request by resource name.
     return [rule(_LEASE_GROUP, "leases", "create"), rule(_LEASE_GROUP, "leases", "get patch", name)]
-
-
-def event_rules() -> list[Json]:
-    return [rule("", "events", "create")]

@@ -43,6 +43,13 @@ def runtime_class(spec: ClusterPolicySpec, facts: Facts) -> str | None:
     return None if uses_crio_hook or spec.cdi.nri_plugin_enabled else spec.operator.runtime_class
 
 
+def nri_gpu_annotations(spec: ClusterPolicySpec, container_name: str) -> dict[str, str]:
+    """Return the annotation that has the NRI plugin give a container all GPUs, if that plugin is in use."""
+    if not spec.cdi.nri_plugin_enabled:
+        return {}
+    return {f"nvidia.cdi.k8s.io/container.{container_name}": "management.nvidia.com/gpu=all"}
+
+
 def daemon_set(
     name: str,
     spec: ClusterPolicySpec,
@@ -70,8 +77,8 @@ def daemon_set(
     if isinstance(section, OperandSettings) and section.host_network:
         host_network = True
     pod_annotations = dict(annotations or {})
-    if gpu_container and spec.cdi.nri_plugin_enabled:
-        pod_annotations[f"nvidia.cdi.k8s.io/container.{gpu_container}"] = "management.nvidia.com/gpu=all"
+    if gpu_container:
+        pod_annotations |= nri_gpu_annotations(spec, gpu_container)
     root_fs = spec.host_paths.root_fs
     mount_paths = {mount.mount_path for container in (*init_containers, *containers) for mount in container.mounts}
     if root_fs != "/" and _HOST_ROOT in mount_paths:

@@ -6,10 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from ..._engine.plan import Plan
+from ..._api.driver import UpgradePolicy
+from ..._engine.plan import Plan, Step
+from ..._fleet.jobs.job import Job
+from ..._k8s.views import Pod
 from ..node_state import NodeUpgradeState
 from .events import event_notices
 from .gate import Gate
+from .interrupted_jobs import with_interruptions
 from .lifecycle import CurrentRollouts, Target, by_pool
 from .progress import RolloutProgress, observe_progress
 
@@ -20,35 +24,52 @@ class AdvancedRollouts:
     gates: Mapping[str, Gate]
     # These are all nodes, each with its rollout's overrides and its verdict on the node's failure.
     nodes: Sequence[NodeUpgradeState]
-    # This stores the rollouts and sends their Events.
-    plan: Plan
+    # These finish the rollouts that are superseded, and delete the old ones.
+    cleanup: Sequence[Step]
+
+    def store(self, now: datetime, evictions: Mapping[str, Mapping[Job, Sequence[Pod]]] | None = None) -> Plan:
+        """Return the plan that stores the rollouts and sends their Events. `evictions` are added to them, by pool."""
+        plan, by_name = Plan(), {node.name: node for node in self.nodes}
+        for pool, gate in self.gates.items():
+            rollout = with_interruptions(gate.rollout, (evictions or {}).get(pool, {}), now)
+            if steps := rollout.write_steps():
+                plan.steps += steps
+                plan.notices += event_notices(rollout, by_name, now)
+        plan.steps += self.cleanup
+        return plan
 
 
 def advance_rollouts(
-    current: CurrentRollouts, targets: Mapping[str, Target], nodes: Sequence[NodeUpgradeState], now: datetime
+    current: CurrentRollouts,
+    targets: Mapping[str, Target],
+    nodes: Sequence[NodeUpgradeState],
+    now: datetime,
+    policies: Mapping[str, UpgradePolicy] | None = None,
 ) -> AdvancedRollouts:
+    """A forecast gives `policies`, by pool, in place of the targets' policies with the rollouts' overrides."""
     nodes_by_pool, by_name = by_pool(nodes), {node.name: node for node in nodes}
-    plan, gates = Plan(), {}
+    gates = {}
     for pool, rollout in current.by_pool.items():
-        progress = observe_progress(rollout, targets[pool], nodes_by_pool[pool], by_name, current.stored, now)
-        governed = _under_rollout(progress, nodes_by_pool[pool])
+        policy = (policies or {}).get(pool) or rollout.spec.overrides.applied_to(targets[pool].policy)
+        governed = with_policy(policy, nodes_by_pool[pool])
+        by_name |= {node.name: node for node in governed}
+        progress = observe_progress(rollout, targets[pool], policy, governed, by_name, current.stored, now)
+        governed = _with_verdicts(progress, governed)
         by_name |= {node.name: node for node in governed}
         active = [by_name[node.name] for node in progress.active]
         gates[pool] = Gate(replace(progress, active=active), governed, now)
-        if steps := progress.rollout.write_steps():
-            plan.steps += steps
-            plan.notices += event_notices(progress.rollout, by_name, now)
-        plan.requeue_at += gates[pool].requeue_at
-    plan.steps += current.cleanup
-    return AdvancedRollouts(gates, list(by_name.values()), plan)
+    return AdvancedRollouts(gates, list(by_name.values()), current.cleanup)
 
 
-def _under_rollout(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
-    policy, excused = progress.policy, progress.excused_nodes
-    last_good = progress.rollout.last_good_settings
+def with_policy(policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
+    return [node if node.policy is policy else replace(node, policy=policy) for node in nodes]
+
+
+def _with_verdicts(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
+    excused, last_good = progress.excused_nodes, progress.rollout.last_good_settings
     return [
-        node
-        if node.policy is policy and not node.is_in_progress and node.name not in excused
-        else replace(node, policy=policy, is_excused=node.name in excused, last_good=last_good)
+        replace(node, is_excused=node.name in excused, last_good=last_good)
+        if node.is_in_progress or node.name in excused
+        else node
         for node in nodes
     ]

@@ -15,7 +15,7 @@ from .waves import Waves
 def estimate_end(rollout: Rollout, policy: UpgradePolicy, now: datetime) -> datetime | None:
     """Run the rest forward in batches, through the waves and windows. Return None if nothing says when it would end.
 
-    `policy` has the rollout's overrides applied. Topology domains and blocked nodes are not foreseen.
+    `policy` has the rollout's overrides applied. Units of several nodes, and blocked ones, are not foreseen.
     """
     status = rollout.status
     if status.phase not in ("Pending", "Progressing", "Soaking") or not status.upgraded:

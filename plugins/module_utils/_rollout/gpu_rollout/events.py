@@ -12,6 +12,7 @@ from ..._k8s.kinds import NODE
 from ..._k8s.names import FIELD_MANAGER
 from ..node_state import NodeUpgradeState
 from .failures import find_node
+from .interrupted_jobs import key_of
 from .rollout import Rollout
 
 _ANNOUNCED_PHASES = ("Soaking", "Paused", "Halted", "Aborted", "Complete")
@@ -41,6 +42,10 @@ def _events(rollout: Rollout, nodes: Mapping[str, NodeUpgradeState]) -> Iterator
     for started in after.in_progress:
         if started not in before.in_progress:
             yield "Normal", "NodeStarted", started.name, f"{started.name}: it is cordoned, to get driver {version}."
+    if after.interrupted_jobs != before.interrupted_jobs:
+        known = {(key_of(job), job.count) for job in before.interrupted_jobs}
+        for job in (job for job in after.interrupted_jobs if (key_of(job), job.count) not in known):
+            yield "Normal", "JobInterrupted", "", f"{job.namespace}/{job.name}: its pods are evicted."
     for failure in after.failures:
         if failure not in before.failures:
             yield "Warning", "NodeFailed", failure.node, f"{failure.node}: {failure.message}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..._api.driver import UpgradePolicy
-from ..._api.rollout import NodeFailure, NodeReference
+from ..._api.rollout import GpuRolloutStatus, NodeFailure, NodeReference
 from ..._common.secrets import redact
 from ..._common.text import truncate_list
 from ..._common.times import timestamp
@@ -112,13 +112,17 @@ def has_succeeded(rollout: Rollout) -> bool:
     return rollout.status.upgraded > sum(failure.had_validated for failure in rollout.status.failures)
 
 
+def tolerated_failures(policy: UpgradePolicy, status: GpuRolloutStatus) -> int:
+    """Return maxFailures as a count. A share is rounded down."""
+    limit = policy.max_failures
+    return int(limit.removesuffix("%")) * status.total // 100 if isinstance(limit, str) else limit
+
+
 def halting_failures(rollout: Rollout, policy: UpgradePolicy) -> list[NodeFailure]:
-    """Return the failures that are not accepted, unless maxFailures tolerates them all. A share is rounded down."""
+    """Return the failures that are not accepted, unless maxFailures tolerates them all."""
     spec, status = rollout.spec, rollout.status
     failures = [failure for failure in status.failures if failure.node not in spec.accepted_failures]
-    limit = policy.max_failures
-    if isinstance(limit, str):
-        limit = int(limit.removesuffix("%")) * status.total // 100
+    limit = tolerated_failures(policy, status)
     has_failed_canary = any(failure.node in spec.canary for failure in failures)
     is_tolerated = len(failures) <= limit and has_succeeded(rollout) and not has_failed_canary
     return [] if is_tolerated else failures

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
+from ..._engine.plan import Plan
 from ..budget import DisruptionBudget
+from ..drain import protected_pod
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
+from ..units import Unit
 from .failures import halt_condition, has_succeeded
-from .progress import RolloutProgress
+from .progress import RolloutProgress, waits_without_slot
 
 
 class Gate:
@@ -28,20 +32,31 @@ class Gate:
     def hold_on(self, node: NodeUpgradeState) -> Condition | None:
         return self.progress.holds.of(node)
 
-    def start_wait(self, node: NodeUpgradeState, budget: DisruptionBudget) -> Condition | None:
-        """Return why the node has to wait for others. The nodes of one topology domain start together."""
-        if self.progress.health.wait:
+    def may_go_next(self, node: NodeUpgradeState) -> bool:
+        """Return whether only its turn keeps a node from starting, whichever run is asked."""
+        if node.is_in_progress or node.is_skipped or not node.needs_upgrade:
+            return False
+        return not (self.blocker or self.hold_on(node) or node.start_blocker or protected_pod(node))
+
+    def steers(self, node: NodeUpgradeState) -> bool:
+        """Return whether new jobs should prefer other nodes. That ends with the rollout, or when it halts."""
+        rollout, holds = self.rollout, self.progress.holds
+        has_begun = rollout.status.started_at or not (holds.by_state or holds.by_schedule)
+        is_going_on = has_begun and rollout.spec.state != "aborted" and not rollout.is_halted
+        return bool(is_going_on and node.needs_upgrade and not node.is_skipped and rollout.covers(node))
+
+    def start_wait(self, unit: Unit, budget: DisruptionBudget) -> Condition | None:
+        """Return why the unit has to wait for others."""
+        if self.progress.health.wait or unit.is_under_way:
             return self.progress.health.wait
         is_first, waves = not has_succeeded(self.rollout), self.progress.waves
         # This saves listing the nodes ahead for each node of a last wave that has thousands.
         if not (is_first or waves.ends):
             return waves.wait_before([])
-        ahead = {other.name: other for other in (*self.progress.active, *budget.starting_in(node.pool))}
-        if budget.unit_of(node) in map(budget.unit_of, ahead.values()):
+        ahead = {other.name: other for other in (*self.progress.active, *budget.starting_in(unit.pool))}
+        if any(node.name in ahead for node in unit.nodes):
             return None
-        # A node that could not be drained in time lets another one be the first.
-        trying = [name for name, other in ahead.items() if other.state != UpgradeState.FAILED or not other.is_untouched]
-        if is_first and trying:
+        if is_first and (trying := [name for name, other in ahead.items() if self._is_trying(other)]):
             return _waiting_for_first(trying)
         return waves.wait_before(list(ahead))
 
@@ -51,10 +66,27 @@ class Gate:
         is_behind_first = first and first != node.name
         return self.blocker or self.progress.health.wait or (_waiting_for_first([first]) if is_behind_first else None)
 
+    def after_rollout(self, plan: Plan, *, if_unchanged: bool) -> Plan:
+        """Make a node's steps wait for its rollout's write. So no node loses a job before the rollout knows of it."""
+        key = self.rollout.key
+        if not self.rollout.manifest.is_stored:
+            return plan.defer()
+        precondition = key if if_unchanged else None
+        plan.steps = [
+            replace(step, depends_on=(*step.depends_on, key), precondition=step.precondition or precondition)
+            for step in plan.steps
+        ]
+        return plan
+
     @property
     def requeue_at(self) -> list[datetime]:
         moments = [self.progress.holds.opens_at, self.progress.waves.soak_ends_at]
         return [moment for moment in moments if moment and moment > self._now and self.rollout.status.remaining]
+
+    def _is_trying(self, node: NodeUpgradeState) -> bool:
+        """A node that could not be drained in time, or that only runs empty, lets another one be the first."""
+        is_blocked = node.state == UpgradeState.FAILED and node.is_untouched
+        return not (is_blocked or waits_without_slot(node, self.progress.holds, self._now))
 
     def _failure_blocker(self, nodes: Sequence[NodeUpgradeState]) -> Condition | None:
         if self.progress.halting_failures:

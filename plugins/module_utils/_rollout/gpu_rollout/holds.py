@@ -1,26 +1,40 @@
-"""This module says what holds a node back on purpose: the scope, a pause, an abort, a window or a freeze."""
+"""This module says what holds a node back on purpose: the scope, a pause, an abort, a window, a freeze or a job."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import cached_property
 
 from ..._api.driver import UpgradePolicy
 from ..._api.schedule import Schedule
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..node_state import NodeUpgradeState
+from .job_limits import JobLimits
 from .rollout import Rollout
 
 # The nodes that these hold are still meant to get the driver, so a preview tells what they will lose.
 HOLDS_THAT_END = (Reason.OUTSIDE_WINDOW, Reason.FROZEN, Reason.ROLLOUT_PAUSED)
+_NOT_APPROVED = Condition.held(
+    Reason.NODE_NOT_APPROVED, "", "held outside the approved plan.", "That lasts until you approve a new one."
+)
 
 
 class Holds:
-    def __init__(self, rollout: Rollout, policy: UpgradePolicy, now: datetime) -> None:
-        """`policy` has the rollout's overrides applied."""
+    def __init__(
+        self,
+        rollout: Rollout,
+        policy: UpgradePolicy,
+        nodes: Sequence[NodeUpgradeState],
+        stored: Sequence[Rollout],
+        now: datetime,
+    ) -> None:
+        """`policy` has the rollout's overrides applied. `nodes` are those of its pool, and `stored` all rollouts."""
         self._rollout = rollout
+        self._nodes = nodes
+        self.job_limits = JobLimits(rollout, policy, stored)
         self._out_of_scope = _scope_hold(rollout)
         self.by_state = _state_hold(rollout)
         schedule = Schedule(policy.windows, policy.freezes)
@@ -29,8 +43,18 @@ class Holds:
         self.by_schedule = _schedule_hold(schedule, policy, now, self.opens_at) if self.opens_at > now else None
 
     def of(self, node: NodeUpgradeState) -> Condition | None:
+        return self.apart_from_jobs(node) or self.by_job.get(node.name)
+
+    @cached_property
+    def by_job(self) -> dict[str, Condition]:
+        """Return the holds by jobs, by node. No pod is read while all nodes are held for another reason."""
+        due = (node for node in self._nodes if node.needs_upgrade and not node.is_skipped)
+        return self.job_limits.held_nodes([node for node in due if node.is_upgrading or not self.apart_from_jobs(node)])
+
+    def apart_from_jobs(self, node: NodeUpgradeState) -> Condition | None:
         if not self._rollout.covers(node):
-            return self._out_of_scope
+            is_approved = self._rollout.spec.reverts_pods_since or self._rollout.approves(node)
+            return self._out_of_scope if is_approved else _NOT_APPROVED
         return self.by_state or self.by_schedule or node.pod_lister.passed_over(node.name)
 
 

@@ -151,7 +151,9 @@ def _new_rollout(
         # A rollback keeps to the same windows and topology domains, but a driver that was good needs no waves.
         overrides = reverted[0].spec.overrides.model_copy(update={"waves": [], "soak": "0"})
         since = min(filter(None, (earlier.target_deployed_at for earlier in reverted)))
-        return rollout.with_spec(reverts_pods_since=timestamp(since), overrides=overrides)
+        # A rollback that nobody runs by hand evicts no job that the upgrade was not allowed to.
+        approval = None if request.asks_for_upgrade else reverted[0].spec.approved_plan
+        return rollout.with_spec(reverts_pods_since=timestamp(since), overrides=overrides, approved_plan=approval)
     return rollout
 
 

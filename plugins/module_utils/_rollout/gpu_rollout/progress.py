@@ -19,6 +19,7 @@ from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
 from .failures import FailureLog, find_node, halting_failures, has_succeeded
 from .holds import Holds, group_by_condition
+from .interrupted_jobs import has_evictions_left, without_finished_evictions
 from .lifecycle import Target
 from .rollout import Rollout, ranks_of_named_nodes
 from .watch import FleetHealth, check_upgraded_nodes
@@ -48,19 +49,22 @@ class RolloutProgress:
 def observe_progress(
     rollout: Rollout,
     target: Target,
+    policy: UpgradePolicy,
     nodes: Sequence[NodeUpgradeState],
     all_nodes: Mapping[str, NodeUpgradeState],
     stored: Sequence[Rollout],
     now: datetime,
 ) -> RolloutProgress:
-    """`nodes` are those of the rollout's pool. `stored` has the rollouts of all pools."""
-    policy = rollout.spec.overrides.applied_to(target.policy)
+    """`policy` has the rollout's overrides applied. `nodes` are those of its pool, and `stored` has all rollouts."""
     log = FailureLog(rollout, target, all_nodes, now)
     log.add_vanished_nodes()
     log.add_failed_upgrades(nodes)
     log.add_failed_canaries(stored)
 
     rollout = _count_nodes(_track_started_nodes(rollout, nodes, all_nodes, now), nodes)
+    if nodes and has_evictions_left(rollout):
+        rollout = without_finished_evictions(rollout, nodes[0].pod_lister.jobs)
+    holds = Holds(rollout, policy, nodes, stored, now)
     status, health = rollout.status, FleetHealth()
     # A rollout that only waits for a skipped or a failed node may stay for months, and has nothing left to protect.
     if rollout.target_deployed_at and (status.phase != "Complete" or status.remaining or status.out_of_scope):
@@ -73,15 +77,16 @@ def observe_progress(
     excused = _excused_nodes(rollout, halting)
     active = [all_nodes[started.name] for started in status.in_progress if started.name not in excused]
     waves = Waves(rollout, policy, all_nodes)
-    rollout = waves.after_soaking(now, is_quiet=not (halting or health.wait or active))
+    # A wave does not end between two nodes of one job.
+    is_busy = active or any(node.is_vacated for node in nodes)
+    rollout = waves.after_soaking(now, is_quiet=not (halting or health.wait or is_busy))
     late_failures = sum(failure.had_validated for failure in log.by_node.values())
     rollout = rollout.with_status(
         progress=f"{max(status.upgraded - late_failures, 0)}/{status.total}",
-        first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active),
+        first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active, nodes, holds, now),
         halted_at=(status.halted_at or timestamp(now)) if halting else "",
         started_at=status.started_at or (timestamp(now) if status.in_progress or log.by_node else ""),
     )
-    holds = Holds(rollout, policy, now)
     progress = RolloutProgress(rollout, policy, holds, health, halting, active, Waves(rollout, policy, all_nodes))
     phase, message = _describe(progress, nodes)
     is_over = phase in ("Complete", "Aborted") and not (halting or status.in_progress)
@@ -125,20 +130,37 @@ def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout
     return rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
 
 
-def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState]) -> str:
-    """The choice is stored, so that all runs drain the same node. It moves on from one that cannot be drained."""
+def _choose_first_node(
+    rollout: Rollout, active: Sequence[NodeUpgradeState], nodes: Sequence[NodeUpgradeState], holds: Holds, now: datetime
+) -> str:
+    """The choice is stored, so that all runs drain the same node. It moves on from one that cannot be drained yet."""
     ranks = ranks_of_named_nodes([rollout])
+
+    def is_blocked(node: NodeUpgradeState) -> bool:
+        if node.state != UpgradeState.FAILED:
+            return False
+        names = {node.name, *(name for job in node.jobs if node.policy.jobs.together for name in job.nodes)}
+        return any(plan_drain(other).blockers for other in nodes if other.name in names and other.needs_upgrade)
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:
         if not node.is_untouched:
             return False, node.name != rollout.status.first_node, node.name
         drain = plan_drain(node)
-        is_stuck = node.state == UpgradeState.FAILED and bool(drain.blockers)
+        is_stuck = is_blocked(node) or waits_without_slot(node, holds, now)
         is_other = node.name != rollout.status.first_node
         rank = ranks.get(node.name, len(ranks))
         return True, is_stuck, is_other, rank, bool(drain.blockers), bool(node.awaited_pods), bool(drain.to_evict)
 
     return min(active, key=position).name if active else ""
+
+
+def waits_without_slot(node: NodeUpgradeState, holds: Holds, now: datetime) -> bool:
+    """Return whether the node's jobs have yet to finish, and maxWaiting lets other nodes go meanwhile."""
+    wait = node.policy.wait_for_completion
+    if not wait.max_waiting:
+        return False
+    has_timed_out = node.is_in_progress and 0 < wait.timeout_seconds < int(now.timestamp()) - node.record.since
+    return node.name in holds.by_job or (bool(node.awaited_pods) and not has_timed_out)
 
 
 def _describe(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> tuple[Phase, str]:
@@ -166,8 +188,8 @@ def _describe(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> t
 
 
 def _describe_queue(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> str:
-    """Say why no node is under way, if autoUpgrade is off or other tools hold all the nodes that are left."""
-    if not progress.policy.auto_upgrade:
+    """Say why no node is under way, if autoUpgrade is off, or jobs or other tools hold all the nodes that are left."""
+    if not (progress.policy.auto_upgrade or progress.holds.by_job):
         return "autoUpgrade is off, so only the upgrade playbook starts nodes."
     obstacles: list[tuple[NodeUpgradeState, Condition]] = []
     for node in filter(progress.rollout.covers, _due_nodes(nodes)):

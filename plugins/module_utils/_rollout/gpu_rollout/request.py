@@ -8,12 +8,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._api.driver import Waves
-from ..._api.rollout import PolicyOverrides, State
+from ..._api.rollout import Approval, PolicyOverrides, State
 from ..._api.scalars import IntOrPercent, LabelKey, Name
-from ..._api.schedule import FreezeText, SoakTime, WindowText
+from ..._api.schedule import FreezeText, TimeSpan, WindowText
 from ..._common.data import Json
+from ..._engine.conditions import Reason, RefusedError
 from ..._values.parse import parse_node_selector, validate_options
+from ..._values.upgrade_plan import SavedPlan, read_plan
 from .rollout import Rollout
+
+# A plan keeps these options.
+PLANNED_OPTIONS = ("node_selector", "canary", "order", "rollback", *PolicyOverrides.model_fields)
 
 
 @dataclass(frozen=True)
@@ -33,16 +38,32 @@ class RolloutRequest:
     # This has the nodes whose failures are accepted, by the name of their rollout.
     accepted: Mapping[str, Sequence[str]] = field(default_factory=dict)
     ends_abort: bool = False
+    plan: SavedPlan | None = None
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], *, is_manual: bool) -> RolloutRequest:
         """Read the options that driver_upgrade has. Raise SpecError if one is not valid."""
+        request = cls._without_plan(params, is_manual=is_manual)
+        if params["plan"] in (None, ""):
+            return request
+        plan, given = read_plan(params["plan"]), request.as_options()
+        # The plan was approved with its options, so they apply unless the task only adds to them.
+        if differing := [name for name, value in plan.options.items() if given.get(name, value) != value]:
+            message = (
+                f"the plan was made with {plan.options[differing[0]]!r}, and this run has {given[differing[0]]!r}."
+            )
+            raise RefusedError.because(Reason.PLAN_MISMATCH, differing[0], message, "Leave it out, or preview again.")
+        planned = {name: value for name, value in plan.options.items() if name in PLANNED_OPTIONS}
+        return replace(cls._without_plan({**params, **planned}, is_manual=is_manual), plan=plan)
+
+    @classmethod
+    def _without_plan(cls, params: Mapping[str, Any], *, is_manual: bool) -> RolloutRequest:
         selector = params["node_selector"]
         nodes = validate_options(canary=(params["canary"], list[Name]), order=(params["order"], list[Name]))
         overrides = validate_options(
             topology_key=(params["topology_key"], LabelKey),
             waves=(_stripped(params["waves"]), Waves),
-            soak=(params["soak"], SoakTime),
+            soak=(params["soak"], TimeSpan),
             max_failures=(params["max_failures"], IntOrPercent),
             windows=(_split_windows(params["windows"]), list[WindowText]),
             freezes=(_stripped(params["freezes"]), list[FreezeText]),
@@ -54,9 +75,14 @@ class RolloutRequest:
             node_selector=None if selector is None else str(parse_node_selector(selector)),
             canary=nodes["canary"],
             order=nodes["order"],
-            rollback=params["rollback"],
+            rollback=validate_options(rollback=(params["rollback"], bool))["rollback"],
             overrides=PolicyOverrides.model_construct(**given),
         )
+
+    def as_options(self) -> Json:
+        """Return the options that shape the rollout, as driver_upgrade takes them."""
+        values = {**vars(self), **dict(self.overrides or ())}
+        return {name: values[name] for name in PLANNED_OPTIONS if values.get(name) is not None}
 
     def sent_with_spec(self) -> RolloutRequest:
         """Return the request of a task that stores a spec. Only driver_upgrade resumes a rollout."""
@@ -94,6 +120,10 @@ class RolloutRequest:
         # A run that sets a driver back must not reach the nodes that never changed. Only a later run does.
         if self.asks_for_upgrade and rollout.status.phase == "Complete":
             changes["reverts_pods_since"] = ""
+            # Likewise, a plan that has been carried out does not bind a later run.
+            rollout = rollout.with_spec(approved_plan=None)
+        if self.plan:
+            changes["approved_plan"] = _approval(self.plan, spec.pool)
         if accepted := self.accepted.get(rollout.key.name):
             changes["accepted_failures"] = sorted({*spec.accepted_failures, *accepted})
         wanted = rollout.with_spec(**{name: value for name, value in changes.items() if value is not None})
@@ -101,6 +131,14 @@ class RolloutRequest:
 
 
 NO_REQUEST = RolloutRequest()
+
+
+def _approval(plan: SavedPlan, pool: str) -> Approval:
+    return Approval.model_construct(
+        created_at=plan.created_at,
+        nodes=sorted(node.name for node in plan.nodes if node.pool == pool),
+        jobs=sorted({entry for job in plan.jobs for entry in job.approves}),
+    )
 
 
 def _stripped(items: Sequence[object] | None) -> list[object] | None:

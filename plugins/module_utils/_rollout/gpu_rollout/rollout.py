@@ -90,7 +90,13 @@ class Rollout:
         since = self.spec.reverts_pods_since
         if since and not node.has_driver_since(datetime.fromisoformat(since)):
             return False
+        # A rollback keeps to the approved jobs, but must reach every node that has got the driver.
+        if not (since or self.approves(node)):
+            return False
         return node.name in self.spec.canary or self._selector.selects(node.manifest.labels)
+
+    def approves(self, node: NodeUpgradeState) -> bool:
+        return self.spec.approved_plan is None or node.name in self.spec.approved_plan.node_names
 
     @cached_property
     def _selector(self) -> Selector:
@@ -112,6 +118,7 @@ class Rollout:
         is_change = self.is_requested and bool(fields)
         # The engine gives up on a write that keeps coming with the same reason, so the reason names the progress.
         progress = f"{self.status.phase}, {self.status.progress}. {self.status.message}"
+        progress += "".join(f" Last interrupted: {job.name}." for job in self.status.interrupted_jobs[-1:])
         step = patch_step(live, wanted, f"{truncate_list(fields)} changed" if is_change else progress)
         return [replace(step, before=_for_diff(live), after=_for_diff(wanted), is_bookkeeping=not is_change)]
 
@@ -139,6 +146,7 @@ def plan_crd_if_missing(snapshot: Snapshot) -> Plan:
 
 
 def _for_diff(manifest: Manifest) -> Manifest:
-    """The drivers' settings are long, and the diff of the pool's resource shows them already."""
+    """The drivers' settings are long, and the diff of the pool's resource shows them already. So are a plan's jobs."""
     no_settings = {name: {"settings": None} for name in ("target", "lastGood") if name in manifest["spec"]}
-    return merged(manifest, {"spec": no_settings, "status": None})
+    no_jobs = {"approvedPlan": {"jobs": None}} if "approvedPlan" in manifest["spec"] else {}
+    return merged(manifest, {"spec": no_settings | no_jobs, "status": None})

@@ -11,14 +11,16 @@ from ..._api.scalars import Count, LabelValue
 from ..._common.context import TaskContext
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
-from ..._engine.reconcile import Outcome, reconcile
+from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._k8s.connection import connect
 from ..._k8s.snapshot import Snapshot
 from ..._values.parse import validate_options
 from ..fleet_state import FleetState
+from ..health_stage import failed_checks
 from ..maintenance import plan_maintenance, plan_return, warn_if_unable_to_return
 from ..neighbours import maintenance_notices
 from ..node_state import NodeUpgradeState
+from ..started_nodes import withdraw_needless_notices
 from .result import UpgradeResult
 
 
@@ -43,18 +45,25 @@ class GpuNodeResult(UpgradeResult):
 def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResult:
     options = GpuNodeOptions.from_params(params)
     last_seen: NodeUpgradeState | None = None
+    retried_checks: set[str] = set()
 
     def planner(snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
         nonlocal last_seen
         state = FleetState.read(snapshot, now, maintained_node=options.name)
         state.require_nodes("name", [options.name])
-        node = last_seen = next(node for node in state.gpu_nodes if node.name == options.name)
+        node = next(node for node in state.gpu_nodes if node.name == options.name)
+        # The operator would repeat a failed check for ever.
+        if last_seen is None and not isinstance(context, OperatorContext):
+            retried_checks.update(failed_checks([node]))
+        last_seen = node
         if options.state == "serving":
-            plan = plan_return(node, now)
+            plan = plan_return(node, now, retried_checks)
         else:
             plan = plan_maintenance(state.budget, node, now, options.holder, check_mode=context.check_mode)
         if plan.steps and not node.is_in_progress:
             plan.sticky_warnings += warn_if_unable_to_return(state.fleet, node)
+        if node.is_in_progress:
+            plan.steps += withdraw_needless_notices(state.gpu_nodes, state.rollouts.gates, plan)
         plan.notices += maintenance_notices([node.manifest], now)
         return plan
 

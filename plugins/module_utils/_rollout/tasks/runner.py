@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -23,10 +23,14 @@ from ..._k8s.snapshot import Snapshot
 from ..._values.parse import validate_options
 from ..abandon import abandon_upgrades
 from ..fleet_state import FleetState
+from ..forecast.report import forecast_upgrade
 from ..gpu_rollout.request import NO_REQUEST, RolloutRequest
 from ..gpu_rollout.rollout import Rollout, read_rollouts
-from ..planner import RunOptions, plan_rollout
-from ..rollback import due_rollbacks, plan_rollbacks, preview_rollbacks
+from ..health_stage import failed_checks
+from ..planner import plan_rollout
+from ..rollback import due_rollbacks, nodes_to_roll_back, plan_rollbacks, preview_rollbacks
+from ..run_options import RunOptions
+from ..steering import reopens_node
 
 # This plans the operands of the stored spec. The policy controller provides it, which this folder may not import.
 OperandPlanner = Callable[[Snapshot, datetime, Failures], Plan]
@@ -77,7 +81,8 @@ class UpgradeRunner:
             return abandon_upgrades(snapshot, now)
         if self.state is None and self._request.state:
             self._request = self._request.resolved_against(read_rollouts(snapshot))
-        state = FleetState.read(snapshot, now, self._request)
+        request = self._request
+        state = FleetState.read(snapshot, now, request)
         plan = Plan(metrics=state.metrics())
         if self.state is None:
             plan.sticky_warnings += self._start(state)
@@ -88,8 +93,11 @@ class UpgradeRunner:
             # The request is stored. Insisting on it would undo what others ask for during a long run.
             self._request = NO_REQUEST
 
+        if self._context.check_mode and self._options.wait and not self._options.only_auto:
+            nodes, reverted = state.gpu_nodes, nodes_to_roll_back(state)
+            plan.forecasts.append(forecast_upgrade(state.fleet, nodes, state.stored_rollouts, request, reverted))
         if self._context.check_mode and due_rollbacks(state):
-            return preview_rollbacks(state)
+            return replace(preview_rollbacks(state), forecasts=plan.forecasts)
         plan += self._update_operands(state, now, failures) or self._plan_nodes(state, now)
         if self._retargeted:
             plan.conditions.insert(0, self._retargeted_condition(state))
@@ -103,15 +111,15 @@ class UpgradeRunner:
         plan += plan_rollbacks(state, now)
         if self._options.request.state == "paused":
             # Whoever pauses does not expect that command to evict a job. Any other run finishes the started nodes.
-            plan.steps = [step for step in plan.steps if step.key.kind in (GPU_ROLLOUT, CRD)]
+            plan.steps = [step for step in plan.steps if step.key.kind in (GPU_ROLLOUT, CRD) or reopens_node(step)]
             plan.deferred = [step for step in plan.deferred if step.key.kind == GPU_ROLLOUT]
         return plan
 
     def _update_operands(self, state: FleetState, now: datetime, failures: Failures) -> Plan | None:
         """A halt, its end and a rollback change what is to be deployed, and no other run may be there to do that."""
-        if self._context.check_mode or state.rollouts.plan.steps or state.fleet.policy.is_being_deleted:
+        if self._context.check_mode or state.fleet.policy.is_being_deleted:
             return None
-        if not (self._is_updating_operands or state.has_stale_daemon_sets):
+        if not (self._is_updating_operands or state.has_stale_daemon_sets) or state.rollouts.store(now).steps:
             return None
         operands = self._plan_operands(state.fleet.scope.snapshot, now, failures)
         operands.drop_blocked(failures)
@@ -128,6 +136,8 @@ class UpgradeRunner:
         if state.fleet.policy.is_being_deleted:
             return []
         self._policy_kind = state.fleet.scope.owner.kind
+        if request.asks_for_upgrade:
+            self._run_options = self._run_options._replace(retried_checks=failed_checks(state.gpu_nodes))
         selector = Selector.parse(request.node_selector or "")
         if selector.requirements and not any(selector.selects(node.manifest.labels) for node in state.gpu_nodes):
             warnings.append("node_selector matches no GPU node.")

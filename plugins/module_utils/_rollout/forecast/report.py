@@ -1,0 +1,238 @@
+"""This module makes the plan of an upgrade: what happens to each job and each node, and when. People approve it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from ..._common.data import Json
+from ..._common.times import format_duration, timestamp
+from ..._engine.conditions import Reason
+from ..._fleet.fleet import Fleet
+from ..._fleet.jobs.failure_policy import Outcome, Verdict, after_eviction
+from ..._fleet.jobs.job import Job
+from ..._fleet.jobs.owners import Owners
+from ..._k8s.views import Pod
+from ..._values.upgrade_plan import PLAN_FORMAT, PLAN_KIND
+from ..drain import plan_drain
+from ..gpu_rollout.advance import AdvancedRollouts, advance_rollouts
+from ..gpu_rollout.approval import spec_checksum
+from ..gpu_rollout.driver_target import driver_targets
+from ..gpu_rollout.gate import Gate
+from ..gpu_rollout.job_limits import approval_ids
+from ..gpu_rollout.lifecycle import Target, choose_rollouts
+from ..gpu_rollout.request import RolloutRequest
+from ..gpu_rollout.rollout import Rollout
+from ..interruption import split_by_budget
+from ..node_state import NodeUpgradeState
+from .simulation import Simulation, Timeline
+from .table import describe_plan
+
+# These stand in until a pool has had a rollout, whose nodes were timed.
+_DEFAULT_NODE_TIME, _DEFAULT_CHECK_TIME = timedelta(minutes=10), timedelta(minutes=5)
+_CAUSES = {
+    Reason.POD_DISRUPTION_BUDGET: "a PodDisruptionBudget protects it",
+    Reason.POD_WITHOUT_CONTROLLER: "it has no controller",
+    Reason.POD_HAS_EMPTY_DIR: "it has an emptyDir",
+    Reason.UNDECLARED_GPU_USE: "it uses a GPU without asking for one",
+    Reason.DO_NOT_DISRUPT: "it is marked do-not-disrupt",
+    Reason.POD_RETURNED: "it tolerates the cordon",
+    Reason.JOB_NOT_APPROVED: "it is not in the approved plan",
+    Reason.JOB_ALREADY_INTERRUPTED: "it has reached jobs.maxInterruptions",
+}
+
+
+def forecast_upgrade(
+    fleet: Fleet,
+    nodes: Sequence[NodeUpgradeState],
+    stored: Sequence[Rollout],
+    request: RolloutRequest,
+    reverted: Sequence[NodeUpgradeState] = (),
+) -> Json:
+    """`fleet` has the specs to upgrade to, whether or not they are stored. A rollback takes the `reverted` nodes."""
+    scope = fleet.scope
+    identity = {"policy_uid": scope.owner.uid, "spec_checksum": spec_checksum(fleet)}
+    plan = build_plan(driver_targets(fleet), nodes, stored, request, Owners(scope.snapshot), scope.now, reverted)
+    return {"text": describe_plan(plan), **identity, **plan}
+
+
+def build_plan(
+    targets: Mapping[str, Target],
+    nodes: Sequence[NodeUpgradeState],
+    stored: Sequence[Rollout],
+    request: RolloutRequest,
+    owners: Owners,
+    now: datetime,
+    reverted: Sequence[NodeUpgradeState] = (),
+) -> Json:
+    # The real run gives the DaemonSets their new spec first.
+    nodes = [replace(node, daemonset_outdated=None) if node.daemonset_outdated else node for node in nodes]
+    current, notes = choose_rollouts(targets, stored, nodes, replace(request, comes_with_spec=False), now), []
+    for pool, rollout in current.by_pool.items():
+        if rollout.spec.state == "paused":
+            notes.append(f"{rollout.key} is paused. This plan is for when it is resumed.")
+            rollout = rollout.with_spec(state="running")
+        if rollout.spec.approved_plan and not request.plan:
+            notes.append(f"{rollout.key} keeps to an earlier plan until this one is given as upgrade_plan.")
+            rollout = rollout.with_spec(approved_plan=None)
+        current.by_pool[pool] = rollout
+    rollouts = advance_rollouts(current, targets, nodes, now)
+    affected = [node for node in rollouts.nodes if _is_affected(node, rollouts)]
+    if reverted:
+        notes.append("The rollout has halted, so this run only rolls back. It evicts the jobs on the upgraded nodes.")
+        affected = list(reverted)
+    node_times = {pool: _node_time(pool, targets[pool], stored) for pool in targets}
+    timeline = Timeline()
+    if affected and not reverted:
+        times = defaultdict(lambda: _DEFAULT_NODE_TIME, {pool: time for pool, (time, _) in node_times.items()})
+        timeline = Simulation(rollouts, targets, stored, times, now).run()
+
+    node_rows = _node_rows(affected, timeline, is_rollback=bool(reverted))
+    ends = [row["end"] for row in node_rows if row["end"]]
+    pools = sorted({node.pool for node in affected})
+    return {
+        "kind": PLAN_KIND,
+        "format": PLAN_FORMAT,
+        "created_at": timestamp(now),
+        "options": request.as_options(),
+        "drivers": [
+            _driver_row(rollouts.gates[pool].rollout, *node_times[pool], is_rollback=bool(reverted)) for pool in pools
+        ],
+        "jobs": _job_rows(affected, rollouts.gates, timeline, owners, now, is_rollback=bool(reverted)),
+        "nodes": node_rows,
+        "waves": _wave_rows(node_rows),
+        "estimated_end": max(ends, default=""),
+        "waits_for_jobs_without_end": sorted(map(str, timeline.jobs_without_end)),
+        "notes": notes,
+    }
+
+
+def _is_affected(node: NodeUpgradeState, rollouts: AdvancedRollouts) -> bool:
+    gate = rollouts.gates.get(node.pool)
+    if gate is None or node.is_skipped:
+        return False
+    if node.is_upgrading:
+        return node.needs_rollout
+    return node.needs_upgrade and gate.rollout.covers(node) and gate.rollout.spec.state != "aborted"
+
+
+def _node_time(pool: str, target: Target, stored: Sequence[Rollout]) -> tuple[timedelta, bool]:
+    """Return how long one node takes, and whether that was measured. Waits for jobs would distort the measure."""
+    policy = target.policy
+    if not (policy.wait_for_completion.pod_selector or policy.jobs.notice):
+        for status in (rollout.status for rollout in reversed(stored) if rollout.spec.pool == pool):
+            if status.upgraded:
+                return timedelta(seconds=max(round(status.node_seconds / status.upgraded), 1)), True
+    return _DEFAULT_NODE_TIME + _DEFAULT_CHECK_TIME * len(policy.health_checks), False
+
+
+def _driver_row(rollout: Rollout, node_time: timedelta, is_measured: bool, *, is_rollback: bool) -> Json:
+    versions = [rollout.spec.last_good.version if rollout.spec.last_good else "", rollout.spec.target.version]
+    old, new = reversed(versions) if is_rollback else versions
+    return {
+        "pool": rollout.spec.pool,
+        "from": old,
+        "to": new,
+        "node_seconds": int(node_time.total_seconds()),
+        "is_measured": is_measured,
+    }
+
+
+def _node_rows(nodes: Sequence[NodeUpgradeState], timeline: Timeline, *, is_rollback: bool) -> list[Json]:
+    obstacles = {name: obstacle.explanation for obstacle in reversed(timeline.obstacles) for name in obstacle.nodes}
+    rows = []
+    for node in nodes:
+        times = timeline.nodes.get(node.name)
+        end = timestamp(times.end) if times and times.end else ""
+        rows.append(
+            {
+                "name": node.name,
+                "pool": node.pool,
+                "wave": times.wave if times else 0,
+                "start": timestamp(times.start) if times else "",
+                "end": end,
+                "obstacle": ""
+                if end or is_rollback
+                else obstacles.get(node.name, "it waits behind a node that cannot be upgraded."),
+            }
+        )
+    return sorted(rows, key=lambda row: (not row["start"], row["start"], row["name"]))
+
+
+def _wave_rows(node_rows: Sequence[Json]) -> list[Json]:
+    waves = defaultdict(list)
+    for row in (row for row in node_rows if row["end"]):
+        waves[row["pool"], row["wave"]].append(row)
+    return [
+        {
+            "pool": pool,
+            "wave": wave,
+            "nodes": [row["name"] for row in rows],
+            "start": rows[0]["start"],
+            "end": max(row["end"] for row in rows),
+        }
+        for (pool, wave), rows in waves.items()
+    ]
+
+
+def _job_rows(
+    nodes: Sequence[NodeUpgradeState],
+    gates: Mapping[str, Gate],
+    timeline: Timeline,
+    owners: Owners,
+    now: datetime,
+    *,
+    is_rollback: bool,
+) -> list[Json]:
+    nodes_by_job = defaultdict(list)
+    for node in nodes:
+        for job in node.jobs:
+            nodes_by_job[job].append(node)
+    rows = []
+    for job, its_nodes in nodes_by_job.items():
+        hold = None if is_rollback else _why_spared(job, its_nodes[0], gates[its_nodes[0].pool])
+        verdict = hold or _verdict(job, its_nodes, timeline, owners)
+        evicted_at = timeline.evicted_at.get(job)
+        rows.append(
+            {
+                "namespace": job.key.namespace,
+                "name": job.key.name,
+                "kind": job.owner.kind if job.owner else job.key.kind,
+                "nodes": job.nodes,
+                "gpus": job.gpus,
+                "age": format_duration(now - job.started_at),
+                "outcome": verdict.outcome.value,
+                "why": verdict.why,
+                "evicted_at": timestamp(evicted_at) if evicted_at else "",
+                "exceeds_max_unavailable": job in timeline.split_jobs,
+                "approves": []
+                if verdict.outcome == Outcome.SPARED
+                else approval_ids(job, its_nodes[0].pod_lister.jobs),
+            }
+        )
+    severity = {outcome.value: index for index, outcome in enumerate(Outcome)}
+    return sorted(rows, key=lambda row: (severity[row["outcome"]], -row["gpus"], row["namespace"], row["name"]))
+
+
+def _why_spared(job: Job, node: NodeUpgradeState, gate: Gate) -> Verdict | None:
+    limits = gate.progress.holds.job_limits
+    hold = limits.hold_on_job(job, node.pod_lister.jobs)
+    return Verdict(Outcome.SPARED, _CAUSES[hold.reason]) if hold and not limits.is_being_interrupted(job) else None
+
+
+def _verdict(job: Job, nodes: Sequence[NodeUpgradeState], timeline: Timeline, owners: Owners) -> Verdict:
+    names, drains = {pod.qualified_name for pod in job.pods}, [plan_drain(node) for node in nodes]
+    blockers = [blocker for drain in drains for blocker in drain.blockers if blocker.pod in names]
+    if job not in timeline.evicted_at and (blockers := blockers or split_by_budget(job, nodes)):
+        return Verdict(Outcome.BLOCKS, _CAUSES.get(blockers[0].reason, blockers[0].reason))
+    evicted: list[Pod] = [pod for drain in drains for pod in drain.to_evict if pod.qualified_name in names]
+    if job in timeline.finished_jobs or not evicted:
+        return Verdict(Outcome.WAITED_FOR, "waitForCompletion")
+    verdict, wait = after_eviction(job, evicted, owners), nodes[0].policy.wait_for_completion
+    if any(pod.qualified_name in names for pod in nodes[0].awaited_pods):
+        return verdict._replace(
+            why=f"waited for up to {format_duration(timedelta(seconds=wait.timeout_seconds))}; {verdict.why}"
+        )
+    return verdict

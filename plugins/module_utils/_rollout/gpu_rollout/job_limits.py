@@ -1,0 +1,117 @@
+"""This module says which jobs a rollout must leave alone: those that it has interrupted, or that no plan approves."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ..._api.driver import UpgradePolicy
+from ..._api.rollout import InterruptedJob
+from ..._common.data import checksum
+from ..._common.times import timestamp
+from ..._engine.conditions import Condition, Reason
+from ..._fleet.jobs.job import Job, Jobs
+from ..._fleet.jobs.keys import JobKey
+from ..node_state import NodeUpgradeState
+from ..record import short_uid
+from ..units import sharing_work
+from .interrupted_jobs import is_same_job, key_of
+from .rollout import Rollout
+
+
+def approval_ids(job: Job, jobs: Jobs) -> list[str]:
+    """Return what a plan holds to approve the job, and the pods that replace it. Checksums keep a large plan small."""
+    ids = [f"{_digest(job.key)}:{short_uid(job.uids[job.key])}"]
+    if job.owner:
+        ids.append(f"{_digest(job.owner)}:{jobs.pods_per_owner[job.owner]}")
+    return ids
+
+
+def _digest(key: JobKey) -> str:
+    return checksum(key)[:12]
+
+
+class JobLimits:
+    def __init__(self, rollout: Rollout, policy: UpgradePolicy, stored: Sequence[Rollout]) -> None:
+        """`stored` has the rollouts of all pools."""
+        self._rollout = rollout
+        self._limit = policy.jobs.max_interruptions
+        # A job can move between pools, and one edit often upgrades several.
+        since = timestamp(rollout.manifest.created_at) if rollout.manifest.is_stored else None
+        others = (other for other in stored if other.spec.pool != rollout.spec.pool and since)
+        self._entries = [
+            *rollout.status.interrupted_jobs,
+            *(
+                entry.model_copy(update={"pods": []})
+                for other in others
+                for entry in other.status.interrupted_jobs
+                if since and entry.interrupted_at >= since
+            ),
+        ]
+
+    def held_nodes(self, nodes: Sequence[NodeUpgradeState]) -> dict[str, Condition]:
+        """Return why a job holds each of these nodes that one does. It holds those that must go with them too."""
+        if not (self._entries or self._rollout.spec.approved_plan or self._limit == 0):
+            return {}
+        direct = {node.name: hold for node in nodes if (hold := self._hold_on_node(node))}
+        holds = dict(direct)
+        for group in sharing_work([node for node in nodes if node.is_untouched]) if direct else ():
+            if holder := next((node.name for node in group if node.name in direct), None):
+                shared = replace(
+                    direct[holder], message=f"it goes together with {holder}, which is {direct[holder].message}"
+                )
+                holds |= {node.name: shared for node in group if node.name not in direct}
+        return holds
+
+    def hold_on_job(self, job: Job, jobs: Jobs) -> Condition | None:
+        """Return why the job must not be interrupted, or not again."""
+        if sum(entry.count for entry in self._entries_of(job)) >= self._limit:
+            cause = "has interrupted already" if self._limit else "may not interrupt"
+            message = f"held by {job}, which {self._rollout.key} {cause}."
+            remediation = "That lasts until the job ends, or you raise upgradePolicy.jobs.maxInterruptions."
+            return _hold(Reason.JOB_ALREADY_INTERRUPTED, job, message, remediation)
+        if not self._is_approved(job, jobs):
+            remediation = "That lasts until the job ends, or you approve a new plan."
+            return _hold(
+                Reason.JOB_NOT_APPROVED, job, f"held by {job}, which is not in the approved plan.", remediation
+            )
+        return None
+
+    def is_being_interrupted(self, job: Job) -> bool:
+        return any(entry.pods for entry in self._entries_of(job))
+
+    def _hold_on_node(self, node: NodeUpgradeState) -> Condition | None:
+        for job in node.jobs:
+            if hold := self.hold_on_job(job, node.pod_lister.jobs):
+                on_record = {uid for entry in self._entries_of(job) for uid in entry.pods}
+                pods = (workload.pod for workload in node.pod_lister.gpu_pods(node.name))
+                if any(node.pod_lister.jobs.of(pod) is job and short_uid(pod.uid) not in on_record for pod in pods):
+                    return hold
+        return None
+
+    def _entries_of(self, job: Job) -> list[InterruptedJob]:
+        entries = (entry for key in job.uids for entry in self._entries_by_key.get(key, ()))
+        return [entry for entry in entries if is_same_job(job, key_of(entry), entry.uid)]
+
+    @cached_property
+    def _entries_by_key(self) -> dict[JobKey, list[InterruptedJob]]:
+        by_key = defaultdict(list)
+        for entry in self._entries:
+            by_key[key_of(entry)].append(entry)
+        return by_key
+
+    def _is_approved(self, job: Job, jobs: Jobs) -> bool:
+        if self._rollout.spec.approved_plan is None:
+            return True
+        approved = self._rollout.spec.approved_plan.jobs_by_checksum
+        if any(_digest(key) in approved and is_same_job(job, key, approved[_digest(key)]) for key in job.uids):
+            return True
+        # A pod replaces an approved one unless its owner has been scaled up.
+        count = approved.get(_digest(job.owner), "") if job.owner else ""
+        return bool(job.owner and count.isdecimal() and jobs.pods_per_owner[job.owner] <= int(count))
+
+
+def _hold(reason: Reason, job: Job, message: str, remediation: str) -> Condition:
+    return replace(Condition.held(reason, "", message, remediation), pod=job.gpu_pods[0].qualified_name)

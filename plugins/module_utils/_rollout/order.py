@@ -1,0 +1,61 @@
+"""This module puts the units of a queue in the order that loses least."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from .budget import DisruptionBudget
+from .drain import plan_drain
+from .gpu_rollout.failures import has_succeeded
+from .gpu_rollout.gate import Gate
+from .gpu_rollout.rollout import ranks_of_named_nodes
+from .node_state import NodeUpgradeState
+from .units import Unit
+
+# An eviction is taken to cost each GPU of a job this long, or as long as the job has left if that is less.
+_LOST_TIME = timedelta(hours=1)
+
+
+def in_upgrade_order(
+    units: Sequence[Unit], budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime
+) -> list[Unit]:
+    """Return the units that have queued nodes. Within each, the nodes are in order too, in case not all fit."""
+    ranks = ranks_of_named_nodes([gate.rollout for gate in gates.values()])
+    reserved = {node.name for node in budget.reserved}
+
+    def node_position(node: NodeUpgradeState) -> tuple[int, bool, bool, bool]:
+        return ranks.get(node.name, len(ranks)), node.name not in reserved, not node.unit, not node.is_idle
+
+    def unit_position(unit: Unit) -> tuple[object, ...]:
+        rank, is_unreserved, *_ = min(map(node_position, unit.queued))
+        return not unit.is_under_way, rank, is_unreserved, *_harm(unit, gates[unit.pool], now), unit.queued[0].name
+
+    ordered = sorted((unit for unit in units if unit.queued), key=unit_position)
+    return [Unit(sorted(unit.nodes, key=node_position)) if len(unit.nodes) > 1 else unit for unit in ordered]
+
+
+def _harm(unit: Unit, gate: Gate, now: datetime) -> tuple[object, ...]:
+    """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
+    nodes = unit.queued
+    ends = [nodes[0].pod_lister.expected_end(job) or now + _LOST_TIME for job in unit.jobs]
+    lost_times = [min(max(end - now, timedelta()), _LOST_TIME) for end in ends]
+    ends_soon = bool(ends) and _LOST_TIME not in lost_times
+    is_blocked = any(plan_drain(node).blockers for node in nodes)
+    is_working = all(_is_working(node, gate) for node in nodes)
+    is_in_service = not all(node.manifest.is_cordoned for node in nodes)
+    is_busy = not all(node.is_idle for node in nodes)
+    has_no_idle_first_node = not (has_succeeded(gate.rollout) or any(node.is_idle for node in nodes))
+    waits_long = unit.awaits_jobs and not ends_soon
+    lost_gpu_time = sum((job.gpus * time for job, time in zip(unit.jobs, lost_times, strict=True)), timedelta())
+    gpu_age = sum((job.gpus * (now - job.started_at) for job in unit.jobs), timedelta())
+    return (
+        *(is_blocked, is_working, is_busy, is_in_service, has_no_idle_first_node),
+        *(waits_long, not ends_soon, lost_gpu_time, gpu_age),
+    )
+
+
+def _is_working(node: NodeUpgradeState, gate: Gate) -> bool:
+    # In a rollback, a failed validator marks a broken node too. Otherwise it is not worth listing all validators.
+    validators = node.pod_lister.validator_pods(node.name) if gate.rollout.spec.reverts_pods_since else []
+    return node.are_drivers_ready and all(pod.is_ready for pod in validators)
