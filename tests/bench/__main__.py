@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ..lab import ansible
 from ..lab.lab import running_lab
-from . import clusters, idle, operator, oversized, scale, upgrade
+from . import clusters, idle, jobs, operator, oversized, scale, upgrade
 from .playbook import Playbook
 
 PARTS = {
     "idle": idle.measure,
     "input": oversized.measure,
     "upgrade": upgrade.measure,
+    "jobs": jobs.measure,
     "operator": operator.measure,
     "scale": scale.measure,
     "clusters": clusters.measure,
