@@ -1,8 +1,8 @@
-"""This module gives up the upgrades of a policy that is being deleted."""
+"""This module cleans up after upgrades that no run will finish, as when their policy is deleted."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -15,8 +15,16 @@ from .._k8s.views import Node
 from .inspector import list_check_pods
 from .jobs.notice import has_notice, withdraw_notices
 from .neighbours import maintenance_notices
-from .record import Purpose, UpgradeRecord, is_in_progress, release_node
-from .steering import remove_taints
+from .record import (
+    Purpose,
+    UpgradeRecord,
+    UpgradeState,
+    is_in_progress,
+    pending_taint,
+    release_node,
+    state_of,
+    with_pending_taint,
+)
 
 
 def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
@@ -48,3 +56,15 @@ def _clean_pods(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Step]:
 
 def delete_rollouts(snapshot: Snapshot, why: str) -> Plan:
     return Plan([delete_step(rollout, why) for rollout in snapshot.list(ROLLOUTS) if not rollout.is_terminating])
+
+
+def remove_taints(snapshot: Snapshot, due: Collection[str] = ()) -> list[Step]:
+    """Remove our taint from all nodes but those in `due`. The label shows when it is worth reading their taints."""
+
+    def may_be_tainted(node: Node) -> bool:
+        return state_of(node) == UpgradeState.REQUIRED and node.name not in due
+
+    if not any(map(may_be_tainted, snapshot.nodes())):
+        return []
+    tainted = (node for node in snapshot.nodes(FULL_NODES) if pending_taint(node) and node.name not in due)
+    return [patch_step(node, with_pending_taint(node, None), "its rollout has ended") for node in tainted]

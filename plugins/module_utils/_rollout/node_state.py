@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -32,6 +32,9 @@ from .record import (
     pending_taint,
     state_of,
 )
+
+# A validator may take this long. The GPU Operator has the same limit.
+VALIDATION_SECONDS = 600
 
 
 class EvictionAllowance(NamedTuple):
@@ -348,3 +351,7 @@ class NodeUpgradeState:
             return {}
         image = {name: self.last_good.get(name, value) for name, value in previous.items()}
         return {name: value for name, value in image.items() if self.wanted_settings.get(name) != value}
+
+
+def with_policy(policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
+    return [node if node.policy is policy else replace(node, policy=policy) for node in nodes]

@@ -18,10 +18,10 @@ from .._k8s.kinds import JOB
 from .._k8s.views import DaemonSet, Node, Pod
 from .._operands.base.operand import Operand
 from .._operands.base.placement import POLICY_POOL, node_placement
+from .abandon import remove_taints
 from .admission import PodAdmission
 from .drain import plan_drain
 from .failure import module_in_use_message, upgrade_failure
-from .gpu_rollout.advance import with_policy
 from .gpu_rollout.approval import refuse_foreign_plan
 from .gpu_rollout.driver_target import driver_targets
 from .gpu_rollout.failures import failure_conditions, halt_condition, halting_failures
@@ -29,10 +29,9 @@ from .gpu_rollout.holds import HOLDS_THAT_END, Holds, group_by_condition
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import RolloutRequest
 from .gpu_rollout.rollout import plan_crd_if_missing, read_rollouts
-from .node_state import NodeUpgradeState
+from .node_state import NodeUpgradeState, with_policy
 from .observer import Observer
 from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
-from .steering import remove_taints
 
 _HOW_TO_UPGRADE = "the upgrade playbook, or driver_upgrade"
 

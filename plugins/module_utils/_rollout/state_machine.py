@@ -25,7 +25,7 @@ from .failure import upgrade_failure
 from .health_stage import UNCHECKED, HealthStage
 from .jobs.evictor import Evictor
 from .jobs.notice import announced_time
-from .node_state import NodeUpgradeState
+from .node_state import VALIDATION_SECONDS, NodeUpgradeState
 from .pod_lister import is_pausable_label
 from .record import (
     BEFORE_RESTART,
@@ -47,8 +47,6 @@ from .record import (
 )
 from .stage import Stage
 
-# The GPU Operator has the same limit.
-VALIDATION_SECONDS = 600
 # A kubelet retries a failed pull or start after ten seconds, and a run that waits sees that through.
 KUBELET_RETRY_SECONDS = 15
 

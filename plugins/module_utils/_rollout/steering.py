@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .._engine.plan import Step, patch_step
 from .._k8s.names import UPGRADE_PENDING_TAINT
-from .._k8s.snapshot import FULL_NODES, Snapshot
 from .._k8s.views import Node, Taint
 from .gpu_rollout.gate import Gate
 from .node_state import NodeUpgradeState
-from .record import STATE_LABEL, UpgradeState, is_in_progress, pending_taint, state_of, with_pending_taint
+from .record import STATE_LABEL, UpgradeState, is_in_progress, pending_taint, with_pending_taint
 
 _STEER = Taint(UPGRADE_PENDING_TAINT, "PreferNoSchedule")
 
@@ -39,18 +38,6 @@ def mark_nodes(
             why = _describe(node, state, taint)
             steps.append(patch_step(manifest, marked, why, log_progress=node.name in vacated))
     return steps
-
-
-def remove_taints(snapshot: Snapshot, due: Collection[str] = ()) -> list[Step]:
-    """Remove our taint from all nodes but those in `due`. The label shows when it is worth reading their taints."""
-
-    def may_be_tainted(node: Node) -> bool:
-        return state_of(node) == UpgradeState.REQUIRED and node.name not in due
-
-    if not any(map(may_be_tainted, snapshot.nodes())):
-        return []
-    tainted = (node for node in snapshot.nodes(FULL_NODES) if pending_taint(node) and node.name not in due)
-    return [patch_step(node, with_pending_taint(node, None), "its rollout has ended") for node in tainted]
 
 
 def reopens_node(step: Step) -> bool:

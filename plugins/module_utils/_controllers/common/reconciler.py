@@ -12,7 +12,6 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
-from ..._rollout.forecast.report import forecast_upgrade
 from ..._rollout.gpu_rollout.driver_target import driver_targets, with_last_good_drivers
 from ..._rollout.gpu_rollout.rollout import read_rollouts
 from ..._rollout.pending import PendingUpgrades
@@ -62,6 +61,9 @@ class Reconciler(ABC):
         if request.wants_forecast and any(
             pool.is_edited or pool.is_being_deleted for pool in wanted_fleet.pools_by_name.values()
         ):
+            # Ansible compiles what a task imports for each run, and few runs need the upgrade's whole planner.
+            from ..._rollout.forecast.report import forecast_upgrade
+
             stored = read_rollouts(self.scope.snapshot)
             work.forecasts.append(forecast_upgrade(wanted_fleet, pending.observed, stored, request.rollout))
         work.warnings += self._warn(fleet, nodes, work)

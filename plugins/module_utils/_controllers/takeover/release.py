@@ -14,9 +14,8 @@ from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.pools import Pool
 from ..._fleet.spec_record import delete_spec_record
 from ..._operands.base.placement import pod_placement
-from ..._rollout.abandon import delete_rollouts
+from ..._rollout.abandon import delete_rollouts, remove_taints
 from ..._rollout.record import is_in_progress
-from ..._rollout.steering import remove_taints
 from .gpu_operator import GpuOperatorInstall
 
 _CHART_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")

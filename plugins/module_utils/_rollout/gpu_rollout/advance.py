@@ -10,7 +10,7 @@ from ..._api.driver import UpgradePolicy
 from ..._engine.plan import Plan, Step
 from ..._fleet.jobs.job import Job
 from ..._k8s.views import Pod
-from ..node_state import NodeUpgradeState
+from ..node_state import NodeUpgradeState, with_policy
 from .events import event_notices
 from .gate import Gate
 from .interrupted_jobs import with_interruptions
@@ -59,10 +59,6 @@ def advance_rollouts(
         active = [by_name[node.name] for node in progress.active]
         gates[pool] = Gate(replace(progress, active=active), governed, now)
     return AdvancedRollouts(gates, list(by_name.values()), current.cleanup)
-
-
-def with_policy(policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
-    return [node if node.policy is policy else replace(node, policy=policy) for node in nodes]
 
 
 def _with_verdicts(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:

@@ -12,9 +12,8 @@ from ..._engine.conditions import Condition, Reason
 from ..._fleet.pod_conditions import has_failed
 from ..._k8s.views import Pod
 from ..failure import describe_failure
-from ..node_state import NodeUpgradeState
+from ..node_state import VALIDATION_SECONDS, NodeUpgradeState
 from ..record import SKIP_LABEL, UpgradeState
-from ..state_machine import VALIDATION_SECONDS
 
 _COMPONENTS = ("node", "driver", "validator")
 
