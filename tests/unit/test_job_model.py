@@ -1,4 +1,4 @@
-"""This test checks what rollouts promise to jobs, on a model with random jobs, kills, pauses and stale runs."""
+"""This test checks what rollouts promise to jobs, on a model with random jobs, kills, pauses, aborts and stale runs."""
 
 from random import Random
 
@@ -13,13 +13,15 @@ from .upgrade_world import CLIQUE, Pool
 
 
 class JobChaos:
-    """This class interleaves three runs with jobs that come, go and restart, in a fleet with one rollout."""
+    """This class interleaves three runs with jobs that come, go and restart, in a fleet with one new driver."""
 
     def __init__(self, seed, *, with_plan):
         self.random = random = Random(seed)
         self.world = world = JobWorld({"a": Pool(self._policy(), "2")})
         # These are all jobs that there have ever been.
         self.jobs = []
+        # This has the pods that each job was running with when it was evicted.
+        self.interrupted = {}
         for index in range(random.randint(3, 9)):
             world.add_node(f"n{index}", labels={CLIQUE: f"clique-{index // 2}", "team": random.choice("aab")})
         for _ in range(random.randint(1, 8)):
@@ -45,6 +47,8 @@ class JobChaos:
             },
             jobs={"notice": choose(["", "", "10s"]), "together": choose([True, True, True, False])},
             waves=choose([[], [], [1, "50%"]]),
+            windows=choose([[], [], ["00:00-00:02 UTC", "00:03-23:59 UTC"]]),
+            podDeletion={"timeoutSeconds": 20},
             soak=choose(["", "", "10s"]),
         )
 
@@ -56,6 +60,7 @@ class JobChaos:
             self.finish_job: 0.7,
             self.kill_run: 2,
             self.pause_or_resume: 0.5,
+            self.protect_or_release_pod: 0.3,
         }
         (action,) = self.random.choices(list(weights), list(weights.values()))
         action(self.random.choice(list(self.world.nodes)))
@@ -83,10 +88,23 @@ class JobChaos:
 
     def pause_or_resume(self, _name):
         if rollout := self.world.rollout_of("a"):
-            state = self.random.choice(["paused", "running", "running"])
-            self.world.patch_rollout(rollout.name, {"spec": {"state": state}})
+            state = self.random.choice(["paused", "aborted", "running", "running", "running"])
+            if (rollout["spec"]["state"], state) == ("aborted", "running"):
+                reconcile(self.world, playbook())
+            else:
+                self.world.patch_rollout(rollout.name, {"spec": {"state": state}})
 
-    def check_write(self, step, _reading):
+    def protect_or_release_pod(self, name):
+        for pod in self.world.pods_on(name, "job")[:1]:
+            pod.traits = () if pod.traits else ("protected",)
+
+    def check_write(self, step, reading):
+        if step.verb == "evict":
+            # A job may run again between two evictions of one plan, so what counts is what that plan had seen.
+            name = step.before.labels[JOB_SET]
+            running = [pod.uid for pod in reading.pods if pod.labels.get(JOB_SET) == name and pod.phase == "ready"]
+            if len(running) >= self.world.jobs[name].size:
+                assert self.interrupted.setdefault(name, running) == running, "a running job was evicted again"
         if step.key.kind == GPU_ROLLOUT or not self.plan:
             return
         if step.verb == "evict":
@@ -104,10 +122,10 @@ def test_no_job_is_interrupted_twice_no_plan_is_exceeded_and_the_fleet_converges
     for _ in range(2000):
         chaos.take_random_action()
 
-    assert [job.name for job in chaos.jobs if len(job.interruptions) > 1] == []
     assert [job.name for job in chaos.jobs if job.restarts_whole and job.restarts > 1] == []
     for name in list(world.jobs):
         world.finish(name)
+    world.wait(minutes=3)
     reconcile(world, playbook(state="running"))
     world.run()
     due = {node["name"] for node in chaos.plan["nodes"]} if with_plan else set(world.nodes)

@@ -75,7 +75,7 @@ def test_job_with_more_nodes_than_the_budget_is_evicted_once_and_all_of_its_node
 
 
 @pytest.mark.parametrize("ending", ["paused", "aborted", "halted", "no room"])
-def test_vacated_nodes_take_pods_again_when_they_cannot_go_next(ending):
+def test_closed_nodes_take_pods_again_when_they_cannot_go_next(ending):
     world = job_fleet(4, maxUnavailable=1)
     world.submit(Job("big", 3), ["n0", "n1", "n2"])
     world.run(until=lambda: world.jobs["big"].interruptions)
@@ -244,3 +244,42 @@ def test_job_is_not_evicted_while_a_job_that_shares_one_of_its_nodes_is_waited_f
     world.finish("awaited")
     world.run()
     assert len(world.restarts) == 2
+
+
+@pytest.mark.parametrize("obstacle", [{"traits": ("protected",)}, PATIENT], ids=["blocker", "awaited pod"])
+def test_job_stays_while_a_node_that_only_another_job_links_with_it_cannot_be_drained(obstacle):
+    world = job_fleet(4, maxUnavailable=1, waitForCompletion={"podSelector": "patient"})
+    far = world.submit(Job("far", 3, gpus_per_pod=4), ["n0", "n1", "n2"])
+    world.submit(Job("link", 2, gpus_per_pod=4), ["n1", "n3"])
+    vars(world.add_pod("n3", "job", phase="ready")).update(obstacle)
+
+    world.run()
+
+    assert (far.interruptions, world.restarts) == ([], [])
+
+
+def test_upgrade_that_is_taken_up_after_an_abort_remembers_its_jobs():
+    world = landed_on_a_due_node()
+    reconcile(world, playbook(state="aborted"))
+
+    world.run(playbook())
+
+    assert (len(world.rollouts), len(world.jobs["first"].interruptions)) == (2, 1)
+
+
+def test_job_is_not_evicted_for_one_node_once_a_pause_keeps_its_others_from_following():
+    world = job_fleet(3, maxUnavailable=1, jobs={"notice": "1m"})
+    job = world.submit(Job("big", 3), list(world.nodes))
+    world.run(until=lambda: any(pod.annotations for pod in world.pods_of(job)))
+
+    reconcile(world, playbook(state="paused"))
+    world.run()
+    assert (job.interruptions, cordoned(world), any(pod.annotations for pod in world.pods_of(job))) == (
+        [],
+        set(),
+        False,
+    )
+
+    reconcile(world, playbook(state="running"))
+    world.run()
+    assert (len(job.interruptions), len(world.restarts)) == (1, 3)

@@ -150,6 +150,39 @@ def test_job_that_was_submitted_again_under_the_same_name_is_not_approved():
     assert (world.restarts, Reason.JOB_NOT_APPROVED in conditions(world)) == ([], True)
 
 
+def test_pod_group_is_approved_only_under_the_owner_that_it_had():
+    world = job_fleet(2)
+    pods = [world.add_pod(name, "job", phase="ready") for name in world.nodes]
+    for pod in pods:
+        pod.labels = {"scheduling.x-k8s.io/pod-group": pod.node, "owner": "first"}
+    plan = approved(preview(world))
+    pods[0].labels = pods[0].labels | {"owner": "second"}
+
+    world.run(playbook(plan=plan))
+
+    assert world.restarts == ["n1"]
+
+
+def test_replica_whose_row_is_deleted_is_spared():
+    world = job_fleet(2)
+    for name in world.nodes:
+        world.add_pod(name, "job", ("replica",), "ready")
+    plan = preview(world)
+    plan["jobs"] = [job for job in plan["jobs"] if job["nodes"] != ["n0"]]
+
+    world.run(playbook(plan=approved(plan)))
+
+    assert world.restarts == ["n1"]
+
+
+def test_plan_names_the_nodes_of_a_job_that_its_scope_or_its_windows_leave_out():
+    world = job_fleet(2, maxUnavailable=1, jobs={"notice": "2h"}, windows=["02:00-03:00 UTC"])
+    world.submit(Job("big", 2), ["n0", "n1"])
+
+    assert preview(world, node_selector="index=0")["jobs"][0]["nodes_left_out"] == ["n1"]
+    assert preview(world)["nodes"][-1]["obstacle"]
+
+
 def test_node_outside_the_plan_waits_for_a_run_after_the_plan_is_carried_out():
     world = job_fleet(1)
     plan = approved(preview(world))

@@ -15,7 +15,7 @@ from plugins.module_utils._k8s.views import view_of
 from plugins.module_utils._operands.base.placement import Placement
 from plugins.module_utils._rollout.jobs.notice import has_notice
 from plugins.module_utils._rollout.neighbours import passed_over
-from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, PodLister, WorkloadPod
+from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, WorkloadPod
 
 NO_OWNERS = Owners(EmptySnapshot())
 
@@ -39,7 +39,9 @@ class Pod:
         metadata |= {"creationTimestamp": timestamp(self.created_at), "annotations": self.annotations}
         if "bare" not in self.traits:
             kind = "ReplicaSet" if "replica" in self.traits else "Job"
-            metadata["ownerReferences"] = [{"kind": kind, "name": "job", "controller": True}]
+            metadata["ownerReferences"] = [
+                {"kind": kind, "name": "job", "uid": self.labels.get("owner", ""), "controller": True}
+            ]
         if self.phase == "stopping":
             metadata["deletionTimestamp"] = "2999-01-01T00:00:00Z"
         waiting = {"waiting": {"reason": "CrashLoopBackOff"}} if self.phase == "failing" else {}
@@ -51,9 +53,8 @@ class Pod:
         return view_of({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status})
 
 
-class WorldPodLister(PodLister):
+class WorldPodLister:
     def __init__(self, pods, nodes):
-        super().__init__()
         self._nodes, self._pods = nodes, defaultdict(list)
         for pod in pods:
             self._pods[pod.node, pod.role].append(pod)

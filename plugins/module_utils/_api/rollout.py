@@ -68,9 +68,9 @@ class Approval(Section):
 
     created_at: Timestamp = Field("", description="The plan was made at this time.")
     nodes: list[Text] = []
-    jobs: list[Text] = Field(
-        [],
-        description="Each is a checksum of a job's name with its UID, or of an owner's name with its number of pods.",
+    jobs: list[Text] = Field([], description="Each is a checksum of a job's name and of the UID of one of its owners.")
+    replicas: list[Text] = Field(
+        [], description="Each is a checksum of an owner's name, and up to how many of its pods are approved, as 1f2e:4."
     )
 
     @cached_property
@@ -78,8 +78,13 @@ class Approval(Section):
         return frozenset(self.nodes)
 
     @cached_property
-    def jobs_by_checksum(self) -> dict[str, str]:
-        return {checksum: detail for checksum, _, detail in (entry.partition(":") for entry in self.jobs)}
+    def job_ids(self) -> frozenset[str]:
+        return frozenset(self.jobs)
+
+    @cached_property
+    def replicas_by_owner(self) -> dict[str, int]:
+        entries = (entry.partition(":") for entry in self.replicas)
+        return {owner: int(count) for owner, _, count in entries if count.isdecimal()}
 
 
 class GpuRolloutSpec(Section):

@@ -50,10 +50,10 @@ class _PoolUsage:
     # Some node is being upgraded, so its place in maxUnavailable is soon free again.
     is_moving: bool = False
 
-    def slot_users(self, policy: UpgradePolicy, further: Mapping[str, list[str]] | None = None) -> dict[str, str]:
-        """A waiting unit needs a slot only if maxWaiting has no room for its nodes. `further` ones are added."""
+    def slot_users(self, policy: UpgradePolicy, also_waiting: Mapping[str, list[str]] | None = None) -> dict[str, str]:
+        """A waiting unit needs a slot only if maxWaiting has no room for its nodes."""
         users, room = self.starting | self.working, policy.wait_for_completion.max_waiting
-        for unit, names in sorted({**self.waiting, **(further or {})}.items(), key=lambda item: len(item[1])):
+        for unit, names in sorted({**self.waiting, **(also_waiting or {})}.items(), key=lambda item: len(item[1])):
             if unit not in users and len(names) <= room:
                 room -= len(names)
             else:
@@ -89,13 +89,9 @@ class DisruptionBudget:
             # As in the GPU Operator, a pool with driver pods consists of the nodes that run one.
             if node.pool not in pools_with_drivers or node.expects_driver or node.drivers or node.is_in_progress:
                 self._count(node)
-        for node in (node for node in nodes if _version(node) in units) if units else ():
-            unit = self._reservations[_version(node)] = units[_version(node)] or unit_name([node])
-            if node.is_in_progress:
-                self._occupy(node, self._pools[node.pool].working, unit, _ABOUT_TO_START)
-            else:
-                self.reserved.append(node)
-                self._occupy(node, self._pools[node.pool].starting, unit, _ABOUT_TO_START)
+        for node in nodes:
+            if units and _version(node) in units:
+                self._count_reservation(node, units[_version(node)] or unit_name([node]))
         self._stored_reservations = dict(self._reservations)
 
     def starting_in(self, pool: str) -> list[NodeUpgradeState]:
@@ -117,7 +113,9 @@ class DisruptionBudget:
             return nodes, None
         denial = self._unavailable_denial(nodes[0], len(needed))
         # A unit is split only if waiting would not make room. Otherwise it could wait for ever.
-        if not (unit.is_under_way or self._slot_of(unit) or (room and not usage.is_moving)):
+        has_begun = unit.is_under_way or self._slot_of(unit)
+        may_split = has_begun or (room and not usage.is_moving)
+        if not may_split:
             return [], denial
         left_out = set(needed[room:])
         return [node for node in nodes if _domain(node) not in left_out], denial
@@ -139,15 +137,16 @@ class DisruptionBudget:
             self.taken.append(node)
             name = self._reservations.setdefault(_version(node), slot)
             if is_waiting:
-                usage.waiting.setdefault(name, []).append(node.name)
-            self._occupy(node, {} if is_waiting else usage.starting, name, _ABOUT_TO_START)
+                self._add_waiting(node, name, _ABOUT_TO_START)
+            else:
+                self._take_slot(node, usage.starting, name, _ABOUT_TO_START)
 
     def end_wait(self, node: NodeUpgradeState, plan: Plan) -> Plan:
         """Take a slot for the plan that ends a node's wait for its jobs. Without one, return why."""
         usage, limit = self._pools[node.pool], node.policy.max_parallel_upgrades
         if node.unit not in usage.working and 0 < limit <= len(usage.working):
             return Plan.of(_no_slot(node.policy, usage.working).on_node(node.name).with_progress(Progress.STALLED))
-        self._occupy(node, usage.working, node.unit, _ABOUT_TO_START)
+        self._take_slot(node, usage.working, node.unit, _ABOUT_TO_START)
         # Without maxWaiting, the node has had its slot from its start.
         if not node.policy.wait_for_completion.max_waiting:
             return plan
@@ -222,19 +221,33 @@ class DisruptionBudget:
         usage = self._pools[node.pool]
         usage.domains.add(_domain(node))
         if node.is_waiting:
-            usage.waiting.setdefault(node.unit, []).append(node.name)
-            self._occupy(node, {}, node.unit, str(node.state))
+            self._add_waiting(node, node.unit, str(node.state))
         elif node.is_in_progress and not node.has_given_up_slot:
             state = "drained for maintenance" if node.is_under_maintenance else str(node.state)
-            self._occupy(node, usage.working, node.unit, state)
+            self._take_slot(node, usage.working, node.unit, state)
         elif node.manifest.is_cordoned or node.manifest.is_not_ready:
             state = "cordoned" if node.manifest.is_cordoned else "NotReady"
             state = f"failed and {state}" if node.is_in_progress else state
             usage.unavailable.setdefault(_domain(node), f"{node.name} ({state})")
 
-    def _occupy(self, node: NodeUpgradeState, slots: dict[str, str], unit: str, state: str) -> None:
+    def _count_reservation(self, node: NodeUpgradeState, unit: str) -> None:
+        """A node that is in progress has reserved its slot for the end of its wait."""
         usage = self._pools[node.pool]
+        self._reservations[_version(node)] = unit
+        self._take_slot(node, usage.working if node.is_in_progress else usage.starting, unit, _ABOUT_TO_START)
+        if not node.is_in_progress:
+            self.reserved.append(node)
+
+    def _take_slot(self, node: NodeUpgradeState, slots: dict[str, str], unit: str, state: str) -> None:
         slots.setdefault(unit, f"{node.name} ({state})")
+        self._mark_unavailable(node, state)
+
+    def _add_waiting(self, node: NodeUpgradeState, unit: str, state: str) -> None:
+        self._pools[node.pool].waiting.setdefault(unit, []).append(node.name)
+        self._mark_unavailable(node, state)
+
+    def _mark_unavailable(self, node: NodeUpgradeState, state: str) -> None:
+        usage = self._pools[node.pool]
         usage.unavailable.setdefault(_domain(node), f"{node.name} ({state})")
         is_stuck = node.is_under_maintenance or node.state == UpgradeState.FAILED
         if not (is_stuck or (node.is_waiting and node.policy.wait_for_completion.max_waiting)):

@@ -24,7 +24,7 @@ def plan_due_nodes(
     rollouts: AdvancedRollouts,
     budget: DisruptionBudget,
     options: RunOptions,
-    to_vacate: Mapping[str, str],
+    to_close: Mapping[str, str],
     now: datetime,
 ) -> Plan:
     """Mark the nodes that have yet to start, start those whose turn it is, and report on the others."""
@@ -58,16 +58,16 @@ def plan_due_nodes(
     if not options.is_ending:
         queue.cordon_to_run_empty([node for node, hold in holds if node.name in held_by_jobs])
     starts = _start_taken_nodes(budget, gates, now)
-    vacated = {
+    closed = {
         node.name: node.unit
         for node in nodes
-        if node.is_vacated and node.pool in gates and node.name not in queue.stranded
+        if node.is_closed and node.pool in gates and node.name not in queue.stranded
         if gates[node.pool].may_go_next(node)
     }
     starts.steps += _void_reservations(budget, gates, {step.key.name for step in starts.steps})
     written = {step.key.name for step in starts.steps}
     others = [node for node in nodes if node.name not in written]
-    plan.steps += mark_nodes(others, gates, {node.name for node in in_scope}, {**to_vacate, **vacated})
+    plan.steps += mark_nodes(others, gates, {node.name for node in in_scope}, {**to_close, **closed})
     plan.steps += budget.lease_steps()
     plan += starts
     return plan

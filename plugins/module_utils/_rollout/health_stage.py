@@ -11,7 +11,7 @@ from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, create_step, delete_step
 from .._operands.health_check import CheckPod
 from .checks.gpus import GpuFault, find_gpu_fault
-from .checks.pods import judge
+from .checks.pods import check_result
 from .failure import upgrade_failure
 from .node_state import NodeInspector, NodeUpgradeState
 from .record import UpgradeState
@@ -93,7 +93,7 @@ class HealthStage(Stage):
             return Plan([create_step(obj, "it gives health checks their GPUs") for obj in missing] or [start])
         if pod.is_terminating:
             return self.remove_pods() or Plan()
-        result = judge(check.check, pod, node, inspector, self._now)
+        result = check_result(check.check, pod, node, inspector, self._now)
         if result is None:
             passed = [*self._record.passed_checks, pod.name]
             return self.enter(UpgradeState.VALIDATE, f"passed the health check {name}", passed_checks=passed)

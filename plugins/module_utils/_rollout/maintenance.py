@@ -25,8 +25,7 @@ def plan_maintenance(
     budget: DisruptionBudget, node: NodeUpgradeState, now: datetime, holder: str = "", *, check_mode: bool
 ) -> Plan:
     # Maintenance takes this node alone, whatever else its jobs run on.
-    jobs = node.policy.jobs.model_copy(update={"together": False})
-    node = replace(node, policy=node.policy.model_copy(update={"jobs": jobs}))
+    node = replace(node, awaited_on_linked_nodes=())
     machine, unit = NodeStateMachine(node, now), Unit([node])
     if node.is_in_progress and node.is_under_maintenance:
         plan = machine.advance()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 from .._api.driver import UpgradePolicy
@@ -56,53 +56,30 @@ class WorkloadPod(NamedTuple):
     do_not_disrupt: Condition | None = None
 
 
-class PodLister(ABC):
+class PodLister(Protocol):
     """Pods and taints are costly to read and needed for few nodes, so they are read on demand."""
 
-    def __init__(self) -> None:
-        self._selected: dict[tuple[str, Job], list[Pod]] = {}
-
-    def selected_pods(self, selector: str, node_names: Sequence[str]) -> list[Pod]:
-        parsed = Selector.parse(selector)
-        pods = (workload.pod for name in node_names for workload in self.workload_pods(name))
-        return [pod for pod in pods if parsed.selects(pod.labels)]
-
-    def selected_beside(self, selector: str, job: Job) -> list[Pod]:
-        """Return the selected pods on the job's nodes. Each of those asks, so the answer is cached."""
-        if (selector, job) not in self._selected:
-            self._selected[selector, job] = self.selected_pods(selector, job.nodes)
-        return self._selected[selector, job]
-
     @property
-    @abstractmethod
     def jobs(self) -> Jobs: ...
 
-    @abstractmethod
     def expected_end(self, job: Job) -> datetime | None: ...
 
-    @abstractmethod
     def notified_pods(self) -> Sequence[Pod]:
         """Return the pods that have been told when they are evicted."""
 
-    @abstractmethod
     def gpu_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
-    @abstractmethod
     def workload_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
 
-    @abstractmethod
     def validator_pods(self, node_name: str) -> Sequence[Pod]:
         """Return the node's validators that are not terminating, from one list for all nodes."""
 
-    @abstractmethod
     def paused_daemon_sets(self, node: Node) -> Sequence[DaemonSet]:
         """Return the operands that NVIDIA's driver manager takes off the node while it replaces a driver."""
 
-    @abstractmethod
     def passed_over(self, node_name: str) -> Condition | None:
         """Return why the node is left to an autoscaler or to kured."""
 
-    @abstractmethod
     def diagnose(self, pod: Pod) -> Condition:
         """Return why one of our pods is not ready."""
 
@@ -162,6 +139,8 @@ class NodeUpgradeState:
     last_good: Json = field(default_factory=dict)
     # Its rollout has accepted or tolerated its failure.
     is_excused: bool = False
+    # These are awaited on the due nodes that jobs link with this one, which go together with it.
+    awaited_on_linked_nodes: Sequence[Pod] = ()
     # A forecast has none, since it takes every node to be healthy.
     inspector: NodeInspector | None = None
 
@@ -190,15 +169,15 @@ class NodeUpgradeState:
 
     @cached_property
     def unit(self) -> str:
-        """Return the unit that it has started in or has been vacated for, or an empty string."""
+        """Return the unit that it has started in or has been closed for, or an empty string."""
         if self.is_in_progress:
             return self.record.unit or unit_name([self])
         taint = pending_taint(self.manifest)
         return taint.value if taint and taint.effect == "NoSchedule" else ""
 
     @property
-    def is_vacated(self) -> bool:
-        """Return whether it takes no pod until its turn, because a job that it had is being interrupted."""
+    def is_closed(self) -> bool:
+        """Return whether our taint keeps new pods away until its turn, because one of its jobs is being interrupted."""
         return bool(self.unit) and not self.is_in_progress
 
     @cached_property
@@ -283,23 +262,27 @@ class NodeUpgradeState:
         # If the driver pod is older than all jobs, as after a reboot, none of them can hold an earlier module.
         return pod_names(jobs) if any(job.created_at <= failing.created_at for job in jobs) else []
 
-    @cached_property
-    def awaited_pods(self) -> list[Pod]:
-        """Return the pods that waitForCompletion selects, unless the node is past that wait.
+    @property
+    def awaited_pods(self) -> Sequence[Pod]:
+        """Return the pods that have to finish before the node is drained."""
+        return self.own_awaited_pods or (self.awaited_on_linked_nodes if self._is_before_drain else ())
 
-        The pods of its jobs count wherever they run, and so do the others on the nodes that go together with it.
-        """
+    @cached_property
+    def own_awaited_pods(self) -> list[Pod]:
+        """Return the pods that waitForCompletion selects on the node, or among those of its jobs wherever they run."""
         pod_selector = self.policy.wait_for_completion.pod_selector
-        is_past_wait = self.is_in_progress and self.state not in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS)
-        if not pod_selector or is_past_wait:
+        if not (pod_selector and self._is_before_drain):
             return []
-        selector, pods = Selector.parse(pod_selector), self.pod_lister.selected_pods(pod_selector, [self.name])
-        for job in self.jobs:
-            if self.policy.jobs.together:
-                pods += self.pod_lister.selected_beside(pod_selector, job)
-            members = job.other_pods if self.policy.jobs.together else job.pods
-            pods += [pod for pod in members if selector.selects(pod.labels)]
-        return list({pod.uid: pod for pod in pods}.values())
+        selector = Selector.parse(pod_selector)
+        here = (workload.pod for workload in self.pod_lister.workload_pods(self.name))
+        selected = [pod for pod in here if selector.selects(pod.labels)]
+        members = (pod for job in self.jobs for pod in job.pods if pod.node_name != self.name)
+        # One pod is enough to keep a job, and a large job has thousands.
+        return selected or list(islice((pod for pod in members if selector.selects(pod.labels)), 1))
+
+    @property
+    def _is_before_drain(self) -> bool:
+        return not self.is_in_progress or self.state in (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS)
 
     @property
     def restarted_daemon_sets(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from .budget import DisruptionBudget
 from .drain import plan_drain
@@ -29,29 +30,42 @@ def in_upgrade_order(
 
     def unit_position(unit: Unit) -> tuple[object, ...]:
         rank, is_unreserved, *_ = min(map(node_position, unit.queued))
-        return not unit.is_under_way, rank, is_unreserved, *_harm(unit, gates[unit.pool], now), unit.queued[0].name
+        return not unit.is_under_way, rank, is_unreserved, _priority(unit, gates[unit.pool], now), unit.queued[0].name
 
     ordered = sorted((unit for unit in units if unit.queued), key=unit_position)
     return [Unit(sorted(unit.nodes, key=node_position)) if len(unit.nodes) > 1 else unit for unit in ordered]
 
 
-def _harm(unit: Unit, gate: Gate, now: datetime) -> tuple[object, ...]:
-    """Broken nodes go first and blocked ones last. Idle ones go early, so a bad driver shows before a job is lost."""
+class _Priority(NamedTuple):
+    """Units are sorted by these fields, in this order. False comes before True."""
+
+    is_blocked: bool
+    is_working: bool
+    # Idle nodes go early, so that a bad driver shows before a job is lost.
+    is_busy: bool
+    is_in_service: bool
+    lacks_idle_first_node: bool
+    waits_long: bool
+    runs_on: bool
+    lost_gpu_time: timedelta
+    gpu_age: timedelta
+
+
+def _priority(unit: Unit, gate: Gate, now: datetime) -> _Priority:
     nodes = unit.queued
     ends = [nodes[0].pod_lister.expected_end(job) or now + _LOST_TIME for job in unit.jobs]
     lost_times = [min(max(end - now, timedelta()), _LOST_TIME) for end in ends]
     ends_soon = bool(ends) and _LOST_TIME not in lost_times
-    is_blocked = any(plan_drain(node).blockers for node in nodes)
-    is_working = all(_is_working(node, gate) for node in nodes)
-    is_in_service = not all(node.manifest.is_cordoned for node in nodes)
-    is_busy = not all(node.is_idle for node in nodes)
-    has_no_idle_first_node = not (has_succeeded(gate.rollout) or any(node.is_idle for node in nodes))
-    waits_long = unit.awaits_jobs and not ends_soon
-    lost_gpu_time = sum((job.gpus * time for job, time in zip(unit.jobs, lost_times, strict=True)), timedelta())
-    gpu_age = sum((job.gpus * (now - job.started_at) for job in unit.jobs), timedelta())
-    return (
-        *(is_blocked, is_working, is_busy, is_in_service, has_no_idle_first_node),
-        *(waits_long, not ends_soon, lost_gpu_time, gpu_age),
+    return _Priority(
+        is_blocked=any(plan_drain(node).blockers for node in nodes),
+        is_working=all(_is_working(node, gate) for node in nodes),
+        is_busy=not all(node.is_idle for node in nodes),
+        is_in_service=not all(node.manifest.is_cordoned for node in nodes),
+        lacks_idle_first_node=not (has_succeeded(gate.rollout) or any(node.is_idle for node in nodes)),
+        waits_long=unit.awaits_jobs and not ends_soon,
+        runs_on=not ends_soon,
+        lost_gpu_time=sum((job.gpus * time for job, time in zip(unit.jobs, lost_times, strict=True)), timedelta()),
+        gpu_age=sum((job.gpus * (now - job.started_at) for job in unit.jobs), timedelta()),
     )
 
 

@@ -63,20 +63,19 @@ def plan_rollout(state: FleetState, options: RunOptions, now: datetime) -> Plan:
 
 def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: RunOptions, now: datetime) -> Plan:
     nodes, gates = rollouts.nodes, rollouts.gates
-    by_name = {node.name: node for node in nodes}
-    evictors = {pool: RolloutEvictor(gate, by_name, now) for pool, gate in gates.items()}
+    evictors = {pool: RolloutEvictor(gate, now) for pool, gate in gates.items()}
     work = Plan(notices=maintenance_notices((node.manifest for node in nodes), now))
     for node in (node for node in nodes if node.is_advancing):
         work += advance_node(node, gates.get(node.pool), evictors.get(node.pool), budget, options, now)
     work.steps += keep_maintained_nodes_drained(nodes)
-    work.steps += withdraw_needless_notices(nodes, gates, work)
+    withdraw_needless_notices(nodes, gates, work)
 
     plan = rollouts.store(now, {pool: evictor.interrupted for pool, evictor in evictors.items()})
     plan += work
     for gate in gates.values():
         plan += _report_rollout(gate, nodes)
-    to_vacate = {name: unit for evictor in evictors.values() for name, unit in evictor.to_vacate.items()}
-    plan += plan_due_nodes(rollouts, budget, options, to_vacate, now)
+    to_close = {name: unit for evictor in evictors.values() for name, unit in evictor.to_close.items()}
+    plan += plan_due_nodes(rollouts, budget, options, to_close, now)
     _add_countdown(plan)
     return plan
 

@@ -28,7 +28,7 @@ from .._operands.driver.manager import PAUSED_LABELS
 from .._operands.validator import VALIDATOR
 from .jobs.notice import has_notice
 from .neighbours import do_not_disrupt, passed_over
-from .node_state import EvictionAllowance, PodLister, WorkloadPod
+from .node_state import EvictionAllowance, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
 _FEW_NODES = 20
@@ -39,9 +39,8 @@ def is_pausable_label(label: str) -> bool:
     return label.startswith(DEPLOY_LABEL_PREFIX) and label not in (ALL_OPERANDS_LABEL, DEPLOY_LABEL_PREFIX + DRIVER)
 
 
-class SnapshotPodLister(PodLister):
+class SnapshotPodLister:
     def __init__(self, fleet: Fleet) -> None:
-        super().__init__()
         self._scope = fleet.scope
         self._snapshot = fleet.scope.snapshot
         self._gpu_pods = GpuPods(fleet)

@@ -20,5 +20,5 @@ class RunOptions(NamedTuple):
     retried_checks: frozenset[str] = frozenset()
 
     def covers(self, node: NodeUpgradeState) -> bool:
-        """A vacated node belongs to a unit that is under way, which any run finishes."""
-        return not self.is_superseded and (node.policy.auto_upgrade or not self.only_auto or node.is_vacated)
+        """A closed node belongs to a unit that is under way, which any run finishes."""
+        return not self.is_superseded and (node.policy.auto_upgrade or not self.only_auto or node.is_closed)

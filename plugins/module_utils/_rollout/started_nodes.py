@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from .._engine.conditions import Progress
 from .._engine.plan import Plan, Step, patch_step
+from .._k8s.kinds import NODE
 from .._k8s.views import Node
 from .budget import DisruptionBudget
 from .drain import plan_drain
@@ -53,11 +55,11 @@ def advance_node(
     return gate.after_rollout(plan, if_unchanged=not has_succeeded(gate.rollout))
 
 
-def withdraw_needless_notices(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate], work: Plan) -> list[Step]:
-    """Take the notice from each pod whose job is on no node that is being drained, or will be after `work`."""
+def withdraw_needless_notices(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate], work: Plan) -> None:
+    """Add steps to `work` that take the notice from each pod whose job is on no node that will still be draining."""
     started = [node for node in nodes if node.is_in_progress and node.policy.jobs.notice]
     if not started:
-        return []
+        return
     written = {step.key for step in work.all_steps}
     moved = {step.key.name: state_of(step.after) for step in work.steps if isinstance(step.after, Node)}
 
@@ -70,7 +72,12 @@ def withdraw_needless_notices(nodes: Sequence[NodeUpgradeState], gates: Mapping[
 
     due = {pod.uid for node in started if is_draining(node) for job in node.jobs for pod in job.pods}
     notified = started[0].pod_lister.notified_pods()
-    return withdraw_notices([pod for pod in notified if pod.uid not in due and pod.key not in written])
+    if withdrawals := withdraw_notices([pod for pod in notified if pod.uid not in due and pod.key not in written]):
+        # No run looks for notices once the last node is back in service, so that step waits for these.
+        keys = tuple(step.key for step in withdrawals)
+        work.steps = withdrawals + [
+            replace(step, depends_on=step.depends_on + keys) if step.key.kind == NODE else step for step in work.steps
+        ]
 
 
 def keep_maintained_nodes_drained(nodes: Sequence[NodeUpgradeState]) -> list[Step]:

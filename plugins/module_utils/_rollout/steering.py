@@ -15,12 +15,12 @@ _STEER = Taint(UPGRADE_PENDING_TAINT, "PreferNoSchedule")
 
 
 def mark_nodes(
-    nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate], ours: Collection[str], vacated: Mapping[str, str]
+    nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate], ours: Collection[str], closed: Mapping[str, str]
 ) -> list[Step]:
     """Return the writes for those of `nodes` that are not in progress.
 
     Only the nodes in `ours` get a mark from this run. Any run removes one, so all runs agree on when that is due.
-    `vacated` has the nodes that must take no pod, each with its unit.
+    `closed` has the nodes that must take no pod, each with its unit.
     """
     steps = []
     for node in (node for node in nodes if not node.is_in_progress):
@@ -29,19 +29,19 @@ def mark_nodes(
             state = UpgradeState.REQUIRED
         elif state == UpgradeState.REQUIRED and not node.needs_upgrade:
             state = UpgradeState.DONE
-        if node.name in vacated:
-            state, taint = UpgradeState.REQUIRED, Taint(UPGRADE_PENDING_TAINT, "NoSchedule", vacated[node.name])
+        if node.name in closed:
+            state, taint = UpgradeState.REQUIRED, Taint(UPGRADE_PENDING_TAINT, "NoSchedule", closed[node.name])
         elif (node.name in ours or pending_taint(manifest)) and node.pool in gates and gates[node.pool].steers(node):
             taint = _STEER
         if (state, taint) != (node.state, pending_taint(manifest)):
             marked = with_pending_taint(manifest, taint).with_metadata(labels={STATE_LABEL: state and state.value})
             why = _describe(node, state, taint)
-            steps.append(patch_step(manifest, marked, why, log_progress=node.name in vacated))
+            steps.append(patch_step(manifest, marked, why, log_progress=node.name in closed))
     return steps
 
 
 def reopens_node(step: Step) -> bool:
-    """Return whether the step only lets a vacated node take pods again."""
+    """Return whether the step only lets a closed node take pods again."""
     if not (isinstance(step.before, Node) and isinstance(step.after, Node)) or is_in_progress(step.after):
         return False
     return pending_taint(step.before) not in (None, _STEER) and pending_taint(step.after) in (None, _STEER)

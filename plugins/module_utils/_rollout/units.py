@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._fleet.jobs.job import Job
+from .._k8s.views import Pod
 from .node_state import NodeUpgradeState, unit_name
 
 
@@ -52,8 +53,26 @@ def sharing_work(nodes: Sequence[NodeUpgradeState]) -> list[list[NodeUpgradeStat
     return _connected(nodes, _shared_work)
 
 
+def sharing_jobs(nodes: Sequence[NodeUpgradeState]) -> list[list[NodeUpgradeState]]:
+    """Group the nodes that jobs link. If one of them cannot be drained, any job that the others lose stays down."""
+    return _connected(nodes, _linking_jobs)
+
+
+def with_linked_waits(nodes: Sequence[NodeUpgradeState], due: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
+    """Return the nodes, with each of those in `due` waiting for the awaited pods of the ones linked with it."""
+    waits: dict[str, list[Pod]] = {}
+    for group in sharing_jobs([node for node in due if node.policy.wait_for_completion.pod_selector]):
+        awaited = list({pod.uid: pod for node in group for pod in node.own_awaited_pods}.values())
+        waits |= {node.name: awaited for node in group if awaited and not node.own_awaited_pods}
+    return [replace(node, awaited_on_linked_nodes=waits[node.name]) if node.name in waits else node for node in nodes]
+
+
+def _linking_jobs(node: NodeUpgradeState) -> list[Job]:
+    return node.jobs if node.policy.jobs.together else []
+
+
 def _shared_work(node: NodeUpgradeState) -> list[Hashable]:
-    return [node.domain, *(node.jobs if node.policy.jobs.together else ())]
+    return [node.domain, *_linking_jobs(node)]
 
 
 def _connected(

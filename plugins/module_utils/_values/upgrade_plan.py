@@ -17,6 +17,7 @@ _MAX_PLAN_BYTES = 50_000_000
 # The approval is stored in a GPURollout, and an object in etcd has a size limit.
 _MAX_NODES, _MAX_JOBS = 10_000, 20_000
 _ADVICE = "Make one with the upgrade playbook, --check and upgrade_plan_out."
+_Id = Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
 
 
 class PlannedNode(BaseModel):
@@ -25,7 +26,14 @@ class PlannedNode(BaseModel):
 
 
 class PlannedJob(BaseModel):
-    approves: Annotated[list[Annotated[str, Field(pattern="^[0-9a-f]{12}:.{0,13}$")]], Field(max_length=2)]
+    ids: list[_Id]
+    owner_id: _Id | Literal[""]
+
+
+class PlannedOwner(BaseModel):
+    # The owner had this many GPU pods, and the plan has a row for this many of them.
+    pods: int
+    rows: int
 
 
 class SavedPlan(BaseModel):
@@ -39,6 +47,7 @@ class SavedPlan(BaseModel):
     options: Json
     nodes: Annotated[list[PlannedNode], Field(max_length=_MAX_NODES)]
     jobs: Annotated[list[PlannedJob], Field(max_length=_MAX_JOBS)]
+    owners: dict[_Id, PlannedOwner]
 
 
 def read_plan(given: Any) -> SavedPlan:

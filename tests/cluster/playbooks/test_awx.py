@@ -82,7 +82,7 @@ def test_every_template_runs_and_publishes_its_outcome(lab, api, launch, tmp_pat
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
 
     upgraded = launch("GPU upgrade", **artifacts)["gpufleet_upgrade"]
-    assert api.list("GPURollout")[0]["spec"]["approvedPlan"]["jobs"] == sorted(preview["plan"]["jobs"][0]["approves"])
+    assert api.list("GPURollout")[0]["spec"]["approvedPlan"]["jobs"] == preview["plan"]["jobs"][0]["ids"]
     assert (upgraded["preview"], upgraded["ready"], upgraded["impact"]["evictions"]) == (False, True, [trainer])
     assert launch("GPU doctor", gpufleet_upgrade=upgraded)["gpufleet_doctor"]["versions"] == {"2": 1}
     operators = launch("GPU operator", operator_duration=4, operator_listen_port="0")["gpufleet_operator"]

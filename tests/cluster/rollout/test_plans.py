@@ -47,6 +47,7 @@ def test_plan_for_another_cluster_spec_or_option_is_refused_before_any_write(ins
         policy.fails("PlanMismatch", spec=small_spec(NEW), rollout={"plan": plan | {"policy_uid": "another"}})
         policy.fails("PlanMismatch", spec=small_spec(NEW, podDeletion={"force": True}), rollout={"plan": plan})
         policy.fails("PlanMismatch", spec=small_spec(NEW), rollout={"plan": plan, "canary": []})
+        policy.fails("PlanMismatch", spec=small_spec(NEW), rollout={"plan": plan, "max_failures": 1})
         upgrade.fails("PlanMismatch", plan=plan)
 
     assert requests.writes == []

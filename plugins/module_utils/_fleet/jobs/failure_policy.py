@@ -12,7 +12,7 @@ from ..._k8s.kinds import JOB, REPLICA_SET, STATEFUL_SET
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Pod
 from .job import Job
-from .keys import INDEX_FAILURES_ANNOTATION, RAY_CLUSTER
+from .keys import INDEX_FAILURES_ANNOTATION, JOB_SET_LABEL, RAY_CLUSTER
 from .owners import VOLCANO_JOB, Owners, controller_kind
 
 _ALWAYS_REPLACE_PODS = (REPLICA_SET.name, STATEFUL_SET.name, "ReplicationController", "PodClique")
@@ -31,6 +31,9 @@ class Outcome(StrEnum):
     RESTARTS = "restarts"
     WAITED_FOR = "waitedFor"
     SPARED = "spared"
+
+
+INTERRUPTIONS = (Outcome.ENDS, Outcome.UNKNOWN, Outcome.RESTARTS)
 
 
 class Verdict(NamedTuple):
@@ -63,7 +66,7 @@ def _verdict_of_controller(job: Job, pods: Sequence[Pod], owners: Owners) -> Ver
     if kind != JOB:
         return _kubeflow_verdict(job, owner)
     verdict, failure_reason = _batch_job_verdict(owner, pods)
-    if failure_reason and "jobset.sigs.k8s.io/jobset-name" in pods[0].labels:
+    if failure_reason and JOB_SET_LABEL in pods[0].labels:
         return _job_set_verdict(owners.job_set_of(pods[0]), pods[0], failure_reason)
     return verdict
 

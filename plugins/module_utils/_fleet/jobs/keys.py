@@ -9,7 +9,10 @@ from ..._common.data import dig
 from ..._k8s.kinds import DEPLOYMENT, JOB, POD, REPLICA_SET, STATEFUL_SET
 from ..._k8s.views import Pod
 
-JOB_SET, LEADER_WORKER_SET, RAY_CLUSTER = "JobSet", "LeaderWorkerSet", "RayCluster"
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+RAY_CLUSTER = "RayCluster"
+_JOB_SET_UID_LABEL = "jobset.sigs.k8s.io/jobset-uid"
+_LEADER_WORKER_SET = "LeaderWorkerSet"
 _POD_GROUP = "PodGroup"
 _MAX_NAME_LENGTH = 253
 # A Job's pod has this annotation if each index fails and is retried by itself.
@@ -65,9 +68,9 @@ class _Mark(NamedTuple):
 _LWS = "leaderworkerset.sigs.k8s.io/"
 # Where several marks cover the same pods, the first one names the job.
 _MARKS = (
-    _Mark(LEADER_WORKER_SET, _label(f"{_LWS}name", f"{_LWS}group-index")),
-    _Mark(LEADER_WORKER_SET, _label(f"{_LWS}group-key")),
-    _Mark(JOB_SET, _label("jobset.sigs.k8s.io/jobset-name"), _label("jobset.sigs.k8s.io/jobset-uid")),
+    _Mark(_LEADER_WORKER_SET, _label(f"{_LWS}name", f"{_LWS}group-index")),
+    _Mark(_LEADER_WORKER_SET, _label(f"{_LWS}group-key")),
+    _Mark("JobSet", _label(JOB_SET_LABEL), _label(_JOB_SET_UID_LABEL)),
     _Mark("Kubeflow", _label("training.kubeflow.org/job-name"), _controller_uid),
     _Mark("Volcano", _label("volcano.sh/job-name"), _controller_uid),
     _Mark(RAY_CLUSTER, _label("ray.io/cluster"), _controller_uid),
@@ -90,7 +93,7 @@ def job_keys(pod: Pod, group_by: Sequence[str]) -> dict[JobKey, str]:
     """Return each key that the pod has, with its UID. `group_by` has the user's own labels."""
     found = [(label, pod.labels[label], "") for label in group_by if pod.labels.get(label)]
     marks = [(mark.kind, name, mark.uid(pod)) for mark in _MARKS if (name := mark.name(pod))]
-    if marks and marks[0][0] == LEADER_WORKER_SET:
+    if marks and marks[0][0] == _LEADER_WORKER_SET:
         # A scheduler's group may span the whole set, whose other groups serve on.
         marks = marks[:1]
     if pod.controller.kind in (REPLICA_SET.name, STATEFUL_SET.name):
@@ -110,6 +113,14 @@ def owner_key(pod: Pod) -> JobKey:
     if controller.kind == REPLICA_SET.name and controller.name.endswith(suffix):
         return JobKey(pod.namespace, DEPLOYMENT.name, controller.name.removesuffix(suffix))
     return JobKey(pod.namespace, controller.kind, controller.name)
+
+
+def lasting_owner_uid(pod: Pod) -> str:
+    """Return a UID that the pod's replacement will have too, and a resubmitted job will not. It is empty if none is."""
+    if JOB_SET_LABEL in pod.labels:
+        return pod.labels.get(_JOB_SET_UID_LABEL, "")
+    is_controller_remade = pod.controller.kind == REPLICA_SET.name or any(key.startswith(_LWS) for key in pod.labels)
+    return "" if is_controller_remade else pod.controller.uid or pod.uid
 
 
 def _printable(name: str) -> str:

@@ -15,6 +15,7 @@ from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import Pod
 from .job import Job
+from .keys import JOB_SET_LABEL
 
 JOB_SET = Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 VOLCANO_JOB = Kind("batch.volcano.sh/v1alpha1", "Job", "jobs")
@@ -68,7 +69,7 @@ class Owners:
         return self._find(Query(kind, keep=keep), pod.namespace, pod.controller.name) if kind else None
 
     def job_set_of(self, pod: Pod, keep: _Filter = _is_unfinished) -> Manifest | None:
-        name = pod.labels.get("jobset.sigs.k8s.io/jobset-name")
+        name = pod.labels.get(JOB_SET_LABEL)
         return self._find(Query(JOB_SET, keep=keep), pod.namespace, name) if name else None
 
     def expected_end(self, job: Job) -> datetime | None:

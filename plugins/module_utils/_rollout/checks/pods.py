@@ -20,7 +20,7 @@ _MAX_TEXT_LENGTH = 400
 _DCGM_REPORT_LINES = 100_000
 
 
-def judge(
+def check_result(
     check: HealthCheck, pod: Pod, node: NodeUpgradeState, inspector: NodeInspector, now: datetime
 ) -> Condition | None:
     """Return nothing if the check has passed, a waiting condition while it runs, and a stalled one if it has failed."""
@@ -57,16 +57,16 @@ def _result_of(check: HealthCheck, pod: Pod, inspector: NodeInspector) -> str:
         # The kubelet has refused the pod, or has ended it.
         return f"{dig(pod, 'status', 'reason') or 'Failed'}. {dig(pod, 'status', 'message') or ''}".strip()
     if check.dcgm_diag:
-        log = inspector.log_of(pod, _telling_container(pod), _DCGM_REPORT_LINES)
+        log = inspector.log_of(pod, _container_to_report(pod), _DCGM_REPORT_LINES)
         return dcgm_problem(log, check.dcgm_diag.level, exit_code)
-    return f"its container {_telling_container(pod)} exited with {exit_code}." if exit_code else ""
+    return f"its container {_container_to_report(pod)} exited with {exit_code}." if exit_code else ""
 
 
 def _failure(check: HealthCheck, pod: Pod, inspector: NodeInspector, what: str) -> Condition:
     """The pod is about to be deleted, so the message keeps the end of its log."""
     message = f"its health check {check.name} {what[:_MAX_TEXT_LENGTH]}"
     try:
-        lines = inspector.log_of(pod, _telling_container(pod), _TAIL_LINES).splitlines()
+        lines = inspector.log_of(pod, _container_to_report(pod), _TAIL_LINES).splitlines()
         tail = " | ".join(" ".join(line.split()) for line in lines if line.strip())
         printable = "".join(character if character.isprintable() else "?" for character in tail[-_MAX_TEXT_LENGTH:])
         message += f" Its log ends: {printable}" if tail else ""
@@ -75,7 +75,7 @@ def _failure(check: HealthCheck, pod: Pod, inspector: NodeInspector, what: str) 
     return replace(Condition.stalled(Reason.UPGRADE_FAILED, "", message), pod=pod.qualified_name)
 
 
-def _telling_container(pod: Pod) -> str:
+def _container_to_report(pod: Pod) -> str:
     """Return the container that has failed, or else the first one that runs."""
     started = [status for status in pod.unready_containers if not status.waiting_reason]
     failed = [status for status in started if status.exit_code]

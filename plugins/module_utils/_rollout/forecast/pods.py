@@ -29,11 +29,10 @@ class PodChanges:
         return job
 
 
-class ForecastPodLister(PodLister):
+class ForecastPodLister:
     """Like a snapshot, one lister serves one plan. It knows the jobs of the nodes that it is given."""
 
     def __init__(self, changes: PodChanges, node_names: Collection[str], now: datetime) -> None:
-        super().__init__()
         self._changes = changes
         self._snapshot = changes.snapshot
         self._now = now

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ from ..._common.data import Json
 from ..._common.times import format_duration, timestamp
 from ..._engine.conditions import Reason
 from ..._fleet.fleet import Fleet
-from ..._fleet.jobs.failure_policy import Outcome, Verdict, after_eviction
+from ..._fleet.jobs.failure_policy import INTERRUPTIONS, Outcome, Verdict, after_eviction
 from ..._fleet.jobs.job import Job
 from ..._fleet.jobs.owners import Owners
 from ..._k8s.views import Pod
@@ -21,11 +21,11 @@ from ..gpu_rollout.advance import AdvancedRollouts, advance_rollouts
 from ..gpu_rollout.approval import spec_checksum
 from ..gpu_rollout.driver_target import driver_targets
 from ..gpu_rollout.gate import Gate
-from ..gpu_rollout.job_limits import approval_ids
+from ..gpu_rollout.job_limits import job_ids, owner_id
 from ..gpu_rollout.lifecycle import Target, choose_rollouts
 from ..gpu_rollout.request import RolloutRequest
 from ..gpu_rollout.rollout import Rollout
-from ..interruption import split_by_budget
+from ..interruption import pdbs_that_split
 from ..node_state import NodeUpgradeState
 from .simulation import Simulation, Timeline
 from .table import describe_plan
@@ -90,6 +90,7 @@ def build_plan(
         timeline = Simulation(rollouts, targets, stored, times, now).run()
 
     node_rows = _node_rows(affected, timeline, is_rollback=bool(reverted))
+    job_rows = _job_rows(affected, rollouts, timeline, owners, now, is_rollback=bool(reverted))
     ends = [row["end"] for row in node_rows if row["end"]]
     pools = sorted({node.pool for node in affected})
     return {
@@ -100,7 +101,8 @@ def build_plan(
         "drivers": [
             _driver_row(rollouts.gates[pool].rollout, *node_times[pool], is_rollback=bool(reverted)) for pool in pools
         ],
-        "jobs": _job_rows(affected, rollouts.gates, timeline, owners, now, is_rollback=bool(reverted)),
+        "jobs": job_rows,
+        "owners": _owner_rows(affected, job_rows),
         "nodes": node_rows,
         "waves": _wave_rows(node_rows),
         "estimated_end": max(ends, default=""),
@@ -179,22 +181,25 @@ def _wave_rows(node_rows: Sequence[Json]) -> list[Json]:
 
 def _job_rows(
     nodes: Sequence[NodeUpgradeState],
-    gates: Mapping[str, Gate],
+    rollouts: AdvancedRollouts,
     timeline: Timeline,
     owners: Owners,
     now: datetime,
     *,
     is_rollback: bool,
 ) -> list[Json]:
+    left_out = {node.name for node in rollouts.nodes if node.needs_upgrade} - {node.name for node in nodes}
     nodes_by_job = defaultdict(list)
     for node in nodes:
         for job in node.jobs:
             nodes_by_job[job].append(node)
     rows = []
     for job, its_nodes in nodes_by_job.items():
-        hold = None if is_rollback else _why_spared(job, its_nodes[0], gates[its_nodes[0].pool])
+        hold = None if is_rollback else _why_spared(job, its_nodes[0], rollouts.gates[its_nodes[0].pool])
         verdict = hold or _verdict(job, its_nodes, timeline, owners)
         evicted_at = timeline.evicted_at.get(job)
+        if verdict.outcome in INTERRUPTIONS and not (evicted_at or is_rollback):
+            verdict = verdict._replace(why=f"only once its nodes can go; {verdict.why}")
         rows.append(
             {
                 "namespace": job.key.namespace,
@@ -207,13 +212,23 @@ def _job_rows(
                 "why": verdict.why,
                 "evicted_at": timestamp(evicted_at) if evicted_at else "",
                 "exceeds_max_unavailable": job in timeline.split_jobs,
-                "approves": []
-                if verdict.outcome == Outcome.SPARED
-                else approval_ids(job, its_nodes[0].pod_lister.jobs),
+                "nodes_left_out": [name for name in job.nodes if name in left_out],
+                "ids": [] if hold else job_ids(job, job.key),
+                "owner_id": "" if hold else owner_id(job),
             }
         )
     severity = {outcome.value: index for index, outcome in enumerate(Outcome)}
     return sorted(rows, key=lambda row: (severity[row["outcome"]], -row["gpus"], row["namespace"], row["name"]))
+
+
+def _owner_rows(nodes: Sequence[NodeUpgradeState], job_rows: Sequence[Json]) -> Json:
+    rows = Counter(row["owner_id"] for row in job_rows)
+    return {
+        owner_id(job): {"pods": node.pod_lister.jobs.pods_per_owner[job.owner], "rows": rows[owner_id(job)]}
+        for node in nodes
+        for job in node.jobs
+        if job.owner and rows[owner_id(job)]
+    }
 
 
 def _why_spared(job: Job, node: NodeUpgradeState, gate: Gate) -> Verdict | None:
@@ -225,7 +240,7 @@ def _why_spared(job: Job, node: NodeUpgradeState, gate: Gate) -> Verdict | None:
 def _verdict(job: Job, nodes: Sequence[NodeUpgradeState], timeline: Timeline, owners: Owners) -> Verdict:
     names, drains = {pod.qualified_name for pod in job.pods}, [plan_drain(node) for node in nodes]
     blockers = [blocker for drain in drains for blocker in drain.blockers if blocker.pod in names]
-    if job not in timeline.evicted_at and (blockers := blockers or split_by_budget(job, nodes)):
+    if job not in timeline.evicted_at and (blockers := blockers or pdbs_that_split(job, nodes)):
         return Verdict(Outcome.BLOCKS, _CAUSES.get(blockers[0].reason, blockers[0].reason))
     evicted: list[Pod] = [pod for drain in drains for pod in drain.to_evict if pod.qualified_name in names]
     if job in timeline.finished_jobs or not evicted:

@@ -7,7 +7,7 @@ plan would make the forecast's time grow with the square of the fleet's size.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -15,7 +15,7 @@ from datetime import datetime, timedelta
 from ..._api.driver import UpgradePolicy
 from ..._api.scalars import resolve_int_or_percent
 from ..._common.times import timestamp
-from ..._engine.conditions import Condition, Progress
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, Step
 from ..._fleet.jobs.job import Job
 from ..._k8s.kinds import POD
@@ -31,7 +31,7 @@ from ..gpu_rollout.rollout import Rollout
 from ..node_state import Driver, NodeUpgradeState
 from ..planner import plan_upgrade
 from ..queue import Queue
-from ..record import UpgradeState
+from ..record import SKIP_LABEL, UpgradeState
 from ..run_options import RunOptions
 from ..units import Unit
 from .pods import ForecastPodLister, PodChanges
@@ -39,6 +39,8 @@ from .pods import ForecastPodLister, PodChanges
 _LEASE = lease_key("")
 # A node takes about six plans. This limit only keeps a fault in the planner from hanging a preview.
 _MAX_PLANS_PER_NODE = 100
+# Each day of the week can have a window of its own.
+_MAX_GIVE_UPS = 7
 
 
 @dataclass
@@ -97,6 +99,7 @@ class Simulation:
         self._queued: dict[tuple[str, bool], list[Unit]] = defaultdict(list)
         # These turned out to be held only once their window had opened.
         self._held: set[str] = set()
+        self._give_ups: Counter[str] = Counter()
         self._divide_nodes(rollouts, budget)
         self._max_plans = _MAX_PLANS_PER_NODE * len(rollouts.nodes)
 
@@ -157,7 +160,7 @@ class Simulation:
     def _show(self, node: NodeUpgradeState) -> None:
         policy = self._policies.get(node.pool, node.policy)
         self._visible[node.name] = replace(
-            node, policy=policy, expects_validator=False, startup_timeout=0, inspector=None
+            node, policy=policy, expects_validator=False, startup_timeout=0, inspector=None, awaited_on_linked_nodes=()
         )
         if node.is_advancing:
             self._note_start(node)
@@ -186,7 +189,7 @@ class Simulation:
             self._changes.rewritten[step.after.uid] = step.after
         elif step.verb == "evict" and isinstance(step.before, Pod) and (job := self._changes.remove(step.before)):
             self._timeline.evicted_at.setdefault(job, self._now)
-            if any(self._visible[name].is_vacated for name in job.nodes if name in self._visible):
+            if any(self._visible[name].is_closed for name in job.nodes if name in self._visible):
                 self._timeline.split_jobs.add(job)
         elif step.verb == "delete" and isinstance(step.before, Pod):
             self._restart_driver(step.before.node_name)
@@ -199,6 +202,18 @@ class Simulation:
             self._restart_driver(node.name)
         elif before.is_in_progress and not (node.is_in_progress or node.needs_upgrade):
             self._timeline.nodes[node.name].end = self._now
+        elif before.is_in_progress and not node.is_in_progress:
+            self._note_give_up(node)
+
+    def _note_give_up(self, node: NodeUpgradeState) -> None:
+        """A node is given back if its window closes before its job is evicted, which may happen in every window."""
+        self._give_ups[node.name] += 1
+        del self._timeline.nodes[node.name]
+        if self._give_ups[node.name] > _MAX_GIVE_UPS:
+            message = "no window is long enough for the notice or the wait of its job."
+            self._timeline.obstacles.append(Condition.stalled(Reason.OUTSIDE_WINDOW, "", message).on_node(node.name))
+            self._held.add(node.name)
+            self._visible[node.name] = replace(node, manifest=node.manifest.with_metadata(labels={SKIP_LABEL: "true"}))
 
     def _note_start(self, node: NodeUpgradeState) -> None:
         if node.name not in self._timeline.nodes:

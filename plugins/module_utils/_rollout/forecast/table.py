@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from ..._common.data import Json
 from ..._common.text import align_columns, pluralize, truncate_lines, truncate_list
 from ..._common.times import format_duration
-from ..._fleet.jobs.failure_policy import Outcome
+from ..._fleet.jobs.failure_policy import INTERRUPTIONS, Outcome
 
 OUTCOME_LABELS: dict[str, str] = {
     Outcome.BLOCKS: "blocks",
@@ -44,18 +44,27 @@ def job_name(job: Json) -> str:
 def headline(plan: Json) -> str:
     versions = " and ".join(dict.fromkeys(driver["to"] for driver in plan["drivers"]))
     outcomes = Counter(job["outcome"] for job in plan["jobs"])
-    interrupted = sum(outcomes[outcome] for outcome in (Outcome.ENDS, Outcome.UNKNOWN, Outcome.RESTARTS))
-    text = f"driver {versions} on {pluralize(len(plan['nodes']), 'node')}, interrupting {pluralize(interrupted, 'job')}"
+    interrupted = sum(outcomes[outcome] for outcome in INTERRUPTIONS)
+    bound = "up to " if interrupted and any(node["obstacle"] for node in plan["nodes"]) else ""
+    nodes, jobs = pluralize(len(plan["nodes"]), "node"), pluralize(interrupted, "job")
+    text = f"driver {versions} on {nodes}, interrupting {bound}{jobs}"
     return f"{text}, {outcomes[Outcome.ENDS]} for good." if outcomes[Outcome.ENDS] else f"{text}."
 
 
 def split_job_lines(plan: Json) -> list[str]:
-    return [
+    too_large = [
         f"{job_name(job)}: maxUnavailable has no room for all of its nodes. It is evicted once, and the rest of them "
         "take no new pod and go next."
         for job in plan["jobs"]
         if job["exceeds_max_unavailable"]
     ]
+    cut_by_scope = [
+        f"{job_name(job)}: it also runs on {truncate_list(job['nodes_left_out'])}, which this upgrade leaves out. Once "
+        "it has been interrupted, it holds the outdated nodes that it runs on until it ends."
+        for job in plan["jobs"]
+        if job["nodes_left_out"] and job["outcome"] in INTERRUPTIONS
+    ]
+    return too_large + cut_by_scope
 
 
 def wave_lines(plan: Json) -> list[str]:

@@ -11,8 +11,10 @@ from ..._engine.plan import Plan, Step
 from ..._fleet.jobs.job import Job
 from ..._k8s.views import Pod
 from ..node_state import NodeUpgradeState, with_policy
+from ..units import with_linked_waits
 from .events import event_notices
 from .gate import Gate
+from .holds import Holds
 from .interrupted_jobs import with_interruptions
 from .lifecycle import CurrentRollouts, Target, by_pool
 from .progress import RolloutProgress, observe_progress
@@ -52,6 +54,7 @@ def advance_rollouts(
     for pool, rollout in current.by_pool.items():
         policy = (policies or {}).get(pool) or rollout.spec.overrides.applied_to(targets[pool].policy)
         governed = with_policy(policy, nodes_by_pool[pool])
+        governed = with_linked_waits(governed, Holds(rollout, policy, governed, (), now).due_nodes)
         by_name |= {node.name: node for node in governed}
         progress = observe_progress(rollout, targets[pool], policy, governed, by_name, current.stored, now)
         governed = _with_verdicts(progress, governed)

@@ -12,6 +12,7 @@ from ..._api.schedule import Schedule
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..node_state import NodeUpgradeState
+from ..units import sharing_jobs
 from .job_limits import JobLimits
 from .rollout import Rollout
 
@@ -46,10 +47,25 @@ class Holds:
         return self.apart_from_jobs(node) or self.by_job.get(node.name)
 
     @cached_property
+    def due_nodes(self) -> list[NodeUpgradeState]:
+        """Return the outdated nodes that have started, or that only a job could hold."""
+        outdated = (node for node in self._nodes if node.needs_upgrade and not node.is_skipped)
+        return [node for node in outdated if node.is_upgrading or not self.apart_from_jobs(node)]
+
+    @cached_property
     def by_job(self) -> dict[str, Condition]:
-        """Return the holds by jobs, by node. No pod is read while all nodes are held for another reason."""
-        due = (node for node in self._nodes if node.needs_upgrade and not node.is_skipped)
-        return self.job_limits.held_nodes([node for node in due if node.is_upgrading or not self.apart_from_jobs(node)])
+        """Return the reason for each node that a job holds. No pod is read while all are held for another reason."""
+        return self._parted_from_their_unit() | self.job_limits.held_nodes(self.due_nodes)
+
+    def _parted_from_their_unit(self) -> dict[str, Condition]:
+        """A job is not evicted for some of its nodes once a pause or the schedule keeps the others from following."""
+        hold = self.by_state or self.by_schedule
+        if not (hold and any(node.is_upgrading and node.is_untouched for node in self.due_nodes)):
+            return {}
+        outdated = [node for node in self._nodes if node.needs_upgrade and node.is_untouched and not node.is_skipped]
+        groups = sharing_jobs([node for node in outdated if node.is_upgrading or self._rollout.covers(node)])
+        parted = (group for group in groups if not all(node.is_in_progress for node in group))
+        return {node.name: hold for group in parted for node in group if node.is_upgrading}
 
     def apart_from_jobs(self, node: NodeUpgradeState) -> Condition | None:
         if not self._rollout.covers(node):

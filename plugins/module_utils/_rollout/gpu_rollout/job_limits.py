@@ -13,7 +13,7 @@ from ..._common.data import checksum
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..._fleet.jobs.job import Job, Jobs
-from ..._fleet.jobs.keys import JobKey
+from ..._fleet.jobs.keys import JobKey, lasting_owner_uid
 from ..node_state import NodeUpgradeState
 from ..record import short_uid
 from ..units import sharing_work
@@ -21,16 +21,14 @@ from .interrupted_jobs import is_same_job, key_of
 from .rollout import Rollout
 
 
-def approval_ids(job: Job, jobs: Jobs) -> list[str]:
-    """Return what a plan holds to approve the job, and the pods that replace it. Checksums keep a large plan small."""
-    ids = [f"{_digest(job.key)}:{short_uid(job.uids[job.key])}"]
-    if job.owner:
-        ids.append(f"{_digest(job.owner)}:{jobs.pods_per_owner[job.owner]}")
-    return ids
+def job_ids(job: Job, key: JobKey) -> list[str]:
+    """Return what a plan holds to approve the job under one of its keys. Checksums keep a large plan small."""
+    return sorted(checksum([key, uid])[:12] for uid in set(map(lasting_owner_uid, job.gpu_pods)))
 
 
-def _digest(key: JobKey) -> str:
-    return checksum(key)[:12]
+def owner_id(job: Job) -> str:
+    """Return what a plan holds to approve the replacements of a job that is a single pod."""
+    return checksum([job.owner, lasting_owner_uid(job.gpu_pods[0])])[:12] if job.owner else ""
 
 
 class JobLimits:
@@ -52,7 +50,7 @@ class JobLimits:
         ]
 
     def held_nodes(self, nodes: Sequence[NodeUpgradeState]) -> dict[str, Condition]:
-        """Return why a job holds each of these nodes that one does. It holds those that must go with them too."""
+        """Return the reason for each node that a job holds, or that has to go together with such a node."""
         if not (self._entries or self._rollout.spec.approved_plan or self._limit == 0):
             return {}
         direct = {node.name: hold for node in nodes if (hold := self._hold_on_node(node))}
@@ -103,14 +101,11 @@ class JobLimits:
         return by_key
 
     def _is_approved(self, job: Job, jobs: Jobs) -> bool:
-        if self._rollout.spec.approved_plan is None:
-            return True
-        approved = self._rollout.spec.approved_plan.jobs_by_checksum
-        if any(_digest(key) in approved and is_same_job(job, key, approved[_digest(key)]) for key in job.uids):
+        plan = self._rollout.spec.approved_plan
+        if plan is None or any(plan.job_ids.issuperset(job_ids(job, key)) for key in job.uids):
             return True
         # A pod replaces an approved one unless its owner has been scaled up.
-        count = approved.get(_digest(job.owner), "") if job.owner else ""
-        return bool(job.owner and count.isdecimal() and jobs.pods_per_owner[job.owner] <= int(count))
+        return job.owner is not None and jobs.pods_per_owner[job.owner] <= plan.replicas_by_owner.get(owner_id(job), 0)
 
 
 def _hold(reason: Reason, job: Job, message: str, remediation: str) -> Condition:

@@ -117,13 +117,21 @@ def _choose_rollout(
     rollout = stored_rollout_for(target, history)
     is_replaceable = rollout is None or (rollout.spec.state == "aborted" and request.asks_for_upgrade)
     if is_replaceable and target.is_valid and (rollout or any(node.needs_rollout for node in nodes)):
-        rollout = _new_rollout(target, history, nodes, request)
+        rollout = _with_memory_of(rollout, _new_rollout(target, history, nodes, request))
     if rollout and request.asks_for_upgrade:
         rollout = _retry_drained_nodes(rollout, nodes)
     if rollout and target.is_edited:
         # Until the spec is stored, this keeps other runs from taking the rollout for a superseded one.
         return rollout.with_spec(pool_generation=target.next_generation)
     return rollout
+
+
+def _with_memory_of(aborted: Rollout | None, successor: Rollout) -> Rollout:
+    """To its jobs, an upgrade that is taken up again after an abort is the same upgrade."""
+    if aborted is None:
+        return successor
+    successor = successor.with_status(interrupted_jobs=aborted.status.interrupted_jobs)
+    return successor.with_spec(approved_plan=aborted.spec.approved_plan)
 
 
 def _new_rollout(

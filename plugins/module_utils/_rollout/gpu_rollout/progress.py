@@ -17,6 +17,7 @@ from ..._engine.conditions import Condition, Progress
 from ..drain import plan_drain, protected_pod
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
+from ..units import sharing_jobs
 from .failures import FailureLog, find_node, halting_failures, has_succeeded
 from .holds import Holds, group_by_condition
 from .interrupted_jobs import has_evictions_left, without_finished_evictions
@@ -78,12 +79,12 @@ def observe_progress(
     active = [all_nodes[started.name] for started in status.in_progress if started.name not in excused]
     waves = Waves(rollout, policy, all_nodes)
     # A wave does not end between two nodes of one job.
-    is_busy = active or any(node.is_vacated for node in nodes)
+    is_busy = active or any(node.is_closed for node in nodes)
     rollout = waves.after_soaking(now, is_quiet=not (halting or health.wait or is_busy))
     late_failures = sum(failure.had_validated for failure in log.by_node.values())
     rollout = rollout.with_status(
         progress=f"{max(status.upgraded - late_failures, 0)}/{status.total}",
-        first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active, nodes, holds, now),
+        first_node="" if has_succeeded(rollout) else _choose_first_node(rollout, active, holds, now),
         halted_at=(status.halted_at or timestamp(now)) if halting else "",
         started_at=status.started_at or (timestamp(now) if status.in_progress or log.by_node else ""),
     )
@@ -130,23 +131,22 @@ def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout
     return rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
 
 
-def _choose_first_node(
-    rollout: Rollout, active: Sequence[NodeUpgradeState], nodes: Sequence[NodeUpgradeState], holds: Holds, now: datetime
-) -> str:
+def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState], holds: Holds, now: datetime) -> str:
     """The choice is stored, so that all runs drain the same node. It moves on from one that cannot be drained yet."""
     ranks = ranks_of_named_nodes([rollout])
 
-    def is_blocked(node: NodeUpgradeState) -> bool:
-        if node.state != UpgradeState.FAILED:
-            return False
-        names = {node.name, *(name for job in node.jobs if node.policy.jobs.together for name in job.nodes)}
-        return any(plan_drain(other).blockers for other in nodes if other.name in names and other.needs_upgrade)
+    failed = {node.name for node in active if node.state == UpgradeState.FAILED}
+    blocked: set[str] = set()
+    for group in sharing_jobs(holds.due_nodes) if failed else ():
+        names = failed.intersection(node.name for node in group)
+        if names and any(plan_drain(node).blockers for node in group):
+            blocked |= names
 
     def position(node: NodeUpgradeState) -> tuple[object, ...]:
         if not node.is_untouched:
             return False, node.name != rollout.status.first_node, node.name
         drain = plan_drain(node)
-        is_stuck = is_blocked(node) or waits_without_slot(node, holds, now)
+        is_stuck = node.name in blocked or waits_without_slot(node, holds, now)
         is_other = node.name != rollout.status.first_node
         rank = ranks.get(node.name, len(ranks))
         return True, is_stuck, is_other, rank, bool(drain.blockers), bool(node.awaited_pods), bool(drain.to_evict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -47,12 +48,12 @@ class RolloutRequest:
         if params["plan"] in (None, ""):
             return request
         plan, given = read_plan(params["plan"]), request.as_options()
-        # The plan was approved with its options, so they apply unless the task only adds to them.
-        if differing := [name for name, value in plan.options.items() if given.get(name, value) != value]:
-            message = (
-                f"the plan was made with {plan.options[differing[0]]!r}, and this run has {given[differing[0]]!r}."
-            )
-            raise RefusedError.because(Reason.PLAN_MISMATCH, differing[0], message, "Leave it out, or preview again.")
+        # The plan was approved with its options. A run may add one, unless that could loosen the upgradePolicy.
+        for name, value in given.items():
+            if plan.options.get(name, None if name in PolicyOverrides.model_fields else value) != value:
+                in_plan = repr(plan.options[name]) if name in plan.options else "none"
+                message = f"the plan was made with {in_plan}, and this run has {value!r}."
+                raise RefusedError.because(Reason.PLAN_MISMATCH, name, message, "Leave it out, or preview again.")
         planned = {name: value for name, value in plan.options.items() if name in PLANNED_OPTIONS}
         return replace(cls._without_plan({**params, **planned}, is_manual=is_manual), plan=plan)
 
@@ -134,10 +135,13 @@ NO_REQUEST = RolloutRequest()
 
 
 def _approval(plan: SavedPlan, pool: str) -> Approval:
+    rows = Counter(job.owner_id for job in plan.jobs)
     return Approval.model_construct(
         created_at=plan.created_at,
         nodes=sorted(node.name for node in plan.nodes if node.pool == pool),
-        jobs=sorted({entry for job in plan.jobs for entry in job.approves}),
+        jobs=sorted({entry for job in plan.jobs for entry in job.ids}),
+        # If somebody has deleted the row of a replica, no replacement can be told from that one.
+        replicas=sorted(f"{name}:{owner.pods}" for name, owner in plan.owners.items() if rows[name] >= owner.rows),
     )
 
 

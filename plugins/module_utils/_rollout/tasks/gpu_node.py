@@ -63,7 +63,7 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         if plan.steps and not node.is_in_progress:
             plan.sticky_warnings += warn_if_unable_to_return(state.fleet, node)
         if node.is_in_progress:
-            plan.steps += withdraw_needless_notices(state.gpu_nodes, state.rollouts.gates, plan)
+            withdraw_needless_notices(state.gpu_nodes, state.rollouts.gates, plan)
         plan.notices += maintenance_notices([node.manifest], now)
         return plan
 
