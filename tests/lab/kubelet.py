@@ -179,6 +179,11 @@ class Kubelets:
     def _terminate(self, pod, machine):
         metadata = pod["metadata"]
         if self._has_lasted(pod, "stopping", machine.stop_seconds):
+            # A Job with a podFailurePolicy keeps its finalizer on the pod until the kubelet has reported its end.
+            if metadata.get("finalizers") and pod["status"].get("phase") not in ("Succeeded", "Failed"):
+                self._api.patch(
+                    "Pod", f"{metadata['name']}/status", {"status": {"phase": "Failed"}}, metadata["namespace"]
+                )
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
             self._api.delete("Pod", metadata["name"], metadata["namespace"], **options)
 

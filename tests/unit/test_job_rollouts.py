@@ -92,6 +92,17 @@ def test_closed_nodes_take_pods_again_when_they_cannot_go_next(ending):
     assert set(taints(world).values()) == ({"PreferNoSchedule"} if ending in ("paused", "no room") else set())
 
 
+def test_closed_nodes_take_pods_again_when_a_blocker_has_stopped_their_unit():
+    world = job_fleet(3, maxUnavailable=1, podDeletion={"timeoutSeconds": 5})
+    job = world.submit(Job("big", 3), list(world.nodes))
+    world.run(until=lambda: "NoSchedule" in taints(world).values())
+    world.pods_of(job)[-1].traits = ("protected",)
+
+    settle(world, rounds=10)
+
+    assert (set(taints(world).values()), job.interruptions) == ({"PreferNoSchedule"}, [])
+
+
 def test_taint_comes_with_the_first_start_spares_other_taints_and_goes_with_a_set_back():
     world, foreign = job_fleet(2, windows=["01:00-02:00 UTC"]), {"key": "gpu", "effect": "NoExecute", "timeAdded": "x"}
     world.patch("n1", {"spec": {"taints": [foreign]}})
@@ -283,3 +294,12 @@ def test_job_is_not_evicted_for_one_node_once_a_pause_keeps_its_others_from_foll
     reconcile(world, playbook(state="running"))
     world.run()
     assert (len(job.interruptions), len(world.restarts)) == (1, 3)
+
+
+def test_chain_of_jobs_with_free_gpus_at_its_end_is_upgraded_whole():
+    world = job_fleet(4, maxUnavailable=1)
+    jobs = [world.submit(Job(f"j{index}", 2, gpus_per_pod=4), [f"n{index}", f"n{index + 1}"]) for index in range(3)]
+
+    world.run()
+
+    assert (len(world.restarts), [job.restarts for job in jobs], taints(world)) == (4, [1, 1, 1], {})

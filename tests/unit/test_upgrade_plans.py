@@ -241,3 +241,10 @@ def test_file_that_is_no_plan_is_refused_by_its_name(tmp_path, content):
         (tmp_path / "plan.json").write_bytes(content)
     with pytest.raises(FleetError, match=r"plan\.json"):
         read_plan(str(tmp_path / "plan.json"))
+
+
+@pytest.mark.parametrize(("canary", "notes"), [("n0", 1), ("n2", 0)])
+def test_plan_has_a_note_if_the_canary_cannot_soak_alone(canary, notes):
+    world = job_fleet(3, soak="1h")
+    world.submit(Job("big", 2), ["n0", "n1"])
+    assert len(preview(world, canary=[canary])["notes"]) == notes

@@ -14,7 +14,7 @@ from .objects import Manifest
 from .snapshot import Query, Snapshot
 from .trim import Trimmer
 from .views import view_of
-from .writes import server_side_apply
+from .writes import STRICT_FIELDS, server_side_apply
 
 PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
@@ -77,7 +77,7 @@ class LiveSnapshot(Snapshot):
         return server_side_apply(self._client, desired.key, desired, dry_run=True)
 
     def dry_run_create(self, obj: Manifest) -> None:
-        self._client.call("create", obj.key, obj, params={"dryRun": "All"}, retries=False)
+        self._client.call("create", obj.key, obj, params={"dryRun": "All", **STRICT_FIELDS}, retries=False)
 
     def log_of(self, pod: Key, container: str, lines: int) -> str:
         return self._client.read_log(pod, {"container": container, "tailLines": lines, "limitBytes": _MAX_LOG_BYTES})

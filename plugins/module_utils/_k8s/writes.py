@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from .._common.data import Json
 from .client import Client
-from .kinds import Key
+from .kinds import POD, Key
 from .names import FIELD_MANAGER
 from .objects import Manifest
 from .views import view_of
 
 _MANAGER = {"fieldManager": FIELD_MANAGER}
+# Otherwise the server drops a misspelt field of a pod, and a health check could pass without running its command.
+STRICT_FIELDS = {"fieldValidation": "Strict"}
 
 
 def server_side_apply(client: Client, key: Key, body: Json, *, dry_run: bool = False) -> Manifest:
@@ -18,7 +20,7 @@ def server_side_apply(client: Client, key: Key, body: Json, *, dry_run: bool = F
 
 
 def create(client: Client, key: Key, body: Json) -> Manifest:
-    return view_of(client.call("create", key, body, params=_MANAGER))
+    return view_of(client.call("create", key, body, params=_MANAGER | STRICT_FIELDS if key.kind == POD else _MANAGER))
 
 
 def patch(client: Client, key: Key, body: Json, subresource: str = "") -> Manifest:

@@ -56,33 +56,37 @@ def plan_due_nodes(
     queue = Queue(nodes, budget, gates, now)
     plan += queue.start(due, is_ending=options.is_ending)
     if not options.is_ending:
-        queue.cordon_to_run_empty([node for node, hold in holds if node.name in held_by_jobs])
+        queue.cordon_to_run_empty([node for node in not_started if node.name in held_by_jobs])
     starts = _start_taken_nodes(budget, gates, now)
-    closed = {
-        node.name: node.unit
-        for node in nodes
-        if node.is_closed and node.pool in gates and node.name not in queue.stranded
-        if gates[node.pool].may_go_next(node)
-    }
-    starts.steps += _void_reservations(budget, gates, {step.key.name for step in starts.steps})
-    written = {step.key.name for step in starts.steps}
-    others = [node for node in nodes if node.name not in written]
-    plan.steps += mark_nodes(others, gates, {node.name for node in in_scope}, {**to_close, **closed})
-    plan.steps += budget.lease_steps()
-    plan += starts
+    starts += _void_reservations(budget, gates, {step.key.name for step in starts})
+
+    # A node gets only one write in a plan, so the marks leave out those that start.
+    starting = {step.key.name for step in starts}
+    others = [node for node in nodes if node.name not in starting]
+    closed = {**to_close, **_staying_closed(nodes, gates, queue.stranded)}
+    plan.steps += mark_nodes(others, gates, {node.name for node in in_scope}, closed)
+    plan.steps += budget.lease_steps() + starts
     return plan
 
 
-def _start_taken_nodes(budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime) -> Plan:
+def _staying_closed(
+    nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate], stranded: Collection[str]
+) -> dict[str, str]:
+    """Return the unit of each closed node that can still go next."""
+    closed = (node for node in nodes if node.is_closed and node.pool in gates and node.name not in stranded)
+    return {node.name: node.unit for node in closed if gates[node.pool].may_go_next(node)}
+
+
+def _start_taken_nodes(budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime) -> list[Step]:
     # A new state label changes the node's resourceVersion, so its slot has to wait for the next plan.
     is_labelled = all(node.state == UpgradeState.REQUIRED for node in budget.taken)
     if not (is_labelled and all(gates[node.pool].rollout.manifest.is_stored for node in budget.taken)):
         budget.give_back()
-        return Plan()
+        return []
     plan = Plan()
     for node, step in zip(budget.taken, budget.start_steps(now, Purpose.UPGRADE), strict=True):
         plan += gates[node.pool].after_rollout(Plan([step]), if_unchanged=True)
-    return plan
+    return plan.steps
 
 
 def _void_reservations(budget: DisruptionBudget, gates: Mapping[str, Gate], starting: Collection[str]) -> list[Step]:

@@ -1,7 +1,7 @@
 """This module interrupts a job for a rollout: on all of its nodes at once, and only once that is on record.
 
-If the budget has no room for all of the job's nodes, the others are first closed to new pods by a taint. That keeps the
-job from starting there again, only to be evicted a second time. They go next.
+If the budget has no room for the whole unit, its other nodes are first closed to new pods by a taint. That keeps the
+job from starting again on a node that is about to go, which it would then hold.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from .drain import DrainPlan, plan_drain, ready_pods_by_budget
 from .gpu_rollout.gate import Gate
 from .jobs.evictor import Evictor
 from .node_state import NodeUpgradeState
-from .units import sharing_jobs
+from .units import sharing_jobs, sharing_work
 
 
 class RolloutEvictor(Evictor):
@@ -59,27 +59,34 @@ class RolloutEvictor(Evictor):
         pods = [pod for pod in drain.to_evict if node.pod_lister.jobs.of(pod) is job]
         if all(pod.uid in self.evicted for pod in pods):
             return []
-        its_nodes = set(job.nodes) - {node.name}
-        others = (
-            [other for other in self._linked_nodes.get(node.name, ()) if other.name in its_nodes] if its_nodes else []
-        )
-        self.to_close |= {other.name: node.unit for other in others if not other.is_in_progress}
-        if any(map(_takes_new_pods, others)):
+        unit = self._units.get(node.name, ())
+        self.to_close |= {other.name: node.unit for other in unit if not other.is_in_progress}
+        if any(_takes_new_pods(other) for other in unit if other.name != node.name):
             return []
+        its_nodes = set(job.nodes) - {node.name}
+        others = [other for other in self._linked_nodes.get(node.name, ()) if other.name in its_nodes]
         pods += [pod for other in others for pod in plan_drain(other).to_evict if node.pod_lister.jobs.of(pod) is job]
         self.interrupted[job] += pods
         return pods
 
     @cached_property
     def _linked_nodes(self) -> dict[str, list[NodeUpgradeState]]:
-        """Return, for each node, those that jobs link with it and that are drained with it or right after it."""
-        groups = sharing_jobs([node for node in self._holds.due_nodes if self._can_be_drained(node)])
-        return {node.name: group for group in groups for node in group}
+        """Return, for each node, those that jobs link with it."""
+        return {node.name: group for group in sharing_jobs(self._drainable_nodes) for node in group}
 
-    def _can_be_drained(self, node: NodeUpgradeState) -> bool:
-        if node.is_upgrading:
-            return not (node.daemonset_outdated or node.unschedulable_reason)
-        return self._gate.may_go_next(node)
+    @cached_property
+    def _units(self) -> dict[str, list[NodeUpgradeState]]:
+        """Return, for each node, those that jobs or topology domains link with it."""
+        return {node.name: group for group in sharing_work(self._drainable_nodes) for node in group}
+
+    @cached_property
+    def _drainable_nodes(self) -> list[NodeUpgradeState]:
+        def is_drainable(node: NodeUpgradeState) -> bool:
+            if node.is_upgrading:
+                return not (node.daemonset_outdated or node.unschedulable_reason)
+            return self._gate.may_go_next(node)
+
+        return list(filter(is_drainable, self._holds.due_nodes))
 
 
 def pdbs_that_split(job: Job, nodes: Sequence[NodeUpgradeState]) -> list[Condition]:
@@ -103,7 +110,8 @@ def pdbs_that_split(job: Job, nodes: Sequence[NodeUpgradeState]) -> list[Conditi
 
 
 def _takes_new_pods(node: NodeUpgradeState) -> bool:
-    return not (node.manifest.is_cordoned if node.is_in_progress else node.is_closed)
+    """A node that has started is cordoned again by its own next step, if somebody has lifted that."""
+    return not (node.is_in_progress or node.is_closed)
 
 
 def _seen_from(node: NodeUpgradeState, blocker: Condition) -> Condition:

@@ -177,7 +177,7 @@ class NodeUpgradeState:
 
     @property
     def is_closed(self) -> bool:
-        """Return whether our taint keeps new pods away until its turn, because one of its jobs is being interrupted."""
+        """Return whether our taint keeps new pods away until its turn, because its unit has begun without it."""
         return bool(self.unit) and not self.is_in_progress
 
     @cached_property

@@ -143,7 +143,7 @@ class PendingUpgrades:
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
         affected = [node for node in upgrading if node.name not in holds or holds[node.name].reason in HOLDS_THAT_END]
         # The operator skips the impact of queued nodes, because watching all pods would wake it for every pod event.
-        listed = [node for node in affected if node.is_in_progress or not self._in_operator]
+        listed = [node for node in affected if node.is_in_progress or not (self._in_operator or node.is_skipped)]
         plan = impact_of(listed, has_forecast=self._has_request)
         # What would block a node that is held is no concern yet.
         plan.blockers = [blocker for blocker in plan.blockers if blocker.subject not in holds]

@@ -66,7 +66,10 @@ def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: 
     evictors = {pool: RolloutEvictor(gate, now) for pool, gate in gates.items()}
     work = Plan(notices=maintenance_notices((node.manifest for node in nodes), now))
     for node in (node for node in nodes if node.is_advancing):
-        work += advance_node(node, gates.get(node.pool), evictors.get(node.pool), budget, options, now)
+        node_plan = advance_node(node, gates.get(node.pool), evictors.get(node.pool), budget, options, now)
+        if node.has_given_up_slot:
+            node_plan.change_progress(Progress.STALLED, Progress.HELD)
+        work += node_plan
     work.steps += keep_maintained_nodes_drained(nodes)
     withdraw_needless_notices(nodes, gates, work)
 

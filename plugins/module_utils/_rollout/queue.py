@@ -10,11 +10,12 @@ from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
 from .budget import DisruptionBudget
-from .drain import protected_pod
+from .drain import plan_drain, protected_pod
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.holds import group_by_condition
 from .node_state import NodeUpgradeState
 from .order import in_upgrade_order
+from .record import UpgradeState
 from .units import Unit, find_units
 
 _LEFT_FOR_NEXT_RUN = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "left for the next run.")
@@ -95,7 +96,7 @@ class Queue:
         left = {node.name for node in unit.queued} - {node.name for node in admitted}
         if startable and (reason := wait or denial):
             self._waiting[reason] += [node for node in startable if node.name in left]
-        if denial and not admitted and len(unit.queued) == len(unit.nodes) and denial.progress != Progress.WAITING:
+        if denial and not admitted and _is_stuck(unit, denial):
             self.stranded |= left
         if (first := min(left & self._ordered, default="")) and not self._behind_earlier_node:
             message = f"waiting for {first}, which comes first in the order."
@@ -109,6 +110,15 @@ class Queue:
             message = f"waiting for the canary {truncate_list(self._canaries)}."
             return Condition.stalled(Reason.WAITING_FOR_CANARY, "", message)
         return self._behind_earlier_node
+
+
+def _is_stuck(unit: Unit, denial: Condition) -> bool:
+    """Return whether nothing is on its way that would let the rest of the unit start."""
+    started = [node for node in unit.nodes if node.is_in_progress]
+    if not started:
+        return denial.progress != Progress.WAITING
+    has_timed_out = all(node.state == UpgradeState.FAILED for node in started)
+    return has_timed_out and any(plan_drain(node).blockers for node in unit.nodes)
 
 
 def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Gate]) -> list[str]:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from .._engine.conditions import Progress
 from .._engine.plan import Plan, Step, patch_step
 from .._k8s.kinds import NODE
 from .._k8s.views import Node
@@ -45,12 +44,9 @@ def advance_node(
         plan = machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
     else:
         plan = machine.advance()
-    if node.is_waiting and any(
-        isinstance(step.after, Node) and state_of(step.after) == UpgradeState.EVICT for step in plan.steps
-    ):
+    next_states = [state_of(step.after) for step in plan.steps if isinstance(step.after, Node)]
+    if node.is_waiting and UpgradeState.EVICT in next_states:
         plan = budget.end_wait(node, plan)
-    if node.has_given_up_slot:
-        plan.change_progress(Progress.STALLED, Progress.HELD)
     # Which node is the first may change, so until one has succeeded each step checks that the rollout has not.
     return gate.after_rollout(plan, if_unchanged=not has_succeeded(gate.rollout))
 

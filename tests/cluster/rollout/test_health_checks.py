@@ -8,7 +8,7 @@ from ...lab.api import eventually
 from ...lab.machines import change_machine
 from ..operators import await_ready
 from ..support import STACKS, Module, condition_of, cordoned, reasons_of
-from .upgrades import NEW, OLD, phases, small_spec, spec
+from .upgrades import NEW, OLD, SKIP_LABEL, phases, small_spec, spec
 
 pytestmark = pytest.mark.usefixtures("no_grace_periods")
 NCCL = {"name": "nccl", "podSpec": {"containers": [{"name": "nccl", "image": "nccl-tests"}]}}
@@ -91,6 +91,8 @@ def test_check_that_outlives_its_run_times_out_and_is_cleaned_up_by_the_next(ins
     failure = condition_of(upgrade.fails("UpgradeFailed"), "UpgradeFailed")
 
     assert ("waiting for rank 1" in failure["message"], check_pods(api), cordoned(api)) == (True, set(), {"gpu-0"})
+    api.label("gpu-0", {SKIP_LABEL: "true"})
+    assert (upgrade()["changed"], cordoned(api)) == (False, {"gpu-0"})
 
 
 def test_operator_halts_on_a_dcgm_run_that_skipped_a_test(install, api, policy, operator):
@@ -107,10 +109,15 @@ def test_operator_halts_on_a_dcgm_run_that_skipped_a_test(install, api, policy, 
     assert cordoned(api) == set()
 
 
-def test_check_that_the_api_server_would_refuse_costs_no_job(install, api, policy, upgrade):
+def test_check_with_a_misspelt_field_keeps_every_node_from_starting(install, api, policy, upgrade):
     install(1, small_spec)
     policy(
-        spec=small_spec(NEW, healthChecks=[{"name": "bad", "podSpec": {"containers": [{"name": "A", "image": "x"}]}}])
+        spec=small_spec(
+            NEW,
+            healthChecks=[
+                {"name": "bad", "podSpec": {"containers": [{"name": "a", "image": "x", "comand": ["test"]}]}}
+            ],
+        )
     )
 
     upgrade.fails("AdmissionDenied")

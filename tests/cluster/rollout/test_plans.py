@@ -13,20 +13,19 @@ from .upgrades import NEW, OLD, driver_tags, small_spec, spec
 pytestmark = pytest.mark.usefixtures("no_grace_periods")
 
 
-def test_plan_of_an_edit_that_is_not_stored_reads_each_failure_policy(install, lab, api, policy):
-    install(1, small_spec)
-    on_node = {"nodeName": "gpu-0"}
+def test_plan_of_an_edit_that_is_not_stored_reads_each_failure_policy(install, lab, api, policy, upgrade):
+    install(1)
     ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
-    lab.add_batch_job("no-retries", on_node, backoffLimit=0)
-    lab.add_batch_job("ignores", on_node, backoffLimit=0, podFailurePolicy=ignore)
-    lab.add_batch_job("awaited", on_node, labels={"patient": "yes"})
+    lab.add_batch_job("no-retries", {}, backoffLimit=0)
+    lab.add_batch_job("ignores", {}, backoffLimit=0, podFailurePolicy=ignore)
+    lab.add_batch_job("awaited", {}, labels={"patient": "yes"})
     with api.stand_ins("JobSet"):
         for name, fields in {"set-ends": {}, "set-restarts": {"failurePolicy": {"maxRestarts": 1}}}.items():
             api.create("JobSet", name, JOBS, spec=fields)
-            lab.add_batch_job(f"{name}-workers-0", on_node, labels={JOB_SET: name}, backoffLimit=0)
+            lab.add_batch_job(f"{name}-workers-0", {}, labels={JOB_SET: name}, backoffLimit=0)
 
         with lab.audit() as requests:
-            edit = small_spec(NEW, waitForCompletion={"podSelector": "patient"})
+            edit = spec(NEW, waitForCompletion={"podSelector": "patient"})
             plan = policy(spec=edit, rollout={}, check=True)["plan"]
 
     assert {job["name"]: job["outcome"] for job in plan["jobs"]} == {
@@ -37,6 +36,12 @@ def test_plan_of_an_edit_that_is_not_stored_reads_each_failure_policy(install, l
         "awaited": "waitedFor",
     }
     assert ([wave["nodes"] for wave in plan["waves"]], requests.writes) == ([["gpu-0"]], [])
+
+    # The real Job controller does as the plan says.
+    policy(spec=spec(NEW))
+    upgrade()
+    lab.await_batch_job("ignores")
+    assert "Failed" in {condition["type"] for condition in api.get("Job", "no-retries", JOBS)["status"]["conditions"]}
 
 
 def test_plan_for_another_cluster_spec_or_option_is_refused_before_any_write(install, lab, policy, upgrade):

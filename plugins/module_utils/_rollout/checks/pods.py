@@ -67,9 +67,12 @@ def _failure(check: HealthCheck, pod: Pod, inspector: NodeInspector, what: str) 
     message = f"its health check {check.name} {what[:_MAX_TEXT_LENGTH]}"
     try:
         lines = inspector.log_of(pod, _container_to_report(pod), _TAIL_LINES).splitlines()
+        # The end of DCGM's report is only brackets, and the message has what matters of it.
+        if check.dcgm_diag and lines[-1:] == ["}"]:
+            lines = []
         tail = " | ".join(" ".join(line.split()) for line in lines if line.strip())
         printable = "".join(character if character.isprintable() else "?" for character in tail[-_MAX_TEXT_LENGTH:])
-        message += f" Its log ends: {printable}" if tail else ""
+        message += f' Its log ends: "{printable}".' if tail else ""
     except ApiError as error:
         message += "" if pod.is_pending else f" Its log cannot be read: {error.cause}."
     return replace(Condition.stalled(Reason.UPGRADE_FAILED, "", message), pod=pod.qualified_name)

@@ -11,7 +11,7 @@ from ..._common.data import Json
 from ..._common.html import element, node_names_cell, page, table
 from ..._common.text import truncate_list
 from ..._fleet.jobs.failure_policy import Outcome
-from .table import OUTCOME_LABELS, closing_lines, headline, job_name, readable_time, split_job_lines, wave_lines
+from .table import OUTCOME_LABELS, closing_lines, headline, job_name, job_remarks, readable_time, wave_lines
 
 _COLOURS = {
     Outcome.BLOCKS: "#6a4c93",
@@ -39,7 +39,7 @@ def render_plan_page(plan: Json) -> str:
     if plan["jobs"]:
         headings = ("Job", "Nodes", "GPUs", "Age", "Outcome", "Evicted")
         body += [element("h2", "Jobs"), table(headings, [_job_row(job) for job in plan["jobs"]])]
-        body += [element("p", line) for line in split_job_lines(plan)]
+        body += [element("p", line) for line in job_remarks(plan)]
     if plan["estimated_end"]:
         body += [element("h2", "Timeline"), *_timeline(plan), *(element("p", line) for line in wave_lines(plan))]
     return page(title, _STYLE, body)

@@ -28,7 +28,7 @@ from ..gpu_rollout.rollout import Rollout
 from ..interruption import pdbs_that_split
 from ..node_state import NodeUpgradeState
 from .simulation import Simulation, Timeline
-from .table import describe_plan
+from .table import OUTCOME_LABELS, describe_plan
 
 # These stand in until a pool has had a rollout, whose nodes were timed.
 _DEFAULT_NODE_TIME, _DEFAULT_CHECK_TIME = timedelta(minutes=10), timedelta(minutes=5)
@@ -91,6 +91,7 @@ def build_plan(
 
     node_rows = _node_rows(affected, timeline, is_rollback=bool(reverted))
     job_rows = _job_rows(affected, rollouts, timeline, owners, now, is_rollback=bool(reverted))
+    notes += _note_long_first_waves(rollouts, timeline)
     ends = [row["end"] for row in node_rows if row["end"]]
     pools = sorted({node.pool for node in affected})
     return {
@@ -109,6 +110,20 @@ def build_plan(
         "waits_for_jobs_without_end": sorted(map(str, timeline.jobs_without_end)),
         "notes": notes,
     }
+
+
+def _note_long_first_waves(rollouts: AdvancedRollouts, timeline: Timeline) -> list[str]:
+    """A canary, or a small first wave, may be a part of a larger unit."""
+    notes, pools = [], {node.name: node.pool for node in rollouts.nodes}
+    for pool, gate in rollouts.gates.items():
+        size = sum(times.wave == 1 and pools[name] == pool for name, times in timeline.nodes.items())
+        wanted = next(iter(gate.progress.waves.ends), 0) - gate.rollout.status.upgraded
+        if 0 < wanted < size:
+            notes.append(
+                f"The first wave of {gate.rollout.key} has {size} nodes instead of {wanted}, because they go together. "
+                "No soak comes between them."
+            )
+    return notes
 
 
 def _is_affected(node: NodeUpgradeState, rollouts: AdvancedRollouts) -> bool:
@@ -143,7 +158,9 @@ def _driver_row(rollout: Rollout, node_time: timedelta, is_measured: bool, *, is
 
 
 def _node_rows(nodes: Sequence[NodeUpgradeState], timeline: Timeline, *, is_rollback: bool) -> list[Json]:
-    obstacles = {name: obstacle.explanation for obstacle in reversed(timeline.obstacles) for name in obstacle.nodes}
+    # A wait for a slot would name the state that the forecast has given another node.
+    causes = [obstacle for obstacle in timeline.obstacles if obstacle.reason != Reason.MAX_PARALLEL_UPGRADES]
+    obstacles = {name: obstacle.explanation for obstacle in reversed(causes) for name in obstacle.nodes}
     rows = []
     for node in nodes:
         times = timeline.nodes.get(node.name)
@@ -212,6 +229,7 @@ def _job_rows(
                 "why": verdict.why,
                 "evicted_at": timestamp(evicted_at) if evicted_at else "",
                 "exceeds_max_unavailable": job in timeline.split_jobs,
+                "tolerates_cordon": any(pod.tolerates_cordon for pod in job.gpu_pods),
                 "nodes_left_out": [name for name in job.nodes if name in left_out],
                 "ids": [] if hold else job_ids(job, job.key),
                 "owner_id": "" if hold else owner_id(job),
@@ -241,7 +259,9 @@ def _verdict(job: Job, nodes: Sequence[NodeUpgradeState], timeline: Timeline, ow
     names, drains = {pod.qualified_name for pod in job.pods}, [plan_drain(node) for node in nodes]
     blockers = [blocker for drain in drains for blocker in drain.blockers if blocker.pod in names]
     if job not in timeline.evicted_at and (blockers := blockers or pdbs_that_split(job, nodes)):
-        return Verdict(Outcome.BLOCKS, _CAUSES.get(blockers[0].reason, blockers[0].reason))
+        # The plan approves the job all the same, so it says what would then become of it.
+        otherwise = OUTCOME_LABELS[after_eviction(job, job.gpu_pods, owners).outcome]
+        return Verdict(Outcome.BLOCKS, f"{_CAUSES.get(blockers[0].reason, blockers[0].reason)}; else it {otherwise}")
     evicted: list[Pod] = [pod for drain in drains for pod in drain.to_evict if pod.qualified_name in names]
     if job in timeline.finished_jobs or not evicted:
         return Verdict(Outcome.WAITED_FOR, "waitForCompletion")

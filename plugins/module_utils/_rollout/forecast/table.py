@@ -34,7 +34,7 @@ def describe_plan(plan: Json) -> list[str]:
     lines += align_columns([("JOB", "KIND", "NODES", "GPUS", "AGE", "OUTCOME"), *rows]) if jobs else []
     if len(jobs) > _MAX_ROWS:
         lines.append(f"{len(jobs) - _MAX_ROWS} more jobs are in the result's plan, and on the page of upgrade_html.")
-    return lines + truncate_lines(split_job_lines(plan)) + truncate_lines(wave_lines(plan)) + closing_lines(plan)
+    return lines + truncate_lines(job_remarks(plan)) + truncate_lines(wave_lines(plan)) + closing_lines(plan)
 
 
 def job_name(job: Json) -> str:
@@ -51,7 +51,7 @@ def headline(plan: Json) -> str:
     return f"{text}, {outcomes[Outcome.ENDS]} for good." if outcomes[Outcome.ENDS] else f"{text}."
 
 
-def split_job_lines(plan: Json) -> list[str]:
+def job_remarks(plan: Json) -> list[str]:
     too_large = [
         f"{job_name(job)}: maxUnavailable has no room for all of its nodes. It is evicted once, and the rest of them "
         "take no new pod and go next."
@@ -64,7 +64,12 @@ def split_job_lines(plan: Json) -> list[str]:
         for job in plan["jobs"]
         if job["nodes_left_out"] and job["outcome"] in INTERRUPTIONS
     ]
-    return too_large + cut_by_scope
+    tolerant = [
+        f"{job_name(job)}: it tolerates a cordon, so it may start on the same nodes again. They then keep their driver."
+        for job in plan["jobs"]
+        if job["tolerates_cordon"] and job["outcome"] in INTERRUPTIONS
+    ]
+    return too_large + cut_by_scope + tolerant
 
 
 def wave_lines(plan: Json) -> list[str]:
@@ -97,7 +102,7 @@ def _estimate(plan: Json) -> str:
         f"Estimate{subject}: done in {duration}, on {readable_time(plan['estimated_end'])}, {_basis(plan['drivers'])}."
     )
     if unknown := plan["waits_for_jobs_without_end"]:
-        text += f" Add the time until {truncate_list(unknown)} has finished."
+        text += f" That leaves out the wait for {truncate_list(unknown)}."
     return text
 
 
