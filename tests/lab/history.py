@@ -9,7 +9,9 @@ def _holds_gpu(pod):
     limits = [container.get("resources", {}).get("limits", {}) for container in pod["spec"]["containers"]]
     has_gpu_limit = any("nvidia.com/gpu" in limit for limit in limits)
     uses_gpu = has_gpu_limit or "runtimeClassName" in pod["spec"] or "resourceClaims" in pod["spec"]
-    return uses_gpu and "gpufleet.nvidia/operand" not in pod["metadata"].get("labels", {})
+    # A Job's finalizer keeps an evicted pod for a moment after its containers have stopped.
+    has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+    return uses_gpu and not has_ended and "gpufleet.nvidia/operand" not in pod["metadata"].get("labels", {})
 
 
 @dataclass
@@ -56,7 +58,7 @@ class History:
             if node and metadata.get("labels", {}).get("app.kubernetes.io/component") == "nvidia-driver":
                 self.restarts.append(node)
                 jobs = (job for job in pods.values() if job["spec"].get("nodeName") == node and _holds_gpu(job))
-                self.victims += [job["metadata"]["name"] for job in jobs if job["status"]["phase"] != "Succeeded"]
+                self.victims += [job["metadata"]["name"] for job in jobs]
         if is_gone:
             self.endings.append(("gone", container))
             pods.pop(uid, None)

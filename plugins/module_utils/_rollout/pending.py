@@ -65,9 +65,8 @@ def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False) 
     of_jobs = pod_names(pod for pod in evicted if pod.controller.kind == JOB.name)
     if of_jobs and not has_forecast:
         plan.warnings.append(
-            f"{truncate_list(of_jobs)} belongs to a Job. Unless its podFailurePolicy says otherwise, an eviction "
-            "counts against its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish "
-            "first."
+            f"A Job owns {truncate_list(of_jobs)}. Unless its podFailurePolicy says otherwise, an eviction counts "
+            "against its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish first."
         )
     return plan
 

@@ -49,8 +49,9 @@ def test_converged_run_writes_nothing_and_makes_few_requests(lab, policy, discov
     def is_converged(**params):
         with lab.audit() as requests:
             result = policy(**params)
-        assert {event["verb"] for event in requests} == {"get", "list"}
-        assert len(requests) <= 25
+        others = [(event["verb"], event["requestURI"]) for event in requests if event["verb"] not in ("get", "list")]
+        assert not others, result
+        assert 0 < len(requests) <= 25
         return not result["changed"] and result["ready"]
 
     assert is_converged(spec={})
