@@ -12,7 +12,7 @@ from .._fleet.gpu_pods import UNFINISHED_PODS
 from .._k8s.kinds import POD
 from .._k8s.snapshot import FULL_NODES, ROLLOUTS, Query, Snapshot
 from .._k8s.views import Node
-from .inspector import list_check_pods
+from .inspector import delete_check_pods, list_check_pods
 from .jobs.notice import has_notice, withdraw_notices
 from .neighbours import maintenance_notices
 from .record import (
@@ -47,8 +47,7 @@ def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
 
 def _clean_pods(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Step]:
     """Delete the pods of health checks, and withdraw the notices, unless a drain for maintenance needs them."""
-    checks = [pod for pod in list_check_pods(snapshot, "") if not pod.is_terminating]
-    steps = [delete_step(pod, "its health check is over") for pod in checks]
+    steps = delete_check_pods(list_check_pods(snapshot, ""))
     if any(is_in_progress(node) and UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE for node in nodes):
         return steps
     return steps + withdraw_notices(snapshot.pods(Query(POD, fields=UNFINISHED_PODS, keep=has_notice)))

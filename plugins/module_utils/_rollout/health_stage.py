@@ -8,11 +8,12 @@ from datetime import datetime
 
 from .._common.data import Json, compact
 from .._engine.conditions import Condition, Progress, Reason
-from .._engine.plan import Plan, create_step, delete_step
+from .._engine.plan import Plan, create_step
 from .._operands.health_check import CheckPod
 from .checks.gpus import GpuFault, find_gpu_fault
 from .checks.pods import check_result
 from .failure import upgrade_failure
+from .inspector import delete_check_pods
 from .node_state import NodeInspector, NodeUpgradeState
 from .record import UpgradeState
 from .stage import Stage
@@ -60,7 +61,7 @@ class HealthStage(Stage):
         """Delete the pods of checks, except the named one. They hold GPUs, so the node goes on once they have gone."""
         node = self._node
         pods = [pod for pod in node.inspector.check_pods(node.name) if pod.name != keep] if node.inspector else []
-        if steps := [delete_step(pod, "its health check is over") for pod in pods if not pod.is_terminating]:
+        if steps := delete_check_pods(pods):
             return Plan(steps)
         if not pods or self._manifest.is_not_ready:
             return None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from .._common.secrets import redact
+from .._engine.plan import Step, delete_step
 from .._engine.vault import marked_values
 from .._fleet.facts import runtime_of
 from .._fleet.fleet import Fleet
@@ -27,6 +28,10 @@ def list_check_pods(snapshot: Snapshot, namespace: str) -> list[Pod]:
     """Labels get copied, so a pod is ours only if a policy is its controller."""
     pods = snapshot.pods(Query(POD, namespace, HEALTH_CHECK_LABEL))
     return [pod for pod in pods if pod.controller.kind in (CLUSTER_POLICY.name, GPU_CLUSTER.name)]
+
+
+def delete_check_pods(pods: Iterable[Pod]) -> list[Step]:
+    return [delete_step(pod, "its health check is over") for pod in pods if not pod.is_terminating]
 
 
 class SnapshotInspector:

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from .._common.text import truncate_list
 from .._engine.conditions import Progress, Reason
-from .._engine.plan import Plan, Step, delete_step, patch_step
+from .._engine.plan import Plan, Step, patch_step
 from .._k8s.views import Node
 from .abandon import abandon_upgrades
 from .budget import DisruptionBudget
@@ -19,7 +19,7 @@ from .gpu_rollout.advance import AdvancedRollouts
 from .gpu_rollout.failures import failure_conditions
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.rollout import plan_crd_if_missing
-from .inspector import list_check_pods
+from .inspector import delete_check_pods, list_check_pods
 from .interruption import RolloutEvictor
 from .jobs.evictor import evict_pods
 from .neighbours import maintenance_notices
@@ -113,8 +113,7 @@ def _remove_stray_check_pods(state: FleetState) -> list[Step]:
     """The pod of a health check is left over if its node has been deleted, or was released by hand."""
     in_progress, scope = {node.name for node in state.gpu_nodes if node.is_in_progress}, state.fleet.scope
     pods = list_check_pods(scope.snapshot, scope.namespace) if in_progress or state.gates else []
-    stray = (pod for pod in pods if pod.node_name not in in_progress and not pod.is_terminating)
-    return [delete_step(pod, "its health check is over") for pod in stray]
+    return delete_check_pods(pod for pod in pods if pod.node_name not in in_progress)
 
 
 def _set_state_label(node: NodeUpgradeState, state: UpgradeState, why: str) -> Step:

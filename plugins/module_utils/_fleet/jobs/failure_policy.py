@@ -41,6 +41,9 @@ class Verdict(NamedTuple):
     why: str
 
 
+_PODS_REPLACED = Verdict(Outcome.RESTARTS, "its controller replaces the pods")
+
+
 def after_eviction(job: Job, evicted: Sequence[Pod], owners: Owners) -> Verdict:
     """Return the worst that any controller of the evicted pods will make of it."""
     by_controller = defaultdict(list)
@@ -55,7 +58,7 @@ def _verdict_of_controller(job: Job, pods: Sequence[Pod], owners: Owners) -> Ver
     if not controller:
         return Verdict(Outcome.ENDS, "it has no controller")
     if controller.kind in _ALWAYS_REPLACE_PODS:
-        return Verdict(Outcome.RESTARTS, "its controller replaces the pods")
+        return _PODS_REPLACED
     if controller.kind == RAY_CLUSTER:
         return _ray_verdict(pods)
     owner = owners.controller_of(pods[0])
@@ -134,7 +137,7 @@ def _kubeflow_verdict(job: Job, owner: Manifest) -> Verdict:
     peers = [spec for specs in roles for role, spec in specs.items() if owner["kind"] != "MPIJob" or role == "Launcher"]
     if len(job.pods) > 1 and any(spec.get("restartPolicy") == "Never" for spec in peers):
         return Verdict(Outcome.ENDS, "its restartPolicy is Never")
-    return Verdict(Outcome.RESTARTS, "its controller replaces the pods")
+    return _PODS_REPLACED
 
 
 def _volcano_verdict(owner: Manifest) -> Verdict:
@@ -150,14 +153,14 @@ def _volcano_verdict(owner: Manifest) -> Verdict:
         if (dig(owner, "status", "retryCount") or 0) + 1 >= limit:
             return Verdict(Outcome.ENDS, f"it reaches maxRetry {limit}")
         return Verdict(Outcome.RESTARTS, "its policy says RestartJob")
-    return Verdict(Outcome.RESTARTS, "its controller replaces the pods")
+    return _PODS_REPLACED
 
 
 def _ray_verdict(pods: Sequence[Pod]) -> Verdict:
     heads = (pod for pod in pods if pod.labels.get("ray.io/node-type") == "head")
     if any(head.annotations.get("ray.io/ft-enabled") != "true" for head in heads):
         return Verdict(Outcome.ENDS, "it loses its head, without fault tolerance")
-    return Verdict(Outcome.RESTARTS, "its controller replaces the pods")
+    return _PODS_REPLACED
 
 
 def _within_limit(used: int | None, limit: int, field: str) -> Verdict:
