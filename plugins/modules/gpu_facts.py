@@ -50,6 +50,10 @@ ansible_facts:
         has_gpu:
           description: Whether the PCI bus or NVML shows a GPU that is not passed through to a virtual machine.
           type: bool
+        working_gpus:
+          description: The number of GPUs that answer and have no fault that bars new work. It is null without NVML.
+          type: int
+          version_added: 0.2.0
         hostname:
           description: The host's name, as a kubelet would name its node.
           type: str
@@ -73,6 +77,7 @@ ansible_facts:
                 - ConflictingDriver
                 - NvmlUnavailable
                 - GpuMissing
+                - GpuOffBus
                 - GpuUnusable
                 - RowRemapFailed
                 - RowRemapPending
@@ -120,6 +125,9 @@ ansible_facts:
             - It has C(index), C(pci_address), C(uuid), C(name), C(serial), C(vbios), C(architecture),
               C(compute_capability), C(persistence_mode), C(memory), C(ecc), C(remapped_rows), C(mig), C(nvlink),
               C(fabric), C(recovery_action) and C(processes).
+            - C(recovery_action) is what NVML asks for, which is V(none), V(gpu_reset), V(node_reboot), V(drain_p2p),
+              V(drain_and_reset), V(recover_imex_domain), V(bus_reset) or V(system_reboot). It is null on a driver that
+              does not report it, unless a call fails because the GPU needs a reset.
             - C(memory) has C(total), C(reserved), C(used) and C(free), in bytes. On a driver that does not report its
               reserve, C(reserved) is null and C(used) includes it.
           type: list

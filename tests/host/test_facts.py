@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from plugins.module_utils._health.doctor.hosts import HostFacts
+from plugins.module_utils._host import readiness
 from plugins.module_utils._host.conditions import Reason
 from plugins.module_utils._host.facts import gather_facts
 from plugins.module_utils._host.isolation import UnresponsiveError, run_isolated
@@ -97,8 +99,12 @@ def test_healthy_hgx_has_all_facts_and_no_problem(hardware, facts):
         ([0x2342], "open", None, False),
         ([0x2901], "open", None, False),
         ([0x31C2], "open", None, True),
+        ([0x2909], "open", None, False),
+        ([0x31C3], "open", None, True),
+        ([0x3041], "open", None, True),
+        ([0x307F], "open", None, True),
     ],
-    ids=["K80", "V100", "T4 and L40S", "GH200", "B200", "GB300"],
+    ids=["K80", "V100", "T4 and L40S", "GH200", "B200", "GB300", "other B200", "other GB300", "Rubin", "other Rubin"],
 )
 def test_hardware_needs_are_known_without_a_driver(hardware, facts, devices, modules, branch_limit, imex):
     hardware.set(fail={"InitWithFlags": 12})
@@ -266,7 +272,7 @@ def test_driver_without_the_second_memory_call_counts_its_reserve_as_used(hardwa
 
 def test_problems_are_the_explanations_of_the_conditions(hardware, facts):
     hardware.add_gpus(2)
-    hardware.set(0, recovery_action=2)
+    hardware.set(0, recovery_action=99)
     hardware.set(1, fabric_state=2)
 
     result = facts()
@@ -280,6 +286,59 @@ def test_problems_are_the_explanations_of_the_conditions(hardware, facts):
     )
     assert (fabric["subject"], fabric["reason"], fabric["retryable"]) == ("GPU 1", "FabricNotReady", True)
     assert result["problems"] == [recovery["message"], f"{fabric['message']} {fabric['remediation']}"]
+
+
+@pytest.mark.parametrize(
+    ("state", "action", "blocker"),
+    [
+        ({}, "none", None),
+        ({"recovery_action": None}, None, None),
+        ({"fail": {"DeviceGetFieldValues": 999}}, None, None),
+        ({"rows_pending": 1, "corrected": 9, "uncorrected": 1}, "none", None),
+        ({"recovery_action": 5}, "recover_imex_domain", None),
+        ({"recovery_action": 99}, "99", None),
+        ({"recovery_action": 1}, "gpu_reset", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"recovery_action": 2}, "node_reboot", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"recovery_action": 3}, "drain_p2p", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"recovery_action": 4}, "drain_and_reset", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"recovery_action": 6}, "bus_reset", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"recovery_action": 7}, "system_reboot", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"recovery_action": None, "fail": {"DeviceGetEccMode": 16}}, "gpu_reset", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"fail": {"all": 16}}, "gpu_reset", Reason.RECOVERY_ACTION_REQUIRED),
+        ({"rows_failed": 1}, "none", Reason.ROW_REMAP_FAILED),
+    ],
+)
+def test_only_a_gpu_that_must_get_no_work_makes_the_host_unready(hardware, facts, state, action, blocker):
+    hardware.add_gpus(2)
+    hardware.set(1, **state)
+
+    result = facts()
+
+    assert result["gpus"][1]["recovery_action"] == action
+    assert HostFacts.from_fact("host", result).working_gpus == (1 if blocker else 2)
+    if blocker:
+        (condition,) = readiness.check_host(result)
+        assert (condition.reason, condition.subject, condition.retryable) == (blocker, "GPU 1", False)
+        assert condition.as_dict() in result["conditions"]
+    else:
+        assert readiness.check_gpus(result) == []
+
+
+@pytest.mark.parametrize("nvml_fails", [False, True])
+def test_gpu_that_has_fallen_off_the_bus_is_named_first(hardware, facts, nvml_fails):
+    hardware.add_gpus(2)
+    hardware.set(fail={"InitWithFlags": 999 if nvml_fails else None})
+    hardware.set(1, fail={"all": Code.GPU_IS_LOST.value})
+    devices = hardware.root / "sys/bus/pci/devices"
+    # A virtual function in a guest can have all ones for its ids, and is healthy.
+    (devices / "0000:1a:00.0/config").write_bytes(b"\xff" * 4 + bytes(60))
+    (devices / "0000:1b:00.0/config").write_bytes(b"\xff" * 64)
+
+    result = facts()
+
+    assert reasons(result) == ["GpuOffBus", "NvmlUnavailable" if nvml_fails else "GpuUnusable"]
+    (condition,) = readiness.check_host(result)
+    assert (condition.reason, condition.subject) == (Reason.GPU_OFF_BUS, "0000:1b:00.0")
 
 
 def test_every_reason_is_documented():

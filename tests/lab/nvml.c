@@ -1,6 +1,7 @@
 /* This is a fake libnvidia-ml.so.1. All its state is in small files under $LAB_NVML; see hardware.py.
  *
  * A file `fail.<Function>`, at the top or in a GPU's directory, makes that function return the code in it.
+ * `fail.all` does that for every function that can fail, as on a GPU that is lost (15) or needs a reset (16).
  * The code -1 makes the function hang, and -2 kills the process.
  */
 #include <signal.h>
@@ -56,7 +57,7 @@ static int text(int gpu, const char *name, char *buffer, unsigned size) {
 static int fault(int gpu, const char *function) {
     char name[128];
     snprintf(name, sizeof name, "fail.%s", function + strlen("nvml"));
-    int code = number(gpu, name, OK);
+    int code = number(gpu, name, number(gpu, "fail.all", OK));
     while (code == -1) pause();
     if (code == -2) raise(SIGKILL);
     return code;
@@ -168,6 +169,7 @@ int nvmlDeviceGetGpuFabricInfoV(Handle d, FabricV *info) {
 
 typedef struct { unsigned id, scope; int64_t time, latency; unsigned type, code; uint64_t value; } Field;
 int nvmlDeviceGetFieldValues(Handle d, int count, Field *field) {
+    ENTER(GPU(d));
     long long action = number(GPU(d), "recovery_action", -1);
     field->code = field->id == 230 && action >= 0 ? OK : UNSUPPORTED, field->value = action;
     return OK;
@@ -193,11 +195,20 @@ int nvmlDeviceGetMigMode(Handle d, unsigned *now, unsigned *pending) {
     return OK;
 }
 
+/* On a test host, a GPU before Hopper needs a reset for a new MIG mode, which the module nvidia_drm prevents. */
+static int is_reset_blocked(int gpu) {
+#ifdef VERSION
+    return number(gpu, "architecture", 0) < 9 && access("/sys/module/nvidia_drm", F_OK) == 0;
+#endif
+    return 0;
+}
+
 /* `mig_activation` holds the code that keeps a new mode pending: the GPU is in use, or it needs a reset. */
 int nvmlDeviceSetMigMode(Handle d, unsigned mode, unsigned *status) {
     ENTER(GPU(d));
     store(path(GPU(d), "mig_pending", -1), mode);
-    *status = mode == number(GPU(d), "mig", 0) ? OK : process_on(GPU(d)) ? IN_USE : number(GPU(d), "mig_activation", OK);
+    int is_busy = process_on(GPU(d)) || is_reset_blocked(GPU(d));
+    *status = mode == number(GPU(d), "mig", 0) ? OK : is_busy ? IN_USE : number(GPU(d), "mig_activation", OK);
     if (*status == OK) store(path(GPU(d), "mig", -1), mode);
     return OK;
 }

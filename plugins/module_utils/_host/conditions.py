@@ -16,6 +16,7 @@ class Reason(Enum):
     CONFLICTING_DRIVER = "ConflictingDriver"
     NVML_UNAVAILABLE = "NvmlUnavailable"
     GPU_MISSING = "GpuMissing"
+    GPU_OFF_BUS = "GpuOffBus"
     GPU_UNUSABLE = "GpuUnusable"
     ROW_REMAP_FAILED = "RowRemapFailed"
     ROW_REMAP_PENDING = "RowRemapPending"

@@ -20,6 +20,18 @@ _LIBRARIES = ("usr/lib/*-linux-gnu/libnvidia-ml.so.1", "usr/lib64/libnvidia-ml.s
 CommandRunner = Callable[[list[str]], str]
 # Debian renames the module, and reaches it through an alias that modinfo does not follow.
 _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")
+_RESET = "Stop the GPU's processes and run nvidia-smi --gpu-reset, or reboot."
+# A GPU that asks for one of these recovery actions must get no new work. Each maps to the next step.
+_BLOCKING_ACTIONS = {
+    "gpu_reset": _RESET,
+    "bus_reset": "Reboot the host.",
+    "node_reboot": "Reboot the host.",
+    "system_reboot": "Reboot the machine.",
+    "drain_p2p": "Stop the processes that use peer-to-peer traffic. The GPU then names its next action.",
+    "drain_and_reset": "Let the running jobs finish, and then reset the GPU or reboot.",
+}
+# The GPU itself still works. IMEX may run in a pod, which could not recover if it had to wait for the host.
+_OTHER_ACTIONS = {"recover_imex_domain": "Restart IMEX on the hosts of its domain."}
 _VERSION = r"\d+(?:\.\d+)+"
 
 
@@ -44,6 +56,7 @@ class HostFacts(TypedDict):
     driver: DriverFacts
     hostname: str
     has_gpu: bool
+    working_gpus: int | None
     conditions: list[ConditionFacts]
     problems: list[str]
 
@@ -69,6 +82,7 @@ def gather_facts(
         "driver": driver_versions(root, run),
         "hostname": hostname(),
         "has_gpu": bool(pci["gpus"] or gpus),
+        "working_gpus": sum(map(_is_working, gpus)) if nvml["state"] == "ok" else None,
         "conditions": [],
         "problems": [],
     }
@@ -135,6 +149,26 @@ def unusable_condition(gpu: GpuFacts) -> Condition | None:
     return _gpu_condition(gpu, Reason.GPU_UNUSABLE, predicate, remediation)
 
 
+def fault_conditions(gpu: GpuFacts) -> Iterator[Condition]:
+    """Yield the faults for which a GPU that still answers must get no new work.
+
+    Rows that wait to be remapped are none: their pages are out of use, and NVIDIA allows new work until the next reset.
+    """
+    if gpu["remapped_rows"] and gpu["remapped_rows"]["failed"]:
+        yield _gpu_condition(gpu, Reason.ROW_REMAP_FAILED, "has run out of spare memory rows", "Have it replaced.")
+    if remediation := _BLOCKING_ACTIONS.get(gpu["recovery_action"] or ""):
+        yield _recovery_condition(gpu, remediation)
+
+
+def _is_working(gpu: GpuFacts) -> bool:
+    return gpu["state"] == "ok" and not any(fault_conditions(gpu))
+
+
+def _recovery_condition(gpu: GpuFacts, remediation: str) -> Condition:
+    predicate = f"asks for a recovery action: {gpu['recovery_action']}"
+    return _gpu_condition(gpu, Reason.RECOVERY_ACTION_REQUIRED, predicate, remediation)
+
+
 def fabric_problem(gpu: GpuFacts) -> str:
     """Return the fabric error or state of a GPU that has not joined its fabric, or else an empty string."""
     fabric = gpu["fabric"]
@@ -153,13 +187,11 @@ def _gpu_conditions(gpu: GpuFacts) -> Iterator[Condition]:
     rows, fabric = gpu["remapped_rows"], gpu["fabric"]
     if condition := unusable_condition(gpu):
         yield condition
-    if rows and rows["failed"]:
-        yield _gpu_condition(gpu, Reason.ROW_REMAP_FAILED, "has run out of spare memory rows", "Have it replaced.")
-    elif rows and rows["pending"]:
+    yield from fault_conditions(gpu)
+    if rows and rows["pending"] and not rows["failed"]:
         yield _gpu_condition(gpu, Reason.ROW_REMAP_PENDING, "has memory rows waiting to be remapped", "Reset it.")
-    if gpu["recovery_action"] not in (None, "none"):
-        predicate = f"asks for a recovery action: {gpu['recovery_action']}"
-        yield _gpu_condition(gpu, Reason.RECOVERY_ACTION_REQUIRED, predicate)
+    if (action := gpu["recovery_action"]) and action not in ("none", *_BLOCKING_ACTIONS):
+        yield _recovery_condition(gpu, _OTHER_ACTIONS.get(action, ""))
     if not fabric:
         return
     if state := fabric_problem(gpu):

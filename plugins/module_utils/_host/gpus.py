@@ -163,6 +163,7 @@ def _read_gpu(nvml: Nvml, index: int) -> Iterator[GpuFacts]:
     except NvmlError as error:
         facts["state"] = "lost" if error.code == Code.GPU_IS_LOST else "error"
         facts["errors"]["nvml"] = error.description
+        _note_required_reset(facts, error)
         yield facts
         return
     for name, read in _readers(nvml, gpu, facts).items():
@@ -173,9 +174,16 @@ def _read_gpu(nvml: Nvml, index: int) -> Iterator[GpuFacts]:
                 facts["errors"][name] = error.description
             if error.code == Code.GPU_IS_LOST:
                 facts["state"] = "lost"
+            _note_required_reset(facts, error)
         yield facts
         if facts["state"] == "lost":
             return
+
+
+def _note_required_reset(facts: GpuFacts, error: NvmlError) -> None:
+    """Record the reset that an error asks for. A driver without the field for recovery actions has no other way."""
+    if error.code == Code.RESET_REQUIRED and facts["recovery_action"] in (None, "none"):
+        facts["recovery_action"] = "gpu_reset"
 
 
 def _unread_gpu(index: int) -> GpuFacts:
@@ -206,6 +214,8 @@ def _readers(nvml: Nvml, gpu: Any, facts: GpuFacts) -> dict[str, Callable[[], No
     """Return, for the name of each fact, a function that reads the fact and stores it in `facts`."""
     return {
         "pci_address": lambda: facts.update({"pci_address": pci_address(nvml("DeviceGetPciInfo", gpu).busId)}),
+        # This comes early, so that it is known of a GPU on which a later call hangs or asks for a reset.
+        "recovery_action": lambda: facts.update({"recovery_action": _recovery_action(nvml, gpu)}),
         "uuid": lambda: facts.update({"uuid": _optional_text(nvml, "DeviceGetUUID", gpu)}),
         "name": lambda: facts.update({"name": _optional_text(nvml, "DeviceGetName", gpu)}),
         "serial": lambda: facts.update({"serial": _optional_text(nvml, "DeviceGetSerial", gpu)}),
@@ -219,7 +229,6 @@ def _readers(nvml: Nvml, gpu: Any, facts: GpuFacts) -> dict[str, Callable[[], No
         "mig": lambda: facts.update({"mig": _mig(nvml, gpu)}),
         "nvlink": lambda: facts.update({"nvlink": _nvlink(nvml, gpu)}),
         "fabric": lambda: facts.update({"fabric": _fabric(nvml, gpu)}),
-        "recovery_action": lambda: facts.update({"recovery_action": _recovery_action(nvml, gpu)}),
         "processes": lambda: facts.update({"processes": nvml.processes(gpu)}),
     }
 

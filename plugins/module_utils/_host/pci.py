@@ -17,8 +17,10 @@ _NVSWITCHES = (0x1AC2, 0x1AF1, 0x22A3)
 # NVIDIA numbers its devices by generation. These are the first ids of Maxwell, Turing and Blackwell.
 _MAXWELL, _TURING, _BLACKWELL = 0x1340, 0x1E00, 0x2900
 _GRACE_HOPPER = (0x2342, 0x2348)
-# The fabric of GB200 and GB300 is managed from the rack's switch trays.
-_RACK_SCALE = (0x2941, 0x31C2)
+# The fabric of GB200, GB300 and Vera Rubin NVL is managed from the rack's switch trays.
+_RACK_SCALE = (0x2941, 0x31C2, 0x31C3, 0x3041, 0x307F)
+# A read from a device that does not answer gives all ones. A virtual function has them only in its first four bytes.
+_NO_ANSWER = b"\xff" * 16
 # An HGX B200 or B300 reaches its NVSwitches through PCI functions with this mark in their vital product data.
 _SWITCH_MARK = b"SW_MNG"
 
@@ -87,7 +89,22 @@ def gather_pci_facts(root: Path, timeout: float) -> tuple[PciFacts, HardwareNeed
             device.facts for device in passed_through if device.pci_class in (*_GPU_CLASSES, _BRIDGE_CLASS)
         ],
     }
-    return pci, needs, bridge_conditions + needs_conditions
+    off_bus = [_off_bus_condition(gpu) for gpu in gpus if _is_off_bus(bus / gpu.address)]
+    return pci, needs, off_bus + bridge_conditions + needs_conditions
+
+
+def _is_off_bus(device: Path) -> bool:
+    """Return whether the device no longer answers. sysfs still lists it, with the ids that it had at boot."""
+    try:
+        with open(device / "config", "rb", buffering=0) as config:
+            return config.read(len(_NO_ANSWER)) == _NO_ANSWER
+    except OSError:
+        return False
+
+
+def _off_bus_condition(gpu: Device) -> Condition:
+    message = f"The GPU at {gpu.address} has fallen off the PCI bus."
+    return Condition(Reason.GPU_OFF_BUS, message, "Reboot the machine. If it recurs, have it inspected.", gpu.address)
 
 
 def _read_device(path: Path) -> Device | None:

@@ -1,4 +1,4 @@
-"""This module checks whether CUDA works on the host: the driver, the daemons, the fabric, and finally cuInit."""
+"""This module checks whether CUDA works on the host: the GPUs, the driver, the daemons, the fabric, and cuInit."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 from . import fabric_log, systemd
 from .base import HostError, Json, last_lines, read_text
 from .conditions import Condition, ReadinessReason, Reason
-from .facts import HostFacts, driver_conditions, fabric_problem, unusable_condition
+from .facts import HostFacts, driver_conditions, fabric_problem, fault_conditions, unusable_condition
 from .gpus import GpuFacts
 from .isolation import ReportStep, UnresponsiveError, run_isolated
 
@@ -27,7 +27,20 @@ _CUDA_TIMEOUT, _INITIAL_BACKOFF, _MAX_BACKOFF = 120, 0.25, 5.0
 
 def check_host(facts: HostFacts) -> list[Condition]:
     """Return the conditions of the first check that fails, or none if CUDA works."""
-    return check_driver(facts) or check_daemons() or check_fabric(facts) or _check_cuda(facts)
+    return check_gpus(facts) or check_driver(facts) or check_daemons() or check_fabric(facts) or _check_cuda(facts)
+
+
+def check_gpus(facts: HostFacts) -> list[Condition]:
+    """Return the faults of the hardware.
+
+    `check_driver` leaves them out, so that one faulty GPU does not keep a role from starting the daemons.
+    """
+    off_bus = [
+        Condition(Reason.GPU_OFF_BUS, condition["message"], condition["remediation"], condition["subject"])
+        for condition in facts["conditions"]
+        if condition["reason"] == Reason.GPU_OFF_BUS.value
+    ]
+    return off_bus + [condition for gpu in facts["gpus"] for condition in fault_conditions(gpu)]
 
 
 def check_driver(facts: HostFacts) -> list[Condition]:

@@ -46,6 +46,7 @@ def host_facts(*conditions, loaded="595.91.07", state="ok"):
     driver = {"loaded": loaded, "on_disk": None, "library": None, "mismatch": False}
     return {
         "has_gpu": True,
+        "working_gpus": 0 if state == "ok" else None,
         "conditions": [condition.as_dict() for condition in conditions],
         "problems": [condition.explanation for condition in conditions],
         "driver": driver,

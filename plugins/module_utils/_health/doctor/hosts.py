@@ -14,7 +14,7 @@ from .states import Health, Link, health_of
 
 # A fault of the host can be what breaks one of these links.
 _HOST_LINKS = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
-_FACT_KEYS = {"has_gpu", "conditions", "driver", "nvml", "pci", "gpus"}
+_FACT_KEYS = {"has_gpu", "working_gpus", "conditions", "driver", "nvml", "pci", "gpus"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class HostFacts:
             has_gpu=fact["has_gpu"],
             loaded_driver=fact["driver"]["loaded"] or "",
             gpus=max(len(fact["pci"]["gpus"]), len(fact["gpus"])),
-            working_gpus=sum(gpu["state"] == "ok" for gpu in fact["gpus"]) if nvml_state == "ok" else None,
+            working_gpus=fact["working_gpus"],
             fabric_states=sorted({gpu["fabric"]["state"] for gpu in fact["gpus"] if gpu["fabric"]}),
             problems=[_host_fault(entry["message"], entry["remediation"]) for entry in conditions],
             problems_with_driver_pod=[_host_fault(entry["message"], entry["remediation"]) for entry in others],
