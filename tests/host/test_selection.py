@@ -6,13 +6,14 @@ import pytest
 
 from plugins.module_utils._host.base import HostError
 from plugins.module_utils._host.packages.base import Package
-from plugins.module_utils._host.roles import catalogue
+from plugins.module_utils._host.roles import catalogue, stubs
 from plugins.module_utils._host.roles.platforms import Platform
 from plugins.module_utils._host.roles.selection import DriverRequest, DriverSelection
 
 PCIE = {"kernel_modules": "any", "last_branch": None, "fabric_manager": False, "nvlsm": False, "imex": False}
 HGX, V100 = PCIE | {"fabric_manager": True}, PCIE | {"kernel_modules": "proprietary", "last_branch": 580}
 RPMS = "kmod-nvidia-open-dkms kmod-nvidia-latest-dkms nvidia-driver-cuda"
+COMPILER = Package("gcc-c++", "11.5.0-5")
 
 
 def packages_at(version, names):
@@ -20,10 +21,13 @@ def packages_at(version, names):
 
 
 def selection(family="rhel", needs=PCIE, installed=(), **request):
+    """Return the selection for a host that has its compiler."""
     version = installed[0].upstream if installed else None
     driver = {"library": version, "on_disk": version, "on_disk_modules": version and "open"}
     platform = Platform("Test", family, "9", "x86_64", "5.14")
-    return DriverSelection(DriverRequest(**request), platform, {"needs": needs, "driver": driver}, installed)
+    return DriverSelection(
+        DriverRequest(**request), platform, {"needs": needs, "driver": driver}, [*installed, COMPILER]
+    )
 
 
 def choose(available, **arguments):
@@ -56,7 +60,12 @@ def test_each_system_has_its_repository(tmp_path, os_release, directory, key):
 @pytest.mark.parametrize(
     ("family", "source", "version", "names"),
     [
-        ("ubuntu", "nvidia", "570.1.2", "nvidia-dkms-570-open libnvidia-compute-570 nvidia-fabricmanager-570"),
+        (
+            "ubuntu",
+            "nvidia",
+            "570.1.2",
+            "nvidia-dkms-570-open libnvidia-compute-570 libnvidia-cfg1-570 nvidia-fabricmanager-570",
+        ),
         ("ubuntu", "nvidia", "580.1.2", "nvidia-dkms-580-open libnvidia-compute-580 nvidia-fabricmanager"),
         (
             "ubuntu",
@@ -65,7 +74,18 @@ def test_each_system_has_its_repository(tmp_path, os_release, directory, key):
             "nvidia-headless-580-server-open nvidia-utils-580-server nvidia-fabricmanager-580",
         ),
         ("debian", "nvidia", "595.1.2", "nvidia-kernel-open-dkms nvidia-driver-cuda nvidia-fabricmanager"),
-        ("amzn", "nvidia", "550.120", "kmod-nvidia-latest-dkms nvidia-driver-cuda nvidia-fabric-manager"),
+        (
+            "rhel",
+            "nvidia",
+            "550.120",
+            "kmod-nvidia-latest-dkms nvidia-driver-cuda nvidia-driver-NVML nvidia-driver nvidia-fabric-manager",
+        ),
+        (
+            "rhel",
+            "nvidia",
+            "610.1.2",
+            "kmod-nvidia-open-dkms nvidia-driver-cuda nvidia-driver-common nvidia-fabricmanager",
+        ),
         ("sles", "nvidia", "595.1.2", "nvidia-open-driver-G07 nvidia-compute-utils-G07 nvidia-fabricmanager"),
     ],
 )
@@ -85,7 +105,9 @@ def test_from_620_the_libraries_have_the_drivers_version():
 
 
 def test_a_fabric_manager_of_another_version_is_refused_with_both_named():
-    available = packages_at("530.41.03", f"{RPMS} libnvidia-nscq") + packages_at("530.30.02", "nvidia-fabric-manager")
+    available = packages_at("530.41.03", f"{RPMS} nvidia-driver-NVML nvidia-driver libnvidia-nscq") + packages_at(
+        "530.30.02", "nvidia-fabric-manager"
+    )
     with pytest.raises(HostError, match=r"nvidia-fabric-manager .*530\.41\.03.*530\.30\.02"):
         choose(available, needs=HGX, version="530")
 
@@ -135,18 +157,72 @@ def test_other_driver_packages_are_upgraded_with_the_driver():
 def test_packages_with_similar_names_are_not_a_driver():
     unrelated = packages_at("510.47.03", "libxnvctrl0 nvidia-settings nvidia-modprobe")
     facts = {"needs": PCIE, "driver": dict.fromkeys(("library", "on_disk", "on_disk_modules"))}
-    bare = DriverSelection(DriverRequest(), Platform("Test", "rhel", "9", "x86_64", ""), facts, unrelated)
+    bare = DriverSelection(DriverRequest(), Platform("Test", "rhel", "9", "x86_64", ""), facts, [*unrelated, COMPILER])
     choice = bare.choose(packages_at("580.1", RPMS), bool)
     assert (choice.version, choice.transaction.remove) == ("580.1", [])
     others = ("linux-image-6.8.0-1-nvidia", "libnvme1", "libnvinfer10", "nvidia-container-toolkit")
     assert not any(map(catalogue.is_nvidia_package, others))
 
 
-def test_precompiled_modules_are_refused():
-    installed = packages_at("580.1", "libnvidia-compute-580-server") + packages_at(
-        "6.8.0", "linux-modules-nvidia-580-server-generic"
+@pytest.mark.parametrize("name", ["kmod-nvidia-dc-open580", "kmod-nvidia-open", "kmod-nvidia-580.1-5.14.0-570"])
+def test_a_vendors_precompiled_rpms_are_refused_with_the_way_to_keep_them(name):
+    (reason,) = selection(installed=packages_at("580.1", f"nvidia-driver-cuda {name}")).refusal_reasons()
+    assert re.search(f"{name}.*driver_state=unmanaged", reason)
+    assert not selection(installed=packages_at("580.1", RPMS)).refusal_reasons()
+
+
+def test_each_package_comes_at_its_own_newest_revision():
+    revisions = {
+        "nvidia-dkms-580-open": ("0ubuntu1", "2ubuntu1"),
+        "libnvidia-compute-580": ("2ubuntu1", "1ubuntu1"),
+        "nvidia-fabricmanager": ("1",),
+        "libnvidia-nscq": ("1", "1ubuntu1"),
+    }
+    available = [Package(name, f"580.1-{revision}") for name in revisions for revision in revisions[name]]
+    install = selection("ubuntu", HGX).choose(available, bool).transaction.install
+    assert [package.version for package in install] == ["580.1-2ubuntu1", "580.1-2ubuntu1", "580.1-1", "580.1-1ubuntu1"]
+
+
+def test_the_library_that_persistenced_lacks_is_added_without_touching_the_driver():
+    installed = packages_at("550.1", "nvidia-dkms-550-open libnvidia-compute-550")
+    missing = packages_at("550.1", "libnvidia-cfg1-550")
+    choice = selection("ubuntu", installed=installed).choose(installed + missing, bool)
+    assert (choice.transaction.install, choice.replaces_modules) == (missing, False)
+    assert selection("ubuntu", installed=installed + missing).is_satisfied
+
+
+def test_610_replaces_the_library_that_it_took_over():
+    installed = packages_at("595.1", "kmod-nvidia-open-dkms nvidia-driver-cuda libnvidia-gpucomp")
+    available = packages_at("610.1", f"{RPMS} nvidia-driver-common")
+    change = selection(installed=installed, version="610").choose(available, bool).transaction
+    assert (change.install[-1].name, change.remove) == ("nvidia-driver-common", ["libnvidia-gpucomp"])
+
+
+def test_a_transaction_that_leaves_the_branch_is_refused():
+    stub = packages_at("570.211.01", "nvidia-dkms-570-server-open")
+    harmless = [*packages_at("595.1", "nvidia-modprobe nvidia-settings"), Package("nvlsm", "2025.10-1"), COMPILER]
+    harmless.append(Package("linux-modules-nvidia-570-server-open-gcp", "6.8.0-1021.23"))
+    assert stubs.transaction_refusals("570.211.01", stub + harmless) == []
+    for stray in (
+        Package("libnvidia-compute-580-server", "580.1-1"),
+        Package("linux-modules-nvidia-580-gcp", "6.8.0-1"),
+    ):
+        (reason,) = stubs.transaction_refusals("570.211.01", [*stub, stray])
+        assert re.search(f"{stray.name}.*driver_version to 580", reason)
+
+
+def test_an_installed_stub_does_not_count_as_its_branch():
+    names = "nvidia-dkms-{0}-server-open nvidia-headless-{0}-server-open nvidia-utils-{0}-server"
+    retired = packages_at("570.211.01", names.format(570))
+    installed = packages_at("580.1", names.format(580)) + retired
+    assert "driver_version to 580" in selection("ubuntu", installed=installed, version="570").refusal_reasons()[0]
+    kept = selection("ubuntu", installed=installed)
+    assert (kept.current, kept.refusal_reasons(), kept.is_satisfied) == ("580.1", [], True)
+    upgrade = selection("ubuntu", installed=installed, version="595").choose(
+        packages_at("595.1", names.format(595)), bool
     )
-    assert "linux-modules-nvidia-580-server-generic" in selection("ubuntu", installed=installed).refusal_reasons()[0]
+    assert set(upgrade.transaction.remove) == {package.name for package in installed}
+    assert not selection("ubuntu", installed=retired, version="570").refusal_reasons()
 
 
 def test_the_hardware_decides_the_modules():

@@ -1,5 +1,7 @@
 """These tests check the names of images on a mirror, and the packages that airgap_info lists."""
 
+import re
+
 import pytest
 
 from plugins.module_utils._airgap.tasks import run_airgap_info
@@ -41,15 +43,27 @@ def test_the_mirror_takes_the_place_of_the_registry(image, mirrored):
 @pytest.mark.parametrize(("os_id", "version"), [("ubuntu", "24.04"), ("debian", "13"), ("rhel", "9"), ("sles", "15.6")])
 def test_the_role_finds_all_that_it_needs_among_the_listed_packages(os_id, version, branch):
     result = airgap_info(spec={"driver": {"enabled": False}}, systems=[os_id + version], driver_version=branch)
-    packages = result["packages"]
+    packages = [package for package in result["packages"] if not re.search("DCGM|precompiled", package["needed_by"])]
     offers = [Package(package["names"][0], f"{package['version'] or 2}.1-1") for package in packages]
     needs = {"kernel_modules": "any", "last_branch": None, "fabric_manager": True, "nvlsm": True, "imex": True}
     facts = {"needs": needs, "driver": dict.fromkeys(("library", "on_disk", "on_disk_modules"))}
-    selection = DriverSelection(DriverRequest(branch), Platform.of("", [os_id], version, "x86_64", "6.1"), facts, ())
+    compiler = "x86_64-linux-gnu-gcc-12" if version == "22.04" else "x86_64-linux-gnu-gcc-13"
+    platform = Platform.of("", [os_id], version, "x86_64", "2.1-1")._replace(kernel_compiler=compiler)
 
-    installed = {package.name for package in selection.choose(offers, bool).transaction.install}
+    choice = DriverSelection(DriverRequest(branch), platform, facts, ()).choose(offers, bool)
 
-    assert installed == {package["names"][0] for package in packages if "/cuda/repos/" in package["repository"]}
+    installed = {package.name for package in choice.transaction.install}
+    assert installed >= {package["names"][0] for package in packages if "/cuda/repos/" in package["repository"]}
+
+
+def test_the_list_has_dcgm_and_what_an_ubuntu_kernel_needs():
+    result = airgap_info(spec={"driver": {"enabled": False}}, systems=["ubuntu22.04/6.8.0-1-gcp"], driver_version="570")
+    assert {package["names"][0] for package in result["packages"]} >= {
+        "gcc-12",
+        "linux-modules-extra-6.8.0-1-gcp",
+        "linux-modules-nvidia-570-server-open-6.8.0-1-gcp",
+        "datacenter-gpu-manager-4-cuda12",
+    }
 
 
 def test_only_a_driver_that_is_compiled_on_the_node_needs_packages():

@@ -16,6 +16,10 @@ OPEN, PROPRIETARY = "open", "proprietary"
 DEFAULT_BRANCH = 580
 OPEN_BY_DEFAULT_FROM, OPEN_ONLY_FROM = 560, 615
 _IMEX_FROM, _NVSDM_FROM = 550, 570
+# Before these branches, no compute package depends on the rpm with NVML, or the deb with libnvidia-cfg.
+_RPM_REQUIRES_NVML_FROM, _DEB_REQUIRES_CFG_FROM = 560, 580
+# From this branch on, the rpm nvidia-driver-common has libraries that had packages of their own.
+_RPM_COMMON_FROM = 610
 # From this branch on, the daemons have versions of their own, and their libraries have the driver's version.
 _DIRECT_FROM = 620
 TOOLKIT = (
@@ -34,6 +38,8 @@ class PackageRequirement(NamedTuple):
     names: tuple[str, ...]
     has_driver_version: bool = True
     is_optional: bool = False
+    # The version of such a package is that of the running kernel.
+    has_kernel_version: bool = False
 
 
 def branch_of(version: str) -> int:
@@ -50,7 +56,24 @@ def is_nvidia_package(name: str) -> bool:
 
 
 def is_precompiled(name: str) -> bool:
-    return bool(re.match(r"(linux-(modules|objects|signatures)|kmod)-nvidia-\d{3}\b|nvidia-.*-signed-.*kmp", name))
+    """Return whether the package holds or follows modules that were built for one kernel, by whichever vendor."""
+    patterns = (
+        r"linux-(modules|objects)-nvidia-\d{3}\b",
+        r"linux-signatures-nvidia-",
+        r"kmod-nvidia-(\d{3}\b|dc-|open|latest)",
+        r"nvidia-.*-signed-.*kmp",
+    )
+    return not name.endswith("-dkms") and any(re.match(pattern, name) for pattern in patterns)
+
+
+def is_companion(name: str) -> bool:
+    """Return whether the package is part of Fabric Manager, NSCQ, NVSDM, NVLSM or IMEX."""
+    return bool(re.match(r"nvidia-(fabric-?manager|imex)|libnvidia-(nscq|fmdrv|imex)|libnvsdm|nvlsm$", name))
+
+
+def branch_in_name(name: str) -> int | None:
+    match = re.search(r"-([3-9]\d\d)(-|$)", name)
+    return int(match[1]) if match else None
 
 
 def is_driver_package(package: Package) -> bool:
@@ -113,7 +136,24 @@ def driver_requirements(platform: Platform, source: str, branch: int, flavour: s
             modprobe,
         ]
     kernel = PackageRequirement(("kmod-nvidia-open-dkms" if open_suffix else "kmod-nvidia-latest-dkms",))
-    return [kernel, PackageRequirement(("nvidia-driver-cuda",)), persistenced, modprobe]
+    requirements = [kernel, PackageRequirement(("nvidia-driver-cuda",)), persistenced, modprobe]
+    if branch < _RPM_REQUIRES_NVML_FROM:
+        # These branches have no compute-only set, because the modules require nvidia-driver, and with it Xorg.
+        requirements += [PackageRequirement((name,)) for name in ("nvidia-driver-NVML", "nvidia-driver")]
+    if branch >= _RPM_COMMON_FROM:
+        requirements.append(PackageRequirement(("nvidia-driver-common",), is_optional=True))
+    return requirements
+
+
+def library_requirements(platform: Platform, source: str, branch: int) -> list[PackageRequirement]:
+    """Return the libraries that the driver's programs open without depending on them.
+
+    They can be added to a driver that is in use.
+    """
+    if (platform.family, source) != ("ubuntu", NVIDIA):
+        return []
+    names = (f"libnvidia-cfg1-{branch}", "libnvidia-cfg1")
+    return [PackageRequirement(names, is_optional=branch >= _DEB_REQUIRES_CFG_FROM)]
 
 
 def companion_requirements(hardware: HardwareNeeds | Mapping[str, bool], branch: int) -> list[PackageRequirement]:

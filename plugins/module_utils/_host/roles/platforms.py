@@ -34,6 +34,10 @@ class Platform(NamedTuple):
     release: str
     machine: str
     kernel: str
+    # This is the program that compiled the running kernel, such as x86_64-linux-gnu-gcc-12, or empty if it is unknown.
+    kernel_compiler: str = ""
+    # NVLSM needs this module, which the kernels of Ubuntu's cloud images leave to another package.
+    lacks_ib_umad: bool = False
 
     @classmethod
     def read(cls, root: Path = Path("/")) -> Platform:
@@ -42,7 +46,12 @@ class Platform(NamedTuple):
         ids = f"{fields.get('ID', '')} {fields.get('ID_LIKE', '')}".split()
         title = f"{fields.get('NAME', 'This system')} {fields.get('VERSION_ID', '')}".strip()
         kernel = read_text(root / "proc/sys/kernel/osrelease") or platform.release()
-        return cls.of(title, ids, fields.get("VERSION_ID", ""), platform.machine(), kernel)
+        compiler = re.search(r"\) \(([\w.+-]+) ", read_text(root / "proc/version") or "", re.ASCII)
+        module_lists = (read_text(root / "lib/modules" / kernel / f"modules.{kind}") for kind in ("dep", "builtin"))
+        return cls.of(title, ids, fields.get("VERSION_ID", ""), platform.machine(), kernel)._replace(
+            kernel_compiler=compiler[1] if compiler else "",
+            lacks_ib_umad=not any("/ib_umad.ko" in text for text in module_lists if text),
+        )
 
     @classmethod
     def of(cls, title: str, ids: Sequence[str], version: str, machine: str, kernel: str) -> Platform:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -10,11 +11,15 @@ from typing import NamedTuple
 from ..base import HostError, Json, truncate_list
 from ..facts import HostFacts
 from ..packages.base import Package, Transaction, version_key
-from . import catalogue
+from . import catalogue, prerequisites, stubs
 from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY, PackageRequirement, branch_of
+from .matching import best_package, find_all, is_met
+from .matching import newest as newest
 from .platforms import Platform
+from .signed_modules import NOTHING_KNOWN, BuiltFor, ModuleChange, SignedModules, installed_series
 
 AUTO = "auto"
+DKMS, PRECOMPILED = "dkms", "precompiled"
 
 
 class DriverRequest(NamedTuple):
@@ -23,6 +28,7 @@ class DriverRequest(NamedTuple):
     is_latest: bool = False
     flavour: str = AUTO
     source: str = AUTO
+    build: str = AUTO
 
 
 class Choice(NamedTuple):
@@ -30,7 +36,11 @@ class Choice(NamedTuple):
     transaction: Transaction
     # This is true if the transaction installs the kernel modules.
     replaces_modules: bool = False
+    # This says why a newer version was skipped.
     note: str = ""
+    # If this names a kernel, the running one has no modules of this version, and the host must boot that one.
+    required_kernel: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,8 @@ class DriverSelection:
     # The air-gap listing has no host, so it passes a plain mapping with only the facts that it needs.
     facts: HostFacts | Json
     installed: Sequence[Package]
+    # This is true if Secure Boot is on, and the key that DKMS signs with is not enrolled.
+    rejects_dkms_modules: bool = False
 
     @cached_property
     def driver_packages(self) -> list[Package]:
@@ -59,6 +71,7 @@ class DriverSelection:
             package.upstream
             for package in self.driver_packages
             if "." in package.upstream and catalogue.provides_kernel_modules(package.name)
+            if package not in self._stubs
         ]
         if any(package.upstream == library for package in self.driver_packages):
             return str(library)
@@ -87,24 +100,61 @@ class DriverSelection:
         return self.current_flavour or (OPEN if self.branch >= catalogue.OPEN_BY_DEFAULT_FROM else PROPRIETARY)
 
     @cached_property
+    def current_build(self) -> str:
+        """Return how the installed modules were built. Where a host has both kinds, the kernel loads those of DKMS."""
+        has_dkms_package = any(package.name.startswith("nvidia-dkms") for package in self.driver_packages)
+        return DKMS if has_dkms_package or installed_series(self.installed) is None else PRECOMPILED
+
+    @cached_property
+    def build(self) -> str:
+        if self.request.build != AUTO:
+            return self.request.build
+        # A module that is loaded has been accepted, whatever is known about the key.
+        needs_signature = self.rejects_dkms_modules and not self.facts["driver"].get("loaded")
+        if needs_signature and self.platform.family == "ubuntu" and self.request.source != NVIDIA:
+            return PRECOMPILED
+        return self.current_build
+
+    @cached_property
+    def signed_modules(self) -> SignedModules | None:
+        """Return Ubuntu's precompiled modules for this host, or None if DKMS builds the modules."""
+        if self.build != PRECOMPILED or self.platform.family != "ubuntu":
+            return None
+        return SignedModules(self.platform.kernel, self.branch, self.flavour, self.installed)
+
+    @cached_property
     def source(self) -> str:
+        if self.request.source != AUTO:
+            return self.request.source
+        return DISTRIBUTION if self.signed_modules else self._current_source
+
+    @cached_property
+    def _current_source(self) -> str:
         def is_from(source: str) -> bool:
             tools = catalogue.driver_requirements(self.platform, source, branch_of(self.current), OPEN)[1]
             return any(package.name == tools.names[0] for package in self.driver_packages)
 
-        if self.request.source != AUTO:
-            return self.request.source
-        return DISTRIBUTION if self.current and is_from(DISTRIBUTION) and not is_from(NVIDIA) else NVIDIA
+        is_from_distribution = self.current and is_from(DISTRIBUTION) and not is_from(NVIDIA)
+        return DISTRIBUTION if is_from_distribution or self.current_build == PRECOMPILED else NVIDIA
+
+    @cached_property
+    def _stubs(self) -> list[Package]:
+        return stubs.installed_stubs(self.driver_packages)
 
     def refusal_reasons(self) -> list[str]:
         """Return a message for each reason why this host cannot have the requested driver."""
         needed, last_branch = self.facts["needs"]["kernel_modules"], self.facts["needs"]["last_branch"]
-        reasons = []
-        if self.precompiled:
-            # Locked precompiled modules would not follow a kernel upgrade.
+        reasons = stubs.installed_refusals(self.branch, self.driver_packages)
+        if self.precompiled and self.platform.family != "ubuntu":
+            # Locked, these modules would not follow a kernel upgrade. Unlocked, they would outrun their libraries.
             reasons.append(
                 f"The installed driver has precompiled modules, {self.precompiled[0]}, which cannot be locked. "
-                "Remove that driver first, with driver_state=absent."
+                "Keep it with driver_state=unmanaged, or remove it first with driver_state=absent."
+            )
+        if self.build == PRECOMPILED and (self.platform.family, self.source) != ("ubuntu", DISTRIBUTION):
+            reasons.append(
+                "Precompiled modules come only from Ubuntu's own archive. "
+                "Set driver_build=dkms, or on Ubuntu unset driver_source."
             )
         if needed not in ("any", self.flavour):
             reasons.append(f"These GPUs work only with the {needed} kernel modules. Unset driver_kernel_modules.")
@@ -126,6 +176,7 @@ class DriverSelection:
         return (
             versions_agree
             and self.current_flavour == self.flavour
+            and self.current_build == self.build
             and all(package.is_complete for package in self.driver_packages)
         )
 
@@ -136,45 +187,60 @@ class DriverSelection:
             self.keeps_version
             and not self.request.is_latest
             and not self._unmet_requirements(self.current, with_optional=False)
+            and (self.signed_modules is None or self.signed_modules.are_installed)
         )
 
     def package_names(self) -> set[str]:
         """Return the name of every package that may have to be installed."""
-        return {
-            name
-            for requirement in [*self._requirements(is_new=True), *self._carried_over_requirements()]
-            for name in requirement.names
-        }
+        requirements = [*self._requirements(is_new=True), *self._carried_over_requirements()]
+        names = {name for requirement in requirements for name in requirement.names}
+        if self.signed_modules:
+            names |= self.signed_modules.package_names()
+        return names | prerequisites.package_names(self.platform, self.installed)
 
-    def choose(self, available: Sequence[Package], is_from_source: Callable[[Package], bool]) -> Choice:
-        """Return the newest version that the request allows and whose packages are all available."""
+    def choose(
+        self,
+        available: Sequence[Package],
+        is_from_source: Callable[[Package], bool],
+        built_for: BuiltFor = NOTHING_KNOWN,
+    ) -> Choice:
+        """Return the newest version that the request allows and whose packages are all available.
+
+        Only precompiled modules need `built_for`.
+        """
         from_source = [package for package in available if is_from_source(package)]
         modules = self._requirements(is_new=True)[0]
         module_versions = {package.upstream for package in from_source if package.name in modules.names}
         versions = sorted(module_versions, key=version_key, reverse=True)
         first_problem = ""
         for version in self._candidates(versions):
-            requirements = self._unmet_requirements(version, with_optional=True)
-            matches = {
-                requirement: _best_package(requirement, version, from_source, available) for requirement in requirements
-            }
-            missing = [
-                requirement
-                for requirement, package in matches.items()
-                if package is None and not requirement.is_optional
-            ]
-            if not missing:
-                transaction = self._transaction(version, list(filter(None, matches.values())), from_source)
-                return Choice(version, transaction, self._is_new(version), first_problem)
-            if not first_problem:
-                details = " ".join(_describe_missing(requirement, version, from_source) for requirement in missing)
-                first_problem = f"Driver {version} cannot be installed completely. {details}"
-        if first_problem:
-            raise HostError(first_problem)
-        raise HostError(
+            try:
+                return self._choice(version, from_source, available, built_for)._replace(note=first_problem)
+            except HostError as error:
+                first_problem = first_problem or f"Driver {version} cannot be installed completely. {error}"
+        problem = first_problem or (
             f"No driver of branch {self.branch} is available as {' or '.join(modules.names[:2])}. "
             f"Available versions: {truncate_list(versions) or 'none'}."
         )
+        if self.signed_modules and self.rejects_dkms_modules:
+            problem += " Secure Boot needs Ubuntu's signed modules, or driver_build=dkms with an enrolled key."
+        raise HostError(problem)
+
+    def _choice(
+        self, version: str, from_source: Sequence[Package], available: Sequence[Package], built_for: BuiltFor
+    ) -> Choice:
+        """Return the choice of this version. Raise HostError if a package is missing for it."""
+        requirements, is_new = self._unmet_requirements(version, with_optional=True), self._is_new(version)
+        wanted = find_all(requirements, version, from_source, available, self.platform)
+        transaction = self._transaction(version, wanted, from_source)
+        if self.signed_modules:
+            modules = self.signed_modules.change_to(version, from_source, built_for)
+        else:
+            modules = ModuleChange(Transaction(remove=self.precompiled if is_new else []))
+        transaction = Transaction(
+            [*transaction.install, *modules.transaction.install], [*transaction.remove, *modules.transaction.remove]
+        )
+        return Choice(version, transaction, is_new, required_kernel=modules.required_kernel, warnings=modules.warnings)
 
     def _candidates(self, available_versions: Sequence[str]) -> list[str]:
         """Return the versions to try, best first."""
@@ -194,16 +260,19 @@ class DriverSelection:
         return version != self.current or not self.is_complete
 
     def _requirements(self, *, is_new: bool) -> list[PackageRequirement]:
-        driver = catalogue.driver_requirements(self.platform, self.source, self.branch, self.flavour) if is_new else []
-        return driver + catalogue.companion_requirements(self.facts["needs"], self.branch)
+        platform, needs = self.platform, self.facts["needs"]
+        requirements = []
+        if is_new and self.signed_modules:
+            requirements += self.signed_modules.driver_requirements()
+        elif is_new:
+            requirements += catalogue.driver_requirements(platform, self.source, self.branch, self.flavour)
+        requirements += catalogue.library_requirements(platform, self.source, self.branch)
+        requirements += catalogue.companion_requirements(needs, self.branch)
+        if self.build == DKMS and (is_new or not self.facts["driver"]["on_disk"]):
+            requirements += prerequisites.build_requirements(platform, self.flavour)
+        return requirements + prerequisites.fabric_requirements(platform, needs)
 
     def _unmet_requirements(self, version: str, *, with_optional: bool) -> list[PackageRequirement]:
-        def is_met(requirement: PackageRequirement) -> bool:
-            installed = [
-                package for package in self.installed if package.name in requirement.names and package.is_complete
-            ]
-            return any(package.upstream == version or not requirement.has_driver_version for package in installed)
-
         is_new = self._is_new(version)
         requirements = [
             requirement
@@ -213,16 +282,21 @@ class DriverSelection:
         return [
             requirement
             for requirement in requirements
-            if not is_met(requirement) or (is_new and requirement.has_driver_version)
+            if not is_met(requirement, version, self.installed, self.platform)
+            or (is_new and requirement.has_driver_version)
         ]
 
     def _carried_over_requirements(self) -> list[PackageRequirement]:
         """Return the successors of the other packages of the old driver, such as its graphics libraries."""
         has_flavour = self.current_flavour == self.flavour
+        if self.signed_modules and self._current_source != DISTRIBUTION:
+            # Ubuntu has packages with NVIDIA's names too, but they conflict with its server driver.
+            return []
         return [
             catalogue.successor_requirement(package.name, branch_of(self.current), self.branch)
             for package in (self.driver_packages if self.current else ())
             if not catalogue.has_own_version(package.name)
+            and not (self.signed_modules and re.match(r"nvidia-(dkms|headless)-\d", package.name))
             and (has_flavour or not catalogue.provides_kernel_modules(package.name))
         ]
 
@@ -232,7 +306,7 @@ class DriverSelection:
         requirements = self._requirements(is_new=True)
         required = {name for requirement in requirements for name in requirement.names}
         carried_over = (
-            _best_package(requirement, version, from_source, ())
+            best_package(requirement, version, from_source, (), self.platform)
             for requirement in self._carried_over_requirements()
             if not required & set(requirement.names)
         )
@@ -245,36 +319,8 @@ class DriverSelection:
             package
             for package in self.driver_packages
             if package.upstream == self.current or package.name.endswith("-direct") or "." not in package.upstream
-        ]
+        ] + self._stubs
         # A repair removes nothing, because installed packages that are no longer available are still the right ones.
-        if version == self.current and self.current_flavour in ("", self.flavour):
+        if version == self.current and self.current_flavour in ("", self.flavour) and self.current_build == self.build:
             return Transaction(install, [])
         return Transaction(install, sorted({package.name for package in old_packages} - kept_names))
-
-
-def _best_package(
-    requirement: PackageRequirement, version: str, from_source: Sequence[Package], from_anywhere: Iterable[Package]
-) -> Package | None:
-    """Return the newest package of the first name that can meet the requirement."""
-    if requirement.has_driver_version:
-        candidates = [package for package in from_source if package.upstream == version]
-    else:
-        candidates = [package for package in from_source if package.name in requirement.names] or list(from_anywhere)
-    for name in requirement.names:
-        if best := newest(package for package in candidates if package.name == name):
-            return best
-    return None
-
-
-def newest(packages: Iterable[Package]) -> Package | None:
-    return max(packages, key=lambda package: version_key(package.version), default=None)
-
-
-def _describe_missing(requirement: PackageRequirement, version: str, from_source: Sequence[Package]) -> str:
-    named = [package for package in from_source if package.name in requirement.names]
-    if not named:
-        return f"{' or '.join(requirement.names[:2])} is not available."
-    branch = version.partition(".")[0]
-    closest = [package for package in named if package.upstream.partition(".")[0] == branch] or named
-    versions = sorted({package.upstream for package in closest}, key=version_key, reverse=True)
-    return f"{closest[0].name} is not available at {version}, only at {truncate_list(versions)}."
