@@ -18,6 +18,20 @@ _MACHINES = {
     "hgx-b200": (0x2901, _FABRIC_IN_PROGRESS, None),
     "gb200": (0x2941, {"fabric_state": 3}, None),
 }
+_APT_INSTALL = "apt-get update\napt-get install --yes --no-install-recommends"
+# This maps each kind of image to the commands that make it, which run early in the first boot.
+_IMAGES = {
+    "kernel": f"{_APT_INSTALL} linux-generic",
+    "precompiled": f"{_APT_INSTALL} linux-generic linux-modules-nvidia-580-server-open-generic "
+    "nvidia-headless-no-dkms-580-server-open nvidia-utils-580-server\necho nvidia >/etc/modules-load.d/nvidia.conf",
+    "runfile": """cp -r /srv/lab/runfile/. /
+kernel=$(cat /proc/sys/kernel/osrelease)
+mkdir -p /lib/modules/$kernel/kernel
+mv /usr/src/nvidia /lib/modules/$kernel/kernel/video
+depmod $kernel
+ldconfig""",
+}
+_OPENIBD_UNIT = "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\n"
 _BOOT_UNIT = """\
 [Unit]
 DefaultDependencies=no
@@ -41,8 +55,19 @@ def provision(root, platform, public_key):
         "etc/systemd/system/lab.service": _BOOT_UNIT,
         "etc/systemd/system.conf.d/lab.conf": "[Manager]\nDefaultTimeoutStopSec=5\n",
         "var/lib/lab/osrelease": f"{system.kernel}\n",
+        "var/lib/lab/compiler": system.compiler,
         "var/lib/lab/initramfs": "",
     }
+    if image := platform.get("image"):
+        files["var/lib/lab/first_boot"] = f"{_IMAGES[image]}\n"
+    if platform.get("secure_boot"):
+        files["var/lib/lab/secure_boot"] = ""
+    # The RDMA stack is `ofed`, or the kernel's own, `inbox`.
+    if rdma := platform.get("rdma"):
+        files["var/lib/lab/rdma"] = f"{rdma}\n"
+        Hardware(root / "var/lib/lab").add_device("0000:0c:00.0", 0x1021, 0x15B3, 0x020700, vpd="ConnectX-7")
+    if rdma == "ofed":
+        files["usr/lib/systemd/system/openibd.service"] = _OPENIBD_UNIT
     call("useradd", "--prefix", root, "--no-log-init", "--create-home", "--password=*", USER)
     if platform.get("real_packages"):
         (headers,) = (root / "var/cache/apt/archives").glob("linux-headers-[0-9]*-amd64_*")

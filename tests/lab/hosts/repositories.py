@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import packages
+from . import distributions, packages
 from .roots import cached, call
 from .systems import SYSTEMS
 
@@ -37,7 +37,8 @@ def _deb(package, work, target):
         "Maintainer": "lab",
         "Description": "A stand-in",
         "Depends": _dependencies(package, "{} (= {})"),
-        **dict.fromkeys(("Provides", "Conflicts", "Replaces"), ", ".join(package.conflicts)),
+        "Provides": ", ".join((*package.conflicts, *package.provides)),
+        **dict.fromkeys(("Conflicts", "Replaces"), ", ".join(package.conflicts)),
     }
     (work / "DEBIAN/control").write_text("".join(f"{key}: {value}\n" for key, value in fields.items() if value))
     for name in ("postinst", "postrm") if package.script else ():
@@ -76,12 +77,17 @@ class _Publisher:
         self.work, self.gpg = work, ("gpg", "--homedir", work, "--batch", "--passphrase=")
         call(*self.gpg, "--quick-generate-key", "lab", "rsa2048", "sign", "never")
         self.key = call(*self.gpg, "--armor", "--export")
+        # Many packages are in several repositories, and each is built only once.
+        self.built = {}
 
     def publish(self, target, contents, *, is_rpm, signs_packages=True):
         def build(package):
-            work = Path(tempfile.mkdtemp(dir=self.work))
-            work.chmod(0o755)
-            (_rpm if is_rpm else _deb)(package, work, target)
+            key = (repr(package), is_rpm)
+            if key not in self.built:
+                work, self.built[key] = (Path(tempfile.mkdtemp(dir=self.work)) for _ in range(2))
+                work.chmod(0o755)
+                (_rpm if is_rpm else _deb)(package, work, self.built[key])
+            shutil.copytree(self.built[key], target, dirs_exist_ok=True)
 
         target.mkdir(parents=True)
         with ThreadPoolExecutor(2) as pool:
@@ -105,19 +111,23 @@ class _Publisher:
 def _build(directory):
     machine, deb_architecture = platform.machine(), call("dpkg", "--print-architecture").strip()
     with tempfile.TemporaryDirectory() as name:
-        publisher = _Publisher(Path(name))
+        work = Path(name)
+        publisher = _Publisher(work)
         try:
             for key, system in SYSTEMS.items():
-                publisher.publish(
-                    directory / "nvidia" / key, packages.nvidia_packages(key, Path(name)), is_rpm=system.is_rpm
-                )
-                publisher.publish(directory / "system" / key, packages.distribution_packages(key), is_rpm=system.is_rpm)
+                contents = packages.nvidia_packages("ubuntu" if key == "ubuntu22" else key, work)
+                publisher.publish(directory / "nvidia" / key, contents, is_rpm=system.is_rpm)
                 (directory / "nvidia" / key / system.key).write_text(publisher.key)
+                contents = distributions.distribution_packages(key, work)
+                publisher.publish(directory / "system" / key, contents, is_rpm=system.is_rpm)
+            for key, kernel in (("kernel", distributions.KERNEL_UPDATE), ("driver", distributions.DRIVER_UPDATE)):
+                publisher.publish(directory / "updates" / key, distributions.ubuntu_update(kernel, work), is_rpm=False)
+            _unpack(packages.runfile(work), directory / "runfile")
             publisher.publish(directory / "toolkit/stable/deb" / deb_architecture, packages.toolkit(), is_rpm=False)
             publisher.publish(
                 directory / "toolkit/stable/rpm" / machine, packages.toolkit(), is_rpm=True, signs_packages=False
             )
-            publisher.publish(directory / "epel/9/Everything" / machine, [packages.dkms()], is_rpm=True)
+            publisher.publish(directory / "epel/9/Everything" / machine, [distributions.dkms()], is_rpm=True)
         finally:
             call("gpgconf", "--homedir", name, "--kill", "all")
     for path in ("key.asc", "toolkit/gpgkey", "epel/RPM-GPG-KEY-EPEL-9"):
@@ -127,7 +137,11 @@ def _build(directory):
 
 def repositories():
     here = Path(__file__)
-    sources = [here, *map(here.with_name, ("packages.py", "systems.py")), here.parents[1] / "nvml.c"]
+    sources = [
+        here,
+        *map(here.with_name, ("packages.py", "distributions.py", "systems.py")),
+        here.parents[1] / "nvml.c",
+    ]
     return cached(
         "repositories", "".join(path.read_text() for path in sources + sorted(packages.PROGRAMS.iterdir())), _build
     )
