@@ -4,6 +4,8 @@
   hosts: "{{ hosts_pattern | default('all', true) }}"
   become: true
   gather_facts: false
+  vars:
+    __hosts_wants_toolkit: "{{ hosts_container_toolkit | default('') in ['', none] or hosts_container_toolkit | bool }}"
   tasks:
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
@@ -12,23 +14,22 @@
       tags: always
 
     - name: Validate the variables
-      gpufleet.nvidia._host_role:
-        only_read: [hosts, driver, fabric_manager, mig, container_toolkit, sentinel]
-      register: __hosts_options
+      ansible.builtin.import_tasks: tasks/validate_role_variables.yml
       tags: always
 
     - name: Run the host roles and publish the outcome
       block:
         - name: Install the GPU software
-          ansible.builtin.include_tasks: tasks/hosts_present.yml
+          ansible.builtin.import_tasks: tasks/hosts_present.yml
           when: driver_state | default('') != 'absent'
-          tags: always
 
         - name: Remove the GPU software
           ansible.builtin.include_tasks: tasks/hosts_absent.yml
           vars:
-            # This overrides the other roles' state variables, even those from -e.
-            __hosts_state_override: absent
+            # These override the other roles' state variables, even those from -e.
+            __container_toolkit_state_override: absent
+            __mig_state_override: absent
+            __sentinel_state_override: absent
           when: driver_state | default('') == 'absent'
           tags: always
 

@@ -8,7 +8,7 @@
 - name: Remove the container toolkit
   ansible.builtin.import_role:
     name: gpufleet.nvidia.container_toolkit
-  when: __hosts_options.container_toolkit
+  when: __hosts_wants_toolkit
   tags: container_toolkit
 
 - name: Stop restoring the MIG layout

@@ -21,7 +21,7 @@
     - name: Configure the NVIDIA Container Toolkit
       ansible.builtin.import_role:
         name: gpufleet.nvidia.container_toolkit
-      when: __hosts_options.container_toolkit
+      when: __hosts_wants_toolkit
       tags: container_toolkit
 
     - name: Verify that CUDA works

@@ -13,8 +13,8 @@ from ._vault_action import VaultAwareAction
 class HostAction(VaultAwareAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
-        vaulted = self.vaulted_values(task_vars or {})
-        self.sends_secrets = bool(vaulted)
+        secrets = self.secrets(task_vars or {})
+        self.sends_secrets = bool(secrets)
         try:
             arguments = self.module_arguments(dict(self._task.args))
             result = dict(self._execute_module(module_args=arguments, task_vars=task_vars))
@@ -24,7 +24,11 @@ class HostAction(VaultAwareAction):
             self._remove_tmp_path(self._connection._shell.tmpdir)
         # Only printed fields are redacted. The roles act on the others, such as the driver's version.
         printed_fields = result.keys() & {"msg", "summary", "diff", "invocation"}
-        return result | {field: redact(result[field], vaulted) for field in printed_fields}
+        return result | {field: redact(result[field], secrets) for field in printed_fields}
+
+    def secrets(self, task_vars: Json) -> set[str]:
+        """Return the parts of the task's arguments that must reach no output and no log."""
+        return self.vaulted_values(task_vars)
 
     def module_arguments(self, task_args: Json) -> Json:
         """Return the module's arguments, after copying the files that they name to the host."""

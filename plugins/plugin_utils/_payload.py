@@ -20,18 +20,20 @@ def nvml_binding_path() -> Path:
     return _package_path("nvidia-ml-py", (13, 620), "pynvml.py")
 
 
-def build_bundle(*, with_toml: bool) -> bytes:
-    """Return a zip archive of the NVML binding, the units' agent and, if requested, tomlkit."""
+def agent_files() -> dict[str, bytes]:
+    """Return the files that our units run, by name: the agent as a zip archive, and the NVML binding."""
     # tasks.py is left out because it imports Ansible.
     agent = {f"gpufleet/{path.name}": path.read_bytes() for path in _HOST_CODE.glob("*.py") if path.name != "tasks.py"}
-    files = {
-        "pynvml.py": nvml_binding_path().read_bytes(),
+    return {
         "agent.pyz": _zip({**agent, "__main__.py": b"from gpufleet.agent import main\n\nmain()\n"}),
+        "pynvml.py": nvml_binding_path().read_bytes(),
     }
-    if with_toml:
-        sources = _package_path("tomlkit", (0, 13), "tomlkit").glob("*.py")
-        files |= {f"tomlkit/{path.name}": path.read_bytes() for path in sources}
-    return _zip(files)
+
+
+def tomlkit_archive() -> bytes:
+    """Return tomlkit as a zip archive, from which Python can import."""
+    sources = _package_path("tomlkit", (0, 13), "tomlkit").glob("*.py")
+    return _zip({f"tomlkit/{path.name}": path.read_bytes() for path in sources})
 
 
 def _zip(files: Mapping[str, bytes]) -> bytes:

@@ -1,5 +1,6 @@
 """These tests run the host modules as users do, on a Python 3.9 that has no packages installed."""
 
+import importlib
 import json
 import os
 import re
@@ -8,13 +9,15 @@ import shutil
 import pytest
 import yaml
 
+from plugins.module_utils._host.roles.preflight import PLAN_OPTIONS
 from plugins.modules import gpu_facts, mig, sentinel
 
 from ..lab import ansible
 from ..lab.binaries import OLDEST_PYTHON, binary
 from ..lab.hardware import Hardware
 
-MODULES = {"gpu_facts": gpu_facts, "mig": mig, "sentinel": sentinel}
+# The modules that run on hosts are those that import host code.
+MODULES = sorted(path.stem for path in (ansible.ROOT / "plugins/modules").glob("*.py") if "._host." in path.read_text())
 
 
 @pytest.fixture
@@ -42,7 +45,9 @@ def play(collections, tmp_path):
 @pytest.mark.parametrize("name", MODULES)
 def test_documentation_matches_the_options(collections, name):
     documented = ansible.documentation(f"gpufleet.nvidia.{name}", collections)["doc"]["options"]
-    assert ansible.traits(documented) == ansible.traits(MODULES[name].OPTIONS)
+    options = getattr(importlib.import_module(f"plugins.modules.{name}"), "OPTIONS", {})
+    shared = PLAN_OPTIONS if name.endswith("_plan_info") else {}
+    assert ansible.traits(documented) == ansible.traits(options | shared)
 
 
 def test_examples_run_and_the_facts_show_what_they_did(play, libraries, tmp_path):

@@ -1,4 +1,4 @@
-"""These tests cover consent, recovery, the validation of variables, GPU processes and Fabric Manager's files."""
+"""These tests cover the roles' plans, consent, the validation of variables, GPU processes and kernel modules."""
 
 import os
 import re
@@ -7,78 +7,135 @@ from types import SimpleNamespace
 
 import pytest
 
-from plugins.module_utils._host import fabric_log
+from plugins.filter._role_result import role_result
+from plugins.module_utils._host import fabric_log, systemd
 from plugins.module_utils._host.base import HostError
+from plugins.module_utils._host.packages.dnf import _with_options
 from plugins.module_utils._host.processes import GpuProcess, affected_by_daemon_reload, find_gpu_processes
-from plugins.module_utils._host.roles import driver, kernel
-from plugins.module_utils._host.roles.fabric_manager import edit_config
-from plugins.module_utils._host.roles.plan import Disruption, Host, Plan, Step, execute
+from plugins.module_utils._host.roles import kernel, kernel_tasks, persistenced, service_tasks, units
+from plugins.module_utils._host.roles.disruptions import Disruption
+from plugins.module_utils._host.roles.markers import OLD_MODULE, PendingMarker
+from plugins.module_utils._host.roles.plan import Host, Plan, checksum
 from plugins.module_utils._host.roles.settings import Settings
 
-
-def run_plan(plan, *, check_mode=False, has_consent=False):
-    return execute(plan, Host(Path(), Path(), check_mode, "" if has_consent else "x_allow_disruption"))
+JOB = GpuProcess(7, "python", "a.scope", is_job=True)
 
 
-def test_no_step_runs_if_a_later_step_lacks_consent():
-    completed = []
-    steps = [
-        Step("write", lambda: completed.append(1)),
-        Step("restart", lambda: completed.append(2), Disruption("ends", lambda: ["a job"])),
-    ]
-    with pytest.raises(HostError, match=r"(?s)restart.*ends a job.*x_allow_disruption=true"):
-        run_plan(Plan(steps))
-    preview = run_plan(Plan(steps), check_mode=True)
+@pytest.fixture(autouse=True)
+def markers(tmp_path, monkeypatch):
+    monkeypatch.setattr(PendingMarker, "_path", property(lambda marker: tmp_path / "markers" / marker.name))
+
+
+def module(check_mode=False, **params):
+    return SimpleNamespace(params=params, check_mode=check_mode)
+
+
+def test_a_step_that_disrupts_is_refused_without_consent_and_named_in_a_preview():
+    plan = Plan([("write", None), ("reload", Disruption("ends", [])), ("restart", Disruption("ends", ["a job"]))])
+    result = plan.as_result("x_allow_disruption", has_consent=False)
+    assert re.search(r"(?s)restart.*ends a job.*x_allow_disruption=true", result["refusal"])
+    preview = role_result({**result, "check_mode": True})
     (refusal,) = preview["consent_refusals"]
-    assert (preview["needs_consent"], preview["pending"]) == (True, True)
-    assert re.search("ends a job.*x_allow_disruption=true", refusal)
-    assert preview["summary"] == ["would write", "would restart, which ends a job", refusal]
-    assert not completed
-    assert run_plan(Plan(steps), has_consent=True)["changed"]
-    assert completed == [1, 2]
+    assert (preview["needs_consent"], preview["pending"], preview["changed"]) == (True, True, True)
+    assert preview["summary"] == ["would write", "would reload", "would restart, which ends a job", refusal]
+
+    allowed = {**plan.as_result("x_allow_disruption", has_consent=True), "check_mode": False}
+    assert (allowed["refusal"], role_result(allowed, is_done=False)["changed"]) == ("", False)
+    assert role_result(allowed, rebooted=True, status="Works.")["summary"][-2:] == ["did reboot", "Works."]
 
 
-def test_a_job_that_starts_during_the_download_is_not_disturbed():
-    jobs = []
-    steps = [
-        Step("download", lambda: jobs.append("a job")),
-        Step("restart", jobs.clear, Disruption("ends", lambda: jobs)),
-    ]
-    result = run_plan(Plan(steps))
-    assert result["failed"]
-    assert re.search("restart.*ends a job.*x_allow_disruption=true", result["msg"])
-    assert jobs
+@pytest.mark.parametrize("affected_by", ["unload", "restart"])
+@pytest.mark.parametrize(
+    ("if_found", "check_mode"), [("report", False), ("fail", False), ("kill", False), ("kill", True)]
+)
+def test_a_job_that_starts_after_the_preflight_is_killed_only_with_consent(
+    monkeypatch, affected_by, if_found, check_mode
+):
+    killed = []
+    monkeypatch.setattr(service_tasks, "find_holders", lambda *_: [JOB])
+    monkeypatch.setattr(service_tasks, "stop_gpu_processes", killed.extend)
+    options = {"nvml_binding": None, "timeout": 1, "consent_variable": "x_allow_disruption"}
+    task = module(check_mode, affected_by=affected_by, if_found=if_found, **options)
+    if if_found == "fail":
+        with pytest.raises(HostError, match=r"pid 7.*x_allow_disruption=true"):
+            service_tasks.run_gpu_holders(task)
+    else:
+        assert service_tasks.run_gpu_holders(task)["holders"] == [JOB._asdict()]
+    assert killed == ([JOB] if (if_found, check_mode) == ("kill", False) else [])
 
 
-def test_steps_that_are_planned_late_need_consent_too(monkeypatch):
-    jobs, host = ["a job"], Host(Path(), Path(), False, "x_allow_disruption")
-    late_step = Step("reload", jobs.clear, Disruption("ends", lambda: jobs))
-    monkeypatch.setattr(driver, "_plan_persistenced", lambda _: [late_step])
-    result = execute(Plan(driver.persistence_steps(host, unit_changes=True)), host)
-    assert (result["failed"], jobs) == (True, ["a job"])
-    assert re.search("ends a job.*x_allow_disruption=true", result["msg"])
+@pytest.mark.parametrize(
+    ("holders", "allow_disruption", "allow_reboot", "cause"),
+    [([JOB], False, True, "pid 7"), ([], False, False, "allow_reboot"), ([JOB], True, True, ""), ([], False, True, "")],
+)
+def test_a_stuck_module_asks_for_a_reboot_only_with_every_consent(
+    monkeypatch, holders, allow_disruption, allow_reboot, cause
+):
+    def stuck(_names):
+        raise HostError("Module nvidia is in use")
+
+    monkeypatch.setattr(kernel, "is_loaded", lambda _: True)
+    monkeypatch.setattr(kernel, "unload", stuck)
+    monkeypatch.setattr(kernel_tasks, "find_gpu_processes", lambda _: holders)
+    options = {"names": None, "version": None, "allow_disruption": allow_disruption, "allow_reboot": allow_reboot}
+    if cause:
+        with pytest.raises(HostError, match=cause):
+            kernel_tasks.run_driver_modules(module(state="unloaded", **options))
+    else:
+        for state in ("unloaded", "loaded"):
+            assert kernel_tasks.run_driver_modules(module(state=state, **options))["reboot_required"]
+    assert bool(OLD_MODULE) == (not cause)
 
 
-@pytest.mark.parametrize("has_consent", [False, True])
-def test_a_job_that_starts_just_before_the_gpus_are_freed_is_killed_only_with_consent(monkeypatch, has_consent):
-    job, killed = GpuProcess(7, "python", "a.scope", is_job=True), []
-    monkeypatch.setattr(kernel, "stop_gpu_processes", killed.extend)
-    host = SimpleNamespace(gpu_processes=lambda: [job], facts={})
-    monkeypatch.setattr(kernel, "conflicting_modules", lambda _: [])
-    kernel.ModuleReload(host, Plan(), may_reboot=False, may_disrupt=has_consent).unload_steps([])[0].action()
-    assert killed == ([job] if has_consent else [])
+@pytest.mark.parametrize(
+    ("text", "pending", "expected"),
+    [
+        (None, "", (True, "if_safe", [])),
+        ("new", "", (False, "", [])),
+        ("old", "", (True, "required", ["reload-a.service"])),
+        ("new", "reload-a.service", (True, "required", ["reload-a.service"])),
+        ("new", "agent", (True, "", ["agent"])),
+    ],
+)
+def test_a_unit_restarts_after_a_change_or_a_killed_run_and_only_a_changed_one_needs_a_reload(
+    tmp_path, monkeypatch, text, pending, expected
+):
+    states = ("loaded", "active", "enabled") if text else ("not-found", "inactive", "")
+    monkeypatch.setattr(systemd, "unit", lambda name: systemd.Unit(name, *states, "", 0))
+    monkeypatch.setattr(units, "UNIT_DIRECTORY", tmp_path)
+    if text:
+        (tmp_path / "a.service").write_text(text)
+    if pending:
+        PendingMarker(pending).add()
+    host, plan = Host({}, "", tmp_path, {str(tmp_path / "a.service"): checksum(b"new")}, is_preview=False), Plan()
+    host.daemon_reload_disruption = Disruption("takes the GPUs of", [JOB])
+
+    unit = units.plan_own_service(plan, host, "a.service", PendingMarker("agent"))
+
+    assert (unit["start"], unit["reload"], unit["markers"]) == expected
+    assert bool(plan.as_result("", has_consent=False)["refusal"]) == (unit["reload"] == "required")
 
 
-def test_failed_step_triggers_recovery_and_reports_the_completed_steps():
-    def fail():
-        raise HostError("No room.")
+def test_a_directory_of_ours_is_removed_only_with_its_last_file(tmp_path):
+    paths = [tmp_path / name for name in ("a.service.d/gpufleet.conf", "b.service.d/gpufleet.conf", "b.service.d/x")]
+    for path in paths:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    plan = Plan()
+    plan.remove(*paths[:2], tmp_path / "missing")
+    assert list(map(Path, plan.as_result("", has_consent=False)["remove"])) == [paths[0].parent, paths[1]]
 
-    recovered = []
-    result = run_plan(Plan([Step("stop", list), Step("install", fail)], recover=lambda: recovered.append(True)))
-    failure, progress = result["msg"].splitlines()
-    assert re.search("install.*No room", failure)
-    assert ("stop" in progress, "install" in progress) == (True, False)
-    assert (result["changed"], recovered) == (True, [True])
+
+def test_persistence_mode_is_turned_on_only_where_the_last_command_turns_it_off():
+    vendor = "# /lib/systemd/system/nvidia-persistenced.service\nExecStart=/bin/p --no-persistence-mode -v\n"
+    ours = f"# {units.drop_in(systemd.PERSISTENCED)}\nExecStart=\nExecStart=/bin/p --persistence-mode -v\n"
+    assert persistenced.command_with_mode_on(vendor + ours) == "/bin/p --persistence-mode -v"
+    assert persistenced.command_with_mode_on(f"{vendor}# /etc/mine.conf\nExecStart=/bin/mine\n") == ""
+
+
+def test_dnf_options_are_added_to_the_end_of_the_matching_sections():
+    text = _with_options("[cuda-x]\nmodule_hotfixes=0\n[base]\na=[b]", "cuda", "module_hotfixes=1")
+    assert text.split() == ["[cuda-x]", "module_hotfixes=0", "module_hotfixes=1", "[base]", "a=[b]"]
 
 
 @pytest.mark.parametrize(
@@ -138,12 +195,3 @@ def test_only_the_last_start_of_fabric_manager_counts(tmp_path):
     assert not fabric_log.shows_success(lines, age=10**6)
     assert "linux-modules-extra" in fabric_log.explain(lines)
     assert fabric_log.since_last_start(log, 101) == []
-
-
-def test_fabric_managers_settings_are_edited_in_place():
-    text = "# LOG_LEVEL=9\r\nLOG_LEVEL = 4\r\nFABRIC_MODE=0"
-    assert edit_config(text, {"LOG_LEVEL": "4"}) == text
-    assert (
-        edit_config(text, {"LOG_LEVEL": r"\1", "NEW": "1"})
-        == "# LOG_LEVEL=9\r\nLOG_LEVEL=\\1\r\nFABRIC_MODE=0\nNEW=1\n"
-    )

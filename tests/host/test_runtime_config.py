@@ -55,7 +55,7 @@ def test_drop_in_for_old_containerd_repeats_user_settings_and_keeps_them_secret(
         main.chmod(0o600)
         (file,) = write_until_stable(lambda: runtime_config.containerd_files(main, (1, 7), RuntimeOptions()))
         assert read_drop_in(main)["plugins"][OLD]["registry"] == {"password": password}
-        assert (file.diff, file.path.stat().st_mode & 0o777) == (None, 0o600)
+        assert file.path.stat().st_mode & 0o777 == 0o600
 
 
 def test_binary_name_of_runc_is_not_copied_in_any_letter_case(main):

@@ -4,11 +4,10 @@ import re
 
 import pytest
 import yaml
+from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
-from plugins.action._host_role import _parse_survey_values
-from plugins.module_utils._host.roles.settings import Settings
-from plugins.module_utils._host.roles.task import PLANNERS
 from plugins.module_utils._host.roles.variables import VARIABLES_BY_PREFIX
+from plugins.plugin_utils._role_variables import collect, parse
 
 from ..lab import ansible
 
@@ -18,18 +17,23 @@ def load(role, name):
 
 
 # The operator is left out because its variables serve three modes, and only one of them runs on a host.
-@pytest.mark.parametrize("role", sorted(PLANNERS.keys() - {"operator"}))
+@pytest.mark.parametrize("role", sorted(VARIABLES_BY_PREFIX.keys() - {"operator", "hosts"}))
 def test_an_empty_value_is_the_roles_default_and_each_is_documented(role):
-    variables_class, defaults = VARIABLES_BY_PREFIX[role], load(role, "defaults/main.yml")
-    literal_defaults = {
-        name.removeprefix(f"{role}_"): value for name, value in defaults.items() if "{{" not in str(value)
-    }
-    assert variables_class.read(Settings(role, dict.fromkeys(variables_class._fields, ""))) == variables_class.read(
-        Settings(role, literal_defaults)
-    )
+    fields, defaults = VARIABLES_BY_PREFIX[role]._fields, load(role, "defaults/main.yml")
+    literal_defaults = {name: value for name, value in defaults.items() if "{{" not in str(value)}
+    assert parse(role, dict.fromkeys(fields, "")) == parse(role, collect(role, literal_defaults.get))
     documented = load(role, "meta/argument_specs.yml")["argument_specs"]["main"]["options"]
-    assert set(documented) == set(defaults) == {f"{role}_{key}" for key in variables_class._fields}
-    assert set(load(role, "vars/main.yml")[f"__{role}_settings"]) == set(variables_class._fields)
+    assert set(documented) == set(defaults) == {f"{role}_{key}" for key in fields}
+    for answer in ("", "- a: 1\n- b"):
+        free_form = {name: answer for name, spec in documented.items() if not (answer and "choices" in spec)}
+        assert ArgumentSpecValidator(documented).validate(free_form).error_messages == []
+
+
+def test_an_override_wins_and_an_empty_consent_is_that_of_all_roles():
+    variables = {"driver_version": "580", "__driver_version_override": "570.1", "hosts_allow_reboot": "yes"}
+    variables |= {"driver_allow_reboot": "", "driver_allow_disruption": False, "hosts_allow_disruption": True}
+    settings = parse("driver", collect("driver", variables.get))
+    assert [settings[key] for key in ("version", "allow_reboot", "allow_disruption")] == ["570.1", True, False]
 
 
 def test_each_variable_of_the_operator_is_documented_and_those_of_its_unit_are_passed_on():
@@ -45,8 +49,6 @@ def test_each_variable_of_the_operator_is_documented_and_those_of_its_unit_are_p
         ("hosts", "-e sentinel_timeout=soon", "sentinel_timeout .*'soon'"),
         ("hosts", "-e mig_config=all-1g.10g", r"mig_config.*all-1g\.10g"),
         ("hosts", "-e driver_repository=https://me:secret@mirror/#", "driver_repository .*'https://mirror/#'"),
-        ("upgrade", "-e driver_version=595 -e upgrade_drain=ture", "upgrade_drain .*true or false"),
-        ("upgrade", "-e driver_version=595 -e upgrade_serial=abc", "upgrade_serial .*'abc'"),
         ("upgrade", "-e driver_version=595 -e hosts_pattern=gpus", "hosts_pattern .*no host"),
         ("upgrade", "-e operands_src=values.yaml --limit gpu-0", "localhost.*--limit"),
     ],
@@ -69,7 +71,4 @@ def test_invalid_variable_is_named_before_any_host_is_contacted(collections, pla
     ],
 )
 def test_survey_text_area_is_parsed_as_a_list_or_mapping(role, key, text, expected):
-    assert (
-        getattr(VARIABLES_BY_PREFIX[role].read(Settings(role, _parse_survey_values(role, {key: text}))), key)
-        == expected
-    )
+    assert parse(role, {key: text})[key] == expected

@@ -5,6 +5,7 @@ Host code runs on the host's own Python, 3.9 or newer, and needs nothing from pi
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,12 @@ def read_text(path: Path) -> str | None:
 
 
 def last_lines(lines: Iterable[str], limit: int = 8) -> str:
-    """Return the last distinct lines of a program's output, indented so that they can follow a colon."""
-    distinct = dict.fromkeys(line.strip()[:300] for line in lines if line.strip())
+    """Return the last distinct lines of a program's output, indented so that they can follow a colon.
+
+    A package manager can quote a repository's URL, so its password is left out.
+    """
+    masked = (re.sub(r"(?<=://)\S*@", "********@", line.strip()) for line in lines)
+    distinct = dict.fromkeys(line[:300] for line in masked if line)
     return "".join(f"\n  {line}" for line in list(distinct)[-limit:])
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .base import HostError, Json
+from .base import HostError
 
 HEADER = "# Written by gpufleet.nvidia. Changes here are overwritten.\n"
 
@@ -31,8 +31,6 @@ class File(NamedTuple):
     content: str | bytes | None
     # A new file gets this mode. An existing file keeps its owner, and never gains a permission.
     mode: int = 0o644
-    # The diff is hidden for a file that may hold a secret, or that is not text.
-    show_diff: bool = True
 
     @classmethod
     def snapshot(cls, path: Path) -> File:
@@ -47,18 +45,12 @@ class File(NamedTuple):
     def differs(self) -> bool:
         return read_bytes(self.path) != self.data
 
-    @property
-    def diff(self) -> Json | None:
-        sides = {"before": read_bytes(self.path), "after": self.data}
-        texts = {side: (data or b"").decode(errors="replace") for side, data in sides.items()}
-        return {**texts, "before_header": str(self.path), "after_header": str(self.path)} if self.show_diff else None
-
     def write(self) -> None:
         """Replace or remove the file atomically, so that no reader sees a part of it."""
         try:
             if self.data is None:
                 self.path.unlink(missing_ok=True)
-                if self.path.parent.match("gpufleet") or self.path.parent.match("*.service.d"):
+                if self.path.parent.match("gpufleet"):
                     with suppress(OSError):
                         self.path.parent.rmdir()
             else:

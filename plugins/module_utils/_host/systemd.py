@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from .commands import run, try_run
@@ -18,6 +19,16 @@ MONITORS = tuple(
 )
 DAEMONS = (PERSISTENCED, FABRIC_MANAGER, IMEX, "nvidia-gridd.service", *MONITORS)
 KUBELETS = tuple(f"{name}.service" for name in ("kubelet", "k3s", "k3s-agent", "rke2-server", "rke2-agent"))
+RUNTIMES = {
+    "containerd": ("containerd.service",),
+    "crio": ("crio.service",),
+    "docker": ("docker.service",),
+    "k3s": ("k3s.service", "k3s-agent.service"),
+    "rke2": ("rke2-server.service", "rke2-agent.service"),
+}
+UNIT_DIRECTORY = Path("/etc/systemd/system")
+# The roles enable a unit with a link here, because `systemctl enable` reloads systemd.
+AT_BOOT = UNIT_DIRECTORY / "multi-user.target.wants"
 
 _PROPERTIES = "LoadState,ActiveState,UnitFileState,InvocationID,InactiveExitTimestampMonotonic"
 
@@ -37,7 +48,9 @@ class Unit(NamedTuple):
 
     @property
     def is_masked(self) -> bool:
-        return self.load_state == "masked" or self.file_state.startswith("masked")
+        # systemd notices a new link, here and in is_enabled, only at its next reload.
+        has_link = (UNIT_DIRECTORY / self.name).is_char_device()
+        return has_link or self.load_state == "masked" or self.file_state.startswith("masked")
 
     @property
     def is_active(self) -> bool:
@@ -49,7 +62,8 @@ class Unit(NamedTuple):
 
     @property
     def is_enabled(self) -> bool:
-        return self.file_state == "enabled"
+        has_link = self.exists and not self.is_masked and (AT_BOOT / self.name).is_symlink()
+        return has_link or self.file_state == "enabled"
 
     @property
     def age(self) -> float:
@@ -82,11 +96,10 @@ def systemctl(verb: str, *arguments: str) -> None:
     run("systemctl", "--no-reload", verb, *arguments)
 
 
-def start(*names: str, restart: bool = False, wait: bool = True) -> bool:
+def start(*names: str, restart: bool = False) -> bool:
     """Start or restart the units, and return whether systemctl succeeded."""
     try_run("systemctl", "reset-failed", *names)
-    options = [] if wait else ["--no-block"]
-    return try_run("systemctl", "restart" if restart else "start", *options, *names).returncode == 0
+    return try_run("systemctl", "restart" if restart else "start", *names).returncode == 0
 
 
 def journal(unit: Unit) -> list[str]:

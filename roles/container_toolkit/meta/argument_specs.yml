@@ -1,5 +1,5 @@
 ---
-# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
+# Ansible's types bool, int and dict reject an empty string, so such options are raw. The role validates them itself.
 argument_specs:
   main:
     short_description: Install the NVIDIA Container Toolkit and configure the container runtimes
@@ -8,7 +8,7 @@ argument_specs:
         Installs the NVIDIA Container Toolkit, maintains a CDI spec and the links in C(/dev/char), and adds the runtime
         C(nvidia) to each container runtime.
       - The role needs root, and skips a host that has no GPU.
-      - The result is registered as C(container_toolkit_result), whose C(summary) lists the steps.
+      - The result is left in C(container_toolkit_result), whose C(summary) lists the steps.
       - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
@@ -26,12 +26,13 @@ argument_specs:
         default: present
       container_toolkit_version:
         description: The toolkit's version, such as V(1.20.0).
-        type: raw
+        type: str
       container_toolkit_runtimes:
         description: >-
           The runtimes to configure, out of V(containerd), V(crio), V(docker), V(k3s) and V(rke2). By default, the role
           configures all that the host has.
-        type: raw
+        type: list
+        elements: str
       container_toolkit_set_as_default:
         description: Make C(nvidia) the default runtime.
         type: raw

@@ -1,10 +1,32 @@
 ---
-- name: Configure the NVIDIA Container Toolkit
-  gpufleet.nvidia._host_role:
-    role: container_toolkit
-    settings: "{{ __container_toolkit_settings }}"
-  register: container_toolkit_result
+- name: Run the preflight checks
+  ansible.builtin.import_tasks: preflight.yml
 
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ container_toolkit_result.summary }}"
+- name: Carry out the plan
+  when: __container_toolkit_plan.steps is defined
+  block:
+    - name: Refuse to disrupt GPU work without consent
+      ansible.builtin.fail:
+        msg: "{{ __container_toolkit_plan.refusal }}"
+      when: __container_toolkit_plan.refusal != '' and not __container_toolkit_plan.check_mode
+
+    - name: Install the toolkit
+      ansible.builtin.import_tasks: install.yml
+      when: __container_toolkit_plan.pending and __container_toolkit_plan.state != 'absent'
+
+    - name: Configure CDI and the container runtimes
+      ansible.builtin.import_tasks: configure.yml
+      when: __container_toolkit_plan.pending and __container_toolkit_plan.state != 'absent'
+
+    - name: Remove the toolkit
+      ansible.builtin.include_tasks: remove.yml
+      when:
+        - __container_toolkit_plan.pending and __container_toolkit_plan.state == 'absent'
+        - not __container_toolkit_plan.check_mode
+
+    - name: Verify the toolkit
+      ansible.builtin.import_tasks: verify.yml
+
+- name: Start with the preflight if --start-at-task has skipped it
+  ansible.builtin.include_tasks: main.yml
+  when: __container_toolkit_plan.steps is undefined

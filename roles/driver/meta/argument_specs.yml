@@ -1,5 +1,5 @@
 ---
-# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
+# Ansible's types bool, int and dict reject an empty string, so such options are raw. The role validates them itself.
 argument_specs:
   main:
     short_description: Install, change or remove NVIDIA's driver
@@ -9,7 +9,7 @@ argument_specs:
         needs, locks them at one version, and loads the modules.
       - The role needs root, and skips a host that has no GPU.
       - >-
-        The result is registered as C(driver_result). Its C(previous) and C(version) are the driver versions before and after
+        The result is left in C(driver_result). Its C(previous) and C(version) are the driver versions before and after
         the run, and its C(summary) lists the steps.
       - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
@@ -32,7 +32,7 @@ argument_specs:
         description: >-
           A branch, such as V(580), or a version, such as V(580.105.08). By default, an installed driver is kept, and a
           host without one gets branch 580.
-        type: raw
+        type: str
       driver_kernel_modules:
         description: >-
           V(auto) chooses the kernel modules that the GPUs need. If both kinds work, it keeps the installed kind, or

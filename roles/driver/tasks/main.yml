@@ -2,10 +2,34 @@
 - name: Run the preflight checks
   ansible.builtin.import_tasks: preflight.yml
 
-- name: Apply the planned driver changes
-  ansible.builtin.include_tasks: apply.yml
-  when: driver_result.pending and not ansible_check_mode
+- name: Carry out the plan
+  when: __driver_plan.steps is defined
+  block:
+    - name: Refuse to disrupt GPU work without consent
+      ansible.builtin.fail:
+        msg: "{{ __driver_plan.refusal }}"
+      when: __driver_plan.refusal != '' and not __driver_plan.check_mode
 
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ driver_result.summary }}"
+    - name: Install the driver
+      ansible.builtin.import_tasks: install.yml
+      when: __driver_plan.pending and __driver_plan.state != 'absent'
+
+    - name: Start the driver
+      ansible.builtin.import_tasks: configure.yml
+      when: __driver_plan.pending and __driver_plan.state != 'absent' and not __driver_plan.check_mode
+
+    - name: Remove the driver
+      ansible.builtin.include_tasks: remove.yml
+      when: __driver_plan.pending and __driver_plan.state == 'absent' and not __driver_plan.check_mode
+
+    - name: Reboot, because the old module cannot be unloaded
+      ansible.builtin.include_tasks: reboot.yml
+      register: __driver_reboot
+      when: __driver_modules.reboot_required | default(false)
+
+    - name: Verify the driver
+      ansible.builtin.import_tasks: verify.yml
+
+- name: Start with the preflight if --start-at-task has skipped it
+  ansible.builtin.include_tasks: main.yml
+  when: __driver_plan.steps is undefined

@@ -1,9 +1,30 @@
 ---
-- name: Check the host and plan the driver changes
-  gpufleet.nvidia._host_role:
-    role: driver
-    settings: "{{ __driver_settings }}"
-  check_mode: true
-  diff: "{{ ansible_diff_mode and ansible_check_mode }}"
-  changed_when: ansible_check_mode and driver_result.pending | default(false)
-  register: driver_result
+- name: Validate the variables
+  gpufleet.nvidia._check_role_variables:
+    prefixes: [driver]
+
+- name: Check the host and choose a matched set of packages
+  gpufleet.nvidia.driver_plan_info:
+    state: "{{ __driver.state }}"
+    version: "{{ __driver.version }}"
+    kernel_modules: "{{ __driver.kernel_modules }}"
+    source: "{{ __driver.source }}"
+    repository: "{{ __driver.repository }}"
+    repository_key: "{{ __driver.repository_key }}"
+    epel_repository: "{{ __driver.epel_repository }}"
+    module_options: "{{ __driver.module_options }}"
+    persistence_mode: "{{ __driver.persistence_mode }}"
+    allow_disruption: "{{ __driver.allow_disruption }}"
+    allow_reboot: "{{ __driver.allow_reboot }}"
+    checksums:
+      /etc/modprobe.d/gpufleet-nvidia.conf: "{{ lookup('template', 'modprobe.conf.j2') | checksum }}"
+      /etc/modules-load.d/gpufleet-nvidia.conf: "{{ lookup('template', 'modules-load.conf.j2') | checksum }}"
+  vars:
+    # The module compares the options itself, because by default they are those that the host has.
+    __driver_module_options: {}
+  register: __driver_plan
+
+- name: Record the plan
+  ansible.builtin.set_fact:
+    driver_result: "{{ __driver_plan | gpufleet.nvidia._role_result(is_done=false) }}"
+  when: __driver_plan.steps is defined

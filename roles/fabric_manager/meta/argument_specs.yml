@@ -1,5 +1,5 @@
 ---
-# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
+# Ansible's types bool, int and dict reject an empty string, so such options are raw. The role validates them itself.
 argument_specs:
   main:
     short_description: Start the NVLink fabric
@@ -8,7 +8,7 @@ argument_specs:
         Starts Fabric Manager on a host with NVSwitches, and waits until every GPU has joined the fabric. The role
         C(driver) installs Fabric Manager.
       - The role needs root, and skips a host that has no GPU.
-      - The result is registered as C(fabric_manager_result), whose C(summary) lists the steps.
+      - The result is left in C(fabric_manager_result), whose C(summary) lists the steps.
       - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |
@@ -33,7 +33,8 @@ argument_specs:
         default: auto
       fabric_manager_imex_nodes:
         description: A list of the addresses of all hosts in the NVLink domain, in the same order on each.
-        type: raw
+        type: list
+        elements: str
       fabric_manager_timeout:
         description: Seconds to wait for the fabric.
         type: raw

@@ -1,10 +1,26 @@
 ---
-- name: Start the NVLink fabric
-  gpufleet.nvidia._host_role:
-    role: fabric_manager
-    settings: "{{ __fabric_manager_settings }}"
-  register: fabric_manager_result
+- name: Run the preflight checks
+  ansible.builtin.import_tasks: preflight.yml
 
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ fabric_manager_result.summary }}"
+- name: Carry out the plan
+  when: __fabric_manager_plan.steps is defined
+  block:
+    - name: Refuse to disrupt GPU work without consent
+      ansible.builtin.fail:
+        msg: "{{ __fabric_manager_plan.refusal }}"
+      when: __fabric_manager_plan.refusal != '' and not __fabric_manager_plan.check_mode
+
+    - name: Install what Fabric Manager needs at boot
+      ansible.builtin.import_tasks: install.yml
+      when: __fabric_manager_plan.pending
+
+    - name: Configure and start the fabric's daemons
+      ansible.builtin.import_tasks: configure.yml
+      when: __fabric_manager_plan.pending
+
+    - name: Verify the fabric
+      ansible.builtin.import_tasks: verify.yml
+
+- name: Start with the preflight if --start-at-task has skipped it
+  ansible.builtin.include_tasks: main.yml
+  when: __fabric_manager_plan.steps is undefined

@@ -1,5 +1,5 @@
 ---
-# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
+# Ansible's types bool, int and dict reject an empty string, so such options are raw. The role validates them itself.
 argument_specs:
   main:
     short_description: Apply a MIG layout, and keep it across reboots
@@ -8,7 +8,7 @@ argument_specs:
         Applies the layout as M(gpufleet.nvidia.mig) does, while the services that monitor the GPUs are stopped. It also
         installs a systemd unit that restores the layout at boot.
       - The role needs root, and skips a host that has no GPU.
-      - The result is registered as C(mig_result), whose C(summary) lists the steps.
+      - The result is left in C(mig_result), whose C(summary) lists the steps.
       - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |

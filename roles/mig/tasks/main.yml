@@ -1,14 +1,36 @@
 ---
-- name: Apply a MIG layout, and keep it across reboots
-  gpufleet.nvidia._host_role:
-    role: mig
-    settings: "{{ __mig_settings }}"
-  register: mig_result
+- name: Run the preflight checks
+  ansible.builtin.import_tasks: preflight.yml
 
-- name: Reboot to apply the new MIG mode
-  ansible.builtin.include_tasks: reboot.yml
-  when: mig_result.reboot_required
+- name: Carry out the plan
+  when: __mig_plan.steps is defined
+  block:
+    - name: Refuse to disrupt GPU work without consent
+      ansible.builtin.fail:
+        msg: "{{ __mig_plan.refusal }}"
+      when: __mig_plan.refusal != '' and not __mig_plan.check_mode
 
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ mig_result.summary }}"
+    - name: Install the unit that restores the layout
+      ansible.builtin.import_tasks: install.yml
+      when: __mig_plan.pending and __mig_plan.state == 'present'
+
+    - name: Apply the layout
+      ansible.builtin.import_tasks: configure.yml
+      when: __mig_plan.pending and __mig_plan.state == 'present'
+
+    - name: Stop restoring the layout
+      ansible.builtin.include_tasks: ../../common/tasks/remove.yml
+      vars:
+        __common_plan: "{{ __mig_plan }}"
+      when: __mig_plan.pending and __mig_plan.state == 'absent' and not __mig_plan.check_mode
+
+    - name: Reboot, because the new MIG mode needs a reset
+      ansible.builtin.include_tasks: reboot.yml
+      when: __mig_layout.reboot_required | default(false)
+
+    - name: Verify the layout
+      ansible.builtin.import_tasks: verify.yml
+
+- name: Start with the preflight if --start-at-task has skipped it
+  ansible.builtin.include_tasks: main.yml
+  when: __mig_plan.steps is undefined

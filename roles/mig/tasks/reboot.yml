@@ -1,20 +1,15 @@
 ---
 - name: Reboot
-  ansible.builtin.import_role:
-    name: gpufleet.nvidia.driver
-    tasks_from: reboot
+  ansible.builtin.import_tasks: ../../common/tasks/reboot.yml
   vars:
-    __driver_reboot:
-      result: "{{ mig_result }}"
-      consent_variable: mig_allow_reboot
+    __common_plan: "{{ __mig_plan }}"
+    __common_settings: "{{ __mig }}"
+    __common_reason: The GPUs take their new MIG mode only after a reboot.
+    __common_reboot_variable: mig_allow_reboot
 
-- name: Check the layout after the reboot
-  gpufleet.nvidia._host_role:
-    role: mig
-    settings: "{{ __mig_settings }}"
-  register: __mig_after_reboot
-  failed_when: __mig_after_reboot is failed or __mig_after_reboot.reboot_required
-
-- name: Merge the results from before and after the reboot
-  ansible.builtin.set_fact:
-    mig_result: "{{ __mig_after_reboot | combine({'changed': true, 'summary': mig_result.summary + ['did reboot'] + __mig_after_reboot.summary}) }}"
+- name: Wait until the unit has restored the layout
+  ansible.builtin.command:  # noqa: command-instead-of-module
+    # Ansible's module does not wait for a unit that is starting already.
+    argv: [systemctl, start, gpufleet-mig.service]
+  changed_when: false
+  when: not __reboot_is_deferred | default(false)

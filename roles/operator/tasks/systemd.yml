@@ -1,11 +1,28 @@
 ---
-- name: Ensure that the operator's systemd unit is {{ __operator_state }}
-  gpufleet.nvidia._host_role:
-    role: operator
-    settings: >-
-      {{ (__operator_controller_settings if ansible_connection.endswith('local') else {})
-         | combine(__operator_settings, {'environment': {}}) }}
-    secrets:
-      environment: "{{ __operator_settings.environment | default({}) }}"
+- name: Manage the operator's systemd unit
   become: true
-  register: operator_result
+  block:
+    - name: Run the preflight checks
+      ansible.builtin.import_tasks: preflight.yml
+
+    - name: Refuse to disrupt GPU work without consent
+      ansible.builtin.fail:
+        msg: "{{ __operator_plan.refusal }}"
+      when: __operator_plan.refusal != '' and not __operator_plan.check_mode
+
+    - name: Install the unit
+      ansible.builtin.import_tasks: install.yml
+      when: __operator_plan.pending and __operator_state == 'present'
+
+    - name: Configure and start the unit
+      ansible.builtin.import_tasks: configure.yml
+      when: __operator_plan.pending and __operator_state == 'present'
+
+    - name: Remove the unit
+      ansible.builtin.include_tasks: ../../common/tasks/remove.yml
+      vars:
+        __common_plan: "{{ __operator_plan }}"
+      when: __operator_plan.pending and __operator_state == 'absent' and not __operator_plan.check_mode
+
+    - name: Verify the unit
+      ansible.builtin.import_tasks: verify.yml

@@ -32,3 +32,6 @@ __operator_controller_settings:
   collections_path: "{{ role_path | regex_replace('/ansible_collections/gpufleet/nvidia/roles/operator$', '') }}"
   kubeconfig: "{{ lookup('env', 'K8S_AUTH_KUBECONFIG') or lookup('env', 'KUBECONFIG') }}"
   context: "{{ lookup('env', 'K8S_AUTH_CONTEXT') }}"
+__operator_unit_variables: >-
+  {{ (__operator_controller_settings if ansible_connection.endswith('local') else {}) | combine(__operator_settings) }}
+__operator_unit: "{{ lookup('gpufleet.nvidia._role_settings', 'operator', given=__operator_unit_variables) }}"

@@ -1,5 +1,5 @@
 ---
-# Several options have the type raw, because a stricter type would reject an empty string. The role validates them itself.
+# Ansible's types bool, int and dict reject an empty string, so such options are raw. The role validates them itself.
 argument_specs:
   main:
     short_description: Report whether CUDA works on the host
@@ -8,7 +8,7 @@ argument_specs:
         Installs a systemd unit that writes C(Ready) to C(.driver-daemons-status) only while the module, the daemons, the fabric and
         CUDA pass their checks.
       - The role needs root, and skips a host that has no GPU.
-      - The result is registered as C(sentinel_result), whose C(summary) lists the steps.
+      - The result is left in C(sentinel_result), whose C(summary) lists the steps.
       - An empty value, such as an unanswered survey question, counts as unset.
     author: gpufleet.nvidia maintainers
     examples: |

@@ -12,16 +12,15 @@ from pathlib import Path
 from ..base import HostError, last_lines
 from ..commands import CommandResult, run, try_run
 from ..files import HEADER, File
-from .base import Package, PackageManager, Repository, Stage, Transaction, normalize_url
+from .base import Package, PackageManager, Repository, Transaction, normalize_url
 
 # apt takes the first pin that matches, so this one sorts before NVIDIA's own.
 _PIN = Path("/etc/apt/preferences.d/00-gpufleet-driver.pref")
 _NONINTERACTIVE = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
-_FLAGS = {Stage.DRY_RUN: ["--simulate"], Stage.DOWNLOAD: ["--download-only"], Stage.APPLY: []}
 
 
 class Apt(PackageManager):
-    is_rpm = False
+    name, is_rpm = "apt", False
     repository_directory, repository_suffix = Path("/etc/apt/sources.list.d"), ".list"
     key_directory = Path("/etc/apt/keyrings")
 
@@ -48,9 +47,11 @@ class Apt(PackageManager):
         ]
         return [word for line in lines for word in line.split() if ":/" in word]
 
-    def _refresh(self, unlocked: Collection[str]) -> None:
-        (self._copy_to_scratch(Path("/var/lib/apt/lists"), "lists") / "partial").mkdir(exist_ok=True)
+    def _copy_settings(self, unlocked: Collection[str]) -> None:
         (self._copy_to_scratch(_PIN.parent, "preferences") / _PIN.name).unlink(missing_ok=True)
+
+    def _refresh(self) -> None:
+        (self._copy_to_scratch(Path("/var/lib/apt/lists"), "lists") / "partial").mkdir(exist_ok=True)
         result = self._call("apt-get", "update")
         self.refresh_errors = (
             last_lines(result.stderr.splitlines()) if re.search(r"(?m)^(E:|W: Failed)", result.stderr) else ""
@@ -62,25 +63,41 @@ class Apt(PackageManager):
         )
         return [Package(name, version, normalize_url(url)) for name, version, url in rows if name in names]
 
-    def transact(self, transaction: Transaction, stage: Stage, prefer: Package | None = None) -> list[str]:
+    def simulate(self, transaction: Transaction, prefer: Package | None = None) -> Transaction:
+        results = [self._install(transaction, prefer, "--simulate")]
+        if transaction.install and transaction.remove:
+            # Ansible's module installs first and removes afterwards, so apt decides by itself what has to give way.
+            results.append(self._install(Transaction(transaction.install), prefer, "--simulate", "--ignore-hold"))
+        for result in results:
+            if result.returncode:
+                raise HostError(f"apt-get failed:{result.output_tail}")
+        output = "".join(result.stdout for result in results)
+        installed = dict(re.findall(r"(?m)^Inst (\S+) (?:\[\S+\] )?\((\S+)", output))
+        removed = re.findall(r"(?m)^(?:Remv|Purg) (\S+)", output)
+        return Transaction([Package(name, version) for name, version in installed.items()], removed)
+
+    def _download(self, transaction: Transaction, prefer: Package | None) -> None:
+        # Ansible's module reads the host's own lists, and would fail to update them if any repository is broken.
+        try_run("apt-get", "--quiet", "update")
+        result = self._install(transaction, prefer, "--download-only")
+        if result.returncode and "dpkg was interrupted" not in result.stderr:
+            raise HostError(f"apt-get failed:{result.output_tail}")
+
+    def _install(self, transaction: Transaction, prefer: Package | None, *flags: str) -> CommandResult:
         _pin(prefer)._replace(path=self.scratch / "preferences" / _PIN.name).write()
-        if stage == Stage.APPLY and prefer:
-            # Installing a package releases its hold. If the run died then, the old pin would downgrade some packages.
-            _pin(prefer).write()
-        if stage == Stage.APPLY and not all(package.is_complete for package in self.installed()):
-            # apt refuses to work after an interrupted installation. Whatever stays broken is about to be replaced.
-            try_run("dpkg", "--force-confold", "--configure", "--pending", env=_NONINTERACTIVE)
-        result = self._call(
+        return self._call(
             "apt-get",
             *("install", "--yes", "--no-install-recommends", "--allow-downgrades", "--allow-change-held-packages"),
-            *("--purge", "--option=DPkg::Lock::Timeout=600", "--option=DPkg::Options::=--force-confold"),
-            *_FLAGS[stage],
-            *(f"{package.name}={package.version}" for package in transaction.install),
+            *("--purge", "--option=DPkg::Lock::Timeout=600", *flags),
+            *map(self.spec, transaction.install),
             *(f"{name}-" for name in transaction.remove),
         )
-        if result.returncode and not (stage == Stage.DOWNLOAD and "dpkg was interrupted" in result.stderr):
-            raise HostError(f"apt-get failed:{result.output_tail}")
-        return re.findall(r"(?m)^(?:Remv|Purg) (\S+)", result.stdout)
+
+    def move_lock(self, transaction: Transaction, reference: Package | None) -> None:
+        # Installing a package releases its hold. If the run died then, the old pin would downgrade some packages.
+        _pin(reference, transaction.install).write()
+        if replaced := self.locked_names() & set(transaction.remove):
+            run("apt-mark", "unhold", *sorted(replaced))
 
     def locked_names(self) -> set[str]:
         rows = map(str.split, run("dpkg", "--get-selections").splitlines())
@@ -108,19 +125,22 @@ class Apt(PackageManager):
             "Dir::Cache::pkgcache": "packages.bin",
             "Dir::Cache::srcpkgcache": "sources.bin",
         }
-        options = [f"--option={key}={self.scratch / name}" for key, name in paths.items()]
+        has_lists = (self.scratch / "lists").exists()
+        options = [
+            f"--option={key}={self.scratch / name}" for key, name in paths.items() if name != "lists" or has_lists
+        ]
         return try_run(program, "--quiet", *options, *arguments, env=_NONINTERACTIVE)
 
 
-def _pin(reference: Package | None) -> File:
+def _pin(reference: Package | None, exact: Sequence[Package] = ()) -> File:
     """Return the pin file for the version of `reference`.
 
-    Ubuntu and NVIDIA both have some packages at the same upstream version. The revision tells them apart.
+    Ubuntu and NVIDIA both have some packages at the same upstream version. The revision tells them apart. Ansible's
+    module installs only the version that the pins prefer, so a transaction's own packages are pinned exactly.
     """
     if reference is None:
         return File(_PIN, None)
-    stanzas = (
-        f"Package: *nv* *cuda*\nPin: version {version}\nPin-Priority: {priority}\n"
-        for version, priority in ((reference.version, 1002), (f"{reference.upstream}-*", 1001))
-    )
+    pins = [(package.name, package.version, 1003) for package in exact]
+    pins += [("*nv* *cuda*", reference.version, 1002), ("*nv* *cuda*", f"{reference.upstream}-*", 1001)]
+    stanzas = (f"Package: {names}\nPin: version {version}\nPin-Priority: {rank}\n" for names, version, rank in pins)
     return File(_PIN, HEADER + "\n".join(stanzas))

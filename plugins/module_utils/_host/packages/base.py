@@ -8,14 +8,13 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..base import read_text
 from ..commands import run
-from ..files import HEADER, File
+from ..files import File
 
 
 def upstream_version(version: str) -> str:
@@ -74,19 +73,14 @@ class Transaction:
         return bool(self.install or self.remove)
 
 
-class Stage(Enum):
-    DRY_RUN = "dry-run"
-    DOWNLOAD = "download"
-    APPLY = "apply"
-
-
 class PackageManager(ABC):
     """A package manager works on a copy of the host's configuration in `scratch`.
 
-    The copy has our additional repositories and lacks our version lock. So check mode writes nothing, and the lock on
-    the host is never lifted.
+    The copy has our additional repositories and lacks our version lock. So a preflight writes nothing, and the lock on
+    the host is never lifted. The roles install and remove packages with Ansible's own modules.
     """
 
+    name: str
     is_rpm = True
     repository_directory: Path
     repository_suffix: str
@@ -103,17 +97,6 @@ class PackageManager(ABC):
 
     def repository_paths(self, name: str) -> list[Path]:
         return [self.repository_directory / f"{name}{self.repository_suffix}", self.key_directory / f"{name}.asc"]
-
-    def files_of(self, repository: Repository, key_directory: Path | None = None) -> list[File]:
-        """Return the key file and the repository file."""
-        path, key = self.repository_paths(repository.name)
-        key = key_directory / key.name if key_directory else key
-        has_password = "@" in repository.url
-        entry = HEADER + self._repository_entry(repository, key)
-        return [
-            File(key, repository.key, show_diff=False),
-            File(path, entry, mode=0o600 if has_password else 0o644, show_diff=not has_password),
-        ]
 
     def is_configured(self, url: str, own_name: str) -> bool:
         """Return whether a repository other than `own_name` has this URL.
@@ -134,10 +117,21 @@ class PackageManager(ABC):
         self.added = list(repositories)
         copy = self._copy_to_scratch(self.repository_directory, "repositories")
         for repository in repositories:
-            key, entry = self.files_of(repository, self.scratch)
-            key.write()
-            entry._replace(path=copy / entry.path.name).write()
-        self._refresh(unlocked)
+            entry, key = (path.name for path in self.repository_paths(repository.name))
+            File(self.scratch / key, repository.key).write()
+            File(copy / entry, self._repository_entry(repository, self.scratch / key), 0o600).write()
+        self._copy_settings(unlocked)
+        self._refresh()
+
+    def download(self, transaction: Transaction, unlocked: Collection[str], prefer: Package | None) -> None:
+        """Fetch the packages from the host's repositories into its cache, and leave the copy for their installation."""
+        self._copy_to_scratch(self.repository_directory, "repositories")
+        self._copy_settings(unlocked)
+        self._download(transaction, prefer)
+
+    def spec(self, package: Package) -> str:
+        """Return how the package manager's command line names this version of the package."""
+        return f"{package.name}={package.version}"
 
     def _copy_to_scratch(self, directory: Path, name: str) -> Path:
         copy = self.scratch / name
@@ -157,15 +151,21 @@ class PackageManager(ABC):
     def _repository_entry(self, repository: Repository, key: Path) -> str: ...
 
     @abstractmethod
-    def _refresh(self, unlocked: Collection[str]) -> None: ...
+    def _copy_settings(self, unlocked: Collection[str]) -> None: ...
+
+    @abstractmethod
+    def _refresh(self) -> None: ...
+
+    @abstractmethod
+    def _download(self, transaction: Transaction, prefer: Package | None) -> None: ...
 
     @abstractmethod
     def available_packages(self, names: Collection[str]) -> list[Package]:
         """Return every available version of the named packages."""
 
     @abstractmethod
-    def transact(self, transaction: Transaction, stage: Stage, prefer: Package | None = None) -> list[str]:
-        """Run one stage of the transaction, and return the names of the packages that it removes.
+    def simulate(self, transaction: Transaction, prefer: Package | None = None) -> Transaction:
+        """Return all that the transaction would install and remove. Raise HostError if it cannot be done.
 
         Dependencies are installed at the version of `prefer`, if they are available at that version.
         """
@@ -182,6 +182,9 @@ class PackageManager(ABC):
 
     @abstractmethod
     def locked_names(self) -> set[str]: ...
+
+    def move_lock(self, transaction: Transaction, reference: Package | None) -> None:  # noqa: B027
+        """Let the transaction through the lock, where the copied configuration does not do that."""
 
     def lock_tools(self) -> Sequence[str]:
         """Return the missing packages without which a lock has no effect."""

@@ -10,18 +10,14 @@ from pathlib import Path
 from ..base import HostError, read_text
 from ..commands import CommandResult, try_run
 from ..files import File
-from .base import Package, PackageManager, Repository, Stage, Transaction, normalize_url, urls_by_id
+from .base import Package, PackageManager, Repository, Transaction, normalize_url, urls_by_id
 
 LOCK_TOOL = "python3-dnf-plugin-versionlock"
 _PLUGINS = Path("/etc/dnf/plugins")
-_FLAGS = {
-    Stage.DRY_RUN: ["--assumeno"],
-    Stage.DOWNLOAD: ["--assumeyes", "--downloadonly"],
-    Stage.APPLY: ["--assumeyes"],
-}
 
 
 class Dnf(PackageManager):
+    name = "dnf"
     repository_directory, repository_suffix = Path("/etc/yum.repos.d"), ".repo"
 
     def _repository_entry(self, repository: Repository, key: Path) -> str:
@@ -30,10 +26,19 @@ class Dnf(PackageManager):
         check = "gpgcheck=1" if repository.signs_packages else "gpgcheck=0\nrepo_gpgcheck=1"
         return f"[{name}]\nname={name}\nbaseurl={url}\nenabled=1\n{check}\ngpgkey=file://{key}\n{only}"
 
-    def _refresh(self, unlocked: Collection[str]) -> None:
+    def _copy_settings(self, unlocked: Collection[str]) -> None:
         plugins, locks = self._copy_to_scratch(_PLUGINS, "plugins"), self.scratch / "versionlock.list"
         File(locks, _lock_list_without(unlocked)).write()
         File(plugins / "versionlock.conf", f"[main]\nenabled=1\nlocklist={locks}\n").write()
+        for path in (self.scratch / "repositories").glob("*.repo"):
+            text = _with_options(read_text(path) or "", "", "skip_if_unavailable=1")
+            # NVIDIA's module streams would hide all branches but one. Our version lock makes them unnecessary.
+            File(path, _with_options(text, "nvidia|cuda", "module_hotfixes=1")).write()
+        paths = f"reposdir={self.scratch / 'repositories'}\npluginconfpath={plugins}"
+        config = _with_options(read_text(Path("/etc/dnf/dnf.conf")) or "[main]", "^main$", paths)
+        File(self.scratch / "dnf.conf", config, 0o600).write()
+
+    def _refresh(self) -> None:
         # The key of signed metadata is imported only into dnf's cache.
         result = self._call("--assumeyes", "makecache", "--refresh")
         self.refresh_errors = result.output_tail if result.returncode or "Error" in result.stderr else ""
@@ -49,26 +54,34 @@ class Dnf(PackageManager):
             if name in names
         ]
 
-    def transact(self, transaction: Transaction, stage: Stage, prefer: Package | None = None) -> list[str]:
-        removed = []
-        if transaction.install:
-            wanted = (f"{package.name}-{package.version}" for package in transaction.install)
-            removed += self._run_transaction(
-                stage, "install", "--allowerasing", "--setopt=install_weak_deps=False", *wanted
-            )
-        # A dry run of the removal, before the installation, would also list the packages that are being upgraded.
-        if transaction.remove and (stage == Stage.APPLY or (stage == Stage.DRY_RUN and not transaction.install)):
-            installed_names = {package.name for package in self.installed()}
-            if still_installed := [name for name in transaction.remove if name in installed_names]:
-                removed += self._run_transaction(stage, "remove", "--noautoremove", *still_installed)
-        return removed
+    def spec(self, package: Package) -> str:
+        return f"{package.name}-{package.version}"
 
-    def _run_transaction(self, stage: Stage, *arguments: str) -> list[str]:
-        result = self._call(*_FLAGS[stage], *arguments)
-        if result.returncode and not (stage == Stage.DRY_RUN and "Operation aborted" in result.stdout + result.stderr):
+    def simulate(self, transaction: Transaction, prefer: Package | None = None) -> Transaction:
+        # A dry run of the removal, before the installation, would also list the packages that are being upgraded.
+        if transaction.install:
+            result = self._install(transaction, "--assumeno")
+        else:
+            result = self._call("--assumeno", "remove", "--noautoremove", *transaction.remove)
+        if result.returncode and "Operation aborted" not in result.stdout + result.stderr:
             raise HostError(f"dnf failed:{result.output_tail}")
-        tables = re.findall(r"(?m)^Removing.*:\n((?: .*\n)+)", result.stdout)
-        return [name for table in tables for name in re.findall(r"(?m)^ (\S+)", table)]
+
+        def rows(headings: str) -> list[tuple[str, str]]:
+            # dnf breaks the line after a long name.
+            tables = re.findall(rf"(?m)^(?:{headings}).*:\n((?: .*\n)+)", result.stdout)
+            return [row for table in tables for row in re.findall(r"(?m)^ (\S+)\s+\S+\s+(\S+)", table)]
+
+        installed = [Package(name, version) for name, version in rows("Installing|Upgrading|Downgrading")]
+        return Transaction(installed, [name for name, _ in rows("Removing")])
+
+    def _download(self, transaction: Transaction, prefer: Package | None) -> None:
+        result = self._install(transaction, "--assumeyes", "--downloadonly")
+        if result.returncode:
+            raise HostError(f"dnf failed:{result.output_tail}")
+
+    def _install(self, transaction: Transaction, *flags: str) -> CommandResult:
+        wanted = map(self.spec, transaction.install)
+        return self._call(*flags, "install", "--allowerasing", "--setopt=install_weak_deps=False", *wanted)
 
     def lock_tools(self) -> Sequence[str]:
         return () if (_PLUGINS / "versionlock.conf").exists() else (LOCK_TOOL,)
@@ -89,16 +102,16 @@ class Dnf(PackageManager):
         return {name: urls for text in texts for name, urls in urls_by_id(text).items()}
 
     def _call(self, *arguments: str) -> CommandResult:
-        options = {
-            "reposdir": self.scratch / "repositories",
-            "pluginconfpath": self.scratch / "plugins",
-            "*.skip_if_unavailable": True,
-            # NVIDIA's module streams would hide all branches but one. Our version lock makes them unnecessary.
-            **{f"{name}.module_hotfixes": True for name in self._urls() if re.search("nvidia|cuda", name)},
-        }
-        return try_run(
-            "dnf", "--color=never", *(f"--setopt={key}={value}" for key, value in options.items()), *arguments
-        )
+        return try_run("dnf", "--color=never", f"--config={self.scratch / 'dnf.conf'}", *arguments)
+
+
+def _with_options(text: str, section_pattern: str, options: str) -> str:
+    """Return the text of an INI file with the options at the end of the matching sections, where they win."""
+
+    def extend(section: re.Match[str]) -> str:
+        return f"{section[0]}\n{options}\n" if re.search(section_pattern, section[1]) else section[0]
+
+    return re.sub(r"(?ms)^\[([^\n]+?)\].*?(?=^\[|\Z)", extend, text)
 
 
 def _lock_list() -> Path:

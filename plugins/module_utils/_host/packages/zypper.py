@@ -11,29 +11,31 @@ from xml.etree import ElementTree
 from ..base import HostError, last_lines, read_text
 from ..commands import CommandResult, run, try_run
 from ..files import File
-from .base import Package, PackageManager, Repository, Stage, Transaction, normalize_url, urls_by_id
+from .base import Package, PackageManager, Repository, Transaction, normalize_url, urls_by_id
 
 _LOCKS, _CONFIG = Path("/etc/zypp/locks"), Path("/etc/zypp/zypp.conf")
-_FLAGS = {Stage.DRY_RUN: ["--dry-run"], Stage.DOWNLOAD: ["--download-only"], Stage.APPLY: []}
 # These codes mean success, perhaps with a pending reboot or restart, or with another repository skipped.
 _SUCCESS_CODES = (0, 102, 103, 106)
 _NAME = r"(?m)^solvable_name: *(\S+)"
 
 
 class Zypper(PackageManager):
+    name = "zypper"
     repository_directory, repository_suffix = Path("/etc/zypp/repos.d"), ".repo"
 
     def _repository_entry(self, repository: Repository, key: Path) -> str:
         name, url = repository.name, repository.url
         return f"[{name}]\nname={name}\nbaseurl={url}\nenabled=1\nautorefresh=1\ngpgcheck=1\ngpgkey=file://{key}\n"
 
-    def _refresh(self, unlocked: Collection[str]) -> None:
+    def _copy_settings(self, unlocked: Collection[str]) -> None:
         locks = self.scratch / "locks"
         stanzas = re.split(r"\n\s*\n", read_text(_LOCKS) or "")
         kept = [stanza for stanza in stanzas if not set(re.findall(_NAME, stanza)) & set(unlocked)]
         File(locks, "\n\n".join(kept) + "\n").write()
         config = re.sub(r"(?m)^locksfile\.path.*", "", read_text(_CONFIG) or "")
         File(self.scratch / "zypp.conf", f"{config}\n[main]\nlocksfile.path = {locks}\n").write()
+
+    def _refresh(self) -> None:
         result = self._call("refresh", dry_run=True)
         self.refresh_errors = _error_lines(result) if result.returncode else ""
 
@@ -56,20 +58,29 @@ class Zypper(PackageManager):
             if not row["repository"].startswith("(")
         ]
 
-    def transact(self, transaction: Transaction, stage: Stage, prefer: Package | None = None) -> list[str]:
-        if stage != Stage.DRY_RUN:
-            for repository in self.added:
-                run("rpm", "--import", str(self.files_of(repository, self.scratch)[0].path))
+    def simulate(self, transaction: Transaction, prefer: Package | None = None) -> Transaction:
+        summary = self._install(transaction, dry_run=True)
+        installed = [
+            Package(element.attrib["name"], element.attrib["edition"])
+            for verb in ("install", "upgrade", "downgrade")
+            for element in summary.iterfind(f".//to-{verb}/solvable")
+        ]
+        return Transaction(installed, [element.attrib["name"] for element in summary.iterfind(".//to-remove/solvable")])
+
+    def _download(self, transaction: Transaction, prefer: Package | None) -> None:
+        self._install(transaction, dry_run=False)
+
+    def _install(self, transaction: Transaction, *, dry_run: bool) -> ElementTree.Element:
         result = self._call(
             *("install", "--auto-agree-with-licenses", "--no-recommends", "--oldpackage", "--force-resolution"),
-            *(*_FLAGS[stage], "--"),
-            *(f"{package.name}={package.version}" for package in transaction.install),
+            *("--dry-run" if dry_run else "--download-only", "--"),
+            *map(self.spec, transaction.install),
             *(f"!{name}" for name in transaction.remove),
-            dry_run=stage == Stage.DRY_RUN,
+            dry_run=dry_run,
         )
         if result.returncode not in _SUCCESS_CODES:
             raise HostError(f"zypper failed:{_error_lines(result)}")
-        return [element.attrib["name"] for element in _parse_xml(result).iterfind(".//to-remove/solvable")]
+        return _parse_xml(result)
 
     def locked_names(self) -> set[str]:
         return set(re.findall(_NAME, read_text(_LOCKS) or ""))

@@ -2,68 +2,68 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 from .. import systemd
-from ..base import HostError, read_text, truncate_list
+from ..base import HostError, truncate_list
 from ..packages.base import Package, PackageManager, Transaction, native_architecture, normalize_url, version_key
-from . import repositories, services
+from . import repositories, runtimes, units
 from .catalogue import TOOLKIT, TOOLKIT_SITE
-from .plan import Host, Plan, Step
+from .plan import Host, Plan
 from .platforms import Platform
 from .runtime_config import RuntimeOptions
-from .runtimes import configure_steps, find_runtimes
 from .selection import newest
 from .variables import ContainerToolkit
+from .verification import CDI_SPEC, cdi_spec_matches
 
 _REPOSITORY = "gpufleet-nvidia-container-toolkit"
-CDI_SPEC, _LEGACY_CDI_SPEC = Path("/var/run/cdi/nvidia.yaml"), Path("/etc/cdi/nvidia.yaml")
-# We install a unit of our own, because NVIDIA's misses a change of MIG layout and the driver's removal.
-_CDI_UNIT = f"""\
-[Unit]
-Description=Writes the GPUs' CDI spec and their links in /dev/char
-ConditionPathExists=/sys/module/nvidia
-After=systemd-modules-load.service {systemd.PERSISTENCED} {systemd.FABRIC_MANAGER} {systemd.MIG}
-Before=docker.service
-{services.BEFORE_WORKLOADS}
-
-[Service]
-Type=oneshot
-RemainAfterExit=yes
-ExecStart=-nvidia-modprobe --unified-memory --create-nvidia-device-file=0
-ExecStart=-nvidia-ctk system create-dev-char-symlinks --create-all
-ExecStart=nvidia-ctk cdi generate --output={CDI_SPEC}
-"""
+_LEGACY_CDI_SPEC = Path("/etc/cdi/nvidia.yaml")
 
 
 def plan(params: ContainerToolkit, host: Host) -> Plan:
-    sys.path.append(str(host.bundle))
-    options, chosen = RuntimeOptions(params.state != "absent", params.set_as_default), params.runtimes
+    options, role_plan = RuntimeOptions(params.state != "absent", params.set_as_default), Plan()
     manager = Platform.read().package_manager(host.scratch)
     installed = [package for package in manager.installed() if package.name in TOOLKIT]
     try:
-        runtimes = find_runtimes(chosen, options, is_new=not installed)
-        steps = [step for runtime in runtimes for step in configure_steps(runtime, host, params.timeout)]
-        if not options.is_present:
-            return Plan(steps + _uninstall_steps(manager, installed, host))
-        transaction = _choose_packages(
-            manager, installed, params.version, params.repository, is_latest=params.state == "latest"
-        )
-        download, change = repositories.transaction_steps(manager, transaction, host.daemon_reload_disruption)
+        found = runtimes.find_runtimes(params.runtimes, options, is_new=not installed)
+        if options.is_present:
+            _plan_installation(role_plan, host, manager, installed, params)
+            _plan_runtimes(role_plan, host, found)
+        else:
+            _plan_runtimes(role_plan, host, found)
+            _plan_removal(role_plan, host, manager, installed)
     except HostError as error:
         raise HostError(f"{error}\nNothing was changed.") from error
-    role_plan = Plan(repositories.add_steps(manager) + download + change)
-    role_plan.steps += _install_cdi_steps(host, role_plan, is_changed=bool(change)) + steps
-
-    def verify() -> str:
-        role_plan.warnings += _device_link_warnings()
-        configured = find_runtimes(chosen, options, is_new=False) if role_plan.steps else runtimes
-        names = truncate_list(runtime.unit.name.removesuffix(".service") for runtime in configured)
-        return f"Containers get GPUs through {names}." if names else "This host has no container runtime."
-
-    role_plan.verify = verify
+    if options.is_present and not (host.is_preview and role_plan.steps):
+        role_plan.status = runtimes.describe(found)
+    role_plan.details["is_new"] = not installed
     return role_plan
+
+
+def _plan_runtimes(role_plan: Plan, host: Host, found: list[runtimes.Runtime]) -> None:
+    outdated = [runtime for runtime in found if runtime.describe_work()]
+    for runtime in outdated:
+        role_plan.add(runtime.describe_work(), runtime.disruption(host.holders))
+    role_plan.details["configure_runtimes"] = bool(outdated)
+
+
+def _plan_installation(
+    role_plan: Plan, host: Host, manager: PackageManager, installed: list[Package], params: ContainerToolkit
+) -> None:
+    wanted = _choose_packages(manager, installed, params.version, params.repository, is_latest=params.state == "latest")
+    transaction = Transaction(wanted.install, repositories.simulate(manager, wanted).remove)
+    repositories.plan_repositories(role_plan, manager, {"repository": params.repository})
+    repositories.plan_transaction(role_plan, host, manager, transaction)
+    _plan_cdi(role_plan, host, is_changed=bool(transaction))
+
+
+def _plan_removal(role_plan: Plan, host: Host, manager: PackageManager, installed: list[Package]) -> None:
+    if installed:
+        manager.load_repositories([], ())
+    transaction = repositories.simulate(manager, Transaction(remove=[package.name for package in installed]))
+    units.plan_removal(role_plan, systemd.CDI, *([CDI_SPEC] if units.is_installed(systemd.CDI) else []))
+    repositories.plan_transaction(role_plan, host, manager, Transaction(remove=transaction.remove))
+    role_plan.remove(*manager.repository_paths(_REPOSITORY))
 
 
 def _choose_packages(
@@ -114,46 +114,22 @@ def _transaction_for(wanted: list[Package], installed: list[Package]) -> Transac
     return Transaction(wanted if any((package.name, package.upstream) not in present for package in wanted) else ())
 
 
-def _uninstall_steps(manager: PackageManager, installed: list[Package], host: Host) -> list[Step]:
-    if installed:
-        manager.load_repositories([], ())
-    transaction = Transaction(remove=[package.name for package in installed])
-    _, change = repositories.transaction_steps(manager, transaction, host.daemon_reload_disruption)
-    return _uninstall_cdi_steps(host) + change + repositories.remove_steps(manager, _REPOSITORY)
-
-
-def cdi_spec_matches(driver: str, spec: Path) -> bool:
-    """Return whether the spec names the libraries of this driver version. A missing spec counts as a match."""
-    return driver in (read_text(spec) or driver)
-
-
-def _install_cdi_steps(host: Host, plan: Plan, *, is_changed: bool) -> list[Step]:
-    """Return the steps that install and run the unit that generates the CDI spec and the links in /dev/char."""
-    steps, driver = services.install_steps(systemd.CDI, _CDI_UNIT, host), host.facts["driver"]["library"]
-    if not (driver and host.facts["driver"]["loaded"]) and not host.check_mode:
-        plan.warnings.append("No driver is loaded, so the CDI spec is written at the next boot or run.")
-        return steps
+def _plan_cdi(role_plan: Plan, host: Host, *, is_changed: bool) -> None:
+    """Plan the unit that generates the CDI spec and the links in /dev/char."""
+    driver = host.facts["driver"]["library"]
+    has_driver = bool(driver and host.facts["driver"]["loaded"]) or host.is_preview
+    if not has_driver:
+        role_plan.warnings.append("No driver is loaded, so the CDI spec is written at the next boot or run.")
     if driver and not cdi_spec_matches(driver, _LEGACY_CDI_SPEC):
-        plan.warnings.append(f"{_LEGACY_CDI_SPEC} was generated for another driver. Remove it.")
-    is_current = (
-        driver and CDI_SPEC.exists() and cdi_spec_matches(driver, CDI_SPEC) and systemd.unit(systemd.CDI).is_active
+        role_plan.warnings.append(f"{_LEGACY_CDI_SPEC} was generated for another driver. Remove it.")
+    is_current = bool(driver and CDI_SPEC.exists() and cdi_spec_matches(driver, CDI_SPEC))
+    unit = units.plan_own_service(
+        role_plan, host, systemd.CDI, restart=is_changed or not is_current, can_run=has_driver
     )
-    if steps or is_changed or not is_current:
-        steps.append(services.start_step(systemd.CDI))
-    return steps
-
-
-def _uninstall_cdi_steps(host: Host) -> list[Step]:
-    files = [CDI_SPEC] if services.is_installed(systemd.CDI) else []
-    return services.uninstall_steps(systemd.CDI, host, *files)
-
-
-def _device_link_warnings() -> list[str]:
-    """Return a warning if /dev/char has no links to the GPUs.
-
-    This is not an error, because nvidia-ctk cannot create them on every machine, and containers start without them.
-    """
-    if not systemd.unit(systemd.CDI).is_active or any(Path("/dev/char").glob("195:*")):
-        return []
-    message = "/dev/char has no links to the GPUs, so a reload of systemd can take them from containers."
-    return [f"{message} Read journalctl -u {systemd.CDI}."]
+    role_plan.details["unit"] = unit
+    # This is not an error, because nvidia-ctk cannot create the links on every machine, and containers start without.
+    if has_driver and not unit["start"] and not any(Path("/dev/char").glob("195:*")):
+        role_plan.warnings.append(
+            "/dev/char has no links to the GPUs, so a reload of systemd can take them from containers. "
+            f"Read journalctl -u {systemd.CDI}."
+        )

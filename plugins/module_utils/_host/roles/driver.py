@@ -1,35 +1,29 @@
-"""This module plans the driver role.
-
-Every check runs before the first change, and no package changes while a module that could be unloaded is loaded.
-"""
+"""This module plans the driver role. Every check runs here, before the first change."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
-from .. import readiness, sentinel, systemd
+from .. import sentinel, systemd
 from ..base import HostError, truncate_list
-from ..commands import try_run, which
-from ..files import File
+from ..commands import which
+from ..files import read_bytes
 from ..packages.base import Transaction
-from . import kernel, repositories, services
+from . import disruptions, kernel, persistenced, repositories, services, units, verification
 from .driver_packages import EPEL, REPOSITORY, DriverPackages
 from .fabric_manager import NVLSM_AT_BOOT
-from .plan import Host, PendingMarker, Plan, Step, write_steps
+from .lock import Lock
+from .markers import INITRAMFS, OLD_MODULE, STOPPED_UNITS
+from .plan import Host, Plan, checksum
 from .platforms import Platform
 from .selection import Choice, DriverRequest, DriverSelection
 from .variables import Driver
 
 # The upgrade playbook writes this file, and removes it once the host's upgrade has finished.
 _UPGRADE_RECORD = Path("/var/lib/gpufleet-upgrade.json")
-_REBOOT_REQUIRED = "The old module cannot be unloaded, so the host needs a reboot."
-_INITRAMFS = PendingMarker("initramfs", cleared_by_reboot=False)
-_REBUILD_INITRAMFS = _INITRAMFS.clear_after(Step("rebuild the initramfs", kernel.rebuild_initramfs))
-_PERSISTENCE_OFF = " --no-persistence-mode"
-_PERSISTENCED_CHANGED = PendingMarker("persistenced")
+_VENDOR_UNITS = (systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX)
 
 
 def plan(params: Driver, host: Host) -> Plan:
@@ -43,80 +37,65 @@ def plan(params: Driver, host: Host) -> Plan:
 class _Planner:
     def __init__(self, params: Driver, host: Host) -> None:
         request = DriverRequest(params.version, params.state == "latest", params.kernel_modules, params.source)
-        self.options = kernel.stored_options() if params.module_options is None else params.module_options
         self.params, self.host, self.facts = params, host, host.facts
         self.platform = Platform.read()
         self.manager = self.platform.package_manager(host.scratch)
         self.selection = DriverSelection(request, self.platform, self.facts, self.manager.installed())
         self.packages = DriverPackages(self.selection, self.manager, params)
-        self.plan = Plan(recover=self._recover)
-        self.plan.results.update(
+        self.plan = Plan()
+        self.plan.details.update(
             previous=self.selection.current,
             was_ready=sentinel.read(sentinel.PATH) == sentinel.READY,
             is_in_upgrade=_UPGRADE_RECORD.exists(),
         )
-        self.module_reload = kernel.ModuleReload(
-            host, self.plan, may_reboot=params.allow_reboot, may_disrupt=params.allow_disruption
-        )
 
     def plan_installation(self) -> Plan:
         _refuse([*self._foreign_drivers(), *self.selection.refusal_reasons()])
-        choice, problems = self._preflight()
-        _refuse(problems)
-        plan, transaction, driver = self.plan, choice.transaction, self.facts["driver"]
-        reference = transaction.install[0] if choice.replaces_modules else None
-        download, change = repositories.transaction_steps(
-            self.manager, transaction, self.host.daemon_reload_disruption, reference
-        )
+        choice = self._choose()
+        plan, driver = self.plan, self.facts["driver"]
+        options = kernel.stored_options() if self.params.module_options is None else self.params.module_options
         is_stale = driver["loaded"] != choice.version or driver["loaded_modules"] not in (None, self.selection.flavour)
-        reloads = bool(
-            choice.replaces_modules or is_stale or kernel.OLD_MODULE or kernel.options_need_reload(self.options)
-        )
-        units, stop_steps = self._plan_stop(transaction, reloads=reloads)
-        files = write_steps(kernel.config_files(self.options), _INITRAMFS)
+        reloads = bool(choice.replaces_modules or is_stale or OLD_MODULE or kernel.options_need_reload(options))
 
-        plan.steps += repositories.add_steps(self.manager) + download + stop_steps + files
+        mirrors = {"repository": self.params.repository, "epel_repository": self.params.epel_repository}
+        repositories.plan_repositories(plan, self.manager, mirrors)
+        stopped = self._plan_stop(choice.transaction, reloads=reloads)
+        self._plan_module_files(options)
+        self._plan_packages(choice)
+        builds = choice.replaces_modules or not driver["on_disk"]
+        if builds:
+            plan.add(f"ensure that the modules are built for {self.platform.kernel}")
         # dracut copies the modules themselves into the initramfs.
-        plan.steps += map(_INITRAMFS.set_before, change) if choice.replaces_modules else change
-        plan.steps += self.packages.lock_steps(choice.version, packages_change=bool(change))
-        if choice.replaces_modules or not driver["on_disk"]:
-            build = partial(kernel.build, self.platform.kernel, choice.version)
-            plan.steps.append(Step(f"ensure that the modules are built for {self.platform.kernel}", build))
-        if files or choice.replaces_modules or _INITRAMFS:
-            plan.steps.append(_REBUILD_INITRAMFS)
-        start_steps = []
-        if reloads or not all(map(kernel.is_loaded, kernel.MODULES)):
-            start_steps.append(self.module_reload.load_step(choice.version))
-        if self.params.persistence_mode:
-            start_steps += persistence_steps(self.host, unit_changes=choice.replaces_modules)
-        plan.steps += map(plan.unless_rebooting, start_steps + services.restart_steps(units, plan))
+        self._plan_initramfs(is_changed=choice.replaces_modules)
+        loads = reloads or not all(map(kernel.is_loaded, kernel.MODULES))
+        if loads:
+            plan.add("load the kernel modules")
+        self._plan_persistence(unit_changes=choice.replaces_modules)
+        restarted = [*STOPPED_UNITS.items, *stopped]
+        if restarted:
+            plan.add(f"start {services.short_names(restarted)} again")
         if choice.note:
             plan.notes.append(f"A newer driver was skipped. {choice.note}")
-        plan.results.update(version=choice.version, disrupts=reloads or bool(units))
-        plan.verify = self._verify
+        if not plan.steps:
+            plan.status = verification.driver_status(self.facts)
+        plan.details.update(version=choice.version, module_options=options, build=builds, load=loads)
         return plan
 
     def plan_removal(self) -> Plan:
-        plan, manager = self.plan, self.manager
+        plan = self.plan
         names = sorted({package.name for package in self.selection.driver_packages} | set(self.selection.precompiled))
         has_container = sentinel.is_owned_by_container(sentinel.PATH)
         _refuse([] if has_container else list(self._foreign_drivers()))
-        unloads = kernel.is_loaded("nvidia") and not has_container
         if names:
             self.packages.load_repositories()
-        _, change = repositories.transaction_steps(
-            manager, Transaction(remove=names), self.host.daemon_reload_disruption
-        )
-        plan.steps += self._plan_stop(Transaction(), reloads=unloads)[1]
-        plan.steps += services.reset_vendor_unit_steps(systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX)
-        plan.steps += change + self.packages.lock_steps("", packages_change=bool(change))
-        files = write_steps((File(path, None) for path in (kernel.OPTIONS, kernel.AT_BOOT, NVLSM_AT_BOOT)), _INITRAMFS)
-        plan.steps += files + repositories.remove_steps(manager, REPOSITORY, EPEL)
-        plan.steps += write_steps([File(_UPGRADE_RECORD, None)])
-        if files or _INITRAMFS:
-            plan.steps.append(_REBUILD_INITRAMFS)
-        plan.results.update(version="", disrupts=unloads)
-        plan.verify = self._verify_removal
+        self._plan_stop(Transaction(), reloads=kernel.is_loaded("nvidia") and not has_container)
+        self._plan_packages(Choice("", Transaction(remove=names)))
+        plan.remove(*(systemd.AT_BOOT / name for name in _VENDOR_UNITS), *map(units.drop_in, _VENDOR_UNITS))
+        had_module_files = plan.remove(kernel.OPTIONS, kernel.AT_BOOT, NVLSM_AT_BOOT)
+        plan.remove(*self.manager.repository_paths(REPOSITORY), *self.manager.repository_paths(EPEL), _UPGRADE_RECORD)
+        self._plan_initramfs(is_changed=had_module_files)
+        plan.status = "No driver is installed."
+        plan.details["version"] = ""
         return plan
 
     def _foreign_drivers(self) -> Iterator[str]:
@@ -129,8 +108,8 @@ class _Planner:
         elif which("nvidia-uninstall") or (self.facts["driver"]["library"] and not self.selection.driver_packages):
             yield "No package owns the driver, so it came from a runfile. Run nvidia-uninstall --silent first."
 
-    def _preflight(self) -> tuple[Choice, list[str]]:
-        """Return the chosen driver, and every problem that blocks its installation."""
+    def _choose(self) -> Choice:
+        """Return the chosen driver. Raise HostError with every problem that blocks its installation."""
         problems = []
         try:
             choice = self.packages.choose()
@@ -141,86 +120,68 @@ class _Planner:
             problems += kernel.secure_boot_problems()
         if in_use := [name for name in kernel.conflicting_modules(self.facts) if kernel.is_in_use(name)]:
             message = f"{truncate_list(in_use)} holds the GPUs and is in use, so loading the driver needs a reboot."
-            if self.host.check_mode:
-                self.plan.notes.append(message)
+            self.plan.notes.append(message)
             if not self.params.allow_reboot:
                 problems.append(f"{message} Set driver_allow_reboot=true.")
-        return choice, problems
+        _refuse(problems)
+        return choice
 
-    def _plan_stop(self, transaction: Transaction, *, reloads: bool) -> tuple[list[systemd.Unit], list[Step]]:
-        """Return the units that have to stop for the change, and the steps that stop them."""
-        if reloads:
-            units = kernel.units_to_restart(kernel.DRIVER_DEPENDENT_UNITS)
-            return units, self.module_reload.unload_steps(units)
-        is_replaced = any(re.search("fabric|fmdrv|imex", package.name) for package in transaction.install)
-        units = kernel.units_to_restart((systemd.FABRIC_MANAGER, systemd.IMEX) if is_replaced else ())
-        disruption = self.host.job_disruption if any(unit.is_running for unit in units) else None
-        return units, [step._replace(disruption=disruption) for step in services.stop_steps(units)]
+    def _plan_stop(self, transaction: Transaction, *, reloads: bool) -> list[str]:
+        """Plan what has to stop for the change, and return the names of the units among it."""
+        plan, holders = self.plan, self.host.holders
+        is_fabric_replaced = any(re.search("fabric|fmdrv|imex", package.name) for package in transaction.install)
+        fabric_daemons = (systemd.FABRIC_MANAGER, systemd.IMEX) if is_fabric_replaced else ()
+        candidates = services.DRIVER_DEPENDENT if reloads else fabric_daemons
+        stopped = services.to_stop(candidates)
+        names = [unit.name for unit in stopped]
+        modules = [*kernel.conflicting_modules(self.facts), "nvidia"] if reloads else []
+        loaded = list(filter(kernel.is_loaded, modules))
+        if reloads and (loaded or holders):
+            plan.add("free the GPUs", disruptions.of_unload(holders))
+        if stopped:
+            ends_jobs = not reloads and any(unit.is_running for unit in stopped)
+            plan.add(f"stop {services.short_names(names)}", disruptions.of_restart(holders) if ends_jobs else None)
+        if loaded:
+            plan.add(f"unload {truncate_list(loaded)}")
+        disrupts = reloads or bool(stopped)
+        plan.details.update(disrupts=disrupts, services=list(candidates), unload=loaded, reloads=reloads)
+        return names
 
-    def _recover(self) -> None:
-        self.module_reload.recover()
-        self.packages.lock_installed_version()
+    def _plan_module_files(self, options: dict[str, str]) -> None:
+        # The role renders the file without options for its checksum, because it may not know them yet.
+        rest = re.sub(rb"(?m)^options nvidia .*\n", b"", read_bytes(kernel.OPTIONS) or b"")
+        if checksum(rest) != self.host.checksums.get(str(kernel.OPTIONS)) or options != kernel.stored_options():
+            self.plan.write(kernel.OPTIONS, INITRAMFS)
+        self.plan.write_if_outdated(self.host, kernel.AT_BOOT, INITRAMFS)
 
-    def _verify(self) -> str:
-        if self.plan.needs_reboot:
-            return _REBOOT_REQUIRED
-        facts = self.host.gather_facts() if self.plan.steps else self.facts
-        readiness.wait_until_ready(partial(readiness.check_driver, facts), 0)
-        driver = facts["driver"]
-        return f"Driver {driver['loaded']} is loaded, with the {driver['loaded_modules']} modules."
+    def _plan_packages(self, choice: Choice) -> None:
+        plan, manager, installed = self.plan, self.manager, self.selection.installed
+        lock = Lock.at(choice.version, manager, installed)
+        reference = choice.transaction.install[0] if choice.replaces_modules else lock.reference
+        simulated = repositories.simulate(manager, choice.transaction, reference)
+        transaction = Transaction(choice.transaction.install, simulated.remove)
+        repositories.plan_transaction(plan, self.host, manager, transaction, reference, lock.managed_names)
+        locks = bool(transaction) or not manager.is_locked(*lock)
+        if locks:
+            plan.add(f"lock the driver's packages at {choice.version}" if choice.version else "remove the lock")
+        plan.details["lock"] = locks
 
-    def _verify_removal(self) -> str:
-        if self.plan.steps:
-            self.module_reload.clear_markers()
-        return _REBOOT_REQUIRED if self.plan.needs_reboot else "No driver is installed."
+    def _plan_initramfs(self, *, is_changed: bool) -> None:
+        rebuilds = is_changed or bool(INITRAMFS) or INITRAMFS in self.plan.markers
+        if rebuilds:
+            self.plan.add("rebuild the initramfs")
+            self.plan.markers.append(INITRAMFS)
+        self.plan.details.update(initramfs=rebuilds, initramfs_command=kernel.initramfs_command())
+
+    def _plan_persistence(self, *, unit_changes: bool) -> None:
+        """Note whether persistenced needs work. The role plans that again once the packages have brought its unit."""
+        steps: list[tuple[str, disruptions.Disruption | None]] = []
+        if self.params.persistence_mode:
+            steps = [("keep persistence mode on", None)] if unit_changes else persistenced.plan(self.host).steps
+        self.plan.steps += steps
+        self.plan.details["persistenced"] = bool(steps)
 
 
 def _refuse(problems: list[str]) -> None:
     if problems:
         raise HostError("\n".join(problems))
-
-
-def persistence_steps(host: Host, *, unit_changes: bool) -> list[Step]:
-    """Return the steps that run nvidia-persistenced, which keeps the GPUs initialised between jobs.
-
-    If an earlier step installs or replaces its unit, the steps can only be planned after that step.
-    """
-
-    def plan_and_run() -> None:
-        for step in _plan_persistenced(host):
-            host.run_step(step)
-
-    return [Step("keep persistence mode on", plan_and_run)] if unit_changes else _plan_persistenced(host)
-
-
-def _plan_persistenced(host: Host) -> list[Step]:
-    unit = systemd.unit(systemd.PERSISTENCED)
-    if not unit.exists or unit.is_masked:
-        return []
-    steps = write_steps([_persistenced_drop_in()], _PERSISTENCED_CHANGED)
-    is_changed = bool(steps or _PERSISTENCED_CHANGED)
-    if is_changed:
-        steps.append(services.daemon_reload_step(host))
-    if not unit.is_enabled and not (services.AT_BOOT / systemd.PERSISTENCED).is_symlink():
-        steps.append(services.enable_step(systemd.PERSISTENCED, host))
-    if is_changed or not unit.is_active:
-        steps.append(_PERSISTENCED_CHANGED.clear_after(services.start_step(systemd.PERSISTENCED)))
-    return steps
-
-
-def _persistenced_drop_in() -> File:
-    """Return our drop-in for nvidia-persistenced.
-
-    Ubuntu's unit turns persistence mode off, and stops when no other unit needs it. A user's own override is kept.
-    """
-    parts = re.split(r"(?m)^# (/\S+)$", try_run("systemctl", "cat", systemd.PERSISTENCED).stdout)[1:]
-    no_drop_in = services.drop_in(systemd.PERSISTENCED, None)
-    other_files = "".join(text for path, text in zip(parts[::2], parts[1::2]) if path != str(no_drop_in.path))
-    commands = re.findall(r"(?m)^ExecStart=(.*)$", other_files)
-    command = commands[-1] if commands else ""
-    if _PERSISTENCE_OFF not in command:
-        return no_drop_in
-    command = command.replace(_PERSISTENCE_OFF, " --persistence-mode")
-    return services.drop_in(
-        systemd.PERSISTENCED, f"[Unit]\nStopWhenUnneeded=false\n[Service]\nExecStart=\nExecStart={command}\n"
-    )

@@ -1,16 +1,14 @@
-"""This module finds a matching set of driver packages, and locks them."""
+"""This module finds a matching set of driver packages."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ..base import HostError
 from ..commands import which
 from ..packages.base import Package, PackageManager, Repository, Transaction, normalize_url
-from . import catalogue, kernel, repositories
+from . import catalogue, kernel, lock, repositories
 from .catalogue import NVIDIA
-from .plan import Step
 from .platforms import KEYS, NVIDIA_REPOSITORIES
 from .selection import Choice, DriverSelection, newest
 from .variables import Driver
@@ -53,41 +51,7 @@ class DriverPackages:
         )
 
     def load_repositories(self, added: Sequence[Repository] = ()) -> None:
-        self.manager.load_repositories(added, self._lockable(self.selection.installed))
-
-    def lock_steps(self, version: str, *, packages_change: bool) -> list[Step]:
-        """Return a step that locks the driver's packages at `version`, or that unlocks them if `version` is empty."""
-
-        def lock_arguments(installed: Sequence[Package]) -> tuple[list[Package], set[str], Package | None]:
-            packages = [package for package in installed if version and catalogue.is_driver_package(package)]
-            matching = sorted(package for package in packages if package.upstream == version)
-            reference = min(
-                matching, key=lambda package: not catalogue.provides_kernel_modules(package.name), default=None
-            )
-            return packages, self._lockable(installed), reference
-
-        if not packages_change and self.manager.is_locked(*lock_arguments(self.selection.installed)):
-            return []
-        description = f"lock the driver's packages at {version}" if version else "unlock the driver's packages"
-        return [Step(description, lambda: self.manager.lock(*lock_arguments(self.manager.installed())))]
-
-    def lock_installed_version(self) -> None:
-        """Lock the version that most installed packages have. Use this after a transaction has failed part-way."""
-        versions = Counter(
-            package.upstream for package in self.manager.installed() if catalogue.is_driver_package(package)
-        )
-        version = versions.most_common(1)[0][0] if versions else ""
-        for step in self.lock_steps(version, packages_change=True):
-            step.action()
-
-    def _lockable(self, installed: Sequence[Package]) -> set[str]:
-        """Return the names whose locks this role manages: the packages of this driver and of earlier ones.
-
-        Other locks, such as a user's lock on the toolkit, are left alone.
-        """
-        uninstalled = {name for name in self.manager.locked_names() if catalogue.is_nvidia_package(name)}
-        uninstalled -= {package.name for package in installed}
-        return uninstalled | {package.name for package in installed if catalogue.is_driver_package(package)}
+        self.manager.load_repositories(added, lock.lockable(self.manager, self.selection.installed))
 
     def _repository(self) -> list[Repository]:
         if self.selection.source != NVIDIA:

@@ -1,21 +1,16 @@
-"""This module configures, builds, loads and unloads the driver's kernel modules."""
+"""This module builds, loads and unloads the driver's kernel modules."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-from .. import systemd
-from ..base import HostError, read_text, truncate_list
+from ..base import HostError, read_text
 from ..commands import output_of, run, try_run, which
 from ..facts import OTHER_DRIVERS, HostFacts, driver_versions
-from ..files import HEADER, File
-from ..processes import stop_gpu_processes
-from . import services
-from .plan import Disruption, Host, PendingMarker, Plan, Step
+from ..files import File
+from .markers import UNLOADED_MODULES
 
 OPTIONS = Path("/etc/modprobe.d/gpufleet-nvidia.conf")
 AT_BOOT = Path("/etc/modules-load.d/gpufleet-nvidia.conf")
@@ -25,13 +20,6 @@ _SYS_MODULE = Path("/sys/module")
 _SECURE_BOOT = Path("/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c")
 # The first signing certificate is Ubuntu's, and the second is DKMS's own.
 _CERTIFICATES = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
-# NVIDIA's path unit is stopped because it would load the old module again in mid-installation. It misses changes while
-# stopped, so its service is started afterwards.
-_CDI_REFRESH = "nvidia-cdi-refresh"
-DRIVER_DEPENDENT_UNITS = (systemd.SENTINEL, f"{_CDI_REFRESH}.path", systemd.CDI, systemd.MIG, *systemd.DAEMONS)
-# This marker exists while the loaded module no longer matches the files on disk.
-OLD_MODULE = PendingMarker("old-module")
-_DEPENDENT_MODULES = PendingMarker("modules")
 
 
 def is_loaded(name: str) -> bool:
@@ -40,18 +28,6 @@ def is_loaded(name: str) -> bool:
 
 def has_headers(kernel: str) -> bool:
     return Path("/lib/modules", kernel, "build").exists()
-
-
-def config_files(options: Mapping[str, str]) -> list[File]:
-    """Return the files that blacklist other drivers, set the module options and load the modules at boot."""
-    lines = [*(f"blacklist {name}" for name in sorted(set(OTHER_DRIVERS.values()))), "options nouveau modeset=0"]
-    quoted = {name: value if value.isalnum() else f'"{value}"' for name, value in options.items()}
-    lines += [f"options nvidia {name}={value}" for name, value in quoted.items()]
-    names = [name.replace("_", "-") for name in MODULES]
-    return [
-        File(path, HEADER + "".join(f"{line}\n" for line in body))
-        for path, body in ((OPTIONS, lines), (AT_BOOT, names))
-    ]
 
 
 def stored_options() -> dict[str, str]:
@@ -69,27 +45,26 @@ def options_need_reload(wanted: Mapping[str, str]) -> bool:
     return any(name not in wanted or loaded.get(name.removeprefix("NVreg_")) != wanted[name] for name in changed)
 
 
+def is_built(version: str) -> bool:
+    """Return whether the running kernel has the modules of this driver."""
+    return driver_versions(Path("/"), output_of)["on_disk"] == version
+
+
 def build(kernel: str, version: str) -> None:
-    """Build the modules unless they exist. A package can install successfully and still build nothing."""
-
-    def is_built() -> bool:
-        return driver_versions(Path("/"), output_of)["on_disk"] == version
-
-    if not is_built():
-        result = try_run("dkms", "autoinstall", "--kernelver", kernel)
-        if not is_built():
-            raise HostError(
-                f"DKMS built no module of driver {version} for kernel {kernel}. "
-                f"Read make.log under /var/lib/dkms. dkms says:{result.output_tail}"
-            )
+    result = try_run("dkms", "autoinstall", "--kernelver", kernel)
+    if not is_built(version):
+        raise HostError(
+            f"DKMS built no module of driver {version} for kernel {kernel}. "
+            f"Read make.log under /var/lib/dkms. dkms says:{result.output_tail}"
+        )
 
 
-def rebuild_initramfs() -> None:
-    """Rebuild the initramfs, which has its own copy of the blacklist and the options."""
-    if which("update-initramfs"):
-        run("update-initramfs", "-u")
-    elif which("dracut"):
-        run("dracut", "--force")
+def initramfs_command() -> list[str]:
+    """Return the command that rebuilds the initramfs, which has its own copy of the blacklist and the options."""
+    for program, option in (("update-initramfs", "-u"), ("dracut", "--force")):
+        if path := which(program):
+            return [path, option]
+    return []
 
 
 def conflicting_modules(facts: HostFacts) -> list[str]:
@@ -109,9 +84,24 @@ def with_dependents(name: str) -> Iterator[str]:
         yield name
 
 
-def unload(name: str) -> None:
-    for module in dict.fromkeys(with_dependents(name)):
+def unload(names: Sequence[str]) -> None:
+    """Unload the modules with their dependents, and record NVIDIA's so that they are loaded again."""
+    modules = list(dict.fromkeys(module for name in names for module in with_dependents(name)))
+    UNLOADED_MODULES.add(*(module for module in reversed(modules) if module in with_dependents("nvidia")))
+    for module in modules:
         run("rmmod", module)
+
+
+def load_unloaded() -> list[str]:
+    """Load the recorded modules again, and return the errors. One such as gdrdrv may not fit the new driver."""
+    errors = []
+    for name in UNLOADED_MODULES.items:
+        try:
+            load(name)
+        except HostError as error:
+            errors.append(str(error))
+    UNLOADED_MODULES.clear()
+    return errors
 
 
 def load(name: str) -> None:
@@ -147,89 +137,3 @@ def secure_boot_problems() -> list[str]:
         "Secure Boot is on, and the key that DKMS signs with is not enrolled, so the kernel would reject the driver. "
         f"{preparation}Run mokutil --import {certificate}, reboot, and confirm at the console."
     ]
-
-
-def units_to_restart(names: Sequence[str]) -> list[systemd.Unit]:
-    """Return the named units that must stop for a change and start after it.
-
-    Besides the running units, these are the enabled ones that have failed, and ours that may have found no driver.
-    """
-    units = systemd.units(*names) if names else []
-    should_run = [unit for unit in units if unit.state == "failed" or unit.name in (systemd.CDI, systemd.MIG)]
-    return [unit for unit in units if unit.is_running or (unit.is_enabled and unit in should_run)]
-
-
-class ModuleReload:
-    """This class plans the steps that unload the driver, with everything that holds it, and that load it again."""
-
-    def __init__(self, host: Host, plan: Plan, *, may_reboot: bool, may_disrupt: bool) -> None:
-        self.host, self.plan, self.may_reboot, self.may_disrupt = host, plan, may_reboot, may_disrupt
-
-    def unload_steps(self, units: Sequence[systemd.Unit]) -> list[Step]:
-        """Return the steps that stop the GPU processes, stop the units and unload the modules.
-
-        Processes are stopped first, so that jobs can save their work while the fabric is still up.
-        """
-        modules = [name for name in (*conflicting_modules(self.host.facts), "nvidia") if is_loaded(name)]
-        free_gpus = Step("free the GPUs", self._stop_gpu_processes, Disruption("kills", self.host.gpu_processes))
-        steps = [free_gpus] if modules or free_gpus.is_disruptive else []
-        steps += services.stop_steps(units)
-        if modules:
-            steps.append(Step(f"unload {truncate_list(modules)}", partial(self._unload, modules)))
-        return steps
-
-    def load_step(self, version: str) -> Step:
-        def action() -> None:
-            # Anything that calls NVML as root can have loaded the old module again.
-            if driver_versions(Path("/"), output_of)["loaded"] not in (None, version):
-                self._unload(["nvidia"])
-            if not self.plan.needs_reboot:
-                self._load()
-
-        return Step("load the kernel modules", action)
-
-    def recover(self) -> None:
-        with suppress(HostError):
-            self._load()
-        services.restart_stopped_units(self.plan)
-
-    def clear_markers(self) -> None:
-        """Clear the markers of stopped units and unloaded modules, because a removed driver does not come back."""
-        services.STOPPED_UNITS.clear()
-        _DEPENDENT_MODULES.clear()
-
-    def _stop_gpu_processes(self) -> None:
-        # Without consent, a process that has opened a GPU since the check is left running, and makes the unload fail.
-        if self.may_disrupt:
-            stop_gpu_processes(self.host.gpu_processes())
-
-    def _unload(self, modules: list[str]) -> None:
-        _DEPENDENT_MODULES.add(*reversed(list(with_dependents("nvidia"))))
-        try:
-            for name in modules:
-                unload(name)
-            OLD_MODULE.clear()
-        except HostError as error:
-            if (processes := self.host.gpu_processes()) and not self.may_disrupt:
-                raise HostError(
-                    f"{truncate_list(processes)} has just opened a GPU. Drain the host, and run again."
-                ) from error
-            if not self.may_reboot:
-                raise HostError(
-                    f"{error}\nUnloading the module needs a reboot. Set driver_allow_reboot=true."
-                ) from error
-            OLD_MODULE.add()
-            self.plan.needs_reboot = True
-
-    def _load(self) -> None:
-        for name in MODULES:
-            load(name)
-        try_run("nvidia-modprobe", "--unified-memory", "--create-nvidia-device-file=0")
-        for name in _DEPENDENT_MODULES.items:
-            try:
-                load(name)
-            except HostError as error:
-                self.plan.warnings.append(str(error))
-        _DEPENDENT_MODULES.clear()
-        if f"{_CDI_REFRESH}.path" in services.STOPPED_UNITS.items:
-            services.STOPPED_UNITS.add(f"{_CDI_REFRESH}.service")

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import pwd
 import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
-from .. import systemd
-from ..base import HostError
+from ..base import HostError, Json
 from ..commands import try_run
-from ..files import HEADER, File
-from . import services
-from .plan import Host, PendingMarker, Plan, write_steps
+from . import units
+from .markers import PendingMarker
+from .plan import Host, Plan
 from .variables import Operator
 
 UNIT = "gpufleet-operator.service"
@@ -24,13 +21,6 @@ UNIT = "gpufleet-operator.service"
 _VARIABLES, _ENVIRONMENT = Path("/etc/gpufleet/operator.yml"), Path("/etc/gpufleet/operator.env")
 _CHANGED = PendingMarker("operator")
 _COLLECTION = "ansible_collections/gpufleet/nvidia"
-_BASE_ENVIRONMENT = {
-    "LC_ALL": "C.UTF-8",
-    "ANSIBLE_LOCALHOST_WARNING": "false",
-    "ANSIBLE_INVENTORY_UNPARSED_WARNING": "false",
-    # By default, ansible-playbook polls its worker a thousand times a second.
-    "ANSIBLE_INTERNAL_POLL_INTERVAL": "0.1",
-}
 # This script prints only the type of an error, because the error's text can quote the kubeconfig.
 _PROBE = """
 import os, sys
@@ -47,63 +37,29 @@ except Exception as error:
 """
 
 
-def plan(params: Operator, host: Host) -> Plan:
-    if params.state == "absent":
-        return Plan(services.uninstall_steps(UNIT, host, _VARIABLES, _ENVIRONMENT))
+def resolve(params: Operator) -> Json:
+    """Return what the unit's files need, with the host's own defaults. Raise HostError if the unit could not run."""
     user, python = _find_user(params), params.python or sys.executable
     collections = _find_collections(params, user)
     kubeconfig = params.kubeconfig or f"{user.pw_dir}/.kube/config"
-    environment = {
-        **_BASE_ENVIRONMENT,
-        "ANSIBLE_COLLECTIONS_PATH": str(collections),
-        "KUBECONFIG": kubeconfig,
-        # Without a fixed context, `kubectl config use-context` would move the operator to another cluster.
-        "K8S_AUTH_CONTEXT": _resolve_context(params, user, python, kubeconfig),
-        **params.environment,
+    return {
+        "user": user.pw_name,
+        "python": python,
+        "collections_path": str(collections),
+        "collection_checksum": _checksum(collections / _COLLECTION),
+        "kubeconfig": kubeconfig,
+        "context": _resolve_context(params, user, python, kubeconfig),
     }
-    checksum_comment = (
-        f"# The collection's checksum, so that a new one restarts the unit: {_checksum(collections / _COLLECTION)}"
-    )
-    files = [
-        File(_VARIABLES, f"{HEADER}{checksum_comment}\n{json.dumps(params.loop, indent=2)}\n"),
-        File(_ENVIRONMENT, HEADER + _environment_lines(environment), 0o600, show_diff=False),
-    ]
-    steps = write_steps(files, _CHANGED)
-    steps += map(_CHANGED.set_before, services.install_steps(UNIT, _unit_file(user.pw_name, python), host))
-    if steps or _CHANGED or not systemd.unit(UNIT).is_active:
-        steps.append(_CHANGED.clear_after(services.start_step(UNIT)))
-    target = f"for the context {environment['K8S_AUTH_CONTEXT']} of {kubeconfig}"
-    return Plan(steps, lambda: f"{UNIT} runs as {user.pw_name}, {target}. Follow it with journalctl -fu {UNIT}.")
 
 
-def _unit_file(user: str, python: str) -> str:
-    """Return the unit file.
-
-    On SIGTERM, ansible-playbook exits before its worker has released the Lease. systemd waits for both processes.
-    """
-    return f"""\
-[Unit]
-Description=Keeps a Kubernetes cluster's GPU operands converged
-Wants=network-online.target
-After=network-online.target
-StartLimitIntervalSec=0
-
-[Service]
-Type=notify
-NotifyAccess=all
-User={user}
-EnvironmentFile={_ENVIRONMENT}
-RuntimeDirectory=gpufleet-operator
-RuntimeDirectoryMode=0700
-Environment=TMPDIR=/run/gpufleet-operator
-ExecStart={python} -m ansible playbook gpufleet.nvidia.operator --extra-vars @{_VARIABLES}
-SyslogIdentifier=gpufleet-operator
-Restart=always
-RestartSec=5
-WatchdogSec=300
-WatchdogSignal=SIGTERM
-TimeoutStopSec=30
-"""
+def plan(params: Operator, host: Host) -> Plan:
+    role_plan = Plan()
+    if params.state == "absent":
+        units.plan_removal(role_plan, UNIT, _VARIABLES, _ENVIRONMENT)
+        return role_plan
+    written = [path for path in (_VARIABLES, _ENVIRONMENT) if role_plan.write_if_outdated(host, path, _CHANGED)]
+    role_plan.details["unit"] = units.plan_own_service(role_plan, host, UNIT, _CHANGED, restart=bool(written))
+    return role_plan
 
 
 def _find_user(params: Operator) -> pwd.struct_passwd:
@@ -151,13 +107,8 @@ def _resolve_context(params: Operator, user: pwd.struct_passwd, python: str, kub
 def _pinned_context(kubeconfig: str) -> str:
     """Return the context in the unit's environment file, if that file is for the same kubeconfig."""
     text = _ENVIRONMENT.read_text() if _ENVIRONMENT.exists() else ""
-    match = re.search(r'(?m)^K8S_AUTH_CONTEXT="(.*)"$', text)
-    return re.sub(r"\\(.)", r"\1", match[1]) if match and _environment_lines({"KUBECONFIG": kubeconfig}) in text else ""
-
-
-def _environment_lines(values: Mapping[str, str]) -> str:
-    escaped = {name: re.sub(r'["\\$`]', r"\\\g<0>", value) for name, value in values.items()}
-    return "".join(f'{name}="{value}"\n' for name, value in escaped.items())
+    values = {name: re.sub(r"\\(.)", r"\1", value) for name, value in re.findall(r'(?m)^(\w+)="(.*)"$', text)}
+    return values.get("K8S_AUTH_CONTEXT", "") if values.get("KUBECONFIG") == kubeconfig else ""
 
 
 def _checksum(collection: Path) -> str:

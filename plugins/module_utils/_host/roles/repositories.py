@@ -1,19 +1,18 @@
-"""This module adds the repositories that a role installs from, and plans the steps of a package transaction."""
+"""This module plans the repositories that a role installs from, and its package transaction."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Collection, Mapping
 from http.client import HTTPException
 from urllib.parse import unquote, urlsplit
 
 from ansible.module_utils.urls import open_url
 
-from ..base import HostError, read_text, truncate_list
-from ..files import File
-from ..packages.base import Package, PackageManager, Repository, Stage, Transaction
+from ..base import HostError, Json, read_text, truncate_list
+from ..files import read_bytes
+from ..packages.base import Package, PackageManager, Repository, Transaction
 from .catalogue import is_nvidia_package
-from .plan import Disruption, Step, write_steps
+from .plan import Host, Plan
 
 _MAX_KEY_BYTES, _FETCH_TIMEOUT = 1 << 20, 30
 
@@ -31,36 +30,74 @@ def has_moved(manager: PackageManager, name: str, url: str) -> bool:
     return entry is not None and f"{url}/" not in f"{entry}\n".replace("\n", "/\n")
 
 
-def add_steps(manager: PackageManager) -> list[Step]:
-    return write_steps(file for repository in manager.added for file in manager.files_of(repository))
+def plan_repositories(plan: Plan, manager: PackageManager, mirrors: Mapping[str, str]) -> None:
+    """Plan to write the repositories that the manager has added to its copy.
 
-
-def remove_steps(manager: PackageManager, *names: str) -> list[Step]:
-    return write_steps(File(path, None, show_diff=False) for name in names for path in manager.repository_paths(name))
-
-
-def transaction_steps(
-    manager: PackageManager, transaction: Transaction, disruption: Disruption, prefer: Package | None = None
-) -> tuple[list[Step], list[Step]]:
-    """Return the download steps, which can run before anything is stopped, and the steps that change packages.
-
-    Raise HostError if a dry run fails, or would remove a package that is not NVIDIA's.
+    `mirrors` maps the role's options to their URLs. Such a URL can hold a password, so the plan only names its option.
     """
+    entries: list[Json] = []
+    for repository in manager.added:
+        path, key_path = manager.repository_paths(repository.name)
+        is_current = path.exists() and not has_moved(manager, repository.name, repository.url)
+        if is_current and read_bytes(key_path) == repository.key:
+            continue
+        plan.write(key_path)
+        plan.write(path)
+        matching = [option for option, url in mirrors.items() if url and repository.url.startswith(url)]
+        mirror = max(matching, key=lambda option: len(mirrors[option]), default="")
+        entries.append(
+            {
+                **repository._asdict(),
+                "key": repository.key.decode(errors="replace"),
+                "mirror": mirror,
+                "url": repository.url.removeprefix(mirrors.get(mirror, "")),
+                "path": str(path),
+                "key_path": str(key_path),
+            }
+        )
+    # Unlike dnf, zypper does not take a repository's key from its file unasked. A killed run may have left one out.
+    keys = [str(manager.repository_paths(repository.name)[1]) for repository in manager.added]
+    trusted_keys = keys if manager.name == "zypper" else []
+    plan.details.update(repositories=entries, trusted_keys=trusted_keys, package_manager=manager.name)
+
+
+def simulate(manager: PackageManager, transaction: Transaction, prefer: Package | None = None) -> Transaction:
+    """Return all that the transaction would do. Raise HostError if it would remove a package that is not NVIDIA's."""
     if not transaction:
-        return [], []
-    run_stage: Callable[[Stage], list[str]] = partial(manager.transact, transaction, prefer=prefer)
-    removed = sorted({*transaction.remove, *run_stage(Stage.DRY_RUN)})
+        return transaction
+    simulated = manager.simulate(transaction, prefer)
+    removed = sorted({*transaction.remove, *simulated.remove})
     if unrelated := [name for name in removed if not is_nvidia_package(name) and name not in transaction.remove]:
         raise HostError(
             f"The package manager would also remove {truncate_list(unrelated)}. Remove or upgrade that first."
         )
-    download, actions = [], []
-    if transaction.install:
-        download.append(Step("download the packages", partial(run_stage, Stage.DOWNLOAD)))
-        actions.append(f"install {truncate_list(transaction.install, 20)}")
-    if removed:
-        actions.append(f"remove {truncate_list(removed, 20)}")
-    return download, [Step(", and ".join(actions), partial(run_stage, Stage.APPLY), disruption)]
+    return Transaction(simulated.install, removed)
+
+
+def plan_transaction(
+    plan: Plan,
+    host: Host,
+    manager: PackageManager,
+    transaction: Transaction,
+    prefer: Package | None = None,
+    unlocked: Collection[str] = (),
+) -> None:
+    """Plan the transaction, whose removals come from `simulate`. A package's script can reload systemd."""
+    plan.details.update(package_manager=manager.name, packages={})
+    if not transaction:
+        return
+    actions = [f"install {truncate_list(transaction.install, 20)}"] if transaction.install else []
+    if transaction.remove:
+        actions.append(f"remove {truncate_list(transaction.remove, 20)}")
+    plan.add(", and ".join(actions), host.daemon_reload_disruption)
+    plan.details["packages"] = {
+        "install": {package.name: package.version for package in transaction.install},
+        "specs": [manager.spec(package) for package in transaction.install],
+        "remove": list(transaction.remove),
+        "prefer": prefer.version if prefer else "",
+        "unlocked": sorted(unlocked),
+        "was_interrupted": not manager.is_rpm and not all(package.is_complete for package in manager.installed()),
+    }
 
 
 def error_with_refresh_errors(manager: PackageManager, message: str) -> HostError:

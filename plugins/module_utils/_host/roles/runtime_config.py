@@ -50,17 +50,12 @@ def _dump_toml(document: Any) -> str:
     return tomlkit.dumps(document)
 
 
-def _secret_file(path: Path, content: str | None, mode: int = 0o644) -> File:
-    """Return a file whose diff is hidden, because it can hold the password of a registry or a proxy."""
-    return File(path, content, mode, show_diff=False)
-
-
 def _is_ours(path: Path) -> bool:
     return _read_utf8(path).startswith(HEADER)
 
 
 def _remove_if_ours(path: Path) -> list[File]:
-    return [_secret_file(path, None)] if _is_ours(path) else []
+    return [File(path, None)] if _is_ours(path) else []
 
 
 def _deep_merge(base: Json, overrides: Json) -> Json:
@@ -108,7 +103,7 @@ def containerd_files(main: Path, release: tuple[int, ...], options: RuntimeOptio
         "plugins": {plugin: additions if merges_imports else _deep_merge(table, additions)},
     }
     mode = 0o644 if all(path.stat().st_mode & 0o004 for path in user_files if path.exists()) else 0o600
-    files = [_secret_file(drop_in, HEADER + _dump_toml(content), mode)]
+    files = [File(drop_in, HEADER + _dump_toml(content), mode)]
     if not any(
         os.path.dirname(pattern) == str(drop_in.parent) and fnmatch.fnmatch(str(drop_in), pattern)
         for pattern in patterns
@@ -116,7 +111,7 @@ def containerd_files(main: Path, release: tuple[int, ...], options: RuntimeOptio
         document.setdefault("version", version)
         # A pattern may match nothing, so containerd still starts once our file has gone.
         document.setdefault("imports", []).append(f"{drop_in.parent}/99-nvidia*.toml")
-        files.append(_secret_file(main, _dump_toml(document)))
+        files.append(File(main, _dump_toml(document)))
     return files
 
 
@@ -155,11 +150,7 @@ def crio_files(main: Path, options: RuntimeOptions) -> list[File]:
         # NVIDIA's runtime inherits settings, such as the path of conmon, from the runtime that it wraps.
         wrapped = runtimes.get(default) or runtimes.get("runc", {})
         added["runtimes"] = {NAME: {**wrapped, "runtime_path": PROGRAM, "runtime_type": "oci"}}
-    return (
-        [_secret_file(drop_in, HEADER + _dump_toml({"crio": {"runtime": added}}))]
-        if added
-        else _remove_if_ours(drop_in)
-    )
+    return [File(drop_in, HEADER + _dump_toml({"crio": {"runtime": added}}))] if added else _remove_if_ours(drop_in)
 
 
 def toolkit_files_for_crio(main: Path, options: RuntimeOptions, path: Path = _TOOLKIT) -> list[File]:
@@ -214,7 +205,7 @@ def docker_files(path: Path, release: tuple[int, ...], options: RuntimeOptions) 
         }
     indent = re.search(r'(?m)^([ \t]+)"', text)
     content = json.dumps(after, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
-    return [_secret_file(path, content)] if after != before else []
+    return [File(path, content)] if after != before else []
 
 
 def rancher_files(directory: Path, options: RuntimeOptions) -> list[File]:

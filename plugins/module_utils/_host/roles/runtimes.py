@@ -14,17 +14,12 @@ from ..base import HostError, last_lines, truncate_list
 from ..commands import try_run
 from ..conditions import Condition, ReadinessReason
 from ..files import File
+from ..processes import GpuProcess
 from . import runtime_config
-from .plan import Disruption, Host, PendingMarker, Step
+from .disruptions import Disruption
+from .markers import PendingMarker
 from .runtime_config import RuntimeOptions
 
-UNITS = {
-    "containerd": ("containerd.service",),
-    "crio": ("crio.service",),
-    "docker": ("docker.service",),
-    "k3s": ("k3s.service", "k3s-agent.service"),
-    "rke2": ("rke2-server.service", "rke2-agent.service"),
-}
 _COMMAND_TIMEOUT, _POLL_SECONDS = 20, 0.5
 _NOT_RESPONDING = Condition(ReadinessReason.RUNTIME_UNHEALTHY, "It does not respond.", retryable=True)
 _NOT_STARTING = Condition(ReadinessReason.RUNTIME_UNHEALTHY, "It does not start.")
@@ -37,21 +32,52 @@ class Runtime:
     files: Sequence[File]
     # A health check is needed because a unit can be active while the part that serves pods has failed.
     check_health: Callable[[], Condition | None] = lambda: None
-    # The toolkit's own settings come with its packages, so they are read only when the step runs.
-    toolkit_files: Callable[[], Sequence[File]] = tuple
+    # These are the changes to the toolkit's own settings, which need no restart.
+    toolkit_files: Sequence[File] = ()
     # This is true if the runtime has to restart even though no file changes.
     needs_restart: bool = False
     # A restart of the runtime stops these containers.
     stopped_containers: Sequence[str] = ()
 
+    @property
+    def restart_pending(self) -> PendingMarker:
+        return PendingMarker(f"restart-{self.unit.name}")
+
+    @property
+    def outdated_files(self) -> list[File]:
+        return [file for file in self.files if file.differs]
+
+    @property
+    def restarts(self) -> bool:
+        return self.unit.is_running and bool(self.outdated_files or self.restart_pending or self.needs_restart)
+
+    def disruption(self, holders: Sequence[GpuProcess]) -> Disruption:
+        jobs = [process for process in holders if process.is_job]
+        return Disruption("can end", [*jobs, *self.stopped_containers] if self.restarts else [])
+
+    def describe_work(self) -> str:
+        """Return what `configure` would do, or an empty string."""
+        actions = []
+        if self.toolkit_files:
+            actions.append(f"add the low-level runtime of {self.unit.name} to the toolkit's settings")
+        if written := [file.path for file in self.outdated_files if file.content is not None]:
+            actions.append(f"write {truncate_list(written)}")
+        if removed := [file.path for file in self.outdated_files if file.content is None]:
+            actions.append(f"remove {truncate_list(removed)}")
+        if self.restarts:
+            actions.append(f"restart {self.unit.name}")
+        return ", and ".join(actions)
+
 
 def find_runtimes(chosen: Sequence[str], options: RuntimeOptions, *, is_new: bool) -> list[Runtime]:
     """Return the chosen runtimes, or all that the host has. `is_new` means that the toolkit is not installed yet."""
     runtimes = []
-    for name in chosen or UNITS:
-        units = [unit for unit in systemd.units(*UNITS[name]) if unit.exists and not unit.is_masked]
+    for name in chosen or systemd.RUNTIMES:
+        units = [unit for unit in systemd.units(*systemd.RUNTIMES[name]) if unit.exists and not unit.is_masked]
         if not units and chosen:
-            raise HostError(f"container_toolkit_runtimes names {name}, and this host has no {UNITS[name][0]}.")
+            raise HostError(
+                f"container_toolkit_runtimes names {name}, and this host has no {systemd.RUNTIMES[name][0]}."
+            )
         if not units:
             continue
         # RKE2 installs the units of both a server and an agent.
@@ -62,47 +88,29 @@ def find_runtimes(chosen: Sequence[str], options: RuntimeOptions, *, is_new: boo
     return runtimes
 
 
-def configure_steps(runtime: Runtime, host: Host, timeout: int) -> list[Step]:
-    """Return the steps that write the runtime's files and restart it. A failed restart restores the old files."""
-    unit, restart_pending = runtime.unit, PendingMarker(f"restart-{runtime.unit.name}")
-    files = [file for file in runtime.files if file.differs]
-    restarts = unit.is_running and bool(files or restart_pending or runtime.needs_restart)
-    actions = []
-    if written := [file.path for file in files if file.content is not None]:
-        actions.append(f"write {truncate_list(written)}")
-    if removed := [file.path for file in files if file.content is None]:
-        actions.append(f"remove {truncate_list(removed)}")
+def configure(runtime: Runtime, timeout: int) -> None:
+    """Write the runtime's files and restart it. A failed restart restores the old files."""
+    files, restarts = runtime.outdated_files, runtime.restarts
+    backups = [File.snapshot(file.path) for file in files]
+    was_healthy = restarts and not runtime.check_health()
     if restarts:
-        actions.append(f"restart {unit.name}")
-    diff = next(filter(None, (file.diff for file in files)), None)
-    disruption = Disruption("can end", lambda: [*host.jobs(), *runtime.stopped_containers]) if restarts else None
-
-    def configure() -> None:
-        backups = [File.snapshot(file.path) for file in files]
-        was_healthy = restarts and not runtime.check_health()
-        if restarts:
-            restart_pending.add()
-        for file in files:
+        runtime.restart_pending.add()
+    for file in (*runtime.toolkit_files, *files):
+        file.write()
+    if restarts and (failure := _restart(runtime, timeout, verify=was_healthy)):
+        for file in reversed(backups):
             file.write()
-        if restarts and (failure := _restart(runtime, timeout, verify=was_healthy)):
-            for file in reversed(backups):
-                file.write()
-            rollback_failure = _restart(runtime, timeout, verify=was_healthy)
-            restart_pending.clear()
-            outcome = f"but it fails with that too. {rollback_failure}" if rollback_failure else "and it runs again."
-            raise HostError(f"{unit.name} failed to restart. {failure}\nIts configuration was rolled back, {outcome}")
-        restart_pending.clear()
+        rollback_failure = _restart(runtime, timeout, verify=was_healthy)
+        runtime.restart_pending.clear()
+        outcome = f"but it fails with that too. {rollback_failure}" if rollback_failure else "and it runs again."
+        name = runtime.unit.name
+        raise HostError(f"{name} failed to restart. {failure}\nIts configuration was rolled back, {outcome}")
+    runtime.restart_pending.clear()
 
-    def configure_toolkit() -> None:
-        for file in runtime.toolkit_files():
-            file.write()
 
-    steps = []
-    if runtime.toolkit_files():
-        steps.append(Step(f"add the low-level runtime of {unit.name} to the toolkit's settings", configure_toolkit))
-    if actions:
-        steps.append(Step(", and ".join(actions), configure, disruption, diff))
-    return steps
+def describe(runtimes: Sequence[Runtime]) -> str:
+    names = truncate_list(runtime.unit.name.removesuffix(".service") for runtime in runtimes)
+    return f"Containers get GPUs through {names}." if names else "This host has no container runtime."
 
 
 def _restart(runtime: Runtime, timeout: int, *, verify: bool) -> str:
@@ -156,7 +164,7 @@ def _crio(unit: systemd.Unit, options: RuntimeOptions) -> Runtime:
     return Runtime(
         unit,
         runtime_config.crio_files(main, options),
-        toolkit_files=partial(runtime_config.toolkit_files_for_crio, main, options),
+        toolkit_files=runtime_config.toolkit_files_for_crio(main, options),
     )
 
 

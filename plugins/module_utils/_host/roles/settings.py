@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from ansible.module_utils.common import validation
 
@@ -16,6 +17,14 @@ from ..base import HostError, Json
 T = TypeVar("T")
 _URL = r"(https?|ftp|file):/[^\s\"'\\#$]+"
 _CREDENTIALS = re.compile(r"(?<=://).*@", re.DOTALL)
+# A token often stands alone, in place of the user name.
+_PASSWORD = re.compile(r"://(?:[^/@:]*:(?=\S+@)|(?=[^/]+@))(\S+)@")
+
+
+def passwords_in(values: Json) -> set[str]:
+    """Return the passwords in the URLs among the values, as they are written and as they are sent."""
+    passwords = {password for value in values.values() for password in _PASSWORD.findall(str(value))}
+    return passwords | set(map(unquote, passwords))
 
 
 class Settings:

@@ -8,8 +8,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..mig_config import parse
+from ..systemd import RUNTIMES
 from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY
-from .runtimes import UNITS
 from .selection import AUTO
 from .settings import Settings
 
@@ -92,7 +92,7 @@ class ContainerToolkit(NamedTuple):
         return cls(
             settings.choice("state", "present", "latest", "absent"),
             settings.text("version", r"\d+\.\d+\.\d+(-\d+)?", "a version such as 1.20.0").partition("-")[0],
-            settings.text_list("runtimes", "|".join(UNITS), ", ".join(UNITS)),
+            settings.text_list("runtimes", "|".join(RUNTIMES), ", ".join(RUNTIMES)),
             settings.flag("set_as_default"),
             settings.url("repository"),
             settings.seconds("timeout", default=120),
@@ -155,23 +155,6 @@ class Hosts(NamedTuple):
         return cls(settings.flag("container_toolkit", default=True), *consents)
 
 
-class Upgrade(NamedTuple):
-    # None drains a host only if it runs a kubelet.
-    drain: bool | None
-    rollback: bool
-    serial: str
-    wait_timeout: int
-
-    @classmethod
-    def read(cls, settings: Settings) -> Upgrade:
-        return cls(
-            None if settings.raw("drain") is None else settings.flag("drain"),
-            settings.flag("rollback"),
-            settings.text("serial", r"[1-9]\d{0,5}%?", "a number of hosts, or a share such as 10%") or "1",
-            settings.seconds("wait_timeout", default=86400),
-        )
-
-
 # This maps each prefix of variable names to the class that reads those variables.
 VARIABLES_BY_PREFIX: dict[str, Any] = {
     "driver": Driver,
@@ -181,5 +164,4 @@ VARIABLES_BY_PREFIX: dict[str, Any] = {
     "mig": Mig,
     "operator": Operator,
     "hosts": Hosts,
-    "upgrade": Upgrade,
 }

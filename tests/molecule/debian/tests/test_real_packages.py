@@ -7,7 +7,7 @@ def test_modules_are_built_and_locked_and_a_host_without_gpu_is_not_ready(role):
     """The real NVML finds no driver, since no module can be loaded here."""
     host = Machine("real")
     output = play_failing(role("driver"), **_FROM_DEBIAN)
-    assert "modules are built" in output.rpartition("Completed steps")[2]
+    assert "Rebuild the initramfs" in output
     assert host.sentinel == "NotReady\n"
 
     version = host.packages["nvidia-kernel-dkms"]

@@ -2,7 +2,6 @@
 
 import pytest
 
-from ....lab.hosts.packages import DEFAULT, NEW
 from ...support import LAB, SENTINEL, Machine, play, play_failing
 
 MANAGER = "nvidia-fabricmanager"
@@ -65,9 +64,7 @@ def test_fabric_manager_restarts_under_a_job_only_with_consent(h100, role):
     pid, start, variables = h100.start_job(), h100.invocation_id(MANAGER), {"fabric_manager_config": {"LOG_LEVEL": 2}}
     output = play_failing(role("fabric_manager"), "--limit=h100", **variables)
     assert output.matches(rf"{MANAGER}.*sleep \(pid {pid}, job\.service\).*fabric_manager_allow_disruption=true")
-    output = play_failing("upgrade", "--limit=h100,a100", driver_version=NEW)
-    assert output.matches("kills sleep.*driver_allow_disruption=true")
-    assert (h100.invocation_id(MANAGER), Machine("a100").loaded_version) == (start, DEFAULT)
+    assert h100.invocation_id(MANAGER) == start
 
     # An empty answer for the role leaves the general consent in force.
     consent = {"hosts_allow_disruption": True, "fabric_manager_allow_disruption": ""}
@@ -78,17 +75,3 @@ def test_fabric_manager_restarts_under_a_job_only_with_consent(h100, role):
     )
     assert [Machine("gb200").unit("nvidia-imex", key) for key in ("LoadState", "ActiveState")] == ["masked", "inactive"]
     h100.run("systemctl stop job")
-
-
-def test_without_kubernetes_a_failed_upgrade_stops_and_the_next_run_finishes_it(h100):
-    a100, hosts = Machine("a100"), {"hosts_pattern": "h100:a100", "driver_version": NEW}
-    h100.write(f"{LAB}/fabric_error", "no links")
-    output = play_failing("upgrade", **hosts)
-    assert "no links" in output
-    assert f"driver_version={DEFAULT}" in output
-    assert (h100.sentinel, a100.loaded_version, a100.sentinel) == ("NotReady\n", DEFAULT, "Ready\n")
-
-    h100.run(f"rm {LAB}/fabric_error")
-    assert "would finish" in play("upgrade", **hosts)
-    assert [(machine.loaded_version, machine.sentinel) for machine in (h100, a100)] == [(NEW, "Ready\n")] * 2
-    assert not play("upgrade", **hosts).changed

@@ -8,6 +8,7 @@ def test_check_mode_names_the_packages_and_writes_nothing(machines):
     before = [machine.files for machine in machines]
     output = play("hosts", "--check", "--diff")
     assert output.count(f"nvidia-fabricmanager {DEFAULT}, libnvidia-nscq {DEFAULT}") == 3
+    assert output.count("+blacklist nouveau") == 3
     assert output.changed == {"apt", "dnf", "zypper"}
     assert [machine.files for machine in machines] == before
 

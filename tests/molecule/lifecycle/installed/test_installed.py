@@ -1,12 +1,5 @@
-import json
-
-import pytest
-
-from ....cluster.support import FEW_OPERANDS, Module, cordoned
 from ....lab.hosts.packages import DEFAULT, NEW, OLD
-from ....lab.lab import JOBS, running_lab
-from ....lab.machines import add_node
-from ...support import LAB, SENTINEL, Machine, play, play_failing
+from ...support import LAB, SENTINEL, Machine, play
 
 
 def assert_working(machine, version):
@@ -19,17 +12,6 @@ def assert_working(machine, version):
     assert f"libcuda.so.{version}" in machine.run("cat /var/run/cdi/nvidia.yaml")
 
 
-@pytest.fixture(scope="module")
-def cluster(machines):
-    """Return a cluster with simulated kubelets, in which two nodes may be unavailable at a time."""
-    with running_lab() as lab:
-        for machine in machines:
-            add_node(lab.api, machine.name)
-        budget = {"enabled": False, "upgradePolicy": {"maxParallelUpgrades": 2, "maxUnavailable": "100%"}}
-        Module("cluster_policy", lab)(spec={**FEW_OPERANDS, "driver": budget}, wait=True)
-        yield lab
-
-
 def test_an_hgx_has_one_version_throughout(machines):
     for machine in machines:
         assert_working(machine, DEFAULT)
@@ -39,56 +21,17 @@ def test_an_hgx_has_one_version_throughout(machines):
     assert not idle.has(SENTINEL)
 
 
-def test_node_that_cannot_be_drained_is_uncordoned_and_unchanged(machines, cluster):
-    cluster.start_job("loner", "apt")
-    consent = {"upgrade_rollback": True, "hosts_allow_disruption": True, "upgrade_drain": True}
-    variables = {"driver_version": OLD, "driver_module_options": {"NVreg_Answer": 1}, "upgrade_wait_timeout": 1}
-    start = machines[0].invocation_id("nvidia-fabricmanager")
-    output = play_failing("upgrade", "--limit=apt", kubeconfig=cluster.kubeconfig, **consent, **variables)
-    cluster.api.delete("Pod", "loner", JOBS, gracePeriodSeconds=0)
-    assert output.matches(r"loner[^.]* controller")
-    assert (machines[0].invocation_id("nvidia-fabricmanager"), cordoned(cluster.api)) == (start, set())
-
-
-def test_an_upgrade_stops_at_its_first_failure_and_rolls_back(machines, cluster):
-    canary = machines[1]
-    canary.write(f"{LAB}/unloadable", f"{NEW}\n")
-    options = {"upgrade_canary": "dnf", "upgrade_serial": 3, "upgrade_drain": True, "upgrade_rollback": True}
-    with cluster.history() as history:
-        output = play_failing(
-            "upgrade", "--limit=apt,dnf", kubeconfig=cluster.kubeconfig, driver_version=595, **options
-        )
-    canary.run(f"rm {LAB}/unloadable")
-    assert "could not insert" in output
-    assert output.matches(rf"(?i)rolled back[^.]* {DEFAULT}")
-    assert (history.cordons, cordoned(cluster.api)) == (["dnf"], set())
-    for machine in machines:
-        assert_working(machine, DEFAULT)
-
-
-def test_an_upgrade_keeps_to_the_budget_and_reboots_only_where_it_must(machines, cluster):
+def test_a_new_branch_replaces_the_old_one_and_reboots_only_where_it_must(machines):
     boots = [machine.boot_id for machine in machines]
     machines[0].run(f"touch {LAB}/stuck")
-    options = {"upgrade_serial": 3, "upgrade_drain": True, "hosts_allow_reboot": True, "upgrade_order": "zypper"}
-    with cluster.history() as history:
-        play("upgrade", kubeconfig=cluster.kubeconfig, driver_version=595, **options)
-    assert (history.cordons, history.most_at_once, cordoned(cluster.api)) == (["zypper", "apt", "dnf"], 2, set())
+    play("hosts", "--tags=driver,sentinel", "--limit=!no-gpu", driver_version=595, hosts_allow_reboot=True)
     assert [machine.boot_id != boot for machine, boot in zip(machines, boots, strict=True)] == [True, False, False]
     for machine in machines:
         assert_working(machine, NEW)
 
 
-def test_stale_upgrade_record_does_not_uncordon_a_node_that_an_admin_drained(machines, cluster):
-    node, record = Module("gpu_node", cluster), "/var/lib/gpufleet-upgrade.json"
-    machines[1].write(record, json.dumps({"format": 1, "previous": DEFAULT}))
-    node(name="dnf", state="drained")
-    play("upgrade", "--limit=dnf", kubeconfig=cluster.kubeconfig, driver_version=595, upgrade_drain=True)
-    assert (cordoned(cluster.api), machines[1].has(record)) == ({"dnf"}, False)
-    node(name="dnf", state="serving")
-
-
 def test_locked_downgrade_survives_system_upgrades(machines):
-    play("hosts", "--tags=driver,sentinel", driver_version=OLD)
+    play("hosts", "--tags=driver,sentinel", "--limit=!no-gpu", driver_version=OLD)
     origins = 'Unattended-Upgrade::Origins-Pattern { "origin=lab"; };'
     machines[0].write("/etc/apt/apt.conf.d/99lab", origins)
     commands = [
@@ -114,4 +57,4 @@ def test_removal_leaves_nothing_of_ours(machines):
         assert not [name for name in names if "nvidia" in name or "gpufleet" in name]
         assert (machine.loaded_version, machine.has(SENTINEL)) == ("", False)
         assert not machine.run("cat /etc/dnf/plugins/versionlock.list /etc/zypp/locks || true")
-    assert not play("hosts", driver_state="absent").changed
+    assert not play("hosts", "--limit=zypper", driver_state="absent").changed

@@ -1,0 +1,59 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _operator_plan_info
+short_description: Private to the role operator
+version_added: 0.2.0
+author: gpufleet.nvidia maintainers
+description:
+  - Plans the operator's systemd unit. This module may change in any release.
+extends_documentation_fragment:
+  - gpufleet.nvidia.host_plan
+options:
+  state:
+    description: The same as O(gpufleet.nvidia.operator#role:main:operator_state).
+    type: str
+    choices: [present, absent]
+    default: present
+"""
+
+EXAMPLES = r"""
+- name: Run the role
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.operator
+"""
+
+RETURN = r"""
+pending:
+  description: Whether the role has work to do.
+  type: bool
+  returned: success
+steps:
+  description: That work, with the processes that each step would disrupt.
+  type: list
+  elements: str
+  returned: success
+consent_refusals:
+  description: A message for each step that needs a consent which was not given.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from ..module_utils._host.roles import operator, variables
+from ..module_utils._host.roles.preflight import run_preflight
+
+OPTIONS = {
+    "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+}
+
+
+def main() -> None:
+    run_preflight(OPTIONS, "operator", variables.Operator, operator.plan, needs_gpu=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+---
+- name: Look again for containers that would lose their GPUs if a package's script reloads systemd
+  gpufleet.nvidia.gpu_holders:
+    affected_by: daemon_reload
+    if_found: fail
+    consent_variable: "{{ __common_plan.consent_variable }}"
+  when: not __common_plan.has_consent
+
+- name: Change the packages with {{ __common_plan.package_manager }}
+  ansible.builtin.include_tasks: "{{ __common_plan.package_manager }}.yml"
+  vars:
+    __common_packages: "{{ __common_plan.packages }}"

@@ -1,0 +1,20 @@
+---
+- name: Remove the runtime nvidia from the container runtimes
+  gpufleet.nvidia.container_runtime:
+    names: "{{ __container_toolkit.runtimes }}"
+    state: absent
+    restart_timeout: "{{ __container_toolkit.timeout }}"
+    allow_disruption: "{{ __container_toolkit_plan.has_consent }}"
+    consent_variable: container_toolkit_allow_disruption
+  when: __container_toolkit_plan.configure_runtimes
+
+- name: Remove the unit, the CDI spec and the repository
+  ansible.builtin.import_tasks: ../../common/tasks/remove.yml
+  vars:
+    __common_plan: "{{ __container_toolkit_plan }}"
+
+- name: Remove the toolkit's packages
+  ansible.builtin.include_tasks: ../../common/tasks/packages.yml
+  vars:
+    __common_plan: "{{ __container_toolkit_plan }}"
+  when: __container_toolkit_plan.packages | length > 0

@@ -1,0 +1,34 @@
+---
+- name: Set Fabric Manager's options
+  ansible.builtin.lineinfile:
+    path: /usr/share/nvidia/nvswitch/fabricmanager.cfg
+    regexp: ^[ \t]*{{ item.key }}[ \t]*=
+    line: "{{ item.key }}={{ item.value }}"
+    create: true
+    mode: "0644"
+  loop: "{{ __fabric_manager_plan.config | dict2items }}"
+  loop_control:
+    label: "{{ item.key }}"
+
+# Unlike `systemctl enable`, a link does not reload systemd, which can take the GPUs from containers.
+- name: Start Fabric Manager at boot
+  ansible.builtin.file:
+    src: "{{ __fabric_manager_plan.manager.path }}"
+    dest: /etc/systemd/system/multi-user.target.wants/nvidia-fabricmanager.service
+    state: link
+    follow: false
+  when: __fabric_manager_plan.manager.enable | default(false)
+
+- name: Configure IMEX
+  ansible.builtin.include_tasks: "{{ 'mask_imex.yml' if __fabric_manager_plan.mask_imex else 'imex.yml' }}"
+  when: __fabric_manager_plan.mask_imex or __fabric_manager_plan.imex.is_due | default(false)
+
+- name: Ask for Fabric Manager's start
+  ansible.builtin.debug:
+    msg: Fabric Manager is new, has changed or does not run.
+  changed_when: true
+  notify: Start Fabric Manager
+  when: __fabric_manager_plan.manager.is_due | default(false) and not __fabric_manager_plan.check_mode
+
+- name: Run the handlers
+  ansible.builtin.meta: flush_handlers

@@ -1,0 +1,29 @@
+---
+- name: List the hosts of the NVLink domain
+  ansible.builtin.template:
+    src: nodes_config.cfg.j2
+    dest: /etc/nvidia-imex/nodes_config.cfg
+    mode: "0644"
+  when: "'/etc/nvidia-imex/nodes_config.cfg' in __fabric_manager_plan.write"
+
+- name: Unmask IMEX
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ __fabric_manager_plan.remove }}"
+
+- name: Start IMEX at boot
+  ansible.builtin.file:
+    src: "{{ __fabric_manager_plan.imex.path }}"
+    dest: /etc/systemd/system/multi-user.target.wants/nvidia-imex.service
+    state: link
+    force: true
+    follow: false
+  when: __fabric_manager_plan.imex.enable
+
+- name: Ask for the start of IMEX
+  ansible.builtin.debug:
+    msg: IMEX is new, has changed or does not run.
+  changed_when: true
+  notify: Start IMEX
+  when: not __fabric_manager_plan.check_mode

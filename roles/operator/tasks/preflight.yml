@@ -1,0 +1,23 @@
+---
+- name: Check that the host can run the operator
+  gpufleet.nvidia._operator_host_info:
+    user: "{{ __operator_unit.user }}"
+    python: "{{ __operator_unit.python }}"
+    collections_path: "{{ __operator_unit.collections_path }}"
+    kubeconfig: "{{ __operator_unit.kubeconfig }}"
+    context: "{{ __operator_unit.context }}"
+    environment: "{{ __operator_unit.environment }}"
+  register: __operator_host
+  when: __operator_state == 'present'
+
+- name: Plan the unit
+  gpufleet.nvidia._operator_plan_info:
+    state: "{{ __operator_state }}"
+    allow_disruption: "{{ __operator_unit.allow_disruption }}"
+    checksums: "{{ __operator_checksums if __operator_state == 'present' else {} }}"
+  vars:
+    __operator_checksums:
+      /etc/systemd/system/gpufleet-operator.service: "{{ lookup('template', 'gpufleet-operator.service.j2') | checksum }}"
+      /etc/gpufleet/operator.yml: "{{ lookup('template', 'operator.yml.j2') | checksum }}"
+      /etc/gpufleet/operator.env: "{{ lookup('template', 'operator.env.j2') | checksum }}"
+  register: __operator_plan
