@@ -147,6 +147,11 @@ def play(playbook, *options, **variables):
     return output
 
 
+def play_interrupted(playbook, *options, **variables):
+    """Run the playbook, and assert that it loses its connection, so that not even a rescue runs."""
+    assert _run_playbook(playbook, *options, **variables).status == 4
+
+
 def play_failing(playbook, *options, **variables):
     """Run the playbook, assert that it fails on a host, and return its output."""
     output = _run_playbook(playbook, *options, **variables)

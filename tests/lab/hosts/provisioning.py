@@ -3,9 +3,9 @@
 import shutil
 
 from ..hardware import H100, NVSWITCH, Hardware
-from .packages import PROGRAMS
+from .packages import PROGRAMS, program
 from .repositories import URL
-from .roots import call
+from .roots import PYTHON, call
 from .systems import SYSTEMS
 
 USER = "admin"
@@ -58,6 +58,8 @@ def provision(root, platform, public_key):
         "var/lib/lab/compiler": system.compiler,
         "var/lib/lab/initramfs": "",
     }
+    for python in ("3.9", PYTHON):
+        files[f"root/.local/lib/python{python}/site-packages/usercustomize.py"] = program("usercustomize.py")
     if image := platform.get("image"):
         files["var/lib/lab/first_boot"] = f"{_IMAGES[image]}\n"
     if platform.get("secure_boot"):

@@ -5,7 +5,7 @@ import pytest
 from ....lab.hosts.packages import DEFAULT, NEW, OLD
 from ....lab.hosts.repositories import URL
 from ....lab.hosts.systems import SYSTEMS
-from ...support import LAB, Machine, play, play_failing
+from ...support import LAB, Machine, play, play_failing, play_interrupted
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_job_is_killed_only_with_consent(pcie, role):
 
 def test_a_run_that_is_killed_in_mid_installation_is_finished_by_the_next(pcie, role):
     pcie.run(f"touch {LAB}/kills_the_run")
-    play_failing(role("driver"), "--limit=pcie", driver_version=OLD)
+    play_interrupted(role("driver"), "--limit=pcie", driver_version=OLD)
     assert (pcie.loaded_version, pcie.sentinel) == ("", "NotReady\n")
 
     play(role("driver"), "--limit=pcie", driver_version=OLD)
