@@ -6,6 +6,7 @@
   gather_facts: false
   vars:
     __hosts_wants_toolkit: "{{ hosts_container_toolkit | default('') in ['', none] or hosts_container_toolkit | bool }}"
+    __hosts_wants_dcgm: "{{ hosts_dcgm | default(false, true) | bool }}"
   tasks:
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
@@ -28,6 +29,7 @@
           vars:
             # These override the other roles' state variables, even those from -e.
             __container_toolkit_state_override: absent
+            __dcgm_state_override: absent
             __mig_state_override: absent
             __sentinel_state_override: absent
           when: driver_state | default('') == 'absent'
@@ -38,8 +40,8 @@
             msg: "The real run would be refused. {{ __hosts_refusals | join('\n') }}"
           vars:
             __hosts_refusals: >-
-              {{ [driver_result, fabric_manager_result, mig_result, container_toolkit_result, sentinel_result] | select('defined')
-                 | map(attribute='consent_refusals', default=[]) | flatten | unique }}
+              {{ [driver_result, fabric_manager_result, mig_result, container_toolkit_result, dcgm_result, sentinel_result]
+                 | select('defined') | map(attribute='consent_refusals', default=[]) | flatten | unique }}
           when: ansible_check_mode and __hosts_refusals | length > 0
           tags: always
       rescue:

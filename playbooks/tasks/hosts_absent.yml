@@ -11,6 +11,12 @@
   when: __hosts_wants_toolkit
   tags: container_toolkit
 
+- name: Remove DCGM
+  ansible.builtin.import_role:
+    name: gpufleet.nvidia.dcgm
+  when: __hosts_wants_dcgm
+  tags: dcgm
+
 - name: Stop restoring the MIG layout
   ansible.builtin.import_role:
     name: gpufleet.nvidia.mig

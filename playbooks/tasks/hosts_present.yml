@@ -24,6 +24,12 @@
       when: __hosts_wants_toolkit
       tags: container_toolkit
 
+    - name: Install DCGM
+      ansible.builtin.import_role:
+        name: gpufleet.nvidia.dcgm
+      when: __hosts_wants_dcgm
+      tags: dcgm
+
     - name: Verify that CUDA works
       ansible.builtin.import_role:
         name: gpufleet.nvidia.sentinel

@@ -25,6 +25,10 @@ options:
   version:
     description: The driver's version. It defaults to the one that most of its packages have.
     type: str
+  companions_only:
+    description: Lock only Fabric Manager, NSCQ, NVSDM, NVLSM and IMEX, as for a driver that someone else manages.
+    type: bool
+    default: false
   install:
     description: The version of each package to install, by name, with its revision.
     type: dict
@@ -60,6 +64,7 @@ from ..module_utils._host.tasks import run_on_host
 OPTIONS = {
     "state": {"type": "str", "choices": ["locked", "moving", "unlocked"], "default": "locked"},
     "version": {"type": "str"},
+    "companions_only": {"type": "bool", "default": False},
     "install": {"type": "dict", "default": {}},
     "remove": {"type": "list", "elements": "str", "default": []},
     "prefer": {"type": "str"},

@@ -20,7 +20,7 @@ options:
   state:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_state).
     type: str
-    choices: [present, latest, absent]
+    choices: [present, latest, unmanaged, absent]
     default: present
   version:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_version).
@@ -34,6 +34,11 @@ options:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_source).
     type: str
     choices: [auto, nvidia, distribution]
+    default: auto
+  build:
+    description: The same as O(gpufleet.nvidia.driver#role:main:driver_build).
+    type: str
+    choices: [auto, dkms, precompiled]
     default: auto
   repository:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_repository).
@@ -52,6 +57,9 @@ options:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_persistence_mode).
     type: bool
     default: true
+  peermem:
+    description: The same as O(gpufleet.nvidia.driver#role:main:driver_peermem).
+    type: bool
   allow_reboot:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_allow_reboot).
     type: bool
@@ -103,15 +111,17 @@ from ..module_utils._host.roles import driver, variables
 from ..module_utils._host.roles.preflight import run_preflight
 
 OPTIONS = {
-    "state": {"type": "str", "choices": ["present", "latest", "absent"], "default": "present"},
+    "state": {"type": "str", "choices": ["present", "latest", "unmanaged", "absent"], "default": "present"},
     "version": {"type": "raw"},
     "kernel_modules": {"type": "str", "choices": ["auto", "open", "proprietary"], "default": "auto"},
     "source": {"type": "str", "choices": ["auto", "nvidia", "distribution"], "default": "auto"},
+    "build": {"type": "str", "choices": ["auto", "dkms", "precompiled"], "default": "auto"},
     "repository": {"type": "str"},
     "repository_key": {"type": "str", "no_log": False},
     "epel_repository": {"type": "str"},
     "module_options": {"type": "dict"},
     "persistence_mode": {"type": "bool", "default": True},
+    "peermem": {"type": "bool"},
     "allow_reboot": {"type": "bool", "default": False},
 }
 

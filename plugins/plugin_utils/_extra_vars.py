@@ -13,7 +13,7 @@ import yaml
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _PREFIXES = (
     *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_"),
-    *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "sentinel_"),
+    *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "dcgm_", "sentinel_"),
 )
 _ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak max_failures windows freezes state plan"
 # These are the playbooks' own variables, by prefix. The roles' variables are read from their argument specs.
@@ -21,7 +21,7 @@ _PLAYBOOK_VARIABLES = {
     "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name",
     "doctor_": "node_selector html json driver_root fail_if_broken",
     "airgap_": "systems architecture images",
-    "hosts_": "pattern container_toolkit allow_reboot allow_disruption",
+    "hosts_": "pattern container_toolkit dcgm allow_reboot allow_disruption",
     "operator_": "hosts",
 }
 # These playbooks run the whole operands role, which acts on every node.

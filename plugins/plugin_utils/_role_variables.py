@@ -25,6 +25,8 @@ def collect(prefix: str, variable: Callable[[str], object]) -> Json:
         names = [f"__{prefix}_{option}_override", f"{prefix}_{option}"]
         if option in _CONSENT_OPTIONS:
             names.append(f"hosts_{option}")
+        elif prefix == "dcgm" and option.startswith("repository"):
+            names.append(f"driver_{option}")
         return next((value for value in map(variable, names) if value not in ("", None)), None)
 
     return {option: value_of(option) for option in VARIABLES_BY_PREFIX[prefix]._fields}

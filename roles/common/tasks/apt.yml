@@ -11,7 +11,7 @@
         install: "{{ __common_packages.install }}"
         remove: "{{ __common_packages.remove }}"
         prefer: "{{ __common_packages.prefer }}"
-      when: __common_packages.prefer != ''
+      when: __common_packages.prefer != '' or __common_packages.unlocked | length > 0
 
     # apt refuses to work after an interrupted installation. Whatever stays broken is about to be replaced.
     - name: Finish an interrupted installation

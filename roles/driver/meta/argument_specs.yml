@@ -24,9 +24,10 @@ argument_specs:
       driver_state:
         description: >-
           V(present) keeps an installed driver that matches O(driver_version). V(latest) installs the newest version of
-          its branch.
+          its branch. V(unmanaged) keeps a driver from a runfile or a vendor's image, and adds what the fabric needs at
+          its version.
         type: str
-        choices: [present, latest, absent, ""]
+        choices: [present, latest, unmanaged, absent, ""]
         default: present
       driver_version:
         description: >-
@@ -45,6 +46,14 @@ argument_specs:
           Where the packages come from. V(auto) keeps the source of an installed driver, and otherwise means V(nvidia).
         type: str
         choices: [auto, nvidia, distribution, ""]
+        default: auto
+      driver_build:
+        description: >-
+          Whether DKMS builds the kernel modules, or Ubuntu's signed, precompiled ones are installed. V(auto) keeps the
+          installed kind. It chooses V(precompiled) on Ubuntu if Secure Boot would reject what DKMS builds, and otherwise
+          V(dkms).
+        type: str
+        choices: [auto, dkms, precompiled, ""]
         default: auto
       driver_repository:
         description: >-
@@ -71,6 +80,11 @@ argument_specs:
         description: Run nvidia-persistenced with persistence mode on. With V(false), the service is left unchanged.
         type: raw
         default: true
+      driver_peermem:
+        description: >-
+          Load C(nvidia_peermem) for GPUDirect RDMA, now and at boot, if the host has an RDMA adapter. V(false) stops
+          loading it at boot. By default, it is left as it is.
+        type: raw
       driver_allow_disruption:
         description: >-
           Allow killing the processes that use the GPUs when the driver changes. It defaults to
@@ -78,6 +92,6 @@ argument_specs:
         type: raw
       driver_allow_reboot:
         description: >-
-          Allow a reboot if the old kernel module or nouveau cannot be unloaded. It defaults to C(hosts_allow_reboot),
-          or else V(false).
+          Allow a reboot if the old kernel module or nouveau cannot be unloaded, or if precompiled modules need a newer
+          kernel. It defaults to C(hosts_allow_reboot), or else V(false).
         type: raw

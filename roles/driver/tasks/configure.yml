@@ -21,3 +21,7 @@
   rescue:
     - name: Recover from a failed start
       ansible.builtin.include_tasks: recover.yml
+
+- name: Set up GPUDirect RDMA
+  ansible.builtin.include_tasks: peermem.yml
+  when: __driver_plan.peermem | length > 0 and not __driver_modules.reboot_required | default(false)

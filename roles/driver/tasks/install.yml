@@ -42,6 +42,16 @@
         mode: "0644"
       when: "'/etc/modules-load.d/gpufleet-nvidia.conf' in __driver_plan.write"
 
+    # An image can have settings of its own in these files.
+    - name: Have DKMS build with each kernel's own compiler
+      ansible.builtin.blockinfile:
+        path: "{{ item }}"
+        block: "{{ lookup('template', 'dkms-compiler.conf.j2') }}"
+        marker: "# {mark} gpufleet.nvidia"
+        create: true
+        mode: "0644"
+      loop: "{{ __driver_plan.dkms_settings }}"
+
     - name: Install the driver's packages
       ansible.builtin.include_tasks: ../../common/tasks/packages.yml
       vars:
@@ -51,7 +61,12 @@
     - name: Lock the packages at the driver's version
       gpufleet.nvidia.driver_lock:
         version: "{{ __driver_plan.version }}"
+        companions_only: "{{ __driver_plan.state == 'unmanaged' }}"
       when: __driver_plan.lock and not __driver_plan.check_mode
+
+    - name: Keep the kernel and its precompiled modules together
+      ansible.builtin.include_tasks: kernel_guard.yml
+      when: __driver_plan.kernel_guard | length > 0 and not __driver_plan.check_mode
 
     - name: Ensure that the modules are built for the running kernel
       gpufleet.nvidia.driver_modules:
@@ -65,3 +80,9 @@
   rescue:
     - name: Recover from a failed installation
       ansible.builtin.include_tasks: recover.yml
+  always:
+    - name: Remove the files that are no longer needed, such as a temporary repository
+      ansible.builtin.file:
+        path: "{{ item }}"
+        state: absent
+      loop: "{{ __driver_plan.remove }}"

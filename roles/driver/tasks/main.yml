@@ -16,16 +16,20 @@
 
     - name: Start the driver
       ansible.builtin.import_tasks: configure.yml
-      when: __driver_plan.pending and __driver_plan.state != 'absent' and not __driver_plan.check_mode
+      when:
+        - __driver_plan.pending and __driver_plan.state != 'absent' and not __driver_plan.check_mode
+        - __driver_plan.required_kernel == ''
 
     - name: Remove the driver
       ansible.builtin.include_tasks: remove.yml
       when: __driver_plan.pending and __driver_plan.state == 'absent' and not __driver_plan.check_mode
 
-    - name: Reboot, because the old module cannot be unloaded
+    - name: Reboot if the old module cannot be unloaded, or the new one needs another kernel
       ansible.builtin.include_tasks: reboot.yml
       register: __driver_reboot
-      when: __driver_modules.reboot_required | default(false)
+      when:
+        - __driver_plan.pending and not __driver_plan.check_mode
+        - __driver_modules.reboot_required | default(false) or __driver_plan.required_kernel != ''
 
     - name: Verify the driver
       ansible.builtin.import_tasks: verify.yml

@@ -9,16 +9,21 @@
     version: "{{ __driver.version }}"
     kernel_modules: "{{ __driver.kernel_modules }}"
     source: "{{ __driver.source }}"
+    build: "{{ __driver.build }}"
     repository: "{{ __driver.repository }}"
     repository_key: "{{ __driver.repository_key }}"
     epel_repository: "{{ __driver.epel_repository }}"
     module_options: "{{ __driver.module_options }}"
     persistence_mode: "{{ __driver.persistence_mode }}"
+    peermem: "{{ __driver.peermem }}"
     allow_disruption: "{{ __driver.allow_disruption }}"
     allow_reboot: "{{ __driver.allow_reboot }}"
     checksums:
       /etc/modprobe.d/gpufleet-nvidia.conf: "{{ lookup('template', 'modprobe.conf.j2') | checksum }}"
       /etc/modules-load.d/gpufleet-nvidia.conf: "{{ lookup('template', 'modules-load.conf.j2') | checksum }}"
+      /etc/dkms/nvidia.conf: "{{ lookup('template', 'dkms-compiler.conf.j2') | checksum }}"
+      /etc/systemd/system/gpufleet-peermem.service: "{{ lookup('template', 'gpufleet-peermem.service.j2') | checksum }}"
+      /usr/local/lib/gpufleet/kernel-guard: "{{ lookup('template', 'kernel-guard.sh.j2') | checksum }}"
   vars:
     # The module compares the options itself, because by default they are those that the host has.
     __driver_module_options: {}

@@ -4,7 +4,7 @@
   vars:
     __common_plan: "{{ __driver_plan }}"
     __common_settings: "{{ __driver }}"
-    __common_reason: "{{ __driver_modules.status }}"
+    __common_reason: "{{ __driver_reboot_reason }}"
     __common_reboot_variable: driver_allow_reboot
 
 - name: Start the driver after the reboot

@@ -12,6 +12,8 @@
 
     - name: Lock whichever packages are installed
       gpufleet.nvidia.driver_lock:
+        companions_only: "{{ __driver_plan.state == 'unmanaged' }}"
+      when: __driver_plan.lock
 
 - name: Fail with the first error
   ansible.builtin.fail:

@@ -28,6 +28,13 @@
     state: absent
   loop: "{{ __driver_plan.remove }}"
 
+- name: Remove our block from DKMS's settings
+  ansible.builtin.blockinfile:
+    path: "{{ item }}"
+    marker: "# {mark} gpufleet.nvidia"
+    state: absent
+  loop: "{{ __driver_plan.dkms_settings }}"
+
 - name: Rebuild the initramfs without the blacklist
   ansible.builtin.import_tasks: initramfs.yml
   when: __driver_plan.initramfs

@@ -15,7 +15,7 @@
           {{ __driver_plan | gpufleet.nvidia._role_result(
                rebooted=__driver_reboot is not skipped and not __driver_awaits_reboot,
                reboot_required=__driver_awaits_reboot,
-               status=__driver_modules.status if __driver_awaits_reboot else __driver_check.status | default('')) }}
+               status=__driver_reboot_reason if __driver_awaits_reboot else __driver_check.status | default('')) }}
 
     - name: Print the summary
       ansible.builtin.debug:

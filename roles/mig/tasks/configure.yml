@@ -7,6 +7,12 @@
         names: "{{ __mig_plan.services }}"
       when: __mig_plan.gpus | length > 0 and not __mig_plan.check_mode
 
+    - name: Unload nvidia-drm, which keeps an A100 or A30 from being reset
+      gpufleet.nvidia.driver_modules:
+        state: unloaded
+        names: [nvidia_drm]
+      when: __mig_plan.unload_drm
+
     # The module looks again for jobs, and without consent refuses to change any GPU.
     - name: Set the MIG mode and create the instances
       gpufleet.nvidia.mig:
@@ -43,6 +49,12 @@
     - name: Run the handlers
       ansible.builtin.meta: flush_handlers
   always:
+    - name: Load nvidia-drm again
+      gpufleet.nvidia.driver_modules:
+        state: loaded
+        names: [nvidia_drm]
+      when: __mig_plan.load_drm
+
     - name: Start the stopped services again
       gpufleet.nvidia.gpu_services:
         state: restored

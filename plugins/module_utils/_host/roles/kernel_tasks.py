@@ -13,18 +13,11 @@ from ..processes import find_gpu_processes
 from . import kernel
 from .markers import OLD_MODULE, UNLOADED_MODULES
 
-_REBOOT_REQUIRED = "The old module cannot be unloaded, so the host needs a reboot."
-
 
 def run_driver_modules(module: AnsibleModule) -> Json:
     task = {"built": _build, "unloaded": _unload, "loaded": _load}[module.params["state"]]
     changed = task(module)
-    reboot_required = bool(OLD_MODULE) and module.params["allow_reboot"]
-    return {
-        "changed": changed,
-        "reboot_required": reboot_required,
-        "status": _REBOOT_REQUIRED if reboot_required else "",
-    }
+    return {"changed": changed, "reboot_required": bool(OLD_MODULE) and module.params["allow_reboot"]}
 
 
 def _build(module: AnsibleModule) -> bool:

@@ -1,0 +1,9 @@
+"""Run the dcgm_plan_info module on the host, with the controller's NVML binding."""
+
+from __future__ import annotations
+
+from ..plugin_utils._plan_action import PlanAction
+
+
+class ActionModule(PlanAction):
+    pass

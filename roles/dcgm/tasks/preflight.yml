@@ -1,0 +1,15 @@
+---
+- name: Validate the variables
+  gpufleet.nvidia._check_role_variables:
+    prefixes: [dcgm]
+
+- name: Check the host and choose DCGM's packages
+  gpufleet.nvidia.dcgm_plan_info:
+    state: "{{ __dcgm.state }}"
+    version: "{{ __dcgm.version }}"
+    repository: "{{ __dcgm.repository }}"
+    repository_key: "{{ __dcgm.repository_key }}"
+    allow_disruption: "{{ __dcgm.allow_disruption }}"
+    checksums:
+      /etc/systemd/system/nvidia-dcgm.service.d/gpufleet.conf: "{{ lookup('template', 'after-driver.conf.j2') | checksum }}"
+  register: __dcgm_plan

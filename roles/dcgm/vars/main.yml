@@ -1,0 +1,2 @@
+---
+__dcgm: "{{ lookup('gpufleet.nvidia._role_settings', 'dcgm') }}"
