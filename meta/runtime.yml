@@ -2,6 +2,7 @@
 requires_ansible: ">=2.19.0,<2.23"
 action_groups:
   cluster:
+    - _host_rollout
     - _operands
     - _operator
     - cluster_policy

@@ -9,7 +9,7 @@
   become: true
   gather_facts: false
   any_errors_fatal: true
-  vars_files: vars/upgrade.yml
+  vars_files: &host_variables [vars/upgrade.yml, vars/host_driver.yml]
   tasks:
     - name: Check the extra variables before any host is contacted
       gpufleet.nvidia._check_variables:
@@ -48,9 +48,7 @@
       when: __upgrade_hosts | length == 0 and (driver_version | default('', true) ~ hosts_pattern | default('', true)) | length > 0
 
     - name: Refuse to upgrade if only a plan was asked for
-      ansible.builtin.fail:
-        msg: "{{ __upgrade_file_variables | join(' and ') }} is for a preview. Add --check. Nothing was changed."
-      when: __upgrade_file_variables | length > 0 and not ansible_check_mode
+      ansible.builtin.import_tasks: tasks/refuse_plan_files.yml
 
     - name: Validate the options before the spec is stored
       gpufleet.nvidia.driver_upgrade: &options
@@ -78,21 +76,33 @@
       changed_when: false
       when: __upgrade_has_cluster and not (ansible_check_mode or __upgrade_only_stops)
 
-- name: Upgrade the drivers on the hosts
-  # Hosts that an earlier run left unfinished may still use up the disruption budget, so they go first.
-  hosts: >-
-    {{ (groups.gpufleet_unfinished | default([])) + (groups.gpufleet_pending | default([])) or '!all' }}
+- name: Drain the hosts and upgrade their drivers, as the rollout orders
+  hosts: &hosts "{{ 'gpufleet_checked' if 'gpufleet_checked' in groups else '!all' }}"
   become: true
   gather_facts: false
-  serial: "{{ hostvars[__upgrade_hosts[0]].__upgrade_options.serial if __upgrade_hosts | default([]) else 1 }}"
-  max_fail_percentage: 0
-  vars_files: vars/upgrade.yml
+  vars_files: *host_variables
   tasks:
-    - name: Upgrade the hosts in batches that fit the disruption budget
-      ansible.builtin.include_tasks: tasks/upgrade_batch.yml
-      loop: "{{ ansible_play_batch }}"
-      loop_control:
-        loop_var: __upgrade_lead_host
+    - name: Run the rounds
+      ansible.builtin.import_tasks: tasks/rollout/rounds.yml
+
+- name: Report the outcome on the hosts
+  hosts: *hosts
+  become: true
+  gather_facts: false
+  any_errors_fatal: true
+  vars_files: *host_variables
+  tasks:
+    - name: Make the changes that need no drain
+      ansible.builtin.include_role:
+        name: gpufleet.nvidia.driver
+      vars:
+        __driver_version_override: "{{ __upgrade_role_plan.version }}"
+      when:
+        - __upgrade_role_plan.pending | default(false) and not __upgrade_role_plan.disrupts
+        - not (__rollout.failure or ansible_check_mode)
+
+    - name: Report the outcome
+      ansible.builtin.import_tasks: tasks/rollout/outcome.yml
 
 - name: Upgrade the driver pods
   hosts: localhost
@@ -151,19 +161,9 @@
               register: __upgrade_final_reconcile
               when: not (ansible_check_mode or __upgrade_only_stops)
 
-        - name: Write the plan and its page
-          ansible.builtin.copy:
-            dest: "{{ __upgrade_files[item] | expanduser | realpath }}"
-            content: >-
-              {{ __upgrade_preview.plan | gpufleet.nvidia.plan_page if item == 'upgrade_html'
-                 else __upgrade_preview.plan | to_nice_json(sort_keys=false) ~ __upgrade_newline }}
-            mode: "0644"
-          vars:
-            __upgrade_newline: "\n"
-          loop: "{{ __upgrade_file_variables }}"
-          check_mode: false
-          diff: false
-          when: not __upgrade_only_stops
+        - name: Write the plan and its page, unless that is the hosts'
+          ansible.builtin.import_tasks: tasks/write_plan.yml
+          when: not __upgrade_only_stops and __upgrade_hosts | length == 0
 
         - name: Fail the preview if the real run would be refused
           ansible.builtin.fail:
@@ -178,14 +178,16 @@
           vars:
             __publish_name: upgrade
             __publish_results: >-
-              {{ ([operands_result] if __upgrade_previews_new_spec else [operands_result, upgrade_result]) | select('defined')
+              {{ __upgrade_host_results[:1]
+                 + ([operands_result] if __upgrade_previews_new_spec else [operands_result, upgrade_result]) | select('defined')
                  + [__upgrade_final_reconcile, __upgrade_preview_failure] | select('defined') | select('failed') }}
 
 - name: Fail the preview if a host would refuse the upgrade
-  hosts: "{{ groups.gpufleet_checked | default('!all') if ansible_check_mode else '!all' }}"
+  hosts: "{{ 'gpufleet_checked' if ansible_check_mode and 'gpufleet_checked' in groups else '!all' }}"
   gather_facts: false
   tasks:
     - name: Report why the real run would be refused
       ansible.builtin.fail:
-        msg: "The real run would be refused. {{ __upgrade_failure }}"
-      when: __upgrade_failure is defined
+        msg: "{{ __rollout.failure }}"
+      run_once: true  # noqa: run-once[task]
+      when: __rollout.failure | length > 0

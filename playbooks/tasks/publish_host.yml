@@ -5,9 +5,9 @@
       gpufleet_hosts: "{{ {inventory_hostname: __publish_outcome} }}"
   vars:
     __publish_role_results: >-
-      {{ [__upgrade_drain_preview if ansible_check_mode else {'skipped': true}, driver_result, fabric_manager_result, mig_result,
+      {{ [driver_result, fabric_manager_result, mig_result,
           container_toolkit_result, dcgm_result, sentinel_result] | select('defined') | reject('skipped') | list }}
-    __publish_failures: "{{ [__upgrade_failure, __hosts_failure] | select('defined') | list }}"
+    __publish_failures: "{{ [__hosts_failure] | select('defined') | list }}"
     __publish_outcome:
       preview: "{{ ansible_check_mode }}"
       failed: "{{ __publish_failures | length > 0 }}"

@@ -26,20 +26,10 @@ __upgrade_files:
 __upgrade_file_variables: "{{ __upgrade_files | dict2items | selectattr('value') | map(attribute='key') }}"
 __upgrade_hosts: "{{ groups.gpufleet_checked | default([]) }}"
 __upgrade_has_spec: "{{ operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none] }}"
-__upgrade_has_cluster: "{{ __upgrade_hosts | length == 0 or 'gpufleet_nodes' in groups or __upgrade_has_spec }}"
-
-# The variables below are evaluated for each host. The marker file exists on a host while its upgrade is unfinished.
-__upgrade_marker_path: /var/lib/gpufleet-upgrade.json
-__upgrade_is_unfinished: "{{ 'content' in __upgrade_marker_file }}"
-__upgrade_node: "{{ upgrade_node_name | default(gpufleet_node.name, true) | default(__upgrade_plan.hostname, true) }}"
-__upgrade_must_drain: "{{ __upgrade_is_node and (__upgrade_plan.disrupts or __upgrade_is_unfinished) }}"
-__upgrade_service_state: "{{ 'stays drained, as it was before' if __upgrade_was_drained else 'is in service' }}"
-__upgrade_drained_notice: "{{ 'The node stays drained. ' if __upgrade_must_drain else '' }}"
-__upgrade_recovery_messages:
-  untouched: The host was not changed, and {{ __upgrade_service_state }}.
-  keep_driver: The host still has driver {{ __upgrade_marker.previous }}, and {{ __upgrade_service_state }}.
-  roll_back: Rolled back to driver {{ __upgrade_marker.previous }}. The host {{ __upgrade_service_state }}.
-  manual: >-
-    {{ __upgrade_drained_notice }}Fix the error above, then run this playbook again
-    {{- ', or run it with driver_version=' ~ __upgrade_marker.previous if __upgrade_marker.previous else '' }}.
-  recovery_failed: "{{ __upgrade_drained_notice }}Fix the errors above, then run this playbook again."
+__upgrade_has_nodes: "{{ 'kubernetes' in __upgrade_hosts | map('extract', hostvars, ['__rollout_enrolment', 'scheduler']) }}"
+# A plan for hosts approves no upgrade of driver pods.
+__upgrade_has_cluster: >-
+  {{ __upgrade_hosts | length == 0 or ((__upgrade_has_nodes or __upgrade_has_spec) and 'plan' not in __upgrade_rollout) }}
+__upgrade_host_results: "{{ __upgrade_hosts | map('extract', hostvars) | selectattr('__rollout', 'defined') | map(attribute='__rollout') }}"
+# This one is evaluated for each host.
+__upgrade_node_name: "{{ upgrade_node_name | default(gpufleet_node.name, true) | default('', true) }}"

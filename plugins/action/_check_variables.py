@@ -9,6 +9,7 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, refusal_message
+from ..plugin_utils._maintenance import read_maintenance
 
 
 class ActionModule(ActionBase):
@@ -18,9 +19,10 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         try:
             self._check(self._task.args["playbook"], task_vars or {})
+            maintenance = self._task.args.get("maintenance")
+            return {"changed": False, **(read_maintenance(maintenance, self._loader) if maintenance else {})}
         except FleetError as error:
             return {"changed": False, "failed": True, "msg": str(error)}
-        return {"changed": False}
 
     def _check(self, playbook: str, task_vars: Json) -> None:
         variables = dict(load_extra_vars(self._loader))

@@ -23,6 +23,9 @@ options:
     description: Whether the run changes the driver of any host.
     type: bool
     default: true
+  maintenance:
+    description: The C(tasks), C(reboot), C(mig_config) and C(state) of the maintain playbook, to check too.
+    type: dict
 """
 
 EXAMPLES = r"""
@@ -31,4 +34,12 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
+work:
+  description: The maintenance, as M(gpufleet.nvidia._host_rollout) takes it.
+  type: dict
+  returned: with O(maintenance)
+tasks_path:
+  description: The absolute path of the file of tasks, or an empty string.
+  type: str
+  returned: with O(maintenance)
 """

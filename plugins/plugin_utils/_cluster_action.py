@@ -37,13 +37,15 @@ class ClusterAction(VaultAwareAction):
 
     options: ClassVar[Json]
     load_task: ClassVar[Callable[[], Task]]
+    # Such an action speaks for all hosts of its play, and ignores the connection of the one that it runs for.
+    runs_once_on_controller: ClassVar[bool] = False
     _host_prefix = ""
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
         variables = task_vars or {}
         # Each host may stand for a cluster, and the output of several hosts is interleaved.
-        if len(variables.get("ansible_play_hosts_all", ())) > 1:
+        if len(variables.get("ansible_play_hosts_all", ())) > 1 and not self.runs_once_on_controller:
             self._host_prefix = f"[{variables['inventory_hostname']}] "
         vaulted: set[str] = set()
         try:
@@ -52,7 +54,7 @@ class ClusterAction(VaultAwareAction):
                 self._task.args["spec"] = _parse_spec(text)
             refuse_oversized(self._task.args.get("spec"), "spec")
             vaulted = self.vaulted_values(variables)
-            if self._connection.transport.rpartition(".")[2] == "local":
+            if self.runs_once_on_controller or self._connection.transport.rpartition(".")[2] == "local":
                 return self._run_in_process(vaulted)
             return self._run_remotely(vaulted, variables)
         except FleetError as error:

@@ -12,13 +12,14 @@ import yaml
 
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _PREFIXES = (
-    *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_"),
+    *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_", "maintain_"),
     *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "dcgm_", "sentinel_"),
 )
 _ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak max_failures windows freezes state plan"
 # These are the playbooks' own variables, by prefix. The roles' variables are read from their argument specs.
 _PLAYBOOK_VARIABLES = {
-    "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name",
+    "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name scheduler health_checks",
+    "maintain_": "tasks reboot mig_config",
     "doctor_": "node_selector html json driver_root fail_if_broken",
     "airgap_": "systems architecture images",
     "hosts_": "pattern container_toolkit dcgm allow_reboot allow_disruption",
@@ -28,7 +29,7 @@ _PLAYBOOK_VARIABLES = {
 OPERANDS_PLAYBOOKS = ("cluster", "operator", "uninstall")
 # These variables limit an upgrade or ask for its plan, and only the upgrade playbook honours them.
 UPGRADE_LIMITS = tuple(f"upgrade_{option}" for option in (*_ROLLOUT_OPTIONS.split(), "plan_out", "html"))
-_HOST_UPGRADE_VARIABLES = ("upgrade_node_name", "upgrade_drain")
+_HOST_UPGRADE_VARIABLES = ("upgrade_node_name", "upgrade_drain", "upgrade_scheduler", "upgrade_health_checks")
 # A name that is this similar to a known one counts as a typo. That allows about one wrong letter in ten.
 _NAME_SIMILARITY = 0.9
 # A name that has one of the collection's prefixes is refused anyway, so its suggestion may be less similar.
@@ -54,6 +55,12 @@ def refusal_message(variables: Mapping[str, Any], playbook: str, *, has_hosts: b
             f"{name} would be ignored here, and every node would be affected. Only gpufleet.nvidia.upgrade reads it."
             for name in UPGRADE_LIMITS
             if _is_set(variables.get(name)) and str(variables[name]).lower() != "false"
+        ]
+    if playbook in ("upgrade", "hosts"):
+        mistakes += [
+            f"{name} would be ignored here. Only gpufleet.nvidia.maintain reads it."
+            for name in sorted(map(str, variables))
+            if name.startswith("maintain_") and name in known_variables() and _is_set(variables[name])
         ]
     if not has_hosts:
         mistakes += [

@@ -81,6 +81,19 @@ DRIVER_UPGRADE_ARGS: dict[str, Any] = {
     },
 }
 
+# The action plugin supplies `hosts`, `memory` and `run_id`.
+HOST_ROLLOUT_ARGS: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_ROLLOUT_OPTIONS,
+        "action": {"type": "str", "required": True, "choices": ["HostDriver", "Maintenance"]},
+        "work": {"type": "dict", "default": {}},
+        "serial": {"type": "raw", "default": 1},
+        "health_checks": {"type": "raw"},
+        "wait_timeout": {"type": "int", "default": 86400},
+    },
+}
+
 AIRGAP_INFO_ARGS: dict[str, Any] = {
     "argument_spec": {
         **{name: RESOURCE_ARGS["argument_spec"][name] for name in ("spec", "src", "strict", "vaulted")},

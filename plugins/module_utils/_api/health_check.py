@@ -22,6 +22,10 @@ class DcgmDiag(Section):
     level: Annotated[int, Field(ge=1, le=4)] = Field(1, description="This is the run level of dcgmi diag.")
 
 
+def time_limit_of(timeout: str, dcgm_diag: DcgmDiag | None) -> timedelta:
+    return parse_duration(timeout or _DCGM_TIMEOUTS.get(dcgm_diag.level if dcgm_diag else 0, _DEFAULT_TIMEOUT))
+
+
 def _validate_pod_spec(spec: Json) -> Json:
     """The API server checks the rest, in a dry run before any node is drained."""
     for field in ("containers", "initContainers", "tolerations"):
@@ -55,8 +59,7 @@ class HealthCheck(Section):
 
     @property
     def time_limit(self) -> timedelta:
-        level = self.dcgm_diag.level if self.dcgm_diag else 0
-        return parse_duration(self.timeout or _DCGM_TIMEOUTS.get(level, _DEFAULT_TIMEOUT))
+        return time_limit_of(self.timeout, self.dcgm_diag)
 
 
 def _require_distinct_names(checks: list[HealthCheck]) -> list[HealthCheck]:

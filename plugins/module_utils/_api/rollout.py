@@ -1,4 +1,4 @@
-"""This module defines the GPURollout, which records one change of a pool's driver while it reaches the nodes."""
+"""This module defines the GPURollout, which records one change while it reaches the nodes of a pool."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ from pydantic import AfterValidator, Field
 from .._common.data import Json
 from .base import Section
 from .driver import UpgradePolicy, Waves
-from .scalars import Count, IntOrPercent, LabelKey, Name, SelectorText, Text, Verbatim, matching
+from .scalars import Count, IntOrPercent, LabelKey, SelectorText, Text, Verbatim, matching
 from .schedule import FreezeText, TimeSpan, WindowText
 
+Action = Literal["ContainerDriver", "HostDriver", "Maintenance"]
 State = Literal["running", "paused", "aborted"]
 Phase = Literal["Pending", "Progressing", "Soaking", "Paused", "Halted", "Aborted", "Complete"]
+# A host outside Kubernetes goes by its name in the inventory, which can be any text.
+NodeName = Text
 
 
 def _validate_timestamp(text: str) -> str:
@@ -31,7 +34,7 @@ Timestamp = Annotated[
 
 
 class DriverVersion(Section):
-    """This is a driver as a spec describes it."""
+    """This is a driver as a spec describes it, or the work that a playbook does on hosts."""
 
     checksum: Text = Field("", description="Drivers with the same checksum install the same.")
     version: Text = ""
@@ -91,8 +94,8 @@ class GpuRolloutSpec(Section):
     """A GPURollout brings one change to the nodes of one pool."""
 
     state: State = Field("running", description="Set this to pause, resume or abort the rollout.")
-    accepted_failures: list[Name] = Field([], description="The failures of these nodes do not halt the rollout.")
-    action: Literal["ContainerDriver"] = "ContainerDriver"
+    accepted_failures: list[NodeName] = Field([], description="The failures of these nodes do not halt the rollout.")
+    action: Action = Field("ContainerDriver", description="Only a playbook advances a HostDriver or a Maintenance.")
     pool: Text = Field("", description="This is the name of an NVIDIADriver, or ClusterPolicy for the policy's driver.")
     target: DriverVersion = DriverVersion.model_construct()
     pool_generation: Count = Field(
@@ -104,15 +107,16 @@ class GpuRolloutSpec(Section):
     )
     node_selector: SelectorText = Field("", description="Only these nodes and the canaries start.")
     reverts_pods_since: Timestamp = Field("", description="Only nodes whose driver pod is no older than this start.")
-    canary: list[Name] = Field([], description="These nodes must validate before any other starts.")
-    order: list[Name] = Field([], description="These nodes start first, in this order.")
+    canary: list[NodeName] = Field([], description="These nodes must validate before any other starts.")
+    order: list[NodeName] = Field([], description="These nodes start first, in this order.")
     rollback: bool = Field(False, description="If true, the last good driver is stored again when the rollout halts.")
     overrides: PolicyOverrides = PolicyOverrides.model_construct()
     approved_plan: Approval | None = None
+    playbook_run: Text = Field("", description="Only this run of a playbook may work on the hosts.")
 
 
 class NodeReference(Section):
-    name: Name
+    name: NodeName
     uid: Text = ""
 
 
@@ -121,7 +125,7 @@ class StartedNode(NodeReference):
 
 
 class NodeFailure(Section):
-    node: Name
+    node: NodeName
     uid: Text = ""
     failed_at: Timestamp
     message: Text = ""
@@ -146,7 +150,7 @@ class InterruptedJob(Section):
 
 
 class GpuRolloutStatus(Section):
-    """The status is the rollout's memory. Of the nodes, it lists only those that are in progress or in trouble."""
+    """The status is the rollout's memory. It lists the nodes that are in progress or in trouble, and hosts."""
 
     phase: Phase = "Pending"
     message: Text = ""
@@ -158,7 +162,10 @@ class GpuRolloutStatus(Section):
     unhealthy: list[NodeReference] = Field([], description="These were upgraded, and are no longer ready.")
     failures: list[NodeFailure] = []
     interrupted_jobs: list[InterruptedJob] = []
-    first_node: Name = Field("", description="Until a node has succeeded, only this one is drained.")
+    due_hosts: list[NodeName] = Field([], description="A playbook has chosen these hosts, and has yet to do its work.")
+    done_hosts: list[NodeName] = Field([], description="The playbook has done its work on these hosts.")
+    unwatched_hosts: list[NodeName] = Field([], description="These had a fault before the work, which is not to blame.")
+    first_node: NodeName = Field("", description="Until a node has succeeded, only this one is drained.")
     nodes_in_finished_waves: Count = Field(0, description="This many nodes were in the waves that have ended.")
     canaries_passed: bool = Field(False, description="The canaries in other pools have validated, and have soaked.")
     soaking_since: Timestamp = ""

@@ -122,6 +122,18 @@ class Reason(StrEnum):
     UNDER_MAINTENANCE = "UnderMaintenance"
     KERNEL_MODULE_IN_USE = "KernelModuleInUse"
 
+    # These are about a playbook's work on a host.
+    HOST_STEP_RUNNING = "HostStepRunning"
+    HOST_SYNCING = "HostSyncing"
+    WAITING_FOR_HOST = "WaitingForHost"
+    HOST_UNREACHABLE = "HostUnreachable"
+    HOST_NOT_IN_RUN = "HostNotInRun"
+    HOST_REFUSED = "HostRefused"
+    OTHER_RUN_ACTIVE = "OtherRunActive"
+    SLURM_ERROR = "SlurmError"
+    SLURM_DRAINED = "SlurmDrained"
+    SLURM_DOWN = "SlurmDown"
+
     # These are about a node as a whole. The doctor reports most of them.
     NODE_NOT_READY = "NodeNotReady"
     NODE_CORDONED = "NodeCordoned"

@@ -9,9 +9,10 @@ from datetime import datetime
 from .._common.text import truncate_list
 from .._engine.plan import Plan, Step, delete_step, patch_step
 from .._fleet.gpu_pods import UNFINISHED_PODS
-from .._k8s.kinds import POD
+from .._k8s.kinds import POD, Key
 from .._k8s.snapshot import FULL_NODES, ROLLOUTS, Query, Snapshot
 from .._k8s.views import Node
+from .gpu_rollout.rollout import HOST_ACTIONS, read_rollouts
 from .inspector import delete_check_pods, list_check_pods
 from .jobs.notice import has_notice, withdraw_notices
 from .neighbours import maintenance_notices
@@ -28,10 +29,15 @@ from .record import (
 
 
 def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
-    """Release the nodes and delete the rollouts. A node under maintenance stays drained."""
-    plan, under_maintenance = delete_rollouts(snapshot, "uninstalled"), []
+    """Release the nodes and delete the rollouts. A node under maintenance stays drained.
+
+    Work on hosts needs no policy, so a rollout that was made without one stays.
+    """
+    with_hosts = [rollout for rollout in read_rollouts(snapshot, HOST_ACTIONS) if not rollout.manifest.owners]
+    plan, under_maintenance = delete_rollouts(snapshot, "uninstalled", {rollout.key for rollout in with_hosts}), []
+    due = {name for rollout in with_hosts for name in rollout.status.due_hosts}
     nodes = snapshot.nodes(FULL_NODES) if any(map(is_in_progress, snapshot.nodes())) else []
-    plan.steps += remove_taints(snapshot) + (_clean_pods(snapshot, nodes) if nodes else [])
+    plan.steps += remove_taints(snapshot, due) + (_clean_pods(snapshot, nodes) if nodes else [])
     for node in filter(is_in_progress, nodes):
         if UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE:
             under_maintenance.append(node.name)
@@ -53,8 +59,9 @@ def _clean_pods(snapshot: Snapshot, nodes: Sequence[Node]) -> list[Step]:
     return steps + withdraw_notices(snapshot.pods(Query(POD, fields=UNFINISHED_PODS, keep=has_notice)))
 
 
-def delete_rollouts(snapshot: Snapshot, why: str) -> Plan:
-    return Plan([delete_step(rollout, why) for rollout in snapshot.list(ROLLOUTS) if not rollout.is_terminating])
+def delete_rollouts(snapshot: Snapshot, why: str, kept: Collection[Key] = ()) -> Plan:
+    rollouts = (rollout for rollout in snapshot.list(ROLLOUTS) if rollout.key not in kept)
+    return Plan([delete_step(rollout, why) for rollout in rollouts if not rollout.is_terminating])
 
 
 def remove_taints(snapshot: Snapshot, due: Collection[str] = ()) -> list[Step]:

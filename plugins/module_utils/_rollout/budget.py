@@ -15,6 +15,7 @@ from datetime import datetime
 
 from .._api.driver import UpgradePolicy
 from .._api.scalars import resolve_int_or_percent
+from .._common.data import Json
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, Step, create_step, patch_step
@@ -173,14 +174,12 @@ class DisruptionBudget:
         lease = manifest(LEASE, self._key.name, self._key.namespace, annotations=annotations)
         return [create_step(lease.with_metadata(ownerReferences=[self._owner.reference] if self._owner else None), why)]
 
-    def start_steps(self, now: datetime, purpose: Purpose, holder: str = "") -> list[Step]:
-        """Return the writes that start the nodes whose slots were taken."""
-        why = f"cordoned for {'its upgrade' if purpose == Purpose.UPGRADE else 'maintenance'}"
-        starts = (
-            (node, start_node(node, now, purpose, self._reservations[_version(node)], holder)) for node in self.taken
-        )
-        steps = (patch_step(node.manifest, started, why, log_progress=True) for node, started in starts)
-        return [replace(step, depends_on=(self._key,)) for step in steps]
+    def start_step(self, node: NodeUpgradeState, now: datetime, purpose: Json) -> Step:
+        """Return the write that starts a node whose slot was taken. `purpose` has fields of its record."""
+        verb = "taken out of service" if node.never_evicts else "cordoned"
+        why = f"{verb} for {'its upgrade' if purpose['purpose'] == Purpose.UPGRADE else 'maintenance'}"
+        started = start_node(node, now, self._reservations[_version(node)], **purpose)
+        return replace(patch_step(node.manifest, started, why, log_progress=True), depends_on=(self._key,))
 
     def give_back(self) -> None:
         """Undo this plan's reservations for the nodes that it would have started."""

@@ -15,7 +15,7 @@ from .gpu_rollout.holds import HOLDS_THAT_END, group_by_condition
 from .node_state import NodeUpgradeState
 from .pending import impact_of
 from .queue import Queue
-from .record import SKIP_LABEL, STATE_LABEL, Purpose, UpgradeState
+from .record import SKIP_LABEL, STATE_LABEL, UpgradeState
 from .run_options import RunOptions
 from .steering import mark_nodes
 
@@ -33,7 +33,7 @@ def plan_due_nodes(
     not_started = [node for node in outdated if not node.is_in_progress]
     in_scope = [node for node in not_started if gates[node.pool].rollout.covers(node)]
     if skipped := [node.name for node in in_scope if node.is_skipped]:
-        plan.warnings.append(f"{truncate_list(skipped)} keeps its driver, because of its label {SKIP_LABEL}.")
+        plan.warnings.append(f"{truncate_list(skipped)} is left as it is, because of its label {SKIP_LABEL}.")
     if maintained := [
         node.name for node in outdated if node.is_under_maintenance and not gates[node.pool].hold_on(node)
     ]:
@@ -53,7 +53,7 @@ def plan_due_nodes(
     plan += impact_of(started + due + later, has_forecast=options.check_mode)
     plan.unstartable_nodes += _halted_nodes(due, gates)
 
-    queue = Queue(nodes, budget, gates, now)
+    queue = Queue(nodes, budget, gates, now, options.max_units)
     plan += queue.start(due, is_ending=options.is_ending)
     if not options.is_ending:
         queue.cordon_to_run_empty([node for node in not_started if node.name in held_by_jobs])
@@ -84,7 +84,8 @@ def _start_taken_nodes(budget: DisruptionBudget, gates: Mapping[str, Gate], now:
         budget.give_back()
         return []
     plan = Plan()
-    for node, step in zip(budget.taken, budget.start_steps(now, Purpose.UPGRADE), strict=True):
+    for node in budget.taken:
+        step = budget.start_step(node, now, node.start_record)
         plan += gates[node.pool].after_rollout(Plan([step]), if_unchanged=True)
     return plan.steps
 

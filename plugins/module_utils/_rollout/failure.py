@@ -17,7 +17,7 @@ from .record import SKIP_LABEL, Purpose, UpgradeState
 
 def upgrade_failure(node: NodeUpgradeState) -> Condition:
     cause = failure_cause(node)
-    return replace(cause, remediation=f"{cause.remediation} {recovery_advice(node)}".strip())
+    return replace(cause, remediation=f"{cause.remediation} {node.recovery_advice or recovery_advice(node)}".strip())
 
 
 def failure_cause(node: NodeUpgradeState) -> Condition:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from difflib import get_close_matches
 
@@ -14,9 +14,10 @@ from .._fleet.facts import build_stored_driver
 from .._fleet.fleet import Fleet
 from .._fleet.ownership import refuse_gpu_operator_objects
 from .._fleet.pools import read_pools, stored_policy
-from .._k8s.kinds import CONFIG_MAP, DAEMON_SET
+from .._k8s.kinds import CONFIG_MAP, DAEMON_SET, Key
+from .._k8s.objects import Manifest, Owner
 from .._k8s.snapshot import FULL_NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
-from .._k8s.views import DaemonSet
+from .._k8s.views import DaemonSet, Node
 from .._operands.base.placement import Placement
 from .._operands.driver.daemon_set import driver_daemon_sets_in
 from .._operands.driver.install import installs_same_driver
@@ -28,13 +29,48 @@ from .gpu_rollout.driver_target import DriverTarget, driver_targets, with_last_g
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import NO_REQUEST, RolloutRequest
-from .gpu_rollout.rollout import Rollout, read_rollouts
+from .gpu_rollout.rollout import Rollout, nodes_due_for_host_work, read_rollouts
 from .node_state import NodeUpgradeState
 from .observer import Observer
 from .record import UpgradeState
 
-# gpu_node keeps its Lease here in a cluster without a policy.
+# The Lease is kept here in a cluster without a policy.
 _FALLBACK_NAMESPACE = "kube-system"
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    fleet: Fleet
+    lease_key: Key
+    lease: Manifest | None
+    nodes: Sequence[Node]
+
+    @classmethod
+    def read(cls, snapshot: Snapshot, now: datetime) -> ClusterState:
+        """Read the rollouts and the Lease, and then the nodes. The pods are read when they are needed.
+
+        So the nodes are no older than what was recorded of them, and no pod that came before a cordon is missed.
+        """
+        snapshot.prefetch([*POLICIES, POOLS, ROLLOUTS])
+        policy = stored_policy(snapshot, now)
+        fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
+        key = lease_key(scope.namespace if policy.stored else _FALLBACK_NAMESPACE)
+        lease = snapshot.get(key)
+        nodes = snapshot.nodes(FULL_NODES)
+        snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
+        refuse_gpu_operator_objects(scope, policy.stored)
+        return cls(fleet, key, lease, nodes)
+
+    @property
+    def owner(self) -> Owner | None:
+        return self.fleet.scope.owner if self.fleet.policy.stored else None
+
+    def observer(self, admission: PodAdmission | None = None) -> Observer:
+        operands = [build_stored_driver(self.fleet, pool, self.nodes) for pool in self.fleet.pools_by_name.values()]
+        return Observer(self.fleet, operands, admission)
+
+    def budget(self, nodes: Sequence[NodeUpgradeState]) -> DisruptionBudget:
+        return DisruptionBudget(nodes, self.lease_key, self.lease, self.owner)
 
 
 @dataclass(frozen=True)
@@ -51,31 +87,21 @@ class FleetState:
     def read(
         cls, snapshot: Snapshot, now: datetime, request: RolloutRequest = NO_REQUEST, maintained_node: str = ""
     ) -> FleetState:
-        """Read the rollouts and the Lease, then the nodes, then the pods.
-
-        So the nodes are no older than what was recorded of them, and no pod that came before a cordon is missed.
-        gpu_node names its node as `maintained_node`. Without a policy, no other node is known to have a GPU.
-        """
-        snapshot.prefetch([*POLICIES, POOLS, ROLLOUTS])
-        policy = stored_policy(snapshot, now)
-        fleet, scope = Fleet(policy, read_pools(policy, {})), policy.scope
-        key = lease_key(scope.namespace if policy.stored else _FALLBACK_NAMESPACE)
-        lease = snapshot.get(key)
-        nodes = snapshot.nodes(FULL_NODES)
-        snapshot.prefetch(scope.query(kind) for kind in (DAEMON_SET, CONFIG_MAP))
-        refuse_gpu_operator_objects(scope, policy.stored)
+        """gpu_node names its node as `maintained_node`. Without a policy, no other node is known to have a GPU."""
+        cluster = ClusterState.read(snapshot, now)
+        fleet, admission = cluster.fleet, PodAdmission(cluster.fleet)
         refuse_foreign_plan(request.plan, fleet)
-        operands = [build_stored_driver(fleet, pool, nodes) for pool in fleet.pools_by_name.values()]
-        admission = PodAdmission(fleet)
         # Maintenance replaces no driver, so it needs no dry run of one.
-        observer = Observer(fleet, operands, None if maintained_node else admission)
-        gpu_nodes = observer.observe(nodes, assume_gpu_node="" if policy.stored else maintained_node)
+        observer = cluster.observer(None if maintained_node else admission)
+        gpu_nodes = observer.observe(cluster.nodes, [] if fleet.policy.stored else [maintained_node])
+        if due := nodes_due_for_host_work(snapshot):
+            gpu_nodes = [replace(node, is_due_elsewhere=True) if node.name in due else node for node in gpu_nodes]
 
         targets, stored = driver_targets(fleet), read_rollouts(snapshot)
         # gpu_node keeps to the rollouts that exist, and makes none.
         current = choose_rollouts(targets, stored, [] if maintained_node else gpu_nodes, request, now)
         rollouts = advance_rollouts(current, targets, gpu_nodes, now)
-        budget = DisruptionBudget(rollouts.nodes, key, lease, scope.owner if policy.stored else None)
+        budget = cluster.budget(rollouts.nodes)
         return cls(fleet, targets, stored, rollouts, budget, admission.warnings, observer.desired)
 
     @property

@@ -14,7 +14,7 @@ from .budget import DisruptionBudget
 from .drain import protected_pod
 from .health_stage import UNCHECKED
 from .node_state import NodeUpgradeState
-from .pending import impact_of, in_progress_condition
+from .pending import host_work_condition, impact_of, in_progress_condition
 from .planner import predicted_evictions
 from .record import SKIP_LABEL, Purpose, UpgradeState
 from .state_machine import NodeStateMachine, Orders
@@ -27,13 +27,15 @@ def plan_maintenance(
     # Maintenance takes this node alone, whatever else its jobs run on.
     node = replace(node, awaited_on_linked_nodes=())
     machine, unit = NodeStateMachine(node, now), Unit([node])
-    if node.is_in_progress and node.is_under_maintenance:
+    if node.record.work and node.state != UpgradeState.FAILED:
+        plan = Plan.of(host_work_condition(node, "it").on_node(node.name))
+    elif node.is_in_progress and node.is_under_maintenance and not node.record.work:
         plan = machine.advance()
     elif node.is_in_progress and (
         node.record.purpose == Purpose.RETURN_TO_SERVICE or node.state == UpgradeState.FAILED
     ):
         plan = machine.enter(
-            UpgradeState.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, holder=holder
+            UpgradeState.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, holder=holder, work={}
         )
     elif node.is_in_progress:
         plan = _wait_for_upgrade(node)
@@ -45,7 +47,8 @@ def plan_maintenance(
         plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
     else:
         budget.take(unit)
-        plan = Plan(budget.lease_steps() + budget.start_steps(now, Purpose.MAINTENANCE, holder))
+        start = budget.start_step(node, now, {"purpose": Purpose.MAINTENANCE.value, "holder": holder})
+        plan = Plan([*budget.lease_steps(), start])
     # Maintenance replaces no driver, so only the impact of the drain counts.
     impact = impact_of([replace(node, unschedulable_reason=None)])
     plan += replace(impact, upgrades=[], upgrade_restarts=[], unstartable_nodes=[])
@@ -62,7 +65,7 @@ def plan_return(node: NodeUpgradeState, now: datetime, retried_checks: Set[str] 
     machine = NodeStateMachine(node, now, Orders(retried_checks=retried_checks))
     if node.is_under_maintenance:
         why, purpose = "its maintenance is over", Purpose.RETURN_TO_SERVICE.value
-        return machine.enter(UpgradeState.VALIDATE, why, purpose=purpose, pods_to_replace=[], **UNCHECKED)
+        return machine.enter(UpgradeState.VALIDATE, why, purpose=purpose, pods_to_replace=[], work={}, **UNCHECKED)
     return machine.advance() if node.record.purpose == Purpose.RETURN_TO_SERVICE else _wait_for_upgrade(node)
 
 

@@ -113,6 +113,8 @@ class Driver(NamedTuple):
 
 @dataclass(frozen=True)
 class NodeUpgradeState:
+    """This is a node as a rollout of driver pods sees it. HostState is the same for a playbook's work on its host."""
+
     manifest: Node
     # This pool's policy and budget apply. It is the one that the node is moving to, or else the one that it leaves.
     pool: str
@@ -143,6 +145,14 @@ class NodeUpgradeState:
     awaited_on_linked_nodes: Sequence[Pod] = ()
     # A forecast has none, since it takes every node to be healthy.
     inspector: NodeInspector | None = None
+    # A rollout with another action has yet to take the node, and needs its state label and its taint.
+    is_due_elsewhere: bool = False
+    # Nodes that are otherwise equal start in this order, and then by name.
+    position: int = 0
+    # Its scheduler lets every job finish.
+    never_evicts: bool = False
+    # Only a playbook that has looked at the node's host knows this.
+    host_problem: Condition | None = None
 
     @cached_property
     def name(self) -> str:
@@ -210,6 +220,26 @@ class NodeUpgradeState:
     @property
     def is_upgrading(self) -> bool:
         return self.is_in_progress and self.record.purpose == Purpose.UPGRADE
+
+    @property
+    def is_with_rollout(self) -> bool:
+        """Return whether a rollout that has started the node still has it."""
+        return self.is_in_progress
+
+    @property
+    def is_watched(self) -> bool:
+        """Return whether the node's health says something about a rollout."""
+        return bool(self.driver_pods)
+
+    @property
+    def start_record(self) -> Json:
+        """Return the fields of its record that say what a rollout starts it for."""
+        return {"purpose": Purpose.UPGRADE.value}
+
+    @property
+    def recovery_advice(self) -> str:
+        """Return the way out of its failure, where that does not follow from its driver pod."""
+        return ""
 
     @property
     def is_untouched(self) -> bool:
@@ -324,7 +354,8 @@ class NodeUpgradeState:
     @property
     def halts_its_pool(self) -> bool:
         has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and self.has_broken_driver)
-        return bool(has_failed_here) and not (self.is_skipped or self.is_excused)
+        # A failure of the work on its host says nothing about the driver pods.
+        return bool(has_failed_here) and not (self.is_skipped or self.is_excused or self.record.work)
 
     @property
     def rollback_patch(self) -> Json:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -67,11 +67,11 @@ class Observer:
             for placement, live in self._fleet.daemon_sets.items()
         )
 
-    def observe(self, nodes: Sequence[Node], assume_gpu_node: str = "") -> list[NodeUpgradeState]:
+    def observe(self, nodes: Sequence[Node], assumed_gpu_nodes: Collection[str] = ()) -> list[NodeUpgradeState]:
         return [
             self._observe(node)
             for node in nodes
-            if is_gpu_node(node) or is_in_progress(node) or node.name == assume_gpu_node
+            if is_gpu_node(node) or is_in_progress(node) or node.name in assumed_gpu_nodes
         ]
 
     def _observe(self, node: Node) -> NodeUpgradeState:

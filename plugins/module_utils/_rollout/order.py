@@ -30,7 +30,8 @@ def in_upgrade_order(
 
     def unit_position(unit: Unit) -> tuple[object, ...]:
         rank, is_unreserved, *_ = min(map(node_position, unit.queued))
-        return not unit.is_under_way, rank, is_unreserved, _priority(unit, gates[unit.pool], now), unit.queued[0].name
+        priority, first = _priority(unit, gates[unit.pool], now), unit.queued[0]
+        return not unit.is_under_way, rank, is_unreserved, priority, first.position, first.name
 
     ordered = sorted((unit for unit in units if unit.queued), key=unit_position)
     return [Unit(sorted(unit.nodes, key=node_position)) if len(unit.nodes) > 1 else unit for unit in ordered]
@@ -46,6 +47,7 @@ class _Priority(NamedTuple):
     is_in_service: bool
     lacks_idle_first_node: bool
     waits_long: bool
+    long_wait: timedelta
     runs_on: bool
     lost_gpu_time: timedelta
     gpu_age: timedelta
@@ -53,16 +55,19 @@ class _Priority(NamedTuple):
 
 def _priority(unit: Unit, gate: Gate, now: datetime) -> _Priority:
     nodes = unit.queued
-    ends = [nodes[0].pod_lister.expected_end(job) or now + _LOST_TIME for job in unit.jobs]
-    lost_times = [min(max(end - now, timedelta()), _LOST_TIME) for end in ends]
-    ends_soon = bool(ends) and _LOST_TIME not in lost_times
+    ends = map(nodes[0].pod_lister.expected_end, unit.jobs)
+    times_left = [max(end - now, timedelta()) if end else timedelta.max for end in ends]
+    lost_times = [min(time, _LOST_TIME) for time in times_left]
+    ends_soon = bool(lost_times) and _LOST_TIME not in lost_times
+    waits_long = unit.awaits_jobs and not ends_soon
     return _Priority(
         is_blocked=any(plan_drain(node).blockers for node in nodes),
         is_working=all(_is_working(node, gate) for node in nodes),
         is_busy=not all(node.is_idle for node in nodes),
         is_in_service=not all(node.manifest.is_cordoned for node in nodes),
         lacks_idle_first_node=not (has_succeeded(gate.rollout) or any(node.is_idle for node in nodes)),
-        waits_long=unit.awaits_jobs and not ends_soon,
+        waits_long=waits_long,
+        long_wait=max(times_left, default=timedelta.max) if waits_long else timedelta(),
         runs_on=not ends_soon,
         lost_gpu_time=sum((job.gpus * time for job, time in zip(unit.jobs, lost_times, strict=True)), timedelta()),
         gpu_age=sum((job.gpus * (now - job.started_at) for job in unit.jobs), timedelta()),

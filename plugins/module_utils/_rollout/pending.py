@@ -28,7 +28,7 @@ from .gpu_rollout.failures import failure_conditions, halt_condition, halting_fa
 from .gpu_rollout.holds import HOLDS_THAT_END, Holds, group_by_condition
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import RolloutRequest
-from .gpu_rollout.rollout import plan_crd_if_missing, read_rollouts
+from .gpu_rollout.rollout import nodes_due_for_host_work, plan_crd_if_missing, playbook_of, read_rollouts
 from .node_state import NodeUpgradeState, with_policy
 from .observer import Observer
 from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
@@ -75,7 +75,7 @@ def _refusal(node: NodeUpgradeState) -> Condition | None:
     """Return why no run would start the node, however long it waited."""
     if node.is_skipped:
         return None
-    if node.manifest.is_not_ready:
+    if node.start_blocker == NODE_NOT_READY:
         return NODE_NOT_READY
     if not node.unschedulable_reason and _has_no_budget(node) and not node.is_in_progress:
         return Condition.stalled(
@@ -133,7 +133,8 @@ class PendingUpgrades:
 
     def remove_stale_taints(self) -> Plan:
         """A rollout can end by an edit that leaves nothing to upgrade, after which no driver_upgrade has to run."""
-        return Plan(remove_taints(self._fleet.scope.snapshot, {node.name for node in self._nodes}))
+        snapshot = self._fleet.scope.snapshot
+        return Plan(remove_taints(snapshot, {node.name for node in self._nodes} | nodes_due_for_host_work(snapshot)))
 
     def of(self, *pools: str) -> Plan:
         """Return the impact and the conditions of the nodes that are in these pools, or are moving to or from them."""
@@ -191,6 +192,8 @@ class PendingUpgrades:
     def _condition(self, node: NodeUpgradeState, names: str) -> Condition:
         """Return the node's upgrade condition. `names` is the list of nodes to show in the message."""
         operand = self._fleet.pools_by_name[node.pool].operand
+        if node.record.work:
+            return host_work_condition(node, names).about(operand)
         if node.is_under_maintenance:
             message = f"{names} is drained for maintenance."
             return Condition.stalled(Reason.UNDER_MAINTENANCE, operand, message, "Set it to serving with gpu_node.")
@@ -234,6 +237,13 @@ def in_progress_condition(node: NodeUpgradeState, name: str, remediation: str) -
     if node.state == UpgradeState.FAILED:
         return Condition.stalled(Reason.UPGRADE_FAILED, "", message, remediation)
     return Condition.waiting(Reason.UPGRADE_IN_PROGRESS, "", message, remediation)
+
+
+def host_work_condition(node: NodeUpgradeState, name: str) -> Condition:
+    """Describe a node that a playbook has taken for work on its host. The message calls it `name`."""
+    playbook = playbook_of(str(node.record.work.get("action")))
+    message = f"{name} is drained for the {playbook} playbook's work on its host ({node.state})."
+    return Condition.stalled(Reason.UNDER_MAINTENANCE, "", message, "If that is not running, run it again on the host.")
 
 
 def _pools_of(node: NodeUpgradeState) -> list[str]:

@@ -25,15 +25,23 @@ class Queue:
     """The queue takes slots from the budget for the units at its head."""
 
     def __init__(
-        self, nodes: Sequence[NodeUpgradeState], budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime
+        self,
+        nodes: Sequence[NodeUpgradeState],
+        budget: DisruptionBudget,
+        gates: Mapping[str, Gate],
+        now: datetime,
+        max_units: int = 0,
     ) -> None:
-        """`nodes` are all nodes, whether or not they are due."""
+        """`nodes` are all nodes, whether or not they are due. `max_units` limits all pools together, unless it is 0."""
+        self._max_units = max_units if len(gates) > 1 else 0
         self._nodes = nodes
         self._budget = budget
         self._gates = gates
         self._now = now
         self._canaries = _unproven_canaries(nodes, gates)
         self._ordered = {name for gate in gates.values() for name in gate.rollout.spec.order}
+        # This has one node of each unit that is under way.
+        self._units = {node.unit: node.name for node in nodes if node.is_upgrading and not node.has_given_up_slot}
         self._behind_earlier_node: Condition | None = None
         self._blocked: list[tuple[NodeUpgradeState, Condition]] = []
         self._waiting: dict[Condition, list[NodeUpgradeState]] = defaultdict(list)
@@ -87,11 +95,14 @@ class Queue:
                 startable.append(node)
         admitted, denial = self._budget.admit(unit, startable)
         wait = not_its_turn or (None if admitted else denial) or gate.start_wait(unit, self._budget)
+        wait = wait or self._no_room_in_run(unit)
         if is_ending:
             wait = wait or _LEFT_FOR_NEXT_RUN
         if wait:
             admitted = []
         self._budget.take(unit, admitted, is_waiting=unit.awaits_jobs)
+        if admitted:
+            self._units[unit.name] = admitted[0].name
 
         left = {node.name for node in unit.queued} - {node.name for node in admitted}
         if startable and (reason := wait or denial):
@@ -101,6 +112,14 @@ class Queue:
         if (first := min(left & self._ordered, default="")) and not self._behind_earlier_node:
             message = f"waiting for {first}, which comes first in the order."
             self._behind_earlier_node = Condition.stalled(Reason.WAITING_FOR_ORDER, "", message)
+
+    def _no_room_in_run(self, unit: Unit) -> Condition | None:
+        if unit.is_under_way or not 0 < self._max_units <= len(self._units):
+            return None
+        message = (
+            f"waiting for a slot: upgrade_serial is {self._max_units}, used by {truncate_list(self._units.values())}."
+        )
+        return Condition.stalled(Reason.MAX_PARALLEL_UPGRADES, "", message)
 
     def _not_its_turn(self, unit: Unit) -> Condition | None:
         if unit.is_under_way:

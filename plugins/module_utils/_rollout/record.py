@@ -23,7 +23,7 @@ REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
 # An emptied node invites an autoscaler to remove it, unless it has these annotations.
 _AUTOSCALER_ANNOTATIONS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", KARPENTER_DO_NOT_DISRUPT)
-_WAS_CORDONED = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
+WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 # NVIDIA's driver manager lifts its own pause whenever a driver pod starts, whoever wrote it. It keeps other values.
 _OUR_PAUSE = "paused-for-gpufleet"
 _DRIVER_MANAGER_PAUSE = "paused-for-driver-upgrade"
@@ -99,6 +99,8 @@ class UpgradeRecord:
     previous: Json = field(default_factory=dict)
     # This has the autoscalers' annotations that we set, each with the value that it had before, or None.
     annotated: Json = field(default_factory=dict)
+    # A playbook that works on the node's host keeps its progress here. See WorkRecord.
+    work: Json = field(default_factory=dict)
 
     @classmethod
     def of(cls, node: Node) -> UpgradeRecord:
@@ -128,7 +130,7 @@ def short_uid(uid: str) -> str:
     return uid[:_SHORT_UID_LENGTH]
 
 
-def _update_record(node: Node, **changes: Any) -> Node:
+def update_record(node: Node, **changes: Any) -> Node:
     return node.with_metadata(
         annotations={UPGRADE_RECORD_ANNOTATION: replace(UpgradeRecord.of(node), **changes).as_json()}
     )
@@ -149,13 +151,13 @@ def is_in_progress(node: Node) -> bool:
 def enter_state(node: Node, state: UpgradeState, now: int, **changes: Any) -> Node:
     """Set the node's state label and start time. `changes` are fields of its record."""
     start_times = {key: str(now) if timed == state else None for timed, key in _START_TIME_ANNOTATIONS.items()}
-    node = _update_record(node, since=now, **changes)
+    node = update_record(node, since=now, **changes)
     return node.with_metadata(labels={STATE_LABEL: state.value}, annotations=start_times)
 
 
 def cordon(node: Node) -> Node:
     """A cordon that is there already is recorded as somebody else's, and outlasts the upgrade."""
-    recorded = node.with_metadata(annotations={_WAS_CORDONED: "true" if node.is_cordoned else None})
+    recorded = node.with_metadata(annotations={WAS_CORDONED_ANNOTATION: "true" if node.is_cordoned else None})
     return merged(recorded, {"spec": {"unschedulable": True}})
 
 
@@ -176,31 +178,31 @@ def with_pending_taint(node: Node, taint: Taint | None) -> Node:
 def disable_driver_manager_drain(node: Node) -> Node:
     if node.annotations.get(AUTO_UPGRADE_ANNOTATION) == "true":
         return node
-    return _update_record(node, we_set_auto_upgrade=True).with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: "true"})
+    return update_record(node, we_set_auto_upgrade=True).with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: "true"})
 
 
 def protect_from_autoscalers(node: Node) -> Node:
     earlier = {key: node.annotations.get(key) for key in _AUTOSCALER_ANNOTATIONS if node.annotations.get(key) != "true"}
     if not earlier:
         return node
-    recorded = _update_record(node, annotated=earlier | UpgradeRecord.of(node).annotated)
+    recorded = update_record(node, annotated=earlier | UpgradeRecord.of(node).annotated)
     return recorded.with_metadata(annotations=dict.fromkeys(earlier, "true"))
 
 
 def record_evictions(node: Node, pods: Iterable[Pod]) -> Node:
     uids = {short_uid(uid) for pod in pods for uid in (pod.uid, pod.controller.uid) if uid}
-    return _update_record(node, evicted=sorted(uids.union(UpgradeRecord.of(node).evicted)))
+    return update_record(node, evicted=sorted(uids.union(UpgradeRecord.of(node).evicted)))
 
 
 def pause_operands(node: Node, deploy_labels: Iterable[str]) -> Node:
     """The DaemonSets that select on these labels then take their pods off the node."""
     labels = dict.fromkeys(deploy_labels, _OUR_PAUSE)
-    return _update_record(node, paused=sorted({*UpgradeRecord.of(node).paused, *labels})).with_metadata(labels=labels)
+    return update_record(node, paused=sorted({*UpgradeRecord.of(node).paused, *labels})).with_metadata(labels=labels)
 
 
 def resume_operands(node: Node) -> Node:
     labels = dict.fromkeys(_paused_in_format_1(node), "true")
-    return _update_record(without_our_pause(node), paused=[]).with_metadata(labels=labels)
+    return update_record(without_our_pause(node), paused=[]).with_metadata(labels=labels)
 
 
 def without_our_pause(node: Node) -> Node:
@@ -224,10 +226,12 @@ def _paused_in_format_1(node: Node) -> list[str]:
 
 def release_node(node: Node, state: UpgradeState | None) -> Node:
     """Undo everything that we did to the node, and leave it with this state label."""
-    if node.is_cordoned and node.annotations.get(_WAS_CORDONED) != "true":
+    if node.is_cordoned and node.annotations.get(WAS_CORDONED_ANNOTATION) != "true":
         node = merged(node, {"spec": {"unschedulable": None}})
     record = UpgradeRecord.of(node)
-    annotations: Json = dict.fromkeys([UPGRADE_RECORD_ANNOTATION, _WAS_CORDONED, *_START_TIME_ANNOTATIONS.values()])
+    annotations: Json = dict.fromkeys(
+        [UPGRADE_RECORD_ANNOTATION, WAS_CORDONED_ANNOTATION, *_START_TIME_ANNOTATIONS.values()]
+    )
     if record.we_set_auto_upgrade:
         annotations[AUTO_UPGRADE_ANNOTATION] = None
     annotations |= {key: record.annotated[key] for key in _AUTOSCALER_ANNOTATIONS if key in record.annotated}

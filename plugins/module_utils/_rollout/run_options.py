@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .node_state import NodeUpgradeState
+from .state_machine import NodeStateMachine
 
 
 class RunOptions(NamedTuple):
@@ -18,6 +19,10 @@ class RunOptions(NamedTuple):
     check_mode: bool = False
     # These are the UIDs of the pods of failed health checks that this run tries again.
     retried_checks: frozenset[str] = frozenset()
+    # This plans the next step of a node that has started.
+    machine: type[NodeStateMachine] = NodeStateMachine
+    # At most this many units are under way in all pools together. With 0, only each pool's budget counts.
+    max_units: int = 0
 
     def covers(self, node: NodeUpgradeState) -> bool:
         """A closed node belongs to a unit that is under way, which any run finishes."""

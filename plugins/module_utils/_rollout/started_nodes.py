@@ -18,7 +18,7 @@ from .jobs.notice import withdraw_notices
 from .node_state import NodeUpgradeState
 from .record import Purpose, UpgradeState, keep_drained, state_of
 from .run_options import RunOptions
-from .state_machine import NodeStateMachine, Orders
+from .state_machine import Orders
 
 
 def advance_node(
@@ -31,14 +31,14 @@ def advance_node(
 ) -> Plan:
     orders = Orders(retried_checks=options.retried_checks)
     if gate is None:
-        return NodeStateMachine(node, now, orders).advance()
+        return options.machine(node, now, orders).advance()
     orders = orders._replace(
         drain_wait=gate.drain_wait(node),
         job_hold=gate.progress.holds.by_job.get(node.name),
         may_run_empty=budget.is_waiting_without_slot(node),
         is_aborted=gate.rollout.spec.state == "aborted",
     )
-    machine = NodeStateMachine(node, now, orders, evictor)
+    machine = options.machine(node, now, orders, evictor)
     has_failed_to_return = node.record.purpose == Purpose.RETURN_TO_SERVICE and node.record.failed_in_state
     if has_failed_to_return and node.needs_upgrade and options.covers(node) and not gate.hold_on(node):
         plan = machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)

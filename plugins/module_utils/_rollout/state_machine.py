@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
@@ -31,7 +31,6 @@ from .record import (
     BEFORE_RESTART,
     REQUESTED_ANNOTATION,
     SKIP_LABEL,
-    Purpose,
     UpgradeState,
     cordon,
     disable_driver_manager_drain,
@@ -51,8 +50,8 @@ from .stage import Stage
 KUBELET_RETRY_SECONDS = 15
 
 
-def start_node(node: NodeUpgradeState, now: datetime, purpose: Purpose, unit: str, holder: str) -> Node:
-    """Return the node cordoned and in its first state."""
+def start_node(node: NodeUpgradeState, now: datetime, unit: str, **purpose: Any) -> Node:
+    """Return the node cordoned and in its first state. `purpose` has fields of its record."""
     wait = node.policy.wait_for_completion
     inventory = node.inspector.inventory(node) if node.inspector else GpuInventory({}, {})
     return enter_state(
@@ -60,14 +59,13 @@ def start_node(node: NodeUpgradeState, now: datetime, purpose: Purpose, unit: st
         UpgradeState.WAIT_FOR_JOBS if wait.pod_selector or wait.max_waiting else UpgradeState.EVICT,
         int(now.timestamp()),
         started=int(now.timestamp()),
-        purpose=purpose.value,
         domain=node.domain,
         unit=unit,
-        holder=holder,
         previous=node.settings,
         # While a plugin restarts, the capacity is still that of its last configuration, and none is allocatable.
         gpus={name: count for name, count in inventory.capacity.items() if inventory.allocatable.get(name)},
         gpu_layout=inventory.layout,
+        **purpose,
     )
 
 
@@ -114,8 +112,9 @@ class NodeStateMachine(Stage):
         if node.is_under_maintenance:
             return self._drain() or self._stop_operands()
         if self._orders.is_aborted and node.is_upgrading and node.is_untouched and node.needs_upgrade:
-            released = release_node(self._manifest, UpgradeState.REQUIRED)
-            return self._patch(released, "back in service with its old driver, as its rollout is aborted")
+            return self._release(
+                UpgradeState.REQUIRED, "back in service with its old driver, as its rollout is aborted"
+            )
         is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
         is_due = (node.needs_upgrade or node.is_changing_placement) and not self._orders.is_aborted
         if node.is_upgrading and (is_replacing or is_due):
@@ -126,21 +125,18 @@ class NodeStateMachine(Stage):
             return self._drain() or self._replace_driver()
         has_its_driver = node.has_ready_driver if node.expects_driver else node.are_drivers_ready
         if node.state in BEFORE_RESTART and not record.pods_to_replace and has_its_driver:
-            released = release_node(self._manifest, UpgradeState.DONE)
-            return self._patch(released, "back in service, as it needs no upgrade any more")
+            return self._release(UpgradeState.DONE, "back in service, as it needs no upgrade any more")
         return self._wait_for_driver() or self._wait_for_validator() or self._health.verify() or self._uncordon()
 
     def _check_preconditions(self) -> Plan | None:
         """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""
         node = self._node
         if node.is_skipped and node.is_untouched:
-            released = release_node(self._manifest, UpgradeState.REQUIRED)
-            return self._patch(released, f"back in service, as it is labelled {SKIP_LABEL}")
+            return self._release(UpgradeState.REQUIRED, f"back in service, as it is labelled {SKIP_LABEL}")
         if (hold := self._orders.job_hold) and node.is_untouched:
             if self._orders.may_run_empty:
                 return Plan.of(hold.with_prefix("cordoned to run empty, and").on_node(node.name))
-            released = release_node(self._manifest, UpgradeState.REQUIRED)
-            return self._patch(released, f"back in service with its old driver: {hold.message.removesuffix('.')}")
+            return self._release(UpgradeState.REQUIRED, f"back in service unchanged: {hold.message.removesuffix('.')}")
         blocker = node.daemonset_outdated or node.unschedulable_reason
         # While a rollout is halted its DaemonSet has the last good driver, so the halt is the real cause.
         if self._orders.drain_wait and (node.is_untouched or node.daemonset_outdated):
@@ -185,7 +181,7 @@ class NodeStateMachine(Stage):
         if node.state == UpgradeState.EVICT and node.policy.drain.enable and needs_full_drain:
             return self.enter(UpgradeState.DRAIN, "its GPU pods cannot all be evicted, so it is drained")
         if node.state != UpgradeState.FAILED and is_late and (drain.blockers or stuck) and not drain.evict_now:
-            return self.enter(UpgradeState.FAILED, f"still not drained after {timeout} s; it keeps its driver")
+            return self.enter(UpgradeState.FAILED, f"still not drained after {timeout} s; it stays unchanged")
         if drain.labels_to_pause:
             paused = pause_operands(self._manifest, drain.labels_to_pause)
             return self._patch(paused, f"paused {truncate_list(sorted(drain.labels_to_pause))}")
@@ -280,6 +276,9 @@ class NodeStateMachine(Stage):
             why = f"its {component} has failed, as it is not ready after {timeout} s"
             return self.enter(UpgradeState.FAILED, why, failed_in_state=state.value)
         return self._wait(cause.with_prefix(f"waiting for the {component}:"), timeout)
+
+    def _release(self, state: UpgradeState, why: str) -> Plan:
+        return self._patch(release_node(self._manifest, state), why)
 
     def _uncordon(self) -> Plan:
         released = release_node(

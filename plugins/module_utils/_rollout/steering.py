@@ -20,6 +20,7 @@ def mark_nodes(
     """Return the writes for those of `nodes` that are not in progress.
 
     Only the nodes in `ours` get a mark from this run. Any run removes one, so all runs agree on when that is due.
+    A node that is due for a rollout with another action loses no mark.
     `closed` has the nodes that must take no pod, each with its unit.
     """
     steps = []
@@ -33,6 +34,9 @@ def mark_nodes(
             state, taint = UpgradeState.REQUIRED, Taint(UPGRADE_PENDING_TAINT, "NoSchedule", closed[node.name])
         elif (node.name in ours or pending_taint(manifest)) and node.pool in gates and gates[node.pool].steers(node):
             taint = _STEER
+        if node.is_due_elsewhere:
+            state = UpgradeState.REQUIRED if node.state == UpgradeState.REQUIRED else state
+            taint = taint if node.name in closed else pending_taint(manifest) or taint
         if (state, taint) != (node.state, pending_taint(manifest)):
             marked = with_pending_taint(manifest, taint).with_metadata(labels={STATE_LABEL: state and state.value})
             why = _describe(node, state, taint)

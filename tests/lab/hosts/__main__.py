@@ -17,7 +17,7 @@ def prepare():
     roots.install_tools()
     print(f"The test hosts' systems are kept in {roots.HOME}", flush=True)
     with ThreadPoolExecutor() as pool:
-        layers = ("dnf", "zypper", "docker", "ansible")
+        layers = ("dnf", "zypper", "docker", "ansible", "slurm")
         futures = [pool.submit(repositories), *(pool.submit(roots.layer, name) for name in layers)]
     for future in futures:
         future.result()

@@ -26,6 +26,7 @@ _LAYERS = {
     "ansible": f"python3 -m compileall -q -j 2 -x kubernetes/.*/models/ /{PIP_PACKAGES}",
     "dnf": f"{_INSTALL} dnf dnf-plugins-core rpm",
     "zypper": f"{_INSTALL} zypper rpm gpg gpg-agent",
+    "slurm": f"{_INSTALL} slurmctld slurmd slurm-client",
     "docker": f"{_INSTALL} docker.io docker-cli",
     # A running host has no network, so the packages that the role will install are left in apt's cache.
     "debian-driver": f"{_INSTALL} --download-only nvidia-kernel-dkms nvidia-smi libcuda1 nvidia-persistenced "

@@ -22,13 +22,14 @@ from ..gpu_rollout.approval import spec_checksum
 from ..gpu_rollout.driver_target import driver_targets
 from ..gpu_rollout.gate import Gate
 from ..gpu_rollout.job_limits import job_ids, owner_id
-from ..gpu_rollout.lifecycle import Target, choose_rollouts
+from ..gpu_rollout.lifecycle import CurrentRollouts, Target, choose_rollouts
 from ..gpu_rollout.request import RolloutRequest
 from ..gpu_rollout.rollout import Rollout
 from ..interruption import pdbs_that_split
 from ..node_state import NodeUpgradeState
+from ..run_options import RunOptions
 from .simulation import Simulation, Timeline
-from .table import OUTCOME_LABELS, describe_plan
+from .table import OUTCOME_LABELS, describe_plan, readable_time
 
 # These stand in until a pool has had a rollout, whose nodes were timed.
 _DEFAULT_NODE_TIME, _DEFAULT_CHECK_TIME = timedelta(minutes=10), timedelta(minutes=5)
@@ -69,7 +70,23 @@ def build_plan(
 ) -> Json:
     # The real run gives the DaemonSets their new spec first.
     nodes = [replace(node, daemonset_outdated=None) if node.daemonset_outdated else node for node in nodes]
-    current, notes = choose_rollouts(targets, stored, nodes, replace(request, comes_with_spec=False), now), []
+    current = choose_rollouts(targets, stored, nodes, replace(request, comes_with_spec=False), now)
+    return plan_of_rollouts(current, targets, nodes, request, owners, now, reverted=reverted)
+
+
+def plan_of_rollouts(
+    current: CurrentRollouts,
+    targets: Mapping[str, Target],
+    nodes: Sequence[NodeUpgradeState],
+    request: RolloutRequest,
+    owners: Owners,
+    now: datetime,
+    *,
+    reverted: Sequence[NodeUpgradeState] = (),
+    simulation: type[Simulation] = Simulation,
+    options: RunOptions | None = None,
+) -> Json:
+    current, stored, notes = replace(current, by_pool=dict(current.by_pool)), current.stored, []
     for pool, rollout in current.by_pool.items():
         if rollout.spec.state == "paused":
             notes.append(f"{rollout.key} is paused. This plan is for when it is resumed.")
@@ -87,7 +104,7 @@ def build_plan(
     timeline = Timeline()
     if affected and not reverted:
         times = defaultdict(lambda: _DEFAULT_NODE_TIME, {pool: time for pool, (time, _) in node_times.items()})
-        timeline = Simulation(rollouts, targets, stored, times, now).run()
+        timeline = simulation(rollouts, targets, stored, times, now, options or RunOptions()).run()
 
     node_rows = _node_rows(affected, timeline, is_rollback=bool(reverted))
     job_rows = _job_rows(affected, rollouts, timeline, owners, now, is_rollback=bool(reverted))
@@ -152,6 +169,7 @@ def _driver_row(rollout: Rollout, node_time: timedelta, is_measured: bool, *, is
         "pool": rollout.spec.pool,
         "from": old,
         "to": new,
+        "change": f"driver {new}" if is_rollback else rollout.change,
         "node_seconds": int(node_time.total_seconds()),
         "is_measured": is_measured,
     }
@@ -214,7 +232,7 @@ def _job_rows(
     for job, its_nodes in nodes_by_job.items():
         hold = None if is_rollback else _why_spared(job, its_nodes[0], rollouts.gates[its_nodes[0].pool])
         verdict = hold or _verdict(job, its_nodes, timeline, owners)
-        evicted_at = timeline.evicted_at.get(job)
+        evicted_at, ends_at = timeline.evicted_at.get(job), its_nodes[0].pod_lister.expected_end(job)
         if verdict.outcome in INTERRUPTIONS and not (evicted_at or is_rollback):
             verdict = verdict._replace(why=f"only once its nodes can go; {verdict.why}")
         rows.append(
@@ -228,6 +246,7 @@ def _job_rows(
                 "outcome": verdict.outcome.value,
                 "why": verdict.why,
                 "evicted_at": timestamp(evicted_at) if evicted_at else "",
+                "ends_at": timestamp(ends_at) if ends_at else "",
                 "exceeds_max_unavailable": job in timeline.split_jobs,
                 "tolerates_cordon": any(pod.tolerates_cordon for pod in job.gpu_pods),
                 "nodes_left_out": [name for name in job.nodes if name in left_out],
@@ -251,7 +270,7 @@ def _owner_rows(nodes: Sequence[NodeUpgradeState], job_rows: Sequence[Json]) -> 
 
 def _why_spared(job: Job, node: NodeUpgradeState, gate: Gate) -> Verdict | None:
     limits = gate.progress.holds.job_limits
-    hold = limits.hold_on_job(job, node.pod_lister.jobs)
+    hold = None if node.never_evicts else limits.hold_on_job(job, node.pod_lister.jobs)
     return Verdict(Outcome.SPARED, _CAUSES[hold.reason]) if hold and not limits.is_being_interrupted(job) else None
 
 
@@ -264,7 +283,9 @@ def _verdict(job: Job, nodes: Sequence[NodeUpgradeState], timeline: Timeline, ow
         return Verdict(Outcome.BLOCKS, f"{_CAUSES.get(blockers[0].reason, blockers[0].reason)}; else it {otherwise}")
     evicted: list[Pod] = [pod for drain in drains for pod in drain.to_evict if pod.qualified_name in names]
     if job in timeline.finished_jobs or not evicted:
-        return Verdict(Outcome.WAITED_FOR, "waitForCompletion")
+        end = nodes[0].pod_lister.expected_end(job)
+        limit = f"it ends by {readable_time(timestamp(end))}" if end else "it has no time limit"
+        return Verdict(Outcome.WAITED_FOR, limit if nodes[0].never_evicts else f"waitForCompletion; {limit}")
     verdict, wait = after_eviction(job, evicted, owners), nodes[0].policy.wait_for_completion
     if any(pod.qualified_name in names for pod in nodes[0].awaited_pods):
         return verdict._replace(

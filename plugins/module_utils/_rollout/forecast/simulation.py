@@ -71,6 +71,8 @@ class _UnstoredRollouts(AdvancedRollouts):
 
 
 class Simulation:
+    """This class is for driver pods. For another action, override `_is_acting` and `_with_action`."""
+
     def __init__(
         self,
         rollouts: AdvancedRollouts,
@@ -78,9 +80,11 @@ class Simulation:
         stored: Sequence[Rollout],
         node_times: Mapping[str, timedelta],
         now: datetime,
+        options: RunOptions,
     ) -> None:
         """`node_times` says how long a drained node of each pool takes to get its driver and pass its checks."""
         self._targets, self._stored, self._node_times, self._now = targets, stored, node_times, now
+        self._options = options
         self._changes = PodChanges(rollouts.nodes[0].pod_lister)
         self._timeline = Timeline()
         self._ready_at: dict[str, datetime] = {}
@@ -165,7 +169,7 @@ class Simulation:
         if node.is_advancing:
             self._note_start(node)
             if not (node.needs_upgrade or node.record.failed_in_state):
-                self._restart_driver(node.name)
+                self._start_action(node.name)
 
     def _plan(self) -> tuple[Plan, Sequence[NodeUpgradeState]]:
         lister = ForecastPodLister(self._changes, self._visible, self._now)
@@ -180,7 +184,7 @@ class Simulation:
                 del self._visible[node.name]
         rollouts = _UnstoredRollouts(advanced.gates, advanced.nodes, ())
         budget = DisruptionBudget(rollouts.nodes, _LEASE, None, None)
-        return plan_upgrade(rollouts, budget, RunOptions(), self._now), rollouts.nodes
+        return plan_upgrade(rollouts, budget, self._options, self._now), rollouts.nodes
 
     def _apply(self, step: Step) -> None:
         if isinstance(step.after, Node) and step.key.name in self._visible:
@@ -192,14 +196,14 @@ class Simulation:
             if any(self._visible[name].is_closed for name in job.nodes if name in self._visible):
                 self._timeline.split_jobs.add(job)
         elif step.verb == "delete" and isinstance(step.before, Pod):
-            self._restart_driver(step.before.node_name)
+            self._start_action(step.before.node_name)
 
     def _apply_to_node(self, before: NodeUpgradeState, written: Node) -> None:
         node = self._visible[before.name] = replace(before, manifest=written)
         if node.is_in_progress:
             self._note_start(node)
-        if node.state == UpgradeState.RESTART and node.name not in self._ready_at:
-            self._restart_driver(node.name)
+        if self._is_acting(node) and node.name not in self._ready_at:
+            self._start_action(node.name)
         elif before.is_in_progress and not (node.is_in_progress or node.needs_upgrade):
             self._timeline.nodes[node.name].end = self._now
         elif before.is_in_progress and not node.is_in_progress:
@@ -221,10 +225,18 @@ class Simulation:
             wave = waves.setdefault(rollout.status.nodes_in_finished_waves if rollout else 0, len(waves) + 1)
             self._timeline.nodes[node.name] = NodeTimes(self._now, wave)
 
-    def _restart_driver(self, name: str) -> None:
+    def _start_action(self, name: str) -> None:
         node = self._visible[name]
         self._ready_at[name] = self._now + self._node_times[node.pool]
-        self._visible[name] = _with_new_driver(node, self._now, is_ready=False)
+        self._visible[name] = self._with_action(node, is_done=False)
+
+    def _is_acting(self, node: NodeUpgradeState) -> bool:
+        """Return whether the node is drained, and the change itself has begun."""
+        return node.state == UpgradeState.RESTART
+
+    def _with_action(self, node: NodeUpgradeState, *, is_done: bool) -> NodeUpgradeState:
+        """Return the node as it is while the change is made, or once that has succeeded."""
+        return _with_new_driver(node, self._now, is_ready=is_done)
 
     def _pass_time(self, plan: Plan, nodes: Sequence[NodeUpgradeState]) -> bool:
         """Go to the next moment at which something happens. Return False if nothing ever will."""
@@ -236,7 +248,7 @@ class Simulation:
         self._now = max(self._now, min(moments, default=self._now))
         for name in [name for name, ready_at in self._ready_at.items() if ready_at <= self._now]:
             del self._ready_at[name]
-            self._visible[name] = _with_new_driver(self._visible[name], self._now, is_ready=True)
+            self._visible[name] = self._with_action(self._visible[name], is_done=True)
         for pod in awaited:
             # A job with no known end is taken to outlast everything else that can be done.
             end = ends[pod.uid]

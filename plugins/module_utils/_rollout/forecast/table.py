@@ -42,12 +42,12 @@ def job_name(job: Json) -> str:
 
 
 def headline(plan: Json) -> str:
-    versions = " and ".join(dict.fromkeys(driver["to"] for driver in plan["drivers"]))
+    changes = " and ".join(dict.fromkeys(driver["change"] for driver in plan["drivers"]))
     outcomes = Counter(job["outcome"] for job in plan["jobs"])
     interrupted = sum(outcomes[outcome] for outcome in INTERRUPTIONS)
     bound = "up to " if interrupted and any(node["obstacle"] for node in plan["nodes"]) else ""
     nodes, jobs = pluralize(len(plan["nodes"]), "node"), pluralize(interrupted, "job")
-    text = f"driver {versions} on {nodes}, interrupting {bound}{jobs}"
+    text = f"{changes} on {nodes}, interrupting {bound}{jobs}"
     return f"{text}, {outcomes[Outcome.ENDS]} for good." if outcomes[Outcome.ENDS] else f"{text}."
 
 

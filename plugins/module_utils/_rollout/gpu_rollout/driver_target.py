@@ -10,7 +10,7 @@ from functools import cached_property
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.driver import UpgradePolicy
 from ..._api.nvidia_driver import NvidiaDriverSpec
-from ..._api.rollout import DriverVersion, GpuRolloutSpec
+from ..._api.rollout import Action, DriverVersion, GpuRolloutSpec
 from ..._common.data import Json, checksum, compact, walk_strings
 from ..._engine.vault import copy_vault_marks, marked_values
 from ..._fleet.facts import build_stored_driver, sample_driver_pod
@@ -39,6 +39,8 @@ _SIDECARS = ("gds", "gdrcopy")
 
 
 class DriverTarget:
+    action: Action = "ContainerDriver"
+
     def __init__(self, fleet: Fleet, pool: Pool) -> None:
         self._fleet = fleet
         self._pool = pool

@@ -33,15 +33,14 @@ def event_notices(rollout: Rollout, nodes: Mapping[str, NodeUpgradeState], now: 
 def _events(rollout: Rollout, nodes: Mapping[str, NodeUpgradeState]) -> Iterator[tuple[str, str, str, str]]:
     """Yield the type, reason, node and message of each Event."""
     before, after = rollout.stored_status or rollout.status, rollout.status
-    version = rollout.spec.target.version
     for started in before.in_progress:
         node = find_node(nodes, started)
         if node and not node.is_in_progress:
-            driver = "its old driver" if node.needs_upgrade else f"driver {version}"
-            yield "Normal", "NodeReturned", node.name, f"{node.name}: it is back in service, with {driver}."
+            outcome = f"{'without' if node.needs_upgrade else 'with'} {rollout.change}"
+            yield "Normal", "NodeReturned", node.name, f"{node.name}: it is back in service, {outcome}."
     for started in after.in_progress:
         if started not in before.in_progress:
-            yield "Normal", "NodeStarted", started.name, f"{started.name}: it is cordoned, to get driver {version}."
+            yield "Normal", "NodeStarted", started.name, f"{started.name}: it is cordoned, to get {rollout.change}."
     if after.interrupted_jobs != before.interrupted_jobs:
         known = {(key_of(job), job.count) for job in before.interrupted_jobs}
         for job in (job for job in after.interrupted_jobs if (key_of(job), job.count) not in known):

@@ -16,7 +16,7 @@ from ..failure import failure_cause
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
 from .lifecycle import Target
-from .rollout import Rollout
+from .rollout import HOST_ACTIONS, Rollout
 from .watch import is_healthy
 
 _VANISHED_IN_UPGRADE = "it left the cluster in mid-upgrade, before its driver had validated."
@@ -137,7 +137,9 @@ def halt_condition(rollout: Rollout, failures: Sequence[NodeFailure]) -> Conditi
     """Return why the rollout's other nodes do not start."""
     names = truncate_list([failure.node for failure in failures])
     steps = "Undo the change, or accept the failure and go on with upgrade_state=running."
-    if rollout.spec.last_good:
+    if rollout.spec.action in HOST_ACTIONS:
+        steps = "Fix the cause and run again on that host too, or accept the failure with upgrade_state=running."
+    elif rollout.spec.last_good:
         steps = (
             f"Go back to driver {rollout.spec.last_good.version} in your file or with upgrade_rollback=true, or accept "
             "the failure and go on with upgrade_state=running."

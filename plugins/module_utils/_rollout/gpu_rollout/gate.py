@@ -60,6 +60,17 @@ class Gate:
             return _waiting_for_first(trying)
         return waves.wait_before(list(ahead))
 
+    def turn_without_slot(self, node: NodeUpgradeState) -> Condition | None:
+        """Return why a node that is out of service already, and so needs no slot, has to wait for others."""
+        canaries = self.rollout.spec.canary
+        if canaries and node.name not in canaries and not has_succeeded(self.rollout):
+            return Condition.stalled(
+                Reason.WAITING_FOR_CANARY, "", f"waiting for the canary {truncate_list(canaries)}."
+            )
+        return self.progress.health.wait or self.progress.waves.wait_before(
+            [other.name for other in self.progress.active]
+        )
+
     def drain_wait(self, node: NodeUpgradeState) -> Condition | None:
         """Return why a node that has started must keep its jobs and its driver for now."""
         first = self.rollout.status.first_node
@@ -100,5 +111,5 @@ class Gate:
 
 def _waiting_for_first(names: Sequence[str]) -> Condition:
     """The first node's own conditions say whether waiting helps."""
-    message = f"waiting for {truncate_list(names)}, since only one driver is replaced until one has succeeded."
+    message = f"waiting for {truncate_list(names)}, since only one node is changed until one has succeeded."
     return Condition.stalled(Reason.WAITING_FOR_FIRST_NODE, "", message)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from ..._engine.conditions import Condition, Reason
 from ..node_state import NodeUpgradeState
 from ..units import sharing_jobs
 from .job_limits import JobLimits
-from .rollout import Rollout
+from .rollout import HOST_ACTIONS, Rollout
 
 # The nodes that these hold are still meant to get the driver, so a preview tells what they will lose.
 HOLDS_THAT_END = (Reason.OUTSIDE_WINDOW, Reason.FROZEN, Reason.ROLLOUT_PAUSED)
@@ -42,6 +43,8 @@ class Holds:
         # Nodes may start from this time on.
         self.opens_at = schedule.next_start(now)
         self.by_schedule = _schedule_hold(schedule, policy, now, self.opens_at) if self.opens_at > now else None
+        if self.by_schedule and rollout.spec.action in HOST_ACTIONS:
+            self.by_schedule = replace(self.by_schedule, remediation="Run the playbook again then.")
 
     def of(self, node: NodeUpgradeState) -> Condition | None:
         return self.apart_from_jobs(node) or self.by_job.get(node.name)
@@ -89,19 +92,22 @@ def _scope_hold(rollout: Rollout) -> Condition:
             Reason.OUT_OF_SCOPE, "", message, "To upgrade the others, run the upgrade playbook again."
         )
     message = f"held outside the scope of {rollout.key}, which is {rollout.spec.node_selector}."
-    remediation = "That lasts until you run the upgrade playbook with a wider upgrade_node_selector, or none."
+    remediation = (
+        f"That lasts until you run the {rollout.playbook} playbook with a wider upgrade_node_selector, or none."
+    )
     return Condition.held(Reason.OUT_OF_SCOPE, "", message, remediation)
 
 
 def _state_hold(rollout: Rollout) -> Condition | None:
     if rollout.spec.state == "paused":
-        remediation = "That lasts until you run the upgrade playbook with upgrade_state=running."
+        remediation = f"That lasts until you run the {rollout.playbook} playbook with upgrade_state=running."
         return Condition.held(Reason.ROLLOUT_PAUSED, "", f"held, because {rollout.key} is paused.", remediation)
     if rollout.spec.state == "aborted":
         failed = truncate_list([failure.node for failure in rollout.status.failures])
-        cause = f" Driver {rollout.spec.target.version} has failed on {failed}." if failed else ""
+        cause = f" Its {rollout.change} has failed on {failed}." if failed else ""
         message = f"held, because {rollout.key} is aborted.{cause}"
-        return Condition.held(Reason.ROLLOUT_ABORTED, "", message, "That lasts until you run the upgrade playbook.")
+        remediation = f"That lasts until you run the {rollout.playbook} playbook."
+        return Condition.held(Reason.ROLLOUT_ABORTED, "", message, remediation)
     return None
 
 

@@ -81,7 +81,7 @@ class JobLimits:
         return any(entry.pods for entry in self._entries_of(job))
 
     def _hold_on_node(self, node: NodeUpgradeState) -> Condition | None:
-        for job in node.jobs:
+        for job in () if node.never_evicts else node.jobs:
             if hold := self.hold_on_job(job, node.pod_lister.jobs):
                 on_record = {uid for entry in self._entries_of(job) for uid in entry.pods}
                 pods = (workload.pod for workload in node.pod_lister.gpu_pods(node.name))

@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import takewhile
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from ..._api.driver import UpgradePolicy
-from ..._api.rollout import DriverVersion, GpuRolloutSpec, GpuRolloutStatus
+from ..._api.rollout import Action, DriverVersion, GpuRolloutSpec, GpuRolloutStatus
 from ..._common.times import timestamp
 from ..._engine.plan import Step, delete_step
 from ..._k8s.objects import Manifest
@@ -19,10 +19,14 @@ from .request import NO_REQUEST, RolloutRequest
 from .rollout import Rollout
 
 FINISHED_ROLLOUTS_KEPT = 5
+NodeT = TypeVar("NodeT", bound=NodeUpgradeState)
 
 
 class Target(Protocol):
     """A target is what one pool's nodes should have. The rest of a rollout does not depend on what that is."""
+
+    @property
+    def action(self) -> Action: ...
 
     @property
     def pool_name(self) -> str: ...
@@ -104,7 +108,7 @@ def choose_rollouts(
     return current
 
 
-def by_pool(nodes: Sequence[NodeUpgradeState]) -> defaultdict[str, list[NodeUpgradeState]]:
+def by_pool(nodes: Sequence[NodeT]) -> defaultdict[str, list[NodeT]]:
     nodes_by_pool = defaultdict(list)
     for node in nodes:
         nodes_by_pool[node.pool].append(node)
@@ -138,6 +142,7 @@ def _new_rollout(
     target: Target, history: Sequence[Rollout], nodes: Sequence[NodeUpgradeState], request: RolloutRequest
 ) -> Rollout:
     spec = GpuRolloutSpec.model_construct(
+        action=target.action,
         pool=target.pool_name,
         target=target.driver,
         pool_generation=target.generation,

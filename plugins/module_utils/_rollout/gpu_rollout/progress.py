@@ -109,7 +109,7 @@ def _track_started_nodes(
         node = find_node(all_nodes, started)
         if node is None or node.is_failed_and_skipped:
             continue
-        if node.is_in_progress:
+        if node.is_with_rollout:
             in_progress[started.name] = started
         elif not node.needs_upgrade:
             upgraded += 1
@@ -155,9 +155,9 @@ def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState], hol
 
 
 def waits_without_slot(node: NodeUpgradeState, holds: Holds, now: datetime) -> bool:
-    """Return whether the node's jobs have yet to finish, and maxWaiting lets other nodes go meanwhile."""
+    """Return whether the node's jobs have yet to finish, and other nodes may go meanwhile."""
     wait = node.policy.wait_for_completion
-    if not wait.max_waiting:
+    if not (wait.max_waiting or node.never_evicts):
         return False
     has_timed_out = node.is_in_progress and 0 < wait.timeout_seconds < int(now.timestamp()) - node.record.since
     return node.name in holds.by_job or (bool(node.awaited_pods) and not has_timed_out)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..._api.driver import Waves
-from ..._api.rollout import Approval, PolicyOverrides, State
-from ..._api.scalars import IntOrPercent, LabelKey, Name
+from ..._api.rollout import Approval, NodeName, PolicyOverrides, State
+from ..._api.scalars import IntOrPercent, LabelKey
 from ..._api.schedule import FreezeText, TimeSpan, WindowText
 from ..._common.data import Json
 from ..._engine.conditions import Reason, RefusedError
@@ -60,7 +60,7 @@ class RolloutRequest:
     @classmethod
     def _without_plan(cls, params: Mapping[str, Any], *, is_manual: bool) -> RolloutRequest:
         selector = params["node_selector"]
-        nodes = validate_options(canary=(params["canary"], list[Name]), order=(params["order"], list[Name]))
+        nodes = validate_options(canary=(params["canary"], list[NodeName]), order=(params["order"], list[NodeName]))
         overrides = validate_options(
             topology_key=(params["topology_key"], LabelKey),
             waves=(_stripped(params["waves"]), Waves),

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from ..._api.crd import gpu_rollout_crd
-from ..._api.rollout import GpuRolloutSpec, GpuRolloutStatus
-from ..._common.data import Json, changed_paths, merge_patch, merged
+from ..._api.rollout import Action, GpuRolloutSpec, GpuRolloutStatus
+from ..._common.data import Json, changed_paths, dig, merge_patch, merged
 from ..._common.errors import SpecError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
@@ -21,6 +21,9 @@ from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import ROLLOUTS, Snapshot
 from ..._values.parse import SpecInput, parse, parse_leniently
 from ..node_state import NodeUpgradeState
+
+_POD_ACTIONS: tuple[Action, ...] = ("ContainerDriver",)
+HOST_ACTIONS: tuple[Action, ...] = ("HostDriver", "Maintenance")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,16 @@ class Rollout:
         """A pool's rollouts are numbered, so two runs that create the next one at once cannot both succeed."""
         number = self.manifest.name.rpartition("-")[2]
         return int(number) if number.isdecimal() else 0
+
+    @property
+    def change(self) -> str:
+        """Return what the rollout brings to the nodes, for messages."""
+        version = self.spec.target.version
+        return f"maintenance ({version})" if self.spec.action == "Maintenance" else f"driver {version}"
+
+    @property
+    def playbook(self) -> str:
+        return playbook_of(self.spec.action)
 
     @property
     def is_finished(self) -> bool:
@@ -109,7 +122,7 @@ class Rollout:
         live, status = self.manifest, self.status.dump()
         if self.stored_spec is None:
             wanted = Manifest(live, spec=self.spec.dump(), status=status)
-            step = create_step(wanted, f"it brings driver {self.spec.target.version} to the nodes")
+            step = create_step(wanted, f"it brings {self.change} to the nodes")
             return [replace(step, after=_for_diff(wanted), is_bookkeeping=not self.is_requested)]
         # Only what has changed is written, so a field that could not be read stays as its author left it.
         stored_spec, spec = self.stored_spec.dump(), self.spec.dump()
@@ -123,9 +136,24 @@ class Rollout:
         return [replace(step, before=_for_diff(live), after=_for_diff(wanted), is_bookkeeping=not is_change)]
 
 
-def read_rollouts(snapshot: Snapshot) -> list[Rollout]:
-    """Return all rollouts, with each pool's oldest first."""
-    return sorted(map(Rollout.read, snapshot.list(ROLLOUTS)), key=lambda rollout: (rollout.spec.pool, rollout.revision))
+def playbook_of(action: str) -> str:
+    return "maintain" if action == "Maintenance" else "upgrade"
+
+
+def read_rollouts(snapshot: Snapshot, actions: Collection[Action] = _POD_ACTIONS) -> list[Rollout]:
+    return parse_rollouts(snapshot.list(ROLLOUTS), actions)
+
+
+def parse_rollouts(manifests: Iterable[Manifest], actions: Collection[Action]) -> list[Rollout]:
+    """Return the rollouts that have one of these actions, with each pool's oldest first."""
+    chosen = (stored for stored in manifests if (dig(stored, "spec", "action") or "ContainerDriver") in actions)
+    return sorted(map(Rollout.read, chosen), key=lambda rollout: (rollout.spec.pool, rollout.revision))
+
+
+def nodes_due_for_host_work(snapshot: Snapshot, actions: Collection[Action] = HOST_ACTIONS) -> set[str]:
+    """Return the nodes whose state label and taint belong to a playbook's rollout."""
+    rollouts = (rollout for rollout in read_rollouts(snapshot, actions) if rollout.spec.state != "aborted")
+    return {name for rollout in rollouts if not rollout.is_finished for name in rollout.status.due_hosts}
 
 
 def ranks_of_named_nodes(rollouts: Collection[Rollout]) -> dict[str, int]:

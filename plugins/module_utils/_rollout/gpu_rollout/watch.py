@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ from ..failure import describe_failure
 from ..node_state import VALIDATION_SECONDS, NodeUpgradeState
 from ..record import SKIP_LABEL, UpgradeState
 
-_COMPONENTS = ("node", "driver", "validator")
+_COMPONENTS = ("node", "host", "driver", "validator")
 
 
 class _Fault(NamedTuple):
     node: NodeUpgradeState
     component: str
-    # A node that is NotReady has no pod to blame.
+    # A node that is NotReady, or a fault of the host, has no pod to blame.
     pod: Pod | None
     # Otherwise it is only not ready, and may be starting again.
     has_failed: bool
@@ -44,7 +44,7 @@ def check_upgraded_nodes(
     serving = [
         node
         for node in nodes
-        if node.driver_pods and not (node.is_in_progress or node.is_skipped or node.name in known_failures)
+        if node.is_watched and not (node.is_in_progress or node.is_skipped or node.name in known_failures)
     ]
     changed = [node for node in serving if not node.needs_upgrade and node.has_driver_since(deployed_at)]
     # A node that has joined is expected to take a while.
@@ -94,8 +94,10 @@ def _fault_of(node: NodeUpgradeState, now: datetime) -> _Fault | None:
     # A driver can hang the whole machine.
     if node.manifest.is_not_ready:
         return _Fault(node, "node", None, now - (node.manifest.condition("Ready").changed_at or now) > startup_timeout)
-    driver = node.driver_pods[0]
-    if not driver.is_ready:
+    if node.host_problem:
+        return _Fault(node, "host", None, not node.host_problem.is_retryable)
+    driver = next(iter(node.driver_pods), None)
+    if driver and not driver.is_ready:
         has_timed_out = now - _readiness_changed_at(driver) > startup_timeout
         return _Fault(node, "driver", driver, has_failed(driver, counts_restarts=True) or has_timed_out)
     validators = node.pod_lister.validator_pods(node.name)
@@ -103,7 +105,8 @@ def _fault_of(node: NodeUpgradeState, now: datetime) -> _Fault | None:
     if validator is None:
         return None
     # While a node starts up, its validator fails until the toolkit is ready. Only time tells that from a fault.
-    driver_ready_at, unready_at = _readiness_changed_at(driver), _readiness_changed_at(validator)
+    unready_at = _readiness_changed_at(validator)
+    driver_ready_at = _readiness_changed_at(driver) if driver else unready_at
     is_starting_up = unready_at < driver_ready_at or not _was_upgraded(node)
     has_timed_out = now - max(driver_ready_at, unready_at) > timedelta(seconds=VALIDATION_SECONDS)
     is_crashing = has_failed(validator, counts_restarts=False) and not is_starting_up
@@ -117,6 +120,8 @@ def _readiness_changed_at(pod: Pod) -> datetime:
 def _as_failure(fault: _Fault) -> Condition:
     component, pods = (fault.component, [fault.pod]) if fault.pod else ("machine", [])
     failure = describe_failure(fault.node, component, pods)
+    if fault.component == "host" and (problem := fault.node.host_problem):
+        failure = replace(failure, message=f"its host has a fault: {problem.message}", remediation=problem.remediation)
     return failure.with_prefix("after its upgrade," if _was_upgraded(fault.node) else "with the new driver,")
 
 

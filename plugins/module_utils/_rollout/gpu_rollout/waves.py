@@ -69,4 +69,8 @@ class Waves:
 
     @property
     def _unready_canaries(self) -> list[NodeUpgradeState]:
-        return [node for node in self._awaited_canaries if node.expects_driver and not is_healthy(node)]
+        return [
+            node
+            for node in self._awaited_canaries
+            if (node.expects_driver or node.needs_rollout) and not is_healthy(node)
+        ]

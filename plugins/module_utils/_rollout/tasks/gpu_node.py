@@ -71,7 +71,7 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout, use_watches=True)
     result = GpuNodeResult.of_drain(outcome, context, _first_lines(options, outcome, context))
     if last_seen:
-        result.has_slot = last_seen.is_in_progress and last_seen.is_under_maintenance
+        result.has_slot = last_seen.is_under_maintenance and not last_seen.record.work
         result.holder = last_seen.record.holder
     return result
 

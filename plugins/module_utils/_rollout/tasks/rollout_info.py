@@ -26,7 +26,7 @@ from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import POLICIES, POOLS, ROLLOUTS, Query
 from ..gpu_rollout.estimate import estimate_end
 from ..gpu_rollout.failures import as_condition
-from ..gpu_rollout.rollout import Rollout, read_rollouts
+from ..gpu_rollout.rollout import HOST_ACTIONS, Rollout, read_rollouts
 
 _EVENTS = Query(EVENT, EVENTS_NAMESPACE, fields=f"involvedObject.kind={GPU_ROLLOUT.name}")
 _MAX_EVENTS = 100
@@ -46,6 +46,7 @@ class RolloutReport:
     """The RETURN section of rollout_info describes these fields."""
 
     name: str
+    action: str
     pool: str
     target: str
     last_good: str
@@ -78,7 +79,8 @@ def run_rollout_info(params: Mapping[str, Any], context: TaskContext) -> Rollout
     with connect(options.connection, context) as client:
         snapshot = LiveSnapshot(client)
         snapshot.prefetch([ROLLOUTS, *POLICIES, POOLS])
-        rollouts = [rollout for rollout in read_rollouts(snapshot) if options.name in ("", rollout.key.name)]
+        stored = read_rollouts(snapshot, ("ContainerDriver", *HOST_ACTIONS))
+        rollouts = [rollout for rollout in stored if options.name in ("", rollout.key.name)]
         policy = stored_policy(snapshot, now)
         policies = {pool.name: pool.spec.driver.upgrade_policy for pool in (policy, *read_pools(policy, {}))}
         events: list[Manifest] = []
@@ -91,7 +93,8 @@ def run_rollout_info(params: Mapping[str, Any], context: TaskContext) -> Rollout
 
     rollouts.sort(key=lambda rollout: (rollout.manifest.created_at, rollout.revision), reverse=True)
     reports = [_report(rollout, policies.get(rollout.spec.pool), events, now) for rollout in rollouts]
-    return RolloutInfoResult(rollouts=reports, summary=list(map(_summarize, reports)) or ["There is no rollout."])
+    summary = list(map(_summarize, rollouts, reports))
+    return RolloutInfoResult(rollouts=reports, summary=summary or ["There is no rollout."])
 
 
 def _report(rollout: Rollout, policy: UpgradePolicy | None, events: Sequence[Manifest], now: datetime) -> RolloutReport:
@@ -100,6 +103,7 @@ def _report(rollout: Rollout, policy: UpgradePolicy | None, events: Sequence[Man
     own_events = (event for event in events if event["involvedObject"].get("uid") == rollout.manifest.uid)
     return RolloutReport(
         name=rollout.key.name,
+        action=spec.action,
         pool=spec.pool,
         target=spec.target.version,
         last_good=spec.last_good.version if spec.last_good else "",
@@ -131,7 +135,7 @@ def _describe_event(event: Manifest) -> Json:
     }
 
 
-def _summarize(report: RolloutReport) -> str:
-    line = f"{report.name}: driver {report.target}, {report.phase}, {report.progress or 'no'} nodes, {report.age} old."
+def _summarize(rollout: Rollout, report: RolloutReport) -> str:
+    line = f"{report.name}: {rollout.change}, {report.phase}, {report.progress or 'no'} nodes, {report.age} old."
     estimate = f"It should end at {report.estimated_end}." if report.estimated_end else ""
     return " ".join(filter(None, [line, report.message, estimate]))

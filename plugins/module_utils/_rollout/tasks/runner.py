@@ -13,7 +13,7 @@ from ..._common.context import TaskContext
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.options import WaitingOptions
-from ..._engine.plan import Failures, Plan
+from ..._engine.plan import Failures, Plan, Step
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
@@ -25,7 +25,7 @@ from ..abandon import abandon_upgrades
 from ..fleet_state import FleetState
 from ..forecast.report import forecast_upgrade
 from ..gpu_rollout.request import NO_REQUEST, RolloutRequest
-from ..gpu_rollout.rollout import Rollout, read_rollouts
+from ..gpu_rollout.rollout import HOST_ACTIONS, Rollout, nodes_due_for_host_work, read_rollouts
 from ..health_stage import failed_checks
 from ..planner import plan_rollout
 from ..rollback import due_rollbacks, nodes_to_roll_back, plan_rollbacks, preview_rollbacks
@@ -89,7 +89,8 @@ class UpgradeRunner:
         else:
             self._compare_with(self.state, state)
         self.state = state
-        if not any(gate.rollout.is_requested or not gate.rollout.manifest.is_stored for gate in state.gates):
+        is_pending = any(gate.rollout.is_requested or not gate.rollout.manifest.is_stored for gate in state.gates)
+        if not (is_pending or self._set_state_of_host_rollouts(snapshot)):
             # The request is stored. Insisting on it would undo what others ask for during a long run.
             self._request = NO_REQUEST
 
@@ -109,11 +110,19 @@ class UpgradeRunner:
     def _plan_nodes(self, state: FleetState, now: datetime) -> Plan:
         plan = plan_rollout(state, self._run_options, now)
         plan += plan_rollbacks(state, now)
+        plan.steps += self._set_state_of_host_rollouts(state.fleet.scope.snapshot)
         if self._options.request.state == "paused":
             # Whoever pauses does not expect that command to evict a job. Any other run finishes the started nodes.
             plan.steps = [step for step in plan.steps if step.key.kind in (GPU_ROLLOUT, CRD) or reopens_node(step)]
             plan.deferred = [step for step in plan.deferred if step.key.kind == GPU_ROLLOUT]
         return plan
+
+    def _set_state_of_host_rollouts(self, snapshot: Snapshot) -> list[Step]:
+        """A pause or an abort stops the playbooks that work on hosts too. Only they can take up an aborted rollout."""
+        state, rollouts = self._request.state, read_rollouts(snapshot, HOST_ACTIONS)
+        going_on = (rollout for rollout in rollouts if not (rollout.is_finished or rollout.spec.state == "aborted"))
+        changed = (replace(rollout.with_spec(state=state), is_requested=True) for rollout in going_on if state)
+        return [step for rollout in changed for step in rollout.write_steps()]
 
     def _update_operands(self, state: FleetState, now: datetime, failures: Failures) -> Plan | None:
         """A halt, its end and a rollback change what is to be deployed, and no other run may be there to do that."""
@@ -142,7 +151,7 @@ class UpgradeRunner:
         selector = Selector.parse(request.node_selector or "")
         if selector.requirements and not any(selector.selects(node.manifest.labels) for node in state.gpu_nodes):
             warnings.append("node_selector matches no GPU node.")
-        if request.state and not state.gates:
+        if request.state and not (state.gates or nodes_due_for_host_work(state.fleet.scope.snapshot)):
             warnings.append(f"Every node has its driver, so there is no rollout to set to {request.state}.")
         return warnings
 

@@ -1,0 +1,3 @@
+---
+# A host that has no order does nothing in this round.
+[]

@@ -1,0 +1,102 @@
+"""Run _host_report on a host, and keep what it says for the rollout."""
+
+from __future__ import annotations
+
+import time
+
+from ansible.errors import AnsibleConnectionFailure
+
+from ..module_utils._common.data import Json, dig
+from ..module_utils._common.errors import FleetError
+from ..plugin_utils import _rollout_run as this_run
+from ..plugin_utils._host_action import HostAction
+from ..plugin_utils._host_reports import enrolled, may_begin_step, order_after_step, with_report
+from ..plugin_utils._maintenance import read_flag
+
+_SCHEDULERS = ("auto", "kubernetes", "slurm", "none")
+
+
+class ActionModule(HostAction):
+    def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
+        self._task_vars, options = task_vars or {}, self._task.args
+        name = self._task_vars["inventory_hostname"]
+        try:
+            if options.get("outcome"):
+                return self._report_outcome(name, options["outcome"])
+            if options.get("follow_order"):
+                return self._follow_order(name)
+            return self._first_report(name, options)
+        except FleetError as error:
+            return {"changed": False, "failed": True, "msg": str(error)}
+
+    def module_arguments(self, task_args: Json) -> Json:
+        needs_nvml = self._arguments["order"].get("inspect")
+        return super().module_arguments(self._arguments) if needs_nvml else self._arguments
+
+    def _first_report(self, name: str, options: Json) -> Json:
+        scheduler, enrolment = _chosen_scheduler(options), options.get("enrol")
+        allows_disruption = read_flag("hosts_allow_disruption", dig(enrolment, "allow_disruption"))
+        if dig(enrolment, "role_plan", "has_gpu") is False:
+            return {"changed": False, "scheduler": "none"}
+        report = self._ask(
+            scheduler, str(options.get("node_name") or ""), "", {"inspect": options.get("inspect", False)}
+        )
+        if enrolment is None or "scheduler" not in report:
+            return report
+        position = list(self._task_vars["ansible_play_hosts_all"]).index(name)
+        host = enrolled(
+            name, position, report, enrolment.get("role_plan") or {}, is_scheduler_chosen=scheduler != "auto"
+        )
+        host |= {
+            "allows_disruption": bool(allows_disruption),
+            "is_controller": report["boot_id"] == this_run.controller_boot_id(),
+        }
+        this_run.save("host", name, with_report(host, {}, report, time.time()))
+        return {"changed": False, "scheduler": report["scheduler"]}
+
+    def _follow_order(self, name: str) -> Json:
+        host, order = this_run.load("host", name), this_run.load("order", name)
+        report = self._ask_again(host, order)
+        if report.get("failed"):
+            return report
+        step = order.get("step", "") if may_begin_step(host, order, report) else ""
+        return {"changed": report.get("changed", False), "step": step, "version": order.get("version", "")}
+
+    def _report_outcome(self, name: str, outcome: Json) -> Json:
+        order = this_run.load("order", name)
+        host = this_run.load("host", name) | {"outcome": {"order_id": order["id"], **outcome}}
+        report = self._ask_again(host, order_after_step(order, outcome))
+        return report if report.get("failed") else {"changed": False}
+
+    def _ask_again(self, host: Json, order: Json) -> Json:
+        """A host that does not answer stays in the play, and the rollout decides how long to wait for it."""
+        try:
+            report = self._ask(host["scheduler"], host["node_name"], dig(host, "slurm", "cluster") or "", order)
+        except AnsibleConnectionFailure as error:
+            report = {"unreachable": True, "msg": str(error)}
+        if order.get("is_rebooting"):
+            # The connection may be to the system that is going down, on which a module can fail in any way.
+            self._connection.reset()
+            report = {"unreachable": True, "msg": report.get("msg")} if report.get("failed") else report
+        this_run.save("host", host["name"], with_report(host, order, report, time.time()))
+        return report
+
+    def _ask(self, scheduler: str, node_name: str, slurm_cluster: str, order: Json) -> Json:
+        self._arguments: Json = {
+            "scheduler": scheduler,
+            "node_name": node_name,
+            "slurm_cluster": slurm_cluster,
+            "order": order,
+        }
+        return super().run(None, self._task_vars)
+
+
+def _chosen_scheduler(options: Json) -> str:
+    scheduler, is_node = options.get("scheduler") or "auto", read_flag("upgrade_drain", options.get("drain"))
+    if scheduler not in _SCHEDULERS:
+        raise FleetError(f"upgrade_scheduler must be one of {', '.join(_SCHEDULERS)}, and is {scheduler!r}.")
+    if scheduler == "auto" and is_node is not None:
+        return "kubernetes" if is_node else "none"
+    if is_node is not None and is_node == (scheduler == "none"):
+        raise FleetError(f"upgrade_drain contradicts upgrade_scheduler={scheduler}. Leave it out.")
+    return str(scheduler)

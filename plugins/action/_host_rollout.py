@@ -1,0 +1,43 @@
+"""Ask the rollout for the orders of the next round. This action runs on the controller, and contacts no host."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from ..module_utils._ansible.argument_specs import HOST_ROLLOUT_ARGS
+from ..module_utils._common.data import Json
+from ..module_utils._engine.task import Task
+from ..plugin_utils import _rollout_run as this_run
+from ..plugin_utils._cluster_action import ClusterAction
+
+
+def _load_task() -> Task:
+    from ..module_utils._rollout.hosts.tasks import run_host_rollout
+
+    return partial(run_host_rollout, is_run_alive=this_run.is_run_alive)
+
+
+class ActionModule(ClusterAction):
+    options = HOST_ROLLOUT_ARGS
+    load_task = staticmethod(_load_task)
+    runs_once_on_controller = True
+    _requires_connection = False
+
+    def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
+        self._task_vars = task_vars or {}
+        result = super().run(tmp, task_vars)
+        if result.get("is_finished", True):
+            this_run.forget_run()
+            return result
+        this_run.save("memory", "", result.pop("memory"))
+        for name, order in result["orders"].items():
+            this_run.save("order", name, order)
+        return result | {
+            "orders": {name: "work" if "step" in order else "report" for name, order in result["orders"].items()}
+        }
+
+    def local_params(self, params: Json) -> Json:
+        in_play = set(self._task_vars["ansible_play_hosts"])
+        reports = (this_run.load("host", name) for name in self._task_vars["ansible_play_hosts_all"])
+        hosts = [report | {"is_dropped": report["name"] not in in_play} for report in reports if report]
+        return params | {"hosts": hosts, "memory": this_run.load("memory"), "run_id": this_run.run_id()}

@@ -1,0 +1,129 @@
+"""This module builds the result of _host_rollout."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ..._common.context import TaskContext
+from ..._common.data import Json
+from ..._common.text import pluralize, truncate_list
+from ..._engine.conditions import Condition, Reason
+from ..._engine.plan import Plan
+from ..._engine.reconcile import Outcome
+from ..._engine.result import Impact, impact_lines
+from ..._engine.task import TaskResult
+from .memory import RunMemory
+from .planner import SettledPlan
+
+
+@dataclass(kw_only=True)
+class HostRolloutResult(TaskResult):
+    """The RETURN section of _host_rollout describes these fields."""
+
+    is_finished: bool
+    rounds: int = 0
+    orders: dict[str, Json] = field(default_factory=dict)
+    memory: Json | None = None
+    # The task itself does not fail, so that the playbook can publish the outcome first.
+    failure: str | None = None
+    failed_hosts: dict[str, Json] | None = None
+    ready: bool | None = None
+    reasons: list[str] | None = None
+    blockers: list[str] | None = None
+    impact: Impact | None = None
+    summary: list[str] | None = None
+    plan: Json | None = None
+
+
+def final_result(
+    outcome: Outcome, settled: SettledPlan | None, memory: RunMemory, context: TaskContext
+) -> HostRolloutResult:
+    plan = settled.plan if settled else Plan()
+    nodes = settled.nodes if settled else []
+    if context.check_mode:
+        problems = outcome.errors + plan.unstartable_nodes
+        failure = "\n".join(["The real run would be refused.", *map(str, problems)]) if problems else ""
+        summary = _preview(plan, has_cluster=any(node.is_in_kubernetes for node in nodes))
+    else:
+        problems = _without_repeats(
+            [*outcome.errors, *memory.failure_conditions, *_late_failures(plan, memory), *memory.recoveries.values()]
+        )
+        texts = [outcome.failure if outcome.errors else "", memory.failure]
+        extra = [str(problem) for problem in problems if problem not in outcome.errors + memory.failure_conditions]
+        failure = "\n".join(filter(None, texts + extra)) if any(texts) else ""
+        summary = _report(settled, memory)
+    hosts = {node.name: node.host.name for node in nodes if node.host}
+    failed_hosts: dict[str, Json] = {}
+    for problem in (problem for problem in problems if problem.reason != Reason.UPGRADE_HALTED):
+        for name in hosts.keys() & problem.nodes:
+            failed_hosts.setdefault(hosts[name], {"failed": True, "reasons": []})["reasons"].append(problem.explanation)
+    holds = [hold for hold in plan.holds if hold.reason != Reason.LEFT_FOR_NEXT_RUN]
+    return HostRolloutResult(
+        is_finished=True,
+        changed=bool(plan.upgrades) if context.check_mode else memory.has_changed,
+        warnings=memory.warnings,
+        conditions=problems + holds,
+        failure=failure,
+        failed_hosts=failed_hosts,
+        ready=not failure and not (context.check_mode and plan.upgrades),
+        reasons=list(map(str, problems)) if failure else [],
+        blockers=list(map(str, plan.blockers)),
+        impact=Impact(
+            Counter(plan.upgrade_restarts),
+            sorted({*memory.finished, *plan.upgrades}),
+            sorted({*memory.evicted, *plan.evictions}),
+        ),
+        summary=summary + _done_earlier(settled, memory) + list(map(str, holds)) or ["no host needs a drain"],
+        plan=next(iter(plan.forecasts), None),
+    )
+
+
+def _late_failures(plan: Plan, memory: RunMemory) -> list[Condition]:
+    """A host that was still at work when the run gave up may have failed since."""
+    known = {(condition.subject, condition.reason) for condition in memory.failure_conditions}
+    failures = (condition for condition in plan.unready_conditions if condition.reason == Reason.UPGRADE_FAILED)
+    return [failure for failure in failures if memory.failure and (failure.subject, failure.reason) not in known]
+
+
+def _without_repeats(conditions: list[Condition]) -> list[Condition]:
+    return list(dict.fromkeys(conditions))
+
+
+def _preview(plan: Plan, *, has_cluster: bool) -> list[str]:
+    if not plan.upgrades:
+        return []
+    lines = [
+        f"would drain {truncate_list(plan.upgrades, 10)}",
+    ]
+    if has_cluster:
+        lines += impact_lines(plan, Counter(plan.upgrade_restarts))
+    elif plan.awaited_pods:
+        lines.append(f"would wait for {truncate_list(sorted(set(plan.awaited_pods)), 10)} to finish in Slurm")
+    return lines + [f"would be held up on {blocker}" for blocker in plan.blockers]
+
+
+def _report(settled: SettledPlan | None, memory: RunMemory) -> list[str]:
+    lines = []
+    if memory.finished:
+        lines.append(
+            f"did the work on {pluralize(len(memory.finished), 'host')}: {truncate_list(sorted(memory.finished), 10)}"
+        )
+    if memory.evicted:
+        lines.append(f"evicted {pluralize(len(memory.evicted), 'pod')}: {truncate_list(sorted(memory.evicted), 10)}")
+    for gate in settled.rollouts.gates.values() if settled else ():
+        if not gate.rollout.is_finished:
+            lines.append(f"{gate.rollout.key} is {gate.rollout.status.phase}, at {gate.rollout.status.progress} hosts")
+    return lines
+
+
+def _done_earlier(settled: SettledPlan | None, memory: RunMemory) -> list[str]:
+    """Say why maintenance passes over hosts that the run was given."""
+    nodes = settled.nodes if settled else []
+    names = [node.name for node in nodes if node.host and node.name in memory.finished_earlier]
+    if not names or nodes[0].work.is_driver:
+        return []
+    return [
+        f"passed over {truncate_list(names, 10)}, which had this work in an earlier run of the same rollout. Once that "
+        "is complete or aborted, a run does the work again."
+    ]

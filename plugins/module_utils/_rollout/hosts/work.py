@@ -1,0 +1,145 @@
+"""This module defines the work that a playbook does on each host, and the record of how far one host has got."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+
+from ..._api.base import Section
+from ..._api.health_check import DcgmDiag, time_limit_of
+from ..._api.rollout import Action, DriverVersion
+from ..._api.scalars import DnsLabel, Text
+from ..._api.schedule import TimeSpan
+from ..._common.data import Json, checksum
+from .reports import Host
+
+
+class Step(StrEnum):
+    """The playbook has a file in `tasks/steps` for each of these, except for the last three."""
+
+    DRIVER = "driver"
+    ROLL_BACK = "roll_back"
+    # The host still has its old driver after a failure, and this step shows that it still works.
+    KEEP_DRIVER = "keep_driver"
+    TASKS = "tasks"
+    MIG = "mig"
+    REBOOT = "reboot"
+    # The node's MIG manager applies the layout that a label names.
+    MIG_LABEL = "mig_label"
+    VERIFY = "verify"
+    HEALTH_CHECKS = "health_checks"
+
+
+class HostCheck(Section):
+    """This check runs on the host itself, while that is still drained."""
+
+    name: DnsLabel
+    timeout: TimeSpan = ""
+    command: list[Text] = Field([], description="The check passes if this program exits with 0.")
+    dcgm_diag: DcgmDiag | None = None
+
+    @model_validator(mode="after")
+    def _require_one_kind(self) -> Self:
+        if bool(self.command) == bool(self.dcgm_diag):
+            raise ValueError("must have either command or dcgmDiag")
+        if self.time_limit < timedelta(seconds=1):
+            raise ValueError("needs a timeout of at least 1s")
+        return self
+
+    @property
+    def time_limit(self) -> timedelta:
+        return time_limit_of(self.timeout, self.dcgm_diag)
+
+    @property
+    def argv(self) -> list[str]:
+        return ["dcgmi", "diag", "--run", str(self.dcgm_diag.level), "--json"] if self.dcgm_diag else self.command
+
+
+@dataclass(frozen=True)
+class Work:
+    """This is what the playbook was asked to do. A host's driver is in that host's own plan."""
+
+    action: Action
+    tasks_name: str = ""
+    tasks_checksum: str = ""
+    reboot: bool = False
+    mig_config: Any = None
+    health_checks: Sequence[HostCheck] = ()
+    # The run was given no work, and only pauses, resumes or aborts.
+    only_sets_state: bool = False
+
+    @property
+    def is_driver(self) -> bool:
+        return self.action == "HostDriver"
+
+    def target(self, hosts: Sequence[Host]) -> DriverVersion:
+        if self.is_driver:
+            versions = sorted({host.role_plan.version for host in hosts if host.role_plan})
+            settings: Json = {"versions": versions}
+            return DriverVersion.model_construct(
+                checksum=checksum(settings), version=", ".join(versions), settings=settings
+            )
+        layout = f"MIG {self.mig_config}" if isinstance(self.mig_config, str) else "a MIG layout"
+        parts = (self.tasks_name, self.mig_config and layout, self.reboot and "reboot")
+        identity = checksum([self.tasks_checksum, self.reboot, self.mig_config])
+        return DriverVersion.model_construct(checksum=identity, version=", ".join(str(part) for part in parts if part))
+
+    def steps(self, mig_step: Step | None) -> list[Step]:
+        """Return the steps for one host, or none if it needs nothing. `mig_step` is set if its layout differs."""
+        if self.is_driver:
+            return self.then_checks(Step.DRIVER)
+        wanted = (Step.TASKS if self.tasks_name else None, mig_step, Step.REBOOT if self.reboot else None)
+        steps = [step for step in wanted if step]
+        return self.then_checks(*steps, Step.VERIFY) if steps else []
+
+    def then_checks(self, *steps: Step) -> list[Step]:
+        return [*steps, Step.HEALTH_CHECKS] if self.health_checks else list(steps)
+
+
+class WorkRecord(BaseModel, frozen=True):
+    """This is stored in the node's UpgradeRecord. It is written before each step, so a killed run knows what began."""
+
+    action: str = ""
+    # This is the checksum of the target that the steps are for.
+    target: str = ""
+    # These have yet to succeed. The first is the current one.
+    steps: list[Step] = []
+    # This grows with each order, so an outcome cannot be taken for that of another.
+    serial: int = 0
+    has_begun: bool = False
+    is_touched: bool = False
+    # The host had this boot ID before its reboot. It is never rebooted while it has another.
+    boot_id: str = ""
+    has_rebooted: bool = False
+    passed_checks: list[str] = []
+    # These four describe the host before the work.
+    previous_driver: str = ""
+    gpus: int = 0
+    had_driver: bool = False
+    known_problems: list[str] = []
+    # After a failure, this step is to bring the host back into service.
+    recovery: Step | None = None
+    # This is the failure that the recovery follows.
+    failure: str = ""
+    # Somebody had drained the node with gpu_node, and gets it back drained.
+    stays_drained: bool = False
+
+    @classmethod
+    def parse(cls, stored: Json) -> WorkRecord:
+        """A record that was damaged by hand has no target, so its work begins again."""
+        try:
+            return cls.model_validate(stored)
+        except ValidationError:
+            return cls(action=str(stored.get("action")), is_touched=True)
+
+    @property
+    def step(self) -> Step | None:
+        return self.steps[0] if self.steps else None
+
+    def dump(self, **changes: Any) -> Json:
+        return self.model_copy(update=changes).model_dump(mode="json", exclude_defaults=True)

@@ -1,0 +1,101 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: _host_report
+short_description: Private to the playbooks
+version_added: 0.2.0
+author: gpufleet.nvidia maintainers
+description:
+  - Reports a host's scheduler, its node in Slurm and its GPUs to M(gpufleet.nvidia._host_rollout).
+  - Stores the progress of a host outside Kubernetes, drains and resumes its node in Slurm, and runs its health checks,
+    as the rollout orders.
+  - This module may change in any release.
+attributes:
+  check_mode:
+    description: A preview gives no order, so the module only reads.
+    support: full
+options:
+  scheduler:
+    description: The value of C(upgrade_scheduler).
+    type: str
+    default: auto
+  drain:
+    description: The value of C(upgrade_drain).
+    type: raw
+  node_name:
+    description: The host's name in its scheduler, if that is not its own.
+    type: str
+    default: ""
+  inspect:
+    description: Look at the GPUs too.
+    type: bool
+  enrol:
+    description: Make the host one of the run's, with its C(role_plan) and its C(allow_disruption).
+    type: dict
+  follow_order:
+    description: Carry out the host's order for this round, up to its step.
+    type: bool
+  outcome:
+    description: Report the C(status) of the host's step, and the C(message) of a failure.
+    type: dict
+  order:
+    description: The action plugin sets this.
+    type: dict
+    default: {}
+  slurm_cluster:
+    description: The action plugin sets this.
+    type: str
+    default: ""
+  nvml_binding:
+    description: The action plugin sets this.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Run a playbook that works on drained hosts
+  ansible.builtin.import_playbook: gpufleet.nvidia.maintain
+"""
+
+RETURN = r"""
+scheduler:
+  description: Which of C(kubernetes), C(slurm) and C(none) drains the host.
+  type: str
+  returned: without O(follow_order) and O(outcome)
+step:
+  description: The step that the playbook has to take on the host now, or an empty string.
+  type: str
+  returned: with O(follow_order)
+version:
+  description: The driver that the step installs.
+  type: str
+  returned: with O(follow_order)
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils._host.rollout.task import run_host_report
+from ..module_utils._host.tasks import run_on_host
+
+ARGUMENT_SPEC = {
+    "scheduler": {"type": "str", "default": "auto"},
+    "drain": {"type": "raw"},
+    "node_name": {"type": "str", "default": ""},
+    "inspect": {"type": "bool"},
+    "enrol": {"type": "dict"},
+    "follow_order": {"type": "bool"},
+    "outcome": {"type": "dict"},
+    "order": {"type": "dict", "default": {}},
+    "slurm_cluster": {"type": "str", "default": ""},
+    "nvml_binding": {"type": "str"},
+}
+
+
+def main() -> None:
+    run_on_host(AnsibleModule(ARGUMENT_SPEC, supports_check_mode=True), run_host_report)
+
+
+if __name__ == "__main__":
+    main()

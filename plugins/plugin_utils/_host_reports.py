@@ -1,0 +1,60 @@
+"""Add each report of _host_report to what the run knows about that host.
+
+The result has the fields of Host in `_rollout/hosts/reports.py`. It stays plain data, because loading that model would
+slow down every task on every host.
+"""
+
+from __future__ import annotations
+
+from ..module_utils._common.data import Json
+
+_PLAN_FIELDS = ("pending", "disrupts", "version", "previous", "was_ready", "consent_refusals")
+_TWO_SCHEDULERS = "it runs both a kubelet and slurmd, and only one can be drained. Choose with upgrade_scheduler."
+
+
+def enrolled(name: str, position: int, report: Json, role_result: Json, *, is_scheduler_chosen: bool) -> Json:
+    """Return what stays the same for the whole run."""
+    return {
+        "name": name,
+        "position": position,
+        "scheduler": report["scheduler"],
+        "node_name": report["node_name"],
+        "refusals": [_TWO_SCHEDULERS] if len(report["schedulers"]) > 1 and not is_scheduler_chosen else [],
+        "role_plan": {field: role_result[field] for field in _PLAN_FIELDS if field in role_result} or None,
+        "first_marker": report["marker"],
+    }
+
+
+def with_report(host: Json, order: Json, report: Json, now: float) -> Json:
+    if report.get("unreachable") or report.get("failed"):
+        since = (host.get("unreachable_since") or now) if report.get("unreachable") else None
+        return host | {"error": report.get("msg") or "", "unreachable_since": since, "looked_at": now}
+    host = host | {field: report[field] for field in ("boot_id", "progress", "marker")}
+    host |= {"unreachable_since": None, "error": "", "slurm_error": report.get("slurm_error", "")}
+    if "slurm" in report:
+        host["slurm"] = {**report["slurm"], "at": now}
+    if "inspection" in report:
+        host |= {"inspection": report["inspection"], "looked_at": now}
+    if report.get("check"):
+        host["outcome"] = {"order_id": order["id"], **report["check"]}
+    return host
+
+
+def may_begin_step(host: Json, order: Json, report: Json) -> bool:
+    """This is the last look before a step. The order was given on what the host had reported a round earlier."""
+    if report.get("unreachable") or report["is_order_stale"]:
+        return False
+    if order.get("boot_id", report["boot_id"]) != report["boot_id"]:
+        return False
+    if order.get("needs_idle_gpus") and report["inspection"]["gpu_jobs"]:
+        return False
+    if host["scheduler"] != "slurm":
+        return True
+    node = report["slurm"]["nodes"].get(host["node_name"])
+    return bool(node and node["is_out_of_service"] and not node["is_busy"])
+
+
+def order_after_step(order: Json, outcome: Json) -> Json:
+    """The host is inspected after each step. Its marker goes once its driver has been changed."""
+    is_driver_done = "marker" in order and outcome["status"] == "done"
+    return {"inspect": True, "is_rebooting": order["step"] == "reboot", **({"marker": None} if is_driver_done else {})}
