@@ -18,6 +18,22 @@
       ignore_unreachable: true
       failed_when: false
 
+    - name: Note the hosts that could not be read, so that the others can ask Slurm about them
+      ansible.builtin.group_by:
+        key: gpufleet_unread
+      changed_when: false
+      when: __doctor_facts.ansible_facts is undefined
+
+    - name: Find the host's scheduler, and its state in Slurm
+      gpufleet.nvidia._host_report:
+        scheduler: "{{ upgrade_scheduler | default('') }}"
+        node_name: "{{ upgrade_node_name | default('') }}"
+        peers: "{{ groups.gpufleet_unread | default([]) }}"
+      register: __doctor_report
+      ignore_unreachable: true
+      failed_when: false
+      when: __doctor_facts.ansible_facts is defined
+
 - name: Diagnose the GPU nodes
   hosts: localhost
   connection: local
@@ -34,13 +50,17 @@
         kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
         context: "{{ operands_context | default(omit, true) }}"
         node_selector: "{{ doctor_node_selector | default(omit, true) }}"
-        hosts: >-
-          {%- set facts_by_node = {} -%}
+        hosts: "{{ __doctor_rows | items2dict(key_name='name', value_name='facts') }}"
+        host_reports: "{{ __doctor_rows | items2dict(key_name='name', value_name='report') }}"
+      vars:
+        __doctor_rows: >-
+          {%- set rows = [] -%}
           {%- for host in __doctor_hosts | map('extract', hostvars) if host.__doctor_facts is defined -%}
           {%- set name = host.upgrade_node_name | default(host.inventory_hostname, true) -%}
-          {%- set _ = facts_by_node.update({name: host.__doctor_facts.ansible_facts.nvidia | default(none)}) -%}
+          {%- set facts = host.__doctor_facts.ansible_facts.nvidia | default(none) -%}
+          {%- set _ = rows.append({'name': name, 'facts': facts, 'report': host.__doctor_report}) -%}
           {%- endfor -%}
-          {{ facts_by_node }}
+          {{ rows }}
       register: doctor_result
 
     - name: Print the summary

@@ -38,9 +38,9 @@ class ActionModule(HostAction):
         allows_disruption = read_flag("hosts_allow_disruption", dig(enrolment, "allow_disruption"))
         if dig(enrolment, "role_plan", "has_gpu") is False:
             return {"changed": False, "scheduler": "none"}
-        report = self._ask(
-            scheduler, str(options.get("node_name") or ""), "", {"inspect": options.get("inspect", False)}
-        )
+        peers = [name for peer in options.get("peers", []) for name in (peer, peer.partition(".")[0])]
+        order = {"inspect": options.get("inspect", False), "survey": peers}
+        report = self._ask(scheduler, str(options.get("node_name") or ""), "", order)
         if enrolment is None or "scheduler" not in report:
             return report
         position = list(self._task_vars["ansible_play_hosts_all"]).index(name)

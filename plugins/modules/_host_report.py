@@ -32,6 +32,10 @@ options:
   inspect:
     description: Look at the GPUs too.
     type: bool
+  peers:
+    description: Ask Slurm about these hosts too.
+    type: list
+    elements: str
   enrol:
     description: Make the host one of the run's, with its C(role_plan) and its C(allow_disruption).
     type: dict
@@ -84,6 +88,7 @@ ARGUMENT_SPEC = {
     "drain": {"type": "raw"},
     "node_name": {"type": "str", "default": ""},
     "inspect": {"type": "bool"},
+    "peers": {"type": "list", "elements": "str"},
     "enrol": {"type": "dict"},
     "follow_order": {"type": "bool"},
     "outcome": {"type": "dict"},

@@ -31,7 +31,12 @@ options:
       - The C(nvidia) facts from M(gpufleet.nvidia.gpu_facts) for any of the hosts, keyed by the name or an address of
         the host's node. If a key matches no node, the host is matched by its own host name.
       - These facts add version skew, the fabric's state and lost GPUs. A host whose value is null gets a warning.
+      - If there is no kubeconfig, the report is about these hosts alone.
     type: dict
+  host_reports:
+    description: The doctor playbook gives each host's scheduler and its state in Slurm here. The format may change.
+    type: dict
+    version_added: 0.2.0
 """
 
 EXAMPLES = r"""
@@ -93,7 +98,7 @@ summary:
   elements: str
   returned: success
 nodes:
-  description: The GPU nodes, and the workers that NFD has not labelled. An unknown string value is empty.
+  description: The GPU nodes and hosts, and the workers that NFD has not labelled. An unknown string value is empty.
   type: list
   elements: dict
   returned: success
@@ -108,7 +113,7 @@ nodes:
       description: The first broken link.
       type: str
       choices: ["", node, discovery, labels, taints, image, driver, sentinel, toolkit, validator, allocatable,
-                upgrade, host, operands]
+                upgrade, slurm, host, operands]
     reason: {description: The reason of the node's condition., type: str, version_added: 0.2.0}
     cause: {description: What is wrong with the node. The wording may change., type: str}
     next_step: {description: How to fix the cause., type: str}
@@ -130,6 +135,10 @@ nodes:
       description: A summary of the host's own facts, or null if O(hosts) has none for this node.
       type: dict
       sample: {driver: 580.105.08, gpus: 8, working_gpus: 8, fabric: completed, problems: []}
+    slurm:
+      description: The C(state) and the C(reason) that Slurm has for the node, or null.
+      type: dict
+      version_added: 0.2.0
 """
 
 from ansible.module_utils.basic import AnsibleModule

@@ -13,7 +13,7 @@ pytestmark = [
 ]
 
 
-@pytest.mark.parametrize("scenario", os.environ.get("SCENARIOS", "lifecycle faults kubelet").split())
+@pytest.mark.parametrize("scenario", os.environ.get("SCENARIOS", "lifecycle faults kubelet rollouts").split())
 def test_scenario(scenario, collections, tmp_path):
     done = ansible.run(
         *("molecule", "--base-config=molecule/base.yml", "test", f"--scenario-name={scenario}"),

@@ -43,6 +43,7 @@ class Pool:
 class Target:
     """This stands for DriverTarget. A driver is only its version and its kernel."""
 
+    action = "ContainerDriver"
     download_checksum, is_edited, is_valid, secrets = "", False, True, frozenset()
 
     def __init__(self, name, pool):

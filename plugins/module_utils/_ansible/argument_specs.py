@@ -108,7 +108,9 @@ AIRGAP_INFO_ARGS: dict[str, Any] = {
 
 INVENTORY_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "node_selector": {"type": "raw"}}}
 
-FLEET_INFO_ARGS: dict[str, Any] = {"argument_spec": {**INVENTORY_ARGS["argument_spec"], "hosts": {"type": "dict"}}}
+FLEET_INFO_ARGS: dict[str, Any] = {
+    "argument_spec": {**INVENTORY_ARGS["argument_spec"], "hosts": {"type": "dict"}, "host_reports": {"type": "dict"}}
+}
 
 ROLLOUT_INFO_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "name": {"type": "str"}}}
 

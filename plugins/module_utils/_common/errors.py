@@ -32,6 +32,10 @@ class SpecError(FleetError):
         self.problems = list(problems)
 
 
+class NoKubeconfigError(FleetError):
+    """No kubeconfig names a cluster."""
+
+
 class ApiError(FleetError):
     """The API server refused a request, or could not be reached (`status` 0)."""
 

@@ -154,6 +154,7 @@ class Reason(StrEnum):
     MIG_CONFIG_FAILED = "MigConfigFailed"
     OPERAND_DEGRADED = "OperandDegraded"
     HOST_FAULT = "HostFault"
+    HOST_NOT_READY = "HostNotReady"
 
 
 class Progress(Enum):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from .._common.context import TaskContext
-from .._common.errors import AccessDenied
+from .._common.errors import AccessDenied, NoKubeconfigError
 from .._common.garbage_collector import garbage_collector_paused
 from .._engine.options import ClusterOptions
 from .._engine.task import TaskResult
@@ -22,7 +22,8 @@ from .._k8s.selectors import Selector
 from .._k8s.snapshot import FULL_NODES, Query
 from .._values.parse import parse_node_selector
 from .doctor.hosts import HostFacts
-from .doctor.report import FleetReport, examine_fleet
+from .doctor.report import FleetReport, examine_fleet, examine_hosts
+from .doctor.standalone import Scheduling, read_scheduling
 from .nodes import DRIVER_POD_SELECTOR, NodeFacts, describe_node, driver_versions, published_devices
 
 
@@ -31,12 +32,17 @@ class FleetInfoOptions(ClusterOptions):
     node_selector: Selector
     # A host that could not be read has None.
     hosts: Mapping[str, HostFacts | None]
+    scheduling: Mapping[str, Scheduling]
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> FleetInfoOptions:
         facts = params.get("hosts") or {}
         hosts = {name: None if fact is None else HostFacts.from_fact(name, fact) for name, fact in facts.items()}
-        return cls._build(params, node_selector=parse_node_selector(params["node_selector"]), hosts=hosts)
+        selector, scheduling = (
+            parse_node_selector(params["node_selector"]),
+            read_scheduling(params.get("host_reports") or {}),
+        )
+        return cls._build(params, node_selector=selector, hosts=hosts, scheduling=scheduling)
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,15 @@ class InventoryResult(TaskResult):
 
 def run_fleet_info(params: Mapping[str, Any], context: TaskContext) -> FleetReport:
     options = FleetInfoOptions.from_params(params)
-    with connect(options.connection, context) as client, garbage_collector_paused():
-        return examine_fleet(LiveSnapshot(client), datetime.now(UTC), options.node_selector, options.hosts)
+    now, selector = datetime.now(UTC), options.node_selector
+    try:
+        with connect(options.connection, context) as client, garbage_collector_paused():
+            return examine_fleet(LiveSnapshot(client), now, selector, options.hosts, options.scheduling)
+    except NoKubeconfigError:
+        asks_for_cluster = options.connection.kubeconfig or options.connection.context or selector.requirements
+        if asks_for_cluster or not options.hosts:
+            raise
+        return examine_hosts(options.hosts, options.scheduling, now)
 
 
 def run_inventory(params: Mapping[str, Any], context: TaskContext) -> InventoryResult:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import yaml
 
 from .._common.data import Json
-from .._common.errors import FleetError
+from .._common.errors import FleetError, NoKubeconfigError
 
 DEFAULT_PATH = "~/.kube/config"
 _HINT = "Set kubeconfig and context (operands_kubeconfig, operands_context), or host and api_key, or K8S_AUTH_*."
@@ -79,7 +79,8 @@ def load_context(source: str | Json, name: str | None) -> Context:
         files = [KubeconfigFile(None, source)] if isinstance(source, dict) else _read_files(source)
         return _select_context(files, name)
     except FleetError as error:
-        raise FleetError(f"{title} cannot be used: {error} {_HINT}") from error
+        kind = NoKubeconfigError if isinstance(error, NoKubeconfigError) else FleetError
+        raise kind(f"{title} cannot be used: {error} {_HINT}") from error
     except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
         # The text of these errors quotes the file, which holds credentials.
         raise FleetError(f"{title} is not a valid kubeconfig ({type(error).__name__}).") from None
@@ -89,7 +90,7 @@ def _read_files(paths: str) -> list[KubeconfigFile]:
     candidates = [Path(name).expanduser().absolute() for name in paths.split(os.pathsep) if name]
     existing = [path for path in candidates if path.exists()]
     if not existing:
-        raise FleetError("there is no such file.")
+        raise NoKubeconfigError("there is no such file.")
     return [KubeconfigFile(path, yaml.safe_load(read_file(path, "the file")) or {}) for path in existing]
 
 
@@ -97,7 +98,8 @@ def _select_context(files: list[KubeconfigFile], name: str | None) -> Context:
     current_contexts = (file.content.get("current-context") for file in files)
     name = name or next(filter(None, current_contexts), None)
     if not name:
-        raise FleetError("it has no current-context, and no context was given.")
+        kind = FleetError if any(file.content.get("contexts") for file in files) else NoKubeconfigError
+        raise kind("it has no current-context, and no context was given.")
     context = _find_entry(files, "context", name).fields
     cluster = _find_entry(files, "cluster", context.get("cluster"))
     user = _find_entry(files, "user", context["user"]) if context.get("user") else Entry({})

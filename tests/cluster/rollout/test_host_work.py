@@ -1,4 +1,4 @@
-"""These tests run a playbook's work on hosts that are Kubernetes nodes. The hosts are models, and the cluster is real."""
+"""These tests run a playbook's work on Kubernetes nodes. The hosts are models, and the cluster is real."""
 
 import pytest
 

@@ -41,7 +41,22 @@ _KUBELET = {
     "evictionHard": {"memory.available": "10Mi"},
 }
 # The kubelet would set these sysctls for the whole kernel, so private files are mounted over them.
-_SYSCTLS = {"kernel/panic": 10, "kernel/panic_on_oops": 1, "vm/overcommit_memory": 1}
+_PREPARE = """\
+for setting in kernel/panic=10 kernel/panic_on_oops=1 vm/overcommit_memory=1; do
+    file=$(mktemp -p /run); echo "${setting#*=}" >"$file"; mount --bind "$file" "/proc/sys/${setting%=*}"
+done
+ln -sf /dev/null /dev/kmsg; mkdir -p /sys/module/firmware_class/parameters
+touch /sys/module/firmware_class/parameters/path
+"""
+_UNIT = f"""\
+[Unit]
+After=containerd.service
+[Service]
+ExecStartPre=sh -e /etc/kubernetes/prepare
+ExecStart=kubelet --config=/etc/kubernetes/kubelet --kubeconfig=/etc/kubernetes/kubeconfig --node-ip={ADDRESS}
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 def join(machine, plane):
@@ -51,14 +66,14 @@ def join(machine, plane):
     _relay(host.network, plane.port)
     kubeconfig = json.loads(plane.kubeconfig("lab").read_text())
     kubeconfig["clusters"][0]["cluster"]["certificate-authority"] = "/etc/kubernetes/ca.crt"
-    unit = "[Service]\nExecStart=kubelet --config=/etc/kubernetes/kubelet --kubeconfig=/etc/kubernetes/kubeconfig"
     files = {
         "etc/containerd/config.toml": _CONTAINERD,
         "etc/cni/net.d/lab.conflist": json.dumps({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "lab"}]}),
         "etc/kubernetes/ca.crt": plane.ca_file.read_text(),
         "etc/kubernetes/kubeconfig": json.dumps(kubeconfig),
         "etc/kubernetes/kubelet": json.dumps(_KUBELET),
-        "etc/systemd/system/kubelet.service": f"{unit} --node-ip={ADDRESS}\n",
+        "etc/systemd/system/kubelet.service": _UNIT,
+        "etc/kubernetes/prepare": _PREPARE,
     }
     programs = {"usr/local/bin/kubelet": binary("kubelet"), "usr/local/sbin/runc": PROGRAMS / "runc"}
     programs |= {f"usr/lib/cni/{name}": PROGRAMS / "cni" for name in ("lab", "loopback")}
@@ -68,16 +83,9 @@ def join(machine, plane):
         (host.root / name).write_text(text)
     for name, source in programs.items():
         shutil.copy(source, host.root / name)
-    sysctl_mounts = (
-        f"echo {value} >/run/{name.replace('/', '.')}; mount --bind /run/{name.replace('/', '.')} /proc/sys/{name}"
-        for name, value in _SYSCTLS.items()
-    )
-    machine.run(f"""{"; ".join(sysctl_mounts)}
-        ln -sf /dev/null /dev/kmsg; mkdir -p /sys/module/firmware_class/parameters
-        touch /sys/module/firmware_class/parameters/path
-        systemctl restart containerd""")
+    machine.run("systemctl restart containerd")
     load_images(machine, fake_images())
-    machine.run("systemctl start kubelet")
+    machine.run("systemctl enable --now kubelet")
 
 
 def load_images(machine, images):

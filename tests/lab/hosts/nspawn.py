@@ -45,6 +45,10 @@ class Host:
             "ansible_ssh_common_args": " ".join(f"-o {option}" for option in options),
         }
 
+    @property
+    def boots(self):
+        return len((self.directory / "boots").read_text())
+
     def start(self, platform):
         self.stop()
         system = SYSTEMS[platform["system"]]
@@ -86,6 +90,8 @@ class Host:
         ]
         status = _REBOOT_EXIT_CODE
         while status == _REBOOT_EXIT_CODE:
+            with open(self.directory / "boots", "a") as boots:
+                boots.write("x")
             status = subprocess.call(command, env={"PATH": os.defpath, "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"})
 
     def stop(self):

@@ -30,6 +30,7 @@ from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.nfd import NFD
 from ..._rollout.drain import plan_drain
 from ..._rollout.failure import module_in_use_message, recovery_advice, upgrade_failure
+from ..._rollout.gpu_rollout.rollout import playbook_of
 from ..._rollout.node_state import NodeUpgradeState
 from ..._rollout.record import UpgradeState
 from ..nodes import NodeFacts
@@ -291,7 +292,8 @@ def _diagnose_upgrade(node: NodeUpgradeState, cause: Condition | None) -> Condit
             f"{cause.remediation} {recovery_advice(node)}" if node.record.failed_in_state else cause.remediation
         )
         return replace(cause, message=f"{cause.message} It is in state {node.state}.", remediation=remediation)
-    if node.is_under_maintenance and node.state == UpgradeState.MAINTENANCE:
+    playbook = playbook_of(str(node.record.work.get("action")))
+    if node.is_under_maintenance and node.state == UpgradeState.MAINTENANCE and not node.record.work:
         message = "it is drained for maintenance."
         return Condition.stalled(Reason.UNDER_MAINTENANCE, Link.UPGRADE, message, "Set it to serving with gpu_node.")
     if not node.record.pods_to_replace and (blockers := plan_drain(node).blockers):
@@ -300,9 +302,9 @@ def _diagnose_upgrade(node: NodeUpgradeState, cause: Condition | None) -> Condit
         message = "its new driver was not ready in time."
         return Condition.stalled(Reason.UPGRADE_FAILED, Link.UPGRADE, message, recovery_advice(node))
     if has_failed:
-        remediation = "Run the upgrade playbook again."
+        remediation = f"Run the {playbook} playbook again."
         return Condition.stalled(Reason.UPGRADE_FAILED, Link.UPGRADE, "its upgrade has failed.", remediation)
-    remediation = "Wait. If nothing is upgrading it, run the upgrade playbook."
+    remediation = f"Wait. If nothing is upgrading it, run the {playbook} playbook."
     return Condition.waiting(
         Reason.UPGRADE_IN_PROGRESS, Link.UPGRADE, f"it is in mid-upgrade ({node.state}).", remediation
     )

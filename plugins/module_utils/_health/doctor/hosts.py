@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,10 +23,13 @@ class HostFacts:
 
     hostname: str
     has_gpu: bool
+    product: str
     loaded_driver: str
     gpus: int
     # This is None where NVML does not answer.
     working_gpus: int | None
+    # CUDA can use at least one of its GPUs.
+    can_compute: bool
     fabric_states: Sequence[str]
     problems: Sequence[Condition]
     # A driver that is merely absent is a problem only where the host should have its own.
@@ -44,6 +47,10 @@ class HostFacts:
         return cls(
             hostname=fact.get("hostname", ""),
             has_gpu=fact["has_gpu"],
+            product=next((gpu["name"] for gpu in fact["gpus"] if gpu.get("name")), "").replace(" ", "-"),
+            can_compute=any(
+                gpu["state"] == "ok" and (not gpu["fabric"] or gpu["fabric"]["ready"]) for gpu in fact["gpus"]
+            ),
             loaded_driver=fact["driver"]["loaded"] or "",
             gpus=max(len(fact["pci"]["gpus"]), len(fact["gpus"])),
             working_gpus=fact["working_gpus"],
@@ -69,25 +76,30 @@ class HostReport:
         return cls(host.loaded_driver, host.gpus, host.working_gpus, ", ".join(host.fabric_states), lines)
 
 
-def match_hosts(hosts: Mapping[str, HostFacts | None], nodes: Sequence[Node]) -> tuple[dict[str, HostFacts], list[str]]:
-    """Return the hosts by the name of their node, and warnings about those that were not read or match no node."""
+def match_hosts(
+    hosts: Mapping[str, HostFacts | None], nodes: Sequence[Node], standalone: Collection[str]
+) -> tuple[dict[str, HostFacts], list[str], list[str]]:
+    """Return the hosts by the name of their node, those of `standalone` that match no node, and warnings."""
     node_names = {address: node.name for node in nodes for address in node.addresses()}
     node_names |= {node.name: node.name for node in nodes}
-    matched, unread, unmatched = {}, [], []
+    matched = {}
+    unread: list[str] = []
+    unmatched: list[str] = []
+    alone: list[str] = []
     for name, host in hosts.items():
         if host is None:
-            unread.append(name)
+            (alone if name in standalone and name not in node_names else unread).append(name)
         elif node_name := node_names.get(name) or node_names.get(host.hostname):
             matched[node_name] = host
         elif host.has_gpu:
-            unmatched.append(name)
+            (alone if name in standalone else unmatched).append(name)
     warnings = []
     if unread:
         warnings.append(f"Not read: {truncate_list(unread)}. For those hosts, only the cluster's view is shown.")
     if unmatched:
         names = truncate_list(unmatched)
         warnings.append(f"Not matched: {names}. Those hosts have GPUs, and no node has their name or address.")
-    return matched, warnings
+    return matched, alone, warnings
 
 
 def host_problems(host: HostFacts, driver_pod_version: str | None) -> list[Condition]:

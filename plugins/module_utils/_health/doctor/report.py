@@ -26,6 +26,7 @@ from ..nodes import NodeFacts, describe_node, driver_versions, published_devices
 from .checks import Doctor, may_have_gpus
 from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_problems
 from .operands import OperandIndex
+from .standalone import Scheduling, describe_host, diagnose_host
 from .states import Health, health_of
 
 # Up to this many unhealthy nodes each get a row of the table. Beyond that, each cause gets one, up to the same limit.
@@ -46,6 +47,7 @@ class NodeReport(NodeFacts):
     pod: str
     needs_upgrade: bool
     host: HostReport | None
+    slurm: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,18 @@ class FleetReport(TaskResult):
 
 
 def examine_fleet(
-    snapshot: Snapshot, now: datetime, selector: Selector, hosts: Mapping[str, HostFacts | None]
+    snapshot: Snapshot,
+    now: datetime,
+    selector: Selector,
+    hosts: Mapping[str, HostFacts | None],
+    scheduling: Mapping[str, Scheduling],
 ) -> FleetReport:
     snapshot.prefetch([*POLICIES, POOLS, CLUSTER_VERSIONS, FULL_NODES])
     policy, all_nodes = stored_policy(snapshot, now), snapshot.nodes(FULL_NODES)
     fleet = Fleet(policy, read_pools(policy, {}))
     snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
-    hosts_by_node, warnings = match_hosts(hosts, all_nodes)
+    without_kubelet = [name for name, of_host in scheduling.items() if of_host.scheduler in ("slurm", "none")]
+    hosts_by_node, standalone, warnings = match_hosts(hosts, all_nodes, without_kubelet)
     nodes = [
         node for node in all_nodes if _is_examined(node, hosts_by_node.get(node.name)) and selector.selects(node.labels)
     ]
@@ -111,10 +118,42 @@ def examine_fleet(
             condition = conditions[node.name] = _on_one_line(condition)
         reports.append(_node_report(facts, condition, bool(upgrade and upgrade.needs_upgrade), host_report))
 
+    # A selector chooses among nodes, and these hosts have no labels.
+    for report, condition in _host_reports([] if selector.requirements else standalone, hosts, scheduling):
+        reports.append(report)
+        conditions |= {report.name: condition} if condition else {}
+
     warnings += _warn_of_pools(fleet)
     if selector.requirements and not nodes:
         warnings.append("node_selector matches no GPU node.")
     return _fleet_report(reports, conditions, warnings, now)
+
+
+def examine_hosts(
+    hosts: Mapping[str, HostFacts | None], scheduling: Mapping[str, Scheduling], now: datetime
+) -> FleetReport:
+    """Report on the hosts alone, as when there is no kubeconfig."""
+    found = _host_reports([name for name, host in hosts.items() if host is None or host.has_gpu], hosts, scheduling)
+    nodes = [name for name, of_host in scheduling.items() if of_host.scheduler == "kubernetes"]
+    warnings = [f"There is no kubeconfig, so only the host's view of {truncate_list(nodes)} is shown."] if nodes else []
+    conditions = {report.name: condition for report, condition in found if condition}
+    return _fleet_report([report for report, _ in found], conditions, warnings, now)
+
+
+def _host_reports(
+    names: Sequence[str], hosts: Mapping[str, HostFacts | None], scheduling: Mapping[str, Scheduling]
+) -> list[tuple[NodeReport, Condition | None]]:
+    found = []
+    for name in sorted(names, key=_natural_order):
+        host, of_host = hosts[name], scheduling.get(name, Scheduling())
+        condition = diagnose_host(host, of_host)
+        condition = _on_one_line(condition) if condition else None
+        report = _node_report(
+            describe_host(name, host, of_host), condition, False, HostReport.of(host, host.problems) if host else None
+        )
+        slurm = {"state": of_host.slurm.state, "reason": of_host.slurm.reason} if of_host.slurm else None
+        found.append((replace(report, slurm=slurm), condition))
+    return found
 
 
 def _is_examined(node: Node, host: HostFacts | None) -> bool:
@@ -208,6 +247,8 @@ def _headline(nodes: Sequence[NodeReport], versions: Counter[str]) -> list[str]:
     lines = [f"Serving: {sum(node.serving for node in nodes)} of {pluralize(len(nodes), 'node')}."]
     if versions:
         lines.append(f"Healthy: {', '.join(f'{count} on driver {name}' for name, count in versions.most_common())}.")
+    if states := Counter(node.slurm["state"] for node in nodes if node.slurm):
+        lines.append(f"Slurm: {', '.join(f'{count} {state}' for state, count in states.most_common())}.")
     if outdated := [node.name for node in nodes if node.needs_upgrade]:
         lines.append(f"Due for a driver upgrade: {truncate_list(outdated)}.")
     return lines

@@ -21,6 +21,7 @@ class Link(StrEnum):
     VALIDATOR = "validator"
     ALLOCATABLE = "allocatable"
     UPGRADE = "upgrade"
+    SLURM = "slurm"
     HOST = "host"
     OPERANDS = "operands"
 
@@ -51,6 +52,7 @@ _HEALTH_BY_REASON = {
     Reason.NODE_CORDONED: Health.OFF,
     Reason.DISABLED_BY_LABEL: Health.OFF,
     Reason.UNDER_MAINTENANCE: Health.OFF,
+    Reason.SLURM_DRAINED: Health.OFF,
 }
 
 

@@ -62,6 +62,10 @@ class SlurmNode(BaseModel):
     is_busy: bool = False
     jobs: list[SlurmJob] = []
 
+    @property
+    def is_down(self) -> bool:
+        return not {"down", "fail", "not_responding"}.isdisjoint(self.state.split("+"))
+
 
 class SlurmView(BaseModel):
     """One host can report on the other nodes of its cluster too."""

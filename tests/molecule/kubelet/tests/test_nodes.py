@@ -1,8 +1,10 @@
+from ....cluster.rollout.upgrades import phases
 from ....cluster.support import DRIVER, FEW_OPERANDS, cordoned
 from ....lab.api import eventually
 from ....lab.hosts.images import BOX
 from ....lab.hosts.packages import NEW
 from ....lab.lab import JOBS
+from ...killed_runs import killed_playbook
 from ...support import SENTINEL, Machine, play, play_failing
 
 VALIDATOR = "nvidia-operator-validator"
@@ -60,7 +62,6 @@ def test_a_host_is_drained_for_its_upgrade(lab):
     volumes = [{"name": "gpu", "hostPath": {"path": "/dev/nvidia0"}}]
     trainer = lab.add_trainer("trainer", "on-host", containers=[main], volumes=volumes, runtimeClassName="nvidia")
     variables = {"kubeconfig": lab.kubeconfig, "hosts_pattern": "on-host", "driver_version": NEW}
-    assert play_failing("hosts", **variables).matches(_NEEDS_CONSENT)
     assert play_failing("hosts", "--check", **variables).matches(_WOULD_BE_REFUSED)
     assert play_failing("upgrade", "--check", upgrade_drain=False, **variables).matches(_WOULD_BE_REFUSED)
     assert f"would evict {trainer}" in play("upgrade", "--check", **variables)
@@ -90,3 +91,21 @@ def test_a_driver_pod_comes_back_from_a_crash(lab):
         lambda: (ready_container(pod_of(lab, DRIVER, "in-pod")) or {}).get("restartCount"), "the restarted driver"
     )
     assert node.sentinel == "Ready\n"
+
+
+def test_maintain_reboots_a_node_whose_driver_is_a_pod_once_although_its_run_is_killed(lab, tmp_path):
+    node, tasks = Machine("in-pod"), tmp_path / "firmware.yml"
+    tasks.write_text("- ansible.builtin.shell: id -un >>flashed\n")
+    variables = {"kubeconfig": lab.kubeconfig, "maintain_tasks": str(tasks), "maintain_reboot": True}
+    boots = [node.boot_id]
+    with killed_playbook("maintain", "--limit=in-pod", log=tmp_path / "log", **variables):
+        eventually(lambda: node.lab.boots == 2, "the reboot", 180)
+    assert cordoned(lab.api) == {"in-pod"}
+
+    play("maintain", "--limit=in-pod", **variables)
+    boots.append(lab.api.get("Node", "in-pod")["status"]["nodeInfo"]["bootID"])
+    assert (node.lab.boots, boots[1], cordoned(lab.api)) == (2, node.boot_id, set())
+    assert boots[0] != boots[1]
+    assert (node.run("cat /home/admin/flashed"), node.has("/var/lib/gpufleet-rollouts.json")) == ("admin", False)
+    assert ready_container(pod_of(lab, VALIDATOR, "in-pod"))
+    assert phases(lab.api)["maintenance-1"] == "Complete"

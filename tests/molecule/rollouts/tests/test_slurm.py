@@ -1,0 +1,88 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ....lab.api import eventually
+from ....lab.hosts.packages import DEFAULT, NEW
+from ....lab.hosts.slurm import start_cluster
+from ...support import LAB, Machine, play, play_failing
+
+# This job holds GPU 0 open until it is told to end, and leaves a file if nothing has killed it.
+_JOB = "exec 3</dev/nvidia0; until test -e /tmp/end; do sleep 0.2; done; touch /tmp/finished"
+
+
+@pytest.fixture(scope="module")
+def hosts():
+    machines = [Machine("slurm-a"), Machine("slurm-b")]
+    start_cluster(machines)
+    play("hosts", "--tags=driver")
+    return machines
+
+
+def slurm_states(controller):
+    rows = controller.run("sinfo -h -N -p gpu -O 'StateComplete:50|,Reason:99'").splitlines()
+    states = ([field.strip() for field in row.split("|")] for row in rows)
+    return [reason if "drain" in state else "" for state, reason in states]
+
+
+def test_an_upgrade_waits_for_a_running_job_and_reboots_only_where_it_must(hosts, tmp_path):
+    busy, idle = hosts
+    busy.run(f"sbatch --chdir=/tmp --nodelist={busy.name} --job-name=train --time=90 --wrap='{_JOB}'")
+    eventually(lambda: busy.run("squeue -h -o %T") == "RUNNING", "the job to start")
+    idle.run(f"touch {LAB}/stuck")
+    variables, plan_file = {"driver_version": NEW, "hosts_allow_reboot": True}, tmp_path / "plan.json"
+    play("upgrade", "--check", upgrade_plan_out=str(plan_file), **variables)
+    plan = json.loads(plan_file.read_text())
+    (job,) = plan["jobs"]
+    assert (job["name"], job["nodes"], job["outcome"]) == ("train[1]", [busy.name], "waitedFor")
+    assert job["ends_at"] == busy.run("date -u -d $(squeue -h -o %e) +%FT%TZ")
+    assert ([node["name"] for node in plan["nodes"]], slurm_states(busy)) == ([idle.name, busy.name], ["", ""])
+
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(play, "upgrade", upgrade_plan=str(plan_file), **variables)
+        try:
+            eventually(lambda: run.done() or slurm_states(busy)[0], "the drain of the busy host", 400)
+            assert (slurm_states(busy), busy.loaded_version, idle.loaded_version) == (
+                ["gpufleet: upgrade", ""],
+                DEFAULT,
+                NEW,
+            )
+        finally:
+            busy.run("touch /tmp/end")
+        run.result()
+    assert (busy.has("/tmp/finished"), busy.loaded_version, busy.sentinel) == (True, NEW, "Ready\n")
+    assert ([host.lab.boots for host in hosts], slurm_states(busy)) == ([1, 2], ["", ""])
+
+
+def test_a_host_whose_driver_does_not_load_is_rolled_back_and_halts_the_other(hosts):
+    canary, other = hosts
+    canary.write(f"{LAB}/unloadable", f"{DEFAULT}\n")
+    output = play_failing(
+        "upgrade", driver_version=DEFAULT, upgrade_canary=canary.name, upgrade_serial=2, upgrade_rollback=True
+    )
+    assert "could not insert" in output
+    assert ([host.loaded_version for host in hosts], canary.sentinel, slurm_states(canary)) == (
+        [NEW, NEW],
+        "Ready\n",
+        ["", ""],
+    )
+    assert json.loads(other.run("cat /var/lib/gpufleet-rollouts.json"))["rollouts"][-1]["status"]["phase"] == "Halted"
+    assert not canary.has("/var/lib/gpufleet-upgrade.json")
+
+
+def test_maintenance_leaves_an_admins_drain_and_the_doctor_shows_it(hosts, tmp_path):
+    controller, drained = hosts
+    controller.run(f"scontrol update NodeName={drained.name} State=DRAIN Reason='bad fan'")
+    # The quotes and the dollar sign must reach the program as they are.
+    check = {"name": "note", "command": ["sh", "-c", 'printf %s "$1" >/root/checked', "sh", "it's $HOME"]}
+    play("maintain", f"--limit={drained.name}", maintain_mig_config="all-1g.10gb", upgrade_health_checks=[check])
+    assert (drained.run("cat /root/checked"), slurm_states(controller)) == ("it's $HOME", ["", "bad fan"])
+    assert "1g.10gb" in drained.run("cat /etc/gpufleet/mig.json")
+
+    play("doctor", doctor_json=str(tmp_path / "fleet.json"))
+    nodes = json.loads((tmp_path / "fleet.json").read_text())["nodes"]
+    assert [(node["name"], node["state"], node["driver"], node["slurm"]) for node in nodes] == [
+        (controller.name, "healthy", NEW, {"state": "idle", "reason": ""}),
+        (drained.name, "off", NEW, {"state": "idle+drain", "reason": "bad fan"}),
+    ]
