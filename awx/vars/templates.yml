@@ -57,6 +57,19 @@ gpufleet_awx_questions:
     type: multiplechoice
     choices: ["false", "true"]
     default: "false"
+  maintain_tasks:
+    question_name: A file of tasks to run on each drained host, from the project's root
+    type: text
+    default: ""
+  maintain_mig_config:
+    question_name: A MIG layout to apply, such as all-1g.10gb
+    type: text
+    default: ""
+  maintain_reboot:
+    question_name: Reboot each host?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
   operator_duration:
     question_name: Seconds to run for
     type: integer
@@ -93,6 +106,10 @@ gpufleet_awx_templates:
     playbook: hosts
     on_hosts: true
     survey: [driver_version, hosts_allow_disruption, hosts_allow_reboot]
+  - name: GPU maintenance
+    playbook: maintain
+    on_hosts: true
+    survey: [maintain_tasks, maintain_mig_config, maintain_reboot]
   - name: GPU operator
     playbook: operator
     survey: [operator_duration]

@@ -4,6 +4,9 @@
     msg: driver_state=absent does not apply to an upgrade. Remove drivers with gpufleet.nvidia.hosts. Nothing was changed.
   when: driver_state | default('') == 'absent'
 
+- name: Validate the variables of the roles
+  ansible.builtin.import_tasks: validate_role_variables.yml
+
 - name: Refuse to act if only a plan was asked for
   ansible.builtin.import_tasks: refuse_plan_files.yml
 

@@ -45,8 +45,9 @@ rollouts:
   returned: success
   contains:
     name: {description: The name of the GPURollout., type: str, sample: driver-3}
+    action: {description: "What it does: V(ContainerDriver), V(HostDriver) or V(Maintenance).", type: str}
     pool: {description: "The name of the NVIDIADriver, or V(ClusterPolicy) for the policy's own driver.", type: str}
-    target: {description: The version of the driver that it brings., type: str}
+    target: {description: The version of the driver that it brings or the name of the maintenance., type: str}
     last_good: {description: "The version that a rollback restores, or empty if none is known.", type: str}
     state: {description: "What people have asked for: V(running), V(paused) or V(aborted).", type: str}
     phase:

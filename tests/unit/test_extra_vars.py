@@ -22,6 +22,7 @@ ALIASES = "a0: &a0 x, " + ", ".join(f"a{level + 1}: &a{level + 1} [{f'*a{level},
         ("upgrade_everything", "upgrade_order"),
         ("operand_ctx", "operands_context"),
         ("rollback", "upgrade_rollback"),
+        ("maintain_task", "maintain_tasks"),
         ("operator_context", "operands_context"),
     ],
 )

@@ -3,12 +3,15 @@
 import json
 import os
 import shutil
+import sys
 
 import pytest
 import yaml
 
 from ...lab import ansible
+from ...lab.api import eventually
 from ...lab.awx import stand_in
+from ...lab.lab import JOBS
 from ..support import SLIM, drivers, ours, reasons_of
 
 AWX = ansible.ROOT / "awx"
@@ -93,6 +96,12 @@ def test_every_template_runs_and_publishes_its_outcome(lab, api, launch, tmp_pat
     is_root = os.geteuid() == 0
     assert launch("GPU hosts", options=host, fails=not is_root)["gpufleet_hosts"]["here"]["failed"] != is_root
 
+    (tmp_path / "project" / "note.yml").write_text(f"- ansible.builtin.file: {{path: {tmp_path}/done, state: touch}}")
+    node = f"-i gpu-0, -c local -e ansible_python_interpreter={sys.executable} -e upgrade_scheduler=kubernetes"
+    maintained = launch("GPU maintenance", options=node, maintain_tasks="note.yml", upgrade_node_name="gpu-0")
+    assert (maintained["gpufleet_maintain"]["impact"]["upgrades"], (tmp_path / "done").exists()) == (["gpu-0"], True)
+
+    eventually(lambda: any(pod["spec"].get("nodeName") for pod in api.list("Pod", JOBS)), "the job to come back")
     refused = launch("GPU uninstall", fails=True)["gpufleet_uninstall"]
     assert (refused["failed"], reasons_of(refused), bool(refused["reasons"])) == (True, {"GpusInUse"}, True)
     launch("GPU uninstall", options="--diff", operands_force="true", operands_state="present")

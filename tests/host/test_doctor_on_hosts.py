@@ -1,0 +1,66 @@
+"""These tests run fleet_info without a kubeconfig, on the facts of simulated hardware."""
+
+import os
+
+import pytest
+
+from plugins.module_utils._ansible.argument_specs import FLEET_INFO_ARGS
+from plugins.module_utils._common.context import TaskContext
+from plugins.module_utils._common.errors import NoKubeconfigError
+from plugins.module_utils._health.tasks import run_fleet_info
+from plugins.module_utils._host.facts import gather_facts
+from plugins.module_utils._host.nvml import Code
+from plugins.module_utils._host.rollout.slurm import _node
+
+from .conftest import BINDING
+
+
+@pytest.fixture
+def facts(hardware, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+    hardware.add_gpus(2)
+    return lambda: gather_facts(hardware.root, BINDING, lambda _command: "", 30)
+
+
+def diagnose(hosts, reports, **options):
+    params = {name: option.get("default") for name, option in FLEET_INFO_ARGS["argument_spec"].items()}
+    params |= {"hosts": hosts, "host_reports": reports, **options}
+    return {node.name: (node.state, node.reason) for node in run_fleet_info(params, TaskContext()).nodes}
+
+
+def in_slurm(name, nodes):
+    return {"scheduler": "slurm", "node_name": name, "slurm": {"nodes": nodes}}
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "diagnosis"),
+    [
+        ("allocated", "", ("healthy", "")),
+        ("idle+drain", "bad fan", ("off", "SlurmDrained")),
+        ("down", "Not responding", ("broken", "SlurmDown")),
+        ("mixed+drain", "gpufleet: maintain", ("upgrading", "UpgradeInProgress")),
+        ("idle+drain", "gpufleet: upgrade failed", ("broken", "UpgradeFailed")),
+    ],
+)
+def test_slurms_state_decides_that_of_a_healthy_host(facts, state, reason, diagnosis):
+    assert diagnose({"a": facts()}, {"a": in_slurm("a", {"a": _node(state, reason)})}) == {"a": diagnosis}
+
+
+def test_hosts_that_are_lost_unknown_to_slurm_or_without_a_driver_are_broken(facts, hardware):
+    healthy = facts()
+    hardware.set(fail={"InitWithFlags": Code.LIBRARY_NOT_FOUND.value})
+    hosts = {"lost": None, "misnamed": healthy, "alone": healthy, "bare": facts()}
+    reports = {"lost": {}, "misnamed": in_slurm("misnamed", {}), "alone": {"scheduler": "none", "node_name": "alone"}}
+
+    assert diagnose(hosts, reports) == {
+        "lost": ("broken", "HostUnreachable"),
+        "misnamed": ("broken", "NotFound"),
+        "alone": ("healthy", ""),
+        "bare": ("broken", "HostNotReady"),
+    }
+
+
+@pytest.mark.parametrize("options", [{"context": "training"}, {"node_selector": "team=a"}])
+def test_a_question_about_a_cluster_is_not_answered_from_hosts(facts, options):
+    with pytest.raises(NoKubeconfigError):
+        diagnose({"a": facts()}, {}, **options)
