@@ -12,7 +12,7 @@ from ..plugin_utils._cluster_action import ClusterAction
 
 
 def _load_task() -> Task:
-    from ..module_utils._rollout.hosts.tasks import run_host_rollout
+    from ..module_utils._rollout.tasks.host_rollout import run_host_rollout
 
     return partial(run_host_rollout, is_run_alive=this_run.is_run_alive)
 

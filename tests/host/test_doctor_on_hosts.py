@@ -6,7 +6,7 @@ import pytest
 
 from plugins.module_utils._ansible.argument_specs import FLEET_INFO_ARGS
 from plugins.module_utils._common.context import TaskContext
-from plugins.module_utils._common.errors import NoKubeconfigError
+from plugins.module_utils._common.errors import FleetError
 from plugins.module_utils._health.tasks import run_fleet_info
 from plugins.module_utils._host.facts import gather_facts
 from plugins.module_utils._host.nvml import Code
@@ -62,5 +62,5 @@ def test_hosts_that_are_lost_unknown_to_slurm_or_without_a_driver_are_broken(fac
 
 @pytest.mark.parametrize("options", [{"context": "training"}, {"node_selector": "team=a"}])
 def test_a_question_about_a_cluster_is_not_answered_from_hosts(facts, options):
-    with pytest.raises(NoKubeconfigError):
+    with pytest.raises(FleetError, match="kubeconfig"):
         diagnose({"a": facts()}, {}, **options)

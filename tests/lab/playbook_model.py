@@ -13,7 +13,7 @@ from itertools import count
 from plugins.module_utils._ansible.argument_specs import HOST_ROLLOUT_ARGS, validate_arguments
 from plugins.module_utils._ansible.entry import run_task
 from plugins.module_utils._common.context import TaskContext
-from plugins.module_utils._rollout.hosts.tasks import run_host_rollout
+from plugins.module_utils._rollout.tasks.host_rollout import run_host_rollout
 from plugins.plugin_utils._host_reports import enrolled, may_begin_step, order_after_step, with_report
 
 OLD, NEW = "580.1", "595.2"

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._engine.conditions import Condition, Reason
-from ..._host.rollout.slurm import REASON_PREFIX
 from ..._rollout.hosts.reports import SlurmNode
 from ..nodes import NodeFacts
 from .hosts import HostFacts, with_host_problems
@@ -85,7 +84,8 @@ def _slurm_condition(scheduling: Scheduling) -> Condition | None:
         f", with the reason: {node.reason.removesuffix('.')}." if node.reason else "."
     )
     if node.is_our_drain:
-        playbook, *has_failed = node.reason.removeprefix(REASON_PREFIX).split() or [""]
+        # Our reason reads like "gpufleet: upgrade", or "gpufleet: upgrade failed".
+        playbook, _, has_failed = node.reason.partition(": ")[2].partition(" ")
         if has_failed:
             return Condition.stalled(
                 Reason.UPGRADE_FAILED, Link.SLURM, message, f"Fix the cause, and run the {playbook} playbook again."

@@ -13,8 +13,8 @@ from ..._engine.plan import Plan
 from ..._engine.reconcile import Outcome
 from ..._engine.result import Impact, impact_lines
 from ..._engine.task import TaskResult
-from .memory import RunMemory
-from .planner import SettledPlan
+from ..hosts.memory import RunMemory
+from ..hosts.planner import SettledPlan
 
 
 @dataclass(kw_only=True)

@@ -20,12 +20,12 @@ from ..._k8s.options import ConnectionOptions
 from ..._values.parse import validate_options
 from ..._values.yaml_file import parse_documents
 from ..gpu_rollout.request import RolloutRequest
-from .memory import RunMemory
-from .planner import RunSettings
-from .reports import Host, with_newest_slurm_views
-from .result import HostRolloutResult, final_result
-from .rounds import Round
-from .work import HostCheck, Work
+from ..hosts.memory import RunMemory
+from ..hosts.planner import RunSettings
+from ..hosts.reports import Host, with_newest_slurm_views
+from ..hosts.rounds import Round
+from ..hosts.work import HostCheck, Work
+from .host_result import HostRolloutResult, final_result
 
 # The round applies upgrade_wait_timeout itself, since only the time in which no host is at work counts.
 _NO_TIMEOUT = 10**9
