@@ -12,6 +12,7 @@ from . import readiness, sentinel, systemd
 from .base import HostError, read_text
 from .commands import output_of
 from .facts import gather_facts
+from .kernel_log import XidCounter
 from .mig import MigConfigurator
 from .mig_config import parse
 
@@ -21,17 +22,21 @@ MIG_LAYOUT, MIG_FORMAT = Path("/etc/gpufleet/mig.json"), 1
 NVML_TIMEOUT = 120
 
 _POLL_SECONDS, _MAX_BACKOFF = 1.0, 30.0
+# One fault logs several Xids, and the driver needs a moment to choose the recovery action.
+_XID_DELAY = 3.0
 _WATCHED_UNITS = (systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX, systemd.MIG)
 
 
 def watch() -> None:
     """Keep the sentinel file up to date with whether CUDA works.
 
-    NVML is queried only after a change or while something is wrong, because an open handle blocks a MIG change.
+    NVML is queried only after a change or an Xid, or while something is wrong, because an open handle blocks a MIG
+    change. The agent only writes the file. It restarts nothing, so jobs on the other GPUs outlive a faulty one.
     """
     last_fingerprint, logged_problems = None, None
     next_check, backoff = 0.0, _POLL_SECONDS
     active_units: set[str] = set()
+    xids, seen_xids = XidCounter(), 0
     while True:
         units = systemd.units(*_WATCHED_UNITS)
         fingerprint = _fingerprint(units)
@@ -42,6 +47,8 @@ def watch() -> None:
             fingerprint = _fingerprint(units)
         if fingerprint != last_fingerprint:
             last_fingerprint, next_check, backoff = fingerprint, 0.0, _POLL_SECONDS
+        if (xid_count := xids.count()) != seen_xids:
+            seen_xids, next_check = xid_count, min(next_check, time.monotonic() + _XID_DELAY)
         if time.monotonic() >= next_check:
             problems = _find_problems()
             next_check = time.monotonic() + backoff if problems else float("inf")

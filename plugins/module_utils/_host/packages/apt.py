@@ -63,6 +63,10 @@ class Apt(PackageManager):
         )
         return [Package(name, version, normalize_url(url)) for name, version, url in rows if name in names]
 
+    def records(self, names: Collection[str]) -> str:
+        """Return the control fields of every installed or available version of the named packages."""
+        return self._call("apt-cache", "show", *sorted(names)).stdout
+
     def simulate(self, transaction: Transaction, prefer: Package | None = None) -> Transaction:
         results = [self._install(transaction, prefer, "--simulate")]
         if transaction.install and transaction.remove:

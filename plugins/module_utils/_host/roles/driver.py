@@ -11,6 +11,7 @@ from ..base import HostError, truncate_list
 from ..commands import which
 from ..files import read_bytes
 from ..packages.base import Transaction, normalize_url
+from ..rollout import progress
 from . import (
     disruptions,
     fabric_manager,
@@ -33,8 +34,6 @@ from .selection import AUTO, DKMS, Choice, DriverRequest, DriverSelection
 from .unmanaged import UnmanagedSelection
 from .variables import Driver
 
-# The upgrade playbook writes this file, and removes it once the host's upgrade has finished.
-_UPGRADE_RECORD = Path("/var/lib/gpufleet-upgrade.json")
 _VENDOR_UNITS = (systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX)
 _FABRIC_REPOSITORY = "gpufleet-nvidia-fabric"
 _DRIVER_CONTAINER = (
@@ -67,7 +66,7 @@ class _Planner:
             kernel_guard=[],
             peermem={},
             was_ready=sentinel.read(sentinel.PATH) == sentinel.READY,
-            is_in_upgrade=_UPGRADE_RECORD.exists(),
+            is_in_upgrade=progress.UPGRADE_MARKER.exists(),
         )
 
     def _plan_stop(self, transaction: Transaction, *, reloads: bool) -> list[str]:
@@ -167,7 +166,7 @@ class _ManagedPlanner(_Planner):
         had_module_files = plan.remove(kernel.OPTIONS, kernel.AT_BOOT, fabric_manager.NVLSM_AT_BOOT)
         for name in (REPOSITORY, EPEL, _FABRIC_REPOSITORY):
             plan.remove(*self.manager.repository_paths(name))
-        plan.remove(_UPGRADE_RECORD)
+        plan.remove(progress.UPGRADE_MARKER, *_finished_progress())
         self._plan_initramfs(is_changed=had_module_files)
         plan.status = "No driver is installed."
         plan.details["version"] = ""
@@ -242,7 +241,8 @@ class _UnmanagedPlanner(_Planner):
         _refuse([_DRIVER_CONTAINER] if self.has_container else selection.refusal_reasons() or list(self._conflicts()))
         lock = Lock.of_companions(manager, self.installed)
         # A vendor that has packaged both the driver and the fabric upgrades them together, and a lock would break that.
-        keeps_lock = bool(lock.packages) and (not selection.is_packaged or lock.managed_names & manager.locked_names())
+        locked = manager.locked_names()
+        keeps_lock = bool(lock.packages and (not selection.driver_names or lock.managed_names & locked))
         transaction = Transaction()
         if not selection.is_satisfied or (keeps_lock and manager.lock_tools()):
             transaction = self._choose(lock)
@@ -254,7 +254,9 @@ class _UnmanagedPlanner(_Planner):
         if plan.details["lock"]:
             plan.add(f"lock the fabric's packages at {selection.version}")
         repositories.plan_temporary_repository(plan, manager, _FABRIC_REPOSITORY)
-        later_kernels.plan_guard(plan, self.host, None)
+        # A driver that is still locked, from when it was managed, needs its guard.
+        if not selection.driver_names & locked:
+            later_kernels.plan_guard(plan, self.host, None)
         return self._plan_start(selection.version, stopped, reloads=False, unit_changes=False)
 
     def _conflicts(self) -> Iterator[str]:
@@ -286,6 +288,15 @@ class _UnmanagedPlanner(_Planner):
             raise repositories.error_with_refresh_errors(manager, str(error)) from error
         _refuse(selection.transaction_refusals(simulated.install, simulated.remove))
         return Transaction(wanted.install, simulated.remove)
+
+
+def _finished_progress() -> list[Path]:
+    """Return the file with the rollouts' progress, unless a rollout has started the host and must still return it."""
+    path = progress.progress_path()
+    try:
+        return [] if (progress.read(path) or {}).get("node") else [path]
+    except HostError:
+        return []
 
 
 def _refuse(problems: list[str]) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from ..base import HostError
 from ..commands import which
+from ..packages.apt import Apt
 from ..packages.base import Package, PackageManager, Repository, Transaction, normalize_url
-from . import catalogue, kernel, lock, repositories
+from . import catalogue, kernel, lock, prerequisites, repositories, stubs
 from .catalogue import NVIDIA
-from .platforms import KEYS, NVIDIA_REPOSITORIES
-from .selection import Choice, DriverSelection, newest
+from .platforms import NVIDIA_REPOSITORIES
+from .selection import DKMS, Choice, DriverSelection
+from .signed_modules import NOTHING_KNOWN, BuiltFor, parse_built_for
 from .variables import Driver
 
 REPOSITORY, EPEL = "gpufleet-nvidia-driver", "gpufleet-epel-dkms"
@@ -22,33 +24,48 @@ class DriverPackages:
         self.selection, self.manager, self.platform = selection, manager, selection.platform
         self._mirror, self._key, self._epel = params.repository, params.repository_key, params.epel_repository
         self.url = (self._mirror or self.platform.nvidia_repository) if selection.source == NVIDIA else None
+        self._available: list[Package] = []
 
     def choose(self) -> Choice:
         """Return the driver to install, with its build tools. Query the repositories only if something is missing."""
         selection, manager = self.selection, self.manager
-        lacks_module = not selection.facts["driver"]["on_disk"]
+        uses_dkms, lacks_module = selection.build == DKMS, not selection.facts["driver"]["on_disk"]
         has_moved = self._mirror and repositories.has_moved(manager, REPOSITORY, self._mirror)
-        lacks_headers = not kernel.has_headers(self.platform.kernel)
-        if selection.is_satisfied and not (has_moved or manager.lock_tools() or (lacks_module and lacks_headers)):
+        cannot_build = uses_dkms and lacks_module and not kernel.has_headers(self.platform.kernel)
+        if selection.is_satisfied and not (has_moved or manager.lock_tools() or cannot_build):
             return Choice(selection.current, Transaction())
         self.load_repositories(self._repository())
-        tools = [*catalogue.header_names(self.platform), *self._header_metapackages(), *manager.lock_tools(), "dkms"]
+        tools = [*catalogue.header_names(self.platform), *manager.lock_tools(), "dkms"]
         if manager.is_rpm:
             tools.append(_KERNEL_MATCH)
-        available = manager.available_packages({*selection.package_names(), *tools})
+        available = self._available = manager.available_packages({*selection.package_names(), *tools})
         try:
-            choice = selection.choose(available, self._is_from_source)
-            extra_packages = [self._lock_tool(name, available) for name in manager.lock_tools()]
-            if choice.replaces_modules or lacks_module:
-                if lacks_headers:
-                    extra_packages += self._headers(available)
-                extra_packages += self._headers_for_later_kernels(available) + self._kernel_match(available)
-                self._provide_dkms(available)
+            choice = selection.choose(available, self._is_from_source, self._built_for())
+            builds = uses_dkms and (choice.replaces_modules or lacks_module)
+            build_tools = self._build_tools(available) if builds else []
+            lock_tools = repositories.lock_tools(manager, available)
         except HostError as error:
-            raise repositories.error_with_refresh_errors(manager, str(error)) from error
-        return choice._replace(
-            transaction=Transaction([*choice.transaction.install, *extra_packages], choice.transaction.remove)
+            raise self._explained(error) from error
+        needs_extra_modules = bool(prerequisites.fabric_requirements(self.platform, selection.facts["needs"]))
+        later = prerequisites.for_later_kernels(
+            self.platform, selection.installed, available, headers=builds, extra_modules=needs_extra_modules
         )
+        install = [*choice.transaction.install, *lock_tools, *build_tools, *later.install]
+        return choice._replace(
+            transaction=Transaction(install, choice.transaction.remove), warnings=(*choice.warnings, *later.warnings)
+        )
+
+    def simulate(self, choice: Choice, reference: Package | None) -> Transaction:
+        """Return the choice's transaction with all that it removes. Raise HostError if it strays from the branch."""
+        try:
+            simulated = repositories.simulate(self.manager, choice.transaction, reference)
+        except HostError as error:
+            if choice.transaction.install:
+                raise self._explained(error) from error
+            raise
+        if choice.version and (refusals := stubs.transaction_refusals(choice.version, simulated.install)):
+            raise HostError("\n".join(refusals))
+        return Transaction(choice.transaction.install, simulated.remove)
 
     def load_repositories(self, added: Sequence[Repository] = ()) -> None:
         self.manager.load_repositories(added, lock.lockable(self.manager, self.selection.installed))
@@ -56,16 +73,23 @@ class DriverPackages:
     def _repository(self) -> list[Repository]:
         if self.selection.source != NVIDIA:
             return []
-        key_name = self.platform.key_name
-        if not self.url or not (self._key or key_name or self.manager.is_configured(self.url, REPOSITORY)):
-            raise HostError(
-                f"{self.platform.title} on {self.platform.machine} is not supported. "
-                f"The supported systems are {', '.join(KEYS)}, on x86_64 or arm64. "
-                "To try it anyway, set driver_repository and driver_repository_key."
-            )
-        return repositories.repositories_to_add(
-            self.manager, REPOSITORY, self.url, self._key or f"{self.url}/{key_name}"
-        )
+        return repositories.nvidia_repository(self.manager, self.platform, REPOSITORY, self._mirror, self._key)
+
+    def _built_for(self) -> BuiltFor:
+        signed = self.selection.signed_modules
+        if signed and isinstance(self.manager, Apt):
+            return parse_built_for(self.manager.records(signed.module_names()))
+        return NOTHING_KNOWN
+
+    def _explained(self, error: HostError) -> HostError:
+        """Return the error, with the repository that may be missing and those that could not be read."""
+        advice = prerequisites.repository_advice(self.platform, self.selection.installed, self._available)
+        return repositories.error_with_refresh_errors(self.manager, f"{error}\n{advice}".strip())
+
+    def _build_tools(self, available: Sequence[Package]) -> list[Package]:
+        headers = [] if kernel.has_headers(self.platform.kernel) else self._headers(available)
+        self._provide_dkms(available)
+        return headers + self._kernel_match(available)
 
     def _is_from_source(self, package: Package) -> bool:
         if self.url:
@@ -97,18 +121,6 @@ class DriverPackages:
         matches = [] if which("dkms") else [package for package in available if package.name == _KERNEL_MATCH]
         return [package for package in matches if catalogue.matches_running_kernel(self.platform, package)][:1]
 
-    def _header_metapackages(self) -> list[str]:
-        """Return the missing metapackages for headers, without which the next kernel would boot without a driver."""
-        if self.manager.is_rpm:
-            return []
-        names = {package.name for package in self.selection.installed}
-        images = [name for name in names if name.startswith("linux-image-") and name[len("linux-image-")].isalpha()]
-        return sorted({name.replace("-image-", "-headers-") for name in images if "unsigned" not in name} - names)
-
-    def _headers_for_later_kernels(self, available: Sequence[Package]) -> list[Package]:
-        names = self._header_metapackages()
-        return list(filter(None, (newest(package for package in available if package.name == name) for name in names)))
-
     def _provide_dkms(self, available: Sequence[Package]) -> None:
         """Add EPEL, for DKMS only, on a Red Hat family host that has no other source of it.
 
@@ -123,9 +135,3 @@ class DriverPackages:
             url, key = f"{self._epel}/{release}/Everything/{machine}", f"{self._epel}/RPM-GPG-KEY-EPEL-{release}"
             epel = repositories.repositories_to_add(self.manager, EPEL, url, key, only_package="dkms")
             self.load_repositories([*self.manager.added, *epel])
-
-    def _lock_tool(self, name: str, available: Sequence[Package]) -> Package:
-        package = newest(candidate for candidate in available if candidate.name == name)
-        if package is None:
-            raise HostError(f"{name} is not available, and the driver cannot be locked without it.")
-        return package

@@ -114,7 +114,7 @@ def load(name: str) -> None:
         raise HostError(f"The module {name} does not load:{result.output_tail}\n{remediation}")
 
 
-def secure_boot_problems() -> list[str]:
+def secure_boot_problems(*, is_ubuntu: bool) -> list[str]:
     """Return a message if Secure Boot would reject the modules.
 
     Enrolling a key has to be confirmed at the console, so the role cannot do it.
@@ -131,9 +131,24 @@ def secure_boot_problems() -> list[str]:
     answers = (try_run("mokutil", "--test-key", path).stdout for path in certificates)
     if any(re.search(r"is already (enrolled|in db|in the built-in)", answer) for answer in answers):
         return []
-    certificate = certificates[0] if certificates else _CERTIFICATES[1]
-    preparation = "" if certificates else "Install dkms and mokutil, and run dkms generate_mok. "
-    return [
-        "Secure Boot is on, and the key that DKMS signs with is not enrolled, so the kernel would reject the driver. "
-        f"{preparation}Run mokutil --import {certificate}, reboot, and confirm at the console."
+    return [secure_boot_refusal(certificates[0] if certificates else "", is_ubuntu=is_ubuntu)]
+
+
+def secure_boot_refusal(certificate: str, *, is_ubuntu: bool) -> str:
+    """Return the ways to a driver that Secure Boot accepts. `certificate` is empty if DKMS has no key yet."""
+    sentences = [
+        "Secure Boot is on, and the key that DKMS signs with is not enrolled, so the kernel would reject the driver."
     ]
+    if is_ubuntu:
+        sentences.append("Ubuntu's signed modules need no key: set driver_build=precompiled, and unset driver_source.")
+    sentences.append("For DKMS:")
+    if not certificate and is_ubuntu:
+        certificate = _CERTIFICATES[0]
+        sentences.append("Install dkms and shim-signed, and run update-secureboot-policy --new-key.")
+    elif not certificate:
+        certificate = _CERTIFICATES[1]
+        sentences.append(
+            "Install dkms and mokutil, and run dkms generate_mok. Before DKMS 3.1.0, run instead: openssl req -new "
+            f"-x509 -nodes -days 36500 -subj /CN=DKMS -keyout /var/lib/dkms/mok.key -outform DER -out {certificate}."
+        )
+    return " ".join([*sentences, f"Run mokutil --import {certificate}, reboot, and confirm at the console."])

@@ -25,6 +25,12 @@ class Lock(NamedTuple):
         reference = min(matching, key=lambda package: not catalogue.provides_kernel_modules(package.name), default=None)
         return cls(packages, lockable(manager, installed), reference)
 
+    @classmethod
+    def of_companions(cls, manager: PackageManager, installed: Sequence[Package]) -> Lock:
+        """Return the lock of the fabric's packages alone, beside a driver that someone else manages."""
+        packages = [package for package in installed if catalogue.is_companion(package.name)]
+        return cls(packages, set(filter(catalogue.is_companion, lockable(manager, installed))), None)
+
 
 def lockable(manager: PackageManager, installed: Sequence[Package]) -> set[str]:
     """Return the names whose locks the driver role manages: the packages of this driver and of earlier ones.

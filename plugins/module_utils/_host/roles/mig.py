@@ -12,13 +12,14 @@ from .. import agent, readiness, systemd
 from ..base import read_text, truncate_list
 from ..mig import GpuMigState, MigConfigurator
 from ..mig_config import parse
-from . import services, units, variables
+from . import kernel, services, units, variables
 from .disruptions import Disruption
-from .markers import STOPPED_UNITS
+from .markers import STOPPED_UNITS, UNLOADED_MODULES
 from .plan import Host, Plan
 
 # The CDI spec lists the instances, so its unit is restarted to generate it again.
 _SERVICES = (systemd.SENTINEL, systemd.CDI, *systemd.MONITORS)
+_DRM = "nvidia_drm"
 
 
 def plan(params: variables.Mig, host: Host) -> Plan:
@@ -37,6 +38,9 @@ def plan(params: variables.Mig, host: Host) -> Plan:
     stopped = [unit.name for unit in services.to_stop(_SERVICES if changing else ())]
     if stopped:
         role_plan.add(f"stop {services.short_names(stopped)}")
+    unloads_drm = _is_reset_blocked_by_drm(host, changing)
+    if unloads_drm:
+        role_plan.add(f"unload {_DRM}")
     if changing:
         layouts = _describe_layouts({gpu.number: str(gpu.desired) for gpu in changing})
         role_plan.add(f"change the layout of {layouts}", _disruption(changing))
@@ -47,6 +51,9 @@ def plan(params: variables.Mig, host: Host) -> Plan:
     if _stored_layout() != stored:
         role_plan.write(agent.MIG_LAYOUT)
     unit = units.plan_own_service(role_plan, host, systemd.MIG)
+    loads_drm = unloads_drm or _DRM in UNLOADED_MODULES.items
+    if loads_drm:
+        role_plan.add(f"load {_DRM} again")
     restarted = [*STOPPED_UNITS.items, *stopped]
     if restarted:
         role_plan.add(f"start {services.short_names(restarted)} again")
@@ -55,9 +62,20 @@ def plan(params: variables.Mig, host: Host) -> Plan:
         stored=stored,
         gpus=[gpu.number for gpu in changing],
         services=list(_SERVICES),
+        unload_drm=unloads_drm,
+        load_drm=loads_drm,
         start_services=bool(restarted),
     )
     return role_plan
+
+
+def _is_reset_blocked_by_drm(host: Host, changing: list[GpuMigState]) -> bool:
+    """Return whether unloading nvidia_drm saves a reboot. Only Ampere needs a reset for a new MIG mode."""
+    ampere = {gpu["index"] for gpu in host.facts["gpus"] if gpu["architecture"] == "ampere"}
+    switches = any(
+        gpu.number in ampere and gpu.desired and gpu.desired.enabled != gpu.layout.enabled for gpu in changing
+    )
+    return switches and kernel.is_loaded(_DRM) and not kernel.is_in_use(_DRM)
 
 
 def _stored_layout() -> object:

@@ -38,7 +38,11 @@ def run_driver_lock(module: AnsibleModule) -> Json:
         return {"changed": not manager.is_rpm}
     installed = manager.installed()
     version = "" if state == "unlocked" else module.params["version"] or prevailing_version(installed)
-    lock = Lock.at(version, manager, installed)
+    if module.params["companions_only"]:
+        lock = Lock.of_companions(manager, installed)
+        lock = lock._replace(packages=[]) if state == "unlocked" else lock
+    else:
+        lock = Lock.at(version, manager, installed)
     changed = not manager.is_locked(*lock)
     if changed and not module.check_mode:
         manager.lock(*lock)

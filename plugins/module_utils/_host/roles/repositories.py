@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from http.client import HTTPException
 from urllib.parse import unquote, urlsplit
 
@@ -12,7 +12,9 @@ from ..base import HostError, Json, read_text, truncate_list
 from ..files import read_bytes
 from ..packages.base import Package, PackageManager, Repository, Transaction
 from .catalogue import is_nvidia_package
+from .matching import newest
 from .plan import Host, Plan
+from .platforms import KEYS, Platform
 
 _MAX_KEY_BYTES, _FETCH_TIMEOUT = 1 << 20, 30
 
@@ -22,6 +24,31 @@ def repositories_to_add(
 ) -> list[Repository]:
     """Return the repository with its key, or nothing if the host already has that URL, with whatever key."""
     return [] if manager.is_configured(url, name) else [Repository(name, url, _fetch_key(key_url), only_package)]
+
+
+def nvidia_repository(
+    manager: PackageManager, platform: Platform, name: str, mirror: str, key_url: str
+) -> list[Repository]:
+    """Return NVIDIA's repository for this system, or its mirror, unless the host has it already."""
+    url = mirror or platform.nvidia_repository
+    if not url or not (key_url or platform.key_name or manager.is_configured(url, name)):
+        raise HostError(
+            f"{platform.title} on {platform.machine} is not supported. "
+            f"The supported systems are {', '.join(KEYS)}, on x86_64 or arm64. "
+            "To try it anyway, set driver_repository and driver_repository_key."
+        )
+    return repositories_to_add(manager, name, url, key_url or f"{url}/{platform.key_name}")
+
+
+def lock_tools(manager: PackageManager, available: Sequence[Package]) -> list[Package]:
+    """Return the missing packages without which a lock has no effect. Raise HostError if one is not available."""
+    tools = []
+    for name in manager.lock_tools():
+        package = newest(candidate for candidate in available if candidate.name == name)
+        if package is None:
+            raise HostError(f"{name} is not available, and the driver cannot be locked without it.")
+        tools.append(package)
+    return tools
 
 
 def has_moved(manager: PackageManager, name: str, url: str) -> bool:
@@ -59,6 +86,19 @@ def plan_repositories(plan: Plan, manager: PackageManager, mirrors: Mapping[str,
     keys = [str(manager.repository_paths(repository.name)[1]) for repository in manager.added]
     trusted_keys = keys if manager.name == "zypper" else []
     plan.details.update(repositories=entries, trusted_keys=trusted_keys, package_manager=manager.name)
+
+
+def plan_temporary_repository(plan: Plan, manager: PackageManager, name: str) -> None:
+    """Plan to remove the repository after the transaction, or what a killed run has left of it.
+
+    NVIDIA's repository has drivers too, and the next system upgrade would put one over a driver from elsewhere.
+    """
+    paths = manager.repository_paths(name)
+    if any(repository.name == name for repository in manager.added):
+        plan.add(f"remove the repository {name} again")
+        plan.files_to_remove += paths
+    else:
+        plan.remove(*paths)
 
 
 def simulate(manager: PackageManager, transaction: Transaction, prefer: Package | None = None) -> Transaction:

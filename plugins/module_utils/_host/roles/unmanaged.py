@@ -35,6 +35,11 @@ class UnmanagedSelection:
         """Return the installed packages that the lock holds."""
         return [package for package in self.installed if catalogue.is_companion(package.name)]
 
+    @cached_property
+    def driver_names(self) -> set[str]:
+        """Return the names of the driver's own packages. A driver from a runfile has none."""
+        return {package.name for package in self.installed if _is_part_of_driver(package)}
+
     def refusal_reasons(self) -> list[str]:
         driver = self.facts["driver"]
         if not self.version:

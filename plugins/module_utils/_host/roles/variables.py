@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..mig_config import parse
 from ..systemd import RUNTIMES
 from .catalogue import DISTRIBUTION, NVIDIA, OPEN, PROPRIETARY
-from .selection import AUTO
+from .selection import AUTO, DKMS, PRECOMPILED
 from .settings import Settings
 
 
@@ -19,12 +19,15 @@ class Driver(NamedTuple):
     version: str
     kernel_modules: str
     source: str
+    build: str
     repository: str
     repository_key: str
     epel_repository: str
     # None keeps the options that the host already has.
     module_options: dict[str, str] | None
     persistence_mode: bool
+    # None leaves nvidia_peermem as it is.
+    peermem: bool | None
     allow_reboot: bool
     allow_disruption: bool
 
@@ -34,15 +37,17 @@ class Driver(NamedTuple):
             raise settings.invalid("version", "cannot be latest. Set driver_state=latest")
         options = settings.text_mapping("module_options", r"[\w=;:,./+-]+", "values without spaces or quotes")
         return cls(
-            settings.choice("state", "present", "latest", "absent"),
+            settings.choice("state", "present", "latest", "unmanaged", "absent"),
             settings.text("version", r"[1-9]\d\d(\.\d+){0,2}", "a branch such as 580, or a version such as 580.105.08"),
             settings.choice("kernel_modules", AUTO, OPEN, PROPRIETARY),
             settings.choice("source", AUTO, NVIDIA, DISTRIBUTION),
+            settings.choice("build", AUTO, DKMS, PRECOMPILED),
             settings.url("repository"),
             settings.url("repository_key"),
             settings.url("epel_repository") or "https://dl.fedoraproject.org/pub/epel",
             None if settings.raw("module_options") is None else options,
             settings.flag("persistence_mode", default=True),
+            None if settings.raw("peermem") is None else settings.flag("peermem"),
             settings.flag("allow_reboot"),
             settings.flag("allow_disruption"),
         )
@@ -100,6 +105,24 @@ class ContainerToolkit(NamedTuple):
         )
 
 
+class Dcgm(NamedTuple):
+    state: str
+    version: str
+    repository: str
+    repository_key: str
+    allow_disruption: bool
+
+    @classmethod
+    def read(cls, settings: Settings) -> Dcgm:
+        return cls(
+            settings.choice("state", "present", "latest", "absent"),
+            settings.text("version", r"4(\.\d+){0,2}", "a version of DCGM 4, such as 4.4.1, or its beginning"),
+            settings.url("repository"),
+            settings.url("repository_key"),
+            settings.flag("allow_disruption"),
+        )
+
+
 class Mig(NamedTuple):
     state: str
     # The config is a list of entries in mig-parted's format.
@@ -146,13 +169,14 @@ class Operator(NamedTuple):
 
 class Hosts(NamedTuple):
     container_toolkit: bool
+    dcgm: bool
     allow_reboot: bool
     allow_disruption: bool
 
     @classmethod
     def read(cls, settings: Settings) -> Hosts:
         consents = settings.flag("allow_reboot"), settings.flag("allow_disruption")
-        return cls(settings.flag("container_toolkit", default=True), *consents)
+        return cls(settings.flag("container_toolkit", default=True), settings.flag("dcgm"), *consents)
 
 
 # This maps each prefix of variable names to the class that reads those variables.
@@ -161,6 +185,7 @@ VARIABLES_BY_PREFIX: dict[str, Any] = {
     "fabric_manager": FabricManager,
     "sentinel": Sentinel,
     "container_toolkit": ContainerToolkit,
+    "dcgm": Dcgm,
     "mig": Mig,
     "operator": Operator,
     "hosts": Hosts,
