@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from plugins.module_utils._rollout.hosts import tasks
+from plugins.module_utils._rollout.tasks import host_rollout
 
 from ..cluster.support import condition_of, reasons_of
 from ..lab.playbook_model import NEW, OLD, REBOOT, TASKS, KilledError, ModelHost, PlaybookModel, kill_at
@@ -35,8 +35,8 @@ class Clock:
 @pytest.fixture
 def fleet(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(tasks, "time", clock)
-    monkeypatch.setattr(tasks, "datetime", clock)
+    monkeypatch.setattr(host_rollout, "time", clock)
+    monkeypatch.setattr(host_rollout, "datetime", clock)
     return lambda names, scheduler="none": PlaybookModel([ModelHost(name, scheduler) for name in names], clock)
 
 
