@@ -48,12 +48,12 @@
         apply: {become: true}
       vars:
         __mig_config_override: "{{ __maintain.work.mig_config }}"
-      when: __maintain_host.inspection.has_driver | default(false) and not __rollout_work.only_sets_state
+      when: __maintain_plans_mig
 
     - name: Enrol the host
       ansible.builtin.import_tasks: tasks/rollout/enrol.yml
       vars:
-        __rollout_role_plan: "{{ {'pending': mig_result.pending | default(false)} }}"
+        __rollout_role_plan: "{{ {'pending': __maintain_plans_mig and mig_result.pending} }}"
 
 - name: Drain the hosts and work on them, as the rollout orders
   hosts: &hosts "{{ 'gpufleet_maintained' if 'gpufleet_maintained' in groups else '!all' }}"

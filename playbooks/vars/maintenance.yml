@@ -8,3 +8,4 @@ __rollout_work: "{{ __maintain.work }}"
 __rollout_needs_root: >-
   {{ __maintain_host.scheduler | default('') == 'slurm' or upgrade_health_checks | default('', true) | length > 0
      or (__maintain_host.scheduler | default('') == 'none' and (__rollout_work.reboot or __rollout_work.mig_config is not none)) }}
+__maintain_plans_mig: "{{ __maintain_host.inspection.has_driver | default(false) and not __rollout_work.only_sets_state }}"

@@ -19,3 +19,8 @@
       /usr/local/lib/gpufleet/pynvml.py: "{{ lookup('gpufleet.nvidia._agent_file', 'pynvml.py', checksum=true) }}"
   register: __mig_plan
   when: ansible_facts.python is defined
+
+- name: Record the plan
+  ansible.builtin.set_fact:
+    mig_result: "{{ __mig_plan | gpufleet.nvidia._role_result(is_done=false) }}"
+  when: __mig_plan.steps is defined
