@@ -195,3 +195,16 @@ def test_only_the_last_start_of_fabric_manager_counts(tmp_path):
     assert not fabric_log.shows_success(lines, age=10**6)
     assert "linux-modules-extra" in fabric_log.explain(lines)
     assert fabric_log.since_last_start(log, 101) == []
+
+
+@pytest.mark.parametrize(
+    ("certificate", "is_ubuntu", "commands"),
+    [
+        ("", True, {"driver_build=precompiled", "update-secureboot-policy"}),
+        ("", False, {"generate_mok", "openssl"}),
+        ("/etc/mine.der", False, {"--import /etc/mine.der"}),
+    ],
+)
+def test_the_refusal_under_secure_boot_names_the_commands_that_the_host_has(certificate, is_ubuntu, commands):
+    known = "driver_build=precompiled|update-secureboot-policy|generate_mok|openssl|--import /etc/mine.der"
+    assert set(re.findall(known, kernel.secure_boot_refusal(certificate, is_ubuntu=is_ubuntu))) == commands

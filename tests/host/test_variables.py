@@ -72,3 +72,12 @@ def test_invalid_variable_is_named_before_any_host_is_contacted(collections, pla
 )
 def test_survey_text_area_is_parsed_as_a_list_or_mapping(role, key, text, expected):
     assert parse(role, {key: text})[key] == expected
+
+
+def test_a_tag_selects_the_whole_of_one_role(collections):
+    command = ("ansible-playbook", "-i", "gpu-0,", "gpufleet.nvidia.hosts", "--list-tasks")
+    listing = ansible.run(*command, collections=collections).stdout
+    tasks = re.findall(r"(?m)^ +gpufleet\.nvidia\.(\w+) : .*\tTAGS: \[(.*)\]", listing)
+    # Ansible tags its own validation of a role's arguments with always.
+    tags = {(role, tags.replace("always, ", "")) for role, tags in tasks}
+    assert tags == {(role, role) for role in VARIABLES_BY_PREFIX.keys() - {"operator", "hosts"}}

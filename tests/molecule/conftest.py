@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 
@@ -11,3 +13,15 @@ def role(tmp_path):
         return path
 
     return playbook
+
+
+@pytest.fixture
+def host_vars(tmp_path):
+    """Return a function that gives each named host variables of its own, as an option for ansible-playbook."""
+
+    def option(**hosts):
+        path = tmp_path / "host_vars.json"
+        path.write_text(json.dumps({"all": {"hosts": hosts}}))
+        return f"--inventory={path}"
+
+    return option

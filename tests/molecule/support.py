@@ -120,6 +120,10 @@ class PlaybookOutput(str):
     def matches(self, pattern):
         return bool(re.search(pattern, self))
 
+    def error_of(self, host):
+        """Return the result of the host's last failed task."""
+        return re.findall(rf"fatal: \[{host}\]: (.*?)(?=fatal: |TASK \[|PLAY RECAP|\[ERROR\]|<\S+> )", self)[-1]
+
     @property
     def changed(self):
         return {host for host, count in self.count_of("changed").items() if count}

@@ -35,6 +35,7 @@ def up(platforms_json):
             **Host(platform["name"]).connection,
             "driver_repository": f"{URL}/nvidia/{platform['system']}",
             "ansible_python_interpreter": f"{OLD_PYTHON if platform.get('oldest_python') else '/usr'}/bin/python3",
+            **platform.get("vars", {}),
         }
         for platform in platforms
     }

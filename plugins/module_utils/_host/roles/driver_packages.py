@@ -17,6 +17,8 @@ from .variables import Driver
 
 REPOSITORY, EPEL = "gpufleet-nvidia-driver", "gpufleet-epel-dkms"
 _KERNEL_MATCH = "kernel-devel-matched"
+# Up to this branch, NVIDIA's packages for Debian depend on some from the component contrib.
+_NEEDS_CONTRIB_UNTIL = 535
 
 
 class DriverPackages:
@@ -83,7 +85,9 @@ class DriverPackages:
 
     def _explained(self, error: HostError) -> HostError:
         """Return the error, with the repository that may be missing and those that could not be read."""
-        advice = prerequisites.repository_advice(self.platform, self.selection.installed, self._available)
+        selection, advice = self.selection, ""
+        if self.platform.family != "debian" or selection.source != NVIDIA or selection.branch <= _NEEDS_CONTRIB_UNTIL:
+            advice = prerequisites.repository_advice(self.platform, selection.installed, self._available)
         return repositories.error_with_refresh_errors(self.manager, f"{error}\n{advice}".strip())
 
     def _build_tools(self, available: Sequence[Package]) -> list[Package]:

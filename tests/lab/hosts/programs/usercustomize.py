@@ -1,6 +1,8 @@
 """This file keeps the bytecode of Ansible's modules on a test host, which would compile them again for each task."""
 
 import _imp
+import atexit
+import gc
 import marshal
 import os
 import zipimport
@@ -25,5 +27,8 @@ def _compile(path, source):
     return code
 
 
+# A module lives for a fraction of a second, a tenth of which would go into collecting garbage.
+gc.disable()
+atexit.register(gc.freeze)
 zipimport._compile_source = _compile
 SourceFileLoader.source_to_code = lambda _loader, source, path, **_options: _compile(path, source)

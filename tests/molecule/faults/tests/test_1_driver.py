@@ -13,27 +13,28 @@ def pcie():
     return Machine("pcie")
 
 
-def test_foreign_drivers_and_missing_headers_are_refused(role):
-    runfile, container, old = map(Machine, ("a100", "b200", "gb200"))
-    runfile.run("ln -s /bin/true /usr/bin/nvidia-uninstall")
+def test_each_obstacle_is_refused_before_any_change_and_no_password_is_shown(role, host_vars):
+    stub, container, old = map(Machine, ("h100", "b200", "gb200"))
+    stub.run(f"rm {LAB}/secure_boot")
     container.run("mkdir -p /run/nvidia/driver; mount -t tmpfs tmpfs /run/nvidia/driver")
     old.write(f"{LAB}/osrelease", "6.1.0-9-cloud\n")
-    output = play_failing(role("driver"), "--limit=a100,b200,gb200")
-    runfile.run("rm /usr/bin/nvidia-uninstall")
+    variables = host_vars(
+        h100={"driver_version": 570, "driver_source": "distribution"},
+        pcie={"driver_repository": "http://me:s3cr%40t@127.0.0.1:9/cuda"},
+    )
+    output = play_failing(role("driver"), variables, "-vvv")
+    stub.run(f"touch {LAB}/secure_boot")
     container.run("umount /run/nvidia/driver")
     old.write(f"{LAB}/osrelease", f"{SYSTEMS['debian'].kernel}\n")
-    for cause in ("nvidia-uninstall", "/run/nvidia/driver", "linux-headers-6.1.0-9-cloud"):
-        assert cause in output
-    assert not output.changed
-
-
-def test_mirror_password_appears_in_no_output(role):
-    output = play_failing(
-        role("driver"), "--limit=pcie", "-vvv", driver_repository="http://me:s3cr%40t@127.0.0.1:9/cuda"
-    )
-    assert output.matches(r"key .*127\.0\.0\.1:9/cuda")
-    # Ansible itself repeats the command line.
-    assert "s3cr" not in output.partition("PLAY [")[2]
+    causes = {
+        "h100": "branch 580",
+        "a100": "driver_state=unmanaged",
+        "b200": "/run/nvidia/driver",
+        "gb200": "linux-headers-6.1.0-9-cloud",
+        "pcie": "127.0.0.1:9/cuda/8793F200.pub",
+    }
+    assert {host: cause for host, cause in causes.items() if cause in output.error_of(host)} == causes
+    assert (output.changed, "s3cr" in output) == (set(), False)
 
 
 def test_nouveau_in_use_needs_a_reboot_and_consent_to_it(pcie, role):
@@ -66,11 +67,17 @@ def test_a_job_is_killed_only_with_consent(pcie, role):
     assert "Open Kernel Module" in pcie.run("cat /proc/driver/nvidia/version")
 
 
-def test_a_run_that_is_killed_in_mid_installation_is_finished_by_the_next(pcie, role):
+def test_a_killed_run_is_finished_by_the_next_and_a_failed_build_fails_the_run(pcie, role):
     pcie.run(f"touch {LAB}/kills_the_run")
     play_interrupted(role("driver"), "--limit=pcie", driver_version=OLD)
     assert (pcie.loaded_version, pcie.sentinel) == ("", "NotReady\n")
 
+    # The package's script ignores the failure.
+    pcie.write(f"{LAB}/build_error", "nv.c: error")
+    assert "make.log" in play_failing(role("driver"), "--limit=pcie", driver_version=OLD).error_of("pcie")
+    assert (pcie.loaded_version, pcie.sentinel) == ("", "NotReady\n")
+
+    pcie.run(f"rm {LAB}/build_error")
     play(role("driver"), "--limit=pcie", driver_version=OLD)
     pcie.wait_for_sentinel("Ready")
     assert set(pcie.driver_packages.values()) == {pcie.loaded_version} == {OLD}

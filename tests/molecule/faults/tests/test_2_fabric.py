@@ -12,18 +12,19 @@ def h100():
     return Machine("h100")
 
 
-def test_only_a_host_whose_fabric_is_up_is_ready(h100):
+def test_only_a_host_whose_fabric_is_up_is_ready(h100, host_vars):
     a100, b200, gb200 = map(Machine, ("a100", "b200", "gb200"))
     h100.write(f"{LAB}/fabric_error", "request to query NVSwitch device information failed: NV_WARN_NOTHING_TO_DO")
     for slow in (a100, b200):
         slow.write(f"{LAB}/fabric_seconds", "3")
-    peers = {"fabric_manager_imex_nodes": ["10.0.0.1", "10.0.0.2"], "hosts_container_toolkit": False}
-    output = play_failing("hosts", hosts_pattern="all:!pcie", **peers)
+    peers = {"fabric_manager_imex_nodes": ["10.0.0.1", "10.0.0.2"]}
+    runfile = host_vars(a100={"driver_state": "unmanaged"})
+    output = play_failing("hosts", runfile, "--tags=driver,fabric_manager,sentinel", hosts_pattern="all:!pcie", **peers)
 
     assert output.count_of("failed") == {"a100": 0, "b200": 0, "gb200": 0, "h100": 1}
     assert output.matches("NV_WARN_NOTHING_TO_DO [^.]*NVSwitch")
     assert [machine.sentinel for machine in (h100, a100, b200, gb200)] == ["NotReady\n", *["Ready\n"] * 3]
-    assert "nvlsm" in b200.packages
+    assert {"nvlsm", "linux-modules-extra-6.8.0-51-generic"} < set(b200.packages)
     assert b200.has("/sys/module/ib_umad")
     assert MANAGER not in gb200.packages
     assert gb200.run("cat /etc/nvidia-imex/nodes_config.cfg") == "10.0.0.1\n10.0.0.2"
@@ -51,6 +52,19 @@ def test_sentinel_unit_tracks_the_host_without_a_playbook(h100):
     h100.run(f"rm {LAB}/fabric_error")
     h100.reboot()
     h100.wait_for_sentinel("Ready")
+
+
+def test_sentinel_unit_notices_a_gpu_that_fails_later_and_disturbs_no_job():
+    host = Machine("b200")
+    host.run("touch /dev/kmsg; systemctl restart gpufleet-sentinel")
+    host.wait_for_sentinel("Ready")
+    host.start_job()
+    start = host.invocation_id(MANAGER)
+    host.run(f"echo 1 >{LAB}/nvml/gpu1/recovery_action; echo 'NVRM: Xid (PCI:0000:19:00): 154, reset' >>/dev/kmsg")
+    host.wait_for_sentinel("NotReady")
+    assert (host.has_job, host.invocation_id(MANAGER)) == (True, start)
+    host.run(f"rm {LAB}/nvml/gpu1/recovery_action")
+    host.wait_for_sentinel("Ready")
 
 
 def test_host_is_not_ready_if_cuinit_fails(h100, role):

@@ -9,15 +9,16 @@ def test_check_mode_names_the_packages_and_writes_nothing(machines):
     output = play("hosts", "--check", "--diff")
     assert output.count(f"nvidia-fabricmanager {DEFAULT}, libnvidia-nscq {DEFAULT}") == 3
     assert output.count("+blacklist nouveau") == 3
+    assert output.matches(r"would install [^:]*gcc-12 .*would load nvidia_peermem")
     assert output.changed == {"apt", "dnf", "zypper"}
     assert [machine.files for machine in machines] == before
 
 
 def test_every_blocker_is_named_before_anything_changes(machines):
     before = [machine.files for machine in machines]
-    machines[0].run(f"touch {LAB}/secure_boot")
-    output = play_failing("hosts", driver_version=590)
-    machines[0].run(f"rm {LAB}/secure_boot")
+    machines[1].run(f"touch {LAB}/secure_boot")
+    output = play_failing("hosts", "--tags=driver", driver_version=590)
+    machines[1].run(f"rm {LAB}/secure_boot")
     assert output.count_of("failed") == {"apt": 1, "dnf": 1, "no-gpu": 0, "zypper": 1}
     assert len(re.findall(rf"nvidia-fabricmanager \D*{INCOMPLETE}\D*{MISMATCHED_FABRIC_MANAGER}", output)) >= 3
     assert "Secure Boot" in output
