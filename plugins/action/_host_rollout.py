@@ -41,3 +41,7 @@ class ActionModule(ClusterAction):
         reports = (this_run.load("host", name) for name in self._task_vars["ansible_play_hosts_all"])
         hosts = [report | {"is_dropped": report["name"] not in in_play} for report in reports if report]
         return params | {"hosts": hosts, "memory": this_run.load("memory"), "run_id": this_run.run_id()}
+
+
+# A run has many rounds.
+ActionModule.import_task()

@@ -10,3 +10,7 @@ from ..plugin_utils._resource_action import ResourceAction
 class ActionModule(ResourceAction):
     options = OPERANDS_ARGS
     load_task = staticmethod(load_task)
+
+
+# A playbook's later tasks share most of this code.
+ActionModule.import_task()

@@ -62,6 +62,13 @@ class ClusterAction(VaultAwareAction):
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
+    @classmethod
+    def import_task(cls) -> None:
+        """Import the task's code into ansible-playbook itself, so that its workers need not each compile it again."""
+        # If a Python package is missing, the task itself reports it.
+        with suppress(ImportError), _temporary_environment(_NO_PYDANTIC_PLUGINS):
+            cls.load_task()
+
     def local_params(self, params: Json) -> Json:
         """Return the validated parameters for a run in this process."""
         return params
