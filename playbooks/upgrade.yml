@@ -187,7 +187,5 @@
   gather_facts: false
   tasks:
     - name: Report why the real run would be refused
-      ansible.builtin.fail:
-        msg: "{{ __rollout.failure }}"
-      run_once: true  # noqa: run-once[task]
+      ansible.builtin.include_tasks: tasks/rollout/fail.yml
       when: __rollout.failure | length > 0

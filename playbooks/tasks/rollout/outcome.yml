@@ -30,7 +30,5 @@
   run_once: true  # noqa: run-once[task]
 
 - name: Fail if the rollout has failed
-  ansible.builtin.fail:
-    msg: "{{ __rollout.failure }}"
-  run_once: true  # noqa: run-once[task]
+  ansible.builtin.include_tasks: fail.yml
   when: __rollout.failure | length > 0 and not __rollout_fails_later | default(false)

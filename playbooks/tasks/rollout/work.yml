@@ -14,6 +14,6 @@
         outcome:
           status: failed
           message: >-
-            {{ 'its task ' ~ ansible_failed_task.name | default(ansible_failed_task.action, true) | to_json(ensure_ascii=false) ~ ' has printed the error.'
+            {{ 'see the error of its task ' ~ ansible_failed_task.name | default(ansible_failed_task.action, true) | to_json(ensure_ascii=false) ~ '.'
                if __rollout_order.step == 'tasks' or ansible_failed_task.no_log else ansible_failed_result.msg | default(ansible_failed_task.name) }}
       become: "{{ true if __rollout_needs_root else omit }}"

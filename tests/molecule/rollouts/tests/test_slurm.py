@@ -62,6 +62,7 @@ def test_a_host_whose_driver_does_not_load_is_rolled_back_and_halts_the_other(ho
         "upgrade", driver_version=DEFAULT, upgrade_canary=canary.name, upgrade_serial=2, upgrade_rollback=True
     )
     assert "could not insert" in output
+    assert output.count_of("failed") == {"localhost": 0, canary.name: 1, other.name: 0}
     assert ([host.loaded_version for host in hosts], canary.sentinel, slurm_states(canary)) == (
         [NEW, NEW],
         "Ready\n",
