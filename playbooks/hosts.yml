@@ -20,11 +20,8 @@
 
     - name: Run the host roles and publish the outcome
       block:
-        - name: Install the GPU software
-          ansible.builtin.import_tasks: tasks/hosts_present.yml
-          when: driver_state | default('') != 'absent'
-
-        - name: Remove the GPU software
+        - &removal
+          name: Remove the GPU software
           ansible.builtin.include_tasks: tasks/hosts_absent.yml
           vars:
             # These override the other roles' state variables, even those from -e.
@@ -35,14 +32,15 @@
           when: driver_state | default('') == 'absent'
           tags: always
 
-        - name: Fail the preview if the real run would be refused
-          ansible.builtin.fail:
-            msg: "The real run would be refused. {{ __hosts_refusals | join('\n') }}"
-          vars:
-            __hosts_refusals: >-
-              {{ [driver_result, fabric_manager_result, mig_result, container_toolkit_result, dcgm_result, sentinel_result]
-                 | select('defined') | map(attribute='consent_refusals', default=[]) | flatten | unique }}
-          when: ansible_check_mode and __hosts_refusals | length > 0
+        - name: Install the GPU software
+          ansible.builtin.import_tasks: tasks/hosts_present.yml
+          when: driver_state | default('') != 'absent'
+
+        - <<: *removal
+          name: Remove the GPU software if --start-at-task has skipped that
+
+        - name: Judge the preview
+          ansible.builtin.import_tasks: tasks/hosts_preview.yml
           tags: always
       rescue:
         - name: Record the error

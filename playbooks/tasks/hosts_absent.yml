@@ -26,3 +26,6 @@
   ansible.builtin.import_role:
     name: gpufleet.nvidia.sentinel
   tags: sentinel
+
+- name: Finish the host
+  ansible.builtin.import_tasks: hosts_end.yml

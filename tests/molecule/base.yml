@@ -15,6 +15,8 @@ provisioner:
       internal_poll_interval: 0.01
     ssh_connection:
       pipelining: true
+      # These are Ansible's defaults without compression, which only costs CPU on a loopback device.
+      ssh_args: -o ControlMaster=auto -o ControlPersist=60s
   playbooks:
     create: ../create.yml
     converge: ../converge.yml

@@ -14,12 +14,16 @@ pytestmark = [
 
 
 @pytest.mark.parametrize("scenario", os.environ.get("SCENARIOS", "lifecycle faults kubelet rollouts").split())
-def test_scenario(scenario, collections, tmp_path):
+def test_scenario(scenario, collections, tmp_path, tmp_path_factory):
+    # Each worker has a directory of its own, inside that of the whole run.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     done = ansible.run(
         *("molecule", "--base-config=molecule/base.yml", "test", f"--scenario-name={scenario}"),
         cwd=ansible.ROOT / "tests",
         collections=collections,
         MOLECULE_EPHEMERAL_DIRECTORY=tmp_path,
+        LAB_SHARED=shared,
         NO_COLOR=1,
     )
     print(done.stdout)
