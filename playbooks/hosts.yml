@@ -20,10 +20,9 @@
 
     - name: Run the host roles and publish the outcome
       block:
-        - &removal
-          name: Remove the GPU software
+        - name: Remove the GPU software
           ansible.builtin.include_tasks: tasks/hosts_absent.yml
-          vars:
+          vars: &overrides
             # These override the other roles' state variables, even those from -e.
             __container_toolkit_state_override: absent
             __dcgm_state_override: absent
@@ -36,8 +35,11 @@
           ansible.builtin.import_tasks: tasks/hosts_present.yml
           when: driver_state | default('') != 'absent'
 
-        - <<: *removal
-          name: Remove the GPU software if --start-at-task has skipped that
+        - name: Remove the GPU software if --start-at-task has skipped that
+          ansible.builtin.include_tasks: tasks/hosts_absent.yml
+          vars: *overrides
+          when: driver_state | default('') == 'absent'
+          tags: always
 
         - name: Judge the preview
           ansible.builtin.import_tasks: tasks/hosts_preview.yml

@@ -28,7 +28,6 @@ options:
   repository_key:
     description: The same as O(gpufleet.nvidia.dcgm#role:main:dcgm_repository_key).
     type: str
-    no_log: false
 """
 
 EXAMPLES = r"""

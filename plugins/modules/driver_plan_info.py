@@ -46,7 +46,6 @@ options:
   repository_key:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_repository_key).
     type: str
-    no_log: false
   epel_repository:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_epel_repository).
     type: str

@@ -22,10 +22,10 @@
 # The module looks again for jobs, and restores a runtime's files if it does not come back.
 - name: Add the runtime nvidia to the container runtimes
   gpufleet.nvidia.container_runtime:
-    names: "{{ __container_toolkit.runtimes }}"
-    set_as_default: "{{ __container_toolkit.set_as_default }}"
+    names: "{{ __container_toolkit_settings.runtimes }}"
+    set_as_default: "{{ __container_toolkit_settings.set_as_default }}"
     toolkit_is_new: "{{ __container_toolkit_plan.is_new }}"
-    restart_timeout: "{{ __container_toolkit.timeout }}"
+    restart_timeout: "{{ __container_toolkit_settings.timeout }}"
     allow_disruption: "{{ __container_toolkit_plan.has_consent }}"
     consent_variable: container_toolkit_allow_disruption
   when: __container_toolkit_plan.configure_runtimes and not __container_toolkit_plan.check_mode

@@ -2,7 +2,7 @@
 - name: Install the toolkit's packages and unit
   vars:
     __common_plan: "{{ __container_toolkit_plan }}"
-    __common_settings: "{{ __container_toolkit }}"
+    __common_settings: "{{ __container_toolkit_settings }}"
   block:
     - name: Prepare the changes
       ansible.builtin.import_tasks: ../../common/tasks/begin.yml

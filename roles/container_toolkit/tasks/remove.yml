@@ -1,9 +1,9 @@
 ---
 - name: Remove the runtime nvidia from the container runtimes
   gpufleet.nvidia.container_runtime:
-    names: "{{ __container_toolkit.runtimes }}"
+    names: "{{ __container_toolkit_settings.runtimes }}"
     state: absent
-    restart_timeout: "{{ __container_toolkit.timeout }}"
+    restart_timeout: "{{ __container_toolkit_settings.timeout }}"
     allow_disruption: "{{ __container_toolkit_plan.has_consent }}"
     consent_variable: container_toolkit_allow_disruption
   when: __container_toolkit_plan.configure_runtimes

@@ -2,7 +2,7 @@
 - name: Install DCGM's packages
   vars:
     __common_plan: "{{ __dcgm_plan }}"
-    __common_settings: "{{ __dcgm }}"
+    __common_settings: "{{ __dcgm_settings }}"
   block:
     - name: Prepare the changes
       ansible.builtin.import_tasks: ../../common/tasks/begin.yml

@@ -1,2 +1,2 @@
 ---
-__dcgm: "{{ lookup('gpufleet.nvidia._role_settings', 'dcgm') }}"
+__dcgm_settings: "{{ lookup('gpufleet.nvidia._role_settings', 'dcgm') }}"

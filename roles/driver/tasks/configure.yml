@@ -5,7 +5,7 @@
       gpufleet.nvidia.driver_modules:
         state: loaded
         version: "{{ __driver_plan.version }}"
-        allow_reboot: "{{ __driver.allow_reboot }}"
+        allow_reboot: "{{ __driver_settings.allow_reboot }}"
         allow_disruption: "{{ __driver_plan.has_consent }}"
       register: __driver_modules
       when: __driver_plan.load

@@ -18,7 +18,7 @@
       ansible.builtin.include_tasks: ../../common/tasks/download.yml
       vars:
         __common_plan: "{{ __driver_plan }}"
-        __common_settings: "{{ __driver }}"
+        __common_settings: "{{ __driver_settings }}"
       when: __driver_plan.repositories | length > 0 or __driver_plan.packages | length > 0
 
     - name: Replace the driver, and restore what is possible after a failure

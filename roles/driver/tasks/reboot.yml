@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: ../../common/tasks/reboot.yml
   vars:
     __common_plan: "{{ __driver_plan }}"
-    __common_settings: "{{ __driver }}"
+    __common_settings: "{{ __driver_settings }}"
     __common_reason: "{{ __driver_reboot_reason }}"
     __common_reboot_variable: driver_allow_reboot
 

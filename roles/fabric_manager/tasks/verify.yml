@@ -2,7 +2,7 @@
 - name: Wait until every GPU has joined the fabric
   gpufleet.nvidia.wait_for_gpus:
     until: fabric
-    wait_timeout: "{{ __fabric_manager.timeout }}"
+    wait_timeout: "{{ __fabric_manager_settings.timeout }}"
   register: __fabric_manager_check
   when: __fabric_manager_plan.wait | default(false)
 

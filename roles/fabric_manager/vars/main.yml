@@ -1,2 +1,2 @@
 ---
-__fabric_manager: "{{ lookup('gpufleet.nvidia._role_settings', 'fabric_manager') }}"
+__fabric_manager_settings: "{{ lookup('gpufleet.nvidia._role_settings', 'fabric_manager') }}"

@@ -10,9 +10,9 @@
 
 - name: Check the GPUs and plan the layout
   gpufleet.nvidia.mig_plan_info:
-    state: "{{ __mig.state }}"
-    config: "{{ __mig.config }}"
-    allow_disruption: "{{ __mig.allow_disruption }}"
+    state: "{{ __mig_settings.state }}"
+    config: "{{ __mig_settings.config }}"
+    allow_disruption: "{{ __mig_settings.allow_disruption }}"
     checksums:
       /etc/systemd/system/gpufleet-mig.service: "{{ lookup('template', 'gpufleet-mig.service.j2') | checksum }}"
       /usr/local/lib/gpufleet/agent.pyz: "{{ lookup('gpufleet.nvidia._agent_file', 'agent.pyz', checksum=true) }}"

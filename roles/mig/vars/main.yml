@@ -1,2 +1,2 @@
 ---
-__mig: "{{ lookup('gpufleet.nvidia._role_settings', 'mig') }}"
+__mig_settings: "{{ lookup('gpufleet.nvidia._role_settings', 'mig') }}"

@@ -10,9 +10,9 @@
 
 - name: Check the host and plan the sentinel
   gpufleet.nvidia.sentinel_plan_info:
-    state: "{{ __sentinel.state }}"
-    wait: "{{ __sentinel.wait }}"
-    allow_disruption: "{{ __sentinel.allow_disruption }}"
+    state: "{{ __sentinel_settings.state }}"
+    wait: "{{ __sentinel_settings.wait }}"
+    allow_disruption: "{{ __sentinel_settings.allow_disruption }}"
     checksums:
       /etc/systemd/system/gpufleet-sentinel.service: "{{ lookup('template', 'gpufleet-sentinel.service.j2') | checksum }}"
       /usr/local/lib/gpufleet/agent.pyz: "{{ lookup('gpufleet.nvidia._agent_file', 'agent.pyz', checksum=true) }}"

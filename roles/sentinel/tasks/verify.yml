@@ -2,7 +2,7 @@
 - name: Wait until CUDA works, and the sentinel says Ready
   gpufleet.nvidia.wait_for_gpus:
     until: cuda
-    wait_timeout: "{{ __sentinel.timeout }}"
+    wait_timeout: "{{ __sentinel_settings.timeout }}"
   register: __sentinel_check
   when: __sentinel_plan.wait | default(false)
 

@@ -1,2 +1,2 @@
 ---
-__sentinel: "{{ lookup('gpufleet.nvidia._role_settings', 'sentinel') }}"
+__sentinel_settings: "{{ lookup('gpufleet.nvidia._role_settings', 'sentinel') }}"
