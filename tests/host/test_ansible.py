@@ -45,7 +45,8 @@ def play(collections, tmp_path):
 @pytest.mark.parametrize("name", MODULES)
 def test_documentation_matches_the_options(collections, name):
     documented = ansible.documentation(f"gpufleet.nvidia.{name}", collections)["doc"]["options"]
-    options = getattr(importlib.import_module(f"plugins.modules.{name}"), "OPTIONS", {})
+    module = importlib.import_module(f"plugins.modules.{name}")
+    options = getattr(module, "OPTIONS", None) or getattr(module, "ARGUMENT_SPEC", {})
     shared = PLAN_OPTIONS if name.endswith("_plan_info") else {}
     assert ansible.traits(documented) == ansible.traits(options | shared)
 
