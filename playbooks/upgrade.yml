@@ -77,7 +77,7 @@
       when: __upgrade_has_cluster and not (ansible_check_mode or __upgrade_only_stops)
 
 - name: Drain the hosts and upgrade their drivers, as the rollout orders
-  hosts: &hosts "{{ 'gpufleet_checked' if 'gpufleet_checked' in groups else '!all' }}"
+  hosts: &hosts "{{ 'gpufleet_upgraded' if 'gpufleet_upgraded' in groups else '!all' }}"
   become: true
   gather_facts: false
   vars_files: *host_variables
@@ -183,7 +183,7 @@
                  + [__upgrade_final_reconcile, __upgrade_preview_failure] | select('defined') | select('failed') }}
 
 - name: Fail the preview if a host would refuse the upgrade
-  hosts: "{{ 'gpufleet_checked' if ansible_check_mode and 'gpufleet_checked' in groups else '!all' }}"
+  hosts: "{{ 'gpufleet_upgraded' if ansible_check_mode and 'gpufleet_upgraded' in groups else '!all' }}"
   gather_facts: false
   tasks:
     - name: Report why the real run would be refused

@@ -15,6 +15,10 @@
     msg: A plan is either for drivers on hosts or for a spec. Preview and approve them in separate runs. Nothing was changed.
   when: __upgrade_has_spec and ('plan' in __upgrade_rollout or __upgrade_file_variables | length > 0)
 
+- name: Note the named hosts of this play, since those without a driver version are left to the upgrade of driver pods
+  ansible.builtin.set_fact:
+    __upgrade_named_hosts: "{{ (__upgrade_canary + __upgrade_order) | select('in', ansible_play_hosts_all) | list }}"
+
 - name: Connect
   ansible.builtin.import_tasks: rollout/connect.yml
 

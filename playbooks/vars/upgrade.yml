@@ -24,7 +24,7 @@ __upgrade_files:
   upgrade_plan_out: "{{ upgrade_plan_out | default('', true) }}"
   upgrade_html: "{{ upgrade_html | default('', true) }}"
 __upgrade_file_variables: "{{ __upgrade_files | dict2items | selectattr('value') | map(attribute='key') }}"
-__upgrade_hosts: "{{ groups.gpufleet_checked | default([]) }}"
+__upgrade_hosts: "{{ groups.gpufleet_upgraded | default([]) }}"
 __upgrade_has_spec: "{{ operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none] }}"
 __upgrade_has_nodes: "{{ 'kubernetes' in __upgrade_hosts | map('extract', hostvars, ['__rollout_enrolment', 'scheduler']) }}"
 # A plan for hosts approves no upgrade of driver pods.

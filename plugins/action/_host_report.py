@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
+import yaml
 from ansible.errors import AnsibleConnectionFailure
 
 from ..module_utils._common.data import Json, dig
 from ..module_utils._common.errors import FleetError
+from ..module_utils._common.secrets import redact
 from ..plugin_utils import _rollout_run as this_run
 from ..plugin_utils._host_action import HostAction
 from ..plugin_utils._host_reports import enrolled, may_begin_step, order_after_step, with_report
@@ -40,7 +43,8 @@ class ActionModule(HostAction):
             return {"changed": False, "scheduler": "none"}
         peers = [name for peer in options.get("peers", []) for name in (peer, peer.partition(".")[0])]
         order = {"inspect": options.get("inspect", False), "survey": peers}
-        report = self._ask(scheduler, str(options.get("node_name") or ""), "", order)
+        given = {"scheduler": scheduler, "node_name": str(options.get("node_name") or "")}
+        report = self._ask(given | {"progress_path": options.get("progress_path")}, order)
         if enrolment is None or "scheduler" not in report:
             return report
         position = list(self._task_vars["ansible_play_hosts_all"]).index(name)
@@ -49,6 +53,7 @@ class ActionModule(HostAction):
         )
         host |= {
             "allows_disruption": bool(allows_disruption),
+            "progress_path": options.get("progress_path"),
             "is_controller": report["boot_id"] == this_run.controller_boot_id(),
         }
         this_run.save("host", name, with_report(host, {}, report, time.time()))
@@ -56,6 +61,8 @@ class ActionModule(HostAction):
 
     def _follow_order(self, name: str) -> Json:
         host, order = this_run.load("host", name), this_run.load("order", name)
+        if "check" in order and not order["check"]["command"]:
+            order["check"]["command"] = _command_of(order["check"]["name"], self._task.args["health_checks"])
         report = self._ask_again(host, order)
         if report.get("failed"):
             return report
@@ -71,21 +78,25 @@ class ActionModule(HostAction):
     def _ask_again(self, host: Json, order: Json) -> Json:
         """A host that does not answer stays in the play, and the rollout decides how long to wait for it."""
         try:
-            report = self._ask(host["scheduler"], host["node_name"], dig(host, "slurm", "cluster") or "", order)
+            report = self._ask(host, order)
         except AnsibleConnectionFailure as error:
             report = {"unreachable": True, "msg": str(error)}
         if order.get("is_rebooting"):
             # The connection may be to the system that is going down, on which a module can fail in any way.
             self._connection.reset()
             report = {"unreachable": True, "msg": report.get("msg")} if report.get("failed") else report
+        if report.get("check"):
+            # A failure's output is stored in the cluster or on the hosts.
+            report["check"] = redact(report["check"], self.secrets(self._task_vars))
         this_run.save("host", host["name"], with_report(host, order, report, time.time()))
         return report
 
-    def _ask(self, scheduler: str, node_name: str, slurm_cluster: str, order: Json) -> Json:
+    def _ask(self, host: Json, order: Json) -> Json:
         self._arguments: Json = {
-            "scheduler": scheduler,
-            "node_name": node_name,
-            "slurm_cluster": slurm_cluster,
+            "scheduler": host["scheduler"],
+            "node_name": host["node_name"],
+            "progress_path": host["progress_path"] or "",
+            "slurm_cluster": dig(host, "slurm", "cluster") or "",
             "order": order,
         }
         return super().run(None, self._task_vars)
@@ -100,3 +111,9 @@ def _chosen_scheduler(options: Json) -> str:
     if is_node is not None and is_node == (scheduler == "none"):
         raise FleetError(f"upgrade_drain contradicts upgrade_scheduler={scheduler}. Leave it out.")
     return str(scheduler)
+
+
+def _command_of(name: str, checks: Any) -> list[str]:
+    """The rollout has validated the checks, which a survey gives as YAML text."""
+    listed = yaml.safe_load(str(checks)) if isinstance(checks, str) else checks
+    return next([str(word) for word in check["command"]] for check in listed if check["name"] == name)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from ..module_utils._ansible.argument_specs import HOST_ROLLOUT_ARGS
+from ..module_utils._common.context import TaskContext
 from ..module_utils._common.data import Json
-from ..module_utils._engine.task import Task
+from ..module_utils._engine.task import Task, TaskResult
 from ..plugin_utils import _rollout_run as this_run
 from ..plugin_utils._cluster_action import ClusterAction
 
@@ -14,7 +17,17 @@ from ..plugin_utils._cluster_action import ClusterAction
 def _load_task() -> Task:
     from ..module_utils._rollout.tasks.host_rollout import run_host_rollout
 
-    return partial(run_host_rollout, is_run_alive=this_run.is_run_alive)
+    def run_round(params: Mapping[str, Any], context: TaskContext) -> TaskResult:
+        result = run_host_rollout(params, context, is_run_alive=this_run.is_run_alive)
+        # These are saved before the result is redacted, which would replace an option that came from a vault.
+        this_run.save("memory", "", result.memory or {})
+        for name, order in result.orders.items():
+            this_run.save("order", name, order)
+        return replace(
+            result, memory=None, orders={name: {"is_work": "step" in order} for name, order in result.orders.items()}
+        )
+
+    return run_round
 
 
 class ActionModule(ClusterAction):
@@ -28,13 +41,8 @@ class ActionModule(ClusterAction):
         result = super().run(tmp, task_vars)
         if result.get("is_finished", True):
             this_run.forget_run()
-            return result
-        this_run.save("memory", "", result.pop("memory"))
-        for name, order in result["orders"].items():
-            this_run.save("order", name, order)
-        return result | {
-            "orders": {name: "work" if "step" in order else "report" for name, order in result["orders"].items()}
-        }
+        orders = result.get("orders", {})
+        return result | {"orders": {name: "work" if order["is_work"] else "report" for name, order in orders.items()}}
 
     def local_params(self, params: Json) -> Json:
         in_play = set(self._task_vars["ansible_play_hosts"])

@@ -42,6 +42,13 @@ options:
   follow_order:
     description: Carry out the host's order for this round, up to its step.
     type: bool
+  health_checks:
+    description: The value of C(upgrade_health_checks).
+    type: raw
+  progress_path:
+    description: The file for the host's progress. By default, it depends on whether the module runs as root.
+    type: str
+    default: ""
   outcome:
     description: Report the C(status) of the host's step, and the C(message) of a failure.
     type: dict
@@ -68,6 +75,10 @@ scheduler:
   description: Which of C(kubernetes), C(slurm) and C(none) drains the host.
   type: str
   returned: without O(follow_order) and O(outcome)
+maintenance_path:
+  description: The file that has the progress of an unfinished maintenance, or an empty string.
+  type: str
+  returned: without O(enrol), O(follow_order) and O(outcome)
 step:
   description: The step that the playbook has to take on the host now, or an empty string.
   type: str
@@ -91,6 +102,8 @@ ARGUMENT_SPEC = {
     "peers": {"type": "list", "elements": "str"},
     "enrol": {"type": "dict"},
     "follow_order": {"type": "bool"},
+    "health_checks": {"type": "raw"},
+    "progress_path": {"type": "str", "default": ""},
     "outcome": {"type": "dict"},
     "order": {"type": "dict", "default": {}},
     "slurm_cluster": {"type": "str", "default": ""},

@@ -21,20 +21,25 @@ def enrolled(name: str, position: int, report: Json, role_result: Json, *, is_sc
         "node_name": report["node_name"],
         "refusals": [_TWO_SCHEDULERS] if len(report["schedulers"]) > 1 and not is_scheduler_chosen else [],
         "role_plan": {field: role_result[field] for field in _PLAN_FIELDS if field in role_result} or None,
-        "first_marker": report["marker"],
+        "marker_at_start": report["marker"],
     }
 
 
 def with_report(host: Json, order: Json, report: Json, now: float) -> Json:
     if report.get("unreachable") or report.get("failed"):
         since = (host.get("unreachable_since") or now) if report.get("unreachable") else None
-        return host | {"error": report.get("msg") or "", "unreachable_since": since, "looked_at": now}
+        error = report.get("msg") or ""
+        return host | {"error": error, "unreachable_since": since, "looked_at": now, "is_inspection_stale": True}
+    if report["boot_id"] != host.get("boot_id"):
+        host = host | {"is_inspection_stale": True}
     host = host | {field: report[field] for field in ("boot_id", "progress", "marker")}
     host |= {"unreachable_since": None, "error": "", "slurm_error": report.get("slurm_error", "")}
     if "slurm" in report:
         host["slurm"] = {**report["slurm"], "at": now}
+        if host["node_name"] not in report["slurm"]["nodes"]:
+            host["slurm_error"] = f"it does not know the node {host['node_name']}."
     if "inspection" in report:
-        host |= {"inspection": report["inspection"], "looked_at": now}
+        host |= {"inspection": report["inspection"], "looked_at": now, "is_inspection_stale": False}
     if report.get("check"):
         host["outcome"] = {"order_id": order["id"], **report["check"]}
     return host
@@ -42,7 +47,7 @@ def with_report(host: Json, order: Json, report: Json, now: float) -> Json:
 
 def may_begin_step(host: Json, order: Json, report: Json) -> bool:
     """This is the last look before a step. The order was given on what the host had reported a round earlier."""
-    if report.get("unreachable") or report["is_order_stale"]:
+    if report.get("unreachable") or report["was_order_skipped"]:
         return False
     if order.get("boot_id", report["boot_id"]) != report["boot_id"]:
         return False

@@ -66,6 +66,8 @@ def test_a_node_has_the_jobs_that_still_hold_it(programs):
         ("idle+drain", "gpufleet: upgrade", False, True),
         ("down+drain", "gpufleet: upgrade failed", True, True),
         ("idle+drain", "bad fan | see gpufleet: upgrade", False, False),
+        ("down+drain+not_responding", "gpufleet: upgrade : Not responding", True, True),
+        ("idle+drain", "gpufleet: upgrade failed, sent back", False, False),
         ("down", "Not responding", False, False),
     ],
 )

@@ -47,6 +47,7 @@ class ModelHost:
     drain_reason: str = ""
     jobs: dict = field(default_factory=dict)
     slurm_error: str = ""
+    is_in_slurm: bool = True
 
     boots: int = 0
     down_until: float = 0
@@ -158,11 +159,12 @@ class PlaybookModel:
             "boot_id": f"{host.name}-{host.boots}",
             "progress": host.progress,
             "marker": host.marker,
-            "is_order_stale": is_stale,
+            "was_order_skipped": is_stale,
             "slurm_error": host.slurm_error,
         }
         if host.scheduler == "slurm" and not host.slurm_error:
-            nodes = {name: self._slurm_node(self.hosts[name]) for name in [host.name, *order.get("survey", [])]}
+            asked = (self.hosts[name] for name in [host.name, *order.get("survey", [])])
+            nodes = {other.name: self._slurm_node(other) for other in asked if other.is_in_slurm}
             report["slurm"] = {"cluster": "lab", "nodes": nodes}
         if order.get("inspect"):
             fields = ("gpus", "has_driver", "driver", "gpu_jobs", "problems")

@@ -385,11 +385,119 @@ def test_a_killed_run_on_some_hosts_does_not_end_the_rollout_for_the_others(flee
     kill_at(model, "b", "taken")
     with pytest.raises(KilledError):
         model.maintain(REBOOT)
-    assert not succeeds(model.maintain(REBOOT, limit=["a"]))["changed"]
+    fails(model.maintain(REBOOT, limit=["a"]), "HostNotInRun")
     succeeds(model.maintain(REBOOT))
     assert boots(model) == [1, 1, 1]
     succeeds(model.maintain(REBOOT))
     assert boots(model) == [2, 2, 2]
+
+
+def test_an_abort_frees_a_host_that_has_missed_the_end_of_its_rollout(fleet):
+    model = fleet("abc")
+    model.hosts["b"].failing = {"tasks"}
+    fails(model.maintain(TASKS), "UpgradeHalted")
+    model.hosts["b"].failing = set()
+    succeeds(model.maintain(TASKS, limit=["b", "c"]))
+    fails(model.maintain(TASKS, limit=["a"]), "HostNotInRun")
+    model.maintain(limit=["a"], state="aborted")
+    model.clock.sleep(60)
+    succeeds(model.maintain(TASKS, limit=["a"]))
+    assert model.hosts["a"].steps == ["tasks"] * 2
+
+
+def test_a_pool_that_has_finished_is_not_rebooted_again_for_the_sake_of_another(fleet):
+    model = fleet("abc", "slurm")
+    model.hosts["a"].scheduler, model.hosts["c"].failing = "none", {"tasks"}
+    fails(model.maintain(TASKS, REBOOT), "UpgradeHalted")
+    model.hosts["c"].failing = set()
+    for count in (1, 2):
+        model.clock.sleep(60)
+        succeeds(model.maintain(TASKS, REBOOT))
+        assert boots(model) == [count] * 3
+
+
+def test_a_failure_halts_the_hosts_of_other_pools_until_it_has_succeeded(fleet):
+    model = fleet("abc")
+    model.hosts["a"].scheduler, model.hosts["a"].failing = "slurm", {"driver"}
+    for _ in range(2):
+        fails(model.upgrade(rollback=True), "UpgradeHalted")
+        model.clock.sleep(60)
+    assert model.order_of("driver") == ["a", "a"]
+    model.hosts["a"].failing = set()
+    succeeds(model.upgrade())
+    assert drivers(model) == [NEW] * 3
+
+
+def test_a_host_that_misses_its_inspection_is_not_judged_by_the_one_before(fleet):
+    model = fleet("ab", "slurm")
+    host = model.hosts["a"]
+    model.on_event = lambda _name, event: event == "tasks" and vars(host).update(gpus=7, down_until=START + 5)
+    fails(model.maintain(TASKS), "UpgradeHalted")
+    assert taken(model) == {"a"}
+
+
+def test_a_later_run_has_to_give_the_health_checks_again(fleet):
+    model = fleet("ab")
+    model.hosts["a"].check_exit_code = 1
+    fails(model.maintain(REBOOT, health_checks=[CHECK]), "UpgradeHalted")
+    fails(model.maintain(REBOOT), "InvalidInput")
+    assert taken(model) == {"a"}
+    succeeds(model.maintain(REBOOT, health_checks=[]))
+    assert (boots(model), taken(model)) == ([1, 1], set())
+
+
+def test_a_node_that_slurm_forgets_ends_the_run_at_its_timeout(fleet):
+    model = fleet("a", "slurm")
+    model.on_event = lambda _name, event: event == "tasks" and vars(model.hosts["a"]).update(is_in_slurm=False)
+    fails(model.maintain(TASKS, REBOOT, wait_timeout=60), "SlurmError")
+    assert boots(model) == [0]
+
+
+def test_a_host_that_stays_dead_does_not_keep_the_others_from_their_next_reboot(fleet):
+    model = fleet("abc", "slurm")
+    model.hosts["b"].reboot_seconds = 1000 * HOUR
+    fails(model.maintain(REBOOT), "UpgradeHalted")
+    succeeds(model.maintain(REBOOT, limit=["a", "c"], state="running"))
+    assert succeeds(model.maintain(REBOOT, limit=["a", "c"], check=True))["changed"]
+    succeeds(model.maintain(REBOOT, limit=["a", "c"]))
+    assert (boots(model), taken(model)) == ([2, 1, 2], {"b"})
+
+
+@pytest.mark.parametrize("scheduler", ["none", "slurm"])
+def test_a_failed_maintenance_can_be_given_up(fleet, scheduler):
+    model = fleet("ab", scheduler)
+    model.hosts["a"].failing = {"tasks"}
+    fails(model.maintain(TASKS), "UpgradeHalted")
+    fails(model.upgrade(wait_timeout=60), "UnderMaintenance")
+    model.maintain(state="aborted")
+    assert bool(model.hosts["a"].drain_reason) == (scheduler == "slurm")
+    model.hosts["a"].drain_reason = ""
+    succeeds(model.upgrade())
+    assert (drivers(model), taken(model)) == ([NEW] * 2, set())
+
+
+def test_a_drain_of_ours_without_its_record_is_reported_and_left(fleet):
+    model = fleet("a", "slurm")
+    vars(model.hosts["a"]).update(driver=NEW, drain_reason="gpufleet: upgrade failed")
+    assert (len(succeeds(model.upgrade())["warnings"]), taken(model)) == (1, {"a"})
+
+
+def test_a_job_that_starts_before_the_drivers_reboot_holds_it(fleet):
+    model = fleet("a")
+    host = model.hosts["a"]
+    host.needing_reboot = {"driver"}
+    model.on_event = lambda _name, event: event == "driver" and host.gpu_jobs.append("python (pid 7)")
+    fails(model.upgrade(wait_timeout=60), "GpusInUse")
+    assert boots(model) == [0]
+
+
+def test_a_pause_holds_the_second_try_of_a_failed_host(fleet):
+    model = fleet("ab")
+    model.hosts["a"].failing = {"tasks"}
+    model.maintain(TASKS)
+    model.maintain(state="paused")
+    model.maintain(TASKS)
+    assert model.order_of("tasks") == ["a"]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -4,10 +4,11 @@
     scheduler: "{{ upgrade_scheduler | default('') }}"
     drain: "{{ upgrade_drain | default('') }}"
     node_name: "{{ __upgrade_node_name }}"
+    progress_path: "{{ __maintain_host.maintenance_path | default('') }}"
     inspect: "{{ not __rollout_work.only_sets_state }}"
     enrol:
       role_plan: "{{ __rollout_role_plan }}"
-      allow_disruption: "{{ hosts_allow_disruption | default('') }}"
+      allow_disruption: "{{ __rollout_allows_disruption }}"
   become: "{{ true if __rollout_needs_root else omit }}"
   # A pause must not depend on a host that is rebooting.
   ignore_unreachable: "{{ __rollout_work.only_sets_state }}"

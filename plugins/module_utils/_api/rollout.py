@@ -112,6 +112,7 @@ class GpuRolloutSpec(Section):
     rollback: bool = Field(False, description="If true, the last good driver is stored again when the rollout halts.")
     overrides: PolicyOverrides = PolicyOverrides.model_construct()
     approved_plan: Approval | None = None
+    host_checks: list[Text] = Field([], description="Each host must pass the upgrade_health_checks of these names.")
     playbook_run: Text = Field("", description="Only this run of a playbook may work on the hosts.")
 
 

@@ -146,7 +146,7 @@ class DisruptionBudget:
         """Take a slot for the plan that ends a node's wait for its jobs. Without one, return why."""
         usage, limit = self._pools[node.pool], node.policy.max_parallel_upgrades
         if node.unit not in usage.working and 0 < limit <= len(usage.working):
-            return Plan.of(_no_slot(node.policy, usage.working).on_node(node.name).with_progress(Progress.STALLED))
+            return Plan.of(_no_slot(node, usage.working).on_node(node.name).with_progress(Progress.STALLED))
         self._take_slot(node, usage.working, node.unit, _ABOUT_TO_START)
         # Without maxWaiting, the node has had its slot from its start.
         if not node.policy.wait_for_completion.max_waiting:
@@ -201,7 +201,7 @@ class DisruptionBudget:
         needed = len(users) + 1
         if is_waiting:
             needed = len(usage.slot_users(policy, {unit.name: [node.name for node in nodes]}))
-        return _no_slot(policy, users) if needed > max(policy.max_parallel_upgrades, len(users)) else None
+        return _no_slot(nodes[0], users) if needed > max(policy.max_parallel_upgrades, len(users)) else None
 
     def _unavailable_denial(self, node: NodeUpgradeState, needed: int) -> Condition:
         usage, limit = self._pools[node.pool], self.max_unavailable(node)
@@ -253,8 +253,9 @@ class DisruptionBudget:
             usage.is_moving = True
 
 
-def _no_slot(policy: UpgradePolicy, users: Mapping[str, str]) -> Condition:
-    message = f"maxParallelUpgrades is {policy.max_parallel_upgrades}, used by {truncate_list(users.values())}."
+def _no_slot(node: NodeUpgradeState, users: Mapping[str, str]) -> Condition:
+    limit = f"{node.parallel_limit_name} is {node.policy.max_parallel_upgrades}"
+    message = f"{limit}, used by {truncate_list(users.values())}."
     return Condition.waiting(Reason.MAX_PARALLEL_UPGRADES, "", f"waiting for a slot: {message}")
 
 

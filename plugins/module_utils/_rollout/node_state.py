@@ -232,6 +232,11 @@ class NodeUpgradeState:
         return bool(self.driver_pods)
 
     @property
+    def parallel_limit_name(self) -> str:
+        """Return the setting by which users know the policy's max_parallel_upgrades."""
+        return "maxParallelUpgrades"
+
+    @property
     def start_record(self) -> Json:
         """Return the fields of its record that say what a rollout starts it for."""
         return {"purpose": Purpose.UPGRADE.value}

@@ -164,3 +164,16 @@ def test_a_cluster_without_a_policy_shares_a_run_with_other_hosts(lab, api, upgr
     assert (sorted(model.order_of("tasks")), phases(api)) == (["bare", "gpu-0", "gpu-1"], {"maintenance-1": "Complete"})
     model.hosts["typo"] = ModelHost("typo", "kubernetes")
     assert reasons_of(model.maintain(TASKS)) == {"NotFound"}
+
+
+def test_a_failed_maintenance_is_given_up_and_one_with_a_scope_can_be_repeated(on_hosts, api, node):
+    model = on_hosts(2, SLIM)
+    model.hosts["gpu-0"].failing = {"tasks"}
+    assert "UpgradeHalted" in reasons_of(model.maintain(TASKS))
+    model.maintain(state="aborted")
+    node(name="gpu-0", state="serving")
+    assert cordoned(api) == set()
+
+    for _ in range(2):
+        succeeds(model.maintain(REBOOT, node_selector="kubernetes.io/hostname=gpu-1"))
+    assert ([host.boots for host in model.hosts.values()], cordoned(api)) == ([0, 2], set())

@@ -85,8 +85,8 @@ def _slurm_condition(scheduling: Scheduling) -> Condition | None:
     )
     if node.is_our_drain:
         # Our reason reads like "gpufleet: upgrade", or "gpufleet: upgrade failed".
-        playbook, _, has_failed = node.reason.partition(": ")[2].partition(" ")
-        if has_failed:
+        _, playbook, *rest = node.reason.split()
+        if rest[:1] == ["failed"]:
             return Condition.stalled(
                 Reason.UPGRADE_FAILED, Link.SLURM, message, f"Fix the cause, and run the {playbook} playbook again."
             )

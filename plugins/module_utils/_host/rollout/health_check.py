@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from ..base import Json, read_text
 _CHECKS = Path("/run/gpufleet-checks")
 _SCRIPT = 'timeout --kill-after=10 "$@" >output 2>&1; echo $? >status'
 _MAX_OUTPUT = 1_000_000
+# A script that has left no status this long after its limit has been killed. That counts as timeout's own status.
+_GRACE_SECONDS, _TIMED_OUT = 30, 124
 
 
 def poll(order_id: str, command: Sequence[str], seconds: int) -> Json | None:
@@ -26,6 +29,6 @@ def poll(order_id: str, command: Sequence[str], seconds: int) -> Json | None:
             ["sh", "-c", _SCRIPT, "sh", str(seconds), *command], cwd=directory, start_new_session=True, **streams
         )
     status = read_text(directory / "status")
-    if not status:
+    if not status and time.time() < directory.stat().st_mtime + seconds + _GRACE_SECONDS:
         return None
-    return {"exit_code": int(status), "output": (read_text(directory / "output") or "")[-_MAX_OUTPUT:]}
+    return {"exit_code": int(status or _TIMED_OUT), "output": (read_text(directory / "output") or "")[-_MAX_OUTPUT:]}

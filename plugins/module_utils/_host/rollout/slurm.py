@@ -15,8 +15,8 @@ from ..base import HostError
 from ..commands import try_run
 from ..facts import hostname
 
-# A drain is ours only while its reason begins with this.
-REASON_PREFIX = "gpufleet: "
+# Slurm appends its own news to a reason, as in " : Not responding". Whoever edits it otherwise takes the drain over.
+_OUR_REASON = re.compile(r"gpufleet: [a-z]+( failed)?( : .*)?")
 # With any of these flags, somebody has taken the node out of service and has given a reason.
 _OUT_OF_SERVICE = {"drain", "down", "fail"}
 _BUSY = {"allocated", "mixed", "completing"}
@@ -84,7 +84,7 @@ def wait_for_a_node(names: Sequence[str], seconds: float) -> None:
 
 def drain(name: str, node: SlurmNode, why: str) -> None:
     """Slurm would overwrite another's reason, so a node that somebody else has taken out of service is left alone."""
-    reason = REASON_PREFIX + why
+    reason = f"gpufleet: {why}"
     if not node["is_out_of_service"] or (node["is_our_drain"] and node["reason"] != reason):
         _run("scontrol", "update", f"NodeName={name}", "State=DRAIN", f"Reason={reason}")
 
@@ -116,7 +116,7 @@ def _node(state: str, reason: str) -> SlurmNode:
         # Slurm can still show the old reason of a node that was resumed.
         "reason": reason if is_out_of_service else "",
         "is_out_of_service": is_out_of_service,
-        "is_our_drain": "drain" in flags and reason.startswith(REASON_PREFIX),
+        "is_our_drain": "drain" in flags and bool(_OUR_REASON.fullmatch(reason)),
         "is_busy": bool(flags & _BUSY),
         "jobs": [],
     }

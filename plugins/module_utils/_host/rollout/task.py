@@ -27,11 +27,13 @@ def run_host_report(module: AnsibleModule) -> Json:
         scheduler = next(iter(report["schedulers"]), "none")
     report["scheduler"] = scheduler
 
-    path = progress.progress_path()
+    if scheduler == "none":
+        report["maintenance_path"] = str(progress.find_unfinished_maintenance() or "")
+    path = Path(params["progress_path"] or progress.progress_path())
     stored = progress.read(path) if scheduler != "kubernetes" else None
     # Another run may have paused the rollout since the order was given. The next order takes that into account.
-    report["is_order_stale"] = "progress" in order and stored != order["expected_progress"]
-    if report["is_order_stale"]:
+    report["was_order_skipped"] = "progress" in order and stored != order["expected_progress"]
+    if report["was_order_skipped"]:
         order = {"inspect": order.get("inspect")}
     node_name, nodes = params["node_name"], {}
     if scheduler == "slurm":
@@ -44,7 +46,8 @@ def run_host_report(module: AnsibleModule) -> Json:
             report["slurm"] = {"cluster": cluster, "nodes": nodes}
         except HostError as error:
             # Slurm's controller may only be restarting, so the rollout waits for it.
-            report["slurm_error"], report["is_order_stale"], order = str(error), True, {"inspect": order.get("inspect")}
+            report |= {"slurm_error": str(error), "was_order_skipped": True}
+            order = {"inspect": order.get("inspect")}
 
     # A node is drained only while its progress says so, which is how a later run knows to resume it.
     if order.get("resume") and node_name in nodes:

@@ -18,6 +18,7 @@ from .holds import Holds
 from .interrupted_jobs import with_interruptions
 from .lifecycle import CurrentRollouts, Target, by_pool
 from .progress import RolloutProgress, observe_progress
+from .rollout import HOST_ACTIONS
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,16 @@ def advance_rollouts(
         by_name |= {node.name: node for node in governed}
         active = [by_name[node.name] for node in progress.active]
         gates[pool] = Gate(replace(progress, active=active), governed, now)
+    _share_halts_between_hosts(list(gates.values()))
     return AdvancedRollouts(gates, list(by_name.values()), current.cleanup)
+
+
+def _share_halts_between_hosts(gates: Sequence[Gate]) -> None:
+    """Each pool has its own driver pods, but a playbook does the same work on the hosts of all pools."""
+    of_hosts = [gate for gate in gates if gate.rollout.spec.action in HOST_ACTIONS]
+    halts = [gate.blocker for gate in of_hosts if gate.progress.halting_failures]
+    for gate in of_hosts if halts else ():
+        gate.blocker = gate.blocker or halts[0]
 
 
 def _with_verdicts(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:

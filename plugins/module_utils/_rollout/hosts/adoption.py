@@ -11,7 +11,7 @@ from ..._engine.plan import Plan
 from ..gpu_rollout.gate import Gate
 from ..health_stage import UNCHECKED
 from ..node_state import NodeUpgradeState
-from ..pending import in_progress_condition
+from ..pending import host_work_condition, in_progress_condition
 from ..record import UpgradeState
 from ..stage import Stage
 from .reports import Host
@@ -36,9 +36,10 @@ def adopt_nodes(nodes: Sequence[HostState], gates: Mapping[str, Gate], plan: Pla
             or node.manifest.key in written
         ):
             continue
-        if node.record.work or not (node.is_under_maintenance or node.state == UpgradeState.FAILED):
-            remediation = "Finish that first."
-            adoptions.conditions.append(in_progress_condition(node, "it", remediation).on_node(node.name))
+        if node.record.work:
+            adoptions.conditions.append(host_work_condition(node, "it").on_node(node.name))
+        elif not (node.is_under_maintenance or node.state == UpgradeState.FAILED):
+            adoptions.conditions.append(in_progress_condition(node, "it", "Finish that first.").on_node(node.name))
         elif wait := None if is_unfinished else gate.hold_on(node) or gate.blocker or gate.turn_without_slot(node):
             adoptions.conditions.append(wait.on_node(node.name))
         else:
@@ -47,7 +48,7 @@ def adopt_nodes(nodes: Sequence[HostState], gates: Mapping[str, Gate], plan: Pla
 
 
 def is_left_by_format_1(node: NodeUpgradeState, host: Host | None, work: Work) -> bool:
-    has_marker = work.is_driver and host is not None and host.first_marker is not None
+    has_marker = work.is_driver and host is not None and host.marker_at_start is not None
     return has_marker and node.record.holder == _HOLDER_IN_FORMAT_1 and not node.record.work
 
 

@@ -21,7 +21,7 @@ from ..run_options import RunOptions
 from .observer import HostFleet
 from .reports import Inspection, StepOutcome
 from .state import HostState
-from .work import Step
+from .work import HostStep
 
 
 class _HostSimulation(Simulation):
@@ -31,9 +31,9 @@ class _HostSimulation(Simulation):
         state = cast(HostState, node)
         if state.host:
             host = state.host.model_copy(update={"inspection": Inspection(), "allows_disruption": True})
-            state = replace(state, host=host, steps=[Step.TASKS], pending_order=None, host_problem=None)
+            state = replace(state, host=host, steps=[HostStep.TASKS], pending_order=None, host_problem=None)
         if state.host and state.is_upgrading and state.progress.steps:
-            work = state.progress.dump(steps=[Step.TASKS], has_begun=False, has_rebooted=False)
+            work = state.progress.dump(steps=[HostStep.TASKS], has_begun=False, has_rebooted=False)
             state = replace(state, manifest=update_record(state.manifest, work=work))
         super()._show(state)
 

@@ -19,25 +19,25 @@ from ..state_machine import NodeStateMachine
 from .reports import REBOOT_SECONDS, Host, StepOutcome
 from .state import HostState
 from .verification import failed_check, find_host_fault
-from .work import Step
+from .work import HostStep
 
 # The daemons and the fabric may take this long after the work, and so may the kubelet after a reboot.
 _SETTLE_SECONDS = 600
 _MAX_MESSAGE_LENGTH = 2000
 _DESCRIPTIONS = {
-    Step.DRIVER: "the new driver",
-    Step.ROLL_BACK: "the rollback",
-    Step.KEEP_DRIVER: "the check of its old driver",
-    Step.TASKS: "maintain_tasks",
-    Step.MIG: "the MIG layout",
-    Step.REBOOT: "its reboot",
-    Step.HEALTH_CHECKS: "its health checks",
+    HostStep.DRIVER: "the new driver",
+    HostStep.ROLL_BACK: "the rollback",
+    HostStep.KEEP_DRIVER: "the check of its old driver",
+    HostStep.TASKS: "maintain_tasks",
+    HostStep.MIG: "the MIG layout",
+    HostStep.REBOOT: "its reboot",
+    HostStep.HEALTH_CHECKS: "its health checks",
 }
 
 
-def is_step_guarded(node: HostState) -> bool:
+def step_needs_idle_gpus(node: HostState) -> bool:
     """Return whether its current step would end the GPU processes that a drain has left. The roles look themselves."""
-    is_disruptive = node.progress.step in (Step.TASKS, Step.REBOOT) and not node.work.is_driver
+    is_disruptive = node.progress.step in (HostStep.TASKS, HostStep.REBOOT)
     return is_disruptive and node.host is not None and not node.host.allows_disruption
 
 
@@ -55,7 +55,7 @@ class HostStateMachine(NodeStateMachine):
             return Plan.of(
                 Condition.held(Reason.HOST_NOT_IN_RUN, "", busy.message, busy.remediation).on_node(node.name)
             )
-        is_rebooting = node.progress.step == Step.REBOOT and node.progress.has_begun
+        is_rebooting = node.progress.step == HostStep.REBOOT and node.progress.has_begun
         lost = node.host.out_of_reach(self._now.timestamp(), is_rebooting=is_rebooting)
         if node.pending_order and not (lost and not lost.is_retryable):
             return self._wait(node.pending_order)
@@ -80,7 +80,7 @@ class HostStateMachine(NodeStateMachine):
             return None
         if not node.is_due:
             return self._release(UpgradeState.DONE, "back in service, as it needs no work any more")
-        if self._orders.is_aborted or node.is_given_back:
+        if self._orders.is_aborted or node.is_run_ending:
             cause = "its rollout is aborted" if self._orders.is_aborted else "the run is ending"
             return self._release(UpgradeState.REQUIRED, f"back in service unchanged, as {cause}")
         return None
@@ -92,7 +92,7 @@ class HostStateMachine(NodeStateMachine):
             return None
         changes: dict[str, Any] = {"target": node.target, "recovery": None, "failure": "", "passed_checks": []}
         if node.work.is_driver or progress.target != node.target:
-            steps = list(node.steps) or node.work.then_checks(Step.VERIFY)
+            steps = list(node.steps) or node.work.then_checks(HostStep.VERIFY)
             changes |= {"steps": steps, "boot_id": "", "has_rebooted": False}
         has_steps = changes.get("steps", progress.steps)
         why = "it is tried again" if progress.target == node.target else "it gets the work that this run was given"
@@ -106,17 +106,17 @@ class HostStateMachine(NodeStateMachine):
             return None
         recovery = None
         if node.work.is_driver and progress.previous_driver and not progress.recovery:
-            if host.inspection.driver == progress.previous_driver and progress.step == Step.DRIVER:
-                recovery = Step.KEEP_DRIVER
+            if host.inspection.driver == progress.previous_driver and progress.step == HostStep.DRIVER:
+                recovery = HostStep.KEEP_DRIVER
             elif node.may_roll_back:
-                recovery = Step.ROLL_BACK
+                recovery = HostStep.ROLL_BACK
         if recovery is None:
             # A node whose validator has failed may still recover by itself.
             return Plan.of(upgrade_failure(node)) if progress.steps or not node.is_in_kubernetes else None
         steps, failure = node.work.then_checks(recovery), upgrade_failure(node).message
         changes = {"boot_id": "", "has_rebooted": False, "passed_checks": []}
         work = self._next_order(steps=steps, recovery=recovery, failure=failure, **changes)
-        verb = "is rolled back to" if recovery == Step.ROLL_BACK else "still has"
+        verb = "is rolled back to" if recovery == HostStep.ROLL_BACK else "still has"
         return self.enter(UpgradeState.EVICT, f"it {verb} driver {progress.previous_driver}", work=work, **UNCHECKED)
 
     def _work(self, host: Host) -> Plan | None:
@@ -130,7 +130,7 @@ class HostStateMachine(NodeStateMachine):
         # The node is looked at again before each step, since somebody may have let jobs onto it.
         if plan := self._drain() or self._stop_operands_for_work():
             return plan
-        if is_step_guarded(node) and (jobs := host.inspection.gpu_jobs):
+        if step_needs_idle_gpus(node) and (jobs := host.inspection.gpu_jobs):
             message = f"waiting for {truncate_list(jobs)} to stop using its GPUs."
             remediation = "To end that work instead, set hosts_allow_disruption=true."
             return self._wait(Condition.waiting(Reason.GPUS_IN_USE, "", message, remediation))
@@ -153,30 +153,30 @@ class HostStateMachine(NodeStateMachine):
         plan = self._stop_operands()
         return plan if plan.steps or plan.conditions else None
 
-    def _run_step(self, host: Host, step: Step) -> Plan:
+    def _run_step(self, host: Host, step: HostStep) -> Plan:
         node, progress = self._state, self._state.progress
         if not progress.has_begun:
             work = progress.dump(has_begun=True, is_touched=True, **self._notes_before(host, step))
             begun = enter_state(self._manifest, UpgradeState.MAINTENANCE, int(self._now.timestamp()), work=work)
             return Plan([patch_step(self._manifest, begun, f"its step {step} begins")])
-        if step == Step.MIG_LABEL:
+        if step == HostStep.MIG_LABEL:
             # Until the manager has run again, the state label would tell of the old layout.
             labels = {MIG_CONFIG_LABEL: node.work.mig_config, MIG_STATE_LABEL: "pending"}
             return self._next_step(
                 f"labelled for the MIG layout {node.work.mig_config}", self._manifest.with_metadata(labels=labels)
             )
-        if step == Step.VERIFY:
+        if step == HostStep.VERIFY:
             return self._verify(host)
-        if step == Step.HEALTH_CHECKS and all(
+        if step == HostStep.HEALTH_CHECKS and all(
             check.name in progress.passed_checks for check in node.work.health_checks
         ):
             return self._next_step("it has passed its health checks")
         return self._wait(Condition.waiting(Reason.HOST_STEP_RUNNING, "", f"waiting for {_DESCRIPTIONS[step]}."))
 
-    def _notes_before(self, host: Host, step: Step) -> dict[str, Any]:
+    def _notes_before(self, host: Host, step: HostStep) -> dict[str, Any]:
         progress, inspection = self._state.progress, host.inspection
         # A reboot that is tried again may have happened meanwhile.
-        notes: dict[str, Any] = {"boot_id": progress.boot_id or host.boot_id} if step == Step.REBOOT else {}
+        notes: dict[str, Any] = {"boot_id": progress.boot_id or host.boot_id} if step == HostStep.REBOOT else {}
         if not progress.is_touched:
             notes |= {"gpus": inspection.gpus, "had_driver": inspection.has_driver}
             notes |= {"known_problems": [problem.key for problem in inspection.problems]}
@@ -185,27 +185,27 @@ class HostStateMachine(NodeStateMachine):
     def _finish_step(self, host: Host) -> Plan | None:
         node, progress = self._state, self._state.progress
         outcome = host.outcome if host.outcome and host.outcome.order_id == node.order_id else None
-        if progress.step == Step.REBOOT and host.boot_id != progress.boot_id:
+        if progress.step == HostStep.REBOOT and host.boot_id != progress.boot_id:
             return self._next_step("it has rebooted", has_rebooted=True)
         if outcome is None or progress.step is None:
             return None
         description = _DESCRIPTIONS[progress.step]
         if outcome.status == "failed":
             return self._fail(f"{description} failed: {outcome.message}")
-        if progress.step == Step.REBOOT:
+        if progress.step == HostStep.REBOOT:
             if self._has_timed_out(REBOOT_SECONDS):
                 return self._fail(f"it is not back from its reboot after {REBOOT_SECONDS} s.")
             return self._wait(
                 Condition.waiting(Reason.WAITING_FOR_HOST, "", "waiting for it to reboot."), REBOOT_SECONDS
             )
-        if progress.step == Step.HEALTH_CHECKS:
+        if progress.step == HostStep.HEALTH_CHECKS:
             return self._finish_check(outcome)
         if outcome.status == "done":
             return self._next_step(f"done with {description}")
         if progress.has_rebooted:
             return self._fail(f"{description} still needs a reboot after it has had one.")
         # A reboot that was to come later is the same one.
-        steps = [Step.REBOOT, *(step for step in progress.steps if step != Step.REBOOT)]
+        steps = [HostStep.REBOOT, *(step for step in progress.steps if step != HostStep.REBOOT)]
         return self.enter(UpgradeState.MAINTENANCE, f"{description} needs a reboot", work=self._next_order(steps=steps))
 
     def _finish_check(self, outcome: StepOutcome) -> Plan:
@@ -217,7 +217,8 @@ class HostStateMachine(NodeStateMachine):
         return self.enter(UpgradeState.MAINTENANCE, f"passed the health check {check.name}", work=work)
 
     def _verify(self, host: Host) -> Plan:
-        """The playbook inspects a host with each outcome, so the last inspection is from after the work."""
+        if host.is_inspection_stale:
+            return self._wait(Condition.waiting(Reason.WAITING_FOR_HOST, "", "waiting for a look at its GPUs."))
         fault = find_host_fault(self._state.progress, host.inspection)
         if fault is None:
             return self._next_step("its host is healthy")
@@ -230,13 +231,13 @@ class HostStateMachine(NodeStateMachine):
         progress = self._state.progress
         work = self._next_order(steps=progress.steps[1:], **changes)
         # With another MIG layout, the number of GPUs from before says nothing.
-        record: dict[str, Any] = {"gpus": {}} if progress.step == Step.MIG else {}
+        record: dict[str, Any] = {"gpus": {}} if progress.step == HostStep.MIG else {}
         state = UpgradeState.MAINTENANCE if progress.steps[1:] else UpgradeState.VALIDATE
         return self.enter(state, why, manifest, work=work, **record)
 
     def _next_order(self, **changes: Any) -> dict[str, Any]:
         progress = self._state.progress
-        return progress.dump(serial=progress.serial + 1, has_begun=False, **changes)
+        return progress.dump(order_number=progress.order_number + 1, has_begun=False, **changes)
 
     def _fail(self, message: str, remediation: str = "") -> Plan:
         message = message[:_MAX_MESSAGE_LENGTH]
@@ -286,6 +287,6 @@ class HostStateMachine(NodeStateMachine):
 def _driver_to_go_back_to(host: Host) -> str:
     """If the host is ready, somebody has fixed it since an earlier run, and that run's marker is out of date."""
     plan = host.role_plan
-    if plan and host.first_marker and not plan.was_ready:
-        return str(host.first_marker.get("previous") or "")
+    if plan and host.marker_at_start and not plan.was_ready:
+        return str(host.marker_at_start.get("previous") or "")
     return (plan.previous or "") if plan else ""

@@ -4,18 +4,55 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..gpu_rollout.failures import halting_failures
 from ..gpu_rollout.lifecycle import Target
+from ..gpu_rollout.request import RolloutRequest
 from ..gpu_rollout.rollout import Rollout
 from .memory import RunMemory
+from .observer import HostFleet
 from .state import HostState
-from .work import Step
+from .work import HostStep
+
+
+def rollouts_to_close(fleet: HostFleet, request: RolloutRequest) -> set[str]:
+    """Return the complete rollouts of this maintenance if they leave the run nothing to do, so that it begins anew.
+
+    A rollout stays in force while hosts are left outside its scope, or have failed.
+    """
+    rollouts = fleet.continued_rollouts(request)
+    is_complete = all(rollout.status.phase == "Complete" for rollout in rollouts.values())
+    if fleet.work.is_driver or not (rollouts and is_complete and request.asks_for_upgrade):
+        return set()
+    scopes = {pool: request.applied_to(rollout) for pool, rollout in rollouts.items()}
+    for node in (node for node in fleet.nodes(request, RunMemory()) if node.host and node.pool in scopes):
+        if node.is_upgrading or (node.is_due and not node.is_skipped and scopes[node.pool].covers(node)):
+            return set()
+    return {rollout.key.name for rollout in rollouts.values()}
+
+
+def done_in_finished_pools(fleet: HostFleet, request: RolloutRequest) -> set[str]:
+    """Return the hosts that have had this maintenance in a pool that has finished ahead of another."""
+    continued = fleet.continued_rollouts(request).values()
+    if fleet.work.is_driver or not continued:
+        return set()
+    began_at = timestamp(min(rollout.manifest.created_at for rollout in continued))
+    checksums = {rollout.spec.target.checksum for rollout in continued}
+    pools = {rollout.spec.pool for rollout in continued}
+    return {
+        name
+        for rollout in fleet.stored
+        if rollout.spec.target.checksum in checksums and rollout.spec.pool not in pools
+        if rollout.status.phase == "Complete" and rollout.status.finished_at >= began_at
+        for name in rollout.status.done_hosts
+    }
 
 
 def note_failures_to_retry(memory: RunMemory, rollouts: Sequence[Rollout], nodes: Sequence[HostState]) -> None:
     """Somebody who runs the playbook again has fixed the cause. A fault that came later needs to be accepted."""
-    in_run = {node.name for node in nodes if node.host and not node.is_skipped}
+    paused = {rollout.spec.pool for rollout in rollouts if rollout.spec.state == "paused"}
+    in_run = {node.name for node in nodes if node.host and not node.is_skipped and node.pool not in paused}
     failures = (failure for rollout in rollouts for failure in rollout.status.failures)
     memory.retried_failures = {
         failure.node: failure.failed_at for failure in failures if failure.node in in_run and not failure.had_validated
@@ -51,7 +88,7 @@ def note_progress(memory: RunMemory, nodes: Sequence[HostState]) -> None:
             rolled_back = f"Rolled back to driver {progress.previous_driver}."
             message = (
                 rolled_back
-                if progress.recovery == Step.ROLL_BACK
+                if progress.recovery == HostStep.ROLL_BACK
                 else f"It still has driver {progress.previous_driver}."
             )
             memory.recoveries[node.name] = Condition.failed(Reason.ROLLED_BACK, "", message).on_node(node.name)

@@ -16,13 +16,15 @@ class RunMemory(BaseModel):
     has_begun: bool = False
     # These are the rollouts of the hosts outside Kubernetes.
     rollouts: list[Json] = []
-    # Insisting on the run's options after that would undo what others ask for meanwhile.
+    # Once the rollouts hold the run's options, they are not applied again, so that another run's pause survives.
     is_request_stored: bool = False
     # These two settle what upgrade_state=running means. See RolloutRequest.
     accepted: dict[str, list[str]] = {}
     ends_abort: bool = False
     # These runs had worked on the rollouts before this one began.
     earlier_runs: set[str] = set()
+    # These had no work left for this run, which is a new request for the same maintenance.
+    closed_rollouts: set[str] = set()
     # The run tries again what had failed before it began. These have the order, or the time, of each node's failure.
     retried_orders: dict[str, str] = {}
     retried_failures: dict[str, str] = {}

@@ -9,7 +9,9 @@ from datetime import datetime
 from difflib import get_close_matches
 
 from ..._api.rollout import Action
+from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason, RefusedError
+from ..._engine.plan import Step
 from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_MANAGER, MIG_STATE_LABEL
 from ..._fleet.node_labels import is_gpu_node
 from ..._k8s.views import Node
@@ -18,7 +20,7 @@ from ..admission import PodAdmission
 from ..fleet_state import ClusterState
 from ..gpu_rollout.lifecycle import stored_rollout_for
 from ..gpu_rollout.request import RolloutRequest
-from ..gpu_rollout.rollout import HOST_ACTIONS, nodes_due_for_host_work, read_rollouts
+from ..gpu_rollout.rollout import HOST_ACTIONS, Rollout, nodes_due_for_host_work, read_rollouts
 from ..node_state import NodeUpgradeState
 from .adoption import is_left_by_format_1
 from .lister import HostPodLister
@@ -27,7 +29,7 @@ from .reports import Host
 from .state import HostState
 from .store import POOLS, HostStore
 from .target import HostTarget, choose_target, most_common_previous, policy_in_cluster, policy_outside_cluster
-from .work import Step, Work
+from .work import HostStep, Work
 
 _NOT_IN_RUN = Condition.held(Reason.HOST_NOT_IN_RUN, "", "still due, and not among the hosts of this run.")
 _RUN_IS_ENDING = Condition.held(Reason.LEFT_FOR_NEXT_RUN, "", "left for the next run.")
@@ -48,22 +50,32 @@ class HostFleet:
         serial: int,
         secrets: Set[str],
         now: datetime,
+        *,
+        closed_rollouts: Set[str],
+        replaces_aborted: bool,
     ) -> None:
+        """The rollouts named in `closed_rollouts` count as finished, and `closing_steps` stores that."""
         self.work, self.cluster, self._store, self._serial, self._now = work, cluster, store, serial, now
         self._hosts = {host.planned_name: host for host in hosts}
         in_cluster = self._observe_cluster(cluster) if cluster else []
-        outside = {*store.nodes}
+        outside = {*store.hosts}
         self.stored = [
             *(read_rollouts(cluster.fleet.scope.snapshot, [work.action]) if cluster else ()),
             *store.rollouts,
         ]
+        self.closing_steps: list[Step] = []
+        for index, rollout in enumerate(self.stored):
+            if rollout.key.name in closed_rollouts and not rollout.is_finished:
+                self.stored[index] = rollout.with_status(in_progress=[], finished_at=timestamp(now))
+                self.closing_steps += self.stored[index].write_steps()
         absent = {
             node.name: (node, rollout.spec.pool)
-            for rollout in store.rollouts
-            if not rollout.is_finished
+            for rollout in self.stored
+            if rollout.spec.pool in POOLS.values() and not rollout.is_finished
+            if not (replaces_aborted and rollout.spec.state == "aborted")
             for node in store.absent_nodes(rollout)
         }
-        store.nodes |= {name: store.nodes.get(name, node) for name, (node, _) in absent.items()}
+        store.nodes = {name: node for name, (node, _) in absent.items()} | store.nodes
         outside |= absent.keys()
         rebooted = self._hosts.keys() if work.reboot else ()
         self._lister = HostPodLister(in_cluster[0].pod_lister if in_cluster else None, hosts, outside, rebooted, now)
@@ -75,14 +87,17 @@ class HostFleet:
         self.targets = self._find_targets(secrets)
         self.stored = [rollout for rollout in self.stored if rollout.spec.pool in self.targets]
 
-    def nodes(self, request: RolloutRequest, memory: RunMemory) -> list[HostState]:
+    def continued_rollouts(self, request: RolloutRequest) -> dict[str, Rollout]:
+        """Return, by pool, the stored rollouts that the run goes on with. Asking for the work ends an aborted one."""
         current = {pool: stored_rollout_for(target, self.stored) for pool, target in self.targets.items()}
-        # A run that asks for the work again replaces an aborted rollout, and begins anew.
-        rollouts = {
+        return {
             pool: rollout
             for pool, rollout in current.items()
             if rollout and not (rollout.spec.state == "aborted" and request.asks_for_upgrade)
         }
+
+    def nodes(self, request: RolloutRequest, memory: RunMemory) -> list[HostState]:
+        rollouts = self.continued_rollouts(request)
         due = {name for rollout in rollouts.values() for name in rollout.status.due_hosts}
         done = {name for rollout in rollouts.values() for name in rollout.status.done_hosts} | memory.finished_earlier
         unwatched = {name for rollout in rollouts.values() for name in rollout.status.unwatched_hosts}
@@ -116,7 +131,7 @@ class HostFleet:
                 is_due_elsewhere=node.needs_upgrade or node.name in elsewhere,
                 position=host.position if host else 0,
                 may_roll_back=bool(rollout and rollout.spec.rollback),
-                is_given_back=bool(memory.failure),
+                is_run_ending=bool(memory.failure),
                 pending_order=self._store.pending_order(node.name) if node.name in self._store.hosts else None,
                 host_problem=self._host_problem(host) if host and node.name not in unwatched else None,
                 inspector=node.inspector if is_gpu_node(node.manifest) else None,
@@ -177,15 +192,15 @@ class HostFleet:
         others: list[Action] = [action for action in HOST_ACTIONS if action != self.work.action]
         return nodes_due_for_host_work(self.cluster.fleet.scope.snapshot, others) if self.cluster else set()
 
-    def _mig_step(self, node: NodeUpgradeState, host: Host) -> Step | None:
+    def _mig_step(self, node: NodeUpgradeState, host: Host) -> HostStep | None:
         """A MIG manager would undo a layout that the role applies, so where one runs, it is asked instead."""
         if not self.work.mig_config:
             return None
         if not has_mig_manager(node):
-            return Step.MIG if host.role_plan and host.role_plan.pending else None
+            return HostStep.MIG if host.role_plan and host.role_plan.pending else None
         labels = node.manifest.labels
         has_layout = (labels.get(MIG_CONFIG_LABEL), labels.get(MIG_STATE_LABEL)) == (self.work.mig_config, "success")
-        return None if has_layout else Step.MIG_LABEL
+        return None if has_layout else HostStep.MIG_LABEL
 
     def _host_problem(self, host: Host) -> Condition | None:
         problem = next(iter(host.inspection.problems), None)
@@ -209,7 +224,7 @@ def has_mig_manager(node: NodeUpgradeState) -> bool:
 def _needs_driver(host: Host) -> bool:
     """A change that disturbs nothing needs no drain. A marker on a host that is ready is out of date."""
     plan = host.role_plan
-    return plan is not None and ((plan.pending and plan.disrupts) or bool(host.first_marker and not plan.was_ready))
+    return plan is not None and ((plan.pending and plan.disrupts) or bool(host.marker_at_start and not plan.was_ready))
 
 
 def _denial(admission: PodAdmission | None, node: NodeUpgradeState) -> Condition | None:

@@ -11,16 +11,16 @@ from ..._engine.conditions import Reason
 from ..._engine.plan import Plan
 from ..gpu_rollout.rollout import playbook_of
 from ..record import is_in_progress
-from .machine import is_step_guarded
+from .machine import step_needs_idle_gpus
 from .reports import Host
 from .state import HostState
 from .store import HostStore
-from .work import Step
+from .work import HostStep
 
 # A host that has had its work is inspected again this often while a wave soaks, and otherwise in turn with others.
 SOAK_INSPECTION_SECONDS = 60
 _INSPECTION_SECONDS, _MAX_INSPECTIONS = 600, 10
-_DRIVER_STEPS = (Step.DRIVER, Step.ROLL_BACK, Step.KEEP_DRIVER)
+_DRIVER_STEPS = (HostStep.DRIVER, HostStep.ROLL_BACK, HostStep.KEEP_DRIVER)
 
 
 def hosts_to_inspect_for_soak(
@@ -56,6 +56,7 @@ def find_orders(
         elif reasons[node.name] & {Reason.WAITING_FOR_HOST, Reason.GPUS_IN_USE} or _is_unsettled(node):
             order |= compact(inspect=True, is_rebooting=_is_rebooting(node))
         elif Reason.SLURM_ERROR in reasons[node.name]:
+            # An empty order would not be sent. With this one, the host asks Slurm again.
             order["survey"] = []
         elif is_last and _has_stale_marker(node, host):
             order["marker"] = None
@@ -112,20 +113,22 @@ def _storage_order(node: HostState, host: Host, store: HostStore, *, with_status
 def _step_order(node: HostState, host: Host) -> Json:
     progress = node.progress
     order: Json = {"id": node.order_id}
-    if progress.step == Step.HEALTH_CHECKS:
+    if progress.step == HostStep.HEALTH_CHECKS:
         check = next(check for check in node.work.health_checks if check.name not in progress.passed_checks)
-        return order | {"check": {"command": check.argv, "seconds": int(check.time_limit.total_seconds())}}
+        return order | {"check": check.order}
     order["step"] = str(progress.step)
     if progress.step in _DRIVER_STEPS and host.role_plan:
         order["version"] = progress.previous_driver if progress.recovery else host.role_plan.version
         order["marker"] = {"previous": progress.previous_driver}
-    if progress.step == Step.REBOOT:
+    if progress.step == HostStep.REBOOT:
         order["boot_id"] = progress.boot_id
-    return order | compact(inspect=is_step_guarded(node), needs_idle_gpus=is_step_guarded(node))
+    return order | compact(inspect=step_needs_idle_gpus(node), needs_idle_gpus=step_needs_idle_gpus(node))
 
 
 def _is_rebooting(node: HostState) -> bool:
-    return node.is_upgrading and node.progress.step == Step.REBOOT and node.progress.has_begun and not node.has_failed
+    return (
+        node.is_upgrading and node.progress.step == HostStep.REBOOT and node.progress.has_begun and not node.has_failed
+    )
 
 
 def _is_lost(host: Host, now: datetime, *, is_rebooting: bool = False) -> bool:

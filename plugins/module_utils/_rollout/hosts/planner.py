@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from ..._api.scalars import resolve_int_or_percent
 from ..._common.context import TaskContext
@@ -25,10 +26,23 @@ from ..steering import reopens_node
 from .adoption import adopt_nodes
 from .forecast import forecast_work
 from .machine import HostStateMachine
-from .membership import note_failures_to_retry, note_progress, with_hosts, without_retried_failures
+from .membership import (
+    done_in_finished_pools,
+    note_failures_to_retry,
+    note_progress,
+    rollouts_to_close,
+    with_hosts,
+    without_retried_failures,
+)
 from .memory import RunMemory
 from .observer import HostFleet
-from .refusals import host_refusals, refuse_foreign_plan, refuse_selector_without_labels
+from .refusals import (
+    host_refusals,
+    refuse_foreign_plan,
+    refuse_forgotten_checks,
+    refuse_passing_over_all,
+    refuse_selector_without_labels,
+)
 from .reports import Host
 from .state import HostState
 from .store import POOLS, HostStore
@@ -62,17 +76,16 @@ class HostPlanner:
         self._settings, self._hosts, self._memory, self._context = settings, hosts, memory, context
         work = settings.work
         local = [host for host in hosts if not host.is_in_kubernetes]
-        self.store = HostStore(local, work.action, memory.rollouts, keeps_status=work.only_sets_state)
+        self.store = HostStore(local, work.action, memory.rollouts, leaves_status_alone=work.only_sets_state)
         self._serial = max(resolve_int_or_percent(settings.serial, len(hosts)), 1)
         self._options = RunOptions(check_mode=context.check_mode, machine=HostStateMachine, max_units=self._serial)
 
     def observe(self, snapshot: Snapshot | None, now: datetime) -> tuple[HostFleet, list[HostState]]:
-        cluster = ClusterState.read(snapshot, now) if snapshot else None
-        fleet = HostFleet(
-            self._settings.work, self._hosts, cluster, self.store, self._serial, self._context.secrets, now
-        )
+        read_fleet = partial(self._read_fleet, ClusterState.read(snapshot, now) if snapshot else None, now)
         if not self._memory.has_begun:
-            self._begin(fleet)
+            self._memory.closed_rollouts = rollouts_to_close(read_fleet(), self._settings.request)
+            self._begin(read_fleet())
+        fleet = read_fleet()
         self._stop_if_taken_over(fleet)
         nodes, finished = fleet.nodes(self._request, self._memory), set(self._memory.finished)
         note_progress(self._memory, nodes)
@@ -98,6 +111,19 @@ class HostPlanner:
             return NO_REQUEST
         return replace(self._settings.request, accepted=memory.accepted, ends_abort=memory.ends_abort)
 
+    def _read_fleet(self, cluster: ClusterState | None, now: datetime) -> HostFleet:
+        return HostFleet(
+            self._settings.work,
+            self._hosts,
+            cluster,
+            self.store,
+            self._serial,
+            self._context.secrets,
+            now,
+            closed_rollouts=self._memory.closed_rollouts,
+            replaces_aborted=self._request.asks_for_upgrade,
+        )
+
     def _begin(self, fleet: HostFleet) -> None:
         memory, request = self._memory, self._settings.request
         unfinished = [rollout for rollout in fleet.stored if not rollout.is_finished]
@@ -105,11 +131,14 @@ class HostPlanner:
         memory.accepted = {name: list(nodes) for name, nodes in resolved.accepted.items()}
         memory.ends_abort = resolved.ends_abort
         memory.earlier_runs = {rollout.spec.playbook_run for rollout in unfinished}
+        memory.finished_earlier = done_in_finished_pools(fleet, request)
         nodes = fleet.nodes(request, memory)
         if not fleet.work.only_sets_state:
             fleet.refuse_unknown_nodes()
             refuse_selector_without_labels(request, nodes)
             refuse_foreign_plan(request.plan, fleet, nodes)
+            refuse_forgotten_checks(fleet, request)
+            refuse_passing_over_all(fleet, request, nodes)
             if (refusals := host_refusals(nodes)) and not self._context.check_mode:
                 raise RefusedError(*refusals)
             for rollout in (rollout for rollout in unfinished if not self._context.check_mode):
@@ -176,6 +205,9 @@ class HostPlanner:
         for pool, rollout in current.by_pool.items():
             if not fleet.work.only_sets_state:
                 rollout = without_retried_failures(rollout, fleet.targets[pool], self._memory)
-                rollout = with_hosts(rollout, nodes_by_pool[pool]).with_spec(playbook_run=self._settings.run_id)
+                checks = [check.name for check in fleet.work.health_checks]
+                rollout = rollout.with_spec(playbook_run=self._settings.run_id, host_checks=checks)
+                rollout = with_hosts(rollout, nodes_by_pool[pool])
             current.by_pool[pool] = rollout
+        current.cleanup += fleet.closing_steps
         return current

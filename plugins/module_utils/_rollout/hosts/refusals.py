@@ -12,7 +12,7 @@ from .forecast import plan_identity
 from .observer import HostFleet, has_mig_manager
 from .reports import Host
 from .state import HostState
-from .work import Step
+from .work import HostStep
 
 
 def host_refusals(nodes: Sequence[HostState]) -> list[Condition]:
@@ -29,11 +29,11 @@ def host_refusals(nodes: Sequence[HostState]) -> list[Condition]:
 
 def _refusals_of_due_host(node: HostState, host: Host) -> Iterator[str]:
     yield from host.refusals
-    if host.slurm_error:
-        yield f"Slurm does not answer: {host.slurm_error}"
-    elif host.scheduler == "slurm" and host.slurm_node is None:
+    if host.slurm and host.slurm_node is None:
         yield f"Slurm has no node {host.node_name}. Set upgrade_node_name for this host."
-    if host.is_controller and Step.REBOOT in node.steps:
+    elif host.slurm_error:
+        yield f"Slurm does not answer: {host.slurm_error}"
+    if host.is_controller and HostStep.REBOOT in node.steps:
         yield "it runs this playbook, and is never rebooted. Leave it out, or run the playbook elsewhere."
     if host.scheduler != "none":
         return
@@ -71,3 +71,24 @@ def refuse_foreign_plan(plan: SavedPlan | None, fleet: HostFleet, nodes: Sequenc
     if plan and plan_identity(fleet, nodes) != {"policy_uid": plan.policy_uid, "spec_checksum": plan.spec_checksum}:
         message = "The plan was made for other work, or for another cluster, than this run has."
         raise RefusedError.because(Reason.PLAN_MISMATCH, "", message, "Preview again, and approve that plan.")
+
+
+def refuse_forgotten_checks(fleet: HostFleet, request: RolloutRequest) -> None:
+    """A rollout stores only the names of its checks, because a command may hold a secret."""
+    for rollout in fleet.continued_rollouts(request).values():
+        if rollout.spec.host_checks and not fleet.work.has_chosen_checks:
+            message = f"{rollout.key} was begun with the checks {truncate_list(rollout.spec.host_checks)}."
+            remediation = "Give them again, or give [] to go on without any."
+            raise RefusedError.because(Reason.INVALID_INPUT, "upgrade_health_checks", message, remediation)
+
+
+def refuse_passing_over_all(fleet: HostFleet, request: RolloutRequest, nodes: Sequence[HostState]) -> None:
+    """Such a run may be a new request, or the end of the earlier one. Neither a second reboot nor none is safe."""
+    if fleet.work.is_driver or not request.asks_for_upgrade:
+        return
+    has_work = any(node.is_upgrading or not node.is_done for node in nodes if node.host)
+    left = [node.name for node in nodes if node.host is None and (node.is_due or node.is_upgrading)]
+    if left and not has_work:
+        message = f"These hosts have had this work, in a rollout that has not ended on {truncate_list(left)}."
+        remediation = "Include that, or run with upgrade_state=aborted to have the work done again afterwards."
+        raise RefusedError.because(Reason.HOST_NOT_IN_RUN, "", message, remediation)

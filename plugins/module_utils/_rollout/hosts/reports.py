@@ -108,13 +108,15 @@ class Host(BaseModel):
     is_controller: bool = False
     # These two are from the start of the run.
     role_plan: RolePlan | None = None
-    first_marker: Json | None = None
+    marker_at_start: Json | None = None
 
     boot_id: str = ""
     # These are the contents of its two files. See `_host/rollout/progress.py`.
     progress: Json | None = None
     marker: Json | None = None
     inspection: Inspection = Inspection()
+    # The host has rebooted since that inspection, or has missed a later one.
+    is_inspection_stale: bool = False
     slurm: SlurmView | None = None
     slurm_error: str = ""
     outcome: StepOutcome | None = None

@@ -129,27 +129,32 @@ class Round:
 
     def _find_orders(self, settled: SettledPlan, wake_at: datetime, now: datetime) -> None:
         """A new order is given at once. One that repeats the last only polls its host, and waits for its time."""
-        memory, plan = self._memory, settled.plan
-        orders = find_orders(plan, settled.nodes, self._planner.store, now, is_last=False)
-        silent = {node.host.name for node in settled.nodes if node.host and node.host.unreachable_since}
-        is_new = any(
-            memory.last_orders.get(name) != checksum(order) for name, order in orders.items() if name not in silent
-        )
+        orders = find_orders(settled.plan, settled.nodes, self._planner.store, now, is_last=False)
         surveys = slurm_surveys(settled.nodes)
-        awaits_slurm = any(survey["awaited_nodes"] for survey in surveys.values()) and bool(
-            plan.conditions_with(Progress.WAITING)
-        )
+        has_wait = bool(settled.plan.conditions_with(Progress.WAITING))
+        awaits_slurm = has_wait and any(survey["awaited_nodes"] for survey in surveys.values())
+        # If only one Slurm cluster's jobs are left to wait for, one of its hosts does the waiting.
         is_in_cluster = any(node.is_in_kubernetes and (node.is_due or node.is_upgrading) for node in settled.nodes)
         waits_on_host = awaits_slurm and not (orders or is_in_cluster) and len(surveys) == 1
-        if not (is_new or waits_on_host or ((orders or awaits_slurm) and now >= self._poll_at)):
+        is_poll_due = bool(orders or awaits_slurm) and now >= self._poll_at
+        is_new = self._has_new_order(orders, settled)
+        if not (is_new or waits_on_host or is_poll_due):
             return
-        memory.last_orders |= {name: checksum(order) for name, order in orders.items()}
-        memory.poll_seconds = (
-            _FIRST_POLL_SECONDS if is_new else min(max(memory.poll_seconds, 1) * 1.5, _MAX_POLL_SECONDS)
-        )
+        self._remember(orders, is_new=is_new)
         seconds = min(max((wake_at - now).total_seconds() + 1, 1), _SLURM_WAIT_SECONDS)
         for name, survey in surveys.items():
             waiting = {"awaited_nodes": survey["awaited_nodes"], "wait_seconds": seconds} if waits_on_host else {}
             orders.setdefault(name, {}).update(survey=survey["survey"], **waiting)
         add_inspections(orders, settled.nodes, now)
         self.orders = orders
+
+    def _has_new_order(self, orders: dict[str, Json], settled: SettledPlan) -> bool:
+        silent = {node.host.name for node in settled.nodes if node.host and node.host.unreachable_since}
+        return any(self._memory.last_orders.get(name) != checksum(orders[name]) for name in orders.keys() - silent)
+
+    def _remember(self, orders: dict[str, Json], *, is_new: bool) -> None:
+        """Polls back off until there is a new order."""
+        memory = self._memory
+        memory.last_orders |= {name: checksum(order) for name, order in orders.items()}
+        longer = min(max(memory.poll_seconds, _FIRST_POLL_SECONDS) * 1.5, _MAX_POLL_SECONDS)
+        memory.poll_seconds = _FIRST_POLL_SECONDS if is_new else longer

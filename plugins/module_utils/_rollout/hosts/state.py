@@ -14,7 +14,7 @@ from ..gpu_rollout.rollout import playbook_of
 from ..node_state import NodeUpgradeState
 from ..record import Purpose, UpgradeState
 from .reports import Host
-from .work import Step, Work, WorkRecord
+from .work import HostStep, Work, WorkRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,14 +26,14 @@ class HostState(NodeUpgradeState):
     host: Host | None = None
     # These are the checksum of its pool's target, and the steps that bring the host there.
     target: str = ""
-    steps: Sequence[Step] = ()
+    steps: Sequence[HostStep] = ()
     is_due: bool = False
     is_done: bool = False
     # It had failed before this run began, and the run tries it again.
     is_retried: bool = False
     may_roll_back: bool = False
     # The run is ending, so it returns the node to service unless the work has begun.
-    is_given_back: bool = False
+    is_run_ending: bool = False
     # Nothing is known about the node until the host has carried out its last order.
     pending_order: Condition | None = None
 
@@ -48,7 +48,7 @@ class HostState(NodeUpgradeState):
 
     @property
     def order_id(self) -> str:
-        return f"{self.record.started}-{self.progress.serial}"
+        return f"{self.record.started}-{self.progress.order_number}"
 
     @property
     def is_in_kubernetes(self) -> bool:
@@ -56,6 +56,7 @@ class HostState(NodeUpgradeState):
 
     @property
     def is_upgrading(self) -> bool:
+        """Return whether this playbook has started it. To the planner, maintenance is an upgrade too."""
         return self.is_in_progress and self.progress.action == self.work.action
 
     @property
@@ -122,6 +123,10 @@ class HostState(NodeUpgradeState):
     def start_blocker(self) -> Condition | None:
         """A node that is NotReady may start, since the work is often meant to repair it."""
         return self.unschedulable_reason
+
+    @property
+    def parallel_limit_name(self) -> str:
+        return "the lower of upgrade_serial and maxParallelUpgrades" if self.is_in_kubernetes else "upgrade_serial"
 
     @property
     def start_record(self) -> Json:

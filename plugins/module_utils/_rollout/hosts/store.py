@@ -18,7 +18,7 @@ from ..._k8s.kinds import GPU_ROLLOUT, NODE
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node, manifest
 from ..gpu_rollout.rollout import Rollout, parse_rollouts
-from ..record import STATE_LABEL, WAS_CORDONED_ANNOTATION, UpgradeState, enter_state, is_in_progress
+from ..record import STATE_LABEL, WAS_CORDONED_ANNOTATION, UpgradeRecord, UpgradeState, enter_state, is_in_progress
 from .reports import Host
 from .work import WorkRecord
 
@@ -28,15 +28,15 @@ POOLS = {"slurm": "Slurm", "none": "Hosts"}
 
 class HostStore:
     def __init__(
-        self, hosts: Sequence[Host], action: Action, remembered: Iterable[Json], *, keeps_status: bool
+        self, hosts: Sequence[Host], action: Action, remembered: Iterable[Json], *, leaves_status_alone: bool
     ) -> None:
         """`remembered` has the rollouts as the run's last round left them.
 
-        A run that only sets a state `keeps_status`: its copy must not replace the newer one of a run that works.
+        A run that only sets a state `leaves_status_alone`, since a run that works may have a newer one.
         """
         self.hosts = {host.name: host for host in hosts}
         self._action = action
-        self._keeps_status = keeps_status
+        self._leaves_status_alone = leaves_status_alone
         copies = (
             rollout
             for host in hosts
@@ -69,7 +69,7 @@ class HostStore:
 
     def pending_order(self, name: str) -> Condition | None:
         if error := self.hosts[name].slurm_error:
-            return Condition.waiting(Reason.SLURM_ERROR, "", f"waiting for Slurm to answer: {error}")
+            return Condition.waiting(Reason.SLURM_ERROR, "", f"waiting for Slurm: {error}")
         if name in self.draining or name in self.returning:
             return Condition.waiting(Reason.HOST_SYNCING, "", "waiting for it to store its progress.")
         return None
@@ -127,7 +127,7 @@ class HostStore:
         self.nodes[after.name] = after.with_metadata(resourceVersion=str(before.resource_version + 1))
 
     def _patch_rollout(self, live: Manifest, patch: Json) -> None:
-        counts_status = "status" in patch and not self._keeps_status
+        counts_status = "status" in patch and not self._leaves_status_alone
         self._manifests[live.name] = merged(live, patch).with_metadata(
             generation=live.generation + ("spec" in patch), resourceVersion=str(live.resource_version + counts_status)
         )
@@ -162,6 +162,8 @@ def _bare_node(name: str) -> Node:
 def _node_of(host: Host) -> Node:
     stored = dig(host.progress, "node") or {}
     node = _bare_node(host.name).with_metadata(labels=stored.get("labels"), annotations=stored.get("annotations"))
+    if _is_given_up(node, host):
+        node = _bare_node(host.name)
     is_cordoned = is_in_progress(node)
     if slurm := host.slurm_node:
         is_cordoned, is_others = slurm.is_out_of_service, slurm.is_out_of_service and not slurm.is_our_drain
@@ -171,3 +173,12 @@ def _node_of(host: Host) -> Node:
         # A late fault is blamed only on a node that has this state.
         node = node.with_metadata(labels={STATE_LABEL: UpgradeState.DONE.value})
     return merged(node, {"spec": {"unschedulable": is_cordoned}})
+
+
+def _is_given_up(node: Node, host: Host) -> bool:
+    """An abort frees a host whose maintenance has failed. In Slurm, somebody has to resume its node too."""
+    rollouts = parse_rollouts(map(Manifest, dig(host.progress, "rollouts") or ()), ["Maintenance"])
+    record = UpgradeRecord.of(node)
+    has_failed = record.failed_in_state and record.work.get("action") == "Maintenance"
+    is_drained = host.slurm_node.is_our_drain if host.slurm_node else host.scheduler == "slurm"
+    return bool(has_failed and rollouts and rollouts[-1].spec.state == "aborted" and not is_drained)

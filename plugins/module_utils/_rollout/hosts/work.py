@@ -19,8 +19,8 @@ from ..._common.data import Json, checksum
 from .reports import Host
 
 
-class Step(StrEnum):
-    """The playbook has a file in `tasks/steps` for each of these, except for the last three."""
+class HostStep(StrEnum):
+    """The playbook has a file in `tasks/rollout/steps` for each of these, except for the last three."""
 
     DRIVER = "driver"
     ROLL_BACK = "roll_back"
@@ -56,8 +56,10 @@ class HostCheck(Section):
         return time_limit_of(self.timeout, self.dcgm_diag)
 
     @property
-    def argv(self) -> list[str]:
-        return ["dcgmi", "diag", "--run", str(self.dcgm_diag.level), "--json"] if self.dcgm_diag else self.command
+    def order(self) -> Json:
+        """Orders are kept in files, and the user's command may hold a secret. So _host_report looks that up itself."""
+        command = ["dcgmi", "diag", "--run", str(self.dcgm_diag.level), "--json"] if self.dcgm_diag else None
+        return {"name": self.name, "command": command, "seconds": int(self.time_limit.total_seconds())}
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class Work:
     reboot: bool = False
     mig_config: Any = None
     health_checks: Sequence[HostCheck] = ()
+    # The run was given upgrade_health_checks, if only an empty list.
+    has_chosen_checks: bool = False
     # The run was given no work, and only pauses, resumes or aborts.
     only_sets_state: bool = False
 
@@ -89,16 +93,16 @@ class Work:
         identity = checksum([self.tasks_checksum, self.reboot, self.mig_config])
         return DriverVersion.model_construct(checksum=identity, version=", ".join(str(part) for part in parts if part))
 
-    def steps(self, mig_step: Step | None) -> list[Step]:
+    def steps(self, mig_step: HostStep | None) -> list[HostStep]:
         """Return the steps for one host, or none if it needs nothing. `mig_step` is set if its layout differs."""
         if self.is_driver:
-            return self.then_checks(Step.DRIVER)
-        wanted = (Step.TASKS if self.tasks_name else None, mig_step, Step.REBOOT if self.reboot else None)
+            return self.then_checks(HostStep.DRIVER)
+        wanted = (HostStep.TASKS if self.tasks_name else None, mig_step, HostStep.REBOOT if self.reboot else None)
         steps = [step for step in wanted if step]
-        return self.then_checks(*steps, Step.VERIFY) if steps else []
+        return self.then_checks(*steps, HostStep.VERIFY) if steps else []
 
-    def then_checks(self, *steps: Step) -> list[Step]:
-        return [*steps, Step.HEALTH_CHECKS] if self.health_checks else list(steps)
+    def then_checks(self, *steps: HostStep) -> list[HostStep]:
+        return [*steps, HostStep.HEALTH_CHECKS] if self.health_checks else list(steps)
 
 
 class WorkRecord(BaseModel, frozen=True):
@@ -108,9 +112,9 @@ class WorkRecord(BaseModel, frozen=True):
     # This is the checksum of the target that the steps are for.
     target: str = ""
     # These have yet to succeed. The first is the current one.
-    steps: list[Step] = []
+    steps: list[HostStep] = []
     # This grows with each order, so an outcome cannot be taken for that of another.
-    serial: int = 0
+    order_number: int = 0
     has_begun: bool = False
     is_touched: bool = False
     # The host had this boot ID before its reboot. It is never rebooted while it has another.
@@ -123,7 +127,7 @@ class WorkRecord(BaseModel, frozen=True):
     had_driver: bool = False
     known_problems: list[str] = []
     # After a failure, this step is to bring the host back into service.
-    recovery: Step | None = None
+    recovery: HostStep | None = None
     # This is the failure that the recovery follows.
     failure: str = ""
     # Somebody had drained the node with gpu_node, and gets it back drained.
@@ -138,7 +142,7 @@ class WorkRecord(BaseModel, frozen=True):
             return cls(action=str(stored.get("action")), is_touched=True)
 
     @property
-    def step(self) -> Step | None:
+    def step(self) -> HostStep | None:
         return self.steps[0] if self.steps else None
 
     def dump(self, **changes: Any) -> Json:

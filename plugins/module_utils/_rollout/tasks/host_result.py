@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..._common.context import TaskContext
@@ -15,6 +16,7 @@ from ..._engine.result import Impact, impact_lines
 from ..._engine.task import TaskResult
 from ..hosts.memory import RunMemory
 from ..hosts.planner import SettledPlan
+from ..hosts.state import HostState
 
 
 @dataclass(kw_only=True)
@@ -62,7 +64,7 @@ def final_result(
     return HostRolloutResult(
         is_finished=True,
         changed=bool(plan.upgrades) if context.check_mode else memory.has_changed,
-        warnings=memory.warnings,
+        warnings=memory.warnings + _forgotten_drains(nodes),
         conditions=problems + holds,
         failure=failure,
         failed_hosts=failed_hosts,
@@ -84,6 +86,14 @@ def _late_failures(plan: Plan, memory: RunMemory) -> list[Condition]:
     known = {(condition.subject, condition.reason) for condition in memory.failure_conditions}
     failures = (condition for condition in plan.unready_conditions if condition.reason == Reason.UPGRADE_FAILED)
     return [failure for failure in failures if memory.failure and (failure.subject, failure.reason) not in known]
+
+
+def _forgotten_drains(nodes: Sequence[HostState]) -> list[str]:
+    """Without its record, nothing says whether such a node is fit to return."""
+    idle = (node.host for node in nodes if node.host and not (node.is_in_progress or node.is_due))
+    names = [host.node_name for host in idle if host.slurm_node and host.slurm_node.is_our_drain]
+    message = f"An earlier run has drained {truncate_list(names)} in Slurm, and its record of that is gone."
+    return [f"{message} Check, and resume with scontrol."] if names else []
 
 
 def _without_repeats(conditions: list[Condition]) -> list[Condition]:
@@ -124,6 +134,6 @@ def _done_earlier(settled: SettledPlan | None, memory: RunMemory) -> list[str]:
     if not names or nodes[0].work.is_driver:
         return []
     return [
-        f"passed over {truncate_list(names, 10)}, which had this work in an earlier run of the same rollout. Once that "
-        "is complete or aborted, a run does the work again."
+        f"passed over {truncate_list(names, 10)}, which had this work earlier in the same rollout. To have it done "
+        "again before that is complete, first run with upgrade_state=aborted."
     ]

@@ -55,7 +55,10 @@ class HostRolloutOptions:
         # The plan's file is read only until the rollouts hold what it approves.
         plan = None if memory.is_request_stored else params["plan"]
         request = RolloutRequest.from_params({**params, **named, "plan": plan}, is_manual=True)
-        work = Work(params["action"], health_checks=values["upgrade_health_checks"] or (), **params["work"])
+        checks = values["upgrade_health_checks"]
+        work = Work(
+            params["action"], health_checks=checks or (), has_chosen_checks=checks is not None, **params["work"]
+        )
         settings = RunSettings(
             work=work,
             request=request,
