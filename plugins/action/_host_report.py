@@ -48,9 +48,7 @@ class ActionModule(HostAction):
         if enrolment is None or "scheduler" not in report:
             return report
         position = list(self._task_vars["ansible_play_hosts_all"]).index(name)
-        host = enrolled(
-            name, position, report, enrolment.get("role_plan") or {}, is_scheduler_chosen=scheduler != "auto"
-        )
+        host = enrolled(name, position, report, enrolment.get("role_plan") or {})
         host |= {
             "allows_disruption": bool(allows_disruption),
             "progress_path": options.get("progress_path"),

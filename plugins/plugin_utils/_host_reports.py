@@ -12,14 +12,14 @@ _PLAN_FIELDS = ("pending", "disrupts", "version", "previous", "was_ready", "cons
 _TWO_SCHEDULERS = "it runs both a kubelet and slurmd, and only one can be drained. Choose with upgrade_scheduler."
 
 
-def enrolled(name: str, position: int, report: Json, role_result: Json, *, is_scheduler_chosen: bool) -> Json:
+def enrolled(name: str, position: int, report: Json, role_result: Json) -> Json:
     """Return what stays the same for the whole run."""
     return {
         "name": name,
         "position": position,
         "scheduler": report["scheduler"],
         "node_name": report["node_name"],
-        "refusals": [_TWO_SCHEDULERS] if len(report["schedulers"]) > 1 and not is_scheduler_chosen else [],
+        "refusals": [_TWO_SCHEDULERS] if len(report["schedulers"]) > 1 else [],
         "role_plan": {field: role_result[field] for field in _PLAN_FIELDS if field in role_result} or None,
         "marker_at_start": report["marker"],
     }

@@ -89,13 +89,7 @@ class PlaybookModel:
             host = self.hosts[name]
             report = self._report(host, {"inspect": True})
             if not report.get("unreachable"):
-                first = enrolled(
-                    name,
-                    position,
-                    report,
-                    {} if work["only_sets_state"] else _role_result(host, version),
-                    is_scheduler_chosen=True,
-                )
+                first = enrolled(name, position, report, {} if work["only_sets_state"] else _role_result(host, version))
                 known[name] = with_report(
                     first | {"allows_disruption": allow_disruption}, {}, report, self.clock.time()
                 )

@@ -436,9 +436,11 @@ def test_a_host_that_misses_its_inspection_is_not_judged_by_the_one_before(fleet
     assert taken(model) == {"a"}
 
 
-def test_a_later_run_has_to_give_the_health_checks_again(fleet):
+def test_a_later_run_can_add_health_checks_and_cannot_forget_them(fleet):
     model = fleet("ab")
-    model.hosts["a"].check_exit_code = 1
+    model.hosts["a"].check_exit_code, model.hosts["a"].failing = 1, {"reboot"}
+    fails(model.maintain(REBOOT), "UpgradeHalted")
+    model.hosts["a"].failing = set()
     fails(model.maintain(REBOOT, health_checks=[CHECK]), "UpgradeHalted")
     fails(model.maintain(REBOOT), "InvalidInput")
     assert taken(model) == {"a"}

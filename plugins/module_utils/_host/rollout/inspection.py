@@ -15,14 +15,13 @@ SLURMD = "slurmd.service"
 _NVML_SECONDS = 60
 
 
-def inspect(nvml_binding: str) -> Json:
+def inspect(nvml_binding: str, *, is_in_slurm: bool) -> Json:
     facts = gather_facts(Path("/"), nvml_binding, output_of, _NVML_SECONDS)
     driver = facts["driver"]
     # A driver container's host has no library. Its node's validator shows whether that driver works.
     has_driver = facts["has_gpu"] and facts["nvml"]["state"] != "no_library"
     problems = readiness.check_host(facts) if has_driver else []
-    slurmd = systemd.unit(SLURMD)
-    if slurmd.is_enabled and not slurmd.is_active:
+    if is_in_slurm and (slurmd := systemd.unit(SLURMD)).is_enabled and not slurmd.is_active:
         message, remediation = f"{SLURMD} is {slurmd.state}.", "Read its journal."
         problems.append(Condition(ReadinessReason.UNIT_NOT_ACTIVE, message, remediation, SLURMD))
     return {

@@ -21,11 +21,8 @@ def run_host_report(module: AnsibleModule) -> Json:
         "hostname": hostname(),
         "boot_id": read_text(Path("/proc/sys/kernel/random/boot_id")),
     }
-    report["schedulers"] = _running_schedulers()
-    scheduler = params["scheduler"]
-    if scheduler == "auto":
-        scheduler = next(iter(report["schedulers"]), "none")
-    report["scheduler"] = scheduler
+    report["schedulers"] = _running_schedulers() if params["scheduler"] == "auto" else [params["scheduler"]]
+    scheduler = report["scheduler"] = next(iter(report["schedulers"]), "none")
 
     if scheduler == "none":
         report["maintenance_path"] = str(progress.find_unfinished_maintenance() or "")
@@ -69,7 +66,7 @@ def run_host_report(module: AnsibleModule) -> Json:
         "marker": progress.read(progress.UPGRADE_MARKER),
     }
     if order.get("inspect"):
-        report["inspection"] = inspect(params["nvml_binding"])
+        report["inspection"] = inspect(params["nvml_binding"], is_in_slurm=scheduler == "slurm")
     if check := order.get("check"):
         report["check"] = health_check.poll(order["id"], check["command"], check["seconds"])
     return report

@@ -31,6 +31,7 @@ class _HostSimulation(Simulation):
         state = cast(HostState, node)
         if state.host:
             host = state.host.model_copy(update={"inspection": Inspection(), "allows_disruption": True})
+            state = replace(state, work=replace(state.work, health_checks=()))
             state = replace(state, host=host, steps=[HostStep.TASKS], pending_order=None, host_problem=None)
         if state.host and state.is_upgrading and state.progress.steps:
             work = state.progress.dump(steps=[HostStep.TASKS], has_begun=False, has_rebooted=False)

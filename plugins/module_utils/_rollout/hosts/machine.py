@@ -92,7 +92,7 @@ class HostStateMachine(NodeStateMachine):
             return None
         changes: dict[str, Any] = {"target": node.target, "recovery": None, "failure": "", "passed_checks": []}
         if node.work.is_driver or progress.target != node.target:
-            steps = list(node.steps) or node.work.then_checks(HostStep.VERIFY)
+            steps = list(node.steps) or [HostStep.VERIFY]
             changes |= {"steps": steps, "boot_id": "", "has_rebooted": False}
         has_steps = changes.get("steps", progress.steps)
         why = "it is tried again" if progress.target == node.target else "it gets the work that this run was given"
@@ -113,7 +113,7 @@ class HostStateMachine(NodeStateMachine):
         if recovery is None:
             # A node whose validator has failed may still recover by itself.
             return Plan.of(upgrade_failure(node)) if progress.steps or not node.is_in_kubernetes else None
-        steps, failure = node.work.then_checks(recovery), upgrade_failure(node).message
+        steps, failure = [recovery], upgrade_failure(node).message
         changes = {"boot_id": "", "has_rebooted": False, "passed_checks": []}
         work = self._next_order(steps=steps, recovery=recovery, failure=failure, **changes)
         verb = "is rolled back to" if recovery == HostStep.ROLL_BACK else "still has"
@@ -229,10 +229,14 @@ class HostStateMachine(NodeStateMachine):
 
     def _next_step(self, why: str, manifest: Node | None = None, **changes: Any) -> Plan:
         progress = self._state.progress
-        work = self._next_order(steps=progress.steps[1:], **changes)
+        steps = progress.steps[1:]
+        # The checks come last. They are those of this run, which may have more than the one that started the host.
+        if not steps and progress.step != HostStep.HEALTH_CHECKS and self._state.work.health_checks:
+            steps = [HostStep.HEALTH_CHECKS]
+        work = self._next_order(steps=steps, **changes)
         # With another MIG layout, the number of GPUs from before says nothing.
         record: dict[str, Any] = {"gpus": {}} if progress.step == HostStep.MIG else {}
-        state = UpgradeState.MAINTENANCE if progress.steps[1:] else UpgradeState.VALIDATE
+        state = UpgradeState.MAINTENANCE if steps else UpgradeState.VALIDATE
         return self.enter(state, why, manifest, work=work, **record)
 
     def _next_order(self, **changes: Any) -> dict[str, Any]:

@@ -96,13 +96,10 @@ class Work:
     def steps(self, mig_step: HostStep | None) -> list[HostStep]:
         """Return the steps for one host, or none if it needs nothing. `mig_step` is set if its layout differs."""
         if self.is_driver:
-            return self.then_checks(HostStep.DRIVER)
+            return [HostStep.DRIVER]
         wanted = (HostStep.TASKS if self.tasks_name else None, mig_step, HostStep.REBOOT if self.reboot else None)
         steps = [step for step in wanted if step]
-        return self.then_checks(*steps, HostStep.VERIFY) if steps else []
-
-    def then_checks(self, *steps: HostStep) -> list[HostStep]:
-        return [*steps, HostStep.HEALTH_CHECKS] if self.health_checks else list(steps)
+        return [*steps, HostStep.VERIFY] if steps else []
 
 
 class WorkRecord(BaseModel, frozen=True):
