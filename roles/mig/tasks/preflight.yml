@@ -24,8 +24,3 @@
   ansible.builtin.set_fact:
     mig_result: "{{ __mig_plan | gpufleet.nvidia._role_result(is_done=false) }}"
   when: __mig_plan.steps is defined
-
-- name: Record the plan
-  ansible.builtin.set_fact:
-    mig_result: "{{ __mig_plan | gpufleet.nvidia._role_result(is_done=false) }}"
-  when: __mig_plan.steps is defined

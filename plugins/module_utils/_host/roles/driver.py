@@ -291,10 +291,11 @@ class _UnmanagedPlanner(_Planner):
 
 
 def _finished_progress() -> list[Path]:
-    """Return the file with the rollouts' progress, unless a rollout has started the host and must still return it."""
+    """Return the file with the rollouts' progress, unless a maintenance needs it or the host is still drained."""
     path = progress.progress_path()
     try:
-        return [] if (progress.read(path) or {}).get("node") else [path]
+        is_needed = (progress.read(path) or {}).get("node") or progress.find_unfinished_maintenance()
+        return [] if is_needed else [path]
     except HostError:
         return []
 
