@@ -1,6 +1,8 @@
 ---
+# The facts include the environment. Over a local connection, that has the cluster's credentials.
 - name: Gather facts for maintain_tasks
   ansible.builtin.setup:
+  no_log: true
 
 - name: Run maintain_tasks
   ansible.builtin.include_tasks: "{{ __maintain.tasks_path }}"
