@@ -7,10 +7,13 @@
     __driver_version_override: "{{ __rollout_order.version }}"
     __reboot_is_deferred: true
 
-- name: Start the NVLink fabric, and verify that CUDA works
+# DCGM's diagnostics are built for one major version of CUDA, which the new driver may have changed.
+- name: Start the NVLink fabric, keep DCGM in step, and verify that CUDA works
   ansible.builtin.include_role:
     name: gpufleet.nvidia.{{ __rollout_role }}
-  loop: "{{ [] if driver_result.reboot_required else ['fabric_manager', 'sentinel'] }}"
+  vars:
+    __rollout_dcgm: "{{ ['dcgm'] if hosts_dcgm | default(false, true) | bool else [] }}"
+  loop: "{{ [] if driver_result.reboot_required else ['fabric_manager'] + __rollout_dcgm + ['sentinel'] }}"
   loop_control:
     loop_var: __rollout_role
 
