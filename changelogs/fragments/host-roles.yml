@@ -18,7 +18,11 @@ breaking_changes:
     checks the GPUs again after an Xid, and then says ``NotReady``. It restarts nothing.
   - The ``driver`` role refuses the precompiled rpms of further vendors, such as Google's and AlmaLinux's. Keep them with
     ``driver_state=unmanaged``.
+  - A host role no longer reboots under a GPU job that it would otherwise leave alone. Set ``hosts_allow_disruption`` for that.
+  - "``ignore_errors`` has no effect on the host roles. Put them in a ``block`` with a ``rescue``."
 bugfixes:
+  - On hosts, the named MIG layouts know the PCI ids 2909 (B200) and 31C3 (GB300).
+  - "``--diff`` no longer shows the password of a mirror that is being replaced."
   - The ``driver`` role installs the compilers, libraries and kernel modules that NVIDIA's packages omit, such as gcc 12 for a
     6.8 kernel on Ubuntu 22.04, and ``airgap_info`` lists them.
   - The ``driver`` role refuses a retired branch whose packages would install a newer one.

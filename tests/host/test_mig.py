@@ -9,6 +9,7 @@ from plugins.module_utils._host.base import HostError
 from plugins.module_utils._host.mig_instances import IRREGULAR
 from plugins.module_utils._host.tasks import run_mig
 from plugins.module_utils._operands.mig_profiles import named_layouts
+from plugins.plugin_utils._mig_layouts import expand_layout
 
 from .conftest import BINDING
 
@@ -177,3 +178,8 @@ def test_nvml_errors_come_with_a_remediation(hardware, code, remediation):
     hardware.set(fail={"InitWithFlags": code})
     with pytest.raises(HostError, match=remediation):
         mig("all-disabled")
+
+
+@pytest.mark.parametrize("ids", [{"0x290110DE", "0x290910DE"}, {"0x31C210DE", "0x31C310DE"}], ids=["B200", "GB300"])
+def test_a_named_layout_selects_a_gpu_by_either_of_its_ids(ids):
+    assert ids in [set(entry["device-filter"]) for entry in expand_layout("all-balanced", "config")]

@@ -218,6 +218,9 @@ def test_an_installed_stub_does_not_count_as_its_branch():
     assert "driver_version to 580" in selection("ubuntu", installed=installed, version="570").refusal_reasons()[0]
     kept = selection("ubuntu", installed=installed)
     assert (kept.current, kept.refusal_reasons(), kept.is_satisfied) == ("580.1", [], True)
+    about_to_move = selection("ubuntu", installed=installed)
+    about_to_move.facts["driver"]["loaded"] = "570.211.01"
+    assert "driver_version to 580" in about_to_move.refusal_reasons()[0]
     upgrade = selection("ubuntu", installed=installed, version="595").choose(
         packages_at("595.1", names.format(595)), bool
     )

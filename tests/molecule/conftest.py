@@ -7,9 +7,10 @@ import pytest
 def role(tmp_path):
     """Return a function that writes a playbook which runs one role alone."""
 
-    def playbook(name):
+    def playbook(name, **keywords):
         path = tmp_path / f"{name}.yml"
-        path.write_text(f"- {{hosts: all, become: true, gather_facts: false, roles: [gpufleet.nvidia.{name}]}}\n")
+        roles = [{"role": f"gpufleet.nvidia.{name}", **keywords}]
+        path.write_text(json.dumps([{"hosts": "all", "become": True, "gather_facts": False, "roles": roles}]))
         return path
 
     return playbook

@@ -24,10 +24,20 @@
         path: "{{ __common_download.settings }}"
         state: absent
 
+# A new package can have replaced an old one, and provide its name. Given that name, dnf would remove the new one.
+- name: List the packages that are installed now
+  ansible.builtin.command:  # noqa: command-instead-of-module
+    argv: [rpm, --query, --all, --queryformat, '%{NAME}\n']
+  changed_when: false
+  register: __common_installed
+  when: __common_packages.remove | length > 0
+
 - name: Remove the old packages with dnf
   ansible.builtin.dnf:
-    name: "{{ __common_packages.remove }}"
+    name: "{{ __common_left }}"
     state: absent
     disablerepo: "*"
     use_backend: dnf4
-  when: __common_packages.remove | length > 0
+  vars:
+    __common_left: "{{ __common_packages.remove | intersect(__common_installed.stdout_lines | default([])) }}"
+  when: __common_left | length > 0

@@ -1,7 +1,7 @@
 ---
 - name: Add the repositories
   vars:
-    # The URL of a mirror can hold a password, so the plan only names the setting that has it.
+    # The URL of a mirror can hold a password, so the plan only names the setting that has it, and no diff is shown.
     __common_url: "{{ __common_settings.get(item.mirror, '') ~ item.url }}"
     __common_mode: "{{ '0600' if '@' in __common_url else '0644' }}"
   block:
@@ -21,7 +21,7 @@
         src: "{{ role_path | dirname }}/common/templates/{{ __common_plan.package_manager }}-repository.j2"
         dest: "{{ item.path }}"
         mode: "{{ __common_mode }}"
-      diff: "{{ ansible_diff_mode and __common_plan.repositories | map(attribute='mirror') | select | length == 0 }}"
+      diff: false
       loop: "{{ __common_plan.repositories if __common_plan.package_manager != 'dnf' else [] }}"
       loop_control: *by_name
 
@@ -36,7 +36,7 @@
         repo_gpgcheck: "{{ not item.signs_packages }}"
         includepkgs: "{{ item.only_package or omit }}"
         mode: "{{ __common_mode }}"
-      no_log: "{{ __common_plan.repositories | map(attribute='mirror') | select | length > 0 }}"
+      no_log: true
       loop: "{{ __common_plan.repositories if __common_plan.package_manager == 'dnf' else [] }}"
       loop_control: *by_name
 
@@ -47,6 +47,13 @@
       ansible.builtin.rpm_key:
         key: "{{ item }}"
       loop: "{{ __common_plan.trusted_keys }}"
+
+    # Ansible's apt module would otherwise fetch this at its first use, when the old driver has been stopped.
+    - name: Install python3-apt
+      ansible.builtin.apt:
+        name: python3-apt
+        lock_timeout: 600
+      when: __common_plan.packages.lacks_python_apt | default(false)
 
     - name: Download the packages
       gpufleet.nvidia.package_download:

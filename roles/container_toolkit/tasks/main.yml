@@ -1,9 +1,14 @@
 ---
+# With a caller's ignore_errors, the role would go on past a refusal.
 - name: Run the preflight checks
   ansible.builtin.import_tasks: preflight.yml
+  ignore_errors: false
+  ignore_unreachable: false
 
 - name: Carry out the plan
   when: __container_toolkit_plan.steps is defined
+  ignore_errors: false
+  ignore_unreachable: false
   block:
     - name: Refuse to disrupt GPU work without consent
       ansible.builtin.fail:
@@ -27,6 +32,7 @@
     - name: Verify the toolkit
       ansible.builtin.import_tasks: verify.yml
 
+# Without the preflight's plan, the block above is skipped too. This then runs the file once more, from its top.
 - name: Start with the preflight if --start-at-task has skipped it
   ansible.builtin.include_tasks: main.yml
   when: __container_toolkit_plan.steps is undefined

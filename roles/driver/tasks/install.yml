@@ -83,8 +83,14 @@
         - name: Recover from a failed installation
           ansible.builtin.include_tasks: recover.yml
   always:
-    - name: Remove the files that are no longer needed, such as a temporary repository
+    - name: Remove a temporary repository again
       ansible.builtin.file:
         path: "{{ item }}"
         state: absent
-      loop: "{{ __driver_plan.remove }}"
+      loop: "{{ __driver_plan.temporary_files | default([]) }}"
+
+- name: Remove the files that only the old driver needed
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ __driver_plan.remove | difference(__driver_plan.temporary_files | default([])) }}"

@@ -21,7 +21,7 @@
     follow: false
   when: __fabric_manager_plan.imex.enable
 
-- name: Ask for the start of IMEX
+- name: Notify the handler that starts IMEX
   ansible.builtin.debug:
     msg: IMEX is new, has changed or does not run.
   changed_when: true

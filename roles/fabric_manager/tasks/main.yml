@@ -1,9 +1,14 @@
 ---
+# With a caller's ignore_errors, the role would go on past a refusal.
 - name: Run the preflight checks
   ansible.builtin.import_tasks: preflight.yml
+  ignore_errors: false
+  ignore_unreachable: false
 
 - name: Carry out the plan
   when: __fabric_manager_plan.steps is defined
+  ignore_errors: false
+  ignore_unreachable: false
   block:
     - name: Refuse to disrupt GPU work without consent
       ansible.builtin.fail:
@@ -21,6 +26,7 @@
     - name: Verify the fabric
       ansible.builtin.import_tasks: verify.yml
 
+# Without the preflight's plan, the block above is skipped too. This then runs the file once more, from its top.
 - name: Start with the preflight if --start-at-task has skipped it
   ansible.builtin.include_tasks: main.yml
   when: __fabric_manager_plan.steps is undefined

@@ -39,7 +39,7 @@
         follow: false
       when: __mig_plan.unit.enable
 
-    - name: Ask for the unit's start
+    - name: Notify the handler that starts the unit
       ansible.builtin.debug:
         msg: The unit that restores the layout is new, has changed or is not active.
       changed_when: true

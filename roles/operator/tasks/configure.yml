@@ -25,7 +25,7 @@
     follow: false
   when: __operator_plan.unit.enable
 
-- name: Ask for the operator's start
+- name: Notify the handler that starts the operator
   ansible.builtin.debug:
     msg: The operator is new, has changed or does not run.
   changed_when: true

@@ -1,6 +1,8 @@
 ---
 - name: Manage the operator's systemd unit
   become: true
+  # With a caller's ignore_errors, the role would go on past a refusal.
+  ignore_errors: false
   block:
     - name: Run the preflight checks
       ansible.builtin.import_tasks: preflight.yml

@@ -9,7 +9,7 @@
     follow: false
   when: __sentinel_plan.unit.enable
 
-- name: Ask for the sentinel's start
+- name: Notify the handler that starts the sentinel
   ansible.builtin.debug:
     msg: The sentinel is new, has changed or does not run.
   changed_when: true

@@ -35,6 +35,8 @@ class Package(NamedTuple):
     # The package provides these names, and conflicts with every other package that does.
     conflicts: tuple = ()
     provides: tuple = ()
+    # An RPM provides and obsoletes these names.
+    replaces: tuple = ()
 
 
 def program(name):
@@ -112,7 +114,8 @@ def _driver(system, directory, version):
         yield Package("nvidia-driver", full)
     # NVIDIA's dependency has no version either, so a package manager would install the newest one.
     depends = () if (system, version) == ("ubuntu", LEGACY) else ("nvidia-persistenced",)
-    yield Package(library, full, files, depends, LDCONFIG, ("nvidia-libraries",))
+    replaces = ("nvidia-driver-NVML",) if system == "rocky" and not is_legacy_rpm else ()
+    yield Package(library, full, files, depends, LDCONFIG, ("nvidia-libraries",), replaces=replaces)
     if tools:
         yield Package(tools, full, depends=((library, full),))
     yield Package("nvidia-modprobe", full, {"/usr/bin/nvidia-modprobe": "#!/bin/sh\n"})

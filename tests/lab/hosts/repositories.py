@@ -59,7 +59,9 @@ def _rpm(package, work, target):
         "BuildArch": "noarch",
         "AutoReqProv": "no",
         "Requires": _dependencies(package, "{} = {}"),
-        **dict.fromkeys(("Provides", "Conflicts"), ", ".join(package.conflicts)),
+        "Provides": ", ".join([*package.conflicts, *(f"{name} = {version}" for name in package.replaces)]),
+        "Conflicts": ", ".join(package.conflicts),
+        "Obsoletes": ", ".join(f"{name} < {version}" for name in package.replaces),
     }
     lines = [f"{key}: {value}" for key, value in fields.items() if value]
     lines += ["%description", "%install", f"cp -a {work}/files/. %{{buildroot}}" if package.files else ""]

@@ -36,6 +36,7 @@ from .variables import Driver
 
 _VENDOR_UNITS = (systemd.PERSISTENCED, systemd.FABRIC_MANAGER, systemd.IMEX)
 _FABRIC_REPOSITORY = "gpufleet-nvidia-fabric"
+_REMOVAL_AFTER_RUNFILE = "After that, driver_state=absent removes what the roles have added."
 _DRIVER_CONTAINER = (
     "A driver container is mounted at /run/nvidia/driver, and a host can have only one driver. Not even "
     "driver_state=unmanaged can use it. Leave this host out, or remove the driver pod from its node first."
@@ -154,7 +155,7 @@ class _ManagedPlanner(_Planner):
     def plan_removal(self) -> Plan:
         plan = self.plan
         names = sorted({package.name for package in self.selection.driver_packages} | set(self.selection.precompiled))
-        _refuse([] if self.has_container else list(self._runfile()))
+        _refuse([] if self.has_container else [f"{problem} {_REMOVAL_AFTER_RUNFILE}" for problem in self._runfile()])
         if names:
             self.packages.load_repositories()
         self._plan_stop(Transaction(), reloads=kernel.is_loaded("nvidia") and not self.has_container)

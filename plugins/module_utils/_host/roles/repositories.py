@@ -97,6 +97,7 @@ def plan_temporary_repository(plan: Plan, manager: PackageManager, name: str) ->
     if any(repository.name == name for repository in manager.added):
         plan.add(f"remove the repository {name} again")
         plan.files_to_remove += paths
+        plan.details["temporary_files"] = list(map(str, paths))
     else:
         plan.remove(*paths)
 
@@ -130,13 +131,15 @@ def plan_transaction(
     if transaction.remove:
         actions.append(f"remove {truncate_list(transaction.remove, 20)}")
     plan.add(", and ".join(actions), host.daemon_reload_disruption)
+    installed = [] if manager.is_rpm else manager.installed()
     plan.details["packages"] = {
         "install": {package.name: package.version for package in transaction.install},
         "specs": [manager.spec(package) for package in transaction.install],
         "remove": list(transaction.remove),
         "prefer": prefer.version if prefer else "",
         "unlocked": sorted(unlocked),
-        "was_interrupted": not manager.is_rpm and not all(package.is_complete for package in manager.installed()),
+        "was_interrupted": not all(package.is_complete for package in installed),
+        "lacks_python_apt": not (manager.is_rpm or any(package.name == "python3-apt" for package in installed)),
     }
 
 

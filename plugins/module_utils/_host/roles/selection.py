@@ -109,8 +109,7 @@ class DriverSelection:
     def build(self) -> str:
         if self.request.build != AUTO:
             return self.request.build
-        # A module that is loaded has been accepted, whatever is known about the key.
-        needs_signature = self.rejects_dkms_modules and not self.facts["driver"].get("loaded")
+        needs_signature = self.rejects_dkms_modules and not self.current
         if needs_signature and self.platform.family == "ubuntu" and self.request.source != NVIDIA:
             return PRECOMPILED
         return self.current_build
@@ -144,7 +143,9 @@ class DriverSelection:
     def refusal_reasons(self) -> list[str]:
         """Return a message for each reason why this host cannot have the requested driver."""
         needed, last_branch = self.facts["needs"]["kernel_modules"], self.facts["needs"]["last_branch"]
-        reasons = stubs.installed_refusals(self.branch, self.driver_packages)
+        # If no version is asked for, the host is meant to keep the branch that it runs.
+        loaded = "" if self.request.version else self.facts["driver"].get("loaded")
+        reasons = stubs.installed_refusals(branch_of(loaded) if loaded else self.branch, self.driver_packages)
         if self.precompiled and self.platform.family != "ubuntu":
             # Locked, these modules would not follow a kernel upgrade. Unlocked, they would outrun their libraries.
             reasons.append(

@@ -97,6 +97,7 @@ def plan_agent(plan: Plan, host: Host) -> bool:
 
 
 def _unit_file(name: str) -> str:
-    """Return the path of the unit's file, even if the unit is masked or about to be written."""
+    """Return the path of the unit's file, even if the unit is masked or has yet to be installed."""
     paths = [Path(directory, name) for directory in (UNIT_DIRECTORY, "/usr/lib/systemd/system", "/lib/systemd/system")]
-    return str(next(filter(Path.is_file, paths), paths[0]))
+    expected = paths[0] if name.startswith("gpufleet-") else paths[1]
+    return str(next(filter(Path.is_file, paths), expected))

@@ -95,6 +95,13 @@ def test_mig_layout_survives_reboots_and_only_running_monitors_restart(pcie, rol
 
     # Imitate a virtual machine, in which only a reboot resets the GPU.
     pcie.run(f"for gpu in {LAB}/nvml/gpu*; do echo 16 >$gpu/mig_activation; done")
+    pcie.start_job()
+    one_gpu = [{"devices": [1], "mig-enabled": False}]
+    assert "mig_allow_disruption" in play_failing(
+        role("mig"), "--limit=pcie", mig_config=one_gpu, mig_allow_reboot=True
+    )
+    assert pcie.has_job
+    pcie.run("systemctl stop job")
     assert "mig_allow_reboot=true" in play_failing(role("mig"), "--limit=pcie", mig_config="all-disabled")
     assert "MIG off" in play(role("mig"), "--limit=pcie", mig_config="all-disabled", mig_allow_reboot=True)
     assert pcie.run(f"cat {LAB}/nvml/gpu*/mig") == "00"

@@ -2,8 +2,8 @@ import re
 import shutil
 from pathlib import Path
 
-from ....lab.hosts.packages import DEFAULT, NEW, OLD
-from ...support import LAB, SENTINEL, Machine, play
+from ....lab.hosts.packages import DEFAULT, LEGACY, NEW, OLD
+from ...support import LAB, SENTINEL, Machine, play, play_failing
 
 # These are the files that release 0.1.0 writes on an HGX with Ubuntu and a MIG layout.
 _RELEASED_HOST = Path(__file__).parents[1] / "released_host"
@@ -12,7 +12,12 @@ _ROLLOUTS = "/var/lib/gpufleet-rollouts.json"
 
 def assert_working(machine, version):
     packages = machine.driver_packages
-    assert {"nvidia-fabricmanager", "libnvidia-nscq", "nvidia-persistenced"} < set(packages)
+    fabric = (
+        {"nvidia-fabric-manager", "libnvidia-nscq-550"}
+        if version == LEGACY
+        else {"nvidia-fabricmanager", "libnvidia-nscq"}
+    )
+    assert {*fabric, "nvidia-persistenced"} < set(packages)
     assert (set(packages.values()), machine.loaded_version, machine.sentinel) == ({version}, version, "Ready\n"), (
         packages
     )
@@ -61,21 +66,20 @@ def test_a_host_of_the_last_release_is_taken_on_without_a_reload_or_a_reboot(mac
 
     assert (host.run(traces), host.sentinel, host.has("/etc/dkms/nvidia.conf")) == (before, "Ready\n", True)
     assert host.invocation_id("gpufleet-sentinel") != sentinel_start
+
+
+def test_a_refusal_holds_under_ignore_errors(machines, role):
+    host = machines[0]
+    play_failing(role("driver", ignore_errors=True), "--limit=apt", driver_version=NEW)
+    assert (host.has_job, host.unit("nvidia-fabricmanager"), host.sentinel) == (True, "active", "Ready\n")
     host.run("systemctl stop job")
 
 
-def test_a_new_branch_replaces_the_old_one_and_reboots_only_where_it_must(machines):
-    boots = [machine.boot_id for machine in machines]
-    machines[0].run(f"touch {LAB}/stuck")
-    play("hosts", "--tags=driver,sentinel", "--limit=!no-gpu", driver_version=595, hosts_allow_reboot=True)
-    assert [machine.boot_id != boot for machine, boot in zip(machines, boots, strict=True)] == [True, False, False]
-    for machine in machines:
-        assert_working(machine, NEW)
-    assert machines[0].has("/sys/module/nvidia_peermem")
-
-
 def test_locked_downgrade_survives_system_upgrades(machines):
-    play("hosts", "--tags=driver,sentinel", "--limit=!no-gpu", driver_version=OLD)
+    # Branch 550 has an RPM whose name a later one takes over, which the next test's upgrade has to survive.
+    versions = {"apt": OLD, "dnf": LEGACY, "zypper": OLD}
+    wanted = {"versions": versions, "driver_version": "{{ versions[inventory_hostname] }}"}
+    play("hosts", "--tags=driver,sentinel", "--limit=!no-gpu", **wanted)
     origins = 'Unattended-Upgrade::Origins-Pattern { "origin=lab"; };'
     machines[0].write("/etc/apt/apt.conf.d/99lab", origins)
     commands = [
@@ -86,10 +90,20 @@ def test_locked_downgrade_survives_system_upgrades(machines):
     for machine, command in zip(machines, commands, strict=True):
         machine.run(command)
         assert machine.packages["bystander"] == "2.0"
-        assert_working(machine, OLD)
+        assert_working(machine, versions[machine.name])
     machines[0].run("apt-get dist-upgrade -y")
     assert_working(machines[0], OLD)
     assert (machines[0].has("/sys/module/nvidia_peermem"), machines[0].unit("nvidia-dcgm")) == (True, "active")
+
+
+def test_a_new_branch_replaces_the_old_one_and_reboots_only_where_it_must(machines):
+    boots = [machine.boot_id for machine in machines]
+    machines[0].run(f"touch {LAB}/stuck")
+    play("hosts", "--tags=driver,sentinel", "--limit=!no-gpu", driver_version=595, hosts_allow_reboot=True)
+    assert [machine.boot_id != boot for machine, boot in zip(machines, boots, strict=True)] == [True, False, False]
+    for machine in machines:
+        assert_working(machine, NEW)
+    assert machines[0].has("/sys/module/nvidia_peermem")
 
 
 def test_removal_leaves_nothing_of_ours(machines):
