@@ -1,6 +1,7 @@
 from ...support import Machine, play, play_failing
 
-_FROM_DEBIAN = {"driver_source": "distribution", "driver_repository": ""}
+# The host has no network, and only these modules in its cache.
+_FROM_DEBIAN = {"driver_source": "distribution", "driver_repository": "", "driver_kernel_modules": "proprietary"}
 
 
 def test_modules_are_built_and_locked_and_a_host_without_gpu_is_not_ready(role):
