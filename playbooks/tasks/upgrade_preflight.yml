@@ -34,16 +34,18 @@
       ansible.builtin.set_fact:
         __upgrade_role_plan: "{{ driver_result }}"
 
-    - name: Print what would change on the host
-      ansible.builtin.debug:
-        msg: >-
-          {{ driver_result.summary
-             + (['Consent is needed only for processes that a drain does not stop.'] if driver_result.needs_consent else [])
-             + (['The sentinel does not report Ready. Run gpufleet.nvidia.hosts to see why.'] if __upgrade_is_unready else []) }}
-      vars:
-        __upgrade_is_unready: "{{ not (driver_result.pending or driver_result.was_ready | default(true)) }}"
-
 - name: Enrol the host
   ansible.builtin.import_tasks: rollout/enrol.yml
   vars:
     __rollout_role_plan: "{{ __upgrade_role_plan | default({}) }}"
+
+- name: Print what would change on the host
+  ansible.builtin.debug:
+    msg: >-
+      {{ driver_result.summary | reject('in', driver_result.consent_refusals if __upgrade_is_drained else []) | list
+         + (['The host is drained first, so consent is needed only for processes that the drain leaves.'] if __upgrade_is_drained else [])
+         + (['The sentinel does not report Ready. Run gpufleet.nvidia.hosts to see why.'] if __upgrade_is_unready else []) }}
+  vars:
+    __upgrade_is_drained: "{{ driver_result.needs_consent and __rollout_enrolment.scheduler != 'none' }}"
+    __upgrade_is_unready: "{{ not (driver_result.pending or driver_result.was_ready | default(true)) }}"
+  when: not __rollout_work.only_sets_state

@@ -2,13 +2,15 @@ import json
 
 import pytest
 
+from .support import plant_decoys
+
 
 @pytest.fixture
 def role(tmp_path):
     """Return a function that writes a playbook which runs one role alone."""
 
     def playbook(name, **keywords):
-        path = tmp_path / f"{name}.yml"
+        path = plant_decoys(tmp_path) / f"only-{name}.yml"
         roles = [{"role": f"gpufleet.nvidia.{name}", **keywords}]
         path.write_text(json.dumps([{"hosts": "all", "become": True, "gather_facts": False, "roles": roles}]))
         return path

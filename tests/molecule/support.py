@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import testinfra
@@ -129,10 +130,26 @@ class PlaybookOutput(str):
         return {host for host, count in self.count_of("changed").items() if count}
 
 
+@cache
+def plant_decoys(directory):
+    """Give the directory a failing file for each task file of ours, which Ansible must not take for that one."""
+    names = {
+        path.name
+        for pattern in ("playbooks/tasks/**/*.yml", "roles/*/tasks/*.yml")
+        for path in ansible.ROOT.glob(pattern)
+    }
+    for folder in (directory, directory / "tasks", directory / "steps"):
+        folder.mkdir(exist_ok=True)
+        for name in names:
+            (folder / name).write_text("- ansible.builtin.fail: {msg: A decoy has run.}\n")
+    return directory
+
+
 def _run_playbook(playbook, *options, kubeconfig="", **variables):
     name = playbook if isinstance(playbook, Path) else f"gpufleet.nvidia.{playbook}"
     result = ansible.run(
         *("ansible-playbook", "-i", _inventory(), name, *options, "-e", json.dumps(variables)),
+        cwd=plant_decoys(Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"], "decoys")),
         collections=os.environ["ANSIBLE_COLLECTIONS_PATH"],
         ANSIBLE_CONFIG=os.environ["ANSIBLE_CONFIG"],
         KUBECONFIG=kubeconfig or os.devnull,
@@ -140,7 +157,7 @@ def _run_playbook(playbook, *options, kubeconfig="", **variables):
     print(result.stdout)
     output = PlaybookOutput(" ".join(result.stdout.split()))
     output.status = result.returncode
-    assert "Traceback" not in output
+    assert not output.matches("Traceback|A decoy has run")
     return output
 
 

@@ -172,10 +172,18 @@ def validate_options(**options: tuple[Any, Any]) -> Json:
         try:
             values[option] = value if value in (None, "") else TypeAdapter(field_type).validate_python(value)
         except ValidationError as error:
-            problems += [Problem(option, *_explain_error(detail)) for detail in error.errors()]
+            problems += [Problem(_place_in(option, detail), *_explain_error(detail)) for detail in error.errors()]
     if problems:
         raise SpecValidationError("The task", problems)
     return values
+
+
+def _place_in(option: str, detail: ErrorDetails) -> str:
+    """Name the entry and its key, if the option is a list of mappings."""
+    match detail["loc"]:
+        case (int(index), str(key), *_) if key.isidentifier() and key not in ("int", "str"):
+            return f"{option}[{index}].{key}"
+    return option
 
 
 def parse_node_selector(given: Any) -> Selector:

@@ -69,7 +69,9 @@ def diagnose_host(host: HostFacts | None, scheduling: Scheduling) -> Condition |
         fault = replace(fault, reason=Reason.HOST_NOT_READY)
     if slurm and fault:
         # Whoever has taken the node out of service decides its state, and the fault may be why.
-        return replace(slurm, message=f"{slurm.message} On the host: {fault.message}", remediation=fault.remediation)
+        is_ours = scheduling.slurm is not None and scheduling.slurm.is_our_drain
+        remediation = slurm.remediation if is_ours else fault.remediation
+        return replace(slurm, message=f"{slurm.message} On the host: {fault.message}", remediation=remediation)
     return slurm or fault
 
 

@@ -139,7 +139,8 @@ class HostState(NodeUpgradeState):
 
     @property
     def recovery_advice(self) -> str:
-        advice = f"It stays drained. Fix the cause and run the {playbook_of(self.work.action)} playbook again"
+        state = "" if self.host and self.host.scheduler == "none" else "It stays drained. "
+        advice = f"{state}Fix the cause and run the {playbook_of(self.work.action)} playbook again"
         previous = self.progress.previous_driver
         return (
             f"{advice}, or run it with driver_version={previous}." if self.work.is_driver and previous else f"{advice}."

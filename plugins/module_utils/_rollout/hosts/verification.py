@@ -31,7 +31,8 @@ def failed_check(check: HostCheck, outcome: StepOutcome) -> str:
     last_lines = "\n".join(outcome.output.splitlines()[-_QUOTED_LINES:])
     if check.dcgm_diag:
         problem = dcgm_problem(outcome.output, check.dcgm_diag.level, outcome.exit_code)
-        problem += f" {last_lines}" if problem and "{" not in outcome.output else ""
+        if problem and "{" not in outcome.output:
+            problem += f" It exited with {outcome.exit_code}. {last_lines}"
     else:
         problem = f"it exited with {outcome.exit_code}. {last_lines}" if outcome.exit_code else ""
-    return f"its health check {check.name} has failed: {problem}".strip() if problem else ""
+    return f"its health check {check.name} has failed: {problem.strip().removesuffix('.')}." if problem else ""
