@@ -5,6 +5,8 @@
   become: true
   gather_facts: false
   vars:
+    # Nested includes have absolute paths, because Ansible would prefer a file of the same name in the current directory.
+    __playbook_tasks: "{{ playbook_dir }}/tasks"
     __hosts_wants_toolkit: "{{ hosts_container_toolkit | default('') in ['', none] or hosts_container_toolkit | bool }}"
     __hosts_wants_dcgm: "{{ hosts_dcgm | default(false, true) | bool }}"
   tasks:

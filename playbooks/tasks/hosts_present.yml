@@ -5,7 +5,7 @@
   tags: driver
 
 - name: Finish a host that has no GPU
-  ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/hosts_end.yml"
+  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/hosts_end.yml"
   when: not driver_result.has_gpu | default(true)
   tags: always
 

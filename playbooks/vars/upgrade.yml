@@ -1,4 +1,6 @@
 ---
+# Nested includes have absolute paths, because Ansible would prefer a file of the same name in the current directory.
+__playbook_tasks: "{{ playbook_dir }}/tasks"
 # Both variables take a list, or a string with names between commas or line breaks.
 __upgrade_canary: "{{ [upgrade_canary | default([], true)] | flatten | join(',') | regex_findall('[^,\\s]+') }}"
 __upgrade_order: "{{ [upgrade_order | default([], true)] | flatten | join(',') | regex_findall('[^,\\s]+') }}"

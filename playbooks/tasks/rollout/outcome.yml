@@ -6,7 +6,7 @@
 
 - name: Write the plan and its page
   ansible.builtin.include_tasks:
-    file: "{{ playbook_dir }}/tasks/write_plan.yml"
+    file: "{{ __playbook_tasks }}/write_plan.yml"
     apply: {delegate_to: localhost, become: false, run_once: true}
   vars:
     __upgrade_preview: "{{ __rollout }}"
@@ -30,5 +30,5 @@
   run_once: true  # noqa: run-once[task]
 
 - name: Fail if the rollout has failed
-  ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/rollout/fail.yml"
+  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/fail.yml"
   when: __rollout.failure | length > 0 and not __rollout_fails_later | default(false)

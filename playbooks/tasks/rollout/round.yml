@@ -31,4 +31,4 @@
 
 # A condition would print a line for each host that has no order.
 - name: Give each host its order
-  ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/rollout/{{ __rollout.orders[inventory_hostname] | default('idle') }}.yml"
+  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/{{ __rollout.orders[inventory_hostname] | default('idle') }}.yml"

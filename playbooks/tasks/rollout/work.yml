@@ -6,7 +6,7 @@
   when: __rollout_order.step | length > 0
   block:
     - name: Take the step
-      ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/rollout/steps/{{ __rollout_order.step }}.yml"
+      ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/steps/{{ __rollout_order.step }}.yml"
   rescue:
     # The message is stored in the cluster or on the hosts. The output of the user's own tasks may hold a secret.
     - name: Report the failure

@@ -1,3 +1,3 @@
 ---
 - name: Install the driver that the host had
-  ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/rollout/steps/driver.yml"
+  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/steps/driver.yml"
