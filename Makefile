@@ -21,16 +21,16 @@ setup-lab: .venv/.dev
 setup-hosts: setup-lab
 	$(PY) -m tests.lab.hosts prepare
 
-# Tests spend a part of their time waiting, so two cores carry three workers. Each further one adds a lab.
+# Tests spend a part of their time waiting, so two cores carry four workers.
 test: setup-lab
-	$(PYTEST) -n 3 -m "not hosts and not upstream and not thorough" $(ARGS)
+	$(PYTEST) -n 4 -m "not hosts and not upstream and not thorough" $(ARGS)
 
 # The scenarios mostly wait for their hosts, so they run side by side.
 test-hosts: setup-hosts
 	$(PYTEST) -n 4 --dist load -m hosts tests/molecule/test_scenarios.py tests/host $(ARGS)
 
 test-upstream: setup-lab
-	$(PYTEST) -n 3 -m upstream $(ARGS)
+	$(PYTEST) -n 4 -m upstream $(ARGS)
 
 test-thorough: setup-lab .venv/.bench
 	$(PYTEST) -n 2 -m thorough $(ARGS)

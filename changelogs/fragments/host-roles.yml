@@ -21,6 +21,7 @@ breaking_changes:
   - A host role no longer reboots under a GPU job that it would otherwise leave alone. Set ``hosts_allow_disruption`` for that.
   - "``ignore_errors`` has no effect on the host roles. Put them in a ``block`` with a ``rescue``."
 bugfixes:
+  - A file such as ``tasks/summary.yml`` under the current directory no longer runs in place of one of the collection's.
   - On hosts, the named MIG layouts know the PCI ids 2909 (B200) and 31C3 (GB300).
   - "``--diff`` no longer shows the password of a mirror that is being replaced."
   - The ``driver`` role installs the compilers, libraries and kernel modules that NVIDIA's packages omit, such as gcc 12 for a

@@ -1,7 +1,7 @@
 ---
 # With a caller's ignore_errors, the role would go on past a refusal.
 - name: Run the preflight checks
-  ansible.builtin.import_tasks: preflight.yml
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/preflight.yml"
   ignore_errors: false
   ignore_unreachable: false
 
@@ -16,11 +16,11 @@
       when: __driver_plan.refusal != '' and not __driver_plan.check_mode
 
     - name: Install the driver
-      ansible.builtin.import_tasks: install.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/install.yml"
       when: __driver_plan.pending and __driver_plan.state != 'absent'
 
     - name: Start the driver
-      ansible.builtin.import_tasks: configure.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/configure.yml"
       when:
         - __driver_plan.pending and __driver_plan.state != 'absent' and not __driver_plan.check_mode
         - __driver_plan.required_kernel == ''
@@ -37,7 +37,7 @@
         - __driver_modules.reboot_required | default(false) or __driver_plan.required_kernel != ''
 
     - name: Verify the driver
-      ansible.builtin.import_tasks: verify.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/verify.yml"
 
 # Without the preflight's plan, the block above is skipped too. This then runs the file once more, from its top.
 - name: Start with the preflight if --start-at-task has skipped it

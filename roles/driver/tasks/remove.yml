@@ -4,7 +4,7 @@
     __common_plan: "{{ __driver_plan }}"
   block:
     - name: Stop the driver
-      ansible.builtin.import_tasks: stop.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/stop.yml"
       when: __driver_plan.disrupts
 
     - name: Prepare the changes
@@ -36,7 +36,7 @@
   loop: "{{ __driver_plan.dkms_settings }}"
 
 - name: Rebuild the initramfs without the blacklist
-  ansible.builtin.import_tasks: initramfs.yml
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/initramfs.yml"
   when: __driver_plan.initramfs
 
 - name: Forget the stopped services and the unloaded modules, which do not come back

@@ -1,7 +1,7 @@
 ---
 # With a caller's ignore_errors, the role would go on past a refusal.
 - name: Run the preflight checks
-  ansible.builtin.import_tasks: preflight.yml
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/preflight.yml"
   ignore_errors: false
   ignore_unreachable: false
 
@@ -16,11 +16,11 @@
       when: __mig_plan.refusal != '' and not __mig_plan.check_mode
 
     - name: Install the unit that restores the layout
-      ansible.builtin.import_tasks: install.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/install.yml"
       when: __mig_plan.pending and __mig_plan.state == 'present'
 
     - name: Apply the layout
-      ansible.builtin.import_tasks: configure.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/configure.yml"
       when: __mig_plan.pending and __mig_plan.state == 'present'
 
     - name: Stop restoring the layout
@@ -34,7 +34,7 @@
       when: __mig_layout.reboot_required | default(false)
 
     - name: Verify the layout
-      ansible.builtin.import_tasks: verify.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/verify.yml"
 
 # Without the preflight's plan, the block above is skipped too. This then runs the file once more, from its top.
 - name: Start with the preflight if --start-at-task has skipped it

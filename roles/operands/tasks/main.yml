@@ -1,6 +1,6 @@
 ---
 - name: Apply the spec
-  ansible.builtin.import_tasks: apply.yml
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/apply.yml"
 
 # Ansible forks a worker even for a skipped task, so ending early keeps a run with nothing to do cheap.
 - name: End the role if nothing changed, the cluster is ready and no upgrade is held

@@ -1,6 +1,6 @@
 ---
 - name: Print the summary of the reconcile
-  ansible.builtin.import_tasks: summary.yml
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/summary.yml"
 
 - name: Upgrade drivers and wait
   when: operands_result.conditions | length > 0 and not (ansible_check_mode or __operands_state in ['absent', 'released'])

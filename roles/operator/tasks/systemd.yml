@@ -5,7 +5,7 @@
   ignore_errors: false
   block:
     - name: Run the preflight checks
-      ansible.builtin.import_tasks: preflight.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/preflight.yml"
 
     - name: Refuse to disrupt GPU work without consent
       ansible.builtin.fail:
@@ -13,11 +13,11 @@
       when: __operator_plan.refusal != '' and not __operator_plan.check_mode
 
     - name: Install the unit
-      ansible.builtin.import_tasks: install.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/install.yml"
       when: __operator_plan.pending and __operator_state == 'present'
 
     - name: Configure and start the unit
-      ansible.builtin.import_tasks: configure.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/configure.yml"
       when: __operator_plan.pending and __operator_state == 'present'
 
     - name: Remove the unit
@@ -27,4 +27,4 @@
       when: __operator_plan.pending and __operator_state == 'absent' and not __operator_plan.check_mode
 
     - name: Verify the unit
-      ansible.builtin.import_tasks: verify.yml
+      ansible.builtin.import_tasks: "{{ role_path }}/tasks/verify.yml"
