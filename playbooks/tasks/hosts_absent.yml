@@ -28,4 +28,5 @@
   tags: sentinel
 
 - name: Finish the host
-  ansible.builtin.import_tasks: hosts_end.yml
+  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/hosts_end.yml"
+  tags: always
