@@ -19,6 +19,7 @@ class ProblemReason(Enum):
     CONFLICT = auto()
     PLACEHOLDER = auto()
     EXTERNAL_VALUES = auto()
+    IMAGE_TOO_OLD = auto()
 
     UNREADABLE_FILE = auto()
     WRONG_ENCODING = auto()
