@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
+from . import image_versions as versions
 from .base import Section
 from .component import CLOUD_NATIVE, NVIDIA, Image, OptionalOperand, Toggle, is_full_reference, with_default_image
 from .driver import Driver, Sidecar, precompiled_conflicts
+from .image_checks import CDI_NEEDS_PLUGIN, NRI_NEEDS_TOOLKIT, Pin, Requirement, cdi_needs_toolkit, find_old_images
+from .image_names import GFD_MOVE, VALIDATOR_MOVE, VFIO_MANAGER_MOVE, with_published_name
 from .nfd import GPU_TOLERATION, Nfd
 from .operands import Dcgm, DcgmExporter, DevicePlugin, InlineConfig, MigManager, ServiceMonitor, Toolkit, Validator
 from .pods import PodSecurityContext, Toleration
@@ -20,6 +23,13 @@ CHART_VERSION = "v26.7.0"
 VALIDATOR_IMAGE = f"{NVIDIA}/gpu-operator:{CHART_VERSION}"
 CONFIG_MAPS_DESCRIPTION = "These additional ConfigMaps are created. Each key is a name, and its value is the data."
 _PLUGIN_IMAGE = f"{NVIDIA}/k8s-device-plugin:v0.20.0"
+# Earlier charts had the operands of these fields in other images.
+_MOVES = {
+    "validator": VALIDATOR_MOVE,
+    "node_status_exporter": VALIDATOR_MOVE,
+    "gfd": GFD_MOVE,
+    "vfio_manager": VFIO_MANAGER_MOVE,
+}
 
 
 class NodeDirectories(Section):
@@ -126,8 +136,14 @@ class ClusterPolicySpec(Section):
     cc_manager: CcManager = with_default_image(CcManager, f"{CLOUD_NATIVE}/k8s-cc-manager:v0.4.3")
     kata_manager: KataManager = KataManager.model_construct(enabled=False)
 
+    @field_validator(*_MOVES)
+    @classmethod
+    def _use_published_name(cls, image: Image, info: ValidationInfo) -> Image:
+        name = str(info.field_name)
+        return with_published_name(image, _MOVES[name], cls.model_fields[name].default)
+
     def find_conflicts(self) -> list[Problem]:
-        problems = []
+        problems = find_old_images([*self._container_pins(), *self._sandbox_pins()]) + self.nfd.find_conflicts()
         if self.has_own_driver:
             problems += precompiled_conflicts("driver.", self.driver, self.gds, self.gdrcopy)
         if self.cdi.nri_plugin_enabled and not (self.cdi.enabled and self.toolkit.enabled):
@@ -139,6 +155,61 @@ class ClusterPolicySpec(Section):
             message = "NVIDIA publishes no vGPU manager image. Set repository and version to those of your own."
             problems.append(Problem("vgpuManager", ProblemReason.REQUIRED, message))
         return problems
+
+    def _container_pins(self) -> list[Pin]:
+        """Return the images that would be deployed for container workloads."""
+        toolkit_needs = [NRI_NEEDS_TOOLKIT] if self.cdi.nri_plugin_enabled else []
+        plugin_needs = []
+        if self.cdi.enabled:
+            cdi_writers = (section if section.enabled else None for section in (self.device_plugin, self.mig_manager))
+            toolkit_needs.append(cdi_needs_toolkit(*cdi_writers))
+            plugin_needs.append(CDI_NEEDS_PLUGIN)
+        exporter = self.node_status_exporter
+        pins = [Pin.of("validator", self.validator, VALIDATOR_MOVE.program_of(self.validator.reference))]
+        if self.has_own_driver:
+            pins.append(Pin.of("driver.manager", self.driver.manager, versions.DRIVER_MANAGER))
+        optional: tuple[tuple[str, OptionalOperand, versions.Program, list[Requirement]], ...] = (
+            ("toolkit", self.toolkit, versions.TOOLKIT, toolkit_needs),
+            ("devicePlugin", self.device_plugin, versions.DEVICE_PLUGIN, plugin_needs),
+            ("gfd", self.gfd, GFD_MOVE.program_of(self.gfd.reference), []),
+            ("dcgm", self.dcgm, versions.DCGM, []),
+            ("dcgmExporter", self.dcgm_exporter, versions.DCGM_EXPORTER, []),
+            ("migManager", self.mig_manager, versions.MIG_MANAGER, []),
+            ("nodeStatusExporter", exporter, VALIDATOR_MOVE.program_of(exporter.reference), []),
+        )
+        return pins + [
+            Pin.of(path, image, program, *needs) for path, image, program, needs in optional if image.enabled
+        ]
+
+    def _sandbox_pins(self) -> list[Pin]:
+        """Return the images that would be deployed for virtual machines."""
+        if not self.sandbox_workloads.enabled:
+            return []
+        optional: list[tuple[str, OptionalOperand, versions.Program]] = [
+            ("vfioManager", self.vfio_manager, VFIO_MANAGER_MOVE.program_of(self.vfio_manager.reference)),
+            ("vgpuDeviceManager", self.vgpu_device_manager, versions.VGPU_DEVICE_MANAGER),
+        ]
+        if self.sandbox_workloads.mode == "kata":
+            optional.append(("kataSandboxDevicePlugin", self.kata_sandbox_device_plugin, versions.KATA_PLUGIN))
+            optional.append(("ccManager", self.cc_manager, versions.CC_MANAGER))
+        else:
+            optional.append(("sandboxDevicePlugin", self.sandbox_device_plugin, versions.KUBEVIRT_PLUGIN))
+        pins = [Pin.of(path, image, program) for path, image, program in optional if image.enabled]
+        for path, section in (("vfioManager", self.vfio_manager), ("vgpuManager", self.vgpu_manager)):
+            if section.enabled:
+                pins.append(Pin.of(f"{path}.driverManager", section.driver_manager, versions.DRIVER_MANAGER))
+        return pins
+
+    @property
+    def uses_cdi_annotations(self) -> bool:
+        """Return whether CDI works as under the charts up to 25.3, where NVIDIA's runtime injects the devices."""
+        if not self.cdi.enabled:
+            return False
+        if self.toolkit.enabled:
+            return versions.predates(self.toolkit.reference, versions.TOOLKIT_USES_NATIVE_CDI)
+        # The version of a host's toolkit is unknown. Those charts always stored cdi.default beside their plugin.
+        has_old_plugin = versions.predates(self.device_plugin.reference, versions.PLUGIN_NAMES_NATIVE_CDI_HOOKS)
+        return has_old_plugin and self.cdi.default is not None
 
     @property
     def has_own_driver(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator, Field, model_validator
@@ -45,6 +46,13 @@ def is_full_reference(image: Any) -> bool:
     return isinstance(image, str) and ":" in image.rpartition("/")[2]
 
 
+@dataclass(frozen=True)
+class _Origin:
+    """This is what the user's fields added up to. It is not stored, so it does not make two sections differ."""
+
+    reference: str = field(default="", compare=False)
+
+
 class Image(Section):
     """An image is given as repository, image and version, or as a full reference in image."""
 
@@ -53,6 +61,8 @@ class Image(Section):
     version: Tag = ""
     image_pull_policy: PullPolicy = "IfNotPresent"
     image_pull_secrets: list[Name] = []
+
+    _origin: _Origin = _Origin()
 
     def fill_in_defaults(self, values: Json) -> Json:
         """Return `values` with defaults, unless they hold a full reference, which excludes repository and version."""
@@ -72,6 +82,16 @@ class Image(Section):
             return self.image
         separator = "@" if self.version.startswith("sha256:") else ":"
         return f"{self.repository}/{self.image}{separator}{self.version}"
+
+    @property
+    def replaced_reference(self) -> str:
+        """Return the image that this one stands in for, or an empty string."""
+        return self._origin.reference
+
+    def in_place_of(self, reference: str) -> Self:
+        replacement = self.model_copy()
+        replacement._origin = _Origin(reference)
+        return replacement
 
 
 class HelperContainer(Image):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from . import image_versions as versions
 from .base import Section
 from .cluster_policy import (
     CONFIG_MAPS_DESCRIPTION,
@@ -16,11 +17,14 @@ from .cluster_policy import (
     HostPaths,
     NodeDirectories,
 )
-from .component import NVIDIA, Image, PodSettings, ServiceAccount, Toggle, with_default_image
+from .component import IMAGE_FIELDS, NVIDIA, Image, PodSettings, ServiceAccount, Toggle, with_default_image
 from .driver import UpgradePolicy
+from .image_checks import Pin, find_old_images
+from .image_names import VALIDATOR_MOVE, with_published_name
 from .nfd import Nfd
 from .operands import Dcgm, DcgmExporter
 from .pods import EnvVar, Resources
+from .problems import Problem
 from .scalars import ConfigMapData, DnsLabel, Mirror, Name, NonZeroPort, Text, matching
 
 GPU_CLUSTER_NAME = "gpu-cluster"
@@ -95,6 +99,19 @@ class GpuClusterSpec(Section):
     dcgm: Dcgm = DEFAULTS.dcgm
     dcgm_exporter: DcgmExporter = DEFAULTS.dcgm_exporter
 
+    @field_validator("validator")
+    @classmethod
+    def _use_published_name(cls, image: Image) -> Image:
+        return with_published_name(image, VALIDATOR_MOVE, DEFAULTS.validator)
+
+    def find_conflicts(self) -> list[Problem]:
+        pins = [Pin.of("validator", self.validator, VALIDATOR_MOVE.program_of(self.validator.reference))]
+        if self.dcgm.enabled:
+            pins.append(Pin.of("dcgm", self.dcgm, versions.DCGM))
+        if self.dcgm_exporter.enabled:
+            pins.append(Pin.of("dcgmExporter", self.dcgm_exporter, versions.DCGM_EXPORTER))
+        return find_old_images(pins) + self.nfd.find_conflicts()
+
     def as_policy(self) -> ClusterPolicySpec:
         """Return the shared settings as a ClusterPolicy that uses NVIDIADrivers, so that the same code serves both."""
         shared = {
@@ -105,4 +122,6 @@ class GpuClusterSpec(Section):
             update={"use_nvidia_driver_crd": True, "upgrade_policy": self.upgrade_policy}
         )
         paths = HostPaths.model_construct(**dict(self.host_paths))
-        return DEFAULTS.model_copy(update={**shared, "driver": driver, "host_paths": paths})
+        validator_image = {name: getattr(self.validator, name) for name in IMAGE_FIELDS}
+        validator = DEFAULTS.validator.model_copy(update=validator_image).in_place_of(self.validator.replaced_reference)
+        return DEFAULTS.model_copy(update={**shared, "driver": driver, "host_paths": paths, "validator": validator})

@@ -6,7 +6,10 @@ from typing import Annotated
 
 from .base import Section
 from .component import ObjectReference, ServiceAccount
+from .image_checks import Pin, find_old_images
+from .image_versions import NFD
 from .pods import EnvVar, PodSecurityContext, Probe, Resources, Toleration
+from .problems import Problem, ProblemReason
 from .scalars import (
     Annotations,
     Count,
@@ -36,6 +39,10 @@ class NfdImage(Section):
     repository: Repository = "registry.k8s.io/nfd/node-feature-discovery"
     tag: Tag = "v0.19.0"
     pull_policy: PullPolicy = "IfNotPresent"
+
+    @property
+    def reference(self) -> str:
+        return f"{self.repository}:{self.tag}"
 
 
 class NfdEnvVar(EnvVar):
@@ -121,3 +128,12 @@ class Nfd(Section):
     master: NfdMaster = NfdMaster.model_construct()
     worker: NfdWorker = NfdWorker.model_construct()
     gc: NfdGarbageCollector = NfdGarbageCollector.model_construct()
+
+    def find_conflicts(self) -> list[Problem]:
+        if self.enabled is False:
+            return []
+        problems = find_old_images([Pin("nfd.image.tag", self.image.reference, NFD)])
+        if self.feature_gates.get("NodeFeatureAPI") is False:
+            message = "cannot be false, because the workers report to the master only through that API. Remove it."
+            problems.append(Problem("nfd.featureGates.NodeFeatureAPI", ProblemReason.CONFLICT, message))
+        return problems

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._common.data import changed_paths
 from .._common.text import MAX_LISTED, truncate_list
+from . import image_versions as versions
 from .cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .component import NVIDIA
 from .driver import DriverSettings
@@ -27,7 +28,10 @@ NOT_USED = dict.fromkeys(("operator.annotations", "operator.labels", "operator.m
 def policy_warnings(spec: ClusterPolicySpec) -> list[str]:
     """Return a warning for each setting of a ClusterPolicy that differs from its default but has no effect."""
     changed = [".".join(path) + "." for path in changed_paths(DEFAULT_DATA, spec.dump())]
-    warnings = []
+    if spec.uses_cdi_annotations:
+        # Those older images still honour it.
+        changed = [path for path in changed if path != "cdi.default."]
+    warnings = _replaced_image_warnings(spec) + _older_image_warnings(spec)
     for settings, status in ((RETIRED, "is retired"), (NOT_USED, "is not used")):
         for path, explanation in settings.items():
             if any(changed_path.startswith(f"{path}.") for changed_path in changed):
@@ -41,6 +45,48 @@ def policy_warnings(spec: ClusterPolicySpec) -> list[str]:
         warnings.append("devicePlugin.config.default has no effect without devicePlugin.config.name.")
     if spec.has_own_driver:
         warnings += _precompiled_tag_warnings("driver.", spec.driver)
+    return warnings
+
+
+def _replaced_image_warnings(spec: ClusterPolicySpec) -> list[str]:
+    """Return a notice for each deployed image that is not the one that its fields and our defaults add up to."""
+    sections = (
+        ("validator", spec.validator, True),
+        ("nodeStatusExporter", spec.node_status_exporter, spec.node_status_exporter.enabled),
+        ("gfd", spec.gfd, spec.gfd.enabled),
+        ("vfioManager", spec.vfio_manager, spec.sandbox_workloads.enabled and spec.vfio_manager.enabled),
+    )
+    warnings = []
+    for path, image, is_deployed in sections:
+        if not (is_deployed and image.replaced_reference):
+            continue
+        notice = f"{path}: NVIDIA has not published it as {image.replaced_reference}, so {image.reference} is used."
+        if not image.reference.startswith(versions.NVIDIA_REGISTRY):
+            notice += " Make sure that your registry has that image."
+        warnings.append(f"{notice} For another, set repository, image and version, or a full reference in image.")
+    return warnings
+
+
+def _older_image_warnings(spec: ClusterPolicySpec) -> list[str]:
+    """Return a warning for each setting that its operand's image is too old to know."""
+    exporter = spec.dcgm_exporter
+    exporter_settings = (
+        ("enablePodLabels", exporter.enable_pod_labels, versions.EXPORTER_HAS_POD_LABELS),
+        ("enablePodUID", exporter.enable_pod_uid, versions.EXPORTER_HAS_POD_UID),
+        ("podLabelAllowlistRegex", exporter.pod_label_allowlist_regex, versions.EXPORTER_HAS_LABEL_ALLOWLIST),
+    )
+    warnings = [
+        f"dcgmExporter.{name} has no effect with an exporter older than {change.since}."
+        for name, value, change in exporter_settings
+        if exporter.enabled and value and versions.predates(exporter.reference, change)
+    ]
+    one_port = versions.NFD_HAS_ONE_HTTP_PORT
+    if versions.predates(spec.nfd.image.reference, one_port):
+        warnings += [
+            f"nfd.{role}.port has no effect with an NFD older than {one_port.since}."
+            for role in ("master", "worker", "gc")
+            if getattr(spec.nfd, role).port != DEFAULT_DATA["nfd"][role]["port"]
+        ]
     return warnings
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 
+from .._api import image_versions as versions
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.operands import METRICS_FILE, ServiceMonitor
 from .._common.data import checksum, compact
@@ -64,6 +65,8 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     if namespace == facts.namespace:
         env = {**env, "GPUFLEET_METRICS_CHECKSUM": checksum(facts.config_maps.get(metrics_config_map))}
     health_probe = {"httpGet": {"path": "/health", "port": _PORT}, "initialDelaySeconds": 45}
+    # An older exporter is unhealthy until it has collected metrics, which may take longer than the probe allows.
+    starts_unhealthy = versions.predates(section.reference, versions.EXPORTER_IS_HEALTHY_WITHOUT_METRICS)
     main_container = Container(
         name,
         section,
@@ -74,7 +77,7 @@ def dcgm_exporter(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         claim=gpu_access.claim,
         extra_fields={
             "ports": container_port("metrics", _PORT),
-            "livenessProbe": {**health_probe, "periodSeconds": 5},
+            "livenessProbe": None if starts_unhealthy else {**health_probe, "periodSeconds": 5},
             "readinessProbe": health_probe,
         },
     )

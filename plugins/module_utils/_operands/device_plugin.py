@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from dataclasses import replace
 
+from .._api import image_versions as versions
 from .._api.cluster_policy import ClusterPolicySpec
 from .._k8s.objects import Manifest
 from .base import scripts
@@ -15,6 +16,7 @@ from .base.containers import (
     DIRECTORY_OR_CREATE,
     NODE_NAME,
     Container,
+    Env,
     Mount,
     env_of,
     host_path,
@@ -27,11 +29,10 @@ from .base.operand import Facts, Operand, WantedServiceAccount
 from .base.resources import READ_NODES, RUN_PRIVILEGED, rbac_objects
 from .driver.gpu_direct import module_env
 from .plugin_config import mig_env, with_config_manager
-from .toolkit import cdi_env
+from .toolkit import CDI_ANNOTATION_PREFIX, cdi_env
 
 _NAME = "nvidia-device-plugin"
 MPS_DAEMON = f"{_NAME}-mps-control-daemon"
-_CDI_ENV = {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri", "CDI_ANNOTATION_PREFIX": "cdi.k8s.io/"}
 
 
 def device_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
@@ -67,12 +68,26 @@ def _mps_mounts(spec: ClusterPolicySpec) -> list[Mount]:
     return [host_path(root, "/mps", path_type=DIRECTORY_OR_CREATE), host_path(posixpath.join(root, "shm"), "/dev/shm")]
 
 
+def _device_list_env(spec: ClusterPolicySpec) -> Env:
+    """Return the environment that says how the plugin tells the container runtime about a pod's GPUs."""
+    if spec.uses_cdi_annotations:
+        return {"DEVICE_LIST_STRATEGY": "envvar,cdi-annotations", "CDI_ANNOTATION_PREFIX": CDI_ANNOTATION_PREFIX}
+    if spec.cdi.enabled:
+        return {"DEVICE_LIST_STRATEGY": "cdi-annotations,cdi-cri", "CDI_ANNOTATION_PREFIX": "cdi.k8s.io/"}
+    return {"DEVICE_LIST_STRATEGY": "envvar"}
+
+
 def _plugin_daemon_set(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
     section = spec.device_plugin
+    program, hook_env = [_NAME], cdi_env(spec)
+    if spec.cdi.enabled and versions.predates(section.reference, versions.PLUGIN_READS_CDI_HOOK_PATH):
+        # This plugin runs its hooks through nvidia-ctk, and has another variable for the driver's root.
+        ctk = posixpath.join(spec.toolkit.install_dir, "toolkit/nvidia-ctk") if spec.toolkit.enabled else None
+        program, hook_env = shell(scripts.EXPORT_CONTAINER_DRIVER_ROOT, _NAME), {"NVIDIA_CTK_PATH": ctk}
     main_container = Container(
         _NAME,
         section,
-        command=shell(scripts.START_DEVICE_PLUGIN, _NAME),
+        command=shell(scripts.START_DEVICE_PLUGIN, *program),
         args=section.args,
         env={
             "PASS_DEVICE_SPECS": "true",
@@ -81,10 +96,10 @@ def _plugin_daemon_set(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
             "NVIDIA_VISIBLE_DEVICES": "all",
             "NVIDIA_DRIVER_CAPABILITIES": "all",
             "MPS_ROOT": section.mps.root,
-            **(_CDI_ENV if spec.cdi.enabled else {"DEVICE_LIST_STRATEGY": "envvar"}),
+            **_device_list_env(spec),
             **module_env(spec),
             "MOFED_ENABLED": true_if(spec.gds.enabled),
-            **cdi_env(spec),
+            **hook_env,
             **mig_env(spec),
             **env_of(section.env),
         },

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import lru_cache
 
+from .._api import image_versions as versions
 from .._api.cluster_policy import ClusterPolicySpec
 from .base import scripts
 from .base.containers import (
@@ -31,11 +32,11 @@ _DEFAULT_CLIENTS_NAME = "default-gpu-clients"
 _HOST_SERVICES = "nvsm nvsm-mqtt nvsm-core nvsm-api-gateway nvsm-notifier nv_peer_mem nvidia-dcgm dcgm dcgm-exporter"
 
 
-@cache
-def _default_config_maps() -> dict[str, Files]:
+@lru_cache(maxsize=4)
+def _default_config_maps(image: str) -> dict[str, Files]:
     services = [f"{name}.service" for name in _HOST_SERVICES.split()]
     return {
-        _DEFAULT_LAYOUTS_NAME: {"config.yaml": default_layouts()},
+        _DEFAULT_LAYOUTS_NAME: {"config.yaml": default_layouts(image)},
         _DEFAULT_CLIENTS_NAME: {"clients.yaml": as_yaml({"version": "v1", "systemd-services": services})},
     }
 
@@ -47,11 +48,11 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     # Older policies refer to the default ConfigMaps by name.
     defaults = {
         name: files
-        for name, files in _default_config_maps().items()
+        for name, files in _default_config_maps(section.reference).items()
         if name in (layouts_name, clients_name) and name not in spec.defined_config_maps
     }
     files_by_name = {**facts.config_maps, **defaults}
-    if section.config.name:
+    if section.config.name or versions.predates(section.reference, versions.MIG_MANAGER_DERIVES_LAYOUTS):
         config_variable, config_file = "CONFIG_FILE", "config.yaml"
         items = None
     else:

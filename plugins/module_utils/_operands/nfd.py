@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._api import image_versions as versions
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.component import Image
 from .._api.crd import build_crd
@@ -38,6 +39,10 @@ NFD = "nfd"
 NFD_GROUP = NODE_FEATURE_RULE.group
 _CONFIG_DIR = "/etc/kubernetes/node-feature-discovery"
 FEATURE_FILES_DIR = f"{_CONFIG_DIR}/features.d"
+
+# Before NFD had one port, it served its metrics and gRPC's health check on these by default.
+_METRICS_PORT = 8081
+_GRPC_HEALTH_PORT = 8082
 
 NFD_APP_NAME = "node-feature-discovery"
 INSTANCE_LABEL = "app.kubernetes.io/instance"
@@ -113,7 +118,7 @@ def _master(section: Nfd, facts: Facts) -> list[Manifest]:
     }
     args = [*(f"-{name}={value}" for name, value in options.items() if value), *_feature_gates(section)]
     main_container = _container(
-        "master", section, master, args, [mount], startupProbe=_health_probe(master.startup_probe)
+        "master", section, master, args, [mount], startupProbe=_health_probe(section, master.startup_probe)
     )
     return [
         *rbac_objects(facts.nfd_name, facts, cluster_rules=_MASTER_RULES),
@@ -163,8 +168,28 @@ def _config_map_and_mount(role: str, settings: Json, facts: Facts) -> tuple[Mani
     return config_map(name, facts, files), replace(config_map_mount(name, files, _CONFIG_DIR), read_only=True)
 
 
-def _health_probe(timing: Probe) -> Json:
-    return probe({"httpGet": {"path": "/healthz", "port": "http"}}, timing)
+def _has_one_port(section: Nfd) -> bool:
+    return not versions.predates(section.image.reference, versions.NFD_HAS_ONE_HTTP_PORT)
+
+
+def _health_probe(section: Nfd, timing: Probe) -> Json:
+    if _has_one_port(section):
+        return probe({"httpGet": {"path": "/healthz", "port": "http"}}, timing)
+    return probe({"grpc": {"port": _GRPC_HEALTH_PORT}}, timing)
+
+
+def _ports_and_probes(role: str, section: Nfd, part: NfdComponent) -> Json:
+    probes = {
+        "livenessProbe": _health_probe(section, part.liveness_probe),
+        "readinessProbe": _health_probe(section, part.readiness_probe),
+    }
+    if _has_one_port(section):
+        return {"ports": container_port("http", part.port), **probes}
+    metrics = container_port("metrics", _METRICS_PORT)
+    if role == "gc":
+        # The older garbage collector has no health check.
+        return {"ports": metrics}
+    return {"ports": metrics + container_port("health", _GRPC_HEALTH_PORT), **probes}
 
 
 def _container(
@@ -177,15 +202,16 @@ def _container(
     **extra_fields: Json,
 ) -> Container:
     image = Image.model_construct(
-        image=f"{section.image.repository}:{section.image.tag}",
+        image=section.image.reference,
         image_pull_policy=section.image.pull_policy,
         image_pull_secrets=[secret.name for secret in section.image_pull_secrets],
     )
+    port_args = [f"-port={part.port}"] if _has_one_port(section) else []
     return Container(
         role,
         image,
         command=[f"nfd-{role}"],
-        args=[*args, f"-port={part.port}", *part.extra_args],
+        args=[*args, *port_args, *part.extra_args],
         env={
             "NODE_NAME": NODE_NAME,
             **(env or {}),
@@ -194,12 +220,7 @@ def _container(
         mounts=mounts,
         resources=part.resources,
         security_context=part.security_context,
-        extra_fields={
-            "ports": container_port("http", part.port),
-            "livenessProbe": _health_probe(part.liveness_probe),
-            "readinessProbe": _health_probe(part.readiness_probe),
-            **extra_fields,
-        },
+        extra_fields=_ports_and_probes(role, section, part) | extra_fields,
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple
 
+from .._api import image_versions as versions
 from .._api.cluster_policy import ClusterPolicySpec
 from .base import scripts
 from .base.containers import (
@@ -63,6 +64,8 @@ _CDI_ENV = {
     "NVIDIA_CONTAINER_RUNTIME_MODE": "cdi",
     "CRIO_CONFIG_MODE": "config",
 }
+# An older toolkit has the container runtime pass annotations with this prefix on to NVIDIA's runtime.
+CDI_ANNOTATION_PREFIX = "nvidia.cdi.k8s.io/"
 
 
 def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
@@ -70,7 +73,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     if spec.cdi.nri_plugin_enabled:
         runtime_env, runtime_mounts = _nri_settings(facts, env_of(section.env))
     else:
-        runtime_env, runtime_mounts = _runtime_settings(facts, env_of(section.env))
+        runtime_env, runtime_mounts = _runtime_settings(_default_paths(spec, facts), facts, env_of(section.env))
     has_runtime_class = facts.runtime == "containerd" and not spec.cdi.nri_plugin_enabled
     is_crio = facts.runtime == "crio"
     hook_env = {"CRIO_CONFIG_MODE": "hook" if is_crio else None}
@@ -87,7 +90,7 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "TOOLKIT_PID_FILE": "/run/nvidia/toolkit/toolkit.pid",
             "NRI_NAMESPACE": POD_NAMESPACE,
             "CONTAINERD_RUNTIME_CLASS": spec.operator.runtime_class if has_runtime_class else None,
-            **(_CDI_ENV if spec.cdi.enabled else hook_env),
+            **(_cdi_mode_env(spec) if spec.cdi.enabled else hook_env),
             **env_of(section.env),
             **runtime_env,
         },
@@ -125,6 +128,18 @@ def toolkit(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     )
 
 
+def _cdi_mode_env(spec: ClusterPolicySpec) -> Env:
+    if not spec.uses_cdi_annotations:
+        return _CDI_ENV
+    # NVIDIA's runtime injects the devices, so it has to remain the default runtime.
+    return {
+        "CDI_ENABLED": "true",
+        "NVIDIA_CONTAINER_RUNTIME_MODES_CDI_ANNOTATION_PREFIXES": CDI_ANNOTATION_PREFIX,
+        "NVIDIA_CONTAINER_RUNTIME_MODE": "cdi" if spec.cdi.default else None,
+        "CRIO_CONFIG_MODE": "config",
+    }
+
+
 def cdi_env(spec: ClusterPolicySpec) -> Env:
     """Return the environment for writing CDI specs. A toolkit on the host has its hook at the default path."""
     hook = posixpath.join(spec.toolkit.install_dir, "toolkit/nvidia-cdi-hook") if spec.toolkit.enabled else None
@@ -139,12 +154,19 @@ def _nri_settings(facts: Facts, user_env: dict[str, str]) -> tuple[Env, list[Mou
     return env, [host_path(directory, mount_path, path_type=DIRECTORY_OR_CREATE)]
 
 
-def _runtime_settings(facts: Facts, user_env: dict[str, str]) -> tuple[Env, list[Mount]]:
+def _default_paths(spec: ClusterPolicySpec, facts: Facts) -> _RuntimePaths:
+    paths = DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[facts.runtime]
+    if facts.runtime == "crio" and versions.predates(spec.toolkit.reference, versions.TOOLKIT_WRITES_DROP_IN):
+        # This toolkit writes only to the file that it takes for the main one, and CRI-O reads no config.toml.
+        return paths._replace(config=paths.drop_in, drop_in="")
+    return paths
+
+
+def _runtime_settings(defaults: _RuntimePaths, facts: Facts, user_env: dict[str, str]) -> tuple[Env, list[Mount]]:
     """Return the environment and mounts that let the toolkit configure the runtime.
 
     Users give paths on the host, while the toolkit needs the paths inside its container.
     """
-    defaults = DISTRIBUTIONS.get(facts.distribution) or _RUNTIMES[facts.runtime]
     prefix = facts.runtime.upper()
     env = {"RUNTIME": facts.runtime}
     mounts = []

@@ -60,6 +60,16 @@ fi
 exec "$@"
 """
 
+EXPORT_CONTAINER_DRIVER_ROOT = """\
+export CONTAINER_DRIVER_ROOT="${CONTAINER_DRIVER_ROOT:-$DRIVER_ROOT_CTR_PATH}"
+exec "$@"
+"""
+
+START_WITH_DRIVER_ROOT = f"""\
+{_SOURCE_DRIVER_READY}\
+exec "$@"
+"""
+
 START_MIG_MANAGER = f"""\
 {_SOURCE_DRIVER_READY}\
 export WITH_SHUTDOWN_HOST_GPU_CLIENTS="${{IS_HOST_DRIVER:-false}}"
@@ -155,5 +165,53 @@ STOP_SANDBOX_VALIDATOR = f"rm -f {VALIDATIONS}/*\n"
 
 BIND_VFIO = """\
 vfio-manage "$@" || exit
+while true; do sleep 86400; done
+"""
+
+# This does the work of vfio-manage in an image that has only a shell. It takes the same arguments.
+MANAGE_VFIO = """\
+set -eu
+pci=/sys/bus/pci
+case "$*" in
+  "bind --all" | "bind -a" | "unbind --all" | "unbind -a") only="" ;;
+  "bind --device-id "* | "bind -d "* | "unbind --device-id "* | "unbind -d "*) only="$3" ;;
+  *) echo "The arguments are bind or unbind, and then --all or --device-id ADDRESS" >&2; exit 2 ;;
+esac
+release() {
+  [ -e "$pci/devices/$1/driver" ] || return 0
+  echo "Unbinding $1"
+  echo "$1" >"$pci/devices/$1/driver/unbind"
+  echo >"$pci/devices/$1/driver_override"
+}
+claim() {
+  # A virtual machine may be using a device that vfio-pci has already.
+  [ ! -e "$pci/drivers/vfio-pci/$1" ] || return 0
+  release "$1"
+  echo "Binding $1 to vfio-pci"
+  echo vfio-pci >"$pci/devices/$1/driver_override"
+  echo "$1" >"$pci/drivers/vfio-pci/bind"
+}
+action=release
+if [ "$1" = bind ]; then
+  action=claim
+  chroot /host modprobe vfio-pci
+fi
+for gpu in "$pci"/devices/*; do
+  [ -z "$only" ] || [ "$only" = "${gpu##*/}" ] || continue
+  case "$(cat "$gpu/vendor") $(cat "$gpu/class")" in
+    "0x10de 0x030200") "$action" "${gpu##*/}" ;;
+    "0x10de 0x030000")
+      "$action" "${gpu##*/}"
+      # A graphics card's other functions, such as audio, are in its IOMMU group and must go with it.
+      for link in "$gpu"/consumer:pci:*; do
+        [ ! -e "$link" ] || "$action" "${link##*/consumer:pci:}"
+      done
+      ;;
+  esac
+done
+"""
+
+RUN_AND_HOLD = """\
+"$@" || exit
 while true; do sleep 86400; done
 """

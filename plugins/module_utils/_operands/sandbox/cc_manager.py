@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._api import image_versions as versions
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..base import scripts
 from ..base.containers import (
@@ -21,11 +22,19 @@ from ..base.resources import READ, RUN_PRIVILEGED, rbac_objects, rule
 from .common import resources_or_default
 
 _NAME = "nvidia-cc-manager"
+# An older manager is told which GPUs and nodes can do confidential computing.
+_DEVICE_IDS_ENV = "CC_CAPABLE_DEVICE_IDS"
+_DEVICE_IDS = "0x2322,0x2324,0x2330,0x2331,0x2339,0x233d"  # H100, H800
+_CAPABLE_NODES = {"nvidia.com/cc.capable": "true"}
 
 
 def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section = spec.cc_manager
     sandbox = spec.sandbox_workloads
+    is_older = versions.predates(section.reference, versions.CC_MANAGER_FINDS_CAPABLE_GPUS)
+    # The charts up to 25.10 have no Kata mode, and always list the device IDs. A pinned version alone does not start
+    # the manager, because our defaults would switch confidential computing on.
+    is_from_older_chart = is_older and _DEVICE_IDS_ENV in env_of(section.env)
     main_container = Container(
         _NAME,
         section,
@@ -34,6 +43,7 @@ def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             "NODE_NAME": NODE_NAME,
             "NVIDIA_VISIBLE_DEVICES": "void",
             "DEFAULT_CC_MODE": section.default_mode,
+            _DEVICE_IDS_ENV: _DEVICE_IDS if is_older else None,
             **env_of(section.env),
         },
         mounts=[host_path("/run/nvidia", path_type=DIRECTORY_OR_CREATE), SYS],
@@ -46,7 +56,7 @@ def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         spec,
         facts,
         section,
-        node_selector=deploy_label("cc-manager"),
+        node_selector=deploy_label("cc-manager") | (_CAPABLE_NODES if is_older else {}),
         selector={"app": None, "name": _NAME},
         containers=[main_container],
     )
@@ -56,7 +66,7 @@ def cc_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         "cc-manager",
         [*rbac_objects(_NAME, facts, role_rules=role_rules, cluster_rules=cluster_rules), workload],
         [WantedServiceAccount.from_spec("ccManager", section.service_account, _NAME)],
-        enabled=sandbox.enabled and section.enabled and sandbox.mode == "kata",
+        enabled=sandbox.enabled and section.enabled and (sandbox.mode == "kata" or is_from_older_chart),
         layer=Layer.RUNTIME,
         # A change of mode resets the GPUs.
         holds_gpus=True,

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from ..._api import image_versions as versions
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.component import OptionalOperand
 from ..base import scripts
@@ -42,6 +45,8 @@ def kubevirt_plugin(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     main_container = _plugin_container(
         "sandbox-device-plugin", spec.sandbox_device_plugin, {}, [host_path("/dev/vfio")]
     )
+    if versions.predates(spec.sandbox_device_plugin.reference, versions.KUBEVIRT_PLUGIN_STARTS_ITSELF):
+        main_container = replace(main_container, command=["nvidia-kubevirt-gpu-device-plugin"])
     return _plugin_operand(
         spec, facts, "kubevirt", "sandboxDevicePlugin", spec.sandbox_device_plugin, init_containers, main_container
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._api import image_versions as versions
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..base import scripts
 from ..base.containers import PRIVILEGED, SELINUX_S0, SYS, Container, env_of, host_path, pre_stop_hook, shell
@@ -15,10 +16,16 @@ _NAME = "nvidia-vfio-manager"
 
 def vfio_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     section = spec.vfio_manager
+    if versions.CUDA.is_name_of(section.reference):
+        # The charts up to 25.10 run this operand in an image that has no vfio-manage.
+        vfio_manage = shell(scripts.MANAGE_VFIO)
+        command = shell(scripts.RUN_AND_HOLD, *vfio_manage)
+    else:
+        vfio_manage, command = ["vfio-manage"], shell(scripts.BIND_VFIO)
     main_container = Container(
         _NAME,
         section,
-        command=shell(scripts.BIND_VFIO),
+        command=command,
         args=section.args or ["bind", "--all"],
         env={"HOST_ROOT": "/host", **env_of(section.env)},
         mounts=[
@@ -28,7 +35,7 @@ def vfio_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         ],
         resources=resources_or_default(section.resources),
         security_context=PRIVILEGED | SELINUX_S0,
-        extra_fields=pre_stop_hook("vfio-manage", "unbind", "--all"),
+        extra_fields=pre_stop_hook(*vfio_manage, "unbind", "--all"),
     )
     workload = daemon_set(
         _NAME,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._api import image_versions as versions
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..base import scripts
 from ..base.containers import (
@@ -32,7 +33,10 @@ def vgpu_device_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
     uses_default_config = (
         is_enabled and config_name == _DEFAULT_CONFIG_NAME and config_name not in spec.defined_config_maps
     )
-    files = {"config.yaml": default_configs()} if uses_default_config else facts.config_maps.get(config_name, {})
+    files = facts.config_maps.get(config_name, {})
+    if uses_default_config:
+        with_gfx = not versions.predates(section.reference, versions.VGPU_DEVICE_MANAGER_PARSES_GFX)
+        files = {"config.yaml": default_configs(with_gfx=with_gfx)}
     await_vgpu_manager = Container(
         "vgpu-manager-validation",
         spec.validator,

@@ -64,7 +64,7 @@ _DEFAULT_TYPES = """
 
 
 @cache
-def default_configs() -> str:
+def default_configs(*, with_gfx: bool) -> str:
     """Return the device manager's configuration file, which has a configuration named after each vGPU type."""
     counts = {
         f"{board}-{size}{series}": int(count)
@@ -72,6 +72,7 @@ def default_configs() -> str:
         for board in boards.split()
         for size, all_series, count in re.findall(r"([-\d]+)([A-Z/]+):(\d+)", types)
         for series in all_series.split("/")
+        if with_gfx or not series.endswith("GFX")
     }
     default = [
         {"device-filter": f"0x{device_id}10DE", "devices": "all", "vgpu-devices": {name: int(count)}}
