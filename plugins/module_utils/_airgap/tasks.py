@@ -10,6 +10,7 @@ from typing import Any
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.gpu_cluster import GpuClusterSpec
+from .._api.warnings import replaced_image_warnings
 from .._common.context import TaskContext
 from .._common.errors import FleetError
 from .._common.secrets import redact
@@ -91,6 +92,7 @@ def _read_fleet(given: SpecInput, *, strict: bool) -> tuple[Fleet, list[str]]:
     policy = read_policy(
         EmptySnapshot(), datetime.now(UTC), manifest(kind, DEFAULT_POLICY_NAME), "", given.data, strict=strict
     )
+    warnings += replaced_image_warnings(policy.spec)
     return Fleet(policy, read_pools(policy, {pool.name: pool.data for pool in given.pools}, strict=strict)), warnings
 
 

@@ -31,7 +31,7 @@ def policy_warnings(spec: ClusterPolicySpec) -> list[str]:
     if spec.uses_cdi_annotations:
         # Those older images still honour it.
         changed = [path for path in changed if path != "cdi.default."]
-    warnings = _replaced_image_warnings(spec) + _older_image_warnings(spec)
+    warnings = replaced_image_warnings(spec) + _older_image_warnings(spec)
     for settings, status in ((RETIRED, "is retired"), (NOT_USED, "is not used")):
         for path, explanation in settings.items():
             if any(changed_path.startswith(f"{path}.") for changed_path in changed):
@@ -48,7 +48,7 @@ def policy_warnings(spec: ClusterPolicySpec) -> list[str]:
     return warnings
 
 
-def _replaced_image_warnings(spec: ClusterPolicySpec) -> list[str]:
+def replaced_image_warnings(spec: ClusterPolicySpec) -> list[str]:
     """Return a notice for each deployed image that is not the one that its fields and our defaults add up to."""
     sections = (
         ("validator", spec.validator, True),

@@ -13,6 +13,7 @@ from plugins.module_utils._api.warnings import policy_warnings
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._values.parse import SpecInput, parse, parse_leniently
 
+from ..test_airgap import airgap_info
 from .test_operands import build_objects
 
 NVIDIA, CLOUD_NATIVE = "nvcr.io/nvidia", "nvcr.io/nvidia/cloud-native"
@@ -143,6 +144,12 @@ def test_published_or_private_image_stays_as_it_is(section, given):
     spec, _ = parse(ClusterPolicySpec, SpecInput("spec", {section: given}))
     assert spec.dump()[section].items() >= given.items()
     assert policy_warnings(spec) == []
+
+
+def test_list_for_a_mirror_has_the_published_image_and_the_notice():
+    result = airgap_info(spec={"validator": image("m.io/flat", OLD_VALIDATOR), "driver": {"enabled": False}})
+    assert "m.io/flat/gpu-operator:v26.7.0" in [entry["source"] for entry in result["images"]]
+    assert ["m.io/flat/gpu-operator:v26.7.0" in warning for warning in result["warnings"]] == [True]
 
 
 def test_made_up_image_that_the_first_release_stored_is_healed():
