@@ -202,7 +202,10 @@ options:
     type: dict
     version_added: 0.2.0
   strict:
-    description: Refuse unknown fields. With V(false) they give a warning and are left out.
+    description:
+      - Refuse unknown fields. With V(false) they give a warning and are left out.
+      - A few top-level chart values that resemble none of the spec's fields only give a warning either way.
+      - Values that cannot be read, such as those in another file or under an unknown key, are refused either way.
     type: bool
     default: true
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import AfterValidator, WithJsonSchema
 from pydantic.fields import FieldInfo
 
-from .._common.data import Json, compact
+from .._common.data import Json, Path, compact
 from .._common.version import VERSION
 from .._k8s.kinds import CLUSTER_POLICY, CRD, GPU_CLUSTER, GPU_ROLLOUT, NVIDIA_DRIVER, Kind
 from .._k8s.names import VERSION_ANNOTATION
@@ -105,6 +105,13 @@ def schema_of(section: type[Section]) -> Json:
         required=[field.alias for field in fields if field.is_required()],
         **{"x-kubernetes-validations": section.cel_rules},
     )
+
+
+def field_paths(schema: Json, path: Path = ()) -> Iterator[Path]:
+    """Yield the path of every field in a schema, without list indexes."""
+    for name, child in schema.get("items", schema).get("properties", {}).items():
+        yield (*path, name)
+        yield from field_paths(child, (*path, name))
 
 
 def _schema_of_type(annotation: Any, metadata: Sequence[Any] = ()) -> Json:

@@ -6,7 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from pydantic_core import ErrorDetails
+
 from .._common.errors import FleetError, SpecError
+
+_EXPECTED_TYPE_BY_ERROR = {
+    "model_type": "a mapping",
+    "dict_type": "a mapping",
+    "list_type": "a list",
+    "string_type": "text",
+    "bool_type": "true or false",
+    "bool_parsing": "true or false",
+    "int_type": "a whole number",
+    "int_parsing": "a whole number",
+    "int_from_float": "a whole number",
+}
 
 
 class ProblemReason(Enum):
@@ -16,9 +30,11 @@ class ProblemReason(Enum):
     REQUIRED = auto()
     WRONG_TYPE = auto()
     INVALID_VALUE = auto()
+    INVALID_CONTENT = auto()
     CONFLICT = auto()
     PLACEHOLDER = auto()
     EXTERNAL_VALUES = auto()
+    UNREAD_VALUES = auto()
     IMAGE_TOO_OLD = auto()
 
     UNREADABLE_FILE = auto()
@@ -31,6 +47,7 @@ class ProblemReason(Enum):
     TOO_MANY_VALUES = auto()
     TOO_DEEP = auto()
     EMPTY_FILE = auto()
+    ENCRYPTED = auto()
     NO_RESOURCE = auto()
     SEVERAL_RESOURCES = auto()
 
@@ -53,6 +70,22 @@ class Problem:
         if self.suggestion:
             text += f" Did you mean {self.suggestion}?"
         return f"line {self.line}: {text}" if self.line else text
+
+
+def explain_error(error: ErrorDetails) -> tuple[ProblemReason, str]:
+    """Return the reason and the message for one of pydantic's errors."""
+    if error["type"] == "missing":
+        return ProblemReason.REQUIRED, "is required."
+    if error["type"] == "extra_forbidden":
+        return ProblemReason.UNKNOWN_FIELD, "is an unknown field."
+    if error["type"] == "too_short" and error["ctx"]["min_length"] == 1:
+        return ProblemReason.REQUIRED, "must not be empty."
+    if error["type"] in _EXPECTED_TYPE_BY_ERROR:
+        return ProblemReason.WRONG_TYPE, f"must be {_EXPECTED_TYPE_BY_ERROR[error['type']]}."
+    if error["type"] == "value_error":
+        # One of our validators raised this ValueError.
+        return ProblemReason.INVALID_VALUE, f"{error['ctx']['error']}."
+    return ProblemReason.INVALID_VALUE, error["msg"].replace("Input should", "must") + "."
 
 
 class SpecValidationError(SpecError):

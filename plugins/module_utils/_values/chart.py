@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._api.gpu_cluster import GpuClusterSpec
 from .._api.nvidia_driver import DEFAULT_POOL, pool_spec_from_policy
-from .._api.problems import Problem, ProblemReason
+from .._api.problems import Problem, ProblemReason, SourceFileError
 from .._common.data import Json, dig, merged
 from .._common.text import MAX_LISTED, truncate_list
 from .._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER
+from .chart_keys import CHART_NAME, NFD_SUBCHART
 from .parse import SpecInput
-from .yaml_file import Document
+from .yaml_file import Document, parse_documents
 
+# The heading that `helm get values` prints is parsed as a key.
+HELM_HEADINGS = ("USER-SUPPLIED VALUES", "COMPUTED VALUES")
 _DRIVER_CRD = "driver.nvidiaDriverCRD"
-_NFD = "node-feature-discovery"
+_NFD = NFD_SUBCHART
 _NFD_SERVICE_ACCOUNT = f"{_NFD}.master.serviceAccount"
 
 # This maps a chart value's path to its path in the spec, where the two differ.
@@ -29,6 +32,13 @@ _RENAMED = {
         f"{_NFD}.{name}": f"nfd.{name}"
         for name in ("image", "imagePullSecrets", "featureGates", "priorityClassName", "master", "worker", "gc")
     },
+}
+# This maps a value's path in earlier charts to its path today.
+_EARLIER_PATHS = {
+    "driver.use_ocp_driver_toolkit": "operator.use_ocp_driver_toolkit",
+    f"{_NFD}.config": f"{_NFD}.worker.config",
+    f"{_NFD}.serviceAccount": _NFD_SERVICE_ACCOUNT,
+    f"{_NFD}.topologyGC": f"{_NFD}.gc",
 }
 
 
@@ -55,6 +65,9 @@ _IGNORED_VALUES = {
 _IGNORED_NFD_VALUES = {
     "NFD has retired them": [
         *_paths_under(_NFD, "enableNodeFeatureApi tls master.service master.crdController master.featureApi"),
+        *_paths_under(_NFD, "nodeFeatureRule podAnnotations podSecurityContext rbac service sources"),
+        *_paths_under(_NFD, "master.featureRulesController master.resourceLabels worker.configmapName"),
+        f"{_NFD}.gc.serviceAccountName",
         *(
             path
             for component in ("master", "worker", "gc")
@@ -93,7 +106,7 @@ def umbrella_key(values: Any) -> str:
     if not isinstance(values, dict):
         return ""
     for key, value in values.items():
-        if isinstance(value, dict) and re.fullmatch(r"(?i)(nvidia-?)?gpu-?operator", str(key)):
+        if isinstance(value, dict) and CHART_NAME.fullmatch(str(key)):
             return str(key)
     return ""
 
@@ -104,9 +117,9 @@ def from_values(document: Document, source: str) -> SpecInput:
     # Each step below removes or moves the values that the spec lacks. What remains in `data` is the spec.
     data = _expand_aliases(values.data)
     data.pop("extraObjects", None)
-    # The heading that `helm get values` prints is parsed as a key.
-    for heading in ("USER-SUPPLIED VALUES", "COMPUTED VALUES"):
+    for heading in HELM_HEADINGS:
         data.pop(heading, None)
+    _update_earlier_values(data)
 
     deploy_policy = _pop_path(data, "clusterPolicy.deployCR")
     deploy_gpu_cluster = _pop_path(data, "gpuCluster.deployCR")
@@ -170,13 +183,32 @@ def _unwrap_umbrella(values: Document) -> tuple[Document, list[Problem]]:
     return Document(merged(subchart.data, {"enabled": None}), subchart.source_map), problems
 
 
+def _update_earlier_values(data: Json) -> None:
+    """Rewrite the values of earlier charts as today's. If a value has both spellings, today's wins, as in Helm."""
+    for earlier_path, path in _EARLIER_PATHS.items():
+        earlier, current = _pop_path(data, earlier_path), dig(data, *path.split("."))
+        if isinstance(earlier, dict) and isinstance(current, dict):
+            earlier = merged(earlier, _pop_path(data, path))
+        if earlier not in (None, ""):
+            _set_if_absent(data, path, earlier)
+    # Up to chart 1.9, the configuration of NFD's worker was YAML text. Validation reports text that is no mapping.
+    text = dig(data, _NFD, "worker", "config")
+    if isinstance(text, str):
+        with suppress(SourceFileError):
+            documents = parse_documents(text, "")
+            if len(documents) <= 1:
+                data[_NFD]["worker"]["config"] = documents[0].data if documents else None
+
+
 def _drop_ignored_values(data: Json, paths_by_explanation: dict[str, list[str]]) -> list[str]:
     """Remove the listed values from `data`, and return warnings for those that were set."""
     warnings = []
     for explanation, paths in paths_by_explanation.items():
         set_paths = []
         for path in paths:
-            if _pop_path(data, path):
+            value = _pop_path(data, path)
+            # A part that is switched off is not missed.
+            if value and dig(value, "enable") is not False:
                 set_paths.append(path)
         if set_paths:
             warnings.append(f"These values have no effect ({explanation}): {truncate_list(set_paths, MAX_LISTED)}.")

@@ -1,4 +1,4 @@
-"""This module implements Helm's --set syntax, which Argo CD's `parameters` and RKE2's `set` use."""
+"""This module implements Helm's --set syntax, which deployment tools use for single values."""
 
 from __future__ import annotations
 
@@ -35,6 +35,12 @@ def parse_set_value(text: str) -> Any:
     if re.fullmatch(r"(?a)0|-?[1-9]\d{0,17}", text):
         return int(text)
     return _KEYWORDS.get(text.lower(), text.replace("\\,", ","))
+
+
+def split_assignments(argument: str) -> list[tuple[str, str]]:
+    """Split an argument such as `a=1,b={x,y}` into its paths and values. A part without `=` gets an empty path."""
+    parts = (part.partition("=") for part in re.findall(r"(?:\{[^{}]*\}|\\.|[^,])+", argument))
+    return [(path if separator else "", value) for path, separator, value in parts]
 
 
 def set_value(values: Json, source_map: SourceMap, location: Location, value: Any, line: int) -> None:

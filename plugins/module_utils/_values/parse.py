@@ -13,14 +13,18 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from .._api.base import Section
-from .._api.crd import schema_of
-from .._api.problems import Problem, ProblemReason, SpecValidationError
+from .._api.cluster_policy import ClusterPolicySpec
+from .._api.crd import field_paths, schema_of
+from .._api.gpu_cluster import GpuClusterSpec
+from .._api.problems import Problem, ProblemReason, SpecValidationError, explain_error
 from .._api.scalars import LabelKey, LabelValue, SelectorText
 from .._common.data import Json, Path, dig
 from .._common.text import MAX_LISTED
 from .._k8s.kinds import Kind
 from .._k8s.selectors import Selector
-from .yaml_file import Document, Location, SourceMap
+from .config_maps.check import check_config_maps
+from .retired import retirement_note
+from .yaml_file import Document, Location, SourceMap, format_location
 
 SectionT = TypeVar("SectionT", bound=Section)
 
@@ -32,17 +36,6 @@ _MAX_KEY_LENGTH = 320
 # pydantic appends this to the location of an error in a mapping's key.
 _KEY_MARKER = "[key]"
 _UNKNOWN_FIELD_ERRORS = ("extra_forbidden", "invalid_key")
-_EXPECTED_TYPE_BY_ERROR = {
-    "model_type": "a mapping",
-    "dict_type": "a mapping",
-    "list_type": "a list",
-    "string_type": "text",
-    "bool_type": "true or false",
-    "bool_parsing": "true or false",
-    "int_type": "a whole number",
-    "int_parsing": "a whole number",
-    "int_from_float": "a whole number",
-}
 
 
 @dataclass(frozen=True)
@@ -76,6 +69,10 @@ class SpecInput:
     extra_objects: Sequence[Document] = ()
     # This is true if the whole file was encrypted with Ansible Vault.
     is_vaulted: bool = False
+    # This is true if no key of a file is one of the chart's. Ignoring them all would leave only the defaults.
+    is_unrecognized: bool = False
+    # This is true for the input of a task, and false for what a cluster holds already.
+    is_new: bool = False
 
     @property
     def contents(self) -> list[Json]:
@@ -87,15 +84,16 @@ class SpecInput:
 
     def source_path(self, location: Location) -> str:
         """Format a location in the spec as the user's input spells it, such as `driver.env[0].name`."""
-        path = ""
-        for key in self._source_location(location):
-            path += f"[{key}]" if isinstance(key, int) else f".{key[:_MAX_KEY_LENGTH]}"
-        return path.removeprefix(".")
+        return format_location(self._source_location(location))
 
     def problem_at(self, location: Location, reason: ProblemReason, message: str) -> Problem:
         """Return a Problem with the path and the line that a location in the spec has in the user's input."""
         line = self.source_map.at(*self._source_location(location)).line if self.source_map else 0
         return Problem(self.source_path(location) or "spec", reason, message, line)
+
+    def as_warning(self, problem: Problem) -> str:
+        """Return the text of a problem that does not stop the run, with the name of the file if it has a line."""
+        return f"{self.source}, {problem}" if self.source_map else str(problem)
 
     def _source_location(self, location: Location) -> Location:
         location = tuple(key for key in location if key != _KEY_MARKER)
@@ -115,18 +113,19 @@ def parse(section: type[SectionT], given: SpecInput, *, strict: bool | None = No
     problems, warnings = list(given.problems), list(given.warnings)
     spec, errors = _validate(section, given.data)
 
-    unknown_locations = [error["loc"] for error in errors if error["type"] in _UNKNOWN_FIELD_ERRORS]
-    if unknown_locations:
+    extra_locations = [error["loc"] for error in errors if error["type"] in _UNKNOWN_FIELD_ERRORS]
+    unknown_locations = [location for location in extra_locations if not retirement_note(location)]
+    if extra_locations:
+        warnings += _retired_field_warnings(given, extra_locations)
         unknown_fields = _unknown_field_problems(section, given, unknown_locations)
-        if strict is False:
-            prefix = f"{given.source}, " if given.source_map else ""
-            warnings += [f"{prefix}{problem} It is ignored." for problem in unknown_fields]
+        if strict is False and not given.is_unrecognized:
+            warnings += [f"{given.as_warning(problem)} It is ignored." for problem in unknown_fields]
         else:
             problems += unknown_fields
         # pydantic runs a section's own validators only if all its fields are valid, so validate again.
-        spec, errors = _validate(section, _without_locations(given.data, unknown_locations))
+        spec, errors = _validate(section, _without_locations(given.data, extra_locations))
 
-    problem_by_location = {error["loc"]: given.problem_at(error["loc"], *_explain_error(error)) for error in errors}
+    problem_by_location = {error["loc"]: given.problem_at(error["loc"], *explain_error(error)) for error in errors}
     if given.source_map:
         for location, name in _find_placeholders(given.data):
             if given.expects_substitution or location in problem_by_location:
@@ -135,14 +134,22 @@ def parse(section: type[SectionT], given: SpecInput, *, strict: bool | None = No
             else:
                 # In a field that takes any text, the placeholder may be meant for the operand's own shell.
                 message = f"${{{name}}} is not substituted, and is passed on as text."
-                warnings.append(f"{given.source}, {given.problem_at(location, ProblemReason.PLACEHOLDER, message)}")
+                warnings.append(given.as_warning(given.problem_at(location, ProblemReason.PLACEHOLDER, message)))
     problems += problem_by_location.values()
 
     if spec is not None:
         problems += spec.find_conflicts()
+        rejected, ignored = _check_config_maps(spec, given)
+        # A stored spec stays in force whatever its ConfigMaps hold, so that new nodes still get their operands.
+        problems += rejected if given.is_new else []
+        warnings += [given.as_warning(problem) for problem in (ignored if given.is_new else rejected)]
     if problems or spec is None:
-        advice = "To ignore unknown fields, set strict: false (operands_strict)."
-        raise SpecValidationError(given.source, problems, advice if strict and unknown_locations else "")
+        advice = ""
+        if given.is_unrecognized:
+            advice = "None of the top-level keys is one of the gpu-operator chart's values, and no release names it."
+        elif strict and unknown_locations:
+            advice = "To ignore unknown fields, set strict: false (operands_strict)."
+        raise SpecValidationError(given.source, problems, advice)
     return spec, warnings
 
 
@@ -172,7 +179,7 @@ def validate_options(**options: tuple[Any, Any]) -> Json:
         try:
             values[option] = value if value in (None, "") else TypeAdapter(field_type).validate_python(value)
         except ValidationError as error:
-            problems += [Problem(_place_in(option, detail), *_explain_error(detail)) for detail in error.errors()]
+            problems += [Problem(_place_in(option, detail), *explain_error(detail)) for detail in error.errors()]
     if problems:
         raise SpecValidationError("The task", problems)
     return values
@@ -202,6 +209,19 @@ def _validate(section: type[SectionT], data: Json) -> tuple[SectionT | None, lis
         return None, error.errors(include_input=False, include_url=False)
 
 
+def _check_config_maps(spec: Section, given: SpecInput) -> tuple[list[Problem], list[Problem]]:
+    """Return what the operands would reject in the ConfigMaps that the spec creates, and what they would ignore."""
+    policy = spec.as_policy() if isinstance(spec, GpuClusterSpec) else spec
+    rejected: list[Problem] = []
+    ignored: list[Problem] = []
+    if isinstance(policy, ClusterPolicySpec):
+        sets_mig_default = bool(dig(given.data, "migManager", "config", "default"))
+        for location, finding in check_config_maps(policy, sets_mig_default=sets_mig_default):
+            problem = given.problem_at(location, ProblemReason.INVALID_CONTENT, finding.message)
+            (rejected if finding.is_rejected else ignored).append(problem)
+    return rejected, ignored
+
+
 def _find_placeholders(value: Any, location: Location = ()) -> Iterator[tuple[Location, str]]:
     """Yield the location of each string that has a placeholder, with the name of its first one."""
     if isinstance(value, dict):
@@ -212,18 +232,6 @@ def _find_placeholders(value: Any, location: Location = ()) -> Iterator[tuple[Lo
             yield from _find_placeholders(item, (*location, index))
     elif isinstance(value, str) and (placeholder := PLACEHOLDER.search(value)):
         yield location, placeholder["name"]
-
-
-def _explain_error(error: ErrorDetails) -> tuple[ProblemReason, str]:
-    """Return the reason and the message for one of pydantic's errors."""
-    if error["type"] == "missing":
-        return ProblemReason.REQUIRED, "is required."
-    if error["type"] in _EXPECTED_TYPE_BY_ERROR:
-        return ProblemReason.WRONG_TYPE, f"must be {_EXPECTED_TYPE_BY_ERROR[error['type']]}."
-    if error["type"] == "value_error":
-        # One of our validators raised this ValueError.
-        return ProblemReason.INVALID_VALUE, f"{error['ctx']['error']}."
-    return ProblemReason.INVALID_VALUE, error["msg"].replace("Input should", "must") + "."
 
 
 def _without_locations(data: Json, locations: Sequence[Location]) -> Json:
@@ -240,6 +248,17 @@ def _without_locations(data: Json, locations: Sequence[Location]) -> Json:
     return result
 
 
+def _retired_field_warnings(given: SpecInput, locations: Sequence[Location]) -> list[str]:
+    """Return a warning for each retired field that is set. An empty one never had an effect."""
+    warnings = []
+    for location in locations:
+        note = retirement_note(location)
+        if note and Document(given.data, SourceMap()).at(*location).data:
+            problem = given.problem_at(location, ProblemReason.UNKNOWN_FIELD, f"is retired and has no effect: {note}.")
+            warnings.append(given.as_warning(problem))
+    return warnings
+
+
 def _unknown_field_problems(section: type[Section], given: SpecInput, locations: Sequence[Location]) -> list[Problem]:
     # Finding a suggestion is slow, so only the problems that will be listed get one.
     listed, unlisted = locations[:MAX_LISTED], locations[MAX_LISTED:]
@@ -253,7 +272,7 @@ def _unknown_field_with_suggestion(section: type[Section], given: SpecInput, loc
     """Return a problem that suggests a similar name or the field's proper place, or else lists the valid fields."""
     parent_location, name = location[:-1], str(location[-1])
     parent_path = tuple(key for key in parent_location if isinstance(key, str))
-    schema_paths = list(_schema_paths(schema_of(section)))
+    schema_paths = list(field_paths(schema_of(section)))
     siblings = _sibling_fields(given, schema_paths, parent_path)
     proper_path = _same_field_elsewhere(schema_paths, parent_path, name)
     # A name that is valid somewhere else is more likely misplaced than misspelled.
@@ -293,10 +312,3 @@ def _same_field_elsewhere(schema_paths: Sequence[Path], parent_path: Path, name:
     if len({path[0] for path in candidates}) > _MAX_SECTIONS_FOR_SUGGESTION:
         return None
     return min(candidates, key=len, default=None)
-
-
-def _schema_paths(schema: Json, path: Path = ()) -> Iterator[Path]:
-    """Yield the path of every field in a schema, without list indexes."""
-    for name, child in schema.get("items", schema).get("properties", {}).items():
-        yield (*path, name)
-        yield from _schema_paths(child, (*path, name))

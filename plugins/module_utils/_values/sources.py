@@ -7,22 +7,35 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._api.cluster_policy import ClusterPolicySpec
+from .._api.gpu_cluster import GpuClusterSpec
+from .._api.nvidia_driver import NvidiaDriverSpec
 from .._api.problems import Problem, ProblemReason, SourceFileError
 from .._api.scalars import as_text
-from .._common.data import dig, walk_strings
+from .._common.data import Json, dig, walk_strings
 from .._common.limits import refuse_oversized
-from .._k8s.kinds import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
-from .chart import from_values
+from .._k8s.kinds import CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
+from .chart_keys import sections
+from .foreign_keys import find_hidden_values
+from .main_document import POLICY_KINDS, ValuesSearch
 from .parse import SpecInput
-from .wrappers import SUPPORTING_KINDS, WRAPPER_KINDS, from_wrapper, installs_gpu_operator
-from .yaml_file import Document, read_documents
+from .yaml_file import Document, SourceMap, read_documents
+
+_SPEC_KEYS = {
+    field.alias
+    for model in (ClusterPolicySpec, GpuClusterSpec, NvidiaDriverSpec)
+    for field in model.model_fields.values()
+}
 
 
 def input_from_params(params: Mapping[str, Any], read: Callable[[str | bytes, str], SpecInput]) -> SpecInput | None:
     """Return the input from a module's `src` or `spec` option, or None if neither is set. `read` reads the file."""
     if not params["src"]:
         refuse_oversized(params["spec"], "spec")
-        return None if params["spec"] is None else SpecInput("spec", params["spec"])
+        if params["spec"] is None:
+            return None
+        spec, problems = _without_hidden_values(Document(params["spec"], SourceMap()))
+        return SpecInput("spec", spec, problems=problems, is_new=True)
     # The action plugin resolves the path or decrypts the file, and passes the user's name for it in src_label.
     label = params.get("src_label") or params["src"]
     decrypted = dig(params.get("vaulted"), "src")
@@ -50,11 +63,12 @@ def read_source(path: str | bytes, label: str) -> SpecInput:
     if main is None:
         kinds = ", ".join(sorted({str(document.kind) for document in other_documents}))
         message = f"{label} holds only {kinds}. Give a ClusterPolicy, a GPUCluster, or the gpu-operator chart's values."
+        message += ValuesSearch(other_documents, label).describe_values()
         if NVIDIA_DRIVER.name in kinds:
             message += " A file with only NVIDIADrivers is for the module nvidia_driver."
         raise SourceFileError(ProblemReason.NO_RESOURCE, message)
     pools = _collect_pools(label, main, other_documents)
-    return _with_config_maps(replace(main, pools=pools), other_documents)
+    return _with_config_maps(replace(main, pools=pools, is_new=True), other_documents)
 
 
 def read_pool(path: str | bytes, label: str, name: str) -> SpecInput:
@@ -73,7 +87,10 @@ def read_pool(path: str | bytes, label: str, name: str) -> SpecInput:
         for document in other_documents:
             if isinstance(document.data, dict) and document.kind != NVIDIA_DRIVER.name:
                 warnings.append(f"{document.kind} {document.name} in {label} is not applied by nvidia_driver.")
-    return replace(candidates[0], warnings=warnings)
+    # Values that could not be read may configure this NVIDIADriver too.
+    is_from_values = main is not None and candidates[0] in main.pools
+    problems = main.problems if main and is_from_values else candidates[0].problems
+    return replace(candidates[0], warnings=warnings, problems=problems)
 
 
 def _read_file(path: str | bytes, label: str) -> tuple[SpecInput | None, list[Document]]:
@@ -82,43 +99,28 @@ def _read_file(path: str | bytes, label: str) -> tuple[SpecInput | None, list[Do
     if not documents:
         # A truncated file would otherwise reset every setting.
         raise SourceFileError(ProblemReason.EMPTY_FILE, f"{label} is empty. To use the defaults, write {{}} in it.")
-    if not all(isinstance(document.data, dict) for document in documents):
+    search = ValuesSearch(documents, label)
+    main = search.find_main()
+    # Ansible's playbooks and task files are lists.
+    if not all(isinstance(document.data, dict) or (main and document is main.document) for document in documents):
         message = f"{label} must hold a ClusterPolicy, a GPUCluster or chart values, not a list or plain text."
-        raise SourceFileError(ProblemReason.WRONG_TYPE, message)
-    main = _find_main_document(documents, label)
+        raise SourceFileError(ProblemReason.WRONG_TYPE, message + search.describe_values())
     if main is None:
         return None, documents
-    others = [document for document in documents if document != main]
-    if main.kind in WRAPPER_KINDS:
-        spec_input, consumed = from_wrapper(main, label, others)
-        others = [other for other in others if other not in consumed and other.kind not in SUPPORTING_KINDS]
-    elif "kind" in main.data:
-        spec_input = _from_resource(main, KINDS[main.kind or CLUSTER_POLICY.name], label)
-    else:
-        spec_input = from_values(main, label)
+    if main.document.at("sops", "mac").data:
+        message = f"{label} is encrypted with SOPS. Decrypt it, or encrypt it with Ansible Vault instead."
+        raise SourceFileError(ProblemReason.ENCRYPTED, message, main.document.at("sops").line)
+    if main.document.kind in POLICY_KINDS:
+        others = [document for document in documents if document is not main.document]
+        return _from_resource(main.document, KINDS[main.document.kind], label), others
+    spec_input, others = search.read_values(main)
     return spec_input, [*others, *spec_input.extra_objects]
 
 
-def _find_main_document(documents: list[Document], label: str) -> Document | None:
-    """Return the ClusterPolicy, the GPUCluster, the chart values or their wrapper. A file may hold only one."""
-    candidates = [
-        document
-        for document in documents
-        if document.kind in (None, CLUSTER_POLICY.name, GPU_CLUSTER.name)
-        or (document.kind in WRAPPER_KINDS and installs_gpu_operator(document))
-    ]
-    if any(document.kind == "HelmChart" for document in candidates):
-        # A HelmChartConfig only overrides the values of its HelmChart.
-        candidates = [document for document in candidates if document.kind != "HelmChartConfig"]
-    if len(candidates) > 1:
-        first, second = candidates[:2]
-        raise SourceFileError(
-            ProblemReason.SEVERAL_RESOURCES,
-            f"{label} holds {len(candidates)} ClusterPolicies, GPUClusters or sets of values, "
-            f"at lines {first.line} and {second.line}. Keep one.",
-            second.line,
-        )
-    return candidates[0] if candidates else None
+def _without_hidden_values(spec: Document) -> tuple[Json, list[Problem]]:
+    """Return a spec without the keys that hold its settings too deep, which even strict: false refuses."""
+    hidden = find_hidden_values(spec, {*_SPEC_KEYS, *sections()})
+    return {key: value for key, value in spec.data.items() if key not in hidden}, list(hidden.values())
 
 
 def _collect_pools(label: str, main: SpecInput | None, documents: list[Document]) -> list[SpecInput]:
@@ -157,6 +159,8 @@ def _from_resource(document: Document, kind: Kind, label: str) -> SpecInput:
     if not isinstance(spec, dict):
         problems.append(Problem("spec", ProblemReason.WRONG_TYPE, "must be a mapping."))
         spec = {}
+    spec, hidden_values = _without_hidden_values(Document(spec, document.source_map.at("spec")))
+    problems += hidden_values
     pod_metadata_path = "spec" if kind == NVIDIA_DRIVER else "spec.daemonsets"
     warnings = [
         f"metadata.{key} in {label} is not stored. For the operands' pods, use {pod_metadata_path}.{key}."
@@ -176,12 +180,16 @@ def _with_config_maps(spec_input: SpecInput, documents: list[Document]) -> SpecI
     # The DCGM exporter's environment variable names its ConfigMap as namespace:name.
     referenced_names = {text.rpartition(":")[2] for text in walk_strings(specs)}
     config_maps, warnings = {}, list(spec_input.warnings)
+    source_maps: dict[int | str, SourceMap] = {}
     for document in documents:
         obj, name = document.data, document.name
-        title = f"{document.kind} {name}" if isinstance(obj, dict) else "A template under extraObjects"
+        title = "A template under extraObjects"
+        if isinstance(obj, dict):
+            title = f"{document.kind} {name}" if document.kind else f"The document at line {document.line}"
         is_text_config_map = document.kind == CONFIG_MAP.name and "binaryData" not in obj
         if is_text_config_map and isinstance(name, str) and name in referenced_names:
             config_maps[name] = obj.get("data") or {}
+            source_maps[name] = document.source_map.at("data")
             if dig(obj, "metadata", "labels") or dig(obj, "metadata", "annotations"):
                 warnings.append(f"{title} in {spec_input.source} is created without its labels and annotations.")
         elif document.kind != NVIDIA_DRIVER.name:
@@ -192,4 +200,7 @@ def _with_config_maps(spec_input: SpecInput, documents: list[Document]) -> SpecI
     inline_config_maps = data.get("configMaps") or {}
     if config_maps and isinstance(inline_config_maps, dict):
         data = {**data, "configMaps": config_maps | inline_config_maps}
-    return replace(spec_input, data=data, warnings=warnings)
+    source_map = spec_input.source_map
+    if source_map and source_maps:
+        source_map = SourceMap(0, {"configMaps": SourceMap(0, source_maps)}).merged_with(source_map)
+    return replace(spec_input, data=data, warnings=warnings, source_map=source_map)

@@ -6,6 +6,7 @@ import codecs
 import io
 import json
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,7 +29,9 @@ _SYNTAX_HINTS = (
     ("!vault", "Encrypt the whole file, or pass the value in spec."),
     ("^```", "Remove the Markdown fence."),
     (r"^\s*//", "Comments start with #."),
+    (r"(^|:)\s*(- )?\{[{%]", "Templates are not rendered. Give the rendered file."),
 )
+_MAX_KEY_LENGTH = 320
 _BaseLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -89,6 +92,23 @@ class Document(NamedTuple):
             return []
         return [self.at(index) for index in range(len(self.data))]
 
+    def walk(
+        self, skip: Callable[[Location, Document], bool] | None = None, location: Location = ()
+    ) -> Iterator[tuple[Location, Document]]:
+        """Yield this value and every nested one, parents first. What `skip` accepts is left out with its content."""
+        if skip and skip(location, self):
+            return
+        yield location, self
+        if isinstance(self.data, dict | list):
+            for key in self.data if isinstance(self.data, dict) else range(len(self.data)):
+                yield from self.at(key).walk(skip, (*location, key))
+
+
+def format_location(location: Location) -> str:
+    """Format a location as a path, such as `driver.env[0].name`."""
+    parts = (f"[{key}]" if isinstance(key, int) else f".{str(key)[:_MAX_KEY_LENGTH]}" for key in location)
+    return "".join(parts).removeprefix(".")
+
 
 class _Loader(_BaseLoader):  # type: ignore[misc]
     """This loader keeps the original spelling of a scalar wherever YAML 1.1 would lose information."""
@@ -117,6 +137,16 @@ _Loader.add_constructor(_TAG_PREFIX + "float", _number_constructor(TypedFloat, y
 _Loader.add_constructor(_TAG_PREFIX + "bool", _construct_boolean)
 for _tag in (_TAG_PREFIX + "timestamp", _TAG_PREFIX + "value", "!unsafe"):
     _Loader.add_constructor(_tag, yaml.SafeLoader.construct_scalar)
+
+
+class _GoLoader(_BaseLoader):  # type: ignore[misc]
+    """Go's YAML reader also takes `y` and `n` for booleans, and leaves dates and scalars with unknown tags as text."""
+
+
+_GoLoader.add_implicit_resolver(_TAG_PREFIX + "bool", re.compile(r"^[yYnN]$"), list("yYnN"))
+_GoLoader.bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
+for _text_tag in (_TAG_PREFIX + "timestamp", None):
+    _GoLoader.add_constructor(_text_tag, yaml.SafeLoader.construct_scalar)
 
 
 def read_documents(source: str | bytes, label: str) -> list[Document]:
@@ -148,6 +178,22 @@ def parse_documents(text: str, label: str, line_offset: int = 0) -> list[Documen
     except yaml.YAMLError as error:
         message = f"{label} contains a control character, so it is not valid YAML."
         raise SourceFileError(ProblemReason.CONTROL_CHARACTER, message) from error
+
+
+def load_first_document(text: str) -> tuple[Any, list[str]]:
+    """Read YAML text as NVIDIA's Go programs do, and return its data and its repeated keys.
+
+    They take only the first document, read `yes` as true, and let the last of a repeated key win.
+    """
+    scanner = _Scanner(0, allows_repeats=True)
+    try:
+        scanner.scan(text, max_documents=1)
+        return next(yaml.load_all(text, _GoLoader), None), scanner.repeated_keys
+    except yaml.MarkedYAMLError as error:
+        raise _explain_yaml_error(error, text, "it is not valid YAML", 0) from error
+    except (yaml.YAMLError, ValueError, LookupError) as error:
+        # PyYAML raises Python's own errors for a scalar that does not fit its tag.
+        raise SourceFileError(ProblemReason.SYNTAX_ERROR, "it is not valid YAML.") from error
 
 
 def _explain_yaml_error(error: yaml.MarkedYAMLError, text: str, label: str, line_offset: int) -> SourceFileError:
@@ -227,13 +273,13 @@ class _OpenCollection:
             return self.last_key_source_map
         if isinstance(event, yaml.ScalarEvent):
             key = event.value
-            if key in self.keys and key != "<<":
-                raise _ScanError(
-                    ProblemReason.DUPLICATE_KEY, f"the key {key[:100]!r} is repeated; merge the two", event
-                )
             self.keys.add(key)
             self.source_map.children[key] = self.last_key_source_map = source_map
         return source_map
+
+    def is_repeated_key(self, event: yaml.ScalarEvent) -> bool:
+        is_key = self.is_mapping and self.child_count % 2 == 0
+        return is_key and event.value in self.keys and event.value != "<<"
 
 
 class _Scanner:
@@ -242,15 +288,17 @@ class _Scanner:
     It reads only the parser's events, so it rejects input before loading it could exhaust the stack or the memory.
     """
 
-    def __init__(self, line_offset: int) -> None:
+    def __init__(self, line_offset: int, *, allows_repeats: bool = False) -> None:
         self.line_offset = line_offset
+        self.allows_repeats = allows_repeats
+        self.repeated_keys: list[str] = []
         self.source_maps: list[SourceMap] = []
         self.stack: list[_OpenCollection] = []
         self.size_by_anchor: dict[str | None, _Size] = {}
         self.total_values = 0
         self.total_bytes = 0
 
-    def scan(self, text: str) -> list[SourceMap]:
+    def scan(self, text: str, max_documents: int | None = None) -> list[SourceMap]:
         """Return a SourceMap for each document."""
         for event in yaml.parse(text, _Loader):
             if isinstance(event, yaml.CollectionStartEvent):
@@ -261,6 +309,8 @@ class _Scanner:
                 self._add_scalar(event)
             elif isinstance(event, yaml.AliasEvent):
                 self._add_alias(event)
+            elif isinstance(event, yaml.DocumentEndEvent) and len(self.source_maps) == max_documents:
+                break
         return self.source_maps
 
     def _start_collection(self, event: yaml.CollectionStartEvent) -> None:
@@ -280,6 +330,11 @@ class _Scanner:
         self._count(_Size(values=0, depth=collection.depth), event)
 
     def _add_scalar(self, event: yaml.ScalarEvent) -> None:
+        if self.stack and self.stack[-1].is_repeated_key(event):
+            if not self.allows_repeats:
+                problem = f"the key {event.value[:100]!r} is repeated; merge the two"
+                raise _ScanError(ProblemReason.DUPLICATE_KEY, problem, event)
+            self.repeated_keys.append(event.value)
         self._record_line(event)
         size = _Size(values=1, text_bytes=len(event.value.encode(errors="replace")))
         self.size_by_anchor[event.anchor] = size

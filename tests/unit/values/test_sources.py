@@ -149,7 +149,7 @@ def test_chart_values_are_mapped_and_none_is_dropped_silently(read):
     spec, warnings = read("""
         driver: {upgradePolicy: {gpuPodDeletion: {force: true}}, certConfig: {name: extra}}
         operator: {runtimeClass: gpu, upgradeCRD: true}
-        dcgmExporter: {config: {name: metrics, create: true, data: "a, gauge, b"}}
+        dcgmExporter: {config: {name: metrics, create: true, data: "DCGM_FI_A, gauge, b"}}
         node-feature-discovery:
           worker: &shared {tolerations: [{operator: Exists}], config: {core: {sleepInterval: 5s}}}
           master: {<<: *shared, serviceAccount: {name: nfd}}
@@ -162,7 +162,7 @@ def test_chart_values_are_mapped_and_none_is_dropped_silently(read):
     assert spec.driver.upgrade_policy.pod_deletion.force
     assert (spec.operator.runtime_class, spec.nfd.service_account.name) == ("gpu", "nfd")
     assert spec.nfd.worker.config.keys() == {"core", "sources"}
-    assert spec.defined_config_maps == {"extra": {"a": "b"}, "metrics": {"dcgm-metrics.csv": "a, gauge, b\n"}}
+    assert spec.defined_config_maps == {"extra": {"a": "b"}, "metrics": {"dcgm-metrics.csv": "DCGM_FI_A, gauge, b\n"}}
     assert "operator.upgradeCRD" in warnings[0]
     assert "Secret pull" in warnings[1]
     assert warnings[2].startswith("ConfigMap dashboard in values.yaml is not applied")
