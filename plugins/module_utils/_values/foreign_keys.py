@@ -69,6 +69,9 @@ def find_hidden_values(values: Document, known: Container[Any]) -> dict[Any, Pro
             problems[key] = Problem(
                 format_location(location), ProblemReason.UNREAD_VALUES, message, entry.at(*location).line
             )
+        elif str(key).startswith("\N{NO-BREAK SPACE}"):
+            message = "is indented with no-break spaces, so it is outside its section. Use plain spaces."
+            problems[key] = Problem(key.strip(), ProblemReason.UNREAD_VALUES, message, entry.at(key).line)
         elif _points_to_values(entry):
             message = "refers to values that are not read. Put them into this file, at the top level."
             problems[key] = Problem(str(key), ProblemReason.EXTERNAL_VALUES, message, entry.at(key).line)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from plugins.module_utils._api.cluster_policy import ClusterPolicySpec
+from plugins.module_utils._api.cluster_policy import DEFAULTS, ClusterPolicySpec
 from plugins.module_utils._api.gpu_cluster import GpuClusterSpec
 from plugins.module_utils._api.problems import ProblemReason, SpecValidationError
 from plugins.module_utils._operands.mig_profiles import default_layouts
@@ -15,6 +15,7 @@ from .reading import problems_in, read, refusals
 
 INVALID = ProblemReason.INVALID_CONTENT
 COUNTER = "DCGM_FI_DEV_GPU_TEMP, gauge, Temperature\n"
+LAYOUTS = default_layouts(DEFAULTS.mig_manager.reference)
 GPUS = "{resources: [{name: nvidia.com/gpu, replicas: 2}]}"
 
 
@@ -45,7 +46,7 @@ def counters(text):
         plugin("version: v1\nflags: {migStrategy: none, failOnInitError: yes, gdsEnabled: n}"),
         plugin(f"Sharing: {{timeslicing: {GPUS}}}\n---\n["),
         slicing("name: mig-1g.5gb, replicas: 2.0, devices: all"),
-        layouts(default_layouts()),
+        layouts(LAYOUTS),
         layout(
             "devices: [0], device-filter: '0x233010DE', mig-enabled: true, mig-devices: {1g.10gb+me: 1, 1g.10gb: 0}"
         ),
@@ -53,7 +54,7 @@ def counters(text):
         counters(f'# a, "comment\r\n\r\n{COUNTER}dcgm_sm_clock,gauge,"Clock, in ""MHz"""'),
         {"devicePlugin": {"config": {"name": "yours", "default": "any"}}},
         {"dcgmExporter": {**counters("x")["dcgmExporter"], "enabled": False}},
-        plugin("version: v1") | layouts(default_layouts()) | counters(COUNTER),
+        plugin("version: v1") | layouts(LAYOUTS) | counters(COUNTER),
     ],
 )
 def test_content_that_the_operand_accepts_passes_without_a_word(spec):
@@ -85,7 +86,7 @@ def test_content_that_the_operand_accepts_passes_without_a_word(spec):
         (layout("devices: all, mig-enabled: true, mig-devices: {1g.5gb: 0}"), "count"),
         (layout("devices: all, mig-enabled: false, device-filter: 0x233010DE"), "device-filter"),
         (layout("devices: all, mig-enabled: false", name="mine", default="all-disabled"), "mine"),
-        (layouts("", data={"layouts.yaml": default_layouts()}), "config.yaml"),
+        (layouts("", data={"layouts.yaml": LAYOUTS}), "config.yaml"),
         (counters(f"{COUNTER}DCGM_FI_DEV_SM_CLOCK, gauge, Clock, in MHz"), "line 2"),
         (counters(f"{COUNTER}  # Clocks"), "line 2"),
         (counters('DCGM_FI_DEV_SM_CLOCK, gauge, "Clock"'), "quote"),

@@ -171,6 +171,7 @@ def test_braces_are_text_only_where_the_tool_does_not_render_them():
         (f"gfd: {{}}\nnvidia: {OFF}", "nvidia.driver", UNREAD),
         (f"gfd: {{}}\nextra: '{OFF}'", "extra", UNREAD),
         ("gfd: {}\ndriver.enabled: false", "driver.enabled", UNREAD),
+        ("driver:\n\xa0\xa0enabled: false", "enabled", UNREAD),
         ("gfd: {}\ninclude: [base.yaml]", "include", EXTERNAL),
         (f"gpu-operator: {{gfd: {{}}}}\nnvidia-gpu-operator: {OFF}", "nvidia-gpu-operator", UNREAD),
         ("USER-SUPPLIED VALUES:\n  driver: {enabled: false}", "USER-SUPPLIED VALUES.driver", UNREAD),
