@@ -114,6 +114,7 @@ def test_content_that_the_operand_rejects_is_refused(spec, mentioned):
         (slicing("name: gpus, replicas: 2"), "name"),
         (layout("devices: all, mig-enabled: false, device-filter: A100"), "device-filter"),
         (layout("devices: all, mig-enabled: false", name="mine"), "all-disabled"),
+        (layouts("version: v1"), "mig-configs"),
         (counters("DCGM_FI_DEV_GPU_TMP, gauge, Temperature"), "DCGM_FI_DEV_GPU_TEMP"),
     ],
 )

@@ -69,7 +69,7 @@ class _Layouts(_Strict):
     version: Literal["v1"]
     mig_configs: Annotated[
         dict[str, Annotated[list[_Entry], Field(min_length=1)]], Field(min_length=1), BeforeValidator(_with_text_keys)
-    ]
+    ] = {}
 
 
 class _Clients(GoStruct):
@@ -82,6 +82,8 @@ def check_layouts(text: str) -> tuple[list[str], list[Finding]]:
     layouts, findings = decode(_Layouts, text)
     if layouts is None:
         return [], findings
+    if not layouts.mig_configs:
+        findings.append(Finding.ignored(("mig-configs",), "is missing, so no node can be given a layout."))
     for name, entries in layouts.mig_configs.items():
         for index, entry in enumerate(entries):
             if not all(map(_DEVICE_FILTER.fullmatch, entry.device_filter)):
