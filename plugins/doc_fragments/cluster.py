@@ -194,9 +194,18 @@ options:
   takeover:
     description:
       - Stop NVIDIA's GPU Operator, adopt everything that it runs, and retire its Helm release. No driver restarts.
+      - Versions and settings that O(src) or O(spec) does not name stay as they are, also on later runs.
       - Without this option, the module writes nothing while the GPU Operator runs.
     type: bool
     default: false
+  reset_defaults:
+    description:
+      - Move the versions and settings that a takeover has kept to our defaults. This can change the driver.
+      - With O(src) or O(spec), that is all that they do not name. Without, it is the defaults of the GPU Operator's
+        release, and what you had chosen stays.
+    type: bool
+    default: false
+    version_added: 0.2.0
   vaulted:
     description: The action plugin passes values from a vault in this option. Do not set it yourself.
     type: dict

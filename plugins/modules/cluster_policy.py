@@ -59,7 +59,8 @@ options:
     description:
       - Remove the driver even while GPU pods run, which ends their jobs.
       - In an uninstall, also stop waiting for pods that have outlived their grace period on a dead node.
-      - Let a takeover proceed even if it leads to a driver upgrade.
+      - Let a takeover proceed even if it leads to a driver upgrade, and a release even if the GPU Operator will remove
+        a node's driver.
     type: bool
     default: false
 """

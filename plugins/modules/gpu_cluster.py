@@ -61,7 +61,8 @@ options:
       - In an uninstall, stop waiting for pods that have outlived their grace period on a dead node. The drivers that
         jobs use are still kept.
       - Let an edit remove the driver while GPU pods run, which ends their jobs.
-      - Let a takeover proceed even if it leads to a driver upgrade.
+      - Let a takeover proceed even if it leads to a driver upgrade, and a release even if the GPU Operator will remove
+        a node's driver.
     type: bool
     default: false
 """

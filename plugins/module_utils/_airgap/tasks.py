@@ -18,7 +18,7 @@ from .._common.text import pluralize, truncate_lines
 from .._engine.task import TaskResult
 from .._engine.vault import values_of, without_public_values
 from .._fleet.fleet import Fleet
-from .._fleet.pools import DEFAULT_POLICY_NAME, read_policy, read_pools
+from .._fleet.pools import DEFAULT_POLICY_NAME, SpecEdit, read_policy, read_pools
 from .._host.base import HostError
 from .._host.roles.selection import DriverRequest
 from .._host.roles.settings import Settings
@@ -90,10 +90,12 @@ def _read_fleet(given: SpecInput, *, strict: bool) -> tuple[Fleet, list[str]]:
     kind = declared_kind(given) or CLUSTER_POLICY
     _, warnings = parse(GpuClusterSpec if kind == GPU_CLUSTER else ClusterPolicySpec, given, strict=strict)
     policy = read_policy(
-        EmptySnapshot(), datetime.now(UTC), manifest(kind, DEFAULT_POLICY_NAME), "", given.data, strict=strict
+        EmptySnapshot(), datetime.now(UTC), manifest(kind, DEFAULT_POLICY_NAME), "", SpecEdit(given.data), strict=strict
     )
     warnings += replaced_image_warnings(policy.spec)
-    return Fleet(policy, read_pools(policy, {pool.name: pool.data for pool in given.pools}, strict=strict)), warnings
+    return Fleet(
+        policy, read_pools(policy, {pool.name: SpecEdit(pool.data) for pool in given.pools}, strict=strict)
+    ), warnings
 
 
 def _list_packages(fleet: Fleet, options: AirgapOptions) -> tuple[list[PackageEntry], list[str]]:

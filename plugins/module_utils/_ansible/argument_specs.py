@@ -46,6 +46,7 @@ RESOURCE_ARGS: dict[str, Any] = {
         "vaulted": {"type": "dict", "no_log": True},
         "state": {"type": "str", "default": "present", "choices": ["present", "absent", "reconciled", "released"]},
         "takeover": {"type": "bool", "default": False},
+        "reset_defaults": {"type": "bool", "default": False},
         "strict": {"type": "bool", "default": True},
         "force": {"type": "bool", "default": False},
         "rollout": {"type": "dict", "options": _ROLLOUT_OPTIONS},

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 Json = dict[str, Any]
@@ -55,6 +55,30 @@ def merged(base: JsonT, patch: Mapping[str, Any]) -> JsonT:
 def nested(path: Path, value: Json) -> Json:
     """Return nested maps that hold only `value`, at `path`."""
     return {path[0]: nested(path[1:], value)} if path else value
+
+
+def leaves(value: Json, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield each value that is not a map, with its path. A list is one value."""
+    for key, item in value.items():
+        if isinstance(item, dict):
+            yield from leaves(item, (*path, key))
+        else:
+            yield (*path, key), item
+
+
+def only_paths(value: Json, paths: Iterable[Path]) -> Json:
+    """Return nested maps that hold only what `value` has at `paths`."""
+    result: Json = {}
+    for path in paths:
+        if (item := dig(value, *path)) is not None:
+            result = merged(result, nested(path[:-1], {path[-1]: item}))
+    return result
+
+
+def without_paths(value: Json, paths: Iterable[Path]) -> Json:
+    """Return a copy of `value` without what it has at `paths`, and without the maps that have nothing else."""
+    removed = set(paths)
+    return only_paths(value, (path for path, _ in leaves(value) if path not in removed))
 
 
 def merge_patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> Json:

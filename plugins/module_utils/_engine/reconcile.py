@@ -44,6 +44,7 @@ class Outcome:
     # The last plan says how things stand.
     last_plan: Plan = field(default_factory=Plan)
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     # This is the message of a task that has failed.
     failure: str = ""
     # These ended the run at once, so the last plan does not have them.
@@ -130,6 +131,7 @@ class _ReconcileLoop:
                 self._check_release()
             outcome.last_plan = plan
             outcome.warnings += plan.sticky_warnings
+            outcome.notes += [note for note in plan.notes if note not in outcome.notes]
             if self._context.check_mode:
                 outcome.steps = [step for step in plan.all_steps if step.is_change]
                 # Ansible's callbacks would quote and wrap a table in a result.

@@ -94,7 +94,7 @@ class ReconcileResult(TaskResult):
             changes=[Change(step.action, *_identity(step.key), step.why) for step in steps],
             impact=Impact(restarts, plan.upgrades, plan.evictions),
             blockers=list(map(str, plan.blockers)),
-            summary=summary + unready_lines + list(map(str, plan.holds)),
+            summary=summary + outcome.notes + unready_lines + list(map(str, plan.holds)),
             plan=next(iter(plan.forecasts), None),
             waits_for=plan.awaited_pods or None,
             refusals={refusal.subject: refusal.explanation for refusal in plan.unstartable_nodes} or None,
@@ -142,7 +142,8 @@ def _net_steps(steps: list[Step]) -> list[Step]:
     for step in steps:
         first = net.setdefault(step.key, step)
         why = step.why if step.action == "delete" else first.why
-        net[step.key] = replace(first, after=step.after, why=why, restarts=max(first.restarts, step.restarts))
+        restarts, outdated_pod_of = max(first.restarts, step.restarts), first.outdated_pod_of or step.outdated_pod_of
+        net[step.key] = replace(first, after=step.after, why=why, restarts=restarts, outdated_pod_of=outdated_pod_of)
     return list(net.values())
 
 

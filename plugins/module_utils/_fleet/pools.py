@@ -17,7 +17,7 @@ from .._api.nvidia_driver import IMMUTABLE_FIELDS, NvidiaDriverSpec, PoolName, p
 from .._api.pins import POLICY_IMAGES, POOL_IMAGES, pin_images
 from .._api.problems import SpecValidationError
 from .._api.warnings import policy_warnings, pool_warnings
-from .._common.data import Json, Path, dig
+from .._common.data import Json, Path, dig, merged, without_paths
 from .._common.errors import SpecError
 from .._common.text import truncate_lines
 from .._engine.conditions import Condition, Reason, RefusedError
@@ -29,6 +29,7 @@ from .._operands.base.placement import POLICY_POOL
 from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.pools import pool_operand_name
 from .._values.parse import SectionT, SpecInput, parse, parse_leniently, validate_options
+from .kept_settings import KeptSettings
 from .openshift import operand_kinds
 from .ownership import FINALIZER, RELEASED_ANNOTATION, mark_as_managed, recorded_namespace, resolve_namespace
 from .scope import Scope, gpu_cluster_scope
@@ -86,6 +87,21 @@ class Pool:
         return self.stored is None or self.stored.get("spec") != self.resource.get("spec")
 
 
+@dataclass(frozen=True)
+class SpecEdit:
+    """An edit says how a task changes a resource's spec. The empty one leaves the stored spec."""
+
+    # This replaces the stored spec, except for the settings that a takeover has kept.
+    spec: Json | None = None
+    # This is merged into `spec`, or else into the stored spec.
+    overlay: Json | None = None
+    # This gives up what a takeover has kept. Without `spec`, the settings that the user had chosen stay.
+    reset_defaults: bool = False
+
+
+NO_EDIT = SpecEdit()
+
+
 class _ParsedSpec(NamedTuple, Generic[SectionT]):
     spec: SectionT
     # This is the JSON to store as the resource's spec.
@@ -108,18 +124,19 @@ def policies_by_age(snapshot: Snapshot) -> list[Manifest]:
 def stored_policy(snapshot: Snapshot, now: datetime, namespace: str = "") -> Pool:
     """Return the policy in force. If there is none, return one with the defaults that counts as being deleted."""
     if policies := policies_by_age(snapshot):
-        return read_policy(snapshot, now, policies[0], namespace, None, strict=False)
+        return read_policy(snapshot, now, policies[0], namespace, NO_EDIT, strict=False)
     placeholder = read_policy(
-        snapshot, now, manifest(CLUSTER_POLICY, DEFAULT_POLICY_NAME), namespace, None, strict=False
+        snapshot, now, manifest(CLUSTER_POLICY, DEFAULT_POLICY_NAME), namespace, NO_EDIT, strict=False
     )
     return replace(placeholder, is_being_deleted=True)
 
 
 def read_policy(
-    snapshot: Snapshot, now: datetime, resource: Manifest, namespace: str, new_spec: Json | None, *, strict: bool
+    snapshot: Snapshot, now: datetime, resource: Manifest, namespace: str, edit: SpecEdit, *, strict: bool
 ) -> Pool:
-    """Read a ClusterPolicy or a GPUCluster, which need not be stored yet. `new_spec` replaces its stored spec."""
+    """Read a ClusterPolicy or a GPUCluster, which need not be stored yet, as it is after the edit."""
     stored = resource if resource.is_stored else None
+    resource, new_spec = _apply_edit(resource, edit)
     scope = Scope(snapshot, Owner.of(resource), resolve_namespace(stored, namespace), now, operand_kinds(snapshot))
     parsed: _ParsedSpec[GpuClusterSpec] | _ParsedSpec[ClusterPolicySpec]
     if resource.kind == GPU_CLUSTER:
@@ -157,19 +174,35 @@ def read_policy(
     )
 
 
-def read_pools(policy: Pool, edits: Mapping[str, Json | None], *, strict: bool = False) -> list[Pool]:
-    """Return the NVIDIADrivers as they are after `edits`, which maps a name to a new spec, or to None for a delete."""
+def read_pools(policy: Pool, edits: Mapping[str, SpecEdit | None], *, strict: bool = False) -> list[Pool]:
+    """Return the NVIDIADrivers as they are after `edits`, which maps a name to its edit, or to None for a delete."""
     stored = {resource.name: resource for resource in policy.scope.snapshot.list(POOLS)}
-    deleted_names = {name for name, spec in edits.items() if spec is None}
+    deleted_names = {name for name, edit in edits.items() if edit is None}
     pools = []
     for name in sorted(stored.keys() | (edits.keys() - deleted_names)):
-        pool = _read_pool(policy, name, stored.get(name), edits.get(name), strict=strict)
+        pool = _read_pool(policy, name, stored.get(name), edits.get(name) or NO_EDIT, strict=strict)
         pools.append(replace(pool, is_being_deleted=True) if name in deleted_names else pool)
     return pools
 
 
-def _read_pool(policy: Pool, name: str, stored: Manifest | None, new_spec: Json | None, *, strict: bool) -> Pool:
-    resource = stored or manifest(NVIDIA_DRIVER, name)
+def _apply_edit(resource: Manifest, edit: SpecEdit) -> tuple[Manifest, Json | None]:
+    """Return the resource without the kept settings that the edit ends, and its new spec if it gets one."""
+    kept, new_spec = KeptSettings.of(resource), edit.spec
+    if edit.reset_defaults and kept.paths:
+        remaining = KeptSettings(chosen=kept.chosen) if new_spec is None else KeptSettings()
+        # The stored spec loses them too, since a driver's image would otherwise be pinned from there.
+        resource = Manifest(resource, spec=without_paths(_spec_of(resource), {*kept.paths} - {*remaining.paths}))
+        kept, new_spec = remaining, _spec_of(resource) if new_spec is None else new_spec
+    elif new_spec is not None:
+        kept = kept.left_open_by(new_spec, _spec_of(resource))
+        new_spec = kept.added_to(new_spec, _spec_of(resource))
+    if edit.overlay:
+        new_spec = merged(_spec_of(resource) if new_spec is None else new_spec, edit.overlay)
+    return resource.with_metadata(annotations=kept.annotation), new_spec
+
+
+def _read_pool(policy: Pool, name: str, stored: Manifest | None, edit: SpecEdit, *, strict: bool) -> Pool:
+    resource, new_spec = _apply_edit(stored or manifest(NVIDIA_DRIVER, name), edit)
     snapshot = policy.scope.snapshot
     namespace = _pool_namespace(resource, policy)
     scope = Scope(snapshot, Owner.of(resource), namespace, policy.scope.now, operand_kinds(snapshot))
@@ -179,7 +212,7 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, new_spec: Json 
         resource,
         new_spec,
         # A new pool that names no version gets the policy's, so that moving to pools upgrades nothing by itself.
-        previous=_spec_of(stored) if stored else pool_spec_from_policy(policy.resource["spec"]),
+        previous=_spec_of(resource) if stored else pool_spec_from_policy(policy.resource["spec"]),
         defaults=pool_spec_from_policy(DEFAULT_DATA),
         images=POOL_IMAGES,
         strict=strict,
@@ -187,7 +220,7 @@ def _read_pool(policy: Pool, name: str, stored: Manifest | None, new_spec: Json 
     if stored and new_spec is not None:
         _refuse_invalid_update(stored, parsed.data)
     problem = _name_problem(scope.owner) or parsed.problem
-    if RELEASED_ANNOTATION in resource.annotations and new_spec is None:
+    if RELEASED_ANNOTATION in resource.annotations and edit.spec is None:
         message = "it has been released, so its nodes stay as they are."
         remediation = "Store its spec to run it again."
         problem = Condition.failed(Reason.MANAGED_BY_GPU_OPERATOR, scope.owner, message, remediation)

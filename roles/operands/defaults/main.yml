@@ -3,4 +3,5 @@ operands_state: present
 operands_strict: true
 operands_force: false
 operands_takeover: false
+operands_reset_defaults: false
 operands_wait: true

@@ -63,6 +63,11 @@ argument_specs:
         description: Stop NVIDIA's GPU Operator and adopt its operands.
         type: raw
         default: false
+      operands_reset_defaults:
+        description: Move the versions and settings that a takeover has kept to the collection's defaults.
+        type: raw
+        default: false
+        version_added: 0.2.0
       operands_wait:
         description: >-
           Wait until the operands are ready on every GPU node. With V(false), an upgrade only takes the steps that need

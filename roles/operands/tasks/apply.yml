@@ -9,6 +9,7 @@
     strict: "{{ __operands_strict }}"
     force: "{{ operands_force | default(false, true) }}"
     takeover: "{{ operands_takeover | default(false, true) }}"
+    reset_defaults: "{{ operands_reset_defaults | default(false, true) }}"
     rollout: "{{ __operands_rollout | default(omit) }}"
     wait: "{{ __operands_wait | bool and __operands_state == 'absent' }}"
     wait_timeout: "{{ __operands_timeout }}"

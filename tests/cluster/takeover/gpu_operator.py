@@ -5,12 +5,15 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from ...lab.api import NAMESPACE, eventually
+from ...lab.binaries import HELMS
 from ...lab.helm import Helm
+from ...lab.lab import JOBS
 from ...lab.machines import NFD, add_node
 
 RELEASE = "gpu-operator-1700000000"
 NFD_WORKER = f"{RELEASE}-node-feature-discovery-worker"
 TAINT = {"key": "pool", "operator": "Exists"}
+OLD_CONTROL_PLANE_TAINT = {"key": "node-role.kubernetes.io/master", "operator": "Equal", "effect": "NoSchedule"}
 VALUES = {"node-feature-discovery": {"worker": {"tolerations": [TAINT]}}, "operator": {"env": [{"value": "s3cr3t"}]}}
 POOL_LABEL = "nvidia.com/gpu-operator.driver.owner"
 
@@ -27,9 +30,12 @@ class Install(NamedTuple):
     operands: Callable
     # Replacing a CRD that an earlier test left in the lab costs the API server seconds.
     replaces_crds: bool = True
+    # These are the chart's default values.
+    defaults: dict | None = None
+    nfd_version: str = "v0.19.0"
 
 
-def run_gpu_operator(lab, directory, install):
+def run_gpu_operator(lab, directory, install, helm_packages=HELMS[0]):
     """Create everything that `install` describes, wait until its pods are ready, and return its Helm."""
     api = lab.api
     for crd in install.crds:
@@ -44,14 +50,14 @@ def run_gpu_operator(lab, directory, install):
             api, name, labels=labels, kernel=labels[f"{NFD}kernel-version.full"], os_id=os_id, os_version=os_version
         )
         api.patch("Node", name, {"metadata": {"annotations": metadata["annotations"]}})
-    helm = Helm(lab, directory)
-    helm.install(RELEASE, "gpu-operator", _release_objects(install.documents), VALUES)
+    helm = Helm(lab, directory, helm_packages)
+    helm.install(RELEASE, "gpu-operator", _release_objects(install), VALUES, install.defaults)
     (policy,) = api.list("ClusterPolicy") + api.list("GPUCluster")
     status = {"state": "ready", "namespace": NAMESPACE}
     api.patch(policy["kind"], f"{policy['metadata']['name']}/status", {"status": status})
     pools = {pool["metadata"]["name"]: pool for pool in api.list("NVIDIADriver")}
     for owner, obj in install.operands(policy, pools):
-        _add_owned(api, owner, obj)
+        api.add(_owned(owner, obj), "gpu-operator")
     lease = {
         "holderIdentity": "gpu-operator-x_1",
         "leaseDurationSeconds": 3600,
@@ -60,6 +66,39 @@ def run_gpu_operator(lab, directory, install):
     api.create("Lease", "53822513.nvidia.com", spec=lease)
     eventually(lambda: all(_is_ready(daemon_set["status"]) for daemon_set in api.list("DaemonSet")), "its operands")
     return helm
+
+
+def driver_and_job_pods(api):
+    pods = api.list("Pod", labels="app.kubernetes.io/component=nvidia-driver") + api.list("Pod", JOBS)
+    return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+
+
+def rewrite_daemon_sets(api, install):
+    """Do what the returning GPU Operator does first: replace each of its DaemonSets with the one that it builds."""
+    (policy,) = api.list("ClusterPolicy")
+    pools = {pool["metadata"]["name"]: pool for pool in api.list("NVIDIADriver")}
+    for owner, obj in install.operands(policy, pools):
+        if obj["kind"] == "DaemonSet":
+            path = f"{api.path('DaemonSet', obj['metadata']['name'])}?fieldManager=gpu-operator"
+            api.request("PUT", path, {"apiVersion": "apps/v1", **_owned(owner, obj)})
+
+
+def nodes_that_it_would_drain(api):
+    """Return the nodes that the GPU Operator drains if autoUpgrade is on.
+
+    Its upgrade controller compares each driver pod's hash with that of the DaemonSet's newest revision.
+    """
+    drivers = "app.kubernetes.io/component=nvidia-driver"
+
+    def is_observed(daemon_set):
+        return daemon_set["status"]["observedGeneration"] == daemon_set["metadata"]["generation"]
+
+    eventually(lambda: all(map(is_observed, api.list("DaemonSet"))), "the DaemonSets' revisions")
+    newest = {}
+    for revision in sorted(api.list("ControllerRevision", labels=drivers), key=lambda revision: revision["revision"]):
+        newest[revision["metadata"]["labels"]["app"]] = revision["metadata"]["labels"]["controller-revision-hash"]
+    pods = {pod["spec"]["nodeName"]: pod["metadata"]["labels"] for pod in api.list("Pod", labels=drivers)}
+    return {node for node, labels in pods.items() if labels["controller-revision-hash"] != newest[labels["app"]]}
 
 
 def pool_daemon_set_name(pool, os_tag):
@@ -84,7 +123,7 @@ def _install_crd(api, crd):
     eventually(lambda: "Established" in str(api.get(kind, name)["status"]), f"the CRD {name}")
 
 
-def _add_owned(api, owner, obj):
+def _owned(owner, obj):
     reference = {
         "apiVersion": owner["apiVersion"],
         "kind": owner["kind"],
@@ -94,31 +133,38 @@ def _add_owned(api, owner, obj):
     reference |= {"name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]}
     annotations = {"nvidia.com/last-applied-hash": "1"} if obj["kind"] == "DaemonSet" else {}
     metadata = {**obj["metadata"], "ownerReferences": [reference], "annotations": annotations}
-    api.add({**obj, "metadata": metadata}, "gpu-operator")
+    return {**obj, "metadata": metadata}
 
 
-def _release_objects(resources):
-    def workload(kind, name, labels, selector, container, service_account="default"):
-        pod = {"serviceAccountName": service_account, "containers": [{"name": container, "image": "theirs"}]}
+def _release_objects(install):
+    def workload(kind, name, labels, selector, pod):
         spec = {"selector": {"matchLabels": selector}, "template": {"metadata": {"labels": selector}, "spec": pod}}
         return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec}
 
-    def nfd_workload(kind, role):
+    def nfd_workload(kind, role, tolerations):
         labels = {
             "app.kubernetes.io/name": "node-feature-discovery",
             "app.kubernetes.io/instance": RELEASE,
             "role": role,
         }
-        return workload(
-            kind, f"{RELEASE}-node-feature-discovery-{role}", labels, labels, role, "node-feature-discovery"
-        )
+        # Up to v0.17, NFD answers its probes over gRPC.
+        probe = {"grpc": {"port": 8082}} if install.nfd_version < "v0.18" else {"httpGet": {"port": 8080}}
+        image = f"registry.k8s.io/nfd/node-feature-discovery:{install.nfd_version}"
+        pod = {
+            "serviceAccountName": "node-feature-discovery",
+            "tolerations": tolerations,
+            "containers": [{"name": role, "image": image, "livenessProbe": probe}],
+        }
+        return workload(kind, f"{RELEASE}-node-feature-discovery-{role}", labels, labels, pod)
 
+    operator_pod = {"containers": [{"name": "operator", "image": "theirs"}]}
+    operator = workload(
+        "Deployment", "gpu-operator", {"app.kubernetes.io/instance": RELEASE}, {"app": "gpu-operator"}, operator_pod
+    )
     return [
-        *resources,
-        workload(
-            "Deployment", "gpu-operator", {"app.kubernetes.io/instance": RELEASE}, {"app": "gpu-operator"}, "operator"
-        ),
+        *install.documents,
+        {**operator, "spec": {**operator["spec"], "replicas": 1}},
         {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "node-feature-discovery"}},
-        nfd_workload("Deployment", "master"),
-        nfd_workload("DaemonSet", "worker"),
+        nfd_workload("Deployment", "master", [OLD_CONTROL_PLANE_TAINT]),
+        nfd_workload("DaemonSet", "worker", [TAINT]),
     ]

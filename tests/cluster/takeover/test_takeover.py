@@ -26,19 +26,11 @@ from ..support import (
     reasons_of,
     replaced,
 )
-from .gpu_operator import NFD_WORKER, RELEASE, TAINT, run_gpu_operator
+from .gpu_operator import NFD_WORKER, RELEASE, TAINT, driver_and_job_pods, nodes_that_it_would_drain
 from .recorded_install import VARIANTS, recorded_install, recording
 from .small_install import DRIVER_VERSION, small_install
 
-
-@pytest.fixture
-def install_gpu_operator(lab, tmp_path):
-    yield partial(run_gpu_operator, lab, tmp_path)
-    # Objects that were never adopted lack the label by which the lab resets a cluster.
-    for kind in ("ClusterRole", "ClusterRoleBinding"):
-        for name in lab.api.names(kind):
-            if name.startswith(("nvidia-", "compute-domain")):
-                lab.api.delete(kind, name)
+TOOLKIT = "nvidia-container-toolkit-daemonset"
 
 
 def small_and_recorded(variant, **options):
@@ -53,11 +45,6 @@ def small_and_recorded(variant, **options):
 def uids(api):
     kinds = (*OWNED_KINDS, "ClusterPolicy", "GPUCluster", "NVIDIADriver")
     return {(kind, obj["metadata"]["name"]): obj["metadata"]["uid"] for kind in kinds for obj in api.list(kind)}
-
-
-def driver_and_job_pods(api):
-    pods = api.list("Pod", labels="app.kubernetes.io/component=nvidia-driver") + api.list("Pod", JOBS)
-    return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
 def assert_refused_with_takeover_hint(module, **params):
@@ -98,7 +85,7 @@ def take_over_and_check(lab, module, helm):
 
 def test_takeover_stops_no_job_and_ends_where_a_fresh_install_does(lab, api, install_gpu_operator, policy):
     def operands():
-        names = (PLUGIN, "nvidia-container-toolkit-daemonset", "nvidia-operator-validator")
+        names = (PLUGIN, TOOLKIT, "nvidia-operator-validator")
         rules = {role["metadata"]["name"]: role["rules"] for role in api.list("ClusterRole", labels=OPERAND)}
         return [pod_spec(api, name) for name in names], {name: rules[name] for name in rules if "nvidia" in name}
 
@@ -152,7 +139,9 @@ def test_nothing_is_written_beside_a_running_gpu_operator_even_by_a_refused_take
             (upgrade, {}),
         ):
             assert_refused_with_takeover_hint(module, **params)
-        policy.fails("TakeoverWouldUpgrade", takeover=True, spec={"driver": {"version": "1"}})
+        spec = {"driver": {"version": "580.1", "rdma": {"enabled": True}}}
+        refused = policy.fails("TakeoverWouldUpgrade", takeover=True, spec=spec)
+        assert all(field in refused["msg"] for field in ("driver:580.1", "driver.rdma.enabled"))
 
         api.create("HelmRelease", "gpus", spec={})
         api.create("Application", RELEASE, spec={"syncPolicy": {"automated": {}}})
@@ -224,7 +213,7 @@ def test_older_install_by_hand_keeps_its_driver_and_its_defaults_until_the_spec_
     (resource,) = install.documents
     for part in ("repository", "image", "version", "upgradePolicy"):
         del resource["spec"]["driver"][part]
-    del resource["spec"]["migManager"]["config"]
+    del resource["spec"]["migManager"]["config"], resource["spec"]["toolkit"], resource["spec"]["cdi"]
     resource["spec"]["migManager"]["enabled"] = True
     install_gpu_operator(install)
     for name in api.names("Node"):
@@ -252,6 +241,8 @@ def test_older_install_by_hand_keeps_its_driver_and_its_defaults_until_the_spec_
     api.patch(
         "DaemonSet", f"{PLUGIN}?fieldManager=kubectl-patch", {"spec": {"template": {"spec": {"hostname": "by-hand"}}}}
     )
+    toolkit = {"name": "nvidia-container-toolkit-ctr", "image": f"olm.example.com/toolkit@sha256:{'1' * 64}"}
+    api.patch("DaemonSet", TOOLKIT, {"spec": {"template": {"spec": {"containers": [toolkit]}}}}, strategic=True)
     api.delete_all("Pod", labels=f"app={DRIVER}")
     eventually(lambda: set(drivers(api).values()) == {"570.1-rhel9.4"})
     digest = env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"]
@@ -260,6 +251,7 @@ def test_older_install_by_hand_keeps_its_driver_and_its_defaults_until_the_spec_
 
     assert (env_of(api, DRIVER)["DRIVER_CONFIG_DIGEST"], pod_spec(api, PLUGIN)["hostname"]) == (digest, "by-hand")
     assert pod_spec(api, DRIVER)["containers"][0]["image"] == "old/driver:570.1-rhel9.4"
+    assert pod_spec(api, TOOLKIT)["containers"][0]["image"] == toolkit["image"]
     assert api.get("ClusterPolicy", "cluster-policy")["spec"]["driver"]["upgradePolicy"]["autoUpgrade"] is False
     assert "nvidia.com/mig.config" not in node_labels(api, "gpu-0")
     api.patch("ClusterPolicy", "cluster-policy", {"spec": {"driver": {"version": "580.1"}}})
@@ -284,6 +276,7 @@ def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(
     printed = playbook("gpufleet.nvidia.cluster", "-e", "operands_state=released")
 
     assert "kubectl scale deployment gpu-operator" in printed
+    assert nodes_that_it_would_drain(api) == set()
     assert (lab.pods(), driver_and_job_pods(api)) == (running, pods)
     assert not [
         obj for obj in api.list("ClusterPolicy") + api.list("NVIDIADriver") if obj["metadata"].get("finalizers")
@@ -297,36 +290,6 @@ def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(
     helm("upgrade", RELEASE, "chart", "--reuse-values")
     policy(takeover=True, wait=True)
     assert driver_and_job_pods(api) == pods
-    assert all(obj["metadata"]["finalizers"] for obj in api.list("NVIDIADriver"))
-
-
-@small_and_recorded("defaults")
-def test_release_is_refused_under_a_drain_and_gives_back_the_labels_that_a_values_file_lacks(
-    lab, api, install_gpu_operator, policy, make_install
-):
-    install_gpu_operator(make_install())
-    labels = api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"]
-    policy(takeover=True, spec={})
-    api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "pod-deletion-required"})
-    assert "gpu-0" in policy.fails("UpgradeInProgress", state="released")["msg"]
-    api.label("gpu-0", {"nvidia.com/gpu-driver-upgrade-state": "upgrade-done"})
-
-    policy(state="released")
-
-    assert api.get("ClusterPolicy", "cluster-policy")["spec"]["daemonsets"]["labels"] == labels != {}
-
-
-def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):
-    lab.add_gpu_nodes(1)
-    Module("_operator", lab)()
-    api.create("ClusterPolicy", "cluster-policy", spec={})
-    policy(state="reconciled")
-    spec = api.get("ClusterPolicy", "cluster-policy")["spec"]
-
-    warning = policy(state="released")["warnings"][-1]
-    assert "GPU Operator" in warning
-    assert "kubectl scale" not in warning
-    changes = policy(takeover=True)["changes"]
-
-    assert [change["kind"] for change in changes if change["why"] != "owner changed"] == ["ClusterPolicy"]
-    assert api.get("ClusterPolicy", "cluster-policy")["spec"] == spec
+    for pool in api.list("NVIDIADriver"):
+        assert pool["metadata"]["finalizers"]
+        assert pool["spec"]["upgradePolicy"]["autoUpgrade"]

@@ -43,6 +43,7 @@ class ResourceRequest:
     # A first install that names no namespace uses the one in its file.
     file_namespace: str = ""
     takeover: bool = False
+    reset_defaults: bool = False
     # These values of the given specs came from a vault.
     vaulted: frozenset[str] = frozenset()
     is_all_vaulted: bool = False
@@ -58,7 +59,7 @@ class ResourceRequest:
 
 
 def store_resource(
-    pool: Pool, crd: Manifest, section: type[Section], namespace_labels: Mapping[str, str] | None = None
+    pool: Pool, crd: Manifest, section: type[Section], namespace_labels: Mapping[str, str] | None = None, why: str = ""
 ) -> Plan:
     """The whole spec is replaced. Under an apply, a setting that `kubectl edit` added would outlive the user's file."""
     snapshot, stored, wanted = pool.scope.snapshot, pool.stored, pool.resource
@@ -69,7 +70,7 @@ def store_resource(
     if stored is None:
         step = create_step(wanted, "it holds the spec")
     elif (wanted["spec"], wanted["metadata"]) != (stored.get("spec"), stored["metadata"]):
-        step = patch_step(stored, wanted, _describe_edit(section, stored, wanted))
+        step = patch_step(stored, wanted, why or _describe_edit(section, stored, wanted))
     else:
         return plan
     if plan.steps or plan.held:

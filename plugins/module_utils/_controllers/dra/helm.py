@@ -6,22 +6,17 @@ the release record. So the policy goes into both.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-import yaml
-
-from ..._common.data import dig, merged
 from ..._common.errors import AccessDenied
 from ..._engine.plan import Plan, Step, patch_step
-from ..._k8s.kinds import SERVICE_ACCOUNT, Key
+from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Snapshot
 from ..workloads.helm import (
     Release,
-    decode_release,
-    encode_release,
+    edit_manifest,
     hide_release_content,
     is_current,
     records_of,
@@ -29,7 +24,6 @@ from ..workloads.helm import (
 )
 
 KEEP_ANNOTATION = {"helm.sh/resource-policy": "keep"}
-_DOCUMENT_SEPARATOR = re.compile(r"(?m)(^---[^\S\n]*\n(?:#.*\n)*)")
 
 
 def protect_from_helm_uninstall(
@@ -68,28 +62,12 @@ def _has_keep_policy(obj: Manifest) -> bool:
 def _patch_records(snapshot: Snapshot, release: Release, accounts: Collection[Key]) -> list[Step]:
     steps = []
     for record in filter(is_current, records_of(snapshot, release)):
-        content = decode_release(record)
-        documents = _DOCUMENT_SEPARATOR.split(content["manifest"])
-        patched = "".join(_with_keep_policy(document, release.namespace, accounts) for document in documents)
-        if patched != content["manifest"]:
-            after = merged(record, {"data": {"release": encode_release({**content, "manifest": patched}, record)}})
-            step = patch_step(record, after, "Helm must keep the ServiceAccount of the ComputeDomain daemons")
+        edited = edit_manifest(record, release.namespace, accounts, _with_keep_policy)
+        if edited != record:
+            step = patch_step(record, edited, "Helm must keep the ServiceAccount of the ComputeDomain daemons")
             steps.append(hide_release_content(step, keeps=sorted(map(str, accounts))))
     return steps
 
 
-def _with_keep_policy(document: str, namespace: str, accounts: Collection[Key]) -> str:
-    """Add the policy to a YAML document that defines one of `accounts`. Return any other document unchanged."""
-    if SERVICE_ACCOUNT.name not in document or not any(key.name in document for key in accounts):
-        return document
-    try:
-        obj = yaml.safe_load(document)
-    except yaml.YAMLError as error:
-        raise ValueError("the release's manifest is not valid YAML") from error
-    key = Key(SERVICE_ACCOUNT, dig(obj, "metadata", "namespace") or namespace, dig(obj, "metadata", "name"))
-    if dig(obj, "kind") != SERVICE_ACCOUNT.name or key not in accounts:
-        return document
-    account = Manifest(obj)
-    if _has_keep_policy(account):
-        return document
-    return yaml.safe_dump(dict(account.with_metadata(annotations=KEEP_ANNOTATION)), sort_keys=False)
+def _with_keep_policy(_key: Key, account: Manifest) -> Manifest:
+    return account if _has_keep_policy(account) else account.with_metadata(annotations=KEEP_ANNOTATION)

@@ -10,7 +10,7 @@ from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
 from ..._fleet.fleet import Fleet
 from ..._fleet.ownership import refuse_gpu_operator_objects
-from ..._fleet.pools import Pool, read_pools, stored_policy
+from ..._fleet.pools import Pool, SpecEdit, read_pools, stored_policy
 from ..._fleet.scope import OPERAND_KINDS
 from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from ..._k8s.views import Node
@@ -42,9 +42,12 @@ def plan_pools(request: ResourceRequest, snapshot: Snapshot, now: datetime, fail
 class PoolReconciler(Reconciler):
     def read_fleet(self) -> Fleet:
         request = self.request
-        # A spec of None tells read_pools that the pool is to be removed.
-        given = {request.name: request.spec} if request.state == "absent" or request.spec is not None else {}
-        pools = read_pools(self.policy, given, strict=request.strict)
+        edits: dict[str, SpecEdit | None] = {}
+        if request.state == "absent":
+            edits[request.name] = None
+        elif request.spec is not None or any(pool.name == request.name for pool in self.scope.snapshot.list(POOLS)):
+            edits[request.name] = SpecEdit(request.spec, reset_defaults=request.reset_defaults)
+        pools = read_pools(self.policy, edits, strict=request.strict)
         if request.spec is not None:
             pools = [request.with_vault_marks(pool) if pool.name == request.name else pool for pool in pools]
         if request.state == "present" and not any(map(self._reports_on, pools)):

@@ -13,7 +13,7 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import has_nfd_labels, is_gpu_node
 from ..._fleet.openshift import CLUSTER_VERSIONS
 from ..._fleet.ownership import operator_namespace, recorded_namespace
-from ..._fleet.pools import policies_by_age, read_policy, read_pools
+from ..._fleet.pools import NO_EDIT, policies_by_age, read_policy, read_pools
 from ..._health.status import ignored_status_steps
 from ..._k8s.kinds import CRD, Key
 from ..._k8s.objects import Manifest
@@ -77,14 +77,14 @@ def _plan_policy_in_force(
     request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Failures, resource: Manifest
 ) -> Plan:
     if any(obj.is_terminating for obj in (resource, *snapshot.list(POOLS))):
-        policy = read_policy(snapshot, now, resource, request.namespace, None, strict=False)
+        policy = read_policy(snapshot, now, resource, request.namespace, NO_EDIT, strict=False)
         snapshot = with_owners_restored(Fleet(policy, read_pools(policy, {})))
-    new_reconciler = partial(PolicyReconciler, now=now, failures=failures, resource=resource)
+    new_reconciler = partial(PolicyReconciler, now=now, failures=failures, key=resource.key)
+    if request.takeover and (plan := take_over(request, snapshot, new_reconciler)):
+        return plan
     reconciler = new_reconciler(request, snapshot)
     if request.state == "released":
-        return release_all(Fleet(reconciler.policy, read_pools(reconciler.policy, {})))
-    if request.takeover and (plan := take_over(reconciler, new_reconciler)):
-        return plan
+        return release_all(Fleet(reconciler.policy, read_pools(reconciler.policy, {})), force=request.force)
     return reconciler.plan()
 
 

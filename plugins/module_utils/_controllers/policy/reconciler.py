@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from ..._common.data import Json, merged
 from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
 from ..._fleet.fleet import Fleet
@@ -18,14 +17,13 @@ from ..._fleet.nfd import (
 )
 from ..._fleet.node_labels import has_nfd_labels, is_gpu_node
 from ..._fleet.ownership import refuse_gpu_operator_objects
-from ..._fleet.pools import Pool, read_policy, read_pools
+from ..._fleet.pools import Pool, SpecEdit, read_policy, read_pools
 from ..._health.readiness import readiness_conditions, warn_of_untolerated_taints
 from ..._health.status import ReadyStatus, UnreadyStatus, status_steps
 from ..._k8s.kinds import NAMESPACE, Key
 from ..._k8s.names import PREFIX
-from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import POOLS, Snapshot
-from ..._k8s.views import Node
+from ..._k8s.views import Node, manifest
 from ..._operands.base.operand import Files, Operand
 from ..._operands.base.placement import pod_placement
 from ..._operands.config_maps import CONFIG_MAPS
@@ -54,12 +52,11 @@ _FROM_FILE = PREFIX + "stored-with-policy"
 
 class PolicyReconciler(Reconciler):
     def __init__(
-        self, request: ResourceRequest, snapshot: Snapshot, *, now: datetime, failures: Failures, resource: Manifest
+        self, request: ResourceRequest, snapshot: Snapshot, *, now: datetime, failures: Failures, key: Key
     ) -> None:
-        spec = request.spec
-        if request.overlay:
-            spec = merged((resource.get("spec") or {}) if spec is None else spec, request.overlay)
-        policy = read_policy(snapshot, now, resource, request.namespace, spec, strict=request.strict)
+        resource = snapshot.get(key) or manifest(key.kind, key.name)
+        edit = SpecEdit(request.spec, request.overlay, request.reset_defaults)
+        policy = read_policy(snapshot, now, resource, request.namespace, edit, strict=request.strict)
         super().__init__(request, policy if request.spec is None else request.with_vault_marks(policy), failures)
         self._resource = resource
         self._kind = POLICY_KINDS[request.kind]
@@ -84,12 +81,15 @@ class PolicyReconciler(Reconciler):
         return self._with_status(Plan.of(policy.problem)) if policy.problem else self.reconcile()
 
     def read_fleet(self) -> Fleet:
-        in_file = self.request.pools
-        if in_file is None:
-            return Fleet(self.policy, read_pools(self.policy, {}))
-        from_earlier_file = [pool.name for pool in self.scope.snapshot.list(POOLS) if _FROM_FILE in pool.annotations]
-        given: dict[str, Json | None] = {**dict.fromkeys(from_earlier_file), **in_file}
-        pools = read_pools(self.policy, given, strict=self.request.strict)
+        request, stored = self.request, self.scope.snapshot.list(POOLS)
+        in_file = request.pools or {}
+        edits: dict[str, SpecEdit | None] = {
+            name: SpecEdit(in_file.get(name), reset_defaults=request.reset_defaults)
+            for name in (*(pool.name for pool in stored), *in_file)
+        }
+        if request.pools is not None:
+            edits |= {pool.name: None for pool in stored if _FROM_FILE in pool.annotations and pool.name not in in_file}
+        pools = read_pools(self.policy, edits, strict=request.strict and request.pools is not None)
         return Fleet(self.policy, [self._mark_as_from_file(pool) if pool.name in in_file else pool for pool in pools])
 
     def build_operands(self, fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:

@@ -48,6 +48,7 @@ class ResourceOptions(WaitingOptions):
     given: SpecInput | None = None
     is_from_file: bool
     takeover: bool
+    reset_defaults: bool
     strict: bool
     force: bool
     additional_namespaces: list[str] | None = None
@@ -101,7 +102,9 @@ def run_nvidia_driver(params: Mapping[str, Any], context: TaskContext) -> Resour
         return _run(planner, warnings, options, context)
 
     # The GPU Operator cannot be stopped for one pool, so everything is first taken over as it is stored.
-    as_stored = replace(options, name="", given=None, is_from_file=False, state="reconciled", wait=False)
+    as_stored = replace(
+        options, name="", given=None, is_from_file=False, state="reconciled", reset_defaults=False, wait=False
+    )
     takeover = _run_policy(_choose_kind(as_stored, context), as_stored, context)
     if takeover.has_failed or (context.check_mode and takeover.changed):
         return takeover
@@ -165,6 +168,10 @@ def _build_request(
     )
     if options.takeover and state not in ("present", "reconciled"):
         raise FleetError(f"takeover does not go with state: {state}. Nothing was changed. Take over first.")
+    if options.reset_defaults and state != "present":
+        raise FleetError(
+            f"reset_defaults changes the spec, so it does not go with state: {state}. Nothing was changed."
+        )
     request = ResourceRequest(
         state,
         name,
@@ -173,6 +180,7 @@ def _build_request(
         force=options.force,
         in_operator=isinstance(context, OperatorContext),
         takeover=options.takeover,
+        reset_defaults=options.reset_defaults,
         vaulted=frozenset(vaulted),
         is_all_vaulted=is_all_vaulted,
         rollout=options.rollout,
@@ -268,10 +276,10 @@ class StoreOncePlanner:
 
     def _remember_stored_specs(self, snapshot: Snapshot) -> None:
         request = self.request
-        keys = [self._key] if request.spec is not None or request.overlay else []
+        keys = [self._key] if request.spec is not None or request.overlay or request.reset_defaults else []
         keys += [Key(NVIDIA_DRIVER, "", name) for name in request.pools or ()]
         self.stored_specs = {str(key): checksum(dig(snapshot.get(key), "spec")) for key in keys}
-        self.request = replace(request, spec=None, pools=None, overlay=None)
+        self.request = replace(request, spec=None, pools=None, overlay=None, reset_defaults=False)
         self._is_stored = True
 
     def _refuse_replaced_spec(self, snapshot: Snapshot) -> None:

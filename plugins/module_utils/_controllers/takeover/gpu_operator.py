@@ -11,17 +11,19 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason, RefusedError
 from ..._engine.guards import GPU_OPERATOR_DEPLOYMENTS, GPU_OPERATOR_LEASES, gpu_operator_lease_holder
 from ..._engine.plan import Plan, delete_step, patch_step
-from ..._k8s.kinds import POD
+from ..._fleet.scope import Scope
+from ..._k8s.kinds import POD, WORKLOADS
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import Query, Snapshot
-from ..._k8s.views import Deployment
+from ..._k8s.views import Deployment, Workload
+from ..._operands.nfd import INSTANCE_LABEL, NFD_APP_NAME
 from ..workloads.helm import Release, decode_release, hide_release_content, is_current, records_of, release_of
 from .gitops import gitops_owners
 
 # These are the values of a release record's `owner` label. Helm finds only the records that have its own.
 _HELM_OWNER = "helm"
 _RETIRED_OWNER = "gpufleet-retired"
-_INSTANCE_LABEL = "app.kubernetes.io/instance"
+_NFD_ROLES = ("master", "worker", "gc")
 
 
 class GpuOperatorInstall:
@@ -43,20 +45,29 @@ class GpuOperatorInstall:
         if self.release:
             return self.release.name
         # Argo CD only renders the chart, so the name is in a label and there is no Helm release.
-        names = (deployment.labels.get(_INSTANCE_LABEL) for deployment in self.deployments)
+        names = (deployment.labels.get(INSTANCE_LABEL) for deployment in self.deployments)
         return next(filter(None, names), "")
 
     def has_installed(self, obj: Manifest) -> bool:
         """Return whether the object comes from the GPU Operator's chart."""
         if release := release_of(obj):
             return release == self.release
-        return bool(self.release_name) and obj.labels.get(_INSTANCE_LABEL) == self.release_name
+        return bool(self.release_name) and obj.labels.get(INSTANCE_LABEL) == self.release_name
+
+    def unadopted_nfd_workloads(self, scope: Scope) -> list[Workload]:
+        """Return the chart's NFD workloads that are not ours yet, of the roles that we deploy too."""
+        workloads = [live for kind in WORKLOADS for live in scope.list_objects(kind) if isinstance(live, Workload)]
+        return [live for live in workloads if _is_nfd(live) and self.has_installed(live) and not live.operand]
+
+    @property
+    def current_records(self) -> list[Manifest]:
+        """Return the records of the revisions that `helm upgrade` may start from."""
+        return list(filter(is_current, self._records(_HELM_OWNER) or self._records(_RETIRED_OWNER)))
 
     @cached_property
     def content(self) -> Json:
         """Return the last revision of the Helm release. It is empty if Helm did not install the GPU Operator."""
-        records = filter(is_current, self._records(_HELM_OWNER) or self._records(_RETIRED_OWNER))
-        latest = max(records, key=lambda record: record.labels.get("version", "").zfill(9), default=None)
+        latest = max(self.current_records, key=lambda record: record.labels.get("version", "").zfill(9), default=None)
         if latest is None:
             return {}
         try:
@@ -130,6 +141,15 @@ class GpuOperatorInstall:
 
     def restore(self) -> Plan:
         return _set_owner_label(self._records(_RETIRED_OWNER), _HELM_OWNER, "the Helm release is restored")
+
+
+def _is_nfd(workload: Workload) -> bool:
+    labels = workload.match_labels
+    return (
+        labels.get("app.kubernetes.io/name") == NFD_APP_NAME
+        and labels.get("role") in _NFD_ROLES
+        and INSTANCE_LABEL in labels
+    )
 
 
 def _set_owner_label(records: Sequence[Manifest], owner: str, why: str) -> Plan:

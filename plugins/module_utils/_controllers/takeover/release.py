@@ -2,37 +2,40 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..._common.data import Json, compact, merged
-from ..._common.text import truncate_list
+from ..._common.data import Json, merged
+from ..._common.text import pluralize, truncate_list
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, in_stages, patch_step
-from ..._fleet.fleet import Fleet
+from ..._fleet.fleet import Fleet, is_driver
 from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.pools import Pool
 from ..._fleet.spec_record import delete_spec_record
-from ..._operands.base.placement import pod_placement
+from ..._k8s.names import OPERAND_LABEL
+from ..._k8s.objects import Manifest
+from ..._operands.nfd import NFD
 from ..._rollout.abandon import delete_rollouts, remove_taints
 from ..._rollout.record import is_in_progress
+from .auto_upgrade import auto_upgrade_patch, needs_switching_off, released_annotation, switch_on_command
+from .driver_handover import DriverHandover
 from .gpu_operator import GpuOperatorInstall
+from .helm_handover import hand_over_to_helm
+from .original_spec import OriginalSpec
 
-_CHART_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
 
-
-def release_all(fleet: Fleet) -> Plan:
-    """Release the policy and all pools, and restore the GPU Operator's Helm release."""
+def release_all(fleet: Fleet, *, force: bool) -> Plan:
+    """Release the policy and all pools, and restore the GPU Operator's Helm release. No pod restarts."""
     snapshot = fleet.scope.snapshot
     install = GpuOperatorInstall(snapshot, fleet.policy.stored)
-    release_policy = release_resources([fleet.policy], _chart_labels_patch(fleet))
-    if release_policy.steps and (upgrading := [node.name for node in snapshot.nodes() if is_in_progress(node)]):
-        raise RefusedError.because(
-            Reason.UPGRADE_IN_PROGRESS,
-            "",
-            f"{truncate_list(upgrading)} is drained or in mid-upgrade, and would stay so.",
-            "First finish that, with driver_upgrade or gpu_node.",
-        )
+    drivers = DriverHandover(fleet)
+    release_policy = release_resources([fleet.policy], drivers.chart_labels_patch())
+    if release_policy.steps:
+        _refuse_mid_upgrade(fleet)
+        if not force:
+            drivers.refuse_unfinished_moves()
     stages = [
         # The policy comes first, because releasing it stops all our other runs.
         release_policy,
@@ -40,11 +43,14 @@ def release_all(fleet: Fleet) -> Plan:
         delete_rollouts(snapshot, "released"),
         Plan(remove_taints(snapshot)),
         remove_namespace_owner([*fleet.pools_by_name.values()]),
+        *drivers.stages(),
+        *hand_over_to_helm(install, fleet.scope),
         install.restore(),
     ]
     plan = in_stages(stages)
-    if plan.steps:
-        plan.sticky_warnings += _release_warnings(fleet, install)
+    if release_policy.steps:
+        plan.notes += [*_describe_rolling_operands(fleet), *drivers.describe(), *_next_steps(fleet, install, drivers)]
+        plan.sticky_warnings += _release_warnings(fleet, install) + drivers.warnings()
     return plan
 
 
@@ -52,15 +58,21 @@ def release_resources(pools: Sequence[Pool], spec_patch: Json | None = None) -> 
     """Mark the resources as released, and merge `spec_patch` into their specs. Their operands keep running."""
     plan = Plan()
     for pool in pools:
-        stored, owner = pool.stored, pool.scope.owner
-        if not stored:
-            continue
-        if stored.is_terminating:
+        stored = pool.stored
+        if stored and stored.is_terminating:
             message = "it is being deleted, so releasing it would delete its operands at once."
-            raise RefusedError.because(Reason.TERMINATING, owner, message)
-        if RELEASED_ANNOTATION not in stored.annotations:
-            released = stored.without_finalizer(FINALIZER).with_metadata(annotations={RELEASED_ANNOTATION: "true"})
-            plan.steps.append(patch_step(stored, merged(released, compact(spec=spec_patch)), "released"))
+            raise RefusedError.because(Reason.TERMINATING, pool.scope.owner, message)
+        if not stored or RELEASED_ANNOTATION in stored.annotations:
+            continue
+        if FINALIZER in stored.finalizers:
+            spec = merged(_spec_for_gpu_operator(pool, stored), spec_patch or {})
+            released = Manifest(stored, spec=spec).without_finalizer(FINALIZER)
+            released = released.with_metadata(annotations=released_annotation(pool))
+            why = "released, with autoUpgrade off" if needs_switching_off(pool) else "released"
+        else:
+            # The resource is not ours, and the GPU Operator may be acting on its spec.
+            released, why = stored.with_metadata(annotations={RELEASED_ANNOTATION: "true"}), "released"
+        plan.steps.append(patch_step(stored, released, why))
     return plan
 
 
@@ -77,56 +89,58 @@ def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
     return plan
 
 
+def _spec_for_gpu_operator(pool: Pool, stored: Manifest) -> Json:
+    """Spell the spec out, since the GPU Operator has other defaults, except for what it had left to them."""
+    spec: Json = stored.get("spec") or {}
+    if not pool.spec_error:
+        section = pool.nvidia_driver or pool.gpu_cluster_spec or pool.spec
+        defaults = type(section).model_validate({}).dump()
+        spec = OriginalSpec.of(stored).without_added_defaults(section.dump(), defaults)
+    return merged(spec, auto_upgrade_patch(pool, is_on=False)) if needs_switching_off(pool) else spec
+
+
+def _refuse_mid_upgrade(fleet: Fleet) -> None:
+    if upgrading := [node.name for node in fleet.scope.snapshot.nodes() if is_in_progress(node)]:
+        raise RefusedError.because(
+            Reason.UPGRADE_IN_PROGRESS,
+            "",
+            f"{truncate_list(upgrading)} is drained or in mid-upgrade, and would stay so.",
+            "First finish that, with driver_upgrade or gpu_node.",
+        )
+
+
+def _describe_rolling_operands(fleet: Fleet) -> list[str]:
+    """The GPU Operator rewrites each DaemonSet, which replaces the pods that were made from a template of ours."""
+    counts: Counter[str] = Counter()
+    for live in fleet.scope.workloads:
+        if not is_driver(live) and live.operand != NFD:
+            workload = fleet.live_workload(live)
+            templates = filter(None, map(workload.template_of, workload.pods))
+            counts[live.name] = sum(OPERAND_LABEL in template.labels for template in templates)
+    return [f"the GPU Operator will restart {pluralize(count, 'pod')} of {name}" for name, count in (+counts).items()]
+
+
+def _next_steps(fleet: Fleet, install: GpuOperatorInstall, drivers: DriverHandover) -> list[str]:
+    steps = [
+        f"to start it: kubectl scale deployment {deployment.name} --namespace {deployment.namespace} --replicas 1"
+        for deployment in install.deployments
+        if not deployment.replicas
+    ]
+    when = "once it has restarted the operands"
+    if drivers.outdated_nodes:
+        when = "once it runs, and those nodes may be drained"
+    for pool in fleet.pools_by_name.values():
+        if pool.stored and FINALIZER in pool.stored.finalizers and needs_switching_off(pool):
+            steps.append(f"{when}, switch autoUpgrade on again: {switch_on_command(pool)}")
+    return steps
+
+
 def _release_warnings(fleet: Fleet, install: GpuOperatorInstall) -> list[str]:
     warnings = []
-    if fleet.driver_pods:
-        warnings.append(_warn_of_driver_restarts(fleet))
     if fleet.policy.spec.image_mirror:
         warnings.append(
             "The GPU Operator does not support imageMirror. Before you start it, set each repository instead."
         )
     if not install.deployments:
         warnings.append("No GPU Operator is installed, so nothing manages the operands now.")
-    for deployment in install.deployments:
-        if not deployment.replicas:
-            command = f"kubectl scale deployment {deployment.name} --namespace {deployment.namespace} --replicas 1"
-            warnings.append(f"To start the GPU Operator: {command}")
     return warnings
-
-
-def _warn_of_driver_restarts(fleet: Fleet) -> str:
-    nodes_with_our_pods = sorted(
-        name
-        for name, drivers in fleet.driver_pods.items()
-        if any(pod_placement(driver.pod.pod_spec) for driver in drivers)
-    )
-    if nodes_with_our_pods:
-        affected = f"those that we started, on {truncate_list(nodes_with_our_pods)}"
-    else:
-        affected = "all, if the spec has changed since the takeover"
-    return (
-        f"The GPU Operator replaces each driver pod that differs from what it would create: {affected}. To prevent "
-        "that, turn upgradePolicy.autoUpgrade off before you start it."
-    )
-
-
-def _chart_labels_patch(fleet: Fleet) -> Json:
-    """Return a spec patch with the labels that the chart adds to every pod.
-
-    A values file does not have them, and without them the GPU Operator would take its own driver pods for outdated.
-    """
-    labels = _labels_of_adopted_driver_pod(fleet)
-    return compact(daemonsets=compact(labels={key: labels[key] for key in _CHART_LABELS if key in labels}))
-
-
-def _labels_of_adopted_driver_pod(fleet: Fleet) -> dict[str, str]:
-    """Return the template labels of a driver pod that the GPU Operator created, which has no placement."""
-    for placement, daemon_set in fleet.daemon_sets.items():
-        if placement.pool != fleet.policy.name:
-            continue
-        workload = fleet.live_workload(daemon_set)
-        for pod in workload.pods:
-            template = workload.template_of(pod)
-            if template and not pod_placement(template.spec):
-                return template.labels
-    return {}

@@ -12,9 +12,11 @@ from ..._k8s.objects import Manifest
 from ..._k8s.pod_spec import ContainerSpec, PodSpec
 from ..base.containers import CONFIG_CHECKSUM_ENV
 from ..base.placement import Placement, pod_placement
-from .install import GDRCOPY_CONTAINER, GDS_CONTAINER, config_digest_of, installed_config
+from .install import DRIVER_CONTAINER, GDRCOPY_CONTAINER, GDS_CONTAINER, config_digest_of, installed_config
 
 ADOPTED_CONFIG = PREFIX + "inherited"
+# Older releases of the GPU Operator run these sidecars without telling the installer.
+_SIDECAR_BY_VARIABLE = {"GDS_ENABLED": GDS_CONTAINER, "GDRCOPY_ENABLED": GDRCOPY_CONTAINER}
 
 
 @dataclass(frozen=True)
@@ -83,9 +85,12 @@ class AdoptedDriverConfig:
         """Return the GPU Operator's pod spec with the recorded fields added. One of our own is returned unchanged."""
         if pod_placement(pod_spec) or not self.placement:
             return pod_spec
-        containers = [self._complete_container(container) for container in pod_spec.containers]
+        containers = [self._complete_container(container, pod_spec) for container in pod_spec.containers]
         return PodSpec({**pod_spec, "nodeSelector": pod_spec.node_selector | self.placement, "containers": containers})
 
-    def _complete_container(self, container: ContainerSpec) -> Json:
+    def _complete_container(self, container: ContainerSpec, pod_spec: PodSpec) -> Json:
         env = [*container.env, {"name": CONFIG_CHECKSUM_ENV, "value": self.checksums.get(container.name, "")}]
+        if container.name == DRIVER_CONTAINER:
+            implied = (name for name, sidecar in _SIDECAR_BY_VARIABLE.items() if pod_spec.container(sidecar))
+            env += [{"name": name, "value": "true"} for name in implied if name not in container.env_values]
         return {**container, "env": env, "args": self.args.get(container.name, container.get("args"))}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..._common.data import Json, checksum
+from ..._common.data import Json, Path, changed_paths, checksum, dig
 from ..._k8s.pod_spec import ContainerSpec, PodSpec
 from ..base.containers import CONFIG_CHECKSUM_ENV
 from ..base.placement import pod_placement
@@ -29,6 +29,20 @@ _DOWNLOAD_ENV = (
 )
 # These also affect only downloads. They stay in the digest, which must not change for the pods of release 0.1.0.
 _DOWNLOAD_ENV_IN_DIGEST = ("FTP_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
+_SECTION_BY_CONTAINER = {GDS_CONTAINER: "gds", GDRCOPY_CONTAINER: "gdrcopy"}
+_SETTING_BY_SIDECAR = {
+    PEERMEM_CONTAINER: "driver.rdma.enabled",
+    GDS_CONTAINER: "gds.enabled",
+    GDRCOPY_CONTAINER: "gdrcopy.enabled",
+}
+_SETTING_BY_VARIABLE = {
+    "KERNEL_MODULE_TYPE": "driver.kernelModuleType",
+    "OPEN_KERNEL_MODULES_ENABLED": "driver.kernelModuleType",
+    "GPU_DIRECT_RDMA_ENABLED": "driver.rdma.enabled",
+    "USE_HOST_MOFED": "driver.rdma.useHostMofed",
+    "GDS_ENABLED": "gds.enabled",
+    "GDRCOPY_ENABLED": "gdrcopy.enabled",
+}
 
 
 def has_installer(pod_spec: PodSpec) -> bool:
@@ -45,6 +59,43 @@ def installs_same_driver(running: PodSpec, desired: PodSpec) -> bool:
         or _comparable(running) == _comparable(desired)
         or _comparable(running, as_pulled=True) == _comparable(desired, as_pulled=True)
     )
+
+
+def install_differences(running: PodSpec, desired: PodSpec) -> list[str]:
+    """Describe each field in which two pods install different drivers, by the setting of the spec that makes it."""
+    if installs_same_driver(running, desired):
+        return []
+    before, after = _comparable(running), _comparable(desired)
+    descriptions = (
+        _describe_difference(path, dig(before, *path), dig(after, *path)) for path in _changes(before, after)
+    )
+    return list(dict.fromkeys(descriptions))
+
+
+def _changes(before: Json, after: Json) -> list[Path]:
+    """A container that comes or goes is one change."""
+    return [path if path[0] in before and path[0] in after else path[:1] for path in changed_paths(before, after)]
+
+
+def _describe_difference(path: Path, before: object, after: object) -> str:
+    section = _SECTION_BY_CONTAINER.get(path[0], "driver")
+    match path:
+        case ("secrets",):
+            return "the Secrets of driver.licensingConfig or driver.podPatch differ"
+        case (container,):
+            return f"{_SETTING_BY_SIDECAR[container]} would be {'true' if after else 'false'}"
+        case (_, "image"):
+            return f"the image of {section} would change from {before} to {after}"
+        case (_, "env", name) if name == CONFIG_CHECKSUM_ENV:
+            return f"the files that {section} gets from ConfigMaps differ"
+        case (_, "env", name) if name in _SETTING_BY_VARIABLE:
+            return f"{_SETTING_BY_VARIABLE[name]} differs"
+        case (_, "env", name):
+            # The value is not shown, since it may be secret.
+            return f"the variable {name} in {section}.env differs"
+        case (_, "envFrom", *_):
+            return "driver.secretEnv differs"
+    return f"{section}.{path[1]} differs"
 
 
 def install_checksum(pod_spec: PodSpec) -> str:
@@ -137,17 +188,26 @@ def driver_settings_of(pod_spec: PodSpec) -> dict[str, str | bool]:
     installer = installed_config(pod_spec).get(DRIVER_CONTAINER)
     if not (placement and installer):
         return {}
-    match = re.fullmatch(r"(.+)/([^/:@]+)[:@]([^/]+)", installer["image"])
-    if not match:
+    image = image_fields_of(installer["image"])
+    if not image:
         return {}
-    repository, image, tag = match.groups()
     return {
-        "repository": repository,
-        "image": image,
-        "version": re.sub(rf"-{re.escape(placement.tag_suffix)}(\.\d+)?$", "", tag),
+        **image,
+        "version": without_tag_suffix(image["version"], placement.tag_suffix),
         "kernelModuleType": installer["env"]["KERNEL_MODULE_TYPE"],
         "usePrecompiled": bool(placement.kernel),
     }
+
+
+def without_tag_suffix(tag: str, suffix: str) -> str:
+    """Return the version in a tag that ends in a node's system, which may have its minor version too."""
+    return re.sub(rf"-{re.escape(suffix)}(\.\d+)?$", "", tag)
+
+
+def image_fields_of(reference: str) -> dict[str, str]:
+    """Split an image into its repository, name and version. One that lacks a part gives nothing."""
+    match = re.fullmatch(r"(?P<repository>.+)/(?P<image>[^/:@]+)[:@](?P<version>[^/]+)", reference)
+    return match.groupdict() if match else {}
 
 
 def _container_config(container: ContainerSpec, *, as_pulled: bool) -> Json:
