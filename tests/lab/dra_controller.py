@@ -44,7 +44,9 @@ class Controller:
             if _is_terminating(domain):
                 self._remove(domain, children)
             elif DOMAIN not in domain["metadata"].get("finalizers", []):
-                api.update({**domain, "metadata": {**domain["metadata"], "finalizers": [DOMAIN]}})
+                # The Go type omits a numNodes of zero.
+                spec = {name: value for name, value in domain["spec"].items() if value}
+                api.update({**domain, "spec": spec, "metadata": {**domain["metadata"], "finalizers": [DOMAIN]}})
             else:
                 self._create_children(domain, children)
                 self._write_status(

@@ -4,6 +4,8 @@ from functools import partial
 
 import pytest
 
+from plugins.module_utils._common.data import merged
+
 from ...lab.api import eventually
 from ...lab.dra_controller import DAEMON_ACCOUNT
 from ...lab.dra_plugin import DOMAIN
@@ -13,6 +15,7 @@ from ..domains import IDENTITY, SLIM, account, busy_pods, domain_spec, end_jobs,
 from ..support import Module, before_each_write, changed, condition_of, cut_short, node_labels, ours
 
 TRAINING = "ComputeDomain team-a/training"
+CRD = "computedomains.resource.nvidia.com"
 
 
 @pytest.fixture
@@ -73,6 +76,21 @@ def test_domain_is_ready_once_its_nodes_are_and_reports_what_it_waits_for(traini
     }
     assert (result["ready"], owners(api)) == (True, ["DaemonSet", "GPUCluster", "Pod", "Pod"])
     assert not training(spec=spec)["changed"]
+
+
+def test_domain_without_num_nodes_gets_ready_where_nvidias_crd_requires_that_field(training, api, dra):
+    def patch_spec_schema(patch):
+        versions = api.get("CustomResourceDefinition", CRD)["spec"]["versions"]
+        properties = versions[0]["schema"]["openAPIV3Schema"]["properties"]
+        properties["spec"] = merged(properties["spec"], patch)
+        api.patch("CustomResourceDefinition", CRD, {"spec": {"versions": versions}})
+
+    patch_spec_schema({"required": ["channel", "numNodes"], "properties": {"numNodes": {"default": None}}})
+    try:
+        dra()
+        assert training(spec={"channel": {"resourceClaimTemplate": {"name": "channel"}}}, wait=True)["ready"]
+    finally:
+        patch_spec_schema({"required": ["channel"], "properties": {"numNodes": {"default": 0}}})
 
 
 def test_mistakes_are_named_and_change_nothing(training, lab):

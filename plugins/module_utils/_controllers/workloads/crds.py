@@ -45,11 +45,15 @@ def _with_missing_fields(version: Json, desired_version: Json) -> Json:
 
 
 def _missing_fields(schema: Json, desired_schema: Json) -> Json:
-    """Return a merge patch that adds the properties that only `desired_schema` has, at any depth."""
+    """Return a merge patch that adds the properties and defaults that only `desired_schema` has, at any depth.
+
+    NVIDIA's ComputeDomain CRD requires numNodes, and its controller omits a zero, so it needs the default.
+    """
     existing = schema.get("properties", {})
     properties = {
         name: _missing_fields(existing[name], desired) if name in existing else desired
         for name, desired in desired_schema.get("properties", {}).items()
     }
     items = _missing_fields(schema["items"], desired_schema.get("items", {})) if "items" in schema else {}
-    return compact(properties=compact(**properties), items=items)
+    default = {"default": desired_schema["default"]} if "default" in desired_schema.keys() - schema.keys() else {}
+    return compact(properties=compact(**properties), items=items) | default
