@@ -40,7 +40,7 @@ options:
   src:
     description:
       - A YAML or JSON file on the controller that holds a ClusterPolicy or the values of the GPU Operator's chart,
-        which may be inside a Flux HelmRelease, an Argo CD Application or an RKE2 HelmChart.
+        which may be inside a ConfigMap, or a release of Flux, Argo CD, Fleet, Helmfile, Kustomize or a similar tool.
       - NVIDIADrivers in it, or the chart's default one, are stored too, and deleted once the file no longer has them.
       - The module searches for the file as M(ansible.builtin.copy) does, and then in the working directory. The file
         may be vaulted, and is never templated.

@@ -16,7 +16,10 @@ EDITED = {
     **SMALL,
     "daemonsets": {"labels": {"team": "a"}},
     "nfd": {"master": {"labels": {"team": "a"}}, "gc": {"enable": False}},
-    "dcgmExporter": {"serviceAccount": {"name": "metrics"}, "config": {"name": "list", "create": True, "data": "a"}},
+    "dcgmExporter": {
+        "serviceAccount": {"name": "metrics"},
+        "config": {"name": "list", "create": True, "data": "DCGM_FI_DEV_GPU_TEMP, gauge, Temperature"},
+    },
 }
 
 

@@ -212,20 +212,18 @@ class TestConfigMaps:
         def spec(text):
             return {**readers, "devicePlugin": {"config": {"name": "sharing", "create": True, "data": {"any": text}}}}
 
-        policy(spec=spec("{{ first }}"), wait=True)
-        assert api.get("ConfigMap", "sharing")["data"] == {"any": "{{ first }}"}
+        policy(spec=spec("# {{ first }}"), wait=True)
+        assert api.get("ConfigMap", "sharing")["data"] == {"any": "# {{ first }}"}
 
-        _, restarted = preview_and_apply(lab, policy, spec("second"))
+        _, restarted = preview_and_apply(lab, policy, spec("version: v1"))
         assert restarted == {PLUGIN: 2, "gpu-feature-discovery": 2}
 
         preview_and_apply(lab, policy, readers)
         assert api.get("ConfigMap", "sharing") is None
 
     def test_config_map_that_is_still_named_is_handed_over_without_a_restart(self, few_on_one_node, lab, api, policy):
-        policy(
-            spec={**FEW_OPERANDS, "dcgmExporter": {"config": {"name": "metrics", "create": True, "data": "a"}}},
-            wait=True,
-        )
+        config = {"name": "metrics", "create": True, "data": "DCGM_FI_DEV_GPU_TEMP, gauge, Temperature"}
+        policy(spec={**FEW_OPERANDS, "dcgmExporter": {"config": config}}, wait=True)
 
         _, restarted = preview_and_apply(lab, policy, {**FEW_OPERANDS, "dcgmExporter": {"config": {"name": "metrics"}}})
 

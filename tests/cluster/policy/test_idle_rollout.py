@@ -10,10 +10,11 @@ MIG_MANAGER, MPS_DAEMON = "nvidia-mig-manager", "nvidia-device-plugin-mps-contro
 LABELS = {"nvidia.com/mig.capable": "true", "nvidia.com/mps.capable": "true"}
 
 
-def layouts(text):
+def layouts(index):
+    text = f"version: v1\nmig-configs: {{all-disabled: [{{devices: [{index}], mig-enabled: false}}]}}"
     return {
         **DRIVER_ONLY,
-        "migManager": {"config": {"name": "layouts", "create": True, "data": {"config.yaml": str(text)}}},
+        "migManager": {"config": {"name": "layouts", "create": True, "data": {"config.yaml": text}}},
     }
 
 
