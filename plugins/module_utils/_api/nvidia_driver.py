@@ -11,6 +11,8 @@ from .base import Section
 from .cluster_policy import DEFAULTS, ClusterPolicySpec, DaemonSets
 from .component import ObjectReference
 from .driver import Driver, DriverSettings, Licensing, RepoConfig, Sidecar, VirtualTopology, precompiled_conflicts
+from .image_checks import Pin, find_old_images
+from .image_versions import DRIVER_MANAGER
 from .nfd import GPU_TOLERATION
 from .pods import Toleration
 from .problems import Problem, ProblemReason
@@ -82,6 +84,7 @@ class NvidiaDriverSpec(DriverSettings):
 
     def find_conflicts(self) -> list[Problem]:
         problems = precompiled_conflicts("", self, self.gds, self.gdrcopy)
+        problems += find_old_images([Pin.of("manager", self.manager, DRIVER_MANAGER)])
         if self.default and self.node_selector:
             problems.append(Problem("nodeSelector", ProblemReason.CONFLICT, f"{_DEFAULT_HAS_NO_SELECTOR}."))
         for key in self.node_selector:

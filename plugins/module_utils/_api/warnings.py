@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .._common.data import changed_paths
+from collections.abc import Collection
+
+from .._common.data import Path, changed_paths
 from .._common.text import MAX_LISTED, truncate_list
 from . import image_versions as versions
 from .cluster_policy import DEFAULT_DATA, ClusterPolicySpec
@@ -25,9 +27,13 @@ _OPERATOR_POD = "the operator role's variables configure the operator's pod"
 NOT_USED = dict.fromkeys(("operator.annotations", "operator.labels", "operator.metrics"), _OPERATOR_POD)
 
 
-def policy_warnings(spec: ClusterPolicySpec) -> list[str]:
-    """Return a warning for each setting of a ClusterPolicy that differs from its default but has no effect."""
-    changed = [".".join(path) + "." for path in changed_paths(DEFAULT_DATA, spec.dump())]
+def policy_warnings(spec: ClusterPolicySpec, old_defaults: Collection[Path] = ()) -> list[str]:
+    """Return a warning for each setting of a ClusterPolicy that differs from its default but has no effect.
+
+    The user never set the `old_defaults`, which a takeover keeps for the GPU Operator's return.
+    """
+    paths = changed_paths(DEFAULT_DATA, spec.dump())
+    changed = [".".join(path) + "." for path in paths if path not in old_defaults]
     if spec.uses_cdi_annotations:
         # Those older images still honour it.
         changed = [path for path in changed if path != "cdi.default."]

@@ -15,10 +15,9 @@ from .._api.component import is_full_reference
 from .._api.gpu_cluster import GpuClusterSpec
 from .._api.nvidia_driver import IMMUTABLE_FIELDS, NvidiaDriverSpec, PoolName, pool_spec_from_policy
 from .._api.pins import POLICY_IMAGES, POOL_IMAGES, pin_images
-from .._api.problems import SpecValidationError
+from .._api.problems import ProblemReason, SpecValidationError
 from .._api.warnings import policy_warnings, pool_warnings
 from .._common.data import Json, Path, dig, merged, without_paths
-from .._common.errors import SpecError
 from .._common.text import truncate_lines
 from .._engine.conditions import Condition, Reason, RefusedError
 from .._k8s.kinds import CLUSTER_POLICY, DAEMON_SET, GPU_CLUSTER, NVIDIA_DRIVER
@@ -166,7 +165,7 @@ def read_policy(
         resource=mark_as_managed(Manifest(resource, spec=parsed.data), scope.namespace),
         spec=spec,
         nvidia_driver=None,
-        warnings=[*parsed.warnings, *policy_warnings(spec)],
+        warnings=[*parsed.warnings, *policy_warnings(spec, KeptSettings.of(resource).defaults)],
         problem=parsed.problem,
         is_being_deleted=resource.is_terminating,
         gpu_cluster_spec=gpu_cluster_spec,
@@ -305,6 +304,12 @@ def _spec_of(resource: Manifest) -> Json:
     return resource.get("spec") or {}
 
 
+def _fallback_spec(scope: Scope, resource: Manifest, data: Json, error: SpecValidationError) -> Json | None:
+    """Release 0.1.0 accepted any image and kept no last valid spec, so such a spec is its own fallback."""
+    only_old_images = all(problem.reason == ProblemReason.IMAGE_TOO_OLD for problem in error.details)
+    return last_valid_spec(scope) or (data if only_old_images and FINALIZER in resource.finalizers else None)
+
+
 def _parse_spec(
     model: type[SectionT],
     scope: Scope,
@@ -325,10 +330,10 @@ def _parse_spec(
     title = f"The stored {scope.owner}" if new_spec is None else str(scope.owner)
     try:
         spec, unknown_field_warnings = parse(model, SpecInput(title, data), strict=strict)
-    except SpecError as error:
+    except SpecValidationError as error:
         if new_spec is not None:
             raise
-        fallback_spec = None if resource.is_terminating else last_valid_spec(scope)
+        fallback_spec = None if resource.is_terminating else _fallback_spec(scope, resource, data, error)
         if fallback_spec is None:
             problem = Condition.failed(Reason.INVALID_STORED_SPEC, "", str(error))
             return _ParsedSpec(parse_leniently(model, data), stored_spec, [], problem)

@@ -104,11 +104,13 @@ class SpecInput:
         return location
 
 
-def parse(section: type[SectionT], given: SpecInput, *, strict: bool | None = None) -> tuple[SectionT, list[str]]:
+def parse(
+    section: type[SectionT], given: SpecInput, *, strict: bool | None = None, checks_images: bool = True
+) -> tuple[SectionT, list[str]]:
     """Return the typed spec and its warnings, or raise SpecError with every problem.
 
     `strict` is the module option of that name, or None if the module has none. If it is false, unknown fields are
-    dropped with a warning.
+    dropped with a warning. `checks_images` is false for a spec that lacks settings which decide what its images need.
     """
     problems, warnings = list(given.problems), list(given.warnings)
     spec, errors = _validate(section, given.data)
@@ -138,7 +140,8 @@ def parse(section: type[SectionT], given: SpecInput, *, strict: bool | None = No
     problems += problem_by_location.values()
 
     if spec is not None:
-        problems += spec.find_conflicts()
+        conflicts = spec.find_conflicts()
+        problems += [problem for problem in conflicts if checks_images or problem.reason != ProblemReason.IMAGE_TOO_OLD]
         rejected, ignored = _check_config_maps(spec, given)
         # A stored spec stays in force whatever its ConfigMaps hold, so that new nodes still get their operands.
         problems += rejected if given.is_new else []

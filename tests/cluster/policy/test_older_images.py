@@ -24,6 +24,10 @@ def test_older_chart_is_installed_and_what_the_first_release_stored_is_healed_or
     assert {image for image in images(api) if "gpu-operator" in image} == {"nvcr.io/nvidia/gpu-operator:v26.7.0"}
 
     api.patch(*POLICY, {"spec": {"toolkit": {"version": "v1.11.0-ubuntu20.04"}}})
+    # The first release kept no last valid spec.
+    api.delete("ConfigMap", "gpufleet-clusterpolicy-cluster-policy")
+    api.delete("Service", "nvidia-dcgm-exporter")
     assert "toolkit.version" in policy.fails("InvalidStoredSpec", state="reconciled")["msg"]
+    assert api.get("Service", "nvidia-dcgm-exporter")
     policy(state="absent", wait=True)
     assert images(api) == set()

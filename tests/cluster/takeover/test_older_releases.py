@@ -39,7 +39,8 @@ def test_a_file_changes_only_what_it_names_until_the_defaults_are_reset(lab, api
         "Node", "gpu-1", {"metadata": {"labels": {STATE: "pod-restart-required"}}, "spec": {"unschedulable": True}}
     )
     pods, their_images = driver_and_job_pods(api), images(api)
-    file = {"devicePlugin": {"env": [{"name": "ASKED_FOR", "value": "1"}]}}
+    # With our default of CDI, that toolkit would be too old.
+    file = {"devicePlugin": {"env": [{"name": "ASKED_FOR", "value": "1"}]}, "toolkit": {"version": V25_3.toolkit}}
 
     with lab.history() as history:
         result = policy(takeover=True, spec=file)
@@ -47,20 +48,23 @@ def test_a_file_changes_only_what_it_names_until_the_defaults_are_reset(lab, api
 
     assert (history.restarts, driver_and_job_pods(api), images(api)) == ([], pods, their_images)
     assert not again["changed"]
-    assert all(word in "\n".join(result["summary"]) for word in (V25_3.toolkit, V25_3.nfd, "operands_reset_defaults"))
+    assert all(word in "\n".join(result["summary"]) for word in (V25_3.plugin, V25_3.nfd, "operands_reset_defaults"))
     assert env_of(api, PLUGIN).keys() & {"ASKED_FOR", "CDI_ENABLED"} == {"ASKED_FOR"}
     assert pod_spec(api, NFD_MASTER, "Deployment")["tolerations"] == [OLD_CONTROL_PLANE_TAINT]
 
     api.patch("Node", "gpu-1", {"metadata": {"labels": {STATE: "upgrade-done"}}, "spec": {"unschedulable": None}})
+    assert "toolkit.version" in policy.attempt(spec=file, reset_defaults=True)["msg"]
+    del file["toolkit"]
     with lab.audit() as requests:
         preview = policy(spec=file, reset_defaults=True, check=True)
     assert requests.writes == []
     assert (preview["impact"]["upgrades"], preview["impact"]["evictions"]) == (["gpu-0", "gpu-1"], ["team-a/trainer"])
 
     # Without a file, what the user had chosen stays.
+    policy(spec=file)
     policy(reset_defaults=True)
     spec = stored_spec(api)
-    assert (spec["driver"]["version"], spec["toolkit"]["version"]) == (V26_7.driver, V26_7.toolkit)
+    assert (spec["driver"]["version"], spec["devicePlugin"]["version"]) == (V26_7.driver, V26_7.plugin)
     assert (spec["cdi"]["enabled"], spec["nfd"]["image"]["tag"]) == (True, V26_7.nfd)
     assert (spec["gdrcopy"]["enabled"], spec["gfd"]["enabled"], spec["devicePlugin"]["env"]) == (
         True,

@@ -213,7 +213,8 @@ def test_older_install_by_hand_keeps_its_driver_and_its_defaults_until_the_spec_
     (resource,) = install.documents
     for part in ("repository", "image", "version", "upgradePolicy"):
         del resource["spec"]["driver"][part]
-    del resource["spec"]["migManager"]["config"], resource["spec"]["toolkit"], resource["spec"]["cdi"]
+    del resource["spec"]["migManager"]["config"], resource["spec"]["cdi"]
+    resource["spec"]["toolkit"] = {}
     resource["spec"]["migManager"]["enabled"] = True
     install_gpu_operator(install)
     for name in api.names("Node"):

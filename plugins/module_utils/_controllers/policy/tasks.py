@@ -157,7 +157,7 @@ def _run_policy(kind: Kind, options: ResourceOptions, context: TaskContext) -> R
 def _build_request(
     options: ResourceOptions, context: TaskContext, section: type[Section], name_type: Any
 ) -> tuple[ResourceRequest, list[str]]:
-    """Return the request and its warnings. Every mistake in the input shows here, before the cluster is contacted."""
+    """Return the request and its warnings. Mistakes in the input show here, before the cluster is contacted."""
     given, state = options.given, options.state
     is_all_vaulted = bool(given and given.is_vaulted)
     vaulted = without_public_values(values_of(given.contents) if given and is_all_vaulted else context.vaulted)
@@ -187,7 +187,8 @@ def _build_request(
         wants_forecast=context.check_mode and options.rollout is not NO_REQUEST,
     )
     if given and state == "present":
-        _, warnings = parse(section, given, strict=options.strict)
+        # The planner checks the images, once it has added what a takeover kept, such as cdi.enabled.
+        _, warnings = parse(section, given, strict=options.strict, checks_images=False)
         return replace(request, spec=given.data), warnings
     if given and state == "reconciled":
         return request, [f"{given.source} is not stored: state: reconciled acts on the spec that is stored already."]
@@ -203,7 +204,7 @@ def _check_rest_of_file(given: SpecInput, *, strict: bool) -> list[str]:
         validate_options(**{"The name of an NVIDIADriver": (pool.name, PoolName)})
         warnings += parse(NvidiaDriverSpec, pool, strict=strict)[1]
     if given.policy_only_values:
-        rest, unknown = parse(ClusterPolicySpec, given.policy_only_values, strict=strict)
+        rest, unknown = parse(ClusterPolicySpec, given.policy_only_values, strict=strict, checks_images=False)
         warnings += unknown + gpu_cluster_warnings(rest, has_pool=bool(given.pools))
     return warnings
 
