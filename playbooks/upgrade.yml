@@ -99,7 +99,8 @@
         __driver_version_override: "{{ __upgrade_role_plan.version }}"
       when:
         - __upgrade_role_plan.pending | default(false) and not __upgrade_role_plan.disrupts
-        - not (__rollout.failure or ansible_check_mode)
+        - not ansible_check_mode
+        - not __rollout.failure or __rollout.is_only_blocked | default(false)
 
     - name: Report the outcome
       ansible.builtin.import_tasks: tasks/rollout/outcome.yml

@@ -29,6 +29,9 @@
       ansible.builtin.include_role:
         name: gpufleet.nvidia.driver
         tasks_from: preflight
+      vars:
+        # A host whose GPUs cannot run the driver is left out, and the others go on.
+        __driver_fails_if_blocked: false
 
     - name: Keep the plan, which later runs of the role would overwrite
       ansible.builtin.set_fact:

@@ -31,7 +31,16 @@ _value:
 
 from typing import Any
 
-_PASSED_ON = ("has_gpu", "is_controller", "consent_refusals", "version", "previous", "was_ready", "is_in_upgrade")
+_PASSED_ON = (
+    "has_gpu",
+    "is_controller",
+    "consent_refusals",
+    "advice",
+    "version",
+    "previous",
+    "was_ready",
+    "is_in_upgrade",
+)
 
 
 def role_result(

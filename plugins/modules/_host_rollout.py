@@ -61,6 +61,10 @@ failure:
   description: Why the run has failed, or an empty string. The playbook fails once it has published the outcome.
   type: str
   returned: when the run is over
+is_only_blocked:
+  description: Whether nothing is wrong but that the GPUs of some hosts cannot run the driver.
+  type: bool
+  returned: when the run is over
 failed_hosts:
   description: The C(failed) and C(reasons) of each host that the failure is about.
   type: dict

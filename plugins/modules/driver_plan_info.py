@@ -59,6 +59,10 @@ options:
   peermem:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_peermem).
     type: bool
+  fail_if_blocked:
+    description: Whether to fail if the GPUs cannot run the driver. If not, only RV(advice) says so.
+    type: bool
+    default: true
   allow_reboot:
     description: The same as O(gpufleet.nvidia.driver#role:main:driver_allow_reboot).
     type: bool
@@ -86,6 +90,11 @@ consent_refusals:
   description: A message for each step that needs a consent which was not given.
   type: list
   elements: str
+  returned: success
+advice:
+  description: Advice on the version, each with C(reason), C(message), C(remediation) and C(blocks).
+  type: list
+  elements: dict
   returned: success
 version:
   description: The chosen driver's version.
@@ -122,6 +131,7 @@ OPTIONS = {
     "persistence_mode": {"type": "bool", "default": True},
     "peermem": {"type": "bool"},
     "allow_reboot": {"type": "bool", "default": False},
+    "fail_if_blocked": {"type": "bool", "default": True},
 }
 
 

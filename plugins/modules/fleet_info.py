@@ -76,6 +76,14 @@ causes:
   type: list
   elements: dict
   returned: success
+advice:
+  description:
+    - Advice on the versions that run, as C(docs/versions.md) describes it. It does not change a node's state.
+    - Each has the fields of a condition, and C(blocks) if those nodes cannot run the driver of their pool.
+  type: list
+  elements: dict
+  returned: success
+  version_added: 0.2.0
 notes:
   description: The task's warnings, for example about hosts whose facts are missing.
   type: list

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ..module_utils._common.data import Json
 
-_PLAN_FIELDS = ("pending", "disrupts", "version", "previous", "was_ready", "consent_refusals")
+_PLAN_FIELDS = ("pending", "disrupts", "version", "previous", "was_ready", "consent_refusals", "advice")
 _TWO_SCHEDULERS = "it runs both a kubelet and slurmd, and only one can be drained. Choose with upgrade_scheduler."
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..module_utils._common.data import major_minor
 from ..module_utils._common.errors import FleetError
 
-_HOST_CODE = Path(__file__).parents[1] / "module_utils" / "_host"
+_CODE = Path(__file__).parents[1] / "module_utils"
 
 
 def nvml_binding_path() -> Path:
@@ -22,10 +22,12 @@ def nvml_binding_path() -> Path:
 
 def agent_files() -> dict[str, bytes]:
     """Return the files that our units run, by name: the agent as a zip archive, and the NVML binding."""
-    # tasks.py is left out because it imports Ansible.
-    agent = {f"gpufleet/{path.name}": path.read_bytes() for path in _HOST_CODE.glob("*.py") if path.name != "tasks.py"}
+    # tasks.py is left out because it imports Ansible, and the dated facts because their updates would restart units.
+    paths = [path for path in _CODE.glob("_host/*.py") if path.name != "tasks.py"]
+    paths += [_CODE / "_versions" / name for name in ("__init__.py", "gpus.py")]
+    agent = {f"gpufleet/{path.relative_to(_CODE)}": path.read_bytes() for path in paths} | {"gpufleet/__init__.py": b""}
     return {
-        "agent.pyz": _zip({**agent, "__main__.py": b"from gpufleet.agent import main\n\nmain()\n"}),
+        "agent.pyz": _zip({**agent, "__main__.py": b"from gpufleet._host.agent import main\n\nmain()\n"}),
         "pynvml.py": nvml_binding_path().read_bytes(),
     }
 

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from plugins.module_utils._versions import data
+
 from ..lab import ansible
 from ..lab.lab import running_lab
 from .operators import Operators
@@ -18,6 +20,13 @@ def shared_lab():
 def lab(shared_lab):
     shared_lab.reset()
     return shared_lab
+
+
+@pytest.fixture(autouse=True)
+def without_dated_advice(monkeypatch):
+    """Advice changes with the date and with each bulletin, so a test gets it only by setting the data itself."""
+    monkeypatch.setattr(data, "END_OF_LIFE", {})
+    monkeypatch.setattr(data, "SECURITY_FLOORS", ())
 
 
 @pytest.fixture

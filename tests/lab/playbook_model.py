@@ -43,6 +43,8 @@ class ModelHost:
     problems: list = field(default_factory=list)
     gpu_jobs: list = field(default_factory=list)
     check_exit_code: int = 0
+    # The driver role gives this advice on any other version than the one that it has.
+    advice: list = field(default_factory=list)
     # Slurm has this reason for a drained node, and these jobs, each with the time at which it ends.
     drain_reason: str = ""
     jobs: dict = field(default_factory=dict)
@@ -207,12 +209,15 @@ def _role_result(host, version):
     if not version:
         return {"pending": True}
     differs = host.driver != version
+    if differs and any(advice["blocks"] for advice in host.advice):
+        return {"pending": False, "version": "", "advice": host.advice}
     return {
         "pending": differs,
         "disrupts": differs,
         "version": version,
         "previous": host.driver,
         "was_ready": bool(host.driver),
+        "advice": host.advice if differs else [],
     }
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from plugins.module_utils._rollout.tasks import host_rollout
+from plugins.module_utils._versions.model import Advice, Reason
 
 from ..cluster.support import condition_of, reasons_of
 from ..lab.playbook_model import NEW, OLD, REBOOT, TASKS, KilledError, ModelHost, PlaybookModel, kill_at
@@ -74,6 +75,21 @@ def test_hosts_go_in_the_order_of_the_inventory_and_a_second_run_writes_nothing(
     model.log.clear()
     assert not succeeds(model.upgrade())["changed"]
     assert model.log == []
+
+
+def test_a_host_that_cannot_run_the_driver_is_left_out_and_the_others_go_on(fleet):
+    model = fleet("abc", "slurm")
+    model.hosts["a"].advice = [Advice(Reason.DRIVER_UNSUPPORTED, "No.", "Stay.", blocks=True).as_dict()]
+    model.hosts["b"].advice = model.hosts["c"].advice = [Advice(Reason.END_OF_LIFE_NEAR, "Soon.", "Move.").as_dict()]
+
+    preview = succeeds(model.upgrade(check=True))
+    result = fails(model.upgrade(), "DriverUnsupported")
+
+    advice = [(entry["reason"], entry["nodes"], entry["blocks"]) for entry in preview["plan"]["advice"]]
+    assert advice == [("DriverUnsupported", ["a"], True), ("EndOfLifeNear", ["b", "c"], False)]
+    assert (preview["impact"]["upgrades"], len(preview["blockers"])) == (["b", "c"], 1)
+    assert (drivers(model), list(result["failed_hosts"]), result["is_only_blocked"]) == ([OLD, NEW, NEW], ["a"], True)
+    assert "a" not in {name for name, _ in model.log}
 
 
 def test_canary_and_order_come_first_and_serial_is_a_share(fleet):

@@ -56,6 +56,15 @@ class Reason(StrEnum):
     TAKEOVER_WOULD_UPGRADE = "TakeoverWouldUpgrade"
     DOMAIN_NOT_READY = "ComputeDomainNotReady"
 
+    # These are advice on versions. Only the first two can block a node.
+    DRIVER_UNSUPPORTED = "DriverUnsupported"
+    KERNEL_MODULES_UNSUPPORTED = "KernelModulesUnsupported"
+    END_OF_LIFE = "EndOfLife"
+    END_OF_LIFE_NEAR = "EndOfLifeNear"
+    BELOW_SECURITY_FLOOR = "BelowSecurityFloor"
+    KNOWN_ISSUE = "KnownIssue"
+    CUDA_DOWNGRADE = "CudaDowngrade"
+
     # These say why a pod is not ready, or why a node has none.
     POD_PENDING = "PodPending"
     POD_STARTING = "PodStarting"

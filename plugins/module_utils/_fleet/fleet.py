@@ -55,12 +55,13 @@ class Fleet:
     A fleet caches its answers, so every reconcile builds a new one.
     """
 
-    def __init__(self, policy: Pool, pools: Sequence[Pool]) -> None:
+    def __init__(self, policy: Pool, pools: Sequence[Pool], as_specified: Fleet | None = None) -> None:
         # This is the ClusterPolicy or the GPUCluster.
         self.policy = policy
         # These are the NVIDIADrivers. The policy is not among them.
         self.pools = pools
         self.scope = policy.scope
+        self._as_specified = as_specified
         self.pools_by_name = {pool.name: pool for pool in (policy, *pools)}
         # Each namespace has one scope here. There are several only if pools stayed behind when the policy moved.
         self.scopes_by_namespace = {pool.scope.namespace: pool.scope for pool in (*pools, policy)}
@@ -70,7 +71,12 @@ class Fleet:
     def with_pools(self, replacements: Mapping[str, Pool]) -> Fleet:
         """Return the fleet with the policy or some NVIDIADrivers replaced, by their names."""
         pools = [replacements.get(pool.name, pool) for pool in self.pools]
-        return Fleet(replacements.get(self.policy.name, self.policy), pools)
+        return Fleet(replacements.get(self.policy.name, self.policy), pools, self.as_specified)
+
+    @property
+    def as_specified(self) -> Fleet:
+        """Return the fleet as it was before any pool was replaced."""
+        return self._as_specified or self
 
     @cached_property
     def openshift(self) -> OpenShift | None:

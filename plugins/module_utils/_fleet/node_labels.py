@@ -60,6 +60,7 @@ _ALL_DEPLOY_LABELS = {_MIG_MANAGER_LABEL}.union(_CONTAINER_NODE_LABELS, _DRA_NOD
 _NVIDIA_PCI_LABELS = [f"{NFD_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de")]
 _OS_LABELS = [f"{NFD_PREFIX}system-os_release.{name}" for name in ("ID", "VERSION_ID")]
 GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"
+DRIVER_VERSION_LABEL = "nvidia.com/cuda.driver-version.full"
 # GPU Feature Discovery (GFD) sets the labels that start with these.
 _GFD_LABEL_PREFIXES = (
     "nvidia.com/cuda.",

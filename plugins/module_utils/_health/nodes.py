@@ -11,19 +11,17 @@ from typing import NamedTuple
 from .._api.nvidia_driver import OWNER_LABEL
 from .._common.data import dig
 from .._fleet.gpu_resources import NVIDIA_GPU_RESOURCE
-from .._fleet.node_labels import GPU_PRODUCT_LABEL, reported_kernel, reported_os
-from .._k8s.kinds import RESOURCE_SLICE
-from .._k8s.snapshot import Query, Snapshot, list_newest
+from .._fleet.node_gpus import RESOURCE_SLICES
+from .._fleet.node_labels import DRIVER_VERSION_LABEL, GPU_PRODUCT_LABEL, reported_kernel, reported_os
+from .._k8s.snapshot import Snapshot, list_newest
 from .._k8s.views import Node, Pod
 from .._operands.base.containers import COMPONENT_LABEL
-from .._operands.base.gpu_access import GPU_DRA_DRIVER
 from .._operands.base.placement import POLICY_POOL, node_placement
 from .._operands.driver.daemon_set import NVIDIA_DRIVER_COMPONENT
 from .._operands.driver.install import DRIVER_CONTAINER
 from .._rollout.record import state_of
 
 DRIVER_POD_SELECTOR = f"{COMPONENT_LABEL}={NVIDIA_DRIVER_COMPONENT}"
-_RESOURCE_SLICES = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER}")
 
 
 class Device(NamedTuple):
@@ -56,7 +54,7 @@ def describe_node(node: Node, driver_pod_version: str, devices: Sequence[Device]
     labels, placement, state = node.labels, node_placement(node), state_of(node)
     device = devices[0] if devices else Device()
     addresses = node.addresses("InternalIP") + node.addresses("ExternalIP")
-    reported_version = labels.get("nvidia.com/cuda.driver-version.full") or device.driver_version
+    reported_version = labels.get(DRIVER_VERSION_LABEL) or device.driver_version
     return NodeFacts(
         name=node.name,
         address=addresses[0] if addresses else "",
@@ -87,7 +85,7 @@ def driver_versions(pods: Iterable[Pod]) -> dict[str, str]:
 def published_devices(snapshot: Snapshot) -> dict[str, list[Device]]:
     """Return the devices that NVIDIA's DRA driver offers on each node."""
     devices = defaultdict(list)
-    for resource_slice in list_newest(snapshot, _RESOURCE_SLICES):
+    for resource_slice in list_newest(snapshot, RESOURCE_SLICES):
         for device in resource_slice["spec"].get("devices") or []:
             # Version v1beta1 has the attributes one level deeper.
             attributes = device.get("basic", device).get("attributes", {})

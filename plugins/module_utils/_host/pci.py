@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from .._versions.gpus import OPEN, PROPRIETARY, Gpu, last_branch
 from .base import Json, read_text
 from .conditions import Condition, Reason
 from .isolation import ReportStep, UnresponsiveError, run_isolated
@@ -14,9 +15,6 @@ from .isolation import ReportStep, UnresponsiveError, run_isolated
 _NVIDIA, _MELLANOX, _CONNECTX_7 = 0x10DE, 0x15B3, 0x1021
 _GPU_CLASSES, _BRIDGE_CLASS = (0x0300, 0x0302), 0x0680
 _NVSWITCHES = (0x1AC2, 0x1AF1, 0x22A3)
-# NVIDIA numbers its devices by generation. These are the first ids of Maxwell, Turing and Blackwell.
-_MAXWELL, _TURING, _BLACKWELL = 0x1340, 0x1E00, 0x2900
-_GRACE_HOPPER = (0x2342, 0x2348)
 # The fabric of GB200, GB300 and Vera Rubin NVL is managed from the rack's switch trays.
 _RACK_SCALE = (0x2941, 0x31C2, 0x31C3, 0x3041, 0x307F)
 # A read from a device that does not answer gives all ones. A virtual function has them only in its first four bytes.
@@ -73,9 +71,9 @@ def gather_pci_facts(root: Path, timeout: float) -> tuple[PciFacts, HardwareNeed
         for device in nvidia_devices
         if device.pci_class == _BRIDGE_CLASS and device.id in _NVSWITCHES and device not in passed_through
     ]
-    has_blackwell = any(gpu.id >= _BLACKWELL for gpu in gpus)
+    may_have_bridges = any(Gpu.with_pci_id(gpu.id).family in ("blackwell", "rubin") for gpu in gpus)
     candidates = [
-        device for device in devices if has_blackwell and (device.vendor, device.id) == (_MELLANOX, _CONNECTX_7)
+        device for device in devices if may_have_bridges and (device.vendor, device.id) == (_MELLANOX, _CONNECTX_7)
     ]
     bridges, bridge_conditions = _find_bridges(bus, candidates, timeout)
     needs, needs_conditions = _hardware_needs(
@@ -152,23 +150,16 @@ def _read_product_data(bus: Path, devices: list[Device], report_step: ReportStep
 
 def _hardware_needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[HardwareNeeds, list[Condition]]:
     """Return the fact `needs`, and a condition if no driver supports all the GPUs."""
-    oldest = min(ids, default=_TURING)
-    needs_open = any(device >= _BLACKWELL or device in _GRACE_HOPPER for device in ids)
-    needs_proprietary = oldest < _TURING
-    kernel_modules, last_branch = "any", None
-    if needs_proprietary:
-        kernel_modules = "proprietary"
-        last_branch = 470 if oldest < _MAXWELL else 580
-    if needs_open:
-        kernel_modules = "open"
+    gpus = list(map(Gpu.with_pci_id, ids))
+    module_types = {gpu.kernel_modules for gpu in gpus}
     needs: HardwareNeeds = {
-        "kernel_modules": kernel_modules,
-        "last_branch": last_branch,
+        "kernel_modules": next((name for name in (OPEN, PROPRIETARY) if name in module_types), "any"),
+        "last_branch": last_branch(gpus),
         "fabric_manager": has_switches or has_bridges,
         "nvlsm": has_bridges,
         "imex": any(device in _RACK_SCALE for device in ids),
     }
-    if needs_open and needs_proprietary:
+    if module_types >= {OPEN, PROPRIETARY}:
         message = "Some GPUs work only with the open kernel modules, and others only with the proprietary ones."
         return needs, [Condition(Reason.INCOMPATIBLE_GPUS, message, "Move one kind of GPU to another host.")]
     return needs, []

@@ -22,10 +22,11 @@ from .._operands.base.placement import Placement
 from .._operands.driver.daemon_set import driver_daemon_sets_in
 from .._operands.driver.install import installs_same_driver
 from .admission import PodAdmission
+from .blocked_nodes import KeptDrivers
 from .budget import DisruptionBudget, lease_key
 from .gpu_rollout.advance import AdvancedRollouts, advance_rollouts
 from .gpu_rollout.approval import refuse_foreign_plan
-from .gpu_rollout.driver_target import DriverTarget, driver_targets, with_last_good_drivers
+from .gpu_rollout.driver_target import DriverTarget, driver_targets, fleet_to_deploy
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import NO_REQUEST, RolloutRequest
@@ -114,13 +115,18 @@ class FleetState:
 
     @property
     def has_stale_daemon_sets(self) -> bool:
-        """Return whether the DaemonSets of a rollout that has begun lack the driver that a new pod should get."""
+        """Return whether a rollout that has begun, or a blocked node, needs the DaemonSets to have another driver."""
         begun = {pool for pool, gate in self.rollouts.gates.items() if gate.rollout.status.started_at}
+        nodes = [node.manifest for node in self.gpu_nodes]
+        kept = KeptDrivers(self.fleet, nodes if any(node.incompatibility for node in self.gpu_nodes) else [])
+        if kept.restore().is_unfinished:
+            return True
+        begun |= kept.pools
         if not begun:
             return False
-        desired, fleet = self.desired_drivers, with_last_good_drivers(self.fleet, self.targets, self.stored_rollouts)
+        desired = self.desired_drivers
+        fleet = fleet_to_deploy(self.fleet, self.targets, self.stored_rollouts, kept.to_deploy())
         if fleet is not self.fleet:
-            nodes = [node.manifest for node in self.gpu_nodes]
             operands = (build_stored_driver(fleet, fleet.pools_by_name[pool], nodes) for pool in begun)
             desired = driver_daemon_sets_in(operands)
         live = self.fleet.daemon_sets
@@ -148,7 +154,7 @@ class FleetState:
             (Metric.UPGRADES_PENDING, sum(node.needs_upgrade for node in idle)),
             (Metric.UPGRADES_IN_PROGRESS, len(self.gpu_nodes) - len(idle)),
             (Metric.UPGRADES_FAILED, sum(node.state == UpgradeState.FAILED for node in self.gpu_nodes)),
-            (Metric.UPGRADES_DONE, sum(bool(node.driver_pods) and not node.needs_upgrade for node in idle)),
+            (Metric.UPGRADES_DONE, sum(bool(node.driver_pods) and node.is_up_to_date for node in idle)),
             (Metric.UPGRADES_AVAILABLE, sum(map(self.budget.free_slots_in_pool_of, one_per_pool.values()))),
         ]
 

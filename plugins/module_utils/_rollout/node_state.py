@@ -153,6 +153,8 @@ class NodeUpgradeState:
     never_evicts: bool = False
     # Only a playbook that has looked at the node's host knows this.
     host_problem: Condition | None = None
+    # This says why its GPUs cannot run the wanted driver. Such a node needs no upgrade, since it must not have one.
+    incompatibility: Condition | None = None
 
     @cached_property
     def name(self) -> str:
@@ -229,7 +231,7 @@ class NodeUpgradeState:
     @property
     def is_watched(self) -> bool:
         """Return whether the node's health says something about a rollout."""
-        return bool(self.driver_pods)
+        return bool(self.driver_pods) and not self.incompatibility
 
     @property
     def parallel_limit_name(self) -> str:
@@ -259,6 +261,10 @@ class NodeUpgradeState:
         was_never_outdated = self.is_untouched and self.has_ready_driver
         return self.is_upgrading and self.expects_driver and not (was_never_outdated or self.is_skipped)
 
+    @property
+    def is_up_to_date(self) -> bool:
+        return not (self.needs_upgrade or self.incompatibility)
+
     def has_driver_since(self, moment: datetime) -> bool:
         return any(driver.pod.created_at >= moment for driver in self.drivers)
 
@@ -277,6 +283,8 @@ class NodeUpgradeState:
 
     @cached_property
     def needs_upgrade(self) -> bool:
+        if self.incompatibility:
+            return False
         if self.driver_pods and self.manifest.annotations.get(REQUESTED_ANNOTATION) == "true":
             return True
         if any(not driver.is_wanted and not driver.pod.is_terminating for driver in self.drivers):

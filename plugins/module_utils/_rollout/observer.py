@@ -9,6 +9,7 @@ from functools import cached_property
 from .._api.pods import Probe
 from .._common.data import Json
 from .._engine.conditions import Condition, Reason
+from .._fleet.compatibility import Compatibility
 from .._fleet.fleet import DriverPod, Fleet
 from .._fleet.node_labels import is_gpu_node, is_paused, wants_driver
 from .._fleet.pod_conditions import has_failed, has_failing_manager, untolerated_taint
@@ -40,6 +41,7 @@ class Observer:
         self._fleet = fleet
         self._scope = fleet.scope
         self._admission = admission
+        self._compatibility = Compatibility(fleet)
         self._pod_lister = SnapshotPodLister(fleet)
         self._inspector = SnapshotInspector(fleet, self._pod_lister)
         self.desired = {
@@ -56,7 +58,7 @@ class Observer:
         for node in nodes:
             if is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations:
                 return False
-            if self._fleet.wanted_placement(node) != node_placement(node):
+            if self._fleet.wanted_placement(node) != node_placement(node) or self._compatibility.blocker(node):
                 return False
         return all(
             self._is_wanted(live.pod_spec, placement)
@@ -76,6 +78,8 @@ class Observer:
 
     def _observe(self, node: Node) -> NodeUpgradeState:
         placement, pool = self._fleet.wanted_placement(node), self._fleet.pool_of(node)
+        if incompatibility := self._compatibility.blocker(node):
+            placement = node_placement(node)
         driver_pods = self._fleet.driver_pods.get(node.name, [])
         drivers = [
             Driver(driver.pod, self._is_wanted(driver.spec, placement) and not self._is_stuck(driver, placement))
@@ -96,6 +100,7 @@ class Observer:
             expects_validator=self._expects_validator(node),
             startup_timeout=_startup_timeout(pool.spec.driver.startup_probe),
             inspector=self._inspector,
+            incompatibility=incompatibility,
         )
         # The rest is costly, and matters only for a node whose driver may be replaced.
         is_affected = is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations

@@ -11,6 +11,7 @@ from .._api.rollout import NodeFailure
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, in_stages
+from .._fleet.compatibility import Compatibility
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import pod_names
 from .._fleet.pod_conditions import NODE_NOT_READY
@@ -20,6 +21,7 @@ from .._operands.base.operand import Operand
 from .._operands.base.placement import POLICY_POOL, node_placement
 from .abandon import remove_taints
 from .admission import PodAdmission
+from .blocked_nodes import report_blocked_nodes
 from .drain import plan_drain
 from .failure import module_in_use_message, upgrade_failure
 from .gpu_rollout.approval import refuse_foreign_plan
@@ -110,8 +112,11 @@ class PendingUpgrades:
         observer = Observer(fleet, operands, None if in_operator else self._admission)
         self.observed = observed = [] if observer.is_up_to_date(nodes) else observer.observe(nodes)
         self._nodes = [node for node in observed if node.needs_upgrade or node.is_in_progress]
-        # Readiness is checked only on these, since the operands of a node in progress are expected to be down.
-        self.undisturbed_nodes = [node for node in nodes if not is_in_progress(node)]
+        self._blocked = [node for node in observed if node.incompatibility]
+        compatibility = Compatibility(fleet)
+        without_driver = {node.name for node in self._blocked if not compatibility.usable_driver(node.manifest)}
+        # Readiness is checked only on these. The operands of the others are expected to be down.
+        self.undisturbed_nodes = [node for node in nodes if not (is_in_progress(node) or node.name in without_driver)]
 
         scope = fleet.scope
         deleted = [pool.name for pool in fleet.pools if pool.is_being_deleted]
@@ -152,6 +157,7 @@ class PendingUpgrades:
             plan.warnings += self._admission.warnings
         plan.conditions += group_by_condition((node, holds[node.name]) for node in nodes if node.name in holds)
         nodes = [node for node in nodes if node.name not in holds]
+        plan += report_blocked_nodes(node for node in self._blocked if node.pool in pools)
         for pool in pools:
             plan += self._report_halt(pool, nodes)
 

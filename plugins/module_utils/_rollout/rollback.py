@@ -61,7 +61,7 @@ def nodes_to_roll_back(state: FleetState) -> list[NodeUpgradeState]:
     nodes = []
     for pool, gate in due_rollbacks(state).items():
         since = gate.rollout.target_deployed_at
-        with_target = (node for node in state.gpu_nodes if node.pool == pool and not node.needs_upgrade)
+        with_target = (node for node in state.gpu_nodes if node.pool == pool and node.is_up_to_date)
         nodes += [
             node
             for node in with_target

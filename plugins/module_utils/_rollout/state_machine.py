@@ -116,6 +116,8 @@ class NodeStateMachine(Stage):
                 UpgradeState.REQUIRED, "back in service with its old driver, as its rollout is aborted"
             )
         is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
+        if node.incompatibility and node.is_upgrading and (is_replacing or node.is_untouched):
+            return self._release(UpgradeState.REQUIRED, "back in service, as its GPUs cannot run the new driver")
         is_due = (node.needs_upgrade or node.is_changing_placement) and not self._orders.is_aborted
         if node.is_upgrading and (is_replacing or is_due):
             if not node.is_untouched and not self._manifest.is_cordoned:

@@ -28,6 +28,8 @@ def mark_nodes(
         manifest, state, taint = node.manifest, node.state, None
         if node.name in ours:
             state = UpgradeState.REQUIRED
+        elif state == UpgradeState.REQUIRED and node.incompatibility:
+            state = None
         elif state == UpgradeState.REQUIRED and not node.needs_upgrade:
             state = UpgradeState.DONE
         if node.name in closed:

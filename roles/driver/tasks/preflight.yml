@@ -18,6 +18,7 @@
     peermem: "{{ __driver_settings.peermem }}"
     allow_disruption: "{{ __driver_settings.allow_disruption }}"
     allow_reboot: "{{ __driver_settings.allow_reboot }}"
+    fail_if_blocked: "{{ __driver_fails_if_blocked | default(true) }}"
     checksums:
       /etc/modprobe.d/gpufleet-nvidia.conf: "{{ lookup('template', 'modprobe.conf.j2') | checksum }}"
       /etc/modules-load.d/gpufleet-nvidia.conf: "{{ lookup('template', 'modules-load.conf.j2') | checksum }}"

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from ..._common.text import truncate_list
 from ..._engine.compare import describe_change
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, patch_step
+from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_STATE_LABEL
 from ..._fleet.gpu_pods import pod_names
+from ..._fleet.node_gpus import GPU_RECORD_ANNOTATION, GpuRecord
 from ..._fleet.node_labels import (
     ALL_OPERANDS_LABEL,
     DRA_DRIVER_LABEL,
@@ -52,6 +55,7 @@ class _NodeLabeller:
         self.guard = guard
         self.fleet = guard.fleet
         self.plan = Plan()
+        self._compatibility = Compatibility(self.fleet)
         self.nodes_losing_driver: set[str] = set()
 
     # These two read pods, so they are computed only once a node needs them.
@@ -67,9 +71,12 @@ class _NodeLabeller:
         """Add the node's patch to the plan, and return the node as the plan leaves it."""
         after = self._with_deploy_labels(node)
         is_deselected = self._deselects_driver(node, after)
-        after = self._with_placement(node, after, is_deselected=is_deselected)
+        is_blocked = self._compatibility.blocker(after) is not None
+        record = self._compatibility.record_for(after, is_blocked=is_blocked) if runs_operands(after) else GpuRecord()
+        if not is_blocked:
+            after = self._with_placement(node, after, is_deselected=is_deselected)
         if (runs_operands(after) or is_deselected) and not is_in_progress(node):
-            after = self._with_auto_upgrade_annotation(after)
+            after = self._with_auto_upgrade_annotation(after, is_blocked=is_blocked)
 
         # A driver that is installed on the host stays, whatever the labels say.
         loses_driver = is_deselected and (
@@ -79,9 +86,10 @@ class _NodeLabeller:
         if loses_driver and (denial := self.guard.denial_reason({node.name}, action)):
             self.plan.conditions.append(denial.about("driver").with_progress(Progress.WAITING))
             return node
+        is_changed, after = after["metadata"] != node["metadata"], record.written_to(after)
         if after["metadata"] != node["metadata"]:
             why = "its operands stop" if is_deselected else describe_change(node, after)
-            self.plan.steps.append(patch_step(node, after, why))
+            self.plan.steps.append(replace(patch_step(node, after, why), is_bookkeeping=not is_changed))
             if loses_driver:
                 self.nodes_losing_driver.add(node.name)
         return after
@@ -115,8 +123,9 @@ class _NodeLabeller:
             return after.with_metadata(labels=placement_patch(wanted))
         return after
 
-    def _with_auto_upgrade_annotation(self, node: Node) -> Node:
-        value = "true" if _has_auto_upgrade(self.fleet, node) else None
+    def _with_auto_upgrade_annotation(self, node: Node, *, is_blocked: bool) -> Node:
+        """Without the annotation, the driver manager of a new pod would drain a blocked node by itself."""
+        value = "true" if is_blocked or _has_auto_upgrade(self.fleet, node) else None
         if node.annotations.get(AUTO_UPGRADE_ANNOTATION) == value:
             return node
         return node.with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: value})
@@ -164,7 +173,7 @@ def _report_nodes_without_placement(fleet: Fleet, nodes: Sequence[Node]) -> Plan
 
 def without_our_labels(node: Node) -> Node:
     """Return the node without the labels and annotations that we set. A label that a user has changed stays."""
-    if OUR_LABELS_ANNOTATION not in node.annotations and node_placement(node) is None:
+    if node.annotations.keys().isdisjoint([OUR_LABELS_ANNOTATION, GPU_RECORD_ANNOTATION]) and not node_placement(node):
         return node
     labels = [key for key in labels_set_by_us(node) if not _is_set_by_user(key, node.labels.get(key, ""))]
     labels += [key for key, value in node.labels.items() if key.startswith(DEPLOY_LABEL_PREFIX) and not value]
@@ -173,7 +182,7 @@ def without_our_labels(node: Node) -> Node:
         labels.append(MIG_STATE_LABEL)
     if not is_in_progress(node):
         labels.append(STATE_LABEL)
-    annotations = [OUR_LABELS_ANNOTATION, AUTO_UPGRADE_ANNOTATION]
+    annotations = [OUR_LABELS_ANNOTATION, AUTO_UPGRADE_ANNOTATION, GPU_RECORD_ANNOTATION]
     return node.with_metadata(labels=dict.fromkeys(labels), annotations=dict.fromkeys(annotations))
 
 

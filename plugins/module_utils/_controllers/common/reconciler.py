@@ -7,12 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..._engine.conditions import Condition, Progress, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
+from ..._fleet.advice import Advisor, as_warnings
 from ..._fleet.facts import build_stored_driver
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
-from ..._rollout.gpu_rollout.driver_target import driver_targets, with_last_good_drivers
+from ..._rollout.blocked_nodes import KeptDrivers, running_versions
+from ..._rollout.gpu_rollout.driver_target import driver_targets, fleet_to_deploy
 from ..._rollout.gpu_rollout.rollout import read_rollouts
 from ..._rollout.pending import PendingUpgrades
 from .driver_guard import DriverGuard
@@ -36,8 +38,10 @@ class Reconciler(ABC):
     def reconcile(self, before_storing: Sequence[Plan] = (), after_storing: Sequence[Plan] = ()) -> Plan:
         """A takeover adds its own stages before and after the resources are stored."""
         wanted_fleet = self.read_fleet()
+        stored = read_rollouts(self.scope.snapshot)
+        kept = KeptDrivers(wanted_fleet, self.scope.snapshot.nodes())
         # The drivers are deployed from this fleet. The nodes are upgraded to those of the wanted one.
-        fleet = with_last_good_drivers(wanted_fleet, driver_targets(wanted_fleet), read_rollouts(self.scope.snapshot))
+        fleet = fleet_to_deploy(wanted_fleet, driver_targets(wanted_fleet), stored, kept.to_deploy())
         guard = DriverGuard(fleet, force=self.request.force)
         store = self._store(wanted_fleet)
 
@@ -49,6 +53,7 @@ class Reconciler(ABC):
         for pool in fleet.pools:
             pool_work = pools.plans[pool.name]
             work += self._report_pool(fleet, pool, pool_work) if self._reports_on(pool) else _only_steps(pool_work)
+        work += kept.restore()
         work.drop_blocked(self.failures)
         wanted = [*operands, *pools.operands.values()]
         if fleet is not wanted_fleet:
@@ -56,7 +61,8 @@ class Reconciler(ABC):
             wanted += [build_stored_driver(wanted_fleet, pool, nodes) for pool in wanted_fleet.pools_by_name.values()]
         request = self.request
         pending = PendingUpgrades(wanted_fleet, nodes, wanted, request.rollout, in_operator=request.in_operator)
-        work += pending.of(*(pool.name for pool in fleet.pools_by_name.values() if self._reports_on(pool)))
+        reported = [pool.name for pool in fleet.pools_by_name.values() if self._reports_on(pool)]
+        work += pending.of(*reported)
         work += pending.remove_stale_taints()
         if request.wants_forecast and any(
             pool.is_edited or pool.is_being_deleted for pool in wanted_fleet.pools_by_name.values()
@@ -64,9 +70,9 @@ class Reconciler(ABC):
             # Ansible compiles what a task imports for each run, and few runs need the upgrade's whole planner.
             from ..._rollout.forecast.report import forecast_upgrade
 
-            stored = read_rollouts(self.scope.snapshot)
             work.forecasts.append(forecast_upgrade(wanted_fleet, pending.observed, stored, request.rollout))
         work.warnings += self._warn(fleet, nodes, work)
+        work.warnings += as_warnings(Advisor(fleet).advise(nodes, running_versions(pending.observed), reported))
 
         # The resources are stored first, so that any later run can finish from them alone.
         plan = in_stages([*before_storing, pending.store_rollouts(), store, *after_storing])

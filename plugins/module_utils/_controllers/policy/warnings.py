@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from ..._api.base import Section
@@ -11,6 +10,8 @@ from ..._api.component import PodSettings
 from ..._api.pod_patch import patched_containers
 from ..._common.data import Json, dig
 from ..._common.text import truncate_list
+from ..._engine.conditions import Reason
+from ..._fleet.advice import Advisor
 from ..._fleet.fleet import Fleet
 from ..._k8s.kinds import SERVICE_MONITOR
 from ..._k8s.objects import Owner
@@ -18,9 +19,6 @@ from ..._k8s.views import Node, PodTemplate, Workload
 from ..._operands.base.operand import Operand
 from ..._operands.nfd import NFD
 from ..workloads.apply import mark_as_owned
-
-# This maps each type of kernel modules to the GPU families and products that it does not support.
-_UNSUPPORTED_GPUS = {"proprietary": ("blackwell", "rubin", "gh200"), "open": ("maxwell", "pascal", "volta")}
 
 
 def warn_of_overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:
@@ -57,21 +55,11 @@ def warn_of_unmatched_patches(spec: Section, operands: Sequence[Operand]) -> lis
 
 
 def warn_of_unsupported_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
-    """Warn of a `kernelModuleType` that does not support the GPUs that GPU Feature Discovery has reported."""
+    """Warn of a `kernelModuleType` that does not support the nodes' GPUs, whether or not that blocks them."""
     if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.pools_by_name.values()):
         return []
-    unsupported_nodes = defaultdict(list)
-    for node in nodes:
-        gpu = " ".join(node.labels.get(f"nvidia.com/gpu.{fact}", "") for fact in ("family", "product")).lower()
-        for pool in fleet.pools_selecting(node):
-            module_type = pool.spec.driver.kernel_module_type
-            if any(name in gpu for name in _UNSUPPORTED_GPUS.get(module_type, ())):
-                unsupported_nodes[module_type].append(node.name)
-    return [
-        f"kernelModuleType is {module_type}, and those modules cannot drive the GPUs of {truncate_list(names)}. "
-        "Use auto."
-        for module_type, names in unsupported_nodes.items()
-    ]
+    advice = Advisor(fleet).advise(nodes, {})
+    return [str(entry) for entry in advice if entry.condition.reason == Reason.KERNEL_MODULES_UNSUPPORTED]
 
 
 def warn_of_openshift_limits(fleet: Fleet) -> list[str]:

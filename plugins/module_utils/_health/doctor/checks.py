@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
+from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_STATE_LABEL
 from ..._fleet.node_labels import (
@@ -82,7 +83,8 @@ def may_have_gpus(node: Node) -> bool:
 
 
 class Doctor:
-    def __init__(self, fleet: Fleet, operands: OperandIndex) -> None:
+    def __init__(self, fleet: Fleet, operands: OperandIndex, compatibility: Compatibility) -> None:
+        self._compatibility = compatibility
         self._fleet = fleet
         self._operands = operands
         # This has each operand's name by its deploy label.
@@ -96,6 +98,7 @@ class Doctor:
         # These checks find what keeps a node from taking jobs, in the order of the links.
         cause = (
             _check_node_ready(node)
+            or self._check_driver_fits(node)
             or self._check_labels(node)
             or self._check_driver_assigned(node)
             or self._check_essential_operands(node, unready)
@@ -153,6 +156,11 @@ class Doctor:
                 failures = [cause for cause in self._unready_operands(node, _MANAGERS) if not cause.is_retryable]
                 return _with_own_link(failures[0]) if failures else paused_by_label(key, labels[key]).about(Link.LABELS)
         return None
+
+    def _check_driver_fits(self, node: Node) -> Condition | None:
+        """A blocked node that has kept an earlier driver still serves, so it only gets advice."""
+        blocker = self._compatibility.blocker(node)
+        return blocker.about(Link.DRIVER) if blocker and not self._compatibility.usable_driver(node) else None
 
     def _check_driver_assigned(self, node: Node) -> Condition | None:
         if not wants_driver(node) or self._operands.daemon_sets_on(node, _DRIVER_LABEL):

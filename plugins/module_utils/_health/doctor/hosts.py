@@ -6,10 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..._common.data import dig
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..._k8s.views import Node
+from ..._versions.gpus import gpus_of_host
+from ..._versions.model import Setup
 from .states import Health, Link, health_of
 
 # A fault of the host can be what breaks one of these links.
@@ -34,6 +37,7 @@ class HostFacts:
     problems: Sequence[Condition]
     # A driver that is merely absent is a problem only where the host should have its own.
     problems_with_driver_pod: Sequence[Condition]
+    setup: Setup
 
     @classmethod
     def from_fact(cls, name: str, fact: Any) -> HostFacts:
@@ -57,6 +61,12 @@ class HostFacts:
             fabric_states=sorted({gpu["fabric"]["state"] for gpu in fact["gpus"] if gpu["fabric"]}),
             problems=[_host_fault(entry["message"], entry["remediation"]) for entry in conditions],
             problems_with_driver_pod=[_host_fault(entry["message"], entry["remediation"]) for entry in others],
+            setup=Setup(
+                gpus=gpus_of_host(fact),
+                driver=fact["driver"]["loaded"] or fact["driver"].get("on_disk") or "",
+                kernel_modules=fact["driver"].get("loaded_modules") or fact["driver"].get("on_disk_modules") or "",
+                has_mig=any(dig(gpu, "mig", "enabled") for gpu in fact["gpus"]),
+            ),
         )
 
 

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 from ..._common.data import Json
 from ..._common.html import element, node_names_cell, page, table
 from ..._common.text import pluralize
+from ..._fleet.advice import describe_advice
 
 # Each state has a symbol too, for readers who cannot tell the colours apart.
 _COLOUR_AND_SYMBOL = {
@@ -44,6 +45,8 @@ def render_page(report: Json) -> str:
     ]
     if causes:
         body += [element("h2", "Causes"), _cause_table(causes)]
+    if advice := describe_advice(report.get("advice", ())):
+        body += [element("h2", "Versions"), *(element("p", line) for line in advice)]
     return page(title, _STYLE, body)
 
 

@@ -8,10 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from ..._common.data import Json
 from ..._common.text import align_columns, pluralize, truncate_list
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition
 from ..._engine.task import TaskResult
+from ..._fleet.advice import NodeAdvice, advise_on, describe_advice
+from ..._fleet.compatibility import Compatibility
 from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import is_gpu_node, workload_of
@@ -28,6 +31,7 @@ from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_
 from .operands import OperandIndex
 from .standalone import Scheduling, describe_host, diagnose_host
 from .states import Health, health_of
+from .versions import FleetVersions
 
 # Up to this many unhealthy nodes each get a row of the table. Beyond that, each cause gets one, up to the same limit.
 _MAX_ROWS = 20
@@ -73,6 +77,7 @@ class FleetReport(TaskResult):
     states: dict[Health, int]
     versions: dict[str, int]
     causes: list[Cause]
+    advice: list[Json]
     nodes: list[NodeReport]
     summary: list[str]
     # Ansible takes the warnings out of a result, and the page needs them too.
@@ -102,7 +107,8 @@ def examine_fleet(
     operands = OperandIndex(fleet, all_nodes)
     versions = driver_versions(operands.pods)
     devices = published_devices(snapshot) if policy.gpu_cluster_spec else {}
-    doctor = Doctor(fleet, operands)
+    compatibility = Compatibility(fleet, always_reads_devices=True)
+    doctor, fleet_versions = Doctor(fleet, operands, compatibility), FleetVersions(fleet, compatibility)
     reports, conditions = [], {}
     for node in nodes:
         upgrade, host_report = upgrades.get(node.name), None
@@ -114,6 +120,7 @@ def examine_fleet(
             problems = host_problems(host, versions.get(node.name, "" if is_for_vms else None))
             condition, host_report = with_host_problems(condition, problems), HostReport.of(host, problems)
             facts = replace(facts, driver=facts.driver or host.loaded_driver)
+        fleet_versions.add_node(node, facts.driver, host)
         if condition:
             condition = conditions[node.name] = _on_one_line(condition)
         reports.append(_node_report(facts, condition, bool(upgrade and upgrade.needs_upgrade), host_report))
@@ -121,12 +128,13 @@ def examine_fleet(
     # A selector chooses among nodes, and these hosts have no labels.
     for report, condition in _host_reports([] if selector.requirements else standalone, hosts, scheduling):
         reports.append(report)
+        fleet_versions.add_host(report.name, hosts[report.name])
         conditions |= {report.name: condition} if condition else {}
 
     warnings += _warn_of_pools(fleet)
     if selector.requirements and not nodes:
         warnings.append("node_selector matches no GPU node.")
-    return _fleet_report(reports, conditions, warnings, now)
+    return _fleet_report(reports, conditions, fleet_versions.advise(nodes), warnings, now)
 
 
 def examine_hosts(
@@ -137,7 +145,10 @@ def examine_hosts(
     nodes = [name for name, of_host in scheduling.items() if of_host.scheduler == "kubernetes"]
     warnings = [f"There is no kubeconfig, so only the host's view of {truncate_list(nodes)} is shown."] if nodes else []
     conditions = {report.name: condition for report, condition in found if condition}
-    return _fleet_report([report for report, _ in found], conditions, warnings, now)
+    advice = advise_on({name: host.setup for name, host in hosts.items() if host and host.has_gpu}, now.date())
+    # Only a driver that a node has yet to get can be a blocker.
+    advice = [entry._replace(blocks=False) for entry in advice]
+    return _fleet_report([report for report, _ in found], conditions, advice, warnings, now)
 
 
 def _host_reports(
@@ -202,13 +213,18 @@ def _node_report(
 
 
 def _fleet_report(
-    nodes: list[NodeReport], conditions: Mapping[str, Condition], warnings: list[str], now: datetime
+    nodes: list[NodeReport],
+    conditions: Mapping[str, Condition],
+    advice: Sequence[NodeAdvice],
+    warnings: list[str],
+    now: datetime,
 ) -> FleetReport:
     unhealthy = [node for node in nodes if node.state != Health.HEALTHY]
     causes = _group_by_cause(unhealthy)
     states = Counter(node.state for node in nodes)
     versions = Counter(node.driver or "unknown" for node in nodes if node.state == Health.HEALTHY)
     rows = causes if len(unhealthy) > _MAX_ROWS else sorted((Cause.of([node]) for node in unhealthy), key=_urgency)
+    entries = [entry._replace(condition=_on_one_line(entry.condition)).as_dict() for entry in advice]
     return FleetReport(
         warnings=warnings,
         conditions=[replace(conditions[cause.nodes[0]], nodes=tuple(cause.nodes)) for cause in causes],
@@ -217,8 +233,9 @@ def _fleet_report(
         states={state: states[state] for state in Health},
         versions=dict(versions.most_common()),
         causes=causes,
+        advice=entries,
         nodes=nodes,
-        summary=_headline(nodes, versions) + _table(rows),
+        summary=_headline(nodes, versions) + _table(rows) + describe_advice(entries),
         notes=list(warnings),
     )
 

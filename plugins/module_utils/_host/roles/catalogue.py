@@ -6,15 +6,15 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..._versions.gpus import OPEN as OPEN
+from ..._versions.gpus import PROPRIETARY as PROPRIETARY
 from ..packages.base import Package
 from ..pci import HardwareNeeds
 from .platforms import Platform
 
 NVIDIA, DISTRIBUTION = "nvidia", "distribution"
-OPEN, PROPRIETARY = "open", "proprietary"
 # The default is the long-term branch that supports everything from Maxwell to Blackwell.
 DEFAULT_BRANCH = 580
-OPEN_BY_DEFAULT_FROM, OPEN_ONLY_FROM = 560, 615
 _IMEX_FROM, _NVSDM_FROM = 550, 570
 # Before these branches, no compute package depends on the rpm with NVML, or the deb with libnvidia-cfg.
 _RPM_REQUIRES_NVML_FROM, _DEB_REQUIRES_CFG_FROM = 560, 580

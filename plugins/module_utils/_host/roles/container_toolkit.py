@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..._versions.checks import advise
+from ..._versions.model import Setup
 from .. import systemd
 from ..base import HostError, truncate_list
 from ..packages.base import Package, PackageManager, Transaction, native_architecture, normalize_url, version_key
@@ -55,6 +57,8 @@ def _plan_installation(
     repositories.plan_repositories(role_plan, manager, {"repository": params.repository})
     repositories.plan_transaction(role_plan, host, manager, transaction)
     _plan_cdi(role_plan, host, is_changed=bool(transaction))
+    version = next((package.upstream for package in (*wanted.install, *installed)), "")
+    role_plan.advice = advise(Setup(toolkit=version), host.today)
 
 
 def _plan_removal(role_plan: Plan, host: Host, manager: PackageManager, installed: list[Package]) -> None:

@@ -6,6 +6,7 @@ from .. import systemd
 from ..base import HostError, truncate_list
 from ..packages.base import PackageManager, Transaction
 from . import catalogue, repositories, units
+from .advice import advise_on_dcgm
 from .dcgm_packages import DcgmSelection, is_dcgm_package
 from .markers import PendingMarker
 from .plan import Host, Plan
@@ -54,6 +55,7 @@ def _plan_installation(
     reload = units.RELOAD_IF_SAFE if is_reordered or transaction else ""
     service = units.plan_service(role_plan, host, unit, restart=bool(transaction), reload=reload, markers=[_CHANGED])
     role_plan.details.update(unit=service, version=version)
+    role_plan.advice = advise_on_dcgm(host.facts, version, host.today)
     role_plan.status = f"DCGM {version} runs."
     return role_plan
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from ..._versions.checks import cuda_major
 from ..base import HostError, Json, truncate_list
 from ..facts import HostFacts
 from ..packages.base import Package, Transaction, version_key
@@ -19,7 +20,6 @@ _CORE = f"{_PREFIX}-core"
 _SPLIT_OFF = ("dcgmi", "libdcgm", "nv-hostengine")
 # These patterns match every package of DCGM 4, also those that come only as dependencies.
 PATTERNS = (f"{_PREFIX}-*", *_SPLIT_OFF)
-_CUDA_13_FROM = 580
 
 
 def is_dcgm_package(name: str) -> bool:
@@ -33,7 +33,8 @@ def package_names(cuda_versions: Sequence[int]) -> list[str]:
 
 
 def cuda_of_branch(branch: int) -> int:
-    return 13 if branch >= _CUDA_13_FROM else 12
+    """Older drivers get the packages for CUDA 12 too."""
+    return max(cuda_major(branch), 12)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from . import (
     units,
     verification,
 )
+from .advice import advise_on_driver
 from .driver_packages import EPEL, REPOSITORY, DriverPackages
 from .lock import Lock
 from .markers import INITRAMFS, OLD_MODULE, STOPPED_UNITS, UNLOADED_MODULES
@@ -48,7 +49,11 @@ def plan(params: Driver, host: Host) -> Plan:
         if params.state == "unmanaged":
             return _UnmanagedPlanner(params, host).plan_companions()
         planner = _ManagedPlanner(params, host)
-        return planner.plan_removal() if params.state == "absent" else planner.plan_installation()
+        if params.state == "absent":
+            return planner.plan_removal()
+        if (blockers := planner.selection.blockers) and not (host.fails_if_blocked or planner.has_container):
+            return Plan(notes=[blocker.explanation for blocker in blockers], advice=blockers, details={"version": ""})
+        return planner.plan_installation()
     except HostError as error:
         raise HostError(f"{error}\nNothing was changed.") from error
 
@@ -107,6 +112,15 @@ class _Planner:
         peermem.plan(plan, self.host, is_wanted=self.params.peermem, reloads=reloads)
         if not plan.steps:
             plan.status = verification.driver_status(self.facts)
+        plan.advice = advise_on_driver(
+            self.facts,
+            self.installed,
+            self.host.today,
+            version=version,
+            previous=plan.details["previous"],
+            kernel=self.platform.kernel,
+            module_options=plan.details.get("module_options", {}),
+        )
         plan.details.update(version=version, load=loads, persistenced=bool(persistence))
         return plan
 

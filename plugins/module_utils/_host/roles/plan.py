@@ -9,9 +9,11 @@ import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 
+from ..._versions.model import Advice
 from ..base import Json
 from ..facts import HostFacts
 from ..files import read_bytes
@@ -34,6 +36,9 @@ class Host:
     checksums: Mapping[str, str]
     # In a preview, the roles before this one have not done their work.
     is_preview: bool
+    # An upgrade leaves out a host whose GPUs cannot run the driver, and goes on with the others.
+    fails_if_blocked: bool = True
+    today: date = field(default_factory=date.today)
 
     @cached_property
     def holders(self) -> list[GpuProcess]:
@@ -54,6 +59,7 @@ class Plan:
     steps: list[tuple[str, Disruption | None]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    advice: list[Advice] = field(default_factory=list)
     # A preflight that finds the host working says so here, which saves the role its last check.
     status: str = ""
     files_to_write: list[Path] = field(default_factory=list)
@@ -95,6 +101,7 @@ class Plan:
             "pending": bool(self.steps),
             "steps": [f"{step}, which {disruption}" if disruption else step for step, disruption in self.steps],
             "notes": self.notes,
+            "advice": [advice.as_dict() for advice in self.advice],
             "status": self.status,
             "has_consent": has_consent,
             "consent_variable": consent_variable,

@@ -58,9 +58,17 @@ def run_preflight(
         facts = gather_facts(Path("/"), binding, output_of, NVML_TIMEOUT)
         with tempfile.TemporaryDirectory(prefix="gpufleet-") as scratch:
             os.chmod(scratch, 0o755)
-            host = Host(facts, binding, Path(scratch), module.params["checksums"], module.check_mode)
+            host = Host(
+                facts,
+                binding,
+                Path(scratch),
+                module.params["checksums"],
+                module.check_mode,
+                module.params.get("fail_if_blocked", True),
+            )
             plan = planner(params, host) if facts["has_gpu"] or not needs_gpu else Plan(notes=["This host has no GPU."])
-        for warning in plan.warnings:
+        # These name no host, so Ansible shows each once for all the hosts that have it.
+        for warning in [*plan.warnings, *(advice.explanation for advice in plan.advice if not advice.blocks)]:
             module.warn(warning)
         return {
             "changed": False,

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ..._versions.data import OPEN_BY_DEFAULT_FROM, OPEN_ONLY_FROM
+from ..._versions.model import Advice, Reason
 from ..base import HostError, Json, truncate_list
 from ..facts import HostFacts
 from ..packages.base import Package, Transaction, version_key
@@ -95,9 +97,9 @@ class DriverSelection:
             return self.request.flavour
         if needed != "any":
             return str(needed)
-        if self.branch >= catalogue.OPEN_ONLY_FROM:
+        if self.branch >= OPEN_ONLY_FROM:
             return OPEN
-        return self.current_flavour or (OPEN if self.branch >= catalogue.OPEN_BY_DEFAULT_FROM else PROPRIETARY)
+        return self.current_flavour or (OPEN if self.branch >= OPEN_BY_DEFAULT_FROM else PROPRIETARY)
 
     @cached_property
     def current_build(self) -> str:
@@ -142,7 +144,6 @@ class DriverSelection:
 
     def refusal_reasons(self) -> list[str]:
         """Return a message for each reason why this host cannot have the requested driver."""
-        needed, last_branch = self.facts["needs"]["kernel_modules"], self.facts["needs"]["last_branch"]
         # If no version is asked for, the host is meant to keep the branch that it runs.
         loaded = "" if self.request.version else self.facts["driver"].get("loaded")
         reasons = stubs.installed_refusals(branch_of(loaded) if loaded else self.branch, self.driver_packages)
@@ -157,13 +158,28 @@ class DriverSelection:
                 "Precompiled modules come only from Ubuntu's own archive. "
                 "Set driver_build=dkms, or on Ubuntu unset driver_source."
             )
-        if needed not in ("any", self.flavour):
-            reasons.append(f"These GPUs work only with the {needed} kernel modules. Unset driver_kernel_modules.")
-        if last_branch and self.branch > last_branch:
-            reasons.append(f"Branch {self.branch} no longer supports these GPUs. Set driver_version to {last_branch}.")
-        elif self.flavour == PROPRIETARY and self.branch >= catalogue.OPEN_ONLY_FROM:
+        reasons += [blocker.explanation for blocker in self.blockers]
+        if self.flavour == PROPRIETARY and self.branch >= OPEN_ONLY_FROM and not self.blockers:
             reasons.append(f"Branch {self.branch} has no proprietary kernel modules. Unset driver_kernel_modules.")
         return reasons
+
+    @cached_property
+    def blockers(self) -> list[Advice]:
+        """Return why the requested driver cannot run on this host's GPUs."""
+        needed, last_branch = self.facts["needs"]["kernel_modules"], self.facts["needs"]["last_branch"]
+        blockers = []
+        if needed not in ("any", self.flavour):
+            message, remediation = (
+                f"These GPUs work only with the {needed} kernel modules.",
+                "Unset driver_kernel_modules.",
+            )
+            blockers.append(Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, remediation, blocks=True))
+        if last_branch and self.branch > last_branch:
+            message = f"Branch {self.branch} no longer supports these GPUs."
+            blockers.append(
+                Advice(Reason.DRIVER_UNSUPPORTED, message, f"Set driver_version to {last_branch}.", blocks=True)
+            )
+        return blockers
 
     @cached_property
     def keeps_version(self) -> bool:

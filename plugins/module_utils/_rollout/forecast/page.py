@@ -11,7 +11,16 @@ from ..._common.data import Json
 from ..._common.html import element, node_names_cell, page, table
 from ..._common.text import truncate_list
 from ..._fleet.jobs.failure_policy import Outcome
-from .table import OUTCOME_LABELS, closing_lines, headline, job_name, job_remarks, readable_time, wave_lines
+from .table import (
+    OUTCOME_LABELS,
+    advice_lines,
+    closing_lines,
+    headline,
+    job_name,
+    job_remarks,
+    readable_time,
+    wave_lines,
+)
 
 _COLOURS = {
     Outcome.BLOCKS: "#6a4c93",
@@ -33,9 +42,14 @@ _STYLE = """
 
 
 def render_plan_page(plan: Json) -> str:
-    title = f"Upgrade to {headline(plan)}".removesuffix(".") if plan["nodes"] else "No node needs an upgrade"
+    is_blocked = any(advice["blocks"] for advice in plan.get("advice", ()))
+    title = "No node can be upgraded" if is_blocked else "No node needs an upgrade"
+    if plan["nodes"]:
+        title = f"Upgrade to {headline(plan)}".removesuffix(".")
     body = [element("small", f"gpufleet.nvidia upgrade plan, {readable_time(plan['created_at'])}")]
     body += [element("p", line) for line in closing_lines(plan)]
+    if advice := advice_lines(plan):
+        body += [element("h2", "Versions"), *(element("p", line) for line in advice)]
     if plan["jobs"]:
         headings = ("Job", "Nodes", "GPUs", "Age", "Outcome", "Evicted")
         body += [element("h2", "Jobs"), table(headings, [_job_row(job) for job in plan["jobs"]])]

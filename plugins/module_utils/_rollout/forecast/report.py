@@ -10,12 +10,15 @@ from datetime import datetime, timedelta
 from ..._common.data import Json
 from ..._common.times import format_duration, timestamp
 from ..._engine.conditions import Reason
+from ..._fleet.advice import Advisor, NodeAdvice, group_advice
 from ..._fleet.fleet import Fleet
 from ..._fleet.jobs.failure_policy import INTERRUPTIONS, Outcome, Verdict, after_eviction
 from ..._fleet.jobs.job import Job
 from ..._fleet.jobs.owners import Owners
 from ..._k8s.views import Pod
 from ..._values.upgrade_plan import PLAN_FORMAT, PLAN_KIND
+from ..._versions.checks import downgrade
+from ..blocked_nodes import running_versions
 from ..drain import plan_drain
 from ..gpu_rollout.advance import AdvancedRollouts, advance_rollouts
 from ..gpu_rollout.approval import spec_checksum
@@ -56,7 +59,23 @@ def forecast_upgrade(
     scope = fleet.scope
     identity = {"policy_uid": scope.owner.uid, "spec_checksum": spec_checksum(fleet)}
     plan = build_plan(driver_targets(fleet), nodes, stored, request, Owners(scope.snapshot), scope.now, reverted)
+    advice = _advise_on_rollback(plan) if reverted else _advise(fleet, nodes)
+    plan["advice"] = [entry.as_dict() for entry in advice]
     return {"text": describe_plan(plan), **identity, **plan}
+
+
+def _advise(fleet: Fleet, nodes: Sequence[NodeUpgradeState]) -> list[NodeAdvice]:
+    affected = [node for node in nodes if not (node.is_up_to_date or node.is_skipped)]
+    manifests, pools = [node.manifest for node in affected], {node.pool for node in affected}
+    return Advisor(fleet).advise(manifests, running_versions(affected), pools)
+
+
+def _advise_on_rollback(plan: Json) -> list[NodeAdvice]:
+    return group_advice(
+        ([node["name"] for node in plan["nodes"] if node["pool"] == driver["pool"]], advice)
+        for driver in plan["drivers"]
+        for advice in downgrade(driver["from"], driver["to"])
+    )
 
 
 def build_plan(
@@ -126,6 +145,7 @@ def plan_of_rollouts(
         "estimated_end": max(ends, default=""),
         "waits_for_jobs_without_end": sorted(map(str, timeline.jobs_without_end)),
         "notes": notes,
+        "advice": [],
     }
 
 
@@ -223,7 +243,7 @@ def _job_rows(
     *,
     is_rollback: bool,
 ) -> list[Json]:
-    left_out = {node.name for node in rollouts.nodes if node.needs_upgrade} - {node.name for node in nodes}
+    left_out = {node.name for node in rollouts.nodes if not node.is_up_to_date} - {node.name for node in nodes}
     nodes_by_job = defaultdict(list)
     for node in nodes:
         for job in node.jobs:

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from ..._common.data import Json
 from ..._common.text import align_columns, pluralize, truncate_lines, truncate_list
 from ..._common.times import format_duration
+from ..._fleet.advice import describe_advice
 from ..._fleet.jobs.failure_policy import INTERRUPTIONS, Outcome
 
 OUTCOME_LABELS: dict[str, str] = {
@@ -24,7 +25,7 @@ _MAX_ROWS = 200
 
 def describe_plan(plan: Json) -> list[str]:
     if not plan["nodes"]:
-        return []
+        return advice_lines(plan)
     jobs = plan["jobs"]
     rows = [
         (job_name(job), job["kind"], truncate_list(job["nodes"]), str(job["gpus"]), job["age"], _outcome(job))
@@ -34,7 +35,13 @@ def describe_plan(plan: Json) -> list[str]:
     lines += align_columns([("JOB", "KIND", "NODES", "GPUS", "AGE", "OUTCOME"), *rows]) if jobs else []
     if len(jobs) > _MAX_ROWS:
         lines.append(f"{len(jobs) - _MAX_ROWS} more jobs are in the result's plan, and on the page of upgrade_html.")
-    return lines + truncate_lines(job_remarks(plan)) + truncate_lines(wave_lines(plan)) + closing_lines(plan)
+    lines += truncate_lines(job_remarks(plan)) + truncate_lines(wave_lines(plan))
+    return lines + closing_lines(plan) + advice_lines(plan)
+
+
+def advice_lines(plan: Json) -> list[str]:
+    """A plan that an earlier release has saved has no advice."""
+    return describe_advice(plan.get("advice", ()))
 
 
 def job_name(job: Json) -> str:

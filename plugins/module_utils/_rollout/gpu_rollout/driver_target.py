@@ -13,6 +13,7 @@ from ..._api.nvidia_driver import NvidiaDriverSpec
 from ..._api.rollout import Action, DriverVersion, GpuRolloutSpec
 from ..._common.data import Json, checksum, compact, walk_strings
 from ..._engine.vault import copy_vault_marks, marked_values
+from ..._fleet.compatibility import DriverBuild
 from ..._fleet.facts import build_stored_driver, sample_driver_pod
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
@@ -23,7 +24,7 @@ from ..._k8s.pod_spec import PodSpec
 from ..._k8s.views import manifest
 from ..._operands.base.placement import pod_placement
 from ..._operands.driver.daemon_set import driver_daemon_sets_in
-from ..._operands.driver.install import download_checksum, install_checksum, installs_same_driver
+from ..._operands.driver.install import download_checksum, driver_settings_of, install_checksum, installs_same_driver
 from ..._values.parse import parse_leniently
 from ..node_state import NodeUpgradeState
 from .lifecycle import stored_rollout_for
@@ -138,13 +139,22 @@ def driver_targets(fleet: Fleet) -> dict[str, DriverTarget]:
     return {name: DriverTarget(fleet, pool) for name, pool in fleet.pools_by_name.items() if not pool.is_being_deleted}
 
 
-def with_last_good_drivers(fleet: Fleet, targets: Mapping[str, DriverTarget], stored: Sequence[Rollout]) -> Fleet:
-    """Return the fleet to deploy. A pool whose rollout is halted has its last good driver, for the nodes that join."""
+def fleet_to_deploy(
+    fleet: Fleet, targets: Mapping[str, DriverTarget], stored: Sequence[Rollout], kept: Mapping[str, DriverBuild]
+) -> Fleet:
+    """A pool whose rollout is halted has its last good driver, for the nodes that join.
+
+    `kept` has, by pool, the driver that its blocked nodes need its DaemonSets to have.
+    """
     pools = {}
     for name, target in targets.items():
-        rollout = stored_rollout_for(target, stored)
+        pool, rollout = fleet.pools_by_name[name], stored_rollout_for(target, stored)
         if rollout and rollout.is_halted and rollout.spec.last_good:
-            pools[name] = with_driver(fleet, fleet.pools_by_name[name], rollout.spec.last_good.settings)
+            pool = pools[name] = with_driver(fleet, pool, rollout.spec.last_good.settings)
+        if name in kept and kept[name] != DriverBuild.of_pool(pool):
+            image = driver_settings_of(sample_driver_pod(pool))
+            image |= {"version": kept[name].version, "kernelModuleType": kept[name].kernel_module_type}
+            pools[name] = with_driver(fleet, pool, _driver_settings(pool.nvidia_driver or pool.spec) | image)
     return fleet.with_pools(pools) if pools else fleet
 
 

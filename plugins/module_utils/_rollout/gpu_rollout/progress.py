@@ -111,7 +111,7 @@ def _track_started_nodes(
             continue
         if node.is_with_rollout:
             in_progress[started.name] = started
-        elif not node.needs_upgrade:
+        elif node.is_up_to_date:
             upgraded += 1
             seconds += max(round((now - datetime.fromisoformat(started.started_at)).total_seconds()), 1)
     for node in nodes:

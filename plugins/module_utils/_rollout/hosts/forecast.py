@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import cast
 
 from ..._common.data import Json, checksum
+from ..._fleet.advice import NodeAdvice, group_advice
 from ..._fleet.jobs.owners import Owners
 from ..._k8s.snapshot import EmptySnapshot
 from ..forecast.report import plan_of_rollouts
@@ -56,6 +57,12 @@ def plan_identity(fleet: HostFleet, nodes: Sequence[HostState]) -> Json:
     return {"policy_uid": owner.uid if owner else "", "spec_checksum": checksum([fleet.work.action, target.checksum])}
 
 
+def advice_of_hosts(nodes: Sequence[HostState]) -> list[NodeAdvice]:
+    """Return what the driver role has found on the run's hosts."""
+    plans = ((node.name, node.host.role_plan) for node in nodes if node.host and node.work.is_driver)
+    return group_advice(([name], advice) for name, plan in plans if plan for advice in plan.advice)
+
+
 def forecast_work(
     fleet: HostFleet,
     current: CurrentRollouts,
@@ -68,4 +75,5 @@ def forecast_work(
     plan = plan_of_rollouts(
         current, fleet.targets, nodes, request, owners, now, simulation=_HostSimulation, options=options
     )
+    plan["advice"] = [advice.as_dict() for advice in advice_of_hosts(nodes)]
     return {"text": describe_plan(plan), **plan_identity(fleet, nodes), **plan}

@@ -136,6 +136,7 @@ class HostFleet:
                 host_problem=self._host_problem(host) if host and node.name not in unwatched else None,
                 inspector=node.inspector if is_gpu_node(node.manifest) else None,
                 daemonset_outdated=None,
+                incompatibility=None,
                 unschedulable_reason=_denial(admission, node) if is_due and host and not node.is_in_progress else None,
             )
             states.append(
@@ -224,7 +225,9 @@ def has_mig_manager(node: NodeUpgradeState) -> bool:
 def _needs_driver(host: Host) -> bool:
     """A change that disturbs nothing needs no drain. A marker on a host that is ready is out of date."""
     plan = host.role_plan
-    return plan is not None and ((plan.pending and plan.disrupts) or bool(host.marker_at_start and not plan.was_ready))
+    if plan is None or plan.is_blocked:
+        return False
+    return (plan.pending and plan.disrupts) or bool(host.marker_at_start and not plan.was_ready)
 
 
 def _denial(admission: PodAdmission | None, node: NodeUpgradeState) -> Condition | None:

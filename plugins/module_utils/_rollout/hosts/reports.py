@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from ..._common.data import Json
 from ..._engine.conditions import Condition, Progress, Reason
+from ..._versions.model import Advice
 
 Scheduler = Literal["kubernetes", "slurm", "none"]
 # A large GPU server takes many minutes to test its memory.
@@ -84,6 +85,11 @@ class RolePlan(BaseModel):
     previous: str | None = ""
     was_ready: bool = True
     consent_refusals: list[str] = []
+    advice: list[Advice] = []
+
+    @property
+    def is_blocked(self) -> bool:
+        return any(advice.blocks for advice in self.advice)
 
 
 class StepOutcome(BaseModel):

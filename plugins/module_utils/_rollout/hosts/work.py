@@ -83,7 +83,9 @@ class Work:
 
     def target(self, hosts: Sequence[Host]) -> DriverVersion:
         if self.is_driver:
-            versions = sorted({host.role_plan.version for host in hosts if host.role_plan})
+            versions = sorted(
+                {host.role_plan.version for host in hosts if host.role_plan and not host.role_plan.is_blocked}
+            )
             settings: Json = {"versions": versions}
             return DriverVersion.model_construct(
                 checksum=checksum(settings), version=", ".join(versions), settings=settings

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.reconcile import Outcome
 from ..._k8s.connection import connect
+from ..._versions.checks import downgrade
 from ..fleet_state import FleetState
 from ..gpu_rollout.failures import as_condition, justifies_rollback
 from ..gpu_rollout.rollout import Rollout
@@ -33,6 +34,9 @@ def run_driver_upgrade(
         return UpgradeResult.of_drain(outcome, context)
     if runner.rolled_back:
         _fail_for_rollback(outcome, state, runner.rolled_back)
+    outcome.warnings += _warn_of_downgrades(
+        [*runner.rolled_back, *(gate.rollout for gate in due_rollbacks(state).values())]
+    )
     if outcome.failure:
         outcome.failure += _explain_missing_rollback(state) + _describe_cordoned_nodes(state)
     if context.check_mode:
@@ -63,6 +67,15 @@ def _describe_rollback(state: FleetState, rollout: Rollout) -> str:
     fields = dict.fromkeys(path[0] for path in changed_paths(target.settings, last_good.settings))
     owner = state.fleet.pools_by_name[rollout.spec.pool].scope.owner
     return f"{owner} to version {last_good.version}, by restoring {truncate_list(fields, 10)}"
+
+
+def _warn_of_downgrades(rollouts: Iterable[Rollout]) -> list[str]:
+    return [
+        advice.explanation
+        for rollout in rollouts
+        if rollout.spec.last_good
+        for advice in downgrade(rollout.spec.target.version, rollout.spec.last_good.version)
+    ]
 
 
 def _explain_missing_rollback(state: FleetState) -> str:

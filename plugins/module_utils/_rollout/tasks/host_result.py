@@ -14,6 +14,7 @@ from ..._engine.plan import Plan
 from ..._engine.reconcile import Outcome
 from ..._engine.result import Impact, impact_lines
 from ..._engine.task import TaskResult
+from ..hosts.forecast import advice_of_hosts
 from ..hosts.memory import RunMemory
 from ..hosts.planner import SettledPlan
 from ..hosts.state import HostState
@@ -30,6 +31,8 @@ class HostRolloutResult(TaskResult):
     # The task itself does not fail, so that the playbook can publish the outcome first.
     failure: str | None = None
     failed_hosts: dict[str, Json] | None = None
+    # The run fails only because the GPUs of some hosts cannot run the driver.
+    is_only_blocked: bool | None = None
     ready: bool | None = None
     reasons: list[str] | None = None
     blockers: list[str] | None = None
@@ -55,6 +58,13 @@ def final_result(
         extra = [str(problem) for problem in problems if problem not in outcome.errors + memory.failure_conditions]
         failure = "\n".join(filter(None, texts + extra)) if any(texts) else ""
         summary = _report(settled, memory)
+    blocked = [advice.condition for advice in advice_of_hosts(nodes) if advice.blocks]
+    is_only_blocked = bool(blocked) and not failure
+    if context.check_mode:
+        summary += [f"would leave out {blocker}" for blocker in blocked]
+    else:
+        failure = "\n".join(filter(None, [failure, *map(str, blocked)]))
+        problems += blocked
     hosts = {node.name: node.host.name for node in nodes if node.host}
     failed_hosts: dict[str, Json] = {}
     for problem in (problem for problem in problems if problem.reason != Reason.UPGRADE_HALTED):
@@ -65,12 +75,13 @@ def final_result(
         is_finished=True,
         changed=bool(plan.upgrades) if context.check_mode else memory.has_changed,
         warnings=memory.warnings + _forgotten_drains(nodes),
-        conditions=problems + holds,
+        conditions=_without_repeats(problems + blocked) + holds,
         failure=failure,
         failed_hosts=failed_hosts,
-        ready=not failure and not (context.check_mode and plan.upgrades),
-        reasons=list(map(str, problems)) if failure else [],
-        blockers=list(map(str, plan.blockers)),
+        is_only_blocked=is_only_blocked,
+        ready=not (failure or blocked or (context.check_mode and plan.upgrades)),
+        reasons=list(map(str, problems if failure else blocked)),
+        blockers=list(map(str, blocked + plan.blockers)),
         impact=Impact(
             Counter(plan.upgrade_restarts),
             sorted({*memory.finished, *plan.upgrades}),

@@ -15,6 +15,7 @@ from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Step
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
+from ..._fleet.advice import Advisor, as_warnings
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
 from ..._k8s.kinds import CRD, GPU_ROLLOUT
@@ -22,11 +23,13 @@ from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import Snapshot
 from ..._values.parse import validate_options
 from ..abandon import abandon_upgrades
+from ..blocked_nodes import report_blocked_nodes, running_versions
 from ..fleet_state import FleetState
 from ..forecast.report import forecast_upgrade
 from ..gpu_rollout.request import NO_REQUEST, RolloutRequest
 from ..gpu_rollout.rollout import HOST_ACTIONS, Rollout, nodes_due_for_host_work, read_rollouts
 from ..health_stage import failed_checks
+from ..node_state import NodeUpgradeState
 from ..planner import plan_rollout
 from ..rollback import due_rollbacks, nodes_to_roll_back, plan_rollbacks, preview_rollbacks
 from ..run_options import RunOptions
@@ -110,12 +113,18 @@ class UpgradeRunner:
     def _plan_nodes(self, state: FleetState, now: datetime) -> Plan:
         plan = plan_rollout(state, self._run_options, now)
         plan += plan_rollbacks(state, now)
+        plan += report_blocked_nodes(node for node in self._asked_for(state) if not node.is_skipped)
         plan.steps += self._set_state_of_host_rollouts(state.fleet.scope.snapshot)
         if self._options.request.state == "paused":
             # Whoever pauses does not expect that command to evict a job. Any other run finishes the started nodes.
             plan.steps = [step for step in plan.steps if step.key.kind in (GPU_ROLLOUT, CRD) or reopens_node(step)]
             plan.deferred = [step for step in plan.deferred if step.key.kind == GPU_ROLLOUT]
         return plan
+
+    def _asked_for(self, state: FleetState) -> list[NodeUpgradeState]:
+        selector = Selector.parse(self._options.request.node_selector or "")
+        nodes = filter(self._run_options.covers, state.gpu_nodes)
+        return [node for node in nodes if selector.selects(node.manifest.labels)]
 
     def _set_state_of_host_rollouts(self, snapshot: Snapshot) -> list[Step]:
         """A pause or an abort stops the playbooks that work on hosts too. Only they can take up an aborted rollout."""
@@ -153,6 +162,10 @@ class UpgradeRunner:
             warnings.append("node_selector matches no GPU node.")
         if request.state and not (state.gates or nodes_due_for_host_work(state.fleet.scope.snapshot)):
             warnings.append(f"Every node has its driver, so there is no rollout to set to {request.state}.")
+        # With only_auto, the task that has reconciled the spec just before has given the advice.
+        if not self._options.only_auto and (nodes := self._asked_for(state)):
+            advisor, pools = Advisor(state.fleet), {node.pool for node in nodes}
+            warnings += as_warnings(advisor.advise([node.manifest for node in nodes], running_versions(nodes), pools))
         return warnings
 
     def _compare_with(self, earlier: FleetState, state: FleetState) -> None:
