@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from .._api.component import Image
+from .._api.image_versions import split_reference
 from .._engine.conditions import Condition, Reason
 from .._k8s.pod_spec import PodSpec
 from .._k8s.views import Node
@@ -45,8 +46,8 @@ class DriverBuild(NamedTuple):
 
 
 def tag_of(image: Image) -> str:
-    """Return the image's tag, whichever way the spec names it. A digest stands for one that has none."""
-    return image.version or image.image.rpartition("/")[2].partition("@")[0].partition(":")[2]
+    """Return the image's tag, whichever way the spec names it, or else its digest."""
+    return image.version or split_reference(image.reference)[2]
 
 
 @lru_cache(maxsize=256)

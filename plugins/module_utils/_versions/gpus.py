@@ -105,8 +105,8 @@ def gpus_of_host(facts: Mapping[str, Any]) -> tuple[Gpu, ...]:
         for gpu in facts["gpus"]
         if gpu.get("name")
     }
-    unnamed = (device for device in facts["pci"]["gpus"] if device["address"] not in named)
-    return tuple(sorted({*named.values(), *(Gpu.with_pci_id(int(device["device_id"], 16)) for device in unnamed)}))
+    ids = (device.get("device_id") for device in facts["pci"]["gpus"] if device.get("address") not in named)
+    return tuple(sorted({*named.values(), *(Gpu.with_pci_id(int(device, 16)) for device in ids if device)}))
 
 
 def last_branch(gpus: Iterable[Gpu]) -> int | None:
