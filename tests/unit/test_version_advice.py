@@ -8,7 +8,7 @@ from plugins.module_utils._engine import conditions
 from plugins.module_utils._fleet.advice import Advisor
 from plugins.module_utils._fleet.fleet import Fleet
 from plugins.module_utils._fleet.node_labels import NFD_PREFIX, with_deploy_labels
-from plugins.module_utils._fleet.pools import read_policy
+from plugins.module_utils._fleet.pools import SpecEdit, read_policy
 from plugins.module_utils._k8s.kinds import CLUSTER_POLICY
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import Node, manifest
@@ -169,7 +169,7 @@ def test_a_known_issue_warns_only_where_it_applies(issue):
 
 def fleet_advice(spec, *labels_of_nodes, today=TODAY):
     now = datetime.combine(today, datetime.min.time(), UTC)
-    policy = read_policy(EmptySnapshot(), now, manifest(CLUSTER_POLICY, "policy"), "", spec, strict=True)
+    policy = read_policy(EmptySnapshot(), now, manifest(CLUSTER_POLICY, "a"), "", SpecEdit(spec), strict=True)
     nodes = [
         Node(metadata={"name": f"n{index}", "labels": Machine().nfd_labels | labels}, spec={}, status={})
         for index, labels in enumerate(labels_of_nodes)

@@ -242,9 +242,9 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     assert "elsewhere" in unmatched
     assert unread in Page(render_page(result)).text
     serving_line, healthy_line = result["summary"][:2]
-    assert re.findall(r"\d+", serving_line) == ["6", "30"]
+    assert re.findall(r"\d+", serving_line) == ["6", "31"]
     assert re.findall(r"\d+(?:\.\d+)*", healthy_line) == ["1", "595.91.07"]
-    assert len(result["summary"]) == 24
+    assert len(result["summary"]) == 24 + len(result["advice"]) == 25
     assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (xid)")["nodes"]] == ["xid"]
 
     # Ansible's fact cache can hold the facts of an earlier release, which have no conditions.
