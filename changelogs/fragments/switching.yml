@@ -15,3 +15,4 @@ bugfixes:
   - Pools from before v26.7 keep the ``upgradePolicy`` that they had from the ClusterPolicy.
   - The preview of a takeover names the pods of the MIG manager that restart.
   - A ComputeDomain without ``numNodes`` becomes ready on a cluster that has NVIDIA's CRD.
+  - "``driver.nvidiaDriverCRD.nodeSelector`` restricts a new pool of the chart's, as in the charts before v26.7."

@@ -42,7 +42,8 @@ class NfdImage(Section):
 
     @property
     def reference(self) -> str:
-        return f"{self.repository}:{self.tag}"
+        separator = "@" if self.tag.startswith("sha256:") else ":"
+        return f"{self.repository}{separator}{self.tag}"
 
 
 class NfdEnvVar(EnvVar):

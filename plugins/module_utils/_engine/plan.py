@@ -141,7 +141,7 @@ class Plan:
     # Only the last plan's warnings are reported, but the sticky warnings of every plan are.
     warnings: list[str] = field(default_factory=list)
     sticky_warnings: list[str] = field(default_factory=list)
-    # These lines of the summary say what the steps do not show. Those of every plan are reported.
+    # These lines of the summary say what the steps do not show. The first plan that has any decides.
     notes: list[str] = field(default_factory=list)
     # These are the nodes that need a driver upgrade, and the pods that it would evict or wait for.
     upgrades: list[str] = field(default_factory=list)

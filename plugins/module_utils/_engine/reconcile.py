@@ -131,7 +131,7 @@ class _ReconcileLoop:
                 self._check_release()
             outcome.last_plan = plan
             outcome.warnings += plan.sticky_warnings
-            outcome.notes += [note for note in plan.notes if note not in outcome.notes]
+            outcome.notes = outcome.notes or plan.notes
             if self._context.check_mode:
                 outcome.steps = [step for step in plan.all_steps if step.is_change]
                 # Ansible's callbacks would quote and wrap a table in a result.

@@ -17,6 +17,7 @@ from .._k8s.names import PREFIX
 from .._k8s.objects import Manifest
 
 KEPT_SETTINGS = PREFIX + "kept-settings"
+_WHOLE_MAPS = ("nodeSelector", "affinity", "updateStrategy", "data")
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,33 @@ def read_paths(lists: Iterable[Iterable[object]]) -> tuple[Path, ...]:
 
 
 def _is_left_open(path: Path, given: Json, stored: Json) -> bool:
-    if is_set(dig(given, *path)) or dig(stored, *path) is None:
+    if dig(stored, *path) is None:
         return False
     *section, field = path
-    return not (field in IMAGE_FIELDS and _names_another_image(dig(given, *section), dig(stored, *section)))
+    if field in IMAGE_FIELDS:
+        return _leaves_image_field_open(field, dig(given, *section), dig(stored, *section))
+    parents = (path[:length] for length in range(1, len(path)))
+    return not (_has_key(given, path) or any(_replaces_whole(parent, given, stored) for parent in parents))
 
 
-def _names_another_image(given: Json | None, stored: Json) -> bool:
-    """One image's repository or version says nothing about another image, and a full reference cannot be mixed."""
-    if is_set(dig(given, "image")):
-        return bool(dig(given, "image") != stored.get("image"))
-    return is_full_reference(stored.get("image")) and any(is_set(dig(given, field)) for field in IMAGE_FIELDS)
+def _leaves_image_field_open(field: str, given: Json | None, stored: Json) -> bool:
+    """The chart's own values have "" for a version that it fills in. A full reference excludes the other fields."""
+    named = [name for name in IMAGE_FIELDS if is_set(dig(given, name))]
+    has_full_reference = is_full_reference(dig(given, "image")) or is_full_reference(stored.get("image"))
+    return not named if has_full_reference else field not in named
+
+
+def _replaces_whole(path: Path, given: Json, stored: Json) -> bool:
+    """Most maps merge with what is kept. The kept rest of these would change the meaning of what the file says."""
+    if path[-1] in _WHOLE_MAPS:
+        return _has_key(given, path)
+    if path[-1] != "config" or not _has_key(given, path):
+        return False
+    name = (*path, "name")
+    return dig(given, *path) is None or (_has_key(given, name) and dig(given, *name) != dig(stored, *name))
+
+
+def _has_key(given: Json, path: Path) -> bool:
+    """A key with null or "" counts too, since that is how Helm's users switch a setting off."""
+    parent = dig(given, *path[:-1])
+    return isinstance(parent, dict) and path[-1] in parent

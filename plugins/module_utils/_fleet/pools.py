@@ -13,11 +13,11 @@ from typing import Generic, NamedTuple
 from .._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
 from .._api.component import is_full_reference
 from .._api.gpu_cluster import GpuClusterSpec
-from .._api.nvidia_driver import IMMUTABLE_FIELDS, NvidiaDriverSpec, PoolName, pool_spec_from_policy
+from .._api.nvidia_driver import DEFAULT_POOL, IMMUTABLE_FIELDS, NvidiaDriverSpec, PoolName, pool_spec_from_policy
 from .._api.pins import POLICY_IMAGES, POOL_IMAGES, pin_images
 from .._api.problems import ProblemReason, SpecValidationError
 from .._api.warnings import policy_warnings, pool_warnings
-from .._common.data import Json, Path, dig, merged, without_paths
+from .._common.data import Json, Path, dig, leaves, merged, only_paths, without_paths
 from .._common.text import truncate_lines
 from .._engine.conditions import Condition, Reason, RefusedError
 from .._k8s.kinds import CLUSTER_POLICY, DAEMON_SET, GPU_CLUSTER, NVIDIA_DRIVER
@@ -200,8 +200,19 @@ def _apply_edit(resource: Manifest, edit: SpecEdit) -> tuple[Manifest, Json | No
     return resource.with_metadata(annotations=kept.annotation), new_spec
 
 
+def _new_pool(policy: Pool, name: str) -> Manifest:
+    """The chart's pool replaces the ClusterPolicy's driver, so it inherits the settings that are kept for that."""
+    resource = manifest(NVIDIA_DRIVER, name)
+    if name != DEFAULT_POOL:
+        return resource
+    kept, policy_spec = KeptSettings.of(policy.resource), policy.resource["spec"]
+    defaults, chosen = (pool_spec_from_policy(only_paths(policy_spec, paths)) for paths in (kept.defaults, kept.chosen))
+    inherited = KeptSettings(tuple(dict(leaves(defaults))), tuple(dict(leaves(chosen))))
+    return Manifest(resource, spec=merged(defaults, chosen)).with_metadata(annotations=inherited.annotation)
+
+
 def _read_pool(policy: Pool, name: str, stored: Manifest | None, edit: SpecEdit, *, strict: bool) -> Pool:
-    resource, new_spec = _apply_edit(stored or manifest(NVIDIA_DRIVER, name), edit)
+    resource, new_spec = _apply_edit(stored or _new_pool(policy, name), edit)
     snapshot = policy.scope.snapshot
     namespace = _pool_namespace(resource, policy)
     scope = Scope(snapshot, Owner.of(resource), namespace, policy.scope.now, operand_kinds(snapshot))

@@ -59,7 +59,6 @@ _IGNORED_VALUES = {
         "fullnameOverride",
         "global",
     ],
-    "the chart does not use it either": ["driver.nvidiaDriverCRD.nodeSelector"],
     "OpenShift is detected from the cluster": ["platform.openshift"],
 }
 _IGNORED_NFD_VALUES = {
@@ -141,10 +140,11 @@ def from_values(document: Document, source: str) -> SpecInput:
 
     deploy_default_pool = _pop_path(data, f"{_DRIVER_CRD}.deployDefaultCR")
     driver_type = _pop_path(data, f"{_DRIVER_CRD}.driverType")
+    pool_selector = _pop_path(data, f"{_DRIVER_CRD}.nodeSelector")
     if deploy_default_pool not in (None, True, False):
         problems.append(Problem(f"{_DRIVER_CRD}.deployDefaultCR", ProblemReason.WRONG_TYPE, "must be true or false."))
     source_paths, conflicts = _move_renamed_values(data)
-    pools = [] if deploy_default_pool is False else _default_pool(data, driver_type, source)
+    pools = [] if deploy_default_pool is False else _default_pool(data, driver_type, pool_selector, source)
     # The chart passes this value on only if it is true, and the GPU Operator treats an unset value as true.
     if dig(data, "operator", "use_ocp_driver_toolkit") is False:
         _pop_path(data, "operator.use_ocp_driver_toolkit")
@@ -295,12 +295,16 @@ def _overrides_default(value: Any, default: Any) -> bool:
     return value not in (None, "", [], default)
 
 
-def _default_pool(spec: Json, driver_type: Any, source: str) -> list[SpecInput]:
+def _default_pool(spec: Json, driver_type: Any, node_selector: Any, source: str) -> list[SpecInput]:
     """Return the default NVIDIADriver that the chart would create, in a list that is empty if it creates none."""
     if not _uses_driver_crd(spec) or spec["driver"].get("enabled") is False:
         return []
     data = {**pool_spec_from_policy(spec), "default": True, "driverType": driver_type}
-    return [SpecInput(source, data, DEFAULT_POOL, source_paths={"driverType": f"{_DRIVER_CRD}.driverType"})]
+    if node_selector:
+        # The charts before v26.7 give the pool this selector, and a pool that takes all remaining nodes has none.
+        data |= {"default": False, "nodeSelector": node_selector}
+    source_paths = {name: f"{_DRIVER_CRD}.{name}" for name in ("driverType", "nodeSelector")}
+    return [SpecInput(source, data, DEFAULT_POOL, source_paths=source_paths)]
 
 
 def _expand_aliases(value: Any) -> Any:

@@ -14,7 +14,7 @@ from .._k8s.kinds import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, NVIDIA_DRIVER
 from .chart_keys import find_values, sections
 from .foreign_keys import from_users_values
 from .parse import SpecInput
-from .releases import BOOKKEEPING_KEYS, INLINE_KEYS, SET_KEYS, Match, Release, best_matches, find_releases
+from .releases import BOOKKEEPING_KEYS, INLINE_KEYS, SET_KEYS, DeclaredRelease, Match, best_matches, find_releases
 from .wrappers import SUPPORTING_KINDS, USE_HELM_GET_VALUES, ValuesReader
 from .yaml_file import Document, Location, format_location
 
@@ -27,7 +27,7 @@ class MainDocument(NamedTuple):
     """This is a resource or plain values, unless a release in it or an entry of a ConfigMap holds the values."""
 
     document: Document
-    release: Release | None = None
+    release: DeclaredRelease | None = None
     entry: Document | None = None
 
     @property
@@ -112,7 +112,7 @@ class ValuesSearch:
                     entries.append(MainDocument(document, entry=entry))
         return entries
 
-    def _other_charts(self) -> list[Release]:
+    def _other_charts(self) -> list[DeclaredRelease]:
         """Return the releases of other charts, whose values may have the same names as ours."""
         return [release for release in self._releases if release.chart_name and release.match == Match.NONE]
 
@@ -152,7 +152,7 @@ class ValuesSearch:
                 problems.append(Problem(format_location(location), ProblemReason.UNREAD_VALUES, message, line))
         return problems
 
-    def _find_overrides(self, main: Release) -> dict[int, Location]:
+    def _find_overrides(self, main: DeclaredRelease) -> dict[int, Location]:
         """Return where each document, by its id, has more settings for the chart, as for a target or in a patch."""
         overrides: dict[int, Location] = {}
         for release in self._releases:

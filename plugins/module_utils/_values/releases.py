@@ -52,8 +52,8 @@ class Match(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Release:
-    """A Release is the mapping at `location` in `document`."""
+class DeclaredRelease:
+    """A DeclaredRelease is the mapping at `location` in `document`."""
 
     document: Document
     location: Location
@@ -141,7 +141,7 @@ class Release:
         return Match.NONE
 
 
-def find_releases(document: Document) -> Iterator[Release]:
+def find_releases(document: Document) -> Iterator[DeclaredRelease]:
     """Yield every release in the document, whichever chart it is for."""
     found: set[Location] = set()
 
@@ -152,13 +152,13 @@ def find_releases(document: Document) -> Iterator[Release]:
         return is_inside_release or (bool(location) and location[-1] in BOOKKEEPING_KEYS)
 
     for location, node in document.walk(skip):
-        release = Release(document, location)
+        release = DeclaredRelease(document, location)
         if isinstance(node.data, dict) and _is_release(release):
             found.add(location)
             yield release
 
 
-def best_matches(releases: Sequence[Release]) -> list[Release]:
+def best_matches(releases: Sequence[DeclaredRelease]) -> list[DeclaredRelease]:
     """Return the releases that are most likely the GPU Operator's."""
     best = max((release.match for release in releases), default=Match.NONE)
     return [release for release in releases if release.match == best != Match.NONE]
@@ -184,7 +184,7 @@ def names_file(value: Any) -> bool:
     return any(isinstance(item, str) and _VALUES_FILE.search(item) for item in items)
 
 
-def _is_release(release: Release) -> bool:
+def _is_release(release: DeclaredRelease) -> bool:
     if release.chart:
         return True
     if "helm" in release.node.data:

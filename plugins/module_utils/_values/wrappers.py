@@ -18,7 +18,7 @@ from .chart_version import pins_other_chart
 from .foreign_keys import from_users_values
 from .helm_set import parse_set_path, parse_set_value, set_value, split_assignments
 from .parse import PLACEHOLDER, SpecInput
-from .releases import INLINE_KEYS, SET_KEYS, TEMPLATE, Match, Release, refers_to_values
+from .releases import INLINE_KEYS, SET_KEYS, TEMPLATE, DeclaredRelease, Match, refers_to_values
 from .yaml_file import Document, SourceMap, parse_documents
 
 # Objects of these kinds only support a wrapper in the same file, so they are skipped without a warning.
@@ -58,7 +58,7 @@ class ValuesReader:
         self._template: re.Pattern[str] | None = None
         self._referenced_bytes = 0
 
-    def read_release(self, release: Release, overlays: Sequence[Release] = ()) -> SpecInput:
+    def read_release(self, release: DeclaredRelease, overlays: Sequence[DeclaredRelease] = ()) -> SpecInput:
         """Return the input that the release describes. The inline values of `overlays` override its own."""
         settings, kind = release.settings, release.resource.kind
         self._template = _template_syntax(release)
@@ -212,7 +212,7 @@ class ValuesReader:
             holder = f"the Secret {', '.join(names)}" if key == "valuesSecrets" and names else "another place"
             self._reject_external_values(key, holder, setting.line)
 
-    def _check_chart(self, release: Release) -> None:
+    def _check_chart(self, release: DeclaredRelease) -> None:
         """Report a chart with values of its own, and a version other than the one that our defaults follow."""
         if release.chart and release.is_directory:
             key, name = release.chart
@@ -235,7 +235,7 @@ class ValuesReader:
         if version and pins_other_chart(pin := _text_of(version.data)):
             self._warn(version, f"the chart is pinned to {pin}, but unset values default as in {CHART_VERSION}.")
 
-    def _check_surroundings(self, release: Release) -> None:
+    def _check_surroundings(self, release: DeclaredRelease) -> None:
         """Report a release that is switched off, and patches that its tool would apply to the chart's objects."""
         for key, off in (("installed", False), ("enabled", False), ("state", "absent"), ("release_state", "absent")):
             switch = release.node.at(key)
@@ -247,7 +247,7 @@ class ValuesReader:
                 if _PATCH_KEY.search(str(key)) and node.data[key]:
                     self._warn(node.at(key), f"what {key} changes is not applied. Use an operand's podPatch.")
 
-    def _read_namespace(self, release: Release) -> str:
+    def _read_namespace(self, release: DeclaredRelease) -> str:
         candidates = [node.at(*path.split(".")) for node in release.ancestors for path in _NAMESPACE_PATHS]
         if release.resource.kind == "HelmRelease":
             candidates.append(release.resource.at("metadata", "namespace"))
@@ -267,7 +267,7 @@ class ValuesReader:
         self._warnings.append(f"{self.label}, line {subject.line}: {message}")
 
 
-def _template_syntax(release: Release) -> re.Pattern[str] | None:
+def _template_syntax(release: DeclaredRelease) -> re.Pattern[str] | None:
     """Return the pattern of the templates that the release's tool renders, or None if it renders none."""
     # A Kustomization may leave out its kind.
     if release.document.kind in _LITERAL_KINDS or (not release.document.kind and "helmCharts" in release.location[:1]):

@@ -268,3 +268,17 @@ def test_pool_runs_as_a_users_service_account_on_every_system(pooled, api, pool)
     assert api.get("ServiceAccount", "nvidia-gpu-driver-a-ubuntu22.04")
     pool(name="a", state="absent")
     assert [name for name in api.names("ServiceAccount") if name == "mine" or "driver" in name] == ["mine"]
+
+
+def test_the_charts_pool_gets_its_node_selector_unless_it_already_takes_all_nodes(api, policy, tmp_path):
+    def run(**crd_values):
+        values = tmp_path / "values.yaml"
+        values.write_text(json.dumps({**DRIVER_ONLY, "driver": {"nvidiaDriverCRD": {"enabled": True, **crd_values}}}))
+        result = policy(src=str(values))
+        return api.get("NVIDIADriver", "default")["spec"].get("nodeSelector"), result
+
+    assert run(nodeSelector={"team": "a"})[0] == {"team": "a"}
+    assert run()[0] is None
+    selector, result = run(nodeSelector={"team": "a"})
+    assert (selector, result["changed"]) == (None, False)
+    assert "nvidiaDriverCRD.nodeSelector" in str(result["warnings"])

@@ -98,6 +98,8 @@ def test_the_returning_gpu_operator_finds_no_driver_outdated_and_helm_has_its_ob
     policy(spec={"nfd": {"image": {"tag": V26_7.nfd}}}, wait=True)
     running = lab.pods()
 
+    assert cut_short(partial(policy, state="released"), 1)
+    assert "kubectl patch clusterpolicy" in str(policy(state="released", check=True)["summary"])
     while cut_short(partial(policy, state="released"), 7):
         pass
 
@@ -145,6 +147,17 @@ def test_release_after_a_change_of_the_driver_names_its_nodes_and_waits_for_a_mo
     assert (pod_spec(api, DRIVER), pods_by_node(api, DRIVER)) == (template, pods)
     assert stored_spec(api)["driver"]["upgradePolicy"]["autoUpgrade"] is False
     assert stored_spec(api)["daemonsets"]["labels"] == labels
+
+
+def test_without_gpu_nodes_the_driver_is_read_from_its_daemon_set(api, install_gpu_operator, policy):
+    install = small_install(V24_9, nodes=0, open_modules=True)
+    del install.documents[0]["spec"]["driver"]["version"]
+    install_gpu_operator(install)
+
+    policy(takeover=True)
+
+    driver = stored_spec(api)["driver"]
+    assert (driver["version"], driver["kernelModuleType"]) == (V24_9.driver, "open")
 
 
 def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):

@@ -115,7 +115,7 @@ class Reconciler(ABC):
     def _warn(self, fleet: Fleet, nodes: Sequence[Node], work: Plan) -> list[str]: ...
 
     def _has_new_spec(self) -> bool:
-        return self.request.spec is not None or bool(self.request.overlay)
+        return self.request.spec is not None or bool(self.request.overlay) or self.request.reset_defaults
 
     def _store(self, fleet: Fleet) -> Plan:
         return store_pools(fleet)

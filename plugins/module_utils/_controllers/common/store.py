@@ -35,6 +35,8 @@ class ResourceRequest:
     force: bool = False
     # These are the specs of the NVIDIADrivers in a policy's file, by name. It is None if no file was given.
     pools: Mapping[str, Json] | None = None
+    # This is true if the pool `default` among them comes from the chart's values, and is no NVIDIADriver in the file.
+    has_chart_pool: bool = False
     # This is true inside the operator, which runs the upgrades itself.
     in_operator: bool = False
     kind: Kind = CLUSTER_POLICY

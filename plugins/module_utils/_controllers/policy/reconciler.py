@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
+from ..._api.nvidia_driver import DEFAULT_POOL
+from ..._common.data import dig
 from ..._engine.conditions import Condition, Progress, Reason, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
 from ..._fleet.fleet import Fleet
@@ -20,7 +22,7 @@ from ..._fleet.ownership import refuse_gpu_operator_objects
 from ..._fleet.pools import Pool, SpecEdit, read_policy, read_pools
 from ..._health.readiness import readiness_conditions, warn_of_untolerated_taints
 from ..._health.status import ReadyStatus, UnreadyStatus, status_steps
-from ..._k8s.kinds import NAMESPACE, Key
+from ..._k8s.kinds import NAMESPACE, NVIDIA_DRIVER, Key
 from ..._k8s.names import PREFIX
 from ..._k8s.snapshot import POOLS, Snapshot
 from ..._k8s.views import Node, manifest
@@ -82,7 +84,9 @@ class PolicyReconciler(Reconciler):
 
     def read_fleet(self) -> Fleet:
         request, stored = self.request, self.scope.snapshot.list(POOLS)
-        in_file = request.pools or {}
+        in_file = dict(request.pools or {})
+        if self._ignores_pool_selector:
+            in_file[DEFAULT_POOL] = in_file[DEFAULT_POOL] | {"default": True, "nodeSelector": None}
         edits: dict[str, SpecEdit | None] = {
             name: SpecEdit(in_file.get(name), reset_defaults=request.reset_defaults)
             for name in (*(pool.name for pool in stored), *in_file)
@@ -94,6 +98,13 @@ class PolicyReconciler(Reconciler):
 
     def build_operands(self, fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
         return self._kind.operands(fleet, nodes)
+
+    @property
+    def _ignores_pool_selector(self) -> bool:
+        """The chart v26.7 and release 0.1.0 ignore that value. Heeding it would take drivers from a pool of theirs."""
+        if not (self.request.has_chart_pool and dig(self.request.pools, DEFAULT_POOL, "nodeSelector")):
+            return False
+        return bool(dig(self.scope.snapshot.get(Key(NVIDIA_DRIVER, "", DEFAULT_POOL)), "spec", "default"))
 
     def _mark_as_from_file(self, pool: Pool) -> Pool:
         pool = self.request.with_vault_marks(pool)
@@ -124,6 +135,11 @@ class PolicyReconciler(Reconciler):
             *warn_of_openshift_limits(fleet),
             *warn_of_missing_monitor_crd(fleet, self.request.spec),
         ]
+        if self._ignores_pool_selector:
+            plan.sticky_warnings.append(
+                f"driver.nvidiaDriverCRD.nodeSelector has no effect, since the NVIDIADriver {DEFAULT_POOL} already "
+                "takes all nodes. To restrict it, set deployDefaultCR: false and put that NVIDIADriver into the file."
+            )
         return plan
 
     def _written_config_maps(self) -> Mapping[str, Files]:

@@ -145,6 +145,7 @@ def _run_policy(kind: Kind, options: ResourceOptions, context: TaskContext) -> R
     if given and options.is_from_file and request.spec is not None:
         warnings += _check_rest_of_file(given, strict=options.strict)
         request = replace(request, pools={pool.name: pool.data for pool in given.pools})
+        request = replace(request, has_chart_pool=any(pool.kind is None for pool in given.pools))
     if kind == GPU_CLUSTER:
         request = _with_gpu_cluster_options(request, options.additional_namespaces, warnings)
     planner = StoreOncePlanner(plan_policy, request, Key(kind, "", request.name or POLICY_KINDS[kind].default_name))

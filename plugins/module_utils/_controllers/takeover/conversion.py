@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..._api.base import Section
 from ..._api.cluster_policy import DEFAULT_DATA, ClusterPolicySpec
-from ..._api.crd import nvidia_driver_crd
+from ..._api.crd import cluster_policy_crd, gpu_cluster_crd, nvidia_driver_crd
 from ..._api.gpu_cluster import GpuClusterSpec
 from ..._api.nvidia_driver import NvidiaDriverSpec, pool_spec_from_policy
 from ..._api.pins import POLICY_IMAGES, POOL_IMAGES, pin_images
@@ -24,7 +24,7 @@ from ..._fleet.ownership import FINALIZER
 from ..._fleet.pools import Pool
 from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
-from ..._values.parse import SectionT, SpecInput, parse, parse_leniently
+from ..._values.parse import SectionT, SpecInput, parse
 from ..common.store import ResourceRequest, store_resource
 from .auto_upgrade import with_auto_upgrade_restored
 from .gpu_operator import GpuOperatorInstall
@@ -33,14 +33,16 @@ from .settings import FoundSettings, SettingsFinder
 
 
 class Conversion:
-    """`resources` holds each resource that needs it as it is after the conversion, and `plan` stores them."""
+    """`resources` holds the converted resources, and `plan` stores them."""
 
-    def __init__(
-        self, install: GpuOperatorInstall, fleet: Fleet, request: ResourceRequest, policy_crd: Manifest
-    ) -> None:
+    def __init__(self) -> None:
         self.resources: dict[Key, Manifest] = {}
         self.plan = Plan()
+
+    def convert(self, install: GpuOperatorInstall, fleet: Fleet, request: ResourceRequest) -> None:
+        """Convert those of the fleet's resources that are not ours yet."""
         finder, policy = SettingsFinder(install, fleet), fleet.policy
+        policy_crd = gpu_cluster_crd() if policy.gpu_cluster_spec else cluster_policy_crd()
         stored_spec = with_auto_upgrade_restored(policy)
         knows_nfd = request.spec is not None or bool(install.content) or bool(dig(stored_spec, "nfd", "enabled"))
         keeps_nfd = dig(request.spec, "nfd", "enabled") is not False
@@ -87,13 +89,12 @@ class Conversion:
         self._store(pool, spec, KeptSettings((*before.defaults, *of_nfd), before.chosen).annotation, crd)
 
     def _parse(self, model: type[SectionT], pool: Pool, data: Json, *, is_edited: bool) -> SectionT:
-        """A mistake in the stored spec ends the takeover, unless the user's file may correct it."""
+        """A mistake in the stored spec ends the takeover. Only an image that is too old may be replaced by a file."""
+        source = SpecInput(f"The stored {pool.scope.owner}", data)
         try:
-            spec, warnings = parse(model, SpecInput(f"The stored {pool.scope.owner}", data), strict=False)
+            spec, warnings = parse(model, source, strict=False, checks_images=not is_edited)
         except SpecError as error:
-            if not is_edited:
-                raise ConditionError.because(Reason.INVALID_STORED_SPEC, "", str(error)) from error
-            spec, warnings = parse_leniently(model, data), []
+            raise ConditionError.because(Reason.INVALID_STORED_SPEC, "", str(error)) from error
         self.plan.sticky_warnings += warnings
         return spec
 

@@ -40,11 +40,10 @@ class DriverHandover:
             if revision := self._revision_to_restore(placement, live):
                 relabels.steps += [
                     _relabel(pod, revision)
-                    for pod in self._pods_of_same_driver(live, revision)
+                    for pod in self._pods_of_same_driver(live)
                     if pod.labels.get(_HASH_LABEL) != revision.labels[_HASH_LABEL]
                 ]
-                if self._selects_all_nodes(live, revision):
-                    templates.steps.append(_restore_template(live, revision))
+                templates.steps.append(_restore_template(live, revision))
         yield relabels
         yield templates
 
@@ -54,7 +53,7 @@ class DriverHandover:
         names = set()
         for placement, live in self._fleet.daemon_sets.items():
             revision = self._revision_to_restore(placement, live)
-            current = self._pods_of_same_driver(live, revision) if revision else []
+            current = self._pods_of_same_driver(live) if revision else []
             names |= self._fleet.live_workload(live).node_names - {pod.node_name for pod in current}
         return sorted(names)
 
@@ -117,9 +116,10 @@ class DriverHandover:
             return None
         # A ConfigMap that the driver reads may have changed, which no spec shows.
         theirs = AdoptedDriverConfig.of(live).complete_pod_spec(PodTemplate.of(revision).spec)
-        return revision if installs_same_driver(theirs, live.pod_spec) else None
+        is_same = installs_same_driver(theirs, live.pod_spec)
+        return revision if is_same and self._selects_all_nodes(live, revision) else None
 
-    def _pods_of_same_driver(self, live: DaemonSet, revision: Manifest) -> list[Pod]:
+    def _pods_of_same_driver(self, live: DaemonSet) -> list[Pod]:
         workload, config = self._fleet.live_workload(live), AdoptedDriverConfig.of(live)
         return [
             pod

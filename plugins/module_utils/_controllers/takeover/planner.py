@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..._api.crd import cluster_policy_crd, gpu_cluster_crd
 from ..._engine.conditions import ConditionError, Reason, RefusedError
 from ..._engine.plan import Plan
 from ..._fleet.fleet import Fleet
@@ -43,31 +42,32 @@ def take_over(request: ResourceRequest, snapshot: Snapshot, new_reconciler: NewR
     snapshot.prefetch(scope.queries)
     stop_operator, retire_release = install.stop(scope.now), install.retire()
 
-    crd = gpu_cluster_crd() if policy.gpu_cluster_spec else cluster_policy_crd()
-    conversion = Conversion(install, as_stored, request, crd)
-    converted = OverlaySnapshot(snapshot, conversion.resources)
-    as_found = new_reconciler(request, converted).read_fleet()
-    if as_found.policy.spec_error:
-        raise ConditionError(as_found.policy.spec_error)
+    # Each step plans on a snapshot that shows the one before as done: convert the resources, edit them, adopt the rest.
+    conversion = Conversion()
+    conversion.convert(install, as_stored, request)
+    after_conversion = OverlaySnapshot(snapshot, conversion.resources)
+    edited = new_reconciler(request, after_conversion).read_fleet()
+    if edited.policy.spec_error:
+        raise ConditionError(edited.policy.spec_error)
 
     def read_operands(adopted: Snapshot) -> tuple[Fleet, Sequence[Operand]]:
         reconciler = new_reconciler(request, adopted)
         fleet = reconciler.read_fleet()
         return fleet, reconciler.build_operands(fleet, adopted.nodes())[0]
 
-    adoption = Adoption(install, as_found, read_operands)
+    adoption = Adoption(install, edited, read_operands)
     adopt_others, adopt_daemon_sets = adoption.stages()
     reconciler = new_reconciler(request, adoption.snapshot)
     plan = reconciler.reconcile(
         before_storing=[stop_operator, conversion.plan], after_storing=[adopt_others, retire_release, adopt_daemon_sets]
     )
     if not request.force:
-        in_force = new_reconciler(unedited, converted).read_fleet()
-        refuse_new_upgrades(as_stored, in_force, reconciler.read_fleet(), plan.upgrades)
+        converted = new_reconciler(unedited, after_conversion).read_fleet()
+        refuse_new_upgrades(as_stored, converted, reconciler.read_fleet(), plan.upgrades)
     if plan.failures and stop_operator.steps:
         raise RefusedError(*plan.failures)
     if conversion.resources:
-        plan.notes += describe_kept_settings(as_found, has_file=request.spec is not None)
+        plan.notes += describe_kept_settings(edited, has_file=request.spec is not None)
     return plan
 
 

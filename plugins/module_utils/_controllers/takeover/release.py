@@ -19,7 +19,13 @@ from ..._k8s.objects import Manifest
 from ..._operands.nfd import NFD
 from ..._rollout.abandon import delete_rollouts, remove_taints
 from ..._rollout.record import is_in_progress
-from .auto_upgrade import auto_upgrade_patch, needs_switching_off, released_annotation, switch_on_command
+from .auto_upgrade import (
+    auto_upgrade_patch,
+    needs_switching_off,
+    released_annotation,
+    switch_on_command,
+    was_switched_off,
+)
 from .driver_handover import DriverHandover
 from .gpu_operator import GpuOperatorInstall
 from .helm_handover import hand_over_to_helm
@@ -48,7 +54,7 @@ def release_all(fleet: Fleet, *, force: bool) -> Plan:
         install.restore(),
     ]
     plan = in_stages(stages)
-    if release_policy.steps:
+    if plan.steps:
         plan.notes += [*_describe_rolling_operands(fleet), *drivers.describe(), *_next_steps(fleet, install, drivers)]
         plan.sticky_warnings += _release_warnings(fleet, install) + drivers.warnings()
     return plan
@@ -130,7 +136,8 @@ def _next_steps(fleet: Fleet, install: GpuOperatorInstall, drivers: DriverHandov
     if drivers.outdated_nodes:
         when = "once it runs, and those nodes may be drained"
     for pool in fleet.pools_by_name.values():
-        if pool.stored and FINALIZER in pool.stored.finalizers and needs_switching_off(pool):
+        is_ours = pool.stored and FINALIZER in pool.stored.finalizers
+        if (is_ours and needs_switching_off(pool)) or was_switched_off(pool):
             steps.append(f"{when}, switch autoUpgrade on again: {switch_on_command(pool)}")
     return steps
 

@@ -5,6 +5,7 @@ They come from its Helm release, from what it assumes for an omitted field, and 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -18,7 +19,6 @@ from ..._fleet.facts import config_files_in
 from ..._fleet.fleet import Fleet
 from ..._fleet.ownership import is_managed_by_gpu_operator
 from ..._fleet.pools import Pool
-from ..._k8s.pod_spec import PodSpec
 from ..._k8s.views import Workload
 from ..._operands.driver.install import (
     DRIVER_CONTAINER,
@@ -72,6 +72,7 @@ _DRIVER_SECTION_BY_CONTAINER: dict[str, Path] = {
     GDS_CONTAINER: ("gds",),
     GDRCOPY_CONTAINER: ("gdrcopy",),
 }
+_SYSTEM_SUFFIX = re.compile(r"-[a-z]+\d[\d.]*$")
 # The chart adds these labels to `daemonsets.labels`.
 CHART_LABELS = ("helm.sh/chart", "app.kubernetes.io/managed-by")
 
@@ -98,13 +99,13 @@ class SettingsFinder:
 
     def of_policy(self, stored: Json, *, adopts_nfd: bool) -> FoundSettings:
         policy = self._fleet.policy
-        spec, assumed = stored, {}
-        if self._pod_specs and not policy.gpu_cluster_spec:
-            assumed = merged(_ASSUMED_IF_OMITTED, self._cdi_setting())
+        spec, defaults = stored, merged(_CRD_DEFAULTS, self._chart_defaults.data)
+        has_run = bool(self._pod_specs or self._install.deployments)
+        if has_run and not policy.gpu_cluster_spec:
             images = _for_sections_without_image(stored, merged(self._operand_images(), _driver_images(policy)))
-            spec = merged(_fill_in(stored, merged(assumed, _module_type(policy))), images)
-            assumed = merged(merged(_omitted_from(stored, assumed), _published_images(stored)), images)
-        defaults = merged(merged(_CRD_DEFAULTS, self._chart_defaults.data), assumed)
+            assumed = merged(_omitted_from(stored, merged(_ASSUMED_IF_OMITTED, self._cdi_setting())), images)
+            spec = _fill_in(merged(stored, assumed), {"driver": _module_type(policy, dig(stored, "driver"))})
+            defaults = merged(merged(defaults, _published_images(stored)), assumed)
         defaults = merged(defaults, only_paths(stored, [("daemonsets", "labels", key) for key in CHART_LABELS]))
 
         spec = self._with_chart_config_maps(spec)
@@ -115,7 +116,7 @@ class SettingsFinder:
 
     def of_pool(self, pool: Pool, stored: Json, policy: FoundSettings) -> FoundSettings:
         """`policy` holds the settings that were found for the ClusterPolicy."""
-        implied = pool_spec_from_policy(_module_type(pool))
+        implied = _module_type(pool, stored)
         # Before v26.7 an NVIDIADriver has no upgradePolicy, and its DaemonSets do not select on the owner's label.
         drivers = [driver.daemon_set for other in self._fleet.pools for driver in running_drivers(other)]
         if any(OWNER_LABEL not in daemon_set.pod_spec.node_selector for daemon_set in drivers):
@@ -195,34 +196,29 @@ def _with_running_nfd(nfd: Json, workload: Workload) -> Json:
     return {**nfd, role: {**nfd[role], **placement}}
 
 
-def _driver_pod_specs(pool: Pool) -> list[tuple[PodSpec, Sequence[str]]]:
-    """Return each pod spec of the pool's driver, with the suffixes that the GPU Operator adds to its images' tags."""
-    return [
-        (daemon_set.pod_spec, (placement.tag_suffix, placement.os_tag))
-        for daemon_set, _, placement in running_drivers(pool)
-        if placement
-    ]
-
-
 def _driver_images(pool: Pool) -> Json:
     """Return the images of the pool's driver pod, at their paths in a ClusterPolicy."""
     images: Json = {}
-    for pod_spec, suffixes in _driver_pod_specs(pool):
-        for container in pod_spec.all_containers:
-            if (path := _DRIVER_SECTION_BY_CONTAINER.get(container.name)) and (
-                fields := image_fields_of(container.image)
-            ):
-                for suffix in suffixes:
-                    fields["version"] = without_tag_suffix(fields["version"], suffix)
-                images = merged(images, nested(path, fields))
+    for daemon_set, _, placement in running_drivers(pool):
+        for container in daemon_set.pod_spec.all_containers:
+            path, fields = _DRIVER_SECTION_BY_CONTAINER.get(container.name), image_fields_of(container.image)
+            if not (path and fields):
+                continue
+            if container.name != DRIVER_MANAGER_CONTAINER:
+                tag = without_tag_suffix(fields["version"], placement.tag_suffix) if placement else fields["version"]
+                # A DaemonSet without nodes has no placement, and a sidecar's tag has no kernel.
+                fields["version"] = _SYSTEM_SUFFIX.sub("", tag) if tag == fields["version"] else tag
+            images = merged(images, nested(path, fields))
     return images
 
 
-def _module_type(pool: Pool) -> Json:
+def _module_type(pool: Pool, stored_driver: Json | None) -> Json:
     """Up to v24.9 the GPU Operator has no kernelModuleType, and acts on useOpenKernelModules."""
-    installers = (pod_spec.container(DRIVER_CONTAINER) for pod_spec, _ in _driver_pod_specs(pool))
-    is_open = any(ctr and ctr.env_values.get("OPEN_KERNEL_MODULES_ENABLED") == "true" for ctr in installers)
-    return {"driver": {"kernelModuleType": "open"}} if is_open else {}
+    installers = [driver.daemon_set.pod_spec.container(DRIVER_CONTAINER) for driver in running_drivers(pool)]
+    is_open = dig(stored_driver, "useOpenKernelModules") is True
+    if installers:
+        is_open = any(ctr and ctr.env_values.get("OPEN_KERNEL_MODULES_ENABLED") == "true" for ctr in installers)
+    return {"kernelModuleType": "open"} if is_open else {}
 
 
 def _image_paths(spec: Json) -> list[Path]:
