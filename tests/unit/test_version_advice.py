@@ -1,5 +1,6 @@
 """These tests cover the checks of versions, and how a cluster's nodes and specs are read for them."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime
 
 import pytest
@@ -19,6 +20,8 @@ from plugins.module_utils._versions.known_issues import KNOWN_ISSUES
 from plugins.module_utils._versions.model import Reason, Setup
 
 from ..lab.machines import Machine
+from .rollout_helpers import cordoned, fleet, status
+from .upgrade_runs import operator, reconcile, settle
 
 TODAY = date(2026, 12, 1)
 V100, K80, B200, GH200 = ((Gpu.named(product=name),) for name in ("Tesla V100", "Tesla K80", "B200", "GH200 480GB"))
@@ -201,6 +204,23 @@ def test_a_spec_gets_advice_before_any_gpu_node_is_found():
 )
 def test_a_nodes_labels_show_whether_it_is_blocked(labels, is_blocked):
     assert fleet_advice({}, labels) == ([("DriverUnsupported", True, "n0")] if is_blocked else [])
+
+
+def test_a_node_that_turns_out_to_be_blocked_returns_to_service_and_proves_nothing():
+    world = fleet(2)
+    settle(world, until=lambda: cordoned(world))
+    (started,) = cordoned(world)
+    blocker = conditions.Condition.stalled(conditions.Reason.DRIVER_UNSUPPORTED, "", "It cannot run there.")
+
+    def planner(reading):
+        nodes = [replace(node, incompatibility=blocker) if node.name == started else node for node in reading.nodes]
+        return operator(reading._replace(nodes=nodes))
+
+    for _ in range(4):
+        reconcile(world, planner)
+
+    assert (cordoned(world), status(world).get("upgraded", 0)) == (world.nodes.keys() - {started}, 0)
+    assert started not in world.restarts
 
 
 MIXED = {"nvidia.com/mig.strategy": "mixed", "nvidia.com/mig-1g.5gb.count": "7", "nvidia.com/gpu.replicas": "1"}

@@ -111,3 +111,13 @@ def test_the_dra_drivers_devices_show_which_gpus_a_node_has(lab, dra, pool):
     preview = pool(name="all", spec={"version": NEW}, check=True)
 
     assert (condition_of(preview, BLOCKED)["nodes"], preview["impact"]["upgrades"]) == (["gpu-0"], [])
+
+
+def test_the_doctor_finds_a_gpu_pod_in_a_user_namespace(lab):
+    lab.add_gpu_nodes(2, labels={"nvidia.com/gpu.present": "true"}, uncreated="all")
+    # The lab's kubelet keeps a pod pending only for an init container.
+    init = [{"name": "init", "image": "x"}]
+    lab.start_job("isolated", "gpu-0", initContainers=init, hostUsers=False)
+    lab.start_job("ordinary", "gpu-1", initContainers=init)
+
+    assert advice_of(Module("fleet_info", lab)()) == {("KnownIssue", "gpu-0")}

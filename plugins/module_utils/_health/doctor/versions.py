@@ -9,7 +9,7 @@ from ..._common.errors import AccessDenied
 from ..._fleet.advice import Advisor, NodeAdvice, advise_on
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
-from ..._fleet.gpu_resources import is_gpu_resource_name
+from ..._fleet.gpu_resources import extended_resources, is_gpu_resource_name
 from ..._k8s.kinds import POD
 from ..._k8s.snapshot import Query
 from ..._k8s.views import Node, Pod
@@ -18,10 +18,7 @@ from .hosts import HostFacts
 
 
 def _is_gpu_pod_in_user_namespace(pod: Pod) -> bool:
-    limits = (container.get("resources", {}).get("limits", {}) for container in pod.pod_spec.all_containers)
-    return pod.pod_spec.get("hostUsers") is False and any(
-        is_gpu_resource_name(name) for each in limits for name in each
-    )
+    return pod.pod_spec.get("hostUsers") is False and any(map(is_gpu_resource_name, extended_resources(pod)))
 
 
 _PODS_IN_USER_NAMESPACES = Query(POD, fields="status.phase=Pending", keep=_is_gpu_pod_in_user_namespace)
