@@ -51,6 +51,11 @@ def is_top_level_key(key: Any) -> bool:
     return key in sections() or key in _COMMON_KEYS
 
 
+def words_of(key: str) -> list[str]:
+    """Return the words of a key in lower case, however they are joined."""
+    return [word.lower() for word in _WORD.findall(key[:_MAX_KEY_LENGTH])]
+
+
 def find_values(root: Document, skip: Callable[[Location, Document], bool] = lambda *_: False) -> Location | None:
     """Return the first place under `root` that sets one of the chart's values, in whatever form."""
     for location, node in root.walk(skip):
@@ -70,7 +75,7 @@ def resembles_values(key: str, value: Any) -> bool:
     section_names = [section.lower() for section in sections()]
     if get_close_matches(name, section_names, n=1, cutoff=0.7):
         return True
-    if any(word.lower() in section_names for word in _WORD.findall(key)):
+    if any(word in section_names for word in words_of(key)):
         return True
     if get_close_matches(name, [field.lower() for field in _sections_by_field()], n=1, cutoff=0.85):
         return True

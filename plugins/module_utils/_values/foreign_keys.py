@@ -13,6 +13,7 @@ from .chart import HELM_HEADINGS, from_values, umbrella_key
 from .chart_keys import CHART_NAME, find_values, is_top_level_key, resembles_values, sections
 from .parse import SpecInput
 from .releases import names_file, refers_to_values
+from .switches import switches_operand_off
 from .yaml_file import Document, format_location
 
 # A file with more is probably meant for another chart.
@@ -38,7 +39,11 @@ def from_users_values(document: Document, source: str, *, names_chart: bool = Fa
     unknown = [key for key in entries if key not in known and key not in anchors and key not in hidden]
     foreign = []
     if len(unknown) <= _MAX_FOREIGN_KEYS and not is_unrecognized:
-        foreign = [key for key in unknown if not resembles_values(str(key), entries[key])]
+        foreign = [
+            key
+            for key in unknown
+            if not resembles_values(str(key), entries[key]) and not switches_operand_off((key,), values.at(key))
+        ]
 
     dropped = {*anchors, *hidden, *foreign}
     kept = {key: value for key, value in entries.items() if key not in dropped}
@@ -65,7 +70,10 @@ def find_hidden_values(values: Document, known: Container[Any]) -> dict[Any, Pro
             continue
         entry = Document({key: value}, values.source_map)
         if (location := find_values(entry)) is not None:
-            message = "looks like one of the chart's values, but has no effect here. Give the values at the top level."
+            advice = "Give the values at the top level."
+            if location == (key,) and "." in str(key) and str(key).partition(".")[0] in sections():
+                advice = "Only --set reads dots. Nest the keys, each indented under the one before it."
+            message = f"looks like one of the chart's values, but has no effect here. {advice}"
             problems[key] = Problem(
                 format_location(location), ProblemReason.UNREAD_VALUES, message, entry.at(*location).line
             )

@@ -5,22 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from .._api.problems import Problem, ProblemReason, SourceFileError
 from .._common.data import walk_strings
 from .._k8s.kinds import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, NVIDIA_DRIVER
-from .chart_keys import find_values, sections
+from .chart_keys import CHART_NAME, find_values, sections
 from .foreign_keys import from_users_values
 from .parse import SpecInput
-from .releases import BOOKKEEPING_KEYS, INLINE_KEYS, SET_KEYS, DeclaredRelease, Match, best_matches, find_releases
+from .releases import INLINE_KEYS, SET_KEYS, DeclaredRelease, Match, best_matches, find_releases
 from .wrappers import SUPPORTING_KINDS, USE_HELM_GET_VALUES, ValuesReader
 from .yaml_file import Document, Location, format_location
 
 POLICY_KINDS = (CLUSTER_POLICY.name, GPU_CLUSTER.name)
 _MAX_RELEASES = 1000
 _VALUES_KEY = re.compile(r"values\.(ya?ml|json)")
+# A mapping under such a key gives its settings to the releases near it, as Ansible's module_defaults does.
+_SHARED_SETTINGS_KEY = re.compile(r"(?i)defaults$|^args$")
+_HELM_KEY = re.compile(r"(^|[./])helm$")
 
 
 class MainDocument(NamedTuple):
@@ -85,11 +88,19 @@ class ValuesSearch:
         elif main.entry:
             spec_input = reader.read_text(main.entry)
         else:
+            self._reject_chart_metadata(main.document)
             spec_input = from_users_values(main.document, self._label)
         if main.release or main.entry:
             used = {id(document) for document in (*reader.consumed, *(overlay.document for overlay in self._overlays))}
             others = [other for other in others if id(other) not in used and other.kind not in SUPPORTING_KINDS]
         problems = self._find_unread_values(main, others)
+        if main.release and not (main.release.is_of_known_tool or reader.has_values or problems or spec_input.problems):
+            message = (
+                "names the chart but has no values, and its tool may read them from another file. "
+                "Give that file, or the output of `helm get values`. To use the defaults, give a file that holds {}."
+            )
+            path = format_location(main.release.location)
+            problems.append(Problem(path, ProblemReason.EXTERNAL_VALUES, message, main.release.node.line))
         return replace(spec_input, problems=problems + spec_input.problems), others
 
     def describe_values(self) -> str:
@@ -101,6 +112,14 @@ class ValuesSearch:
                     "but no release of the gpu-operator chart was found around it."
                 )
         return ""
+
+    def _reject_chart_metadata(self, document: Document) -> None:
+        """Raise an error for a Chart.yaml, or for another list of a chart's dependencies."""
+        is_chart = document.at("apiVersion").data in ("v1", "v2") and document.at("name").data
+        names = (str(dependency.at("name").data) for dependency in document.at("dependencies").items)
+        if (is_chart or any(map(CHART_NAME.fullmatch, names))) and _may_be_wrapper(document):
+            message = f"{self._label} describes a chart, and holds no values. Give the values.yaml beside it."
+            raise SourceFileError(ProblemReason.NO_RESOURCE, message, document.line)
 
     def _config_map_entries(self) -> list[MainDocument]:
         entries = []
@@ -144,11 +163,11 @@ class ValuesSearch:
 
         problems = []
         overrides = self._find_overrides(main.release) if main.release else {}
-        message = f"sets values beside those that were read, and it is unknown where they apply. {USE_HELM_GET_VALUES}"
         for document in searched:
             location = find_values(document, skip) or overrides.get(id(document))
             if location is not None:
                 line = document.at(*location).line
+                message = _explain_unread_values(main.release if document is main.document else None, location)
                 problems.append(Problem(format_location(location), ProblemReason.UNREAD_VALUES, message, line))
         return problems
 
@@ -157,13 +176,39 @@ class ValuesSearch:
         overrides: dict[int, Location] = {}
         for release in self._releases:
             if release.document is main.document:
-                is_helm_settings = release.location[-1:] == ("helm",) or release.chart is not None
+                is_helm_settings = release.chart is not None or _is_shared_with(main, release.location)
                 is_for_this_chart = is_helm_settings and not release.chart_name
             else:
                 is_for_this_chart = release.match != Match.NONE
             if release is not main and is_for_this_chart and release.gives_values:
                 overrides.setdefault(id(release.document), release.location)
         return overrides
+
+
+def _is_shared_with(release: DeclaredRelease, location: Location) -> bool:
+    """Return whether the mapping at `location` holds settings that a tool would add to those of the release."""
+    if not location:
+        return False
+    is_in_scope = release.location[: len(location) - 1] == location[:-1]
+    key = str(location[-1])
+    return bool(_HELM_KEY.search(key) or (is_in_scope and _SHARED_SETTINGS_KEY.search(key)))
+
+
+def _explain_unread_values(release: DeclaredRelease | None, location: Location) -> str:
+    """Return the message for values at `location`. `release` is the one that was read from the same document."""
+    if release and location:
+        shared_keys = takewhile(lambda pair: pair[0] == pair[1], zip(location, release.location, strict=False))
+        branch = location[len(list(shared_keys)) :]
+        # A list or a mapping of Helm's settings on the way shows that the place was chosen on purpose.
+        is_deliberate = any(isinstance(key, int) or _HELM_KEY.search(key) for key in branch[:-1])
+        is_stray_section = location[-1] in sections() and branch[:-1] in ((), ("helm",))
+        if is_stray_section or (not is_deliberate and any(key in INLINE_KEYS for key in branch[-2:])):
+            place = format_location(release.location) or "the top level"
+            return (
+                "is outside the release's values, so it has no effect. Check the indentation: "
+                f"the chart's sections belong under the key for values, and that key in the release at {place}."
+            )
+    return f"sets values beside those that were read, and it is unknown where they apply. {USE_HELM_GET_VALUES}"
 
 
 def _may_be_wrapper(document: Document) -> bool:
@@ -176,4 +221,6 @@ def _may_be_wrapper(document: Document) -> bool:
 
 
 def _is_bookkeeping(location: Location, _: Document) -> bool:
-    return bool(location) and location[-1] in BOOKKEEPING_KEYS
+    # Anything else under metadata may be settings that are indented too far.
+    is_in_metadata = location[-2:-1] == ("metadata",) and location[-1] in ("annotations", "labels", "managedFields")
+    return is_in_metadata or location[-1:] == ("status",)

@@ -24,6 +24,7 @@ from .._k8s.kinds import Kind
 from .._k8s.selectors import Selector
 from .config_maps.check import check_config_maps
 from .retired import retirement_note
+from .switches import switches_operand_off
 from .yaml_file import Document, Location, SourceMap, format_location
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -73,6 +74,8 @@ class SpecInput:
     is_unrecognized: bool = False
     # This is true for the input of a task, and false for what a cluster holds already.
     is_new: bool = False
+    # This is false for values that are only checked, such as those that a GPUCluster has no fields for.
+    is_applied: bool = True
 
     @property
     def contents(self) -> list[Json]:
@@ -117,7 +120,11 @@ def parse(
 
     extra_locations = [error["loc"] for error in errors if error["type"] in _UNKNOWN_FIELD_ERRORS]
     unknown_locations = [location for location in extra_locations if not retirement_note(location)]
+    data = Document(given.data, SourceMap())
+    switches = [place for place in unknown_locations if given.is_new and switches_operand_off(place, data.at(*place))]
+    unknown_locations = [location for location in unknown_locations if location not in switches[:MAX_LISTED]]
     if extra_locations:
+        problems += [_unknown_switch_problem(section, given, location) for location in switches[:MAX_LISTED]]
         warnings += _retired_field_warnings(given, extra_locations)
         unknown_fields = _unknown_field_problems(section, given, unknown_locations)
         if strict is False and not given.is_unrecognized:
@@ -144,8 +151,9 @@ def parse(
         problems += [problem for problem in conflicts if checks_images or problem.reason != ProblemReason.IMAGE_TOO_OLD]
         rejected, ignored = _check_config_maps(spec, given)
         # A stored spec stays in force whatever its ConfigMaps hold, so that new nodes still get their operands.
-        problems += rejected if given.is_new else []
-        warnings += [given.as_warning(problem) for problem in (ignored if given.is_new else rejected)]
+        is_refusable = given.is_new and given.is_applied
+        problems += rejected if is_refusable else []
+        warnings += [given.as_warning(problem) for problem in (ignored if is_refusable else rejected)]
     if problems or spec is None:
         advice = ""
         if given.is_unrecognized:
@@ -271,6 +279,14 @@ def _unknown_field_problems(section: type[Section], given: SpecInput, locations:
     ]
 
 
+def _unknown_switch_problem(section: type[Section], given: SpecInput, location: Location) -> Problem:
+    message = (
+        "unknown field. It seems meant to switch the driver or the toolkit off, so it is never ignored. "
+        "The switch is `enabled: false`, indented under driver or toolkit."
+    )
+    return replace(_unknown_field_with_suggestion(section, given, location), message=message)
+
+
 def _unknown_field_with_suggestion(section: type[Section], given: SpecInput, location: Location) -> Problem:
     """Return a problem that suggests a similar name or the field's proper place, or else lists the valid fields."""
     parent_location, name = location[:-1], str(location[-1])
@@ -296,7 +312,9 @@ def _sibling_fields(given: SpecInput, schema_paths: Sequence[Path], parent_path:
     for path in schema_paths:
         if path[:-1] == parent_path:
             source_name = given.source_path(path).rpartition(".")[2]
-            siblings[source_name.lower()] = path[-1]
+            # A field that the chart keeps elsewhere must not hide the one that really has this name here.
+            if source_name == path[-1] or source_name.lower() not in siblings:
+                siblings[source_name.lower()] = path[-1]
     if not parent_path:
         # Chart values have top-level keys that the spec lacks.
         for source_path in given.source_paths.values():

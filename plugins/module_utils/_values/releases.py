@@ -25,8 +25,25 @@ INLINE_KEYS = (
 # These keys hold single values by their paths, as Helm's --set does. They override all others.
 SET_KEYS = ("parameters", "set", "setValues", "set_values", "setString")
 # These match the keys that supply values in any other way, such as valuesFile, valuesFrom and secrets.
-_SUPPLIES_VALUES = re.compile(r"(?i:values|value_?files?)|^(secrets|set)($|[A-Z_])|^(fileParameters|inherit|plugin)$")
+_SUPPLIES_VALUES = re.compile(
+    r"(?i:values|value_?(ya?ml_?)?files?)|^(secrets|set)($|[A-Z_])|^(fileParameters|inherit|plugin)$"
+)
 _VALUES_FILE = re.compile(r"\.(ya?ml|json|gotmpl|j2)\Z")
+# Inside a release, these words and Helm's own flags are evidence enough.
+_VALUES_WORD = re.compile(r"(?i)value|overrides?$")
+_VALUES_FLAG = re.compile(r"(^|\s)(-f|--values|--reuse-values|--set(-[a-z]+)?)($|[\s=])")
+# These tools read only the values that a release states or names. Each pattern matches a kind and the keys of a place.
+_KNOWN_TOOLS = {
+    "Flux, RKE2 and Cluster API": r"Helm(Release|Chart|ChartConfig|ChartProxy):.*",
+    "Argo CD": r"Application(Set)?:.*\bsources?",
+    "Crossplane": r"Release:.*\bforProvider",
+    "Fleet": r":helm|(Bundle|HelmOp):spec\.helm",
+    "Helmfile": r":releases",
+    "Kustomize": r"(Kustomization|Component)?:helmCharts|HelmChartInflationGenerator:",
+    "Sveltos": r"(Cluster)?Profile:spec\.helmCharts",
+    "k0s": r"\w*:.*\bextensions\.helm\.charts",
+    "Ansible": r":(.*\.)?(kubernetes\.core|community\.kubernetes|tasks|block)\.helm",
+}
 _CHART_PATHS = (
     *("chart", "chart.name", "chart.spec.chart", "chart.url", "chartRef.name"),
     *("chartName", "chartname", "chart_ref", "remoteChart", "chartPath"),
@@ -35,7 +52,7 @@ _CHART_PATHS = (
 _NESTED_SETTINGS = (("helm",), ("chart",), ("chart", "spec"))
 _SETTING_KEYS = (*INLINE_KEYS, *SET_KEYS, "helm", "chart", "chartRef")
 # These describe a live object, and may repeat its values.
-BOOKKEEPING_KEYS = ("metadata", "status")
+_BOOKKEEPING_KEYS = ("metadata", "status")
 TEMPLATE = re.compile(r"\{\{|\{%")
 _ARCHIVE_SUFFIX = re.compile(r"-(?P<version>v?\d[\w.]{0,20})\.tgz\Z")
 
@@ -76,7 +93,9 @@ class DeclaredRelease:
     def settings(self) -> dict[str, Document]:
         """Return the release's entries by key, including those that some tools nest under `helm` or `chart`."""
         holders = [*(self.node.at(*path) for path in _NESTED_SETTINGS), self.node]
-        return {str(key): holder.at(key) for holder in holders if isinstance(holder.data, dict) for key in holder.data}
+        mappings = {id(holder.data): holder for holder in holders if isinstance(holder.data, dict)}
+        entries = ((str(key), holder.at(key)) for holder in mappings.values() for key in holder.data)
+        return {key: setting for key, setting in entries if id(setting.data) not in mappings}
 
     @cached_property
     def chart(self) -> tuple[str, Document] | None:
@@ -122,6 +141,12 @@ class DeclaredRelease:
             for key, setting in self.settings.items()
         )
 
+    @property
+    def is_of_known_tool(self) -> bool:
+        """Return whether the tool is known to read no values beyond those that the release states or names."""
+        keys = ".".join(key for key in self.location if isinstance(key, str))
+        return any(re.fullmatch(place, f"{self.resource.kind or ''}:{keys}") for place in _KNOWN_TOOLS.values())
+
     @cached_property
     def match(self) -> Match:
         base_name = _ARCHIVE_SUFFIX.sub("", self.chart_name).rpartition("/")[2]
@@ -149,7 +174,7 @@ def find_releases(document: Document) -> Iterator[DeclaredRelease]:
         if not isinstance(node.data, dict | list):
             return True
         is_inside_release = location[:-1] in found and location[-1] in _SETTING_KEYS
-        return is_inside_release or (bool(location) and location[-1] in BOOKKEEPING_KEYS)
+        return is_inside_release or (bool(location) and location[-1] in _BOOKKEEPING_KEYS)
 
     for location, node in document.walk(skip):
         release = DeclaredRelease(document, location)
@@ -176,6 +201,25 @@ def refers_to_values(key: str, value: Any) -> bool:
     # The `values` of a label selector are plain words.
     is_selector = key == "values" and isinstance(value, list) and all(isinstance(item, str) for item in value)
     return bool(value) and not is_selector and bool(_SUPPLIES_VALUES.search(key))
+
+
+def hints_at_values(key: str, setting: Document) -> bool:
+    """Return whether an unknown setting of a release holds values or points to them, at any depth."""
+
+    def skip(location: Location, _: Document) -> bool:
+        # These have files and commands of their own.
+        return bool(re.search(r"(?i)kubeconfig|selector|^hooks$", str(location[-1])))
+
+    for location, node in setting.walk(skip, (key,)):
+        if not node.data or isinstance(node.data, bool):
+            continue
+        if names_file(node.data) or (isinstance(node.data, str) and _VALUES_FLAG.search(node.data)):
+            return True
+        # Further down, `value` is just the other half of a `name`.
+        name = str(location[-1])
+        if _VALUES_WORD.search(name) and name != "valuesMerge" and (len(location) == 1 or name != "value"):
+            return True
+    return False
 
 
 def names_file(value: Any) -> bool:

@@ -15,11 +15,11 @@ from .._api.scalars import as_text
 from .._common.data import Json, dig, walk_strings
 from .._common.limits import refuse_oversized
 from .._k8s.kinds import CONFIG_MAP, GPU_CLUSTER, KINDS, NVIDIA_DRIVER, Kind
-from .chart_keys import sections
+from .chart_keys import find_values, sections
 from .foreign_keys import find_hidden_values
 from .main_document import POLICY_KINDS, ValuesSearch
 from .parse import SpecInput
-from .yaml_file import Document, SourceMap, read_documents
+from .yaml_file import Document, Location, SourceMap, format_location, read_documents
 
 _SPEC_KEYS = {
     field.alias
@@ -68,6 +68,8 @@ def read_source(path: str | bytes, label: str) -> SpecInput:
             message += " A file with only NVIDIADrivers is for the module nvidia_driver."
         raise SourceFileError(ProblemReason.NO_RESOURCE, message)
     pools = _collect_pools(label, main, other_documents)
+    if main.policy_only_values:
+        main = replace(main, policy_only_values=replace(main.policy_only_values, is_new=True, is_applied=False))
     return _with_config_maps(replace(main, pools=pools, is_new=True), other_documents)
 
 
@@ -129,7 +131,7 @@ def _collect_pools(label: str, main: SpecInput | None, documents: list[Document]
     for document in documents:
         if document.kind == NVIDIA_DRIVER.name:
             pool = _from_resource(document, NVIDIA_DRIVER, label)
-            pools.append(replace(pool, source=f"NVIDIADriver {pool.name} in {label}"))
+            pools.append(replace(pool, source=f"NVIDIADriver {pool.name} in {label}", is_new=True))
     names = [pool.name for pool in pools]
     for name in names:
         if names.count(name) > 1:
@@ -153,6 +155,7 @@ def _from_resource(document: Document, kind: Kind, label: str) -> SpecInput:
         if key not in ("apiVersion", "kind", "metadata", "spec", "status"):
             message = "unknown field. Settings belong under spec."
             problems.append(Problem(str(key), ProblemReason.UNKNOWN_FIELD, message, document.at(key).line))
+    problems += _find_settings_in_metadata(document)
     if resource.get("apiVersion") != kind.api_version:
         problems.append(Problem("apiVersion", ProblemReason.INVALID_VALUE, f"must be {kind.api_version}."))
     spec = resource.get("spec") or {}
@@ -169,6 +172,26 @@ def _from_resource(document: Document, kind: Kind, label: str) -> SpecInput:
     ]
     name = str(as_text(document.name or ""))
     return SpecInput(label, spec, name, problems, warnings, kind=kind, source_map=document.source_map.at("spec"))
+
+
+def _find_settings_in_metadata(resource: Document) -> list[Problem]:
+    """Return a problem for each setting that is indented too far, so that it is part of the metadata."""
+    metadata = resource.at("metadata")
+    locations: list[Location] = []
+    for key, value in metadata.data.items() if isinstance(metadata.data, dict) else ():
+        if key in ("labels", "annotations"):
+            # Real labels and annotations hold text.
+            entries = value.items() if isinstance(value, dict) else ()
+            locations += [("metadata", key, name) for name, item in entries if isinstance(item, dict | list)]
+        elif key != "managedFields" and value not in (None, {}):
+            holds_values = find_values(Document({key: value}, SourceMap())) is not None
+            if holds_values or key in ("spec", "enabled", *_SPEC_KEYS):
+                locations.append(("metadata", key))
+    message = "has no effect under metadata. Check the indentation: settings belong under spec, beside metadata."
+    return [
+        Problem(format_location(location), ProblemReason.UNREAD_VALUES, message, resource.at(*location).line)
+        for location in locations
+    ]
 
 
 def _with_config_maps(spec_input: SpecInput, documents: list[Document]) -> SpecInput:

@@ -14,11 +14,12 @@ from .._common.data import Json, merged
 from .._common.limits import MAX_BYTES
 from .._k8s.kinds import CONFIG_MAP
 from .chart import umbrella_key
+from .chart_keys import find_values
 from .chart_version import pins_other_chart
 from .foreign_keys import from_users_values
 from .helm_set import parse_set_path, parse_set_value, set_value, split_assignments
 from .parse import PLACEHOLDER, SpecInput
-from .releases import INLINE_KEYS, SET_KEYS, TEMPLATE, DeclaredRelease, Match, refers_to_values
+from .releases import INLINE_KEYS, SET_KEYS, TEMPLATE, DeclaredRelease, Match, hints_at_values, refers_to_values
 from .yaml_file import Document, SourceMap, parse_documents
 
 # Objects of these kinds only support a wrapper in the same file, so they are skipped without a warning.
@@ -57,6 +58,10 @@ class ValuesReader:
         self._warnings: list[str] = []
         self._template: re.Pattern[str] | None = None
         self._referenced_bytes = 0
+
+    @property
+    def has_values(self) -> bool:
+        return bool(self._values)
 
     def read_release(self, release: DeclaredRelease, overlays: Sequence[DeclaredRelease] = ()) -> SpecInput:
         """Return the input that the release describes. The inline values of `overlays` override its own."""
@@ -206,7 +211,11 @@ class ValuesReader:
 
     def _reject_other_sources(self, settings: dict[str, Document]) -> None:
         for key, setting in settings.items():
-            if key in (*INLINE_KEYS, *SET_KEYS) or _PATCH_KEY.search(key) or not refers_to_values(key, setting.data):
+            if key in (*INLINE_KEYS, *SET_KEYS) or _PATCH_KEY.search(key):
+                continue
+            # Values that can be recognised are reported with their own place, as unread.
+            is_hint = hints_at_values(key, setting) and find_values(setting) is None
+            if not is_hint and not refers_to_values(key, setting.data):
                 continue
             names = [str(item.data["name"]) for item in setting.items if item.at("name").data]
             holder = f"the Secret {', '.join(names)}" if key == "valuesSecrets" and names else "another place"
@@ -242,9 +251,10 @@ class ValuesReader:
             if switch.data == off:
                 message = f"is {_text_of(off)}, so this release does not install the GPU Operator."
                 self._problems.append(Problem(key, ProblemReason.INVALID_VALUE, message, switch.line))
-        for node in release.ancestors:
+        # The key that leads to the release, such as KubeVela's `components`, is no patch.
+        for node, key_to_release in zip(release.ancestors, (None, *reversed(release.location)), strict=True):
             for key in node.data if isinstance(node.data, dict) else ():
-                if _PATCH_KEY.search(str(key)) and node.data[key]:
+                if key != key_to_release and _PATCH_KEY.search(str(key)) and node.data[key]:
                     self._warn(node.at(key), f"what {key} changes is not applied. Use an operand's podPatch.")
 
     def _read_namespace(self, release: DeclaredRelease) -> str:
