@@ -293,7 +293,7 @@ def test_every_chart_value_changes_the_spec_or_is_reported(read):
 
     assert len(chart_values) > 200
     # These values configure the default NVIDIADriver, which is not part of the spec.
-    assert ignored == ["driver.nvidiaDriverCRD.deployDefaultCR", "driver.nvidiaDriverCRD.driverType"]
+    assert ignored == [f"driver.nvidiaDriverCRD.{name}" for name in ("deployDefaultCR", "driverType", "nodeSelector")]
 
 
 @pytest.mark.parametrize(
