@@ -101,6 +101,8 @@ TOOLKIT_HAS_NRI_PLUGIN = Change(TOOLKIT, "v1.19.0")
 
 PLUGIN_HAS_CDI_CRI = Change(DEVICE_PLUGIN, "v0.15.0-ubi8")
 PLUGIN_READS_CDI_HOOK_PATH = Change(DEVICE_PLUGIN, "v0.16.0")
+# The charts of earlier plugins have DEVICE_LIST_STRATEGY=envvar in their default env, and CDI overrides it.
+PLUGIN_ENV_OVERRIDES_CDI = Change(DEVICE_PLUGIN, "v0.17.4")
 PLUGIN_NAMES_NATIVE_CDI_HOOKS = Change(DEVICE_PLUGIN, "v0.18.0")
 
 GFD_LABELS_CLIQUES = Change(GFD, "v0.17.0")

@@ -27,13 +27,18 @@ _OPERATOR_POD = "the operator role's variables configure the operator's pod"
 NOT_USED = dict.fromkeys(("operator.annotations", "operator.labels", "operator.metrics"), _OPERATOR_POD)
 
 
+def is_unused(path: Path) -> bool:
+    """Return whether a path of a ClusterPolicy lies in a setting that has no effect."""
+    return any(".".join(path[:length]) in RETIRED | NOT_USED for length in (1, 2))
+
+
 def policy_warnings(spec: ClusterPolicySpec, old_defaults: Collection[Path] = ()) -> list[str]:
     """Return a warning for each setting of a ClusterPolicy that differs from its default but has no effect.
 
     The user never set the `old_defaults`, which a takeover keeps for the GPU Operator's return.
     """
     paths = changed_paths(DEFAULT_DATA, spec.dump())
-    changed = [".".join(path) + "." for path in paths if path not in old_defaults]
+    changed = [".".join(path) + "." for path in paths if not any(path[: len(old)] == old for old in old_defaults)]
     if spec.uses_cdi_annotations:
         # Those older images still honour it.
         changed = [path for path in changed if path != "cdi.default."]
@@ -112,7 +117,7 @@ def gpu_cluster_warnings(policy_only: ClusterPolicySpec, *, has_pool: bool) -> l
 def pool_warnings(spec: NvidiaDriverSpec) -> list[str]:
     """Return a warning for each setting of an NVIDIADriver that will not work as the user expects."""
     warnings = _precompiled_tag_warnings("", spec)
-    if spec.use_open_kernel_modules is not None:
+    if spec.use_open_kernel_modules and spec.kernel_module_type != "open":
         warnings.append("useOpenKernelModules is retired and has no effect: use kernelModuleType.")
     if spec.node_affinity:
         warnings.append("nodeAffinity has no effect, as with the GPU Operator: use nodeSelector.")

@@ -99,7 +99,12 @@ class GpuPods:
 
     def is_ours(self, pod: Pod) -> bool:
         is_operand = bool(pod.operand) and pod.namespace in self._operand_namespaces
-        return is_operand or self._scope.owner.controls(pod)
+        return is_operand or self._scope.owner.controls(pod) or pod.controller.uid in self._operand_daemon_sets
+
+    @cached_property
+    def _operand_daemon_sets(self) -> set[str]:
+        """After a takeover, the pods that have yet to be replaced lack our label."""
+        return {daemon_set.uid for daemon_set in self._scope.daemon_sets if daemon_set.operand}
 
     def use_of(self, pod: Pod) -> GpuUse:
         """Return how the pod gets a GPU, if it does."""

@@ -62,7 +62,8 @@ def warn_of_unused_nfd_settings(scope: Scope, spec: ClusterPolicySpec) -> list[s
         return []
     return [
         f"NFD's settings ({truncate_list(sorted(changed_settings))}) have no effect: the nodes carry the labels of "
-        "another NFD, so ours is not deployed. To deploy it anyway, set nfd.enabled: true."
+        "another NFD, so ours is not deployed. If that one came with the GPU Operator's chart, take over again with "
+        "this file. To deploy ours beside it, set nfd.enabled: true."
     ]
 
 

@@ -84,6 +84,7 @@ def _plugin_daemon_set(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
         # This plugin runs its hooks through nvidia-ctk, and has another variable for the driver's root.
         ctk = posixpath.join(spec.toolkit.install_dir, "toolkit/nvidia-ctk") if spec.toolkit.enabled else None
         program, hook_env = shell(scripts.EXPORT_CONTAINER_DRIVER_ROOT, _NAME), {"NVIDIA_CTK_PATH": ctk}
+    is_old = versions.predates(section.reference, versions.PLUGIN_ENV_OVERRIDES_CDI)
     main_container = Container(
         _NAME,
         section,
@@ -102,6 +103,7 @@ def _plugin_daemon_set(spec: ClusterPolicySpec, facts: Facts) -> Manifest:
             **hook_env,
             **mig_env(spec),
             **env_of(section.env),
+            **(_device_list_env(spec) if is_old and spec.uses_cdi_annotations else {}),
         },
         mounts=[
             DEVICE_PLUGIN_SOCKETS,

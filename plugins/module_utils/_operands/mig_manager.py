@@ -25,7 +25,7 @@ from .base.resources import READ, RUN_PRIVILEGED, as_yaml, config_map, rbac_obje
 from .mig_profiles import default_layouts
 from .toolkit import cdi_env
 
-_NAME = "nvidia-mig-manager"
+MIG_MANAGER_NAME = "nvidia-mig-manager"
 _DEFAULT_LAYOUTS_NAME = "default-mig-parted-config"
 _DEFAULT_CLIENTS_NAME = "default-gpu-clients"
 # These systemd services hold a GPU open, so the manager stops them while it partitions the GPU.
@@ -60,9 +60,9 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         config_variable, config_file = "DEFAULT_CONFIG_FILE", "config-default.yaml"
         items = {"config.yaml": config_file}
     main_container = Container(
-        _NAME,
+        MIG_MANAGER_NAME,
         section,
-        command=shell(scripts.START_MIG_MANAGER, _NAME),
+        command=shell(scripts.START_MIG_MANAGER, MIG_MANAGER_NAME),
         args=section.args,
         env={
             "NODE_NAME": NODE_NAME,
@@ -89,7 +89,7 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
         "mig-manager",
         [
             *rbac_objects(
-                _NAME,
+                MIG_MANAGER_NAME,
                 facts,
                 role_rules=[
                     RUN_PRIVILEGED,
@@ -100,7 +100,7 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
             ),
             *(config_map(name, facts, files) for name, files in defaults.items()),
             daemon_set(
-                _NAME,
+                MIG_MANAGER_NAME,
                 spec,
                 facts,
                 section,
@@ -110,11 +110,11 @@ def mig_manager(spec: ClusterPolicySpec, facts: Facts) -> Operand:
                 hostPID=True,
                 hostIPC=True,
                 strategy=ON_DELETE,
-                gpu_container=_NAME,
+                gpu_container=MIG_MANAGER_NAME,
             ),
         ],
-        [WantedServiceAccount.from_spec("migManager", section.service_account, _NAME)],
+        [WantedServiceAccount.from_spec("migManager", section.service_account, MIG_MANAGER_NAME)],
         enabled=section.enabled,
         # The manager applies the node's layout when it starts, without evicting any pod first.
-        idle_only=[_NAME],
+        idle_only=[MIG_MANAGER_NAME],
     )

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from ...lab.binaries import HELMS
-from ..support import DRIVER, PLUGIN, SLIM, cut_short, env_of, pod_spec, pods_by_node
+from ..support import DRIVER, OPERAND, PLUGIN, SLIM, cut_short, env_of, pod_spec, pods_by_node
 from .gpu_operator import (
     NFD_WORKER,
     OLD_CONTROL_PLANE_TAINT,
@@ -58,6 +58,10 @@ def test_a_file_changes_only_what_it_names_until_the_defaults_are_reset(lab, api
     with lab.audit() as requests:
         preview = policy(spec=file, reset_defaults=True, check=True)
     assert requests.writes == []
+    assert all(
+        word in str(preview["summary"])
+        for word in (V26_7.driver, V26_7.plugin, "cdi.enabled=true", "gfd.enabled=true")
+    )
     assert (preview["impact"]["upgrades"], preview["impact"]["evictions"]) == (["gpu-0", "gpu-1"], ["team-a/trainer"])
 
     # Without a file, what the user had chosen stays.
@@ -72,6 +76,7 @@ def test_a_file_changes_only_what_it_names_until_the_defaults_are_reset(lab, api
         file["devicePlugin"]["env"],
     )
     assert driver_and_job_pods(api) == pods
+    assert V26_7.plugin in str(policy(state="released", check=True)["warnings"])
 
 
 @pytest.mark.parametrize(
@@ -158,6 +163,18 @@ def test_without_gpu_nodes_the_driver_is_read_from_its_daemon_set(api, install_g
 
     driver = stored_spec(api)["driver"]
     assert (driver["version"], driver["kernelModuleType"]) == (V24_9.driver, "open")
+
+
+def test_nfd_of_an_install_without_a_helm_release_is_adopted_once_a_file_is_given(api, install_gpu_operator, policy):
+    install_gpu_operator(small_install(V25_3, nodes=0))
+    api.delete_all("Secret")
+    policy(takeover=True)
+    assert NFD_WORKER not in api.names("DaemonSet", labels=OPERAND)
+
+    policy(takeover=True, spec={})
+
+    assert NFD_WORKER in api.names("DaemonSet", labels=OPERAND)
+    assert pod_spec(api, NFD_WORKER)["containers"][0]["image"].endswith(V25_3.nfd)
 
 
 def test_round_trip_without_a_gpu_operator_changes_no_setting(lab, api, policy):

@@ -58,6 +58,8 @@ def test_every_image_of_a_chart_is_accepted_in_its_version(release, cdi):
 @pytest.mark.parametrize(("cdi_default", "mode"), [(False, None), (True, "cdi")])
 def test_toolkit_before_1_18_does_cdi_through_nvidias_runtime(cdi_default, mode):
     spec = chart("v24.9.2", cdi={"enabled": True, "default": cdi_default})
+    # That chart's values have this variable.
+    spec["devicePlugin"] = {**spec["devicePlugin"], "env": [{"name": "DEVICE_LIST_STRATEGY", "value": "envvar"}]}
     toolkit, plugin = main_env(spec, TOOLKIT), main_env(spec, PLUGIN)
 
     assert plugin["DEVICE_LIST_STRATEGY"] == "envvar,cdi-annotations"

@@ -20,6 +20,7 @@ from ..common.pools import inactive_condition
 from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest
 from ..takeover.release import release_resources, remove_namespace_owner
+from ..takeover.summary import describe_reset
 from .leftovers import with_owners_restored
 
 
@@ -54,6 +55,12 @@ class PoolReconciler(Reconciler):
             message = f"No NVIDIADriver {request.name} is stored."
             raise RefusedError.because(Reason.NOT_FOUND, "", message, "Give its spec or src.")
         return Fleet(self.policy, pools)
+
+    def _store(self, fleet: Fleet) -> Plan:
+        plan = super()._store(fleet)
+        if self.request.reset_defaults:
+            plan.notes += describe_reset(fleet)
+        return plan
 
     def _reports_on(self, pool: Pool) -> bool:
         return pool.nvidia_driver is not None and self.request.name in ("", pool.name)

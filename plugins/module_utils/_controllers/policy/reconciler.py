@@ -37,6 +37,7 @@ from ..common.namespace import required_namespace_labels
 from ..common.pools import inactive_condition, record_valid_spec
 from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest, store_resource
+from ..takeover.summary import describe_reset
 from .idle_rollout import idle_only_daemon_sets, restart_pods_on_idle_nodes
 from .kinds import POLICY_KINDS
 from .leftovers import remove_leftovers
@@ -135,6 +136,8 @@ class PolicyReconciler(Reconciler):
             *warn_of_openshift_limits(fleet),
             *warn_of_missing_monitor_crd(fleet, self.request.spec),
         ]
+        if self.request.reset_defaults:
+            plan.notes += describe_reset(fleet)
         if self._ignores_pool_selector:
             plan.sticky_warnings.append(
                 f"driver.nvidiaDriverCRD.nodeSelector has no effect, since the NVIDIADriver {DEFAULT_POOL} already "

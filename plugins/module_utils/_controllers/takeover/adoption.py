@@ -13,7 +13,7 @@ from ..._fleet.node_labels import adopt_labels
 from ..._fleet.ownership import APPLIED_HASH_ANNOTATION, is_managed_by_gpu_operator
 from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope
-from ..._k8s.kinds import CRD, DAEMON_SET, NODE, POD, SERVICE_ACCOUNT, WORKLOADS, Key
+from ..._k8s.kinds import CRD, DAEMON_SET, NODE, SERVICE_ACCOUNT, WORKLOADS, Key
 from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
 from ..._k8s.overlay import OverlaySnapshot
@@ -51,7 +51,6 @@ class Adoption:
         fleet, operands = read_operands(self.snapshot)
         self._adopt_operands(fleet, operands)
         self._release_unknown_daemon_sets(fleet.scope)
-        self._label_pods(fleet.scope)
 
     def stages(self) -> Iterator[Plan]:
         """Yield the patches of everything except DaemonSets, then the patches of the DaemonSets.
@@ -62,7 +61,7 @@ class Adoption:
         steps = []
         for key, after in self._adopted.items():
             before = self._nodes[key.name] if key.kind == NODE else self._live.get(key)
-            if before and key.kind != POD and before.with_metadata() != after.with_metadata():
+            if before and before.with_metadata() != after.with_metadata():
                 steps.append(patch_step(before, after, "taken over", any_version=key.kind in WORKLOADS))
         yield Plan([step for step in steps if step.key.kind != DAEMON_SET], sticky_warnings=self._warnings)
         yield Plan([step for step in steps if step.key.kind == DAEMON_SET])
@@ -130,13 +129,6 @@ class Adoption:
             if is_managed_by_gpu_operator(live):
                 self._adopted[live.key] = live.with_metadata(annotations={APPLIED_HASH_ANNOTATION: None})
                 self._warnings.append(f"{live.key} is none of our operands. It keeps running, and nothing updates it.")
-
-    def _label_pods(self, scope: Scope) -> None:
-        """The operands' pods get our label when their templates do. Without it, a preview takes them for GPU jobs."""
-        operands = {obj.uid: obj.operand for obj in self._adopted.values() if isinstance(obj, DaemonSet)}
-        for pod in scope.pods:
-            if not pod.operand and (operand := operands.get(pod.controller.uid)):
-                self._adopted[pod.key] = pod.with_metadata(labels={OPERAND_LABEL: operand})
 
     def _adopt(self, pool: Pool, operand: str, live: Manifest) -> None:
         owner = pool.scope.owner

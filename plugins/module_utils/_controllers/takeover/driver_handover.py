@@ -63,7 +63,10 @@ class DriverHandover:
         line = "the GPU Operator will restart no driver and evict no pod"
         if self.outdated_nodes:
             nodes = truncate_list(self.outdated_nodes, _MAX_NAMED_NODES)
-            return [f"{line} while autoUpgrade is off; with it on, expect it to drain {nodes} for new driver pods"]
+            return [
+                f"{line} while autoUpgrade is off",
+                f"expect it to report notReady until autoUpgrade is on, and then to drain {nodes} for new driver pods",
+            ]
         return [line]
 
     def warnings(self) -> list[str]:

@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..._common.data import merged
+from ..._common.data import dig, merged
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, Step, patch_step
+from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope
 from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, NVIDIA_DRIVER, Key
 from ..._k8s.names import OPERAND_LABEL
@@ -47,6 +48,19 @@ def hand_over_to_helm(install: GpuOperatorInstall, scope: Scope) -> Iterator[Pla
             step = patch_step(obj, obj.with_metadata(managedFields=managed_fields), _WHY)
             steps.append(replace(step, is_bookkeeping=True))
     yield Plan(steps)
+
+
+def versions_unlike_chart(install: GpuOperatorInstall, policy: Pool) -> list[str]:
+    """Return the enabled operands whose version is not the one in the Helm release's manifest. Any driver suits."""
+    if not (install.release and install.content):
+        return []
+    in_chart = manifest_objects(install.content, install.release.namespace, [CLUSTER_POLICY]).get(policy.resource.key)
+    differences = []
+    for section, settings in policy.spec.dump().items():
+        theirs, ours = dig(in_chart, "spec", section, "version"), dig(settings, "version")
+        if section != "driver" and theirs not in (None, ours) and ours and settings.get("enabled", True):
+            differences.append(f"{section} {ours} (not {theirs})")
+    return differences
 
 
 def _record_templates(install: GpuOperatorInstall, release: Release, adopted: dict[Key, Manifest]) -> list[Step]:

@@ -8,11 +8,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
+from ..._api.base import Section
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._common.data import Json, Path, checksum, dig, leaves, merged, without_paths
 from ..._fleet.kept_settings import read_paths
 from ..._k8s.names import PREFIX
 from ..._k8s.objects import Manifest
+from ..._values.parse import parse_leniently
 
 _ORIGINAL_SPEC = PREFIX + "original-spec"
 # The GPU Operator builds a driver pod from these sections of a ClusterPolicy.
@@ -52,8 +54,11 @@ class OriginalSpec:
     def has_same_driver_pod(self, spec: ClusterPolicySpec) -> bool:
         return self.driver_checksum == _driver_checksum(spec)
 
-    def without_added_defaults(self, spec: Json, defaults: Json) -> Json:
-        return without_paths(spec, (path for path in self.omitted if dig(spec, *path) == dig(defaults, *path)))
+    def without_added_defaults(self, spec: Section) -> Json:
+        """Return the spec without the settings that were omitted, unless omitting one would now change it."""
+        data = spec.dump()
+        if_omitted = parse_leniently(type(spec), without_paths(data, self.omitted)).dump()
+        return without_paths(data, (path for path in self.omitted if dig(data, *path) == dig(if_omitted, *path)))
 
 
 def _driver_checksum(spec: ClusterPolicySpec) -> str:

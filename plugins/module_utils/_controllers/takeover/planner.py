@@ -39,6 +39,10 @@ def take_over(request: ResourceRequest, snapshot: Snapshot, new_reconciler: NewR
     if policy.is_being_deleted:
         message = "it is being deleted, so it is too late to take it over."
         raise ConditionError.because(Reason.TERMINATING, scope.owner, message)
+    if install.content and not policy.stored and request.spec is None:
+        message = f"The Helm release {install.release_name} has no {scope.owner.kind}, so its settings are not known."
+        remediation = "Give its values as src (operands_src), or {} for the defaults."
+        raise RefusedError.because(Reason.TAKEOVER_UNSUPPORTED, "", message, remediation)
     snapshot.prefetch(scope.queries)
     stop_operator, retire_release = install.stop(scope.now), install.retire()
 
@@ -84,7 +88,9 @@ def _is_left_to_take(install: GpuOperatorInstall, policy: Pool) -> bool:
 def _names_parts_of_chart(install: GpuOperatorInstall, reconciler: Reconciler) -> bool:
     """A file can describe parts of the chart that an earlier takeover knew nothing of."""
     scope, spec = reconciler.scope, reconciler.policy.spec
-    if reconciler.request.spec is not None and spec.nfd.enabled is not False and install.unadopted_nfd_workloads(scope):
+    # Once the file is stored, nfd.enabled says that NFD's adoption has begun.
+    wants_nfd = spec.nfd.enabled or (reconciler.request.spec is not None and spec.nfd.enabled is None)
+    if wants_nfd and install.unadopted_nfd_workloads(scope):
         return True
     config_maps = (live for live in scope.list_objects(CONFIG_MAP) if live.name in spec.defined_config_maps)
     return any(install.has_installed(live) and not live.operand for live in config_maps)

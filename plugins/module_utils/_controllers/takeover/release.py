@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..._common.data import Json, merged
-from ..._common.text import pluralize, truncate_list
+from ..._common.text import MAX_LISTED, pluralize, truncate_list
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, in_stages, patch_step
 from ..._fleet.fleet import Fleet, is_driver
@@ -16,6 +15,8 @@ from ..._fleet.pools import Pool
 from ..._fleet.spec_record import delete_spec_record
 from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
+from ..._operands.device_plugin import MPS_DAEMON
+from ..._operands.mig_manager import MIG_MANAGER_NAME
 from ..._operands.nfd import NFD
 from ..._rollout.abandon import delete_rollouts, remove_taints
 from ..._rollout.record import is_in_progress
@@ -28,8 +29,10 @@ from .auto_upgrade import (
 )
 from .driver_handover import DriverHandover
 from .gpu_operator import GpuOperatorInstall
-from .helm_handover import hand_over_to_helm
+from .helm_handover import hand_over_to_helm, versions_unlike_chart
 from .original_spec import OriginalSpec
+
+_HARM_OF_RESTART = {MPS_DAEMON: "ends MPS clients", MIG_MANAGER_NAME: "applies the nodes' MIG layouts again"}
 
 
 def release_all(fleet: Fleet, *, force: bool) -> Plan:
@@ -55,8 +58,12 @@ def release_all(fleet: Fleet, *, force: bool) -> Plan:
     ]
     plan = in_stages(stages)
     if plan.steps:
-        plan.notes += [*_describe_rolling_operands(fleet), *drivers.describe(), *_next_steps(fleet, install, drivers)]
-        plan.sticky_warnings += _release_warnings(fleet, install) + drivers.warnings()
+        restarts = _count_pods_to_restart(fleet)
+        plan.notes += [
+            f"the GPU Operator will restart {pluralize(restarts[name], 'pod')} of {name}" for name in restarts
+        ]
+        plan.notes += drivers.describe() + _next_steps(fleet, install, drivers)
+        plan.sticky_warnings += _release_warnings(fleet, install, restarts) + drivers.warnings()
     return plan
 
 
@@ -96,12 +103,12 @@ def remove_namespace_owner(pools: Sequence[Pool]) -> Plan:
 
 
 def _spec_for_gpu_operator(pool: Pool, stored: Manifest) -> Json:
-    """Spell the spec out, since the GPU Operator has other defaults, except for what it had left to them."""
+    """The GPU Operator has other defaults, so it gets the spec in full, unless it is to build its old driver pod."""
     spec: Json = stored.get("spec") or {}
     if not pool.spec_error:
         section = pool.nvidia_driver or pool.gpu_cluster_spec or pool.spec
-        defaults = type(section).model_validate({}).dump()
-        spec = OriginalSpec.of(stored).without_added_defaults(section.dump(), defaults)
+        original = OriginalSpec.of(stored)
+        spec = original.without_added_defaults(section) if original.has_same_driver_pod(pool.spec) else section.dump()
     return merged(spec, auto_upgrade_patch(pool, is_on=False)) if needs_switching_off(pool) else spec
 
 
@@ -115,15 +122,15 @@ def _refuse_mid_upgrade(fleet: Fleet) -> None:
         )
 
 
-def _describe_rolling_operands(fleet: Fleet) -> list[str]:
+def _count_pods_to_restart(fleet: Fleet) -> dict[str, int]:
     """The GPU Operator rewrites each DaemonSet, which replaces the pods that were made from a template of ours."""
-    counts: Counter[str] = Counter()
+    counts = {}
     for live in fleet.scope.workloads:
         if not is_driver(live) and live.operand != NFD:
             workload = fleet.live_workload(live)
             templates = filter(None, map(workload.template_of, workload.pods))
             counts[live.name] = sum(OPERAND_LABEL in template.labels for template in templates)
-    return [f"the GPU Operator will restart {pluralize(count, 'pod')} of {name}" for name, count in (+counts).items()]
+    return {name: count for name, count in counts.items() if count}
 
 
 def _next_steps(fleet: Fleet, install: GpuOperatorInstall, drivers: DriverHandover) -> list[str]:
@@ -142,8 +149,17 @@ def _next_steps(fleet: Fleet, install: GpuOperatorInstall, drivers: DriverHandov
     return steps
 
 
-def _release_warnings(fleet: Fleet, install: GpuOperatorInstall) -> list[str]:
-    warnings = []
+def _release_warnings(fleet: Fleet, install: GpuOperatorInstall, restarted: Collection[str]) -> list[str]:
+    warnings = [
+        f"The GPU Operator restarts {name} even under GPU jobs, which {harm}. Start it when those nodes are idle."
+        for name, harm in _HARM_OF_RESTART.items()
+        if name in restarted
+    ]
+    if versions := versions_unlike_chart(install, fleet.policy):
+        warnings.append(
+            f"The spec has other versions than the Helm release: {truncate_list(versions, MAX_LISTED)}. They may not "
+            "work in the pods of that GPU Operator. Set them back, or upgrade the chart."
+        )
     if fleet.policy.spec.image_mirror:
         warnings.append(
             "The GPU Operator does not support imageMirror. Before you start it, set each repository instead."

@@ -14,6 +14,7 @@ from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.component import IMAGE_FIELDS, NVIDIA, is_full_reference
 from ..._api.nvidia_driver import OWNER_LABEL, pool_spec_from_policy
 from ..._api.operands import METRICS_FILE
+from ..._api.warnings import is_unused
 from ..._common.data import Json, Path, compact, dig, leaves, merged, nested, only_paths
 from ..._fleet.facts import config_files_in
 from ..._fleet.fleet import Fleet
@@ -47,8 +48,6 @@ _ASSUMED_IF_OMITTED = {
     "sandboxDevicePlugin": {"enabled": False},
     "kataSandboxDevicePlugin": {"enabled": False},
 }
-# NVIDIA's CRD stores this, though the later charts do not have it.
-_CRD_DEFAULTS = {"operator": {"defaultRuntime": "docker"}}
 # This maps the main container of each operand to its section. Under OLM, only the pods tell which images run.
 _SECTION_BY_CONTAINER = {
     "nvidia-container-toolkit-ctr": "toolkit",
@@ -99,7 +98,9 @@ class SettingsFinder:
 
     def of_policy(self, stored: Json, *, adopts_nfd: bool) -> FoundSettings:
         policy = self._fleet.policy
-        spec, defaults = stored, merged(_CRD_DEFAULTS, self._chart_defaults.data)
+        # A setting without effect counts as a default even where no Helm release tells.
+        unused = only_paths(stored, (path for path, _ in leaves(stored) if is_unused(path)))
+        spec, defaults = stored, merged(self._chart_defaults.data, unused)
         has_run = bool(self._pod_specs or self._install.deployments)
         if has_run and not policy.gpu_cluster_spec:
             images = _for_sections_without_image(stored, merged(self._operand_images(), _driver_images(policy)))
@@ -184,16 +185,18 @@ def _release_values(install: GpuOperatorInstall) -> tuple[SpecInput, SpecInput]:
 
 
 def _with_running_nfd(nfd: Json, workload: Workload) -> Json:
-    """Add NFD's image, which no values name, and where its pods run, which Argo CD records nowhere else."""
+    """Add what no values name, or Argo CD records nowhere else: NFD's image, and where and how its pods run."""
     pod_spec, role = workload.pod_spec, workload.match_labels["role"]
     if image := image_fields_of(pod_spec.containers[0].image):
         nfd = merged(nfd, {"image": {"repository": f"{image['repository']}/{image['image']}", "tag": image["version"]}})
-    placement = {
+    running = {
+        "dnsPolicy": pod_spec.get("dnsPolicy"),
+        **compact(updateStrategy=workload["spec"].get("updateStrategy")),
         "tolerations": pod_spec.get("tolerations", []),
         "nodeSelector": pod_spec.node_selector,
         "affinity": pod_spec.affinity or {},
     }
-    return {**nfd, role: {**nfd[role], **placement}}
+    return {**nfd, role: {**nfd[role], **running}}
 
 
 def _driver_images(pool: Pool) -> Json:
