@@ -215,6 +215,7 @@ options:
       - Refuse unknown fields. With V(false) they give a warning and are left out.
       - A few top-level chart values that resemble none of the spec's fields only give a warning either way.
       - Values that cannot be read, such as those in another file or under an unknown key, are refused either way.
+      - So is an unknown key that is meant to switch the driver or the toolkit off.
     type: bool
     default: true
 """
