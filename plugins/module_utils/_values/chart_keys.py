@@ -73,7 +73,8 @@ def resembles_values(key: str, value: Any) -> bool:
     """Return whether an unknown top-level entry could be one of the chart's values, misspelt or misplaced."""
     name = key[:_MAX_KEY_LENGTH].lower()
     section_names = [section.lower() for section in sections()]
-    if get_close_matches(name, section_names, n=1, cutoff=0.7):
+    # One slip in a name of three letters leaves two thirds of it.
+    if get_close_matches(name, section_names, n=1, cutoff=0.66):
         return True
     if any(word in section_names for word in words_of(key)):
         return True

@@ -232,6 +232,8 @@ def test_foreign_key_gives_a_warning(entry, form):
     [
         "tolkit: {enabled: false}",
         "Toolkit: {enabled: false}",
+        "gdf: {}",
+        "mgi: {strategy: mixed}",
         "dcgm-exporter: {enabled: false}",
         "containerToolkit: {enabled: false}",
         "gpu-feature-discovery: {enabled: false}",
