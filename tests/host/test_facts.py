@@ -103,8 +103,21 @@ def test_healthy_hgx_has_all_facts_and_no_problem(hardware, facts):
         ([0x31C3], "open", None, True),
         ([0x3041], "open", None, True),
         ([0x307F], "open", None, True),
+        ([0x128B, 0x2330], "any", None, False),
     ],
-    ids=["K80", "V100", "T4 and L40S", "GH200", "B200", "GB300", "other B200", "other GB300", "Rubin", "other Rubin"],
+    ids=[
+        "K80",
+        "V100",
+        "T4 and L40S",
+        "GH200",
+        "B200",
+        "GB300",
+        "other B200",
+        "other GB300",
+        "Rubin",
+        "other Rubin",
+        "GT 710 and H100",
+    ],
 )
 def test_hardware_needs_are_known_without_a_driver(hardware, facts, devices, modules, branch_limit, imex):
     hardware.set(fail={"InitWithFlags": 12})

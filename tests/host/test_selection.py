@@ -20,14 +20,13 @@ def packages_at(version, names):
     return [Package(name, f"3:{version}-1") for name in names.split()]
 
 
-def selection(family="rhel", needs=PCIE, installed=(), **request):
+def selection(family="rhel", needs=PCIE, installed=(), devices=(), **request):
     """Return the selection for a host that has its compiler."""
     version = installed[0].upstream if installed else None
     driver = {"library": version, "on_disk": version, "on_disk_modules": version and "open"}
     platform = Platform("Test", family, "9", "x86_64", "5.14")
-    return DriverSelection(
-        DriverRequest(**request), platform, {"needs": needs, "driver": driver}, [*installed, COMPILER]
-    )
+    facts = {"needs": needs, "driver": driver, "pci": {"gpus": [{"device_id": device} for device in devices]}}
+    return DriverSelection(DriverRequest(**request), platform, facts, [*installed, COMPILER])
 
 
 def choose(available, **arguments):
@@ -230,9 +229,15 @@ def test_an_installed_stub_does_not_count_as_its_branch():
 
 def test_the_hardware_decides_the_modules():
     assert choose(packages_at("580.1", RPMS), needs=V100)[1].startswith("kmod-nvidia-latest-dkms")
-    assert re.search("driver_version.*580", selection(needs=V100, version="590").refusal_reasons()[0])
-    blackwell = selection(needs=PCIE | {"kernel_modules": "open"}, flavour="proprietary")
+    assert re.search("driver_version.*580", selection(needs=V100, devices=["1db5"], version="590").refusal_reasons()[0])
+    blackwell = selection(needs=PCIE | {"kernel_modules": "open"}, devices=["2901"], flavour="proprietary")
     assert re.search("open.*driver_kernel_modules", blackwell.refusal_reasons()[0])
+
+
+@pytest.mark.parametrize("version", ["595", "620"])
+def test_an_old_card_beside_a_gpu_that_runs_the_driver_refuses_nothing(version):
+    host = selection(needs=V100, devices=["1cb3", "2330"], version=version)
+    assert (host.refusal_reasons(), host.flavour) == ([], "open")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """These tests cover the checks of versions, and how a cluster's nodes and specs are read for them."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, date, datetime
 
@@ -8,9 +9,11 @@ import pytest
 from plugins.module_utils._engine import conditions
 from plugins.module_utils._fleet.advice import Advisor
 from plugins.module_utils._fleet.fleet import Fleet
+from plugins.module_utils._fleet.node_gpus import gpus_from_nfd
 from plugins.module_utils._fleet.node_labels import NFD_PREFIX, with_deploy_labels
 from plugins.module_utils._fleet.pools import SpecEdit, read_policy
 from plugins.module_utils._k8s.kinds import CLUSTER_POLICY
+from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import Node, manifest
 from plugins.module_utils._versions import data
@@ -63,7 +66,14 @@ def test_a_gpu_is_recognised_by_any_of_its_names(architecture, product, family):
     [
         (V100, "595.91.07", "", [True]),
         (V100, "595", "", [True]),
-        (K80 + V100, "580.178.04", "", [True]),
+        (K80 + V100, "595.91.07", "", [True]),
+        (K80 + V100, "580.178.04", "", [False]),
+        (V100 + B200, "580.178.04", "open", [False]),
+        ((Gpu.with_pci_id(0x128B), Gpu.with_pci_id(0x2330)), "595.91.07", "", [False]),
+        ((Gpu.with_pci_id(0x3041),), "595.91.07", "proprietary", [False]),
+        (V100, "625.10.01", "", [True]),
+        (K80, "525.147.05", "", [True]),
+        (V100, "2", "", []),
         (V100, "580.178.04", "open", [True]),
         (GH200, "580.178.04", "proprietary", [True]),
         (V100, "580.178.04", "proprietary", []),
@@ -71,8 +81,7 @@ def test_a_gpu_is_recognised_by_any_of_its_names(architecture, product, family):
         (V100, "latest", "", []),
         (V100, "sha256:595", "", []),
         (V100, "9" * 5000, "", []),
-        # The data knows neither this branch, nor for certain which CUDA a branch has.
-        (V100, "700.1", "", [False]),
+        # It is not certain which CUDA a branch has.
         (B200, "550.163.01", "", [False]),
     ],
     ids=lambda value: str(value)[:30],
@@ -129,10 +138,43 @@ def test_a_version_below_a_security_floor_is_told_the_highest_one(component, aff
     assert reasons(**{component: fixed}) == []
 
 
+def test_a_toolkit_is_told_one_version_to_move_to():
+    advice = advise(Setup(toolkit="1.18.0", runtime="containerd"), TODAY)
+    assert [re.findall(r"1\.1\d\.\d", entry.remediation) for entry in advice] == [["1.19.1"], ["1.19.1"]]
+
+
+@pytest.mark.parametrize(
+    ("device", "family"),
+    [(0x1091, ""), (0x06D1, ""), (0x102D, "kepler"), (0x128B, "kepler"), (0x172F, "pascal"), (0x17FD, "maxwell")],
+)
+def test_a_pci_id_names_the_generation(device, family):
+    assert Gpu.with_pci_id(device).family == family
+
+
+def test_unknown_gpus_are_warned_of_only_where_the_new_driver_drops_some():
+    assert reasons(driver="595", previous_driver="580") == ["DriverUnsupported"]
+    assert reasons(driver="620", previous_driver="595") == reasons(driver="595", previous_driver="580", gpus=B200) == []
+
+
+@pytest.mark.parametrize(("count", "requests"), [(2, 2), (50, 1)])
+def test_the_node_features_of_many_nodes_take_one_request(count, requests):
+    devices = {"elements": [{"attributes": {"class": "0302", "vendor": "10de", "device": "1db5"}}]}
+    spec, queries = {"features": {"instances": {"pci.device": devices}}}, []
+
+    class Features(EmptySnapshot):
+        def list(self, query):
+            queries.append(query)
+            return [Manifest(metadata={"name": name}, spec=spec) for name in ("n0", "other")]
+
+    found = gpus_from_nfd(Features(), {f"n{index}" for index in range(count)})
+
+    assert (found, len(queries)) == ({"n0": (Gpu("volta"),)}, requests)
+
+
 def test_a_downgrade_names_both_versions_of_cuda():
     (advice,) = advise(Setup(driver="580", previous_driver="595.91.07"), TODAY)
     assert (advice.reason, "13.2" in advice.message, "13.0" in advice.message) == (Reason.CUDA_DOWNGRADE, True, True)
-    assert reasons(driver="595", previous_driver="580") == reasons(driver="580", previous_driver="580.196.07") == []
+    assert reasons(driver="620", previous_driver="595") == reasons(driver="580", previous_driver="580.196.07") == []
 
 
 CONTAINER = {"has_driver_container": True}

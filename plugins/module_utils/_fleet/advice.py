@@ -177,7 +177,7 @@ class Advisor:
     def _of_pool(self, pool: Pool) -> Setup:
         if not self._fleet.is_enabled(pool):
             return self._operands
-        spec, driver = pool.spec, DriverBuild.of_pool(pool).on(())
+        spec, driver = pool.spec, DriverBuild.of_pool(pool).as_setup(())
         rdma, manager = spec.driver.rdma, spec.driver.manager
         # The driver manager of GPU Operator 26.3.0 was the first to leave loaded modules in place.
         keeps_modules = is_at_least(tag_of(manager), "0.10") and _env(manager, "FORCE_REINSTALL") != "true"

@@ -10,19 +10,27 @@ from .._api.image_versions import split_reference
 from .._engine.conditions import Condition, Reason
 from .._k8s.pod_spec import PodSpec
 from .._k8s.views import Node
+from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.placement import node_placement
 from .._operands.driver.install import driver_settings_of
 from .._versions import checks
-from .._versions.gpus import Gpu, last_branch
+from .._versions.gpus import GENERATIONS, Gpu, last_branch, newest_gpu
 from .._versions.model import Advice, Setup
 from .fleet import Fleet
-from .node_gpus import GpuRecord, gpus_from_dra, gpus_from_gfd, gpus_from_nfd, gpus_known_without_driver
-from .node_labels import wants_driver
+from .node_gpus import (
+    MAX_SINGLE_READS,
+    GpuRecord,
+    gpus_from_dra,
+    gpus_from_gfd,
+    gpus_from_nfd,
+    gpus_known_without_driver,
+)
+from .node_labels import is_paused, wants_driver
 from .pod_conditions import has_failed
 from .pools import Pool
 
-# A NodeFeature is large, so one plan reads at most this many.
-_MAX_INSPECTED = 10
+SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
+_GFD_LABEL = DEPLOY_LABEL_PREFIX + "gpu-feature-discovery"
 
 
 class DriverBuild(NamedTuple):
@@ -40,9 +48,42 @@ class DriverBuild(NamedTuple):
         settings = driver_settings_of(pod_spec)
         return cls(str(settings.get("version", "")), str(settings.get("kernelModuleType", "auto")))
 
-    def on(self, gpus: tuple[Gpu, ...]) -> Setup:
+    def as_setup(self, gpus: tuple[Gpu, ...]) -> Setup:
         modules = "" if self.kernel_module_type == "auto" else self.kernel_module_type
         return Setup(gpus, self.version, modules, has_driver_container=True)
+
+
+class KeptDriver(NamedTuple):
+    """These settings bring back the driver that a blocked node ran. A GpuRecord ends with the same fields."""
+
+    version: str
+    kernel_module_type: str
+    repository: str
+    image: str
+    pull_secrets: str
+
+    @classmethod
+    def of_pod(cls, pod_spec: PodSpec) -> KeptDriver:
+        settings = driver_settings_of(pod_spec)
+        secrets = ",".join(sorted(secret.get("name", "") for secret in pod_spec.get("imagePullSecrets") or ()))
+        repository, image = (str(settings.get(name, "")) for name in ("repository", "image"))
+        return cls(*DriverBuild.of_pod(pod_spec), repository, image, secrets)
+
+    @classmethod
+    def recorded_on(cls, node: Node) -> KeptDriver:
+        record = GpuRecord.of(node)
+        return cls(*(getattr(record, name) for name in cls._fields))
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Return the fields of a driver's spec that say what is installed."""
+        settings = {"repository": self.repository, "image": self.image, "version": self.version}
+        return {name: value for name, value in settings.items() if value} | {
+            "kernelModuleType": self.kernel_module_type
+        }
+
+    def is_installed_by(self, pod_spec: PodSpec) -> bool:
+        return self.settings.items() <= driver_settings_of(pod_spec).items()
 
 
 def tag_of(image: Image) -> str:
@@ -52,7 +93,26 @@ def tag_of(image: Image) -> str:
 
 @lru_cache(maxsize=256)
 def _blocker(driver: DriverBuild, gpus: tuple[Gpu, ...]) -> Advice | None:
-    return checks.blocker(driver.on(gpus))
+    return checks.blocker(driver.as_setup(gpus))
+
+
+@lru_cache(maxsize=256)
+def _drops_gpus(old: DriverBuild, new: DriverBuild) -> bool:
+    kinds = ((Gpu(family),) for family in GENERATIONS)
+    return any(_blocker(new, gpus) and not _blocker(old, gpus) for gpus in kinds)
+
+
+def _ways_out(pool: Pool, branch: int | None) -> str:
+    ways = (
+        f"Stay on branch {branch}, label such nodes {SKIP_LABEL}=true to keep a driver that works, or give them an "
+        "NVIDIADriver of that branch."
+    )
+    if pool.nvidia_driver:
+        return ways
+    return (
+        f"{ways} Moving to NVIDIADrivers (driver.useNvidiaDriverCRD) restarts every node's driver once, so create them "
+        "in the same edit as the upgrade."
+    )
 
 
 class Compatibility:
@@ -90,31 +150,26 @@ class Compatibility:
                 return None
         reason, remediation = Reason(advice.reason.value), advice.remediation
         if reason == Reason.DRIVER_UNSUPPORTED:
-            switch = "" if pool.nvidia_driver else " That takes driver.useNvidiaDriverCRD: true."
-            branch = last_branch(gpus)
-            remediation = f"Stay on branch {branch}, or give such nodes an NVIDIADriver of that branch.{switch}"
+            remediation = _ways_out(pool, newest_gpu(gpus).generation.last_branch or last_branch(gpus))
         return Condition.stalled(reason, "", advice.message, remediation)
 
     def can_run(self, node: Node, pod_spec: PodSpec) -> bool:
         return _blocker(DriverBuild.of_pod(pod_spec), self.gpus_of(node)) is None
 
-    def usable_driver(self, node: Node) -> DriverBuild | None:
+    def usable_driver(self, node: Node) -> KeptDriver | None:
         """Return the driver of the node's pod, unless that is terminating or cannot run there."""
         pods = self._fleet.driver_pods.get(node.name, [])
         usable = (spec for pod, spec in pods if not pod.is_terminating and self.can_run(node, spec))
-        return next(map(DriverBuild.of_pod, usable), None)
+        return next(map(KeptDriver.of_pod, usable), None)
 
     def record_for(self, node: Node, *, is_blocked: bool) -> GpuRecord:
         """Return what the node has to remember. Most nodes can run every new driver, and need no record."""
-        gpus, stored = self.gpus_of(node), GpuRecord.of(node)
-        limited = [gpu for gpu in gpus if gpu.generation.last_branch or (is_blocked and gpu.kernel_modules)]
-        if not limited:
-            return GpuRecord()
-        gpu = min(limited, key=lambda gpu: gpu.generation.last_branch or float("inf"))
-        if not is_blocked:
-            return GpuRecord(gpu.family, gpu.product)
-        kept = self.usable_driver(node) or DriverBuild(stored.version, stored.kernel_module_type)
-        return GpuRecord(gpu.family, gpu.product, *kept)
+        gpu = newest_gpu(self.gpus_of(node))
+        if is_blocked:
+            return GpuRecord(gpu.family, gpu.product, *(self.usable_driver(node) or KeptDriver.recorded_on(node)))
+        # The record also saves reading the node's NodeFeature again.
+        is_only_source = not gpus_from_gfd(node) and (GpuRecord.of(node).family or node.name in self._inspected)
+        return GpuRecord(gpu.family, gpu.product) if gpu.generation.last_branch or is_only_source else GpuRecord()
 
     @cached_property
     def _devices(self) -> dict[str, tuple[Gpu, ...]]:
@@ -122,18 +177,32 @@ class Compatibility:
 
     @cached_property
     def _inspected(self) -> dict[str, tuple[Gpu, ...]]:
-        """Ask NFD about the nodes whose first driver fails. Those that it explains get a record, and make room."""
-        fleet, snapshot = self._fleet, self._fleet.scope.snapshot
-        if not any(live.unavailable_count for live in fleet.daemon_sets.values()):
-            return {}
-        failing = {
-            name
-            for name, drivers in fleet.driver_pods.items()
-            if any(has_failed(pod, counts_restarts=True) for pod, _ in drivers)
-        }
-        nodes = (node for node in snapshot.nodes() if node.name in failing) if failing else ()
-        unknown = sorted(node.name for node in nodes if not (gpus_from_gfd(node) or gpus_known_without_driver(node)))
-        return {name: gpus_from_nfd(snapshot, name) for name in unknown[:_MAX_INSPECTED]}
+        """Ask NFD about the unknown GPUs that may not run their driver. A node that it explains gets a record."""
+        snapshot = self._fleet.scope.snapshot
+        unknown = [node for node in snapshot.nodes() if self._is_unknown(node)]
+        failing = sorted(node.name for node in unknown if self._has_failing_driver(node))
+        at_risk = {node.name for node in unknown if self._may_lose_support(node)}
+        return gpus_from_nfd(snapshot, at_risk.union(failing[:MAX_SINGLE_READS]))
+
+    def _is_unknown(self, node: Node) -> bool:
+        return wants_driver(node) and not (gpus_from_gfd(node) or gpus_known_without_driver(node))
+
+    def _has_failing_driver(self, node: Node) -> bool:
+        pods = self._fleet.driver_pods.get(node.name, []) if self._has_unavailable_drivers else []
+        return any(has_failed(pod, counts_restarts=True) for pod, _ in pods)
+
+    @cached_property
+    def _has_unavailable_drivers(self) -> bool:
+        return any(live.unavailable_count for live in self._fleet.daemon_sets.values())
+
+    def _may_lose_support(self, node: Node) -> bool:
+        """Return whether the node is due for a driver that cannot run on some GPUs on which its present one can."""
+        pool = self.pool_for(node)
+        # An upgrade pauses GFD, whose labels then vanish. Such a node was looked at before its cordon.
+        if pool is None or is_paused(node.labels.get(_GFD_LABEL, "")) or not self._may_change_driver(node):
+            return False
+        pods, wanted = self._fleet.driver_pods.get(node.name, []), DriverBuild.of_pool(pool)
+        return any(_drops_gpus(DriverBuild.of_pod(spec), wanted) for _, spec in pods)
 
     def _may_change_driver(self, node: Node) -> bool:
         pool, placement = self.pool_for(node), node_placement(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from .._common.data import compact, dig
 from .._common.errors import AccessDenied
 from .._k8s.kinds import NODE_FEATURE_RULE, RESOURCE_SLICE, Kind
 from .._k8s.names import PREFIX
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Node
 from .._operands.base.gpu_access import GPU_DRA_DRIVER
@@ -22,6 +23,8 @@ from .node_labels import GPU_PRODUCT_LABEL, NFD_PREFIX
 GPU_RECORD_ANNOTATION = PREFIX + "gpus"
 RESOURCE_SLICES = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER}")
 _NODE_FEATURE = Kind(NODE_FEATURE_RULE.api_version, "NodeFeature", "nodefeatures")
+# A NodeFeature is large, so all of them are listed only for more nodes than this.
+MAX_SINGLE_READS = 10
 _FAMILY_LABEL = "nvidia.com/gpu.family"
 _PCI_PREFIX = f"{NFD_PREFIX}pci-"
 # These are a device's class, vendor and id. Without the class, it might be an NVSwitch.
@@ -43,6 +46,10 @@ class GpuRecord(NamedTuple):
     # These describe the driver that the node keeps, while that of its pool cannot run on its GPUs.
     version: str = ""
     kernel_module_type: str = ""
+    repository: str = ""
+    image: str = ""
+    # Commas separate the names of these Secrets.
+    pull_secrets: str = ""
 
     @classmethod
     def of(cls, node: Node) -> GpuRecord:
@@ -73,18 +80,26 @@ def gpus_known_without_driver(node: Node) -> tuple[Gpu, ...]:
     return tuple(_named_gpu("", labels[key]) for key in _CLOUD_LABELS if key in labels)
 
 
-def gpus_from_nfd(snapshot: Snapshot, node_name: str) -> tuple[Gpu, ...]:
+def gpus_from_nfd(snapshot: Snapshot, node_names: Collection[str]) -> dict[str, tuple[Gpu, ...]]:
     """NFD's worker lists every PCI device in a NodeFeature with the node's name, whichever of them it labels."""
+    queries = [Query(_NODE_FEATURE, fields=f"metadata.name={name}") for name in node_names]
+    if len(queries) > MAX_SINGLE_READS:
+        queries = [Query(_NODE_FEATURE, keep=_has_gpus)]
     try:
-        features = snapshot.list(Query(_NODE_FEATURE, fields=f"metadata.name={node_name}"))
+        features = [feature for query in queries for feature in snapshot.list(query)]
     except AccessDenied:
-        return ()
-    devices = [
-        device.get("attributes", {})
-        for feature in features
-        for device in dig(feature, "spec", "features", "instances", "pci.device", "elements") or []
-    ]
+        return {}
+    return {feature.name: _gpus_in_feature(feature) for feature in features if feature.name in node_names}
+
+
+def _gpus_in_feature(feature: Manifest) -> tuple[Gpu, ...]:
+    elements = dig(feature, "spec", "features", "instances", "pci.device", "elements") or []
+    devices = (element.get("attributes", {}) for element in elements)
     return _gpus_in("_".join(str(device.get(name)) for name in ("class", "vendor", "device")) for device in devices)
+
+
+def _has_gpus(feature: Manifest) -> bool:
+    return bool(_gpus_in_feature(feature))
 
 
 def gpus_from_dra(snapshot: Snapshot) -> dict[str, tuple[Gpu, ...]]:

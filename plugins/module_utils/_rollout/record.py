@@ -12,11 +12,11 @@ from enum import StrEnum
 from typing import Any
 
 from .._common.data import Json, compact, dig, merged
+from .._fleet.compatibility import SKIP_LABEL as SKIP_LABEL
 from .._k8s.names import KARPENTER_DO_NOT_DISRUPT, UPGRADE_PENDING_TAINT, UPGRADE_RECORD_ANNOTATION
 from .._k8s.views import Node, Pod, Taint
 
 STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
-SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
 SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 # Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
 from . import data
-from .gpus import PROPRIETARY, Gpu, last_branch
+from .gpus import GENERATIONS, PROPRIETARY, Gpu, newest_gpu
 from .known_issues import KNOWN_ISSUES
-from .model import Advice, Reason, Setup, unless_confirmed
+from .model import Advice, Reason, Setup, caveat
 from .numbers import driver_branch, is_below, numbers_of
 
 # A fleet needs about a quarter of a year to try another branch and roll it out.
@@ -24,6 +24,7 @@ def advise(setup: Setup, today: date) -> list[Advice]:
         setup = setup._replace(driver="")
     return [
         *mismatches,
+        *_unknown_gpus(setup),
         *_known_issues(setup),
         *downgrade(setup.previous_driver, setup.driver),
         *_security_floors(setup),
@@ -42,13 +43,17 @@ def cuda_major(branch: int) -> int:
 
 
 def gpu_mismatches(setup: Setup) -> Iterator[Advice]:
-    """Yield why the driver does not fit the GPUs. Only a branch that the data knows can block."""
+    """Yield why the driver does not fit the GPUs. That blocks only if it is certain that none of them can run it."""
     branch, modules = driver_branch(setup.driver), setup.kernel_modules
-    is_known, last = branch in data.CUDA_OF_BRANCH, last_branch(setup.gpus)
-    if last and branch > last:
-        family = next(gpu.family for gpu in setup.gpus if gpu.generation.last_branch == last)
-        message = f"Driver {setup.driver} cannot run on {family.title()} GPUs, whose last branch is {last}."
-        yield Advice(Reason.DRIVER_UNSUPPORTED, message, f"Use branch {last}.", blocks=is_known)
+    too_old = [gpu for gpu in setup.gpus if branch > (gpu.generation.last_branch or branch)]
+    unfit = [gpu for gpu in setup.gpus if modules and gpu.kernel_modules not in ("", modules) and gpu not in too_old]
+    blocks = bool(branch) and all(gpu in too_old + unfit and gpu.generation.is_confirmed for gpu in setup.gpus)
+    if too_old:
+        gpu = newest_gpu(too_old)
+        last = gpu.generation.last_branch
+        message = f"Driver {setup.driver} cannot run on {gpu.family.title()} GPUs, whose last branch is {last}."
+        remediation = f"Use branch {last}." if blocks else "It serves only the other GPUs, so check that those suffice."
+        yield Advice(Reason.DRIVER_UNSUPPORTED, message, remediation, blocks)
     cuda = data.CUDA_OF_BRANCH.get(branch, "")
     if too_new := next((gpu.generation for gpu in setup.gpus if is_below(cuda, gpu.generation.first_cuda)), None):
         first = min(other for other, own in data.CUDA_OF_BRANCH.items() if not is_below(own, too_new.first_cuda))
@@ -57,13 +62,29 @@ def gpu_mismatches(setup: Setup) -> Iterator[Advice]:
             f"{too_new.first_cuda}."
         )
         yield Advice(Reason.DRIVER_UNSUPPORTED, message, f"Use branch {first} or later.")
-    if modules and (unfit := next((gpu for gpu in setup.gpus if gpu.kernel_modules not in ("", modules)), None)):
-        name = "GH200" if unfit.is_product("GH200") else unfit.family.title()
-        message = f"The {modules} kernel modules cannot drive {name} GPUs."
-        yield Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, _leave_modules_to_auto(setup), blocks=is_known)
-    elif modules == PROPRIETARY and branch >= data.OPEN_ONLY_FROM and not last:
+    if unfit:
+        gpu = newest_gpu(unfit)
+        name = "GH200" if gpu.is_product("GH200") else gpu.family.title()
+        message = f"The {modules} kernel modules cannot drive {name} GPUs, which need the {gpu.kernel_modules} ones."
+        message += caveat(gpu.generation.is_confirmed)
+        yield Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, _leave_modules_to_auto(setup), blocks)
+    elif modules == PROPRIETARY and branch >= data.OPEN_ONLY_FROM and not (too_old and blocks):
         message = f"Branch {branch} has no proprietary kernel modules."
         yield Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, _leave_modules_to_auto(setup))
+
+
+def dropped_families(old_driver: str, new_driver: str) -> list[str]:
+    """Return the generations of GPUs that the old driver's branch supports, and the new one's does not."""
+    old, new = driver_branch(old_driver), driver_branch(new_driver)
+    return [name for name, known in GENERATIONS.items() if known.last_branch and 0 < old <= known.last_branch < new]
+
+
+def _unknown_gpus(setup: Setup) -> Iterator[Advice]:
+    if not setup.gpus and (dropped := dropped_families(setup.previous_driver, setup.driver)):
+        families = ", ".join(map(str.title, dropped))
+        message = f"The GPUs are unknown, and driver {setup.driver} no longer runs on these generations: {families}."
+        remediation = "Check the GPUs first, or label each node with its generation, as in nvidia.com/gpu.family=volta."
+        yield Advice(Reason.DRIVER_UNSUPPORTED, message, remediation)
 
 
 def downgrade(old_driver: str, new_driver: str) -> Iterator[Advice]:
@@ -74,6 +95,8 @@ def downgrade(old_driver: str, new_driver: str) -> Iterator[Advice]:
     old_cuda, new_cuda = data.CUDA_OF_BRANCH.get(old), data.CUDA_OF_BRANCH.get(new)
     lost = f"CUDA {old_cuda}" if old_cuda else f"the CUDA version of branch {old}"
     message = f"The downgrade from branch {old} to {new} gives up {lost}" + (f" for {new_cuda}." if new_cuda else ".")
+    # The CUDA version of a branch comes from third parties.
+    message += caveat(is_confirmed=not (old_cuda or new_cuda))
     if cuda_major(old) > cuda_major(new):
         message += f" Programs that were built for CUDA {cuda_major(old)} no longer run."
     else:
@@ -88,8 +111,8 @@ def _leave_modules_to_auto(setup: Setup) -> str:
 def _known_issues(setup: Setup) -> Iterator[Advice]:
     for issue in KNOWN_ISSUES:
         if issue.applies(setup):
-            message = issue.message.format(**setup._asdict()) + unless_confirmed(issue.is_confirmed)
-            yield Advice(Reason.KNOWN_ISSUE, message, issue.remediation)
+            message = issue.message.format(**setup._asdict()) + caveat(issue.is_confirmed)
+            yield Advice(Reason.KNOWN_ISSUE, message, f"{issue.remediation} Source: {issue.source}.")
 
 
 def _security_floors(setup: Setup) -> Iterator[Advice]:
@@ -104,7 +127,7 @@ def _security_floors(setup: Setup) -> Iterator[Advice]:
         if missed:
             bulletins = " and ".join(sorted({floor.bulletin for floor in missed}))
             message = f"{title} {version} lacks the fixes of NVIDIA's security bulletin {bulletins}."
-            message += unless_confirmed(any(floor.is_confirmed for floor in missed))
+            message += caveat(any(floor.is_confirmed for floor in missed))
             fixed = max((floor.first_fixed for floor in missed), key=numbers_of)
             yield Advice(Reason.BELOW_SECURITY_FLOOR, message, f"Use {fixed} or later.")
 
@@ -126,12 +149,12 @@ def _end_of_life(setup: Setup, today: date) -> Iterator[Advice]:
         reason, state = Reason.END_OF_LIFE_NEAR, f"reaches its end of life in {_month(end.day)}"
     else:
         return
-    message = f"Driver branch {branch} {state}.{unless_confirmed(end.is_confirmed)}"
+    message = f"Driver branch {branch} {state}.{caveat(end.is_confirmed)}"
     yield Advice(reason, message, _lasting_branches(setup.gpus, today))
 
 
 def _lasting_branches(gpus: Sequence[Gpu], today: date) -> str:
-    last = last_branch(gpus)
+    last = newest_gpu(gpus).generation.last_branch
     lasting = [
         f"{branch} (until {_month(end.day)})"
         for branch, end in sorted(data.END_OF_LIFE.items(), reverse=True)

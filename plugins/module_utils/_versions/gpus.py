@@ -21,6 +21,8 @@ class Generation(NamedTuple):
     kernel_modules: str = ""
     # This matches a whole word in the product names of the generation's data center GPUs.
     products: str = ""
+    # No source confirms the PCI ids and the needs of some generations, so those never block a driver.
+    is_confirmed: bool = True
 
 
 # These follow NVIDIA's architecture matrix. Their date is AS_OF in data.py.
@@ -36,16 +38,24 @@ GENERATIONS = {
         Generation("ada", "11.8", products=r"L(4|20|40S?)|ADA"),
         Generation("hopper", "11.8", products=r"H(20|100|800)|G?H200"),
         Generation("blackwell", "12.8", kernel_modules=OPEN, products=r"G?B[123]00|BLACKWELL"),
-        Generation("rubin", kernel_modules=OPEN),
+        Generation("rubin", kernel_modules=OPEN, is_confirmed=False),
     )
 }
 _UNKNOWN = Generation("")
 # NVIDIA numbers its devices by generation. Each of these ranges of PCI ids lasts until the next begins.
+# Fermi and what came before it count as unknown.
 _FIRST_PCI_IDS = (
-    (0x0000, "kepler"),
+    (0x0000, ""),
+    (0x0FC0, "kepler"),
+    (0x1040, ""),
+    (0x1180, "kepler"),
+    (0x1200, ""),
+    (0x1280, "kepler"),
     (0x1340, "maxwell"),
     (0x15F0, "pascal"),
     (0x1600, "maxwell"),
+    (0x1725, "pascal"),
+    (0x1730, "maxwell"),
     (0x1B00, "pascal"),
     (0x1D80, "volta"),
     (0x1E00, "turing"),
@@ -102,16 +112,22 @@ def gpus_of_host(facts: Mapping[str, Any]) -> tuple[Gpu, ...]:
     """Return the kinds of GPUs in the facts of gpu_facts. The PCI bus tells of those that NVML cannot name."""
     named = {
         gpu.get("pci_address"): Gpu.named(gpu.get("architecture") or "", gpu["name"], gpu.get("vbios") or "")
-        for gpu in facts["gpus"]
+        for gpu in facts.get("gpus", ())
         if gpu.get("name")
     }
-    ids = (device.get("device_id") for device in facts["pci"]["gpus"] if device.get("address") not in named)
+    on_bus = facts.get("pci", {}).get("gpus", ())
+    ids = (device.get("device_id") for device in on_bus if device.get("address") not in named)
     return tuple(sorted({*named.values(), *(Gpu.with_pci_id(int(device, 16)) for device in ids if device)}))
 
 
 def last_branch(gpus: Iterable[Gpu]) -> int | None:
     """Return the last branch that supports all the GPUs, or None if the newest does."""
     return min(filter(None, (gpu.generation.last_branch for gpu in gpus)), default=None)
+
+
+def newest_gpu(gpus: Iterable[Gpu]) -> Gpu:
+    """Return the GPU that drivers support the longest, or an unknown one if there is none."""
+    return max(gpus, key=lambda gpu: (gpu.generation.last_branch or float("inf"), bool(gpu.family)), default=Gpu())
 
 
 def _words(name: str) -> list[str]:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .data import SECURITY_FLOORS
 from .model import Setup
-from .numbers import driver_branch, is_at_least, is_below, is_one_of
+from .numbers import driver_branch, is_at_least, is_below, is_one_of, numbers_of
 
 
 class KnownIssue(NamedTuple):
@@ -43,6 +44,9 @@ def _is_rtx_pro_6000_server(setup: Setup) -> bool:
 _DRIVER_NOTES = "the release notes of driver 580.126.09"
 _PLATFORM_PAGE = "the GPU Operator's page on platform support"
 _OLD_VBIOS = "Driver {driver} does not initialise a Hopper GPU of subrevision 3 with a VBIOS below 96.00.68.00."
+# The first toolkits without these issues are below the security floor, so they are no way out.
+_SAFE_TOOLKIT = max((floor.first_fixed for floor in SECURITY_FLOORS if floor.component == "toolkit"), key=numbers_of)
+_UPDATE_TOOLKIT = f"Use toolkit {_SAFE_TOOLKIT} or later."
 _UPDATE_VBIOS = "The VBIOS here is that old, and NVML does not show the subrevision. Update the VBIOS first."
 
 KNOWN_ISSUES = (
@@ -143,14 +147,14 @@ KNOWN_ISSUES = (
         "toolkit-imports",
         lambda setup: setup.runtime.startswith("containerd") and is_one_of(setup.toolkit, "1.18.0"),
         "Container toolkit {toolkit} overwrites the imports in containerd's configuration.",
-        "Use toolkit 1.18.1 or later.",
+        _UPDATE_TOOLKIT,
         "the release notes of GPU Operator 25.10",
     ),
     KnownIssue(
         "toolkit-k3s",
         lambda setup: bool(re.search(r"\+(k3s|rke2)", setup.kubelet)) and is_one_of(setup.toolkit, "1.17.0"),
         "Container toolkit {toolkit} does not start on RKE2 or K3s.",
-        "Use toolkit 1.17.1 or later.",
+        _UPDATE_TOOLKIT,
         "the release notes of GPU Operator 24.9.0",
     ),
     KnownIssue(

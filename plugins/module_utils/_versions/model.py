@@ -76,6 +76,6 @@ class Advice(NamedTuple):
         return {**self._asdict(), "reason": self.reason.value}
 
 
-def unless_confirmed(is_confirmed: bool) -> str:
+def caveat(is_confirmed: bool) -> str:
     """Return what a message adds if it rests on a fact from third parties."""
     return "" if is_confirmed else " NVIDIA has not confirmed that."

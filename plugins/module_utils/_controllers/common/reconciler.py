@@ -13,7 +13,7 @@ from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
 from ..._k8s.views import Node
 from ..._operands.base.operand import Files, Operand
-from ..._rollout.blocked_nodes import KeptDrivers, running_versions
+from ..._rollout.blocked_nodes import KeptDrivers, not_in_forecast, running_versions
 from ..._rollout.gpu_rollout.driver_target import driver_targets, fleet_to_deploy
 from ..._rollout.gpu_rollout.rollout import read_rollouts
 from ..._rollout.pending import PendingUpgrades
@@ -72,7 +72,8 @@ class Reconciler(ABC):
 
             work.forecasts.append(forecast_upgrade(wanted_fleet, pending.observed, stored, request.rollout))
         work.warnings += self._warn(fleet, nodes, work)
-        work.warnings += as_warnings(Advisor(fleet).advise(nodes, running_versions(pending.observed), reported))
+        advice = Advisor(fleet).advise(nodes, running_versions(pending.observed), reported)
+        work.warnings += as_warnings(not_in_forecast(advice, pending.observed) if request.wants_forecast else advice)
 
         # The resources are stored first, so that any later run can finish from them alone.
         plan = in_stages([*before_storing, pending.store_rollouts(), store, *after_storing])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ..._api.base import Section
@@ -11,7 +12,7 @@ from ..._api.pod_patch import patched_containers
 from ..._common.data import Json, dig
 from ..._common.text import truncate_list
 from ..._engine.conditions import Reason
-from ..._fleet.advice import Advisor
+from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
 from ..._k8s.kinds import SERVICE_MONITOR
 from ..._k8s.objects import Owner
@@ -55,11 +56,14 @@ def warn_of_unmatched_patches(spec: Section, operands: Sequence[Operand]) -> lis
 
 
 def warn_of_unsupported_modules(fleet: Fleet, nodes: Sequence[Node]) -> list[str]:
-    """Warn of a `kernelModuleType` that does not support the nodes' GPUs, whether or not that blocks them."""
+    """Warn of a `kernelModuleType` that blocks nodes. The advice on versions has the cases that do not block."""
     if all(pool.spec.driver.kernel_module_type == "auto" for pool in fleet.pools_by_name.values()):
         return []
-    advice = Advisor(fleet).advise(nodes, {})
-    return [str(entry) for entry in advice if entry.condition.reason == Reason.KERNEL_MODULES_UNSUPPORTED]
+    compatibility, blocked = Compatibility(fleet), defaultdict(list)
+    for node in nodes:
+        if (blocker := compatibility.blocker(node)) and blocker.reason == Reason.KERNEL_MODULES_UNSUPPORTED:
+            blocked[blocker].append(node.name)
+    return [str(blocker.on_nodes(names)) for blocker, names in blocked.items()]
 
 
 def warn_of_openshift_limits(fleet: Fleet) -> list[str]:

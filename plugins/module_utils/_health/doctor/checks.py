@@ -96,9 +96,10 @@ class Doctor:
             return self._check_discovery(node)
         unready = self._unready_operands(node)
         # These checks find what keeps a node from taking jobs, in the order of the links.
+        misfit = self._check_driver_fits(node)
         cause = (
             _check_node_ready(node)
-            or self._check_driver_fits(node)
+            or misfit
             or self._check_labels(node)
             or self._check_driver_assigned(node)
             or self._check_essential_operands(node, unready)
@@ -107,7 +108,8 @@ class Doctor:
         if upgrade and upgrade.is_in_progress:
             return _diagnose_upgrade(upgrade, cause)
         return (
-            _check_module_in_use(upgrade)
+            # Neither stopping a job nor an upgrade helps a node whose GPUs cannot run the driver.
+            (cause if misfit else _check_module_in_use(upgrade))
             or _check_gpu_lost(node, cause)
             or cause
             # These checks run only on a node that could take jobs.

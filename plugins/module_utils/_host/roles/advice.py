@@ -22,12 +22,14 @@ def advise_on_driver(
     previous: str,
     kernel: str,
     module_options: Mapping[str, str],
+    kernel_modules: str = "",
 ) -> list[Advice]:
-    """The selection has already refused kernel modules that do not fit the GPUs."""
+    """The selection has already refused a driver that none of the GPUs can run."""
     versions = {package.name: package.upstream for package in installed}
     setup = Setup(
         gpus=gpus_of_host(facts),
         driver=version,
+        kernel_modules=kernel_modules,
         previous_driver=previous,
         dcgm=DcgmSelection(facts, installed).current,
         gdrcopy=next(filter(None, map(versions.get, ("gdrcopy", "gdrdrv-dkms", "gdrcopy-kmod"))), ""),

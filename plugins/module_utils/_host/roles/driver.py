@@ -120,6 +120,7 @@ class _Planner:
             previous=plan.details["previous"],
             kernel=self.platform.kernel,
             module_options=plan.details.get("module_options", {}),
+            kernel_modules="" if self.params.kernel_modules == AUTO else self.params.kernel_modules,
         )
         plan.details.update(version=version, load=loads, persistenced=bool(persistence))
         return plan

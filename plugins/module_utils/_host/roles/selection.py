@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ..._versions.checks import gpu_mismatches
 from ..._versions.data import OPEN_BY_DEFAULT_FROM, OPEN_ONLY_FROM
-from ..._versions.model import Advice, Reason
+from ..._versions.gpus import gpus_of_host, last_branch, newest_gpu
+from ..._versions.model import Advice, Reason, Setup
 from ..base import HostError, Json, truncate_list
 from ..facts import HostFacts
 from ..packages.base import Package, Transaction, version_key
@@ -95,7 +97,9 @@ class DriverSelection:
         needed = self.facts["needs"]["kernel_modules"]
         if self.request.flavour != AUTO:
             return self.request.flavour
-        if needed != "any":
+        # The GPUs that need the proprietary modules have no say in a branch that has dropped them.
+        is_dropped = needed == PROPRIETARY and self.branch > (self.facts["needs"]["last_branch"] or self.branch)
+        if needed != "any" and not is_dropped:
             return str(needed)
         if self.branch >= OPEN_ONLY_FROM:
             return OPEN
@@ -166,20 +170,13 @@ class DriverSelection:
     @cached_property
     def blockers(self) -> list[Advice]:
         """Return why the requested driver cannot run on this host's GPUs."""
-        needed, last_branch = self.facts["needs"]["kernel_modules"], self.facts["needs"]["last_branch"]
-        blockers = []
-        if needed not in ("any", self.flavour):
-            message, remediation = (
-                f"These GPUs work only with the {needed} kernel modules.",
-                "Unset driver_kernel_modules.",
-            )
-            blockers.append(Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, remediation, blocks=True))
-        if last_branch and self.branch > last_branch:
-            message = f"Branch {self.branch} no longer supports these GPUs."
-            blockers.append(
-                Advice(Reason.DRIVER_UNSUPPORTED, message, f"Set driver_version to {last_branch}.", blocks=True)
-            )
-        return blockers
+        gpus = gpus_of_host(self.facts)
+        way_out = f"Set driver_version to {newest_gpu(gpus).generation.last_branch or last_branch(gpus)}."
+        return [
+            advice._replace(remediation=way_out) if advice.reason == Reason.DRIVER_UNSUPPORTED else advice
+            for advice in gpu_mismatches(Setup(gpus, str(self.branch), self.flavour))
+            if advice.blocks
+        ]
 
     @cached_property
     def keeps_version(self) -> bool:

@@ -13,7 +13,7 @@ from ..._api.nvidia_driver import NvidiaDriverSpec
 from ..._api.rollout import Action, DriverVersion, GpuRolloutSpec
 from ..._common.data import Json, checksum, compact, walk_strings
 from ..._engine.vault import copy_vault_marks, marked_values
-from ..._fleet.compatibility import DriverBuild
+from ..._fleet.compatibility import KeptDriver
 from ..._fleet.facts import build_stored_driver, sample_driver_pod
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
@@ -140,7 +140,7 @@ def driver_targets(fleet: Fleet) -> dict[str, DriverTarget]:
 
 
 def fleet_to_deploy(
-    fleet: Fleet, targets: Mapping[str, DriverTarget], stored: Sequence[Rollout], kept: Mapping[str, DriverBuild]
+    fleet: Fleet, targets: Mapping[str, DriverTarget], stored: Sequence[Rollout], kept: Mapping[str, KeptDriver]
 ) -> Fleet:
     """A pool whose rollout is halted has its last good driver, for the nodes that join.
 
@@ -151,11 +151,16 @@ def fleet_to_deploy(
         pool, rollout = fleet.pools_by_name[name], stored_rollout_for(target, stored)
         if rollout and rollout.is_halted and rollout.spec.last_good:
             pool = pools[name] = with_driver(fleet, pool, rollout.spec.last_good.settings)
-        if name in kept and kept[name] != DriverBuild.of_pool(pool):
-            image = driver_settings_of(sample_driver_pod(pool))
-            image |= {"version": kept[name].version, "kernelModuleType": kept[name].kernel_module_type}
-            pools[name] = with_driver(fleet, pool, _driver_settings(pool.nvidia_driver or pool.spec) | image)
+        if name in kept and not kept[name].is_installed_by(sample_driver_pod(pool)):
+            pools[name] = _with_kept_driver(fleet, pool, kept[name])
     return fleet.with_pools(pools) if pools else fleet
+
+
+def _with_kept_driver(fleet: Fleet, pool: Pool, kept: KeptDriver) -> Pool:
+    """The spec's pull secrets stay too, since they may have replaced those that the node had."""
+    settings = _driver_settings(pool.nvidia_driver or pool.spec) | driver_settings_of(sample_driver_pod(pool))
+    secrets = dict.fromkeys([*pool.spec.driver.image_pull_secrets, *filter(None, kept.pull_secrets.split(","))])
+    return with_driver(fleet, pool, settings | kept.settings | compact(imagePullSecrets=list(secrets)))
 
 
 def with_driver(fleet: Fleet, pool: Pool, settings: Json) -> Pool:

@@ -113,7 +113,9 @@ class UpgradeRunner:
     def _plan_nodes(self, state: FleetState, now: datetime) -> Plan:
         plan = plan_rollout(state, self._run_options, now)
         plan += plan_rollbacks(state, now)
-        plan += report_blocked_nodes(node for node in self._asked_for(state) if not node.is_skipped)
+        # With only_auto, the reconcile that follows reports the blocked nodes, once all else has settled.
+        if not self._options.only_auto:
+            plan += report_blocked_nodes(node for node in self._asked_for(state) if not node.is_skipped)
         plan.steps += self._set_state_of_host_rollouts(state.fleet.scope.snapshot)
         if self._options.request.state == "paused":
             # Whoever pauses does not expect that command to evict a job. Any other run finishes the started nodes.
@@ -163,7 +165,8 @@ class UpgradeRunner:
         if request.state and not (state.gates or nodes_due_for_host_work(state.fleet.scope.snapshot)):
             warnings.append(f"Every node has its driver, so there is no rollout to set to {request.state}.")
         # With only_auto, the task that has reconciled the spec just before has given the advice.
-        if not self._options.only_auto and (nodes := self._asked_for(state)):
+        # A preview has it in its plan, and the stored spec may not be the one that is previewed.
+        if not (self._options.only_auto or self._context.check_mode) and (nodes := self._asked_for(state)):
             advisor, pools = Advisor(state.fleet), {node.pool for node in nodes}
             warnings += as_warnings(advisor.advise([node.manifest for node in nodes], running_versions(nodes), pools))
         return warnings
