@@ -23,10 +23,20 @@ def advice_of(report):
     return {(entry["reason"], *entry["nodes"]) for entry in report["advice"]}
 
 
-def add_node_feature(api, name, device):
-    devices = {"elements": [{"attributes": {"class": "0302", "vendor": "10de", "device": device}}]}
-    feature = {"apiVersion": "nfd.k8s-sigs.io/v1alpha1", "kind": "NodeFeature", "metadata": {"name": name}}
-    api.request("POST", NODE_FEATURES, feature | {"spec": {"features": {"instances": {"pci.device": devices}}}})
+@pytest.fixture
+def add_node_feature(api):
+    """The lab does not remove NodeFeatures, and one that stayed would block the nodes of later tests."""
+    names = []
+
+    def add(name, device):
+        devices = {"elements": [{"attributes": {"class": "0302", "vendor": "10de", "device": device}}]}
+        feature = {"apiVersion": "nfd.k8s-sigs.io/v1alpha1", "kind": "NodeFeature", "metadata": {"name": name}}
+        api.request("POST", NODE_FEATURES, feature | {"spec": {"features": {"instances": {"pci.device": devices}}}})
+        names.append(name)
+
+    yield add
+    for name in names:
+        api.request("DELETE", f"{NODE_FEATURES}/{name}")
 
 
 def driver_pod(api, node):
@@ -85,14 +95,14 @@ def test_a_v100_keeps_its_driver_while_the_other_nodes_of_its_job_go_on(
 
 
 def test_a_v100_that_only_nfd_knows_gets_its_own_image_back_after_the_others_have_moved_to_a_pool(
-    lab, api, policy, upgrade
+    lab, api, policy, upgrade, add_node_feature
 ):
     lab.add_gpu_nodes(2)
     old = small_spec(OLD) | {"nfd": {"enabled": True}}
     new = old | {"driver": old["driver"] | {"version": NEW, "repository": "new.example.com/nvidia"}}
     policy(spec=old, wait=True)
     old_image = pod_spec(api, DRIVER)["containers"][0]["image"]
-    add_node_feature(api, "gpu-0", "1db5")
+    add_node_feature("gpu-0", "1db5")
     change_machine(api, "gpu-0", crashing=NEW)
 
     preview = policy(spec=new, rollout={}, check=True)["plan"]
@@ -137,16 +147,17 @@ def test_a_pool_of_blocked_nodes_keeps_its_daemon_set_and_a_downgrade_names_its_
     assert RECORD not in api.get("Node", "gpu-0")["metadata"]["annotations"]
 
 
-def test_a_first_install_names_the_nodes_that_need_a_pool_of_their_own(lab, api, policy, pool, upgrade):
+def test_a_first_install_names_the_nodes_that_need_a_pool_of_their_own(
+    lab, api, policy, pool, upgrade, add_node_feature
+):
     add_node(api, "labelled", labels={"feature.node.kubernetes.io/pci-0302_10de_1db5.present": "true", "old": "yes"})
     add_node(api, "inspected", labels={"old": "yes"}, crashing=NEW)
     add_node(api, "new")
     with_nfd = small_spec(NEW) | {"nfd": {"enabled": True}}
     policy(spec=with_nfd)
-    add_node_feature(api, "inspected", "15f8")
+    add_node_feature("inspected", "15f8")
 
     result = policy.fails(BLOCKED, spec=with_nfd, wait=True)
-    api.request("DELETE", f"{NODE_FEATURES}/inspected")
 
     assert (reasons_of(result), set(drivers(api))) == ({BLOCKED}, {"inspected", "new"})
     diagnoses = {node["name"]: node["reason"] for node in Module("fleet_info", lab)()["nodes"]}
