@@ -153,8 +153,7 @@ def test_options_and_the_skip_label_choose_the_nodes_and_their_order(install, la
         result = upgrade(node_selector="!later", order=["gpu-2", "gpu-0", "gpu-1"])
 
     assert history.cordons == ["gpu-2", "gpu-0", "gpu-1"]
-    assert "gpu-3" in result["warnings"][0]
-    assert SKIP_LABEL in result["warnings"][0]
+    assert any("gpu-3" in warning and SKIP_LABEL in warning for warning in result["warnings"])
     assert upgrade(node_selector={"later": "yes"})["impact"]["upgrades"] == ["gpu-4"]
     assert policy()["impact"]["upgrades"] == ["gpu-3"]
 
