@@ -29,6 +29,7 @@ options:
   only_auto:
     description:
       - Start only nodes whose policy or pool has C(autoUpgrade) on, and keep the stored scope and an abort.
+      - A node whose GPUs cannot run the driver then does not fail the task.
       - With V(false), this is a manual upgrade, and that field is ignored.
     type: bool
     default: false

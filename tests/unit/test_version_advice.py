@@ -67,7 +67,8 @@ def test_a_gpu_is_recognised_by_any_of_its_names(architecture, product, family):
         (V100, "595.91.07", "", [True]),
         (V100, "595", "", [True]),
         (K80 + V100, "595.91.07", "", [True]),
-        (K80 + V100, "580.178.04", "", [False]),
+        (K80 + V100, "580.178.04", "", [True]),
+        ((Gpu.with_pci_id(0x1DB5), Gpu.with_pci_id(0x20B0)), "595.91.07", "", [True]),
         (V100 + B200, "580.178.04", "open", [False]),
         ((Gpu.with_pci_id(0x128B), Gpu.with_pci_id(0x2330)), "595.91.07", "", [False]),
         ((Gpu.with_pci_id(0x3041),), "595.91.07", "proprietary", [False]),
@@ -168,7 +169,7 @@ def test_the_node_features_of_many_nodes_take_one_request(count, requests):
 
     found = gpus_from_nfd(Features(), {f"n{index}" for index in range(count)})
 
-    assert (found, len(queries)) == ({"n0": (Gpu("volta"),)}, requests)
+    assert (found, len(queries)) == ({"n0": (Gpu("volta", "Tesla"),)}, requests)
 
 
 def test_a_downgrade_names_both_versions_of_cuda():

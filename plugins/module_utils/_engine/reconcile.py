@@ -17,7 +17,7 @@ from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
 from .._k8s.kinds import CLUSTER_POLICY, CRD, EVENT, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key, Kind
 from .._k8s.live_snapshot import LiveSnapshot, fetch
-from .._k8s.names import UPGRADE_RECORD_ANNOTATION, VAULT_MARKS_ANNOTATION
+from .._k8s.names import GPU_RECORD_ANNOTATION, UPGRADE_RECORD_ANNOTATION, VAULT_MARKS_ANNOTATION
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from .._k8s.watch import Watcher
@@ -237,7 +237,7 @@ def _settled_crds(snapshot: LiveSnapshot, plan: Plan) -> dict[Key, Manifest]:
 
 
 def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:
-    """A held workload, and a node's record of its previous driver, can still have values from an earlier spec."""
+    """A held workload, and a node's records of its driver, can still have values from an earlier spec."""
     objects = [obj for step in steps for obj in (step.before, step.after) if obj]
     resources = snapshot.already_listed(*POLICIES, POOLS, ROLLOUTS) + [
         obj for obj in objects if VAULT_MARKS_ANNOTATION in obj.annotations
@@ -245,4 +245,6 @@ def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str
     contents = ([obj.get("spec"), obj.get("data")] for obj in objects)
     nodes = snapshot.already_listed(NODES, FULL_NODES) + objects
     previous_drivers = (node.json_annotation(UPGRADE_RECORD_ANNOTATION).get("previous") for node in nodes)
-    return marked_values_in(chain(contents, previous_drivers), resources).union(*map(marked_values, resources))
+    kept_drivers = (node.json_annotation(GPU_RECORD_ANNOTATION) for node in nodes)
+    found = marked_values_in(chain(contents, previous_drivers, kept_drivers), resources)
+    return found.union(*map(marked_values, resources))

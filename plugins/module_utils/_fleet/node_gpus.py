@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._common.data import compact, dig
 from .._common.errors import AccessDenied
 from .._k8s.kinds import NODE_FEATURE_RULE, RESOURCE_SLICE, Kind
-from .._k8s.names import PREFIX
+from .._k8s.names import GPU_RECORD_ANNOTATION
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Node
@@ -20,7 +20,6 @@ from .._operands.base.gpu_access import GPU_DRA_DRIVER
 from .._versions.gpus import Gpu
 from .node_labels import GPU_PRODUCT_LABEL, NFD_PREFIX
 
-GPU_RECORD_ANNOTATION = PREFIX + "gpus"
 RESOURCE_SLICES = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER}")
 _NODE_FEATURE = Kind(NODE_FEATURE_RULE.api_version, "NodeFeature", "nodefeatures")
 # A NodeFeature is large, so all of them are listed only for more nodes than this.

@@ -151,8 +151,8 @@ def _read_product_data(bus: Path, devices: list[Device], report_step: ReportStep
 def _hardware_needs(ids: list[int], *, has_switches: bool, has_bridges: bool) -> tuple[HardwareNeeds, list[Condition]]:
     """Return the fact `needs`, and a condition if no driver supports all the GPUs."""
     gpus = list(map(Gpu.with_pci_id, ids))
-    # A Kepler card beside newer GPUs is there for a display, and its last branch is too old for most of them.
-    gpus = [gpu for gpu in gpus if gpu.family not in ("kepler", "")] or gpus
+    # A small Kepler card beside newer GPUs is there for a display, and its last branch is too old for most of them.
+    gpus = [gpu for gpu in gpus if gpu.family not in ("kepler", "") or gpu.is_product("TESLA")] or gpus
     module_types = {gpu.kernel_modules for gpu in gpus}
     needs: HardwareNeeds = {
         "kernel_modules": next((name for name in (OPEN, PROPRIETARY) if name in module_types), "any"),

@@ -20,6 +20,7 @@ VAULT_MARKS_ANNOTATION = PREFIX + "vaulted"
 EVENTS_NAMESPACE = "default"
 # This annotation holds a node's progress through a driver upgrade, as JSON.
 UPGRADE_RECORD_ANNOTATION = PREFIX + "upgrade"
+GPU_RECORD_ANNOTATION = PREFIX + "gpus"
 # This taint steers new pods away from the nodes that a rollout has yet to upgrade.
 UPGRADE_PENDING_TAINT = PREFIX + "upgrade-pending"
 KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"

@@ -43,13 +43,15 @@ def cuda_major(branch: int) -> int:
 
 
 def gpu_mismatches(setup: Setup) -> Iterator[Advice]:
-    """Yield why the driver does not fit the GPUs. That blocks only if it is certain that none of them can run it."""
+    """Yield why the driver does not fit the GPUs. A card for the display, beside GPUs that it fits, blocks nothing."""
     branch, modules = driver_branch(setup.driver), setup.kernel_modules
     too_old = [gpu for gpu in setup.gpus if branch > (gpu.generation.last_branch or branch)]
     unfit = [gpu for gpu in setup.gpus if modules and gpu.kernel_modules not in ("", modules) and gpu not in too_old]
-    blocks = bool(branch) and all(gpu in too_old + unfit and gpu.generation.is_confirmed for gpu in setup.gpus)
+    fits_none = bool(branch) and all(gpu in too_old + unfit and gpu.generation.is_confirmed for gpu in setup.gpus)
+    lost = [gpu for gpu in too_old if fits_none or gpu.is_product("TESLA")]
+    blocks = bool(lost)
     if too_old:
-        gpu = newest_gpu(too_old)
+        gpu = newest_gpu(lost or too_old)
         last = gpu.generation.last_branch
         message = f"Driver {setup.driver} cannot run on {gpu.family.title()} GPUs, whose last branch is {last}."
         remediation = f"Use branch {last}." if blocks else "It serves only the other GPUs, so check that those suffice."
@@ -67,8 +69,8 @@ def gpu_mismatches(setup: Setup) -> Iterator[Advice]:
         name = "GH200" if gpu.is_product("GH200") else gpu.family.title()
         message = f"The {modules} kernel modules cannot drive {name} GPUs, which need the {gpu.kernel_modules} ones."
         message += caveat(gpu.generation.is_confirmed)
-        yield Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, _leave_modules_to_auto(setup), blocks)
-    elif modules == PROPRIETARY and branch >= data.OPEN_ONLY_FROM and not (too_old and blocks):
+        yield Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, _leave_modules_to_auto(setup), fits_none)
+    elif modules == PROPRIETARY and branch >= data.OPEN_ONLY_FROM and not blocks:
         message = f"Branch {branch} has no proprietary kernel modules."
         yield Advice(Reason.KERNEL_MODULES_UNSUPPORTED, message, _leave_modules_to_auto(setup))
 

@@ -71,6 +71,16 @@ _FIRST_PCI_IDS = (
 )
 # Some advice is about one product, which a host without a driver knows only by its PCI id.
 _PRODUCTS_BY_PCI_ID = {0x2342: "GH200", 0x2348: "GH200", 0x2901: "B200", 0x2909: "B200", 0x2941: "GB200"}
+# These are the data center GPUs among the generations that have a last branch. Their product names begin with Tesla.
+_TESLA_PCI_IDS = frozenset(
+    (
+        *range(0x101E, 0x102F),
+        *(0x118F, 0x1194, 0x13BD, 0x13F2, 0x13F3, 0x1431, 0x17FD),
+        *(0x15F7, 0x15F8, 0x15F9, 0x1B38, 0x1B39, 0x1BB3, 0x1BB4),
+        *range(0x1DB1, 0x1DB9),
+        *(0x1DF0, 0x1DF2, 0x1DF5, 0x1DF6),
+    )
+)
 
 
 class Gpu(NamedTuple):
@@ -92,7 +102,7 @@ class Gpu(NamedTuple):
     @classmethod
     def with_pci_id(cls, device: int) -> Gpu:
         family = next(name for first, name in reversed(_FIRST_PCI_IDS) if device >= first)
-        return cls(family, _PRODUCTS_BY_PCI_ID.get(device, ""))
+        return cls(family, "Tesla" if device in _TESLA_PCI_IDS else _PRODUCTS_BY_PCI_ID.get(device, ""))
 
     @property
     def generation(self) -> Generation:

@@ -59,8 +59,7 @@ def test_a_file_changes_only_what_it_names_until_the_defaults_are_reset(lab, api
         preview = policy(spec=file, reset_defaults=True, check=True)
     assert requests.writes == []
     assert all(
-        word in str(preview["summary"])
-        for word in (V26_7.driver, V26_7.plugin, "cdi.enabled=true", "gfd.enabled=true")
+        word in str(preview["summary"]) for word in (V26_7.driver, V26_7.plugin, "cdi.enabled=true", "gfd.enabled=true")
     )
     assert (preview["impact"]["upgrades"], preview["impact"]["evictions"]) == (["gpu-0", "gpu-1"], ["team-a/trainer"])
 

@@ -14,7 +14,7 @@ from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_STATE_LABEL
 from ..._fleet.gpu_pods import pod_names
-from ..._fleet.node_gpus import GPU_RECORD_ANNOTATION, GpuRecord
+from ..._fleet.node_gpus import GpuRecord
 from ..._fleet.node_labels import (
     ALL_OPERANDS_LABEL,
     DRA_DRIVER_LABEL,
@@ -27,6 +27,7 @@ from ..._fleet.node_labels import (
     with_deploy_labels,
 )
 from ..._fleet.workloads import by_node
+from ..._k8s.names import GPU_RECORD_ANNOTATION
 from ..._k8s.views import Node, Pod
 from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
 from ..._operands.base.placement import node_placement, placement_patch

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..._versions.checks import gpu_mismatches
 from ..._versions.data import OPEN_BY_DEFAULT_FROM, OPEN_ONLY_FROM
-from ..._versions.gpus import gpus_of_host, last_branch, newest_gpu
+from ..._versions.gpus import gpus_of_host
 from ..._versions.model import Advice, Reason, Setup
 from ..base import HostError, Json, truncate_list
 from ..facts import HostFacts
@@ -171,7 +171,7 @@ class DriverSelection:
     def blockers(self) -> list[Advice]:
         """Return why the requested driver cannot run on this host's GPUs."""
         gpus = gpus_of_host(self.facts)
-        way_out = f"Set driver_version to {newest_gpu(gpus).generation.last_branch or last_branch(gpus)}."
+        way_out = f"Set driver_version to {self.facts['needs']['last_branch']}."
         return [
             advice._replace(remediation=way_out) if advice.reason == Reason.DRIVER_UNSUPPORTED else advice
             for advice in gpu_mismatches(Setup(gpus, str(self.branch), self.flavour))
