@@ -137,6 +137,9 @@ class LiveSnapshot(Snapshot):
 
     # This method comes last, because its name hides the built-in `list` from the annotations below it.
     def list(self, query: Query) -> list[Manifest]:
+        # Whole objects that have been read already also answer a query for their metadata.
+        if query not in self._listings and (whole := query._replace(metadata_only=False)) in self._listings:
+            query = whole
         self._read(query)
         listing = self._listings[query]
         return [*listing.objects.values()] if listing else []
