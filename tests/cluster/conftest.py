@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from plugins.module_utils._versions import data
+from plugins.module_utils._versions import checks
 
 from ..lab import ansible
 from ..lab.lab import running_lab
@@ -25,8 +25,8 @@ def lab(shared_lab):
 @pytest.fixture(autouse=True)
 def without_dated_advice(monkeypatch):
     """Advice changes with the date and with each bulletin, so a test gets it only by setting the data itself."""
-    monkeypatch.setattr(data, "END_OF_LIFE", {})
-    monkeypatch.setattr(data, "SECURITY_FLOORS", ())
+    monkeypatch.setattr(checks.data, "END_OF_LIFE", {})
+    monkeypatch.setattr(checks.data, "SECURITY_FLOORS", ())
 
 
 @pytest.fixture
