@@ -30,10 +30,10 @@ class KeptSettings:
     @classmethod
     def of(cls, resource: Manifest) -> KeptSettings:
         """Read the resource's annotation. One that is absent or malformed reads as empty."""
+        record = resource.json_annotation(KEPT_SETTINGS)
         try:
-            record = json.loads(resource.annotations.get(KEPT_SETTINGS, "{}"))
             return cls(read_paths(record.get("defaults", ())), read_paths(record.get("chosen", ())))
-        except (AttributeError, TypeError, ValueError):
+        except TypeError:
             return cls()
 
     @property

@@ -35,10 +35,10 @@ class OriginalSpec:
     @classmethod
     def of(cls, resource: Manifest) -> OriginalSpec:
         """Read the resource's annotation. One that is absent or malformed reads as empty."""
+        record = resource.json_annotation(_ORIGINAL_SPEC)
         try:
-            record = json.loads(resource.annotations.get(_ORIGINAL_SPEC, "{}"))
             return cls(read_paths(record.get("omitted", ())), str(record.get("driver", "")))
-        except (AttributeError, TypeError, ValueError):
+        except TypeError:
             return cls()
 
     @classmethod
