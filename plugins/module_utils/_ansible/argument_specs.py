@@ -49,6 +49,7 @@ RESOURCE_ARGS: dict[str, Any] = {
         "reset_defaults": {"type": "bool", "default": False},
         "strict": {"type": "bool", "default": True},
         "force": {"type": "bool", "default": False},
+        "max_unready": {"type": "raw", "default": 0},
         "rollout": {"type": "dict", "options": _ROLLOUT_OPTIONS},
     },
     "mutually_exclusive": [("spec", "src")],
@@ -79,6 +80,7 @@ DRIVER_UPGRADE_ARGS: dict[str, Any] = {
         **_wait_options(wait=True, timeout=86400),
         **_ROLLOUT_OPTIONS,
         "only_auto": {"type": "bool", "default": False},
+        "max_unready": RESOURCE_ARGS["argument_spec"]["max_unready"],
     },
 }
 
@@ -111,6 +113,10 @@ INVENTORY_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "node_selector
 
 FLEET_INFO_ARGS: dict[str, Any] = {
     "argument_spec": {**INVENTORY_ARGS["argument_spec"], "hosts": {"type": "dict"}, "host_reports": {"type": "dict"}}
+}
+
+SUPPORT_BUNDLE_ARGS: dict[str, Any] = {
+    "argument_spec": {**FLEET_INFO_ARGS["argument_spec"], "dest": {"type": "path", "required": True}}
 }
 
 ROLLOUT_INFO_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "name": {"type": "str"}}}
@@ -167,6 +173,8 @@ REPLAY_ARGS: dict[str, Any] = {
         "lease_name": {"type": "str", "default": OPERATOR_NAME},
         "lease_namespace": {"type": "str", "default": "kube-system"},
         "lease_duration": {"type": "int", "default": 30},
+        "quarantine": {"type": "bool", "default": False},
+        "quarantine_limit": {"type": "raw", "default": "5%"},
     },
 }
 

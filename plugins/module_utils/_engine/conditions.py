@@ -165,6 +165,12 @@ class Reason(StrEnum):
     HOST_FAULT = "HostFault"
     HOST_NOT_READY = "HostNotReady"
 
+    # These are about a sick node.
+    GPU_WARNING = "GpuWarning"
+    GPU_FAULT = "GpuFault"
+    QUARANTINED = "Quarantined"
+    QUARANTINE_LIMIT_REACHED = "QuarantineLimitReached"
+
 
 class Progress(Enum):
     """This says whether waiting helps, and so how long a run waits. Results list conditions in this order."""
