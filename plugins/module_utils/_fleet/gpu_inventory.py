@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._api.scalars import parse_quantity
-from .._common.data import checksum
+from .._common.data import Json, checksum
 from .._k8s.kinds import RESOURCE_SLICE
+from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Node, Pod
 from .._operands.base.containers import CONFIG_CHECKSUM_ENV
@@ -42,19 +43,24 @@ def read_inventory(node: Node, operand_pods: Sequence[Pod], dra_snapshot: Snapsh
     capacity, allocatable = _count_resources(node.capacity), _count_resources(node.allocatable)
     if dra_snapshot:
         query = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER},spec.nodeName={node.name}")
-        slices = [resource_slice["spec"] for resource_slice in list_newest(dra_snapshot, query)]
-        newest = max((spec["pool"]["generation"] for spec in slices), default=0)
-        devices = [
-            # Version v1beta1 has a device's fields one level deeper.
-            device.get("basic", device)
-            for spec in slices
-            if spec["pool"]["generation"] == newest
-            for device in spec.get("devices") or []
-        ]
+        devices = [device for _, device in newest_devices(list_newest(dra_snapshot, query))]
         usable = [device for device in devices if all(taint["effect"] == "None" for taint in device.get("taints", []))]
         capacity, allocatable = {GPU_DRA_DRIVER: len(devices)}, {GPU_DRA_DRIVER: len(usable)}
     offered = {name: count for name, count in capacity.items() if count}
     return GpuInventory(offered, allocatable, _layout_checksum(node, operand_pods))
+
+
+def newest_devices(slices: Sequence[Manifest]) -> list[tuple[str, Json]]:
+    """Return the name and the fields of each device in a node's ResourceSlices, in its pool's newest generation."""
+    specs = sorted((resource_slice["spec"] for resource_slice in slices), key=lambda spec: spec["pool"]["generation"])
+    newest = {spec["pool"].get("name"): spec["pool"]["generation"] for spec in specs}
+    return [
+        # Version v1beta1 has a device's fields one level deeper.
+        (device["name"], device.get("basic", device))
+        for spec in specs
+        if spec["pool"]["generation"] == newest[spec["pool"].get("name")]
+        for device in spec.get("devices") or []
+    ]
 
 
 def _count_resources(resources: Mapping[str, str]) -> dict[str, int]:
