@@ -25,11 +25,10 @@ from .node_gpus import (
     gpus_from_nfd,
     gpus_known_without_driver,
 )
-from .node_labels import is_paused, wants_driver
+from .node_labels import SKIP_LABEL, is_paused, wants_driver
 from .pod_conditions import has_failed
 from .pools import Pool
 
-SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
 _GFD_LABEL = DEPLOY_LABEL_PREFIX + "gpu-feature-discovery"
 
 

@@ -26,6 +26,8 @@ OUR_LABELS_ANNOTATION = PREFIX + "labels"
 
 # A user sets this label to "false" to keep every operand off a node.
 ALL_OPERANDS_LABEL = DEPLOY_LABEL_PREFIX + "operands"
+# A user sets this label to "true" to keep upgrades off a node.
+SKIP_LABEL = "nvidia.com/gpu-driver-upgrade.skip"
 DRA_DRIVER_LABEL = DEPLOY_LABEL_PREFIX + KUBELET_PLUGIN
 VM_DRIVER_LABELS = set(_deploy_labels("vfio-manager", "vgpu-manager"))
 # Removing one of these labels takes the GPUs away from the node's jobs or virtual machines.

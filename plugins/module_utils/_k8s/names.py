@@ -20,6 +20,10 @@ VAULT_MARKS_ANNOTATION = PREFIX + "vaulted"
 EVENTS_NAMESPACE = "default"
 # This annotation holds a node's progress through a driver upgrade, as JSON.
 UPGRADE_RECORD_ANNOTATION = PREFIX + "upgrade"
+# Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.
+AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
+# Somebody else had cordoned the node before its upgrade.
+WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 GPU_RECORD_ANNOTATION = PREFIX + "gpus"
 # This taint steers new pods away from the nodes that a rollout has yet to upgrade.
 UPGRADE_PENDING_TAINT = PREFIX + "upgrade-pending"

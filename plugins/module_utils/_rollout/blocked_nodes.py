@@ -19,11 +19,11 @@ from .._engine.plan import Plan, delete_step, patch_step
 from .._fleet.advice import NodeAdvice
 from .._fleet.compatibility import Compatibility, KeptDriver
 from .._fleet.fleet import Fleet
+from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import diagnose_pod
 from .._k8s.views import DaemonSet, Node, PodTemplate
 from .._operands.base.placement import Placement, node_placement
 from .node_state import NodeUpgradeState
-from .record import SKIP_LABEL
 
 
 class _BlockedNode(NamedTuple):

@@ -8,6 +8,7 @@ from datetime import datetime
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Reason
 from .._engine.plan import Plan, Step, patch_step
+from .._fleet.node_labels import SKIP_LABEL
 from .budget import DisruptionBudget
 from .gpu_rollout.advance import AdvancedRollouts
 from .gpu_rollout.gate import Gate
@@ -15,7 +16,7 @@ from .gpu_rollout.holds import HOLDS_THAT_END, group_by_condition
 from .node_state import NodeUpgradeState
 from .pending import impact_of
 from .queue import Queue
-from .record import SKIP_LABEL, STATE_LABEL, UpgradeState
+from .record import STATE_LABEL, UpgradeState
 from .run_options import RunOptions
 from .steering import mark_nodes
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 from .._common.data import Json
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
+from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import NODE_NOT_READY
 from .._k8s.views import Pod
 from .._operands.base.placement import POLICY_POOL
 from .node_state import NodeUpgradeState
-from .record import SKIP_LABEL, Purpose, UpgradeState
+from .record import Purpose, UpgradeState
 
 
 def upgrade_failure(node: NodeUpgradeState) -> Condition:

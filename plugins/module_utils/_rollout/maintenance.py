@@ -9,6 +9,7 @@ from datetime import datetime
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
 from .._fleet.fleet import Fleet
+from .._fleet.node_labels import SKIP_LABEL
 from .admission import PodAdmission
 from .budget import DisruptionBudget
 from .drain import protected_pod
@@ -16,7 +17,7 @@ from .health_stage import UNCHECKED
 from .node_state import NodeUpgradeState
 from .pending import host_work_condition, impact_of, in_progress_condition
 from .planner import predicted_evictions
-from .record import SKIP_LABEL, Purpose, UpgradeState
+from .record import Purpose, UpgradeState
 from .state_machine import NodeStateMachine, Orders
 from .units import Unit
 

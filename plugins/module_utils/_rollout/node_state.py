@@ -15,6 +15,7 @@ from .._engine.conditions import Condition
 from .._fleet.gpu_inventory import GpuInventory
 from .._fleet.gpu_pods import GpuUse, pod_names
 from .._fleet.jobs.job import Job, Jobs
+from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import NODE_NOT_READY, has_failed, has_failing_manager
 from .._k8s.objects import Manifest
 from .._k8s.selectors import Selector
@@ -24,7 +25,6 @@ from .._operands.health_check import CheckPod
 from .record import (
     BEFORE_RESTART,
     REQUESTED_ANNOTATION,
-    SKIP_LABEL,
     Purpose,
     UpgradeRecord,
     UpgradeState,

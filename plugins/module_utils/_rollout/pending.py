@@ -14,6 +14,7 @@ from .._engine.plan import Plan, in_stages
 from .._fleet.compatibility import Compatibility
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_pods import pod_names
+from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import NODE_NOT_READY
 from .._k8s.kinds import JOB
 from .._k8s.views import DaemonSet, Node, Pod
@@ -33,7 +34,7 @@ from .gpu_rollout.request import RolloutRequest
 from .gpu_rollout.rollout import nodes_due_for_host_work, plan_crd_if_missing, playbook_of, read_rollouts
 from .node_state import NodeUpgradeState, with_policy
 from .observer import Observer
-from .record import SKIP_LABEL, Purpose, UpgradeState, is_in_progress
+from .record import Purpose, UpgradeState, is_in_progress
 
 _HOW_TO_UPGRADE = "the upgrade playbook, or driver_upgrade"
 

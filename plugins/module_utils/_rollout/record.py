@@ -12,18 +12,21 @@ from enum import StrEnum
 from typing import Any
 
 from .._common.data import Json, compact, dig, merged
-from .._fleet.compatibility import SKIP_LABEL as SKIP_LABEL
-from .._k8s.names import KARPENTER_DO_NOT_DISRUPT, UPGRADE_PENDING_TAINT, UPGRADE_RECORD_ANNOTATION
+from .._fleet.node_labels import SKIP_LABEL as SKIP_LABEL
+from .._k8s.names import (
+    AUTO_UPGRADE_ANNOTATION,
+    KARPENTER_DO_NOT_DISRUPT,
+    UPGRADE_PENDING_TAINT,
+    UPGRADE_RECORD_ANNOTATION,
+    WAS_CORDONED_ANNOTATION,
+)
 from .._k8s.views import Node, Pod, Taint
 
 STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
-# Without this annotation, NVIDIA's driver manager evicts by itself, and uncordons before the new driver is built.
-AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
 # An emptied node invites an autoscaler to remove it, unless it has these annotations.
 _AUTOSCALER_ANNOTATIONS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", KARPENTER_DO_NOT_DISRUPT)
-WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 # NVIDIA's driver manager lifts its own pause whenever a driver pod starts, whoever wrote it. It keeps other values.
 _OUR_PAUSE = "paused-for-gpufleet"
 _DRIVER_MANAGER_PAUSE = "paused-for-driver-upgrade"

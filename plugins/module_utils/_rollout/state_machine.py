@@ -15,6 +15,7 @@ from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, Step, delete_step, patch_step
 from .._fleet.gpu_inventory import GpuInventory
 from .._fleet.gpu_pods import pod_names
+from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import NODE_NOT_READY, POD_PENDING
 from .._k8s.views import Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
@@ -30,7 +31,6 @@ from .pod_lister import is_pausable_label
 from .record import (
     BEFORE_RESTART,
     REQUESTED_ANNOTATION,
-    SKIP_LABEL,
     UpgradeState,
     cordon,
     disable_driver_manager_drain,

@@ -27,11 +27,11 @@ from ..._fleet.node_labels import (
     with_deploy_labels,
 )
 from ..._fleet.workloads import by_node
-from ..._k8s.names import GPU_RECORD_ANNOTATION
+from ..._k8s.names import AUTO_UPGRADE_ANNOTATION, GPU_RECORD_ANNOTATION
 from ..._k8s.views import Node, Pod
 from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
 from ..._operands.base.placement import node_placement, placement_patch
-from ..._rollout.record import AUTO_UPGRADE_ANNOTATION, STATE_LABEL, is_in_progress, without_our_pause
+from ..._rollout.record import STATE_LABEL, is_in_progress, without_our_pause
 from .driver_guard import DriverGuard
 
 

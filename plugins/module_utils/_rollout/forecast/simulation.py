@@ -18,6 +18,7 @@ from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, Step
 from ..._fleet.jobs.job import Job
+from ..._fleet.node_labels import SKIP_LABEL
 from ..._k8s.kinds import POD
 from ..._k8s.views import Node, Pod, manifest
 from ..budget import DisruptionBudget, lease_key
@@ -31,7 +32,7 @@ from ..gpu_rollout.rollout import Rollout
 from ..node_state import Driver, NodeUpgradeState
 from ..planner import plan_upgrade
 from ..queue import Queue
-from ..record import SKIP_LABEL, UpgradeState
+from ..record import UpgradeState
 from ..run_options import RunOptions
 from ..units import Unit
 from .pods import ForecastPodLister, PodChanges

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
+from ..._fleet.node_labels import SKIP_LABEL
 from ..._fleet.pod_conditions import has_failed
 from ..._k8s.views import Pod
 from ..failure import describe_failure
 from ..node_state import VALIDATION_SECONDS, NodeUpgradeState
-from ..record import SKIP_LABEL, UpgradeState
+from ..record import UpgradeState
 
 _COMPONENTS = ("node", "host", "driver", "validator")
 

@@ -15,10 +15,11 @@ from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Step
 from ..._k8s.kinds import GPU_ROLLOUT, NODE
+from ..._k8s.names import WAS_CORDONED_ANNOTATION
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node, manifest
 from ..gpu_rollout.rollout import Rollout, parse_rollouts
-from ..record import STATE_LABEL, WAS_CORDONED_ANNOTATION, UpgradeRecord, UpgradeState, enter_state, is_in_progress
+from ..record import STATE_LABEL, UpgradeRecord, UpgradeState, enter_state, is_in_progress
 from .reports import Host
 from .work import WorkRecord
 
