@@ -66,6 +66,7 @@
         freezes: "{{ __upgrade_rollout.freezes | default(omit) }}"
         state: "{{ __upgrade_rollout.state | default(omit) }}"
         plan: "{{ omit if __upgrade_sees_old_spec else __upgrade_rollout.plan | default(omit) }}"
+        max_unready: "{{ operands_max_unready | default(omit, true) }}"
         wait: "{{ not __upgrade_sees_old_spec }}"
         wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
       vars:

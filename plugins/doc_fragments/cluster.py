@@ -180,6 +180,17 @@ options:
     default: 1800
 """
 
+    UNREADY = r"""
+options:
+  max_unready:
+    description:
+      - How many nodes may be down in a task that succeeds. It is a count, or a share of the GPU nodes such as V(2%).
+      - The summary and the conditions list those nodes. A node that the task may have brought down is never excused.
+    type: raw
+    default: 0
+    version_added: 0.2.0
+"""
+
     ROLLOUT = f"options:{indent(_ROLLOUT_OPTIONS, '  ')}"
 
     RESOURCE = rf"""

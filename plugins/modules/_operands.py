@@ -15,6 +15,7 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.unready
   - gpufleet.nvidia.cluster.resource
 options:
   name: {description: The name of the ClusterPolicy or GPUCluster., type: str}
@@ -29,6 +30,9 @@ options:
   force: {description: Remove the driver even while GPU pods run., type: bool, default: false}
   stored_specs:
     description: The C(stored_specs) that an earlier task returned. The task fails if one of them has been replaced.
+    type: dict
+  unready_baseline:
+    description: The C(unready_baseline) that an earlier task returned. It has the nodes that were down before the run.
     type: dict
 """
 

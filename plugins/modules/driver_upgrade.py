@@ -24,6 +24,7 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.unready
   - gpufleet.nvidia.cluster.rollout
 options:
   only_auto:

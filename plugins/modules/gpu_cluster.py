@@ -18,6 +18,7 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
   - gpufleet.nvidia.cluster.waiting
+  - gpufleet.nvidia.cluster.unready
   - gpufleet.nvidia.cluster.resource
 options:
   name:

@@ -57,7 +57,11 @@ RESOURCE_ARGS: dict[str, Any] = {
 
 OPERANDS_ARGS: dict[str, Any] = {
     **RESOURCE_ARGS,
-    "argument_spec": {**RESOURCE_ARGS["argument_spec"], "stored_specs": {"type": "dict"}},
+    "argument_spec": {
+        **RESOURCE_ARGS["argument_spec"],
+        "stored_specs": {"type": "dict"},
+        "unready_baseline": {"type": "dict"},
+    },
 }
 
 GPU_CLUSTER_ARGS: dict[str, Any] = {

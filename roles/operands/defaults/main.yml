@@ -5,3 +5,4 @@ operands_force: false
 operands_takeover: false
 operands_reset_defaults: false
 operands_wait: true
+operands_max_unready: 0

@@ -79,3 +79,10 @@ argument_specs:
           Seconds to wait for the driver upgrade, and again for the operands. It defaults to a day for the upgrade and
           half an hour for the operands.
         type: raw
+      operands_max_unready:
+        description: >-
+          How many nodes may be down in a run that succeeds, as a count or as a share of the GPU nodes. The run lists
+          them. A node that the run may have brought down is never excused.
+        type: raw
+        default: 0
+        version_added: 0.2.0

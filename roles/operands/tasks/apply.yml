@@ -10,6 +10,7 @@
     force: "{{ operands_force | default(false, true) }}"
     takeover: "{{ operands_takeover | default(false, true) }}"
     reset_defaults: "{{ operands_reset_defaults | default(false, true) }}"
+    max_unready: "{{ __operands_max_unready }}"
     rollout: "{{ __operands_rollout | default(omit) }}"
     wait: "{{ __operands_wait | bool and __operands_state == 'absent' }}"
     wait_timeout: "{{ __operands_timeout }}"

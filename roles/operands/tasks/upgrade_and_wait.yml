@@ -10,6 +10,7 @@
     - name: Upgrade the drivers that have autoUpgrade on
       gpufleet.nvidia.driver_upgrade:
         only_auto: true
+        max_unready: "{{ __operands_max_unready }}"
         wait: "{{ __operands_wait }}"
         wait_timeout: "{{ __operands_timeout }}"
       register: __operands_upgrade
@@ -18,6 +19,8 @@
       gpufleet.nvidia._operands:
         state: reconciled
         stored_specs: "{{ operands_result.stored_specs }}"
+        max_unready: "{{ __operands_max_unready }}"
+        unready_baseline: "{{ operands_result.unready_baseline }}"
         strict: "{{ __operands_strict }}"
         force: "{{ operands_force | default(false, true) }}"
         wait: "{{ __operands_wait }}"

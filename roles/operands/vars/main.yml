@@ -7,6 +7,7 @@ __operands_cluster:
   context: "{{ operands_context | default('') }}"
 __operands_strict: "{{ operands_strict in ['', none] or operands_strict }}"
 __operands_wait: "{{ operands_wait in ['', none] or operands_wait }}"
+__operands_max_unready: "{{ operands_max_unready | default(0, true) }}"
 # By default each module uses its own timeout, because a driver upgrade takes much longer than an operand's rollout.
 __operands_timeout: "{{ omit if operands_wait_timeout | default('') in ['', none] else operands_wait_timeout }}"
 # The first summary omits these reasons, because later tasks wait for them and report any that remain.

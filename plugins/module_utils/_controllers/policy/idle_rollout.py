@@ -16,6 +16,7 @@ from ..._k8s.objects import Manifest
 from ..._k8s.views import Pod
 from ..._operands.base.operand import Operand
 from ..common.driver_guard import DriverGuard
+from ..workloads.stalled_update import lost_nodes, unavailable_nodes
 
 
 def idle_only_daemon_sets(policy: Pool, operands: Sequence[Operand]) -> list[Key]:
@@ -53,12 +54,13 @@ def _restart_outdated_pods(guard: DriverGuard, workload: LiveWorkload, target: M
         )
     idle = [pod for pod in outdated if pod.node_name not in busy_nodes]
     ready, unready = [pod for pod in idle if pod.is_ready], [pod for pod in idle if not pod.is_ready]
+    if not idle:
+        return plan
     total = workload.live.desired_count
     max_unavailable = resolve_int_or_percent(
         parse_int_or_percent(guard.fleet.policy.spec.daemonsets.rolling_update.max_unavailable), total
     )
-    unavailable = total - sum(pod.is_ready for pod in workload.pods)
-    allowed = max(max_unavailable - unavailable, 0)
+    allowed = max(max_unavailable - len(unavailable_nodes(workload, spec) - lost_nodes(workload, spec)), 0)
     plan.steps = [_delete_outdated(pod, target.name) for pod in unready + ready[:allowed]]
     plan.deferred = [_delete_outdated(pod, target.name) for pod in ready[allowed:]]
     if plan.deferred and not plan.steps and target is workload.live:

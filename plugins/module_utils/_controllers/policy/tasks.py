@@ -11,10 +11,10 @@ from ..._api.base import Section
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.gpu_cluster import GPU_CLUSTER_NAME, GpuClusterSpec
 from ..._api.nvidia_driver import NvidiaDriverSpec, PoolName
-from ..._api.scalars import Count, DnsLabel, Name
+from ..._api.scalars import Count, DnsLabel, IntOrPercent, Name
 from ..._api.warnings import gpu_cluster_warnings
 from ..._common.context import TaskContext
-from ..._common.data import checksum, dig
+from ..._common.data import Json, checksum, dig
 from ..._common.errors import FleetError, SpecError
 from ..._common.text import truncate_lines
 from ..._engine.conditions import ConditionError, Reason
@@ -23,7 +23,9 @@ from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.result import ReconcileResult
 from ..._engine.vault import values_of, without_public_values
+from ..._fleet.down_nodes import UnreadyAllowance
 from ..._fleet.pools import policies_by_age
+from ..._health.failed_nodes import diagnose_failed_nodes
 from ..._k8s.connection import connect
 from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, GPU_ROLLOUT, NVIDIA_DRIVER, Key, Kind
 from ..._k8s.live_snapshot import LiveSnapshot
@@ -55,6 +57,9 @@ class ResourceOptions(WaitingOptions):
     # The operands role hands these checksums from one task to the next. Other modules have None.
     stored_specs: dict[str, str] | None = None
     rollout: RolloutRequest = NO_REQUEST
+    max_unready: int | str = 0
+    # The operands role hands this on too, so that a later task knows which nodes were down before the first.
+    unready_baseline: Json | None = None
 
     @classmethod
     def from_params(
@@ -70,12 +75,14 @@ class ResourceOptions(WaitingOptions):
             is_from_file=bool(params["src"]),
             stored_specs=stored_specs,
             rollout=rollout,
+            max_unready=validate_options(max_unready=(params["max_unready"], IntOrPercent))["max_unready"] or 0,
         )
 
 
 @dataclass(kw_only=True)
 class ResourceResult(ReconcileResult):
     stored_specs: dict[str, str] | None = None
+    unready_baseline: Json | None = None
 
 
 def run_cluster_policy(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
@@ -231,19 +238,29 @@ def _run(
 ) -> ResourceResult:
     request = planner.request
     planner.stored_specs = options.stored_specs or {}
+    allowance = UnreadyAllowance(options.max_unready, diagnose_failed_nodes, options.unready_baseline)
+
+    def plan_with_allowance(snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+        plan = planner(snapshot, now, failures)
+        # An uninstall or a release is not finished while anything is left, whichever node it is on.
+        if request.state in ("present", "reconciled"):
+            allowance.apply_to(plan, snapshot, now)
+        return plan
+
     with connect(options.connection, context) as client:
         outcome = reconcile(
             client,
-            planner,
+            plan_with_allowance,
             context,
             wait=options.wait,
             timeout=options.wait_timeout,
             beside_gpu_operator=request.takeover or request.state == "released",
         )
+    outcome.failure = allowance.explain(outcome.failure)
     outcome.warnings = truncate_lines(warnings) + outcome.warnings
     result = ResourceResult.of(outcome, context)
     if options.stored_specs is not None:
-        result.stored_specs = planner.stored_specs
+        result.stored_specs, result.unready_baseline = planner.stored_specs, allowance.baseline
     if request.kind == GPU_CLUSTER:
         result.add_leftovers(outcome, context)
     return result

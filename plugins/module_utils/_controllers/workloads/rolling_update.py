@@ -23,6 +23,7 @@ from ..._k8s.kinds import Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import PodTemplate, Workload
 from .apply import apply_if_ours
+from .stalled_update import continue_stalled_update
 
 _WHY_RELABELLED = "labels or annotations changed, in place"
 
@@ -39,6 +40,8 @@ def update_workload(scope: Scope, desired: Manifest, depends_on: tuple[Key, ...]
         return _change_template(workload, step, target)
     if not live.replaces_pods and (target.replaces_pods or live.outdated_count or not live.is_observed):
         return _relabel_and_resume(workload, plan, target)
+    if not step:
+        plan += continue_stalled_update(workload)
     return plan
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from ..._api.scalars import Count
+from ..._api.scalars import Count, IntOrPercent
 from ..._common.context import TaskContext
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
@@ -16,6 +16,7 @@ from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Step
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._fleet.advice import Advisor, as_warnings
+from ..._fleet.down_nodes import UnreadyAllowance
 from ..._fleet.pools import policies_by_age
 from ..._k8s.client import Client
 from ..._k8s.kinds import CRD, GPU_ROLLOUT
@@ -43,13 +44,17 @@ OperandPlanner = Callable[[Snapshot, datetime, Failures], Plan]
 class UpgradeOptions(WaitingOptions):
     request: RolloutRequest
     only_auto: bool
+    max_unready: int | str = 0
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any], context: TaskContext) -> UpgradeOptions:
-        validate_options(wait_timeout=(params["wait_timeout"], Count))
+        valid = validate_options(
+            wait_timeout=(params["wait_timeout"], Count), max_unready=(params["max_unready"], IntOrPercent)
+        )
         is_manual = not (params["only_auto"] or isinstance(context, OperatorContext))
         request = RolloutRequest.from_params(params, is_manual=is_manual)
-        return cls._build(params, request=request, wait=params["wait"] and request.state in (None, "running"))
+        wait = params["wait"] and request.state in (None, "running")
+        return cls._build(params, request=request, wait=wait, max_unready=valid["max_unready"] or 0)
 
 
 class UpgradeRunner:
@@ -68,6 +73,7 @@ class UpgradeRunner:
         self._retargeted: list[str] = []
         self._request = options.request
         self._run_options = RunOptions(options.only_auto, check_mode=context.check_mode)
+        self._allowance = UnreadyAllowance(options.max_unready)
         self._is_updating_operands = False
         self._deadline = 0.0
         # This is empty if no policy was in force when the run began.
@@ -76,7 +82,9 @@ class UpgradeRunner:
     def run(self) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
         self._deadline = time.monotonic() + timeout
-        return reconcile(self._client, self._plan, self._context, wait=wait, timeout=timeout, use_watches=True)
+        outcome = reconcile(self._client, self._plan, self._context, wait=wait, timeout=timeout, use_watches=True)
+        outcome.failure = self._allowance.explain(outcome.failure)
+        return outcome
 
     def _plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         if self._options.only_auto and not (self.state or policies_by_age(snapshot)):
@@ -108,6 +116,7 @@ class UpgradeRunner:
         if self._policy_kind and state.fleet.policy.is_being_deleted:
             message = f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
             plan.conditions.append(Condition.failed(Reason.TERMINATING, "", message))
+        self._allowance.apply_to(plan, snapshot, now)
         return plan
 
     def _plan_nodes(self, state: FleetState, now: datetime) -> Plan:
