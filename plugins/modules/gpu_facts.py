@@ -9,9 +9,10 @@ short_description: Gather facts about a host's NVIDIA GPUs, with or without a dr
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
-  - Sets C(ansible_facts.nvidia) from the PCI bus, the installed driver and NVML.
+  - Sets C(ansible_facts.nvidia) from the PCI bus, the installed driver, NVML and the kernel's log.
   - A missing or mismatched driver, a lost GPU and a call that hangs are facts, and never fail the task.
   - Without root, MIG instances are unknown and the switches of an HGX B200 or B300 are not found.
+  - The kernel's log needs root on most systems, or a user who may read the journal.
 extends_documentation_fragment:
   - gpufleet.nvidia.nvml
 options:
@@ -82,6 +83,7 @@ ansible_facts:
                 - RowRemapFailed
                 - RowRemapPending
                 - RecoveryActionRequired
+                - Xid
                 - FabricNotReady
                 - FabricUnhealthy
                 - NvswitchDetectionFailed
@@ -114,6 +116,26 @@ ansible_facts:
             on_disk_modules: open
             library: 595.91.07
             mismatch: true
+        kernel_log:
+          description:
+            - C(error) says why the kernel's log could not be read, and is null if it could.
+            - C(xids) has up to 64 of the Xids since this boot, each once for each GPU, with its C(count) and
+              its last C(time).
+            - C(action) is NVIDIA's, which is V(ignore), V(restart_job), V(reset), V(reboot) or V(call_a_person), or
+              null if it is not known.
+            - C(present) is false if the Xid is harmless, or if the GPU has recovered from it.
+          type: dict
+          version_added: 0.2.0
+          sample:
+            error: null
+            xids:
+              - pci_address: "0000:1b:00.0"
+                xid: 79
+                meaning: fallen off the bus
+                action: reboot
+                count: 1
+                time: "2027-01-04T09:12:44Z"
+                present: true
         nvml:
           description: C(state) is V(ok), V(no_library), V(no_driver), V(mismatch), V(unresponsive) or V(error).
           type: dict

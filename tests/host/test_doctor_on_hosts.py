@@ -22,10 +22,14 @@ def facts(hardware, monkeypatch):
     return lambda: gather_facts(hardware.root, BINDING, lambda _command: "", 30)
 
 
-def diagnose(hosts, reports, **options):
+def examine(hosts, reports, **options):
     params = {name: option.get("default") for name, option in FLEET_INFO_ARGS["argument_spec"].items()}
     params |= {"hosts": hosts, "host_reports": reports, **options}
-    return {node.name: (node.state, node.reason) for node in run_fleet_info(params, TaskContext()).nodes}
+    return run_fleet_info(params, TaskContext())
+
+
+def diagnose(hosts, reports, **options):
+    return {node.name: (node.state, node.reason) for node in examine(hosts, reports, **options).nodes}
 
 
 def in_slurm(name, nodes):
@@ -64,3 +68,23 @@ def test_hosts_that_are_lost_unknown_to_slurm_or_without_a_driver_are_broken(fac
 def test_a_question_about_a_cluster_is_not_answered_from_hosts(facts, options):
     with pytest.raises(FleetError, match="kubeconfig"):
         diagnose({"a": facts()}, {}, **options)
+
+
+@pytest.mark.parametrize(
+    ("xid", "state", "action", "notes"),
+    [(119, "degraded", "reset", 0), (13, "healthy", "restart_job", 0), (999, "healthy", None, 1)],
+)
+def test_an_xid_is_shown_with_its_action(facts, hardware, xid, state, action, notes):
+    hardware.set(1, recovery_action=None)
+    hardware.log(f"NVRM: Xid (PCI:0000:1b:00): {xid}, pid=7, name=python, Ch 0e")
+
+    report = examine({"a": facts()}, {})
+
+    (node,) = report.nodes
+    assert (node.state, [entry["action"] for entry in node.host.xids], len(report.notes)) == (state, [action], notes)
+    assert (f"Xid {xid}" in node.cause) == ("quarantine_nodes=a " in node.next_step) == (state == "degraded")
+
+
+def test_a_kernel_log_that_cannot_be_read_is_not_taken_for_an_empty_one(facts):
+    report = examine({"a": facts()}, {})
+    assert (report.nodes[0].state, report.nodes[0].host.xids, len(report.warnings)) == ("healthy", None, 1)

@@ -43,6 +43,12 @@ class Hardware:
         for name, target in (links or {}).items():
             (directory / name).symlink_to(f"../../{target}")
 
+    def log(self, *messages):
+        """Add records to the kernel's log, in the format of /dev/kmsg."""
+        (self.root / "dev").mkdir(exist_ok=True)
+        with (self.root / "dev/kmsg").open("a") as file:
+            file.writelines("4,812,5000000,-;" + message.replace("\n", "\\x0a") + "\n" for message in messages)
+
     def add_gpus(self, count, device=H100, **files):
         for index in range(self.count, self.count + count):
             self.add_device(f"0000:{0x1A + index:02x}:00.0", device, links={"driver": "nvidia"})

@@ -122,7 +122,7 @@ class GpuFault:
         return " ".join(steps)
 
 
-def quarantine_advice(node: str, xid: int | None) -> str:
+def quarantine_advice(node: str, xid: int | None = None) -> str:
     nodes, reason = shlex.quote(f"quarantine_nodes={node}"), "gpu-fault" if xid is None else f"xid-{xid}"
     command = f"ansible-playbook gpufleet.nvidia.quarantine -e {nodes} -e quarantine_reason={reason}"
     return f"To keep new jobs away until then, run: {command}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -15,13 +15,14 @@ from .._engine.options import ClusterOptions
 from .._engine.task import TaskResult
 from .._fleet.gpu_pods import UNFINISHED_PODS
 from .._fleet.node_labels import has_gpu
+from .._k8s.client import Client
 from .._k8s.connection import connect
 from .._k8s.kinds import POD
 from .._k8s.live_snapshot import LiveSnapshot
 from .._k8s.selectors import Selector
-from .._k8s.snapshot import FULL_NODES, Query
+from .._k8s.snapshot import FULL_NODES, Query, Snapshot
 from .._values.parse import parse_node_selector
-from .doctor.hosts import HostFacts
+from .doctor.hosts import HostFacts, kernel_log_warnings
 from .doctor.report import FleetReport, examine_fleet, examine_hosts
 from .doctor.standalone import Scheduling, read_scheduling
 from .nodes import DRIVER_POD_SELECTOR, NodeFacts, describe_node, driver_versions, published_devices
@@ -57,15 +58,34 @@ class InventoryResult(TaskResult):
 
 def run_fleet_info(params: Mapping[str, Any], context: TaskContext) -> FleetReport:
     options = FleetInfoOptions.from_params(params)
-    now, selector = datetime.now(UTC), options.node_selector
-    try:
-        with connect(options.connection, context) as client, garbage_collector_paused():
-            return examine_fleet(LiveSnapshot(client), now, selector, options.hosts, options.scheduling)
-    except NoKubeconfigError:
-        asks_for_cluster = options.connection.kubeconfig or options.connection.context or selector.requirements
-        if asks_for_cluster or not options.hosts:
-            raise
-        return examine_hosts(options.hosts, options.scheduling, now)
+    with connect_unless_only_hosts(options, context) as client:
+        return examine(options, LiveSnapshot(client) if client else None, datetime.now(UTC))
+
+
+@contextmanager
+def connect_unless_only_hosts(options: FleetInfoOptions, context: TaskContext) -> Iterator[Client | None]:
+    """Yield None if there is no kubeconfig, and the options ask about hosts alone."""
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(connect(options.connection, context))
+        except NoKubeconfigError:
+            connection = options.connection
+            if connection.kubeconfig or connection.context or options.node_selector.requirements or not options.hosts:
+                raise
+            client = None
+        yield client
+
+
+def examine(options: FleetInfoOptions, snapshot: Snapshot | None, now: datetime) -> FleetReport:
+    if snapshot is None:
+        report = examine_hosts(options.hosts, options.scheduling, now)
+    else:
+        with garbage_collector_paused():
+            report = examine_fleet(snapshot, now, options.node_selector, options.hosts, options.scheduling)
+    warnings = kernel_log_warnings(options.hosts)
+    report.warnings += warnings
+    report.notes += warnings
+    return report
 
 
 def run_inventory(params: Mapping[str, Any], context: TaskContext) -> InventoryResult:

@@ -21,6 +21,7 @@ class Reason(Enum):
     ROW_REMAP_FAILED = "RowRemapFailed"
     ROW_REMAP_PENDING = "RowRemapPending"
     RECOVERY_ACTION_REQUIRED = "RecoveryActionRequired"
+    XID = "Xid"
     FABRIC_NOT_READY = "FabricNotReady"
     FABRIC_UNHEALTHY = "FabricUnhealthy"
     NVSWITCH_DETECTION_FAILED = "NvswitchDetectionFailed"

@@ -12,6 +12,7 @@ from .base import read_text
 from .conditions import Condition, ConditionFacts, Reason
 from .gpus import GpuFacts, NvmlFacts, gather_nvml_facts
 from .pci import HardwareNeeds, PciFacts, gather_pci_facts
+from .xid_facts import KernelLogFacts, gather_xid_facts
 
 # These drivers can claim a GPU before NVIDIA's does. Each name on the PCI bus maps to its kernel module.
 OTHER_DRIVERS = {"nouveau": "nouveau", "nova_core": "nova_core", "NovaCore": "nova_core"}
@@ -54,6 +55,7 @@ class HostFacts(TypedDict):
     pci: PciFacts
     needs: HardwareNeeds
     driver: DriverFacts
+    kernel_log: KernelLogFacts
     hostname: str
     has_gpu: bool
     working_gpus: int | None
@@ -80,6 +82,7 @@ def gather_facts(
         "pci": pci,
         "needs": needs,
         "driver": driver_versions(root, run),
+        "kernel_log": {"error": None, "xids": []},
         "hostname": hostname(),
         "has_gpu": bool(pci["gpus"] or gpus),
         "working_gpus": sum(map(_is_working, gpus)) if nvml["state"] == "ok" else None,
@@ -87,6 +90,9 @@ def gather_facts(
         "problems": [],
     }
     if facts["has_gpu"]:
+        facts["kernel_log"], xid_conditions = gather_xid_facts(root, run, gpus)
+        # An Xid comes first, because it is the cause of whatever else is wrong with its GPU.
+        conditions[:0] = xid_conditions
         conditions.extend(driver_conditions(facts))
         for gpu in facts["gpus"]:
             conditions.extend(_gpu_conditions(gpu))

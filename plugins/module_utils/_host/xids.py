@@ -43,6 +43,8 @@ _ADVICE = {
 }
 _CLEANUP, _DOUBLE_BIT, _RECOVERY_ACTION_CHANGED = 45, 48, 154
 OFF_THE_BUS = 79
+# These come from an application's own errors, and change nothing that NVML reports.
+FROM_APPLICATIONS = (13, 31, 43, _CLEANUP)
 _DOUBLE_BIT_DETAILS = (171, 172)
 _NVLINK_5 = range(144, 151)
 _MEANINGS = {

@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..._common.data import dig
+from ..._common.data import Json, dig
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
+from ..._fleet.gpu_faults import quarantine_advice
 from ..._k8s.views import Node
 from ..._versions.gpus import gpus_of_host
 from ..._versions.model import Setup
@@ -18,12 +19,16 @@ from .states import Health, Link, health_of
 # A fault of the host can be what breaks one of these links.
 _HOST_LINKS = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
 _FACT_KEYS = {"has_gpu", "working_gpus", "conditions", "driver", "nvml", "pci", "gpus"}
+# With these reasons of gpu_facts, a job that gets the GPU will fail.
+_SICK_GPU_REASONS = ("Xid", "GpuOffBus", "GpuUnusable", "RowRemapFailed", "RecoveryActionRequired")
 
 
 @dataclass(frozen=True)
 class HostFacts:
     """The doctor reads this much of the fact `nvidia` that gpu_facts returns."""
 
+    # This is the name of its node or, if it has none, its name in the inventory.
+    name: str
     hostname: str
     has_gpu: bool
     product: str
@@ -34,10 +39,9 @@ class HostFacts:
     # CUDA can use at least one of its GPUs.
     can_compute: bool
     fabric_states: Sequence[str]
-    problems: Sequence[Condition]
-    # A driver that is merely absent is a problem only where the host should have its own.
-    problems_with_driver_pod: Sequence[Condition]
     setup: Setup
+    # This is the whole fact.
+    fact: Json
 
     @classmethod
     def from_fact(cls, name: str, fact: Any) -> HostFacts:
@@ -45,10 +49,8 @@ class HostFacts:
             raise FleetError(
                 f"hosts: the value for {name} is not the fact nvidia of gpu_facts. Run gpu_facts on that host."
             )
-        nvml_state, conditions = fact["nvml"]["state"], fact["conditions"]
-        is_driver_absent = nvml_state in ("no_library", "no_driver")
-        others = [entry for entry in conditions if not (is_driver_absent and entry["reason"] == "NvmlUnavailable")]
         return cls(
+            name=name,
             hostname=fact.get("hostname", ""),
             has_gpu=fact["has_gpu"],
             product=next((gpu["name"] for gpu in fact["gpus"] if gpu.get("name")), "").replace(" ", "-"),
@@ -59,15 +61,41 @@ class HostFacts:
             gpus=max(len(fact["pci"]["gpus"]), len(fact["gpus"])),
             working_gpus=fact["working_gpus"],
             fabric_states=sorted({gpu["fabric"]["state"] for gpu in fact["gpus"] if gpu["fabric"]}),
-            problems=[_host_fault(entry["message"], entry["remediation"]) for entry in conditions],
-            problems_with_driver_pod=[_host_fault(entry["message"], entry["remediation"]) for entry in others],
             setup=Setup(
                 gpus=gpus_of_host(fact),
                 driver=fact["driver"]["loaded"] or fact["driver"].get("on_disk") or "",
                 kernel_modules=fact["driver"].get("loaded_modules") or fact["driver"].get("on_disk_modules") or "",
                 has_mig=any(dig(gpu, "mig", "enabled") for gpu in fact["gpus"]),
             ),
+            fact=fact,
         )
+
+    @property
+    def problems(self) -> list[Condition]:
+        return [self._problem(entry) for entry in self.fact["conditions"]]
+
+    @property
+    def problems_with_driver_pod(self) -> list[Condition]:
+        """A driver that is merely absent is a problem only where the host should have its own."""
+        if self.fact["nvml"]["state"] not in ("no_library", "no_driver"):
+            return self.problems
+        return [self._problem(entry) for entry in self.fact["conditions"] if entry["reason"] != "NvmlUnavailable"]
+
+    @property
+    def xids(self) -> list[Json]:
+        return dig(self.fact, "kernel_log", "xids") or []
+
+    @property
+    def kernel_log_error(self) -> str:
+        return dig(self.fact, "kernel_log", "error") or ""
+
+    def _problem(self, entry: Json) -> Condition:
+        remediation = entry["remediation"]
+        # A recovery action can also be one that the GPU works on with, such as a restart of IMEX.
+        is_working = entry["reason"] == "RecoveryActionRequired" and self.working_gpus == self.gpus
+        if entry["reason"] in _SICK_GPU_REASONS and not is_working:
+            remediation = f"{remediation} {quarantine_advice(self.name)}".strip()
+        return _host_fault(entry["message"], remediation)
 
 
 @dataclass(frozen=True)
@@ -79,11 +107,33 @@ class HostReport:
     working_gpus: int | None
     fabric: str
     problems: list[str]
+    # This is None if the kernel's log could not be read.
+    xids: list[Json] | None
 
     @classmethod
     def of(cls, host: HostFacts, problems: Sequence[Condition]) -> HostReport:
         lines = [problem.explanation for problem in problems]
-        return cls(host.loaded_driver, host.gpus, host.working_gpus, ", ".join(host.fabric_states), lines)
+        xids = None if host.kernel_log_error else host.xids
+        return cls(host.loaded_driver, host.gpus, host.working_gpus, ", ".join(host.fabric_states), lines, xids)
+
+
+def kernel_log_warnings(hosts: Mapping[str, HostFacts | None]) -> list[str]:
+    """Say where a host's state may be wrong, because its log was not read or has an Xid without a known action."""
+    warnings = []
+    if unread := [name for name, host in hosts.items() if host and host.kernel_log_error]:
+        warnings.append(
+            f"Xids are not shown for {truncate_list(unread)}, where the kernel's log could not be read. "
+            "Run with --become, or as a user who may read the journal."
+        )
+    unknown = [
+        f"Xid {entry['xid']} on {name}"
+        for name, host in hosts.items()
+        for entry in (host.xids if host else ())
+        if entry["present"] and not entry["action"]
+    ]
+    if unknown:
+        warnings.append(f"No action is known for {truncate_list(dict.fromkeys(unknown))}. See NVIDIA's Xid catalog.")
+    return warnings
 
 
 def match_hosts(
@@ -100,7 +150,7 @@ def match_hosts(
         if host is None:
             (alone if name in standalone and name not in node_names else unread).append(name)
         elif node_name := node_names.get(name) or node_names.get(host.hostname):
-            matched[node_name] = host
+            matched[node_name] = replace(host, name=node_name)
         elif host.has_gpu:
             (alone if name in standalone else unmatched).append(name)
     warnings = []
@@ -117,8 +167,8 @@ def host_problems(host: HostFacts, driver_pod_version: str | None) -> list[Condi
     if not host.has_gpu:
         return [_host_fault("No GPU is on the PCI bus.", "Read dmesg, and check the hardware.")]
     if driver_pod_version is None:
-        return list(host.problems)
-    problems = list(host.problems_with_driver_pod)
+        return host.problems
+    problems = host.problems_with_driver_pod
     if host.loaded_driver and driver_pod_version and not f"{host.loaded_driver}.".startswith(f"{driver_pod_version}."):
         message = f"The loaded module is {host.loaded_driver}, and the driver pod installs {driver_pod_version}."
         problems.insert(0, _host_fault(message, "Remove the host's own driver, or reboot."))
