@@ -5,6 +5,7 @@ action_groups:
     - _host_rollout
     - _operands
     - _operator
+    - _support_bundle
     - cluster_policy
     - compute_domain
     - driver_upgrade

@@ -1,5 +1,6 @@
 ---
 # ansible-playbook gpufleet.nvidia.doctor [-i hosts] [-e doctor_html=fleet.html] [-e doctor_json=fleet.json]
+#   [-e doctor_bundle=support.tar.gz]
 - name: Gather GPU facts from the inventory's hosts
   hosts: "{{ hosts_pattern | default('all:!localhost', true) }}"
   gather_facts: false
@@ -40,6 +41,14 @@
   gather_facts: false
   vars:
     __doctor_hosts: "{{ query('ansible.builtin.inventory_hostnames', hosts_pattern | default('all:!localhost', true)) }}"
+    __doctor_rows: >-
+      {%- set rows = [] -%}
+      {%- for host in __doctor_hosts | map('extract', hostvars) if host.__doctor_facts is defined -%}
+      {%- set name = host.upgrade_node_name | default(host.inventory_hostname, true) -%}
+      {%- set facts = host.__doctor_facts.ansible_facts.nvidia | default(none) -%}
+      {%- set _ = rows.append({'name': name, 'facts': facts, 'report': host.__doctor_report}) -%}
+      {%- endfor -%}
+      {{ rows }}
   tasks:
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
@@ -52,15 +61,6 @@
         node_selector: "{{ doctor_node_selector | default(omit, true) }}"
         hosts: "{{ __doctor_rows | items2dict(key_name='name', value_name='facts') }}"
         host_reports: "{{ __doctor_rows | items2dict(key_name='name', value_name='report') }}"
-      vars:
-        __doctor_rows: >-
-          {%- set rows = [] -%}
-          {%- for host in __doctor_hosts | map('extract', hostvars) if host.__doctor_facts is defined -%}
-          {%- set name = host.upgrade_node_name | default(host.inventory_hostname, true) -%}
-          {%- set facts = host.__doctor_facts.ansible_facts.nvidia | default(none) -%}
-          {%- set _ = rows.append({'name': name, 'facts': facts, 'report': host.__doctor_report}) -%}
-          {%- endfor -%}
-          {{ rows }}
       register: doctor_result
 
     - name: Print the summary
@@ -92,6 +92,22 @@
         mode: "0644"
       diff: false
       when: doctor_html | default('', true) | length > 0
+
+    - name: Write the support bundle
+      gpufleet.nvidia._support_bundle:
+        dest: "{{ doctor_bundle | string | expanduser | realpath }}"
+        kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
+        context: "{{ operands_context | default(omit, true) }}"
+        node_selector: "{{ doctor_node_selector | default(omit, true) }}"
+        hosts: "{{ __doctor_rows | items2dict(key_name='name', value_name='facts') }}"
+        host_reports: "{{ __doctor_rows | items2dict(key_name='name', value_name='report') }}"
+      register: __doctor_bundle
+      when: doctor_bundle | default('', true) | string | length > 0
+
+    - name: Say where the support bundle is
+      ansible.builtin.debug:
+        msg: "{{ __doctor_bundle.summary }}"
+      when: __doctor_bundle is not skipped
 
     - name: Fail if a node is unhealthy and doctor_fail_if_broken is set
       ansible.builtin.fail:

@@ -20,7 +20,7 @@ _ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak 
 _PLAYBOOK_VARIABLES = {
     "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name scheduler health_checks",
     "maintain_": "tasks reboot mig_config",
-    "doctor_": "node_selector html json driver_root fail_if_broken",
+    "doctor_": "node_selector html json bundle driver_root fail_if_broken",
     "airgap_": "systems architecture images",
     "hosts_": "pattern container_toolkit dcgm allow_reboot allow_disruption",
     "operator_": "hosts",

@@ -16,6 +16,7 @@ from plugins.module_utils._engine import apply
 from plugins.modules import (
     _operands,
     _operator,
+    _support_bundle,
     airgap_info,
     cluster_policy,
     compute_domain,
@@ -163,6 +164,7 @@ MODULES = {
     "service_account": (service_account, argument_specs.SERVICE_ACCOUNT_ARGS),
     "_operands": (_operands, argument_specs.OPERANDS_ARGS),
     "_operator": (_operator, argument_specs.OPERATOR_ARGS),
+    "_support_bundle": (_support_bundle, argument_specs.SUPPORT_BUNDLE_ARGS),
 }
 
 

@@ -67,7 +67,7 @@ class LogServer(ThreadingHTTPServer):
 
     def __init__(self, certificate):
         super().__init__(("127.0.0.1", 0), _LogHandler)
-        # The key is a pod's namespace and name, and the container's name.
+        # The key is a pod's namespace and name, the container's name and, for the log of its last run, "previous".
         self.logs = {}
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, certificate.with_suffix(".key"))
@@ -85,8 +85,10 @@ class LogServer(ThreadingHTTPServer):
 class _LogHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
-        log = self.server.logs.get(tuple(url.path.split("/")[2:]))
-        tail = int(parse_qs(url.query)["tailLines"][0])
+        query = parse_qs(url.query)
+        key = tuple(url.path.split("/")[2:])
+        log = self.server.logs.get((*key, "previous") if query.get("previous") == ["true"] else key)
+        tail = int(query["tailLines"][0])
         self.send_response(400 if log is None else 200)
         self.end_headers()
         self.wfile.write("\n".join((log or "").splitlines()[-tail:]).encode())

@@ -150,12 +150,11 @@ class Client:
             raise ApiError(f"{self._server} cannot be watched: {self._describe_connection_error(error)}.") from error
         return WatchStream(response)
 
-    def read_log(self, pod: Key, params: Mapping[str, object]) -> str:
+    def read_log(self, pod: Key, params: Mapping[str, object], timeout: float | None = None) -> str:
         """Return a pod's log. It is not retried, since the server answers 500 for as long as the kubelet is away."""
         try:
-            response = self._request(
-                "GET", f"{_resource_path(pod, 'log')}?{urlencode(params)}", None, {}, self._timeout
-            )
+            url = f"{_resource_path(pod, 'log')}?{urlencode(params)}"
+            response = self._request("GET", url, None, {}, min(timeout or self._timeout, self._timeout))
         except urllib3.exceptions.HTTPError as error:
             raise ApiError(f"{self._server} sent no log: {self._describe_connection_error(error)}.") from error
         if response.status >= 300:

@@ -1,0 +1,135 @@
+"""This module masks secrets in free text: the values that a bundle withholds, and whatever looks like a credential."""
+
+from __future__ import annotations
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Set
+from typing import Any
+
+from ..._common.data import walk_strings
+from ..._common.secrets import MIN_SECRET_LENGTH, REDACTED, redact
+from ..._engine.vault import without_public_values
+
+SECRET_NAME = re.compile(r"(?i)token|passw|passphrase|secret|credential|auth|[-_]key\b|apikey")
+# A shorter line or word of a value would also match ordinary text.
+_MIN_PART_LENGTH = 8
+_WORD = re.compile(r"[^\s\"'=,;:&@{}]+")
+_URL_PASSWORD = re.compile(r"(?:://|^)[^\s/:@]{0,200}:(\S{1,999})@(?!sha256:)")
+_QUOTED_OR_BARE = r"""(?:"[^"\n]{1,4000}"|'[^'\n]{1,4000}'|[^\s,;&]+)"""
+_CREDENTIAL_WORD = r"(?:token|passw(?:or)?d|passphrase|secret|credentials?|api-?key|_key|_pass|_pwd)"
+# A match is masked except for its first group. A pattern is tried only on a text that has one of its words.
+_SHAPES = [
+    (words.split(), re.compile(pattern))
+    for words, pattern in (
+        ("private", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*?(?=-----END|\Z)"),
+        ("private", r"(?m)(^|\s)[A-Za-z0-9+/]{60,76}={0,2}$"),
+        ("eyj", r"()eyJ[\w-]{8,}(?:\.[\w-]*){0,4}"),
+        ("akia asia aiza", r"()\b(?:A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,})"),
+        (
+            "nvapi- ghp_ gho_ ghs_ ghu_ ghr_ github_pat_ glpat- hf_ xox hvs. sk- dckr_pat_",
+            r"()\b(?:nvapi-|gh[pousr]_|github_pat_|glpat-|hf_|xox[abprs]-|hvs\.|sk-|dckr_pat_)[\w-]{16,}",
+        ),
+        ("authorization", r"""(?i)(authorization["']?[:=] *["']?(?:(?:bearer|basic|token) +)?)[^\s"']+"""),
+        ("bearer", r"(?i)(\bbearer +)[\w.~+/=-]{16,}"),
+        (
+            "token pass secret credential key _pwd",
+            rf"""(?i)({_CREDENTIAL_WORD}\\?["']?(?:=|: *)|--[a-z-]{{0,30}}{_CREDENTIAL_WORD} +){_QUOTED_OR_BARE}""",
+        ),
+        ("sig", r"(?i)([?&](?:sig|[\w-]{0,20}signature)=)[^\s&]+"),
+        # NVIDIA's driver script gives Ubuntu Pro's token to this command.
+        ("attach", r"(\bpro attach(?: --[\w-]+){0,5} +)(?!-)\S+"),
+        ("curl", r"((?: -[uU]| --(?:proxy-)?user) +)[^\s:]{1,200}:\S+"),
+        # A failed health check's message quotes a user's program, which may have been given any Secret.
+        ("ends:", r"(Its (?:log|output) ends: ).*"),
+        # A proxy is often given without a scheme.
+        ("@", r"""((?:^|[\s="'])[\w.%+-]{1,200}:)(?!//)[^\s@"']{1,200}(?=@(?!sha256:))"""),
+    )
+]
+
+
+class Secrets:
+    """This collects the values that were withheld, and those that are known to be harmless."""
+
+    def __init__(self) -> None:
+        self._certain: set[str] = set()
+        self._possible: set[str] = set()
+        self._public: set[str] = set()
+
+    def add(self, value: str, *, is_certain: bool) -> None:
+        """A value that is not certain to be secret is masked unless it is also declared public."""
+        (self._certain if is_certain else self._possible).add(value)
+
+    def declare_public(self, values: Iterable[str]) -> None:
+        self._public.update(values)
+
+    def masker(self, defaults: Set[str]) -> Masker:
+        """`defaults` are the collection's own values, which are no secret wherever they come from."""
+        harmless = {part for value in defaults for part in _parts(value)}
+        public = {part for value in self._public for part in _parts(value)}
+        possible = {part for value in self._possible - self._public - defaults for part in _parts(value)}
+        certain = {part for value in self._certain - defaults for part in _parts(value, is_certain=True)}
+        return Masker(without_public_values(certain | (possible - public)) - harmless)
+
+
+class Masker:
+    def __init__(self, secrets: Set[str]) -> None:
+        long_enough = (secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH)
+        self._spellings = {spelling for secret in long_enough for spelling in _spellings(secret)}
+
+    def mask(self, value: Any) -> Any:
+        """Return a text or JSON data with the secrets replaced by asterisks."""
+        # One pattern of all the secrets would take minutes on a large log, and a plain search is fast.
+        text = "\n".join(walk_strings(value))
+        found = {spelling for spelling in self._spellings if spelling in text}
+        lowered = text.lower()
+        shapes = [pattern for words, pattern in _SHAPES if any(word in lowered for word in words)]
+        return _mask_shapes(redact(value, found), shapes)
+
+
+def _mask_shapes(value: Any, shapes: list[re.Pattern[str]]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mask_shapes(item, shapes) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mask_shapes(item, shapes) for item in value]
+    if isinstance(value, str):
+        for pattern in shapes:
+            value = pattern.sub(rf"\1{REDACTED}", value)
+    return value
+
+
+def _parts(value: str, *, is_certain: bool = False) -> Iterator[str]:
+    """Yield the value and the parts of it that a program may print alone, such as a flag's value or a password."""
+    yield value.strip()
+    for line in map(str.strip, value.splitlines()):
+        if len(line) >= _MIN_PART_LENGTH:
+            yield line
+        for password in _URL_PASSWORD.findall(line):
+            yield from (password, re.sub(r"%([0-7][0-9a-fA-F])", lambda code: chr(int(code[1], 16)), password))
+        for word in _WORD.finditer(line):
+            is_assigned = line[max(word.start() - 3, 0) : word.start()].rstrip("\"' ").endswith(("=", ":"))
+            is_random = any(map(str.isdigit, word[0])) and any(map(str.isalpha, word[0]))
+            if len(word[0]) >= _MIN_PART_LENGTH and (is_certain or is_assigned or is_random):
+                yield word[0]
+
+
+def _spellings(secret: str) -> set[str]:
+    """Return the secret as it is, and as JSON, Go, Python, a URL, base64 and a shell's trace have it."""
+    as_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+    spellings = {
+        secret,
+        as_json,
+        json.dumps(secret)[1:-1],
+        re.sub("[<>&]", lambda letter: f"\\u{ord(letter[0]):04x}", as_json),
+        repr(secret)[1:-1],
+        secret.replace("'", "'\\''"),
+        re.sub(r"[^A-Za-z0-9_.~-]", _percent_encoded, secret),
+    }
+    if len(secret) >= _MIN_PART_LENGTH:
+        spellings.add(b64encode(secret.encode(errors="replace")).decode().rstrip("="))
+    return spellings
+
+
+def _percent_encoded(letter: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in letter[0].encode(errors="replace"))
