@@ -5,6 +5,7 @@ import os
 import stat
 import tarfile
 from base64 import b64encode
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,6 +18,7 @@ from plugins.module_utils._health.bundle.logs import add_logs
 from plugins.module_utils._health.bundle.masking import Secrets
 from plugins.module_utils._health.bundle.objects import sanitized
 from plugins.module_utils._k8s.views import Node, Pod
+from plugins.module_utils._rollout.hosts.verification import failed_check
 
 SECRET = "s3cr3t-planted"
 
@@ -38,7 +40,9 @@ def container(**fields):
         container(env=[{"name": "http_proxy", "value": f"me:{SECRET.replace('-', '%2D')}@proxy:3128"}]),
         container(args=[f"--site={SECRET}"]),
         container(command=["sh", "-c", f"set -x\nlogin {SECRET} && run"]),
-        container(livenessProbe={"httpGet": {"path": f"/?a={SECRET}", "httpHeaders": [{"name": "a", "value": SECRET}]}}),
+        container(
+            livenessProbe={"httpGet": {"path": f"/?a={SECRET}", "httpHeaders": [{"name": "a", "value": SECRET}]}}
+        ),
         {"metadata": {"annotations": {"example.com/name": SECRET}}},
         {"metadata": {"annotations": {"gpufleet.nvidia/applied": json.dumps(container(args=[SECRET]))}}},
         {"spec": {"devicePlugin": {"config": {"data": {"name": f"site: {SECRET}"}}}}},
@@ -52,7 +56,7 @@ def test_a_value_is_withheld_from_its_object_and_masked_in_logs(obj):
 
 
 def test_a_value_is_masked_however_a_program_quotes_it():
-    value = "it's <a> \"pass/word\""
+    value = 'it\'s <a> "pass/word"'
     masker, _ = masker_after(container(env=[{"name": "A", "value": value}]))
     spellings = [
         "it'\\''s <a> \"pass/word\"",
@@ -79,6 +83,7 @@ def test_a_value_is_masked_however_a_program_quotes_it():
         "nvapi-planted0123456789abc",
         "-----BEGIN RSA PRIVATE KEY-----\nplanted\n-----END RSA PRIVATE KEY-----",
         'its health check burn-in failed. Its log ends: "planted".',
+        failed_check(SimpleNamespace(name="a", dcgm_diag=None), SimpleNamespace(exit_code=1, output="a\nplanted")),
     ],
 )
 def test_a_credential_that_no_object_has_is_masked_by_its_shape(line):

@@ -21,13 +21,13 @@ from ..support import DRIVER, SLIM, Module
 
 CONTAINER = "nvidia-driver-ctr"
 SECRETS = {
-    name: f"planted-{name}-4f9c"
+    name: f"planted-{name}.4f9c"
     for name in ("env", "arg", "proxy", "annotation", "secret", "repo", "vault", "job", "shape")
 }
 SPEC = SLIM | {
     "daemonsets": {"annotations": {"example.com/note": SECRETS["annotation"]}},
     "driver": {
-        "repository": f"{SECRETS['vault']}.example.com/nvidia",
+        "repository": f"{SECRETS['vault']}/nvidia",
         "secretEnv": "pro",
         "repoConfig": {"configMapName": "repos"},
         "env": [
@@ -78,9 +78,11 @@ def crashed_driver_pod(api):
 def test_a_bundle_has_the_sick_nodes_logs_and_no_secret(lab, api, playbook, log_server, tmp_path):
     lab.add_namespace(NAMESPACE)
     api.create("Secret", "pro", data={"SUBSCRIPTION": b64encode(SECRETS["secret"].encode()).decode()})
-    api.create("ConfigMap", "repos", data={"site.repo": f"[site]\nbaseurl=https://repo/el9\npassword={SECRETS['repo']}"})
+    api.create(
+        "ConfigMap", "repos", data={"site.repo": f"[site]\nbaseurl=https://repo/el9\npassword={SECRETS['repo']}"}
+    )
     add_node(api, "gpu-0")
-    add_node(api, "gpu-1", crashing=CONTAINER)
+    add_node(api, "gpu-1", crashed="/driver:")
     params = {"kubeconfig": lab.kubeconfig, "spec": SPEC, "wait": False}
     params = argument_specs.validate_arguments(argument_specs.RESOURCE_ARGS, params, "cluster_policy")
     installed = run_task(cluster_policy.load_task, params, TaskContext(vaulted={SPEC["driver"]["repository"]}))
@@ -103,7 +105,13 @@ def test_a_bundle_has_the_sick_nodes_logs_and_no_secret(lab, api, playbook, log_
     assert leaks(files) == set()
     assert "Could not resolve Linux kernel version" in files[previous_log]
     assert {path.split("/")[1] for path in files if path.startswith("nodes/")} == {"gpu-1"}
-    assert files.keys() >= {"report.json", "versions.json", "resources.json", "daemon-sets.json", "nodes/gpu-1/node.json"}
+    assert files.keys() >= {
+        "report.json",
+        "versions.json",
+        "resources.json",
+        "daemon-sets.json",
+        "nodes/gpu-1/node.json",
+    }
     assert "Unhealthy" in {event["reason"] for event in json.loads(files["nodes/gpu-1/events.json"])}
     assert json.loads(files["nodes/gpu-1/jobs.json"]) == [
         {"pod": f"{job['namespace']}/train", "gpu_requests": [{"nvidia.com/gpu": "2"}]}

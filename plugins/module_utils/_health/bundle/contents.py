@@ -210,7 +210,9 @@ class BundleBuilder:
         lists = {"events.json": events, "jobs.json": found.jobs, "resource-slices.json": self._sanitized(found.slices)}
         files |= {name: content for name, content in lists.items() if content}
         for pod, copy in zip(found.operand_pods, self._sanitized(found.operand_pods), strict=True):
-            files[f"pods/{safe_name(pod.name)}.json"] = _without_output(copy) if pod.uid in unmaskable else copy
+            if pod.uid in unmaskable:
+                _withhold_output(copy, self._secrets)
+            files[f"pods/{safe_name(pod.name)}.json"] = copy
         return files
 
     def _sanitized(self, objects: Iterable[Manifest]) -> list[Json]:
@@ -223,12 +225,12 @@ class BundleBuilder:
             add_logs(folder, self._cluster, found.node, found.operand_pods, self._unmaskable)
 
 
-def _without_output(pod: Json) -> Json:
-    """The message of a container that has ended can be the end of its log."""
+def _withhold_output(pod: Json, secrets: Secrets) -> None:
+    """The message of a container that has ended can be the end of its log, and a status may quote it."""
     for part in walk_values(pod.get("status")):
         if isinstance(part, dict) and "exitCode" in part and "message" in part:
+            secrets.add(part["message"], is_certain=False)
             part["message"] = REDACTED
-    return pod
 
 
 def _default_values() -> set[str]:

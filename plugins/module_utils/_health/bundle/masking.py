@@ -42,7 +42,7 @@ _SHAPES = [
         ("attach", r"(\bpro attach(?: --[\w-]+){0,5} +)(?!-)\S+"),
         ("curl", r"((?: -[uU]| --(?:proxy-)?user) +)[^\s:]{1,200}:\S+"),
         # A failed health check's message quotes a user's program, which may have been given any Secret.
-        ("ends:", r"(Its (?:log|output) ends: ).*"),
+        ("health", r"(?s)(its health check \S+ .{0,2000}?(?:Its log ends:|[Ii]t exited with \d+\.) ).*"),
         # A proxy is often given without a scheme.
         ("@", r"""((?:^|[\s="'])[\w.%+-]{1,200}:)(?!//)[^\s@"']{1,200}(?=@(?!sha256:))"""),
     )
@@ -112,6 +112,10 @@ def _parts(value: str, *, is_certain: bool = False) -> Iterator[str]:
             is_random = any(map(str.isdigit, word[0])) and any(map(str.isalpha, word[0]))
             if len(word[0]) >= _MIN_PART_LENGTH and (is_certain or is_assigned or is_random):
                 yield word[0]
+            # An error names a repository's host without its path.
+            host = word[0].lstrip("/").partition("/")[0]
+            if is_certain and "." in host and len(host) >= _MIN_PART_LENGTH:
+                yield host
 
 
 def _spellings(secret: str) -> set[str]:
