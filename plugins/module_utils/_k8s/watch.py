@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._common.data import Json, checksum, compact
+from .._common.data import Json, checksum, compact, dig
 from .._common.errors import AccessDenied
 from .client import Client, WatchStream
 from .kinds import CRD, Key
@@ -212,5 +212,12 @@ class _Watch:
             is_ready=ready.is_true,
             runtime=node.container_runtime_version,
             resources=None if self._query.metadata_only else [node.capacity, node.allocatable],
+            conditions=None if self._query.metadata_only else _conditions_without_heartbeats(node),
         )
         return checksum(fields)
+
+
+def _conditions_without_heartbeats(node: Node) -> Json:
+    """Health monitors report a GPU's faults in conditions of their own."""
+    conditions = dig(node, "status", "conditions") or []
+    return {entry["type"]: [entry.get(part) for part in ("status", "reason", "message")] for entry in conditions}
