@@ -57,6 +57,20 @@ options:
       - The leader renews ten times in this period, and stops writing after two thirds of it without a renewal.
     type: int
     default: 30
+  quarantine:
+    description:
+      - Cordon a node whose GPU has had a fatal fault for half a minute. Its jobs are not evicted, and only a person
+        releases it. Check mode lists the nodes that have such a fault now.
+    type: bool
+    default: false
+    version_added: 0.2.0
+  quarantine_limit:
+    description:
+      - How many nodes of each pool O(quarantine) may hold at a time, as a count or a share. A share is rounded up.
+      - Nodes that a person has quarantined do not count.
+    type: raw
+    default: 5%
+    version_added: 0.2.0
 """
 
 EXAMPLES = r"""

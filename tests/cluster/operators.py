@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 
 import urllib3
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from plugins.module_utils._ansible import argument_specs
 from plugins.module_utils._ansible.entry import run_task
@@ -44,7 +45,8 @@ def fetch(port, path):
 
 
 def metrics_at(port):
-    rows = (line.split() for line in fetch(port, "/metrics").data.decode().splitlines() if line[0] != "#")
+    """Return each series' value, by its name with its labels."""
+    rows = (line.rsplit(maxsplit=1) for line in fetch(port, "/metrics").data.decode().splitlines() if line[0] != "#")
     return {name.removeprefix("gpu_operator_"): float(value) for name, value in rows}
 
 
@@ -102,6 +104,12 @@ class Operator:
     @property
     def metrics(self):
         return metrics_at(self.port)
+
+    def series(self, name, *labels):
+        """Return the values of a metric, by the values of these labels."""
+        families = text_string_to_metric_families(fetch(self.port, "/metrics").data.decode())
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return {tuple(sample.labels[label] for label in labels): sample.value for sample in samples}
 
     @property
     def passes(self):

@@ -36,7 +36,7 @@ _GROUPS = {
     "apis/nvidia.com/v1": "*ClusterPolicy",
     "apis/nvidia.com/v1alpha1": "*GPUCluster *NVIDIADriver",
     "apis/gpufleet.nvidia/v1alpha1": "*GPURollout",
-    "apis/monitoring.coreos.com/v1": "ServiceMonitor",
+    "apis/monitoring.coreos.com/v1": "PrometheusRule ServiceMonitor",
     "apis/nfd.k8s-sigs.io/v1alpha1": "*NodeFeatureRule",
 }
 # A star marks a kind that has no namespace.

@@ -65,6 +65,7 @@ NVIDIA_DRIVER = Kind("nvidia.com/v1alpha1", "NVIDIADriver", "nvidiadrivers", nam
 POD = Kind("v1", "Pod", "pods")
 POD_DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False)
+PROMETHEUS_RULE = Kind("monitoring.coreos.com/v1", "PrometheusRule", "prometheusrules")
 PROXY = Kind("config.openshift.io/v1", "Proxy", "proxies", namespaced=False)
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
 RESOURCE_SLICE = Kind(DRA_VERSIONS[0], "ResourceSlice", "resourceslices", namespaced=False)

@@ -1,4 +1,7 @@
-"""This module is the operator's loop. While it leads, it reconciles after each event and at each requeue time."""
+"""This module is the operator's loop. While it leads, it reconciles after each event and at each requeue time.
+
+Between two reconciliations, it checks the fleet when that is due.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ from .._engine import waiter
 from .._engine.reconcile import OperatorContext
 from .._k8s.leader_election import LeaderElector
 from .._k8s.watch import Watcher
+from .fleet_check.check import FleetCheck
 from .logger import Logger
 from .memory import release_memory
 from .metrics import Metrics
@@ -54,8 +58,15 @@ class RequestGate:
 
 class Loop:
     def __init__(
-        self, modules: Sequence[Module], context: OperatorContext, gate: RequestGate, logger: Logger, metrics: Metrics
+        self,
+        modules: Sequence[Module],
+        context: OperatorContext,
+        gate: RequestGate,
+        logger: Logger,
+        metrics: Metrics,
+        fleet_check: FleetCheck | None,
     ) -> None:
+        self._fleet_check = fleet_check
         self._modules = modules
         self._context = context
         self._gate = gate
@@ -75,19 +86,30 @@ class Loop:
             while not self._gate.shutdown_reason():
                 self._tick()
         finally:
-            self._watcher.close()
+            self._stand_by()
+
+    def _stand_by(self) -> None:
+        self._watcher.close()
+        self._requeue_at = 0
+        if self._fleet_check:
+            self._fleet_check.stand_by()
 
     def _tick(self) -> None:
         now = time.monotonic()
         if self._gate.stop_reason():
-            self._watcher.close()
-            self._requeue_at = 0
+            self._stand_by()
             time.sleep(_TICK_SECONDS)
         elif now < self._throttled_until:
             time.sleep(min(self._throttled_until - now, _TICK_SECONDS))
-        elif now >= self._requeue_at or self._wait_for_event(min(self._requeue_at - now, _TICK_SECONDS)):
-            self._reconcile()
-            release_memory()
+        else:
+            if now >= self._requeue_at or self._wait_for_event(min(self._requeue_at - now, _TICK_SECONDS)):
+                self._reconcile()
+                release_memory()
+            # The check comes second, so that it does not delay the repair of the change that woke both.
+            if self._fleet_check and self._fleet_check.is_due:
+                self._gate.has_stopped_a_request = False
+                self._fleet_check.run(lambda: self._gate.has_stopped_a_request)
+                release_memory()
 
     def _wait_for_event(self, seconds: float) -> bool:
         if has_event := self._watcher.wait(seconds):

@@ -1,9 +1,9 @@
-"""This module exports the operator's Prometheus metrics, under the GPU Operator's names."""
+"""This module exports the operator's Prometheus metrics. Those that the GPU Operator also has keep its names."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily
@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import Metric as PrometheusMetric
 from prometheus_client.registry import Collector
 
 from .._engine.plan import Metric
+from .fleet_check.gauges import Gauge, Sample
 from .reconciliation import Reconciliation
 
 _READY, _NOT_READY, _NO_POLICY, _FAILED = 1, 0, -1, -2
@@ -30,7 +31,8 @@ _GAUGE_HELP = {
 
 
 class Metrics(Collector):
-    def __init__(self, is_leading: Callable[[], bool]) -> None:
+    def __init__(self, is_leading: Callable[[], bool], fleet_samples: Callable[[], Iterable[Sample]]) -> None:
+        self._fleet_samples = fleet_samples
         self._is_leading = is_leading
         self.reconciliations = 0
         self._unready_reconciliations = 0
@@ -64,6 +66,16 @@ class Metrics(Collector):
         if is_leading:
             for name, value in self._gauges.items():
                 yield GaugeMetricFamily(f"gpu_operator_{name}", _GAUGE_HELP[name], value)
+            yield from _families(self._fleet_samples())
+
+
+def _families(samples: Iterable[Sample]) -> Iterable[GaugeMetricFamily]:
+    families: dict[Gauge, GaugeMetricFamily] = {}
+    for gauge, labels, value in samples:
+        if gauge not in families:
+            families[gauge] = GaugeMetricFamily(gauge.metric_name, gauge.value)
+        families[gauge].add_sample(gauge.metric_name, dict(labels), value)
+    return families.values()
 
 
 def _status_of(reconciliation: Reconciliation) -> int:

@@ -9,11 +9,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from .._ansible.argument_specs import REPLAYABLE_MODULES, validate_arguments
-from .._api.scalars import Address, Count, DnsLabel, LeaseSeconds, Name, Port
+from .._api.scalars import Address, Count, DnsLabel, IntOrPercent, LeaseSeconds, Name, Port
 from .._common.context import TaskContext
 from .._common.data import Json
 from .._common.errors import FleetError, SpecError
@@ -35,6 +36,8 @@ from .._k8s.options import CONNECTION
 from .._rollout.tasks.driver_upgrade import run_driver_upgrade
 from .._rollout.tasks.gpu_node import run_gpu_node
 from .._values.parse import validate_options
+from .fleet_check.check import FleetCheck, quarantine_module
+from .fleet_check.quarantine import AutoQuarantine
 from .leadership import Leadership
 from .logger import Logger
 from .loop import Loop, RequestGate
@@ -63,20 +66,22 @@ class ReplayOptions(ClusterOptions):
     lease_name: str
     lease_namespace: str
     lease_duration: int
+    quarantine: bool = False
+    quarantine_limit: int | str
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> ReplayOptions:
-        validate_options(
+        checked = validate_options(
             duration=(params["duration"], Count),
             listen_address=(params["listen_address"], Address),
             listen_port=(params["listen_port"], Port),
             lease_name=(params["lease_name"], Name),
             lease_namespace=(params["lease_namespace"], DnsLabel),
             lease_duration=(params["lease_duration"], LeaseSeconds),
+            quarantine_limit=(params["quarantine_limit"], IntOrPercent),
         )
-        if empty := [
-            name for name in ("modules", "listen_address", "lease_name", "lease_namespace") if not params[name]
-        ]:
+        required = ("modules", "listen_address", "lease_name", "lease_namespace", "quarantine_limit")
+        if empty := [name for name in required if params[name] in (None, "", [])]:
             raise FleetError(f"{truncate_list(empty)} must not be empty. Nothing was changed.")
         modules, problems = [], []
         for index, entry in enumerate(params["modules"]):
@@ -86,7 +91,7 @@ class ReplayOptions(ClusterOptions):
                 problems.append(f"modules[{index}]: {error}")
         if problems:
             raise SpecError("The task", problems)
-        return cls._build(params, modules=modules)
+        return cls._build(params, modules=modules, quarantine_limit=checked["quarantine_limit"])
 
 
 @dataclass(kw_only=True)
@@ -140,7 +145,11 @@ def _read_module(entry: Json) -> Module:
 def _preview(options: ReplayOptions, context: TaskContext) -> ReplayResult:
     with connect(options.connection, context) as client:
         operator_context = OperatorContext(check_mode=True, diff=context.diff, secrets=context.secrets, client=client)
-        reconciliation = run_modules(options.modules, operator_context, lambda _steps: None)
+        modules = list(options.modules)
+        if options.quarantine:
+            # A preview looks only once, so it takes each fault to last.
+            modules.append(quarantine_module(client, AutoQuarantine(options.quarantine_limit, timedelta())))
+        reconciliation = run_modules(modules, operator_context, lambda _steps: None)
     summary, diffs = [], []
     for entry in reconciliation.results:
         if isinstance(entry.result, ReconcileResult):
@@ -176,10 +185,14 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
             f"{socket.gethostname()}_{secrets.token_hex(4)}",
             options.lease_duration,
         )
-        gate, metrics = RequestGate(elector, heartbeat, shutdown_reason), Metrics(lambda: elector.is_leading)
+        gate = RequestGate(elector, heartbeat, shutdown_reason)
         gated_context = TaskContext(stop_reason=gate.stop_reason, on_connect=context.on_connect)
         client = stack.enter_context(connect(connection, gated_context))
-        loop = Loop(options.modules, OperatorContext(secrets=context.secrets, client=client), gate, logger, metrics)
+        operator_context = OperatorContext(secrets=context.secrets, client=client)
+        check = FleetCheck(operator_context, logger, options.quarantine_limit if options.quarantine else None)
+        metrics = Metrics(lambda: elector.is_leading, check.samples)
+        is_check_needed = options.quarantine or options.listen_port
+        loop = Loop(options.modules, operator_context, gate, logger, metrics, check if is_check_needed else None)
         endpoints = ProbeServer(options.listen_address, options.listen_port, heartbeat, metrics.registry)
         stack.enter_context(closing(endpoints))
         leadership = Leadership(elector, heartbeat, logger)
@@ -192,7 +205,8 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
         cut_short = Condition.waiting(Reason.LEFT_FOR_NEXT_RUN, "", "It was stopped before its first pass had ended.")
         last = Reconciliation(failures=[leadership.not_leading or cut_short])
     summary = [f"stopped after {pluralize(metrics.reconciliations, 'reconciliation')}", *(last.reasons or ["ready"])]
-    result = ReplayResult.of(last, changed=loop.has_changed, passes=metrics.reconciliations, summary=summary)
+    changed = loop.has_changed or check.has_changed
+    result = ReplayResult.of(last, changed=changed, passes=metrics.reconciliations, summary=summary)
     if leadership.has_failed and not metrics.reconciliations:
         result.msg = str(leadership.not_leading)
     return result

@@ -60,6 +60,29 @@ argument_specs:
       operator_lease_duration:
         description: Seconds after which a standby takes over from a leader that has died. It defaults to V(30).
         type: raw
+      operator_quarantine:
+        description: >-
+          Cordon a node whose GPU has a present, fatal fault. Its jobs are not evicted, and only a person releases it.
+          It defaults to V(false).
+        type: raw
+      operator_quarantine_limit:
+        description: >-
+          How many nodes of each pool the operator may hold in quarantine, as a count or a share. A share is rounded up.
+          It defaults to V(5%).
+        type: raw
+      operator_monitoring:
+        description: >-
+          With a Deployment, also install a ServiceMonitor, the alerts' PrometheusRule and the dashboard's ConfigMap, if
+          the cluster has the Prometheus Operator's CRDs. It defaults to V(true).
+        type: raw
+      operator_monitoring_labels:
+        description: >-
+          A mapping of labels by which your Prometheus selects those objects. It defaults to the stored spec's
+          C(dcgmExporter.serviceMonitor.additionalLabels).
+        type: raw
+      operator_docs_url:
+        description: The address at which you publish the collection's C(docs) folder. The alerts then link to it.
+        type: str
       operator_environment:
         description: A mapping of environment variables for the unit or the pod.
         type: raw

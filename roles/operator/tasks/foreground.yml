@@ -29,4 +29,6 @@
     listen_port: "{{ __operator_settings.listen_port | default(omit) }}"
     lease_namespace: "{{ __operator_settings.lease_namespace | default(omit) }}"
     lease_duration: "{{ __operator_settings.lease_duration | default(omit) }}"
+    quarantine: "{{ __operator_settings.quarantine | default(omit) }}"
+    quarantine_limit: "{{ __operator_settings.quarantine_limit | default(omit) }}"
   register: operator_result

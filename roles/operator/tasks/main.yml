@@ -14,6 +14,30 @@
   vars:
     __cluster_choice: "{{ __operator_settings }}"
 
+- name: Preview what the installed operator would quarantine
+  gpufleet.nvidia.replay:
+    # replay needs a module, and this one reads the least.
+    modules:
+      - gpufleet.nvidia.compute_domain:
+          state: reconciled
+    quarantine: true
+    quarantine_limit: "{{ __operator_settings.quarantine_limit | default(omit) }}"
+  vars:
+    __cluster_choice: "{{ __operator_settings }}"
+  check_mode: true
+  changed_when: false
+  # A unit's kubeconfig may be only for its own host or user. The summary then says why there is no preview.
+  failed_when: false
+  register: __operator_preview
+  when:
+    - ansible_check_mode
+    - __operator_mode != 'foreground' and __operator_state == 'present'
+    - __operator_settings.quarantine | default(false) | bool
+
 - name: Print the summary
   ansible.builtin.debug:
-    msg: "{{ (__operator_crds.summary if __operator_crds.changed | default(false) else []) + operator_result.summary }}"
+    msg: "{{ (__operator_crds.summary if __operator_crds.changed | default(false) else []) + operator_result.summary + __operator_quarantines }}"
+  vars:
+    __operator_quarantines: >-
+      {{ __operator_preview.summary | select('match', 'quarantine: ') | list if 'summary' in __operator_preview
+         else ['quarantine: there is no preview. ' ~ __operator_preview.msg] if 'msg' in __operator_preview else [] }}

@@ -1,4 +1,13 @@
 ---
+- name: Refuse a quarantine setting with which the unit could not start
+  ansible.builtin.fail:
+    msg: >-
+      operator_quarantine must be true or false, and operator_quarantine_limit a whole number or a percentage up to 100%.
+      Nothing was changed.
+  when: >-
+    __operator_settings.quarantine | default(false) | string | lower not in ['true', 'false', 'yes', 'no', 'on', 'off', '1', '0']
+    or __operator_settings.quarantine_limit | default(0) | string is not match('([0-9]{1,9}|(100|[0-9]{1,2})%)$')
+
 - name: Check that the host can run the operator
   gpufleet.nvidia._operator_host_info:
     user: "{{ __operator_unit.user }}"

@@ -9,6 +9,11 @@ __operator_variables:
   listen_port: "{{ operator_listen_port | default('') }}"
   lease_namespace: "{{ operator_lease_namespace | default('') }}"
   lease_duration: "{{ operator_lease_duration | default('') }}"
+  quarantine: "{{ operator_quarantine | default('') }}"
+  quarantine_limit: "{{ operator_quarantine_limit | default('') }}"
+  monitoring: "{{ operator_monitoring | default('') }}"
+  monitoring_labels: "{{ operator_monitoring_labels | default('') }}"
+  docs_url: "{{ operator_docs_url | default('') }}"
   environment: "{{ operator_environment | default('') }}"
   image: "{{ operator_image | default('') }}"
   replicas: "{{ operator_replicas | default('') }}"
@@ -35,3 +40,6 @@ __operator_controller_settings:
 __operator_unit_variables: >-
   {{ (__operator_controller_settings if ansible_connection.endswith('local') else {}) | combine(__operator_settings) }}
 __operator_unit: "{{ lookup('gpufleet.nvidia._role_settings', 'operator', given=__operator_unit_variables) }}"
+__operator_unit_quarantine: >-
+  {{ {'operator_quarantine': true, 'operator_quarantine_limit': __operator_settings.quarantine_limit | default('') | string}
+     if __operator_settings.quarantine | default(false) | bool else {} }}

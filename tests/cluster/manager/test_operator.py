@@ -11,6 +11,7 @@ from plugins.module_utils._engine import rate_limiter, waiter
 from plugins.module_utils._k8s.names import VERSION_ANNOTATION
 from plugins.module_utils._manager import logger, loop
 from plugins.module_utils._manager import tasks as replay
+from plugins.module_utils._manager.fleet_check import check
 
 from ...lab.ansible import ROOT
 from ...lab.api import eventually
@@ -121,7 +122,10 @@ def test_an_object_that_the_spec_refers_to_is_noticed_when_it_appears(lab, api, 
     eventually(lambda: lab.pods(EXPORTER) not in ({}, before), "the exporter to restart with its new counters")
 
 
-def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, policy, pool, operator):
+def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, policy, pool, operator, monkeypatch):
+    # A check of the fleet that is put off would look like the answer to a later event.
+    monkeypatch.setattr(check, "MIN_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(check, "PAUSE_FACTOR", 0)
     lab.add_gpu_nodes(2)
     api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})
     policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
@@ -159,6 +163,7 @@ def test_an_upgrade_waits_for_jobs_and_continues_at_their_timeout(lab, api, poli
     lab.add_trainer("trainer", "gpu-0")
     lab.start_job("bare", "gpu-1")
     monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 1)
+    monkeypatch.setattr(check, "MIN_PAUSE_SECONDS", 0)
     running = operator()
 
     edit(api, {"driver": {"version": "2"}})
@@ -174,6 +179,10 @@ def test_an_upgrade_waits_for_jobs_and_continues_at_their_timeout(lab, api, poli
     eventually(lambda: cordoned(api) == {"gpu-1"})
     wanted = {"nodes_upgrades_done": 1, "nodes_upgrades_in_progress": 1, "nodes_upgrades_available": 0}
     eventually(lambda: running.metrics.items() >= wanted.items())
+    progress = {("upgraded",): 1, ("in_progress",): 1, ("remaining",): 0}
+    eventually(lambda: running.series("gpufleet_rollout_nodes", "progress").items() >= progress.items())
+    (stored,) = api.list("GPURollout")
+    assert any(entry.get("time") and "f:status" in entry["fieldsV1"] for entry in stored["metadata"]["managedFields"])
     blocker = await_detail(api, "PodWithoutController")["message"]
     assert "team-a/bare" in blocker
     assert running.lines_with(blocker)
@@ -290,6 +299,9 @@ def test_a_preview_takes_one_pass_and_no_lease(lab, api, policy):
         ({"listen_address": "everywhere"}, ["listen_address"]),
         ({"listen_port": 70000}, ["listen_port"]),
         ({"lease_duration": 1}, ["lease_duration"]),
+        ({"quarantine_limit": "101%"}, ["quarantine_limit"]),
+        ({"quarantine_limit": -1}, ["quarantine_limit"]),
+        ({"quarantine_limit": ""}, ["quarantine_limit"]),
         ({"duration": -1}, ["duration"]),
     ],
 )

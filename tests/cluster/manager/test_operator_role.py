@@ -8,10 +8,14 @@ import yaml
 from plugins.module_utils._ansible import argument_specs
 
 from ...lab import ansible
+from ...lab.api import eventually
 from ..operators import NAME, holder
+from ..policy.test_install import remove_crd
 from ..support import EXPORTER, FEW_OPERANDS, Module, condition_of, failure_in, may
 
 OPERATOR = "gpufleet.nvidia.operator"
+FILES = ansible.ROOT / "roles/operator/files"
+_FILES = {"rules": "prometheus-rule.yml", "dashboard": "dashboard.json"}
 _KINDS = ("Deployment", "Service", "ServiceAccount", "Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding")
 
 
@@ -20,6 +24,22 @@ def deploy(lab):
     module = Module("_operator", lab)
     yield module
     module(deployment={}, state="absent")
+
+
+@pytest.fixture
+def prometheus_operator(api):
+    """Install stand-ins for the Prometheus Operator's CRDs."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": schema}
+    names = {f"{kind.lower()}s.monitoring.coreos.com": kind for kind in ("ServiceMonitor", "PrometheusRule")}
+    for name, kind in names.items():
+        plural, _, group = name.partition(".")
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]}
+        api.create("CustomResourceDefinition", name, spec=spec)
+        eventually(lambda name=name: "Established" in str(api.get("CustomResourceDefinition", name)["status"]))
+    yield
+    for name in names:
+        remove_crd(api, name)
 
 
 def installed_namespaces(api):
@@ -34,16 +54,37 @@ def test_a_job_with_a_surveys_answers_stores_the_spec_and_ends_in_time(api, play
     assert (bool(api.get("DaemonSet", EXPORTER)), holder(api)) == (True, None)
 
 
-def test_the_deployment_is_previewed_installed_and_removed(lab, api, deploy, playbook):
+def test_the_deployment_is_previewed_installed_and_removed(lab, api, deploy, playbook, prometheus_operator):
     lab.add_gpu_nodes(1)
     mode = (OPERATOR, "-e", "operator_mode=deployment operator_image=registry.example.com/operator:1")
+    mode += ("-e", "operator_quarantine=true operator_quarantine_limit=10% operator_docs_url=https://example.com/d/")
+    mode += ("-e", "operator_monitoring_labels='release: prom'")
     with lab.audit() as requests:
-        assert f"create Deployment {NAME}" in playbook(*mode, "--check")
-    assert requests.writes == []
+        preview = playbook(*mode, "--check")
+    assert (f"create Deployment {NAME}" in preview, "quarantine: nothing" in preview, requests.writes) == (
+        True,
+        True,
+        [],
+    )
 
     assert "changed=1" in playbook(*mode)
     assert api.get("Deployment", NAME)["status"]["readyReplicas"] == 1
-    assert not deploy(deployment={"image": "registry.example.com/operator:1"})["changed"]
+    variables = json.loads(api.get("Deployment", NAME)["spec"]["template"]["spec"]["containers"][0]["args"][1])
+    assert variables.items() >= {"operator_quarantine": True, "operator_quarantine_limit": "10%"}.items()
+    monitor, rule, service = (api.get(kind, NAME) for kind in ("ServiceMonitor", "PrometheusRule", "Service"))
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert {obj["metadata"]["labels"]["release"] for obj in (monitor, rule)} == {"prom"}
+    files = {name: (FILES / file).read_text().rstrip() for name, file in _FILES.items()}
+    published = files["rules"].replace("runbook_url: docs/", "runbook_url: https://example.com/d/")
+    assert rule["spec"] == yaml.safe_load(published)["spec"]
+    assert api.get("ConfigMap", f"{NAME}-dashboard")["data"] == {"gpufleet.json": files["dashboard"]}
+    same = {"image": "registry.example.com/operator:1", "quarantine": True, "quarantine_limit": "10%", "files": files}
+    same |= {"docs_url": "https://example.com/d", "monitoring_labels": {"release": "prom"}}
+    assert not deploy(deployment=same)["changed"]
+    changes = deploy(deployment=same | {"monitoring": False})["changes"]
+    assert {change["kind"] for change in changes} == {"ServiceMonitor", "PrometheusRule", "ConfigMap"}
+    assert {change["action"] for change in changes} == {"delete"}
     for verb, resource, namespace in [
         ("get", "secrets", "gpu-operator"),
         ("create", "configmaps", "default"),
@@ -81,6 +122,8 @@ def test_a_foreign_object_or_bad_input_is_refused_and_nothing_is_installed(lab, 
         ({}, "InvalidInput", "operator_image"),
         ({"image": "x", "namespace": "other"}, "ImmutableField", "gpu-operator"),
         ({"image": "x", "listen_port": 0}, "InvalidInput", "operator_listen_port"),
+        ({"image": "x", "quarantine_limit": "many"}, "InvalidInput", "operator_quarantine_limit"),
+        ({"image": "x", "monitoring_labels": {"a b": "c"}}, "InvalidInput", "operator_monitoring_labels"),
         ({"image": "x", "resources": {"limit": {}}}, "InvalidInput", "operator_resources"),
         ({"image": "x", "pod_template": {"spec": {"containers": []}}}, "InvalidInput", "operator_pod_template"),
     ]:

@@ -15,6 +15,7 @@ from ..._operands.base.resources import SCRAPE_ANNOTATIONS, container_port, role
 from .rbac import cluster_rules, lease_rules, namespace_rules
 
 DEFAULT_RESOURCES = {"requests": {"cpu": "100m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+SERVICE_PORT_NAME = "gpu-operator-metrics"
 _PORT_NAME = "metrics"
 # If a drain evicted the operator, the upgrade would stall until the operator had started on another node.
 _SKIP_DRAIN_LABEL = {"nvidia.com/gpu-driver-upgrade-drain.skip": "true"}
@@ -36,6 +37,8 @@ class OperatorSettings:
     listen_port: int
     lease_namespace: str
     lease_duration: int
+    quarantine: bool
+    quarantine_limit: int | str
 
 
 def operator_objects(pod: OperatorSettings, namespace: str) -> list[Manifest]:
@@ -45,7 +48,7 @@ def operator_objects(pod: OperatorSettings, namespace: str) -> list[Manifest]:
         *role_and_binding(CLUSTER_ROLE, OPERATOR_NAME, "", cluster_rules(namespace), subjects),
         *role_and_binding(ROLE, OPERATOR_NAME, namespace, namespace_rules(), subjects),
         *role_and_binding(ROLE, f"{OPERATOR_NAME}-lease", pod.lease_namespace, lease_rules(OPERATOR_NAME), subjects),
-        service(OPERATOR_NAME, Facts(namespace), "gpu-operator-metrics", pod.listen_port, SCRAPE_ANNOTATIONS),
+        service(OPERATOR_NAME, Facts(namespace), SERVICE_PORT_NAME, pod.listen_port, SCRAPE_ANNOTATIONS),
         _deployment(pod, namespace),
     ]
     return [obj.with_metadata(labels=OPERATOR_LABELS) for obj in objects]
@@ -83,6 +86,8 @@ def _container(pod: OperatorSettings, namespace: str) -> Json:
         "operator_lease_namespace": pod.lease_namespace,
         "operator_lease_duration": pod.lease_duration,
     }
+    if pod.quarantine:
+        extra_vars |= {"operator_quarantine": True, "operator_quarantine_limit": pod.quarantine_limit}
     probe = {"httpGet": {"path": "/healthz", "port": _PORT_NAME}, "timeoutSeconds": 5}
     # Where NVIDIA's runtime is the default, a pod gets GPUs unless it opts out.
     environment = {"NVIDIA_VISIBLE_DEVICES": "void", **pod.environment}

@@ -33,21 +33,39 @@ from ..._k8s.selectors import matches_labels
 from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import manifest
 from ..._operands.base.operand import Operand
+from .monitoring import MONITORING_KINDS, Monitoring, monitoring_objects
 from .objects import OperatorSettings, operator_objects
 
-_KINDS = (DEPLOYMENT, SERVICE, ROLE_BINDING, CLUSTER_ROLE_BINDING, ROLE, CLUSTER_ROLE, SERVICE_ACCOUNT)
+_KINDS = (
+    DEPLOYMENT,
+    SERVICE,
+    ROLE_BINDING,
+    CLUSTER_ROLE_BINDING,
+    ROLE,
+    CLUSTER_ROLE,
+    SERVICE_ACCOUNT,
+    *MONITORING_KINDS,
+)
 _CHANGE_REASON = "part of the operator"
 
 
 def plan_deployment(
-    settings: OperatorSettings, namespace: str, snapshot: Snapshot, now: datetime, failures: Failures
+    settings: OperatorSettings,
+    monitoring: Monitoring | None,
+    namespace: str,
+    snapshot: Snapshot,
+    now: datetime,
+    failures: Failures,
 ) -> Plan:
     """Plan the operator's objects. They go in the operands' namespace, where most of its permissions apply."""
     if not namespace and not policies_by_age(snapshot):
         namespace = operator_namespace(snapshot)
-    scope = stored_policy(snapshot, now, namespace).scope
+    policy = stored_policy(snapshot, now, namespace)
+    scope = policy.scope
     namespace_key = Key(NAMESPACE, "", scope.namespace)
     objects = operator_objects(settings, scope.namespace)
+    if monitoring:
+        objects += monitoring_objects(monitoring, policy)
     plan = plan_crds(snapshot)
     if snapshot.get(namespace_key) is None:
         plan.steps.append(create_step(manifest(NAMESPACE, scope.namespace), "the operator and the operands run in it"))
@@ -59,7 +77,7 @@ def plan_deployment(
             message = f"it belongs to {describe_owner(live)}, so it was left alone."
             plan += Plan(held=[key], conditions=[Condition.failed(Reason.OWNED_BY_OTHER, key, message, "Delete it.")])
         else:
-            # Each object depends on all earlier ones. A role comes before its binding, and the Deployment comes last.
+            # Each object depends on all earlier ones. A role comes before its binding, and both before the Deployment.
             plan += apply(snapshot, desired, _CHANGE_REASON, (namespace_key, *desired_keys[:index]))
     if plan.failures:
         plan.defer()

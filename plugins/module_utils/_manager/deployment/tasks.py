@@ -9,7 +9,18 @@ from typing import Annotated, Any, Literal
 
 from ..._ansible.argument_specs import REPLAY_ARGS
 from ..._api.pods import Resources
-from ..._api.scalars import Address, Count, DnsLabel, ImageName, LeaseSeconds, NonZeroPort, Text, matching
+from ..._api.scalars import (
+    Address,
+    Count,
+    DnsLabel,
+    ImageName,
+    IntOrPercent,
+    Labels,
+    LeaseSeconds,
+    NonZeroPort,
+    Text,
+    matching,
+)
 from ..._common.context import TaskContext
 from ..._common.data import Json, compact, dig
 from ..._common.errors import FleetError
@@ -19,6 +30,7 @@ from ..._engine.reconcile import Planner, reconcile
 from ..._engine.result import ReconcileResult
 from ..._k8s.connection import connect
 from ..._values.parse import validate_options
+from .monitoring import Monitoring
 from .objects import DEFAULT_RESOURCES, OperatorSettings
 from .planner import plan_deployment, plan_removal
 
@@ -34,6 +46,13 @@ _VARIABLE_TYPES = {
     "listen_port": NonZeroPort,
     "lease_namespace": DnsLabel,
     "lease_duration": LeaseSeconds,
+    "quarantine": bool,
+    "quarantine_limit": IntOrPercent,
+    "monitoring": bool,
+    "monitoring_labels": Labels,
+    "docs_url": Annotated[
+        Text, matching(r"https?://[^\s#?{}]+", "the address of a folder, such as https://example.com/docs")
+    ],
 }
 _DEFAULTS = {
     **{name: spec.get("default") for name, spec in REPLAY_ARGS["argument_spec"].items()},
@@ -43,6 +62,9 @@ _DEFAULTS = {
     "resources": DEFAULT_RESOURCES,
     "environment": {},
     "pod_template": {},
+    "monitoring": True,
+    "monitoring_labels": {},
+    "docs_url": "",
 }
 
 
@@ -51,6 +73,7 @@ class OperatorOptions(WaitingOptions):
     state: Literal["present", "absent"]
     # Without these settings, only the CRDs are installed.
     deployment: OperatorSettings | None = None
+    monitoring: Monitoring | None = None
     namespace: str = ""
 
     @classmethod
@@ -63,10 +86,14 @@ class OperatorOptions(WaitingOptions):
         )
         values = {name: checked[f"operator_{name}"] for name in _VARIABLE_TYPES}
         namespace, resources = values.pop("namespace"), values.pop("resources")
+        labels, docs_url, monitoring = values.pop("monitoring_labels"), values.pop("docs_url"), None
+        # The role reads the two files, since a module that runs on another host has none of the collection's.
+        if values.pop("monitoring") and (files := given.get("files")):
+            monitoring = Monitoring(files["rules"], files["dashboard"], labels, docs_url)
         deployment = OperatorSettings(resources=compact(**resources.dump()) if resources else {}, **values)
         if params["state"] == "present":
             _check_deployment(deployment)
-        return cls._build(params, deployment=deployment, namespace=namespace)
+        return cls._build(params, deployment=deployment, monitoring=monitoring, namespace=namespace)
 
 
 def run_operator(params: Mapping[str, Any], context: TaskContext) -> ReconcileResult:
@@ -89,7 +116,7 @@ def _choose_planner(options: OperatorOptions) -> Planner:
         return plan_crds
     if options.state == "absent":
         return partial(plan_removal, options.deployment.lease_namespace)
-    return partial(plan_deployment, options.deployment, options.namespace)
+    return partial(plan_deployment, options.deployment, options.monitoring, options.namespace)
 
 
 def _check_deployment(deployment: OperatorSettings) -> None:
