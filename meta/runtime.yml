@@ -3,8 +3,10 @@ requires_ansible: ">=2.19.0,<2.23"
 action_groups:
   cluster:
     - _host_rollout
+    - _locate_nodes
     - _operands
     - _operator
+    - _quarantine
     - _support_bundle
     - cluster_policy
     - compute_domain

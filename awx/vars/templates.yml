@@ -70,6 +70,24 @@ gpufleet_awx_questions:
     type: multiplechoice
     choices: ["false", "true"]
     default: "false"
+  quarantine_nodes:
+    question_name: The nodes, separated by commas
+    type: text
+    default: ""
+  quarantine_state:
+    question_name: Quarantine them, or release them after their repair?
+    type: multiplechoice
+    choices: [quarantined, released]
+    default: quarantined
+  quarantine_reason:
+    question_name: Why are they quarantined?
+    type: text
+    default: ""
+  quarantine_drain:
+    question_name: Evict their jobs too?
+    type: multiplechoice
+    choices: ["false", "true"]
+    default: "false"
   operator_duration:
     question_name: Seconds to run for
     type: integer
@@ -110,6 +128,10 @@ gpufleet_awx_templates:
     playbook: maintain
     on_hosts: true
     survey: [maintain_tasks, maintain_mig_config, maintain_reboot]
+  - name: GPU quarantine
+    playbook: quarantine
+    on_hosts: true
+    survey: [quarantine_nodes, quarantine_state, quarantine_reason, quarantine_drain]
   - name: GPU operator
     playbook: operator
     survey: [operator_duration]

@@ -10,6 +10,7 @@ from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, refusal_message
 from ..plugin_utils._maintenance import read_maintenance
+from ..plugin_utils._quarantine import read_quarantine
 
 
 class ActionModule(ActionBase):
@@ -19,10 +20,18 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         try:
             self._check(self._task.args["playbook"], task_vars or {})
+            if quarantine := self._task.args.get("quarantine"):
+                return {"changed": False, **read_quarantine(quarantine, self._reason(task_vars or {}))}
             maintenance = self._task.args.get("maintenance")
             return {"changed": False, **(read_maintenance(maintenance, self._loader) if maintenance else {})}
         except FleetError as error:
             return {"changed": False, "failed": True, "msg": str(error)}
+
+    def _reason(self, task_vars: Json) -> object:
+        """A reason on the command line is often pasted from a log, so braces in it are text."""
+        if "quarantine_reason" in (extra_variables := load_extra_vars(self._loader)):
+            return extra_variables["quarantine_reason"]
+        return self._templar.template(task_vars.get("quarantine_reason"))
 
     def _check(self, playbook: str, task_vars: Json) -> None:
         variables = dict(load_extra_vars(self._loader))

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import yaml
-from ansible.errors import AnsibleConnectionFailure
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ..module_utils._common.data import Json, dig
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.secrets import redact
 from ..plugin_utils import _rollout_run as this_run
 from ..plugin_utils._host_action import HostAction
-from ..plugin_utils._host_reports import enrolled, may_begin_step, order_after_step, with_report
+from ..plugin_utils._host_reports import enrolled, left_out, located, may_begin_step, order_after_step, with_report
 from ..plugin_utils._maintenance import read_flag
 
 _SCHEDULERS = ("auto", "kubernetes", "slurm", "none")
@@ -28,6 +29,8 @@ class ActionModule(HostAction):
                 return self._report_outcome(name, options["outcome"])
             if options.get("follow_order"):
                 return self._follow_order(name)
+            if options.get("locate"):
+                return self._locate(name, options)
             return self._first_report(name, options)
         except FleetError as error:
             return {"changed": False, "failed": True, "msg": str(error)}
@@ -36,8 +39,26 @@ class ActionModule(HostAction):
         needs_nvml = self._arguments["order"].get("inspect")
         return super().module_arguments(self._arguments) if needs_nvml else self._arguments
 
+    def _locate(self, name: str, options: Json) -> Json:
+        """A sick host may fail in any way, so no failure of its own fails this."""
+        wish, scheduler, report = options["locate"], _chosen_scheduler(options), {}
+        given = {"scheduler": scheduler, "node_name": str(options.get("node_name") or ""), "progress_path": ""}
+        is_known = scheduler == "none" or (scheduler == "kubernetes" and given["node_name"])
+        if wish["is_reachable"] and not is_known:
+            order = {"survey": options.get("peers", []), "lists_quarantined": wish.get("lists_quarantined", False)}
+            with suppress(AnsibleError):
+                report = self._ask(given, order)
+                if len(report.get("schedulers", ())) > 1:
+                    report = self._ask(given | {"scheduler": "slurm"}, order) | {"schedulers": report["schedulers"]}
+        this_run.save("location", name, located(name, given, wish, report, time.time()))
+        return {"changed": False}
+
     def _first_report(self, name: str, options: Json) -> Json:
         scheduler, enrolment = _chosen_scheduler(options), options.get("enrol")
+        quarantine = this_run.load("quarantine").get(name, {}) if enrolment else {}
+        if quarantine.get("is_left_out"):
+            this_run.save("host", name, left_out(name, quarantine))
+            return {"changed": False, "scheduler": quarantine["scheduler"]}
         allows_disruption = read_flag("hosts_allow_disruption", dig(enrolment, "allow_disruption"))
         if dig(enrolment, "role_plan", "has_gpu") is False:
             return {"changed": False, "scheduler": "none"}
@@ -49,7 +70,7 @@ class ActionModule(HostAction):
             return report
         position = list(self._task_vars["ansible_play_hosts_all"]).index(name)
         host = enrolled(name, position, report, enrolment.get("role_plan") or {})
-        host |= {
+        host |= quarantine | {
             "allows_disruption": bool(allows_disruption),
             "progress_path": options.get("progress_path"),
             "is_controller": report["boot_id"] == this_run.controller_boot_id(),

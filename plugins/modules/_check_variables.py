@@ -26,6 +26,10 @@ options:
   maintenance:
     description: The C(tasks), C(reboot), C(mig_config) and C(state) of the maintain playbook, to check too.
     type: dict
+  quarantine:
+    description: The C(nodes), C(state) and C(drain) of the quarantine playbook. They are returned as they were read,
+      with the C(reason).
+    type: dict
 """
 
 EXAMPLES = r"""

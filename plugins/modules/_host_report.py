@@ -36,6 +36,9 @@ options:
     description: Ask Slurm about these hosts too.
     type: list
     elements: str
+  locate:
+    description: Note the host's scheduler for M(gpufleet.nvidia._locate_nodes). It is contacted if it C(is_reachable).
+    type: dict
   enrol:
     description: Make the host one of the run's, with its C(role_plan) and its C(allow_disruption).
     type: dict
@@ -100,6 +103,7 @@ ARGUMENT_SPEC = {
     "node_name": {"type": "str", "default": ""},
     "inspect": {"type": "bool"},
     "peers": {"type": "list", "elements": "str"},
+    "locate": {"type": "dict"},
     "enrol": {"type": "dict"},
     "follow_order": {"type": "bool"},
     "health_checks": {"type": "raw"},

@@ -5,13 +5,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_node
-short_description: Drain a GPU node for maintenance, or return it to service
+short_description: Drain or quarantine a GPU node, or return it to service
 version_added: 0.1.0
 author: gpufleet.nvidia maintainers
 description:
   - Drains a node and returns it to service as M(gpufleet.nvidia.driver_upgrade) does, with the same C(upgradePolicy)
     and the same budget. Without a ClusterPolicy or a GPUCluster, the defaults apply.
   - A drained node keeps its slot until it is serving again. Its driver pod, if it has one, is left alone.
+  - A quarantined node holds no slot, and stays out of service until it is released. See C(docs/quarantine.md).
 extends_documentation_fragment:
   - gpufleet.nvidia.cluster
   - gpufleet.nvidia.cluster.connection
@@ -25,10 +26,30 @@ options:
     description:
       - V(drained) waits for a slot, cordons the node, evicts its GPU pods and stops the operands that hold its GPUs.
       - V(serving) starts the operands, waits for the validator and uncordons the node, unless somebody else had
-        cordoned it.
+        cordoned it. A quarantined node stays cordoned, which is no failure.
+      - V(quarantined) cordons the node at once, whatever the budget, and records who did that and why.
+      - V(released) gives a quarantined node the driver that it has missed, runs the validator and the health checks,
+        and returns it to service. If it does not pass, it stays quarantined and the task fails.
     type: str
-    choices: [drained, serving]
+    choices: [drained, serving, quarantined, released]
     required: true
+  reason:
+    description: Why the node is quarantined. It is stored as one line of up to 250 characters.
+    type: str
+    default: ""
+    version_added: 0.2.0
+  user:
+    description: Who quarantines the node. By default this is the user of the AWX job, or else the one that the API
+      server names.
+    type: str
+    default: ""
+    version_added: 0.2.0
+  drain:
+    description: With V(quarantined), evict the node's jobs too. With V(released), evict those that are in the way of
+      the health checks.
+    type: bool
+    default: false
+    version_added: 0.2.0
   holder:
     description: One word that identifies who drains the node. It is stored on the node, so that a later run can tell
       its own drain from somebody else's.
@@ -50,6 +71,17 @@ EXAMPLES = r"""
   gpufleet.nvidia.gpu_node:
     name: gpu-0
     state: serving
+
+- name: Keep new jobs off a sick node
+  gpufleet.nvidia.gpu_node:
+    name: gpu-0
+    state: quarantined
+    reason: Xid 79, ticket 4711
+
+- name: Check the repaired node, and return it to service
+  gpufleet.nvidia.gpu_node:
+    name: gpu-0
+    state: released
 """
 
 RETURN = r"""
@@ -76,7 +108,7 @@ changes:
   elements: dict
   returned: unless the input is refused
 impact:
-  description: The drain's impact, in the format of M(gpufleet.nvidia.driver_upgrade). Only C(evictions) has entries.
+  description: The drain's impact, in the format of M(gpufleet.nvidia.driver_upgrade).
   type: dict
   returned: unless the input is refused
 blockers:

@@ -12,7 +12,7 @@ import yaml
 
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _PREFIXES = (
-    *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_", "maintain_"),
+    *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_", "maintain_", "quarantine_"),
     *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "dcgm_", "sentinel_"),
 )
 _ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak max_failures windows freezes state plan"
@@ -20,6 +20,7 @@ _ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak 
 _PLAYBOOK_VARIABLES = {
     "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name scheduler health_checks",
     "maintain_": "tasks reboot mig_config",
+    "quarantine_": "nodes reason drain state",
     "doctor_": "node_selector html json bundle driver_root fail_if_broken",
     "airgap_": "systems architecture images",
     "hosts_": "pattern container_toolkit dcgm allow_reboot allow_disruption",
@@ -61,6 +62,12 @@ def refusal_message(variables: Mapping[str, Any], playbook: str, *, has_hosts: b
             f"{name} would be ignored here. Only gpufleet.nvidia.maintain reads it."
             for name in sorted(map(str, variables))
             if name.startswith("maintain_") and name in known_variables() and _is_set(variables[name])
+        ]
+    if playbook in ("upgrade", "maintain"):
+        mistakes += [
+            f"{name} would be ignored here. Only gpufleet.nvidia.quarantine reads it."
+            for name in ("quarantine_nodes", "quarantine_state")
+            if _is_set(variables.get(name))
         ]
     if not has_hosts:
         mistakes += [

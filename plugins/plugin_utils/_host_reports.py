@@ -12,6 +12,23 @@ _PLAN_FIELDS = ("pending", "disrupts", "version", "previous", "was_ready", "cons
 _TWO_SCHEDULERS = "it runs both a kubelet and slurmd, and only one can be drained. Choose with upgrade_scheduler."
 
 
+def located(name: str, given: Json, wish: Json, report: Json, now: float) -> Json:
+    """Return the fields of Location in `_rollout/quarantine/locations.py`."""
+    location = {
+        "name": name,
+        "schedulers": [given["scheduler"]],
+        "node_name": given["node_name"],
+        "is_reachable": bool(wish["is_reachable"]),
+        "driver_version": str(wish.get("driver_version", "")),
+    }
+    if "hostname" not in report:
+        return location
+    location |= {"hostname": report["hostname"], "rollouts": (report["progress"] or {}).get("rollouts", [])}
+    if "slurm" in report:
+        location |= {"slurm": {**report["slurm"], "at": now}, "slurm_name": report["node_name"]}
+    return location | {"schedulers": report["schedulers"] or location["schedulers"]}
+
+
 def enrolled(name: str, position: int, report: Json, role_result: Json) -> Json:
     """Return what stays the same for the whole run."""
     return {
@@ -23,6 +40,11 @@ def enrolled(name: str, position: int, report: Json, role_result: Json) -> Json:
         "role_plan": {field: role_result[field] for field in _PLAN_FIELDS if field in role_result} or None,
         "marker_at_start": report["marker"],
     }
+
+
+def left_out(name: str, quarantine: Json) -> Json:
+    """To the rollout, a quarantined host has been out of reach for long, so it gets no order."""
+    return {"name": name, "unreachable_since": 1, **quarantine}
 
 
 def with_report(host: Json, order: Json, report: Json, now: float) -> Json:

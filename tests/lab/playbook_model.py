@@ -10,15 +10,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
-from plugins.module_utils._ansible.argument_specs import HOST_ROLLOUT_ARGS, validate_arguments
+from plugins.module_utils._ansible.argument_specs import HOST_ROLLOUT_ARGS, LOCATE_NODES_ARGS, validate_arguments
 from plugins.module_utils._ansible.entry import run_task
 from plugins.module_utils._common.context import TaskContext
 from plugins.module_utils._rollout.tasks.host_rollout import run_host_rollout
-from plugins.plugin_utils._host_reports import enrolled, may_begin_step, order_after_step, with_report
+from plugins.module_utils._rollout.tasks.locate_nodes import run_locate_nodes
+from plugins.plugin_utils._host_reports import (
+    enrolled,
+    left_out,
+    located,
+    may_begin_step,
+    order_after_step,
+    with_report,
+)
 
 OLD, NEW = "580.1", "595.2"
 TASKS = {"tasks_name": "kernel.yml", "tasks_checksum": "1"}
 REBOOT = {"reboot": True}
+QUARANTINED = "gpufleet: quarantined by alice: Xid 79"
 _MAX_ROUNDS = 3000
 _RUNS = count(1)
 
@@ -48,6 +57,7 @@ class ModelHost:
     # Slurm has this reason for a drained node, and these jobs, each with the time at which it ends.
     drain_reason: str = ""
     jobs: dict = field(default_factory=dict)
+    quarantined_at: int = 0
     slurm_error: str = ""
     is_in_slurm: bool = True
 
@@ -57,6 +67,14 @@ class ModelHost:
     progress: dict | None = None
     marker: dict | None = None
     writes: int = 0
+
+    @property
+    def is_quarantined(self):
+        return self.drain_reason == QUARANTINED
+
+    @property
+    def is_drained_by_us(self):
+        return self.drain_reason.startswith("gpufleet: ") and not self.is_quarantined
 
     @property
     def is_taken(self):
@@ -82,18 +100,24 @@ class PlaybookModel:
         only_sets_state = not work or options.get("state") in ("paused", "aborted")
         return self._run("Maintenance", work | {"only_sets_state": only_sets_state}, "", **options)
 
+    def quarantine_in_slurm(self, name):
+        self.hosts[name].drain_reason, self.hosts[name].quarantined_at = QUARANTINED, int(self.clock.time())
+
     def order_of(self, event):
         return [name for name, logged in self.log if logged == event]
 
     def _run(self, action, work, version, *, limit=None, check=False, allow_disruption=False, **options):
         known = {}
+        notes = {} if work["only_sets_state"] else self._find_quarantines(limit or list(self.hosts))
         for position, name in enumerate(limit or self.hosts):
-            host = self.hosts[name]
+            host, note = self.hosts[name], notes.get(name, {})
             report = self._report(host, {"inspect": True})
-            if not report.get("unreachable"):
+            if note.get("is_left_out"):
+                known[name] = left_out(name, note)
+            elif not report.get("unreachable"):
                 first = enrolled(name, position, report, {} if work["only_sets_state"] else _role_result(host, version))
                 known[name] = with_report(
-                    first | {"allows_disruption": allow_disruption}, {}, report, self.clock.time()
+                    first | note | {"allows_disruption": allow_disruption}, {}, report, self.clock.time()
                 )
         arguments = validate_arguments(
             HOST_ROLLOUT_ARGS, {"action": action, "work": work, **self._options, **options}, "test"
@@ -112,6 +136,16 @@ class PlaybookModel:
             for name, order in result["orders"].items():
                 known[name] = self._follow(known[name], order)
         raise AssertionError(f"The run does not end: {result['orders']}")
+
+    def _find_quarantines(self, names):
+        locations = []
+        for name in names:
+            host = self.hosts[name]
+            report = self._report(host, {"survey": [other for other in names if self.hosts[other].is_quarantined]})
+            given, wish = {"scheduler": host.scheduler, "node_name": ""}, {"is_reachable": "unreachable" not in report}
+            locations.append(located(name, given, wish, report, self.clock.time()))
+        params = validate_arguments(LOCATE_NODES_ARGS, {"names": names, "purpose": "rollout", **self._options}, "test")
+        return run_locate_nodes(params | {"locations": locations}, TaskContext()).notes
 
     def _follow(self, known, order):
         host = self.hosts[known["name"]]
@@ -152,6 +186,7 @@ class PlaybookModel:
             "scheduler": host.scheduler,
             "schedulers": [],
             "node_name": host.name,
+            "hostname": host.name,
             "boot_id": f"{host.name}-{host.boots}",
             "progress": host.progress,
             "marker": host.marker,
@@ -173,13 +208,13 @@ class PlaybookModel:
         if awaited := order.get("awaited_nodes"):
             ends = (max(self.hosts[name].jobs.values(), default=0) for name in awaited)
             self.clock.sleep(min(order["wait_seconds"], max(min(ends) - self.clock.time(), 0)))
-        if order.get("resume") and host.drain_reason.startswith("gpufleet: "):
+        if order.get("resume") and host.is_drained_by_us:
             host.drain_reason = ""
             self._note(host, "resumed")
         if "progress" in order:
             was_taken, host.progress, host.writes = host.is_taken, order["progress"], host.writes + 1
             self._note(host, "stored" if was_taken == host.is_taken else "taken" if host.is_taken else "returned")
-        if order.get("drain") and (not host.drain_reason or host.drain_reason.startswith("gpufleet: ")):
+        if order.get("drain") and (not host.drain_reason or host.is_drained_by_us):
             host.drain_reason = f"gpufleet: {order['drain']}"
             self._note(host, "drained")
         if "marker" in order:
@@ -199,7 +234,10 @@ class PlaybookModel:
             "state": ("allocated" if jobs else "idle") + ("+drain" if host.drain_reason else ""),
             "reason": host.drain_reason,
             "is_out_of_service": bool(host.drain_reason),
-            "is_our_drain": host.drain_reason.startswith("gpufleet: "),
+            "is_our_drain": host.is_drained_by_us,
+            "quarantine": {"by": "alice", "reason": "Xid 79", "since": host.quarantined_at}
+            if host.is_quarantined
+            else None,
             "is_busy": bool(jobs),
             "jobs": jobs,
         }

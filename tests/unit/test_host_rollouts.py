@@ -538,3 +538,57 @@ def test_runs_that_are_killed_anywhere_reboot_each_host_once_within_the_budget(f
             result = succeeds(model.maintain(TASKS, REBOOT, serial=serial))
     assert (boots(model), taken(model)) == ([1] * 4, set())
     assert model.most_at_once <= serial
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+def test_both_playbooks_go_round_a_quarantined_host_and_list_it(fleet, is_down):
+    model = fleet("abc", "slurm")
+    model.quarantine_in_slurm("a")
+    model.hosts["a"].down_until = START + 1000 * HOUR * is_down
+
+    assert succeeds(model.upgrade(check=True))["impact"]["upgrades"] == ["b", "c"]
+    for result in (model.upgrade(canary=["a"]), model.maintain(REBOOT)):
+        assert condition_of(succeeds(result), "Quarantined")["nodes"] == ["a"]
+    assert (drivers(model), boots(model), taken(model)) == ([OLD, NEW, NEW], [0, 1, 1], {"a"})
+    assert all("finishedAt" in rollout["status"] for rollout in model.hosts["b"].progress["rollouts"])
+
+
+@pytest.mark.parametrize(("failing", "goes_on"), [("a", False), ("b", True)])
+def test_quarantining_a_failed_host_ends_the_halt_only_if_another_has_succeeded(fleet, failing, goes_on):
+    model = fleet("abc", "slurm")
+    model.hosts[failing].failing = {"driver"}
+    fails(model.upgrade(), "UpgradeHalted")
+    model.quarantine_in_slurm(failing)
+
+    if not goes_on:
+        fails(model.upgrade(), "UpgradeHalted")
+    succeeds(model.upgrade(**{} if goes_on else {"state": "running"}))
+    sick = model.hosts[failing]
+    assert (drivers(model).count(NEW), sick.steps, sick.is_quarantined, bool(sick.marker)) == (
+        2,
+        ["driver"],
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("event", ["drained", "driver"])
+def test_a_host_that_is_quarantined_in_mid_upgrade_is_not_resumed(fleet, event):
+    model = fleet("ab", "slurm")
+    model.on_event = lambda *happened: model.quarantine_in_slurm("a") if happened == ("a", event) else None
+
+    assert "Quarantined" in reasons_of(succeeds(model.upgrade()))
+    assert (model.hosts["a"].is_quarantined, model.hosts["a"].is_taken, drivers(model)[1]) == (True, False, NEW)
+
+
+def test_a_run_on_only_quarantined_hosts_repairs_them_and_its_failure_halts_nothing(fleet):
+    model = fleet("ab", "slurm")
+    model.quarantine_in_slurm("a")
+    model.clock.sleep(10)
+    succeeds(model.upgrade(limit=["a"]))
+    assert (drivers(model), model.hosts["a"].is_quarantined) == ([NEW, OLD], True)
+
+    model.hosts["a"].failing = {"tasks"}
+    assert "UpgradeHalted" not in reasons_of(fails(model.maintain(TASKS, limit=["a"]), "UpgradeFailed"))
+    succeeds(model.maintain(TASKS))
+    assert (model.hosts["b"].steps, model.hosts["a"].is_quarantined) == (["tasks"], True)

@@ -6,11 +6,24 @@ from random import Random
 
 import pytest
 
+from plugins.module_utils._fleet.quarantine import is_quarantined
 from plugins.module_utils._k8s.kinds import GPU_ROLLOUT, NODE
 from plugins.module_utils._rollout.record import Purpose, UpgradeRecord
 
 from ..sampling import sampled
-from .upgrade_runs import gpu_node, is_start, operator, playbook, policy, reconcile, reconcile_in_steps, settle
+from .upgrade_runs import (
+    finish,
+    gpu_node,
+    is_start,
+    operator,
+    playbook,
+    policy,
+    quarantine,
+    reconcile,
+    reconcile_in_steps,
+    release,
+    settle,
+)
 from .upgrade_world import CLIQUE, STATE, Pool, World
 
 # The world's clock starts at midnight, and a test takes about eight minutes of it.
@@ -30,6 +43,8 @@ class Chaos:
             self.edit_pool(name)
         self.runs = [iter(())] * 3
         self.cordoned_by_admin = set()
+        self.quarantine_rate = random.choice([0, 0.5, 2])
+        self.quarantine_run = iter(())
         # These have the failures that each rollout has ever stored, and the nodes whose driver it set out to replace.
         self.failures, self.touched = defaultdict(set), defaultdict(set)
 
@@ -60,6 +75,8 @@ class Chaos:
             self.edit_pool: 0.5,
             self.replace_node: 0.5,
             self.patch_state: 1,
+            self.quarantine_node: self.quarantine_rate,
+            self.work_on_quarantine: 12 * self.quarantine_rate,
         }
         (action,) = self.random.choices(list(weights), list(weights.values()))
         action(self.random.choice(list(self.world.nodes)))
@@ -79,6 +96,24 @@ class Chaos:
             (planner,) = self.random.choices(list(weights), list(weights.values()))
             check = self.check_write_of_operator if planner is operator else self.check_write
             self.runs[index] = reconcile_in_steps(self.world, planner, self.random, check)
+
+    def quarantine_node(self, name):
+        """Half of the time it hits a node in mid-upgrade, if there is one."""
+        started = list(filter(self.world.is_in_progress, self.world.nodes))
+        name = self.random.choice(started) if started and self.random.random() < 0.5 else name
+        if not self.world.is_quarantined(name):
+            reconcile(self.world, quarantine(name, is_automatic=self.random.random() < 0.3))
+            assert self.world.is_cordoned(name), "a quarantine had to wait"
+            # The driver that it was trying has no verdict, so another node may try it.
+            for touched in self.touched.values():
+                touched.discard(name)
+
+    def work_on_quarantine(self, _name):
+        names = list(filter(self.world.is_quarantined, self.world.nodes))
+        if next(self.quarantine_run, "ended") == "ended" and names:
+            name = self.random.choice(names)
+            planner = self.random.choice([release(name)] * 8 + [quarantine(name, drains=True)])
+            self.quarantine_run = reconcile_in_steps(self.world, planner, self.random)
 
     def kill_run(self, _name):
         self.runs[self.random.randrange(3)] = iter(())
@@ -126,7 +161,7 @@ class Chaos:
             world.set_ready(name, is_ready)
             if not is_ready:
                 world.disrupted_by_others |= {name, world.labels(name).get(CLIQUE)}
-        elif not world.is_in_progress(name):
+        elif not (world.is_in_progress(name) or world.is_quarantined(name)):
             self.cordoned_by_admin ^= {name}
             world.patch(name, {"spec": {"unschedulable": True if name in self.cordoned_by_admin else None}})
             world.disrupted_by_others |= {name, world.labels(name).get(CLIQUE)}
@@ -139,6 +174,12 @@ class Chaos:
     def check_write(self, step, reading):
         if step.key.kind == GPU_ROLLOUT and step.verb != "delete":
             self._check_memory(self.world.get(step.key))
+        if step.key.kind == NODE and is_quarantined(step.before):
+            assert (is_quarantined(step.after), step.after.is_cordoned) == (True, True), "a sick node was returned"
+            return
+        if step.verb == "evict":
+            (node,) = (node for node in reading.nodes if node.name == step.before.node_name)
+            assert not node.quarantine or node.is_under_maintenance, "an upgrade evicted a job from a quarantined node"
         if step.key.kind != NODE or UpgradeRecord.of(step.after).purpose != Purpose.UPGRADE:
             return
         is_first_touch = (
@@ -173,6 +214,7 @@ class Chaos:
         """Return whether more nodes fail with the rollout's driver than without it, in what the run has read."""
         accepted = rollout["spec"].get("acceptedFailures", [])
         nodes = {node.name: node for node in reading.nodes if node.pool == pool_name and node.name not in accepted}
+        nodes = {name: node for name, node in nodes.items() if not node.is_known_to_be_sick}
         balance = 0
         for pod in reading.pods:
             node = nodes.get(pod.node)
@@ -217,6 +259,14 @@ def test_limits_hold_a_bad_driver_stops_no_driver_restarts_under_a_job_and_the_f
     for _ in range(2500):
         chaos.take_random_action()
     chaos.end_faults()
+    settle(world)
+
+    for name in world.nodes:
+        if not world.is_quarantined(name):
+            assert world.pods_on(name, "driver")[0].traits == world.wanted_driver(name), "a quarantine held up a node"
+    for name in filter(world.is_quarantined, list(world.nodes)):
+        assert world.is_cordoned(name)
+        finish(world, release(name))
     settle(world)
 
     for name in world.nodes:

@@ -2,11 +2,15 @@
 
 from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._api.rollout import PolicyOverrides
+from plugins.module_utils._engine.plan import Plan
+from plugins.module_utils._fleet.quarantine import is_quarantined, quarantine_step
 from plugins.module_utils._k8s.views import Node
 from plugins.module_utils._rollout.forecast.report import build_plan
 from plugins.module_utils._rollout.gpu_rollout.request import RolloutRequest
 from plugins.module_utils._rollout.maintenance import plan_maintenance, plan_return
 from plugins.module_utils._rollout.planner import plan_upgrade
+from plugins.module_utils._rollout.quarantine.isolation import plan_isolation
+from plugins.module_utils._rollout.quarantine.release import Release, plan_release
 from plugins.module_utils._rollout.record import Purpose, UpgradeRecord, UpgradeState, is_in_progress, state_of
 from plugins.module_utils._rollout.run_options import RunOptions
 from plugins.module_utils._values.upgrade_plan import read_plan
@@ -46,8 +50,39 @@ def gpu_node(name, state):
     return planner
 
 
+def quarantine(name, *, drains=False, is_automatic=False):
+    """Return the planner that cordons the node, and then does what follows."""
+
+    def planner(reading):
+        rollouts, _ = reading.advance()
+        node = next((node for node in rollouts.nodes if node.name == name), None)
+        if node is None:
+            return Plan()
+        if step := quarantine_step(node.manifest, "alice", "Xid 79", reading.now, is_automatic=is_automatic):
+            return Plan([step])
+        plan = rollouts.store(reading.now)
+        plan += plan_isolation(node, rollouts.gates.get(node.pool), reading.now, drains=drains)
+        return plan
+
+    return planner
+
+
+def release(name, **findings):
+    def planner(reading):
+        rollouts, _ = reading.advance()
+        plan = rollouts.store(reading.now)
+        for node in (node for node in rollouts.nodes if node.name == name):
+            wanted = Release(node=node, nodes=rollouts.nodes, gate=rollouts.gates.get(node.pool), **findings)
+            plan += plan_release(wanted, reading.now)
+        return plan
+
+    return planner
+
+
 def is_start(step):
-    return isinstance(step.after, Node) and is_in_progress(step.after) and not is_in_progress(step.before)
+    """What begins on a quarantined node takes nothing from the budget."""
+    is_in_service = isinstance(step.after, Node) and not is_quarantined(step.after)
+    return is_in_service and is_in_progress(step.after) and not is_in_progress(step.before)
 
 
 def ends_wait(step):
@@ -74,6 +109,7 @@ def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _read
     for step in planner(reading).steps:
         assert pending.setdefault(step.key, step) is step, "one object has two steps"
     versions = {rollout.key: version_of(rollout.manifest) for rollout in reading.rollouts}
+    versions |= {node.manifest.key: version_of(node.manifest) for node in reading.nodes}
     yield
     refused = set()
     while pending:
@@ -122,3 +158,15 @@ def settle(world, rounds=250, until=lambda: False):
         is_waiting = any(map(world.is_in_progress, world.nodes)) or "Soaking" in before
         if until() or (not is_waiting and before == repr((world.nodes, world.pods, world.rollouts))):
             return
+
+
+def finish(world, planner, rounds=60):
+    """Run one task until it has nothing left to write or to wait for, and return its last plan."""
+    for _ in range(rounds):
+        has_written = reconcile(world, planner)
+        for name in world.nodes:
+            world.sync_node(name)
+        plan = planner(read(world))
+        if not (has_written or plan.steps or any(condition.is_retryable for condition in plan.conditions)):
+            break
+    return plan

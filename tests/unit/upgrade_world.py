@@ -15,6 +15,7 @@ from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._api.rollout import DriverVersion
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._common.times import timestamp
+from plugins.module_utils._fleet.quarantine import is_quarantined
 from plugins.module_utils._k8s.kinds import GPU_ROLLOUT
 from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.views import Node, manifest
@@ -228,7 +229,7 @@ class World:
     def check_slots(self, pool_name):
         """Check this when a node has started, or has stopped waiting for its jobs."""
         policy = self.pools[pool_name].policy
-        in_progress = [node for name, node in self.nodes.items() if self.is_in_progress(name)]
+        in_progress = self._started_nodes()
         started = [node for node in in_progress if node.name not in self.failed and node.labels["pool"] == pool_name]
         waiting = [node for node in started if node.labels.get(STATE) == "wait-for-jobs-required"]
         slots = len({UpgradeRecord.of(node).unit for node in started})
@@ -245,11 +246,23 @@ class World:
             in_pool = (node for node in nodes if node.labels["pool"] == pool_name)
             return {node.labels.get(policy.topology_key, node.name) for node in in_pool}
 
-        in_progress = [node for name, node in self.nodes.items() if self.is_in_progress(name)]
+        in_progress = self._started_nodes()
         limit = policy.max_unavailable
         if isinstance(limit, str):
             limit = math.ceil(int(limit.removesuffix("%")) * len(units(node.manifest for node in reading.nodes)) / 100)
         assert len(units(in_progress) - self.disrupted_by_others) <= limit, "maxUnavailable was exceeded"
+        # A quarantine that the run has not seen cannot count.
+        quarantined = units(
+            node.manifest for node in reading.nodes if node.quarantine and self.is_quarantined(node.name)
+        )
+        taken = units(in_progress) - self.disrupted_by_others
+        assert len(taken) <= 1 or len(taken | quarantined) <= limit, "a quarantined node was not counted"
+
+    def _started_nodes(self):
+        return [node for name, node in self.nodes.items() if self.is_in_progress(name) and not is_quarantined(node)]
+
+    def is_quarantined(self, name):
+        return name in self.nodes and is_quarantined(self.nodes[name])
 
     def _parse(self, rollout):
         if rollout.resource_version not in self._parsed:

@@ -10,6 +10,7 @@ from plugins.module_utils._engine.conditions import Condition, Reason
 from plugins.module_utils._fleet.gpu_pods import GpuUse
 from plugins.module_utils._fleet.jobs.job import Jobs
 from plugins.module_utils._fleet.jobs.owners import Owners
+from plugins.module_utils._fleet.quarantine import is_quarantined
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import view_of
 from plugins.module_utils._operands.base.placement import Placement
@@ -86,6 +87,10 @@ class WorldPodLister:
     @cached_property
     def jobs(self):
         return Jobs.group([workload.pod for on_node in self._workloads.values() for workload in on_node], [], [])
+
+    @cached_property
+    def quarantined_nodes(self):
+        return {name for name, node in self._nodes.items() if is_quarantined(node)}
 
     def expected_end(self, job):
         return NO_OWNERS.expected_end(job)

@@ -125,12 +125,41 @@ SUPPORT_BUNDLE_ARGS: dict[str, Any] = {
 
 ROLLOUT_INFO_ARGS: dict[str, Any] = {"argument_spec": {**CONNECTION, "name": {"type": "str"}}}
 
+_QUARANTINE_OPTIONS: dict[str, Any] = {
+    "reason": {"type": "str", "default": ""},
+    "user": {"type": "str", "default": ""},
+    "drain": {"type": "bool", "default": False},
+}
+
+# The action plugin supplies `locations`.
+LOCATE_NODES_ARGS: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        "names": {"type": "list", "elements": "str", "required": True},
+        "purpose": {"type": "str", "required": True, "choices": ["rollout", "quarantined", "released"]},
+        "scheduler": {"type": "str", "default": "auto", "choices": ["auto", "kubernetes", "slurm", "none"]},
+        "is_final": {"type": "bool", "default": False},
+    },
+}
+
+QUARANTINE_ARGS: dict[str, Any] = {
+    "argument_spec": {
+        **CONNECTION,
+        **_wait_options(wait=True, timeout=86400),
+        **_QUARANTINE_OPTIONS,
+        "names": {"type": "list", "elements": "str", "required": True},
+        "state": {"type": "str", "required": True, "choices": ["quarantined", "released"]},
+        "hosts": {"type": "dict", "default": {}},
+    },
+}
+
 GPU_NODE_ARGS: dict[str, Any] = {
     "argument_spec": {
         **CONNECTION,
         **_wait_options(wait=True),
         "name": {"type": "str", "required": True},
-        "state": {"type": "str", "required": True, "choices": ["drained", "serving"]},
+        "state": {"type": "str", "required": True, "choices": ["drained", "serving", "quarantined", "released"]},
+        **_QUARANTINE_OPTIONS,
         "holder": {"type": "str", "default": ""},
     },
 }

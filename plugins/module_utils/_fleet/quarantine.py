@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from .._common.data import Json, checksum, merged
+from .._common.data import Json, merged
 from .._common.times import timestamp
 from .._engine.conditions import Condition, Reason
 from .._engine.plan import Step, patch_step
@@ -22,16 +22,12 @@ from .gpu_inventory import MIG_CONFIG_LABEL, read_inventory
 QUARANTINE_LABEL = PREFIX + "quarantined"
 QUARANTINE_ANNOTATION = PREFIX + "quarantine"
 MAX_REASON_LENGTH = 250
-_MAX_USER_LENGTH = 100
+MAX_USER_LENGTH = 100
 _MAX_UNIX_TIME = 2**33
 # The number of GPUs that a node offers depends on these labels.
-_LAYOUT_LABELS = (
-    MIG_CONFIG_LABEL,
-    "nvidia.com/mig.strategy",
-    "nvidia.com/gpu.replicas",
-    "nvidia.com/device-plugin.config",
-    "nvidia.com/gpu.workload.config",
-)
+_LAYOUT_LABELS = (MIG_CONFIG_LABEL, "nvidia.com/device-plugin.config", "nvidia.com/gpu.workload.config")
+# It depends on these too. GPU feature discovery sets them, so they say nothing by their absence.
+_DISCOVERED_LAYOUT_LABELS = ("nvidia.com/mig.strategy", "nvidia.com/gpu.replicas")
 
 
 @dataclass(frozen=True)
@@ -45,9 +41,9 @@ class Quarantine:
     # Somebody else had cordoned the node, and that outlasts the quarantine.
     was_cordoned: bool = False
     we_set_auto_upgrade: bool = False
-    # These are the GPUs that the node had, by resource, and a checksum of the labels that this depends on.
+    # These are the GPUs that the node had, by resource, and the labels that this depends on.
     gpus: Json = field(default_factory=dict)
-    gpu_layout: str = ""
+    gpu_layout: Json = field(default_factory=dict)
     is_being_released: bool = False
     # This says why its last release has failed.
     release_failure: str = ""
@@ -72,7 +68,8 @@ class Quarantine:
     def expected_gpus(self, node: Node) -> dict[str, int]:
         """With another layout or another way of sharing, the number from before says nothing."""
         counts = {name: count for name, count in self.gpus.items() if isinstance(count, int)}
-        return counts if self.gpu_layout == _gpu_layout(node) else {}
+        is_same = all(self.gpu_layout.get(label, value) == value for label, value in _gpu_layout(node).items())
+        return counts if is_same else {}
 
 
 def is_quarantined(node: Node) -> bool:
@@ -103,7 +100,7 @@ def quarantine_step(
     A person's new reason replaces the earlier one and ends a release, and the operator's does neither.
     `gpus` are those that the node should have. By default they are its capacity, if it was read with that.
     """
-    by, reason = one_line(by, _MAX_USER_LENGTH), one_line(reason, MAX_REASON_LENGTH)
+    by, reason = one_line(by, MAX_USER_LENGTH), one_line(reason, MAX_REASON_LENGTH)
     quarantine = quarantine_of(node)
     if quarantine is None:
         quarantine = Quarantine(
@@ -135,7 +132,7 @@ def update_quarantine(node: Node, **changes: Any) -> Node:
 
 
 def keep_quarantined(node: Node) -> Node:
-    """Restore the cordon of a quarantined node, and the annotation that keeps NVIDIA's driver manager from lifting it."""
+    """Restore a quarantined node's cordon, and the annotation that keeps NVIDIA's driver manager from lifting it."""
     if not is_quarantined(node):
         return node
     if not node.is_cordoned:
@@ -169,5 +166,6 @@ def _is_cordoned_by_others(node: Node) -> bool:
     return node.is_cordoned
 
 
-def _gpu_layout(node: Node) -> str:
-    return checksum([node.labels.get(label) for label in _LAYOUT_LABELS])[:12]
+def _gpu_layout(node: Node) -> Json:
+    discovered = {label: node.labels[label] for label in _DISCOVERED_LAYOUT_LABELS if label in node.labels}
+    return {label: node.labels.get(label, "") for label in _LAYOUT_LABELS} | discovered

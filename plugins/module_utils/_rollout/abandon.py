@@ -9,6 +9,7 @@ from datetime import datetime
 from .._common.text import truncate_list
 from .._engine.plan import Plan, Step, delete_step, patch_step
 from .._fleet.gpu_pods import UNFINISHED_PODS
+from .._fleet.quarantine import QUARANTINE_LABEL, is_quarantined
 from .._k8s.kinds import POD, Key
 from .._k8s.snapshot import FULL_NODES, ROLLOUTS, Query, Snapshot
 from .._k8s.views import Node
@@ -21,6 +22,7 @@ from .record import (
     UpgradeRecord,
     UpgradeState,
     is_in_progress,
+    is_with_quarantine_task,
     pending_taint,
     release_node,
     state_of,
@@ -42,12 +44,19 @@ def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
         if UpgradeRecord.of(node).purpose == Purpose.MAINTENANCE:
             under_maintenance.append(node.name)
             continue
+        if is_with_quarantine_task(node):
+            continue
         released = release_node(node, None)
         plan.steps.append(patch_step(node, released, "its upgrade is given up", log_progress=True))
         plan.notices += [replace(notice, depends_on=(node.key,)) for notice in maintenance_notices([released], now)]
     if under_maintenance:
         names = truncate_list(under_maintenance)
         plan.warnings.append(f"{names} stays drained for maintenance until gpu_node sets it to serving.")
+    if quarantined := [node.name for node in snapshot.nodes() if is_quarantined(node)]:
+        plan.warnings.append(
+            f"{truncate_list(quarantined)} stays quarantined and cordoned. To return it unchecked, remove its label "
+            f"{QUARANTINE_LABEL} and uncordon it."
+        )
     return plan
 
 

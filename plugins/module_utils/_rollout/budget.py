@@ -9,7 +9,7 @@ has to expire. The Lease must be read before the nodes.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -43,6 +43,8 @@ class _PoolUsage:
     # maxUnavailable counts topology domains where there is a topology key, or else nodes.
     domains: set[str] = field(default_factory=set)
     unavailable: dict[str, str] = field(default_factory=dict)
+    # These count as unavailable too, but never take the last place.
+    quarantined: dict[str, str] = field(default_factory=dict)
     # maxParallelUpgrades counts units. These are past the wait for their jobs.
     working: dict[str, str] = field(default_factory=dict)
     starting: dict[str, str] = field(default_factory=dict)
@@ -50,6 +52,16 @@ class _PoolUsage:
     waiting: dict[str, list[str]] = field(default_factory=dict)
     # Some node is being upgraded, so its place in maxUnavailable is soon free again.
     is_moving: bool = False
+
+    @property
+    def has_started_nodes(self) -> bool:
+        return bool(self.working or self.starting or self.waiting)
+
+    def room(self, limit: int, domains: Collection[str] = ()) -> int:
+        """Return how many further domains may become unavailable, if they are taken from `domains`."""
+        free = max(limit - len(self.unavailable), 0)
+        others = self.quarantined.keys() - self.unavailable.keys() - set(domains)
+        return max(free - len(others), 0 if self.has_started_nodes else min(free, 1))
 
     def slot_users(self, policy: UpgradePolicy, also_waiting: Mapping[str, list[str]] | None = None) -> dict[str, str]:
         """A waiting unit needs a slot only if maxWaiting has no room for its nodes."""
@@ -108,8 +120,10 @@ class DisruptionBudget:
         if denial := self._slot_denial(unit, nodes, is_waiting=may_wait and unit.awaits_jobs):
             return [], denial
         usage, limit = self._pools[unit.pool], self.max_unavailable(nodes[0])
-        room = max(limit - len(usage.unavailable), 0)
         needed = [domain for domain in dict.fromkeys(map(_domain, nodes)) if domain not in usage.unavailable]
+        # A split leaves out the last ones, and the room has been counted with these taken.
+        needed.sort(key=lambda domain: domain not in usage.quarantined)
+        room = usage.room(limit, needed)
         if len(needed) <= room:
             return nodes, None
         denial = self._unavailable_denial(nodes[0], len(needed))
@@ -126,7 +140,8 @@ class DisruptionBudget:
         usage, node = self._pools[unit.pool], unit.nodes[0]
         further = {unit.name: [node.name for node in unit.nodes]}
         needs_no_slot = len(usage.slot_users(node.policy, further)) == len(usage.slot_users(node.policy))
-        return needs_no_slot and len({*usage.unavailable, *map(_domain, unit.nodes)}) <= self.max_unavailable(node)
+        unavailable = {*usage.unavailable, *usage.quarantined, *map(_domain, unit.nodes)}
+        return needs_no_slot and len(unavailable) <= self.max_unavailable(node)
 
     def is_waiting_without_slot(self, node: NodeUpgradeState) -> bool:
         return node.is_waiting and node.unit not in self._pools[node.pool].slot_users(node.policy)
@@ -160,7 +175,7 @@ class DisruptionBudget:
     def free_slots_in_pool_of(self, node: NodeUpgradeState) -> int:
         usage = self._pools[node.pool]
         parallel = node.policy.max_parallel_upgrades or len(usage.domains)
-        room = self.max_unavailable(node) - len(usage.unavailable)
+        room = usage.room(self.max_unavailable(node))
         return max(min(parallel - len(usage.slot_users(node.policy)), room), 0)
 
     def lease_steps(self) -> list[Step]:
@@ -209,17 +224,20 @@ class DisruptionBudget:
         message = f"waiting for {room}: maxUnavailable is {node.policy.max_unavailable}"
         if limit != node.policy.max_unavailable:
             message += f" ({limit} of {len(usage.domains)})"
-        if not usage.unavailable:
+        users = usage.quarantined | usage.unavailable if limit else usage.unavailable
+        if not users:
             return Condition.stalled(Reason.MAX_UNAVAILABLE, "", f"{message}.", "Raise it.")
         # A node that we are upgrading will come back. One that is down, or that somebody cordoned, may not.
-        progress = Progress.WAITING if usage.working or usage.starting or usage.waiting else Progress.UNCERTAIN
-        message += f", used by {truncate_list(usage.unavailable.values())}."
+        progress = Progress.WAITING if usage.has_started_nodes else Progress.UNCERTAIN
+        message += f", used by {truncate_list(users.values())}."
         return Condition(Reason.MAX_UNAVAILABLE, "", message, progress=progress)
 
     def _count(self, node: NodeUpgradeState) -> None:
         usage = self._pools[node.pool]
         usage.domains.add(_domain(node))
-        if node.is_waiting:
+        if node.is_quarantined:
+            usage.quarantined.setdefault(_domain(node), f"{node.name} (quarantined)")
+        elif node.is_waiting:
             self._add_waiting(node, node.unit, str(node.state))
         elif node.is_in_progress and not node.has_given_up_slot:
             state = "drained for maintenance" if node.is_under_maintenance else str(node.state)

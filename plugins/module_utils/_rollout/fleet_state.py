@@ -86,21 +86,29 @@ class FleetState:
 
     @classmethod
     def read(
-        cls, snapshot: Snapshot, now: datetime, request: RolloutRequest = NO_REQUEST, maintained_node: str = ""
+        cls,
+        snapshot: Snapshot,
+        now: datetime,
+        request: RolloutRequest = NO_REQUEST,
+        maintained_node: str = "",
+        named_nodes: Sequence[str] = (),
     ) -> FleetState:
-        """gpu_node names its node as `maintained_node`. Without a policy, no other node is known to have a GPU."""
+        """gpu_node names its node as `maintained_node`. Without a policy, no other node is known to have a GPU.
+
+        A quarantine's `named_nodes` are observed whether or not they still show a GPU.
+        """
         cluster = ClusterState.read(snapshot, now)
         fleet, admission = cluster.fleet, PodAdmission(cluster.fleet)
         refuse_foreign_plan(request.plan, fleet)
         # Maintenance replaces no driver, so it needs no dry run of one.
         observer = cluster.observer(None if maintained_node else admission)
-        gpu_nodes = observer.observe(cluster.nodes, [] if fleet.policy.stored else [maintained_node])
+        gpu_nodes = observer.observe(cluster.nodes, named_nodes or ([] if fleet.policy.stored else [maintained_node]))
         if due := nodes_due_for_host_work(snapshot):
             gpu_nodes = [replace(node, is_due_elsewhere=True) if node.name in due else node for node in gpu_nodes]
 
         targets, stored = driver_targets(fleet), read_rollouts(snapshot)
-        # gpu_node keeps to the rollouts that exist, and makes none.
-        current = choose_rollouts(targets, stored, [] if maintained_node else gpu_nodes, request, now)
+        # A task for some nodes keeps to the rollouts that exist, and makes none.
+        current = choose_rollouts(targets, stored, [] if maintained_node or named_nodes else gpu_nodes, request, now)
         rollouts = advance_rollouts(current, targets, gpu_nodes, now)
         budget = cluster.budget(rollouts.nodes)
         return cls(fleet, targets, stored, rollouts, budget, admission.warnings, observer.desired)
@@ -147,13 +155,14 @@ class FleetState:
     def metrics(self) -> list[tuple[Metric, int]]:
         """Call this before any slot is taken from the budget."""
         pools = [pool for pool in self.fleet.pools_by_name.values() if self.fleet.is_enabled(pool)]
-        idle = [node for node in self.gpu_nodes if not node.is_in_progress]
+        nodes = [node for node in self.gpu_nodes if not node.is_quarantined]
+        idle = [node for node in nodes if not node.is_in_progress]
         one_per_pool = {node.pool: node for node in self.gpu_nodes if node.expects_driver}
         return [
             (Metric.AUTO_UPGRADE, int(any(pool.spec.driver.upgrade_policy.auto_upgrade for pool in pools))),
             (Metric.UPGRADES_PENDING, sum(node.needs_upgrade for node in idle)),
-            (Metric.UPGRADES_IN_PROGRESS, len(self.gpu_nodes) - len(idle)),
-            (Metric.UPGRADES_FAILED, sum(node.state == UpgradeState.FAILED for node in self.gpu_nodes)),
+            (Metric.UPGRADES_IN_PROGRESS, len(nodes) - len(idle)),
+            (Metric.UPGRADES_FAILED, sum(node.state == UpgradeState.FAILED for node in nodes)),
             (Metric.UPGRADES_DONE, sum(bool(node.driver_pods) and node.is_up_to_date for node in idle)),
             (Metric.UPGRADES_AVAILABLE, sum(map(self.budget.free_slots_in_pool_of, one_per_pool.values()))),
         ]

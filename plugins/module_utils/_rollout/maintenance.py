@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from .._engine.conditions import Condition, Progress, Reason
-from .._engine.plan import Plan
+from .._engine.plan import Plan, patch_step
 from .._fleet.fleet import Fleet
 from .._fleet.node_labels import SKIP_LABEL
 from .admission import PodAdmission
@@ -18,7 +18,8 @@ from .node_state import NodeUpgradeState
 from .pending import host_work_condition, impact_of, in_progress_condition
 from .planner import predicted_evictions
 from .record import Purpose, UpgradeState
-from .state_machine import NodeStateMachine, Orders
+from .started_nodes import restore_cordons
+from .state_machine import NodeStateMachine, Orders, start_node
 from .units import Unit
 
 
@@ -32,9 +33,7 @@ def plan_maintenance(
         plan = Plan.of(host_work_condition(node, "it").on_node(node.name))
     elif node.is_in_progress and node.is_under_maintenance and not node.record.work:
         plan = machine.advance()
-    elif node.is_in_progress and (
-        node.record.purpose == Purpose.RETURN_TO_SERVICE or node.state == UpgradeState.FAILED
-    ):
+    elif node.is_in_progress and (not node.is_upgrading or node.state == UpgradeState.FAILED):
         plan = machine.enter(
             UpgradeState.EVICT, "taken for maintenance", purpose=Purpose.MAINTENANCE.value, holder=holder, work={}
         )
@@ -43,9 +42,13 @@ def plan_maintenance(
     elif node.is_skipped:
         skipped = Condition.stalled(Reason.UPGRADE_SKIPPED, "", f"it is labelled {SKIP_LABEL}.", "Remove the label.")
         return Plan(conditions=[skipped.on_node(node.name)], unstartable_nodes=[skipped.on_node(node.name)])
-    elif denial := protected_pod(node) or budget.admit(unit, [node], may_wait=False)[1]:
+    elif denial := protected_pod(node) or budget.admit(unit, [] if node.is_quarantined else [node], may_wait=False)[1]:
         plan = Plan.of(denial.on_node(node.name))
         plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
+    elif node.is_quarantined:
+        # It is out of service already, so it needs no slot.
+        started = start_node(node, now, "", purpose=Purpose.MAINTENANCE.value, holder=holder)
+        plan = Plan([patch_step(node.manifest, started, "taken for maintenance", log_progress=True)])
     else:
         budget.take(unit)
         start = budget.start_step(node, now, {"purpose": Purpose.MAINTENANCE.value, "holder": holder})
@@ -59,6 +62,8 @@ def plan_maintenance(
 
 
 def plan_return(node: NodeUpgradeState, now: datetime, retried_checks: Set[str] = frozenset()) -> Plan:
+    if node.quarantine and not (node.is_under_maintenance or node.record.purpose == Purpose.RETURN_TO_SERVICE):
+        return Plan(restore_cordons([node]), conditions=[node.quarantine.condition.on_node(node.name)])
     if not node.is_in_progress:
         if node.manifest.is_cordoned:
             return Plan(warnings=[f"{node.name} stays cordoned, because somebody else cordoned it."])

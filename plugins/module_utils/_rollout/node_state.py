@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -17,6 +17,7 @@ from .._fleet.gpu_pods import GpuUse, pod_names
 from .._fleet.jobs.job import Job, Jobs
 from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import NODE_NOT_READY, has_failed, has_failing_manager
+from .._fleet.quarantine import Quarantine, quarantine_of
 from .._k8s.objects import Manifest
 from .._k8s.selectors import Selector
 from .._k8s.views import DaemonSet, Node, Pod
@@ -29,6 +30,7 @@ from .record import (
     UpgradeRecord,
     UpgradeState,
     is_in_progress,
+    is_with_quarantine_task,
     pending_taint,
     state_of,
 )
@@ -61,6 +63,10 @@ class PodLister(Protocol):
 
     @property
     def jobs(self) -> Jobs: ...
+
+    @property
+    def quarantined_nodes(self) -> Set[str]:
+        """Return the names of the quarantined nodes of all pools."""
 
     def expected_end(self, job: Job) -> datetime | None: ...
 
@@ -173,6 +179,20 @@ class NodeUpgradeState:
         return is_in_progress(self.manifest)
 
     @cached_property
+    def quarantine(self) -> Quarantine | None:
+        return quarantine_of(self.manifest)
+
+    @property
+    def is_quarantined(self) -> bool:
+        """Return whether rollouts have to go round the node because of its quarantine."""
+        return self.quarantine is not None
+
+    @property
+    def is_known_to_be_sick(self) -> bool:
+        """A person's quarantine blames the node. The operator's does not, since a bad driver causes faults too."""
+        return self.quarantine is not None and not self.quarantine.is_automatic
+
+    @cached_property
     def domain(self) -> str:
         """Return its topology domain, or an empty string if it has none."""
         key = self.policy.topology_key
@@ -217,7 +237,7 @@ class NodeUpgradeState:
     @property
     def is_advancing(self) -> bool:
         """Any upgrade run takes such a node further. A node under maintenance waits for gpu_node instead."""
-        return self.is_in_progress and not self.is_under_maintenance
+        return self.is_in_progress and not (self.is_under_maintenance or is_with_quarantine_task(self.manifest))
 
     @property
     def is_upgrading(self) -> bool:
@@ -231,7 +251,7 @@ class NodeUpgradeState:
     @property
     def is_watched(self) -> bool:
         """Return whether the node's health says something about a rollout."""
-        return bool(self.driver_pods) and not self.incompatibility
+        return bool(self.driver_pods) and not (self.incompatibility or self.is_known_to_be_sick)
 
     @property
     def parallel_limit_name(self) -> str:
@@ -259,7 +279,7 @@ class NodeUpgradeState:
         if self.needs_upgrade:
             return True
         was_never_outdated = self.is_untouched and self.has_ready_driver
-        return self.is_upgrading and self.expects_driver and not (was_never_outdated or self.is_skipped)
+        return self.is_upgrading and self.expects_driver and not (was_never_outdated or self.is_left_out)
 
     @property
     def is_up_to_date(self) -> bool:
@@ -348,13 +368,19 @@ class NodeUpgradeState:
         return self.manifest.labels.get(SKIP_LABEL) == "true"
 
     @property
-    def is_failed_and_skipped(self) -> bool:
-        return bool(self.record.failed_in_state) and self.is_skipped
+    def is_left_out(self) -> bool:
+        """Return whether no rollout starts the node, or waits for it."""
+        return self.is_skipped or self.is_quarantined
+
+    @property
+    def has_left_rollout(self) -> bool:
+        """Return whether a rollout that has started the node no longer counts on it."""
+        return self.is_quarantined or (bool(self.record.failed_in_state) and self.is_skipped)
 
     @property
     def has_given_up_slot(self) -> bool:
-        """A failed node may never recover, so it holds no slot once it is skipped, accepted or tolerated."""
-        return self.is_excused or self.is_failed_and_skipped
+        """A failed node may never recover, so it holds no slot once it is left out, accepted or tolerated."""
+        return self.is_excused or self.has_left_rollout
 
     @property
     def has_broken_driver(self) -> bool:
@@ -365,8 +391,18 @@ class NodeUpgradeState:
         )
 
     @property
+    def has_failed_in_quarantine(self) -> bool:
+        """Return whether a failure in its record is one of a node that was known to be sick by then."""
+        if self.record.purpose == Purpose.RELEASE:
+            return True
+        return self.quarantine is not None and 0 < self.quarantine.since < self.record.started
+
+    @property
     def halts_its_pool(self) -> bool:
-        has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and self.has_broken_driver)
+        if self.has_failed_in_quarantine:
+            return False
+        is_suspect = self.has_broken_driver or (self.is_quarantined and not self.is_known_to_be_sick)
+        has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and is_suspect)
         # A failure of the work on its host says nothing about the driver pods.
         return bool(has_failed_here) and not (self.is_skipped or self.is_excused or self.record.work)
 

@@ -14,6 +14,7 @@ from .._fleet.fleet import DriverPod, Fleet
 from .._fleet.node_labels import is_gpu_node, is_paused, wants_driver
 from .._fleet.pod_conditions import has_failed, has_failing_manager, untolerated_taint
 from .._fleet.pools import Pool
+from .._fleet.quarantine import is_quarantined
 from .._k8s.kinds import CONFIG_MAP
 from .._k8s.objects import files_of
 from .._k8s.pod_spec import ConfigMapVolume, PodSpec
@@ -73,7 +74,7 @@ class Observer:
         return [
             self._observe(node)
             for node in nodes
-            if is_gpu_node(node) or is_in_progress(node) or node.name in assumed_gpu_nodes
+            if is_gpu_node(node) or is_in_progress(node) or is_quarantined(node) or node.name in assumed_gpu_nodes
         ]
 
     def _observe(self, node: Node) -> NodeUpgradeState:

@@ -39,7 +39,7 @@ from .record import Purpose, UpgradeState, is_in_progress
 _HOW_TO_UPGRADE = "the upgrade playbook, or driver_upgrade"
 
 
-def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False) -> Plan:
+def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False, is_drain_only: bool = False) -> Plan:
     """Return a plan without steps that lists the nodes, the pods that they would lose, and what would block them.
 
     A forecast says what happens to each Job, which makes the general warning about them needless.
@@ -48,7 +48,7 @@ def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False) 
     evicted: list[Pod] = []
     awaited: dict[str, Pod] = {}
     for node in sorted(nodes, key=lambda node: node.name):
-        if node.is_advancing and not node.needs_upgrade:
+        if node.is_advancing and not (node.needs_upgrade or is_drain_only):
             continue
         drain = plan_drain(node)
         evicted += drain.to_evict
@@ -147,6 +147,7 @@ class PendingUpgrades:
         nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
         holds = {node.name: hold for node in nodes if (hold := self._hold_on(node))}
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
+        upgrading = [node for node in upgrading if not node.is_quarantined]
         affected = [node for node in upgrading if node.name not in holds or holds[node.name].reason in HOLDS_THAT_END]
         # The operator skips the impact of queued nodes, because watching all pods would wake it for every pod event.
         listed = [node for node in affected if node.is_in_progress or not (self._in_operator or node.is_skipped)]
@@ -172,6 +173,8 @@ class PendingUpgrades:
         return plan
 
     def _hold_on(self, node: NodeUpgradeState) -> Condition | None:
+        if node.quarantine:
+            return node.quarantine.condition
         if node.is_skipped or node.pool not in self._holds:
             return None
         holds = self._holds[node.pool]

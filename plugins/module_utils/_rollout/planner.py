@@ -24,9 +24,9 @@ from .interruption import RolloutEvictor
 from .jobs.evictor import evict_pods
 from .neighbours import maintenance_notices
 from .node_state import NodeUpgradeState
-from .record import STATE_LABEL, UpgradeState, is_in_progress
+from .record import STATE_LABEL, Purpose, UpgradeState, is_in_progress
 from .run_options import RunOptions
-from .started_nodes import advance_node, keep_maintained_nodes_drained, withdraw_needless_notices
+from .started_nodes import advance_node, keep_maintained_nodes_drained, restore_cordons, withdraw_needless_notices
 from .state_machine import delete_driver_pods
 
 
@@ -79,6 +79,10 @@ def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: 
         plan += _report_rollout(gate, nodes)
     to_close = {name: unit for evictor in evictors.values() for name, unit in evictor.to_close.items()}
     plan += plan_due_nodes(rollouts, budget, options, to_close, now)
+    plan.steps += restore_cordons(nodes, {step.key for step in plan.steps})
+    plan.conditions += [
+        node.quarantine.condition.on_node(node.name) for node in nodes if node.quarantine and node.is_quarantined
+    ]
     _add_countdown(plan)
     return plan
 
@@ -95,6 +99,9 @@ def predicted_steps(nodes: Sequence[NodeUpgradeState]) -> list[Step]:
 
 def predicted_evictions(node: NodeUpgradeState) -> list[Step]:
     drain = plan_drain(node)
+    if node.record.purpose == Purpose.QUARANTINE_DRAIN:
+        refused = {blocker.pod for blocker in drain.denied_by_policy}
+        return evict_pods([pod for pod in drain.to_evict if pod.qualified_name not in refused])
     return [] if drain.denied_by_policy else evict_pods(drain.to_evict)
 
 

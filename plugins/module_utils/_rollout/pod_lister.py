@@ -14,6 +14,7 @@ from .._fleet.jobs.job import Job, Jobs
 from .._fleet.jobs.owners import Owners
 from .._fleet.node_labels import ALL_OPERANDS_LABEL, is_paused
 from .._fleet.pod_conditions import diagnose_pod
+from .._fleet.quarantine import is_quarantined
 from .._fleet.workloads import by_node
 from .._k8s.kinds import DAEMON_SET, POD, POD_DISRUPTION_BUDGET, Key
 from .._k8s.names import OPERAND_LABEL
@@ -52,6 +53,10 @@ class SnapshotPodLister:
     @property
     def jobs(self) -> Jobs:
         return self._gpu_pods.jobs
+
+    @cached_property
+    def quarantined_nodes(self) -> set[str]:
+        return {node.name for node in self._snapshot.nodes() if is_quarantined(node)}
 
     def expected_end(self, job: Job) -> datetime | None:
         return self._owners.expected_end(job)

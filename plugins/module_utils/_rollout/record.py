@@ -13,6 +13,7 @@ from typing import Any
 
 from .._common.data import Json, compact, dig, merged
 from .._fleet.node_labels import SKIP_LABEL as SKIP_LABEL
+from .._fleet.quarantine import Quarantine, is_quarantined, keep_quarantined, quarantine_of, update_quarantine
 from .._k8s.names import (
     AUTO_UPGRADE_ANNOTATION,
     KARPENTER_DO_NOT_DISRUPT,
@@ -55,6 +56,9 @@ class Purpose(StrEnum):
     MAINTENANCE = "maintenance"
     # This lasts from gpu_node's `serving` until the node has validated.
     RETURN_TO_SERVICE = "return"
+    # Only the task that has begun one of these two on a quarantined node takes it further.
+    QUARANTINE_DRAIN = "quarantine-drain"
+    RELEASE = "release"
 
 
 BEFORE_RESTART = (UpgradeState.CORDON, UpgradeState.WAIT_FOR_JOBS, UpgradeState.EVICT, UpgradeState.DRAIN)
@@ -84,6 +88,8 @@ class UpgradeRecord:
     failed_in_state: str = ""
     # These are the short UIDs of the pods to evict and of their controllers, which show when a pod has come back.
     evicted: list[str] = field(default_factory=list)
+    # A release from quarantine restarts the operands' pods that have these UIDs.
+    pods_to_restart: list[str] = field(default_factory=list)
     we_set_auto_upgrade: bool = False
     # These are the deploy labels that we paused.
     paused: list[str] = field(default_factory=list)
@@ -149,6 +155,15 @@ def state_of(node: Node) -> UpgradeState | None:
 
 def is_in_progress(node: Node) -> bool:
     return state_of(node) in _IN_PROGRESS
+
+
+def is_with_quarantine_task(node: Node) -> bool:
+    """Return whether a quarantined node is being drained or released."""
+    quarantine = quarantine_of(node)
+    if quarantine is None:
+        return False
+    purpose = UpgradeRecord.of(node).purpose
+    return purpose == Purpose.QUARANTINE_DRAIN or (purpose == Purpose.RELEASE and quarantine.is_being_released)
 
 
 def enter_state(node: Node, state: UpgradeState, now: int, **changes: Any) -> Node:
@@ -228,8 +243,8 @@ def _paused_in_format_1(node: Node) -> list[str]:
 
 
 def release_node(node: Node, state: UpgradeState | None) -> Node:
-    """Undo everything that we did to the node, and leave it with this state label."""
-    if node.is_cordoned and node.annotations.get(WAS_CORDONED_ANNOTATION) != "true":
+    """Undo everything that we did to the node, and leave it with this state label. A quarantine stays in force."""
+    if node.is_cordoned and node.annotations.get(WAS_CORDONED_ANNOTATION) != "true" and not is_quarantined(node):
         node = merged(node, {"spec": {"unschedulable": None}})
     record = UpgradeRecord.of(node)
     annotations: Json = dict.fromkeys(
@@ -239,4 +254,14 @@ def release_node(node: Node, state: UpgradeState | None) -> Node:
         annotations[AUTO_UPGRADE_ANNOTATION] = None
     annotations |= {key: record.annotated[key] for key in _AUTOSCALER_ANNOTATIONS if key in record.annotated}
     labels = {STATE_LABEL: state.value if state else None}
-    return resume_operands(node).with_metadata(labels=labels, annotations=annotations)
+    return keep_quarantined(resume_operands(node).with_metadata(labels=labels, annotations=annotations))
+
+
+def set_aside(node: Node) -> Node:
+    """End the work on a quarantined node. Its release will expect the GPUs that it had before that work."""
+    record, quarantine = UpgradeRecord.of(node), quarantine_of(node) or Quarantine()
+    # Maintenance may have changed its MIG layout.
+    is_for_driver = record.purpose == Purpose.UPGRADE or record.work.get("action") == "HostDriver"
+    if is_for_driver and record.gpus and record.started <= quarantine.since:
+        node = update_quarantine(node, gpus=record.gpus)
+    return release_node(update_quarantine(node, is_being_released=False), None)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
 from .._engine.plan import Plan, Step, patch_step
-from .._k8s.kinds import NODE
+from .._fleet.quarantine import keep_quarantined
+from .._k8s.kinds import NODE, Key
 from .._k8s.views import Node
 from .budget import DisruptionBudget
 from .drain import plan_drain
@@ -40,7 +41,8 @@ def advance_node(
     )
     machine = options.machine(node, now, orders, evictor)
     has_failed_to_return = node.record.purpose == Purpose.RETURN_TO_SERVICE and node.record.failed_in_state
-    if has_failed_to_return and node.needs_upgrade and options.covers(node) and not gate.hold_on(node):
+    is_due = node.needs_upgrade and options.covers(node) and not node.is_quarantined
+    if has_failed_to_return and is_due and not gate.hold_on(node):
         plan = machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
     else:
         plan = machine.advance()
@@ -84,3 +86,13 @@ def keep_maintained_nodes_drained(nodes: Sequence[NodeUpgradeState]) -> list[Ste
             if drained != node.manifest:
                 steps.append(patch_step(node.manifest, drained, "kept drained for maintenance", log_progress=True))
     return steps
+
+
+def restore_cordons(nodes: Sequence[NodeUpgradeState], written: Collection[Key] = ()) -> list[Step]:
+    """Cordon the quarantined nodes that somebody has uncordoned. Those in `written` have a step already."""
+    kept = ((node.manifest, keep_quarantined(node.manifest)) for node in nodes if node.quarantine)
+    return [
+        patch_step(before, after, "kept in quarantine", log_progress=True)
+        for before, after in kept
+        if after != before and before.key not in written
+    ]

@@ -41,6 +41,7 @@ from .record import (
     record_evictions,
     release_node,
     resume_operands,
+    set_aside,
     with_pending_taint,
     without_our_pause,
 )
@@ -103,6 +104,8 @@ class NodeStateMachine(Stage):
 
     def advance(self) -> Plan:
         node, record = self._node, self._record
+        if node.is_quarantined and not node.is_under_maintenance:
+            return self._leave_to_quarantine()
         if not record.since:
             return self.enter(node.state or UpgradeState.CORDON, "its upgrade is resumed")
         if (protected := protect_from_autoscalers(self._manifest)) != self._manifest:
@@ -115,7 +118,7 @@ class NodeStateMachine(Stage):
             return self._release(
                 UpgradeState.REQUIRED, "back in service with its old driver, as its rollout is aborted"
             )
-        is_replacing = any(pod.uid in record.pods_to_replace for pod in node.driver_pods)
+        is_replacing = self._is_replacing
         if node.incompatibility and node.is_upgrading and (is_replacing or node.is_untouched):
             return self._release(UpgradeState.REQUIRED, "back in service, as its GPUs cannot run the new driver")
         is_due = (node.needs_upgrade or node.is_changing_placement) and not self._orders.is_aborted
@@ -129,6 +132,17 @@ class NodeStateMachine(Stage):
         if node.state in BEFORE_RESTART and not record.pods_to_replace and has_its_driver:
             return self._release(UpgradeState.DONE, "back in service, as it needs no upgrade any more")
         return self._wait_for_driver() or self._wait_for_validator() or self._health.verify() or self._uncordon()
+
+    @property
+    def _is_replacing(self) -> bool:
+        return any(pod.uid in self._record.pods_to_replace for pod in self._node.driver_pods)
+
+    def _leave_to_quarantine(self) -> Plan:
+        """End the work on a quarantined node. A driver that any run may delete by now does not stay behind."""
+        node = self._node
+        if self._is_replacing and not (node.incompatibility or node.pod_lister.gpu_pods(node.name)):
+            return self._replace_driver()
+        return self._health.remove_pods() or self._patch(set_aside(self._manifest), "left in quarantine")
 
     def _check_preconditions(self) -> Plan | None:
         """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""

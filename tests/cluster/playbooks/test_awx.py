@@ -8,6 +8,9 @@ import sys
 import pytest
 import yaml
 
+from plugins.module_utils._fleet.quarantine import quarantine_of
+from plugins.module_utils._k8s.views import Node
+
 from ...lab import ansible
 from ...lab.api import eventually
 from ...lab.awx import stand_in
@@ -100,6 +103,13 @@ def test_every_template_runs_and_publishes_its_outcome(lab, api, launch, tmp_pat
     node = f"-i gpu-0, -c local -e ansible_python_interpreter={sys.executable} -e upgrade_scheduler=kubernetes"
     maintained = launch("GPU maintenance", options=node, maintain_tasks="note.yml", upgrade_node_name="gpu-0")
     assert (maintained["gpufleet_maintain"]["impact"]["upgrades"], (tmp_path / "done").exists()) == (["gpu-0"], True)
+
+    reason = 'it\'s {{ "Xid" }} 79'
+    sick = {"quarantine_nodes": "gpu-0", "quarantine_reason": reason, "awx_user_name": "alice"}
+    assert reasons_of(launch("GPU quarantine", **sick)["gpufleet_quarantine"]) == {"Quarantined"}
+    quarantine = quarantine_of(Node(api.get("Node", "gpu-0")))
+    assert (quarantine.by, quarantine.reason) == ("alice", reason)
+    assert launch("GPU quarantine", **sick, quarantine_state="released")["gpufleet_quarantine"]["ready"]
 
     eventually(lambda: any(pod["spec"].get("nodeName") for pod in api.list("Pod", JOBS)), "the job to come back")
     refused = launch("GPU uninstall", fails=True)["gpufleet_uninstall"]

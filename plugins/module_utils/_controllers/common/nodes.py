@@ -26,6 +26,7 @@ from ..._fleet.node_labels import (
     wants_driver,
     with_deploy_labels,
 )
+from ..._fleet.quarantine import is_quarantined, keep_quarantined
 from ..._fleet.workloads import by_node
 from ..._k8s.names import AUTO_UPGRADE_ANNOTATION, GPU_RECORD_ANNOTATION
 from ..._k8s.views import Node, Pod
@@ -70,13 +71,13 @@ class _NodeLabeller:
 
     def label(self, node: Node) -> Node:
         """Add the node's patch to the plan, and return the node as the plan leaves it."""
-        after = self._with_deploy_labels(node)
+        after = keep_quarantined(self._with_deploy_labels(node))
         is_deselected = self._deselects_driver(node, after)
         is_blocked = self._compatibility.blocker(after) is not None
         record = self._compatibility.record_for(after, is_blocked=is_blocked) if runs_operands(after) else GpuRecord()
         if not is_blocked:
             after = self._with_placement(node, after, is_deselected=is_deselected)
-        if (runs_operands(after) or is_deselected) and not is_in_progress(node):
+        if (runs_operands(after) or is_deselected) and not (is_in_progress(node) or is_quarantined(node)):
             after = self._with_auto_upgrade_annotation(after, is_blocked=is_blocked)
 
         # A driver that is installed on the host stays, whatever the labels say.
@@ -87,8 +88,8 @@ class _NodeLabeller:
         if loses_driver and (denial := self.guard.denial_reason({node.name}, action)):
             self.plan.conditions.append(denial.about("driver").with_progress(Progress.WAITING))
             return node
-        is_changed, after = after["metadata"] != node["metadata"], record.written_to(after)
-        if after["metadata"] != node["metadata"]:
+        is_changed, after = _differs(node, after), record.written_to(after)
+        if _differs(node, after):
             why = "its operands stop" if is_deselected else describe_change(node, after)
             self.plan.steps.append(replace(patch_step(node, after, why), is_bookkeeping=not is_changed))
             if loses_driver:
@@ -130,6 +131,10 @@ class _NodeLabeller:
         if node.annotations.get(AUTO_UPGRADE_ANNOTATION) == value:
             return node
         return node.with_metadata(annotations={AUTO_UPGRADE_ANNOTATION: value})
+
+
+def _differs(node: Node, after: Node) -> bool:
+    return after["metadata"] != node["metadata"] or after.is_cordoned != node.is_cordoned
 
 
 def _has_auto_upgrade(fleet: Fleet, node: Node) -> bool:
@@ -183,7 +188,9 @@ def without_our_labels(node: Node) -> Node:
         labels.append(MIG_STATE_LABEL)
     if not is_in_progress(node):
         labels.append(STATE_LABEL)
-    annotations = [OUR_LABELS_ANNOTATION, AUTO_UPGRADE_ANNOTATION, GPU_RECORD_ANNOTATION]
+    annotations = [OUR_LABELS_ANNOTATION, GPU_RECORD_ANNOTATION]
+    if not is_quarantined(node):
+        annotations.append(AUTO_UPGRADE_ANNOTATION)
     return node.with_metadata(labels=dict.fromkeys(labels), annotations=dict.fromkeys(annotations))
 
 

@@ -1,4 +1,4 @@
-"""This module reads the state of Slurm's nodes, and drains and resumes one.
+"""This module reads the state of Slurm's nodes, and drains, resumes, quarantines and releases one.
 
 It uses the programs' text output, because their JSON differs between Slurm's versions.
 """
@@ -17,11 +17,17 @@ from ..facts import hostname
 
 # Slurm appends its own news to a reason, as in " : Not responding". Whoever edits it otherwise takes the drain over.
 _OUR_REASON = re.compile(r"gpufleet: [a-z]+( failed)?( : .*)?")
+# A quarantine has no record but this reason. It keeps the reason of an earlier drain, which is restored at its end.
+_QUARANTINE_REASON = re.compile(
+    r"gpufleet: quarantined by (?P<by>\S*):(?P<reason>.*?)(?: \[was: (?P<earlier>.*)\])?(?: : [^\]]*)?"
+)
+# Slurm gives these reasons by itself, to a node that has been down.
+_SLURMS_OWN_REASON = re.compile(r"Not responding|Node unexpectedly rebooted.*")
 # With any of these flags, somebody has taken the node out of service and has given a reason.
 _OUT_OF_SERVICE = {"drain", "down", "fail"}
 _BUSY = {"allocated", "mixed", "completing"}
 _NOT_RUNNING = "PENDING,CANCELLED,COMPLETED,FAILED,TIMEOUT,NODE_FAIL,PREEMPTED,BOOT_FAIL,DEADLINE,OUT_OF_MEMORY"
-_NODE_FIELDS = "NodeList:200|,StateComplete:200|,Reason:500"
+_NODE_FIELDS = "NodeList:200|,StateComplete:200|,Timestamp:30|,Gres:500|,Reason:2000"
 # The job's name comes last, because it can hold any character.
 _JOB_FIELDS = "%i|%u|%T|%S|%e|%l|%N|%b|%j"
 _COMMAND_SECONDS, _POLL_SECONDS = 60, 5
@@ -37,6 +43,13 @@ class SlurmJob(TypedDict):
     end: int | None
 
 
+class SlurmQuarantine(TypedDict):
+    by: str
+    reason: str
+    since: int
+    earlier_reason: str
+
+
 class SlurmNode(TypedDict):
     state: str
     reason: str
@@ -45,6 +58,9 @@ class SlurmNode(TypedDict):
     # Slurm can hide other users' jobs, so a node may be busy although no job is listed.
     is_busy: bool
     jobs: list[SlurmJob]
+    quarantine: SlurmQuarantine | None
+    # Slurm's configuration gives it this many whole GPUs.
+    configured_gpus: int
 
 
 def own_node_name() -> str:
@@ -57,15 +73,16 @@ def cluster_name() -> str:
     return match[1] if match else ""
 
 
-def read_nodes(names: Sequence[str]) -> dict[str, SlurmNode]:
+def read_nodes(names: Sequence[str], *, with_quarantined: bool = False) -> dict[str, SlurmNode]:
     """Return those of the nodes that Slurm knows. States are read first, so a drained node has no job but these."""
     nodes: dict[str, SlurmNode] = {}
-    only_own = [f"--nodes={names[0]}"] if len(names) == 1 else []
+    only_own = [f"--nodes={names[0]}"] if len(names) == 1 and not with_quarantined else []
     wanted = set(names)
     for line in _run("sinfo", "--noheader", "--all", "--Node", f"--Format={_NODE_FIELDS}", *only_own).splitlines():
-        name, state, reason = (field.strip() for field in [*line.split("|", 2), "", ""][:3])
-        if name in wanted:
-            nodes[name] = _node(state, reason)
+        name, state, since, resources, reason = (field.strip() for field in [*line.split("|", 4), "", "", "", ""][:5])
+        node = _node(state, since, resources, reason)
+        if name in wanted or (with_quarantined and node["quarantine"]):
+            nodes[name] = node
     for job, its_nodes in _read_jobs() if nodes else ():
         for name in nodes.keys() & its_nodes:
             nodes[name]["jobs"].append(job)
@@ -95,6 +112,42 @@ def resume(name: str, node: SlurmNode) -> None:
         _run("scontrol", "update", f"NodeName={name}", "State=RESUME")
 
 
+def quarantine(name: str, node: SlurmNode, by: str, reason: str, *, dry_run: bool = False) -> bool:
+    """Drain the node with a reason that says who and why, and return whether that is a change."""
+    # scontrol drops a double quote at the end, and the other two would read as parts of our format.
+    reason = re.sub(r" +:", ":", reason).replace('"', "'").replace("[was:", "(was:").lstrip(": ")
+    present = node["quarantine"]
+    if present and reason in ("", present["reason"]):
+        return False
+    if present:
+        earlier = present["earlier_reason"]
+    else:
+        earlier = "" if node["is_our_drain"] or _SLURMS_OWN_REASON.fullmatch(node["reason"]) else node["reason"]
+    text = f"gpufleet: quarantined by {by.replace(' ', '_')}: {reason}".strip() + (
+        f" [was: {earlier}]" if earlier else ""
+    )
+    if not dry_run:
+        _run("scontrol", "update", f"NodeName={name}", "State=DRAIN", f"Reason={text}")
+    return True
+
+
+def release(name: str, node: SlurmNode) -> None:
+    if present := node["quarantine"]:
+        earlier = present["earlier_reason"]
+        _run(
+            "scontrol",
+            "update",
+            f"NodeName={name}",
+            *(["State=DRAIN", f"Reason={earlier}"] if earlier else ["State=RESUME"]),
+        )
+
+
+def requeue(job_id: str) -> str:
+    """Return why Slurm refuses, as it does for an interactive job or one with --no-requeue, or an empty string."""
+    result = try_run("scontrol", "requeue", job_id, timeout=_COMMAND_SECONDS)
+    return " ".join(result.output_tail.split()) if result.returncode else ""
+
+
 def expand_hostlist(hostlist: str) -> Iterator[str]:
     """Yield each name in a list such as `gpu[01-03,07],rack[1-2]-n[1-8]`."""
     for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
@@ -108,7 +161,7 @@ def _expand_ranges(ranges: str) -> Iterator[str]:
         yield from (str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1))
 
 
-def _node(state: str, reason: str) -> SlurmNode:
+def _node(state: str, since: str, resources: str, reason: str) -> SlurmNode:
     flags = set(re.findall(r"[a-z_]+", state))
     is_out_of_service = bool(flags & _OUT_OF_SERVICE)
     return {
@@ -119,7 +172,27 @@ def _node(state: str, reason: str) -> SlurmNode:
         "is_our_drain": "drain" in flags and bool(_OUR_REASON.fullmatch(reason)),
         "is_busy": bool(flags & _BUSY),
         "jobs": [],
+        "quarantine": _quarantine(reason, since) if is_out_of_service else None,
+        "configured_gpus": _whole_gpus(resources),
     }
+
+
+def _quarantine(reason: str, since: str) -> SlurmQuarantine | None:
+    match = _QUARANTINE_REASON.fullmatch(reason)
+    if match is None:
+        return None
+    return {
+        "by": match["by"],
+        "reason": match["reason"].strip(),
+        "since": int(since) if since.isdecimal() else 0,
+        "earlier_reason": match["earlier"] or "",
+    }
+
+
+def _whole_gpus(resources: str) -> int:
+    """Count the GPUs in a list such as `gpu:h100:8(S:0-1),shard:64`. A type such as `1g.10gb` is a MIG instance."""
+    entries = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)(?=$|[,(])", resources)
+    return sum(int(count) for kind, count in entries if not re.search(r"\dg\.\d+gb", kind))
 
 
 def _read_jobs() -> Iterator[tuple[SlurmJob, set[str]]]:

@@ -39,7 +39,9 @@ def run_host_report(module: AnsibleModule) -> Json:
             cluster = params["slurm_cluster"] or slurm.cluster_name()
             if awaited := order.get("awaited_nodes"):
                 slurm.wait_for_a_node(awaited, order["wait_seconds"])
-            nodes = slurm.read_nodes([node_name, *order.get("survey", [])])
+            nodes = slurm.read_nodes(
+                [node_name, *order.get("survey", [])], with_quarantined=order.get("lists_quarantined", False)
+            )
             report["slurm"] = {"cluster": cluster, "nodes": nodes}
         except HostError as error:
             # Slurm's controller may only be restarting, so the rollout waits for it.

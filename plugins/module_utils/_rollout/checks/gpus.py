@@ -53,7 +53,10 @@ def _unallocatable_gpus(inventory: GpuInventory) -> GpuFault | None:
 def _missing_gpus(node: NodeUpgradeState, inventory: GpuInventory) -> GpuFault | None:
     """With another layout or another way of sharing, the number from before says nothing."""
     before = {name: count for name, count in node.record.gpus.items() if isinstance(count, int)}
-    if inventory.layout == node.record.gpu_layout and (shortfall := _shortfall(before, inventory.capacity)):
+    shortfall = _shortfall(before, inventory.capacity) if inventory.layout == node.record.gpu_layout else None
+    if node.quarantine:
+        shortfall = shortfall or _shortfall(node.quarantine.expected_gpus(node.manifest), inventory.capacity)
+    if shortfall:
         resource, expected, found = shortfall
         return _count_fault(Reason.GPUS_MISSING, f"it has {found} {resource}, and had {expected}.", found)
     return None

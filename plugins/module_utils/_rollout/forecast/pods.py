@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import replace
 from datetime import datetime
 
@@ -45,6 +45,10 @@ class ForecastPodLister:
     @property
     def jobs(self) -> Jobs:
         return self._jobs
+
+    @property
+    def quarantined_nodes(self) -> Set[str]:
+        return self._snapshot.quarantined_nodes
 
     def expected_end(self, job: Job) -> datetime | None:
         return self._snapshot.expected_end(job)

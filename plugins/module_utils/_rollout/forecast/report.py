@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ..._common.data import Json
+from ..._common.text import MAX_LISTED, truncate_list
 from ..._common.times import format_duration, timestamp
 from ..._engine.conditions import Reason
 from ..._fleet.advice import Advisor, NodeAdvice, group_advice
@@ -43,6 +44,7 @@ _CAUSES = {
     Reason.UNDECLARED_GPU_USE: "it uses a GPU without asking for one",
     Reason.DO_NOT_DISRUPT: "it is marked do-not-disrupt",
     Reason.POD_RETURNED: "it tolerates the cordon",
+    Reason.JOB_ON_QUARANTINED_NODE: "it also runs on a quarantined node",
     Reason.JOB_NOT_APPROVED: "it is not in the approved plan",
     Reason.JOB_ALREADY_INTERRUPTED: "it has reached jobs.maxInterruptions",
 }
@@ -65,7 +67,7 @@ def forecast_upgrade(
 
 
 def _advise(fleet: Fleet, nodes: Sequence[NodeUpgradeState]) -> list[NodeAdvice]:
-    affected = [node for node in nodes if not (node.is_up_to_date or node.is_skipped)]
+    affected = [node for node in nodes if not (node.is_up_to_date or node.is_left_out)]
     manifests, pools = [node.manifest for node in affected], {node.pool for node in affected}
     return Advisor(fleet).advise(manifests, running_versions(affected), pools)
 
@@ -128,6 +130,8 @@ def plan_of_rollouts(
     node_rows = _node_rows(affected, timeline, is_rollback=bool(reverted))
     job_rows = _job_rows(affected, rollouts, timeline, owners, now, is_rollback=bool(reverted))
     notes += _note_long_first_waves(rollouts, timeline)
+    if quarantined := sorted(node.name for node in rollouts.nodes if node.is_quarantined):
+        notes.append(f"Left out, because of a quarantine: {truncate_list(quarantined, MAX_LISTED)}.")
     ends = [row["end"] for row in node_rows if row["end"]]
     pools = sorted({node.pool for node in affected})
     return {
@@ -165,7 +169,7 @@ def _note_long_first_waves(rollouts: AdvancedRollouts, timeline: Timeline) -> li
 
 def _is_affected(node: NodeUpgradeState, rollouts: AdvancedRollouts) -> bool:
     gate = rollouts.gates.get(node.pool)
-    if gate is None or node.is_skipped:
+    if gate is None or node.is_left_out:
         return False
     if node.is_upgrading:
         return node.needs_rollout
@@ -290,7 +294,7 @@ def _owner_rows(nodes: Sequence[NodeUpgradeState], job_rows: Sequence[Json]) -> 
 
 def _why_spared(job: Job, node: NodeUpgradeState, gate: Gate) -> Verdict | None:
     limits = gate.progress.holds.job_limits
-    hold = None if node.never_evicts else limits.hold_on_job(job, node.pod_lister.jobs)
+    hold = None if node.never_evicts else limits.hold_on_job(job, node)
     return Verdict(Outcome.SPARED, _CAUSES[hold.reason]) if hold and not limits.is_being_interrupted(job) else None
 
 

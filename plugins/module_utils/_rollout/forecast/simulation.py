@@ -129,9 +129,9 @@ class Simulation:
         due = []
         for node in rollouts.nodes:
             is_unavailable = node.is_in_progress or node.manifest.is_cordoned or node.manifest.is_not_ready
-            if is_unavailable or node.name in named:
+            if is_unavailable or node.is_quarantined or node.name in named:
                 self._show(node)
-            if node.pool in rollouts.gates and node.needs_upgrade and not (node.is_in_progress or node.is_skipped):
+            if node.pool in rollouts.gates and node.needs_upgrade and not (node.is_in_progress or node.is_left_out):
                 if obstacle := _lasting_obstacle(node, rollouts.gates[node.pool]):
                     self._timeline.obstacles.append(obstacle.on_node(node.name))
                 else:
@@ -167,7 +167,7 @@ class Simulation:
         self._visible[node.name] = replace(
             node, policy=policy, expects_validator=False, startup_timeout=0, inspector=None, awaited_on_linked_nodes=()
         )
-        if node.is_advancing:
+        if node.is_advancing and not node.is_quarantined:
             self._note_start(node)
             if not (node.needs_upgrade or node.record.failed_in_state):
                 self._start_action(node.name)
@@ -201,6 +201,8 @@ class Simulation:
 
     def _apply_to_node(self, before: NodeUpgradeState, written: Node) -> None:
         node = self._visible[before.name] = replace(before, manifest=written)
+        if node.is_quarantined:
+            return
         if node.is_in_progress:
             self._note_start(node)
         if self._is_acting(node) and node.name not in self._ready_at:

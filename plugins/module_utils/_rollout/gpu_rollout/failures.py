@@ -55,7 +55,9 @@ class FailureLog:
         # A node that is to be tried again waits for its DaemonSet to have the target again.
         awaits_target = not self.by_node
         for node in nodes:
-            has_failed = node.halts_its_pool and (node.state == UpgradeState.FAILED or node.has_broken_driver)
+            has_failed = node.halts_its_pool and (
+                node.state == UpgradeState.FAILED or node.has_broken_driver or node.is_quarantined
+            )
             if has_failed and not node.needs_upgrade and not (awaits_target and node.daemonset_outdated):
                 self._add(failure_cause(node), node.manifest.uid, had_validated=False)
 
@@ -91,6 +93,9 @@ class FailureLog:
 
     def _is_over(self, failure: NodeFailure) -> bool:
         node = self._nodes.get(failure.node)
+        if node and node.quarantine and not node.is_skipped:
+            # Its pods may look well, although it has failed a check. Only its release shows that it is healthy.
+            return False
         is_listed = any(started.name == failure.node for started in self._rollout.status.in_progress)
         if node and node.is_upgrading and not node.record.failed_in_state and not is_listed:
             # The node has been started again, and a second failure is a new one.
@@ -109,7 +114,27 @@ def find_node(nodes: Mapping[str, NodeUpgradeState], reference: NodeReference) -
 
 def has_succeeded(rollout: Rollout) -> bool:
     """Return whether some node has been upgraded, and has not failed since."""
-    return rollout.status.upgraded > sum(failure.had_validated for failure in rollout.status.failures)
+    return _successes(rollout) > 0
+
+
+def with_sick_nodes_accepted(rollout: Rollout, nodes: Mapping[str, NodeUpgradeState]) -> Rollout:
+    """Accept the failures of nodes that a person has quarantined, if the change has succeeded at least as often.
+
+    Otherwise nothing shows that the change is not to blame. Nor does anything make up for a failed canary.
+    """
+    spec, status = rollout.spec, rollout.status
+    sick = [
+        failure.node
+        for failure in status.failures
+        if (node := nodes.get(failure.node)) and node.is_known_to_be_sick and failure.node not in spec.canary
+    ]
+    if not sick or _successes(rollout) < len(sick):
+        return rollout
+    return rollout.with_spec(accepted_failures=list(dict.fromkeys([*spec.accepted_failures, *sick])))
+
+
+def _successes(rollout: Rollout) -> int:
+    return rollout.status.upgraded - sum(failure.had_validated for failure in rollout.status.failures)
 
 
 def tolerated_failures(policy: UpgradePolicy, status: GpuRolloutStatus) -> int:

@@ -26,6 +26,7 @@ class Gate:
         self.progress = progress
         self.rollout = progress.rollout
         self._now = now
+        self._left_out = {node.name for node in nodes if node.is_left_out}
         # No node of the pool starts, or loses a job, while this is set.
         self.blocker = self.rollout.problem or self._failure_blocker(nodes)
 
@@ -34,7 +35,7 @@ class Gate:
 
     def may_go_next(self, node: NodeUpgradeState) -> bool:
         """Return whether only its turn keeps a node from starting, whichever run is asked."""
-        if node.is_in_progress or node.is_skipped or not node.needs_upgrade:
+        if node.is_in_progress or node.is_left_out or not node.needs_upgrade:
             return False
         return not (self.blocker or self.hold_on(node) or node.start_blocker or protected_pod(node))
 
@@ -43,7 +44,7 @@ class Gate:
         rollout, holds = self.rollout, self.progress.holds
         has_begun = rollout.status.started_at or not (holds.by_state or holds.by_schedule)
         is_going_on = has_begun and rollout.spec.state != "aborted" and not rollout.is_halted
-        return bool(is_going_on and node.needs_upgrade and not node.is_skipped and rollout.covers(node))
+        return bool(is_going_on and node.needs_upgrade and not node.is_left_out and rollout.covers(node))
 
     def start_wait(self, unit: Unit, budget: DisruptionBudget) -> Condition | None:
         """Return why the unit has to wait for others."""
@@ -62,7 +63,7 @@ class Gate:
 
     def turn_without_slot(self, node: NodeUpgradeState) -> Condition | None:
         """Return why a node that is out of service already, and so needs no slot, has to wait for others."""
-        canaries = self.rollout.spec.canary
+        canaries = [name for name in self.rollout.spec.canary if name not in self._left_out]
         if canaries and node.name not in canaries and not has_succeeded(self.rollout):
             return Condition.stalled(
                 Reason.WAITING_FOR_CANARY, "", f"waiting for the canary {truncate_list(canaries)}."

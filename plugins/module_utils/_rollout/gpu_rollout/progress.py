@@ -18,7 +18,7 @@ from ..drain import plan_drain, protected_pod
 from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
 from ..units import sharing_jobs
-from .failures import FailureLog, find_node, halting_failures, has_succeeded
+from .failures import FailureLog, find_node, halting_failures, has_succeeded, with_sick_nodes_accepted
 from .holds import Holds, group_by_condition
 from .interrupted_jobs import has_evictions_left, without_finished_evictions
 from .lifecycle import Target
@@ -74,6 +74,7 @@ def observe_progress(
     unhealthy = [NodeReference.model_construct(name=node.name, uid=node.manifest.uid) for node in health.unhealthy]
     rollout = log.written_to(rollout).with_status(unhealthy=unhealthy)
 
+    rollout = with_sick_nodes_accepted(rollout, all_nodes)
     halting = halting_failures(rollout, policy)
     excused = _excused_nodes(rollout, halting)
     active = [all_nodes[started.name] for started in status.in_progress if started.name not in excused]
@@ -107,7 +108,7 @@ def _track_started_nodes(
     in_progress, upgraded, seconds = {}, status.upgraded, status.node_seconds
     for started in status.in_progress:
         node = find_node(all_nodes, started)
-        if node is None or node.is_failed_and_skipped:
+        if node is None or node.has_left_rollout:
             continue
         if node.is_with_rollout:
             in_progress[started.name] = started
@@ -115,14 +116,14 @@ def _track_started_nodes(
             upgraded += 1
             seconds += max(round((now - datetime.fromisoformat(started.started_at)).total_seconds()), 1)
     for node in nodes:
-        if node.is_upgrading and node.needs_rollout and not node.is_failed_and_skipped and node.name not in in_progress:
+        if node.is_upgrading and node.needs_rollout and not node.has_left_rollout and node.name not in in_progress:
             started = StartedNode.model_construct(name=node.name, uid=node.manifest.uid, started_at=timestamp(now))
             in_progress[node.name] = started
     return rollout.with_status(in_progress=list(in_progress.values()), upgraded=upgraded, node_seconds=seconds)
 
 
 def _due_nodes(nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
-    return [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_skipped)]
+    return [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_left_out)]
 
 
 def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:

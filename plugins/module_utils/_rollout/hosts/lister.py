@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -51,6 +51,11 @@ class HostPodLister:
     @cached_property
     def jobs(self) -> Jobs:
         return Jobs([*(self._cluster.jobs.all if self._cluster else ()), *self._slurm_jobs])
+
+    @property
+    def quarantined_nodes(self) -> Set[str]:
+        """Slurm's are not needed, since its jobs are never interrupted."""
+        return self._cluster.quarantined_nodes if self._cluster else set()
 
     def expected_end(self, job: Job) -> datetime | None:
         if self._cluster is None or job.key in self._slurm_ends:

@@ -52,10 +52,14 @@ def done_in_finished_pools(fleet: HostFleet, request: RolloutRequest) -> set[str
 def note_failures_to_retry(memory: RunMemory, rollouts: Sequence[Rollout], nodes: Sequence[HostState]) -> None:
     """Somebody who runs the playbook again has fixed the cause. A fault that came later needs to be accepted."""
     paused = {rollout.spec.pool for rollout in rollouts if rollout.spec.state == "paused"}
-    in_run = {node.name for node in nodes if node.host and not node.is_skipped and node.pool not in paused}
+    in_run = {node.name for node in nodes if node.host and not node.is_left_out and node.pool not in paused}
+    # Another failure of a quarantined host would not count, so its earlier one has to stay.
+    answerable = in_run - {node.name for node in nodes if node.quarantine}
     failures = (failure for rollout in rollouts for failure in rollout.status.failures)
     memory.retried_failures = {
-        failure.node: failure.failed_at for failure in failures if failure.node in in_run and not failure.had_validated
+        failure.node: failure.failed_at
+        for failure in failures
+        if failure.node in answerable and not failure.had_validated
     }
     memory.retried_orders = {
         node.name: node.order_id
@@ -101,6 +105,7 @@ def with_hosts(rollout: Rollout, nodes: Sequence[HostState]) -> Rollout:
     listed = set(status.due_hosts)
     for node in nodes:
         is_unfinished = not node.is_work_complete if node.is_upgrading and not node.is_untouched else node.is_due
+        is_unfinished = is_unfinished and not node.is_quarantined
         if is_unfinished:
             due.add(node.name)
             done.discard(node.name)

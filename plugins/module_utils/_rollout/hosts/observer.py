@@ -118,6 +118,8 @@ class HostFleet:
             if host and not self.work.only_sets_state:
                 is_new = _needs_driver(host) if self.work.is_driver else bool(steps) and node.name not in done
                 is_due = (is_new or is_left_by_format_1(node, host, self.work)) and node.name not in memory.finished
+            is_left_out = _is_left_out(node, host)
+            is_due = is_due and not is_left_out
             state = HostState.of(
                 node,
                 work=self.work,
@@ -127,13 +129,13 @@ class HostFleet:
                 target=target.driver.checksum if target else "",
                 steps=steps,
                 is_due=is_due,
-                is_done=not is_due and (node.name in done or node.name in memory.finished),
+                is_done=not (is_due or is_left_out) and (node.name in done or node.name in memory.finished),
                 is_due_elsewhere=node.needs_upgrade or node.name in elsewhere,
                 position=host.position if host else 0,
                 may_roll_back=bool(rollout and rollout.spec.rollback),
                 is_run_ending=bool(memory.failure),
                 pending_order=self._store.pending_order(node.name) if node.name in self._store.hosts else None,
-                host_problem=self._host_problem(host) if host and node.name not in unwatched else None,
+                host_problem=self._host_problem(host) if host and not (is_left_out or node.name in unwatched) else None,
                 inspector=node.inspector if is_gpu_node(node.manifest) else None,
                 daemonset_outdated=None,
                 incompatibility=None,
@@ -168,7 +170,8 @@ class HostFleet:
 
     def _find_targets(self, secrets: Set[str]) -> dict[str, HostTarget]:
         hosts_by_pool, policies = defaultdict(list), {}
-        for node in (node for node in self._nodes if node.name in self._hosts):
+        taking_part = {name for name, host in self._hosts.items() if not host.is_left_out}
+        for node in (node for node in self._nodes if node.name in taking_part):
             hosts_by_pool[node.pool].append(self._hosts[node.name])
             policies[node.pool] = policy_in_cluster(node.policy, self._serial)
         targets = {}
@@ -220,6 +223,12 @@ class HostFleet:
 
 def has_mig_manager(node: NodeUpgradeState) -> bool:
     return any(daemon_set.operand == MIG_MANAGER for daemon_set in node.pod_lister.paused_daemon_sets(node.manifest))
+
+
+def _is_left_out(node: NodeUpgradeState, host: Host | None) -> bool:
+    if host is None:
+        return node.is_quarantined
+    return host.is_left_out or (not host.is_repaired and bool(node.quarantine or host.slurm_quarantine))
 
 
 def _needs_driver(host: Host) -> bool:

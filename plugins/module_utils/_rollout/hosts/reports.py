@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from ..._common.data import Json
 from ..._engine.conditions import Condition, Progress, Reason
+from ..._fleet.quarantine import Quarantine
 from ..._versions.model import Advice
 
 Scheduler = Literal["kubernetes", "slurm", "none"]
@@ -55,6 +56,12 @@ class SlurmJob(BaseModel):
     end: int | None = None
 
 
+class SlurmQuarantine(BaseModel):
+    by: str = ""
+    reason: str = ""
+    since: int = 0
+
+
 class SlurmNode(BaseModel):
     state: str
     reason: str = ""
@@ -62,6 +69,8 @@ class SlurmNode(BaseModel):
     is_our_drain: bool = False
     is_busy: bool = False
     jobs: list[SlurmJob] = []
+    quarantine: SlurmQuarantine | None = None
+    configured_gpus: int = 0
 
     @property
     def is_down(self) -> bool:
@@ -112,6 +121,10 @@ class Host(BaseModel):
     # These say why no work may begin on it.
     refusals: list[str] = []
     is_controller: bool = False
+    # It was quarantined when the run began, so the run does not contact it.
+    is_left_out: bool = False
+    # The run was given only quarantined hosts, so it works on them. They stay quarantined.
+    is_repaired: bool = False
     # These two are from the start of the run.
     role_plan: RolePlan | None = None
     marker_at_start: Json | None = None
@@ -145,6 +158,11 @@ class Host(BaseModel):
     @property
     def slurm_node(self) -> SlurmNode | None:
         return self.slurm.nodes.get(self.node_name) if self.slurm else None
+
+    @property
+    def slurm_quarantine(self) -> Quarantine | None:
+        node = self.slurm_node
+        return Quarantine(**node.quarantine.model_dump()) if node and node.quarantine else None
 
     def out_of_reach(self, now: float, *, is_rebooting: bool = False) -> Condition | None:
         """Return why the playbook cannot reach the host. The condition is stalled once it has given up."""

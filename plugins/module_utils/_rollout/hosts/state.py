@@ -10,6 +10,7 @@ from typing import Any
 
 from ..._common.data import Json
 from ..._engine.conditions import Condition
+from ..._fleet.quarantine import Quarantine, quarantine_of
 from ..gpu_rollout.rollout import playbook_of
 from ..node_state import NodeUpgradeState
 from ..record import Purpose, UpgradeState
@@ -45,6 +46,14 @@ class HostState(NodeUpgradeState):
     @cached_property
     def progress(self) -> WorkRecord:
         return WorkRecord.parse(self.record.work)
+
+    @cached_property
+    def quarantine(self) -> Quarantine | None:
+        return (self.host and self.host.slurm_quarantine) or quarantine_of(self.manifest)
+
+    @property
+    def is_quarantined(self) -> bool:
+        return self.quarantine is not None and not (self.host and self.host.is_repaired)
 
     @property
     def order_id(self) -> str:
@@ -83,6 +92,7 @@ class HostState(NodeUpgradeState):
     def begins_again(self) -> bool:
         """Return whether it has started, and its record is not for the attempt that this run makes."""
         has_work = self.host is not None and not self.work.only_sets_state
+        has_work = has_work and not self.is_quarantined
         return self.is_upgrading and has_work and (self.is_retried or self.progress.target != self.target)
 
     @property
@@ -95,22 +105,25 @@ class HostState(NodeUpgradeState):
 
     @cached_property
     def needs_upgrade(self) -> bool:
-        if not self.is_upgrading or self.is_untouched:
+        if not self.is_upgrading or self.is_untouched or self.is_quarantined:
             return self.is_due
         return self.begins_again or bool(self.progress.steps and not self.record.failed_in_state)
 
     @property
     def needs_rollout(self) -> bool:
-        return self.needs_upgrade or (self.is_upgrading and not self.is_untouched)
+        return self.needs_upgrade or (self.is_upgrading and not (self.is_untouched or self.is_quarantined))
 
     @property
     def halts_its_pool(self) -> bool:
         has_failed = self.is_upgrading and bool(self.record.failed_in_state) and not self.begins_again
-        return has_failed and not (self.is_skipped or self.is_excused)
+        is_suspect = (
+            self.is_upgrading and not self.is_untouched and self.is_quarantined and not self.is_known_to_be_sick
+        )
+        return (has_failed or is_suspect) and not (self.is_skipped or self.is_excused or self.has_failed_in_quarantine)
 
     @property
     def is_watched(self) -> bool:
-        return self.host is not None or self.is_done
+        return (self.host is not None or self.is_done) and not self.is_known_to_be_sick
 
     def has_driver_since(self, moment: datetime) -> bool:
         return self.is_done

@@ -44,7 +44,7 @@ class HostStore:
             for rollout in dig(host.progress, "rollouts") or []
             if self._is_ours(rollout, host)
         )
-        self._manifests = _newest([*remembered, *copies])
+        self._manifests = newest_rollouts([*remembered, *copies])
         self.nodes = {host.name: _node_of(host) for host in hosts}
         # These have been told to drain, or to return to service, and have yet to say that they have.
         self.draining: set[str] = set()
@@ -134,7 +134,7 @@ class HostStore:
         )
 
 
-def _newest(copies: Iterable[Json]) -> dict[str, Manifest]:
+def newest_rollouts(copies: Iterable[Json]) -> dict[str, Manifest]:
     """Here `generation` counts a rollout's specs and `resourceVersion` its statuses, so each is merged by itself."""
     newest: dict[str, Manifest] = {}
     for copy in map(Manifest, copies):
@@ -163,7 +163,7 @@ def _bare_node(name: str) -> Node:
 def _node_of(host: Host) -> Node:
     stored = dig(host.progress, "node") or {}
     node = _bare_node(host.name).with_metadata(labels=stored.get("labels"), annotations=stored.get("annotations"))
-    if _is_given_up(node, host):
+    if _is_given_up(node, host) or (host.slurm_quarantine and not host.is_repaired):
         node = _bare_node(host.name)
     is_cordoned = is_in_progress(node)
     if slurm := host.slurm_node:

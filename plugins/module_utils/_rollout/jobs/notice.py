@@ -47,7 +47,7 @@ def give_notice(job: Job, node: NodeUpgradeState, now: datetime) -> Plan | None:
     when = timestamp(evict_at)
     wait = Condition.waiting(Reason.JOB_NOTIFIED, "", f"waiting until {when}, when {job} is evicted (jobs.notice).")
     plan = Plan(conditions=[wait], requeue_at=[evict_at])
-    purpose = "maintenance" if node.is_under_maintenance else "a driver upgrade"
+    purpose = "maintenance" if node.is_under_maintenance or node.quarantine else "a driver upgrade"
     message = f"The GPU pods of {job} will be evicted at {when}, for {purpose}. Write a checkpoint before then."
     for pod in job.pods:
         if pod.annotations.get(EVICT_AT_ANNOTATION) != when:

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from ..._api.scalars import Count, LabelValue
 from ..._common.context import TaskContext
+from ..._common.errors import FleetError
+from ..._engine.conditions import Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
@@ -21,6 +23,7 @@ from ..maintenance import plan_maintenance, plan_return, warn_if_unable_to_retur
 from ..neighbours import maintenance_notices
 from ..node_state import NodeUpgradeState
 from ..started_nodes import withdraw_needless_notices
+from .quarantine import run_quarantine
 from .result import UpgradeResult
 
 
@@ -33,6 +36,8 @@ class GpuNodeOptions(WaitingOptions):
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> GpuNodeOptions:
         validate_options(wait_timeout=(params["wait_timeout"], Count), holder=(params["holder"], LabelValue))
+        if given := [name for name in ("reason", "drain") if params[name]]:
+            raise FleetError(f"{given[0]} applies only to a quarantine. Nothing was changed.")
         return cls._build(params)
 
 
@@ -43,6 +48,8 @@ class GpuNodeResult(UpgradeResult):
 
 
 def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResult:
+    if params["state"] in ("quarantined", "released"):
+        return GpuNodeResult(**vars(run_quarantine({**params, "names": [params["name"]]}, context)))
     options = GpuNodeOptions.from_params(params)
     last_seen: NodeUpgradeState | None = None
     retried_checks: set[str] = set()
@@ -71,7 +78,7 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout, use_watches=True)
     result = GpuNodeResult.of_drain(outcome, context, _first_lines(options, outcome, context))
     if last_seen:
-        result.has_slot = last_seen.is_under_maintenance and not last_seen.record.work
+        result.has_slot = last_seen.is_under_maintenance and not (last_seen.record.work or last_seen.quarantine)
         result.holder = last_seen.record.holder
     return result
 
@@ -79,6 +86,8 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
 def _first_lines(options: GpuNodeOptions, outcome: Outcome, context: TaskContext) -> list[str]:
     if outcome.failure:
         return []
+    if any(hold.reason == Reason.QUARANTINED for hold in outcome.last_plan.holds):
+        return [f"{options.name} stays out of service"]
     if context.check_mode and (outcome.steps or not outcome.last_plan.is_ready):
         return [f"{options.name} would be {options.state}"]
     return [f"{options.name} is {options.state}"] if outcome.last_plan.is_ready else []

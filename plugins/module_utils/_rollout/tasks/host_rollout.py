@@ -44,7 +44,6 @@ class HostRolloutOptions:
         values = validate_options(
             upgrade_serial=(params["serial"], IntOrPercent),
             upgrade_wait_timeout=(params["wait_timeout"], Count),
-            upgrade_health_checks=(_parse_if_text(params["health_checks"]), list[HostCheck]),
         )
         if values["upgrade_serial"] in (0, "0%"):
             raise FleetError("upgrade_serial must be a number of hosts, or a share such as 10%. Nothing was changed.")
@@ -55,7 +54,7 @@ class HostRolloutOptions:
         # The plan's file is read only until the rollouts hold what it approves.
         plan = None if memory.is_request_stored else params["plan"]
         request = RolloutRequest.from_params({**params, **named, "plan": plan}, is_manual=True)
-        checks = values["upgrade_health_checks"]
+        checks = read_host_checks(params["health_checks"])
         work = Work(
             params["action"], health_checks=checks or (), has_chosen_checks=checks is not None, **params["work"]
         )
@@ -142,6 +141,12 @@ def _run_without_cluster(this_round: Round, context: TaskContext) -> Outcome:
     outcome.warnings = plan.warnings + plan.sticky_warnings
     outcome.failure = "" if plan.is_ready or context.check_mode else "\n".join(plan.unready_messages)
     return outcome
+
+
+def read_host_checks(value: object) -> list[HostCheck] | None:
+    values = validate_options(upgrade_health_checks=(_parse_if_text(value), list[HostCheck]))
+    checks: list[HostCheck] | None = values["upgrade_health_checks"]
+    return checks
 
 
 def _parse_if_text(value: object) -> object:

@@ -21,8 +21,8 @@ def hosts():
 
 
 def slurm_states(controller):
-    rows = controller.run("sinfo -h -N -p gpu -O 'StateComplete:50|,Reason:99'").splitlines()
-    states = ([field.strip() for field in row.split("|")] for row in rows)
+    rows = controller.run("sinfo -h -N -p gpu -O 'StateComplete:50|,Reason:200'").splitlines()
+    states = ([field.strip() for field in row.split("|", 1)] for row in rows)
     return [reason if "drain" in state else "" for state, reason in states]
 
 
@@ -87,3 +87,30 @@ def test_maintenance_leaves_an_admins_drain_and_the_doctor_shows_it(hosts, tmp_p
         (controller.name, "healthy", NEW, {"state": "idle", "reason": ""}),
         (drained.name, "off", NEW, {"state": "idle+drain", "reason": "bad fan"}),
     ]
+
+
+def test_a_quarantine_works_through_another_host_outlasts_an_upgrade_and_restores_the_admins_drain(hosts, tmp_path):
+    controller, sick = hosts
+    controller.run(f"scontrol update NodeName={sick.name} State=RESUME")
+    controller.run(f"sbatch --chdir=/tmp --nodelist={sick.name} --job-name=long --wrap='sleep 900'")
+    eventually(lambda: controller.run("squeue -h -o %T") == "RUNNING", "the job to start")
+    controller.run(f"scontrol update NodeName={sick.name} State=DRAIN Reason='bad fan'")
+    # This inventory gives the host a connection that fails.
+    (tmp_path / "down.ini").write_text(f"{sick.name} ansible_ssh_executable=/bin/false\n")
+    down, node = f"--inventory={tmp_path}/down.ini", {"quarantine_nodes": sick.name}
+    why = {"quarantine_reason": "it's {{ $HOME }}\né=|", "awx_user_name": "alice"}
+    reason = "gpufleet: quarantined by alice: it's {{ $HOME }} é=| [was: bad fan]"
+
+    assert "long[" in play("quarantine", down, "--check", quarantine_drain=True, **node, **why)
+    assert slurm_states(controller) == ["", "bad fan"]
+    play("quarantine", down, quarantine_drain=True, **node, **why)
+    assert slurm_states(controller) == ["", reason]
+    eventually(lambda: controller.run("squeue -h -o %T") == "PENDING", "the job to be requeued")
+    assert not play("quarantine", **node, **why).changed
+
+    assert "quarantined by alice" in play("upgrade", down, driver_version=NEW)
+    failing = [{"name": "burn", "command": ["false"]}]
+    assert "burn" in play_failing("quarantine", quarantine_state="released", upgrade_health_checks=failing, **node)
+    assert slurm_states(controller) == ["", reason]
+    play("quarantine", quarantine_state="released", **node)
+    assert slurm_states(controller) == ["", "bad fan"]

@@ -1,0 +1,3 @@
+---
+- name: Run the collection's playbook
+  ansible.builtin.import_playbook: gpufleet.nvidia.quarantine

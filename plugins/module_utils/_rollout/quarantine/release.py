@@ -1,0 +1,248 @@
+"""This module plans a node's release from quarantine: the driver that it has missed, its checks, and its return.
+
+A failure leaves the node quarantined as it was, and counts against no rollout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from ..._common.text import truncate_list
+from ..._engine.conditions import Condition, Progress, Reason
+from ..._engine.plan import Plan, delete_step, patch_step
+from ..._fleet.gpu_faults import GpuFault, Source, is_handled_by_nvsentinel
+from ..._fleet.pod_conditions import NODE_NOT_READY
+from ..._fleet.quarantine import one_line, update_quarantine, without_quarantine
+from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..checks.gpus import find_gpu_fault
+from ..failure import failure_cause
+from ..gpu_rollout.failures import has_succeeded
+from ..gpu_rollout.gate import Gate
+from ..health_stage import UNCHECKED
+from ..node_state import VALIDATION_SECONDS, NodeUpgradeState
+from ..pending import host_work_condition
+from ..record import (
+    BEFORE_RESTART,
+    Purpose,
+    UpgradeState,
+    enter_state,
+    is_with_quarantine_task,
+    release_node,
+    set_aside,
+)
+from ..state_machine import NodeStateMachine, start_node
+from .isolation import drain_impact, leave_rollout
+
+_PLUGINS = ("device-plugin", KUBELET_PLUGIN)
+# These keep their mark on a GPU until they restart, so it says nothing about a repair.
+_MARKS_UNTIL_RESTART = (Source.DEVICE_PLUGIN, Source.DRA)
+_MAX_FAILURE_LENGTH = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    """This is one node that is to be released, with what the task has found out about it."""
+
+    node: NodeUpgradeState
+    # These are the nodes of all pools.
+    nodes: Sequence[NodeUpgradeState]
+    gate: Gate | None
+    faults: Sequence[GpuFault] = ()
+    missed_host_driver: Condition | None = None
+    # Its jobs may be evicted for the health checks.
+    drains: bool = False
+    # This run has tried already.
+    was_attempted: bool = False
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.node.record.purpose == Purpose.RELEASE and is_with_quarantine_task(self.node.manifest)
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.node.needs_upgrade or (self.node.is_changing_placement and bool(self.node.driver_pods))
+
+    @property
+    def replaces_driver(self) -> bool:
+        has_begun = self.is_under_way and not self.node.is_untouched
+        return self.is_outdated and (has_begun or not self.why_left_to_rollout)
+
+    @property
+    def why_left_to_rollout(self) -> str:
+        """Return why an outdated node has missed nothing yet, and returns to its rollout's queue as it is."""
+        node, gate = self.node, self.gate
+        others = [other for other in self.nodes if other.pool == node.pool and not other.is_left_out]
+        due = {other.name for other in others if other.needs_upgrade or other.is_upgrading}
+        if node.is_skipped:
+            return "it is labelled to be skipped."
+        if gate and (hold := _hold_on(node, gate)):
+            return hold.message
+        if due and not (gate and has_succeeded(gate.rollout)):
+            return "the new driver has yet to succeed on a healthy node."
+        if shared := [str(job) for job in node.jobs if node.policy.jobs.together and due.intersection(job.nodes)]:
+            return f"it goes together with the other nodes of {truncate_list(shared)}."
+        return ""
+
+    @property
+    def obstacle(self) -> Condition | None:
+        """Return what no restart and no check can change."""
+        if self.node.manifest.is_not_ready:
+            return replace(NODE_NOT_READY, progress=Progress.STALLED)
+        lasting = [fault for fault in self.faults if fault.source not in _MARKS_UNTIL_RESTART]
+        return _fatal_fault(lasting) or self.missed_host_driver or self.jobs_in_the_way
+
+    @property
+    def jobs_in_the_way(self) -> Condition | None:
+        node = self.node
+        if self.drains or self.replaces_driver or not (node.policy.health_checks and node.jobs):
+            return None
+        message = f"its health checks need the GPUs that {truncate_list([str(job) for job in node.jobs])} uses."
+        return Condition.stalled(Reason.GPUS_IN_USE, "", message, "Let that finish, or set quarantine_drain=true.")
+
+    @property
+    def evicts(self) -> bool:
+        return self.replaces_driver or (self.drains and bool(self.node.policy.health_checks))
+
+
+def plan_release(release: Release, now: datetime, *, check_mode: bool = False) -> Plan:
+    node = release.node
+    if node.quarantine is None:
+        return Plan()
+    if node.record.work and not (node.state == UpgradeState.FAILED or _is_untouched_host(node)):
+        return _stays(node, host_work_condition(node, "it"))
+    if check_mode:
+        return _stays(node, release.obstacle) if release.obstacle else _preview(release, now)
+    if release.is_under_way:
+        return _ReleaseMachine(release, now).advance()
+    if node.is_advancing:
+        return leave_rollout(node, release.gate, now)
+    if release.was_attempted:
+        message = node.quarantine.release_failure or "somebody has quarantined it again."
+        return _stays(node, Condition.stalled(Reason.QUARANTINED, "", message))
+    if obstacle := release.obstacle:
+        return _stays(node, obstacle)
+    return Plan([patch_step(node.manifest, _started(node, now).manifest, "its release begins", log_progress=True)])
+
+
+class _ReleaseMachine(NodeStateMachine):
+    def __init__(self, release: Release, now: datetime) -> None:
+        super().__init__(replace(release.node, awaited_on_linked_nodes=()), now)
+        self._this = release
+
+    def advance(self) -> Plan:
+        node, release = self._node, self._this
+        if node.state != UpgradeState.VALIDATE and (cleanup := self._health.remove_pods()):
+            return cleanup
+        if self._record.failed_in_state:
+            return self._give_up(failure_cause(node))
+        if node.state == UpgradeState.CORDON:
+            return self._choose_pods_to_restart()
+        if self._is_replacing:
+            return self._drain() or self._replace_driver()
+        if release.replaces_driver:
+            blocker = node.daemonset_outdated or node.unschedulable_reason
+            return self._give_up(blocker) if blocker else self._drain() or self._replace_driver()
+        if node.state in (*BEFORE_RESTART, UpgradeState.FAILED):
+            return (release.evicts and self._drain()) or self.enter(UpgradeState.VALIDATE, "its health is checked")
+        plan = self._wait_for_driver() or self._restart_pods() or self._wait_for_validator() or self._health.verify()
+        if plan:
+            return plan
+        fault = _fatal_fault(release.faults) or release.missed_host_driver
+        return self._give_up(fault) if fault else self._return_to_service()
+
+    def _choose_pods_to_restart(self) -> Plan:
+        """The validator's result is from before the repair, and so is a plugin's mark on a GPU."""
+        node = self._node
+        pods = list(node.validators)
+        is_marked = any(fault.source in _MARKS_UNTIL_RESTART for fault in self._this.faults)
+        if is_marked or (node.inspector and find_gpu_fault(node, node.inspector.inventory(node))):
+            pods += [pod for pod in node.operand_pods if pod.operand in _PLUGINS]
+        state = UpgradeState.WAIT_FOR_JOBS if self._this.evicts else UpgradeState.VALIDATE
+        why = "its jobs have to leave" if self._this.evicts and node.jobs else "its health is checked"
+        plan = self.enter(state, why, pods_to_restart=[pod.uid for pod in pods])
+        if is_marked and not node.policy.health_checks:
+            plan.sticky_warnings.append(
+                f"A restart clears the plugin's mark on a GPU of {node.name}, and only the validator tests that GPU. "
+                "For a real test, add dcgmDiag to upgradePolicy.healthChecks."
+            )
+        return plan
+
+    def _restart_pods(self) -> Plan | None:
+        node = self._node
+        pods = {pod.uid: pod for pod in (*node.operand_pods, *node.validators)}.values()
+        old = [pod for pod in pods if pod.uid in self._record.pods_to_restart and not pod.is_terminating]
+        if old:
+            deletions = (delete_step(pod, f"restarted for the release of {node.name}") for pod in old)
+            return Plan([replace(step, precondition=self._manifest.key, log_progress=True) for step in deletions])
+        if unready := next((pod for pod in pods if pod.operand in _PLUGINS and not pod.is_ready), None):
+            cause = node.pod_lister.diagnose(unready)
+            if node.state == UpgradeState.VALIDATE and self._has_timed_out(VALIDATION_SECONDS):
+                return self._give_up(cause.with_prefix("its plugin is not ready:"))
+            return self._wait_in(UpgradeState.VALIDATE, "plugin", cause, VALIDATION_SECONDS)
+        return None
+
+    def _give_up(self, cause: Condition) -> Plan:
+        failure = one_line(cause.message, _MAX_FAILURE_LENGTH)
+        manifest = update_quarantine(set_aside(self._manifest), release_failure=failure)
+        return self._health.remove_pods() or self._patch(manifest, "it stays quarantined")
+
+    def _return_to_service(self) -> Plan:
+        node = self._node
+        is_claimed = is_handled_by_nvsentinel(self._manifest) or node.pod_lister.passed_over(node.name) is not None
+        state = UpgradeState.DONE if self._record.pods_to_replace else None
+        released = without_quarantine(release_node(self._manifest, state), keeps_cordon=is_claimed)
+        plan = self._patch(released, "released" if released.is_cordoned else "released, and back in service")
+        if self._this.is_outdated:
+            why = self._this.why_left_to_rollout
+            plan.sticky_warnings.append(f"{node.name} keeps its driver until an upgrade takes it: {why}")
+        return plan
+
+
+def _started(node: NodeUpgradeState, now: datetime) -> NodeUpgradeState:
+    """A drain for maintenance, or a playbook's failed work, ends with this."""
+    idle = replace(
+        node, manifest=update_quarantine(set_aside(node.manifest), is_being_released=True, release_failure="")
+    )
+    started = start_node(idle, now, "", purpose=Purpose.RELEASE.value, **UNCHECKED)
+    return replace(idle, manifest=enter_state(started, UpgradeState.CORDON, int(now.timestamp())))
+
+
+def _preview(release: Release, now: datetime) -> Plan:
+    node = release.node
+    plan = drain_impact(_started(node, now)) if release.evicts else Plan()
+    released = without_quarantine(release_node(node.manifest, None))
+    plan.steps.append(patch_step(node.manifest, released, "released, if it passes its checks"))
+    if release.replaces_driver:
+        plan.upgrades.append(node.name)
+        plan.upgrade_restarts += node.restarted_daemon_sets
+    return plan
+
+
+def _hold_on(node: NodeUpgradeState, gate: Gate) -> Condition | None:
+    """Windows and approvals are there for the sake of jobs, so they do not hold a node that has none."""
+    holds, rollout = gate.progress.holds, gate.rollout
+    if hold := gate.blocker or holds.by_state:
+        return hold
+    if node.jobs or not rollout.with_spec(approved_plan=None).covers(node):
+        limits = (holds.job_limits.reached_limit(job, node.pod_lister.jobs) for job in node.jobs)
+        return holds.apart_from_jobs(node) or next(filter(None, limits), None)
+    return None
+
+
+def _is_untouched_host(node: NodeUpgradeState) -> bool:
+    return not node.record.work.get("is_touched")
+
+
+def _fatal_fault(faults: Sequence[GpuFault]) -> Condition | None:
+    fault = next((fault for fault in faults if fault.is_fatal), None)
+    if fault is None:
+        return None
+    return replace(fault.condition, remediation=fault.action.advice if fault.action else "")
+
+
+def _stays(node: NodeUpgradeState, cause: Condition) -> Plan:
+    """Waiting does not help, but the other nodes of the run go on."""
+    condition = cause.with_prefix("it stays quarantined:").on_node(node.name).with_progress(Progress.STALLED)
+    return Plan(conditions=[condition], unstartable_nodes=[condition])

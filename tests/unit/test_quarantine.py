@@ -1,0 +1,250 @@
+"""These tests run quarantines and releases beside upgrades, on the model of a fleet."""
+
+from datetime import timedelta
+
+import pytest
+
+from plugins.module_utils._engine.conditions import Reason
+from plugins.module_utils._fleet.gpu_faults import GpuFault, Source
+from plugins.module_utils._fleet.quarantine import quarantine_of
+from plugins.module_utils._host.xids import Action
+
+from .job_world import Job
+from .rollout_helpers import SKIP, conditions, cordoned, edit, fail_next_node, fleet, job_fleet, status, upgrade_until
+from .upgrade_runs import finish, gpu_node, playbook, preview, quarantine, reconcile, release, settle
+
+UNCORDON = {"spec": {"unschedulable": None}}
+
+
+def versions(world):
+    return [world.pods_on(name, "driver")[0].traits[0] for name in world.nodes]
+
+
+def started(world):
+    return set(filter(world.is_in_progress, world.nodes))
+
+
+def released(world, name, **findings):
+    """Run one release, as its task does, and return the reasons for which it has failed."""
+    reconcile(world, release(name, **findings))
+    plan = finish(world, release(name, was_attempted=name in started(world), **findings))
+    return {condition.reason for condition in plan.unready_conditions}
+
+
+def test_an_upgrade_goes_round_it_completes_and_lists_it():
+    world = fleet(4, maxUnavailable=1, waves=[1, "50%"])
+    world.add_pod("n0", "job", phase="ready")
+    finish(world, quarantine("n0"))
+    plan = preview(world, canary=["n0"])
+    reconcile(world, playbook(canary=["n0"], order=["n0", "n2"]))
+    settle(world)
+
+    assert [(node["name"], bool(node["end"])) for node in plan["nodes"]] == [("n1", True), ("n2", True), ("n3", True)]
+    assert any("n0" in note for note in plan["notes"])
+    assert (versions(world), cordoned(world), len(world.pods_on("n0", "job"))) == (["1", "2", "2", "2"], {"n0"}, 1)
+    assert (status(world)["phase"], status(world)["progress"]) == ("Complete", "3/3")
+    (held,) = conditions(world).values()
+    assert (held.reason, held.nodes, held.is_hold) == (Reason.QUARANTINED, ("n0",), True)
+
+
+@pytest.mark.parametrize(
+    ("limit", "sick", "others_cordons", "at_once"),
+    [(3, 0, 0, 3), (3, 1, 0, 2), (3, 3, 0, 1), (1, 2, 0, 1), (2, 1, 1, 1), (1, 1, 1, 0), (0, 1, 0, 0)],
+)
+def test_it_counts_as_unavailable_but_never_takes_the_last_place(limit, sick, others_cordons, at_once):
+    world, most = fleet(8, maxUnavailable=limit, maxParallelUpgrades=0), 0
+    for index in range(sick):
+        finish(world, quarantine(f"n{index}"))
+    if others_cordons:
+        world.patch("n7", {"spec": {"unschedulable": True}, **SKIP})
+
+    def count():
+        nonlocal most
+        most = max(most, len(started(world)))
+
+    settle(world, until=count)
+    assert most == at_once
+
+
+@pytest.mark.parametrize("rounds", range(1, 9))
+def test_a_quarantine_at_any_point_of_an_upgrade_frees_the_slot_and_the_release_finishes_it(rounds):
+    world = fleet(2, maxUnavailable=1)
+    settle(world, rounds)
+    reconcile(world, quarantine("n0"))
+    settle(world)
+    assert (cordoned(world), started(world), versions(world)[1]) == ({"n0"}, set(), "2")
+
+    assert released(world, "n0") == set()
+    assert (cordoned(world), versions(world), world.restarts.count("n0")) == (set(), ["2", "2"], 1)
+    assert not world.nodes["n0"].annotations
+
+
+def test_a_driver_that_has_never_succeeded_stays_halted_until_its_failure_is_accepted():
+    world = fleet(3, "bad")
+    settle(world, 20)
+    finish(world, quarantine("n0"))
+    settle(world)
+    assert (status(world)["phase"], world.restarts, started(world)) == ("Halted", ["n0"], set())
+
+    reconcile(world, playbook(state="running"))
+    settle(world, 20)
+    assert (status(world)["phase"], world.restarts) == ("Halted", ["n0", "n1"])
+
+
+@pytest.mark.parametrize(("is_automatic", "phase"), [(False, "Complete"), (True, "Halted")])
+def test_only_a_persons_quarantine_ends_the_halt_of_a_driver_that_has_succeeded(is_automatic, phase):
+    world = fleet(3)
+    upgrade_until(world, 1)
+    fail_next_node(world)
+    finish(world, quarantine("n1", is_automatic=is_automatic))
+    settle(world)
+
+    assert (status(world)["phase"], cordoned(world)) == (phase, {"n1"})
+
+
+def test_quarantines_do_not_excuse_more_failures_than_there_are_successes():
+    world = fleet(4)
+    upgrade_until(world, 1)
+    for name in ("n1", "n2"):
+        fail_next_node(world)
+        finish(world, quarantine(name))
+    settle(world)
+
+    assert (status(world)["phase"], versions(world)[3]) == ("Halted", "1")
+
+
+def test_the_operators_quarantine_of_a_node_that_is_trying_a_driver_halts_the_rollout():
+    world = fleet(2)
+    settle(world, until=lambda: world.restarts)
+    reconcile(world, quarantine("n0", is_automatic=True))
+    settle(world)
+
+    assert (status(world)["phase"], world.restarts, started(world)) == ("Halted", ["n0"], set())
+
+
+def test_a_job_that_also_runs_on_a_quarantined_node_is_spared_until_that_is_drained():
+    world = job_fleet(3)
+    job = world.submit(Job("train", size=2), ["n0", "n1"])
+    finish(world, quarantine("n0"))
+    assert [row["outcome"] for row in preview(world)["jobs"]] == ["spared"]
+    world.run()
+    assert (job.interruptions, versions(world)) == ([], ["1", "1", "2"])
+    assert conditions(world)[Reason.JOB_ON_QUARANTINED_NODE].nodes == ("n1",)
+
+    finish(world, quarantine("n0", drains=True))
+    world.run()
+    assert (versions(world), world.pods_on("n0", "job")) == (["1", "2", "2"], [])
+
+
+def test_a_drain_evicts_what_it_may_and_names_the_rest():
+    world = fleet(1, "1", podDeletion={"timeoutSeconds": 5})
+    _, bare, protected = (world.add_pod("n0", "job", traits, "ready") for traits in ((), ("bare",), ("protected",)))
+    plan = finish(world, quarantine("n0", drains=True))
+
+    assert world.pods_on("n0", "job") == [bare, protected]
+    reasons = {condition.reason for condition in plan.unready_conditions}
+    assert reasons == {Reason.POD_WITHOUT_CONTROLLER, Reason.POD_DISRUPTION_BUDGET}
+
+
+def test_maintenance_needs_no_slot_for_it_and_does_not_return_it():
+    world = fleet(2, "1", maxUnavailable=1)
+    finish(world, quarantine("n0"))
+    finish(world, gpu_node("n1", "drained"))
+    assert finish(world, gpu_node("n0", "drained")).is_ready
+    plan = finish(world, gpu_node("n0", "serving"))
+
+    assert (plan.is_ready, [hold.reason for hold in plan.holds]) == (True, [Reason.QUARANTINED])
+    assert (world.is_cordoned("n0"), started(world)) == (True, {"n1"})
+
+
+def test_the_next_run_restores_a_cordon_that_was_lifted_by_hand():
+    world = fleet(1, "1")
+    finish(world, quarantine("n0"))
+    world.patch("n0", UNCORDON)
+    settle(world)
+
+    assert cordoned(world) == {"n0"}
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile"),
+    [
+        ({"spec": {"unschedulable": True}}, {}),
+        ({}, {"metadata": {"labels": {"dgxc.nvidia.com/nvsentinel-state": "quarantined"}}}),
+        ({}, {"metadata": {"annotations": {"weave.works/kured-reboot-in-progress": "now"}}}),
+        ({}, {"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}),
+    ],
+    ids=["earlier", "NVSentinel", "kured", "autoscaler"],
+)
+def test_somebody_elses_cordon_outlasts_the_release(before, meanwhile):
+    world = fleet(1, "1")
+    world.patch("n0", before)
+    finish(world, quarantine("n0"))
+    world.patch("n0", meanwhile)
+
+    assert (released(world, "n0"), world.is_quarantined("n0"), cordoned(world)) == (set(), False, {"n0"})
+
+
+def test_a_failed_release_keeps_the_quarantine_and_halts_nothing():
+    world = fleet(3)
+    finish(world, quarantine("n0"))
+    settle(world)
+    world.bad_versions.add("2")
+
+    assert released(world, "n0") == {Reason.QUARANTINED}
+    settle(world)
+    assert (cordoned(world), started(world), status(world).get("failures")) == ({"n0"}, set(), None)
+    assert quarantine_of(world.nodes["n0"]).release_failure
+
+
+@pytest.mark.parametrize("source", list(Source))
+def test_a_fatal_fault_keeps_it_quarantined(source):
+    world = fleet(1, "1")
+    finish(world, quarantine("n0"))
+    fault = GpuFault(node="n0", source=source, finding="Xid 79", action=Action.REBOOT, is_fatal=True)
+
+    assert released(world, "n0", faults=[fault])
+    assert (world.is_quarantined("n0"), cordoned(world), started(world)) == (True, {"n0"}, set())
+
+
+@pytest.mark.parametrize("state", ["unproven", "paused", "halted"])
+def test_a_release_gives_no_driver_that_its_rollout_would_not(state):
+    world = fleet(3, "1")
+    finish(world, quarantine("n2"))
+    edit(world, "bad" if state == "halted" else "2")
+    world.now += timedelta(seconds=1)
+    if state == "paused":
+        settle(world, until=lambda: world.rollouts and status(world).get("upgraded"))
+        reconcile(world, playbook(state="paused"))
+    elif state == "halted":
+        settle(world, 20)
+
+    assert (released(world, "n2"), world.is_cordoned("n2"), versions(world)[2]) == (set(), False, "1")
+
+
+def test_a_release_evicts_a_job_only_for_a_missed_driver_and_only_in_a_window():
+    world = fleet(2, "1")
+    job = world.add_pod("n0", "job", phase="ready")
+    finish(world, quarantine("n0"))
+    assert (released(world, "n0"), job.phase) == (set(), "ready")
+
+    finish(world, quarantine("n0"))
+    edit(world, "2")
+    settle(world)
+    pool = world.pools["a"]
+    pool.policy = pool.policy.model_copy(update={"windows": ["12:00-13:00 UTC"]})
+    assert (released(world, "n0"), job.phase, versions(world)) == (set(), "ready", ["1", "2"])
+
+    finish(world, quarantine("n0"))
+    world.now += timedelta(hours=12)
+    assert (released(world, "n0"), job.phase, versions(world)) == (set(), "stopping", ["2", "2"])
+
+
+def test_a_quarantine_ends_a_release_that_is_under_way():
+    world = fleet(1, "1")
+    finish(world, quarantine("n0"))
+    reconcile(world, release("n0"))
+    finish(world, quarantine("n0"))
+
+    assert not finish(world, release("n0", was_attempted=True)).is_ready
+    assert (cordoned(world), started(world)) == ({"n0"}, set())
