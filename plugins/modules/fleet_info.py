@@ -120,12 +120,13 @@ nodes:
     link:
       description: The first broken link.
       type: str
-      choices: ["", node, discovery, labels, taints, image, driver, sentinel, toolkit, validator, allocatable,
+      choices: ["", node, gpu, discovery, labels, taints, image, driver, sentinel, toolkit, mig, validator, allocatable,
                 upgrade, slurm, host, operands]
     reason: {description: The reason of the node's condition., type: str, version_added: 0.2.0}
     cause: {description: What is wrong with the node. The wording may change., type: str}
     next_step: {description: How to fix the cause., type: str}
     pod: {description: The namespace and name of the pod that the cause is about., type: str}
+    container: {description: The container of that pod that the cause is about., type: str, version_added: 0.2.0}
     address: {description: The node's internal address or else its external address., type: str}
     product: {description: The model of the node's GPUs., type: str}
     gpus: {description: How many GPUs or GPU shares the node advertises to Kubernetes., type: int}

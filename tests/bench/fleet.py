@@ -120,7 +120,7 @@ class Fleet:
 
 def _with_full_status(pod):
     status, stamp = pod["status"], pod["metadata"]["creationTimestamp"]
-    kinds = ("PodReadyToStartContainers", "Initialized", "ContainersReady")
+    kinds = ("Initialized", "ContainersReady")
     status["conditions"] += [{"type": kind, "status": "True", "lastTransitionTime": stamp} for kind in kinds]
     for container in (*status.get("initContainerStatuses", []), *status["containerStatuses"]):
         container.update(containerID=f"containerd://{_CONTAINER_ID}", imageID=f"{container['image']}@sha256:{0:064}")

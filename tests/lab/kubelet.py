@@ -7,12 +7,14 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 
 import urllib3
 
+from . import recorder
 from .api import Refused, eventually
 from .check_programs import LogServer, run_check
+from .device_plugin import CONTAINER as _PLUGIN
+from .device_plugin import DevicePlugins
 from .dra_controller import Controller
 from .dra_plugin import Plugins
 from .driver_manager import CONTAINER as MANAGER
@@ -20,7 +22,7 @@ from .driver_manager import DriverManager, Kernel, env_of
 from .machines import NFD, Machine
 
 _REQUEST_ERRORS = (Refused, urllib3.exceptions.HTTPError, OSError)
-_DRIVER, _TOOLKIT, _PLUGIN = "nvidia-driver-ctr", "nvidia-container-toolkit-ctr", "nvidia-device-plugin"
+_DRIVER, _TOOLKIT = "nvidia-driver-ctr", "nvidia-container-toolkit-ctr"
 _MIG, _CHECK_LABEL = "nvidia.com/mig.config", "gpufleet.nvidia/health-check"
 _NFD_RECORD = "nfd.node.kubernetes.io/feature-labels"
 
@@ -39,11 +41,25 @@ def _container_names(specs):
     return {container["name"] for spec in specs for container in spec["containers"]}
 
 
+def _has_image(pod, text):
+    return any(text in container["image"] for container in pod["spec"]["containers"])
+
+
+def _crashes(container, machine, is_init):
+    never_starts = machine.crashing in container["image"] or machine.crashing == container["name"]
+    return never_starts or (machine.crashed in container["image"] and not is_init)
+
+
+def _failed_runs(count):
+    return {"restartCount": count, "lastState": {"terminated": {"exitCode": 1, "reason": "Error"}}}
+
+
 class Kubelets:
     def __init__(self, api, certificate):
         self._log_server = LogServer(certificate)
-        # This has what was last published of each node's GPUs, by its UID.
-        self._offered = {}
+        self._device_plugins, self._recorder = DevicePlugins(api, self._log_server), recorder.Recorder(api)
+        # This has when each run of a container began and ended.
+        self._times = {}
         self._api, self._plugins = api, Plugins(api)
         self._cache = {"Pod": {}, "Node": {}, "DaemonSet": {}}
         self._versions = dict.fromkeys(self._cache, 0)
@@ -142,7 +158,8 @@ class Kubelets:
         held = {pod["metadata"]["uid"] for pod in pods if "resourceClaims" in pod["spec"]}
         with suppress(*_REQUEST_ERRORS):
             self._publish(node, machine, running, has_nfd_master)
-            self._offer_gpus(node, machine, _PLUGIN in running)
+            plugins = (pod for pod in pods if is_ready(pod) and _PLUGIN in _container_names([pod["spec"]]))
+            self._device_plugins.sync(node, machine, next(plugins, None))
             held = self._plugins.sync(node, machine, pods, running)
         for pod in (pod for pod in pods if pod["metadata"]["uid"] not in held):
             with suppress(*_REQUEST_ERRORS):
@@ -156,7 +173,7 @@ class Kubelets:
     def _boot(self, node, machine, pods):
         for pod in filter(is_ready, pods):
             metadata = pod["metadata"]
-            down = {"conditions": [{"type": "Ready", "status": "False"}]}
+            down = {"conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": machine.timestamp}]}
             self._api.patch("Pod", f"{metadata['name']}/status", {"status": down}, metadata["namespace"])
             self._reported.pop(metadata["uid"], None)
             self._since.pop((metadata["uid"], "starting"), None)
@@ -178,7 +195,10 @@ class Kubelets:
 
     def _terminate(self, pod, machine):
         metadata = pod["metadata"]
-        if self._has_lasted(pod, "stopping", machine.stop_seconds):
+        if _has_image(pod, machine.unkillable):
+            if machine.timestamp > metadata["deletionTimestamp"]:
+                self._recorder.warn(pod, machine, *recorder.NOT_KILLED)
+        elif self._has_lasted(pod, "stopping", machine.stop_seconds):
             # A Job with a podFailurePolicy keeps its finalizer on the pod until the kubelet has reported its end.
             if metadata.get("finalizers") and pod["status"].get("phase") not in ("Succeeded", "Failed"):
                 self._api.patch(
@@ -189,30 +209,34 @@ class Kubelets:
 
     def _sync_pod(self, pod, machine, passed, kernel):
         metadata = pod["metadata"]
-        if is_ready(pod) and not any(machine.crashed in container["image"] for container in pod["spec"]["containers"]):
+        if is_ready(pod) and not _has_image(pod, machine.crashed):
             return
         statuses, blocked = {"initContainerStatuses": [], "containerStatuses": []}, False
+        lacks_handler = machine.uncreated == "RuntimeClass" and "runtimeClassName" in pod["spec"]
+        lacks_volume = _has_image(pod, machine.unmountable)
+        has_sandbox = not (lacks_handler or lacks_volume or machine.uncreated == "all")
+        if lacks_handler or lacks_volume:
+            self._recorder.warn(pod, machine, *(recorder.NO_VOLUME if lacks_volume else recorder.NO_HANDLER))
         for group, is_init in (("initContainers", True), ("containers", False)):
             for container in pod["spec"].get(group, []):
                 state, ready, history = {"running": {}}, False, {"restartCount": 0}
                 if blocked:
                     state = {"waiting": {"reason": "PodInitializing"}}
-                elif machine.uncreated == "all" or (machine.uncreated and "runtimeClassName" in pod["spec"]):
-                    state = {"waiting": {"reason": "ContainerCreating"}}
+                elif not has_sandbox:
+                    state = {"waiting": {"reason": "PodInitializing" if is_init else "ContainerCreating"}}
                 elif machine.unpullable in container["image"]:
                     state = {"waiting": {"reason": "ImagePullBackOff"}}
-                elif machine.crashing in container["image"] or machine.crashing == container["name"]:
-                    state = {"waiting": {"reason": "CrashLoopBackOff"}}
-                elif machine.crashed in container["image"] and not is_init:
-                    state, history = {"waiting": {"reason": "CrashLoopBackOff"}}, {"restartCount": 2}
+                    self._recorder.warn(pod, machine, *recorder.not_pulled(container["image"]))
+                elif _crashes(container, machine, is_init):
+                    state, history = {"waiting": {"reason": "CrashLoopBackOff"}}, _failed_runs(2)
                 elif machine.stuck == container["name"]:
-                    pass
+                    if "startupProbe" in container:
+                        self._recorder.warn(pod, machine, *recorder.not_started(machine.probe_output))
                 elif container["name"] == MANAGER:
                     manager = self._manager_of(pod, machine, kernel)
                     state, ready = manager.state(machine), manager.is_done
                     if manager.failures:
-                        failure = {"terminated": {"exitCode": 1, "reason": "Error"}}
-                        history = {"restartCount": manager.failures, "lastState": failure}
+                        history = _failed_runs(manager.failures)
                 elif not is_init:
                     ready = self._has_lasted(pod, "starting", machine.start_seconds)
                     if ready and container["name"] == _DRIVER:
@@ -221,17 +245,36 @@ class Kubelets:
                     state, ready = {"terminated": {"exitCode": 0, "reason": "Completed"}}, True
                 blocked = blocked or (is_init and not ready)
                 identity = {"name": container["name"], "image": container["image"], "imageID": ""}
-                statuses[f"{group[:-1]}Statuses"].append({**identity, **history, "ready": ready, "state": state})
+                started = "running" in state and (ready or "startupProbe" not in container)
+                status = {**identity, **history, "ready": ready, "started": started, "state": state}
+                statuses[f"{group[:-1]}Statuses"].append(self._with_times(status, pod, machine))
         if self._reported.get(metadata["uid"]) == statuses:
             return
         is_up = all(status["ready"] for status in statuses["containerStatuses"])
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        ready = {"type": "Ready", "status": str(is_up), "lastTransitionTime": now}
-        status = {**statuses, "phase": "Pending" if blocked else "Running", "conditions": [ready]}
+        earlier = {(entry["type"], entry["status"]): entry for entry in pod["status"].get("conditions", [])}
+        conditions = [
+            earlier.get(
+                (name, str(value)), {"type": name, "status": str(value), "lastTransitionTime": machine.timestamp}
+            )
+            for name, value in (("Ready", is_up), ("PodReadyToStartContainers", has_sandbox))
+        ]
+        status = {**statuses, "phase": "Pending" if blocked else "Running", "conditions": conditions}
+        status["startTime"] = pod["status"].get("startTime", machine.timestamp)
         # Without the resourceVersion, a patch from a stale copy would make a finished pod run again.
         patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
         self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
         self._reported[metadata["uid"]] = statuses
+
+    def _with_times(self, status, pod, machine):
+        """Each run of a container keeps the times at which it was first seen running, and first seen ended."""
+        timed = dict(status)
+        for field, run in (("lastState", status["restartCount"] - 1), ("state", status["restartCount"])):
+            for kind, state in status.get(field, {}).items():
+                key = pod["metadata"]["uid"], machine.boots, status["name"], run
+                names = {"waiting": (), "running": ("startedAt",), "terminated": ("startedAt", "finishedAt")}[kind]
+                times = {name: self._times.setdefault((*key, name), machine.timestamp) for name in names}
+                timed[field] = {kind: state | times}
+        return timed
 
     def _run_check(self, node, pod, machine):
         metadata, container = pod["metadata"], pod["spec"]["containers"][0]
@@ -248,18 +291,6 @@ class Kubelets:
             }
             patch = {"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status}
             self._api.patch("Pod", f"{metadata['name']}/status", patch, metadata["namespace"])
-
-    def _offer_gpus(self, node, machine, has_plugin):
-        """While the device plugin is away, a kubelet keeps the capacity and has none of it allocatable."""
-        uid = node["metadata"]["uid"]
-        if not (has_plugin or uid in self._offered):
-            return
-        offer = (machine.gpus, machine.gpus - machine.unhealthy_gpus) if has_plugin else (self._offered[uid][0], 0)
-        if offer != self._offered.get(uid):
-            capacity, allocatable = ({"nvidia.com/gpu": str(count)} for count in offer)
-            status = {"capacity": capacity, "allocatable": allocatable}
-            self._api.patch("Node", f"{node['metadata']['name']}/status", {"status": status})
-            self._offered[uid] = offer
 
     def _publish(self, node, machine, running, has_nfd_master):
         """Write the labels that NFD, GPU feature discovery and the MIG manager would publish."""

@@ -159,9 +159,9 @@ class Lab:
 
 
 @contextmanager
-def running_lab(**options):
+def running_lab(plane_type=ControlPlane, **options):
     directory = Path(tempfile.mkdtemp(prefix="gpufleet-lab-"))
-    plane = ControlPlane(directory, **options)
+    plane = plane_type(directory, **options)
     kubelets = None
     try:
         plane.start()

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from .api import eventually
 
@@ -28,12 +28,20 @@ class Machine:
     crashed: str = "crashed"
     # A container of this name runs and never gets ready or done.
     stuck: str = ""
+    # The startup probe of that container fails with these words.
+    probe_output: str = "No devices were found"
     # With "all", no container is ever created. With "RuntimeClass", this holds only for pods that name one.
     uncreated: str = ""
+    # A pod with an image whose name holds this text has a volume that cannot be mounted, or cannot be killed.
+    unmountable: str = "unmountable"
+    unkillable: str = "unkillable"
     # This says whether nvidia-smi works on the host itself.
     has_host_driver: bool = False
-    # The device plugin has marked this many of the GPUs as unhealthy.
+    # Every run of the device plugin marks this many of the GPUs as unhealthy.
     unhealthy_gpus: int = 0
+    # The last GPU raises this Xid once, when it is set. The device plugin's mark lasts until the plugin restarts. After
+    # Xid 79 the GPU has gone from the bus, so until a reboot a new plugin finds one fewer. 0 is a repair.
+    xid: int = 0
     # This is what the MIG manager makes of the node's layout.
     mig_state: str = "success"
     # The container of a health check that has this name fails, or never ends.
@@ -42,12 +50,22 @@ class Machine:
     # DCGM's memory test has this status on the first GPU.
     dcgm_memory_test: str = "Pass"
     boots: int = 0
+    # Its clock is this many seconds ahead. Raising that is how a test lets time pass.
+    clock_offset: float = 0.0
     start_seconds: float = 0.0
     stop_seconds: float = 0.02
 
     @classmethod
     def of(cls, node):
         return cls(**json.loads(node["metadata"].get("annotations", {}).get(_ANNOTATION, "{}")))
+
+    @property
+    def now(self):
+        return datetime.now(UTC) + timedelta(seconds=self.clock_offset)
+
+    @property
+    def timestamp(self):
+        return f"{self.now:%Y-%m-%dT%H:%M:%SZ}"
 
     @property
     def annotations(self):

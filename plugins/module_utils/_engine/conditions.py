@@ -69,6 +69,8 @@ class Reason(StrEnum):
     POD_PENDING = "PodPending"
     POD_STARTING = "PodStarting"
     POD_TERMINATING = "PodTerminating"
+    POD_STUCK = "PodStuck"
+    POD_REJECTED = "PodRejected"
     POD_OUTDATED = "PodOutdated"
     POD_CREATION_FAILED = "PodCreationFailed"
     UNSCHEDULABLE = "Unschedulable"
@@ -127,6 +129,7 @@ class Reason(StrEnum):
     # These are about an upgrade that has started.
     UPGRADE_IN_PROGRESS = "UpgradeInProgress"
     UPGRADE_FAILED = "UpgradeFailed"
+    UPGRADE_STALLED = "UpgradeStalled"
     HEALTH_CHECK_RUNNING = "HealthCheckRunning"
     ROLLED_BACK = "RolledBack"
     UNDER_MAINTENANCE = "UnderMaintenance"
@@ -153,8 +156,10 @@ class Reason(StrEnum):
     NO_POLICY = "NoPolicy"
     LABEL_MISSING = "LabelMissing"
     DISABLED_BY_LABEL = "DisabledByLabel"
+    BLOCKED_BY_LABEL = "BlockedByLabel"
     DAEMON_SET_MISSING = "DaemonSetMissing"
     MISSING_ON_HOST = "MissingOnHost"
+    RUNTIME_HANDLER_MISSING = "RuntimeHandlerMissing"
     DRIVER_DAEMONS_NOT_READY = "DriverDaemonsNotReady"
     NO_DEVICE_PLUGIN = "NoDevicePlugin"
     NO_GPU_ALLOCATABLE = "NoGpuAllocatable"
@@ -162,13 +167,13 @@ class Reason(StrEnum):
     GPUS_MISSING = "GpusMissing"
     MIG_CONFIG_PENDING = "MigConfigPending"
     MIG_CONFIG_FAILED = "MigConfigFailed"
-    OPERAND_DEGRADED = "OperandDegraded"
     HOST_FAULT = "HostFault"
     HOST_NOT_READY = "HostNotReady"
 
     # These are about a sick node.
     GPU_WARNING = "GpuWarning"
     GPU_FAULT = "GpuFault"
+    HELD_BY_NVSENTINEL = "HeldByNvSentinel"
     QUARANTINED = "Quarantined"
     QUARANTINE_LIMIT_REACHED = "QuarantineLimitReached"
 

@@ -85,7 +85,8 @@ def plan_wait_for_nfd(scope: Scope, spec: ClusterPolicySpec) -> Plan:
     if not unlabelled or worker is None:
         return Plan()
     plan = Plan(warnings=_warn_of_untolerated_taints(scope, spec, unlabelled))
-    pending = sorted(unlabelled & LiveWorkload(scope, worker).node_names)
+    # Readiness names a node whose worker is not ready.
+    pending = sorted(unlabelled & {pod.node_name for pod in LiveWorkload(scope, worker).pods if pod.is_ready})
     if not pending:
         return plan
     names = truncate_list(pending)

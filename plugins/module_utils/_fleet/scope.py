@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
 
 from .._k8s.kinds import (
     ADMISSION_BINDING,
@@ -35,6 +35,7 @@ from .._k8s.objects import Manifest, Owner
 from .._k8s.snapshot import Query, Snapshot, newest_dra_query
 from .._k8s.views import DaemonSet, Pod, Workload
 from .._operands.dra.controller import CONTROLLER
+from .events import WarningEvent
 
 # Operands consist of these kinds. Only these are searched for our objects, and pruned.
 OPERAND_KINDS = (
@@ -51,14 +52,6 @@ OPERAND_KINDS = (
     RUNTIME_CLASS,
     NODE_FEATURE_RULE,
 )
-
-
-class WarningEvent(NamedTuple):
-    reason: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.reason}. {self.message}"
 
 
 @dataclass(frozen=True)
@@ -136,23 +129,35 @@ class Scope:
 
     def pods_except(self, operands: Set[str]) -> list[Pod]:
         """Return the unfinished pods, except those of these operands. A large fleet has thousands for each operand."""
-        names = ",".join(sorted(operands - {""}))
-        selector = f"{OPERAND_LABEL} notin ({names})" if names else ""
-        return [pod for pod in self.snapshot.pods(Query(POD, self.namespace, selector)) if not pod.has_finished]
+        return [pod for pod in self.all_pods_except(operands) if not pod.has_finished]
 
-    def last_warning(self, obj: Manifest) -> WarningEvent | None:
-        """Return the latest of the object's Events of type Warning."""
-        if obj.namespace not in self._warning_cache:
-            events = self.snapshot.list(Query(EVENT, obj.namespace, fields="type=Warning"))
-            self._warning_cache[obj.namespace] = {
-                event["involvedObject"].get("uid"): WarningEvent(event["reason"], event.get("message", ""))
-                for event in sorted(events, key=lambda event: event.get("lastTimestamp") or "")
-            }
-        return self._warning_cache[obj.namespace].get(obj.uid)
+    def all_pods_except(self, operands: Set[str]) -> list[Pod]:
+        """Return the finished pods too. A DaemonSet creates no new pod on a node while one of those is there."""
+        names = ",".join(sorted(operands - {""}))
+        return self.snapshot.pods(Query(POD, self.namespace, f"{OPERAND_LABEL} notin ({names})" if names else ""))
+
+    def warnings_of(self, obj: Manifest) -> list[WarningEvent]:
+        """Return the Events of type Warning about this very object, the latest first."""
+        return self._warnings_in(obj.namespace).get(obj.uid, [])
+
+    def has_repeating_warning(self, reason: str) -> bool:
+        """Return whether an Event with this reason keeps repeating for any object in the namespace."""
+        events = (event for of_object in self._warnings_in(self.namespace).values() for event in of_object)
+        return any(event.reason == reason and event.keeps_repeating(self.now) for event in events)
+
+    def _warnings_in(self, namespace: str) -> dict[str, list[WarningEvent]]:
+        if namespace not in self._warning_cache:
+            by_uid = defaultdict(list)
+            for event in self.snapshot.list(Query(EVENT, namespace, fields="type=Warning")):
+                by_uid[event["involvedObject"].get("uid")].append(WarningEvent.of(event))
+            for events in by_uid.values():
+                events.sort(key=lambda event: event.last_seen, reverse=True)
+            self._warning_cache[namespace] = dict(by_uid)
+        return self._warning_cache[namespace]
 
     @cached_property
-    def _warning_cache(self) -> dict[str, dict[str, WarningEvent]]:
-        """The cache holds the latest warnings by namespace, and then by the object's UID."""
+    def _warning_cache(self) -> dict[str, dict[str, list[WarningEvent]]]:
+        """The cache holds the warnings by namespace, and then by the object's UID."""
         return {}
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._api.nvidia_driver import OWNER_LABEL
-from .._common.data import dig
+from .._common.data import Json, dig
+from .._fleet.gpu_inventory import newest_devices
 from .._fleet.gpu_resources import NVIDIA_GPU_RESOURCE
 from .._fleet.node_gpus import RESOURCE_SLICES
 from .._fleet.node_labels import DRIVER_VERSION_LABEL, GPU_PRODUCT_LABEL, reported_kernel, reported_os
@@ -29,6 +30,8 @@ class Device(NamedTuple):
 
     product: str = ""
     driver_version: str = ""
+    # No taint keeps claims away from it.
+    is_usable: bool = True
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def describe_node(node: Node, driver_pod_version: str, devices: Sequence[Device]
         # GPU feature discovery writes a product with hyphens.
         product=labels.get(GPU_PRODUCT_LABEL) or device.product.replace(" ", "-"),
         gpus=_count_gpus(node.capacity) or len(devices),
-        allocatable=_count_gpus(node.allocatable) or len(devices),
+        allocatable=_count_gpus(node.allocatable) or sum(device.is_usable for device in devices),
         driver=_driver_version(driver_pod_version, reported_version),
         pool=POLICY_POOL if placement and placement.pool == POLICY_POOL else labels.get(OWNER_LABEL, ""),
         clique=labels.get("nvidia.com/gpu.clique", ""),
@@ -84,15 +87,18 @@ def driver_versions(pods: Iterable[Pod]) -> dict[str, str]:
 
 def published_devices(snapshot: Snapshot) -> dict[str, list[Device]]:
     """Return the devices that NVIDIA's DRA driver offers on each node."""
-    devices = defaultdict(list)
+    slices = defaultdict(list)
     for resource_slice in list_newest(snapshot, RESOURCE_SLICES):
-        for device in resource_slice["spec"].get("devices") or []:
-            # Version v1beta1 has the attributes one level deeper.
-            attributes = device.get("basic", device).get("attributes", {})
-            version = _from_semantic_version(dig(attributes, "driverVersion", "version") or "")
-            product = dig(attributes, "productName", "string") or ""
-            devices[resource_slice["spec"].get("nodeName")].append(Device(product, version))
-    return devices
+        slices[resource_slice["spec"].get("nodeName")].append(resource_slice)
+    return {node: [_device(fields) for _, fields in newest_devices(of_node)] for node, of_node in slices.items()}
+
+
+def _device(fields: Json) -> Device:
+    return Device(
+        dig(fields, "attributes", "productName", "string") or "",
+        _from_semantic_version(dig(fields, "attributes", "driverVersion", "version") or ""),
+        all(taint["effect"] == "None" for taint in fields.get("taints") or []),
+    )
 
 
 def _version_in(image: str) -> str:

@@ -1,46 +1,46 @@
-"""This module checks that every node has every operand that it should.
-
-It counts the nodes itself, since a DaemonSet's status leaves out a node that a taint or a label keeps its pod from.
-"""
+"""This module checks that every node has every operand that it should, and names each other node by its root cause."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan
-from .._fleet.node_labels import has_nfd_labels, is_gpu_node, is_paused
-from .._fleet.pod_conditions import (
-    NODE_NOT_READY,
-    diagnose_missing_pod,
-    diagnose_pod,
-    paused_by_label,
-    tolerations_option,
-)
+from .._fleet.fleet import Fleet
+from .._fleet.gpu_inventory import MIG_STATE_LABEL
+from .._fleet.node_labels import runs_operands
+from .._fleet.pod_conditions import tolerations_option
+from .._fleet.quarantine import quarantine_of
 from .._fleet.scope import Scope
 from .._fleet.workloads import LiveWorkload
-from .._k8s.kinds import Key
-from .._k8s.selectors import matches_labels
+from .._k8s.kinds import NVIDIA_DRIVER, Key
 from .._k8s.snapshot import FULL_NODES
-from .._k8s.views import DaemonSet, Deployment, Node, Workload
-from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
+from .._k8s.views import DaemonSet, Node, Workload
 from .._operands.base.operand import Layer, Operand
-from .._operands.base.placement import pod_placement
+from .._operands.base.placement import POLICY_POOL, node_placement, pod_placement
+from .._rollout.gpu_rollout.holds import Holds
+from .._rollout.gpu_rollout.rollout import read_rollouts
+from .._rollout.neighbours import passed_over
+from .._rollout.node_state import NodeUpgradeState
+from .doctor.states import Diagnosis, Health, Link, shared_part
+from .workloads import WorkloadCheck
 
-# Up to this many nodes are read one by one to explain their missing pods.
+# Up to this many nodes are read one by one. For more, one list is cheaper.
 _FEW_NODES = 3
-# These follow from another operand's problem, so they are left out for a node that has a condition already.
-# A wait for the driver's daemons is not among them: with a driver on the host, nothing else reports those.
-_KNOCK_ON_REASONS = (
-    Reason.WAITING_FOR_DRIVER,
-    Reason.WAITING_FOR_TOOLKIT,
-    Reason.WAITING_FOR_DEVICE_PLUGIN,
-    Reason.WAITING_FOR_CLAIM,
-    Reason.NODE_NOT_READY,
-)
+# The planners have a condition of their own for every node with one of these causes.
+_REPORTED_BY_PLANNERS = (Reason.OS_UNKNOWN, Reason.CONFLICTING_NODE_SELECTOR)
+# A node with one of these is as its owner wants it, so only its pods can keep it from being ready.
+_WITHOUT_PLUGIN_BY_CHOICE = (Reason.NO_DEVICE_PLUGIN, Reason.DISABLED_BY_LABEL)
+
+
+class _Cause(NamedTuple):
+    node: str
+    condition: Condition
+    # The node is listed under this workload. Without one, all of its pods are ready or it is held.
+    check: WorkloadCheck | None = None
 
 
 def readiness_conditions(
@@ -50,10 +50,27 @@ def readiness_conditions(
     held: Collection[Key],
     idle_only: Collection[Key] = (),
 ) -> list[Condition]:
-    """Return one condition for each workload and cause. A `held` workload has its condition already."""
-    conditions = []
-    reported_nodes: set[str] = set()
-    not_ready = [node for node in nodes if node.is_not_ready]
+    """Return one condition for each cause, with the nodes that have it. A `held` workload has its condition already."""
+    checks = list(_check_workloads(scope, operands, nodes, held, idle_only))
+    is_pool = scope.owner.kind == NVIDIA_DRIVER.name
+    causes, suspects = [], []
+    affected = {name for check in checks for name in (*check.unready, *check.outdated)}
+    for node in nodes:
+        if quarantine := quarantine_of(node):
+            if not is_pool or _pool_of(node) == scope.owner.name:
+                causes.append(_Cause(node.name, quarantine.condition))
+        elif node.name in affected or (not is_pool and _may_lack_mig_layout(node)):
+            suspects.append(node)
+    if suspects:
+        causes += _diagnose(scope, checks, suspects, held, is_pool=is_pool)
+    conditions = _group(causes) + [condition for check in checks for condition in check.conditions_without_nodes()]
+    # A kubelet keeps retrying a pod that has failed, and one that is overdue may only be slow, so a run waits for both.
+    return [condition if condition.is_hold else condition.with_progress(Progress.WAITING) for condition in conditions]
+
+
+def _check_workloads(
+    scope: Scope, operands: Sequence[Operand], nodes: Sequence[Node], held: Collection[Key], idle_only: Collection[Key]
+) -> Iterator[WorkloadCheck]:
     for operand in operands:
         for desired in operand.objects if operand.enabled else ():
             live = scope.snapshot.get(desired.key) if isinstance(desired, Workload) else None
@@ -64,102 +81,104 @@ def readiness_conditions(
             eligible = [node for node in nodes if node.matches_affinity(affinity)] if affinity else nodes
             # The upgrade and the idle rollout decide when their outdated pods are replaced.
             may_be_outdated = operand.layer == Layer.DRIVER or live.key in idle_only
-            check = _WorkloadCheck(LiveWorkload(scope, live), eligible, not_ready, may_be_outdated=may_be_outdated)
-            conditions += check.conditions(_title(operand, live), reported_nodes)
-            reported_nodes.update(check.causes)
+            workload, title = LiveWorkload(scope, live), _title(operand, live)
+            yield WorkloadCheck(workload, title, eligible, may_be_outdated=may_be_outdated)
+
+
+def _pool_of(node: Node) -> str:
+    placement = node_placement(node)
+    return placement.pool if placement else POLICY_POOL
+
+
+def _may_lack_mig_layout(node: Node) -> bool:
+    """Such a node can offer no GPU although all of its pods are ready."""
+    return node.labels.get(MIG_STATE_LABEL, "success") != "success" and runs_operands(node)
+
+
+def _diagnose(
+    scope: Scope, checks: Sequence[WorkloadCheck], suspects: Sequence[Node], held: Collection[Key], *, is_pool: bool
+) -> Iterator[_Cause]:
+    # Ansible compiles what a task imports for each run, and a run on a healthy fleet needs no doctor.
+    from .doctor.diagnosis import Doctor
+    from .doctor.machine import removal_of
+    from .doctor.setup import may_have_gpus
+
+    snapshot = scope.snapshot
+    if len(suspects) > _FEW_NODES:
+        snapshot.prefetch([FULL_NODES])
+    doctor = Doctor(snapshot, scope.now, snapshot.nodes(), reads_all_pods=True)
+    with_pools = set() if is_pool else _reported_by_pools(doctor.fleet, suspects, held)
+    for suspect in (suspect for suspect in suspects if suspect.name not in with_pools):
+        node = snapshot.node(suspect.name) or suspect
+        unready = [check for check in checks if node.name in check.unready]
+        outdated = [check for check in checks if node.name in check.outdated]
+        diagnosis = doctor.diagnose(node, doctor.facts_of(node)) if may_have_gpus(node) else None
+        if diagnosis and diagnosis.condition.reason in _WITHOUT_PLUGIN_BY_CHOICE:
+            diagnosis = doctor.diagnose_other_operands(node) or diagnosis
+        if hold := diagnosis.condition if diagnosis and diagnosis.condition.is_hold else removal_of(node):
+            yield _Cause(node.name, hold)
+        elif diagnosis and _explains(diagnosis, has_unready_pod=bool(unready)):
+            if not _is_reported_elsewhere(diagnosis, doctor.upgrade_of(node), scope, held):
+                blamed = next((check for check in unready if check.key == diagnosis.daemon_set), None)
+                condition = diagnosis.condition if blamed else diagnosis.as_condition()
+                yield _Cause(node.name, condition, blamed or _listed_under(diagnosis, unready))
+        elif check := next(iter(unready + outdated), None):
+            yield _Cause(node.name, check.own_cause(node), check)
+
+
+def _explains(diagnosis: Diagnosis, *, has_unready_pod: bool) -> bool:
+    """A cordon keeps no pod from starting, and a node whose pods are ready fails no run while it still serves."""
+    if has_unready_pod:
+        return diagnosis.condition.reason != Reason.NODE_CORDONED
+    return diagnosis.link == Link.MIG and diagnosis.health != Health.DEGRADED
+
+
+def _listed_under(diagnosis: Diagnosis, unready: Sequence[WorkloadCheck]) -> WorkloadCheck | None:
+    """A cause that is no single workload's goes under the first that it holds up."""
+    return next((check for check in unready if check.title == diagnosis.link), next(iter(unready), None))
+
+
+def _reported_by_pools(fleet: Fleet, nodes: Sequence[Node], held: Collection[Key]) -> set[str]:
+    """Return the nodes that the readiness of their NVIDIADriver names, which the policy's includes."""
+    by_placement = defaultdict(list)
+    for node in nodes:
+        by_placement[node_placement(node)].append(node)
+    names: set[str] = set()
+    for placement, live in fleet.daemon_sets.items():
+        pool = fleet.pools_by_name.get(placement.pool)
+        if pool and pool.nvidia_driver and pool.is_manageable and fleet.is_enabled(pool) and live.key not in held:
+            members = [node for node in by_placement[placement] if node.matches_affinity(live.pod_spec.affinity)]
+            names.update(WorkloadCheck(fleet.live_workload(live), "", members, may_be_outdated=True).unready)
+    return names
+
+
+def _is_reported_elsewhere(
+    diagnosis: Diagnosis, upgrade: NodeUpgradeState | None, scope: Scope, held: Collection[Key]
+) -> bool:
+    reason = diagnosis.condition.reason
+    if reason == Reason.KERNEL_MODULE_IN_USE and upgrade:
+        # The pending upgrade gives this reason too, unless the node is left out of it.
+        stored = read_rollouts(scope.snapshot)
+        rollouts = [rollout for rollout in stored if rollout.spec.pool == upgrade.pool and not rollout.is_finished]
+        holds = (Holds(rollout, upgrade.policy, [upgrade], stored, scope.now).of(upgrade) for rollout in rollouts[-1:])
+        return not (upgrade.is_skipped or any(holds))
+    return reason in _REPORTED_BY_PLANNERS or (reason == Reason.DAEMON_SET_MISSING and bool(held))
+
+
+def _group(causes: Sequence[_Cause]) -> list[Condition]:
+    groups = defaultdict(list)
+    for cause in sorted(causes, key=lambda cause: cause.node):
+        # Each quarantine keeps its own time.
+        shared = cause.condition if cause.condition.is_hold else shared_part(cause.condition, cause.node)
+        groups[cause.check, shared].append(cause)
+    conditions = []
+    for group in groups.values():
+        (_, condition, check), names = group[0], [cause.node for cause in group]
+        condition = condition.on_nodes(names)
+        if check:
+            condition = condition.with_prefix(f"{check.count}, waiting for {truncate_list(names)}:").about(check.title)
+        conditions.append(condition)
     return conditions
-
-
-class _WorkloadCheck:
-    def __init__(
-        self, workload: LiveWorkload, nodes: Sequence[Node], not_ready: Sequence[Node], *, may_be_outdated: bool
-    ) -> None:
-        self._workload = workload
-        self._live = workload.live
-        self._may_be_outdated = may_be_outdated
-        # This has why the pod is not ready, by the name of its node or, without a node, of the pod.
-        self.causes: dict[str, Condition] = {}
-        # These pods are missing from no node in particular.
-        self._missing = 0
-        targets = self._target_nodes(nodes)
-        if targets is not None:
-            wanted = len(targets)
-        else:
-            wanted = self._live.replicas if isinstance(self._live, Deployment) else self._live.desired_count
-        self._total = wanted + len(self.causes)
-        if not self._is_ready_by_status(wanted):
-            self._inspect_pods(targets, wanted)
-        for node in not_ready:
-            if has_nfd_labels(node) and not is_gpu_node(node):
-                # NFD's worker runs everywhere, but a dead node without a GPU costs the fleet nothing.
-                self.causes.pop(node.name, None)
-            elif node.name in self.causes or node.name in (targets or ()):
-                # A dead node's pods count as ready until the node controller notices.
-                self.causes[node.name] = NODE_NOT_READY
-
-    def conditions(self, title: str, reported_nodes: Collection[str]) -> list[Condition]:
-        groups = defaultdict(list)
-        for name, cause in sorted(self.causes.items()):
-            if name not in reported_nodes or cause.reason not in _KNOCK_ON_REASONS:
-                groups[cause.reason, cause.explanation].append(name)
-        count = f"{max(self._total - len(self.causes) - self._missing, 0)}/{self._total}"
-        conditions = [
-            replace(self.causes[names[0]], nodes=tuple(names)).with_prefix(
-                f"{count}, waiting for {truncate_list(names)}:"
-            )
-            for names in groups.values()
-        ]
-        if not conditions and (self._missing or not self._live.is_observed):
-            conditions.append(diagnose_missing_pod(self._workload.scope, self._live, None).with_prefix(f"{count}:"))
-        # A kubelet keeps retrying a pod that has failed, so a run waits for that too.
-        return [replace(condition, subject=title, progress=Progress.WAITING) for condition in conditions]
-
-    def _target_nodes(self, nodes: Sequence[Node]) -> dict[str, Node] | None:
-        """Return the nodes that should run a pod, and record those where it is paused.
-
-        Return None if the workload selects on no deploy label.
-        """
-        selector = self._live.pod_spec.node_selector
-        deploy_labels = [key for key in selector if key.startswith(DEPLOY_LABEL_PREFIX)]
-        if not deploy_labels:
-            return None
-        other_labels = {key: value for key, value in selector.items() if key not in deploy_labels}
-        targets = {}
-        for node in nodes:
-            labels = node.labels
-            if matches_labels(selector, labels):
-                targets[node.name] = node
-                continue
-            paused = [key for key in deploy_labels if is_paused(labels.get(key, ""))]
-            if paused and matches_labels(other_labels, labels):
-                self.causes[node.name] = paused_by_label(paused[0], labels[paused[0]])
-        return targets
-
-    def _is_ready_by_status(self, wanted: int) -> bool:
-        live = self._live
-        is_current = self._may_be_outdated or not live.outdated_count
-        return live.is_observed and live.desired_count == live.ready_count == wanted and is_current
-
-    def _inspect_pods(self, targets: Mapping[str, Node] | None, wanted: int) -> None:
-        workload, spec = self._workload, self._live.pod_spec
-        pods = workload.all_pods if workload.is_daemon_set else workload.pods
-        for pod in pods:
-            place = pod.node_name or pod.name
-            if targets is not None and place not in targets:
-                continue
-            if not pod.is_ready:
-                self.causes[place] = diagnose_pod(workload.scope, pod)
-            elif not self._may_be_outdated and workload.spec_of(pod) != spec:
-                action = "it is due to be replaced." if self._live.replaces_pods else "delete it, as OnDelete asks."
-                message = f"its pod is from an older template; {action}"
-                self.causes[place] = Condition(Reason.POD_OUTDATED, "", message, pod=pod.qualified_name)
-        if targets is None:
-            self._missing = max(wanted - len(pods), 0)
-            return
-        without_pod = targets.keys() - {pod.node_name for pod in pods}
-        list_nodes = len(without_pod) > _FEW_NODES
-        for name in without_pod:
-            self.causes[name] = diagnose_missing_pod(workload.scope, self._live, targets[name], list_nodes=list_nodes)
 
 
 def _title(operand: Operand, workload: Workload) -> str:
@@ -190,7 +209,8 @@ def warn_of_untolerated_taints(scope: Scope, plan: Plan) -> list[str]:
     for live in suspects:
         tolerations = (rolling.get(live.key) or live).pod_spec.tolerations
         for name in sorted(LiveWorkload(scope, live).node_names & nodes.keys()):
-            if taints := nodes[name].untolerated_taints(tolerations):
+            taints = nodes[name].untolerated_taints(tolerations)
+            if taints and not passed_over(nodes[name]):
                 tainted[taints[0], tolerations_option(live.operand)].add(name)
     return [
         f"An operand's pod that stops or is rolled on {truncate_list(sorted(names))} will not come back, because of "

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._common.data import dig
 from .kinds import CONFIG_MAP, RESOURCE_SLICE
 from .objects import Manifest
 from .snapshot import Query
 from .views import ContainerStatus, Node, Pod
 
 _POD_CONDITIONS = ("Ready", "PodScheduled")
+# With any other value than these, such a label says that something is under way on the node.
+_SETTLED_STATES = {
+    "nvidia.com/mig.config.state": (None, "success"),
+    "nvidia.com/gpu-driver-upgrade-state": (None, "", "upgrade-required", "upgrade-done"),
+}
+_PAUSE = "paused-for-"
 
 
 class Trimmer:
@@ -21,11 +28,11 @@ class Trimmer:
 
     def trim(self, obj: Manifest) -> Manifest:
         may_be_ours = bool(obj["metadata"].keys() & {"labels", "ownerReferences"}) or self._query.kind == CONFIG_MAP
-        if isinstance(obj, Node | Pod) or not may_be_ours:
-            obj["metadata"].pop("managedFields", None)
         if isinstance(obj, Node):
-            obj["status"].pop("images", None)
+            _trim_node(obj)
             return obj if self._query.metadata_only else self._share_with_first(obj)
+        if isinstance(obj, Pod) or not may_be_ours:
+            obj["metadata"].pop("managedFields", None)
         if isinstance(obj, Pod):
             _trim_pod_status(obj)
             return self._share_with_first(obj, group=obj.controller.uid)
@@ -35,8 +42,25 @@ class Trimmer:
         return type(obj)(_share_equal_parts(obj, self._first_of_group.setdefault(group, obj)))
 
 
+def _trim_node(node: Node) -> None:
+    """Only managedFields say who has set a label and when, so they stay for the labels that a node waits on."""
+    node["status"].pop("images", None)
+    entries, labels = node["metadata"].pop("managedFields", None), node.labels
+    keys = [key for key, settled in _SETTLED_STATES.items() if labels.get(key) not in settled]
+    if _PAUSE in "".join(labels.values()):
+        keys += [key for key, value in labels.items() if _PAUSE in value]
+    for entry in entries if entries and keys else ():
+        owned = dig(entry, "fieldsV1", "f:metadata", "f:labels") or {}
+        if kept := {f"f:{key}": owned[f"f:{key}"] for key in keys if f"f:{key}" in owned}:
+            reduced = {**entry, "fieldsV1": {"f:metadata": {"f:labels": kept}}}
+            node["metadata"].setdefault("managedFields", []).append(reduced)
+
+
 def _trim_pod_status(pod: Pod) -> None:
+    """A pod that is not ready keeps its whole status, whose times say how long it has waited."""
     status = pod["status"]
+    if not pod.is_ready:
+        return
     status["conditions"] = [entry for entry in status.get("conditions", []) if entry["type"] in _POD_CONDITIONS]
     for group in ("initContainerStatuses", "containerStatuses"):
         status[group] = [entry for entry in status.get(group, []) if not ContainerStatus(entry).is_ready]

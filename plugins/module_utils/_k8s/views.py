@@ -44,6 +44,13 @@ _TOLERATED_BY_DAEMON_SETS = {
 }
 
 
+class LabelWrite(NamedTuple):
+    """This field manager has set a label, at this time or before."""
+
+    manager: str
+    at: datetime | None
+
+
 class Node(Manifest):
     """A node from the query NODES lacks taints, addresses, resources and its kernel. FULL_NODES has them."""
 
@@ -102,12 +109,31 @@ class Node(Manifest):
             and not (taint.key == UPGRADE_PENDING_TAINT or taint.is_tolerated_by(tolerations))
         ]
 
+    def write_of(self, label: str) -> LabelWrite:
+        """A list keeps this only for the labels of something that is under way, such as a pause."""
+        for entry in self.managed_fields:
+            if f"f:{label}" in (dig(entry, "fieldsV1", "f:metadata", "f:labels") or ()):
+                return LabelWrite(entry.get("manager", ""), _time(entry.get("time")))
+        return LabelWrite("", None)
+
     def matches_affinity(self, affinity: Json | None) -> bool:
         return matches_affinity(affinity, self.name, self.labels)
 
     def is_selected_by(self, pod_spec: PodSpec) -> bool:
         """Return whether the pod's node selector and node affinity both match the node."""
         return matches_labels(pod_spec.node_selector, self.labels) and self.matches_affinity(pod_spec.affinity)
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+class ContainerExit(NamedTuple):
+    exit_code: int
+    reason: str
+    message: str
+    started_at: datetime | None
+    finished_at: datetime | None
 
 
 class ContainerStatus(dict[str, Any]):
@@ -123,6 +149,34 @@ class ContainerStatus(dict[str, Any]):
     def is_ready(self) -> bool:
         """A completed init container counts as ready."""
         return bool(self.get("ready")) or dig(self, "state", "terminated", "exitCode") == 0
+
+    @property
+    def is_running(self) -> bool:
+        return "running" in self.get("state", {})
+
+    @property
+    def has_started(self) -> bool:
+        """Return whether it runs and has passed its startup probe, if it has one."""
+        return bool(self.get("started"))
+
+    @property
+    def started_at(self) -> datetime | None:
+        return _time(dig(self, "state", "running", "startedAt"))
+
+    @property
+    def finished_at(self) -> datetime | None:
+        return _time(dig(self, "state", "terminated", "finishedAt"))
+
+    @property
+    def last_exit(self) -> ContainerExit | None:
+        """Return how its latest run has ended, whether or not it has been restarted since."""
+        ended = dig(self, "state", "terminated") or dig(self, "lastState", "terminated")
+        if not ended:
+            return None
+        started_at, finished_at = _time(ended.get("startedAt")), _time(ended.get("finishedAt"))
+        return ContainerExit(
+            ended["exitCode"], ended.get("reason", ""), ended.get("message", ""), started_at, finished_at
+        )
 
     @property
     def restart_count(self) -> int:
@@ -179,23 +233,35 @@ class Pod(Manifest):
 
     @property
     def started_at(self) -> datetime | None:
-        start_time = dig(self, "status", "startTime")
-        return datetime.fromisoformat(start_time) if start_time else None
+        return _time(dig(self, "status", "startTime"))
+
+    @property
+    def is_scheduled(self) -> bool:
+        return bool(self["spec"].get("nodeName"))
 
     @property
     def ip(self) -> str:
         return dig(self, "status", "podIP") or ""
 
+    @property
+    def stop_deadline(self) -> datetime | None:
+        """Return the end of a terminating pod's grace period."""
+        return _time(self["metadata"].get("deletionTimestamp"))
+
     def is_overdue(self, now: datetime) -> bool:
         """Return whether the pod is still there after its termination grace period."""
-        return self.is_terminating and datetime.fromisoformat(self["metadata"]["deletionTimestamp"]) < now
+        deadline = self.stop_deadline
+        return deadline is not None and deadline < now
+
+    @property
+    def container_statuses(self) -> list[ContainerStatus]:
+        """Return them with the init containers first. A list leaves out those of a ready pod."""
+        groups = (dig(self, "status", group) or [] for group in ("initContainerStatuses", "containerStatuses"))
+        return [ContainerStatus(status) for group in groups for status in group]
 
     @property
     def unready_containers(self) -> list[ContainerStatus]:
-        """Return the statuses of the containers that are not ready, init containers first."""
-        groups = (dig(self, "status", group) or [] for group in ("initContainerStatuses", "containerStatuses"))
-        statuses = (ContainerStatus(status) for group in groups for status in group)
-        return [status for status in statuses if not status.is_ready]
+        return [status for status in self.container_statuses if not status.is_ready]
 
     @property
     def has_claims(self) -> bool:

@@ -1,26 +1,26 @@
-"""These tests set up each cause of the table in docs/doctor.md on a node, and check that the doctor finds it."""
+"""These tests set up each cause of the table in docs/doctor.md on a node, and check that the doctor finds it.
+
+Wherever readiness names the node too, they check that it does so once, and with the same condition.
+"""
 
 import json
 import re
+import shlex
 from html.parser import HTMLParser
-from typing import NamedTuple
 
 import pytest
-import yaml
 
 from plugins.module_utils._health.doctor.page import render_page
 from plugins.module_utils._host.conditions import Condition, Reason
 
-from ...lab import ansible
 from ...lab.api import NAMESPACE, eventually
 from ...lab.machines import NFD, add_node, change_machine
-from ..support import DRIVER, PLUGIN, SLIM, Module, with_driver
+from ..support import DRIVER, PLUGIN, SLIM, Module, condition_of, with_driver
+from .diagnoses import MANUAL, Diagnosis, await_agreement, await_diagnoses, by_name
 
 DEPLOY = "nvidia.com/gpu.deploy."
-MANUAL = (ansible.ROOT / "docs" / "doctor.md").read_text()
 # Each row of the table has a link, and a phrase of the message in italics.
 TABLE = re.findall(r"(?m)^\| `(\w+)` \| [^*|]*\*([^*]+)\*", MANUAL)
-RULES = yaml.safe_load(re.search(r"(?ms)^rules:.*?(?=^```)", MANUAL)[0])["rules"]
 SPEC = {section: {"enabled": False} for section in ("gfd", "migManager", "nfd")}
 MARKUP = '<script>alert("{{ 1 + 1 }}")</script>'
 GPU_LOST = Condition(Reason.GPU_UNUSABLE, "GPU 3 cannot be used: GPU is lost.", "Look for its Xid in dmesg.")
@@ -28,18 +28,6 @@ NO_NVML_LIBRARY = Condition(
     Reason.NVML_UNAVAILABLE,
     "The kernel module is loaded, but the host has no NVML library, as is usual under a driver container.",
 )
-
-
-@pytest.fixture
-def doctor(lab):
-    """Run fleet_info with only the permissions that the manual asks for."""
-    metadata, role_ref = {"labels": {"lab": "doctor"}}, {"kind": "ClusterRole", "name": "doctor"}
-    lab.api.create("ClusterRole", "doctor", metadata=metadata, rules=RULES)
-    subjects = [{"kind": "User", "name": "limited"}]
-    lab.api.create("ClusterRoleBinding", "doctor", metadata=metadata, roleRef=role_ref, subjects=subjects)
-    module, kubeconfig = Module("fleet_info", lab), str(lab.plane.kubeconfig("limited"))
-    eventually(lambda: not module.attempt(kubeconfig=kubeconfig).get("failed"), "the doctor's permissions")
-    return lambda **params: module(kubeconfig=kubeconfig, **params)
 
 
 def host_facts(*conditions, loaded="595.91.07", state="ok"):
@@ -73,76 +61,90 @@ def set_allocatable(api, node, count):
     api.patch("Node", f"{node}/status", {"status": {"allocatable": {"nvidia.com/gpu": str(count)}}})
 
 
-class Diagnosis(NamedTuple):
-    state: str
-    link: str
-    reason: str
-    # The table in docs/doctor.md quotes this part of the message, so that users can search for it.
-    documented_phrase: str
-
-    def matches(self, node):
-        if (node["state"], node["link"], node["reason"]) != (self.state, self.link, self.reason):
-            return False
-        return self.documented_phrase in node["cause"] and bool(node["next_step"]) == bool(self.link)
+def set_condition(api, node, **condition):
+    api.patch("Node", f"{node}/status", {"status": {"conditions": [condition]}}, strategic=True)
 
 
-def await_diagnoses(doctor, expected, **params):
-    """Return the first report in which each node has its expected diagnosis, and all other nodes are healthy."""
-    mismatches = {}
-
-    def matching_report():
-        report = doctor(**params)
-        nodes = {node["name"]: node for node in report["nodes"]}
-        mismatches.clear()
-        mismatches.update(dict.fromkeys(expected.keys() - nodes.keys(), "not in the report"))
-        for name, node in nodes.items():
-            if not expected.get(name, HEALTHY).matches(node):
-                mismatches[name] = [node[key] for key in ("state", "link", "reason", "cause", "next_step")]
-        return None if mismatches else report
-
-    try:
-        return eventually(matching_report)
-    except AssertionError as error:
-        error.add_note(f"These nodes differ: {mismatches}")
-        raise
+def command_in(node):
+    """Return the words of the command that ends the node's next step."""
+    return shlex.split(re.search(r"(kubectl|ansible-playbook) [^:]*(:[^ ][^:]*)*$", node["next_step"])[0])
 
 
-HEALTHY = Diagnosis("healthy", "", "", "")
-OUTSIDE_AN_UPGRADE = {
+AT_ONCE = {
     "down": Diagnosis("broken", "node", "NodeNotReady", "the node is NotReady"),
     "cordoned": Diagnosis("off", "node", "NodeCordoned", "somebody has cordoned it"),
+    "scaled-in": Diagnosis("off", "node", "NodePassedOver", "is removing it"),
+    "isolated": Diagnosis("off", "node", "Quarantined", "quarantined by"),
+    "sentinel": Diagnosis("off", "node", "HeldByNvSentinel", "NVSentinel has cordoned it"),
+    "off-bus": Diagnosis("broken", "gpu", "GpuFault", "Xid 79"),
     "unseen": Diagnosis("unknown", "discovery", "NotDiscovered", "NFD has not labelled it"),
-    "hidden": Diagnosis("broken", "discovery", "GpuNotDetected", "the host has GPUs, and NFD reports none"),
     "no-os": Diagnosis("broken", "discovery", "OsUnknown", "NFD has not reported its system"),
     "gone": Diagnosis("broken", "discovery", "GpuNotDetected", "NFD no longer finds an NVIDIA device"),
-    "new": Diagnosis("broken", "labels", "LabelMissing", "it lacks the label"),
     "opted-out": Diagnosis("off", "labels", "DisabledByLabel", "it is labelled nvidia.com/gpu.deploy.operands=false"),
     "no-plugin": Diagnosis("off", "labels", "DisabledByLabel", "so no plugin offers its GPUs"),
     "paused": Diagnosis("starting", "labels", "OperandPaused", "is paused-for-"),
     "tainted": Diagnosis("broken", "taints", "UntoleratedTaint", "keeps its pod away"),
     "no-image": Diagnosis("broken", "image", "ImagePullFailed", "ImagePullBackOff"),
     "crashes": Diagnosis("broken", "driver", "ContainerFailed", "driver: CrashLoopBackOff"),
+    "left-paused": Diagnosis("broken", "driver", "ContainerFailed", "driver: CrashLoopBackOff"),
     "v100": Diagnosis("broken", "driver", "DriverUnsupported", "cannot run on"),
     "builds": Diagnosis("starting", "driver", "PodStarting", "is running, but not ready yet"),
-    "bare-host": Diagnosis("broken", "driver", "MissingOnHost", "the host has no working driver"),
-    "gated": Diagnosis("broken", "sentinel", "DriverDaemonsNotReady", "have not said Ready"),
     "probed": Diagnosis("starting", "sentinel", "DriverDaemonsNotReady", "have not said Ready"),
     "toolkit": Diagnosis("broken", "toolkit", "ContainerFailed", "toolkit: CrashLoopBackOff"),
-    "bare-runtime": Diagnosis("broken", "toolkit", "MissingOnHost", "the host's runtime gives containers no GPU"),
-    "no-handler": Diagnosis("broken", "toolkit", "MissingOnHost", "the host's runtime gives containers no GPU"),
-    "left-paused": Diagnosis("broken", "driver", "ContainerFailed", "driver: CrashLoopBackOff"),
-    "given-up": Diagnosis("broken", "upgrade", "UpgradeFailed", "its upgrade has failed"),
+    "mig-paused": Diagnosis("broken", "mig", "MigConfigFailed", "could not be applied"),
+    "mig-empty": Diagnosis("broken", "mig", "MigConfigFailed", "could not be applied"),
+    "mig-slow": Diagnosis("starting", "mig", "MigConfigPending", "is still being applied"),
     "invalid": Diagnosis("broken", "validator", "ContainerFailed", "validator: CrashLoopBackOff"),
-    "empty": Diagnosis("broken", "allocatable", "NoGpuAllocatable", "the node offers no GPU"),
-    "xid": Diagnosis("degraded", "allocatable", "SomeGpusUnallocatable", "GPUs are allocatable"),
+    "unhealthy": Diagnosis("degraded", "allocatable", "SomeGpusUnallocatable", "as allocatable"),
     "mig": Diagnosis("degraded", "allocatable", "MigConfigFailed", "could not be applied"),
-    "unmetered": Diagnosis("degraded", "operands", "OperandDegraded", "dcgm-exporter: CrashLoopBackOff"),
+    "given-up": Diagnosis("broken", "upgrade", "UpgradeFailed", "its upgrade has failed"),
+    "abandoned": Diagnosis("upgrading", "upgrade", "UpgradeInProgress", "it is in mid-upgrade"),
+    "unmetered": Diagnosis("degraded", "operands", "ContainerFailed", "dcgm-exporter: CrashLoopBackOff"),
+    # These only wait so far.
+    "bare-host": Diagnosis("starting", "toolkit", "WaitingForDriver", "waits for"),
+    "validating": Diagnosis("starting", "toolkit", "WaitingForDriver", "waits for"),
+    "gated": Diagnosis("starting", "validator", "WaitingForDriverDaemons", "waits for"),
+    "bare-runtime": Diagnosis("starting", "validator", "WaitingForToolkit", "waits for"),
+    "no-validator": Diagnosis("starting", "allocatable", "WaitingForToolkit", "waits for"),
+    "no-handler": Diagnosis("starting", "validator", "WaitingForRuntimeHandler", "FailedCreatePodSandBox"),
+    "wrong-path": Diagnosis("starting", "validator", "WaitingForRuntimeHandler", "FailedCreatePodSandBox"),
+    "no-volume": Diagnosis("starting", "driver", "PodStarting", "FailedMount"),
+    "undead": Diagnosis("starting", "allocatable", "PodTerminating", "is stopping"),
+    "empty": Diagnosis("starting", "allocatable", "WaitingForDevicePlugin", "the node offers no GPU"),
+}
+# A kubelet has repeated its Events by then, and the shortest limits have run out.
+AFTER_5_MINUTES = {
+    "no-handler": Diagnosis("broken", "toolkit", "MissingOnHost", "the host's runtime gives containers no GPU"),
+    "wrong-path": Diagnosis("broken", "toolkit", "RuntimeHandlerMissing", "the runtime still has no handler"),
+    "no-volume": Diagnosis("broken", "driver", "PodStuck", "FailedMount"),
+    "undead": Diagnosis("broken", "allocatable", "PodTerminating", "is stopping"),
+    "empty": Diagnosis("broken", "allocatable", "NoGpuAllocatable", "the node offers no GPU"),
+}
+# A driver may still be building, and the pods that wait for it are not to blame.
+AFTER_20_MINUTES = {
+    "paused": Diagnosis("broken", "labels", "OperandPaused", "is paused-for-"),
+    "bare-host": Diagnosis("broken", "driver", "MissingOnHost", "the host has no working driver"),
+    "validating": Diagnosis("broken", "toolkit", "PodStuck", "driver-validation waits for the driver"),
+    "gated": Diagnosis("broken", "sentinel", "DriverDaemonsNotReady", "have not said Ready"),
+    "bare-runtime": Diagnosis("broken", "toolkit", "MissingOnHost", "the host's runtime gives containers no GPU"),
+    "no-validator": Diagnosis("broken", "labels", "BlockedByLabel", "the other operands wait for the validator"),
+}
+AFTER_2_HOURS = {
+    "builds": Diagnosis("broken", "driver", "PodStuck", "is running, but not ready yet"),
+    "probed": Diagnosis("broken", "sentinel", "DriverDaemonsNotReady", "have not said Ready"),
+    "mig-slow": Diagnosis("broken", "mig", "MigConfigPending", "is still being applied"),
+    "abandoned": Diagnosis("broken", "upgrade", "UpgradeStalled", "it is in mid-upgrade"),
+}
+WITH_HOSTS_AND_A_NEW_NODE = {
+    "hidden": Diagnosis("broken", "discovery", "GpuNotDetected", "the host has GPUs, and NFD reports none"),
+    "new": Diagnosis("broken", "labels", "LabelMissing", "it lacks the label"),
     "skewed": Diagnosis("degraded", "host", "HostFault", "and the driver pod installs"),
     "lost": Diagnosis("degraded", "host", "HostFault", "cannot be used"),
 }
 IN_AN_UPGRADE = {
     "blocked": Diagnosis("broken", "upgrade", "PodWithoutController", "it cannot be drained"),
-    "failed": Diagnosis("broken", "driver", "ContainerFailed", "It is in state upgrade-failed"),
+    "finalized": Diagnosis("broken", "upgrade", "PodTerminating", "It has the finalizer"),
+    "failed": Diagnosis("broken", "driver", "UpgradeFailed", "its driver has failed"),
     "repair": Diagnosis("off", "upgrade", "UnderMaintenance", "it is drained for maintenance"),
     "slow": Diagnosis("upgrading", "upgrade", "UpgradeInProgress", "it is in mid-upgrade"),
 }
@@ -150,79 +152,167 @@ NO_POLICY = {"gpu-0": Diagnosis("broken", "labels", "NoPolicy", "no ClusterPolic
 CONFLICTING_POOLS = {"gpu-0": Diagnosis("broken", "labels", "ConflictingNodeSelector", "select it")}
 PLUGIN_DELETED = {"gpu-0": Diagnosis("broken", "allocatable", "DaemonSetMissing", "its DaemonSet is missing")}
 PLUGIN_EXCLUDED = {"gpu-0": Diagnosis("broken", "allocatable", "NoDevicePlugin", "no plugin is meant to run on it")}
+REFUSED = {"gpu-0": Diagnosis("broken", "driver", "PodCreationFailed", "FailedCreate")}
 MODULE_IN_USE = {"gpu-0": Diagnosis("broken", "driver", "KernelModuleInUse", "NVIDIA's driver manager keeps failing")}
 
 
 def test_the_table_has_exactly_the_causes_that_are_tested():
-    groups = (
-        OUTSIDE_AN_UPGRADE,
-        IN_AN_UPGRADE,
-        NO_POLICY,
-        CONFLICTING_POOLS,
-        PLUGIN_DELETED,
-        PLUGIN_EXCLUDED,
-        MODULE_IN_USE,
-    )
-    tested = {(diagnosis.link, diagnosis.documented_phrase) for group in groups for diagnosis in group.values()}
+    over_time = (AT_ONCE, AFTER_5_MINUTES, AFTER_20_MINUTES, AFTER_2_HOURS, WITH_HOSTS_AND_A_NEW_NODE)
+    others = (IN_AN_UPGRADE, NO_POLICY, CONFLICTING_POOLS, PLUGIN_DELETED, PLUGIN_EXCLUDED, REFUSED, MODULE_IN_USE)
+    diagnoses = (diagnosis for group in (*over_time, *others) for diagnosis in group.values())
+    tested = {(diagnosis.link, diagnosis.documented_phrase) for diagnosis in diagnoses if diagnosis.state != "starting"}
     assert sorted(TABLE) == sorted(tested)
 
 
-def test_job_that_holds_the_old_module_is_the_cause(lab, api, policy, doctor):
+def test_job_that_holds_the_old_module_is_the_cause(lab, api, policy, upgrade, doctor):
     lab.add_gpu_nodes(1)
     policy(spec=with_driver("1"), wait=True)
-    lab.add_trainer("trainer", "gpu-0")
+    trainer = lab.add_trainer("trainer", "gpu-0")
     policy(spec=with_driver("2"))
 
     api.delete_all("Pod", labels=f"app={DRIVER}")
 
-    await_diagnoses(doctor, MODULE_IN_USE)
+    (node,) = await_diagnoses(doctor, MODULE_IN_USE)["nodes"]
+    assert (trainer in node["cause"], node["container"]) == (True, "k8s-driver-manager")
+    await_agreement(doctor, policy, own_words=["gpu-0"])
+    # A paused rollout holds the node, which must not hide that it is broken.
+    upgrade(state="paused")
+    result = policy()
+    assert (result["ready"], condition_of(result, "KernelModuleInUse")["nodes"]) == (False, ["gpu-0"])
 
 
-def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor):
-    machines = {
-        "unseen": {"discovered": False},
-        "cpu": {"gpus": 0},
-        "hidden": {"gpus": 0},
-        "no-os": {"os_id": ""},
-        "gone": {"crashing": "/driver:"},
-        "opted-out": {"labels": {DEPLOY + "operands": "false"}},
-        "no-plugin": {"labels": {DEPLOY + "device-plugin": "false"}},
-        "paused": {"labels": {DEPLOY + "device-plugin": "paused-for-mig-change"}},
-        "tainted": {"taints": [{"key": "team", "value": "a", "effect": "NoSchedule"}]},
-        "no-image": {"unpullable": "container-toolkit"},
-        "crashes": {"crashing": "/driver:"},
-        "v100": {"labels": {"nvidia.com/gpu.family": "volta"}},
-        "builds": {"stuck": "nvidia-driver-ctr"},
-        "bare-host": {"labels": {DEPLOY + "driver": "false"}, "stuck": "driver-validation"},
-        "gated": {"labels": {DEPLOY + "driver": "pre-installed"}, "stuck": "gpufleet-await-daemons"},
-        "probed": {"stuck": "nvidia-driver-ctr"},
-        "toolkit": {"crashing": "container-toolkit"},
-        "bare-runtime": {"labels": {DEPLOY + "container-toolkit": "false"}, "stuck": "toolkit-validation"},
-        "no-handler": {"labels": {DEPLOY + "container-toolkit": "false"}, "uncreated": "RuntimeClass"},
-        "left-paused": {"labels": {DEPLOY + "device-plugin": "paused-for-driver-upgrade"}, "crashing": "manager"},
-        "given-up": {"labels": {"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"}},
-        "invalid": {"crashing": "cuda-validation"},
-        "mig": {"labels": {"nvidia.com/mig.config.state": "failed"}},
-        "unmetered": {"crashing": "dcgm-exporter"},
-    }
-    for name in ("well", "cpu", *OUTSIDE_AN_UPGRADE.keys() - {"new"}):
-        machine = machines.get(name, {})
+def mig_labels(state):
+    return {"nvidia.com/mig.config": "all-1g.5gb", "nvidia.com/mig.config.state": state}
+
+
+PAUSED_FOR_MIG = {DEPLOY + name: "paused-for-mig-change" for name in ("device-plugin", "dcgm-exporter")}
+QUARANTINE = {"by": "alice", "reason": "fan noise", "since": 1798761600, "was_cordoned": False}
+XID_79 = {
+    "type": "SysLogsXIDError",
+    "status": "True",
+    "message": "ErrorCode:79 PCI:0000:1b:00 GPU has fallen off the bus Recommended Action=RESTART_BM;",
+}
+MACHINES = {
+    "well": {},
+    "cpu": {"gpus": 0},
+    "hidden": {"gpus": 0},
+    "unseen": {"discovered": False},
+    "scaled-in": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "value": "1", "effect": "NoSchedule"}]},
+    "sentinel": {"labels": {"dgxc.nvidia.com/nvsentinel-state": "draining"}, "crashing": "/driver:"},
+    "off-bus": {"crashing": "cuda-validation"},
+    "no-os": {"os_id": ""},
+    "gone": {"crashing": "/driver:"},
+    "opted-out": {"labels": {DEPLOY + "operands": "false"}},
+    "no-plugin": {"labels": {DEPLOY + "device-plugin": "false"}},
+    "paused": {"labels": {DEPLOY + "device-plugin": "paused-for-mig-change"}},
+    "tainted": {"taints": [{"key": "team", "value": "a", "effect": "NoSchedule"}]},
+    "no-image": {"unpullable": "container-toolkit"},
+    "crashes": {"crashing": "/driver:"},
+    "left-paused": {"labels": {DEPLOY + "device-plugin": "paused-for-driver-upgrade"}, "crashing": "manager"},
+    "v100": {"labels": {"nvidia.com/gpu.family": "volta"}},
+    "builds": {"stuck": "nvidia-driver-ctr"},
+    "probed": {"stuck": "nvidia-driver-ctr", "probe_output": "The driver's daemons say: NotReady"},
+    "toolkit": {"crashing": "container-toolkit"},
+    "mig": {"labels": mig_labels("failed")},
+    "mig-empty": {"labels": mig_labels("failed")},
+    "mig-paused": {"labels": mig_labels("failed") | PAUSED_FOR_MIG},
+    "mig-slow": {"labels": mig_labels("pending") | PAUSED_FOR_MIG},
+    "invalid": {"crashing": "cuda-validation"},
+    "unhealthy": {"unhealthy_gpus": 1},
+    "given-up": {"labels": {"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"}},
+    "unmetered": {"crashing": "dcgm-exporter"},
+    "bare-host": {"labels": {DEPLOY + "driver": "false"}, "stuck": "driver-validation"},
+    "validating": {"stuck": "driver-validation"},
+    "gated": {"labels": {DEPLOY + "driver": "pre-installed"}, "stuck": "gpufleet-await-daemons"},
+    "bare-runtime": {"labels": {DEPLOY + "container-toolkit": "false"}, "stuck": "toolkit-validation"},
+    "no-validator": {"labels": {DEPLOY + "operator-validator": "false"}, "stuck": "toolkit-validation"},
+    "no-handler": {"labels": {DEPLOY + "container-toolkit": "false"}, "uncreated": "RuntimeClass"},
+    "wrong-path": {"uncreated": "RuntimeClass"},
+    "no-volume": {"unmountable": "/driver:"},
+    "undead": {"unkillable": "k8s-device-plugin"},
+}
+# All pods are ready on these, or none is meant to run.
+UNKNOWN_TO_READINESS = ("cordoned", "unseen", "opted-out", "unhealthy", "mig", "empty")
+# The modules report these with the upgrade, the pools or the quarantine.
+IN_OWN_WORDS = ("given-up", "abandoned", "v100", "no-os", "isolated")
+
+
+def set_up_faults(api, policy):
+    for name in {*MACHINES, *AT_ONCE, *WITH_HOSTS_AND_A_NEW_NODE} - {"new"}:
+        machine = dict(MACHINES.get(name, {}))
         # The exporter matters on few of the nodes, and each pod makes the test slower.
         if name not in ("well", "cpu", "unseen", "hidden", "tainted", "crashes", "toolkit", "unmetered"):
-            machine["labels"] = {**machine.get("labels", {}), DEPLOY + "dcgm-exporter": "false"}
+            machine["labels"] = {DEPLOY + "dcgm-exporter": "false", **machine.get("labels", {})}
         add_node(api, name, **machine)
     policy(spec=SPEC)
-    add_node(api, "new")
-    api.patch("Node", "down/status", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
-    api.patch("Node", "cordoned", {"spec": {"unschedulable": True}})
+    for name in ("down", "isolated"):
+        set_condition(api, name, type="Ready", status="False")
+    for name in ("off-bus", "sentinel"):
+        set_condition(api, name, **XID_79)
+    for name in ("empty", "mig-empty"):
+        set_allocatable(api, name, 0)
+    marks = {
+        "labels": {"gpufleet.nvidia/quarantined": "true"},
+        "annotations": {"gpufleet.nvidia/quarantine": json.dumps(QUARANTINE)},
+    }
+    api.patch("Node", "isolated", {"metadata": marks})
+    for name in ("cordoned", "isolated", "sentinel"):
+        api.patch("Node", name, {"spec": {"unschedulable": True}})
     api.label("gone", {f"{NFD}pci-10de.present": None})
-    add_warning_event(api, pod_on(api, "probed", DRIVER), "Startup probe failed: The driver's daemons say: NotReady")
-    for app in (PLUGIN, "nvidia-operator-validator"):
-        add_warning_event(
-            api, pod_on(api, "no-handler", app), 'no runtime for "nvidia" is configured', "FailedCreatePodSandBox"
-        )
-    set_allocatable(api, "empty", 0)
-    set_allocatable(api, "xid", 7)
+    api.label("abandoned", {"nvidia.com/gpu-driver-upgrade-state": "pod-restart-required"})
+    eventually(lambda: "nvidia.com/gpu" in api.get("Node", "undead")["status"]["allocatable"])
+    api.delete("Pod", pod_on(api, "undead", PLUGIN)["metadata"]["name"])
+
+
+def check_next_steps(api, nodes):
+    driver = pod_on(api, "crashes", DRIVER)["metadata"]["name"]
+    read_log = ["kubectl", "logs", "-n", NAMESPACE, driver, "-c", "nvidia-driver-ctr", "--previous"]
+    assert command_in(nodes["crashes"]) == read_log
+    assert sorted(command_in(nodes["mig-paused"])[5:]) == sorted(f"{key}=true" for key in PAUSED_FOR_MIG)
+    assert "quarantine_state=released" in command_in(nodes["isolated"])
+    assert "CONTAINERD_CONFIG" in nodes["wrong-path"]["next_step"]
+    assert "tolerat" not in nodes["scaled-in"]["next_step"]
+    assert "eboot" in nodes["off-bus"]["next_step"]
+    assert [name for name, node in nodes.items() if re.search("describe|again", node["next_step"])] == []
+    assert [nodes[name]["container"] for name in ("validating", "builds", "undead")] == [
+        *("driver-validation", "nvidia-driver-ctr", "nvidia-device-plugin")
+    ]
+    evidence = {
+        "mig-paused": ["all-1g.5gb"],
+        "mig-empty": ["all-1g.5gb"],
+        "paused": ["MIG manager", "field manager"],
+        "bare-host": [DEPLOY + "driver is false"],
+        "wrong-path": ["FailedCreatePodSandBox", 'no runtime for "nvidia"'],
+        "no-image": ["not found"],
+        "undead": ["FailedKillPod"],
+        "isolated": ["alice", "fan noise", "2027-01-01", "NotReady"],
+        "sentinel": ["draining", "Xid 79"],
+    }
+    assert [name for name, words in evidence.items() if not all(word in nodes[name]["cause"] for word in words)] == []
+
+
+def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_clock):
+    set_up_faults(api, policy)
+
+    expected = {}
+    for minutes, changes in ((0, AT_ONCE), (5, AFTER_5_MINUTES), (20, AFTER_20_MINUTES), (120, AFTER_2_HOURS)):
+        set_clock(minutes, "builds", "probed", "no-handler", "wrong-path", "no-volume", "undead")
+        expected |= changes
+        nodes = by_name(await_diagnoses(doctor, expected))
+        result = await_agreement(doctor, policy, UNKNOWN_TO_READINESS, IN_OWN_WORDS)
+
+    check_next_steps(api, nodes)
+    stored = api.get("ClusterPolicy", "cluster-policy")["status"]["details"]
+    assert [(detail["reason"], detail["message"]) for detail in stored] == [
+        (condition["reason"], condition["message"]) for condition in result["conditions"][: len(stored)]
+    ]
+    # However overdue a pod is, a run keeps waiting for it.
+    assert all(condition["retryable"] for condition in result["conditions"] if condition["reason"] == "PodStuck")
+
+    # The build ends at last, and the pods that have waited for it are judged from now on.
+    change_machine(api, "builds", stuck="driver-validation")
+    expected["builds"] = AT_ONCE["validating"]
+    add_node(api, "new")
     hosts = {
         "hidden": host_facts(),
         "skewed": host_facts(loaded="580.105.08"),
@@ -231,7 +321,7 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     }
 
     with lab.audit() as requests:
-        await_diagnoses(doctor, OUTSIDE_AN_UPGRADE, hosts=hosts)
+        await_diagnoses(doctor, expected | WITH_HOSTS_AND_A_NEW_NODE, hosts=hosts)
         result = doctor(hosts=hosts | {"elsewhere": host_facts(), "asleep": None})
 
     assert {event["verb"] for event in requests} <= {"get", "list"}
@@ -242,10 +332,10 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     assert "elsewhere" in unmatched
     assert unread in Page(render_page(result)).text
     serving_line, healthy_line = result["summary"][:2]
-    assert re.findall(r"\d+", serving_line) == ["6", "31"]
+    assert re.findall(r"\d+", serving_line) == ["6", "44"]
     assert re.findall(r"\d+(?:\.\d+)*", healthy_line) == ["1", "595.91.07"]
     assert len(result["summary"]) == 24 + len(result["advice"]) == 25
-    assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (xid)")["nodes"]] == ["xid"]
+    assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (mig)")["nodes"]] == ["mig"]
 
     # Ansible's fact cache can hold the facts of an earlier release, which have no conditions.
     for facts in hosts.values():
@@ -253,12 +343,16 @@ def test_each_fault_is_traced_to_its_first_broken_link(lab, api, policy, doctor)
     assert "gpu_facts" in Module("fleet_info", lab).fails("InvalidInput", hosts=hosts)["msg"]
 
 
-def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor):
+def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor, set_clock):
     for name in (*IN_AN_UPGRADE, "first", "waits"):
         add_node(api, name)
-    rules = {"maxParallelUpgrades": 4, "maxUnavailable": "100%"}
+    rules = {"maxParallelUpgrades": 5, "maxUnavailable": "100%"}
     policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
     lab.start_job("bare", "blocked")
+    lab.add_trainer("trainer", "finalized")
+    (trainer,) = api.names("Pod", "team-a", "app=trainer")
+    api.patch("Pod", trainer, {"metadata": {"finalizers": ["example.com/checkpoint"]}}, "team-a")
+    change_machine(api, "finalized", unkillable="trainer")
     node(name="repair", state="drained")
     change_machine(api, "failed", crashing=":2-")
     change_machine(api, "slow", stuck="nvidia-driver-ctr")
@@ -270,7 +364,17 @@ def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor):
 
     eventually(lambda: advance_upgrade()["failed"] == "upgrade-failed")
 
-    nodes = {report["name"]: report for report in await_diagnoses(doctor, IN_AN_UPGRADE)["nodes"]}
+    await_diagnoses(doctor, IN_AN_UPGRADE | {"finalized": IN_AN_UPGRADE["slow"]})
+    set_clock(5)
+    nodes = by_name(await_diagnoses(doctor, IN_AN_UPGRADE))
+    assert (nodes["finalized"]["pod"], "example.com/checkpoint" in nodes["finalized"]["cause"]) == (
+        f"team-a/{trainer}",
+        True,
+    )
+    assert json.loads(command_in(nodes["finalized"])[-1]) == {"metadata": {"finalizers": None}}
+    conditions = upgrade.attempt(check=True)["conditions"]
+    for name in ("failed", "blocked", "finalized"):
+        assert nodes[name]["reason"] in [condition["reason"] for condition in conditions if name in condition["nodes"]]
     assert re.search(r"driver\.version\D+1\b", nodes["failed"]["next_step"])
     assert "team-a/bare" in nodes["blocked"]["cause"]
     assert (nodes["waits"]["needs_upgrade"], nodes["waits"]["driver"], nodes["slow"]["driver"]) == (True, "1", "2")
@@ -292,6 +396,57 @@ def test_what_is_missing_from_the_cluster_is_named(lab, api, policy, pool, docto
     for name in "ab":
         api.create("NVIDIADriver", name, spec={})
     await_diagnoses(doctor, CONFLICTING_POOLS)
+
+
+def test_what_refuses_the_pods_is_named_with_the_setting_that_helps(lab, api, policy, doctor):
+    lab.add_gpu_nodes(1)
+    lab.add_namespace(NAMESPACE)
+    api.patch("Namespace", NAMESPACE, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}})
+    policy(spec=SLIM)
+
+    (node,) = await_diagnoses(doctor, REFUSED)["nodes"]
+    assert ("violates PodSecurity" in node["cause"], "psa.enabled" in node["next_step"]) == (True, True)
+    await_agreement(doctor, policy)
+    assert policy(spec={**SLIM, "psa": {"enabled": True}}, wait=True)["ready"]
+
+
+def test_run_passes_over_dead_nodes_that_are_quarantined_or_being_removed(lab, api, policy, pool, doctor):
+    for name in ("well", "isolated", "scaled-in", "down"):
+        add_node(api, name)
+    policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
+    pool(name="all", spec={})
+    policy(wait=True)
+    api.label("isolated", {"gpufleet.nvidia/quarantined": "true"})
+    with lab.audit() as requests:
+        policy()
+    assert [event["requestURI"] for event in requests if event["objectRef"]["resource"] == "pods"] == []
+
+    api.patch("Node", "scaled-in", {"spec": {"taints": MACHINES["scaled-in"]["taints"]}})
+    for name in ("isolated", "scaled-in", "down"):
+        set_condition(api, name, type="Ready", status="False")
+
+    # The pool and the policy both lack these nodes, and each is named only once.
+    await_agreement(doctor, policy, own_words=["isolated", "down"])
+    api.delete("Node", "down")
+    result = policy(wait=True)
+    held = {(condition["reason"], *condition["nodes"]) for condition in result["conditions"]}
+    assert (result["ready"], held) == (True, {("Quarantined", "isolated"), ("NodePassedOver", "scaled-in")})
+    assert pool(name="all", wait=True)["ready"]
+
+
+def test_lost_gpu_is_named_with_its_xid_until_the_plugin_restarts(lab, api, policy):
+    for name in ("reset", "reboot"):
+        add_node(api, name)
+    policy(spec=SLIM, wait=True)
+    doctor = Module("fleet_info", lab)
+
+    change_machine(api, "reset", xid=119)
+    change_machine(api, "reboot", xid=79)
+    faults = {"reset": Diagnosis("broken", "gpu", "GpuFault", "Xid 119"), "reboot": AT_ONCE["off-bus"]}
+    assert [(node["gpus"], node["allocatable"]) for node in await_diagnoses(doctor, faults)["nodes"]] == [(8, 7)] * 2
+
+    api.delete_all("Pod", labels=f"app={PLUGIN}")
+    eventually(lambda: [(node["gpus"], node["allocatable"]) for node in doctor()["nodes"]] == [(7, 7), (8, 8)])
 
 
 def test_a_dra_node_is_judged_by_the_devices_that_it_publishes(lab, api, dra, doctor):
@@ -336,7 +491,7 @@ def test_wording_of_the_playbook_groups_causes_and_the_page_escapes_markup(
     assert re.search(r"21: gpu-2, gpu-3 and 19 more +broken +labels +it lacks the label", printed)
     assert "Broken: 21." in printed
     report = json.loads((tmp_path / "fleet.json").read_text())
-    assert report["nodes"][0]["cause"] == f"driver: Failed. {MARKUP} [2J more"
+    assert report["nodes"][0]["cause"].endswith(f"Failed. {MARKUP} [2J more")
     assert (tmp_path / "fleet.html").read_text() == render_page(report)
     page = Page(render_page(report))
     assert MARKUP in page.text

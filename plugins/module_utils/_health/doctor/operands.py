@@ -1,30 +1,37 @@
-"""This module tells the doctor which operands are not ready on a node."""
+"""This module tells the doctor which operands a node should have, and which of them are not ready."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from datetime import datetime
+from functools import cached_property, partial
 
 from ..._engine.conditions import Condition, Reason
+from ..._fleet.commands import playbook_command
 from ..._fleet.fleet import Fleet, is_driver
-from ..._fleet.pod_conditions import diagnose_missing_pod, diagnose_pod
+from ..._fleet.missing_pods import diagnose_missing_pod
+from ..._fleet.node_labels import is_paused
+from ..._fleet.pod_conditions import diagnose_pod, last_progress
+from ..._fleet.waits import latest
 from ..._k8s.pod_spec import PodSpec
-from ..._k8s.views import DaemonSet, Node, Pod, Workload
+from ..._k8s.selectors import matches_labels
+from ..._k8s.views import DaemonSet, Deployment, Node, Pod
 from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
-from ..._operands.base.operand import Facts
+from ..._operands.base.operand import Facts, Operand
 from ..._operands.base.scripts import DAEMONS_STATUS_PREFIX
+from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.gpu_cluster import operands_for_inspection
+from ..._operands.nfd import NFD
 from ..status import details_of
-from .states import Link
+from .states import Diagnosis, Link, link_position
 
-RUN_THE_PLAYBOOK = "Run the cluster playbook, or see why the operator does not act."
-DRIVER_DAEMONS_NOT_READY = Condition.waiting(
-    Reason.DRIVER_DAEMONS_NOT_READY,
-    Link.SENTINEL,
+DRIVER_LABEL = DEPLOY_LABEL_PREFIX + DRIVER
+RUN_THE_PLAYBOOK = f"Unless the operator is about to restore that, run: {playbook_command('cluster')}"
+DAEMONS_NOT_READY = (
     "the driver's daemons, such as Fabric Manager, have not said Ready.",
-    "Read Fabric Manager's log, on the host or in the driver pod.",
+    "Read /var/log/fabricmanager.log, on the host or in the driver's container.",
 )
 # A run holds an operand's DaemonSet back for these reasons.
 _REASONS_TO_HOLD = (
@@ -52,6 +59,17 @@ _LINKS = {
     "sandbox-device-plugin": Link.ALLOCATABLE,
     "kata-sandbox-device-plugin": Link.ALLOCATABLE,
 }
+# An operand's pod can wait for the pods of these links.
+_NEEDED_LINKS = {
+    Link.TOOLKIT: (Link.DRIVER,),
+    Link.VALIDATOR: (Link.DRIVER, Link.TOOLKIT),
+    Link.ALLOCATABLE: (Link.DRIVER, Link.TOOLKIT, Link.VALIDATOR),
+    Link.OPERANDS: (Link.DRIVER, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE),
+}
+# Any operand may select on this label besides its own, so that an upgrade stops it.
+_CLIENT_LABEL = DEPLOY_LABEL_PREFIX + "client"
+# The key is the UID of the pods' DaemonSet, and the name of their node.
+_PodIndex = dict[tuple[str, str], list[Pod]]
 
 
 def link_of(deploy_label: str) -> Link:
@@ -61,91 +79,218 @@ def link_of(deploy_label: str) -> Link:
 class OperandIndex:
     """DaemonSets are found by the deploy label that they select on, so those of NVIDIA's GPU Operator count too."""
 
-    def __init__(self, fleet: Fleet, nodes: Sequence[Node]) -> None:
-        self._fleet = fleet
+    def __init__(
+        self, fleet: Fleet, nodes: Sequence[Node], drivers: Sequence[Operand], *, reads_all_pods: bool
+    ) -> None:
+        self.fleet = fleet
+        self.now = fleet.scope.now
+        policy = fleet.policy
+        operands = operands_for_inspection(policy.spec, policy.gpu_cluster_spec, Facts(policy.scope.namespace))
+        # This has the name of each operand that the spec asks for, by its deploy label.
+        self._names = {DRIVER_LABEL: DRIVER}
+        self._names |= {label: name for name, wanted in _daemon_sets_in(operands) for label in _own_labels(wanted)}
+        self._links = {label: link_of(label) for label in self._names}
+        self.essential_labels = [label for label, link in self._links.items() if link != Link.OPERANDS]
+        desired = {wanted.name: wanted for _, wanted in _daemon_sets_in([*operands, *drivers])}
+
         self._daemon_sets: dict[str, list[tuple[DaemonSet, PodSpec]]] = defaultdict(list)
-        # The key is the UID of the pods' DaemonSet, and the name of their node.
-        self._pods: dict[tuple[str, str], list[Pod]] = defaultdict(list)
-        # The pods of these operands are not read, which saves most of the work on a large fleet.
+        # The pods of these operands are read only if a cause needs them, which saves most of the work on a large fleet.
         self._ready_operands: set[str] = set()
+        self._pods: _PodIndex = {}
         for scope in fleet.scopes_by_namespace.values():
-            for daemon_set in scope.daemon_sets:
-                for label in _deploy_labels(daemon_set):
-                    self._daemon_sets[label].append((daemon_set, daemon_set.pod_spec))
-            unready = {live.operand for live in scope.daemon_sets if _needs_pods(live, nodes)}
-            ready = {live.operand for live in scope.daemon_sets if live.operand} - unready
+            selections = {live.uid: _selection_of(live, desired.get(live.name)) for live in scope.daemon_sets}
+            for live in scope.daemon_sets:
+                for label in _own_labels(live):
+                    self._daemon_sets[label].append((live, selections[live.uid]))
+            ready: set[str] = set()
+            # A pod that cannot be killed stays ready, so its DaemonSet's status does not show it.
+            if not (reads_all_pods or scope.has_repeating_warning("FailedKillPod")):
+                unready = {live.operand for live in scope.daemon_sets if _needs_pods(live, selections[live.uid], nodes)}
+                ready = {live.operand for live in scope.daemon_sets if live.operand} - unready
             self._ready_operands |= ready
-            for pod in scope.pods_except(ready):
-                self._pods[pod.controller.uid, pod.node_name].append(pod)
+            self._pods |= _index(scope.all_pods_except(ready))
 
     @property
     def pods(self) -> Iterator[Pod]:
         """The driver pods are always among these."""
-        return (pod for pods in self._pods.values() for pod in pods)
+        return (pod for pods in self._pods.values() for pod in pods if not pod.has_finished)
 
     @cached_property
-    def wanted(self) -> dict[str, str]:
-        """Return the name of each operand that the spec asks for, except the driver, by its deploy label."""
-        policy = self._fleet.policy
-        return {
-            label: operand.name
-            for operand in operands_for_inspection(policy.spec, policy.gpu_cluster_spec, Facts(policy.scope.namespace))
-            for obj in operand.objects
-            if operand.enabled and isinstance(obj, DaemonSet)
-            for label in _deploy_labels(obj)
-        }
+    def nfd_worker(self) -> DaemonSet | None:
+        return next((live for live in self.fleet.scope.workloads_of(NFD) if isinstance(live, DaemonSet)), None)
+
+    @cached_property
+    def nfd_master(self) -> Deployment | None:
+        deployments = (live for live in self.fleet.scope.workloads_of(NFD) if isinstance(live, Deployment))
+        return next((live for live in deployments if live.name.endswith("master")), None)
 
     def daemon_sets_on(self, node: Node, deploy_label: str) -> list[DaemonSet]:
-        return [daemon_set for daemon_set, spec in self._daemon_sets[deploy_label] if node.is_selected_by(spec)]
+        return [live for live, selection in self._daemon_sets[deploy_label] if node.is_selected_by(selection)]
 
-    def has_daemon_set(self, deploy_label: str) -> bool:
-        return bool(self._daemon_sets[deploy_label])
+    def has_pod_for(self, node: Node, link: Link) -> bool:
+        return any(self.daemon_sets_on(node, label) for label in self._labels_of(link))
 
-    def diagnose(self, daemon_set: Workload, node: Node, link: Link, name: str) -> Condition | None:
-        """Return why the DaemonSet has no ready pod on the node. The message calls the operand `name`."""
+    def pods_for(self, node: Node, link: Link) -> Iterator[Pod]:
+        return (pod for label in self._labels_of(link) for pod in self.pods_of_label(node, label))
+
+    def pods_of_label(self, node: Node, deploy_label: str) -> Iterator[Pod]:
+        """Yield the node's pods of that label, whether they are ready or not."""
+        for live in self.daemon_sets_on(node, deploy_label):
+            index = self._all_pods if live.operand in self._ready_operands else self._pods
+            yield from index.get((live.uid, node.name), [])[:1]
+
+    def paused_labels(self, node: Node) -> list[str]:
+        """Return the paused labels without whose pause a DaemonSet would select the node."""
+        labels = node.labels
+        paused = {key: "true" for key in (*self._names, _CLIENT_LABEL) if is_paused(labels.get(key, ""))}
+        if not paused:
+            return []
+        selectors = (selection.node_selector for entries in self._daemon_sets.values() for _, selection in entries)
+        resumed = labels | paused
+        needed = {key for selector in selectors if matches_labels(selector, resumed) for key in selector}
+        return [key for key in paused if key in needed]
+
+    def disabling_label(self, node: Node, link: Link) -> str:
+        """Return a deploy label that somebody has given a value which keeps the link's operand away."""
+        return next((label for label in self._labels_of(link) if node.labels.get(label, "") not in ("", "true")), "")
+
+    def why_unselected(self, node: Node, link: Link) -> str:
+        """Name the label that keeps the link's DaemonSet off the node, if one does."""
+        if label := self.disabling_label(node, link):
+            return f"Its label {label} is {node.labels[label]}."
+        for live, selection in (entry for label in self._labels_of(link) for entry in self._daemon_sets[label]):
+            if unmet := [
+                f"{key}={value}" for key, value in selection.node_selector.items() if node.labels.get(key) != value
+            ]:
+                return f"It lacks the label {unmet[0]}, on which DaemonSet {live.name} selects."
+        return ""
+
+    def unready_on(self, node: Node) -> list[Diagnosis]:
+        """Return a diagnosis for each operand that should be ready on the node and is not, in the order of links."""
+        found = []
+        for label, name in self._names.items():
+            if node.labels.get(label) != "true":
+                continue
+            found += self._diagnose_all(node, label)
+            # A node can do without a driver DaemonSet, if its host has a driver.
+            if label != DRIVER_LABEL and not self._daemon_sets[label]:
+                found.append(self.missing_daemon_set(self._links[label], name))
+        # NFD's worker has done its job on a node that has labels, so it counts only where it has a pod.
+        if (worker := self.nfd_worker) and (worker.uid, node.name) in self._pods:
+            found += filter(None, [self.diagnose(worker, node, Link.OPERANDS, NFD)])
+        return sorted(found, key=link_position)
+
+    def diagnose_label(self, node: Node, deploy_label: str) -> Diagnosis | None:
+        return next(iter(self._diagnose_all(node, deploy_label)), None)
+
+    def stuck_while_stopping(self, node: Node) -> Diagnosis | None:
+        """Return an operand's pod that is overdue to stop, even if its DaemonSet no longer selects the node."""
+        for label, name in self._names.items():
+            for live, _ in self._daemon_sets[label]:
+                for pod in self._pods.get((live.uid, node.name), []):
+                    if pod.is_terminating and not pod.has_finished:
+                        condition = self._diagnose_pod(pod, node, self._links[label])
+                        if not condition.is_retryable:
+                            return Diagnosis(condition.about(Link.LABELS), name, live.key)
+        return None
+
+    def diagnose(self, daemon_set: DaemonSet, node: Node, link: Link, name: str = "") -> Diagnosis | None:
+        """Return why the DaemonSet has no ready pod on the node."""
         if daemon_set.operand in self._ready_operands:
             return None
-        scope = self._fleet.scope
-        if pods := self._pods.get((daemon_set.uid, node.name)):
-            pod = min(pods, key=lambda pod: pod.is_terminating)
-            if pod.is_ready:
-                return None
-            condition = diagnose_pod(scope, pod)
-            # A driver pod's probe reads the sentinel, and what the probe says shows only in an Event.
-            if condition.reason in (Reason.POD_STARTING, Reason.POD_TERMINATING) and DAEMONS_STATUS_PREFIX in str(
-                scope.last_warning(pod)
-            ):
-                return replace(DRIVER_DAEMONS_NOT_READY, pod=condition.pod)
-        else:
-            condition = diagnose_missing_pod(scope, daemon_set, node, list_nodes=True)
-        remediation = condition.remediation or _where_to_look(condition)
-        return replace(condition.with_prefix(f"{name}:"), subject=link.value, remediation=remediation)
+        scope, pods = self.fleet.scope, self._pods.get((daemon_set.uid, node.name))
+        if not pods:
+            return Diagnosis(diagnose_missing_pod(scope, daemon_set, node).about(link), name, daemon_set.key)
+        pod = pods[0]
+        if pod.is_ready:
+            return None
+        if link == Link.DRIVER and not pod.is_scheduled:
+            # A driver's pod is not scheduled until that of the node's earlier DaemonSet has gone.
+            pod = next((old for old, _ in self.fleet.driver_pods.get(node.name, []) if old.is_terminating), pod)
+        condition = self._diagnose_pod(pod, node, link)
+        # A driver pod's probe reads the sentinel, and what the probe says shows only in an Event.
+        if link == Link.DRIVER and condition.reason in (Reason.POD_STARTING, Reason.POD_STUCK):
+            probe = next((event for event in scope.warnings_of(pod) if event.reason == "Unhealthy"), None)
+            if probe and DAEMONS_STATUS_PREFIX in probe.message and probe.is_recent(self.now):
+                message, remediation = DAEMONS_NOT_READY
+                link, message = Link.SENTINEL, f"{message} {probe}"
+                condition = replace(
+                    condition, reason=Reason.DRIVER_DAEMONS_NOT_READY, message=message, remediation=remediation
+                )
+        return Diagnosis(condition.about(link), name, daemon_set.key)
 
-    def missing_daemon_set(self, link: Link, name: str) -> Condition:
+    def missing_daemon_set(self, link: Link, name: str) -> Diagnosis:
         """The stored status says why a run has held the DaemonSet back."""
-        details = (detail for pool in self._fleet.pools_by_name.values() for detail in details_of(pool.stored))
+        details = (detail for pool in self.fleet.pools_by_name.values() for detail in details_of(pool.stored))
         of_operand = (detail for detail in details if detail.get("subject") == name)
         cause = next((detail for detail in of_operand if detail.get("reason") in _REASONS_TO_HOLD), None)
         remediation = f"{cause.get('message', '')} {cause.get('remediation', '')}" if cause else RUN_THE_PLAYBOOK
-        return Condition.stalled(Reason.DAEMON_SET_MISSING, link, f"{name}: its DaemonSet is missing.", remediation)
+        return Diagnosis(
+            Condition.stalled(Reason.DAEMON_SET_MISSING, link, "its DaemonSet is missing.", remediation), name
+        )
+
+    def _labels_of(self, link: Link) -> list[str]:
+        return [label for label, its_link in self._links.items() if its_link == link]
+
+    def _diagnose_all(self, node: Node, deploy_label: str) -> list[Diagnosis]:
+        link, name = link_of(deploy_label), self._names.get(deploy_label, "")
+        found = (self.diagnose(live, node, link, name) for live in self.daemon_sets_on(node, deploy_label))
+        return list(filter(None, found))
+
+    def _diagnose_pod(self, pod: Pod, node: Node, link: Link) -> Condition:
+        return diagnose_pod(self.fleet.scope, pod, partial(self._unblocked_at, pod, node, link))
+
+    def _unblocked_at(self, pod: Pod, node: Node, link: Link) -> datetime | None:
+        """Return when the last of the things that the pod needs became ready. While one is not, that is now."""
+        moments = [node.condition("Ready").changed_at]
+        for other_link in _NEEDED_LINKS.get(link, ()):
+            for other in self.pods_for(node, other_link):
+                # The validator gets ready only after the plugin, so what counts is when it let the plugin go on.
+                is_done = other.is_ready or other_link in (Link.VALIDATOR, Link.ALLOCATABLE)
+                moments.append(last_progress(other) if is_done else self.now)
+        if link == Link.VALIDATOR and _waits_for_plugin(pod):
+            moments += map(last_progress, self.pods_for(node, Link.ALLOCATABLE))
+        return latest(*moments)
+
+    @cached_property
+    def _all_pods(self) -> _PodIndex:
+        return _index(pod for scope in self.fleet.scopes_by_namespace.values() for pod in scope.pods)
 
 
-def _where_to_look(condition: Condition) -> str:
-    if condition.container:
-        action = f"read the log of its container {condition.container}"
-    else:
-        action = f"describe its {'pod' if condition.pod else 'DaemonSet'}"
-    return f"Wait. If it lasts, {action}." if condition.is_retryable else f"To learn more, {action}."
+def _waits_for_plugin(pod: Pod) -> bool:
+    is_last_stage = [status.name for status in pod.unready_containers[:1]] == ["plugin-validation"]
+    return is_last_stage or pod.pod_spec.has_resource_claims
 
 
-def _needs_pods(daemon_set: DaemonSet, nodes: Sequence[Node]) -> bool:
+def _index(pods: Iterable[Pod]) -> _PodIndex:
+    """A pod that has replaced another comes before that."""
+    index = defaultdict(list)
+    for pod in sorted(pods, key=lambda pod: (pod.is_terminating, pod.has_finished)):
+        index[pod.controller.uid, pod.node_name].append(pod)
+    return dict(index)
+
+
+def _daemon_sets_in(operands: Iterable[Operand]) -> Iterator[tuple[str, DaemonSet]]:
+    for operand in operands:
+        yield from ((operand.name, obj) for obj in operand.objects if operand.enabled and isinstance(obj, DaemonSet))
+
+
+def _selection_of(live: DaemonSet, desired: DaemonSet | None) -> PodSpec:
+    """The desired affinity decides for a DaemonSet of ours, so that one added by hand excuses no node."""
+    affinity = (desired if desired and live.operand else live).pod_spec.affinity
+    return PodSpec(nodeSelector=live.pod_spec.node_selector, affinity=affinity)
+
+
+def _needs_pods(daemon_set: DaemonSet, selection: PodSpec, nodes: Sequence[Node]) -> bool:
     """A driver's pods are needed for their version. Others are needed unless the status shows them all ready."""
     if is_driver(daemon_set) or not daemon_set.is_observed:
         return True
-    spec = daemon_set.pod_spec
-    wanted = sum(node.is_selected_by(spec) for node in nodes)
+    if daemon_set.misscheduled_count or (daemon_set.outdated_count and daemon_set.replaces_pods):
+        return True
+    wanted = sum(node.is_selected_by(selection) for node in nodes)
     return not daemon_set.desired_count == daemon_set.ready_count == wanted
 
 
-def _deploy_labels(daemon_set: DaemonSet) -> list[str]:
-    return [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL_PREFIX)]
+def _own_labels(daemon_set: DaemonSet) -> list[str]:
+    labels = [key for key in daemon_set.pod_spec.node_selector if key.startswith(DEPLOY_LABEL_PREFIX)]
+    return [key for key in labels if key != _CLIENT_LABEL] or labels

@@ -11,31 +11,26 @@ from datetime import datetime
 from ..._common.data import Json
 from ..._common.text import align_columns, pluralize, truncate_list
 from ..._common.times import timestamp
-from ..._engine.conditions import Condition
+from ..._engine.conditions import Condition, Reason
 from ..._engine.task import TaskResult
 from ..._fleet.advice import NodeAdvice, advise_on, describe_advice
-from ..._fleet.compatibility import Compatibility
-from ..._fleet.facts import build_driver_operand
+from ..._fleet.commands import logs_command
 from ..._fleet.fleet import Fleet
 from ..._fleet.node_labels import is_gpu_node, workload_of
 from ..._fleet.openshift import CLUSTER_VERSIONS
-from ..._fleet.pools import read_pools, stored_policy
-from ..._k8s.kinds import CONFIG_MAP, DAEMON_SET
 from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
 from ..._k8s.views import Node
-from ..._rollout.observer import Observer
-from ..nodes import NodeFacts, describe_node, driver_versions, published_devices
-from .checks import Doctor, may_have_gpus
+from ..nodes import NodeFacts
+from .diagnosis import Doctor
 from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_problems
-from .operands import OperandIndex
+from .setup import may_have_gpus
 from .standalone import Scheduling, describe_host, diagnose_host
-from .states import Health, health_of
+from .states import Health, health_of, shared_part
 from .versions import FleetVersions
 
 # Up to this many unhealthy nodes each get a row of the table. Beyond that, each cause gets one, up to the same limit.
 _MAX_ROWS = 20
-_UID = r"[0-9a-f-]{36,}"
 
 
 @dataclass(frozen=True)
@@ -49,6 +44,7 @@ class NodeReport(NodeFacts):
     cause: str
     next_step: str
     pod: str
+    container: str
     needs_upgrade: bool
     host: HostReport | None
     slurm: dict[str, str] | None = None
@@ -92,9 +88,9 @@ def examine_fleet(
     scheduling: Mapping[str, Scheduling],
 ) -> FleetReport:
     snapshot.prefetch([*POLICIES, POOLS, CLUSTER_VERSIONS, FULL_NODES])
-    policy, all_nodes = stored_policy(snapshot, now), snapshot.nodes(FULL_NODES)
-    fleet = Fleet(policy, read_pools(policy, {}))
-    snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
+    all_nodes = snapshot.nodes(FULL_NODES)
+    doctor = Doctor(snapshot, now, all_nodes)
+    fleet, policy, versions = doctor.fleet, doctor.fleet.policy, doctor.driver_versions
     without_kubelet = [name for name, of_host in scheduling.items() if of_host.scheduler in ("slurm", "none")]
     hosts_by_node, standalone, warnings = match_hosts(hosts, all_nodes, without_kubelet)
     nodes = [
@@ -102,18 +98,12 @@ def examine_fleet(
     ]
     nodes.sort(key=lambda node: _natural_order(node.name))
 
-    drivers = [build_driver_operand(fleet, pool, all_nodes, {}) for pool in fleet.pools_by_name.values()]
-    upgrades = {upgrade.name: upgrade for upgrade in Observer(fleet, drivers).observe(nodes)}
-    operands = OperandIndex(fleet, all_nodes)
-    versions = driver_versions(operands.pods)
-    devices = published_devices(snapshot) if policy.gpu_cluster_spec else {}
-    compatibility = Compatibility(fleet, always_reads_devices=True)
-    doctor, fleet_versions = Doctor(fleet, operands, compatibility), FleetVersions(fleet, compatibility)
+    fleet_versions = FleetVersions(fleet, doctor.compatibility)
     reports, conditions = [], {}
     for node in nodes:
-        upgrade, host_report = upgrades.get(node.name), None
-        facts = describe_node(node, versions.get(node.name, ""), devices.get(node.name, ()))
-        condition = doctor.diagnose(node, facts, upgrade)
+        upgrade, facts, host_report = doctor.upgrade_of(node), doctor.facts_of(node), None
+        diagnosis = doctor.diagnose(node, facts)
+        condition = diagnosis.as_condition() if diagnosis else None
         if host := hosts_by_node.get(node.name):
             # A node for virtual machines needs no driver on its host.
             is_for_vms = workload_of(node, policy.spec) != "container"
@@ -198,6 +188,8 @@ def _node_report(
     facts: NodeFacts, condition: Condition | None, needs_upgrade: bool, host: HostReport | None
 ) -> NodeReport:
     health = health_of(condition)
+    if facts.cordoned and health == Health.DEGRADED:
+        health = Health.OFF
     return NodeReport(
         **vars(facts),
         state=health,
@@ -205,11 +197,20 @@ def _node_report(
         link=condition.subject if condition else "",
         reason=condition.reason.value if condition else "",
         cause=condition.message if condition else "",
-        next_step=condition.remediation if condition else "",
+        next_step=_next_step(condition) if condition else "",
         pod=condition.pod if condition else "",
+        container=condition.container if condition else "",
         needs_upgrade=needs_upgrade,
         host=host,
     )
+
+
+def _next_step(condition: Condition) -> str:
+    """A wait that is within its limit asks nothing of anybody, so its condition has no remediation."""
+    if condition.remediation or not condition.is_retryable:
+        return condition.remediation
+    has_log = condition.container and condition.reason != Reason.WAITING_FOR_RUNTIME_HANDLER
+    return f"Wait. To follow it: {logs_command(condition.pod, condition.container)}" if has_log else "Wait."
 
 
 def _fleet_report(
@@ -220,7 +221,7 @@ def _fleet_report(
     now: datetime,
 ) -> FleetReport:
     unhealthy = [node for node in nodes if node.state != Health.HEALTHY]
-    causes = _group_by_cause(unhealthy)
+    causes = _group_by_cause(unhealthy, conditions)
     states = Counter(node.state for node in nodes)
     versions = Counter(node.driver or "unknown" for node in nodes if node.state == Health.HEALTHY)
     rows = causes if len(unhealthy) > _MAX_ROWS else sorted((Cause.of([node]) for node in unhealthy), key=_urgency)
@@ -244,18 +245,11 @@ def _urgency(cause: Cause) -> int:
     return list(Health).index(cause.state)
 
 
-def _group_by_cause(unhealthy: Sequence[NodeReport]) -> list[Cause]:
+def _group_by_cause(unhealthy: Sequence[NodeReport], conditions: Mapping[str, Condition]) -> list[Cause]:
     groups = defaultdict(list)
     for node in unhealthy:
-        groups[node.state, node.link, node.reason, _without_names(node), node.next_step].append(node)
+        groups[node.state, node.link, shared_part(conditions[node.name], node.name)].append(node)
     return sorted(map(Cause.of, groups.values()), key=lambda cause: (_urgency(cause), -len(cause.nodes)))
-
-
-def _without_names(node: NodeReport) -> str:
-    """A cause can quote an Event that names the node, the pod or a UID. It is the same cause on every node."""
-    names = {node.name, node.pod.rpartition("/")[2]}
-    text = re.sub(r"[^\W_]+(?:[.-][^\W_]+)*", lambda word: "" if word[0] in names else word[0], node.cause)
-    return re.sub(_UID, "", text)
 
 
 def _headline(nodes: Sequence[NodeReport], versions: Counter[str]) -> list[str]:
@@ -286,6 +280,7 @@ def _row(cause: Cause) -> tuple[str, str, str, str]:
     is_single = len(cause.nodes) == 1
     nodes = cause.nodes[0] if is_single else f"{len(cause.nodes)}: {truncate_list(cause.nodes, 2)}"
     text = f"{cause.cause} {cause.next_step}"
-    if cause.pod:
-        text += f" ({'Pod' if is_single else 'One pod'}: {cause.pod})"
+    # The next step comes last, since it can end in a command.
+    if cause.pod and cause.pod.rpartition("/")[2] not in text:
+        text = f"{cause.cause} ({'Pod' if is_single else 'One pod'}: {cause.pod}) {cause.next_step}"
     return nodes, cause.state.value, cause.link, text

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
 from enum import StrEnum
+from typing import Any, NamedTuple
 
 from ..._engine.conditions import Condition, Reason
+from ..._k8s.kinds import Key
 
 
 class Link(StrEnum):
     """A node needs each of these, in this order, to serve GPUs. The subject of a doctor's condition is its link."""
 
     NODE = "node"
+    GPU = "gpu"
     DISCOVERY = "discovery"
     LABELS = "labels"
     TAINTS = "taints"
@@ -18,6 +23,7 @@ class Link(StrEnum):
     DRIVER = "driver"
     SENTINEL = "sentinel"
     TOOLKIT = "toolkit"
+    MIG = "mig"
     VALIDATOR = "validator"
     ALLOCATABLE = "allocatable"
     UPGRADE = "upgrade"
@@ -44,23 +50,81 @@ class Health(StrEnum):
 # With any other reason, a node is starting if waiting helps, and broken if it does not.
 _HEALTH_BY_REASON = {
     Reason.SOME_GPUS_UNALLOCATABLE: Health.DEGRADED,
-    Reason.MIG_CONFIG_FAILED: Health.DEGRADED,
-    Reason.OPERAND_DEGRADED: Health.DEGRADED,
+    Reason.GPU_WARNING: Health.DEGRADED,
     Reason.HOST_FAULT: Health.DEGRADED,
-    Reason.NOT_DISCOVERED: Health.UNKNOWN,
     Reason.UPGRADE_IN_PROGRESS: Health.UPGRADING,
     Reason.NODE_CORDONED: Health.OFF,
     Reason.DISABLED_BY_LABEL: Health.OFF,
     Reason.UNDER_MAINTENANCE: Health.OFF,
     Reason.SLURM_DRAINED: Health.OFF,
 }
+_MIG_REASONS = (Reason.MIG_CONFIG_FAILED, Reason.MIG_CONFIG_PENDING)
+# With these reasons, a node is known to have a GPU although its discovery has failed.
+_REASONS_OF_GPU_NODES = (Reason.GPU_NOT_DETECTED, Reason.OS_UNKNOWN)
+# These causes have a link of their own, whichever operand they stop.
+_OWN_LINKS = {Reason.IMAGE_PULL_FAILED: Link.IMAGE, Reason.UNTOLERATED_TAINT: Link.TAINTS}
+_POSITIONS = {link: position for position, link in enumerate(Link)}
+_WORD = re.compile(r"[^\W_]+(?:[.-][^\W_]+)*")
+_UID_OR_TIME = re.compile(r"[0-9a-f-]{36,}|\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 
 def health_of(condition: Condition | None) -> Health:
     if condition is None:
         return Health.HEALTHY
-    return _HEALTH_BY_REASON.get(condition.reason, Health.STARTING if condition.is_retryable else Health.BROKEN)
+    link, reason = condition.subject, condition.reason
+    if condition.is_hold:
+        return Health.OFF
+    if link == Link.OPERANDS or (link == Link.ALLOCATABLE and reason in _MIG_REASONS):
+        return Health.DEGRADED
+    if link == Link.DISCOVERY and reason not in _REASONS_OF_GPU_NODES:
+        return Health.UNKNOWN
+    return _HEALTH_BY_REASON.get(reason, Health.STARTING if condition.is_retryable else Health.BROKEN)
 
 
-def link_position(condition: Condition) -> int:
-    return list(Link).index(Link(condition.subject))
+class Diagnosis(NamedTuple):
+    """A diagnosis is a condition whose subject is a link, together with the operand that it is about, if any."""
+
+    condition: Condition
+    operand: str = ""
+    daemon_set: Key | None = None
+    # This is NVIDIA's action for the fault of a GPU.
+    action: str = ""
+
+    @classmethod
+    def at(cls, link: Link, condition: Condition) -> Diagnosis:
+        return cls(condition.about(link))
+
+    @property
+    def link(self) -> Link:
+        return Link(self.condition.subject)
+
+    @property
+    def health(self) -> Health:
+        return health_of(self.condition)
+
+    def as_condition(self) -> Condition:
+        """Return the condition with a message that names the operand."""
+        return self.condition.with_prefix(f"{self.operand}:") if self.operand else self.condition
+
+    def changed(self, **fields: Any) -> Diagnosis:
+        """Return the diagnosis with these fields of its condition replaced."""
+        return self._replace(condition=replace(self.condition, **fields))
+
+    def at_own_link(self) -> Diagnosis:
+        return self.changed(subject=_OWN_LINKS.get(self.condition.reason, self.link).value)
+
+    def explained_by(self, link: Link, reason: Reason, message: str, remediation: str) -> Diagnosis:
+        """Return the diagnosis of a cause, which keeps this one as its evidence."""
+        message = f"{message} It shows in {self.as_condition().message}"
+        return Diagnosis.at(link, replace(self.condition, reason=reason, message=message, remediation=remediation))
+
+
+def link_position(diagnosis: Diagnosis) -> int:
+    return _POSITIONS[diagnosis.link]
+
+
+def shared_part(condition: Condition, node: str) -> tuple[Reason, str]:
+    """Return what is equal for the same cause on other nodes: all but the names of node and pod, UIDs and times."""
+    names = {node, condition.pod.rpartition("/")[2]}
+    text = _WORD.sub(lambda word: "" if word[0] in names else word[0], condition.explanation)
+    return condition.reason, _UID_OR_TIME.sub("", text)

@@ -1,0 +1,95 @@
+"""This module checks the node itself: whether it is up, whether somebody has taken it away, and its GPUs' faults."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..._engine.conditions import Condition, Progress, Reason
+from ..._fleet.commands import kubectl, label_command, playbook_command
+from ..._fleet.gpu_faults import GpuFault, is_handled_by_nvsentinel
+from ..._fleet.node_labels import ALL_OPERANDS_LABEL, has_lost_its_gpu
+from ..._fleet.pod_conditions import NODE_NOT_READY
+from ..._fleet.quarantine import quarantine_of
+from ..._k8s.views import Node
+from ..._rollout.neighbours import passed_over
+from ..nodes import NodeFacts
+from .states import Diagnosis, Health, Link
+
+_NVSENTINEL_STATE_LABEL = "dgxc.nvidia.com/nvsentinel-state"
+
+
+def check_node_ready(node: Node) -> Diagnosis | None:
+    if not node.is_not_ready:
+        return None
+    ready = node.condition("Ready")
+    said = ". ".join(filter(None, (ready.reason, ready.message)))
+    return Diagnosis.at(Link.NODE, replace(NODE_NOT_READY, message=f"{NODE_NOT_READY.message} {said}".strip()))
+
+
+def removal_of(node: Node) -> Condition | None:
+    """Return a held condition if the node is being removed. `node` must have its taints."""
+    # kured is known by an annotation. Its node is meant to come back, so that is judged like any other.
+    hold = passed_over(node) and passed_over(node.with_metadata(annotations=None))
+    return hold and replace(hold, remediation="Nothing needs to be done.")
+
+
+def check_taken_away(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
+    """A node that somebody has taken out of service is reported as such, together with any fault that it has."""
+    if removal := removal_of(node):
+        return Diagnosis.at(Link.NODE, removal)
+    if quarantine := quarantine_of(node):
+        release = playbook_command("quarantine", quarantine_nodes=node.name, quarantine_state="released")
+        return _with_fault(replace(quarantine.condition, remediation=f"Once it is repaired, run: {release}"), cause)
+    if node.is_cordoned and is_handled_by_nvsentinel(node):
+        state = node.labels.get(_NVSENTINEL_STATE_LABEL) or "quarantined"
+        message = f"NVSentinel has cordoned it, and has it in the state {state}."
+        condition = Condition.held(Reason.HELD_BY_NVSENTINEL, "", message, "NVSentinel returns it once it is healthy.")
+        if state.endswith("-failed"):
+            remediation = "NVSentinel has given up. Drain and repair the node by hand."
+            condition = replace(condition, remediation=remediation, progress=Progress.STALLED)
+        return _with_fault(condition, cause)
+    return None
+
+
+def _with_fault(condition: Condition, cause: Diagnosis | None) -> Diagnosis:
+    if cause and cause.health in (Health.BROKEN, Health.DEGRADED):
+        fault = cause.as_condition()
+        message = f"{condition.message} Its present fault: {fault.message}"
+        if cause.action:
+            message += f" {cause.action}"
+        condition = replace(condition, message=message, pod=fault.pod, container=fault.container)
+    return Diagnosis.at(Link.NODE, condition)
+
+
+def check_cordon(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
+    """Return the node's diagnosis with its cordon taken into account. A fault is more telling than the cordon."""
+    if not node.is_cordoned:
+        return cause
+    if cause is None:
+        remediation = f"When they are done, run: {kubectl('uncordon', node.name)}"
+        return Diagnosis.at(
+            Link.NODE, Condition.stalled(Reason.NODE_CORDONED, "", "somebody has cordoned it.", remediation)
+        )
+    return (
+        cause.changed(message=f"{cause.condition.message} The node is cordoned.")
+        if cause.health == Health.DEGRADED
+        else cause
+    )
+
+
+def check_gpu_lost(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
+    """A GPU that has gone explains any other cause, except a node that is down."""
+    if cause is None or cause.health != Health.BROKEN or node.is_not_ready or not has_lost_its_gpu(node):
+        return None
+    opt_out = label_command(node.name, {ALL_OPERANDS_LABEL: "false"})
+    remediation = f"Look for it with lspci and in dmesg. If it was removed, run: {opt_out}"
+    message = "NFD no longer finds an NVIDIA device on it."
+    return Diagnosis.at(Link.DISCOVERY, Condition.stalled(Reason.GPU_NOT_DETECTED, "", message, remediation))
+
+
+def fault_diagnosis(fault: GpuFault, facts: NodeFacts) -> Diagnosis:
+    condition = replace(fault.condition, nodes=())
+    link = Link.ALLOCATABLE if condition.reason == Reason.SOME_GPUS_UNALLOCATABLE else Link.GPU
+    if link == Link.ALLOCATABLE and not facts.allocatable:
+        condition = replace(condition, reason=Reason.NO_GPU_ALLOCATABLE)
+    return Diagnosis.at(link, condition)._replace(action=fault.action.advice if fault.action else "")
