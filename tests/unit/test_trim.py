@@ -2,10 +2,10 @@
 
 from copy import deepcopy
 
-from plugins.module_utils._k8s.kinds import POD
+from plugins.module_utils._k8s.kinds import NODE, POD
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.trim import Trimmer
-from plugins.module_utils._k8s.views import Pod
+from plugins.module_utils._k8s.views import Node, Pod
 
 
 def pod(name, *mounts, note=""):
@@ -22,3 +22,15 @@ def test_pods_keep_their_content_and_share_equal_parts():
 
     assert listed == pods
     assert listed[1]["spec"]["containers"][0]["env"] is listed[0]["spec"]["containers"][0]["env"]
+
+
+def test_a_node_keeps_who_wrote_only_the_labels_that_it_waits_on():
+    def trimmed(labels):
+        owned = {"f:metadata": {"f:labels": {f"f:{key}": {} for key in labels}}, "f:status": {}}
+        entries = [{"manager": "mig", "time": "2027-01-01T00:00:00Z", "fieldsV1": owned}]
+        return Trimmer(Query(NODE)).trim(Node(metadata={"labels": labels, "managedFields": entries}, status={}))
+
+    paused = trimmed({"plugin": "paused-for-mig-change", "other": "true"})
+
+    assert (paused.write_of("plugin").manager, paused.write_of("other").manager) == ("mig", "")
+    assert trimmed({"plugin": "true", "nvidia.com/mig.config.state": "success"}).managed_fields == []

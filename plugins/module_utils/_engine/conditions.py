@@ -129,7 +129,6 @@ class Reason(StrEnum):
     # These are about an upgrade that has started.
     UPGRADE_IN_PROGRESS = "UpgradeInProgress"
     UPGRADE_FAILED = "UpgradeFailed"
-    UPGRADE_STALLED = "UpgradeStalled"
     HEALTH_CHECK_RUNNING = "HealthCheckRunning"
     ROLLED_BACK = "RolledBack"
     UNDER_MAINTENANCE = "UnderMaintenance"

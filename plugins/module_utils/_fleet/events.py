@@ -50,4 +50,4 @@ class WarningEvent:
         return self.count >= _MANY_REPEATS or self.last_seen - start >= _REPEAT_TIME
 
     def __str__(self) -> str:
-        return f"{self.reason}. {self.message}"
+        return f'{self.reason}: "{self.message}".'

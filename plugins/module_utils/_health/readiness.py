@@ -121,7 +121,8 @@ def _diagnose(
             if not _is_reported_elsewhere(diagnosis, doctor.upgrade_of(node), scope, held):
                 blamed = next((check for check in unready if check.key == diagnosis.daemon_set), None)
                 condition = diagnosis.condition if blamed else diagnosis.as_condition()
-                yield _Cause(node.name, condition, blamed or _listed_under(diagnosis, unready))
+                # A cause that is no single workload's is listed under the first that it holds up.
+                yield _Cause(node.name, condition, blamed or next(iter(unready), None))
         elif check := next(iter(unready + outdated), None):
             yield _Cause(node.name, check.own_cause(node), check)
 
@@ -131,11 +132,6 @@ def _explains(diagnosis: Diagnosis, *, has_unready_pod: bool) -> bool:
     if has_unready_pod:
         return diagnosis.condition.reason != Reason.NODE_CORDONED
     return diagnosis.link == Link.MIG and diagnosis.health != Health.DEGRADED
-
-
-def _listed_under(diagnosis: Diagnosis, unready: Sequence[WorkloadCheck]) -> WorkloadCheck | None:
-    """A cause that is no single workload's goes under the first that it holds up."""
-    return next((check for check in unready if check.title == diagnosis.link), next(iter(unready), None))
 
 
 def _reported_by_pools(fleet: Fleet, nodes: Sequence[Node], held: Collection[Key]) -> set[str]:

@@ -133,7 +133,7 @@ AFTER_2_HOURS = {
     "builds": Diagnosis("broken", "driver", "PodStuck", "is running, but not ready yet"),
     "probed": Diagnosis("broken", "sentinel", "DriverDaemonsNotReady", "have not said Ready"),
     "mig-slow": Diagnosis("broken", "mig", "MigConfigPending", "is still being applied"),
-    "abandoned": Diagnosis("broken", "upgrade", "UpgradeStalled", "it is in mid-upgrade"),
+    "abandoned": Diagnosis("broken", "upgrade", "UpgradeInProgress", "it is in mid-upgrade"),
 }
 WITH_HOSTS_AND_A_NEW_NODE = {
     "hidden": Diagnosis("broken", "discovery", "GpuNotDetected", "the host has GPUs, and NFD reports none"),
@@ -143,7 +143,6 @@ WITH_HOSTS_AND_A_NEW_NODE = {
 }
 IN_AN_UPGRADE = {
     "blocked": Diagnosis("broken", "upgrade", "PodWithoutController", "it cannot be drained"),
-    "finalized": Diagnosis("broken", "upgrade", "PodTerminating", "It has the finalizer"),
     "failed": Diagnosis("broken", "driver", "UpgradeFailed", "its driver has failed"),
     "repair": Diagnosis("off", "upgrade", "UnderMaintenance", "it is drained for maintenance"),
     "slow": Diagnosis("upgrading", "upgrade", "UpgradeInProgress", "it is in mid-upgrade"),
@@ -153,13 +152,14 @@ CONFLICTING_POOLS = {"gpu-0": Diagnosis("broken", "labels", "ConflictingNodeSele
 PLUGIN_DELETED = {"gpu-0": Diagnosis("broken", "allocatable", "DaemonSetMissing", "its DaemonSet is missing")}
 PLUGIN_EXCLUDED = {"gpu-0": Diagnosis("broken", "allocatable", "NoDevicePlugin", "no plugin is meant to run on it")}
 REFUSED = {"gpu-0": Diagnosis("broken", "driver", "PodCreationFailed", "FailedCreate")}
+NEVER_STOPS = {"gpu-0": Diagnosis("broken", "upgrade", "PodTerminating", "It has the finalizer")}
 MODULE_IN_USE = {"gpu-0": Diagnosis("broken", "driver", "KernelModuleInUse", "NVIDIA's driver manager keeps failing")}
 
 
 def test_the_table_has_exactly_the_causes_that_are_tested():
     over_time = (AT_ONCE, AFTER_5_MINUTES, AFTER_20_MINUTES, AFTER_2_HOURS, WITH_HOSTS_AND_A_NEW_NODE)
     others = (IN_AN_UPGRADE, NO_POLICY, CONFLICTING_POOLS, PLUGIN_DELETED, PLUGIN_EXCLUDED, REFUSED, MODULE_IN_USE)
-    diagnoses = (diagnosis for group in (*over_time, *others) for diagnosis in group.values())
+    diagnoses = (diagnosis for group in (*over_time, *others, NEVER_STOPS) for diagnosis in group.values())
     tested = {(diagnosis.link, diagnosis.documented_phrase) for diagnosis in diagnoses if diagnosis.state != "starting"}
     assert sorted(TABLE) == sorted(tested)
 
@@ -301,11 +301,11 @@ def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_cl
         nodes = by_name(await_diagnoses(doctor, expected))
         result = await_agreement(doctor, policy, UNKNOWN_TO_READINESS, IN_OWN_WORDS)
 
-    check_next_steps(api, nodes)
     stored = api.get("ClusterPolicy", "cluster-policy")["status"]["details"]
     assert [(detail["reason"], detail["message"]) for detail in stored] == [
         (condition["reason"], condition["message"]) for condition in result["conditions"][: len(stored)]
     ]
+    check_next_steps(api, nodes)
     # However overdue a pod is, a run keeps waiting for it.
     assert all(condition["retryable"] for condition in result["conditions"] if condition["reason"] == "PodStuck")
 
@@ -343,16 +343,12 @@ def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_cl
     assert "gpu_facts" in Module("fleet_info", lab).fails("InvalidInput", hosts=hosts)["msg"]
 
 
-def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor, set_clock):
+def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor):
     for name in (*IN_AN_UPGRADE, "first", "waits"):
         add_node(api, name)
-    rules = {"maxParallelUpgrades": 5, "maxUnavailable": "100%"}
+    rules = {"maxParallelUpgrades": 4, "maxUnavailable": "100%"}
     policy(spec={**SLIM, "driver": {"version": "1", "upgradePolicy": rules}}, wait=True)
     lab.start_job("bare", "blocked")
-    lab.add_trainer("trainer", "finalized")
-    (trainer,) = api.names("Pod", "team-a", "app=trainer")
-    api.patch("Pod", trainer, {"metadata": {"finalizers": ["example.com/checkpoint"]}}, "team-a")
-    change_machine(api, "finalized", unkillable="trainer")
     node(name="repair", state="drained")
     change_machine(api, "failed", crashing=":2-")
     change_machine(api, "slow", stuck="nvidia-driver-ctr")
@@ -364,20 +360,32 @@ def test_upgrades_are_told_from_faults(lab, api, policy, upgrade, node, doctor, 
 
     eventually(lambda: advance_upgrade()["failed"] == "upgrade-failed")
 
-    await_diagnoses(doctor, IN_AN_UPGRADE | {"finalized": IN_AN_UPGRADE["slow"]})
-    set_clock(5)
     nodes = by_name(await_diagnoses(doctor, IN_AN_UPGRADE))
-    assert (nodes["finalized"]["pod"], "example.com/checkpoint" in nodes["finalized"]["cause"]) == (
-        f"team-a/{trainer}",
-        True,
-    )
-    assert json.loads(command_in(nodes["finalized"])[-1]) == {"metadata": {"finalizers": None}}
-    conditions = upgrade.attempt(check=True)["conditions"]
-    for name in ("failed", "blocked", "finalized"):
-        assert nodes[name]["reason"] in [condition["reason"] for condition in conditions if name in condition["nodes"]]
+    for run in (upgrade, policy):
+        failure = condition_of(run.attempt(wait=False), "UpgradeFailed")
+        assert (failure["nodes"], failure["message"].endswith(nodes["failed"]["cause"])) == (["failed"], True)
     assert re.search(r"driver\.version\D+1\b", nodes["failed"]["next_step"])
     assert "team-a/bare" in nodes["blocked"]["cause"]
     assert (nodes["waits"]["needs_upgrade"], nodes["waits"]["driver"], nodes["slow"]["driver"]) == (True, "1", "2")
+
+
+def test_evicted_pod_that_never_stops_is_named_with_its_finalizer(lab, api, policy, upgrade, doctor):
+    lab.add_gpu_nodes(1, unkillable="trainer")
+    rules = {"maxUnavailable": "100%", "podDeletion": {"timeoutSeconds": 1}}
+    policy(spec=with_driver("1", upgradePolicy=rules), wait=True)
+    trainer = lab.add_trainer("trainer", "gpu-0", terminationGracePeriodSeconds=1)
+    namespace, name = trainer.split("/")
+    api.patch("Pod", name, {"metadata": {"finalizers": ["example.com/checkpoint"]}}, namespace)
+    policy(spec=with_driver("2", upgradePolicy=rules))
+
+    eventually(lambda: upgrade(wait=False) and doctor()["nodes"][0]["upgrade_state"] == "upgrade-failed")
+
+    (node,) = await_diagnoses(doctor, NEVER_STOPS)["nodes"]
+    assert (node["pod"], node["container"], "example.com/checkpoint" in node["cause"]) == (trainer, "main", True)
+    assert condition_of(upgrade(wait=False), "PodTerminating")["nodes"] == ["gpu-0"]
+    *_, patch = command = command_in(node)
+    assert command[:6] == ["kubectl", "patch", "pod", "-n", namespace, name]
+    assert "finalizers" not in api.patch("Pod", name, json.loads(patch), namespace)["metadata"]
 
 
 def test_what_is_missing_from_the_cluster_is_named(lab, api, policy, pool, doctor):
@@ -491,7 +499,7 @@ def test_wording_of_the_playbook_groups_causes_and_the_page_escapes_markup(
     assert re.search(r"21: gpu-2, gpu-3 and 19 more +broken +labels +it lacks the label", printed)
     assert "Broken: 21." in printed
     report = json.loads((tmp_path / "fleet.json").read_text())
-    assert report["nodes"][0]["cause"].endswith(f"Failed. {MARKUP} [2J more")
+    assert report["nodes"][0]["cause"].endswith(f'Failed: "{MARKUP} [2J more".')
     assert (tmp_path / "fleet.html").read_text() == render_page(report)
     page = Page(render_page(report))
     assert MARKUP in page.text

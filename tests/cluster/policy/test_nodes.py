@@ -76,7 +76,7 @@ def test_affinity_added_by_hand_does_not_make_it_ready(installed_few, api, polic
 def test_wording_of_progress_and_timeout_names_the_node_the_cause_and_the_next_step(lab, api, policy):
     lab.add_gpu_nodes(2)
     change_machine(api, "gpu-1", unpullable="nvidia/driver")
-    line = "driver: 1/2, waiting for gpu-1: ImagePullBackOff. Failed. Failed to pull image"
+    line = 'driver: 1/2, waiting for gpu-1: ImagePullBackOff. Failed: "Failed to pull image'
     eventually(lambda: [condition["reason"] for condition in policy(spec={})["conditions"]] == ["ImagePullFailed"])
     policy.progress.clear()
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from ..._engine.conditions import Condition, Reason
-from ..._fleet.commands import label_command, logs_command, playbook_command
+from ..._fleet.commands import label_command, logs_command
 from ..._fleet.pod_conditions import last_progress
 from ..._fleet.waits import Wait
 from ..._k8s.views import Node
@@ -30,11 +30,11 @@ _AWAITED_LINKS = {
 _MISSING_ON_HOST = {
     Link.DRIVER: (
         "it gets no driver pod, and the host has no working driver.",
-        f"Have the spec or an NVIDIADriver cover this node, or install a driver there: {playbook_command('hosts')}",
+        "Install one with the hosts playbook, or have the spec or an NVIDIADriver cover this node.",
     ),
     Link.TOOLKIT: (
         "it gets no toolkit pod, and the host's runtime gives containers no GPU.",
-        f"Enable the toolkit for this node, or install it there: {playbook_command('hosts')}",
+        "Install the toolkit there with the hosts playbook, or enable its operand for this node.",
     ),
 }
 

@@ -22,7 +22,7 @@ def check_node_ready(node: Node) -> Diagnosis | None:
     if not node.is_not_ready:
         return None
     ready = node.condition("Ready")
-    said = ". ".join(filter(None, (ready.reason, ready.message)))
+    said = f'{ready.reason}: "{ready.message}".' if ready.message else ""
     return Diagnosis.at(Link.NODE, replace(NODE_NOT_READY, message=f"{NODE_NOT_READY.message} {said}".strip()))
 
 

@@ -12,7 +12,7 @@ from ..._engine.conditions import Condition, Reason
 from ..._fleet.commands import playbook_command
 from ..._fleet.fleet import Fleet, is_driver
 from ..._fleet.missing_pods import diagnose_missing_pod
-from ..._fleet.node_labels import is_paused
+from ..._fleet.node_labels import DRA_DRIVER_LABEL, is_paused
 from ..._fleet.pod_conditions import diagnose_pod, last_progress
 from ..._fleet.waits import latest
 from ..._k8s.pod_spec import PodSpec
@@ -207,6 +207,9 @@ class OperandIndex:
         if link == Link.DRIVER and not pod.is_scheduled:
             # A driver's pod is not scheduled until that of the node's earlier DaemonSet has gone.
             pod = next((old for old, _ in self.fleet.driver_pods.get(node.name, []) if old.is_terminating), pod)
+        if link == Link.VALIDATOR and pod.pod_spec.has_resource_claims and self._lacks_dra_driver(node):
+            # It can neither start nor stop without the DRA driver, although that comes later in the chain.
+            return None
         condition = self._diagnose_pod(pod, node, link)
         # A driver pod's probe reads the sentinel, and what the probe says shows only in an Event.
         if link == Link.DRIVER and condition.reason in (Reason.POD_STARTING, Reason.POD_STUCK):
@@ -231,6 +234,9 @@ class OperandIndex:
 
     def _labels_of(self, link: Link) -> list[str]:
         return [label for label, its_link in self._links.items() if its_link == link]
+
+    def _lacks_dra_driver(self, node: Node) -> bool:
+        return self.diagnose_label(node, DRA_DRIVER_LABEL) is not None
 
     def _diagnose_all(self, node: Node, deploy_label: str) -> list[Diagnosis]:
         link, name = link_of(deploy_label), self._names.get(deploy_label, "")

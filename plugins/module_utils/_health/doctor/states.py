@@ -52,7 +52,6 @@ _HEALTH_BY_REASON = {
     Reason.SOME_GPUS_UNALLOCATABLE: Health.DEGRADED,
     Reason.GPU_WARNING: Health.DEGRADED,
     Reason.HOST_FAULT: Health.DEGRADED,
-    Reason.UPGRADE_IN_PROGRESS: Health.UPGRADING,
     Reason.NODE_CORDONED: Health.OFF,
     Reason.DISABLED_BY_LABEL: Health.OFF,
     Reason.UNDER_MAINTENANCE: Health.OFF,
@@ -78,6 +77,8 @@ def health_of(condition: Condition | None) -> Health:
         return Health.DEGRADED
     if link == Link.DISCOVERY and reason not in _REASONS_OF_GPU_NODES:
         return Health.UNKNOWN
+    if reason == Reason.UPGRADE_IN_PROGRESS and condition.is_retryable:
+        return Health.UPGRADING
     return _HEALTH_BY_REASON.get(reason, Health.STARTING if condition.is_retryable else Health.BROKEN)
 
 
@@ -116,7 +117,7 @@ class Diagnosis(NamedTuple):
     def explained_by(self, link: Link, reason: Reason, message: str, remediation: str) -> Diagnosis:
         """Return the diagnosis of a cause, which keeps this one as its evidence."""
         message = f"{message} It shows in {self.as_condition().message}"
-        return Diagnosis.at(link, replace(self.condition, reason=reason, message=message, remediation=remediation))
+        return self.changed(subject=link.value, reason=reason, message=message, remediation=remediation)._replace(operand="")
 
 
 def link_position(diagnosis: Diagnosis) -> int:

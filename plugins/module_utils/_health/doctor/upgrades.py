@@ -75,8 +75,7 @@ def _upgrade_condition(node: NodeUpgradeState, now: datetime) -> Condition:
         f", waiting for {truncate_list(awaited)} to {'stop' if drain.stopping else 'finish'}." if awaited else "."
     )
     waiting = Condition.waiting(Reason.UPGRADE_IN_PROGRESS, "", message)
-    condition = _wait_in_state(node, drain).judge(waiting, now, f"No run is advancing it. {_how_to_finish(node)}")
-    return condition if condition.is_retryable else replace(condition, reason=Reason.UPGRADE_STALLED)
+    return _wait_in_state(node, drain).judge(waiting, now, f"No run is advancing it. {_how_to_finish(node)}")
 
 
 def _pod_that_will_not_stop(node: NodeUpgradeState, drain: DrainPlan, now: datetime) -> Condition | None:
@@ -113,5 +112,8 @@ def _wait_in_state(node: NodeUpgradeState, drain: DrainPlan) -> Wait:
 def _how_to_finish(node: NodeUpgradeState) -> str:
     if node.is_under_maintenance and not node.record.work:
         return "Finish its drain with gpu_node, or set it to serving."
-    playbook = playbook_of(str(node.record.work.get("action")))
-    return f"Finish it, with upgrade_state=running if its rollout is paused or halted: {playbook_command(playbook)}"
+    resume = "with upgrade_state=running if its rollout is paused or halted"
+    if node.record.work:
+        playbook = playbook_of(str(node.record.work.get("action")))
+        return f"The {playbook} playbook finishes it, given the same inventory and variables, and {resume}."
+    return f"Finish it, {resume}: {playbook_command('upgrade')}"
