@@ -123,7 +123,10 @@ def test_no_limit_applies_just_after_a_reboot_or_for_a_rollout(name):
 
 @pytest.mark.parametrize(("unblocked", "is_retryable"), [(0, WAITS), (9, WAITS), (11, BROKEN)])
 def test_a_wait_for_the_driver_counts_from_when_that_became_ready(unblocked, is_retryable):
-    assert judge(pod(running(DAY, "driver-validation")), unblocked=unblocked) == (Reason.WAITING_FOR_DRIVER, is_retryable)
+    assert judge(pod(running(DAY, "driver-validation")), unblocked=unblocked) == (
+        Reason.WAITING_FOR_DRIVER,
+        is_retryable,
+    )
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,9 @@ class Diagnosis(NamedTuple):
     def explained_by(self, link: Link, reason: Reason, message: str, remediation: str) -> Diagnosis:
         """Return the diagnosis of a cause, which keeps this one as its evidence."""
         message = f"{message} It shows in {self.as_condition().message}"
-        return self.changed(subject=link.value, reason=reason, message=message, remediation=remediation)._replace(operand="")
+        return self.changed(subject=link.value, reason=reason, message=message, remediation=remediation)._replace(
+            operand=""
+        )
 
 
 def link_position(diagnosis: Diagnosis) -> int:
