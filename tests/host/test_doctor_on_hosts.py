@@ -47,7 +47,9 @@ def in_slurm(name, nodes):
     ],
 )
 def test_slurms_state_decides_that_of_a_healthy_host(facts, state, reason, diagnosis):
-    assert diagnose({"a": facts()}, {"a": in_slurm("a", {"a": _node(state, reason)})}) == {"a": diagnosis}
+    assert diagnose({"a": facts()}, {"a": in_slurm("a", {"a": _node(state, "Unknown", "", reason)})}) == {
+        "a": diagnosis
+    }
 
 
 def test_hosts_that_are_lost_unknown_to_slurm_or_without_a_driver_are_broken(facts, hardware):
@@ -88,3 +90,18 @@ def test_an_xid_is_shown_with_its_action(facts, hardware, xid, state, action, no
 def test_a_kernel_log_that_cannot_be_read_is_not_taken_for_an_empty_one(facts):
     report = examine({"a": facts()}, {})
     assert (report.nodes[0].state, report.nodes[0].host.xids, len(report.warnings)) == ("healthy", None, 1)
+
+
+def test_a_quarantine_in_slurm_is_given_with_its_reason_whatever_the_hosts_state(facts, hardware):
+    healthy = facts()
+    hardware.set(1, recovery_action=1)
+    nodes = dict.fromkeys(
+        ("well", "sick", "dead"), _node("idle+drain", "Unknown", "", "gpufleet: quarantined by ops: bad fan")
+    )
+    reports = {"well": in_slurm("well", nodes), "sick": in_slurm("sick", nodes), "dead": {}}
+
+    report = examine({"well": healthy, "sick": facts(), "dead": None}, reports)
+
+    assert [(node.state, node.reason, "bad fan" in node.cause) for node in report.nodes] == [
+        ("off", "Quarantined", True)
+    ] * 3

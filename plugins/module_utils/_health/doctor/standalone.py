@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._engine.conditions import Condition, Reason
+from ..._fleet.quarantine import Quarantine
 from ..._rollout.hosts.reports import SlurmNode
 from ..nodes import NodeFacts
 from .hosts import HostFacts, with_host_problems
@@ -61,6 +62,10 @@ def describe_host(name: str, host: HostFacts | None, scheduling: Scheduling) -> 
 
 def diagnose_host(host: HostFacts | None, scheduling: Scheduling) -> Condition | None:
     slurm = _slurm_condition(scheduling)
+    is_quarantined = slurm is not None and slurm.reason == Reason.QUARANTINED
+    if host is None and is_quarantined:
+        # It may well be switched off for its repair.
+        return slurm
     if host is None:
         message = f"Ansible could not read it. {slurm.message if slurm else ''}".strip()
         return Condition.stalled(Reason.HOST_UNREACHABLE, Link.HOST, message, "See its error in the playbook's output.")
@@ -70,7 +75,7 @@ def diagnose_host(host: HostFacts | None, scheduling: Scheduling) -> Condition |
     if slurm and fault:
         # Whoever has taken the node out of service decides its state, and the fault may be why.
         is_ours = scheduling.slurm is not None and scheduling.slurm.is_our_drain
-        remediation = slurm.remediation if is_ours else fault.remediation
+        remediation = slurm.remediation if is_ours or is_quarantined else fault.remediation
         return replace(slurm, message=f"{slurm.message} On the host: {fault.message}", remediation=remediation)
     return slurm or fault
 
@@ -82,6 +87,8 @@ def _slurm_condition(scheduling: Scheduling) -> Condition | None:
     if node is None:
         missing = Condition.stalled(Reason.NOT_FOUND, Link.SLURM, "Slurm has no such node.", "Set upgrade_node_name.")
         return missing if scheduling.scheduler == "slurm" else None
+    if node.quarantine:
+        return Quarantine(**node.quarantine.model_dump()).condition.about(Link.SLURM)
     message = f"Slurm has it as {node.state}" + (
         f", with the reason: {node.reason.removesuffix('.')}." if node.reason else "."
     )
