@@ -57,7 +57,7 @@ def readiness_conditions(
     affected = {name for check in checks for name in (*check.unready, *check.outdated)}
     for node in nodes:
         if quarantine := quarantine_of(node):
-            if not is_pool or _pool_of(node) == scope.owner.name:
+            if _pool_of(node) == (scope.owner.name if is_pool else POLICY_POOL):
                 causes.append(_Cause(node.name, quarantine.condition))
         elif node.name in affected or (not is_pool and _may_lack_mig_layout(node)):
             suspects.append(node)

@@ -95,7 +95,7 @@ def _agree(node, conditions, is_silent, has_own_words):
     if has_own_words or condition["nodes"][0] != node["name"]:
         return True
     is_same_cause = condition["message"].endswith(node["cause"].removeprefix(f"{condition['subject']}: "))
-    is_same_step = node["next_step"].startswith(condition["remediation"] or "Wait.")
+    is_same_step = node["next_step"].startswith(condition["remediation"] or ("Wait.", "Nothing"))
     return (
         is_same_cause
         and is_same_step

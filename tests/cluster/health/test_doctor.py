@@ -442,7 +442,7 @@ def test_run_passes_over_dead_nodes_that_are_quarantined_or_being_removed(lab, a
     assert pool(name="all", wait=True)["ready"]
 
 
-def test_lost_gpu_is_named_with_its_xid_until_the_plugin_restarts(lab, api, policy):
+def test_lost_gpu_is_named_with_its_xid_until_the_plugin_restarts(lab, api, policy, node):
     for name in ("reset", "reboot"):
         add_node(api, name)
     policy(spec=SLIM, wait=True)
@@ -451,10 +451,40 @@ def test_lost_gpu_is_named_with_its_xid_until_the_plugin_restarts(lab, api, poli
     change_machine(api, "reset", xid=119)
     change_machine(api, "reboot", xid=79)
     faults = {"reset": Diagnosis("broken", "gpu", "GpuFault", "Xid 119"), "reboot": AT_ONCE["off-bus"]}
-    assert [(node["gpus"], node["allocatable"]) for node in await_diagnoses(doctor, faults)["nodes"]] == [(8, 7)] * 2
+    assert [(row["gpus"], row["allocatable"]) for row in await_diagnoses(doctor, faults)["nodes"]] == [(8, 7)] * 2
+
+    node(name="reset", state="quarantined", reason="GSP; $(id)", drain=True)
+    isolated = Diagnosis("off", "node", "Quarantined", "GSP; $(id). Its present fault")
+    assert "Xid 119" in by_name(await_diagnoses(doctor, faults | {"reset": isolated}))["reset"]["cause"]
+    await_agreement(doctor, policy, silent=["reboot"], own_words=["reset"])
 
     api.delete_all("Pod", labels=f"app={PLUGIN}")
-    eventually(lambda: [(node["gpus"], node["allocatable"]) for node in doctor()["nodes"]] == [(7, 7), (8, 8)])
+    eventually(lambda: [(row["gpus"], row["allocatable"]) for row in doctor()["nodes"]] == [(7, 7), (8, 8)])
+
+
+def test_nfd_that_cannot_start_is_the_cause_and_its_deployments_name_no_node(lab, api, policy, doctor):
+    lab.add_gpu_nodes(1, discovered=False, unpullable="node-feature-discovery")
+    policy(spec={**SLIM, "nfd": {"enabled": True}})
+
+    await_diagnoses(doctor, {"gpu-0": Diagnosis("unknown", "discovery", "ImagePullFailed", "NFD has not labelled it")})
+    conditions = await_agreement(doctor, policy)["conditions"]
+
+    assert sorted(condition["nodes"] for condition in conditions) == [[], [], ["gpu-0"]]
+
+
+def test_pending_layout_is_left_to_a_working_mig_manager(lab, api, policy, doctor):
+    labels = mig_labels("pending") | PAUSED_FOR_MIG | {"nvidia.com/mig.capable": "true"}
+    add_node(api, "works", labels=labels, mig_state="pending")
+    add_node(api, "fails", labels=labels, mig_state="failed")
+    add_node(api, "crashes", labels=labels, crashing="mig-manager")
+    policy(spec={**SLIM, "migManager": {"enabled": True}})
+
+    crashing = Diagnosis("broken", "mig", "ContainerFailed", "mig-manager: CrashLoopBackOff")
+    expected = {"works": AT_ONCE["mig-slow"], "fails": AT_ONCE["mig-paused"], "crashes": crashing}
+    failed = by_name(await_diagnoses(doctor, expected))["fails"]
+
+    assert pod_on(api, "fails", "nvidia-mig-manager")["metadata"]["name"] in failed["next_step"]
+    await_agreement(doctor, policy)
 
 
 def test_a_dra_node_is_judged_by_the_devices_that_it_publishes(lab, api, dra, doctor):

@@ -12,7 +12,7 @@ from functools import cached_property
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import Fleet
-from ..._fleet.gpu_faults import GpuFault, GpuFaultReader
+from ..._fleet.gpu_faults import GpuFaultReader
 from ..._fleet.node_labels import has_gpu, is_gpu_node
 from ..._fleet.pools import read_pools, stored_policy
 from ..._k8s.kinds import CONFIG_MAP, DAEMON_SET
@@ -63,14 +63,20 @@ class Doctor:
         """Return None for a healthy node. `node` must have all of its fields."""
         if not (has_gpu(node.labels) or is_gpu_node(node)):
             return check_taken_away(node, None) or check_discovery(node, self._operands)
-        diagnosis = self._root_cause(node, facts, self._faults.faults_of(node))
-        return check_taken_away(node, diagnosis) or check_cordon(node, diagnosis)
+        faults = self._faults.faults_of(node)
+        fault = fault_diagnosis(faults[0], facts) if faults else None
+        is_fatal = bool(faults) and faults[0].is_fatal
+        cause = self._root_cause(node, facts)
+        # Whatever fails on a node with a fatal fault may fail because of that, and mending it would not help the node.
+        worst = fault if is_fatal else cause or fault
+        is_in_hand = cause is not None and cause.health in (Health.OFF, Health.UPGRADING)
+        return check_taken_away(node, worst) or check_cordon(node, cause if is_in_hand else worst)
 
     def diagnose_other_operands(self, node: Node) -> Diagnosis | None:
         """Return what is wrong with the operands that a node can serve without, whatever else it lacks."""
         return check_other_operands(node, self._operands.unready_on(node), self._operands)
 
-    def _root_cause(self, node: Node, facts: NodeFacts, faults: Sequence[GpuFault]) -> Diagnosis | None:
+    def _root_cause(self, node: Node, facts: NodeFacts) -> Diagnosis | None:
         upgrade, unready = self.upgrade_of(node), self._operands.unready_on(node)
         misfit = check_driver_fits(node, self.compatibility)
         cause = check_node_ready(node) or misfit or self._first_broken_link(node, facts, unready)
@@ -79,18 +85,11 @@ class Doctor:
         elif not misfit:
             # Neither stopping a job nor an upgrade helps a node whose GPUs cannot run the driver.
             cause = check_module_in_use(upgrade) or check_gpu_lost(node, cause) or cause
-
-        fault = fault_diagnosis(faults[0], facts) if faults else None
-        # Whatever fails on a node with a fatal fault may fail because of that, and would not help the node.
-        is_expected = cause is not None and cause.health in (Health.OFF, Health.UPGRADING)
-        if fault and faults[0].is_fatal and not is_expected:
-            return fault
         # The other checks are about a node that could take jobs.
         return (
             cause
             or check_other_operands(node, unready, self._operands)
             or check_mig_of_serving_node(node, self._operands)
-            or fault
         )
 
     def _first_broken_link(self, node: Node, facts: NodeFacts, unready: Sequence[Diagnosis]) -> Diagnosis | None:

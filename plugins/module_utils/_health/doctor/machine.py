@@ -29,8 +29,7 @@ def check_node_ready(node: Node) -> Diagnosis | None:
 def removal_of(node: Node) -> Condition | None:
     """Return a held condition if the node is being removed. `node` must have its taints."""
     # kured is known by an annotation. Its node is meant to come back, so that is judged like any other.
-    hold = passed_over(node) and passed_over(node.with_metadata(annotations=None))
-    return hold and replace(hold, remediation="Nothing needs to be done.")
+    return passed_over(node) and passed_over(node.with_metadata(annotations=None))
 
 
 def check_taken_away(node: Node, cause: Diagnosis | None) -> Diagnosis | None:

@@ -208,7 +208,7 @@ def _node_report(
 def _next_step(condition: Condition) -> str:
     """A wait that is within its limit asks nothing of anybody, so its condition has no remediation."""
     if condition.remediation or not condition.is_retryable:
-        return condition.remediation
+        return condition.remediation or ("Nothing needs to be done." if condition.is_hold else "")
     has_log = condition.container and condition.reason != Reason.WAITING_FOR_RUNTIME_HANDLER
     return f"Wait. To follow it: {logs_command(condition.pod, condition.container)}" if has_log else "Wait."
 
