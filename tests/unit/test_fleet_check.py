@@ -17,6 +17,7 @@ from plugins.module_utils._k8s.views import manifest
 from plugins.module_utils._manager.fleet_check.gauges import MAX_NODE_SERIES, Gauge
 from plugins.module_utils._manager.fleet_check.managed import read_fleet
 from plugins.module_utils._manager.fleet_check.nodes import node_samples
+from plugins.module_utils._manager.fleet_check.pace import Pace
 from plugins.module_utils._manager.fleet_check.quarantine import CONFIRMATION, KNOWN_FAULTS_ANNOTATION, AutoQuarantine
 from plugins.module_utils._manager.fleet_check.rollouts import ObservedRollout, observe_rollouts
 from plugins.module_utils._manager.metrics import Metrics
@@ -273,6 +274,14 @@ def test_an_outage_of_the_fleet_has_full_totals_and_a_bounded_number_of_series()
 def test_only_the_leader_describes_the_fleet(is_leading):
     metrics = Metrics(lambda: is_leading, lambda: [Gauge.GPUS_LOST.sample(1, pool="a")])
     assert metrics.registry.get_sample_value("gpufleet_gpus_lost", {"pool": "a"}) == (1 if is_leading else None)
+
+
+def test_checks_take_a_tenth_of_the_time_and_only_one_confirmation_may_interrupt_a_pause():
+    pace = Pace()
+    pace.record(0, 10, urgent_at=30)
+    assert (pace.allows(29), pace.allows(30)) == (False, True)
+    pace.record(30, 40, urgent_at=60)
+    assert (pace.allows(60), pace.allows(199), pace.allows(200)) == (False, False, True)
 
 
 def rollout(name="driver-1", spec=None, **status):

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from plugins.module_utils._common.context import TaskContext
-from plugins.module_utils._manager.fleet_check import check, quarantine
+from plugins.module_utils._manager.fleet_check import check, pace, quarantine
 
 from ...lab.api import eventually
 from ...lab.machines import change_machine
@@ -17,7 +17,7 @@ def events(api, reason):
 
 
 def test_a_lost_gpu_is_quarantined_up_to_the_limit_and_alerts(lab, api, policy, operator, monkeypatch, tmp_path):
-    monkeypatch.setattr(check, "MIN_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(pace, "MIN_PAUSE_SECONDS", 0)
     monkeypatch.setattr(quarantine, "CONFIRMATION", timedelta(seconds=0.5))
     lab.add_gpu_nodes(3)
     policy(spec=SLIM, wait=True)
@@ -63,7 +63,7 @@ def test_a_check_that_crashes_stops_no_reconcile_and_is_not_repeated_for_each(la
         raise KeyError("s3cr3t")
 
     monkeypatch.setattr(check, "node_samples", crash)
-    monkeypatch.setattr(check, "MIN_PAUSE_SECONDS", 600)
+    monkeypatch.setattr(pace, "MIN_PAUSE_SECONDS", 600)
     policy(spec=SLIM)
     running = operator()
     running.await_line("KeyError")

@@ -11,7 +11,7 @@ from plugins.module_utils._engine import rate_limiter, waiter
 from plugins.module_utils._k8s.names import VERSION_ANNOTATION
 from plugins.module_utils._manager import logger, loop
 from plugins.module_utils._manager import tasks as replay
-from plugins.module_utils._manager.fleet_check import check
+from plugins.module_utils._manager.fleet_check import pace
 
 from ...lab.ansible import ROOT
 from ...lab.api import eventually
@@ -124,8 +124,8 @@ def test_an_object_that_the_spec_refers_to_is_noticed_when_it_appears(lab, api, 
 
 def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, policy, pool, operator, monkeypatch):
     # A check of the fleet that is put off would look like the answer to a later event.
-    monkeypatch.setattr(check, "MIN_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(check, "PAUSE_FACTOR", 0)
+    monkeypatch.setattr(pace, "MIN_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(pace, "PAUSE_FACTOR", 0)
     lab.add_gpu_nodes(2)
     api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}})
     policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
@@ -163,7 +163,7 @@ def test_an_upgrade_waits_for_jobs_and_continues_at_their_timeout(lab, api, poli
     lab.add_trainer("trainer", "gpu-0")
     lab.start_job("bare", "gpu-1")
     monkeypatch.setattr(logger, "LOG_WAITS_AFTER_SECONDS", 1)
-    monkeypatch.setattr(check, "MIN_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(pace, "MIN_PAUSE_SECONDS", 0)
     running = operator()
 
     edit(api, {"driver": {"version": "2"}})

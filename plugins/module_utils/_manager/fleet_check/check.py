@@ -28,13 +28,9 @@ from . import quarantine
 from .gauges import Gauge, Sample
 from .managed import read_fleet
 from .nodes import has_waiting_nodes, node_samples
+from .pace import Pace
 from .rollouts import ObservedRollout, observe_rollouts
 
-# A check is followed by a pause of this many times its length, so checks take a tenth of the time at most.
-PAUSE_FACTOR = 9
-MIN_PAUSE_SECONDS = 10
-# A check that was slow only because the API server was down must not put off the next one for long.
-_MAX_PAUSE_SECONDS = 300
 _RESYNC_SECONDS = 60
 _IDLE_RESYNC_SECONDS = 600
 
@@ -72,12 +68,12 @@ class FleetCheck:
         self._planner = None if limit is None else quarantine.AutoQuarantine(limit, quarantine.CONFIRMATION)
         # The server's thread reads the findings, so they are replaced in one assignment.
         self._findings = _Findings()
-        self._paused_until = self._requeue_at = 0.0
+        self._pace, self._requeue_at = Pace(), 0.0
 
     @property
     def is_due(self) -> bool:
         now = time.monotonic()
-        return now >= self._paused_until and (now >= self._requeue_at or self._watcher.wait(0))
+        return self._pace.allows(now) and (now >= self._requeue_at or self._watcher.wait(0))
 
     def samples(self) -> Iterator[Sample]:
         findings, now = self._findings, datetime.now(UTC)
@@ -117,11 +113,11 @@ class FleetCheck:
             self._watcher.follow([snapshot])
             is_watching = True
         is_idle = is_watching and not (failures or has_waiting_nodes(findings.nodes))
-        delays: list[float] = [_IDLE_RESYNC_SECONDS if is_idle else _RESYNC_SECONDS]
-        delays += [(at - datetime.now(UTC)).total_seconds() for plan in quarantining.plans for at in plan.requeue_at]
         now = time.monotonic()
-        self._requeue_at = now + min(delays)
-        self._paused_until = now + min(max(MIN_PAUSE_SECONDS, PAUSE_FACTOR * (now - started)), _MAX_PAUSE_SECONDS)
+        moments = (moment for plan in quarantining.plans for moment in plan.requeue_at)
+        confirmations = [now + (moment - datetime.now(UTC)).total_seconds() for moment in moments]
+        self._requeue_at = min([now + (_IDLE_RESYNC_SECONDS if is_idle else _RESYNC_SECONDS), *confirmations])
+        self._pace.record(started, now, urgent_at=min(confirmations, default=None))
 
     def _quarantine(self) -> Reconciliation:
         modules = [quarantine_module(self._context.client, self._planner)] if self._planner else []
