@@ -48,6 +48,10 @@ left_out:
   type: list
   elements: str
   returned: success
+is_every_host_left_out:
+  description: Whether the rollout has no other host.
+  type: bool
+  returned: success
 kubernetes:
   description: Each node of Kubernetes, mapped to its host's C(name) and C(driver_version).
   type: dict

@@ -44,11 +44,11 @@
       register: __rollout_enrolment
       when: inventory_hostname in __rollout_quarantine.left_out
 
-    - name: Add the quarantined hosts to those of the rollout
+    - name: Add the quarantined hosts to those of the rollout, if no other host is left to do that
       ansible.builtin.add_host:
         name: "{{ item }}"
         groups: "{{ __rollout_group }}"
-      loop: "{{ __rollout_quarantine.left_out }}"
+      loop: "{{ __rollout_quarantine.left_out if __rollout_quarantine.is_every_host_left_out else [] }}"
       changed_when: false
 
     - name: Spare a quarantined host the preflight checks, which it may well fail

@@ -14,11 +14,13 @@
   ignore_unreachable: "{{ __rollout_work.only_sets_state }}"
   register: __rollout_enrolment
 
-# Unlike group_by, this keeps the order of the inventory.
+# Unlike group_by, this keeps the order of the inventory. Quarantined hosts come last, since the first speaks for the run.
 - name: Add the hosts to those of the rollout
   ansible.builtin.add_host:
     name: "{{ item }}"
     groups: "{{ __rollout_group }}"
-  loop: "{{ ansible_play_hosts }}"
+  loop: "{{ ansible_play_hosts | reject('in', __rollout_left_out) | list + __rollout_left_out }}"
+  vars:
+    __rollout_left_out: "{{ __rollout_quarantine.left_out | default([]) }}"
   changed_when: false
   when: hostvars[item].__rollout_enrolment.scheduler is defined

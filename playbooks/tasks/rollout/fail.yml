@@ -4,7 +4,6 @@
   ansible.builtin.fail:
     msg: "{{ __rollout.failure if inventory_hostname == __rollout_blamed[0] else __rollout.failed_hosts[inventory_hostname].reasons | join(' ') }}"
   vars:
-    __rollout_blamed: "{{ ansible_play_hosts | select('in', __rollout.failed_hosts) | list or __rollout_healthy[:1] or ansible_play_hosts[:1] }}"
-    __rollout_healthy: "{{ ansible_play_hosts | reject('in', __rollout_quarantine.left_out | default([])) | list }}"
+    __rollout_blamed: "{{ ansible_play_hosts | select('in', __rollout.failed_hosts) | list or ansible_play_hosts[:1] }}"
   any_errors_fatal: true
   when: inventory_hostname in __rollout_blamed

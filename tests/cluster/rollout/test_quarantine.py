@@ -27,6 +27,8 @@ def test_the_playbook_previews_refuses_a_misspelt_name_and_drains(install, lab, 
     assert node(name="gpu-0", state="quarantined", drain=True, check=True)["impact"]["evictions"] == [trainer]
     assert cordoned(api) == set()
 
+    invalid = {"driver": {"upgradePolicy": {"windows": ["02:00-06:00 Mars/Base"]}}}
+    api.patch("ClusterPolicy", "cluster-policy", {"spec": invalid})
     assert trainer in playbook(*quarantine, "quarantine_nodes=gpu-0,gpu-1")
     record = quarantine_of(Node(api.get("Node", "gpu-0")))
     assert (record.by, record.reason) == ("gpufleet", 'it\'s "{{ 7 * 7 }}" $HOME')

@@ -120,7 +120,7 @@ def plan_release(release: Release, now: datetime, *, check_mode: bool = False) -
         return leave_rollout(node, release.gate, now)
     if release.was_attempted:
         message = node.quarantine.release_failure or "somebody has quarantined it again."
-        return _stays(node, Condition.stalled(Reason.QUARANTINED, "", message))
+        return _stays(node, Condition.stalled(Reason.QUARANTINED, "", message, "Repair it, and release it again."))
     if obstacle := release.obstacle:
         return _stays(node, obstacle)
     return Plan([patch_step(node.manifest, _started(node, now).manifest, "its release begins", log_progress=True)])
@@ -159,8 +159,10 @@ class _ReleaseMachine(NodeStateMachine):
         is_marked = any(fault.source in _MARKS_UNTIL_RESTART for fault in self._this.faults)
         if is_marked or (node.inspector and find_gpu_fault(node, node.inspector.inventory(node))):
             pods += [pod for pod in node.operand_pods if pod.operand in _PLUGINS]
-        state = UpgradeState.WAIT_FOR_JOBS if self._this.evicts else UpgradeState.VALIDATE
-        why = "its jobs have to leave" if self._this.evicts and node.jobs else "its health is checked"
+        state = UpgradeState.VALIDATE
+        if self._this.evicts:
+            state = UpgradeState.WAIT_FOR_JOBS if node.awaited_pods else UpgradeState.EVICT
+        why = "it gets the driver that it has missed" if self._this.replaces_driver else "its health is checked"
         plan = self.enter(state, why, pods_to_restart=[pod.uid for pod in pods])
         if is_marked and not node.policy.health_checks:
             plan.sticky_warnings.append(

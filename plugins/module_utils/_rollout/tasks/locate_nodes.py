@@ -26,6 +26,7 @@ class LocateResult(TaskResult):
     """The RETURN section of _locate_nodes describes these fields."""
 
     left_out: list[str] = field(default_factory=list)
+    is_every_host_left_out: bool = False
     kubernetes: dict[str, Json] = field(default_factory=dict)
     slurm: dict[str, list[str]] = field(default_factory=dict)
     ask_peers_about: list[str] = field(default_factory=list)
@@ -87,7 +88,7 @@ def _for_rollout(hosts: Sequence[Location], places: Mapping[str, Sequence[Placem
         }
         for name, place in quarantined.items()
     }
-    return LocateResult(left_out=list(quarantined), notes=notes)
+    return LocateResult(left_out=list(quarantined), is_every_host_left_out=len(quarantined) == len(hosts), notes=notes)
 
 
 def _for_quarantine(

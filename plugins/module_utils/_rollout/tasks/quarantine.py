@@ -29,7 +29,7 @@ from ..._k8s.client import Client
 from ..._k8s.connection import connect
 from ..._k8s.kinds import NODE, Key, Kind
 from ..._k8s.snapshot import Snapshot
-from ..._k8s.views import Node
+from ..._k8s.views import Node, Pod
 from ..._values.parse import validate_options
 from ..fleet_state import FleetState
 from ..gpu_rollout.rollout import read_rollouts
@@ -67,6 +67,11 @@ def run_quarantine(params: Mapping[str, Any], context: TaskContext) -> UpgradeRe
         run = _Run(client, options, context)
         outcome = run.release() if options.state == "released" else run.quarantine()
     result = UpgradeResult.of_drain(outcome, context, run.describe(outcome))
+    replacements = (step.before for step in outcome.steps if step.restarted_daemon_sets and step.before)
+    replaced = {obj.node_name if isinstance(obj, Pod) else obj.name for obj in replacements}
+    if replaced and not context.check_mode:
+        result.summary.append(f"replaced the driver on {truncate_list(sorted(replaced), 10)}")
+        result.impact = replace(result.impact, upgrades=sorted(replaced))
     if context.check_mode and outcome.last_plan.unstartable_nodes:
         result.msg = "\n".join(["The real run would fail.", *map(str, outcome.last_plan.unstartable_nodes)])
     return result

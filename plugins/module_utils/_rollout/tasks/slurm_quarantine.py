@@ -30,6 +30,9 @@ _POLL_SECONDS = 2
 class SlurmResult(TaskResult):
     summary: list[str] = field(default_factory=list)
 
+    def as_dict(self) -> Json:
+        return super().as_dict() | {"ready": not self.has_failed}
+
 
 @dataclass(frozen=True, kw_only=True)
 class SlurmRelease:

@@ -108,7 +108,7 @@ def test_a_quarantine_works_through_another_host_outlasts_an_upgrade_and_restore
     eventually(lambda: controller.run("squeue -h -o %T") == "PENDING", "the job to be requeued")
     assert not play("quarantine", **node, **why).changed
 
-    assert "quarantined by alice" in play("upgrade", down, driver_version=NEW)
+    assert "quarantined by alice since" in play("upgrade", down, driver_version=NEW)
     failing = [{"name": "burn", "command": ["false"]}]
     assert "burn" in play_failing("quarantine", quarantine_state="released", upgrade_health_checks=failing, **node)
     assert slurm_states(controller) == ["", reason]

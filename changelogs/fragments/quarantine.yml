@@ -1,0 +1,6 @@
+---
+minor_changes:
+  - The playbook ``quarantine``, and the states ``quarantined`` and ``released`` of ``gpu_node``, take a sick node out of service at
+    once, in Kubernetes and in Slurm, and return it once it is up to date and has passed its checks. AWX has a template for it.
+  - Upgrades and ``maintain`` go round a quarantined node, even if its host does not answer. It never takes the last place in
+    ``maxUnavailable``, and the run succeeds and lists it.
