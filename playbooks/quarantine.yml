@@ -101,7 +101,8 @@
   gather_facts: false
   vars_files: *variables
   vars:
-    __quarantine_slurm_results: "{{ __quarantine_places.slurm | list | map('extract', hostvars, '__quarantine_in_slurm') | map('default', __quarantine_unasked) }}"
+    __quarantine_slurm_results: >-
+      {{ __quarantine_places.slurm | list | map('extract', hostvars, '__quarantine_in_slurm') | map('default', __quarantine_unasked) }}
     __quarantine_unasked: {failed: true, msg: "A host of Slurm is outside --limit."}
     __quarantine_slurm_failures: "{{ __quarantine_slurm_results | selectattr('msg', 'defined') }}"
   tasks:
