@@ -306,26 +306,26 @@ def test_what_refuses_the_pods_is_named_with_the_setting_that_helps(lab, api, po
 
 
 def test_run_passes_over_dead_nodes_that_are_quarantined_or_being_removed(lab, api, policy, pool, doctor):
-    for name in ("well", "isolated", "scaled-in", "down"):
+    for name in ("serves", "set-aside", "removed", "dead"):
         add_node(api, name)
     policy(spec={**SLIM, "driver": {"useNvidiaDriverCRD": True}})
     pool(name="all", spec={})
     policy(wait=True)
-    api.label("isolated", {"gpufleet.nvidia/quarantined": "true"})
+    api.label("set-aside", {"gpufleet.nvidia/quarantined": "true"})
     with lab.audit() as requests:
         policy()
     assert [event["requestURI"] for event in requests if event["objectRef"]["resource"] == "pods"] == []
 
-    api.patch("Node", "scaled-in", {"spec": {"taints": MACHINES["scaled-in"]["taints"]}})
-    for name in ("isolated", "scaled-in", "down"):
+    api.patch("Node", "removed", {"spec": {"taints": MACHINES["scaled-in"]["taints"]}})
+    for name in ("set-aside", "removed", "dead"):
         set_condition(api, name, type="Ready", status="False")
 
     # The pool and the policy both lack these nodes, and each is named only once.
-    await_agreement(doctor, policy, own_words=["isolated", "down"])
-    api.delete("Node", "down")
+    await_agreement(doctor, policy, own_words=["set-aside", "dead"])
+    api.delete("Node", "dead")
     result = policy(wait=True)
     held = {(condition["reason"], *condition["nodes"]) for condition in result["conditions"]}
-    assert (result["ready"], held) == (True, {("Quarantined", "isolated"), ("NodePassedOver", "scaled-in")})
+    assert (result["ready"], held) == (True, {("Quarantined", "set-aside"), ("NodePassedOver", "removed")})
     assert pool(name="all", wait=True)["ready"]
 
 
@@ -363,11 +363,13 @@ def test_pending_layout_is_left_to_a_working_mig_manager(lab, api, policy, docto
     labels = mig_labels("pending") | PAUSED_FOR_MIG | {"nvidia.com/mig.capable": "true"}
     add_node(api, "works", labels=labels, mig_state="pending")
     add_node(api, "fails", labels=labels, mig_state="failed")
-    add_node(api, "crashes", labels=labels, crashing="mig-manager")
+    add_node(api, "no-manager", labels=labels, crashing="mig-manager")
+    add_node(api, "no-driver", labels=labels, crashing="/driver:")
     policy(spec={**SLIM, "migManager": {"enabled": True}})
 
     crashing = Diagnosis("broken", "mig", "ContainerFailed", "mig-manager: CrashLoopBackOff")
-    expected = {"works": AT_ONCE["mig-slow"], "fails": AT_ONCE["mig-paused"], "crashes": crashing}
+    expected = {"works": AT_ONCE["mig-slow"], "fails": AT_ONCE["mig-paused"], "no-manager": crashing}
+    expected["no-driver"] = AT_ONCE["crashes"]
     failed = by_name(await_diagnoses(doctor, expected))["fails"]
 
     assert pod_on(api, "fails", "nvidia-mig-manager")["metadata"]["name"] in failed["next_step"]

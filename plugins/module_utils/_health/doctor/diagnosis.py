@@ -24,7 +24,7 @@ from ..nodes import Device, NodeFacts, describe_node, driver_versions, published
 from .chain import check_allocatable, check_essential_operands, check_other_operands
 from .machine import check_cordon, check_gpu_lost, check_node_ready, check_taken_away, fault_diagnosis
 from .operands import OperandIndex
-from .pauses import check_mig_layout, check_mig_of_serving_node, check_pauses
+from .pauses import behind_pause, check_mig_layout, check_mig_of_serving_node, check_pauses
 from .setup import check_discovery, check_driver_assigned, check_driver_fits, check_labels
 from .states import Diagnosis, Health
 from .upgrades import check_module_in_use, diagnose_upgrade
@@ -94,11 +94,12 @@ class Doctor:
 
     def _first_broken_link(self, node: Node, facts: NodeFacts, unready: Sequence[Diagnosis]) -> Diagnosis | None:
         operands = self._operands
+        essential = check_essential_operands(node, unready, operands)
         cause = (
             check_labels(node, operands)
-            or check_pauses(node, operands, essential=True)
+            or behind_pause(check_pauses(node, operands, essential=True), essential)
             or check_driver_assigned(node, operands)
-            or check_essential_operands(node, unready, operands)
+            or essential
             or check_allocatable(node, facts, unready, operands)
         )
         return check_mig_layout(node, facts, cause, operands) or cause

@@ -29,6 +29,8 @@ _PAUSERS = {
     "paused-for-mig-change": ("NVIDIA's MIG manager", _MIG_LABEL),
     "paused-for-gpufleet": ("a drain of this collection", ""),
 }
+_WAITS = (Reason.OPERAND_PAUSED, Reason.MIG_CONFIG_PENDING)
+_NEEDED_BY_MANAGERS = (Link.TAINTS, Link.IMAGE, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT)
 # A node without its MIG instances has nothing to offer, which shows in these ways.
 _CONSEQUENCES_OF_MIG = (
     Reason.WAITING_FOR_DEVICE_PLUGIN,
@@ -67,6 +69,15 @@ def check_pauses(node: Node, operands: OperandIndex, *, essential: bool) -> Diag
     return Diagnosis.at(Link.LABELS, wait.judge(waiting, operands.now, next_step))
 
 
+def behind_pause(pause: Diagnosis | None, operand: Diagnosis | None) -> Diagnosis | None:
+    """The MIG manager cannot finish without the driver and the toolkit, so a failure of theirs comes before a pause."""
+    if pause is None or operand is None or pause.condition.reason not in _WAITS:
+        return pause
+    # A paused toolkit looks like one that the host lacks.
+    has_failed = not operand.condition.is_retryable and operand.condition.reason != Reason.MISSING_ON_HOST
+    return operand if has_failed and operand.link in _NEEDED_BY_MANAGERS else pause
+
+
 def check_mig_layout(node: Node, facts: NodeFacts, cause: Diagnosis | None, operands: OperandIndex) -> Diagnosis | None:
     """Return the layout as the cause, if it explains why the plugin or the validator finds no GPU."""
     if facts.allocatable or cause is None or not has_unsettled_mig_layout(node):
@@ -98,6 +109,9 @@ def _diagnose_mig_layout(node: Node, operands: OperandIndex) -> Diagnosis:
     message = f"its MIG layout {layout} is still being applied ({state})."
     waiting = Condition(Reason.MIG_CONFIG_PENDING, "", message, pod=pod_name)
     restarted_at = latest(node.condition("Ready").changed_at, last_progress(pod) if pod else None)
+    if manager and manager.condition.is_retryable:
+        # Its pod is still starting, perhaps behind a driver's build, and has a limit of its own.
+        restarted_at = operands.now
     wait = Wait(node.write_of(MIG_STATE_LABEL).at, _MIG_LIMIT).not_before(restarted_at)
     return Diagnosis.at(Link.MIG, wait.judge(waiting, operands.now, next_step))
 
