@@ -3,6 +3,8 @@
 The demo fails unless the fleet ends ready, and every job that was interrupted had been named by a preview.
 """
 
+import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -54,7 +56,8 @@ class Demo:
         (self.directory / "values.yaml").write_text(_VALUES.format(**values))
 
     def play(self, title, name="cluster", *flags, fails=False):
-        return self._run(title, f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *flags, fails=fails)
+        values = ("-e", "operands_src=values.yaml") if name in ("cluster", "upgrade") else ()
+        return self._run(title, f"gpufleet.nvidia.{name}", *values, *flags, fails=fails)
 
     def show_rollouts(self):
         print("$ kubectl get gpurollouts", flush=True)
@@ -68,7 +71,7 @@ class Demo:
     def _run(self, title, *arguments, fails=False):
         """Run ansible-playbook, and return the number of its writes to the API server."""
         command, jobs = ["ansible-playbook", *arguments], self._jobs()
-        _heading(f"{title}\n$ {' '.join(command)}")
+        _heading(f"{title}\n$ {shlex.join(command)}")
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
         with (
             self.lab.audit() as requests,
@@ -168,6 +171,30 @@ def _reboot(demo):
     demo.await_jobs()
 
 
+def _sick_node(demo):
+    api, on_the_node = demo.lab.api, ("-e", "quarantine_nodes=gpu-1")
+    change_machine(api, "gpu-1", unhealthy_gpus=1)
+    eventually(lambda: api.get("Node", "gpu-1")["status"]["allocatable"]["nvidia.com/gpu"] == "7", "the GPU to go")
+    demo.play("13. gpu-1 loses a GPU. Ask the doctor", "doctor", "-e", "doctor_json=doctor.json")
+    causes = json.loads((demo.directory / "doctor.json").read_text())["causes"]
+    _require([cause["nodes"] for cause in causes] == [["gpu-1"]], f"The doctor has found {causes}.")
+
+    quarantine = ("quarantine", *on_the_node, "-e", "quarantine_reason=lost-gpu", "-e", "quarantine_drain=true")
+    demo.play("14. Preview its quarantine", *quarantine, "--check")
+    demo.play("15. Quarantine it", *quarantine)
+    demo.write_values(driver="595.99.02", team="platform", plugin="v0.20.0")
+    with demo.lab.history() as history:
+        demo.play("16. Plan the next driver", "upgrade", "--check")
+        demo.play("17. Upgrade. The rollout goes round gpu-1", "upgrade")
+    _require(sorted(history.restarts) == ["gpu-0", "gpu-2"], f"Drivers restarted on {history.restarts}.")
+    _require(api.get("Node", "gpu-1")["spec"].get("unschedulable"), "The upgrade has returned the sick node.")
+    demo.show_rollouts()
+
+    change_machine(api, "gpu-1", unhealthy_gpus=0)
+    demo.play("18. It is repaired. Release it", "quarantine", *on_the_node, "-e", "quarantine_state=released")
+    demo.await_jobs()
+
+
 def main():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     _heading("Starting a real Kubernetes control plane. Its kubelets, its GPUs and NVIDIA's programs are simulated.")
@@ -179,8 +206,9 @@ def main():
         _upgrade(demo)
         _bad_driver(demo)
         _reboot(demo)
-        demo.play("13. Run once more, and wait until all is ready")
-        demo.play("14. Ask the doctor", "doctor", "-e", "doctor_fail_if_broken=true")
+        _sick_node(demo)
+        demo.play("19. Run once more, and wait until all is ready")
+        demo.play("20. Ask the doctor", "doctor", "-e", "doctor_fail_if_broken=true")
         state = lab.api.get("ClusterPolicy", "cluster-policy")["status"]["state"]
         _require(state == "ready", f"The ClusterPolicy is {state}.")
         print(f"The fleet is ready. Interrupted, each as a preview had said: {', '.join(sorted(demo.interrupted))}.")
