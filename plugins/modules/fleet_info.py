@@ -141,9 +141,10 @@ nodes:
     ready: {description: Whether the node's kubelet is ready., type: bool}
     cordoned: {description: Whether the node is cordoned., type: bool}
     host:
-      description: A summary of the host's own facts, or null if O(hosts) has none for this node.
+      description: A summary of the host's own facts, or null if O(hosts) has none for this node. Its C(xids) are
+        null if the kernel's log could not be read.
       type: dict
-      sample: {driver: 580.105.08, gpus: 8, working_gpus: 8, fabric: completed, problems: []}
+      sample: {driver: 580.105.08, gpus: 8, working_gpus: 8, fabric: completed, problems: [], xids: []}
     slurm:
       description: The C(state) and the C(reason) that Slurm has for the node, or null.
       type: dict

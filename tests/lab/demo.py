@@ -173,13 +173,13 @@ def _reboot(demo):
 
 def _sick_node(demo):
     api, on_the_node = demo.lab.api, ("-e", "quarantine_nodes=gpu-1")
-    change_machine(api, "gpu-1", unhealthy_gpus=1)
+    change_machine(api, "gpu-1", xid=79)
     eventually(lambda: api.get("Node", "gpu-1")["status"]["allocatable"]["nvidia.com/gpu"] == "7", "the GPU to go")
     demo.play("13. gpu-1 loses a GPU. Ask the doctor", "doctor", "-e", "doctor_json=doctor.json")
     causes = json.loads((demo.directory / "doctor.json").read_text())["causes"]
     _require([cause["nodes"] for cause in causes] == [["gpu-1"]], f"The doctor has found {causes}.")
 
-    quarantine = ("quarantine", *on_the_node, "-e", "quarantine_reason=lost-gpu", "-e", "quarantine_drain=true")
+    quarantine = ("quarantine", *on_the_node, "-e", "quarantine_reason=xid-79", "-e", "quarantine_drain=true")
     demo.play("14. Preview its quarantine", *quarantine, "--check")
     demo.play("15. Quarantine it", *quarantine)
     demo.write_values(driver="595.99.02", team="platform", plugin="v0.20.0")
@@ -190,8 +190,14 @@ def _sick_node(demo):
     _require(api.get("Node", "gpu-1")["spec"].get("unschedulable"), "The upgrade has returned the sick node.")
     demo.show_rollouts()
 
-    change_machine(api, "gpu-1", unhealthy_gpus=0)
-    demo.play("18. It is repaired. Release it", "quarantine", *on_the_node, "-e", "quarantine_state=released")
+    reboot(api, "gpu-1")
+    demo.play(
+        "18. A reboot has brought its GPU back. Release it",
+        "quarantine",
+        *on_the_node,
+        "-e",
+        "quarantine_state=released",
+    )
     demo.await_jobs()
 
 

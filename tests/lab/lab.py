@@ -1,6 +1,7 @@
 """This module runs a control plane with simulated nodes, and records the requests that the product sends to it."""
 
 import json
+import re
 import shutil
 import tempfile
 from contextlib import contextmanager
@@ -30,7 +31,8 @@ class Requests(list):
     @property
     def writes(self):
         changing = (event for event in self if event["verb"] not in ("get", "list", "watch"))
-        return [event for event in changing if "dryRun=All" not in event["requestURI"]]
+        # A dry run stores nothing, and neither does asking who one is.
+        return [event for event in changing if not re.search("dryRun=All|/selfsubjectreviews", event["requestURI"])]
 
     def written(self, resource):
         # A create names its object in the body, which is not logged.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -29,9 +30,13 @@ class WarningEvent:
         """An Event that was written through events.k8s.io has a series in place of the count and the timestamps."""
         first = event.get("firstTimestamp") or event.get("eventTime")
         last = dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or first
+        # A cut inside a word could leave a part of a secret, which no mask would find.
+        message = textwrap.shorten(
+            event.get("message", ""), _MAX_MESSAGE_LENGTH, break_long_words=False, break_on_hyphens=False
+        )
         return cls(
             event.get("reason", ""),
-            event.get("message", "")[:_MAX_MESSAGE_LENGTH].strip(),
+            message,
             dig(event, "series", "count") or event.get("count") or 1,
             datetime.fromisoformat(first) if first else None,
             datetime.fromisoformat(last) if last else event.created_at,

@@ -25,6 +25,8 @@ AUTO_UPGRADE_ANNOTATION = "nvidia.com/gpu-driver-upgrade-enabled"
 # Somebody else had cordoned the node before its upgrade.
 WAS_CORDONED_ANNOTATION = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
 GPU_RECORD_ANNOTATION = PREFIX + "gpus"
+# This annotation has the checksums of the faults that a node had in quarantine, for as long as they last.
+KNOWN_FAULTS_ANNOTATION = PREFIX + "known-faults"
 # This taint steers new pods away from the nodes that a rollout has yet to upgrade.
 UPGRADE_PENDING_TAINT = PREFIX + "upgrade-pending"
 KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"

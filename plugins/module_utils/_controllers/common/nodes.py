@@ -28,7 +28,7 @@ from ..._fleet.node_labels import (
 )
 from ..._fleet.quarantine import is_quarantined, keep_quarantined
 from ..._fleet.workloads import by_node
-from ..._k8s.names import AUTO_UPGRADE_ANNOTATION, GPU_RECORD_ANNOTATION
+from ..._k8s.names import AUTO_UPGRADE_ANNOTATION, GPU_RECORD_ANNOTATION, KNOWN_FAULTS_ANNOTATION
 from ..._k8s.views import Node, Pod
 from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
 from ..._operands.base.placement import node_placement, placement_patch
@@ -190,7 +190,7 @@ def without_our_labels(node: Node) -> Node:
         labels.append(STATE_LABEL)
     annotations = [OUR_LABELS_ANNOTATION, GPU_RECORD_ANNOTATION]
     if not is_quarantined(node):
-        annotations.append(AUTO_UPGRADE_ANNOTATION)
+        annotations += [AUTO_UPGRADE_ANNOTATION, KNOWN_FAULTS_ANNOTATION]
     return node.with_metadata(labels=dict.fromkeys(labels), annotations=dict.fromkeys(annotations))
 
 

@@ -17,7 +17,7 @@ from ..._fleet.gpu_faults import GpuFault, GpuFaultReader, Source, is_handled_by
 from ..._fleet.gpu_inventory import MIG_STATE_LABEL, read_inventory
 from ..._fleet.node_labels import is_paused, runs_operands
 from ..._fleet.quarantine import is_quarantined, quarantine_of, quarantine_step
-from ..._k8s.names import OPERATOR_NAME, PREFIX
+from ..._k8s.names import KNOWN_FAULTS_ANNOTATION, OPERATOR_NAME
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import FULL_NODES, Snapshot
 from ..._k8s.views import Node
@@ -29,8 +29,6 @@ from .managed import is_managed, read_fleet
 
 # A kubelet reports a restarted plugin's GPUs within ten seconds, and NVSentinel needs about as long to take a node.
 CONFIRMATION = timedelta(seconds=30)
-# This annotation has the checksums of the faults that a node had in quarantine, for as long as they last.
-KNOWN_FAULTS_ANNOTATION = PREFIX + "known-faults"
 _MAX_KNOWN_FAULTS = 100
 
 
