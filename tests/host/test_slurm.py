@@ -41,7 +41,7 @@ def test_a_hostlist_is_expanded(hostlist, names):
 
 def test_a_node_has_the_jobs_that_still_hold_it(programs):
     programs["sinfo"] = "".join(
-        f"gpu{number}   |{state}   |none  \n" for number, state in [(1, "mixed"), (10, "idle")] * 2
+        f"gpu{number}   |{state}   |Unknown |(null) |none  \n" for number, state in [(1, "mixed"), (10, "idle")] * 2
     )
     programs["squeue"] = (
         "7|ada|RUNNING|100|900|13:20|gpu[1-2]|gres/gpu:h100:8|train | eval\n"
@@ -72,7 +72,7 @@ def test_a_node_has_the_jobs_that_still_hold_it(programs):
     ],
 )
 def test_only_our_own_drain_is_changed_or_lifted(programs, state, reason, is_drained, is_resumed):
-    programs["sinfo"] = f"gpu1 |{state} |{reason} \n"
+    programs["sinfo"] = f"gpu1 |{state} |100 |gpu:8 |{reason} \n"
     node = slurm.read_nodes(["gpu1"])["gpu1"]
 
     slurm.drain("gpu1", node, "upgrade")
@@ -83,6 +83,6 @@ def test_only_our_own_drain_is_changed_or_lifted(programs, state, reason, is_dra
 
 
 def test_a_controller_that_does_not_answer_is_not_taken_for_an_empty_queue(programs):
-    programs.update(sinfo="gpu1|idle+drain|gpufleet: upgrade\n", squeue=None)
+    programs.update(sinfo="gpu1|idle+drain|100|(null)|gpufleet: upgrade\n", squeue=None)
     with pytest.raises(HostError, match="squeue"):
         slurm.read_nodes(["gpu1"])

@@ -57,8 +57,9 @@ def test_run_makes_no_request_while_it_waits_for_a_disruption_budget(install, la
         """Send heartbeats, then listen for longer than the longest polling backoff."""
         with lab.audit() as requests:
             for _ in range(20):
-                condition = {"type": "Ready", "status": "True", "message": f"heartbeat {next(heartbeats)}"}
-                api.patch("Node", "gpu-0/status", {"status": {"conditions": [condition]}})
+                beat = f"{2000 + next(heartbeats)}-01-01T00:00:00Z"
+                condition = {"type": "Ready", "status": "True", "lastHeartbeatTime": beat}
+                api.patch("Node", "gpu-0/status", {"status": {"conditions": [condition]}}, strategic=True)
             time.sleep(2.5)
         return requests == []
 
