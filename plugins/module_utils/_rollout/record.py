@@ -12,7 +12,6 @@ from enum import StrEnum
 from typing import Any
 
 from .._common.data import Json, compact, dig, merged
-from .._fleet.node_labels import SKIP_LABEL as SKIP_LABEL
 from .._fleet.quarantine import Quarantine, is_quarantined, keep_quarantined, quarantine_of, update_quarantine
 from .._k8s.names import (
     AUTO_UPGRADE_ANNOTATION,

@@ -273,6 +273,9 @@ def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(
     pods = driver_and_job_pods(api)
     playbook("gpufleet.nvidia.cluster", "-e", "operands_takeover=true")
     running = lab.pods()
+    api.patch("Node", "gpu-0", {"metadata": {"labels": {"gpufleet.nvidia/quarantined": "true"}}})
+    assert not policy.fails("Quarantined", state="released")["changed"]
+    api.patch("Node", "gpu-0", {"metadata": {"labels": {"gpufleet.nvidia/quarantined": None}}})
 
     printed = playbook("gpufleet.nvidia.cluster", "-e", "operands_state=released")
 

@@ -12,6 +12,7 @@ from ..._engine.plan import Plan, in_stages, patch_step
 from ..._fleet.fleet import Fleet, is_driver
 from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.pools import Pool
+from ..._fleet.quarantine import is_quarantined
 from ..._fleet.spec_record import delete_spec_record
 from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
@@ -44,6 +45,7 @@ def release_all(fleet: Fleet, *, force: bool) -> Plan:
     if release_policy.steps:
         _refuse_mid_upgrade(fleet)
         if not force:
+            _refuse_quarantined_nodes(fleet)
             drivers.refuse_unfinished_moves()
     stages = [
         # The policy comes first, because releasing it stops all our other runs.
@@ -122,6 +124,18 @@ def _refuse_mid_upgrade(fleet: Fleet) -> None:
         )
 
 
+def _refuse_quarantined_nodes(fleet: Fleet) -> None:
+    if risk := _risk_to_quarantines(fleet):
+        remediation = "Release it from its quarantine first, or set force: true (operands_force)."
+        raise RefusedError.because(Reason.QUARANTINED, "", risk, remediation)
+
+
+def _risk_to_quarantines(fleet: Fleet) -> str:
+    names = [node.name for node in fleet.scope.snapshot.nodes() if is_quarantined(node)]
+    risk = "Under the GPU Operator, NVIDIA's driver manager can uncordon it whenever its driver pod starts."
+    return f"{truncate_list(names)} is quarantined. {risk}" if names else ""
+
+
 def _count_pods_to_restart(fleet: Fleet) -> dict[str, int]:
     """The GPU Operator rewrites each DaemonSet, which replaces the pods that were made from a template of ours."""
     counts = {}
@@ -155,6 +169,8 @@ def _release_warnings(fleet: Fleet, install: GpuOperatorInstall, restarted: Coll
         for name, harm in _HARM_OF_RESTART.items()
         if name in restarted
     ]
+    if risk := _risk_to_quarantines(fleet):
+        warnings.append(risk)
     if versions := versions_unlike_chart(install, fleet.policy):
         warnings.append(
             f"The spec has other versions than the Helm release: {truncate_list(versions, MAX_LISTED)}. They may not "

@@ -11,12 +11,12 @@ from ..._common.data import changed_paths
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.reconcile import Outcome
+from ..._fleet.node_labels import SKIP_LABEL
 from ..._k8s.connection import connect
 from ..._versions.checks import downgrade
 from ..fleet_state import FleetState
 from ..gpu_rollout.failures import as_condition, justifies_rollback
 from ..gpu_rollout.rollout import Rollout
-from ..record import SKIP_LABEL
 from ..rollback import due_rollbacks
 from .result import UpgradeResult
 from .runner import OperandPlanner, UpgradeOptions, UpgradeRunner
