@@ -243,6 +243,8 @@ class Kubelets:
                         kernel.is_module_loaded, kernel.digest = True, env_of(container).get("DRIVER_CONFIG_DIGEST")
                 elif passed.get(container["name"], True):
                     state, ready = {"terminated": {"exitCode": 0, "reason": "Completed"}}, True
+                elif container["name"] == "plugin-validation" and machine.has_validator_given_up:
+                    state, history = {"waiting": {"reason": "CrashLoopBackOff"}}, _failed_runs(2)
                 blocked = blocked or (is_init and not ready)
                 identity = {"name": container["name"], "image": container["image"], "imageID": ""}
                 started = "running" in state and (ready or "startupProbe" not in container)

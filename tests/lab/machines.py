@@ -28,6 +28,8 @@ class Machine:
     crashed: str = "crashed"
     # A container of this name runs and never gets ready or done.
     stuck: str = ""
+    # NVIDIA's plugin-validation exits after 150 s without GPUs. With this, that time is over.
+    has_validator_given_up: bool = False
     # The startup probe of that container fails with these words.
     probe_output: str = "No devices were found"
     # With "all", no container is ever created. With "RuntimeClass", this holds only for pods that name one.

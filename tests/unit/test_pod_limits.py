@@ -2,6 +2,7 @@
 
 import shlex
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +12,8 @@ from plugins.module_utils._fleet.commands import label_command
 from plugins.module_utils._fleet.missing_pods import diagnose_missing_pod
 from plugins.module_utils._fleet.pod_conditions import diagnose_pod
 from plugins.module_utils._fleet.scope import Scope
+from plugins.module_utils._health.doctor.operands import unblocked_at
+from plugins.module_utils._health.doctor.states import Link
 from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import DaemonSet, Node, Pod
@@ -138,6 +141,89 @@ def test_the_validator_may_fail_until_the_toolkit_has_done_its_work(failed, unbl
     validator = pod(waiting("CrashLoopBackOff", "toolkit-validation", **exited(failed, failed)))
 
     assert judge(validator, unblocked=unblocked) == verdict
+
+
+def ended(reason, code, minutes):
+    return {"name": "main", "state": {"terminated": {"exitCode": code, "reason": reason, "finishedAt": ago(minutes)}}}
+
+
+@pytest.mark.parametrize(
+    "ending", [("Unknown", 255), ("ContainerStatusUnknown", 137), ("Error", 143), ("Completed", 0)]
+)
+def test_a_container_that_a_reboot_has_ended_waits_for_its_sandbox(ending):
+    assert judge(pod(ended(*ending, 1), unready=1), unblocked=0.5) == STARTING
+    no_handler = event("FailedCreatePodSandBox", NO_HANDLER)
+    verdict = judge(pod(ended(*ending, 30), unready=30), no_handler, unblocked=29)
+    assert verdict == (Reason.WAITING_FOR_RUNTIME_HANDLER, BROKEN)
+
+
+def test_a_reboot_that_was_too_quick_for_the_node_to_be_not_ready_is_a_wait_with_a_limit():
+    assert [judge(pod(ended("Unknown", 255, ago), unready=ago)) for ago in (1, 31)] == [STARTING, STUCK]
+
+
+@pytest.mark.parametrize(
+    ("name", "failed", "unblocked", "verdict"),
+    [
+        ("main", 3, 1, STARTING),
+        ("main", 1, 2, FAILED),
+        ("main", 12, 11, FAILED),
+        ("vfio-pci-validation", 1, 2, STARTING),
+    ],
+)
+def test_an_exit_from_before_the_earlier_links_were_ready_is_no_failure(name, failed, unblocked, verdict):
+    assert judge(pod(waiting("CrashLoopBackOff", name, **exited(failed, failed))), unblocked=unblocked) == verdict
+
+
+def judge_on_node(link, pods, *events, gpus=0):
+    node = Node(status={"allocatable": {"nvidia.com/gpu": str(gpus)}})
+    operands = SimpleNamespace(now=NOW, pods_for=lambda _node, other: [pods[other]] if other in pods else [])
+    condition = diagnose_pod(scope(*events), pods[link], lambda: unblocked_at(pods[link], node, link, operands))
+    return condition.reason, condition.is_retryable
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        waiting("CrashLoopBackOff", "plugin-validation", **exited(3, 0.5)),
+        running(0.1, "plugin-validation", **exited(4, 1.5)),
+    ],
+    ids=["backing off", "running again"],
+)
+@pytest.mark.parametrize(
+    ("plugin", "events", "verdict"),
+    [
+        (waiting("PodInitializing"), [], STARTING),
+        (waiting("CrashLoopBackOff", **exited(2, 2)), [], FAILED),
+        (waiting(), [event("FailedMount", first=20)], STUCK),
+    ],
+    ids=["a slow pull", "a crash", "no volume"],
+)
+def test_the_validator_is_not_blamed_for_the_plugin(stage, plugin, events, verdict):
+    pods = {Link.VALIDATOR: pod(completed(20), stage, unready=20), Link.ALLOCATABLE: pod(plugin, unready=20)}
+
+    assert judge_on_node(Link.VALIDATOR, pods) == (Reason.WAITING_FOR_DEVICE_PLUGIN, WAITS)
+    assert judge_on_node(Link.ALLOCATABLE, pods, *events) == verdict
+
+
+def test_the_validator_is_blamed_if_it_fails_although_the_node_offers_gpus():
+    stage = waiting("CrashLoopBackOff", "plugin-validation", **exited(3, 0.5))
+    assert judge_on_node(Link.VALIDATOR, {Link.VALIDATOR: pod(stage)}, gpus=8) == FAILED
+
+
+def test_an_old_event_is_not_the_cause_of_a_slow_pull():
+    at_the_start = event("FailedCreatePodSandBox", NO_HANDLER, count=3, first=15, last=14)
+    assert judge(pod(waiting(), unready=15), at_the_start, unblocked=14) == STARTING
+
+
+@pytest.mark.parametrize(
+    ("nominated", "minutes", "is_retryable"), [("a", 1, WAITS), ("a", 11, BROKEN), ("", 1, BROKEN)]
+)
+def test_a_pod_may_wait_for_those_that_it_preempts(nominated, minutes, is_retryable):
+    conditions = [{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu"}]
+    status = {"conditions": conditions, "startTime": None, "nominatedNodeName": nominated}
+    subject = pod(node="", metadata={"creationTimestamp": ago(minutes)}, **status)
+
+    assert judge(subject) == (Reason.UNSCHEDULABLE, is_retryable)
 
 
 SERIES = {"eventTime": ago(3).replace("Z", ".000000Z"), "series": {"count": 9, "lastObservedTime": ago(0)}}

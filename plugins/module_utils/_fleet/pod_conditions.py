@@ -35,21 +35,25 @@ _MANAGER_LIMIT = timedelta(minutes=30)
 _PROBE_MARGIN = timedelta(minutes=5)
 # This counts from the end of the pod's grace period.
 _STOP_LIMIT = timedelta(minutes=2)
-# The toolkit's pod is ready before it has configured and restarted the runtime.
-_TOOLKIT_SETUP_TIME = timedelta(minutes=2)
+# An operand's pod is ready before it has done its work, such as restarting the runtime or registering the GPUs.
+_SETUP_TIME = timedelta(minutes=2)
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _START_FAILURES = (*_PULL_FAILURES, "CrashLoopBackOff", "CreateContainerConfigError")
 _STARTING = ("ContainerCreating", "PodInitializing")
 # A kubelet ends its pods for these reasons when the node shuts down.
 _SHUTDOWN_REASONS = ("Terminated", "NodeShutdown")
-_TOOLKIT_VALIDATION = "toolkit-validation"
+# A container has one of these if it ended unseen, as it does in a reboot.
+_LOST_REASONS = ("Unknown", "ContainerStatusUnknown")
+_TOOLKIT_VALIDATION, PLUGIN_VALIDATION = "toolkit-validation", "plugin-validation"
+# NVIDIA's validator gives up on these at once or within minutes, so they exit in a healthy start too.
+_IMPATIENT_CONTAINERS = (_TOOLKIT_VALIDATION, PLUGIN_VALIDATION, "vfio-pci-validation", "vgpu-manager-validation")
 # These init containers run until something else on the node is ready.
 _INIT_CONTAINER_WAITS = {
     AWAIT_DAEMONS_CONTAINER: (Reason.WAITING_FOR_DRIVER_DAEMONS, "the driver's daemons, such as Fabric Manager"),
     "driver-validation": (Reason.WAITING_FOR_DRIVER, "the driver"),
     _TOOLKIT_VALIDATION: (Reason.WAITING_FOR_TOOLKIT, "the toolkit"),
-    "plugin-validation": (Reason.WAITING_FOR_DEVICE_PLUGIN, "the device plugin"),
+    PLUGIN_VALIDATION: (Reason.WAITING_FOR_DEVICE_PLUGIN, "the device plugin"),
 }
 # containerd and CRI-O report a RuntimeClass without a handler in these words.
 _NO_RUNTIME_HANDLER = re.compile(r"no runtime for|failed to find runtime handler")
@@ -149,7 +153,7 @@ class _PodCheck:
         # A container that cannot be pulled keeps the pod down, whatever the containers beside it are doing.
         unpullable = (status for status in pod.unready_containers if status.reason in _PULL_FAILURES)
         status = next(unpullable, pod.unready_containers[0])
-        if status.reason in _STARTING:
+        if status.reason in _STARTING or self._awaits_new_sandbox(status):
             condition = self._creating(status)
         else:
             condition = self._failed(status) if status.reason else self._running(status)
@@ -178,6 +182,10 @@ class _PodCheck:
         if pod.operand and pod.pod_spec.has_resource_claims and "claim" in message.lower():
             waiting = Condition.waiting(Reason.WAITING_FOR_CLAIM, "", "it waits for a GPU to claim.")
             return self._limited(waiting, _START_LIMIT, _CREATION_FAILURES["FailedPrepareDynamicResources"])
+        if dig(pod, "status", "nominatedNodeName"):
+            waiting = Condition.waiting(Reason.UNSCHEDULABLE, "", "its pod waits for the pods that it has preempted.")
+            on_node = kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={pod.node_name}")
+            return self._limited(waiting, _START_LIMIT, f"See which pods are still terminating: {on_node}")
         remediation = "Make room for it on the node, or change its resources, tolerations or affinity in the spec."
         return Condition.stalled(Reason.UNSCHEDULABLE, "", f"Unschedulable. {message}".strip(), remediation)
 
@@ -186,19 +194,36 @@ class _PodCheck:
         if not pod.is_scheduled:
             waiting = Condition.waiting(Reason.POD_STARTING, "", "its pod waits for the scheduler.")
             return self._stuck_after(waiting, _PICKUP_LIMIT, "See that kube-scheduler runs, and read its log.")
+        # After a shutdown, all of its containers can have ended without an error.
+        if failure := self._creation_failure():
+            return self._not_created(failure)
         waiting = Condition.waiting(Reason.POD_STARTING, "", "its pod is starting.")
         return self._stuck_after(waiting, _PICKUP_LIMIT, _READ_NODE_LOGS)
 
-    def _creating(self, status: ContainerStatus) -> Condition:
+    def _awaits_new_sandbox(self, status: ContainerStatus) -> bool:
+        """After a reboot, a container keeps the status of its last run until the kubelet can start it again."""
+        ending = status.last_exit
+        if ending is None or status.is_running or status.waiting_reason not in ("", "CrashLoopBackOff"):
+            return False
+        if ending.reason in _LOST_REASONS:
+            return True
+        failure = self._creation_failure()
+        return bool(failure and ending.finished_at and failure.last_seen > ending.finished_at)
+
+    def _creation_failure(self) -> WarningEvent | None:
         """A volume that cannot be mounted, or a sandbox that cannot be created, shows only in an Event."""
-        pod = self._pod
-        has_sandbox = pod.condition("PodReadyToStartContainers").is_true
-        failure = None if has_sandbox else self._event(*_CREATION_FAILURES)
-        if failure is None:
-            other = next((event for event in self._events() if event.reason not in _CREATION_FAILURES), None)
-            message = f"its container {status.name} is being created. {other or ''}".strip()
-            next_step = f"See how far the node is with pulling {status.image}. {_READ_NODE_LOGS}"
-            return self._stuck_after(Condition.waiting(Reason.POD_STARTING, "", message), _CREATION_LIMIT, next_step)
+        has_sandbox = self._pod.condition("PodReadyToStartContainers").is_true
+        return None if has_sandbox else self._event(*_CREATION_FAILURES)
+
+    def _creating(self, status: ContainerStatus) -> Condition:
+        if failure := self._creation_failure():
+            return self._not_created(failure)
+        other = next((event for event in self._recent_events() if event.reason not in _CREATION_FAILURES), None)
+        message = f"its container {status.name} is being created. {other or ''}".strip()
+        next_step = f"See how far the node is with pulling {status.image}. {_READ_NODE_LOGS}"
+        return self._stuck_after(Condition.waiting(Reason.POD_STARTING, "", message), _CREATION_LIMIT, next_step)
+
+    def _not_created(self, failure: WarningEvent) -> Condition:
         next_step = _CREATION_FAILURES[failure.reason]
         if _NO_RUNTIME_HANDLER.search(failure.message):
             waiting = Condition.waiting(Reason.WAITING_FOR_RUNTIME_HANDLER, "", str(failure))
@@ -228,14 +253,19 @@ class _PodCheck:
 
     def _failed(self, status: ContainerStatus) -> Condition:
         if status.reason in _PULL_FAILURES:
-            event = next((event for event in self._events() if event.message.startswith("Failed to pull image")), None)
+            # The status shows that the failure lasts, so an old Event may still explain it.
+            events = self._scope.warnings_of(self._pod)
+            event = next((event for event in events if event.message.startswith("Failed to pull image")), None)
             message = f"{status.reason}. {event or status.message}".strip()
             remediation = f"Check the image {status.image} and its pull secrets."
             return Condition.stalled(Reason.IMAGE_PULL_FAILED, "", message, remediation)
-        if self._has_failed_too_early(status):
-            return _init_container_wait(status)
         if status.waiting_reason in ("", "CrashLoopBackOff"):
-            return self._crash(status, f"{status.reason}.")
+            if not self._has_failed_too_early(status):
+                return self._crash(status, f"{status.reason}.")
+            if status.name in _INIT_CONTAINER_WAITS:
+                return _init_container_wait(status)
+            message = f"its container {status.name} exited before what it needs was ready, and will be restarted."
+            return Condition.waiting(Reason.POD_STARTING, "", message)
         remediation = _READ_NODE_LOGS
         if status.reason == "CreateContainerConfigError":
             remediation = "Create the Secret, ConfigMap or key that it names, or stop naming that in the spec."
@@ -259,19 +289,19 @@ class _PodCheck:
         ending, unready_at = status.last_exit, self._pod.condition("Ready").changed_at
         if not (ending and ending.exit_code and ending.started_at and unready_at and self._unblocked_at):
             return False
-        if status.restart_count < _MAX_RESTARTS or ending.reason == "Unknown" or ending.started_at < unready_at:
+        if status.restart_count < _MAX_RESTARTS or ending.reason in _LOST_REASONS or ending.started_at < unready_at:
             return False
         return ending.started_at >= (self._unblocked_at() or unready_at) and not self._has_failed_too_early(status)
 
     def _has_failed_too_early(self, status: ContainerStatus) -> bool:
-        """The validator tries the toolkit without waiting for it, so it fails in a healthy start too."""
+        """An exit from before the node and the earlier operands were ready says nothing. The next run decides."""
         ending = status.last_exit
-        if not (status.name == _TOOLKIT_VALIDATION and ending and ending.finished_at and self._unblocked_at):
+        if not (ending and ending.finished_at and self._unblocked_at):
             return False
         ready_at = self._unblocked_at()
         if ready_at is None or self._scope.now - ready_at > _START_LIMIT:
             return False
-        return ending.finished_at < ready_at + _TOOLKIT_SETUP_TIME
+        return ending.finished_at < (ready_at + _SETUP_TIME if status.name in _IMPATIENT_CONTAINERS else ready_at)
 
     def _start_limit(self, status: ContainerStatus) -> timedelta:
         """A sidecar of the driver waits for the containers before it, so their time is added to its own."""
@@ -302,11 +332,12 @@ class _PodCheck:
             return False
         return self._unblocked_at is None or event.keeps_repeating(now, after=self._unblocked_at())
 
-    def _events(self) -> list[WarningEvent]:
-        return self._scope.warnings_of(self._pod)
+    def _recent_events(self) -> list[WarningEvent]:
+        """An Event is kept for an hour, long after its cause may have gone."""
+        return [event for event in self._scope.warnings_of(self._pod) if event.is_recent(self._scope.now)]
 
     def _event(self, *reasons: str) -> WarningEvent | None:
-        return next((event for event in self._events() if event.reason in reasons), None)
+        return next((event for event in self._recent_events() if event.reason in reasons), None)
 
 
 def _init_container_wait(status: ContainerStatus) -> Condition:

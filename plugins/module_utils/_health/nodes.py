@@ -63,8 +63,8 @@ def describe_node(node: Node, driver_pod_version: str, devices: Sequence[Device]
         address=addresses[0] if addresses else "",
         # GPU feature discovery writes a product with hyphens.
         product=labels.get(GPU_PRODUCT_LABEL) or device.product.replace(" ", "-"),
-        gpus=_count_gpus(node.capacity) or len(devices),
-        allocatable=_count_gpus(node.allocatable) or sum(device.is_usable for device in devices),
+        gpus=count_gpus(node.capacity) or len(devices),
+        allocatable=count_gpus(node.allocatable) or sum(device.is_usable for device in devices),
         driver=_driver_version(driver_pod_version, reported_version),
         pool=POLICY_POOL if placement and placement.pool == POLICY_POOL else labels.get(OWNER_LABEL, ""),
         clique=labels.get("nvidia.com/gpu.clique", ""),
@@ -111,7 +111,7 @@ def _from_semantic_version(version: str) -> str:
     return re.sub(r"(?<=\.)(?=\d$)", "0", version).removesuffix(".00")
 
 
-def _count_gpus(resources: Mapping[str, str]) -> int:
+def count_gpus(resources: Mapping[str, str]) -> int:
     return sum(_parse_count(quantity) for name, quantity in resources.items() if NVIDIA_GPU_RESOURCE.match(name))
 
 

@@ -54,6 +54,7 @@ MACHINES = {
     "wrong-path": {"uncreated": "RuntimeClass"},
     "no-volume": {"unmountable": "/driver:"},
     "undead": {"unkillable": "k8s-device-plugin"},
+    "bad-plugin": {"crashing": "k8s-device-plugin", "has_validator_given_up": True},
 }
 # All pods are ready on these, or none is meant to run.
 UNKNOWN_TO_READINESS = ("cordoned", "unseen", "opted-out", "unhealthy", "mig", "empty")
@@ -86,6 +87,7 @@ AT_ONCE = {
     "mig-slow": Diagnosis("starting", "mig", "MigConfigPending", "is still being applied"),
     "invalid": Diagnosis("broken", "validator", "ContainerFailed", "validator: CrashLoopBackOff"),
     "unhealthy": Diagnosis("degraded", "allocatable", "SomeGpusUnallocatable", "as allocatable"),
+    "bad-plugin": Diagnosis("broken", "allocatable", "ContainerFailed", "device-plugin: CrashLoopBackOff"),
     "mig": Diagnosis("degraded", "allocatable", "MigConfigFailed", "could not be applied"),
     "given-up": Diagnosis("broken", "upgrade", "UpgradeFailed", "its upgrade has failed"),
     "abandoned": Diagnosis("upgrading", "upgrade", "UpgradeInProgress", "it is in mid-upgrade"),

@@ -219,7 +219,7 @@ def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_cl
     assert "elsewhere" in unmatched
     assert unread in Page(render_page(result)).text
     serving_line, healthy_line = result["summary"][:2]
-    assert re.findall(r"\d+", serving_line) == ["6", "44"]
+    assert re.findall(r"\d+", serving_line) == ["6", "45"]
     assert re.findall(r"\d+(?:\.\d+)*", healthy_line) == ["1", "595.91.07"]
     assert len(result["summary"]) == 24 + len(result["advice"]) == 25
     assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (mig)")["nodes"]] == ["mig"]

@@ -13,7 +13,7 @@ from ..._fleet.commands import playbook_command
 from ..._fleet.fleet import Fleet, is_driver
 from ..._fleet.missing_pods import diagnose_missing_pod
 from ..._fleet.node_labels import DRA_DRIVER_LABEL, is_paused
-from ..._fleet.pod_conditions import diagnose_pod, last_progress
+from ..._fleet.pod_conditions import PLUGIN_VALIDATION, diagnose_pod, last_progress
 from ..._fleet.waits import latest
 from ..._k8s.pod_spec import PodSpec
 from ..._k8s.selectors import matches_labels
@@ -24,6 +24,7 @@ from ..._operands.base.scripts import DAEMONS_STATUS_PREFIX
 from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.gpu_cluster import operands_for_inspection
 from ..._operands.nfd import NFD
+from ..nodes import count_gpus
 from ..status import details_of
 from .states import Diagnosis, Link, link_position
 
@@ -244,28 +245,40 @@ class OperandIndex:
         return list(filter(None, found))
 
     def _diagnose_pod(self, pod: Pod, node: Node, link: Link) -> Condition:
-        return diagnose_pod(self.fleet.scope, pod, partial(self._unblocked_at, pod, node, link))
-
-    def _unblocked_at(self, pod: Pod, node: Node, link: Link) -> datetime | None:
-        """Return when the last of the things that the pod needs became ready. While one is not, that is now."""
-        moments = [node.condition("Ready").changed_at]
-        for other_link in _NEEDED_LINKS.get(link, ()):
-            for other in self.pods_for(node, other_link):
-                # The validator gets ready only after the plugin, so what counts is when it let the plugin go on.
-                is_done = other.is_ready or other_link in (Link.VALIDATOR, Link.ALLOCATABLE)
-                moments.append(last_progress(other) if is_done else self.now)
-        if link == Link.VALIDATOR and _waits_for_plugin(pod):
-            moments += map(last_progress, self.pods_for(node, Link.ALLOCATABLE))
-        return latest(*moments)
+        return diagnose_pod(self.fleet.scope, pod, partial(unblocked_at, pod, node, link, self))
 
     @cached_property
     def _all_pods(self) -> _PodIndex:
         return _index(pod for scope in self.fleet.scopes_by_namespace.values() for pod in scope.pods)
 
 
-def _waits_for_plugin(pod: Pod) -> bool:
-    is_last_stage = [status.name for status in pod.unready_containers[:1]] == ["plugin-validation"]
-    return is_last_stage or pod.pod_spec.has_resource_claims
+def unblocked_at(pod: Pod, node: Node, link: Link, operands: OperandIndex) -> datetime | None:
+    """Return when the last of the things that the pod needs became ready. While one is not, that is now."""
+    moments = [node.condition("Ready").changed_at]
+    # The validator and the plugin can keep a container waiting, but they cannot make it exit.
+    has_exited = any(status.last_exit and not status.is_running for status in pod.unready_containers)
+    for other_link in _NEEDED_LINKS.get(link, ()):
+        for other in operands.pods_for(node, other_link):
+            if other_link in (Link.DRIVER, Link.TOOLKIT):
+                moments.append(last_progress(other) if other.is_ready else operands.now)
+            elif not has_exited:
+                moments.append(_let_others_go_on_at(other))
+    if link == Link.VALIDATOR and (_validates_plugin(pod) or pod.pod_spec.has_resource_claims):
+        moments += map(last_progress, operands.pods_for(node, Link.ALLOCATABLE))
+    if _validates_plugin(pod) and not count_gpus(node.allocatable):
+        moments.append(operands.now)
+    return latest(*moments)
+
+
+def _let_others_go_on_at(pod: Pod) -> datetime | None:
+    """The validator's last stage waits for the plugin, so its restarts must not begin the plugin's wait anew."""
+    if _validates_plugin(pod):
+        return latest(*(status.finished_at for status in pod.container_statuses if status.is_ready))
+    return last_progress(pod)
+
+
+def _validates_plugin(pod: Pod) -> bool:
+    return [status.name for status in pod.unready_containers[:1]] == [PLUGIN_VALIDATION]
 
 
 def _index(pods: Iterable[Pod]) -> _PodIndex:
