@@ -6,4 +6,4 @@ minor_changes:
   - doctor - ``doctor_bundle`` writes an archive for a support case, of bounded size and without secrets.
   - >-
     gpu_facts - ``kernel_log`` has the Xids since the boot. One that still calls for a reset, a reboot or a person is among the
-    ``problems``, with the reason ``Xid``.
+    ``problems``, and in ``conditions`` with the reason ``Xid``.

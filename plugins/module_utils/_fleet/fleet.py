@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from .._k8s.kinds import CONFIG_MAP
 from .._k8s.names import OPERAND_LABEL
 from .._k8s.objects import Manifest
 from .._k8s.pod_spec import PodSpec
+from .._k8s.snapshot import Snapshot
 from .._k8s.views import DaemonSet, Node, Pod, Workload
 from .._operands.base.operand import DriverDaemonSet, OpenShift
 from .._operands.base.placement import (
@@ -30,7 +32,7 @@ from .._operands.driver.pools import is_pool_operand
 from .checksum_aliases import checksum_aliases
 from .node_labels import is_awaiting_discovery, reported_kernel, reported_os, reported_rhcos, runs_operands, workload_of
 from .openshift import read_openshift
-from .pools import Pool
+from .pools import Pool, read_pools, stored_policy
 from .workloads import LiveWorkload
 
 
@@ -44,6 +46,12 @@ class DriverPod(NamedTuple):
 def is_driver(obj: Manifest) -> bool:
     """Return whether the object belongs to the policy's driver or to an NVIDIADriver's."""
     return obj.operand == DRIVER or is_pool_operand(obj.operand)
+
+
+def read_fleet(snapshot: Snapshot, now: datetime) -> Fleet:
+    """Return the fleet as it is stored."""
+    policy = stored_policy(snapshot, now)
+    return Fleet(policy, read_pools(policy, {}))
 
 
 class Fleet:

@@ -6,7 +6,6 @@ The operator cordons a node on a fatal fault. So whatever may be stale, harmless
 from __future__ import annotations
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +27,8 @@ from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.gpu_access import GPU_DRA_DRIVER
-from .gpu_inventory import MIG_STATE_LABEL, newest_devices
+from .commands import playbook_command
+from .gpu_inventory import is_changing_mig_layout, newest_devices
 from .gpu_resources import is_gpu_resource_name
 from .node_gpus import RESOURCE_SLICES
 from .node_labels import DRA_DRIVER_LABEL, is_paused
@@ -123,8 +123,8 @@ class GpuFault:
 
 
 def quarantine_advice(node: str, xid: int | None = None) -> str:
-    nodes, reason = shlex.quote(f"quarantine_nodes={node}"), "gpu-fault" if xid is None else f"xid-{xid}"
-    command = f"ansible-playbook gpufleet.nvidia.quarantine -e {nodes} -e quarantine_reason={reason}"
+    reason = "gpu-fault" if xid is None else f"xid-{xid}"
+    command = playbook_command("quarantine", quarantine_nodes=node, quarantine_reason=reason)
     return f"To keep new jobs away until then, run: {command}"
 
 
@@ -132,7 +132,11 @@ def is_handled_by_nvsentinel(node: Node) -> bool:
     """Return whether NVSentinel has quarantined the node, or is draining or repairing it. Metadata is enough."""
     # It can leave the annotation behind with an empty list.
     has_events = node.annotations.get(_NVSENTINEL_ANNOTATION, "") not in ("", "[]", "{}", "null")
-    return has_events or bool(node.labels.get(_NVSENTINEL_STATE_LABEL))
+    return has_events or bool(nvsentinel_state(node))
+
+
+def nvsentinel_state(node: Node) -> str:
+    return node.labels.get(_NVSENTINEL_STATE_LABEL, "")
 
 
 def gpu_faults(node: Node, now: datetime, slices: Sequence[Manifest] = (), plugin_log: str = "") -> list[GpuFault]:
@@ -216,7 +220,7 @@ def _from_xid(node: Node, source: Source, xid: Xid, gpu: str = "", at: datetime 
 
 def _shortfalls(node: Node) -> dict[str, tuple[int, int]]:
     """Return the allocatable number and the capacity of each GPU resource of which some are not allocatable."""
-    if is_paused(node.labels.get(_PLUGIN_LABEL, "")) or node.labels.get(MIG_STATE_LABEL) in ("pending", "rebooting"):
+    if is_paused(node.labels.get(_PLUGIN_LABEL, "")) or is_changing_mig_layout(node):
         return {}
     counts = {
         name: (int(parse_quantity(node.allocatable[name])), int(parse_quantity(capacity)))

@@ -10,6 +10,7 @@ from .._common.data import Json, checksum
 from .._k8s.kinds import RESOURCE_SLICE
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import Query, Snapshot, list_newest
+from .._k8s.timed_labels import MIG_STATE
 from .._k8s.views import Node, Pod
 from .._operands.base.containers import CONFIG_CHECKSUM_ENV
 from .._operands.base.gpu_access import GPU_DRA_DRIVER
@@ -17,7 +18,7 @@ from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .gpu_resources import is_gpu_resource_name
 
 MIG_CONFIG_LABEL = "nvidia.com/mig.config"
-MIG_STATE_LABEL = "nvidia.com/mig.config.state"
+MIG_STATE_LABEL = MIG_STATE
 MIG_MANAGER = "mig-manager"
 # These labels, and these variables of these operands, decide how GPUs are partitioned and shared.
 _LAYOUT_LABELS = (
@@ -36,6 +37,10 @@ class GpuInventory(NamedTuple):
     allocatable: Mapping[str, int]
     # Two inventories can be compared only if they have the same checksum here.
     layout: str = ""
+
+
+def is_changing_mig_layout(node: Node) -> bool:
+    return node.labels.get(MIG_STATE_LABEL) in ("pending", "rebooting")
 
 
 def read_inventory(node: Node, operand_pods: Sequence[Pod], dra_snapshot: Snapshot | None) -> GpuInventory:

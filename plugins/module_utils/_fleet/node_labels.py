@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .._api.cluster_policy import ClusterPolicySpec
 from .._k8s.names import PREFIX
+from .._k8s.timed_labels import PAUSE
 from .._k8s.views import Node
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
@@ -116,7 +117,7 @@ def has_lost_its_gpu(node: Node) -> bool:
 
 def is_paused(value: str) -> bool:
     """NVIDIA's driver manager and MIG manager pause an operand by changing the value of its deploy label."""
-    return "paused-for-" in value
+    return PAUSE in value
 
 
 def reported_os(node: Node) -> str:

@@ -8,15 +8,10 @@ from .._common.data import dig
 from .kinds import CONFIG_MAP, RESOURCE_SLICE
 from .objects import Manifest
 from .snapshot import Query
+from .timed_labels import timed_labels
 from .views import ContainerStatus, Node, Pod
 
 _POD_CONDITIONS = ("Ready", "PodScheduled")
-# With any other value than these, such a label says that something is under way on the node.
-_SETTLED_STATES = {
-    "nvidia.com/mig.config.state": (None, "success"),
-    "nvidia.com/gpu-driver-upgrade-state": (None, "", "upgrade-required", "upgrade-done"),
-}
-_PAUSE = "paused-for-"
 
 
 class Trimmer:
@@ -45,10 +40,7 @@ class Trimmer:
 def _trim_node(node: Node) -> None:
     """Only managedFields say who has set a label and when, so they stay for the labels that a node waits on."""
     node["status"].pop("images", None)
-    entries, labels = node["metadata"].pop("managedFields", None), node.labels
-    keys = [key for key, settled in _SETTLED_STATES.items() if labels.get(key) not in settled]
-    if _PAUSE in "".join(labels.values()):
-        keys += [key for key, value in labels.items() if _PAUSE in value]
+    entries, keys = node["metadata"].pop("managedFields", None), timed_labels(node.labels)
     for entry in entries if entries and keys else ():
         owned = dig(entry, "fieldsV1", "f:metadata", "f:labels") or {}
         if kept := {f"f:{key}": owned[f"f:{key}"] for key in keys if f"f:{key}" in owned}:

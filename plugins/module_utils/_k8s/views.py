@@ -110,7 +110,7 @@ class Node(Manifest):
         ]
 
     def write_of(self, label: str) -> LabelWrite:
-        """A list keeps this only for the labels of something that is under way, such as a pause."""
+        """A list keeps this only for the labels that `timed_labels` returns."""
         for entry in self.managed_fields:
             if f"f:{label}" in (dig(entry, "fieldsV1", "f:metadata", "f:labels") or ()):
                 return LabelWrite(entry.get("manager", ""), _time(entry.get("time")))

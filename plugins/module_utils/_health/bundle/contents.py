@@ -19,8 +19,7 @@ from ..._common.data import Json, walk_strings, walk_values
 from ..._common.secrets import REDACTED
 from ..._common.version import VERSION
 from ..._engine.vault import marked_values, marked_values_in
-from ..._fleet.fleet import Fleet
-from ..._fleet.pools import read_pools, stored_policy
+from ..._fleet.fleet import read_fleet
 from ..._k8s.kinds import CLUSTER_POLICY, COMPUTE_DOMAIN, GPU_CLUSTER, NVIDIA_DRIVER
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import FULL_NODES, POLICIES, POOLS, ROLLOUTS, Query, Snapshot
@@ -118,8 +117,8 @@ class BundleBuilder:
         return _with_index([top, *folders], unhealthy, masker)
 
     def _read_fleet(self, snapshot: Snapshot, now: datetime) -> _FleetObjects:
-        policy = stored_policy(snapshot, now)
-        scopes = Fleet(policy, read_pools(policy, {})).scopes_by_namespace
+        fleet = read_fleet(snapshot, now)
+        policy, scopes = fleet.policy, fleet.scopes_by_namespace
         daemon_sets = [
             daemon_set
             for scope in scopes.values()

@@ -11,10 +11,9 @@ from functools import cached_property
 
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.facts import build_driver_operand
-from ..._fleet.fleet import Fleet
+from ..._fleet.fleet import read_fleet
 from ..._fleet.gpu_faults import GpuFaultReader
 from ..._fleet.node_labels import has_gpu, is_gpu_node
-from ..._fleet.pools import read_pools, stored_policy
 from ..._k8s.kinds import CONFIG_MAP, DAEMON_SET
 from ..._k8s.snapshot import Snapshot
 from ..._k8s.views import Node
@@ -40,8 +39,7 @@ class Doctor:
 
         A caller that has listed all of the operands' pods already saves a request with `reads_all_pods`.
         """
-        policy = stored_policy(snapshot, now)
-        self.fleet = fleet = Fleet(policy, read_pools(policy, {}))
+        self.fleet = fleet = read_fleet(snapshot, now)
         snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
         drivers = [build_driver_operand(fleet, pool, nodes, {}) for pool in fleet.pools_by_name.values()]
         self.compatibility = Compatibility(fleet, always_reads_devices=True)

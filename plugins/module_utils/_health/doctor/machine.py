@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.commands import kubectl, label_command, playbook_command
-from ..._fleet.gpu_faults import GpuFault, is_handled_by_nvsentinel
+from ..._fleet.gpu_faults import GpuFault, is_handled_by_nvsentinel, nvsentinel_state
 from ..._fleet.node_labels import ALL_OPERANDS_LABEL, has_lost_its_gpu
 from ..._fleet.pod_conditions import NODE_NOT_READY
 from ..._fleet.quarantine import quarantine_of
@@ -14,8 +14,6 @@ from ..._k8s.views import Node
 from ..._rollout.neighbours import passed_over
 from ..nodes import NodeFacts
 from .states import Diagnosis, Health, Link
-
-_NVSENTINEL_STATE_LABEL = "dgxc.nvidia.com/nvsentinel-state"
 
 
 def check_node_ready(node: Node) -> Diagnosis | None:
@@ -40,7 +38,7 @@ def check_taken_away(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
         release = playbook_command("quarantine", quarantine_nodes=node.name, quarantine_state="released")
         return _with_fault(replace(quarantine.condition, remediation=f"Once it is repaired, run: {release}"), cause)
     if node.is_cordoned and is_handled_by_nvsentinel(node):
-        state = node.labels.get(_NVSENTINEL_STATE_LABEL) or "quarantined"
+        state = nvsentinel_state(node) or "quarantined"
         message = f"NVSentinel has cordoned it, and has it in the state {state}."
         condition = Condition.held(Reason.HELD_BY_NVSENTINEL, "", message, "NVSentinel returns it once it is healthy.")
         if state.endswith("-failed"):

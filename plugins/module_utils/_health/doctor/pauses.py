@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from ..._engine.conditions import Condition, Reason
 from ..._fleet.commands import label_command, logs_command
-from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_MANAGER, MIG_STATE_LABEL
+from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_MANAGER, MIG_STATE_LABEL, is_changing_mig_layout
 from ..._fleet.node_labels import is_paused
 from ..._fleet.pod_conditions import last_progress
 from ..._fleet.waits import Wait, latest
@@ -22,7 +22,6 @@ _PAUSE_LIMIT = timedelta(minutes=10)
 # The MIG manager waits up to five minutes for each of the operands that it stops.
 _MIG_LIMIT = timedelta(minutes=30)
 _MIG_LABEL = DEPLOY_LABEL_PREFIX + MIG_MANAGER
-_MIG_UNDER_WAY = ("pending", "rebooting")
 # This has who writes each pause, and the deploy label of the pod that does.
 _PAUSERS = {
     "paused-for-driver-upgrade": ("NVIDIA's driver manager", DRIVER_LABEL),
@@ -41,7 +40,7 @@ _CONSEQUENCES_OF_MIG = (
 
 
 def has_unsettled_mig_layout(node: Node) -> bool:
-    return node.labels.get(MIG_STATE_LABEL) in ("failed", *_MIG_UNDER_WAY)
+    return node.labels.get(MIG_STATE_LABEL) == "failed" or is_changing_mig_layout(node)
 
 
 def check_pauses(node: Node, operands: OperandIndex, *, essential: bool) -> Diagnosis | None:

@@ -19,6 +19,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, conditions_of
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.result import ReconcileResult
+from ..._fleet.fleet import read_fleet
 from ..._k8s.client import Client
 from ..._k8s.live_snapshot import LiveSnapshot
 from ..._k8s.watch import Watcher
@@ -26,7 +27,6 @@ from ..logger import Logger
 from ..reconciliation import Module, Reconciliation, internal_error, run_modules
 from . import quarantine
 from .gauges import Gauge, Sample
-from .managed import read_fleet
 from .nodes import has_waiting_nodes, node_samples
 from .pace import Pace
 from .rollouts import ObservedRollout, observe_rollouts

@@ -1,18 +1,11 @@
-"""This module reads the fleet for a check, and says whether its nodes are the operator's business."""
+"""This module says whether a fleet's nodes are the operator's business."""
 
 from __future__ import annotations
 
-from datetime import datetime
-
-from ..._fleet.fleet import Fleet
+from ..._fleet.fleet import Fleet, read_fleet
 from ..._fleet.ownership import FINALIZER
-from ..._fleet.pools import read_pools, stored_policy
-from ..._k8s.snapshot import Snapshot
 
-
-def read_fleet(snapshot: Snapshot, now: datetime) -> Fleet:
-    policy = stored_policy(snapshot, now)
-    return Fleet(policy, read_pools(policy, {}))
+__all__ = ["is_managed", "read_fleet"]
 
 
 def is_managed(fleet: Fleet) -> bool:
