@@ -4,10 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from plugins.module_utils._common.errors import ApiError
+from plugins.module_utils._common.errors import AccessDenied, ApiError
 from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Reason
 from plugins.module_utils._fleet.gpu_faults import GpuFaultReader, gpu_faults, is_handled_by_nvsentinel
+from plugins.module_utils._fleet.plugin_logs import PluginLog
 from plugins.module_utils._host.xids import Action, look_up, root_causes
 from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
@@ -32,8 +33,8 @@ def node(*conditions, resources=None, ready="True", name="gpu-1", **metadata):
     return Node({"kind": "Node", "metadata": {"name": name, **metadata}, "status": status})
 
 
-def marked(xid):
-    return f"I0101 health.go:185] XidCriticalError: Xid={xid} on Device=GPU-1a2b; marking device as unhealthy.\n"
+def marked(xid, gpu="GPU-1a2b"):
+    return f"I0101 health.go:185] XidCriticalError: Xid={xid} on Device={gpu}; marking device as unhealthy.\n"
 
 
 def verdicts(faults):
@@ -82,11 +83,11 @@ def test_an_xid_that_follows_from_another_is_left_out(numbers, causes):
         ({GPU: (7, 8)}, marked(94), [(Reason.SOME_GPUS_UNALLOCATABLE, Action.RESTART_JOB, False)]),
         ({GPU: (7, 8)}, marked(999), [(Reason.SOME_GPUS_UNALLOCATABLE, None, False)]),
         ({GPU: (7, 8)}, marked(79) + STARTED, [(Reason.SOME_GPUS_UNALLOCATABLE, None, False)]),
-        ({GPU: (999, "1k")}, "", [(Reason.SOME_GPUS_UNALLOCATABLE, None, True)]),
+        ({GPU: (999, "1k")}, "", [(Reason.GPU_FAULT, None, True)]),
     ],
 )
 def test_a_gpu_that_is_not_allocatable(resources, log, expected):
-    assert verdicts(gpu_faults(node(resources=resources), NOW, plugin_log=log)) == expected
+    assert verdicts(gpu_faults(node(resources=resources), NOW, plugin_log=PluginLog.parse(log))) == expected
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_a_gpu_that_is_not_allocatable(resources, log, expected):
     ],
 )
 def test_stale_numbers_are_no_fault(state):
-    assert gpu_faults(node(resources={GPU: (7, 8)}, **state), NOW, plugin_log=marked(79)) == []
+    assert gpu_faults(node(resources={GPU: (7, 8)}, **state), NOW, plugin_log=PluginLog.parse(marked(79))) == []
 
 
 def resource_slice(generation, *taints):
@@ -222,9 +223,9 @@ class Plugins(EmptySnapshot):
 
     def log_of(self, pod, container, lines):
         self.reads += 1
-        if self.log is None:
-            raise ApiError("no answer")
-        return self.log
+        if isinstance(self.log, ApiError):
+            raise self.log
+        return "".join(self.log.splitlines(keepends=True)[-lines:])
 
 
 def test_the_reader_takes_the_xid_from_a_running_plugin():
@@ -235,10 +236,61 @@ def test_the_reader_takes_the_xid_from_a_running_plugin():
     assert GpuFaultReader(Plugins(["gpu-1"], marked(79), ready="False"), "gpu-operator", NOW).faults_of(sick) == []
 
 
-@pytest.mark.parametrize(("free", "log", "reads"), [(8, "", 0), (7, "", 50), (7, None, 2)])
-def test_the_reader_reads_few_logs(free, log, reads):
+@pytest.mark.parametrize(
+    ("free", "log", "reads", "fatal"),
+    [
+        (8, "", 0, 0),
+        (7, "", 50, 50),
+        (7, marked(94), 50, 0),
+        (7, ApiError("no answer"), 2, 2),
+        (7, AccessDenied("forbidden", 403), 1, 200),
+    ],
+)
+def test_the_reader_reads_few_logs_and_one_that_it_skips_makes_nothing_fatal(free, log, reads, fatal):
     snapshot = Plugins([f"gpu-{index}" for index in range(200)], log)
     reader = GpuFaultReader(snapshot, "gpu-operator", NOW)
-    for name in snapshot.names:
-        reader.faults_of(node(resources={GPU: (free, 8)}, name=name))
-    assert snapshot.reads == reads
+    nodes = [node(resources={GPU: (free, 8)}, name=name) for name in snapshot.names]
+    faults = [fault for sick in nodes for fault in reader.faults_of(sick)]
+    assert (snapshot.reads, sum(fault.is_fatal for fault in faults)) == (reads, fatal)
+
+
+def test_cordoned_nodes_do_not_keep_the_log_of_another_from_being_read():
+    snapshot = Plugins([f"gpu-{index}" for index in range(60)], marked(79))
+    reader = GpuFaultReader(snapshot, "gpu-operator", NOW)
+    *cordoned, last = (node(resources={GPU: (7, 8)}, name=name) for name in snapshot.names)
+    for sick in cordoned:
+        reader.faults_of(Node(sick, spec={"unschedulable": True}))
+    assert reader.faults_of(last)[0].is_fatal
+
+
+@pytest.mark.parametrize(
+    ("xid", "later_lines", "width", "expected"),
+    [
+        (94, 3000, 10, (Action.RESTART_JOB, False)),
+        (79, 3000, 10, (Action.REBOOT, True)),
+        (94, 30_000, 10, (None, False)),
+        (94, 5000, 1000, (None, False)),
+    ],
+)
+def test_a_mark_far_back_in_the_log_is_found_or_else_is_not_fatal(xid, later_lines, width, expected):
+    snapshot = Plugins(["gpu-1"], STARTED + marked(xid) + ("x" * width + "\n") * later_lines)
+    (fault,) = GpuFaultReader(snapshot, "gpu-operator", NOW).faults_of(node(resources={GPU: (7, 8)}))
+    assert (fault.action, fault.is_fatal) == expected
+
+
+@pytest.mark.parametrize(
+    ("log", "is_advised"),
+    [
+        (STARTED + marked(94), True),
+        (STARTED + marked(154), False),
+        (STARTED + marked(149), False),
+        (STARTED + marked(999), False),
+        (STARTED + marked(94) + marked(154), False),
+        (STARTED + marked(94) + marked(154, "GPU-2"), False),
+        (STARTED, False),
+        (marked(94), False),
+    ],
+)
+def test_a_restart_of_the_plugin_is_advised_only_if_every_mark_is_harmless(log, is_advised):
+    faults = gpu_faults(node(resources={GPU: (6, 8)}), NOW, plugin_log=PluginLog.parse(log))
+    assert {"Delete the plugin's pod" in fault.condition.remediation for fault in faults} == {is_advised}

@@ -15,7 +15,7 @@ from functools import cached_property
 
 from .._api.scalars import parse_quantity
 from .._common.data import Json, dig
-from .._common.errors import AccessDenied, ApiError
+from .._common.errors import AccessDenied
 from .._common.text import truncate_list
 from .._common.times import timestamp
 from .._engine.conditions import Condition, Reason
@@ -32,16 +32,15 @@ from .gpu_inventory import is_changing_mig_layout, newest_devices
 from .gpu_resources import is_gpu_resource_name
 from .node_gpus import RESOURCE_SLICES
 from .node_labels import DRA_DRIVER_LABEL, is_paused
+from .plugin_logs import NO_LOG, PLUGIN_CONTAINER, PluginLog, PluginLogReader
 
 _PLUGIN_LABEL = DEPLOY_LABEL_PREFIX + "device-plugin"
 _PLUGIN_PODS = Query(POD, labels=f"{OPERAND_LABEL}=device-plugin")
-_PLUGIN_CONTAINER = "nvidia-device-plugin"
-# The plugin forgets its marks whenever it logs this.
-_PLUGIN_START = "Starting Plugins."
-_PLUGIN_MARK = "device marked unhealthy"
-_PLUGIN_XID = re.compile(r"XidCriticalError: Xid=(\d{1,9}) on Device=([\w/-]+)")
-_LOG_LINES, _MAX_LOGS, _MAX_FAILED_LOGS = 2000, 50, 2
 _RESTART_PLUGIN = "Delete the plugin's pod on the node to have the GPU offered again."
+_CHECK_FIRST = (
+    "A restart of the plugin would offer the GPU again unchecked. First run the doctor with the host in its inventory, "
+    "which reads the kernel's log and the GPU's recovery action."
+)
 
 _XID_TAINT, _LOST_TAINT = f"{GPU_DRA_DRIVER}/xid", f"{GPU_DRA_DRIVER}/gpu-lost"
 
@@ -95,6 +94,8 @@ class GpuFault:
     at: datetime | None = None
     # The plugin no longer offers the GPU.
     is_withdrawn: bool = False
+    # A restart of the plugin clears all of the node's marks, and each is known to be harmless.
+    may_restart_plugin: bool = False
 
     @property
     def summary(self) -> str:
@@ -102,10 +103,8 @@ class GpuFault:
 
     @property
     def condition(self) -> Condition:
-        if self.is_withdrawn and not (self.is_fatal and self.action):
-            reason = Reason.SOME_GPUS_UNALLOCATABLE
-        else:
-            reason = Reason.GPU_FAULT if self.is_fatal else Reason.GPU_WARNING
+        lesser = Reason.SOME_GPUS_UNALLOCATABLE if self.is_withdrawn else Reason.GPU_WARNING
+        reason = Reason.GPU_FAULT if self.is_fatal else lesser
         message = f"{self.summary}, at {timestamp(self.at)}." if self.at else f"{self.summary}."
         return Condition.stalled(reason, "", message, self._remediation).on_node(self.node)
 
@@ -118,7 +117,7 @@ class GpuFault:
         if self.is_fatal:
             steps.append(quarantine_advice(self.node, self.xid.number if self.xid else None))
         elif self.is_withdrawn:
-            steps.append(_RESTART_PLUGIN)
+            steps.append(_RESTART_PLUGIN if self.may_restart_plugin else _CHECK_FIRST)
         return " ".join(steps)
 
 
@@ -139,7 +138,9 @@ def nvsentinel_state(node: Node) -> str:
     return node.labels.get(_NVSENTINEL_STATE_LABEL, "")
 
 
-def gpu_faults(node: Node, now: datetime, slices: Sequence[Manifest] = (), plugin_log: str = "") -> list[GpuFault]:
+def gpu_faults(
+    node: Node, now: datetime, slices: Sequence[Manifest] = (), plugin_log: PluginLog = NO_LOG
+) -> list[GpuFault]:
     """Return the node's present faults, the most serious first.
 
     `node` must come from FULL_NODES. `slices` are its ResourceSlices of NVIDIA's DRA driver, and `plugin_log` is the
@@ -149,6 +150,9 @@ def gpu_faults(node: Node, now: datetime, slices: Sequence[Manifest] = (), plugi
         return []
     reported = [*_tainted_devices(node, slices), *_nvsentinel_faults(node), *_eks_faults(node, now)]
     faults = [*_withdrawn_gpus(node, plugin_log, reported), *reported]
+    knows_all_marks = plugin_log.has_start or not _shortfalls(node)
+    if knows_all_marks and all(fault.xid and fault.xid.is_harmless for fault in faults):
+        faults = [replace(fault, may_restart_plugin=True) for fault in faults]
     return sorted(faults, key=_urgency, reverse=True)
 
 
@@ -160,8 +164,7 @@ class GpuFaultReader:
         self._snapshot = snapshot
         self._namespace = namespace
         self._now = now
-        self._logs: dict[str, str] = {}
-        self._failed_logs = 0
+        self._logs = PluginLogReader(snapshot)
 
     def faults_of(self, node: Node) -> list[GpuFault]:
         if node.is_not_ready:
@@ -172,7 +175,8 @@ class GpuFaultReader:
             # The node's numbers are those of an earlier plugin.
             faults = gpu_faults(node, self._now, slices)
             return [fault for fault in faults if fault.source != Source.DEVICE_PLUGIN]
-        return gpu_faults(node, self._now, slices, self._log_of(plugin) if plugin else "")
+        log = self._logs.log_of(plugin, is_cordoned=node.is_cordoned) if plugin else NO_LOG
+        return gpu_faults(node, self._now, slices, log)
 
     @cached_property
     def _slices(self) -> dict[str, list[Manifest]]:
@@ -187,22 +191,14 @@ class GpuFaultReader:
             pods = self._snapshot.pods(_PLUGIN_PODS._replace(namespace=self._namespace))
         except AccessDenied:
             return {}
-        return {pod.node_name: pod for pod in pods if pod.pod_spec.container(_PLUGIN_CONTAINER)}
-
-    def _log_of(self, plugin: Pod) -> str:
-        """Each log is a request to a kubelet, which may time out, so only so many are read."""
-        name = plugin.qualified_name
-        if name not in self._logs and len(self._logs) < _MAX_LOGS and self._failed_logs < _MAX_FAILED_LOGS:
-            try:
-                self._logs[name] = self._snapshot.log_of(plugin.key, _PLUGIN_CONTAINER, _LOG_LINES)
-            except ApiError as error:
-                self._logs[name] = ""
-                self._failed_logs += not error.status or error.status >= 500
-        return self._logs.get(name, "")
+        return {pod.node_name: pod for pod in pods if pod.pod_spec.container(PLUGIN_CONTAINER)}
 
 
-def _urgency(fault: GpuFault) -> tuple[bool, bool, int]:
-    return fault.is_fatal, fault.is_withdrawn and not fault.is_fatal, fault.action.severity if fault.action else -1
+def _urgency(fault: GpuFault) -> tuple[bool, bool, bool, int]:
+    """A fault whose action is not known ranks between the fatal and the harmless ones."""
+    is_harmless = fault.action is not None and not fault.action.is_fatal
+    severity = fault.action.severity if fault.action else -1
+    return fault.is_fatal, fault.is_withdrawn and not fault.is_fatal, not is_harmless, severity
 
 
 def _from_xid(node: Node, source: Source, xid: Xid, gpu: str = "", at: datetime | None = None) -> GpuFault:
@@ -230,15 +226,13 @@ def _shortfalls(node: Node) -> dict[str, tuple[int, int]]:
     return {name: pair for name, pair in counts.items() if pair[0] < pair[1] and is_gpu_resource_name(name)}
 
 
-def _withdrawn_gpus(node: Node, plugin_log: str, reported: Sequence[GpuFault]) -> Iterator[GpuFault]:
+def _withdrawn_gpus(node: Node, log: PluginLog, reported: Sequence[GpuFault]) -> Iterator[GpuFault]:
     """Yield the GPUs that the device plugin has marked unhealthy. Only its log says for which Xid."""
     shortfalls = _shortfalls(node)
-    _, has_started, log = plugin_log.rpartition(_PLUGIN_START)
     marks = defaultdict(list)
-    for number, device in _PLUGIN_XID.findall(log):
-        marks[device].append(look_up(int(number)))
-    is_confirmed = bool(marks) or _PLUGIN_MARK in log
-    if not is_confirmed:
+    for number, device in log.xids:
+        marks[device].append(look_up(number))
+    if not log.has_mark:
         # The kubelet takes a whole resource to 0 when its plugin stops, or no longer serves that name.
         shortfalls = {name: pair for name, pair in shortfalls.items() if pair[0]}
     if not shortfalls:
@@ -249,13 +243,14 @@ def _withdrawn_gpus(node: Node, plugin_log: str, reported: Sequence[GpuFault]) -
         yield replace(fault, finding=f"only {counts} as allocatable, after {fault.finding}", is_withdrawn=True)
     if not marks:
         # Another monitor's Xid speaks for itself, and a plugin that started without a mark is about to be heard.
-        is_explained = any(fault.xid for fault in reported) or (bool(has_started) and not is_confirmed)
+        is_explained = any(fault.xid for fault in reported) or (log.has_start and not log.has_mark)
         yield GpuFault(
             node=node.name,
             source=Source.DEVICE_PLUGIN,
-            finding=f"only {counts} as allocatable",
+            finding=f"only {counts} as allocatable" + (", and not all of its log was read" if log.is_cut else ""),
             action=None,
-            is_fatal=not is_explained,
+            # What we have chosen not to read may have a harmless Xid.
+            is_fatal=not (is_explained or log.is_cut),
             is_withdrawn=True,
         )
 

@@ -11,14 +11,13 @@ from .._common.errors import GONE, NOT_FOUND, ApiError
 from .client import JSON, Client
 from .kinds import Key
 from .objects import Manifest
-from .snapshot import Query, Snapshot
+from .snapshot import MAX_LOG_BYTES, Query, Snapshot
 from .trim import Trimmer
 from .views import view_of
 from .writes import STRICT_FIELDS, server_side_apply
 
 PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
-_MAX_LOG_BYTES = 4_000_000
 # Each further connection costs a TLS handshake, which is more work than a list.
 _PARALLEL_READS = 4
 # A Table has each node's metadata, and its cells hold the few status fields that most plans need.
@@ -80,7 +79,7 @@ class LiveSnapshot(Snapshot):
         self._client.call("create", obj.key, obj, params={"dryRun": "All", **STRICT_FIELDS}, retries=False)
 
     def log_of(self, pod: Key, container: str, lines: int) -> str:
-        return self._client.read_log(pod, {"container": container, "tailLines": lines, "limitBytes": _MAX_LOG_BYTES})
+        return self._client.read_log(pod, {"container": container, "tailLines": lines, "limitBytes": MAX_LOG_BYTES})
 
     def _read(self, target: Query | Key) -> None:
         if self._is_cached(target):

@@ -11,6 +11,9 @@ from .kinds import CLUSTER_POLICY, DRA_VERSIONS, GPU_CLUSTER, GPU_ROLLOUT, NODE,
 from .objects import Manifest
 from .views import DaemonSet, Deployment, Node, Pod
 
+# A longer log loses its end.
+MAX_LOG_BYTES = 4_000_000
+
 
 class Query(NamedTuple):
     kind: Kind

@@ -86,7 +86,7 @@ AT_ONCE = {
     "mig-empty": Diagnosis("broken", "mig", "MigConfigFailed", "could not be applied"),
     "mig-slow": Diagnosis("starting", "mig", "MigConfigPending", "is still being applied"),
     "invalid": Diagnosis("broken", "validator", "ContainerFailed", "validator: CrashLoopBackOff"),
-    "unhealthy": Diagnosis("degraded", "allocatable", "SomeGpusUnallocatable", "as allocatable"),
+    "unhealthy": Diagnosis("degraded", "allocatable", "GpuFault", "as allocatable"),
     "bad-plugin": Diagnosis("broken", "allocatable", "ContainerFailed", "device-plugin: CrashLoopBackOff"),
     "mig": Diagnosis("degraded", "allocatable", "MigConfigFailed", "could not be applied"),
     "given-up": Diagnosis("broken", "upgrade", "UpgradeFailed", "its upgrade has failed"),

@@ -172,6 +172,7 @@ def check_next_steps(api, nodes):
         "wrong-path": ["FailedCreatePodSandBox", 'no runtime for "nvidia"'],
         "no-image": ["not found"],
         "undead": ["FailedKillPod"],
+        "empty": ["None of the 8"],
         "isolated": ["alice", "fan noise", "2027-01-01", "NotReady"],
         "sentinel": ["draining", "Xid 79"],
     }

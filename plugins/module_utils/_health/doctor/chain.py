@@ -64,18 +64,16 @@ def check_allocatable(
         remediation = "Enable the plugin, and see that its nodeSelector and affinity cover this node."
         return Diagnosis.at(Link.ALLOCATABLE, Condition.stalled(Reason.NO_DEVICE_PLUGIN, "", message, remediation))
     plugin = next(operands.pods_for(node, Link.ALLOCATABLE), None)
-    waiting = Condition(
-        Reason.WAITING_FOR_DEVICE_PLUGIN,
-        "",
-        "its plugin runs, and the node offers no GPU.",
-        pod=plugin.qualified_name if plugin else "",
-    )
+    message = "its plugin runs, and the node offers no GPU."
+    hint = "Check hostPaths.kubeletRootDir, and with MIG that there are instances."
+    if facts.gpus:
+        # Only a plugin that has registered gives the node a capacity.
+        message += f" None of the {facts.gpus} that it has registered counts as healthy."
+        hint = "Look for the Xid that has made them unhealthy, also in dmesg."
+    waiting = Condition(Reason.WAITING_FOR_DEVICE_PLUGIN, "", message, pod=plugin.qualified_name if plugin else "")
     since = last_progress(plugin) if plugin else None
     wait = Wait(since, _REGISTRATION_LIMIT).not_before(node.condition("Ready").changed_at)
-    next_step = (
-        "Check hostPaths.kubeletRootDir, and with MIG that there are instances. Read the plugin's log: "
-        + logs_command(waiting.pod, "")
-    )
+    next_step = f"{hint} Read the plugin's log: {logs_command(waiting.pod, '')}"
     diagnosis = Diagnosis.at(Link.ALLOCATABLE, wait.judge(waiting, operands.now, next_step))
     return diagnosis if diagnosis.condition.is_retryable else diagnosis.changed(reason=Reason.NO_GPU_ALLOCATABLE)
 
