@@ -64,6 +64,8 @@ def test_a_present_xid_is_the_first_problem(hardware, gpu, lines, cause, action)
     assert facts["conditions"][0] == condition
     assert f"Xid {cause} " in condition["message"]
     assert condition["remediation"].startswith(action.advice)
+    has_no_state_in_nvml = gpu == OLD_DRIVER or cause == 54
+    assert ("reload of its module" in condition["remediation"]) == has_no_state_in_nvml
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ _SLOT = r"([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})"
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_SLOT}[^)]*\): (\d{{1,9}})(.*)", re.DOTALL)
 _OFF_THE_BUS = re.compile(rf"NVRM: GPU (?:at )?{_SLOT}\.\d:? (?:GPU )?has fallen off the bus")
 _FAILED_PROBE = re.compile(rf"NVRM: The NVIDIA GPU {_SLOT}\.\d.*fallen off the bus", re.DOTALL)
+# The kernel logs this for a reset through sysfs. One by nvidia-smi leaves no line.
 _RESET = re.compile(rf"nvidia {_SLOT}\.\d: reset done")
 # The module logs the first before it probes the GPUs, and the second afterwards.
 _LOADING, _LOADED = "nvidia-nvlink: Nvlink Core is being initialized", "NVRM: loading NVIDIA"

@@ -73,6 +73,16 @@ def _is_present(event: XidEvent, gpu: GpuFacts | None) -> bool:
     return event.xid.number != OFF_THE_BUS
 
 
+def _outlasts_its_cure(event: XidEvent, gpu: GpuFacts) -> bool:
+    """Return whether `_is_present` has no state of NVML to go by. NVIDIA's module logs no line for a reset."""
+    if event.xid.action != Action.RESET:
+        return event.xid.action == Action.CALL_A_PERSON
+    has_own_state = (event.xid.number in _UNCORRECTED_ECC and gpu["ecc"]) or (
+        event.xid.number == _REMAP_FAILED and gpu["remapped_rows"]
+    )
+    return gpu["recovery_action"] is None and not has_own_state
+
+
 def _condition(event: XidEvent, gpu: GpuFacts | None) -> Condition:
     subject = f"GPU {gpu['index']}" if gpu else event.pci_address
     name = f"{subject} ({event.pci_address})" if gpu else f"The GPU at {subject}"
@@ -81,6 +91,8 @@ def _condition(event: XidEvent, gpu: GpuFacts | None) -> Condition:
         remediation = Action.CALL_A_PERSON.advice
     elif gpu and gpu["recovery_action"] in _REBOOT_ACTIONS and event.xid.action == Action.RESET:
         remediation = Action.REBOOT.advice
+    elif gpu and _outlasts_its_cure(event, gpu):
+        remediation += " The driver will not report the cure, so only a reload of its module or a reboot clears this."
     return Condition(Reason.XID, f"{name} logged {event.xid} at {_timestamp(event)}.", remediation, subject)
 
 
