@@ -11,3 +11,5 @@ minor_changes:
     node whose MIG layout is pending or has left it without GPUs, and no longer for one that an autoscaler is removing.
 bugfixes:
   - The doctor no longer calls a node ``broken`` while its host's driver is being validated, or its plugin has just started.
+security_fixes:
+  - An event or a container's message that a result, a status or the operator's log quotes no longer keeps the query of a signed URL.

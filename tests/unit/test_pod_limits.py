@@ -316,3 +316,42 @@ def test_the_next_step_names_what_refuses_a_pod(refusal, named):
 
 def test_a_command_keeps_users_text_in_one_word():
     assert shlex.split(label_command("gpu-0", {"key": "a b; $(id)"}))[-1] == "key=a b; $(id)"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Get "https://s3.example.com/a?X-Amz-Security-Token=planted&X-Amz-Signature=planted": timeout',
+        r"Get \"https://cdn.example.com/a?verify=1\u0026b=planted\": timeout",
+        "proxyconnect http://me:planted@proxy.example.com: timeout",
+        "login password=a&planted timeout",
+    ],
+)
+def test_no_quoted_text_keeps_a_credential(text):
+    def status(kind, reason):
+        return {"name": "main", "state": {kind: {"reason": reason, "message": text, "exitCode": 128}}}
+
+    refused = daemon_set(1)
+    refused["status"]["conditions"] = [{"type": "ReplicaFailure", "message": text}]
+    conditions = [
+        diagnose_pod(scope(event("Failed", f"Failed to pull image: {text}")), pod(waiting("ImagePullBackOff"))),
+        diagnose_pod(scope(), pod(status("waiting", "ErrImagePull"))),
+        diagnose_pod(scope(), pod(status("terminated", "StartError"))),
+        diagnose_pod(scope(), pod(phase="Failed", reason="UnexpectedAdmissionError", message=text)),
+        diagnose_pod(scope(), pod(conditions=[{"type": "PodScheduled", "status": "False", "message": text}])),
+        diagnose_missing_pod(scope(), refused, None),
+    ]
+
+    assert {("planted" in found.message, "timeout" in found.message) for found in conditions} == {(False, True)}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Failed to pull image a.io/b@sha256:ab12: failed to fetch oauth token: 401 Unauthorized",
+        "Failed to pull image a.io:443/b:1: failed to fetch anonymous token: unexpected status",
+        'Failed to pull image: secret "pull" not found',
+    ],
+)
+def test_an_error_without_a_credential_is_quoted_whole(text):
+    assert text in diagnose_pod(scope(event("Failed", text)), pod(waiting("ImagePullBackOff"))).message

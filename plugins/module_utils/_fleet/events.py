@@ -6,6 +6,7 @@ import textwrap
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from .._common.credentials import mask_credentials
 from .._common.data import dig
 from .._k8s.objects import Manifest
 
@@ -31,9 +32,8 @@ class WarningEvent:
         first = event.get("firstTimestamp") or event.get("eventTime")
         last = dig(event, "series", "lastObservedTime") or event.get("lastTimestamp") or first
         # A cut inside a word could leave a part of a secret, which no mask would find.
-        message = textwrap.shorten(
-            event.get("message", ""), _MAX_MESSAGE_LENGTH, break_long_words=False, break_on_hyphens=False
-        )
+        text = mask_credentials(event.get("message", ""))
+        message = textwrap.shorten(text, _MAX_MESSAGE_LENGTH, break_long_words=False, break_on_hyphens=False)
         return cls(
             event.get("reason", ""),
             message,

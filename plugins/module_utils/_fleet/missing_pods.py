@@ -73,7 +73,7 @@ def _taint_condition(taint: Taint, workload: Workload) -> Condition:
 
 
 def _refusal(scope: Scope, workload: Workload) -> str:
-    if failure := workload.condition("ReplicaFailure").message:
+    if failure := workload.condition("ReplicaFailure").quotable_message:
         return failure
     event = next((event for event in scope.warnings_of(workload) if event.reason == "FailedCreate"), None)
     return str(event) if event and scope.now - event.last_seen < _LONGEST_BACKOFF else ""

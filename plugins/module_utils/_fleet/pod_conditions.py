@@ -168,7 +168,7 @@ class _PodCheck:
         return condition if self._unblocked_at else condition.with_progress(Progress.WAITING)
 
     def _ended(self) -> Condition:
-        reason, message = (dig(self._pod, "status", field) or "" for field in ("reason", "message"))
+        reason, message = dig(self._pod, "status", "reason"), self._pod.status_message
         if not reason or reason in _SHUTDOWN_REASONS:
             waiting = Condition.waiting(Reason.POD_PENDING, "", "its pod has ended, and is about to be replaced.")
             return self._limited(waiting, _CREATION_LIMIT, f"Have it replaced: {delete_command(self._pod)}")
@@ -178,7 +178,7 @@ class _PodCheck:
         )
 
     def _unschedulable(self) -> Condition:
-        pod, message = self._pod, self._pod.condition("PodScheduled").message
+        pod, message = self._pod, self._pod.condition("PodScheduled").quotable_message
         if pod.operand and pod.pod_spec.has_resource_claims and "claim" in message.lower():
             waiting = Condition.waiting(Reason.WAITING_FOR_CLAIM, "", "it waits for a GPU to claim.")
             return self._limited(waiting, _START_LIMIT, _CREATION_FAILURES["FailedPrepareDynamicResources"])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from .._common.credentials import mask_credentials
 from .._common.data import Json, checksum, compact, dig, merged
 from .kinds import DRA_VERSIONS, KINDS, NAMESPACE, Key, Kind
 from .names import OPERAND_LABEL
@@ -47,6 +48,11 @@ class StatusCondition(dict[str, Any]):
     @property
     def message(self) -> str:
         return str(self.get("message", ""))
+
+    @property
+    def quotable_message(self) -> str:
+        """Another program has written the message, so it may hold a credential."""
+        return mask_credentials(self.message)
 
     @property
     def changed_at(self) -> datetime | None:

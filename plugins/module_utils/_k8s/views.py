@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from .._common.credentials import mask_credentials
 from .._common.data import Json, compact, dig
 from .kinds import DAEMON_SET, DEPLOYMENT, NODE, POD, POD_DISRUPTION_BUDGET, Kind
 from .names import UPGRADE_PENDING_TAINT
@@ -174,9 +175,8 @@ class ContainerStatus(dict[str, Any]):
         if not ended:
             return None
         started_at, finished_at = _time(ended.get("startedAt")), _time(ended.get("finishedAt"))
-        return ContainerExit(
-            ended["exitCode"], ended.get("reason", ""), ended.get("message", ""), started_at, finished_at
-        )
+        message = mask_credentials(ended.get("message", ""))
+        return ContainerExit(ended["exitCode"], ended.get("reason", ""), message, started_at, finished_at)
 
     @property
     def restart_count(self) -> int:
@@ -201,7 +201,7 @@ class ContainerStatus(dict[str, Any]):
 
     @property
     def message(self) -> str:
-        return str(self._idle_state.get("message", ""))
+        return mask_credentials(self._idle_state.get("message", ""))
 
     @property
     def _idle_state(self) -> Json:
@@ -226,6 +226,10 @@ class Pod(Manifest):
     @property
     def phase(self) -> str:
         return dig(self, "status", "phase") or ""
+
+    @property
+    def status_message(self) -> str:
+        return mask_credentials(dig(self, "status", "message") or "")
 
     @property
     def is_pending(self) -> bool:

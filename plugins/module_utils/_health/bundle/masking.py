@@ -8,8 +8,9 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
+from ..._common.credentials import Shape, mask_credentials, mask_shapes
 from ..._common.data import walk_strings
-from ..._common.secrets import MIN_SECRET_LENGTH, REDACTED, redact
+from ..._common.secrets import MIN_SECRET_LENGTH, redact
 from ..._engine.vault import without_public_values
 
 SECRET_NAME = re.compile(r"(?i)token|passw|passphrase|secret|credential|auth|[-_]key\b|apikey")
@@ -17,36 +18,10 @@ SECRET_NAME = re.compile(r"(?i)token|passw|passphrase|secret|credential|auth|[-_
 _MIN_PART_LENGTH = 8
 _WORD = re.compile(r"[^\s\"'=,;:&@{}]+")
 _URL_PASSWORD = re.compile(r"(?:://|^)[^\s/:@]{0,200}:(\S{1,999})@(?!sha256:)")
-_QUOTED_OR_BARE = r"""(?:"[^"\n]{1,4000}"|'[^'\n]{1,4000}'|[^\s,;&]+)"""
-_CREDENTIAL_WORD = r"(?:token|passw(?:or)?d|passphrase|secret|credentials?|api-?key|_key|_pass|_pwd)"
-# A match is masked except for its first group. A pattern is tried only on a text that has one of its words.
-_SHAPES = [
-    (words.split(), re.compile(pattern))
-    for words, pattern in (
-        ("private", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)[\s\S]*?(?=-----END|\Z)"),
-        ("private", r"(?m)(^|\s)[A-Za-z0-9+/]{60,76}={0,2}$"),
-        ("eyj", r"()eyJ[\w-]{8,}(?:\.[\w-]*){0,4}"),
-        ("akia asia aiza", r"()\b(?:A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,})"),
-        (
-            "nvapi- ghp_ gho_ ghs_ ghu_ ghr_ github_pat_ glpat- hf_ xox hvs. sk- dckr_pat_",
-            r"()\b(?:nvapi-|gh[pousr]_|github_pat_|glpat-|hf_|xox[abprs]-|hvs\.|sk-|dckr_pat_)[\w-]{16,}",
-        ),
-        ("authorization", r"""(?i)(authorization["']?[:=] *["']?(?:(?:bearer|basic|token) +)?)[^\s"']+"""),
-        ("bearer", r"(?i)(\bbearer +)[\w.~+/=-]{16,}"),
-        (
-            "token pass secret credential key _pwd",
-            rf"""(?i)({_CREDENTIAL_WORD}\\?["']?(?:=|: *)|--[a-z-]{{0,30}}{_CREDENTIAL_WORD} +){_QUOTED_OR_BARE}""",
-        ),
-        ("sig", r"(?i)([?&](?:sig|[\w-]{0,20}signature)=)[^\s&]+"),
-        # NVIDIA's driver script gives Ubuntu Pro's token to this command.
-        ("attach", r"(\bpro attach(?: --[\w-]+){0,5} +)(?!-)\S+"),
-        ("curl", r"((?: -[uU]| --(?:proxy-)?user) +)[^\s:]{1,200}:\S+"),
-        # A failed health check's message quotes a user's program, which may have been given any Secret.
-        ("health", r"(?s)(its health check \S+ .{0,2000}?(?:Its log ends:|[Ii]t exited with \d+\.) ).*"),
-        # A proxy is often given without a scheme.
-        ("@", r"""((?:^|[\s="'])[\w.%+-]{1,200}:)(?!//)[^\s@"']{1,200}(?=@(?!sha256:))"""),
-    )
-]
+# A failed health check's message quotes a user's program, which may have been given any Secret.
+_HEALTH_CHECK_OUTPUT = Shape(
+    "health", r"(?s)(its health check \S+ .{0,2000}?(?:Its log ends:|[Ii]t exited with \d+\.) ).*"
+)
 
 
 class Secrets:
@@ -83,20 +58,14 @@ class Masker:
         # One pattern of all the secrets would take minutes on a large log, and a plain search is fast.
         text = "\n".join(walk_strings(value))
         found = {spelling for spelling in self._spellings if spelling in text}
-        lowered = text.lower()
-        shapes = [pattern for words, pattern in _SHAPES if any(word in lowered for word in words)]
-        return _mask_shapes(redact(value, found), shapes)
+        return self._mask_shapes(redact(value, found))
 
-
-def _mask_shapes(value: Any, shapes: list[re.Pattern[str]]) -> Any:
-    if isinstance(value, dict):
-        return {key: _mask_shapes(item, shapes) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_mask_shapes(item, shapes) for item in value]
-    if isinstance(value, str):
-        for pattern in shapes:
-            value = pattern.sub(rf"\1{REDACTED}", value)
-    return value
+    def _mask_shapes(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._mask_shapes(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._mask_shapes(item) for item in value]
+        return mask_credentials(mask_shapes(value, [_HEALTH_CHECK_OUTPUT])) if isinstance(value, str) else value
 
 
 def _parts(value: str, *, is_certain: bool = False) -> Iterator[str]:

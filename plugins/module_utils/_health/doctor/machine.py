@@ -20,7 +20,7 @@ def check_node_ready(node: Node) -> Diagnosis | None:
     if not node.is_not_ready:
         return None
     ready = node.condition("Ready")
-    said = f'{ready.reason}: "{ready.message}".' if ready.message else ""
+    said = f'{ready.reason}: "{ready.quotable_message}".' if ready.message else ""
     return Diagnosis.at(Link.NODE, replace(NODE_NOT_READY, message=f"{NODE_NOT_READY.message} {said}".strip()))
 
 
