@@ -5,6 +5,7 @@ import os
 import stat
 import tarfile
 from base64 import b64encode
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,10 @@ from plugins.module_utils._health.bundle.archive import MAX_LOG_BYTES, MIB, Fold
 from plugins.module_utils._health.bundle.logs import add_logs
 from plugins.module_utils._health.bundle.masking import Secrets
 from plugins.module_utils._health.bundle.objects import sanitized
-from plugins.module_utils._k8s.views import Node, Pod
+from plugins.module_utils._health.bundle.sources import NodeObjects
+from plugins.module_utils._health.doctor.report import examine_hosts
+from plugins.module_utils._k8s.objects import Manifest
+from plugins.module_utils._k8s.views import DaemonSet, Node, Pod
 from plugins.module_utils._rollout.hosts.verification import failed_check
 
 SECRET = "s3cr3t-planted"
@@ -230,3 +234,36 @@ def test_a_failed_write_keeps_the_earlier_bundle(write, tmp_path, monkeypatch):
     with pytest.raises(FleetError, match="No space"):
         write(dest)
     assert (list(tmp_path.iterdir()), dest.read_text()) == ([dest], "earlier")
+
+
+class DeniedSecrets:
+    def get(self, key):
+        raise ApiError("forbidden", 403)
+
+
+@pytest.mark.parametrize("has_secret", [True, False])
+def test_no_stored_message_quotes_a_container_whose_secret_cannot_be_read(monkeypatch, has_secret):
+    quoted, now = f'driver: Unhealthy: "Startup probe failed: {SECRET}".', datetime.now(UTC)
+    entries = [{"type": "Error", "message": quoted}, {"type": "Ready", "message": f"driver: Error. {SECRET}"}]
+    pod = container(image="a", envFrom=[{"secretRef": {"name": "site"}}] if has_secret else [])
+    fleet = contents._FleetObjects(
+        resources=[Manifest(status={"details": entries, "conditions": entries})],
+        rollouts=[Manifest(status={"message": quoted, "failures": entries})],
+        daemon_sets=[DaemonSet(metadata={"name": "a", "uid": "1"}, spec={"template": pod})],
+        events=[Manifest(involvedObject={"kind": "ClusterPolicy"}, message=f"driver: Error. {SECRET}")],
+    )
+    report = examine_hosts({"a": None}, {}, now)
+    report.summary.append(quoted)
+    node = NodeObjects.without_cluster(report.nodes[0])
+    node.node = Node(metadata={"name": "a", "annotations": {"gpufleet.nvidia/upgrade": json.dumps(entries)}})
+    node.events = [Manifest(involvedObject={"kind": "Node"}, reason="NodeFailed", message=quoted)]
+    for obj in (*fleet.resources, *fleet.rollouts):
+        obj["metadata"] = {"name": "a"}
+    builder = contents.BundleBuilder(report, DeniedSecrets(), [])
+    monkeypatch.setattr(builder, "_read_fleet", lambda *_: fleet)
+    monkeypatch.setattr(builder, "_read_nodes", lambda *_: [node])
+
+    files = builder.build(object(), {}, now).files
+
+    quoting = {"report.json", "resources.json", "rollouts.json", "events.json", "nodes/a/events.json"}
+    assert {name for name, data in files.items() if SECRET.encode() in data} == (set() if has_secret else quoting)

@@ -31,7 +31,7 @@ from ..doctor.report import FleetReport, NodeReport
 from ..doctor.states import Health
 from .archive import MIB, Folder, Gap, Notes, safe_name
 from .logs import add_logs
-from .masking import Masker, Secrets
+from .masking import QUOTING_REASONS, Masker, Secrets
 from .objects import host_summary, sanitized
 from .sources import Cluster, NodeObjects, NodeReader, References, read_events, read_list
 
@@ -43,8 +43,7 @@ MAX_FLEET_BYTES = 20 * MIB
 _INDEX_FOLDER_BYTES = 16 * MIB
 _PARALLEL_NODES, _MAX_DAEMON_SET_EVENT_LISTS = 8, 30
 _OWNER_KINDS = (CLUSTER_POLICY.name, GPU_CLUSTER.name, NVIDIA_DRIVER.name)
-# Events with these reasons quote what a probe or a hook has printed.
-_QUOTING_EVENTS = ("Unhealthy", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook")
+_NO_MESSAGES = "It lacks the messages that may quote a pod whose logs cannot be masked."
 
 
 class Bundle(NamedTuple):
@@ -105,7 +104,7 @@ class BundleBuilder:
         all_hosts = {**hosts, **match_hosts(hosts, list(fleet.nodes.values()), ())[0]}
         fleet_files = self._fleet_files(fleet, [node.report.name for node in nodes])
         node_files = [self._node_files(node, all_hosts.get(node.report.name)) for node in nodes]
-        masker = self._secrets.masker(_default_values())
+        masker = self._secrets.masker(_default_values(), masks_output=bool(self._unmaskable))
 
         top = Folder(self._notes, MAX_FLEET_BYTES, masker)
         for name, content in fleet_files.items():
@@ -176,7 +175,16 @@ class BundleBuilder:
         }
         files: dict[str, Any] = {"report.json": self._report_file(fleet, chosen)}
         files["versions.json"] = _versions(self._report, fleet)
-        return files | {name: self._sanitized(found) for name, found in objects.items() if found}
+        copies = {name: self._sanitized(found) for name, found in objects.items() if found}
+        if self._unmaskable:
+            # A stored message does not say which pod it quotes, and an earlier release may have written it.
+            for name in ("resources.json", "rollouts.json"):
+                if _withhold_messages([copy.get("status") for copy in copies.get(name, ())]):
+                    self._notes.add(name, Gap.CUT, _NO_MESSAGES)
+            events = copies.get("events.json", ())
+            if _withhold_messages([event for event in events if event["involvedObject"]["kind"] in _OWNER_KINDS]):
+                self._notes.add("events.json", Gap.CUT, _NO_MESSAGES)
+        return files | copies
 
     def _report_file(self, fleet: _FleetObjects, chosen: Sequence[str]) -> Json:
         """The nodes with a folder come first and the healthy ones last, in case the list is cut."""
@@ -204,7 +212,7 @@ class BundleBuilder:
         unmaskable = {uid for uid, _ in self._unmaskable}
         events = self._sanitized(found.events)
         for event in events:
-            if event.get("reason") in _QUOTING_EVENTS and event["involvedObject"].get("uid") in unmaskable:
+            if event.get("reason") in QUOTING_REASONS and event["involvedObject"].get("uid") in unmaskable:
                 event["message"] = REDACTED
         lists = {"events.json": events, "jobs.json": found.jobs, "resource-slices.json": self._sanitized(found.slices)}
         files |= {name: content for name, content in lists.items() if content}
@@ -224,10 +232,22 @@ class BundleBuilder:
             add_logs(folder, self._cluster, found.node, found.operand_pods, self._unmaskable)
 
 
+def _withhold_messages(data: Any) -> bool:
+    """Return whether there was any."""
+    holders = [part for part in walk_values(data) if isinstance(part, dict) and part.get("message")]
+    for holder in holders:
+        holder["message"] = REDACTED
+    return bool(holders)
+
+
 def _withhold_output(pod: Json, secrets: Secrets) -> None:
     """The message of a container that has ended can be the end of its log, and a status may quote it."""
     for part in walk_values(pod.get("status")):
-        if isinstance(part, dict) and "exitCode" in part and "message" in part:
+        if (
+            isinstance(part, dict)
+            and "message" in part
+            and ("exitCode" in part or part.get("reason") in QUOTING_REASONS)
+        ):
             secrets.add(part["message"], is_certain=False)
             part["message"] = REDACTED
 

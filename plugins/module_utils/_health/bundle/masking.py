@@ -22,6 +22,12 @@ _URL_PASSWORD = re.compile(r"(?:://|^)[^\s/:@]{0,200}:(\S{1,999})@(?!sha256:)")
 _HEALTH_CHECK_OUTPUT = Shape(
     "health", r"(?s)(its health check \S+ .{0,2000}?(?:Its log ends:|[Ii]t exited with \d+\.) ).*"
 )
+# Events and container states with these reasons quote what a probe, a hook or the container has printed.
+QUOTING_REASONS = (
+    *("Unhealthy", "ProbeWarning", "FailedPostStartHook", "FailedPreStopHook"),
+    *("PostStartHookError", "StartError"),
+)
+_CONTAINER_OUTPUT = Shape(" ".join(QUOTING_REASONS).lower(), rf"(?s)(\b(?:{'|'.join(QUOTING_REASONS)})\)?[:.] ).*")
 
 
 class Secrets:
@@ -39,17 +45,21 @@ class Secrets:
     def declare_public(self, values: Iterable[str]) -> None:
         self._public.update(values)
 
-    def masker(self, defaults: Set[str]) -> Masker:
-        """`defaults` are the collection's own values, which are no secret wherever they come from."""
+    def masker(self, defaults: Set[str], *, masks_output: bool = False) -> Masker:
+        """`defaults` are the collection's own values, which are no secret wherever they come from.
+
+        With `masks_output`, some secrets are not known, so no text keeps what it quotes of a container's output.
+        """
         harmless = {part for value in defaults for part in _parts(value)}
         public = {part for value in self._public for part in _parts(value)}
         possible = {part for value in self._possible - self._public - defaults for part in _parts(value)}
         certain = {part for value in self._certain - defaults for part in _parts(value, is_certain=True)}
-        return Masker(without_public_values(certain | (possible - public)) - harmless)
+        return Masker(without_public_values(certain | (possible - public)) - harmless, masks_output=masks_output)
 
 
 class Masker:
-    def __init__(self, secrets: Set[str]) -> None:
+    def __init__(self, secrets: Set[str], *, masks_output: bool = False) -> None:
+        self._quotations = [_HEALTH_CHECK_OUTPUT, _CONTAINER_OUTPUT] if masks_output else [_HEALTH_CHECK_OUTPUT]
         long_enough = (secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH)
         self._spellings = {spelling for secret in long_enough for spelling in _spellings(secret)}
 
@@ -65,7 +75,7 @@ class Masker:
             return {key: self._mask_shapes(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._mask_shapes(item) for item in value]
-        return mask_credentials(mask_shapes(value, [_HEALTH_CHECK_OUTPUT])) if isinstance(value, str) else value
+        return mask_credentials(mask_shapes(value, self._quotations)) if isinstance(value, str) else value
 
 
 def _parts(value: str, *, is_certain: bool = False) -> Iterator[str]:
