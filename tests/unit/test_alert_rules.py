@@ -104,6 +104,13 @@ def operator_cases():
         {lost: "1x30", f'node_quarantined{{{NODE},by="user"}}': "_x15 1x15"},
         {11: [("GpusLost", NODE)], 20: []},
     )
+    fault = [("GpuFault", NODE)]
+    for name in ("degraded", "broken", "off"):
+        sick = {f'node_state{{{NODE},state="{name}",reason="GpuFault"}}': "1x30"}
+        yield led(f"a fatal fault on a node that is {name}", sick | {lost: "1x30"}, {4: [], 6: fault, 20: fault})
+        yield led(f"it is {name}, then quarantined", sick | {f"node_quarantined{{{NODE}}}": "_x9 1x20"}, {12: []})
+    withdrawn = {f'{state}"NoGpuAllocatable"}}': "1x30", lost: "1x30"}
+    yield led("its only GPU is withdrawn", withdrawn, {20: [("NodeBroken", NODE)]})
     yield led(
         "the operator quarantines",
         {f'node_quarantined{{{NODE},by="operator"}}': "_ 1"},
@@ -128,7 +135,7 @@ def exporter_cases(xid_name, temperature_name, remap_name, host_label):
 
     base, xid = LEADER | {series(temperature_name): "50x100"}, series(xid_name)
     fatal = [("FatalXid", f'{GPU},xid="79"')]
-    yield case("a fatal Xid that never clears", base | {xid: "_x40 79x60"}, {39: [], 41: fatal, 69: fatal, 72: []})
+    yield case("a fatal Xid that never clears", base | {xid: "_x40 79x60"}, {39: [], 44: fatal, 69: fatal, 72: []})
     yield case("a fatal Xid that a 45 hides", base | {xid: "0x39 79 45x40"}, {50: fatal, 75: []})
     yield case("an Xid from before the first scrape", base | {xid: "79x100"}, dict.fromkeys((1, 29, 30, 31, 60), ()))
     yield case("applications' Xids", base | {xid: "_x40 13 31 43 45 68 94 63"}, {50: []})
@@ -137,6 +144,13 @@ def exporter_cases(xid_name, temperature_name, remap_name, host_label):
     yield case("a failed remap", base | {series(remap_name): "0x10 1x20"}, {10: [], 18: [("RowRemapFailed", GPU)]})
     gone = {series(temperature_name, "b"): "50x10 stale"}
     yield case("a GPU vanishes", base | gone, {15: [], 22: [("GpuStoppedReporting", 'node="n"')]})
+    seen_by_all = {
+        xid: "_x40 79x60",
+        series(temperature_name, "b"): "50x40 stale",
+        f"gpufleet_node_gpus_lost{{{NODE}}}": "_x41 1x60",
+        f'gpufleet_node_state{{{NODE},state="degraded",reason="GpuFault"}}': "_x41 1x60",
+    }
+    yield case("one lost GPU raises one alert", base | seen_by_all, {40: [], 44: [], 60: [("GpuFault", NODE)]})
     yield case("the exporter stops", LEADER | gone | {series(temperature_name): "50x10 stale"}, {30: []})
     instance = {series(temperature_name, more=',GPU_I_ID="3"'): "50x10 stale"}
     yield case("a MIG instance is removed", base | instance, {30: []})

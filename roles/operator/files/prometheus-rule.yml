@@ -67,7 +67,7 @@ spec:
 
         - alert: GpuFleetNodeBroken
           # The reason is no label, since a failing node goes from one to another, and each would restart the timer.
-          expr: max by (cluster, pool, node) (max_over_time(gpufleet_node_state{state="broken"}[3m]))
+          expr: max by (cluster, pool, node) (max_over_time(gpufleet_node_state{state="broken", reason!="GpuFault"}[3m]))
           for: 15m
           labels:
             severity: warning
@@ -78,9 +78,26 @@ spec:
               Run the doctor playbook, which gives the cause and the next step.
             runbook_url: docs/alerts.md#gpufleetnodebroken
 
+        # A quarantined node has another reason. The other alerts on a node's GPUs give way to this one.
+        - alert: GpuFleetGpuFault
+          expr: |
+            max by (cluster, pool, node) (max_over_time(gpufleet_node_state{reason="GpuFault"}[3m]))
+            unless on (cluster, node) max_over_time(gpufleet_node_quarantined[3m])
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: A GPU has a fatal fault, and its node is not quarantined.
+            description: >-
+              Jobs that land on the node {{ $labels.node }} may fail.
+              Run the doctor playbook, which gives NVIDIA's action and the command that quarantines it.
+            runbook_url: docs/alerts.md#gpufleetgpufault
+
         - alert: GpuFleetGpusLost
           expr: |
             max by (cluster, pool, node) (max_over_time(gpufleet_node_gpus_lost[3m]))
+            unless on (cluster, node) max_over_time(gpufleet_node_state{reason="GpuFault"}[3m])
+            unless on (cluster, node) max_over_time(gpufleet_node_state{state="broken"}[3m])
             unless on (cluster, node) max_over_time(gpufleet_node_quarantined[3m])
           for: 10m
           labels:
@@ -169,6 +186,10 @@ spec:
               unless max_over_time(gpufleet:gpu_last_xid[1h] offset 30m)
             )
             and on (cluster, UUID) max_over_time(gpufleet:gpu_temperature_celsius[1h] offset 30m)
+            unless on (cluster, node) max_over_time(gpufleet_node_state{reason="GpuFault"}[30m])
+            unless on (cluster, node) max_over_time(gpufleet_node_quarantined[3m])
+          # This gives the operator the time to see the same fault.
+          for: 3m
           labels:
             severity: warning
           annotations:
@@ -190,6 +211,7 @@ spec:
           # A restarted device plugin forgets a GPU that has left the bus, so only the earlier count shows the loss.
           expr: |
             max_over_time(gpufleet:node_gpus_reporting[6h]) - gpufleet:node_gpus_reporting > 0
+            unless on (cluster, node) max_over_time(gpufleet_node_state{reason="GpuFault"}[3m])
             unless on (cluster, node) max_over_time(gpufleet_node_quarantined[3m])
           for: 10m
           labels:

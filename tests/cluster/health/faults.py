@@ -131,5 +131,5 @@ WITH_HOSTS_AND_A_NEW_NODE = {
     "hidden": Diagnosis("broken", "discovery", "GpuNotDetected", "the host has GPUs, and NFD reports none"),
     "new": Diagnosis("broken", "labels", "LabelMissing", "it lacks the label"),
     "skewed": Diagnosis("degraded", "host", "HostFault", "and the driver pod installs"),
-    "lost": Diagnosis("degraded", "host", "HostFault", "cannot be used"),
+    "lost": Diagnosis("degraded", "host", "GpuFault", "cannot be used"),
 }

@@ -338,7 +338,10 @@ def test_lost_gpu_is_named_with_its_xid_until_the_plugin_restarts(lab, api, poli
 
     change_machine(api, "reset", xid=119)
     change_machine(api, "reboot", xid=79)
-    faults = {"reset": Diagnosis("broken", "gpu", "GpuFault", "Xid 119"), "reboot": AT_ONCE["off-bus"]}
+    faults = {
+        name: Diagnosis("degraded", "allocatable", "GpuFault", f"Xid {xid}")
+        for name, xid in (("reset", 119), ("reboot", 79))
+    }
     assert [(row["gpus"], row["allocatable"]) for row in await_diagnoses(doctor, faults)["nodes"]] == [(8, 7)] * 2
 
     node(name="reset", state="quarantined", reason="GSP; $(id)", drain=True)

@@ -21,7 +21,7 @@ from ..._rollout.node_state import NodeUpgradeState
 from ..._rollout.observer import Observer
 from ..nodes import Device, NodeFacts, describe_node, driver_versions, published_devices
 from .chain import check_allocatable, check_essential_operands, check_other_operands
-from .machine import check_cordon, check_gpu_lost, check_node_ready, check_taken_away, fault_diagnosis
+from .machine import check_cordon, check_gpu_fault, check_gpu_lost, check_node_ready, check_taken_away
 from .operands import OperandIndex
 from .pauses import behind_pause, check_mig_layout, check_mig_of_serving_node, check_pauses
 from .setup import check_discovery, check_driver_assigned, check_driver_fits, check_labels
@@ -61,12 +61,8 @@ class Doctor:
         """Return None for a healthy node. `node` must have all of its fields."""
         if not (has_gpu(node.labels) or is_gpu_node(node)):
             return check_taken_away(node, None) or check_discovery(node, self._operands)
-        faults = self._faults.faults_of(node)
-        fault = fault_diagnosis(faults[0], facts) if faults else None
-        is_fatal = bool(faults) and faults[0].is_fatal
-        cause = self._root_cause(node, facts)
-        # Whatever fails on a node with a fatal fault may fail because of that, and mending it would not help the node.
-        worst = fault if is_fatal else cause or fault
+        faults, cause = self._faults.faults_of(node), self._root_cause(node, facts)
+        worst = check_gpu_fault(faults[0], facts, cause) if faults else cause
         is_in_hand = cause is not None and cause.health in (Health.OFF, Health.UPGRADING)
         return check_taken_away(node, worst) or check_cordon(node, cause if is_in_hand else worst)
 

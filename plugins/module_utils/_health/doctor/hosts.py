@@ -14,10 +14,12 @@ from ..._fleet.gpu_faults import quarantine_advice
 from ..._k8s.views import Node
 from ..._versions.gpus import gpus_of_host
 from ..._versions.model import Setup
-from .states import Health, Link, health_of
+from ..nodes import NodeFacts
+from .machine import takes_no_jobs
+from .states import Diagnosis, Health, Link
 
 # A fault of the host can be what breaks one of these links.
-_HOST_LINKS = (Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
+_HOST_LINKS = (Link.GPU, Link.DISCOVERY, Link.DRIVER, Link.SENTINEL, Link.TOOLKIT, Link.VALIDATOR, Link.ALLOCATABLE)
 _FACT_KEYS = {"has_gpu", "working_gpus", "conditions", "driver", "nvml", "pci", "gpus"}
 # With these reasons of gpu_facts, a job that gets the GPU will fail.
 _SICK_GPU_REASONS = ("Xid", "GpuOffBus", "GpuUnusable", "RowRemapFailed", "RecoveryActionRequired")
@@ -90,12 +92,13 @@ class HostFacts:
         return dig(self.fact, "kernel_log", "error") or ""
 
     def _problem(self, entry: Json) -> Condition:
-        remediation = entry["remediation"]
+        problem = _host_fault(entry["message"], entry["remediation"])
         # A recovery action can also be one that the GPU works on with, such as a restart of IMEX.
         is_working = entry["reason"] == "RecoveryActionRequired" and self.working_gpus == self.gpus
-        if entry["reason"] in _SICK_GPU_REASONS and not is_working:
-            remediation = f"{remediation} {quarantine_advice(self.name)}".strip()
-        return _host_fault(entry["message"], remediation)
+        if entry["reason"] not in _SICK_GPU_REASONS or is_working:
+            return problem
+        remediation = f"{problem.remediation} {quarantine_advice(self.name)}".strip()
+        return replace(problem, reason=Reason.GPU_FAULT, remediation=remediation)
 
 
 @dataclass(frozen=True)
@@ -175,19 +178,36 @@ def host_problems(host: HostFacts, driver_pod_version: str | None) -> list[Condi
     return problems
 
 
-def with_host_problems(cause: Condition | None, problems: Sequence[Condition]) -> Condition | None:
-    """Add the host's first problem to the cause that the cluster shows, if it can be behind that."""
+def worst_problem(problems: Sequence[Condition]) -> Condition:
+    """Return a GPU's fatal fault or else the first problem, with the number of the others."""
+    worst = next((problem for problem in problems if problem.reason == Reason.GPU_FAULT), problems[0])
+    more = f" The host has {len(problems) - 1} more." if len(problems) > 1 else ""
+    return replace(worst, message=worst.message + more)
+
+
+def with_next_step(problem: Condition) -> Condition:
+    return replace(problem, remediation=problem.remediation or "Read dmesg.")
+
+
+def with_host_problems(cause: Diagnosis | None, problems: Sequence[Condition], facts: NodeFacts) -> Diagnosis | None:
+    """Add the host's worst problem to the cause that the cluster shows, if it can be behind that."""
     if not problems:
         return cause
-    message, remediation = problems[0].message, problems[0].remediation
-    if len(problems) > 1:
-        message += f" The host has {len(problems) - 1} more."
-    if cause and cause.subject in _HOST_LINKS:
-        message = f"{cause.message} On the host: {message}"
-        return replace(cause, message=message, remediation=remediation or cause.remediation)
-    if health_of(cause) in (Health.HEALTHY, Health.DEGRADED):
-        return _host_fault(message, remediation or "Read dmesg.")
-    return cause
+    problem = worst_problem(problems)
+    if cause is None or (cause.health == Health.DEGRADED and cause.link not in _HOST_LINKS):
+        return Diagnosis(with_next_step(problem))
+    if cause.link not in _HOST_LINKS:
+        return cause
+    both = cause.changed(message=f"{cause.condition.message} On the host: {problem.message}")
+    if cause.link == Link.GPU and cause.health == Health.DEGRADED:
+        # No link of the chain is broken, and a host's problem on such a node always has this link.
+        both = both.changed(subject=Link.HOST.value)
+    if problem.reason == Reason.GPU_FAULT:
+        both = both.changed(reason=problem.reason, remediation=problem.remediation, progress=problem.progress)
+        return both._replace(is_down=takes_no_jobs(facts, cause))
+    if cause.condition.reason == Reason.GPU_FAULT or not problem.remediation:
+        return both
+    return both.changed(remediation=problem.remediation)
 
 
 def _host_fault(message: str, remediation: str) -> Condition:

@@ -15,6 +15,8 @@ from ..._rollout.neighbours import passed_over
 from ..nodes import NodeFacts
 from .states import Diagnosis, Health, Link
 
+_OFFERS_NO_GPU = (Reason.WAITING_FOR_DEVICE_PLUGIN, Reason.NO_GPU_ALLOCATABLE)
+
 
 def check_node_ready(node: Node) -> Diagnosis | None:
     if not node.is_not_ready:
@@ -84,9 +86,20 @@ def check_gpu_lost(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
     return Diagnosis.at(Link.DISCOVERY, Condition.stalled(Reason.GPU_NOT_DETECTED, "", message, remediation))
 
 
-def fault_diagnosis(fault: GpuFault, facts: NodeFacts) -> Diagnosis:
-    condition = replace(fault.condition, nodes=())
-    link = Link.ALLOCATABLE if condition.reason == Reason.SOME_GPUS_UNALLOCATABLE else Link.GPU
-    if link == Link.ALLOCATABLE and not facts.allocatable:
+def check_gpu_fault(fault: GpuFault, facts: NodeFacts, cause: Diagnosis | None) -> Diagnosis:
+    """Return the node's most serious fault, or else `cause` if that matters more.
+
+    Whatever fails on a node with a fatal fault may fail because of that, and mending it would not help the node.
+    """
+    explains_cause = fault.is_withdrawn and not facts.allocatable and cause and cause.condition.reason in _OFFERS_NO_GPU
+    if cause and not (fault.is_fatal or explains_cause):
+        return cause
+    condition, is_down = replace(fault.condition, nodes=()), takes_no_jobs(facts, cause)
+    if is_down and not fault.is_fatal:
         condition = replace(condition, reason=Reason.NO_GPU_ALLOCATABLE)
-    return Diagnosis.at(link, condition)._replace(action=fault.action.advice if fault.action else "")
+    link = Link.ALLOCATABLE if fault.is_withdrawn or 0 < facts.allocatable < facts.gpus else Link.GPU
+    return Diagnosis(condition.about(link), action=fault.action.advice if fault.action else "", is_down=is_down)
+
+
+def takes_no_jobs(facts: NodeFacts, cause: Diagnosis | None) -> bool:
+    return not facts.allocatable or (cause is not None and cause.health == Health.BROKEN)

@@ -26,7 +26,7 @@ from .diagnosis import Doctor
 from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_problems
 from .setup import may_have_gpus
 from .standalone import Scheduling, describe_host, diagnose_host
-from .states import Health, health_of, shared_part
+from .states import Diagnosis, Health, shared_part
 from .versions import FleetVersions
 
 # Up to this many unhealthy nodes each get a row of the table. Beyond that, each cause gets one, up to the same limit.
@@ -103,17 +103,16 @@ def examine_fleet(
     for node in nodes:
         upgrade, facts, host_report = doctor.upgrade_of(node), doctor.facts_of(node), None
         diagnosis = doctor.diagnose(node, facts)
-        condition = diagnosis.as_condition() if diagnosis else None
         if host := hosts_by_node.get(node.name):
             # A node for virtual machines needs no driver on its host.
             is_for_vms = workload_of(node, policy.spec) != "container"
             problems = host_problems(host, versions.get(node.name, "" if is_for_vms else None))
-            condition, host_report = with_host_problems(condition, problems), HostReport.of(host, problems)
+            diagnosis, host_report = with_host_problems(diagnosis, problems, facts), HostReport.of(host, problems)
             facts = replace(facts, driver=facts.driver or host.loaded_driver)
         fleet_versions.add_node(node, facts.driver, host)
-        if condition:
-            condition = conditions[node.name] = _on_one_line(condition)
-        reports.append(_node_report(facts, condition, bool(upgrade and upgrade.needs_upgrade), host_report))
+        if diagnosis:
+            conditions[node.name] = _as_reported(diagnosis)
+        reports.append(_node_report(facts, diagnosis, bool(upgrade and upgrade.needs_upgrade), host_report))
 
     # A selector chooses among nodes, and these hosts have no labels.
     for report, condition in _host_reports([] if selector.requirements else standalone, hosts, scheduling):
@@ -147,13 +146,12 @@ def _host_reports(
     found = []
     for name in sorted(names, key=_natural_order):
         host, of_host = hosts[name], scheduling.get(name, Scheduling())
-        condition = diagnose_host(host, of_host)
-        condition = _on_one_line(condition) if condition else None
+        diagnosis = diagnose_host(host, of_host)
         report = _node_report(
-            describe_host(name, host, of_host), condition, False, HostReport.of(host, host.problems) if host else None
+            describe_host(name, host, of_host), diagnosis, False, HostReport.of(host, host.problems) if host else None
         )
         slurm = {"state": of_host.slurm.state, "reason": of_host.slurm.reason} if of_host.slurm else None
-        found.append((replace(report, slurm=slurm), condition))
+        found.append((replace(report, slurm=slurm), _as_reported(diagnosis) if diagnosis else None))
     return found
 
 
@@ -175,6 +173,10 @@ def _warn_of_pools(fleet: Fleet) -> list[str]:
     return warnings
 
 
+def _as_reported(diagnosis: Diagnosis) -> Condition:
+    return _on_one_line(diagnosis.as_condition())
+
+
 def _on_one_line(condition: Condition) -> Condition:
     return replace(condition, message=_printable(condition.message), remediation=_printable(condition.remediation))
 
@@ -185,9 +187,10 @@ def _printable(text: str) -> str:
 
 
 def _node_report(
-    facts: NodeFacts, condition: Condition | None, needs_upgrade: bool, host: HostReport | None
+    facts: NodeFacts, diagnosis: Diagnosis | None, needs_upgrade: bool, host: HostReport | None
 ) -> NodeReport:
-    health = health_of(condition)
+    condition = _as_reported(diagnosis) if diagnosis else None
+    health = diagnosis.health if diagnosis else Health.HEALTHY
     if facts.cordoned and health == Health.DEGRADED:
         health = Health.OFF
     return NodeReport(

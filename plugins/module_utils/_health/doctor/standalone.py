@@ -10,8 +10,8 @@ from ..._engine.conditions import Condition, Reason
 from ..._fleet.quarantine import Quarantine
 from ..._rollout.hosts.reports import SlurmNode
 from ..nodes import NodeFacts
-from .hosts import HostFacts, with_host_problems
-from .states import Link
+from .hosts import HostFacts, with_next_step, worst_problem
+from .states import Diagnosis, Link
 
 _RESUME = "Resume it with scontrol when that is dealt with."
 
@@ -60,7 +60,14 @@ def describe_host(name: str, host: HostFacts | None, scheduling: Scheduling) -> 
     )
 
 
-def diagnose_host(host: HostFacts | None, scheduling: Scheduling) -> Condition | None:
+def diagnose_host(host: HostFacts | None, scheduling: Scheduling) -> Diagnosis | None:
+    condition = _host_condition(host, scheduling)
+    if condition is None:
+        return None
+    return Diagnosis(condition, is_down=condition.reason == Reason.GPU_FAULT and not (host and host.can_compute))
+
+
+def _host_condition(host: HostFacts | None, scheduling: Scheduling) -> Condition | None:
     slurm = _slurm_condition(scheduling)
     is_quarantined = slurm is not None and slurm.reason == Reason.QUARANTINED
     if host is None and is_quarantined:
@@ -69,8 +76,8 @@ def diagnose_host(host: HostFacts | None, scheduling: Scheduling) -> Condition |
     if host is None:
         message = f"Ansible could not read it. {slurm.message if slurm else ''}".strip()
         return Condition.stalled(Reason.HOST_UNREACHABLE, Link.HOST, message, "See its error in the playbook's output.")
-    fault = with_host_problems(None, host.problems)
-    if fault and not host.can_compute:
+    fault = with_next_step(worst_problem(host.problems)) if host.problems else None
+    if fault and fault.reason != Reason.GPU_FAULT and not host.can_compute:
         fault = replace(fault, reason=Reason.HOST_NOT_READY)
     if slurm and fault:
         # Whoever has taken the node out of service decides its state, and the fault may be why.

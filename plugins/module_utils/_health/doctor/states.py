@@ -50,6 +50,7 @@ class Health(StrEnum):
 # With any other reason, a node is starting if waiting helps, and broken if it does not.
 _HEALTH_BY_REASON = {
     Reason.SOME_GPUS_UNALLOCATABLE: Health.DEGRADED,
+    Reason.GPU_FAULT: Health.DEGRADED,
     Reason.GPU_WARNING: Health.DEGRADED,
     Reason.HOST_FAULT: Health.DEGRADED,
     Reason.NODE_CORDONED: Health.OFF,
@@ -67,9 +68,7 @@ _WORD = re.compile(r"[^\W_]+(?:[.-][^\W_]+)*")
 _UID_OR_TIME = re.compile(r"[0-9a-f-]{36,}|\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 
-def health_of(condition: Condition | None) -> Health:
-    if condition is None:
-        return Health.HEALTHY
+def _health_of(condition: Condition) -> Health:
     link, reason = condition.subject, condition.reason
     if condition.is_hold:
         return Health.OFF
@@ -90,6 +89,8 @@ class Diagnosis(NamedTuple):
     daemon_set: Key | None = None
     # This is NVIDIA's action for the fault of a GPU.
     action: str = ""
+    # A GPU's fault alone leaves a node degraded. With this, the node takes no jobs either.
+    is_down: bool = False
 
     @classmethod
     def at(cls, link: Link, condition: Condition) -> Diagnosis:
@@ -101,7 +102,7 @@ class Diagnosis(NamedTuple):
 
     @property
     def health(self) -> Health:
-        return health_of(self.condition)
+        return Health.BROKEN if self.is_down else _health_of(self.condition)
 
     def as_condition(self) -> Condition:
         """Return the condition with a message that names the operand."""
