@@ -4,3 +4,5 @@ minor_changes:
     once, in Kubernetes and in Slurm, and return it once it is up to date and has passed its checks. AWX has a template for it.
   - Upgrades and ``maintain`` go round a quarantined node, even if its host does not answer. It never takes the last place in
     ``maxUnavailable``, and the run succeeds and lists it.
+  - A node that is quarantined after it has got a rollout's driver counts as a failure of that rollout, which halts unless enough other
+    nodes have succeeded.

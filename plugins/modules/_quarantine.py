@@ -14,7 +14,7 @@ extends_documentation_fragment:
   - gpufleet.nvidia.cluster.connection
 attributes:
   check_mode:
-    description: The module lists what it would change, and the jobs that it would interrupt.
+    description: The module lists what it would change, and the pods that it would evict.
     support: full
 options:
   names:

@@ -10,7 +10,7 @@ from plugins.module_utils._common.data import merged
 from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Condition, Reason
 from plugins.module_utils._fleet.ownership import mark_as_managed
-from plugins.module_utils._fleet.quarantine import is_quarantined, quarantine_step, without_quarantine
+from plugins.module_utils._fleet.quarantine import QUARANTINE_LABEL, is_quarantined, quarantine_step, without_quarantine
 from plugins.module_utils._k8s.kinds import CLUSTER_POLICY, GPU_ROLLOUT, NODE, NVIDIA_DRIVER, RESOURCE_SLICE
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import manifest
@@ -96,6 +96,10 @@ class Cluster(EmptySnapshot):
 
     def release(self, name):
         self.objects[name] = without_quarantine(self.objects[name])
+
+    def release_by_hand(self, name):
+        patch = {"metadata": {"labels": {QUARANTINE_LABEL: None}}, "spec": {"unschedulable": None}}
+        self.objects[name] = merged(self.objects[name], patch)
 
     def quarantine_by_hand(self, name):
         self.objects[name] = quarantine_step(self.objects[name], "admin", "repair", self.now).after
@@ -211,13 +215,13 @@ def test_a_node_that_cannot_be_written_leaves_its_place_to_the_next():
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
-def test_a_released_node_is_quarantined_again_only_for_a_new_signal(by_hand):
+def test_a_node_released_by_hand_is_quarantined_again_only_for_a_new_signal(by_hand):
     cluster = Cluster(1)
     cluster.change(fallen_off(), 0)
     if by_hand:
         cluster.quarantine_by_hand("gpu-0")
     cluster.run()
-    cluster.release("gpu-0")
+    cluster.release_by_hand("gpu-0")
     cluster.restart()
     # A node that is down shows no fault, and that does not make the old one new.
     for status in (fallen_off(), with_conditions(ready="Unknown"), fallen_off()):
@@ -231,11 +235,22 @@ def test_a_released_node_is_quarantined_again_only_for_a_new_signal(by_hand):
     assert cluster.run() == {"gpu-0"}
 
 
-def test_a_released_node_that_loses_a_further_gpu_is_quarantined_again():
+def test_a_fault_that_returns_right_after_a_checked_release_is_a_new_one():
     cluster = Cluster(1)
     cluster.change(offering(7), 0)
     cluster.run()
+    cluster.change(offering(8), 0)
+    cluster.plan()
     cluster.release("gpu-0")
+    cluster.change(offering(7), 0)
+    assert cluster.run() == {"gpu-0"}
+
+
+def test_a_node_released_by_hand_that_loses_a_further_gpu_is_quarantined_again():
+    cluster = Cluster(1)
+    cluster.change(offering(7), 0)
+    cluster.run()
+    cluster.release_by_hand("gpu-0")
     assert cluster.run() == set()
     cluster.change(offering(6), 0)
     assert cluster.run() == {"gpu-0"}

@@ -581,6 +581,19 @@ def test_a_host_that_is_quarantined_in_mid_upgrade_is_not_resumed(fleet, event):
     assert (model.hosts["a"].is_quarantined, model.hosts["a"].is_taken, drivers(model)[1]) == (True, False, NEW)
 
 
+@pytest.mark.parametrize(("sick", "goes_on"), [("a", True), ("ab", False)])
+def test_a_host_that_is_quarantined_after_its_upgrade_has_failed(fleet, sick, goes_on):
+    model = fleet("abcd", "slurm")
+    model.hosts["c"].failing = {"driver"}
+    fails(model.upgrade(), "UpgradeHalted")
+    model.hosts["c"].failing = set()
+    for name in sick:
+        model.quarantine_in_slurm(name)
+    result = model.upgrade()
+
+    assert ("UpgradeHalted" not in reasons_of(result), drivers(model)[3] == NEW) == (goes_on, goes_on)
+
+
 def test_a_run_on_only_quarantined_hosts_repairs_them_and_its_failure_halts_nothing(fleet):
     model = fleet("ab", "slurm")
     model.quarantine_in_slurm("a")

@@ -8,10 +8,25 @@ from plugins.module_utils._engine.conditions import Reason
 from plugins.module_utils._fleet.gpu_faults import GpuFault, Source
 from plugins.module_utils._fleet.quarantine import quarantine_of
 from plugins.module_utils._host.xids import Action
+from plugins.module_utils._rollout.gpu_rollout.failures import SUCCESSES_PER_AUTOMATIC_QUARANTINE
+from plugins.module_utils._rollout.quarantine.isolation import preview_drain
+from plugins.module_utils._rollout.record import UpgradeRecord
 
 from .job_world import Job
-from .rollout_helpers import SKIP, conditions, cordoned, edit, fail_next_node, fleet, job_fleet, status, upgrade_until
-from .upgrade_runs import finish, gpu_node, playbook, preview, quarantine, reconcile, release, settle
+from .rollout_helpers import (
+    SKIP,
+    conditions,
+    cordoned,
+    crash,
+    edit,
+    fail_next_node,
+    fleet,
+    job_fleet,
+    status,
+    two_pools,
+    upgrade_until,
+)
+from .upgrade_runs import finish, gpu_node, operator, playbook, preview, quarantine, read, reconcile, release, settle
 
 UNCORDON = {"spec": {"unschedulable": None}}
 
@@ -72,6 +87,9 @@ def test_a_quarantine_at_any_point_of_an_upgrade_frees_the_slot_and_the_release_
     settle(world, rounds)
     reconcile(world, quarantine("n0"))
     settle(world)
+    # If it had got the driver by then, that is the rollout's first verdict.
+    reconcile(world, playbook(state="running"))
+    settle(world)
     assert (cordoned(world), started(world), versions(world)[1]) == ({"n0"}, set(), "2")
 
     assert released(world, "n0") == set()
@@ -113,17 +131,97 @@ def test_quarantines_do_not_excuse_more_failures_than_there_are_successes():
     assert (status(world)["phase"], versions(world)[3]) == ("Halted", "1")
 
 
-def test_the_operators_quarantine_of_a_node_that_is_trying_a_driver_halts_the_rollout():
-    world = fleet(2)
-    settle(world, until=lambda: world.restarts)
-    reconcile(world, quarantine("n0", is_automatic=True))
+@pytest.mark.parametrize("is_automatic", [False, True])
+@pytest.mark.parametrize("earlier_successes", [0, 3])
+def test_a_driver_that_makes_each_node_sick_is_stopped(is_automatic, earlier_successes):
+    world = fleet(12)
+
+    def quarantine_upgraded_nodes():
+        for name in set(world.restarts[earlier_successes:]) - started(world):
+            reconcile(world, quarantine(name, is_automatic=is_automatic))
+
+    settle(world, until=quarantine_upgraded_nodes)
+    tolerated = 0 if is_automatic else earlier_successes
+    assert (status(world)["phase"], len(world.restarts)) == ("Halted", earlier_successes + tolerated + 1)
+
+
+@pytest.mark.parametrize("trouble", ["none", "hang", "crash", "drained"])
+def test_the_quarantine_of_a_canary_after_its_upgrade_is_its_failure(trouble):
+    world = fleet(4, waves=[1], soak="5m", maxParallelUpgrades=0)
+    reconcile(world, playbook(canary=["n0"]))
+    upgrade_until(world, 1)
+    settle(world, 2)
+    if trouble == "hang":
+        world.set_ready("n0", False)
+    elif trouble == "crash":
+        crash(world, "n0")
+    elif trouble == "drained":
+        world.add_pod("n0", "job", phase="ready")
+    finish(world, quarantine("n0", drains=trouble == "drained"))
+    world.now += timedelta(hours=1)
+    settle(world)
+
+    assert (status(world)["phase"], status(world)["progress"], world.restarts) == ("Halted", "0/4", ["n0"])
+
+
+def test_the_quarantine_of_a_canary_that_has_yet_to_validate_is_its_failure():
+    world = fleet(3)
+    reconcile(world, playbook(canary=["n0"]))
+    settle(world, until=lambda: world.restarts and [pod.traits[0] for pod in world.pods_on("n0", "driver")] == ["2"])
+    finish(world, quarantine("n0"))
     settle(world)
 
     assert (status(world)["phase"], world.restarts, started(world)) == ("Halted", ["n0"], set())
 
 
-def test_a_job_that_also_runs_on_a_quarantined_node_is_spared_until_that_is_drained():
-    world = job_fleet(3)
+def test_the_quarantine_of_a_canary_halts_the_other_pools_that_wait_for_it():
+    world = two_pools("2", soak="5m")
+    upgrade_until(world, 1)
+    settle(world, 2)
+    reconcile(world, quarantine("n0"))
+    for _ in range(2):
+        world.now += timedelta(hours=1)
+        settle(world, 20)
+
+    assert world.restarts == ["n0"]
+
+
+def test_a_long_rollout_goes_on_past_one_fault_but_not_past_two():
+    world = fleet(SUCCESSES_PER_AUTOMATIC_QUARANTINE + 4)
+    upgrade_until(world, SUCCESSES_PER_AUTOMATIC_QUARANTINE + 1)
+    phases = []
+    for name in world.restarts[:2]:
+        reconcile(world, quarantine(name, is_automatic=True))
+        reconcile(world)
+        phases.append(status(world)["phase"])
+
+    assert phases == ["Progressing", "Halted"]
+
+
+def test_a_quarantine_after_the_rollout_or_before_the_nodes_turn_is_no_failure():
+    world = fleet(3)
+    reconcile(world)
+    finish(world, quarantine("n2", is_automatic=True))
+    settle(world)
+    finish(world, quarantine("n0", is_automatic=True))
+
+    assert (released(world, "n2"), versions(world), status(world).get("failures")) == (set(), ["2"] * 3, None)
+
+
+def test_a_node_under_maintenance_leaves_the_last_place_to_an_upgrade_only():
+    world = fleet(4, "1", maxUnavailable=2, maxParallelUpgrades=2)
+    finish(world, quarantine("n0"))
+    finish(world, gpu_node("n1", "drained"))
+    assert not finish(world, gpu_node("n2", "drained"), 2).is_ready
+    edit(world, "2")
+    finish(world, operator)
+
+    assert versions(world) == ["1", "1", "2", "2"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_job_that_also_runs_on_a_quarantined_node_is_spared_until_that_is_drained(together):
+    world = job_fleet(3, jobs={"together": together})
     job = world.submit(Job("train", size=2), ["n0", "n1"])
     finish(world, quarantine("n0"))
     assert [row["outcome"] for row in preview(world)["jobs"]] == ["spared"]
@@ -248,3 +346,80 @@ def test_a_quarantine_ends_a_release_that_is_under_way():
 
     assert not finish(world, release("n0", was_attempted=True)).is_ready
     assert (cordoned(world), started(world)) == ({"n0"}, set())
+
+
+def test_a_release_leaves_a_node_to_whoever_has_drained_it_for_maintenance():
+    world = fleet(2, "1")
+    finish(world, gpu_node("n0", "drained", holder="firmware"))
+    finish(world, quarantine("n0"))
+    (refusal,) = finish(world, release("n0")).conditions
+
+    assert (refusal.reason, "firmware" in refusal.message) == (Reason.UNDER_MAINTENANCE, True)
+    assert (UpgradeRecord.of(world.nodes["n0"]).holder, cordoned(world)) == ("firmware", {"n0"})
+    finish(world, gpu_node("n0", "serving"))
+    assert (released(world, "n0"), cordoned(world)) == (set(), set())
+
+
+@pytest.mark.parametrize("has_rollout", [True, False])
+def test_a_release_replaces_no_working_driver_with_an_unproven_one_even_if_no_other_node_is_due(has_rollout):
+    world = fleet(2, "1")
+    jobs = [world.add_pod(name, "job", phase="ready") for name in world.nodes]
+    for name in list(world.nodes):
+        finish(world, quarantine(name))
+    edit(world, "bad")
+    if has_rollout:
+        settle(world)
+    finish(world, release(*world.nodes))
+
+    assert (cordoned(world), world.restarts, [job.phase for job in jobs]) == (set(), [], ["ready", "ready"])
+    assert bool(world.rollouts) == has_rollout
+
+
+@pytest.mark.parametrize("has_rollout", [True, False])
+def test_nodes_without_a_working_driver_try_an_unproven_one_in_turn(has_rollout):
+    world, most = fleet(3, "1"), 0
+    world.bad_versions.add("1")
+    for name in list(world.nodes):
+        finish(world, quarantine(name))
+        crash(world, name)
+    edit(world, "2")
+    if has_rollout:
+        settle(world)
+    for _ in range(60):
+        finish(world, release(*world.nodes), 1)
+        most = max(most, sum(bool(UpgradeRecord.of(node).pods_to_replace) for node in world.nodes.values()))
+
+    assert (most, versions(world), cordoned(world)) == (1, ["2"] * 3, set())
+
+
+def test_a_job_that_a_release_has_evicted_is_not_interrupted_again():
+    world = job_fleet(3, "1", maxUnavailable=2)
+    job = world.submit(Job("train", size=1), ["n0"])
+    finish(world, quarantine("n0"))
+    edit(world, "2")
+    world.run(until=lambda: world.restarts and not started(world))
+    world.submit(Job("other"), world.restarts[:1])
+
+    assert (released(world, "n0"), versions(world)) == (set(), ["2", "2", "1"])
+    world.run()
+    assert (len(job.interruptions), Reason.JOB_ALREADY_INTERRUPTED in conditions(world)) == (1, True)
+
+
+def test_a_release_whose_drain_times_out_ends_and_leaves_its_cause():
+    world = fleet(2, "1", podDeletion={"timeoutSeconds": 5})
+    world.add_pod("n0", "job", ("protected",), "ready")
+    finish(world, quarantine("n0"))
+    edit(world, "2")
+    settle(world)
+
+    assert (released(world, "n0"), started(world), cordoned(world)) == ({Reason.QUARANTINED}, set(), {"n0"})
+    record = quarantine_of(world.nodes["n0"])
+    assert (record.is_being_released, "protected" in record.release_failure) == (False, True)
+
+
+def test_the_preview_of_a_drain_names_each_pod_once():
+    world = fleet(1, "1")
+    world.add_pod("n0", "job", phase="ready")
+    plan = preview_drain(read(world).nodes[0], world.now)
+
+    assert (len(plan.evictions), plan.notes) == (1, [])

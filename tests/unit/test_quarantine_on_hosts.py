@@ -1,6 +1,7 @@
 """These tests cover what a quarantine needs of hosts: Slurm's reason, the search for a node, and a missed driver."""
 
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,12 +9,13 @@ from plugins.module_utils._common.context import TaskContext
 from plugins.module_utils._common.errors import FleetError
 from plugins.module_utils._engine.conditions import Reason
 from plugins.module_utils._host.commands import CommandResult
-from plugins.module_utils._host.rollout import slurm
+from plugins.module_utils._host.rollout import slurm, slurm_quarantine
 from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.views import Node
 from plugins.module_utils._rollout.gpu_rollout.rollout import Rollout
 from plugins.module_utils._rollout.quarantine.host_driver import missed_host_driver
 from plugins.module_utils._rollout.tasks import locate_nodes
+from plugins.module_utils._rollout.tasks.slurm_quarantine import SlurmRelease, release_in_slurm
 from plugins.plugin_utils._quarantine import read_quarantine
 
 
@@ -113,10 +115,37 @@ def test_a_host_in_both_schedulers_leaves_both_unless_one_is_chosen(monkeypatch,
 
 def test_peers_are_asked_only_about_a_node_that_the_cluster_lacks(monkeypatch):
     names = ["kube", "dead.example.com"]
-    assert locate(monkeypatch, names, []).ask_peers_about == ["dead.example.com", "dead"]
-    assert locate(monkeypatch, names, [in_slurm("peer", dead=None)]).slurm == {"peer": ["dead"]}
+    assert locate(monkeypatch, names, [], inventory=names).ask_peers_about == ["dead.example.com", "dead"]
+    assert locate(monkeypatch, names, [in_slurm("peer", dead=None)], inventory=names).slurm == {"peer": ["dead"]}
     with pytest.raises(FleetError, match=r"dead\.example\.com"):
         locate(monkeypatch, names, [in_slurm("peer")], is_final=True)
+
+
+@pytest.mark.parametrize("name", ["kube.other-site.example", "dead.other-site.example"])
+def test_a_full_name_that_no_inventory_has_is_not_shortened(monkeypatch, name):
+    with pytest.raises(FleetError) as refusal:
+        locate(monkeypatch, [name], [in_slurm("peer", dead=None)], is_final=True)
+    assert refusal.value.conditions[0].reason == Reason.NOT_FOUND
+
+
+@pytest.mark.parametrize("newer_reason", ["", "Xid 48"])
+def test_a_release_in_slurm_lifts_only_the_quarantine_that_it_has_checked(node, monkeypatch, newer_reason):
+    def inspect(*_arguments, **_options):
+        if newer_reason:
+            slurm.quarantine("n", node.read(), "bob", newer_reason)
+        return {"gpus": 8, "driver": "580.1", "has_driver": True}
+
+    def ask(order):
+        module = SimpleNamespace(params={"order": order, "nvml_binding": ""}, check_mode=False)
+        return slurm_quarantine.run_slurm_quarantine(module)
+
+    monkeypatch.setattr(slurm_quarantine, "inspect", inspect)
+    monkeypatch.setattr(slurm_quarantine, "_forget_unfinished_work", lambda: None)
+    slurm.quarantine("n", node.read(), "alice", "Xid 79")
+    result = release_in_slurm(ask, SlurmRelease(host="n", node="n"), check_mode=False)
+
+    assert (result.has_failed, result.changed) == (bool(newer_reason), not newer_reason)
+    assert (node.read()["quarantine"] or {}).get("reason", "") == newer_reason
 
 
 def test_a_host_that_cannot_be_checked_is_not_released(monkeypatch):

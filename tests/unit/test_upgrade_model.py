@@ -214,7 +214,7 @@ class Chaos:
         """Return whether more nodes fail with the rollout's driver than without it, in what the run has read."""
         accepted = rollout["spec"].get("acceptedFailures", [])
         nodes = {node.name: node for node in reading.nodes if node.pool == pool_name and node.name not in accepted}
-        nodes = {name: node for name, node in nodes.items() if not node.is_known_to_be_sick}
+        nodes = {name: node for name, node in nodes.items() if not node.quarantine}
         balance = 0
         for pod in reading.pods:
             node = nodes.get(pod.node)

@@ -1,5 +1,7 @@
 """This module runs the real planners on the model of a fleet, one read or write at a time."""
 
+from dataclasses import replace
+
 from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._api.rollout import PolicyOverrides
 from plugins.module_utils._engine.plan import Plan
@@ -10,7 +12,7 @@ from plugins.module_utils._rollout.gpu_rollout.request import RolloutRequest
 from plugins.module_utils._rollout.maintenance import plan_maintenance, plan_return
 from plugins.module_utils._rollout.planner import plan_upgrade
 from plugins.module_utils._rollout.quarantine.isolation import plan_isolation
-from plugins.module_utils._rollout.quarantine.release import Release, plan_release
+from plugins.module_utils._rollout.quarantine.release import Release, plan_releases
 from plugins.module_utils._rollout.record import Purpose, UpgradeRecord, UpgradeState, is_in_progress, state_of
 from plugins.module_utils._rollout.run_options import RunOptions
 from plugins.module_utils._values.upgrade_plan import read_plan
@@ -37,14 +39,14 @@ def playbook(overrides=None, **options):
     return planner
 
 
-def gpu_node(name, state):
+def gpu_node(name, state, holder=""):
     def planner(reading):
         rollouts, budget = reading.advance()
         node = next((node for node in rollouts.nodes if node.name == name), None)
         if node is None:
             return operator(reading)
         if state == "drained":
-            return plan_maintenance(budget, node, reading.now, check_mode=False)
+            return plan_maintenance(budget, node, reading.now, holder, check_mode=False)
         return plan_return(node, reading.now)
 
     return planner
@@ -54,27 +56,28 @@ def quarantine(name, *, drains=False, is_automatic=False):
     """Return the planner that cordons the node, and then does what follows."""
 
     def planner(reading):
-        rollouts, _ = reading.advance()
+        rollouts, _ = reading.advance(makes_rollouts=False)
         node = next((node for node in rollouts.nodes if node.name == name), None)
         if node is None:
             return Plan()
         if step := quarantine_step(node.manifest, "alice", "Xid 79", reading.now, is_automatic=is_automatic):
             return Plan([step])
-        plan = rollouts.store(reading.now)
+        plan = replace(rollouts, cleanup=()).store(reading.now)
         plan += plan_isolation(node, rollouts.gates.get(node.pool), reading.now, drains=drains)
         return plan
 
     return planner
 
 
-def release(name, **findings):
+def release(*names, **findings):
     def planner(reading):
-        rollouts, _ = reading.advance()
-        plan = rollouts.store(reading.now)
-        for node in (node for node in rollouts.nodes if node.name == name):
-            wanted = Release(node=node, nodes=rollouts.nodes, gate=rollouts.gates.get(node.pool), **findings)
-            plan += plan_release(wanted, reading.now)
-        return plan
+        rollouts, _ = reading.advance(makes_rollouts=False)
+        releases = [
+            Release(node=node, nodes=rollouts.nodes, gate=rollouts.gates.get(node.pool), **findings)
+            for node in rollouts.nodes
+            if node.name in names
+        ]
+        return plan_releases(releases, rollouts, reading.now)
 
     return planner
 

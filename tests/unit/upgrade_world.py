@@ -77,10 +77,10 @@ class Reading(NamedTuple):
     def targets(self):
         return {name: Target(name, pool) for name, pool in self.pools.items()}
 
-    def advance(self, request=NO_REQUEST):
+    def advance(self, request=NO_REQUEST, *, makes_rollouts=True):
         """Return the rollouts and the budget, as FleetState does."""
         targets = self.targets
-        current = choose_rollouts(targets, self.rollouts, self.nodes, request, self.now)
+        current = choose_rollouts(targets, self.rollouts, self.nodes if makes_rollouts else [], request, self.now)
         rollouts = advance_rollouts(current, targets, self.nodes, self.now)
         return rollouts, DisruptionBudget(rollouts.nodes, LEASE, self.lease, None)
 
@@ -256,7 +256,11 @@ class World:
             node.manifest for node in reading.nodes if node.quarantine and self.is_quarantined(node.name)
         )
         taken = units(in_progress) - self.disrupted_by_others
-        assert len(taken) <= 1 or len(taken | quarantined) <= limit, "a quarantined node was not counted"
+        # A node that is drained for maintenance, or has failed, leaves the last place to an upgrade.
+        stuck = units(
+            node.manifest for node in reading.nodes if node.is_under_maintenance or node.state == "upgrade-failed"
+        )
+        assert len(taken - stuck) <= 1 or len(taken | quarantined) <= limit, "a quarantined node was not counted"
 
     def _started_nodes(self):
         return [node for name, node in self.nodes.items() if self.is_in_progress(name) and not is_quarantined(node)]

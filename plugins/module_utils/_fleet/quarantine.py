@@ -15,7 +15,13 @@ from .._common.data import Json, merged
 from .._common.times import timestamp
 from .._engine.conditions import Condition, Reason
 from .._engine.plan import Step, patch_step
-from .._k8s.names import AUTO_UPGRADE_ANNOTATION, PREFIX, UPGRADE_RECORD_ANNOTATION, WAS_CORDONED_ANNOTATION
+from .._k8s.names import (
+    AUTO_UPGRADE_ANNOTATION,
+    KNOWN_FAULTS_ANNOTATION,
+    PREFIX,
+    UPGRADE_RECORD_ANNOTATION,
+    WAS_CORDONED_ANNOTATION,
+)
 from .._k8s.views import Node
 from .gpu_inventory import MIG_CONFIG_LABEL, read_inventory
 
@@ -146,7 +152,8 @@ def keep_quarantined(node: Node) -> Node:
 def without_quarantine(node: Node, *, keeps_cordon: bool = False) -> Node:
     """Undo all that the quarantine did to the node. With `keeps_cordon`, another tool has taken the cordon over."""
     quarantine = quarantine_of(node) or Quarantine()
-    annotations = [QUARANTINE_ANNOTATION]
+    # The node has passed its checks, so a fault that it had is a new one if it comes back.
+    annotations = [QUARANTINE_ANNOTATION, KNOWN_FAULTS_ANNOTATION]
     if quarantine.we_set_auto_upgrade:
         annotations.append(AUTO_UPGRADE_ANNOTATION)
     if node.is_cordoned and not (quarantine.was_cordoned or keeps_cordon):

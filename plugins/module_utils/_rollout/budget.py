@@ -52,16 +52,20 @@ class _PoolUsage:
     waiting: dict[str, list[str]] = field(default_factory=dict)
     # Some node is being upgraded, so its place in maxUnavailable is soon free again.
     is_moving: bool = False
+    # Some node has started that is neither drained for maintenance nor failed.
+    has_upgrade: bool = False
 
     @property
     def has_started_nodes(self) -> bool:
         return bool(self.working or self.starting or self.waiting)
 
-    def room(self, limit: int, domains: Collection[str] = ()) -> int:
+    def room(self, limit: int, domains: Collection[str] = (), *, for_maintenance: bool = False) -> int:
         """Return how many further domains may become unavailable, if they are taken from `domains`."""
         free = max(limit - len(self.unavailable), 0)
         others = self.quarantined.keys() - self.unavailable.keys() - set(domains)
-        return max(free - len(others), 0 if self.has_started_nodes else min(free, 1))
+        # One node can always be upgraded. Drains for maintenance would take that last place one after another.
+        is_last_place_taken = self.has_started_nodes if for_maintenance else self.has_upgrade
+        return max(free - len(others), 0 if is_last_place_taken else min(free, 1))
 
     def slot_users(self, policy: UpgradePolicy, also_waiting: Mapping[str, list[str]] | None = None) -> dict[str, str]:
         """A waiting unit needs a slot only if maxWaiting has no room for its nodes."""
@@ -112,18 +116,18 @@ class DisruptionBudget:
         return [node for node in (*self.reserved, *self.taken) if node.pool == pool]
 
     def admit(
-        self, unit: Unit, nodes: Sequence[NodeUpgradeState], *, may_wait: bool = True
+        self, unit: Unit, nodes: Sequence[NodeUpgradeState], *, for_maintenance: bool = False
     ) -> tuple[Sequence[NodeUpgradeState], Condition | None]:
         """Return which of these nodes of the unit can start now, and why the others cannot."""
         if not nodes:
             return [], None
-        if denial := self._slot_denial(unit, nodes, is_waiting=may_wait and unit.awaits_jobs):
+        if denial := self._slot_denial(unit, nodes, is_waiting=unit.awaits_jobs and not for_maintenance):
             return [], denial
         usage, limit = self._pools[unit.pool], self.max_unavailable(nodes[0])
         needed = [domain for domain in dict.fromkeys(map(_domain, nodes)) if domain not in usage.unavailable]
         # A split leaves out the last ones, and the room has been counted with these taken.
         needed.sort(key=lambda domain: domain not in usage.quarantined)
-        room = usage.room(limit, needed)
+        room = usage.room(limit, needed, for_maintenance=for_maintenance)
         if len(needed) <= room:
             return nodes, None
         denial = self._unavailable_denial(nodes[0], len(needed))
@@ -267,6 +271,7 @@ class DisruptionBudget:
         usage = self._pools[node.pool]
         usage.unavailable.setdefault(_domain(node), f"{node.name} ({state})")
         is_stuck = node.is_under_maintenance or node.state == UpgradeState.FAILED
+        usage.has_upgrade |= not is_stuck
         if not (is_stuck or (node.is_waiting and node.policy.wait_for_completion.max_waiting)):
             usage.is_moving = True
 

@@ -25,9 +25,6 @@ def failure_cause(node: NodeUpgradeState) -> Condition:
     if failure := node.record.health_failure:
         message, remediation, pod = (str(failure.get(field, "")) for field in ("message", "remediation", "pod"))
         return replace(Condition.stalled(Reason.UPGRADE_FAILED, "", message, remediation).on_node(node.name), pod=pod)
-    if node.quarantine and node.quarantine.is_automatic and not node.record.failed_in_state:
-        message = f"before its new driver had validated, it was {node.quarantine.description}"
-        return Condition.stalled(Reason.UPGRADE_FAILED, "", message).on_node(node.name)
     if node.record.failed_in_state == UpgradeState.VALIDATE:
         return describe_failure(node, "validator", node.validators)
     return describe_failure(node, "driver", node.driver_pods)

@@ -29,6 +29,7 @@ def plan_maintenance(
     # Maintenance takes this node alone, whatever else its jobs run on.
     node = replace(node, awaited_on_linked_nodes=())
     machine, unit = NodeStateMachine(node, now), Unit([node])
+    in_service = [] if node.is_quarantined else [node]
     if node.record.work and node.state != UpgradeState.FAILED:
         plan = Plan.of(host_work_condition(node, "it").on_node(node.name))
     elif node.is_in_progress and node.is_under_maintenance and not node.record.work:
@@ -42,7 +43,7 @@ def plan_maintenance(
     elif node.is_skipped:
         skipped = Condition.stalled(Reason.UPGRADE_SKIPPED, "", f"it is labelled {SKIP_LABEL}.", "Remove the label.")
         return Plan(conditions=[skipped.on_node(node.name)], unstartable_nodes=[skipped.on_node(node.name)])
-    elif denial := protected_pod(node) or budget.admit(unit, [] if node.is_quarantined else [node], may_wait=False)[1]:
+    elif denial := protected_pod(node) or budget.admit(unit, in_service, for_maintenance=True)[1]:
         plan = Plan.of(denial.on_node(node.name))
         plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
     elif node.is_quarantined:

@@ -187,11 +187,6 @@ class NodeUpgradeState:
         """Return whether rollouts have to go round the node because of its quarantine."""
         return self.quarantine is not None
 
-    @property
-    def is_known_to_be_sick(self) -> bool:
-        """A person's quarantine blames the node. The operator's does not, since a bad driver causes faults too."""
-        return self.quarantine is not None and not self.quarantine.is_automatic
-
     @cached_property
     def domain(self) -> str:
         """Return its topology domain, or an empty string if it has none."""
@@ -251,7 +246,7 @@ class NodeUpgradeState:
     @property
     def is_watched(self) -> bool:
         """Return whether the node's health says something about a rollout."""
-        return bool(self.driver_pods) and not (self.incompatibility or self.is_known_to_be_sick)
+        return bool(self.driver_pods) and not (self.incompatibility or self.quarantine)
 
     @property
     def parallel_limit_name(self) -> str:
@@ -287,6 +282,17 @@ class NodeUpgradeState:
 
     def has_driver_since(self, moment: datetime) -> bool:
         return any(driver.pod.created_at >= moment for driver in self.drivers)
+
+    def was_changed_before_quarantine(self, rollout_began: datetime) -> bool:
+        """Return whether it got the wanted driver after that moment, and was quarantined afterwards."""
+        quarantined_at = self.quarantine and self.quarantine.started_at
+        arrivals = (driver.pod.created_at for driver in self.drivers if driver.is_wanted)
+        return bool(quarantined_at and any(rollout_began <= arrival < quarantined_at for arrival in arrivals))
+
+    @property
+    def has_finished_upgrade(self) -> bool:
+        """A node that has joined with its driver has no state."""
+        return self.state is not None and not self.is_upgrading
 
     @cached_property
     def driver_pods(self) -> list[Pod]:
@@ -401,8 +407,7 @@ class NodeUpgradeState:
     def halts_its_pool(self) -> bool:
         if self.has_failed_in_quarantine:
             return False
-        is_suspect = self.has_broken_driver or (self.is_quarantined and not self.is_known_to_be_sick)
-        has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and is_suspect)
+        has_failed_here = self.record.failed_in_state or (self.record.pods_to_replace and self.has_broken_driver)
         # A failure of the work on its host says nothing about the driver pods.
         return bool(has_failed_here) and not (self.is_skipped or self.is_excused or self.record.work)
 

@@ -29,9 +29,12 @@ def run_slurm_quarantine(module: AnsibleModule) -> Json:
         # The nodes are read again, since a job may have started just before the drain.
         jobs = {job["id"]: job for node in slurm.read_nodes(order["nodes"]).values() for job in node["jobs"]}
         report["requeues"] = [{**job, "refusal": slurm.requeue(number)} for number, job in jobs.items()]
-    if order.get("release") and not module.check_mode:
-        _forget_unfinished_work()
-        for name, node in nodes.items():
+    if (checked := order.get("release")) and not module.check_mode:
+        # The order has the quarantine as it was before the checks, which say nothing about a later one.
+        ((name, node),) = nodes.items()
+        report["has_newer_quarantine"] = node["quarantine"] not in (None, checked)
+        if not report["has_newer_quarantine"]:
+            _forget_unfinished_work()
             slurm.release(name, node)
     return report
 

@@ -88,7 +88,7 @@ class AutoQuarantine:
         first_seen: dict[tuple[str, str], datetime] = {}
         times = {}
         for node in nodes:
-            # Whoever has released a node has overruled the faults that it had then.
+            # Whoever has released a node by hand has overruled the faults that it had then.
             new = _checksums(node, faults[node.name]) - _known_faults(node)
             if new and _is_in_service(node):
                 seen = {(node.uid, fault): self._first_seen.get((node.uid, fault), now) for fault in new}
@@ -141,7 +141,7 @@ def _with_known_faults(node: Manifest, checksums: set[str]) -> Manifest:
 
 
 def _update_known_faults(node: Node, faults: Sequence[GpuFault]) -> list[Step]:
-    """A released node forgets a fault once it is gone, so that it counts again if it comes back."""
+    """A node that was released by hand forgets a fault once it is gone, so that it counts again if it comes back."""
     known, present = _known_faults(node), _checksums(node, faults)
     if is_quarantined(node):
         wanted = present | known if len(known) < _MAX_KNOWN_FAULTS else present

@@ -17,10 +17,12 @@ from ..node_state import NodeUpgradeState
 from ..record import UpgradeState
 from .lifecycle import Target
 from .rollout import HOST_ACTIONS, Rollout
-from .watch import is_healthy
+from .watch import is_healthy, quarantine_failure
 
 _VANISHED_IN_UPGRADE = "it left the cluster in mid-upgrade, before its driver had validated."
 _VANISHED_UNHEALTHY = "after its upgrade, it stopped being ready and then left the cluster."
+# A large fleet loses under 1% of its nodes a day with no change at all, which must not halt a long rollout.
+SUCCESSES_PER_AUTOMATIC_QUARANTINE = 20
 
 
 class FailureLog:
@@ -55,9 +57,7 @@ class FailureLog:
         # A node that is to be tried again waits for its DaemonSet to have the target again.
         awaits_target = not self.by_node
         for node in nodes:
-            has_failed = node.halts_its_pool and (
-                node.state == UpgradeState.FAILED or node.has_broken_driver or node.is_quarantined
-            )
+            has_failed = node.halts_its_pool and (node.state == UpgradeState.FAILED or node.has_broken_driver)
             if has_failed and not node.needs_upgrade and not (awaits_target and node.daemonset_outdated):
                 self._add(failure_cause(node), node.manifest.uid, had_validated=False)
 
@@ -73,12 +73,28 @@ class FailureLog:
                     copy = failure.model_copy(update={"is_of_other_pool": True, "had_validated": False})
                     self.by_node.setdefault(failure.node, copy)
 
+    def add_quarantined_nodes(self) -> None:
+        """A node that got the change and was then quarantined has failed, whoever has noticed that it is sick."""
+        spec, status, manifest = self._rollout.spec, self._rollout.status, self._rollout.manifest
+        if not manifest.is_stored:
+            return
+        # Their upgrades have not been counted as successes.
+        uncounted = {started.name for started in status.in_progress}
+        for node in (node for node in self._nodes.values() if node.quarantine):
+            is_own = node.pool == spec.pool
+            is_awaited_canary = node.name in spec.canary and not status.canaries_passed
+            is_ignored = node.is_skipped or node.name in status.unwatched_hosts or not (is_own or is_awaited_canary)
+            if not is_ignored and node.was_changed_before_quarantine(manifest.created_at):
+                had_validated = is_own and node.has_finished_upgrade and node.name not in uncounted
+                cause = quarantine_failure(node, self._now)
+                self._add(cause, node.manifest.uid, had_validated=had_validated, is_of_other_pool=not is_own)
+
     def add_late_failures(self, failures: Sequence[Condition]) -> None:
         for failure in failures:
             node = self._nodes[failure.subject]
             self._add(failure, node.manifest.uid, had_validated=node.state == UpgradeState.DONE)
 
-    def _add(self, cause: Condition, uid: str, *, had_validated: bool) -> None:
+    def _add(self, cause: Condition, uid: str, *, had_validated: bool, is_of_other_pool: bool = False) -> None:
         if cause.subject not in self.by_node:
             self.by_node[cause.subject] = NodeFailure.model_construct(
                 node=cause.subject,
@@ -88,6 +104,7 @@ class FailureLog:
                 remediation=redact(cause.remediation, self._target.secrets),
                 pod=cause.pod,
                 had_validated=had_validated,
+                is_of_other_pool=is_of_other_pool,
                 download_checksum=self._target.download_checksum,
             )
 
@@ -118,18 +135,22 @@ def has_succeeded(rollout: Rollout) -> bool:
 
 
 def with_sick_nodes_accepted(rollout: Rollout, nodes: Mapping[str, NodeUpgradeState]) -> Rollout:
-    """Accept the failures of nodes that a person has quarantined, if the change has succeeded at least as often.
+    """Accept the failures of quarantined nodes while the change has succeeded often enough not to be blamed.
 
-    Otherwise nothing shows that the change is not to blame. Nor does anything make up for a failed canary.
+    A person has judged the node itself to be sick, so one success for each is enough. The operator cannot tell a sick
+    node from a bad driver, and needs many. Nothing makes up for a failed canary.
     """
-    spec, status = rollout.spec, rollout.status
-    sick = [
-        failure.node
-        for failure in status.failures
-        if (node := nodes.get(failure.node)) and node.is_known_to_be_sick and failure.node not in spec.canary
-    ]
-    if not sick or _successes(rollout) < len(sick):
+    spec, successes = rollout.spec, _successes(rollout)
+    quarantines = {
+        failure.node: node.quarantine
+        for failure in rollout.status.failures
+        if (node := nodes.get(failure.node)) and node.quarantine and failure.node not in spec.canary
+    }
+    if not quarantines or successes < len(quarantines):
         return rollout
+    automatic = [name for name, quarantine in quarantines.items() if quarantine.is_automatic]
+    are_rare = successes >= SUCCESSES_PER_AUTOMATIC_QUARANTINE * len(automatic)
+    sick = [name for name in quarantines if are_rare or name not in automatic]
     return rollout.with_spec(accepted_failures=list(dict.fromkeys([*spec.accepted_failures, *sick])))
 
 

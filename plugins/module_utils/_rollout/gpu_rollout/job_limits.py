@@ -35,7 +35,6 @@ class JobLimits:
     def __init__(self, rollout: Rollout, policy: UpgradePolicy, stored: Sequence[Rollout]) -> None:
         """`stored` has the rollouts of all pools."""
         self._rollout = rollout
-        self._takes_jobs_whole = policy.jobs.together
         self._limit = policy.jobs.max_interruptions
         # A job can move between pools, and one edit often upgrades several.
         since = timestamp(rollout.manifest.created_at) if rollout.manifest.is_stored else None
@@ -55,7 +54,7 @@ class JobLimits:
         has_limits = self._entries or self._rollout.spec.approved_plan or self._limit == 0
         if not (has_limits or (nodes and nodes[0].pod_lister.quarantined_nodes)):
             return {}
-        direct = {node.name: hold for node in nodes if (hold := self._hold_on_node(node))}
+        direct = {node.name: hold for node in nodes if (hold := self.hold_on_node(node))}
         holds = dict(direct)
         for group in sharing_work([node for node in nodes if node.is_untouched]) if direct else ():
             if holder := next((node.name for node in group if node.name in direct), None):
@@ -67,9 +66,9 @@ class JobLimits:
 
     def hold_on_job(self, job: Job, node: NodeUpgradeState) -> Condition | None:
         """Return why the job must not be interrupted for this node, or not again."""
-        return self._hold_for_quarantine(job, node) or self.reached_limit(job, node.pod_lister.jobs)
+        return self._hold_for_quarantine(job, node) or self._reached_limit(job, node.pod_lister.jobs)
 
-    def reached_limit(self, job: Job, jobs: Jobs) -> Condition | None:
+    def _reached_limit(self, job: Job, jobs: Jobs) -> Condition | None:
         if sum(entry.count for entry in self._entries_of(job)) >= self._limit:
             cause = "has interrupted already" if self._limit else "may not interrupt"
             message = f"held by {job}, which {self._rollout.key} {cause}."
@@ -88,15 +87,16 @@ class JobLimits:
     def _hold_for_quarantine(self, job: Job, node: NodeUpgradeState) -> Condition | None:
         """A quarantine spares the node's jobs, and a job ends with any of its pods."""
         quarantined = node.pod_lister.quarantined_nodes
-        its_nodes = job.nodes if self._takes_jobs_whole else [node.name]
-        for name in (name for name in its_nodes if name in quarantined) if quarantined else ():
+        # A node that is being released does not hold itself.
+        for name in (name for name in job.nodes if name in quarantined and name != node.name) if quarantined else ():
             if any(pod.node_name == name and not pod.is_terminating for pod in job.gpu_pods):
                 message = f"held by {job}, which runs on the quarantined node {name}."
                 remediation = "That lasts until the job ends, or you quarantine that node with quarantine_drain=true."
                 return _hold(Reason.JOB_ON_QUARANTINED_NODE, job, message, remediation)
         return None
 
-    def _hold_on_node(self, node: NodeUpgradeState) -> Condition | None:
+    def hold_on_node(self, node: NodeUpgradeState) -> Condition | None:
+        """A job whose eviction is on record already holds nothing."""
         for job in () if node.never_evicts else node.jobs:
             if hold := self.hold_on_job(job, node):
                 on_record = {uid for entry in self._entries_of(job) for uid in entry.pods}

@@ -69,6 +69,7 @@ def observe_progress(
     status, health = rollout.status, FleetHealth()
     # A rollout that only waits for a skipped or a failed node may stay for months, and has nothing left to protect.
     if rollout.target_deployed_at and (status.phase != "Complete" or status.remaining or status.out_of_scope):
+        log.add_quarantined_nodes()
         health = check_upgraded_nodes(nodes, rollout.target_deployed_at, log.by_node, now)
         log.add_late_failures(health.failures)
     unhealthy = [NodeReference.model_construct(name=node.name, uid=node.manifest.uid) for node in health.unhealthy]

@@ -73,6 +73,15 @@ def check_upgraded_nodes(
     return health
 
 
+def quarantine_failure(node: NodeUpgradeState, now: datetime) -> Condition:
+    """Describe a node that has got the change, and has been quarantined since."""
+    fault = _fault_of(node, now)
+    if fault and fault.pod and fault.has_failed:
+        return _as_failure(fault)
+    description = node.quarantine.description if node.quarantine else "quarantined."
+    return Condition.stalled(Reason.UPGRADE_FAILED, "", f"after the change, it was {description}").on_node(node.name)
+
+
 def is_healthy(node: NodeUpgradeState) -> bool:
     """Return whether the node serves with the wanted driver."""
     if node.is_in_progress or node.needs_upgrade or not node.has_ready_driver:

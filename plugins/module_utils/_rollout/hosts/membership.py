@@ -109,7 +109,8 @@ def with_hosts(rollout: Rollout, nodes: Sequence[HostState]) -> Rollout:
         if is_unfinished:
             due.add(node.name)
             done.discard(node.name)
-        elif node.is_work_complete:
+        elif node.is_work_complete and not (node.host and node.host.is_repaired):
+            # A host under repair was sick before the work, which would be blamed for that if it were listed.
             done.add(node.name)
         if is_unfinished and node.name not in listed and node.host_problem and not node.work.is_driver:
             unwatched.add(node.name)

@@ -120,6 +120,7 @@ class HostFleet:
                 is_due = (is_new or is_left_by_format_1(node, host, self.work)) and node.name not in memory.finished
             is_left_out = _is_left_out(node, host)
             is_due = is_due and not is_left_out
+            has_had_work = not is_due and (node.name in done or node.name in memory.finished)
             state = HostState.of(
                 node,
                 work=self.work,
@@ -129,7 +130,8 @@ class HostFleet:
                 target=target.driver.checksum if target else "",
                 steps=steps,
                 is_due=is_due,
-                is_done=not (is_due or is_left_out) and (node.name in done or node.name in memory.finished),
+                is_done=has_had_work and not is_left_out,
+                is_done_but_quarantined=has_had_work and is_left_out,
                 is_due_elsewhere=node.needs_upgrade or node.name in elsewhere,
                 position=host.position if host else 0,
                 may_roll_back=bool(rollout and rollout.spec.rollback),

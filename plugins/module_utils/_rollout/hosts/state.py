@@ -30,6 +30,8 @@ class HostState(NodeUpgradeState):
     steps: Sequence[HostStep] = ()
     is_due: bool = False
     is_done: bool = False
+    # It was done, and has been quarantined since. The run no longer contacts it.
+    is_done_but_quarantined: bool = False
     # It had failed before this run began, and the run tries it again.
     is_retried: bool = False
     may_roll_back: bool = False
@@ -116,17 +118,22 @@ class HostState(NodeUpgradeState):
     @property
     def halts_its_pool(self) -> bool:
         has_failed = self.is_upgrading and bool(self.record.failed_in_state) and not self.begins_again
-        is_suspect = (
-            self.is_upgrading and not self.is_untouched and self.is_quarantined and not self.is_known_to_be_sick
-        )
-        return (has_failed or is_suspect) and not (self.is_skipped or self.is_excused or self.has_failed_in_quarantine)
+        return has_failed and not (self.is_skipped or self.is_excused or self.has_failed_in_quarantine)
 
     @property
     def is_watched(self) -> bool:
-        return (self.host is not None or self.is_done) and not self.is_known_to_be_sick
+        return (self.host is not None or self.is_done) and not self.quarantine
 
     def has_driver_since(self, moment: datetime) -> bool:
         return self.is_done
+
+    def was_changed_before_quarantine(self, rollout_began: datetime) -> bool:
+        is_in_mid_work = self.is_upgrading and not (self.is_untouched or self.has_failed_in_quarantine)
+        return self.is_done_but_quarantined or (self.is_quarantined and is_in_mid_work)
+
+    @property
+    def has_finished_upgrade(self) -> bool:
+        return (self.is_done or self.is_done_but_quarantined) and not self.is_upgrading
 
     @property
     def has_ready_driver(self) -> bool:

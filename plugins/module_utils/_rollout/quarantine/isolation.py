@@ -57,12 +57,7 @@ def preview_drain(node: NodeUpgradeState, now: datetime) -> Plan:
 def drain_impact(node: NodeUpgradeState) -> Plan:
     impact = impact_of([replace(node, unschedulable_reason=None)], is_drain_only=True)
     deferred = predicted_evictions(node)
-    jobs = [
-        str(job)
-        for job in node.pod_lister.jobs.of_pods(step.before for step in deferred if isinstance(step.before, Pod))
-    ]
-    notes = [f"would interrupt {truncate_list(jobs, 20)} on {node.name}"] if jobs else []
-    return replace(impact, deferred=deferred, notes=notes, upgrades=[], upgrade_restarts=[], unstartable_nodes=[])
+    return replace(impact, deferred=deferred, upgrades=[], upgrade_restarts=[], unstartable_nodes=[])
 
 
 class _DrainMachine(NodeStateMachine):

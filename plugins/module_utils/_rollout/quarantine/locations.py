@@ -21,6 +21,7 @@ class Location(BaseModel):
     node_name: str = ""
     hostname: str = ""
     driver_version: str = ""
+    is_in_inventory: bool = True
     is_reachable: bool = False
     slurm: Json | None = None
     slurm_name: str = ""
@@ -31,7 +32,9 @@ class Location(BaseModel):
         """Return the names that it may have in a scheduler."""
         if self.node_name:
             return [self.node_name]
-        return list(dict.fromkeys(filter(None, [self.hostname, self.name, self.name.partition(".")[0]])))
+        # A full name that no inventory has may be that of another site's node.
+        short_name = self.name.partition(".")[0] if self.is_in_inventory else ""
+        return list(dict.fromkeys(filter(None, [self.hostname, self.name, short_name])))
 
     def may_be_in(self, scheduler: str) -> bool:
         return not {scheduler, "auto"}.isdisjoint(self.schedulers)

@@ -13,14 +13,18 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._fleet.gpu_faults import GpuFault, Source, is_handled_by_nvsentinel
+from ..._fleet.gpu_pods import pod_names
 from ..._fleet.pod_conditions import NODE_NOT_READY
 from ..._fleet.quarantine import one_line, update_quarantine, without_quarantine
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..checks.gpus import find_gpu_fault
+from ..drain import plan_drain
 from ..failure import failure_cause
+from ..gpu_rollout.advance import AdvancedRollouts
 from ..gpu_rollout.failures import has_succeeded
 from ..gpu_rollout.gate import Gate
 from ..health_stage import UNCHECKED
+from ..interruption import RolloutEvictor
 from ..node_state import VALIDATION_SECONDS, NodeUpgradeState
 from ..pending import host_work_condition
 from ..record import (
@@ -33,7 +37,7 @@ from ..record import (
     set_aside,
 )
 from ..state_machine import NodeStateMachine, start_node
-from .isolation import drain_impact, leave_rollout
+from .isolation import drain_impact
 
 _PLUGINS = ("device-plugin", KUBELET_PLUGIN)
 # These keep their mark on a GPU until they restart, so it says nothing about a repair.
@@ -61,6 +65,15 @@ class Release:
         return self.node.record.purpose == Purpose.RELEASE and is_with_quarantine_task(self.node.manifest)
 
     @property
+    def has_failed(self) -> bool:
+        """Return whether a release that is under way has failed, and has yet to record that on the quarantine."""
+        return self.node.state == UpgradeState.FAILED or bool(self.node.record.failed_in_state)
+
+    @property
+    def is_driver_proven(self) -> bool:
+        return self.gate is not None and has_succeeded(self.gate.rollout)
+
+    @property
     def is_outdated(self) -> bool:
         return self.node.needs_upgrade or (self.node.is_changing_placement and bool(self.node.driver_pods))
 
@@ -79,11 +92,29 @@ class Release:
             return "it is labelled to be skipped."
         if gate and (hold := _hold_on(node, gate)):
             return hold.message
-        if due and not (gate and has_succeeded(gate.rollout)):
+        # Only a node that has no working driver to lose tries a new one, and only if no healthy node can.
+        if not self.is_driver_proven and (due or node.has_ready_driver or (node.jobs and gate is None)):
             return "the new driver has yet to succeed on a healthy node."
         if shared := [str(job) for job in node.jobs if node.policy.jobs.together and due.intersection(job.nodes)]:
             return f"it goes together with the other nodes of {truncate_list(shared)}."
         return ""
+
+    @property
+    def is_trying_driver(self) -> bool:
+        return self.is_under_way and (self.replaces_driver or bool(self.node.record.pods_to_replace))
+
+    @property
+    def wait_for_first_node(self) -> Condition | None:
+        """Until the driver has succeeded, the releases of a pool try it one at a time, in the order of their starts."""
+        if self.is_driver_proven or not self.node.is_untouched:
+            return None
+        quarantined = (other for other in self.nodes if other.pool == self.node.pool and other.quarantine)
+        trying = [other for other in quarantined if replace(self, node=other).is_trying_driver]
+        first = min([self.node, *trying], key=lambda node: (node.is_untouched, node.record.started, node.name))
+        if first.name == self.node.name:
+            return None
+        message = f"waiting for the release of {first.name}, since the new driver has yet to succeed."
+        return Condition.waiting(Reason.WAITING_FOR_FIRST_NODE, "", message, "If that is not running, run it again.")
 
     @property
     def obstacle(self) -> Condition | None:
@@ -106,18 +137,37 @@ class Release:
         return self.replaces_driver or (self.drains and bool(self.node.policy.health_checks))
 
 
-def plan_release(release: Release, now: datetime, *, check_mode: bool = False) -> Plan:
+def plan_releases(
+    releases: Sequence[Release], rollouts: AdvancedRollouts, now: datetime, *, check_mode: bool = False
+) -> Plan:
+    """The rollouts are stored first, with the nodes' failures and the jobs that are evicted for their driver."""
+    evictors = {pool: RolloutEvictor(gate, now) for pool, gate in rollouts.gates.items()}
+    work = Plan()
+    for release in releases:
+        plan = _plan_release(release, evictors.get(release.node.pool), now, check_mode=check_mode)
+        work += release.gate.after_rollout(plan, if_unchanged=False) if release.gate else plan
+    if check_mode or not work.steps:
+        return work
+    # A release makes no rollout, so it must not retire the one that the next is made from.
+    plan = replace(rollouts, cleanup=()).store(now, {pool: evictor.interrupted for pool, evictor in evictors.items()})
+    plan += work
+    return plan
+
+
+def _plan_release(release: Release, evictor: RolloutEvictor | None, now: datetime, *, check_mode: bool) -> Plan:
     node = release.node
     if node.quarantine is None:
         return Plan()
+    if node.is_under_maintenance and not node.record.work:
+        return _stays(node, _under_maintenance(node))
     if node.record.work and not (node.state == UpgradeState.FAILED or _is_untouched_host(node)):
         return _stays(node, host_work_condition(node, "it"))
     if check_mode:
         return _stays(node, release.obstacle) if release.obstacle else _preview(release, now)
     if release.is_under_way:
-        return _ReleaseMachine(release, now).advance()
+        return _ReleaseMachine(release, now, evictor if release.replaces_driver else None).advance()
     if node.is_advancing:
-        return leave_rollout(node, release.gate, now)
+        return NodeStateMachine(node, now).advance()
     if release.was_attempted:
         message = node.quarantine.release_failure or "somebody has quarantined it again."
         return _stays(node, Condition.stalled(Reason.QUARANTINED, "", message, "Repair it, and release it again."))
@@ -127,8 +177,8 @@ def plan_release(release: Release, now: datetime, *, check_mode: bool = False) -
 
 
 class _ReleaseMachine(NodeStateMachine):
-    def __init__(self, release: Release, now: datetime) -> None:
-        super().__init__(replace(release.node, awaited_on_linked_nodes=()), now)
+    def __init__(self, release: Release, now: datetime, evictor: RolloutEvictor | None) -> None:
+        super().__init__(replace(release.node, awaited_on_linked_nodes=()), now, evictor=evictor)
         self._this = release
 
     def advance(self) -> Plan:
@@ -137,6 +187,10 @@ class _ReleaseMachine(NodeStateMachine):
             return cleanup
         if self._record.failed_in_state:
             return self._give_up(failure_cause(node))
+        if node.state == UpgradeState.FAILED and (cause := self._drain_failure()):
+            return self._give_up(cause.with_prefix("it was not drained in time:"))
+        if release.replaces_driver and (wait := release.wait_for_first_node):
+            return self._wait(wait)
         if node.state == UpgradeState.CORDON:
             return self._choose_pods_to_restart()
         if self._is_replacing:
@@ -151,6 +205,13 @@ class _ReleaseMachine(NodeStateMachine):
             return plan
         fault = _fatal_fault(release.faults) or release.missed_host_driver
         return self._give_up(fault) if fault else self._return_to_service()
+
+    def _drain_failure(self) -> Condition | None:
+        drain = self._evictor.restrict(self._node, plan_drain(self._node))
+        if drain.blockers or not drain.stopping:
+            return next(iter(drain.blockers), None)
+        names = truncate_list(pod_names(drain.stopping))
+        return Condition.stalled(Reason.POD_TERMINATING, "", f"{names} does not stop.")
 
     def _choose_pods_to_restart(self) -> Plan:
         """The validator's result is from before the repair, and so is a plugin's mark on a GPU."""
@@ -203,7 +264,7 @@ class _ReleaseMachine(NodeStateMachine):
 
 
 def _started(node: NodeUpgradeState, now: datetime) -> NodeUpgradeState:
-    """A drain for maintenance, or a playbook's failed work, ends with this."""
+    """A quarantine's drain, or a playbook's failed work, ends with this."""
     idle = replace(
         node, manifest=update_quarantine(set_aside(node.manifest), is_being_released=True, release_failure="")
     )
@@ -228,9 +289,14 @@ def _hold_on(node: NodeUpgradeState, gate: Gate) -> Condition | None:
     if hold := gate.blocker or holds.by_state:
         return hold
     if node.jobs or not rollout.with_spec(approved_plan=None).covers(node):
-        limits = (holds.job_limits.reached_limit(job, node.pod_lister.jobs) for job in node.jobs)
-        return holds.apart_from_jobs(node) or next(filter(None, limits), None)
+        return holds.apart_from_jobs(node) or holds.job_limits.hold_on_node(node)
     return None
+
+
+def _under_maintenance(node: NodeUpgradeState) -> Condition:
+    holder = f" by {node.record.holder}" if node.record.holder else ""
+    remediation = "Once that is done, set it to serving with gpu_node, and release it again."
+    return Condition.stalled(Reason.UNDER_MAINTENANCE, "", f"it is drained for maintenance{holder}.", remediation)
 
 
 def _is_untouched_host(node: NodeUpgradeState) -> bool:

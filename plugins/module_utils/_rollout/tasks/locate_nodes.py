@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._common.context import TaskContext
 from ..._common.data import Json
@@ -36,33 +36,62 @@ class LocateResult(TaskResult):
 
 def run_locate_nodes(params: Mapping[str, Any], context: TaskContext) -> LocateResult:
     known = [Location.model_validate(location) for location in params["locations"]]
-    by_name = {location.name: location for location in known}
-    if params["purpose"] == "rollout":
-        hosts = [by_name[name] for name in params["names"] if name in by_name]
-    else:
-        by_name = {location.node_name: location for location in known} | by_name
-        hosts = [by_name.get(name) or Location(name=name, schedulers=[params["scheduler"]]) for name in params["names"]]
-    reporters = [location for location in known if location.slurm]
-    in_slurm = {host.name: find_in_slurm(host, reporters) for host in hosts}
-    asked = [host for host in hosts if needs_cluster(host, in_slurm[host.name])]
-    if params["purpose"] == "rollout":
-        # A rollout takes a host that has answered without a kubelet for one outside Kubernetes.
-        asked = [host for host in asked if "kubernetes" in host.schedulers or not host.hostname]
-    nodes, error = _read_nodes(params, context) if asked else ({}, None)
-    in_cluster = {host.name: find_in_cluster(host, nodes) for host in asked}
-    places = {host.name: list(filter(None, [in_cluster.get(host.name), in_slurm[host.name]])) for host in hosts}
-    if params["purpose"] == "rollout":
-        return _for_rollout(hosts, places)
+    locate = _find_quarantined_hosts if params["purpose"] == "rollout" else _find_named_nodes
+    return locate(known, params, context)
 
+
+def _find_quarantined_hosts(known: Sequence[Location], params: Mapping[str, Any], context: TaskContext) -> LocateResult:
+    """Tell a rollout which of its hosts are quarantined."""
+    by_name = {location.name: location for location in known}
+    hosts = [by_name[name] for name in params["names"] if name in by_name]
+    # A rollout takes a host that has answered without a kubelet for one outside Kubernetes.
+    outside = {host.name for host in hosts if host.hostname and "kubernetes" not in host.schedulers}
+    return _for_rollout(hosts, _search(hosts, known, params, context, outside).places)
+
+
+def _find_named_nodes(known: Sequence[Location], params: Mapping[str, Any], context: TaskContext) -> LocateResult:
+    """Tell the quarantine playbook which scheduler has each node, and whom to ask about the rest."""
+    by_name = {location.node_name: location for location in known} | {location.name: location for location in known}
+    hosts = [
+        by_name.get(name)
+        or Location(name=name, schedulers=[params["scheduler"]], is_in_inventory=name in params["inventory"])
+        for name in params["names"]
+    ]
+    places, node_names, error = _search(hosts, known, params, context)
     lost = [host for host in hosts if not places[host.name] or _lacks_its_node(host, places[host.name])]
     if lost and (params["is_final"] or not all(host.may_be_in("slurm") for host in lost)):
-        raise _unknown_nodes(lost, [*nodes, *params["inventory"]], error)
-    result = _for_quarantine(hosts, places, reporters, is_release=params["purpose"] == "released")
+        raise _unknown_nodes(lost, [*node_names, *params["inventory"]], error)
+    reporters, is_release = [location for location in known if location.slurm], params["purpose"] == "released"
+    result = _for_quarantine(hosts, places, reporters, is_release=is_release)
     # A host that was down has not heard of the rollouts that it has missed.
-    released = [host for host in hosts if host.slurm and params["purpose"] == "released"]
+    released = [host for host in hosts if host.slurm and is_release]
     has_peer = any(reporter not in hosts for reporter in reporters)
     result.ask_peers_about = [name for host in lost + ([] if has_peer else released) for name in host.node_names]
     return result
+
+
+class _SearchResult(NamedTuple):
+    # These are the nodes that each host is, by its name.
+    places: dict[str, list[Placement]]
+    # These are all nodes of Kubernetes, or the reason why it could not be asked.
+    node_names: list[str]
+    error: FleetError | None
+
+
+def _search(
+    hosts: Sequence[Location],
+    known: Sequence[Location],
+    params: Mapping[str, Any],
+    context: TaskContext,
+    outside_cluster: Collection[str] = (),
+) -> _SearchResult:
+    reporters = [location for location in known if location.slurm]
+    in_slurm = {host.name: find_in_slurm(host, reporters) for host in hosts}
+    asked = [host for host in hosts if needs_cluster(host, in_slurm[host.name]) and host.name not in outside_cluster]
+    nodes, error = _read_nodes(params, context) if asked else ({}, None)
+    in_cluster = {host.name: find_in_cluster(host, nodes) for host in asked}
+    places = {host.name: list(filter(None, [in_cluster.get(host.name), in_slurm[host.name]])) for host in hosts}
+    return _SearchResult(places, list(nodes), error)
 
 
 def _read_nodes(params: Mapping[str, Any], context: TaskContext) -> tuple[dict[str, Node], FleetError | None]:

@@ -37,7 +37,7 @@ from ..neighbours import maintenance_notices
 from ..node_state import NodeUpgradeState
 from ..quarantine.host_driver import missed_host_driver
 from ..quarantine.isolation import plan_isolation, preview_drain
-from ..quarantine.release import Release, plan_release
+from ..quarantine.release import Release, plan_releases
 from ..record import is_in_progress
 from ..started_nodes import withdraw_needless_notices
 from .result import UpgradeResult
@@ -152,7 +152,7 @@ class _Run:
         for node in nodes:
             plan += plan_isolation(node, state.rollouts.gates.get(node.pool), now, drains=drains)
         # The rollout learns at once that the node has left it, and whether its failure is accepted.
-        plan += state.rollouts.store(now)
+        plan += replace(state.rollouts, cleanup=()).store(now)
         halts = (state.rollouts.gates[pool] for pool in {node.pool for node in nodes} & state.rollouts.gates.keys())
         plan.warnings += [
             f"The upgrade stays halted: {gate.blocker}" for gate in halts if gate.progress.halting_failures
@@ -166,14 +166,13 @@ class _Run:
         self._nodes = _find_nodes(snapshot, self._options.names, found)
         nodes = [by_name[name] for name in self._options.names]
         faults = GpuFaultReader(snapshot, state.fleet.scope.namespace, now)
-        plan = state.rollouts.store(now) if any(node.is_quarantined and node.is_advancing for node in nodes) else Plan()
+        releases = [self._release_of(node, state, faults) for node in nodes if node.quarantine]
+        self._attempted |= {
+            release.node.name for release in releases if release.is_under_way and not release.has_failed
+        }
+        plan = plan_releases(releases, state.rollouts, now, check_mode=self._context.check_mode)
         for node in nodes:
-            if node.quarantine:
-                release = self._release_of(node, state, faults)
-                if release.is_under_way and not node.record.failed_in_state:
-                    self._attempted.add(node.name)
-                plan += plan_release(release, now, check_mode=self._context.check_mode)
-            elif node.manifest.is_cordoned and not node.is_in_progress:
+            if node.manifest.is_cordoned and not (node.quarantine or node.is_in_progress):
                 plan.warnings.append(
                     f"{node.name} stays cordoned, because somebody else had cordoned it or has a claim on it. When "
                     "they are done, uncordon it."

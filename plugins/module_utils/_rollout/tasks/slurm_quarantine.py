@@ -77,14 +77,17 @@ def release_in_slurm(ask: Ask, release: SlurmRelease, *, check_mode: bool) -> Sl
         cause = _make_room_for_checks(ask, release, node, result, check_mode=check_mode)
     if not (cause or check_mode):
         cause = next(filter(None, (_run_check(ask, check) for check in release.checks)), None)
+    checked = report["nodes"][release.node]["quarantine"]
+    if not cause and ask({"nodes": [release.node], "release": checked}).get("has_newer_quarantine"):
+        message = "somebody has quarantined it again during its checks."
+        cause = Condition.stalled(Reason.QUARANTINED, "", message, "Repair it, and release it again.")
     if cause:
         failure = cause.with_prefix("it stays quarantined:").on_node(release.node)
         result.msg, result.conditions = str(failure), [failure]
         return result
-    ask({"nodes": [release.node], "release": True})
     result.changed = True
     result.summary.append(f"{release.node} {'would be' if check_mode else 'is'} released in Slurm")
-    if earlier := report["nodes"][release.node]["quarantine"]["earlier_reason"]:
+    if earlier := checked["earlier_reason"]:
         result.warnings.append(f"{release.node} stays drained, as somebody else had drained it: {earlier}")
     return result
 
