@@ -56,7 +56,7 @@ class ActionModule(HostAction):
     def _first_report(self, name: str, options: Json) -> Json:
         scheduler, enrolment = _chosen_scheduler(options), options.get("enrol")
         quarantine = this_run.load("quarantine").get(name, {}) if enrolment else {}
-        if quarantine.get("is_left_out"):
+        if quarantine.get("is_excluded_by_quarantine"):
             this_run.save("host", name, left_out(name, quarantine))
             return {"changed": False, "scheduler": quarantine["scheduler"]}
         allows_disruption = read_flag("hosts_allow_disruption", dig(enrolment, "allow_disruption"))

@@ -112,7 +112,7 @@ class PlaybookModel:
         for position, name in enumerate(limit or self.hosts):
             host, note = self.hosts[name], notes.get(name, {})
             report = self._report(host, {"inspect": True})
-            if note.get("is_left_out"):
+            if note.get("is_excluded_by_quarantine"):
                 known[name] = left_out(name, note)
             elif not report.get("unreachable"):
                 first = enrolled(name, position, report, {} if work["only_sets_state"] else _role_result(host, version))

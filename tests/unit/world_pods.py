@@ -16,7 +16,8 @@ from plugins.module_utils._k8s.views import view_of
 from plugins.module_utils._operands.base.placement import Placement
 from plugins.module_utils._rollout.jobs.notice import has_notice
 from plugins.module_utils._rollout.neighbours import passed_over
-from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState, WorkloadPod
+from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState
+from plugins.module_utils._rollout.workloads import WorkloadPod
 
 NO_OWNERS = Owners(EmptySnapshot())
 

@@ -158,7 +158,7 @@ def report_blocked_nodes(nodes: Iterable[NodeUpgradeState]) -> Plan:
     blocked: dict[Condition, list[str]] = defaultdict(list)
     skipped: dict[Condition, list[str]] = defaultdict(list)
     for node in nodes:
-        if node.incompatibility and not node.is_quarantined:
+        if node.incompatibility and not node.is_held_by_quarantine:
             groups = skipped if node.is_skipped and node.has_ready_driver else blocked
             groups[node.incompatibility].append(node.name)
     blockers = [condition.on_nodes(names) for condition, names in blocked.items()]
@@ -169,7 +169,7 @@ def report_blocked_nodes(nodes: Iterable[NodeUpgradeState]) -> Plan:
 
 def not_in_forecast(advice: Iterable[NodeAdvice], nodes: Iterable[NodeUpgradeState]) -> list[NodeAdvice]:
     """Return the advice without the nodes that an upgrade's plan advises on, so that a preview says it once."""
-    planned = {node.name for node in nodes if not (node.is_up_to_date or node.is_left_out)}
+    planned = {node.name for node in nodes if not (node.is_up_to_date or node.is_exempt_from_rollouts)}
     return [
         entry._replace(condition=entry.condition.on_nodes(others))
         for entry in advice

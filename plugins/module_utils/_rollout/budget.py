@@ -239,7 +239,7 @@ class DisruptionBudget:
     def _count(self, node: NodeUpgradeState) -> None:
         usage = self._pools[node.pool]
         usage.domains.add(_domain(node))
-        if node.is_quarantined:
+        if node.is_held_by_quarantine:
             usage.quarantined.setdefault(_domain(node), f"{node.name} (quarantined)")
         elif node.is_waiting:
             self._add_waiting(node, node.unit, str(node.state))

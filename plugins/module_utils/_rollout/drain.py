@@ -14,8 +14,9 @@ from .._k8s.kinds import NODE
 from .._k8s.selectors import Selector
 from .._k8s.views import Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
-from .node_state import EvictionAllowance, NodeUpgradeState, WorkloadPod
+from .node_state import NodeUpgradeState
 from .record import SKIP_DRAIN_LABEL, Purpose
+from .workloads import EvictionAllowance, WorkloadPod
 
 
 @dataclass
@@ -66,10 +67,10 @@ def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collec
     plan = DrainPlan()
     evictable: list[WorkloadPod] = []
     # A quarantine gets as many jobs off a sick node as it may. It has no use for a node without any GPU pod.
-    is_rescue = node.record.purpose == Purpose.QUARANTINE_DRAIN
+    is_quarantine_drain = node.record.purpose == Purpose.QUARANTINE_DRAIN
     for workload in node.pod_lister.gpu_pods(node.name):
         pod = workload.pod
-        if pod.qualified_name in finished or (is_rescue and pod.is_bound_to_node):
+        if pod.qualified_name in finished or (is_quarantine_drain and pod.is_bound_to_node):
             continue
         active_labels = [key for key in workload.deploy_labels if node.manifest.labels.get(key) == "true"]
         if pod.is_terminating or (workload.deploy_labels and not active_labels):
@@ -92,8 +93,8 @@ def plan_evictions(node: NodeUpgradeState, *, full_drain: bool, finished: Collec
         plan.to_evict += [workload.pod for workload in others]
         evictable += others
     plan.exceeded_budgets = _exceeded_budgets(node, evictable)
-    if is_rescue or not plan.denied_by_policy:
-        plan.evict_now = _next_evictions(evictable, is_blocked=bool(plan.denied_by_budget) and not is_rescue)
+    if is_quarantine_drain or not plan.denied_by_policy:
+        plan.evict_now = _next_evictions(evictable, is_blocked=bool(plan.denied_by_budget) and not is_quarantine_drain)
     # Jobs need DaemonSets, such as a DRA plugin, to stop cleanly, so those are paused last.
     if plan.to_evict or plan.blockers or any(not pod.is_bound_to_node for pod in plan.stopping):
         plan.labels_to_pause.clear()

@@ -31,7 +31,7 @@ def plan_due_nodes(
     """Mark the nodes that have yet to start, start those whose turn it is, and report on the others."""
     nodes, gates, plan = rollouts.nodes, rollouts.gates, Plan()
     outdated = [node for node in nodes if node.needs_upgrade and node.pool in gates and options.covers(node)]
-    outdated = [node for node in outdated if not node.is_quarantined]
+    outdated = [node for node in outdated if not node.is_held_by_quarantine]
     not_started = [node for node in outdated if not node.is_in_progress]
     in_scope = [node for node in not_started if gates[node.pool].rollout.covers(node)]
     if skipped := [node.name for node in in_scope if node.is_skipped]:

@@ -155,7 +155,7 @@ class FleetState:
     def metrics(self) -> list[tuple[Metric, int]]:
         """Call this before any slot is taken from the budget."""
         pools = [pool for pool in self.fleet.pools_by_name.values() if self.fleet.is_enabled(pool)]
-        nodes = [node for node in self.gpu_nodes if not node.is_quarantined]
+        nodes = [node for node in self.gpu_nodes if not node.is_held_by_quarantine]
         idle = [node for node in nodes if not node.is_in_progress]
         one_per_pool = {node.pool: node for node in self.gpu_nodes if node.expects_driver}
         return [

@@ -29,7 +29,7 @@ def plan_maintenance(
     # Maintenance takes this node alone, whatever else its jobs run on.
     node = replace(node, awaited_on_linked_nodes=())
     machine, unit = NodeStateMachine(node, now), Unit([node])
-    in_service = [] if node.is_quarantined else [node]
+    in_service = [] if node.is_held_by_quarantine else [node]
     if node.record.work and node.state != UpgradeState.FAILED:
         plan = Plan.of(host_work_condition(node, "it").on_node(node.name))
     elif node.is_in_progress and node.is_under_maintenance and not node.record.work:
@@ -46,7 +46,7 @@ def plan_maintenance(
     elif denial := protected_pod(node) or budget.admit(unit, in_service, for_maintenance=True)[1]:
         plan = Plan.of(denial.on_node(node.name))
         plan.unstartable_nodes += plan.conditions_with(Progress.STALLED)
-    elif node.is_quarantined:
+    elif node.is_held_by_quarantine:
         # It is out of service already, so it needs no slot.
         started = start_node(node, now, "", purpose=Purpose.MAINTENANCE.value, holder=holder)
         plan = Plan([patch_step(node.manifest, started, "taken for maintenance", log_progress=True)])

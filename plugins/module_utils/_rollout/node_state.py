@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -13,14 +13,14 @@ from .._api.driver import UpgradePolicy
 from .._common.data import Json, checksum
 from .._engine.conditions import Condition
 from .._fleet.gpu_inventory import GpuInventory
-from .._fleet.gpu_pods import GpuUse, pod_names
-from .._fleet.jobs.job import Job, Jobs
+from .._fleet.gpu_pods import pod_names
+from .._fleet.jobs.job import Job
 from .._fleet.node_labels import SKIP_LABEL
 from .._fleet.pod_conditions import NODE_NOT_READY, has_failed, has_failing_manager
 from .._fleet.quarantine import Quarantine, quarantine_of
 from .._k8s.objects import Manifest
 from .._k8s.selectors import Selector
-from .._k8s.views import DaemonSet, Node, Pod
+from .._k8s.views import Node, Pod
 from .._operands.base.placement import Placement, node_placement
 from .._operands.health_check import CheckPod
 from .record import (
@@ -34,60 +34,10 @@ from .record import (
     pending_taint,
     state_of,
 )
+from .workloads import PodLister
 
 # A validator may take this long. The GPU Operator has the same limit.
 VALIDATION_SECONDS = 600
-
-
-class EvictionAllowance(NamedTuple):
-    name: str
-    disruptions_allowed: int
-
-
-class WorkloadPod(NamedTuple):
-    """This is a user's pod, with what decides whether it can be evicted."""
-
-    pod: Pod
-    gpu_use: GpuUse
-    # This says why PodDisruptionBudgets forbid its eviction at the moment.
-    protection: Condition | None = None
-    # Its DaemonSet selects nodes by these labels, so pausing one stops the pod.
-    deploy_labels: tuple[str, ...] = ()
-    budget: EvictionAllowance | None = None
-    # This says why Karpenter's annotation protects it at the moment.
-    do_not_disrupt: Condition | None = None
-
-
-class PodLister(Protocol):
-    """Pods and taints are costly to read and needed for few nodes, so they are read on demand."""
-
-    @property
-    def jobs(self) -> Jobs: ...
-
-    @property
-    def quarantined_nodes(self) -> Set[str]:
-        """Return the names of the quarantined nodes of all pools."""
-
-    def expected_end(self, job: Job) -> datetime | None: ...
-
-    def notified_pods(self) -> Sequence[Pod]:
-        """Return the pods that have been told when they are evicted."""
-
-    def gpu_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
-
-    def workload_pods(self, node_name: str) -> Sequence[WorkloadPod]: ...
-
-    def validator_pods(self, node_name: str) -> Sequence[Pod]:
-        """Return the node's validators that are not terminating, from one list for all nodes."""
-
-    def paused_daemon_sets(self, node: Node) -> Sequence[DaemonSet]:
-        """Return the operands that NVIDIA's driver manager takes off the node while it replaces a driver."""
-
-    def passed_over(self, node_name: str) -> Condition | None:
-        """Return why the node is left to an autoscaler or to kured."""
-
-    def diagnose(self, pod: Pod) -> Condition:
-        """Return why one of our pods is not ready."""
 
 
 class NodeInspector(Protocol):
@@ -183,7 +133,7 @@ class NodeUpgradeState:
         return quarantine_of(self.manifest)
 
     @property
-    def is_quarantined(self) -> bool:
+    def is_held_by_quarantine(self) -> bool:
         """Return whether rollouts have to go round the node because of its quarantine."""
         return self.quarantine is not None
 
@@ -274,7 +224,7 @@ class NodeUpgradeState:
         if self.needs_upgrade:
             return True
         was_never_outdated = self.is_untouched and self.has_ready_driver
-        return self.is_upgrading and self.expects_driver and not (was_never_outdated or self.is_left_out)
+        return self.is_upgrading and self.expects_driver and not (was_never_outdated or self.is_exempt_from_rollouts)
 
     @property
     def is_up_to_date(self) -> bool:
@@ -374,14 +324,14 @@ class NodeUpgradeState:
         return self.manifest.labels.get(SKIP_LABEL) == "true"
 
     @property
-    def is_left_out(self) -> bool:
+    def is_exempt_from_rollouts(self) -> bool:
         """Return whether no rollout starts the node, or waits for it."""
-        return self.is_skipped or self.is_quarantined
+        return self.is_skipped or self.is_held_by_quarantine
 
     @property
     def has_left_rollout(self) -> bool:
         """Return whether a rollout that has started the node no longer counts on it."""
-        return self.is_quarantined or (bool(self.record.failed_in_state) and self.is_skipped)
+        return self.is_held_by_quarantine or (bool(self.record.failed_in_state) and self.is_skipped)
 
     @property
     def has_given_up_slot(self) -> bool:

@@ -81,7 +81,7 @@ def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: 
     plan += plan_due_nodes(rollouts, budget, options, to_close, now)
     plan.steps += restore_cordons(nodes, {step.key for step in plan.steps})
     plan.conditions += [
-        node.quarantine.condition.on_node(node.name) for node in nodes if node.quarantine and node.is_quarantined
+        node.quarantine.condition.on_node(node.name) for node in nodes if node.quarantine and node.is_held_by_quarantine
     ]
     _add_countdown(plan)
     return plan

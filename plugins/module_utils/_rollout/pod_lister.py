@@ -29,7 +29,7 @@ from .._operands.driver.manager import PAUSED_LABELS
 from .._operands.validator import VALIDATOR
 from .jobs.notice import has_notice
 from .neighbours import do_not_disrupt, passed_over
-from .node_state import EvictionAllowance, WorkloadPod
+from .workloads import EvictionAllowance, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
 _FEW_NODES = 20

@@ -147,5 +147,5 @@ def _unproven_canaries(nodes: Sequence[NodeUpgradeState], gates: Mapping[str, Ga
         node.name
         for node in nodes
         if node.name in canaries and (node.needs_upgrade or node.is_in_progress)
-        if not (node.is_left_out or node.is_excused)
+        if not (node.is_exempt_from_rollouts or node.is_excused)
     ]

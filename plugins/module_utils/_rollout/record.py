@@ -256,7 +256,7 @@ def release_node(node: Node, state: UpgradeState | None) -> Node:
     return keep_quarantined(resume_operands(node).with_metadata(labels=labels, annotations=annotations))
 
 
-def set_aside(node: Node) -> Node:
+def end_work_in_quarantine(node: Node) -> Node:
     """End the work on a quarantined node. Its release will expect the GPUs that it had before that work."""
     record, quarantine = UpgradeRecord.of(node), quarantine_of(node) or Quarantine()
     # Maintenance may have changed its MIG layout.

@@ -65,7 +65,7 @@ def nodes_to_roll_back(state: FleetState) -> list[NodeUpgradeState]:
         nodes += [
             node
             for node in with_target
-            if not node.is_quarantined
+            if not node.is_held_by_quarantine
             if node.halts_its_pool or (since and node.has_driver_since(since) and not node.is_skipped)
         ]
     return nodes

@@ -41,7 +41,7 @@ def advance_node(
     )
     machine = options.machine(node, now, orders, evictor)
     has_failed_to_return = node.record.purpose == Purpose.RETURN_TO_SERVICE and node.record.failed_in_state
-    is_due = node.needs_upgrade and options.covers(node) and not node.is_quarantined
+    is_due = node.needs_upgrade and options.covers(node) and not node.is_held_by_quarantine
     if has_failed_to_return and is_due and not gate.hold_on(node):
         plan = machine.enter(UpgradeState.EVICT, "its driver is to be replaced", purpose=Purpose.UPGRADE.value)
     else:

@@ -34,6 +34,7 @@ from .record import (
     UpgradeState,
     cordon,
     disable_driver_manager_drain,
+    end_work_in_quarantine,
     enter_state,
     keep_drained,
     pause_operands,
@@ -41,7 +42,6 @@ from .record import (
     record_evictions,
     release_node,
     resume_operands,
-    set_aside,
     with_pending_taint,
     without_our_pause,
 )
@@ -104,7 +104,7 @@ class NodeStateMachine(Stage):
 
     def advance(self) -> Plan:
         node, record = self._node, self._record
-        if node.is_quarantined and not node.is_under_maintenance:
+        if node.is_held_by_quarantine and not node.is_under_maintenance:
             return self._leave_to_quarantine()
         if not record.since:
             return self.enter(node.state or UpgradeState.CORDON, "its upgrade is resumed")
@@ -142,7 +142,7 @@ class NodeStateMachine(Stage):
         node = self._node
         if self._is_replacing and not (node.incompatibility or node.pod_lister.gpu_pods(node.name)):
             return self._replace_driver()
-        return self._health.remove_pods() or self._patch(set_aside(self._manifest), "left in quarantine")
+        return self._health.remove_pods() or self._patch(end_work_in_quarantine(self._manifest), "left in quarantine")
 
     def _check_preconditions(self) -> Plan | None:
         """Do not drain a node for a driver that could not start there, or that has failed elsewhere."""

@@ -28,7 +28,7 @@ def mark_nodes(
         manifest, state, taint = node.manifest, node.state, None
         if node.name in ours:
             state = UpgradeState.REQUIRED
-        elif state == UpgradeState.REQUIRED and (node.incompatibility or node.is_quarantined):
+        elif state == UpgradeState.REQUIRED and (node.incompatibility or node.is_held_by_quarantine):
             state = None
         elif state == UpgradeState.REQUIRED and not node.needs_upgrade:
             state = UpgradeState.DONE
@@ -56,7 +56,7 @@ def reopens_node(step: Step) -> bool:
 def _describe(node: NodeUpgradeState, state: UpgradeState | None, taint: Taint | None) -> str:
     if taint and taint != _STEER:
         return "closed to new pods, since it goes next and its job has to stop"
-    if node.is_quarantined:
+    if node.is_held_by_quarantine:
         return "upgrades go round it, since it is quarantined"
     if state != node.state:
         return "it needs a driver upgrade" if state == UpgradeState.REQUIRED else "it needs no upgrade any more"

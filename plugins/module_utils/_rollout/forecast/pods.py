@@ -9,7 +9,7 @@ from datetime import datetime
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.jobs.job import Job, Jobs
 from ..._k8s.views import DaemonSet, Node, Pod
-from ..node_state import PodLister, WorkloadPod
+from ..workloads import PodLister, WorkloadPod
 
 
 class PodChanges:

@@ -67,7 +67,7 @@ def forecast_upgrade(
 
 
 def _advise(fleet: Fleet, nodes: Sequence[NodeUpgradeState]) -> list[NodeAdvice]:
-    affected = [node for node in nodes if not (node.is_up_to_date or node.is_left_out)]
+    affected = [node for node in nodes if not (node.is_up_to_date or node.is_exempt_from_rollouts)]
     manifests, pools = [node.manifest for node in affected], {node.pool for node in affected}
     return Advisor(fleet).advise(manifests, running_versions(affected), pools)
 
@@ -130,7 +130,7 @@ def plan_of_rollouts(
     node_rows = _node_rows(affected, timeline, is_rollback=bool(reverted))
     job_rows = _job_rows(affected, rollouts, timeline, owners, now, is_rollback=bool(reverted))
     notes += _note_long_first_waves(rollouts, timeline)
-    if quarantined := sorted(node.name for node in rollouts.nodes if node.is_quarantined):
+    if quarantined := sorted(node.name for node in rollouts.nodes if node.is_held_by_quarantine):
         notes.append(f"Left out, because of a quarantine: {truncate_list(quarantined, MAX_LISTED)}.")
     ends = [row["end"] for row in node_rows if row["end"]]
     pools = sorted({node.pool for node in affected})
@@ -169,7 +169,7 @@ def _note_long_first_waves(rollouts: AdvancedRollouts, timeline: Timeline) -> li
 
 def _is_affected(node: NodeUpgradeState, rollouts: AdvancedRollouts) -> bool:
     gate = rollouts.gates.get(node.pool)
-    if gate is None or node.is_left_out:
+    if gate is None or node.is_exempt_from_rollouts:
         return False
     if node.is_upgrading:
         return node.needs_rollout

@@ -129,9 +129,13 @@ class Simulation:
         due = []
         for node in rollouts.nodes:
             is_unavailable = node.is_in_progress or node.manifest.is_cordoned or node.manifest.is_not_ready
-            if is_unavailable or node.is_quarantined or node.name in named:
+            if is_unavailable or node.is_held_by_quarantine or node.name in named:
                 self._show(node)
-            if node.pool in rollouts.gates and node.needs_upgrade and not (node.is_in_progress or node.is_left_out):
+            if (
+                node.pool in rollouts.gates
+                and node.needs_upgrade
+                and not (node.is_in_progress or node.is_exempt_from_rollouts)
+            ):
                 if obstacle := _lasting_obstacle(node, rollouts.gates[node.pool]):
                     self._timeline.obstacles.append(obstacle.on_node(node.name))
                 else:
@@ -167,7 +171,7 @@ class Simulation:
         self._visible[node.name] = replace(
             node, policy=policy, expects_validator=False, startup_timeout=0, inspector=None, awaited_on_linked_nodes=()
         )
-        if node.is_advancing and not node.is_quarantined:
+        if node.is_advancing and not node.is_held_by_quarantine:
             self._note_start(node)
             if not (node.needs_upgrade or node.record.failed_in_state):
                 self._start_action(node.name)
@@ -201,7 +205,7 @@ class Simulation:
 
     def _apply_to_node(self, before: NodeUpgradeState, written: Node) -> None:
         node = self._visible[before.name] = replace(before, manifest=written)
-        if node.is_quarantined:
+        if node.is_held_by_quarantine:
             return
         if node.is_in_progress:
             self._note_start(node)

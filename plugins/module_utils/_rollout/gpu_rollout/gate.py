@@ -26,7 +26,7 @@ class Gate:
         self.progress = progress
         self.rollout = progress.rollout
         self._now = now
-        self._left_out = {node.name for node in nodes if node.is_left_out}
+        self._left_out = {node.name for node in nodes if node.is_exempt_from_rollouts}
         # No node of the pool starts, or loses a job, while this is set.
         self.blocker = self.rollout.problem or self._failure_blocker(nodes)
 
@@ -35,7 +35,7 @@ class Gate:
 
     def may_go_next(self, node: NodeUpgradeState) -> bool:
         """Return whether only its turn keeps a node from starting, whichever run is asked."""
-        if node.is_in_progress or node.is_left_out or not node.needs_upgrade:
+        if node.is_in_progress or node.is_exempt_from_rollouts or not node.needs_upgrade:
             return False
         return not (self.blocker or self.hold_on(node) or node.start_blocker or protected_pod(node))
 
@@ -44,7 +44,7 @@ class Gate:
         rollout, holds = self.rollout, self.progress.holds
         has_begun = rollout.status.started_at or not (holds.by_state or holds.by_schedule)
         is_going_on = has_begun and rollout.spec.state != "aborted" and not rollout.is_halted
-        return bool(is_going_on and node.needs_upgrade and not node.is_left_out and rollout.covers(node))
+        return bool(is_going_on and node.needs_upgrade and not node.is_exempt_from_rollouts and rollout.covers(node))
 
     def start_wait(self, unit: Unit, budget: DisruptionBudget) -> Condition | None:
         """Return why the unit has to wait for others."""

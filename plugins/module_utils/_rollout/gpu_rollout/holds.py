@@ -52,7 +52,7 @@ class Holds:
     @cached_property
     def due_nodes(self) -> list[NodeUpgradeState]:
         """Return the outdated nodes that have started, or that only a job could hold."""
-        outdated = (node for node in self._nodes if node.needs_upgrade and not node.is_left_out)
+        outdated = (node for node in self._nodes if node.needs_upgrade and not node.is_exempt_from_rollouts)
         return [node for node in outdated if node.is_upgrading or not self.apart_from_jobs(node)]
 
     @cached_property
@@ -65,7 +65,11 @@ class Holds:
         hold = self.by_state or self.by_schedule
         if not (hold and any(node.is_upgrading and node.is_untouched for node in self.due_nodes)):
             return {}
-        outdated = [node for node in self._nodes if node.needs_upgrade and node.is_untouched and not node.is_left_out]
+        outdated = [
+            node
+            for node in self._nodes
+            if node.needs_upgrade and node.is_untouched and not node.is_exempt_from_rollouts
+        ]
         groups = sharing_jobs([node for node in outdated if node.is_upgrading or self._rollout.covers(node)])
         parted = (group for group in groups if not all(node.is_in_progress for node in group))
         return {node.name: hold for group in parted for node in group if node.is_upgrading}

@@ -124,7 +124,7 @@ def _track_started_nodes(
 
 
 def _due_nodes(nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
-    return [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_left_out)]
+    return [node for node in nodes if node.needs_upgrade and not (node.is_upgrading or node.is_exempt_from_rollouts)]
 
 
 def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:
@@ -184,8 +184,8 @@ def _describe(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]) -> t
         return "Complete", _describe_rest(progress)
     if soak_ends_at := progress.waves.soak_ends_at:
         return "Soaking", f"The next wave starts at {timestamp(soak_ends_at)}."
-    if obstacle := rollout.problem or progress.holds.by_schedule or progress.waves.wait_before([]):
-        return "Pending", _as_sentence(obstacle.message)
+    if hold := rollout.problem or progress.holds.by_schedule or progress.waves.wait_before([]):
+        return "Pending", _as_sentence(hold.message)
     return "Progressing" if status.started_at else "Pending", _describe_queue(progress, nodes)
 
 
@@ -193,13 +193,13 @@ def _describe_queue(progress: RolloutProgress, nodes: Sequence[NodeUpgradeState]
     """Say why no node is under way, if autoUpgrade is off, or jobs or other tools hold all the nodes that are left."""
     if not (progress.policy.auto_upgrade or progress.holds.by_job):
         return "autoUpgrade is off, so only the upgrade playbook starts nodes."
-    obstacles: list[tuple[NodeUpgradeState, Condition]] = []
+    holds: list[tuple[NodeUpgradeState, Condition]] = []
     for node in filter(progress.rollout.covers, _due_nodes(nodes)):
-        obstacle = progress.holds.of(node) or protected_pod(node)
-        if obstacle is None:
+        hold = progress.holds.of(node) or protected_pod(node)
+        if hold is None:
             return ""
-        obstacles.append((node, obstacle))
-    return " ".join(sorted(condition.headline for condition in group_by_condition(obstacles))[:3])
+        holds.append((node, hold))
+    return " ".join(sorted(condition.headline for condition in group_by_condition(holds))[:3])
 
 
 def _describe_rest(progress: RolloutProgress) -> str:

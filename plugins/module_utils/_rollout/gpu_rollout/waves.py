@@ -22,7 +22,9 @@ class Waves:
         spec, status = rollout.spec, rollout.status
         self._rollout = rollout
         self._soak = parse_duration(policy.soak)
-        canaries = [all_nodes[name] for name in spec.canary if name in all_nodes and not all_nodes[name].is_left_out]
+        canaries = [
+            all_nodes[name] for name in spec.canary if name in all_nodes and not all_nodes[name].is_exempt_from_rollouts
+        ]
         own_canaries = sum(node.pool == spec.pool for node in canaries)
         self._awaited_canaries: list[NodeUpgradeState] = []
         if not (own_canaries or status.canaries_passed):

@@ -14,7 +14,7 @@ from ..._fleet.jobs.job import Job, Jobs
 from ..._fleet.jobs.keys import JobKey
 from ..._k8s.kinds import POD
 from ..._k8s.views import DaemonSet, Node, Pod, manifest
-from ..node_state import PodLister, WorkloadPod
+from ..workloads import PodLister, WorkloadPod
 from .reports import Host, SlurmJob
 
 # Each pod of a Slurm job has this label, which waitForCompletion selects. Its value counts the GPUs.

@@ -50,9 +50,9 @@ class HostStateMachine(NodeStateMachine):
 
     def advance(self) -> Plan:
         node = self._state
-        if node.is_quarantined and node.is_upgrading and not node.progress.stays_drained:
+        if node.is_held_by_quarantine and node.is_upgrading and not node.progress.stays_drained:
             return self._leave_to_quarantine()
-        if node.is_quarantined and node.is_upgrading:
+        if node.is_held_by_quarantine and node.is_upgrading:
             return self._release(UpgradeState.REQUIRED, "left in quarantine")
         if node.host is None or not node.is_upgrading:
             busy = host_work_condition(node, "it")

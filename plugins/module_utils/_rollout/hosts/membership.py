@@ -52,7 +52,7 @@ def done_in_finished_pools(fleet: HostFleet, request: RolloutRequest) -> set[str
 def note_failures_to_retry(memory: RunMemory, rollouts: Sequence[Rollout], nodes: Sequence[HostState]) -> None:
     """Somebody who runs the playbook again has fixed the cause. A fault that came later needs to be accepted."""
     paused = {rollout.spec.pool for rollout in rollouts if rollout.spec.state == "paused"}
-    in_run = {node.name for node in nodes if node.host and not node.is_left_out and node.pool not in paused}
+    in_run = {node.name for node in nodes if node.host and not node.is_exempt_from_rollouts and node.pool not in paused}
     # Another failure of a quarantined host would not count, so its earlier one has to stay.
     answerable = in_run - {node.name for node in nodes if node.quarantine}
     failures = (failure for rollout in rollouts for failure in rollout.status.failures)
@@ -105,11 +105,11 @@ def with_hosts(rollout: Rollout, nodes: Sequence[HostState]) -> Rollout:
     listed = set(status.due_hosts)
     for node in nodes:
         is_unfinished = not node.is_work_complete if node.is_upgrading and not node.is_untouched else node.is_due
-        is_unfinished = is_unfinished and not node.is_quarantined
+        is_unfinished = is_unfinished and not node.is_held_by_quarantine
         if is_unfinished:
             due.add(node.name)
             done.discard(node.name)
-        elif node.is_work_complete and not (node.host and node.host.is_repaired):
+        elif node.is_work_complete and not (node.host and node.host.is_under_repair):
             # A host under repair was sick before the work, which would be blamed for that if it were listed.
             done.add(node.name)
         if is_unfinished and node.name not in listed and node.host_problem and not node.work.is_driver:

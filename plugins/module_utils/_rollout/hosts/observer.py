@@ -118,8 +118,8 @@ class HostFleet:
             if host and not self.work.only_sets_state:
                 is_new = _needs_driver(host) if self.work.is_driver else bool(steps) and node.name not in done
                 is_due = (is_new or is_left_by_format_1(node, host, self.work)) and node.name not in memory.finished
-            is_left_out = _is_left_out(node, host)
-            is_due = is_due and not is_left_out
+            is_held = _is_held_by_quarantine(node, host)
+            is_due = is_due and not is_held
             has_had_work = not is_due and (node.name in done or node.name in memory.finished)
             state = HostState.of(
                 node,
@@ -130,14 +130,14 @@ class HostFleet:
                 target=target.driver.checksum if target else "",
                 steps=steps,
                 is_due=is_due,
-                is_done=has_had_work and not is_left_out,
-                is_done_but_quarantined=has_had_work and is_left_out,
+                is_done=has_had_work and not is_held,
+                is_done_but_quarantined=has_had_work and is_held,
                 is_due_elsewhere=node.needs_upgrade or node.name in elsewhere,
                 position=host.position if host else 0,
                 may_roll_back=bool(rollout and rollout.spec.rollback),
                 is_run_ending=bool(memory.failure),
                 pending_order=self._store.pending_order(node.name) if node.name in self._store.hosts else None,
-                host_problem=self._host_problem(host) if host and not (is_left_out or node.name in unwatched) else None,
+                host_problem=self._host_problem(host) if host and not (is_held or node.name in unwatched) else None,
                 inspector=node.inspector if is_gpu_node(node.manifest) else None,
                 daemonset_outdated=None,
                 incompatibility=None,
@@ -172,7 +172,7 @@ class HostFleet:
 
     def _find_targets(self, secrets: Set[str]) -> dict[str, HostTarget]:
         hosts_by_pool, policies = defaultdict(list), {}
-        taking_part = {name for name, host in self._hosts.items() if not host.is_left_out}
+        taking_part = {name for name, host in self._hosts.items() if not host.is_excluded_by_quarantine}
         for node in (node for node in self._nodes if node.name in taking_part):
             hosts_by_pool[node.pool].append(self._hosts[node.name])
             policies[node.pool] = policy_in_cluster(node.policy, self._serial)
@@ -227,10 +227,12 @@ def has_mig_manager(node: NodeUpgradeState) -> bool:
     return any(daemon_set.operand == MIG_MANAGER for daemon_set in node.pod_lister.paused_daemon_sets(node.manifest))
 
 
-def _is_left_out(node: NodeUpgradeState, host: Host | None) -> bool:
+def _is_held_by_quarantine(node: NodeUpgradeState, host: Host | None) -> bool:
     if host is None:
-        return node.is_quarantined
-    return host.is_left_out or (not host.is_repaired and bool(node.quarantine or host.slurm_quarantine))
+        return node.is_held_by_quarantine
+    return host.is_excluded_by_quarantine or (
+        not host.is_under_repair and bool(node.quarantine or host.slurm_quarantine)
+    )
 
 
 def _needs_driver(host: Host) -> bool:

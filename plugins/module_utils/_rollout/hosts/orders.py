@@ -143,4 +143,4 @@ def _is_unsettled(node: HostState) -> bool:
 
 def _has_stale_marker(node: HostState, host: Host) -> bool:
     is_settled = not (node.is_due or node.is_upgrading or node.work.only_sets_state or host.unreachable_since)
-    return node.work.is_driver and is_settled and host.marker is not None and not node.is_quarantined
+    return node.work.is_driver and is_settled and host.marker is not None and not node.is_held_by_quarantine

@@ -122,9 +122,9 @@ class Host(BaseModel):
     refusals: list[str] = []
     is_controller: bool = False
     # It was quarantined when the run began, so the run does not contact it.
-    is_left_out: bool = False
+    is_excluded_by_quarantine: bool = False
     # The run was given only quarantined hosts, so it works on them. They stay quarantined.
-    is_repaired: bool = False
+    is_under_repair: bool = False
     # These two are from the start of the run.
     role_plan: RolePlan | None = None
     marker_at_start: Json | None = None

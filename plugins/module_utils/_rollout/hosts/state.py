@@ -54,8 +54,9 @@ class HostState(NodeUpgradeState):
         return (self.host and self.host.slurm_quarantine) or quarantine_of(self.manifest)
 
     @property
-    def is_quarantined(self) -> bool:
-        return self.quarantine is not None and not (self.host and self.host.is_repaired)
+    def is_held_by_quarantine(self) -> bool:
+        """A run that repairs a quarantined host works on it as on any other."""
+        return self.quarantine is not None and not (self.host and self.host.is_under_repair)
 
     @property
     def order_id(self) -> str:
@@ -94,7 +95,7 @@ class HostState(NodeUpgradeState):
     def begins_again(self) -> bool:
         """Return whether it has started, and its record is not for the attempt that this run makes."""
         has_work = self.host is not None and not self.work.only_sets_state
-        has_work = has_work and not self.is_quarantined
+        has_work = has_work and not self.is_held_by_quarantine
         return self.is_upgrading and has_work and (self.is_retried or self.progress.target != self.target)
 
     @property
@@ -107,13 +108,13 @@ class HostState(NodeUpgradeState):
 
     @cached_property
     def needs_upgrade(self) -> bool:
-        if not self.is_upgrading or self.is_untouched or self.is_quarantined:
+        if not self.is_upgrading or self.is_untouched or self.is_held_by_quarantine:
             return self.is_due
         return self.begins_again or bool(self.progress.steps and not self.record.failed_in_state)
 
     @property
     def needs_rollout(self) -> bool:
-        return self.needs_upgrade or (self.is_upgrading and not (self.is_untouched or self.is_quarantined))
+        return self.needs_upgrade or (self.is_upgrading and not (self.is_untouched or self.is_held_by_quarantine))
 
     @property
     def halts_its_pool(self) -> bool:
@@ -129,7 +130,7 @@ class HostState(NodeUpgradeState):
 
     def was_changed_before_quarantine(self, rollout_began: datetime) -> bool:
         is_in_mid_work = self.is_upgrading and not (self.is_untouched or self.has_failed_in_quarantine)
-        return self.is_done_but_quarantined or (self.is_quarantined and is_in_mid_work)
+        return self.is_done_but_quarantined or (self.is_held_by_quarantine and is_in_mid_work)
 
     @property
     def has_finished_upgrade(self) -> bool:

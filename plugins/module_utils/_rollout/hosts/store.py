@@ -163,7 +163,7 @@ def _bare_node(name: str) -> Node:
 def _node_of(host: Host) -> Node:
     stored = dig(host.progress, "node") or {}
     node = _bare_node(host.name).with_metadata(labels=stored.get("labels"), annotations=stored.get("annotations"))
-    if _is_given_up(node, host) or (host.slurm_quarantine and not host.is_repaired):
+    if _is_given_up(node, host) or (host.slurm_quarantine and not host.is_under_repair):
         node = _bare_node(host.name)
     is_cordoned = is_in_progress(node)
     if slurm := host.slurm_node:

@@ -13,7 +13,7 @@ from ..gpu_rollout.gate import Gate
 from ..node_state import NodeUpgradeState
 from ..pending import impact_of
 from ..planner import predicted_evictions
-from ..record import Purpose, set_aside
+from ..record import Purpose, end_work_in_quarantine
 from ..state_machine import NodeStateMachine, start_node
 
 _DRAIN = Purpose.QUARANTINE_DRAIN.value
@@ -26,7 +26,7 @@ def leave_rollout(node: NodeUpgradeState, gate: Gate | None, now: datetime) -> P
 
 
 def plan_isolation(node: NodeUpgradeState, gate: Gate | None, now: datetime, *, drains: bool) -> Plan:
-    if not node.is_quarantined:
+    if not node.is_held_by_quarantine:
         return Plan()
     if node.is_advancing:
         return leave_rollout(node, gate, now)
@@ -70,4 +70,4 @@ def _job_pods(node: NodeUpgradeState) -> list[Pod]:
 
 
 def _end_drain(node: NodeUpgradeState) -> Plan:
-    return Plan([patch_step(node.manifest, set_aside(node.manifest), "no job is left", log_progress=True)])
+    return Plan([patch_step(node.manifest, end_work_in_quarantine(node.manifest), "no job is left", log_progress=True)])

@@ -40,7 +40,9 @@ class Location(BaseModel):
         return not {scheduler, "auto"}.isdisjoint(self.schedulers)
 
 
-class Placement(NamedTuple):
+class SchedulerNode(NamedTuple):
+    """This is a host as one scheduler knows it."""
+
     scheduler: str
     node_name: str
     is_quarantined: bool
@@ -48,7 +50,7 @@ class Placement(NamedTuple):
     reporter: Location | None = None
 
 
-def find_in_slurm(host: Location, reporters: Sequence[Location]) -> Placement | None:
+def find_in_slurm(host: Location, reporters: Sequence[Location]) -> SchedulerNode | None:
     """A host that has answered speaks for itself. Of the others, the latest report counts."""
     if not host.may_be_in("slurm"):
         return None
@@ -58,15 +60,15 @@ def find_in_slurm(host: Location, reporters: Sequence[Location]) -> Placement | 
         if name := next(
             (name for name in ([host.slurm_name] if host.slurm else host.node_names) if name in nodes), None
         ):
-            return Placement("slurm", name, bool(nodes[name]["quarantine"]), reporter)
+            return SchedulerNode("slurm", name, bool(nodes[name]["quarantine"]), reporter)
     return None
 
 
-def needs_cluster(host: Location, in_slurm: Placement | None) -> bool:
+def needs_cluster(host: Location, in_slurm: SchedulerNode | None) -> bool:
     """A host on which no scheduler was found may still be a node of Kubernetes."""
     return "kubernetes" in host.schedulers or (host.may_be_in("kubernetes") and in_slurm is None)
 
 
-def find_in_cluster(host: Location, nodes: Mapping[str, Node]) -> Placement | None:
+def find_in_cluster(host: Location, nodes: Mapping[str, Node]) -> SchedulerNode | None:
     name = next((name for name in host.node_names if name in nodes), None)
-    return Placement("kubernetes", name, is_quarantined(nodes[name])) if name else None
+    return SchedulerNode("kubernetes", name, is_quarantined(nodes[name])) if name else None

@@ -31,10 +31,10 @@ from ..record import (
     BEFORE_RESTART,
     Purpose,
     UpgradeState,
+    end_work_in_quarantine,
     enter_state,
     is_with_quarantine_task,
     release_node,
-    set_aside,
 )
 from ..state_machine import NodeStateMachine, start_node
 from .isolation import drain_impact
@@ -86,7 +86,7 @@ class Release:
     def why_left_to_rollout(self) -> str:
         """Return why an outdated node has missed nothing yet, and returns to its rollout's queue as it is."""
         node, gate = self.node, self.gate
-        others = [other for other in self.nodes if other.pool == node.pool and not other.is_left_out]
+        others = [other for other in self.nodes if other.pool == node.pool and not other.is_exempt_from_rollouts]
         due = {other.name for other in others if other.needs_upgrade or other.is_upgrading}
         if node.is_skipped:
             return "it is labelled to be skipped."
@@ -117,7 +117,7 @@ class Release:
         return Condition.waiting(Reason.WAITING_FOR_FIRST_NODE, "", message, "If that is not running, run it again.")
 
     @property
-    def obstacle(self) -> Condition | None:
+    def refusal(self) -> Condition | None:
         """Return what no restart and no check can change."""
         if self.node.manifest.is_not_ready:
             return replace(NODE_NOT_READY, progress=Progress.STALLED)
@@ -163,7 +163,7 @@ def _plan_release(release: Release, evictor: RolloutEvictor | None, now: datetim
     if node.record.work and not (node.state == UpgradeState.FAILED or _is_untouched_host(node)):
         return _stays(node, host_work_condition(node, "it"))
     if check_mode:
-        return _stays(node, release.obstacle) if release.obstacle else _preview(release, now)
+        return _stays(node, release.refusal) if release.refusal else _preview(release, now)
     if release.is_under_way:
         return _ReleaseMachine(release, now, evictor if release.replaces_driver else None).advance()
     if node.is_advancing:
@@ -171,18 +171,18 @@ def _plan_release(release: Release, evictor: RolloutEvictor | None, now: datetim
     if release.was_attempted:
         message = node.quarantine.release_failure or "somebody has quarantined it again."
         return _stays(node, Condition.stalled(Reason.QUARANTINED, "", message, "Repair it, and release it again."))
-    if obstacle := release.obstacle:
-        return _stays(node, obstacle)
+    if refusal := release.refusal:
+        return _stays(node, refusal)
     return Plan([patch_step(node.manifest, _started(node, now).manifest, "its release begins", log_progress=True)])
 
 
 class _ReleaseMachine(NodeStateMachine):
     def __init__(self, release: Release, now: datetime, evictor: RolloutEvictor | None) -> None:
         super().__init__(replace(release.node, awaited_on_linked_nodes=()), now, evictor=evictor)
-        self._this = release
+        self._node_release = release
 
     def advance(self) -> Plan:
-        node, release = self._node, self._this
+        node, release = self._node, self._node_release
         if node.state != UpgradeState.VALIDATE and (cleanup := self._health.remove_pods()):
             return cleanup
         if self._record.failed_in_state:
@@ -217,13 +217,13 @@ class _ReleaseMachine(NodeStateMachine):
         """The validator's result is from before the repair, and so is a plugin's mark on a GPU."""
         node = self._node
         pods = list(node.validators)
-        is_marked = any(fault.source in _MARKS_UNTIL_RESTART for fault in self._this.faults)
+        is_marked = any(fault.source in _MARKS_UNTIL_RESTART for fault in self._node_release.faults)
         if is_marked or (node.inspector and find_gpu_fault(node, node.inspector.inventory(node))):
             pods += [pod for pod in node.operand_pods if pod.operand in _PLUGINS]
         state = UpgradeState.VALIDATE
-        if self._this.evicts:
+        if self._node_release.evicts:
             state = UpgradeState.WAIT_FOR_JOBS if node.awaited_pods else UpgradeState.EVICT
-        why = "it gets the driver that it has missed" if self._this.replaces_driver else "its health is checked"
+        why = "it gets the driver that it has missed" if self._node_release.replaces_driver else "its health is checked"
         plan = self.enter(state, why, pods_to_restart=[pod.uid for pod in pods])
         if is_marked and not node.policy.health_checks:
             plan.sticky_warnings.append(
@@ -248,7 +248,7 @@ class _ReleaseMachine(NodeStateMachine):
 
     def _give_up(self, cause: Condition) -> Plan:
         failure = one_line(cause.message, _MAX_FAILURE_LENGTH)
-        manifest = update_quarantine(set_aside(self._manifest), release_failure=failure)
+        manifest = update_quarantine(end_work_in_quarantine(self._manifest), release_failure=failure)
         return self._health.remove_pods() or self._patch(manifest, "it stays quarantined")
 
     def _return_to_service(self) -> Plan:
@@ -257,8 +257,8 @@ class _ReleaseMachine(NodeStateMachine):
         state = UpgradeState.DONE if self._record.pods_to_replace else None
         released = without_quarantine(release_node(self._manifest, state), keeps_cordon=is_claimed)
         plan = self._patch(released, "released" if released.is_cordoned else "released, and back in service")
-        if self._this.is_outdated:
-            why = self._this.why_left_to_rollout
+        if self._node_release.is_outdated:
+            why = self._node_release.why_left_to_rollout
             plan.sticky_warnings.append(f"{node.name} keeps its driver until an upgrade takes it: {why}")
         return plan
 
@@ -266,7 +266,8 @@ class _ReleaseMachine(NodeStateMachine):
 def _started(node: NodeUpgradeState, now: datetime) -> NodeUpgradeState:
     """A quarantine's drain, or a playbook's failed work, ends with this."""
     idle = replace(
-        node, manifest=update_quarantine(set_aside(node.manifest), is_being_released=True, release_failure="")
+        node,
+        manifest=update_quarantine(end_work_in_quarantine(node.manifest), is_being_released=True, release_failure=""),
     )
     started = start_node(idle, now, "", purpose=Purpose.RELEASE.value, **UNCHECKED)
     return replace(idle, manifest=enter_state(started, UpgradeState.CORDON, int(now.timestamp())))

@@ -18,7 +18,7 @@ from ..._k8s.connection import connect
 from ..._k8s.live_snapshot import LiveSnapshot
 from ..._k8s.options import ConnectionOptions
 from ..._k8s.views import Node
-from ..quarantine.locations import Location, Placement, find_in_cluster, find_in_slurm, needs_cluster
+from ..quarantine.locations import Location, SchedulerNode, find_in_cluster, find_in_slurm, needs_cluster
 
 
 @dataclass(kw_only=True)
@@ -72,7 +72,7 @@ def _find_named_nodes(known: Sequence[Location], params: Mapping[str, Any], cont
 
 class _SearchResult(NamedTuple):
     # These are the nodes that each host is, by its name.
-    places: dict[str, list[Placement]]
+    places: dict[str, list[SchedulerNode]]
     # These are all nodes of Kubernetes, or the reason why it could not be asked.
     node_names: list[str]
     error: FleetError | None
@@ -103,14 +103,14 @@ def _read_nodes(params: Mapping[str, Any], context: TaskContext) -> tuple[dict[s
         return {}, error
 
 
-def _for_rollout(hosts: Sequence[Location], places: Mapping[str, Sequence[Placement]]) -> LocateResult:
+def _for_rollout(hosts: Sequence[Location], places: Mapping[str, Sequence[SchedulerNode]]) -> LocateResult:
     """Whoever gives a playbook nothing but quarantined hosts wants to repair them."""
     quarantined = {name: place for name in places for place in places[name] if place.is_quarantined}
     if all(host.name in quarantined and host.is_reachable for host in hosts):
-        return LocateResult(notes={name: {"is_repaired": True} for name in quarantined})
+        return LocateResult(notes={name: {"is_under_repair": True} for name in quarantined})
     notes = {
         name: {
-            "is_left_out": True,
+            "is_excluded_by_quarantine": True,
             "scheduler": place.scheduler,
             "node_name": place.node_name,
             "slurm": place.reporter.slurm if place.reporter else None,
@@ -122,7 +122,7 @@ def _for_rollout(hosts: Sequence[Location], places: Mapping[str, Sequence[Placem
 
 def _for_quarantine(
     hosts: Sequence[Location],
-    places: Mapping[str, Sequence[Placement]],
+    places: Mapping[str, Sequence[SchedulerNode]],
     reporters: Sequence[Location],
     *,
     is_release: bool,
@@ -148,7 +148,7 @@ def _rollouts(host: Location, reporters: Sequence[Location]) -> list[Json]:
     return [rollout for other in reporters if (other.slurm or {})["cluster"] == cluster for rollout in other.rollouts]
 
 
-def _lacks_its_node(host: Location, places: Sequence[Placement]) -> bool:
+def _lacks_its_node(host: Location, places: Sequence[SchedulerNode]) -> bool:
     """A host that runs both a kubelet and slurmd has to be found in both."""
     return bool({"kubernetes", "slurm"}.intersection(host.schedulers) - {place.scheduler for place in places})
 

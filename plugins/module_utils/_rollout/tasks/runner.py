@@ -166,7 +166,7 @@ class UpgradeRunner:
             return []
         self._policy_kind = state.fleet.scope.owner.kind
         if request.asks_for_upgrade:
-            retried = failed_checks(node for node in state.gpu_nodes if not node.is_left_out)
+            retried = failed_checks(node for node in state.gpu_nodes if not node.is_exempt_from_rollouts)
             self._run_options = self._run_options._replace(retried_checks=retried)
         selector = Selector.parse(request.node_selector or "")
         if selector.requirements and not any(selector.selects(node.manifest.labels) for node in state.gpu_nodes):

@@ -72,7 +72,7 @@ def release_in_slurm(ask: Ask, release: SlurmRelease, *, check_mode: bool) -> Sl
     if node.quarantine is None:
         return SlurmResult(summary=[f"{release.node} needs no change"])
     result, quarantine = SlurmResult(), Quarantine(**node.quarantine.model_dump())
-    cause = _obstacle(release, node, quarantine, Inspection.model_validate(report["inspection"]))
+    cause = _refusal(release, node, quarantine, Inspection.model_validate(report["inspection"]))
     if not cause and release.checks and node.is_busy:
         cause = _make_room_for_checks(ask, release, node, result, check_mode=check_mode)
     if not (cause or check_mode):
@@ -92,7 +92,7 @@ def release_in_slurm(ask: Ask, release: SlurmRelease, *, check_mode: bool) -> Sl
     return result
 
 
-def _obstacle(release: SlurmRelease, node: SlurmNode, quarantine: Quarantine, host: Inspection) -> Condition | None:
+def _refusal(release: SlurmRelease, node: SlurmNode, quarantine: Quarantine, host: Inspection) -> Condition | None:
     if host.problems:
         return host.as_condition(host.problems[0])
     if host.gpus < node.configured_gpus:
