@@ -28,6 +28,8 @@ _MACHINE_FAULTS = (Reason.NODE_NOT_READY, Reason.GPU_FAULT, Reason.SOME_GPUS_UNA
 _NEVER_EXCUSED = (Reason.UPGRADE_IN_PROGRESS, Reason.UPGRADE_FAILED, Reason.UPGRADE_HALTED, Reason.UNDER_MAINTENANCE)
 # An earlier task may have replaced a pod just before this one began, and the API server's clock may differ from ours.
 _MARGIN = timedelta(minutes=2)
+# This is the only symptom of a node that is NotReady.
+_DEAD = [Reason.NODE_NOT_READY.value]
 
 
 class UnreadyAllowance:
@@ -48,27 +50,22 @@ class UnreadyAllowance:
             return
         self.baseline = self.baseline or self._take_baseline(snapshot, now)
         unready = _nodes_of(filter(_may_be_excused, plan.unready_conditions))
-        if not unready:
-            return
         total = sum(map(is_gpu_node, snapshot.nodes()))
         # A fleet in which no node serves is never ready.
-        allowed = min(resolve_int_or_percent(self._limit, total), total - 1)
-        if len(unready) > allowed:
-            # Most of them may only be starting or queued, so a diagnosis of the whole fleet would be wasted.
-            count = f"{len(unready)} of {pluralize(total, 'node')}"
-            self._why_not_excused = f"Not ready: {count}. max_unready allows {max(allowed, 0)}."
+        allowed = max(min(resolve_int_or_percent(self._limit, total), total - 1), 0)
+        # With more, the run goes on in any case, so a diagnosis of the whole fleet would be wasted.
+        causes = self._down_nodes(snapshot, now) if 0 < len(unready) <= allowed else _dead_nodes(snapshot)
+        taken = _nodes_of(condition for condition in plan.unready_conditions if condition.reason in _NEVER_EXCUSED)
+        down = {name: cause for name, cause in causes.items() if name in unready and name not in taken}
+        if len(down) > allowed:
+            self._why_not_excused = f"Down: {len(down)} of {pluralize(total, 'node')}. max_unready allows {allowed}."
             return
-        held_by_rollout = _nodes_of(
-            condition for condition in plan.unready_conditions if condition.reason in _NEVER_EXCUSED
-        )
-        down = {
-            name: cause
-            for name, cause in self._down_nodes(snapshot, now).items()
-            if name in unready and name not in held_by_rollout
-        }
         if suspects := self._suspects(down, snapshot, now):
             names = truncate_list(sorted(suspects))
             self._why_not_excused = f"max_unready does not cover {names}, because this run may be the cause."
+        elif len(unready) > allowed:
+            count = f"{len(unready)} of {pluralize(total, 'node')}"
+            self._why_not_excused = f"Unready or outdated: {count}. max_unready allows {allowed}."
         _excuse(plan, {name: cause for name, cause in down.items() if name not in suspects})
 
     def explain(self, failure: str) -> str:
@@ -77,15 +74,18 @@ class UnreadyAllowance:
 
     def _down_nodes(self, snapshot: Snapshot, now: datetime) -> dict[str, Condition]:
         diagnosed = self._diagnose(snapshot, now) if self._diagnose else {}
-        return {**diagnosed, **{node.name: NODE_NOT_READY for node in snapshot.nodes() if node.is_not_ready}}
+        return {**diagnosed, **_dead_nodes(snapshot)}
 
     def _suspects(self, down: Mapping[str, Condition], snapshot: Snapshot, now: datetime) -> set[str]:
         """Return the nodes with a new symptom, except those whose machine has failed while the run left it alone."""
+        before = self.baseline["symptoms"]
+        # A node that has been dead all along needs no look at its pods, which a long upgrade would repeat.
+        down = {name: cause for name, cause in down.items() if before.get(name) != _DEAD or cause != NODE_NOT_READY}
         pods = _operand_pods(snapshot, now) if down else {}
         began = datetime.fromisoformat(self.baseline["time"]) - _MARGIN
         suspects = set()
         for name, cause in down.items():
-            is_as_before = _symptoms(cause, pods[name]) <= set(self.baseline["symptoms"].get(name, ()))
+            is_as_before = _symptoms(cause, pods[name]) <= set(before.get(name, ()))
             has_new_pod = any(pod.created_at >= began or pod.is_terminating for pod in pods[name])
             if not is_as_before and (has_new_pod or cause.reason not in _MACHINE_FAULTS):
                 suspects.add(name)
@@ -98,6 +98,10 @@ class UnreadyAllowance:
         return {"time": timestamp(now), "symptoms": symptoms}
 
 
+def _dead_nodes(snapshot: Snapshot) -> dict[str, Condition]:
+    return {node.name: NODE_NOT_READY for node in snapshot.nodes() if node.is_not_ready}
+
+
 def _operand_pods(snapshot: Snapshot, now: datetime) -> Mapping[str, list[Pod]]:
     return by_node(pod for pod in stored_policy(snapshot, now).scope.pods if pod.operand)
 
@@ -105,7 +109,7 @@ def _operand_pods(snapshot: Snapshot, now: datetime) -> Mapping[str, list[Pod]]:
 def _symptoms(cause: Condition, pods: Iterable[Pod]) -> set[str]:
     """A node has only one cause, so the unready operands have to show a second fault that the run has added."""
     if cause.reason == Reason.NODE_NOT_READY:
-        return {cause.reason.value}
+        return set(_DEAD)
     return {cause.reason.value, *(pod.operand for pod in pods if not pod.is_ready)}
 
 
@@ -120,6 +124,7 @@ def _nodes_of(conditions: Iterable[Condition]) -> set[str]:
 def _excuse(plan: Plan, causes: Mapping[str, Condition]) -> None:
     plan.conditions = _without_nodes(plan.conditions, causes.keys())
     plan.blockers = _without_nodes(plan.blockers, causes.keys())
+    plan.unstartable_nodes = _without_nodes(plan.unstartable_nodes, causes.keys())
     for name, cause in sorted(causes.items()):
         hold = cause.on_node(name).with_prefix("it is down, which max_unready allows:")
         plan.conditions.append(hold.with_progress(Progress.HELD))

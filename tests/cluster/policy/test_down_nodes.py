@@ -98,6 +98,8 @@ def test_the_cluster_playbook_upgrades_the_nodes_that_are_up(lab, api, policy, p
     kill(api, "gpu-0")
     (tmp_path / "values.yaml").write_text(str(spec("595.2")))
 
+    assert policy(spec=spec("595.2"), check=True)["refusals"].keys() == {"gpu-0"}
+    assert not policy(spec=spec("595.2"), check=True, max_unready=1).get("refusals")
     printed = playbook("gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml", "-e", "operands_max_unready=1")
 
     assert drivers(api) == {"gpu-0": "580.1-ubuntu24.04", "gpu-1": "595.2-ubuntu24.04"}
