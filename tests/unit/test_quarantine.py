@@ -392,6 +392,18 @@ def test_nodes_without_a_working_driver_try_an_unproven_one_in_turn(has_rollout)
     assert (most, versions(world), cordoned(world)) == (1, ["2"] * 3, set())
 
 
+def test_a_node_with_a_broken_driver_is_told_to_wait_for_a_healthy_one_to_try_the_new_driver():
+    world = fleet(2, "1")
+    finish(world, quarantine("n0"))
+    world.bad_versions.add("1")
+    crash(world, "n0")
+    edit(world, "2")
+    assert (released(world, "n0"), world.restarts) == ({Reason.UPGRADE_REQUIRED}, [])
+
+    settle(world)
+    assert (released(world, "n0"), world.restarts) == (set(), ["n1", "n0"])
+
+
 def test_a_job_that_a_release_has_evicted_is_not_interrupted_again():
     world = job_fleet(3, "1", maxUnavailable=2)
     job = world.submit(Job("train", size=1), ["n0"])

@@ -264,10 +264,12 @@ def test_limits_hold_a_bad_driver_stops_no_driver_restarts_under_a_job_and_the_f
     for name in world.nodes:
         if not world.is_quarantined(name):
             assert world.pods_on(name, "driver")[0].traits == world.wanted_driver(name), "a quarantine held up a node"
-    for name in filter(world.is_quarantined, list(world.nodes)):
-        assert world.is_cordoned(name)
-        finish(world, release(name))
-    settle(world)
+    # A node with a broken driver gets the new one only after those with a working driver have returned and tried it.
+    for _ in range(2):
+        for name in filter(world.is_quarantined, list(world.nodes)):
+            assert world.is_cordoned(name)
+            finish(world, release(name))
+        settle(world)
 
     for name in world.nodes:
         (driver,) = world.pods_on(name, "driver")

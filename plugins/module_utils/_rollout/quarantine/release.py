@@ -122,7 +122,15 @@ class Release:
         if self.node.manifest.is_not_ready:
             return replace(NODE_NOT_READY, progress=Progress.STALLED)
         lasting = [fault for fault in self.faults if fault.source not in _MARKS_UNTIL_RESTART]
-        return _fatal_fault(lasting) or self.missed_host_driver or self.jobs_in_the_way
+        return _fatal_fault(lasting) or self.missed_host_driver or self.awaited_driver or self.jobs_in_the_way
+
+    @property
+    def awaited_driver(self) -> Condition | None:
+        """A node cannot return with a broken driver, to wait for its rollout in service."""
+        if not (self.is_outdated and self.node.has_broken_driver) or self.replaces_driver:
+            return None
+        message = f"its driver does not work, and it cannot have the new one yet: {self.why_left_to_rollout}"
+        return Condition.stalled(Reason.UPGRADE_REQUIRED, "", message, "Run the upgrade, and release it again.")
 
     @property
     def jobs_in_the_way(self) -> Condition | None:
