@@ -8,3 +8,6 @@ minor_changes:
   - >-
     gpu_facts - ``kernel_log`` has the Xids since the boot. One that still calls for a reset, a reboot or a person is among the
     ``problems``, and in ``conditions`` with the reason ``Xid``.
+  - >-
+    doctor - a node that offers fewer GPUs than GPU feature discovery has counted is ``degraded``. If that is on purpose,
+    label it ``gpufleet.nvidia/ignore-gpu-count=true``.

@@ -111,7 +111,7 @@ def resource_slice(generation, *taints):
     ("key", "value", "effect", "age", "expected"),
     [
         ("xid", "79", "NoSchedule", 1, [(Reason.GPU_FAULT, Action.REBOOT, True)]),
-        ("xid", "79", "NoSchedule", 601, [(Reason.SOME_GPUS_UNALLOCATABLE, Action.REBOOT, False)]),
+        ("xid", "79", "NoSchedule", 601, [(Reason.GPU_FAULT, Action.REBOOT, True)]),
         ("xid", "63", "NoSchedule", 1, [(Reason.SOME_GPUS_UNALLOCATABLE, Action.IGNORE, False)]),
         ("xid", "109", "None", 1, [(Reason.GPU_WARNING, Action.RESET, False)]),
         ("xid", "13", "None", 1, []),
@@ -157,7 +157,7 @@ FATAL_RESET, FATAL_PERSON = (Reason.GPU_FAULT, Action.RESET, True), (Reason.GPU_
         (condition("SysLogsXIDError", "True", nvsentinel_xid(999, "CONTACT_SUPPORT")), [FATAL_PERSON]),
         (
             condition("SysLogsXIDError", "True", nvsentinel_xid(79, "RESTART_BM"), age=601),
-            [(Reason.GPU_WARNING, Action.REBOOT, False)],
+            [(Reason.GPU_FAULT, Action.REBOOT, True)],
         ),
         (
             condition("GpuMemWatch", "True", "ErrorCode:DCGM_FR_X GPU:0 A Recommended Action=COMPONENT_RESET;"),
@@ -178,6 +178,33 @@ FATAL_RESET, FATAL_PERSON = (Reason.GPU_FAULT, Action.RESET, True), (Reason.GPU_
 )
 def test_a_monitors_condition(entry, expected):
     assert verdicts(gpu_faults(node(entry), NOW)) == expected
+
+
+class Reboots(EmptySnapshot):
+    def __init__(self, *reboots):
+        self.reboots = reboots
+
+    def list(self, query):
+        return [
+            Manifest(message=f"Node {name} has been rebooted, boot id: {boot}", firstTimestamp=ago(age))
+            for name, boot, age in self.reboots
+        ]
+
+
+@pytest.mark.parametrize(
+    "signal", [eks("NvidiaXID79Error", age=3), condition("SysLogsXIDError", "True", nvsentinel_xid(79, "NONE"), age=3)]
+)
+@pytest.mark.parametrize(
+    ("reboots", "is_fatal"),
+    [([], True), ([("gpu-1", "b", 2)], False), ([("gpu-1", "b", 30)], True), ([("gpu-2", "b", 2)], True)],
+)
+def test_only_a_reboot_outdates_a_signal(signal, reboots, is_fatal):
+    flapped = node(signal)
+    flapped["status"]["conditions"][0]["lastTransitionTime"] = ago(1)
+    flapped["status"]["nodeInfo"] = {"bootID": "b"}
+    (fault,) = GpuFaultReader(Reboots(*reboots), "gpu-operator", NOW).faults_of(flapped)
+    assert (fault.is_fatal, fault.may_be_outdated) == (is_fatal, True)
+    assert ("gpufleet.nvidia.quarantine" in fault.condition.remediation) == is_fatal
 
 
 def test_a_fault_names_its_gpu_and_xid_and_not_the_process():
@@ -210,11 +237,11 @@ def test_nvsentinel_marks_the_nodes_that_it_handles(metadata, is_handled):
 
 
 class Plugins(EmptySnapshot):
-    def __init__(self, names, log, ready="True"):
-        self.names, self.log, self.ready, self.reads = names, log, ready, 0
+    def __init__(self, names, log, ready="True", age=60):
+        self.names, self.log, self.ready, self.age, self.reads = names, log, ready, age, 0
 
     def list(self, query):
-        status = {"conditions": [{"type": "Ready", "status": self.ready}]}
+        status = {"conditions": [{"type": "Ready", "status": self.ready, "lastTransitionTime": ago(self.age)}]}
         containers = [{"name": "nvidia-device-plugin"}]
         return [
             Pod(kind="Pod", metadata={"name": name}, spec={"nodeName": name, "containers": containers}, status=status)

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
 from .._api.scalars import parse_quantity
 from .._common.data import Json, dig
@@ -20,22 +20,29 @@ from .._common.text import truncate_list
 from .._common.times import timestamp
 from .._engine.conditions import Condition, Reason
 from .._host.xids import OFF_THE_BUS, Action, Xid, look_up, root_causes
-from .._k8s.kinds import POD
+from .._k8s.kinds import EVENT, POD
 from .._k8s.names import OPERAND_LABEL
 from .._k8s.objects import Manifest, StatusCondition
 from .._k8s.snapshot import Query, Snapshot, list_newest
 from .._k8s.views import Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.gpu_access import GPU_DRA_DRIVER
-from .commands import playbook_command
-from .gpu_inventory import is_changing_mig_layout, newest_devices
+from .commands import label_command, playbook_command
+from .events import WarningEvent
+from .gpu_counts import IGNORE_COUNT_LABEL, counted_beyond_capacity, ignores_gpu_count
+from .gpu_inventory import MIG_CONFIG_LABEL, is_changing_mig_layout, newest_devices, read_inventory
 from .gpu_resources import is_gpu_resource_name
 from .node_gpus import RESOURCE_SLICES
 from .node_labels import DRA_DRIVER_LABEL, is_paused
 from .plugin_logs import NO_LOG, PLUGIN_CONTAINER, PluginLog, PluginLogReader
+from .quarantine import quarantine_of
 
 _PLUGIN_LABEL = DEPLOY_LABEL_PREFIX + "device-plugin"
 _PLUGIN_PODS = Query(POD, labels=f"{OPERAND_LABEL}=device-plugin")
+# A kubelet records this when it finds that the boot ID has changed.
+_REBOOTS = Query(EVENT, "default", fields="reason=Rebooted")
+# A new MIG layout restarts the plugin and GFD, whose labels reach the node by way of NFD.
+_RELABELLING_TIME = timedelta(minutes=2)
 _RESTART_PLUGIN = "Delete the plugin's pod on the node to have the GPU offered again."
 _CHECK_FIRST = (
     "A restart of the plugin would offer the GPU again unchecked. First run the doctor with the host in its inventory, "
@@ -69,6 +76,9 @@ _EKS_FINDINGS = {
     r"DCGMHealthCode|issues in health check system": ("a failed DCGM health check", Action.CALL_A_PERSON),
 }
 
+# This returns when the node's present boot began, if that is known. It can take a request.
+RebootedAt = Callable[[], datetime | None]
+
 
 class Source(StrEnum):
     DEVICE_PLUGIN = "the device plugin"
@@ -96,6 +106,15 @@ class GpuFault:
     is_withdrawn: bool = False
     # A restart of the plugin clears all of the node's marks, and each is known to be harmless.
     may_restart_plugin: bool = False
+    # The node's capacity lacks this many devices, in which each replica of a shared GPU counts.
+    missing: int = 0
+    # The signal was last heard at this time, and the node has become ready since.
+    silent_since: datetime | None = None
+
+    @property
+    def may_be_outdated(self) -> bool:
+        """Return whether an unseen reboot may have ended the fault. Nothing acts on such a one by itself."""
+        return self.silent_since is not None
 
     @property
     def summary(self) -> str:
@@ -114,7 +133,14 @@ class GpuFault:
             steps = [self.xid.advice]
         else:
             steps = [self.action.advice if self.action else "Look for an Xid in the node's kernel log."]
-        if self.is_fatal:
+        if self.missing:
+            opt_out = label_command(self.node, {IGNORE_COUNT_LABEL: "true"})
+            steps = [
+                f"If that is on purpose, run `{opt_out}`. If not, look for the GPU with lspci and in dmesg, and reboot."
+            ]
+        if self.is_fatal and self.may_be_outdated:
+            steps.append("If the node has rebooted since, see why the monitor has not cleared its signal.")
+        if self.is_fatal or self.missing:
             steps.append(quarantine_advice(self.node, self.xid.number if self.xid else None))
         elif self.is_withdrawn:
             steps.append(_RESTART_PLUGIN if self.may_restart_plugin else _CHECK_FIRST)
@@ -139,7 +165,11 @@ def nvsentinel_state(node: Node) -> str:
 
 
 def gpu_faults(
-    node: Node, now: datetime, slices: Sequence[Manifest] = (), plugin_log: PluginLog = NO_LOG
+    node: Node,
+    now: datetime,
+    slices: Sequence[Manifest] = (),
+    plugin_log: PluginLog = NO_LOG,
+    rebooted_at: RebootedAt | None = None,
 ) -> list[GpuFault]:
     """Return the node's present faults, the most serious first.
 
@@ -149,7 +179,8 @@ def gpu_faults(
     if node.is_not_ready:
         return []
     reported = [*_tainted_devices(node, slices), *_nvsentinel_faults(node), *_eks_faults(node, now)]
-    faults = [*_withdrawn_gpus(node, plugin_log, reported), *reported]
+    reported = [_unless_outdated(fault, rebooted_at) for fault in reported]
+    faults = [*_withdrawn_gpus(node, plugin_log, reported), *reported, *_missing_gpus(node, slices)]
     knows_all_marks = plugin_log.has_start or not _shortfalls(node)
     if knows_all_marks and all(fault.xid and fault.xid.is_harmless for fault in faults):
         faults = [replace(fault, may_restart_plugin=True) for fault in faults]
@@ -171,12 +202,32 @@ class GpuFaultReader:
             return []
         slices = self._slices.get(node.name, []) if DRA_DRIVER_LABEL in node.labels else []
         plugin = self._plugins.get(node.name) if _shortfalls(node) else None
-        if plugin and not plugin.is_ready:
-            # The node's numbers are those of an earlier plugin.
-            faults = gpu_faults(node, self._now, slices)
-            return [fault for fault in faults if fault.source != Source.DEVICE_PLUGIN]
-        log = self._logs.log_of(plugin, is_cordoned=node.is_cordoned) if plugin else NO_LOG
-        return gpu_faults(node, self._now, slices, log)
+        log = self._logs.log_of(plugin, is_cordoned=node.is_cordoned) if plugin and plugin.is_ready else NO_LOG
+        faults = gpu_faults(node, self._now, slices, log, partial(self._rebooted_at, node))
+        return [fault for fault in faults if not self._has_stale_numbers(node, fault)]
+
+    def _has_stale_numbers(self, node: Node, fault: GpuFault) -> bool:
+        """Return whether the fault rests on the numbers of an earlier plugin, or on GFD's for an earlier layout."""
+        plugin = self._plugins.get(node.name) if fault.source == Source.DEVICE_PLUGIN else None
+        if plugin is None:
+            return False
+        ready_since = plugin.condition("Ready").changed_at
+        is_new = ready_since is not None and self._now - ready_since < _RELABELLING_TIME
+        rests_on_gfd = bool(fault.missing) and not fault.is_fatal
+        return not plugin.is_ready or (is_new and rests_on_gfd and MIG_CONFIG_LABEL in node.labels)
+
+    def _rebooted_at(self, node: Node) -> datetime | None:
+        boot_id = dig(node, "status", "nodeInfo", "bootID")
+        return self._reboots.get(f"Node {node.name} has been rebooted, boot id: {boot_id}")
+
+    @cached_property
+    def _reboots(self) -> dict[str, datetime | None]:
+        """The key is the Event's message, which names the node and the boot."""
+        try:
+            events = self._snapshot.list(_REBOOTS)
+        except AccessDenied:
+            return {}
+        return {event.get("message", ""): WarningEvent.of(event).first_seen for event in events}
 
     @cached_property
     def _slices(self) -> dict[str, list[Manifest]]:
@@ -194,11 +245,12 @@ class GpuFaultReader:
         return {pod.node_name: pod for pod in pods if pod.pod_spec.container(PLUGIN_CONTAINER)}
 
 
-def _urgency(fault: GpuFault) -> tuple[bool, bool, bool, int]:
+def _urgency(fault: GpuFault) -> tuple[bool, bool, bool, bool, int]:
     """A fault whose action is not known ranks between the fatal and the harmless ones."""
     is_harmless = fault.action is not None and not fault.action.is_fatal
     severity = fault.action.severity if fault.action else -1
-    return fault.is_fatal, fault.is_withdrawn and not fault.is_fatal, not is_harmless, severity
+    is_present = fault.is_fatal and not fault.may_be_outdated
+    return fault.is_fatal, is_present, fault.is_withdrawn and not fault.is_fatal, not is_harmless, severity
 
 
 def _from_xid(node: Node, source: Source, xid: Xid, gpu: str = "", at: datetime | None = None) -> GpuFault:
@@ -255,6 +307,37 @@ def _withdrawn_gpus(node: Node, log: PluginLog, reported: Sequence[GpuFault]) ->
         )
 
 
+def _missing_gpus(node: Node, slices: Sequence[Manifest]) -> Iterator[GpuFault]:
+    """A plugin that starts after a GPU has left the bus offers the others, and marks none."""
+    if ignores_gpu_count(node) or is_paused(node.labels.get(_PLUGIN_LABEL, "")) or is_changing_mig_layout(node):
+        return
+    inventory, quarantine = read_inventory(node, [], None), quarantine_of(node)
+    # A resource of which nothing is offered is that of a plugin which has stopped.
+    offered = {name: count for name, count in inventory.capacity.items() if inventory.allocatable.get(name)}
+    offered[GPU_DRA_DRIVER] = len(newest_devices(slices))
+    recorded = quarantine.expected_gpus(node) if quarantine else {}
+    if short := {name: count for name, count in recorded.items() if 0 < offered.get(name, 0) < count}:
+        yield _from_counts(node, offered, short, "its quarantine has on record", is_fatal=True)
+    elif counted := counted_beyond_capacity(node):
+        # A user may have restricted the plugin to some of the GPUs.
+        yield _from_counts(node, offered, counted, "GPU feature discovery has counted", is_fatal=False)
+
+
+def _from_counts(
+    node: Node, offered: Mapping[str, int], expected: Mapping[str, int], origin: str, *, is_fatal: bool
+) -> GpuFault:
+    counts = " and ".join(f"{offered[name]} of the {count} {name}" for name, count in expected.items())
+    return GpuFault(
+        node=node.name,
+        source=Source.DRA if GPU_DRA_DRIVER in expected else Source.DEVICE_PLUGIN,
+        finding=f"only {counts} that {origin}",
+        action=None,
+        is_fatal=is_fatal,
+        is_withdrawn=True,
+        missing=sum(count - offered[name] for name, count in expected.items()),
+    )
+
+
 def _tainted_devices(node: Node, slices: Sequence[Manifest]) -> Iterator[GpuFault]:
     # The driver taints all of a node's devices when one is lost, and all of a GPU's MIG devices alike.
     groups: dict[tuple[str, str, bool], dict[str, Json]] = defaultdict(dict)
@@ -273,7 +356,7 @@ def _tainted_devices(node: Node, slices: Sequence[Manifest]) -> Iterator[GpuFaul
         # A taint stays until the driver restarts, so an application's error would mark the node for good.
         if is_withdrawn or not (fault.xid and fault.xid.is_harmless):
             fault = replace(fault, is_fatal=fault.is_fatal and is_withdrawn, is_withdrawn=is_withdrawn)
-            yield _unless_outdated(fault, node, at)
+            yield _dated(fault, node, at)
 
 
 def _nvsentinel_faults(node: Node) -> Iterator[GpuFault]:
@@ -291,7 +374,7 @@ def _nvsentinel_faults(node: Node) -> Iterator[GpuFault]:
         causes = root_causes(fault.xid for fault in faults if fault.xid)
         for fault in dict.fromkeys(faults):
             if fault.xid is None or fault.xid in causes:
-                yield _unless_outdated(fault, node, at)
+                yield _dated(fault, node, at)
 
 
 def _nvsentinel_event(node: Node, check: str, text: str, recommended: str, at: datetime | None) -> GpuFault:
@@ -334,14 +417,19 @@ def _eks_faults(node: Node, now: datetime) -> Iterator[GpuFault]:
         if heartbeat and now - heartbeat > _EKS_SILENCE:
             yield replace(fault, finding=f"{fault.finding}, and has since gone silent", is_fatal=False)
         else:
-            yield _unless_outdated(fault, node, heartbeat)
+            yield _dated(fault, node, heartbeat)
 
 
-def _unless_outdated(fault: GpuFault, node: Node, last_heard: datetime | None) -> GpuFault:
-    """A signal from before the node last became ready may be from before a reboot, so it is only a warning."""
+def _dated(fault: GpuFault, node: Node, last_heard: datetime | None) -> GpuFault:
     ready_since = node.condition("Ready").changed_at
-    if last_heard and ready_since and last_heard < ready_since:
-        return replace(fault, finding=f"{fault.finding} from before the node last became ready", is_fatal=False)
+    is_old = last_heard and ready_since and last_heard < ready_since
+    return replace(fault, silent_since=last_heard) if is_old else fault
+
+
+def _unless_outdated(fault: GpuFault, rebooted_at: RebootedAt | None) -> GpuFault:
+    """A node also becomes ready after a restart of its kubelet or a gap in the network, which mend no GPU."""
+    if fault.silent_since and rebooted_at and (moment := rebooted_at()) and fault.silent_since < moment:
+        return replace(fault, finding=f"{fault.finding} from before the node's reboot", is_fatal=False)
     return fault
 
 

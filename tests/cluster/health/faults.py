@@ -43,6 +43,7 @@ MACHINES = {
     "mig-slow": {"labels": mig_labels("pending") | PAUSED_FOR_MIG},
     "invalid": {"crashing": "cuda-validation"},
     "unhealthy": {"unhealthy_gpus": 1},
+    "one-short": {"gpus": 7, "labels": {"nvidia.com/gpu.count": "8"}},
     "given-up": {"labels": {"nvidia.com/gpu-driver-upgrade-state": "upgrade-failed"}},
     "unmetered": {"crashing": "dcgm-exporter"},
     "bare-host": {"labels": {DEPLOY + "driver": "false"}, "stuck": "driver-validation"},
@@ -57,7 +58,7 @@ MACHINES = {
     "bad-plugin": {"crashing": "k8s-device-plugin", "has_validator_given_up": True},
 }
 # All pods are ready on these, or none is meant to run.
-UNKNOWN_TO_READINESS = ("cordoned", "unseen", "opted-out", "unhealthy", "mig", "empty")
+UNKNOWN_TO_READINESS = ("cordoned", "unseen", "opted-out", "unhealthy", "one-short", "mig", "empty")
 # The modules report these with the upgrade, the pools or the quarantine.
 IN_OWN_WORDS = ("given-up", "abandoned", "v100", "no-os", "isolated")
 
@@ -87,6 +88,7 @@ AT_ONCE = {
     "mig-slow": Diagnosis("starting", "mig", "MigConfigPending", "is still being applied"),
     "invalid": Diagnosis("broken", "validator", "ContainerFailed", "validator: CrashLoopBackOff"),
     "unhealthy": Diagnosis("degraded", "allocatable", "GpuFault", "as allocatable"),
+    "one-short": Diagnosis("degraded", "allocatable", "SomeGpusUnallocatable", "GPU feature discovery has counted"),
     "bad-plugin": Diagnosis("broken", "allocatable", "ContainerFailed", "device-plugin: CrashLoopBackOff"),
     "mig": Diagnosis("degraded", "allocatable", "MigConfigFailed", "could not be applied"),
     "given-up": Diagnosis("broken", "upgrade", "UpgradeFailed", "its upgrade has failed"),

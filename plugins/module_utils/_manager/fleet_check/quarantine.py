@@ -89,7 +89,8 @@ class AutoQuarantine:
         times = {}
         for node in nodes:
             # Whoever has released a node by hand has overruled the faults that it had then.
-            new = _checksums(node, faults[node.name]) - _known_faults(node)
+            present = [fault for fault in faults[node.name] if not fault.may_be_outdated]
+            new = _checksums(node, present) - _known_faults(node)
             if new and _is_in_service(node):
                 seen = {(node.uid, fault): self._first_seen.get((node.uid, fault), now) for fault in new}
                 first_seen |= seen
