@@ -59,6 +59,23 @@ def test_a_value_is_withheld_from_its_object_and_masked_in_logs(obj):
     assert masker.mask(f"+ echo {SECRET} done") == "+ echo ******** done"
 
 
+@pytest.mark.parametrize(
+    "proxy", ["http://me:{}@proxy:3128", "me:{}@proxy", "--proxy=me:{}@proxy", "http://a:other@one,https://me:{}@two"]
+)
+@pytest.mark.parametrize(
+    ("given", "decoded"), [("SEK11p%40ss", "SEK11p@ss"), ("a%2fbc", "a/bc"), ("gr%C3%BCn", "grün")]
+)
+def test_a_proxys_password_is_masked_as_given_and_decoded(proxy, given, decoded):
+    masker, _ = masker_after(container(env=[{"name": "HTTPS_PROXY", "value": proxy.format(given)}]))
+    assert masker.mask([f"using {given} now", f"using {decoded} now"]) == ["using ******** now"] * 2
+
+
+def test_a_short_password_in_a_command_is_masked_and_its_ordinary_words_are_not():
+    ordinary = "login Driver cuda12 H100 1024Mi sha256"
+    masker, _ = masker_after(container(command=["sh", "-c", f"{ordinary} SEK14hc"]))
+    assert masker.mask(f"SEK14hc: {ordinary}") == f"********: {ordinary}"
+
+
 def test_a_value_is_masked_however_a_program_quotes_it():
     value = 'it\'s <a> "pass/word"'
     masker, _ = masker_after(container(env=[{"name": "A", "value": value}]))

@@ -17,7 +17,13 @@ SECRET_NAME = re.compile(r"(?i)token|passw|passphrase|secret|credential|auth|[-_
 # A shorter line or word of a value would also match ordinary text.
 _MIN_PART_LENGTH = 8
 _WORD = re.compile(r"[^\s\"'=,;:&@{}]+")
-_URL_PASSWORD = re.compile(r"(?:://|^)[^\s/:@]{0,200}:(\S{1,999})@(?!sha256:)")
+# A shorter word counts if it mixes capitals, small letters and digits, as no ordinary word or quantity does.
+_SHORT_PASSWORD = re.compile(r"(?!\d+[KMGT]i?B?$)(?=.*[A-Z])(?=.*[a-z])(?=.*\d).{6,}")
+# A password may have an @ of its own, and a list may have several URLs, so it can end at the last @ or at the first.
+_URL_PASSWORDS = [
+    re.compile(rf"""(?:://|^|[\s="',])[^\s/:@="',]{{0,200}}:(?!//)({password})@(?!sha256:)""")
+    for password in (r"\S{1,999}", r"[^\s@]{1,999}")
+]
 # A failed health check's message quotes a user's program, which may have been given any Secret.
 _HEALTH_CHECK_OUTPUT = Shape(
     "health", r"(?s)(its health check \S+ .{0,2000}?(?:Its log ends:|[Ii]t exited with \d+\.) ).*"
@@ -60,7 +66,10 @@ class Secrets:
 class Masker:
     def __init__(self, secrets: Set[str], *, masks_output: bool = False) -> None:
         self._quotations = [_HEALTH_CHECK_OUTPUT, _CONTAINER_OUTPUT] if masks_output else [_HEALTH_CHECK_OUTPUT]
-        long_enough = (secret for secret in secrets if len(secret) >= MIN_SECRET_LENGTH)
+        # A program prints a part of a URL as it was given, or decoded.
+        long_enough = (
+            secret for secret in {*secrets, *map(_percent_decoded, secrets)} if len(secret) >= MIN_SECRET_LENGTH
+        )
         self._spellings = {spelling for secret in long_enough for spelling in _spellings(secret)}
 
     def mask(self, value: Any) -> Any:
@@ -84,12 +93,13 @@ def _parts(value: str, *, is_certain: bool = False) -> Iterator[str]:
     for line in map(str.strip, value.splitlines()):
         if len(line) >= _MIN_PART_LENGTH:
             yield line
-        for password in _URL_PASSWORD.findall(line):
-            yield from (password, re.sub(r"%([0-7][0-9a-fA-F])", lambda code: chr(int(code[1], 16)), password))
+        for pattern in _URL_PASSWORDS if "@" in line else ():
+            yield from pattern.findall(line)
         for word in _WORD.finditer(line):
             is_assigned = line[max(word.start() - 3, 0) : word.start()].rstrip("\"' ").endswith(("=", ":"))
             is_random = any(map(str.isdigit, word[0])) and any(map(str.isalpha, word[0]))
-            if len(word[0]) >= _MIN_PART_LENGTH and (is_certain or is_assigned or is_random):
+            is_long = len(word[0]) >= _MIN_PART_LENGTH
+            if (is_certain or is_assigned or is_random) if is_long else _SHORT_PASSWORD.match(word[0]):
                 yield word[0]
             # An error names a repository's host without its path.
             host = word[0].lstrip("/").partition("/")[0]
@@ -112,6 +122,12 @@ def _spellings(secret: str) -> set[str]:
     if len(secret) >= _MIN_PART_LENGTH:
         spellings.add(b64encode(secret.encode(errors="replace")).decode().rstrip("="))
     return spellings
+
+
+def _percent_decoded(text: str) -> str:
+    return re.sub(
+        r"(?:%[0-9a-fA-F]{2})+", lambda codes: bytes.fromhex(codes[0].replace("%", "")).decode(errors="replace"), text
+    )
 
 
 def _percent_encoded(letter: re.Match[str]) -> str:
