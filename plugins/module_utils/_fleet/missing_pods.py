@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from .._engine.conditions import Condition, Reason
-from .._k8s.views import DaemonSet, Node, Taint, Workload
+from .._k8s.views import DaemonSet, Node, Workload
 from .commands import kubectl
 from .pod_conditions import POD_PENDING, untolerated_taint
 from .scope import Scope
@@ -16,8 +16,6 @@ from .waits import Wait, latest
 _CONTROLLER_LIMIT = timedelta(minutes=5)
 # A controller that cannot create a pod tries again after 1,000 seconds at most.
 _LONGEST_BACKOFF = timedelta(minutes=20)
-# Kubernetes and the cloud's controller put these on a node that is not fit for pods.
-_SYSTEM_TAINT_PREFIXES = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 # This has the next step by the words in which admission refuses a pod. The first match counts.
 _REFUSALS = {
     r"violates PodSecurity": (
@@ -48,7 +46,7 @@ def diagnose_missing_pod(scope: Scope, workload: Workload, node: Node | None) ->
     """`node` must have its taints."""
     if node and workload.is_observed:
         if taints := node.untolerated_taints(workload.pod_spec.tolerations):
-            return _taint_condition(taints[0], workload)
+            return untolerated_taint(taints[0], workload.operand)
         if not node.matches_affinity(workload.pod_spec.affinity):
             message = f"a node affinity was added to DaemonSet {workload.name} by hand and excludes it."
             remediation = f"Remove that: {kubectl('edit', 'daemonset', '-n', workload.namespace, workload.name)}"
@@ -62,14 +60,6 @@ def diagnose_missing_pod(scope: Scope, workload: Workload, node: Node | None) ->
     next_step = f"See that kube-controller-manager runs, and look for {workload.name} in its log."
     condition = Wait(_last_write(workload), _CONTROLLER_LIMIT).judge(POD_PENDING, scope.now, next_step)
     return condition if condition.is_retryable else replace(condition, reason=Reason.CONTROLLER_MISSING)
-
-
-def _taint_condition(taint: Taint, workload: Workload) -> Condition:
-    condition = untolerated_taint(taint, workload.operand)
-    if not taint.key.startswith(_SYSTEM_TAINT_PREFIXES):
-        return condition
-    remediation = "Do not tolerate it. It goes once the node's kubelet, network and cloud controller are ready."
-    return replace(condition, remediation=remediation)
 
 
 def _refusal(scope: Scope, workload: Workload) -> str:

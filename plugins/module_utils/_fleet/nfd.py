@@ -116,7 +116,7 @@ def _warn_of_untolerated_taints(scope: Scope, spec: ClusterPolicySpec, unlabelle
     for node in scope.snapshot.nodes(FULL_NODES):
         if node.name not in unlabelled or (has_gpu_nodes and node.untolerated_taints(operand_tolerations)):
             continue
-        if taints := node.untolerated_taints(worker_tolerations):
+        if taints := node.taints_to_tolerate(worker_tolerations):
             taint_by_node[node.name] = taints[0]
     if not taint_by_node:
         return []

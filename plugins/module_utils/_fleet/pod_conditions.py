@@ -13,12 +13,12 @@ from datetime import datetime, timedelta
 
 from .._common.data import dig
 from .._engine.conditions import Condition, Progress, Reason
-from .._k8s.views import ContainerStatus, Pod, Taint
+from .._k8s.views import LIFECYCLE_TAINTS, NOT_READY_TAINTS, ContainerStatus, Pod, Taint
 from .._operands.base.init_containers import AWAIT_DAEMONS_CONTAINER
 from .._operands.driver.manager import DRIVER_MANAGER_CONTAINER
 from .._operands.driver.pools import is_pool_operand
 from .._operands.nfd import NFD
-from .commands import delete_command, kubectl, logs_command
+from .commands import delete_command, kubectl, logs_command, playbook_command
 from .events import WarningEvent
 from .scope import Scope
 from .waits import Wait, latest
@@ -72,9 +72,17 @@ _CREATION_FAILURES = {
 # A driver that fails late in its build is running most of the time, so its restarts have to be counted.
 _MAX_RESTARTS = 2
 
-NODE_NOT_READY = Condition.stalled(
-    Reason.NODE_NOT_READY, "", "the node is NotReady.", "Bring it back, or remove it from the cluster."
-)
+
+def node_not_ready(name: str) -> Condition:
+    command = playbook_command("quarantine", quarantine_nodes=name, quarantine_reason="NotReady")
+    remediation = (
+        f"Bring it back, or remove it from the cluster. A quarantine lets runs and upgrades go round it: {command}"
+    )
+    return Condition.stalled(Reason.NODE_NOT_READY, "", "the node is NotReady.", remediation)
+
+
+# Many nodes can share this condition, so its command has a placeholder.
+NODE_NOT_READY = node_not_ready("NODE")
 POD_PENDING = Condition.waiting(Reason.POD_PENDING, "", "its pod is about to be created.")
 
 # This returns the time before which other things on the node may have held a pod up. That can take more requests.
@@ -187,6 +195,8 @@ class _PodCheck:
             on_node = kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={pod.node_name}")
             return self._limited(waiting, _START_LIMIT, f"See which pods are still terminating: {on_node}")
         remediation = "Make room for it on the node, or change its resources, tolerations or affinity in the spec."
+        if any(key in message for key in LIFECYCLE_TAINTS):
+            remediation = "Bring back the nodes that are not fit for pods, or make room for it on another."
         return Condition.stalled(Reason.UNSCHEDULABLE, "", f"Unschedulable. {message}".strip(), remediation)
 
     def _not_taken_up(self) -> Condition:
@@ -346,8 +356,14 @@ def _init_container_wait(status: ContainerStatus) -> Condition:
 
 
 def untolerated_taint(taint: Taint, operand: str) -> Condition:
-    message = f"the taint {taint} keeps its pod away."
-    return Condition.stalled(Reason.UNTOLERATED_TAINT, "", message, f"Add it to {tolerations_option(operand)}.")
+    if taint.key in NOT_READY_TAINTS:
+        return NODE_NOT_READY
+    remediation = f"Add it to {tolerations_option(operand)}."
+    if taint.key == "node.kubernetes.io/out-of-service":
+        remediation = "Somebody has declared the node out of service. Remove the taint once the node has recovered."
+    elif taint.is_lifecycle:
+        remediation = "It goes once the machine is up, and its kubelet, network and cloud controller are ready."
+    return Condition.stalled(Reason.UNTOLERATED_TAINT, "", f"the taint {taint} keeps its pod away.", remediation)
 
 
 def tolerations_option(operand: str) -> str:

@@ -205,7 +205,7 @@ def warn_of_untolerated_taints(scope: Scope, plan: Plan) -> list[str]:
     for live in suspects:
         tolerations = (rolling.get(live.key) or live).pod_spec.tolerations
         for name in sorted(LiveWorkload(scope, live).node_names & nodes.keys()):
-            taints = nodes[name].untolerated_taints(tolerations)
+            taints = nodes[name].taints_to_tolerate(tolerations)
             if taints and not passed_over(nodes[name]):
                 tainted[taints[0], tolerations_option(live.operand)].add(name)
     return [

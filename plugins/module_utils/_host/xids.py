@@ -96,7 +96,7 @@ _NOTES = {
     74: "The link's other end may be at fault. Call the vendor if it recurs.",
     78: "The guest's or the host's vGPU software needs an update.",
     OFF_THE_BUS: "Restarting a virtual machine is not enough.",
-    94: "Reset the GPU when it is convenient.",
+    94: "The GPU can take new jobs, and its reset can wait for the next maintenance.",
 }
 # Xid 154 names the GPU's new recovery action in these words.
 _ANNOUNCED_ACTIONS = {

@@ -15,11 +15,25 @@ from .objects import Manifest
 from .pod_spec import PodSpec
 from .selectors import Selector, matches_affinity, matches_labels
 
+# Kubernetes puts one of these on a node that is not ready.
+NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+# These say what state a node is in. Tolerating one would only send pods to a node that cannot run them.
+LIFECYCLE_TAINTS = (
+    *NOT_READY_TAINTS,
+    *(f"node.kubernetes.io/{state}" for state in ("out-of-service", "network-unavailable", "unschedulable")),
+    *(f"node.kubernetes.io/{resource}-pressure" for resource in ("disk", "memory", "pid")),
+    *(f"node.cloudprovider.kubernetes.io/{state}" for state in ("shutdown", "uninitialized")),
+)
+
 
 class Taint(NamedTuple):
     key: str
     effect: str
     value: str = ""
+
+    @property
+    def is_lifecycle(self) -> bool:
+        return self.key in LIFECYCLE_TAINTS
 
     def is_tolerated_by(self, tolerations: Sequence[Json]) -> bool:
         return any(
@@ -109,6 +123,10 @@ class Node(Manifest):
             if taint.effect not in ("PreferNoSchedule", _TOLERATED_BY_DAEMON_SETS.get(taint.key))
             and not (taint.key == UPGRADE_PENDING_TAINT or taint.is_tolerated_by(tolerations))
         ]
+
+    def taints_to_tolerate(self, tolerations: Sequence[Json]) -> list[Taint]:
+        """Return those of the untolerated taints for which a toleration is good advice."""
+        return [taint for taint in self.untolerated_taints(tolerations) if not taint.is_lifecycle]
 
     def write_of(self, label: str) -> LabelWrite:
         """A list keeps this only for the labels that `timed_labels` returns."""

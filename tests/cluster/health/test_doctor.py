@@ -157,6 +157,7 @@ def check_next_steps(api, nodes):
     assert command_in(nodes["crashes"]) == read_log
     assert sorted(command_in(nodes["mig-paused"])[5:]) == sorted(f"{key}=true" for key in PAUSED_FOR_MIG)
     assert "quarantine_state=released" in command_in(nodes["isolated"])
+    assert "quarantine_nodes=down" in command_in(nodes["down"])
     assert "CONTAINERD_CONFIG" in nodes["wrong-path"]["next_step"]
     assert "tolerat" not in nodes["scaled-in"]["next_step"]
     assert "eboot" in nodes["off-bus"]["next_step"]
@@ -220,7 +221,7 @@ def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_cl
     assert "elsewhere" in unmatched
     assert unread in Page(render_page(result)).text
     serving_line, healthy_line = result["summary"][:2]
-    assert re.findall(r"\d+", serving_line) == ["6", "45"]
+    assert re.findall(r"\d+", serving_line) == ["7", "46"]
     assert re.findall(r"\d+(?:\.\d+)*", healthy_line) == ["1", "595.91.07"]
     assert len(result["summary"]) == 24 + len(result["advice"]) == 25
     assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (mig)")["nodes"]] == ["mig"]

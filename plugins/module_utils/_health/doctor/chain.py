@@ -10,6 +10,8 @@ from ..._fleet.commands import label_command, logs_command
 from ..._fleet.pod_conditions import last_progress
 from ..._fleet.waits import Wait
 from ..._k8s.views import Node
+from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
+from ..._operands.base.init_containers import AWAIT_DAEMONS_CONTAINER
 from ..nodes import NodeFacts
 from .operands import DAEMONS_NOT_READY, OperandIndex
 from .pauses import check_pauses
@@ -25,6 +27,22 @@ _AWAITED_LINKS = {
     Reason.WAITING_FOR_RUNTIME_HANDLER: Link.TOOLKIT,
     Reason.WAITING_FOR_DEVICE_PLUGIN: Link.ALLOCATABLE,
     Reason.WAITING_FOR_CLAIM: Link.ALLOCATABLE,
+}
+# A container of this name can wait or fail for want of these operands. They are the ends of deploy labels.
+_NEEDED_OPERANDS = {
+    AWAIT_DAEMONS_CONTAINER: ("driver",),
+    "driver-validation": ("driver",),
+    "toolkit-validation": ("container-toolkit", "operator-validator"),
+    "plugin-validation": ("device-plugin",),
+    "vfio-pci-validation": ("vfio-manager", "sandbox-validator"),
+    "vgpu-manager-validation": ("vgpu-manager", "sandbox-validator"),
+    "vgpu-devices-validation": ("vgpu-device-manager", "sandbox-validator"),
+    "nvidia-dcgm-exporter": ("dcgm",),
+}
+# These waits are those of a whole pod, whichever container is next.
+_AWAITED_OPERANDS = {
+    Reason.WAITING_FOR_RUNTIME_HANDLER: ("container-toolkit",),
+    Reason.WAITING_FOR_CLAIM: ("dra-driver",),
 }
 # Where no pod provides an awaited link, the host has to.
 _MISSING_ON_HOST = {
@@ -95,7 +113,7 @@ def _explain_wait(node: Node, waiter: Diagnosis, operands: OperandIndex) -> Diag
     """Say what is wrong if a pod has waited too long, although no pod before it is in trouble."""
     awaited, condition = _awaited_link(waiter), waiter.condition
     if awaited is None or condition.is_retryable:
-        return waiter
+        return _with_disabling_labels(node, waiter, operands)
     if awaited == Link.SENTINEL:
         message, remediation = DAEMONS_NOT_READY
         return waiter.explained_by(Link.SENTINEL, Reason.DRIVER_DAEMONS_NOT_READY, message, remediation)
@@ -117,7 +135,22 @@ def _explain_wait(node: Node, waiter: Diagnosis, operands: OperandIndex) -> Diag
         )
         message = "the toolkit is ready, and the runtime still has no handler for NVIDIA."
         return waiter.explained_by(Link.TOOLKIT, Reason.RUNTIME_HANDLER_MISSING, message, remediation)
-    return waiter.changed(reason=Reason.POD_STUCK)
+    return _with_disabling_labels(node, waiter, operands).changed(reason=Reason.POD_STUCK)
+
+
+def _with_disabling_labels(node: Node, waiter: Diagnosis, operands: OperandIndex) -> Diagnosis:
+    """Name the labels that keep away what the pod needs. They need not be the cause, since a host may have its own."""
+    condition = waiter.condition
+    if not (_awaited_link(waiter) or condition.reason == Reason.CONTAINER_FAILED):
+        return waiter
+    needed = _AWAITED_OPERANDS.get(condition.reason) or _NEEDED_OPERANDS.get(condition.container, ())
+    labels = [label for name in needed if operands.is_kept_away(node, label := DEPLOY_LABEL_PREFIX + name)]
+    if not labels:
+        return waiter
+    notes = (f"The label {label} is {node.labels[label]}, which keeps that operand away." for label in labels)
+    enable = f"Unless the host provides that itself, run: {label_command(node.name, dict.fromkeys(labels, 'true'))}"
+    remediation = f"{condition.remediation.removesuffix('.')}. {enable}" if condition.remediation else enable
+    return waiter.changed(message=" ".join([condition.message, *notes]), remediation=remediation)
 
 
 def _enable(node: Node, label: str) -> str:

@@ -8,8 +8,8 @@ from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.commands import kubectl, label_command, playbook_command
 from ..._fleet.gpu_faults import GpuFault, is_handled_by_nvsentinel, nvsentinel_state
 from ..._fleet.node_labels import ALL_OPERANDS_LABEL, has_lost_its_gpu
-from ..._fleet.pod_conditions import NODE_NOT_READY
-from ..._fleet.quarantine import quarantine_of
+from ..._fleet.pod_conditions import node_not_ready
+from ..._fleet.quarantine import Quarantine, quarantine_of
 from ..._k8s.views import Node
 from ..._rollout.neighbours import passed_over
 from ..nodes import NodeFacts
@@ -23,7 +23,8 @@ def check_node_ready(node: Node) -> Diagnosis | None:
         return None
     ready = node.condition("Ready")
     said = f'{ready.reason}: "{ready.quotable_message}".' if ready.message else ""
-    return Diagnosis.at(Link.NODE, replace(NODE_NOT_READY, message=f"{NODE_NOT_READY.message} {said}".strip()))
+    condition = node_not_ready(node.name)
+    return Diagnosis.at(Link.NODE, replace(condition, message=f"{condition.message} {said}".strip()))
 
 
 def removal_of(node: Node) -> Condition | None:
@@ -37,8 +38,7 @@ def check_taken_away(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
     if removal := removal_of(node):
         return Diagnosis.at(Link.NODE, removal)
     if quarantine := quarantine_of(node):
-        release = playbook_command("quarantine", quarantine_nodes=node.name, quarantine_state="released")
-        return _with_fault(replace(quarantine.condition, remediation=f"Once it is repaired, run: {release}"), cause)
+        return _with_fault(_quarantine_condition(node, quarantine), cause)
     if node.is_cordoned and is_handled_by_nvsentinel(node):
         state = nvsentinel_state(node) or "quarantined"
         message = f"NVSentinel has cordoned it, and has it in the state {state}."
@@ -50,10 +50,22 @@ def check_taken_away(node: Node, cause: Diagnosis | None) -> Diagnosis | None:
     return None
 
 
+def _quarantine_condition(node: Node, quarantine: Quarantine) -> Condition:
+    release = playbook_command("quarantine", quarantine_nodes=node.name, quarantine_state="released")
+    condition = replace(quarantine.condition, remediation=f"Once it is repaired, run: {release}")
+    if not quarantine.is_being_released:
+        return condition
+    message = f"{condition.message} Its release is half done."
+    return replace(condition, message=message, remediation=f"Unless that is still running, finish it: {release}")
+
+
 def _with_fault(condition: Condition, cause: Diagnosis | None) -> Diagnosis:
     if cause and cause.health in (Health.BROKEN, Health.DEGRADED):
         fault = cause.as_condition()
-        message = f"{condition.message} Its present fault: {fault.message}"
+        # The operator gives the fault as its reason, without the time at which that was last heard.
+        is_quoted = f": {fault.message.partition(', at ')[0].removesuffix('.')}." in condition.message
+        present = "That fault lasts." if is_quoted else f"Its present fault: {fault.message}"
+        message = f"{condition.message} {present}"
         if cause.action:
             message += f" {cause.action}"
         condition = replace(condition, message=message, pod=fault.pod, container=fault.container)

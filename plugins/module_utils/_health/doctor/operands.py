@@ -155,6 +155,11 @@ class OperandIndex:
         """Return a deploy label that somebody has given a value which keeps the link's operand away."""
         return next((label for label in self._labels_of(link) if node.labels.get(label, "") not in ("", "true")), "")
 
+    def is_kept_away(self, node: Node, deploy_label: str) -> bool:
+        """Return whether the label keeps off an operand that the spec asks for. A pause has a check of its own."""
+        value = node.labels.get(deploy_label, "")
+        return deploy_label in self._names and value not in ("", "true") and not is_paused(value)
+
     def why_unselected(self, node: Node, link: Link) -> str:
         """Name the label that keeps the link's DaemonSet off the node, if one does."""
         if label := self.disabling_label(node, link):

@@ -96,7 +96,7 @@ def check_mig_of_serving_node(node: Node, operands: OperandIndex) -> Diagnosis |
 def _diagnose_mig_layout(node: Node, operands: OperandIndex) -> Diagnosis:
     layout, state = node.labels.get(MIG_CONFIG_LABEL, "(none)"), node.labels[MIG_STATE_LABEL]
     pod = next(operands.pods_of_label(node, _MIG_LABEL), None)
-    pod_name, next_step = pod.qualified_name if pod else "", _way_to_a_layout(node, pod)
+    pod_name, next_step = pod.qualified_name if pod else "", _way_to_a_layout(node, pod, operands)
     if state == "failed":
         message = f"its MIG layout {layout} could not be applied."
         return Diagnosis.at(Link.MIG, Condition.stalled(Reason.MIG_CONFIG_FAILED, "", message, next_step)).changed(
@@ -115,8 +115,11 @@ def _diagnose_mig_layout(node: Node, operands: OperandIndex) -> Diagnosis:
     return Diagnosis.at(Link.MIG, wait.judge(waiting, operands.now, next_step))
 
 
-def _way_to_a_layout(node: Node, manager: Pod | None) -> str:
-    if manager is None:
+def _way_to_a_layout(node: Node, manager: Pod | None, operands: OperandIndex) -> str:
+    if manager is None and operands.is_kept_away(node, _MIG_LABEL):
+        enable = label_command(node.name, {_MIG_LABEL: "true"})
+        step = f"Its label {_MIG_LABEL} is {node.labels[_MIG_LABEL]}, which keeps the MIG manager away. Run `{enable}`."
+    elif manager is None:
         step = "No MIG manager runs on it. Set migManager.enabled: true."
     else:
         step = (

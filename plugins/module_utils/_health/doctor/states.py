@@ -62,7 +62,11 @@ _MIG_REASONS = (Reason.MIG_CONFIG_FAILED, Reason.MIG_CONFIG_PENDING)
 # With these reasons, a node is known to have a GPU although its discovery has failed.
 _REASONS_OF_GPU_NODES = (Reason.GPU_NOT_DETECTED, Reason.OS_UNKNOWN)
 # These causes have a link of their own, whichever operand they stop.
-_OWN_LINKS = {Reason.IMAGE_PULL_FAILED: Link.IMAGE, Reason.UNTOLERATED_TAINT: Link.TAINTS}
+_OWN_LINKS = {
+    Reason.IMAGE_PULL_FAILED: Link.IMAGE,
+    Reason.UNTOLERATED_TAINT: Link.TAINTS,
+    Reason.NODE_NOT_READY: Link.NODE,
+}
 _POSITIONS = {link: position for position, link in enumerate(Link)}
 _WORD = re.compile(r"[^\W_]+(?:[.-][^\W_]+)*")
 _UID_OR_TIME = re.compile(r"[0-9a-f-]{36,}|\d{4}-\d\d-\d\dT[\d:.]+Z")
