@@ -20,7 +20,7 @@ from .._common.text import truncate_list
 from .._common.times import timestamp
 from .._engine.conditions import Condition, Reason
 from .._host.xids import OFF_THE_BUS, Action, Xid, look_up, root_causes
-from .._k8s.kinds import EVENT, POD
+from .._k8s.kinds import POD
 from .._k8s.names import OPERAND_LABEL
 from .._k8s.objects import Manifest, StatusCondition
 from .._k8s.snapshot import Query, Snapshot, list_newest
@@ -28,7 +28,6 @@ from .._k8s.views import Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.gpu_access import GPU_DRA_DRIVER
 from .commands import label_command, playbook_command
-from .events import WarningEvent
 from .gpu_counts import IGNORE_COUNT_LABEL, counted_beyond_capacity, ignores_gpu_count
 from .gpu_inventory import MIG_CONFIG_LABEL, is_changing_mig_layout, newest_devices, read_inventory
 from .gpu_resources import is_gpu_resource_name
@@ -36,11 +35,10 @@ from .node_gpus import RESOURCE_SLICES
 from .node_labels import DRA_DRIVER_LABEL, is_paused
 from .plugin_logs import NO_LOG, PLUGIN_CONTAINER, PluginLog, PluginLogReader
 from .quarantine import quarantine_of
+from .reboots import RebootReader
 
 _PLUGIN_LABEL = DEPLOY_LABEL_PREFIX + "device-plugin"
 _PLUGIN_PODS = Query(POD, labels=f"{OPERAND_LABEL}=device-plugin")
-# A kubelet records this when it finds that the boot ID has changed.
-_REBOOTS = Query(EVENT, "default", fields="reason=Rebooted")
 # A new MIG layout restarts the plugin and GFD, whose labels reach the node by way of NFD.
 _RELABELLING_TIME = timedelta(minutes=2)
 _RESTART_PLUGIN = "Delete the plugin's pod on the node to have the GPU offered again."
@@ -110,6 +108,8 @@ class GpuFault:
     missing: int = 0
     # The signal was last heard at this time, and the node has become ready since.
     silent_since: datetime | None = None
+    # The node is known to have rebooted since.
+    is_outdated: bool = False
 
     @property
     def may_be_outdated(self) -> bool:
@@ -129,6 +129,8 @@ class GpuFault:
 
     @property
     def _remediation(self) -> str:
+        if self.is_outdated:
+            return "Its monitor has yet to clear the signal. If that stays, see that the monitor runs."
         if self.xid and self.xid.action == self.action:
             steps = [self.xid.advice]
         else:
@@ -196,6 +198,7 @@ class GpuFaultReader:
         self._namespace = namespace
         self._now = now
         self._logs = PluginLogReader(snapshot)
+        self._reboots = RebootReader(snapshot)
 
     def faults_of(self, node: Node) -> list[GpuFault]:
         if node.is_not_ready:
@@ -203,7 +206,7 @@ class GpuFaultReader:
         slices = self._slices.get(node.name, []) if DRA_DRIVER_LABEL in node.labels else []
         plugin = self._plugins.get(node.name) if _shortfalls(node) else None
         log = self._logs.log_of(plugin, is_cordoned=node.is_cordoned) if plugin and plugin.is_ready else NO_LOG
-        faults = gpu_faults(node, self._now, slices, log, partial(self._rebooted_at, node))
+        faults = gpu_faults(node, self._now, slices, log, partial(self._reboots.rebooted_at, node))
         return [fault for fault in faults if not self._has_stale_numbers(node, fault)]
 
     def _has_stale_numbers(self, node: Node, fault: GpuFault) -> bool:
@@ -215,19 +218,6 @@ class GpuFaultReader:
         is_new = ready_since is not None and self._now - ready_since < _RELABELLING_TIME
         rests_on_gfd = bool(fault.missing) and not fault.is_fatal
         return not plugin.is_ready or (is_new and rests_on_gfd and MIG_CONFIG_LABEL in node.labels)
-
-    def _rebooted_at(self, node: Node) -> datetime | None:
-        boot_id = dig(node, "status", "nodeInfo", "bootID")
-        return self._reboots.get(f"Node {node.name} has been rebooted, boot id: {boot_id}")
-
-    @cached_property
-    def _reboots(self) -> dict[str, datetime | None]:
-        """The key is the Event's message, which names the node and the boot."""
-        try:
-            events = self._snapshot.list(_REBOOTS)
-        except AccessDenied:
-            return {}
-        return {event.get("message", ""): WarningEvent.of(event).first_seen for event in events}
 
     @cached_property
     def _slices(self) -> dict[str, list[Manifest]]:
@@ -429,7 +419,9 @@ def _dated(fault: GpuFault, node: Node, last_heard: datetime | None) -> GpuFault
 def _unless_outdated(fault: GpuFault, rebooted_at: RebootedAt | None) -> GpuFault:
     """A node also becomes ready after a restart of its kubelet or a gap in the network, which mend no GPU."""
     if fault.silent_since and rebooted_at and (moment := rebooted_at()) and fault.silent_since < moment:
-        return replace(fault, finding=f"{fault.finding} from before the node's reboot", is_fatal=False)
+        return replace(
+            fault, finding=f"{fault.finding} from before the node's reboot", is_fatal=False, is_outdated=True
+        )
     return fault
 
 

@@ -58,7 +58,7 @@ MACHINES = {
     "bad-plugin": {"crashing": "k8s-device-plugin", "has_validator_given_up": True},
 }
 # All pods are ready on these, or none is meant to run.
-UNKNOWN_TO_READINESS = ("cordoned", "unseen", "opted-out", "unhealthy", "one-short", "mig", "empty")
+UNKNOWN_TO_READINESS = ("cordoned", "unseen", "opted-out", "unhealthy", "one-short", "rebooted", "mig", "empty")
 # The modules report these with the upgrade, the pools or the quarantine.
 IN_OWN_WORDS = ("given-up", "abandoned", "v100", "no-os", "isolated")
 
@@ -69,6 +69,7 @@ AT_ONCE = {
     "isolated": Diagnosis("off", "node", "Quarantined", "quarantined by"),
     "sentinel": Diagnosis("off", "node", "HeldByNvSentinel", "NVSentinel has cordoned it"),
     "off-bus": Diagnosis("broken", "gpu", "GpuFault", "Xid 79"),
+    "rebooted": Diagnosis("degraded", "gpu", "GpuWarning", "from before the node's reboot"),
     "unseen": Diagnosis("unknown", "discovery", "NotDiscovered", "NFD has not labelled it"),
     "no-os": Diagnosis("broken", "discovery", "OsUnknown", "NFD has not reported its system"),
     "gone": Diagnosis("broken", "discovery", "GpuNotDetected", "NFD no longer finds an NVIDIA device"),

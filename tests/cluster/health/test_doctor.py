@@ -79,6 +79,15 @@ def set_condition(api, node, **condition):
     api.patch("Node", f"{node}/status", {"status": {"conditions": [condition]}}, strategic=True)
 
 
+def reboot_after_xid(api, node):
+    before, after = "2020-01-01T00:00:00Z", "2020-01-01T00:05:00Z"
+    set_condition(api, node, **XID_79, lastHeartbeatTime=before)
+    set_condition(api, node, type="Ready", status="True", lastTransitionTime=after)
+    message = f"Node {node} has been rebooted, boot id: {api.get('Node', node)['status']['nodeInfo']['bootID']}"
+    about = {"involvedObject": {"kind": "Node", "name": node}, "firstTimestamp": after}
+    api.create("Event", node, namespace="default", type="Warning", reason="Rebooted", message=message, **about)
+
+
 def command_in(node):
     """Return the words of the command that ends the node's next step."""
     return shlex.split(re.search(r"(kubectl|ansible-playbook) [^:]*(:[^ ][^:]*)*$", node["next_step"])[0])
@@ -136,6 +145,7 @@ def set_up_faults(api, policy):
         set_condition(api, name, type="Ready", status="False")
     for name in ("off-bus", "sentinel"):
         set_condition(api, name, **XID_79)
+    reboot_after_xid(api, "rebooted")
     for name in ("empty", "mig-empty"):
         set_allocatable(api, name, 0)
     marks = {
@@ -221,7 +231,7 @@ def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_cl
     assert "elsewhere" in unmatched
     assert unread in Page(render_page(result)).text
     serving_line, healthy_line = result["summary"][:2]
-    assert re.findall(r"\d+", serving_line) == ["7", "46"]
+    assert re.findall(r"\d+", serving_line) == ["8", "47"]
     assert re.findall(r"\d+(?:\.\d+)*", healthy_line) == ["1", "595.91.07"]
     assert len(result["summary"]) == 24 + len(result["advice"]) == 25
     assert [node["name"] for node in doctor(node_selector="kubernetes.io/hostname in (mig)")["nodes"]] == ["mig"]
