@@ -182,7 +182,6 @@ def check_next_steps(api, nodes):
         "bare-host": [DEPLOY + "driver is false"],
         "wrong-path": ["FailedCreatePodSandBox", 'no runtime for "nvidia"'],
         "no-image": ["not found"],
-        "undead": ["FailedKillPod"],
         "empty": ["None of the 8"],
         "isolated": ["alice", "fan noise", "2027-01-01", "NotReady"],
         "sentinel": ["draining", "Xid 79"],
@@ -205,6 +204,8 @@ def test_each_fault_is_traced_to_its_root_cause(lab, api, policy, doctor, set_cl
         (condition["reason"], condition["message"]) for condition in result["conditions"][: len(stored)]
     ]
     check_next_steps(api, nodes)
+    # Only a recent Event is quoted, and the kubelet repeats it a moment after the clock has jumped.
+    eventually(lambda: "FailedKillPod" in by_name(doctor())["undead"]["cause"])
     # However overdue a pod is, a run keeps waiting for it.
     assert all(condition["retryable"] for condition in result["conditions"] if condition["reason"] == "PodStuck")
 
