@@ -1,12 +1,17 @@
 """These tests check the definition of a health check, and how DCGM's output is read."""
 
 import json
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._common.errors import SpecError
+from plugins.module_utils._k8s.views import Pod
 from plugins.module_utils._rollout.checks.dcgm import dcgm_problem
+from plugins.module_utils._rollout.checks.pods import check_result
+from plugins.module_utils._rollout.hosts.verification import failed_check
 from plugins.module_utils._values.parse import SpecInput, parse
 
 from ..lab.check_programs import dcgm_report
@@ -80,3 +85,17 @@ def test_check_that_could_not_run_is_refused_with_its_place(checks, path):
     with pytest.raises(SpecError) as refusal:
         parse(UpgradePolicy, SpecInput("spec", {"healthChecks": checks}))
     assert [problem.partition(":")[0] for problem in refusal.value.problems] == [path]
+
+
+@pytest.mark.parametrize("kind", [{"podSpec": POD}, {"dcgmDiag": {"level": 1}}])
+def test_a_failure_quotes_no_credential_from_a_log(kind):
+    text = "cannot log in with password=hunter2 today"
+    (check,) = UpgradePolicy.model_validate({"healthChecks": [{"name": "a", **kind}]}).health_checks
+    ended = {"name": "main", "state": {"terminated": {"exitCode": 1}}}
+    metadata = {"name": "a", "namespace": "ns", "creationTimestamp": "2030-01-01T00:00:00Z"}
+    pod = Pod(metadata=metadata, spec=POD, status={"phase": "Failed", "containerStatuses": [ended]})
+    inspector = SimpleNamespace(log_of=lambda *_: text)
+
+    in_pod = check_result(check, pod, None, inspector, datetime(2030, 1, 1, tzinfo=UTC)).message
+    on_host = failed_check(check, SimpleNamespace(exit_code=1, output=text))
+    assert [("cannot log in" in said, "hunter2" in said) for said in (in_pod, on_host)] == [(True, False)] * 2

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..._api.health_check import HealthCheck
+from ..._common.credentials import mask_credentials
 from ..._common.data import dig
 from ..._common.errors import AccessDenied, ApiError
 from ..._common.times import format_duration
@@ -64,9 +65,9 @@ def _result_of(check: HealthCheck, pod: Pod, inspector: NodeInspector) -> str:
 
 def _failure(check: HealthCheck, pod: Pod, inspector: NodeInspector, what: str) -> Condition:
     """The pod is about to be deleted, so the message keeps the end of its log."""
-    message = f"its health check {check.name} {what[:_MAX_TEXT_LENGTH]}"
+    message = f"its health check {check.name} {mask_credentials(what)[:_MAX_TEXT_LENGTH]}"
     try:
-        lines = inspector.log_of(pod, _container_to_report(pod), _TAIL_LINES).splitlines()
+        lines = mask_credentials(inspector.log_of(pod, _container_to_report(pod), _TAIL_LINES)).splitlines()
         # The end of DCGM's report is only brackets, and the message has what matters of it.
         if check.dcgm_diag and lines[-1:] == ["}"]:
             lines = []

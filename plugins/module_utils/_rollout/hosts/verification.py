@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..._common.credentials import mask_credentials
 from ..._common.times import format_duration
 from ..._engine.conditions import Condition
 from ..checks.dcgm import dcgm_problem
@@ -28,11 +29,12 @@ def failed_check(check: HostCheck, outcome: StepOutcome) -> str:
     """Return why the check has failed, or an empty string if it has passed."""
     if outcome.exit_code in _TIMED_OUT:
         return f"its health check {check.name} has not ended within {format_duration(check.time_limit)}."
-    last_lines = "\n".join(outcome.output.splitlines()[-_QUOTED_LINES:])
+    last_lines = "\n".join(mask_credentials(outcome.output).splitlines()[-_QUOTED_LINES:])
     if check.dcgm_diag:
         problem = dcgm_problem(outcome.output, check.dcgm_diag.level, outcome.exit_code)
         if problem and "{" not in outcome.output:
             problem += f" It exited with {outcome.exit_code}. {last_lines}"
     else:
         problem = f"it exited with {outcome.exit_code}. {last_lines}" if outcome.exit_code else ""
+    problem = mask_credentials(problem)
     return f"its health check {check.name} has failed: {problem.strip().removesuffix('.')}." if problem else ""
