@@ -9,13 +9,13 @@ from plugins.module_utils._api.driver import UpgradePolicy
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Condition, Reason
+from plugins.module_utils._fleet.fleet import read_fleet
 from plugins.module_utils._fleet.ownership import mark_as_managed
 from plugins.module_utils._fleet.quarantine import QUARANTINE_LABEL, is_quarantined, quarantine_step, without_quarantine
 from plugins.module_utils._k8s.kinds import CLUSTER_POLICY, GPU_ROLLOUT, NODE, NVIDIA_DRIVER, RESOURCE_SLICE
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import manifest
 from plugins.module_utils._manager.fleet_check.gauges import MAX_NODE_SERIES, Gauge
-from plugins.module_utils._manager.fleet_check.managed import read_fleet
 from plugins.module_utils._manager.fleet_check.nodes import node_samples
 from plugins.module_utils._manager.fleet_check.pace import Pace
 from plugins.module_utils._manager.fleet_check.quarantine import CONFIRMATION, KNOWN_FAULTS_ANNOTATION, AutoQuarantine

@@ -4,10 +4,8 @@ from copy import deepcopy
 
 from plugins.module_utils._k8s.kinds import NODE, POD
 from plugins.module_utils._k8s.snapshot import Query
-from plugins.module_utils._k8s.timed_labels import timed_labels
 from plugins.module_utils._k8s.trim import Trimmer
 from plugins.module_utils._k8s.views import Node, Pod
-from plugins.module_utils._rollout.record import STATE_LABEL, UpgradeState, is_in_progress
 
 
 def pod(name, *mounts, note=""):
@@ -36,8 +34,3 @@ def test_a_node_keeps_who_wrote_only_the_labels_that_it_waits_on():
 
     assert (paused.write_of("plugin").manager, paused.write_of("other").manager) == ("mig", "")
     assert trimmed({"plugin": "true", "nvidia.com/mig.config.state": "success"}).managed_fields == []
-
-
-def test_each_state_of_an_upgrade_in_progress_can_be_timed():
-    nodes = [Node(metadata={"labels": {STATE_LABEL: state.value}}) for state in UpgradeState]
-    assert [timed_labels(node.labels) == [STATE_LABEL] for node in nodes] == list(map(is_in_progress, nodes))

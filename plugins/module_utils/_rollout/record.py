@@ -20,9 +20,10 @@ from .._k8s.names import (
     UPGRADE_RECORD_ANNOTATION,
     WAS_CORDONED_ANNOTATION,
 )
+from .._k8s.timed_labels import UPGRADE_STATE
 from .._k8s.views import Node, Pod, Taint
 
-STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
+STATE_LABEL = UPGRADE_STATE
 SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 # An emptied node invites an autoscaler to remove it, unless it has these annotations.

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from ..._fleet.fleet import Fleet, read_fleet
+from ..._fleet.fleet import Fleet
 from ..._fleet.ownership import FINALIZER
-
-__all__ = ["is_managed", "read_fleet"]
 
 
 def is_managed(fleet: Fleet) -> bool:

@@ -13,8 +13,9 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..._engine.events import build_event
 from ..._engine.plan import Failures, Plan, Step, create_step, patch_step
+from ..._fleet.fleet import read_fleet
 from ..._fleet.gpu_faults import GpuFault, GpuFaultReader, Source, is_handled_by_nvsentinel
-from ..._fleet.gpu_inventory import MIG_STATE_LABEL, read_inventory
+from ..._fleet.gpu_inventory import is_changing_mig_layout, read_inventory
 from ..._fleet.node_labels import is_paused, runs_operands
 from ..._fleet.quarantine import is_quarantined, quarantine_of, quarantine_step
 from ..._k8s.names import KNOWN_FAULTS_ANNOTATION, OPERATOR_NAME
@@ -25,7 +26,7 @@ from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from ..._rollout.neighbours import passed_over
 from ..._rollout.record import is_in_progress
 from .gauges import Gauge, Sample
-from .managed import is_managed, read_fleet
+from .managed import is_managed
 
 # A kubelet reports a restarted plugin's GPUs within ten seconds, and NVSentinel needs about as long to take a node.
 CONFIRMATION = timedelta(seconds=30)
@@ -107,7 +108,7 @@ def _fatal_faults(node: Node, reader: GpuFaultReader) -> list[GpuFault]:
 
 def _is_steady(node: Node) -> bool:
     """While a node is down, or its driver or its MIG layout is changed, its signals say nothing about its GPUs."""
-    if node.is_not_ready or is_in_progress(node) or node.labels.get(MIG_STATE_LABEL) in ("pending", "rebooting"):
+    if node.is_not_ready or is_in_progress(node) or is_changing_mig_layout(node):
         return False
     return not any(is_paused(value) for key, value in node.labels.items() if key.startswith(DEPLOY_LABEL_PREFIX))
 
