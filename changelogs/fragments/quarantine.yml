@@ -6,3 +6,5 @@ minor_changes:
     ``maxUnavailable``, and the run succeeds and lists it.
   - A node that is quarantined after it has got a rollout's driver counts as a failure of that rollout, which halts unless enough other
     nodes have succeeded.
+  - An upgrade holds a node that has a fatal GPU fault, which the restart of its plugin could hide, and names it. The run succeeds. To
+    upgrade such a node, give it the annotation ``nvidia.com/gpu-driver-upgrade-requested=true``. A rollback is never held.

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Condition, Reason
+from plugins.module_utils._fleet.gpu_faults import gpu_faults
 from plugins.module_utils._fleet.gpu_pods import GpuUse
 from plugins.module_utils._fleet.jobs.job import Jobs
 from plugins.module_utils._fleet.jobs.owners import Owners
@@ -104,6 +105,10 @@ class WorldPodLister:
 
     def passed_over(self, node):
         return passed_over(self._nodes[node])
+
+    def fatal_fault(self, node):
+        # These are a monitor's faults, which do not depend on the time.
+        return next((fault.condition for fault in gpu_faults(self._nodes[node], None) if fault.is_fatal), None)
 
     def gpu_pods(self, node):
         return self._workloads[node]

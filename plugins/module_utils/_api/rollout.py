@@ -166,6 +166,7 @@ class GpuRolloutStatus(Section):
     due_hosts: list[NodeName] = Field([], description="A playbook has chosen these hosts, and has yet to do its work.")
     done_hosts: list[NodeName] = Field([], description="The playbook has done its work on these hosts.")
     unwatched_hosts: list[NodeName] = Field([], description="These had a fault before the work, which is not to blame.")
+    sick_nodes: list[NodeName] = Field([], description="These had a fatal GPU fault before they got the driver.")
     first_node: NodeName = Field("", description="Until a node has succeeded, only this one is drained.")
     nodes_in_finished_waves: Count = Field(0, description="This many nodes were in the waves that have ended.")
     canaries_passed: bool = Field(False, description="The canaries in other pools have validated, and have soaked.")

@@ -110,6 +110,7 @@ class Reason(StrEnum):
     ROLLOUT_ABORTED = "RolloutAborted"
     NODE_PASSED_OVER = "NodePassedOver"
     JOB_ALREADY_INTERRUPTED = "JobAlreadyInterrupted"
+    JOB_ON_SICK_NODE = "JobOnSickNode"
     JOB_ON_QUARANTINED_NODE = "JobOnQuarantinedNode"
     JOB_NOT_APPROVED = "JobNotApproved"
     NODE_NOT_APPROVED = "NodeNotApproved"

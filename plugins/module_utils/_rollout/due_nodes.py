@@ -13,6 +13,7 @@ from .budget import DisruptionBudget
 from .gpu_rollout.advance import AdvancedRollouts
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.holds import HOLDS_THAT_END, group_by_condition
+from .gpu_rollout.sick_nodes import warn_of_faults
 from .node_state import NodeUpgradeState
 from .pending import impact_of
 from .queue import Queue
@@ -52,6 +53,8 @@ def plan_due_nodes(
     started = [
         node for node in nodes if node.is_upgrading and not (node.has_given_up_slot or node.name in held_by_jobs)
     ]
+    started = [node for node in started if not (node.pool in gates and gates[node.pool].progress.holds.by_fault(node))]
+    plan.sticky_warnings += warn_of_faults(started + due + later)
     plan += impact_of(started + due + later, has_forecast=options.check_mode)
     plan.unstartable_nodes += _halted_nodes(due, gates)
 

@@ -257,11 +257,21 @@ class NodeUpgradeState:
     def has_ready_driver(self) -> bool:
         return bool(self.driver_pods) and self.are_drivers_ready
 
+    @property
+    def is_upgrade_requested(self) -> bool:
+        return bool(self.driver_pods) and self.manifest.annotations.get(REQUESTED_ANNOTATION) == "true"
+
+    @property
+    def fault_before_upgrade(self) -> Condition | None:
+        """Return a fatal GPU fault of a node that has yet to be changed. A quarantine has dealt with its node's."""
+        is_ahead = self.needs_upgrade and self.is_untouched and not self.quarantine
+        return self.pod_lister.fatal_fault(self.name) if is_ahead else None
+
     @cached_property
     def needs_upgrade(self) -> bool:
         if self.incompatibility:
             return False
-        if self.driver_pods and self.manifest.annotations.get(REQUESTED_ANNOTATION) == "true":
+        if self.is_upgrade_requested:
             return True
         if any(not driver.is_wanted and not driver.pod.is_terminating for driver in self.drivers):
             return True

@@ -9,6 +9,7 @@ from functools import cached_property
 from .._common.data import walk_strings
 from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
+from .._fleet.gpu_faults import GpuFaultReader
 from .._fleet.gpu_pods import UNFINISHED_PODS, GpuPods
 from .._fleet.jobs.job import Job, Jobs
 from .._fleet.jobs.owners import Owners
@@ -47,6 +48,8 @@ class SnapshotPodLister:
         self._gpu_pods = GpuPods(fleet)
         self._listed_nodes: set[str] = set()
         self._gpu_pods_by_node: dict[str, list[WorkloadPod]] = {}
+        self._fault_reader = GpuFaultReader(self._snapshot, self._scope.namespace, self._scope.now)
+        self._fatal_faults: dict[str, Condition | None] = {}
         self._owners = Owners(self._snapshot)
         self._protected_jobs: dict[Job, Condition | None] = {}
 
@@ -93,6 +96,13 @@ class SnapshotPodLister:
     def passed_over(self, node_name: str) -> Condition | None:
         node = self.full_nodes.get(node_name)
         return passed_over(node) if node else None
+
+    def fatal_fault(self, node_name: str) -> Condition | None:
+        if node_name not in self._fatal_faults:
+            node = self.full_nodes.get(node_name)
+            faults = self._fault_reader.faults_of(node) if node else []
+            self._fatal_faults[node_name] = next((fault.condition for fault in faults if fault.is_fatal), None)
+        return self._fatal_faults[node_name]
 
     @cached_property
     def full_nodes(self) -> dict[str, Node]:

@@ -36,6 +36,7 @@ def advance_node(
     orders = orders._replace(
         drain_wait=gate.drain_wait(node),
         job_hold=gate.progress.holds.by_job.get(node.name),
+        fault_hold=gate.progress.holds.by_fault(node),
         may_run_empty=budget.is_waiting_without_slot(node),
         is_aborted=gate.rollout.spec.state == "aborted",
     )

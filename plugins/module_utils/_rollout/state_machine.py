@@ -83,6 +83,8 @@ class Orders(NamedTuple):
     # This says why a job keeps the node from being drained, and whether it may stay cordoned until that has ended.
     job_hold: Condition | None = None
     may_run_empty: bool = False
+    # This says why a fatal GPU fault, which has come since its start, keeps the node from being changed.
+    fault_hold: Condition | None = None
     is_aborted: bool = False
     # These are the UIDs of the pods of failed health checks that are to be tried again.
     retried_checks: Set[str] = frozenset()
@@ -149,6 +151,8 @@ class NodeStateMachine(Stage):
         node = self._node
         if node.is_skipped and node.is_untouched:
             return self._release(UpgradeState.REQUIRED, f"back in service, as it is labelled {SKIP_LABEL}")
+        if hold := self._orders.fault_hold:
+            return self._release(UpgradeState.REQUIRED, f"left unchanged: {hold.message.removesuffix('.')}")
         if (hold := self._orders.job_hold) and node.is_untouched:
             if self._orders.may_run_empty:
                 return Plan.of(hold.with_prefix("cordoned to run empty, and").on_node(node.name))

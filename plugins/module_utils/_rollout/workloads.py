@@ -59,5 +59,8 @@ class PodLister(Protocol):
     def passed_over(self, node_name: str) -> Condition | None:
         """Return why the node is left to an autoscaler or to kured."""
 
+    def fatal_fault(self, node_name: str) -> Condition | None:
+        """Return the most serious of the node's present GPU faults, if that is fatal."""
+
     def diagnose(self, pod: Pod) -> Condition:
         """Return why one of our pods is not ready."""

@@ -73,6 +73,9 @@ class ForecastPodLister:
     def passed_over(self, node_name: str) -> Condition | None:
         return self._snapshot.passed_over(node_name)
 
+    def fatal_fault(self, node_name: str) -> Condition | None:
+        return self._snapshot.fatal_fault(node_name)
+
     def diagnose(self, pod: Pod) -> Condition:
         return Condition.waiting(Reason.POD_STARTING, "", "its pod is starting.")
 

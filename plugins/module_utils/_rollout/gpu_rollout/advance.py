@@ -55,7 +55,7 @@ def advance_rollouts(
     for pool, rollout in current.by_pool.items():
         policy = (policies or {}).get(pool) or rollout.spec.overrides.applied_to(targets[pool].policy)
         governed = with_policy(policy, nodes_by_pool[pool])
-        governed = with_linked_waits(governed, Holds(rollout, policy, governed, (), now).due_nodes)
+        governed = with_linked_waits(governed, Holds(rollout, policy, governed, current.stored, now).due_nodes)
         by_name |= {node.name: node for node in governed}
         progress = observe_progress(rollout, targets[pool], policy, governed, by_name, current.stored, now)
         governed = _with_verdicts(progress, governed)

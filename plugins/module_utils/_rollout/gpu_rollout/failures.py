@@ -103,7 +103,7 @@ class FailureLog:
                 message=redact(cause.message, self._target.secrets),
                 remediation=redact(cause.remediation, self._target.secrets),
                 pod=cause.pod,
-                had_validated=had_validated,
+                had_validated=had_validated and cause.subject not in self._rollout.status.sick_nodes,
                 is_of_other_pool=is_of_other_pool,
                 download_checksum=self._target.download_checksum,
             )
@@ -141,10 +141,11 @@ def with_sick_nodes_accepted(rollout: Rollout, nodes: Mapping[str, NodeUpgradeSt
     node from a bad driver, and needs many. Nothing makes up for a failed canary.
     """
     spec, successes = rollout.spec, _successes(rollout)
+    left_out = {*spec.canary, *rollout.status.sick_nodes}
     quarantines = {
         failure.node: node.quarantine
         for failure in rollout.status.failures
-        if (node := nodes.get(failure.node)) and node.quarantine and failure.node not in spec.canary
+        if (node := nodes.get(failure.node)) and node.quarantine and failure.node not in left_out
     }
     if not quarantines or successes < len(quarantines):
         return rollout
@@ -167,7 +168,9 @@ def tolerated_failures(policy: UpgradePolicy, status: GpuRolloutStatus) -> int:
 def halting_failures(rollout: Rollout, policy: UpgradePolicy) -> list[NodeFailure]:
     """Return the failures that are not accepted, unless maxFailures tolerates them all."""
     spec, status = rollout.spec, rollout.status
-    failures = [failure for failure in status.failures if failure.node not in spec.accepted_failures]
+    # The driver is not to blame for a node that was sick before. Nothing makes up for a failed canary, though.
+    excused = {*spec.accepted_failures, *set(status.sick_nodes).difference(spec.canary)}
+    failures = [failure for failure in status.failures if failure.node not in excused]
     limit = tolerated_failures(policy, status)
     has_failed_canary = any(failure.node in spec.canary for failure in failures)
     is_tolerated = len(failures) <= limit and has_succeeded(rollout) and not has_failed_canary

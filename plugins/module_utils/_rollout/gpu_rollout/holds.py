@@ -1,4 +1,4 @@
-"""This module says what holds a node back on purpose: the scope, a pause, an abort, a window, a freeze or a job."""
+"""This module says what holds a node back on purpose: the scope, a pause, an abort, the schedule, a job or a fault."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..node_state import NodeUpgradeState
 from ..units import sharing_jobs
 from .job_limits import JobLimits
 from .rollout import HOST_ACTIONS, Rollout
+from .sick_nodes import hold_for_fault
 
 # The nodes that these hold are still meant to get the driver, so a preview tells what they will lose.
 HOLDS_THAT_END = (Reason.OUTSIDE_WINDOW, Reason.FROZEN, Reason.ROLLOUT_PAUSED)
@@ -36,6 +37,7 @@ class Holds:
         """`policy` has the rollout's overrides applied. `nodes` are those of its pool, and `stored` all rollouts."""
         self._rollout = rollout
         self._nodes = nodes
+        self._stored = stored
         self.job_limits = JobLimits(rollout, policy, stored)
         self._out_of_scope = _scope_hold(rollout)
         self.by_state = _state_hold(rollout)
@@ -58,7 +60,25 @@ class Holds:
     @cached_property
     def by_job(self) -> dict[str, Condition]:
         """Return the reason for each node that a job holds. No pod is read while all are held for another reason."""
-        return self._parted_from_their_unit() | self.job_limits.held_nodes(self.due_nodes)
+        held_by_limits = self.job_limits.held_nodes(self.due_nodes)
+        return self._parted_from_their_unit() | self._sharing_jobs_with_sick_nodes() | held_by_limits
+
+    def by_fault(self, node: NodeUpgradeState) -> Condition | None:
+        return hold_for_fault(node, self._rollout, self._stored)
+
+    def _sharing_jobs_with_sick_nodes(self) -> dict[str, Condition]:
+        """A job ends with any of its pods, and is not evicted for only some of its nodes."""
+        waiting = [node for node in self.due_nodes if not node.unit or node.is_waiting]
+        covered = (node for node in self._nodes if waiting and not node.is_skipped and self._rollout.covers(node))
+        sick = {node.name: node for node in covered if self.by_fault(node)}
+        holds = {}
+        for group in sharing_jobs([*sick.values(), *waiting]) if sick else ():
+            if holder := next((node.name for node in group if node.name in sick), None):
+                message = f"it shares a job with {holder}, which is held for a fatal GPU fault."
+                remediation = "That lasts until the job ends, or that node is repaired, drained or upgraded on request."
+                hold = Condition.held(Reason.JOB_ON_SICK_NODE, "", message, remediation)
+                holds |= {node.name: hold for node in group if node.name not in sick}
+        return holds
 
     def _parted_from_their_unit(self) -> dict[str, Condition]:
         """A job is not evicted for some of its nodes once a pause or the schedule keeps the others from following."""
@@ -78,7 +98,7 @@ class Holds:
         if not self._rollout.covers(node):
             is_approved = self._rollout.spec.reverts_pods_since or self._rollout.approves(node)
             return self._out_of_scope if is_approved else _NOT_APPROVED
-        return self.by_state or self.by_schedule or node.pod_lister.passed_over(node.name)
+        return self.by_fault(node) or self.by_state or self.by_schedule or node.pod_lister.passed_over(node.name)
 
 
 def group_by_condition(conditions: Iterable[tuple[NodeUpgradeState, Condition]]) -> list[Condition]:

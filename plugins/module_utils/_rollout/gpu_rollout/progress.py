@@ -23,6 +23,7 @@ from .holds import Holds, group_by_condition
 from .interrupted_jobs import has_evictions_left, without_finished_evictions
 from .lifecycle import Target
 from .rollout import Rollout, ranks_of_named_nodes
+from .sick_nodes import is_rollback, with_sick_nodes_noted
 from .watch import FleetHealth, check_upgraded_nodes
 from .waves import Waves
 
@@ -62,7 +63,8 @@ def observe_progress(
     log.add_failed_upgrades(nodes)
     log.add_failed_canaries(stored)
 
-    rollout = _count_nodes(_track_started_nodes(rollout, nodes, all_nodes, now), nodes)
+    rollout = with_sick_nodes_noted(rollout, nodes)
+    rollout = _count_nodes(_track_started_nodes(rollout, nodes, all_nodes, stored, now), nodes)
     if nodes and has_evictions_left(rollout):
         rollout = without_finished_evictions(rollout, nodes[0].pod_lister.jobs)
     holds = Holds(rollout, policy, nodes, stored, now)
@@ -70,7 +72,7 @@ def observe_progress(
     # A rollout that only waits for a skipped or a failed node may stay for months, and has nothing left to protect.
     if rollout.target_deployed_at and (status.phase != "Complete" or status.remaining or status.out_of_scope):
         log.add_quarantined_nodes()
-        health = check_upgraded_nodes(nodes, rollout.target_deployed_at, log.by_node, now)
+        health = check_upgraded_nodes(nodes, rollout.target_deployed_at, {*log.by_node, *status.sick_nodes}, now)
         log.add_late_failures(health.failures)
     unhealthy = [NodeReference.model_construct(name=node.name, uid=node.manifest.uid) for node in health.unhealthy]
     rollout = log.written_to(rollout).with_status(unhealthy=unhealthy)
@@ -103,9 +105,15 @@ def _excused_nodes(rollout: Rollout, halting: Sequence[NodeFailure]) -> set[str]
 
 
 def _track_started_nodes(
-    rollout: Rollout, nodes: Sequence[NodeUpgradeState], all_nodes: Mapping[str, NodeUpgradeState], now: datetime
+    rollout: Rollout,
+    nodes: Sequence[NodeUpgradeState],
+    all_nodes: Mapping[str, NodeUpgradeState],
+    stored: Sequence[Rollout],
+    now: datetime,
 ) -> Rollout:
     status = rollout.status
+    # A sick node proves no new driver. A rollback's driver has worked before, and all of its nodes may be sick.
+    uncounted = () if is_rollback(rollout, stored) else status.sick_nodes
     in_progress, upgraded, seconds = {}, status.upgraded, status.node_seconds
     for started in status.in_progress:
         node = find_node(all_nodes, started)
@@ -113,7 +121,7 @@ def _track_started_nodes(
             continue
         if node.is_with_rollout:
             in_progress[started.name] = started
-        elif node.is_up_to_date:
+        elif node.is_up_to_date and node.name not in uncounted:
             upgraded += 1
             seconds += max(round((now - datetime.fromisoformat(started.started_at)).total_seconds()), 1)
     for node in nodes:

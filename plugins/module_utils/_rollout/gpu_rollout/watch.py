@@ -39,13 +39,13 @@ class FleetHealth:
 
 
 def check_upgraded_nodes(
-    nodes: Sequence[NodeUpgradeState], deployed_at: datetime, known_failures: Collection[str], now: datetime
+    nodes: Sequence[NodeUpgradeState], deployed_at: datetime, known_sick: Collection[str], now: datetime
 ) -> FleetHealth:
     """`deployed_at` is the time from which the rollout's driver could reach nodes."""
     serving = [
         node
         for node in nodes
-        if node.is_watched and not (node.is_in_progress or node.is_skipped or node.name in known_failures)
+        if node.is_watched and not (node.is_in_progress or node.is_skipped or node.name in known_sick)
     ]
     changed = [node for node in serving if not node.needs_upgrade and node.has_driver_since(deployed_at)]
     # A node that has joined is expected to take a while.

@@ -90,6 +90,9 @@ class HostPodLister:
         cluster = self._cluster_of(node_name)
         return self.holds.get(node_name) or (cluster.passed_over(node_name) if cluster else None)
 
+    def fatal_fault(self, node_name: str) -> Condition | None:
+        return cluster.fatal_fault(node_name) if (cluster := self._cluster_of(node_name)) else None
+
     def diagnose(self, pod: Pod) -> Condition:
         return self._cluster.diagnose(pod) if self._cluster else Condition.waiting(Reason.POD_STARTING, "", "")
 
