@@ -5,9 +5,12 @@ from datetime import timedelta
 import pytest
 
 from plugins.module_utils._engine.conditions import Reason
+from plugins.module_utils._fleet.gpu_counts import IGNORE_COUNT_LABEL
 from plugins.module_utils._fleet.gpu_faults import GpuFault, Source
+from plugins.module_utils._fleet.gpu_inventory import read_inventory
 from plugins.module_utils._fleet.quarantine import quarantine_of
 from plugins.module_utils._host.xids import Action
+from plugins.module_utils._rollout.checks.gpus import find_gpu_fault
 from plugins.module_utils._rollout.gpu_rollout.failures import SUCCESSES_PER_AUTOMATIC_QUARANTINE
 from plugins.module_utils._rollout.quarantine.isolation import preview_drain
 from plugins.module_utils._rollout.record import UpgradeRecord
@@ -435,3 +438,23 @@ def test_the_preview_of_a_drain_names_each_pod_once():
     plan = preview_drain(read(world).nodes[0], world.now)
 
     assert (len(plan.evictions), plan.notes) == (1, [])
+
+
+def quarantined_with_a_lost_gpu():
+    world, gpus = fleet(1, "1"), {"nvidia.com/gpu": "7"}
+    world.patch("n0", {"metadata": {"labels": {"nvidia.com/gpu.count": "8"}}})
+    world.patch("n0", {"status": {"capacity": gpus, "allocatable": gpus}})
+    finish(world, quarantine("n0"))
+    # GPU feature discovery counts again at its next start.
+    world.patch("n0", {"metadata": {"labels": {"nvidia.com/gpu.count": "7"}}})
+    return world
+
+
+@pytest.mark.parametrize(("labels", "reason"), [({}, Reason.GPUS_MISSING), ({IGNORE_COUNT_LABEL: "true"}, None)])
+def test_a_release_needs_the_gpu_that_was_lost_before_the_quarantine(labels, reason):
+    world = quarantined_with_a_lost_gpu()
+    world.patch("n0", {"metadata": {"labels": labels}})
+    (node,) = read(world).nodes
+    fault = find_gpu_fault(node, read_inventory(node.manifest, [], None))
+
+    assert (node.quarantine.gpus, fault and fault.cause.reason) == ({"nvidia.com/gpu": 8}, reason)

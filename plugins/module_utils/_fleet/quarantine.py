@@ -23,7 +23,8 @@ from .._k8s.names import (
     WAS_CORDONED_ANNOTATION,
 )
 from .._k8s.views import Node
-from .gpu_inventory import MIG_CONFIG_LABEL, read_inventory
+from .gpu_counts import expected_gpus
+from .gpu_inventory import MIG_CONFIG_LABEL
 
 QUARANTINE_LABEL = PREFIX + "quarantined"
 QUARANTINE_ANNOTATION = PREFIX + "quarantine"
@@ -47,7 +48,7 @@ class Quarantine:
     # Somebody else had cordoned the node, and that outlasts the quarantine.
     was_cordoned: bool = False
     we_set_auto_upgrade: bool = False
-    # These are the GPUs that the node had, by resource, and the labels that this depends on.
+    # These are the GPUs that the node should have, by resource, and the labels that this depends on.
     gpus: Json = field(default_factory=dict)
     gpu_layout: Json = field(default_factory=dict)
     is_being_released: bool = False
@@ -104,7 +105,7 @@ def quarantine_step(
     """Return the one write that quarantines the node, or None if it needs none.
 
     A person's new reason replaces the earlier one and ends a release, and the operator's does neither.
-    `gpus` are those that the node should have. By default they are its capacity, if it was read with that.
+    `gpus` are those that the node should have. The default needs a node that was read with its status.
     """
     by, reason = one_line(by, MAX_USER_LENGTH), one_line(reason, MAX_REASON_LENGTH)
     quarantine = quarantine_of(node)
@@ -115,7 +116,7 @@ def quarantine_step(
             int(now.timestamp()),
             is_automatic,
             was_cordoned=_is_cordoned_by_others(node),
-            gpus=dict(gpus or read_inventory(node, [], None).capacity),
+            gpus=dict(gpus or expected_gpus(node)),
             gpu_layout=_gpu_layout(node),
         )
     elif not is_automatic:

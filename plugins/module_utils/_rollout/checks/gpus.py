@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..._engine.conditions import Condition, Reason
+from ..._fleet.gpu_counts import ignores_gpu_count
 from ..._fleet.gpu_inventory import MIG_CONFIG_LABEL, MIG_MANAGER, MIG_STATE_LABEL, GpuInventory
 from ..node_state import NodeUpgradeState
 
@@ -54,7 +55,7 @@ def _missing_gpus(node: NodeUpgradeState, inventory: GpuInventory) -> GpuFault |
     """With another layout or another way of sharing, the number from before says nothing."""
     before = {name: count for name, count in node.record.gpus.items() if isinstance(count, int)}
     shortfall = _shortfall(before, inventory.capacity) if inventory.layout == node.record.gpu_layout else None
-    if node.quarantine:
+    if node.quarantine and not ignores_gpu_count(node.manifest):
         shortfall = shortfall or _shortfall(node.quarantine.expected_gpus(node.manifest), inventory.capacity)
     if shortfall:
         resource, expected, found = shortfall

@@ -135,7 +135,7 @@ class _Run:
         for node in self._nodes:
             # Who asks matters only if there is something to write.
             if quarantine_step(node, "", reason, now):
-                step = quarantine_step(node, self._user, reason, now, gpus=_count_gpus(snapshot, node))
+                step = quarantine_step(node, self._user, reason, now, gpus=_count_dra_devices(snapshot, node))
                 plan.steps += [step] if step else []
             elif quarantine := quarantine_of(node):
                 plan.conditions.append(quarantine.condition.on_node(node.name))
@@ -223,9 +223,10 @@ def _find_nodes(snapshot: Snapshot, names: Sequence[str], found: Sequence[Node |
     return [node for node in found if node]
 
 
-def _count_gpus(snapshot: Snapshot, node: Node) -> Mapping[str, int]:
-    with suppress(ApiError):
-        return read_inventory(node, [], snapshot if node.labels.get(DRA_DRIVER_LABEL) else None).capacity
+def _count_dra_devices(snapshot: Snapshot, node: Node) -> Mapping[str, int]:
+    if node.labels.get(DRA_DRIVER_LABEL):
+        with suppress(ApiError):
+            return read_inventory(node, [], snapshot).capacity
     return {}
 
 
