@@ -8,11 +8,13 @@ from plugins.module_utils._engine.conditions import Reason
 from plugins.module_utils._fleet.gpu_counts import IGNORE_COUNT_LABEL
 from plugins.module_utils._fleet.gpu_faults import GpuFault, Source
 from plugins.module_utils._fleet.gpu_inventory import read_inventory
-from plugins.module_utils._fleet.quarantine import quarantine_of
+from plugins.module_utils._fleet.quarantine import quarantine_of, update_quarantine
 from plugins.module_utils._host.xids import Action
+from plugins.module_utils._k8s.names import OPERAND_LABEL
 from plugins.module_utils._rollout.checks.gpus import find_gpu_fault
 from plugins.module_utils._rollout.gpu_rollout.failures import SUCCESSES_PER_AUTOMATIC_QUARANTINE
 from plugins.module_utils._rollout.quarantine.isolation import preview_drain
+from plugins.module_utils._rollout.quarantine.release import Release, plan_releases
 from plugins.module_utils._rollout.record import UpgradeRecord
 
 from .job_world import Job
@@ -458,3 +460,19 @@ def test_a_release_needs_the_gpu_that_was_lost_before_the_quarantine(labels, rea
     fault = find_gpu_fault(node, read_inventory(node.manifest, [], None))
 
     assert (node.quarantine.gpus, fault and fault.cause.reason) == ({"nvidia.com/gpu": 8}, reason)
+
+
+def test_the_preview_of_a_release_names_the_shortfall_the_last_failure_and_the_restarts():
+    world = quarantined_with_a_lost_gpu()
+    world.nodes["n0"] = update_quarantine(world.nodes["n0"], release_failure="The fan is broken.")
+    plugin = world.add_pod("n0", "plugin", phase="ready")
+    plugin.labels[OPERAND_LABEL] = "device-plugin"
+    rollouts, _ = read(world).advance()
+    inspector = SimpleNamespace(inventory=lambda node: read_inventory(node.manifest, [], None))
+    node = replace(rollouts.nodes[0], inspector=inspector, operand_pods=[plugin.view()])
+    wanted = Release(node=node, nodes=[node], gate=None)
+    plan = plan_releases([wanted], rollouts, world.now, check_mode=True)
+
+    (shortfall, failure), (restarts,) = plan.warnings, plan.notes
+    assert (wanted.gpu_problem.message in shortfall, "The fan is broken." in failure) == (True, True)
+    assert (plugin.uid in restarts, node.validators[0].name in restarts) == (True, True)

@@ -79,7 +79,7 @@ class NodeUpgradeState:
     pod_lister: PodLister
     # Terminating pods are included.
     drivers: Sequence[Driver] = ()
-    # The validators and the operand pods are read only for a node that is in progress.
+    # The validators and the operand pods are read only for a node that is in progress, or that may be released.
     validators: Sequence[Pod] = ()
     # These are the pods that pausing a deploy label would stop, except the driver.
     operand_pods: Sequence[Pod] = ()

@@ -72,12 +72,12 @@ class Observer:
 
     def observe(self, nodes: Sequence[Node], assumed_gpu_nodes: Collection[str] = ()) -> list[NodeUpgradeState]:
         return [
-            self._observe(node)
+            self._observe(node, is_named=node.name in assumed_gpu_nodes)
             for node in nodes
             if is_gpu_node(node) or is_in_progress(node) or is_quarantined(node) or node.name in assumed_gpu_nodes
         ]
 
-    def _observe(self, node: Node) -> NodeUpgradeState:
+    def _observe(self, node: Node, *, is_named: bool) -> NodeUpgradeState:
         placement, pool = self._fleet.wanted_placement(node), self._fleet.pool_of(node)
         if incompatibility := self._compatibility.blocker(node):
             placement = node_placement(node)
@@ -87,7 +87,8 @@ class Observer:
             for driver in driver_pods
         ]
         desired = self.desired.get(placement) if placement and wants_driver(node) else None
-        operand_pods = self._pod_lister.operand_pods(node.name) if is_in_progress(node) else []
+        reads_operands = is_in_progress(node) or (is_named and is_quarantined(node))
+        operand_pods = self._pod_lister.operand_pods(node.name) if reads_operands else []
         state = NodeUpgradeState(
             node,
             pool.name,

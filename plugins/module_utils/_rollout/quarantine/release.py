@@ -16,6 +16,7 @@ from ..._fleet.gpu_faults import GpuFault, Source, is_handled_by_nvsentinel
 from ..._fleet.gpu_pods import pod_names
 from ..._fleet.pod_conditions import NODE_NOT_READY
 from ..._fleet.quarantine import one_line, update_quarantine, without_quarantine
+from ..._k8s.views import Pod
 from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..checks.gpus import find_gpu_fault
 from ..drain import plan_drain
@@ -144,6 +145,23 @@ class Release:
     def evicts(self) -> bool:
         return self.replaces_driver or (self.drains and bool(self.node.policy.health_checks))
 
+    @property
+    def is_marked(self) -> bool:
+        return any(fault.source in _MARKS_UNTIL_RESTART for fault in self.faults)
+
+    @property
+    def gpu_problem(self) -> Condition | None:
+        """Return why the node's GPUs would not pass as they are now."""
+        node = self.node
+        fault = find_gpu_fault(node, node.inspector.inventory(node)) if node.inspector else None
+        return fault.cause if fault else None
+
+    @property
+    def pods_to_restart(self) -> list[Pod]:
+        """The validator's result is from before the repair, and so is a plugin's mark on a GPU."""
+        plugins = [pod for pod in self.node.operand_pods if pod.operand in _PLUGINS]
+        return [*self.node.validators, *(plugins if self.is_marked or self.gpu_problem else [])]
+
 
 def plan_releases(
     releases: Sequence[Release], rollouts: AdvancedRollouts, now: datetime, *, check_mode: bool = False
@@ -222,18 +240,13 @@ class _ReleaseMachine(NodeStateMachine):
         return Condition.stalled(Reason.POD_TERMINATING, "", f"{names} does not stop.")
 
     def _choose_pods_to_restart(self) -> Plan:
-        """The validator's result is from before the repair, and so is a plugin's mark on a GPU."""
-        node = self._node
-        pods = list(node.validators)
-        is_marked = any(fault.source in _MARKS_UNTIL_RESTART for fault in self._node_release.faults)
-        if is_marked or (node.inspector and find_gpu_fault(node, node.inspector.inventory(node))):
-            pods += [pod for pod in node.operand_pods if pod.operand in _PLUGINS]
+        node, pods = self._node, self._node_release.pods_to_restart
         state = UpgradeState.VALIDATE
         if self._node_release.evicts:
             state = UpgradeState.WAIT_FOR_JOBS if node.awaited_pods else UpgradeState.EVICT
         why = "it gets the driver that it has missed" if self._node_release.replaces_driver else "its health is checked"
         plan = self.enter(state, why, pods_to_restart=[pod.uid for pod in pods])
-        if is_marked and not node.policy.health_checks:
+        if self._node_release.is_marked and not node.policy.health_checks:
             plan.sticky_warnings.append(
                 f"A restart clears the plugin's mark on a GPU of {node.name}, and only the validator tests that GPU. "
                 "For a real test, add dcgmDiag to upgradePolicy.healthChecks."
@@ -289,6 +302,12 @@ def _preview(release: Release, now: datetime) -> Plan:
     if release.replaces_driver:
         plan.upgrades.append(node.name)
         plan.upgrade_restarts += node.restarted_daemon_sets
+    elif pods := release.pods_to_restart:
+        plan.notes.append(f"would restart {truncate_list(pod_names(pods))}")
+    if problem := release.gpu_problem or _fatal_fault(release.faults):
+        plan.warnings.append(f"{node.name} would stay quarantined unless its release cures this: {problem.message}")
+    if node.quarantine and node.quarantine.release_failure:
+        plan.warnings.append(f"The last release of {node.name} failed: {node.quarantine.release_failure}")
     return plan
 
 

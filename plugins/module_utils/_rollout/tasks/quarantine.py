@@ -115,7 +115,8 @@ class _Run:
     def describe(self, outcome: Outcome) -> list[str]:
         state, written = self._options.state, {step.key.name for step in outcome.steps if step.key.kind == NODE}
         if self._context.check_mode:
-            lines = [f"{node.name} would be {state}" for node in self._nodes if node.name in written]
+            outlook = "released, if it passes its checks" if state == "released" else state
+            lines = [f"{node.name} would be {outlook}" for node in self._nodes if node.name in written]
             spares_jobs = lines and state == "quarantined" and not outcome.last_plan.evictions
             return [*lines, "would evict no pod"] if spares_jobs else lines
         return [
