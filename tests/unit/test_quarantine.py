@@ -13,7 +13,7 @@ from plugins.module_utils._host.xids import Action
 from plugins.module_utils._k8s.names import OPERAND_LABEL
 from plugins.module_utils._rollout.checks.gpus import find_gpu_fault
 from plugins.module_utils._rollout.gpu_rollout.failures import SUCCESSES_PER_AUTOMATIC_QUARANTINE
-from plugins.module_utils._rollout.quarantine.isolation import preview_drain
+from plugins.module_utils._rollout.quarantine.isolation import preview_drain, warn_of_halts
 from plugins.module_utils._rollout.quarantine.release import Release, plan_releases
 from plugins.module_utils._rollout.record import UpgradeRecord
 
@@ -476,3 +476,40 @@ def test_the_preview_of_a_release_names_the_shortfall_the_last_failure_and_the_r
     (shortfall, failure), (restarts,) = plan.warnings, plan.notes
     assert (wanted.gpu_problem.message in shortfall, "The fan is broken." in failure) == (True, True)
     assert (plugin.uid in restarts, node.validators[0].name in restarts) == (True, True)
+
+
+def test_the_quarantine_of_a_first_node_that_hangs_halts_the_rollout_and_says_so():
+    world = fleet(2, maxParallelUpgrades=2)
+    job = world.add_pod("n1", "job", phase="ready")
+    for _ in range(20):
+        reconcile(world)
+        world.sync_node("n0")
+        for pod in (pod for pod in world.pods_on("n0", "driver") if pod.traits[0] == "2"):
+            pod.phase = "hanging"
+    assert (versions(world), status(world)["phase"]) == (["2", "1"], "Progressing")
+    finish(world, quarantine("n0"))
+    rollouts, _ = read(world).advance(makes_rollouts=False)
+    (warning,) = warn_of_halts(rollouts.nodes[:1], rollouts.gates)
+    settle(world, 20)
+
+    assert str(rollouts.gates["a"].blocker) in warning
+    assert (status(world)["phase"], world.restarts, job.phase) == ("Halted", ["n0"], "ready")
+
+
+@pytest.mark.parametrize(("trait", "waits"), [("bare", False), ("protected", True)])
+def test_a_drain_waits_only_for_a_blocker_that_can_pass(trait, waits):
+    world = fleet(1, "1", podDeletion={"timeoutSeconds": 0})
+    _, blocker = world.add_pod("n0", "job", phase="ready"), world.add_pod("n0", "job", (trait,), "ready")
+    (condition,) = finish(world, quarantine("n0", drains=True), 10).conditions
+
+    assert (world.pods_on("n0", "job"), condition.is_retryable) == ([blocker], waits)
+
+
+def test_the_preview_of_a_drain_evicts_no_pod_that_blocks_and_names_a_jobs_other_nodes():
+    world = job_fleet(2, "1")
+    world.submit(Job("train", size=2), ["n0", "n1"])
+    (member,), bare = world.pods_on("n0", "job"), world.add_pod("n0", "job", ("bare",), "ready")
+    plan = preview_drain(read(world).nodes[0], world.now)
+
+    assert (plan.evictions, [blocker.pod for blocker in plan.blockers]) == ([f"ns/{member.uid}"], [f"ns/{bare.uid}"])
+    assert ["n1" in note for note in plan.notes] == [True]

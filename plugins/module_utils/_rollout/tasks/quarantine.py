@@ -36,9 +36,9 @@ from ..gpu_rollout.rollout import read_rollouts
 from ..neighbours import maintenance_notices
 from ..node_state import NodeUpgradeState
 from ..quarantine.host_driver import missed_host_driver
-from ..quarantine.isolation import plan_isolation, preview_drain
+from ..quarantine.isolation import plan_isolation, preview_drain, warn_of_halts
 from ..quarantine.release import Release, plan_releases
-from ..record import is_in_progress
+from ..record import UpgradeState, is_in_progress, state_of
 from ..started_nodes import withdraw_needless_notices
 from .result import UpgradeResult
 
@@ -95,7 +95,9 @@ class _Run:
         cordons = reconcile(
             self._client, self._plan_cordons, self._context, wait=False, timeout=0, beside_gpu_operator=True
         )
-        if cordons.errors or not (self._options.drain or any(map(is_in_progress, self._nodes))):
+        # A node that has been upgraded can halt its rollout too.
+        concerns_rollout = any(is_in_progress(node) or state_of(node) == UpgradeState.DONE for node in self._nodes)
+        if cordons.errors or not (self._options.drain or concerns_rollout):
             return cordons
         rest = self._reconcile(self._plan_isolation)
         if rest.errors and not self._options.drain:
@@ -154,10 +156,7 @@ class _Run:
             plan += plan_isolation(node, state.rollouts.gates.get(node.pool), now, drains=drains)
         # The rollout learns at once that the node has left it, and whether its failure is accepted.
         plan += replace(state.rollouts, cleanup=()).store(now)
-        halts = (state.rollouts.gates[pool] for pool in {node.pool for node in nodes} & state.rollouts.gates.keys())
-        plan.warnings += [
-            f"The upgrade stays halted: {gate.blocker}" for gate in halts if gate.progress.halting_failures
-        ]
+        plan.warnings += warn_of_halts(nodes, state.rollouts.gates)
         return _with_bookkeeping(plan, state, nodes, now)
 
     def _plan_releases(self, snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
