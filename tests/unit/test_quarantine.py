@@ -513,3 +513,16 @@ def test_the_preview_of_a_drain_evicts_no_pod_that_blocks_and_names_a_jobs_other
 
     assert (plan.evictions, [blocker.pod for blocker in plan.blockers]) == ([f"ns/{member.uid}"], [f"ns/{bare.uid}"])
     assert ["n1" in note for note in plan.notes] == [True]
+
+
+@pytest.mark.parametrize("is_down", [True, False])
+def test_a_budget_that_dead_nodes_have_used_up_advises_their_quarantine(is_down):
+    world = fleet(2, maxUnavailable=1)
+    world.patch("n0", {"spec": {"unschedulable": True}, **SKIP})
+    world.set_ready("n0", not is_down)
+    settle(world)
+    assert ("quarantine_nodes=n0" in conditions(world)[Reason.MAX_UNAVAILABLE].remediation) == is_down
+
+    finish(world, quarantine("n0"))
+    settle(world)
+    assert world.restarts == ["n1"]

@@ -16,9 +16,10 @@ from datetime import datetime
 from .._api.driver import UpgradePolicy
 from .._api.scalars import resolve_int_or_percent
 from .._common.data import Json
-from .._common.text import truncate_list
+from .._common.text import MAX_LISTED, truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, Step, create_step, patch_step
+from .._fleet.commands import playbook_command
 from .._k8s.kinds import LEASE, Key
 from .._k8s.names import PREFIX
 from .._k8s.objects import Manifest, Owner
@@ -45,6 +46,8 @@ class _PoolUsage:
     unavailable: dict[str, str] = field(default_factory=dict)
     # These count as unavailable too, but never take the last place.
     quarantined: dict[str, str] = field(default_factory=dict)
+    # This has the names of the nodes that are NotReady and hold no slot.
+    not_ready: list[str] = field(default_factory=list)
     # maxParallelUpgrades counts units. These are past the wait for their jobs.
     working: dict[str, str] = field(default_factory=dict)
     starting: dict[str, str] = field(default_factory=dict)
@@ -234,7 +237,11 @@ class DisruptionBudget:
         # A node that we are upgrading will come back. One that is down, or that somebody cordoned, may not.
         progress = Progress.WAITING if usage.has_started_nodes else Progress.UNCERTAIN
         message += f", used by {truncate_list(users.values())}."
-        return Condition(Reason.MAX_UNAVAILABLE, "", message, progress=progress)
+        remediation = ""
+        if limit and usage.not_ready and not usage.has_upgrade:
+            command = playbook_command("quarantine", quarantine_nodes=",".join(usage.not_ready[:MAX_LISTED]))
+            remediation = f"A quarantined node never takes the last place, so quarantine those that are down: {command}"
+        return Condition(Reason.MAX_UNAVAILABLE, "", message, remediation, progress)
 
     def _count(self, node: NodeUpgradeState) -> None:
         usage = self._pools[node.pool]
@@ -247,6 +254,8 @@ class DisruptionBudget:
             state = "drained for maintenance" if node.is_under_maintenance else str(node.state)
             self._take_slot(node, usage.working, node.unit, state)
         elif node.manifest.is_cordoned or node.manifest.is_not_ready:
+            if node.manifest.is_not_ready:
+                usage.not_ready.append(node.name)
             state = "cordoned" if node.manifest.is_cordoned else "NotReady"
             state = f"failed and {state}" if node.is_in_progress else state
             usage.unavailable.setdefault(_domain(node), f"{node.name} ({state})")

@@ -61,13 +61,16 @@ def test_nothing_but_a_release_that_passes_returns_it(lab, api, policy, upgrade,
     eventually(lambda: api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "7")
     assert "had 8" in node.fails("Quarantined", name="gpu-0", state="released")["msg"]
     assert (cordoned(api), reasons_of(upgrade())) == ({"gpu-0"}, {"Quarantined"})
+    previewed = node(name="gpu-0", state="released", check=True)
+    assert ("had 8" in str(previewed["warnings"]), "device-plugin" in str(previewed["summary"])) == (True, True)
 
     change_machine(api, "gpu-0", gpus=8)
     policy(spec=spec(NEW, **rules, healthChecks=[NCCL]))
     driver_pods = lab.pods(DRIVER)
     node(name="gpu-0", state="released")
     assert (cordoned(api), drivers(api)["gpu-0"], lab.pods(DRIVER)) == (set(), f"{NEW}-ubuntu24.04", driver_pods)
-    assert not node(name="gpu-0", state="released")["changed"]
+    again = node(name="gpu-0", state="released")
+    assert (again["changed"], again["summary"]) == (False, ["gpu-0 is not quarantined"])
 
     node(name="gpu-1", state="quarantined")
     assert any("gpu-1" in warning for warning in policy(state="absent")["warnings"])

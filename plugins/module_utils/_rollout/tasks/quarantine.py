@@ -120,9 +120,12 @@ class _Run:
             outlook = "released, if it passes its checks" if state == "released" else state
             lines = [f"{node.name} would be {outlook}" for node in self._nodes if node.name in written]
             spares_jobs = lines and state == "quarantined" and not outcome.last_plan.evictions
+            if state == "released":
+                lines += [f"{node.name} is not quarantined" for node in self._nodes if not is_quarantined(node)]
             return [*lines, "would evict no pod"] if spares_jobs else lines
+        unchanged = "is not quarantined" if state == "released" else "needs no change"
         return [
-            f"{node.name} is {state}" if node.name in written else f"{node.name} needs no change"
+            f"{node.name} is {state}" if node.name in written else f"{node.name} {unchanged}"
             for node in self._nodes
             if is_quarantined(node) == (state == "quarantined")
         ]
