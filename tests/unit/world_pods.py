@@ -11,6 +11,7 @@ from plugins.module_utils._fleet.gpu_faults import gpu_faults
 from plugins.module_utils._fleet.gpu_pods import GpuUse
 from plugins.module_utils._fleet.jobs.job import Jobs
 from plugins.module_utils._fleet.jobs.owners import Owners
+from plugins.module_utils._fleet.pod_conditions import PLUGIN_VALIDATION
 from plugins.module_utils._fleet.quarantine import is_quarantined
 from plugins.module_utils._k8s.snapshot import EmptySnapshot
 from plugins.module_utils._k8s.views import view_of
@@ -18,6 +19,7 @@ from plugins.module_utils._operands.base.placement import Placement
 from plugins.module_utils._rollout.jobs.notice import has_notice
 from plugins.module_utils._rollout.neighbours import passed_over
 from plugins.module_utils._rollout.node_state import Driver, NodeUpgradeState
+from plugins.module_utils._rollout.plugin_wait import plugin_at_fault, validates_plugin
 from plugins.module_utils._rollout.workloads import WorkloadPod
 
 NO_OWNERS = Owners(EmptySnapshot())
@@ -52,6 +54,8 @@ class Pod:
             "conditions": [{"type": "Ready", "status": str(self.phase == "ready")}],
             "containerStatuses": [{"ready": self.phase == "ready", "state": waiting, "restartCount": self.restarts}],
         }
+        if PLUGIN_VALIDATION in self.traits:
+            status["initContainerStatuses"] = [{**status["containerStatuses"][0], "name": PLUGIN_VALIDATION}]
         spec = {"nodeName": self.node, "containers": [{"resources": {"limits": {"nvidia.com/gpu": str(self.gpus)}}}]}
         return view_of({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status})
 
@@ -117,6 +121,11 @@ class WorldPodLister:
 
     def paused_daemon_sets(self, node):
         return []
+
+    def awaited_plugin(self, validator):
+        plugins = [pod.view() for pod in self._pods[validator.node_name, "plugin"]]
+        node = self._nodes[validator.node_name]
+        return plugin_at_fault(node, plugins, self.diagnose) if validates_plugin(validator) else None
 
     def diagnose(self, pod):
         return Condition.waiting(Reason.POD_STARTING, "", "It is not ready.")

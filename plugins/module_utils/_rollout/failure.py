@@ -30,13 +30,21 @@ def failure_cause(node: NodeUpgradeState) -> Condition:
     return describe_failure(node, "driver", node.driver_pods)
 
 
+def blame(node: NodeUpgradeState, component: str, unready: Pod) -> tuple[str, Condition]:
+    """Return the component that keeps this one's pod from being ready, and why."""
+    if cause := node.pod_lister.awaited_plugin(unready):
+        return "device plugin", cause
+    return component, node.pod_lister.diagnose(unready)
+
+
 def describe_failure(node: NodeUpgradeState, component: str, pods: Sequence[Pod]) -> Condition:
     unready = next((pod for pod in pods if not pod.is_ready), None)
     if node.manifest.is_not_ready:
         cause = replace(NODE_NOT_READY, remediation="")
     elif unready:
-        diagnosis = node.pod_lister.diagnose(unready)
-        cause = replace(diagnosis, message=f"{diagnosis.message} Its pod is {diagnosis.pod}.")
+        component, cause = blame(node, component, unready)
+        if cause.pod:
+            cause = replace(cause, message=f"{cause.message} Its pod is {cause.pod}.")
     else:
         cause = Condition.stalled(Reason.UPGRADE_FAILED, "", "" if pods else "it has no pod.")
     return replace(

@@ -30,6 +30,7 @@ from .._operands.driver.manager import PAUSED_LABELS
 from .._operands.validator import VALIDATOR
 from .jobs.notice import has_notice
 from .neighbours import do_not_disrupt, passed_over
+from .plugin_wait import plugin_at_fault, validates_plugin
 from .workloads import EvictionAllowance, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
@@ -120,6 +121,10 @@ class SnapshotPodLister:
             for daemon_set, pod_spec in self._pausable_daemon_sets
             if matches_labels(pod_spec.node_selector, labels) and node.matches_affinity(pod_spec.affinity)
         ]
+
+    def awaited_plugin(self, validator: Pod) -> Condition | None:
+        node = self.full_nodes.get(validator.node_name) if validates_plugin(validator) else None
+        return plugin_at_fault(node, self.operand_pods(node.name), self.diagnose) if node else None
 
     def diagnose(self, pod: Pod) -> Condition:
         return diagnose_pod(self._scope, pod)

@@ -22,7 +22,7 @@ from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.placement import placement_patch
 from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from .drain import DrainPlan, plan_evictions
-from .failure import upgrade_failure
+from .failure import blame, upgrade_failure
 from .health_stage import UNCHECKED, HealthStage
 from .jobs.evictor import Evictor
 from .jobs.notice import announced_time
@@ -273,8 +273,10 @@ class NodeStateMachine(Stage):
             return Plan([delete_step(pod, f"it validated the old driver on {node.name}") for pod in stale])
         if any(pod.is_ready for pod in node.validators):
             return None
-        cause = node.pod_lister.diagnose(node.validators[0]) if node.validators else POD_PENDING
-        return self._wait_in(UpgradeState.VALIDATE, "validator", cause, VALIDATION_SECONDS)
+        component, cause = "validator", POD_PENDING
+        if node.validators:
+            component, cause = blame(node, component, node.validators[0])
+        return self._wait_in(UpgradeState.VALIDATE, component, cause, VALIDATION_SECONDS)
 
     def _wait_in(
         self, state: UpgradeState, component: str, cause: Condition, timeout: int, *, has_failed: bool = False

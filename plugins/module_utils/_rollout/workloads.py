@@ -62,5 +62,8 @@ class PodLister(Protocol):
     def fatal_fault(self, node_name: str) -> Condition | None:
         """Return the most serious of the node's present GPU faults, if that is fatal."""
 
+    def awaited_plugin(self, validator: Pod) -> Condition | None:
+        """Return what is wrong with the device plugin, if the validator is unready only for want of its GPUs."""
+
     def diagnose(self, pod: Pod) -> Condition:
         """Return why one of our pods is not ready."""

@@ -76,6 +76,9 @@ class ForecastPodLister:
     def fatal_fault(self, node_name: str) -> Condition | None:
         return self._snapshot.fatal_fault(node_name)
 
+    def awaited_plugin(self, validator: Pod) -> Condition | None:
+        return None
+
     def diagnose(self, pod: Pod) -> Condition:
         return Condition.waiting(Reason.POD_STARTING, "", "its pod is starting.")
 

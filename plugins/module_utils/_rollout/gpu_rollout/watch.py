@@ -16,7 +16,7 @@ from ..failure import describe_failure
 from ..node_state import VALIDATION_SECONDS, NodeUpgradeState
 from ..record import UpgradeState
 
-_COMPONENTS = ("node", "host", "driver", "validator")
+_COMPONENTS = ("node", "host", "driver", "device plugin", "validator")
 
 
 class _Fault(NamedTuple):
@@ -119,6 +119,8 @@ def _fault_of(node: NodeUpgradeState, now: datetime) -> _Fault | None:
     driver_ready_at = _readiness_changed_at(driver) if driver else unready_at
     is_starting_up = unready_at < driver_ready_at or not _was_upgraded(node)
     has_timed_out = now - max(driver_ready_at, unready_at) > timedelta(seconds=VALIDATION_SECONDS)
+    if node.pod_lister.awaited_plugin(validator):
+        return _Fault(node, "device plugin", validator, has_timed_out)
     is_crashing = has_failed(validator, counts_restarts=False) and not is_starting_up
     return _Fault(node, "validator", validator, is_crashing or has_timed_out)
 

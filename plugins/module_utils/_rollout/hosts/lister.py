@@ -93,6 +93,9 @@ class HostPodLister:
     def fatal_fault(self, node_name: str) -> Condition | None:
         return cluster.fatal_fault(node_name) if (cluster := self._cluster_of(node_name)) else None
 
+    def awaited_plugin(self, validator: Pod) -> Condition | None:
+        return self._cluster.awaited_plugin(validator) if self._cluster else None
+
     def diagnose(self, pod: Pod) -> Condition:
         return self._cluster.diagnose(pod) if self._cluster else Condition.waiting(Reason.POD_STARTING, "", "")
 
