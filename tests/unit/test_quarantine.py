@@ -1,6 +1,8 @@
 """These tests run quarantines and releases beside upgrades, on the model of a fleet."""
 
+from dataclasses import replace
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 

@@ -71,7 +71,7 @@ class Holds:
         waiting = [node for node in self.due_nodes if not node.unit or node.is_waiting]
         covered = (node for node in self._nodes if waiting and not node.is_skipped and self._rollout.covers(node))
         sick = {node.name: node for node in covered if self.by_fault(node)}
-        holds = {}
+        holds: dict[str, Condition] = {}
         for group in sharing_jobs([*sick.values(), *waiting]) if sick else ():
             if holder := next((node.name for node in group if node.name in sick), None):
                 message = f"it shares a job with {holder}, which is held for a fatal GPU fault."
