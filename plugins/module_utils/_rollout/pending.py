@@ -147,7 +147,8 @@ class PendingUpgrades:
         nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
         holds = {node.name: hold for node in nodes if (hold := self._hold_on(node))}
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
-        upgrading = [node for node in upgrading if not node.is_held_by_quarantine]
+        sick = {name for name, hold in holds.items() if hold.reason in (Reason.QUARANTINED, Reason.GPU_FAULT)}
+        upgrading = [node for node in upgrading if node.name not in sick]
         affected = [node for node in upgrading if node.name not in holds or holds[node.name].reason in HOLDS_THAT_END]
         # The operator skips the impact of queued nodes, because watching all pods would wake it for every pod event.
         listed = [node for node in affected if node.is_in_progress or not (self._in_operator or node.is_skipped)]

@@ -75,3 +75,17 @@ def test_nothing_but_a_release_that_passes_returns_it(lab, api, policy, upgrade,
     node(name="gpu-1", state="quarantined")
     assert any("gpu-1" in warning for warning in policy(state="absent")["warnings"])
     assert cordoned(api) == {"gpu-1"}
+
+
+def test_an_upgrade_keeps_the_plugins_mark_on_a_sick_node_and_succeeds(install, api, policy, upgrade):
+    install(2)
+    change_machine(api, "gpu-0", xid=48)
+    eventually(lambda: api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "7")
+    previewed = policy(spec=spec(NEW), check=True)
+    policy(spec=spec(NEW))
+    result = upgrade()
+
+    assert [condition_of(outcome, "GpuFault")["nodes"] for outcome in (previewed, result)] == [["gpu-0"]] * 2
+    assert previewed["impact"]["upgrades"] == result["impact"]["upgrades"] == ["gpu-1"]
+    assert drivers(api) == {"gpu-0": f"{OLD}-ubuntu24.04", "gpu-1": f"{NEW}-ubuntu24.04"}
+    assert api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "7"

@@ -36,8 +36,9 @@ def hold_for_fault(node: NodeUpgradeState, rollout: Rollout, stored: Sequence[Ro
     if rollout.spec.action == "HostDriver":
         cure = "quarantine and drain it, and run the upgrade playbook on its host alone."
     else:
-        cure = "request its upgrade: " + kubectl("annotate", "node", node.name, f"{REQUESTED_ANNOTATION}=true")
-    remediation = f"{fault.remediation} If the new driver is the cure, {cure}"
+        request = kubectl("annotate", "node", node.name, f"{REQUESTED_ANNOTATION}=true")
+        cure = f"run `{request}`."
+    remediation = f"If the new driver is the cure, {cure} If not: {fault.remediation}"
     hold = fault.with_prefix("held, because an upgrade could hide its fault:")
     return replace(hold, remediation=remediation, progress=Progress.HELD)
 
