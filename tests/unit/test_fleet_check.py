@@ -274,6 +274,13 @@ def test_lost_gpus_are_counted_as_gpus_and_a_restart_or_an_upgrade_loses_none():
     assert values(samples, Gauge.GPUS_LOST) == {(): 4}
 
 
+def test_a_gpu_that_a_new_plugin_no_longer_finds_is_still_lost():
+    cluster = Cluster(1)
+    cluster.change(labelled("nvidia.com/gpu.count", "9"), 0)
+
+    assert values(node_samples(cluster.fleet, NOW), Gauge.GPUS_LOST) == {(): 1}
+
+
 def test_an_outage_of_the_fleet_has_full_totals_and_a_bounded_number_of_series():
     size = MAX_NODE_SERIES + 50
     cluster = Cluster(size)

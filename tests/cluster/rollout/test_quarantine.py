@@ -89,3 +89,7 @@ def test_an_upgrade_keeps_the_plugins_mark_on_a_sick_node_and_succeeds(install, 
     assert previewed["impact"]["upgrades"] == result["impact"]["upgrades"] == ["gpu-1"]
     assert drivers(api) == {"gpu-0": f"{OLD}-ubuntu24.04", "gpu-1": f"{NEW}-ubuntu24.04"}
     assert api.get("Node", "gpu-0")["status"]["allocatable"]["nvidia.com/gpu"] == "7"
+
+    # A new plugin would clear the mark, so its preview names the node and the Xid.
+    warnings = policy(spec={**spec(NEW), "devicePlugin": {"version": "v0.19.3"}}, check=True)["warnings"]
+    assert [warning for warning in warnings if "gpu-0" in warning and "Xid 48" in warning]

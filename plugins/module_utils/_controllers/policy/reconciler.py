@@ -42,6 +42,7 @@ from .idle_rollout import idle_only_daemon_sets, restart_pods_on_idle_nodes
 from .kinds import POLICY_KINDS
 from .leftovers import remove_leftovers
 from .warnings import (
+    warn_of_cleared_faults,
     warn_of_missing_monitor_crd,
     warn_of_openshift_limits,
     warn_of_overruled_labels,
@@ -162,6 +163,7 @@ class PolicyReconciler(Reconciler):
         work += guard.reconcile(policy, operands, nodes, fleet.policy.spec.defined_config_maps)
         work += record_valid_spec(policy)
         work += restart_pods_on_idle_nodes(guard, idle_only_daemon_sets(policy, operands), work)
+        work.sticky_warnings += warn_of_cleared_faults(self.scope, work)
         work.warnings += warn_if_nfd_labels_vanished(self.scope, spec)
         work.warnings += warn_of_overruled_labels(spec, operands, self.scope.owner)
         work.warnings += warn_of_unmatched_patches(policy.gpu_cluster_spec or spec, operands)

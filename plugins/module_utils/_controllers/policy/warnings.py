@@ -10,16 +10,24 @@ from ..._api.cluster_policy import DEFAULTS, ClusterPolicySpec
 from ..._api.component import PodSettings
 from ..._api.pod_patch import patched_containers
 from ..._common.data import Json, dig
-from ..._common.text import truncate_list
+from ..._common.text import truncate_lines, truncate_list
 from ..._engine.conditions import Reason
+from ..._engine.plan import Plan
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
+from ..._fleet.gpu_faults import GpuFaultReader
+from ..._fleet.quarantine import is_quarantined
+from ..._fleet.scope import Scope
 from ..._k8s.kinds import SERVICE_MONITOR
 from ..._k8s.objects import Owner
+from ..._k8s.snapshot import FULL_NODES
 from ..._k8s.views import Node, PodTemplate, Workload
 from ..._operands.base.operand import Operand
+from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
 from ..._operands.nfd import NFD
 from ..workloads.apply import mark_as_owned
+
+_PLUGINS = ("device-plugin", KUBELET_PLUGIN)
 
 
 def warn_of_overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand], owner: Owner) -> list[str]:
@@ -39,6 +47,17 @@ def warn_of_overruled_labels(spec: ClusterPolicySpec, operands: Sequence[Operand
                 f"daemonsets.labels: {key} is not set on {truncate_list(overruled)}, whose pods are selected by it."
             )
     return warnings
+
+
+def warn_of_cleared_faults(scope: Scope, work: Plan) -> list[str]:
+    """A plugin that restarts offers every GPU again, and nothing in the cluster then shows that one was sick."""
+    if not any(step.restarts and step.after and step.after.operand in _PLUGINS for step in work.steps):
+        return []
+    reader = GpuFaultReader(scope.snapshot, scope.namespace, scope.now)
+    nodes = (node for node in scope.snapshot.nodes(FULL_NODES) if not is_quarantined(node))
+    faults = (fault for node in nodes for fault in reader.faults_of(node) if fault.is_fatal and fault.is_withdrawn)
+    warning = "The plugin's restart offers this GPU to jobs again, and hides its fault."
+    return truncate_lines([f"{warning} {fault.condition}" for fault in faults])
 
 
 def warn_of_unmatched_patches(spec: Section, operands: Sequence[Operand]) -> list[str]:

@@ -27,7 +27,7 @@ _OUR_FIELDS = """imagePullSecrets pullSecret secretEnv imageMirror driverType ke
     defaultWorkload default strategy mode allocationMode updateStrategy installDir driverInstallDir kubeletRootDir
     rootFS root artifactsDir directory podSelector nodeSelector groupBy include exclude interval timeout notice soak
     waves windows freezes maxFailures order canary pool node nodes pod pods jobs firstNode acceptedFailures checksum
-    progress subject remediation doneHosts dueHosts unwatchedHosts soakingSince revertsPodsSince
+    progress subject remediation doneHosts dueHosts unwatchedHosts sickNodes soakingSince revertsPodsSince
     scrapeTimeout internalTrafficPolicy defaultMode seLinuxOptions.level"""
 _IDENTIFYING = frozenset(_IDENTIFIERS.split())
 _KEPT = _IDENTIFYING.union(_KUBERNETES_FIELDS.split(), _OUR_FIELDS.split())

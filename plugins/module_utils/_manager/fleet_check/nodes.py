@@ -67,10 +67,10 @@ def _lost_gpus(scope: Scope, nodes: Sequence[Node], pools: Mapping[str, str]) ->
 def _count_lost(snapshot: Snapshot, node: Node, faults: Sequence[GpuFault]) -> int:
     """Only a fault tells a lost GPU from a plugin that restarts."""
     sources = {fault.source for fault in faults if fault.is_withdrawn}
-    if not sources:
-        return 0
-    inventory = read_inventory(node, [], snapshot if Source.DRA in sources else None)
-    lost = sum(count - inventory.allocatable.get(name, count) for name, count in inventory.capacity.items())
+    lost = sum(fault.missing for fault in faults)
+    if sources:
+        inventory = read_inventory(node, [], snapshot if Source.DRA in sources else None)
+        lost += sum(count - inventory.allocatable.get(name, count) for name, count in inventory.capacity.items())
     # A shared GPU is offered several times.
     replicas = node.labels.get(_REPLICAS_LABEL, "")
     return math.ceil(lost / max(int(replicas), 1)) if replicas.isdecimal() else lost

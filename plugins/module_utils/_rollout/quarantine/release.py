@@ -121,7 +121,7 @@ class Release:
     def refusal(self) -> Condition | None:
         """Return what no restart and no check can change."""
         if self.node.manifest.is_not_ready:
-            return replace(NODE_NOT_READY, progress=Progress.STALLED)
+            return replace(NODE_NOT_READY, remediation="Bring it back first.")
         lasting = [fault for fault in self.faults if fault.source not in _MARKS_UNTIL_RESTART]
         return _fatal_fault(lasting) or self.missed_host_driver or self.awaited_driver or self.jobs_in_the_way
 
