@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from plugins.module_utils._engine.conditions import Condition, Reason
-from plugins.module_utils._fleet.gpu_faults import gpu_faults
+from plugins.module_utils._fleet.gpu_faults.reader import gpu_faults
 from plugins.module_utils._fleet.plugin_logs import PluginLog
 from plugins.module_utils._health.doctor.hosts import HostFacts, with_host_problems
 from plugins.module_utils._health.doctor.machine import check_gpu_fault

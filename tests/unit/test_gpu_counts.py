@@ -3,7 +3,7 @@
 import pytest
 
 from plugins.module_utils._fleet.gpu_counts import IGNORE_COUNT_LABEL, expected_gpus
-from plugins.module_utils._fleet.gpu_faults import GpuFaultReader, gpu_faults
+from plugins.module_utils._fleet.gpu_faults.reader import GpuFaultReader, gpu_faults
 from plugins.module_utils._fleet.quarantine import Quarantine, with_quarantine
 
 from .test_gpu_faults import GPU, NOW, Plugins, node, resource_slice

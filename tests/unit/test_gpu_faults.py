@@ -7,7 +7,8 @@ import pytest
 from plugins.module_utils._common.errors import AccessDenied, ApiError
 from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Reason
-from plugins.module_utils._fleet.gpu_faults import GpuFaultReader, gpu_faults, is_handled_by_nvsentinel
+from plugins.module_utils._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
+from plugins.module_utils._fleet.gpu_faults.reader import GpuFaultReader, gpu_faults
 from plugins.module_utils._fleet.plugin_logs import PluginLog
 from plugins.module_utils._host.xids import Action, look_up, root_causes
 from plugins.module_utils._k8s.objects import Manifest

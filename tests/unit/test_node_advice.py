@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from plugins.module_utils._engine.conditions import Reason
-from plugins.module_utils._fleet.gpu_faults import gpu_faults
+from plugins.module_utils._fleet.gpu_faults.reader import gpu_faults
 from plugins.module_utils._fleet.pod_conditions import untolerated_taint
 from plugins.module_utils._fleet.quarantine import Quarantine, with_quarantine
 from plugins.module_utils._health.doctor.machine import check_gpu_fault, check_taken_away

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from plugins.module_utils._common.times import timestamp
 from plugins.module_utils._engine.conditions import Condition, Reason
-from plugins.module_utils._fleet.gpu_faults import gpu_faults
+from plugins.module_utils._fleet.gpu_faults.reader import gpu_faults
 from plugins.module_utils._fleet.gpu_pods import GpuUse
 from plugins.module_utils._fleet.jobs.job import Jobs
 from plugins.module_utils._fleet.jobs.owners import Owners

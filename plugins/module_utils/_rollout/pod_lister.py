@@ -9,7 +9,7 @@ from functools import cached_property
 from .._common.data import walk_strings
 from .._engine.conditions import Condition, Reason
 from .._fleet.fleet import Fleet
-from .._fleet.gpu_faults import GpuFaultReader
+from .._fleet.gpu_faults.reader import GpuFaultReader
 from .._fleet.gpu_pods import UNFINISHED_PODS, GpuPods
 from .._fleet.jobs.job import Job, Jobs
 from .._fleet.jobs.owners import Owners

@@ -15,7 +15,7 @@ from ..._engine.conditions import Reason
 from ..._engine.plan import Plan
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
-from ..._fleet.gpu_faults import GpuFaultReader
+from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.quarantine import is_quarantined
 from ..._fleet.scope import Scope
 from ..._k8s.kinds import SERVICE_MONITOR

@@ -7,6 +7,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Set
 from typing import Any
+from urllib.parse import quote, unquote
 
 from ..._common.credentials import Shape, mask_credentials, mask_shapes
 from ..._common.data import walk_strings
@@ -67,9 +68,7 @@ class Masker:
     def __init__(self, secrets: Set[str], *, masks_output: bool = False) -> None:
         self._quotations = [_HEALTH_CHECK_OUTPUT, _CONTAINER_OUTPUT] if masks_output else [_HEALTH_CHECK_OUTPUT]
         # A program prints a part of a URL as it was given, or decoded.
-        long_enough = (
-            secret for secret in {*secrets, *map(_percent_decoded, secrets)} if len(secret) >= MIN_SECRET_LENGTH
-        )
+        long_enough = (secret for secret in {*secrets, *map(unquote, secrets)} if len(secret) >= MIN_SECRET_LENGTH)
         self._spellings = {spelling for secret in long_enough for spelling in _spellings(secret)}
 
     def mask(self, value: Any) -> Any:
@@ -117,18 +116,8 @@ def _spellings(secret: str) -> set[str]:
         re.sub("[<>&]", lambda letter: f"\\u{ord(letter[0]):04x}", as_json),
         repr(secret)[1:-1],
         secret.replace("'", "'\\''"),
-        re.sub(r"[^A-Za-z0-9_.~-]", _percent_encoded, secret),
+        quote(secret, safe="", errors="replace"),
     }
     if len(secret) >= _MIN_PART_LENGTH:
         spellings.add(b64encode(secret.encode(errors="replace")).decode().rstrip("="))
     return spellings
-
-
-def _percent_decoded(text: str) -> str:
-    return re.sub(
-        r"(?:%[0-9a-fA-F]{2})+", lambda codes: bytes.fromhex(codes[0].replace("%", "")).decode(errors="replace"), text
-    )
-
-
-def _percent_encoded(letter: re.Match[str]) -> str:
-    return "".join(f"%{byte:02X}" for byte in letter[0].encode(errors="replace"))

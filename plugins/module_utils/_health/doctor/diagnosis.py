@@ -12,7 +12,7 @@ from functools import cached_property
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.facts import build_driver_operand
 from ..._fleet.fleet import read_fleet
-from ..._fleet.gpu_faults import GpuFaultReader
+from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.node_labels import has_gpu, is_gpu_node
 from ..._k8s.kinds import CONFIG_MAP, DAEMON_SET
 from ..._k8s.snapshot import Snapshot

@@ -10,7 +10,7 @@ from ..._common.data import Json, dig
 from ..._common.errors import FleetError
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
-from ..._fleet.gpu_faults import quarantine_advice
+from ..._fleet.gpu_faults.fault import quarantine_advice
 from ..._k8s.views import Node
 from ..._versions.gpus import gpus_of_host
 from ..._versions.model import Setup

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._fleet.commands import kubectl, label_command, playbook_command
-from ..._fleet.gpu_faults import GpuFault, is_handled_by_nvsentinel, nvsentinel_state
+from ..._fleet.gpu_faults.fault import GpuFault
+from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel, nvsentinel_state
 from ..._fleet.node_labels import ALL_OPERANDS_LABEL, has_lost_its_gpu
 from ..._fleet.pod_conditions import node_not_ready
 from ..._fleet.quarantine import Quarantine, quarantine_of

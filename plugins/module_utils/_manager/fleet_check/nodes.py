@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from ..._fleet.fleet import Fleet
-from ..._fleet.gpu_faults import GpuFault, GpuFaultReader, Source
+from ..._fleet.gpu_faults.fault import GpuFault, Source
+from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.gpu_inventory import read_inventory
 from ..._fleet.quarantine import quarantine_of
 from ..._fleet.scope import Scope

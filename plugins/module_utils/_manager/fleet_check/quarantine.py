@@ -14,7 +14,9 @@ from ..._engine.conditions import Condition, Reason
 from ..._engine.events import build_event
 from ..._engine.plan import Failures, Plan, Step, create_step, patch_step
 from ..._fleet.fleet import read_fleet
-from ..._fleet.gpu_faults import GpuFault, GpuFaultReader, Source, is_handled_by_nvsentinel
+from ..._fleet.gpu_faults.fault import GpuFault, Source
+from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
+from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.gpu_inventory import is_changing_mig_layout, read_inventory
 from ..._fleet.node_labels import is_paused, runs_operands
 from ..._fleet.quarantine import is_quarantined, quarantine_of, quarantine_step

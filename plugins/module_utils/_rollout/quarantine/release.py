@@ -12,7 +12,8 @@ from datetime import datetime
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
-from ..._fleet.gpu_faults import GpuFault, Source, is_handled_by_nvsentinel
+from ..._fleet.gpu_faults.fault import GpuFault, Source
+from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
 from ..._fleet.gpu_pods import pod_names
 from ..._fleet.pod_conditions import NODE_NOT_READY
 from ..._fleet.quarantine import one_line, update_quarantine, without_quarantine

@@ -21,7 +21,7 @@ from ..._engine.conditions import Reason, RefusedError
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, Outcome, Planner, reconcile
-from ..._fleet.gpu_faults import GpuFaultReader
+from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.gpu_inventory import read_inventory
 from ..._fleet.node_labels import DRA_DRIVER_LABEL, DRIVER_VERSION_LABEL
 from ..._fleet.quarantine import is_quarantined, quarantine_of, quarantine_step
