@@ -88,7 +88,7 @@ def installed_few(lab, policy):
 @pytest.fixture
 def playbook(lab, collections, tmp_path):
     def playbook(*arguments, fails=False, **variables):
-        variables = {"KUBECONFIG": lab.kubeconfig, "collections": collections, **variables}
+        variables = {"KUBECONFIG": lab.kubeconfig, "collections": collections, **ansible.CHEAPER, **variables}
         process = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
         assert bool(process.returncode) == fails, process.stdout
         assert "Traceback" not in process.stdout

@@ -11,6 +11,8 @@ ROOT = Path(__file__).resolve().parents[2]
 CHECKOUT = ROOT / "playbooks" / "collections"
 # Some Pythons come without bytecode for the standard library, and must be allowed to write it.
 _NOT_INHERITED = ("ANSIBLE_", "K8S_AUTH_", "KUBE", "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE")
+# These variables save CPU in a playbook's run, without changing what it does. The benchmarks and the demo do without.
+CHEAPER = {"ANSIBLE_CALLBACK_PLUGINS": ROOT / "tests/lab/callbacks", "ANSIBLE_INTERNAL_POLL_INTERVAL": 0.01}
 
 
 def environment(collections=CHECKOUT, **variables):

@@ -27,7 +27,7 @@ def test_every_documented_variable_is_still_accepted(collections, tmp_path):
     options = "-e operands_src=values.yaml -e airgap_systems=ubuntu24.04,rhel9 -e airgap_images=images.txt"
 
     command = ("ansible-playbook", "gpufleet.nvidia.airgap", "-e", json.dumps(variables), *options.split())
-    process = ansible.run(*command, collections=collections, cwd=tmp_path)
+    process = ansible.run(*command, collections=collections, cwd=tmp_path, **ansible.CHEAPER)
 
     assert process.returncode == 0, process.stdout
     assert "nvcr.io/nvidia/driver:2-rhel9" in (tmp_path / "images.txt").read_text()

@@ -47,7 +47,7 @@ def launch(lab, collections, tmp_path):
             options = "--check --diff"
         (tmp_path / "env" / "cmdline").write_text(options)
         command = ("ansible-runner", "run", tmp_path, "--json", "-p", f"awx/playbooks/{template['playbook']}.yml")
-        process = ansible.run(*command, collections=collections, **variables)
+        process = ansible.run(*command, collections=collections, **ansible.CHEAPER, **variables)
         events = [json.loads(line) for line in process.stdout.splitlines() if line.startswith("{")]
         printed = "\n".join(event.get("stdout", "") for event in events)
         assert bool(process.returncode) == fails, printed or process.stdout
