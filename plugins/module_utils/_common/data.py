@@ -129,3 +129,8 @@ def checksum(value: Any) -> str:
 def major_minor(version: str) -> tuple[int, ...]:
     """Return the first two numbers of a version, such as (1, 33) for `v1.33.2`."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def with_types_of(defaults: object, values: Json) -> Json:
+    """Keep the values that have the type of the same attribute in `defaults`, so that a damaged one reads as unset."""
+    return {name: value for name, value in values.items() if type(value) is type(getattr(defaults, name))}

@@ -33,3 +33,8 @@ def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Return the rows as the lines of a plain table."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def printable_line(text: str) -> str:
+    """Return the text on one line. An Event or a user's text may hold line breaks, or escape codes for a terminal."""
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())

@@ -20,7 +20,7 @@ from .pools import stored_policy
 from .workloads import by_node
 
 # This returns the cause of each node that has failed, by the node's name.
-Diagnosis = Callable[[Snapshot, datetime], Mapping[str, Condition]]
+Diagnoser = Callable[[Snapshot, datetime], Mapping[str, Condition]]
 
 # Only a new pod can bring these about, unlike a crash, which an edited ConfigMap or Role can cause too.
 _MACHINE_FAULTS = (Reason.NODE_NOT_READY, Reason.GPU_FAULT, Reason.SOME_GPUS_UNALLOCATABLE, Reason.GPU_NOT_DETECTED)
@@ -35,7 +35,7 @@ _DEAD = [Reason.NODE_NOT_READY.value]
 class UnreadyAllowance:
     """This is the option `max_unready`. One instance sees every plan of a run."""
 
-    def __init__(self, limit: int | str, diagnose: Diagnosis | None = None, baseline: Json | None = None) -> None:
+    def __init__(self, limit: int | str, diagnose: Diagnoser | None = None, baseline: Json | None = None) -> None:
         """Without `diagnose`, only NotReady nodes count as down. An earlier task of the run can give its `baseline`."""
         self._limit = limit
         self._diagnose = diagnose

@@ -11,7 +11,8 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from .._common.data import Json, merged
+from .._common.data import Json, merged, with_types_of
+from .._common.text import printable_line
 from .._common.times import timestamp
 from .._engine.conditions import Condition, Reason
 from .._engine.plan import Step, patch_step
@@ -89,8 +90,7 @@ def quarantine_of(node: Node) -> Quarantine | None:
         return None
     stored, defaults = node.json_annotation(QUARANTINE_ANNOTATION), Quarantine()
     values = {part.name: stored.get(part.name) for part in fields(Quarantine)}
-    valid: Json = {name: value for name, value in values.items() if type(value) is type(getattr(defaults, name))}
-    return Quarantine(**valid)
+    return Quarantine(**with_types_of(defaults, values))
 
 
 def quarantine_step(
@@ -164,7 +164,7 @@ def without_quarantine(node: Node, *, keeps_cordon: bool = False) -> Node:
 
 def one_line(text: str, limit: int) -> str:
     """Return users' text as one printable line. A long one is cut, since refusing it would leave a sick node in use."""
-    line = " ".join("".join(letter if letter.isprintable() else " " for letter in text[: 100 * limit]).split())
+    line = printable_line(text[: 100 * limit])
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
-from .._common.data import Json, compact, dig, merged
+from .._common.data import Json, compact, dig, merged, with_types_of
 from .._fleet.quarantine import Quarantine, is_quarantined, keep_quarantined, quarantine_of, update_quarantine
 from .._k8s.names import (
     AUTO_UPGRADE_ANNOTATION,
@@ -120,8 +120,7 @@ class UpgradeRecord:
         start_time = node.annotations.get(start_time_annotation, "")
         if start_time.isdecimal():
             values["since"] = int(start_time)
-        valid: Json = {name: value for name, value in values.items() if type(value) is type(getattr(defaults, name))}
-        return cls(**valid)
+        return cls(**with_types_of(defaults, values))
 
     def as_json(self) -> str:
         stored = {_STORED_KEYS.get(name, name): value for name, value in asdict(self).items() if value}

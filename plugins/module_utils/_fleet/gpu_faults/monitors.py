@@ -155,7 +155,7 @@ def _dated(fault: GpuFault, node: Node, last_heard: datetime | None) -> GpuFault
 
 
 def _unless_outdated(fault: GpuFault, rebooted_at: RebootedAt | None) -> GpuFault:
-    """A node also becomes ready after a restart of its kubelet or a gap in the network, which mend no GPU."""
+    """A node also becomes ready after a restart of its kubelet or a gap in the network, which fix no GPU."""
     if fault.silent_since and rebooted_at and (moment := rebooted_at()) and fault.silent_since < moment:
         return replace(
             fault, finding=f"{fault.finding} from before the node's reboot", is_fatal=False, is_outdated=True

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ..._common.data import Json
-from ..._common.text import align_columns, pluralize, truncate_list
+from ..._common.text import align_columns, pluralize, printable_line, truncate_list
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
 from ..._engine.task import TaskResult
@@ -166,7 +166,7 @@ def _natural_order(name: str) -> list[str | int]:
 
 def _warn_of_pools(fleet: Fleet) -> list[str]:
     pools = fleet.pools_by_name.values()
-    warnings = [_printable(str(pool.spec_error)) for pool in pools if pool.spec_error]
+    warnings = [printable_line(str(pool.spec_error)) for pool in pools if pool.spec_error]
     for pool in pools:
         if pool.stored and pool.is_being_deleted:
             warnings.append(f"{pool.scope.owner} is being deleted. Its drivers go once their GPU jobs have ended.")
@@ -178,12 +178,9 @@ def _as_reported(diagnosis: Diagnosis) -> Condition:
 
 
 def _on_one_line(condition: Condition) -> Condition:
-    return replace(condition, message=_printable(condition.message), remediation=_printable(condition.remediation))
-
-
-def _printable(text: str) -> str:
-    """An Event may hold line breaks, or escape codes for a terminal."""
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    return replace(
+        condition, message=printable_line(condition.message), remediation=printable_line(condition.remediation)
+    )
 
 
 def _node_report(
