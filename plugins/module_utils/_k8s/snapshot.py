@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from .kinds import CLUSTER_POLICY, DRA_VERSIONS, GPU_CLUSTER, GPU_ROLLOUT, NODE, NVIDIA_DRIVER, Key, Kind
@@ -52,7 +53,10 @@ class Snapshot(ABC):
 
     @abstractmethod
     def list(self, query: Query) -> builtins.list[Manifest]:
-        """Return the matching objects. There are none if the cluster does not have the kind."""
+        """Return the matching objects, in the order of their names. There are none if the cluster lacks the kind.
+
+        The snapshots of one cache return the very same list until its objects change, so never change it in place.
+        """
 
     @abstractmethod
     def dry_run_apply(self, desired: Manifest) -> Manifest:
@@ -66,6 +70,11 @@ class Snapshot(ABC):
     def log_of(self, pod: Key, container: str, lines: int) -> str:
         """Return the last lines of a container's log. Raise ApiError if it cannot be read."""
 
+    @cached_property
+    def memory(self) -> dict[Any, Any]:
+        """Planners keep results here for the next plan. The snapshots of one cache share it, and no others do."""
+        return {}
+
     def nodes(self, query: Query = NODES) -> builtins.list[Node]:
         return [obj for obj in self.list(query) if isinstance(obj, Node)]
 
@@ -76,6 +85,16 @@ class Snapshot(ABC):
 
     def pods(self, query: Query) -> builtins.list[Pod]:
         return [obj for obj in self.list(query) if isinstance(obj, Pod)]
+
+    def pods_by_node(self, query: Query) -> Mapping[str, Sequence[Pod]]:
+        """Return the matching pods by their `node_name`. A node without any has no entry.
+
+        The snapshots of one cache return the very same mapping, and a node's sequence, until their pods change.
+        """
+        by_node: dict[str, builtins.list[Pod]] = {}
+        for pod in self.pods(query):
+            by_node.setdefault(pod.node_name, []).append(pod)
+        return by_node
 
     def daemon_sets(self, query: Query) -> builtins.list[DaemonSet]:
         return [obj for obj in self.list(query) if isinstance(obj, DaemonSet)]
