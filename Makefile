@@ -4,7 +4,7 @@ export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
 PYTEST := $(PY) -m pytest --dist worksteal
 
-.PHONY: demo lab lab-stop setup-lab setup-hosts test test-hosts test-upstream test-thorough test-dkms lint format bench build
+.PHONY: demo lab lab-stop setup-lab setup-hosts test test-hosts test-upstream test-thorough test-dkms guides lint format bench build
 
 demo: .venv/.lab
 	@$(PY) -m tests.lab.demo
@@ -37,6 +37,11 @@ test-thorough: setup-lab .venv/.bench
 
 test-dkms: .venv/.dev
 	SCENARIOS=debian $(PY) -m pytest tests/molecule/test_scenarios.py
+
+# This rewrites the output that the README and the guides show. The guide for hosts runs in a scenario.
+guides: setup-hosts
+	REFRESH_GUIDES=1 $(PYTEST) -n 2 tests/cluster/guides
+	REFRESH_GUIDES=1 SCENARIOS=rollouts $(PYTEST) tests/molecule/test_scenarios.py
 
 lint: .venv/.dev
 	$(PY) -m ruff check .
