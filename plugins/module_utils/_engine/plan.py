@@ -12,6 +12,7 @@ from .._common.data import Json, merge_patch, merged
 from .._common.text import MAX_LISTED
 from .._k8s.kinds import Key
 from .._k8s.objects import Manifest
+from .._k8s.snapshot import Query
 from .._k8s.views import Pod
 from .conditions import Condition, Progress
 
@@ -136,6 +137,8 @@ class Plan:
     notices: list[Step] = field(default_factory=list)
     # These objects cannot reach their desired state, so the steps that depend on them are dropped.
     held: list[Key] = field(default_factory=list)
+    # A cache may lag, so these are read from the API server, in this order, before the steps are applied.
+    live_reads: list[Key | Query] = field(default_factory=list)
     # These say why the cluster is not ready, or what is held back on purpose.
     conditions: list[Condition] = field(default_factory=list)
     # Only the last plan's warnings are reported, but the sticky warnings of every plan are.
