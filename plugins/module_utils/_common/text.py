@@ -1,11 +1,18 @@
-"""This module formats counts and long lists for messages."""
+"""This module formats counts, long lists and tables for messages, and fits lines to a terminal."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from itertools import islice
 
 MAX_LISTED = 20
+LINE_WIDTH = 120
+_COLUMN_GAP = "  "
+# The last column of a table is free text, which gets at least this much room.
+_MIN_TEXT_WIDTH = 36
+# A line breaks between sentences or before a command if it can, so that the command can be copied whole.
+_PREFERRED_BREAK = re.compile(r"(?<=[.?]) |(?<=:) (?=(?:kubectl|helm|journalctl|systemctl|scontrol|ansible-\w+) )")
 
 
 def truncate_list(names: Collection[str], limit: int = 3) -> str:
@@ -30,11 +37,59 @@ def truncate_lines(lines: Sequence[str]) -> list[str]:
 
 
 def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Return the rows as the lines of a plain table."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    """Return the rows as the lines of a plain table. `wrap_line` later wraps the last column within itself.
+
+    No cell is cut. One that is too wide for its column ends its line, and the row goes on below it.
+    """
+    widths = _column_widths(rows)
+    lines = []
+    for *cells, text in rows:
+        line = ""
+        for cell, width in zip(cells, widths, strict=True):
+            if len(cell) > width:
+                lines.append(line + cell)
+                line = " " * (len(line) + width) + _COLUMN_GAP
+            else:
+                line += cell.ljust(width) + _COLUMN_GAP
+        lines.append(line + text)
+    return [line.rstrip() for line in lines if line.strip()]
+
+
+def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    """Return the widths of all columns but the last. The widest cells are left out until the table fits."""
+    *lengths, text_lengths = (sorted(set(map(len, column))) for column in zip(*rows, strict=True))
+    room = LINE_WIDTH - min(text_lengths[-1], _MIN_TEXT_WIDTH) - len(_COLUMN_GAP) * len(lengths)
+    while sum(column[-1] for column in lengths) > room and (wide := [col for col in lengths if len(col) > 1]):
+        max(wide, key=lambda column: column[-1]).pop()
+    return [column[-1] for column in lengths]
+
+
+def wrap_line(line: str, width: int = LINE_WIDTH) -> list[str]:
+    """Return the line as printable lines of at most `width`. A word is never cut, so a longer one stands alone.
+
+    The further lines are indented, as far as a table's last column, so no text can pass for a line of Ansible's.
+    """
+    line = _without_control_codes(line).rstrip()
+    if len(line) <= width:
+        return [line]
+    columns, gap, _ = line[: width - _MIN_TEXT_WIDTH].rpartition(_COLUMN_GAP)
+    start = len(columns + gap)
+    indent = start if len(columns) > len(_COLUMN_GAP) else start + len(_COLUMN_GAP)
+    lines = [line[:start]]
+    for sentence in _PREFERRED_BREAK.split(line[start:]):
+        for piece in [sentence] if indent + len(sentence) <= width else sentence.split():
+            joined = lines[-1] + piece if lines[-1][-1:] in ("", " ") else f"{lines[-1]} {piece}"
+            if len(joined) <= width or not lines[-1]:
+                lines[-1] = joined
+            else:
+                lines.append(" " * max(min(indent, width - len(piece)), 1) + piece)
+    return [line.rstrip() for line in lines if line.strip()]
 
 
 def printable_line(text: str) -> str:
     """Return the text on one line. An Event or a user's text may hold line breaks, or escape codes for a terminal."""
-    return " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+    return " ".join(_without_control_codes(text).split())
+
+
+def _without_control_codes(text: str) -> str:
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .._common.text import truncate_list
 from .._engine.conditions import Condition, Progress, Reason
+from .._engine.failure import shared_part
 from .._engine.plan import Plan
 from .._fleet.fleet import Fleet
 from .._fleet.gpu_inventory import MIG_STATE_LABEL
@@ -25,7 +26,7 @@ from .._rollout.gpu_rollout.holds import Holds
 from .._rollout.gpu_rollout.rollout import read_rollouts
 from .._rollout.neighbours import passed_over
 from .._rollout.node_state import NodeUpgradeState
-from .doctor.states import Diagnosis, Health, Link, shared_part
+from .doctor.states import Diagnosis, Health, Link
 from .workloads import WorkloadCheck
 
 # Up to this many nodes are read one by one. For more, one list is cheaper.

@@ -12,6 +12,7 @@ from ..._common.data import Json
 from ..._common.text import align_columns, pluralize, printable_line, truncate_list
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Reason
+from ..._engine.failure import shared_part
 from ..._engine.task import TaskResult
 from ..._fleet.advice import NodeAdvice, advise_on, describe_advice
 from ..._fleet.commands import logs_command
@@ -26,7 +27,7 @@ from .diagnosis import Doctor
 from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_problems
 from .setup import may_have_gpus
 from .standalone import Scheduling, describe_host, diagnose_host
-from .states import Diagnosis, Health, shared_part
+from .states import Diagnosis, Health
 from .versions import FleetVersions
 
 # Up to this many unhealthy nodes each get a row of the table. Beyond that, each cause gets one, up to the same limit.

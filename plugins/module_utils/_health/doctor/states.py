@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -68,8 +67,6 @@ _OWN_LINKS = {
     Reason.NODE_NOT_READY: Link.NODE,
 }
 _POSITIONS = {link: position for position, link in enumerate(Link)}
-_WORD = re.compile(r"[^\W_]+(?:[.-][^\W_]+)*")
-_UID_OR_TIME = re.compile(r"[0-9a-f-]{36,}|\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 
 def _health_of(condition: Condition) -> Health:
@@ -129,10 +126,3 @@ class Diagnosis(NamedTuple):
 
 def link_position(diagnosis: Diagnosis) -> int:
     return _POSITIONS[diagnosis.link]
-
-
-def shared_part(condition: Condition, node: str) -> tuple[Reason, str]:
-    """Return what is equal for the same cause on other nodes: all but the names of node and pod, UIDs and times."""
-    names = {node, condition.pod.rpartition("/")[2]}
-    text = _WORD.sub(lambda word: "" if word[0] in names else word[0], condition.explanation)
-    return condition.reason, _UID_OR_TIME.sub("", text)
