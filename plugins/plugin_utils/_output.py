@@ -24,6 +24,9 @@ _MAX_MESSAGE_LENGTH = 450
 _SEE_ABOVE = "The lines above give the cause and the next step."
 # From -vvv on, Ansible indents the results that it shows.
 _RESULTS_VERBOSITY = 3
+_ERROR_COLOR: str = constants.COLOR_ERROR  # type: ignore[attr-defined]
+# Ansible makes this directory for one run, and removes it afterwards.
+_RUN_DIRECTORY: str = constants.DEFAULT_LOCAL_TMP  # type: ignore[attr-defined]
 
 # This runs in ansible-playbook itself, which prints our progress but never flushes it into a pipe or a journal.
 if isinstance(sys.stdout, io.TextIOWrapper):
@@ -47,9 +50,9 @@ class Output:
 
     def print_if_new(self, topic: str, line: str) -> None:
         """Print the line, unless it is the last one that this run has printed on the topic."""
-        # Each task has a process of its own. Ansible makes this directory for one run, and removes it afterwards.
+        # Each task has a process of its own, so only a file can remember this.
         name = hashlib.sha256((self._prefix + topic).encode()).hexdigest()
-        last_line = Path(constants.DEFAULT_LOCAL_TMP, f"gpufleet-{name}")
+        last_line = Path(_RUN_DIRECTORY, f"gpufleet-{name}")
         digest = hashlib.sha256(line.encode()).hexdigest()
         if not (self._is_hidden or (last_line.exists() and last_line.read_text() == digest)):
             last_line.write_text(digest)
@@ -68,7 +71,7 @@ class Output:
         if self._is_hidden:
             message = "The task has failed, and no_log hides the cause."
         elif len(json.dumps(message)) > _MAX_MESSAGE_LENGTH:
-            self.print(text.split("\n"), constants.COLOR_ERROR)
+            self.print(text.split("\n"), _ERROR_COLOR)
             message = _SEE_ABOVE
         return {"changed": False, "failed": True, "msg": message}
 

@@ -62,7 +62,6 @@ def _next_steps(causes: Sequence[Condition]) -> list[str]:
     lines = []
     for step, subjects in subjects_by_step.items():
         is_for_some = len(subjects) < len(causes) and all(subjects)
-        lines.append(
-            f"Next step for {truncate_list(dict.fromkeys(subjects))}: {step}" if is_for_some else f"Next step: {step}"
-        )
+        heading = f"Next step for {truncate_list(dict.fromkeys(subjects))}" if is_for_some else "Next step"
+        lines.append(f"{heading}: {step}")
     return lines
