@@ -4,7 +4,7 @@ export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
 PYTEST := $(PY) -m pytest --dist worksteal
 
-.PHONY: demo lab lab-stop setup-lab setup-hosts test test-hosts test-upstream test-thorough test-dkms guides lint format bench build
+.PHONY: demo lab lab-stop setup-lab setup-hosts test test-hosts test-upstream test-thorough test-dkms guides lint format docs bench build
 
 demo: .venv/.lab
 	@$(PY) -m tests.lab.demo
@@ -52,6 +52,9 @@ lint: .venv/.dev
 format: .venv/.dev
 	$(PY) -m ruff check --fix-only .
 	$(PY) -m ruff format .
+
+docs: .venv/.dev
+	$(PY) -m tests.manual
 
 bench: .venv/.bench
 	@$(PY) -m tests.bench $(ARGS)

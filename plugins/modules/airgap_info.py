@@ -98,7 +98,7 @@ packages:
     - {system: rhel9, needed_by: hosts, repository: "https://...", names: [nvidia-driver-cuda], version: "580",
        optional: false}
 conditions:
-  description: Why the task failed, as data in the format that C(docs/conditions.md) describes.
+  description: Why the task failed, as data. See C(docs/reference/reasons.md).
   type: list
   elements: dict
   returned: failure

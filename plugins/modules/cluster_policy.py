@@ -156,7 +156,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description: Why the task is not ready or has failed, as data in the format that C(docs/conditions.md) describes.
+  description: Why the task is not ready or has failed, as data. See C(docs/reference/reasons.md).
   type: list
   elements: dict
   returned: always

@@ -116,7 +116,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description: Why the task is not ready or has failed, and what is held, in the format of C(docs/conditions.md).
+  description: Why the task is not ready or has failed, and what is held. See C(docs/reference/reasons.md).
   type: list
   elements: dict
   returned: always

@@ -95,7 +95,7 @@ cluster:
   returned: unless the input is refused
   version_added: 0.2.0
 conditions:
-  description: One entry for each of RV(causes), or why the task failed, in the format of C(docs/conditions.md).
+  description: One entry for each of RV(causes), or why the task failed. See C(docs/reference/reasons.md).
   type: list
   elements: dict
   returned: always

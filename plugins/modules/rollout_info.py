@@ -60,7 +60,7 @@ rollouts:
     in_progress: {description: The nodes that have started and are not back in service., type: list, elements: str}
     out_of_scope: {description: How many outdated nodes are outside its scope., type: int}
     failures:
-      description: One condition for each failed node, in the format that C(docs/conditions.md) describes.
+      description: One condition for each failed node. See C(docs/reference/reasons.md).
       type: list
       elements: dict
     accepted_failures: {description: The nodes whose failures somebody has accepted., type: list, elements: str}
@@ -89,7 +89,7 @@ cluster:
   type: dict
   returned: unless the input is refused
 conditions:
-  description: Why the task has failed, as data in the format that C(docs/conditions.md) describes.
+  description: Why the task has failed, as data. See C(docs/reference/reasons.md).
   type: list
   elements: dict
   returned: failure

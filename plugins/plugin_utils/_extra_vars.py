@@ -10,27 +10,17 @@ from typing import Any
 
 import yaml
 
+from ._playbook_variables import HOST_ROLLOUT_VARIABLES, PLAN_FILE_VARIABLES, PLAYBOOK_VARIABLES, ROLLOUT_VARIABLES
+
 _ROLES = Path(__file__).resolve().parents[2] / "roles"
 _PREFIXES = (
     *("operands_", "upgrade_", "operator_", "doctor_", "airgap_", "hosts_", "maintain_", "quarantine_"),
     *("driver_", "fabric_manager_", "mig_", "container_toolkit_", "dcgm_", "sentinel_"),
 )
-_ROLLOUT_OPTIONS = "node_selector canary order topology_key rollback waves soak max_failures windows freezes state plan"
-# These are the playbooks' own variables, by prefix. The roles' variables are read from their argument specs.
-_PLAYBOOK_VARIABLES = {
-    "upgrade_": f"{_ROLLOUT_OPTIONS} plan_out html wait_timeout drain serial node_name scheduler health_checks",
-    "maintain_": "tasks reboot mig_config",
-    "quarantine_": "nodes reason drain state",
-    "doctor_": "node_selector html json bundle driver_root fail_if_broken",
-    "airgap_": "systems architecture images",
-    "hosts_": "pattern container_toolkit dcgm allow_reboot allow_disruption",
-    "operator_": "hosts",
-}
 # These playbooks run the whole operands role, which acts on every node.
 OPERANDS_PLAYBOOKS = ("cluster", "operator", "uninstall")
 # These variables limit an upgrade or ask for its plan, and only the upgrade playbook honours them.
-UPGRADE_LIMITS = tuple(f"upgrade_{option}" for option in (*_ROLLOUT_OPTIONS.split(), "plan_out", "html"))
-_HOST_UPGRADE_VARIABLES = ("upgrade_node_name", "upgrade_drain", "upgrade_scheduler", "upgrade_health_checks")
+UPGRADE_LIMITS = (*ROLLOUT_VARIABLES, *PLAN_FILE_VARIABLES)
 # A name that is this similar to a known one counts as a typo. That allows about one wrong letter in ten.
 _NAME_SIMILARITY = 0.9
 # A name that has one of the collection's prefixes is refused anyway, so its suggestion may be less similar.
@@ -40,7 +30,7 @@ _SUFFIX_SIMILARITY = 0.7
 @cache
 def known_variables() -> frozenset[str]:
     """Return the names of all variables that the playbooks and roles read."""
-    names = {prefix + suffix for prefix, suffixes in _PLAYBOOK_VARIABLES.items() for suffix in suffixes.split()}
+    names = set(PLAYBOOK_VARIABLES)
     for path in _ROLES.glob("*/meta/argument_specs.yml"):
         specs = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]
         names.update(*(entry_point.get("options", {}) for entry_point in specs.values()))
@@ -72,7 +62,7 @@ def refusal_message(variables: Mapping[str, Any], playbook: str, *, has_hosts: b
     if not has_hosts:
         mistakes += [
             f"{name} is for drivers on hosts, and no host has a driver_version. For pods, use upgrade_node_selector."
-            for name in _HOST_UPGRADE_VARIABLES
+            for name in HOST_ROLLOUT_VARIABLES
             if _is_set(variables.get(name))
         ]
     if not mistakes:

@@ -16,7 +16,7 @@ from ..lab.prometheus import DASHBOARD, RULES, dashboard_queries, write_rule_fil
 
 ALL_RULES = [rule for group in yaml.safe_load(RULES.read_text())["spec"]["groups"] for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in ALL_RULES if "alert" in rule}
-DOCS = (ROOT / "docs/alerts.md").read_text()
+DOCS = (ROOT / "docs/reference/metrics.md").read_text()
 OLD_NAMES = ("XID_ERRORS", "GPU_TEMP", "ROW_REMAP_FAILURE", "Hostname")
 NEW_NAMES = ("XID_ERROR", "GPU_TEMP_CELSIUS", "ROW_REMAP_FAILED", "hostname")
 NODE, ROLLOUT, POOL = 'node="n",pool="p"', 'rollout="r",pool="p"', 'pool="p"'
@@ -182,7 +182,8 @@ def test_rules_and_dashboard_name_only_metrics_that_exist_and_the_docs_name_all(
 
 
 def test_each_alert_links_to_its_row():
-    rows = {name: f"docs/alerts.md#{anchor}" for anchor, name in re.findall(r'(?m)^\| <a id="(\w+)"></a>`(\w+)`', DOCS)}
+    anchors = re.findall(r'(?m)^\| <a id="(\w+)"></a>`(\w+)`', DOCS)
+    rows = {name: f"docs/reference/metrics.md#{anchor}" for anchor, name in anchors}
     assert {name: rule["annotations"]["runbook_url"] for name, rule in ALERTS.items()} == rows
 
 

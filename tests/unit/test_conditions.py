@@ -1,6 +1,4 @@
-"""These tests cover how conditions are worded, ordered and documented."""
-
-import re
+"""These tests cover how conditions are worded and ordered."""
 
 import pytest
 
@@ -8,18 +6,9 @@ from plugins.module_utils._common.errors import ApiError
 from plugins.module_utils._engine.conditions import Condition, Progress, Reason, RefusedError
 from plugins.module_utils._engine.plan import Plan, in_stages
 
-from ..lab.ansible import ROOT
-
 
 def condition(progress, message="It is so."):
     return Condition(Reason.NOT_FOUND, "subject", message, progress=progress)
-
-
-def test_the_manual_lists_exactly_the_reasons():
-    table = (ROOT / "docs" / "conditions.md").read_text().partition("## Reasons")[2]
-    first_cells = re.findall(r"(?m)^\| (`.*?) \|", table)
-
-    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(Reason)
 
 
 @pytest.mark.parametrize(

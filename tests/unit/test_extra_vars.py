@@ -72,7 +72,7 @@ def test_known_and_unrelated_variables_pass():
 
 
 def test_every_variable_that_the_docs_or_awx_pass_is_known():
-    texts = [path.read_text() for pattern in ("*.md", "docs/*.md", "playbooks/*.yml") for path in ROOT.glob(pattern)]
+    texts = [path.read_text() for pattern in ("*.md", "docs/**/*.md", "playbooks/*.yml") for path in ROOT.glob(pattern)]
     passed = {name for text in texts for name in re.findall(r"-e \"?(\w+)=", text)}
     passed |= set(re.findall(r"(?m)^  (\w+):\n    question_name", (ROOT / "awx/vars/templates.yml").read_text()))
     defaulted = (

@@ -15,6 +15,8 @@ class Section(BaseModel):
     """A section merges its input over its defaults as Helm does: maps merge and lists replace.
 
     Null and "" both mean that a field is unset. A subclass's docstring becomes its description in the CRD.
+    docs/reference/spec.md describes a field by its `description`, which is in the CRD too, and by its `#:` comment,
+    which costs a run nothing. A field that holds a section can leave both to that section's docstring.
     """
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, defer_build=True)

@@ -35,13 +35,16 @@ _MOVES = {
 class NodeDirectories(Section):
     """These are the directories of the driver and the kubelet on each node."""
 
+    #: The directory in which the operands find the driver's files.
     driver_install_dir: HostPath = "/run/nvidia/driver"
+    #: The kubelet's directory. Set it if your kubelets run with another `--root-dir`.
     kubelet_root_dir: HostPath = "/var/lib/kubelet"
 
 
 class HostPaths(NodeDirectories):
     """These are the root file system and the directories of the driver and the kubelet on each node."""
 
+    #: The path of the node's root file system.
     root_fs: HostPath = Field("/", alias="rootFS")
 
 
@@ -52,18 +55,28 @@ def _reject_zero(value: str) -> str:
 
 
 class RollingUpdate(Section):
+    #: How many of an operand's pods may be down at once, as a count or a percentage.
     max_unavailable: Annotated[Text, AfterValidator(_reject_zero)] = "1"
 
 
 class DaemonSets(Section):
     """These settings apply to the DaemonSets of all NVIDIA operands. Labels and annotations never restart a pod."""
 
+    #: Labels for the DaemonSets and their pods. One that would replace a selector's label, such as `app`, gives a
+    #: warning instead.
     labels: Labels = {}
+    #: Annotations for the DaemonSets and their pods.
     annotations: Annotations = {}
+    #: Your list replaces the default, so keep `nvidia.com/gpu` in it if your nodes have that taint. NFD has its own
+    #: tolerations.
     tolerations: list[Toleration] = [GPU_TOLERATION]
+    #: The pods' PriorityClass.
     priority_class_name: Name = "system-node-critical"
+    #: The pods' security context.
     pod_security_context: PodSecurityContext | None = None
+    #: With `OnDelete`, outdated pods stay until you delete them. Driver pods always wait for an upgrade.
     update_strategy: Literal["RollingUpdate", "OnDelete"] = "RollingUpdate"
+    #: The limit of a rolling update.
     rolling_update: RollingUpdate = RollingUpdate.model_construct()
 
 
@@ -72,10 +85,13 @@ class OperatorMetrics(Section):
 
 
 class Operator(Section):
+    #: The name of the RuntimeClass for NVIDIA's container runtime.
     runtime_class: DnsLabel = "nvidia"
     labels: Labels = {}
     annotations: Annotations = {}
     metrics: OperatorMetrics | None = None
+    #: On OpenShift, `false` builds drivers without the driver toolkit. As with the chart, a `false` in chart values has
+    #: no effect.
     use_ocp_driver_toolkit: bool | None = Field(None, alias="use_ocp_driver_toolkit")
     default_runtime: Text = ""
     init_container: Image | None = None
@@ -84,14 +100,20 @@ class Operator(Section):
 class Cdi(Section):
     """These settings control whether GPUs are injected into containers through the Container Device Interface."""
 
+    #: Inject GPUs through CDI. The charts up to 25.3 had this off.
     enabled: bool = True
+    #: Inject them through the toolkit's NRI plugin, which leaves the runtime's configuration alone. It needs
+    #: `cdi.enabled` and the toolkit.
     nri_plugin_enabled: bool = False
+    #: Only a toolkit before v1.18.0, or a device plugin of that age, still honours this. Use `cdi.enabled`.
     default: bool | None = None
 
 
 class Mig(Section):
     """These settings control how MIG devices are advertised."""
 
+    #: `single` offers them as `nvidia.com/gpu`, and `mixed` under each profile's name, such as
+    #: `nvidia.com/mig-1g.10gb`.
     strategy: Literal["none", "single", "mixed"] = "single"
 
 
@@ -99,40 +121,55 @@ class ClusterPolicySpec(Section):
     """A ClusterPolicy describes the GPU software that runs on the cluster's nodes."""
 
     host_paths: HostPaths = HostPaths.model_construct()
+    #: Settings that the chart keeps in the GPU Operator's own section.
     operator: Operator = Operator.model_construct()
     daemonsets: DaemonSets = DaemonSets.model_construct()
     cdi: Cdi = Cdi.model_construct()
     mig: Mig = Mig.model_construct()
+    #: Pod Security admission. If enabled, the namespace is labelled as privileged. Disabling it, or uninstalling,
+    #: restores the earlier labels.
     psa: Toggle = Toggle.model_construct()
     psp: Toggle | None = None
     nfd: Nfd = Nfd.model_construct()
+    #: In chart values, list them under `extraObjects`.
     config_maps: dict[Name, ConfigMapData] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
     image_mirror: Mirror = ""
 
     driver: Driver = with_default_image(Driver, f"{NVIDIA}/driver:595.91.07")
+    #: GPUDirect Storage. A container in the driver's pod installs its kernel module.
     gds: Sidecar = with_default_image(Sidecar, f"{CLOUD_NATIVE}/nvidia-fs:2.29.4")
+    #: GDRCopy. A container in the driver's pod installs its kernel module.
     gdrcopy: Sidecar = with_default_image(Sidecar, f"{CLOUD_NATIVE}/gdrdrv:v2.6")
     toolkit: Toolkit = with_default_image(Toolkit, f"{NVIDIA}/k8s/container-toolkit:v1.20.0")
     validator: Validator = with_default_image(Validator, VALIDATOR_IMAGE)
     device_plugin: DevicePlugin = with_default_image(DevicePlugin, _PLUGIN_IMAGE)
+    #: GPU feature discovery labels each node with its GPUs' product, count and driver.
     gfd: OptionalOperand = with_default_image(OptionalOperand, _PLUGIN_IMAGE)
     dcgm: Dcgm = with_default_image(Dcgm, f"{CLOUD_NATIVE}/dcgm:4.6.0-1-ubuntu24.04", enabled=False)
     dcgm_exporter: DcgmExporter = with_default_image(DcgmExporter, f"{NVIDIA}/k8s/dcgm-exporter:4.6.0-4.8.3-distroless")
     mig_manager: MigManager = with_default_image(MigManager, f"{CLOUD_NATIVE}/k8s-mig-manager:v0.15.0")
+    #: This exports the validator's results on each node to Prometheus.
     node_status_exporter: OptionalOperand = with_default_image(OptionalOperand, VALIDATOR_IMAGE, enabled=False)
 
+    #: GPUs for virtual machines. The operands below it run only if this is enabled.
     sandbox_workloads: SandboxWorkloads = SandboxWorkloads.model_construct()
+    #: This installs the vGPU host driver. You build its image, so set `repository` and `version`.
     vgpu_manager: VgpuManager = VgpuManager.model_construct(image="vgpu-manager", enabled=False)
+    #: This creates the vGPU devices of a node.
     vgpu_device_manager: VgpuDeviceManager = with_default_image(
         VgpuDeviceManager, f"{CLOUD_NATIVE}/vgpu-device-manager:v0.5.0"
     )
+    #: This binds a node's GPUs to VFIO, for passthrough.
     vfio_manager: VfioManager = with_default_image(VfioManager, f"{CLOUD_NATIVE}/k8s-driver-manager:v0.12.0")
+    #: This offers GPUs and vGPUs to KubeVirt.
     sandbox_device_plugin: OptionalOperand = with_default_image(
         OptionalOperand, f"{NVIDIA}/kubevirt-gpu-device-plugin:v1.6.0"
     )
+    #: This offers GPUs to Kata Containers.
     kata_sandbox_device_plugin: OptionalOperand = with_default_image(
         OptionalOperand, f"{CLOUD_NATIVE}/nvidia-sandbox-device-plugin:v0.0.5"
     )
+    #: This sets the GPUs' confidential-computing mode, for Kata Containers.
     cc_manager: CcManager = with_default_image(CcManager, f"{CLOUD_NATIVE}/k8s-cc-manager:v0.4.3")
     kata_manager: KataManager = KataManager.model_construct(enabled=False)
 

@@ -30,8 +30,11 @@ class ServiceAccount(Section):
         }
     ]
 
+    #: It defaults to the operand's name, such as `nvidia-dcgm-exporter`.
     name: Name = ""
+    #: Unset means `true`. With `false`, `name` is required.
     create: bool | None = None
+    #: Annotations for a ServiceAccount that the collection creates. A change rolls the operand.
     annotations: Annotations = {}
 
     @model_validator(mode="after")
@@ -56,10 +59,15 @@ class _Origin:
 class Image(Section):
     """An image is given as repository, image and version, or as a full reference in image."""
 
+    #: The registry and the path, such as `nvcr.io/nvidia`.
     repository: Repository = ""
+    #: The image's name. If it has a tag or a digest, leave out `repository` and `version`.
     image: ImageName = ""
+    #: The tag, a digest, or both as `v1@sha256:...`.
     version: Tag = ""
+    #: When the kubelet pulls the image.
     image_pull_policy: PullPolicy = "IfNotPresent"
+    #: The names of Secrets in the operands' namespace.
     image_pull_secrets: list[Name] = []
 
     _origin: _Origin = _Origin()
@@ -97,6 +105,7 @@ class Image(Section):
 class HelperContainer(Image):
     """This container runs beside the operand's main container."""
 
+    #: Further environment variables.
     env: list[EnvVar] = []
 
 
@@ -105,9 +114,12 @@ class PodSettings(Section):
 
     node_selector: dict[LabelKey, LabelValue] = Field({}, description="A node must also have these labels.")
     tolerations: list[Toleration] = Field([], description="These are added to daemonsets.tolerations.")
+    #: The pod's affinity. It restricts the nodes further.
     affinity: Annotated[Verbatim, AfterValidator(validate_affinity)] = {}
+    #: This replaces `daemonsets.priorityClassName`.
     priority_class_name: Name = ""
     security_context: Verbatim = Field({}, description="This is merged over the main container's securityContext.")
+    #: This replaces `daemonsets.podSecurityContext`.
     pod_security_context: PodSecurityContext | None = None
     pod_patch: Annotated[Verbatim, AfterValidator(validate_patch)] = Field(
         {}, description="This patch is applied to the pod after all other settings."
@@ -117,8 +129,11 @@ class PodSettings(Section):
 class OperandSettings(HelperContainer, PodSettings):
     """This operand runs pods."""
 
+    #: Arguments for the operand's program, which no shell reads. The validator is the exception: its `args` are its
+    #: script.
     args: list[Text] = []
     resources: Resources = Resources.model_construct()
+    #: Run the pod in the node's network.
     host_network: bool = False
     service_account: ServiceAccount = ServiceAccount.model_construct()
 
@@ -126,16 +141,19 @@ class OperandSettings(HelperContainer, PodSettings):
 class OptionalOperand(OperandSettings):
     """This operand can be disabled."""
 
+    #: With `false`, the operand's pods and their objects are removed.
     enabled: bool = True
 
 
 class ObjectReference(Section):
     """This refers by name to an object in the operands' namespace."""
 
+    #: The ConfigMap's name.
     name: Name = ""
 
 
 class Toggle(Section):
+    #: Switch it on.
     enabled: bool = False
 
 

@@ -15,13 +15,16 @@ _READINESS_SCHEMA = {**STRING_SCHEMA, "enum": ["Ready", "NotReady"], "default": 
 
 
 class TemplateName(Section):
+    #: The template's name, by which pods claim a channel.
     name: Name
 
 
 class Channel(Section):
     """The controller creates this ResourceClaimTemplate for the domain's pods."""
 
+    #: The template, which is created in the domain's namespace.
     resource_claim_template: TemplateName
+    #: Whether a claim gets one IMEX channel or all of them.
     allocation_mode: Literal["Single", "All"] = "Single"
 
 
@@ -30,6 +33,7 @@ class ComputeDomainSpec(Section):
 
     cel_rules: ClassVar[list[Json]] = [{"rule": "self == oldSelf", "message": "the spec cannot change"}]
 
+    #: The domain is ready once this many nodes have joined it.
     num_nodes: Count = 0
     channel: Channel
 

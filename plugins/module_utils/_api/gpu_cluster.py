@@ -33,20 +33,25 @@ _FeatureGate = Annotated[Text, matching(r"(?a)\w+", "the name of a feature gate"
 
 
 class ContainerSettings(Section):
+    #: Further environment variables.
     env: list[EnvVar] = []
     resources: Resources = Resources.model_construct()
 
 
 class HealthCheck(Section):
+    #: Serve the health check, and probe it.
     enabled: bool = True
+    #: Its port, if not the plugin's default.
     port: NonZeroPort | None = None
 
 
 class KubeletPlugin(ContainerSettings):
+    #: The plugin's gRPC health check.
     healthcheck: HealthCheck = HealthCheck.model_construct()
 
 
 class Gpus(Section):
+    #: The container that publishes a node's GPUs and prepares their claims.
     kubelet_plugin: KubeletPlugin = KubeletPlugin.model_construct()
 
 
@@ -57,8 +62,11 @@ class Controller(ContainerSettings, PodSettings):
 class ComputeDomains(Section):
     """These settings control ComputeDomains, which provide multi-node NVLink."""
 
+    #: Run the controller, and the kubelet plugin for channels.
     enabled: bool = True
+    #: The controller, which starts each domain's daemons.
     controller: Controller = Controller.model_construct()
+    #: The container that prepares the claims of channels.
     kubelet_plugin: KubeletPlugin = KubeletPlugin.model_construct()
     additional_namespaces: list[DnsLabel] = Field(
         [], description="The controller also looks for daemons here. Namespaces with daemons are added automatically."
@@ -68,7 +76,9 @@ class ComputeDomains(Section):
 class DraDriver(Image, PodSettings):
     """This section configures NVIDIA's DRA driver. Its ServiceAccount and pod settings apply to the kubelet plugins."""
 
+    #: The DRA driver's feature gates, such as `NVMLDeviceHealthCheck`.
     feature_gates: dict[_FeatureGate, bool] = {}
+    #: The allocation of GPUs.
     gpus: Gpus = Gpus.model_construct()
     compute_domains: ComputeDomains = ComputeDomains.model_construct()
     service_account: ServiceAccount = _DEFAULT_SERVICE_ACCOUNT
@@ -86,10 +96,13 @@ class GpuClusterSpec(Section):
 
     host_paths: NodeDirectories = NodeDirectories.model_construct()
     daemonsets: DaemonSets = DEFAULTS.daemonsets
+    #: Pod Security admission. If enabled, the namespace is labelled as privileged.
     psa: Toggle = DEFAULTS.psa
     nfd: Nfd = DEFAULTS.nfd
+    #: In chart values, list them under `extraObjects`.
     config_maps: dict[Name, ConfigMapData] = Field({}, description=CONFIG_MAPS_DESCRIPTION)
     image_mirror: Mirror = ""
+    #: In chart values it is `driver.upgradePolicy`.
     upgrade_policy: UpgradePolicy = Field(
         DEFAULTS.driver.upgrade_policy, description="This policy applies to nodes that no NVIDIADriver selects."
     )

@@ -42,11 +42,13 @@ def _validate_pod_spec(spec: Json) -> Json:
 class HealthCheck(Section):
     """This check runs as a pod on each node while that is still cordoned."""
 
+    #: A name that no other check has.
     name: DnsLabel
     timeout: TimeSpan = Field("", description="The default is 30m, or 1h and 4h for DCGM's levels 3 and 4.")
     pod_spec: Annotated[Verbatim, AfterValidator(_validate_pod_spec)] = Field(
         {}, description="The check passes if this pod succeeds."
     )
+    #: Run `dcgmi diag` instead of a `podSpec`.
     dcgm_diag: DcgmDiag | None = None
 
     @model_validator(mode="after")

@@ -43,8 +43,11 @@ def _immutability_rule(name: str, default: object) -> Json:
 class PoolLicensing(Section):
     """The Secret in secretName, or else the ConfigMap in name, holds a vGPU guest's gridd.conf and client token."""
 
+    #: The Secret's name.
     secret_name: Name = ""
+    #: The ConfigMap's name, if there is no Secret.
     name: Name = ""
+    #: Mount the client token of the NVIDIA License System too.
     nls_enabled: bool = True
 
 
@@ -63,16 +66,27 @@ class NvidiaDriverSpec(DriverSettings):
         False, description="If true, this driver runs on the nodes that no other NVIDIADriver selects."
     )
     node_selector: dict[LabelKey, LabelValue] = Field({}, description="An empty selector selects all GPU nodes.")
+    #: It has no effect, as with the GPU Operator. Use `nodeSelector`.
     node_affinity: Verbatim = {}
+    #: It cannot change, and neither can `usePrecompiled`. A `vgpu-host-manager` gets no node: use the ClusterPolicy's
+    #: `vgpuManager`.
     driver_type: Literal["gpu", "vgpu", "vgpu-host-manager"] = "gpu"
+    #: GPUDirect Storage.
     gds: Sidecar = DEFAULTS.gds
+    #: GDRCopy.
     gdrcopy: Sidecar = DEFAULTS.gdrcopy
+    #: A ConfigMap with the package repository files that the driver's build uses.
     repo_config: ObjectReference = ObjectReference.model_construct()
     licensing_config: PoolLicensing = PoolLicensing.model_construct()
+    #: A ConfigMap with `nvidia-topologyd.conf`.
     virtual_topology_config: ObjectReference = ObjectReference.model_construct()
+    #: Labels for the pool's DaemonSets and pods.
     labels: Labels = {}
+    #: Annotations for the pool's DaemonSets and pods.
     annotations: Annotations = {}
+    #: These are added to the toleration for `nvidia.com/gpu`.
     tolerations: list[Toleration] = []
+    #: The pods' PriorityClass.
     priority_class_name: Name = DEFAULTS.daemonsets.priority_class_name
 
     @model_validator(mode="before")

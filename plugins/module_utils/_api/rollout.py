@@ -37,6 +37,7 @@ class DriverVersion(Section):
     """This is a driver as a spec describes it, or the work that a playbook does on hosts."""
 
     checksum: Text = Field("", description="Drivers with the same checksum install the same.")
+    #: The driver's version, or a name for the work on hosts.
     version: Text = ""
     settings: Verbatim = Field({}, description="These are the driver's fields of the ClusterPolicy or NVIDIADriver.")
 
@@ -44,11 +45,17 @@ class DriverVersion(Section):
 class PolicyOverrides(Section):
     """For this rollout, these fields replace those of the pool's upgradePolicy."""
 
+    #: It replaces `topologyKey`.
     topology_key: LabelKey | None = None
+    #: It replaces `waves`.
     waves: Waves | None = None
+    #: It replaces `soak`.
     soak: TimeSpan | None = None
+    #: It replaces `maxFailures`.
     max_failures: IntOrPercent | None = None
+    #: It replaces `windows`.
     windows: list[WindowText] | None = None
+    #: It replaces `freezes`.
     freezes: list[FreezeText] | None = None
 
     def dump(self) -> Json:
@@ -70,6 +77,7 @@ class Approval(Section):
     """The rollout takes no other node, and evicts no other job, than those of this plan."""
 
     created_at: Timestamp = Field("", description="The plan was made at this time.")
+    #: The approved nodes.
     nodes: list[Text] = []
     jobs: list[Text] = Field([], description="Each is a checksum of a job's name and of the UID of one of its owners.")
     replicas: list[Text] = Field(
@@ -97,6 +105,7 @@ class GpuRolloutSpec(Section):
     accepted_failures: list[NodeName] = Field([], description="The failures of these nodes do not halt the rollout.")
     action: Action = Field("ContainerDriver", description="Only a playbook advances a HostDriver or a Maintenance.")
     pool: Text = Field("", description="This is the name of an NVIDIADriver, or ClusterPolicy for the policy's driver.")
+    #: The driver, or the work on hosts, that the nodes are to get.
     target: DriverVersion = DriverVersion.model_construct()
     pool_generation: Count = Field(
         0, description="The target is stored once the generations of the pool and its policy add up to this."
@@ -117,20 +126,29 @@ class GpuRolloutSpec(Section):
 
 
 class NodeReference(Section):
+    #: The node's name.
     name: NodeName
+    #: Its UID, which tells it from a later node of that name.
     uid: Text = ""
 
 
 class StartedNode(NodeReference):
+    #: When it started.
     started_at: Timestamp
 
 
 class NodeFailure(Section):
+    #: The node's name.
     node: NodeName
+    #: The node's UID.
     uid: Text = ""
+    #: When it failed.
     failed_at: Timestamp
+    #: The cause.
     message: Text = ""
+    #: The next step.
     remediation: Text = ""
+    #: The pod that failed, if there is one.
     pod: Text = ""
     had_validated: bool = Field(False, description="Such a failure counts until it is accepted, even if it heals.")
     is_of_other_pool: bool = Field(False, description="The node is a canary that has failed in another pool's rollout.")
@@ -140,11 +158,16 @@ class NodeFailure(Section):
 
 
 class InterruptedJob(Section):
+    #: The job's namespace.
     namespace: Text
+    #: Its kind.
     kind: Text
+    #: Its name.
     name: Text
     uid: Text = Field("", description="This is the start of the job's UID, if it has one.")
+    #: How often the rollout has interrupted it.
     count: Count = 1
+    #: When it last did.
     interrupted_at: Timestamp
     pods: list[Text] = Field([], description="These are the starts of the UIDs of the pods that are yet to be evicted.")
     size: Count = Field(0, description="The job had this many GPU pods.")
@@ -153,15 +176,22 @@ class InterruptedJob(Section):
 class GpuRolloutStatus(Section):
     """The status is the rollout's memory. It lists the nodes that are in progress or in trouble, and hosts."""
 
+    #: Where the rollout stands.
     phase: Phase = "Pending"
+    #: What it is doing or waiting for.
     message: Text = ""
+    #: The upgraded nodes and the total, such as `3/10`.
     progress: Text = ""
     upgraded: Count = Field(0, description="This many nodes have had their driver replaced, and have validated.")
     remaining: Count = Field(0, description="This many nodes in the scope have yet to start.")
+    #: This many outdated nodes are outside `nodeSelector`.
     out_of_scope: Count = 0
+    #: These nodes have started, and have not returned to service.
     in_progress: list[StartedNode] = []
     unhealthy: list[NodeReference] = Field([], description="These were upgraded, and are no longer ready.")
+    #: These nodes have failed.
     failures: list[NodeFailure] = []
+    #: These jobs have been evicted, and are not evicted again beyond `maxInterruptions`.
     interrupted_jobs: list[InterruptedJob] = []
     due_hosts: list[NodeName] = Field([], description="A playbook has chosen these hosts, and has yet to do its work.")
     done_hosts: list[NodeName] = Field([], description="The playbook has done its work on these hosts.")
@@ -170,8 +200,10 @@ class GpuRolloutStatus(Section):
     first_node: NodeName = Field("", description="Until a node has succeeded, only this one is drained.")
     nodes_in_finished_waves: Count = Field(0, description="This many nodes were in the waves that have ended.")
     canaries_passed: bool = Field(False, description="The canaries in other pools have validated, and have soaked.")
+    #: When the present soak began.
     soaking_since: Timestamp = ""
     node_seconds: Count = Field(0, description="The upgraded nodes took this long, all added up.")
+    #: When the first node started.
     started_at: Timestamp = ""
     halted_at: Timestamp = Field("", description="This is set while failures stop the rollout, whatever its state.")
     finished_at: Timestamp = Field("", description="Once this is set, the rollout no longer governs any node.")

@@ -16,7 +16,7 @@ from .reconciliation import Reconciliation
 
 _READY, _NOT_READY, _NO_POLICY, _FAILED = 1, 0, -1, -2
 _STATUS, _LAST_SUCCESS = "reconciliation_status", "reconciliation_last_success_ts_seconds"
-_GAUGE_HELP = {
+GAUGE_HELP = {
     _STATUS: "1 if everything is ready, 0 if not, -1 without a ClusterPolicy or GPUCluster, and -2 after a failure",
     _LAST_SUCCESS: "Time of the last reconciliation that ended ready, in Unix seconds",
     Metric.GPU_NODES: "Nodes with an NVIDIA GPU",
@@ -44,7 +44,7 @@ class Metrics(Collector):
     def record(self, reconciliation: Reconciliation) -> None:
         # A failed reconciliation may have ended before it counted the nodes, so the previous values are kept.
         gauges = dict(self._gauges) if reconciliation.failures else {}
-        gauges.update({str(name): value for name, value in reconciliation.metrics.items() if name in _GAUGE_HELP})
+        gauges.update({str(name): value for name, value in reconciliation.metrics.items() if name in GAUGE_HELP})
         gauges[_STATUS] = _status_of(reconciliation)
         gauges[_LAST_SUCCESS] = time.time() if gauges[_STATUS] == _READY else self._gauges.get(_LAST_SUCCESS, 0)
         # The server's thread reads the gauges, so they are replaced in one assignment.
@@ -65,7 +65,7 @@ class Metrics(Collector):
         # A standby knows nothing of the fleet, and its zeros would trigger alerts.
         if is_leading:
             for name, value in self._gauges.items():
-                yield GaugeMetricFamily(f"gpu_operator_{name}", _GAUGE_HELP[name], value)
+                yield GaugeMetricFamily(f"gpu_operator_{name}", GAUGE_HELP[name], value)
             yield from _families(self._fleet_samples())
 
 

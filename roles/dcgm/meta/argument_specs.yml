@@ -23,10 +23,12 @@ argument_specs:
         choices: [present, latest, absent, ""]
         default: present
       dcgm_version:
-        description: A version of DCGM 4, such as V(4.4.1), or its beginning.
+        description: A version of DCGM 4, such as V(4.4.1), or its beginning in quotes, such as V("4.4").
         type: str
       dcgm_repository:
-        description: The URL of a mirror of NVIDIA's repository. It defaults to C(driver_repository).
+        description: >-
+          The URL of a mirror of NVIDIA's repository. Unless the host has it already, it is added only for the installation.
+          It defaults to C(driver_repository).
         type: str
       dcgm_repository_key:
         description: The URL of that repository's signing key. It defaults to C(driver_repository_key).

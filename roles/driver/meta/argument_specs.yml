@@ -32,7 +32,7 @@ argument_specs:
       driver_version:
         description: >-
           A branch, such as V(580), or a version, such as V(580.105.08). By default, an installed driver is kept, and a
-          host without one gets branch 580.
+          host without one gets branch 580. Quote a version like V("550.120"), which YAML would read as a number.
         type: str
       driver_kernel_modules:
         description: >-
@@ -43,7 +43,8 @@ argument_specs:
         default: auto
       driver_source:
         description: >-
-          Where the packages come from. V(auto) keeps the source of an installed driver, and otherwise means V(nvidia).
+          Where the packages come from. V(distribution) means the repositories that the host has. V(auto) keeps the source of
+          an installed driver, and otherwise means V(nvidia) for DKMS.
         type: str
         choices: [auto, nvidia, distribution, ""]
         default: auto
@@ -58,7 +59,7 @@ argument_specs:
       driver_repository:
         description: >-
           The URL of a mirror of NVIDIA's repository for this operating system and architecture. The URL may include a
-          password.
+          password, which is hidden in all output.
         type: str
       driver_repository_key:
         description: >-
@@ -73,8 +74,8 @@ argument_specs:
         default: https://dl.fedoraproject.org/pub/epel
       driver_module_options:
         description: >-
-          A mapping of options for the kernel module C(nvidia). A change reloads the module. By default, the current
-          options are kept.
+          A mapping of options for the kernel module C(nvidia), with keys such as C(NVreg_CoherentGPUMemoryMode). A change
+          reloads the module. By default, the current options are kept, and V({}) clears them.
         type: raw
       driver_persistence_mode:
         description: Run nvidia-persistenced with persistence mode on. With V(false), the service is left unchanged.

@@ -23,7 +23,7 @@ argument_specs:
       operands_src:
         description: >-
           A file that holds the chart's values, a ClusterPolicy or a GPUCluster. If O(operands_spec) is unset too, the
-          stored spec is used.
+          stored spec is used, or else the defaults.
         type: str
       operands_spec:
         description: The resource's spec, or its YAML text, instead of O(operands_src).
@@ -32,19 +32,20 @@ argument_specs:
         description: The kubeconfig's context. It defaults to the current context.
         type: str
       operands_kubeconfig:
-        description: The path of the kubeconfig.
+        description: The path of the kubeconfig. By default, it is found as kubectl finds it.
         type: str
       operands_name:
         description: The ClusterPolicy's name. It defaults to the name in the file, or else V(cluster-policy).
         type: str
       operands_namespace:
         description: >-
-          The operands' namespace. It defaults to the stored namespace, then to the file's, and then to V(gpu-operator).
+          The operands' namespace. It defaults to the stored namespace, then to the file's, then to that of the
+          operator's Deployment, and then to V(gpu-operator).
         type: str
       operands_state:
         description: >-
-          V(absent) uninstalls the operands. V(reconciled) reconciles the stored resource. V(released) hands the
-          operands over to the GPU Operator.
+          V(absent) uninstalls the operands. V(reconciled) reconciles the stored resources, and finishes a deletion.
+          V(released) hands the operands over to the GPU Operator.
         type: str
         choices: [present, absent, reconciled, released, ""]
         default: present

@@ -38,10 +38,12 @@ argument_specs:
           to the stored namespace, or else V(gpu-operator).
         type: str
       operator_kubeconfig:
-        description: The path of the kubeconfig. For a unit, it is a path on its host.
+        description: The path of the kubeconfig. For a unit, it is a path on its host. It defaults to C(operands_kubeconfig).
         type: str
       operator_context:
-        description: The kubeconfig's context. A unit keeps the context that was current when it was installed.
+        description: >-
+          The kubeconfig's context. A unit keeps the context that was current when it was installed. It defaults to
+          C(operands_context).
         type: str
       operator_listen_address:
         description: >-
