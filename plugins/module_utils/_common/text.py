@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from datetime import timedelta
 from itertools import islice
+
+from .times import format_duration
 
 MAX_LISTED = 20
 LINE_WIDTH = 120
@@ -26,6 +29,12 @@ def pluralize(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count} {noun}es" if noun.endswith("s") else f"{count} {noun}s"
+
+
+def describe_count(done: int, total: int, noun: str, time_left: timedelta | None) -> str:
+    """Return a text such as `12 of 200 nodes, about 3h left`."""
+    count = f"{done} of {pluralize(total, noun)}"
+    return f"{count}, about {format_duration(time_left)} left" if time_left and done < total else count
 
 
 def truncate_lines(lines: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -39,7 +39,9 @@ class ApplyResult:
             self.failed[step.key] = error
 
 
-def apply_steps(client: Client, snapshot: Snapshot, steps: Sequence[Step]) -> ApplyResult:
+def apply_steps(
+    client: Client, snapshot: Snapshot, steps: Sequence[Step], on_done: Callable[[], None] = lambda: None
+) -> ApplyResult:
     result = ApplyResult()
     # Only the new versions are kept, since the server's answers for a large fleet would fill the memory.
     written: dict[Key, str] = {}
@@ -52,6 +54,7 @@ def apply_steps(client: Client, snapshot: Snapshot, steps: Sequence[Step]) -> Ap
                 _check_version(client, key, written.get(key) or _version(snapshot.get(key)))
             written[step.key] = _version(write(client, step))
             result.done.append(step)
+            on_done()
         except ApiError as error:
             result.record_error(step, error)
 

@@ -26,6 +26,7 @@ from .conditions import Condition, Reason, conditions_of
 from .events import publishable
 from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
 from .plan import Failures, Plan, Step
+from .progress import Countdown, describe_steps
 from .rate_limiter import WriteRateLimiter
 from .vault import marked_values, marked_values_in
 from .waiter import FIRST_BACKOFF_SECONDS, RESYNC_SECONDS, Waiter
@@ -47,6 +48,8 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
     # This is the message of a task that has failed.
     failure: str = ""
+    # These lines say what the conditions of a failure do not, such as why the run gave up.
+    remarks: list[str] = field(default_factory=list)
     # These ended the run at once, so the last plan does not have them.
     errors: list[Condition] = field(default_factory=list)
     # The last plan was made from this snapshot.
@@ -88,7 +91,8 @@ def reconcile(
         if plan.failures:
             outcome.failure = "\n".join(map(str, plan.failures))
         elif wait and not plan.is_ready and not context.check_mode:
-            outcome.failure = "\n".join([waiter.explain_giving_up(plan), *plan.unready_messages])
+            outcome.remarks = [waiter.explain_giving_up(plan)]
+            outcome.failure = "\n".join([*outcome.remarks, *plan.unready_messages])
     except FleetError as error:
         outcome.errors = conditions_of(error)
         # The text of a refusal says that nothing was changed, which is untrue after an earlier write.
@@ -177,12 +181,15 @@ class _ReconcileLoop:
             if throttled := rate_limiter.throttled(steps):
                 self._failures |= throttled
                 return True
-        result = apply_steps(self._client, snapshot, steps)
+        countdown = Countdown(self._context.progress, "Written so far", "object")
+        countdown.update(len(steps))
+        result = apply_steps(self._client, snapshot, steps, countdown.count_one)
         done = [step for step in result.done if step.verb != "status"]
         self._outcome.steps += [step for step in done if step.is_change]
         if rate_limiter:
             rate_limiter.record(done)
-        self._log_progress(done)
+        for line in describe_steps(done):
+            self._context.progress(line)
         if result.outage:
             raise result.outage
         self._send_notices(snapshot, plan.notices, unwritten={step.key for step in steps} - {step.key for step in done})
@@ -209,12 +216,6 @@ class _ReconcileLoop:
             if isinstance(error, AccessDenied) and key.kind not in self._denied_notices:
                 self._denied_notices.add(key.kind)
                 self._outcome.warnings.append(f"Other tools cannot see the progress of the nodes. {error}")
-
-    def _log_progress(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            if step.log_progress:
-                name = f"{step.key.namespace}/{step.key.name}" if step.key.namespace else step.key.name
-                self._context.progress(f"{name}: {step.why}{step.progress_suffix}")
 
     def _count_attempts(self, steps: Sequence[Step], result: ApplyResult) -> None:
         """Give up on an object that keeps needing the same write. A Lease is exempt, since many runs write it."""

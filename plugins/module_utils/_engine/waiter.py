@@ -11,6 +11,7 @@ from .._k8s.live_snapshot import LiveSnapshot
 from .._k8s.watch import Watcher
 from .conditions import Progress
 from .plan import Plan
+from .progress import WaitLog
 
 # Even without `wait`, a run stays this long after its last write, so that it can finish what it began.
 SETTLE_SECONDS = 60
@@ -30,14 +31,13 @@ class Waiter:
 
     def __init__(self, watcher: Watcher | None, progress: ProgressCallback, *, wait: bool, timeout: float) -> None:
         self._watcher = watcher
-        self._progress = progress
+        self._wait_log = WaitLog(progress)
         self._wait = wait
         self._timeout = timeout
         self._last_write = self._read_started = time.monotonic()
         self._deadline = self._last_write + timeout
         self._backoff = FIRST_BACKOFF_SECONDS
         self._stalled_at: float | None = None
-        self._logged: set[str] = set()
         self._is_watch_denied = False
 
     def before_reading(self) -> None:
@@ -54,11 +54,16 @@ class Waiter:
         """Wait until the cluster is worth reading again. Return False at once if there is nothing to wait for."""
         now = time.monotonic()
         until = self._give_up_at(plan, now) if self._wait and not plan.failures else now
-        reasons = plan.unready_messages if until > now else list(map(str, plan.conditions_with(Progress.SETTLING)))
+        # A run that is about to give up tells why in its failure.
+        is_waiting = until > now and self._stalled_at is None
+        reasons = plan.unready_conditions if is_waiting else plan.conditions_with(Progress.SETTLING)
         if plan.is_settling:
             until = max(until, self._last_write + min(SETTLE_SECONDS, self._timeout))
         if until <= now:
             return False
+        # An upgrade counts its nodes itself.
+        if is_waiting and not plan.upgrades:
+            self._wait_log.count_nodes(reasons)
         # A large cluster is left alone for twice as long as it took to answer.
         next_read = now + 2 * (now - self._read_started)
         log_at = self._last_write + _LOG_AFTER_SECONDS
@@ -66,11 +71,11 @@ class Waiter:
             requeues = [now + (moment - datetime.now(UTC)).total_seconds() for moment in plan.requeue_at]
             wake_at = min(until, now + RESYNC_SECONDS, *requeues)
             if now >= log_at or not self._watcher.wait(min(log_at, wake_at) - time.monotonic()):
-                self._log(reasons)
+                self._wait_log.log(reasons)
                 self._watcher.wait(wake_at - time.monotonic())
         else:
             if now >= log_at:
-                self._log(reasons)
+                self._wait_log.log(reasons)
             next_read = max(next_read, now + self._backoff)
             self._backoff = min(self._backoff * 1.5, _MAX_BACKOFF_SECONDS)
         time.sleep(max(next_read - time.monotonic(), 0))
@@ -106,12 +111,6 @@ class Waiter:
         if self._watcher and plan.conditions_with(Progress.STALLED):
             return min(self._stalled_at + STALL_SECONDS, self._deadline)
         return now
-
-    def _log(self, reasons: list[str]) -> None:
-        for line in reasons:
-            if line not in self._logged:
-                self._progress(line)
-        self._logged = set(reasons)
 
 
 def _is_progressing(plan: Plan) -> bool:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
 
 from .._common.text import truncate_list
 from .._engine.conditions import Progress, Reason
 from .._engine.plan import Plan, Step, patch_step
-from .._k8s.views import Node
 from .abandon import abandon_upgrades
 from .budget import DisruptionBudget
 from .drain import plan_drain
 from .due_nodes import plan_due_nodes
 from .fleet_state import FleetState
 from .gpu_rollout.advance import AdvancedRollouts
+from .gpu_rollout.estimate import add_countdown
 from .gpu_rollout.failures import failure_conditions
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.rollout import plan_crd_if_missing
@@ -24,7 +23,7 @@ from .interruption import RolloutEvictor
 from .jobs.evictor import evict_pods
 from .neighbours import maintenance_notices
 from .node_state import NodeUpgradeState
-from .record import STATE_LABEL, Purpose, UpgradeState, is_in_progress
+from .record import STATE_LABEL, Purpose, UpgradeState
 from .run_options import RunOptions
 from .started_nodes import advance_node, keep_maintained_nodes_drained, restore_cordons, withdraw_needless_notices
 from .state_machine import delete_driver_pods
@@ -83,7 +82,8 @@ def plan_upgrade(rollouts: AdvancedRollouts, budget: DisruptionBudget, options: 
     plan.conditions += [
         node.quarantine.condition.on_node(node.name) for node in nodes if node.quarantine and node.is_held_by_quarantine
     ]
-    _add_countdown(plan)
+    for gate in gates.values():
+        add_countdown(plan.steps, gate.progress, now)
     return plan
 
 
@@ -125,15 +125,6 @@ def _remove_stray_check_pods(state: FleetState) -> list[Step]:
 
 def _set_state_label(node: NodeUpgradeState, state: UpgradeState, why: str) -> Step:
     return patch_step(node.manifest, node.manifest.with_metadata(labels={STATE_LABEL: state.value}), why)
-
-
-def _add_countdown(plan: Plan) -> None:
-    """Add the number of nodes that are left to the progress line of each node that finishes."""
-    remaining = set(plan.upgrades)
-    for index, step in enumerate(plan.steps):
-        if step.log_progress and isinstance(step.after, Node) and not is_in_progress(step.after):
-            remaining.discard(step.key.name)
-            plan.steps[index] = replace(step, progress_suffix=f" ({len(remaining)} more in this run)")
 
 
 def _warn_of_options_without_effect(state: FleetState) -> list[str]:

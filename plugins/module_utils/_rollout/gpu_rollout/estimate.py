@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from ..._api.driver import UpgradePolicy
 from ..._api.scalars import resolve_int_or_percent
 from ..._api.schedule import Schedule
+from ..._common.text import describe_count
 from ..._common.times import parse_duration
+from ..._engine.plan import Step
+from ..._k8s.views import Node
+from ..record import UpgradeState, state_of
+from .progress import RolloutProgress
 from .rollout import Rollout
 from .waves import Waves
 
@@ -41,3 +47,30 @@ def estimate_end(rollout: Rollout, policy: UpgradePolicy, now: datetime) -> date
         if wave_end < total and not is_soaking_now:
             moment += parse_duration(policy.soak)
     return moment
+
+
+def add_countdown(steps: list[Step], progress: RolloutProgress, now: datetime) -> None:
+    """Add the rollout's count and estimate to the progress line of the last step that finishes one of its nodes."""
+    rollout, status = progress.rollout, progress.rollout.status
+    started_at = {node.name: datetime.fromisoformat(node.started_at) for node in status.in_progress}
+    finishing = {
+        step.key.name: index
+        for index, step in enumerate(steps)
+        if step.log_progress and step.key.name in started_at and _finishes_node(step)
+    }
+    if not finishing:
+        return
+    # The status counts these nodes only in the next plan.
+    rollout = rollout.with_status(
+        upgraded=status.upgraded + len(finishing),
+        node_seconds=status.node_seconds + sum(int((now - started_at[name]).total_seconds()) for name in finishing),
+        in_progress=[node for node in status.in_progress if node.name not in finishing],
+    )
+    end = estimate_end(rollout, progress.policy, now)
+    count = describe_count(rollout.status.upgraded, status.total, "node", end - now if end else None)
+    last = max(finishing.values())
+    steps[last] = replace(steps[last], progress_suffix=f" ({count})")
+
+
+def _finishes_node(step: Step) -> bool:
+    return isinstance(step.after, Node) and state_of(step.after) == UpgradeState.DONE

@@ -1,0 +1,86 @@
+"""This module words a run's progress: its steps, its waits, and how far long work has come."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+
+from .._common.context import ProgressCallback
+from .._common.text import describe_count, truncate_lines, truncate_list
+from .conditions import Condition, Reason
+from .failure import merge_by_cause
+from .plan import Step
+
+# Work that ends sooner than this needs no count.
+FIRST_COUNT_SECONDS = 5
+# A count, or a wait that only changes its details, is printed again no sooner than this.
+REPEAT_SECONDS = 30
+
+
+def describe_steps(steps: Iterable[Step]) -> list[str]:
+    """Return the progress lines of steps that were applied together. Those for the same reason share a line."""
+    groups = defaultdict(list)
+    for step in (step for step in steps if step.log_progress):
+        groups[step.why].append(step)
+    lines = []
+    for why, group in groups.items():
+        names = ["/".join(filter(None, (step.key.namespace, step.key.name))) for step in group]
+        lines.append(f"{truncate_list(names, 10)}: {why}{group[-1].progress_suffix}")
+    return truncate_lines(lines)
+
+
+class Countdown:
+    """This prints now and then how much of some work is done, and how long the rest takes at the pace so far."""
+
+    def __init__(
+        self, progress: ProgressCallback, title: str, noun: str, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._progress, self._title, self._noun, self._clock = progress, title, noun, clock
+        self._total = self._remaining = self._printed = 0
+        self._started_at = clock()
+        self._print_at = self._started_at + FIRST_COUNT_SECONDS
+        self._lock = threading.RLock()
+
+    def update(self, remaining: int) -> None:
+        with self._lock:
+            now, self._remaining = self._clock(), remaining
+            if remaining > self._total:
+                self._total, self._started_at = remaining, now
+            done = self._total - remaining
+            if now >= self._print_at and remaining and done not in (0, self._printed):
+                time_left = timedelta(seconds=(now - self._started_at) / done * remaining)
+                self._progress(f"{self._title}: {describe_count(done, self._total, self._noun, time_left)}")
+                self._print_at, self._printed = now + REPEAT_SECONDS, done
+
+    def count_one(self) -> None:
+        with self._lock:
+            self.update(self._remaining - 1)
+
+
+class WaitLog:
+    """This prints each cause of a wait when it begins. Nodes that come and go do not print it again at once."""
+
+    def __init__(self, progress: ProgressCallback, clock: Callable[[], float] = time.monotonic) -> None:
+        self._progress, self._clock = progress, clock
+        self._countdown = Countdown(progress, "Ready so far", "node", clock)
+        # This has the lines that were last printed for each cause, and when.
+        self._printed: dict[tuple[Reason, str], tuple[list[str], float]] = {}
+
+    def log(self, conditions: Sequence[Condition]) -> None:
+        now, causes, lines = self._clock(), defaultdict(list), []
+        for condition in merge_by_cause(conditions):
+            lists_nodes = len(condition.nodes) > 1 and condition.subject == truncate_list(condition.nodes)
+            causes[condition.reason, "" if lists_nodes else condition.subject].append(str(condition))
+        for cause, texts in causes.items():
+            last_texts, printed_at = self._printed.get(cause, ([], now - REPEAT_SECONDS))
+            if texts != last_texts and now - printed_at >= REPEAT_SECONDS:
+                self._printed[cause] = texts, now
+                lines += [text for text in texts if text not in last_texts]
+        for line in truncate_lines(lines):
+            self._progress(line)
+
+    def count_nodes(self, conditions: Sequence[Condition]) -> None:
+        self._countdown.update(len({name for condition in conditions for name in condition.nodes}))
