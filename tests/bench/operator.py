@@ -4,16 +4,13 @@ import statistics
 import subprocess
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
-from ..cluster.operators import Operators, await_ready, metrics_at
+from ..cluster.operators import await_ready
 from ..cluster.support import EXPORTER, PLUGIN, pod_spec
-from ..lab import ansible
 from ..lab.api import eventually
 from ..lab.binaries import binary
-from ..lab.control_plane import reserve_port
 from ..lab.machines import heartbeat
-from .playbook import allocated_by, memory_of
+from .running import running_operator
 
 NODES, ROUNDS, IDLE_SECONDS, RECONCILES = 3, 9, 130, 2000
 MAX_SECONDS, MAX_WRITES, MAX_MEGABYTES, MAX_GROWTH = 1, 10, 150, 0.1
@@ -21,64 +18,19 @@ MAX_SECONDS, MAX_WRITES, MAX_MEGABYTES, MAX_GROWTH = 1, 10, 150, 0.1
 _QUIET_SECONDS = 11
 
 
-class RunningOperator:
-    def __init__(self, process, port, log):
-        self._process, self._port, self.log = process, port, log
-
-    @property
-    def reconciles(self):
-        return int(metrics_at(self._port)["reconciliation_total"])
-
-    @property
-    def allocated(self):
-        return allocated_by(self._process)
-
-    @property
-    def megabytes(self):
-        return memory_of(self._process)
-
-    @property
-    def cpu_seconds(self):
-        stats = (
-            Path(f"/proc/{pid}/stat").read_text() for pid in (self._process.pid, *ansible.workers_of(self._process))
-        )
-        return sum(int(ticks) for stat in stats for ticks in stat.split()[13:15]) / 100
-
-    def await_quiet(self, seconds):
-        """Wait until the operator has not reconciled for so many seconds."""
-        while True:
-            before = self.reconciles
-            time.sleep(seconds)
-            if self.reconciles == before:
-                return
-
-
 @contextmanager
-def _running(lab, playbook, directory):
+def _running(lab, playbook):
     lab.add_gpu_nodes(NODES, start_seconds=0.5)
     playbook("gpufleet.nvidia.cluster")
-    port, log = reserve_port(), directory / "operator.log"
-    with Operators(lab, directory) as operators:
-        process = playbook.start(
-            *("gpufleet.nvidia.operator", "-e", f"operator_listen_port={port}"),
-            log=log,
-            KUBECONFIG=operators.kubeconfig,
-        )
-        try:
-            eventually(lambda: "Z ready" in log.read_text(), "the operator")
-            yield RunningOperator(process, port, log)
-        finally:
-            workers = ansible.workers_of(process)
-            process.terminate()
-            process.wait()
-            eventually(lambda: not any(map(ansible.is_running, workers)), "the operator to end")
+    with running_operator(lab, playbook) as running:
+        yield running
 
 
 def _writes(requests):
     return [event for event in requests.writes if event["objectRef"]["resource"] != "leases"]
 
 
-def measure(lab, playbook, directory):
+def measure(lab, playbook, _directory):
     """Print the figures, and return the names of the cases that exceed a limit."""
     api = lab.api
 
@@ -118,7 +70,7 @@ def measure(lab, playbook, directory):
         "A deleted ServiceAccount": delete,
     }
     missed = []
-    with _running(lab, playbook, directory) as running:
+    with _running(lab, playbook) as running:
         print(f"\nThe operator, on {NODES} nodes; {ROUNDS} rounds\n")
         print("| Cause | Acted on after, median | Slowest | Most writes until quiet |\n|---|---|---|---|")
         for case, act in cases.items():
@@ -143,7 +95,7 @@ def _idle(lab, running):
     return ["the idle operator"] if any(activity) or memory > MAX_MEGABYTES else []
 
 
-def soak(lab, playbook, directory):
+def soak(lab, playbook, _directory):
     """Measure memory over many reconciles, each of which rolls an operand, relabels all pods or checks a node."""
     api, rows = lab.api, []
     turns = (
@@ -151,7 +103,7 @@ def soak(lab, playbook, directory):
         lambda n: api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"labels": {"turn": f"{n}"}}}}),
         *[lambda n: api.label("gpu-0", {"turn": f"{n}"})] * 98,
     )
-    with _running(lab, playbook, directory) as running:
+    with _running(lab, playbook) as running:
         print("\nThe operator's memory\n\n| Reconciles | Allocated | With mapped files |\n|---|---|---|")
         turn = 0
         for goal in (20, *range(RECONCILES // 4, RECONCILES + 1, RECONCILES // 4)):

@@ -34,6 +34,17 @@ def memory_of(process):
     return allocated_by(process) + max(_megabytes(process, "status", "RssFile"), default=0)
 
 
+def peak_memory_of(process):
+    """Return the present MB, or more if the kernel has recorded a higher peak for one of the processes."""
+    return max(memory_of(process), *_megabytes(process, "status", "VmHWM"), 0)
+
+
+def cpu_of(process):
+    """Return the user and system seconds of the process and its workers, including those that have ended."""
+    stats = (Path(f"/proc/{pid}/stat").read_text() for pid in (process.pid, *ansible.workers_of(process)))
+    return sum(int(ticks) for stat in stats for ticks in stat.split()[13:17]) / os.sysconf("SC_CLK_TCK")
+
+
 class Playbook:
     def __init__(self, directory, **variables):
         self.directory, self._variables = directory, variables
@@ -58,7 +69,7 @@ class Playbook:
         process = self.start(*arguments, log=log)
         while not (ended := os.wait4(process.pid, os.WNOHANG if sample_memory else 0))[0]:
             with suppress(OSError):
-                peak = max(peak, memory_of(process), *_megabytes(process, "status", "VmHWM"))
+                peak = max(peak, peak_memory_of(process))
             time.sleep(0.1)
         _, process.returncode, usage = ended
         if bool(process.returncode) != fails:

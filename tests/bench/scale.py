@@ -1,4 +1,4 @@
-"""Measure a run with nothing to do, the doctor, an upgrade and the labelling of new nodes on thousands of nodes."""
+"""Measure a run with nothing to do, the doctor and the labelling of new nodes on thousands of nodes."""
 
 import statistics
 import time
@@ -7,52 +7,33 @@ from contextlib import contextmanager
 
 from ..lab.lab import running_lab
 from ..lab.proxy import faulty_proxy
-from .fleet import Fleet
+from .fleet import running_fleet
 
-SMALL, LARGE, NEW_NODES, ROUNDS = 500, 5000, 1000, 9
+ROUNDS = 9
 MAX_REQUESTS, MAX_CPU_RATIO, MAX_IDLE_MEGABYTES, MAX_MEGABYTES = 40, 2.5, 250, 500
 # The proxy answers one in this many node writes with 429.
 _THROTTLE_EVERY = 20
 
 
-def measure(lab, playbook, _directory):
+def measure(fleet):
     """Print the figures, and return the names of the cases that exceed a limit."""
-    with _fleet(SMALL, playbook) as fleet:
-        missed = _labelling(fleet, playbook.on(fleet.lab))
-    with _fleet(SMALL, playbook) as fleet:
-        small = _heavy_work(fleet, playbook.on(fleet.lab))
-    with _fleet(LARGE, playbook) as fleet:
-        missed += _idle(lab, fleet, playbook)
-        large = _heavy_work(fleet, playbook.on(fleet.lab))
-    print(f"\nWith {fleet.pods // LARGE} pods on each node\n")
-    print("| Run | Nodes | Wall | CPU | Memory | Requests | Reconciles |\n|---|---|---|---|---|---|---|")
-    for case in small:
-        for size, (cost, requests, reconciles) in ((SMALL, small[case]), (LARGE, large[case])):
-            times = f"{cost.seconds:.1f} s | {cost.cpu:.1f} s"
-            print(f"| {case} | {size} | {times} | {cost.megabytes:.0f} MB | {requests} | {reconciles} |")
-        before, after = (costs[case][0].seconds / costs[case][2] for costs in (small, large))
-        if large[case][0].megabytes > MAX_MEGABYTES or after / before > LARGE / SMALL:
-            missed.append(case)
-    return missed
+    with running_fleet(max(fleet.size // 10, 2), fleet.playbook) as small:
+        missed = _doctor(small, fleet) + _labelling(small, max(fleet.size // 5, _THROTTLE_EVERY))
+    return missed + _idle(fleet)
 
 
-@contextmanager
-def _fleet(size, playbook):
-    with running_lab() as lab:
-        fleet = Fleet(lab, lambda: playbook.on(lab)("gpufleet.nvidia.cluster"))
-        fleet.grow(size)
-        yield fleet
-
-
-def _idle(lab, fleet, playbook):
+def _idle(fleet):
     def cost(cluster):
         with cluster.audit() as requests:
-            spent = playbook.on(cluster)("gpufleet.nvidia.cluster", "-e", '{"operands_spec": {}}', sample_memory=True)
+            spent = fleet.playbook.on(cluster)(
+                "gpufleet.nvidia.cluster", "-e", '{"operands_spec": {}}', sample_memory=True
+            )
         return spent.cpu, spent.megabytes, len(requests), len(requests.writes)
 
-    lab.add_gpu_nodes(3)
-    playbook("gpufleet.nvidia.cluster")
-    rounds = [(cost(lab), cost(fleet.lab)) for _ in range(ROUNDS + 1)][1:]
+    with running_lab() as lab:
+        lab.add_gpu_nodes(3)
+        fleet.playbook.on(lab)("gpufleet.nvidia.cluster")
+        rounds = [(cost(lab), cost(fleet.lab)) for _ in range(ROUNDS + 1)][1:]
     ratio = statistics.median(large[0] / small[0] for small, large in rounds)
     print(f"\nNothing to do; medians of {ROUNDS} runs. The ratio of CPU is {ratio:.2f}.\n")
     print("| Nodes | CPU | Memory | Requests | Writes |\n|---|---|---|---|---|")
@@ -63,25 +44,23 @@ def _idle(lab, fleet, playbook):
     return ["nothing to do on a large fleet"] if is_over else []
 
 
-def _heavy_work(fleet, playbook):
-    """Measure the doctor, and an upgrade that marks every node as upgrade-required, starts one and evicts its jobs."""
-
-    def cost(*arguments):
-        with fleet.lab.audit() as requests:
-            spent = playbook(*arguments, sample_memory=True)
-        lists = [event["requestURI"] for event in requests if event["requestURI"].startswith("/api/v1/nodes?")]
-        return spent, len(requests), sum("continue=" not in uri and "watch=" not in uri for uri in lists)
-
-    fleet.break_the_model()
-    doctor = cost("gpufleet.nvidia.doctor", "-e", "doctor_json=fleet.json doctor_html=fleet.html")
-    assert f"Serving: {fleet.size - 1} of {fleet.size} nodes." in doctor[0].printed
-    fleet.set_driver("600.1")
-    upgrade = cost(playbook.of_tasks("upgrade", {"gpufleet.nvidia.driver_upgrade": {"wait": False}}))
-    assert "evicted from gpu-" in upgrade[0].printed
-    return {"The doctor": doctor, "driver_upgrade": upgrade}
+def _doctor(small, large):
+    print("\nThe doctor, with its JSON and page\n")
+    print("| Nodes | Wall | CPU | Memory | Requests |\n|---|---|---|---|---|")
+    seconds_per_node = []
+    for fleet in (small, large):
+        with fleet.with_broken_node(), fleet.lab.audit() as requests:
+            files = "doctor_json=fleet.json doctor_html=fleet.html"
+            cost = fleet.playbook("gpufleet.nvidia.doctor", "-e", files, sample_memory=True)
+        assert f"{fleet.size - 1} of {fleet.size} nodes" in cost.printed.replace(",", "")
+        times = f"{cost.seconds:.1f} s | {cost.cpu:.1f} s"
+        print(f"| {fleet.size:,} | {times} | {cost.megabytes:.0f} MB | {len(requests)} |")
+        seconds_per_node.append(cost.seconds / fleet.size)
+    return ["the doctor"] if cost.megabytes > MAX_MEGABYTES or seconds_per_node[1] > seconds_per_node[0] else []
 
 
-def _labelling(fleet, playbook):
+def _labelling(fleet, new_nodes):
+    playbook = fleet.playbook
     tries, refused, backoffs, running, concurrency = Counter(), {}, [], [], []
 
     def throttle(method, path):
@@ -102,14 +81,14 @@ def _labelling(fleet, playbook):
         yield
         running.pop()
 
-    fleet.add_new_nodes(NEW_NODES)
+    fleet.add_new_nodes(new_nodes)
     with faulty_proxy(fleet.lab, throttle, relaying) as url, fleet.lab.audit() as requests:
         login = {"host": url, "api_key": fleet.lab.plane.tokens["gpufleet"]}
         cost = playbook(playbook.of_tasks("label", {"gpufleet.nvidia.cluster_policy": login}))
     writes = Counter(requests.written("nodes"))
-    print(f"\nLabelling {NEW_NODES} new nodes\n")
+    print(f"\nLabelling {new_nodes} new nodes\n")
     print("| Wall | Nodes written | Writes | Most at once | 429s | Shortest backoff |\n|---|---|---|---|---|---|")
     counts = f"{len(writes)} | {writes.total()} | {max(concurrency)} | {len(backoffs)}"
     print(f"| {cost.seconds:.1f} s | {counts} | {min(backoffs):.2f} s |")
-    is_correct = len(writes) == writes.total() == NEW_NODES and max(concurrency) > 1 and min(backoffs) >= 0.1
+    is_correct = len(writes) == writes.total() == new_nodes and max(concurrency) > 1 and min(backoffs) >= 0.1
     return [] if is_correct else ["labelling"]

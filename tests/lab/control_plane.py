@@ -94,7 +94,7 @@ class ControlPlane:
         self.start_server()
         # The controllers run as an administrator, and their unused roles would slow every list of roles.
         self.erase(["clusterroles/system:controller:", "clusterrolebindings/system:controller:"])
-        self._start_controllers()
+        self.start_controllers()
 
     def start_server(self):
         self._write_configuration()
@@ -118,7 +118,7 @@ class ControlPlane:
         )
         eventually(self._is_ready, "the API server", timeout=180)
 
-    def _start_controllers(self):
+    def start_controllers(self):
         shared = (
             "--kubeconfig=lab.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000"
         )

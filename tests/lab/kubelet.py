@@ -100,20 +100,26 @@ class Kubelets:
     def _watch(self, kind):
         while not self._stopped.wait(0.05):
             with suppress(*_REQUEST_ERRORS):
-                listed = self._api.request("GET", self._api.path(kind, "", ""))
-                self._cache[kind] = objects = {item["metadata"]["uid"]: item for item in listed["items"]}
+                listed = self._list(kind)
+                self._cache[kind] = {item["metadata"]["uid"]: item for item in listed["items"]}
                 self._versions[kind] = _version(listed)
                 for event in self._api.watch(kind, listed["metadata"]["resourceVersion"]):
                     if event["type"] == "ERROR":
                         break
-                    uid = event["object"]["metadata"]["uid"]
-                    objects[uid] = event["object"]
-                    if event["type"] == "DELETED":
-                        del objects[uid]
-                    if (events := self._events) is not None:
-                        events.append(event)
-                    self._versions[kind] = _version(event["object"])
-                    self._has_events.set()
+                    self._take_event(kind, event)
+
+    def _list(self, kind):
+        return self._api.request("GET", self._api.path(kind, "", ""))
+
+    def _take_event(self, kind, event):
+        objects, uid = self._cache[kind], event["object"]["metadata"]["uid"]
+        objects[uid] = event["object"]
+        if event["type"] == "DELETED":
+            del objects[uid]
+        if (events := self._events) is not None:
+            events.append(event)
+        self._versions[kind] = _version(event["object"])
+        self._has_events.set()
 
     def _run_kubelets(self):
         while not self._stopped.wait(0.01):
