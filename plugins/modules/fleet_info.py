@@ -78,7 +78,7 @@ causes:
   returned: success
 advice:
   description:
-    - Advice on the versions that run, as C(docs/versions.md) describes it. It does not change a node's state.
+    - Advice on the versions that run, as C(docs/drivers.md) describes it. It does not change a node's state.
     - Each has the fields of a condition, and C(blocks) if those nodes cannot run the driver of their pool.
   type: list
   elements: dict

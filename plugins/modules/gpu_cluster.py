@@ -135,7 +135,7 @@ waits_for:
   returned: if there are any
   version_added: 0.2.0
 plan:
-  description: What the upgrade would do to each job and node, and when, in the format of C(docs/upgrade-plans.md).
+  description: What the upgrade would do to each job and node, and when. See C(docs/upgrades.md#the-plans-file).
   type: dict
   returned: in check mode, if O(rollout) is given and the spec changes
   version_added: 0.2.0

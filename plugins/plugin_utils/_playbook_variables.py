@@ -61,7 +61,7 @@ _OTHER_VARIABLES = (
     "upgrade_serial",
     #: Seconds that the run may take. On hosts, it limits only a wait with no host at work, after which the untouched
     #: hosts return to service and the run fails. For `quarantine`, it limits a drain or a release.
-    #: Default: a day, and for `quarantine` half an hour.
+    #: Default: a day.
     "upgrade_wait_timeout",
     #: A file of tasks to run on each drained host, with facts gathered. The path is from the current directory.
     "maintain_tasks",

@@ -1,4 +1,4 @@
-"""This module runs a real Prometheus on loopback with the collection's alerts, which it gets as docs/alerts.md says."""
+"""This module runs a real Prometheus on loopback with the collection's alerts, loaded as docs/operator.md says."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""These tests cover each row of the table in docs/service-accounts.md, and the transitions between the rows."""
+"""These tests cover each row of the table in docs/values.md#serviceaccounts, and the moves between the rows."""
 
 import pytest
 

@@ -1,12 +1,17 @@
 """These tests keep the manual true to the code."""
 
-import pytest
+import re
 
+import pytest
+import yaml
+
+from plugins.module_utils._api.cluster_policy import DEFAULT_DATA
 from plugins.module_utils._api.component import Toggle
 
 from ..manual import spec
 from ..manual.comments import UndescribedError
 from ..manual.pages import DIRECTORY, PAGES, render
+from .values.reading import read
 
 
 class Undescribed(Toggle):
@@ -24,3 +29,12 @@ def test_the_generated_page_is_current(page):
 def test_a_field_without_a_description_fails_the_generator():
     with pytest.raises(UndescribedError, match=r"Undescribed\.speed"):
         spec.fields_of(Undescribed)
+
+
+def test_the_values_that_the_topic_pages_show_are_accepted():
+    text = "".join(page.read_text() for page in DIRECTORY.parent.glob("*.md"))
+    blocks = re.findall(r"(?ms)^```yaml\n(.*?)^```", text)
+    examples = [block for block in blocks if str(next(iter(yaml.safe_load(block)))) in DEFAULT_DATA]
+
+    assert len(examples) > 5
+    assert [warning for example in examples for warning in read(example).warnings] == []

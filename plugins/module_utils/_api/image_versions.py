@@ -1,7 +1,7 @@
 """This module is the table of NVIDIA's images: the oldest version that works, and what has changed since.
 
 The pods are those of the newest chart. Where an older image needs something else, its builder asks `predates`.
-docs/older-images.md shows both tables to users.
+docs/takeover.md shows users the oldest versions, and the changes that they can notice.
 """
 
 from __future__ import annotations

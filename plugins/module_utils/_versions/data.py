@@ -1,4 +1,4 @@
-"""This module holds what is known about driver branches and security fixes. docs/versions.md says how to update it.
+"""This module holds what is known about driver branches and security fixes. CONTRIBUTING.md says how to update it.
 
 A fact that is not confirmed comes from third parties. Advice that rests on one says so, and never blocks.
 """

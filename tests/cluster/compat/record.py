@@ -145,7 +145,7 @@ def record_names(root, collections):
         return json.JSONDecoder().raw_decode(printed, printed.index("{"))[0][name]
 
     names = documented_names(root, page_of)
-    manual = "".join(path.read_text() for path in (root / "README.md", *root.glob("docs/*.md")))
+    manual = "".join(path.read_text() for path in (root / "README.md", *root.glob("docs/**/*.md")))
     taken = {name for group in names.values() for name in group} | {"airgap_info", "operands_result"}
     return names | {"playbook variables": sorted(set(re.findall(VARIABLE, manual)) - taken)}
 

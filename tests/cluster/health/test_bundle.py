@@ -13,11 +13,11 @@ from plugins.module_utils._ansible.entry import run_task
 from plugins.module_utils._common.context import TaskContext
 from plugins.modules import cluster_policy
 
-from ...lab import ansible
 from ...lab.api import NAMESPACE, eventually
 from ...lab.check_programs import LogServer
 from ...lab.machines import add_node
 from ..support import DRIVER, SLIM, Module
+from .diagnoses import MANUAL
 
 CONTAINER = "nvidia-driver-ctr"
 SECRETS = {
@@ -41,9 +41,10 @@ ECHO = " ".join(value for name, value in SECRETS.items() if name not in ("job", 
 TRACE = f"+ echo {ECHO}\n+ export NGC_API_KEY={SECRETS['shape']}\nCould not resolve Linux kernel version"
 
 
-def rules_in(page):
-    text = (ansible.ROOT / "docs" / page).read_text()
-    return yaml.safe_load(re.search(r"(?ms)^rules:.*?(?=^```)", text)[0])["rules"]
+def documented_rules():
+    """Return the doctor's RBAC rules, and those that the bundle adds."""
+    blocks = re.findall(r"(?ms)^rules:.*?(?=^```)", MANUAL)
+    return [rule for block in blocks for rule in yaml.safe_load(block)["rules"]]
 
 
 def files_in(path):
@@ -118,7 +119,7 @@ def test_a_bundle_has_the_sick_nodes_logs_and_no_secret(lab, api, playbook, log_
     ]
 
     # Without the Secret its value cannot be masked, so the log that may have it stays out.
-    rules = rules_in("doctor.md") + rules_in("support-bundle.md")
+    rules = documented_rules()
     metadata, role = {"labels": {"lab": "bundle"}}, {"kind": "ClusterRole", "name": "bundle"}
     api.create("ClusterRole", "bundle", metadata=metadata, rules=[r for r in rules if r["resources"] != ["secrets"]])
     subjects = [{"kind": "User", "name": "limited"}]

@@ -173,7 +173,7 @@ def test_gpu_cluster_has_the_same_rules():
 
 
 def test_docs_show_the_oldest_version_of_every_image():
-    text = (Path(__file__).parents[3] / "docs/older-images.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/takeover.md").read_text()
     documented = set(re.findall(r"\| `([-\w]+)` \| `([-\w.]+)` \|\n", text))
     programs = [value for value in vars(image_versions).values() if isinstance(value, image_versions.Program)]
     assert documented == {(program.name, program.oldest) for program in programs}

@@ -1,7 +1,7 @@
 """This module decides who owns each operand's ServiceAccount, and puts it into the operand's bindings and pods.
 
 A ServiceAccount is ours when it has both the operand's label and the owner's controller reference.
-docs/service-accounts.md has the table of all cases.
+docs/values.md#serviceaccounts has the table of all cases.
 """
 
 from __future__ import annotations
