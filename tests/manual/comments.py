@@ -27,13 +27,9 @@ def _comment_block(path, line_number):
     return list(takewhile(lambda line: line.startswith("#"), before))[::-1]
 
 
-def description_above(path, line_number):
-    return " ".join(line.removeprefix("#: ") for line in _comment_block(path, line_number) if line.startswith("#: "))
-
-
-def remark_above(path, line_number):
-    """Return the plain comment above a line, without its `#:` part."""
-    return " ".join(line.removeprefix("# ") for line in _comment_block(path, line_number) if line.startswith("# "))
+def description_above(path, line_number, marker="#: "):
+    """Return the comment above a line. Only its lines that start with the marker count."""
+    return " ".join(line.removeprefix(marker) for line in _comment_block(path, line_number) if line.startswith(marker))
 
 
 @cache

@@ -31,16 +31,17 @@ def content():
 
 def _comment(kind, name):
     line_number = [line.strip() for line in lines_of(RULES)].index(f"- {kind}: {name}") + 1
-    if comment := description_above(RULES, line_number):
+    # yamllint wants a space after the hash marks, which rules out `#:`.
+    if comment := description_above(RULES, line_number, marker="## "):
         return comment
-    raise UndescribedError(f"The {kind} {name}")
+    raise UndescribedError(f"The {kind} {name}", "a `##` comment above it")
 
 
 def _alert_row(rule):
     name = rule["alert"]
     fires_when, _, next_step = _comment("alert", name).partition(" Next step: ")
     if not next_step:
-        raise UndescribedError(f"The alert {name}", '"Next step: ..." in its `#:` comment')
+        raise UndescribedError(f"The alert {name}", '"Next step: ..." in its `##` comment')
     return (
         f'<a id="{name.lower()}"></a>`{name}`',
         rule["labels"]["severity"],

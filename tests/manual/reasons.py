@@ -5,7 +5,7 @@ import re
 from plugins.module_utils._engine.reasons import Reason
 from plugins.module_utils._host import conditions as host
 
-from .comments import UndescribedError, attributes_of, description_above, remark_above
+from .comments import UndescribedError, attributes_of, description_above
 from .markdown import table
 
 _HEADER = ("Reason", "Meaning", "Waiting helps", "Next step")
@@ -16,7 +16,7 @@ _COMMENT = re.compile(rf"(.+) Waiting ({'|'.join(_ANSWERS)})\. ?(.*)")
 def content():
     groups = []
     for reason in Reason:
-        if introduction := remark_above(*attributes_of(Reason)[reason.name]):
+        if introduction := description_above(*attributes_of(Reason)[reason.name], marker="# "):
             groups.append((introduction, []))
         groups[-1][1].append(_row(reason))
     return {

@@ -37,4 +37,6 @@ def test_the_values_that_the_topic_pages_show_are_accepted():
     examples = [block for block in blocks if str(next(iter(yaml.safe_load(block)))) in DEFAULT_DATA]
 
     assert len(examples) > 5
-    assert [warning for example in examples for warning in read(example).warnings] == []
+    for example in examples:
+        _, warnings = read(example)
+        assert warnings == [], example
