@@ -47,12 +47,15 @@ def read_inventory(node: Node, operand_pods: Sequence[Pod], dra_snapshot: Snapsh
     """`node` must have its status. `dra_snapshot` is given if the DRA driver offers the GPUs."""
     capacity, allocatable = _count_resources(node.capacity), _count_resources(node.allocatable)
     if dra_snapshot:
-        query = Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER},spec.nodeName={node.name}")
-        devices = [device for _, device in newest_devices(list_newest(dra_snapshot, query))]
+        devices = [device for _, device in newest_devices(list_newest(dra_snapshot, resource_slices_of(node.name)))]
         usable = [device for device in devices if all(taint["effect"] == "None" for taint in device.get("taints", []))]
         capacity, allocatable = {GPU_DRA_DRIVER: len(devices)}, {GPU_DRA_DRIVER: len(usable)}
     offered = {name: count for name, count in capacity.items() if count}
     return GpuInventory(offered, allocatable, _layout_checksum(node, operand_pods))
+
+
+def resource_slices_of(node_name: str) -> Query:
+    return Query(RESOURCE_SLICE, fields=f"spec.driver={GPU_DRA_DRIVER},spec.nodeName={node_name}")
 
 
 def newest_devices(slices: Sequence[Manifest]) -> list[tuple[str, Json]]:

@@ -11,7 +11,7 @@ from .._engine.plan import Plan, Step, delete_step, patch_step
 from .._fleet.gpu_pods import UNFINISHED_PODS
 from .._fleet.quarantine import QUARANTINE_LABEL, is_quarantined
 from .._k8s.kinds import POD, Key
-from .._k8s.snapshot import FULL_NODES, ROLLOUTS, Query, Snapshot
+from .._k8s.snapshot import FULL_NODES, POLICIES, ROLLOUTS, Query, Snapshot
 from .._k8s.views import Node
 from .gpu_rollout.rollout import HOST_ACTIONS, read_rollouts
 from .inspector import delete_check_pods, list_check_pods
@@ -49,6 +49,8 @@ def abandon_upgrades(snapshot: Snapshot, now: datetime) -> Plan:
         released = release_node(node, None)
         plan.steps.append(patch_step(node, released, "its upgrade is given up", log_progress=True))
         plan.notices += [replace(notice, depends_on=(node.key,)) for notice in maintenance_notices([released], now)]
+    # A policy may be newer than a cache.
+    plan.live_reads += POLICIES if plan.steps else ()
     if under_maintenance:
         names = truncate_list(under_maintenance)
         plan.warnings.append(f"{names} stays drained for maintenance until gpu_node sets it to serving.")

@@ -20,7 +20,7 @@ from .._common.text import MAX_LISTED, truncate_list
 from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, Step, create_step, patch_step
 from .._fleet.commands import playbook_command
-from .._k8s.kinds import LEASE, Key
+from .._k8s.kinds import LEASE, NODE, Key
 from .._k8s.names import PREFIX
 from .._k8s.objects import Manifest, Owner
 from .._k8s.views import manifest
@@ -113,6 +113,12 @@ class DisruptionBudget:
             if units and _version(node) in units:
                 self._count_reservation(node, units[_version(node)] or unit_name([node]))
         self._stored_reservations = dict(self._reservations)
+
+    @property
+    def lease_reads(self) -> list[Key]:
+        """Return the Lease and the nodes that it names. One that a cache has in an older version may hold a slot."""
+        entries = self._lease.annotations.get(_RESERVATIONS, "").split() if self._lease else []
+        return [self._key, *(Key(NODE, "", entry.partition("@")[0]) for entry in entries)]
 
     def starting_in(self, pool: str) -> list[NodeUpgradeState]:
         """Return the pool's nodes that have a slot, and are not in progress yet."""

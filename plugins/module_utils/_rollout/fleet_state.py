@@ -9,9 +9,10 @@ from difflib import get_close_matches
 
 from .._common.text import truncate_list
 from .._engine.conditions import Reason, RefusedError
-from .._engine.plan import Metric
+from .._engine.plan import Metric, Step
 from .._fleet.facts import build_stored_driver
 from .._fleet.fleet import Fleet
+from .._fleet.live_reads import Read
 from .._fleet.ownership import refuse_gpu_operator_objects
 from .._fleet.pools import read_pools, stored_policy
 from .._k8s.kinds import CONFIG_MAP, DAEMON_SET, Key
@@ -31,6 +32,7 @@ from .gpu_rollout.gate import Gate
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import NO_REQUEST, RolloutRequest
 from .gpu_rollout.rollout import Rollout, nodes_due_for_host_work, read_rollouts
+from .live_reads import live_reads
 from .node_state import NodeUpgradeState
 from .observer import Observer
 from .record import UpgradeState
@@ -143,6 +145,9 @@ class FleetState:
             for placement, daemon_set in desired.items()
             if placement.pool in begun
         )
+
+    def live_reads(self, steps: Sequence[Step]) -> list[Read]:
+        return live_reads(steps, self.fleet.scope.snapshot, self.rollouts, self.budget, self.fleet.daemon_sets)
 
     def rolled_back_rollout(self, pool: str) -> Rollout | None:
         """Return the pool's latest rollout that has halted and asks for a rollback, if its spec has been set back."""

@@ -12,6 +12,7 @@ from ..._engine.plan import Plan, Step
 from ..._fleet.facts import config_files_in
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_pods import GpuPods, pod_names
+from ..._fleet.live_reads import reads_of_jobs_on_all
 from ..._fleet.node_labels import VM_DRIVER_LABELS
 from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope
@@ -33,6 +34,8 @@ class DriverGuard:
         self.fleet = fleet
         self.force = force
         self._gpu_pods = GpuPods(fleet)
+        # A change of the operands has been allowed because these nodes have no job, or no driver pod.
+        self._idle_nodes: set[str] = set()
 
     def jobs_on(self, nodes: Collection[str]) -> list[str]:
         return pod_names(self._gpu_pods.on_nodes(nodes))
@@ -53,6 +56,7 @@ class DriverGuard:
         """Return why `action` must not take `component` from these nodes."""
         pods = [] if self.force else self._gpu_pods.on_nodes(nodes)
         if not pods:
+            self._idle_nodes.update(() if self.force else nodes)
             return None
         message = f"{action} would take {component} from under {truncate_list(pod_names(pods), 10)}."
         remediation = "Stop those GPU pods first, or set force: true (operands_force)."
@@ -77,6 +81,7 @@ class DriverGuard:
 
         `config_maps` are those that the same run writes.
         """
+        self._idle_nodes = set()
         plan = reconcile_operands(pool.scope, operands, config_maps)
         interrupted = {step.key for step in plan.all_steps if step.restarts or step.after is None}
         daemon_set_steps = {step.key: step for step in plan.all_steps if step.key.kind == DAEMON_SET}
@@ -101,6 +106,7 @@ class DriverGuard:
             plan.conditions.append(denial.about(pool.operand).with_progress(Progress.REJECTED))
         else:
             plan.sticky_warnings += self.warn_of_driver_removal(losing_driver)
+        plan.live_reads += reads_of_jobs_on_all(pool.scope.snapshot, self._idle_nodes)
         return plan
 
     def _check_virtual_machines(self, pool: Pool, operand: Operand, interrupted: Set[Key]) -> Condition | None:
@@ -154,6 +160,7 @@ class DriverGuard:
         for live in pool.scope.workloads_of(pool.operand):
             if live.key in targets and (excluded := self._excluded_nodes(live, targets[live.key], nodes)):
                 losing |= excluded & LiveWorkload(pool.scope, live).node_names
+                self._idle_nodes |= excluded - losing
         return losing
 
     def _excluded_nodes(self, live: Workload, target: Manifest | None, nodes: Sequence[Node]) -> set[str]:

@@ -141,4 +141,4 @@ class Reconciler(ABC):
 
 
 def _only_steps(plan: Plan) -> Plan:
-    return Plan(plan.steps, plan.deferred, held=plan.held)
+    return Plan(plan.steps, plan.deferred, held=plan.held, live_reads=plan.live_reads)

@@ -13,6 +13,7 @@ from ..._common.context import TaskContext
 from ..._common.errors import FleetError
 from ..._engine.options import WaitingOptions
 from ..._engine.reconcile import reconcile
+from ..._engine.removals import with_live_removals
 from ..._engine.result import ReconcileResult
 from ..._k8s.connection import connect
 from ..._k8s.views import Pod
@@ -54,9 +55,8 @@ def run_compute_domain(params: Mapping[str, Any], context: TaskContext) -> Compu
     options = ComputeDomainOptions.from_params(params)
     request = options.request
     with connect(options.connection, context) as client:
-        outcome = reconcile(
-            client, partial(plan_domains, request), context, wait=options.wait, timeout=options.wait_timeout
-        )
+        planner = with_live_removals(partial(plan_domains, request), client)
+        outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout)
     if options.has_spec and request.state == "reconciled":
         outcome.warnings.append("spec is not stored: state: reconciled acts on the domains that are stored already.")
     result = ComputeDomainResult.of(outcome, context)

@@ -15,6 +15,7 @@ from ..._fleet.scope import OPERAND_KINDS
 from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from ..._k8s.views import Node
 from ..common.driver_guard import DriverGuard
+from ..common.live_reads import with_live_reads
 from ..common.nodes import label_nodes
 from ..common.pools import inactive_condition
 from ..common.reconciler import Reconciler
@@ -37,7 +38,7 @@ def plan_pools(request: ResourceRequest, snapshot: Snapshot, now: datetime, fail
         released = [pool for pool in read_pools(policy, {}) if pool.name == request.name]
         return in_stages([release_resources(released), remove_namespace_owner(released)])
     refuse_gpu_operator_objects(policy.scope, policy.stored)
-    return PoolReconciler(request, policy, failures).reconcile()
+    return with_live_reads(PoolReconciler(request, policy, failures).reconcile(), snapshot)
 
 
 class PoolReconciler(Reconciler):

@@ -19,6 +19,7 @@ from ..._k8s.kinds import CRD, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
 from ..._k8s.views import manifest
+from ..common.live_reads import with_live_reads
 from ..common.store import ResourceRequest
 from ..common.teardown import UNINSTALLED
 from ..takeover.planner import take_over
@@ -53,7 +54,7 @@ def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, fai
         (Metric.GPU_NODES, sum(map(is_gpu_node, nodes))),
         (Metric.HAS_NFD_LABELS, int(any(map(has_nfd_labels, nodes)))),
     ]
-    return plan
+    return with_live_reads(plan, snapshot)
 
 
 def plan_stored_operands(snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:

@@ -21,6 +21,7 @@ from ..._engine.conditions import ConditionError, Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
 from ..._engine.reconcile import OperatorContext, reconcile
+from ..._engine.removals import with_live_removals
 from ..._engine.result import ReconcileResult
 from ..._engine.vault import values_of, without_public_values
 from ..._fleet.down_nodes import UnreadyAllowance
@@ -250,7 +251,7 @@ def _run(
     with connect(options.connection, context) as client:
         outcome = reconcile(
             client,
-            plan_with_allowance,
+            with_live_removals(plan_with_allowance, client),
             context,
             wait=options.wait,
             timeout=options.wait_timeout,

@@ -19,7 +19,7 @@ from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
 from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.gpu_inventory import is_changing_mig_layout, read_inventory
 from ..._fleet.node_labels import is_paused, runs_operands
-from ..._fleet.quarantine import is_quarantined, quarantine_of, quarantine_step
+from ..._fleet.quarantine import QUARANTINE_LABEL, is_quarantined, quarantine_of, quarantine_step
 from ..._k8s.names import KNOWN_FAULTS_ANNOTATION, OPERATOR_NAME
 from ..._k8s.objects import Manifest
 from ..._k8s.snapshot import FULL_NODES, Snapshot
@@ -33,6 +33,7 @@ from .managed import is_managed
 # A kubelet reports a restarted plugin's GPUs within ten seconds, and NVSentinel needs about as long to take a node.
 CONFIRMATION = timedelta(seconds=30)
 _MAX_KNOWN_FAULTS = 100
+_QUARANTINED_NODES = FULL_NODES._replace(labels=QUARANTINE_LABEL)
 
 
 class AutoQuarantine:
@@ -76,6 +77,8 @@ class AutoQuarantine:
             self.samples.append(Gauge.QUARANTINE_LIMIT.sample(limit, pool=pool))
             self.samples.append(Gauge.QUARANTINE_NODES_OVER_LIMIT.sample(len(left), pool=pool))
 
+        # A cache may lack the quarantines of the last leader, which count against the limit.
+        plan.live_reads += [_QUARANTINED_NODES] if plan.steps else []
         written = {step.key for step in plan.steps}
         for node in (node for node in nodes if node.key not in written):
             plan.steps += _update_known_faults(node, faults[node.name])

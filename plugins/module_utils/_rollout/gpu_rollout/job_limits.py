@@ -84,6 +84,15 @@ class JobLimits:
     def is_being_interrupted(self, job: Job) -> bool:
         return any(entry.pods for entry in self._entries_of(job))
 
+    def depends_on_new_pods(self, job: Job) -> bool:
+        """Return whether a pod that has just come to another node could forbid the job's eviction.
+
+        It may have made a partly evicted job whole again, or be more than the plan has approved of its owner.
+        """
+        uids = {short_uid(pod.uid) for pod in job.pods}
+        is_partly_evicted = any(not uids.issuperset(entry.pods) for entry in self._entries_of(job))
+        return is_partly_evicted or not self._is_approved_by_name(job)
+
     def _hold_for_quarantine(self, job: Job, node: NodeUpgradeState) -> Condition | None:
         """A quarantine spares the node's jobs, and a job ends with any of its pods."""
         quarantined = node.pod_lister.quarantined_nodes
@@ -116,9 +125,13 @@ class JobLimits:
             by_key[key_of(entry)].append(entry)
         return by_key
 
+    def _is_approved_by_name(self, job: Job) -> bool:
+        plan = self._rollout.spec.approved_plan
+        return plan is None or any(plan.job_ids.issuperset(job_ids(job, key)) for key in job.uids)
+
     def _is_approved(self, job: Job, jobs: Jobs) -> bool:
         plan = self._rollout.spec.approved_plan
-        if plan is None or any(plan.job_ids.issuperset(job_ids(job, key)) for key in job.uids):
+        if plan is None or self._is_approved_by_name(job):
             return True
         # A pod replaces an approved one unless its owner has been scaled up.
         return job.owner is not None and jobs.pods_per_owner[job.owner] <= plan.replicas_by_owner.get(owner_id(job), 0)

@@ -72,6 +72,7 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         if node.is_in_progress:
             withdraw_needless_notices(state.gpu_nodes, state.rollouts.gates, plan)
         plan.notices += maintenance_notices([node.manifest], now)
+        plan.live_reads += state.live_reads(plan.steps)
         return plan
 
     with connect(options.connection, context) as client:

@@ -236,4 +236,5 @@ def _count_dra_devices(snapshot: Snapshot, node: Node) -> Mapping[str, int]:
 def _with_bookkeeping(plan: Plan, state: FleetState, nodes: Sequence[NodeUpgradeState], now: datetime) -> Plan:
     withdraw_needless_notices(state.gpu_nodes, state.rollouts.gates, plan)
     plan.notices += maintenance_notices([node.manifest for node in nodes], now)
+    plan.live_reads += state.live_reads(plan.steps)
     return plan

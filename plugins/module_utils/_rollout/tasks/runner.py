@@ -15,6 +15,7 @@ from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Step
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
+from ..._engine.removals import with_live_removals
 from ..._fleet.advice import Advisor, as_warnings
 from ..._fleet.down_nodes import UnreadyAllowance
 from ..._fleet.pools import policies_by_age
@@ -82,7 +83,8 @@ class UpgradeRunner:
     def run(self) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
         self._deadline = time.monotonic() + timeout
-        outcome = reconcile(self._client, self._plan, self._context, wait=wait, timeout=timeout, use_watches=True)
+        planner = with_live_removals(self._plan, self._client)
+        outcome = reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_watches=True)
         outcome.failure = self._allowance.explain(outcome.failure)
         return outcome
 
@@ -117,6 +119,7 @@ class UpgradeRunner:
             message = f"The {self._policy_kind} was deleted, so the upgrade was given up and its nodes uncordoned."
             plan.conditions.append(Condition.failed(Reason.TERMINATING, "", message))
         self._allowance.apply_to(plan, snapshot, now)
+        plan.live_reads = [*state.live_reads(plan.steps), *plan.live_reads]
         return plan
 
     def _plan_nodes(self, state: FleetState, now: datetime) -> Plan:
@@ -153,7 +156,7 @@ class UpgradeRunner:
         operands = self._plan_operands(state.fleet.scope.snapshot, now, failures)
         operands.drop_blocked(failures)
         steps = [step for step in operands.steps if step.verb != "status"]
-        plan = Plan(steps, conditions=operands.conditions_with(Progress.SETTLING))
+        plan = Plan(steps, conditions=operands.conditions_with(Progress.SETTLING), live_reads=operands.live_reads)
         self._is_updating_operands = plan.is_unfinished
         return plan if plan.is_unfinished else None
 
