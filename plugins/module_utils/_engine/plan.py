@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from enum import StrEnum
@@ -12,7 +12,7 @@ from .._common.data import Json, merge_patch, merged
 from .._common.text import MAX_LISTED
 from .._k8s.kinds import Key
 from .._k8s.objects import Manifest
-from .._k8s.snapshot import Query
+from .._k8s.snapshot import Query, Snapshot
 from .._k8s.views import Pod
 from .conditions import Condition, Progress
 
@@ -239,6 +239,9 @@ class Plan:
         if len(self.blockers) > MAX_LISTED:
             lines.append(f"{len(self.blockers) - MAX_LISTED} more are listed in the result's blockers.")
         return list(dict.fromkeys(lines))
+
+
+Planner = Callable[[Snapshot, datetime, Failures], Plan]
 
 
 def in_stages(stages: Iterable[Plan]) -> Plan:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import chain
@@ -25,13 +25,12 @@ from .apply import ApplyResult, apply_steps
 from .conditions import Condition, Reason, conditions_of
 from .events import publishable
 from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
-from .plan import Failures, Plan, Step
+from .plan import Plan, Planner, Step
 from .progress import Countdown, describe_steps
 from .rate_limiter import WriteRateLimiter
 from .vault import marked_values, marked_values_in
 from .waiter import FIRST_BACKOFF_SECONDS, RESYNC_SECONDS, Waiter
 
-Planner = Callable[[Snapshot, datetime, Failures], Plan]
 # An object that needs the same write this many times in a row has another writer.
 MAX_ATTEMPTS = 10
 # No event tells when an admission webhook would allow an eviction. kubectl retries at the same interval.

@@ -102,7 +102,11 @@ class Advisor:
             for name, pool in fleet.pools_by_name.items()
             if name in names and name not in in_use and pool.is_manageable
         ]
-        return self.with_blockers(advise_on(setups, fleet.scope.now.date(), without_nodes), nodes)
+        advice = self.with_blockers(advise_on(setups, fleet.scope.now.date(), without_nodes), nodes)
+        with_peers = fleet.scope.snapshot.with_peers
+        return [
+            entry._replace(condition=entry.condition.on_nodes(with_peers(entry.condition.nodes))) for entry in advice
+        ]
 
     def with_blockers(self, advice: Sequence[NodeAdvice], nodes: Sequence[Node]) -> list[NodeAdvice]:
         """Give the blockers their way out in a cluster. One about a driver that a node runs already only warns."""

@@ -181,6 +181,7 @@ class Compatibility:
         unknown = [node for node in snapshot.nodes() if self._is_unknown(node)]
         failing = sorted(node.name for node in unknown if self._has_failing_driver(node))
         at_risk = {node.name for node in unknown if self._may_lose_support(node)}
+        snapshot.refuse_peers(at_risk)
         return gpus_from_nfd(snapshot, at_risk.union(failing[:MAX_SINGLE_READS]))
 
     def _is_unknown(self, node: Node) -> bool:

@@ -50,7 +50,7 @@ class UnreadyAllowance:
             return
         self.baseline = self.baseline or self._take_baseline(snapshot, now)
         unready = _nodes_of(filter(_may_be_excused, plan.unready_conditions))
-        total = sum(map(is_gpu_node, snapshot.nodes()))
+        total = snapshot.count_with_peers(node.name for node in snapshot.nodes() if is_gpu_node(node))
         # A fleet in which no node serves is never ready.
         allowed = max(min(resolve_int_or_percent(self._limit, total), total - 1), 0)
         # With more, the run goes on in any case, so a diagnosis of the whole fleet would be wasted.

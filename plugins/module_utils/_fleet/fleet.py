@@ -264,8 +264,10 @@ class Fleet:
             for placement, daemon_set in self.daemon_sets.items()
             if placement.pool == pool.name
         }
-        placements = filter(None, map(self.wanted_placement, nodes))
-        node_counts = Counter(placement for placement in placements if self._spec_covers(pool, placement))
+        node_counts: Counter[Placement] = Counter()
+        for node in nodes:
+            if (placement := self.wanted_placement(node)) and self._spec_covers(pool, placement):
+                node_counts[placement] += 1 + len(self.scope.snapshot.peers_of(node.name))
         wanted = set(node_counts)
         for placement, name in names.items():
             # The DaemonSet with the GPU Operator's plain name stays even while it has no node.

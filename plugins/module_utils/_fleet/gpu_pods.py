@@ -68,6 +68,22 @@ class _MayBeInGpuJob:
 _CANDIDATES = Query(POD, labels=f"!{OPERAND_LABEL}", fields=f"spec.nodeName!=,{UNFINISHED_PODS}")
 
 
+def job_labels(fleet: Fleet) -> tuple[str, ...]:
+    """A job can span pools, so the `groupBy` of any pool counts for all."""
+    policies = (pool.spec.driver.upgrade_policy for pool in fleet.pools_by_name.values())
+    return tuple(dict.fromkeys(label for policy in policies for label in policy.jobs.group_by))
+
+
+def job_pod_queries(operand_namespaces: Iterable[str], group_by: tuple[str, ...]) -> list[Query]:
+    """Most pods of a large fleet are operands, so the first query leaves out their label.
+
+    The second finds pods that have copied the label in other namespaces.
+    """
+    other_namespaces = "".join(f",metadata.namespace!={name}" for name in sorted(operand_namespaces))
+    unlabelled = _CANDIDATES._replace(keep=_MayBeInGpuJob(group_by))
+    return [unlabelled, unlabelled._replace(labels=OPERAND_LABEL, fields=unlabelled.fields + other_namespaces)]
+
+
 class GpuPods:
     """This class finds the pods that use GPUs. Operand pods do not count, since NVIDIA's driver manager stops them."""
 
@@ -77,9 +93,7 @@ class GpuPods:
         self._operand_namespaces = fleet.scopes_by_namespace.keys()
         self._resource_rule = GpuResourceRule(fleet.scope.snapshot)
         self._runtime_classes = {fleet.policy.spec.operator.runtime_class, *_NVIDIA_RUNTIME_CLASSES} - {""}
-        # A job can span pools, so the labels of any pool count for all.
-        policies = (pool.spec.driver.upgrade_policy for pool in fleet.pools_by_name.values())
-        self._group_by = tuple(dict.fromkeys(label for policy in policies for label in policy.jobs.group_by))
+        self._group_by = job_labels(fleet)
         self._uses: dict[str, GpuUse] = {}
 
     def on_nodes(self, node_names: Iterable[str]) -> list[Pod]:
@@ -138,11 +152,7 @@ class GpuPods:
 
     @cached_property
     def _candidates_by_node(self) -> dict[str, list[Pod]]:
-        # Most pods of a large fleet are operands, so the first query leaves out their label. The second finds pods
-        # that have copied the label in other namespaces.
-        other_namespaces = "".join(f",metadata.namespace!={name}" for name in sorted(self._operand_namespaces))
-        unlabelled = _CANDIDATES._replace(keep=_MayBeInGpuJob(self._group_by))
-        queries = [unlabelled, unlabelled._replace(labels=OPERAND_LABEL, fields=unlabelled.fields + other_namespaces)]
+        queries = job_pod_queries(self._operand_namespaces, self._group_by)
         self._scope.snapshot.prefetch(queries)
         return by_node(pod for query in queries for pod in self._scope.snapshot.pods(query) if not self.is_ours(pod))
 

@@ -67,9 +67,9 @@ def warn_of_unused_nfd_settings(scope: Scope, spec: ClusterPolicySpec) -> list[s
     ]
 
 
-def warn_of_uninspected_nodes(plan: Plan, nodes: Sequence[Node]) -> list[str]:
+def warn_of_uninspected_nodes(scope: Scope, plan: Plan, nodes: Sequence[Node]) -> list[str]:
     """Warn that a preview which deploys NFD cannot show what happens to the nodes that NFD has not labelled."""
-    unlabelled = [node.name for node in nodes if not has_nfd_labels(node)]
+    unlabelled = scope.snapshot.with_peers(node.name for node in nodes if not has_nfd_labels(node))
     if unlabelled and any(isinstance(step.after, DaemonSet) and step.after.operand == NFD for step in plan.steps):
         return [
             f"NFD has yet to inspect {truncate_list(unlabelled)}, so the labels and the driver of a GPU node there "
@@ -89,6 +89,7 @@ def plan_wait_for_nfd(scope: Scope, spec: ClusterPolicySpec) -> Plan:
     pending = sorted(unlabelled & {pod.node_name for pod in LiveWorkload(scope, worker).pods if pod.is_ready})
     if not pending:
         return plan
+    pending = scope.snapshot.with_peers(pending)
     names = truncate_list(pending)
     if all(_time_ready(pod, scope.now) > _LABELLING_TIME for pod in scope.pods if pod.operand == NFD):
         plan.warnings.append(f"NFD runs on {names} but has set no label there. Read the log of its master.")
@@ -121,8 +122,9 @@ def _warn_of_untolerated_taints(scope: Scope, spec: ClusterPolicySpec, unlabelle
     if not taint_by_node:
         return []
     first_taint = next(iter(taint_by_node.values()))
+    names = truncate_list(scope.snapshot.with_peers(taint_by_node))
     return [
-        f"NFD cannot reach {truncate_list(sorted(taint_by_node))}, so GPUs there are never found. Its worker needs to "
+        f"NFD cannot reach {names}, so GPUs there are never found. Its worker needs to "
         f"tolerate {first_taint!s}: see nfd.worker.tolerations, in values node-feature-discovery.worker.tolerations."
     ]
 

@@ -29,7 +29,7 @@ _PCI_PREFIX = f"{NFD_PREFIX}pci-"
 # These are a device's class, vendor and id. Without the class, it might be an NVSwitch.
 _PCI_GPU = re.compile(r"030[02]_10de_([0-9a-f]{4})(?![0-9a-f])")
 # GKE, the Cluster Autoscaler on AWS and Karpenter name the product before a node has any driver.
-_CLOUD_LABELS = (
+CLOUD_LABELS = (
     "cloud.google.com/gke-accelerator",
     "k8s.amazonaws.com/accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
@@ -76,7 +76,7 @@ def gpus_known_without_driver(node: Node) -> tuple[Gpu, ...]:
         return gpus
     if record.family:
         return (_named_gpu(record.family, record.product),)
-    return tuple(_named_gpu("", labels[key]) for key in _CLOUD_LABELS if key in labels)
+    return tuple(_named_gpu("", labels[key]) for key in CLOUD_LABELS if key in labels)
 
 
 def gpus_from_nfd(snapshot: Snapshot, node_names: Collection[str]) -> dict[str, tuple[Gpu, ...]]:

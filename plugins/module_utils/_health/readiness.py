@@ -64,7 +64,8 @@ def readiness_conditions(
             suspects.append(node)
     if suspects:
         causes += _diagnose(scope, checks, suspects, held, is_pool=is_pool)
-    conditions = _group(causes) + [condition for check in checks for condition in check.conditions_without_nodes()]
+    conditions = _group(scope, causes)
+    conditions += [condition for check in checks for condition in check.conditions_without_nodes()]
     # A kubelet keeps retrying a pod that has failed, and one that is overdue may only be slow, so a run waits for both.
     return [condition if condition.is_hold else condition.with_progress(Progress.WAITING) for condition in conditions]
 
@@ -162,7 +163,7 @@ def _is_reported_elsewhere(
     return reason in _REPORTED_BY_PLANNERS or (reason == Reason.DAEMON_SET_MISSING and bool(held))
 
 
-def _group(causes: Sequence[_Cause]) -> list[Condition]:
+def _group(scope: Scope, causes: Sequence[_Cause]) -> list[Condition]:
     groups = defaultdict(list)
     for cause in sorted(causes, key=lambda cause: cause.node):
         # Each quarantine keeps its own time.
@@ -170,7 +171,7 @@ def _group(causes: Sequence[_Cause]) -> list[Condition]:
         groups[cause.check, shared].append(cause)
     conditions = []
     for group in groups.values():
-        (_, condition, check), names = group[0], [cause.node for cause in group]
+        (_, condition, check), names = group[0], scope.snapshot.with_peers(cause.node for cause in group)
         condition = condition.on_nodes(names)
         if check:
             condition = condition.with_prefix(f"{check.count}, waiting for {truncate_list(names)}:").about(check.title)
@@ -208,7 +209,7 @@ def warn_of_untolerated_taints(scope: Scope, plan: Plan) -> list[str]:
         for name in sorted(LiveWorkload(scope, live).node_names & nodes.keys()):
             taints = nodes[name].taints_to_tolerate(tolerations)
             if taints and not passed_over(nodes[name]):
-                tainted[taints[0], tolerations_option(live.operand)].add(name)
+                tainted[taints[0], tolerations_option(live.operand)].update(scope.snapshot.with_peers([name]))
     return [
         f"An operand's pod that stops or is rolled on {truncate_list(sorted(names))} will not come back, because of "
         f"the taint {taint}. Add it to {option}."

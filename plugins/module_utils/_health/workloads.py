@@ -27,6 +27,7 @@ class WorkloadCheck:
         self._workload = workload
         self._live = workload.live
         self._may_be_outdated = may_be_outdated
+        self._count = workload.scope.snapshot.count_with_peers
         # This has the nodes without a ready pod, each with the pod that it has, if any.
         self.unready: dict[str, Pod | None] = {}
         # This has the nodes whose pod is ready, but from an older template.
@@ -36,10 +37,10 @@ class WorkloadCheck:
         self._missing = 0
         targets = self._target_nodes(nodes)
         if targets is not None:
-            wanted = len(targets)
+            wanted = self._count(targets)
         else:
             wanted = self._live.replicas if isinstance(self._live, Deployment) else self._live.desired_count
-        self._total = wanted + len(self.unready)
+        self._total = wanted + self._count(self.unready)
         if not self._is_ready_by_status(wanted):
             self._inspect_pods(targets, wanted)
         for node in (node for node in nodes if node.is_not_ready):
@@ -53,7 +54,8 @@ class WorkloadCheck:
 
     @property
     def count(self) -> str:
-        lacking = len(self.unready) + len(self.outdated) + len(self._other_pods) + self._missing
+        lacking = self._count([*self.unready, *self.outdated, *(pod.node_name for pod in self._other_pods)])
+        lacking += self._missing
         return f"{max(self._total - lacking, 0)}/{self._total}"
 
     def own_cause(self, node: Node) -> Condition:
@@ -119,6 +121,6 @@ class WorkloadCheck:
             else:
                 self.unready[pod.node_name] = pod
         if targets is None:
-            self._missing = max(wanted - len(pods), 0)
+            self._missing = max(wanted - self._count(pod.node_name for pod in pods), 0)
         else:
             self.unready |= dict.fromkeys(targets - {pod.node_name for pod in pods})

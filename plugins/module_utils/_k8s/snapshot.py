@@ -6,6 +6,7 @@ import builtins
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from .kinds import CLUSTER_POLICY, DRA_VERSIONS, GPU_CLUSTER, GPU_ROLLOUT, NODE, NVIDIA_DRIVER, Key, Kind
@@ -34,11 +35,18 @@ POOLS = Query(NVIDIA_DRIVER)
 ROLLOUTS = Query(GPU_ROLLOUT)
 
 
+class NeedsAllNodesError(Exception):
+    """A planner raises this if a node cannot answer for its peers. It is then run again, with every node."""
+
+
 class Snapshot(ABC):
     """A snapshot always gives the same answer to the same query, so a plan is a function of its snapshot.
 
     A query is sent when it is first needed. That is why a run with nothing to do never reads pods.
     """
+
+    # Another snapshot will follow, with the same memory and most of the same objects.
+    is_from_cache = False
 
     @abstractmethod
     def prefetch(self, queries: Iterable[Query | Key]) -> None:
@@ -82,6 +90,22 @@ class Snapshot(ABC):
         """Return one node with all its fields."""
         node = self.get(Key(NODE, "", name))
         return node if isinstance(node, Node) else None
+
+    def peers_of(self, node_name: str) -> Mapping[str, Node]:
+        """Return the nodes that are left out because they are like this one. Only a sample leaves any out."""
+        return {}
+
+    def with_peers(self, node_names: Iterable[str]) -> builtins.list[str]:
+        """Return the sorted names of these nodes and their peers. Whatever counts or lists nodes goes by this."""
+        return sorted(chain.from_iterable((name, *self.peers_of(name)) for name in node_names))
+
+    def count_with_peers(self, node_names: Iterable[str]) -> int:
+        return sum(1 + len(self.peers_of(name)) for name in node_names)
+
+    def refuse_peers(self, node_names: Iterable[str]) -> None:
+        """Call this before asking what alike nodes do not have in common, such as their jobs."""
+        if any(map(self.peers_of, node_names)):
+            raise NeedsAllNodesError
 
     def pods(self, query: Query) -> builtins.list[Pod]:
         return [obj for obj in self.list(query) if isinstance(obj, Pod)]

@@ -9,7 +9,7 @@ has to expire. The Lease must be read before the nodes.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -24,7 +24,7 @@ from .._k8s.kinds import LEASE, NODE, Key
 from .._k8s.names import PREFIX
 from .._k8s.objects import Manifest, Owner
 from .._k8s.views import manifest
-from .node_state import NodeUpgradeState, unit_name
+from .node_state import NodeUpgradeState, labelled_domain, unit_name
 from .record import Purpose, UpgradeState
 from .state_machine import start_node
 from .units import Unit
@@ -35,6 +35,15 @@ _ABOUT_TO_START = "about to start"
 
 def lease_key(namespace: str) -> Key:
     return Key(LEASE, namespace, "gpufleet-driver-upgrade")
+
+
+def reserved_names(lease: Manifest | None) -> list[str]:
+    return [version.rpartition("@")[0] for version in _stored_units(lease)]
+
+
+def _stored_units(lease: Manifest | None) -> dict[str, str]:
+    entries = lease.annotations.get(_RESERVATIONS, "").split() if lease else []
+    return {version: unit for version, _, unit in (entry.partition("/") for entry in entries)}
 
 
 @dataclass
@@ -94,8 +103,7 @@ class DisruptionBudget:
         self._key = key
         self._lease = lease
         self._owner = owner
-        entries = lease.annotations.get(_RESERVATIONS, "").split() if lease else []
-        units = {version: unit for version, _, unit in (entry.partition("/") for entry in entries)}
+        units = _stored_units(lease)
         # This has the unit of each node that is in the Lease, or that this plan puts there, by the node's version.
         self._reservations: dict[str, str] = {}
         # Some run has written these nodes into the Lease, and has yet to start them.
@@ -251,7 +259,7 @@ class DisruptionBudget:
 
     def _count(self, node: NodeUpgradeState) -> None:
         usage = self._pools[node.pool]
-        usage.domains.add(_domain(node))
+        usage.domains.update([_domain(node)], _domains_of_peers(node))
         if node.is_held_by_quarantine:
             usage.quarantined.setdefault(_domain(node), f"{node.name} (quarantined)")
         elif node.is_waiting:
@@ -299,6 +307,12 @@ def _no_slot(node: NodeUpgradeState, users: Mapping[str, str]) -> Condition:
 
 def _domain(node: NodeUpgradeState) -> str:
     return node.domain or node.name
+
+
+def _domains_of_peers(node: NodeUpgradeState) -> Iterable[str]:
+    if not (key := node.policy.topology_key):
+        return node.peers
+    return (labelled_domain(peer, key) or name for name, peer in node.peers.items())
 
 
 def _version(node: NodeUpgradeState) -> str:

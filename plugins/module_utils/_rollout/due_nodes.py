@@ -14,7 +14,7 @@ from .gpu_rollout.advance import AdvancedRollouts
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.holds import HOLDS_THAT_END, group_by_condition
 from .gpu_rollout.sick_nodes import warn_of_faults
-from .node_state import NodeUpgradeState
+from .node_state import NodeUpgradeState, names_with_peers
 from .pending import impact_of
 from .queue import Queue
 from .record import STATE_LABEL, UpgradeState
@@ -35,7 +35,7 @@ def plan_due_nodes(
     outdated = [node for node in outdated if not node.is_held_by_quarantine]
     not_started = [node for node in outdated if not node.is_in_progress]
     in_scope = [node for node in not_started if gates[node.pool].rollout.covers(node)]
-    if skipped := [node.name for node in in_scope if node.is_skipped]:
+    if skipped := names_with_peers(node for node in in_scope if node.is_skipped):
         plan.warnings.append(f"{truncate_list(skipped)} is left as it is, because of its label {SKIP_LABEL}.")
     if maintained := [
         node.name for node in outdated if node.is_under_maintenance and not gates[node.pool].hold_on(node)

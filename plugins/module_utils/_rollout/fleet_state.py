@@ -33,7 +33,7 @@ from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import NO_REQUEST, RolloutRequest
 from .gpu_rollout.rollout import Rollout, nodes_due_for_host_work, read_rollouts
 from .live_reads import live_reads
-from .node_state import NodeUpgradeState
+from .node_state import NodeUpgradeState, count_with_peers
 from .observer import Observer
 from .record import UpgradeState
 
@@ -165,10 +165,10 @@ class FleetState:
         one_per_pool = {node.pool: node for node in self.gpu_nodes if node.expects_driver}
         return [
             (Metric.AUTO_UPGRADE, int(any(pool.spec.driver.upgrade_policy.auto_upgrade for pool in pools))),
-            (Metric.UPGRADES_PENDING, sum(node.needs_upgrade for node in idle)),
+            (Metric.UPGRADES_PENDING, count_with_peers(node for node in idle if node.needs_upgrade)),
             (Metric.UPGRADES_IN_PROGRESS, len(nodes) - len(idle)),
             (Metric.UPGRADES_FAILED, sum(node.state == UpgradeState.FAILED for node in nodes)),
-            (Metric.UPGRADES_DONE, sum(bool(node.driver_pods) and node.is_up_to_date for node in idle)),
+            (Metric.UPGRADES_DONE, count_with_peers(node for node in idle if node.driver_pods and node.is_up_to_date)),
             (Metric.UPGRADES_AVAILABLE, sum(map(self.budget.free_slots_in_pool_of, one_per_pool.values()))),
         ]
 

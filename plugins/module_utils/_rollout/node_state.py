@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple, Protocol
 
 from .._api.driver import UpgradePolicy
@@ -62,6 +62,11 @@ def unit_name(nodes: Sequence[NodeUpgradeState]) -> str:
     return checksum(sorted({node.domain or node.name for node in nodes}))[:10]
 
 
+def labelled_domain(node: Node, topology_key: str) -> str:
+    value = node.labels.get(topology_key)
+    return f"{topology_key}={value}" if value else ""
+
+
 class Driver(NamedTuple):
     pod: Pod
     is_wanted: bool
@@ -111,6 +116,8 @@ class NodeUpgradeState:
     host_problem: Condition | None = None
     # This says why its GPUs cannot run the wanted driver. Such a node needs no upgrade, since it must not have one.
     incompatibility: Condition | None = None
+    # In a sample, it stands for these nodes too. Whatever counts or lists nodes has to add them.
+    peers: Mapping[str, Node] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
@@ -141,8 +148,7 @@ class NodeUpgradeState:
     def domain(self) -> str:
         """Return its topology domain, or an empty string if it has none."""
         key = self.policy.topology_key
-        value = self.manifest.labels.get(key)
-        return key and (self.record.domain or (f"{key}={value}" if value else ""))
+        return key and (self.record.domain or labelled_domain(self.manifest, key))
 
     @cached_property
     def unit(self) -> str:
@@ -379,6 +385,14 @@ class NodeUpgradeState:
             return {}
         image = {name: self.last_good.get(name, value) for name, value in previous.items()}
         return {name: value for name, value in image.items() if self.wanted_settings.get(name) != value}
+
+
+def names_with_peers(nodes: Iterable[NodeUpgradeState]) -> list[str]:
+    return sorted(chain.from_iterable((node.name, *node.peers) for node in nodes))
+
+
+def count_with_peers(nodes: Iterable[NodeUpgradeState]) -> int:
+    return sum(1 + len(node.peers) for node in nodes)
 
 
 def with_policy(policy: UpgradePolicy, nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:

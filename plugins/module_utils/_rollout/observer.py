@@ -103,6 +103,7 @@ class Observer:
             startup_timeout=_startup_timeout(pool.spec.driver.startup_probe),
             inspector=self._inspector,
             incompatibility=incompatibility,
+            peers=self._scope.snapshot.peers_of(node.name),
         )
         # The rest is costly, and matters only for a node whose driver may be replaced.
         is_affected = is_in_progress(node) or REQUESTED_ANNOTATION in node.annotations

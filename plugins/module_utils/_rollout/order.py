@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .budget import DisruptionBudget
 from .drain import plan_drain
@@ -22,19 +22,29 @@ def in_upgrade_order(
     units: Sequence[Unit], budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime
 ) -> list[Unit]:
     """Return the units that have queued nodes. Within each, the nodes are in order too, in case not all fit."""
-    ranks = ranks_of_named_nodes([gate.rollout for gate in gates.values()])
-    reserved = {node.name for node in budget.reserved}
+    positions, node_position = positions_of(units, budget, gates, now), _node_order(budget, gates)
+    ordered = sorted(positions, key=positions.__getitem__)
+    return [Unit(sorted(unit.nodes, key=node_position)) if len(unit.nodes) > 1 else unit for unit in ordered]
 
-    def node_position(node: NodeUpgradeState) -> tuple[int, bool, bool, bool]:
-        return ranks.get(node.name, len(ranks)), node.name not in reserved, not node.unit, not node.is_idle
 
-    def unit_position(unit: Unit) -> tuple[object, ...]:
+def positions_of(
+    units: Sequence[Unit], budget: DisruptionBudget, gates: Mapping[str, Gate], now: datetime
+) -> dict[Unit, tuple[Any, ...]]:
+    """Return the key by which each unit that has queued nodes is sorted."""
+    node_position, positions = _node_order(budget, gates), {}
+    for unit in (unit for unit in units if unit.queued):
         rank, is_unreserved, *_ = min(map(node_position, unit.queued))
         priority, first = _priority(unit, gates[unit.pool], now), unit.queued[0]
-        return not unit.is_under_way, rank, is_unreserved, priority, first.position, first.name
+        positions[unit] = not unit.is_under_way, rank, is_unreserved, priority, first.position, first.name
+    return positions
 
-    ordered = sorted((unit for unit in units if unit.queued), key=unit_position)
-    return [Unit(sorted(unit.nodes, key=node_position)) if len(unit.nodes) > 1 else unit for unit in ordered]
+
+def _node_order(
+    budget: DisruptionBudget, gates: Mapping[str, Gate]
+) -> Callable[[NodeUpgradeState], tuple[int, bool, bool, bool]]:
+    ranks = ranks_of_named_nodes([gate.rollout for gate in gates.values()])
+    reserved = {node.name for node in budget.reserved}
+    return lambda node: (ranks.get(node.name, len(ranks)), node.name not in reserved, not node.unit, not node.is_idle)
 
 
 class _Priority(NamedTuple):

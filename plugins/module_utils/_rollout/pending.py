@@ -32,7 +32,7 @@ from .gpu_rollout.holds import HOLDS_THAT_END, Holds, group_by_condition
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import RolloutRequest
 from .gpu_rollout.rollout import nodes_due_for_host_work, plan_crd_if_missing, playbook_of, read_rollouts
-from .node_state import NodeUpgradeState, with_policy
+from .node_state import NodeUpgradeState, names_with_peers, with_policy
 from .observer import Observer
 from .record import Purpose, UpgradeState, is_in_progress
 
@@ -44,7 +44,7 @@ def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False, 
 
     A forecast says what happens to each Job, which makes the general warning about them needless.
     """
-    plan = Plan(upgrades=sorted(node.name for node in nodes))
+    plan = Plan(upgrades=names_with_peers(nodes))
     evicted: list[Pod] = []
     awaited: dict[str, Pod] = {}
     for node in sorted(nodes, key=lambda node: node.name):
@@ -155,7 +155,7 @@ class PendingUpgrades:
         plan = impact_of(listed, has_forecast=self._has_request)
         # What would block a node that is held is no concern yet.
         plan.blockers = [blocker for blocker in plan.blockers if blocker.subject not in holds]
-        plan.upgrades = sorted(node.name for node in (affected if self._has_request else upgrading))
+        plan.upgrades = names_with_peers(affected if self._has_request else upgrading)
         if upgrading:
             plan.warnings += self._admission.warnings
         plan.conditions += group_by_condition((node, holds[node.name]) for node in nodes if node.name in holds)
@@ -169,7 +169,7 @@ class PendingUpgrades:
         for node in nodes:
             groups[self._condition(node, "")].append(node)
         for group in groups.values():
-            names = sorted(node.name for node in group)
+            names = names_with_peers(group)
             plan.conditions.append(replace(self._condition(group[0], truncate_list(names)), nodes=tuple(names)))
         return plan
 

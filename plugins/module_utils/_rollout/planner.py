@@ -22,7 +22,7 @@ from .inspector import delete_check_pods, list_check_pods
 from .interruption import RolloutEvictor
 from .jobs.evictor import evict_pods
 from .neighbours import maintenance_notices
-from .node_state import NodeUpgradeState
+from .node_state import NodeUpgradeState, names_with_peers
 from .record import STATE_LABEL, Purpose, UpgradeState
 from .run_options import RunOptions
 from .started_nodes import advance_node, keep_maintained_nodes_drained, restore_cordons, withdraw_needless_notices
@@ -133,7 +133,8 @@ def _warn_of_options_without_effect(state: FleetState) -> list[str]:
     for key in sorted(keys - {""}):
         if not any(key in node.manifest.labels for node in nodes):
             warnings.append(f"No GPU node has the topology label {key}, so nodes are upgraded individually.")
-    if contested := [node.name for node in nodes if len(state.fleet.nvidia_drivers_selecting(node.manifest)) > 1]:
+    selecting = state.fleet.nvidia_drivers_selecting
+    if contested := names_with_peers(node for node in nodes if len(selecting(node.manifest)) > 1):
         names = truncate_list(contested, 10)
         warnings.append(f"Several NVIDIADrivers select {names}, so no pool's driver can be moved there.")
     return warnings

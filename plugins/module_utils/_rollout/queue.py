@@ -13,7 +13,7 @@ from .budget import DisruptionBudget
 from .drain import plan_drain, protected_pod
 from .gpu_rollout.gate import Gate
 from .gpu_rollout.holds import group_by_condition
-from .node_state import NodeUpgradeState
+from .node_state import NodeUpgradeState, names_with_peers
 from .order import in_upgrade_order
 from .record import UpgradeState
 from .units import Unit, find_units
@@ -64,7 +64,7 @@ class Queue:
             elif group[0].pool in advancing_pools:
                 # The conditions of the nodes ahead say whether waiting helps.
                 progress = Progress.STALLED
-            plan.conditions.append(wait.on_nodes(node.name for node in group).with_progress(progress))
+            plan.conditions.append(wait.on_nodes(names_with_peers(group)).with_progress(progress))
         return plan
 
     def cordon_to_run_empty(self, held: Sequence[NodeUpgradeState]) -> None:
@@ -78,10 +78,7 @@ class Queue:
                 self._budget.take(unit, is_waiting=True)
 
     def units_in_order(self, due: Sequence[NodeUpgradeState]) -> list[Unit]:
-        if not due:
-            return []
-        started = [node for node in self._nodes if node.is_upgrading and not node.has_given_up_slot]
-        return in_upgrade_order(find_units([*started, *due]), self._budget, self._gates, self._now)
+        return in_upgrade_order(queued_units(self._nodes, due), self._budget, self._gates, self._now)
 
     def _start_unit(self, unit: Unit, *, is_ending: bool) -> None:
         gate, not_its_turn = self._gates[unit.pool], self._not_its_turn(unit)
@@ -129,6 +126,12 @@ class Queue:
             message = f"waiting for the canary {truncate_list(self._canaries)}."
             return Condition.stalled(Reason.WAITING_FOR_CANARY, "", message)
         return self._behind_earlier_node
+
+
+def queued_units(nodes: Sequence[NodeUpgradeState], due: Sequence[NodeUpgradeState]) -> list[Unit]:
+    """Return the units of the due nodes, with those of `nodes` that have started in them."""
+    started = [node for node in nodes if node.is_upgrading and not node.has_given_up_slot]
+    return find_units([*started, *due]) if due else []
 
 
 def _is_stuck(unit: Unit, denial: Condition) -> bool:

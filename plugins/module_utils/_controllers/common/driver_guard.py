@@ -21,7 +21,7 @@ from ..._k8s.kinds import DAEMON_SET, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.selectors import matches_labels
 from ..._k8s.snapshot import FULL_NODES
-from ..._k8s.views import Node, Workload
+from ..._k8s.views import Node, Pod, Workload
 from ..._operands.base.operand import Files, Operand
 from ..._operands.device_plugin import MPS_DAEMON
 from ..._operands.plugin_config import uses_mps
@@ -38,7 +38,11 @@ class DriverGuard:
         self._idle_nodes: set[str] = set()
 
     def jobs_on(self, nodes: Collection[str]) -> list[str]:
-        return pod_names(self._gpu_pods.on_nodes(nodes))
+        return pod_names(self._pods_on(nodes))
+
+    def _pods_on(self, nodes: Collection[str]) -> list[Pod]:
+        self.fleet.scope.snapshot.refuse_peers(nodes)
+        return self._gpu_pods.on_nodes(nodes)
 
     @cached_property
     def nodes_with_vm_drivers(self) -> set[str]:
@@ -54,7 +58,7 @@ class DriverGuard:
 
     def denial_reason(self, nodes: Collection[str], action: str, component: str = "the driver") -> Condition | None:
         """Return why `action` must not take `component` from these nodes."""
-        pods = [] if self.force else self._gpu_pods.on_nodes(nodes)
+        pods = [] if self.force else self._pods_on(nodes)
         if not pods:
             self._idle_nodes.update(() if self.force else nodes)
             return None

@@ -43,7 +43,8 @@ def label_nodes(guard: DriverGuard) -> tuple[Plan, list[Node]]:
     nodes = [labeller.label(node) for node in fleet.scope.snapshot.nodes()]
     plan = labeller.plan
     plan.sticky_warnings += guard.warn_of_driver_removal(labeller.nodes_losing_driver)
-    if without_gpu := [node.name for node in nodes if wants_driver(node) and has_lost_its_gpu(node)]:
+    driver_nodes = filter(wants_driver, nodes)
+    if without_gpu := fleet.scope.snapshot.with_peers(node.name for node in driver_nodes if has_lost_its_gpu(node)):
         plan.warnings.append(
             f"NFD reports no GPU on {truncate_list(without_gpu)}, but its operands stay. If the GPUs are really gone, "
             f"label the node {ALL_OPERANDS_LABEL}=false."
@@ -170,8 +171,9 @@ def _report_nodes_without_placement(fleet: Fleet, nodes: Sequence[Node]) -> Plan
         plan.conditions.append(Condition(Reason.OS_UNKNOWN, "driver", message, remediation, nodes=tuple(unknown_os)))
     # A GPUCluster without any pool is meant for hosts that have their own driver.
     if unselected and (fleet.pools or not fleet.policy.gpu_cluster_spec):
+        names = truncate_list(fleet.scope.snapshot.with_peers(unselected))
         plan.warnings.append(
-            f"No NVIDIADriver selects {truncate_list(unselected)}. Unless the hosts have their own driver, store one "
+            f"No NVIDIADriver selects {names}. Unless the hosts have their own driver, store one "
             "with nvidia_driver; one with default: true selects all remaining nodes."
         )
     return plan

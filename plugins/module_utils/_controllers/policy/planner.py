@@ -17,7 +17,7 @@ from ..._fleet.pools import NO_EDIT, policies_by_age, read_policy, read_pools
 from ..._health.status import ignored_status_steps
 from ..._k8s.kinds import CRD, Key
 from ..._k8s.objects import Manifest
-from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
+from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Query, Snapshot
 from ..._k8s.views import manifest
 from ..common.live_reads import with_live_reads
 from ..common.store import ResourceRequest
@@ -31,10 +31,13 @@ from .reconciler import PolicyReconciler
 
 def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
     kind = request.kind
+    covers_all = request.state == "reconciled" and not request.name
+    if covers_all and request.in_operator and not snapshot.list(Query(kind)) and (others := policies_by_age(snapshot)):
+        # The module of the other kind counts the nodes, so that their changes need not wake this one.
+        return Plan(metrics=[(Metric.POLICIES, len(others))])
     snapshot.prefetch([*POLICIES, POOLS, ROLLOUTS, NODES, CLUSTER_VERSIONS, Key(CRD, "", kind.crd_name)])
     policies = policies_by_age(snapshot)
     of_kind = [policy for policy in policies if policy.kind == kind]
-    covers_all = request.state == "reconciled" and not request.name
     name = request.name or (of_kind[0].name if covers_all and of_kind else POLICY_KINDS[kind].default_name)
     stored = next((policy for policy in of_kind if policy.name == name), None)
     if covers_all and not stored:
@@ -51,7 +54,7 @@ def plan_policy(request: ResourceRequest, snapshot: Snapshot, now: datetime, fai
     nodes = snapshot.nodes()
     plan.metrics += [
         (Metric.POLICIES, len(policies)),
-        (Metric.GPU_NODES, sum(map(is_gpu_node, nodes))),
+        (Metric.GPU_NODES, snapshot.count_with_peers(node.name for node in nodes if is_gpu_node(node))),
         (Metric.HAS_NFD_LABELS, int(any(map(has_nfd_labels, nodes)))),
     ]
     return with_live_reads(plan, snapshot)

@@ -180,7 +180,7 @@ class PolicyReconciler(Reconciler):
 
     def _warn(self, fleet: Fleet, nodes: Sequence[Node], work: Plan) -> list[str]:
         return [
-            *warn_of_uninspected_nodes(work, nodes),
+            *warn_of_uninspected_nodes(self.scope, work, nodes),
             *warn_of_unused_nfd_settings(self.scope, self.policy.spec),
             *warn_of_untolerated_taints(self.scope, work),
         ]

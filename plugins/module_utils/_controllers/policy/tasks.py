@@ -19,7 +19,7 @@ from ..._common.errors import FleetError, SpecError
 from ..._common.text import truncate_lines
 from ..._engine.conditions import ConditionError, Reason
 from ..._engine.options import WaitingOptions
-from ..._engine.plan import Failures, Plan
+from ..._engine.plan import Failures, Plan, Planner
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.removals import with_live_removals
 from ..._engine.result import ReconcileResult
@@ -251,7 +251,7 @@ def _run(
     with connect(options.connection, context) as client:
         outcome = reconcile(
             client,
-            with_live_removals(plan_with_allowance, client),
+            with_live_removals(_on_sample_if_possible(plan_with_allowance, request), client),
             context,
             wait=options.wait,
             timeout=options.wait_timeout,
@@ -265,6 +265,16 @@ def _run(
     if request.kind == GPU_CLUSTER:
         result.add_leftovers(outcome, context)
     return result
+
+
+def _on_sample_if_possible(planner: Planner, request: ResourceRequest) -> Planner:
+    """A sample goes by the stored specs, so it serves only a task that stores none."""
+    if not request.in_operator or request.state != "reconciled" or request.takeover:
+        return planner
+    # Ansible compiles what a task imports for each run, and only the operator has a cache to take samples of.
+    from ..._rollout.sample.plans import on_sample
+
+    return on_sample(planner, request.kind, request.name)
 
 
 class StoreOncePlanner:

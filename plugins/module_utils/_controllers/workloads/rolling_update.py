@@ -92,7 +92,8 @@ def _why_resumed(step: Step) -> str:
 
 
 def _count_restarts(workload: LiveWorkload, template: PodTemplate) -> int:
-    return sum(workload.spec_of(pod) != template.spec for pod in workload.pods)
+    outdated = (pod for pod in workload.pods if workload.spec_of(pod) != template.spec)
+    return workload.scope.snapshot.count_with_peers(pod.node_name for pod in outdated)
 
 
 def _relabel(workload: LiveWorkload, target: Workload) -> list[Step]:

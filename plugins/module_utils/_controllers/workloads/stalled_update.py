@@ -33,7 +33,7 @@ def unavailable_nodes(workload: LiveWorkload, wanted: PodSpec) -> set[str]:
     without_pod = filter(None, map(snapshot.node, selected - {pod.node_name for pod in workload.all_pods}))
     # Such a node is not waiting for a pod, since it will never get one.
     tainted = {node.name for node in without_pod if node.untolerated_taints(wanted.tolerations)}
-    return selected - tainted - {pod.node_name for pod in workload.pods if pod.is_ready}
+    return set(snapshot.with_peers(selected - tainted - {pod.node_name for pod in workload.pods if pod.is_ready}))
 
 
 def continue_stalled_update(workload: LiveWorkload) -> Plan:

@@ -26,7 +26,8 @@ from ..._common.data import Json, compact, dig
 from ..._common.errors import FleetError
 from ..._controllers.workloads.crds import plan_crds
 from ..._engine.options import WaitingOptions
-from ..._engine.reconcile import Planner, reconcile
+from ..._engine.plan import Planner
+from ..._engine.reconcile import reconcile
 from ..._engine.result import ReconcileResult
 from ..._k8s.connection import connect
 from ..._values.parse import validate_options

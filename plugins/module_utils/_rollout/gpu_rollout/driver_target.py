@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 from ..._api.cluster_policy import ClusterPolicySpec
 from ..._api.driver import UpgradePolicy
@@ -26,7 +27,7 @@ from ..._operands.base.placement import pod_placement
 from ..._operands.driver.daemon_set import driver_daemon_sets_in
 from ..._operands.driver.install import download_checksum, driver_settings_of, install_checksum, installs_same_driver
 from ..._values.parse import parse_leniently
-from ..node_state import NodeUpgradeState
+from ..node_state import NodeUpgradeState, count_with_peers
 from .lifecycle import stored_rollout_for
 from .rollout import Rollout
 
@@ -95,13 +96,13 @@ class DriverTarget:
 
     def _working_drivers(self, nodes: Sequence[NodeUpgradeState]) -> list[tuple[PodSpec, int]]:
         """Return the specs of the outdated driver pods that are ready, each with its number of nodes."""
-        outdated = (node for node in nodes if node.needs_upgrade)
-        specs = [
-            driver.spec for node in outdated for driver in self._fleet.driver_pods[node.name] if driver.pod.is_ready
-        ]
         # Thousands of pods share one spec, so they are counted by its id.
-        counts = Counter(map(id, specs))
-        return list({id(spec): (spec, counts[id(spec)]) for spec in specs}.values())
+        counts: dict[int, tuple[PodSpec, int]] = {}
+        for node in (node for node in nodes if node.needs_upgrade):
+            for spec in (driver.spec for driver in self._fleet.driver_pods[node.name] if driver.pod.is_ready):
+                _, count = counts.get(id(spec), (spec, 0))
+                counts[id(spec)] = spec, count + count_with_peers([node])
+        return list(counts.values())
 
     def _earlier_settings(self, history: Sequence[Rollout]) -> list[Json]:
         pool = self._pool
@@ -127,8 +128,11 @@ class DriverTarget:
 
     def _with_earlier_image(self, nodes: Sequence[NodeUpgradeState]) -> DriverVersion | None:
         """Return today's settings with the image that most nodes had. An earlier release kept no more than that."""
-        earlier = (node.record.previous or (node.settings if node.are_drivers_ready else {}) for node in nodes)
-        counts = Counter(tuple(image.items()) for image in earlier if image.get("pool") == self.pool_name)
+        counts: Counter[tuple[tuple[str, Any], ...]] = Counter()
+        for node in nodes:
+            earlier = node.record.previous or (node.settings if node.are_drivers_ready else {})
+            if earlier.get("pool") == self.pool_name:
+                counts[tuple(earlier.items())] += count_with_peers([node])
         if not counts:
             return None
         image = {name: value for name, value in counts.most_common(1)[0][0] if name != "pool"}

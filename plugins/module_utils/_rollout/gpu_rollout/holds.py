@@ -103,9 +103,9 @@ class Holds:
 
 def group_by_condition(conditions: Iterable[tuple[NodeUpgradeState, Condition]]) -> list[Condition]:
     """Return each distinct condition once, about all the nodes that have it."""
-    groups = defaultdict(list)
+    groups: dict[Condition, list[str]] = defaultdict(list)
     for node, condition in conditions:
-        groups[condition].append(node.name)
+        groups[condition] += [node.name, *node.peers]
     return [condition.on_nodes(names) for condition, names in groups.items()]
 
 

@@ -14,6 +14,7 @@ from ..._api.rollout import Action, DriverVersion, GpuRolloutSpec, GpuRolloutSta
 from ..._common.times import timestamp
 from ..._engine.plan import Step, delete_step
 from ..._k8s.objects import Manifest
+from ..._k8s.snapshot import NeedsAllNodesError
 from ..node_state import NodeUpgradeState
 from .request import NO_REQUEST, RolloutRequest
 from .rollout import Rollout
@@ -202,8 +203,11 @@ def _first_arrival(nodes: Sequence[NodeUpgradeState]) -> str:
     """Return when the target began to replace the outdated drivers, if it has. An earlier release leaves no record."""
     drivers = [driver for node in nodes for driver in node.drivers]
     outdated = [driver.pod.created_at for driver in drivers if not driver.is_wanted]
-    if not outdated:
+    if not outdated or len(outdated) == len(drivers):
         return ""
+    if any(node.peers for node in nodes):
+        # Alike nodes do not have pods of the same age.
+        raise NeedsAllNodesError
     newest_outdated = max(outdated)
     arrivals = [driver.pod.created_at for driver in drivers if driver.pod.created_at > newest_outdated]
     return timestamp(min(arrivals)) if arrivals else ""

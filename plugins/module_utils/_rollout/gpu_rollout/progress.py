@@ -15,7 +15,7 @@ from ..._common.text import pluralize, truncate_list
 from ..._common.times import timestamp
 from ..._engine.conditions import Condition, Progress
 from ..drain import plan_drain, protected_pod
-from ..node_state import NodeUpgradeState
+from ..node_state import NodeUpgradeState, count_with_peers
 from ..record import UpgradeState
 from ..units import sharing_jobs
 from .failures import FailureLog, find_node, halting_failures, has_succeeded, with_sick_nodes_accepted
@@ -137,8 +137,8 @@ def _due_nodes(nodes: Sequence[NodeUpgradeState]) -> list[NodeUpgradeState]:
 
 def _count_nodes(rollout: Rollout, nodes: Sequence[NodeUpgradeState]) -> Rollout:
     due = _due_nodes(nodes)
-    remaining = sum(map(rollout.covers, due))
-    return rollout.with_status(remaining=remaining, out_of_scope=len(due) - remaining)
+    remaining = count_with_peers(filter(rollout.covers, due))
+    return rollout.with_status(remaining=remaining, out_of_scope=count_with_peers(due) - remaining)
 
 
 def _choose_first_node(rollout: Rollout, active: Sequence[NodeUpgradeState], holds: Holds, now: datetime) -> str:

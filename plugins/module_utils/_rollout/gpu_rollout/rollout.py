@@ -22,7 +22,7 @@ from ..._k8s.snapshot import ROLLOUTS, Snapshot
 from ..._values.parse import SpecInput, parse, parse_leniently
 from ..node_state import NodeUpgradeState
 
-_POD_ACTIONS: tuple[Action, ...] = ("ContainerDriver",)
+POD_ACTIONS: tuple[Action, ...] = ("ContainerDriver",)
 HOST_ACTIONS: tuple[Action, ...] = ("HostDriver", "Maintenance")
 
 
@@ -140,7 +140,7 @@ def playbook_of(action: str) -> str:
     return "maintain" if action == "Maintenance" else "upgrade"
 
 
-def read_rollouts(snapshot: Snapshot, actions: Collection[Action] = _POD_ACTIONS) -> list[Rollout]:
+def read_rollouts(snapshot: Snapshot, actions: Collection[Action] = POD_ACTIONS) -> list[Rollout]:
     return parse_rollouts(snapshot.list(ROLLOUTS), actions)
 
 

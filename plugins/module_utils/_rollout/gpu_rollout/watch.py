@@ -61,6 +61,7 @@ def check_upgraded_nodes(
     untouched_faults = _faults_of(untouched, now)
     for component in _COMPONENTS:
         ours = [fault for fault in faults if fault.component == component]
+        # A node with a fault has no peers, so a sample has them all, and a sound node if there is any.
         theirs = sum(fault.component == component for fault in untouched_faults)
         if ours and untouched and theirs == len(untouched):
             health.wait = health.wait or _wait_for_repair(ours)

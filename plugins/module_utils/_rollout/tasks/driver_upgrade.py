@@ -10,6 +10,7 @@ from ..._common.context import TaskContext
 from ..._common.data import changed_paths
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
+from ..._engine.plan import Planner
 from ..._engine.reconcile import Outcome
 from ..._fleet.node_labels import SKIP_LABEL
 from ..._k8s.connection import connect
@@ -19,12 +20,10 @@ from ..gpu_rollout.failures import as_condition, justifies_rollback
 from ..gpu_rollout.rollout import Rollout
 from ..rollback import due_rollbacks
 from .result import UpgradeResult
-from .runner import OperandPlanner, UpgradeOptions, UpgradeRunner
+from .runner import UpgradeOptions, UpgradeRunner
 
 
-def run_driver_upgrade(
-    params: Mapping[str, Any], context: TaskContext, *, plan_operands: OperandPlanner
-) -> UpgradeResult:
+def run_driver_upgrade(params: Mapping[str, Any], context: TaskContext, *, plan_operands: Planner) -> UpgradeResult:
     options = UpgradeOptions.from_params(params, context)
     with connect(options.connection, context) as client:
         runner = UpgradeRunner(client, options, context, plan_operands)

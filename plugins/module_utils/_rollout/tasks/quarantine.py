@@ -19,8 +19,8 @@ from ..._common.secrets import redact
 from ..._common.text import truncate_list
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.options import WaitingOptions
-from ..._engine.plan import Failures, Plan
-from ..._engine.reconcile import OperatorContext, Outcome, Planner, reconcile
+from ..._engine.plan import Failures, Plan, Planner
+from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.gpu_inventory import read_inventory
 from ..._fleet.node_labels import DRA_DRIVER_LABEL, DRIVER_VERSION_LABEL

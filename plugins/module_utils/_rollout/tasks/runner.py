@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -13,7 +13,7 @@ from ..._common.context import TaskContext
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.options import WaitingOptions
-from ..._engine.plan import Failures, Plan, Step
+from ..._engine.plan import Failures, Plan, Planner, Step
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
 from ..._engine.removals import with_live_removals
 from ..._fleet.advice import Advisor, as_warnings
@@ -35,10 +35,10 @@ from ..node_state import NodeUpgradeState
 from ..planner import plan_rollout
 from ..rollback import due_rollbacks, nodes_to_roll_back, plan_rollbacks, preview_rollbacks
 from ..run_options import RunOptions
+from ..sample.plans import singled_out_by
+from ..sample.queue import standings_in
+from ..sample.sampler import Findings, Sampler
 from ..steering import reopens_node
-
-# This plans the operands of the stored spec. The policy controller provides it, which this folder may not import.
-OperandPlanner = Callable[[Snapshot, datetime, Failures], Plan]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +59,8 @@ class UpgradeOptions(WaitingOptions):
 
 
 class UpgradeRunner:
-    def __init__(
-        self, client: Client, options: UpgradeOptions, context: TaskContext, plan_operands: OperandPlanner
-    ) -> None:
+    def __init__(self, client: Client, options: UpgradeOptions, context: TaskContext, plan_operands: Planner) -> None:
+        """`plan_operands` plans the stored spec. It is the policy controller's, which this folder may not import."""
         self._client = client
         self._options = options
         self._context = context
@@ -83,10 +82,31 @@ class UpgradeRunner:
     def run(self) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
         self._deadline = time.monotonic() + timeout
-        planner = with_live_removals(self._plan, self._client)
+        planner = with_live_removals(self.plan, self._client)
         outcome = reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_watches=True)
         outcome.failure = self._allowance.explain(outcome.failure)
         return outcome
+
+    def plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+        if not snapshot.is_from_cache:
+            return self._plan(snapshot, now, failures)
+        sampler: Sampler = snapshot.memory.setdefault((Sampler, UpgradeRunner), Sampler(orders_queue=True))
+
+        def examine(sample: Snapshot) -> tuple[Plan, Findings]:
+            plan = self._plan(sample, now, failures)
+            if self._may_be_last(plan):
+                sample.refuse_peers(plan.upgrades)
+            standings = standings_in(self.state, sampler.regrouped_at or now) if self.state else {}
+            return plan, Findings(singled_out_by(plan, sample), standings)
+
+        return sampler.examine(snapshot, now, examine, [*(self._request.canary or ()), *(self._request.order or ())])
+
+    def _may_be_last(self, plan: Plan) -> bool:
+        """The result of a task lists every pod that the rest of the upgrade would evict."""
+        if plan.steps or isinstance(self._context, OperatorContext):
+            return False
+        is_waiting = plan.conditions_with(Progress.WAITING, Progress.SETTLING) and not plan.failures
+        return self._run_options.is_ending or not (is_waiting and self._options.wait)
 
     def _plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         if self._options.only_auto and not (self.state or policies_by_age(snapshot)):

@@ -1,0 +1,118 @@
+"""This module follows a cache from snapshot to snapshot, and looks again only at the nodes that have changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from ..._fleet.gpu_pods import job_pod_queries
+from ..._fleet.node_gpus import RESOURCE_SLICES
+from ..._k8s.kinds import POD
+from ..._k8s.objects import Manifest
+from ..._k8s.snapshot import FULL_NODES, Query, Snapshot, list_newest
+from ..._k8s.views import Node, Pod
+from ..record import is_in_progress
+from .criteria import Criteria
+from .likeness import NodeContents, likeness_of
+from .links import Links, owners_of_jobs, shared_work
+
+_ByQuery = Mapping[Query, Mapping[str, Sequence[Pod]]]
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """This is what one snapshot has, by the name of the node."""
+
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    operand_pods: _ByQuery = field(default_factory=dict)
+    job_pods: _ByQuery = field(default_factory=dict)
+    slices: Mapping[str, Sequence[Manifest]] = field(default_factory=dict)
+    due_hosts: Set[str] = frozenset()
+
+    def contents_of(self, name: str) -> NodeContents:
+        operand_pods, job_pods = (
+            [pod for by_node in pods.values() for pod in by_node.get(name, ())]
+            for pods in (self.operand_pods, self.job_pods)
+        )
+        return NodeContents(self.nodes[name], operand_pods, job_pods, self.slices.get(name, ()), name in self.due_hosts)
+
+    def nodes_with_other_pods_than(self, earlier: _Reading) -> set[str]:
+        pods, before = {**self.operand_pods, **self.job_pods}, {**earlier.operand_pods, **earlier.job_pods}
+        return set().union(*(_differing(pods.get(query, {}), before.get(query, {})) for query in pods | before))
+
+
+class NodeIndex:
+    """The index has each node's likeness and links. A cache keeps an unchanged object, so a comparison is quick."""
+
+    def __init__(self) -> None:
+        self.likeness: dict[str, int | None] = {}
+        self.shared_work = Links()
+        self.owners = Links()
+        self._in_progress: set[str] = set()
+        self._label_keys: set[str] = set()
+        self._reading = _Reading()
+        self._criteria: Criteria | None = None
+
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        return self._reading.nodes
+
+    def update(
+        self, snapshot: Snapshot, criteria: Criteria, now: datetime, due_hosts: Set[str], *, needs_jobs: bool
+    ) -> set[str]:
+        """Return the nodes of which an earlier finding may no longer hold, including those that are gone."""
+        nodes = {node.name: node for node in snapshot.nodes(FULL_NODES)}
+        earlier = self._reading
+        written = {name for name, node in nodes.items() if node is not earlier.nodes.get(name)}
+        gone = earlier.nodes.keys() - nodes.keys()
+        in_progress = (self._in_progress - written - gone) | {name for name in written if is_in_progress(nodes[name])}
+        job_queries = job_pod_queries(criteria.namespaces, criteria.job_labels) if needs_jobs or in_progress else []
+        reading = _Reading(
+            nodes,
+            {query: snapshot.pods_by_node(query) for query in (Query(POD, name) for name in criteria.namespaces)},
+            {query: snapshot.pods_by_node(query) for query in job_queries},
+            _slices_by_node(snapshot) if criteria.has_dra else {},
+            due_hosts,
+        )
+        # A read can fail, so the index changes only from here on.
+        self._reading, self._in_progress = reading, in_progress
+        self._label_keys.update(*(nodes[name].labels for name in written))
+        # An edit that names no other label leaves the nodes as alike as they were.
+        criteria = replace(criteria, words=criteria.words & self._label_keys)
+        outdated = set(nodes) if criteria != self._criteria else reading.nodes_with_other_pods_than(earlier)
+        outdated |= _differing(reading.slices, earlier.slices) | (reading.due_hosts ^ earlier.due_hosts)
+        self._criteria = criteria
+
+        for name in gone:
+            del self.likeness[name]
+            self.shared_work.replace(name, frozenset())
+            self.owners.replace(name, frozenset())
+        for name in (written | outdated) & nodes.keys():
+            if self._index(reading.contents_of(name), criteria, now):
+                outdated.add(name)
+        return gone | (outdated & nodes.keys())
+
+    def _index(self, contents: NodeContents, criteria: Criteria, now: datetime) -> bool:
+        """Return whether the node is new, or has changed in more than what no planner reads."""
+        name, likeness = contents.node.name, likeness_of(contents, criteria, now)
+        is_as_before = name in self.likeness and self.likeness[name] == likeness
+        self.likeness[name] = likeness
+        self.owners.replace(name, owners_of_jobs(contents) if criteria.approved_nodes else frozenset())
+        has_other_links = self.shared_work.replace(name, shared_work(contents, criteria))
+        return has_other_links or not is_as_before
+
+
+def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
+    if one is other:
+        return set()
+    changed = {name for name, value in one.items() if value is not other.get(name) and value != other.get(name)}
+    return changed | (other.keys() - one.keys())
+
+
+def _slices_by_node(snapshot: Snapshot) -> dict[str, list[Manifest]]:
+    by_node: dict[str, list[Manifest]] = {}
+    for resource_slice in list_newest(snapshot, RESOURCE_SLICES):
+        by_node.setdefault(resource_slice["spec"].get("nodeName", ""), []).append(resource_slice)
+    return by_node
