@@ -115,15 +115,15 @@ class JobLimits:
         return None
 
     def _entries_of(self, job: Job) -> list[InterruptedJob]:
-        entries = (entry for key in job.uids for entry in self._entries_by_key.get(key, ()))
+        entries = (entry for name in {key.name for key in job.uids} for entry in self._entries_by_name.get(name, ()))
         return [entry for entry in entries if is_same_job(job, key_of(entry), entry.uid)]
 
     @cached_property
-    def _entries_by_key(self) -> dict[JobKey, list[InterruptedJob]]:
-        by_key = defaultdict(list)
+    def _entries_by_name(self) -> dict[str, list[InterruptedJob]]:
+        by_name = defaultdict(list)
         for entry in self._entries:
-            by_key[key_of(entry)].append(entry)
-        return by_key
+            by_name[entry.name].append(entry)
+        return by_name
 
     def _is_approved_by_name(self, job: Job) -> bool:
         plan = self._rollout.spec.approved_plan

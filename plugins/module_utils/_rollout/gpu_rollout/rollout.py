@@ -21,6 +21,7 @@ from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import ROLLOUTS, Snapshot
 from ..._values.parse import SpecInput, parse, parse_leniently
 from ..node_state import NodeUpgradeState
+from .stored_status import KnownJobs, dump_status, parse_status
 
 POD_ACTIONS: tuple[Action, ...] = ("ContainerDriver",)
 HOST_ACTIONS: tuple[Action, ...] = ("HostDriver", "Maintenance")
@@ -42,7 +43,10 @@ class Rollout:
     is_requested: bool = False
 
     @classmethod
-    def read(cls, stored: Manifest) -> Rollout:
+    def read(cls, stored: Manifest, earlier: Rollout | None = None) -> Rollout:
+        """What is as in an `earlier` reading is not parsed again."""
+        if earlier and earlier.manifest is stored:
+            return earlier
         data, problem = stored.get("spec") or {}, None
         try:
             spec, _ = parse(GpuRolloutSpec, SpecInput(str(stored.key), data), strict=False)
@@ -50,7 +54,7 @@ class Rollout:
             spec = parse_leniently(GpuRolloutSpec, data)
             remediation = "Correct this: " + " ".join(error.listed_problems)
             problem = Condition.stalled(Reason.INVALID_STORED_SPEC, "", f"{stored.key} is not valid.", remediation)
-        status = parse_leniently(GpuRolloutStatus, stored.get("status") or {})
+        status = parse_status(stored.get("status") or {}, earlier._known_jobs if earlier else KnownJobs([], []))
         return cls(stored, spec, status, spec, status, problem)
 
     @property
@@ -115,11 +119,15 @@ class Rollout:
     def _selector(self) -> Selector:
         return Selector.parse(self.spec.node_selector)
 
+    @property
+    def _known_jobs(self) -> KnownJobs:
+        return KnownJobs.of(self.manifest.get("status"), self.stored_status)
+
     def write_steps(self) -> list[Step]:
         """Return the write that stores this rollout, if it needs one. That fails if another run was faster."""
         if (self.spec, self.status) == (self.stored_spec, self.stored_status):
             return []
-        live, status = self.manifest, self.status.dump()
+        live, status = self.manifest, dump_status(self.status, self._known_jobs)
         if self.stored_spec is None:
             wanted = Manifest(live, spec=self.spec.dump(), status=status)
             step = create_step(wanted, f"it brings {self.change} to the nodes")
@@ -141,13 +149,23 @@ def playbook_of(action: str) -> str:
 
 
 def read_rollouts(snapshot: Snapshot, actions: Collection[Action] = POD_ACTIONS) -> list[Rollout]:
-    return parse_rollouts(snapshot.list(ROLLOUTS), actions)
+    """Return the rollouts that have one of these actions, with each pool's oldest first."""
+    earlier = snapshot.memory.get(Rollout, {})
+    parsed = {stored.name: Rollout.read(stored, earlier.get(stored.name)) for stored in snapshot.list(ROLLOUTS)}
+    snapshot.memory[Rollout] = parsed
+    return _in_order(rollout for rollout in parsed.values() if _action_of(rollout.manifest) in actions)
 
 
 def parse_rollouts(manifests: Iterable[Manifest], actions: Collection[Action]) -> list[Rollout]:
-    """Return the rollouts that have one of these actions, with each pool's oldest first."""
-    chosen = (stored for stored in manifests if (dig(stored, "spec", "action") or "ContainerDriver") in actions)
-    return sorted(map(Rollout.read, chosen), key=lambda rollout: (rollout.spec.pool, rollout.revision))
+    return _in_order(Rollout.read(stored) for stored in manifests if _action_of(stored) in actions)
+
+
+def _action_of(stored: Manifest) -> str:
+    return dig(stored, "spec", "action") or "ContainerDriver"
+
+
+def _in_order(rollouts: Iterable[Rollout]) -> list[Rollout]:
+    return sorted(rollouts, key=lambda rollout: (rollout.spec.pool, rollout.revision))
 
 
 def nodes_due_for_host_work(snapshot: Snapshot, actions: Collection[Action] = HOST_ACTIONS) -> set[str]:

@@ -19,6 +19,7 @@ class Sample(Snapshot):
     ) -> None:
         """The pods of the nodes in `with_pods` are shown, even if those nodes are not."""
         self._base = base
+        self.memory = base.memory
         self._nodes = nodes
         self._peers = peers
         self._left_out: set[str] = set().union(*peers.values())
