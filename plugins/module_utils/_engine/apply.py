@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from .._common.data import dig
 from .._common.errors import CONFLICT, INVALID, NOT_FOUND, AccessDenied, ApiError
@@ -15,6 +17,9 @@ from .._k8s.live_snapshot import fetch
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import Snapshot
 from .plan import Step
+
+if TYPE_CHECKING:
+    from .._k8s.cache.cache import Cache
 
 
 @dataclass
@@ -40,8 +45,9 @@ class ApplyResult:
 
 
 def apply_steps(
-    client: Client, snapshot: Snapshot, steps: Sequence[Step], on_done: Callable[[], None] = lambda: None
+    client: Client, snapshot: Snapshot, steps: Sequence[Step], cache: Cache | None = None, on_done: Callable[[], None] = lambda: None
 ) -> ApplyResult:
+    """The cache learns the outcome of each write at once, so that the next plan does not repeat it."""
     result = ApplyResult()
     # Only the new versions are kept, since the server's answers for a large fleet would fill the memory.
     written: dict[Key, str] = {}
@@ -52,11 +58,20 @@ def apply_steps(
         try:
             if key := step.precondition:
                 _check_version(client, key, written.get(key) or _version(snapshot.get(key)))
-            written[step.key] = _version(write(client, step))
-            result.done.append(step)
-            on_done()
+            answer = write(client, step)
         except ApiError as error:
             result.record_error(step, error)
+            if cache and _is_conflict(error):
+                _refresh(cache, step.key, step.precondition)
+            return
+        written[step.key] = _version(answer)
+        result.done.append(step)
+        on_done()
+        # The answer to a deletion, or to the removal of a finalizer, does not say whether the object is gone.
+        if cache and (step.after is None or answer.is_terminating):
+            _refresh(cache, step.key)
+        elif cache:
+            cache.put(step.key, answer)
 
     pending = {step.key: step for step in steps}
     planned = set(pending)
@@ -87,6 +102,14 @@ def write(client: Client, step: Step) -> Manifest:
     if step.verb == "conditions":
         return writes.patch_conditions(client, step.key, step.body)
     return writes.patch(client, step.key, step.body, "status" if step.verb == "status" else "")
+
+
+def _refresh(cache: Cache, *keys: Key | None) -> None:
+    # The watch tells the same a little later, and the next read reports an outage.
+    with suppress(ApiError):
+        for key in keys:
+            if key and cache.is_for(key):
+                cache.refresh(key)
 
 
 def _version(obj: Manifest | None) -> str:

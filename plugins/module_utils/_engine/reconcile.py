@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from itertools import chain
+from itertools import chain, count
+from typing import TYPE_CHECKING
 
 from .._common.context import TaskContext
 from .._common.errors import AccessDenied, FleetError
@@ -16,11 +17,10 @@ from .._common.garbage_collector import garbage_collector_paused
 from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
 from .._k8s.kinds import CLUSTER_POLICY, CRD, EVENT, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key, Kind
-from .._k8s.live_snapshot import LiveSnapshot, fetch
+from .._k8s.live_snapshot import fetch
 from .._k8s.names import GPU_RECORD_ANNOTATION, UPGRADE_RECORD_ANNOTATION, VAULT_MARKS_ANNOTATION
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
-from .._k8s.watch import Watcher
 from .apply import ApplyResult, apply_steps
 from .conditions import Condition, Reason, conditions_of
 from .events import publishable
@@ -28,13 +28,19 @@ from .guards import refuse_newer_release, refuse_while_gpu_operator_runs
 from .plan import Plan, Planner, Step
 from .progress import Countdown, describe_steps
 from .rate_limiter import WriteRateLimiter
+from .reader import Reader
 from .vault import marked_values, marked_values_in
 from .waiter import FIRST_BACKOFF_SECONDS, RESYNC_SECONDS, Waiter
+
+if TYPE_CHECKING:
+    from .._k8s.cache.cache import Cache
 
 # An object that needs the same write this many times in a row has another writer.
 MAX_ATTEMPTS = 10
 # No event tells when an admission webhook would allow an eviction. kubectl retries at the same interval.
 _EVICTION_RETRY = timedelta(seconds=5)
+# A run that waits for its result starts a cache after this many plans, even if each has had something to write.
+_LIVE_PLANS = 2
 
 
 @dataclass
@@ -52,7 +58,7 @@ class Outcome:
     # These ended the run at once, so the last plan does not have them.
     errors: list[Condition] = field(default_factory=list)
     # The last plan was made from this snapshot.
-    snapshot: LiveSnapshot | None = None
+    snapshot: Snapshot | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +68,8 @@ class OperatorContext(ConnectedContext):
     # The loop gets each outcome here, even if the task crashes.
     outcomes: list[Outcome] = field(default_factory=list)
     rate_limiter: WriteRateLimiter = field(default_factory=WriteRateLimiter)
+    # A preview has no cache.
+    cache: Cache | None = None
 
 
 def reconcile(
@@ -79,13 +87,14 @@ def reconcile(
     Nothing is written while NVIDIA's GPU Operator runs, unless `beside_gpu_operator` is set.
     """
     outcome = Outcome()
-    watcher = Watcher(client) if use_watches else None
+    reader = Reader(client, None, may_watch=use_watches)
     if isinstance(context, OperatorContext):
         context.outcomes.append(outcome)
-        timeout = 0
-    waiter = Waiter(watcher, context.progress, wait=wait, timeout=timeout)
+        reader, timeout = Reader(client, context.cache, may_watch=False), 0
+    waiter = Waiter(reader, context.progress, wait=wait, timeout=timeout)
     try:
-        _ReconcileLoop(client, planner, context, outcome, check_gpu_operator=not beside_gpu_operator).run(waiter)
+        loop = _ReconcileLoop(client, reader, planner, context, outcome, check_gpu_operator=not beside_gpu_operator)
+        loop.run(waiter)
         plan = outcome.last_plan
         if plan.failures:
             outcome.failure = "\n".join(map(str, plan.failures))
@@ -97,17 +106,24 @@ def reconcile(
         # The text of a refusal says that nothing was changed, which is untrue after an earlier write.
         outcome.failure = "\n".join(map(str, outcome.errors)) if outcome.steps else str(error)
     finally:
-        if watcher:
-            watcher.close()
+        reader.close()
     outcome.warnings = list(dict.fromkeys(outcome.warnings + outcome.last_plan.warnings))
     return outcome
 
 
 class _ReconcileLoop:
     def __init__(
-        self, client: Client, planner: Planner, context: TaskContext, outcome: Outcome, *, check_gpu_operator: bool
+        self,
+        client: Client,
+        reader: Reader,
+        planner: Planner,
+        context: TaskContext,
+        outcome: Outcome,
+        *,
+        check_gpu_operator: bool,
     ) -> None:
         self._client = client
+        self._reader = reader
         self._planner = planner
         self._context = context
         self._outcome = outcome
@@ -119,13 +135,11 @@ class _ReconcileLoop:
 
     def run(self, waiter: Waiter) -> None:
         outcome = self._outcome
-        known: dict[Key, Manifest] = {}
-        while True:
+        for plans in count():
+            if waiter.waits_for_result and plans == _LIVE_PLANS:
+                self._reader.start_cache()
             waiter.before_reading()
-            snapshot = outcome.snapshot = LiveSnapshot(self._client, known)
-            known = {}
-            plan = self._plan(snapshot)
-            plan.drop_blocked(self._failures)
+            snapshot, plan = self._confirmed_plan()
             # These checks wait for a first write, so that they cost a run with nothing to do no request.
             if plan.steps and self._check_gpu_operator:
                 refuse_while_gpu_operator_runs(snapshot, datetime.now(UTC))
@@ -133,8 +147,6 @@ class _ReconcileLoop:
             if plan.steps or (plan.deferred and self._context.check_mode):
                 self._check_release()
             outcome.last_plan = plan
-            outcome.warnings += plan.sticky_warnings
-            outcome.notes = outcome.notes or plan.notes
             if self._context.check_mode:
                 outcome.steps = [step for step in plan.all_steps if step.is_change]
                 # Ansible's callbacks would quote and wrap a table in a result.
@@ -143,13 +155,27 @@ class _ReconcileLoop:
                 return
             if self._apply(snapshot, plan):
                 waiter.after_writing()
-                known = _settled_crds(snapshot, plan)
+                self._reader.keep_settled_crds(snapshot, plan)
             elif not waiter.wait_for_change(snapshot, plan):
                 # A status write may have failed since the plan was made.
                 plan.drop_blocked(self._failures)
                 return
 
-    def _plan(self, snapshot: LiveSnapshot) -> Plan:
+    def _confirmed_plan(self) -> tuple[Snapshot, Plan]:
+        """Plan again for as long as the API server contradicts what a cache has said."""
+        outcome, snapshot = self._outcome, self._reader.snapshot()
+        while True:
+            outcome.snapshot = snapshot
+            plan = self._plan(snapshot)
+            plan.drop_blocked(self._failures)
+            outcome.warnings += plan.sticky_warnings
+            outcome.notes = outcome.notes or plan.notes
+            newer = self._reader.newer_snapshot(snapshot, plan)
+            if newer is None:
+                return snapshot, plan
+            snapshot = newer
+
+    def _plan(self, snapshot: Snapshot) -> Plan:
         """Run the planner, and learn which values are secret before any message or diff can show them."""
         steps = []
         try:
@@ -182,7 +208,7 @@ class _ReconcileLoop:
                 return True
         countdown = Countdown(self._context.progress, "Written so far", "object")
         countdown.update(len(steps))
-        result = apply_steps(self._client, snapshot, steps, countdown.count_one)
+        result = apply_steps(self._client, snapshot, steps, self._reader.cache, countdown.count_one)
         done = [step for step in result.done if step.verb != "status"]
         self._outcome.steps += [step for step in done if step.is_change]
         if rate_limiter:
@@ -211,7 +237,7 @@ class _ReconcileLoop:
                 is_event = notice.key.kind == EVENT
                 body = publishable(Manifest(notice.body), self._context.secrets) if is_event else notice.body
                 sendable.append(replace(notice, body=body, depends_on=()))
-        for key, error in apply_steps(self._client, snapshot, sendable).failed.items():
+        for key, error in apply_steps(self._client, snapshot, sendable, self._reader.cache).failed.items():
             if isinstance(error, AccessDenied) and key.kind not in self._denied_notices:
                 self._denied_notices.add(key.kind)
                 self._outcome.warnings.append(f"Other tools cannot see the progress of the nodes. {error}")
@@ -220,23 +246,16 @@ class _ReconcileLoop:
         """Give up on an object that keeps needing the same write. A Lease is exempt, since many runs write it."""
         writes = [(step.key, step.why) for step in steps if step.key.kind != LEASE]
         self._attempts = Counter({write: self._attempts[write] + 1 for write in writes})
-        for (key, _), count in self._attempts.items():
-            if count >= MAX_ATTEMPTS:
+        for (key, _), attempts in self._attempts.items():
+            if attempts >= MAX_ATTEMPTS:
                 conflict = result.conflicts.get(key)
                 cause = conflict.message_about(key) if conflict else "another controller keeps reverting it."
-                message = f"{cause} That happened {count} times."
+                message = f"{cause} That happened {attempts} times."
                 remediation = "Look for another writer or a webhook."
                 self._failures[key] = Condition.failed(Reason.WRITE_CONFLICT, key, message, remediation)
 
 
-def _settled_crds(snapshot: LiveSnapshot, plan: Plan) -> dict[Key, Manifest]:
-    """A CRD is larger than all else that a plan reads, so one that is in order is not read again between two writes."""
-    written = {step.key for step in plan.all_steps}
-    crds = (obj for key, obj in snapshot.fetched.items() if obj and key.kind == CRD and key not in written)
-    return {crd.key: crd for crd in crds if crd.condition("Established").is_true}
-
-
-def _vaulted_values_in(snapshot: LiveSnapshot, steps: Sequence[Step]) -> set[str]:
+def _vaulted_values_in(snapshot: Snapshot, steps: Sequence[Step]) -> set[str]:
     """A held workload, and a node's records of its driver, can still have values from an earlier spec."""
     objects = [obj for step in steps for obj in (step.before, step.after) if obj]
     resources = snapshot.already_listed(*POLICIES, POOLS, ROLLOUTS) + [

@@ -6,12 +6,11 @@ import time
 from datetime import UTC, datetime
 
 from .._common.context import ProgressCallback
-from .._common.errors import AccessDenied, ApiError
-from .._k8s.live_snapshot import LiveSnapshot
-from .._k8s.watch import Watcher
+from .._k8s.snapshot import Snapshot
 from .conditions import Progress
 from .plan import Plan
 from .progress import WaitLog
+from .reader import Reader
 
 # Even without `wait`, a run stays this long after its last write, so that it can finish what it began.
 SETTLE_SECONDS = 60
@@ -19,41 +18,40 @@ SETTLE_SECONDS = 60
 STALL_SECONDS = 3
 # This is long enough for a reboot, or for somebody else's drain.
 UNCERTAIN_SECONDS = 1800
-# A run with watches still reads the cluster this often, for what changes with time alone.
+# A run with watches still plans this often, for what changes with time alone.
 RESYNC_SECONDS = 60
 FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 2.0
 _LOG_AFTER_SECONDS = 1
+# A plan from a cache costs the API server nothing, so a pause after it only saves our own CPU.
+_MAX_CACHED_PAUSE_SECONDS = 1.0
 
 
 class Waiter:
-    """With a watcher, a wait ends at the next event or requeue time. Without one, the waiter polls with backoff."""
+    """With watches, a wait ends at the next change or requeue time. Without them, the waiter polls with backoff."""
 
-    def __init__(self, watcher: Watcher | None, progress: ProgressCallback, *, wait: bool, timeout: float) -> None:
-        self._watcher = watcher
+    def __init__(self, reader: Reader, progress: ProgressCallback, *, wait: bool, timeout: float) -> None:
+        self._reader = reader
         self._wait_log = WaitLog(progress)
-        self._wait = wait
+        self.waits_for_result = wait
         self._timeout = timeout
         self._last_write = self._read_started = time.monotonic()
         self._deadline = self._last_write + timeout
         self._backoff = FIRST_BACKOFF_SECONDS
         self._stalled_at: float | None = None
-        self._is_watch_denied = False
 
     def before_reading(self) -> None:
         self._read_started = time.monotonic()
-        if self._watcher:
-            self._watcher.clear_events()
 
     def after_writing(self) -> None:
         self._last_write = time.monotonic()
         self._backoff = FIRST_BACKOFF_SECONDS
         self._stalled_at = None
 
-    def wait_for_change(self, snapshot: LiveSnapshot, plan: Plan) -> bool:
+    def wait_for_change(self, snapshot: Snapshot, plan: Plan) -> bool:
         """Wait until the cluster is worth reading again. Return False at once if there is nothing to wait for."""
         now = time.monotonic()
-        until = self._give_up_at(plan, now) if self._wait and not plan.failures else now
+        until = self._give_up_at(plan, now) if self.waits_for_result and not plan.failures else now
         # A run that is about to give up tells why in its failure.
         is_waiting = until > now and self._stalled_at is None
         reasons = plan.unready_conditions if is_waiting else plan.conditions_with(Progress.SETTLING)
@@ -61,18 +59,21 @@ class Waiter:
             until = max(until, self._last_write + min(SETTLE_SECONDS, self._timeout))
         if until <= now:
             return False
+        if self._reader.start_cache():
+            return True
         # An upgrade counts its nodes itself.
         if is_waiting and not plan.upgrades:
             self._wait_log.count_nodes(reasons)
         # A large cluster is left alone for twice as long as it took to answer.
         next_read = now + 2 * (now - self._read_started)
         log_at = self._last_write + _LOG_AFTER_SECONDS
-        if self._watcher and self._start_watching(self._watcher, snapshot):
+        if self._reader.is_watching(snapshot):
+            next_read = min(next_read, now + _MAX_CACHED_PAUSE_SECONDS)
             requeues = [now + (moment - datetime.now(UTC)).total_seconds() for moment in plan.requeue_at]
             wake_at = min(until, now + RESYNC_SECONDS, *requeues)
-            if now >= log_at or not self._watcher.wait(min(log_at, wake_at) - time.monotonic()):
+            if now >= log_at or not self._reader.await_change(snapshot, min(log_at, wake_at)):
                 self._wait_log.log(reasons)
-                self._watcher.wait(wake_at - time.monotonic())
+                self._reader.await_change(snapshot, wake_at)
         else:
             if now >= log_at:
                 self._wait_log.log(reasons)
@@ -89,17 +90,6 @@ class Waiter:
             return f"Not ready, and nothing has moved for {UNCERTAIN_SECONDS} s."
         return "Not ready, and waiting will not help."
 
-    def _start_watching(self, watcher: Watcher, snapshot: LiveSnapshot) -> bool:
-        """A watch only shortens a wait, so a run that cannot watch polls instead."""
-        if self._is_watch_denied:
-            return False
-        try:
-            watcher.follow([snapshot])
-        except ApiError as error:
-            self._is_watch_denied = isinstance(error, AccessDenied)
-            return False
-        return True
-
     def _give_up_at(self, plan: Plan, now: float) -> float:
         if _is_progressing(plan):
             self._stalled_at = None
@@ -108,7 +98,7 @@ class Waiter:
             self._stalled_at = None
             return min(self._last_write + UNCERTAIN_SECONDS, self._deadline)
         self._stalled_at = self._stalled_at or now
-        if self._watcher and plan.conditions_with(Progress.STALLED):
+        if self._reader.may_watch and plan.conditions_with(Progress.STALLED):
             return min(self._stalled_at + STALL_SECONDS, self._deadline)
         return now
 

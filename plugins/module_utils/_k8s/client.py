@@ -5,13 +5,14 @@ It retries with exponential backoff, reloads credentials that were rotated, and 
 
 from __future__ import annotations
 
+import copy
 import json
 import random
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -26,12 +27,11 @@ from .._common.errors import (
     AccessDenied,
     ApiError,
     ClientSetupError,
-    FleetError,
 )
-from .auth import Credential
 from .kinds import Key, Kind
 from .names import FIELD_MANAGER
-from .transport import Endpoint, open_pool
+from .sessions import Session, Sessions
+from .transport import Endpoint
 
 PARALLEL_REQUESTS = 8
 JSON = "application/json"
@@ -88,27 +88,24 @@ class WatchStream:
             self._response.shutdown()
 
 
-class _Session(NamedTuple):
-    credential: Credential
-    pool: urllib3.PoolManager
-
-
 class Client:
     """A client sends JSON requests to one API server. Several threads may share it."""
 
     def __init__(
         self, endpoint: Endpoint, reload_endpoint: Callable[[], Endpoint], timeout: float, context: TaskContext
     ) -> None:
-        self._endpoint = endpoint
-        self._reload_endpoint = reload_endpoint
+        self._sessions = Sessions(endpoint, reload_endpoint)
         self._timeout = timeout
         self._context = context
-        self._session: _Session | None = None
-        self._session_lock = threading.Lock()
+
+    def with_stop_reason(self, stop_reason: Callable[[], str]) -> Client:
+        """Return a client with the same login and connections, whose requests something else can stop."""
+        client = copy.copy(self)
+        client._context = replace(self._context, stop_reason=stop_reason)
+        return client
 
     def close(self) -> None:
-        if self._session:
-            self._session.pool.clear()
+        self._sessions.close()
 
     def call(
         self,
@@ -137,7 +134,7 @@ class Client:
         return reply
 
     def watch(self, key: Key, version: int, selectors: Mapping[str, str]) -> WatchStream:
-        """Open a watch that starts after a resource version. It is not retried, since the caller can list again."""
+        """Open a watch that starts after a resource version. It is not retried, since its informer has a backoff."""
         params = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
         url = f"{_resource_path(key)}?{urlencode(compact(**params, resourceVersion=version, **selectors))}"
         timeout = urllib3.Timeout(connect=self._timeout, read=_WATCH_READ_TIMEOUT_SECONDS)
@@ -160,6 +157,16 @@ class Client:
         if response.status >= 300:
             raise self._status_error(response.status, self._decode(response), "get", pod, "log")
         return str(response.data.decode(errors="replace"))
+
+    def ping(self) -> None:
+        """Wait until the server answers. Raise ApiError as any request would, if it does not in time."""
+        status, reply = self._request_with_backoff("GET", "/version", None, {"Accept": JSON})
+        if status == UNAUTHORIZED:
+            raise self._status_error(status, reply, "get", Key(Kind("", "API", ""), "", "version"))
+
+    def raise_if_stopped(self) -> None:
+        if stop_reason := self._context.stop_reason():
+            raise ApiError(stop_reason)
 
     def find_kind(self, api_version: str, name: str) -> Kind | None:
         """Look up a kind through API discovery. Return None if the cluster does not serve it."""
@@ -216,48 +223,18 @@ class Client:
 
     def _request(self, *request: Any, is_stream: bool = False) -> Any:
         """Send a request. After a 401 or a TLS error, reload the credentials and send it once more."""
-        session = self._current_session()
+        session = self._sessions.current()
         with suppress(urllib3.exceptions.SSLError):
             response = self._send(session, *request, is_stream=is_stream)
             if response.status != UNAUTHORIZED:
                 return response
             response.drain_conn()
-        self._reload_credentials(session)
-        return self._send(self._current_session(), *request, is_stream=is_stream)
-
-    def _current_session(self) -> _Session:
-        """Return the session. Log in at the first request, and again when the credential has expired."""
-        with self._session_lock:
-            previous = self._session
-            if previous and time.time() < previous.credential.expires_at:
-                return previous
-            try:
-                credential = self._endpoint.login()
-                if previous and previous.credential.certificate == credential.certificate:
-                    pool = previous.pool
-                else:
-                    pool = open_pool(self._endpoint, credential)
-            except FleetError as error:
-                raise ClientSetupError(str(error)) from error
-            self._session = _Session(credential, pool)
-            return self._session
-
-    def _reload_credentials(self, rejected_session: _Session) -> None:
-        """Read the kubeconfig again, since a token, a certificate or the cluster's CA may have been rotated."""
-        with self._session_lock, suppress(FleetError):
-            if self._session is not rejected_session:
-                # Another thread has reloaded them already.
-                return
-            endpoint = self._reload_endpoint()
-            # The same context may point to another server by now, and a run must not switch clusters.
-            if endpoint.host == self._endpoint.host:
-                self._endpoint = endpoint
-                self._session = None
-                rejected_session.pool.clear()
+        self._sessions.reload_credentials(session)
+        return self._send(self._sessions.current(), *request, is_stream=is_stream)
 
     def _send(
         self,
-        session: _Session,
+        session: Session,
         method: str,
         url: str,
         body: Json | None,
@@ -266,11 +243,11 @@ class Client:
         *,
         is_stream: bool = False,
     ) -> Any:
-        all_headers = urllib3.HTTPHeaderDict([*self._endpoint.headers, *_COMMON_HEADERS, *headers.items()])
-        host = self._endpoint.host
+        all_headers = urllib3.HTTPHeaderDict([*self._sessions.endpoint.headers, *_COMMON_HEADERS, *headers.items()])
+        host = self._sessions.endpoint.host
         # This check comes after the login, since an exec plugin can take longer than a Lease lasts.
-        if not is_stream and (stop_reason := self._context.stop_reason()):
-            raise ApiError(stop_reason)
+        if not is_stream:
+            self.raise_if_stopped()
         if authorization := session.credential.authorization:
             if not authorization.strip().isprintable() or not authorization.isascii():
                 raise ClientSetupError("The token contains a line break or another invalid character.")
@@ -289,7 +266,7 @@ class Client:
 
     @property
     def _server(self) -> str:
-        return f"The API server at {self._endpoint.server}"
+        return f"The API server at {self._sessions.endpoint.server}"
 
     def _raise_if_permanent(self, error: urllib3.exceptions.HTTPError) -> None:
         """Raise ApiError if the connection failed because of a wrong setting, which no retry would fix."""
@@ -304,7 +281,7 @@ class Client:
         if isinstance(error, urllib3.exceptions.ProxyError):
             return f"its proxy failed ({error.original_error})"
         if isinstance(error, urllib3.exceptions.NewConnectionError):
-            if self._endpoint.proxy:
+            if self._sessions.endpoint.proxy:
                 return f"no connection through its proxy ({str(error).rpartition(': ')[2]})"
             return f"no connection ({getattr(error.__cause__, 'strerror', None) or 'unreachable'})"
         if isinstance(error, urllib3.exceptions.TimeoutError):

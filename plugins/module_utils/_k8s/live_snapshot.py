@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 from .._common.data import Json, compact
 from .._common.errors import GONE, NOT_FOUND, ApiError
@@ -19,19 +18,12 @@ from .writes import STRICT_FIELDS, server_side_apply
 PAGE_SIZE = 500
 _LIST_ATTEMPTS = 3
 # Each further connection costs a TLS handshake, which is more work than a list.
-_PARALLEL_READS = 4
+PARALLEL_READS = 4
 # A Table has each node's metadata, and its cells hold the few status fields that most plans need.
 _ACCEPT_TABLE = f"{JSON};as=Table;v=v1;g=meta.k8s.io"
 _ACCEPT_METADATA = f"{JSON};as=PartialObjectMetadata;v=v1;g=meta.k8s.io"
-
-
-class Listing(NamedTuple):
-    """A listing is the result of one query."""
-
-    # The key is the object's namespace and name.
-    objects: dict[tuple[str, str], Manifest]
-    # This is the resource version of the list.
-    version: int
+# The key is the object's namespace and name.
+_Listing = dict[tuple[str, str], Manifest]
 
 
 class LiveSnapshot(Snapshot):
@@ -40,28 +32,24 @@ class LiveSnapshot(Snapshot):
     def __init__(self, client: Client, known: Mapping[Key, Manifest] | None = None) -> None:
         """`known` has objects that an earlier snapshot fetched, and that are not worth reading again."""
         self._client = client
-        self._listings: dict[Query, Listing | None] = {}
+        self._listings: dict[Query, _Listing | None] = {}
         self._objects: dict[Key, Manifest | None] = dict(known or {})
         self._fetched_keys = list(self._objects)
-
-    @property
-    def listings(self) -> Mapping[Query, Listing | None]:
-        """Return the result of each query so far. It is None if the cluster does not have the query's kind."""
-        return self._listings
 
     @property
     def fetched(self) -> dict[Key, Manifest | None]:
         """Return the objects that were read with a request of their own, rather than found in a list."""
         return {key: self._objects[key] for key in self._fetched_keys}
 
-    def already_listed(self, *queries: Query) -> list[Manifest]:
-        """Return the objects of the queries that have been read already, without sending a request."""
-        return [obj for listing in map(self._listings.get, queries) if listing for obj in listing.objects.values()]
+    def has_listed(self, query: Query) -> bool:
+        return query in self._listings
 
     def prefetch(self, queries: Iterable[Query | Key]) -> None:
         unread = [target for target in dict.fromkeys(queries) if not self._is_cached(target)]
-        if unread:
-            with ThreadPoolExecutor(_PARALLEL_READS) as executor:
+        if len(unread) == 1:
+            self._read(unread[0])
+        elif unread:
+            with ThreadPoolExecutor(PARALLEL_READS) as executor:
                 list(executor.map(self._read, unread))
 
     def serves(self, query: Query) -> bool:
@@ -101,38 +89,31 @@ class LiveSnapshot(Snapshot):
         for query, listing in tuple(self._listings.items()):
             if query.kind != key.kind or query.metadata_only:
                 continue
-            obj = listing.objects.get((key.namespace, key.name)) if listing else None
+            obj = listing.get((key.namespace, key.name)) if listing else None
             proves_absence = listing is None or query == Query(key.kind, key.namespace)
             if obj or proves_absence:
                 self._objects[key] = obj
                 return True
         return False
 
-    def _list_all_pages(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> Listing | None:
+    def _list_all_pages(self, query: Query, attempts: int = _LIST_ATTEMPTS) -> _Listing | None:
         """Return the query's result, or None if the cluster does not have its kind."""
         objects = {}
         trimmer = Trimmer(query)
-        key = Key(query.kind, query.namespace, "")
-        accept = _ACCEPT_TABLE if query.metadata_only else JSON
-        params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
-        while True:
-            try:
-                page = self._client.call("list", key, params=params, accept=accept)
-            except ApiError as error:
-                if error.status == NOT_FOUND:
-                    return None
-                # The version that the first page came from has been compacted away.
-                if error.status == GONE and attempts > 1:
-                    return self._list_all_pages(query, attempts - 1)
-                raise
-            for item in _nodes_in_table(page) if query.metadata_only else page.get("items") or []:
-                obj = view_of({**item, "apiVersion": query.kind.api_version, "kind": query.kind.name})
-                if query.keep is None or query.keep(obj):
-                    objects[obj.namespace, obj.name] = trimmer.trim(obj)
-            continue_token = page["metadata"].get("continue")
-            if not continue_token:
-                return Listing(objects, Manifest(page).resource_version)
-            params["continue"] = continue_token
+        try:
+            for page in list_pages(self._client, query):
+                for item in _nodes_in_table(page) if query.metadata_only else page.get("items") or []:
+                    obj = view_of({**item, "apiVersion": query.kind.api_version, "kind": query.kind.name})
+                    if query.keep is None or query.keep(obj):
+                        objects[obj.namespace, obj.name] = trimmer.trim(obj)
+        except ApiError as error:
+            if error.status == NOT_FOUND:
+                return None
+            # The version that the first page came from has been compacted away.
+            if error.status == GONE and attempts > 1:
+                return self._list_all_pages(query, attempts - 1)
+            raise
+        return objects
 
     # This method comes last, because its name hides the built-in `list` from the annotations below it.
     def list(self, query: Query) -> list[Manifest]:
@@ -141,7 +122,22 @@ class LiveSnapshot(Snapshot):
             query = whole
         self._read(query)
         listing = self._listings[query]
-        return [*listing.objects.values()] if listing else []
+        return [*listing.values()] if listing else []
+
+
+def list_pages(client: Client, query: Query) -> Iterator[Json]:
+    """Yield the pages of one consistent list. Each is requested when the one before has been used."""
+    key = Key(query.kind, query.namespace, "")
+    accept = _ACCEPT_TABLE if query.metadata_only else JSON
+    params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
+    while True:
+        page = client.call("list", key, params=params, accept=accept)
+        yield page
+        params["continue"] = page["metadata"].get("continue")
+        if not params["continue"]:
+            return
+        # Otherwise two pages would be in memory together.
+        page.clear()
 
 
 def fetch(client: Client, key: Key, *, metadata_only: bool = False) -> Manifest | None:

@@ -83,6 +83,14 @@ class Snapshot(ABC):
         """Planners keep results here for the next plan. The snapshots of one cache share it, and no others do."""
         return {}
 
+    def has_listed(self, query: Query) -> bool:
+        """Return whether the query has been read already."""
+        return False
+
+    def already_listed(self, *queries: Query) -> builtins.list[Manifest]:
+        """Return the objects of the queries that have been read already, without sending a request."""
+        return [*chain.from_iterable(map(self.list, filter(self.has_listed, queries)))]
+
     def nodes(self, query: Query = NODES) -> builtins.list[Node]:
         return [obj for obj in self.list(query) if isinstance(obj, Node)]
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import time
 from contextlib import suppress
 
 _M_ARENA_MAX = -8
+_RELEASE_SECONDS = 600
+_FIRST_RELEASE_SECONDS = 5
 _LIBC = ctypes.CDLL(None)
 
 
@@ -20,8 +23,20 @@ def limit_malloc_arenas() -> None:
         _LIBC.mallopt(_M_ARENA_MAX, 1)
 
 
-def release_memory() -> None:
-    """Collect garbage, and return free memory to the operating system."""
-    gc.collect()
+class MemoryReleaser:
+    """A full collection visits every object in the cache and stops all threads meanwhile, so it is rare."""
+
+    def __init__(self) -> None:
+        self._due_at = time.monotonic() + _FIRST_RELEASE_SECONDS
+
+    def release_if_due(self) -> None:
+        if time.monotonic() >= self._due_at:
+            self._due_at = time.monotonic() + _RELEASE_SECONDS
+            gc.collect()
+            return_free_memory()
+
+
+def return_free_memory() -> None:
+    """Return to the operating system what is no longer used."""
     with suppress(AttributeError):
         _LIBC.malloc_trim(0)

@@ -20,19 +20,22 @@ _ALL_ADDRESSES = "::"
 
 
 class Heartbeat:
-    """A heartbeat records when the reconcile loop and the leader election last made progress."""
+    """A heartbeat records when the reconcile loop, the leader election and the fleet check last made progress."""
 
     def __init__(self, api_timeout: float) -> None:
         self._timeout = STUCK_SECONDS + api_timeout
         self._last_beats = dict.fromkeys(("loop", "election"), time.monotonic())
 
-    def beat(self, component: Literal["loop", "election"]) -> None:
+    def beat(self, component: Literal["loop", "election", "fleet check"]) -> None:
         self._last_beats[component] = time.monotonic()
+
+    def forget_fleet_check(self) -> None:
+        self._last_beats.pop("fleet check", None)
 
     @property
     def stuck_message(self) -> str:
-        """Return a message that names the stuck component, or an empty string if both are alive."""
-        for component, last_beat in self._last_beats.items():
+        """Return a message that names the stuck component, or an empty string if all are alive."""
+        for component, last_beat in list(self._last_beats.items()):
             if time.monotonic() - last_beat > self._timeout:
                 return f"The {component} has been stuck for over {self._timeout:g} s."
         return ""

@@ -1,4 +1,4 @@
-"""This module runs one reconciliation of the operator: each listed module once, in order."""
+"""This module runs one reconciliation of the operator: the listed modules, each at most once, in order."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .._engine.plan import Metric, Plan, Step
 from .._engine.reconcile import OperatorContext, Outcome
 from .._engine.result import ReconcileResult
 from .._engine.task import TaskResult
-from .._k8s.live_snapshot import LiveSnapshot
+from .._k8s.snapshot import Snapshot
 
 
 class Module(NamedTuple):
@@ -34,16 +34,34 @@ class ModuleResult:
         return {"module": self.module, **self.result.as_dict()}
 
 
+class ModuleRun(NamedTuple):
+    result: ModuleResult
+    # A module that got as far as the cluster has an outcome.
+    outcomes: list[Outcome]
+
+    @property
+    def failures(self) -> list[Condition]:
+        return [condition for condition in self.result.result.conditions or () if condition.is_failure]
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for outcome in self.outcomes for step in outcome.steps]
+
+
 @dataclass
 class Reconciliation:
     results: list[ModuleResult] = field(default_factory=list)
-    # Each module that got as far as the cluster has an outcome.
     outcomes: list[Outcome] = field(default_factory=list)
     # These are the failures of the modules, and of the loop itself.
     failures: list[Condition] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, runs: Sequence[ModuleRun]) -> Reconciliation:
+        failures = dict.fromkeys(failure for run in runs for failure in run.failures)
+        return cls([run.result for run in runs], [outcome for run in runs for outcome in run.outcomes], list(failures))
+
     @property
-    def snapshots(self) -> list[LiveSnapshot]:
+    def snapshots(self) -> list[Snapshot]:
         return [outcome.snapshot for outcome in self.outcomes if outcome.snapshot]
 
     @property
@@ -85,23 +103,14 @@ class Reconciliation:
         return list(dict.fromkeys(line for entry in self.results for line in entry.result.warnings))
 
 
-def run_modules(
-    modules: Sequence[Module], context: OperatorContext, on_steps: Callable[[Sequence[Step]], None]
-) -> Reconciliation:
-    """A module that fails does not keep the next from running."""
-    reconciliation = Reconciliation()
-    for module in modules:
-        module_context = replace(context, outcomes=[])
-        result = _run_module(module, module_context)
-        reconciliation.results.append(ModuleResult(module.name, result))
-        reconciliation.outcomes += module_context.outcomes
-        failures = (condition for condition in result.conditions or () if condition.is_failure)
-        reconciliation.failures = list(dict.fromkeys([*reconciliation.failures, *failures]))
-        on_steps([step for outcome in module_context.outcomes for step in outcome.steps])
-    return reconciliation
+def run_module(module: Module, context: OperatorContext) -> ModuleRun:
+    """A module that fails raises nothing, so that it does not keep the next from running."""
+    module_context = replace(context, outcomes=[])
+    result = _run_task(module, module_context)
+    return ModuleRun(ModuleResult(module.name, result), module_context.outcomes)
 
 
-def _run_module(module: Module, context: OperatorContext) -> TaskResult:
+def _run_task(module: Module, context: OperatorContext) -> TaskResult:
     try:
         return module.run(context)
     except FleetError as error:

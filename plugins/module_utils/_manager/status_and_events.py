@@ -15,12 +15,12 @@ from .._engine.events import build_event, publishable
 from .._engine.plan import Step, create_step
 from .._fleet.pools import policies_by_age
 from .._health.status import changes_only_messages, with_failures_reported
+from .._k8s.cache.cache import Cache
 from .._k8s.client import Client
 from .._k8s.kinds import LEASE, NODE, POD, Key
 from .._k8s.names import OPERATOR_NAME
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import POLICIES, POOLS
-from .._k8s.watch import Watcher
 from .logger import NewProblems, describe_step
 from .reconciliation import Reconciliation
 
@@ -29,17 +29,17 @@ MESSAGE_UPDATE_SECONDS = 10
 
 
 class StatusReporter:
-    def __init__(self, client: Client, watcher: Watcher, identity: str, secrets: Set[str]) -> None:
+    def __init__(self, client: Client, cache: Cache, identity: str, secrets: Set[str]) -> None:
         self._client = client
-        self._watcher = watcher
+        self._cache = cache
         self._identity = identity
         self._secrets = secrets
         self._written_at: dict[Key, float] = {}
         # A status that was held back may be written at these times.
         self.requeue_at: list[float] = []
 
-    def write_status(self, reconciliation: Reconciliation) -> None:
-        """A write that the server refuses is added to the reconciliation's failures."""
+    def write_status(self, reconciliation: Reconciliation) -> bool:
+        """Return whether anything was written. A write that the server refuses is added to the failures."""
         now = time.monotonic()
         self.requeue_at = []
         self._written_at = {key: then for key, then in self._written_at.items() if now - then < MESSAGE_UPDATE_SECONDS}
@@ -48,11 +48,12 @@ class StatusReporter:
                 self.requeue_at.append(self._written_at[step.key] + MESSAGE_UPDATE_SECONDS)
                 continue
             try:
-                self._watcher.ignore_own_write(write(self._client, step))
+                self._cache.put_own_status(write(self._client, step))
                 self._written_at[step.key] = now
             except ApiError as error:
                 if error.status not in (NOT_FOUND, CONFLICT):
                     reconciliation.failures.append(Condition.from_error(error))
+        return now in self._written_at.values()
 
     def record_events(self, reconciliation: Reconciliation, problems: NewProblems) -> None:
         """Events only repeat the log and the status, so one that the server refuses is dropped."""
@@ -77,7 +78,7 @@ class StatusReporter:
 
 def _policy_in_force(reconciliation: Reconciliation) -> Manifest | None:
     """This sends no request: it uses the last snapshot that has listed the policies."""
-    snapshots = [snapshot for snapshot in reconciliation.snapshots if snapshot.listings.keys() >= set(POLICIES)]
+    snapshots = [snapshot for snapshot in reconciliation.snapshots if all(map(snapshot.has_listed, POLICIES))]
     return next(iter(policies_by_age(snapshots[-1])), None) if snapshots else None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 import socket
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -29,6 +30,7 @@ from .._engine.options import ClusterOptions
 from .._engine.reconcile import OperatorContext
 from .._engine.result import ReconcileResult
 from .._engine.task import Task, TaskResult
+from .._k8s.cache.informers import Informers
 from .._k8s.connection import connect
 from .._k8s.kinds import LEASE, Key
 from .._k8s.leader_election import LeaderElector
@@ -44,8 +46,10 @@ from .loop import Loop, RequestGate
 from .memory import limit_malloc_arenas
 from .metrics import Metrics
 from .probes import Heartbeat, ProbeServer
-from .reconciliation import Module, ModuleResult, Reconciliation, run_modules
+from .reconciliation import Module, ModuleResult, Reconciliation, run_module
 
+# While the fleet check computes, the loop waits this long for the interpreter after each read from a socket.
+_SWITCH_INTERVAL_SECONDS = 0.001
 _TASKS: dict[str, Task] = {
     "cluster_policy": run_cluster_policy,
     "gpu_cluster": run_gpu_cluster,
@@ -149,7 +153,7 @@ def _preview(options: ReplayOptions, context: TaskContext) -> ReplayResult:
         if options.quarantine:
             # A preview looks only once, so it takes each fault to last.
             modules.append(quarantine_module(client, AutoQuarantine(options.quarantine_limit, timedelta())))
-        reconciliation = run_modules(modules, operator_context, lambda _steps: None)
+        reconciliation = Reconciliation.of([run_module(module, operator_context) for module in modules])
     summary, diffs = [], []
     for entry in reconciliation.results:
         if isinstance(entry.result, ReconcileResult):
@@ -173,6 +177,7 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
         return context.stop_reason() or ("Its time is up." if time.monotonic() >= deadline else "")
 
     limit_malloc_arenas()
+    sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
     connection = options.connection
     logger, heartbeat = Logger(context.progress, context.secrets), Heartbeat(connection.api_timeout)
     with ExitStack() as stack:
@@ -185,14 +190,20 @@ def _operate(options: ReplayOptions, context: TaskContext) -> ReplayResult:
             f"{socket.gethostname()}_{secrets.token_hex(4)}",
             options.lease_duration,
         )
-        gate = RequestGate(elector, heartbeat, shutdown_reason)
+        gate = RequestGate(elector, partial(heartbeat.beat, "loop"), shutdown_reason)
         gated_context = TaskContext(stop_reason=gate.stop_reason, on_connect=context.on_connect)
         client = stack.enter_context(connect(connection, gated_context))
         operator_context = OperatorContext(secrets=context.secrets, client=client)
-        check = FleetCheck(operator_context, logger, options.quarantine_limit if options.quarantine else None)
+        # The requests of other threads must not pass for signs of life of the loop.
+        watch_gate = RequestGate(elector, lambda: None, shutdown_reason)
+        informers = Informers(client.with_stop_reason(watch_gate.stop_reason))
+        limit = options.quarantine_limit if options.quarantine else None
+        check = FleetCheck(operator_context, informers, watch_gate.stop_reason, heartbeat, logger, limit)
         metrics = Metrics(lambda: elector.is_leading, check.samples)
         is_check_needed = options.quarantine or options.listen_port
-        loop = Loop(options.modules, operator_context, gate, logger, metrics, check if is_check_needed else None)
+        loop = Loop(
+            options.modules, operator_context, informers, gate, logger, metrics, check if is_check_needed else None
+        )
         endpoints = ProbeServer(options.listen_address, options.listen_port, heartbeat, metrics.registry)
         stack.enter_context(closing(endpoints))
         leadership = Leadership(elector, heartbeat, logger)

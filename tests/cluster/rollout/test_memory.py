@@ -9,7 +9,7 @@ import pytest
 from plugins.module_utils._common.garbage_collector import garbage_collector_paused
 from plugins.module_utils._engine import reconcile
 from plugins.module_utils._engine.conditions import Reason
-from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
+from plugins.module_utils._engine.reader import Reader
 
 from .upgrades import NEW, spec
 
@@ -19,15 +19,15 @@ pytestmark = pytest.mark.usefixtures("no_grace_periods")
 def test_snapshots_do_not_pile_up_during_an_upgrade(install, lab, policy, upgrade, monkeypatch):
     install(2)
     lab.add_trainer("trainer", "gpu-1")
-    alive, counts = WeakSet(), []
+    alive, counts, take_snapshot = WeakSet(), [], Reader.snapshot
 
-    def counted_snapshot(client, known):
+    def counted_snapshot(reader):
         counts.append(len(alive))
-        snapshot = LiveSnapshot(client, known)
+        snapshot = take_snapshot(reader)
         alive.add(snapshot)
         return snapshot
 
-    monkeypatch.setattr(reconcile, "LiveSnapshot", counted_snapshot)
+    monkeypatch.setattr(Reader, "snapshot", counted_snapshot)
     monkeypatch.setattr(reconcile, "garbage_collector_paused", nullcontext)
     with garbage_collector_paused():
         policy(spec=spec(NEW))

@@ -1,30 +1,34 @@
 """This module runs the check of the fleet, which quarantines sick nodes and feeds the metrics.
 
-A check reads every node in full and runs the doctor. So it is no part of a reconciliation, and has its own watches and
-its own pace.
+A check runs the doctor on every node, which takes seconds on a large fleet. So it is no part of a reconciliation, and
+has its own thread, its own snapshots and its own pace.
 """
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
 from ..._common.garbage_collector import garbage_collector_paused
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, conditions_of
+from ..._engine.rate_limiter import WriteRateLimiter
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.result import ReconcileResult
 from ..._fleet.fleet import read_fleet
+from ..._k8s.cache.informers import Informers
 from ..._k8s.client import Client
-from ..._k8s.live_snapshot import LiveSnapshot
-from ..._k8s.watch import Watcher
+from ..._k8s.snapshot import Snapshot
 from ..logger import Logger
-from ..reconciliation import Module, Reconciliation, internal_error, run_modules
+from ..memory import return_free_memory
+from ..probes import Heartbeat
+from ..reconciliation import Module, Reconciliation, internal_error, run_module
 from . import quarantine
 from .gauges import Gauge, Sample
 from .nodes import has_waiting_nodes, node_samples
@@ -33,6 +37,9 @@ from .rollouts import ObservedRollout, observe_rollouts
 
 _RESYNC_SECONDS = 60
 _IDLE_RESYNC_SECONDS = 600
+_TICK_SECONDS = 0.25
+# A check that was told to stop sends no further request, so it need not be waited for any longer than this.
+_STOP_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -52,45 +59,105 @@ def quarantine_module(client: Client, planner: quarantine.AutoQuarantine) -> Mod
 
 
 class FleetCheck:
-    def __init__(self, context: OperatorContext, logger: Logger, quarantine_limit: int | str | None) -> None:
+    def __init__(
+        self,
+        context: OperatorContext,
+        informers: Informers,
+        stop_reason: Callable[[], str],
+        heartbeat: Heartbeat,
+        logger: Logger,
+        quarantine_limit: int | str | None,
+    ) -> None:
         """Without `quarantine_limit`, the check writes nothing."""
-        self._context = context
-        self._logger = logger
-        self._quarantine_limit = quarantine_limit
-        self._watcher = Watcher(context.client)
+        self._new_checker = partial(_Checker, context, informers, stop_reason, heartbeat, logger, quarantine_limit)
+        self._checker: _Checker | None = None
         self.has_changed = False
-        self.stand_by()
 
-    def stand_by(self) -> None:
+    def start(self) -> None:
+        if self._checker is None:
+            self._checker = self._new_checker()
+            self._checker.start()
+
+    def stop(self) -> None:
         """Forget the fleet, since what is known will be out of date if this instance leads again."""
-        self._watcher.close()
-        limit = self._quarantine_limit
-        self._planner = None if limit is None else quarantine.AutoQuarantine(limit, quarantine.CONFIRMATION)
-        # The server's thread reads the findings, so they are replaced in one assignment.
-        self._findings = _Findings()
-        self._pace, self._requeue_at = Pace(), 0.0
-
-    @property
-    def is_due(self) -> bool:
-        now = time.monotonic()
-        return self._pace.allows(now) and (now >= self._requeue_at or self._watcher.wait(0))
+        checker, self._checker = self._checker, None
+        if checker:
+            checker.stopped.set()
+            checker.join(_STOP_SECONDS)
+            self.has_changed |= checker.has_changed
 
     def samples(self) -> Iterator[Sample]:
-        findings, now = self._findings, datetime.now(UTC)
+        checker, now = self._checker, datetime.now(UTC)
+        findings = checker.findings if checker else _Findings()
         if findings.has_failed is not None:
             yield Gauge.CHECK_FAILED.sample(int(findings.has_failed))
         yield from (*findings.nodes, *findings.quarantine)
         for rollout in findings.rollouts:
             yield from rollout.samples(now)
 
-    def run(self, was_interrupted: Callable[[], bool]) -> None:
+
+class _Checker(threading.Thread):
+    """This thread checks the fleet for as long as the instance leads."""
+
+    def __init__(
+        self,
+        context: OperatorContext,
+        informers: Informers,
+        stop_reason: Callable[[], str],
+        heartbeat: Heartbeat,
+        logger: Logger,
+        quarantine_limit: int | str | None,
+    ) -> None:
+        super().__init__(daemon=True)
+        self._operator_stop_reason = stop_reason
+        self._heartbeat = heartbeat
+        self._logger = logger
+        client = context.client.with_stop_reason(self._stop_reason)
+        self._cache = informers.new_cache(client)
+        self._context = replace(context, client=client, cache=self._cache, rate_limiter=WriteRateLimiter())
+        limit = quarantine_limit
+        self._planner = None if limit is None else quarantine.AutoQuarantine(limit, quarantine.CONFIRMATION)
+        self._snapshots: list[Snapshot] = []
+        self._pace, self._requeue_at = Pace(), 0.0
+        self._was_interrupted = False
+        # The server's thread reads the findings, so they are replaced in one assignment.
+        self.findings = _Findings()
+        self.stopped = threading.Event()
+        self.has_changed = False
+
+    def run(self) -> None:
+        try:
+            while not self.stopped.is_set():
+                if not self._stop_reason() and self._is_due():
+                    self._check()
+                    return_free_memory()
+                self.stopped.wait(_TICK_SECONDS)
+        finally:
+            self._cache.close()
+            # A thread that has died of a bug fails the probe instead.
+            if self.stopped.is_set():
+                self._heartbeat.forget_fleet_check()
+
+    def _stop_reason(self) -> str:
+        self._heartbeat.beat("fleet check")
+        reason = self._operator_stop_reason() or ("The check was stopped." if self.stopped.is_set() else "")
+        self._was_interrupted |= bool(reason)
+        return reason
+
+    def _is_due(self) -> bool:
+        # This is asked during a pause too, since it lets go of the objects' earlier versions.
+        has_changes = bool(self._cache.changed_kinds(self._snapshots))
+        now = time.monotonic()
+        return self._pace.allows(now) and (has_changes or now >= self._requeue_at)
+
+    def _check(self) -> None:
         """A part that fails keeps its earlier findings, and holds up no other part."""
         started = self._requeue_at = time.monotonic()
-        self._watcher.clear_events()
+        self._was_interrupted, self._snapshots = False, []
         quarantining = self._quarantine()
-        # The quarantine's last snapshot has the nodes already, as they are after its writes.
-        snapshot = next(iter(quarantining.snapshots), None) or LiveSnapshot(self._context.client)
-        findings, failures = self._findings, list(quarantining.failures)
+        # The quarantine's last snapshot has the nodes as they are after its writes.
+        snapshot = next(iter(quarantining.snapshots), None) or self._cache.snapshot()
+        findings, failures = self.findings, list(quarantining.failures)
         if self._planner:
             findings = replace(findings, quarantine=self._planner.samples)
         for update in (_with_rollouts, _with_nodes):
@@ -102,17 +169,13 @@ class FleetCheck:
             except Exception as error:  # noqa: BLE001
                 failures.append(internal_error("the doctor", error))
         # The failures of an interrupted check say nothing about the cluster.
-        if was_interrupted():
+        if self._was_interrupted:
             return
-        self._findings = replace(findings, has_failed=bool(failures))
+        self.findings, self._snapshots = replace(findings, has_failed=bool(failures)), [snapshot]
         self._log(failures, quarantining.holds)
 
-        is_watching = False
         # Without watches, the resync notices a change.
-        with suppress(Exception):
-            self._watcher.follow([snapshot])
-            is_watching = True
-        is_idle = is_watching and not (failures or has_waiting_nodes(findings.nodes))
+        is_idle = self._cache.is_watching(snapshot) and not (failures or has_waiting_nodes(findings.nodes))
         now = time.monotonic()
         moments = (moment for plan in quarantining.plans for moment in plan.requeue_at)
         confirmations = [now + (moment - datetime.now(UTC)).total_seconds() for moment in moments]
@@ -121,7 +184,8 @@ class FleetCheck:
 
     def _quarantine(self) -> Reconciliation:
         modules = [quarantine_module(self._context.client, self._planner)] if self._planner else []
-        reconciliation = run_modules(modules, self._context, self._logger.log_changes)
+        reconciliation = Reconciliation.of([run_module(module, self._context) for module in modules])
+        self._logger.log_changes(reconciliation.steps)
         self.has_changed |= bool(reconciliation.steps)
         return reconciliation
 
@@ -131,11 +195,11 @@ class FleetCheck:
         self._logger.log_if_changed("quarantine", f"warning: {' '.join(holds)}" if holds else "")
 
 
-def _with_rollouts(findings: _Findings, snapshot: LiveSnapshot) -> _Findings:
+def _with_rollouts(findings: _Findings, snapshot: Snapshot) -> _Findings:
     return replace(findings, rollouts=observe_rollouts(read_fleet(snapshot, datetime.now(UTC))))
 
 
-def _with_nodes(findings: _Findings, snapshot: LiveSnapshot) -> _Findings:
+def _with_nodes(findings: _Findings, snapshot: Snapshot) -> _Findings:
     now = datetime.now(UTC)
     samples = node_samples(read_fleet(snapshot, now), now)
     return replace(findings, nodes=[*samples, Gauge.CHECK_TIMESTAMP_SECONDS.sample(now.timestamp())])
