@@ -45,7 +45,11 @@ class ApplyResult:
 
 
 def apply_steps(
-    client: Client, snapshot: Snapshot, steps: Sequence[Step], cache: Cache | None = None, on_done: Callable[[], None] = lambda: None
+    client: Client,
+    snapshot: Snapshot,
+    steps: Sequence[Step],
+    cache: Cache | None = None,
+    on_done: Callable[[], None] = lambda: None,
 ) -> ApplyResult:
     """The cache learns the outcome of each write at once, so that the next plan does not repeat it."""
     result = ApplyResult()

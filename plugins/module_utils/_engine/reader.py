@@ -15,16 +15,27 @@ from .plan import Plan
 if TYPE_CHECKING:
     from .._k8s.cache.cache import Cache
     from .._k8s.cache.informers import Informers
+    from .._k8s.cache.snapshot import CachedSnapshot
 
 
 class Reader:
-    def __init__(self, client: Client, cache: Cache | None, *, may_watch: bool) -> None:
-        """`cache` is the operator's. Without one, a reader that may watch starts its own when it is told to."""
+    def __init__(
+        self, client: Client, cache: Cache | None = None, *, may_watch: bool = False, plans_live: bool = False
+    ) -> None:
+        """`cache` is the operator's. Without one, a reader that may watch starts its own when it is told to.
+
+        With `plans_live`, the cache only tells when to read the API server again.
+        """
         self._client = client
         self.cache = cache
         self.may_watch = may_watch
+        self.plans_live = plans_live
         self._informers: Informers | None = None
         self._known: dict[Key, Manifest] = {}
+        self._last_live: LiveSnapshot | None = None
+        # This is what the cache had, just before the last live snapshot, of what the one before that had read.
+        self._baseline: CachedSnapshot | None = None
+        self._baseline_reads: set[Query | Key] = set()
 
     def start_cache(self) -> bool:
         """Return whether a cache was started by this call."""
@@ -42,8 +53,15 @@ class Reader:
             self._informers.close()
 
     def snapshot(self) -> Snapshot:
+        if self.cache and not self.plans_live:
+            self._last_live = None
+            return self.cache.snapshot()
+        if self.cache and self._last_live:
+            self._baseline, self._baseline_reads = self.cache.snapshot(), self._last_live.reads
+            self._baseline.watch(self._baseline_reads)
         known, self._known = self._known, {}
-        return self.cache.snapshot() if self.cache else LiveSnapshot(self._client, known)
+        self._last_live = LiveSnapshot(self._client, known)
+        return self._last_live
 
     def keep_settled_crds(self, snapshot: Snapshot, plan: Plan) -> None:
         """A CRD is larger than all else that a plan reads, so one that is in order is not read again between writes."""
@@ -61,11 +79,13 @@ class Reader:
         return self.cache.confirm(snapshot, [*specs, *plan.live_reads])
 
     def is_watching(self, snapshot: Snapshot) -> bool:
-        return self.cache is not None and self.cache.is_watching(snapshot)
+        if isinstance(snapshot, LiveSnapshot) and not snapshot.reads <= self._baseline_reads:
+            return False
+        return self.cache is not None and self.cache.is_watching(self._baseline or snapshot)
 
     def await_change(self, snapshot: Snapshot, until: float) -> bool:
         """Wait until something that the snapshot has read changes. Return False if the time comes first."""
-        while self.cache and not self.cache.changed_kinds([snapshot]):
+        while self.cache and not self.cache.changed_kinds([self._baseline or snapshot]):
             if time.monotonic() >= until or not self.cache.wait(until - time.monotonic()):
                 return False
         return True

@@ -80,17 +80,21 @@ def reconcile(
     wait: bool,
     timeout: float,
     use_watches: bool = False,
+    use_cache: bool = False,
     beside_gpu_operator: bool = False,
 ) -> Outcome:
     """Apply the planner's plans until one has no steps and nothing to wait for.
 
+    With `use_watches`, a change ends a wait at once. With `use_cache`, a long run also plans from what its watches
+    say, so its plans have to name their `live_reads`.
+
     Nothing is written while NVIDIA's GPU Operator runs, unless `beside_gpu_operator` is set.
     """
     outcome = Outcome()
-    reader = Reader(client, None, may_watch=use_watches)
+    reader = Reader(client, may_watch=use_watches or use_cache, plans_live=not use_cache)
     if isinstance(context, OperatorContext):
         context.outcomes.append(outcome)
-        reader, timeout = Reader(client, context.cache, may_watch=False), 0
+        reader, timeout = Reader(client, context.cache), 0
     waiter = Waiter(reader, context.progress, wait=wait, timeout=timeout)
     try:
         loop = _ReconcileLoop(client, reader, planner, context, outcome, check_gpu_operator=not beside_gpu_operator)
@@ -136,7 +140,7 @@ class _ReconcileLoop:
     def run(self, waiter: Waiter) -> None:
         outcome = self._outcome
         for plans in count():
-            if waiter.waits_for_result and plans == _LIVE_PLANS:
+            if plans == _LIVE_PLANS and waiter.waits_for_result and not self._reader.plans_live:
                 self._reader.start_cache()
             waiter.before_reading()
             snapshot, plan = self._confirmed_plan()

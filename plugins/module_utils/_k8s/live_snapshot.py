@@ -41,6 +41,11 @@ class LiveSnapshot(Snapshot):
         """Return the objects that were read with a request of their own, rather than found in a list."""
         return {key: self._objects[key] for key in self._fetched_keys}
 
+    @property
+    def reads(self) -> set[Query | Key]:
+        """Return what has been read with a request of its own."""
+        return {*self._listings, *self._fetched_keys}
+
     def has_listed(self, query: Query) -> bool:
         return query in self._listings
 

@@ -16,6 +16,7 @@ from plugins.module_utils._k8s.cache.informers import Informers
 from plugins.module_utils._k8s.cache.store import Store
 from plugins.module_utils._k8s.connection import connect
 from plugins.module_utils._k8s.kinds import CONFIG_MAP, Key, Kind
+from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
 from plugins.module_utils._k8s.options import ConnectionOptions
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.views import manifest
@@ -44,7 +45,7 @@ def informers(client):
 
 @pytest.fixture
 def reader(client, informers):
-    return Reader(client, informers.new_cache(client), may_watch=False)
+    return Reader(client, informers.new_cache(client))
 
 
 def read(reader, target):
@@ -124,6 +125,17 @@ def test_a_lost_watch_is_resumed_or_else_listed_again(lab, api, client, informer
             eventually(lambda: len(reader.snapshot().list(THINGS)) == 2)
         assert reader.snapshot().list(THINGS)[0] is before
     assert verbs(requests).count("list") == (fault == "410 Gone")
+
+
+def test_a_run_that_plans_live_is_woken_by_a_change_since_its_read(api, client):
+    with closing(Reader(client, may_watch=True, plans_live=True)) as reader:
+        assert not reader.is_watching(read(reader, MAPS))
+        reader.start_cache()
+        snapshot = read(reader, MAPS)
+        assert isinstance(snapshot, LiveSnapshot)
+        assert (reader.is_watching(snapshot), changes(reader, snapshot, QUIET_SECONDS)) == (True, False)
+        create(api)
+        assert changes(reader, snapshot)
 
 
 def test_a_silent_watch_is_given_up_and_resumed(api, reader, monkeypatch):

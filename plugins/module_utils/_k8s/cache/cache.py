@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -99,7 +100,7 @@ class Cache:
         """Read an object from the API server, and take in the answer."""
         # An object that appears while the answer is on its way must not be taken for the one that is gone.
         known = [(store, store.get(key)) for store in self._stores.of_kind(key)]
-        obj = self._get_live(key)
+        obj = _get(self._live(), key)
         for store, earlier in known:
             if obj:
                 store.put(obj)
@@ -107,28 +108,20 @@ class Cache:
                 store.remove(earlier)
         return obj
 
-    def _get_live(self, key: Key) -> Manifest | None:
-        try:
-            return self._live().get(key)
-        except AccessDenied as error:
-            if error.status != FORBIDDEN:
-                raise
-        # Whoever has a cache may list.
-        return next(iter(self._live().list(query_for(key))), None)
-
     def _read_live(self, snapshot: Snapshot, group: Sequence[Query | Key]) -> bool:
         """Take in the answers that differ from the snapshot's, and return whether there were any."""
         live = self._live()
-        live.prefetch(group)
+        with suppress(AccessDenied):
+            live.prefetch(group)
         answers: list[tuple[Key, Manifest | None, Manifest | None]] = []
         for target in group:
             if isinstance(target, Key):
-                answers.append((target, snapshot.get(target), live.get(target)))
+                answers.append((target, snapshot.get(target), _get(live, target)))
                 continue
             cached, listed = (_by_key(target, source.list(target)) for source in (snapshot, live))
             answers += [(key, cached.get(key), obj) for key, obj in listed.items()]
             # A list does not say whether an object is gone, or only no longer matches.
-            answers += [(key, obj, self._get_live(key)) for key, obj in cached.items() if key not in listed]
+            answers += [(key, obj, _get(self._live(), key)) for key, obj in cached.items() if key not in listed]
         differing = [(key, old, new) for key, old, new in answers if not is_same_version(old, new)]
         for key, old, new in differing:
             self._take_in(key, old, new)
@@ -168,6 +161,16 @@ class Cache:
             if replica.used_at < now - UNUSED_SECONDS:
                 self._replicas.pop(store).close()
         self._stores.drop_unused()
+
+
+def _get(live: Snapshot, key: Key) -> Manifest | None:
+    try:
+        return live.get(key)
+    except AccessDenied as error:
+        if error.status != FORBIDDEN:
+            raise
+    # Whoever has a cache may list.
+    return next(iter(live.list(query_for(key))), None)
 
 
 def _by_key(query: Query, objects: Iterable[Manifest]) -> dict[Key, Manifest]:

@@ -23,8 +23,10 @@ class _FieldRequirement(NamedTuple):
         return cls(tuple(field.removesuffix("!").split(".")), value.removeprefix("="), field.endswith("!"))
 
     def matches(self, obj: Manifest) -> bool:
-        """Only fields of text are selected on. One that is absent counts as empty."""
-        return ((dig(obj, *self.path) or "") == self.value) != self.is_negated
+        """The server leaves out a field that is empty or false."""
+        actual = dig(obj, *self.path)
+        texts = ("true",) if actual is True else (str(actual),) if actual else ("", "false")
+        return (self.value in texts) != self.is_negated
 
 
 class Filter:

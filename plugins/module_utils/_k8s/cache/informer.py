@@ -46,6 +46,7 @@ class Informer:
         self._versions = versions
         self._crd = Key(CRD, "", store.scope.kind.crd_name)
         self._stream: WatchStream | None = None
+        self._opened_at = 0.0
         self._needs_list = True
         self._is_listing = False
         # The store can be trusted from this time on.
@@ -131,6 +132,7 @@ class Informer:
         # A kind that the cluster lacks cannot be watched, but the arrival of its CRD can.
         query = store.query if store.is_served else query_for(self._crd)
         selectors = {"labelSelector": query.labels, "fieldSelector": query.fields}
+        self._opened_at = time.monotonic()
         self._stream = stream = client.watch(Key(query.kind, query.namespace, ""), store.version, selectors)
         self._current_at = time.monotonic() + (_RESUME_SECONDS if is_resuming else 0)
         store.mark_current()
@@ -171,7 +173,7 @@ class Informer:
 
     def _follow(self, stream: WatchStream) -> None:
         """Read the stream until it has to be reopened. Raise ApiError if it breaks."""
-        started_at, is_served = time.monotonic(), self.store.is_served
+        is_served = self.store.is_served
         for event in () if self._is_closed else stream.events():
             if event["type"] == "ERROR":
                 raise _watch_error(event["object"])
@@ -186,7 +188,7 @@ class Informer:
                 break
             self.store.version = crd.resource_version
         else:
-            if time.monotonic() - started_at < _MIN_WATCH_SECONDS:
+            if time.monotonic() - self._opened_at < _MIN_WATCH_SECONDS:
                 raise ApiError("The server has ended a watch at once.")
         self._current_at, self._is_given_up = math.inf, False
         self._close_stream()

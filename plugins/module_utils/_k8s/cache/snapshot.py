@@ -86,9 +86,13 @@ class CachedSnapshot(Snapshot):
         return changed
 
     def prefetch(self, queries: Iterable[Query | Key]) -> None:
+        self._live.prefetch(self.watch(queries))
+
+    def watch(self, queries: Iterable[Query | Key]) -> builtins.list[Query | Key]:
+        """Read these from the cache, and return those that it cannot have."""
         targets = builtins.list(queries)
         self._stores.prepare(target for target in targets if target not in self._unwatched)
-        self._live.prefetch([target for target in targets if not self.is_cached(target)])
+        return [target for target in targets if not self.is_cached(target)]
 
     def is_cached(self, target: Query | Key) -> bool:
         """Read the target from the cache if that is possible, and return whether it was."""

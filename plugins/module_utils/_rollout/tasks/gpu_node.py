@@ -76,7 +76,7 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         return plan
 
     with connect(options.connection, context) as client:
-        outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout, use_watches=True)
+        outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout, use_cache=True)
     result = GpuNodeResult.of_drain(outcome, context, _first_lines(options, outcome, context))
     if last_seen:
         result.has_slot = last_seen.is_under_maintenance and not (last_seen.record.work or last_seen.quarantine)

@@ -132,7 +132,7 @@ class _Run:
 
     def _reconcile(self, planner: Planner) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
-        return reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_watches=True)
+        return reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_cache=True)
 
     def _plan_cordons(self, snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
         snapshot.prefetch(Key(NODE, "", name) for name in self._options.names)

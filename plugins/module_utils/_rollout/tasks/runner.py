@@ -83,7 +83,7 @@ class UpgradeRunner:
         wait, timeout = self._options.wait, self._options.wait_timeout
         self._deadline = time.monotonic() + timeout
         planner = with_live_removals(self.plan, self._client)
-        outcome = reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_watches=True)
+        outcome = reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_cache=True)
         outcome.failure = self._allowance.explain(outcome.failure)
         return outcome
 
