@@ -46,6 +46,8 @@ def _serves(replica: Replica) -> bool:
 class CachedSnapshot(Snapshot):
     """What the cache cannot watch is read from the API server, as are dry runs and logs."""
 
+    is_from_cache = True
+
     def __init__(
         self,
         stores: Stores,
