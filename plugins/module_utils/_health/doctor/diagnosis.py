@@ -11,7 +11,7 @@ from functools import cached_property
 
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.facts import build_driver_operand
-from ..._fleet.fleet import read_fleet
+from ..._fleet.fleet import Fleet, read_fleet
 from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.node_labels import has_gpu, is_gpu_node
 from ..._k8s.kinds import CONFIG_MAP, DAEMON_SET
@@ -29,23 +29,37 @@ from .states import Diagnosis, Health
 from .upgrades import check_module_in_use, diagnose_upgrade
 
 
+def health_of(diagnosis: Diagnosis | None, facts: NodeFacts) -> Health:
+    """A degraded node takes jobs, which a cordoned one does not."""
+    health = diagnosis.health if diagnosis else Health.HEALTHY
+    return Health.OFF if facts.cordoned and health == Health.DEGRADED else health
+
+
 class Doctor:
     """A doctor reads what all nodes share once, so that each further node costs the same on a fleet of any size."""
 
     def __init__(
-        self, snapshot: Snapshot, now: datetime, nodes: Sequence[Node], *, reads_all_pods: bool = False
+        self,
+        snapshot: Snapshot,
+        now: datetime,
+        nodes: Sequence[Node],
+        *,
+        reads_all_pods: bool = False,
+        fleet: Fleet | None = None,
+        faults: GpuFaultReader | None = None,
     ) -> None:
         """`nodes` are all of the cluster's, and their metadata is enough.
 
-        A caller that has listed all of the operands' pods already saves a request with `reads_all_pods`.
+        A caller that has listed all of the operands' pods already saves a request with `reads_all_pods`. One that
+        has read the fleet or its faults passes them.
         """
-        self.fleet = fleet = read_fleet(snapshot, now)
+        self.fleet = fleet = fleet or read_fleet(snapshot, now)
         snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
         drivers = [build_driver_operand(fleet, pool, nodes, {}) for pool in fleet.pools_by_name.values()]
         self.compatibility = Compatibility(fleet, always_reads_devices=True)
         self._observer = Observer(fleet, drivers)
         self._operands = OperandIndex(fleet, nodes, drivers, reads_all_pods=reads_all_pods)
-        self._faults = GpuFaultReader(snapshot, fleet.scope.namespace, now)
+        self._faults = faults or GpuFaultReader(snapshot, fleet.scope.namespace, now)
         self.driver_versions = driver_versions(self._operands.pods)
         self._upgrades: dict[str, NodeUpgradeState | None] = {}
 

@@ -87,7 +87,8 @@ class Store:
             self._tombstones = {
                 name: tombstone
                 for name, tombstone in self._tombstones.items()
-                if tombstone is not earlier_tombstones.get(name) and (name in listed or tombstone.version > version)
+                if tombstone is not earlier_tombstones.get(name)
+                and (tombstone.version > version or (name in listed and tombstone.hides(listed[name])))
             }
             for name in self._objects.keys() | listed.keys():
                 current, obj = self._objects.get(name), listed.get(name)

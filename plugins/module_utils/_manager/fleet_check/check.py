@@ -21,7 +21,6 @@ from ..._engine.conditions import Condition, conditions_of
 from ..._engine.rate_limiter import WriteRateLimiter
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.result import ReconcileResult
-from ..._fleet.fleet import read_fleet
 from ..._k8s.cache.informers import Informers
 from ..._k8s.client import Client
 from ..._k8s.snapshot import Snapshot
@@ -33,6 +32,7 @@ from . import quarantine
 from .gauges import Gauge, Sample
 from .nodes import has_waiting_nodes, node_samples
 from .pace import Pace
+from .reading import Reading
 from .rollouts import ObservedRollout, observe_rollouts
 
 _RESYNC_SECONDS = 60
@@ -155,15 +155,17 @@ class _Checker(threading.Thread):
         started = self._requeue_at = time.monotonic()
         self._was_interrupted, self._snapshots = False, []
         quarantining = self._quarantine()
-        # The quarantine's last snapshot has the nodes as they are after its writes.
-        snapshot = next(iter(quarantining.snapshots), None) or self._cache.snapshot()
-        findings, failures = self.findings, list(quarantining.failures)
+        findings, failures, reading = self.findings, list(quarantining.failures), None
         if self._planner:
             findings = replace(findings, quarantine=self._planner.samples)
+            # The quarantine's last plan has seen the nodes as they are after its writes.
+            reading, self._planner.reading = self._planner.reading, None
+        snapshot = reading.fleet.scope.snapshot if reading else self._cache.snapshot()
         for update in (_with_rollouts, _with_nodes):
             try:
                 with garbage_collector_paused():
-                    findings = update(findings, snapshot)
+                    reading = reading or Reading.of(snapshot, datetime.now(UTC))
+                    findings = update(findings, reading)
             except FleetError as error:
                 failures += conditions_of(error)
             except Exception as error:  # noqa: BLE001
@@ -195,11 +197,10 @@ class _Checker(threading.Thread):
         self._logger.log_if_changed("quarantine", f"warning: {' '.join(holds)}" if holds else "")
 
 
-def _with_rollouts(findings: _Findings, snapshot: Snapshot) -> _Findings:
-    return replace(findings, rollouts=observe_rollouts(read_fleet(snapshot, datetime.now(UTC))))
+def _with_rollouts(findings: _Findings, reading: Reading) -> _Findings:
+    return replace(findings, rollouts=observe_rollouts(reading.fleet))
 
 
-def _with_nodes(findings: _Findings, snapshot: Snapshot) -> _Findings:
-    now = datetime.now(UTC)
-    samples = node_samples(read_fleet(snapshot, now), now)
-    return replace(findings, nodes=[*samples, Gauge.CHECK_TIMESTAMP_SECONDS.sample(now.timestamp())])
+def _with_nodes(findings: _Findings, reading: Reading) -> _Findings:
+    checked_at = Gauge.CHECK_TIMESTAMP_SECONDS.sample(reading.fleet.scope.now.timestamp())
+    return replace(findings, nodes=[*node_samples(reading), checked_at])
