@@ -36,6 +36,7 @@ class ForecastPodLister:
         self._changes = changes
         self._snapshot = changes.snapshot
         self._now = now
+        self._gpu_pods: dict[str, list[WorkloadPod]] = {}
         pods = (workload.pod for name in node_names for workload in self._snapshot.gpu_pods(name))
         originals = self._snapshot.jobs.of_pods(pod for pod in pods if pod.uid not in changes.gone)
         self._originals = {self._as_rewritten(job): job for job in originals}
@@ -57,9 +58,11 @@ class ForecastPodLister:
         return []
 
     def gpu_pods(self, node_name: str) -> list[WorkloadPod]:
-        # The pods of a DaemonSet that a deploy label pauses stop at once.
-        workloads = self._snapshot.gpu_pods(node_name)
-        return self._present(workload for workload in workloads if not workload.deploy_labels)
+        if node_name not in self._gpu_pods:
+            # The pods of a DaemonSet that a deploy label pauses stop at once.
+            workloads = self._snapshot.gpu_pods(node_name)
+            self._gpu_pods[node_name] = self._present(workload for workload in workloads if not workload.deploy_labels)
+        return self._gpu_pods[node_name]
 
     def workload_pods(self, node_name: str) -> list[WorkloadPod]:
         return self._present(self._snapshot.workload_pods(node_name))

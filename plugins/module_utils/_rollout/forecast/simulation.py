@@ -1,8 +1,8 @@
 """This module runs the real planner forward, on a copy of the nodes and with a clock of its own.
 
 It stands in only for the cluster: it applies the planner's steps, and lets each new driver succeed after a set time.
-The planner is shown the nodes that are under way and the next few in its own order. Showing it the whole fleet in each
-plan would make the forecast's time grow with the square of the fleet's size.
+The planner is shown the nodes that are under way, and the next ones in its own order as slots come free. Showing it the
+whole fleet in each plan would make the forecast's time grow with the square of the fleet's size.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from ..gpu_rollout.rollout import Rollout
 from ..node_state import Driver, NodeUpgradeState
 from ..planner import plan_upgrade
 from ..queue import Queue
-from ..record import UpgradeState
+from ..record import STATE_LABEL, UpgradeState
 from ..run_options import RunOptions
 from ..units import Unit
 from .pods import ForecastPodLister, PodChanges
@@ -42,6 +42,8 @@ _LEASE = lease_key("")
 _MAX_PLANS_PER_NODE = 100
 # Each day of the week can have a window of its own.
 _MAX_GIVE_UPS = 7
+_DUE_LABEL = {STATE_LABEL: UpgradeState.REQUIRED.value}
+_STATES_WITH_SLOT = (UpgradeState.EVICT, UpgradeState.RESTART, UpgradeState.VALIDATE, UpgradeState.MAINTENANCE)
 
 
 @dataclass
@@ -101,7 +103,8 @@ class Simulation:
         self._visible: dict[str, NodeUpgradeState] = {}
         # These units have yet to be shown, by their pool and by whether they wait for jobs.
         self._backlog: dict[tuple[str, bool], deque[Unit]] = defaultdict(deque)
-        self._queued: dict[tuple[str, bool], list[Unit]] = defaultdict(list)
+        # These have been shown, and are about to take a slot or have one.
+        self._claimants: dict[tuple[str, bool], list[Unit]] = defaultdict(list)
         # These turned out to be held only once their window had opened.
         self._held: set[str] = set()
         self._give_ups: Counter[str] = Counter()
@@ -151,17 +154,24 @@ class Simulation:
                 self._backlog[unit.pool, unit.awaits_jobs].append(unit)
 
     def _show_next_units(self) -> None:
-        """Show one more unit than could start at once, so that the planner knows that nodes remain."""
+        """Show as many units as could be under way at once."""
         for (pool, awaits_jobs), backlog in self._backlog.items():
             policy = self._policies[pool]
             limit = resolve_int_or_percent(policy.max_unavailable, 0)
             at_once = min((policy.max_parallel_upgrades or limit) + policy.wait_for_completion.max_waiting, limit)
-            shown = self._queued[pool, awaits_jobs]
-            shown[:] = [unit for unit in shown if all(map(self._is_queued, unit.nodes))]
-            while backlog and len(shown) <= at_once:
+            shown = self._claimants[pool, awaits_jobs]
+            shown[:] = filter(self._claims_slot, shown)
+            # Even where nothing may start, the planner has to see a unit to say why.
+            while backlog and len(shown) < max(at_once, 1):
                 shown.append(backlog.popleft())
                 for node in shown[-1].nodes:
-                    self._show(node)
+                    # The real rollout gives this label to all of its nodes in its first plan.
+                    self._show(replace(node, manifest=node.manifest.with_metadata(labels=_DUE_LABEL)))
+
+    def _claims_slot(self, unit: Unit) -> bool:
+        """A unit that waits or has failed may have given up its slot. Only the planner knows, so it sees another."""
+        nodes = (self._visible[node.name] for node in unit.nodes if node.name in self._visible)
+        return any(node.state in _STATES_WITH_SLOT for node in nodes) or all(map(self._is_queued, unit.nodes))
 
     def _is_queued(self, node: NodeUpgradeState) -> bool:
         return node.name not in self._timeline.nodes and node.name not in self._held
