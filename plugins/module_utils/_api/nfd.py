@@ -153,7 +153,7 @@ class Nfd(Section):
 
     #: `true` and `false` override the detection.
     enabled: bool | None = None
-    #: Also create NVIDIA's NodeFeatureRules.
+    #: Label the nodes that have loaded the modules of GPUDirect RDMA, GDS or GDRCopy, by a NodeFeatureRule.
     nodefeaturerules: bool = False
     #: NFD's image. In chart values, this field and those below it are under `node-feature-discovery`.
     image: NfdImage = NfdImage.model_construct()

@@ -20,7 +20,7 @@ class Reason(StrEnum):
     #: Waiting does not help. Correct it with `kubectl edit`, or run with your file.
     INVALID_STORED_SPEC = "InvalidStoredSpec"
     #: The change is not possible in place.
-    #: Waiting does not help. Create a new resource, as the message describes.
+    #: Waiting does not help. Replace the resource, as the message describes.
     IMMUTABLE_FIELD = "ImmutableField"
     #: Somebody stored another spec during the run.
     #: Waiting does not help. Find out whose spec is right, and run again.
@@ -89,7 +89,7 @@ class Reason(StrEnum):
     #: Several NVIDIADrivers select the same node.
     #: Waiting does not help. Narrow a `nodeSelector`.
     CONFLICTING_NODE_SELECTOR = "ConflictingNodeSelector"
-    #: The driver's settings do not work on the node's system.
+    #: The settings of the driver or the vGPU manager do not work on the node's system.
     #: Waiting does not help. Change the setting, or give the node a pool of its own.
     OS_UNSUPPORTED = "OsUnsupported"
     #: The change would take something from under running GPU pods.
@@ -105,7 +105,7 @@ class Reason(StrEnum):
     #: Waiting does not help. Suspend the object that the message names.
     MANAGED_BY_GITOPS = "ManagedByGitOps"
     #: This install cannot be taken over.
-    #: Waiting does not help. Change what the message names under the GPU Operator first.
+    #: Waiting does not help. Correct what the message names, and run again.
     TAKEOVER_UNSUPPORTED = "TakeoverUnsupported"
     #: Your file describes another driver than the one that runs.
     #: Waiting does not help. Take over first, and change the driver afterwards.
