@@ -19,7 +19,6 @@ from plugins.module_utils._manager.fleet_check.gauges import MAX_NODE_SERIES, Ga
 from plugins.module_utils._manager.fleet_check.nodes import node_samples
 from plugins.module_utils._manager.fleet_check.pace import Pace
 from plugins.module_utils._manager.fleet_check.quarantine import CONFIRMATION, KNOWN_FAULTS_ANNOTATION, AutoQuarantine
-from plugins.module_utils._manager.fleet_check.reading import Reading
 from plugins.module_utils._manager.fleet_check.rollouts import ObservedRollout, observe_rollouts
 from plugins.module_utils._manager.metrics import Metrics
 from plugins.module_utils._rollout.gpu_rollout.rollout import Rollout
@@ -181,7 +180,7 @@ def test_nodes_are_left_alone_unless_the_policy_is_ours_and_in_force(metadata):
     cluster = Cluster(1)
     cluster.objects["policy"] = cluster.objects["policy"].with_metadata(**metadata)
     cluster.change(fallen_off(), 0)
-    assert (cluster.run(), node_samples(Reading.of(cluster, NOW))) == (set(), [])
+    assert (cluster.run(), node_samples(cluster, NOW)) == (set(), [])
 
 
 def test_each_pool_has_its_own_limit():
@@ -269,7 +268,7 @@ def test_lost_gpus_are_counted_as_gpus_and_a_restart_or_an_upgrade_loses_none():
     spec = {"nodeName": "gpu-4", "pool": {"generation": 1}, "devices": devices}
     cluster.add(manifest(RESOURCE_SLICE, "slice", spec=spec))
 
-    samples = node_samples(Reading.of(cluster, NOW))
+    samples = node_samples(cluster, NOW)
 
     assert values(samples, Gauge.NODE_GPUS_LOST, "node") == {("gpu-0",): 2, ("gpu-3",): 1, ("gpu-4",): 1}
     assert values(samples, Gauge.GPUS_LOST) == {(): 4}
@@ -279,7 +278,7 @@ def test_a_gpu_that_a_new_plugin_no_longer_finds_is_still_lost():
     cluster = Cluster(1)
     cluster.change(labelled("nvidia.com/gpu.count", "9"), 0)
 
-    assert values(node_samples(Reading.of(cluster, NOW)), Gauge.GPUS_LOST) == {(): 1}
+    assert values(node_samples(cluster, NOW), Gauge.GPUS_LOST) == {(): 1}
 
 
 def test_an_outage_of_the_fleet_has_full_totals_and_a_bounded_number_of_series():
@@ -287,7 +286,7 @@ def test_an_outage_of_the_fleet_has_full_totals_and_a_bounded_number_of_series()
     cluster = Cluster(size)
     cluster.change(offering(7), *range(size))
 
-    samples = node_samples(Reading.of(cluster, NOW))
+    samples = node_samples(cluster, NOW)
 
     assert (values(samples, Gauge.NODES), values(samples, Gauge.GPUS_LOST)) == ({(): size}, {(): size})
     assert sum("node" in sample.labels for sample in samples) == 2 * MAX_NODE_SERIES

@@ -14,6 +14,7 @@ from plugins.module_utils._fleet.node_labels import SKIP_LABEL
 from plugins.module_utils._fleet.quarantine import QUARANTINE_LABEL
 from plugins.module_utils._k8s import kinds
 from plugins.module_utils._k8s.snapshot import Query
+from plugins.module_utils._manager.fleet_check.nodes import node_samples
 from plugins.module_utils._rollout.observer import Observer
 from plugins.module_utils._rollout.record import UpgradeState, state_of
 from plugins.module_utils._rollout.sample.plans import on_sample
@@ -23,7 +24,7 @@ from ..cluster.support import SLIM
 from .data_fleet import GPU, DataFleet
 
 NAME, RACK = "cluster-policy", "example.com/rack"
-_POLICY = on_sample(plan_stored_operands, kinds.CLUSTER_POLICY, "")
+_POLICY = on_sample(plan_stored_operands, "policy")
 _UPGRADE = validate_arguments(REPLAYABLE_MODULES["driver_upgrade"], {"only_auto": True, "wait": False}, "upgrade")
 
 
@@ -77,6 +78,9 @@ def reconcile(fleet, *, compares=True):
         fleet.apply(plan)
         has_steps |= bool(plan.steps)
     fleet.settle()
+    if compares:
+        sampled, whole = (node_samples(fleet.snapshot(is_from_cache=flag), fleet.now) for flag in (True, False))
+        assert sorted(map(str, sampled)) == sorted(map(str, whole))
     return has_steps
 
 

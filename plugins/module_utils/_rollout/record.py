@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -115,15 +115,17 @@ class UpgradeRecord:
     def of(cls, node: Node) -> UpgradeRecord:
         """A field that was damaged by hand reads as unset."""
         stored, defaults = node.json_annotation(UPGRADE_RECORD_ANNOTATION), cls()
-        values = {part.name: stored.get(_STORED_KEYS.get(part.name, part.name)) for part in fields(cls)}
         start_time_annotation = _START_TIME_ANNOTATIONS.get(node.labels.get(STATE_LABEL, ""), "")
         start_time = node.annotations.get(start_time_annotation, "")
+        if not (stored or start_time):
+            return defaults
+        values = {name: stored.get(_STORED_KEYS.get(name, name)) for name in vars(defaults)}
         if start_time.isdecimal():
             values["since"] = int(start_time)
         return cls(**with_types_of(defaults, values))
 
     def as_json(self) -> str:
-        stored = {_STORED_KEYS.get(name, name): value for name, value in asdict(self).items() if value}
+        stored = {_STORED_KEYS.get(name, name): value for name, value in vars(self).items() if value}
         return json.dumps(stored, separators=(",", ":"))
 
     def is_to_evict(self, pod: Pod) -> bool:

@@ -30,7 +30,7 @@ from ..._health.failed_nodes import diagnose_failed_nodes
 from ..._k8s.connection import connect
 from ..._k8s.kinds import CLUSTER_POLICY, GPU_CLUSTER, GPU_ROLLOUT, NVIDIA_DRIVER, Key, Kind
 from ..._k8s.live_snapshot import LiveSnapshot
-from ..._k8s.snapshot import POLICIES, POOLS, Snapshot
+from ..._k8s.snapshot import POLICIES, POOLS, Query, Snapshot
 from ..._rollout.gpu_rollout.request import NO_REQUEST, RolloutRequest
 from ..._values.parse import SpecInput, parse, validate_options
 from ..._values.sources import declared_kind, input_from_params, read_pool, read_source
@@ -274,7 +274,13 @@ def _on_sample_if_possible(planner: Planner, request: ResourceRequest) -> Planne
     # Ansible compiles what a task imports for each run, and only the operator has a cache to take samples of.
     from ..._rollout.sample.plans import on_sample
 
-    return on_sample(planner, request.kind, request.name)
+    sampled = on_sample(planner, (request.kind, request.name))
+
+    def plan(snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
+        # A module without a resource reads no node, so no change of one wakes it.
+        return (sampled if snapshot.list(Query(request.kind)) else planner)(snapshot, now, failures)
+
+    return plan
 
 
 class StoreOncePlanner:

@@ -46,12 +46,11 @@ class Doctor:
         *,
         reads_all_pods: bool = False,
         fleet: Fleet | None = None,
-        faults: GpuFaultReader | None = None,
     ) -> None:
         """`nodes` are all of the cluster's, and their metadata is enough.
 
         A caller that has listed all of the operands' pods already saves a request with `reads_all_pods`. One that
-        has read the fleet or its faults passes them.
+        has read the fleet passes it.
         """
         self.fleet = fleet = fleet or read_fleet(snapshot, now)
         snapshot.prefetch(map(fleet.scope.query, (DAEMON_SET, CONFIG_MAP)))
@@ -59,7 +58,7 @@ class Doctor:
         self.compatibility = Compatibility(fleet, always_reads_devices=True)
         self._observer = Observer(fleet, drivers)
         self._operands = OperandIndex(fleet, nodes, drivers, reads_all_pods=reads_all_pods)
-        self._faults = faults or GpuFaultReader(snapshot, fleet.scope.namespace, now)
+        self._faults = GpuFaultReader(snapshot, fleet.scope.namespace, now)
         self.driver_versions = driver_versions(self._operands.pods)
         self._upgrades: dict[str, NodeUpgradeState | None] = {}
 

@@ -1,6 +1,6 @@
 """This module runs the check of the fleet, which quarantines sick nodes and feeds the metrics.
 
-A check runs the doctor on every node, which takes seconds on a large fleet. So it is no part of a reconciliation, and
+A check runs the doctor on each node that has changed, which can take seconds. So it is no part of a reconciliation, and
 has its own thread, its own snapshots and its own pace.
 """
 
@@ -21,9 +21,11 @@ from ..._engine.conditions import Condition, conditions_of
 from ..._engine.rate_limiter import WriteRateLimiter
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.result import ReconcileResult
+from ..._fleet.fleet import read_fleet
 from ..._k8s.cache.informers import Informers
 from ..._k8s.client import Client
 from ..._k8s.snapshot import Snapshot
+from ..._rollout.sample.plans import on_sample
 from ..logger import Logger
 from ..memory import return_free_memory
 from ..probes import Heartbeat
@@ -32,7 +34,6 @@ from . import quarantine
 from .gauges import Gauge, Sample
 from .nodes import has_waiting_nodes, node_samples
 from .pace import Pace
-from .reading import Reading
 from .rollouts import ObservedRollout, observe_rollouts
 
 _RESYNC_SECONDS = 60
@@ -53,7 +54,8 @@ class _Findings:
 
 def quarantine_module(client: Client, planner: quarantine.AutoQuarantine) -> Module:
     def run(context: TaskContext) -> ReconcileResult:
-        return ReconcileResult.of(reconcile(client, planner.plan, context, wait=False, timeout=0), context)
+        sampled = on_sample(planner.plan, quarantine.AutoQuarantine)
+        return ReconcileResult.of(reconcile(client, sampled, context, wait=False, timeout=0), context)
 
     return Module("quarantine", run)
 
@@ -155,17 +157,16 @@ class _Checker(threading.Thread):
         started = self._requeue_at = time.monotonic()
         self._was_interrupted, self._snapshots = False, []
         quarantining = self._quarantine()
-        findings, failures, reading = self.findings, list(quarantining.failures), None
+        findings, failures = self.findings, list(quarantining.failures)
         if self._planner:
             findings = replace(findings, quarantine=self._planner.samples)
-            # The quarantine's last plan has seen the nodes as they are after its writes.
-            reading, self._planner.reading = self._planner.reading, None
-        snapshot = reading.fleet.scope.snapshot if reading else self._cache.snapshot()
+        # The quarantine's last snapshot has the nodes as they are after its writes.
+        snapshots = (outcome.snapshot for outcome in quarantining.outcomes if outcome.snapshot)
+        snapshot = next(snapshots, None) or self._cache.snapshot()
         for update in (_with_rollouts, _with_nodes):
             try:
                 with garbage_collector_paused():
-                    reading = reading or Reading.of(snapshot, datetime.now(UTC))
-                    findings = update(findings, reading)
+                    findings = update(findings, snapshot, datetime.now(UTC))
             except FleetError as error:
                 failures += conditions_of(error)
             except Exception as error:  # noqa: BLE001
@@ -197,10 +198,10 @@ class _Checker(threading.Thread):
         self._logger.log_if_changed("quarantine", f"warning: {' '.join(holds)}" if holds else "")
 
 
-def _with_rollouts(findings: _Findings, reading: Reading) -> _Findings:
-    return replace(findings, rollouts=observe_rollouts(reading.fleet))
+def _with_rollouts(findings: _Findings, snapshot: Snapshot, now: datetime) -> _Findings:
+    return replace(findings, rollouts=observe_rollouts(read_fleet(snapshot, now)))
 
 
-def _with_nodes(findings: _Findings, reading: Reading) -> _Findings:
-    checked_at = Gauge.CHECK_TIMESTAMP_SECONDS.sample(reading.fleet.scope.now.timestamp())
-    return replace(findings, nodes=[*node_samples(reading), checked_at])
+def _with_nodes(findings: _Findings, snapshot: Snapshot, now: datetime) -> _Findings:
+    checked_at = Gauge.CHECK_TIMESTAMP_SECONDS.sample(now.timestamp())
+    return replace(findings, nodes=[*node_samples(snapshot, now), checked_at])

@@ -5,20 +5,25 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
+from ..._fleet.fleet import read_fleet
 from ..._fleet.gpu_faults.fault import GpuFault, Source
+from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.gpu_inventory import read_inventory
 from ..._fleet.quarantine import quarantine_of
+from ..._fleet.scope import Scope
 from ..._health.doctor.diagnosis import Doctor, health_of
 from ..._health.doctor.setup import may_have_gpus
 from ..._health.doctor.states import Health
 from ..._k8s.snapshot import FULL_NODES, Snapshot
 from ..._k8s.views import Node
 from ..._rollout.record import is_in_progress
+from ..._rollout.sample.sampler import Findings, Sampler
 from .gauges import MAX_NODE_SERIES, Gauge, Sample
 from .managed import is_managed
-from .reading import Reading
 
 _REPLICAS_LABEL = "nvidia.com/gpu.replicas"
 
@@ -29,16 +34,22 @@ class _NodeState(NamedTuple):
     reason: str
 
 
-def node_samples(reading: Reading) -> list[Sample]:
-    fleet, scope = reading.fleet, reading.fleet.scope
+def node_samples(snapshot: Snapshot, now: datetime) -> list[Sample]:
+    return Sampler.of(snapshot, Doctor).examine(snapshot, now, partial(_diagnose, now=now))
+
+
+def _diagnose(snapshot: Snapshot, now: datetime) -> tuple[list[Sample], Findings]:
+    """A node that is not healthy has series of its own, so it stands for no other."""
+    fleet = read_fleet(snapshot, now)
     if not is_managed(fleet):
-        return []
-    all_nodes = scope.snapshot.nodes(FULL_NODES)
-    doctor = Doctor(scope.snapshot, scope.now, all_nodes, fleet=fleet, faults=reading.faults)
+        return [], Findings(set())
+    all_nodes = snapshot.nodes(FULL_NODES)
+    doctor = Doctor(snapshot, now, all_nodes, fleet=fleet)
     nodes = list(filter(may_have_gpus, all_nodes))
     states = [_state_of(node, doctor) for node in nodes]
     pools = {node.name: fleet.pool_of(node).name for node in nodes}
-    return [*_states(states, pools), *_lost_gpus(reading, nodes, pools), *_quarantines(nodes, pools)]
+    samples = [*_states(snapshot, states, pools), *_lost_gpus(fleet.scope, nodes, pools), *_quarantines(nodes, pools)]
+    return samples, Findings({node.name for node in states if node.state != Health.HEALTHY})
 
 
 def _state_of(node: Node, doctor: Doctor) -> _NodeState:
@@ -53,8 +64,10 @@ def has_waiting_nodes(samples: Sequence[Sample]) -> bool:
     return any(state in (Health.STARTING, Health.UPGRADING) for state in states)
 
 
-def _states(reports: Sequence[_NodeState], pools: Mapping[str, str]) -> Iterator[Sample]:
-    counts = Counter((pools[report.name], report.state.value, report.reason) for report in reports)
+def _states(snapshot: Snapshot, reports: Sequence[_NodeState], pools: Mapping[str, str]) -> Iterator[Sample]:
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for report in reports:
+        counts[pools[report.name], report.state.value, report.reason] += snapshot.count_with_peers([report.name])
     for (pool, state, reason), count in counts.items():
         yield Gauge.NODES.sample(count, pool=pool, state=state, reason=reason)
     unhealthy = [report for report in reports if report.state != Health.HEALTHY]
@@ -64,11 +77,12 @@ def _states(reports: Sequence[_NodeState], pools: Mapping[str, str]) -> Iterator
         yield Gauge.NODE_STATE.sample(1, node=report.name, pool=pool, state=report.state.value, reason=report.reason)
 
 
-def _lost_gpus(reading: Reading, nodes: Sequence[Node], pools: Mapping[str, str]) -> Iterator[Sample]:
+def _lost_gpus(scope: Scope, nodes: Sequence[Node], pools: Mapping[str, str]) -> Iterator[Sample]:
+    reader = GpuFaultReader(scope.snapshot, scope.namespace, scope.now)
     totals, of_nodes = dict.fromkeys(pools.values(), 0), []
     # A node in mid-upgrade is expected to offer no GPU.
     for node in (node for node in nodes if not is_in_progress(node)):
-        if count := _count_lost(reading.fleet.scope.snapshot, node, reading.faults.faults_of(node)):
+        if count := _count_lost(scope.snapshot, node, reader.faults_of(node)):
             totals[pools[node.name]] += count
             of_nodes.append(Gauge.NODE_GPUS_LOST.sample(count, node=node.name, pool=pools[node.name]))
     yield from (Gauge.GPUS_LOST.sample(count, pool=pool) for pool, count in totals.items())

@@ -13,6 +13,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Reason
 from ..._engine.events import build_event
 from ..._engine.plan import Failures, Plan, Step, create_step, patch_step
+from ..._fleet.fleet import read_fleet
 from ..._fleet.gpu_faults.fault import GpuFault, Source
 from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
 from ..._fleet.gpu_faults.reader import GpuFaultReader
@@ -28,7 +29,6 @@ from ..._rollout.neighbours import passed_over
 from ..._rollout.record import is_in_progress
 from .gauges import Gauge, Sample
 from .managed import is_managed
-from .reading import Reading
 
 # A kubelet reports a restarted plugin's GPUs within ten seconds, and NVSentinel needs about as long to take a node.
 CONFIRMATION = timedelta(seconds=30)
@@ -49,12 +49,12 @@ class AutoQuarantine:
         self._first_seen: dict[tuple[str, str], datetime] = {}
         # These describe the last plan.
         self.samples: list[Sample] = []
-        self.reading: Reading | None = None
         # Each of these has had its Event.
         self._reported_limits: set[Condition] = set()
 
     def plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
-        fleet, reader = self.reading = Reading.of(snapshot, now)
+        fleet = read_fleet(snapshot, now)
+        reader = GpuFaultReader(snapshot, fleet.scope.namespace, now)
         all_nodes = snapshot.nodes(FULL_NODES) if is_managed(fleet) else []
         nodes = [node for node in all_nodes if runs_operands(node) or is_quarantined(node)]
         faults = {node.name: _fatal_faults(node, reader) for node in nodes}
@@ -66,7 +66,10 @@ class AutoQuarantine:
 
         plan = Plan(requeue_at=[moment for moment in confirmed_at.values() if moment > now])
         self.samples = []
-        for pool, size in Counter(fleet.pool_of(node).name for node in nodes).items():
+        sizes: Counter[str] = Counter()
+        for node in nodes:
+            sizes[fleet.pool_of(node).name] += snapshot.count_with_peers([node.name])
+        for pool, size in sizes.items():
             limit = resolve_int_or_percent(self._limit, size)
             taken = sum(_is_quarantined_by_operator(node) and fleet.pool_of(node).name == pool for node in nodes)
             due, room = [node for node in sick if fleet.pool_of(node).name == pool], max(limit - taken, 0)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from datetime import datetime
 
 from ..._engine.conditions import Condition, Reason
 from ..._engine.plan import Failures, Plan, Planner
-from ..._k8s.kinds import NODE, Kind
-from ..._k8s.snapshot import Query, Snapshot
+from ..._k8s.kinds import NODE
+from ..._k8s.snapshot import Snapshot
 from ..._k8s.views import Pod
 from .sampler import Findings, Sampler
 
@@ -24,18 +24,15 @@ _SHARED_REASONS = frozenset(
 )
 
 
-def on_sample(planner: Planner, kind: Kind, name: str) -> Planner:
-    """Return a planner for these custom resources that works on a sample whenever it reads from a cache."""
+def on_sample(planner: Planner, identity: Hashable) -> Planner:
+    """Return a planner that works on a sample whenever it reads from a cache. `identity` tells it from others."""
 
     def plan(snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         def examine(sample: Snapshot) -> tuple[Plan, Findings]:
             plan = planner(sample, now, failures)
             return plan, Findings(singled_out_by(plan, sample))
 
-        if not (snapshot.is_from_cache and snapshot.list(Query(kind))):
-            return planner(snapshot, now, failures)
-        sampler: Sampler = snapshot.memory.setdefault((Sampler, kind, name), Sampler())
-        return sampler.examine(snapshot, now, examine)
+        return Sampler.of(snapshot, identity).examine(snapshot, now, examine)
 
     return plan
 

@@ -72,6 +72,11 @@ class Sampler:
         # Positions can be compared only if they were all worked out for this moment.
         self.regrouped_at: datetime | None = None
 
+    @classmethod
+    def of(cls, snapshot: Snapshot, identity: Hashable, *, orders_queue: bool = False) -> Sampler:
+        sampler: Sampler = snapshot.memory.setdefault((cls, identity), cls(orders_queue=orders_queue))
+        return sampler
+
     def examine(
         self,
         snapshot: Snapshot,
@@ -79,7 +84,12 @@ class Sampler:
         examine: Callable[[Snapshot], tuple[ResultT, Findings]],
         named: Iterable[str] = (),
     ) -> ResultT:
-        """Return what `examine` returns for a sample that has the `named` nodes. It may be called several times."""
+        """Return what `examine` returns for a sample that has the `named` nodes. It may be called several times.
+
+        A snapshot that is not from a cache is examined whole, since nothing is known of its nodes.
+        """
+        if not snapshot.is_from_cache:
+            return examine(snapshot)[0]
         stored = read_rollouts(snapshot, (*POD_ACTIONS, *HOST_ACTIONS))
         rollouts = [rollout for rollout in stored if not rollout.is_finished]
         criteria = self._criteria.read(snapshot, rollouts, now)

@@ -90,7 +90,7 @@ class UpgradeRunner:
     def plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         if not snapshot.is_from_cache:
             return self._plan(snapshot, now, failures)
-        sampler: Sampler = snapshot.memory.setdefault((Sampler, UpgradeRunner), Sampler(orders_queue=True))
+        sampler = Sampler.of(snapshot, UpgradeRunner, orders_queue=True)
 
         def examine(sample: Snapshot) -> tuple[Plan, Findings]:
             plan = self._plan(sample, now, failures)
