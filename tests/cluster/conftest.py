@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,7 @@ from ..lab import ansible
 from ..lab.lab import running_lab
 from .operators import Operators
 from .support import FEW_OPERANDS, SLIM, Module
+from .takeover.gpu_operator import run_gpu_operator
 
 
 @pytest.fixture(scope="session")
@@ -113,6 +115,16 @@ def operator(lab, tmp_path):
     """Return a function that starts an operator with its ServiceAccount's token. All stop when the test ends."""
     with Operators(lab, tmp_path) as operators:
         yield operators
+
+
+@pytest.fixture
+def install_gpu_operator(lab, tmp_path):
+    yield partial(run_gpu_operator, lab, tmp_path)
+    # Objects that were never adopted lack the label by which the lab resets a cluster.
+    for kind in ("ClusterRole", "ClusterRoleBinding"):
+        for name in lab.api.names(kind):
+            if name.startswith(("nvidia-", "compute-domain")):
+                lab.api.delete(kind, name)
 
 
 # This plugin runs commands locally. It is not named `local`, so Ansible ships modules as it would over SSH.
