@@ -30,10 +30,12 @@ def training_cluster(lab, policy):
     lab.add_batch_job("sweep", on("gpu-2"), gpus=2, labels={"class": "short"}, backoffLimit=0)
 
 
-def test_upgrading(lab, api, policy, follow, home, training_cluster):
-    guide = follow("docs/guides/upgrading.md")
+def test_upgrading_and_the_readme(lab, api, policy, follow, home, training_cluster):
+    """The README shows the guide's first plan, so the two share a cluster."""
+    guide, readme = follow("docs/guides/upgrading.md"), follow("README.md", not_run=["make demo", "make test"])
     with lab.audit() as requests:
         guide.run("--check")
+        readme.run("--check")
         guide.run("upgrade_plan_out")
     plan = json.loads((home / "plan.json").read_text())
     assert requests.writes == []
@@ -55,6 +57,7 @@ def test_upgrading(lab, api, policy, follow, home, training_cluster):
 
     lab.await_batch_job("pretrain")
     running = jobs(api)
+    readme.finish()
     for name in NODES:
         change_machine(api, name, unpullable=UNPUBLISHED)
     with lab.history() as history:
