@@ -22,7 +22,9 @@ def on(*names):
 @pytest.fixture
 def training_cluster(lab, policy):
     """One job has two nodes, one would not survive an eviction, and the last node is idle."""
-    lab.add_gpu_nodes(len(NODES))
+    # The monitoring pods play no part here, and each pod costs the lab CPU.
+    off = {f"nvidia.com/gpu.deploy.{name}": "false" for name in ("dcgm-exporter", "gpu-feature-discovery")}
+    lab.add_gpu_nodes(len(NODES), labels=off)
     policy(spec={"driver": {"version": OLD}}, wait=True)
     rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     shape = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "podFailurePolicy": {"rules": [rule]}}
@@ -36,10 +38,11 @@ def test_upgrading_and_the_readme(lab, api, policy, follow, home, training_clust
     with lab.audit() as requests:
         guide.run("--check")
         readme.run("--check")
-        guide.run("upgrade_plan_out")
+        printed = guide.run("upgrade_plan_out")
     plan = json.loads((home / "plan.json").read_text())
     assert requests.writes == []
     assert {job["name"]: job["outcome"] for job in plan["jobs"]} == {"pretrain": "restarts", "sweep": "waitedFor"}
+    assert " ".join(" ".join(plan["text"]).split()) in " ".join(printed.split())
     assert "pretrain" in (home / "plan.html").read_text()
 
     (sweep,) = (name for name in jobs(api) if "sweep" in name)

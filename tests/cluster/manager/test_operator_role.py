@@ -96,7 +96,7 @@ def test_the_deployment_is_previewed_installed_and_removed(lab, api, deploy, pla
 
     deploy(deployment={"image": "x", "lease_namespace": "default"})
     assert "kube-system" not in installed_namespaces(api)
-    playbook(OPERATOR, "-e", "operator_mode=deployment operator_state=absent")
+    deploy(deployment={}, state="absent")
     assert (installed_namespaces(api), api.list("Pod")) == ([], [])
 
 

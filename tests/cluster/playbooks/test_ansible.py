@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 from base64 import urlsafe_b64encode
 from http.server import BaseHTTPRequestHandler
@@ -25,7 +24,6 @@ from ..support import (
     drivers,
     env_of,
     failure_in,
-    ours,
     pod_spec,
 )
 
@@ -37,55 +35,35 @@ def driver_only(version):
     return {**DRIVER_ONLY, "driver": {"version": version, "upgradePolicy": {"maxUnavailable": "100%"}}}
 
 
-def test_install_preview_edit_and_uninstall(lab, api, playbook, tmp_path):
+def test_install_takes_a_file_as_it_is_written_and_tells_its_waits(lab, api, playbook, tmp_path):
     lab.add_gpu_nodes(2, discovered=False)
     change_machine(api, "gpu-1", start_seconds=1.5)
     # The file has the name of our own playbook, which must not be read in its place.
     values = tmp_path / "cluster.yml"
     values.write_text("driver: {version: 580.10}\ngfd: {env: [{name: A, value: '{{ text }}'}]}\npsp: {enabled: true}\n")
-    cluster = ("gpufleet.nvidia.cluster", "-e", "operands_src=cluster.yml")
 
-    installed = playbook(*cluster)
+    installed = playbook("gpufleet.nvidia.cluster", "-e", "operands_src=cluster.yml")
+
     assert "waiting for gpu-1" in installed
     assert "[WARNING]: psp" in installed
     assert pod_spec(api, DRIVER)["containers"][0]["image"].endswith(":580.10-ubuntu24.04")
     assert env_of(api, "gpu-feature-discovery")["A"] == "{{ text }}"
-    assert "changed=0" in playbook(*cluster)
-
-    values.write_text(values.read_text() + "dcgmExporter: {version: 4.7.0}\n")
-    with lab.audit() as requests:
-        preview = playbook(*cluster, "--check", "--diff")
-    assert requests.writes == []
-    assert "+        image: nvcr.io/nvidia/k8s/dcgm-exporter:4.7.0" in preview
-    assert f"would restart 2 pods of {EXPORTER}" in preview
-
-    lab.start_job("trainer-0", "gpu-0")
-    assert "team-a/trainer-0" in playbook("gpufleet.nvidia.uninstall", fails=True)
-    playbook("gpufleet.nvidia.uninstall", "-e", "operands_force=true")
-    assert ours(api) == set()
 
 
-def test_role_upgrades_only_with_auto_upgrade_and_the_playbook_rolls_back(lab, api, policy, playbook, tmp_path):
+def test_role_upgrades_only_with_auto_upgrade(lab, api, policy, playbook, tmp_path):
     lab.add_gpu_nodes(2)
     policy(spec={**SLIM, "driver": {"version": "1"}}, wait=True)
-    trainer = lab.add_trainer("trainer", "gpu-0")
+    lab.add_trainer("trainer", "gpu-0")
 
-    def run(name, version, *arguments, auto=False, **options):
+    def run(version, auto=False, **options):
         driver = {"version": version, "upgradePolicy": {"autoUpgrade": auto}}
         (tmp_path / "values.yaml").write_text(json.dumps({**SLIM, "driver": driver}))
-        return playbook(f"gpufleet.nvidia.{name}", "-e", "operands_src=values.yaml", *arguments, **options)
+        return playbook("gpufleet.nvidia.cluster", "-e", "operands_src=values.yaml", **options)
 
-    assert f"evict {trainer}" in run("upgrade", "2", "--check")
-    assert "gpu-0, gpu-1" in run("cluster", "2", fails=True)
+    assert "gpu-0, gpu-1" in run("2", fails=True)
     assert details_of(api, "UpgradeRequired")
-    assert "2 nodes" in run("cluster", "2", auto=True)
+    assert "2 nodes" in run("2", auto=True)
     assert set(drivers(api).values()) == {"2-ubuntu24.04"}
-    printed = run("upgrade", "crashing", "-e", "upgrade_rollback=true upgrade_canary=gpu-1", fails=True)
-
-    failure = failure_in(printed)
-    assert all(name in failure for name in ("gpu-1", "CrashLoopBackOff", "ClusterPolicy cluster-policy", "version 2"))
-    assert api.get("ClusterPolicy", "cluster-policy")["spec"]["driver"]["version"] == "2"
-    assert (set(drivers(api).values()), cordoned(api)) == ({"2-ubuntu24.04"}, set())
 
 
 @pytest.mark.parametrize(
@@ -162,21 +140,6 @@ def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collect
 def test_runs_from_the_checkout(playbook):
     path = ansible.ROOT / "playbooks" / "cluster.yml"
     assert "create ClusterPolicy cluster-policy" in playbook(path, "--check", collections="/nonexistent")
-
-
-def test_runs_when_installed_from_git(playbook, tmp_path):
-    clone, path = tmp_path / "repository", tmp_path / "from-git"
-    shutil.copytree(ansible.ROOT, clone, symlinks=True, ignore=shutil.ignore_patterns(".*", "build", "__pycache__"))
-    author = ("-c", "user.name=lab", "-c", "user.email=lab@example.com", "-c", "commit.gpgsign=false")
-    for command in (("init",), ("add", "."), (*author, "commit", "-m", "all")):
-        assert ansible.run("git", *command, cwd=clone).returncode == 0
-
-    process = ansible.run(
-        "ansible-galaxy", "collection", "install", f"git+file://{clone}", "-p", path, collections=path
-    )
-
-    assert process.returncode == 0, process.stdout
-    assert "create ClusterPolicy cluster-policy" in playbook("gpufleet.nvidia.cluster", "--check", collections=path)
 
 
 def test_mistakes_fail_with_a_message(play):

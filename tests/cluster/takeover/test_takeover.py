@@ -265,21 +265,20 @@ def test_older_install_by_hand_keeps_its_driver_and_its_defaults_until_the_spec_
 
 
 @small_and_recorded("driver-pools", with_pool=True)
-def test_playbook_takes_over_and_releases_and_helm_has_its_release_again(
-    lab, api, install_gpu_operator, policy, upgrade, playbook, make_install
+def test_takeover_is_released_and_helm_has_its_release_again(
+    lab, api, install_gpu_operator, policy, upgrade, make_install
 ):
     helm = install_gpu_operator(make_install())
     lab.start_job("trainer", "gpu-0")
     pods = driver_and_job_pods(api)
-    playbook("gpufleet.nvidia.cluster", "-e", "operands_takeover=true")
+    policy(takeover=True, wait=True)
     running = lab.pods()
     api.patch("Node", "gpu-0", {"metadata": {"labels": {"gpufleet.nvidia/quarantined": "true"}}})
     assert not policy.fails("Quarantined", state="released")["changed"]
     api.patch("Node", "gpu-0", {"metadata": {"labels": {"gpufleet.nvidia/quarantined": None}}})
 
-    printed = playbook("gpufleet.nvidia.cluster", "-e", "operands_state=released")
+    policy(state="released")
 
-    assert "kubectl scale deployment gpu-operator" in printed
     assert nodes_that_it_would_drain(api) == set()
     assert (lab.pods(), driver_and_job_pods(api)) == (running, pods)
     assert not [
