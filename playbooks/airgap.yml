@@ -22,10 +22,6 @@
         driver_source: "{{ driver_source | default(omit, true) }}"
       register: airgap_result
 
-    - name: Print the summary
-      ansible.builtin.debug:
-        msg: "{{ airgap_result.summary }}"
-
     - name: Write each image with its name on the mirror
       ansible.builtin.copy:
         dest: "{{ airgap_images | expanduser | realpath }}"
@@ -36,10 +32,10 @@
         mode: "0644"
       when: airgap_images | default('', true) | length > 0
 
-    - name: Publish the outcome
-      ansible.builtin.set_stats:
-        aggregate: false
-        data:
+    - name: Report the outcome
+      gpufleet.nvidia._report:
+        lines: "{{ airgap_result.summary }}"
+        stats:
           gpufleet_airgap:
             images: "{{ airgap_result.images }}"
             packages: "{{ airgap_result.packages }}"

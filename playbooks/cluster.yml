@@ -20,6 +20,5 @@
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
             __publish_name: cluster
-            __publish_results: >-
-              {{ [__cluster_check] | select('defined') | select('failed')
-                 + [operands_result, __operands_upgrade, __operands_final_reconcile] | select('defined') }}
+            __publish_results: "{{ [__cluster_check] | select('defined') | select('failed') + [operands_result] | select('defined') }}"
+            __publish_lines: "{{ __operands_idle_summary }}"

@@ -5,12 +5,15 @@
   hosts: "{{ hosts_pattern | default('all:!localhost', true) }}"
   gather_facts: false
   tasks:
-    - name: Refuse a --limit that excludes localhost
-      ansible.builtin.fail:
-        msg: >-
-          The report is made on localhost, so write --limit {{ ansible_limit }},localhost. --limit chooses the hosts to read,
-          and doctor_node_selector chooses the nodes to report.
-      when: "'localhost' not in ansible_limit | default('localhost')"
+    - name: Check the variables before any host is contacted
+      gpufleet.nvidia._check_variables:
+        playbook: doctor
+        refusals:
+          - if: "{{ 'localhost' not in ansible_limit | default('localhost') }}"
+            msg: >-
+              The report is made on localhost, so write --limit {{ ansible_limit | default('') }},localhost. --limit chooses the hosts
+              to read, and doctor_node_selector chooses the nodes to report.
+      run_once: true  # noqa: run-once[task]
 
     - name: Gather the GPU facts
       gpufleet.nvidia.gpu_facts:
@@ -20,16 +23,17 @@
       failed_when: false
 
     - name: Note the hosts that could not be read, so that the others can ask Slurm about them
-      ansible.builtin.group_by:
-        key: gpufleet_unread
-      changed_when: false
-      when: __doctor_facts.ansible_facts is undefined
+      ansible.builtin.set_fact:
+        __doctor_unread: >-
+          {{ ansible_play_hosts | map('extract', hostvars) | rejectattr('__doctor_facts.ansible_facts', 'defined')
+             | map(attribute='inventory_hostname') }}
+      run_once: true  # noqa: run-once[task]
 
     - name: Find the host's scheduler, and its state in Slurm
       gpufleet.nvidia._host_report:
         scheduler: "{{ upgrade_scheduler | default('') }}"
         node_name: "{{ upgrade_node_name | default('') }}"
-        peers: "{{ groups.gpufleet_unread | default([]) }}"
+        peers: "{{ __doctor_unread }}"
       register: __doctor_report
       ignore_unreachable: true
       failed_when: false
@@ -49,6 +53,8 @@
       {%- set _ = rows.append({'name': name, 'facts': facts, 'report': host.__doctor_report}) -%}
       {%- endfor -%}
       {{ rows }}
+    __doctor_files: >-
+      {{ {'json': doctor_json | default(''), 'html': doctor_html | default('')} | dict2items | selectattr('value') | items2dict }}
   tasks:
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
@@ -63,55 +69,26 @@
         host_reports: "{{ __doctor_rows | items2dict(key_name='name', value_name='report') }}"
       register: doctor_result
 
-    - name: Print the summary
-      ansible.builtin.debug:
-        msg: "{{ doctor_result.summary }}"
-
-    - name: Publish the outcome
-      ansible.builtin.set_stats:
-        aggregate: false
-        data:
+    - name: Report the outcome
+      gpufleet.nvidia._report:
+        lines: "{{ doctor_result.summary }}"
+        stats:
           gpufleet_doctor:
             healthy: "{{ doctor_result.healthy }}"
             states: "{{ doctor_result.states }}"
             versions: "{{ doctor_result.versions }}"
             summary: "{{ doctor_result.summary }}"
 
-    - name: Write the JSON report
-      ansible.builtin.copy:
-        dest: "{{ doctor_json | expanduser | realpath }}"
-        content: "{{ doctor_result | dict2items | rejectattr('key', 'in', ['changed', 'failed', 'warnings']) | items2dict | to_json }}\n"
-        mode: "0644"
-      diff: false
-      when: doctor_json | default('', true) | length > 0
+    - name: Write the reports that were asked for
+      ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/doctor_files.yml"
+      when: __doctor_files | length > 0 or doctor_bundle | default('', true) | string | length > 0
 
-    - name: Write the HTML report
-      ansible.builtin.copy:
-        dest: "{{ doctor_html | expanduser | realpath }}"
-        content: "{{ doctor_result | gpufleet.nvidia.fleet_page }}"
-        mode: "0644"
-      diff: false
-      when: doctor_html | default('', true) | length > 0
-
-    - name: Write the support bundle
-      gpufleet.nvidia._support_bundle:
-        dest: "{{ doctor_bundle | string | expanduser | realpath }}"
-        kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
-        context: "{{ operands_context | default(omit, true) }}"
-        node_selector: "{{ doctor_node_selector | default(omit, true) }}"
-        hosts: "{{ __doctor_rows | items2dict(key_name='name', value_name='facts') }}"
-        host_reports: "{{ __doctor_rows | items2dict(key_name='name', value_name='report') }}"
-      register: __doctor_bundle
-      when: doctor_bundle | default('', true) | string | length > 0
-
-    - name: Say where the support bundle is
-      ansible.builtin.debug:
-        msg: "{{ __doctor_bundle.summary }}"
-      when: __doctor_bundle is not skipped
-
-    - name: Fail if a node is unhealthy and doctor_fail_if_broken is set
-      ansible.builtin.fail:
-        msg: "Broken: {{ doctor_result.states.broken }}. Degraded: {{ doctor_result.states.degraded }}. {{ doctor_result.summary[0] }}"
-      when:
-        - doctor_fail_if_broken | default(false, true) | bool
-        - doctor_result.states.broken + doctor_result.states.degraded > 0 or doctor_result.nodes | length == 0
+    - name: Finish, and fail if doctor_fail_if_broken applies
+      gpufleet.nvidia._report:
+        lines: "{{ __doctor_bundle.summary | default('') | split('\n') | select }}"
+        failure: "{{ __doctor_failure if doctor_fail_if_broken | default(false, true) | bool and __doctor_is_broken else '' }}"
+      vars:
+        __doctor_is_broken: "{{ doctor_result.states.broken + doctor_result.states.degraded > 0 or doctor_result.nodes | length == 0 }}"
+        __doctor_failure: >-
+          Broken: {{ doctor_result.states.broken }}. Degraded: {{ doctor_result.states.degraded }}.
+          The report above gives the cause and the next step. Nothing was changed.

@@ -13,24 +13,14 @@
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
         playbook: operator
-
-    - name: Refuse an operator_hosts that would be ignored
-      ansible.builtin.fail:
-        msg: operator_hosts is for operator_mode=systemd, and has to match a host of the inventory. Nothing was changed.
-      when:
-        - operator_hosts | default('', true) | length > 0
-        - operator_mode | default('') != 'systemd' or query('inventory_hostnames', operator_hosts) | length == 0
-
-    - name: Use the operator's namespace for the operands
-      ansible.builtin.set_fact:
-        operands_namespace: "{{ operator_namespace }}"
-      when: operator_namespace | default('', true) | length > 0
+        refusals:
+          - if: >-
+              {{ operator_hosts | default('', true) | length > 0
+                 and (operator_mode | default('') != 'systemd' or query('inventory_hostnames', operator_hosts) | length == 0) }}
+            msg: operator_hosts is for operator_mode=systemd, and has to match a host of the inventory.
 
     - name: Apply the spec
-      ansible.builtin.include_role:
-        name: gpufleet.nvidia.operands
-      vars:
-        operands_wait: false
+      ansible.builtin.include_tasks: "{{ playbook_dir }}/tasks/operator_spec.yml"
       when: operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none]
 
 - name: Run or install the operator
@@ -38,17 +28,18 @@
   connection: "{{ omit if operator_hosts | default('', true) else 'local' }}"
   gather_facts: false
   pre_tasks:
-    - name: Check the extra variables if the first play was skipped
+    # --limit may have left out the first play.
+    - name: Check the extra variables
       gpufleet.nvidia._check_variables:
         playbook: operator
-      # The first play checks them, unless --limit excludes localhost.
-      when: "'localhost' not in ansible_limit | default('localhost')"
+      run_once: true  # noqa: run-once[task]
   roles:
     - role: gpufleet.nvidia.operator
   post_tasks:
     - name: Publish the outcome
-      ansible.builtin.set_stats:
-        data:
+      gpufleet.nvidia._report:
+        aggregate: true
+        stats:
           gpufleet_operator: "{{ {inventory_hostname: {'conditions': []} | combine(__operator_outcome | items2dict)} }}"
       vars:
         __operator_outcome: >-

@@ -2,28 +2,22 @@
 # ansible-playbook [-i hosts] gpufleet.nvidia.quarantine -e quarantine_nodes=gpu-3 -e "quarantine_reason='Xid 79'"
 #   [-e quarantine_drain=true] [--check]
 # Once the node is repaired: -e quarantine_nodes=gpu-3 -e quarantine_state=released
-- name: Refuse a --limit that excludes localhost
-  hosts: "{{ '!all' if 'localhost' in ansible_limit | default('localhost') else 'all' }}"
-  gather_facts: false
-  any_errors_fatal: true
-  tasks:
-    - name: Refuse the --limit
-      ansible.builtin.fail:
-        msg: quarantine_nodes chooses the nodes, so leave --limit out, or add localhost to it. Nothing was changed.
-      run_once: true  # noqa: run-once[task]
-
 - name: Check the variables
-  hosts: localhost
+  hosts: "{{ 'localhost' if 'localhost' in ansible_limit | default('localhost') else 'all' }}"
   connection: local
   gather_facts: false
   tasks:
     - name: Check the variables before any host is contacted
       gpufleet.nvidia._check_variables:
         playbook: quarantine
+        refusals:
+          - if: "{{ 'localhost' not in ansible_limit | default('localhost') }}"
+            msg: quarantine_nodes chooses the nodes, so leave --limit out, or add localhost to it.
         quarantine:
           nodes: "{{ quarantine_nodes | default('') }}"
           state: "{{ quarantine_state | default('') }}"
           drain: "{{ quarantine_drain | default('') }}"
+      run_once: true  # noqa: run-once[task]
       register: __quarantine
 
 - name: Find the schedulers of the named hosts
@@ -65,25 +59,21 @@
       ansible.builtin.meta: end_play
       when: __quarantine_places.ask_peers_about | length == 0
 
-- name: Refuse unknown nodes
-  hosts: "{{ 'localhost' if hostvars.localhost.__quarantine_places.ask_peers_about | default([]) else '!all' }}"
-  connection: local
+- name: Quarantine or release the nodes of Slurm
+  hosts: >-
+    {{ (['localhost'] if hostvars.localhost.__quarantine_places.ask_peers_about | default([]) else [])
+       + hostvars.localhost.__quarantine_places.slurm | default({}) | list or '!all' }}
   gather_facts: false
   vars_files: *variables
   tasks:
-    - name: Look for the nodes in all that is known
+    - name: Refuse the nodes that no host knows of
       ansible.builtin.import_tasks: tasks/quarantine/locate_nodes.yml
       vars:
         __quarantine_is_final: true
+      when: hostvars.localhost.__quarantine_places.ask_peers_about | length > 0
 
-- name: Quarantine or release the nodes of Slurm
-  hosts: "{{ hostvars.localhost.__quarantine_places.slurm | default({}) | list or '!all' }}"
-  gather_facts: false
-  become: true
-  vars_files: *variables
-  tasks:
     # The last play reports a failure, once the nodes of Kubernetes have had their turn.
-    - name: Tell Slurm  # noqa: ignore-errors
+    - name: Tell Slurm
       gpufleet.nvidia._slurm_quarantine:
         nodes: "{{ hostvars.localhost.__quarantine_places.slurm[inventory_hostname] }}"
         state: "{{ __quarantine_run.state }}"
@@ -91,9 +81,11 @@
         user: "{{ awx_user_name | default('') }}"
         drain: "{{ __quarantine_run.drain }}"
         health_checks: "{{ upgrade_health_checks | default(omit, true) }}"
+      become: true
       register: __quarantine_in_slurm
-      ignore_errors: true
+      failed_when: false
       ignore_unreachable: true
+      when: inventory_hostname in hostvars.localhost.__quarantine_places.slurm
 
 - name: Quarantine or release the nodes of Kubernetes, and report
   hosts: localhost
@@ -104,7 +96,7 @@
     __quarantine_slurm_results: >-
       {{ __quarantine_places.slurm | list | map('extract', hostvars, '__quarantine_in_slurm') | map('default', __quarantine_unasked) }}
     __quarantine_unasked: {failed: true, msg: "A host of Slurm is outside --limit."}
-    __quarantine_slurm_failures: "{{ __quarantine_slurm_results | selectattr('msg', 'defined') }}"
+    __quarantine_results: "{{ __quarantine_slurm_results + [quarantine_result] }}"
   tasks:
     - name: Change the nodes and publish the outcome
       block:
@@ -120,21 +112,15 @@
             drain: "{{ __quarantine_run.drain }}"
             wait_timeout: "{{ upgrade_wait_timeout | default(omit, true) }}"
           register: quarantine_result
+          failed_when: false
           when: __quarantine_places.kubernetes | length > 0
 
-        - name: Print the summary
-          ansible.builtin.debug:
-            msg: "{{ (__quarantine_slurm_results + [quarantine_result]) | map(attribute='summary', default=[]) | flatten }}"
-
-        - name: Fail if Slurm has failed
-          ansible.builtin.fail:
-            msg: "{{ __quarantine_slurm_failures | map(attribute='msg') | join('\n') }}"
-          when: __quarantine_slurm_failures | length > 0
-
+        - name: Report the outcome
+          gpufleet.nvidia._report:
+            result: "{{ __quarantine_results | gpufleet.nvidia._merged_result(ansible_check_mode) }}"
       always:
         - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
             __publish_name: quarantine
-            __publish_results: >-
-              {{ __quarantine_slurm_results | rejectattr('msg', 'defined') + [quarantine_result] + __quarantine_slurm_failures }}
+            __publish_results: "{{ __quarantine_results }}"

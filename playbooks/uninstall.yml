@@ -22,3 +22,4 @@
           vars:
             __publish_name: uninstall
             __publish_results: "{{ [operands_result] | select('defined') }}"
+            __publish_lines: "{{ __operands_idle_summary }}"

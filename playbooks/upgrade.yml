@@ -39,16 +39,13 @@
       gpufleet.nvidia._check_variables:
         playbook: upgrade
         has_hosts: "{{ __upgrade_hosts | length > 0 }}"
-
-    - name: Refuse a driver version that applies to no host
-      ansible.builtin.fail:
-        msg: >-
-          driver_version or hosts_pattern is set, and no host is both chosen and given a driver_version.
-          For driver pods, set driver.version in the spec. Nothing was changed.
-      when: __upgrade_hosts | length == 0 and (driver_version | default('', true) ~ hosts_pattern | default('', true)) | length > 0
-
-    - name: Refuse to upgrade if only a plan was asked for
-      ansible.builtin.import_tasks: tasks/refuse_plan_files.yml
+        refusals:
+          - if: "{{ __upgrade_hosts | length == 0 and (driver_version | default('', true) ~ hosts_pattern | default('', true)) | length > 0 }}"
+            msg: >-
+              driver_version or hosts_pattern is set, and no host is both chosen and given a driver_version.
+              For driver pods, set driver.version in the spec.
+          - if: "{{ __upgrade_file_variables | length > 0 and not ansible_check_mode }}"
+            msg: "{{ __upgrade_file_variables | join(' and ') }} is for a preview. Add --check."
 
     - name: Validate the options before the spec is stored
       gpufleet.nvidia.driver_upgrade: &options
@@ -114,8 +111,14 @@
   vars:
     # Check mode does not store a changed spec, so operands_result then holds the whole preview.
     __upgrade_sees_old_spec: "{{ operands_result.plan is defined }}"
-    __upgrade_previews_new_spec: "{{ __upgrade_sees_old_spec and upgrade_result | default({}) is not failed }}"
+    __upgrade_previews_new_spec: "{{ __upgrade_sees_old_spec and upgrade_result.msg is undefined }}"
     __upgrade_preview: "{{ operands_result if __upgrade_previews_new_spec else upgrade_result }}"
+    __upgrade_has_spec_failed: "{{ operands_result.msg is defined and not __upgrade_only_stops }}"
+    __upgrade_results: >-
+      {{ ([operands_result] if __upgrade_previews_new_spec else [operands_result, upgrade_result]) | select('defined')
+         + [__upgrade_final_reconcile] | select('defined') | selectattr('msg', 'defined')
+         + ([__upgrade_refusal] if ansible_check_mode and __upgrade_preview.refusals is defined else []) }}
+    __upgrade_refusal: "{{ __upgrade_preview | gpufleet.nvidia._refused_preview }}"
   tasks:
     - name: End the play if there is no cluster to upgrade
       ansible.builtin.meta: end_play
@@ -134,55 +137,25 @@
             __operands_rollout: "{{ __upgrade_rollout }}"
           when: not __upgrade_only_stops
 
-        - name: Print what the spec changes
-          ansible.builtin.import_role:
-            name: gpufleet.nvidia.operands
-            tasks_from: summary
-          when: not __upgrade_only_stops
+        - name: Upgrade the nodes to the desired driver
+          gpufleet.nvidia.driver_upgrade: *options
+          register: upgrade_result
+          failed_when: false
+          when: not __upgrade_has_spec_failed
 
-        - name: Upgrade the drivers, then reconcile
-          block:
-            - name: Upgrade the nodes to the desired driver
-              gpufleet.nvidia.driver_upgrade: *options
-              register: upgrade_result
+        - name: Finish the preview or the run
+          ansible.builtin.import_tasks: "tasks/upgrade/{{ 'after_preview' if ansible_check_mode else 'after_run' }}.yml"
+          when: not (__upgrade_has_spec_failed or __upgrade_only_stops)
 
-            - name: Print the summary of the upgrade
-              ansible.builtin.debug:
-                msg: "{{ __upgrade_preview_notice if __upgrade_previews_new_spec else upgrade_result.summary }}"
-              vars:
-                __upgrade_preview_notice: >-
-                  Check mode does not store the changed spec, so the plan and the summary above are the preview.
-          always:
-            - name: Prune unused objects and update the status
-              gpufleet.nvidia._operands:
-                kubeconfig: "{{ operands_kubeconfig | default(omit, true) }}"
-                context: "{{ operands_context | default(omit, true) }}"
-                state: reconciled
-                # A rollback stores another spec on purpose.
-                stored_specs: "{{ omit if upgrade_result is failed else operands_result.stored_specs }}"
-              register: __upgrade_final_reconcile
-              when: not (ansible_check_mode or __upgrade_only_stops)
-
-        - name: Write the plan and its page, unless that is the hosts'
-          ansible.builtin.import_tasks: tasks/write_plan.yml
-          when: not __upgrade_only_stops and __upgrade_hosts | length == 0
-
-        - name: Fail the preview if the real run would be refused
-          ansible.builtin.fail:
-            msg: "The real run would be refused.\n{{ (__upgrade_refusals.items() | list)[:20] | map('join', ': ') | join('\n') }}"
-          vars:
-            __upgrade_refusals: "{{ __upgrade_preview.refusals | default({}) }}"
-          register: __upgrade_preview_failure
-          when: ansible_check_mode and __upgrade_refusals | length > 0
+        - name: Report the outcome
+          gpufleet.nvidia._report:
+            result: "{{ __upgrade_results | gpufleet.nvidia._merged_result(ansible_check_mode) }}"
       always:
         - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
           vars:
             __publish_name: upgrade
-            __publish_results: >-
-              {{ __upgrade_host_results[:1]
-                 + ([operands_result] if __upgrade_previews_new_spec else [operands_result, upgrade_result]) | select('defined')
-                 + [__upgrade_final_reconcile, __upgrade_preview_failure] | select('defined') | select('failed') }}
+            __publish_results: "{{ __upgrade_host_results[:1] + __upgrade_results }}"
 
 - name: Fail the preview if a host would refuse the upgrade
   hosts: "{{ 'gpufleet_upgraded' if ansible_check_mode and 'gpufleet_upgraded' in groups else '!all' }}"

@@ -8,8 +8,10 @@ from ansible.utils.vars import load_extra_vars
 from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
+from ..module_utils._engine.failure import with_changes
 from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, refusal_message
 from ..plugin_utils._maintenance import read_maintenance
+from ..plugin_utils._output import Output, quietly
 from ..plugin_utils._quarantine import read_quarantine
 
 
@@ -21,11 +23,11 @@ class ActionModule(ActionBase):
         try:
             self._check(self._task.args["playbook"], task_vars or {})
             if quarantine := self._task.args.get("quarantine"):
-                return {"changed": False, **read_quarantine(quarantine, self._reason(task_vars or {}))}
+                return quietly({"changed": False, **read_quarantine(quarantine, self._reason(task_vars or {}))})
             maintenance = self._task.args.get("maintenance")
-            return {"changed": False, **(read_maintenance(maintenance, self._loader) if maintenance else {})}
+            return quietly({"changed": False, **(read_maintenance(maintenance, self._loader) if maintenance else {})})
         except FleetError as error:
-            return {"changed": False, "failed": True, "msg": str(error)}
+            return Output(self._task, task_vars or {}).fail(str(error))
 
     def _reason(self, task_vars: Json) -> object:
         """A reason on the command line is often pasted from a log, so braces in it are text."""
@@ -41,6 +43,8 @@ class ActionModule(ActionBase):
         message = refusal_message(variables, playbook, has_hosts=self._task.args.get("has_hosts", True))
         if message:
             raise FleetError(message)
+        if refusals := [refusal["msg"] for refusal in self._task.args.get("refusals", []) if refusal["if"]]:
+            raise FleetError(with_changes("\n".join(refusals), []))
         if playbook in OPERANDS_PLAYBOOKS:
             # Ansible templates a role's variables to validate them, which expands every YAML alias.
             refuse_oversized(task_vars.get("operands_spec"), "spec")

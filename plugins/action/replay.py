@@ -21,6 +21,8 @@ _GRACE_SECONDS = 20
 class ActionModule(ResourceAction):
     options = REPLAY_ARGS
     load_task = staticmethod(load_task)
+    # A record of the operator's log stays on one line, for the tools that collect it.
+    progress_width = 600
     _is_signalled = False
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:

@@ -23,6 +23,10 @@ options:
     description: Whether the run changes the driver of any host.
     type: bool
     default: true
+  refusals:
+    description: Further mistakes to fail with. Each has a C(msg), and an C(if) that says whether it was made.
+    type: list
+    elements: dict
   maintenance:
     description: The C(tasks), C(reboot), C(mig_config) and C(state) of the maintain playbook, to check too.
     type: dict

@@ -14,6 +14,9 @@ attributes:
     description: The module changes nothing.
     support: full
 options:
+  result:
+    description: A task's result. Its C(summary) is printed, or the task fails with its C(msg).
+    type: dict
   lines:
     description: The lines to print. Long ones are wrapped between words.
     type: list

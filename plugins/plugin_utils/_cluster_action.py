@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import multiprocessing
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
@@ -21,15 +20,15 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._common.secrets import redact
+from ..module_utils._common.text import LINE_WIDTH, truncate_lines
 from ..module_utils._engine.task import Task, TaskResult
+from ._output import Output, quietly, readable_failure
 from ._vault_action import VaultAwareAction
 
 # Searching for pydantic plugins reads every installed package's metadata, and a logging plugin would see the spec.
 _NO_PYDANTIC_PLUGINS = {"PYDANTIC_DISABLE_PLUGINS": "__all__"}
 
-# This runs in ansible-playbook itself, which prints our progress but never flushes it into a pipe or a journal.
-if isinstance(sys.stdout, io.TextIOWrapper):
-    sys.stdout.reconfigure(line_buffering=True)
+_COLLECTION_DIRECTORIES = [Path(__file__).resolve().parents[2] / name for name in ("playbooks", "roles")]
 
 
 class ClusterAction(VaultAwareAction):
@@ -39,14 +38,20 @@ class ClusterAction(VaultAwareAction):
     load_task: ClassVar[Callable[[], Task]]
     # Such an action speaks for all hosts of its play, and ignores the connection of the one that it runs for.
     runs_once_on_controller: ClassVar[bool] = False
-    _host_prefix = ""
+    progress_width: ClassVar[int] = LINE_WIDTH
 
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
-        variables = task_vars or {}
-        # Each host may stand for a cluster, and the output of several hosts is interleaved.
-        if len(variables.get("ansible_play_hosts_all", ())) > 1 and not self.runs_once_on_controller:
-            self._host_prefix = f"[{variables['inventory_hostname']}] "
+        self.output = Output(self._task, task_vars or {}, speaks_for_all_hosts=self.runs_once_on_controller)
+        result = self._run_task(task_vars or {})
+        if not is_in_collection(Path(self._task.get_path() or "/")):
+            return readable_failure(result) if result.get("failed") else result
+        # Our own tasks have failed_when if a later task reports their result.
+        if result.get("failed") and not self._task.failed_when:
+            return self.output.fail(str(result.get("msg"))) | {"changed": bool(result.get("changed"))}
+        return quietly(result)
+
+    def _run_task(self, variables: Json) -> Json:
         vaulted: set[str] = set()
         try:
             self._task.args = {**self._task.args, **self._cluster_options(variables)}
@@ -108,26 +113,36 @@ class ClusterAction(VaultAwareAction):
         if self.sends_secrets:
             result.pop("invocation", None)
         if cluster := result.get("cluster"):
-            self._print_progress(str(ClusterInfo(**cluster, is_verified=True)))
+            self._name_cluster(str(ClusterInfo(**cluster, is_verified=True)))
         return dict(redact(result, set() if takes_spec else vaulted))
 
     def _run_in_process(self, vaulted: set[str]) -> Json:
         arguments: Any = transform_to_native_types(self._task.args, redact=False)
         params = self.local_params(validate_arguments(self.options, arguments, self._task.action))
-        check_mode, diff = bool(self._task.check_mode), bool(self._task.diff)
-        context = TaskContext(check_mode, diff, self._print_progress, stop_reason=self.stop_reason, vaulted=vaulted)
+        context = TaskContext(
+            check_mode=bool(self._task.check_mode),
+            diff=bool(self._task.diff),
+            progress=lambda line: self.output.print_progress(line, self.progress_width),
+            stop_reason=self.stop_reason,
+            vaulted=vaulted,
+            is_verbose=Display().verbosity > 0,
+            name_cluster=self._name_cluster,
+        )
         environment: Json = {}
         self._compute_environment_string(environment)
         with _temporary_environment(_NO_PYDANTIC_PLUGINS | environment):
             result = run_task(type(self).load_task, params, context)
-        for warning in result.pop("warnings", []):
-            if not self._task.no_log:
-                Display().warning(self._host_prefix + warning)
+        for warning in truncate_lines(result.pop("warnings", [])):
+            self.output.warn(warning)
         return result
 
-    def _print_progress(self, line: str) -> None:
-        if not self._task.no_log:
-            Display().display(self._host_prefix + line)
+    def _name_cluster(self, line: str) -> None:
+        self.output.print_if_new("cluster", line)
+
+
+def is_in_collection(path: Path) -> bool:
+    """Return whether the path is among our own playbooks and roles."""
+    return any(path.resolve().is_relative_to(directory) for directory in _COLLECTION_DIRECTORIES)
 
 
 def _parse_spec(text: str) -> Any:

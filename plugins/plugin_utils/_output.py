@@ -21,6 +21,8 @@ from ..module_utils._common.text import LINE_WIDTH, wrap_line
 
 # Ansible repeats a failed task's message in a line of JSON, which has room for this much within 600 characters.
 _MAX_MESSAGE_LENGTH = 450
+# More lines of a result would push its message off the screen.
+_MAX_INDENTED_LINES = 100
 _SEE_ABOVE = "The lines above give the cause and the next step."
 # From -vvv on, Ansible indents the results that it shows.
 _RESULTS_VERBOSITY = 3
@@ -42,18 +44,19 @@ class Output:
         is_one_of_many = len(task_vars.get("ansible_play_hosts_all", ())) > 1 and not task.run_once
         self._prefix = f"[{task_vars['inventory_hostname']}] " if is_one_of_many and not speaks_for_all_hosts else ""
 
-    def print(self, lines: Iterable[str], color: str | None = None) -> None:
-        width = LINE_WIDTH - len(self._prefix)
-        wrapped = [self._prefix + part for line in lines for part in wrap_line(str(line), width)]
+    def print(self, lines: Iterable[str], color: str | None = None, width: int = LINE_WIDTH) -> None:
+        wrapped = [self._prefix + part for line in lines for part in wrap_line(str(line), width - len(self._prefix))]
         if wrapped and not self._is_hidden:
             Display().display("\n".join(wrapped), color=color)
 
+    def print_progress(self, line: str, width: int = LINE_WIDTH) -> None:
+        """Print a line that may already tell the cause of a later failure."""
+        self._note("progress").touch()
+        self.print([line], width=width)
+
     def print_if_new(self, topic: str, line: str) -> None:
         """Print the line, unless it is the last one that this run has printed on the topic."""
-        # Each task has a process of its own, so only a file can remember this.
-        name = hashlib.sha256((self._prefix + topic).encode()).hexdigest()
-        last_line = Path(_RUN_DIRECTORY, f"gpufleet-{name}")
-        digest = hashlib.sha256(line.encode()).hexdigest()
+        last_line, digest = self._note(topic), hashlib.sha256(line.encode()).hexdigest()
         if not (self._is_hidden or (last_line.exists() and last_line.read_text() == digest)):
             last_line.write_text(digest)
             self.print([line])
@@ -65,15 +68,28 @@ class Output:
     def fail(self, text: str) -> Json:
         """Return the result of a task that fails with this text, which may have several lines.
 
-        Ansible prints the message twice. A text that would make too long a line of JSON is printed once instead.
+        Ansible prints the message twice. So the text is printed once instead if the run's progress may have told the
+        cause before, or if it would make too long a line of JSON.
         """
         message = wrap_text(text)
         if self._is_hidden:
             message = "The task has failed, and no_log hides the cause."
-        elif len(json.dumps(message)) > _MAX_MESSAGE_LENGTH:
+        elif len(json.dumps(message)) > _MAX_MESSAGE_LENGTH or self._note("progress").exists():
             self.print(text.split("\n"), _ERROR_COLOR)
             message = _SEE_ABOVE
         return {"changed": False, "failed": True, "msg": message}
+
+    def _note(self, topic: str) -> Path:
+        """Each task has a process of its own, so only a file can remember what the run has printed."""
+        return Path(_RUN_DIRECTORY, f"gpufleet-{hashlib.sha256((self._prefix + topic).encode()).hexdigest()}")
+
+
+def readable_failure(result: Json) -> Json:
+    """Return a failed result with all of its keys, for a user's own task. Ansible indents it, unless it is large."""
+    result = {**result, "msg": wrap_text(str(result.get("msg", "")))}
+    dump = json.dumps({key: value for key, value in result.items() if key != "diff"}, indent=0, default=str)
+    is_indented = len(dump) > _MAX_MESSAGE_LENGTH and dump.count("\n") <= _MAX_INDENTED_LINES
+    return {**result, "_ansible_verbose_always": True} if is_indented else result
 
 
 def wrap_text(text: str) -> str:

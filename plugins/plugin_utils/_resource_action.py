@@ -13,10 +13,8 @@ from ansible.parsing.vault import is_encrypted_file
 from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import MAX_BYTES, refuse_oversized
-from ._cluster_action import ClusterAction
+from ._cluster_action import ClusterAction, is_in_collection
 from ._transfer import send_file
-
-_COLLECTION_DIRECTORIES = [Path(__file__).resolve().parents[2] / name for name in ("playbooks", "roles")]
 
 
 class ResourceAction(ClusterAction):
@@ -70,7 +68,7 @@ class ResourceAction(ClusterAction):
         candidates: list[Path] = []
         for base in map(Path, self._task.get_search_path()):
             # A user's values file may have the same name as one of our playbooks, such as cluster.yml.
-            if not any(base.resolve().is_relative_to(directory) for directory in _COLLECTION_DIRECTORIES):
+            if not is_in_collection(base):
                 candidates += [base / "files" / src, base / src]
         candidates = list(dict.fromkeys([*candidates, Path(src).absolute()]))
         for path in candidates:

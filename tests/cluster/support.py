@@ -1,6 +1,5 @@
 """This module runs the modules' tasks against the lab without Ansible, and reads the objects that they leave."""
 
-import json
 import threading
 from contextlib import contextmanager
 from functools import cache
@@ -101,11 +100,6 @@ def condition_of(result, reason, subject=None):
     ]
     assert len(matching) == 1, result["conditions"]
     return matching[0]
-
-
-def failure_in(printed):
-    """Return the message of the first failed task in the output of ansible-playbook."""
-    return json.JSONDecoder().raw_decode(printed.partition("FAILED! => ")[2])[0]["msg"]
 
 
 class Module:

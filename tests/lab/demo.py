@@ -17,6 +17,7 @@ from .binaries import binary
 from .kubelet import is_ready
 from .lab import JOBS, running_lab
 from .machines import add_node, change_machine, reboot
+from .output import check_output
 
 _VALUES = """\
 driver:
@@ -37,7 +38,7 @@ _MAINTENANCE = """\
       gpufleet.nvidia.gpu_node: {{name: gpu-1, state: {state}}}
       register: result
     - name: Summarise
-      ansible.builtin.debug: {{var: result.summary}}
+      ansible.builtin.debug: {{msg: "{{{{ result.summary | join('; ') }}}}"}}
 """
 
 
@@ -48,7 +49,7 @@ def _heading(text):
 class Demo:
     def __init__(self, lab, directory):
         self.lab, self.directory = lab, Path(directory)
-        self.env = environment(KUBECONFIG=lab.kubeconfig, ANSIBLE_CALLBACK_RESULT_FORMAT="yaml")
+        self.env = environment(KUBECONFIG=lab.kubeconfig)
         # These hold the output of all previews, and the jobs that have lost their pod.
         self.previews, self.interrupted = "", set()
 
@@ -72,15 +73,18 @@ class Demo:
         """Run ansible-playbook, and return the number of its writes to the API server."""
         command, jobs = ["ansible-playbook", *arguments], self._jobs()
         _heading(f"{title}\n$ {shlex.join(command)}")
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         with (
             self.lab.audit() as requests,
             subprocess.Popen(command, cwd=self.directory, env=self.env, **streams) as run,
         ):
+            printed = ""
             for line in run.stdout:
                 print(line, end="", flush=True)
-                if "--check" in command:
-                    self.previews += line
+                printed += line
+        if "--check" in command:
+            self.previews += printed
+        check_output(printed)
         _require(
             bool(run.returncode) == fails, "The playbook should have failed." if fails else "The playbook has failed."
         )

@@ -31,7 +31,7 @@ def run_task(load_task: Callable[[], Task], params: Mapping[str, Any], context: 
     def on_connect(cluster: ClusterInfo) -> None:
         if cluster not in clusters:
             clusters.append(cluster)
-            log_progress(str(cluster))
+            (context.name_cluster or context.progress)(redact(str(cluster), secrets))
 
     try:
         task = load_task()
@@ -57,7 +57,8 @@ def run_as_module(module: AnsibleModule, load_task: Callable[[], Task]) -> None:
     for name in ("spec", "vaulted"):
         module.params.pop(name, None)
     vaulted = frozenset(dig(params, "vaulted", "values") or ())
-    result = run_task(load_task, params, TaskContext(module.check_mode, module._diff, vaulted=vaulted))
+    context = TaskContext(module.check_mode, module._diff, vaulted=vaulted, is_verbose=module._verbosity > 0)
+    result = run_task(load_task, params, context)
     for warning in result.pop("warnings", []):
         module.warn(warning)
     if result.pop("failed", False):

@@ -32,3 +32,7 @@ class TaskContext:
     on_connect: Callable[[ClusterInfo], None] = lambda _cluster: None
     # These are the values among the task's arguments that came from a vault.
     vaulted: Set[str] = frozenset()
+    # With -v, a diff shows every object whole.
+    is_verbose: bool = False
+    # This prints the line that names the cluster. Without it, that line is one of progress.
+    name_cluster: ProgressCallback | None = None

@@ -40,6 +40,8 @@ class ApiError(FleetError):
     """The API server refused a request, or could not be reached (`status` 0)."""
 
     def __init__(self, message: str, status: int = 0, cause: str = "", *, subject: str = "") -> None:
+        # The server's text must not start lines of its own in the output.
+        message = message.replace("\n", " ")
         super().__init__(f"{subject}: {message}" if subject else message)
         # The subject is the object or the kind that the request was for, where the error is about that.
         self.subject = subject

@@ -37,11 +37,11 @@ def describe_count(done: int, total: int, noun: str, time_left: timedelta | None
     return f"{count}, about {format_duration(time_left)} left" if time_left and done < total else count
 
 
-def truncate_lines(lines: Sequence[str]) -> list[str]:
-    """Return the first MAX_LISTED lines, and a last line that counts the omitted ones."""
-    omitted = len(lines) - MAX_LISTED
+def truncate_lines(lines: Sequence[str], limit: int = MAX_LISTED) -> list[str]:
+    """Return the first lines, and a last line that counts the omitted ones."""
+    omitted = len(lines) - limit
     if omitted > 0:
-        return [*lines[:MAX_LISTED], f"{omitted} more are not listed."]
+        return [*lines[:limit], f"{omitted} more are not listed."]
     return list(lines)
 
 

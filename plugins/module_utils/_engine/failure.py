@@ -11,6 +11,8 @@ from .._common.text import MAX_LISTED, truncate_lines, truncate_list
 from .conditions import Condition, Reason
 
 NOTHING_CHANGED = "Nothing was changed."
+_CHANGED = "Changed so far:"
+_NEXT_STEP = "Next step"
 _WORD = re.compile(r"[^\W_]+(?:[.-][^\W_]+)*")
 _UID_OR_TIME = re.compile(r"[0-9a-f-]{36,}|\d{4}-\d\d-\d\dT[\d:.]+Z")
 
@@ -50,9 +52,32 @@ def describe_conditions(conditions: Iterable[Condition]) -> list[str]:
 def describe_failure(conditions: Iterable[Condition], changes: Sequence[str], remarks: Sequence[str] = ()) -> str:
     """Return the lines of a failure: each subject with its cause, the remarks, what has changed, and the next steps."""
     causes = merge_by_cause(conditions)
-    lines = [*truncate_lines([cause.headline for cause in causes]), *remarks]
-    lines += ["Changed so far:", *(f"  {change}" for change in changes)] if changes else [NOTHING_CHANGED]
-    return "\n".join(lines + _next_steps(causes[:MAX_LISTED]))
+    lines = [*truncate_lines(list(map(_headline, causes))), *map(_on_one_line, remarks)]
+    return with_changes("\n".join(lines + _next_steps(causes[:MAX_LISTED])), changes)
+
+
+def with_changes(failure: str, changes: Sequence[str]) -> str:
+    """Return the text of a failure that says what has changed. `changes` came before any that it lists already."""
+    lines, listed = failure.split("\n"), [f"  {_on_one_line(change)}" for change in changes]
+    if NOTHING_CHANGED in failure and not (listed or _CHANGED in lines):
+        return failure
+    lines = [line.replace(f" {NOTHING_CHANGED}", "") for line in lines if line != NOTHING_CHANGED]
+    if _CHANGED in lines:
+        position, added = lines.index(_CHANGED) + 1, [line for line in listed if line not in lines]
+    else:
+        position = next((index for index, line in enumerate(lines) if line.startswith(_NEXT_STEP)), len(lines))
+        added = [_CHANGED, *listed] if listed else [NOTHING_CHANGED]
+    return "\n".join([*lines[:position], *added, *lines[position:]])
+
+
+def _headline(cause: Condition) -> str:
+    """Only the mistakes in a user's input are a list of lines."""
+    return cause.headline if cause.reason == Reason.INVALID_INPUT else _on_one_line(cause.headline)
+
+
+def _on_one_line(text: str) -> str:
+    """A line break in text from the cluster would let it pass for a line of ours, or of Ansible's."""
+    return text.replace("\n", " ")
 
 
 def _next_steps(causes: Sequence[Condition]) -> list[str]:
@@ -62,6 +87,6 @@ def _next_steps(causes: Sequence[Condition]) -> list[str]:
     lines = []
     for step, subjects in subjects_by_step.items():
         is_for_some = len(subjects) < len(causes) and all(subjects)
-        heading = f"Next step for {truncate_list(dict.fromkeys(subjects))}" if is_for_some else "Next step"
-        lines.append(f"{heading}: {step}")
+        heading = f"{_NEXT_STEP} for {truncate_list(dict.fromkeys(subjects))}" if is_for_some else _NEXT_STEP
+        lines.append(f"{heading}: {_on_one_line(step)}")
     return lines

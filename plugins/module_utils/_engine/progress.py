@@ -27,7 +27,7 @@ def describe_steps(steps: Iterable[Step]) -> list[str]:
         groups[step.why].append(step)
     lines = []
     for why, group in groups.items():
-        names = ["/".join(filter(None, (step.key.namespace, step.key.name))) for step in group]
+        names = [step.key.qualified_name for step in group]
         lines.append(f"{truncate_list(names, 10)}: {why}{group[-1].progress_suffix}")
     return truncate_lines(lines)
 
@@ -65,7 +65,7 @@ class WaitLog:
 
     def __init__(self, progress: ProgressCallback, clock: Callable[[], float] = time.monotonic) -> None:
         self._progress, self._clock = progress, clock
-        self._countdown = Countdown(progress, "Ready so far", "node", clock)
+        self._countdown = Countdown(progress, "Done so far", "node", clock)
         # This has the lines that were last printed for each cause, and when.
         self._printed: dict[tuple[Reason, str], tuple[list[str], float]] = {}
 

@@ -9,17 +9,19 @@ from typing import Self
 
 from .._common.context import TaskContext
 from .._common.data import Json
-from .._common.text import pluralize, truncate_list
+from .._common.text import pluralize, truncate_lines, truncate_list
 from .._k8s.kinds import CRD, WORKLOADS, Key, Kind
 from .conditions import Condition, Progress, Reason
-from .diff import Diff, diff_of
+from .diff import Diff, diffs_of
+from .failure import describe_conditions, describe_failure
 from .plan import Plan, Step
 from .reconcile import Outcome
-from .task import TaskResult
+from .task import NOTHING_TO_CHANGE, TaskResult
 
 # One line of the summary names up to this many objects. The result's `changes` always lists each.
 _MAX_NAMED = {"create": 1, "update": 2, "delete": 3}
 _MAX_NAMED_PODS = 200
+_MAX_CHANGE_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,14 @@ class ReconcileResult(TaskResult):
         steps, plan = _net_steps(outcome.steps), outcome.last_plan
         restarts = Counter({step.key.name: step.restarts for step in steps if step.restarts})
         restarts += Counter(step.outdated_pod_of for step in steps if step.outdated_pod_of)
+        changes = summary or _summarize(steps, restarts, context.check_mode, [])
         if summary is None:
-            summary = _summarize(steps, restarts, context.check_mode, _pending_upgrade_lines(plan))
+            summary = _summarize(steps, restarts, context.check_mode, pending_upgrade_lines(plan))
             if context.check_mode:
                 restarts += Counter(plan.upgrade_restarts)
-        elif not summary:
-            summary = _summarize(steps, restarts, context.check_mode, [])
 
         conditions = outcome.errors + plan.unready_conditions
-        reasons = [*map(str, outcome.errors), *plan.unready_messages]
+        reasons = describe_conditions(conditions)
         unready_lines = reasons
         if context.check_mode and steps:
             message = f"{pluralize(len(steps), 'change')} would be made first."
@@ -86,7 +87,7 @@ class ReconcileResult(TaskResult):
 
         return cls(
             changed=bool(steps),
-            msg=_failure_message(outcome.failure, summary if steps else [], context.check_mode),
+            msg=_failure_message(outcome, changes if steps and not context.check_mode else []),
             warnings=outcome.warnings,
             conditions=conditions + plan.holds,
             ready=not reasons,
@@ -94,11 +95,11 @@ class ReconcileResult(TaskResult):
             changes=[Change(step.action, *_identity(step.key), step.why) for step in steps],
             impact=Impact(restarts, plan.upgrades, plan.evictions),
             blockers=list(map(str, plan.blockers)),
-            summary=summary + outcome.notes + unready_lines + list(map(str, plan.holds)),
+            summary=(summary or changes) + outcome.notes + unready_lines + describe_conditions(plan.holds),
             plan=next(iter(plan.forecasts), None),
             waits_for=plan.awaited_pods or None,
             refusals={refusal.subject: refusal.explanation for refusal in plan.unstartable_nodes} or None,
-            diff=[diff_of(step, context.secrets) for step in steps] if context.diff and steps else None,
+            diff=diffs_of(steps, context) if context.diff and steps else None,
         )
 
     def add_leftovers(self, outcome: Outcome, context: TaskContext) -> None:
@@ -113,27 +114,27 @@ class ReconcileResult(TaskResult):
         self.left = [Leftover(*_identity(key), why) for key, why in remaining]
         self.summary += lines
         if self.msg is not None:
-            self.msg = "\n".join([self.msg, *(f"- {line}" for line in lines)])
+            self.msg = "\n".join([self.msg, *lines])
 
 
 def _identity(key: Key) -> tuple[str, str, str]:
     return key.kind.name, key.namespace, key.name
 
 
-def _failure_message(failure: str, changes: Sequence[str], check_mode: bool) -> str | None:
+def _failure_message(outcome: Outcome, changes: Sequence[str]) -> str | None:
     """Ansible shows only the message of a failed task, so that also lists the changes."""
-    if not (failure and changes):
-        return failure or None
-    heading = f"These changes {'would be' if check_mode else 'were'} made all the same:"
-    return "\n".join([failure, heading, *(f"- {line}" for line in changes)])
+    if not outcome.failure:
+        return None
+    plan = outcome.last_plan
+    return describe_failure(outcome.errors or plan.failures or plan.unready_conditions, changes, outcome.remarks)
 
 
 def _predicted_obstacles(plan: Plan) -> list[str]:
-    blockers = list(map(str, plan.blockers))
-    known = set(blockers)
-    unready = map(str, plan.conditions_with(Progress.WAITING, Progress.UNCERTAIN, Progress.STALLED))
-    lines = [f"would not be ready: {line}" for line in unready if line not in known]
-    return lines + [f"would be held up on {line}" for line in blockers]
+    known = set(map(str, plan.blockers))
+    unready = plan.conditions_with(Progress.WAITING, Progress.UNCERTAIN, Progress.STALLED)
+    others = describe_conditions(condition for condition in unready if str(condition) not in known)
+    lines = [f"would not be ready: {line}" for line in others]
+    return lines + [f"would be held up on {line}" for line in describe_conditions(plan.blockers)]
 
 
 def _net_steps(steps: list[Step]) -> list[Step]:
@@ -159,11 +160,11 @@ def impact_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
     return lines + [f"would restart {pluralize(count, 'pod')} of {name}" for name, count in restarts.items()]
 
 
-def _pending_upgrade_lines(plan: Plan) -> list[str]:
+def pending_upgrade_lines(plan: Plan) -> list[str]:
     if not plan.upgrades:
         return []
     evictions, *rest = impact_lines(plan, Counter(plan.upgrade_restarts))
-    first = f"calls for a driver upgrade on {truncate_list(plan.upgrades, 10)}, which {evictions}"
+    first = f"the spec calls for a driver upgrade on {truncate_list(plan.upgrades, 10)}, which {evictions}"
     return [first, *(f"that upgrade {line}" for line in rest)]
 
 
@@ -182,10 +183,11 @@ def _summarize(steps: list[Step], restarts: Mapping[str, int], check_mode: bool,
         else:
             objects = pluralize(len(names), kind.name)
         lines.append(f"{action} {objects}: {why}" if why else f"{action} {objects}")
+    lines = truncate_lines(lines, _MAX_CHANGE_LINES)
     verb = "would restart" if check_mode else "restarts"
     lines += [f"{verb} {pluralize(count, 'pod')} of {name}" for name, count in restarts.items()]
     if upgrade_lines:
         lines += upgrade_lines
     elif not restarts and any(step.action == "update" and step.key.kind in WORKLOADS for step in steps):
         lines.append(f"{verb} no pod")
-    return lines or ["nothing to change"]
+    return lines or [NOTHING_TO_CHANGE]

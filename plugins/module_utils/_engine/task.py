@@ -12,6 +12,9 @@ from .._common.data import Json
 from .._common.errors import FleetError
 from .conditions import Condition, conditions_of
 
+# This is the summary of a task that has nothing else to tell.
+NOTHING_TO_CHANGE = "nothing to change"
+
 
 @dataclass(kw_only=True)
 class TaskResult:

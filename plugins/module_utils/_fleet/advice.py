@@ -77,8 +77,13 @@ def describe_advice(advice: Iterable[Json]) -> list[str]:
 
 
 def as_warnings(advice: Iterable[NodeAdvice]) -> list[str]:
-    """A blocker is reported as a condition instead."""
-    return [str(entry) for entry in advice if not entry.blocks]
+    """A blocker is reported as a condition instead, and a driver that is still supported needs no warning."""
+    return [str(entry) for entry in advice if not (entry.blocks or entry.condition.reason == Reason.END_OF_LIFE_NEAR)]
+
+
+def as_notes(advice: Iterable[NodeAdvice]) -> list[str]:
+    """Return the advice that is no warning, for whoever is choosing a driver."""
+    return describe_advice(entry.as_dict() for entry in advice if entry.condition.reason == Reason.END_OF_LIFE_NEAR)
 
 
 class Advisor:

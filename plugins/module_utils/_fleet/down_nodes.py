@@ -68,9 +68,10 @@ class UnreadyAllowance:
             self._why_not_excused = f"Unready or outdated: {count}. max_unready allows {allowed}."
         _excuse(plan, {name: cause for name, cause in down.items() if name not in suspects})
 
-    def explain(self, failure: str) -> str:
-        """Return the run's failure, if it has one, with the reason why the allowance did not apply."""
-        return f"{failure}\n{self._why_not_excused}" if failure and self._why_not_excused else failure
+    @property
+    def remarks(self) -> list[str]:
+        """Return the reason why the allowance did not apply, for the run's failure."""
+        return [self._why_not_excused] if self._why_not_excused else []
 
     def _down_nodes(self, snapshot: Snapshot, now: datetime) -> dict[str, Condition]:
         diagnosed = self._diagnose(snapshot, now) if self._diagnose else {}

@@ -92,6 +92,9 @@ class Key(NamedTuple):
     namespace: str
     name: str
 
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
     def __str__(self) -> str:
-        prefix = f"{self.namespace}/" if self.namespace else ""
-        return f"{self.kind.name} {prefix}{self.name}"
+        return f"{self.kind.name} {self.qualified_name}"

@@ -148,7 +148,9 @@ def _read_module(entry: Json) -> Module:
 
 def _preview(options: ReplayOptions, context: TaskContext) -> ReplayResult:
     with connect(options.connection, context) as client:
-        operator_context = OperatorContext(check_mode=True, diff=context.diff, secrets=context.secrets, client=client)
+        operator_context = OperatorContext(
+            check_mode=True, diff=context.diff, is_verbose=context.is_verbose, secrets=context.secrets, client=client
+        )
         modules = list(options.modules)
         if options.quarantine:
             # A preview looks only once, so it takes each fault to last.

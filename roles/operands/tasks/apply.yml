@@ -1,5 +1,5 @@
 ---
-- name: Reconcile the ClusterPolicy or GPUCluster and its operands
+- name: Reconcile the spec and its operands
   gpufleet.nvidia._operands:
     src: "{{ operands_src | default(omit, true) }}"
     spec: "{{ omit if operands_spec | default('') in ['', none] else operands_spec }}"
@@ -17,3 +17,5 @@
   vars:
     __cluster_choice: "{{ __operands_cluster }}"
   register: operands_result
+  # A later task reports the failure, without the rest of the result.
+  failed_when: false

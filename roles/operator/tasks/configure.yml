@@ -26,8 +26,8 @@
   when: __operator_plan.unit.enable
 
 - name: Notify the handler that starts the operator
-  ansible.builtin.debug:
-    msg: The operator is new, has changed or does not run.
+  gpufleet.nvidia._report:
+    lines: ["The operator is new, has changed or does not run."]
   changed_when: true
   notify: Start the operator
   when: __operator_plan.unit.is_due and not __operator_plan.check_mode

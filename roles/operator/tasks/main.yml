@@ -1,13 +1,12 @@
 ---
-- name: Refuse operator_state=absent in the foreground
-  ansible.builtin.fail:
-    msg: "operator_state=absent needs the operator_mode to remove: systemd or deployment. Nothing was changed."
-  when: __operator_mode == 'foreground' and __operator_state == 'absent'
-
-- name: Refuse a duration for a unit or a Deployment
-  ansible.builtin.fail:
-    msg: operator_duration is for operator_mode=foreground. A unit or a Deployment runs until it is removed. Nothing was changed.
-  when: __operator_mode != 'foreground' and __operator_settings.duration | default(0) | string != '0'
+- name: Check that the settings suit the mode
+  gpufleet.nvidia._report:
+    failure: >-
+      {% if __operator_mode == 'foreground' and __operator_state == 'absent' -%}
+      operator_state=absent needs the operator_mode to remove: systemd or deployment. Nothing was changed.
+      {%- elif __operator_mode != 'foreground' and __operator_settings.duration | default(0) | string != '0' -%}
+      operator_duration is for operator_mode=foreground. A unit or a Deployment runs until it is removed. Nothing was changed.
+      {%- endif %}
 
 - name: Run the operator, or install it
   ansible.builtin.include_tasks: "{{ __operator_mode }}.yml"
@@ -34,9 +33,9 @@
     - __operator_mode != 'foreground' and __operator_state == 'present'
     - __operator_settings.quarantine | default(false) | bool
 
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ (__operator_crds.summary if __operator_crds.changed | default(false) else []) + operator_result.summary + __operator_quarantines }}"
+- name: Report the outcome
+  gpufleet.nvidia._report:
+    lines: "{{ (__operator_crds.summary if __operator_crds.changed | default(false) else []) + operator_result.summary + __operator_quarantines }}"
   vars:
     __operator_quarantines: >-
       {{ __operator_preview.summary | select('match', 'quarantine: ') | list if 'summary' in __operator_preview

@@ -1,7 +1,7 @@
 ---
 - name: Refuse a quarantine setting with which the unit could not start
-  ansible.builtin.fail:
-    msg: >-
+  gpufleet.nvidia._report:
+    failure: >-
       operator_quarantine must be true or false, and operator_quarantine_limit a whole number or a percentage up to 100%.
       Nothing was changed.
   when: >-

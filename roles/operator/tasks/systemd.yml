@@ -8,16 +8,15 @@
       ansible.builtin.import_tasks: "{{ role_path }}/tasks/preflight.yml"
 
     - name: Refuse to disrupt GPU work without consent
-      ansible.builtin.fail:
-        msg: "{{ __operator_plan.refusal }}"
-      when: __operator_plan.refusal != '' and not __operator_plan.check_mode
+      gpufleet.nvidia._report:
+        failure: "{{ '' if __operator_plan.check_mode else __operator_plan.refusal }}"
 
     - name: Install the unit
-      ansible.builtin.import_tasks: "{{ role_path }}/tasks/install.yml"
+      ansible.builtin.include_tasks: "{{ role_path }}/tasks/install.yml"
       when: __operator_plan.pending and __operator_state == 'present'
 
     - name: Configure and start the unit
-      ansible.builtin.import_tasks: "{{ role_path }}/tasks/configure.yml"
+      ansible.builtin.include_tasks: "{{ role_path }}/tasks/configure.yml"
       when: __operator_plan.pending and __operator_state == 'present'
 
     - name: Remove the unit

@@ -9,9 +9,10 @@ from plugins.module_utils._ansible import argument_specs
 
 from ...lab import ansible
 from ...lab.api import eventually
+from ...lab.output import failure_in
 from ..operators import NAME, holder
 from ..policy.test_install import remove_crd
-from ..support import EXPORTER, FEW_OPERANDS, Module, condition_of, failure_in, may
+from ..support import EXPORTER, FEW_OPERANDS, Module, condition_of, may
 
 OPERATOR = "gpufleet.nvidia.operator"
 FILES = ansible.ROOT / "roles/operator/files"

@@ -12,6 +12,7 @@ from ...lab import ansible
 from ...lab.api import eventually
 from ...lab.control_plane import reserve_port
 from ...lab.machines import change_machine
+from ...lab.output import failure_in
 from ...lab.proxy import serving
 from ..operators import details_of
 from ..support import (
@@ -23,7 +24,6 @@ from ..support import (
     cordoned,
     drivers,
     env_of,
-    failure_in,
     pod_spec,
 )
 

@@ -15,6 +15,7 @@ from ...lab import ansible
 from ...lab.api import eventually
 from ...lab.awx import stand_in
 from ...lab.lab import JOBS
+from ...lab.output import check_output
 from ..support import SLIM, drivers, ours, reasons_of
 
 AWX = ansible.ROOT / "awx"
@@ -52,6 +53,8 @@ def launch(lab, collections, tmp_path):
         printed = "\n".join(event.get("stdout", "") for event in events)
         assert bool(process.returncode) == fails, printed or process.stdout
         assert (token in process.stdout, "DEPRECATION" in printed) == (False, False), printed
+        if template["playbook"] not in ("hosts", "maintain"):
+            check_output(printed)
         launch.launched.add(name)
         return events[-1]["event_data"]["artifact_data"]
 

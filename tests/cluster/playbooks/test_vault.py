@@ -11,7 +11,8 @@ from plugins.module_utils._rollout import state_machine
 
 from ...lab import ansible
 from ...lab.api import eventually
-from ..support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, Module, condition_of, drivers, env_of, failure_in
+from ...lab.output import failure_in
+from ..support import DRIVER, DRIVER_ONLY, EXPORTER, FEW_OPERANDS, Module, condition_of, drivers, env_of
 
 POLICY = "gpufleet.nvidia.cluster_policy"
 VAULT = ("--vault-password-file", "password")

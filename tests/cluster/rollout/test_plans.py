@@ -7,7 +7,8 @@ import pytest
 from ...lab.api import eventually
 from ...lab.job_controller import JOB_SET
 from ...lab.lab import JOBS
-from ..support import drivers, failure_in
+from ...lab.output import failure_in
+from ..support import drivers
 from .upgrades import NEW, OLD, driver_tags, small_spec, spec
 
 pytestmark = pytest.mark.usefixtures("no_grace_periods")

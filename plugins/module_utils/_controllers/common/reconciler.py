@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..._engine.conditions import Condition, Progress, RefusedError
 from ..._engine.plan import Failures, Plan, in_stages
-from ..._fleet.advice import Advisor, as_warnings
+from ..._fleet.advice import Advisor, as_notes, as_warnings
 from ..._fleet.facts import build_stored_driver
 from ..._fleet.fleet import Fleet
 from ..._fleet.pools import Pool
@@ -74,6 +74,9 @@ class Reconciler(ABC):
         work.warnings += self._warn(fleet, nodes, work)
         advice = Advisor(fleet).advise(nodes, running_versions(pending.observed), reported)
         work.warnings += as_warnings(not_in_forecast(advice, pending.observed) if request.wants_forecast else advice)
+        is_edited = any(pool.is_edited for pool in wanted_fleet.pools_by_name.values())
+        if is_edited and not (request.takeover or request.wants_forecast):
+            work.notes += as_notes(advice)
 
         # The resources are stored first, so that any later run can finish from them alone.
         plan = in_stages([*before_storing, pending.store_rollouts(), store, *after_storing])

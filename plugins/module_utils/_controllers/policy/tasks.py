@@ -22,7 +22,7 @@ from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Planner
 from ..._engine.reconcile import OperatorContext, reconcile
 from ..._engine.removals import with_live_removals
-from ..._engine.result import ReconcileResult
+from ..._engine.result import ReconcileResult, pending_upgrade_lines
 from ..._engine.vault import values_of, without_public_values
 from ..._fleet.down_nodes import UnreadyAllowance
 from ..._fleet.pools import policies_by_age
@@ -84,6 +84,8 @@ class ResourceOptions(WaitingOptions):
 class ResourceResult(ReconcileResult):
     stored_specs: dict[str, str] | None = None
     unready_baseline: Json | None = None
+    # These lines of the summary tell of the upgrade that a later task of the operands role carries out.
+    pending_upgrade: list[str] | None = None
 
 
 def run_cluster_policy(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
@@ -257,11 +259,12 @@ def _run(
             timeout=options.wait_timeout,
             beside_gpu_operator=request.takeover or request.state == "released",
         )
-    outcome.failure = allowance.explain(outcome.failure)
+    outcome.remarks += allowance.remarks
     outcome.warnings = truncate_lines(warnings) + outcome.warnings
     result = ResourceResult.of(outcome, context)
     if options.stored_specs is not None:
         result.stored_specs, result.unready_baseline = planner.stored_specs, allowance.baseline
+        result.pending_upgrade = pending_upgrade_lines(outcome.last_plan)
     if request.kind == GPU_CLUSTER:
         result.add_leftovers(outcome, context)
     return result

@@ -10,6 +10,7 @@ from ..._common.context import TaskContext
 from ..._common.data import changed_paths
 from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
+from ..._engine.failure import describe_conditions
 from ..._engine.plan import Planner
 from ..._engine.reconcile import Outcome
 from ..._fleet.node_labels import SKIP_LABEL
@@ -37,7 +38,7 @@ def run_driver_upgrade(params: Mapping[str, Any], context: TaskContext, *, plan_
         [*runner.rolled_back, *(gate.rollout for gate in due_rollbacks(state).values())]
     )
     if outcome.failure:
-        outcome.failure += _explain_missing_rollback(state) + _describe_cordoned_nodes(state)
+        outcome.remarks += _explain_missing_rollback(state) + _describe_cordoned_nodes(state)
     if context.check_mode:
         lines = [f"would roll back {_describe_rollback(state, gate.rollout)}" for gate in due_rollbacks(state).values()]
     else:
@@ -47,7 +48,10 @@ def run_driver_upgrade(params: Mapping[str, Any], context: TaskContext, *, plan_
 
 def _fail_for_rollback(outcome: Outcome, state: FleetState, rollouts: Sequence[Rollout]) -> None:
     """The cluster does not have what the user asked for, so the task fails even if the rollback went well."""
-    ending = f"That is not finished. {outcome.failure}" if outcome.failure else "Set it back in your own file too."
+    ending = "Set it back in your own file too."
+    if outcome.failure:
+        ending += " Then run again, to finish the rollback."
+        outcome.remarks += ["The rollback is not finished.", *describe_conditions(outcome.last_plan.unready_conditions)]
     # The failures' own remediations are about pods that the rollback has replaced.
     causes = (as_condition(failure) for rollout in rollouts for failure in rollout.status.failures)
     errors = [replace(cause, remediation="", progress=Progress.FAILED) for cause in dict.fromkeys(causes)]
@@ -77,24 +81,24 @@ def _warn_of_downgrades(rollouts: Iterable[Rollout]) -> list[str]:
     ]
 
 
-def _explain_missing_rollback(state: FleetState) -> str:
+def _explain_missing_rollback(state: FleetState) -> list[str]:
     for gate in state.gates:
         rollout = gate.rollout
         if not (rollout.is_halted and rollout.spec.rollback):
             continue
         if not rollout.spec.last_good:
-            return "\nIt was not rolled back: no earlier driver of its pool is known to go back to."
+            return ["It was not rolled back: no earlier driver of its pool is known to go back to."]
         if not justifies_rollback(rollout, gate.progress.halting_failures):
-            return "\nIt was not rolled back: a node that is down or gone does not show that the driver is the cause."
-    return ""
+            return ["It was not rolled back: a node that is down or gone does not show that the driver is the cause."]
+    return []
 
 
-def _describe_cordoned_nodes(state: FleetState) -> str:
+def _describe_cordoned_nodes(state: FleetState) -> list[str]:
     advancing = [node for node in state.gpu_nodes if node.is_advancing]
     cordoned = [node.name for node in advancing if node.manifest.is_cordoned]
     if not cordoned:
-        return ""
-    text = f"\nLeft cordoned, for the next run to finish: {truncate_list(cordoned, 10)}."
+        return []
+    text = f"Left cordoned, for the next run to finish: {truncate_list(cordoned, 10)}."
     if any(node.needs_upgrade and not node.record.pods_to_replace for node in advancing):
         text += f" To have one back with its old driver instead, label it {SKIP_LABEL}=true first."
-    return text
+    return [text]

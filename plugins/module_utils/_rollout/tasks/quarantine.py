@@ -16,8 +16,9 @@ from ..._common.context import TaskContext
 from ..._common.data import dig
 from ..._common.errors import ApiError, FleetError
 from ..._common.secrets import redact
-from ..._common.text import truncate_list
+from ..._common.text import MAX_LISTED, truncate_list
 from ..._engine.conditions import Reason, RefusedError
+from ..._engine.failure import describe_failure
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Planner
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
@@ -73,7 +74,7 @@ def run_quarantine(params: Mapping[str, Any], context: TaskContext) -> UpgradeRe
         result.summary.append(f"replaced the driver on {truncate_list(sorted(replaced), 10)}")
         result.impact = replace(result.impact, upgrades=sorted(replaced))
     if context.check_mode and outcome.last_plan.unstartable_nodes:
-        result.msg = "\n".join(["The real run would fail.", *map(str, outcome.last_plan.unstartable_nodes)])
+        result.msg = describe_failure(outcome.last_plan.unstartable_nodes, [], ["The real run would fail."])
     return result
 
 
@@ -116,19 +117,19 @@ class _Run:
 
     def describe(self, outcome: Outcome) -> list[str]:
         state, written = self._options.state, {step.key.name for step in outcome.steps if step.key.kind == NODE}
+        free = [node.name for node in self._nodes if not is_quarantined(node)]
         if self._context.check_mode:
             outlook = "released, if it passes its checks" if state == "released" else state
-            lines = [f"{node.name} would be {outlook}" for node in self._nodes if node.name in written]
-            spares_jobs = lines and state == "quarantined" and not outcome.last_plan.evictions
+            lines = _line([node.name for node in self._nodes if node.name in written], f"would be {outlook}")
             if state == "released":
-                lines += [f"{node.name} is not quarantined" for node in self._nodes if not is_quarantined(node)]
-            return [*lines, "would evict no pod"] if spares_jobs else lines
-        unchanged = "is not quarantined" if state == "released" else "needs no change"
-        return [
-            f"{node.name} is {state}" if node.name in written else f"{node.name} {unchanged}"
-            for node in self._nodes
-            if is_quarantined(node) == (state == "quarantined")
-        ]
+                return lines + _line(free, "is not quarantined", "are not quarantined")
+            return [*lines, "would evict no pod"] if lines and not outcome.last_plan.evictions else lines
+        in_state = free if state == "released" else [node.name for node in self._nodes if is_quarantined(node)]
+        lines = _line([name for name in in_state if name in written], f"is {state}", f"are {state}")
+        unchanged = [name for name in in_state if name not in written]
+        if state == "released":
+            return lines + _line(unchanged, "is not quarantined", "are not quarantined")
+        return lines + _line(unchanged, "needs no change", "need no change")
 
     def _reconcile(self, planner: Planner) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
@@ -216,6 +217,12 @@ class _Run:
             reply = self._client.call("create", Key(_SELF_SUBJECT_REVIEW, "", ""), review, retries=False)
             return str(dig(reply, "status", "userInfo", "username") or local_user())
         return local_user()
+
+
+def _line(names: Sequence[str], of_one: str, of_several: str = "") -> list[str]:
+    """Return one line about all these nodes, or none if there is no node."""
+    text = of_several if of_several and len(names) > 1 else of_one
+    return [f"{truncate_list(names, MAX_LISTED)} {text}"] if names else []
 
 
 def _find_nodes(snapshot: Snapshot, names: Sequence[str], found: Sequence[Node | None]) -> list[Node]:

@@ -84,7 +84,7 @@ class UpgradeRunner:
         self._deadline = time.monotonic() + timeout
         planner = with_live_removals(self.plan, self._client)
         outcome = reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_cache=True)
-        outcome.failure = self._allowance.explain(outcome.failure)
+        outcome.remarks += self._allowance.remarks
         return outcome
 
     def plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
