@@ -14,8 +14,9 @@ LINE_WIDTH = 120
 _COLUMN_GAP = "  "
 # The last column of a table is free text, which gets at least this much room.
 _MIN_TEXT_WIDTH = 36
-# A line breaks between sentences or before a command if it can, so that the command can be copied whole.
-_PREFERRED_BREAK = re.compile(r"(?<=[.?]) |(?<=:) (?=(?:kubectl|helm|journalctl|systemctl|scontrol|ansible-\w+) )")
+# A command ends with its line or its sentence, or where the next sentence begins.
+_COMMAND = r"(?<=: )(?:kubectl|helm|journalctl|systemctl|scontrol|ansible-\w+) .*?(?:$|\.(?= )|(?= [A-Z][a-z]* ))"
+_SENTENCE_OR_COMMAND = re.compile(rf"(?P<command>{_COMMAND})|\S.*?(?:$|[.?](?= )|:(?= {_COMMAND}))")
 
 
 def truncate_list(names: Collection[str], limit: int = 3) -> str:
@@ -76,7 +77,8 @@ def _column_widths(rows: Sequence[Sequence[str]]) -> list[int]:
 def wrap_line(line: str, width: int = LINE_WIDTH) -> list[str]:
     """Return the line as printable lines of at most `width`. A word is never cut, so a longer one stands alone.
 
-    The further lines are indented, as far as a table's last column, so no text can pass for a line of Ansible's.
+    It breaks between sentences if it can, and gives a command a line of its own, so that it can be copied. The further
+    lines are indented, as far as a table's last column, so no text can pass for a line of Ansible's.
     """
     line = _without_control_codes(line).rstrip()
     if len(line) <= width:
@@ -84,14 +86,20 @@ def wrap_line(line: str, width: int = LINE_WIDTH) -> list[str]:
     columns, gap, _ = line[: width - _MIN_TEXT_WIDTH].rpartition(_COLUMN_GAP)
     start = len(columns + gap)
     indent = start if len(columns) > len(_COLUMN_GAP) else start + len(_COLUMN_GAP)
-    lines = [line[:start]]
-    for sentence in _PREFERRED_BREAK.split(line[start:]):
-        for piece in [sentence] if indent + len(sentence) <= width else sentence.split():
+
+    def indented(text: str) -> str:
+        return " " * max(min(indent, width - len(text)), 1) + text
+
+    lines, is_after_command = [line[:start]], False
+    for part in _SENTENCE_OR_COMMAND.finditer(line[start:]):
+        is_command = bool(part["command"]) and len(part[0]) < width
+        for piece in [part[0]] if is_command or indent + len(part[0]) <= width else part[0].split():
             joined = lines[-1] + piece if lines[-1][-1:] in ("", " ") else f"{lines[-1]} {piece}"
-            if len(joined) <= width or not lines[-1]:
+            if not lines[-1] or (len(joined) <= width and not (is_command or is_after_command)):
                 lines[-1] = joined
             else:
-                lines.append(" " * max(min(indent, width - len(piece)), 1) + piece)
+                lines.append(indented(piece))
+            is_after_command = is_command
     return [line.rstrip() for line in lines if line.strip()]
 
 

@@ -38,7 +38,8 @@ def _merged(group: Sequence[Condition]) -> Condition:
     if all(condition.headline == first.headline for condition in group):
         return first
     message = first.message
-    if other_pods := dict.fromkeys(other.pod for other in group if other.pod and other.pod != first.pod):
+    other_pods = dict.fromkeys(other.pod for other in group if other.pod and other.pod != first.pod)
+    if other_pods and first.pod in message:
         message += f" The same holds for {truncate_list(other_pods)}."
     elif any(other.message != message for other in group):
         message = f"as on {first.subject}: {message}"

@@ -132,6 +132,9 @@ def _failure_message(outcome: Outcome, changes: Sequence[str]) -> str | None:
 def _predicted_obstacles(plan: Plan) -> list[str]:
     known = set(map(str, plan.blockers))
     unready = plan.conditions_with(Progress.WAITING, Progress.UNCERTAIN, Progress.STALLED)
+    if plan.forecasts:
+        # The upgrade whose plan is shown will bring these nodes their driver.
+        unready = [condition for condition in unready if condition.reason != Reason.UPGRADE_REQUIRED]
     others = describe_conditions(condition for condition in unready if str(condition) not in known)
     lines = [f"would not be ready: {line}" for line in others]
     return lines + [f"would be held up on {line}" for line in describe_conditions(plan.blockers)]
@@ -157,7 +160,13 @@ def impact_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
         may_evict = not awaited.isdisjoint(plan.evictions)
         ending = ", and evict what is left when waitForCompletion runs out" if may_evict else " (waitForCompletion)"
         lines.append(f"would wait for {truncate_list(plan.awaited_pods, _MAX_NAMED_PODS)}{ending}")
-    return lines + [f"would restart {pluralize(count, 'pod')} of {name}" for name, count in restarts.items()]
+    names_by_count = defaultdict(list)
+    for name, count in restarts.items():
+        names_by_count[count].append(name)
+    return lines + [
+        f"would restart {pluralize(count, 'pod')} {'each of' if len(names) > 1 else 'of'} {', '.join(names)}"
+        for count, names in names_by_count.items()
+    ]
 
 
 def pending_upgrade_lines(plan: Plan) -> list[str]:
