@@ -14,8 +14,7 @@ from .._k8s.kinds import CLUSTER_POLICY, CONFIG_MAP, GPU_CLUSTER, NVIDIA_DRIVER
 from .chart_keys import CHART_NAME, find_values, sections
 from .foreign_keys import from_users_values
 from .parse import SpecInput
-from .releases import INLINE_KEYS, SET_KEYS, DeclaredRelease, Match, best_matches, find_releases
-from .wrappers import SUPPORTING_KINDS, USE_HELM_GET_VALUES, ValuesReader
+from .releases import INLINE_KEYS, SET_KEYS, USE_HELM_GET_VALUES, DeclaredRelease, Match, best_matches, find_releases
 from .yaml_file import Document, Location, format_location
 
 POLICY_KINDS = (CLUSTER_POLICY.name, GPU_CLUSTER.name)
@@ -82,17 +81,21 @@ class ValuesSearch:
     def read_values(self, main: MainDocument) -> tuple[SpecInput, list[Document]]:
         """Return the input from the values at `main`, and the documents that remain."""
         others = [document for document in self._documents if document is not main.document]
-        reader = ValuesReader(self._label, others)
-        if main.release:
-            spec_input = reader.read_release(main.release, self._overlays)
-        elif main.entry:
-            spec_input = reader.read_text(main.entry)
-        else:
+        wrapper = main.release or main.entry
+        if wrapper is None:
             self._reject_chart_metadata(main.document)
             spec_input = from_users_values(main.document, self._label)
-        if main.release or main.entry:
-            used = {id(document) for document in (*reader.consumed, *(overlay.document for overlay in self._overlays))}
-            others = [other for other in others if id(other) not in used and other.kind not in SUPPORTING_KINDS]
+            return replace(spec_input, problems=self._find_unread_values(main, others) + spec_input.problems), others
+        # Ansible compiles what a task imports for each run, and most files hold plain values.
+        from .wrappers import SUPPORTING_KINDS, ValuesReader
+
+        reader = ValuesReader(self._label, others)
+        if isinstance(wrapper, DeclaredRelease):
+            spec_input = reader.read_release(wrapper, self._overlays)
+        else:
+            spec_input = reader.read_text(wrapper)
+        used = {id(document) for document in (*reader.consumed, *(overlay.document for overlay in self._overlays))}
+        others = [other for other in others if id(other) not in used and other.kind not in SUPPORTING_KINDS]
         problems = self._find_unread_values(main, others)
         if main.release and not (main.release.is_of_known_tool or reader.has_values or problems or spec_input.problems):
             message = (

@@ -22,7 +22,6 @@ from .._common.data import Json, Path, dig
 from .._common.text import MAX_LISTED
 from .._k8s.kinds import Kind
 from .._k8s.selectors import Selector
-from .config_maps.check import check_config_maps
 from .retired import retirement_note
 from .switches import switches_operand_off
 from .yaml_file import Document, Location, SourceMap, format_location
@@ -225,7 +224,10 @@ def _check_config_maps(spec: Section, given: SpecInput) -> tuple[list[Problem], 
     policy = spec.as_policy() if isinstance(spec, GpuClusterSpec) else spec
     rejected: list[Problem] = []
     ignored: list[Problem] = []
-    if isinstance(policy, ClusterPolicySpec):
+    if isinstance(policy, ClusterPolicySpec) and policy.defined_config_maps:
+        # Ansible compiles what a task imports for each run, and many specs define no ConfigMap.
+        from .config_maps.check import check_config_maps
+
         sets_mig_default = bool(dig(given.data, "migManager", "config", "default"))
         for location, finding in check_config_maps(policy, sets_mig_default=sets_mig_default):
             problem = given.problem_at(location, ProblemReason.INVALID_CONTENT, finding.message)

@@ -17,6 +17,7 @@ from typing import Any
 from .chart_keys import CHART_NAME, find_values
 from .yaml_file import Document, Location
 
+USE_HELM_GET_VALUES = "Give the output of `helm get values` instead, or put those values into this file."
 # These keys hold a mapping, YAML text, or a list of either. A later key overrides an earlier one.
 INLINE_KEYS = (
     *("values", "release_values", "helmValues", "valuesObject", "valuesInline"),

@@ -19,12 +19,20 @@ from .chart_version import pins_other_chart
 from .foreign_keys import from_users_values
 from .helm_set import parse_set_path, parse_set_value, set_value, split_assignments
 from .parse import PLACEHOLDER, SpecInput
-from .releases import INLINE_KEYS, SET_KEYS, TEMPLATE, DeclaredRelease, Match, hints_at_values, refers_to_values
+from .releases import (
+    INLINE_KEYS,
+    SET_KEYS,
+    TEMPLATE,
+    USE_HELM_GET_VALUES,
+    DeclaredRelease,
+    Match,
+    hints_at_values,
+    refers_to_values,
+)
 from .yaml_file import Document, SourceMap, parse_documents
 
 # Objects of these kinds only support a wrapper in the same file, so they are skipped without a warning.
 SUPPORTING_KINDS = ("Namespace", "HelmRepository", "OCIRepository", "GitRepository", "AppProject")
-USE_HELM_GET_VALUES = "Give the output of `helm get values` instead, or put those values into this file."
 # These kinds hand `{{ }}` to the chart as text. Any other tool is taken to render it first.
 _LITERAL_KINDS = (
     *("HelmRelease", "Application", "HelmChart", "HelmChartConfig", "Release"),
