@@ -14,7 +14,7 @@ from .._k8s.timed_labels import MIG_STATE
 from .._k8s.views import Node, Pod
 from .._operands.base.containers import CONFIG_CHECKSUM_ENV
 from .._operands.base.gpu_access import GPU_DRA_DRIVER
-from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from .._operands.dra.common import KUBELET_PLUGIN
 from .gpu_resources import is_gpu_resource_name
 
 MIG_CONFIG_LABEL = "nvidia.com/mig.config"

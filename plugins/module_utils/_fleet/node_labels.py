@@ -10,8 +10,8 @@ from .._k8s.names import PREFIX
 from .._k8s.timed_labels import PAUSE
 from .._k8s.views import Node
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX, GPU_PRESENT_LABEL
-from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
-from .._operands.dra.validator import DRA_VALIDATOR
+from .._operands.dra.common import DRA_VALIDATOR, KUBELET_PLUGIN
+from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.operating_systems import os_tag
 from .gpu_inventory import MIG_CONFIG_LABEL
 
@@ -113,6 +113,11 @@ def has_lost_its_gpu(node: Node) -> bool:
         return False
     devices = [key for key in node.labels if key.startswith(f"{NFD_PREFIX}pci-")]
     return bool(devices) and not any("10de" in key for key in devices)
+
+
+def is_pausable_label(label: str) -> bool:
+    """Return whether pausing the label takes pods that use the driver off a node."""
+    return label.startswith(DEPLOY_LABEL_PREFIX) and label not in (ALL_OPERANDS_LABEL, DEPLOY_LABEL_PREFIX + DRIVER)
 
 
 def is_paused(value: str) -> bool:

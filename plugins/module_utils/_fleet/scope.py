@@ -34,7 +34,7 @@ from .._k8s.names import OPERAND_LABEL
 from .._k8s.objects import Manifest, Owner
 from .._k8s.snapshot import Query, Snapshot, newest_dra_query
 from .._k8s.views import DaemonSet, Pod, Workload
-from .._operands.dra.controller import CONTROLLER
+from .._operands.dra.common import CONTROLLER
 from .events import WarningEvent
 
 # Operands consist of these kinds. Only these are searched for our objects, and pruned.

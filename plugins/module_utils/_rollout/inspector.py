@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .._common.secrets import redact
 from .._engine.plan import Step, delete_step
@@ -21,7 +22,9 @@ from .._operands.base.operand import Facts
 from .._operands.health_check import HEALTH_CHECK_LABEL, CheckPod, check_pod
 from .._operands.validator import VALIDATOR
 from .node_state import NodeUpgradeState
-from .pod_lister import SnapshotPodLister
+
+if TYPE_CHECKING:
+    from .pod_lister import SnapshotPodLister
 
 
 def list_check_pods(snapshot: Snapshot, namespace: str) -> list[Pod]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .._api.pods import Probe
 from .._common.data import Json
 from .._engine.conditions import Condition, Reason
 from .._fleet.compatibility import Compatibility
 from .._fleet.fleet import DriverPod, Fleet
-from .._fleet.node_labels import is_gpu_node, is_paused, wants_driver
+from .._fleet.node_labels import is_gpu_node, is_pausable_label, is_paused, wants_driver
 from .._fleet.pod_conditions import has_failed, has_failing_manager, untolerated_taint
 from .._fleet.pools import Pool
 from .._fleet.quarantine import is_quarantined
@@ -22,15 +23,17 @@ from .._k8s.views import DaemonSet, Node
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.operand import Operand
 from .._operands.base.placement import Placement, node_placement, pod_placement
-from .._operands.dra.validator import DRA_VALIDATOR
+from .._operands.dra.common import DRA_VALIDATOR
 from .._operands.driver.daemon_set import driver_daemon_sets_in
 from .._operands.driver.install import download_settings, driver_settings_of, installs_same_driver
 from .._operands.validator import VALIDATOR
 from .admission import PodAdmission
 from .inspector import SnapshotInspector
 from .node_state import Driver, NodeUpgradeState
-from .pod_lister import SnapshotPodLister, is_pausable_label
 from .record import REQUESTED_ANNOTATION, is_in_progress
+
+if TYPE_CHECKING:
+    from .pod_lister import SnapshotPodLister
 
 # A driver gets this much more than its startup probe allows, for stopping the old one and pulling the new image.
 _SPARE_SECONDS = 600
@@ -43,8 +46,6 @@ class Observer:
         self._scope = fleet.scope
         self._admission = admission
         self._compatibility = Compatibility(fleet)
-        self._pod_lister = SnapshotPodLister(fleet)
-        self._inspector = SnapshotInspector(fleet, self._pod_lister)
         self.desired = {
             placement: daemon_set
             for placement, daemon_set in driver_daemon_sets_in(operands).items()
@@ -53,6 +54,17 @@ class Observer:
         # Thousands of pods share one spec, so comparisons are cached by its id. Keeping the spec keeps the id unique.
         self._comparisons: dict[int, tuple[PodSpec, bool]] = {}
         self._outdated_conditions: dict[Placement, Condition | None] = {}
+
+    @cached_property
+    def _pod_lister(self) -> SnapshotPodLister:
+        # Ansible compiles what a task imports for each run, and a run on a fleet that is up to date reads no pod.
+        from .pod_lister import SnapshotPodLister
+
+        return SnapshotPodLister(self._fleet)
+
+    @cached_property
+    def _inspector(self) -> SnapshotInspector:
+        return SnapshotInspector(self._fleet, self._pod_lister)
 
     def is_up_to_date(self, nodes: Sequence[Node]) -> bool:
         """Return True if it is clear, without reading a pod, that no node has anything to do."""

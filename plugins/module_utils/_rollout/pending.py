@@ -23,7 +23,6 @@ from .._operands.base.placement import POLICY_POOL, node_placement
 from .abandon import remove_taints
 from .admission import PodAdmission
 from .blocked_nodes import report_blocked_nodes
-from .drain import plan_drain
 from .failure import module_in_use_message, upgrade_failure
 from .gpu_rollout.approval import refuse_foreign_plan
 from .gpu_rollout.driver_target import driver_targets
@@ -50,6 +49,9 @@ def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False, 
     for node in sorted(nodes, key=lambda node: node.name):
         if node.is_advancing and not (node.needs_upgrade or is_drain_only):
             continue
+        # Ansible compiles what a task imports for each run, and most runs have no node to drain.
+        from .drain import plan_drain
+
         drain = plan_drain(node)
         evicted += drain.to_evict
         awaited |= {pod.uid: pod for pod in node.awaited_pods}

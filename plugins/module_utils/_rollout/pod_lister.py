@@ -13,7 +13,7 @@ from .._fleet.gpu_faults.reader import GpuFaultReader
 from .._fleet.gpu_pods import UNFINISHED_PODS, GpuPods
 from .._fleet.jobs.job import Job, Jobs
 from .._fleet.jobs.owners import Owners
-from .._fleet.node_labels import ALL_OPERANDS_LABEL, is_paused
+from .._fleet.node_labels import is_pausable_label, is_paused
 from .._fleet.pod_conditions import diagnose_pod
 from .._fleet.quarantine import is_quarantined
 from .._fleet.workloads import by_node
@@ -23,9 +23,7 @@ from .._k8s.pod_spec import PodSpec
 from .._k8s.selectors import Selector, matches_labels
 from .._k8s.snapshot import FULL_NODES, Query
 from .._k8s.views import DaemonSet, Node, Pod, PodDisruptionBudget
-from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.dra.daemon import COMPUTE_DOMAIN_KEY, is_daemon
-from .._operands.driver.daemon_set import DRIVER
 from .._operands.driver.manager import PAUSED_LABELS
 from .._operands.validator import VALIDATOR
 from .jobs.notice import has_notice
@@ -35,11 +33,6 @@ from .workloads import EvictionAllowance, WorkloadPod
 
 # For more nodes than this, one list of all pods is cheaper than a list for each node.
 _FEW_NODES = 20
-
-
-def is_pausable_label(label: str) -> bool:
-    """Return whether pausing the label takes pods that use the driver off a node."""
-    return label.startswith(DEPLOY_LABEL_PREFIX) and label not in (ALL_OPERANDS_LABEL, DEPLOY_LABEL_PREFIX + DRIVER)
 
 
 class SnapshotPodLister:

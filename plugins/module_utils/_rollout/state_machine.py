@@ -15,19 +15,18 @@ from .._engine.conditions import Condition, Progress, Reason
 from .._engine.plan import Plan, Step, delete_step, patch_step
 from .._fleet.gpu_inventory import GpuInventory
 from .._fleet.gpu_pods import pod_names
-from .._fleet.node_labels import SKIP_LABEL
+from .._fleet.node_labels import SKIP_LABEL, is_pausable_label
 from .._fleet.pod_conditions import NODE_NOT_READY, POD_PENDING
 from .._k8s.views import Node, Pod
 from .._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from .._operands.base.placement import placement_patch
-from .._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from .._operands.dra.common import KUBELET_PLUGIN
 from .drain import DrainPlan, plan_evictions
 from .failure import blame, upgrade_failure
 from .health_stage import UNCHECKED, HealthStage
 from .jobs.evictor import Evictor
 from .jobs.notice import announced_time
 from .node_state import VALIDATION_SECONDS, NodeUpgradeState
-from .pod_lister import is_pausable_label
 from .record import (
     BEFORE_RESTART,
     REQUESTED_ANNOTATION,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..._api.crd import gpu_rollout_crd, nvidia_driver_crd
 from ..._api.nvidia_driver import NvidiaDriverSpec
@@ -17,13 +17,12 @@ from ..._fleet.spec_record import record_spec
 from ..._health.readiness import readiness_conditions
 from ..._health.status import NOT_READY, ReadyStatus, UnreadyStatus, status_steps
 from ..._k8s.views import Node
-from ..._operands.base.operand import Files, Operand
+from ..._operands.base.operand import Files
 from ..._operands.base.placement import node_placement
 from ..._rollout.pending import PendingUpgrades
 from ..workloads.apply import apply
 from .driver_guard import DriverGuard
 from .store import store_resource
-from .teardown import first_stages, last_stages, stop_operands
 
 
 def store_pools(fleet: Fleet) -> Plan:
@@ -41,13 +40,6 @@ def store_pools(fleet: Fleet) -> Plan:
 def record_valid_spec(pool: Pool) -> Plan:
     """Keep a copy of a valid spec, to fall back on if an invalid one is stored. Report an invalid one."""
     return Plan.of(pool.fallback_reason) if pool.fallback_reason else record_spec(pool.scope, pool.resource["spec"])
-
-
-def pool_teardown(pool: Pool, operand: Operand, *, force: bool) -> Iterator[Plan]:
-    resource = pool.stored or pool.resource
-    yield from first_stages(pool.scope, resource, [operand])
-    yield stop_operands(pool.scope, lambda name: name == pool.operand, force=force)
-    yield from last_stages(pool.scope, resource, [operand])
 
 
 def inactive_condition(fleet: Fleet, pool: Pool) -> Condition | None:
@@ -130,6 +122,9 @@ class PoolPlans:
 
     def _remove(self, pool: Pool) -> Plan:
         """Plan the pool's removal. Its nodes join another pool through an upgrade, unless an uninstall ends no job."""
+        # Ansible compiles what a task imports for each run, and few runs remove a pool.
+        from .teardown import first_stages, pool_teardown
+
         fleet, operand, resource = self._fleet, self.operands[pool.name], pool.stored or pool.resource
         is_uninstalled = pool.name in self._uninstalled
         # `force` is for what this task removes, and not for a deletion that somebody else began.

@@ -9,6 +9,7 @@ from ..._common.text import truncate_list
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan, delete_step, patch_step
 from ..._fleet.ownership import FINALIZER, mark_as_managed
+from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope
 from ..._fleet.spec_record import delete_spec_record
 from ..._k8s.kinds import DAEMON_SET, SERVICE_ACCOUNT, WORKLOADS
@@ -117,3 +118,10 @@ def clean_nodes(snapshot: Snapshot, clean: Callable[[Node], Node]) -> Plan:
 def drop_lease(scope: Scope) -> Plan:
     lease = scope.snapshot.get(lease_key(scope.namespace))
     return Plan([delete_step(lease, UNINSTALLED)] if lease and scope.owner.controls(lease) else [])
+
+
+def pool_teardown(pool: Pool, operand: Operand, *, force: bool) -> Iterator[Plan]:
+    resource = pool.stored or pool.resource
+    yield from first_stages(pool.scope, resource, [operand])
+    yield stop_operands(pool.scope, lambda name: name == pool.operand, force=force)
+    yield from last_stages(pool.scope, resource, [operand])

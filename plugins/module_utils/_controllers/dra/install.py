@@ -18,8 +18,8 @@ from ..._k8s.kinds import CLAIM_TEMPLATE, DRA_VERSIONS, NAMESPACE, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
 from ..._operands.base.operand import Operand
-from ..._operands.dra.controller import CONTROLLER, additional_namespaces
-from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.dra.common import CONTROLLER, KUBELET_PLUGIN
+from ..._operands.dra.controller import additional_namespaces
 from ..._operands.gpu_cluster import gpu_cluster_operands
 from ..common.namespace import ADMIN_ACCESS_LABEL
 from .components import DomainComponents, is_namespace_active

@@ -20,8 +20,7 @@ from ..._k8s.kinds import CONFIG_MAP, DRA_VERSIONS, Key
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node
 from ..._operands.base.operand import Facts, Operand
-from ..._operands.dra.controller import CONTROLLER
-from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.dra.common import CONTROLLER, KUBELET_PLUGIN
 from ..._operands.driver.pools import is_pool_operand
 from ..._operands.gpu_cluster import gpu_cluster_operands
 from ..._operands.nfd import NFD
@@ -29,7 +28,6 @@ from ..._rollout.abandon import abandon_upgrades
 from ..common.driver_guard import DriverGuard
 from ..common.namespace import restore_namespace
 from ..common.nodes import without_our_labels
-from ..common.pools import pool_teardown
 from ..common.store import ResourceRequest
 from ..common.teardown import (
     UNINSTALLED,
@@ -38,6 +36,7 @@ from ..common.teardown import (
     drop_lease,
     first_stages,
     held_by_finalizers,
+    pool_teardown,
     remaining_objects,
     stop_named_operands,
 )

@@ -18,9 +18,6 @@ from ..._operands.base.operand import Operand
 from ..._operands.cluster_policy import cluster_policy_operands
 from ..common.driver_guard import DriverGuard
 from ..common.store import ResourceRequest
-from ..dra.install import build_dra_operands
-from ..dra.uninstall import uninstall_dra
-from .uninstall import uninstall
 
 
 class PolicyKind(NamedTuple):
@@ -37,9 +34,28 @@ def _cluster_policy_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[
     return cluster_policy_operands(fleet.policy.spec, policy_facts(fleet, nodes)), Plan()
 
 
+# Ansible compiles what a task imports for each run, so these three import their code only when it is needed.
+def _gpu_cluster_operands(fleet: Fleet, nodes: Sequence[Node]) -> tuple[list[Operand], Plan]:
+    from ..dra.install import build_dra_operands
+
+    return build_dra_operands(fleet, nodes)
+
+
+def _uninstall(guard: DriverGuard, request: ResourceRequest, failures: Failures) -> Plan:
+    from .uninstall import uninstall
+
+    return uninstall(guard, request, failures)
+
+
+def _uninstall_dra(guard: DriverGuard, request: ResourceRequest, failures: Failures) -> Plan:
+    from ..dra.uninstall import uninstall_dra
+
+    return uninstall_dra(guard, request, failures)
+
+
 POLICY_KINDS = {
     CLUSTER_POLICY: PolicyKind(
-        "cluster_policy", DEFAULT_POLICY_NAME, cluster_policy_crd, _cluster_policy_operands, uninstall
+        "cluster_policy", DEFAULT_POLICY_NAME, cluster_policy_crd, _cluster_policy_operands, _uninstall
     ),
-    GPU_CLUSTER: PolicyKind("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, build_dra_operands, uninstall_dra),
+    GPU_CLUSTER: PolicyKind("gpu_cluster", GPU_CLUSTER_NAME, gpu_cluster_crd, _gpu_cluster_operands, _uninstall_dra),
 }

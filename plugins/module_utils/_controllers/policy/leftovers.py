@@ -21,7 +21,7 @@ from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest, Owner
 from ..._k8s.overlay import OverlaySnapshot
 from ..._k8s.snapshot import Query, Snapshot
-from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.dra.common import KUBELET_PLUGIN
 from ..._operands.driver.daemon_set import DRIVER
 from ..._operands.driver.pools import is_pool_operand
 from ..common.driver_guard import DriverGuard

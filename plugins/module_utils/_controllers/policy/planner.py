@@ -21,11 +21,7 @@ from ..._k8s.snapshot import NODES, POLICIES, POOLS, ROLLOUTS, Query, Snapshot
 from ..._k8s.views import manifest
 from ..common.live_reads import with_live_reads
 from ..common.store import ResourceRequest
-from ..common.teardown import UNINSTALLED
-from ..takeover.planner import take_over
-from ..takeover.release import release_all
 from .kinds import POLICY_KINDS
-from .leftovers import with_owners_restored
 from .reconciler import PolicyReconciler
 
 
@@ -80,14 +76,22 @@ def _choose_namespace(request: ResourceRequest, snapshot: Snapshot, stored: Mani
 def _plan_policy_in_force(
     request: ResourceRequest, snapshot: Snapshot, now: datetime, failures: Failures, resource: Manifest
 ) -> Plan:
+    # Ansible compiles what a task imports for each run, and few runs uninstall, take over or release.
     if any(obj.is_terminating for obj in (resource, *snapshot.list(POOLS))):
+        from .leftovers import with_owners_restored
+
         policy = read_policy(snapshot, now, resource, request.namespace, NO_EDIT, strict=False)
         snapshot = with_owners_restored(Fleet(policy, read_pools(policy, {})))
     new_reconciler = partial(PolicyReconciler, now=now, failures=failures, key=resource.key)
-    if request.takeover and (plan := take_over(request, snapshot, new_reconciler)):
-        return plan
+    if request.takeover:
+        from ..takeover.planner import take_over
+
+        if plan := take_over(request, snapshot, new_reconciler):
+            return plan
     reconciler = new_reconciler(request, snapshot)
     if request.state == "released":
+        from ..takeover.release import release_all
+
         return release_all(Fleet(reconciler.policy, read_pools(reconciler.policy, {})), force=request.force)
     return reconciler.plan()
 
@@ -110,6 +114,8 @@ def _plan_ignored_policy(request: ResourceRequest, meant: Key, stored: Manifest 
         missing = f"{meant} in force" if stored else str(meant)
         return Plan(warnings=[f"There is no {missing}. {cause} To act on that, {advice}."])
     if request.state == "absent":
+        from ..common.teardown import UNINSTALLED
+
         return Plan([] if stored.is_terminating else [delete_step(stored, UNINSTALLED)])
     ignored = Condition.waiting(Reason.OTHER_POLICY_IN_FORCE, meant, f"it is ignored. {cause}", f"Delete {meant.name}.")
     return Plan(ignored_status_steps(stored), conditions=[ignored])

@@ -37,10 +37,8 @@ from ..common.namespace import required_namespace_labels
 from ..common.pools import inactive_condition, record_valid_spec
 from ..common.reconciler import Reconciler
 from ..common.store import ResourceRequest, store_resource
-from ..takeover.summary import describe_reset
 from .idle_rollout import idle_only_daemon_sets, restart_pods_on_idle_nodes
 from .kinds import POLICY_KINDS
-from .leftovers import remove_leftovers
 from .warnings import (
     warn_of_cleared_faults,
     warn_of_missing_monitor_crd,
@@ -113,6 +111,9 @@ class PolicyReconciler(Reconciler):
         return replace(pool, resource=pool.resource.with_metadata(annotations={_FROM_FILE: "true"}))
 
     def _uninstall(self) -> Plan:
+        # Ansible compiles what a task imports for each run, and few runs uninstall.
+        from .leftovers import remove_leftovers
+
         policy = replace(self.policy, is_being_deleted=True)
         guard = DriverGuard(Fleet(policy, read_pools(policy, {})), force=self.request.force)
         leftovers = Plan() if policy.stored else remove_leftovers(guard)
@@ -138,6 +139,9 @@ class PolicyReconciler(Reconciler):
             *warn_of_missing_monitor_crd(fleet, self.request.spec),
         ]
         if self.request.reset_defaults:
+            # Ansible compiles what a task imports for each run, and few runs need anything of a takeover.
+            from ..takeover.summary import describe_reset
+
             plan.notes += describe_reset(fleet)
         if self._ignores_pool_selector:
             plan.sticky_warnings.append(

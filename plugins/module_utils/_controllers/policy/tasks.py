@@ -36,7 +36,6 @@ from ..._values.parse import SpecInput, parse, validate_options
 from ..._values.sources import declared_kind, input_from_params, read_pool, read_source
 from ..common.store import ResourceRequest
 from .kinds import POLICY_KINDS
-from .nvidia_driver import plan_pools
 from .planner import plan_policy
 
 ResourcePlanner = Callable[[ResourceRequest, Snapshot, datetime, Failures], Plan]
@@ -103,6 +102,9 @@ def run_operands(params: Mapping[str, Any], context: TaskContext) -> ResourceRes
 
 
 def run_nvidia_driver(params: Mapping[str, Any], context: TaskContext) -> ResourceResult:
+    # Ansible compiles what a task imports for each run, and the other tasks do not need this planner.
+    from .nvidia_driver import plan_pools
+
     options = ResourceOptions.from_params(params, lambda path, label: read_pool(path, label, params["name"] or ""))
     request, warnings = _build_request(options, context, NvidiaDriverSpec, PoolName)
     if not request.name and request.state != "reconciled":

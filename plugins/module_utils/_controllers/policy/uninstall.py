@@ -18,7 +18,6 @@ from ..._rollout.abandon import abandon_upgrades
 from ..common.driver_guard import DriverGuard
 from ..common.namespace import restore_namespace
 from ..common.nodes import without_our_labels
-from ..common.pools import pool_teardown
 from ..common.store import ResourceRequest
 from ..common.teardown import (
     clean_nodes,
@@ -26,6 +25,7 @@ from ..common.teardown import (
     first_stages,
     hand_over_service_accounts,
     last_stages,
+    pool_teardown,
     stop_named_operands,
     stop_operands,
 )

@@ -15,7 +15,6 @@ from ..._engine.conditions import Reason
 from ..._engine.plan import Plan
 from ..._fleet.compatibility import Compatibility
 from ..._fleet.fleet import Fleet
-from ..._fleet.gpu_faults.reader import GpuFaultReader
 from ..._fleet.quarantine import is_quarantined
 from ..._fleet.scope import Scope
 from ..._k8s.kinds import SERVICE_MONITOR
@@ -23,7 +22,7 @@ from ..._k8s.objects import Owner
 from ..._k8s.snapshot import FULL_NODES
 from ..._k8s.views import Node, PodTemplate, Workload
 from ..._operands.base.operand import Operand
-from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.dra.common import KUBELET_PLUGIN
 from ..._operands.nfd import NFD
 from ..workloads.apply import mark_as_owned
 
@@ -53,6 +52,9 @@ def warn_of_cleared_faults(scope: Scope, work: Plan) -> list[str]:
     """A plugin that restarts offers every GPU again, and nothing in the cluster then shows that one was sick."""
     if not any(step.restarts and step.after and step.after.operand in _PLUGINS for step in work.steps):
         return []
+    # Ansible compiles what a task imports for each run, and few runs restart a plugin.
+    from ..._fleet.gpu_faults.reader import GpuFaultReader
+
     reader = GpuFaultReader(scope.snapshot, scope.namespace, scope.now)
     nodes = (node for node in scope.snapshot.nodes(FULL_NODES) if not is_quarantined(node))
     faults = (fault for node in nodes for fault in reader.faults_of(node) if fault.is_fatal and fault.is_withdrawn)

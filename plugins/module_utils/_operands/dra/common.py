@@ -5,6 +5,8 @@ from __future__ import annotations
 from ..._api.gpu_cluster import DraDriver
 from ..base.containers import POD_NAMESPACE, Env
 
+# These are the names of the operands.
+CONTROLLER, KUBELET_PLUGIN, DRA_VALIDATOR = "dra-controller", "dra-driver", "dra-validator"
 APP_NAME_LABEL = {"app.kubernetes.io/name": "nvidia-dra-driver"}
 COMPUTE_DOMAIN_GROUP = "resource.nvidia.com"
 

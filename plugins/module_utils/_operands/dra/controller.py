@@ -12,9 +12,8 @@ from ..base.containers import COMPONENT_LABEL, POD_NAME, Container, env_of, rend
 from ..base.daemon_set import with_pod_settings
 from ..base.operand import Facts, Operand, WantedServiceAccount
 from ..base.resources import READ, rbac_objects, role_and_binding, rule
-from .common import APP_NAME_LABEL, COMPUTE_DOMAIN_GROUP, common_env
+from .common import APP_NAME_LABEL, COMPUTE_DOMAIN_GROUP, CONTROLLER, common_env
 
-CONTROLLER = "dra-controller"
 CONTROLLER_NAME = "nvidia-dra-driver-controller"
 CONTROLLER_PROGRAM = "compute-domain-controller"
 CONTROLLER_RULES = [

@@ -31,9 +31,8 @@ from ..base.gpu_access import COMPUTE_DOMAIN_DRA_DRIVER, GPU_DRA_DRIVER
 from ..base.init_containers import await_daemons
 from ..base.operand import Facts, Layer, Operand, WantedServiceAccount
 from ..base.resources import READ, RUN_PRIVILEGED, rbac_objects, rule
-from .common import APP_NAME_LABEL, COMPUTE_DOMAIN_GROUP, common_env
+from .common import APP_NAME_LABEL, COMPUTE_DOMAIN_GROUP, KUBELET_PLUGIN, common_env
 
-KUBELET_PLUGIN = "dra-driver"
 GPU_PROGRAM = "gpu-kubelet-plugin"
 _NAME = "nvidia-dra-driver-kubelet-plugin"
 _SERVICE_ACCOUNT = "nvidia-dra-driver-kubeletplugin"

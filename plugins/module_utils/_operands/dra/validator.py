@@ -11,9 +11,9 @@ from ..base.daemon_set import GPU_PRESENT_LABEL, daemon_set, deploy_label, updat
 from ..base.gpu_access import admin_claim
 from ..base.operand import Facts, Operand, WantedServiceAccount
 from ..validator import VALIDATOR
+from .common import DRA_VALIDATOR
 from .kubelet_plugin import any_label_affinity
 
-DRA_VALIDATOR = "dra-validator"
 _NAME = "nvidia-dra-validator"
 
 

@@ -18,7 +18,7 @@ from ..._fleet.gpu_pods import pod_names
 from ..._fleet.pod_conditions import NODE_NOT_READY
 from ..._fleet.quarantine import one_line, update_quarantine, without_quarantine
 from ..._k8s.views import Pod
-from ..._operands.dra.kubelet_plugin import KUBELET_PLUGIN
+from ..._operands.dra.common import KUBELET_PLUGIN
 from ..checks.gpus import find_gpu_fault
 from ..drain import plan_drain
 from ..failure import failure_cause
