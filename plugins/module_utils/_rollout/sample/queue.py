@@ -16,12 +16,14 @@ def standings_in(state: FleetState, as_of: datetime) -> dict[str, Standing]:
     gates = state.rollouts.gates
     nodes = [node for node in state.gpu_nodes if node.pool in gates and not node.is_in_progress]
     outdated = (node for node in nodes if node.needs_upgrade and not node.is_exempt_from_rollouts)
-    due = [node for node in outdated if not gates[node.pool].hold_on(node)]
+    holds = {node.name: gates[node.pool].hold_on(node) for node in outdated}
+    due = [node for node in nodes if node.name in holds and not holds[node.name]]
 
     standings = {}
     for node in nodes:
-        deployed_at = gates[node.pool].rollout.target_deployed_at
-        standings[node.name] = Standing(("not due", bool(deployed_at and node.has_driver_since(deployed_at))))
+        deployed_at, hold = gates[node.pool].rollout.target_deployed_at, holds.get(node.name)
+        has_got_target = bool(deployed_at and node.has_driver_since(deployed_at))
+        standings[node.name] = Standing(("not due", hold and hold.reason, has_got_target))
     for unit, position in positions_of(queued_units(state.gpu_nodes, due), state.budget, gates, as_of).items():
         # A first success changes the order, and a unit that waits for its jobs can start when no other has a slot.
         kind = "due", has_succeeded(gates[unit.pool].rollout), unit.awaits_jobs
