@@ -12,7 +12,6 @@ from ansible.module_utils.basic import AnsibleModule
 from .._common.context import ClusterInfo, TaskContext
 from .._common.data import Json, dig, major_minor
 from .._common.errors import KUBERNETES_REQUIREMENT, FleetError, missing_package
-from .._common.garbage_collector import garbage_collector_paused
 from .._common.secrets import REDACTED, redact
 from .._engine.task import Task, TaskResult
 from .._k8s.options import ConnectionOptions
@@ -35,9 +34,7 @@ def run_task(load_task: Callable[[], Task], params: Mapping[str, Any], context: 
             (context.name_cluster or context.progress)(redact(str(cluster), secrets))
 
     try:
-        # Importing makes many objects that all stay, so a search for garbage among them is wasted.
-        with garbage_collector_paused():
-            task = load_task()
+        task = load_task()
         _check_package_versions()
         # This import needs pydantic, so it has to be inside the `try`.
         from .._engine.vault import without_public_values

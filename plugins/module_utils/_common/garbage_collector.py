@@ -1,4 +1,4 @@
-"""This module pauses Python's garbage collector while much is allocated that stays, such as a cluster's snapshot."""
+"""This module pauses Python's garbage collector while a snapshot of the cluster is read and used."""
 
 from __future__ import annotations
 
