@@ -8,8 +8,10 @@ from plugins.module_utils._k8s.kinds import GPU_ROLLOUT
 
 from ..sampling import sampled
 from .job_world import JOB_SET, Job, JobWorld
-from .upgrade_runs import approved, is_start, operator, playbook, policy, preview, reconcile, reconcile_in_steps
+from .upgrade_runs import approved, is_start, operator, playbook, policy, preview, reconcile
 from .upgrade_world import CLIQUE, Pool
+from .world_chaos import Runs
+from .world_facts import check_against_facts
 
 
 class JobChaos:
@@ -32,7 +34,7 @@ class JobChaos:
         if self.plan:
             self.submit_job(None)
             reconcile(world, playbook(plan=approved(self.plan)))
-        self.runs = [iter(())] * 3
+        self.runs = Runs(world, random, self.take_random_action)
 
     def _policy(self):
         choose = self.random.choice
@@ -68,11 +70,11 @@ class JobChaos:
     def advance_run(self, _name):
         # The last run is slow, so that it acts on what it read long ago.
         (index,) = self.random.choices(range(3), (10, 10, 1))
-        if next(self.runs[index], "ended") == "ended":
-            self.runs[index] = reconcile_in_steps(self.world, operator, self.random, self.check_write)
+        if self.runs.advance(index):
+            self.runs.start(index, operator, self.check_write)
 
     def kill_run(self, _name):
-        self.runs[self.random.randrange(3)] = iter(())
+        self.runs.kill(self.random.randrange(3))
 
     def submit_job(self, _name):
         choose = self.random.choice
@@ -98,12 +100,17 @@ class JobChaos:
         for pod in self.world.pods_on(name, "job")[:1]:
             pod.traits = () if pod.traits else ("protected",)
 
-    def check_write(self, step, reading):
+    def check_write(self, period, step, reading):
+        check_against_facts(self.world, period, step)
         if step.verb == "evict":
             # A job may run again between two evictions of one plan, so what counts is what that plan had seen.
             name = step.before.labels[JOB_SET]
-            running = [pod.uid for pod in reading.pods if pod.labels.get(JOB_SET) == name and pod.phase == "ready"]
-            if len(running) >= self.world.jobs[name].size:
+            size = self.world.jobs[name].size
+
+            def ready_pods(seen):
+                return {pod.uid for pod in seen.pods if pod.labels.get(JOB_SET) == name and pod.phase == "ready"}
+
+            for running in (pods for pods in (ready_pods(reading), period.at_first(ready_pods)) if len(pods) >= size):
                 assert self.interrupted.setdefault(name, running) == running, "a running job was evicted again"
         if step.key.kind == GPU_ROLLOUT or not self.plan:
             return

@@ -1,4 +1,7 @@
-"""This test checks the guarantees of rollouts on a model of a fleet, with random faults, kills, edits and orders."""
+"""This test checks the guarantees of rollouts on a model of a fleet, with random faults, kills, edits and orders.
+
+Most of its runs read through a cache in which each kind lags on its own, and whose watches expire.
+"""
 
 from collections import defaultdict
 from itertools import count
@@ -8,6 +11,7 @@ import pytest
 
 from plugins.module_utils._fleet.quarantine import is_quarantined
 from plugins.module_utils._k8s.kinds import GPU_ROLLOUT, NODE
+from plugins.module_utils._operands.base.placement import node_placement
 from plugins.module_utils._rollout.record import Purpose, UpgradeRecord
 
 from ..sampling import sampled
@@ -20,14 +24,16 @@ from .upgrade_runs import (
     policy,
     quarantine,
     reconcile,
-    reconcile_in_steps,
     release,
     settle,
 )
 from .upgrade_world import CLIQUE, STATE, Pool, World
+from .world_chaos import Runs
+from .world_facts import check_against_facts
 
 # The world's clock starts at midnight, and a test takes about eight minutes of it.
 WINDOW, OPEN_MINUTES = "00:01-00:03 UTC", range(1, 3)
+QUARANTINE_RUN = 3
 
 
 class Chaos:
@@ -41,10 +47,9 @@ class Chaos:
             self.add_node(has_pods=True)
         for name in list(self.world.nodes):
             self.edit_pool(name)
-        self.runs = [iter(())] * 3
+        self.runs = Runs(self.world, random, self.take_random_action, QUARANTINE_RUN + 1)
         self.cordoned_by_admin = set()
         self.quarantine_rate = random.choice([0, 0.5, 2])
-        self.quarantine_run = iter(())
         # These have the failures that each rollout has ever stored, and the nodes whose driver it set out to replace.
         self.failures, self.touched = defaultdict(set), defaultdict(set)
 
@@ -70,6 +75,8 @@ class Chaos:
             self.world.sync_node: 40,
             self.start_or_stop_job: 8,
             self.crash_driver: 4,
+            self.restart_pod: 2,
+            self.ignore_cordon: 1,
             self.kill_run: 2,
             self.inject_fault: 1,
             self.edit_pool: 0.5,
@@ -84,7 +91,7 @@ class Chaos:
     def advance_run(self, name):
         # The last run is slow, so that it acts on what it read long ago.
         (index,) = self.random.choices(range(3), (10, 10, 1))
-        if next(self.runs[index], "ended") == "ended":
+        if self.runs.advance(index):
             order = self.random.sample(list(self.world.nodes), self.random.randint(0, len(self.world.nodes)))
             weights = {
                 operator: 40,
@@ -95,7 +102,7 @@ class Chaos:
             }
             (planner,) = self.random.choices(list(weights), list(weights.values()))
             check = self.check_write_of_operator if planner is operator else self.check_write
-            self.runs[index] = reconcile_in_steps(self.world, planner, self.random, check)
+            self.runs.start(index, planner, check)
 
     def quarantine_node(self, name):
         """Half of the time it hits a node in mid-upgrade, if there is one."""
@@ -109,14 +116,13 @@ class Chaos:
                 touched.discard(name)
 
     def work_on_quarantine(self, _name):
-        names = list(filter(self.world.is_quarantined, self.world.nodes))
-        if next(self.quarantine_run, "ended") == "ended" and names:
+        if self.runs.advance(QUARANTINE_RUN) and (names := list(filter(self.world.is_quarantined, self.world.nodes))):
             name = self.random.choice(names)
             planner = self.random.choice([release(name)] * 8 + [quarantine(name, drains=True)])
-            self.quarantine_run = reconcile_in_steps(self.world, planner, self.random)
+            self.runs.start(QUARANTINE_RUN, planner)
 
     def kill_run(self, _name):
-        self.runs[self.random.randrange(3)] = iter(())
+        self.runs.kill(self.random.randrange(3))
 
     def start_or_stop_job(self, name):
         jobs = self.world.pods_on(name, "job")
@@ -129,6 +135,22 @@ class Chaos:
         for pod in self.world.pods_on(name, "driver"):
             if (pod.traits[0], pod.phase) == ("late", "ready") and not self.world.is_in_progress(name):
                 pod.phase = "failing"
+
+    def restart_pod(self, _name):
+        """A pod that has just become ready on a node in progress stops being so for a while."""
+        started = set(filter(self.world.is_in_progress, self.world.nodes))
+        for pod in self.world.pods.values():
+            if pod.node in started and (pod.role, pod.phase) == ("validator", "ready"):
+                pod.phase, pod.restarts = "starting", pod.restarts + 1
+
+    def ignore_cordon(self, _name):
+        """A job comes to a drained node. No run could notice that after its last look, so none is under way."""
+        world = self.world
+        for pod in [pod for pod in world.pods.values() if (pod.role, pod.phase) == ("driver", "ready")]:
+            node = world.nodes[pod.node]
+            is_about_to_go = pod.uid in UpgradeRecord.of(node).pods_to_replace and pod.traits[1] == node_placement(node)
+            if is_about_to_go and self.runs.end_all():
+                world.add_pod(pod.node, "job")
 
     def edit_pool(self, name):
         pool = self.world.pools[self.world.labels(name)["pool"]]
@@ -166,12 +188,13 @@ class Chaos:
             world.patch(name, {"spec": {"unschedulable": True if name in self.cordoned_by_admin else None}})
             world.disrupted_by_others |= {name, world.labels(name).get(CLIQUE)}
 
-    def check_write_of_operator(self, step, reading):
+    def check_write_of_operator(self, period, step, reading):
         if step.key.kind == GPU_ROLLOUT and step.verb == "patch":
             assert not step.body.get("spec", {}).keys() & {"state", "nodeSelector", "order"}, "it overruled a person"
-        self.check_write(step, reading)
+        self.check_write(period, step, reading)
 
-    def check_write(self, step, reading):
+    def check_write(self, period, step, reading):
+        check_against_facts(self.world, period, step)
         if step.key.kind == GPU_ROLLOUT and step.verb != "delete":
             self._check_memory(self.world.get(step.key))
         if step.key.kind == NODE and is_quarantined(step.before):

@@ -105,11 +105,17 @@ def approved(plan):
     return read_plan({**plan, "policy_uid": "", "spec_checksum": ""})
 
 
-def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _reading: None):
+def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _reading: None, cache=None):
     """Reconcile once, and yield after each read and each write. Independent writes go in any order."""
-    reading = yield from world.read_in_steps()
+    if cache:
+        # A cache answers at once, and must not get many more turns than the other runs for that.
+        yield from [None] * 4
+        reading, plan = cache.plan(planner)
+    else:
+        reading = yield from world.read_in_steps()
+        plan = planner(reading)
     pending = {}
-    for step in planner(reading).steps:
+    for step in plan.steps:
         assert pending.setdefault(step.key, step) is step, "one object has two steps"
     versions = {rollout.key: version_of(rollout.manifest) for rollout in reading.rollouts}
     versions |= {node.manifest.key: version_of(node.manifest) for node in reading.nodes}
@@ -119,7 +125,11 @@ def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _read
         unblocked = [step for step in pending.values() if pending.keys().isdisjoint(step.depends_on)]
         step = pending.pop((random.choice(unblocked) if random else unblocked[0]).key)
         is_stale = step.precondition and versions[step.precondition] != version_of(world.get(step.precondition))
-        if refused.intersection(step.depends_on) or is_stale or not world.write(step):
+        is_due = refused.isdisjoint(step.depends_on)
+        was_written = is_due and not is_stale and world.write(step)
+        if cache and is_due:
+            cache.after_write(step, was_written=was_written)
+        if not was_written:
             refused.add(step.key)
             continue
         versions[step.key] = version_of(world.get(step.key))
@@ -131,10 +141,10 @@ def reconcile_in_steps(world, planner, random=None, on_write=lambda _step, _read
         yield
 
 
-def reconcile(world, planner=operator):
+def reconcile(world, planner=operator, cache=None):
     """Reconcile once, and return the steps that were written."""
     written = []
-    for _ in reconcile_in_steps(world, planner, on_write=lambda step, _reading: written.append(step)):
+    for _ in reconcile_in_steps(world, planner, on_write=lambda step, _reading: written.append(step), cache=cache):
         pass
     return written
 

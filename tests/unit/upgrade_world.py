@@ -129,7 +129,10 @@ class World:
         self.patch(name, {"status": {"conditions": [{"type": "Ready", "status": str(is_ready)}]}})
 
     def _with_new_version(self, obj):
-        return merged(obj, {"metadata": {"resourceVersion": str(next(self._serial))}})
+        return merged(obj, {"metadata": {"resourceVersion": self.next_version()}})
+
+    def next_version(self):
+        return str(next(self._serial))
 
     def labels(self, name):
         return self.nodes[name]["metadata"]["labels"]
@@ -268,7 +271,7 @@ class World:
     def is_quarantined(self, name):
         return name in self.nodes and is_quarantined(self.nodes[name])
 
-    def _parse(self, rollout):
+    def parse(self, rollout):
         if rollout.resource_version not in self._parsed:
             self._parsed[rollout.resource_version] = Rollout.read(rollout)
         return self._parsed[rollout.resource_version]
@@ -277,7 +280,7 @@ class World:
         """Return a Reading. Yield between the reads, so that the world can change meanwhile."""
         pools = {name: copy(pool) for name, pool in self.pools.items()}
         yield
-        rollouts = list(map(self._parse, self.rollouts.values()))
+        rollouts = list(map(self.parse, self.rollouts.values()))
         yield
         lease = self.lease
         yield
