@@ -125,8 +125,7 @@ class DisruptionBudget:
     @property
     def lease_reads(self) -> list[Key]:
         """Return the Lease and the nodes that it names. One that a cache has in an older version may hold a slot."""
-        entries = self._lease.annotations.get(_RESERVATIONS, "").split() if self._lease else []
-        return [self._key, *(Key(NODE, "", entry.partition("@")[0]) for entry in entries)]
+        return [self._key, *(Key(NODE, "", name) for name in reserved_names(self._lease))]
 
     def starting_in(self, pool: str) -> list[NodeUpgradeState]:
         """Return the pool's nodes that have a slot, and are not in progress yet."""
