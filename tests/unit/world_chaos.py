@@ -7,7 +7,7 @@ from .world_api import LaggingCache, WorldApi
 
 
 class Period:
-    """A run may miss what happens while it is under way. It may not miss what was so from its beginning to its write."""
+    """A run may miss what happens while it is under way, but not what was so from its beginning to its write."""
 
     def __init__(self, api):
         self._api, self._first_snapshot = api, api.now()

@@ -14,9 +14,9 @@ from .._fleet.gpu_inventory import resource_slices_of
 from .._fleet.gpu_pods import UNFINISHED_PODS
 from .._fleet.jobs.job import Job
 from .._fleet.live_reads import (
+    BOUND_PODS,
     Read,
     pods_on,
-    reads_of_jobs_on,
     reads_of_specs,
     reads_of_template,
     reads_of_workload,
@@ -109,7 +109,7 @@ class _LiveReads:
             pods += _driver_and_validator(node)
         others += [pod.key for pod in pods if not (pod.is_scheduled and pod.node_name in listed)]
         reads += sorted(others, key=lambda read: (isinstance(read, Query), read.kind))
-        reads += [read for name in sorted(listed) for read in reads_of_jobs_on(self._snapshot, name)]
+        reads += map(pods_on, sorted(listed))
         return list(dict.fromkeys(reads))
 
     def _add_admission(self) -> None:
@@ -193,7 +193,7 @@ class _LiveReads:
         self._node_names.update(job.nodes)
         self._pods += job.pods
         if gate and gate.progress.holds.job_limits.depends_on_new_pods(job):
-            self._others.append(Query(POD, pod.namespace, fields=f"spec.nodeName!=,{UNFINISHED_PODS}"))
+            self._others.append(Query(POD, pod.namespace, fields=BOUND_PODS))
 
     def _sources_of_driver(self, node: NodeUpgradeState) -> list[Read]:
         """Return what says whether the node's driver is the wanted one, and which one it would get."""
@@ -213,7 +213,8 @@ class _LiveReads:
 
 
 def _driver_and_validator(node: NodeUpgradeState) -> list[Pod]:
-    validators = node.validators if node.is_in_progress else node.pod_lister.validator_pods(node.name)
+    is_in_service = not (node.is_in_progress or node.needs_upgrade)
+    validators = node.pod_lister.validator_pods(node.name) if is_in_service else node.validators
     return [*(driver.pod for driver in node.drivers), *validators]
 
 

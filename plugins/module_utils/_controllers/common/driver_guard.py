@@ -12,7 +12,7 @@ from ..._engine.plan import Plan, Step
 from ..._fleet.facts import config_files_in
 from ..._fleet.fleet import Fleet
 from ..._fleet.gpu_pods import GpuPods, pod_names
-from ..._fleet.live_reads import reads_of_jobs_on_all
+from ..._fleet.live_reads import reads_of_pods_on
 from ..._fleet.node_labels import VM_DRIVER_LABELS
 from ..._fleet.pools import Pool
 from ..._fleet.scope import Scope
@@ -110,7 +110,7 @@ class DriverGuard:
             plan.conditions.append(denial.about(pool.operand).with_progress(Progress.REJECTED))
         else:
             plan.sticky_warnings += self.warn_of_driver_removal(losing_driver)
-        plan.live_reads += reads_of_jobs_on_all(pool.scope.snapshot, self._idle_nodes)
+        plan.live_reads += reads_of_pods_on(self._idle_nodes)
         return plan
 
     def _check_virtual_machines(self, pool: Pool, operand: Operand, interrupted: Set[Key]) -> Condition | None:

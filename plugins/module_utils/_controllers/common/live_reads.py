@@ -6,7 +6,7 @@ That matters only if the plan was made from a cache. One that removes an object 
 from __future__ import annotations
 
 from ..._engine.plan import Plan
-from ..._fleet.live_reads import Read, reads_of_jobs_on_all, reads_of_specs, reads_of_template, reads_of_workload
+from ..._fleet.live_reads import Read, reads_of_pods_on, reads_of_specs, reads_of_template, reads_of_workload
 from ..._k8s.kinds import DAEMON_SET, NODE, WORKLOADS, Key
 from ..._k8s.snapshot import Snapshot
 from ..._k8s.views import Node, Pod
@@ -32,7 +32,7 @@ def with_live_reads(plan: Plan, snapshot: Snapshot) -> Plan:
             reads += [Key(DAEMON_SET, before.namespace, before.controller.name), *reads_of_template(before)]
             reads.append(Key(NODE, "", before.node_name))
             disturbed_nodes.add(before.node_name)
-    plan.live_reads = list(dict.fromkeys([*reads, *reads_of_jobs_on_all(snapshot, disturbed_nodes), *plan.live_reads]))
+    plan.live_reads = list(dict.fromkeys([*reads, *reads_of_pods_on(disturbed_nodes), *plan.live_reads]))
     return plan
 
 

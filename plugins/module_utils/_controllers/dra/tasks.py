@@ -11,9 +11,9 @@ from ..._api.compute_domain import ComputeDomainSpec
 from ..._api.scalars import Count, DnsLabel, Name
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
+from ..._engine.cache_guard import with_cache_guard
 from ..._engine.options import WaitingOptions
 from ..._engine.reconcile import reconcile
-from ..._engine.removals import with_live_removals
 from ..._engine.result import ReconcileResult
 from ..._k8s.connection import connect
 from ..._k8s.views import Pod
@@ -55,7 +55,7 @@ def run_compute_domain(params: Mapping[str, Any], context: TaskContext) -> Compu
     options = ComputeDomainOptions.from_params(params)
     request = options.request
     with connect(options.connection, context) as client:
-        planner = with_live_removals(partial(plan_domains, request), client)
+        planner = with_cache_guard(partial(plan_domains, request), client)
         outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout)
     if options.has_spec and request.state == "reconciled":
         outcome.warnings.append("spec is not stored: state: reconciled acts on the domains that are stored already.")

@@ -17,11 +17,11 @@ from ..._common.context import TaskContext
 from ..._common.data import Json, checksum, dig
 from ..._common.errors import FleetError, SpecError
 from ..._common.text import truncate_lines
+from ..._engine.cache_guard import with_cache_guard
 from ..._engine.conditions import ConditionError, Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Planner
 from ..._engine.reconcile import OperatorContext, reconcile
-from ..._engine.removals import with_live_removals
 from ..._engine.result import ReconcileResult, pending_upgrade_lines
 from ..._engine.vault import values_of, without_public_values
 from ..._fleet.down_nodes import UnreadyAllowance
@@ -255,7 +255,7 @@ def _run(
     with connect(options.connection, context) as client:
         outcome = reconcile(
             client,
-            with_live_removals(_on_sample_if_possible(plan_with_allowance, request), client),
+            with_cache_guard(_on_sample_if_possible(plan_with_allowance, request), client),
             context,
             wait=options.wait,
             timeout=options.wait_timeout,

@@ -12,9 +12,9 @@ from pydantic import Field
 from ..._api.scalars import Annotations, Count, DnsLabel, Name
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
+from ..._engine.cache_guard import with_cache_guard
 from ..._engine.options import WaitingOptions
 from ..._engine.reconcile import reconcile
-from ..._engine.removals import with_live_removals
 from ..._engine.result import ReconcileResult
 from ..._k8s.client import Client
 from ..._k8s.connection import connect
@@ -71,7 +71,7 @@ def run_service_account(params: Mapping[str, Any], context: TaskContext) -> Reco
         )
         outcome = reconcile(
             client,
-            with_live_removals(partial(plan_user_service_account, request), client),
+            with_cache_guard(partial(plan_user_service_account, request), client),
             context,
             wait=options.wait,
             timeout=options.wait_timeout,

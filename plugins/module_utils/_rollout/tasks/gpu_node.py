@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ..._api.scalars import Count, LabelValue
 from ..._common.context import TaskContext
 from ..._common.errors import FleetError
+from ..._engine.cache_guard import with_cache_guard
 from ..._engine.conditions import Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan
@@ -76,7 +77,8 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
         return plan
 
     with connect(options.connection, context) as client:
-        outcome = reconcile(client, planner, context, wait=options.wait, timeout=options.wait_timeout, use_cache=True)
+        guarded = with_cache_guard(planner, client)
+        outcome = reconcile(client, guarded, context, wait=options.wait, timeout=options.wait_timeout, use_cache=True)
     result = GpuNodeResult.of_drain(outcome, context, _first_lines(options, outcome, context))
     if last_seen:
         result.has_slot = last_seen.is_under_maintenance and not (last_seen.record.work or last_seen.quarantine)

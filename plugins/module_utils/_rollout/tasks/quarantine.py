@@ -17,6 +17,7 @@ from ..._common.data import dig
 from ..._common.errors import ApiError, FleetError
 from ..._common.secrets import redact
 from ..._common.text import MAX_LISTED, truncate_list
+from ..._engine.cache_guard import with_cache_guard
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.failure import describe_failure
 from ..._engine.options import WaitingOptions
@@ -133,6 +134,7 @@ class _Run:
 
     def _reconcile(self, planner: Planner) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
+        planner = with_cache_guard(planner, self._client)
         return reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_cache=True)
 
     def _plan_cordons(self, snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:

@@ -11,11 +11,11 @@ from typing import Any
 from ..._api.scalars import Count, IntOrPercent
 from ..._common.context import TaskContext
 from ..._common.text import truncate_list
+from ..._engine.cache_guard import with_cache_guard
 from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.options import WaitingOptions
 from ..._engine.plan import Failures, Plan, Planner, Step
 from ..._engine.reconcile import OperatorContext, Outcome, reconcile
-from ..._engine.removals import with_live_removals
 from ..._fleet.advice import Advisor, as_warnings
 from ..._fleet.down_nodes import UnreadyAllowance
 from ..._fleet.pools import policies_by_age
@@ -82,7 +82,7 @@ class UpgradeRunner:
     def run(self) -> Outcome:
         wait, timeout = self._options.wait, self._options.wait_timeout
         self._deadline = time.monotonic() + timeout
-        planner = with_live_removals(self.plan, self._client)
+        planner = with_cache_guard(self.plan, self._client)
         outcome = reconcile(self._client, planner, self._context, wait=wait, timeout=timeout, use_cache=True)
         outcome.remarks += self._allowance.remarks
         return outcome
