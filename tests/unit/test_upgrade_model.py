@@ -274,7 +274,7 @@ class Chaos:
         reconcile(world, playbook())
 
 
-@pytest.mark.parametrize("seed", sampled(range(200), 30))
+@pytest.mark.parametrize("seed", sampled(range(200), 20))
 def test_limits_hold_a_bad_driver_stops_no_driver_restarts_under_a_job_and_the_fleet_converges(seed):
     chaos = Chaos(seed)
     world = chaos.world

@@ -38,9 +38,15 @@ def delete_policy(api):
     api.delete("ClusterPolicy", "cluster-policy")
 
 
-@pytest.mark.parametrize("remove_driver", sampled([delete_policy, deselect_node]))
+def drop_toleration(api):
+    api.patch("ClusterPolicy", "cluster-policy", {"spec": {"daemonsets": {"tolerations": []}}})
+
+
+@pytest.mark.parametrize("remove_driver", sampled([delete_policy, deselect_node, drop_toleration]))
 def test_operator_takes_no_driver_from_a_job_that_its_cache_lacks(lab, api, install, operator, remove_driver):
-    install(2, small_spec)
+    spot = [{"key": "spot", "operator": "Exists"}]
+    install(2, lambda version: small_spec(version) | {"daemonsets": {"tolerations": spot}})
+    api.patch("Node", "gpu-1", {"spec": {"taints": [{"key": "spot", "effect": "NoExecute"}]}})
 
     with lagging_proxy(lab) as (host, lag):
         running = operator(host=host)
@@ -48,7 +54,7 @@ def test_operator_takes_no_driver_from_a_job_that_its_cache_lacks(lab, api, inst
         deselect_node(api, "gpu-0")
         eventually(lambda: drivers(api).keys() == {"gpu-1"}, "the idle node to lose its driver")
         lag.held.add("pods")
-        lab.start_job("latecomer", "gpu-1")
+        lab.start_job("latecomer", "gpu-1", tolerations=spot)
         remove_driver(api)
         await_detail(api, "GpusInUse")
         running.stop()
