@@ -122,7 +122,7 @@ class Operator:
             before = self.passes
             with self._lab.audit() as requests:
                 time.sleep(seconds)
-            if self.passes == before > 0 and {event["objectRef"]["resource"] for event in requests} <= {"leases"}:
+            if self.passes == before > 0 and all("/leases" in event["requestURI"] for event in requests):
                 return before
 
     def stop(self):

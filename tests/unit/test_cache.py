@@ -1,5 +1,6 @@
 """These tests feed the cache with data, and compare it with listing again."""
 
+import json
 import random
 from collections import deque
 from copy import deepcopy
@@ -9,6 +10,8 @@ import pytest
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._engine.plan import Plan, patch_step
 from plugins.module_utils._engine.reader import Reader
+from plugins.module_utils._engine.vault import mark_vaulted_values
+from plugins.module_utils._engine.vaulted_values import vaulted_values_in
 from plugins.module_utils._fleet import nfd, quarantine
 from plugins.module_utils._fleet.gpu_faults import monitors
 from plugins.module_utils._k8s import names
@@ -383,3 +386,28 @@ def test_a_filter_that_fails_does_so_where_the_planner_asks():
     assert server.cache.changed_kinds([snapshot]) == {POD}
     with pytest.raises(KeyError):
         server.cache.snapshot().list(query)
+
+
+def test_a_secret_in_the_record_of_a_node_is_found_when_the_node_or_the_marks_change():
+    def record_on(name, secret):
+        annotations = {names.UPGRADE_RECORD_ANNOTATION: json.dumps({"previous": {"image": secret}})}
+        server.write(node(name).with_metadata(annotations=annotations))
+
+    def mark(*secrets):
+        policy = manifest(CLUSTER_POLICY, "policy", spec={"values": list(secrets)})
+        server.write(merged(mark_vaulted_values(policy, None, set(secrets), is_all_vaulted=False), {"spec": None}))
+
+    def found():
+        server.deliver()
+        snapshot = server.cache.snapshot()
+        snapshot.prefetch([NODES, POLICIES[0]])
+        return vaulted_values_in(snapshot, [])
+
+    server = Server(FULL_NODES, POLICIES[0])
+    record_on("a", "first-s3cr3t")
+    mark("second-s3cr3t")
+    assert found() == set()
+    record_on("b", "second-s3cr3t")
+    assert (found(), found()) == ({"second-s3cr3t"}, set())
+    mark("first-s3cr3t")
+    assert found() == {"first-s3cr3t"}

@@ -34,3 +34,17 @@ def test_a_node_keeps_who_wrote_only_the_labels_that_it_waits_on():
 
     assert (paused.write_of("plugin").manager, paused.write_of("other").manager) == ("mig", "")
     assert trimmed({"plugin": "true", "nvidia.com/mig.config.state": "success"}).managed_fields == []
+
+
+def test_cached_pods_share_what_differs_only_by_their_token_volume_or_is_alike_on_their_node():
+    def cached(name, node, controller):
+        mounts = [{"name": "data"}, {"name": f"kube-api-access-{name}"}]
+        item = Pod(pod(name, *mounts)).with_metadata(ownerReferences=[{"uid": controller, "controller": True}])
+        item["spec"] |= {"nodeName": node, "volumes": mounts, "affinity": {"of": node}}
+        return trimmer.trim(item)["spec"]
+
+    trimmer = Trimmer(Query(POD), is_for_cache=True)
+    first, second, neighbour = cached("a", "n1", "x"), cached("b", "n2", "x"), cached("c", "n1", "y")
+
+    assert [volume["name"] for volume in second["volumes"]] == ["data", "kube-api-access-token"]
+    assert (second["containers"] is first["containers"], neighbour["affinity"] is first["affinity"]) == (True, True)

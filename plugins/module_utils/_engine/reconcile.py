@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from itertools import chain, count
+from itertools import count
 from typing import TYPE_CHECKING
 
 from .._common.context import TaskContext
@@ -18,9 +18,8 @@ from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
 from .._k8s.kinds import CLUSTER_POLICY, CRD, EVENT, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key, Kind
 from .._k8s.live_snapshot import fetch
-from .._k8s.names import GPU_RECORD_ANNOTATION, UPGRADE_RECORD_ANNOTATION, VAULT_MARKS_ANNOTATION
 from .._k8s.objects import Manifest
-from .._k8s.snapshot import FULL_NODES, NODES, POLICIES, POOLS, ROLLOUTS, Snapshot
+from .._k8s.snapshot import Snapshot
 from .apply import ApplyResult, apply_steps
 from .conditions import Condition, Reason, conditions_of
 from .events import publishable
@@ -29,7 +28,7 @@ from .plan import Plan, Planner, Step
 from .progress import Countdown, describe_steps
 from .rate_limiter import WriteRateLimiter
 from .reader import Reader
-from .vault import marked_values, marked_values_in
+from .vaulted_values import vaulted_values_in
 from .waiter import FIRST_BACKOFF_SECONDS, RESYNC_SECONDS, Waiter
 
 if TYPE_CHECKING:
@@ -188,7 +187,7 @@ class _ReconcileLoop:
             steps = plan.all_steps
             return plan
         finally:
-            self._context.secrets.update(_vaulted_values_in(snapshot, steps))
+            self._context.secrets.update(vaulted_values_in(snapshot, steps))
 
     def _check_release(self) -> None:
         """A newer release may arrive during a long run, so this check is repeated."""
@@ -257,17 +256,3 @@ class _ReconcileLoop:
                 message = f"{cause} That happened {attempts} times."
                 remediation = "Look for another writer or a webhook."
                 self._failures[key] = Condition.failed(Reason.WRITE_CONFLICT, key, message, remediation)
-
-
-def _vaulted_values_in(snapshot: Snapshot, steps: Sequence[Step]) -> set[str]:
-    """A held workload, and a node's records of its driver, can still have values from an earlier spec."""
-    objects = [obj for step in steps for obj in (step.before, step.after) if obj]
-    resources = snapshot.already_listed(*POLICIES, POOLS, ROLLOUTS) + [
-        obj for obj in objects if VAULT_MARKS_ANNOTATION in obj.annotations
-    ]
-    contents = ([obj.get("spec"), obj.get("data")] for obj in objects)
-    nodes = snapshot.already_listed(NODES, FULL_NODES) + objects
-    previous_drivers = (node.json_annotation(UPGRADE_RECORD_ANNOTATION).get("previous") for node in nodes)
-    kept_drivers = (node.json_annotation(GPU_RECORD_ANNOTATION) for node in nodes)
-    found = marked_values_in(chain(contents, previous_drivers, kept_drivers), resources)
-    return found.union(*map(marked_values, resources))

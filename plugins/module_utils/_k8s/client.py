@@ -164,6 +164,11 @@ class Client:
         if status == UNAUTHORIZED:
             raise self._status_error(status, reply, "get", Key(Kind("", "API", ""), "", "version"))
 
+    def await_ready(self) -> None:
+        """Give a server that has just started the time to get ready. One that never says so is used all the same."""
+        with suppress(ApiError):
+            self._request_with_backoff("GET", "/readyz", None, {})
+
     def raise_if_stopped(self) -> None:
         if stop_reason := self._context.stop_reason():
             raise ApiError(stop_reason)

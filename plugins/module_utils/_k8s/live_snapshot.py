@@ -130,11 +130,11 @@ class LiveSnapshot(Snapshot):
         return [*listing.values()] if listing else []
 
 
-def list_pages(client: Client, query: Query) -> Iterator[Json]:
+def list_pages(client: Client, query: Query, page_size: int = PAGE_SIZE) -> Iterator[Json]:
     """Yield the pages of one consistent list. Each is requested when the one before has been used."""
     key = Key(query.kind, query.namespace, "")
     accept = _ACCEPT_TABLE if query.metadata_only else JSON
-    params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": PAGE_SIZE}
+    params = {"labelSelector": query.labels, "fieldSelector": query.fields, "limit": page_size}
     while True:
         page = client.call("list", key, params=params, accept=accept)
         yield page

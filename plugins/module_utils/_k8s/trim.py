@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import chain, repeat
 from sys import intern
 from typing import Any
 
-from .._common.data import dig
+from .._common.data import Json, dig
 from .kinds import CONFIG_MAP, RESOURCE_SLICE
 from .objects import Manifest
 from .snapshot import Query
@@ -14,18 +13,20 @@ from .timed_labels import timed_labels
 from .views import ContainerStatus, Node, Pod
 
 _POD_CONDITIONS = ("Ready", "PodScheduled")
-# A watch sees new controllers for as long as it runs.
-_MAX_MODELS = 2000
+# A watch sees new controllers and nodes for as long as it runs.
+_MAX_MODELS = 20_000
+# Admission gives nearly every pod a volume with this name and a random suffix.
+_TOKEN_VOLUME = "kube-api-access-"
 
 
 class Trimmer:
     """A trimmer serves one list or watch. No planner changes an object in place, so its objects may share parts."""
 
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: Query, *, is_for_cache: bool = False) -> None:
         self._query = query
-        # These are the latest objects, by the UID of their controller.
+        self._is_for_cache = is_for_cache
+        # These are the latest objects of all, of each controller, and on each node.
         self._models: dict[str, Manifest] = {}
-        self._latest: Manifest | None = None
 
     def trim(self, obj: Manifest, earlier: Manifest | None = None) -> Manifest:
         """Return a smaller copy. `earlier` is an earlier version of the object, as this method has returned it."""
@@ -38,14 +39,18 @@ class Trimmer:
             obj["metadata"].pop("managedFields", None)
         if isinstance(obj, Pod):
             _trim_pod_status(obj)
-            return self._share(obj, earlier, group=obj.controller.uid)
+            if self._is_for_cache:
+                _trim_for_cache(obj)
+            return self._share(obj, earlier, obj.controller.uid, obj.node_name)
         return self._share(obj, earlier) if self._query.kind.name == RESOURCE_SLICE.name else obj
 
-    def _share(self, obj: Manifest, earlier: Manifest | None, group: str = "") -> Manifest:
+    def _share(self, obj: Manifest, earlier: Manifest | None, *groups: str) -> Manifest:
         if len(self._models) > _MAX_MODELS:
             self._models = {}
-        model = self._models.get(group, self._latest)
-        shared = self._models[group] = self._latest = type(obj)(_share_equal_parts(obj, model, earlier))
+        groups = (*groups, "")
+        models = [model for model in (earlier, *map(self._models.get, groups)) if model]
+        shared = type(obj)(_share_equal_parts(obj, models))
+        self._models.update(dict.fromkeys(groups, shared))
         return shared
 
 
@@ -70,17 +75,39 @@ def _trim_pod_status(pod: Pod) -> None:
         status[group] = [entry for entry in status.get(group, []) if not ContainerStatus(entry).is_ready]
 
 
-def _share_equal_parts(value: Any, model: Any, earlier: Any) -> Any:
-    """Return a copy of `value`, with the own parts of the other two wherever they are equal."""
-    if value == earlier:
-        return earlier
-    if value == model:
-        return model
+def _trim_for_cache(pod: Pod) -> None:
+    """Drop what sets the pods of one controller apart. A support bundle still shows it, since that reads no cache."""
+
+    def without_suffixes(holder: Json, field: str) -> Json:
+        if field not in holder:
+            return holder
+        plain = {"name": f"{_TOKEN_VOLUME}token"}
+        entries = [entry | plain if entry["name"].startswith(_TOKEN_VOLUME) else entry for entry in holder[field]]
+        return holder | {field: entries}
+
+    spec = pod["spec"]
+    groups = spec.keys() & {"initContainers", "containers"}
+    containers = {group: [without_suffixes(container, "volumeMounts") for container in spec[group]] for group in groups}
+    pod["spec"] = without_suffixes(spec, "volumes") | containers
+    pod["status"] = {name: part for name, part in pod["status"].items() if name not in ("podIPs", "hostIPs")}
+
+
+def _share_equal_parts(value: Any, models: list[Any]) -> Any:
+    """Return a copy of `value`, with a model's own parts wherever the two are equal."""
+    for model in models:
+        if value == model:
+            return model
     if isinstance(value, dict):
-        model, earlier = (other if isinstance(other, dict) else {} for other in (model, earlier))
+        dicts = [model for model in models if isinstance(model, dict)]
         # Each event is parsed by itself, and so comes with its own copy of every key.
-        return {intern(key): _share_equal_parts(part, model.get(key), earlier.get(key)) for key, part in value.items()}
+        return {
+            intern(key): _share_equal_parts(part, [model[key] for model in dicts if key in model])
+            for key, part in value.items()
+        }
     if isinstance(value, list):
-        others = (chain(other if isinstance(other, list) else (), repeat(None)) for other in (model, earlier))
-        return list(map(_share_equal_parts, value, *others))
+        lists = [model for model in models if isinstance(model, list)]
+        return [
+            _share_equal_parts(part, [model[index] for model in lists if index < len(model)])
+            for index, part in enumerate(value)
+        ]
     return value

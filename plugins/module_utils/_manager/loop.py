@@ -66,6 +66,7 @@ class Loop:
         fleet_check: FleetCheck | None,
     ) -> None:
         self._fleet_check = fleet_check
+        self._client = context.client
         self._informers = informers
         self._gate = gate
         self._logger = logger
@@ -128,6 +129,9 @@ class Loop:
         return False
 
     def _reconcile(self) -> None:
+        if self.last and not self._requeue_at:
+            # The Lease may have been lost to a restart of the API server.
+            self._client.await_ready()
         started = time.monotonic()
         self._gate.has_stopped_a_request = False
         if started >= self._resynced_at + self._resync_seconds:

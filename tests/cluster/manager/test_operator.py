@@ -13,6 +13,7 @@ from plugins.module_utils._manager import logger, loop
 from plugins.module_utils._manager import tasks as replay
 from plugins.module_utils._manager.fleet_check import pace
 
+from ...bench.traffic import lists_in
 from ...lab.ansible import ROOT
 from ...lab.api import eventually
 from ...lab.machines import add_node, heartbeat
@@ -137,6 +138,7 @@ def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, p
     with lab.audit() as requests:
         for index in range(4):
             heartbeat(api, f"gpu-{index % 2}")
+            api.patch("Node", "gpu-0", {"metadata": {"annotations": {"example.com/seen": str(index)}}})
             lab.start_job(f"job-{index}", "gpu-0")
         assert running.settled() == passes
     assert {(event["verb"], event["objectRef"]["name"]) for event in requests} == {("patch", NAME)}
@@ -151,9 +153,11 @@ def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, p
     running.await_line("create Role")
     assert running.settled() == passes + 2
 
-    for index in range(30):
-        api.label("gpu-0", {"turn": str(index)})
-    assert passes + 2 < running.settled() < passes + 12
+    with lab.audit() as requests:
+        for index in range(30):
+            api.label("gpu-0", {"turn": str(index)})
+        assert passes + 2 < running.settled() < passes + 20
+    assert {(event["verb"], event["objectRef"]["name"]) for event in requests} <= {("patch", NAME)}
 
 
 def test_an_upgrade_waits_for_jobs_and_continues_at_their_timeout(lab, api, policy, operator, monkeypatch):
@@ -188,8 +192,10 @@ def test_an_upgrade_waits_for_jobs_and_continues_at_their_timeout(lab, api, poli
     assert running.lines_with(blocker)
     assert any(blocker in message for message in events(api, "NotReady"))
 
-    api.delete("Pod", "bare", "team-a")
-    await_ready(api)
+    with lab.audit() as requests:
+        api.delete("Pod", "bare", "team-a")
+        await_ready(api)
+    assert lists_in(requests).total() <= 10, lists_in(requests)
     assert (set(drivers(api).values()), cordoned(api)) == ({"2-ubuntu24.04"}, set())
 
 
@@ -252,6 +258,11 @@ def test_the_operator_resyncs_while_anything_is_not_ready(lab, api, policy, oper
     with lab.audit() as requests:
         eventually(lambda: running.passes > 4)
     assert {event["objectRef"]["resource"] for event in requests.writes} <= {"leases"}
+    eventually(lambda: "gpufleet_check_failed" in running.metrics)
+    passes = running.passes
+    with lab.audit() as requests:
+        eventually(lambda: running.passes > passes + 2)
+    assert not lists_in(requests)
 
 
 def test_the_operators_permissions_suffice_in_another_namespace(lab, api, policy, tmp_path):

@@ -13,6 +13,7 @@ from plugins.module_utils._engine.task import TaskResult
 from plugins.module_utils._manager import probes
 from plugins.module_utils._manager import tasks as replay
 
+from ...bench.traffic import lists_in
 from ...lab import ansible
 from ...lab.api import Api, Refused, eventually
 from ...lab.control_plane import ControlPlane, reserve_port
@@ -57,6 +58,22 @@ def test_the_operator_survives_a_restart_of_the_api_server(tmp_path):
             assert restores_a_deleted_role(lab.api)
             assert restores_a_deleted_role(lab.api)
             assert len(running.lines_with(LEASE_FAILURE)) == 1
+            running.stop()
+
+            # This instance stays the leader, so its informers have to recover by themselves.
+            running = operator(lease_duration=300)
+            running.await_line("ready")
+            running.settled()
+            # The new server has no version before this write, so no watch can be resumed.
+            lab.api.create("Secret", "unwatched")
+            with lab.audit() as requests:
+                with plane.outage():
+                    pass
+                assert restores_a_deleted_role(lab.api)
+                running.settled()
+            lists = lists_in(requests)
+            assert (lists["nodes", ""], lists["pods", ""], set(lists.values())) == (1, 1, {1}), lists
+            assert running.lines_with("failed") + running.lines_with("can take") == []
     finally:
         plane.stop()
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 
 from ..._common.data import Json, dig
 from ..._common.errors import GONE, NOT_FOUND, AccessDenied, ApiError
+from ..._common.garbage_collector import garbage_collector_paused
 from ..client import Client, WatchStream
 from ..kinds import CRD, Key
 from ..live_snapshot import fetch, list_pages
@@ -33,6 +34,8 @@ _RESUME_SECONDS = 0.5
 _PATIENCE_SECONDS = 1.0
 # A server that has just started answers other requests for some seconds before it serves watches.
 GIVE_UP_SECONDS = 15
+# What a page has needed is not all returned to the system, and no other thread runs while one is parsed.
+_PAGE_SIZE = 200
 _POLL_SECONDS = 0.02
 # A new CRD is established a moment before every API server serves its kind.
 _NEW_KIND_DELAYS = (0, 0.2, 2)
@@ -99,6 +102,8 @@ class Informer:
         while not self._is_closed:
             started_at = time.monotonic()
             try:
+                if self._needs_list:
+                    self._client.await_ready()
                 self._follow(self._stream or self._connect(self._client))
             except Exception as error:  # noqa: BLE001
                 # A reader that finds the store stale asks the server itself, and reports the cause.
@@ -141,7 +146,10 @@ class Informer:
     def _list(self, client: Client) -> None:
         scope, self._is_listing = self.store.scope, True
         try:
-            self.store.replace(self._get(client, scope) if isinstance(scope, Key) else list_pages(client, scope))
+            with garbage_collector_paused():
+                self.store.replace(
+                    self._get(client, scope) if isinstance(scope, Key) else list_pages(client, scope, _PAGE_SIZE)
+                )
         except ApiError as error:
             if error.status != NOT_FOUND:
                 raise

@@ -56,7 +56,7 @@ class Store:
         self.scope = scope
         self.query = scope if isinstance(scope, Query) else query_for(scope)
         self._filter = Filter(self.query)
-        self._trimmer = Trimmer(scope) if isinstance(scope, Query) else None
+        self._trimmer = Trimmer(scope, is_for_cache=True) if isinstance(scope, Query) else None
         self._lock = threading.Lock()
         self._objects: dict[str, Manifest] = {}
         self._tombstones: dict[str, _Tombstone] = {}
