@@ -22,7 +22,6 @@ from .._k8s.snapshot import FULL_NODES
 from .._k8s.views import DaemonSet, Node, Workload
 from .._operands.base.operand import Layer, Operand
 from .._operands.base.placement import POLICY_POOL, node_placement, pod_placement
-from .._rollout.gpu_rollout.holds import Holds
 from .._rollout.gpu_rollout.rollout import read_rollouts
 from .._rollout.neighbours import passed_over
 from .._rollout.node_state import NodeUpgradeState
@@ -155,6 +154,8 @@ def _is_reported_elsewhere(
 ) -> bool:
     reason = diagnosis.condition.reason
     if reason == Reason.KERNEL_MODULE_IN_USE and upgrade:
+        from .._rollout.gpu_rollout.holds import Holds
+
         # The pending upgrade gives this reason too, unless the node is left out of it.
         stored = read_rollouts(scope.snapshot)
         rollouts = [rollout for rollout in stored if rollout.spec.pool == upgrade.pool and not rollout.is_finished]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from .._api.rollout import NodeFailure
 from .._common.text import truncate_list
@@ -23,17 +24,17 @@ from .._operands.base.placement import POLICY_POOL, node_placement
 from .abandon import remove_taints
 from .admission import PodAdmission
 from .blocked_nodes import report_blocked_nodes
-from .failure import module_in_use_message, upgrade_failure
 from .gpu_rollout.approval import refuse_foreign_plan
 from .gpu_rollout.driver_target import driver_targets
-from .gpu_rollout.failures import failure_conditions, halt_condition, halting_failures
-from .gpu_rollout.holds import HOLDS_THAT_END, Holds, group_by_condition
 from .gpu_rollout.lifecycle import choose_rollouts
 from .gpu_rollout.request import RolloutRequest
 from .gpu_rollout.rollout import nodes_due_for_host_work, plan_crd_if_missing, playbook_of, read_rollouts
 from .node_state import NodeUpgradeState, names_with_peers, with_policy
 from .observer import Observer
 from .record import Purpose, UpgradeState, is_in_progress
+
+if TYPE_CHECKING:
+    from .gpu_rollout.holds import Holds
 
 _HOW_TO_UPGRADE = "the upgrade playbook, or driver_upgrade"
 
@@ -94,7 +95,10 @@ def _has_no_budget(node: NodeUpgradeState) -> bool:
 
 
 class PendingUpgrades:
-    """The modules that store a spec use this to store its rollouts, and to say which drivers are still outdated."""
+    """The modules that store a spec use this to store its rollouts, and to say which drivers are still outdated.
+
+    Ansible compiles what a task imports for each run, so holds and failures are imported only if there is an upgrade.
+    """
 
     def __init__(
         self,
@@ -128,6 +132,9 @@ class PendingUpgrades:
         self._holds: dict[str, Holds] = {}
         self._failures: dict[str, list[NodeFailure]] = {}
         for pool, rollout in self._rollouts.by_pool.items():
+            from .gpu_rollout.failures import halting_failures
+            from .gpu_rollout.holds import Holds
+
             policy = rollout.spec.overrides.applied_to(fleet.pools_by_name[pool].spec.driver.upgrade_policy)
             in_pool = with_policy(policy, [node for node in self._nodes if node.pool == pool])
             self._holds[pool] = Holds(rollout, policy, in_pool, stored, scope.now)
@@ -146,6 +153,10 @@ class PendingUpgrades:
 
     def of(self, *pools: str) -> Plan:
         """Return the impact and the conditions of the nodes that are in these pools, or are moving to or from them."""
+        if not (self._nodes or self._blocked or self._failures):
+            return Plan()
+        from .gpu_rollout.holds import HOLDS_THAT_END, group_by_condition
+
         nodes = [node for node in self._nodes if not set(pools).isdisjoint(_pools_of(node))]
         holds = {node.name: hold for node in nodes if (hold := self._hold_on(node))}
         upgrading = [node for node in nodes if node.needs_upgrade or node.record.purpose == Purpose.UPGRADE]
@@ -190,6 +201,8 @@ class PendingUpgrades:
     def _report_halt(self, pool: str, nodes: Sequence[NodeUpgradeState]) -> Plan:
         if not (failures := self._failures.get(pool)):
             return Plan()
+        from .gpu_rollout.failures import failure_conditions, halt_condition
+
         rollout, in_pool = self._rollouts.by_pool[pool], [node for node in nodes if node.pool == pool]
         queue = [node for node in in_pool if not (node.is_in_progress or node.is_skipped)]
         return Plan(
@@ -204,6 +217,9 @@ class PendingUpgrades:
 
     def _condition(self, node: NodeUpgradeState, names: str) -> Condition:
         """Return the node's upgrade condition. `names` is the list of nodes to show in the message."""
+        from .failure import module_in_use_message, upgrade_failure
+        from .gpu_rollout.failures import halt_condition
+
         operand = self._fleet.pools_by_name[node.pool].operand
         if node.record.work:
             return host_work_condition(node, names).about(operand)

@@ -32,6 +32,8 @@ UNUSED = (
     "_rollout.budget",
     "_rollout.drain",
     "_rollout.forecast",
+    "_rollout.gpu_rollout.failures",
+    "_rollout.gpu_rollout.holds",
     "_rollout.pod_lister",
     "_rollout.state_machine",
     "_values.config_maps",
