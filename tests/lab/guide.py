@@ -49,12 +49,13 @@ def steps_of(page):
 class Guide:
     """A Guide goes through one page in `directory`. With REFRESH_GUIDES set, it rewrites the page's output.
 
-    The commands that contain a text of `not_run` are left out. `variables` are those of `ansible.environment`.
+    The commands that contain a text of `not_run` are left out. `check` gets the output of each playbook.
+    `variables` are those of `ansible.environment`.
     """
 
-    def __init__(self, page, directory, not_run=(), **variables):
+    def __init__(self, page, directory, not_run=(), check=None, **variables):
         self._path = ansible.ROOT / page
-        self._page, self._not_run = self._path.read_text(), not_run
+        self._page, self._not_run, self._check = self._path.read_text(), not_run, check
         self._steps = list(steps_of(self._page))
         self._saved = Path(directory, ".environment")
         self._environment = ansible.environment(**variables) | {"PWD": str(directory)}
@@ -113,6 +114,8 @@ class Guide:
         print(f"$ {command.text}\n{process.stdout}")
         assert bool(process.returncode) == fails, f"{command.text} ended with {process.returncode}:\n{process.stdout}"
         assert "Traceback" not in process.stdout
+        if self._check and command.text.startswith("ansible-playbook"):
+            self._check(process.stdout)
         self._environment = dict(entry.split("=", 1) for entry in self._saved.read_text().split("\0") if entry)
         if command.output:
             printed = process.stdout

@@ -7,6 +7,7 @@ import pytest
 from ...lab import ansible
 from ...lab.binaries import binary
 from ...lab.guide import Guide
+from ...lab.output import check_output
 
 
 @pytest.fixture
@@ -22,6 +23,6 @@ def follow(lab, collections, home):
     user = {"HOME": home, "PATH": os.pathsep.join(map(str, programs)), "KUBECONFIG": lab.kubeconfig}
 
     def follow(page, **options):
-        return Guide(page, home, **{"collections": collections, **ansible.CHEAPER, **user, **options})
+        return Guide(page, home, check=check_output, **{"collections": collections, **ansible.CHEAPER, **user, **options})
 
     return follow
