@@ -69,3 +69,15 @@ def test_only_a_change_of_substance_makes_output_stale():
     assert shown == "waiting for gpu-0\nteam-a/web-6456d9d687-zpdb2: evicted at 2027-01-01T04:59:22Z, after 9s\n"
     assert not transcript.difference(shown, RUN.format(**SECOND, outcome="evicted"))
     assert transcript.difference(shown, RUN.format(**FIRST, outcome="spared"))
+
+
+def test_all_of_a_preview_counts_except_advice_that_depends_on_the_date():
+    def preview(waits_for, advice=""):
+        return RUN.format(**FIRST | {"waits_for": waits_for}, outcome=f"evicted\n{advice}This was a preview.")
+
+    shown = transcript.shortened(preview("gpu-0"))
+
+    assert transcript.difference(shown, preview("gpu-1"))
+    assert not transcript.difference(
+        shown, preview("gpu-0", "Advice: Branch 580 reaches its end of\n  life in June.\n")
+    )

@@ -23,6 +23,8 @@ def follow(lab, collections, home):
     user = {"HOME": home, "PATH": os.pathsep.join(map(str, programs)), "KUBECONFIG": lab.kubeconfig}
 
     def follow(page, **options):
-        return Guide(page, home, check=check_output, **{"collections": collections, **ansible.CHEAPER, **user, **options})
+        return Guide(
+            page, home, check=check_output, **{"collections": collections, **ansible.CHEAPER, **user, **options}
+        )
 
     return follow

@@ -2,6 +2,7 @@ import json
 import shutil
 
 from ...lab import ansible
+from ...lab.machines import Machine
 from ..support import SLIM
 
 # These need a container engine, Ansible Galaxy or AWX. playbooks/test_awx.py goes as far as it can without them.
@@ -9,7 +10,7 @@ NOT_RUN = ["ansible-builder", "podman", "install awx.awx", "awx/configure.yml"]
 
 
 def test_awx(lab, policy, follow, home):
-    lab.add_gpu_nodes(2)
+    lab.add_gpu_nodes(2, labels=Machine().gfd_labels)
     policy(spec={**SLIM, "driver": {"version": "580.178.04"}}, wait=True)
     trainer = lab.add_trainer("trainer", "gpu-0")
     shutil.copytree(

@@ -15,8 +15,8 @@ def commit_a_copy(directory):
 
 def test_first_install(lab, api, policy, follow, collections, home, tmp_path):
     """The other guides use the tarball, so this one goes on with what it has installed from git."""
-    lab.add_gpu_nodes(2, discovered=False)
-    add_node(api, "cpu-0", discovered=False, gpus=0)
+    lab.add_gpu_nodes(2)
+    add_node(api, "cpu-0", gpus=0)
     shutil.copy(*collections.parent.glob("*.tar.gz"), home)
     installed = home / ".ansible/collections"
     guide = follow(

@@ -5,7 +5,7 @@ import pytest
 
 from ...lab.api import eventually
 from ...lab.lab import JOBS
-from ...lab.machines import change_machine
+from ...lab.machines import Machine, change_machine
 from ..support import cordoned, drivers, jobs
 
 OLD, NEW, UNPUBLISHED = "580.178.04", "620.70.10", "620.70.99"
@@ -24,7 +24,7 @@ def training_cluster(lab, policy):
     """One job has two nodes, one would not survive an eviction, and the last node is idle."""
     # The monitoring pods play no part here, and each pod costs the lab CPU.
     off = {f"nvidia.com/gpu.deploy.{name}": "false" for name in ("dcgm-exporter", "gpu-feature-discovery")}
-    lab.add_gpu_nodes(len(NODES), labels=off)
+    lab.add_gpu_nodes(len(NODES), labels=off | Machine().gfd_labels)
     policy(spec={"driver": {"version": OLD}}, wait=True)
     rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     shape = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "podFailurePolicy": {"rules": [rule]}}
@@ -49,7 +49,7 @@ def test_upgrading_and_the_readme(lab, api, policy, follow, home, training_clust
     with lab.history() as history, ThreadPoolExecutor() as pool:
         run = pool.submit(guide.run, "upgrade_plan=")
         try:
-            eventually(lambda: run.done() or "gpu-2" in cordoned(api), "the upgrade to wait for the job")
+            eventually(lambda: run.done() or "gpu-2" in cordoned(api), "the upgrade to wait for the job", 400)
             assert sweep in jobs(api)
         finally:
             api.delete("Job", "sweep", JOBS, propagationPolicy="Background")
