@@ -23,6 +23,8 @@
       failed_when: false
 
     - name: Note the hosts that could not be read, so that the others can ask Slurm about them
+      # With -v, Ansible would print them all on one line.
+      no_log: true
       ansible.builtin.set_fact:
         __doctor_unread: >-
           {{ ansible_play_hosts | map('extract', hostvars) | rejectattr('__doctor_facts.ansible_facts', 'defined')

@@ -13,6 +13,8 @@
       when: gpufleet_upgrade is defined and gpufleet_upgrade.revision != awx_project_revision | default('')
 
     - name: Keep to the plan that was approved
+      # With -v, Ansible would print the whole plan as one line.
+      no_log: true
       ansible.builtin.set_fact:
         upgrade_plan: "{{ gpufleet_upgrade.plan }}"
       when: gpufleet_upgrade.plan is defined and not ansible_check_mode

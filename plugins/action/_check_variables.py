@@ -9,10 +9,13 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._engine.failure import with_changes
-from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, refusal_message
-from ..plugin_utils._maintenance import read_maintenance
+from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, invalid_choices, refusal_message
+from ..plugin_utils._maintenance import read_flag, read_maintenance
 from ..plugin_utils._output import Output, quietly
 from ..plugin_utils._quarantine import read_quarantine
+
+# No module validates these, and Ansible's bool filter would take a misspelt value for false.
+_FLAGS = ("operands_wait", "operator_wait", "doctor_fail_if_broken")
 
 
 class ActionModule(ActionBase):
@@ -43,7 +46,13 @@ class ActionModule(ActionBase):
         message = refusal_message(variables, playbook, has_hosts=self._task.args.get("has_hosts", True))
         if message:
             raise FleetError(message)
-        if refusals := [refusal["msg"] for refusal in self._task.args.get("refusals", []) if refusal["if"]]:
+        for name in _FLAGS:
+            read_flag(name, self._templar.template(task_vars.get(name)))
+        refusals = [refusal["msg"] for refusal in self._task.args.get("refusals", []) if refusal["if"]]
+        if playbook in OPERANDS_PLAYBOOKS:
+            prefixes = ("operands_", "operator_") if playbook == "operator" else ("operands_",)
+            refusals += invalid_choices(prefixes, lambda name: self._templar.template(task_vars.get(name)))
+        if refusals:
             raise FleetError(with_changes("\n".join(refusals), []))
         if playbook in OPERANDS_PLAYBOOKS:
             # Ansible templates a role's variables to validate them, which expands every YAML alias.

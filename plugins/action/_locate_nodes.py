@@ -18,8 +18,7 @@ def _load_task() -> Task:
     from ..module_utils._rollout.tasks.locate_nodes import run_locate_nodes
 
     def locate(params: Mapping[str, Any], context: TaskContext) -> TaskResult:
-        # The task that changes something names the cluster.
-        result = run_locate_nodes(params, replace(context, on_connect=lambda _cluster: None))
+        result = run_locate_nodes(params, context)
         this_run.save("quarantine", "", result.notes or {})
         return replace(result, notes=None)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -28,13 +28,28 @@ _SUFFIX_SIMILARITY = 0.7
 
 
 @cache
-def known_variables() -> frozenset[str]:
-    """Return the names of all variables that the playbooks and roles read."""
-    names = set(PLAYBOOK_VARIABLES)
+def _role_options() -> dict[str, Mapping[str, Any]]:
+    options: dict[str, Mapping[str, Any]] = {}
     for path in _ROLES.glob("*/meta/argument_specs.yml"):
         specs = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))["argument_specs"]
-        names.update(*(entry_point.get("options", {}) for entry_point in specs.values()))
-    return frozenset(names)
+        for entry_point in specs.values():
+            options |= entry_point.get("options", {})
+    return options
+
+
+@cache
+def known_variables() -> frozenset[str]:
+    """Return the names of all variables that the playbooks and roles read."""
+    return frozenset({*PLAYBOOK_VARIABLES, *_role_options()})
+
+
+def invalid_choices(prefixes: tuple[str, ...], value_of: Callable[[str], object]) -> list[str]:
+    """Return a line for each variable that has none of its choices. Ansible would print the role's whole spec."""
+    return [
+        f"{name} must be one of {', '.join(filter(None, option['choices']))}."
+        for name, option in _role_options().items()
+        if name.startswith(prefixes) and "choices" in option and value_of(name) not in (None, *option["choices"])
+    ]
 
 
 def refusal_message(variables: Mapping[str, Any], playbook: str, *, has_hosts: bool = True) -> str:

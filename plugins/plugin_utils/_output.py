@@ -40,6 +40,7 @@ class Output:
 
     def __init__(self, task: Any, task_vars: Json, *, speaks_for_all_hosts: bool = False) -> None:
         self._is_hidden = bool(task.no_log)
+        self._last_progress = ""
         # The output of several hosts is interleaved.
         is_one_of_many = len(task_vars.get("ansible_play_hosts_all", ())) > 1 and not task.run_once
         self._prefix = f"[{task_vars['inventory_hostname']}] " if is_one_of_many and not speaks_for_all_hosts else ""
@@ -51,8 +52,11 @@ class Output:
 
     def print_progress(self, line: str, width: int = LINE_WIDTH) -> None:
         """Print a line that may already tell the cause of a later failure."""
-        self._note("progress").touch()
-        self.print([line], width=width)
+        # Requests that are retried report the same trouble again and again.
+        if line != self._last_progress:
+            self._last_progress = line
+            self._note("progress").touch()
+            self.print([line], width=width)
 
     def print_if_new(self, topic: str, line: str) -> None:
         """Print the line, unless it is the last one that this run has printed on the topic."""

@@ -218,7 +218,7 @@ class Client:
             if time.monotonic() + delay > deadline:
                 raise ApiError(
                     f"{self._server} did not serve {method} {url.partition('?')[0]} within {self._timeout:g} s "
-                    f"(api_timeout): {cause}.",
+                    f"(api_timeout): {cause}. Check that this is the right cluster, and that it is up.",
                     status,
                 )
             if delay >= 1:

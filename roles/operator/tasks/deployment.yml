@@ -16,3 +16,5 @@
          | selectattr('value', 'string') | map(attribute='key') | list }}
     __operator_yaml_values: "{{ __operator_yaml_keys | map('extract', __operator_settings) | map('from_yaml') }}"
   register: operator_result
+  # The role's last task reports a failure, without the rest of the result.
+  failed_when: false

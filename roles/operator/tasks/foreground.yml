@@ -32,3 +32,5 @@
     quarantine: "{{ __operator_settings.quarantine | default(omit) }}"
     quarantine_limit: "{{ __operator_settings.quarantine_limit | default(omit) }}"
   register: operator_result
+  # The role's last task reports a failure, without the rest of the result.
+  failed_when: false

@@ -13,6 +13,12 @@
   vars:
     __cluster_choice: "{{ __operator_settings }}"
 
+- name: Record the outcome in operator_result
+  # With -v, Ansible would print the whole result as one line.
+  no_log: true
+  ansible.builtin.set_fact:
+    operator_result: "{{ operator_result | combine({'failed': operator_result.msg is defined}) }}"
+
 - name: Preview what the installed operator would quarantine
   gpufleet.nvidia.replay:
     # replay needs a module, and this one reads the least.
@@ -29,14 +35,16 @@
   failed_when: false
   register: __operator_preview
   when:
-    - ansible_check_mode
+    - ansible_check_mode and operator_result is not failed
     - __operator_mode != 'foreground' and __operator_state == 'present'
     - __operator_settings.quarantine | default(false) | bool
 
 - name: Report the outcome
   gpufleet.nvidia._report:
-    lines: "{{ (__operator_crds.summary if __operator_crds.changed | default(false) else []) + operator_result.summary + __operator_quarantines }}"
+    lines: "{{ [] if operator_result is failed else __operator_installed_crds + operator_result.summary + __operator_quarantines }}"
+    failure: "{{ operator_result.msg | default('') }}"
   vars:
+    __operator_installed_crds: "{{ __operator_crds.summary if __operator_crds.changed | default(false) else [] }}"
     __operator_quarantines: >-
       {{ __operator_preview.summary | select('match', 'quarantine: ') | list if 'summary' in __operator_preview
          else ['quarantine: there is no preview. ' ~ __operator_preview.msg] if 'msg' in __operator_preview else [] }}

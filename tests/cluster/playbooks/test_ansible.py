@@ -76,13 +76,14 @@ def test_role_upgrades_only_with_auto_upgrade(lab, api, policy, playbook, tmp_pa
         ("upgrade", "upgrade_nodeselector=a=b", "upgrade_node_selector"),
         ("operator", "operands_contxt=staging", "operands_context"),
         ("cluster", json.dumps({"operands_spec": ALIASES}), "aliases"),
+        ("uninstall", "operands_state=absnet", "released"),
         ("uninstall", "operands_context=staging", "staging"),
     ],
 )
 def test_bad_variable_is_refused_before_the_spec_is_stored(lab, playbook, name, variables, named):
     with lab.audit() as requests:
         printed = playbook(
-            f"gpufleet.nvidia.{name}", "-e", '{"operands_spec": {"mig": {}}}', "-e", variables, fails=True
+            f"gpufleet.nvidia.{name}", "-e", '{"operands_spec": {"mig": {}}}', "-e", variables, "-v", fails=True
         )
     assert named in failure_in(printed)
     assert requests.writes == []
@@ -139,7 +140,10 @@ def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collect
 
 def test_runs_from_the_checkout(playbook):
     path = ansible.ROOT / "playbooks" / "cluster.yml"
-    assert "create ClusterPolicy cluster-policy" in playbook(path, "--check", collections="/nonexistent")
+    printed = playbook(path, "--check", "--diff", collections="/nonexistent")
+
+    assert "create ClusterPolicy cluster-policy" in printed
+    assert printed.count("\n") <= 300
 
 
 def test_mistakes_fail_with_a_message(play):
