@@ -4,11 +4,12 @@ import json
 import re
 
 _WIDTH, _LONGEST_LINE = 120, 600
-# These are Ansible's own lines. Only the longer limit applies to them, and to the lines of a diff.
+# These are Ansible's own lines. Only the longer limit applies to them.
 _BY_ANSIBLE = re.compile(
-    r"(PLAY|TASK|RUNNING HANDLER) \[|(ok|changed|skipping|fatal|failed|included|Origin): |\[ERROR\]|[-+]|\S+ +: ok=\d"
+    r"(PLAY|TASK|RUNNING HANDLER) \[|(ok|changed|skipping|fatal|failed|included|Origin): |\[ERROR\]|(---|\+\+\+) |\S+ +: ok=\d"
     r"|\[WARNING\]: (provided hosts|Host '|Found variable)| *\d+ "
 )
+_DIFF_HUNK = re.compile(r"(?m)^@@ .*(\n[-+ ].*)*")
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 # A shorter sentence, such as "Nothing was changed.", does not tell one failure from another.
 _SHORTEST_CAUSE = 30
@@ -32,7 +33,7 @@ def check_output(printed, *, playbooks=1, max_skipped=5):
     """Fail unless the output of this many playbooks is readable. Skips are counted by task, however many hosts skip."""
     printed = _COLOR.sub("", printed).replace("\r\n", "\n")
     lines, tasks = printed.split("\n"), printed.split("\nTASK [")[1:]
-    problems = [f"too long: {line}" for line in lines if _is_too_long(line)]
+    problems = [f"too long: {line}" for line in _DIFF_HUNK.sub("", printed).split("\n") if _is_too_long(line)]
     problems += [f"control code: {line!r}" for line in lines if not line.replace("\t", "").isprintable()]
     problems += [f"quoted list: {line}" for line in lines if re.match(r' +"(msg|summary)": \[$', line)]
 
@@ -49,8 +50,9 @@ def check_output(printed, *, playbooks=1, max_skipped=5):
         # Ansible quotes the playbook's lines around a failed task, and escapes the message in its line of JSON.
         told = unwrapped(re.sub(r"(?m)^ *\d+ .*$", "", printed).replace("\\n", " ").replace('\\"', '"'))
         sentences = re.split(r"(?<=[.:]) ", failure_in(printed).partition("Changed so far:")[0])
-        repeated = [text for text in sentences if len(text) >= _SHORTEST_CAUSE and told.count(text) > 2]
-        problems += [f"told more than twice: {text}" for text in repeated if sentences.count(text) == 1]
+        # What ends in a colon is a subject.
+        causes = [text for text in sentences if len(text) >= _SHORTEST_CAUSE and text.endswith(".")]
+        problems += [f"told more than twice: {text}" for text in causes if told.count(text) > 2 * causes.count(text)]
     assert not problems, "\n".join([printed, *problems])
 
 

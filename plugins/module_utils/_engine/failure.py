@@ -30,7 +30,7 @@ def merge_by_cause(conditions: Iterable[Condition]) -> list[Condition]:
     for condition in conditions:
         is_about_one_node = condition.nodes == (condition.subject,)
         groups[shared_part(condition, condition.subject) if is_about_one_node else str(condition)].append(condition)
-    return list(map(_merged, groups.values()))
+    return [_merged(sorted(group, key=lambda condition: condition.subject)) for group in groups.values()]
 
 
 def _merged(group: Sequence[Condition]) -> Condition:

@@ -73,7 +73,7 @@ class ReconcileResult(TaskResult):
         restarts += Counter(step.outdated_pod_of for step in steps if step.outdated_pod_of)
         changes = summary or _summarize(steps, restarts, context.check_mode, [])
         if summary is None:
-            summary = _summarize(steps, restarts, context.check_mode, pending_upgrade_lines(plan))
+            summary = _summarize(steps, restarts, context.check_mode, pending_upgrade_lines(plan, context.check_mode))
             if context.check_mode:
                 restarts += Counter(plan.upgrade_restarts)
 
@@ -151,15 +151,15 @@ def _net_steps(steps: list[Step]) -> list[Step]:
     return list(net.values())
 
 
-def impact_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
+def impact_lines(plan: Plan, restarts: Mapping[str, int], max_pods: int = _MAX_NAMED_PODS) -> list[str]:
     """Describe what draining the plan's nodes would do to their pods."""
     awaited = set(plan.awaited_pods)
     evicted = [pod for pod in plan.evictions if pod not in awaited]
-    lines = [f"would evict {truncate_list(evicted, _MAX_NAMED_PODS) or 'no pod'}"]
+    lines = [f"would evict {truncate_list(evicted, max_pods) or 'no pod'}"]
     if awaited:
         may_evict = not awaited.isdisjoint(plan.evictions)
         ending = ", and evict what is left when waitForCompletion runs out" if may_evict else " (waitForCompletion)"
-        lines.append(f"would wait for {truncate_list(plan.awaited_pods, _MAX_NAMED_PODS)}{ending}")
+        lines.append(f"would wait for {truncate_list(plan.awaited_pods, max_pods)}{ending}")
     names_by_count = defaultdict(list)
     for name, count in restarts.items():
         names_by_count[count].append(name)
@@ -169,10 +169,11 @@ def impact_lines(plan: Plan, restarts: Mapping[str, int]) -> list[str]:
     ]
 
 
-def pending_upgrade_lines(plan: Plan) -> list[str]:
+def pending_upgrade_lines(plan: Plan, check_mode: bool) -> list[str]:
+    """A preview is where people look for their pods, so it names more of them."""
     if not plan.upgrades:
         return []
-    evictions, *rest = impact_lines(plan, Counter(plan.upgrade_restarts))
+    evictions, *rest = impact_lines(plan, Counter(plan.upgrade_restarts), _MAX_NAMED_PODS if check_mode else 10)
     first = f"the spec calls for a driver upgrade on {truncate_list(plan.upgrades, 10)}, which {evictions}"
     return [first, *(f"that upgrade {line}" for line in rest)]
 

@@ -266,7 +266,7 @@ def _run(
     result = ResourceResult.of(outcome, context)
     if options.stored_specs is not None:
         result.stored_specs, result.unready_baseline = planner.stored_specs, allowance.baseline
-        result.pending_upgrade = pending_upgrade_lines(outcome.last_plan)
+        result.pending_upgrade = pending_upgrade_lines(outcome.last_plan, context.check_mode)
     if request.kind == GPU_CLUSTER:
         result.add_leftovers(outcome, context)
     return result
