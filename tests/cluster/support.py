@@ -114,7 +114,8 @@ class Module:
         defaults = {"kubeconfig": self.lab.kubeconfig, "wait_timeout": 90}
         params = {name: value for name, value in defaults.items() if name in self.options["argument_spec"]} | params
         params = argument_specs.validate_arguments(self.options, params, self.module.__name__)
-        result = run_task(self.module.load_task, params, TaskContext(check, diff, self.progress.append))
+        context = TaskContext(check, diff, self.progress.append, is_verbose=True)
+        result = run_task(self.module.load_task, params, context)
         assert self.name.startswith("_") or not result.keys() - _ANSIBLE_RESULT_KEYS - _documented_results(self.module)
         # The doctor's subjects are links, which can have the name of the operand that the message opens with.
         if self.name != "fleet_info":

@@ -1,6 +1,6 @@
 ---
 - name: Prepare the changes
-  ansible.builtin.import_tasks: ../../common/tasks/begin.yml
+  ansible.builtin.import_tasks: "{{ role_path }}/../common/tasks/begin.yml"
   vars:
     __common_plan: "{{ __operator_plan }}"
 

@@ -84,7 +84,8 @@ def test_wording_of_progress_and_timeout_names_the_node_the_cause_and_the_next_s
 
     assert condition_of(result, "ImagePullFailed", "driver")["nodes"] == ["gpu-1"]
     assert "Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04" in result["msg"]
-    assert result["msg"].startswith(f"Not ready after 6 s (wait_timeout).\n{line}")
+    assert result["msg"].startswith(line)
+    assert "\nNot ready after 6 s (wait_timeout).\n" in result["msg"]
     (logged,) = policy.progress[1:]
     assert logged.startswith(line)
     status = api.get("ClusterPolicy", "cluster-policy")["status"]

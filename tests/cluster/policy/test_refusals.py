@@ -121,8 +121,8 @@ def test_wording_of_a_failure_lists_the_changes_that_are_still_made(installed_fe
 
     assert preview["impact"]["restarts"] == {"nvidia-operator-validator": 2}
     assert ("update", "ClusterPolicy", "cluster-policy") in changed(result)
-    assert "- would restart 2 pods of nvidia-operator-validator" in preview["msg"]
-    assert "\n- update ClusterPolicy" in result["msg"]
+    assert "would restart 2 pods of nvidia-operator-validator" in preview["summary"]
+    assert "\n  update ClusterPolicy" in result["msg"]
 
 
 def test_nothing_is_written_beside_the_gpu_operator(lab, api, policy, pool, upgrade):
