@@ -8,6 +8,7 @@ from copy import deepcopy
 import pytest
 
 from plugins.module_utils._common.data import merged
+from plugins.module_utils._common.errors import FORBIDDEN, AccessDenied
 from plugins.module_utils._engine.plan import Plan, patch_step
 from plugins.module_utils._engine.reader import Reader
 from plugins.module_utils._engine.vault import mark_vaulted_values
@@ -319,6 +320,21 @@ def test_a_stale_store_is_a_change_and_is_not_read():
     assert server.cache.confirm(later, [RUNNING_ON_A]) is server
 
 
+def test_what_may_not_even_be_read_does_not_make_a_run_poll(monkeypatch):
+    def deny(_query):
+        raise AccessDenied("Permission is missing.", FORBIDDEN)
+
+    server = Server(ALL_PODS)
+    monkeypatch.setattr(server, "list", deny)
+    snapshot = server.cache.snapshot()
+    with pytest.raises(AccessDenied):
+        snapshot.list(Query(CONFIG_MAP))
+    assert server.cache.is_watching(snapshot)
+
+    snapshot.get(Key(LEASE, "ns", "budget"))
+    assert not server.cache.is_watching(snapshot)
+
+
 def test_live_reads_keep_their_order_and_are_not_repeated_for_a_busy_node():
     server = Server(FULL_NODES, ALL_PODS, Query(LEASE))
     lease, busy = server.write(manifest(LEASE, "budget", "ns")), server.write(node("a"))
@@ -362,10 +378,10 @@ def test_filters_that_are_made_anew_and_queries_that_are_no_longer_asked_do_not_
     server.deliver()
     first = server.cache.snapshot()
     first.prefetch([NODES, RUNNING_ON_A])
-    for _ in range(20):
+    for _ in range(40):
         assert server.cache.snapshot().pods(Query(POD, keep=lambda _: True)) == [created]
     views = server.cache._replicas[pods]._views_by_query
-    assert len(views) < 10
+    assert len(views) < 20
 
     waiting = server.cache.snapshot()
     waiting.list(ALL_PODS)

@@ -15,7 +15,7 @@ from plugins.module_utils._k8s.cache import informer
 from plugins.module_utils._k8s.cache.informers import Informers
 from plugins.module_utils._k8s.cache.store import Store
 from plugins.module_utils._k8s.connection import connect
-from plugins.module_utils._k8s.kinds import CONFIG_MAP, Key, Kind
+from plugins.module_utils._k8s.kinds import CONFIG_MAP, PRIORITY_CLASS, Key, Kind
 from plugins.module_utils._k8s.live_snapshot import LiveSnapshot
 from plugins.module_utils._k8s.options import ConnectionOptions
 from plugins.module_utils._k8s.snapshot import Query
@@ -177,6 +177,15 @@ def test_the_outcome_of_each_write_is_known_without_its_event(api, client, reade
     terminating = after(delete_step(held, ""))
     assert terminating.is_terminating
     assert after(patch_step(terminating, terminating.without_finalizer("example.com/hold"), "")) is None
+
+
+def test_a_built_in_kind_is_noticed_without_a_crd(informers, reader, monkeypatch):
+    monkeypatch.setattr(transport, "WATCH_SECONDS", 1)
+    query = Query(PRIORITY_CLASS)
+    read(reader, query)
+    # The lab's server has the kind all along, so the store is told what an older server would have said.
+    next(iter(informers.by_store)).mark_unserved()
+    eventually(lambda: reader.snapshot().list(query))
 
 
 def test_a_kind_that_the_cluster_lacks_is_noticed_when_it_comes_and_goes(api, reader):

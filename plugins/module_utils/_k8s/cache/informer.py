@@ -36,6 +36,8 @@ _PATIENCE_SECONDS = 1.0
 GIVE_UP_SECONDS = 15
 # What a page has needed is not all returned to the system, and no other thread runs while one is parsed.
 _PAGE_SIZE = 200
+# A server answers a watch with these while it fills its own cache, and a watch may begin too late for its version.
+_TRANSIENT_STATUSES = (GONE, 429, 503)
 _POLL_SECONDS = 0.02
 # A new CRD is established a moment before every API server serves its kind.
 _NEW_KIND_DELAYS = (0, 0.2, 2)
@@ -66,7 +68,7 @@ class Informer:
         except ApiError as error:
             if self._needs_list or isinstance(error, AccessDenied):
                 raise
-            self._is_given_up = True
+            self._is_given_up = error.status not in _TRANSIENT_STATUSES
         threading.Thread(target=self._run, daemon=True).start()
 
     def close(self) -> None:
@@ -90,10 +92,11 @@ class Informer:
         while not (self.is_current or self._is_given_up or self._is_closed):
             client.raise_if_stopped()
             now = time.monotonic()
-            if now >= min(ping_at, give_up_at) and not self._is_listing:
+            is_overdue = now >= give_up_at and not self._is_listing and self._current_at == math.inf
+            if now >= ping_at or is_overdue:
                 client.ping()
                 on_reachable()
-                self._is_given_up = now >= give_up_at
+                self._is_given_up = is_overdue
                 ping_at, give_up_at = math.inf, time.monotonic() + GIVE_UP_SECONDS
             time.sleep(_POLL_SECONDS)
         return self.is_current and not self._is_closed
@@ -102,9 +105,7 @@ class Informer:
         while not self._is_closed:
             started_at = time.monotonic()
             try:
-                if self._needs_list:
-                    self._client.await_ready()
-                self._follow(self._stream or self._connect(self._client))
+                self._follow(self._stream or self._reconnect())
             except Exception as error:  # noqa: BLE001
                 # A reader that finds the store stale asks the server itself, and reports the cause.
                 self._recover(error, was_healthy=time.monotonic() - started_at > _HEALTHY_SECONDS)
@@ -116,7 +117,6 @@ class Informer:
         self.store.mark_stale()
         is_resumable = isinstance(error, ApiError) and error.status not in (GONE, NOT_FOUND)
         if not is_resumable:
-            # A server that has restarted may also have gained a built-in kind.
             self._needs_list = True
             self._versions.forget(self.store.scope.kind if self.store.is_served else CRD, self.store.version)
         if was_healthy:
@@ -125,6 +125,19 @@ class Informer:
         if not self._is_closed:
             self._wakeup.wait(delay)
         self._wakeup.clear()
+
+    def _reconnect(self) -> WatchStream:
+        kind = self.store.scope.kind
+        # An upgrade of the cluster brings a built-in kind, and no CRD tells of that.
+        if not (self._needs_list or self.store.is_served) and kind.group.endswith(".k8s.io"):
+            self._needs_list = self._client.find_kind(kind.api_version, kind.name) is not None
+        self._is_listing = self._needs_list
+        try:
+            if self._needs_list:
+                self._client.await_ready()
+            return self._connect(self._client)
+        finally:
+            self._is_listing = False
 
     def _connect(self, client: Client) -> WatchStream:
         store = self.store
@@ -144,7 +157,7 @@ class Informer:
         return stream
 
     def _list(self, client: Client) -> None:
-        scope, self._is_listing = self.store.scope, True
+        scope = self.store.scope
         try:
             with garbage_collector_paused():
                 self.store.replace(
@@ -154,8 +167,6 @@ class Informer:
             if error.status != NOT_FOUND:
                 raise
             self.store.mark_unserved()
-        finally:
-            self._is_listing = False
 
     def _get(self, client: Client, key: Key) -> Iterator[Json]:
         """Yield a single object as the page of a list."""

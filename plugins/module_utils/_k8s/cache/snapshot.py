@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
+from ..._common.errors import AccessDenied
 from ..kinds import Key, Kind
 from ..objects import Manifest
 from ..snapshot import NODES, Query, Snapshot
 from ..views import Node, Pod
 from .store import Stores, name_of
 from .views import Replica, View
+
+_TargetT = TypeVar("_TargetT", Query, Key)
+_AnswerT = TypeVar("_AnswerT")
 
 
 class _Listed(NamedTuple):
@@ -67,12 +71,13 @@ class CachedSnapshot(Snapshot):
         self._listed: dict[Query, _Listed] = {}
         self._got: dict[Key, _Got] = {}
         self._indexes: dict[Query, Mapping[str, Sequence[Pod]]] = {}
-        self._unwatched: set[Query | Key] = set()
+        self._uncached: set[Query | Key] = set()
+        self._denied: set[Query | Key] = set()
 
     @property
     def unwatched(self) -> set[Query | Key]:
-        """No event tells when these change."""
-        return self._unwatched
+        """No event tells when these change. What may not even be read is not worth polling."""
+        return self._uncached - self._denied
 
     def changed_kinds(self, now: float) -> set[Kind]:
         """Return the kinds of the answers that no longer hold. Asking keeps what they come from in the cache."""
@@ -93,16 +98,16 @@ class CachedSnapshot(Snapshot):
     def watch(self, queries: Iterable[Query | Key]) -> builtins.list[Query | Key]:
         """Read these from the cache, and return those that it cannot have."""
         targets = builtins.list(queries)
-        self._stores.prepare(target for target in targets if target not in self._unwatched)
+        self._stores.prepare(target for target in targets if target not in self._uncached)
         return [target for target in targets if not self.is_cached(target)]
 
     def is_cached(self, target: Query | Key) -> bool:
         """Read the target from the cache if that is possible, and return whether it was."""
         if target in self._listed or target in self._got:
             return True
-        replica = None if target in self._unwatched else self._replica_for(target)
+        replica = None if target in self._uncached else self._replica_for(target)
         if replica is None:
-            self._unwatched.add(target)
+            self._uncached.add(target)
         elif isinstance(target, Key):
             name = name_of(target)
             self._got[target] = _Got(replica, replica.store.interruptions, name, replica.objects.get(name))
@@ -117,13 +122,13 @@ class CachedSnapshot(Snapshot):
         return query in self._listed or self._live.has_listed(query)
 
     def serves(self, query: Query) -> bool:
-        return self._listed[query].is_served if self.is_cached(query) else self._live.serves(query)
+        return self._listed[query].is_served if self.is_cached(query) else self._read_live(self._live.serves, query)
 
     def get(self, key: Key) -> Manifest | None:
-        return self._got[key].obj if self.is_cached(key) else self._live.get(key)
+        return self._got[key].obj if self.is_cached(key) else self._read_live(self._live.get, key)
 
     def list(self, query: Query) -> builtins.list[Manifest]:
-        return self._listed[query].objects if self.is_cached(query) else self._live.list(query)
+        return self._listed[query].objects if self.is_cached(query) else self._read_live(self._live.list, query)
 
     def nodes(self, query: Query = NODES) -> builtins.list[Node]:
         return cast("builtins.list[Node]", self.list(query))
@@ -148,3 +153,10 @@ class CachedSnapshot(Snapshot):
 
     def log_of(self, pod: Key, container: str, lines: int) -> str:
         return self._live.log_of(pod, container, lines)
+
+    def _read_live(self, read: Callable[[_TargetT], _AnswerT], target: _TargetT) -> _AnswerT:
+        try:
+            return read(target)
+        except AccessDenied:
+            self._denied.add(target)
+            raise

@@ -14,7 +14,7 @@ from .relevance import differs_only_in_status, is_relevant
 from .store import Store, Subscription, is_same_version, name_of
 
 # A filter that is made anew for each plan never compares equal, so only so many of one query are kept.
-_MAX_FILTERS = 4
+_MAX_FILTERS = 16
 
 
 class View:
