@@ -7,6 +7,7 @@ manager and scheduler then take them over.
 import base64
 import re
 import secrets
+import time
 import uuid
 from contextlib import contextmanager
 from itertools import islice
@@ -18,10 +19,12 @@ from ..lab.api import eventually
 from ..lab.lab import JOBS, running_lab
 from ..lab.machines import NFD, add_node
 from .kubelets import LazyKubelets
+from .playbook import cpu_of
 
 MODEL = "gpu-0000"
 # A fleet of thousands needs minutes for some steps. This timeout only keeps a failure from hanging.
 TIMEOUT_SECONDS = 1800
+_CALM_SECONDS = 5
 _BATCH, _CONTAINER_ID = 64, "f" * 64
 _FOLDERS = {"Node": "minions", "Pod": "pods", "Job": "jobs", "ReplicaSet": "replicasets", "Deployment": "deployments"}
 # These are the numbers of nodes of the training jobs on each hundred nodes.
@@ -66,8 +69,10 @@ class Fleet:
         self._store(models, self.node_names[1:])
         self.kubelets = LazyKubelets(lab.plane.api(), lab.plane.ca_file)
         self.kubelets.start()
-        lab.plane.start_controllers()
+        # This is Kubernetes' default. Each round of the node controller looks at every node.
+        lab.plane.start_controllers(node_monitor_seconds=5)
         self.await_operands(size)
+        self._await_calm()
 
     @property
     def node_names(self):
@@ -100,6 +105,16 @@ class Fleet:
             self.await_operands(self.size - 1)
             yield
         self.await_operands(self.size)
+
+    def _await_calm(self):
+        """The controllers first go through every copy, which would take a core from the first measurement."""
+
+        def is_calm():
+            before = sum(map(cpu_of, self.lab.plane.processes))
+            time.sleep(_CALM_SECONDS)
+            return sum(map(cpu_of, self.lab.plane.processes)) - before < _CALM_SECONDS / 2
+
+        eventually(is_calm, "the control plane to use under half a core", TIMEOUT_SECONDS)
 
     def _etcd(self, call, **request):
         reply = self._pool.request("POST", f"{self.lab.plane.etcd}/v3/kv/{call}", json=request)

@@ -35,10 +35,10 @@ def measure(lab, playbook, directory):
     }
     our_task = {"gpufleet.nvidia.cluster_policy": {"src": "values.yaml"}}
     cases = {
-        "cluster_policy, one task": (playbook.of_tasks("ours", our_task),),
-        "the cluster playbook": cluster_playbook,
+        "`cluster_policy`, one task": (playbook.of_tasks("ours", our_task),),
+        "The `cluster` playbook": cluster_playbook,
         _BASELINE: (playbook.of_tasks("baseline", baseline),),
-        "a task that does nothing": (playbook.of_tasks("empty", {"debug": {}}),),
+        "A task that does nothing": (playbook.of_tasks("empty", {"debug": {}}),),
     }
     # The cases take turns, so that a busy moment affects them equally. The first round fills the caches.
     rounds = [{case: cost(*arguments) for case, arguments in cases.items()} for _ in range(ROUNDS + 1)][1:]

@@ -20,12 +20,19 @@ EDITS, SECONDS_BETWEEN_EDITS = 10, 5
 MAX_EDIT_SECONDS, MAX_OPERATOR_MEGABYTES, MAX_PLAYBOOK_MEGABYTES = 1, 400, 500
 
 
+def _print_result(fleet, *rows):
+    print(f"\nThe operator on {fleet.size:,} nodes with {fleet.pods:,} pods\n\n| Measure | Result |\n|---|---|")
+    for measure, result in rows:
+        print(f"| {measure} | {result} |")
+
+
 def others(fleet, operator):
     """Print the figures, and return the names of the cases that exceed a limit. So do the other parts."""
     with operator.profiled("others"):
         lists, cpu = cost_of_other_people(fleet, operator)
-    print(f"\nOther people's {TURNS * WRITES_PER_TURN} writes, with no rollout\n")
-    print(f"| Nodes | CPU | LISTs |\n|---|---|---|\n| {fleet.size:,} | {cpu:.2f} s | {by_resource(lists)} |")
+    result = f"{lists.total()} LISTs, {cpu:.2f} s of CPU"
+    _print_result(fleet, (f"Other people's {TURNS * WRITES_PER_TURN} writes, with no rollout", result))
+    print(f"\nIt listed: {by_resource(lists)}.")
     return ["LISTs for other people's writes (no rollout)"] if lists else []
 
 
@@ -49,8 +56,7 @@ def edit(fleet, operator):
         seconds = [seconds_until_acted_on(None if turn % 2 else f"v{turn}") for turn in range(EDITS)]
     fleet.await_operands(fleet.size)
     median = statistics.median(seconds)
-    print(f"\nFrom an edit to its DaemonSet; {EDITS} edits\n")
-    print(f"| Nodes | Median | Slowest |\n|---|---|---|\n| {fleet.size:,} | {median:.2f} s | {max(seconds):.2f} s |")
+    _print_result(fleet, ("From an edit to its DaemonSet", f"{median:.2f} s; the slowest {max(seconds):.2f} s"))
     return ["from an edit to its DaemonSet"] if median > MAX_EDIT_SECONDS else []
 
 
@@ -69,9 +75,8 @@ def restart(fleet, operator):
         await_quiet(fleet.lab, operator)
     lists = lists_in(requests)
     most = max(lists.values(), default=0)
-    print("\nAfter the API server's restart\n")
-    print("| Nodes | Works again after | CPU | LISTs | Most of one kind |\n|---|---|---|---|---|")
-    print(f"| {fleet.size:,} | {seconds:.1f} s | {operator.cpu_seconds - cpu:.1f} s | {lists.total()} | {most} |")
+    result = f"{lists.total()} LISTs, at most {most} of one kind, {operator.cpu_seconds - cpu:.1f} s of CPU"
+    _print_result(fleet, ("After the API server's restart", f"{result}; it works again after {seconds:.0f} s"))
     print(f"\nIt listed: {by_resource(lists)}.")
     return ["LISTs after a restart"] if most > 1 else []
 
@@ -80,21 +85,18 @@ def memory(fleet, operator):
     """The operator begins a rollout, and the upgrade playbook takes that further."""
     await_quiet(fleet.lab, operator)
     idle = operator.megabytes
-    print(f"\nMemory on {fleet.size:,} nodes with {fleet.pods:,} pods\n")
-    print(f"| Run | Idle | Peak | Until {FIRST_NODES} nodes are upgraded: wall | CPU | Requests |")
-    print("|---|---|---|---|---|---|")
-
-    def peak_in_rollout(case, running, idle_text):
-        span = upgrade_nodes(fleet, running, FIRST_NODES)
-        cost = f"{span.seconds:.0f} s | {span.cpu:.0f} s | {span.requests:,}"
-        print(f"| {case} | {idle_text} | {running.peak_megabytes:.0f} MB | {cost} |")
-        return running.peak_megabytes
-
     with heartbeats(fleet), other_people(fleet):
         set_new_driver(fleet)
-        is_over = peak_in_rollout("The operator", operator, f"{idle:.0f} MB") > MAX_OPERATOR_MEGABYTES
-        missed = ["the operator's memory on a large fleet"] if is_over else []
+        first = upgrade_nodes(fleet, operator, FIRST_NODES)
         operator.stop()
         with running_upgrade(fleet) as upgrade:
-            is_over = peak_in_rollout("The `upgrade` playbook", upgrade, "") > MAX_PLAYBOOK_MEGABYTES
-    return missed + (["the upgrade playbook's memory"] if is_over else [])
+            upgrade_nodes(fleet, upgrade, FIRST_NODES)
+    _print_result(
+        fleet,
+        ("The operator's peak", f"{operator.peak_megabytes:.0f} MB; idle {idle:.0f} MB"),
+        ("The `upgrade` playbook's peak", f"{upgrade.peak_megabytes:.0f} MB"),
+    )
+    cost = f"{first.seconds:.0f} s, {first.cpu:.0f} s of CPU and {first.requests:,} requests"
+    print(f"\nThe operator's first {FIRST_NODES} nodes took {cost}.")
+    limits = ((operator, MAX_OPERATOR_MEGABYTES), (upgrade, MAX_PLAYBOOK_MEGABYTES))
+    return [f"memory on a large fleet ({running.name})" for running, limit in limits if running.peak_megabytes > limit]

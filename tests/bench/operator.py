@@ -72,7 +72,7 @@ def measure(lab, playbook, _directory):
     missed = []
     with _running(lab, playbook) as running:
         print(f"\nThe operator, on {NODES} nodes; {ROUNDS} rounds\n")
-        print("| Cause | Acted on after, median | Slowest | Most writes until quiet |\n|---|---|---|---|")
+        print("| Cause | Corrected after, median | Slowest | Most writes until quiet |\n|---|---|---|---|")
         for case, act in cases.items():
             seconds, writes = zip(*(cost(act, turn) for turn in range(ROUNDS)), strict=True)
             print(f"| {case} | {statistics.median(seconds):.2f} s | {max(seconds):.2f} s | {max(writes)} |")

@@ -39,7 +39,7 @@ def _idle(fleet):
     print("| Nodes | CPU | Memory | Requests | Writes |\n|---|---|---|---|---|")
     for size, runs in zip((3, fleet.size), zip(*rounds, strict=True), strict=True):
         cpu, megabytes, requests, writes = map(statistics.median, zip(*runs, strict=True))
-        print(f"| {size} | {cpu:.2f} s | {megabytes:.0f} MB | {requests} | {writes} |")
+        print(f"| {size:,} | {cpu:.2f} s | {megabytes:.0f} MB | {requests} | {writes} |")
     is_over = ratio > MAX_CPU_RATIO or megabytes > MAX_IDLE_MEGABYTES or requests > MAX_REQUESTS or writes
     return ["nothing to do on a large fleet"] if is_over else []
 

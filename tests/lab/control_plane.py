@@ -118,7 +118,7 @@ class ControlPlane:
         )
         eventually(self._is_ready, "the API server", timeout=180)
 
-    def start_controllers(self):
+    def start_controllers(self, node_monitor_seconds=1):
         shared = (
             "--kubeconfig=lab.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=1000"
         )
@@ -126,13 +126,17 @@ class ControlPlane:
         self._spawn(
             "kube-controller-manager",
             shared,
-            "--node-monitor-grace-period=240h --node-monitor-period=1s",
+            f"--node-monitor-grace-period=240h --node-monitor-period={node_monitor_seconds}s",
             f"--root-ca-file={self.ca_file}",
             "--controllers=*," + ",".join(f"-{name}-controller" for name in _UNUSED_CONTROLLERS.split()),
         )
         self._spawn("kube-scheduler", shared)
         api = self.api()
         eventually(lambda: self._check_alive() or api.get("ServiceAccount", "default", "default"), "controllers", 180)
+
+    @property
+    def processes(self):
+        return list(self._processes.values())
 
     def stop(self, *names):
         """Kill the named servers, or all of them if none is named."""
