@@ -18,8 +18,9 @@
     - name: Gather the GPU facts
       gpufleet.nvidia.gpu_facts:
         driver_root: "{{ doctor_driver_root | default('/run/nvidia/driver', true) }}"
+      vars:
+        __doctor_reports_unreachable: true
       register: __doctor_facts
-      ignore_unreachable: true
       failed_when: false
 
     - name: Note the hosts that could not be read, so that the others can ask Slurm about them

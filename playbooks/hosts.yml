@@ -5,10 +5,17 @@
   become: true
   gather_facts: false
   vars:
-    # Nested includes have absolute paths, because Ansible would prefer a file of the same name in the current directory.
-    __playbook_tasks: "{{ playbook_dir }}/tasks"
+    __run_has_summary: true
+    __hosts_removes: "{{ driver_state | default('') == 'absent' }}"
+    __hosts_has_work: "{{ __hosts_removes or driver_result.has_gpu | default(true) }}"
+    __hosts_wants_mig: "{{ mig_config | default('', true) | length > 0 or mig_state | default('') == 'absent' }}"
     __hosts_wants_toolkit: "{{ hosts_container_toolkit | default('') in ['', none] or hosts_container_toolkit | bool }}"
     __hosts_wants_dcgm: "{{ hosts_dcgm | default(false, true) | bool }}"
+    # A removal overrides the other roles' state variables, even those from -e.
+    __container_toolkit_state_override: &state "{{ 'absent' if __hosts_removes else '' }}"
+    __dcgm_state_override: *state
+    __mig_state_override: *state
+    __sentinel_state_override: *state
   tasks:
     - name: Check the extra variables
       gpufleet.nvidia._check_variables:
@@ -16,47 +23,66 @@
       run_once: true  # noqa: run-once[task]
       tags: always
 
-    - name: Validate the variables
-      ansible.builtin.import_tasks: tasks/validate_role_variables.yml
+    - name: Run the host roles
+      block:
+        - name: Validate the variables
+          ansible.builtin.import_tasks: tasks/validate_role_variables.yml
+          tags: always
+
+        # The driver comes first in a removal too, because only its role refuses to run while the GPUs are in use.
+        - name: Manage the driver
+          ansible.builtin.import_role:
+            name: gpufleet.nvidia.driver
+          tags: driver
+
+        - name: Start the NVLink fabric
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.fabric_manager
+            apply: {tags: fabric_manager}
+          when: __hosts_has_work and not __hosts_removes
+          tags: fabric_manager
+
+        - name: Manage the MIG layout
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.mig
+            apply: {tags: mig}
+          when: __hosts_has_work and (__hosts_wants_mig or __hosts_removes)
+          tags: mig
+
+        - name: Manage the NVIDIA Container Toolkit
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.container_toolkit
+            apply: {tags: container_toolkit}
+          when: __hosts_has_work and __hosts_wants_toolkit
+          tags: container_toolkit
+
+        - name: Manage DCGM
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.dcgm
+            apply: {tags: dcgm}
+          when: __hosts_has_work and __hosts_wants_dcgm
+          tags: dcgm
+
+        - name: Manage the sentinel, which verifies that CUDA works
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.sentinel
+            apply: {tags: sentinel}
+          when: __hosts_has_work
+          tags: sentinel
+      rescue:
+        - name: Keep the failure for the summary
+          gpufleet.nvidia._fail_host:
+            rescued: true
+            fails: false
+          tags: always
+
+    - name: Print the summary
+      gpufleet.nvidia._host_summary:
+      run_once: true  # noqa: run-once[task]
+      register: __hosts_summary
       tags: always
 
-    - name: Run the host roles and publish the outcome
-      block:
-        - name: Remove the GPU software
-          ansible.builtin.include_tasks: tasks/hosts_absent.yml
-          vars: &overrides
-            # These override the other roles' state variables, even those from -e.
-            __container_toolkit_state_override: absent
-            __dcgm_state_override: absent
-            __mig_state_override: absent
-            __sentinel_state_override: absent
-          when: driver_state | default('') == 'absent'
-          tags: always
-
-        - name: Install the GPU software
-          ansible.builtin.import_tasks: tasks/hosts_present.yml
-          when: driver_state | default('') != 'absent'
-
-        - name: Remove the GPU software if --start-at-task has skipped that
-          ansible.builtin.include_tasks: tasks/hosts_absent.yml
-          vars: *overrides
-          when: driver_state | default('') == 'absent'
-          tags: always
-
-        - name: Judge the preview
-          ansible.builtin.import_tasks: tasks/hosts_preview.yml
-          tags: always
-      rescue:
-        - name: Record the error
-          ansible.builtin.set_fact:
-            __hosts_failure: "{{ ansible_failed_result.msg | default(ansible_failed_task.name) }}"
-          tags: always
-
-        - name: Fail the host
-          ansible.builtin.fail:
-            msg: "The task '{{ ansible_failed_task.name }}' failed. Its error is printed above."
-          tags: always
-      always:
-        - name: Publish the outcome
-          ansible.builtin.import_tasks: tasks/publish_host.yml
-          tags: always
+    - name: End with each host's verdict
+      gpufleet.nvidia._fail_host:
+        verdict: "{{ __hosts_summary.failures[inventory_hostname] | default('') }}"
+      tags: always

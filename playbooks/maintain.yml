@@ -11,6 +11,7 @@
     - name: Check the variables before any host is contacted
       gpufleet.nvidia._check_variables:
         playbook: maintain
+        refusals: ["{{ __upgrade_file_refusal }}"]
         maintenance:
           tasks: "{{ maintain_tasks | default('') }}"
           reboot: "{{ maintain_reboot | default('') }}"
@@ -19,10 +20,6 @@
       run_once: true  # noqa: run-once[task]
       register: __maintain
 
-    - name: Refuse to act if only a plan was asked for
-      ansible.builtin.import_tasks: tasks/refuse_plan_files.yml
-      run_once: true  # noqa: run-once[task]
-
     - name: Load maintain_tasks without running them, so that a mistake in them drains no host
       ansible.builtin.include_tasks:
         file: "{{ __maintain.tasks_path }}"
@@ -30,43 +27,43 @@
       run_once: true  # noqa: run-once[task]
       when: __maintain.tasks_path | length > 0
 
-    - name: Connect
-      ansible.builtin.import_tasks: tasks/rollout/connect.yml
+    - name: Check the host
+      block:
+        - name: Connect
+          ansible.builtin.import_tasks: tasks/rollout/connect.yml
 
-    - name: Find the host's scheduler
-      gpufleet.nvidia._host_report:
-        scheduler: "{{ upgrade_scheduler | default('') }}"
-        drain: "{{ upgrade_drain | default('') }}"
-        inspect: "{{ __maintain.work.mig_config is not none }}"
-      ignore_unreachable: "{{ __rollout_work.only_sets_state }}"
-      register: __maintain_host
+        - name: Find the host's scheduler
+          gpufleet.nvidia._host_report:
+            scheduler: "{{ upgrade_scheduler | default('') }}"
+            drain: "{{ upgrade_drain | default('') }}"
+            maintenance: "{{ __maintain.work }}"
+            health_checks: "{{ upgrade_health_checks | default(omit, true) }}"
+          ignore_unreachable: "{{ __rollout_work.only_sets_state }}"
+          register: __maintain_host
 
-    - name: Run the mig role's preflight checks
-      ansible.builtin.include_role:
-        name: gpufleet.nvidia.mig
-        tasks_from: preflight
-        apply: {become: true}
-      vars:
-        __mig_config_override: "{{ __maintain.work.mig_config }}"
-      when: __maintain_plans_mig
+        - name: Run the mig role's preflight checks
+          ansible.builtin.include_role:
+            name: gpufleet.nvidia.mig
+            tasks_from: preflight
+            apply: {become: true}
+          vars:
+            __mig_config_override: "{{ __maintain.work.mig_config }}"
+          when: __maintain_host.plans_mig | default(false)
 
-    - name: Enrol the host
-      ansible.builtin.import_tasks: tasks/rollout/enrol.yml
-      vars:
-        __rollout_role_plan: "{{ {'pending': __maintain_plans_mig and mig_result.pending} }}"
+        - name: Enrol the host
+          ansible.builtin.import_tasks: tasks/rollout/enrol.yml
+          vars:
+            __rollout_role_plan: "{{ {'pending': __maintain_host.plans_mig | default(false) and mig_result.pending} }}"
+      always:
+        - name: Print the causes, if the checks have failed
+          gpufleet.nvidia._host_summary:
+            if_failed: true
+          run_once: true  # noqa: run-once[task]
 
 - name: Drain the hosts and work on them, as the rollout orders
-  hosts: &hosts "{{ 'gpufleet_maintained' if 'gpufleet_maintained' in groups else '!all' }}"
+  hosts: "{{ 'gpufleet_maintained' if 'gpufleet_maintained' in groups else '!all' }}"
   gather_facts: false
   vars_files: *variables
   tasks:
     - name: Run the rounds
       ansible.builtin.import_tasks: tasks/rollout/rounds.yml
-
-- name: Report the outcome
-  hosts: *hosts
-  gather_facts: false
-  vars_files: *variables
-  tasks:
-    - name: Report the outcome
-      ansible.builtin.import_tasks: tasks/rollout/outcome.yml

@@ -14,6 +14,7 @@
     - name: Check the extra variables before any host is contacted
       gpufleet.nvidia._check_variables:
         playbook: upgrade
+        refusals: ["{{ __upgrade_file_refusal }}"]
       run_once: true  # noqa: run-once[task]
 
     - name: Run the preflight checks
@@ -21,13 +22,14 @@
       when: driver_version | default('', true) | string | length > 0 or driver_state | default('') == 'latest'
 
     - name: Refuse a --limit that would silently skip the driver pods
-      ansible.builtin.fail:
-        msg: >-
-          Driver pods and the spec are handled on localhost, which --limit leaves out. Add it, or set driver_version to
-          upgrade the hosts alone. Nothing was changed.
-      when:
-        - "'localhost' not in ansible_limit | default('localhost')"
-        - __upgrade_has_spec or __upgrade_hosts | length == 0
+      gpufleet.nvidia._check_variables:
+        playbook: upgrade
+        refusals:
+          - if: "{{ 'localhost' not in ansible_limit | default('localhost') and (__upgrade_has_spec or __upgrade_hosts | length == 0) }}"
+            msg: >-
+              Driver pods and the spec are handled on localhost, which --limit leaves out. Add it, or set driver_version to
+              upgrade the hosts alone.
+      run_once: true  # noqa: run-once[task]
 
 - name: Validate the upgrade options
   hosts: localhost
@@ -44,8 +46,7 @@
             msg: >-
               driver_version or hosts_pattern is set, and no host is both chosen and given a driver_version.
               For driver pods, set driver.version in the spec.
-          - if: "{{ __upgrade_file_variables | length > 0 and not ansible_check_mode }}"
-            msg: "{{ __upgrade_file_variables | join(' and ') }} is for a preview. Add --check."
+          - "{{ __upgrade_file_refusal }}"
 
     - name: Validate the options before the spec is stored
       gpufleet.nvidia.driver_upgrade: &options
@@ -75,33 +76,13 @@
       when: __upgrade_has_cluster and not (ansible_check_mode or __upgrade_only_stops)
 
 - name: Drain the hosts and upgrade their drivers, as the rollout orders
-  hosts: &hosts "{{ 'gpufleet_upgraded' if 'gpufleet_upgraded' in groups else '!all' }}"
+  hosts: "{{ 'gpufleet_upgraded' if 'gpufleet_upgraded' in groups else '!all' }}"
   become: true
   gather_facts: false
   vars_files: *host_variables
   tasks:
     - name: Run the rounds
       ansible.builtin.import_tasks: tasks/rollout/rounds.yml
-
-- name: Report the outcome on the hosts
-  hosts: *hosts
-  become: true
-  gather_facts: false
-  any_errors_fatal: true
-  vars_files: *host_variables
-  tasks:
-    - name: Make the changes that need no drain
-      ansible.builtin.include_role:
-        name: gpufleet.nvidia.driver
-      vars:
-        __driver_version_override: "{{ __upgrade_role_plan.version }}"
-      when:
-        - __upgrade_role_plan.pending | default(false) and not __upgrade_role_plan.disrupts
-        - not ansible_check_mode
-        - not __rollout.failure or __rollout.is_only_blocked | default(false)
-
-    - name: Report the outcome
-      ansible.builtin.import_tasks: tasks/rollout/outcome.yml
 
 - name: Upgrade the driver pods
   hosts: localhost
@@ -149,7 +130,16 @@
 
         - name: Report the outcome
           gpufleet.nvidia._report:
-            result: "{{ __upgrade_results | gpufleet.nvidia._merged_result(ansible_check_mode) }}"
+            result: "{{ __upgrade_merged | combine({'summary': __upgrade_host_details + __upgrade_merged.summary}) }}"
+          vars:
+            # The hosts' play leaves its summary to this task, unless it has failed.
+            __upgrade_untold: >-
+              {{ __upgrade_hosts | map('extract', hostvars) | selectattr('__rollout_summary.untold', 'defined')
+                 | map(attribute='__rollout_summary.untold') | first | default({}) }}
+            __upgrade_host_details: "{{ __upgrade_untold.details | default([]) }}"
+            __upgrade_merged: >-
+              {{ ((__upgrade_host_results[:1] if __upgrade_untold else []) + __upgrade_results)
+                 | gpufleet.nvidia._merged_result(ansible_check_mode) }}
       always:
         - name: Publish the outcome
           ansible.builtin.import_tasks: tasks/publish.yml
@@ -161,6 +151,7 @@
   hosts: "{{ 'gpufleet_upgraded' if ansible_check_mode and 'gpufleet_upgraded' in groups else '!all' }}"
   gather_facts: false
   tasks:
-    - name: Report why the real run would be refused
-      ansible.builtin.include_tasks: tasks/rollout/fail.yml
-      when: __rollout.failure | length > 0
+    - name: End with each host's verdict
+      gpufleet.nvidia._fail_host:
+        verdict: "{{ __rollout_summary.failures[inventory_hostname] | default('') }}"
+      any_errors_fatal: true

@@ -1,12 +1,13 @@
 ---
 # These tell the tasks in tasks/rollout what the upgrade playbook does on hosts.
+__run_has_summary: true
 __rollout_playbook: upgrade
 __rollout_action: HostDriver
 __rollout_group: gpufleet_upgraded
-__rollout_work:
-  only_sets_state: "{{ upgrade_state | default('') in ['paused', 'aborted'] }}"
+__rollout_work: "{{ __upgrade_host.work }}"
 __rollout_needs_root: true
+__rollout_consent_prefix: driver
 # A preview goes on to the driver pods, and fails at its end.
 __rollout_fails_later: "{{ ansible_check_mode }}"
-__rollout_allows_disruption: >-
-  {{ hosts_allow_disruption | default('') if driver_allow_disruption | default('') in ['', none] else driver_allow_disruption }}
+# The play for the driver pods prints the one summary of such a run.
+__rollout_is_told_later: "{{ __upgrade_has_cluster and 'localhost' in ansible_limit | default('localhost') }}"

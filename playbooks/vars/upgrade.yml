@@ -26,6 +26,9 @@ __upgrade_files:
   upgrade_plan_out: "{{ upgrade_plan_out | default('', true) }}"
   upgrade_html: "{{ upgrade_html | default('', true) }}"
 __upgrade_file_variables: "{{ __upgrade_files | dict2items | selectattr('value') | map(attribute='key') }}"
+__upgrade_file_refusal:
+  if: "{{ __upgrade_file_variables | length > 0 and not ansible_check_mode }}"
+  msg: "{{ __upgrade_file_variables | join(' and ') }} is for a preview. Add --check."
 __upgrade_hosts: "{{ groups.gpufleet_upgraded | default([]) }}"
 __upgrade_has_spec: "{{ operands_src | default('', true) | length > 0 or operands_spec | default('') not in ['', none] }}"
 __upgrade_has_nodes: "{{ 'kubernetes' in __upgrade_hosts | map('extract', hostvars, ['__rollout_enrolment', 'scheduler']) }}"

@@ -6,6 +6,7 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.secrets import redact
 from ..module_utils._host.base import HostError
+from ..plugin_utils._host_log import HostLog
 from ..plugin_utils._role_variables import collect, parse
 from ..plugin_utils._vault_action import VaultAwareAction
 
@@ -22,5 +23,6 @@ class ActionModule(VaultAwareAction):
                 values = collect(prefix, lambda name: self._templar.template(variables.get(name)))
                 parse(prefix, values)
         except (HostError, FleetError) as error:
-            return {"failed": True, "msg": redact(str(error), self.vaulted_values(variables, values))}
+            message = redact(str(error), self.vaulted_values(variables, values))
+            return HostLog(self._task, variables, self._templar).fail(message)
         return {"changed": False}

@@ -14,8 +14,11 @@ from ..module_utils._common.errors import FleetError
 from ..module_utils._common.secrets import redact
 from ..plugin_utils import _rollout_run as this_run
 from ..plugin_utils._host_action import HostAction
+from ..plugin_utils._host_log import HostLog
 from ..plugin_utils._host_reports import enrolled, left_out, located, may_begin_step, order_after_step, with_report
-from ..plugin_utils._maintenance import read_flag
+from ..plugin_utils._maintenance import needs_of_host, read_flag
+from ..plugin_utils._output import quietly
+from ..plugin_utils._role_variables import collect
 
 _SCHEDULERS = ("auto", "kubernetes", "slurm", "none")
 
@@ -23,21 +26,30 @@ _SCHEDULERS = ("auto", "kubernetes", "slurm", "none")
 class ActionModule(HostAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         self._task_vars, options = task_vars or {}, self._task.args
-        name = self._task_vars["inventory_hostname"]
+        self._log = HostLog(self._task, self._task_vars, self._templar)
         try:
-            if options.get("outcome"):
-                return self._report_outcome(name, options["outcome"])
-            if options.get("follow_order"):
-                return self._follow_order(name)
-            if options.get("locate"):
-                return self._locate(name, options)
-            return self._first_report(name, options)
+            result = self._run(self._task_vars["inventory_hostname"], options)
         except FleetError as error:
-            return {"changed": False, "failed": True, "msg": str(error)}
+            result = {"changed": False, "failed": True, "msg": str(error)}
+        return self._log.fail(result["msg"]) if result.get("failed") and self._log.has_summary else quietly(result)
 
     def module_arguments(self, task_args: Json) -> Json:
         needs_nvml = self._arguments["order"].get("inspect")
         return super().module_arguments(self._arguments) if needs_nvml else self._arguments
+
+    def _run(self, name: str, options: Json) -> Json:
+        if options.get("outcome"):
+            return self._report_outcome(name, options["outcome"])
+        if options.get("follow_order"):
+            return self._follow_order(name)
+        if options.get("locate"):
+            return self._locate(name, options)
+        if not (work := options.get("maintenance")):
+            return self._first_report(name, options)
+        report = self._first_report(name, {**options, "inspect": work["mig_config"] is not None})
+        if "scheduler" not in report:
+            return report
+        return report | needs_of_host(work, report, has_health_checks=bool(options.get("health_checks")))
 
     def _locate(self, name: str, options: Json) -> Json:
         """A sick host may fail in any way, so no failure of its own fails this."""
@@ -59,7 +71,7 @@ class ActionModule(HostAction):
         if quarantine.get("is_excluded_by_quarantine"):
             this_run.save("host", name, left_out(name, quarantine))
             return {"changed": False, "scheduler": quarantine["scheduler"]}
-        allows_disruption = read_flag("hosts_allow_disruption", dig(enrolment, "allow_disruption"))
+        allows_disruption = read_flag("hosts_allow_disruption", self._consent(enrolment) if enrolment else None)
         if dig(enrolment, "role_plan", "has_gpu") is False:
             return {"changed": False, "scheduler": "none"}
         peers = [name for peer in options.get("peers", []) for name in (peer, peer.partition(".")[0])]
@@ -78,6 +90,10 @@ class ActionModule(HostAction):
         this_run.save("host", name, with_report(host, {}, report, time.time()))
         return {"changed": False, "scheduler": report["scheduler"]}
 
+    def _consent(self, enrolment: Json) -> object:
+        variables = collect(enrolment["consent_prefix"], lambda name: self._templar.template(self._task_vars.get(name)))
+        return variables["allow_disruption"]
+
     def _follow_order(self, name: str) -> Json:
         host, order = this_run.load("host", name), this_run.load("order", name)
         if "check" in order and not order["check"]["command"]:
@@ -90,6 +106,12 @@ class ActionModule(HostAction):
 
     def _report_outcome(self, name: str, outcome: Json) -> Json:
         order = this_run.load("order", name)
+        if outcome["status"] == "failed":
+            failure = self._log.note_rescued()
+            self._log.forget_failure()
+            # The message is stored in the cluster or on the hosts. The output of the user's tasks may hold a secret.
+            pointer = f'see the error of its task "{self._log.rescued_task}".'
+            outcome = {**outcome, "message": pointer if order["step"] == "tasks" else failure.message}
         host = this_run.load("host", name) | {"outcome": {"order_id": order["id"], **outcome}}
         report = self._ask_again(host, order_after_step(order, outcome))
         return report if report.get("failed") else {"changed": False}

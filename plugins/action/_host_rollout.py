@@ -12,6 +12,7 @@ from ..module_utils._common.data import Json
 from ..module_utils._engine.task import Task, TaskResult
 from ..plugin_utils import _rollout_run as this_run
 from ..plugin_utils._cluster_action import ClusterAction
+from ..plugin_utils._host_batches import Batch
 
 
 def _load_task() -> Task:
@@ -39,10 +40,21 @@ class ActionModule(ClusterAction):
     def run(self, tmp: str | None = None, task_vars: Json | None = None) -> Json:
         self._task_vars = task_vars or {}
         result = super().run(tmp, task_vars)
+        earlier = Batch(**this_run.load("batch"))
         if result.get("is_finished", True):
             this_run.forget_run()
-        orders = result.get("orders", {})
-        return result | {"orders": {name: "work" if order["is_work"] else "report" for name, order in orders.items()}}
+            return result if result.get("failed") else result | {"keeps_batch": False, "batches": 0}
+        orders = {name: "work" if order["is_work"] else "report" for name, order in result["orders"].items()}
+        in_play = [str(name) for name in self._task_vars["ansible_play_hosts"]]
+        batch = earlier.for_orders(orders.keys() & set(in_play), in_play)
+        this_run.save("batch", "", batch._asdict())
+        keeps_batch = batch.number == earlier.number
+        return result | {
+            "orders": orders,
+            "batch": list(batch.hosts),
+            "batches": batch.number,
+            "keeps_batch": keeps_batch,
+        }
 
     def local_params(self, params: Json) -> Json:
         in_play = set(self._task_vars["ansible_play_hosts"])

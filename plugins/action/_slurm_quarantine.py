@@ -8,6 +8,7 @@ from ..module_utils._common.secrets import redact
 from ..module_utils._engine.task import TaskResult
 from ..plugin_utils import _rollout_run as this_run
 from ..plugin_utils._host_action import HostAction
+from ..plugin_utils._output import quietly
 
 
 class ActionModule(HostAction):
@@ -17,7 +18,7 @@ class ActionModule(HostAction):
             result = self._run(self._task.args)
         except FleetError as error:
             result = TaskResult.from_error(error)
-        return dict(redact(result.as_dict(), self.secrets(self._task_vars)))
+        return quietly(dict(redact(result.as_dict(), self.secrets(self._task_vars))))
 
     def module_arguments(self, task_args: Json) -> Json:
         arguments = {"order": self._order}

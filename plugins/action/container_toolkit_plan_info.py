@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..module_utils._common.data import Json
-from ..plugin_utils._plan_action import PlanAction, send_tomlkit
+from ..plugin_utils._plan_action import RolePlanAction, send_tomlkit
 
 
-class ActionModule(PlanAction):
+class ActionModule(RolePlanAction):
     def module_arguments(self, task_args: Json) -> Json:
         return super().module_arguments({**task_args, "tomlkit": task_args.get("tomlkit") or send_tomlkit(self)})

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._plan_action import PlanAction
+from ..plugin_utils._plan_action import RolePlanAction
 
 
-class ActionModule(PlanAction):
+class ActionModule(RolePlanAction):
     pass

@@ -29,44 +29,7 @@ _value:
   type: dict
 """
 
-from typing import Any
-
-_PASSED_ON = (
-    "has_gpu",
-    "is_controller",
-    "consent_refusals",
-    "advice",
-    "version",
-    "previous",
-    "was_ready",
-    "is_in_upgrade",
-)
-
-
-def role_result(
-    plan: dict[str, Any],
-    *,
-    is_done: bool = True,
-    rebooted: bool = False,
-    reboot_required: bool = False,
-    status: str = "",
-) -> dict[str, Any]:
-    is_pending = plan["pending"] and (plan["check_mode"] or not is_done)
-    steps = [*plan["steps"], "reboot"] if rebooted else plan["steps"]
-    summary = [f"{'would' if is_pending else 'did'} {step}" for step in steps]
-    summary += [*plan["notes"], *plan["consent_refusals"]]
-    if not is_pending and (last_line := status or plan["status"]):
-        summary.append(last_line)
-    return {
-        "changed": plan["pending"] and (is_done or plan["check_mode"]),
-        "failed": False,
-        "pending": is_pending,
-        "disrupts": plan.get("disrupts", False),
-        "needs_consent": bool(plan["consent_refusals"]),
-        "reboot_required": reboot_required,
-        "summary": summary,
-        **{key: plan[key] for key in _PASSED_ON if key in plan},
-    }
+from ..plugin_utils._role_plan import role_result
 
 
 class FilterModule:

@@ -40,7 +40,10 @@ options:
     description: Note the host's scheduler for M(gpufleet.nvidia._locate_nodes). It is contacted if it C(is_reachable).
     type: dict
   enrol:
-    description: Make the host one of the run's, with its C(role_plan) and its C(allow_disruption).
+    description: Make the host one of the run's, with its C(role_plan) and the C(consent_prefix) of its variables.
+    type: dict
+  maintenance:
+    description: The work of the maintain playbook, to learn what that needs on this host.
     type: dict
   follow_order:
     description: Carry out the host's order for this round, up to its step.
@@ -53,7 +56,7 @@ options:
     type: str
     default: ""
   outcome:
-    description: Report the C(status) of the host's step, and the C(message) of a failure.
+    description: Report the C(status) of the host's step. The error of a failure is that of the rescued task.
     type: dict
   order:
     description: The action plugin sets this.
@@ -82,6 +85,14 @@ maintenance_path:
   description: The file that has the progress of an unfinished maintenance, or an empty string.
   type: str
   returned: without O(enrol), O(follow_order) and O(outcome)
+needs_root:
+  description: Whether the maintenance needs root to keep its progress.
+  type: bool
+  returned: with O(maintenance)
+plans_mig:
+  description: Whether the mig role has to plan a layout.
+  type: bool
+  returned: with O(maintenance)
 step:
   description: The step that the playbook has to take on the host now, or an empty string.
   type: str
@@ -105,6 +116,7 @@ ARGUMENT_SPEC = {
     "peers": {"type": "list", "elements": "str"},
     "locate": {"type": "dict"},
     "enrol": {"type": "dict"},
+    "maintenance": {"type": "dict"},
     "follow_order": {"type": "bool"},
     "health_checks": {"type": "raw"},
     "progress_path": {"type": "str", "default": ""},

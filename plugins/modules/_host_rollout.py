@@ -53,17 +53,32 @@ orders:
   description: Each host that has an order, mapped to C(work) or C(report).
   type: dict
   returned: unless the input is refused
-rounds:
-  description: How many rounds the run has had.
+batch:
+  description: The hosts that go through the next rounds.
+  type: list
+  elements: str
+  returned: until the run is over
+batches:
+  description: How many batches the run has had.
   type: int
+  returned: unless the input is refused
+keeps_batch:
+  description: Whether the next round has the same batch as the last.
+  type: bool
   returned: unless the input is refused
 failure:
   description: Why the run has failed, or an empty string. The playbook fails once it has published the outcome.
   type: str
   returned: when the run is over
-is_only_blocked:
-  description: Whether nothing is wrong but that the GPUs of some hosts cannot run the driver.
-  type: bool
+drained_hosts:
+  description: The hosts that have a scheduler, which drains them.
+  type: list
+  elements: str
+  returned: when the run is over
+undrained_changes:
+  description: The hosts on which the driver role now has to make changes that need no drain.
+  type: list
+  elements: str
   returned: when the run is over
 failed_hosts:
   description: The C(failed) and C(reasons) of each host that the failure is about.

@@ -13,8 +13,10 @@ from ansible.errors import AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 from ansible.parsing.dataloader import DataLoader
 
-from ..module_utils._common.data import Json
+from ..module_utils._common.data import Json, dig
 from ..module_utils._common.errors import FleetError
+
+STOPPING_STATES = ("paused", "aborted")
 
 
 def read_maintenance(given: Mapping[str, Any], loader: DataLoader) -> Json:
@@ -27,8 +29,24 @@ def read_maintenance(given: Mapping[str, Any], loader: DataLoader) -> Json:
         work |= {"tasks_name": path.name, "tasks_checksum": _checksum_of_tasks(path, loader)}
     if not (any(work.values()) or given["state"]):
         raise FleetError("There is no work to do. Set maintain_tasks, maintain_reboot or maintain_mig_config.")
-    work["only_sets_state"] = given["state"] in ("paused", "aborted") or not any(work.values())
+    work["only_sets_state"] = given["state"] in STOPPING_STATES or not any(work.values())
     return {"work": work, "tasks_path": str(path or "")}
+
+
+def needs_of_host(work: Json, report: Json, *, has_health_checks: bool) -> Json:
+    """Return whether the run needs root on the host to keep its progress, and whether it has to plan a MIG layout.
+
+    Slurm takes a drain only from root. Without a scheduler, root keeps the progress if the work needs root anyway.
+    """
+    is_work_for_root = bool(work["reboot"]) or work["mig_config"] is not None
+    needs_root = (
+        report["scheduler"] == "slurm"
+        or has_health_checks
+        or (report["scheduler"] == "none" and is_work_for_root)
+        or str(report.get("maintenance_path") or "").startswith("/var/lib/gpufleet-")
+    )
+    has_driver = bool(dig(report, "inspection", "has_driver"))
+    return {"needs_root": needs_root, "plans_mig": has_driver and not work["only_sets_state"]}
 
 
 def read_flag(name: str, value: object) -> bool | None:

@@ -12,7 +12,7 @@ from .operators import Operators
 from .support import FEW_OPERANDS, SLIM, Module
 from .takeover.gpu_operator import run_gpu_operator
 
-_CLUSTER_PLAYBOOKS = ("cluster", "upgrade", "doctor", "quarantine", "operator", "airgap", "uninstall")
+_PLAYBOOKS = ("cluster", "upgrade", "doctor", "quarantine", "operator", "airgap", "uninstall", "hosts", "maintain")
 
 
 @pytest.fixture(scope="session")
@@ -97,7 +97,7 @@ def playbook(lab, collections, tmp_path):
         process = ansible.run("ansible-playbook", *arguments, cwd=tmp_path, **variables)
         assert bool(process.returncode) == fails, process.stdout
         assert "Traceback" not in process.stdout
-        shipped = [word for word in map(str, arguments) if word.removeprefix("gpufleet.nvidia.") in _CLUSTER_PLAYBOOKS]
+        shipped = [word for word in map(str, arguments) if word.removeprefix("gpufleet.nvidia.") in _PLAYBOOKS]
         if shipped and "-vvv" not in arguments:
             check_output(process.stdout, playbooks=len(shipped))
         return process.stdout

@@ -89,7 +89,7 @@ def test_the_roles_examples_are_accepted(play, collections):
 
     output = play([task | {"become": False} for task in tasks], "--check")
 
-    assert all(f"gpufleet.nvidia.{name} : Print the summary" in output for name in names)
+    assert all(f"gpufleet.nvidia.{name} : Record the result" in output for name in names)
 
 
 def test_nvml_library_of_a_driver_container_is_used(play, libraries, tmp_path):

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from plugins.filter._role_result import role_result
 from plugins.module_utils._host import fabric_log, systemd
 from plugins.module_utils._host.base import HostError
 from plugins.module_utils._host.packages.dnf import _with_options
@@ -17,6 +16,7 @@ from plugins.module_utils._host.roles.disruptions import Disruption
 from plugins.module_utils._host.roles.markers import OLD_MODULE, PendingMarker
 from plugins.module_utils._host.roles.plan import Host, Plan, checksum
 from plugins.module_utils._host.roles.settings import Settings
+from plugins.plugin_utils._role_plan import role_result
 
 JOB = GpuProcess(7, "python", "a.scope", is_job=True)
 

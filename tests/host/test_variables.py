@@ -10,6 +10,7 @@ from plugins.module_utils._host.roles.variables import VARIABLES_BY_PREFIX
 from plugins.plugin_utils._role_variables import collect, parse
 
 from ..lab import ansible
+from ..lab.output import check_output
 
 
 def load(role, name):
@@ -74,10 +75,21 @@ def test_survey_text_area_is_parsed_as_a_list_or_mapping(role, key, text, expect
     assert parse(role, {key: text})[key] == expected
 
 
-def test_a_tag_selects_the_whole_of_one_role(collections):
-    command = ("ansible-playbook", "-i", "gpu-0,", "gpufleet.nvidia.hosts", "--list-tasks")
-    listing = ansible.run(*command, collections=collections).stdout
-    tasks = re.findall(r"(?m)^ +gpufleet\.nvidia\.(\w+) : .*\tTAGS: \[(.*)\]", listing)
-    # Ansible tags its own validation of a role's arguments with always.
-    tags = {(role, tags.replace("always, ", "")) for role, tags in tasks}
-    assert tags == {(role, role) for role in VARIABLES_BY_PREFIX.keys() - {"operator", "hosts"}}
+def test_each_role_has_its_name_as_its_tag(collections):
+    command = ("ansible-playbook", "-i", "gpu-0,", "gpufleet.nvidia.hosts", "--list-tags")
+    (tags,) = re.findall(r"TASK TAGS: \[(.*)\]", ansible.run(*command, collections=collections).stdout)
+    assert set(tags.split(", ")) == VARIABLES_BY_PREFIX.keys() - {"operator", "hosts"} | {"always"}
+
+
+def test_hosts_share_the_lines_of_a_failure_and_each_has_it_in_its_artifact(collections):
+    hosts = "".join(f"gpu-{number}," for number in range(12))
+    command = ("ansible-playbook", "-i", hosts, "gpufleet.nvidia.hosts", "-e", "sentinel_timeout=soon")
+    result = ansible.run(*command, collections=collections, ANSIBLE_SHOW_CUSTOM_STATS="true")
+    printed, _, stats = result.stdout.partition("CUSTOM STATS")
+    check_output(printed)
+    assert (result.returncode, printed.count("'soon'"), printed.count("failed=1"), stats.count("'soon'")) == (
+        2,
+        2,
+        12,
+        12,
+    )

@@ -7,7 +7,7 @@ _WIDTH, _LONGEST_LINE = 120, 600
 # These are Ansible's own lines. Only the longer limit applies to them.
 _BY_ANSIBLE = re.compile(
     r"(PLAY|TASK|RUNNING HANDLER) \[|(ok|changed|skipping|fatal|failed|included|Origin): |\[ERROR\]|\S+ +: ok=\d"
-    r"|(---|\+\+\+) |\[WARNING\]: (provided hosts|Host '|Found variable)| *\d+ "
+    r"|(---|\+\+\+) |\[WARNING\]: (provided hosts|Host '|Found variable|Module remote_tmp)| *\d+ "
 )
 _DIFF_HUNK = re.compile(r"(?m)^@@ .*(\n[-+ ].*)*")
 _COLOR = re.compile(r"\x1b\[[\d;]*m")

@@ -8,9 +8,7 @@ provisioner:
   name: ansible
   config_options:
     defaults:
-      callback_result_format: yaml
       callback_plugins: ${MOLECULE_PROJECT_DIRECTORY}/molecule/callbacks:${MOLECULE_PROJECT_DIRECTORY}/lab/callbacks
-      display_skipped_hosts: false
       # By default, ansible-playbook polls its workers a thousand times a second, which wastes CPU.
       internal_poll_interval: 0.01
     ssh_connection:

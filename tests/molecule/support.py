@@ -13,6 +13,7 @@ import testinfra
 from ..lab import ansible
 from ..lab.api import eventually
 from ..lab.hosts.nspawn import Host
+from ..lab.output import check_output
 
 SENTINEL = "/run/nvidia/validations/.driver-daemons-status"
 LAB = "/var/lib/lab"
@@ -20,14 +21,14 @@ LAB = "/var/lib/lab"
 _JOB = f"echo $$ >{LAB}/nvml/gpu0/pid; exec sleep infinity 3</dev/nvidia0"
 
 
-def _inventory():
+def inventory():
     return str(Path(os.environ["MOLECULE_INVENTORY_FILE"]).parent)
 
 
 class Machine:
     def __init__(self, name):
         self.name, self.lab = name, Host(name)
-        self._host = testinfra.get_host(f"ansible://{name}", ansible_inventory=_inventory())
+        self._host = testinfra.get_host(f"ansible://{name}", ansible_inventory=inventory())
 
     def try_run(self, script):
         return self._host.run("sudo sh -ec %s", script)
@@ -110,10 +111,30 @@ class Machine:
         return self.unit("job") == "active"
 
 
+def _unwrapped(printed):
+    return " ".join(re.sub(r"(?m)^\[[a-z][\w-]*\] |\\n", " ", printed).split())
+
+
+def check_host_output(printed):
+    """Hold a run to the rules for output. A role that changes a host skips the steps that it does not need."""
+    check_output(printed, max_skipped=max(printed.count("\nTASK [") // 3, 10))
+    assert printed.count("TASK [Print the summary]") <= 1
+    failures = re.findall(r"(?m)^\w*[ F]\w*ailed on .*:\n((?:  .*\n)+)", printed)
+    assert not [cause for cause in failures if printed.count(cause) > 2]
+
+
 class PlaybookOutput(str):
-    """This is the output of ansible-playbook, with each run of whitespace reduced to one space."""
+    """This is the output of ansible-playbook on one line, so that a test can look for a phrase that is wrapped."""
 
     status: int
+    printed: str
+
+    @classmethod
+    def of(cls, printed, status=0):
+        output = cls(_unwrapped(printed))
+        output.status, output.printed = status, printed
+        assert not output.matches("Traceback|A decoy has run")
+        return output
 
     def count_of(self, kind):
         return {host: int(count) for host, count in re.findall(rf"(\S+) : (?=ok=).*?\b{kind}=(\d+)", self)}
@@ -122,8 +143,9 @@ class PlaybookOutput(str):
         return bool(re.search(pattern, self))
 
     def error_of(self, host):
-        """Return the result of the host's last failed task."""
-        return re.findall(rf"fatal: \[{host}\]: (.*?)(?=fatal: |TASK \[|PLAY RECAP|\[ERROR\]|<\S+> )", self)[-1]
+        """Return what a role that runs alone has printed for the host, and the result of its last failed task."""
+        result = re.findall(rf"(?ms)^fatal: \[{host}\]: (.*?}})$", self.printed)[-1]
+        return _unwrapped("\n".join([*re.findall(rf"(?m)^\[{host}\] .*", self.printed), result]))
 
     @property
     def changed(self):
@@ -148,17 +170,16 @@ def plant_decoys(directory):
 def _run_playbook(playbook, *options, kubeconfig="", **variables):
     name = playbook if isinstance(playbook, Path) else f"gpufleet.nvidia.{playbook}"
     result = ansible.run(
-        *("ansible-playbook", "-i", _inventory(), name, *options, "-e", json.dumps(variables)),
+        *("ansible-playbook", "-i", inventory(), name, *options, "-e", json.dumps(variables)),
         cwd=plant_decoys(Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"], "decoys")),
         collections=os.environ["ANSIBLE_COLLECTIONS_PATH"],
         ANSIBLE_CONFIG=os.environ["ANSIBLE_CONFIG"],
         KUBECONFIG=kubeconfig or os.devnull,
     )
     print(result.stdout)
-    output = PlaybookOutput(" ".join(result.stdout.split()))
-    output.status = result.returncode
-    assert not output.matches("Traceback|A decoy has run")
-    return output
+    if playbook in ("hosts", "upgrade", "maintain", "doctor", "quarantine"):
+        check_host_output(result.stdout)
+    return PlaybookOutput.of(result.stdout, result.returncode)
 
 
 def play(playbook, *options, **variables):

@@ -88,7 +88,7 @@ def test_a_host_that_cannot_run_the_driver_is_left_out_and_the_others_go_on(flee
     advice = [(entry["reason"], entry["nodes"], entry["blocks"]) for entry in preview["plan"]["advice"]]
     assert advice == [("DriverUnsupported", ["a"], True), ("EndOfLifeNear", ["b", "c"], False)]
     assert (preview["impact"]["upgrades"], len(preview["blockers"])) == (["b", "c"], 1)
-    assert (drivers(model), list(result["failed_hosts"]), result["is_only_blocked"]) == ([OLD, NEW, NEW], ["a"], True)
+    assert (drivers(model), list(result["failed_hosts"]), result["ready"]) == ([OLD, NEW, NEW], ["a"], False)
     assert "a" not in {name for name, _ in model.log}
 
 

@@ -11,9 +11,8 @@
 
     - name: Note the hosts that do not answer, so that the others can ask Slurm about them
       ansible.builtin.group_by:
-        key: gpufleet_unread
+        key: "{{ 'gpufleet_unread' if __rollout_connection.msg is defined else 'gpufleet_read' }}"
       changed_when: false
-      when: __rollout_connection.msg is defined
 
     - name: Find the host's node
       gpufleet.nvidia._host_report:
@@ -33,24 +32,9 @@
       run_once: true  # noqa: run-once[task]
       register: __rollout_quarantine
 
-    - name: Fail if any other host does not answer
-      ansible.builtin.fail:
-        msg: "{{ __rollout_connection.msg }} Nothing was changed. To go on without this host, quarantine it."
-      when: __rollout_connection.msg is defined and inventory_hostname not in __rollout_quarantine.left_out
-
-    - name: Report a quarantined host to the rollout, without contacting it
-      gpufleet.nvidia._host_report:
-        enrol: {role_plan: {}}
-      register: __rollout_enrolment
-      when: inventory_hostname in __rollout_quarantine.left_out
-
-    - name: Add the quarantined hosts to those of the rollout, if no other host is left to do that
-      ansible.builtin.add_host:
-        name: "{{ item }}"
-        groups: "{{ __rollout_group }}"
-      loop: "{{ __rollout_quarantine.left_out if __rollout_quarantine.is_every_host_left_out else [] }}"
-      changed_when: false
-
-    - name: Spare a quarantined host the preflight checks, which it may well fail
-      ansible.builtin.meta: end_host
-      when: inventory_hostname in __rollout_quarantine.left_out
+    - name: Leave out a quarantined host, and fail if any other does not answer
+      ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/{{ __rollout_absence }}.yml"
+      vars:
+        __rollout_absence: >-
+          {{ 'quarantined' if inventory_hostname in __rollout_quarantine.left_out
+             else 'unreachable' if __rollout_connection.msg is defined else 'idle' }}

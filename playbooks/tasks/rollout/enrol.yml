@@ -8,7 +8,7 @@
     inspect: "{{ not __rollout_work.only_sets_state }}"
     enrol:
       role_plan: "{{ __rollout_role_plan }}"
-      allow_disruption: "{{ __rollout_allows_disruption }}"
+      consent_prefix: "{{ __rollout_consent_prefix }}"
   become: "{{ true if __rollout_needs_root else omit }}"
   # A pause must not depend on a host that is rebooting.
   ignore_unreachable: "{{ __rollout_work.only_sets_state }}"

@@ -1,3 +1,3 @@
 ---
-# A host that has no order does nothing in this round.
+# A host that has no order waits for the others.
 []

@@ -1,11 +1,6 @@
 ---
-# Ansible has no while loop, so this file includes itself until a round ends the play. Each level has more rounds than the
-# last, which keeps the nesting shallow in a long run.
-- name: Run the next rounds
-  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/round.yml"
-  loop: "{{ range([(__rollout.rounds | default(0)) + 4, 500] | min) | list }}"
-  loop_control:
-    loop_var: __rollout_round
+- name: Plan the first round
+  ansible.builtin.import_tasks: "{{ __playbook_tasks }}/rollout/ask.yml"
 
-- name: Go on
-  ansible.builtin.include_tasks: "{{ __playbook_tasks }}/rollout/rounds.yml"
+- name: Work through the hosts
+  ansible.builtin.import_tasks: "{{ __playbook_tasks }}/rollout/batches.yml"

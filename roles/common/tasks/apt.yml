@@ -21,19 +21,23 @@
       when: __common_packages.was_interrupted
 
     - name: Install the packages with apt
-      ansible.builtin.apt:
-        name: "{{ __common_packages.specs }}"
-        install_recommends: false
-        allow_downgrade: true
-        allow_change_held_packages: true
-        lock_timeout: 600
+      gpufleet.nvidia._package_manager:
+        module: ansible.builtin.apt
+        options:
+          name: "{{ __common_packages.specs }}"
+          install_recommends: false
+          allow_downgrade: true
+          allow_change_held_packages: true
+          lock_timeout: 600
       when: __common_packages.specs | length > 0
 
     - name: Remove the old packages with apt
-      ansible.builtin.apt:
-        name: "{{ __common_packages.remove }}"
-        state: absent
-        purge: true
-        allow_change_held_packages: true
-        lock_timeout: 600
+      gpufleet.nvidia._package_manager:
+        module: ansible.builtin.apt
+        options:
+          name: "{{ __common_packages.remove }}"
+          state: absent
+          purge: true
+          allow_change_held_packages: true
+          lock_timeout: 600
       when: __common_packages.remove | length > 0

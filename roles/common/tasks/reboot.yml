@@ -1,11 +1,11 @@
 ---
 - name: Refuse to reboot the machine that runs Ansible
-  ansible.builtin.fail:
+  gpufleet.nvidia._fail_host:
     msg: "{{ __common_reason }} This host runs the playbook, so the reboot is pending: reboot it yourself, and run again."
   when: __common_plan.is_controller
 
 - name: Refuse a reboot that is not allowed
-  ansible.builtin.fail:
+  gpufleet.nvidia._fail_host:
     msg: >-
       {{ __common_reason }} The reboot is pending: set {{ __common_reboot_variable }}=true or reboot the host yourself,
       and run again.

@@ -23,7 +23,7 @@
       register: __common_log
 
     - name: Fail with the log of {{ __common_unit.name }}
-      ansible.builtin.fail:
+      gpufleet.nvidia._fail_host:
         msg: "{{ __common_unit.name }} did not start. Its log says:\n{{ __common_log.stdout }}"
 
 - name: Record that no work is left for {{ __common_unit.name }}

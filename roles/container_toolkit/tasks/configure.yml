@@ -14,7 +14,7 @@
     msg: The CDI spec is missing, or the driver, the toolkit or the unit has changed.
   changed_when: true
   notify: Generate the CDI spec
-  when: __container_toolkit_plan.unit.is_due and not __container_toolkit_plan.check_mode
+  when: __container_toolkit_plan.unit.is_due
 
 - name: Run the handlers
   ansible.builtin.meta: flush_handlers
@@ -28,4 +28,4 @@
     restart_timeout: "{{ __container_toolkit_settings.timeout }}"
     allow_disruption: "{{ __container_toolkit_plan.has_consent }}"
     consent_variable: container_toolkit_allow_disruption
-  when: __container_toolkit_plan.configure_runtimes and not __container_toolkit_plan.check_mode
+  when: __container_toolkit_plan.configure_runtimes

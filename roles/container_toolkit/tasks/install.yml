@@ -1,7 +1,6 @@
 ---
 - name: Install the toolkit's packages and unit
   vars:
-    __common_plan: "{{ __container_toolkit_plan }}"
     __common_settings: "{{ __container_toolkit_settings }}"
   block:
     - name: Prepare the changes
@@ -13,7 +12,7 @@
 
     - name: Install the toolkit's packages
       ansible.builtin.include_tasks: ../../common/tasks/packages.yml
-      when: __container_toolkit_plan.packages | length > 0 and not __container_toolkit_plan.check_mode
+      when: __container_toolkit_plan.packages | length > 0
 
     - name: Write the unit that generates the CDI spec
       ansible.builtin.template:

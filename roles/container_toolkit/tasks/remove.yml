@@ -10,11 +10,10 @@
 
 - name: Remove the unit, the CDI spec and the repository
   ansible.builtin.import_tasks: ../../common/tasks/remove.yml
-  vars:
-    __common_plan: "{{ __container_toolkit_plan }}"
 
 - name: Remove the toolkit's packages
   ansible.builtin.include_tasks: ../../common/tasks/packages.yml
-  vars:
-    __common_plan: "{{ __container_toolkit_plan }}"
   when: __container_toolkit_plan.packages | length > 0
+
+- name: Report the result
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/report.yml"

@@ -21,7 +21,7 @@
     msg: DCGM is new, has changed or does not run.
   changed_when: true
   notify: Start DCGM
-  when: not __dcgm_plan.check_mode and __dcgm_plan.unit.is_due
+  when: __dcgm_plan.unit.is_due
 
 - name: Run the handlers
   ansible.builtin.meta: flush_handlers

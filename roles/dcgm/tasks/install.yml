@@ -1,7 +1,6 @@
 ---
 - name: Install DCGM's packages
   vars:
-    __common_plan: "{{ __dcgm_plan }}"
     __common_settings: "{{ __dcgm_settings }}"
   block:
     - name: Prepare the changes
@@ -13,7 +12,7 @@
 
     - name: Install DCGM's packages
       ansible.builtin.include_tasks: ../../common/tasks/packages.yml
-      when: __dcgm_plan.packages | length > 0 and not __dcgm_plan.check_mode
+      when: __dcgm_plan.packages | length > 0
   always:
     - name: Remove the repository again, so that it cannot replace a driver from elsewhere
       ansible.builtin.file:

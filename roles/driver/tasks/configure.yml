@@ -1,5 +1,7 @@
 ---
 - name: Start the driver, and restore what is possible after a failure
+  vars:
+    __role_recovers: true
   block:
     - name: Load the kernel modules
       gpufleet.nvidia.driver_modules:

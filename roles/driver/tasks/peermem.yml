@@ -23,6 +23,5 @@
 - name: Start the unit that loads nvidia_peermem
   ansible.builtin.import_tasks: ../../common/tasks/start_unit.yml
   vars:
-    __common_plan: "{{ __driver_plan }}"
     __common_unit: "{{ __driver_plan.peermem }}"
   when: __driver_plan.peermem.is_due

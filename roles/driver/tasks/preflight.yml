@@ -31,6 +31,8 @@
   register: __driver_plan
 
 - name: Record the plan
-  ansible.builtin.set_fact:
-    driver_result: "{{ __driver_plan | gpufleet.nvidia._role_result(is_done=false) }}"
+  gpufleet.nvidia._role_report:
+    plan: "{{ __driver_plan }}"
+    is_done: false
+  register: driver_result
   when: __driver_plan.steps is defined

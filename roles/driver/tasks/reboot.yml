@@ -2,7 +2,6 @@
 - name: Reboot
   ansible.builtin.import_tasks: ../../common/tasks/reboot.yml
   vars:
-    __common_plan: "{{ __driver_plan }}"
     __common_settings: "{{ __driver_settings }}"
     __common_reason: "{{ __driver_reboot_reason }}"
     __common_reboot_variable: driver_allow_reboot

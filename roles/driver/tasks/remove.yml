@@ -1,7 +1,7 @@
 ---
 - name: Remove the driver, and restore what is possible after a failure
   vars:
-    __common_plan: "{{ __driver_plan }}"
+    __role_recovers: true
   block:
     - name: Stop the driver
       ansible.builtin.import_tasks: "{{ role_path }}/tasks/stop.yml"
@@ -49,3 +49,11 @@
     name: gpufleet.nvidia.sentinel
   vars:
     __sentinel_state_override: absent
+
+- name: Reboot if the old module cannot be unloaded, or the new one needs another kernel
+  ansible.builtin.include_tasks: "{{ role_path }}/tasks/reboot.yml"
+  register: __driver_reboot
+  when: __driver_modules.reboot_required | default(false) or __driver_plan.required_kernel != ''
+
+- name: Report the result
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/verify.yml"

@@ -1,18 +1,12 @@
 ---
-# Jobs end first, so that they can save their work while the fabric is still up.
+# Jobs end first, so that they can save their work while the fabric is still up. If only the fabric's daemons are
+# replaced, no job is killed.
 - name: Free the GPUs, or refuse if a job has started since the preflight
   gpufleet.nvidia.gpu_holders:
-    affected_by: unload
+    affected_by: "{{ 'unload' if __driver_plan.reloads else 'restart' }}"
     if_found: "{{ 'kill' if __driver_plan.has_consent else 'fail' }}"
     consent_variable: driver_allow_disruption
-  when: __driver_plan.reloads
-
-- name: Look again for jobs that need the fabric's daemons
-  gpufleet.nvidia.gpu_holders:
-    affected_by: restart
-    if_found: fail
-    consent_variable: driver_allow_disruption
-  when: not __driver_plan.reloads and not __driver_plan.has_consent
+  when: __driver_plan.reloads or not __driver_plan.has_consent
 
 - name: Stop the services that hold the GPUs
   gpufleet.nvidia.gpu_services:

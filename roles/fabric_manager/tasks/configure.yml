@@ -1,14 +1,6 @@
 ---
-- name: Set Fabric Manager's options
-  ansible.builtin.lineinfile:
-    path: /usr/share/nvidia/nvswitch/fabricmanager.cfg
-    regexp: ^[ \t]*{{ item.key }}[ \t]*=
-    line: "{{ item.key }}={{ item.value }}"
-    create: true
-    mode: "0644"
-  loop: "{{ __fabric_manager_plan.config | dict2items }}"
-  loop_control:
-    label: "{{ item.key }}"
+- name: Set the options
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/options.yml"
 
 # Unlike `systemctl enable`, a link does not reload systemd, which can take the GPUs from containers.
 - name: Start Fabric Manager at boot
@@ -28,7 +20,7 @@
     msg: Fabric Manager is new, has changed or does not run.
   changed_when: true
   notify: Start Fabric Manager
-  when: __fabric_manager_plan.manager.is_due | default(false) and not __fabric_manager_plan.check_mode
+  when: __fabric_manager_plan.manager.is_due | default(false)
 
 - name: Run the handlers
   ansible.builtin.meta: flush_handlers

@@ -1,11 +1,4 @@
 ---
-- name: List the hosts of the NVLink domain
-  ansible.builtin.template:
-    src: nodes_config.cfg.j2
-    dest: /etc/nvidia-imex/nodes_config.cfg
-    mode: "0644"
-  when: "'/etc/nvidia-imex/nodes_config.cfg' in __fabric_manager_plan.write"
-
 - name: Unmask IMEX
   ansible.builtin.file:
     path: "{{ item }}"
@@ -26,4 +19,3 @@
     msg: IMEX is new, has changed or does not run.
   changed_when: true
   notify: Start IMEX
-  when: not __fabric_manager_plan.check_mode

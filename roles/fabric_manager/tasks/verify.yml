@@ -7,11 +7,7 @@
   when: __fabric_manager_plan.wait | default(false)
 
 - name: Record the result
-  ansible.builtin.set_fact:
-    fabric_manager_result: >-
-      {{ __fabric_manager_plan | gpufleet.nvidia._role_result(status=__fabric_manager_check.status | default('')) }}
-
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ fabric_manager_result.summary }}"
-  changed_when: fabric_manager_result.pending
+  gpufleet.nvidia._role_report:
+    plan: "{{ __fabric_manager_plan }}"
+    status: "{{ __fabric_manager_check.status | default('') }}"
+  register: fabric_manager_result

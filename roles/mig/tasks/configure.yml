@@ -5,7 +5,7 @@
       gpufleet.nvidia.gpu_services:
         state: stopped
         names: "{{ __mig_plan.services }}"
-      when: __mig_plan.gpus | length > 0 and not __mig_plan.check_mode
+      when: __mig_plan.gpus | length > 0
 
     - name: Unload nvidia-drm, which keeps an A100 or A30 from being reset
       gpufleet.nvidia.driver_modules:
@@ -17,7 +17,7 @@
     - name: Set the MIG mode and create the instances
       gpufleet.nvidia.mig:
         config: "{{ __mig_plan.stored.config }}"
-        force: "{{ __mig_plan.has_consent or __mig_plan.check_mode }}"
+        force: "{{ __mig_plan.has_consent }}"
         timeout: 120
       register: __mig_layout
       when: __mig_plan.gpus | length > 0
@@ -44,7 +44,7 @@
         msg: The unit that restores the layout is new, has changed or is not active.
       changed_when: true
       notify: Start the unit that restores the MIG layout
-      when: __mig_plan.unit.is_due and not (__mig_plan.check_mode or __mig_layout.reboot_required | default(false))
+      when: __mig_plan.unit.is_due and not __mig_layout.reboot_required | default(false)
 
     - name: Run the handlers
       ansible.builtin.meta: flush_handlers
@@ -58,4 +58,4 @@
     - name: Start the stopped services again
       gpufleet.nvidia.gpu_services:
         state: restored
-      when: __mig_plan.start_services and not __mig_plan.check_mode
+      when: __mig_plan.start_services

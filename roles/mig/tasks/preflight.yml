@@ -21,6 +21,8 @@
   when: ansible_facts.python is defined
 
 - name: Record the plan
-  ansible.builtin.set_fact:
-    mig_result: "{{ __mig_plan | gpufleet.nvidia._role_result(is_done=false) }}"
+  gpufleet.nvidia._role_report:
+    plan: "{{ __mig_plan }}"
+    is_done: false
+  register: mig_result
   when: __mig_plan.steps is defined

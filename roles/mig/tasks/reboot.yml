@@ -2,7 +2,6 @@
 - name: Reboot
   ansible.builtin.import_tasks: ../../common/tasks/reboot.yml
   vars:
-    __common_plan: "{{ __mig_plan }}"
     __common_settings: "{{ __mig_settings }}"
     __common_reason: The GPUs take their new MIG mode only after a reboot.
     __common_reboot_variable: mig_allow_reboot

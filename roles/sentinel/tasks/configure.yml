@@ -14,7 +14,7 @@
     msg: The sentinel is new, has changed or does not run.
   changed_when: true
   notify: Start the sentinel
-  when: __sentinel_plan.unit.is_due and not __sentinel_plan.check_mode
+  when: __sentinel_plan.unit.is_due
 
 - name: Run the handlers
   ansible.builtin.meta: flush_handlers

@@ -1,8 +1,6 @@
 ---
 - name: Prepare the changes
   ansible.builtin.import_tasks: ../../common/tasks/begin.yml
-  vars:
-    __common_plan: "{{ __sentinel_plan }}"
 
 - name: Copy the code that the unit runs
   ansible.builtin.copy:

@@ -7,10 +7,7 @@
   when: __sentinel_plan.wait | default(false)
 
 - name: Record the result
-  ansible.builtin.set_fact:
-    sentinel_result: "{{ __sentinel_plan | gpufleet.nvidia._role_result(status=__sentinel_check.status | default('')) }}"
-
-- name: Print the summary
-  ansible.builtin.debug:
-    msg: "{{ sentinel_result.summary }}"
-  changed_when: sentinel_result.pending
+  gpufleet.nvidia._role_report:
+    plan: "{{ __sentinel_plan }}"
+    status: "{{ __sentinel_check.status | default('') }}"
+  register: sentinel_result

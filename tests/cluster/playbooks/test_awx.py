@@ -53,8 +53,7 @@ def launch(lab, collections, tmp_path):
         printed = "\n".join(event.get("stdout", "") for event in events)
         assert bool(process.returncode) == fails, printed or process.stdout
         assert (token in process.stdout, "DEPRECATION" in printed) == (False, False), printed
-        if template["playbook"] not in ("hosts", "maintain"):
-            check_output(printed)
+        check_output(printed)
         launch.launched.add(name)
         return events[-1]["event_data"]["artifact_data"]
 

@@ -19,6 +19,5 @@ class CallbackModule(CallbackBase):
         Path(constants.DEFAULT_LOCAL_TMP, "ansiballz_cache").symlink_to(shared)
         # Ansible forks a worker for each task, which would import these again, and collect the parent's objects.
         test_loader.get("ansible.builtin.defined")
-        for name in ("ansible.builtin.default", "gpufleet.nvidia._role_result"):
-            filter_loader.get(name)
+        filter_loader.get("ansible.builtin.default")
         gc.freeze()

@@ -54,7 +54,7 @@ def _plan_installation(
     is_reordered = role_plan.write_if_outdated(host, units.drop_in(_UNIT))
     reload = units.RELOAD_IF_SAFE if is_reordered or transaction else ""
     service = units.plan_service(role_plan, host, unit, restart=bool(transaction), reload=reload, markers=[_CHANGED])
-    role_plan.details.update(unit=service, version=version)
+    role_plan.details.update(unit=service, version=version, wait=not host.is_preview)
     role_plan.advice = advise_on_dcgm(host.facts, version, host.today)
     role_plan.status = f"DCGM {version} runs."
     return role_plan

@@ -107,9 +107,16 @@ class Plan:
             "consent_variable": consent_variable,
             "consent_refusals": [f"Consent is needed: the role {cause}. {remediation}" for _, cause in refused],
             "refusal": "\n".join([*causes, f"Nothing was changed. {remediation}"]) if refused else "",
+            # A playbook's summary names together the hosts whose plans differ only in the processes that they disrupt.
+            "outline": {
+                "steps": [step for step, _ in self.steps],
+                "disruptions": [f"{step}, which {disruption}" for step, disruption in self.steps if disruption],
+                "remediation": remediation,
+            },
             "markers": sorted({marker.name for marker in self.markers}),
             "directories": sorted({str(path.parent) for path in self.files_to_write if not path.parent.exists()}),
             "write": [str(path) for path in self.files_to_write],
+            "overwrite": [str(path) for path in self.files_to_write if path.exists()],
             "remove": [str(path) for path in _with_emptied_directories(self.files_to_remove)],
             "stop": self.units_to_stop,
             **self.details,

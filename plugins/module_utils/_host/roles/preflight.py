@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,8 @@ from ..tasks import run_on_host
 from .plan import Host, Plan
 from .settings import Settings, passwords_in
 
+# With Ansible's own prefix, a warning stays within 120 columns.
+_WARNING_WIDTH = 108
 # The documentation fragment host_plan describes these.
 PLAN_OPTIONS = {
     "checksums": {"type": "dict", "default": {}},
@@ -67,9 +70,11 @@ def run_preflight(
                 module.params.get("fail_if_blocked", True),
             )
             plan = planner(params, host) if facts["has_gpu"] or not needs_gpu else Plan(notes=["This host has no GPU."])
+        # The preview of an upgrade has the advice in its plan.
+        advice = [] if host.is_preview and not host.fails_if_blocked else plan.advice
         # These name no host, so Ansible shows each once for all the hosts that have it.
-        for warning in [*plan.warnings, *(advice.explanation for advice in plan.advice if not advice.blocks)]:
-            module.warn(warning)
+        for warning in [*plan.warnings, *(item.explanation for item in advice if not item.blocks)]:
+            module.warn(textwrap.fill(warning, _WARNING_WIDTH, break_long_words=False, break_on_hyphens=False))
         return {
             "changed": False,
             "has_gpu": facts["has_gpu"],

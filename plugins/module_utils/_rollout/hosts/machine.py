@@ -195,7 +195,8 @@ class HostStateMachine(NodeStateMachine):
             return None
         description = _DESCRIPTIONS[progress.step]
         if outcome.status == "failed":
-            return self._fail(f"{description} failed: {outcome.message}")
+            # The playbook has just printed the cause.
+            return self._fail(f"{description} failed: {outcome.message}", why=f"{description} failed")
         if progress.step == HostStep.REBOOT:
             if self._has_timed_out(REBOOT_SECONDS):
                 return self._fail(f"it is not back from its reboot after {REBOOT_SECONDS} s.")
@@ -247,12 +248,12 @@ class HostStateMachine(NodeStateMachine):
         progress = self._state.progress
         return progress.dump(order_number=progress.order_number + 1, has_begun=False, **changes)
 
-    def _fail(self, message: str, remediation: str = "") -> Plan:
+    def _fail(self, message: str, remediation: str = "", *, why: str = "") -> Plan:
         message = message[:_MAX_MESSAGE_LENGTH]
         if earlier := self._state.progress.failure:
             message = f"{earlier}\nThen {message}"
         failure = {"message": message, "remediation": remediation}
-        why = message.partition("\n")[0].removesuffix(".")
+        why = why or message.partition("\n")[0].removesuffix(".")
         return self.enter(
             UpgradeState.FAILED, why, failed_in_state=UpgradeState.MAINTENANCE.value, health_failure=failure
         )

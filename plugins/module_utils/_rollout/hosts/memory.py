@@ -12,7 +12,6 @@ from ..._engine.conditions import Condition
 
 
 class RunMemory(BaseModel):
-    rounds: int = 0
     has_begun: bool = False
     # These are the rollouts of the hosts outside Kubernetes.
     rollouts: list[Json] = []
@@ -42,6 +41,7 @@ class RunMemory(BaseModel):
     worked_at: float = 0
     # Once the run has given up, it only returns the untouched hosts to service and stores the rollout.
     failure: str = ""
+    failure_remark: str = ""
     failure_conditions: list[Condition] = []
 
     # This has a checksum of the last order of each host. Repeating one only polls the host.

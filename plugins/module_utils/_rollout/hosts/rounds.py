@@ -83,6 +83,7 @@ class Round:
 
     def give_up(self, explanation: str, plan: Plan) -> None:
         self._memory.failure = "\n".join([explanation, *plan.unready_messages]).strip()
+        self._memory.failure_remark = explanation
         self._memory.failure_conditions = plan.unready_conditions
 
     def last_orders(self, now: datetime) -> dict[str, Json]:

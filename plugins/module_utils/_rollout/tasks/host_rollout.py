@@ -79,7 +79,6 @@ def run_host_rollout(
 ) -> HostRolloutResult:
     options = HostRolloutOptions.from_params(params, is_run_alive)
     memory = options.memory
-    memory.rounds += 1
     this_round = Round(options.settings, options.hosts, memory, options.wait_timeout, context, datetime.now(UTC))
     outcome = _run_until_orders(this_round, options, context)
     if outcome.failure and not (this_round.orders or outcome.errors or memory.failure or context.check_mode):
@@ -90,14 +89,13 @@ def run_host_rollout(
         {} if outcome.errors or context.check_mode else this_round.orders or this_round.last_orders(datetime.now(UTC))
     )
     if orders:
-        return HostRolloutResult(
-            is_finished=False, orders=orders, memory=memory.model_dump(mode="json"), rounds=memory.rounds
-        )
+        return HostRolloutResult(is_finished=False, orders=orders, memory=memory.model_dump(mode="json"))
     return final_result(outcome, this_round.settled, memory, context)
 
 
 def _run_until_orders(this_round: Round, options: HostRolloutOptions, context: TaskContext) -> Outcome:
-    quiet = replace(context, progress=this_round.print_once)
+    # A preview has no progress. The playbook prints its plan with the summary.
+    quiet = replace(context, progress=(lambda _line: None) if context.check_mode else this_round.print_once)
     if options.memory.has_begun:
         quiet = replace(quiet, on_connect=lambda _cluster: None)
     if not any(host.is_in_kubernetes for host in options.hosts):
@@ -136,8 +134,6 @@ def _run_without_cluster(this_round: Round, context: TaskContext) -> Outcome:
     except FleetError as error:
         errors: list[Condition] = conditions_of(error)
         return Outcome(failure=str(error), errors=errors)
-    for line in (line for forecast in plan.forecasts for line in forecast["text"]):
-        context.progress(line)
     outcome.warnings = plan.warnings + plan.sticky_warnings
     outcome.failure = "" if plan.is_ready or context.check_mode else "\n".join(plan.unready_messages)
     return outcome

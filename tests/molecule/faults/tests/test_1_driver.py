@@ -56,7 +56,7 @@ def test_nouveau_in_use_needs_a_reboot_and_consent_to_it(pcie, role):
 def test_a_job_is_killed_only_with_consent(pcie, role):
     pid, variables = pcie.start_job(), {"driver_kernel_modules": "open", "driver_module_options": {"NVreg_Answer": 42}}
     # A run that starts after the preflight and its refusal still has both.
-    output = play_failing("hosts", "--limit=pcie", "--start-at-task=Install the driver's packages", **variables)
+    output = play_failing("hosts", "--limit=pcie", "--start-at-task=Carry out the plan", **variables)
     assert (f"kills sleep (pid {pid}, job.service)" in output, output.changed) == (True, set())
     pcie.wait_for_sentinel("Ready")
     assert pcie.has_job

@@ -9,8 +9,7 @@ from ...support import SENTINEL, Machine, play, play_failing
 
 VALIDATOR = "nvidia-operator-validator"
 _BOX = {"repository": "localhost", "image": "box", "version": "1"}
-_NEEDS_CONSENT = "kills .*driver_allow_disruption=true"
-_WOULD_BE_REFUSED = rf"refused\. .*{_NEEDS_CONSENT}"
+_WOULD_BE_REFUSED = r"kills .*refused\. .*driver_allow_disruption=true"
 _PROBE = {"initialDelaySeconds": 1, "periodSeconds": 1, "failureThreshold": 60}
 
 

@@ -1,22 +1,23 @@
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ....lab.api import eventually
+from ....lab.guide import Guide
 from ....lab.hosts.packages import DEFAULT, NEW
 from ....lab.hosts.slurm import start_cluster
-from ...support import LAB, Machine, play, play_failing
+from ...support import LAB, Machine, check_host_output, inventory, play, play_failing
 
 # This job holds GPU 0 open until it is told to end, and leaves a file if nothing has killed it.
-_JOB = "exec 3</dev/nvidia0; until test -e /tmp/end; do sleep 0.2; done; touch /tmp/finished"
+_JOB = "exec 3</dev/nvidia0; read line </tmp/end; touch /tmp/finished"
 
 
 @pytest.fixture(scope="module")
 def hosts():
     machines = [Machine("slurm-a"), Machine("slurm-b")]
     start_cluster(machines)
-    play("hosts", "--tags=driver")
     return machines
 
 
@@ -26,21 +27,39 @@ def slurm_states(controller):
     return [reason if "drain" in state else "" for state, reason in states]
 
 
-def test_an_upgrade_waits_for_a_running_job_and_reboots_only_where_it_must(hosts, tmp_path):
+@pytest.fixture(scope="module")
+def directory(tmp_path_factory):
+    return tmp_path_factory.mktemp("guide")
+
+
+@pytest.fixture(scope="module")
+def guide(directory):
+    (directory / "hosts").symlink_to(inventory())
+    settings = {"collections": os.environ["ANSIBLE_COLLECTIONS_PATH"], "ANSIBLE_CONFIG": os.environ["ANSIBLE_CONFIG"]}
+    return Guide("docs/guides/hosts-and-slurm.md", directory, KUBECONFIG=os.devnull, **settings)
+
+
+def test_the_guide_takes_bare_hosts_to_cuda(hosts, guide):
+    check_host_output(guide.run("nvidia.hosts --check"))
+    assert [host.loaded_version for host in hosts] == ["", ""]
+    check_host_output(guide.run("nvidia.hosts"))
+    assert [(host.loaded_version, host.sentinel) for host in hosts] == [(DEFAULT, "Ready\n")] * 2
+
+
+def test_an_upgrade_waits_for_a_running_job_and_reboots_only_where_it_must(hosts, guide, directory):
     busy, idle = hosts
-    busy.run(f"sbatch --chdir=/tmp --nodelist={busy.name} --job-name=train --time=90 --wrap='{_JOB}'")
+    busy.run(f"mkfifo /tmp/end; sbatch --chdir=/tmp --nodelist={busy.name} --job-name=train --time=90 --wrap='{_JOB}'")
     eventually(lambda: busy.run("squeue -h -o %T") == "RUNNING", "the job to start")
     idle.run(f"touch {LAB}/stuck")
-    variables, plan_file = {"driver_version": NEW, "hosts_allow_reboot": True}, tmp_path / "plan.json"
-    play("upgrade", "--check", upgrade_plan_out=str(plan_file), **variables)
-    plan = json.loads(plan_file.read_text())
+    check_host_output(guide.run("upgrade_plan_out=plan.json"))
+    plan = json.loads((directory / "plan.json").read_text())
     (job,) = plan["jobs"]
     assert (job["name"], job["nodes"], job["outcome"]) == ("train[1]", [busy.name], "waitedFor")
     assert job["ends_at"] == busy.run("date -u -d $(squeue -h -o %e) +%FT%TZ")
     assert ([node["name"] for node in plan["nodes"]], slurm_states(busy)) == ([idle.name, busy.name], ["", ""])
 
     with ThreadPoolExecutor() as pool:
-        run = pool.submit(play, "upgrade", upgrade_plan=str(plan_file), **variables)
+        run = pool.submit(guide.run, "upgrade_plan=plan.json")
         try:
             eventually(lambda: run.done() or slurm_states(busy)[0], "the drain of the busy host", 400)
             assert (slurm_states(busy), busy.loaded_version, idle.loaded_version) == (
@@ -49,10 +68,16 @@ def test_an_upgrade_waits_for_a_running_job_and_reboots_only_where_it_must(hosts
                 NEW,
             )
         finally:
-            busy.run("touch /tmp/end")
-        run.result()
+            busy.run("echo 1<>/tmp/end")
+        check_host_output(run.result())
     assert (busy.has("/tmp/finished"), busy.loaded_version, busy.sentinel) == (True, NEW, "Ready\n")
     assert ([host.lab.boots for host in hosts], slurm_states(busy)) == ([1, 2], ["", ""])
+
+
+def test_maintain_reboots_a_host_once_and_resumes_it(hosts, guide):
+    check_host_output(guide.run("maintain_reboot=true"))
+    assert ([host.lab.boots for host in hosts], slurm_states(hosts[0])) == ([1, 3], ["", ""])
+    guide.finish()
 
 
 def test_a_host_whose_driver_does_not_load_is_rolled_back_and_halts_the_other(hosts):
@@ -61,7 +86,7 @@ def test_a_host_whose_driver_does_not_load_is_rolled_back_and_halts_the_other(ho
     output = play_failing(
         "upgrade", driver_version=DEFAULT, upgrade_canary=canary.name, upgrade_serial=2, upgrade_rollback=True
     )
-    assert "could not insert" in output
+    assert output.count("could not insert") == 2
     assert output.count_of("failed") == {"localhost": 0, canary.name: 1, other.name: 0}
     assert ([host.loaded_version for host in hosts], canary.sentinel, slurm_states(canary)) == (
         [NEW, NEW],

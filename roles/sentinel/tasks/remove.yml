@@ -1,0 +1,6 @@
+---
+- name: Remove the sentinel
+  ansible.builtin.import_tasks: ../../common/tasks/remove.yml
+
+- name: Report the result
+  ansible.builtin.import_tasks: "{{ role_path }}/tasks/report.yml"
