@@ -53,7 +53,8 @@ def launch(lab, collections, tmp_path):
         printed = "\n".join(event.get("stdout", "") for event in events)
         assert bool(process.returncode) == fails, printed or process.stdout
         assert (token in process.stdout, "DEPRECATION" in printed) == (False, False), printed
-        check_output(printed)
+        # The workflow's playbook has two conditional tasks of its own.
+        check_output(printed, max_skipped=7)
         launch.launched.add(name)
         return events[-1]["event_data"]["artifact_data"]
 
