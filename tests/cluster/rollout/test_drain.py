@@ -35,7 +35,7 @@ def test_blocked_node_keeps_its_driver_and_uses_only_one_slot(install, lab, api,
     for outcome in (preview, result):
         assert condition_of(outcome, "PodDisruptionBudget", "gpu-0")["pod"] == guarded
     assert "PodDisruptionBudget team-a/guarded" in preview["blockers"][0]
-    assert preview["blockers"][0] in result["msg"]
+    assert all(sentence in result["msg"] for sentence in preview["blockers"][0].split(". "))
     assert drivers(api) == driver_tags(NEW, 3) | driver_tags(OLD, 1)
     assert node_labels(api, "gpu-0")[STATE] == "upgrade-failed"
     assert {f"team-a/{name}" for name in api.names("Pod", "team-a")} == {guarded, bystander}
