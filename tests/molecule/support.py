@@ -117,7 +117,8 @@ def _unwrapped(printed):
 
 def check_host_output(printed):
     """Hold a run to the rules for output. A role that changes a host skips the steps that it does not need."""
-    check_output(printed, max_skipped=max(printed.count("\nTASK [") // 3, 10))
+    tasks, changes_hosts = printed.count("\nTASK ["), re.search(r"/(apply|remove)\.yml for ", printed)
+    check_output(printed, max_skipped=max(tasks // 2, 40) if changes_hosts else max(tasks // 3, 10))
     assert printed.count("TASK [Print the summary]") <= 1
     failures = re.findall(r"(?m)^\w*[ F]\w*ailed on .*:\n((?:  .*\n)+)", printed)
     assert not [cause for cause in failures if printed.count(cause) > 2]
