@@ -32,8 +32,10 @@ _MIN_WATCH_SECONDS = 1.0
 _RESUME_SECONDS = 0.5
 # A reader waits this long for a watch before it asks whether the server is up.
 _PATIENCE_SECONDS = 1.0
-# A server that has just started answers other requests for some seconds before it serves watches.
-GIVE_UP_SECONDS = 15
+# While a reader waits for a server that is up, the backoff lasts no longer than this.
+_RETRY_SECONDS = 3.0
+# A server that has just started answers other requests long before it has filled its cache for watches.
+GIVE_UP_SECONDS = 60
 # What a page has needed is not all returned to the system, and no other thread runs while one is parsed.
 _PAGE_SIZE = 200
 # A server answers a watch with these while it fills its own cache, and a watch may begin too late for its version.
@@ -56,6 +58,8 @@ class Informer:
         self._is_listing = False
         # The store can be trusted from this time on.
         self._current_at = math.inf
+        # The server has been up since this time, and no watch has worked.
+        self._failing_since = math.inf
         self._is_given_up = False
         self._backoff = _FIRST_BACKOFF_SECONDS
         self._wakeup = threading.Event()
@@ -78,8 +82,9 @@ class Informer:
         self._close_stream()
 
     def retry_now(self) -> None:
+        """A reader is waiting, and has found the server to be up."""
         if self.store.is_stale:
-            self._backoff = _FIRST_BACKOFF_SECONDS
+            self._failing_since = min(self._failing_since, time.monotonic())
             self._wakeup.set()
 
     @property
@@ -88,16 +93,18 @@ class Informer:
 
     def await_current(self, client: Client, on_reachable: Callable[[], None]) -> bool:
         """Return False if the server is up and still cannot be watched. Raise ApiError if it is down."""
-        ping_at, give_up_at = time.monotonic() + _PATIENCE_SECONDS, math.inf
+        ping_at = time.monotonic() + _PATIENCE_SECONDS
         while not (self.is_current or self._is_given_up or self._is_closed):
             client.raise_if_stopped()
-            now = time.monotonic()
-            is_overdue = now >= give_up_at and not self._is_listing and self._current_at == math.inf
-            if now >= ping_at or is_overdue:
+            if time.monotonic() >= ping_at:
+                # An outage does not count against the watch.
+                failing_since, self._failing_since = self._failing_since, math.inf
                 client.ping()
+                self._failing_since = failing_since + time.monotonic() - ping_at
                 on_reachable()
-                self._is_given_up = is_overdue
-                ping_at, give_up_at = math.inf, time.monotonic() + GIVE_UP_SECONDS
+                is_overdue = time.monotonic() - self._failing_since >= GIVE_UP_SECONDS
+                self._is_given_up = is_overdue and self.store.is_stale and not self._is_listing
+                ping_at = time.monotonic() + _RETRY_SECONDS
             time.sleep(_POLL_SECONDS)
         return self.is_current and not self._is_closed
 
@@ -120,7 +127,7 @@ class Informer:
             self._needs_list = True
             self._versions.forget(self.store.scope.kind if self.store.is_served else CRD, self.store.version)
         if was_healthy:
-            self._backoff = _FIRST_BACKOFF_SECONDS
+            self._backoff, self._failing_since = _FIRST_BACKOFF_SECONDS, math.inf
         delay, self._backoff = self._backoff * random.uniform(1, 2), min(self._backoff * 2, _MAX_BACKOFF_SECONDS)
         if not self._is_closed:
             self._wakeup.wait(delay)
@@ -196,7 +203,7 @@ class Informer:
         for event in () if self._is_closed else stream.events():
             if event["type"] == "ERROR":
                 raise _watch_error(event["object"])
-            self._is_given_up = False
+            self._is_given_up, self._failing_since = False, math.inf
             if is_served:
                 self.store.apply(event)
                 continue
@@ -209,7 +216,7 @@ class Informer:
         else:
             if time.monotonic() - self._opened_at < _MIN_WATCH_SECONDS:
                 raise ApiError("The server has ended a watch at once.")
-        self._current_at, self._is_given_up = math.inf, False
+        self._current_at, self._is_given_up, self._failing_since = math.inf, False, math.inf
         self._close_stream()
 
     def _close_stream(self) -> None:
