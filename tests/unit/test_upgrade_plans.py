@@ -9,6 +9,7 @@ import pytest
 
 from plugins.module_utils._common.errors import FleetError
 from plugins.module_utils._engine.conditions import Reason
+from plugins.module_utils._rollout.forecast import simulation
 from plugins.module_utils._rollout.forecast.page import render_plan_page
 from plugins.module_utils._values.upgrade_plan import read_plan
 
@@ -48,6 +49,27 @@ def test_plan_has_the_order_of_the_real_run_and_writes_nothing(seed):
     assert {job["name"] for job in plan["jobs"] if job["exceeds_max_unavailable"]} == {
         job.name for job in world.jobs.values() if job.size > 4
     }
+
+
+@pytest.mark.parametrize("at_once", [1, 4])
+def test_plan_shows_the_planner_only_the_nodes_that_have_a_slot(monkeypatch, at_once):
+    sizes, plan_upgrade = [], simulation.plan_upgrade
+
+    def counting(rollouts, *rest):
+        sizes.append(len(rollouts.nodes))
+        return plan_upgrade(rollouts, *rest)
+
+    monkeypatch.setattr(simulation, "plan_upgrade", counting)
+    world = job_fleet(24, maxParallelUpgrades=at_once)
+    for name in world.nodes:
+        world.submit(Job(name, 1), [name])
+
+    plan = preview(world)
+
+    assert all(node["end"] for node in plan["nodes"])
+    # The nodes that have just finished are shown once more, beside their successors.
+    assert max(sizes) <= 2 * at_once
+    assert sum(sizes) <= 10 * len(world.nodes)
 
 
 def test_plan_follows_the_selector_the_waves_the_soak_and_the_windows():

@@ -161,8 +161,9 @@ class Simulation:
             at_once = min((policy.max_parallel_upgrades or limit) + policy.wait_for_completion.max_waiting, limit)
             shown = self._claimants[pool, awaits_jobs]
             shown[:] = filter(self._claims_slot, shown)
-            # Even where nothing may start, the planner has to see a unit to say why.
-            while backlog and len(shown) < max(at_once, 1):
+            # Even where nothing may start, the planner has to see a unit to say why. Where a job's nodes go apart, its
+            # eviction can move the next unit ahead.
+            while backlog and len(shown) < max(at_once, 1) + (0 if policy.jobs.together else 1):
                 shown.append(backlog.popleft())
                 for node in shown[-1].nodes:
                     # The real rollout gives this label to all of its nodes in its first plan.
