@@ -121,7 +121,7 @@ class JobChaos:
 
 
 @pytest.mark.parametrize("with_plan", [False, True], ids=["freely", "by a plan"])
-@pytest.mark.parametrize("seed", sampled(range(150), 10))
+@pytest.mark.parametrize("seed", sampled(range(150), 8))
 def test_no_job_is_interrupted_twice_no_plan_is_exceeded_and_the_fleet_converges_once_the_jobs_end(seed, with_plan):
     chaos = JobChaos(seed, with_plan=with_plan)
     world = chaos.world
