@@ -63,6 +63,7 @@ class Pod:
 class WorldPodLister:
     def __init__(self, pods, nodes):
         self._nodes, self._pods = nodes, defaultdict(list)
+        self._fatal_faults = {}
         for pod in pods:
             self._pods[pod.node, pod.role].append(pod)
         protection = Condition.stalled(Reason.POD_DISRUPTION_BUDGET, "", "It is protected.")
@@ -112,7 +113,10 @@ class WorldPodLister:
 
     def fatal_fault(self, node):
         # These are a monitor's faults, which do not depend on the time.
-        return next((fault.condition for fault in gpu_faults(self._nodes[node], None) if fault.is_fatal), None)
+        if node not in self._fatal_faults:
+            faults = gpu_faults(self._nodes[node], None)
+            self._fatal_faults[node] = next((fault.condition for fault in faults if fault.is_fatal), None)
+        return self._fatal_faults[node]
 
     def gpu_pods(self, node):
         return self._workloads[node]
