@@ -9,9 +9,9 @@
     follow: false
   when: __container_toolkit_plan.unit.enable
 
+# The CDI spec is missing, or the driver, the toolkit or the unit has changed.
 - name: Ask for a new CDI spec
-  ansible.builtin.debug:
-    msg: The CDI spec is missing, or the driver, the toolkit or the unit has changed.
+  gpufleet.nvidia._report:
   changed_when: true
   notify: Generate the CDI spec
   when: __container_toolkit_plan.unit.is_due

@@ -16,9 +16,9 @@
     follow: false
   when: __dcgm_plan.unit.enable | default(false)
 
+# DCGM is new, has changed or does not run.
 - name: Ask for DCGM's start
-  ansible.builtin.debug:
-    msg: DCGM is new, has changed or does not run.
+  gpufleet.nvidia._report:
   changed_when: true
   notify: Start DCGM
   when: __dcgm_plan.unit.is_due

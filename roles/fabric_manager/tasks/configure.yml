@@ -15,9 +15,9 @@
   ansible.builtin.include_tasks: "{{ 'mask_imex.yml' if __fabric_manager_plan.mask_imex else 'imex.yml' }}"
   when: __fabric_manager_plan.mask_imex or __fabric_manager_plan.imex.is_due | default(false)
 
+# Fabric Manager is new, has changed or does not run.
 - name: Ask for Fabric Manager's start
-  ansible.builtin.debug:
-    msg: Fabric Manager is new, has changed or does not run.
+  gpufleet.nvidia._report:
   changed_when: true
   notify: Start Fabric Manager
   when: __fabric_manager_plan.manager.is_due | default(false)

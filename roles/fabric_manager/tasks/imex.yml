@@ -14,8 +14,8 @@
     follow: false
   when: __fabric_manager_plan.imex.enable
 
+# IMEX is new, has changed or does not run.
 - name: Notify the handler that starts IMEX
-  ansible.builtin.debug:
-    msg: IMEX is new, has changed or does not run.
+  gpufleet.nvidia._report:
   changed_when: true
   notify: Start IMEX

@@ -39,9 +39,9 @@
         follow: false
       when: __mig_plan.unit.enable
 
+    # The unit that restores the layout is new, has changed or is not active.
     - name: Notify the handler that starts the unit
-      ansible.builtin.debug:
-        msg: The unit that restores the layout is new, has changed or is not active.
+      gpufleet.nvidia._report:
       changed_when: true
       notify: Start the unit that restores the MIG layout
       when: __mig_plan.unit.is_due and not __mig_layout.reboot_required | default(false)

@@ -9,9 +9,9 @@
     follow: false
   when: __sentinel_plan.unit.enable
 
+# The sentinel is new, has changed or does not run.
 - name: Notify the handler that starts the sentinel
-  ansible.builtin.debug:
-    msg: The sentinel is new, has changed or does not run.
+  gpufleet.nvidia._report:
   changed_when: true
   notify: Start the sentinel
   when: __sentinel_plan.unit.is_due
