@@ -275,7 +275,7 @@ class Chaos:
 
 
 # Without the list of a node's pods, seed 3 fails at the end of a drain, 9 at a driver's deletion and 11 at the end of a
-# wait. Seed 4 fails without the reads for a rollout's status. test_live_reads.py has a case for the rarer reads too.
+# wait. Seed 4 needs the reads for a status, and 7 those of single nodes. test_live_reads.py covers the rarer reads too.
 @pytest.mark.parametrize("seed", sampled(range(200), 16))
 def test_limits_hold_a_bad_driver_stops_no_driver_restarts_under_a_job_and_the_fleet_converges(seed):
     chaos = Chaos(seed)
