@@ -11,7 +11,6 @@ from typing import NamedTuple
 from .._common.data import walk_strings
 from .._k8s.kinds import CONFIG_MAP
 from .._k8s.names import OPERAND_LABEL
-from .._k8s.objects import Manifest
 from .._k8s.pod_spec import PodSpec
 from .._k8s.snapshot import Snapshot
 from .._k8s.views import DaemonSet, Node, Pod, Workload
@@ -27,13 +26,11 @@ from .._operands.base.placement import (
     pool_daemon_set_name,
 )
 from .._operands.driver.adopted import AdoptedDriverConfig
-from .._operands.driver.daemon_set import DRIVER
-from .._operands.driver.pools import is_pool_operand
 from .checksum_aliases import checksum_aliases
 from .node_labels import is_awaiting_discovery, reported_kernel, reported_os, reported_rhcos, runs_operands, workload_of
 from .openshift import read_openshift
 from .pools import Pool, read_pools, stored_policy
-from .workloads import LiveWorkload
+from .workloads import LiveWorkload, is_driver, possible_driver_pods
 
 
 class DriverPod(NamedTuple):
@@ -41,11 +38,6 @@ class DriverPod(NamedTuple):
 
     pod: Pod
     spec: PodSpec
-
-
-def is_driver(obj: Manifest) -> bool:
-    """Return whether the object belongs to the policy's driver or to an NVIDIADriver's."""
-    return obj.operand == DRIVER or is_pool_operand(obj.operand)
 
 
 def read_fleet(snapshot: Snapshot, now: datetime) -> Fleet:
@@ -245,8 +237,7 @@ class Fleet:
 
     def _possible_driver_pods(self) -> Iterator[Pod]:
         for scope in self.scopes_by_namespace.values():
-            other_operands = {daemon_set.operand for daemon_set in scope.daemon_sets if not is_driver(daemon_set)}
-            yield from scope.pods_except(other_operands)
+            yield from possible_driver_pods(scope)
 
     def nodes_running(self, operands: Collection[str] | None = None) -> set[str]:
         """Return the nodes with a driver pod that is not terminating. `operands` limits which drivers count."""

@@ -11,7 +11,19 @@ from .._k8s.kinds import CONTROLLER_REVISION, REPLICA_SET
 from .._k8s.objects import Manifest
 from .._k8s.pod_spec import PodSpec
 from .._k8s.views import DaemonSet, Pod, PodTemplate, Workload
+from .._operands.driver.daemon_set import DRIVER
+from .._operands.driver.pools import is_pool_operand
 from .scope import Scope
+
+
+def is_driver(obj: Manifest) -> bool:
+    """Return whether the object belongs to the policy's driver or to an NVIDIADriver's."""
+    return obj.operand == DRIVER or is_pool_operand(obj.operand)
+
+
+def possible_driver_pods(scope: Scope) -> list[Pod]:
+    """Return the namespace's pods without those of the other operands, which are most of a large fleet's."""
+    return scope.pods_except({daemon_set.operand for daemon_set in scope.daemon_sets if not is_driver(daemon_set)})
 
 
 def by_node(pods: Iterable[Pod]) -> defaultdict[str, list[Pod]]:
@@ -52,7 +64,8 @@ class LiveWorkload:
     def all_pods(self) -> list[Pod]:
         parents = [self.live] if self.is_daemon_set else self.revisions.values()
         uids = {parent.uid for parent in parents}
-        return [pod for pod in self.scope.pods if pod.controller.uid in uids]
+        pods = possible_driver_pods(self.scope) if is_driver(self.live) else self.scope.pods
+        return [pod for pod in pods if pod.controller.uid in uids]
 
     @cached_property
     def pods(self) -> list[Pod]:

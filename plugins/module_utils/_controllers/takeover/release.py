@@ -9,11 +9,12 @@ from ..._common.data import Json, merged
 from ..._common.text import MAX_LISTED, pluralize, truncate_list
 from ..._engine.conditions import Reason, RefusedError
 from ..._engine.plan import Plan, in_stages, patch_step
-from ..._fleet.fleet import Fleet, is_driver
+from ..._fleet.fleet import Fleet
 from ..._fleet.ownership import FINALIZER, RELEASED_ANNOTATION
 from ..._fleet.pools import Pool
 from ..._fleet.quarantine import is_quarantined
 from ..._fleet.spec_record import delete_spec_record
+from ..._fleet.workloads import is_driver
 from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
 from ..._operands.device_plugin import MPS_DAEMON

@@ -10,11 +10,12 @@ from functools import cached_property, partial
 
 from ..._engine.conditions import Condition, Reason
 from ..._fleet.commands import playbook_command
-from ..._fleet.fleet import Fleet, is_driver
+from ..._fleet.fleet import Fleet
 from ..._fleet.missing_pods import diagnose_missing_pod
 from ..._fleet.node_labels import DRA_DRIVER_LABEL, is_paused
 from ..._fleet.pod_conditions import PLUGIN_VALIDATION, diagnose_pod, last_progress
 from ..._fleet.waits import latest
+from ..._fleet.workloads import is_driver
 from ..._k8s.pod_spec import PodSpec
 from ..._k8s.selectors import matches_labels
 from ..._k8s.views import DaemonSet, Deployment, Node, Pod

@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from ..._common.data import dig
-from ..._fleet.fleet import is_driver
 from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
 from ..._fleet.gpu_faults.reader import gpu_faults
 from ..._fleet.gpu_inventory import is_changing_mig_layout, newest_devices
 from ..._fleet.node_gpus import CLOUD_LABELS
 from ..._fleet.node_labels import NFD_PREFIX
 from ..._fleet.quarantine import is_quarantined
+from ..._fleet.workloads import is_driver
 from ..._k8s.objects import Manifest
 from ..._k8s.views import Node, Pod
 from ..jobs.notice import has_notice
