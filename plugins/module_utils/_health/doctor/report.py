@@ -23,7 +23,7 @@ from ..._k8s.selectors import Selector
 from ..._k8s.snapshot import FULL_NODES, POLICIES, POOLS, Snapshot
 from ..._k8s.views import Node
 from ..nodes import NodeFacts
-from .diagnosis import Doctor
+from .diagnosis import Doctor, health_of
 from .hosts import HostFacts, HostReport, host_problems, match_hosts, with_host_problems
 from .setup import may_have_gpus
 from .standalone import Scheduling, describe_host, diagnose_host
@@ -188,9 +188,7 @@ def _node_report(
     facts: NodeFacts, diagnosis: Diagnosis | None, needs_upgrade: bool, host: HostReport | None
 ) -> NodeReport:
     condition = _as_reported(diagnosis) if diagnosis else None
-    health = diagnosis.health if diagnosis else Health.HEALTHY
-    if facts.cordoned and health == Health.DEGRADED:
-        health = Health.OFF
+    health = health_of(diagnosis, facts)
     return NodeReport(
         **vars(facts),
         state=health,

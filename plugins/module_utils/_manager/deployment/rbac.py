@@ -127,7 +127,8 @@ def namespace_rules() -> list[Json]:
         rule("apps", "replicasets", "patch"),
         # These explain why a pod is not ready, and show which other workloads use a ServiceAccount.
         rule("", "events", "list watch"),
-        rule("apps", "controllerrevisions replicasets statefulsets", "list watch"),
+        rule("apps", "replicasets statefulsets", "list watch"),
+        rule("apps", "controllerrevisions", READ),
         rule("batch", "cronjobs jobs", "list watch"),
     ]
     return _deduplicate(own_rules + _operand_rules(ROLE))

@@ -31,6 +31,7 @@ class Criteria:
     words: frozenset[str]
     # These are the policies of the pools, and those of the rollouts with their overrides.
     policies: tuple[UpgradePolicy, ...]
+    auto_upgraded_pools: frozenset[str]
     job_labels: tuple[str, ...]
     approved_nodes: tuple[frozenset[str], ...]
     # A rollback takes only the nodes whose driver pod is no older than its time.
@@ -54,6 +55,7 @@ class Criteria:
             fleet.policy.gpu_cluster_spec is not None,
             frozenset(words),
             (*policies.values(), *overridden),
+            frozenset(name for name, policy in policies.items() if policy.auto_upgrade),
             job_labels(fleet),
             tuple(spec.approved_plan.node_names for spec in specs if spec.approved_plan),
             tuple(datetime.fromisoformat(spec.reverts_pods_since) for spec in specs if spec.reverts_pods_since),

@@ -8,16 +8,17 @@ from ..fleet_state import FleetState
 from ..gpu_rollout.failures import has_succeeded
 from ..order import positions_of
 from ..queue import queued_units
+from ..run_options import RunOptions
 from .sampler import Standing
 
 
-def standings_in(state: FleetState, as_of: datetime) -> dict[str, Standing]:
+def standings_in(state: FleetState, options: RunOptions, as_of: datetime) -> dict[str, Standing]:
     """Return the standing of each node whose pool has a rollout. The positions are those at the time `as_of`."""
     gates = state.rollouts.gates
     nodes = [node for node in state.gpu_nodes if node.pool in gates and not node.is_in_progress]
     outdated = (node for node in nodes if node.needs_upgrade and not node.is_exempt_from_rollouts)
     holds = {node.name: gates[node.pool].hold_on(node) for node in outdated}
-    due = [node for node in nodes if node.name in holds and not holds[node.name]]
+    due = [node for node in nodes if node.name in holds and not holds[node.name] and options.covers(node)]
 
     standings = {}
     for node in nodes:

@@ -62,9 +62,10 @@ class _Group:
 class Sampler:
     """Each planner has a sampler of its own, in the memory of the cache that it reads."""
 
-    def __init__(self, *, orders_queue: bool = False) -> None:
-        """A planner that does not order the queue needs no jobs until a rollout has started."""
+    def __init__(self, *, orders_queue: bool = False, only_auto: bool = False) -> None:
+        """With `only_auto`, the planner orders the queues of only those pools that have autoUpgrade."""
         self._orders_queue = orders_queue
+        self._only_auto = only_auto
         self._criteria = CriteriaReader()
         self._index = NodeIndex()
         self._groups: dict[_GroupKey, _Group] = {}
@@ -73,8 +74,8 @@ class Sampler:
         self.regrouped_at: datetime | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, identity: Hashable, *, orders_queue: bool = False) -> Sampler:
-        sampler: Sampler = snapshot.memory.setdefault((cls, identity), cls(orders_queue=orders_queue))
+    def of(cls, snapshot: Snapshot, identity: Hashable, *, orders_queue: bool = False, only_auto: bool = False) -> Sampler:
+        sampler: Sampler = snapshot.memory.setdefault((cls, identity), cls(orders_queue=orders_queue, only_auto=only_auto))
         return sampler
 
     def examine(
@@ -114,12 +115,17 @@ class Sampler:
     def _ungroup_changed_nodes(
         self, snapshot: Snapshot, criteria: Criteria, rollouts: Sequence[Rollout], now: datetime
     ) -> None:
-        needs_jobs = any(self._orders_queue or rollout.status.started_at for rollout in rollouts)
+        needs_jobs = any(self._needs_jobs(rollout, criteria) for rollout in rollouts)
         due_hosts = nodes_due_for_host_work(snapshot)
         self._ungroup(self._index.update(snapshot, criteria, now, due_hosts, needs_jobs=needs_jobs))
         if self.regrouped_at is None or now - self.regrouped_at > _REGROUP_AFTER:
             self._ungroup(self._index.nodes)
             self.regrouped_at = now
+
+    def _needs_jobs(self, rollout: Rollout, criteria: Criteria) -> bool:
+        """Until a rollout has started, its jobs matter only to the planner that may start it."""
+        is_left_to_others = self._only_auto and rollout.spec.pool not in criteria.auto_upgraded_pools
+        return bool(rollout.status.started_at) or (self._orders_queue and not is_left_to_others)
 
     def _choose(self, criteria: Criteria, rollouts: Sequence[Rollout]) -> tuple[set[str], dict[str, set[str]]]:
         """Return the nodes to show, and the peers of each representative that has any."""

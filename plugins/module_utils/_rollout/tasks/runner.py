@@ -90,13 +90,13 @@ class UpgradeRunner:
     def plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         if not snapshot.is_from_cache:
             return self._plan(snapshot, now, failures)
-        sampler = Sampler.of(snapshot, UpgradeRunner, orders_queue=True)
+        sampler = Sampler.of(snapshot, UpgradeRunner, orders_queue=True, only_auto=self._options.only_auto)
 
         def examine(sample: Snapshot) -> tuple[Plan, Findings]:
             plan = self._plan(sample, now, failures)
             if self._may_be_last(plan):
                 sample.refuse_peers(plan.upgrades)
-            standings = standings_in(self.state, sampler.regrouped_at or now) if self.state else {}
+            standings = standings_in(self.state, self._run_options, sampler.regrouped_at or now) if self.state else {}
             return plan, Findings(singled_out_by(plan, sample), standings)
 
         return sampler.examine(snapshot, now, examine, [*(self._request.canary or ()), *(self._request.order or ())])
