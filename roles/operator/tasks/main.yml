@@ -2,11 +2,16 @@
 - name: Check that the settings suit the mode
   gpufleet.nvidia._report:
     failure: >-
-      {% if __operator_mode == 'foreground' and __operator_state == 'absent' -%}
+      {{ __operator_nothing_to_remove if __operator_removes_foreground else
+         __operator_endless if __operator_limits_service else '' }}
+  vars:
+    __operator_removes_foreground: "{{ __operator_mode == 'foreground' and __operator_state == 'absent' }}"
+    __operator_nothing_to_remove: >-
       operator_state=absent needs the operator_mode to remove: systemd or deployment. Nothing was changed.
-      {%- elif __operator_mode != 'foreground' and __operator_settings.duration | default(0) | string != '0' -%}
+    __operator_limits_service: >-
+      {{ __operator_mode != 'foreground' and __operator_settings.duration | default(0) | string != '0' }}
+    __operator_endless: >-
       operator_duration is for operator_mode=foreground. A unit or a Deployment runs until it is removed. Nothing was changed.
-      {%- endif %}
 
 - name: Run the operator, or install it
   ansible.builtin.include_tasks: "{{ __operator_mode }}.yml"
