@@ -85,6 +85,7 @@ class Cluster(EmptySnapshot):
         plan = self.planner.plan(self, self.now, failures or {})
         self.objects |= {step.key.name: step.after for step in plan.steps}
         self.events += [notice.body["reason"] for notice in plan.notices]
+        self.planner.note_events_sent()
         return plan
 
     def run(self):

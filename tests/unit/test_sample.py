@@ -9,6 +9,7 @@ from plugins.module_utils._ansible.argument_specs import REPLAYABLE_MODULES, val
 from plugins.module_utils._common.data import merged
 from plugins.module_utils._controllers.common.store import ResourceRequest
 from plugins.module_utils._controllers.policy.planner import plan_policy, plan_stored_operands
+from plugins.module_utils._engine.plan import Plan
 from plugins.module_utils._engine.reconcile import OperatorContext
 from plugins.module_utils._fleet.node_labels import SKIP_LABEL
 from plugins.module_utils._fleet.quarantine import QUARANTINE_LABEL
@@ -192,3 +193,28 @@ def test_an_edit_that_takes_the_driver_from_a_job_is_held_although_the_represent
     reconcile(fleet)
 
     assert fleet.get(kinds.DAEMON_SET, "nvidia-driver-daemonset", "gpu-operator")
+
+
+def test_without_a_limit_of_parallel_upgrades_the_idle_nodes_still_go_first():
+    fleet = installed_fleet(8, {"maxParallelUpgrades": 0, "maxUnavailable": 3})
+    for name in nodes_of(fleet)[5:]:
+        fleet.patch(kinds.NODE, name, {"metadata": {"labels": {"nvidia.com/gpu.product": "other"}}})
+        fleet.add_job(f"on-{name}", [name])
+    edit(fleet, driver={"version": "600.1"})
+
+    while upgraded(fleet) < 2:
+        assert reconcile(fleet)
+
+    assert len(fleet.matching(Query(kinds.POD, "team"))) == 3
+
+
+def test_a_node_without_an_allocatable_gpu_is_never_left_out():
+    fleet, shown = installed_fleet(6), []
+    for name in nodes_of(fleet)[:3]:
+        fleet.patch(kinds.NODE, name, {"status": {"allocatable": {GPU: "0"}}})
+    planner = on_sample(lambda sample, *_: shown.append({node.name for node in sample.nodes()}) or Plan(), "test")
+
+    for _ in range(2):
+        planner(fleet.snapshot(), fleet.now, {})
+
+    assert shown[-1] == set(nodes_of(fleet)[:4])

@@ -85,7 +85,7 @@ def reconcile(
     """Apply the planner's plans until one has no steps and nothing to wait for.
 
     With `use_watches`, a change ends a wait at once. With `use_cache`, a long run also plans from what its watches
-    say, so its plans have to name their `live_reads`.
+    say, so its plans have to name their `live_reads`. In the operator, every task plans from the cache.
 
     Nothing is written while NVIDIA's GPU Operator runs, unless `beside_gpu_operator` is set.
     """
@@ -171,10 +171,10 @@ class _ReconcileLoop:
             outcome.snapshot = snapshot
             plan = self._plan(snapshot)
             plan.drop_blocked(self._failures)
-            outcome.warnings += plan.sticky_warnings
-            outcome.notes = outcome.notes or plan.notes
             newer = self._reader.newer_snapshot(snapshot, plan)
             if newer is None:
+                outcome.warnings += plan.sticky_warnings
+                outcome.notes = outcome.notes or plan.notes
                 return snapshot, plan
             snapshot = newer
 

@@ -258,7 +258,7 @@ class Fleet:
         node_counts: Counter[Placement] = Counter()
         for node in nodes:
             if (placement := self.wanted_placement(node)) and self._spec_covers(pool, placement):
-                node_counts[placement] += 1 + len(self.scope.snapshot.peers_of(node.name))
+                node_counts[placement] += self.scope.snapshot.count_with_peers([node.name])
         wanted = set(node_counts)
         for placement, name in names.items():
             # The DaemonSet with the GPU Operator's plain name stays even while it has no node.

@@ -101,6 +101,14 @@ def _has_gpus(feature: Manifest) -> bool:
     return bool(_gpus_in_feature(feature))
 
 
+def slices_by_node(snapshot: Snapshot) -> dict[str, list[Manifest]]:
+    """Return the ResourceSlices of NVIDIA's DRA driver, by the name of their node."""
+    by_node: dict[str, list[Manifest]] = {}
+    for resource_slice in list_newest(snapshot, RESOURCE_SLICES):
+        by_node.setdefault(resource_slice["spec"].get("nodeName", ""), []).append(resource_slice)
+    return by_node
+
+
 def gpus_from_dra(snapshot: Snapshot) -> dict[str, tuple[Gpu, ...]]:
     """Return each node's kinds of GPUs, from the ResourceSlices of NVIDIA's DRA driver."""
     found = defaultdict(set)

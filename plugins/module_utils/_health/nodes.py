@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,9 +11,9 @@ from .._api.nvidia_driver import OWNER_LABEL
 from .._common.data import Json, dig
 from .._fleet.gpu_inventory import newest_devices
 from .._fleet.gpu_resources import NVIDIA_GPU_RESOURCE
-from .._fleet.node_gpus import RESOURCE_SLICES
+from .._fleet.node_gpus import slices_by_node
 from .._fleet.node_labels import DRIVER_VERSION_LABEL, GPU_PRODUCT_LABEL, reported_kernel, reported_os
-from .._k8s.snapshot import Snapshot, list_newest
+from .._k8s.snapshot import Snapshot
 from .._k8s.views import Node, Pod
 from .._operands.base.containers import COMPONENT_LABEL
 from .._operands.base.placement import POLICY_POOL, node_placement
@@ -87,9 +86,7 @@ def driver_versions(pods: Iterable[Pod]) -> dict[str, str]:
 
 def published_devices(snapshot: Snapshot) -> dict[str, list[Device]]:
     """Return the devices that NVIDIA's DRA driver offers on each node."""
-    slices = defaultdict(list)
-    for resource_slice in list_newest(snapshot, RESOURCE_SLICES):
-        slices[resource_slice["spec"].get("nodeName")].append(resource_slice)
+    slices = slices_by_node(snapshot)
     return {node: [_device(fields) for _, fields in newest_devices(of_node)] for node, of_node in slices.items()}
 
 

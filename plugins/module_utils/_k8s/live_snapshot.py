@@ -106,7 +106,7 @@ class LiveSnapshot(Snapshot):
         objects = {}
         trimmer = Trimmer(query)
         try:
-            for page in list_pages(self._client, query):
+            for page in list_pages(self._client, query, PAGE_SIZE):
                 for item in _nodes_in_table(page) if query.metadata_only else page.get("items") or []:
                     obj = view_of({**item, "apiVersion": query.kind.api_version, "kind": query.kind.name})
                     if query.keep is None or query.keep(obj):
@@ -130,7 +130,7 @@ class LiveSnapshot(Snapshot):
         return [*listing.values()] if listing else []
 
 
-def list_pages(client: Client, query: Query, page_size: int = PAGE_SIZE) -> Iterator[Json]:
+def list_pages(client: Client, query: Query, page_size: int) -> Iterator[Json]:
     """Yield the pages of one consistent list. Each is requested when the one before has been used."""
     key = Key(query.kind, query.namespace, "")
     accept = _ACCEPT_TABLE if query.metadata_only else JSON

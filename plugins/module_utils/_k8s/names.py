@@ -30,3 +30,6 @@ KNOWN_FAULTS_ANNOTATION = PREFIX + "known-faults"
 # This taint steers new pods away from the nodes that a rollout has yet to upgrade.
 UPGRADE_PENDING_TAINT = PREFIX + "upgrade-pending"
 KARPENTER_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SCALE_DOWN_DISABLED_ANNOTATION = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+KURED_REBOOT_ANNOTATION = "weave.works/kured-reboot-in-progress"
+NVSENTINEL_QUARANTINE_ANNOTATION = "quarantineHealthEvent"

@@ -25,6 +25,7 @@ class Query(NamedTuple):
     # This filter gets each object's view, page by page, so that a large list is never in memory whole.
     keep: Callable[[Any], bool] | None = None
     # A node then has only its metadata, readiness, cordon and two versions, which is a tenth of its size.
+    # A cache answers with whole nodes, so a planner that reads more would work only there.
     metadata_only: bool = False
 
 
@@ -45,7 +46,7 @@ class Snapshot(ABC):
     A query is sent when it is first needed. That is why a run with nothing to do never reads pods.
     """
 
-    # Another snapshot will follow, with the same memory and most of the same objects.
+    # Another snapshot will follow, with the same memory and most of the same objects. A sample does not say so.
     is_from_cache = False
 
     @abstractmethod

@@ -9,7 +9,7 @@ from .._common.data import Json, dig
 from .._common.times import parse_duration, timestamp
 from .._engine.conditions import Condition, Reason
 from .._engine.plan import Step, conditions_step
-from .._k8s.names import KARPENTER_DO_NOT_DISRUPT
+from .._k8s.names import KARPENTER_DO_NOT_DISRUPT, KURED_REBOOT_ANNOTATION
 from .._k8s.views import Node, Pod
 from .record import (
     BEFORE_RESTART,
@@ -26,7 +26,6 @@ _REMOVAL_TAINTS = {
     "karpenter.sh/disrupted": "Karpenter",
     "karpenter.sh/disruption": "Karpenter",
 }
-_KURED_ANNOTATION = "weave.works/kured-reboot-in-progress"
 _MAINTENANCE_IN_PROGRESS, _DRAIN_IN_PROGRESS, _DRAINED = "MaintenanceInProgress", "DrainInProgress", "Drained"
 # A maintenance condition with this reason is ours.
 _CONDITION_REASON = "GpuFleetMaintenance"
@@ -38,7 +37,7 @@ def passed_over(node: Node) -> Condition | None:
         cause = f"{remover} is removing it"
     elif node.is_terminating:
         cause = "it is being deleted"
-    elif _KURED_ANNOTATION in node.annotations:
+    elif KURED_REBOOT_ANNOTATION in node.annotations:
         cause = "kured is rebooting it"
     else:
         return None

@@ -16,6 +16,7 @@ from .._fleet.quarantine import Quarantine, is_quarantined, keep_quarantined, qu
 from .._k8s.names import (
     AUTO_UPGRADE_ANNOTATION,
     KARPENTER_DO_NOT_DISRUPT,
+    SCALE_DOWN_DISABLED_ANNOTATION,
     UPGRADE_PENDING_TAINT,
     UPGRADE_RECORD_ANNOTATION,
     WAS_CORDONED_ANNOTATION,
@@ -27,7 +28,7 @@ STATE_LABEL = UPGRADE_STATE
 SKIP_DRAIN_LABEL = "nvidia.com/gpu-driver-upgrade-drain.skip"
 REQUESTED_ANNOTATION = "nvidia.com/gpu-driver-upgrade-requested"
 # An emptied node invites an autoscaler to remove it, unless it has these annotations.
-_AUTOSCALER_ANNOTATIONS = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", KARPENTER_DO_NOT_DISRUPT)
+_AUTOSCALER_ANNOTATIONS = (SCALE_DOWN_DISABLED_ANNOTATION, KARPENTER_DO_NOT_DISRUPT)
 # NVIDIA's driver manager lifts its own pause whenever a driver pod starts, whoever wrote it. It keeps other values.
 _OUR_PAUSE = "paused-for-gpufleet"
 _DRIVER_MANAGER_PAUSE = "paused-for-driver-upgrade"

@@ -155,6 +155,5 @@ def test_role_goes_to_the_cluster_of_module_defaults_or_of_operands_kubeconfig(l
     by_defaults = {"module_defaults": {"group/gpufleet.nvidia.cluster": {"kubeconfig": lab.kubeconfig}}}
     by_variable = {"vars": {"operands_kubeconfig": lab.kubeconfig}}
 
-    printed = play([role | by_defaults, role | by_variable], "--check", KUBECONFIG="/nonexistent")
-
-    assert printed.count(f"server {lab.plane.host}") == 4
+    for choice in (by_defaults, by_variable):
+        assert play([role | choice], "--check", KUBECONFIG="/nonexistent").count(f"server {lab.plane.host}") == 1

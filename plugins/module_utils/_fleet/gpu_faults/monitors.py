@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from ..._common.data import Json, dig
 from ..._common.text import truncate_list
 from ..._host.xids import OFF_THE_BUS, Action, look_up, root_causes
+from ..._k8s.names import NVSENTINEL_QUARANTINE_ANNOTATION
 from ..._k8s.objects import Manifest, StatusCondition
 from ..._k8s.views import Node
 from ..._operands.base.gpu_access import GPU_DRA_DRIVER
@@ -21,7 +22,6 @@ _XID_TAINT, _LOST_TAINT = f"{GPU_DRA_DRIVER}/xid", f"{GPU_DRA_DRIVER}/gpu-lost"
 
 _NVSENTINEL_CONDITION = re.compile(r"Gpu\w+Watch|SysLogs(S?XIDError|GPUFallenOff)")
 _NVSENTINEL_STATE_LABEL = "dgxc.nvidia.com/nvsentinel-state"
-_NVSENTINEL_ANNOTATION = "quarantineHealthEvent"
 # Any other recommendation, such as CONTACT_SUPPORT or RUN_FIELDDIAG, is for a person.
 _NVSENTINEL_ACTIONS = {
     "NONE": Action.IGNORE,
@@ -51,7 +51,7 @@ RebootedAt = Callable[[], datetime | None]
 def is_handled_by_nvsentinel(node: Node) -> bool:
     """Return whether NVSentinel has quarantined the node, or is draining or repairing it. Metadata is enough."""
     # It can leave the annotation behind with an empty list.
-    has_events = node.annotations.get(_NVSENTINEL_ANNOTATION, "") not in ("", "[]", "{}", "null")
+    has_events = node.annotations.get(NVSENTINEL_QUARANTINE_ANNOTATION, "") not in ("", "[]", "{}", "null")
     return has_events or bool(nvsentinel_state(node))
 
 

@@ -17,14 +17,14 @@ from ..._host.xids import look_up, root_causes
 from ..._k8s.kinds import POD
 from ..._k8s.names import OPERAND_LABEL
 from ..._k8s.objects import Manifest
-from ..._k8s.snapshot import Query, Snapshot, list_newest
+from ..._k8s.snapshot import Query, Snapshot
 from ..._k8s.views import Node, Pod
 from ..._operands.base.daemon_set import DEPLOY_LABEL_PREFIX
 from ..._operands.base.gpu_access import GPU_DRA_DRIVER
 from ..gpu_counts import counted_beyond_capacity, ignores_gpu_count
 from ..gpu_inventory import MIG_CONFIG_LABEL, is_changing_mig_layout, newest_devices, read_inventory
 from ..gpu_resources import is_gpu_resource_name
-from ..node_gpus import RESOURCE_SLICES
+from ..node_gpus import slices_by_node
 from ..node_labels import DRA_DRIVER_LABEL, is_paused
 from ..plugin_logs import NO_LOG, PLUGIN_CONTAINER, PluginLog, PluginLogReader
 from ..quarantine import quarantine_of
@@ -54,7 +54,7 @@ def gpu_faults(
         return []
     reported = reported_faults(node, now, slices, rebooted_at)
     faults = [*_withdrawn_gpus(node, plugin_log, reported), *reported, *_missing_gpus(node, slices)]
-    knows_all_marks = plugin_log.has_start or not _shortfalls(node)
+    knows_all_marks = plugin_log.has_start or not shortfalls_of(node)
     if knows_all_marks and all(fault.xid and fault.xid.is_harmless for fault in faults):
         faults = [replace(fault, may_restart_plugin=True) for fault in faults]
     return sorted(faults, key=_urgency, reverse=True)
@@ -75,7 +75,7 @@ class GpuFaultReader:
         if node.is_not_ready:
             return []
         slices = self._slices.get(node.name, []) if DRA_DRIVER_LABEL in node.labels else []
-        plugin = self._plugins.get(node.name) if _shortfalls(node) else None
+        plugin = self._plugins.get(node.name) if shortfalls_of(node) else None
         log = self._logs.log_of(plugin, is_cordoned=node.is_cordoned) if plugin and plugin.is_ready else NO_LOG
         faults = gpu_faults(node, self._now, slices, log, partial(self._reboots.rebooted_at, node))
         return [fault for fault in faults if not self._has_stale_numbers(node, fault)]
@@ -92,10 +92,7 @@ class GpuFaultReader:
 
     @cached_property
     def _slices(self) -> dict[str, list[Manifest]]:
-        by_node = defaultdict(list)
-        for resource_slice in list_newest(self._snapshot, RESOURCE_SLICES):
-            by_node[resource_slice["spec"].get("nodeName")].append(resource_slice)
-        return by_node
+        return slices_by_node(self._snapshot)
 
     @cached_property
     def _plugins(self) -> dict[str, Pod]:
@@ -114,7 +111,7 @@ def _urgency(fault: GpuFault) -> tuple[bool, bool, bool, bool, int]:
     return fault.is_fatal, is_present, fault.is_withdrawn and not fault.is_fatal, not is_harmless, severity
 
 
-def _shortfalls(node: Node) -> dict[str, tuple[int, int]]:
+def shortfalls_of(node: Node) -> dict[str, tuple[int, int]]:
     """Return the allocatable number and the capacity of each GPU resource of which some are not allocatable."""
     if is_paused(node.labels.get(_PLUGIN_LABEL, "")) or is_changing_mig_layout(node):
         return {}
@@ -128,7 +125,7 @@ def _shortfalls(node: Node) -> dict[str, tuple[int, int]]:
 
 def _withdrawn_gpus(node: Node, log: PluginLog, reported: Sequence[GpuFault]) -> Iterator[GpuFault]:
     """Yield the GPUs that the device plugin has marked unhealthy. Only its log says for which Xid."""
-    shortfalls = _shortfalls(node)
+    shortfalls = shortfalls_of(node)
     marks = defaultdict(list)
     for number, device in log.xids:
         marks[device].append(look_up(number))

@@ -13,9 +13,9 @@ from ..._common.errors import FORBIDDEN, AccessDenied
 from ..kinds import Key, Kind
 from ..objects import Manifest
 from ..snapshot import Query, Snapshot
+from .replica import Replica
 from .snapshot import CachedSnapshot
 from .store import Store, Stores, is_same_version, name_of, query_for
-from .views import Replica
 
 # Some queries are asked only once for each node of a rollout, and one node can take most of an hour.
 UNUSED_SECONDS = 3600
@@ -34,7 +34,7 @@ class Cache:
         self._clock = clock
         self._memory: dict[Any, Any] = {}
         self._replicas: dict[Store, Replica] = {}
-        # The latest snapshot has read from these, so they stand still until the next.
+        # The latest snapshot has read from these, so they stand still until the next, or until `changed_kinds`.
         self._pinned: set[Replica] = set()
         self._has_events = threading.Event()
         self._swept_at = clock()

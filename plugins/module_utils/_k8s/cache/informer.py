@@ -31,7 +31,7 @@ _MIN_WATCH_SECONDS = 1.0
 # The server accepts a watch from a version that it no longer has, and says so only in the first event.
 _RESUME_SECONDS = 0.5
 # A reader waits this long for a watch before it asks whether the server is up.
-_PATIENCE_SECONDS = 1.0
+_PING_AFTER_SECONDS = 1.0
 # While a reader waits for a server that is up, the backoff lasts no longer than this.
 _RETRY_SECONDS = 3.0
 # A server that has just started answers other requests long before it has filled its cache for watches.
@@ -93,14 +93,15 @@ class Informer:
 
     def await_current(self, client: Client, on_reachable: Callable[[], None]) -> bool:
         """Return False if the server is up and still cannot be watched. Raise ApiError if it is down."""
-        ping_at = time.monotonic() + _PATIENCE_SECONDS
+        ping_at = time.monotonic() + _PING_AFTER_SECONDS
         while not (self.is_current or self._is_given_up or self._is_closed):
             client.raise_if_stopped()
             if time.monotonic() >= ping_at:
                 # An outage does not count against the watch.
                 failing_since, self._failing_since = self._failing_since, math.inf
                 client.ping()
-                self._failing_since = failing_since + time.monotonic() - ping_at
+                if self.store.is_stale:
+                    self._failing_since = failing_since + time.monotonic() - ping_at
                 on_reachable()
                 is_overdue = time.monotonic() - self._failing_since >= GIVE_UP_SECONDS
                 self._is_given_up = is_overdue and self.store.is_stale and not self._is_listing

@@ -31,6 +31,8 @@ _WHOLE_KINDS = {
 }
 # A permission that was missing is tried again after this time.
 _DENIAL_SECONDS = 600
+# A store that has just been opened has no subscriber yet.
+_UNUSED_GRACE_SECONDS = 600
 _POLL_SECONDS = 0.05
 
 
@@ -60,8 +62,7 @@ class Informers:
         self._denied_until, self.denial, self._versions = {}, None, RecentVersions()
 
     def stop_unused(self) -> None:
-        # A store that has just been opened has no subscriber yet.
-        long_ago = time.monotonic() - _DENIAL_SECONDS
+        long_ago = time.monotonic() - _UNUSED_GRACE_SECONDS
         old = (store for store in self.by_store if self._opened_at.get(store, 0) < long_ago)
         self._stop([store for store in old if not (store.has_subscribers or store in self._starting)])
 

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from ..._common.data import Json, dig
-from ..names import KARPENTER_DO_NOT_DISRUPT, PREFIX
+from ..names import (
+    KARPENTER_DO_NOT_DISRUPT,
+    KURED_REBOOT_ANNOTATION,
+    NVSENTINEL_QUARANTINE_ANNOTATION,
+    PREFIX,
+    SCALE_DOWN_DISABLED_ANNOTATION,
+)
 from ..objects import Manifest
 from ..views import Node
 
 # Planners read only these annotations of a node. Any label counts, since a user's selector may name it.
+# A sample has to know of a further one too, in _rollout/sample/likeness.py.
 NODE_ANNOTATION_PREFIXES = (
     PREFIX,
     "nvidia.com/",
     "nfd.node.kubernetes.io/",
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    SCALE_DOWN_DISABLED_ANNOTATION,
     KARPENTER_DO_NOT_DISRUPT,
-    "weave.works/kured-reboot-in-progress",
-    "quarantineHealthEvent",
+    KURED_REBOOT_ANNOTATION,
+    NVSENTINEL_QUARANTINE_ANNOTATION,
 )
 _BOOKKEEPING = {"resourceVersion": None, "managedFields": None}
 

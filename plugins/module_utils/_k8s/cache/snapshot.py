@@ -11,8 +11,8 @@ from ..kinds import Key, Kind
 from ..objects import Manifest
 from ..snapshot import NODES, Query, Snapshot
 from ..views import Node, Pod
+from .replica import Replica, View
 from .store import Stores, name_of
-from .views import Replica, View
 
 _TargetT = TypeVar("_TargetT", Query, Key)
 _AnswerT = TypeVar("_AnswerT")
@@ -39,7 +39,7 @@ class _Got(NamedTuple):
     obj: Manifest | None
 
     def has_changed(self) -> bool:
-        return self.replica.counts(self.obj, self.replica.objects.get(self.name))
+        return self.replica.is_relevant_change(self.obj, self.replica.objects.get(self.name))
 
 
 def _serves(replica: Replica) -> bool:

@@ -55,7 +55,9 @@ class _Findings:
 def quarantine_module(client: Client, planner: quarantine.AutoQuarantine) -> Module:
     def run(context: TaskContext) -> ReconcileResult:
         sampled = on_sample(planner.plan, quarantine.AutoQuarantine)
-        return ReconcileResult.of(reconcile(client, sampled, context, wait=False, timeout=0), context)
+        outcome = reconcile(client, sampled, context, wait=False, timeout=0)
+        planner.note_events_sent()
+        return ReconcileResult.of(outcome, context)
 
     return Module("quarantine", run)
 

@@ -49,6 +49,7 @@ class AutoQuarantine:
         self._first_seen: dict[tuple[str, str], datetime] = {}
         # These describe the last plan.
         self.samples: list[Sample] = []
+        self._planned_limits: set[Condition] = set()
         # Each of these has had its Event.
         self._reported_limits: set[Condition] = set()
 
@@ -87,8 +88,12 @@ class AutoQuarantine:
             plan.steps += _update_known_faults(node, faults[node.name])
         for condition in set(plan.conditions) - self._reported_limits:
             plan.notices.append(_warning_event(fleet.policy.resource, condition.reason, str(condition), now))
-        self._reported_limits = set(plan.conditions)
+        self._planned_limits = set(plan.conditions)
         return plan
+
+    def note_events_sent(self) -> None:
+        """Call this once the last plan has been applied. A plan from a cache may be discarded with its Events."""
+        self._reported_limits = self._planned_limits
 
     def _confirmation_times(
         self, nodes: Sequence[Node], faults: Mapping[str, Sequence[GpuFault]], now: datetime

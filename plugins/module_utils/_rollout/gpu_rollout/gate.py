@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ..._common.text import truncate_list
-from ..._engine.conditions import Condition, Reason
+from ..._engine.conditions import Condition, Progress, Reason
 from ..._engine.plan import Plan
 from ..budget import DisruptionBudget
 from ..drain import protected_pod
@@ -58,7 +58,9 @@ class Gate:
         if any(node.name in ahead for node in unit.nodes):
             return None
         if is_first and (trying := [name for name, other in ahead.items() if self._is_trying(other)]):
-            return _waiting_for_first(trying)
+            # A node that is only about to start has no conditions yet, and may be one that gpu_node takes.
+            has_started = any(ahead[name].is_in_progress for name in trying)
+            return _waiting_for_first(trying).with_progress(Progress.STALLED if has_started else Progress.WAITING)
         return waves.wait_before(list(ahead))
 
     def turn_without_slot(self, node: NodeUpgradeState) -> Condition | None:

@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from ..._fleet.gpu_pods import job_pod_queries
-from ..._fleet.node_gpus import RESOURCE_SLICES
+from ..._fleet.node_gpus import slices_by_node
 from ..._k8s.kinds import POD
 from ..._k8s.objects import Manifest
-from ..._k8s.snapshot import FULL_NODES, Query, Snapshot, list_newest
+from ..._k8s.snapshot import FULL_NODES, Query, Snapshot
 from ..._k8s.views import Node, Pod
 from ..record import is_in_progress
 from .criteria import Criteria
@@ -73,7 +73,7 @@ class NodeIndex:
             nodes,
             {query: snapshot.pods_by_node(query) for query in (Query(POD, name) for name in criteria.namespaces)},
             {query: snapshot.pods_by_node(query) for query in job_queries},
-            _slices_by_node(snapshot) if criteria.has_dra else {},
+            slices_by_node(snapshot) if criteria.has_dra else {},
             due_hosts,
         )
         # A read can fail, so the index changes only from here on.
@@ -109,10 +109,3 @@ def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
         return set()
     changed = {name for name, value in one.items() if value is not other.get(name) and value != other.get(name)}
     return changed | (other.keys() - one.keys())
-
-
-def _slices_by_node(snapshot: Snapshot) -> dict[str, list[Manifest]]:
-    by_node: dict[str, list[Manifest]] = {}
-    for resource_slice in list_newest(snapshot, RESOURCE_SLICES):
-        by_node.setdefault(resource_slice["spec"].get("nodeName", ""), []).append(resource_slice)
-    return by_node

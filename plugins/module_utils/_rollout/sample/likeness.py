@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..._common.data import dig
 from ..._fleet.gpu_faults.monitors import is_handled_by_nvsentinel
-from ..._fleet.gpu_faults.reader import gpu_faults
+from ..._fleet.gpu_faults.reader import gpu_faults, shortfalls_of
 from ..._fleet.gpu_inventory import is_changing_mig_layout, newest_devices
 from ..._fleet.node_gpus import CLOUD_LABELS
 from ..._fleet.node_labels import NFD_PREFIX
@@ -70,7 +70,8 @@ def _is_at_rest(contents: NodeContents, now: datetime) -> bool:
         map(has_notice, contents.job_pods)
     ):
         return False
-    return not gpu_faults(node, now, contents.slices)
+    # Only the plugin's own log says whether a GPU that is not allocatable has a fault.
+    return not (shortfalls_of(node) or gpu_faults(node, now, contents.slices))
 
 
 def _is_read(label: str, criteria: Criteria) -> bool:

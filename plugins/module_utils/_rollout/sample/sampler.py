@@ -74,8 +74,12 @@ class Sampler:
         self.regrouped_at: datetime | None = None
 
     @classmethod
-    def of(cls, snapshot: Snapshot, identity: Hashable, *, orders_queue: bool = False, only_auto: bool = False) -> Sampler:
-        sampler: Sampler = snapshot.memory.setdefault((cls, identity), cls(orders_queue=orders_queue, only_auto=only_auto))
+    def of(
+        cls, snapshot: Snapshot, identity: Hashable, *, orders_queue: bool = False, only_auto: bool = False
+    ) -> Sampler:
+        sampler: Sampler = snapshot.memory.setdefault(
+            (cls, identity), cls(orders_queue=orders_queue, only_auto=only_auto)
+        )
         return sampler
 
     def examine(
@@ -100,17 +104,22 @@ class Sampler:
         self._ungroup([*named, *criteria.words, *(name for rollout in rollouts for name in nodes_named_by(rollout))])
         if self._orders_queue:
             self._ungroup(reserved_names(snapshot.get(lease_key(criteria.namespace))))
+        # One unit more than can start says why the rest of the queue waits.
+        head_size = criteria.most_units_starting + 1
         while True:
-            shown, peers = self._choose(criteria, rollouts)
+            shown, peers = self._choose(rollouts, head_size)
             try:
                 result, findings = examine(self._sample(snapshot, shown, peers) if peers else snapshot)
             except NeedsAllNodesError:
                 self._ungroup(self._index.nodes)
                 continue
-            if not (misrepresented := self._misrepresented(peers, findings)):
+            if misrepresented := self._misrepresented(peers, findings):
+                self._ungroup(misrepresented)
+            elif self._has_used_up_a_head(peers, findings, head_size):
+                head_size *= 2
+            else:
                 self._regroup(shown, findings)
                 return result
-            self._ungroup(misrepresented)
 
     def _ungroup_changed_nodes(
         self, snapshot: Snapshot, criteria: Criteria, rollouts: Sequence[Rollout], now: datetime
@@ -127,12 +136,11 @@ class Sampler:
         is_left_to_others = self._only_auto and rollout.spec.pool not in criteria.auto_upgraded_pools
         return bool(rollout.status.started_at) or (self._orders_queue and not is_left_to_others)
 
-    def _choose(self, criteria: Criteria, rollouts: Sequence[Rollout]) -> tuple[set[str], dict[str, set[str]]]:
+    def _choose(self, rollouts: Sequence[Rollout], head_size: int) -> tuple[set[str], dict[str, set[str]]]:
         """Return the nodes to show, and the peers of each representative that has any."""
         representatives = {group.representative(): group for group in self._groups.values()}
         shown = (self._index.nodes.keys() - self._keys.keys()) | representatives.keys()
-        # One unit more than can start says why the rest of the queue waits.
-        shown.update(*(group.head(criteria.most_units_starting + 1) for group in self._groups.values()))
+        shown.update(*(group.head(head_size) for group in self._groups.values()))
         links = self._index.shared_work
         shown |= links.nodes_with(job for rollout in rollouts for job in jobs_being_evicted(rollout))
         shown = links.reachable_from(shown)
@@ -154,6 +162,12 @@ class Sampler:
             if name in findings.singled_out or findings.standings.get(name, Standing()).kind != key.kind:
                 members |= self._groups[key].members
         return members
+
+    def _has_used_up_a_head(self, peers: Mapping[str, Set[str]], findings: Findings, head_size: int) -> bool:
+        """Return whether a unit that was left out might have started too, since all before it in its group have."""
+        groups = (self._groups[self._keys[name]] for name in peers)
+        longer = (group for group in groups if len(group.positions) > head_size)
+        return any(findings.singled_out >= set(group.head(head_size)) for group in longer)
 
     def _regroup(self, names: Set[str], findings: Findings) -> None:
         self._ungroup(names)

@@ -35,6 +35,9 @@ class Sample(Snapshot):
     def serves(self, query: Query) -> bool:
         return self._base.serves(query)
 
+    def has_listed(self, query: Query) -> bool:
+        return self._base.has_listed(query)
+
     def get(self, key: Key) -> Manifest | None:
         return self._base.get(key)
 

@@ -72,6 +72,7 @@ class UpgradeRunner:
         # Somebody gave these resources another driver during the run.
         self._retargeted: list[str] = []
         self._request = options.request
+        self._start_warnings: list[str] = []
         self._run_options = RunOptions(options.only_auto, check_mode=context.check_mode)
         self._allowance = UnreadyAllowance(options.max_unready)
         self._is_updating_operands = False
@@ -94,17 +95,20 @@ class UpgradeRunner:
 
         def examine(sample: Snapshot) -> tuple[Plan, Findings]:
             plan = self._plan(sample, now, failures)
-            if self._may_be_last(plan):
+            if self._may_be_last(plan, failures):
                 sample.refuse_peers(plan.upgrades)
             standings = standings_in(self.state, self._run_options, sampler.regrouped_at or now) if self.state else {}
             return plan, Findings(singled_out_by(plan, sample), standings)
 
         return sampler.examine(snapshot, now, examine, [*(self._request.canary or ()), *(self._request.order or ())])
 
-    def _may_be_last(self, plan: Plan) -> bool:
+    def _may_be_last(self, plan: Plan, failures: Failures) -> bool:
         """The result of a task lists every pod that the rest of the upgrade would evict."""
-        if plan.steps or isinstance(self._context, OperatorContext):
+        if isinstance(self._context, OperatorContext):
             return False
+        if plan.steps:
+            # A failure may block all of the steps, and an eviction may be refused.
+            return bool(failures) or (self._run_options.is_ending and all(step.verb == "evict" for step in plan.steps))
         is_waiting = plan.conditions_with(Progress.WAITING, Progress.SETTLING) and not plan.failures
         return self._run_options.is_ending or not (is_waiting and self._options.wait)
 
@@ -118,9 +122,11 @@ class UpgradeRunner:
         state = FleetState.read(snapshot, now, request)
         plan = Plan(metrics=state.metrics())
         if self.state is None:
-            plan.sticky_warnings += self._start(state)
+            self._start_warnings = self._start(state)
         else:
             self._compare_with(self.state, state)
+        # The first plan may be discarded.
+        plan.sticky_warnings += self._start_warnings
         self.state = state
         is_pending = any(gate.rollout.is_requested or not gate.rollout.manifest.is_stored for gate in state.gates)
         if not (is_pending or self._set_state_of_host_rollouts(snapshot)):

@@ -45,7 +45,7 @@ class View:
         self._index = self._index or _PodsByNode(cast("list[Pod]", self._objects))
         return self._index.result
 
-    def update(self, name: str, obj: Manifest | None, counts: Callable[..., bool]) -> None:
+    def update(self, name: str, obj: Manifest | None, is_relevant_change: Callable[..., bool]) -> None:
         position = bisect_left(self._names, name)
         old = self._objects[position] if self._names[position : position + 1] == [name] else None
         new = obj if obj and self.filter.matches(obj) else None
@@ -56,7 +56,7 @@ class View:
         self._is_result_outdated = True
         if self._index:
             self._index.update(cast("Pod | None", old), cast("Pod | None", new))
-        if counts(old, new, metadata_only=self.query.metadata_only):
+        if is_relevant_change(old, new, metadata_only=self.query.metadata_only):
             self.revision += 1
 
 
@@ -123,7 +123,7 @@ class Replica:
     def ignore_own_status(self, written: Manifest) -> None:
         self._own_statuses[name_of(written)] = written
 
-    def counts(self, old: Manifest | None, new: Manifest | None, *, metadata_only: bool = False) -> bool:
+    def is_relevant_change(self, old: Manifest | None, new: Manifest | None, *, metadata_only: bool = False) -> bool:
         """Return whether the change is a reason to plan again."""
         if old is new or old is None or new is None:
             return old is not new
@@ -177,7 +177,7 @@ class Replica:
         for node in {None, old_node, new_node}:
             for view in list(self._views.get(node, {}).values()):
                 try:
-                    view.update(name, new, self.counts)
+                    view.update(name, new, self.is_relevant_change)
                 except Exception:  # noqa: BLE001
                     # A planner's filter has failed. It fails again where the planner asks, and is reported there.
                     self._drop(view)
