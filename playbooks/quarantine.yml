@@ -55,6 +55,14 @@
     - name: Look for the nodes in what is known so far
       ansible.builtin.import_tasks: tasks/quarantine/locate_nodes.yml
 
+    # A result is registered only for the hosts of this batch.
+    - name: Note where the nodes are, for the next plays
+      ansible.builtin.set_fact:
+        __quarantine_places: "{{ __quarantine_places }}"
+      delegate_to: localhost
+      delegate_facts: true
+      run_once: true  # noqa: run-once[task]
+
     - name: Ask no further host once the nodes are found
       ansible.builtin.meta: end_play
       when: __quarantine_places.ask_peers_about | length == 0

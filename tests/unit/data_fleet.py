@@ -46,7 +46,7 @@ class FleetSnapshot(EmptySnapshot):
         return merged(live, desired) if live else desired
 
     def list(self, query):
-        return [*self._fleet.matching(query).values()]
+        return [obj for _, obj in sorted(self._fleet.matching(query).items())]
 
     def pods_by_node(self, query):
         return dict(self._fleet.pods_by_node(query))
@@ -109,7 +109,7 @@ class DataFleet:
                 node = (old or new).node_name
                 others = [pod for pod in by_node.pop(node, ()) if pod.key != key]
                 if pods := (*others, *([new] if is_match else [])):
-                    by_node[node] = pods
+                    by_node[node] = tuple(sorted(pods, key=lambda pod: pod.qualified_name))
         if key.kind in (kinds.NODE, kinds.POD):
             self._unsettled.add(key.name if key.kind == kinds.NODE else (old or new).node_name)
         elif key.kind == kinds.DAEMON_SET and old is None:

@@ -115,6 +115,15 @@ def test_a_wait_is_printed_again_only_now_and_then_while_its_nodes_change():
     assert len(lines) == 2
 
 
+def test_the_details_of_one_crash_are_printed_once_while_its_reason_changes():
+    lines, detail = [], "It exited with 1."
+    log = WaitLog(lines.append)
+    for reason in (Reason.CONTAINER_FAILED, Reason.UPGRADE_HALTED):
+        log.log([Condition.waiting(reason, "gpu-0", f"{reason.value}. {detail}")])
+
+    assert [detail in line for line in lines] == [True, False]
+
+
 def test_nodes_that_move_together_share_a_line():
     assert len(describe_steps(map(labelling, NODES))) == 1
 

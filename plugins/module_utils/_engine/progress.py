@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from .._common.context import ProgressCallback
@@ -18,6 +20,7 @@ from .plan import Step
 FIRST_COUNT_SECONDS = 5
 # A count, or a wait that only changes its details, is printed again no sooner than this.
 REPEAT_SECONDS = 30
+_SENTENCE_END = re.compile(r"(?<=\.) ")
 
 
 def describe_steps(steps: Iterable[Step]) -> list[str]:
@@ -68,19 +71,29 @@ class WaitLog:
         self._countdown = Countdown(progress, "Done so far", "node", clock)
         # This has the lines that were last printed for each cause, and when.
         self._printed: dict[tuple[Reason, str], tuple[list[str], float]] = {}
+        self._told_sentences: dict[str, set[str]] = defaultdict(set)
 
     def log(self, conditions: Sequence[Condition]) -> None:
         now, causes, lines = self._clock(), defaultdict(list), []
         for condition in merge_by_cause(conditions):
             lists_nodes = len(condition.nodes) > 1 and condition.subject == truncate_list(condition.nodes)
-            causes[condition.reason, "" if lists_nodes else condition.subject].append(str(condition))
-        for cause, texts in causes.items():
+            causes[condition.reason, "" if lists_nodes else condition.subject].append(condition)
+        for cause, group in causes.items():
+            texts = list(map(str, group))
             last_texts, printed_at = self._printed.get(cause, ([], now - REPEAT_SECONDS))
             if texts != last_texts and now - printed_at >= REPEAT_SECONDS:
                 self._printed[cause] = texts, now
-                lines += [text for text in texts if text not in last_texts]
+                lines += [self._without_repeats(condition) for condition in group if str(condition) not in last_texts]
         for line in truncate_lines(lines):
             self._progress(line)
+
+    def _without_repeats(self, condition: Condition) -> str:
+        """One crash goes through several reasons, and each has the same details. The run's failure tells them again."""
+        told = self._told_sentences[condition.subject]
+        first, *details = _SENTENCE_END.split(condition.message)
+        message = " ".join([first, *(sentence for sentence in details if sentence not in told)])
+        told.update(details)
+        return str(replace(condition, message=message))
 
     def count_nodes(self, conditions: Sequence[Condition]) -> None:
         self._countdown.update(len({name for condition in conditions for name in condition.nodes}))

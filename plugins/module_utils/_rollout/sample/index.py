@@ -87,21 +87,20 @@ class NodeIndex:
 
         for name in gone:
             del self.likeness[name]
-            self.shared_work.replace(name, frozenset())
+            outdated |= self.shared_work.replace(name, frozenset())
             self.owners.replace(name, frozenset())
         for name in (written | outdated) & nodes.keys():
-            if self._index(reading.contents_of(name), criteria, now):
-                outdated.add(name)
+            outdated |= self._index(reading.contents_of(name), criteria, now)
         return gone | (outdated & nodes.keys())
 
-    def _index(self, contents: NodeContents, criteria: Criteria, now: datetime) -> bool:
-        """Return whether the node is new, or has changed in more than what no planner reads."""
+    def _index(self, contents: NodeContents, criteria: Criteria, now: datetime) -> set[str]:
+        """Return the node if it is new or has changed in what a planner reads, and the nodes that it has parted from."""
         name, likeness = contents.node.name, likeness_of(contents, criteria, now)
         is_as_before = name in self.likeness and self.likeness[name] == likeness
         self.likeness[name] = likeness
         self.owners.replace(name, owners_of_jobs(contents) if criteria.approved_nodes else frozenset())
-        has_other_links = self.shared_work.replace(name, shared_work(contents, criteria))
-        return has_other_links or not is_as_before
+        relinked = self.shared_work.replace(name, shared_work(contents, criteria))
+        return relinked if is_as_before else relinked | {name}
 
 
 def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:

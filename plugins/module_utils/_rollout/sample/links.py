@@ -19,8 +19,8 @@ class Links:
         self._links_by_node: dict[str, Set[Hashable]] = {}
         self._nodes_by_link: dict[Hashable, set[str]] = {}
 
-    def replace(self, node: str, links: Set[Hashable]) -> bool:
-        """Give the node these links. Return whether it had others."""
+    def replace(self, node: str, links: Set[Hashable]) -> set[str]:
+        """Give the node these links. If it had others, return it with the nodes that still have one that it has lost."""
         earlier = self._links_by_node.pop(node, frozenset())
         for link in earlier - links:
             self._nodes_by_link[link].remove(node)
@@ -30,7 +30,7 @@ class Links:
             self._nodes_by_link.setdefault(link, set()).add(node)
         if links:
             self._links_by_node[node] = links
-        return links != earlier
+        return {node, *self.nodes_with(earlier - links)} if links != earlier else set()
 
     def nodes_with(self, links: Iterable[Hashable]) -> set[str]:
         return {node for link in links for node in self._nodes_by_link.get(link, ())}
