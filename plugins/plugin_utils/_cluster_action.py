@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -44,6 +47,7 @@ class ClusterAction(VaultAwareAction):
         super().run(tmp, task_vars)
         self.output = Output(self._task, task_vars or {}, speaks_for_all_hosts=self.runs_once_on_controller)
         result = self._run_task(task_vars or {})
+        _exit_with_ansible_playbook()
         if not is_in_collection(Path(self._task.get_path() or "/")):
             return readable_failure(result) if result.get("failed") else result
         # Our own tasks have failed_when if a later task reports their result.
@@ -84,8 +88,7 @@ class ClusterAction(VaultAwareAction):
 
     def stop_reason(self) -> str:
         """Return why the task must stop, or an empty string. A worker survives a SIGKILL or SIGHUP of its parent."""
-        parent = multiprocessing.parent_process()
-        if parent is not None and parent.pid != os.getppid():
+        if _is_orphan():
             return "ansible-playbook has exited, so the task was stopped. The next run finishes it."
         return ""
 
@@ -168,3 +171,20 @@ def _temporary_environment(variables: Mapping[str, Any]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(saved)
+
+
+def _is_orphan() -> bool:
+    parent = multiprocessing.parent_process()
+    return parent is not None and parent.pid != os.getppid()
+
+
+@cache
+def _exit_with_ansible_playbook() -> None:
+    """A worker sends its result through a pipe. With nobody left to read, a large result would block it for ever."""
+
+    def watch() -> None:
+        while not _is_orphan():
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -138,6 +138,18 @@ def test_worker_stops_upgrading_once_ansible_is_killed(lab, api, policy, collect
     assert drivers(api) == {"gpu-0": "1-ubuntu24.04"}
 
 
+def test_worker_ends_although_nobody_is_left_to_read_its_large_result(lab, api, collections, tmp_path):
+    lab.add_gpu_nodes(1, stuck="nvidia-driver-ctr")
+    command = ("ansible-playbook", "gpufleet.nvidia.cluster", "--diff", "-v")
+
+    with ansible.start(*command, log=tmp_path / "log", collections=collections, KUBECONFIG=lab.kubeconfig) as run:
+        eventually(lambda: drivers(api))
+        (worker,) = ansible.workers_of(run)
+        run.kill()
+
+    eventually(lambda: not ansible.is_running(worker), "the worker to end")
+
+
 def test_runs_from_the_checkout(playbook):
     path = ansible.ROOT / "playbooks" / "cluster.yml"
     printed = playbook(path, "--check", "--diff", collections="/nonexistent")
