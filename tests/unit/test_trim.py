@@ -2,7 +2,8 @@
 
 from copy import deepcopy
 
-from plugins.module_utils._k8s.kinds import NODE, POD
+from plugins.module_utils._k8s.kinds import DEPLOYMENT, NODE, POD
+from plugins.module_utils._k8s.objects import Manifest
 from plugins.module_utils._k8s.snapshot import Query
 from plugins.module_utils._k8s.trim import Trimmer
 from plugins.module_utils._k8s.views import Node, Pod
@@ -48,3 +49,14 @@ def test_cached_pods_share_what_differs_only_by_their_token_volume_or_is_alike_o
 
     assert [volume["name"] for volume in second["volumes"]] == ["data", "kube-api-access-token"]
     assert (second["containers"] is first["containers"], neighbour["affinity"] is first["affinity"]) == (True, True)
+
+
+def test_a_cache_keeps_the_managed_fields_of_only_our_deployments_and_shares_the_rest():
+    trimmer = Trimmer(Query(DEPLOYMENT), is_for_cache=True)
+    ours, theirs = (
+        trimmer.trim(Manifest(metadata={"labels": {"a": "b"}, "managedFields": [{"manager": name}]}, spec={"x": [1]}))
+        for name in ("gpufleet", "helm")
+    )
+
+    assert (bool(ours.managed_fields), theirs.managed_fields) == (True, [])
+    assert ours["spec"] is theirs["spec"]

@@ -6,7 +6,8 @@ from sys import intern
 from typing import Any
 
 from .._common.data import Json, dig
-from .kinds import CONFIG_MAP, RESOURCE_SLICE
+from .kinds import CONFIG_MAP, DEPLOYMENT, RESOURCE_SLICE
+from .names import FIELD_MANAGER
 from .objects import Manifest
 from .snapshot import Query
 from .timed_labels import timed_labels
@@ -25,24 +26,32 @@ class Trimmer:
     def __init__(self, query: Query, *, is_for_cache: bool = False) -> None:
         self._query = query
         self._is_for_cache = is_for_cache
-        # These are the latest objects of all, of each controller, and on each node.
+        # These are the latest objects of all, of each controller or namespace, and on each node.
         self._models: dict[str, Manifest] = {}
 
     def trim(self, obj: Manifest, earlier: Manifest | None = None) -> Manifest:
         """Return a smaller copy. `earlier` is an earlier version of the object, as this method has returned it."""
         obj = type(obj)(obj, metadata=dict(obj["metadata"]))
-        may_be_ours = bool(obj["metadata"].keys() & {"labels", "ownerReferences"}) or self._query.kind == CONFIG_MAP
         if isinstance(obj, Node):
             _trim_node(obj)
             return obj if self._query.metadata_only else self._share(obj, earlier)
-        if isinstance(obj, Pod) or not may_be_ours:
+        if not self._needs_managed_fields(obj):
             obj["metadata"].pop("managedFields", None)
         if isinstance(obj, Pod):
             _trim_pod_status(obj)
             if self._is_for_cache:
                 _trim_for_cache(obj)
             return self._share(obj, earlier, obj.controller.uid, obj.node_name)
-        return self._share(obj, earlier) if self._query.kind.name == RESOURCE_SLICE.name else obj
+        is_worth_sharing = self._is_for_cache or self._query.kind.name == RESOURCE_SLICE.name
+        return self._share(obj, earlier, obj.namespace) if is_worth_sharing else obj
+
+    def _needs_managed_fields(self, obj: Manifest) -> bool:
+        kind = self._query.kind
+        # A cluster has thousands of other people's. Only a takeover reads their fields, and that uses no cache.
+        if self._is_for_cache and (kind == DEPLOYMENT or "Job" in kind.name):
+            return bool(obj.operand) or any(entry.get("manager") == FIELD_MANAGER for entry in obj.managed_fields)
+        may_be_ours = bool(obj["metadata"].keys() & {"labels", "ownerReferences"}) or kind == CONFIG_MAP
+        return may_be_ours and not isinstance(obj, Pod)
 
     def _share(self, obj: Manifest, earlier: Manifest | None, *groups: str) -> Manifest:
         if len(self._models) > _MAX_MODELS:
