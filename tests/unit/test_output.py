@@ -1,5 +1,7 @@
 """These tests are about what people read: lines, tables, failures, progress and diffs."""
 
+from dataclasses import replace
+
 import pytest
 
 from plugins.module_utils._common.context import TaskContext
@@ -12,6 +14,7 @@ from plugins.module_utils._engine.progress import REPEAT_SECONDS, Countdown, Wai
 from plugins.module_utils._engine.reconcile import Outcome
 from plugins.module_utils._engine.result import ReconcileResult
 from plugins.module_utils._k8s.objects import Manifest
+from plugins.module_utils._manager.logger import Logger
 from plugins.plugin_utils._outcome import merged_result
 
 from ..lab.output import check_output
@@ -126,6 +129,12 @@ def test_the_details_of_one_crash_are_printed_once_while_its_reason_changes():
 
 def test_nodes_that_move_together_share_a_line():
     assert len(describe_steps(map(labelling, NODES))) == 1
+
+
+def test_nodes_that_are_labelled_together_share_a_line_of_the_operators_log():
+    lines = []
+    Logger(lines.append, set()).log_changes([replace(labelling(node), log_progress=False) for node in NODES])
+    assert len(lines) == 1
 
 
 def test_a_diff_is_short_on_a_large_fleet_and_whole_with_v():

@@ -8,14 +8,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import NamedTuple
 
 from .._common.context import ProgressCallback
 from .._common.secrets import redact
-from .._common.text import truncate_lines
+from .._common.text import truncate_lines, truncate_list
 from .._common.times import timestamp
 from .._engine.plan import Step
-from .._k8s.kinds import LEASE
+from .._k8s.kinds import LEASE, NODE
 from .reconciliation import Reconciliation
 
 # A shorter wait is part of any rolling update, so it is not logged.
@@ -35,6 +36,16 @@ class NewProblems(NamedTuple):
 
 def describe_step(step: Step) -> str:
     return f"{'evict' if step.verb == 'evict' else step.action} {step.key}: {step.why}{step.progress_suffix}"
+
+
+def _describe_changes(steps: Iterable[Step]) -> Iterator[str]:
+    """A rollout labels every node at its start. Nodes share a line for such a change, though not for their upgrade."""
+    for _, group in groupby(steps, lambda step: (step.key.kind, step.why, step.log_progress)):
+        first, *others = alike = list(group)
+        if others and first.key.kind == NODE and not first.log_progress:
+            yield f"update Nodes {truncate_list([step.key.name for step in alike], 10)}: {first.why}"
+        else:
+            yield from map(describe_step, alike)
 
 
 class Logger:
@@ -79,10 +90,9 @@ class Logger:
             logging.getLogger().removeHandler(handler)
 
     def log_changes(self, steps: Sequence[Step]) -> None:
-        for step in steps:
-            if step.key.kind != LEASE:
-                self._has_changed_since_ready = True
-                self.log(describe_step(step))
+        for line in _describe_changes(step for step in steps if step.key.kind != LEASE):
+            self._has_changed_since_ready = True
+            self.log(line)
 
     def log_outcome(self, reconciliation: Reconciliation, now: float) -> NewProblems:
         failures = list(map(str, reconciliation.failures))

@@ -70,8 +70,10 @@ def impact_of(nodes: Sequence[NodeUpgradeState], *, has_forecast: bool = False, 
         )
     of_jobs = pod_names(pod for pod in evicted if pod.controller.kind == JOB.name)
     if of_jobs and not has_forecast:
+        # A sample lacks the pods of most nodes, and has others in each plan.
+        names = "a pod that is to be evicted" if any(node.peers for node in nodes) else truncate_list(of_jobs)
         plan.warnings.append(
-            f"A Job owns {truncate_list(of_jobs)}. Unless its podFailurePolicy says otherwise, an eviction counts "
+            f"A Job owns {names}. Unless its podFailurePolicy says otherwise, an eviction counts "
             "against its backoffLimit and can end it for good. upgradePolicy.waitForCompletion lets it finish first."
         )
     return plan
