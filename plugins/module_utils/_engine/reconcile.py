@@ -16,10 +16,11 @@ from .._common.errors import AccessDenied, FleetError
 from .._common.garbage_collector import garbage_collector_paused
 from .._k8s.client import Client
 from .._k8s.connection import ConnectedContext
-from .._k8s.kinds import CLUSTER_POLICY, CRD, EVENT, GPU_CLUSTER, LEASE, NVIDIA_DRIVER, Key, Kind
+from .._k8s.kinds import CLUSTER_POLICY, CRD, EVENT, GPU_CLUSTER, LEASE, NODE, NVIDIA_DRIVER, Key, Kind
 from .._k8s.live_snapshot import fetch
 from .._k8s.objects import Manifest
 from .._k8s.snapshot import Snapshot
+from .._k8s.views import Node
 from .apply import ApplyResult, apply_steps
 from .conditions import Condition, Reason, conditions_of
 from .events import publishable
@@ -114,6 +115,11 @@ def reconcile(
     return outcome
 
 
+def _without_copy_of_node(step: Step) -> Step:
+    """A run can write every node of a fleet. Only a diff needs more of the result than what the patch has set."""
+    return replace(step, after=Node(step.body)) if step.key.kind == NODE and step.verb == "patch" else step
+
+
 class _ReconcileLoop:
     def __init__(
         self,
@@ -159,6 +165,8 @@ class _ReconcileLoop:
             if self._apply(snapshot, plan):
                 waiter.after_writing()
                 self._reader.keep_settled_crds(snapshot, plan)
+                # The plan lives until the next one is made, and may have a copy of every node.
+                plan.steps = [step for step in plan.steps if step.key.kind != NODE]
             elif not waiter.wait_for_change(snapshot, plan):
                 # A status write may have failed since the plan was made.
                 plan.drop_blocked(self._failures)
@@ -213,7 +221,8 @@ class _ReconcileLoop:
         countdown.update(len(steps))
         result = apply_steps(self._client, snapshot, steps, self._reader.cache, countdown.count_one)
         done = [step for step in result.done if step.verb != "status"]
-        self._outcome.steps += [step for step in done if step.is_change]
+        changes = (step for step in done if step.is_change)
+        self._outcome.steps += changes if self._context.diff else map(_without_copy_of_node, changes)
         if rate_limiter:
             rate_limiter.record(done)
         for line in describe_steps(done):
