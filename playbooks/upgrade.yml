@@ -147,7 +147,7 @@
             __publish_name: upgrade
             __publish_results: "{{ __upgrade_host_results[:1] + __upgrade_results }}"
 
-- name: Fail the preview if a host would refuse the upgrade
+- name: End a preview with the verdict on each host
   hosts: "{{ 'gpufleet_upgraded' if ansible_check_mode and 'gpufleet_upgraded' in groups else '!all' }}"
   gather_facts: false
   tasks:

@@ -9,7 +9,13 @@ from ..module_utils._common.data import Json
 from ..module_utils._common.errors import FleetError
 from ..module_utils._common.limits import refuse_oversized
 from ..module_utils._engine.failure import with_changes
-from ..plugin_utils._extra_vars import OPERANDS_PLAYBOOKS, UPGRADE_LIMITS, invalid_choices, refusal_message
+from ..plugin_utils._extra_vars import (
+    OPERANDS_PLAYBOOKS,
+    UPGRADE_LIMITS,
+    invalid_choices,
+    misplaced_values,
+    refusal_message,
+)
 from ..plugin_utils._maintenance import read_flag, read_maintenance
 from ..plugin_utils._output import Output, quietly
 from ..plugin_utils._quarantine import read_quarantine
@@ -43,7 +49,8 @@ class ActionModule(ActionBase):
         if playbook == "cluster":
             # This playbook upgrades drivers, so it must not ignore a limit that is set in an inventory either.
             variables |= {name: self._templar.template(task_vars[name]) for name in UPGRADE_LIMITS if name in task_vars}
-        message = refusal_message(variables, playbook, has_hosts=self._task.args.get("has_hosts", True))
+        has_hosts = self._task.args.get("has_hosts", True)
+        message = refusal_message(variables, playbook, has_hosts=has_hosts)
         if message:
             raise FleetError(message)
         for name in _FLAGS:
@@ -52,6 +59,10 @@ class ActionModule(ActionBase):
         if playbook in OPERANDS_PLAYBOOKS:
             prefixes = ("operands_", "operator_") if playbook == "operator" else ("operands_",)
             refusals += invalid_choices(prefixes, lambda name: self._templar.template(task_vars.get(name)))
+        # A spec, or a host's driver_version, may be a template that reads such a variable.
+        is_for_spec = playbook in ("cluster", "operator") or (playbook == "upgrade" and not has_hosts)
+        if is_for_spec and not (task_vars.get("operands_src") or task_vars.get("operands_spec")):
+            refusals += misplaced_values(variables)
         if refusals:
             raise FleetError(with_changes("\n".join(refusals), []))
         if playbook in OPERANDS_PLAYBOOKS:

@@ -21,6 +21,10 @@ _PREFIXES = (
 OPERANDS_PLAYBOOKS = ("cluster", "operator", "uninstall")
 # These variables limit an upgrade or ask for its plan, and only the upgrade playbook honours them.
 UPGRADE_LIMITS = (*ROLLOUT_VARIABLES, *PLAN_FILE_VARIABLES)
+_CHART_SECTIONS = (
+    *("driver", "toolkit", "devicePlugin", "dcgmExporter", "gfd", "nfd", "mig", "migManager", "cdi", "daemonsets"),
+    *("operator", "validator"),
+)
 # A name that is this similar to a known one counts as a typo. That allows about one wrong letter in ten.
 _NAME_SIMILARITY = 0.9
 # A name that has one of the collection's prefixes is refused anyway, so its suggestion may be less similar.
@@ -83,6 +87,16 @@ def refusal_message(variables: Mapping[str, Any], playbook: str, *, has_hosts: b
     if not mistakes:
         return ""
     return "\n".join([*mistakes, "Nothing was changed."])
+
+
+def misplaced_values(extra_variables: Mapping[str, Any]) -> list[str]:
+    """Return a line if the chart's values were passed as in `-e @values.yaml`, which would silently do nothing."""
+    names = [name for name in _CHART_SECTIONS if isinstance(extra_variables.get(name), Mapping)]
+    if isinstance(extra_variables.get("values"), str):
+        names.append("values")
+    return [
+        f"The extra variable {name} is not read. Give the chart's values as -e operands_src=FILE." for name in names[:1]
+    ]
 
 
 def _is_set(value: object) -> bool:

@@ -65,6 +65,18 @@ def test_cluster_playbook_refuses_an_inventory_variable_before_the_role_is_valid
     assert "Validating arguments" not in tasks
 
 
+@pytest.mark.parametrize("playbook", ["cluster", "upgrade"])
+def test_a_values_file_that_is_passed_as_extra_variables_is_refused(tmp_path, playbook):
+    (tmp_path / "values.yaml").write_text("driver: {version: '1'}")
+
+    process = run(
+        "ansible-playbook", f"gpufleet.nvidia.{playbook}", f"-e@{tmp_path}/values.yaml", KUBECONFIG="/dev/null"
+    )
+
+    assert process.returncode == 2
+    assert "operands_src=FILE" in process.stdout
+
+
 def test_known_and_unrelated_variables_pass():
     unrelated = """awx_job_id tower_user_name ansible_user gpufleet_upgrade env version context cuda_version my_config
         nvidia_driver_version operation_mode"""

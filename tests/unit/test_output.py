@@ -1,6 +1,7 @@
 """These tests are about what people read: lines, tables, failures, progress and diffs."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -125,6 +126,17 @@ def test_the_details_of_one_crash_are_printed_once_while_its_reason_changes():
         log.log([Condition.waiting(reason, "gpu-0", f"{reason.value}. {detail}")])
 
     assert [detail in line for line in lines] == [True, False]
+
+
+def test_a_wait_that_may_need_help_tells_its_limit_once_and_no_estimate():
+    lines, now = [], 0
+    log = WaitLog(lines.append, lambda: now)
+    failing = Condition.waiting(Reason.IMAGE_PULL_FAILED, "", "not found.", "Check the image.")
+    for now, nodes in ((0, NODES), (REPEAT_SECONDS, NODES[1:])):  # noqa: B007
+        log.count_nodes([failing.on_nodes(nodes)])
+        log.log_limit([failing], timedelta(minutes=30))
+
+    assert ["30m" in line for line in lines] == [True]
 
 
 def test_nodes_that_move_together_share_a_line():

@@ -12,6 +12,7 @@ from datetime import timedelta
 
 from .._common.context import ProgressCallback
 from .._common.text import describe_count, truncate_lines, truncate_list
+from .._common.times import format_duration
 from .conditions import Condition, Reason
 from .failure import merge_by_cause
 from .plan import Step
@@ -72,6 +73,7 @@ class WaitLog:
         # This has the lines that were last printed for each cause, and when.
         self._printed: dict[tuple[Reason, str], tuple[list[str], float]] = {}
         self._told_sentences: dict[str, set[str]] = defaultdict(set)
+        self._has_told_limit = False
 
     def log(self, conditions: Sequence[Condition]) -> None:
         now, causes, lines = self._clock(), defaultdict(list), []
@@ -95,5 +97,14 @@ class WaitLog:
         told.update(details)
         return str(replace(condition, message=message))
 
+    def log_limit(self, conditions: Sequence[Condition], time_left: timedelta) -> None:
+        """Say once how long the run goes on, if it has printed a wait that may need somebody's help."""
+        if not self._has_told_limit and any(condition.remediation for condition in conditions):
+            self._has_told_limit = True
+            self._progress(f"Waiting for up to {format_duration(time_left)} more, until the run's wait_timeout.")
+
     def count_nodes(self, conditions: Sequence[Condition]) -> None:
-        self._countdown.update(len({name for condition in conditions for name in condition.nodes}))
+        """A node that NFD has yet to label may have no GPU. No pace says when somebody will take a next step."""
+        if not any(condition.remediation for condition in conditions):
+            counted = (condition for condition in conditions if condition.reason != Reason.NOT_DISCOVERED)
+            self._countdown.update(len({name for condition in counted for name in condition.nodes}))

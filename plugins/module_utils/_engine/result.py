@@ -173,9 +173,12 @@ def pending_upgrade_lines(plan: Plan, check_mode: bool) -> list[str]:
     """A preview is where people look for their pods, so it names more of them."""
     if not plan.upgrades:
         return []
+    due = f"the spec calls for a driver upgrade on {truncate_list(plan.upgrades, 10)}"
+    # Nobody has worked out the impact on nodes that are held for good.
+    if not plan.upgrade_restarts and {name for hold in plan.holds for name in hold.nodes}.issuperset(plan.upgrades):
+        return [f"{due}, which is held"]
     evictions, *rest = impact_lines(plan, Counter(plan.upgrade_restarts), _MAX_NAMED_PODS if check_mode else 10)
-    first = f"the spec calls for a driver upgrade on {truncate_list(plan.upgrades, 10)}, which {evictions}"
-    return [first, *(f"that upgrade {line}" for line in rest)]
+    return [f"{due}, which {evictions}", *(f"that upgrade {line}" for line in rest)]
 
 
 def _summarize(steps: list[Step], restarts: Mapping[str, int], check_mode: bool, upgrade_lines: list[str]) -> list[str]:

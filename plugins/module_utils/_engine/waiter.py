@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 
 from .._common.context import ProgressCallback
 from .._k8s.snapshot import Snapshot
-from .conditions import Progress
+from .conditions import Condition, Progress
 from .plan import Plan
 from .progress import WaitLog
 from .reader import Reader
@@ -72,11 +73,11 @@ class Waiter:
             requeues = [now + (moment - datetime.now(UTC)).total_seconds() for moment in plan.requeue_at]
             wake_at = min(until, now + RESYNC_SECONDS, *requeues)
             if now >= log_at or not self._reader.await_change(snapshot, min(log_at, wake_at)):
-                self._wait_log.log(reasons)
+                self._log(plan, reasons, is_waiting=is_waiting)
                 self._reader.await_change(snapshot, wake_at)
         else:
             if now >= log_at:
-                self._wait_log.log(reasons)
+                self._log(plan, reasons, is_waiting=is_waiting)
             next_read = max(next_read, now + self._backoff)
             self._backoff = min(self._backoff * 1.5, _MAX_BACKOFF_SECONDS)
         time.sleep(max(next_read - time.monotonic(), 0))
@@ -89,6 +90,12 @@ class Waiter:
         if is_uncertain:
             return f"Not ready, and nothing has moved for {UNCERTAIN_SECONDS} s."
         return "Not ready, and waiting will not help."
+
+    def _log(self, plan: Plan, reasons: Sequence[Condition], *, is_waiting: bool) -> None:
+        self._wait_log.log(reasons)
+        # An upgrade's stages have timeouts of their own.
+        if is_waiting and _is_progressing(plan) and not plan.upgrades:
+            self._wait_log.log_limit(reasons, timedelta(seconds=max(self._deadline - time.monotonic(), 0)))
 
     def _give_up_at(self, plan: Plan, now: float) -> float:
         if _is_progressing(plan):

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from difflib import get_close_matches
 
-from .._common.text import truncate_list
-from .._engine.conditions import Reason, RefusedError
 from .._engine.plan import Metric, Step
 from .._fleet.facts import build_stored_driver
 from .._fleet.fleet import Fleet
@@ -171,11 +168,3 @@ class FleetState:
             (Metric.UPGRADES_DONE, count_with_peers(node for node in idle if node.driver_pods and node.is_up_to_date)),
             (Metric.UPGRADES_AVAILABLE, sum(map(self.budget.free_slots_in_pool_of, one_per_pool.values()))),
         ]
-
-    def require_nodes(self, option: str, names: Sequence[str]) -> None:
-        known = {node.name for node in self.gpu_nodes}
-        if unknown := [name for name in names if name not in known]:
-            hint = "".join(f" Did you mean {name}?" for name in get_close_matches(unknown[0], known, 1))
-            raise RefusedError.because(
-                Reason.NOT_FOUND, option, f"there is no GPU node {truncate_list(unknown)}.{hint}"
-            )

@@ -24,5 +24,7 @@ def plugin_at_fault(node: Node, operand_pods: Sequence[Pod], diagnose: Callable[
         return diagnose(plugin)
     if plugin is None:
         return Condition.waiting(Reason.WAITING_FOR_DEVICE_PLUGIN, "", "it has no pod, so no GPU is allocatable.")
-    waiting = Condition.waiting(Reason.WAITING_FOR_DEVICE_PLUGIN, "", "it offers no GPU.", "Read its log.")
+    waiting = Condition.waiting(
+        Reason.WAITING_FOR_DEVICE_PLUGIN, "", "it offers no GPU yet.", "If that lasts, read its log."
+    )
     return replace(waiting, pod=plugin.qualified_name)

@@ -59,5 +59,5 @@ def _describe(node: NodeUpgradeState, state: UpgradeState | None, taint: Taint |
     if node.is_held_by_quarantine:
         return "upgrades go round it, since it is quarantined"
     if state != node.state:
-        return "it needs a driver upgrade" if state == UpgradeState.REQUIRED else "it needs no upgrade any more"
+        return "a driver upgrade is due" if state == UpgradeState.REQUIRED else "no upgrade is due any more"
     return "new jobs are steered to other nodes" if taint else "new jobs are no longer steered away from it"

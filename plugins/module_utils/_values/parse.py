@@ -158,7 +158,7 @@ def parse(
         if given.is_unrecognized:
             advice = "None of the top-level keys is one of the gpu-operator chart's values, and no release names it."
         elif strict and unknown_locations:
-            advice = "To ignore unknown fields, set strict: false (operands_strict)."
+            advice = "To ignore unknown fields, set operands_strict=false (strict in a module)."
         raise SpecValidationError(given.source, problems, advice)
     return spec, warnings
 

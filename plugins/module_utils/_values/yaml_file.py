@@ -203,6 +203,8 @@ def _explain_yaml_error(error: yaml.MarkedYAMLError, text: str, label: str, line
     line = line_offset + line_index + 1
     # The parser reads a password that starts with ! as a tag, and quotes it.
     redacted_cause = _QUOTED_TAG.sub("", str(error.problem))
+    if not hints and error.problem == "did not find expected key":
+        hints = " That is not valid YAML. Check the indentation."
     return SourceFileError(
         error.reason if isinstance(error, _ScanError) else ProblemReason.SYNTAX_ERROR,
         f"{label}, line {line}: {error.problem}.{hints}",

@@ -63,7 +63,7 @@ class DriverGuard:
             self._idle_nodes.update(() if self.force else nodes)
             return None
         message = f"{action} would take {component} from under {truncate_list(pod_names(pods), 10)}."
-        remediation = "Stop those GPU pods first, or set force: true (operands_force)."
+        remediation = "Stop those GPU pods first, or set operands_force=true (force in a module)."
         busy_nodes = tuple(sorted({pod.node_name for pod in pods}))
         return Condition(Reason.GPUS_IN_USE, "", message, remediation, Progress.STALLED, busy_nodes, pod_names(pods)[0])
 

@@ -63,7 +63,7 @@ def stop_operands(scope: Scope, is_selected: Callable[[str], bool], *, force: bo
             continue
         nodes = truncate_list(sorted({pod.node_name or pod.name for pod in pods}))
         message = f"waiting for its pods to stop on {nodes}."
-        remediation = "If a node is down for good, set force: true (operands_force)." if overdue else ""
+        remediation = "If a node is down for good, set operands_force=true (force in a module)." if overdue else ""
         node_names = tuple(sorted({pod.node_name for pod in pods if pod.node_name}))
         plan.conditions.append(
             Condition(Reason.POD_TERMINATING, operand, message, remediation, Progress.SETTLING, node_names)

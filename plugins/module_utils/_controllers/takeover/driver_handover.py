@@ -96,7 +96,8 @@ class DriverHandover:
                 "",
                 f"{truncate_list(moving, _MAX_NAMED_NODES)} has yet to move to another pool or kind of driver, and the "
                 "GPU Operator would remove its driver under its jobs.",
-                "Finish that with driver_upgrade, or undo the edit. To go ahead, set force: true (operands_force).",
+                "Finish that with driver_upgrade, or undo the edit. "
+                "To go ahead, set operands_force=true (force in a module).",
             )
 
     def chart_labels_patch(self) -> Json:

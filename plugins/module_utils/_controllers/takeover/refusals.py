@@ -22,7 +22,7 @@ from .running_drivers import running_drivers
 _MAX_NAMED_FIELDS = 5
 _REMEDIATION = (
     "If you gave a file, give the values that are in use, or none, and change them afterwards. To go ahead, "
-    "set force: true (operands_force); with autoUpgrade off, no node is drained until you say so."
+    "set operands_force=true (force in a module); with autoUpgrade off, no node is drained until you say so."
 )
 
 

@@ -127,7 +127,7 @@ def _refuse_mid_upgrade(fleet: Fleet) -> None:
 
 def _refuse_quarantined_nodes(fleet: Fleet) -> None:
     if risk := _risk_to_quarantines(fleet):
-        remediation = "Release it from its quarantine first, or set force: true (operands_force)."
+        remediation = "Release it from its quarantine first, or set operands_force=true (force in a module)."
         raise RefusedError.because(Reason.QUARANTINED, "", risk, remediation)
 
 

@@ -93,7 +93,7 @@ def _batch_job_verdict(owner: Manifest, pods: Sequence[Pod]) -> tuple[Verdict, s
     limit = spec.get(field, _DEFAULT_BACKOFF_LIMIT)
     if failures > limit:
         return Verdict(Outcome.ENDS, f"it exceeds {field} {limit}"), reason
-    return Verdict(Outcome.RESTARTS, f"it uses {failures} of {field} {limit}"), ""
+    return _restarts(failures, limit, field), ""
 
 
 def _matches_eviction(rule: Json) -> bool:
@@ -166,4 +166,8 @@ def _ray_verdict(pods: Sequence[Pod]) -> Verdict:
 def _within_limit(used: int | None, limit: int, field: str) -> Verdict:
     if (used or 0) >= limit:
         return Verdict(Outcome.ENDS, f"it exceeds {field} {limit}")
-    return Verdict(Outcome.RESTARTS, f"it uses {(used or 0) + 1} of {field} {limit}")
+    return _restarts((used or 0) + 1, limit, field)
+
+
+def _restarts(used: int, limit: int, field: str) -> Verdict:
+    return Verdict(Outcome.RESTARTS, f"it uses {'the last' if used == limit else used} of {field} {limit}")

@@ -223,7 +223,7 @@ def _fleet_report(
     causes = _group_by_cause(unhealthy, conditions)
     states = Counter(node.state for node in nodes)
     versions = Counter(node.driver or "unknown" for node in nodes if node.state == Health.HEALTHY)
-    rows = causes if len(unhealthy) > _MAX_ROWS else sorted((Cause.of([node]) for node in unhealthy), key=_urgency)
+    rows = causes if len(unhealthy) > _MAX_ROWS else _group_by_text(unhealthy)
     entries = [entry._replace(condition=_on_one_line(entry.condition)).as_dict() for entry in advice]
     return FleetReport(
         warnings=warnings,
@@ -249,6 +249,14 @@ def _group_by_cause(unhealthy: Sequence[NodeReport], conditions: Mapping[str, Co
     for node in unhealthy:
         groups[node.state, node.link, shared_part(conditions[node.name], node.name)].append(node)
     return sorted(map(Cause.of, groups.values()), key=lambda cause: (_urgency(cause), -len(cause.nodes)))
+
+
+def _group_by_text(unhealthy: Sequence[NodeReport]) -> list[Cause]:
+    """While there is room, a node keeps a row of its own if its cause or its next step names it, or its pod."""
+    groups = defaultdict(list)
+    for node in unhealthy:
+        groups[node.state, node.link, node.cause, node.next_step, node.pod].append(node)
+    return sorted(map(Cause.of, groups.values()), key=_urgency)
 
 
 def _headline(nodes: Sequence[NodeReport], versions: Counter[str]) -> list[str]:

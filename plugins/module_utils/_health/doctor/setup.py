@@ -25,7 +25,7 @@ from .operands import DRIVER_LABEL, RUN_THE_PLAYBOOK, OperandIndex
 from .states import Diagnosis, Link
 
 _NO_POLICY = Condition.stalled(
-    Reason.NO_POLICY, "", "no ClusterPolicy or GPUCluster is stored.", f"Install one: {playbook_command('cluster')}"
+    Reason.NO_POLICY, "", "no ClusterPolicy or GPUCluster is stored.", f"To install, run: {playbook_command('cluster')}"
 )
 
 

@@ -30,6 +30,7 @@ from ..gpu_rollout.lifecycle import CurrentRollouts, Target, choose_rollouts
 from ..gpu_rollout.request import RolloutRequest
 from ..gpu_rollout.rollout import Rollout
 from ..interruption import pdbs_that_split
+from ..named_nodes import require_requested_nodes
 from ..node_state import NodeUpgradeState
 from ..run_options import RunOptions
 from .simulation import Simulation, Timeline
@@ -58,6 +59,9 @@ def forecast_upgrade(
     reverted: Sequence[NodeUpgradeState] = (),
 ) -> Json:
     """`fleet` has the specs to upgrade to, whether or not they are stored. A rollback takes the `reverted` nodes."""
+    # No node has been observed if none needs an upgrade.
+    if nodes:
+        require_requested_nodes(request, nodes)
     scope = fleet.scope
     identity = {"policy_uid": scope.owner.uid, "spec_checksum": spec_checksum(fleet)}
     plan = build_plan(driver_targets(fleet), nodes, stored, request, Owners(scope.snapshot), scope.now, reverted)

@@ -190,8 +190,8 @@ def halt_condition(rollout: Rollout, failures: Sequence[NodeFailure]) -> Conditi
         steps = "Fix the cause and run again on that host too, or accept the failure with upgrade_state=running."
     elif rollout.spec.last_good:
         steps = (
-            f"Go back to driver {rollout.spec.last_good.version} in your file or with upgrade_rollback=true, or accept "
-            "the failure and go on with upgrade_state=running."
+            f"Go back to driver {rollout.spec.last_good.version} in your file, or run the upgrade playbook: "
+            "upgrade_rollback=true goes back, and upgrade_state=running accepts the failure and goes on."
         )
     return Condition.stalled(Reason.UPGRADE_HALTED, "", f"the failure of {names} has halted {rollout.key}.", steps)
 

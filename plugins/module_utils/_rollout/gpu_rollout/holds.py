@@ -131,6 +131,9 @@ def _state_hold(rollout: Rollout) -> Condition | None:
         cause = f" Its {rollout.change} has failed on {failed}." if failed else ""
         message = f"held, because {rollout.key} is aborted.{cause}"
         remediation = f"That lasts until you run the {rollout.playbook} playbook."
+        if failed and rollout.spec.last_good and rollout.spec.action not in HOST_ACTIONS:
+            version = rollout.spec.last_good.version
+            remediation = f"Go back to driver {version} in your file. To try again instead, run the upgrade playbook."
         return Condition.held(Reason.ROLLOUT_ABORTED, "", message, remediation)
     return None
 

@@ -94,7 +94,7 @@ class NodeIndex:
         return gone | (outdated & nodes.keys())
 
     def _index(self, contents: NodeContents, criteria: Criteria, now: datetime) -> set[str]:
-        """Return the node if it is new or has changed in what a planner reads, and the nodes that it has parted from."""
+        """Return the node if it is new or has changed in what a planner reads, and those that it has parted from."""
         name, likeness = contents.node.name, likeness_of(contents, criteria, now)
         is_as_before = name in self.likeness and self.likeness[name] == likeness
         self.likeness[name] = likeness

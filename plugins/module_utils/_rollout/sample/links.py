@@ -20,7 +20,7 @@ class Links:
         self._nodes_by_link: dict[Hashable, set[str]] = {}
 
     def replace(self, node: str, links: Set[Hashable]) -> set[str]:
-        """Give the node these links. If it had others, return it with the nodes that still have one that it has lost."""
+        """Give the node these links. If it had others, return it with the nodes that have one that it has lost."""
         earlier = self._links_by_node.pop(node, frozenset())
         for link in earlier - links:
             self._nodes_by_link[link].remove(node)

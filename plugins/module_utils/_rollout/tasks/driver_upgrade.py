@@ -48,7 +48,8 @@ def run_driver_upgrade(params: Mapping[str, Any], context: TaskContext, *, plan_
 
 def _fail_for_rollback(outcome: Outcome, state: FleetState, rollouts: Sequence[Rollout]) -> None:
     """The cluster does not have what the user asked for, so the task fails even if the rollback went well."""
-    ending = "Set it back in your own file too."
+    versions = truncate_list(sorted({rollout.spec.last_good.version for rollout in rollouts if rollout.spec.last_good}))
+    ending = f"Go back to driver {versions} in your own file too."
     if outcome.failure:
         ending += " Then run again, to finish the rollback."
         outcome.remarks += ["The rollback is not finished.", *describe_conditions(outcome.last_plan.unready_conditions)]
@@ -69,7 +70,8 @@ def _describe_rollback(state: FleetState, rollout: Rollout) -> str:
     target, last_good = rollout.spec.target, rollout.spec.last_good or rollout.spec.target
     fields = dict.fromkeys(path[0] for path in changed_paths(target.settings, last_good.settings))
     owner = state.fleet.pools_by_name[rollout.spec.pool].scope.owner
-    return f"{owner} to version {last_good.version}, by restoring {truncate_list(fields, 10)}"
+    restored = "" if list(fields) == ["version"] else f", by restoring {truncate_list(fields, 10)}"
+    return f"{owner} to version {last_good.version}{restored}"
 
 
 def _warn_of_downgrades(rollouts: Iterable[Rollout]) -> list[str]:

@@ -21,6 +21,7 @@ from ..._values.parse import validate_options
 from ..fleet_state import FleetState
 from ..health_stage import failed_checks
 from ..maintenance import plan_maintenance, plan_return, warn_if_unable_to_return
+from ..named_nodes import require_nodes
 from ..neighbours import maintenance_notices
 from ..node_state import NodeUpgradeState
 from ..started_nodes import withdraw_needless_notices
@@ -58,7 +59,7 @@ def run_gpu_node(params: Mapping[str, Any], context: TaskContext) -> GpuNodeResu
     def planner(snapshot: Snapshot, now: datetime, _failures: Failures) -> Plan:
         nonlocal last_seen
         state = FleetState.read(snapshot, now, maintained_node=options.name)
-        state.require_nodes("name", [options.name])
+        require_nodes("name", [options.name], state.gpu_nodes)
         node = next(node for node in state.gpu_nodes if node.name == options.name)
         # The operator would repeat a failed check for ever.
         if last_seen is None and not isinstance(context, OperatorContext):

@@ -156,7 +156,9 @@ def _lacks_its_node(host: Location, places: Sequence[SchedulerNode]) -> bool:
 def _unknown_nodes(lost: Sequence[Location], names: Sequence[str], error: FleetError | None) -> RefusedError:
     candidates = set(names) - {host.name for host in lost}
     hint = "".join(f" Did you mean {name}?" for name in get_close_matches(lost[0].name, candidates, 1))
-    message = f"no scheduler has a node {truncate_list([host.name for host in lost], MAX_LISTED)}.{hint}"
+    message = (
+        f"no node {truncate_list([host.name for host in lost], MAX_LISTED)} was found in Kubernetes or Slurm.{hint}"
+    )
     remediation = "Check the name, the context, upgrade_node_name and upgrade_scheduler."
     if error:
         remediation = f"Kubernetes could not be asked: {error}"

@@ -31,6 +31,7 @@ from ..forecast.report import forecast_upgrade
 from ..gpu_rollout.request import NO_REQUEST, RolloutRequest
 from ..gpu_rollout.rollout import HOST_ACTIONS, Rollout, nodes_due_for_host_work, read_rollouts
 from ..health_stage import failed_checks
+from ..named_nodes import require_requested_nodes
 from ..node_state import NodeUpgradeState
 from ..planner import plan_rollout
 from ..rollback import due_rollbacks, nodes_to_roll_back, plan_rollbacks, preview_rollbacks
@@ -189,8 +190,7 @@ class UpgradeRunner:
     def _start(self, state: FleetState) -> list[str]:
         """Check the request against the fleet, and return warnings."""
         request, warnings = self._request, []
-        state.require_nodes("canary", request.canary or ())
-        state.require_nodes("order", request.order or ())
+        require_requested_nodes(request, state.gpu_nodes)
         if state.fleet.policy.is_being_deleted:
             return []
         self._policy_kind = state.fleet.scope.owner.kind
