@@ -55,6 +55,7 @@ def test_plan_for_another_cluster_spec_or_option_is_refused_before_any_write(ins
         policy.fails("PlanMismatch", spec=small_spec(NEW), rollout={"plan": plan, "canary": []})
         policy.fails("PlanMismatch", spec=small_spec(NEW), rollout={"plan": plan, "max_failures": 1})
         upgrade.fails("PlanMismatch", plan=plan)
+        policy.fails("NotFound", spec=small_spec(NEW), rollout={"canary": ["gpu-9"]}, check=True)
 
     assert requests.writes == []
     policy(spec=small_spec(NEW), rollout={"plan": plan})
