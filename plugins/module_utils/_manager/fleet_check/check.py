@@ -26,6 +26,7 @@ from ..._k8s.cache.informers import Informers
 from ..._k8s.client import Client
 from ..._k8s.snapshot import Snapshot
 from ..._rollout.sample.plans import on_sample
+from ..._rollout.sample.sampler import JobsRead
 from ..logger import Logger
 from ..memory import return_free_memory
 from ..probes import Heartbeat
@@ -54,7 +55,7 @@ class _Findings:
 
 def quarantine_module(client: Client, planner: quarantine.AutoQuarantine) -> Module:
     def run(context: TaskContext) -> ReconcileResult:
-        sampled = on_sample(planner.plan, quarantine.AutoQuarantine)
+        sampled = on_sample(planner.plan, quarantine.AutoQuarantine, JobsRead.NONE)
         outcome = reconcile(client, sampled, context, wait=False, timeout=0)
         planner.note_events_sent()
         return ReconcileResult.of(outcome, context)

@@ -21,7 +21,7 @@ from ..._health.doctor.states import Health
 from ..._k8s.snapshot import FULL_NODES, Snapshot
 from ..._k8s.views import Node
 from ..._rollout.record import is_in_progress
-from ..._rollout.sample.sampler import Findings, Sampler
+from ..._rollout.sample.sampler import Findings, JobsRead, Sampler
 from .gauges import MAX_NODE_SERIES, Gauge, Sample
 from .managed import is_managed
 
@@ -35,7 +35,7 @@ class _NodeState(NamedTuple):
 
 
 def node_samples(snapshot: Snapshot, now: datetime) -> list[Sample]:
-    return Sampler.of(snapshot, Doctor).examine(snapshot, now, partial(_diagnose, now=now))
+    return Sampler.of(snapshot, Doctor, JobsRead.NONE).examine(snapshot, now, partial(_diagnose, now=now))
 
 
 def _diagnose(snapshot: Snapshot, now: datetime) -> tuple[list[Sample], Findings]:

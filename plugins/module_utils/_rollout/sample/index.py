@@ -46,7 +46,8 @@ class _Reading:
 class NodeIndex:
     """The index has each node's likeness and links. A cache keeps an unchanged object, so a comparison is quick."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, follows_jobs: bool) -> None:
+        self._follows_jobs = follows_jobs
         self.likeness: dict[str, int | None] = {}
         self.shared_work = Links()
         self.owners = Links()
@@ -68,7 +69,8 @@ class NodeIndex:
         written = {name for name, node in nodes.items() if node is not earlier.nodes.get(name)}
         gone = earlier.nodes.keys() - nodes.keys()
         in_progress = (self._in_progress - written - gone) | {name for name in written if is_in_progress(nodes[name])}
-        job_queries = job_pod_queries(criteria.namespaces, criteria.job_labels) if needs_jobs or in_progress else []
+        has_jobs = self._follows_jobs and (needs_jobs or in_progress)
+        job_queries = job_pod_queries(criteria.namespaces, criteria.job_labels) if has_jobs else []
         reading = _Reading(
             nodes,
             {query: snapshot.pods_by_node(query) for query in (Query(POD, name) for name in criteria.namespaces)},

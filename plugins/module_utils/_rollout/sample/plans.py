@@ -10,7 +10,7 @@ from ..._engine.plan import Failures, Plan, Planner
 from ..._k8s.kinds import NODE
 from ..._k8s.snapshot import Snapshot
 from ..._k8s.views import Pod
-from .sampler import Findings, Sampler
+from .sampler import Findings, JobsRead, Sampler
 
 # These apply to any number of alike nodes, whatever jobs they run. Their conditions name a representative's peers too.
 _SHARED_REASONS = frozenset(
@@ -24,7 +24,7 @@ _SHARED_REASONS = frozenset(
 )
 
 
-def on_sample(planner: Planner, identity: Hashable) -> Planner:
+def on_sample(planner: Planner, identity: Hashable, jobs: JobsRead = JobsRead.OF_STARTED_ROLLOUTS) -> Planner:
     """Return a planner that works on a sample whenever it reads from a cache. `identity` tells it from others."""
 
     def plan(snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
@@ -32,7 +32,7 @@ def on_sample(planner: Planner, identity: Hashable) -> Planner:
             plan = planner(sample, now, failures)
             return plan, Findings(singled_out_by(plan, sample))
 
-        return Sampler.of(snapshot, identity).examine(snapshot, now, examine)
+        return Sampler.of(snapshot, identity, jobs).examine(snapshot, now, examine)
 
     return plan
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from datetime import datetime, timedelta
+from enum import Enum, auto
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +25,16 @@ from .snapshot import Sample
 ResultT = TypeVar("ResultT")
 # A node's place in the queue also depends on the time, and on objects that are not the node's own.
 _REGROUP_AFTER = timedelta(minutes=15)
+
+
+class JobsRead(Enum):
+    """This says which jobs a planner reads. To follow them takes memory, and every pod's event."""
+
+    NONE = auto()
+    OF_STARTED_ROLLOUTS = auto()
+    # Such a planner also orders the queues, either of the pools with autoUpgrade or of all.
+    OF_AUTO_QUEUES = auto()
+    OF_ALL_QUEUES = auto()
 
 
 class Standing(NamedTuple):
@@ -62,24 +73,18 @@ class _Group:
 class Sampler:
     """Each planner has a sampler of its own, in the memory of the cache that it reads."""
 
-    def __init__(self, *, orders_queue: bool = False, only_auto: bool = False) -> None:
-        """With `only_auto`, the planner orders the queues of only those pools that have autoUpgrade."""
-        self._orders_queue = orders_queue
-        self._only_auto = only_auto
+    def __init__(self, jobs: JobsRead) -> None:
+        self._jobs = jobs
         self._criteria = CriteriaReader()
-        self._index = NodeIndex()
+        self._index = NodeIndex(follows_jobs=jobs != JobsRead.NONE)
         self._groups: dict[_GroupKey, _Group] = {}
         self._keys: dict[str, _GroupKey] = {}
         # Positions can be compared only if they were all worked out for this moment.
         self.regrouped_at: datetime | None = None
 
     @classmethod
-    def of(
-        cls, snapshot: Snapshot, identity: Hashable, *, orders_queue: bool = False, only_auto: bool = False
-    ) -> Sampler:
-        sampler: Sampler = snapshot.memory.setdefault(
-            (cls, identity), cls(orders_queue=orders_queue, only_auto=only_auto)
-        )
+    def of(cls, snapshot: Snapshot, identity: Hashable, jobs: JobsRead) -> Sampler:
+        sampler: Sampler = snapshot.memory.setdefault((cls, identity), cls(jobs))
         return sampler
 
     def examine(
@@ -102,7 +107,7 @@ class Sampler:
             return examine(snapshot)[0]
         self._ungroup_changed_nodes(snapshot, criteria, rollouts, now)
         self._ungroup([*named, *criteria.words, *(name for rollout in rollouts for name in nodes_named_by(rollout))])
-        if self._orders_queue:
+        if self._jobs in (JobsRead.OF_AUTO_QUEUES, JobsRead.OF_ALL_QUEUES):
             self._ungroup(reserved_names(snapshot.get(lease_key(criteria.namespace))))
         # One unit more than can start says why the rest of the queue waits.
         head_size = criteria.most_units_starting + 1
@@ -133,8 +138,9 @@ class Sampler:
 
     def _needs_jobs(self, rollout: Rollout, criteria: Criteria) -> bool:
         """Until a rollout has started, its jobs matter only to the planner that may start it."""
-        is_left_to_others = self._only_auto and rollout.spec.pool not in criteria.auto_upgraded_pools
-        return bool(rollout.status.started_at) or (self._orders_queue and not is_left_to_others)
+        if rollout.status.started_at or self._jobs == JobsRead.OF_ALL_QUEUES:
+            return True
+        return self._jobs == JobsRead.OF_AUTO_QUEUES and rollout.spec.pool in criteria.auto_upgraded_pools
 
     def _choose(self, rollouts: Sequence[Rollout], head_size: int) -> tuple[set[str], dict[str, set[str]]]:
         """Return the nodes to show, and the peers of each representative that has any."""

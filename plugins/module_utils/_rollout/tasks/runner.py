@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._api.scalars import Count, IntOrPercent
 from ..._common.context import TaskContext
@@ -38,7 +38,7 @@ from ..rollback import due_rollbacks, nodes_to_roll_back, plan_rollbacks, previe
 from ..run_options import RunOptions
 from ..sample.plans import singled_out_by
 from ..sample.queue import standings_in
-from ..sample.sampler import Findings, Sampler
+from ..sample.sampler import Findings, JobsRead, Sampler
 from ..steering import reopens_node
 
 
@@ -59,6 +59,18 @@ class UpgradeOptions(WaitingOptions):
         return cls._build(params, request=request, wait=wait, max_unready=valid["max_unready"] or 0)
 
 
+class _EarlierState(NamedTuple):
+    # This has the checksum of each pool's target.
+    checksums: dict[str, str]
+    # The plan before has started these nodes.
+    taken: set[str]
+
+    @classmethod
+    def of(cls, state: FleetState) -> _EarlierState:
+        checksums = {pool: target.driver.checksum for pool, target in state.targets.items()}
+        return cls(checksums, {node.name for node in state.budget.taken})
+
+
 class UpgradeRunner:
     def __init__(self, client: Client, options: UpgradeOptions, context: TaskContext, plan_operands: Planner) -> None:
         """`plan_operands` plans the stored spec. It is the policy controller's, which this folder may not import."""
@@ -68,6 +80,7 @@ class UpgradeRunner:
         self._plan_operands = plan_operands
         # The last plan was made from this state.
         self.state: FleetState | None = None
+        self._earlier: _EarlierState | None = None
         # These rollouts halted and were rolled back during the run, by it or by another.
         self.rolled_back: list[Rollout] = []
         # Somebody gave these resources another driver during the run.
@@ -92,7 +105,8 @@ class UpgradeRunner:
     def plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
         if not snapshot.is_from_cache:
             return self._plan(snapshot, now, failures)
-        sampler = Sampler.of(snapshot, UpgradeRunner, orders_queue=True, only_auto=self._options.only_auto)
+        jobs = JobsRead.OF_AUTO_QUEUES if self._options.only_auto else JobsRead.OF_ALL_QUEUES
+        sampler = Sampler.of(snapshot, UpgradeRunner, jobs)
 
         def examine(sample: Snapshot) -> tuple[Plan, Findings]:
             plan = self._plan(sample, now, failures)
@@ -114,18 +128,23 @@ class UpgradeRunner:
         return self._run_options.is_ending or not (is_waiting and self._options.wait)
 
     def _plan(self, snapshot: Snapshot, now: datetime, failures: Failures) -> Plan:
-        if self._options.only_auto and not (self.state or policies_by_age(snapshot)):
+        if self.state:
+            self._earlier = _EarlierState.of(self.state)
+        if self._options.only_auto and not (self._earlier or policies_by_age(snapshot)):
             # Nothing says which namespace to read, and the operator has its permissions in only one.
             return abandon_upgrades(snapshot, now)
-        if self.state is None and self._request.state:
+        if self._earlier is None and self._request.state:
             self._request = self._request.resolved_against(read_rollouts(snapshot))
         request = self._request
+        if isinstance(self._context, OperatorContext):
+            # Two states of a whole fleet take much memory. Only a playbook tells of the last one if this read fails.
+            self.state = None
         state = FleetState.read(snapshot, now, request)
         plan = Plan(metrics=state.metrics())
-        if self.state is None:
+        if self._earlier is None:
             self._start_warnings = self._start(state)
         else:
-            self._compare_with(self.state, state)
+            self._compare_with(self._earlier, state)
         # The first plan may be discarded.
         plan.sticky_warnings += self._start_warnings
         self.state = state
@@ -209,29 +228,28 @@ class UpgradeRunner:
             warnings += as_warnings(advisor.advise([node.manifest for node in nodes], running_versions(nodes), pools))
         return warnings
 
-    def _compare_with(self, earlier: FleetState, state: FleetState) -> None:
+    def _compare_with(self, earlier: _EarlierState, state: FleetState) -> None:
         """Stop starting nodes if the run's time is up, or if somebody has changed its target."""
         if self._is_out_of_time(earlier, state):
             self._run_options = self._run_options._replace(is_ending=True)
         if self._retargeted or state.fleet.policy.is_being_deleted:
             return
         for pool, target in state.targets.items():
-            if pool not in earlier.targets or earlier.targets[pool].driver.checksum == target.driver.checksum:
+            if earlier.checksums.get(pool) in (None, target.driver.checksum):
                 continue
             rollout = state.rolled_back_rollout(pool)
-            if rollout and rollout.spec.target.checksum == earlier.targets[pool].driver.checksum:
+            if rollout and rollout.spec.target.checksum == earlier.checksums[pool]:
                 self.rolled_back.append(rollout)
                 self._is_updating_operands = True
             else:
                 self._retargeted.append(str(state.fleet.pools_by_name[pool].scope.owner))
                 self._run_options = self._run_options._replace(is_superseded=True)
 
-    def _is_out_of_time(self, earlier: FleetState, state: FleetState) -> bool:
+    def _is_out_of_time(self, earlier: _EarlierState, state: FleetState) -> bool:
         """On a large fleet every plan has a step, so a run ends in time only if it stops starting nodes."""
         if self._options.wait:
             return time.monotonic() > self._deadline
-        started = {node.name for node in earlier.budget.taken}
-        return any(node.name in started and node.is_in_progress for node in state.gpu_nodes)
+        return any(node.name in earlier.taken and node.is_in_progress for node in state.gpu_nodes)
 
     def _retargeted_condition(self, state: FleetState) -> Condition:
         # A failure would end the wait for the nodes that are in progress.
