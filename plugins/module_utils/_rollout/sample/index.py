@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import compress
+from operator import is_not
 from typing import Any
 
 from ..._fleet.gpu_pods import job_pod_queries
@@ -64,10 +66,8 @@ class NodeIndex:
         self, snapshot: Snapshot, criteria: Criteria, now: datetime, due_hosts: Set[str], *, needs_jobs: bool
     ) -> set[str]:
         """Return the nodes of which an earlier finding may no longer hold, including those that are gone."""
-        nodes = {node.name: node for node in snapshot.nodes(FULL_NODES)}
         earlier = self._reading
-        written = {name for name, node in nodes.items() if node is not earlier.nodes.get(name)}
-        gone = earlier.nodes.keys() - nodes.keys()
+        nodes, written, gone = _compare_nodes(earlier.nodes, snapshot.nodes(FULL_NODES))
         in_progress = (self._in_progress - written - gone) | {name for name in written if is_in_progress(nodes[name])}
         has_jobs = self._follows_jobs and (needs_jobs or in_progress)
         job_queries = job_pod_queries(criteria.namespaces, criteria.job_labels) if has_jobs else []
@@ -91,9 +91,9 @@ class NodeIndex:
             del self.likeness[name]
             outdated |= self.shared_work.replace(name, frozenset())
             self.owners.replace(name, frozenset())
-        for name in (written | outdated) & nodes.keys():
+        for name in filter(nodes.__contains__, written | outdated):
             outdated |= self._index(reading.contents_of(name), criteria, now)
-        return gone | (outdated & nodes.keys())
+        return gone | {name for name in outdated if name in nodes}
 
     def _index(self, contents: NodeContents, criteria: Criteria, now: datetime) -> set[str]:
         """Return the node if it is new or has changed in what a planner reads, and those that it has parted from."""
@@ -108,5 +108,16 @@ class NodeIndex:
 def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> set[str]:
     if one is other:
         return set()
-    changed = {name for name, value in one.items() if value is not other.get(name) and value != other.get(name)}
-    return changed | (other.keys() - one.keys())
+    replaced = compress(one, map(is_not, one.values(), map(other.get, one)))
+    return {name for name in replaced if one[name] != other.get(name)} | (other.keys() - one.keys())
+
+
+def _compare_nodes(earlier: Mapping[str, Node], listed: Sequence[Node]) -> tuple[dict[str, Node], set[str], set[str]]:
+    """Return the nodes by name, and the names of those that were written and of those that are gone."""
+    # As a rule, no node has come or gone. Each then has its place in the list, and only the written ones are read.
+    if len(earlier) == len(listed):
+        pairs = list(compress(zip(earlier, listed, strict=True), map(is_not, earlier.values(), listed)))
+        if all(name == node.name for name, node in pairs):
+            return {**earlier, **dict(pairs)}, {name for name, _ in pairs}, set()
+    nodes = {node.name: node for node in listed}
+    return nodes, {name for name, node in nodes.items() if node is not earlier.get(name)}, earlier.keys() - nodes.keys()

@@ -25,6 +25,8 @@ from .snapshot import Sample
 ResultT = TypeVar("ResultT")
 # A node's place in the queue also depends on the time, and on objects that are not the node's own.
 _REGROUP_AFTER = timedelta(minutes=15)
+# If so many of a group have something to do, it is likely that all have.
+_MAX_HEAD_SIZE = 64
 
 
 class JobsRead(Enum):
@@ -62,12 +64,9 @@ class _Group:
         self.members: set[str] = set()
         self.positions: dict[str, tuple[Any, ...]] = {}
 
-    def representative(self) -> str:
-        """The last in the queue is the least likely to start."""
-        return max(self.positions, key=self.positions.__getitem__) if self.positions else min(self.members)
-
     def head(self, count: int) -> list[str]:
-        return heapq.nsmallest(count, self.positions, key=self.positions.__getitem__)
+        """Return the first nodes in the queue, or any node if none is queued. The last of them represents the rest."""
+        return heapq.nsmallest(count, self.positions, key=self.positions.__getitem__) or [min(self.members)]
 
 
 class Sampler:
@@ -118,10 +117,10 @@ class Sampler:
             except NeedsAllNodesError:
                 self._ungroup(self._index.nodes)
                 continue
-            if misrepresented := self._misrepresented(peers, findings):
-                self._ungroup(misrepresented)
-            elif self._has_used_up_a_head(peers, findings, head_size):
+            if head_size < _MAX_HEAD_SIZE and self._may_start_more(peers, findings, head_size):
                 head_size *= 2
+            elif misrepresented := self._misrepresented(peers, findings):
+                self._ungroup(misrepresented)
             else:
                 self._regroup(shown, findings)
                 return result
@@ -144,9 +143,9 @@ class Sampler:
 
     def _choose(self, rollouts: Sequence[Rollout], head_size: int) -> tuple[set[str], dict[str, set[str]]]:
         """Return the nodes to show, and the peers of each representative that has any."""
-        representatives = {group.representative(): group for group in self._groups.values()}
-        shown = (self._index.nodes.keys() - self._keys.keys()) | representatives.keys()
-        shown.update(*(group.head(head_size) for group in self._groups.values()))
+        heads = {group: group.head(head_size) for group in self._groups.values()}
+        representatives = {head[-1]: group for group, head in heads.items()}
+        shown = (self._index.nodes.keys() - self._keys.keys()).union(*heads.values())
         links = self._index.shared_work
         shown |= links.nodes_with(job for rollout in rollouts for job in jobs_being_evicted(rollout))
         shown = links.reachable_from(shown)
@@ -169,11 +168,10 @@ class Sampler:
                 members |= self._groups[key].members
         return members
 
-    def _has_used_up_a_head(self, peers: Mapping[str, Set[str]], findings: Findings, head_size: int) -> bool:
-        """Return whether a unit that was left out might have started too, since all before it in its group have."""
-        groups = (self._groups[self._keys[name]] for name in peers)
-        longer = (group for group in groups if len(group.positions) > head_size)
-        return any(findings.singled_out >= set(group.head(head_size)) for group in longer)
+    def _may_start_more(self, peers: Mapping[str, Set[str]], findings: Findings, head_size: int) -> bool:
+        """Return whether a representative has something to do, and further units are queued behind it."""
+        groups = (self._groups[self._keys[name]] for name in peers if name in findings.singled_out)
+        return any(len(group.positions) > head_size for group in groups)
 
     def _regroup(self, names: Set[str], findings: Findings) -> None:
         self._ungroup(names)
