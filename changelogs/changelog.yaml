@@ -125,7 +125,8 @@ releases:
         - Playbooks - an unknown extra variable is refused if it has one of the collection's
           prefixes, such as ``driver_`` or ``upgrade_``, or nearly matches a known
           one. Rename it, or move it to the inventory. An ``upgrade_*`` limit that
-          a playbook would ignore is refused too.
+          a playbook would ignore is refused too. So is ``-e @values.yaml``, whose
+          values were ignored; write ``-e operands_src=values.yaml``.
         - Playbooks - deleting a ClusterPolicy, a GPUCluster or an NVIDIADriver whose
           finalizer was removed by hand leaves the operands running. Run the ``uninstall``
           playbook to remove them.
