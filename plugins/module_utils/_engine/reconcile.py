@@ -45,7 +45,7 @@ _LIVE_PLANS = 2
 
 @dataclass
 class Outcome:
-    # These steps were applied or, in check mode, would be.
+    # These steps were applied or, in check mode, would be. A node's `after` may be only its patch, to save memory.
     steps: list[Step] = field(default_factory=list)
     # The last plan says how things stand.
     last_plan: Plan = field(default_factory=Plan)
@@ -116,7 +116,7 @@ def reconcile(
 
 
 def _without_copy_of_node(step: Step) -> Step:
-    """A run can write every node of a fleet. Only a diff needs more of the result than what the patch has set."""
+    """A run can write every node of a fleet. Only a diff needs the whole result of each patch."""
     return replace(step, after=Node(step.body)) if step.key.kind == NODE and step.verb == "patch" else step
 
 

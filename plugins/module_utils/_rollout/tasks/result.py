@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..._common.context import TaskContext
+from ..._common.data import merged
 from ..._common.text import pluralize, truncate_list
 from ..._engine.plan import Step
 from ..._engine.reconcile import Outcome
@@ -49,8 +50,8 @@ class UpgradeResult(ReconcileResult):
 
 
 def _finishes_an_upgrade(step: Step) -> bool:
-    if not (isinstance(step.before, Node) and isinstance(step.after, Node)):
+    if not (isinstance(step.before, Node) and step.verb == "patch"):
         return False
     record = UpgradeRecord.of(step.before)
     was_replacing = record.purpose == Purpose.UPGRADE and bool(record.pods_to_replace)
-    return was_replacing and state_of(step.after) == UpgradeState.DONE
+    return was_replacing and state_of(merged(step.before, step.body)) == UpgradeState.DONE
