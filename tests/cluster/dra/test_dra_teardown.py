@@ -207,7 +207,7 @@ def test_pod_on_a_dead_node_holds_up_only_the_plugin_until_forced(lab, api, dra)
 
     stuck = condition_of(result, "PodTerminating", "validator")
     assert stuck["nodes"] == ["gpu-1"]
-    assert "force: true" in stuck["remediation"]
+    assert "operands_force" in stuck["remediation"]
     (plugin,) = (obj for obj in result["left"] if (obj["kind"], obj["name"]) == ("DaemonSet", KUBELET_PLUGIN))
     assert plugin["namespace"] == NAMESPACE
     assert "validator" in plugin["why"]

@@ -86,8 +86,9 @@ def test_wording_of_progress_and_timeout_names_the_node_the_cause_and_the_next_s
     assert "Check the image nvcr.io/nvidia/driver:595.91.07-ubuntu24.04" in result["msg"]
     assert result["msg"].startswith(line)
     assert "\nNot ready after 6 s (wait_timeout).\n" in result["msg"]
-    (logged,) = policy.progress[1:]
+    logged, limit = policy.progress[1:]
     assert logged.startswith(line)
+    assert "wait_timeout" in limit
     status = api.get("ClusterPolicy", "cluster-policy")["status"]
     assert (status["state"], status["conditions"][1]["reason"]) == ("notReady", "OperandNotReady")
     assert status["conditions"][1]["message"].startswith(line)

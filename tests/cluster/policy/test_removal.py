@@ -79,7 +79,7 @@ def test_removing_the_driver_under_a_gpu_job_needs_force(installed_slim, lab, ap
     in_use = condition_of(refused, "GpusInUse")
     assert (in_use["nodes"], in_use["retryable"]) == (["gpu-1"], False)
     assert "team-a/trainer-0" in in_use["message"]
-    assert "force: true" in in_use["remediation"]
+    assert "operands_force" in in_use["remediation"]
     assert requests.writes == []
     assert policy.fails("GpusInUse", **removal, check=True)["msg"] == refused["msg"]
     (warning,) = policy(**removal, force=True, check=True)["warnings"]
