@@ -3,7 +3,6 @@ VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 PY := "$(VENV)/bin/python"
 PYTEST := $(PY) -m pytest --dist worksteal
-MARKERS := not hosts and not upstream and not thorough
 
 .PHONY: demo lab lab-stop setup-lab setup-hosts test test-hosts test-upstream test-thorough test-dkms guides lint format docs bench build
 
@@ -24,7 +23,7 @@ setup-hosts: setup-lab
 
 # Tests spend a part of their time waiting, so two cores carry four workers.
 test: setup-lab
-	$(PYTEST) -n 4 -m "$(MARKERS)" $(ARGS)
+	$(PYTEST) -n 4 -m "not hosts and not upstream and not thorough" $(ARGS)
 
 # The scenarios mostly wait for their hosts, so they run side by side.
 test-hosts: setup-hosts
