@@ -115,14 +115,18 @@ class Operator:
     def passes(self):
         return self.metrics["reconciliation_total"]
 
-    def settled(self, seconds=1.0):
-        """Wait until the operator has reconciled and then only renews its Lease for `seconds`. Return its passes."""
+    def settled(self, seconds=1.0, *, at_least=1):
+        """Wait until the operator has reconciled and then only renews its Lease for `seconds`. Return its passes.
+
+        A pass that reads from the cache makes no request, so only `at_least` waits for one that is slow.
+        """
         self.await_line("serving /healthz")
+        eventually(lambda: self.passes >= at_least, f"pass {at_least}")
         while True:
             before = self.passes
             with self._lab.audit() as requests:
                 time.sleep(seconds)
-            if self.passes == before > 0 and all("/leases" in event["requestURI"] for event in requests):
+            if self.passes == before and all("/leases" in event["requestURI"] for event in requests):
                 return before
 
     def stop(self):

@@ -145,18 +145,18 @@ def test_irrelevant_events_cause_no_reconcile_and_a_burst_causes_few(lab, api, p
 
     with lab.audit() as requests:
         api.patch("DaemonSet", f"{PLUGIN}/status", {"status": {"collisionCount": 1}})
-        assert running.settled() == passes + 1
+        assert running.settled(at_least=passes + 1) == passes + 1
     assert {event["objectRef"]["resource"] for event in requests.writes} == {"leases"}
     assert running.lines == lines
 
     api.delete("Role", "nvidia-device-plugin")
     running.await_line("create Role")
-    assert running.settled() == passes + 2
+    assert running.settled(at_least=passes + 2) == passes + 2
 
     with lab.audit() as requests:
         for index in range(30):
             api.label("gpu-0", {"turn": str(index)})
-        assert passes + 2 < running.settled() < passes + 20
+        assert running.settled(at_least=passes + 3) < passes + 20
     # A CRD that an earlier test has left with another field manager needs a dry run.
     assert {event["verb"] for event in requests} <= {"patch"}
     assert {event["objectRef"]["name"] for event in requests.writes} <= {NAME}
